@@ -15,21 +15,37 @@ SUMSTATS_SCHEMA = pl.Schema(
     | dict.fromkeys(("effect_allele", "other_allele"), pl.String())
     | dict.fromkeys(("freq", "beta", "se", "z", "n", "info"), pl.Float64())
 )
+SIZE_COLUMNS = ("n_cases", "n_controls", "n_total")
 _FEWEST_TO_JUDGE = 10
 _LEAST_SHARE_OF_SMALL_Z = 0.005
 
 
+def effective_size(cases: pl.Expr, controls: pl.Expr) -> pl.Expr:
+    """Return the size of a study with equal numbers of cases and controls that has the same power."""
+    return 4 * cases * controls / (cases + controls)
+
+
 @dataclass(frozen=True)
 class SumStats:
+    """One trait's results. `n` is the size for analyses to use, and `sample_sizes` gives the numbers of people."""
+
     table: pl.DataFrame
-    """`SUMSTATS_SCHEMA`. `freq`, `beta` and `z` belong to `effect_allele`. `z` is finite; any other may be null.
-    A file may add `maf` and `neg_log10_p`."""
+    """It has the columns of `SUMSTATS_SCHEMA`. `freq`, `beta` and `z` belong to `effect_allele`. `z` is finite, and
+    any other value may be null.
+
+    `n` is the sample size that goes with `case_share`. It is the effective size if `n_is_effective`, and otherwise the
+    total. In a study that was read for analysis, a variant whose share of cases differs from `case_share` has the
+    total that would give it the same power at that share.
+
+    These columns are present only where the study gives them: `n_cases` and `n_controls`, as a pair; `n_total`, if `n`
+    is effective and there are no such counts; `maf`; and `neg_log10_p`."""
     source: str = "the summary statistics"
     """The file's name, for messages."""
     name: str = "trait"
     """What tables call the trait."""
     case_share: float | None = None
-    """The share of cases that goes with `n`, if the file tells: 0.5 where `n` is an effective size."""
+    """The share of cases that goes with `n`: 0.5 if `n` is effective, and otherwise the median over variants. It is
+    None for a quantitative trait, and where the study does not tell."""
     build: str | None = None
     dropped: pl.DataFrame = field(default_factory=nothing_dropped)
     file_format: str = "table"
@@ -38,6 +54,29 @@ class SumStats:
     """Which of the file's columns were taken for what."""
     min_overlap: float = 0.2
     """The share of the variants that could match a reference that must."""
+    n_is_effective: bool = False
+    """Whether `n` is 4 / (1/cases + 1/controls), or a sum of that over cohorts, rather than the number of people."""
+    implied_trait_sd: float | None = None
+    """The median of se * sqrt(2f(1 - f) n), if the study has standard errors and frequencies."""
+
+    def sample_sizes(self) -> pl.DataFrame:
+        """Return each variant's `n_total`, `n_cases`, `n_controls` and `n_effective`, with null for what is unknown.
+
+        A quantitative trait has only `n_total`. A study that gives only an effective size has only `n_effective`.
+        """
+        n, unknown = pl.col("n"), pl.lit(None, pl.Float64)
+        cases = controls = unknown
+        if "n_cases" in self.table.columns:
+            cases, controls = pl.col("n_cases"), pl.col("n_controls")
+        elif self.case_share is not None and not self.n_is_effective:
+            cases = (n * self.case_share).round()
+            controls = n - cases
+        if self.n_is_effective:
+            total, effective = pl.col("n_total") if "n_total" in self.table.columns else cases + controls, n
+        else:
+            total, effective = pl.coalesce(cases + controls, n), effective_size(cases, controls)
+        sizes = {"n_total": total, "n_cases": cases, "n_controls": controls, "n_effective": effective}
+        return self.table.with_columns(**sizes).select(*sizes)
 
 
 def without_rows(table: pl.DataFrame, faults: Mapping[str, pl.Series]) -> tuple[pl.DataFrame, list[pl.DataFrame]]:

@@ -10,7 +10,7 @@ from bayesgen_cli.data.harmonise import Harmonised, harmonise
 from bayesgen_cli.data.ld import LDPanel
 from bayesgen_cli.data.p_values import neg_log10_p_of, p_of
 from bayesgen_cli.data.result import Methods, Result
-from bayesgen_cli.data.sumstats import SumStats
+from bayesgen_cli.data.sumstats import SIZE_COLUMNS, SumStats
 from bayesgen_cli.data.z_check import check_z_in_panel, without_outliers
 
 _MATCHED = (
@@ -31,7 +31,10 @@ class Cleaned:
     def result(self, tables: dict[str, pl.DataFrame]) -> Result:
         stats = self.stats
         study = {"format": stats.file_format, "variants": stats.table.height, "case_share": stats.case_share}
-        record = {"study": study | {"build": stats.build}, "matching": self.matching}
+        record = {
+            "study": study | {"n_is_effective": stats.n_is_effective, "build": stats.build},
+            "matching": self.matching,
+        }
         tables = tables | ({} if self.outliers is None else {"outliers": self.outliers})
         return Result(tables, dropped=stats.dropped, methods=self.methods, warnings=self.warnings, record=record)
 
@@ -62,6 +65,11 @@ def match_to_panel(stats: SumStats, panel: LDPanel, max_outliers: float | None =
     )
 
 
+def _whole_if_possible(sizes: pl.Series) -> pl.Series:
+    whole = sizes.cast(pl.Int64, strict=False)
+    return whole if whole.eq_missing(sizes).all() else sizes
+
+
 def sumstats_table(stats: SumStats) -> pl.DataFrame:
     """p is the file's own where it was kept and is above 0, and otherwise that of z."""
     table = stats.table
@@ -70,9 +78,11 @@ def sumstats_table(stats: SumStats) -> pl.DataFrame:
         neg_log10_p = neg_log10_p_of(table["z"])
     elif not (known := neg_log10_p.is_finite().fill_null(False)).all():
         neg_log10_p = neg_log10_p.clone().scatter((~known).arg_true(), neg_log10_p_of(table["z"].filter(~known)))
-    n = table["n"].cast(pl.Int64, strict=False)
-    n = n if n.eq_missing(table["n"]).all() else table["n"]
+    n = _whole_if_possible(table["n"])
     more = [name for name in ("info", "maf") if name in table.columns and table[name].count()]
     columns = [*table.select(*VARIANT_COLUMNS, "freq", "beta", "se", "z"), p_of(neg_log10_p), n, neg_log10_p]
-    table = pl.DataFrame([*columns, *table.select(more)])
-    return table if stats.case_share is None else table.with_columns(case_share=stats.case_share)
+    written = pl.DataFrame([*columns, *table.select(more)])
+    if stats.case_share is not None:
+        written = written.with_columns(case_share=stats.case_share)
+    sizes = [_whole_if_possible(table[name]) for name in SIZE_COLUMNS if name in table.columns]
+    return written.with_columns(*sizes, *[n.alias("n_effective")] * stats.n_is_effective)

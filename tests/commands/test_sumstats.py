@@ -40,9 +40,8 @@ def test_our_table_reads_back_and_p_is_never_0(bayesgen):
     )
     printed = bayesgen("sumstats", "-", stdin=text).stdout
     table = read_tsv(printed)
-    assert (
-        " ".join(table.columns)
-        == "variant chrom pos effect_allele other_allele freq beta se z p n neg_log10_p case_share"
+    assert " ".join(table.columns) == (
+        "variant chrom pos effect_allele other_allele freq beta se z p n neg_log10_p case_share n_cases n_controls"
     )
     assert table["p"].to_list() == pytest.approx([1e-300, 1e-300, 0.3], abs=0, rel=1e-9)
     assert table["neg_log10_p"].to_list() == pytest.approx([-(log_ndtr(-50) + np.log(2)) / np.log(10), 403, 0.5228787])

@@ -8,7 +8,7 @@ import polars as pl
 
 from bayesgen_cli.base.errors import InputError, examples
 from bayesgen_cli.io.sumstats.header import Header
-from bayesgen_cli.io.sumstats.metadata import Metadata, build_named_in, sizes
+from bayesgen_cli.io.sumstats.metadata import Metadata, build_named_in, with_sizes
 from bayesgen_cli.io.table import Table
 
 _FIXED = {"variant": "ID", "chrom": "CHROM", "pos": "POS", "effect_allele": "ALT", "other_allele": "REF"}
@@ -37,7 +37,7 @@ def read_metadata(preamble: Sequence[str], study: str) -> Metadata:
     line = next((line for line in preamble if re.match(rf"##SAMPLE=<ID={re.escape(study)}[,>]", line)), "")
     counts = {key: float(value) for key, value in re.findall(r"Total(Cases|Controls)=(\d+(?:\.\d*)?)[,>]", line)}
     contig = next((line for line in preamble if line.startswith("##contig") and "assembly=" in line), "")
-    return Metadata(*sizes(None, counts.get("Cases"), counts.get("Controls")), build_named_in(contig))
+    return replace(with_sizes(None, counts.get("Cases"), counts.get("Controls")), build=build_named_in(contig))
 
 
 def needed_columns(study: str) -> list[str]:

@@ -35,9 +35,9 @@ _NAMES = {
 ROLES = tuple(_NAMES)
 HEADER_NAMES = frozenset(" ".join([*_NAMES.values(), "allele1 allele2 ref alt"]).split())
 SIZE_ROLES = ("n_eff", "n_eff_half", "n", "n_cases", "n_controls")
-MUNGED, SSF = "ldsc", "GWAS-SSF"
+MUNGED, SSF, BAYESGEN = "ldsc", "GWAS-SSF", "bayesgen"
 
-_RIVALS = (("beta", "odds_ratio"), ("neg_log10_p", "p"), ("freq", "other_freq", "maf"), SIZE_ROLES[:3])
+_RIVALS = (("beta", "odds_ratio"), ("neg_log10_p", "p"), ("freq", "other_freq", "maf"), SIZE_ROLES[:2])
 """Roles that say the same thing. The user's choice is used, or else the first that the file has."""
 _ALLELE_PAIRS = (
     ("a1", "a2"),
@@ -63,6 +63,8 @@ _FORMATS = (
         "hmeffectallele hmotherallele",
         f"{_HARMONISED} beta=hmbeta odds_ratio=hmoddsratio freq=hmeffectallelefrequency z=none",
     ),
+    (BAYESGEN, "variant effectallele otherallele neglog10p neffective ntotal", "n=ntotal"),
+    (BAYESGEN, "variant effectallele otherallele neglog10p neffective", ""),
     (SSF, "chromosome basepairlocation effectallele otherallele", ""),
     ("SAIGE", "allele1 allele2 afallele2", "effect_allele=allele2"),
     ("METAL", "markername allele1 allele2 effect stderr", "effect_allele=allele1"),
@@ -146,10 +148,11 @@ def read_header(table: Table, given: Mapping[str, str], a1_inc: bool) -> Header:
     chosen = {role: _named(table, role, name) for role, name in given.items() if role not in ignored}
     if len(set(chosen.values())) < len(chosen):
         raise SettingError(f"{table.source}: --column gives one column two roles. Give each its own.")
-    for rivals in (*_RIVALS, SIZE_ROLES):
+    for rivals in _RIVALS:
         ignored |= set(rivals) - set(chosen) if set(rivals) & set(chosen) else set()
-    if {"n_cases", "n_controls"} & set(chosen):
-        ignored -= {"n_cases", "n_controls"}
+    # A size that the user names is used in place of those that would otherwise be preferred to it.
+    if {"n", "n_cases", "n_controls"} & set(chosen):
+        ignored |= set(SIZE_ROLES[:3]) - set(chosen)
     ignored |= {"neg_log10_p"} if "p" in ignored and "neg_log10_p" not in chosen else set()
     ignored |= {"se", "p", "neg_log10_p"} - set(chosen) if "z" in chosen else set()
     file_format, special = _recognise(table, {plain_name(name) for name in table.columns if name not in table.unnamed})

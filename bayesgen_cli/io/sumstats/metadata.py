@@ -1,7 +1,7 @@
 """What a study says about itself outside its rows, and GWAS-SSF's file for that."""
 
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from bayesgen_cli.base.errors import InputError
@@ -14,7 +14,9 @@ _BUILDS = {"GRCh38": "grch38|hg38|b38", "GRCh37": "grch37|hg19|b37", "NCBI36": "
 @dataclass(frozen=True)
 class Metadata:
     n: float | None = None
-    case_share: float | None = None
+    cases: float | None = None
+    controls: float | None = None
+    """Either both counts are known, or neither."""
     build: str | None = None
     zero_based: bool = False
     path: Path | None = None
@@ -24,9 +26,11 @@ def build_named_in(text: str) -> str | None:
     return next((build for build, names in _BUILDS.items() if re.search(names, text.lower())), None)
 
 
-def sizes(n: float | None, cases: float | None, controls: float | None) -> tuple[float | None, float | None]:
-    """The total, and the share of cases."""
-    return (cases + controls, cases / (cases + controls)) if cases and controls else (n or controls or None, None)
+def with_sizes(n: float | None, cases: float | None, controls: float | None) -> Metadata:
+    """Complete the sizes from those that are given. GWAS-VCF lists a quantitative trait's samples as controls."""
+    if cases and not controls and n and n > cases:
+        controls = n - cases
+    return Metadata(cases + controls, cases, controls) if cases and controls else Metadata(n or controls or None)
 
 
 def read_ssf_metadata(data_path: str | Path) -> Metadata:
@@ -47,8 +51,8 @@ def read_ssf_metadata(data_path: str | Path) -> Metadata:
         counts = [
             [float(sample.get(key) or 0) for sample in samples] for key in ("samplesize", "casecount", "controlcount")
         ]
-        n, share = sizes(*(sum(values) if min(values) > 0 else None for values in counts))
+        metadata = with_sizes(*(sum(values) if min(values) > 0 else None for values in counts))
     except (yaml.YAMLError, AttributeError, TypeError, ValueError) as error:
         raise InputError(f"{path}: this is not GWAS-SSF metadata in YAML. Copy it again, or move it away.") from error
     zero_based = str(fields.get("coordinatesystem")).startswith("0")
-    return Metadata(n, share, build_named_in(str(fields.get("genomeassembly"))), zero_based, path)
+    return replace(metadata, build=build_named_in(str(fields.get("genomeassembly"))), zero_based=zero_based, path=path)

@@ -62,9 +62,15 @@ def check_z_against_p(table: pl.DataFrame, columns: Mapping[str, str], source: s
         )
 
 
+def implied_trait_sd(table: pl.DataFrame) -> float | None:
+    """Return the median of se * sqrt(2f(1 - f) N INFO) over common variants, or None if too few have these."""
+    freq = pl.col("maf" if "maf" in table.columns else "freq")
+    variance = 2 * freq * (1 - freq) * pl.col("n") * pl.col("info").fill_null(1) * pl.col("se") ** 2
+    implied = _sample(table).filter(freq.is_between(0.05, 0.95)).select(variance.sqrt()).drop_nulls().to_numpy()
+    return float(np.median(implied)) or None if implied.size >= _FEWEST_TO_JUDGE else None
+
+
 def effective_n_is_halved(table: pl.DataFrame) -> bool:
     """A log odds ratio's variance is near 4 / (2f(1 - f) N), for an effective N."""
-    freq = pl.col("maf" if "maf" in table.columns else "freq")
-    implied = 2 / (freq * (1 - freq) * pl.col("se") ** 2 * pl.col("info").fill_null(1))
-    ratios = _sample(table).filter(freq.is_between(0.05, 0.95)).select(implied / pl.col("n")).drop_nulls().to_numpy()
-    return ratios.size >= _FEWEST_TO_JUDGE and bool(_HALVES[0] < np.median(ratios) < _HALVES[1])
+    sd = implied_trait_sd(table)
+    return sd is not None and _HALVES[0] < 4 / sd**2 < _HALVES[1]

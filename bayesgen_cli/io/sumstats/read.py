@@ -18,9 +18,10 @@ from bayesgen_cli.data.sumstats import SumStats, without_rows
 from bayesgen_cli.data.sumstats_filters import QualityFilters, repeated_rows
 from bayesgen_cli.io.patterns import matching_files
 from bayesgen_cli.io.sumstats import gwas_vcf, plausible
-from bayesgen_cli.io.sumstats.header import HEADER_NAMES, MUNGED, SIZE_ROLES, SSF, Header, read_header
-from bayesgen_cli.io.sumstats.metadata import Metadata, read_ssf_metadata, sizes
+from bayesgen_cli.io.sumstats.header import HEADER_NAMES, MUNGED, SSF, Header, read_header
+from bayesgen_cli.io.sumstats.metadata import Metadata, read_ssf_metadata, with_sizes
 from bayesgen_cli.io.sumstats.rows import IMPOSSIBLE, TEXT_ROLES, convert
+from bayesgen_cli.io.sumstats.sample_size import settle_sample_sizes
 from bayesgen_cli.io.sumstats.settings import SumStatsSettings
 from bayesgen_cli.io.sumstats.ssf import CHROMOSOME_NAMES
 from bayesgen_cli.io.table import Table, TableFile, open_table
@@ -82,7 +83,7 @@ def _open(file: TableFile, path: str | Path, settings: SumStatsSettings) -> tupl
             f"{source}: --study needs a GWAS-VCF or a `trait` column, and this has neither. Leave it out."
         )
     header = read_header(file.header, settings.columns, settings.a1_inc)
-    metadata = Metadata(*sizes(None, *header.counts)) if header.counts else read_ssf_metadata(path)
+    metadata = with_sizes(None, *header.counts) if header.counts else read_ssf_metadata(path)
     numeric = [column for role, column in header.columns.items() if role not in TEXT_ROLES]
     blocks = file.blocks([*header.columns.values(), *filter(None, [trait])], numeric)
     return header, metadata, _of_one_trait(blocks, trait, settings.study) if trait else blocks
@@ -127,37 +128,6 @@ def _refuse_if_spoilt(rows: _Rows, header: Header, source: str) -> None:
         raise InputError(f"{source}: no variant is left ({reasons}). Check the file, --column and the filters.")
 
 
-def _settle_n(rows: _Rows, header: Header, metadata: Metadata, settings: SumStatsSettings, source: str) -> float | None:
-    """Fill `n`, and give the share of cases that goes with it."""
-    columns, share = header.columns, metadata.case_share
-    if "case_share" in rows.table.columns:
-        median = rows.table.drop_in_place("case_share").median()
-        share = median if isinstance(median, float) and 0 < median < 1 else share
-    n, given_share = sizes(settings.n, settings.n_cases, settings.n_controls)
-    in_file = rows.table["n"].count() > 0
-    if n is not None or not in_file:
-        if in_file:
-            log.info(f"{source}: the sample size that was given replaces the file's own.")
-        rows.table = rows.table.with_columns(n=pl.lit(n or metadata.n, pl.Float64))
-        if settings.need_n and not (n or metadata.n):
-            raise InputError(
-                f"{source}: there is no sample size. Give --n, or --n-cases and --n-controls, or --column n=NAME."
-            )
-        return share if n is None else given_share
-    if "n_eff" in columns and "n_eff" not in settings.columns and plausible.effective_n_is_halved(rows.table):
-        problem = f"{source}: by the standard errors, {columns['n_eff']!r} is half the effective sample size"
-        if not (share or {"odds_ratio", "n_cases"} & set(columns)):
-            raise InputError(
-                f"{problem}, if the effects are log odds ratios. If they are, give "
-                f"--column n_eff_half={columns['n_eff']}; if not, --column n={columns['n_eff']}."
-            )
-        log.warning(f"{problem}, so it was doubled. --column n_eff={columns['n_eff']} takes it as it is.")
-        rows.table = rows.table.with_columns(pl.col("n") * 2)
-    if settings.need_n:
-        rows.drop({"no sample size": rows.table["n"].is_null()})
-    return 0.5 if set(SIZE_ROLES[:2]) & set(columns) else share
-
-
 def _check_filters(filters: QualityFilters, table: pl.DataFrame, source: str) -> None:
     freq = table.get_column("maf", default=table["freq"])
     for option, limit, values in (
@@ -187,7 +157,10 @@ def read_sumstats(path: str | Path, settings: SumStatsSettings | None = None, th
     plausible.check_z_against_p(rows.table, header.columns, source)
     if not settings.keep_p:
         rows.table = rows.table.drop("neg_log10_p", strict=False)
-    case_share = _settle_n(rows, header, metadata, settings, source)
+    sizes = settle_sample_sizes(rows.table, header, metadata, settings, source)
+    rows.table = sizes.table
+    if settings.need_n:
+        rows.drop({"no sample size": rows.table["n"].is_null()})
     repeats = repeated_rows(rows.table)
     if len(paths) > 1 and repeats and repeats[CONFLICT].sum() > _MOST_IMPOSSIBLE * rows.table.height:
         raise InputError(f"{source}: these files are different studies of the same variants. Give --sumstats for each.")
@@ -199,5 +172,16 @@ def read_sumstats(path: str | Path, settings: SumStatsSettings | None = None, th
         _refuse_if_spoilt(rows, header, source)
     sources = (*map(Path, paths), *([metadata.path] if metadata.path else []))
     reading = ", ".join(f"{role}={column}" for role, column in header.columns.items())
-    name, dropped = settings.study or trait_name(path), pl.concat(rows.dropped)
-    return SumStats(rows.table, source, name, case_share, metadata.build, dropped, header.file_format, sources, reading)
+    return SumStats(
+        rows.table,
+        source,
+        settings.study or trait_name(path),
+        sizes.case_share,
+        metadata.build,
+        pl.concat(rows.dropped),
+        header.file_format,
+        sources,
+        reading,
+        n_is_effective=sizes.n_is_effective,
+        implied_trait_sd=plausible.implied_trait_sd(rows.table),
+    )

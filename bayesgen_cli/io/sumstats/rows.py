@@ -75,7 +75,7 @@ def _z(values: Mapping[str, pl.Series], unknown: pl.Series, a1_inc: bool) -> pl.
 
 
 def convert(block: Table, columns: Mapping[str, str], a1_inc: bool) -> tuple[pl.DataFrame, dict[str, pl.Series]]:
-    """Every row, and by reason the rows to drop. Counts of cases and controls become `n` and `case_share`."""
+    """Every row, and by reason the rows to drop."""
     values = {
         role: block.numbers(column, cure=f"Write NA, or ignore the column with --column {role}=none.", finite=False)
         for role, column in columns.items()
@@ -94,12 +94,8 @@ def convert(block: Table, columns: Mapping[str, str], a1_inc: bool) -> tuple[pl.
         values["beta"] = _either(values.get("beta"), values.pop("odds_ratio").log())
     if "other_freq" in values:
         values["freq"] = 1 - values.pop("other_freq")
-    cases, controls = values.pop("n_cases", None), values.pop("n_controls", None)
-    if "n_eff" in values or "n_eff_half" in values:
-        values["n"] = values.pop("n_eff") if "n_eff" in values else 2 * values.pop("n_eff_half")
-    elif cases is not None and (controls is not None or "n" in values):
-        total = values["n"] if controls is None else cases + controls
-        values |= {"n": _either(values.get("n"), total), "case_share": cases / total}
+    if "n_eff_half" in values:
+        values["n_eff"] = 2 * values.pop("n_eff_half")
 
     unknown = pl.repeat(None, block.cells.height, dtype=pl.Float64, eager=True)
     values["z"] = _z(values, unknown, a1_inc)
@@ -117,8 +113,8 @@ def convert(block: Table, columns: Mapping[str, str], a1_inc: bool) -> tuple[pl.
     if "variant" not in labels or labels["variant"].has_nulls():
         place = labels.get("chrom", unknown).is_null() | labels.get("pos", unknown).is_null()
         faults["no ID or position"] = labels.get("variant", unknown).is_null() & place
-    if "n" in values:
-        values["n"] = values["n"].set(((values["n"] <= 0) | values["n"].is_infinite()).fill_null(False), None)
+    for role in values.keys() & {"n", "n_eff"}:
+        values[role] = values[role].set(((values[role] <= 0) | values[role].is_infinite()).fill_null(False), None)
     empty = {name: unknown.cast(kind) for name, kind in SUMSTATS_SCHEMA.items() if name not in {*labels, *values}}
     found = empty | labels | values
     return pl.DataFrame({name: found[name] for name in dict.fromkeys([*SUMSTATS_SCHEMA, *values])}), faults

@@ -47,6 +47,11 @@ def ssf_table(table: pl.DataFrame) -> pl.DataFrame:
     """From our own table. The first eight columns and their order are the standard's."""
     has_beta = table["beta"].count() == table["se"].count() == table.height
     tiny_p = (table["p"] <= SMALLEST_P).any()
+    # The standard's `n` is a number of people.
+    if "n_cases" in table.columns:
+        table = table.with_columns(n=pl.col("n_cases") + pl.col("n_controls"))
+    elif "n_total" in table.columns:
+        table = table.with_columns(n="n_total")
     return table.select(
         _codes(table).alias("chromosome"),
         pl.col("pos").alias("base_pair_location"),
@@ -57,7 +62,7 @@ def ssf_table(table: pl.DataFrame) -> pl.DataFrame:
         pl.col("freq").alias("effect_allele_frequency"),
         pl.col("neg_log10_p").alias("neg_log_10_p_value") if tiny_p else pl.col("p").alias("p_value"),
         pl.when(pl.col("variant").str.contains("^rs[0-9]+$")).then("variant").alias("rsid"),
-        *(name for name in ("n", "info") if name in table.columns),
+        *(name for name in ("n", "info", "n_cases", "n_controls", "n_effective") if name in table.columns),
     )
 
 
@@ -65,11 +70,12 @@ def ssf_metadata(stats: SumStats, data_name: str, data: Path) -> str:
     """The fields that the data can tell. `data` is the file as written, and `data_name` the name that it will have."""
     import yaml
 
-    n = round(stats.table.select(pl.col("n").max()).item())
-    sample: dict[str, object] = {"sample_size": n}
+    total, cases, controls, effective = stats.sample_sizes().max().row(0)
+    sample: dict[str, object] = {"sample_size": round(total or effective)}
     if stats.case_share is not None:
-        cases = round(n * stats.case_share)
-        sample |= {"case_control_study": True, "case_count": cases, "control_count": n - cases}
+        sample["case_control_study"] = True
+    if cases is not None:
+        sample |= {"case_count": round(cases), "control_count": round(controls)}
     with data.open("rb") as stream:
         checksum = hashlib.file_digest(stream, lambda: hashlib.md5(usedforsecurity=False)).hexdigest()
     fields = {
