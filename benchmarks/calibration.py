@@ -5,6 +5,7 @@ from pathlib import Path
 import polars as pl
 
 from bayesgen_cli.io.result import read_result
+from bayesgen_cli.models.verify.judge import Verdict
 from benchmarks.harness import BAYESGEN, markdown_table, run_once
 
 
@@ -13,21 +14,29 @@ def tabulate(prefix: Path) -> str:
     family = pl.col("method").str.split(":").list.first()
     for (name,), checks in result.tables["calibration"].group_by(family, maintain_order=True):
         fits = checks.group_by("method").agg(pl.max("replicates"))["replicates"].sum()
-        intervals, worst = checks.drop_nulls("coverage"), checks.sort("p").row(0, named=True)
+        intervals, verdicts = checks.drop_nulls("coverage"), checks["verdict"]
         lowest = intervals.sort("upper").row(0, named=True)
         rows.append(
             [
                 f"`{name}`",
                 checks["method"].n_unique(),
                 f"{fits:,}",
-                f"{checks['passed'].sum()} of {checks.height}",
+                *((verdicts == verdict.value).sum() for verdict in Verdict),
                 f"{intervals['coverage'].median():.1%}",
                 f"{lowest['coverage']:.0%} ({lowest['lower']:.0%} to {lowest['upper']:.0%}): "
                 f"`{lowest['method'].partition(':')[2]}`, {lowest['parameter']}",
-                f"{worst['p']:.1g}",
             ]
         )
-    header = ["Command", "Methods", "Fits", "Checks passed", "Median coverage", "Lowest coverage", "Least p"]
+    header = [
+        "Command",
+        "Methods",
+        "Fits",
+        "Checks passed",
+        "Failed",
+        "Undecided",
+        "Median coverage",
+        "Lowest coverage",
+    ]
     left_out = f"{result.dropped.height:,} more fits ended with status 3, and were left out."
     return f"{markdown_table(header, rows)}\n\n{' '.join([left_out, *result.failures])}"
 

@@ -19,8 +19,14 @@ Examples:
 @click.command(epilog=_EXAMPLES)
 @click.argument("methods", nargs=-1, metavar="[METHOD]...")
 @click.option("--list", "only_list", is_flag=True, help="Print the methods' names, and check nothing.")
-@click.option("--replicates", type=int, show_default="30 to 400, by method", help="Simulations of each method.")
-@click.option("--quick", is_flag=True, help="Do a tenth of the replicates, which finds only gross errors.")
+@click.option(
+    "--replicates", type=int, show_default="until every check has a verdict", help="Simulations of each method."
+)
+@click.option(
+    "--quick",
+    is_flag=True,
+    help="A smoke test of 10 to 40 replicates. It shows that the methods run, not that they are calibrated.",
+)
 @options.seed
 @options.out
 @shard_option("simulations")
@@ -36,7 +42,8 @@ def command(
 ) -> None:
     """Simulate from each model, fit it, and test its ranks and its intervals' coverage.
 
-    With no METHOD, all are checked. The status is 3 if any fails.
+    With no METHOD, all are checked. Each check passes, fails, or has too few replicates to tell. The status is 3 if
+    any fails, or if a full run leaves any undecided.
     """
     if only_list:
         options.refuse(options.typed("--replicates", "--quick", "--out"), "has no use with --list")

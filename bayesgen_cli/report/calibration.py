@@ -21,27 +21,38 @@ from bayesgen_cli.report.panels import (
     table_panel,
 )
 
-_RED = COLOURS[5]
+_VERDICT_COLOURS = {"passed": BLUE, "failed": COLOURS[5], "too few replicates": GREY}
 _ACROSS = 4
 _GRID = np.linspace(0, 1, 101)
 _KOLMOGOROV_99 = 1.63
 _FAMILY = pl.col("method").str.split(":").list.first().alias("family")
 
 
-def _verdict_panels(result: Result) -> Iterator[Panel]:
+def _checks(result: Result) -> pl.DataFrame:
     rows = result.tables["calibration"]
+    if "verdict" in rows.columns:
+        return rows
+    # A stored run without verdicts recorded only whether a check failed, which is no evidence of a pass.
+    return rows.with_columns(verdict=pl.when("passed").then(pl.lit("too few replicates")).otherwise(pl.lit("failed")))
+
+
+def _verdict_panels(result: Result) -> Iterator[Panel]:
+    rows = _checks(result)
     families = rows.group_by(_FAMILY, maintain_order=True).agg(
-        methods=pl.col("method").n_unique(), checks=pl.len(), passed=pl.col("passed").sum(), least_p=pl.min("p")
+        pl.col("method").n_unique().alias("methods"),
+        pl.len().alias("checks"),
+        *((pl.col("verdict") == verdict).sum().alias(verdict) for verdict in _VERDICT_COLOURS),
     )
     yield table_panel(families, "A check is one parameter of one method.")
-    yield table_panel(rows.drop("neg_log10_p").sort("p").head(10), "The checks that are nearest to failing.")
+    worst = rows.sort("passed", "p", "upper", nulls_last=True).head(10).drop("neg_log10_p", "passed")
+    yield table_panel(worst, "The checks that failed, or are nearest to failing.")
 
 
 def _coverage_panels(result: Result) -> Iterator[Panel]:
-    rows = result.tables["calibration"].drop_nulls("coverage")
+    rows = _checks(result).drop_nulls("coverage")
     for (family,), own in rows.group_by(_FAMILY, maintain_order=True):
         axes = (figure := new_figure(0.9 + 0.17 * own.height)).subplots()
-        places, colours = np.arange(own.height), [BLUE if passed else _RED for passed in own["passed"]]
+        places, colours = np.arange(own.height), [_VERDICT_COLOURS[verdict] for verdict in own["verdict"]]
         axes.axvline(95, color=GREY, linewidth=0.8)
         axes.hlines(places, 100 * floats(own["lower"]), 100 * floats(own["upper"]), colours, linewidth=1)
         axes.scatter(100 * floats(own["coverage"]), places, 12, colours)
@@ -51,7 +62,7 @@ def _coverage_panels(result: Result) -> Iterator[Panel]:
         yield figure_panel(
             figure,
             f"{family}: how often each 95% interval held the truth, or a true null was kept at the 5% level. "
-            "Bars are 95% limits, and red marks a check that failed.",
+            "Bars are 95% limits. Blue checks passed, red ones failed, and grey ones have too few replicates to tell.",
         )
 
 

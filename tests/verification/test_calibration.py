@@ -1,46 +1,132 @@
-"""`verify`: its judge, a quick run of every method, and that it sees a sampler go wrong."""
+"""`verify`: its judge's power and false alarms, a few methods at full power, and a smoke test of the rest."""
+
+from collections import Counter
 
 import numpy as np
 import polars as pl
 import pytest
-from scipy.special import ndtr
+from scipy.special import ndtr, ndtri
 
+from bayesgen_cli.data.p_values import Z_95
 from bayesgen_cli.models.polygenic.catalogue import MODELS
 from bayesgen_cli.models.polygenic.gibbs.effects import Effects
-from bayesgen_cli.models.verify.api import verify
-from bayesgen_cli.models.verify.case import Case, RefusedFitError, among_draws, probability
+from bayesgen_cli.models.verify import api
+from bayesgen_cli.models.verify.api import FALSE_ALARM, FULL_RUN_CAP, verify
+from bayesgen_cli.models.verify.case import Case, Claim, Observation, RefusedFitError, among_draws, probability
 from bayesgen_cli.models.verify.cases import polygenic
 from bayesgen_cli.models.verify.catalogue import FAMILIES, choose_methods
-from bayesgen_cli.models.verify.judge import judge
+from bayesgen_cli.models.verify.judge import Verdict, judge
 from tests.support import read_tsv
 
+AT_FULL_POWER = ["polygenic:reml", "polygenic:blup", "finemap:wakefield", "ldsc:h2", "meta:fixed", "abc:table"]
+IN_A_WHOLE_RUN = FALSE_ALARM / (150 * 10)
+"""The false-alarm rate of one of a method's ten checks, in a run of 150 methods."""
 
-def judge_errors(z, claim="exact"):
-    """`z` is replicates by observations: errors in units of their stated SD."""
+
+def errors(rng, coverage=0.95, bias=0.0, each=1, correlation=0.5, replicates=FULL_RUN_CAP):
+    """Replicates by observations, in units of the stated SD. Without a bias, 95% intervals have this coverage."""
+    shared, own = rng.normal(size=(replicates, 1)), rng.normal(size=(replicates, each))
+    return bias + (correlation**0.5 * shared + (1 - correlation) ** 0.5 * own) * Z_95 / ndtri((1 + coverage) / 2)
+
+
+def observed(z, claim="exact", columns=("rank", "covered")):
     replicate, z = np.indices(z.shape)[0].ravel(), z.ravel()
-    return judge(pl.DataFrame({"replicate": replicate, "rank": ndtr(z), "covered": abs(z) < 1.96, "claim": claim}))
+    values = {"rank": ndtr(z), "covered": abs(z) < Z_95}
+    kept = {name: own if name in columns else None for name, own in values.items()}
+    return pl.DataFrame({"replicate": replicate, "claim": claim} | kept)
 
 
-@pytest.mark.parametrize(("replicates", "each"), [(10, 1), (200, 1), (10, 50), (100, 30)])
-def test_the_judge_seldom_fails_a_right_method(rng, replicates, each):
-    def errors():
-        return (rng.normal(size=(replicates, 1)) + rng.normal(size=(replicates, each))) / np.sqrt(2)
+def full_run(observations):
+    """The verdict, and the replicates that it took, when they are added as a full run adds them."""
+    count, each = 100, observations.height // FULL_RUN_CAP
+    while True:
+        verdict = judge(observations.head(count * each), IN_A_WHOLE_RUN).verdict
+        if verdict is not Verdict.UNDECIDED or count == FULL_RUN_CAP:
+            return verdict, count
+        count = api._next_total(count)
 
-    assert np.mean([judge_errors(errors())["p"] < 0.05 for _ in range(400)]) < 0.09
+
+@pytest.mark.parametrize(
+    ("claim", "columns", "each", "runs"),
+    [
+        ("exact", ["covered"], 1, 400),
+        ("approximate", ["covered"], 1, 300),
+        ("approximate", ["covered"], 10, 60),
+        ("exact", ["rank"], 1, 100),
+        ("approximate", ["rank", "covered"], 4, 40),
+    ],
+)
+def test_a_full_run_fails_a_coverage_of_90_percent_nine_times_in_ten(rng, claim, columns, each, runs):
+    verdicts = Counter(full_run(observed(errors(rng, 0.9, each=each), claim, columns))[0] for _ in range(runs))
+    assert verdicts[Verdict.FAILED] >= 0.9 * runs
 
 
-@pytest.mark.parametrize(("shift", "width"), [(0.3, 1), (-0.3, 1), (0, 1.3), (0, 0.75)])
-def test_the_judge_fails_a_bias_or_a_wrong_width(rng, shift, width):
-    assert judge_errors(rng.normal(shift, width, (1000, 1)))["p"] < 1e-5
+@pytest.mark.parametrize("error", [{"bias": 0.3}, {"bias": -0.3}, {"coverage": 0.99}])
+def test_a_full_run_fails_a_bias_or_a_posterior_that_is_too_wide(rng, error):
+    assert Counter(full_run(observed(errors(rng, **error)))[0] for _ in range(50))[Verdict.FAILED] >= 45
+
+
+@pytest.mark.parametrize(
+    ("claim", "coverage", "each"), [("exact", 0.95, 1), ("exact", 0.95, 5), ("approximate", 0.94, 1)]
+)
+def test_a_full_run_soon_passes_a_right_method(rng, claim, coverage, each):
+    verdicts, counts = zip(
+        *(full_run(observed(errors(rng, coverage, each=each), claim)) for _ in range(60)), strict=True
+    )
+    assert set(verdicts) == {Verdict.PASSED}
+    assert np.median(counts) < 400
+
+
+@pytest.mark.parametrize(
+    ("claim", "coverage", "each", "correlation"),
+    [("exact", 0.95, 1, 0), ("exact", 0.95, 20, 0.5), ("exact", 0.95, 20, 0.99), ("approximate", 0.93, 5, 0.5)],
+)
+def test_false_alarms_keep_their_rate_however_often_the_judge_looks(rng, claim, coverage, each, correlation):
+    def ever_fails():
+        seen = observed(errors(rng, coverage, each=each, correlation=correlation, replicates=320), claim)
+        return any(judge(seen.head(count * each), 0.05).verdict is Verdict.FAILED for count in (10, 40, 160, 320))
+
+    assert np.mean([ever_fails() for _ in range(200)]) <= 0.05
+
+
+def test_few_replicates_are_no_pass(rng):
+    perfect = pl.DataFrame({"replicate": range(20), "rank": None, "covered": [True] * 19 + [False], "claim": "exact"})
+    assert judge(perfect, 0.01).verdict is Verdict.UNDECIDED
+    # A thousand copies of each observation say no more than one does.
+    copied, once = judge(pl.concat([perfect] * 1000), 0.01), judge(perfect, 0.01)
+    assert copied.verdict is Verdict.UNDECIDED
+    assert (copied.p, copied.lower, copied.upper) == pytest.approx((once.p, once.lower, once.upper))
 
 
 def test_a_claim_sets_what_is_allowed(rng):
-    near = rng.normal(0, 1.04, (50_000, 1))
-    assert judge_errors(near)["p"] < 1e-5 < judge_errors(near, "approximate")["p"]
+    near = errors(rng, 0.94, replicates=50_000)
+    assert judge(observed(near), 1e-5).verdict is Verdict.FAILED
+    assert judge(observed(near, "approximate"), 1e-5).verdict is Verdict.PASSED
     always = pl.DataFrame({"replicate": range(1000), "rank": None, "covered": True})
-    assert judge(always.with_columns(claim=pl.lit("at least")))["p"] == 1
-    assert judge(always.with_columns(claim=pl.lit("approximate")))["p"] < 1e-5
-    assert judge_errors(np.full((50, 1), np.nan))["p"] == 0
+    assert judge(always.with_columns(claim=pl.lit("at least")), 1e-5).verdict is Verdict.PASSED
+    assert judge(always.with_columns(claim=pl.lit("approximate")), 1e-5).verdict is Verdict.FAILED
+    assert judge(observed(np.full((50, 1), np.nan), columns=["rank"]), 1e-5).verdict is Verdict.FAILED
+
+
+def with_coverage(coverage):
+    return Case(lambda rng: [Observation("x", None, rng.random() < coverage, Claim.EXACT)], 100)
+
+
+def test_the_three_verdicts_reach_the_table_and_the_exit_status(bayesgen, monkeypatch):
+    def run(coverage, *options, status):
+        monkeypatch.setitem(polygenic.CASES, "blup", with_coverage(coverage))
+        outcome = bayesgen("verify", "polygenic:blup", "--threads", 1, *options, status=status)
+        return read_tsv(outcome.stdout).select("verdict", "passed").row(0), outcome.stderr
+
+    assert run(0.95, status=0)[0] == ("passed", True)
+    assert run(0.88, status=3)[0] == ("failed", False)
+    row, messages = run(0.95, "--quick", status=0)
+    assert row == ("too few replicates", False)
+    assert "only a smoke test" in messages
+    monkeypatch.setattr(api, "FULL_RUN_CAP", 100)
+    row, messages = run(0.9, status=3)
+    assert row == ("too few replicates", False)
+    assert "no verdict for x after 100 replicates" in messages
 
 
 def test_ties_and_probabilities_have_uniform_ranks(rng):
@@ -56,8 +142,13 @@ def test_every_command_and_prior_has_a_case():
     assert {f"{family}:{model}" for family in ("polygenic", "polygenic-sumstats") for model in MODELS} <= set(methods)
 
 
-@pytest.mark.parametrize("method", choose_methods([]))
-def test_a_quick_run_passes(method):
+@pytest.mark.parametrize("method", AT_FULL_POWER)
+def test_calibration_at_full_power(method):
+    assert set(verify([method], false_alarm=1e-3).tables["calibration"]["verdict"]) == {"passed"}
+
+
+@pytest.mark.parametrize("method", [method for method in choose_methods([]) if method not in AT_FULL_POWER])
+def test_smoke_test_finds_no_gross_error(method):
     assert verify([method], quick=True, false_alarm=1e-4).failures == ()
 
 
@@ -85,6 +176,16 @@ def test_processes_and_shards_change_nothing(bayesgen, tmp_path):
     assert bayesgen(*arguments, "--threads", 2).stdout == alone
     for shard in ("1/2", "2/2"):
         bayesgen(*arguments, "--threads", 1, "--shard", shard, "--out", tmp_path / "v")
+    bayesgen("merge", tmp_path / "v")
+    assert (tmp_path / "v.calibration.tsv").read_text() == alone
+
+
+def test_processes_and_shards_do_not_change_when_a_full_run_stops(bayesgen, tmp_path):
+    arguments = "verify", "finemap:laplace-rate", "ldsc:cell-types"
+    alone = bayesgen(*arguments, "--threads", 1).stdout
+    assert read_tsv(alone)["replicates"].max() > 200
+    for shard, threads in (("1/3", 2), ("2/3", 1), ("3/3", 1)):
+        bayesgen(*arguments, "--threads", threads, "--shard", shard, "--out", tmp_path / "v")
     bayesgen("merge", tmp_path / "v")
     assert (tmp_path / "v.calibration.tsv").read_text() == alone
 

@@ -1,91 +1,138 @@
 """`verify`: names of methods in, a `Result` out."""
 
-import logging
-import multiprocessing
-import signal
-import zlib
-from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import ProcessPoolExecutor
-from contextlib import contextmanager
-from typing import NamedTuple
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import asdict
 
-import numpy as np
 import polars as pl
-from threadpoolctl import threadpool_limits
 
 from bayesgen_cli.base import shards
 from bayesgen_cli.base.errors import SettingError
 from bayesgen_cli.base.progress import log, progress
+from bayesgen_cli.base.threads import map_in_order
 from bayesgen_cli.data.dropped import dropped_rows, nothing_dropped
 from bayesgen_cli.data.result import Methods, Result
-from bayesgen_cli.models.verify.case import RefusedFitError
 from bayesgen_cli.models.verify.catalogue import choose_methods, find_case
-from bayesgen_cli.models.verify.judge import judge
+from bayesgen_cli.models.verify.judge import Verdict, judge
+from bayesgen_cli.models.verify.simulations import BATCH_SIZE, CHECK_COLUMNS, Simulated, batches, by_method, simulator
 
 TABLES = ("calibration", "ranks")
 FALSE_ALARM = 0.01
-"""The chance that a run fails though every method is right."""
+"""The most that the chance of a failed check can be, in a run whose methods are all right."""
 FEWEST_REPLICATES, MOST_REPLICATES = 10, 1_000_000
+FULL_RUN_CAP = 5_000
+"""Telling a coverage of 90% from the 93% that an approximate method may have takes about 2,300 replicates."""
 _MOST_REFUSED = 0.2
-_BATCH = 10
 
-_NAMES = {"method": pl.String(), "parameter": pl.String(), "claim": pl.String()}
-_RANKS = pl.Schema(_NAMES | {"replicate": pl.Int64(), "rank": pl.Float64(), "covered": pl.Boolean()})
 _CALIBRATION = pl.Schema(
-    _NAMES | {"replicates": pl.Int64()} | dict.fromkeys(("coverage", "lower", "upper", "mean_rank", "p"), pl.Float64())
+    CHECK_COLUMNS
+    | {"replicates": pl.Int64()}
+    | dict.fromkeys(("coverage", "lower", "upper", "mean_rank", "p", "neg_log10_p"), pl.Float64())
+    | {"passed": pl.Boolean(), "verdict": pl.String(), "refused": pl.Int64()}
 )
 _METHODS = Methods(
     "Data were simulated from each model and fitted again. Where the truth was drawn from the prior, its ranks among "
     "the posterior draws were tested for uniformity (simulation-based calibration), and each 95% interval was tested "
-    "for its coverage.",
+    "for its coverage, by sequential likelihood-ratio tests.",
     ("talts2018",),
 )
+_IS_FAILED, _IS_UNDECIDED = (pl.col("verdict") == verdict.value for verdict in (Verdict.FAILED, Verdict.UNDECIDED))
 
 
-class _Batch(NamedTuple):
-    method: str
-    replicates: range
-    seed: int
+def _too_many_refused(simulated: Simulated) -> bool:
+    """The two extra fits keep chance from deciding this in a run of ten."""
+    return len(simulated.refused) > _MOST_REFUSED * simulated.attempted + 2 or simulated.observations.is_empty()
 
 
-def _observe(batch: _Batch) -> tuple[pl.DataFrame, list[str]]:
-    """The observations, and the replicates whose fit refused its own result."""
-    case, rows, refused = find_case(batch.method), [], []
-    level = log.level
-    log.setLevel(logging.ERROR)
-    try:
-        for number in batch.replicates:
-            rng = np.random.default_rng([batch.seed, zlib.crc32(batch.method.encode()), number])
-            try:
-                with threadpool_limits(1):
-                    seen = list(case.replicate(rng))
-                rows += [(batch.method, own.parameter, own.claim.value, number, own.rank, own.covered) for own in seen]
-            except RefusedFitError:
-                refused.append(f"{batch.method}:{number}")
-    finally:
-        log.setLevel(level)
-    return pl.DataFrame(rows, _RANKS, orient="row"), refused
+def _checks(simulated: Simulated, false_alarm: float) -> pl.DataFrame:
+    """One method's rows of `calibration`. Its checks share its chance of a false alarm equally."""
+    parameters, rows = simulated.observations.partition_by(*CHECK_COLUMNS), []
+    for observations in parameters:
+        judgement = judge(observations, false_alarm / len(parameters))
+        verdict = Verdict.FAILED if _too_many_refused(simulated) else judgement.verdict
+        rows.append(
+            observations.select(*CHECK_COLUMNS).row(0, named=True)
+            | asdict(judgement)
+            | {"replicates": observations["replicate"].n_unique(), "refused": len(simulated.refused)}
+            | {"verdict": verdict.value, "passed": verdict is Verdict.PASSED}
+        )
+    return pl.DataFrame(rows, _CALIBRATION).with_columns(neg_log10_p=(1 / pl.col("p").clip(1e-300)).log10())
 
 
-@contextmanager
-def _observer(workers: int) -> Iterator[Callable[[_Batch], tuple[pl.DataFrame, list[str]]]]:
-    """Fits this small spend their time in Python, so only processes can share them."""
-    if workers == 1:
-        yield _observe
-        return
-    context = multiprocessing.get_context("spawn")
-    with ProcessPoolExecutor(workers, context, signal.signal, (signal.SIGINT, signal.SIG_IGN)) as pool:
-        yield lambda batch: pool.submit(_observe, batch).result()
+def _simulate_counts(counts: Mapping[str, int], seed: int, threads: int) -> Iterator[Simulated]:
+    """A set number of replicates of each method. Shards divide the batches."""
+    wanted = [batch for method, count in counts.items() for batch in batches(method, 0, count, seed)]
+    workers = min(threads, len(wanted))
+    log.info(f"Fitting {sum(counts.values()):,} simulations of {len(counts)} method{'s' * (len(counts) > 1)}.")
+    with simulator(workers) as simulate, progress("Batches of simulations") as update:
+        for done, simulated in enumerate(shards.map_along("simulations", simulate, wanted, workers), 1):
+            update(done, len(wanted))
+            yield simulated
 
 
-def _calibration(ranks: pl.DataFrame, false_alarm: float) -> pl.DataFrame:
-    rows = [
-        dict(zip(_NAMES, names, strict=True)) | {"replicates": own["replicate"].n_unique()} | judge(own)
-        for names, own in ranks.group_by(*_NAMES, maintain_order=True)
-    ]
-    return pl.DataFrame(rows, _CALIBRATION).with_columns(
-        neg_log10_p=(1 / pl.col("p").clip(1e-300)).log10(), passed=pl.col("p") >= false_alarm / max(1, len(rows))
+def _next_total(done: int) -> int:
+    """About a tenth more, so that a long run is judged only now and then, and each round has work for many threads."""
+    return min(FULL_RUN_CAP, done + BATCH_SIZE * max(2, done // (10 * BATCH_SIZE)))
+
+
+def _simulate_until_decided(methods: Sequence[str], false_alarm: float, seed: int, threads: int) -> Iterable[Simulated]:
+    """Add replicates in rounds. When a method stops depends on its own observations alone, so not on threads or shards."""
+    so_far: dict[str, Simulated] = {}
+    wanted = [batch for method in methods for batch in batches(method, 0, find_case(method).replicates, seed)]
+    with simulator(threads) as simulate, progress("Batches of simulations planned so far") as update:
+        done = 0
+        while wanted:
+            planned, parts = done + len(wanted), []
+            for part in map_in_order(simulate, wanted, threads):
+                parts.append(part)
+                update(done := done + 1, planned)
+            so_far = by_method([*so_far.values(), *parts])
+            wanted = []
+            for method in dict.fromkeys(part.method for part in parts):
+                if _checks(so_far[method], false_alarm).filter(_IS_UNDECIDED).height:
+                    attempted = so_far[method].attempted
+                    wanted += batches(method, attempted, _next_total(attempted), seed)
+    return so_far.values()
+
+
+def _simulate_full_run(methods: Sequence[str], false_alarm: float, seed: int, threads: int) -> Iterable[Simulated]:
+    """Shards divide the methods, since how many replicates one needs is not known beforehand."""
+    log.info(f"Simulating {len(methods)} method{'s' * (len(methods) > 1)} until every check has a verdict.")
+    return shards.split(
+        "simulations",
+        len(methods),
+        lambda own: _simulate_until_decided([methods[number] for number in own], false_alarm, seed, threads),
     )
+
+
+def _failures(simulated: Simulated, checks: pl.DataFrame, full_run: bool) -> Iterator[str]:
+    method = simulated.method
+    if _too_many_refused(simulated):
+        yield (
+            f"{len(simulated.refused)} of the {simulated.attempted} fits of {method} ended with status 3, "
+            "so it could not be judged."
+        )
+        return
+    for parameter, coverage, p in checks.filter(_IS_FAILED).select("parameter", "coverage", "p").rows():
+        covers = "" if coverage is None else f"coverage {coverage:.1%}, "
+        yield (
+            f"{method} is not calibrated for {parameter} ({covers}p = {p:.2g}). "
+            "If it fails with another --seed too, do not rely on it."
+        )
+    for parameter in checks.filter(_IS_UNDECIDED & full_run)["parameter"]:
+        yield (
+            f"{method} has no verdict for {parameter} after {simulated.attempted:,} replicates, so it is probably a "
+            f"little worse than it claims. Give --replicates {4 * simulated.attempted} to settle it."
+        )
+
+
+def _undecided_warnings(calibration: pl.DataFrame, quick: bool) -> tuple[str, ...]:
+    undecided = calibration.filter(_IS_UNDECIDED).height
+    count = (
+        f"{undecided} of the {calibration.height} checks have too few replicates to tell whether they are calibrated"
+    )
+    if quick:
+        return (f"this was only a smoke test: {count}. Leave out --quick for a verdict on each.",)
+    return (f"{count}. Leave out --replicates for a verdict on each.",) if undecided else ()
 
 
 def verify(
@@ -97,41 +144,31 @@ def verify(
     threads: int = 1,
     false_alarm: float = FALSE_ALARM,
 ) -> Result:
-    """Check these methods, or all. Each has its own number of replicates, of which `quick` does a tenth.
+    """Check these methods, or all. The tables are `calibration` and `ranks`.
 
-    The tables are `calibration` and `ranks`. With several threads, a script needs `if __name__ == "__main__"`.
+    A full run adds replicates until every check has passed or failed. `replicates` sets their number instead, and `quick`
+    makes a smoke test of 10 to 40. With several threads, a script needs `if __name__ == "__main__"`.
     """
     if replicates is not None and not FEWEST_REPLICATES <= replicates <= MOST_REPLICATES:
         raise SettingError(f"--replicates is {replicates}. Give {FEWEST_REPLICATES} to {MOST_REPLICATES:,}.")
     if replicates is not None and quick:
         raise SettingError("--quick sets the number of replicates. Give it or --replicates.")
-    counts = {
-        method: replicates or max(FEWEST_REPLICATES, find_case(method).replicates // (10 if quick else 1))
-        for method in choose_methods(methods)
-    }
-    batches = [
-        _Batch(method, range(start + 1, min(start + _BATCH, count) + 1), seed)
-        for method, count in counts.items()
-        for start in range(0, count, _BATCH)
-    ]
-    log.info(f"Fitting {sum(counts.values()):,} simulations of {len(counts)} method{'s' * (len(counts) > 1)}.")
-    tables, refused, workers = [], [], min(threads, len(batches))
-    with _observer(workers) as observe, progress("Batches of simulations") as update:
-        for table, own in shards.map_along("simulations", observe, batches, workers):
-            tables.append(table)
-            refused += own
-            update(len(tables), len(batches))
+    chosen = choose_methods(methods)
+    full_run, false_alarm_each = replicates is None and not quick, false_alarm / len(chosen)
+    if full_run:
+        parts = _simulate_full_run(chosen, false_alarm_each, seed, threads)
+    else:
+        counts = {method: replicates or max(FEWEST_REPLICATES, find_case(method).replicates // 10) for method in chosen}
+        parts = _simulate_counts(counts, seed, threads)
 
-    ranks = pl.concat(tables)
-    calibration = _calibration(ranks, false_alarm)
-    failures = [
-        f"{row['method']} is not calibrated for {row['parameter']} (p = {row['p']:.2g}). "
-        "If it fails with another --seed too, do not rely on it."
-        for row in calibration.filter(~pl.col("passed")).iter_rows(named=True)
-    ]
-    for method, count in counts.items():
-        lost = sum(name.startswith(f"{method}:") for name in refused)
-        if lost > _MOST_REFUSED * count + 2 or method not in ranks["method"]:
-            failures.append(f"{lost} of the {count} fits of {method} ended with status 3, so it could not be judged.")
-    dropped = dropped_rows("replicate", refused, "its fit ended with status 3") if refused else nothing_dropped()
-    return Result({"calibration": calibration, "ranks": ranks}, {}, dropped, _METHODS, tuple(failures))
+    runs = list(by_method(parts).values())
+    checks = [_checks(run, false_alarm_each) for run in runs]
+    calibration = pl.concat(checks)
+    refused = [f"{run.method}:{number}" for run in runs for number in run.refused]
+    return Result(
+        {"calibration": calibration, "ranks": pl.concat(run.observations for run in runs)},
+        dropped=dropped_rows("replicate", refused, "its fit ended with status 3") if refused else nothing_dropped(),
+        methods=_METHODS,
+        failures=tuple(text for run, own in zip(runs, checks, strict=True) for text in _failures(run, own, full_run)),
+        warnings=() if full_run else _undecided_warnings(calibration, quick),
+    )

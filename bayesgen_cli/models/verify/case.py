@@ -38,6 +38,7 @@ class Case:
     replicate: Callable[[Generator], Iterable[Observation]]
     """Simulates, fits and observes once. It may observe a parameter many times, as with the variants of a scan."""
     replicates: int = 200
+    """A full run starts with this many, and adds more until every check has a verdict. The smoke test does a tenth."""
 
 
 class RefusedFitError(Exception):

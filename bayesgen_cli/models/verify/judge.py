@@ -1,67 +1,175 @@
-"""Whether a parameter's ranks are uniform and its coverage is as claimed, given the noise of so many replicates."""
+"""The verdict on one parameter of one method: are its ranks uniform, and do its intervals cover as claimed?
+
+Each way of being wrong (covering too seldom, a bias upward, and so on) raises the mean of some bounded statistic. For
+each there is a largest mean that the method's claim allows, and a larger one that is unacceptable. Two sequential tests
+are made. The check fails on strong evidence that a mean is above what is allowed, and passes on good evidence that
+every mean is below what is unacceptable.
+
+The evidence that the mean of x is above m is the product over replicates of 1 + s (x - m), averaged over a few positive
+slopes s. For one interval per replicate, each such product is Wald's likelihood ratio. If the mean is at most m, the
+product is a non-negative supermartingale, so the chance that it ever reaches 1 / alpha is at most alpha (Ville's
+inequality). That holds however often it is looked at, and however the observations of one replicate are correlated,
+since they enter only through their sum.
+"""
 
 import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+from enum import Enum
 
 import numpy as np
 import polars as pl
-from scipy.special import betainc, betaincinv, ndtr
+from scipy.special import betaincinv, ndtr, ndtri
 
+from bayesgen_cli.data.p_values import Z_95
 from bayesgen_cli.models.verify.case import Claim
-from bayesgen_kernels.arrays import Floats, Ints
+from bayesgen_kernels.arrays import Floats
 
 NOMINAL = 0.95
-_COVERAGE = {Claim.EXACT: (NOMINAL, NOMINAL), Claim.APPROXIMATE: (0.93, 0.97), Claim.AT_LEAST: (NOMINAL, 1.0)}
-_RANK_SLACK = 0.1
-"""For an approximate method: about a bias of a tenth of an SD, or an SD that is a tenth out."""
-_MARGIN = 1.5
-"""On the variance between replicates, which a few extreme ones can hold most of."""
+ALLOWED_COVERAGE = {Claim.EXACT: (NOMINAL, NOMINAL), Claim.APPROXIMATE: (0.93, 0.97), Claim.AT_LEAST: (NOMINAL, 1.0)}
+UNACCEPTABLE_COVERAGE = (0.90, 0.99)
+UNACCEPTABLE_BIAS = 0.3
+"""In posterior SDs, or standard errors."""
+FALSE_PASS = 0.1
+"""The most that the chance of a pass can be, for a check with an unacceptable error."""
+
+_FAILING_SLOPES = 0.75 * 0.5 ** np.arange(9)
+"""As shares of the steepest slope that keeps the product positive. The gentle ones find small errors in long runs."""
+_PASSING_SLOPES = np.array([0.6, 1.0, 1.6])
+"""As multiples of Wald's slope for a method that is exactly right. They suit coverages of 93%, 95% and 98%."""
+_LEGENDRE_NORMS = np.sqrt([3.0, 5.0, 7.0])
 
 
-def _worth(values: Floats, replicates: Ints, expected: float, variance: float) -> float:
-    """How many independent observations these are worth, since those of one replicate are alike.
+class Verdict(Enum):
+    PASSED = "passed"
+    FAILED = "failed"
+    UNDECIDED = "too few replicates"
 
-    Their spread is taken about the `expected` mean, or skewed values would seem surer than they are.
+
+@dataclass(frozen=True)
+class Judgement:
+    verdict: Verdict
+    p: float
+    """Of the method's claim. It is valid whenever the run is stopped, and so larger than a fixed-sample p-value."""
+    coverage: float | None = None
+    lower: float | None = None
+    upper: float | None = None
+    mean_rank: float | None = None
+
+
+@dataclass(frozen=True)
+class _Statistic:
+    """A bounded statistic of each observation, whose mean one kind of error raises."""
+
+    sums: Floats
+    """By replicate."""
+    counts: Floats
+    """The number of observations in each replicate."""
+    bounds: tuple[float, float]
+    allowed: float
+    unacceptable: float
+    wald_slope: float
+    """That of the likelihood ratio of a right method against an unacceptable one."""
+
+    def _excess(self, mean: float) -> Floats:
+        # One divisor for all replicates gives every observation the same weight, and keeps the excess within bounds.
+        return (self.sums - mean * self.counts) / self.counts.max()
+
+    def log_evidence_of_error(self) -> float:
+        return _log_evidence(self._excess(self.allowed), _FAILING_SLOPES / (self.allowed - self.bounds[0]))
+
+    def log_evidence_of_soundness(self) -> float:
+        slopes = self.wald_slope * _PASSING_SLOPES
+        return _log_evidence(
+            -self._excess(self.unacceptable), slopes[slopes * (self.bounds[1] - self.unacceptable) < 1]
+        )
+
+
+def _log_evidence(excess: Floats, slopes: Floats) -> float:
+    return float(np.logaddexp.reduce(np.log1p(np.outer(slopes, excess)).sum(axis=1))) - math.log(slopes.size)
+
+
+def _by_replicate(values: Floats, replicates: pl.Series) -> tuple[Floats, Floats]:
+    """The sum of each replicate's values, and their number."""
+    index = np.unique(replicates.to_numpy(), return_inverse=True)[1]
+    return np.bincount(index, values), np.bincount(index).astype(float)
+
+
+def _coverage_statistics(hits: Floats, counts: Floats, claim: Claim) -> Iterator[_Statistic]:
+    """The share of intervals that miss, and the share that cover."""
+
+    def share(sums: Floats, right: float, allowed: float, unacceptable: float) -> _Statistic:
+        wald_slope = (unacceptable - right) / (unacceptable * (1 - unacceptable))
+        return _Statistic(sums, counts, (0, 1), allowed, unacceptable, wald_slope)
+
+    (lowest, highest), (too_low, too_high) = ALLOWED_COVERAGE[claim], UNACCEPTABLE_COVERAGE
+    yield share(counts - hits, 1 - NOMINAL, 1 - lowest, 1 - too_low)
+    if claim is not Claim.AT_LEAST:
+        yield share(hits, NOMINAL, highest, too_high)
+
+
+def _width_score(coverage: float) -> float:
+    """The mean of the second rank score, for a normal posterior whose 95% interval has this coverage."""
+    variance_ratio = (Z_95 / ndtri((1 + coverage) / 2)) ** 2
+    return math.sqrt(5) * (3 / math.pi * math.asin(variance_ratio / (1 + variance_ratio)) - 0.5)
+
+
+def _shift_score(bias: float) -> float:
+    """The mean of the first rank score, for a normal posterior with this bias."""
+    return math.sqrt(3) * (2 * float(ndtr(bias / math.sqrt(2))) - 1)
+
+
+def _rank_statistics(ranks: Floats, replicates: pl.Series, claim: Claim) -> Iterator[_Statistic]:
+    """Neyman's smooth test: the first three Legendre polynomials find a shift, a wrong width and a wrong skew.
+
+    For uniform ranks each score has mean 0 and variance 1. A method that is not exact is allowed, in each of them, the
+    mean that the lowest approximate coverage implies for the width.
     """
-    sums = np.bincount(np.unique(replicates, return_inverse=True)[1], values - expected)
-    if not sums.any():
-        return values.size
-    return float(np.clip(variance * values.size**2 / (_MARGIN * sums @ sums), sums.size, values.size))
+    scores = np.polynomial.legendre.legvander(2 * ranks - 1, 3).T[1:] * _LEGENDRE_NORMS[:, None]
+    allowed = 0.0 if claim is Claim.EXACT else _width_score(ALLOWED_COVERAGE[Claim.APPROXIMATE][0])
+    shift, (narrow, wide) = _shift_score(UNACCEPTABLE_BIAS), map(_width_score, UNACCEPTABLE_COVERAGE)
+    limits = [(shift, shift), (narrow, -wide), (shift, shift)]
+    for score, norm, (too_high, too_low) in zip(scores, _LEGENDRE_NORMS, limits, strict=True):
+        sums, counts = _by_replicate(score, replicates)
+        yield _Statistic(sums, counts, (-norm, norm), allowed, too_high, too_high)
+        yield _Statistic(-sums, counts, (-norm, norm), allowed, too_low, too_low)
 
 
-def _rank_departure(scores: Floats, replicates: Ints, claim: Claim) -> float:
-    """The p-value of the mean of scores that should have mean 0 and variance 1."""
-    slack = _RANK_SLACK * (claim is not Claim.EXACT)
-    nearest = float(np.clip(scores.mean(), -slack, slack))
-    return 2 * float(ndtr(-abs(scores.mean() - nearest) * math.sqrt(_worth(scores, replicates, nearest, 1))))
-
-
-def _judge_ranks(ranks: Floats, replicates: Ints, claim: Claim) -> tuple[dict[str, float], list[float]]:
-    """Neyman's smooth test: the first three Legendre polynomials find a shift, a wrong width and a wrong skew."""
-    scores = np.polynomial.legendre.legvander(2 * ranks - 1, 3).T[1:] * np.sqrt([[3], [5], [7]])
-    return {"mean_rank": ranks.mean()}, [_rank_departure(own, replicates, claim) for own in scores]
-
-
-def _judge_coverage(covered: Floats, replicates: Ints, claim: Claim) -> tuple[dict[str, float], list[float]]:
-    """An exact binomial test, on as many independent observations as these are worth."""
-    share, (low, high) = covered.mean(), _COVERAGE[claim]
-    worth = _worth(covered, replicates, float(np.clip(share, low, high)), NOMINAL * (1 - NOMINAL))
-    hits, misses = share * worth, (1 - share) * worth
-    too_few = 1 - betainc(hits + 1, misses, low) if misses else 1.0
-    too_many = betainc(hits, misses + 1, high) if hits else 1.0
-    columns = {
-        "coverage": share,
-        "lower": betaincinv(hits, misses + 1, 0.025) if hits else 0.0,
-        "upper": betaincinv(hits + 1, misses, 0.975) if misses else 1.0,
+def _coverage_limits(hits: Floats, counts: Floats) -> dict[str, float]:
+    """Clopper and Pearson's limits, for as many independent observations as these are worth. No verdict uses them."""
+    coverage = hits.sum() / counts.sum()
+    between_replicates = np.square(hits - coverage * counts).sum() / counts.sum() ** 2
+    effective = coverage * (1 - coverage) / between_replicates if between_replicates else counts.size
+    effective = min(effective, counts.sum())
+    covered, missed = coverage * effective, (1 - coverage) * effective
+    return {
+        "coverage": coverage,
+        "lower": betaincinv(covered, missed + 1, 0.025) if covered else 0.0,
+        "upper": betaincinv(covered + 1, missed, 0.975) if missed else 1.0,
     }
-    return columns, [2 * min(too_few, too_many)]
 
 
-def judge(observations: pl.DataFrame) -> dict[str, float]:
-    """One parameter's `replicate rank covered claim`, as `coverage lower upper mean_rank p`."""
-    columns, p_values, claim = dict[str, float](), list[float](), Claim(observations["claim"][0])
-    for name, test in (("covered", _judge_coverage), ("rank", _judge_ranks)):
-        if (seen := observations.drop_nulls(name)).height:
-            own, own_p = test(seen[name].cast(pl.Float64).to_numpy(), seen["replicate"].to_numpy(), claim)
-            columns, p_values = columns | own, p_values + own_p
-    # A rank that is not a number must fail.
-    return columns | {"p": min(1.0, len(p_values) * float(np.nan_to_num(p_values).min()))}
+def judge(observations: pl.DataFrame, false_alarm: float) -> Judgement:
+    """Judge one parameter's `replicate rank covered claim`.
+
+    A method that keeps its claim fails with a chance of at most `false_alarm`, even if it is judged after every replicate.
+    """
+    claim, statistics, figures = Claim(observations["claim"][0]), list[_Statistic](), dict[str, float]()
+    if (intervals := observations.drop_nulls("covered")).height:
+        hits, counts = _by_replicate(intervals["covered"].cast(pl.Float64).to_numpy(), intervals["replicate"])
+        statistics += _coverage_statistics(hits, counts, claim)
+        figures |= _coverage_limits(hits, counts)
+    if (ranked := observations.drop_nulls("rank")).height:
+        ranks = ranked["rank"].to_numpy()
+        if not np.allclose(ranks, ranks.clip(0, 1)):
+            return Judgement(Verdict.FAILED, 0.0, **figures)
+        statistics += _rank_statistics(ranks, ranked["replicate"], claim)
+        figures["mean_rank"] = float(ranks.mean())
+
+    # An average of such evidence obeys the same bound, so it needs no further correction for the number of statistics.
+    against = np.logaddexp.reduce([each.log_evidence_of_error() for each in statistics]) - math.log(len(statistics))
+    p = math.exp(-max(float(against), 0.0))
+    if p <= false_alarm:
+        return Judgement(Verdict.FAILED, p, **figures)
+    sound = min(each.log_evidence_of_soundness() for each in statistics) >= -math.log(FALSE_PASS)
+    return Judgement(Verdict.PASSED if sound else Verdict.UNDECIDED, p, **figures)

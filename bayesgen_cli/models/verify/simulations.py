@@ -1,0 +1,89 @@
+"""Running a case's replicates in batches, each with random numbers of its own."""
+
+import logging
+import multiprocessing
+import signal
+import zlib
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import ProcessPoolExecutor
+from contextlib import contextmanager
+from typing import NamedTuple
+
+import numpy as np
+import polars as pl
+from threadpoolctl import threadpool_limits
+
+from bayesgen_cli.base.progress import log
+from bayesgen_cli.models.verify.case import RefusedFitError
+from bayesgen_cli.models.verify.catalogue import find_case
+
+BATCH_SIZE = 10
+CHECK_COLUMNS = {"method": pl.String(), "parameter": pl.String(), "claim": pl.String()}
+_OBSERVATIONS = pl.Schema(CHECK_COLUMNS | {"replicate": pl.Int64(), "rank": pl.Float64(), "covered": pl.Boolean()})
+
+
+class Batch(NamedTuple):
+    method: str
+    replicates: range
+    seed: int
+
+
+class Simulated(NamedTuple):
+    """What some replicates of one method gave."""
+
+    method: str
+    attempted: int
+    observations: pl.DataFrame
+    refused: list[int]
+    """The replicates whose fit ended with status 3."""
+
+
+def batches(method: str, done: int, total: int, seed: int) -> list[Batch]:
+    """The replicates after the first `done`, up to `total`. They are numbered from 1."""
+    starts = range(done, total, BATCH_SIZE)
+    return [Batch(method, range(start + 1, min(start + BATCH_SIZE, total) + 1), seed) for start in starts]
+
+
+def simulate(batch: Batch) -> Simulated:
+    case, rows, refused = find_case(batch.method), [], []
+    level = log.level
+    log.setLevel(logging.ERROR)
+    try:
+        for number in batch.replicates:
+            rng = np.random.default_rng([batch.seed, zlib.crc32(batch.method.encode()), number])
+            try:
+                with threadpool_limits(1):
+                    seen = list(case.replicate(rng))
+                rows += [(batch.method, own.parameter, own.claim.value, number, own.rank, own.covered) for own in seen]
+            except RefusedFitError:
+                refused.append(number)
+    finally:
+        log.setLevel(level)
+    return Simulated(batch.method, len(batch.replicates), pl.DataFrame(rows, _OBSERVATIONS, orient="row"), refused)
+
+
+def by_method(parts: Iterable[Simulated]) -> dict[str, Simulated]:
+    """Join the parts of each method, in the order given."""
+    grouped: dict[str, list[Simulated]] = {}
+    for part in parts:
+        grouped.setdefault(part.method, []).append(part)
+    return {
+        method: Simulated(
+            method,
+            sum(part.attempted for part in own),
+            pl.concat(part.observations for part in own),
+            [number for part in own for number in part.refused],
+        )
+        for method, own in grouped.items()
+    }
+
+
+@contextmanager
+def simulator(workers: int) -> Iterator[Callable[[Batch], Simulated]]:
+    """Yield `simulate`, for several threads to call. Fits this small spend their time in Python, so they need processes."""
+    if workers == 1:
+        yield simulate
+        return
+    context = multiprocessing.get_context("spawn")
+    with ProcessPoolExecutor(workers, context, signal.signal, (signal.SIGINT, signal.SIG_IGN)) as pool:
+        yield lambda batch: pool.submit(simulate, batch).result()
