@@ -75,7 +75,7 @@ def _next_total(done: int) -> int:
 
 
 def _simulate_until_decided(methods: Sequence[str], false_alarm: float, seed: int, threads: int) -> Iterable[Simulated]:
-    """Add replicates in rounds. When a method stops depends on its own observations alone, so not on threads or shards."""
+    """Add replicates in rounds. A method stops by its own observations alone, whatever the threads or shards."""
     so_far: dict[str, Simulated] = {}
     wanted = [batch for method in methods for batch in batches(method, 0, find_case(method).replicates, seed)]
     with simulator(threads) as simulate, progress("Batches of simulations planned so far") as update:
@@ -146,8 +146,8 @@ def verify(
 ) -> Result:
     """Check these methods, or all. The tables are `calibration` and `ranks`.
 
-    A full run adds replicates until every check has passed or failed. `replicates` sets their number instead, and `quick`
-    makes a smoke test of 10 to 40. With several threads, a script needs `if __name__ == "__main__"`.
+    A full run adds replicates until every check has passed or failed. `replicates` sets their number instead, and
+    `quick` makes a smoke test of 10 to 40. With several threads, a script needs `if __name__ == "__main__"`.
     """
     if replicates is not None and not FEWEST_REPLICATES <= replicates <= MOST_REPLICATES:
         raise SettingError(f"--replicates is {replicates}. Give {FEWEST_REPLICATES} to {MOST_REPLICATES:,}.")

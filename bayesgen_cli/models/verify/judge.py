@@ -92,7 +92,7 @@ def _log_evidence(excess: Floats, slopes: Floats) -> float:
 def _by_replicate(values: Floats, replicates: pl.Series) -> tuple[Floats, Floats]:
     """The sum of each replicate's values, and their number."""
     index = np.unique(replicates.to_numpy(), return_inverse=True)[1]
-    return np.bincount(index, values), np.bincount(index).astype(float)
+    return np.bincount(index, values).astype(float), np.bincount(index).astype(float)
 
 
 def _coverage_statistics(hits: Floats, counts: Floats, claim: Claim) -> Iterator[_Statistic]:
@@ -152,7 +152,7 @@ def _coverage_limits(hits: Floats, counts: Floats) -> dict[str, float]:
 def judge(observations: pl.DataFrame, false_alarm: float) -> Judgement:
     """Judge one parameter's `replicate rank covered claim`.
 
-    A method that keeps its claim fails with a chance of at most `false_alarm`, even if it is judged after every replicate.
+    A method that keeps its claim fails with a chance of at most `false_alarm`, however often it is judged.
     """
     claim, statistics, figures = Claim(observations["claim"][0]), list[_Statistic](), dict[str, float]()
     if (intervals := observations.drop_nulls("covered")).height:

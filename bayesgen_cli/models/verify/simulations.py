@@ -80,7 +80,7 @@ def by_method(parts: Iterable[Simulated]) -> dict[str, Simulated]:
 
 @contextmanager
 def simulator(workers: int) -> Iterator[Callable[[Batch], Simulated]]:
-    """Yield `simulate`, for several threads to call. Fits this small spend their time in Python, so they need processes."""
+    """Yield `simulate`, for several threads to call. Small fits spend their time in Python, so they need processes."""
     if workers == 1:
         yield simulate
         return
