@@ -155,7 +155,12 @@ def command(
     panel = load_panel(run, ld, genotype_input, threads)
     sumstats_input = replace(sumstats_input, sumstats=files, columns=(*sumstats_input.columns, *_munge_columns(munge)))
     stats = sumstats_input.load_one(
-        run, threads, filtered=form == "ldsc", need_n=form != "table", keep_p=form != "ldsc"
+        run,
+        threads,
+        filtered=form == "ldsc",
+        need_n=form != "table",
+        keep_p=form != "ldsc",
+        keep_low_confidence=form == "table",
     )
     check_writable(targets, run.inputs)
     require_signal(stats)

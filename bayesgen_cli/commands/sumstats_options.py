@@ -152,6 +152,7 @@ def sumstats_options(
 ) -> Decorator:
     """Passes `sumstats_input`. `aliases` are more names for --sumstats. Filters are off by default for `unfiltered`."""
     files = "GWAS results, as their program wrote them or munged by ldsc." + several * " Repeat it for each trait."
+    numbered = several * " 2:ROLE=NAME is for the second file alone."
     per_file = several * " Give one for all files, or one for each, with NA to leave a file alone."
 
     def size(*flags: str, text: str) -> Decorator:
@@ -170,13 +171,16 @@ def sumstats_options(
             multiple=True,
             help="A column, by name or number, or `none` to ignore one. Roles: variant, chrom, pos, effect_allele, "
             "other_allele, beta, odds_ratio, se, z, p, neg_log10_p, freq, other_freq, maf, info, n, n_eff, "
-            "n_eff_half, n_cases, n_controls." + several * " 2:ROLE=NAME is for the second file alone.",
+            f"n_eff_half, n_cases, n_controls, trait, low_confidence.{numbered}",
         ),
         size("--n", "--N", "n", text=f"The sample size, in place of the file's.{per_file}"),
         size("--n-cases", "--N-cas", "n_cases", text="The number of cases, with --n-controls in place of --n."),
         size("--n-controls", "--N-con", "n_controls", text="The number of controls."),
         click.option(
-            "--study", metavar="ID", multiple=True, help=f"The trait to take from a file of several.{per_file}"
+            "--study",
+            metavar="ID",
+            multiple=True,
+            help=f"The trait, gene or population to take from a file of several.{per_file}",
         ),
         click.option("--a1-inc", is_flag=True, help="The effect allele is always the one that raises the trait."),
         limit("--info-min", 1, "0.9", "Drop variants whose imputation INFO is lower."),

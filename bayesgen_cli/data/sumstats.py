@@ -38,7 +38,7 @@ class SumStats:
     total that would give it the same power at that share.
 
     These columns are present only where the study gives them: `n_cases` and `n_controls`, as a pair; `n_total`, if `n`
-    is effective and there are no such counts; `maf`; and `neg_log10_p`."""
+    is effective and there are no such counts; `maf`; `neg_log10_p`; and `low_confidence`."""
     source: str = "the summary statistics"
     """The file's name, for messages."""
     name: str = "trait"
@@ -58,6 +58,8 @@ class SumStats:
     """Whether `n` is 4 / (1/cases + 1/controls), or a sum of that over cohorts, rather than the number of people."""
     implied_trait_sd: float | None = None
     """The median of se * sqrt(2f(1 - f) n), if the study has standard errors and frequencies."""
+    name_column: str | None = None
+    """For one of the studies in a long table: `gene` or `trait`, the column that results give its `name` in."""
 
     def sample_sizes(self) -> pl.DataFrame:
         """Return each variant's `n_total`, `n_cases`, `n_controls` and `n_effective`, with null for what is unknown.

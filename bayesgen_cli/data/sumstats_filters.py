@@ -1,6 +1,6 @@
 """Which rows of a study are too poor to use, or are repeats."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import reduce
 from operator import xor
@@ -64,23 +64,27 @@ def _suspects(table: pl.DataFrame) -> pl.Series | None:
     return pl.concat(part.is_in(shared.implode()) for part in hashes()) if shared.len() else None
 
 
-def repeated_rows(table: pl.DataFrame) -> dict[str, pl.Series]:
-    """By reason, the surplus copies of a variant, and the rows that disagree about one."""
+def repeated_rows(table: pl.DataFrame, within: Sequence[str] = ()) -> dict[str, pl.Series]:
+    """Return, by reason, the surplus copies of a variant and the rows that disagree about one.
+
+    Rows that differ in a column of `within` are never repeats. A result that is listed under several IDs, as the eQTL
+    Catalogue does for merged rsIDs, stays under the lowest.
+    """
     if (suspect := _suspects(table)) is None:
         return {}
     effect, other = pl.col("effect_allele"), pl.col("other_allele")
     in_order = (effect <= other).fill_null(True)
-    variant = pl.struct(
-        "variant", "chrom", "pos", a=pl.min_horizontal(effect, other), b=pl.max_horizontal(effect, other)
-    )
-    values = pl.struct(pl.when(in_order).then("z").otherwise(-pl.col("z")), "se", "n")
-    verdicts = (
-        table.filter(suspect)
-        .select(key=variant, values=values)
-        .select(conflict=pl.col("values").n_unique().over("key") > 1, later=~pl.col("key").is_first_distinct())
-    )
-    found = {CONFLICT: verdicts["conflict"], EXACT_COPY: verdicts["later"] & ~verdicts["conflict"]}
-    return {
-        reason: pl.repeat(False, table.height, eager=True).scatter(suspect.arg_true(), rows)
-        for reason, rows in found.items()
+    rows = table.with_row_index("row").filter(suspect)
+    rows = rows.select(
+        "row",
+        "variant",
+        site=pl.struct("chrom", "pos", *within, a=pl.min_horizontal(effect, other), b=pl.max_horizontal(effect, other)),
+        values=pl.struct(pl.when(in_order).then("z").otherwise(-pl.col("z")), "se", "n"),
+        name=pl.when(pl.col("pos").fill_null(0) <= 0).then("variant"),
+    ).with_columns(conflict=pl.col("values").n_unique().over("variant", "site") > 1)
+    agreed = rows.filter(~pl.col("conflict")).sort(pl.col("variant").str.len_bytes(), "variant", "row", nulls_last=True)
+    found = {
+        CONFLICT: rows.filter("conflict")["row"],
+        EXACT_COPY: agreed.filter(~pl.struct("site", "values", "name").is_first_distinct())["row"],
     }
+    return {reason: pl.repeat(False, table.height, eager=True).scatter(at.sort(), True) for reason, at in found.items()}

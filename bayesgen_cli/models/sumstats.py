@@ -79,7 +79,7 @@ def sumstats_table(stats: SumStats) -> pl.DataFrame:
     elif not (known := neg_log10_p.is_finite().fill_null(False)).all():
         neg_log10_p = neg_log10_p.clone().scatter((~known).arg_true(), neg_log10_p_of(table["z"].filter(~known)))
     n = _whole_if_possible(table["n"])
-    more = [name for name in ("info", "maf") if name in table.columns and table[name].count()]
+    more = [name for name in ("info", "maf", "low_confidence") if name in table.columns and table[name].count()]
     columns = [*table.select(*VARIANT_COLUMNS, "freq", "beta", "se", "z"), p_of(neg_log10_p), n, neg_log10_p]
     written = pl.DataFrame([*columns, *table.select(more)])
     if stats.case_share is not None:

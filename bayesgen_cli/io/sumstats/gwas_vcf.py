@@ -7,6 +7,7 @@ from dataclasses import replace
 import polars as pl
 
 from bayesgen_cli.base.errors import InputError, examples
+from bayesgen_cli.io.sumstats.formats import FailureFlag
 from bayesgen_cli.io.sumstats.header import Header
 from bayesgen_cli.io.sumstats.metadata import Metadata, build_named_in, with_sizes
 from bayesgen_cli.io.table import Table
@@ -14,7 +15,10 @@ from bayesgen_cli.io.table import Table
 _FIXED = {"variant": "ID", "chrom": "CHROM", "pos": "POS", "effect_allele": "ALT", "other_allele": "REF"}
 KEYS = {"beta": "ES", "se": "SE", "z": "EZ", "neg_log10_p": "LP", "freq": "AF", "info": "SI", "n": "SS"}
 KEYS |= {"n_cases": "NC"}
-HEADER = Header("GWAS-VCF", _FIXED | KEYS)
+# Version 1.1 calls the sample size NS.
+_SYNONYMS = {"NS": "SS"}
+_FILTERED = FailureFlag("filter", "did not pass the VCF's FILTER", lambda cells: cells != "PASS")
+HEADER = Header("GWAS-VCF", _FIXED | KEYS, failure_flags={"FILTER": _FILTERED})
 
 
 def is_vcf(table: Table) -> bool:
@@ -34,20 +38,26 @@ def choose_study(table: Table, preamble: Sequence[str], study: str | None) -> st
 
 
 def read_metadata(preamble: Sequence[str], study: str) -> Metadata:
-    line = next((line for line in preamble if re.match(rf"##SAMPLE=<ID={re.escape(study)}[,>]", line)), "")
-    counts = {key: float(value) for key, value in re.findall(r"Total(Cases|Controls)=(\d+(?:\.\d*)?)[,>]", line)}
+    """Version 1.0 describes a trait in a `##SAMPLE` line, and later ones in a `##trait` line."""
+    start = rf'##(SAMPLE|trait)=<ID="?{re.escape(study)}"?[,>]'
+    text = " ".join(line for line in preamble if re.match(start, line))
+    counts = {key: float(value) for key, value in re.findall(r"Total(\w+)=(\d+(?:\.\d*)?)[,>]", text)}
     contig = next((line for line in preamble if line.startswith("##contig") and "assembly=" in line), "")
-    return replace(with_sizes(None, counts.get("Cases"), counts.get("Controls")), build=build_named_in(contig))
+    sizes = with_sizes(counts.get("Samples"), counts.get("Cases"), counts.get("Controls"))
+    return replace(sizes, build=build_named_in(contig))
 
 
 def needed_columns(study: str) -> list[str]:
-    return [*_FIXED.values(), "FORMAT", study]
+    return [*_FIXED.values(), "FILTER", "INFO", "FORMAT", study]
 
 
 def spread(block: Table, study: str) -> Table:
     """A column for each key of FORMAT, which may differ by row. A row with several ALTs gets no values."""
     cells, values = block.cells, dict.fromkeys(KEYS.values(), pl.lit(None, pl.String))
-    layouts = {layout: layout.split(":") for layout in cells["FORMAT"].drop_nulls().unique()}
+    layouts = {
+        layout: [_SYNONYMS.get(key, key) for key in layout.split(":")]
+        for layout in cells["FORMAT"].drop_nulls().unique()
+    }
     parts = cells[study].str.split_exact(":", max(map(len, layouts.values()), default=1) - 1).struct.unnest()
     one_alt = ~cells["ALT"].str.contains(",", literal=True)
     for layout, keys in layouts.items():
@@ -55,4 +65,6 @@ def spread(block: Table, study: str) -> Table:
         for key, part in zip(keys, parts, strict=False):
             if key in values:
                 values[key] = pl.when(rows).then(part).otherwise(values[key])
-    return replace(block, cells=cells.select(*_FIXED.values(), **values))
+    # Version 1.1 keeps the rsID in INFO, since the rows of a multi-allelic site share it.
+    cells = cells.with_columns(ID=cells["INFO"].str.extract(r"(?:^|;)RSID=(rs\d+)").fill_null(cells["ID"]))
+    return replace(block, cells=cells.select(*_FIXED.values(), "FILTER", **values))

@@ -2,9 +2,12 @@
 
 import re
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 
 from bayesgen_cli.base.errors import InputError, SettingError, examples
+from bayesgen_cli.io.sumstats.derived import Derived
+from bayesgen_cli.io.sumstats.formats import FAILURE_FLAGS, FORMATS, MUNGED, FailureFlag, Format
+from bayesgen_cli.io.sumstats.settings import SumStatsSettings
 from bayesgen_cli.io.table import Table
 from bayesgen_cli.io.table_layout import plain_name
 
@@ -31,11 +34,12 @@ _NAMES = {
     "n_cases": "ncase ncases ncas nca casesn numcases casect",
     "n_controls": "ncontrol ncontrols nctrl ncon nco controlsn numcontrols ctrlct",
     "case_share": "caseshare",
+    "low_confidence": "lowconfidence lowconfidencevariant",
+    "trait": "trait",
 }
 ROLES = tuple(_NAMES)
 HEADER_NAMES = frozenset(" ".join([*_NAMES.values(), "allele1 allele2 ref alt"]).split())
 SIZE_ROLES = ("n_eff", "n_eff_half", "n", "n_cases", "n_controls")
-MUNGED, SSF, BAYESGEN = "ldsc", "GWAS-SSF", "bayesgen"
 
 _RIVALS = (("beta", "odds_ratio"), ("neg_log10_p", "p"), ("freq", "other_freq", "maf"), SIZE_ROLES[:2])
 """Roles that say the same thing. The user's choice is used, or else the first that the file has."""
@@ -55,41 +59,44 @@ _FREQUENCY_OF = {
     "allele2": "afallele2",
     "alt": "afalt altfreq altaf altfreqs",
 }
-_HARMONISED = "variant=hmrsid chrom=hmchrom pos=hmpos effect_allele=hmeffectallele other_allele=hmotherallele"
-# A format's name, the columns that mark it, and the roles in which it departs from the names above.
-_FORMATS = (
-    (
-        "GWAS Catalog, harmonised",
-        "hmeffectallele hmotherallele",
-        f"{_HARMONISED} beta=hmbeta odds_ratio=hmoddsratio freq=hmeffectallelefrequency z=none",
-    ),
-    (BAYESGEN, "variant effectallele otherallele neglog10p neffective ntotal", "n=ntotal"),
-    (BAYESGEN, "variant effectallele otherallele neglog10p neffective", ""),
-    (SSF, "chromosome basepairlocation effectallele otherallele", ""),
-    ("SAIGE", "allele1 allele2 afallele2", "effect_allele=allele2"),
-    ("METAL", "markername allele1 allele2 effect stderr", "effect_allele=allele1"),
-    ("METAL", "markername allele1 allele2 zscore weight", "effect_allele=allele1 n=weight"),
-    ("METAL", "markername allele1 allele2 zscore direction", "effect_allele=allele1"),
-    ("REGENIE", "genpos allele0 allele1 log10p", "effect_allele=allele1 pos=genpos"),
-    ("BOLT-LMM", "allele1 allele0 a1freq", "effect_allele=allele1"),
-    ("GEMMA", "rs ps allele1 allele0", "effect_allele=allele1 n=nobs"),
-    ("fastGWA", "chr snp pos a1 a2 n af1", ""),
-    ("COJO", "snp a1 a2 freq b se p n", ""),
-    ("FinnGen", "ref alt sebeta afalt", "effect_allele=alt"),
-    ("PLINK 2", "id a1 tstat", "z=tstat"),
-    ("PLINK 2", "id a1 obsct", ""),
-    ("PLINK 1", "snp a1 test nmiss stat", "z=stat"),
-    ("PLINK 1", "snp a1 fa fu", ""),
+# These may name the trait of each row, or only annotate a variant, as with its nearest gene.
+_PERHAPS_TRAIT = (
+    "moleculartraitid phenotypeid phenotype pheno phenocode geneid gene genename genesymbol probeid probe protein"
 )
+_POPULATION = re.compile(r"(?i)beta_(AFR|AMR|CSA|EAS|EUR|MID|meta|meta_hq)")
 
 
 @dataclass(frozen=True)
 class Header:
     file_format: str
     columns: Mapping[str, str]
-    """By role. PLINK 2's `ref` and `alt`, and the `test` of a row, are roles too."""
+    """By role, a column's name or the description of derived values. PLINK 2's `ref` and `alt`, and the `test` of a
+    row, are roles too."""
     counts: tuple[float, float] | None = None
     """Cases and controls, where the names of columns hold them."""
+    derived: Mapping[str, tuple[Derived, list[str]]] = field(default_factory=dict)
+    """By role, how to work it out and from which columns."""
+    failure_flags: Mapping[str, FailureFlag] = field(default_factory=dict)
+    """By column."""
+    build: str | None = None
+    population: str | None = None
+    """The one that was taken from a file with columns for each."""
+    trait_is_certain: bool = True
+    """False if the column in the role `trait` may only be an annotation."""
+
+    @property
+    def plain_columns(self) -> dict[str, str]:
+        """By role, the columns that are read as they are."""
+        return {role: column for role, column in self.columns.items() if role not in self.derived}
+
+    @property
+    def text_inputs(self) -> list[str]:
+        """The columns that derived values and flags come from."""
+        return [*(column for _, inputs in self.derived.values() for column in inputs), *self.failure_flags]
+
+    def with_derived(self, block: Table) -> Table:
+        values = {how.description: how.compute(block, *inputs) for how, inputs in self.derived.values()}
+        return replace(block, cells=block.cells.with_columns(**values)) if values else block
 
 
 def _named(table: Table, role: str, name: str) -> str:
@@ -100,14 +107,41 @@ def _named(table: Table, role: str, name: str) -> str:
     return table.require(name, f"--column {role}=")
 
 
-def _recognise(table: Table, names: set[str]) -> tuple[str, dict[str, str]]:
+def _recognise(table: Table, population: str) -> Format:
+    names = [plain_name(name) for name in table.columns if name not in table.unnamed]
     kept_maf = {"frq"} if ".sumstats" in table.source else set()
-    if names - {"a1", "a2"} - kept_maf == {"snp", "z", "n"}:
-        return MUNGED, {}
-    for file_format, marks, roles in _FORMATS:
-        if names.issuperset(marks.split()):
-            return file_format, dict(item.split("=") for item in roles.split())
-    return "table", {}
+    if set(names) - {"a1", "a2"} - kept_maf == {"snp", "z", "n"}:
+        return Format(MUNGED, "")
+    for layout in FORMATS:
+        first, marks = layout.starts_with.split(), layout.marks.replace("{}", population or "?").split()
+        if names[: len(first)] == first and set(names).issuperset(marks):
+            return layout
+    return Format("table", "")
+
+
+def _choose_population(table: Table, chosen: Mapping[str, str], study: str | None) -> str | None:
+    """Pan-UKB's files have a set of columns for each ancestry, and for their meta-analysis."""
+    populations = {hit[0]: hit[1] for hit in map(_POPULATION.fullmatch, table.columns) if hit}
+    if not populations or "{}" not in _recognise(table, plain_name(next(iter(populations.values())))).marks:
+        return None
+    if study is None and "beta" in chosen:
+        return populations.get(chosen["beta"])
+    fitting = [name for name in populations.values() if study is None or plain_name(name) == plain_name(study)]
+    if len(fitting) != 1:
+        problem = "it holds several populations" if study is None else f"there is no population {study!r}"
+        raise InputError(f"{table.source}: {problem}. Give --study one of {examples(populations.values(), 10)}.")
+    return fitting[0]
+
+
+def _ignored_roles(given: Mapping[str, str], chosen: Mapping[str, str]) -> set[str]:
+    """Those that the user turned off, and those that would otherwise be preferred to the ones that the user named."""
+    ignored = set(given) - set(chosen)
+    for rivals in _RIVALS:
+        ignored |= set(rivals) - set(chosen) if set(rivals) & set(chosen) else set()
+    if {"n", "n_cases", "n_controls"} & set(chosen):
+        ignored |= set(SIZE_ROLES[:3]) - set(chosen)
+    ignored |= {"neg_log10_p"} if "p" in ignored and "neg_log10_p" not in chosen else set()
+    return ignored | ({"se", "p", "neg_log10_p"} - set(chosen) if "z" in chosen else set())
 
 
 def _complete_alleles(table: Table, columns: dict[str, str], ignored: set[str]) -> None:
@@ -143,31 +177,41 @@ def _require(table: Table, columns: Mapping[str, str], file_format: str, a1_inc:
         raise missing("the effects have no standard error, z or p", "--column se=NAME, z=NAME or p=NAME")
 
 
-def read_header(table: Table, given: Mapping[str, str], a1_inc: bool) -> Header:
-    ignored = {role for role, name in given.items() if name.lower() == "none" and role in ROLES}
-    chosen = {role: _named(table, role, name) for role, name in given.items() if role not in ignored}
+def read_header(table: Table, settings: SumStatsSettings) -> Header:
+    given = settings.columns
+    chosen = {
+        role: _named(table, role, name) for role, name in given.items() if name.lower() != "none" or role not in ROLES
+    }
     if len(set(chosen.values())) < len(chosen):
         raise SettingError(f"{table.source}: --column gives one column two roles. Give each its own.")
-    for rivals in _RIVALS:
-        ignored |= set(rivals) - set(chosen) if set(rivals) & set(chosen) else set()
-    # A size that the user names is used in place of those that would otherwise be preferred to it.
-    if {"n", "n_cases", "n_controls"} & set(chosen):
-        ignored |= set(SIZE_ROLES[:3]) - set(chosen)
-    ignored |= {"neg_log10_p"} if "p" in ignored and "neg_log10_p" not in chosen else set()
-    ignored |= {"se", "p", "neg_log10_p"} - set(chosen) if "z" in chosen else set()
-    file_format, special = _recognise(table, {plain_name(name) for name in table.columns if name not in table.unnamed})
+    ignored, population = _ignored_roles(given, chosen), _choose_population(table, chosen, settings.study)
+    suffix = plain_name(population or "")
+    layout = _recognise(table, suffix)
+    if "effect_allele" in layout.computed and plain_name(chosen.get("effect_allele", "")) == "minorallele":
+        raise SettingError(
+            f"{table.source}: in this format the effect is that of the ID's last allele, which is not always the minor "
+            "one. Leave --column effect_allele out."
+        )
 
-    columns = dict(chosen)
-    for role in (role for role in ROLES if role not in {*chosen, *ignored}):
-        names = special.get(role, _NAMES[role]).split()
-        found = [column for name in names if (column := table.find(name)) and column not in chosen.values()]
+    names = _NAMES | {"test": ""}
+    for role, _, own in (item.partition("=") for item in layout.roles.replace("{}", suffix).split()):
+        names[role] = own.replace(",", " ")
+    columns, derived = dict(chosen), {}
+    for role in (role for role in names if role not in {*chosen, *ignored}):
+        if how := layout.computed.get(role):
+            inputs = [table.find(*name.split(",")) for name in how.inputs.replace("{}", suffix).split()]
+            if all(inputs):
+                columns[role], derived[role] = how.description, (how, list(map(str, inputs)))
+                continue
+        found = [col for name in names[role].split() if (col := table.find(name)) and col not in chosen.values()]
         if role == "beta" and len(found) > 1:
             raise InputError(f"{table.source}: {examples(found)} could each be the effect. Give --column beta=NAME.")
         columns |= {role: found[0]} if found else {}
-    daner = {hit[1].upper(): hit for name in table.columns if (hit := re.fullmatch(r"(?i)FRQ_([AU])_(\d+)", name))}
     if "effect_allele" in columns:
         _complete_alleles(table, columns, ignored)
-    counts = None
+
+    file_format, counts = layout.name, None
+    daner = {hit[1].upper(): hit for name in table.columns if (hit := re.fullmatch(r"(?i)FRQ_([AU])_(\d+)", name))}
     if len(daner) == 2:
         file_format, counts = "daner", (float(daner["A"][2]), float(daner["U"][2]))
         if "freq" not in {*columns, *ignored}:
@@ -176,7 +220,13 @@ def read_header(table: Table, given: Mapping[str, str], a1_inc: bool) -> Header:
     for rivals in _RIVALS[2:]:
         for surplus in [role for role in rivals if role in columns][1:]:
             del columns[surplus]
-    if file_format.startswith(("PLINK", "REGENIE")) and (test := table.find("test")):
-        columns["test"] = test
-    _require(table, columns, file_format, a1_inc)
-    return Header(file_format, columns, counts)
+    trait_is_certain = "trait" in columns
+    if "trait" not in {*columns, *ignored}:
+        candidates = (table.find(name) for name in _PERHAPS_TRAIT.split())
+        if trait := next((column for column in candidates if column and column not in columns.values()), None):
+            columns["trait"] = trait
+    _require(table, columns, file_format, settings.a1_inc)
+    flags = {column: flag for flag in FAILURE_FLAGS if (column := table.find(flag.column))}
+    # Positions that the user points to may have been lifted to another build.
+    build = None if "pos" in chosen else layout.build
+    return Header(file_format, columns, counts, derived, flags, build, population, trait_is_certain)

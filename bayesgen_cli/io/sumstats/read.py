@@ -1,10 +1,10 @@
 """From a file to checked summary statistics, with a record of every row that is left out."""
 
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, replace
-from itertools import chain
+from itertools import chain, repeat
 from pathlib import Path
 
 import polars as pl
@@ -18,15 +18,19 @@ from bayesgen_cli.data.sumstats import SumStats, without_rows
 from bayesgen_cli.data.sumstats_filters import QualityFilters, repeated_rows
 from bayesgen_cli.io.patterns import matching_files
 from bayesgen_cli.io.sumstats import gwas_vcf, plausible
-from bayesgen_cli.io.sumstats.header import HEADER_NAMES, MUNGED, SSF, Header, read_header
-from bayesgen_cli.io.sumstats.metadata import Metadata, read_ssf_metadata, with_sizes
-from bayesgen_cli.io.sumstats.rows import IMPOSSIBLE, TEXT_ROLES, convert
+from bayesgen_cli.io.sumstats.formats import GTEX, MUNGED, SSF
+from bayesgen_cli.io.sumstats.header import HEADER_NAMES, Header, read_header
+from bayesgen_cli.io.sumstats.metadata import Metadata, build_named_in, read_ssf_metadata, with_sizes
+from bayesgen_cli.io.sumstats.rows import IMPOSSIBLE, LOW_CONFIDENCE, TEXT_ROLES, convert
 from bayesgen_cli.io.sumstats.sample_size import settle_sample_sizes
 from bayesgen_cli.io.sumstats.settings import SumStatsSettings
 from bayesgen_cli.io.sumstats.ssf import CHROMOSOME_NAMES
 from bayesgen_cli.io.table import Table, TableFile, open_table
+from bayesgen_cli.io.table_layout import plain_name
 
 _MOST_IMPOSSIBLE = 0.05
+_FEWEST_CONFLICTS_TO_STOP = 20
+_NOT_GENES = ("trait", "phenotype", "pheno", "phenocode")
 _ENDINGS = (
     r"(?i)(\.(b?gz|zst|txt|[tc]sv|vcf|tbl|sumstats|raw|h|ma|fastgwa|regenie|stats|assoc|glm|linear|logistic|hybrid))+$"
 )
@@ -51,18 +55,25 @@ def _open_table(path: str, settings: SumStatsSettings) -> AbstractContextManager
     return open_table(path, HEADER_NAMES | set(settings.columns.values()))
 
 
-def _of_one_trait(blocks: Iterator[Table], column: str, study: str | None) -> Iterator[Table]:
-    """A long table can hold several traits, as `gwas` writes them."""
+def _several_traits(source: str, column: str, names: Iterable[object]) -> InputError:
+    return InputError(
+        f"{source}: it holds several traits, which column {column!r} names. Give --study one of {examples(names, 20)}."
+    )
+
+
+def _of_one_trait(blocks: Iterator[Table], column: str, study: str | None, source: str) -> Iterator[Table]:
+    """Give the rows of `study` or, if none is named, stop at a second trait. Other rows are never kept in memory."""
     names: dict[str, None] = {}
     for block in blocks:
-        names |= dict.fromkeys(block.cells[column].drop_nulls().unique(maintain_order=True))
-        if study is None and len(names) < 2:
+        names |= dict.fromkeys(block.text(column).drop_nulls().unique(maintain_order=True))
+        if study is None and len(names) > 1:
+            raise _several_traits(source, column, names)
+        if study is None:
             yield block
-        elif study is not None and (rows := block.cells[column].eq_missing(study)).any():
+        elif (rows := block.cells[column].eq_missing(study)).any():
             yield block.filter(rows)
-    if len(names) > 1 if study is None else study not in names:
-        problem = "it holds several traits" if study is None else f"there is no trait {study!r}"
-        raise InputError(f"{block.source}: {problem}. Give --study one of {examples(names, 20)}.")
+    if study is not None and study not in names:
+        raise InputError(f"{source}: there is no trait {study!r}. Give --study one of {examples(names, 20)}.")
 
 
 def _open(file: TableFile, path: str | Path, settings: SumStatsSettings) -> tuple[Header, Metadata, Iterator[Table]]:
@@ -77,16 +88,16 @@ def _open(file: TableFile, path: str | Path, settings: SumStatsSettings) -> tupl
             gwas_vcf.spread(block, study) for block in file.blocks(gwas_vcf.needed_columns(study))
         )
         return replace(gwas_vcf.HEADER, columns=columns), gwas_vcf.read_metadata(file.preamble, study), blocks
-    trait = file.header.find("trait")
-    if settings.study is not None and trait is None:
+    header = read_header(file.header, settings)
+    if settings.study is not None and "trait" not in header.columns and header.population is None:
         raise SettingError(
-            f"{source}: --study needs a GWAS-VCF or a `trait` column, and this has neither. Leave it out."
+            f"{source}: --study needs a GWAS-VCF, or a column that names each row's trait or gene, and this has "
+            "neither. Leave it out, or give --column trait=NAME."
         )
-    header = read_header(file.header, settings.columns, settings.a1_inc)
     metadata = with_sizes(None, *header.counts) if header.counts else read_ssf_metadata(path)
-    numeric = [column for role, column in header.columns.items() if role not in TEXT_ROLES]
-    blocks = file.blocks([*header.columns.values(), *filter(None, [trait])], numeric)
-    return header, metadata, _of_one_trait(blocks, trait, settings.study) if trait else blocks
+    plain, as_text = header.plain_columns, header.text_inputs
+    numeric = [column for role, column in plain.items() if role not in TEXT_ROLES and column not in as_text]
+    return header, metadata, file.blocks([*plain.values(), *as_text], numeric)
 
 
 def _later_blocks(paths: list[str], first: Header, settings: SumStatsSettings) -> Iterator[Table]:
@@ -100,7 +111,7 @@ def _later_blocks(paths: list[str], first: Header, settings: SumStatsSettings) -
 
 def _gather(blocks: Iterator[Table], header: Header, metadata: Metadata, a1_inc: bool, threads: int) -> _Rows:
     def work(block: Table) -> _Rows:
-        table, faults = convert(block, header.columns, a1_inc)
+        table, faults = convert(block, header, a1_inc)
         if metadata.zero_based:
             table = table.with_columns(pl.col("pos") + 1)
         if header.file_format == SSF and table["chrom"].is_in(list(CHROMOSOME_NAMES)).any():
@@ -125,7 +136,10 @@ def _refuse_if_spoilt(rows: _Rows, header: Header, source: str) -> None:
             )
     if rows.table.is_empty():
         reasons = "; ".join(f"{reason}: {count:,}" for reason, count in counts)
-        raise InputError(f"{source}: no variant is left ({reasons}). Check the file, --column and the filters.")
+        cure = "Check the file, --column and the filters."
+        if LOW_CONFIDENCE in dict(counts):
+            cure += " --column low_confidence=none keeps the flagged rows."
+        raise InputError(f"{source}: no variant is left ({reasons}). {cure}")
 
 
 def _check_filters(filters: QualityFilters, table: pl.DataFrame, source: str) -> None:
@@ -139,17 +153,87 @@ def _check_filters(filters: QualityFilters, table: pl.DataFrame, source: str) ->
             log.warning(f"{source}: there is no {option.upper()}, so --{option}-min drops nothing from this file.")
 
 
-def read_sumstats(path: str | Path, settings: SumStatsSettings | None = None, threads: int = 1) -> SumStats:
-    """Any of the common formats, known by its header. The rows keep the file's order.
+def _rows_of_each_trait(table: pl.DataFrame, header: Header, settings: SumStatsSettings) -> dict[str, pl.DataFrame]:
+    """Return the rows by trait, in the file's order, or nothing if no column names traits.
 
-    A pattern such as `chr{1..22}.txt` is one study in several files.
+    A column such as `gene` names traits if a variant has different results under different values of it.
     """
-    settings, source, paths = settings or SumStatsSettings(), source_name(path), matching_files(str(path))
+    if "trait" not in table.columns:
+        return {}
+    if not header.trait_is_certain and settings.study is None:
+        pooled, apart = (repeated_rows(table, within).get(CONFLICT) for within in ((), ["trait"]))
+        if pooled is None or apart is None or 2 * apart.sum() >= pooled.sum():
+            return {}
+    parts = table.partition_by("trait", as_dict=True, include_key=False)
+    return {"NA" if name is None else str(name): rows for (name,), rows in parts.items()}
+
+
+def _drop_repeats(rows: _Rows, source: str, n_files: int) -> None:
+    repeats = repeated_rows(rows.table)
+    conflicts = repeats[CONFLICT].sum() if repeats else 0
+    if conflicts > _MOST_IMPOSSIBLE * rows.table.height:
+        if n_files > 1:
+            raise InputError(
+                f"{source}: these files are different studies of the same variants. Give --sumstats for each."
+            )
+        if conflicts >= _FEWEST_CONFLICTS_TO_STOP:
+            raise InputError(
+                f"{source}: {conflicts:,} of {rows.table.height:,} rows repeat a variant with another result, so the "
+                "file holds several traits or tests. Name the column that tells them apart with --column trait=NAME."
+            )
+    rows.drop(repeats)
+
+
+@dataclass(frozen=True)
+class _File:
+    """What all the traits of one file, or of one file's parts, have in common."""
+
+    source: str
+    paths: list[str]
+    header: Header
+    metadata: Metadata
+    settings: SumStatsSettings
+
+    def study(self, rows: _Rows, name: str, name_column: str | None) -> SumStats:
+        header, settings, source = self.header, self.settings, self.source
+        sizes = settle_sample_sizes(rows.table, header, self.metadata, settings, source)
+        rows.table = sizes.table
+        if settings.need_n:
+            rows.drop({"no sample size": rows.table["n"].is_null()})
+        _drop_repeats(rows, source, len(self.paths))
+        if "low_confidence" in rows.table.columns and not settings.keep_low_confidence:
+            rows.drop({LOW_CONFIDENCE: rows.table.drop_in_place("low_confidence")})
+        filters = replace(settings.filters, by_default=False) if header.file_format == MUNGED else settings.filters
+        _check_filters(filters, rows.table, source)
+        rows.drop(filters.failures(rows.table))
+        build = self.metadata.build or header.build
+        if header.file_format == GTEX and rows.table.height:
+            build = build_named_in(rows.table["variant"][0] or "")
+        used = {role: column for role, column in header.columns.items() if role != "trait" or name_column}
+        return SumStats(
+            rows.table,
+            source,
+            name,
+            sizes.case_share,
+            build,
+            pl.concat(rows.dropped),
+            header.file_format,
+            (*map(Path, self.paths), *filter(None, [self.metadata.path])),
+            ", ".join(f"{role}={column}" for role, column in used.items()),
+            n_is_effective=sizes.n_is_effective,
+            implied_trait_sd=plausible.implied_trait_sd(rows.table),
+            name_column=name_column,
+        )
+
+
+def _read(path: str | Path, settings: SumStatsSettings, threads: int, several: bool) -> list[SumStats]:
+    source, paths = source_name(path), matching_files(str(path))
     with _open_table(paths[0], settings) as file:
         header, metadata, blocks = _open(file, paths[0], settings)
-        rows = _gather(
-            chain(blocks, _later_blocks(paths, header, settings)), header, metadata, settings.a1_inc, threads
-        )
+        blocks, trait = chain(blocks, _later_blocks(paths, header, settings)), header.columns.get("trait")
+        if trait and not header.population and (settings.study or (header.trait_is_certain and not several)):
+            blocks = _of_one_trait(blocks, trait, settings.study, source)
+        rows = _gather(blocks, header, metadata, settings.a1_inc, threads)
     _refuse_if_spoilt(rows, header, source)
     # ldsc has judged the signs of its own files.
     if header.file_format != MUNGED or ("effect_allele" in header.columns and ".sumstats" not in source):
@@ -157,31 +241,32 @@ def read_sumstats(path: str | Path, settings: SumStatsSettings | None = None, th
     plausible.check_z_against_p(rows.table, header.columns, source)
     if not settings.keep_p:
         rows.table = rows.table.drop("neg_log10_p", strict=False)
-    sizes = settle_sample_sizes(rows.table, header, metadata, settings, source)
-    rows.table = sizes.table
-    if settings.need_n:
-        rows.drop({"no sample size": rows.table["n"].is_null()})
-    repeats = repeated_rows(rows.table)
-    if len(paths) > 1 and repeats and repeats[CONFLICT].sum() > _MOST_IMPOSSIBLE * rows.table.height:
-        raise InputError(f"{source}: these files are different studies of the same variants. Give --sumstats for each.")
-    rows.drop(repeats)
-    filters = replace(settings.filters, by_default=False) if header.file_format == MUNGED else settings.filters
-    _check_filters(filters, rows.table, source)
-    rows.drop(filters.failures(rows.table))
-    if rows.table.is_empty():
-        _refuse_if_spoilt(rows, header, source)
-    sources = (*map(Path, paths), *([metadata.path] if metadata.path else []))
-    reading = ", ".join(f"{role}={column}" for role, column in header.columns.items())
-    return SumStats(
-        rows.table,
-        source,
-        settings.study or trait_name(path),
-        sizes.case_share,
-        metadata.build,
-        pl.concat(rows.dropped),
-        header.file_format,
-        sources,
-        reading,
-        n_is_effective=sizes.n_is_effective,
-        implied_trait_sd=plausible.implied_trait_sd(rows.table),
-    )
+
+    whole, traits = _File(source, paths, header, metadata, settings), _rows_of_each_trait(rows.table, header, settings)
+    name_column = "trait" if plain_name(trait or "") in _NOT_GENES else "gene"
+    if len(traits) > 1 and not several:
+        raise _several_traits(source, str(trait), traits)
+    if len(traits) > 1 or (traits and several and name_column == "gene"):
+        # The rows that were dropped as they were read are listed once, with the first trait.
+        lost = chain([rows.dropped], repeat([nothing_dropped()]))
+        studies = [whole.study(_Rows(table, [*next(lost)]), name, name_column) for name, table in traits.items()]
+    else:
+        del traits
+        rows.table = rows.table.drop("trait", strict=False)
+        studies = [whole.study(rows, settings.study or trait_name(path), None)]
+    if all(study.table.is_empty() for study in studies):
+        _refuse_if_spoilt(_Rows(studies[0].table, [study.dropped for study in studies]), header, source)
+    return studies
+
+
+def read_sumstats(path: str | Path, settings: SumStatsSettings | None = None, threads: int = 1) -> SumStats:
+    """Read one trait's results in any of the common formats, known by its header. The rows keep the file's order.
+
+    A pattern such as `chr{1..22}.txt` is one study in several files.
+    """
+    return _read(path, settings or SumStatsSettings(), threads, several=False)[0]
+
+
+def read_traits(path: str | Path, settings: SumStatsSettings | None = None, threads: int = 1) -> list[SumStats]:
+    """Read a long table, such as one of eQTLs, as a study for each gene or trait. The filters may leave some empty."""
+    return _read(path, settings or SumStatsSettings(), threads, several=True)

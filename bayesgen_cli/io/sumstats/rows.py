@@ -7,14 +7,19 @@ import polars as pl
 
 from bayesgen_cli.data.p_values import z_of_p
 from bayesgen_cli.data.sumstats import SUMSTATS_SCHEMA
+from bayesgen_cli.io.sumstats.header import Header
 from bayesgen_cli.io.table import Table
 
 OTHER_TEST = "not the additive test"
 NO_RESULT = "no effect or test statistic"
-TEXT_ROLES = frozenset({"variant", "chrom", "effect_allele", "other_allele", "ref", "alt", "test", "p"})
+LOW_CONFIDENCE = "flagged as of low confidence"
+TEXT_ROLES = frozenset(
+    {"variant", "chrom", "effect_allele", "other_allele", "ref", "alt", "test", "trait", "low_confidence", "p"}
+)
 """A p-value may be too small for a float."""
 
 _PLACE_IN_ID = r"^(?i:chr)?(\d{1,2}|X|Y|MT?)[:_](\d{1,10})(?:[:_]|$)"
+_ADDITIVE_TEST = r"^ADD(-(WGR|LR|LOG|SPA|FIRTH|POISSON|COX|CONDTL))*$"
 _SMALLEST_EXACT_P = 1e-300
 _RANGES = {"freq": (0, 1), "other_freq": (0, 1), "maf": (0, 1), "p": (0, 1), "neg_log10_p": (0, math.inf)}
 _RANGES |= {"odds_ratio": (0, math.inf), "se": (0, math.inf)}
@@ -29,7 +34,8 @@ IMPOSSIBLE = {impossible(role): role for role in _RANGES}
 
 def _alleles(block: Table, column: str) -> pl.Series:
     cells = block.cells[column]
-    return cells if set(cells.unique()) <= set("ACGT") else block.text(column).str.to_uppercase()
+    # PLINK's meta-analysis writes `?` for an allele that no study names.
+    return cells if set(cells.unique()) <= set("ACGT") else block.text(column, ["?"]).str.to_uppercase()
 
 
 def _labels(block: Table, columns: Mapping[str, str]) -> dict[str, pl.Series]:
@@ -74,8 +80,9 @@ def _z(values: Mapping[str, pl.Series], unknown: pl.Series, a1_inc: bool) -> pl.
     return z
 
 
-def convert(block: Table, columns: Mapping[str, str], a1_inc: bool) -> tuple[pl.DataFrame, dict[str, pl.Series]]:
+def convert(block: Table, header: Header, a1_inc: bool) -> tuple[pl.DataFrame, dict[str, pl.Series]]:
     """Every row, and by reason the rows to drop."""
+    block, columns = header.with_derived(block), header.columns
     values = {
         role: block.numbers(column, cure=f"Write NA, or ignore the column with --column {role}=none.", finite=False)
         for role, column in columns.items()
@@ -83,7 +90,9 @@ def convert(block: Table, columns: Mapping[str, str], a1_inc: bool) -> tuple[pl.
     }
     faults = {}
     if "test" in columns:
-        faults[OTHER_TEST] = ~block.cells[columns["test"]].str.to_uppercase().str.contains("^ADD(-WGR.*|-CONDTL)?$")
+        faults[OTHER_TEST] = ~block.cells[columns["test"]].str.to_uppercase().str.contains(_ADDITIVE_TEST)
+    for column, flag in header.failure_flags.items():
+        faults[flag.reason] = flag.is_set(block.text(column).str.to_uppercase())
     for role, (lowest, highest) in _RANGES.items():
         if role in values:
             faults[impossible(role)] = (values[role] < lowest) | (values[role] > highest)
@@ -115,6 +124,11 @@ def convert(block: Table, columns: Mapping[str, str], a1_inc: bool) -> tuple[pl.
         faults["no ID or position"] = labels.get("variant", unknown).is_null() & place
     for role in values.keys() & {"n", "n_eff"}:
         values[role] = values[role].set(((values[role] <= 0) | values[role].is_infinite()).fill_null(False), None)
+    if "low_confidence" in columns:
+        flags = block.cells[columns["low_confidence"]].str.to_lowercase()
+        values["low_confidence"] = flags.is_in(["true", "t", "1", "yes"]).fill_null(False)
+    if "trait" in columns:
+        values["trait"] = block.text(columns["trait"]).cast(pl.Categorical)
     empty = {name: unknown.cast(kind) for name, kind in SUMSTATS_SCHEMA.items() if name not in {*labels, *values}}
     found = empty | labels | values
     return pl.DataFrame({name: found[name] for name in dict.fromkeys([*SUMSTATS_SCHEMA, *values])}), faults

@@ -9,7 +9,8 @@ from bayesgen_cli.base.errors import InputError
 from bayesgen_cli.base.progress import log
 from bayesgen_cli.data.sumstats import SIZE_COLUMNS, effective_size
 from bayesgen_cli.io.sumstats import plausible
-from bayesgen_cli.io.sumstats.header import BAYESGEN, Header
+from bayesgen_cli.io.sumstats.formats import BAYESGEN
+from bayesgen_cli.io.sumstats.header import Header
 from bayesgen_cli.io.sumstats.metadata import Metadata
 from bayesgen_cli.io.sumstats.settings import SumStatsSettings
 

@@ -16,13 +16,15 @@ class SumStatsSettings:
     n_cases: float | None = None
     n_controls: float | None = None
     study: str | None = None
-    """Which trait of a GWAS-VCF, or of a table with a `trait` column."""
+    """Which trait, gene or population to take from a file of several."""
     a1_inc: bool = False
     """The effect allele is always the one that raises the trait."""
     filters: QualityFilters = field(default_factory=QualityFilters)
     need_n: bool = True
     keep_p: bool = False
     """Keep the file's p-values, as `neg_log10_p`."""
+    keep_low_confidence: bool = False
+    """Keep the rows that the file flags as of low confidence, and the flag as `low_confidence`."""
 
     def __post_init__(self) -> None:
         if (self.n_cases is None) != (self.n_controls is None):
