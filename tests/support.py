@@ -59,6 +59,13 @@ def read_tsv(source):
     )
 
 
+def overridden(arguments, *changes):
+    """A command line in which each option of `changes` takes the place of the same option in `arguments`."""
+    flags = {word for word in changes if str(word).startswith("--")}
+    pairs = zip(["", *arguments], arguments, strict=False)
+    return [*(word for before, word in pairs if before not in flags and word not in flags), *changes]
+
+
 @contextmanager
 def interrupt_after(turns):
     """Each chain does one iteration a turn, if on one thread, and the run is interrupted after so many."""

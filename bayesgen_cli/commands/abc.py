@@ -10,6 +10,7 @@ from bayesgen_cli.base import shards
 from bayesgen_cli.base.errors import SettingError, examples, source_name
 from bayesgen_cli.commands import options
 from bayesgen_cli.commands.abc_options import MUTATION_FLAGS, mutation_options
+from bayesgen_cli.commands.parsing import Command
 from bayesgen_cli.commands.run import Run
 from bayesgen_cli.commands.sampler_options import SamplerInput, sampler_options
 from bayesgen_cli.commands.shard_options import shard_option
@@ -97,7 +98,7 @@ def _refuse_unused(given: dict[str, Any], settings: AbcSettings) -> None:
         options.refuse(options.typed(*flags) if unused else (), why)
 
 
-@click.command(epilog=_EXAMPLES)
+@click.command(cls=Command, epilog=_EXAMPLES)
 @click.option("--alignment", metavar="FILE", multiple=True, help="A locus, as FASTA, PHYLIP or MAF. May be repeated.")
 @click.option("--vcf", metavar="FILE", help="SNPs, as VCF or BCF. Each chromosome is a locus, without --regions.")
 @click.option("--regions", metavar="FILE.bed", help="The loci of a VCF.")

@@ -12,6 +12,7 @@ from bayesgen_cli.commands import options
 from bayesgen_cli.commands.genotype_options import GenotypeInput, filter_options, geno_option
 from bayesgen_cli.commands.ld_options import ld_option
 from bayesgen_cli.commands.model_options import ModelInput, model_options
+from bayesgen_cli.commands.parsing import Command
 from bayesgen_cli.commands.polygenic import TABLES, check_source, load_summary_fit
 from bayesgen_cli.commands.run import Run
 from bayesgen_cli.commands.sampler_options import SamplerInput, sampler_options
@@ -60,7 +61,7 @@ def _of_one_locus(words: list[str]) -> bool:
     return is_plain_matrix(names)
 
 
-class _Check(click.Command):
+class _Check(Command):
     """Hands its arguments to the command that they name, or whose options they are."""
 
     def make_context(

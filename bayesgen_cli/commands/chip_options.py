@@ -10,8 +10,10 @@ import click
 
 from bayesgen_cli.base.errors import SettingError
 from bayesgen_cli.commands import options
+from bayesgen_cli.commands.parsing import Command
 from bayesgen_cli.commands.run import Run
 from bayesgen_cli.io.chip.settings import ReadSettings
+from bayesgen_cli.io.patterns import named_files
 
 if TYPE_CHECKING:
     import polars as pl
@@ -23,7 +25,7 @@ _ONLY_FOR_READS = ("--regions", "--versus-regions", "--bin-size", "--shift", "--
 _SUFFIXES = re.compile(r"\.(bam|sam|bed|tagalign)(\.(b?gz|zst))?$", re.IGNORECASE)
 
 
-class FileListCommand(click.Command):
+class FileListCommand(Command):
     """Lets one option take all the files that a shell pattern gives, as in `--reads *.bam`."""
 
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
@@ -51,8 +53,8 @@ _OPTIONS = options.together(
     click.option("--shift", type=int, default=ReadSettings.shift, help="Half the fragment length, for single reads."),
     click.option("--min-mapq", type=int, default=ReadSettings.min_mapq, help="Least mapping quality, in BAM files."),
     click.option("--keep-duplicates", is_flag=True, help="Count every read with the same 5' end and strand."),
-    click.option("--marks", metavar="A,B,...", help="Use only these marks."),
-    click.option("--exclude", metavar="A,B,...", help="Leave out these marks."),
+    options.list_option("--marks", metavar="A,B,...", help="Use only these marks."),
+    options.list_option("--exclude", metavar="A,B,...", help="Leave out these marks."),
     click.option("--thin", type=click.IntRange(1), default=1, help="Use every Nth site, since neighbours are alike."),
     _files("--versus", "A second condition to compare with, in files of the same kind."),
     _files("--versus-control", "The second condition's control, for --reads."),
@@ -61,16 +63,19 @@ _OPTIONS = options.together(
 
 
 def _by_mark(given: Sequence[str]) -> dict[str, list[Path]]:
+    """Gather files of reads by mark. An item is a file or pattern, whose names are the marks', or `MARK=FILE`."""
     files: dict[str, list[Path]] = {}
     for item in given:
-        name, _, path = item.partition("=")
-        if not path or Path(item).exists():
-            name, path = _SUFFIXES.sub("", Path(item).name), item
-            if name in files:
-                raise SettingError(f"{item} and {files[name][0]} give one name. Name their marks, as in MARK=FILE.")
-        if any(Path(path).resolve() == other.resolve() for others in files.values() for other in others):
-            raise SettingError(f"{path} is given twice. Give it once.")
-        files.setdefault(name.strip(), []).append(Path(path))
+        mark, _, pattern = item.partition("=")
+        if not pattern or Path(item).exists():
+            mark, pattern = "", item
+        for path in map(Path, named_files([pattern])):
+            name = mark.strip() or _SUFFIXES.sub("", path.name)
+            if not mark and name in files:
+                raise SettingError(f"{path} and {files[name][0]} give one name. Name their marks, as in MARK=FILE.")
+            if any(path.resolve() == other.resolve() for others in files.values() for other in others):
+                raise SettingError(f"{path} is given twice. Give it once.")
+            files.setdefault(name, []).append(path)
     return files
 
 
@@ -81,8 +86,8 @@ class ChipInput:
     reads: tuple[str, ...]
     control: tuple[str, ...]
     regions: str | None
-    marks: str | None
-    exclude: str | None
+    marks: tuple[str, ...] | None
+    exclude: tuple[str, ...] | None
     thin: int
     versus: tuple[str, ...]
     versus_control: tuple[str, ...]
@@ -113,9 +118,9 @@ class ChipInput:
 
         if not self.reads:
             run.add_inputs(files)
-            marks = read_marks(files, bool(self.binary))
+            marks = read_marks(named_files(files), bool(self.binary))
             return marks.with_control(self.control[0]) if self.control else marks, None
-        controls = [Path(path) for path in control]
+        controls = [Path(path) for path in named_files(control)]
         # `--reads *.bam` takes in the control too.
         apart = {path.resolve() for path in controls}
         reads = {name: paths for name, paths in _by_mark(files).items() if paths[0].resolve() not in apart}
@@ -131,11 +136,8 @@ class ChipInput:
         return marks, sites.hstack(pl.DataFrame(columns))
 
     def _chosen(self, marks: "Marks") -> "Marks":
-        def rows(names: str, option: str) -> set[int]:
-            return set(marks.rows([name.strip() for name in names.split(",") if name.strip()], option))
-
-        wanted = set(range(len(marks.names))) if self.marks is None else rows(self.marks, "--marks")
-        marks = marks.keep(sorted(wanted - rows(self.exclude or "", "--exclude")), "not chosen")
+        wanted = set(range(len(marks.names)) if self.marks is None else marks.rows(self.marks, "--marks"))
+        marks = marks.keep(sorted(wanted - set(marks.rows(self.exclude or (), "--exclude"))), "not chosen")
         return marks.sites(slice(None, None, self.thin))
 
     def load(self, run: Run) -> tuple["Marks", "Marks | None", "pl.DataFrame | None"]:

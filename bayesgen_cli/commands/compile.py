@@ -14,6 +14,7 @@ from bayesgen_cli.base.progress import log, progress
 from bayesgen_cli.base.threads import map_in_order
 from bayesgen_cli.commands import options
 from bayesgen_cli.commands.main import PROGRAM
+from bayesgen_cli.commands.parsing import Command
 from bayesgen_cli.commands.run import FAILED
 
 EXAMPLES: dict[str, list[str]] = tomllib.loads(files(__package__).joinpath("compile.toml").read_text(encoding="utf-8"))
@@ -60,7 +61,7 @@ def _run_examples(name: str) -> str:
     return name
 
 
-@click.command(epilog="Example: BAYESGEN_CACHE=/shared/cache bayesgen compile polygenic gwas")
+@click.command(cls=Command, epilog="Example: BAYESGEN_CACHE=/shared/cache bayesgen compile polygenic gwas")
 @click.argument("commands", nargs=-1, type=click.Choice(list(EXAMPLES)), metavar="[COMMAND]...")
 @options.common
 def command(commands: tuple[str, ...], threads: int) -> None:

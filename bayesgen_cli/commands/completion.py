@@ -4,9 +4,10 @@ import click
 from click.shell_completion import get_completion_class
 
 from bayesgen_cli.commands.main import cli
+from bayesgen_cli.commands.parsing import Command
 
 
-@click.command(epilog='Example, for ~/.bashrc: eval "$(bayesgen completion bash)"')
+@click.command(cls=Command, epilog='Example, for ~/.bashrc: eval "$(bayesgen completion bash)"')
 @click.argument("shell", type=click.Choice(["bash", "zsh", "fish"]))
 def command(shell: str) -> None:
     """Print the script that completes commands, options and file names in a shell."""

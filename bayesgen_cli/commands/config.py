@@ -9,6 +9,9 @@ import click
 from bayesgen_cli.base.errors import InputError, SettingError
 from bayesgen_cli.commands.main import COMMANDS
 
+EXCLUSION_OPTIONS = ("remove", "exclude", "exclude_chr")
+"""These add up wherever they are given, so that a withdrawn participant is never let back in by an override."""
+
 
 def load_config(ctx: click.Context, _option: click.Parameter, path: str | None) -> str | None:
     """Keys are long option names, at the top of the file or in a table named after the command."""
@@ -27,7 +30,7 @@ def load_config(ctx: click.Context, _option: click.Parameter, path: str | None) 
     if words[0] == "check" and "check" not in document:
         words = words[1:] or ["polygenic"]
 
-    defaults: dict[str, object] = {}
+    defaults: dict[str, Any] = {}
     for depth, table in enumerate(_nested_tables(document, words)):
         keys: dict[str | None, str] = {}
         for key, value in table.items():
@@ -41,7 +44,8 @@ def load_config(ctx: click.Context, _option: click.Parameter, path: str | None) 
                 raise SettingError(f"{path}: {key!r} is not an option of `{ctx.command_path}`.{hint}")
             if keys.setdefault(option.name, key) != key:
                 raise SettingError(f"{path}: {keys[option.name]!r} and {key!r} are the same option. Keep one.")
-            defaults[str(option.name)] = _checked(ctx, option, value, f"{path}: {key}")
+            name, checked = str(option.name), _checked(ctx, option, value, f"{path}: {key}")
+            defaults[name] = defaults.get(name, []) + checked if name in EXCLUSION_OPTIONS else checked
     ctx.default_map = {**(ctx.default_map or {}), **defaults}
     return path
 

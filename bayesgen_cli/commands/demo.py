@@ -10,6 +10,7 @@ from bayesgen_cli.base.errors import InputError
 from bayesgen_cli.base.progress import log
 from bayesgen_cli.commands import options
 from bayesgen_cli.commands.main import cli
+from bayesgen_cli.commands.parsing import Command
 
 _MARKER = ".bayesgen-demo"
 
@@ -38,7 +39,7 @@ def _compare_with_truth(sim: str, fit: str) -> None:
     click.echo(f"Open {fit}.html")
 
 
-@click.command(epilog="Example: bayesgen demo my-demo")
+@click.command(cls=Command, epilog="Example: bayesgen demo my-demo")
 @click.argument("folder", metavar="[DIR]", default="bayesgen-demo", type=click.Path(file_okay=False, path_type=Path))
 @options.seed
 @options.common

@@ -10,6 +10,7 @@ from bayesgen_cli.base.errors import SettingError
 from bayesgen_cli.base.trial import Trial
 from bayesgen_cli.commands.main import cli, parse
 from bayesgen_cli.commands.options import without
+from bayesgen_cli.commands.parsing import Command
 from bayesgen_cli.commands.run import peak_memory_mb
 
 _HAVE_FORMULAS = ("polygenic",)
@@ -22,6 +23,7 @@ def has_estimate(arguments: Sequence[str], planned: click.Context) -> bool:
 
 
 @click.command(
+    cls=Command,
     epilog="Example: bayesgen check --estimate ld --geno panel --out ld.h5",
     context_settings={"allow_interspersed_args": False},
 )

@@ -11,6 +11,7 @@ from bayesgen_cli.commands.finemap_inputs import Inputs, LdInput, ld_input_optio
 from bayesgen_cli.commands.finemap_methods import METHODS, SAMPLER
 from bayesgen_cli.commands.genotype_options import GenotypeInput, filter_options, geno_option
 from bayesgen_cli.commands.options import refuse, typed
+from bayesgen_cli.commands.parsing import Command
 from bayesgen_cli.commands.run import Run
 from bayesgen_cli.commands.sampler_options import SamplerInput, sampler_options
 from bayesgen_cli.commands.shard_options import shard_option
@@ -51,7 +52,7 @@ def _log_headline(result: "Result") -> None:
         log.info(f"{sets:,} credible set{'s' * (sets != 1)} in {loci:,} {'locus' if loci == 1 else 'loci'}.")
 
 
-@click.command(epilog=_EXAMPLES)
+@click.command(cls=Command, epilog=_EXAMPLES)
 @click.option(
     "--method",
     type=click.Choice(list(METHODS), case_sensitive=False),

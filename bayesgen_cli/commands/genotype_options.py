@@ -8,7 +8,8 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from bayesgen_cli.commands.options import take_fields, together
+from bayesgen_cli.commands.options import files_option, take_fields, together
+from bayesgen_cli.io.patterns import matching_files, split_sheet
 
 if TYPE_CHECKING:
     from bayesgen_cli.commands.run import Run
@@ -21,10 +22,10 @@ class GenotypeInput:
     """The options as they were typed."""
 
     geno: tuple[str, ...]
-    keep: str | None = None
-    remove: str | None = None
-    extract: str | None = None
-    exclude: str | None = None
+    keep: tuple[str, ...] = ()
+    remove: tuple[str, ...] = ()
+    extract: tuple[str, ...] = ()
+    exclude: tuple[str, ...] = ()
     region: tuple[str, ...] = ()
     exclude_chr: tuple[str, ...] = ()
     max_sample_missing: float | None = None
@@ -38,14 +39,15 @@ class GenotypeInput:
 
     @property
     def lists(self) -> list[str]:
-        return [path for path in (self.keep, self.remove, self.extract, self.exclude) if path is not None]
+        names = (*self.keep, *self.remove, *self.extract, *self.exclude)
+        return [file for name in names for file in matching_files(name)]
 
     def settings(self) -> "ReadSettings":
         from bayesgen_cli.io.genotypes import ReadSettings
 
         for path in self.lists:
             if path != "-":
-                os.stat(path)  # A mistyped list is found before the genotypes are read.
+                os.stat(split_sheet(path)[0])  # A mistyped list is found before the genotypes are read.
         return ReadSettings(self.vcf_field, self.marker_rows, self.marker_coding, self.marker_missing, self.bgen_sample)
 
     def select(self, genotypes: "Genotypes", threads: int) -> "Genotypes":
@@ -53,11 +55,13 @@ class GenotypeInput:
         from bayesgen_cli.io.id_tables import read_sample_list, read_variant_list
 
         samples, variants = genotypes.samples, genotypes.variants["variant"]
+        context = click.get_current_context()
+        read_list = functools.partial(read_sample_list, samples=samples, id_column=context.params.get("id_column"))
         filters = Filters(
-            keep=None if self.keep is None else read_sample_list(self.keep, samples),
-            remove=None if self.remove is None else read_sample_list(self.remove, samples),
-            extract=None if self.extract is None else read_variant_list(self.extract, variants),
-            exclude=None if self.exclude is None else read_variant_list(self.exclude, variants),
+            keep=read_list(self.keep) if self.keep else None,
+            remove=read_list(self.remove) if self.remove else None,
+            extract=read_variant_list(self.extract, variants) if self.extract else None,
+            exclude=read_variant_list(self.exclude, variants) if self.exclude else None,
             regions=self.region,
             exclude_chr=[label for labels in self.exclude_chr for label in labels.replace(",", " ").split()],
             max_sample_missing=self.max_sample_missing,
@@ -93,11 +97,16 @@ def geno_option(required: bool) -> Callable[..., Any]:
 
 
 _filters_and_formats = together(
-    click.option("--keep", metavar="FILE", help="Keep only these samples (IID, or FID and IID)."),
-    click.option("--remove", metavar="FILE", help="Drop these samples."),
-    click.option("--extract", metavar="FILE", help="Keep only these variant IDs."),
-    click.option("--exclude", metavar="FILE", help="Drop these variant IDs."),
-    click.option("--region", metavar="CHR[:FROM-TO]", multiple=True, help="Keep only variants here. Repeatable."),
+    files_option("--keep", help="Keep only the samples (IID, or FID and IID) that are in any such list."),
+    files_option("--remove", help="Drop these samples. Repeatable."),
+    files_option("--extract", help="Keep only the variant IDs that are in any such list."),
+    files_option("--exclude", help="Drop these variant IDs. Repeatable."),
+    click.option(
+        "--region",
+        metavar="CHR[:FROM-TO]",
+        multiple=True,
+        help="Keep only variants here, or on chromosomes such as 1-22. Repeatable.",
+    ),
     click.option("--exclude-chr", metavar="CHR,...", multiple=True, help="Drop these chromosomes."),
     _share("--max-sample-missing", 1, "Drop samples that lack more of their calls than this."),
     _share("--max-variant-missing", 1, "Drop variants that lack more of their calls than this."),

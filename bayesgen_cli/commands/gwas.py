@@ -7,6 +7,7 @@ import click
 
 from bayesgen_cli.commands import options
 from bayesgen_cli.commands.genotype_options import GenotypeInput, genotype_options
+from bayesgen_cli.commands.parsing import Command
 from bayesgen_cli.commands.run import Run
 from bayesgen_cli.commands.shard_options import shard_option
 from bayesgen_cli.commands.trait_options import TraitsInput, traits_options
@@ -80,7 +81,7 @@ def _refuse_unused(settings: Settings, kinship: str | None) -> None:
         options.refuse(flags, "is only for a kinship that is computed, and --kinship gives one")
 
 
-@click.command(epilog=_EXAMPLES)
+@click.command(cls=Command, epilog=_EXAMPLES)
 @genotype_options
 @traits_options
 @options.gathered("settings", Settings, _settings)
@@ -115,7 +116,7 @@ def command(
     from bayesgen_cli.models.gwas.check import check_gwas
     from bayesgen_cli.models.gwas.haplotypes import windows
 
-    run.add_inputs([trait_input.pheno, trait_input.covar, haplotypes, *genotype_input.lists])
+    run.add_inputs([trait_input.pheno, *trait_input.covar, haplotypes, *genotype_input.lists])
     run.check_out(TABLES)
     unfiltered = read_genotypes(genotype_input.geno, threads=threads, settings=genotype_input.settings())
     regions = genotype_input.region if settings.needs_kinship and kinship is None else ()

@@ -10,6 +10,7 @@ import click
 from bayesgen_cli.base.progress import log
 from bayesgen_cli.commands import options
 from bayesgen_cli.commands.methylation_options import MethylationInput, methylation_options
+from bayesgen_cli.commands.parsing import Command
 from bayesgen_cli.commands.run import Run, report_dropped
 
 _EXAMPLES = """\b
@@ -34,7 +35,7 @@ def _names_methylation(arguments: Sequence[str]) -> bool:
     )
 
 
-class HandsOverMethylation(click.Command):
+class HandsOverMethylation(Command):
     """Methylation has options of its own, so a command line that names it goes to the command below."""
 
     def make_context(
@@ -45,15 +46,18 @@ class HandsOverMethylation(click.Command):
         return super().make_context(info_name, args, parent, **extra)
 
 
-@click.command(epilog=_EXAMPLES)
+@click.command(cls=Command, epilog=_EXAMPLES)
 @click.argument("file", required=False)
 @options.store_out(
     "X.h5",
     "The store to write. Phenotypes are also listed in X.h5.samples.tsv, and what is dropped in X.h5.dropped.tsv.",
 )
 @methylation_options(required=False)
+@options.id_column
 @options.common
-def command(file: str | None, out: str, methylation_input: MethylationInput, threads: int) -> None:
+def command(
+    file: str | None, out: str, methylation_input: MethylationInput, id_column: str | None, threads: int
+) -> None:
     """Convert methylation, with its phenotypes and annotation, into an HDF5 store, which opens at once.
 
     FILE is anything that --methylation takes.
@@ -69,7 +73,9 @@ def command(file: str | None, out: str, methylation_input: MethylationInput, thr
     check_store(STORE, out, run.inputs, "samples")
     data = given.load(run)
     if given.sheet:
-        data = with_sheet(data, given.sheet)
+        data = with_sheet(data, given.sheet, id_column)
+    else:
+        options.refuse(options.typed("--id"), "is for a sample sheet in --pheno")
     samples = data.iids.to_frame("IID").hstack([column for column in data.phenotypes if column.name != "IID"])
     with staged_store(out) as (staged, beside):
         write_store(data, staged, threads)

@@ -6,6 +6,7 @@ from bayesgen_cli.base.progress import log
 from bayesgen_cli.commands import options
 from bayesgen_cli.commands.genotype_options import GenotypeInput, genotype_options
 from bayesgen_cli.commands.ld_options import save_ld, store_options, window_options
+from bayesgen_cli.commands.parsing import Command
 from bayesgen_cli.commands.run import Run
 from bayesgen_cli.commands.shard_options import shard_option
 from bayesgen_cli.models.ld.window import DEFAULT_LARGEST_BLOCK, Window
@@ -17,7 +18,7 @@ Examples:
 """
 
 
-@click.command(epilog=_EXAMPLES)
+@click.command(cls=Command, epilog=_EXAMPLES)
 @genotype_options
 @window_options
 @click.option("--blocks", metavar="FILE|auto", default="auto", help="A BED file of blocks, or find them from the data.")

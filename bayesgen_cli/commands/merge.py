@@ -9,10 +9,11 @@ from bayesgen_cli.base import shards
 from bayesgen_cli.base.progress import log
 from bayesgen_cli.commands import options
 from bayesgen_cli.commands.main import cli
+from bayesgen_cli.commands.parsing import Command
 from bayesgen_cli.commands.run import FAILED
 
 
-@click.command(epilog="Example: bayesgen merge results/height")
+@click.command(cls=Command, epilog="Example: bayesgen merge results/height")
 @click.argument("prefix")
 @click.option("--clean", is_flag=True, help="Delete the shards once the results are written.")
 @options.common

@@ -7,6 +7,7 @@ import click
 
 from bayesgen_cli.base.errors import SettingError
 from bayesgen_cli.commands import options
+from bayesgen_cli.commands.parsing import Command
 from bayesgen_cli.commands.run import Run
 from bayesgen_cli.commands.sumstats_options import SumStatsInput, sumstats_options
 from bayesgen_cli.models.meta.settings import METHODS, MetaSettings, check_study_count
@@ -19,7 +20,7 @@ Examples:
 """
 
 
-@click.command(epilog=_EXAMPLES)
+@click.command(cls=Command, epilog=_EXAMPLES)
 @click.argument("files", nargs=-1, metavar="FILE...")
 @click.option(
     "--method",

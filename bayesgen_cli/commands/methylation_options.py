@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 
 import click
 
-from bayesgen_cli.commands.options import Decorator, gathered, together
+from bayesgen_cli.commands.options import Decorator, files_option, gathered, together
 
 if TYPE_CHECKING:
     from bayesgen_cli.commands.run import Run
@@ -20,14 +20,14 @@ class MethylationInput:
     scale: str
     detection_p: float
     platform: str | None
-    keep: str | None
-    remove: str | None
-    extract: str | None
-    exclude: str | None
+    keep: tuple[str, ...]
+    remove: tuple[str, ...]
+    extract: tuple[str, ...]
+    exclude: tuple[str, ...]
 
     @property
     def paths(self) -> list[str | None]:
-        return [self.methylation, self.pheno, self.annotation, self.keep, self.remove, self.extract, self.exclude]
+        return [self.methylation, self.pheno, self.annotation, *self.keep, *self.remove, *self.extract, *self.exclude]
 
     @property
     def sheet(self) -> str | None:
@@ -44,15 +44,16 @@ class MethylationInput:
 
         run.add_inputs(self.paths)
         settings = ReadSettings(self.scale, self.detection_p, self.platform)
+        id_column = run.context.params.get("id_column")
         series = None if self.sheet else self.pheno
         whole = data = read_methylation(self.methylation, settings, series=series, annotation=self.annotation)
-        for option, path, wanted in (("--keep", self.keep, True), ("--remove", self.remove, False)):
-            if path is not None:
-                listed = whole.iids.filter(read_sample_list(path, whole.samples, MEASURED).found)
+        for option, lists, wanted in (("--keep", self.keep, True), ("--remove", self.remove, False)):
+            if lists:
+                listed = whole.iids.filter(read_sample_list(lists, whole.samples, MEASURED, id_column).found)
                 data = data.drop_samples(data.iids.is_in(listed.implode()).to_numpy() != wanted, option, option)
-        for option, path, wanted in (("--extract", self.extract, True), ("--exclude", self.exclude, False)):
-            if path is not None:
-                rows = find_probes(data.probes["probe"], read_variant_list(path, whole.probes["probe"]))
+        for option, lists, wanted in (("--extract", self.extract, True), ("--exclude", self.exclude, False)):
+            if lists:
+                rows = find_probes(data.probes["probe"], read_variant_list(lists, whole.probes["probe"]))
                 data = data.drop_probes(rows.is_not_null().to_numpy() != wanted, option, option)
         return data
 
@@ -81,9 +82,9 @@ def methylation_options(required: bool = True) -> Decorator:
         ),
         click.option("--detection-p", type=float, default=0.01, help="A value with a higher detection p is missing."),
         click.option("--platform", metavar="GPL", help="The platform to read, if a SOFT file has several."),
-        click.option("--keep", metavar="FILE", help="Keep only these samples."),
-        click.option("--remove", metavar="FILE", help="Drop these samples."),
-        click.option("--extract", metavar="FILE", help="Keep only these probes."),
-        click.option("--exclude", metavar="FILE", help="Drop these probes, such as the cross-reactive ones."),
+        files_option("--keep", help="Keep only the samples that are in any such list."),
+        files_option("--remove", help="Drop these samples. Repeatable."),
+        files_option("--extract", help="Keep only the probes that are in any such list."),
+        files_option("--exclude", help="Drop these probes, such as the cross-reactive ones. Repeatable."),
     )
     return gathered("methylation_input", MethylationInput, declared)

@@ -160,12 +160,22 @@ def _split(_ctx: click.Context, _option: click.Parameter, given: tuple[str, ...]
 
 list_option = functools.partial(click.option, multiple=True, callback=_split)
 """Repeated or comma-separated. Gives None if it is absent."""
+files_option = functools.partial(click.option, metavar="FILE", multiple=True)
+"""Repeatable, and every file applies."""
+id_column = click.option(
+    "--id",
+    "id_column",
+    metavar="NAME",
+    show_default="IID, or the column that holds the samples' IDs",
+    help="The column of sample IDs, in each table of samples that has it.",
+)
 case = click.option("--case", metavar="LABEL", help="Which of a trait's two labels marks a case.")
 missing = list_option(
     "--missing",
     metavar="CODE,...",
     show_default="-9",
-    help="Codes for a missing value, beside NA and empty cells. `--missing NA` makes -9 a value.",
+    help="Codes for a missing value, beside NA and empty cells. `--missing NA` makes every number a value. "
+    "COLUMN=CODE, as in height=0, applies to one column.",
 )
 out = click.option(
     "--out",

@@ -10,6 +10,7 @@ from bayesgen_cli.commands import options
 from bayesgen_cli.commands.genotype_options import GenotypeInput, filter_options, geno_option
 from bayesgen_cli.commands.ld_options import ld_option, load_ld
 from bayesgen_cli.commands.model_options import ModelInput, model_options
+from bayesgen_cli.commands.parsing import Command
 from bayesgen_cli.commands.run import Run
 from bayesgen_cli.commands.sampler_options import SamplerInput, sampler_options
 from bayesgen_cli.commands.shard_options import shard_option
@@ -77,7 +78,7 @@ def load_summary_fit(
     return fit | {"threads": threads}
 
 
-@click.command(epilog=_EXAMPLES)
+@click.command(cls=Command, epilog=_EXAMPLES)
 @geno_option(required=False)
 @filter_options
 @trait_options

@@ -6,6 +6,7 @@ import click
 
 from bayesgen_cli.commands import options
 from bayesgen_cli.commands.genotype_options import GenotypeInput, filter_options, geno_option
+from bayesgen_cli.commands.parsing import Command
 from bayesgen_cli.commands.run import Run
 from bayesgen_cli.commands.sampler_options import SamplerInput, sampler_options
 from bayesgen_cli.commands.shard_options import shard_option
@@ -19,8 +20,15 @@ Examples:
 _TABLES = ("clusters", "members", "profiles", "summary", "similarity", "selection", "pair_similarity", "predictions")
 
 
-@click.command(epilog=_EXAMPLES)
-@click.option("--data", metavar="FILE", required=True, help="A row per subject, with the ID in the first column.")
+@click.command(cls=Command, epilog=_EXAMPLES)
+@click.option("--data", metavar="FILE", required=True, help="A table with a row per subject.")
+@click.option(
+    "--id",
+    "id_column",
+    metavar="NAME",
+    show_default="the first column",
+    help="The subjects' IDs, or `none` if there are none.",
+)
 @click.option("--outcome", "--trait", metavar="NAME", required=True, help="The outcome's column.")
 @click.option(
     "--trait-type",

@@ -6,6 +6,7 @@ import click
 
 from bayesgen_cli.commands import options
 from bayesgen_cli.commands.methylation_options import MethylationInput, methylation_options
+from bayesgen_cli.commands.parsing import Command
 from bayesgen_cli.commands.run import Run
 from bayesgen_cli.commands.shard_options import shard_option
 from bayesgen_cli.commands.trait_options import column_options
@@ -82,7 +83,7 @@ def _load(
     from bayesgen_cli.io.methylation.read import read_reference
     from bayesgen_cli.io.traits import read_trait
 
-    run.add_inputs([*methylation_input.paths, given["covar"], reference])
+    run.add_inputs([*methylation_input.paths, *given["covar"], reference])
     run.check_out(_TABLES)
     panel = None if reference is None else read_reference(reference)
     data = methylation_input.load(run)
@@ -91,7 +92,7 @@ def _load(
     return data, read_trait(data, methylation_input.sheet, **columns), settings, panel
 
 
-@click.command(epilog=_EXAMPLES)
+@click.command(cls=Command, epilog=_EXAMPLES)
 @_options
 def command(out: str | None, threads: int, **given: Any) -> None:
     """Test each probe's methylation against a trait, adjusted for cell mixture without a reference."""

@@ -9,6 +9,7 @@ from bayesgen_cli.base.atomic import check_writable, staging
 from bayesgen_cli.base.errors import InputError
 from bayesgen_cli.base.progress import log
 from bayesgen_cli.commands import options
+from bayesgen_cli.commands.parsing import Command
 
 
 def write_report(prefix: str) -> Path:
@@ -33,7 +34,7 @@ def write_report(prefix: str) -> Path:
     return page
 
 
-@click.command(epilog="Example: bayesgen report fit")
+@click.command(cls=Command, epilog="Example: bayesgen report fit")
 @click.argument("prefix")
 @options.common
 def command(prefix: str, threads: int) -> None:

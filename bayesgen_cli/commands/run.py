@@ -18,6 +18,7 @@ from bayesgen_cli.base import shards
 from bayesgen_cli.base.atomic import WriteMore
 from bayesgen_cli.base.errors import SettingError, source_name
 from bayesgen_cli.base.progress import log
+from bayesgen_cli.io.patterns import matching_files, split_sheet
 
 if TYPE_CHECKING:
     import polars as pl
@@ -111,8 +112,9 @@ class Run:
         }
 
     def add_inputs(self, paths: Iterable[str | Path | None]) -> None:
-        """Name files that were read: they are checksummed, and never overwritten."""
-        self.inputs = list(dict.fromkeys([*self.inputs, *(Path(path) for path in paths if path)]))
+        """Name files that were read, or patterns for them. They are checksummed, and never overwritten."""
+        files = (split_sheet(file)[0] for path in paths if path for file in matching_files(str(path)))
+        self.inputs = list(dict.fromkeys([*self.inputs, *files]))
 
     def check_out(self, tables: Iterable[str], draws: bool = False) -> None:
         """Call before long work, so that a bad `--out` is found early."""

@@ -4,6 +4,7 @@ import click
 
 from bayesgen_cli.commands import options
 from bayesgen_cli.commands.genotype_options import GenotypeInput, genotype_options
+from bayesgen_cli.commands.parsing import Command
 from bayesgen_cli.commands.run import Run
 from bayesgen_cli.commands.shard_options import shard_option
 
@@ -19,7 +20,7 @@ def _by_role(_ctx: click.Context, _option: click.Parameter, given: tuple[str, ..
     return options.columns_by_role(given, {"beta": "weight", "id": "variant"})
 
 
-@click.command(epilog=_EXAMPLES)
+@click.command(cls=Command, epilog=_EXAMPLES)
 @genotype_options
 @click.option(
     "--weights",

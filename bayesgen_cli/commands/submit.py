@@ -23,6 +23,7 @@ from bayesgen_cli.base.progress import log
 from bayesgen_cli.commands import options
 from bayesgen_cli.commands.estimate import has_estimate
 from bayesgen_cli.commands.main import PROGRAM, cli, parse
+from bayesgen_cli.commands.parsing import Command
 from bayesgen_cli.commands.run import FAILED, has_settings, run_settings, stamp
 from bayesgen_cli.commands.shard_options import MOST_SHARDS
 from bayesgen_cli.io.patterns import MOST_FILES, expand_braces
@@ -42,7 +43,7 @@ _TIME_MARGIN, _SPARE_MINUTES, _MEMORY_MARGIN, _SPARE_MB = 3, 10, 2, 500
 def _estimate(arguments: Sequence[str], prefix: str) -> dict[str, float]:
     """From `check`, for one thread."""
     log.info("Checking the run, and estimating its cost.")
-    command = [*PROGRAM, "check", "--estimate", *arguments, "--threads", "1", "--quiet"]
+    command = [*PROGRAM, "check", "--estimate", *options.without(arguments, "--threads"), "--threads", "1", "--quiet"]
     cure = "Give --minutes and --memory-mb."
     try:
         done = subprocess.run(
@@ -110,7 +111,7 @@ def _complete(context: click.Context, _argument: click.Parameter, incomplete: st
     return ShellComplete(cli, {}, "bayesgen", "").get_completions(list(context.params["arguments"] or ()), incomplete)
 
 
-@click.command(epilog=_EXAMPLES, context_settings={"allow_interspersed_args": False})
+@click.command(cls=Command, epilog=_EXAMPLES, context_settings={"allow_interspersed_args": False})
 @click.option(
     "--shards",
     "count",

@@ -10,6 +10,7 @@ import click
 from bayesgen_cli.base import shards
 from bayesgen_cli.base.atomic import Stage, check_writable
 from bayesgen_cli.commands import options
+from bayesgen_cli.commands.parsing import Command
 from bayesgen_cli.commands.run import Run
 from bayesgen_cli.commands.sampler_options import SamplerInput, sampler_options
 from bayesgen_cli.commands.shard_options import shard_option
@@ -37,8 +38,12 @@ def load_tree(tree: str, run: Run) -> "Tree":
     return read_tree(tree)
 
 
-@click.command(epilog=_EXAMPLES)
-@click.option("--alignment", metavar="FILE", required=True, help="Aligned DNA, as FASTA, PHYLIP or MAF.")
+@click.command(cls=Command, epilog=_EXAMPLES)
+@options.files_option(
+    "--alignment",
+    required=True,
+    help="Aligned DNA, as FASTA, PHYLIP or MAF. For a file per chromosome or locus, repeat it or quote a pattern.",
+)
 @click.option("--tree", metavar="NEWICK", show_default="neighbour joining", help="A file, or the tree itself.")
 @_choice("model", "The rates outside any context.")
 @_choice("cpg", "Which changes out of a CpG are faster. With none and no --context, sites are independent.")
@@ -65,7 +70,12 @@ def load_tree(tree: str, run: Run) -> "Tree":
 @shard_option("chains", "whole fits")
 @options.common
 def command(
-    alignment: str, tree: str | None, sampler_input: SamplerInput, out: str | None, threads: int, **given: Any
+    alignment: tuple[str, ...],
+    tree: str | None,
+    sampler_input: SamplerInput,
+    out: str | None,
+    threads: int,
+    **given: Any,
 ) -> None:
     """Substitution rates that depend on the neighbouring bases, such as the CpG effect.
 
@@ -87,7 +97,7 @@ def command(
 
     from bayesgen_cli.models.substitution.api import TABLES, check_alignment, subst_em
 
-    run.add_inputs([alignment])
+    run.add_inputs(alignment)
     topology = None if tree is None else load_tree(tree, run)
     newick, fasta = Path(f"{out}.tree.nwk"), Path(f"{out}.ancestors.fa")
     run.check_out(TABLES, draws=settings.method == "bayes")

@@ -12,6 +12,7 @@ from bayesgen_cli.base.progress import log
 from bayesgen_cli.commands import options
 from bayesgen_cli.commands.genotype_options import GenotypeInput, filter_options, geno_option
 from bayesgen_cli.commands.ld_options import ld_option, load_ld
+from bayesgen_cli.commands.parsing import Command
 from bayesgen_cli.commands.run import Run
 from bayesgen_cli.commands.sumstats_options import SumStatsInput, max_outliers, sumstats_options
 
@@ -94,7 +95,7 @@ def _export(run: Run, cleaned: "Cleaned", form: str, listed: "pl.DataFrame | Non
         log.info(f"Wrote {stats.table.height:,} variants to {targets[0]}.")
 
 
-@click.command(epilog=_EXAMPLES)
+@click.command(cls=Command, epilog=_EXAMPLES)
 @click.argument("file", required=False)
 @sumstats_options(required=False, unfiltered="formats other than ldsc's")
 @ld_option(required=False)

@@ -23,10 +23,11 @@ class TraitInput:
     trait_type: str = "auto"
     case: str | None = None
     missing: tuple[str, ...] | None = None
-    covar: str | None = None
+    covar: tuple[str, ...] = ()
     covar_names: tuple[str, ...] = ()
     categorical: tuple[str, ...] = ()
     record_weights: str | None = None
+    id_column: str | None = None
 
     def load(self, run: "Run", genotypes: "Genotypes") -> "Trait":
         from bayesgen_cli.io.traits import read_trait
@@ -50,12 +51,13 @@ class TraitsInput(TraitInput):
         names = [name.strip() for text in given.pop("trait") for name in text.split(",")]
         refuse(["--trait"] * bool(names and self.all_traits), "contradicts --all-traits")
         traits, unread = read_traits(genotypes, names=None if given.pop("all_traits") else names, **given)
-        run.add_inputs([self.pheno, self.covar])
+        run.add_inputs([self.pheno, *self.covar])
         return traits, unread
 
 
 _ONE_TRAIT = click.option("--trait", metavar="NAME", help="The trait's column, if there are several.")
 _CODINGS = together(
+    options.id_column,
     click.option(
         "--trait-type",
         type=click.Choice(["auto", "quantitative", "binary"], case_sensitive=False),
@@ -64,7 +66,7 @@ _CODINGS = together(
     ),
     options.case,
     options.missing,
-    click.option("--covar", metavar="FILE", help="A table of covariates. Columns of text are factors."),
+    options.files_option("--covar", help="A table of covariates. Columns of text are factors. Repeatable."),
     options.list_option(
         "--covar-names",
         metavar="NAME,...",

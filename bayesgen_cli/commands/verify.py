@@ -3,6 +3,7 @@
 import click
 
 from bayesgen_cli.commands import options
+from bayesgen_cli.commands.parsing import Command
 from bayesgen_cli.commands.run import Run
 from bayesgen_cli.commands.shard_options import shard_option
 from bayesgen_cli.models.verify.catalogue import FAMILIES, choose_methods
@@ -16,7 +17,7 @@ Examples:
 """
 
 
-@click.command(epilog=_EXAMPLES)
+@click.command(cls=Command, epilog=_EXAMPLES)
 @click.argument("methods", nargs=-1, metavar="[METHOD]...")
 @click.option("--list", "only_list", is_flag=True, help="Print the methods' names, and check nothing.")
 @click.option(

@@ -3,7 +3,17 @@
 import numpy as np
 import polars as pl
 
+from bayesgen_cli.base.errors import InputError
 from bayesgen_kernels.arrays import Ints
+
+_HUMAN_CODES = {"X": "23", "Y": "24", "XY": "25", "MT": "26"}
+"""PLINK's numbers for the human sex chromosomes, their pseudo-autosomal regions and the mitochondrion."""
+_HUMAN_AUTOSOMES = 22
+_HUMAN_MT_LENGTH = 16_600
+_BETWEEN_HUMAN_PARS = 4_000_000, 50_000_000
+"""Positions that are in no pseudo-autosomal region of X or Y, in any build."""
+_X_OF_OTHER_SPECIES = {20: "mouse", 27: "sheep", 30: "cattle", 32: "horse", 39: "dog"}
+"""The numbers that PLINK gives X under its species options."""
 
 
 def chromosome_key(label: pl.Expr | str) -> pl.Expr:
@@ -25,6 +35,36 @@ def chromosome_keys(labels: pl.Series) -> pl.Series:
 def chromosomes_in(labels: pl.Series) -> set[str]:
     """As keys."""
     return set(labels.unique().drop_nulls().to_frame("chrom").select(chromosome_key("chrom")).to_series())
+
+
+def _numbers_among(keys: set[str]) -> set[int]:
+    return {int(key) for key in keys if key.isdecimal()}
+
+
+def human_alias(label: str, labels: pl.Series) -> str | None:
+    """Give the other name of a human chromosome, 23 for X or X for 23, if `labels` use that convention."""
+    keys, key = chromosomes_in(labels), pl.select(chromosome_key(pl.lit(label))).item()
+    highest = max(_numbers_among(keys), default=0)
+    if key in _HUMAN_CODES and highest <= int(_HUMAN_CODES["MT"]) and "X" not in keys:
+        return _HUMAN_CODES[key]
+    names = {code: name for name, code in _HUMAN_CODES.items()}
+    return names.get(key) if highest <= _HUMAN_AUTOSOMES else None
+
+
+def check_sex_chromosome_is_known(text: str, variants: pl.DataFrame, source: str) -> None:
+    """Stop if a user names X, Y or MT where chromosomes are all numbered, and the numbers are not the human ones."""
+    asked = chromosomes_in(pl.Series(text.split(","))) & set(_HUMAN_CODES)
+    if not asked or (keys := chromosomes_in(variants["chrom"])) & {"X", *asked}:
+        return
+    highest, key, pos = max(_numbers_among(keys), default=0), chromosome_keys(variants["chrom"]), variants["pos"]
+    # Sheep and many fish have autosomes 25 and 26, which fill a range that the human codes leave empty.
+    has_autosome = ((key == "26") & (pos > _HUMAN_MT_LENGTH)) | ((key == "25") & pos.is_between(*_BETWEEN_HUMAN_PARS))
+    if highest in _X_OF_OTHER_SPECIES or highest > int(_HUMAN_CODES["MT"]) or has_autosome.any():
+        known = ", ".join(f"{number} in {species}" for number, species in _X_OF_OTHER_SPECIES.items())
+        raise InputError(
+            f"{source}: the chromosomes are numbered up to {highest}, and not as human ones are, so it is not known "
+            f"which is {min(asked)}. Give its number, or leave it out if it is absent. PLINK calls X {known}."
+        )
 
 
 def genome_order(variants: pl.DataFrame) -> Ints:

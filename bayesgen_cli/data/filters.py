@@ -10,13 +10,14 @@ import polars as pl
 from bayesgen_cli.base.errors import InputError, SettingError, examples, flag
 from bayesgen_cli.base.progress import log
 from bayesgen_cli.base.threads import map_in_order
-from bayesgen_cli.data.chromosomes import chromosome_key
+from bayesgen_cli.data.chromosomes import check_sex_chromosome_is_known, chromosome_key, chromosome_keys, human_alias
 from bayesgen_cli.data.genotypes import Genotypes
 from bayesgen_cli.data.samples import SampleMatch, match_samples
 from bayesgen_kernels.arrays import Bools, Ints
 
 # A frequency that equals its threshold must pass, however the division rounds.
 _ROUNDING = 1e-12
+_CHROMOSOME_RANGE = re.compile(r"(?:chr)?(\d{1,4})-(?:chr)?(\d{1,4})", re.IGNORECASE)
 _SPAN = re.compile(r"(.+):(\d[\d,]{0,17})(?:-(\d[\d,]{0,17}))?")
 
 
@@ -30,7 +31,7 @@ class Filters:
     extract: Collection[str] | pl.Series | None = None
     exclude: Collection[str] | pl.Series | None = None
     regions: Collection[str] = ()
-    """`chr` or `chr:from-to`, both ends included. A variant in any is kept."""
+    """`chr`, a range such as `1-22`, or `chr:from-to`, both ends included. A variant in any is kept."""
     exclude_chr: Collection[str] = ()
     max_sample_missing: float | None = None
     max_variant_missing: float | None = None
@@ -96,20 +97,33 @@ def _by_variant_lists(genotypes: Genotypes, filters: Filters) -> Genotypes:
 
 
 def _on_chromosome(label: str, labels: pl.Series) -> pl.Series:
-    """Those of `labels` that mean the same as `label`."""
+    """Pick those of `labels` that mean the same as `label`."""
     return labels.filter(
         labels.to_frame("chrom").select(chromosome_key("chrom") == chromosome_key(pl.lit(label)))[:, 0]
     )
 
 
+def _on_chromosomes(text: str, labels: pl.Series) -> pl.Series:
+    """Pick those of `labels` that a label, a range such as `1-22`, or a list of those with commas stands for."""
+    if (same := _on_chromosome(text, labels)).len():
+        return same
+    if "," in text:
+        return pl.concat(_on_chromosomes(part, labels) for part in text.split(",") if part.strip())
+    if ends := _CHROMOSOME_RANGE.fullmatch(text.strip()):
+        numbers = chromosome_keys(labels).cast(pl.Int64, strict=False)
+        return labels.filter(numbers.is_between(int(ends[1]), int(ends[2])))
+    other_name = human_alias(text, labels)
+    return same if other_name is None else _on_chromosome(other_name, labels)
+
+
 def parse_region(text: str, labels: pl.Series) -> tuple[pl.Series, pl.Expr]:
-    """A region's chromosome as the genotypes label it, and its positions. A label may itself hold a colon."""
+    """Find a region's chromosomes as the data label them, and its positions. A label may itself hold a colon."""
     if (same := _on_chromosome(text, labels)).len() or ":" not in text:
-        return same, pl.lit(True)
+        return same if same.len() else _on_chromosomes(text, labels), pl.lit(True)
     if span := _SPAN.fullmatch(text.replace(" ", "")):
         start, end = (int(number.replace(",", "")) for number in (span[2], span[3] or span[2]))
-        if start <= end:
-            return _on_chromosome(span[1], labels), pl.col("pos").is_between(start, end)
+        if start <= end and (same := _on_chromosomes(span[1], labels)).len() < 2:
+            return same, pl.col("pos").is_between(start, end)
     raise SettingError(f"--region {text!r}: write CHR or CHR:FROM-TO, with FROM no greater than TO, as in 7:1000-2000.")
 
 
@@ -117,7 +131,9 @@ def _by_place(genotypes: Genotypes, filters: Filters) -> Genotypes:
     if not (filters.regions or filters.exclude_chr):
         return genotypes
     labels = genotypes.variants["chrom"].unique(maintain_order=True)
-    hint = f"The chromosomes are {examples(labels, 30)}. "
+    hint = f"The chromosomes are {examples(labels, 40)}. "
+    for text in (*filters.regions, *filters.exclude_chr):
+        check_sex_chromosome_is_known(text.partition(":")[0], genotypes.variants, genotypes.name)
     if filters.regions:
         inside = np.zeros(genotypes.n_variants, bool)
         for text in filters.regions:
@@ -128,7 +144,7 @@ def _by_place(genotypes: Genotypes, filters: Filters) -> Genotypes:
             inside |= found
         genotypes = _drop_variants(genotypes, ~inside, "outside every --region")
     for label in filters.exclude_chr:
-        if not (same := _on_chromosome(label, labels)).len():
+        if not (same := _on_chromosomes(label, labels)).len():
             log.warning(f"--exclude-chr {label} matches nothing. {hint}".strip())
         unwanted = genotypes.variants["chrom"].is_in(same.implode()).to_numpy()
         genotypes = _drop_variants(genotypes, unwanted, "on a chromosome in --exclude-chr")

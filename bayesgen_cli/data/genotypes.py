@@ -42,7 +42,8 @@ class VariantStats:
 @dataclass(frozen=True)
 class Genotypes:
     samples: pl.DataFrame
-    """`SAMPLE_SCHEMA`. `fid` is "0" where the format has none; `sex` and `phenotype` are as typed, or null."""
+    """`SAMPLE_SCHEMA`. `fid` is "0" where the format has none; `sex` and `phenotype` are as typed, or null.
+    A `.fam` with more phenotypes adds `phenotype2`, `phenotype3` and so on."""
     variants: pl.DataFrame
     """`VARIANT_SCHEMA`. `variant` is unique."""
     dosages: bool

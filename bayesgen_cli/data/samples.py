@@ -1,5 +1,6 @@
 """The one place where the rows of a table are matched to genotyped samples."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
@@ -26,8 +27,66 @@ class SampleMatch:
         """A column of the table in the genotypes' order, with null for the samples that it lacks."""
         return column.extend_constant(None, 1).gather(np.where(self.found, self.rows, column.len()))
 
-    def dropped(self, reason: str) -> pl.DataFrame:
-        return dropped_rows("sample", self.unmatched, reason)
+    def dropped(self, reason: str, already: pl.DataFrame | None = None) -> pl.DataFrame:
+        """Record the table's unmatched rows. A sample that a filter has `already` dropped is not counted again."""
+        ids = self.unmatched
+        if already is not None and (gone := already.filter(pl.col("kind") == "sample")["id"]).len():
+            ids = ids.filter(~_without_case(ids).is_in(_without_case(gone).implode()))
+        return dropped_rows("sample", ids, reason)
+
+
+def without_number_format(ids: pl.Series) -> pl.Series:
+    """Spell numeric IDs as a spreadsheet or R does on reading them: `007`, `7.0` and `7e+00` all become `7`."""
+    number = ids.cast(pl.Float64, strict=False)
+    digits = number.cast(pl.Int64, strict=False).cast(pl.String)
+    if (rows := ((number % 1 == 0) & (digits != ids)).arg_true()).is_empty():
+        return ids
+    # R writes round numbers as 1e+05. A spreadsheet's 1.23457E+11 has lost digits, and is left as it is.
+    by_r = ids[rows].str.contains(r"^\d(\.\d+)?e\+\d\d$")
+    plain = ids[rows].str.replace(r"^0*(\d+)(?:\.0)?$", "${1}")
+    return ids.clone().scatter(rows, digits[rows].fill_null(plain).zip_with(by_r, plain))
+
+
+def _without_case(ids: pl.Series) -> pl.Series:
+    return without_number_format(ids).str.to_lowercase()
+
+
+def _as_r_names(ids: pl.Series) -> pl.Series:
+    """As a column heading, `12-A` becomes `X12.A` in R."""
+    return ids.str.replace_all(r"[^\w.]", ".").str.replace(r"^(\d)", "X${1}")
+
+
+_RESPELLINGS: dict[str, Callable[[pl.Series], pl.Series]] = {
+    "leading zeros or number format": without_number_format,
+    "letter case": _without_case,
+    "R's rules for names": _as_r_names,
+}
+
+
+def _respelled(samples: pl.DataFrame, ids: pl.DataFrame, key: str, source: str, measured: str) -> pl.DataFrame:
+    """Give the table's unmatched IDs the samples' spelling, where a program has changed it and no two then collide."""
+    ours = samples[key].drop_nulls().unique(maintain_order=True)
+    for change, respell in _RESPELLINGS.items():
+        theirs = ids[key].drop_nulls().unique(maintain_order=True)
+        lost, strays = ours.filter(~ours.is_in(theirs.implode())), theirs.filter(~theirs.is_in(ours.implode()))
+        if lost.is_empty() or strays.is_empty():
+            break
+        pairs = pl.DataFrame({"stray": strays, "key": respell(strays)}).join(
+            pl.DataFrame({"sample": lost, "key": respell(lost)}), on="key", maintain_order="left"
+        )
+        if pairs.is_empty():
+            continue
+        example = f"{pairs['stray'][0]!r} and {pairs['sample'][0]!r}"
+        for side in (ours, theirs):
+            if (alike := side.filter(respell(side).is_duplicated())).len():
+                same = alike.filter(respell(alike) == respell(alike)[0])
+                raise InputError(
+                    f"{source}: some IDs differ from those of the {measured} only in {change}, as {example} do. They "
+                    f"cannot be joined, since {examples(same)} would then be one sample. Make the IDs agree exactly."
+                )
+        log.info(f"{source}: matched {pairs.height:,} IDs that differ only in {change}, as {example} do.")
+        ids = ids.with_columns(pl.col(key).replace(pairs["stray"], pairs["sample"]))
+    return ids
 
 
 def _has_families(ids: pl.DataFrame) -> bool:
@@ -53,12 +112,9 @@ def _hint(samples: pl.DataFrame, ids: pl.DataFrame, measured: str) -> str:
     """The usual ways in which the same IDs come to be spelled differently."""
     iid = pl.col("iid")
     joined = pl.concat_str(pl.col("fid").fill_null(iid), iid, separator="_")
-    bare = iid.str.strip_chars_start("0").str.strip_suffix(".0")
     for in_samples, in_table, hint in (
         (iid, joined, f"The {measured} join FID and IID with `_`. "),
         (joined, iid, "The table joins FID and IID with `_`. "),
-        (bare, bare, "They differ in leading zeros or a final `.0`, as after a spreadsheet. "),
-        (iid.str.to_lowercase(), iid.str.to_lowercase(), "They differ in letter case. "),
     ):
         if set(samples.select(in_samples).to_series()) & set(ids.select(in_table).to_series()):
             return hint
@@ -74,15 +130,18 @@ def match_samples(
     carries no values, so it may name a sample twice, or by IID alone name several. `measured` is what
     the `samples` have, for messages.
     """
+    ids = _respelled(samples, ids, "iid", source, measured)
     if is_list:
         ids = ids.unique(["fid", "iid"], keep="first", maintain_order=True)
     unique = not (samples["iid"].is_duplicated().any() or ids["iid"].is_duplicated().any())
     families = _has_families(samples) and _has_families(ids)
+    if families and not unique:
+        ids = _respelled(samples, ids, "fid", source, measured)
     keys = ["fid", "iid"] if families and not unique else ["iid"]
     if is_list:
         ids = ids.unique(keys, keep="first", maintain_order=True)
     else:
-        _refuse_repeats(ids, keys, source, "Give each sample one row.")
+        _refuse_repeats(ids, keys, source, "Give each sample one row, or name the IDs' column with --id.")
         _refuse_repeats(samples, keys, f"{source} cannot be matched to the genotypes", "Give it their FID column too.")
 
     numbered = ids.select("fid", "iid").with_row_index("row")
@@ -93,7 +152,7 @@ def match_samples(
         raise InputError(
             f"{source}: no sample ID is shared with the {measured}. The table has {examples(_labels(ids, keys))}; "
             f"the {measured} have {examples(_labels(samples, keys))}. "
-            f"{hint}IDs are compared as text: make them agree."
+            f"{hint}Make them agree, or name the IDs' column with --id."
         )
     if families and unique and (conflicts := joined.filter(pl.col("fid") != pl.col("fid_right"))).height:
         log.warning(

@@ -1,6 +1,5 @@
 """Tables of variant annotations, lined up with genotypes or a panel."""
 
-from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -41,7 +40,7 @@ def _read_genotyped_rows(path: str | Path, genotypes: Genotypes | LDPanel) -> tu
             genotyped = known.holds(block.cells[key])
             kept.append(block.filter(genotyped))
             absent.append(block.cells[key].filter(~genotyped))
-    table = replace(kept[0], cells=pl.concat(b.cells for b in kept), lines=pl.concat(b.lines for b in kept))
+    table = Table.concat(kept)
     if table.cells.is_empty():
         raise InputError(
             f"{table.source}: no variant ID is shared with the genotypes. Column {key!r} has "

@@ -2,15 +2,13 @@
 
 from collections.abc import Callable, Sequence
 
-import numpy as np
 import polars as pl
 
 from bayesgen_cli.base.errors import InputError, SettingError, examples
+from bayesgen_cli.io.missing_codes import PLINK_MISSING, as_option, codes_for, likely_codes
 from bayesgen_cli.io.table import Table
 
-_PLINK_MISSING = -9
-_LIKELY_CODES = (_PLINK_MISSING, *(sign * (10**digits - 1) for digits in range(2, 10) for sign in (-1, 1)))
-_QUESTIONNAIRE_CODES = {-3, -1, 9}
+_QUESTIONNAIRE_CODES = {-818, -121, -99, -10, -8, -7, -3, -2, -1, 7, 8, 9, 77, 88, 98, 99}
 _CONTROL_AND_CASE = (
     ("control", "case"),
     ("controls", "cases"),
@@ -35,41 +33,50 @@ _SPOILT_NUMBER = "^(?:{})$".format(
 )
 
 
-def _refuse_likely_codes(table: Table, column: str, values: pl.Series, cure: Callable[[int], str]) -> None:
-    others = values.filter(~values.is_in(list(map(float, _LIKELY_CODES)))).to_numpy()
-    if not others.size or not (spread := np.ptp(others)):
-        return
-    for code in _LIKELY_CODES:
-        # Repeats of a value far from the rest are more telling than one.
-        count = (values == code).sum()
-        if count and np.abs(others - code).min() > (3 if count == 1 else 1) * spread:
-            table.refuse(
-                column,
-                values == code,
-                f"looks like a code for missing, as the other values lie between {others.min():g} and "
-                f"{others.max():g}. {cure(code)}",
-            )
+def _refuse_likely_codes(
+    table: Table, column: str, values: pl.Series, cure: Callable[[str], str], zero_is_a_value: bool = False
+) -> None:
+    """`cure` is given the codes as `--missing` takes them."""
+    if codes := [code for code in likely_codes(values) if code or not zero_is_a_value]:
+        is_code = values.is_in(codes)
+        others = values.filter(~is_code).to_numpy()
+        table.refuse(
+            column,
+            is_code,
+            f"looks like a code for missing, as the other values lie between {others.min():g} and "
+            f"{others.max():g}. {cure(as_option(column, codes))}",
+        )
 
 
-def measurements(table: Table, column: str, missing: Sequence[str] | None, cure: str = "") -> pl.Series:
-    """Floats. Unless the user has given the `missing` codes, -9 is one where it cannot be a measurement."""
-    values = table.numbers(column, missing or (), f"Correct it, or give it to --missing if it marks a gap{cure}.")
+def measurements(
+    table: Table, column: str, missing: Sequence[str] | None, cure: str = "", zero_is_a_value: bool = False
+) -> pl.Series:
+    """Read a column as floats. Unless the user has given the `missing` codes, -9 is one where it cannot be a value."""
+    option = "--missing=" + "".join(f"{code}," for code in missing or ())
+    missing = codes_for(column, missing)
+    values = table.numbers(
+        column, missing or (), f"Correct it, or give it to --missing if it marks a missing value{cure}."
+    )
     if missing is None:
-        is_code = (values == _PLINK_MISSING).fill_null(False)
+        is_code = (values == PLINK_MISSING).fill_null(False)
         values = values.set(is_code, None)
         present = values.drop_nulls().to_numpy()
-        if present.size and is_code.any() and present.min() < min(0, _PLINK_MISSING + 2 * present.std()):
+        if present.size and is_code.any() and present.min() < min(0, PLINK_MISSING + 2 * present.std()):
             table.refuse(
                 column,
                 is_code,
                 f"could be a value or the code for missing, as the column goes down to {present.min():g}. "
-                "Give --missing=-9 if it is missing, or --missing NA if it is a value.",
+                f"Give {option}-9 if it is missing, or {option.replace('=', ' ', 1)}NA if it is a value.",
             )
+        option += "-9," * is_code.any()
     # One code may have been named for one column, and says nothing of the others.
     if "na" not in map(str.lower, missing or ()):
-        option = "--missing=" + "".join(f"{code}," for code in missing or ())
         _refuse_likely_codes(
-            table, column, values, lambda code: f"Give {option}{code} if it is, or {option}NA if it is a value."
+            table,
+            column,
+            values,
+            lambda codes: f"Give {option}{codes} if it is, or {option}NA if it is a value.",
+            zero_is_a_value,
         )
     return values
 
@@ -80,7 +87,8 @@ def labels(table: Table, column: str, missing: Sequence[str] | None) -> pl.Serie
     number = cells.str.replace(",", ".", literal=True).cast(pl.Float64, strict=False)
     whole = (number == number.round()) & (number.abs() < 2**53) & cells.str.contains(r"[.,]0+$|[eE][-+]")
     cells = number.cast(pl.Int64, strict=False).cast(pl.String).zip_with(whole.fill_null(False), cells)
-    codes = [code.lower() for code in ([str(_PLINK_MISSING)] if missing is None else missing)]
+    missing = codes_for(column, missing)
+    codes = [code.lower() for code in ([str(PLINK_MISSING)] if missing is None else missing)]
     return cells.set(cells.str.to_lowercase().is_in(codes).fill_null(False), None)
 
 
@@ -130,7 +138,7 @@ def complete_covariate(table: Table, column: str) -> pl.Series:
     else:
         values = table.numbers(column, cure="Correct it; if the column holds labels, start each with a letter.")
         _refuse_likely_codes(table, column, values, lambda _: rescale)
-        table.refuse(column, values == _PLINK_MISSING, f"could be the code for missing. {rescale}")
+        table.refuse(column, values == PLINK_MISSING, f"could be the code for missing. {rescale}")
     table.refuse(column, values.is_null(), f"is missing. {fill}.")
     return values
 
@@ -141,7 +149,7 @@ def _named_cases(place: str, cells: pl.Series, case: str | None) -> pl.Series:
     if len(levels) > 2:
         raise InputError(
             f"{place}: a trait is numbers or two labels, and this has {len(levels)} ({examples(levels, 5)}). "
-            "Choose another with --trait, or give --missing the labels that mark a gap."
+            "Choose another with --trait, or give --missing the labels that mark a missing value."
         )
     if case is None:
         case = next((pair[1] for pair in _CONTROL_AND_CASE if set(levels) <= set(pair)), None)
@@ -177,7 +185,7 @@ def trait_values(
     if len(levels) > 2 and trait_type == "binary":
         raise InputError(
             f"{place}: a binary trait has two values, and this has {len(levels)} ({examples(levels)}). "
-            "Change --trait-type, or give --missing the codes that mark a gap."
+            "Change --trait-type, or give --missing the codes that mark a missing value."
         )
     if len(levels) > 2 and set(levels) - _QUESTIONNAIRE_CODES in ({0, 1}, {1, 2}):
         codes = ",".join([*(missing or ()), *(f"{level:g}" for level in levels if level in _QUESTIONNAIRE_CODES)])

@@ -1,21 +1,25 @@
-"""Tables and lists that are keyed by sample or by variant: which columns hold the IDs."""
+"""Tables and lists that are keyed by sample or by variant."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+import numpy as np
 import polars as pl
 
 from bayesgen_cli.base.errors import InputError
 from bayesgen_cli.data.samples import SampleMatch, match_samples
+from bayesgen_cli.io.id_columns import (
+    COLUMNS_SEARCHED,
+    FID_NAMES,
+    IID_NAMES,
+    count_shared,
+    find_id_columns,
+    holds_row_numbers,
+)
+from bayesgen_cli.io.patterns import Names, as_names, matching_files
 from bayesgen_cli.io.table import Table, open_table, read_table
 
-# In order of preference. Letter case, `#` and word breaks do not count.
-_FID_NAMES = ("fid", "id_1", "family_id", "fam_id")
-_IID_NAMES = (
-    *("iid", "id_2", "id", "sample_id", "sample", "individual_id", "individual", "animal_id", "animal", "eid"),
-    *("gid", "genotype", "line", "taxa", "accession", "variety", "cultivar"),
-)
 VARIANT_NAMES = ("variant", "rsid", "snp", "id", "snp_id", "variant_id", "marker", "marker_name", "marker_id", "rs")
 
 
@@ -27,28 +31,6 @@ class SampleTable:
     match: SampleMatch
 
 
-def _shared(cells: pl.Series, known: pl.Series) -> int:
-    return int(cells.unique().is_in(known.implode()).sum())
-
-
-def _id_columns(table: Table, iids: pl.Series, is_list: bool) -> tuple[str | None, str]:
-    """FID and IID: by name, or else by which columns hold the genotypes' IDs."""
-    fid = table.find(*_FID_NAMES)
-    if iid := table.find("iid"):
-        return fid, iid
-    named = [column for name in _IID_NAMES if (column := table.find(name))]
-    first, *rest = table.columns
-    # PLINK's own order is FID, IID, values.
-    second = rest[:1] if len(rest) > (not is_list) or not _shared(table.cells[first], iids) else []
-    candidates = [*named, *second, first]
-    iid = max(candidates, key=lambda column: _shared(table.cells[column], iids))
-    if not named and not _shared(table.cells[iid], iids) and rest and table.is_number(rest[0]).all():
-        iid = first
-    if fid is None and [iid] == second and not table.has_header:
-        fid = first
-    return None if fid == iid else fid, iid
-
-
 def _plink_ids(columns: Sequence[str], iid: str) -> list[str]:
     """PLINK's further IDs. MAT without PAT is a measurement, such as maturity."""
     names = {column.lower(): column for column in columns}
@@ -57,40 +39,54 @@ def _plink_ids(columns: Sequence[str], iid: str) -> list[str]:
 
 
 def _read_ids(
-    path: str | Path, samples: pl.DataFrame, wanted: Sequence[str] | None, is_list: bool
+    path: str | Path, samples: pl.DataFrame, wanted: Sequence[str] | None, is_list: bool, id_column: str | None
 ) -> tuple[Table, pl.DataFrame, list[str]]:
-    id_names = (*_FID_NAMES, *_IID_NAMES)
+    id_names = (*FID_NAMES, *IID_NAMES, *filter(None, [id_column]))
     with open_table(path, id_names, set(samples["iid"])) as file:
         columns = file.header.columns
         named = [column for name in (*id_names, *(wanted or ())) if (column := file.header.find(name))]
-        table = file.read(None if wanted is None else [*columns[:3], *named])
-    fid, iid = _id_columns(table, samples["iid"], is_list)
+        table = file.read(None if wanted is None else [*columns[:COLUMNS_SEARCHED], *named])
+    fid, iid = find_id_columns(table, samples["iid"], is_list, id_column)
     table.refuse(iid, table.cells[iid].is_null(), "is an empty sample ID. Fill it in, or remove the row.")
     ids = table.cells.select(
         fid=pl.col(fid).fill_null("0") if fid else pl.lit(None, pl.String), iid=pl.col(iid), line=table.lines
     )
-    not_values = {fid, iid, *table.filler, *_plink_ids(columns, iid)}
+    # The row numbers of an earlier export stand to the left of the IDs.
+    row_numbers = [column for column in table.columns[: table.columns.index(iid)] if holds_row_numbers(table, column)]
+    not_values = {fid, iid, *table.filler, *row_numbers, *_plink_ids(columns, iid)}
     return table, ids, [column for column in columns if column not in not_values]
 
 
 def read_sample_table(
-    path: str | Path, samples: pl.DataFrame, wanted: Sequence[str] | None = None, measured: str = "genotypes"
+    path: str | Path,
+    samples: pl.DataFrame,
+    wanted: Sequence[str] | None = None,
+    measured: str = "genotypes",
+    id_column: str | None = None,
 ) -> SampleTable:
     """A table with a row per sample. `match.take` puts a column of `table` in the order of `samples`.
 
     Given the names that are `wanted`, a biobank's other thousands of columns are not kept in memory.
     """
-    table, ids, columns = _read_ids(path, samples, wanted, is_list=False)
+    table, ids, columns = _read_ids(path, samples, wanted, False, id_column)
     match = match_samples(samples, ids, table.source, measured=measured)
     if not columns:
         raise InputError(f"{table.source}: the table has sample IDs and nothing else. Add a column of values.")
     return SampleTable(table, columns, match)
 
 
-def read_sample_list(path: str | Path, samples: pl.DataFrame, measured: str = "genotypes") -> SampleMatch:
-    """A `--keep` list: `IID` or `FID IID`, with or without a header or further columns. `.found` marks its samples."""
-    table, ids, _ = _read_ids(path, samples, (), is_list=True)
-    return match_samples(samples, ids, table.source, is_list=True, measured=measured)
+def read_sample_list(
+    paths: Names, samples: pl.DataFrame, measured: str = "genotypes", id_column: str | None = None
+) -> SampleMatch:
+    """Read lists of `IID` or `FID IID`, with or without a header or further columns. `.found` marks those in any."""
+    matches = []
+    for path in (file for name in as_names(paths) for file in matching_files(name)):
+        table, ids, _ = _read_ids(path, samples, (), True, id_column)
+        matches.append(match_samples(samples, ids, table.source, is_list=True, measured=measured))
+    if len(matches) == 1:
+        return matches[0]
+    unmatched = pl.concat(match.unmatched for match in matches).unique().sort()
+    return SampleMatch(np.max([match.rows for match in matches], axis=0), unmatched)
 
 
 class KnownIds:
@@ -121,14 +117,27 @@ def variant_column(table: Table, variants: pl.Series) -> str:
     candidates = list(dict.fromkeys(named or table.columns[:3]))
     if len(candidates) == 1:
         return candidates[0]
-    return max(candidates, key=lambda column: _shared(table.cells[column], variants))
+    # Where markers are numbered, row numbers would match them too.
+    return max(
+        candidates,
+        key=lambda column: (
+            (shared := count_shared(table.cells[column], variants)) > 0 and not holds_row_numbers(table, column),
+            shared,
+        ),
+    )
 
 
-def read_variant_list(path: str | Path, variants: pl.Series) -> pl.Series:
-    """The distinct IDs of an `--extract` list: one to a line, all on one line, or a column of a table."""
-    table = read_table(path, VARIANT_NAMES, KnownIds(variants))
+def _variants_listed(path: str, variants: pl.Series, known: KnownIds) -> pl.Series:
+    table = read_table(path, VARIANT_NAMES, known)
     if table.cells.height == 1 and not table.has_header:
         row = pl.Series(table.cells.row(0), dtype=pl.String)
-        if _shared(row, variants) > 1:
-            return row.drop_nulls().unique(maintain_order=True)
-    return table.cells[variant_column(table, variants)].drop_nulls().unique(maintain_order=True)
+        if count_shared(row, variants) > 1:
+            return row
+    return table.cells[variant_column(table, variants)]
+
+
+def read_variant_list(paths: Names, variants: pl.Series) -> pl.Series:
+    """Read the distinct IDs of `--extract` lists: one to a line, all on one line, or a column of a table."""
+    known = KnownIds(variants)
+    lists = (_variants_listed(file, variants, known) for name in as_names(paths) for file in matching_files(name))
+    return pl.concat(lists).drop_nulls().unique(maintain_order=True)

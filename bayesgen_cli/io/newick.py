@@ -13,6 +13,7 @@ from bayesgen_cli.io.text import open_text
 _QUOTED_OR_COMMENT = re.compile(r"('(?:[^']|'')*'|\[[^\]]*\])")
 _APOSTROPHE = "\ue000"
 """Stands in for one within a name, which Biopython loses at the name's start."""
+_MISSING_COMMA = re.compile(r"[^(;]{0,20}[^(,;]\(|:[^,():;]*:")
 _LENGTH = re.compile(r":(?![+-]?\d*\.?\d+([eE][+-]?\d+)?([,);]|$))([^,);]*)")
 
 
@@ -28,8 +29,11 @@ def parse_newick(text: str, source: str) -> Tree:
     text = "".join(parts)
     if "(" not in text:
         raise InputError(f"{source}: there is no Newick tree here. Give one such as ((a,b),c);")
+    text = text[text.index("(") :]
+    if bad := _MISSING_COMMA.search(_QUOTED_OR_COMMENT.sub("x", text)):
+        raise InputError(f"{source}: a comma is missing in {bad[0]!r}. Put one between each two branches.")
     try:
-        (tree,) = Parser.from_string(text[text.index("(") :]).parse()
+        (tree,) = Parser.from_string(text).parse()
     except (NewickError, ValueError) as error:
         raise InputError(
             f"{source}: this is not one whole Newick tree ({str(error).rstrip('.')}). Give one such as ((a,b),c);"

@@ -1,18 +1,30 @@
-"""Names that stand for a file per chromosome."""
+"""Names that stand for a file per chromosome, or for one sheet of a workbook."""
 
 import glob
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from itertools import chain, islice
+from pathlib import Path
 
-from bayesgen_cli.base.errors import InputError
+from bayesgen_cli.base.errors import InputError, SettingError
+
+Names = str | Path | Sequence[str | Path]
+"""One file or pattern, or several."""
 
 MOST_FILES = 1000
 _MOST_CHROMOSOMES = 99
 
 _BRACES = re.compile(r"\{([^{}]*(?:,|\.\.)[^{}]*)\}")
+_SHEET = re.compile(r"(.+\.(?:xls[xmb]?|ods)):([^:/]+)", re.IGNORECASE)
 _RANGE = re.compile(r"(\d{1,9})\.\.(\d{1,9})")
+
+
+def split_sheet(name: str | Path) -> tuple[Path, str | None]:
+    """Split a name such as `trial.xlsx:2024` into the workbook and its sheet. Any other name has no sheet."""
+    if not os.path.exists(name) and (parts := _SHEET.fullmatch(str(name))):
+        return Path(parts[1]), parts[2]
+    return Path(name), None
 
 
 def expand_braces(pattern: str) -> Iterator[str]:
@@ -59,3 +71,19 @@ def matching_files(pattern: str) -> list[str]:
     if "{" not in pattern:
         _check_no_gap(pattern, found)
     return found
+
+
+def as_names(given: Names | None) -> list[str]:
+    """Turn an argument that takes no file, one file or several into a list."""
+    return [str(name) for name in ([given] if isinstance(given, str | Path) else given or ())]
+
+
+def named_files(given: Names) -> list[str]:
+    """List the files that some names and patterns stand for. Data must not be counted twice, so a repeat is refused."""
+    files = [file for name in as_names(given) for file in matching_files(name)]
+    seen = set()
+    for file in files:
+        if (real := os.path.realpath(file)) in seen:
+            raise SettingError(f"{file} is given twice. Give it once.")
+        seen.add(real)
+    return files

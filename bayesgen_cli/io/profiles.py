@@ -1,7 +1,7 @@
 """The table of `profile`: an ID, categorical covariates, an outcome and confounders."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import pairwise
 from pathlib import Path
 
@@ -16,6 +16,8 @@ from bayesgen_cli.data.genotypes import Genotypes
 from bayesgen_cli.data.profiles import MOST_COVARIATES, MOST_LEVELS, MOST_SUBJECTS, Profiles, Response, levels_of
 from bayesgen_cli.data.subject_genotypes import counts_by_subject
 from bayesgen_cli.io import codings
+from bayesgen_cli.io.id_columns import find_id_columns, holds_row_numbers, numbered_rows
+from bayesgen_cli.io.missing_codes import check_missing_columns
 from bayesgen_cli.io.table import Table, read_table
 from bayesgen_kernels.arrays import Bools, Floats
 
@@ -39,23 +41,44 @@ class Columns:
     trait_type: str = "auto"
     case: str | None = None
     missing: Sequence[str] | None = None
+    id_column: str | None = None
+    """`--id`. With `none`, the table has no IDs."""
 
 
-def _by_id(table: Table) -> tuple[Table, list[str]]:
-    """In order of ID, so that the file's order changes nothing. With the columns that are IDs, the one used first."""
+def _id_columns(table: Table, given: Columns, genotypes: Genotypes | None) -> list[str]:
+    """Find the columns that are IDs and not data, with the subjects' own first. A table may have none."""
+    if given.id_column is not None and given.id_column.lower() == "none" and not table.find("none"):
+        return []
     first, second, *_ = [*table.columns, ""]
-    keys = [second, first] if first.lower() == "fid" and second.lower() == "iid" else [first]
-    if (named := table.find("id", "iid")) and (first in table.filler or table.cells[first].is_duplicated().any()):
-        keys = [named, *keys[1:]]
+    others = [first] * holds_row_numbers(table, first) + [first] * (first.lower() == "fid" and second.lower() == "iid")
+    named = table.find("id", "iid")
+    roles = (given.outcome, *given.covariates, *given.confounders, *filter(None, [given.exposure]))
+    has_role = first in map(table.find, roles)
+    if given.id_column is not None:
+        named = table.require(given.id_column, "--id")
+    elif genotypes is not None:
+        named = find_id_columns(table, genotypes.samples["iid"])[1]
+    elif not (named and (others or has_role or first in table.filler or table.cells[first].is_duplicated().any())):
+        named = None if has_role else first
+    return list(dict.fromkeys([named, *others])) if named else []
+
+
+def _by_id(table: Table, given: Columns, genotypes: Genotypes | None) -> tuple[Table, pl.Series, list[str]]:
+    """Sort the table by ID, so that the file's order changes nothing. Returns it, the IDs, and their columns."""
+    if table.cells.height > MOST_SUBJECTS:
+        raise InputError(
+            f"{table.source}: {table.cells.height:,} subjects are over the limit of {MOST_SUBJECTS:,}. Give fewer."
+        )
+    if not (keys := _id_columns(table, given, genotypes)):
+        return table, numbered_rows(table, genotypes is not None), keys
     if str(table.cells[keys[0]][-1]).lower() in _SUMS:
         log.info(f"{table.source}: the last row, {table.cells[keys[0]][-1]!r}, is no subject and was left out.")
         table = table.filter(table.lines < table.lines[-1])
     ids = table.cells[keys[0]]
-    table.refuse(keys[0], ids.is_null(), "is an empty ID. Fill it in, or remove the row.")
-    table.refuse(keys[0], ~ids.is_first_distinct(), "is a repeated ID. The first column must name each subject once.")
-    if ids.len() > MOST_SUBJECTS:
-        raise InputError(f"{table.source}: {ids.len():,} subjects are over the limit of {MOST_SUBJECTS:,}. Give fewer.")
-    return table.take(ids.arg_sort()), keys
+    cure = "Name the subjects' column with --id, or give --id none if there is none."
+    table.refuse(keys[0], ids.is_null(), f"is an empty ID. Fill it in, or remove the row. {cure}")
+    table.refuse(keys[0], ~ids.is_first_distinct(), f"is a repeated ID, and each subject needs one row. {cure}")
+    return table.take(ids.arg_sort()), ids.sort(), keys
 
 
 def _in_bins(values: pl.Series, edges: Floats) -> pl.Series:
@@ -145,7 +168,7 @@ def _roles(table: Table, keys: list[str], given: Columns) -> tuple[str, list[str
     }
     for name in given.categorical:
         table.require(name, "--categorical")
-    taken = dict.fromkeys(keys, "the ID, as the first column")
+    taken = dict.fromkeys(keys, "the ID")
     for option, columns in named.items():
         for column in columns:
             if taken.setdefault(column, f"in {option}") != f"in {option}":
@@ -173,9 +196,10 @@ def read_profiles(
     path: str | Path, given: Columns, genotypes: Genotypes | None = None, predict: str | Path | None = None
 ) -> tuple[Profiles, Response, Profiles | None]:
     """The subjects, their outcome, and those to `predict` in the same coding. Variants join the covariates."""
-    table, keys = _by_id(read_table(path, [given.outcome]))
+    table, ids, keys = _by_id(read_table(path, [given.outcome]), given, genotypes)
+    check_missing_columns(given.missing, table.columns)
     name, adjusted_for, covariates = _roles(table, keys, given)
-    ids, edges = table.cells[keys[0]], dict[str, Floats]()
+    edges: dict[str, Floats] = {}
     if (count := len(covariates) + (genotypes.n_variants if genotypes else 0)) > MOST_COVARIATES:
         raise InputError(
             f"{table.source}: {count:,} covariates are over the limit of {MOST_COVARIATES:,}. "
@@ -223,8 +247,8 @@ def _read_new(
     confounders: Sequence[pl.Series],
     genotypes: Genotypes | None,
 ) -> Profiles:
-    table, keys = _by_id(read_table(path, fitted.answers.columns))
-    ids = table.cells[keys[0]]
+    roles = replace(given, covariates=fitted.answers.columns)
+    table, ids, _ = _by_id(read_table(path, fitted.answers.columns), roles, genotypes)
     found = {own.name: own for own in _genotype_answers(genotypes, ids, table.source)[0]} if genotypes else {}
     for old in fitted.answers:
         if (column := table.find(old.name)) and old.name in edges:

@@ -17,6 +17,7 @@ from bayesgen_cli.base.errors import InputError
 from bayesgen_cli.base.progress import log
 from bayesgen_cli.data.dropped import count_dropped, nothing_dropped
 from bayesgen_cli.data.result import Methods, Result
+from bayesgen_cli.io.formulas import escape_formulas, unescape_formulas
 
 RECORD_KIND = "bayesgen run record"
 RECORD_VERSION = 1
@@ -44,7 +45,9 @@ def write_table(table: pl.DataFrame, stream: BinaryIO) -> None:
     for start in range(0, max(table.height, 1), _ROWS_PER_WRITE):
         rows = table.slice(start, _ROWS_PER_WRITE)
         rows = rows.with_columns(_rounded(column) for column in rows if column.dtype == pl.Float64)
-        rows.write_csv(text := io.BytesIO(), separator="\t", null_value="NA", include_header=start == 0)
+        escape_formulas(rows).write_csv(
+            text := io.BytesIO(), separator="\t", null_value="NA", include_header=start == 0
+        )
         stream.write(text.getbuffer())
 
 
@@ -170,7 +173,17 @@ def _read_table(path: Path, kinds: Mapping[str, str]) -> pl.DataFrame:
     # A sample may be called NA.
     missing = {column: "NA" for column, kind in schema.items() if kind != pl.String}
     try:
-        return pl.read_csv(path.read_bytes(), separator="\t", schema=schema, null_values=missing)
+        text = path.read_bytes()
+        table = pl.read_csv(
+            text,
+            separator="\t",
+            has_header=False,
+            skip_rows=1,
+            schema=schema,
+            null_values=missing,
+            raise_if_empty=False,
+        )
+        return unescape_formulas(table)
     except pl.exceptions.PolarsError as error:
         raise InputError(f"{path}: the table is not as its run wrote it. Run the analysis again.") from error
 

@@ -1,6 +1,7 @@
 """The columns of a table of samples: which is the trait, and which are its covariates and weights."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
+from pathlib import Path
 
 import numpy as np
 import polars as pl
@@ -20,12 +21,19 @@ _MOST_WEIGHT = 10_000
 
 
 def sheet_of_fam(genotypes: Genotypes) -> SampleTable:
-    cells = genotypes.samples.select("phenotype")
+    """Present the phenotypes that came with the genotypes as a table. A `.fam` for GEMMA may hold several."""
+    cells = genotypes.samples.drop("fid", "iid", "sex")
     table = Table(genotypes.name, cells, genotypes.samples["iid"], frozenset(), " ", line_word="sample")
-    given = codings.labels(table, "phenotype", None)
-    if (given.is_null() | (given == "0")).all():
+    if all(codings.labels(table, column, None).fill_null("0").eq("0").all() for column in cells.columns):
         raise InputError(f"{genotypes.name}: the genotypes carry no phenotype. Give a table of traits with --pheno.")
-    return SampleTable(table, ["phenotype"], SampleMatch(np.arange(cells.height), pl.Series(dtype=pl.String)))
+    return SampleTable(table, cells.columns, SampleMatch(np.arange(cells.height), pl.Series(dtype=pl.String)))
+
+
+def fam_column(name: str | None) -> str:
+    """Name a phenotype of a `.fam`. They are numbered from 1, as by GEMMA's `-n`, and the first is the default."""
+    if name is None or name == "1":
+        return "phenotype"
+    return f"phenotype{name}" if name.isdecimal() else name
 
 
 def sheet_of_phenotypes(methylation: Methylation) -> SampleTable:
@@ -36,19 +44,22 @@ def sheet_of_phenotypes(methylation: Methylation) -> SampleTable:
     return SampleTable(table, cells.columns, SampleMatch(np.arange(cells.height), pl.Series(dtype=pl.String)))
 
 
-def pick_column(sheet: SampleTable, name: str, option: str) -> str:
-    column = sheet.table.find(name)
-    if column not in sheet.columns:
-        raise InputError(
-            f"{sheet.table.source}: there is no column of values called {name!r}. "
-            f"Give {option} one of {examples(sheet.columns, COLUMNS_SHOWN)}."
-        )
-    return str(column)
+def sheet_with(sheets: Sequence[SampleTable], name: str, option: str) -> tuple[SampleTable, str]:
+    """Find the first of several tables that has a column of values, and that column."""
+    for sheet in sheets:
+        if (column := sheet.table.find(name)) in sheet.columns:
+            return sheet, str(column)
+    sources = " and ".join(dict.fromkeys(sheet.table.source for sheet in sheets))
+    columns = dict.fromkeys(column for sheet in sheets for column in sheet.columns)
+    raise InputError(
+        f"{sources}: there is no column of values called {name!r}. "
+        f"Give {option} one of {examples(columns, COLUMNS_SHOWN)}."
+    )
 
 
 def trait_column(sheet: SampleTable, trait: str | None, other_uses: Sequence[str]) -> str:
     if trait is not None:
-        return pick_column(sheet, trait, "--trait")
+        return sheet_with([sheet], trait, "--trait")[1]
     taken = {sheet.table.find(name) for name in other_uses}
     candidates = [column for column in sheet.columns if column not in taken] or sheet.columns
     if len(candidates) > 1:
@@ -60,7 +71,7 @@ def trait_column(sheet: SampleTable, trait: str | None, other_uses: Sequence[str
 
 
 def weights_in(sheet: SampleTable, column: str, missing: Sequence[str] | None) -> Floats:
-    weights = codings.measurements(sheet.table, column, missing)
+    weights = codings.measurements(sheet.table, column, missing, zero_is_a_value=True)
     sheet.table.refuse(column, weights < 0, "is a negative weight. Write NA to leave the record out.")
     if typical := weights.filter(weights > 0).median():
         problem = f"is over {_MOST_WEIGHT:,} times the median weight, and would drown the other records. Lower it."
@@ -68,26 +79,53 @@ def weights_in(sheet: SampleTable, column: str, missing: Sequence[str] | None) -
     return sheet.match.take(weights).to_numpy(writable=True)
 
 
+def _add_covariate(found: dict[str, pl.Series], covariate: pl.Series, sheet: SampleTable) -> None:
+    """Two tables may both have a column, such as sex. It is one covariate if they agree."""
+    name = covariate.name
+    if name in found and name in sheet.table.unnamed:
+        name = f"{Path(sheet.table.source).name}:{name}"
+    if (earlier := found.get(name)) is not None:
+        if earlier.dtype != covariate.dtype or (earlier != covariate).any():
+            raise InputError(
+                f"{sheet.table.source}: the covariate {name!r} is in an earlier --covar table too, with other values. "
+                "Rename or remove one."
+            )
+        covariate = earlier.fill_null(covariate)
+    found[name] = covariate.alias(name)
+
+
 def covariates_in(
-    sheet: SampleTable,
+    sheets: Sequence[SampleTable],
     names: Sequence[str] | None,
     categorical: Sequence[str],
     missing: Sequence[str] | None,
-    reserved: set[str | None],
+    reserved: Collection[tuple[str, str]] = (),
 ) -> list[pl.Series]:
-    """`names` is None for every column but the `reserved` ones, which are the trait and the weights."""
-    factors = [pick_column(sheet, name, "--categorical") for name in categorical]
+    """Read the covariates of several tables, in the order of the samples.
+
+    `names` is None for every column but the `reserved` ones, such as the trait, each given by its file and its name.
+    """
+
+    def wherever(wanted: Sequence[str], option: str) -> list[tuple[int, str]]:
+        for name in wanted:
+            sheet_with(sheets, name, option)
+        pairs = ((k, sheet.table.find(name)) for name in wanted for k, sheet in enumerate(sheets))
+        return [(k, str(column)) for k, column in pairs if column in sheets[k].columns]
+
+    factors = wherever(categorical, "--categorical")
     if names is None:
-        chosen = [column for column in sheet.columns if column not in reserved]
+        chosen = [(k, column) for k, sheet in enumerate(sheets) for column in sheet.columns]
+        chosen = [(k, column) for k, column in chosen if (sheets[k].table.source, column) not in reserved]
     else:
-        chosen = [pick_column(sheet, name, "--covar-names") for name in names]
-    covariates = []
-    for column in dict.fromkeys([*chosen, *factors]):
-        covariate = sheet.match.take(codings.covariate(sheet.table, column, missing, column in factors))
+        chosen = wherever(names, "--covar-names")
+    found: dict[str, pl.Series] = {}
+    for k, column in dict.fromkeys([*chosen, *factors]):
+        sheet = sheets[k]
+        covariate = sheet.match.take(codings.covariate(sheet.table, column, missing, (k, column) in factors))
         if covariate.is_null().all():
             raise InputError(
                 f"{sheet.table.source}: the covariate {column!r} is missing for every sample that matches. "
                 "Choose the covariates with --covar-names."
             )
-        covariates.append(covariate)
-    return covariates
+        _add_covariate(found, covariate, sheet)
+    return list(found.values())

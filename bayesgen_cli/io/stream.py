@@ -1,4 +1,4 @@
-"""A file or a pipe as a stream of plain bytes, whether it is gzipped, bgzipped, zstd-compressed or none of these."""
+"""A file or a pipe as a stream of plain bytes, whether it is gzipped, bgzipped, zstd-compressed or a workbook."""
 
 import io
 import sys
@@ -12,8 +12,11 @@ from weakref import WeakSet
 from bayesgen_cli.base.errors import InputError, SettingError, source_name
 from bayesgen_cli.base.progress import progress
 from bayesgen_cli.base.threads import map_in_order
+from bayesgen_cli.io.patterns import split_sheet
 
 _GZIP, _ZSTD = b"\x1f\x8b", b"\x28\xb5\x2f\xfd"
+_WORKBOOKS = b"PK\x03\x04", b"\xd0\xcf\x11\xe0"
+"""A zip archive, as .xlsx and .ods are, and the compound file of .xls."""
 # A BGZF block is a gzip member whose header ends with these bytes and its own size (SAM specification, 4.1).
 _BGZF_FIELD = b"\x06\x00BC\x02\x00"
 _BGZF_HEADER = 18
@@ -122,11 +125,16 @@ def _zstd() -> tuple[Any, Any]:
 
 @contextmanager
 def open_inflated(path: Path, threads: int = 1) -> Iterator[IO[bytes]]:
+    path, sheet = split_sheet(path)
     with ExitStack() as stack:
         file = _claim_stdin() if str(path) == "-" else stack.enter_context(path.open("rb"))
         if path.is_file() and (size := path.stat().st_size) > _WORTH_A_PROGRESS_BAR:
             file = io.BufferedReader(_Watched(file, stack.enter_context(progress(f"Reading {path.name} (MB)")), size))
         head, stream = look_ahead(file, _BGZF_HEADER)
+        if head.startswith(_WORKBOOKS):
+            from bayesgen_cli.io.workbook import sheet_as_text
+
+            stream = stream_of(iter([sheet_as_text(stream, source_name(path), sheet)]))
         if not head.startswith((_GZIP, _ZSTD)):
             yield stream
             return

@@ -14,7 +14,9 @@ from typing import TextIO
 import numpy as np
 import polars as pl
 
-from bayesgen_cli.base.errors import InputError, source_name
+from bayesgen_cli.base.errors import InputError, examples, source_name
+from bayesgen_cli.io.formulas import unescape_formulas, unescaped
+from bayesgen_cli.io.patterns import matching_files
 from bayesgen_cli.io.table_cells import Table
 from bayesgen_cli.io.table_layout import SPACES, Layout, find_layout, is_comment, plain_name
 from bayesgen_cli.io.text import open_text
@@ -40,15 +42,18 @@ class TableFile:
         known_ids: Container[str],
         may_repeat: re.Pattern[str] | None = None,
         lines_above: int = 0,
+        later_files: Sequence[str] = (),
     ) -> None:
         """A column whose name matches `may_repeat` gets its position added, as in `Detection Pval.3`.
 
-        `lines_above` are those of the file that come before the stream.
+        `lines_above` are those of the file that come before the stream. `later_files` hold more rows of the same
+        table, as for a file per chromosome.
         """
         self._stream, self._source, self._known_ids = stream, source, known_ids
+        self._names, self._later_files = names, later_files
         lines = self._first_lines()
         if any("\0" in line for line in lines):
-            raise InputError(f"{source}: this is not UTF-8 text. Save it as UTF-8 CSV or TSV.")
+            raise InputError(f"{source}: this is not a text table. Save it as CSV, TSV or .xlsx.")
         layout = find_layout(lines, {plain_name(name) for name in names}, known_ids)
         if layout is None:
             raise InputError(f"{source}: the file is empty. Check the step that made it.")
@@ -60,7 +65,7 @@ class TableFile:
         """The titles and comments above the table."""
 
         header_line = lines_above + layout.start + 1
-        given = [name.lstrip("#").strip() for name in layout.header or []]
+        given = [name.lstrip("#").strip() for name in unescaped(pl.Series(layout.header, dtype=pl.String))]
         given = [""] * (layout.width - len(given)) + given
         columns = [name or f"column{i + 1}" for i, name in enumerate(given)]
         if may_repeat:
@@ -126,14 +131,21 @@ class TableFile:
                 self._lines_before += text.count("\n")
             cells.columns = [names[i] for i in wanted]
             n_rows += cells.height
-            yield replace(self.header, cells=cells, lines=lines)
+            yield replace(self.header, cells=unescape_formulas(cells) if "'" in text else cells, lines=lines)
         if n_rows == 0:
             raise InputError(f"{self._source}: the table has a header and no rows. Check the step that made it.")
+        for path in self._later_files:
+            with open_table(path, self._names, self._known_ids) as later:
+                if odd := set(later.header.columns) ^ set(names):
+                    raise InputError(
+                        f"{path}: only one of it and {self._source} has the columns {examples(sorted(odd))}. "
+                        "Give the files of one pattern the same columns."
+                    )
+                for block in later.blocks(columns, numeric, size):
+                    yield replace(block, cells=block.cells[[names[i] for i in wanted]])
 
     def read(self, columns: Sequence[str] | None = None) -> Table:
-        blocks = list(self.blocks(columns))
-        cells, lines = pl.concat(block.cells for block in blocks), pl.concat(block.lines for block in blocks)
-        return replace(self.header, cells=cells.rechunk(), lines=lines.rechunk())
+        return Table.concat(list(self.blocks(columns)))
 
     def _parse_regular(self, text: str, wanted: list[int], floats: set[int]) -> pl.DataFrame | None:
         """The quick way, for text in which every line is a whole row. None for any other.
@@ -228,10 +240,12 @@ def _single_spaced(text: str) -> bytes:
 def open_table(path: str | Path, names: Collection[str] = (), known_ids: Container[str] = ()) -> Iterator[TableFile]:
     """A line with any of `names` can be the header, and a line that starts with one of `known_ids` cannot.
 
-    Without either clue, the first full line is the header unless it holds a number.
+    Without either clue, the first full line is the header unless it holds a number. A pattern, such as
+    `chr{1..22}.tsv`, is one table in several files.
     """
-    with open_text(path) as stream:
-        yield TableFile(stream, source_name(path), names, known_ids)
+    first, *later = matching_files(str(path))
+    with open_text(first) as stream:
+        yield TableFile(stream, source_name(first), names, known_ids, later_files=later)
 
 
 def read_table(path: str | Path, names: Collection[str] = (), known_ids: Container[str] = ()) -> Table:

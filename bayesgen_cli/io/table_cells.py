@@ -1,8 +1,9 @@
 """A table's cells as text, and their conversion to numbers."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 
+import numpy as np
 import polars as pl
 
 from bayesgen_cli.base.errors import InputError, examples
@@ -10,7 +11,7 @@ from bayesgen_cli.io.table_layout import MISSING_WORDS, plain_name
 
 _COLUMNS_SHOWN = 40
 _LONGEST_MISSING_WORD = max(map(len, MISSING_WORDS))
-_MAYBE_THOUSANDS = r"^[-+]?[1-9]\d{0,2},\d{3}$"
+_MAYBE_THOUSANDS = r"^[-+]?[1-9]\d{0,2}[,.]\d{3}$"
 
 
 def _with_decimal_points(cells: pl.Series) -> pl.Series:
@@ -36,6 +37,17 @@ class Table:
     separator: str
     line_word: str = "line"
     """What `lines` counts, for a table that did not come from text."""
+    files: pl.Series | None = None
+    """Each row's file, if the table was read from several."""
+
+    @staticmethod
+    def concat(blocks: Sequence["Table"]) -> "Table":
+        """Put blocks of rows one under another."""
+        cells, lines = pl.concat(block.cells for block in blocks), pl.concat(block.lines for block in blocks)
+        files = None
+        if any(block.source != blocks[0].source for block in blocks):
+            files = pl.concat(pl.repeat(block.source, block.cells.height, eager=True) for block in blocks)
+        return replace(blocks[0], cells=cells.rechunk(), lines=lines.rechunk(), files=files)
 
     @property
     def columns(self) -> list[str]:
@@ -52,10 +64,12 @@ class Table:
         return empty | (self.unnamed & {"column1"} if self.has_header else set())
 
     def filter(self, wanted: pl.Series) -> "Table":
-        return replace(self, cells=self.cells.filter(wanted), lines=self.lines.filter(wanted))
+        files = None if self.files is None else self.files.filter(wanted)
+        return replace(self, cells=self.cells.filter(wanted), lines=self.lines.filter(wanted), files=files)
 
     def take(self, rows: pl.Series) -> "Table":
-        return replace(self, cells=self.cells[rows], lines=self.lines[rows])
+        files = None if self.files is None else self.files[rows]
+        return replace(self, cells=self.cells[rows], lines=self.lines[rows], files=files)
 
     def find(self, *names: str) -> str | None:
         """The column with the first of `names` that is present, in any letter case."""
@@ -82,7 +96,8 @@ class Table:
         """Stop at the first cell where `bad` is true. `problem` follows the cell's text, and ends with the cure."""
         if bad.any():
             row = bad.arg_true()[0]
-            place = f"{self.source}, {self.line_word} {self.lines[row]}, column {column!r}"
+            source = self.source if self.files is None else self.files[row]
+            place = f"{source}, {self.line_word} {self.lines[row]}, column {column!r}"
             raise InputError(f"{place}: {str(self.cells[column][row] or '')[:60]!r} {problem}")
 
     def text(self, column: str, missing: Collection[str] = ()) -> pl.Series:
@@ -113,6 +128,7 @@ class Table:
         if missing:
             codes = _with_decimal_points(pl.Series(list(missing), dtype=pl.String)).drop_nulls()
             values = values.set(values.is_in(codes.implode()).fill_null(False), None)
+        self._check_thousands_marks(column, values)
         if finite:
             self.refuse(column, values.is_infinite(), f"is infinite. {cure}")
         return values
@@ -128,6 +144,24 @@ class Table:
             grouped = cells.str.contains(r"^[1-9]\d{0,2}\.000$")
             self.refuse(column, grouped, "has a point that could mark thousands. Write plain digits.")
         return values.cast(pl.Int64)
+
+    def _check_thousands_marks(self, column: str, values: pl.Series) -> None:
+        """Stop at a column such as 927, 1.228, 1.069, where reading the marks as decimal points splits it in two."""
+        cells, largest = self.cells[column], values.abs().max()
+        if cells.dtype != pl.String or not (isinstance(largest, float) and 100 <= largest < 1000):
+            return
+        marked = cells.str.contains(r"\d[.,]\d") & values.is_not_null()
+        if not (marked.any() and cells.filter(marked).str.contains(_MAYBE_THOUSANDS).all()):
+            return
+        # 999 is more likely a code for a missing value, which has a check of its own.
+        plain = values.abs().filter(~marked & (values.abs() != 999)).drop_nulls().to_numpy()
+        if (plain >= 100).any() and np.median(plain[plain >= 100]) > np.median(values.abs().filter(marked)):
+            self.refuse(
+                column,
+                marked,
+                f"has a mark that could separate thousands, since other values are like {plain.max():g}. "
+                "Write the numbers with no thousands marks.",
+            )
 
     def _check_decimal_commas(self, column: str, cells: pl.Series) -> None:
         has_comma = cells.str.contains(",", literal=True)

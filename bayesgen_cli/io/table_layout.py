@@ -14,6 +14,8 @@ MISSING_WORDS = frozenset({"", ".", "na", "nan", "-nan", "n/a", "#na", "#n/a", "
 _SPREADSHEET_ERROR = re.compile(r"#(DIV/0!|VALUE!|REF!|NUM!|NULL!|SPILL!|CALC!|NAME\?)")
 _SEPARATORS = ("\t", ";", ",", "|", SPACES)
 _COMMENTS_SEARCHED = 50
+_FEWEST_FRACTIONS = 20
+"""With fewer values than this, a first row could be the only one of whole numbers by chance."""
 _NUMBER = re.compile(r"[-+]?(\d+[.,]?\d*|[.,]\d+)([eE][-+]?\d+)?")
 
 _Rows = list[tuple[int, list[str]]]
@@ -98,10 +100,40 @@ def _is_row(cells: list[str], known_ids: Container[str]) -> bool:
     return cells[0] in known_ids or (len(cells) > 1 and cells[1] in known_ids and _has_number(cells[2:]))
 
 
+def _is_header_of_numbers(cells: list[str], body: list[list[str]], known_ids: Container[str]) -> bool:
+    """Whether a line names its columns by numbers, such as years or environments, as R does for a matrix.
+
+    Those are distinct whole numbers. The cell above the IDs is then absent or empty, or else is a word above columns
+    that all hold fractions.
+    """
+    no_corner = bool(body) and all(len(row) == len(cells) + 1 for row in body)
+    names = cells if no_corner else cells[1:]
+    if not (body and names and len(set(names)) == len(names) and any(name.isdecimal() for name in names)):
+        return False
+    if any((_NUMBER.fullmatch(name) and not name.isdecimal()) or name.lower() in MISSING_WORDS for name in names):
+        return False
+    if no_corner and not (len(names) > 1 and all(map(str.isdecimal, names))):
+        return False  # This may be a title, such as "Trial 2024".
+    if no_corner or not cells[0]:
+        return all(row[0] for row in body) and len({row[0] for row in body}) == len(body)
+    if cells[0] in known_ids or _has_number(cells[:1]) or not all(row[0] in known_ids for row in body[:1]):
+        return False
+    values = [row[k] for row in body for k in range(1, min(len(row), len(cells))) if cells[k].isdecimal()]
+    return len(values) > _FEWEST_FRACTIONS and not any(value.lstrip("-").isdecimal() for value in values)
+
+
 def _by_shape(separator: str, rows: _Rows, known_ids: Container[str]) -> tuple[float, Layout]:
     """The table starts at the first line that is as wide as most are."""
     plain = [(start, cells) for start, cells in rows if not is_comment(cells[0], known_ids)] or rows
     width = Counter(len(cells) for _, cells in reversed(plain)).most_common(1)[0][0]
+
+    for position, (start, cells) in enumerate(plain):
+        body = [row for _, row in plain[position + 1 :]]
+        if len(cells) >= width - 1 and width > 1 and _is_header_of_numbers(cells, body, known_ids):
+            layout = _under_header(separator, start, cells, body)
+            return _share_fitting(layout, body), layout
+        if len(cells) == width and sum(map(bool, cells)) > 1:
+            break
 
     def begins_table(cells: list[str]) -> bool:
         wide = len(cells) == width and sum(map(bool, cells)) >= min(width, 2)

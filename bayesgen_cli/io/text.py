@@ -6,20 +6,33 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import IO, TextIO
 
+from charset_normalizer import from_bytes
+
 from bayesgen_cli.base.errors import InputError, source_name
-from bayesgen_cli.io.stream import open_inflated
+from bayesgen_cli.io.stream import look_ahead, open_inflated
+
+_ENCODINGS = ["utf_8", "utf_16", "cp1252"]
+"""In order of preference, since UTF-8 text can nearly always be read as Windows-1252 too."""
+_BYTES_JUDGED = 8 << 20
+"""A file may be a pipe, so its encoding is judged from its start."""
 
 
 @contextmanager
 def open_text(path: str | Path) -> Iterator[TextIO]:
-    """UTF-8 text with any line ends. `-` is stdin; gzip is known by its content, so it may come down a pipe."""
+    """Open a path, or `-` for stdin, as text. Compressed files and workbooks are known by their content."""
     with open_inflated(Path(path)) as stream, as_text(stream, source_name(path)) as text:
         yield text
 
 
 @contextmanager
 def as_text(stream: IO[bytes], source: str) -> Iterator[TextIO]:
-    with io.TextIOWrapper(stream, encoding="utf-8-sig") as text:
+    """Decode UTF-8, UTF-16 or Windows-1252, with any line ends."""
+    head, stream = look_ahead(stream, _BYTES_JUDGED)
+    whole_lines = head.rpartition(b"\n")[0] if len(head) == _BYTES_JUDGED else head
+    # Tables look like noise to a judge of prose, so no amount of noise may rule an encoding out.
+    fits = from_bytes(whole_lines, cp_isolation=_ENCODINGS, threshold=100, preemptive_behaviour=False)
+    encoding = min((fit.encoding for fit in fits), key=_ENCODINGS.index, default="utf_8").replace("_8", "_8_sig")
+    with io.TextIOWrapper(stream, encoding=encoding) as text:
         try:
             yield text
         except UnicodeDecodeError as error:

@@ -1,8 +1,9 @@
 """Phenotype, covariate and fold tables, lined up with genotypes or methylation."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -13,17 +14,20 @@ from bayesgen_cli.base.errors import InputError, SettingError, examples
 from bayesgen_cli.base.progress import log
 from bayesgen_cli.data.design import build_design, check_design, check_enough_samples
 from bayesgen_cli.data.dropped import dropped_rows
-from bayesgen_cli.data.genotypes import Genotypes
+from bayesgen_cli.data.genotypes import SAMPLE_SCHEMA, Genotypes
 from bayesgen_cli.data.methylation import MEASURED, Methylation
 from bayesgen_cli.data.trait import Trait
 from bayesgen_cli.io import codings
 from bayesgen_cli.io.id_tables import SampleTable, read_sample_table
+from bayesgen_cli.io.missing_codes import check_missing_columns
+from bayesgen_cli.io.patterns import Names, as_names
 from bayesgen_cli.io.sample_columns import (
     COLUMNS_SHOWN,
     covariates_in,
-    pick_column,
+    fam_column,
     sheet_of_fam,
     sheet_of_phenotypes,
+    sheet_with,
     trait_column,
     weights_in,
 )
@@ -33,27 +37,17 @@ TRAIT_TYPES = ("auto", "quantitative", "binary")
 
 
 def _same_file(first: str | Path, second: str | Path) -> bool:
-    return str(first) == str(second) or ("-" not in (str(first), str(second)) and os.path.samefile(first, second))
-
-
-def _check_settings(
-    has_table: bool, covar: object, trait: object, trait_type: str, named_columns: Sequence[str]
-) -> None:
-    if trait_type not in TRAIT_TYPES:
-        raise SettingError(f"--trait-type is one of {examples(TRAIT_TYPES)}, not {trait_type!r}.")
-    if not has_table and trait is not None:
-        raise SettingError("--trait picks a column of the --pheno table. Give --pheno too.")
-    if not has_table and covar is None and named_columns:
-        raise SettingError(
-            "--covar-names, --categorical and --record-weights pick columns of a table. Give --pheno or --covar too."
-        )
+    both_exist = os.path.exists(first) and os.path.exists(second)
+    return str(first) == str(second) or (both_exist and os.path.samefile(first, second))
 
 
 @dataclass(frozen=True)
 class _Request:
+    """The arguments of `read_trait`."""
+
     data: Genotypes | Methylation
     pheno: str | Path | None
-    covar: str | Path | None
+    covar: Sequence[str]
     trait_type: str = "auto"
     case: str | None = None
     missing: Sequence[str] | None = None
@@ -61,7 +55,8 @@ class _Request:
     categorical: Sequence[str] = ()
     record_weights: str | None = None
     cluster: str | None = None
-    parsed: dict[frozenset[str | None], list[pl.Series]] = field(default_factory=dict, init=False)
+    id_column: str | None = None
+    parsed: dict[frozenset[tuple[str, str]], list[pl.Series]] = field(default_factory=dict, init=False)
     """The covariates, by the columns that were kept out of them, so that many traits read them once."""
 
     @property
@@ -73,77 +68,110 @@ class _Request:
         return "genotypes" if isinstance(self.data, Genotypes) else MEASURED
 
     @property
-    def every_covariate(self) -> bool:
-        return self.covar is not None and not self.covar_names
+    def from_fam(self) -> bool:
+        return self.pheno is None and isinstance(self.data, Genotypes)
 
-    def open(self, names: Sequence[str]) -> tuple[SampleTable, SampleTable]:
-        """The tables of traits and of covariates, which may be one. With no `names`, every column is kept."""
-        data, pheno, covar, other_uses = self.data, self.pheno, self.covar, self.other_uses
-        has_table = pheno is not None or not isinstance(data, Genotypes)
-        _check_settings(has_table, covar, names or None, self.trait_type, other_uses)
-        one_table = covar is None or (pheno is not None and _same_file(pheno, covar))
-        wanted = None if not names or (one_table and self.every_covariate) else [*names, *other_uses]
+    @property
+    def every_covariate(self) -> bool:
+        return bool(self.covar) and not self.covar_names
+
+    def _check(self, names: Sequence[str]) -> None:
+        if self.trait_type not in TRAIT_TYPES:
+            raise SettingError(f"--trait-type is one of {examples(TRAIT_TYPES)}, not {self.trait_type!r}.")
+        if (
+            self.from_fam
+            and self.data.samples.width == len(SAMPLE_SCHEMA)
+            and set(map(fam_column, names)) - {"phenotype"}
+        ):
+            raise SettingError("--trait picks a column of the --pheno table. Give --pheno too.")
+        if self.from_fam and not self.covar and self.other_uses:
+            raise SettingError(
+                "--covar-names, --categorical and --record-weights pick columns of a table. Give --pheno or --covar."
+            )
+
+    def open(self, names: Sequence[str]) -> tuple[SampleTable, list[SampleTable]]:
+        """Read the table of traits, and those of covariates, which may include it. No `names` keeps every column."""
+        self._check(names)
+        data, pheno = self.data, self.pheno
+        read = partial(read_sample_table, samples=data.samples, measured=self.measured, id_column=self.id_column)
+        is_pheno = {path: pheno is not None and _same_file(pheno, path) for path in self.covar}
         if pheno is not None:
-            traits = read_sample_table(pheno, data.samples, wanted, self.measured)
+            all_needed = not names or (self.every_covariate and any(is_pheno.values()))
+            traits = read(pheno, wanted=None if all_needed else [*names, *self.other_uses])
         else:
             traits = sheet_of_fam(data) if isinstance(data, Genotypes) else sheet_of_phenotypes(data)
-        if covar is None or one_table:
-            return traits, traits
-        return traits, read_sample_table(
-            covar, data.samples, None if self.every_covariate else other_uses, self.measured
-        )
+        wanted = None if self.every_covariate else self.other_uses
+        others = [traits if same else read(path, wanted=wanted) for path, same in is_pheno.items()] or [traits]
+        sheets = [traits, *others]
+        if self.id_column is not None and not any(sheet.table.find(self.id_column) for sheet in sheets):
+            (others[0] if pheno is None else traits).table.require(self.id_column, "--id")
+        check_missing_columns(self.missing, (column for sheet in sheets for column in sheet.columns))
+        return traits, others
+
+    def trait_column(self, traits: SampleTable, name: str | None) -> str:
+        return trait_column(traits, fam_column(name) if self.from_fam else name, self.other_uses)
+
+
+def _occurrences(traits: SampleTable, others: Sequence[SampleTable], names: Iterable[str]) -> set[tuple[str, str]]:
+    """Find the traits' columns among the tables of covariates, each by its file and its name."""
+    return {
+        (sheet.table.source, column)
+        for sheet in others
+        for name in names
+        # Two tables without headers both have a `column3`, and it is not the same one.
+        if (sheet is traits or name not in traits.table.unnamed) and (column := sheet.table.find(name))
+    }
+
+
+def _named(sheets: Sequence[SampleTable], names: Iterable[str | None]) -> set[tuple[str, str]]:
+    """Find the columns that have these names, each by its file and its name."""
+    return {
+        (sheet.table.source, column)
+        for name in filter(None, names)
+        for sheet in sheets
+        if (column := sheet.table.find(name))
+    }
 
 
 def _line_up(
-    request: _Request, traits: SampleTable, others: SampleTable, name: str, beside: Sequence[str] = ()
+    request: _Request, traits: SampleTable, others: Sequence[SampleTable], name: str, beside: Sequence[str] = ()
 ) -> Trait:
-    """`beside` are other traits in the table of covariates, and are not taken for covariates."""
-    data, pheno, missing, measured = request.data, request.pheno, request.missing, request.measured
-    record_weights, cluster, other_uses = request.record_weights, request.cluster, request.other_uses
-    one_table = traits is others
+    """`beside` are the other traits of this run, and are not taken for covariates."""
+    data, missing, measured = request.data, request.missing, request.measured
     column, binary = codings.trait_values(
-        traits.table,
-        name,
-        missing,
-        request.trait_type,
-        request.case,
-        from_fam=isinstance(data, Genotypes) and not pheno,
+        traits.table, name, missing, request.trait_type, request.case, request.from_fam
     )
     values = traits.match.take(column).to_numpy(writable=True)
-    gaps = {"no phenotype": np.isnan(values)}
+    lacking = {"no phenotype": np.isnan(values)}
 
-    # Two tables without headers both have a `column3`, and it is not the same one.
-    trait_there = others.table.find(name) if one_table or name not in traits.table.unnamed else None
-    if trait_there and trait_there in map(others.table.find, other_uses):
+    if _occurrences(traits, others, [name]) & _named(others, request.other_uses):
         raise SettingError(f"{name!r} is the trait, so it cannot be a covariate or a weight too. Leave it out there.")
-    weights = None
-    if record_weights is not None:
-        sheet = others if pheno is None or not traits.table.find(record_weights) else traits
-        weights = weights_in(sheet, pick_column(sheet, record_weights, "--record-weights"), missing)
-        gaps["no record weight"] = np.isnan(weights)
-        gaps["record weight of 0"] = weights == 0
-    clusters = None
-    if cluster is not None:
-        sheet = traits if traits.table.find(cluster) else others
-        clusters = sheet.match.take(codings.labels(sheet.table, pick_column(sheet, cluster, "--cluster"), missing))
-        gaps["no cluster"] = clusters.is_null().to_numpy()
-    reserved = {trait_there, *(others.table.find(name) for name in (record_weights, cluster, *beside) if name)}
+    weights = clusters = None
+    sheets = others if request.from_fam else [traits, *others]
+    if request.record_weights is not None:
+        weights = weights_in(*sheet_with(sheets, request.record_weights, "--record-weights"), missing)
+        lacking["no record weight"] = np.isnan(weights)
+        lacking["record weight of 0"] = weights == 0
+    if request.cluster is not None:
+        sheet, cluster = sheet_with(sheets, request.cluster, "--cluster")
+        clusters = sheet.match.take(codings.labels(sheet.table, cluster, missing))
+        lacking["no cluster"] = clusters.is_null().to_numpy()
+    reserved = _occurrences(traits, others, [name, *beside]) | _named(others, [request.record_weights, request.cluster])
     if (key := frozenset(reserved)) not in request.parsed:
         names = None if request.every_covariate else request.covar_names
         request.parsed[key] = covariates_in(others, names, request.categorical, missing, reserved)
     covariates = request.parsed[key]
-    gaps["not in the covariate table"] = ~others.match.found
-    gaps |= {f"covariate {covariate.name} is missing": covariate.is_null().to_numpy() for covariate in covariates}
+    lacking["not in the covariate table"] = ~np.all([sheet.match.found for sheet in others], axis=0)
+    lacking |= {f"covariate {covariate.name} is missing": covariate.is_null().to_numpy() for covariate in covariates}
 
     analysed = np.ones(data.n_samples, bool)
     dropped = []
-    for reason, gap in gaps.items():
-        dropped.append(dropped_rows("sample", data.samples["iid"].filter(gap & analysed), reason))
-        analysed &= ~gap
-    dropped.append(traits.match.dropped(f"in the phenotype table, with no {measured}"))
-    if not one_table:
-        only_there = others.match.unmatched.filter(~others.match.unmatched.is_in(traits.match.unmatched.implode()))
-        dropped.append(dropped_rows("sample", only_there, f"in the covariate table, with no {measured}"))
+    for reason, lacks in lacking.items():
+        dropped.append(dropped_rows("sample", data.samples["iid"].filter(lacks & analysed), reason))
+        analysed &= ~lacks
+    for sheet, role in [(traits, "phenotype"), *((sheet, "covariate") for sheet in others if sheet is not traits)]:
+        already = pl.concat([data.dropped, *dropped])
+        dropped.append(sheet.match.dropped(f"in the {role} table, with no {measured}", already))
     values[~analysed] = np.nan
 
     place = f"{traits.table.source}, column {name!r}"
@@ -153,12 +181,13 @@ def _line_up(
             f"{place}: the trait is constant in the {analysed.sum():,} analysed samples. "
             "Check its coding and --missing, or choose another with --trait."
         )
-    design = build_design(covariates, analysed, others.table.source)
-    check_design(design, name, values, others.table.source, measured)
+    source = " and ".join(sheet.table.source for sheet in others)
+    design = build_design(covariates, analysed, source)
+    check_design(design, name, values, source, measured)
     log.info(describe(name, values, binary, design))
     if not binary:
         warn_of_an_outlier(place, values, data.samples["iid"])
-    sources = tuple(dict.fromkeys(Path(path) for path in (pheno, request.covar) if path is not None))
+    sources = tuple(dict.fromkeys(Path(path) for path in (request.pheno, *request.covar) if path is not None))
     return Trait(name, values, binary, design.matrix, design.names, weights, sources, pl.concat(dropped), clusters)
 
 
@@ -166,7 +195,7 @@ def read_trait(
     data: Genotypes | Methylation,
     pheno: str | Path | None = None,
     trait: str | None = None,
-    covar: str | Path | None = None,
+    covar: Names | None = None,
     *,
     trait_type: str = "auto",
     case: str | None = None,
@@ -175,16 +204,18 @@ def read_trait(
     categorical: Sequence[str] = (),
     record_weights: str | None = None,
     cluster: str | None = None,
+    id_column: str | None = None,
 ) -> Trait:
     """Read a trait and its covariates, match them to the data's samples, and check that they can be fitted.
 
     Without `pheno`, the trait is in the genotypes' own sample file, or among the methylation's own phenotypes.
-    The arguments are the options of the same names; `missing` replaces -9 as the codes for a gap, beside `NA` and
-    its like.
+    `covar` is one table or several. `id_column` is `--id`, and the other arguments are the options of the same names;
+    `missing` replaces -9 as the codes for a missing value, beside `NA` and its like.
     """
-    request = _Request(data, pheno, covar, trait_type, case, missing, covar_names, categorical, record_weights, cluster)
+    columns = covar_names, categorical, record_weights, cluster, id_column
+    request = _Request(data, pheno, as_names(covar), trait_type, case, missing, *columns)
     traits, others = request.open([] if trait is None else [trait])
-    found = _line_up(request, traits, others, trait_column(traits, trait, request.other_uses))
+    found = _line_up(request, traits, others, request.trait_column(traits, trait))
     if found.binary and isinstance(data, Genotypes):
         warn_of_few_cases(found.values, len(found.design_names))
     return found
@@ -194,29 +225,29 @@ def read_traits(
     genotypes: Genotypes,
     pheno: str | Path | None = None,
     names: Sequence[str] | None = (),
-    covar: str | Path | None = None,
+    covar: Names | None = None,
     **options: Any,
 ) -> tuple[list[Trait], list[str]]:
     """As `read_trait`, for several from one reading of the tables. With `names` None, every column not used otherwise.
 
     Also gives why any of several could not be read.
     """
-    request = _Request(genotypes, pheno, covar, **options)
+    request = _Request(genotypes, pheno, as_names(covar), **options)
     traits, others = request.open(names or [])
     if names is None:
-        if request.every_covariate and traits is others:
+        if request.every_covariate and any(sheet is traits for sheet in others):
             raise SettingError("with --all-traits and one table, say which are the covariates with --covar-names.")
-        used = [*request.other_uses, *(set(others.columns) - others.table.unnamed if request.every_covariate else ())]
+        covariates = (column for sheet in others for column in sheet.columns if column not in sheet.table.unnamed)
+        used = [*request.other_uses, *(covariates if request.every_covariate else ())]
         taken = {traits.table.find(name) for name in used}
         columns = [column for column in traits.columns if column not in taken] or traits.columns
     else:
         asked: list[str | None] = [*names] or [None]
-        columns = list(dict.fromkeys(trait_column(traits, name, request.other_uses) for name in asked))
-    beside = [column for column in columns if traits is others or column not in traits.table.unnamed]
+        columns = list(dict.fromkeys(request.trait_column(traits, name) for name in asked))
     found, unread = [], []
     for column in columns:
         try:
-            found.append(_line_up(request, traits, others, column, beside))
+            found.append(_line_up(request, traits, others, column, columns))
         except InputError as error:
             if len(columns) == 1 or isinstance(error, SettingError):
                 raise
@@ -224,9 +255,9 @@ def read_traits(
     return found, unread
 
 
-def read_folds(path: str | Path, genotypes: Genotypes) -> tuple[pl.Series, pl.DataFrame]:
+def read_folds(path: str | Path, genotypes: Genotypes, id_column: str | None = None) -> tuple[pl.Series, pl.DataFrame]:
     """Each genotyped sample's fold as text (null if it has none), and the rows dropped for lack of genotypes."""
-    sheet = read_sample_table(path, genotypes.samples)
+    sheet = read_sample_table(path, genotypes.samples, id_column=id_column)
     column = sheet.columns[0] if len(sheet.columns) == 1 else sheet.table.find("fold", "folds", "set")
     if column is None:
         raise InputError(
@@ -236,9 +267,10 @@ def read_folds(path: str | Path, genotypes: Genotypes) -> tuple[pl.Series, pl.Da
     folds = sheet.match.take(codings.labels(sheet.table, column, None)).alias("fold")
     if folds.is_null().all():
         raise InputError(f"{sheet.table.source}, column {column!r}: no genotyped sample has a fold. Fill it in.")
-    return folds, sheet.match.dropped("in the fold table, with no genotypes")
+    return folds, sheet.match.dropped("in the fold table, with no genotypes", genotypes.dropped)
 
 
-def read_covariates(path: str | Path, genotypes: Genotypes) -> list[pl.Series]:
+def read_covariates(paths: Names, genotypes: Genotypes, id_column: str | None = None) -> list[pl.Series]:
     """Every column of a table, as numbers or as labels, for each genotyped sample. Null where it has none."""
-    return covariates_in(read_sample_table(path, genotypes.samples), None, (), None, set())
+    sheets = [read_sample_table(path, genotypes.samples, id_column=id_column) for path in as_names(paths)]
+    return covariates_in(sheets, None, (), None)

@@ -2,7 +2,7 @@ import numpy as np
 import polars as pl
 import pytest
 
-from tests.support import read_tsv
+from tests.support import overridden, read_tsv
 
 INPUTS = "--methylation", "sim.betas.tsv", "--pheno", "sim.pheno.tsv", "--trait", "case"
 PUBLISHED = "--method", "published", "--bootstraps", 60
@@ -103,7 +103,7 @@ def test_m_values_give_the_proportions_of_their_betas(bayesgen):
 )
 def test_bad_input_names_its_cause(bayesgen, tmp_path, command, options, status, message):
     rewrite("sim.pheno.tsv", lambda pheno: pheno.with_columns(same=1, copy=pl.col("case") * 3))
-    assert message in bayesgen(command, *INPUTS, *options, "--out", "fit", status=status).stderr
+    assert message in bayesgen(command, *overridden(INPUTS, *options), "--out", "fit", status=status).stderr
     assert not list(tmp_path.glob("*fit*"))
 
 

@@ -10,7 +10,7 @@ import pytest
 
 from bayesgen_cli.io import shards
 from bayesgen_cli.io.genotypes import read_genotypes
-from tests.support import interrupt_after
+from tests.support import interrupt_after, overridden
 
 INPUTS = """
 simulate polygenic --samples 300 --variants 1200 --chromosomes 3 --causal 3 --out sim
@@ -79,7 +79,7 @@ def results(prefix):
 
 def run_shards(bayesgen, numbers, count, *more):
     for number in numbers:
-        bayesgen(*SMALL, "--shard", f"{number}/{count}", "--out", "cut", *more)
+        bayesgen(*overridden(SMALL, *more), "--shard", f"{number}/{count}", "--out", "cut")
 
 
 @pytest.mark.parametrize("name", RUNS)
@@ -194,7 +194,10 @@ def test_a_merge_names_what_is_wrong(bayesgen, spoil, message):
     ],
 )
 def test_bad_usage(bayesgen, options, message):
-    assert message in bayesgen(*SMALL, *options.split(), status=2, stdin=Path("in/sim.pheno.tsv").read_text()).stderr
+    assert (
+        message
+        in bayesgen(*overridden(SMALL, *options.split()), status=2, stdin=Path("in/sim.pheno.tsv").read_text()).stderr
+    )
 
 
 @pytest.mark.parametrize("thing", [os.getcwd, shards.read_header, shards.Shard])

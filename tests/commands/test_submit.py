@@ -8,6 +8,7 @@ import pytest
 
 from bayesgen_cli.io.slurm.queue import as_ranges
 from bayesgen_cli.io.slurm.script import Request, batch_script
+from tests.support import overridden
 from tests.test_docs import ROOT
 
 SIZED = ("submit", "--minutes", 5, "--memory-mb", 900)
@@ -33,7 +34,7 @@ def test_the_script_keeps_odd_names_as_text(bayesgen):
     name = "a b 'c' \"d\" $(touch made) `touch made` {0}\n#SBATCH --hold"
     Path(name).write_text(Path("sim.true_effects.tsv").read_text())
     profile = "--config", ROOT / "configs" / "slurm.toml", "--account", "lab", "--setup", "touch ready"
-    text = bayesgen(*SIZED, *profile, "--dry-run", *SCORE, "--weights", name, "--out", f"{name}2").stdout
+    text = bayesgen(*SIZED, *profile, "--dry-run", *overridden(SCORE, "--weights", name, "--out", f"{name}2")).stdout
     directives = text.partition("\n\n")[0]
     assert all(
         f"#SBATCH --{own}\n" in f"{directives}\n" for own in ("time=5", "mem=900M", "partition=batch", "account=lab")
@@ -138,7 +139,7 @@ def test_requests_follow_the_estimate(bayesgen):
     ("options", "status", "message"),
     [
         (SCORE[:-2], 2, "--out"),
-        ((*SCORE, "--weights", "-"), 2, "pipes"),
+        (overridden(SCORE, "--weights", "-"), 2, "pipes"),
         ((*SCORE, "--shard", "1/2"), 2, "--shards"),
         ((*SCORE, "--no-such"), 2, "--no-such"),
         (("--", "ldsc"), 2, "none of the commands"),

@@ -35,7 +35,7 @@ def test_joins_on_iid_if_unique_else_on_both(samples, table, rows):
         (["F 1", "G 1"], ["1"], "FID column"),
         (["0 a", "0 b", "0 c", "0 d"], ["w", "x", "y", "z"], r"'w', 'x', 'y' \.\.\..*'a', 'b', 'c' \.\.\."),
         (["0 F_a"], ["F a"], "genotypes join FID and IID"),
-        (["0 007"], ["7"], "leading zeros"),
+        (["0 007", "0 07"], ["7"], "leading zeros.*'007', '07' would then be one sample"),
     ],
 )
 def test_ids_that_cannot_be_joined(samples, table, message):

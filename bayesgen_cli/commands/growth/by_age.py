@@ -6,6 +6,7 @@ import click
 
 from bayesgen_cli.commands import options
 from bayesgen_cli.commands.growth import inputs
+from bayesgen_cli.commands.parsing import Command
 from bayesgen_cli.commands.run import Run
 from bayesgen_cli.models.growth.settings import BANDS, POOLING, BandSettings
 
@@ -16,7 +17,7 @@ Examples:
 """
 
 
-@click.command(epilog=_EXAMPLES)
+@click.command(cls=Command, epilog=_EXAMPLES)
 @inputs.table_options
 @inputs.numbers_option("--bands", metavar="AGE,...", show_default=options.listed(BANDS), help="The bands' edges.")
 @click.option(

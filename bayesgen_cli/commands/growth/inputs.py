@@ -25,6 +25,7 @@ table_options = options.together(
         multiple=True,
         help="The column for id, age, sex, cohort or genotype, or `none` to do without. Repeatable.",
     ),
+    click.option("--id", "id_column", metavar="NAME", help="The column of children's IDs, as --column id=NAME."),
     click.option(
         "--age-unit",
         type=click.Choice(["years", "months", "weeks", "days"], case_sensitive=False),
@@ -58,12 +59,14 @@ def load_visits(
     data: str,
     measure: str | None,
     column: Sequence[str],
+    id_column: str | None,
     genotype_input: GenotypeInput,
     **given: Any,
 ) -> "Visits":
     from bayesgen_cli.io.growth.visits import Columns, read_visits
 
-    roles = options.columns_by_role([*column, *([f"measure={measure}"] if measure else [])], {"child": "id"})
+    named = [f"{role}={name}" for role, name in (("measure", measure), ("id", id_column)) if name]
+    roles = options.columns_by_role([*column, *named], {"child": "id"})
     if not genotype_input.geno and genotype_input != GenotypeInput(()):
         raise SettingError("the filters of genotypes need --geno. Give it, or leave them out.")
     if set(given.get("categorical") or ()) - set(given.get("covar_names") or ()):

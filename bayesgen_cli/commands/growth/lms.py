@@ -6,6 +6,7 @@ import click
 
 from bayesgen_cli.commands import options
 from bayesgen_cli.commands.growth import inputs
+from bayesgen_cli.commands.parsing import Command
 from bayesgen_cli.commands.run import Run
 from bayesgen_cli.commands.shard_options import shard_option
 from bayesgen_cli.models.growth.settings import LmsSettings
@@ -17,7 +18,7 @@ Examples:
 """
 
 
-@click.command(epilog=_EXAMPLES)
+@click.command(cls=Command, epilog=_EXAMPLES)
 @inputs.table_options
 @click.option("--reference", metavar="FILE", help="A table of sex, age, L, M and S. Gives z-scores, and fits nothing.")
 @inputs.numbers_option("--centiles", metavar="P,...", default=options.listed(LmsSettings.centiles), help="In percent.")

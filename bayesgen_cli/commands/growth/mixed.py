@@ -6,6 +6,7 @@ import click
 
 from bayesgen_cli.commands import options
 from bayesgen_cli.commands.growth import inputs
+from bayesgen_cli.commands.parsing import Command
 from bayesgen_cli.commands.run import Run
 from bayesgen_cli.models.growth.settings import MixedSettings
 
@@ -16,7 +17,7 @@ Examples:
 """
 
 
-@click.command(epilog=_EXAMPLES)
+@click.command(cls=Command, epilog=_EXAMPLES)
 @inputs.table_options
 @inputs.numbers_option(
     "--peak-window", metavar="FROM,TO", default=options.listed(MixedSettings.peak_window), help="Ages of the first fit."

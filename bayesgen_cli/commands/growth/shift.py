@@ -6,6 +6,7 @@ import click
 
 from bayesgen_cli.commands import options
 from bayesgen_cli.commands.growth import inputs
+from bayesgen_cli.commands.parsing import Command
 from bayesgen_cli.commands.run import Run
 
 _EXAMPLES = """\b
@@ -15,7 +16,7 @@ Examples:
 """
 
 
-@click.command(epilog=_EXAMPLES)
+@click.command(cls=Command, epilog=_EXAMPLES)
 @inputs.table_options
 @inputs.regression_options
 @inputs.genotype_options

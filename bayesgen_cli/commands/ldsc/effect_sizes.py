@@ -5,12 +5,15 @@ import click
 from bayesgen_cli.commands import options
 from bayesgen_cli.commands.ld_options import ld_option, load_ld
 from bayesgen_cli.commands.ldsc import shared_options
+from bayesgen_cli.commands.parsing import Command
 from bayesgen_cli.commands.run import Run
 from bayesgen_cli.commands.shard_options import shard_option
 from bayesgen_cli.commands.sumstats_options import SumStatsInput, sumstats_options
 
 
-@click.command(epilog="Example: bayesgen ldsc effect-sizes --sumstats height.tsv.gz --ld panel.h5 --out height")
+@click.command(
+    cls=Command, epilog="Example: bayesgen ldsc effect-sizes --sumstats height.tsv.gz --ld panel.h5 --out height"
+)
 @sumstats_options()
 @ld_option(required=True)
 @click.option(

@@ -9,6 +9,7 @@ from bayesgen_cli.commands.ld_options import ld_option, load_ld
 from bayesgen_cli.commands.ldsc import shared_options
 from bayesgen_cli.commands.ldsc.hdl_options import hdl_options
 from bayesgen_cli.commands.ldsc.many import those_that_load, with_left_out
+from bayesgen_cli.commands.parsing import Command
 from bayesgen_cli.commands.run import Run
 from bayesgen_cli.commands.shard_options import shard_option
 from bayesgen_cli.commands.sumstats_options import SumStatsInput, sumstats_options
@@ -21,7 +22,7 @@ Examples:
 """
 
 
-@click.command(epilog=_EXAMPLES)
+@click.command(cls=Command, epilog=_EXAMPLES)
 @sumstats_options(several=True)
 @ld_option(required=True)
 @click.option(

@@ -9,6 +9,7 @@ from bayesgen_cli.commands.ldsc import shared_options
 from bayesgen_cli.commands.ldsc.score_options import ScoreInput, score_options
 from bayesgen_cli.commands.ldsc.shared_options import Numbers, prevalences
 from bayesgen_cli.commands.options import refuse, typed
+from bayesgen_cli.commands.parsing import Command
 from bayesgen_cli.commands.run import Run
 from bayesgen_cli.commands.shard_options import shard_option
 from bayesgen_cli.commands.sumstats_options import SumStatsInput, sumstats_options
@@ -20,7 +21,7 @@ Examples:
 """
 
 
-@click.command(epilog=_EXAMPLES)
+@click.command(cls=Command, epilog=_EXAMPLES)
 @sumstats_options("--h2med")
 @score_options()
 @click.option(

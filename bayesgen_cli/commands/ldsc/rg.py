@@ -17,6 +17,7 @@ from bayesgen_cli.commands.ldsc.output import finish
 from bayesgen_cli.commands.ldsc.score_options import ScoreInput, score_options
 from bayesgen_cli.commands.ldsc.shared_options import Numbers, number_list, per_trait, prevalences
 from bayesgen_cli.commands.options import refuse, typed
+from bayesgen_cli.commands.parsing import Command
 from bayesgen_cli.commands.run import Run
 from bayesgen_cli.commands.shard_options import shard_option
 from bayesgen_cli.commands.sumstats_options import SumStatsInput, sumstats_options
@@ -84,7 +85,7 @@ def _cross_intercepts(given: Numbers, count: int, first_only: bool) -> Numbers:
     return per_trait(given, count, "--intercept-gencov")
 
 
-@click.command(epilog=_EXAMPLES)
+@click.command(cls=Command, epilog=_EXAMPLES)
 @sumstats_options("--rg", several=True)
 @click.option("--pairs", type=click.Choice(["all", "first"]), default="all", help="Or the first trait with each other.")
 @click.option(

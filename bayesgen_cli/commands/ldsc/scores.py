@@ -11,6 +11,7 @@ from bayesgen_cli.commands.ld_options import window_options
 from bayesgen_cli.commands.ldsc.output import check_endings, finish
 from bayesgen_cli.commands.ldsc.score_options import annotation_options
 from bayesgen_cli.commands.options import refuse, typed
+from bayesgen_cli.commands.parsing import Command
 from bayesgen_cli.commands.run import Run
 from bayesgen_cli.commands.shard_options import shard_option
 from bayesgen_cli.models.ld.window import Window
@@ -22,7 +23,7 @@ Examples:
 """
 
 
-@click.command(epilog=_EXAMPLES)
+@click.command(cls=Command, epilog=_EXAMPLES)
 @genotype_options
 @window_options
 @annotation_options

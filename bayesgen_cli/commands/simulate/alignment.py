@@ -6,6 +6,7 @@ from typing import Any
 import click
 
 from bayesgen_cli.base.atomic import Stage, check_writable
+from bayesgen_cli.commands.parsing import Command
 from bayesgen_cli.commands.run import Run
 from bayesgen_cli.commands.simulate.shared import run_options
 from bayesgen_cli.commands.subst_em import load_tree
@@ -14,7 +15,9 @@ _APES = "(((human:0.01,chimp:0.01):0.02,orangutan:0.03):0.02,macaque:0.05);"
 
 
 @click.command(
-    "alignment", epilog="Example: bayesgen simulate alignment --tree '(a:0.01,b:0.01);' --length 1000000 --out pair"
+    "alignment",
+    cls=Command,
+    epilog="Example: bayesgen simulate alignment --tree '(a:0.01,b:0.01);' --length 1000000 --out pair",
 )
 @click.option("--tree", metavar="NEWICK", default=_APES, help="A file or the tree itself, in substitutions per site.")
 @click.option("--length", type=int, default=20_000, help="Number of sites.")

@@ -8,12 +8,15 @@ import click
 from bayesgen_cli.base.atomic import Stage, check_writable
 from bayesgen_cli.commands import options
 from bayesgen_cli.commands.abc_options import mutation_options
+from bayesgen_cli.commands.parsing import Command
 from bayesgen_cli.commands.run import Run
 from bayesgen_cli.commands.simulate.shared import run_options
 from bayesgen_cli.models.abc.settings import CoalescentSettings
 
 
-@click.command("coalescent", epilog="Example: bayesgen simulate coalescent --samples 63 --theta 10 --out sample")
+@click.command(
+    "coalescent", cls=Command, epilog="Example: bayesgen simulate coalescent --samples 63 --theta 10 --out sample"
+)
 @click.option("--samples", type=click.IntRange(2, 20_000), default=50, help="Sequences at each locus.")
 @click.option("--length", type=click.IntRange(1, 10**7), default=1000, help="Sites at each locus.")
 @click.option("--loci", type=click.IntRange(1, 10**7), default=1, help="Independent loci.")

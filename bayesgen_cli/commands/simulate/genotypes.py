@@ -2,11 +2,16 @@
 
 import click
 
+from bayesgen_cli.commands.parsing import Command
 from bayesgen_cli.commands.run import Run
 from bayesgen_cli.commands.simulate.shared import make_panel, panel_options, run_options, write_with_plink
 
 
-@click.command("genotypes", epilog="Example: bayesgen simulate genotypes --samples 10000 --variants 500000 --out panel")
+@click.command(
+    "genotypes",
+    cls=Command,
+    epilog="Example: bayesgen simulate genotypes --samples 10000 --variants 500000 --out panel",
+)
 @panel_options
 @run_options
 def command(

@@ -4,11 +4,14 @@ from typing import Any
 
 import click
 
+from bayesgen_cli.commands.parsing import Command
 from bayesgen_cli.commands.run import Run
 from bayesgen_cli.commands.simulate.shared import run_options
 
 
-@click.command("growth", epilog="Example: bayesgen simulate growth --children 20000 --shift 2.37 --out cohorts")
+@click.command(
+    "growth", cls=Command, epilog="Example: bayesgen simulate growth --children 20000 --shift 2.37 --out cohorts"
+)
 @click.option("--children", type=int, default=8000, help="Number of children in all.")
 @click.option("--cohorts", type=int, default=8, help="Number of cohorts, which differ in BMI and allele frequency.")
 @click.option("--visits", type=int, default=14, help="Visits planned from 2 weeks to 13 years. About 85% take place.")

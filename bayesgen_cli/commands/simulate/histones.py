@@ -4,11 +4,14 @@ from typing import Any
 
 import click
 
+from bayesgen_cli.commands.parsing import Command
 from bayesgen_cli.commands.run import Run
 from bayesgen_cli.commands.simulate.shared import run_options
 
 
-@click.command("histones", epilog="Example: bayesgen simulate histones --marks 39 --sites 50000 --out chip")
+@click.command(
+    "histones", cls=Command, epilog="Example: bayesgen simulate histones --marks 39 --sites 50000 --out chip"
+)
 @click.option("--marks", type=int, default=8, help="Number of marks.")
 @click.option("--sites", type=int, default=5000, help="Number of sites.")
 @click.option("--degree", type=float, default=2.5, help="Mean number of edges at a mark.")

@@ -4,11 +4,12 @@ from typing import Any
 
 import click
 
+from bayesgen_cli.commands.parsing import Command
 from bayesgen_cli.commands.run import Run
 from bayesgen_cli.commands.simulate.shared import run_options
 
 
-@click.command("methylation", epilog="Example: bayesgen simulate methylation --confounding 2 --out blood")
+@click.command("methylation", cls=Command, epilog="Example: bayesgen simulate methylation --confounding 2 --out blood")
 @click.option("--samples", type=int, default=200, help="Number of samples, half of them cases.")
 @click.option("--probes", type=int, default=5000, help="Number of probes.")
 @click.option("--cell-types", type=int, default=4, help="Number of cell types in the mixture.")

@@ -4,6 +4,7 @@ from typing import Any
 
 import click
 
+from bayesgen_cli.commands.parsing import Command
 from bayesgen_cli.commands.run import Run
 from bayesgen_cli.commands.simulate.shared import (
     architecture_options,
@@ -14,7 +15,9 @@ from bayesgen_cli.commands.simulate.shared import (
 )
 
 
-@click.command("polygenic", epilog="Example: bayesgen simulate polygenic --h2 0.3 --unphenotyped 0.2 --out sim")
+@click.command(
+    "polygenic", cls=Command, epilog="Example: bayesgen simulate polygenic --h2 0.3 --unphenotyped 0.2 --out sim"
+)
 @panel_options
 @architecture_options
 @run_options

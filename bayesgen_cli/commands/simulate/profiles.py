@@ -4,11 +4,14 @@ from typing import Any
 
 import click
 
+from bayesgen_cli.commands.parsing import Command
 from bayesgen_cli.commands.run import Run
 from bayesgen_cli.commands.simulate.shared import run_options
 
 
-@click.command("profiles", epilog="Example: bayesgen simulate profiles --subjects 5000 --irrelevant 5 --out survey")
+@click.command(
+    "profiles", cls=Command, epilog="Example: bayesgen simulate profiles --subjects 5000 --irrelevant 5 --out survey"
+)
 @click.option("--subjects", type=int, default=1000, help="Number of subjects.")
 @click.option("--clusters", type=int, default=4, help="Number of clusters, whose effects run from -1.5 to 1.5.")
 @click.option("--covariates", type=int, default=15, help="Number of covariates.")

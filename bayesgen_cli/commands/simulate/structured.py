@@ -4,11 +4,12 @@ from typing import Any
 
 import click
 
+from bayesgen_cli.commands.parsing import Command
 from bayesgen_cli.commands.run import Run
 from bayesgen_cli.commands.simulate.shared import make_panel, panel_options, run_options, write_with_plink
 
 
-@click.command("structured", epilog="Example: bayesgen simulate structured --prevalence 0.05 --out cohort")
+@click.command("structured", cls=Command, epilog="Example: bayesgen simulate structured --prevalence 0.05 --out cohort")
 @panel_options
 @click.option("--populations", type=int, default=4, help="Number of populations, of equal size.")
 @click.option("--fst", type=float, default=0.1, help="Their drift from the ancestral allele frequencies.")

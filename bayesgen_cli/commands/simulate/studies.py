@@ -5,11 +5,12 @@ from typing import Any
 
 import click
 
+from bayesgen_cli.commands.parsing import Command
 from bayesgen_cli.commands.run import Run
 from bayesgen_cli.commands.simulate.shared import run_options
 
 
-@click.command("studies", epilog="Example: bayesgen simulate studies --studies 8 --tau 0.02 --out sim")
+@click.command("studies", cls=Command, epilog="Example: bayesgen simulate studies --studies 8 --tau 0.02 --out sim")
 @click.option("--studies", type=int, default=4, help="Number of studies, written to PREFIX.study1.tsv and so on.")
 @click.option("--variants", type=int, default=10_000, help="Number of unlinked variants, 1% of them with an effect.")
 @click.option("--n", type=int, default=10_000, help="The studies' mean sample size.")

@@ -5,11 +5,14 @@ from typing import Any
 import click
 
 from bayesgen_cli.commands.ld_options import ld_option, load_ld
+from bayesgen_cli.commands.parsing import Command
 from bayesgen_cli.commands.run import Run
 from bayesgen_cli.commands.simulate.shared import run_options
 
 
-@click.command("sumstats", epilog="Example: bayesgen simulate sumstats --ld ld.h5 --traits 2 --rg 0.5 --out gwas")
+@click.command(
+    "sumstats", cls=Command, epilog="Example: bayesgen simulate sumstats --ld ld.h5 --traits 2 --rg 0.5 --out gwas"
+)
 @ld_option(required=True)
 @click.option("--n", type=int, default=50_000, help="Each study's sample size.")
 @click.option("--h2", type=float, default=0.3, help="Each trait's heritability.")

@@ -5,6 +5,7 @@ from typing import Any
 import click
 
 from bayesgen_cli.commands.genotype_options import GenotypeInput, genotype_options
+from bayesgen_cli.commands.parsing import Command
 from bayesgen_cli.commands.run import Run
 from bayesgen_cli.commands.simulate.shared import (
     architecture_options,
@@ -12,7 +13,9 @@ from bayesgen_cli.commands.simulate.shared import (
 )
 
 
-@click.command("trait", epilog="Example: bayesgen simulate trait --geno panel --h2 0.3 --causal 50 --out sim")
+@click.command(
+    "trait", cls=Command, epilog="Example: bayesgen simulate trait --geno panel --h2 0.3 --causal 50 --out sim"
+)
 @genotype_options
 @architecture_options
 @run_options

@@ -14,11 +14,10 @@ from bayesgen_cli.io.genotypes.labels import with_unique_ids
 from bayesgen_cli.io.genotypes.locate import locate
 from bayesgen_cli.io.genotypes.plink import write_plink
 from bayesgen_cli.io.genotypes.reading import Reading, ReadSettings
+from bayesgen_cli.io.patterns import Names
 from bayesgen_cli.io.stores import check_store, staged_store
 
 __all__ = ["ReadSettings", "import_genotypes", "read_genotypes", "write_plink"]
-
-Paths = str | Path | Sequence[str | Path]
 
 # One thread reads and writes for all, and more than these would only wait for it while holding buffers.
 _MOST_THREADS = 8
@@ -36,13 +35,13 @@ def _read(files: list[Path], reading: Reading) -> Genotypes:
     return with_unique_ids(join(parts))
 
 
-def read_genotypes(paths: Paths, *, threads: int = 1, settings: ReadSettings | None = None) -> Genotypes:
+def read_genotypes(paths: Names, *, threads: int = 1, settings: ReadSettings | None = None) -> Genotypes:
     """Read one file, or several with the same samples. A path may be a PLINK prefix, a pattern or `-`."""
     return _read(locate(paths), Reading(settings or ReadSettings(), min(threads, _MOST_THREADS)))
 
 
 def import_genotypes(
-    paths: Paths,
+    paths: Names,
     out: str | Path,
     *,
     threads: int = 1,

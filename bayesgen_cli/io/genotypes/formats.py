@@ -35,6 +35,8 @@ def _read(path: Path, reading: Reading) -> tuple[str, Genotypes]:
     for name, (suffixes, _) in _FILES.items():
         if path.suffix.lower() in suffixes and path.is_file():
             return name, _reader(name)(path, reading)
+    if path.suffix == ".012" and any(Path(f"{path}.{end}").exists() for end in ("indv", "pos")):
+        return "vcftools", _reader("vcftools")(path, reading)
     if path.suffix.lower() in (".ped", ".map", ".tped"):
         raise InputError(f"{path}: PLINK's text formats are not read. Convert the set with `plink --make-bed`.")
     with open_inflated(path, reading.threads) as inflated:

@@ -9,9 +9,9 @@ from pathlib import Path
 
 from bayesgen_cli.base.errors import InputError, SettingError
 from bayesgen_cli.base.progress import log
-from bayesgen_cli.io.patterns import MOST_FILES, expand_braces, in_natural_order
+from bayesgen_cli.io.patterns import MOST_FILES, expand_braces, in_natural_order, split_sheet
 
-_MAIN_SUFFIXES = (".bed", ".pgen", ".bgen", ".h5", ".vcf", ".vcf.gz", ".vcf.bgz", ".bcf")
+_MAIN_SUFFIXES = (".bed", ".pgen", ".bgen", ".h5", ".vcf", ".vcf.gz", ".vcf.bgz", ".bcf", ".012")
 _COMPANIONS = {
     ".bim": (".bed", ".pgen"),
     ".fam": (".bed", ".pgen"),
@@ -19,6 +19,8 @@ _COMPANIONS = {
     ".pvar.zst": (".pgen",),
     ".psam": (".pgen",),
     ".sample": (".bgen",),
+    ".012.indv": (".012",),
+    ".012.pos": (".012",),
 }
 
 
@@ -33,7 +35,7 @@ def _main_file(name: str) -> str:
 
 def _existing(name: str) -> str | None:
     """The file that a name or a prefix stands for."""
-    if name == "-" or (os.path.exists(_main_file(name)) and not os.path.isdir(name)):
+    if name == "-" or (split_sheet(_main_file(name))[0].exists() and not os.path.isdir(name)):
         return _main_file(name)
     found = [name + suffix for suffix in _MAIN_SUFFIXES[:2] if os.path.isfile(name + suffix)]
     if len(found) > 1:

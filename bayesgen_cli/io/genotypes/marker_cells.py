@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from bayesgen_cli.base.errors import InputError
-from bayesgen_cli.io.genotypes.marker_layout import MarkerLayout, split_line
+from bayesgen_cli.io.genotypes.marker_layout import MarkerLayout, cell_number, split_line
 from bayesgen_cli.io.table_layout import MISSING_WORDS, SPACES
 from bayesgen_kernels.arrays import DOSAGE_UNIT, MISSING_DOSAGE
 from bayesgen_kernels.genotypes.marker_rows import UNUSUAL, read_cells
@@ -25,23 +25,16 @@ _SHORT_CELLS = (
 )
 
 
-def _number(cell: str) -> float:
-    try:
-        return float(cell.replace(",", ".").replace("\N{MINUS SIGN}", "-").replace("_", "?"))
-    except ValueError:
-        return math.nan
-
-
 class Codes(dict[str, int]):
     """The dosage byte of each cell, worked out the first time that it is seen. KeyError if it has none."""
 
     def __init__(self, coding: str | None, missing: Collection[str]) -> None:
         self.lowest = -1 if coding == "-101" else 0
         self.words = MISSING_WORDS | {"-", "?"} | {code.strip().lower() for code in missing}
-        self.numbers = {-9.0, *map(_number, missing)}
+        self.numbers = {-9.0, *map(cell_number, missing)}
 
     def __missing__(self, cell: str) -> int:
-        value = _number(cell)
+        value = cell_number(cell)
         if cell.strip().lower() in self.words or (value in self.numbers and not math.isnan(value)):
             byte = MISSING_DOSAGE
         elif -DOSAGE_SLACK <= value - self.lowest <= 2 + DOSAGE_SLACK:
@@ -61,7 +54,7 @@ class Codes(dict[str, int]):
         return table
 
     def cure(self, cell: str) -> str:
-        value = _number(cell)
+        value = cell_number(cell)
         if math.isnan(value):
             return (
                 "is not a number. A marker table holds counts of one allele: recode letters, remove columns "

@@ -1,8 +1,11 @@
 """A marker table's header: which way round the table is, and which columns hold labels."""
 
 import csv
+import math
 import re
 from dataclasses import dataclass
+
+import numpy as np
 
 from bayesgen_cli.base.errors import InputError, examples
 from bayesgen_cli.base.progress import log
@@ -38,6 +41,7 @@ _MARKER_NAME = re.compile(
     r"|(ars-|btb-|bta-|hapmap|bovinehd|wpt[-.]|wsnp_|pze-|solcap_).*",
     re.IGNORECASE,
 )
+_FEWEST_TO_JUDGE_SYMMETRY = 5
 _CODE = re.compile(r"-?[0-29]([.,]\d*)?")
 
 
@@ -128,11 +132,40 @@ def _refuse_late_labels(header: list[str], body: list[list[str]], place: str) ->
         raise InputError(f"{place}: the column {late[0]!r} comes after genotypes. Move IDs and other labels first.")
 
 
+def _refuse_a_relationship_matrix(header: list[str], body: list[list[str]], source: str) -> None:
+    """Relationships lie between 0 and 2, so they would pass for dosages. Only a table's first rows are at hand."""
+    first = max(_n_labels(header, body, rows) for rows in _ROLES)
+    size = min(len(body), len(header) - first, *(len(cells) - first for cells in body))
+    if size < _FEWEST_TO_JUDGE_SYMMETRY:
+        return
+    row_names, corner = [cells[first - 1].strip() for cells in body], [cells[first:][:size] for cells in body[:size]]
+    # Samples and markers may both be numbered, so numbers alone say nothing.
+    named_alike = set(row_names) <= set(header[first:]) and not all(name.isdecimal() for name in row_names)
+    matrix = np.array([[cell_number(cell) for cell in row] for row in corner])
+    symmetric = np.array_equal(matrix, matrix.T) and (matrix.diagonal() > 0).all()
+    # Unlike genotypes, each sample is on average more like itself than like the others.
+    if named_alike or (symmetric and (np.median(matrix.diagonal()) > np.median(matrix))):
+        clue = "its rows and columns have the same names" if named_alike else "it is symmetric"
+        raise InputError(
+            f"{source}: this is a relationship matrix between samples, since {clue}, and not a table of markers. "
+            "Give --geno the genotypes. `gwas` takes a relationship matrix as --kinship."
+        )
+
+
+def cell_number(cell: str) -> float:
+    """Read a cell with a decimal point or comma. Anything else is NaN."""
+    try:
+        return float(cell.replace(",", ".").replace("\N{MINUS SIGN}", "-").replace("_", "?"))
+    except ValueError:
+        return math.nan
+
+
 def find_marker_layout(lines: list[str], source: str, rows: str | None) -> MarkerLayout:
     separator, start, header = _header(lines, source)
     body = [split_line(line, separator) for line in lines[start + 1 :] if not line.startswith("#")]
     body = [cells for cells in body if cells and cells[0].strip() and [cell.strip() for cell in cells] != header]
     _refuse_late_labels(header, body, f"{source}, line {start + 1}")
+    _refuse_a_relationship_matrix(header, body, source)
     rows = rows or _what_rows_are(header, body, source)
     n_labels = _n_labels(header, body, rows)
     places = {plain_name(name): k for k, name in enumerate(header[:n_labels])}

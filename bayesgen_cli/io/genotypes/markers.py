@@ -1,8 +1,7 @@
 """Breeders' tables of allele counts, with samples or markers in rows; also PLINK's `.raw` and `.traw`."""
 
 import csv
-import io
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from itertools import chain, islice
 from pathlib import Path
 from typing import IO
@@ -20,6 +19,7 @@ from bayesgen_cli.io.genotypes.marker_cells import Codes, read_rows
 from bayesgen_cli.io.genotypes.marker_layout import MarkerLayout, find_marker_layout
 from bayesgen_cli.io.genotypes.reading import Reading
 from bayesgen_cli.io.genotypes.spool import Spool, block_rows, compact
+from bayesgen_cli.io.text import as_text
 from bayesgen_kernels.arrays import Bytes
 
 # They match each other from table to table, and never a lettered allele.
@@ -34,7 +34,7 @@ _TILE_BLOCKS = 4
 def _lines(text: IO[str], source: str) -> Iterator[str]:
     while line := text.readline(_LONGEST_LINE):
         if "\0" in line:
-            raise InputError(f"{source}: this is neither a genotype format that is known nor UTF-8 text. Check it.")
+            raise InputError(f"{source}: this is neither a genotype format that is known nor text. Check it.")
         if len(line) == _LONGEST_LINE:
             raise InputError(
                 f"{source}: a line is over {_LONGEST_LINE >> 20} MB long. Split the table's columns in two."
@@ -111,12 +111,11 @@ def _variants(table: pl.DataFrame, source: str) -> pl.DataFrame:
     return table
 
 
-def _read(lines: Iterator[str], path: Path, reading: Reading) -> Genotypes:
-    source, settings = source_name(path), reading.settings
-    first = _first_lines(lines)
-    layout = find_marker_layout(first, source, settings.marker_rows)
-    codes = Codes(settings.marker_coding, settings.marker_missing)
-    rows = read_rows(chain(first[layout.header_line + 1 :], lines), layout, codes, source)
+def read_counts(
+    lines: Iterable[str], layout: MarkerLayout, codes: Codes, source: str, reading: Reading
+) -> tuple[pl.DataFrame, RowFile, bool]:
+    """Read the lines under the header. Returns their labels, the reader of genotypes, and whether they are dosages."""
+    rows = read_rows(lines, layout, codes, source)
     schema = {LINE: pl.Int64, **dict.fromkeys(layout.labels, pl.String)}
     labels, width = [pl.DataFrame(schema=schema)], len(layout.names)
 
@@ -128,7 +127,15 @@ def _read(lines: Iterator[str], path: Path, reading: Reading) -> Genotypes:
             yield np.frombuffer(b"".join(row for _, _, row in block), np.uint8).reshape(-1, width)
 
     reader, dosages = (_spool_transposed if layout.samples_in_rows else _spool)(blocks(), width, reading)
-    table = pl.concat(labels)
+    return pl.concat(labels), reader, dosages
+
+
+def _read(lines: Iterator[str], path: Path, reading: Reading) -> Genotypes:
+    source, settings = source_name(path), reading.settings
+    first = _first_lines(lines)
+    layout = find_marker_layout(first, source, settings.marker_rows)
+    codes = Codes(settings.marker_coding, settings.marker_missing)
+    table, reader, dosages = read_counts(chain(first[layout.header_line + 1 :], lines), layout, codes, source, reading)
     if not table.height:
         raise InputError(f"{source}: the table has a header and no rows. Check the step that made it.")
     if layout.samples_in_rows:
@@ -144,11 +151,7 @@ def _read(lines: Iterator[str], path: Path, reading: Reading) -> Genotypes:
 def read(stream: IO[bytes], path: Path, reading: Reading) -> Genotypes:
     source = source_name(path)
     try:
-        return _read(_lines(io.TextIOWrapper(stream, encoding="utf-8-sig"), source), path, reading)
-    except UnicodeDecodeError as error:
-        raise InputError(
-            f"{source}: this is neither a genotype format that is known nor UTF-8 text. "
-            "Save a marker table as UTF-8 CSV or TSV."
-        ) from error
+        with as_text(stream, source) as text:
+            return _read(_lines(text, source), path, reading)
     except csv.Error as error:
         raise InputError(f"{source}: a quote is not closed where its cell ends. Close or remove it.") from error

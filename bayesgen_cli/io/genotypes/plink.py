@@ -29,8 +29,13 @@ BIM_COLUMNS = ("chrom", "variant", "cm", "pos", "effect_allele", "other_allele")
 
 
 def read_fam(path: Path) -> pl.DataFrame:
-    names = ["fid", "iid", "father", "mother", "sex", "phenotype"]
-    return split_columns(read_lines(path), names, path).select(SAMPLE_SCHEMA.names())
+    """Read the samples. GEMMA keeps more phenotypes after the sixth column, the same number on every line."""
+    lines, names = read_lines(path), ["fid", "iid", "father", "mother", "sex", "phenotype"]
+    by_tabs = lines["text"].str.count_matches("\t", literal=True) + 1
+    widths = by_tabs if (by_tabs >= len(names)).all() else lines["text"].str.count_matches(r"[^ \t]+")
+    n_more = widths[0] - len(names) if widths.n_unique() == 1 else 0
+    more = [f"phenotype{number}" for number in range(2, 2 + n_more)]
+    return split_columns(lines, [*names, *more], path).select(*SAMPLE_SCHEMA, *more)
 
 
 def read_variants(pieces: Iterable[tuple[str, int]], names: Sequence[str], path: Path) -> pl.DataFrame:

@@ -14,6 +14,8 @@ from bayesgen_cli.data.growth import ALL, MOST_COHORTS, MOST_VISITS, Visits, vis
 from bayesgen_cli.io import codings
 from bayesgen_cli.io.growth import genotype
 from bayesgen_cli.io.growth.ages import AGE_NAMES, check_adults, check_cohort_units, check_heights, read_ages
+from bayesgen_cli.io.id_columns import numbered_rows
+from bayesgen_cli.io.missing_codes import check_missing_columns
 from bayesgen_cli.io.table import Table, read_table
 
 if TYPE_CHECKING:
@@ -66,11 +68,13 @@ def _find_roles(table: Table, given: Columns, has_file: bool) -> dict[str, str]:
     for role, names in ROLES.items():
         if role not in named and (column := table.find(*names)) and column not in found.values():
             found[role] = column
-        if role in _NEEDED and role not in found:
+        if role in _NEEDED and role not in found and (role, named.get(role)) != ("id", "none"):
             option = "--measure NAME" if role == "measure" else f"--column {role}=NAME"
             raise InputError(
                 f"{table.source}: no column is called {examples(names)}, so the {role} is not known. "
                 f"Give {option}, with one of {examples(table.columns, 20)}. The table needs a row for each visit."
+                + " If each child was seen once, give --column id=none."
+                * (role == "id")
             )
     return found
 
@@ -157,8 +161,12 @@ def read_visits(path: str | Path, given: Columns | None = None, genotypes: "Geno
     source, roles = table.source, _find_roles(table, given, genotypes is not None)
     if table.cells.height > MOST_VISITS:
         raise InputError(f"{source}: {table.cells.height:,} visits are over the limit of {MOST_VISITS:,}. Give fewer.")
-    ids = table.cells[roles["id"]]
-    table.refuse(roles["id"], ids.is_null() | (ids == "NA"), "is no ID. Write the child's ID in every row.")
+    check_missing_columns(given.missing, table.columns)
+    if "id" in roles:
+        ids = table.cells[roles["id"]]
+        table.refuse(roles["id"], ids.is_null() | (ids == "NA"), "is no ID. Write the child's ID in every row.")
+    else:
+        ids = numbered_rows(table, genotypes is not None)
     values, logged = _read_values(table, roles["measure"], given)
     labels, alleles = {"cohort": pl.lit(ALL), "sex": pl.lit(ALL), "genotype": pl.lit(None, pl.Float64)}, None
     for role in (role for role in labels if role in roles):

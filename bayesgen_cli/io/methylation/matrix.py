@@ -168,5 +168,18 @@ def read_matrix(file: TableFile, settings: ReadSettings) -> Methylation:
         scale, ids = spool.finish(), pl.concat(probes, rechunk=True)
         if ids.head(100).str.contains(r"^-?\d*\.\d+$").mean() == 1:
             raise InputError(f"{source}: {columns.probe!r} holds values, not probe IDs. Add the IDs as a first column.")
-        check_unique(ids, "probe", source)
-        return Methylation(source, ids.to_frame(), pl.Series("iid", iids), rows_in(spool.file, 0, len(iids)), scale)
+        data = Methylation(source, ids.to_frame(), pl.Series("iid", iids), rows_in(spool.file, 0, len(iids)), scale)
+    return _without_copies(data)
+
+
+def _without_copies(data: Methylation) -> Methylation:
+    """Keep one of a probe's identical rows, as a join with an annotation leaves. Rows that differ are an error."""
+    rows = data.probes.with_row_index("row").select("probe", "row", first=pl.col("row").min().over("probe"))
+    is_copy = (rows["row"] != rows["first"]).to_numpy()
+    for probe, row, first in rows.filter(is_copy).iter_rows():
+        original, copy = data.read(np.array([first, row]))
+        if not np.array_equal(original, copy, equal_nan=True):
+            raise InputError(
+                f"{data.name}: the probe {probe!r} is there twice, with different values. Keep one, or rename it."
+            )
+    return data.drop_probes(is_copy, "a copy of an earlier row", "--methylation")

@@ -63,11 +63,13 @@ def with_series(methylation: Methylation, series: Series) -> Methylation:
     return replace(methylation, phenotypes=phenotypes, dropped=pl.concat([methylation.dropped, unmatched]))
 
 
-def with_sheet(methylation: Methylation, path: str | Path) -> Methylation:
-    sheet = read_sample_table(path, methylation.samples, measured=MEASURED)
+def with_sheet(methylation: Methylation, path: str | Path, id_column: str | None = None) -> Methylation:
+    sheet = read_sample_table(path, methylation.samples, measured=MEASURED, id_column=id_column)
+    if id_column is not None:
+        sheet.table.require(id_column, "--id")
     columns = [sheet.match.take(sheet.table.cells[column]) for column in sheet.columns]
     kept = [column for column in methylation.phenotypes if column.name not in sheet.columns]
-    unmatched = sheet.match.dropped(f"in the phenotype table, with no {MEASURED}")
+    unmatched = sheet.match.dropped(f"in the phenotype table, with no {MEASURED}", methylation.dropped)
     return replace(
         methylation, phenotypes=pl.DataFrame(columns + kept), dropped=pl.concat([methylation.dropped, unmatched])
     )

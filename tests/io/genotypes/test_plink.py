@@ -46,7 +46,7 @@ def test_any_name_of_the_set(prefix, name):
         (".bim", lambda data: data + b"1 v9 0 9 A G\n", "11 bytes where 13 are expected for the 5 variants"),
         (".bim", lambda data: data[:-3], "line 4: 5 columns where 6"),
         (".bim", lambda data: data.replace(b"300", b"x"), "line 3: pos is 'x'"),
-        (".bim", lambda data: data.replace(b"v1", b"\xff"), "not UTF-8"),
+        (".bim", lambda data: data.replace(b"v1", b"\x81"), "not UTF-8"),
         (".bim", lambda _: b"", "11 bytes where 3"),
         (".fam", lambda data: data.replace(b"f1 s1", b"f0 s0"), "x.fam: duplicate sample ID 's0'"),
         (".fam", None, "x.fam: no such file"),

@@ -1,0 +1,128 @@
+"""Numbers that stand for a missing value: those that the user names, and those that give themselves away."""
+
+import re
+from collections.abc import Iterable, Sequence
+
+import numpy as np
+import polars as pl
+
+from bayesgen_cli.base.errors import SettingError, examples
+from bayesgen_cli.io.table_layout import plain_name
+from bayesgen_kernels.arrays import Floats, Ints
+
+PLINK_MISSING = -9
+_NINES = re.compile(r"-9|-?9{2,}(\.9+)?")
+_SURVEY_CODE = re.compile(r"9+[678]|7{2,}|8{2,}|-(7{2,}|8{2,}|9+[678])")
+"""For refused, not known and not applicable, as in NHANES and SPSS files."""
+_MOST_CODES = 8
+"""At either end of a column. The UK Biobank's fields have up to about this many."""
+_FEWEST_VALUES_OF_A_MEASUREMENT = 10
+"""With fewer distinct values, a column may be doses or scores, which are often unevenly spaced."""
+_FAR_IN_SDS, _FAR_IN_SDS_IF_ALONE = 1, 4
+"""The empty stretch between a code and the other values. In a normal sample of 100, the stretch before the most
+extreme value averages 0.36 SD, and a measurement is seldom both extreme and a round number, let alone twice."""
+_FAR_IN_STEPS = 3
+"""The stretch must also span more than this many of the column's usual steps, so that a count may skip a value."""
+_FAR_IN_RANGES = 3
+"""A repeated value that is this many ranges from the rest is a code whatever its digits, as 65535 is."""
+_FEWEST_IN_A_SPIKE = 5
+"""In a smooth tail, the chance that a value occurs this often and the next one inward never does is under 1 in 32."""
+
+
+def codes_for(column: str, missing: Sequence[str] | None) -> Sequence[str] | None:
+    """Pick those of the `--missing` codes that apply to a column. `height=0` applies to `height` alone.
+
+    None means that the user has said nothing of this column, so the defaults hold.
+    """
+    if not missing:
+        return missing
+    codes = [code for name, code in map(_split, missing) if not name or plain_name(name) == plain_name(column)]
+    return codes or None
+
+
+def _split(item: str) -> tuple[str, str]:
+    name, _, code = item.rpartition("=")
+    return (name, code) if name else ("", item)
+
+
+def check_missing_columns(missing: Sequence[str] | None, columns: Iterable[str]) -> None:
+    """Stop at a `--missing COLUMN=CODE` whose column is in none of the tables."""
+    columns = list(columns)
+    for name, code in map(_split, missing or ()):
+        if name and plain_name(name) not in map(plain_name, columns):
+            raise SettingError(
+                f"--missing {name}={code}: there is no such column. Name one of {examples(columns, 40)}."
+            )
+
+
+def _text(value: float) -> str:
+    return f"{value:.12g}"
+
+
+def _codes_at_one_end(levels: Floats, counts: Ints) -> Floats:
+    """Find codes among the first of a column's distinct `levels`, which run from one extreme inwards."""
+    # A code at the far end would inflate the spread that this end is measured by.
+    while levels.size > 3 and _NINES.fullmatch(_text(levels[-1])):
+        levels, counts = levels[:-1], counts[:-1]
+    for cut in range(min(_MOST_CODES, levels.size - 2), 0, -1):
+        outer, inner, repeated = levels[:cut], levels[cut:], counts[:cut].sum() > 1
+        stretch, low, high = abs(inner[0] - outer[-1]), inner.min(), inner.max()
+        nines = [bool(_NINES.fullmatch(_text(value))) for value in outer]
+        if all(nines) and stretch > (1 if repeated else _FAR_IN_RANGES) * (high - low):
+            return outer
+        if inner.size < _FEWEST_VALUES_OF_A_MEASUREMENT:
+            is_scale = inner.size > 2 and (np.abs(np.diff(inner)) == 1).all()
+            are_codes = all(
+                (9 in outer and value in (7, 8)) or value == 9 or _SURVEY_CODE.fullmatch(_text(value))
+                for value in outer
+            )
+            if is_scale and are_codes and stretch >= _FAR_IN_STEPS and counts[:cut].sum() >= _FEWEST_IN_A_SPIKE:
+                return outer
+            continue
+        if (counts[:cut] > 1).all() and stretch > _FAR_IN_RANGES * (high - low):
+            return outer
+        if not all(
+            is_nines or _SURVEY_CODE.fullmatch(_text(value)) or (value <= 0 <= low and value % 1 == 0)
+            for value, is_nines in zip(outer, nines, strict=True)
+        ):
+            continue
+        scaled = (inner - low) / (high - low)  # Huge values would overflow when squared.
+        sd = (high - low) * np.sqrt(np.cov(scaled, fweights=counts[cut:], ddof=0))
+        far = sd * (_FAR_IN_SDS if repeated else _FAR_IN_SDS_IF_ALONE)
+        if stretch > max(far, _FAR_IN_STEPS * np.median(np.abs(np.diff(inner)))):
+            return outer
+    return levels[:0]
+
+
+def _negative_codes(levels: Floats, counts: Ints) -> Floats:
+    """Find a few negative whole numbers in a column that is otherwise never negative, however near they are."""
+    negative, rest = levels[levels < 0], levels[levels >= 0]
+    if not 0 < negative.size <= _MOST_CODES or (negative % 1).any() or rest.size < 3:
+        return levels[:0]
+    if np.count_nonzero(rest % 1) >= _FEWEST_VALUES_OF_A_MEASUREMENT and np.median(np.diff(rest)) < 0.5:
+        # A measurement this fine would have negative fractions too.
+        return negative if counts[levels < 0].sum() > 1 else levels[:0]
+    is_spike = (counts[levels < 0] >= _FEWEST_IN_A_SPIKE) & ~np.isin(negative + 1, levels)
+    return negative if is_spike.any() and np.median(np.diff(rest)) == 1 else levels[:0]
+
+
+def likely_codes(values: pl.Series) -> list[float]:
+    """List the values of a numeric column that look like codes for a missing value, and not like measurements."""
+    levels, counts = np.unique(values.drop_nulls().to_numpy(), return_counts=True)
+    is_code = np.zeros(levels.size, bool)
+    # A code at one end inflates the spread that hides those at the other, so search again without it.
+    while True:
+        rest, tally = levels[~is_code], counts[~is_code]
+        found = [
+            _codes_at_one_end(rest, tally),
+            _codes_at_one_end(rest[::-1], tally[::-1]),
+            _negative_codes(rest, tally),
+        ]
+        if not any(codes.size for codes in found):
+            return levels[is_code].tolist()
+        is_code |= np.isin(levels, np.concatenate(found))
+
+
+def as_option(column: str, codes: Iterable[float]) -> str:
+    """Write codes as `--missing` takes them. A 0 is tied to its column, since it is a value in most others."""
+    return ",".join(f"{column}=0" if code == 0 else _text(code) for code in codes)

@@ -1,0 +1,54 @@
+"""A sheet of an Excel or OpenDocument workbook, turned into the tab-separated text that every reader takes."""
+
+import csv
+import io
+from typing import IO
+
+from python_calamine import CalamineError, CalamineWorkbook, SheetVisibleEnum
+
+from bayesgen_cli.base.errors import InputError, examples
+
+LARGEST_WORKBOOK_MB = 200
+
+
+def _cell_text(cell: object) -> object:
+    """A workbook stores the ID 7 as the float 7.0, and may break a heading over lines."""
+    if isinstance(cell, float) and cell.is_integer() and abs(cell) < 2**63:
+        return int(cell)
+    return cell.replace("\n", " ") if isinstance(cell, str) else cell
+
+
+def _only_sheet(workbook: CalamineWorkbook, source: str) -> str:
+    """Find the one visible sheet that holds a table. A sheet of notes has one column, and a list may be alone."""
+    visible = [sheet.name for sheet in workbook.sheets_metadata if sheet.visible == SheetVisibleEnum.Visible]
+    widths = {name: workbook.get_sheet_by_name(name).width for name in visible}
+    names = [name for name in visible if widths[name] > 1] or [name for name in visible if widths[name]] or visible[:1]
+    if len(names) != 1:
+        raise InputError(
+            f"{source}: the sheets {examples(names, 10)} each hold a table. Name one after a colon, as in "
+            f"'{source}:{(names or workbook.sheet_names)[0]}'."
+        )
+    return names[0]
+
+
+def sheet_as_text(stream: IO[bytes], source: str, sheet: str | None) -> bytes:
+    """Read the named sheet, or else the only one with a table. Line numbers in the text are the sheet's row numbers."""
+    content = stream.read((LARGEST_WORKBOOK_MB << 20) + 1)
+    if len(content) > LARGEST_WORKBOOK_MB << 20:
+        raise InputError(f"{source}: the limit for a workbook is {LARGEST_WORKBOOK_MB} MB. Save it as CSV or TSV.")
+    try:
+        workbook = CalamineWorkbook.from_filelike(io.BytesIO(content))
+        if sheet is not None and sheet not in workbook.sheet_names:
+            raise InputError(
+                f"{source}: there is no sheet {sheet!r}. Name one of {examples(workbook.sheet_names, 10)}."
+            )
+        table = workbook.get_sheet_by_name(sheet or _only_sheet(workbook, source))
+    except CalamineError as error:
+        raise InputError(
+            f"{source}: this is a zip archive, or a workbook that is damaged or has a password. "
+            "Unzip it, or save the table again as .xlsx, CSV or TSV."
+        ) from error
+    text = io.StringIO()
+    text.write("\n" * (table.start or (0, 0))[0])
+    csv.writer(text, delimiter="\t", lineterminator="\n").writerows(map(_cell_text, row) for row in table.to_python())
+    return text.getvalue().encode()
