@@ -59,6 +59,7 @@ _settings = options.together(
         help="Principal components to add to the covariates.",
     ),
     _choice("firth", "When --method logistic uses Firth's penalty. auto is where there is no finite estimate."),
+    _choice("saddlepoint", "When linear tests follow the residuals' own distribution. auto is if that is not normal."),
     click.option("--rank-normal", is_flag=True, help="Replace quantitative traits by normal quantiles of their ranks."),
     click.option("--genomic-control", is_flag=True, help="Divide the chi-squares by their inflation, if over 1."),
     click.option("--permutations", type=int, default=0, help="For a genome-wide threshold. 1,000 is usual."),

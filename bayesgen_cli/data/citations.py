@@ -82,6 +82,8 @@ CITATIONS: dict[str, str] = {
     "stratification in genome-wide association studies. Nature Genetics 38:904-909.",
     "salakhutdinov2003": "Salakhutdinov R, Roweis S (2003). Adaptive overrelaxed bound optimization methods. "
     "Proceedings of the 20th International Conference on Machine Learning.",
+    "skovgaard1987": "Skovgaard IM (1987). Saddlepoint expansions for conditional distributions. Journal of Applied "
+    "Probability 24:875-887.",
     "sovio2011": "Sovio U, Mook-Kanamori DO, Warrington NM, et al. (2011). Association between common variation at "
     "the FTO locus and changes in body mass index from infancy to late childhood: the complex nature of genetic "
     "association through growth and development. PLoS Genetics 7:e1001307.",

@@ -12,6 +12,7 @@ SMALLEST_P = 1e-300
 Z_95 = 1.959963984540054
 MEDIAN_CHI_SQUARE = 0.4549364231195727
 _NEG_LOG10_OF_SMALLEST_FLOAT = 323.3
+_SERIES_DF, _SERIES_T = 200, 6
 
 
 def neg_log10_p_of(z: pl.Series, sides: int = 2) -> pl.Series:
@@ -35,6 +36,30 @@ def neg_log10_p_of_t(t: Floats, df: Floats) -> pl.Series:
     log_sum = -np.log1p(-x * (half + 0.5) / (half + 1))
     log_p[far] = half * np.log(x) + np.log1p(-x) / 2 - np.log(half) - betaln(half, 0.5) + log_sum
     return pl.Series("neg_log10_p", np.abs(log_p) / math.log(10)).fill_nan(None)
+
+
+def normal_scores(t: Floats, df: Floats) -> Floats:
+    """The |z| with the same p as t. Hill's series is good to nine digits where it is used, and ten times as fast."""
+    half = df - 0.5
+    y, b = half * np.log1p(t * t / df), 48 * half * half
+    z = (((((-0.4 * y - 3.3) * y - 24) * y - 85.5) / (0.8 * y * y + 100 + b) + y + 3) / b + 1) * np.sqrt(y)
+    if (hard := (df < _SERIES_DF) | (np.abs(t) > _SERIES_T)).any():
+        from scipy.special import ndtri_exp
+
+        z[hard] = np.abs(ndtri_exp(-np.log(10) * neg_log10_p_of_t(t[hard], df[hard]).to_numpy() - np.log(2)))
+    return z
+
+
+def t_of_normal_scores(z: Floats, df: Floats) -> Floats:
+    """Invert `normal_scores`, for positive z. The square of z is nearly proportional to log(1 + t² / df)."""
+    logs = z * z / df
+    for _ in range(20):
+        t = np.sqrt(df * np.expm1(logs))
+        ratios = z / normal_scores(t, df)
+        if np.all(np.abs(ratios - 1) < 1e-8):
+            break
+        logs *= ratios**2
+    return t
 
 
 def z_of_p(neg_log10_p: pl.Series) -> pl.Series:

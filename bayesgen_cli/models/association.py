@@ -8,6 +8,9 @@ import polars as pl
 from bayesgen_cli.base.errors import InputError
 from bayesgen_cli.base.threads import map_in_order
 from bayesgen_cli.data.genotypes import Genotypes
+from bayesgen_cli.models.nonnormal.diagnosis import is_skewed_or_heavy_tailed, variance_strata
+from bayesgen_cli.models.nonnormal.permutation_null import PermutationNull, Variants
+from bayesgen_cli.models.nonnormal.proxies import restore_proxies
 from bayesgen_kernels.arrays import Floats, Ints, row_bytes
 from bayesgen_kernels.genotypes.rows import unpack_centred
 
@@ -17,6 +20,7 @@ _ROUNDING = 1e-6
 _EXACT_BEYOND = 2.0
 _LARGEST_LOG_ODDS = 30.0
 _NEWTON_STEPS = 50
+_MOST_ANCESTRY_AXES, _SAMPLES_PER_AXIS = 10, 20
 
 
 @dataclass(frozen=True)
@@ -30,6 +34,8 @@ class NullModel:
     """Weighted."""
     log_odds: Floats | None = None
     """Fitted, for a binary trait."""
+    values: Floats | None = None
+    """The trait itself, in a linear model."""
 
     @property
     def degrees_of_freedom(self) -> int:
@@ -74,7 +80,7 @@ def fit_null(y: Floats, design: Floats, binary: bool, weights: Floats | None, na
             raise InputError(f"the trait {name!r} spans too much or too little to be squared. Change its unit.")
         root = np.ones(y.size) if weights is None else np.sqrt(weights / weights.mean())
         basis, weighted = weighted_basis(design, root), (y - y.mean()) * root
-        return NullModel(root, basis, weighted - basis @ (basis.T @ weighted))
+        return NullModel(root, basis, weighted - basis @ (basis.T @ weighted), values=y)
     if weights is not None:
         raise InputError(f"the trait {name!r} is binary, so its records have no variance. Leave out --record-weights.")
     null, deviance = fit_logistic(y, design)
@@ -84,6 +90,26 @@ def fit_null(y: Floats, design: Floats, binary: bool, weights: Floats | None, na
             "genotypes. Choose the covariates with --covar-names."
         )
     return null
+
+
+def permutation_null(
+    fit: NullModel, when: str = "auto", whitened: Floats | None = None, ancestry: Floats | None = None
+) -> PermutationNull | None:
+    """Return the distribution that corrects a linear model's tests, if `when` and the residuals call for one.
+
+    A mixed model gives its `whitened` residuals, and as `ancestry` the GRM's eigenvectors from the first on. The
+    residual variance may differ along those as it may along the covariates.
+    """
+    if when == "never" or fit.values is None:
+        return None
+    residuals, predictors = fit.residuals if whitened is None else whitened, fit.basis / fit.root_weights[:, None]
+    if ancestry is not None:
+        n_axes = min(_MOST_ANCESTRY_AXES, residuals.size // _SAMPLES_PER_AXIS)
+        predictors = np.hstack([predictors, ancestry[:, :n_axes]])
+    strata = variance_strata(residuals, predictors)
+    if when == "always" or strata.any() or is_skewed_or_heavy_tailed(residuals):
+        return PermutationNull(residuals, fit.root_weights, strata, fit.values)
+    return None
 
 
 def _likelihood_ratio(adjusted: Floats, scores: Floats, log_odds: Floats) -> Floats:
@@ -111,16 +137,19 @@ def _likelihood_ratio(adjusted: Floats, scores: Floats, log_odds: Floats) -> Flo
 def marginal_effects(genotypes: Genotypes, mean: Floats, null: NullModel, threads: int = 1) -> pl.DataFrame:
     """Columns `z` and `se`, null where the covariates explain the variant. A missing call takes `mean`.
 
-    A quantitative trait gets least squares. A binary one gets the score test, and past a z of 2 the likelihood ratio,
+    A quantitative trait gets least squares, with the saddlepoint's correction if its residuals are not normal.
+    A binary one gets the score test, and past a z of 2 the likelihood ratio,
     which holds better for rare variants and few cases. Its `se` is that of the normal likelihood with the same slope
     at 0 and the same height, which stays finite if every carrier is a case.
     """
     sides = np.column_stack([null.basis, null.residuals])
     total, weighted = null.residuals @ null.residuals, np.ptp(null.root_weights) > 0 or null.log_odds is not None
 
+    tails = permutation_null(null)
+
     def test(index: Ints) -> Floats:
-        counts = np.empty((index.size, genotypes.n_samples))
-        unpack_centred(genotypes.read_rows(index), genotypes.dosages, mean[index], 0.0, counts)
+        rows, counts = genotypes.read_rows(index), np.empty((index.size, genotypes.n_samples))
+        unpack_centred(rows, genotypes.dosages, mean[index], 0.0, counts)
         if weighted:
             counts *= null.root_weights
         products, squares = counts @ sides, np.einsum("ji,ji->j", counts, counts)
@@ -129,18 +158,23 @@ def marginal_effects(genotypes: Genotypes, mean: Floats, null: NullModel, thread
         if null.log_odds is None:
             left = np.maximum(total - scores**2 / spread, 1e-14 * total)
             se = np.sqrt(left / (null.degrees_of_freedom - 1) / spread)
-            return np.column_stack([scores / spread / se, se])
+            t = scores / spread / se
+            variants, df = (
+                Variants(rows, genotypes.dosages, mean[index]),
+                np.full(t.size, null.degrees_of_freedom - 1.0),
+            )
+            return np.column_stack([t, se, t if tails is None else tails.corrected_t(variants, t, df)])
         z, se = scores / np.sqrt(spread), 1 / np.sqrt(spread)
         if (far := np.abs(z) > _EXACT_BEYOND).any():
             adjusted = (counts[far] - products[far, :-1] @ null.basis.T) / null.root_weights
             z[far] = np.sign(z[far]) * np.sqrt(_likelihood_ratio(adjusted, scores[far], null.log_odds))
             se[far] = z[far] / scores[far]
-        return np.column_stack([z, se])
+        return np.column_stack([z, se, z])
 
     blocks = genotypes.block_indices(max(8, _CELLS_AT_ONCE // genotypes.n_samples))
-    return pl.DataFrame(np.concatenate(list(map_in_order(test, blocks, threads))), ["z", "se"], orient="row").fill_nan(
-        None
-    )
+    nominal, se, corrected = np.concatenate(list(map_in_order(test, blocks, threads))).T
+    z = restore_proxies(genotypes, mean, nominal, corrected)
+    return pl.DataFrame({"z": z, "se": se * np.divide(nominal, z, out=np.ones(z.size), where=z != 0)}).fill_nan(None)
 
 
 def adjusted_correlations(genotypes: Genotypes, mean: Floats, null: NullModel) -> Floats:

@@ -27,8 +27,10 @@ def null_p(settings, prevalence):
 def test_the_default_keeps_its_error_rate_where_a_simpler_test_does_not(prevalence, naive):
     *ours, theirs = null_p([Settings(), Settings(solver="iterative"), naive], prevalence)
     for p in ours:
-        assert 0.03 < np.mean(p < 0.05) < 0.065
-        assert np.mean(p < 1e-3) < 2.1e-3
+        for level in (0.05, 0.01, 0.001):
+            low, high = stats.binom.interval(0.99, p.size, level)
+            # With 16 cases the test is discrete, and so it may fall short of its level.
+            assert (low if prevalence is None else low / 2) <= np.sum(p < level) <= high
     assert np.mean(theirs < 1e-3) > 4e-3
 
 
@@ -38,7 +40,7 @@ def test_with_few_cases_a_rare_allele_gets_about_fishers_exact_p(rng, solver):
     counts[:, 0] = np.abs(np.arange(500) - 15) < 5
     assoc = gwas(on_chromosomes(counts, 2), make_trait(y), Settings(solver=solver)).tables["assoc"]
     # Uncorrected, the score's p is about 1e-13.
-    assert np.log10(assoc["p"][0]) == pytest.approx(np.log10(stats.hypergeom.sf(3, 500, 15, 9)), abs=0.7)
+    assert assoc["p"][0] == pytest.approx(stats.hypergeom.sf(3, 500, 15, 9), rel=0.25)
 
 
 def test_a_rare_allele_in_cases_is_not_overstated_in_inbred_lines(rng):
@@ -48,7 +50,7 @@ def test_a_rare_allele_in_cases_is_not_overstated_in_inbred_lines(rng):
     default, linear = (gwas(*inputs, Settings(binary_model=one)).tables["assoc"] for one in ("auto", "linear"))
     exact = np.prod((40 - np.arange(6)) / (200 - np.arange(6)))
     assert linear["p"][0] < exact / 30
-    assert exact / 30 < default["p"][0] < exact * 5
+    assert default["p"][0] == pytest.approx(exact, rel=0.2)
     assert default["beta"].equals(linear["beta"])
 
 
@@ -58,7 +60,7 @@ def test_permutation_counts_independent_tests_and_not_copies(rng, method, binary
     y = 1.0 * (rng.random(300) < 0.1) if binary else rng.normal(size=300)
     result = gwas(on_chromosomes(counts, 2), make_trait(y), Settings(method, permutations=2000))
     threshold, assoc = estimates(result)["p_permutation"], result.tables["assoc"]
-    assert threshold == pytest.approx(1 - 0.95 ** (1 / 100), rel=0.45)
+    assert threshold == pytest.approx(1 - 0.95 ** (1 / 100), rel=0.2)  # Two Monte Carlo SDs.
     assert assoc.sort("p")["p_genome"].is_sorted()
 
 

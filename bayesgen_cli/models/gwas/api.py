@@ -105,6 +105,8 @@ def prepare(
         raise SettingError("--rank-normal is only for quantitative traits. Leave it out.")
     if settings.binary_model != "auto" and not any(trait.binary for trait in kept):
         raise SettingError("--binary-model is only for binary traits. Leave it out.")
+    if settings.saddlepoint != "auto" and all(cohort.binary for cohort in cohorts):
+        raise SettingError("--saddlepoint is only for linear models, and these are logistic. Leave it out.")
     tested = filter_genotypes(genotypes, Filters(regions=regions))
     if fragments is not None:
         inside = genotypes.variants["variant"].is_in(tested.variants["variant"].implode())
@@ -142,6 +144,8 @@ def run_scans(prepared: Prepared) -> Result:
                 tables[name], lost[name] = TraitTables(analysis, trait, study.settings).build()
                 inflation, assoc = tables[name]["summary"]["estimate"][0], tables[name]["assoc"]
                 log.info(f"Tested {assoc.height:,} variants against {name}: lambda_gc {inflation:.3f}.")
+                if trait in analysis.scan.corrected:
+                    log.info(f"{name} is not normal with one variance, so its p-values are from the saddlepoint.")
                 warnings += doubts(study, analysis, trait, inflation, assoc)
                 failures.messages += faults(analysis, trait)
     failures.stop_unless(tables)
@@ -158,6 +162,7 @@ def run_scans(prepared: Prepared) -> Result:
     record = {
         "model": study.settings.method,
         "traits": names,
+        "saddlepoint": [one.cohort.names[trait] for one in analyses for trait in sorted(one.scan.corrected)],
         "n_samples": max(analysis.cohort.samples.size for analysis in analyses),
         "n_variants": max(own["assoc"].height for own in tables.values()),
         "cohorts": [

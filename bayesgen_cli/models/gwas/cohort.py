@@ -16,8 +16,8 @@ from bayesgen_cli.data.kinship import LARGEST_KINSHIP, Kinship
 from bayesgen_cli.data.trait import Trait
 from bayesgen_cli.models.association import NullModel, fit_null
 from bayesgen_cli.models.gwas.haplotypes import INBRED_UP_TO, relative_heterozygosity
-from bayesgen_cli.models.gwas.plain import midranks
 from bayesgen_cli.models.gwas.settings import EXACT_UP_TO, LINEAR_FROM_SHARE, Settings
+from bayesgen_cli.models.nonnormal.diagnosis import midranks
 from bayesgen_kernels.arrays import Bools, Floats, Ints
 
 _MATRICES_HELD = 8
@@ -34,8 +34,10 @@ class Cohort:
     """Fitted by a logistic model."""
     design: Design
     weights: Floats | None
-    guarded: bool = False
-    """Binary traits in a linear model, whose tails need care."""
+    inbred_binary: bool = False
+    """Binary traits of inbred lines, which the default fits by a linear mixed model."""
+    saddlepoint: str = "never"
+    """When a linear model's tests are corrected for the residuals' distribution."""
 
     def fits(self) -> list[NullModel]:
         pairs = zip(self.values, self.names, strict=True)
@@ -105,19 +107,24 @@ def _is_logistic(trait: Trait, settings: Settings, genotypes: Genotypes) -> bool
     return False
 
 
+def _when_to_correct(trait: Trait, settings: Settings) -> str:
+    """A binary trait is known not to be normal, but `--binary-model linear` asks for GEMMA's test."""
+    if settings.saddlepoint == "auto" and trait.binary:
+        return "never" if settings.binary_model == "linear" else "always"
+    return settings.saddlepoint
+
+
 def add_to_cohorts(cohorts: list[Cohort], trait: Trait, settings: Settings, genotypes: Genotypes) -> None:
     samples, y = trait.analysed, _as_tested(trait, settings)
     design = Design(trait.design[samples], trait.design_names, trait.design_names)
     binary = _is_logistic(trait, settings, genotypes)
-    own = Cohort(
-        samples, (trait.name,), (y,), binary, design, None if trait.weights is None else trait.weights[samples]
-    )
-    own = replace(
-        own, guarded=trait.binary and not binary and (settings.method, settings.binary_model) == ("lmm", "auto")
-    )
+    inbred_binary = trait.binary and not binary and (settings.method, settings.binary_model) == ("lmm", "auto")
+    saddlepoint = "never" if binary else _when_to_correct(trait, settings)
+    weights = None if trait.weights is None else trait.weights[samples]
+    own = Cohort(samples, (trait.name,), (y,), binary, design, weights, inbred_binary, saddlepoint)
     own.fits()  # A trait that cannot be fitted is refused before any long work.
     for place, other in enumerate(cohorts):
-        if (other.binary, other.guarded) == (binary, own.guarded) and all(
+        if (other.binary, other.inbred_binary, other.saddlepoint) == (binary, inbred_binary, saddlepoint) and all(
             np.array_equal(*pair)
             for pair in ((other.samples, samples), (other.design.matrix, design.matrix), (other.weights, own.weights))
         ):

@@ -7,12 +7,10 @@ import polars as pl
 
 from bayesgen_cli.data.result import Methods
 from bayesgen_cli.models.gwas.study import FEWEST_MARKERS, MOST_CALIBRATION_ERROR, Analysis, Study
-from bayesgen_cli.models.gwas.tables import LEVEL
 
 _INFLATED, _UNUSABLE_ERROR = 1.3, 0.2
 _FEWEST_TO_JUDGE = 1000
 _REGION = 10**7
-_SKEWED_SCORE = 0.3
 _PLAIN = {
     "linear": Methods("Each variant was tested by linear regression, on the samples in which it was called."),
     "rank": Methods("Each variant was tested by the correlation of its allele count with the trait's ranks."),
@@ -29,8 +27,6 @@ def _mixed(study: Study, analyses: Sequence[Analysis]) -> Iterator[Methods]:
             "with a saddlepoint approximation.",
             ("chen2016", "zhou2018"),
         )
-    if any(analysis.cohort.guarded for analysis in analyses):
-        yield Methods("For binary traits, a saddlepoint approximation replaced any smaller p-value of that model.")
     source = f"computed from {study.settings.kinship_scale} genotypes" if study.kinship is None else "supplied"
     left_out = any(analysis.facts["parts_left_out"] for analysis in analyses)
     yield Methods(f"The kinship was {source}{', leaving out the tested chromosome' * left_out}.")
@@ -52,6 +48,12 @@ def _sentences(study: Study, analyses: Sequence[Analysis]) -> Iterator[Methods]:
             yield Methods(f"Firth's penalised likelihood ratio was used{where}.", ("firth1993",))
     else:
         yield _PLAIN[settings.method]
+    if any(analysis.scan.corrected for analysis in analyses):
+        yield Methods(
+            "Where a linear model's residuals were not normal, a p-value was raised to that of a double saddlepoint "
+            "approximation to the score's permutation distribution, and the standard error was widened to match.",
+            ("skovgaard1987",),
+        )
     if settings.pcs:
         yield Methods(f"The kinship's first {settings.pcs} principal components were covariates.", ("price2006",))
     elif most := max(analysis.n_components for analysis in analyses):
@@ -77,19 +79,6 @@ def _short_span(study: Study) -> float | None:
     return span if variants.height * 2 < (span := np.ptp(variants["pos"].drop_nulls().to_numpy())) < _REGION else None
 
 
-def _skewed_hits(analysis: Analysis, trait: int, assoc: pl.DataFrame) -> int:
-    """A score's skew is the product of the trait's and the allele's, over the root of the sample size."""
-    cohort, scan = analysis.cohort, analysis.scan
-    hits = assoc["variant"].filter(assoc["p"] < LEVEL / assoc.height)
-    if cohort.binary or cohort.guarded or hits.is_empty():
-        return 0
-    residuals = cohort.only([trait]).fits()[0].residuals
-    skew = abs(np.mean((residuals / residuals.std()) ** 3))
-    carriers = scan.carriers[scan.genotypes.variants["variant"].is_in(hits.implode()).to_numpy()]
-    share = carriers / cohort.samples.size
-    return int(np.sum(skew * (1 - 2 * share) > _SKEWED_SCORE * np.sqrt(carriers * (1 - share))))
-
-
 def doubts(study: Study, analysis: Analysis, trait: int, inflation: float, assoc: pl.DataFrame) -> Iterator[str]:
     name, markers = analysis.cohort.names[trait], analysis.facts.get("kinship_variants")
     if isinstance(markers, int) and markers < FEWEST_MARKERS:
@@ -101,12 +90,6 @@ def doubts(study: Study, analysis: Analysis, trait: int, inflation: float, assoc
         yield (
             f"the kinship rests on one region of {span / 1e6:.2g} Mb, so it absorbs that region's effects and misses "
             "structure. Unless that is the whole genome, give the whole and use --region, or give --kinship."
-        )
-    if count := _skewed_hits(analysis, trait, assoc):
-        two_valued = np.unique(analysis.cohort.values[trait]).size == 2
-        yield (
-            f"{name!r} is skewed, which can make p far too small for rare alleles, as at {count:,} of its hits. "
-            f"Confirm them with {'a logistic model' if two_valued else '--rank-normal'}."
         )
     if study.settings.method != "lmm" and inflation > _INFLATED and assoc.height >= _FEWEST_TO_JUDGE:
         yield (

@@ -10,14 +10,12 @@ from bayesgen_cli.data.chromosomes import chromosome_bounds, genome_order
 from bayesgen_cli.data.dropped import dropped_rows
 from bayesgen_cli.data.genotypes import VARIANT_SCHEMA, Genotypes
 from bayesgen_cli.data.p_values import SMALLEST_P, p_of
-from bayesgen_cli.models.association import NullModel
 from bayesgen_cli.models.gwas.draws import evenly
 from bayesgen_cli.models.gwas.nulls import Null
 from bayesgen_cli.models.gwas.rows import Rows
-from bayesgen_cli.models.gwas.skew import saddlepoint_sizes
+from bayesgen_cli.models.nonnormal.permutation_null import CORRECTED_BEYOND_Z, PermutationNull, Variants
 from bayesgen_cli.models.polygenic.mixed.tiles import Matrix
 from bayesgen_kernels.arrays import DOSAGE_UNIT, MISSING_DOSAGE, Bytes, Floats, Ints
-from bayesgen_kernels.association.saddlepoint import NORMAL_WITHIN
 
 INBRED_UP_TO = 0.1
 """Heterozygosity, as a share of what random mating would give."""
@@ -120,12 +118,12 @@ def build_haplotypes(genotypes: Genotypes, fragments: pl.Series) -> Haplotypes:
 
 
 def _joint_test(
-    null: Null, counts: Matrix, rows: Floats, shrunk: Matrix, ranks: bool, guard: NullModel | None
+    null: Null, counts: Matrix, rows: Floats, shrunk: Matrix, ranks: bool, tails: PermutationNull | None
 ) -> tuple[int, float, float]:
     """Degrees of freedom, statistic and p, for all of a fragment's haplotypes at once.
 
     `rows` and `shrunk` are the `counts` after `null.adjust` and `null.shrink`. The chi-square is the squared score
-    of the strongest contrast. For a binary trait, the saddlepoint corrects that.
+    of the strongest contrast. For a trait that is binary or not normal, the saddlepoint corrects that score.
     """
     from scipy.special import chdtrc, fdtrc
 
@@ -141,16 +139,17 @@ def _joint_test(
         return df, (chi2 := float(np.nan_to_num(null.test(contrast)[2, 0])) ** 2), chdtrc(df, chi2)
     share = min(explained / float(null.fixed.residuals @ null.solved), 1 - 1e-14)
     chi2, f = share * (df + left), share / df / ((1 - share) / left)
-    if ranks:
-        return df, chi2, chdtrc(df, chi2)
-    p = fdtrc(df, left, f)
-    if guard is not None and chi2 > NORMAL_WITHIN**2:
-        p = np.fmax(p, chdtrc(df, saddlepoint_sizes(guard, contrast, np.array([chi2**0.5]))[0] ** 2))
-    return df, f, p
+    statistic, p = (chi2, chdtrc(df, chi2)) if ranks else (f, fdtrc(df, left, f))
+    if tails is not None and chi2 > CORRECTED_BEYOND_Z**2:
+        dosage, score = contrast - contrast.min(), np.array([chi2**0.5])
+        variant = Variants(np.rint(dosage * DOSAGE_UNIT).astype(np.uint8), True, dosage.mean(axis=1))
+        if (corrected := tails.corrected_z(variant, score, score)[0]) < score[0]:
+            p = max(p, chdtrc(df, corrected**2))
+    return df, statistic, p
 
 
 def fragment_tests(
-    null: Null, markers: Genotypes, fragments: pl.Series, index: Ints, ranks: bool, guard: NullModel | None
+    null: Null, markers: Genotypes, fragments: pl.Series, index: Ints, ranks: bool, tails: PermutationNull | None
 ) -> pl.DataFrame:
     """Those of the markers in `index`, with the row of each fragment's first marker as `first`."""
     members = pl.DataFrame({"fragment": fragments.gather(index), "row": index}).group_by("fragment").agg("row")
@@ -162,7 +161,7 @@ def fragment_tests(
         for name, own in batch.iter_rows():
             start, stop = stop, stop + len(own)
             kept = start + np.flatnonzero(np.isfinite(full[start:stop]))
-            test = _joint_test(null, counts[kept], adjusted[kept], shrunk[kept], ranks, guard)
+            test = _joint_test(null, counts[kept], adjusted[kept], shrunk[kept], ranks, tails)
             rows.append((own[0], name, len(own), *test))
     table = pl.DataFrame(rows, ["first", "fragment", "haplotypes", "df", "statistic", "p"], orient="row").fill_nan(None)
     size = table["p"].cast(pl.Float64).clip(SMALLEST_P).log10().abs().alias("neg_log10_p")

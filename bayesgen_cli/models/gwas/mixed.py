@@ -8,7 +8,7 @@ import numpy as np
 import polars as pl
 
 from bayesgen_cli.base.errors import InputError
-from bayesgen_cli.models.association import NullModel
+from bayesgen_cli.models.association import NullModel, permutation_null
 from bayesgen_cli.models.gwas.binary import BinaryTrait, on_liability
 from bayesgen_cli.models.gwas.cohort import Cohort
 from bayesgen_cli.models.gwas.draws import Draws
@@ -19,7 +19,6 @@ from bayesgen_cli.models.gwas.krylov import Operator, estimate_spectrum
 from bayesgen_cli.models.gwas.nulls import Null
 from bayesgen_cli.models.gwas.plain import Test
 from bayesgen_cli.models.gwas.rows import Rows
-from bayesgen_cli.models.gwas.skew import guard_tails
 from bayesgen_cli.models.gwas.stages import Fit, Stage
 from bayesgen_cli.models.gwas.variance import Spectrum
 from bayesgen_cli.models.polygenic.mixed.reml import Interval
@@ -55,7 +54,6 @@ class MixedModel:
 
     def __post_init__(self) -> None:
         self.fits = self.cohort.fits()
-        self._guards = replace(self.cohort, binary=True).fits() if self.cohort.guarded else []
 
     @cached_property
     def _sketch(self) -> Sketch:
@@ -76,20 +74,11 @@ class MixedModel:
     def fit(self, traits: Sequence[int], parts: Sequence[int]) -> Fit:
         """One of `groups`, for those parts."""
         if isinstance(self.kinship, Implicit):
-            fit = self._iterative(self.kinship, traits[0], parts)
-        elif self.cohort.binary:
+            return self._iterative(self.kinship, traits[0], parts)
+        if self.cohort.binary:
             factor = partial(self._factor, self.kinship, traits[0], *self._estimate(traits[0]))
-            fit = Fit(traits, factor, self._most_at_once)
-        else:
-            fit = self._rotated(self.kinship)
-        if not (guards := self._guards):
-            return fit
-
-        def guarded(part: int) -> Stage:
-            stage = fit.stage(part)
-            return replace(stage, test=guard_tails(stage.test, [guards[trait] for trait in traits]))
-
-        return replace(fit, stage=guarded, guards=guards)
+            return Fit(traits, factor, self._most_at_once)
+        return self._rotated(self.kinship)
 
     def _downdated(self, kinship: Dense, whole: Eigenbasis, part: int) -> Test | None:
         """None where a decomposition is quicker, or some tested variant is not among those left out."""
@@ -131,7 +120,12 @@ class MixedModel:
                 basis()  # Before threads could each ask for it.
             return Stage(quick or test, lambda trait: basis().null(trait))
 
-        return Fit(traits, make, self._most_at_once)
+        when, ancestry = self.cohort.saddlepoint, whole.axes[:, ::-1]
+        tails = {
+            trait: permutation_null(fit, when, whole.null(trait).whitened, ancestry)
+            for trait, fit in enumerate(self.fits)
+        }
+        return Fit(traits, make, self._most_at_once, tails=tails)
 
     def _binary(self, trait: int, kinship: Dense | Implicit) -> BinaryTrait:
         return BinaryTrait(
@@ -168,16 +162,19 @@ class MixedModel:
         return _scored(Null(fit, solved, lambda rows: rows.astype(self.precision) @ inverse))
 
     def _iterative(self, kinship: Implicit, trait: int, parts: Sequence[int]) -> Fit:
-        sketch, (fit, ratio) = self._sketch, self._estimate(trait)
+        sketch, (fit, ratio), tails = self._sketch, self._estimate(trait), None
         if self.cohort.binary:
             solutions = self._binary(trait, kinship).refit(fit, ratio, parts, 3e-3)
         else:
-            operator = Operator(kinship.times, [fit] * len(parts), np.array(parts))
-            solved = operator.solve(ratio, np.tile(fit.residuals[:, None], len(parts)), 1e-4)
-            solutions = [(fit, column) for column in solved.T]
+            columns = np.array([WHOLE, *parts])
+            operator = Operator(kinship.times, [fit] * columns.size, columns)
+            whole, *solved = operator.solve(ratio, np.tile(fit.residuals[:, None], columns.size), 1e-4).T
+            solutions = [(fit, column) for column in solved]
+            # Whitening needs a matrix. The residuals of the whole GRM's BLUP are nearly as independent.
+            tails = permutation_null(fit, self.cohort.saddlepoint, whole, sketch.vectors)
         rest, self.calibration_error[trait] = sketch.calibrate(fit, ratio)
 
         def make(part: int) -> Stage:
             return _scored(sketch.null(*solutions[parts.index(part)], ratio, part, rest))
 
-        return Fit([trait], make, repaid_by=_ITERATIVE_UNIT)
+        return Fit([trait], make, repaid_by=_ITERATIVE_UNIT, tails={trait: tails})

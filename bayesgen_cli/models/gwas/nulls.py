@@ -6,7 +6,6 @@ from functools import cached_property
 
 import numpy as np
 
-from bayesgen_cli.data.p_values import neg_log10_p_of_t
 from bayesgen_cli.models.association import NullModel, chance_of
 from bayesgen_cli.models.polygenic.mixed.tiles import Matrix
 from bayesgen_kernels.arrays import Floats
@@ -14,7 +13,6 @@ from bayesgen_kernels.association.saddlepoint import NORMAL_WITHIN, correct_scor
 
 COLLINEAR = 1e-4
 """Of a variant's variance: the least that the covariates must leave."""
-_SERIES_DF, _SERIES_T = 200, 6
 
 
 def project(basis: Floats, columns: Floats) -> Floats:
@@ -29,18 +27,6 @@ def wald(xx: Floats, xy: Floats, yy: Floats, df: Floats | int) -> tuple[Floats, 
     """Beta and its standard error, from sums that the covariates have been removed from."""
     beta = xy / xx
     return beta, np.sqrt(np.maximum(yy - beta * xy, 1e-14 * yy) / (df * xx))
-
-
-def normal_scores(t: Floats, df: Floats) -> Floats:
-    """The |z| with the same p as t. Hill's series is good to nine digits where it is used, and ten times as fast."""
-    half = df - 0.5
-    y, b = half * np.log1p(t * t / df), 48 * half * half
-    z = (((((-0.4 * y - 3.3) * y - 24) * y - 85.5) / (0.8 * y * y + 100 + b) + y + 3) / b + 1) * np.sqrt(y)
-    if (hard := (df < _SERIES_DF) | (np.abs(t) > _SERIES_T)).any():
-        from scipy.special import ndtri_exp
-
-        z[hard] = np.abs(ndtri_exp(-np.log(10) * neg_log10_p_of_t(t[hard], df[hard]).to_numpy() - np.log(2)))
-    return z
 
 
 @dataclass(frozen=True)
@@ -76,6 +62,12 @@ class Null:
         rows -= (rows @ basis) @ basis.T
         after = np.vecdot(rows, rows)
         return rows, np.where(after > COLLINEAR * before, after, np.nan)
+
+    @property
+    def whitened(self) -> Floats:
+        """The residuals with the relatives' correlations removed, and still one for each sample."""
+        shrunk = self.shrink(self.fixed.residuals[None])[0]
+        return shrunk if self.axes is None else self.axes @ shrunk
 
     @cached_property
     def _sides(self) -> Floats:

@@ -8,6 +8,7 @@ from bayesgen_cli.models.association import NullModel, chance_of
 from bayesgen_cli.models.gwas.nulls import COLLINEAR, wald
 from bayesgen_cli.models.gwas.rows import Rows
 from bayesgen_cli.models.gwas.settings import CHOICES
+from bayesgen_cli.models.nonnormal.permutation_null import score_of_t
 from bayesgen_kernels.arrays import Floats
 from bayesgen_kernels.association import logistic
 from bayesgen_kernels.association.gaps import adjusted_sums, pad_sides
@@ -20,17 +21,6 @@ Test = Callable[[Rows], Floats]
 
 _NO_CHANCE = 1e-8
 _CLEAR_OF_ROUNDING = 0.05
-
-
-def midranks(values: Floats) -> Floats:
-    """As shares, so that they lie between 0 and 1."""
-    _, tie, counts = np.unique(values, return_inverse=True, return_counts=True)
-    return ((np.cumsum(counts) - counts / 2) / values.size)[tie]
-
-
-def rank_score(t: Floats, df: Floats | int) -> Floats:
-    """From the t of ranks to the normal score whose square is Kruskal and Wallis's statistic."""
-    return t * np.sqrt((df + 1) / (df + t * t))
 
 
 def linear_test(fits: Sequence[NullModel]) -> Test:
@@ -76,7 +66,7 @@ def rank_test(fits: Sequence[NullModel], ranks: Sequence[Floats]) -> Test:
                 for own, y in zip(tests[:, :, part], ranks, strict=True):
                     again = np.isfinite(own[Z]) & (rows.called[part] < rows.n)
                     own[:, again] = _reranked(counts[again], y)
-        z = rank_score(tests[:, Z], tests[:, EXTRA])
+        z = score_of_t(tests[:, Z], tests[:, EXTRA])
         tests[:, SE] *= np.sqrt((tests[:, EXTRA] + tests[:, Z] ** 2) / (tests[:, EXTRA] + 1))
         tests[:, Z] = z
         return tests

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from bayesgen_cli.data.genotypes import Genotypes
+from bayesgen_cli.models.nonnormal.permutation_null import Variants
 from bayesgen_cli.models.polygenic.mixed.tiles import Matrix, spans
 from bayesgen_kernels.arrays import DOSAGE_UNIT, Floats, Ints, row_bytes
 from bayesgen_kernels.association import byte_tables
@@ -40,6 +41,10 @@ class Rows:
 
     def __len__(self) -> int:
         return len(self.data)
+
+    @property
+    def variants(self) -> Variants:
+        return Variants(self.data, self.dosages, self.mean)
 
     @cached_property
     def gaps(self) -> tuple[Ints, Ints]:

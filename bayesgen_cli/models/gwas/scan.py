@@ -20,7 +20,9 @@ from bayesgen_cli.models.gwas.nulls import Null
 from bayesgen_cli.models.gwas.rows import Rows, packed_block_size
 from bayesgen_cli.models.gwas.settings import AXIS
 from bayesgen_cli.models.gwas.stages import Fit, Stage
-from bayesgen_cli.models.polygenic.mixed.tiles import Matrix, spans
+from bayesgen_cli.models.gwas.tails import correct_tests, finish_corrections
+from bayesgen_cli.models.nonnormal.permutation_null import PermutationNull
+from bayesgen_cli.models.polygenic.mixed.tiles import spans
 from bayesgen_kernels.arrays import Bools, Floats, Ints
 
 Outcome = TypeVar("Outcome")
@@ -55,6 +57,8 @@ class Scan:
     ranks: bool = False
     joint: dict[int, list[pl.DataFrame]] = field(default_factory=dict)
     """By trait, the tests of whole fragments."""
+    corrected: set[int] = field(default_factory=set)
+    """The traits whose tests follow their residuals' own distribution."""
 
     def __post_init__(self) -> None:
         m = self.genotypes.n_variants
@@ -77,13 +81,14 @@ class Scan:
         blocks = [index[span] for span in spans(index.size, self._block_size(packed))]
         return map_in_order(lambda block: work(Rows(self.genotypes, block)), blocks, min(threads, len(blocks)))
 
-    def _of_tested(self, work: Callable[[Matrix], Floats], rows: Rows) -> Floats:
-        return work(rows.centred()[rows.carriers >= self.fewest_carriers])
+    def _of_tested(self, work: permutation.Largest, rows: Rows) -> Floats:
+        tested = np.flatnonzero(rows.carriers >= self.fewest_carriers)
+        return work(rows.centred()[tested], rows.variants.take(tested))
 
-    def _permuted(self, null: Null, index: Ints, threads: int) -> Floats:
+    def _permuted(self, null: Null, tails: PermutationNull | None, index: Ints, threads: int) -> Floats:
         maxima = np.zeros(self.permutations)
         for numbers in permutation.batches(self.permutations, self.genotypes.n_samples):
-            largest = permutation.largest_statistics(null, self.draws, numbers)
+            largest = permutation.largest_statistics(null, tails, self.draws, numbers)
             own = maxima[numbers.start : numbers.stop]
             for found in self._blocks(partial(self._of_tested, largest), index, False, threads):
                 np.maximum(own, found, out=own)
@@ -91,16 +96,20 @@ class Scan:
 
     def _piece(self, fit: Fit, stage: Stage, index: Ints, threads: int) -> Piece:
         def test(rows: Rows) -> tuple[np.ndarray, ...]:
-            return stage.test(rows), rows.called, rows.mean, rows.carriers
+            tests = stage.test(rows)
+            for trait, own in zip(fit.traits, tests, strict=True):
+                if (tails := fit.tails.get(trait)) is not None:
+                    correct_tests(own, rows, tails, self.ranks)
+            return tests, rows.called, rows.mean, rows.carriers
 
         blocks = zip(*self._blocks(test, index, fit.packed, threads), strict=True)
         tests, called, mean, carriers = (np.concatenate(own, axis=-1) if own[1:] else own[0] for own in blocks)
         maxima, joint = [], []
         for trait in fit.traits if self.permutations or self.fragments is not None else ():
-            maxima.append(self._permuted(null := stage.null(trait), index, threads))
+            null, tails = stage.null(trait), fit.tails.get(trait)
+            maxima.append(self._permuted(null, tails, index, threads))
             if self.fragments is not None:
-                guard = fit.guards[trait] if fit.guards else None
-                joint.append(fragment_tests(null, self.genotypes, self.fragments, index, self.ranks, guard))
+                joint.append(fragment_tests(null, self.genotypes, self.fragments, index, self.ranks, tails))
         return Piece(tests, called, mean, carriers, maxima, joint)
 
     def _units(self, fit: Fit, parts: Ints, one_part: bool) -> list[Ints]:
@@ -125,6 +134,7 @@ class Scan:
 
     def run(self, fit: Fit, parts: Ints) -> InputError | None:
         """`parts` has each variant's. The fit's error is returned, to tell it from an error of the shards."""
+        self.corrected |= {trait for trait, tails in fit.tails.items() if tails is not None}
         stage_of, one_part = fit.stage, not np.ptp(parts)
         if one_part:
             try:
@@ -153,4 +163,8 @@ class Scan:
                 else:
                     self._keep(fit.traits, index, piece)
                 update(done := done + index.size, parts.size)
-        return errors[0] if errors else None
+        if errors:
+            return errors[0]
+        for trait in self.corrected.intersection(fit.traits):
+            finish_corrections(self.tests[trait], self.genotypes, self.mean)
+        return None

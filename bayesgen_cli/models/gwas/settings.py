@@ -10,6 +10,7 @@ CHOICES = {
     "kinship_scale": ("centred", "standardised"),
     "binary_model": ("auto", "logistic", "linear"),
     "firth": ("never", "auto", "always"),
+    "saddlepoint": ("never", "auto", "always"),
 }
 AXIS = "stretches of the genome"
 """Along which shards split a scan."""
@@ -41,6 +42,7 @@ class Settings:
     genomic_control: bool = False
     permutations: int = 0
     seed: int = 1
+    saddlepoint: str = "auto"
 
     def __post_init__(self) -> None:
         for name, choices in CHOICES.items():

@@ -1,16 +1,17 @@
 """What a scan needs of a model, and the models that have no kinship."""
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
 
 import numpy as np
 
-from bayesgen_cli.models.association import NullModel
+from bayesgen_cli.models.association import permutation_null
 from bayesgen_cli.models.gwas import plain
 from bayesgen_cli.models.gwas.cohort import Cohort
 from bayesgen_cli.models.gwas.nulls import Null
 from bayesgen_cli.models.gwas.rows import Rows
 from bayesgen_cli.models.gwas.settings import Settings
+from bayesgen_cli.models.nonnormal.permutation_null import PermutationNull
 from bayesgen_kernels.arrays import Floats
 
 
@@ -36,8 +37,8 @@ class Fit:
     """Variants whose tests cost far more than a stage. None keeps each part together."""
     packed: bool = False
     """The tests take large blocks without unpacking them."""
-    guards: Sequence[NullModel] = ()
-    """By the cohort's traits, the logistic fits of binary ones that are tested in a linear model."""
+    tails: Mapping[int, PermutationNull | None] = field(default_factory=dict)
+    """By trait, the distribution that corrects its linear tests, if they need one."""
 
 
 def plain_fit(cohort: Cohort, settings: Settings) -> Fit:
@@ -55,4 +56,5 @@ def plain_fit(cohort: Cohort, settings: Settings) -> Fit:
             return np.pad(np.concatenate(pieces, axis=2), ((0, 0), (0, 1), (0, 0)))
     else:
         test = plain.linear_test(fits)
-    return Fit(range(len(fits)), lambda _: Stage(test, nulls.__getitem__), packed=not cohort.binary)
+    tails = {trait: permutation_null(fit, cohort.saddlepoint) for trait, fit in enumerate(fits)}
+    return Fit(range(len(fits)), lambda _: Stage(test, nulls.__getitem__), packed=not cohort.binary, tails=tails)

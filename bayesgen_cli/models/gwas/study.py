@@ -108,7 +108,7 @@ def _with_components(
         components = leading_components(kinship, settings.pcs, cohort, draws)
         return cohort.with_components(components), components
     # A population with no case would have no finite log odds, so binary traits are left to their random effects.
-    automatic = settings.pcs is None and settings.loco and not (cohort.binary or cohort.guarded)
+    automatic = settings.pcs is None and settings.loco and not (cohort.binary or cohort.inbred_binary)
     if automatic and (found := population_components(kinship, cohort, draws, study.threads)) is not None:
         log.info(f"Added {found.shape[1]} principal component(s) that part populations. --pcs sets their number.")
         return cohort.with_components(found), found
@@ -181,7 +181,7 @@ def _set_up(study: Study, cohort: Cohort) -> tuple[Analysis, list[Step]]:
         steps = [partial(_mixed_scan, analysis, model, traits, parts, may_switch) for traits in model.groups]
         analysis.h2, analysis.variances, analysis.calibration_error = model.h2, model.variances, model.calibration_error
     some = tested.take_variants(evenly(tested.variants, COMPARED_VARIANTS))
-    analysis.simpler = {name: Scan(some, *shared) for name in simpler}
+    analysis.simpler = {name: Scan(some, *shared, ranks=scan.ranks) for name in simpler}
     return analysis, steps + [_plain_scan(analysis.simpler[name], own, settings) for name, own in simpler.items()]
 
 

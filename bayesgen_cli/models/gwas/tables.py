@@ -7,14 +7,14 @@ import polars as pl
 
 from bayesgen_cli.base.errors import InputError
 from bayesgen_cli.data.dropped import dropped_rows
-from bayesgen_cli.data.p_values import MEDIAN_CHI_SQUARE, neg_log10_p_of, p_of
+from bayesgen_cli.data.p_values import MEDIAN_CHI_SQUARE, neg_log10_p_of, normal_scores, p_of
 from bayesgen_cli.data.result import SUMMARY_SCHEMA
 from bayesgen_cli.models.gwas import permutation
-from bayesgen_cli.models.gwas.nulls import normal_scores
-from bayesgen_cli.models.gwas.plain import BETA, EXTRA, SE, Z, rank_score
+from bayesgen_cli.models.gwas.plain import BETA, EXTRA, SE, Z
 from bayesgen_cli.models.gwas.scan import Scan
 from bayesgen_cli.models.gwas.settings import Settings
 from bayesgen_cli.models.gwas.study import Analysis
+from bayesgen_cli.models.nonnormal.permutation_null import score_of_t
 from bayesgen_kernels.arrays import Bools, Floats
 from bayesgen_kernels.association import logistic
 
@@ -78,7 +78,7 @@ class TraitTables:
         sizes = analysis.scan.maxima[self.trait]
         df = analysis.cohort.samples.size - len(analysis.cohort.design.names) - analysis.n_components - 1.0
         if not analysis.cohort.binary:
-            sizes = normal_scores(sizes, np.full(sizes.size, df)) if self._is_t else rank_score(sizes, int(df))
+            sizes = normal_scores(sizes, np.full(sizes.size, df)) if self._is_t else score_of_t(sizes, int(df))
         return neg_log10_p_of(pl.Series(sizes)).to_numpy()
 
     def _assoc(self, tested: Bools, sizes: Floats, deflation: float) -> pl.DataFrame:

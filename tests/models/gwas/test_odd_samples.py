@@ -44,14 +44,6 @@ def test_the_iterative_solver_takes_four_samples(rng):
     assert np.isfinite(estimates(gwas(genotypes, trait, Settings(solver="iterative", min_carriers=1)))["lambda_gc"])
 
 
-def test_a_rare_allele_in_the_tail_of_a_skewed_trait_is_doubted(rng):
-    counts, y = structured_counts(rng, 200, 600), np.exp(1.5 * np.sort(rng.normal(size=200)))
-    counts[:, 0] = np.isin(np.arange(200), [5, 50, 100, 198, 199])
-    genotypes = on_chromosomes(counts, 2)
-    assert "--rank-normal" in " ".join(gwas(genotypes, make_trait(y)).warnings)
-    assert not gwas(genotypes, make_trait(y), Settings(rank_normal=True)).warnings
-
-
 @pytest.mark.parametrize(("spacing", "doubted"), [(1000, True), (100_000, False), (1, False)])
 def test_a_kinship_from_one_locus_is_doubted(rng, spacing, doubted):
     """Positions that only number the markers say nothing."""

@@ -4,8 +4,8 @@ import statsmodels.api as sm
 from scipy import optimize, stats
 
 from bayesgen_cli.base.errors import InputError
+from bayesgen_cli.data.p_values import normal_scores
 from bayesgen_cli.models.gwas.api import gwas
-from bayesgen_cli.models.gwas.nulls import normal_scores
 from bayesgen_cli.models.gwas.settings import Settings
 from tests.gwas_support import estimates, heritable, make_trait, structured_counts
 from tests.support import make_genotypes, random_counts

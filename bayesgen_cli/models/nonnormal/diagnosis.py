@@ -1,0 +1,79 @@
+"""Whether residuals depart from one normal distribution, in the ways that make a t test overstate its evidence."""
+
+import numpy as np
+
+from bayesgen_kernels.arrays import Floats, Ints
+
+_LEVEL = 0.01 / 3
+"""Of each of the three tests, so that 99% of normal traits pass them all."""
+_FEWEST_SAMPLES = 8
+_MOST_STRATA, _SMALLEST_STRATUM = 6, 20
+
+
+def midranks(values: Floats) -> Floats:
+    """Return ranks as shares of the sample, so that they lie between 0 and 1."""
+    _, tie, counts = np.unique(values, return_inverse=True, return_counts=True)
+    return ((np.cumsum(counts) - counts / 2) / values.size)[tie]
+
+
+# These two tests are in scipy.stats, whose import would take longer than many a scan.
+def skewness_z(standardised: Floats) -> float:
+    """Return D'Agostino's (1970) normal score for the sample skewness."""
+    n = standardised.size
+    score = np.mean(standardised**3) * np.sqrt((n + 1) * (n + 3) / (6 * (n - 2)))
+    kurtosis_of_score = 3 * (n * n + 27 * n - 70) * (n + 1) * (n + 3) / ((n - 2) * (n + 5) * (n + 7) * (n + 9))
+    w2 = np.sqrt(2 * (kurtosis_of_score - 1)) - 1
+    return float(np.arcsinh(score * np.sqrt((w2 - 1) / 2)) / np.sqrt(np.log(w2) / 2))
+
+
+def kurtosis_z(standardised: Floats) -> float:
+    """Return Anscombe and Glynn's (1983) normal score for the sample kurtosis."""
+    n = standardised.size
+    variance = 24 * n * (n - 2) * (n - 3) / ((n + 1) ** 2 * (n + 3) * (n + 5))
+    score = (np.mean(standardised**4) - 3 * (n - 1) / (n + 1)) / np.sqrt(variance)
+    skew = 6 * (n * n - 5 * n + 2) / ((n + 7) * (n + 9)) * np.sqrt(6 * (n + 3) * (n + 5) / (n * (n - 2) * (n - 3)))
+    shape = 6 + 8 / skew * (2 / skew + np.sqrt(1 + 4 / skew**2))
+    denominator = max(1 + score * np.sqrt(2 / (shape - 4)), 1e-9)
+    return float((1 - 2 / (9 * shape) - np.cbrt((1 - 2 / shape) / denominator)) / np.sqrt(2 / (9 * shape)))
+
+
+def is_skewed_or_heavy_tailed(residuals: Floats) -> bool:
+    """Light tails only make a t test conservative, so they do not count."""
+    from scipy.special import ndtr
+
+    if residuals.size < _FEWEST_SAMPLES:
+        return False
+    standardised = (residuals - residuals.mean()) / residuals.std()
+    return bool(min(2 * ndtr(-abs(skewness_z(standardised))), ndtr(-kurtosis_z(standardised))) < _LEVEL)
+
+
+def variance_strata(residuals: Floats, predictors: Floats) -> Ints:
+    """Number the samples by the residual variance that the columns of `predictors` give them, from 0.
+
+    A skewed trait varies more where its mean is higher. If that is in one population, a test of that population's
+    own alleles has more than the average variance. The ranks of the absolute residuals are regressed on the
+    predictors, and if its F test is significant, the fitted values are cut into strata of equal width.
+    """
+    from scipy.special import fdtrc
+
+    n, single = residuals.size, np.zeros(residuals.size, np.int64)
+    if n < 2 * _SMALLEST_STRATUM:
+        return single
+    # Rounding keeps tied residuals tied.
+    ranks = midranks(np.abs(residuals / residuals.std()).round(4)) - 0.5
+    centred = predictors - predictors.mean(axis=0)
+    squares, axes = np.linalg.eigh(centred.T @ centred)
+    real = squares > 1e-9 * np.max(np.sum(predictors**2, axis=0))
+    fitted = centred @ (axes[:, real] @ (ranks @ centred @ axes[:, real] / squares[real]))
+    df, explained = int(real.sum()), fitted @ fitted
+    if not 0 < df < n - 1 or explained == 0:
+        return single
+    if fdtrc(df, n - 1 - df, explained / df / max((ranks @ ranks - explained) / (n - 1 - df), 1e-300)) >= _LEVEL:
+        return single
+    ordered = np.sort(fitted)
+    cuts, below = [], 0
+    for cut in np.linspace(ordered[_SMALLEST_STRATUM - 1], ordered[-_SMALLEST_STRATUM], _MOST_STRATA + 1)[1:-1]:
+        if below + _SMALLEST_STRATUM <= (count := int(np.searchsorted(ordered, cut))) <= n - _SMALLEST_STRATUM:
+            cuts.append(cut)
+            below = count
+    return np.searchsorted(cuts, fitted, side="right").astype(np.int64)

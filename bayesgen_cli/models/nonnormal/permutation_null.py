@@ -1,0 +1,146 @@
+"""A score's null distribution under the residuals' own distribution: a saddlepoint approximation to permutation."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from bayesgen_cli.data.p_values import normal_scores, t_of_normal_scores
+from bayesgen_cli.models.nonnormal.quadrature import GenotypeClasses, gauss_quadrature
+from bayesgen_kernels.arrays import Bytes, Floats, Ints
+from bayesgen_kernels.association.double_saddlepoint import two_sided_tails
+
+CORRECTED_BEYOND_Z = 1.95
+"""Every test with p below 0.05 is corrected."""
+BEYOND_DOUBT_Z = (8.03, 11.52)
+"""Of p = 1e-15 and 1e-30. Between these permutation p-values the correction fades out. Such an association is real,
+and its own effect is in the residuals, so the model's standard error serves meta-analysis and fine-mapping better."""
+_NODES, _OUTLIERS, _SAMPLES_PER_OUTLIER = 20, 3, 10
+_LARGEST_EDGEWORTH_TERM = 0.1
+"""Relative to the normal tail. Up to here the expansion is within a few percent, and far cheaper than a saddlepoint."""
+
+
+def score_of_t(t: Floats, df: Floats | int) -> Floats:
+    """Convert a Wald t into the standardised score of the same test, which uses the null model's residual variance."""
+    return t * np.sqrt((df + 1) / (df + t * t))
+
+
+def _central_moments(values: Floats, counts: Floats) -> tuple[Floats, Floats, Floats]:
+    """Return the second, third and fourth cumulants of the distributions along the last axis."""
+    shares = counts / counts.sum(axis=-1, keepdims=True)
+    centred = values - np.vecdot(values, shares)[..., None]
+    weighted = shares * centred * centred
+    second = weighted.sum(axis=-1)
+    return second, np.vecdot(weighted, centred), np.vecdot(weighted, centred * centred) - 3 * second**2
+
+
+@dataclass(frozen=True)
+class Variants:
+    """Genotypes as they are stored, with each variant's mean allele count."""
+
+    rows: Bytes
+    dosages: bool
+    mean: Floats
+
+    def take(self, index: Ints) -> "Variants":
+        return Variants(self.rows[index], self.dosages, self.mean[index])
+
+
+class PermutationNull:
+    """The distribution of sum(x * r) when genotypes x are permuted among one trait's residuals r, within strata.
+
+    The model supplies the score's variance, which allows for covariates, weights and relatives. This supplies its
+    shape, and how far the strata that carry the allele vary more than the model expects.
+    """
+
+    def __init__(self, residuals: Floats, root_weights: Floats, strata: Ints, trait: Floats) -> None:
+        """`residuals` are weighted and whitened. The `trait` itself shows whether they lie on a lattice."""
+        self.strata, self._classes = strata, GenotypeClasses(strata)
+        sizes = self._sizes = self._classes.sizes
+        terms = residuals * root_weights / np.sqrt(np.bincount(strata, root_weights**2) / sizes)[strata]
+        terms -= (np.bincount(strata, terms) / sizes)[strata]
+        terms /= terms.std()
+        correlation = np.corrcoef(terms, trait)[0, 1]
+        self._step = abs(correlation) * np.diff(np.unique(trait)).min() / trait.std()
+        self._off_lattice = 1 - correlation**2
+        extreme = np.argsort(-np.abs(terms))[: min(_OUTLIERS, terms.size // _SAMPLES_PER_OUTLIER)]
+        ordinary = np.ones(terms.size, bool)
+        ordinary[extreme] = False
+        self._values, self._counts = np.zeros((2, sizes.size, extreme.size + _NODES))
+        for stratum in range(sizes.size):
+            own = terms[ordinary & (strata == stratum)]
+            nodes = gauss_quadrature(own, np.ones(own.size), _NODES)
+            self._values[stratum, extreme.size :], self._counts[stratum, extreme.size :] = nodes
+        self._outliers = np.column_stack([strata[extreme], np.arange(extreme.size)])
+        self._values[*self._outliers.T], self._counts[*self._outliers.T] = terms[extreme], 1
+        self._cumulants = _central_moments(self._values, self._counts)
+
+    def _largest_scores(self, genotypes: Floats, counts: Floats, side: float) -> Floats:
+        """Return the edge of the support, where the highest genotypes have the most extreme residuals on one side."""
+        steps, above = np.diff(genotypes), np.cumsum(counts[..., :0:-1], axis=-1)[..., ::-1]
+        largest = np.zeros(len(genotypes))
+        for stratum, (values, own) in enumerate(zip(side * self._values, self._counts, strict=True)):
+            order = np.argsort(-values)
+            sizes, sums = (np.append(0, np.cumsum(terms[order])) for terms in (own, own * values))
+            largest += np.vecdot(steps[:, stratum], np.interp(above[:, stratum], sizes, sums))
+        return largest
+
+    def _spans(self, counts: Floats, variance: Floats) -> Floats:
+        """Return the span for each score's continuity correction, which matters for a binary trait or a count.
+
+        Covariates and relatives blur the lattice. By Poisson's summation formula, normal noise of variance v leaves
+        exp(-2 pi² v / span²) of it.
+        """
+        present = counts.max(axis=1) > 0
+        spans = self._step * np.where(present[:, 0] & ~present[:, 1] & present[:, 2], 2.0, 1.0)
+        return spans * np.exp(-2 * np.pi**2 * self._off_lattice * variance / np.maximum(spans**2, 1e-100))
+
+    def _saddlepoint_p(self, genotypes: Floats, counts: Floats, scores: Floats, spans: Floats) -> Floats:
+        # Covariates and relatives can put a score a little past any that a permutation gives.
+        edges = np.where(scores > 0, *(self._largest_scores(genotypes, counts, side) for side in (1.0, -1.0)))
+        sizes = np.maximum(np.minimum(np.abs(scores) - spans / 2, edges - np.maximum(spans / 2, 1e-3 * edges)), 0)
+        order = np.argsort(-counts, axis=-1, kind="stable")
+        genotypes, counts = (np.take_along_axis(array, order, axis=-1) for array in (genotypes, counts))
+        strata, p = (self._values, self._counts, genotypes - genotypes[..., :1], counts), np.empty(scores.size)
+        two_sided_tails(strata, self._outliers, sizes, spans, p)
+        return p
+
+    def p_values(self, variants: Variants, z: Floats) -> Floats:
+        """Return two-sided p-values for scores that the model has standardised to `z`."""
+        from scipy.special import ndtr
+
+        genotypes, counts = self._classes(variants.rows, variants.dosages, variants.mean)
+        (x2, x3, x4), (r2, r3, r4), sizes = _central_moments(genotypes, counts), self._cumulants, self._sizes
+        corrected_sizes = sizes**2 / np.maximum(sizes - 1, 1)
+        scores, variance = z * np.sqrt(x2 @ corrected_sizes), (x2 * r2) @ corrected_sizes
+        # A variant that is constant within every stratum has no permutations, and keeps its normal p.
+        p, varies = 2 * ndtr(-np.abs(z)), variance > 1e-9
+        variance = np.where(varies, variance, np.nan)
+        size = np.abs(scores) / np.sqrt(variance)
+        skewness = (x3 * r3) @ sizes / variance**1.5
+        kurtosis = (x4 * r4 - 6 * (x2 * r2) ** 2) @ sizes / variance**2
+        square = size * size
+        terms = skewness**2 / 72 * size * (square * (square - 10) + 15) + kurtosis / 24 * size * (square - 3)
+        nearly_normal = skewness**2 * square**3 / 72 + np.abs(kurtosis) * square**2 / 24 < _LARGEST_EDGEWORTH_TERM
+        spans = self._spans(counts, variance)
+        nearly_normal &= spans * size < _LARGEST_EDGEWORTH_TERM * np.sqrt(variance)
+        p[nearly_normal] = 2 * (ndtr(-size) + np.exp(-square / 2) / np.sqrt(2 * np.pi) * terms)[nearly_normal]
+        if (rest := varies & ~nearly_normal).any():
+            p[rest] = self._saddlepoint_p(genotypes[rest], counts[rest], scores[rest], spans[rest])
+        return np.clip(p, 1e-300, 1)
+
+    def corrected_z(self, variants: Variants, scores: Floats, nominal: Floats) -> Floats:
+        """Return the |z| to report, which is never above the model's own, `nominal`. `scores` are standardised."""
+        from scipy.special import ndtri
+
+        z = np.clip(-ndtri(self.p_values(variants, scores) / 2), 1e-3, nominal)
+        return z + (nominal - z) * np.interp(z, BEYOND_DOUBT_Z, (0, 1))
+
+    def corrected_t(self, variants: Variants, t: Floats, df: Floats) -> Floats:
+        """Shrink each Wald t whose p is too small to the t that has the right p, on the same degrees of freedom."""
+        corrected = t.copy()
+        if (far := np.flatnonzero(np.abs(t) > CORRECTED_BEYOND_Z)).size:
+            nominal = normal_scores(t[far], df[far])
+            z = self.corrected_z(variants.take(far), score_of_t(t[far], df[far]), nominal)
+            shrunk = far[smaller := z < nominal * (1 - 1e-9)]
+            corrected[shrunk] = np.copysign(t_of_normal_scores(z[smaller], df[shrunk]), t[shrunk])
+        return corrected

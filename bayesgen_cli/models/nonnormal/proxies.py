@@ -1,0 +1,50 @@
+"""Keeping corrected statistics consistent with LD around a strong association."""
+
+import numpy as np
+import polars as pl
+
+from bayesgen_cli.data.genotypes import Genotypes
+from bayesgen_cli.models.nonnormal.permutation_null import BEYOND_DOUBT_Z
+from bayesgen_kernels.arrays import Floats, Ints
+from bayesgen_kernels.genotypes.rows import unpack_centred
+
+_WINDOW = 1_000_000
+_SAME_SIGNAL_R2 = 0.5
+_NEGLIGIBLE_CORRECTION = 0.1
+_CELLS_AT_ONCE = 1 << 20
+
+
+def _correlations(genotypes: Genotypes, mean: Floats, lead: int, others: Ints) -> Floats:
+    def standardised(index: Ints) -> Floats:
+        counts = np.empty((index.size, genotypes.n_samples))
+        unpack_centred(genotypes.read_rows(index), genotypes.dosages, mean[index], 0.0, counts)
+        return counts / np.linalg.norm(counts, axis=1)[:, None]
+
+    own, size = standardised(np.array([lead]))[0], max(1, _CELLS_AT_ONCE // genotypes.n_samples)
+    return np.concatenate([standardised(others[k : k + size]) @ own for k in range(0, others.size, size)])
+
+
+def restore_proxies(genotypes: Genotypes, mean: Floats, nominal: Floats, corrected: Floats) -> Floats:
+    """Return the `corrected` statistics, but none below what LD with an association beyond doubt explains.
+
+    A proxy of a real signal is not null: its expected statistic is r times the lead's. If the correction took that
+    away, fine-mapping would explain the gap by a second, false effect. No statistic is raised past its `nominal` one.
+    """
+    sizes = np.abs(corrected)
+    leads, shrunk = sizes > BEYOND_DOUBT_Z[0], np.abs(nominal) - sizes > _NEGLIGIBLE_CORRECTION
+    if not (leads.any() and shrunk.any()):
+        return corrected
+    rows = np.flatnonzero(leads | shrunk)
+    places = genotypes.variants[rows].select(pl.col("chrom").fill_null("").rank("dense"), pl.col("pos").fill_null(0))
+    (chrom, pos), leads, shrunk = places.to_numpy().T, leads[rows], shrunk[rows]
+    for lead in np.flatnonzero(leads)[np.argsort(-sizes[rows][leads], kind="stable")]:
+        if not leads[lead]:
+            continue
+        near = np.flatnonzero((chrom == chrom[lead]) & (np.abs(pos - pos[lead]) <= _WINDOW) & (leads | shrunk))
+        if shrunk[near].any():
+            index = rows[near]
+            r = _correlations(genotypes, mean, rows[lead], index)
+            explained = r * corrected[rows[lead]] * np.sign(nominal[index])
+            sizes[index] = np.clip(explained, sizes[index], np.abs(nominal[index]))
+            leads[near[r * r > _SAME_SIGNAL_R2]] = False
+    return np.copysign(sizes, corrected)
