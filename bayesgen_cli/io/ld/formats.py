@@ -1,5 +1,6 @@
 """Knowing a published LD panel by its name or by what its folder holds."""
 
+from collections import defaultdict
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
@@ -15,8 +16,6 @@ def _reader(path: Path) -> Callable[[Path, int | None], LDPanel]:
         return gctb.read_folder
     if prscs.BLOCK_FILE.fullmatch(path.name) or (path.is_dir() and any(path.glob("ldblk_*.hdf5"))):
         return prscs.read
-    if gctb.MATRIX_FILE.fullmatch(path.name):
-        return gctb.read_matrix
     raise InputError(
         f"{path}: this is no LD panel of GCTB (snp.info, or .ldm.*.bin) or PRS-CS (ldblk_*.hdf5). Name the folder that "
         "holds those, or the files. For genotypes, name a file, or several with a quoted `*`."
@@ -33,4 +32,10 @@ def _inputs(name: str) -> list[str]:
 def read_published(patterns: Sequence[str | Path], n_samples: int | None = None) -> LDPanel:
     """`n_samples` is the panel's size, where its files do not tell or tell wrongly."""
     names = (found for pattern in patterns for name in matching_files(str(pattern)) for found in _inputs(name))
-    return join_panels([_reader(path)(path, n_samples) for path in map(Path, dict.fromkeys(names))])
+    panels, matrices = [], defaultdict(list)
+    for path in map(Path, dict.fromkeys(names)):
+        if gctb.MATRIX_FILE.fullmatch(path.name):
+            matrices[gctb.whole_matrix_name(path)].append(path)
+        else:
+            panels.append(_reader(path)(path, n_samples))
+    return join_panels([*panels, *(gctb.read_matrix(parts, n_samples) for parts in matrices.values())])

@@ -2,10 +2,11 @@
 
 import functools
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
+from itertools import pairwise
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 import numpy as np
 import polars as pl
@@ -19,7 +20,11 @@ from bayesgen_kernels.arrays import Ints, Singles
 
 MATRIX_FILE = re.compile(r"(.*\.ldm\.(sparse|full|band|shrunk))(?:\.bin|\.info)?")
 _COLUMNS = {"variant": "ID", "chrom": "Chrom", "pos": "PhysPos", "effect_allele": "A1", "other_allele": "A2", "n": "N"}
-_EITHER_FREQUENCY = {"freq": "A1Freq", "other_freq": "A2Freq"}
+# Older releases write A1's frequency too, but under the heading A2Freq.
+_EITHER_FREQUENCY = {"freq": "A1Freq", "older_freq": "A2Freq"}
+_PART = re.compile(r"\.snp\d+-\d+(?=\.ldm\.)")
+# Those releases scale by 2pq in place of the variance, which is at most twice that if no call is missing.
+_LARGEST_DIAGONAL = 2.001
 _BLOCK_TYPES = {"ldm.bin": ("<f4", 1), "ldm.q16.bin": ("<i2", 32767), "ldm.q8.bin": ("i1", 127)}
 _EIGEN_HEADER = 4
 """Words: the variants, the eigenvalues, their sum, and the share that was kept."""
@@ -29,9 +34,9 @@ def _variants(path: Path, more: dict[str, str]) -> pl.DataFrame:
     variants = read_variants(path, _COLUMNS | {"cm": "GenPos"} | more, _EITHER_FREQUENCY)
     if "freq" in variants:
         return variants
-    if "other_freq" not in variants:
+    if "older_freq" not in variants:
         raise InputError(f"{path}: there is no column A1Freq or A2Freq. Make the matrix with a later GCTB.")
-    return variants.with_columns(freq=1 - pl.col("other_freq")).drop("other_freq")
+    return variants.rename({"older_freq": "freq"})
 
 
 def _n_samples(variants: pl.DataFrame, given: int | None) -> int:
@@ -90,44 +95,94 @@ def read_folder(folder: Path, n_samples: int | None) -> LDPanel:
     return replace(panel, sources=(*lists, *files))
 
 
-def _row_reader(path: Path, variants: pl.DataFrame, sparse: bool) -> Callable[[int, int, Ints], Singles]:
-    """A row is its values from `first` on or, if sparse, its columns and then their values."""
-    first, lengths = variants["first"].to_numpy(), variants["length"].to_numpy()
-    starts = np.append(0, np.cumsum(lengths * (1 + sparse)))
-    if lengths.min() < 0 or path.stat().st_size != 4 * starts[-1]:
-        raise wrong_size(path, 4 * starts[-1])
+class _MatrixFile:
+    """The rows of one `.bin`. A row is its values from `first` on or, if sparse, its columns and then their values.
+
+    Columns are numbered as `Index` is, from the start of the whole set of variants, even in a part made with `--snp`.
+    """
+
+    def __init__(self, path: Path) -> None:
+        named = MATRIX_FILE.fullmatch(str(path))
+        assert named
+        self.info, self.path, self.sparse = Path(f"{named[1]}.info"), Path(f"{named[1]}.bin"), named[2] == "sparse"
+        places = {"index": "Index", "first": "WindStart", "last": "WindEnd", "length": "WindSize"}
+        self.variants = _variants(self.info, places)
+        self.start = int(self.variants["index"][0])
+        self.stop = self.start + self.variants.height
+        self._first, self._lengths = self.variants["first"].to_numpy(), self.variants["length"].to_numpy()
+        self._offsets = np.append(0, np.cumsum(self._lengths * (1 + self.sparse)))
+        if self._lengths.min() < 0 or self.path.stat().st_size != 4 * self._offsets[-1]:
+            raise wrong_size(self.path, 4 * self._offsets[-1])
+
+    def row(self, stream: IO[bytes], index: int) -> tuple[Ints, Singles]:
+        """Return the columns and values of the variant with that `Index`."""
+        j = index - self.start
+        stream.seek(4 * self._offsets[j])
+        words = np.frombuffer(stream.read(4 * (self._offsets[j + 1] - self._offsets[j])), "<f4")
+        if self.sparse:
+            return words[: self._lengths[j]].view("<u4").astype(np.int64), words[self._lengths[j] :]
+        return self._first[j] + np.arange(words.size), words
+
+    def diagonal(self) -> Singles:
+        with self.path.open("rb") as stream:
+            rows = ((index, *self.row(stream, index)) for index in range(self.start, self.stop))
+            diagonal = np.array([values[columns == index].sum() for index, columns, values in rows], np.float32)
+        if not (valid := (diagonal > 0) & (diagonal <= _LARGEST_DIAGONAL)).all():
+            raise InputError(
+                f"{self.path}: the entry of {self.variants['variant'][int(valid.argmin())]} with itself is "
+                f"{diagonal[valid.argmin()]:g}, so these are not the correlations that {self.info.name} describes. "
+                "Download or make both again."
+            )
+        return diagonal
+
+
+def whole_matrix_name(path: Path) -> str:
+    """Return a name that the parts of one matrix share."""
+    return _PART.sub("", str(path))
+
+
+def _strip_reader(files: Sequence[_MatrixFile]) -> Callable[[int, int, Ints], Singles]:
+    origin, scale = files[0].start, np.concatenate([file.diagonal() for file in files]) ** -0.5
 
     def read_strip(start: int, stop: int, ends: Ints) -> Singles:
-        words = np.fromfile(path, "<f4", starts[stop] - starts[start], offset=4 * starts[start])
         strip = np.zeros((stop - start, ends[-1] - start), np.float32)
-        for j, end in enumerate(ends.tolist(), start):
-            row = words[starts[j] - starts[start] : starts[j + 1] - starts[start]]
-            columns = row[: lengths[j]].view("<u4").astype(np.int64) if sparse else first[j] + np.arange(lengths[j])
-            wanted = (columns >= j) & (columns < end)
-            strip[j - start, columns[wanted] - start] = row[row.size - lengths[j] :][wanted]
-        return checked(strip, path)
+        for file in files:
+            if not (rows := range(max(start, file.start - origin), min(stop, file.stop - origin))):
+                continue
+            with file.path.open("rb") as stream:
+                for j in rows:
+                    columns, values = file.row(stream, origin + j)
+                    wanted = (columns >= origin + j) & (columns < origin + ends[j - start])
+                    columns = columns[wanted] - origin
+                    strip[j - start, columns - start] = values[wanted] * scale[j] * scale[columns]
+            checked(strip, file.path)
+        return strip
 
     return read_strip
 
 
-def read_matrix(path: Path, n_samples: int | None) -> LDPanel:
-    """With no blocks yet, and a window that takes in all that the file has."""
-    named = MATRIX_FILE.fullmatch(str(path))
-    assert named
-    info, values = Path(f"{named[1]}.info"), Path(f"{named[1]}.bin")
-    variants = _variants(info, {"first": "WindStart", "last": "WindEnd", "length": "WindSize"})
+def read_matrix(paths: Sequence[Path], n_samples: int | None) -> LDPanel:
+    """Read a matrix, or consecutive parts of one. It has no blocks yet, and its window takes in all that they hold."""
+    files = sorted(map(_MatrixFile, paths), key=lambda file: file.start)
+    for earlier, later in pairwise(files):
+        if earlier.stop != later.start:
+            raise InputError(
+                f"{later.info}: it starts at variant {later.start + 1:,}, and {earlier.info.name} ends at "
+                f"{earlier.stop:,}. Give every part of the matrix once."
+            )
+    variants, info = pl.concat(file.variants for file in files), files[0].info
     chromosomes = chromosome_bounds(variants)
     steps_back = np.flatnonzero(np.diff(variants["pos"].to_numpy()) < 0) + 1
     if np.setdiff1d(steps_back, chromosomes).size or len(chromosomes) - 1 > variants["chrom"].n_unique():
         raise InputError(f"{info}: the variants are not in order of position. Make the matrix from sorted genotypes.")
     place = np.arange(variants.height)
-    ends = np.maximum.accumulate(np.maximum(variants["last"].to_numpy(), place) + 1)
+    ends = np.maximum.accumulate(np.maximum(variants["last"].to_numpy() - files[0].start, place) + 1)
     ends = np.minimum(ends, np.repeat(chromosomes[1:], np.diff(chromosomes)))
     return LDPanel(
         variants.select(PANEL_SCHEMA.names()),
         _n_samples(variants, n_samples),
         ends,
         np.append(place, place.size),
-        _row_reader(values, variants, named[2] == "sparse"),
-        (info, values),
+        _strip_reader(files),
+        tuple(path for file in files for path in (file.info, file.path)),
     )

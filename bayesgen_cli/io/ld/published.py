@@ -10,7 +10,7 @@ from bayesgen_cli.base.errors import InputError
 from bayesgen_cli.io.table import read_table
 
 _TEXT = ("variant", "chrom", "effect_allele", "other_allele")
-_FRACTIONS = ("freq", "other_freq", "cm")
+_FRACTIONS = ("freq", "older_freq", "cm")
 _ROUNDING = 1e-3
 
 

@@ -1,5 +1,8 @@
 """The files here are laid out as GCTB's and PRS-CS's own sources write and read them."""
 
+from itertools import pairwise
+from pathlib import Path
+
 import h5py
 import numpy as np
 import pytest
@@ -110,27 +113,53 @@ def test_gctb_blocks(imported, refused, blocks, tmp_path, ending, encode):
     assert "block3.eigen.bin: no such file" in refused(folder)
 
 
+def write_gctb_matrix(prefix, kind, chrom, members, r, rows=slice(None)):
+    """As older releases do, with A1's frequency under `A2Freq`. Returns which pairs are kept."""
+    places = np.arange(members.size)
+    near = np.abs(np.subtract.outer(places, places)) <= 30
+    known = {"sparse": np.abs(r) > 0.3, "band": near, "full": near | True}[kind]
+    lines, data = [], b""
+    for place, j in zip(places[rows], members[rows], strict=True):
+        columns = np.flatnonzero(known[place])
+        window = place, columns[0], columns[-1], columns.size, 0
+        lines.append((chrom, f"rs{j}", 0, 100 * j + 1, "A", "G", FREQ[j], *window, 100, 0.1, 1.5))
+        data += columns.astype("<u4").tobytes() * (kind == "sparse") + r[place, columns].astype("<f4").tobytes()
+    header = "Chrom ID GenPos PhysPos A1 A2 A2Freq Index WindStart WindEnd WindSize WindWidth N SamplVar LDsum"
+    write_padded(Path(f"{prefix}.ldm.{kind}.info"), header, lines)
+    Path(f"{prefix}.ldm.{kind}.bin").write_bytes(data)
+    return known
+
+
+def test_gctbs_scaling_by_2pq_is_undone(imported, rng, tmp_path):
+    counts = linked_counts(rng, 100, EVERY.size)
+    freq = counts.mean(axis=0) / 2
+    scaled = (counts - 2 * freq) / np.sqrt(200 * freq * (1 - freq))
+    assert (scaled**2).sum(axis=0).max() > 1.05
+    write_gctb_matrix(tmp_path / "old", "full", 1, EVERY, scaled.T @ scaled)
+    check(imported(tmp_path / "old.ldm.full"), np.corrcoef(counts.T), 100)
+
+
+@pytest.mark.parametrize("kind", ["sparse", "band", "full"])
+def test_gctb_matrices_in_parts(imported, refused, rng, tmp_path, kind):
+    r = plain_r(linked_counts(rng, 100, EVERY.size))
+    for first, last in pairwise([0, 90, 200, EVERY.size]):
+        known = write_gctb_matrix(tmp_path / f"chr1.snp{first + 1}-{last}", kind, 1, EVERY, r, slice(first, last))
+    check(imported(tmp_path), r * known, 100)
+    middle = imported(tmp_path / f"chr1.snp91-200.ldm.{kind}")
+    np.testing.assert_allclose(middle.matrix(np.arange(110)), (r * known)[90:200, 90:200], atol=2e-5)
+    assert "starts at variant 201" in refused(f"{tmp_path}/chr1.snp{{1-90,201-347}}.ldm.{kind}")
+
+
 @pytest.mark.parametrize("kind", ["sparse", "band", "full"])
 def test_gctb_matrices_of_a_chromosome_each(imported, refused, rng, tmp_path, kind):
     matrices = []
     for chrom, members in ((1, EVERY[BLOCK < 2]), (2, EVERY[BLOCK == 2])):
-        r, places = plain_r(linked_counts(rng, 100, members.size)), np.arange(members.size)
-        near = np.abs(np.subtract.outer(places, places)) <= 30
-        known = {"sparse": np.abs(r) > 0.3, "band": near, "full": near | True}[kind]
-        rows, data = [], b""
-        for place, j in enumerate(members):
-            columns = np.flatnonzero(known[place])
-            window = place, columns[0], columns[-1], columns.size, 0
-            rows.append((chrom, f"rs{j}", 0, 100 * j + 1, "A", "G", 1 - FREQ[j], *window, 100, 0.1, 1.5))
-            data += columns.astype("<u4").tobytes() * (kind == "sparse") + r[place, columns].astype("<f4").tobytes()
-        header = "Chrom ID GenPos PhysPos A1 A2 A2Freq Index WindStart WindEnd WindSize WindWidth N SamplVar LDsum"
-        write_padded(tmp_path / f"chr{chrom}.ldm.{kind}.info", header, rows)
-        (tmp_path / f"chr{chrom}.ldm.{kind}.bin").write_bytes(data)
-        matrices.append(r * known)
+        r = plain_r(linked_counts(rng, 100, members.size))
+        matrices.append(r * write_gctb_matrix(tmp_path / f"chr{chrom}", kind, chrom, members, r))
     for name in (tmp_path, f"{tmp_path}/chr{{1..2}}.ldm.{kind}", f"{tmp_path}/*.ldm.*"):
         check(imported(name), block_diag(*matrices), 100)
     assert (imported(tmp_path, "--window-kb", 1).window_ends - EVERY).max() == 11
-    (tmp_path / f"chr2.ldm.{kind}.bin").write_bytes(data[:-4])
+    (values := tmp_path / f"chr2.ldm.{kind}.bin").write_bytes(values.read_bytes()[:-4])
     assert "calls for" in refused(tmp_path)
 
 
