@@ -13,6 +13,7 @@ Stage = Callable[[Path], Path]
 """Gives the temporary path at which to write a file."""
 WriteMore = Callable[[Stage], None]
 """Writes a command's own files beside its tables."""
+_MARK_WITHIN = 4096
 
 
 def check_writable(targets: Iterable[Path], inputs: Iterable[str | Path]) -> None:
@@ -27,6 +28,20 @@ def check_writable(targets: Iterable[Path], inputs: Iterable[str | Path]) -> Non
             raise InputError(f"{target}: this is a folder. Change --out.")
         if target.exists() and any(target.samefile(path) for path in existing):
             raise InputError(f"{target}: this output would overwrite an input. Change --out.")
+
+
+def check_replaceable(target: Path, mark: bytes) -> None:
+    """Refuse to replace a file unless it has, near its start, the `mark` that our own files of that kind carry."""
+    if target.is_file() and target.stat().st_size:
+        with target.open("rb") as stream:
+            if mark not in stream.read(_MARK_WITHIN):
+                raise not_ours(target)
+
+
+def not_ours(target: Path) -> InputError:
+    return InputError(
+        f"{target}: this run would overwrite this file, which holds other data. Change --out, or delete the file."
+    )
 
 
 def _stem(target: Path) -> str:

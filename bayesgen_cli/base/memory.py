@@ -4,14 +4,16 @@ import ctypes
 import os
 import resource
 
+from bayesgen_cli.base.cgroups import memory_limits
 from bayesgen_cli.base.threads import allocated_cpus
 
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
 
 
 def allocated_bytes() -> int:
-    """The least of the machine's memory, `ulimit -v`, and what SLURM granted, which it states in mebibytes."""
+    """Give the least of the machine's memory, `ulimit -v`, a container's limit, and SLURM's, which is in mebibytes."""
     limits = [os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES"), resource.getrlimit(resource.RLIMIT_AS)[0]]
+    limits += memory_limits()
     for name, count in (("SLURM_MEM_PER_NODE", 1), ("SLURM_MEM_PER_CPU", allocated_cpus())):
         if (granted := os.environ.get(name, "")).isdigit():
             limits.append(count * int(granted) << 20)

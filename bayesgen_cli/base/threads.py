@@ -6,6 +6,8 @@ from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import TypeVar
 
+from bayesgen_cli.base.cgroups import cpu_limits
+
 Item = TypeVar("Item")
 Outcome = TypeVar("Outcome")
 
@@ -13,6 +15,7 @@ Outcome = TypeVar("Outcome")
 def allocated_cpus() -> int:
     """The CPUs that this job was given, which on a cluster is fewer than the node has."""
     usable = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    usable = min([usable, *cpu_limits()])
     granted = os.environ.get("SLURM_CPUS_PER_TASK") or os.environ.get("SLURM_CPUS_ON_NODE", "")
     return max(1, min(usable, int(granted))) if granted.isdigit() else usable
 

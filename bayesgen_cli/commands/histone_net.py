@@ -7,7 +7,7 @@ from typing import Any
 
 import click
 
-from bayesgen_cli.base.atomic import Stage, check_writable
+from bayesgen_cli.base.atomic import Stage
 from bayesgen_cli.commands import options
 from bayesgen_cli.commands.chip_options import ChipInput, FileListCommand, chip_options
 from bayesgen_cli.commands.run import Run
@@ -66,9 +66,8 @@ def command(
     run.add_inputs([known_edges])
     known = read_edges(known_edges, marks.names) if known_edges else []
     compared = ["differences", *(f"versus_{name}" for name in _FIT_TABLES)] if versus else []
-    run.check_out([*_FIT_TABLES, *compared, *["counts"] * (counted is not None)], draws=True)
+    run.check_out([*_FIT_TABLES, *compared, *["counts"] * (counted is not None)], draws=True, others=[".graphml"])
     graph = Path(f"{out}.graphml")
-    check_writable([graph] if out else [], run.inputs)
 
     from bayesgen_cli.models.histone.api import check_network, histone_net
 

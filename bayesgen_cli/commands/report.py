@@ -5,7 +5,7 @@ from pathlib import Path
 
 import click
 
-from bayesgen_cli.base.atomic import check_writable, staging
+from bayesgen_cli.base.atomic import check_replaceable, check_writable, staging
 from bayesgen_cli.base.errors import InputError
 from bayesgen_cli.base.progress import log
 from bayesgen_cli.commands import options
@@ -26,6 +26,7 @@ def write_report(prefix: str) -> Path:
 
     result, page = read_result(prefix), Path(f"{prefix}.html")
     check_writable([page], [source["path"] for source in result.record.get("inputs", [])])
+    check_replaceable(page, b"<title>bayesgen ")
     # A path's bytes need not be UTF-8.
     content = render_report(result).encode(errors="backslashreplace")
     with staging() as stage:

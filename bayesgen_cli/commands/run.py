@@ -19,6 +19,8 @@ from bayesgen_cli.base.atomic import WriteMore
 from bayesgen_cli.base.errors import SettingError, source_name
 from bayesgen_cli.base.progress import log
 from bayesgen_cli.io.patterns import matching_files, split_sheet
+from bayesgen_cli.io.prefix import DRAWS_ENDING, Prefix, table_ending
+from bayesgen_cli.io.run_record import describe_file, job_name
 
 if TYPE_CHECKING:
     import polars as pl
@@ -40,13 +42,7 @@ def report_dropped(dropped: "pl.DataFrame") -> None:
 def _describe_input(path: Path) -> dict[str, Any]:
     if not path.is_file() or str(path) == "-":
         return {"path": str(path), "bytes": None, "xxh3_128": None}
-    import hashlib
-
-    import xxhash
-
-    with path.open("rb") as stream:
-        digest = hashlib.file_digest(stream, xxhash.xxh3_128)
-    return {"path": str(path), "bytes": path.stat().st_size, "xxh3_128": digest.hexdigest()}
+    return {"path": str(path), **describe_file(path)}
 
 
 def stamp(path: Path) -> str:
@@ -116,17 +112,21 @@ class Run:
         files = (split_sheet(file)[0] for path in paths if path for file in matching_files(str(path)))
         self.inputs = list(dict.fromkeys([*self.inputs, *files]))
 
-    def check_out(self, tables: Iterable[str], draws: bool = False) -> None:
-        """Call before long work, so that a bad `--out` is found early."""
-        from bayesgen_cli.io.result import check_prefix
+    @property
+    def subcommand(self) -> str:
+        return self.context.command_path.partition(" ")[2]
 
+    def check_out(self, tables: Iterable[str], draws: bool = False, others: Iterable[str] = ()) -> None:
+        """Call before long work, so that a bad `--out` is found early. `others` are the endings of further files."""
         if self.out is not None:
-            check_prefix(self.out, tables, self.inputs, draws)
+            endings = [*map(table_ending, [*tables, "dropped"]), *[DRAWS_ENDING] * draws, *others]
+            job = job_name(self.subcommand.removeprefix("check "))
+            Prefix(self.out, job, self.inputs).check(endings)
 
     def record(self) -> dict[str, Any]:
         return {
             "version": __version__,
-            "subcommand": self.context.command_path.partition(" ")[2],
+            "subcommand": self.subcommand,
             "command": shlex.join(["bayesgen", *self.context.meta["arguments"]]),
             "seed": self.context.params.get("seed"),
             "settings": self.context.params,

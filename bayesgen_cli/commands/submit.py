@@ -17,7 +17,7 @@ from typing import Any
 import click
 from click.shell_completion import CompletionItem, ShellComplete
 
-from bayesgen_cli.base.atomic import check_writable, staging
+from bayesgen_cli.base.atomic import check_replaceable, check_writable, staging
 from bayesgen_cli.base.errors import InputError, SettingError
 from bayesgen_cli.base.progress import log
 from bayesgen_cli.commands import options
@@ -173,6 +173,7 @@ def command(arguments: tuple[str, ...], count: int | None, dry_run: bool, **give
             log.error(f"Failed: {failure}")
         raise click.exceptions.Exit(FAILED if failures else 0)
     check_writable([script], [])
+    check_replaceable(script, b"#SBATCH --job-name=bayesgen-")
     with staging() as stage:
         stage(script).write_bytes(os.fsencode(text))
     array = queue.submit(script, prefix, tasks) if tasks else None

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from bayesgen_cli.base import shards
-from bayesgen_cli.base.atomic import Stage, check_writable
+from bayesgen_cli.base.atomic import Stage
 from bayesgen_cli.commands import options
 from bayesgen_cli.commands.parsing import Command
 from bayesgen_cli.commands.run import Run
@@ -100,8 +100,7 @@ def command(
     run.add_inputs(alignment)
     topology = None if tree is None else load_tree(tree, run)
     newick, fasta = Path(f"{out}.tree.nwk"), Path(f"{out}.ancestors.fa")
-    run.check_out(TABLES, draws=settings.method == "bayes")
-    check_writable([newick, fasta] if out else [], run.inputs)
+    run.check_out(TABLES, draws=settings.method == "bayes", others=[".tree.nwk", ".ancestors.fa"])
     checkpoint.refuse_to_overwrite()
     sequences = read_alignment(alignment)
     if run.checking:

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from bayesgen_cli.base.atomic import Stage, check_writable
+from bayesgen_cli.base.atomic import Stage
 from bayesgen_cli.base.errors import InputError, SettingError, source_name
 from bayesgen_cli.base.progress import log
 from bayesgen_cli.commands import options
@@ -149,9 +149,8 @@ def command(
         raise SettingError("--build must be GRCh38, GRCh37 or NCBI36, or UCSC's name for one of them.")
     run = Run(out)
     run.add_inputs([*files, merge_alleles])
-    run.check_out(["sumstats", "outliers"] if form == "table" else ["outliers"])
+    run.check_out(["sumstats", "outliers"] if form == "table" else ["outliers"], others=_ENDINGS[form])
     targets = [Path(out + ending) for ending in _ENDINGS[form]] if out else []
-    check_writable(targets, run.inputs)
 
     panel = load_panel(run, ld, genotype_input, threads)
     sumstats_input = replace(sumstats_input, sumstats=files, columns=(*sumstats_input.columns, *_munge_columns(munge)))
@@ -163,7 +162,6 @@ def command(
         keep_p=form != "ldsc",
         keep_low_confidence=form == "table",
     )
-    check_writable(targets, run.inputs)
     require_signal(stats)
     log.info(f"Read {stats.table.height:,} variants ({stats.file_format}): {stats.reading}.")
     if stats.table["n"].count() == 0:

@@ -1,9 +1,6 @@
 """A `Result` on disk: `PREFIX.<table>.tsv`, draws in `PREFIX.h5` and the run record in `PREFIX.json`."""
 
 import io
-import json
-import re
-import shutil
 import sys
 from collections.abc import Iterable, Mapping
 from dataclasses import asdict
@@ -12,23 +9,22 @@ from typing import Any, BinaryIO
 
 import polars as pl
 
-from bayesgen_cli.base.atomic import Stage, WriteMore, check_writable, staging
+from bayesgen_cli.base.atomic import WriteMore, staging
 from bayesgen_cli.base.errors import InputError
-from bayesgen_cli.base.progress import log
 from bayesgen_cli.data.dropped import count_dropped, nothing_dropped
 from bayesgen_cli.data.result import Methods, Result
 from bayesgen_cli.io.formulas import escape_formulas, unescape_formulas
+from bayesgen_cli.io.prefix import DRAWS_ENDING, DRAWS_KIND, Prefix, file_of_run, table_ending
+from bayesgen_cli.io.run_record import RECORD_KIND, RECORD_VERSION, describe_file, job_of, read_record, write_record
 
-RECORD_KIND = "bayesgen run record"
-RECORD_VERSION = 1
-_DRAWS = ("bayesgen draws", 1, "Run the analysis again.")
+_DRAWS = (DRAWS_KIND, 1, "Run the analysis again.")
 _ROWS_PER_WRITE = 100_000
 _DIGITS = 10
 _SMALLEST_ROUNDED_EXACTLY = 1e-12
 
 
 def table_path(prefix: str, table: str) -> Path:
-    return Path(f"{prefix}.{table}.tsv")
+    return Path(prefix + table_ending(table))
 
 
 def _rounded(column: pl.Series) -> pl.Series:
@@ -56,18 +52,13 @@ def print_table(table: pl.DataFrame) -> None:
     sys.stdout.buffer.flush()
 
 
-def check_prefix(prefix: str, tables: Iterable[str], inputs: Iterable[str | Path], draws: bool) -> None:
-    """Refuse a prefix whose files cannot be written, or would replace anything but an earlier result."""
-    record, store = Path(f"{prefix}.json"), Path(f"{prefix}.h5")
-    targets = [table_path(prefix, name) for name in (*tables, "dropped")]
-    check_writable([*targets, record, *([store] if draws else [])], inputs)
-    if record.exists() and _earlier_record(prefix) is None:
-        raise InputError(f"{record}: the run record would overwrite this file, which holds other data. Change --out.")
-    if draws and store.exists():
-        from bayesgen_cli.base.hdf5 import kind_of
+def _write_draws(result: Result, path: Path) -> None:
+    from bayesgen_cli.base.hdf5 import Format
 
-        if kind_of(store) != _DRAWS[0]:
-            raise InputError(f"{store}: the draws would overwrite this file, which holds other data. Change --out.")
+    with Format(*_DRAWS).create(path) as file:
+        # Parameters carry users' column names, which HDF5 would read as paths.
+        file["parameters"] = list(result.draws)
+        file["draws"] = list(result.draws.values())
 
 
 def write_result(
@@ -78,14 +69,13 @@ def write_result(
     write_more: WriteMore | None = None,
 ) -> None:
     """Write every file or none. `write_more(stage)` adds a command's own files to that promise."""
-    inputs = list(inputs)
     tables = {**result.tables, **({"dropped": result.dropped} if result.dropped.height else {})}
-    check_prefix(prefix, tables, inputs, bool(result.draws))
     record = {
         "format": RECORD_KIND,
         "format_version": RECORD_VERSION,
         **(run_record or {}),
-        **result.record,
+        # A result that was read from disk has a record that names its old files.
+        **{key: value for key, value in result.record.items() if key != "set_aside"},
         "converged": not result.failures,
         "failures": result.failures,
         "warnings": result.warnings,
@@ -96,76 +86,30 @@ def write_result(
         },
         "draws": list(result.draws),
     }
-    earlier, outdated = _earlier_record(prefix), []
+    place, written = Prefix(prefix, job_of(record), inputs), dict[str, Path]()
+    place.check([])
     with staging() as stage:
-        if earlier is not None and _job_of(earlier) == _job_of(record):
-            outdated = _outdated_files(prefix, earlier["tables"], bool(earlier["draws"]), record, inputs)
-        elif earlier is not None:
-            _set_aside(prefix, earlier, stage)
-            outdated = _outdated_files(prefix, {"dropped"} & set(earlier["tables"]), False, record, inputs)
+
+        def stage_listed(target: Path) -> Path:
+            written[target.name.removeprefix(Path(prefix).name)] = temporary = stage(target)
+            return temporary
+
         if write_more:
-            write_more(stage)
+            write_more(stage_listed)
         for name, table in tables.items():
-            with stage(table_path(prefix, name)).open("wb") as stream:
+            with stage_listed(table_path(prefix, name)).open("wb") as stream:
                 write_table(table, stream)
         if result.draws:
-            from bayesgen_cli.base.hdf5 import Format
-
-            with Format(*_DRAWS).create(stage(Path(f"{prefix}.h5"))) as file:
-                # Parameters carry users' column names, which HDF5 would read as paths.
-                file["parameters"] = list(result.draws)
-                file["draws"] = list(result.draws.values())
+            _write_draws(result, stage_listed(place.path(DRAWS_ENDING)))
+        place.check(written, written)
+        changes = place.plan(written, stage)
+        record["files"] = changes.staying | {ending: describe_file(path) for ending, path in written.items()}
         # Last, so that a record means that the run's other files are there.
-        stage(Path(f"{prefix}.json")).write_text(json.dumps(record, indent=2, default=str) + "\n")
-    for path in outdated:
+        write_record(record, stage(place.path(".json")))
+        for path, aside in changes.renamed.items():
+            path.replace(aside)
+    for path in changes.outdated:
         path.unlink(missing_ok=True)
-
-
-def _job_of(record: Mapping[str, Any]) -> str:
-    """A script's result has no command, and is known by its main table."""
-    return str(record.get("subcommand") or next(iter(record["tables"]), "result"))
-
-
-def _earlier_record(prefix: str) -> dict[str, Any] | None:
-    try:
-        return _read_record(prefix)
-    except (InputError, OSError):
-        return None
-
-
-def _set_aside(prefix: str, earlier: Mapping[str, Any], stage: Stage) -> None:
-    """`score --out fit` after `polygenic --out fit` must not lose the record of the fit."""
-    aside = f"{prefix}.{re.sub('[^a-z]+', '-', _job_of(earlier).lower())}"
-    for end in ("json", *(["dropped.tsv"] if "dropped" in earlier["tables"] else [])):
-        if (path := Path(f"{prefix}.{end}")).exists():
-            shutil.copyfile(path, stage(Path(f"{aside}.{end}")))
-    log.info(f"The record of the earlier run with this prefix is now {aside}.json.")
-
-
-def _outdated_files(
-    prefix: str, tables: Iterable[str], draws: bool, record: Mapping[str, Any], inputs: list[str | Path]
-) -> list[Path]:
-    """Those of an earlier run's `tables` and `draws` that this one will not replace: they would pass for current."""
-    paths = [table_path(prefix, name) for name in tables if name not in record["tables"]]
-    if draws and not record["draws"]:
-        from bayesgen_cli.base.hdf5 import kind_of
-
-        paths += [store] if kind_of(store := Path(f"{prefix}.h5")) == _DRAWS[0] else []
-    kept = {Path(path).resolve() for path in inputs}
-    return [path for path in paths if path.resolve() not in kept]
-
-
-def _read_record(prefix: str) -> dict[str, Any]:
-    path = Path(f"{prefix}.json")
-    try:
-        record = json.loads(path.read_bytes())
-    except ValueError:
-        record = None
-    if not isinstance(record, dict) or record.get("format") != RECORD_KIND:
-        raise InputError(f"{path}: this is not a whole bayesgen run record. Give the --out prefix of a finished run.")
-    if record["format_version"] > RECORD_VERSION:
-        raise InputError(f"{path}: a newer release wrote this record. Upgrade bayesgen.")
-    return record
 
 
 def _read_table(path: Path, kinds: Mapping[str, str]) -> pl.DataFrame:
@@ -189,13 +133,19 @@ def _read_table(path: Path, kinds: Mapping[str, str]) -> pl.DataFrame:
 
 
 def read_result(prefix: str) -> Result:
-    record = _read_record(prefix)
-    tables = {name: _read_table(table_path(prefix, name), kinds) for name, kinds in record["tables"].items()}
+    """Read what a run wrote. After another command has used its prefix, give `PREFIX.<command>`."""
+    record = read_record(prefix)
+    tables = {
+        name: _read_table(file_of_run(prefix, record, table_ending(name)), kinds)
+        for name, kinds in record["tables"].items()
+    }
     draws = {}
     if record["draws"]:
         from bayesgen_cli.base.hdf5 import Format
 
-        with Format(*_DRAWS).open(Path(f"{prefix}.h5")) as file:
+        with Format(*_DRAWS).open(path := file_of_run(prefix, record, DRAWS_ENDING)) as file:
+            if "files" in record and describe_file(path) != record["files"][DRAWS_ENDING]:
+                raise InputError(f"{path}: the draws are damaged, or are another run's. {_DRAWS[2]}")
             draws = dict(zip(file["parameters"].asstr()[:], file["draws"][:], strict=True))
     dropped = tables.pop("dropped", nothing_dropped())
     methods = Methods(record["methods"]["text"], tuple(record["methods"]["citations"]))

@@ -24,9 +24,13 @@ _FRAME = struct.Struct("<QQ")
 """A record's length and checksum."""
 _LONGEST_HEADER = 64 << 20
 _BUILDERS = {
-    "numpy": {"dtype", "ndarray", "scalar", "_reconstruct", "_frombuffer"},
-    "polars": {"DataFrame", "Series"},
+    "numpy": {"dtype", "ndarray"},
+    "numpy._core.multiarray": {"scalar", "_reconstruct"},
+    "numpy._core.numeric": {"_frombuffer"},
+    "polars.dataframe.frame": {"DataFrame"},
+    "polars.series.series": {"Series"},
 }
+"""By whole module name, since merely importing some of numpy's modules runs a program."""
 
 
 def shard_path(prefix: str, number: int, count: int) -> Path:
@@ -38,7 +42,7 @@ class _DataOnly(pickle.Unpickler):
 
     def find_class(self, module: str, name: str) -> Any:
         package = module.partition(".")[0]
-        if name in _BUILDERS.get(package, ()):
+        if name in _BUILDERS.get(module, ()):
             return super().find_class(module, name)
         if package in ("bayesgen_cli", "bayesgen_kernels") and not module.endswith("__main__") and "." not in name:
             kind = super().find_class(module, name)

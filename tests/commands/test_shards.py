@@ -1,4 +1,5 @@
 import io
+import json
 import os
 import pickle
 import shlex
@@ -204,3 +205,16 @@ def test_bad_usage(bayesgen, options, message):
 def test_a_shard_holds_only_data(thing):
     with pytest.raises(pickle.UnpicklingError):
         shards._DataOnly(io.BytesIO(pickle.dumps(thing))).load()
+
+
+def test_a_shard_imports_no_other_module_of_numpy():
+    with pytest.raises(pickle.UnpicklingError):
+        shards._DataOnly(io.BytesIO(b"cnumpy.testing\ndtype\n.")).load()
+
+
+def test_a_merge_runs_only_a_command_that_writes_shards(bayesgen):
+    run_shards(bayesgen, [1], 1)
+    header = shards.read_header(Path("cut.shard-1-of-1")) | {"arguments": ["simulate", "genotypes"]}
+    Path("cut.shard-1-of-1").write_text(json.dumps(header) + "\n")
+    assert "which writes no shards" in bayesgen("merge", "cut", status=1).stderr
+    assert not Path("cut.bed").exists()

@@ -149,3 +149,21 @@ def test_requests_follow_the_estimate(bayesgen):
 )
 def test_bad_usage(bayesgen, options, status, message):
     assert message in bayesgen(*SIZED, *options, status=status).stderr and not Path("calls").exists()
+
+
+def test_a_job_does_not_inherit_the_memory_of_the_job_that_submits_it(bayesgen, monkeypatch):
+    monkeypatch.setenv("SLURM_MEM_PER_CPU", "100")
+    Path("sbatch").write_text("#!/bin/sh\nenv >> variables; echo 1\n")
+    bayesgen(*SIZED, *SCORE)
+    assert "PATH=" in Path("variables").read_text() and "SLURM_MEM" not in Path("variables").read_text()
+
+
+def test_too_many_shards_for_the_cluster_names_its_limit(bayesgen):
+    refusal = "sbatch: error: Batch job submission failed: Invalid job array specification"
+    Path("sbatch").write_text(f"#!/bin/sh\necho {refusal} >&2; exit 1\n")
+    assert "fewer --shards than the MaxArraySize" in bayesgen(*SIZED, "--shards", 2000, *SCORE, status=1).stderr
+
+
+def test_the_users_own_script_is_not_replaced(bayesgen):
+    Path("fit.sbatch").write_text("#!/bin/bash\n#SBATCH --job-name=mine\n")
+    assert "fit.sbatch: this run would overwrite" in bayesgen(*SIZED, *SCORE, status=1).stderr

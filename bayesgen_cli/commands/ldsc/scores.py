@@ -8,7 +8,7 @@ import click
 from bayesgen_cli.commands import options
 from bayesgen_cli.commands.genotype_options import GenotypeInput, genotype_options
 from bayesgen_cli.commands.ld_options import window_options
-from bayesgen_cli.commands.ldsc.output import check_endings, finish
+from bayesgen_cli.commands.ldsc.output import finish
 from bayesgen_cli.commands.ldsc.score_options import annotation_options
 from bayesgen_cli.commands.options import refuse, typed
 from bayesgen_cli.commands.parsing import Command
@@ -87,7 +87,7 @@ def command(
     # ldsc's habit is to name the scores after their .annot file, which then needs no writing.
     in_place = len(annot) == 1 and own.exists() and own.samefile(found.sources[0]) and not base
     endings = write.ANNOTATION_ENDINGS[in_place:] if annot and not (pq_exp or per_allele) else ()
-    check_endings(run, [*write.SCORE_ENDINGS, *endings])
+    run.check_out([], others=[*write.SCORE_ENDINGS, *endings])
 
     panel = ld_from_genotypes(genotypes, window, threads=threads)
     result, scores = score_tables(panel, annotations, listed=listed, pq_exp=per_allele or pq_exp, threads=threads)

@@ -5,7 +5,7 @@ from typing import Any
 
 import click
 
-from bayesgen_cli.base.atomic import Stage, check_writable
+from bayesgen_cli.base.atomic import Stage
 from bayesgen_cli.commands.parsing import Command
 from bayesgen_cli.commands.run import Run
 from bayesgen_cli.commands.simulate.shared import run_options
@@ -45,9 +45,9 @@ def command(tree: str, out: str, seed: int, threads: int, **settings: Any) -> No
     from bayesgen_cli.models.substitution.simulate import Design, simulate_alignment
 
     run, design = Run(out), Design(**settings)
-    topology, paths = load_tree(tree, run), [Path(f"{out}.{end}") for end in ("nwk", "fa", "truth.fa")]
-    run.check_out(["truth"])
-    check_writable(paths, run.inputs)
+    topology, endings = load_tree(tree, run), (".nwk", ".fa", ".truth.fa")
+    run.check_out(["truth"], others=endings)
+    paths = [Path(out + ending) for ending in endings]
     simulated = simulate_alignment(topology, design, seed)
 
     def write_more(stage: Stage) -> None:

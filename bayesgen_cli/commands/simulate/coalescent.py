@@ -5,7 +5,7 @@ from typing import Any
 
 import click
 
-from bayesgen_cli.base.atomic import Stage, check_writable
+from bayesgen_cli.base.atomic import Stage
 from bayesgen_cli.commands import options
 from bayesgen_cli.commands.abc_options import mutation_options
 from bayesgen_cli.commands.parsing import Command
@@ -40,7 +40,6 @@ def command(out: str, seed: int, threads: int, summaries_only: bool, **given: An
     run.check_out(["observed", "truth"])
     result, sequences = simulate_sample(population, CoalescentSettings(**given), seed, not summaries_only, threads)
     paths = [Path(f"{out}.{k + 1}.fa" if len(sequences) > 1 else f"{out}.fa") for k in range(len(sequences))]
-    check_writable(paths, run.inputs)
 
     def write_sequences(stage: Stage) -> None:
         for path, locus in zip(paths, sequences, strict=True):

@@ -4,7 +4,13 @@ import click
 
 from bayesgen_cli.commands.parsing import Command
 from bayesgen_cli.commands.run import Run
-from bayesgen_cli.commands.simulate.shared import make_panel, panel_options, run_options, write_with_plink
+from bayesgen_cli.commands.simulate.shared import (
+    PLINK_ENDINGS,
+    make_panel,
+    panel_options,
+    run_options,
+    write_with_plink,
+)
 
 
 @click.command(
@@ -21,6 +27,6 @@ def command(
     from bayesgen_cli.data.result import Result
 
     run = Run(out)
-    run.check_out([])
+    run.check_out([], others=PLINK_ENDINGS)
     panel = make_panel(samples, variants, chromosomes, missing_rate, seed)
     write_with_plink(run, out, panel, Result({}, record={"n_samples": samples, "n_variants": variants}))

@@ -7,6 +7,7 @@ import click
 from bayesgen_cli.commands.parsing import Command
 from bayesgen_cli.commands.run import Run
 from bayesgen_cli.commands.simulate.shared import (
+    PLINK_ENDINGS,
     architecture_options,
     make_panel,
     panel_options,
@@ -36,7 +37,7 @@ def command(
 
     run = Run(out)
     architecture = Architecture(**settings)
-    run.check_out(TABLES)
+    run.check_out(TABLES, others=PLINK_ENDINGS)
     panel = make_panel(samples, variants, chromosomes, missing_rate, seed)
     result = simulate_trait(panel, architecture, seed, threads)
     write_with_plink(run, out, with_phenotype(panel, result), result)

@@ -1,6 +1,5 @@
 """Options and output that the simulators share."""
 
-from pathlib import Path
 from typing import TYPE_CHECKING
 
 import click
@@ -14,6 +13,7 @@ if TYPE_CHECKING:
     from bayesgen_cli.data.result import Methods, Result
 
 _DEFAULT_CHROMOSOMES = 5
+PLINK_ENDINGS = (".bed", ".bim", ".fam")
 
 panel_options = options.together(
     click.option("--samples", type=int, default=2000, help="Number of samples."),
@@ -64,10 +64,8 @@ def make_panel(samples: int, variants: int, chromosomes: int | None, missing_rat
 def write_with_plink(run: Run, out: str, panel: "Genotypes", result: "Result", made: "Methods | None" = None) -> None:
     from dataclasses import replace
 
-    from bayesgen_cli.base.atomic import check_writable
     from bayesgen_cli.io.genotypes import write_plink
     from bayesgen_cli.models.simulate.genotypes import METHODS
 
-    check_writable([Path(f"{out}.{suffix}") for suffix in ("bed", "bim", "fam")], run.inputs)
     run.write(replace(result, methods=(made or METHODS) + result.methods), lambda stage: write_plink(panel, out, stage))
     log.info(f"Wrote {panel.n_samples:,} samples and {panel.n_variants:,} variants to {out}.bed, .bim and .fam")

@@ -6,7 +6,13 @@ import click
 
 from bayesgen_cli.commands.parsing import Command
 from bayesgen_cli.commands.run import Run
-from bayesgen_cli.commands.simulate.shared import make_panel, panel_options, run_options, write_with_plink
+from bayesgen_cli.commands.simulate.shared import (
+    PLINK_ENDINGS,
+    make_panel,
+    panel_options,
+    run_options,
+    write_with_plink,
+)
 
 
 @click.command("structured", cls=Command, epilog="Example: bayesgen simulate structured --prevalence 0.05 --out cohort")
@@ -35,7 +41,7 @@ def command(
     from bayesgen_cli.models.gwas import simulate
 
     run, structure = Run(out), simulate.Structure(**settings)
-    run.check_out(simulate.TABLES)
+    run.check_out(simulate.TABLES, others=PLINK_ENDINGS)
     labels = make_panel(samples, variants, chromosomes, missing_rate, seed)
     panel = simulate.structured_genotypes(labels, structure, missing_rate, seed)
     result = simulate.structured_traits(panel, structure, seed, threads)

@@ -9,8 +9,17 @@ from pathlib import Path
 from bayesgen_cli.base.errors import InputError
 
 # A job inherits our variables. Submitted from an array's task, a merge would take itself for a shard.
+# Submitted from any job, it would take that job's memory for its own.
 # The user's defaults for squeue would hide running jobs, or show finished ones.
-_NOT_PASSED_ON = ("SLURM_ARRAY_", "SLURM_RESTART_COUNT", "SBATCH_ARRAY_INX", "SBATCH_JOB_NAME", "SQUEUE_")
+_NOT_PASSED_ON = (
+    "SLURM_ARRAY_",
+    "SLURM_RESTART_COUNT",
+    "SLURM_MEM_PER_",
+    "SBATCH_ARRAY_INX",
+    "SBATCH_JOB_NAME",
+    "SQUEUE_",
+)
+_ARRAY_TOO_LARGE = "Invalid job array specification"
 
 
 def _call(*command: str) -> str:
@@ -22,9 +31,10 @@ def _call(*command: str) -> str:
             f"{command[0]} is not on the PATH. Run this on a SLURM login node, or give --dry-run to see the script."
         ) from error
     if done.returncode:
-        raise InputError(
-            f"{' '.join(done.stderr.split()) or f'{command[0]} failed'}. Check the profile and the cluster."
-        )
+        cause, cure = " ".join(done.stderr.split()) or f"{command[0]} failed", "Check the profile and the cluster."
+        if _ARRAY_TOO_LARGE in cause:
+            cure = "Give fewer --shards than the MaxArraySize in `scontrol show config`, which is usually 1001."
+        raise InputError(f"{cause}. {cure}")
     return done.stdout.strip()
 
 
