@@ -33,13 +33,11 @@ class Batch:
     scores: Floats
     """The panel's variants by traits: z at a sample size of `n`, or NaN."""
     n: float
-    uneven: bool = False
 
     @property
     def traits(self) -> Traits:
         names = list(map(str, range(self.scores.shape[1])))
-        uneven = frozenset(range(len(names) * self.uneven))
-        return Traits(names, names, list(self.scores.T), np.full(len(names), self.n), nothing_dropped(), (), uneven)
+        return Traits(names, names, list(self.scores.T), np.full(len(names), self.n), nothing_dropped())
 
     @property
     def group(self) -> Group:
@@ -55,7 +53,7 @@ def scenarios(cohort: Cohort, scans: Scans, rng: np.random.Generator) -> Iterato
         index, z, n = cohort.untidy(scans, rng)
         scores = np.full((cohort.m, part.size), np.nan)
         scores[index] = z[:, part] * np.sqrt(cohort.n / n)[:, None]
-        return Batch(panel, scores, cohort.n, True)
+        return Batch(panel, scores, cohort.n)
 
     yield "Own people", [Batch(cohort.own_panel, scans.z, cohort.n)]
     yield "Own people, untidy", [untidy(cohort.own_panel, part) for part in parts]

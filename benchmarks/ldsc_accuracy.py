@@ -1,12 +1,11 @@
 """Bias and coverage of LD score regression, over seeded simulations with known LD."""
 
-import math
 from pathlib import Path
 
 import numpy as np
 
 from bayesgen_cli.data.p_values import Z_95
-from bayesgen_cli.models.ldsc.heritability import TWO_STEP, Settings, heritability
+from bayesgen_cli.models.ldsc.heritability import Settings, heritability
 from bayesgen_cli.models.verify.cases.ldsc.genome import TiledGenome
 from bayesgen_cli.models.verify.cases.ldsc.regression import H2, INTERCEPT, RG, Annotated, one_study, three_traits
 from bayesgen_kernels.arrays import Floats
@@ -16,7 +15,7 @@ from benchmarks.harness import markdown_table
 _RUNS = 500
 
 
-def plain(genome: TiledGenome, runs: int, causal: float, two_step: float) -> Floats:
+def plain(genome: TiledGenome, runs: int, causal: float, two_step: bool | None) -> Floats:
     """h2 and the intercept, by runs, by the estimate and its bounds."""
     studies = (genome.scored(one_study(genome, causal, rng)) for rng in np.random.default_rng(1).spawn(runs))
     summaries = (heritability(study, Settings(two_step=two_step)).tables["summary"] for study in studies)
@@ -31,9 +30,9 @@ def _with_bounds(runs: list[tuple[float, float]]) -> Floats:
 def run(_folder: Path) -> str:
     weak, strong, rows = TiledGenome(5000, 16, n=8000), TiledGenome(5000, 16, n=40_000), []
     for setting, genome, causal, cut in (
-        ("Two steps", weak, 1, TWO_STEP),
-        ("Two steps, 10% causal", strong, 0.1, TWO_STEP),
-        ("`--two-step inf`, 10% causal", strong, 0.1, math.inf),
+        ("Default", weak, 1, None),
+        ("Default, 10% causal", strong, 0.1, None),
+        ("`--two-step`, 10% causal", strong, 0.1, True),
     ):
         chi2 = INTERCEPT + genome.n * H2 * genome.with_scores().design.total.mean() / genome.variants.height
         found = zip(("h²", "intercept"), (H2, INTERCEPT), plain(genome, _RUNS, causal, cut), strict=True)

@@ -82,7 +82,8 @@ def run(folder: Path) -> str:
 
     def both(command: str, line: str, peer_only: str = "") -> None:
         run_once([ldsc, *f"{line} {peer_only}".split(), "--out", "peer"], folder)
-        run_once([BAYESGEN, "ldsc", command, *line.split(), "--out", "ours"], folder)
+        as_ldsc = ["--two-step"] * (command != "scores" and "--two-step" not in line)
+        run_once([BAYESGEN, "ldsc", command, *line.split(), *as_ldsc, "--out", "ours"], folder)
 
     def add(name: str, compared: str, difference: float, limit: float) -> None:
         assert difference < limit, (name, difference)

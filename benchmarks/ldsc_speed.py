@@ -98,7 +98,9 @@ def run(folder: Path) -> str:
 
     munged = run_once([munge, "--sumstats", "raw0.tsv", "--out", "munged"], folder)
     fit = peer("--h2", "munged.sumstats.gz", *_PLAIN)
-    add("h² from a raw file", munged.seconds + fit.seconds, fit.peak_mb, "h2", "--h2", "raw0.tsv", *_PLAIN)
+    add(
+        "h² from a raw file", munged.seconds + fit.seconds, fit.peak_mb, "h2", "--h2", "raw0.tsv", *_PLAIN, "--two-step"
+    )
     _agree(folder, "scale h2", "summary", "estimate")
 
     one = peer("--rg", "munged.sumstats.gz,t1.sumstats.gz", *_PLAIN)

@@ -278,53 +278,64 @@ def test_one_bad_trait_of_many_and_a_null_one(ldsc, bayesgen):
     assert row["rg"] is None and "h2 of null is not positive" in row["note"]
 
 
-def test_a_huge_chi_square_is_dropped_only_with_several_annotations(ldsc):
+def test_a_huge_chi_square_is_dropped_only_for_ldscs_partitioned_figures(ldsc):
     study = load("a.sumstats")
     save(study[1:], "without.sumstats")
     save(study.with_columns(study["Z"].scatter(0, 9.0)), "a.sumstats")
-    assert ldsc(f"h2 --h2 without.sumstats {MODEL}").equals(ldsc(f"h2 --h2 a.sumstats {MODEL}"))
+    without = ldsc(f"h2 --h2 without.sumstats {MODEL} --two-step")
+    assert without.equals(ldsc(f"h2 --h2 a.sumstats --two-step {MODEL}"))
     assert "chi-square of 80 or more" in ldsc.messages
-    ldsc(f"h2 --h2 a.sumstats {PLAIN}")
-    assert not re.search("Dropped.*chi-square", ldsc.messages)
+    for options in (MODEL, PLAIN, f"{PLAIN} --two-step"):
+        ldsc(f"h2 --h2 a.sumstats {options}")
+        assert not re.search("Dropped.*chi-square", ldsc.messages)
 
 
-def test_a_default_cut_that_takes_much_of_the_signal_is_named(ldsc):
-    ldsc(f"h2 --h2 a.sumstats {MODEL}")
-    assert "h2 is too low" not in ldsc.messages
-    save(load("a.sumstats").with_columns(pl.col("Z") * 4), "a.sumstats")
-    cut = ldsc(f"h2 --h2 a.sumstats {MODEL}")
-    assert "h2 is too low" in ldsc.messages
-    assert ldsc(f"h2 --h2 a.sumstats {MODEL} --chisq-max inf")["estimate"][0] > 2 * cut["estimate"][0]
+def test_two_step_takes_a_number_or_none(ldsc):
+    save(load("a.sumstats").with_columns(pl.col("Z") * 2, pl.col("N") * 4), "a.sumstats")
+    default, bare, thirty, never = (
+        ldsc(f"h2 --h2 a.sumstats {PLAIN} {option}") for option in ("", "--two-step", "--two-step 30", "--two-step inf")
+    )
+    assert bare.equals(thirty) and default.equals(never) and not default.equals(bare)
 
 
-@pytest.mark.parametrize("line", ["h2", "h2 --method hdl", "h2 --method ldak", "rg --rg b.sumstats", "effect-sizes"])
-def test_one_variant_with_most_of_the_signal_is_named(ldsc, line):
+def test_score_files_get_long_blocks_unless_ldscs_figures_are_asked_for(ldsc):
+    for option, n_blocks in (("", 20), ("--two-step", 200)):
+        ldsc(f"h2 --h2 a.sumstats --ref-ld-chr plain. --w-ld-chr plain. --print-delete-vals --out o {option}")
+        assert np.loadtxt("o.delete").size == n_blocks
+
+
+@pytest.mark.parametrize(
+    ("line", "status", "message"),
+    [
+        ("h2", 0, "hold a major locus"),
+        ("h2 --two-step inf", 0, "most of the signal"),
+        ("h2 --method hdl", 3, "most of the signal"),
+        ("h2 --method ldak", 3, "most of the signal"),
+        ("effect-sizes", 3, "most of the signal"),
+    ],
+)
+def test_one_variant_with_most_of_the_signal_is_named(ldsc, line, status, message):
     line += " --sumstats a.sumstats --ld g.h5"
-    ldsc(line, status=(0, 3))
-    assert "most of the signal" not in ldsc.messages
+    ldsc(line)
+    assert message not in ldsc.messages
     study = load("a.sumstats")
     save(study.with_columns(study["Z"].scatter(9, 400.0)), "a.sumstats")
-    ldsc(line, status=(0, 3))
-    assert re.search(f"most of the signal.*led by {study['SNP'][9]},", ldsc.messages)
-    assert "--two-step" not in ldsc.messages
+    ldsc(line, status=status)
+    assert re.search(f"{message}.*led by {study['SNP'][9]}[,.]", ldsc.messages)
 
 
 @pytest.mark.parametrize("line", ["h2", "rg --rg b.sumstats", "effect-sizes"])
-def test_an_h2_far_above_1_is_doubted(ldsc, line):
+def test_an_h2_far_above_1_is_a_failure(ldsc, line):
     save(load("a.sumstats").with_columns(N=30), "a.sumstats")
-    ldsc(f"{line} --sumstats a.sumstats --ld g.h5", status=(0, 3))
+    ldsc(f"{line} --sumstats a.sumstats --ld g.h5", status=3)
     assert re.search("a: h2 is .* well above 1", ldsc.messages)
 
 
-def test_two_steps_are_doubted_where_one_gives_more(ldsc):
-    save(load("a.sumstats").with_columns(pl.col("Z").clip(-2.9, 2.9) * 3), "strong.sumstats")
-    two = ldsc(f"h2 --h2 strong.sumstats {PLAIN}")
-    assert "prefer --two-step inf" in ldsc.messages
-    one = ldsc(f"h2 --h2 strong.sumstats {PLAIN} --two-step inf")
-    assert "--two-step" not in ldsc.messages and two.filter(parameter="h2_one_step").row(0)[1:] == one.row(0)[1:]
-    save(load("a.sumstats").with_columns(pl.col("Z") / 2), "weak.sumstats")
-    assert "h2_one_step" not in ldsc(f"h2 --h2 weak.sumstats {PLAIN}")["parameter"]
-    assert "--two-step" not in ldsc.messages
+def test_a_rare_disease_may_have_an_observed_h2_above_1(ldsc):
+    save(load("a.sumstats").with_columns(pl.col("N") // 8), "a.sumstats")
+    line = f"h2 --sumstats a.sumstats {STORE} --no-intercept"
+    ldsc(line, status=3)
+    assert ldsc(f"{line} --pop-prev 0.0001 --samp-prev 0.5")["lower"][0] > 1
 
 
 def test_a_small_store_gets_long_blocks_and_students_tails(ldsc):
@@ -333,7 +344,7 @@ def test_a_small_store_gets_long_blocks_and_students_tails(ldsc):
     assert (table["upper"][0] - table["estimate"][0]) / table["sd"][0] == pytest.approx(student.ppf(0.975, 19))
     pair = ldsc("rg --rg a.sumstats,b.sumstats --ld g.h5").row(0, named=True)
     assert pair["p"] == pytest.approx(2 * student.sf(pair["z"], 19), rel=1e-6)
-    ldsc("h2 --h2 a.sumstats --ref-ld-chr plain. --w-ld-chr plain.")
+    ldsc("h2 --h2 a.sumstats --ref-ld-chr plain. --w-ld-chr plain. --two-step")
     assert "Give --n-blocks 20" in ldsc.messages
     ldsc("h2 --h2 a.sumstats --ld g.h5 --method ldak --n-blocks 200")
     assert "Give --n-blocks 20" in ldsc.messages

@@ -5,10 +5,19 @@ import click
 from bayesgen_cli.commands.ldsc.shared_options import n_blocks, number_list, prevalence_options
 from bayesgen_cli.commands.options import Decorator, together
 
+_POSITIVE = click.FloatRange(0, min_open=True)
 
-def fit_options(two_step: str, chisq_max: str) -> Decorator:
-    """The arguments describe the defaults."""
-    positive = click.FloatRange(0, min_open=True)
+
+def _two_step(ctx: click.Context, option: click.Parameter, text: str | None) -> float | bool | None:
+    """Without a number, it is a flag."""
+    if text is None:
+        return None
+    if text.lower() in ("true", "false"):
+        return text.lower() == "true"
+    return _POSITIVE(text, option, ctx)
+
+
+def fit_options(chisq_max_help: str) -> Decorator:
     return together(
         click.option(
             "--intercept-h2",
@@ -20,12 +29,14 @@ def fit_options(two_step: str, chisq_max: str) -> Decorator:
         click.option("--no-intercept", is_flag=True, help="Fix intercepts as if there were no confounding or overlap."),
         click.option(
             "--two-step",
-            type=positive,
-            metavar="CHI2",
-            show_default=two_step,
-            help="Only smaller chi-squares estimate the intercept. `inf` fits in one step.",
+            is_flag=False,
+            flag_value="true",
+            callback=_two_step,
+            metavar="[CHI2]",
+            show_default="one step, which is unbiased",
+            help="Reproduce ldsc's figures. With a number, only smaller chi-squares estimate the intercept.",
         ),
-        click.option("--chisq-max", type=positive, metavar="CHI2", show_default=chisq_max, help="Drop larger ones."),
+        click.option("--chisq-max", type=_POSITIVE, metavar="CHI2", show_default="no limit", help=chisq_max_help),
         n_blocks(),
         prevalence_options,
         click.option("--print-cov", is_flag=True, help="Write the coefficients' covariance, as ldsc does."),

@@ -101,7 +101,7 @@ def _ldak(
     help="LD score regression; the full likelihood; or the LDAK model. The last two need --ld.",
 )
 @score_options()
-@fit_options("30, with one annotation and a free intercept", "the larger of 80 and N / 1000, with several annotations")
+@fit_options("Drop variants with larger chi-squares.")
 @click.option("--print-coefficients", is_flag=True, help="Add the coefficients to PREFIX.results, as ldsc does.")
 @click.option("--ref-ld-chr-cts", metavar="FILE.ldcts", help="Scan cell types: each line has a name and its prefixes.")
 @click.option("--print-all-cts", is_flag=True, help="In a scan, give the control annotations' coefficients too.")
@@ -116,7 +116,7 @@ def command(
     score_input: ScoreInput,
     intercept_h2: Numbers,
     no_intercept: bool,
-    two_step: float | None,
+    two_step: float | bool | None,
     chisq_max: float | None,
     n_blocks: int | None,
     pop_prev: Numbers,
@@ -150,9 +150,7 @@ def command(
     if method == "hdl":
         refuse(typed("--intercept-h2", "--no-intercept", "--chisq-max", "--annot"), "is not for --method hdl")
     if ref_ld_chr_cts:
-        refuse(
-            typed("--pop-prev", "--samp-prev", "--two-step", "--print-cov", "--print-delete-vals"), "is not for a scan"
-        )
+        refuse(typed("--pop-prev", "--samp-prev", "--print-cov", "--print-delete-vals"), "is not for a scan")
         if not score_input.ref_ld_chr:
             raise SettingError("--ref-ld-chr-cts adds to the baseline of --ref-ld-chr. Give that.")
     elif "--h2-cts" in (argument.partition("=")[0] for argument in click.get_current_context().meta["arguments"]):

@@ -46,7 +46,7 @@ Examples:
     "--bins", type=click.IntRange(1, 50), default=5, help="Bins of genes, by cis h2, each with its own effect."
 )
 @click.option("--intercept-h2", type=float, show_default="estimated", help="Fix the intercept.")
-@click.option("--chisq-max", type=float, show_default="the larger of 80 and N / 1000", help="Drop larger chi-squares.")
+@click.option("--chisq-max", type=float, show_default="no limit", help="Drop larger chi-squares.")
 @shared_options.n_blocks()
 @shared_options.prevalence_options
 @options.out

@@ -102,7 +102,7 @@ def _cross_intercepts(given: Numbers, count: int, first_only: bool) -> Numbers:
     show_default="estimated",
     help="Fix the intercept of all pairs; or, as in ldsc, of the first trait with each, where the first is ignored.",
 )
-@fit_options("one step", "none; it limits the size of z1 z2")
+@fit_options("Drop variants with a larger product of z.")
 @hdl_options
 @options.out
 @shard_option("blocks")
@@ -115,7 +115,7 @@ def command(
     intercept_gencov: Numbers,
     intercept_h2: Numbers,
     no_intercept: bool,
-    two_step: float | None,
+    two_step: float | bool | None,
     chisq_max: float | None,
     n_blocks: int | None,
     pop_prev: Numbers,

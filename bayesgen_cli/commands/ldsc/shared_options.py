@@ -66,6 +66,6 @@ def n_blocks(most: int = 200) -> Decorator:
     return click.option(
         "--n-blocks",
         type=click.IntRange(2, 10_000),
-        show_default=f"{most}; with --ld, fewer if they would be short beside its window",
+        show_default=f"{most}, or fewer if they would be short beside the reach of LD",
         help="Blocks of the jackknife.",
     )

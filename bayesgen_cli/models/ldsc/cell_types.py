@@ -53,7 +53,7 @@ def scan_cell_types(
     threads: int = 1,
 ) -> Result:
     """The table `cell_types`, best first. Each is loaded when its turn comes; its first column is tested."""
-    baseline = without_outliers(baseline, settings.chisq_max, partitioned=True)
+    baseline = without_outliers(baseline, settings, partitioned=True)
     fit_scored(baseline, settings)  # A fault of the baseline's is not blamed on every cell type.
 
     def attempt(name: str) -> list[_Row] | InputError:

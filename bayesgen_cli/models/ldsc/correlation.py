@@ -72,7 +72,11 @@ class _Fitter:
         if (cut := self.settings.cut(design, fixed is not None)) < math.inf:
             below = np.logical_and.reduce([np.square(side.z) < cut for side in sides])
             first_step(below, n_blocks, design, names)
-        return regress(design, response, fixed, n_blocks, first_step=below, compiled=self.compiled)
+        if response.margins:
+            major = np.union1d(*(fit.major_blocks for _, fit in response.margins))
+        else:
+            major = self.settings.major_blocks(response.y, n_blocks)
+        return regress(design, response, fixed, n_blocks, major=major, first_step=below, compiled=self.compiled)
 
     def heritability(self, side: _Side, design: Design) -> Fit:
         return self(design, Response(np.square(side.z), side.n), [side], side.trait.intercept)
@@ -90,13 +94,15 @@ def _shared_rows(first: _Side, second: _Side, chisq_max: float | None) -> tuple[
 def _pair(first: _Side, second: _Side, own: Mapping[str, Fit], fitter: _Fitter) -> tuple[Pair, dict[str, Fit]]:
     ours, theirs = _shared_rows(first, second, fitter.settings.chisq_max)
     design, one, two = first.trait.scored.design.take(ours), first.take(ours), second.take(theirs)
-    design = replace(design, n_blocks=min(design.n_blocks, second.trait.scored.design.n_blocks))
+    other = second.trait.scored.design
+    design = replace(
+        design, n_blocks=min(design.n_blocks, other.n_blocks), sound_blocks=min(design.sound_blocks, other.sound_blocks)
+    )
     check_count(ours.size, fitter.settings.blocks(design), design, f"{first.name} with {second.name}")
     whole = one is first and two is second
     if first.study.oriented and not whole:
         # From a panel, each trait has weight scores over its own variants.
-        others = second.trait.scored.design.weight_scores[theirs]
-        design = replace(design, weight_scores=np.minimum(design.weight_scores, others))
+        design = replace(design, weight_scores=np.minimum(design.weight_scores, other.weight_scores[theirs]))
     fits = [own[side.name] if whole and side.name in own else fitter.heritability(side, design) for side in (one, two)]
     product = Response(one.z * two.z, np.sqrt(one.n * two.n), ((one.n, fits[0]), (two.n, fits[1])))
     cross = fitter(design, product, [one, two], second.trait.cross_intercept)
@@ -191,9 +197,11 @@ def correlations_with_fits(
     warnings = [warning for side in sides for warning in side.study.warnings]
     design = min((trait.scored.design for trait in traits), key=lambda design: design.sound_blocks)
     warnings += short_blocks(design, n_blocks := settings.blocks(design))
+    failures = list(map(str, errors))
     for number, side in enumerate(sides, 1):
-        warnings += () if settings.chisq_max else dominated(side.study.stats)
-        warnings += above_one(side.name, estimates.get(f"h2[{side.name}]", estimates.get(f"h2_{number}", (None, None))))
+        warnings += dominated(side.study.stats) if settings.two_step and not settings.chisq_max else ()
+        h2 = estimates.get(f"h2[{side.name}]", estimates.get(f"h2_{number}", (None, None)))
+        failures += above_one(side.name, h2, side.factor)
     methods = Methods(
         "Genetic correlations were estimated by cross-trait LD score regression on the variants that each pair shares. "
         f"Standard errors are from a jackknife over {n_blocks} blocks.",
@@ -206,7 +214,7 @@ def correlations_with_fits(
             _left_out_of_pair(sides, settings.chisq_max) if len(sides) == 2 else _left_out_of_many(sides)
         ),
         methods=methods,
-        failures=(*map(str, errors), *pair_notes([pair for pair in fitted if pair.failed])),
+        failures=(*failures, *pair_notes([pair for pair in fitted if pair.failed])),
         warnings=(*dict.fromkeys(warnings), *pair_notes([pair for pair in fitted if not pair.failed])),
         record={"model": "LDSC"},
     )

@@ -1,19 +1,22 @@
-"""Warnings that the heritability methods share. Each function gives one, or none."""
+"""Warnings and failures that the heritability methods share. Each function gives one message, or none."""
 
 import numpy as np
 import polars as pl
 
 from bayesgen_cli.data.chromosomes import chromosomes_in
 from bayesgen_cli.data.sumstats import SumStats
+from bayesgen_cli.models.ldsc.jackknife import FEWEST_BLOCKS
+from bayesgen_cli.models.ldsc.major_loci import LEAST_OUTLIER, in_blocks, major_blocks
 from bayesgen_cli.models.ldsc.regression import Design
-from bayesgen_cli.models.ldsc.tables import Estimate, value_and_se
+from bayesgen_cli.models.ldsc.tables import Estimate, scaled, value_and_se
+from bayesgen_kernels.arrays import Floats
 
 _AUTOSOMES = 22
 
 
-def outlier_limit(stats: SumStats) -> float:
-    """ldsc's, for chi-squares."""
-    return max(80, 0.001 * stats.table["n"].to_numpy().max())
+def outlier_limit(n: Floats) -> float:
+    """ldsc's limit for chi-squares: that of a variant which explains a thousandth of the variance, and at least 80."""
+    return max(LEAST_OUTLIER, 0.001 * n.max())
 
 
 def lacking_chromosomes(stats: SumStats, reference: pl.DataFrame, source: str) -> tuple[str, ...]:
@@ -37,22 +40,25 @@ def too_many_blocks(n_blocks: int, sound: int) -> tuple[str, ...]:
     return (message,) if n_blocks > 2 * sound else ()
 
 
-def dominated(stats: SumStats, has_option: bool = True) -> tuple[str, ...]:
-    """`stats` has the variants that were fitted. `has_option`: the method takes --chisq-max."""
-    chi2, limit = np.square(stats.table["z"].to_numpy()), outlier_limit(stats)
-    large = chi2[chi2 >= limit]
+def dominated(stats: SumStats) -> tuple[str, ...]:
+    """For the estimators that do not allow for major loci. `stats` has the variants that were fitted."""
+    chi2, limit = np.square(stats.table["z"].to_numpy()), outlier_limit(stats.table["n"].to_numpy())
+    n_blocks = min(FEWEST_BLOCKS, chi2.size)
+    large = chi2[(chi2 >= limit) & in_blocks(major_blocks(chi2, n_blocks), chi2.size, n_blocks)]
     if not large.size or large.sum() < (chi2.sum() - chi2.size) / 2:
         return ()
-    cure = f"--chisq-max {limit:g}" if has_option else "a run without those loci"
     return (
         f"{stats.name}: most of the signal is in {large.size:,} variant(s) with a chi-square of {limit:g} or more, led "
-        f"by {stats.table['variant'][int(chi2.argmax())]}, and the model is of many small effects. "
-        f"Compare {cure}.",
+        f"by {stats.table['variant'][int(chi2.argmax())]}, and this estimator assumes many small effects. "
+        "Leave those loci out, or use LD score regression with its defaults.",
     )
 
 
-def above_one(name: str, h2: Estimate) -> tuple[str, ...]:
-    value, se = value_and_se(h2)
-    message = f"{name}: h2 is {value:.2f}, well above 1. "
-    message += "Check N (--n), that the LD is of the study's population, and that the GWAS allowed for relatives."
+def above_one(name: str, h2: Estimate, to_liability: float | None = None) -> tuple[str, ...]:
+    """A failure. Where cases are oversampled, h2 on the observed scale may pass 1, and only the liability's may not."""
+    value, se = value_and_se(scaled(h2, min(to_liability or 1, 1)))
+    message = (
+        f"{name}: h2 is {value:.2f}, well above 1. Check N (--n), that the LD is of the study's population, and that "
+        "the GWAS allowed for relatives." + " For a rare disease, give --pop-prev to h2 or rg." * (not to_liability)
+    )
     return (message,) if value - 2 * se > 1 else ()

@@ -106,8 +106,8 @@ def fit_effect_sizes(
         ("oconnor2021",),
     )
     warnings = [*scored.study.warnings, *short_blocks(design, n_blocks), *warnings]
-    warnings += above_one(scored.study.stats.name, Jackknifed(total / n))
-    warnings += dominated(scored.study.stats, has_option=False) if undefined else ()
+    failures += above_one(scored.study.stats.name, Jackknifed(total / n))
+    failures += dominated(scored.study.stats) if undefined else ()
     tables = dict(zip(TABLES, (mixture, summary, discoveries), strict=True))
     record = {"model": "FMR", "n_variants": z.size}
     return Result(tables, {}, scored.study.stats.dropped, methods, failures, tuple(warnings), record)

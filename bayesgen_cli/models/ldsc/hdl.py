@@ -15,7 +15,7 @@ from bayesgen_cli.data.sumstats import SumStats
 from bayesgen_cli.models.ld.blocks import find_blocks
 from bayesgen_cli.models.ldsc.doubts import above_one, lacking_chromosomes
 from bayesgen_cli.models.ldsc.hdl_bands import Bands, band_edges
-from bayesgen_cli.models.ldsc.hdl_fit import CURE, Form, choose_forms, fit, make_cells, mismatch, refit
+from bayesgen_cli.models.ldsc.hdl_fit import CURE, fit, ld_is_exact, make_cells, mismatch, refit
 from bayesgen_cli.models.ldsc.hdl_settings import HdlSettings
 from bayesgen_cli.models.ldsc.hdl_study import (
     Group,
@@ -49,7 +49,8 @@ class HdlFit:
     """Of one trait, or of a pair."""
 
     pair: TraitPair
-    form: Form
+    exact: bool
+    """The panel's LD is the study's own."""
     n_variants: int
     theta: Jackknifed
     """With the first component on the scale of heritability."""
@@ -67,8 +68,7 @@ class HdlFit:
         return with_panel_error(self[entry], self.n_panel)
 
     def alone(self) -> dict[str, Estimate]:
-        entries = {"intercept": 3} | ({"nugget": 6} if self.form.nugget else {})
-        return {"h2": self.genetic(0), **{name: self[entry] for name, entry in entries.items()}}
+        return {"h2": self.genetic(0), "intercept": self[3], "nugget": self[6]}
 
 
 def _by_jackknife_block(
@@ -96,14 +96,12 @@ def fit_group(
 ) -> Iterator[HdlFit]:
     counted = int(counted_variants(panel, settings).sum())
     bands = _by_jackknife_block(panel, traits, group, settings, n_blocks, threads)
-    for pair, form in choose_forms(Bands(bands.loadings[0], bands.products[0]), panel, traits, group, settings).items():
-        stack = make_cells(bands, group, pair, form.exact)
-        thetas = refit(stack, fit(stack[0], pair, form)[0], pair, form)
+    for pair, exact in ld_is_exact(Bands(bands.loadings[0], bands.products[0]), panel, traits, group, settings).items():
+        stack = make_cells(bands, group, pair, exact)
+        thetas = refit(stack, fit(stack[0], pair)[0], pair)
         fault = mismatch(thetas[0], float(Jackknifed(thetas[:, 6]).se), traits.names[pair[0]], panel)
         thetas[:, :3] *= traits.to_heritability(pair, counted)
-        yield HdlFit(
-            pair, form, group.index.size, Jackknifed(thetas), math.inf if form.exact else panel.n_samples, fault
-        )
+        yield HdlFit(pair, exact, group.index.size, Jackknifed(thetas), math.inf if exact else panel.n_samples, fault)
 
 
 def with_enough_blocks(panel: LDPanel, threads: int) -> LDPanel:
@@ -132,13 +130,13 @@ def _fit_all(
         for group in sorted(groups, key=lambda group: group.index.size):
             fits |= {each.pair: each for each in fit_group(panel, traits, group, settings, n_blocks, threads)}
     alone = [fits[trait, trait] for trait in range(len(traits.names))]
-    failures = tuple(fault for each in fits.values() if (fault := _fault(each, traits, panel)))
+    failures = traits.dominated + tuple(fault for each in fits.values() if (fault := _fault(each, traits, panel)))
     record = {
         "method": "hdl",
         "n_variants": max(each.n_variants for each in alone),
         "n_panel_variants": panel.n_variants,
         "n_panel_samples": panel.n_samples,
-        "ld_sample": {traits.names[each.pair[0]]: "same" if each.form.exact else "other" for each in alone},
+        "ld_sample": {traits.names[each.pair[0]]: "same" if each.exact else "other" for each in alone},
     }
     dropped, methods = all_dropped(traits, groups, panel), _describe(list(fits.values()), panel, settings)
     return fits, Result({}, {}, dropped, methods, failures, traits.warnings + _coverage_warnings(groups, panel), record)
@@ -149,7 +147,8 @@ def _fault(each: HdlFit, traits: Traits, panel: LDPanel) -> str | None:
     name = " with ".join(traits.names[trait] for trait in dict.fromkeys(each.pair))
     if not each.found:
         return f"{name}: the likelihood has no clear maximum, as happens when {panel.name} has hardly any LD. {CURE}"
-    return None if first != second else each.mismatch or next(iter(above_one(name, each.genetic(0))), None)
+    too_high = above_one(name, each.genetic(0), traits.factors[first] if traits.factors else None)
+    return None if first != second else each.mismatch or next(iter(too_high), None)
 
 
 def _coverage_warnings(groups: Sequence[Group], panel: LDPanel) -> tuple[str, ...]:
@@ -164,7 +163,7 @@ def _coverage_warnings(groups: Sequence[Group], panel: LDPanel) -> tuple[str, ..
 
 
 def _describe(fits: Sequence[HdlFit], panel: LDPanel, settings: HdlSettings) -> Methods:
-    corrected = not all(each.form.exact for each in fits)
+    corrected = not all(each.exact for each in fits)
     return Methods(
         f"The high-definition likelihood (HDL) of the z scores was maximised, with the LD of {panel.n_variants:,} "
         f"variants in {panel.n_samples:,} people, in {panel.n_blocks:,} blocks, and eigenvalues above "

@@ -1,7 +1,5 @@
 """From bands to the cells of the likelihood, and its maximum over many blocks."""
 
-from dataclasses import dataclass
-
 import numpy as np
 
 from bayesgen_cli.data.ld import LDPanel
@@ -19,25 +17,13 @@ _MOST_NUGGET = 0.25
 """Relative to the intercept, or to a tenth of a very strong signal."""
 _NOT_QUITE = 1 - 1e-5
 """Gives two copies of one trait a likelihood that has a maximum."""
-_EVIDENCE = 3.0
-"""In log likelihood, for each departure from the plainest model."""
+_LOG_PRIOR_ODDS = 3.0
+"""That a panel as large as the study is the study's own sample, and that a smaller one is not."""
 
 
-@dataclass(frozen=True)
-class Form:
-    """Which of the model's allowances are made."""
-
-    exact: bool
-    """The panel's LD is the study's own."""
-    nugget: bool
-    """Each variant has some noise that its neighbours do not share."""
-
-    def free(self, pair: TraitPair) -> Bools:
-        entries = [True] * 3 if pair[0] != pair[1] else [True, False, False]
-        return np.outer([True, True, self.nugget], entries).ravel()
-
-
-_FORMS = (Form(True, False), Form(True, True), Form(False, True))
+def free_entries(pair: TraitPair) -> Bools:
+    """Of theta: the signal, the intercept and the nugget, each as the entries 11, 12 and 22 of a covariance matrix."""
+    return np.tile([True, pair[0] != pair[1], pair[0] != pair[1]], 3)
 
 
 def make_cells(bands: Bands, group: Group, pair: TraitPair, exact: bool) -> Floats:
@@ -64,16 +50,16 @@ def starting_point(cells: Floats, pair: TraitPair) -> Floats:
     return np.array([excess[0], 0, excess[1] * (pair[0] != pair[1]), 1, 0, 1, 0, 0, 0])
 
 
-def fit(cells: Floats, pair: TraitPair, form: Form) -> tuple[Floats, float]:
+def fit(cells: Floats, pair: TraitPair) -> tuple[Floats, float]:
     """The parameters, unconstrained, and the log likelihood, which is NaN if there is no maximum."""
     theta = starting_point(cells, pair)
-    return theta, newton.maximise(cells, theta, form.free(pair), np.nan, 0.0, 1e-8)
+    return theta, newton.maximise(cells, theta, free_entries(pair), np.nan, 0.0, 1e-8)
 
 
-def refit(stack: Floats, theta: Floats, pair: TraitPair, form: Form) -> Floats:
+def refit(stack: Floats, theta: Floats, pair: TraitPair) -> Floats:
     """Each of a stack of cells, from the fit of the first. NaN where there is no maximum."""
     thetas, values = np.tile(theta, (len(stack), 1)), np.empty(len(stack))
-    newton.maximise_each(stack, thetas, form.free(pair), values)
+    newton.maximise_each(stack, thetas, free_entries(pair), values)
     return np.where(np.isnan(values)[:, None], np.nan, thetas)
 
 
@@ -87,9 +73,10 @@ def mismatch(theta: Floats, nugget_se: float, name: str, panel: LDPanel) -> str 
     )
 
 
-def _sensible_likelihood(cells: Floats, pair: TraitPair, form: Form) -> float:
-    """Of one trait. With a negative nugget or an absurd intercept, any form could mimic any other."""
-    free, start = form.free(pair), starting_point(cells, pair)
+def _sensible_likelihood(cells: Floats, pair: TraitPair, nugget: bool = True) -> float:
+    """Of one trait. With a negative nugget or an absurd intercept, exact and outside LD could mimic each other."""
+    free, start = free_entries(pair), starting_point(cells, pair)
+    free[6] = nugget
     stand_in = newton.log_likelihood(cells * [1, 1, 1, 1, 0, 0, 1], np.array([0.0, 0, 0, 0, 0, 1, 1, 0, 0]))
     while True:
         theta = start.copy()
@@ -99,28 +86,23 @@ def _sensible_likelihood(cells: Floats, pair: TraitPair, form: Form) -> float:
         start[low], free[low] = _LEAST[low], False
 
 
-def _form_scores(
-    total: Bands, panel: LDPanel, traits: Traits, group: Group, trait: int, given: str
-) -> dict[Form, float]:
+def _support(total: Bands, panel: LDPanel, traits: Traits, group: Group, trait: int) -> tuple[float, float]:
+    """One trait's log-likelihood if the panel's LD is its own, and if it is of other people, with the prior odds."""
     pair = (trait, trait)
-    plain, nugget, other = (_sensible_likelihood(make_cells(total, group, pair, f.exact), pair, f) for f in _FORMS)
-    could_be_own = panel.could_be_of(traits.sizes[trait])
-    other += -_EVIDENCE if could_be_own else _EVIDENCE
+    same, other = (make_cells(total, group, pair, exact) for exact in (True, False))
+    if panel.could_be_of(traits.sizes[trait]):
+        return _sensible_likelihood(same, pair), _sensible_likelihood(other, pair) - _LOG_PRIOR_ODDS
     # A nugget can pass for a panel's noise. So a smaller panel is exact only if it fits without, as in simulated data.
-    if given == "other" or (given == "auto" and not could_be_own and plain < other):
-        plain = nugget = -np.inf
-    if trait in traits.uneven:
-        plain, nugget = -np.inf, nugget + _EVIDENCE
-    return dict(zip(_FORMS, (plain, nugget - _EVIDENCE, -np.inf if given == "same" else other), strict=True))
+    outside = _sensible_likelihood(other, pair) + _LOG_PRIOR_ODDS
+    could_be_exact = _sensible_likelihood(same, pair, nugget=False) >= outside
+    return _sensible_likelihood(same, pair) if could_be_exact else -np.inf, outside
 
 
-def choose_forms(
+def ld_is_exact(
     total: Bands, panel: LDPanel, traits: Traits, group: Group, settings: HdlSettings
-) -> dict[TraitPair, Form]:
-    """For each of the group's pairs, and each of its traits alone."""
-    scores = {trait: _form_scores(total, panel, traits, group, trait, settings.ld_sample) for trait in group.traits}
-
-    def best(first: int, second: int) -> Form:
-        return max(_FORMS, key=lambda form: sum(scores[trait][form] for trait in {first, second}))
-
-    return {pair: best(*pair) for pair in group.columns}
+) -> dict[TraitPair, bool]:
+    """Whether the panel's LD is taken for the studies' own, for each of the group's pairs and each trait alone."""
+    if settings.ld_sample != "auto":
+        return dict.fromkeys(group.columns, settings.ld_sample == "same")
+    support = {trait: np.array(_support(total, panel, traits, group, trait)) for trait in group.traits}
+    return {pair: bool(np.greater_equal(*(support[pair[0]] + support[pair[1]]))) for pair in group.columns}

@@ -24,7 +24,7 @@ from bayesgen_kernels.arrays import Bools, Floats, Ints
 
 MOST_IN_BLOCK = 15_000
 FEWEST_IN_PANEL = 300
-_LEAST_KEPT, _EVEN = 0.75, 0.01
+_LEAST_KEPT = 0.75
 
 TraitPair = tuple[int, int]
 
@@ -39,10 +39,10 @@ class Traits:
     """The median N."""
     dropped: pl.DataFrame
     warnings: tuple[str, ...] = ()
-    uneven: frozenset[int] = frozenset()
-    """The traits whose N varies among variants."""
     factors: tuple[float | None, ...] = ()
     """For the liability scale."""
+    dominated: tuple[str, ...] = ()
+    """A message for each trait with most of its signal in a few loci, which spoils a genome-wide fit."""
 
     def to_heritability(self, pair: TraitPair, n_variants: int) -> Floats:
         """What turns the signal's entries 11, 12 and 22 into the h2 and genetic covariance of so many variants."""
@@ -78,11 +78,8 @@ def one_trait(stats: SumStats, panel: LDPanel, prevalence: Prevalence = Prevalen
     z, n = (matched.stats.table[column].to_numpy() for column in ("z", "n"))
     size, scores = np.median(n), np.full(panel.n_variants, np.nan)
     scores[matched.index] = z * np.sqrt(size / n)
-    warnings = matched.warnings + dominated(matched.stats, has_option=False)
-    uneven = frozenset([0] if n.std() > _EVEN * n.mean() else [])
-    return Traits(
-        [stats.name], [stats.source], [scores], np.array([size]), matched.stats.dropped, warnings, uneven, (factor,)
-    )
+    notes = matched.warnings, (factor,), dominated(matched.stats)
+    return Traits([stats.name], [stats.source], [scores], np.array([size]), matched.stats.dropped, *notes)
 
 
 def line_up(
@@ -107,8 +104,8 @@ def line_up(
         np.concatenate([part.sizes for part in parts]),
         pl.concat(part.dropped.with_columns(pl.col("reason") + f" ({part.names[0]})") for part in parts),
         tuple(warning for part in parts for warning in part.warnings),
-        frozenset(number for number, part in enumerate(parts) if part.uneven),
         tuple(part.factors[0] for part in parts),
+        tuple(message for part in parts for message in part.dominated),
     )
 
 

@@ -1,7 +1,7 @@
 """Heritability by LD score regression, in all and by annotation."""
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 import polars as pl
@@ -13,46 +13,60 @@ from bayesgen_cli.data.result import Methods, Result
 from bayesgen_cli.models.ldsc.doubts import above_one, dominated, outlier_limit, short_blocks
 from bayesgen_cli.models.ldsc.enrichment import enrichment_table
 from bayesgen_cli.models.ldsc.liability import Prevalence
+from bayesgen_cli.models.ldsc.major_loci import NO_BLOCKS, major_blocks
 from bayesgen_cli.models.ldsc.regression import Design, Fit, Response, regress
 from bayesgen_cli.models.ldsc.scored import Scored
 from bayesgen_cli.models.ldsc.tables import Estimate, scaled, summary_table, value_and_se
-from bayesgen_kernels.arrays import Bools, Floats
+from bayesgen_kernels.arrays import Bools, Floats, Ints
 
 TWO_STEP = 30.0
 _MEDIAN_CHI2 = 0.4549
-_MOST_SIGNAL_DROPPED = 0.2
 _BINS, _MOST_BINNED = 50, 250_000
 _QUANTITATIVE = Prevalence()
 
 
 @dataclass(frozen=True)
 class Settings:
+    """By default no variant is left out for its chi-square, since any such cut biases the regression."""
+
     intercept: float | None = None
     """A value to fix it at."""
-    two_step: float | None = None
-    """Only chi-squares below this estimate the intercept. For h2 with one annotation, the default is `TWO_STEP`."""
+    two_step: float | bool | None = None
+    """Asks for ldsc's own figures. With a number, only chi-squares below it estimate the intercept. With True, every
+    default is ldsc's: two steps for h2 with one annotation, and a largest chi-square with several."""
     chisq_max: float | None = None
-    """For h2 with several annotations, the default is the larger of 80 and N / 1000."""
     n_blocks: int | None = None
-    """By default 200, or with a panel as many as are long beside its window."""
+    """By default as many as are long beside the reach of LD, up to 200."""
 
     def __post_init__(self) -> None:
         for option, value in (("--two-step", self.two_step), ("--chisq-max", self.chisq_max)):
-            if value is not None and not value > 0:
+            if value is not None and value is not False and not value > 0:
                 raise SettingError(f"{option} must be above 0, not {value:g}.")
         if self.intercept is not None and not 0 < self.intercept < math.inf:
             raise SettingError(f"--intercept-h2 must be above 0, not {self.intercept:g}.")
 
-    def blocks(self, design: Design) -> int:
-        return self.n_blocks or design.n_blocks
+    @property
+    def follows_ldsc(self) -> bool:
+        return bool(self.two_step) and self.two_step != math.inf
 
-    def cut(self, design: Design, fixed: bool, default: float = math.inf) -> float:
-        """The two-step estimator's. Infinite for one step."""
-        if len(design.values) == 1 and not fixed:
-            return self.two_step or default
-        if (self.two_step or math.inf) < math.inf:
-            raise SettingError("--two-step needs one annotation and a free intercept. Leave it out.")
-        return math.inf
+    def blocks(self, design: Design) -> int:
+        return self.n_blocks or (design.n_blocks if self.follows_ldsc else min(design.n_blocks, design.sound_blocks))
+
+    def major_blocks(self, chi2: Floats, n_blocks: int) -> Ints:
+        """The blocks that the intercept is estimated without. Any --two-step, even `inf`, keeps them all."""
+        return NO_BLOCKS if self.two_step else major_blocks(chi2, n_blocks)
+
+    def cut(self, design: Design, fixed: bool, ldsc_default: float = math.inf) -> float:
+        """The chi-square that ends the first of two steps. It is infinite for one step."""
+        possible = len(design.values) == 1 and not fixed
+        if self.two_step is True:
+            return ldsc_default if possible else math.inf
+        if self.follows_ldsc and not possible:
+            raise SettingError(
+                "--two-step with a number needs one annotation and a free intercept. Leave the number out for ldsc's "
+                "figures."
+            )
+        return self.two_step or math.inf
 
 
 DEFAULTS = Settings()
@@ -72,19 +86,13 @@ def first_step(below: Bools, n_blocks: int, design: Design, source: str) -> Bool
     return below
 
 
-def without_outliers(scored: Scored, chisq_max: float | None, partitioned: bool) -> Scored:
-    """Partitioned fits drop very large chi-squares by default."""
-    default = outlier_limit(scored.study.stats) if partitioned else math.inf
-    chi2, limit = np.square(scored.column("z")), chisq_max or default
-    if (kept := chi2 < limit).all():
+def without_outliers(scored: Scored, settings: Settings, partitioned: bool) -> Scored:
+    """Apply --chisq-max, or the limit that ldsc sets for a partitioned fit if its figures are asked for."""
+    default = outlier_limit(scored.column("n")) if partitioned and settings.follows_ldsc else math.inf
+    limit = settings.chisq_max or default
+    if (kept := np.square(scored.column("z")) < limit).all():
         return scored
     study = scored.study.without(~kept, f"chi-square of {limit:g} or more")
-    if not chisq_max and (share := np.sum(chi2[~kept] - 1) / np.sum((chi2 - 1).clip(0))) > _MOST_SIGNAL_DROPPED:
-        warning = (
-            f"{study.stats.name}: {share:.0%} of the signal is in chi-squares of {limit:g} or more, which are left out "
-            "as in ldsc, so h2 is too low. --chisq-max inf keeps them."
-        )
-        study = replace(study, warnings=(*study.warnings, warning))
     return Scored(study, scored.design.take(np.flatnonzero(kept)))
 
 
@@ -94,10 +102,11 @@ def fit_scored(scored: Scored, settings: Settings = DEFAULTS) -> Fit:
     response = Response(np.square(scored.column("z")), scored.column("n"))
     check_count(response.y.size, blocks, design, source, "Raise --chisq-max. " * bool(settings.chisq_max))
     cut = settings.cut(design, settings.intercept is not None, TWO_STEP)
+    major = settings.major_blocks(response.y, blocks)
     if len(design.values) > 1:
-        return regress(design, response, settings.intercept, blocks, updates=0)
+        return regress(design, response, settings.intercept, blocks, updates=0, major=major)
     below = first_step(response.y < cut, blocks, design, source) if cut < math.inf else None
-    return regress(design, response, settings.intercept, blocks, first_step=below)
+    return regress(design, response, settings.intercept, blocks, major=major, first_step=below)
 
 
 def intercept_of(fit: Fit) -> Estimate:
@@ -118,10 +127,12 @@ def _bins(scored: Scored, fit: Fit, chi2: Floats) -> pl.DataFrame:
     return table.with_columns(n_variants=counts).filter(counts > 0)
 
 
-def _methods(scored: Scored, settings: Settings, liability: bool) -> Methods:
+def _methods(scored: Scored, settings: Settings, fit: Fit, liability: bool) -> Methods:
     count = len(scored.design.values)
     cut = settings.cut(scored.design, settings.intercept is not None, TWO_STEP)
     intercept = "a free intercept" if cut == math.inf else f"the intercept estimated from chi-squares below {cut:g}"
+    if fit.major_blocks.size:
+        intercept += f", estimated without the {fit.major_blocks.size} jackknife block(s) with a major locus"
     intercept = intercept if settings.intercept is None else f"the intercept fixed at {settings.intercept:g}"
     text = (
         f"Heritability was estimated by {'stratified ' * (count > 1)}LD score regression on "
@@ -132,26 +143,11 @@ def _methods(scored: Scored, settings: Settings, liability: bool) -> Methods:
     return Methods(text, ("buliksullivan2015a", *["finucane2015"] * (count > 1)))
 
 
-def _in_one_step(scored: Scored, settings: Settings, fit: Fit) -> tuple[dict[str, Estimate], list[str]]:
-    """Where the default cut leaves variants out of the intercept: h2 without it, and a warning if that matters."""
-    count = np.count_nonzero(np.square(scored.column("z")) >= TWO_STEP)
-    if not count or settings.two_step or settings.cut(scored.design, fit.fixed_intercept, TWO_STEP) == math.inf:
-        return {}, []
-    log.info(f"{count:,} variant(s) with a chi-square of {TWO_STEP:g} or more count for h2, but not for the intercept.")
-    h2 = fit_scored(scored, replace(settings, two_step=math.inf)).total
-    warning = (
-        f"h2 is {fit.total.estimate:.3g} by ldsc's two steps, and {h2.estimate:.3g} in one. The cut at a chi-square of "
-        f"{TWO_STEP:g} biases h2 and the intercept in a strong study. Unless a few loci stand far above the "
-        "rest, prefer --two-step inf."
-    )
-    return {"h2_one_step": h2}, [warning] if abs(h2.estimate - fit.total.estimate) > fit.total.se / 2 else []
-
-
 def heritability_with_fit(
     scored: Scored, settings: Settings = DEFAULTS, prevalence: Prevalence = _QUANTITATIVE
 ) -> tuple[Result, Fit]:
     factor, partitioned = prevalence.factor(scored.study.stats), len(scored.design.values) > 1
-    scored = without_outliers(scored, settings.chisq_max, partitioned)
+    scored = without_outliers(scored, settings, partitioned)
     fit, categories = fit_scored(scored, settings), scored.design.categories
     chi2, (intercept, intercept_se) = np.square(scored.column("z")), value_and_se(intercept_of(fit))
     inflation = chi2.mean() - 1
@@ -165,11 +161,14 @@ def heritability_with_fit(
         "lambda_gc": (float(np.median(chi2)) / _MEDIAN_CHI2, None),
     }
     stats, blocks = scored.study.stats, settings.blocks(scored.design)
-    one_step, steps_differ = _in_one_step(scored, settings, fit)
-    tables = {"summary": summary_table(estimates | one_step, blocks)}
-    # One step is no cure for a few huge loci.
-    warnings = [*scored.study.warnings, *short_blocks(scored.design, blocks), *(dominated(stats) or steps_differ)]
-    warnings += above_one(stats.name, fit.total)
+    if fit.major_blocks.size and not fit.fixed_intercept:
+        log.info(
+            f"{fit.major_blocks.size} jackknife block(s) hold a major locus, led by "
+            f"{stats.table['variant'][int(chi2.argmax())]}. They count for h2, but not for the intercept."
+        )
+    tables = {"summary": summary_table(estimates, blocks)}
+    warnings = [*scored.study.warnings, *short_blocks(scored.design, blocks)]
+    warnings += dominated(stats) if settings.two_step else ()
     if partitioned:
         tables["enrichment"] = enrichment_table(fit, categories)
         if categories.overlap is None:
@@ -181,8 +180,8 @@ def heritability_with_fit(
             warnings.append("h2 is not positive, so its shares and the enrichments are undefined.")
     tables["bins"] = _bins(scored, fit, chi2)
     record = {"model": "S-LDSC" if partitioned else "LDSC", "n_variants": chi2.size, "n_blocks": blocks}
-    methods = _methods(scored, settings, factor is not None)
-    return Result(tables, {}, stats.dropped, methods, (), tuple(warnings), record), fit
+    methods, failures = _methods(scored, settings, fit, factor is not None), above_one(stats.name, fit.total, factor)
+    return Result(tables, {}, stats.dropped, methods, failures, tuple(warnings), record), fit
 
 
 def heritability(scored: Scored, settings: Settings = DEFAULTS, prevalence: Prevalence = _QUANTITATIVE) -> Result:

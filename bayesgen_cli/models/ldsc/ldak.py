@@ -105,8 +105,9 @@ def ldak_h2(
     tables |= {} if chosen.enrichment is None else {"enrichment": chosen.enrichment}
 
     lost = ("the likelihood's maximum was not found. Drop the largest statistics with --chisq-max.",)
-    failures = above_one(stats.name, h2[0]) if chosen.converged else lost
-    warnings = matched.warnings + chosen.warnings + dominated(matched.stats)
+    failures = above_one(stats.name, h2[0], factor) if chosen.converged else lost
+    failures += dominated(matched.stats)
+    warnings = matched.warnings + chosen.warnings
     warnings += too_many_blocks(regression.squares.n_blocks, sound_blocks(panel.window_ends, matched.index))
     sources = (matched.stats, model.weights, model.info, annotations)
     dropped = pl.concat(source.dropped for source in sources if source is not None and not isinstance(source, str))

@@ -17,7 +17,7 @@ from bayesgen_cli.data.result import Methods, Result
 from bayesgen_cli.data.sumstats import SumStats
 from bayesgen_cli.models.ldsc.doubts import above_one
 from bayesgen_cli.models.ldsc.hdl_bands import COUNT, Bands, band_edges
-from bayesgen_cli.models.ldsc.hdl_fit import Form, choose_forms, fit, make_cells, mismatch, starting_point
+from bayesgen_cli.models.ldsc.hdl_fit import fit, free_entries, ld_is_exact, make_cells, mismatch, starting_point
 from bayesgen_cli.models.ldsc.hdl_settings import HdlSettings
 from bayesgen_cli.models.ldsc.hdl_study import (
     MOST_IN_BLOCK,
@@ -35,7 +35,7 @@ from bayesgen_kernels.arrays import Floats, Ints
 from bayesgen_kernels.components import newton, profile
 
 FEWEST_IN_REGION = 20
-_BLOCKS_TO_CHOOSE_FORM = 30
+_BLOCKS_TO_JUDGE_PANEL = 30
 _ROUGH_ERROR = 3.0
 """Over the root of the number of eigenvalues: twice the relative error of a variance, as there is no jackknife."""
 _FOUND = ["estimate", "lower", "upper", "z", "h2_1", "gencov", "h2_2"]
@@ -72,7 +72,7 @@ def _pick(blocks: pl.DataFrame, regions: Sequence[str], panel: LDPanel) -> set[i
     return picked
 
 
-def profile_region(cells: Floats, pair: TraitPair, form: Form, min_eigenvalue: float) -> Floats:
+def profile_region(cells: Floats, pair: TraitPair, min_eigenvalue: float) -> Floats:
     """`_FOUND`, on the scale of z scores: of h2 for a trait with itself, and otherwise of rg."""
     barriers = np.zeros((profile.BARRIERS, newton.WIDTH))
     # The nugget may be negative, since holding it at 0 would bias the rest. The noise as a whole may not.
@@ -81,19 +81,16 @@ def profile_region(cells: Floats, pair: TraitPair, form: Form, min_eigenvalue: f
     if pair[0] == pair[1]:
         start[2] = 1
     used = np.vstack([cells[cells[:, newton.COUNT] > 0], barriers])
-    profile.profile(used, start, form.free(pair), int(pair[0] != pair[1]), found)
+    profile.profile(used, start, free_entries(pair), int(pair[0] != pair[1]), found)
     return found
 
 
 def _fault(
-    total: Bands, size: int, panel: LDPanel, traits: Traits, group: Group, trait: int, forms: dict[TraitPair, Form]
+    total: Bands, size: int, panel: LDPanel, traits: Traits, group: Group, trait: int, exact: dict[TraitPair, bool]
 ) -> str | None:
     """From the sum of some blocks, which count `size` variants."""
     pair, name = (trait, trait), traits.names[trait]
-    theta, count = (
-        fit(make_cells(total, group, pair, forms[pair].exact), pair, forms[pair])[0],
-        total.loadings[:, COUNT],
-    )
+    theta, count = fit(make_cells(total, group, pair, exact[pair]), pair)[0], total.loadings[:, COUNT]
     h2 = theta[0] * traits.to_heritability(pair, size)[0]
     too_high = above_one(name, (h2, h2 / 4))
     return mismatch(theta, abs(theta[6]) * _ROUGH_ERROR / np.sqrt(1 + count.sum()), name, panel) or next(
@@ -111,16 +108,16 @@ def fit_regions(
     blocks = {block: index for block, index in blocks.items() if index.size >= FEWEST_IN_REGION and counted[block]}
     feasible = [block for block in blocks if sizes[block] <= MOST_IN_BLOCK]
     # The same blocks whatever is picked, so that a region's result does not depend on --region.
-    sample = feasible[:: max(1, -(-len(feasible) // _BLOCKS_TO_CHOOSE_FORM))]
+    sample = feasible[:: max(1, -(-len(feasible) // _BLOCKS_TO_JUDGE_PANEL))]
     needed = {block: blocks[block] for block in feasible if block in picked or block in sample}
     edges = band_edges(settings.min_eigenvalue)
     bands = dict(zip(needed, each_block(panel, traits, group, needed, edges, threads), strict=True))
-    forms, faults = {}, []
+    exact, faults = {}, []
     if sample:
         total = Bands(np.sum([bands[b].loadings for b in sample], 0), np.sum([bands[b].products for b in sample], 0))
-        forms = choose_forms(total, panel, traits, group, settings)
+        exact = ld_is_exact(total, panel, traits, group, settings)
         size = sum(counted[block] for block in sample)
-        faults = [fault for trait in group.traits if (fault := _fault(total, size, panel, traits, group, trait, forms))]
+        faults = [fault for trait in group.traits if (fault := _fault(total, size, panel, traits, group, trait, exact))]
 
     def rows_of(block: int) -> list[tuple]:
         found: dict[TraitPair, Floats] = {}
@@ -129,8 +126,8 @@ def fit_regions(
             first, second = pair
             found[pair], note = np.full(len(_FOUND), np.nan), _TOO_LARGE
             if block in bands:
-                cells = make_cells(bands[block], group, pair, forms[pair].exact)
-                found[pair] = profile_region(cells, pair, forms[pair], settings.min_eigenvalue)
+                cells = make_cells(bands[block], group, pair, exact[pair])
+                found[pair] = profile_region(cells, pair, settings.min_eigenvalue)
                 scale = traits.to_heritability(pair, counted[block])
                 found[pair][4:] *= scale
                 found[pair][:3] *= scale[0] if first == second else 1

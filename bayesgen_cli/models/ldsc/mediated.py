@@ -54,7 +54,7 @@ def mediated(
     categories = Categories(names, np.pad(design.categories.counts, (0, n_bins)))
     values = np.vstack([design.values, values.astype(design.values.dtype)])
     design = replace(design, values=values, noise=noise, categories=categories)
-    scored = without_outliers(replace(scored, design=design), settings.chisq_max, partitioned=True)
+    scored = without_outliers(replace(scored, design=design), settings, partitioned=True)
     fit = fit_scored(scored, settings)
 
     # The other part of h2 is that of every chromosome in the LD scores.
@@ -75,7 +75,7 @@ def mediated(
         h2_mediated_se=by_bin.se,
     )
     n_blocks = settings.blocks(design)
-    warnings = [*scored.study.warnings, *short_blocks(design, n_blocks), *above_one(scored.study.stats.name, total)]
+    warnings = [*scored.study.warnings, *short_blocks(design, n_blocks)]
     warnings += [] if has_share else ["h2 is not clearly positive, so the mediated share is undefined."]
     methods = scores.methods + Methods(
         f"The heritability mediated by the expression of {genes.height:,} genes, in {n_bins} bins of cis heritability, "
@@ -86,4 +86,5 @@ def mediated(
     tables = dict(zip(TABLES, (summary_table(estimates, n_blocks), bins, genes), strict=True))
     record = {"model": "MESC", "n_variants": scored.study.index.size, "n_genes": genes.height}
     dropped = pl.concat([scored.study.stats.dropped, scores.dropped])
-    return Result(tables, {}, dropped, methods, (), tuple(warnings), record)
+    failures = above_one(scored.study.stats.name, total, factor)
+    return Result(tables, {}, dropped, methods, failures, tuple(warnings), record)

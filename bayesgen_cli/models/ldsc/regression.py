@@ -1,6 +1,6 @@
 """Weighted regression of products of z-scores on LD scores, with its block jackknife."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from itertools import pairwise
 
 import numpy as np
@@ -8,6 +8,7 @@ import numpy as np
 from bayesgen_cli.base.errors import InputError, examples
 from bayesgen_cli.data.ld_scores import Categories
 from bayesgen_cli.models.ldsc.jackknife import N_BLOCKS, Jackknifed, block_bounds, leave_one_out, solve_blocks
+from bayesgen_cli.models.ldsc.major_loci import NO_BLOCKS, in_blocks, solve_around
 from bayesgen_kernels.arrays import Bools, Floats, Ints
 
 _UPDATES = 2
@@ -31,7 +32,7 @@ class Design:
     categories: Categories
     source: str = "the LD scores"
     n_blocks: int = N_BLOCKS
-    """Of the jackknife, by default."""
+    """Of the jackknife: the most that are used by default."""
     sound_blocks: int = N_BLOCKS
     """The most that are long beside the reach of LD."""
     noise: Floats | None = None
@@ -57,6 +58,8 @@ class Fit:
     """Over all the variants that are counted."""
     intercept: Jackknifed
     fixed_intercept: bool
+    major_blocks: Ints = field(default_factory=NO_BLOCKS.copy)
+    """The jackknife blocks that a free intercept was estimated without."""
 
 
 def _check_rank(xtx: Floats, design: Design, intercept: bool) -> None:
@@ -106,6 +109,7 @@ class _Regression:
     mean_n: float
     bounds: Ints
     compiled: bool
+    major_blocks: Ints
 
     def lines(self, total: Floats | float, intercept: Floats | float) -> Floats:
         """The intercept, and slope on N times the LD score, of the response's mean and then of each margin's."""
@@ -162,7 +166,9 @@ class _Regression:
             _check_rank(sums[:, :-1, :-1], self.design, intercept is None)
         try:
             self.remove_noise(sums, scores, lines)
-            if intercept is None:
+            if intercept is None and self.major_blocks.size:
+                values = solve_around(sums[:, :-1, :-1], sums[:, :-1, -1], self.major_blocks)
+            elif intercept is None:
                 values = solve_blocks(sums[:, :-1, :-1], sums[:, :-1, -1]).values
             else:
                 values = solve_blocks(sums[:, :c, :c], sums[:, :c, -1] - intercept * sums[:, :c, c]).values
@@ -174,7 +180,7 @@ class _Regression:
             ) from error
         tau = values[:, :c] / self.mean_n
         total = Jackknifed(tau @ self.design.categories.counts)
-        return Fit(Jackknifed(tau), total, Jackknifed(values[:, c]), intercept is not None)
+        return Fit(Jackknifed(tau), total, Jackknifed(values[:, c]), intercept is not None, self.major_blocks)
 
     def reweighted(self, start: Floats, intercept: float | None, updates: int, scores: Floats | None = None) -> Fit:
         """`scores` stand for the LD scores in the updated weights."""
@@ -192,18 +198,22 @@ def regress(
     n_blocks: int = N_BLOCKS,
     *,
     updates: int = _UPDATES,
+    major: Ints = NO_BLOCKS,
     first_step: Bools | None = None,
     compiled: bool = False,
 ) -> Fit:
     """Weights start from the moments, and are updated from the fit.
 
+    The `major` jackknife blocks count for the slopes, but not for the intercept.
     With `first_step`, only those variants estimate the intercept, and all then estimate the slope: ldsc's two-step
     estimator, for one annotation. `compiled` code repays its loading only over many fits.
     """
     y, n = response.y, response.n
-    whole = _Regression(design, response, float(n.mean()), block_bounds(y.size, n_blocks), compiled)
+    whole = _Regression(design, response, float(n.mean()), block_bounds(y.size, n_blocks), compiled, major)
     start_intercept = float(not response.margins) if intercept is None else intercept
-    moment = design.categories.counts.sum() * (y.mean() - start_intercept) * y.size / (n @ design.total)
+    # A major locus in strong LD would raise this moment, and so lower its own weight.
+    rows = ~in_blocks(major, y.size, n_blocks) if major.size else slice(None)
+    moment = design.categories.counts.sum() * np.sum(y[rows] - start_intercept) / (n[rows] @ design.total[rows])
     start = whole.lines(moment, start_intercept)
     if first_step is None:
         return whole.reweighted(start, intercept, updates)

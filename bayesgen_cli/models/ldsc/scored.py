@@ -99,7 +99,7 @@ def with_scores(stats: SumStats, scores: LDScores, *, overwrite: bool = False) -
     weights = values.sum(axis=0, dtype=float) if scores.weight_scores is None else scores.weight_scores[study.index]
     study = replace(study, stats=replace(study.stats, dropped=pl.concat([study.stats.dropped, scores.dropped])))
     scored = _scored(study, values, weights, scores.categories, scores.source)
-    # The files do not give their window, so a block is long enough by either of two signs. The default stays ldsc's.
+    # The files do not give their window, so a block is long enough by either of two signs.
     span = int(study.stats.table["pos"].diff().clip(0).sum())
     weights = scored.design.weight_scores
     sound = max(FEWEST_BLOCKS, span / _BASES_PER_BLOCK, weights.size / max(weights.mean(), 1) / _LD_SCORES_PER_BLOCK)

@@ -41,13 +41,14 @@ def test_the_likelihood_is_the_dense_normal_density(rng):
 
 def test_the_fit_from_bands_is_near_the_dense_maximum(rng):
     genome = Blocks.varied(8, 40)
-    z = genome.z(rng, h2=(0.03, 0.02))
+    z = rng.normal(genome.z(rng, h2=(0.03, 0.02)), 0.4)
 
     def loss(x):
         theta = [x[0] ** 2, x[0] * x[1] * np.tanh(x[2]), x[1] ** 2, x[3] ** 2, x[3] * x[4] * np.tanh(x[5]), x[4] ** 2]
-        return -sum(map(dense_log_density, genome.matrices, np.split(z, 8), [[*theta, 0, 0, 0]] * 8))
+        theta += [x[6] ** 2, x[6] * x[7] * np.tanh(x[8]), x[7] ** 2]
+        return -sum(map(dense_log_density, genome.matrices, np.split(z, 8), [theta] * 8))
 
-    best = minimize(loss, [1.3, 1.1, 0.5, 1, 1, 0.2], tol=1e-2).x
+    best = minimize(loss, [1.3, 1.1, 0.5, 1, 1, 0.2, 0.4, 0.4, 0], tol=1e-2).x
     settings = HdlSettings("same", 0.005, common_only=False)
     found = hdl_rg([genome.stats(z[:, k], str(k)) for k in (0, 1)], genome.panel, settings=settings).tables["pairs"]
     assert found["h2_1"][0] == pytest.approx(best[0] ** 2 * genome.m / N, rel=0.02)

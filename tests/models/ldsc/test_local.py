@@ -5,7 +5,6 @@ from scipy.optimize import minimize
 
 from bayesgen_cli.base.errors import InputError
 from bayesgen_cli.models.ldsc import local as module
-from bayesgen_cli.models.ldsc.hdl_fit import Form
 from bayesgen_cli.models.ldsc.local import local, profile_region
 from tests.hdl_support import Blocks, decaying, disguised
 
@@ -24,24 +23,26 @@ def studies(genome):
 def test_intervals_end_where_the_profiled_deviance_is_3_84(rng):
     genome = Blocks([decaying(200, 0.85)])
     d, vectors = np.linalg.eigh(genome.r)
-    u, v = (vectors.T @ genome.z(rng, h2=(0.01, 0.01))).T
+    u, v = (vectors.T @ genome.z(rng, h2=(0.01, 0.01)) + rng.normal(0, 0.6, (200, 2))).T
     cells = np.column_stack([d * 0 + 1, d * d, d, d * 0 + 1, u * u, u * v, v * v])
 
     def pair_deviance(rg):
         def loss(x):
-            first, second = x[0] ** 2 * d * d + x[2] ** 2 * d, x[1] ** 2 * d * d + x[3] ** 2 * d
-            slope = (rg * abs(x[0] * x[1]) * d * d + np.tanh(x[4]) * x[2] * x[3] * d) / first
+            first = x[0] ** 2 * d * d + x[2] ** 2 * d + x[5] ** 2
+            second = x[1] ** 2 * d * d + x[3] ** 2 * d + x[6] ** 2
+            noise = np.tanh(x[4]) * x[2] * x[3] * d + np.tanh(x[7]) * x[5] * x[6]
+            slope = (rg * abs(x[0] * x[1]) * d * d + noise) / first
             rest = second - slope**2 * first
             return np.sum(np.log(first * rest) + u * u / first + (v - slope * u) ** 2 / rest)
 
-        return minimize(loss, [1, 1, 1, 1, 0]).fun
+        return minimize(loss, [1, 1, 1, 1, 0, 0.5, 0.5, 0]).fun
 
     def own_deviance(signal):
-        return minimize(lambda x: np.sum(np.log(s := signal * d * d + x[0] ** 2 * d) + u * u / s), [1]).fun
+        return minimize(lambda x: np.sum(np.log(s := signal * d * d + x[0] ** 2 * d + x[1]) + u * u / s), [1, 0.3]).fun
 
     alone = np.column_stack([cells[:, :5], 0 * d, d])
     for pair, table, deviance, factor in (((0, 1), cells, pair_deviance, 1.1), ((0, 0), alone, own_deviance, 1)):
-        best, lower, upper, z, *_ = profile_region(table, pair, Form(True, False), 0.1)
+        best, lower, upper, z, *_ = profile_region(table, pair, 0.1)
         rises = np.array([deviance(value) for value in (lower, upper, 0)]) - deviance(best)
         np.testing.assert_allclose(rises / factor, [3.841, 3.841, z * z], atol=0.02)
 

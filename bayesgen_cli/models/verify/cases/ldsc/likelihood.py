@@ -27,7 +27,9 @@ from bayesgen_cli.models.verify.cases.ldsc.cohort import (
 )
 from bayesgen_cli.models.verify.cases.ldsc.regression import PREVALENCE, TO_LIABILITY, within_errors
 
-_H2, _RG, _ALPHA, _NUGGET = 0.3, 0.5, -0.25, 0.1
+_H2, _RG, _ALPHA = 0.3, 0.5, -0.25
+_NUGGETS = (0, 0, 0.03, 0.1)
+"""The faint one is too small to be detected, and large enough to bias a fit that leaves it out."""
 _FEW, _MANY = (4000, 5000), (2500, 12_000)
 """People and variants. HDL's time goes with the variants, and the LDAK model's jackknife needs many."""
 _cohort = cache(Cohort)
@@ -53,21 +55,19 @@ def genome_wide(outside: bool, rng: Generator) -> Iterator[Observation]:
     """Traits 0 and 1 are related, and so are 2 and 3. Uneven N makes a nugget; with even N, 2 and 3 are given one."""
     cohort = _cohort(*_FEW)
     scans = cohort.pairs(2, _H2, _RG, 0.3, rng)
-    scans = scans if outside else replace(scans, z=rng.normal(scans.z, np.sqrt([0, 0, _NUGGET, _NUGGET])))
+    scans = scans if outside else replace(scans, z=rng.normal(scans.z, np.sqrt(_NUGGETS)))
     studies, panel = _studies(cohort, scans, outside, rng)
-    tables, h2 = trusted(hdl_rg(studies, panel, prevalences=[PREVALENCE] * 4)).tables, _H2 * _common(panel).mean()
+    result, h2 = trusted(hdl_rg(studies, panel, prevalences=[PREVALENCE] * 4)), _H2 * _common(panel).mean()
     # The other blocks' effects are noise to a block, and its own are not.
     own = _H2 * np.sum(np.square(np.diff(panel.block_bounds) / panel.n_variants))
-    shared, nugget = UNTIDY_NOISE if outside else (1, _NUGGET)
-    intercept, parameter = shared * (1 - own), pl.col("parameter")
-    # Without a true nugget, one is printed only when chance makes it look large.
-    summary = tables["summary"].filter(~parameter.is_in(["nugget[0]", "nugget[1]"]) | outside)
-    for name, truth in {"h2": h2, "h2_liability": h2 * TO_LIABILITY, "intercept": intercept, "nugget": nugget}.items():
-        rows = summary.filter(parameter.str.starts_with(f"{name}["))
-        yield from (interval(name, truth, *ends) for ends in rows.select("lower", "upper").rows())
+    shared, nuggets = (UNTIDY_NOISE[0], [UNTIDY_NOISE[1]] * 4) if outside else (1, _NUGGETS)
+    intercept = shared * (1 - own)
+    for trait, nugget in enumerate(nuggets):
+        truths = {"h2": h2, "h2_liability": h2 * TO_LIABILITY, "intercept": intercept, "nugget": nugget}
+        yield from (replace(estimate(result, f"{name}[{trait}]", x), parameter=name) for name, x in truths.items())
     truths = {"rg": _RG, "gencov": _RG * h2, "h2_1": h2, "h2_2": h2, "intercept_1": intercept, "intercept_2": intercept}
     truths["gencov_intercept"] = shared * (RESIDUAL_CORRELATION * (1 - _H2) + _RG * (_H2 - own))
-    for row in tables["pairs"].rename({"se": "rg_se"}).drop_nulls("p").rows(named=True):
+    for row in result.tables["pairs"].rename({"se": "rg_se"}).drop_nulls("p").rows(named=True):
         related = int(row["trait1"]) // 2 == int(row["trait2"]) // 2
         yield from within_errors(row, panel.n_blocks, **truths) if related else [null_p("p", row["p"])]
 

@@ -105,9 +105,11 @@ def plain(rng: Generator) -> Iterator[Observation]:
 
 
 def one_step(rng: Generator) -> Iterator[Observation]:
-    """Only a study with chi-squares past the cut of the two steps has this row."""
+    """A strong study, with many chi-squares past the cut that biases ldsc's two-step estimator."""
     genome = _genome(50_000)
-    yield estimate(trusted(heritability(genome.scored(one_study(genome, 0.1, rng)))), "h2_one_step", H2)
+    result = trusted(heritability(genome.scored(one_study(genome, 0.1, rng))))
+    yield estimate(result, "h2", H2)
+    yield estimate(result, "intercept", INTERCEPT)
 
 
 def stratified(rng: Generator) -> Iterator[Observation]:
