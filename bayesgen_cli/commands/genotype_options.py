@@ -42,6 +42,11 @@ class GenotypeInput:
         names = (*self.keep, *self.remove, *self.extract, *self.exclude)
         return [file for name in names for file in matching_files(name)]
 
+    @property
+    def filters_genotypes(self) -> bool:
+        """Whether an option was given that needs genotypes. `--keep` and `--remove` also apply to a table."""
+        return self != GenotypeInput((), self.keep, self.remove)
+
     def settings(self) -> "ReadSettings":
         from bayesgen_cli.io.genotypes import ReadSettings
 

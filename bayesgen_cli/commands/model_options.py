@@ -137,7 +137,7 @@ class ModelInput:
         annotations = self.annotations(run, genotypes)
         if self.folds is None:
             return trait, annotations, self.cv
-        folds, dropped = read_folds(self.folds, genotypes)
+        folds, dropped = read_folds(self.folds, genotypes, run.context.params.get("id_column"))
         return replace(trait, dropped=pl.concat([trait.dropped, dropped])), annotations, folds
 
     def marker_weights(self, run: "Run", genotypes: "Genotypes | LDPanel", threads: int) -> "VariantValues | None":

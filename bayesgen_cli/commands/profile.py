@@ -85,12 +85,13 @@ def command(
     checkpoint, run = sampler_input.checkpoint(out), Run(out)
     if out is None and not run.checking:
         options.refuse(options.typed("--predict", "--similarity"), "makes a table that needs --out")
-    if not genotype_input.geno and genotype_input != GenotypeInput(()):
+    if not genotype_input.geno and genotype_input.filters_genotypes:
         raise click.UsageError("the filters of genotypes need --geno. To leave out a column, give --ignore.")
-    run.add_inputs([data, predict])
+    run.add_inputs([data, predict, *genotype_input.lists])
     genotypes = genotype_input.load(run, threads) if genotype_input.geno else None
     run.check_out(_TABLES, draws=True)
     checkpoint.refuse_to_overwrite()
+    given |= {"keep": genotype_input.keep, "remove": genotype_input.remove}
     columns = Columns(**{name: value for name, value in given.items() if value is not None})
     profiles, response, new = read_profiles(data, columns, genotypes, predict)
 

@@ -15,6 +15,7 @@ from bayesgen_cli.data.genotypes import Genotypes
 from bayesgen_cli.data.samples import SampleMatch, match_samples
 from bayesgen_kernels.arrays import Bools, Ints
 
+NOT_KEPT, REMOVED = "not in the --keep list", "in the --remove list"
 # A frequency that equals its threshold must pass, however the division rounds.
 _ROUNDING = 1e-12
 _CHROMOSOME_RANGE = re.compile(r"(?:chr)?(\d{1,4})-(?:chr)?(\d{1,4})", re.IGNORECASE)
@@ -69,11 +70,11 @@ def _by_sample_lists(genotypes: Genotypes, filters: Filters) -> Genotypes:
     kept = None if filters.keep is None else _listed(genotypes, filters.keep, "--keep")
     removed = None if filters.remove is None else _listed(genotypes, filters.remove, "--remove")
     if kept:
-        genotypes = _drop_samples(genotypes, ~kept.found, "not in the --keep list")
+        genotypes = _drop_samples(genotypes, ~kept.found, NOT_KEPT)
         absent = kept.dropped("in the --keep list but not genotyped")
         genotypes = replace(genotypes, dropped=pl.concat([genotypes.dropped, absent]))
     if removed:
-        genotypes = _drop_samples(genotypes, removed.found[kept.found if kept else ...], "in the --remove list")
+        genotypes = _drop_samples(genotypes, removed.found[kept.found if kept else ...], REMOVED)
     return genotypes
 
 

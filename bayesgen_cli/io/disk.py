@@ -2,6 +2,7 @@
 
 import os
 import weakref
+from collections.abc import Callable
 from itertools import pairwise
 from typing import IO
 
@@ -9,6 +10,9 @@ import numpy as np
 
 from bayesgen_cli.base.errors import InputError
 from bayesgen_kernels.arrays import Bytes, Ints
+
+Check = Callable[[int, Bytes], None]
+"""Is given each stretch that is read, after its offset from the first row, and stops the run if it is damaged."""
 
 _WINDOW_BYTES = 8 << 20
 # Reading through a gap of this size costs about as much as one more system call.
@@ -18,8 +22,8 @@ _GAP_BYTES = 32 << 10
 class RowFile:
     """Reads into fresh arrays. A map would count as resident memory, and crash if the file were cut short."""
 
-    def __init__(self, file: IO[bytes], offset: int, width: int) -> None:
-        self.name, self.offset, self.width = file.name, offset, width
+    def __init__(self, file: IO[bytes], offset: int, width: int, check: Check | None = None) -> None:
+        self.name, self.offset, self.width, self.check = file.name, offset, width, check
         self.descriptor = os.dup(file.fileno())
         weakref.finalize(self, os.close, self.descriptor)
 
@@ -51,4 +55,6 @@ class RowFile:
             if not size:
                 raise InputError(f"{self.name}: the file was cut short while in use. Restore it and run again.")
             rest, offset = rest[size:], offset + size
+        if self.check is not None:
+            self.check(first * self.width, rows)
         return rows

@@ -157,6 +157,6 @@ def read_expression(path: str | Path, genotypes: Genotypes, covar: str | Path | 
     dropped = [
         dropped_rows("sample", iids.filter(~match.found | empty), "no expression"),
         dropped_rows("sample", iids.filter(match.found & ~empty & ~analysed), "a covariate is missing"),
-        match.dropped("in the expression table, with no genotypes"),
+        match.dropped("in the expression table, with no genotypes", genotypes.dropped),
     ]
     return Expression(genes, np.flatnonzero(analysed), values, design, header.source, pl.concat(dropped))

@@ -7,18 +7,19 @@ import numpy as np
 import polars as pl
 
 from bayesgen_cli.base.errors import InputError
+from bayesgen_cli.io.checksums import read_dataset, write_dataset
 
 _PIECE_BYTES = 1 << 18
 
 
 def _write_column(group: h5py.Group, column: pl.Series) -> None:
     if column.dtype != pl.String:
-        group[column.name] = column.to_numpy()
+        write_dataset(group, column.name, column.to_numpy())
         return
     text = column.fill_null("").to_frame().write_csv(include_header=False, quote_style="never").encode()
     if text.count(b"\n") != column.len():
         raise InputError(f"a name in the column {column.name} holds a line break, which cannot be stored. Remove it.")
-    group[column.name] = np.frombuffer(text, np.uint8)
+    write_dataset(group, column.name, np.frombuffer(text, np.uint8))
 
 
 def write_frame(file: h5py.File, name: str, table: pl.DataFrame) -> None:
@@ -28,7 +29,7 @@ def write_frame(file: h5py.File, name: str, table: pl.DataFrame) -> None:
 
 
 def _read_column(group: h5py.Group, name: str, kind: pl.DataType) -> pl.Series:
-    values = group[name][()]
+    values = read_dataset(group[name])
     if kind != pl.String:
         return pl.Series(name, values, kind)
     # In pieces: splitting it all at once takes several times the room of the result.

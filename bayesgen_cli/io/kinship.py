@@ -10,8 +10,10 @@ import polars as pl
 
 from bayesgen_cli.base.errors import InputError, examples, source_name
 from bayesgen_cli.base.progress import log
+from bayesgen_cli.data.dropped import dropped_rows
 from bayesgen_cli.data.kinship import LARGEST_KINSHIP, Kinship
 from bayesgen_cli.data.samples import match_samples
+from bayesgen_cli.io.id_columns import holds_row_numbers
 from bayesgen_cli.io.id_tables import read_sample_list
 from bayesgen_cli.io.table import Table, read_table
 from bayesgen_cli.io.text import open_text
@@ -101,11 +103,17 @@ def _read_values(path: Path, n: int, listed: str) -> Floats:
     return _from_pairs(values, n, path) if is_pairs else _square(values, n, path, listed)
 
 
-def _from_table(path: Path, samples: pl.DataFrame) -> Kinship:
+def _from_table(path: Path, samples: pl.DataFrame, filtered: pl.DataFrame) -> Kinship:
     table = read_table(path, set(samples["iid"]))
     _refuse_large(table.cells.height, table.source)
-    known = set(samples["iid"])
-    labels = max(table.cells, key=lambda column: len(known.intersection(column.head(_ROWS_TO_JUDGE))))
+    known, headings = set(samples["iid"]), set(table.columns)
+
+    def fitness(column: pl.Series) -> tuple[int, bool, int]:
+        """Where samples are numbered, row numbers match them too."""
+        first = set(column.head(_ROWS_TO_JUDGE))
+        return len(first & headings), not holds_row_numbers(table, column.name), len(first & known)
+
+    labels = max(table.cells, key=fitness)
     table.refuse(labels.name, labels.is_null(), "names no sample. Fill it in, or remove the row.")
     if absent := list(islice((label for label in labels if not table.find(label)), 4)):
         raise InputError(
@@ -114,23 +122,25 @@ def _from_table(path: Path, samples: pl.DataFrame) -> Kinship:
         )
     match = match_samples(samples, pl.select(fid=pl.lit(None, pl.String), iid=labels, line=table.lines), table.source)
     matrix = np.column_stack([table.numbers(table.require(label, "--kinship")).to_numpy() for label in labels])
-    return Kinship(matrix, match.rows, table.source, (path,), match.dropped(_NOT_GENOTYPED))
+    return Kinship(matrix, match.rows, table.source, (path,), match.dropped(_NOT_GENOTYPED, filtered))
 
 
 def read_kinship(path: str | Path, samples: pl.DataFrame, unfiltered: pl.DataFrame | None = None) -> Kinship:
     """GEMMA's matrix has no IDs, and follows the `unfiltered` samples of the genotype file."""
-    file = _locate(str(path))
+    file, everyone = _locate(str(path)), samples if unfiltered is None else unfiltered
+    # A sample that a filter took out has been counted already.
+    filtered = dropped_rows("sample", everyone["iid"], "")
     if _GEMMA.fullmatch(file.name):
-        ids = (samples if unfiltered is None else unfiltered).select("fid", "iid")
+        ids = everyone.select("fid", "iid")
         matrix = _read_values(file, ids.height, "of the genotypes")
         log.info(f"{file}: GEMMA's matrix has no IDs, so its rows are taken to be in the order of the genotypes.")
         return Kinship(matrix, match_samples(samples, ids, str(file)).rows, str(file), (file,))
     if not (named := _WITH_IDS.fullmatch(str(file))):
-        return _from_table(file, samples)
+        return _from_table(file, samples, filtered)
     if not (id_file := Path(f"{named[1]}.id")).is_file():
         raise InputError(f"{id_file}: this file names the samples of {file.name}, and is missing. Put it beside it.")
     match = read_sample_list(id_file, samples)
     # A repeated ID leaves too few for the matrix, which is then refused.
     count = np.unique(match.rows[match.found]).size + match.unmatched.len()
     matrix = _read_values(file, count, f"in {id_file.name}")
-    return Kinship(matrix, match.rows, str(file), (file, id_file), match.dropped(_NOT_GENOTYPED))
+    return Kinship(matrix, match.rows, str(file), (file, id_file), match.dropped(_NOT_GENOTYPED, filtered))

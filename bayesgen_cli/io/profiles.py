@@ -18,6 +18,7 @@ from bayesgen_cli.data.subject_genotypes import counts_by_subject
 from bayesgen_cli.io import codings
 from bayesgen_cli.io.id_columns import find_id_columns, holds_row_numbers, numbered_rows
 from bayesgen_cli.io.missing_codes import check_missing_columns
+from bayesgen_cli.io.subject_lists import listed_subjects
 from bayesgen_cli.io.table import Table, read_table
 from bayesgen_kernels.arrays import Bools, Floats
 
@@ -43,6 +44,8 @@ class Columns:
     missing: Sequence[str] | None = None
     id_column: str | None = None
     """`--id`. With `none`, the table has no IDs."""
+    keep: Sequence[str] = ()
+    remove: Sequence[str] = ()
 
 
 def _id_columns(table: Table, given: Columns, genotypes: Genotypes | None) -> list[str]:
@@ -197,6 +200,8 @@ def read_profiles(
 ) -> tuple[Profiles, Response, Profiles | None]:
     """The subjects, their outcome, and those to `predict` in the same coding. Variants join the covariates."""
     table, ids, keys = _by_id(read_table(path, [given.outcome]), given, genotypes)
+    listed, unlisted = listed_subjects(ids, given.keep, given.remove, genotypes, table.source)
+    table, ids = table.filter(listed), ids.filter(listed)
     check_missing_columns(given.missing, table.columns)
     name, adjusted_for, covariates = _roles(table, keys, given)
     edges: dict[str, Floats] = {}
@@ -224,7 +229,7 @@ def read_profiles(
     design = build_design(confounders, used := ~np.isnan(values), table.source)
     check_design(design, name, values, table.source, _MEASURED)
     log.info(f"Outcome {name}: {kind}, in {used.sum():,} of {ids.len():,} subjects; {answers.width:,} covariates.")
-    dropped += [lost, dropped_rows("covariate", constant, "it does not vary")]
+    dropped += [lost, unlisted, dropped_rows("covariate", constant, "it does not vary")]
     adjusting = dict(zip(design.names[1:], design.matrix.T[1:], strict=True))
     profiles = Profiles(table.source, ids, answers, adjusting, exposure, pl.concat(dropped))
     if predict is None:

@@ -6,6 +6,7 @@ import sys
 import h5py
 import numpy as np
 import pytest
+from xxhash import xxh3_64_intdigest
 
 from bayesgen_cli.base.errors import InputError
 from bayesgen_cli.data import genotypes as genotypes_module
@@ -40,8 +41,8 @@ def test_the_layout_is_as_documented(bayesgen, counts):
     bayesgen("import", "x", "--region", "1:1-2900", "--out", "x.h5")
     with h5py.File("x.h5") as file:
         rows = file["genotypes"]
-        assert (file.attrs["format"], file.attrs["format_version"]) == (b"bayesgen genotypes", 1)
-        assert dict(rows.attrs) == {"encoding": b"calls", "n_samples": 21}
+        assert (file.attrs["format"], file.attrs["format_version"]) == (b"bayesgen genotypes", 2)
+        assert dict(rows.attrs) == {"encoding": b"calls", "n_samples": 21, "checksums": xxh3_64_intdigest(rows[:])}
         assert rows.id.get_offset() % 4096 == 0
         np.testing.assert_array_equal(np.memmap("x.h5", "u1", "r", rows.id.get_offset(), rows.shape), rows[:])
         np.testing.assert_array_equal(rows[:], pack_calls(counts[:, :29]))
@@ -86,7 +87,7 @@ def test_a_newer_or_damaged_store_stops(bayesgen, counts, tmp_path):
     with pytest.raises(InputError, match="damaged"):
         read_genotypes("old.h5")
     with h5py.File("old.h5", "a") as file:
-        file.attrs["format_version"] = 2
+        file.attrs["format_version"] = 3
     with pytest.raises(InputError, match="Upgrade"):
         read_genotypes("old.h5")
     bayesgen("import", "x", "--out", "x.h5")

@@ -20,6 +20,18 @@ def version_1(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
 
 
+@pytest.fixture(params=["v1", "v2"])
+def stores(request, monkeypatch):
+    """Stores of genotypes, LD and methylation, with the same contents in each version."""
+    monkeypatch.chdir(Path(__file__).with_name(request.param))
+
+
+def test_a_genotype_store_holds_the_same_in_every_version(stores):
+    stored, first = read_genotypes("store.h5"), read_genotypes("../v1/store.h5")
+    assert stored.samples.equals(first.samples) and stored.variants.equals(first.variants) and stored.n_samples == 40
+    np.testing.assert_array_equal(stored.to_array(), first.to_array())
+
+
 def test_a_version_1_result_is_read_and_reported(bayesgen, version_1):
     result = read_result("fit")
     assert result.draws["h2"].shape == (2, 20) and result.tables["predictions"].height == 40
@@ -29,7 +41,7 @@ def test_a_version_1_result_is_read_and_reported(bayesgen, version_1):
 
 def test_a_version_1_checkpoint_resumes_on_a_version_1_store(bayesgen, version_1):
     options = "--geno", "store.h5", "--iterations", 40, "--chains", 2, "--out", "cut", "--resume"
-    assert "Resuming" in bayesgen("polygenic", *options, status=(0, 3)).stderr
+    assert "Resuming" in bayesgen("polygenic", *options, status=3).stderr
     resumed, whole = read_result("cut"), read_result("fit")
     np.testing.assert_array_equal(resumed.draws["h2"][1, :8], whole.draws["h2"][1, :8])
     # The first chain had kept no draw yet: it goes on here, and another CPU may round otherwise.
@@ -37,7 +49,7 @@ def test_a_version_1_checkpoint_resumes_on_a_version_1_store(bayesgen, version_1
     assert resumed.tables["effects"]["freq"].equals(whole.tables["effects"]["freq"])
 
 
-def test_a_version_1_ld_store_holds_its_genotypes_correlations(version_1):
+def test_an_ld_store_holds_its_genotypes_correlations(stores):
     panel, genotypes = read_ld("ld.h5"), read_genotypes("store.h5")
     counts = genotypes.to_array()[:, genotypes.variants["variant"].is_in(panel.variants["variant"].implode())]
     assert panel.n_samples == 40 and panel.n_blocks > 1
@@ -48,7 +60,7 @@ def test_a_version_1_ld_store_holds_its_genotypes_correlations(version_1):
         np.testing.assert_allclose(r @ vectors, vectors * values, atol=1e-5)
 
 
-def test_a_version_1_methylation_store_holds_its_values_and_labels(version_1):
+def test_a_methylation_store_holds_its_values_and_labels(stores):
     stored = read_methylation("methylation.h5")
     np.testing.assert_array_equal(stored.to_array(), [[0.1, 0.2], [np.nan, np.nan], [np.nan, 0.9]])
     assert stored.scale == "beta" and stored.iids.to_list() == ["GSM1", "GSM2"]

@@ -67,11 +67,12 @@ def load_visits(
 
     named = [f"{role}={name}" for role, name in (("measure", measure), ("id", id_column)) if name]
     roles = options.columns_by_role([*column, *named], {"child": "id"})
-    if not genotype_input.geno and genotype_input != GenotypeInput(()):
+    if not genotype_input.geno and genotype_input.filters_genotypes:
         raise SettingError("the filters of genotypes need --geno. Give it, or leave them out.")
     if set(given.get("categorical") or ()) - set(given.get("covar_names") or ()):
         raise SettingError("--categorical is for columns of --covar-names. Name them there too.")
-    run.add_inputs([data])
+    run.add_inputs([data, *genotype_input.lists])
     genotypes = genotype_input.load(run, threads) if genotype_input.geno else None
     run.check_out(tables)
+    given |= {"keep": genotype_input.keep, "remove": genotype_input.remove}
     return read_visits(data, Columns(roles, **{name: own for name, own in given.items() if own is not None}), genotypes)

@@ -15,15 +15,15 @@ from bayesgen_cli.base.hdf5 import Format
 from bayesgen_cli.base.progress import progress
 from bayesgen_cli.base.threads import map_in_order
 from bayesgen_cli.data.genotypes import SAMPLE_SCHEMA, VARIANT_SCHEMA, Genotypes
+from bayesgen_cli.io.checksums import BlockChecker, BlockHasher, write_dataset
 from bayesgen_cli.io.disk import RowFile
 from bayesgen_cli.io.frames import read_frame, write_frame
 from bayesgen_cli.io.genotypes.reading import Reading
 from bayesgen_kernels.arrays import row_bytes
 
-STORE = Format("bayesgen genotypes", 1, "Make a genotype store with `bayesgen import`.")
+STORE = Format("bayesgen genotypes", 2, "Make a genotype store with `bayesgen import`.")
 _ENCODINGS = (b"calls", b"dosages")
 _ALIGNMENT = 4096
-_MAY_BE_NULL = ("sex", "phenotype")
 
 
 class _Recording(io.RawIOBase):
@@ -84,13 +84,14 @@ def write_store(genotypes: Genotypes, file: IO[bytes], provenance: Mapping[str, 
     """
     shape = genotypes.n_variants, row_bytes(genotypes.n_samples, genotypes.dosages)
     offset, source = rows_offset(), genotypes.read_rows
-    if not (isinstance(source, RowFile) and source.is_in(file)):
-        file.seek(offset)
-        with progress("Writing variants") as update:
-            done = 0
-            for rows in map_in_order(source, genotypes.block_indices(), threads):
+    in_place, hasher, done = isinstance(source, RowFile) and source.is_in(file), BlockHasher(), 0
+    file.seek(offset)
+    with progress("Writing variants") as update:
+        for rows in map_in_order(source, genotypes.block_indices(), threads):
+            if not in_place:
                 file.write(rows.reshape(-1).data)
-                update(done := done + len(rows), genotypes.n_variants)
+            hasher.update(rows)
+            update(done := done + len(rows), genotypes.n_variants)
     file.truncate(offset + shape[0] * shape[1])
 
     recording = _Recording()
@@ -102,7 +103,8 @@ def write_store(genotypes: Genotypes, file: IO[bytes], provenance: Mapping[str, 
         store["genotypes"].attrs.update(
             encoding=np.bytes_(_ENCODINGS[genotypes.dosages]), n_samples=genotypes.n_samples
         )
-        store["provenance"] = np.frombuffer(json.dumps(provenance, default=str).encode(), np.uint8)
+        hasher.attach_to(store["genotypes"])
+        write_dataset(store, "provenance", np.frombuffer(json.dumps(provenance, default=str).encode(), np.uint8))
         for name in ("samples", "variants", "dropped"):
             write_frame(store, name, getattr(genotypes, name))
     for place, data in recording.writes:
@@ -112,11 +114,17 @@ def write_store(genotypes: Genotypes, file: IO[bytes], provenance: Mapping[str, 
     return RowFile(file, offset, shape[1])
 
 
+def _read_samples(group: h5py.Group) -> pl.DataFrame:
+    more = [f"phenotype{number}" for number in range(2, 2 + len(group) - len(SAMPLE_SCHEMA))]
+    schema = pl.Schema({**SAMPLE_SCHEMA, **dict.fromkeys(more, pl.String())})
+    return read_frame(group, schema).with_columns(pl.exclude("fid", "iid").replace("", None))
+
+
 def read(path: Path, _reading: Reading) -> Genotypes:
     """What was dropped on the way in stays in the file: it is no part of a later run."""
     with STORE.open(path) as store, path.open("rb") as file:
         try:
-            samples = read_frame(store["samples"], SAMPLE_SCHEMA).with_columns(pl.col(_MAY_BE_NULL).replace("", None))
+            samples = _read_samples(store["samples"])
             variants = read_frame(store["variants"], VARIANT_SCHEMA)
             rows = store["genotypes"]
             dosages = bool(_ENCODINGS.index(rows.attrs["encoding"]))
@@ -127,4 +135,4 @@ def read(path: Path, _reading: Reading) -> Genotypes:
             raise OSError
         if offset is None:
             raise InputError(f"{path}: the store was chunked or compressed. Undo that with `h5repack -l CONTI`.")
-        return Genotypes(samples, variants, dosages, RowFile(file, offset, width), (path,))
+        return Genotypes(samples, variants, dosages, RowFile(file, offset, width, BlockChecker(rows)), (path,))

@@ -16,6 +16,7 @@ from bayesgen_cli.io.growth import genotype
 from bayesgen_cli.io.growth.ages import AGE_NAMES, check_adults, check_cohort_units, check_heights, read_ages
 from bayesgen_cli.io.id_columns import numbered_rows
 from bayesgen_cli.io.missing_codes import check_missing_columns
+from bayesgen_cli.io.subject_lists import listed_subjects
 from bayesgen_cli.io.table import Table, read_table
 
 if TYPE_CHECKING:
@@ -52,6 +53,8 @@ class Columns:
     covar_names: Sequence[str] = ()
     categorical: Sequence[str] = ()
     missing: tuple[str, ...] | None = None
+    keep: Sequence[str] = ()
+    remove: Sequence[str] = ()
 
 
 def _find_roles(table: Table, given: Columns, has_file: bool) -> dict[str, str]:
@@ -167,6 +170,8 @@ def read_visits(path: str | Path, given: Columns | None = None, genotypes: "Geno
         table.refuse(roles["id"], ids.is_null() | (ids == "NA"), "is no ID. Write the child's ID in every row.")
     else:
         ids = numbered_rows(table, genotypes is not None)
+    listed, unlisted = listed_subjects(ids, given.keep, given.remove, genotypes, source)
+    table, ids = table.filter(listed), ids.filter(listed)
     values, logged = _read_values(table, roles["measure"], given)
     labels, alleles = {"cohort": pl.lit(ALL), "sex": pl.lit(ALL), "genotype": pl.lit(None, pl.Float64)}, None
     for role in (role for role in labels if role in roles):
@@ -191,10 +196,10 @@ def read_visits(path: str | Path, given: Columns | None = None, genotypes: "Geno
     rows = rows.sort(*_CHILD, "age", "value", *covariates, maintain_order=True)
     for role in ("sex", "genotype"):
         rows = _one_per_child(rows, role, source) if role in roles else rows
-    dropped = []
+    dropped = [unlisted]
     if genotypes is not None:
         copies, alleles, lost = genotype.from_file(rows, genotypes, given.variant, source)
-        rows, dropped = rows.with_columns(genotype=copies), [lost]
+        rows, dropped = rows.with_columns(genotype=copies), [lost, unlisted]
     rows, lost = _usable(rows, {"age": roles["age"], "value": roles["measure"], "sex": "sex", **covariates}, source)
     if not table.find("age_unit"):
         check_cohort_units(rows, source)

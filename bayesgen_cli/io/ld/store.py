@@ -19,11 +19,12 @@ from bayesgen_cli.base.hdf5 import Format
 from bayesgen_cli.base.progress import progress
 from bayesgen_cli.base.threads import map_in_order
 from bayesgen_cli.data.ld import PANEL_SCHEMA, Eigen, LDPanel
+from bayesgen_cli.io.checksums import BlockChecker, BlockHasher, damage, read_dataset, write_dataset
 from bayesgen_cli.io.frames import read_frame, write_frame
 from bayesgen_cli.io.stores import check_store, staged_store
 from bayesgen_kernels.arrays import Ints, Singles
 
-STORE = Format("bayesgen LD", 1, "Make an LD store with `bayesgen ld`, or `bayesgen import` a published panel.")
+STORE = Format("bayesgen LD", 2, "Make an LD store with `bayesgen ld`, or `bayesgen import` a published panel.")
 STORED_EIGEN_SHARE = 0.995
 _TYPES: dict[int, np.dtype] = {8: np.dtype("i1"), 16: np.dtype("<i2"), 32: np.dtype("<f4")}
 _ALIGNMENT = 4096
@@ -52,10 +53,13 @@ def _write_correlations(file: h5py.File, panel: LDPanel, kind: np.dtype, threads
         return start, values
 
     stored = file.create_dataset("r", (starts[-1],), kind, fill_time="never")
+    hasher = BlockHasher()
     with progress("LD, variants") as update:
         for start, values in shards.map_along("strips", packed, panel.strips(), threads):
             stored[starts[start] : starts[start] + values.size] = values
+            hasher.update(values)
             update(start, panel.n_variants)
+    hasher.attach_to(stored)
 
 
 def _write_eigen(file: h5py.File, panel: LDPanel, threads: int) -> None:
@@ -65,7 +69,8 @@ def _write_eigen(file: h5py.File, panel: LDPanel, threads: int) -> None:
     blocks = file.create_group("eigen")  # A group made by the way, as part of a path, would hold the time of day.
     with progress("Eigendecompositions, blocks") as update:
         for block, (values, vectors) in enumerate(map_in_order(decompose, range(panel.n_blocks), threads)):
-            blocks.create_group(str(block)).update(values=values, vectors=vectors.astype(np.float32))
+            write_dataset(group := blocks.create_group(str(block)), "values", values)
+            write_dataset(group, "vectors", vectors.astype(np.float32))
             update(block, panel.n_blocks)
 
 
@@ -95,10 +100,11 @@ def write_ld(
     with staged_store(target) as (staged, beside), STORE.create(staged, **layout) as file:
         file.attrs["n_samples"] = panel.n_samples
         _write_correlations(file, panel, kind, threads)
-        file["window_ends"], file["block_bounds"] = panel.window_ends, panel.block_bounds
+        write_dataset(file, "window_ends", panel.window_ends)
+        write_dataset(file, "block_bounds", panel.block_bounds)
         write_frame(file, "variants", panel.variants.select(PANEL_SCHEMA.names()))
         write_frame(file, "dropped", panel.dropped)
-        file["provenance"] = np.frombuffer(json.dumps(record, default=str).encode(), np.uint8)
+        write_dataset(file, "provenance", np.frombuffer(json.dumps(record, default=str).encode(), np.uint8))
         if eigen:
             _write_eigen(file, panel, threads)
         beside["dropped"] = panel.dropped
@@ -107,15 +113,17 @@ def write_ld(
 class _Mapped:
     """Maps only the part that is asked for, so that a pass over a store does not leave all of it resident."""
 
-    def __init__(self, path: Path, offset: int, kind: np.dtype) -> None:
-        self.descriptor, self.offset, self.kind = os.open(path, os.O_RDONLY), offset, kind
+    def __init__(self, path: Path, dataset: h5py.Dataset) -> None:
+        self.descriptor, self.offset, self.kind = os.open(path, os.O_RDONLY), dataset.id.get_offset(), dataset.dtype
+        self.check = BlockChecker(dataset)
         weakref.finalize(self, os.close, self.descriptor)
 
     def __call__(self, start: int, stop: int) -> np.ndarray:
         first, last = (self.offset + place * self.kind.itemsize for place in (start, stop))
         page = first - first % mmap.ALLOCATIONGRANULARITY
         mapped = mmap.mmap(self.descriptor, last - page, offset=page, access=mmap.ACCESS_READ)
-        return np.frombuffer(mapped, self.kind, offset=first - page)
+        self.check(first - self.offset, values := np.frombuffer(mapped, self.kind, offset=first - page))
+        return values
 
 
 def _unpack_by_rows(stored: np.ndarray, starts: Ints, ends: Ints, unit: float, strip: Singles) -> None:
@@ -138,6 +146,9 @@ def read_store(path: Path) -> LDPanel:
 
     def read_strip(start: int, stop: int, ends: Ints) -> Singles:
         strip, stored = np.zeros((stop - start, ends[-1] - start), np.float32), mapped(starts[start], starts[stop])
+        # A variant's r with itself is never 0, which shows most damage in a store of version 1 too.
+        if not stored[starts[start:stop] - starts[start]].all():
+            raise damage(path, "/r")
         unpack = _unpack_by_rows
         if variants.height > _WORTH_COMPILED_CODE:
             from bayesgen_kernels.linkage.triangle import unpack
@@ -148,12 +159,13 @@ def read_store(path: Path) -> LDPanel:
         if not has_eigen:
             return None
         with STORE.open(path) as file:
-            return file[f"eigen/{block}/values"][()], file[f"eigen/{block}/vectors"][()].astype(float)
+            values, vectors = (read_dataset(file[f"eigen/{block}/{name}"]) for name in ("values", "vectors"))
+        return values, vectors.astype(float)
 
     with STORE.open(path) as file:
         try:
             variants = read_frame(file["variants"], PANEL_SCHEMA)
-            ends, bounds = (file[name][()].astype(np.int64) for name in ("window_ends", "block_bounds"))
+            ends, bounds = (read_dataset(file[name]).astype(np.int64) for name in ("window_ends", "block_bounds"))
         except (ValueError, TypeError, pl.exceptions.PolarsError) as error:
             raise OSError from error
         n_samples, has_eigen = int(file.attrs["n_samples"]), "eigen" in file
@@ -163,7 +175,7 @@ def read_store(path: Path) -> LDPanel:
         starts, stored = _row_starts(panel), file["r"]
         if stored.shape != (starts[-1],) or stored.dtype not in _TYPES.values():
             raise OSError
-        if (offset := stored.id.get_offset()) is None:
+        if stored.id.get_offset() is None:
             raise InputError(f"{path}: the store was chunked or compressed. Undo that with `h5repack -l CONTI`.")
-        mapped = _Mapped(path, offset, stored.dtype)
+        mapped = _Mapped(path, stored)
     return panel

@@ -12,7 +12,7 @@ import polars as pl
 from bayesgen_cli.base.errors import InputError, SettingError, examples
 from bayesgen_cli.base.progress import log
 from bayesgen_cli.data.methylation import MOST_SAMPLES
-from bayesgen_cli.io.disk import RowFile
+from bayesgen_cli.io.disk import Check, RowFile
 from bayesgen_cli.io.table import Table
 from bayesgen_cli.io.table_layout import MISSING_WORDS
 from bayesgen_kernels.arrays import Floats, Ints
@@ -51,8 +51,8 @@ def numbers(table: Table, columns: Sequence[str]) -> Floats:
     return values.to_numpy().reshape(len(columns), -1).T.copy()
 
 
-def rows_in(file: IO[bytes], offset: int, width: int) -> Callable[[Ints], Floats]:
-    rows = RowFile(file, offset, 8 * width)
+def rows_in(file: IO[bytes], offset: int, width: int, check: Check | None = None) -> Callable[[Ints], Floats]:
+    rows = RowFile(file, offset, 8 * width, check)
     return lambda index: rows(index).view("<f8")
 
 
