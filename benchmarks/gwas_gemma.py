@@ -20,7 +20,7 @@ def _simulated(folder: Path) -> Path:
 def run(folder: Path) -> str:
     gemma, rows = need_program("gemma"), []
     for name, prefix in (("Mice, 1,814 x 10,346", need_data("mice") / "mice"), ("2,500 x 25,000", _simulated(folder))):
-        product = [BAYESGEN, "gwas", "--geno", prefix, "--maf", 0.01, "--threads", 1]
+        product = [BAYESGEN, "gwas", "--geno", prefix, "--maf", 0.01, "--saddlepoint", "never", "--threads", 1]
         default = run_once([*product, "--out", "default"], folder)
         ours = run_once([*product, "--no-loco", "--out", "ours"], folder)
         steps = (["-gk", 1], ["-k", "output/peer.cXX.txt", "-lmm", 1])

@@ -51,8 +51,8 @@ def _against_metafor(folder: Path) -> str:
     long.write_csv(folder / "long.tsv", separator="\t")
     lines = run_once([need_program("Rscript"), Path(__file__).with_name("meta_peer.R")], folder).stdout.splitlines()
     theirs, gaps = {(method, variant): rest for method, variant, *rest in map(str.split, lines)}, []
-    for ours, name in (("fixed", "FE"), ("dl", "DL"), ("random", "REML")):
-        command = [BAYESGEN, "meta", *files, "--method", ours, "--moderators", "s.moderators.tsv"]
+    for ours, name in (("fixed", "FE"), ("dl", "DL"), ("random --wald", "REML")):
+        command = [BAYESGEN, "meta", *files, "--method", *ours.split(), "--moderators", "s.moderators.tsv"]
         table = read_tsv(run_once(command, folder).stdout).join(first, "variant")
         expected = np.array([theirs[name, variant] for variant in table["variant"]], float)
         sizes = np.abs(expected) + 1e-6 + (np.array(_COMPARED) == "i2")  # metafor's I2 stops just short of 0.

@@ -10,7 +10,7 @@ from bayesgen_cli.commands import options
 from bayesgen_cli.commands.parsing import Command
 from bayesgen_cli.commands.run import Run
 from bayesgen_cli.commands.sumstats_options import SumStatsInput, sumstats_options
-from bayesgen_cli.models.meta.settings import METHODS, MetaSettings, check_study_count
+from bayesgen_cli.models.meta.settings import CHECKS, METHODS, MetaSettings, check_study_count
 
 _EXAMPLES = """\b
 Examples:
@@ -31,6 +31,14 @@ Examples:
 @click.option("--moderators", metavar="FILE", help="A row per study, on whose columns its effects are regressed.")
 @click.option("--genomic-control", is_flag=True, help="Divide each study's chi-squares by its inflation, if over 1.")
 @click.option("--min-studies", type=click.IntRange(1), default=1, help="Drop variants that fewer studies have.")
+@click.option("--wald", is_flag=True, help="With --method random, take tau2 as known. It overstates few studies.")
+@click.option(
+    "--skip-checks",
+    metavar="NAME,...",
+    multiple=True,
+    callback=lambda _ctx, _option, texts: tuple(name.strip().lower() for text in texts for name in text.split(",")),
+    help=f"Pool studies that fail these checks: {', '.join(CHECKS)}.",
+)
 @sumstats_options(several=True, required=False, unfiltered="this command")
 @options.out
 @options.common
@@ -57,4 +65,4 @@ def command(
     design = read_moderators(moderators, sumstats_input.names, sumstats_input.paths) if moderators else None
     studies = sumstats_input.each(run, threads, filtered=False, need_n=settings.by_size, keep_p=settings.by_size)
     run.check_out(["meta", "summary", "studies", "forest"])
-    run.finish(check_meta(studies, settings) if run.checking else meta_analyse(studies, settings, design, threads))
+    run.finish((check_meta if run.checking else meta_analyse)(studies, settings, design, threads))

@@ -55,6 +55,8 @@ CITATIONS: dict[str, str] = {
     "measures of cell mixture distribution. BMC Bioinformatics 13:86.",
     "houseman2014": "Houseman EA, Molitor J, Marsit CJ (2014). Reference-free cell mixture adjustments in analysis of "
     "DNA methylation data. Bioinformatics, doi:10.1093/bioinformatics/btu029.",
+    "knapp2003": "Knapp G, Hartung J (2003). Improved tests for a random effects meta-regression with a single "
+    "covariate. Statistics in Medicine 22:2693-2710.",
     "li2025": "Li Y, Pawitan Y, Shen X (2025). An enhanced framework for local genetic correlation analysis. "
     "Nature Genetics 57:1053-1058.",
     "lloydjones2019": "Lloyd-Jones LR, Zeng J, Sidorenko J, et al. (2019). Improved polygenic prediction by Bayesian "

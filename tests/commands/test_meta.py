@@ -93,7 +93,7 @@ def test_studies_with_only_an_effect_allele_and_an_absurd_error(bayesgen):
 def test_cases_count_by_their_effective_size_and_the_result_reads_back(bayesgen):
     sizes = "--n-cases", "100,500", "--n-controls", "900,500"
     bayesgen("meta", *FILES[:2], "--method", "sample-size", *sizes, "--out", "m")
-    assert read_tsv(Path("m.meta.tsv"))["n"].max() == pytest.approx(360 + 1000)
+    assert read_tsv(Path("m.meta.tsv"))["n_effective"].max() == pytest.approx(360 + 1000)
     for method in ("sample-size", "random"):
         text = bayesgen("meta", *FILES, "--method", method).stdout
         np.testing.assert_allclose(
@@ -107,15 +107,6 @@ def test_a_trait_is_picked_from_a_long_table(bayesgen):
     assert bayesgen("meta", "long.tsv", "long.tsv", "--study", "a,b").stdout == bayesgen("meta", *FILES[:2]).stdout
     for study in ([], ["--study", "c"]):
         assert "--study one of 'a', 'b'" in bayesgen("sumstats", "long.tsv", *study, status=1).stderr
-
-
-def test_shared_samples_and_other_units_are_noticed(bayesgen, monkeypatch):
-    monkeypatch.setattr(api, "_FEWEST_TO_CORRELATE", 1000)
-    assert "Warning" not in bayesgen("meta", *FILES).stderr
-    read_tsv(FILES[0]).with_columns(pl.col("beta") * 0.99).write_csv("again.tsv", separator="\t")
-    assert "share people" in bayesgen("meta", *FILES, "again.tsv").stderr
-    change(1, lambda table: table.with_columns(pl.col("beta", "se") * 10))
-    assert "--method sample-size" in bayesgen("meta", *FILES).stderr
 
 
 def test_check_fits_nothing(bayesgen):

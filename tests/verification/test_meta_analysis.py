@@ -40,7 +40,8 @@ def test_pooling_and_regression_are_generalised_least_squares(rng, method):
     v = rng.lognormal(-2, 1.2, (9, 40))
     y = rng.normal(0.01 * x[:, 1:2], np.sqrt(v + rng.choice([0, 0.05, 2], 40)))
     y[rng.integers(9, size=(3, 40)), np.arange(40)] = np.nan
-    table = pooled(Effects(y, v), method).hstack(regressed(Effects(y, v), Design(x, ("i", "age", "sex"), ()), method))
+    effects, moderators = Effects(y, v), Design(x, ("i", "age", "sex"), ())
+    table = pooled(effects, method, wald=True).hstack(regressed(effects, moderators, method, wald=True))
     for row, own, variance in zip(table.rows(named=True), y.T, v.T, strict=True):
         has = ~np.isnan(own)
         beta, covariance, tau2, p = dense(own[has], variance[has], x[has, :1], method)
@@ -56,7 +57,7 @@ def test_pooling_and_regression_are_generalised_least_squares(rng, method):
 @pytest.mark.parametrize("method", ["fixed", "dl", "random"])
 def test_one_study_and_a_study_twice(method):
     effects = Effects(np.array([[0.3, 0.3], [np.nan, 0.3]]), np.full((2, 2), 0.04))
-    table = pooled(effects, method)["beta", "se", "q"].to_numpy()
+    table = pooled(effects, method, wald=True)["beta", "se", "q"].to_numpy()
     np.testing.assert_allclose(table, [[0.3, 0.2, np.nan], [0.3, 0.2 / 2**0.5, 0]], atol=1e-12)
     assert regressed(effects, Design(np.ones((2, 2)), ("i", "x"), ()), method)["beta:x"].count() == 0
 
@@ -83,6 +84,35 @@ def test_metals_output(bayesgen, shared, name):
             values * (sign if column in ("Effect", "Zscore") else 1), both[column], atol=rounding
         )
     np.testing.assert_allclose(both["p"], both["P-value"], rtol=5.1e-4)
+
+
+@pytest.mark.parametrize(
+    ("variances", "tau"), [([0.7, 1, 1.5], 1), ([0.7, 1, 1.5], 5), ([0.05, 1, 1], 5), ([0.1, 1], 5)]
+)
+def test_random_effects_hold_their_level_with_few_heterogeneous_studies(rng, variances, tau):
+    """Where chance outweighs heterogeneity the test is conservative, since it is never stronger than Wald's."""
+    v = np.outer(variances, np.ones(200_000))
+    effects = Effects(rng.normal(0, np.sqrt(v + tau**2)), v)
+    table, ages = pooled(effects, "random"), Design(np.vander(np.arange(len(v), dtype=float), 2, True), ("i", "x"), ())
+    slopes = regressed(effects, ages, "random")["p:x", "p_moderators"] if len(v) > 2 else []
+    for level in (0.05, 1e-3, 1e-4):
+        low, high = stats.binom.interval(0.999, table.height, level)
+        for p in (table["p"], *slopes):
+            assert 0.8 * low * (tau > 1) <= (p < level).sum() <= high
+    assert 0.948 < ((table["lower"] < 0) & (table["upper"] > 0)).mean() < (0.96 if tau > 1 else 0.98)
+    assert (pooled(effects, "random", wald=True)["p"] < 1e-4).mean() > 2e-3
+
+
+def test_with_equal_errors_random_effects_are_a_t_test(rng):
+    y = rng.normal(2, 5, (4, 30))
+    table, test = pooled(Effects(y, np.full(y.shape, 0.01)), "random"), stats.ttest_1samp(y, 0)
+    np.testing.assert_allclose(table["p", "lower", "upper"].to_numpy().T, [test.pvalue, *test.confidence_interval()])
+
+
+def test_random_effects_are_not_swayed_by_a_tie_and_do_not_test_one_study():
+    table = pooled(Effects(np.array([[0.1, 0.9], [0.1, np.nan]]), np.full((2, 2), 0.02)), "random")
+    assert table["p"].to_list() == [pytest.approx(2 * stats.norm.sf(1)), None]
+    assert table["p_fixed"][1] == pytest.approx(2 * stats.norm.sf(0.9 / 0.02**0.5))
 
 
 def test_fixed_effects_are_the_kernels(rng):

@@ -2,6 +2,7 @@
 
 import tempfile
 from collections.abc import Iterable
+from functools import partial
 from typing import BinaryIO, cast
 
 import numpy as np
@@ -18,70 +19,58 @@ from bayesgen_cli.data.p_values import MEDIAN_CHI_SQUARE
 from bayesgen_cli.data.result import SUMMARY_SCHEMA, Methods, Result
 from bayesgen_cli.data.sumstats import SumStats
 from bayesgen_cli.models.findings import findings_result
-from bayesgen_cli.models.meta.gather import CHUNK, Gathered, gather
+from bayesgen_cli.models.meta.checks import StudyChecks
+from bayesgen_cli.models.meta.evidence import Evidence
+from bayesgen_cli.models.meta.gather import CHUNK, SIZES, Gathered, gather
 from bayesgen_cli.models.meta.pooling import Effects, pooled, regressed
 from bayesgen_cli.models.meta.settings import METHODS, MetaSettings
-from bayesgen_kernels.arrays import Floats
+from bayesgen_kernels.arrays import Bools, Floats
 
 _SIGNS = np.frombuffer(b"?-0+", np.uint8)
 _LEADS, _LEAD_SPACING, _LEAD_CANDIDATES = 6, 1_000_000, 5000
-_OTHER_SCALE = 2.0
-_FEWEST_TO_CORRELATE, _SHARED_SAMPLES, _OPPOSED = 20_000, 0.5, -0.1
+
+
+def _sizes(gathered: Gathered, found: dict[str, Floats], present: Bools) -> list[pl.Series]:
+    """Sum each kind of sample size that every study gives. A total is never added to an effective size."""
+
+    def summed(name: str, values: Floats) -> pl.Series:
+        return pl.Series(name, values.sum(axis=0, where=present), nan_to_null=True)
+
+    common = [name for name in SIZES[1:] if all(name in own.names for own in gathered.row_types)]
+    counted = np.array([["n_effective" in own.names] for own in gathered.row_types])
+    totals = np.where(counted, found.get("n_total", np.nan), found["n"])
+    if counted.all() and not all("n_total" in own.names for own in gathered.row_types):
+        totals = found["n_effective"]
+    return [summed("n", totals), *(summed(name, found[name]) for name in common)]
 
 
 def _pool_chunk(
-    found: dict[str, Floats], settings: MetaSettings, moderators: Design | None
-) -> tuple[pl.DataFrame, Floats]:
-    """With the sums from which each pair of studies' correlation of z follows."""
+    gathered: Gathered, settings: MetaSettings, moderators: Design | None, chunk: int
+) -> tuple[pl.DataFrame, Evidence]:
+    found = gathered.read(chunk)
     effects = Effects(found["effect"], found["variance"])
-    present, table = ~np.isnan(effects.estimates), pooled(effects, settings.method)
+    present, table = ~np.isnan(effects.estimates), pooled(effects, settings.method, settings.wald)
     if settings.by_size:
         table = table.with_columns(pl.lit(None, pl.Float64).alias(name) for name in ("beta", "se", "tau2"))
     weights = np.divide(1, effects.variances, out=np.zeros(present.shape), where=~np.isnan(found["freq"]))
     with np.errstate(invalid="ignore"):
         freq = (weights * np.nan_to_num(found["freq"])).sum(axis=0) / weights.sum(axis=0)
-    z = np.where(present, effects.estimates / np.sqrt(effects.variances), 0)
-    signs = _SIGNS.take((np.sign(z).astype(np.int8) + 2) * present).T.copy().view(f"S{len(z)}").ravel()
+    directions = np.sign(np.where(present, effects.estimates, 0)).astype(np.int8)
+    signs = _SIGNS.take((directions + 2) * present).T.copy().view(f"S{len(present)}").ravel()
+    n, *counts = _sizes(gathered, found, present)
     table = table.select(
         pl.Series("freq", freq, nan_to_null=True),
         *table.columns[:5],
-        pl.Series("n", found["n"].sum(axis=0, where=present), nan_to_null=True),
-        *table.columns[5:],
-        n_studies=pl.Series(effects.n_studies, dtype=pl.UInt16),
-        direction=pl.Series(signs).cast(pl.String),
+        n,
+        *table.columns[5:9],
+        pl.Series("n_studies", effects.n_studies, dtype=pl.UInt16),
+        pl.Series("direction", signs).cast(pl.String),
+        *counts,
+        *table.columns[9:],
     )
     if moderators is not None:
-        table = table.hstack(regressed(effects, moderators, settings.method))
-    z, ones = z.clip(-3, 3), present.astype(float)
-    return table, np.array([z @ z.T, z**2 @ ones.T, ones @ ones.T])
-
-
-def _doubts(studies: pl.DataFrame, sums: Floats, settings: MetaSettings) -> list[str]:
-    warnings, names, (products, squares, counts) = [], studies["study"], sums
-    r = np.triu(products / np.sqrt(np.maximum(squares * squares.T, 1)), 1) * (counts >= _FEWEST_TO_CORRELATE)
-    for odd, (one, other), cause in (
-        (
-            r.max() > _SHARED_SAMPLES,
-            divmod(int(r.argmax()), len(r)),
-            "they share people, which makes every p too small",
-        ),
-        (
-            r.min() < _OPPOSED,
-            divmod(int(r.argmin()), len(r)),
-            "one has its effect allele or its trait the wrong way round",
-        ),
-    ):
-        if odd:
-            warnings.append(
-                f"The z of {names[one]} and {names[other]} correlate by {r[one, other]:.2f}, as if {cause}."
-            )
-    scales = studies.drop_nulls("scale").sort("scale").select("study", "scale").rows()
-    if not settings.by_size and scales and scales[-1][1] > _OTHER_SCALE * scales[0][1]:
-        warnings.append(
-            f"By their standard errors, the trait's SD is {scales[0][1]:.3g} in {scales[0][0]} and {scales[-1][1]:.3g} "
-            f"in {scales[-1][0]}. If their units differ, give --method sample-size."
-        )
-    return warnings
+        table = table.hstack(regressed(effects, moderators, settings.method, settings.wald))
+    return table, Evidence.of_chunk(gathered, chunk, found)
 
 
 def _forest(gathered: Gathered, table: pl.DataFrame, settings: MetaSettings) -> pl.DataFrame:
@@ -106,6 +95,10 @@ def _forest(gathered: Gathered, table: pl.DataFrame, settings: MetaSettings) -> 
 def _describe(n_studies: int, settings: MetaSettings, moderators: Design | None) -> Methods:
     text = f"{n_studies} studies were matched by variant and allele, and combined with {METHODS[settings.method]}"
     methods = Methods(f"{text} (Willer et al. 2010).", ("willer2010",))
+    if settings.method == "random" and not settings.wald:
+        methods += Methods(
+            "Tests were Knapp and Hartung's (2003), at the least favourable of the plausible variances.", ("knapp2003",)
+        )
     if settings.genomic_control:
         methods += Methods(
             "Each study was first corrected by genomic control (Devlin and Roeder 1999).", ("devlin1999",)
@@ -126,19 +119,19 @@ def meta_analyse(
     if settings.by_size and moderators is not None:
         raise SettingError("--moderators explains effect sizes, and --method sample-size has none. Change --method.")
     with tempfile.TemporaryFile() as spool, threadpool_limits(1):
-        gathered, parts, sums = gather(studies, settings, cast(BinaryIO, spool)), [], np.zeros(1)
-        for part, more in map_in_order(
-            lambda chunk: _pool_chunk(gathered.read(chunk), settings, moderators), gathered.chunks, threads
-        ):
-            parts.append(part)
-            sums = sums + more
+        gathered = gather(studies, settings, cast(BinaryIO, spool))
+        pool_chunk = partial(_pool_chunk, gathered, settings, moderators)
+        parts, evidence = zip(*map_in_order(pool_chunk, gathered.chunks, threads), strict=True)
+        StudyChecks(gathered, Evidence.of_genome(evidence, gathered.variants), settings, moderators).run()
         variants = gathered.variants.drop("freq").with_columns(variant=variant_labels(gathered.variants))
         table = variants.hstack(pl.concat(parts))
-        del parts
-        if not (enough := table["n_studies"] >= settings.min_studies).any():
-            raise InputError(f"no variant is in {settings.min_studies} studies. Lower --min-studies.")
-        forest = _forest(gathered, table.with_columns(pl.when(enough).then("neg_log10_p")), settings)
-    lost = dropped_rows("variant", table["variant"].filter(~enough), f"in fewer than {settings.min_studies} studies")
+        del parts, evidence
+        if not (enough := table["n_studies"] >= settings.fewest_studies).any():
+            raise InputError(f"no variant is in {settings.fewest_studies} studies. Check the files and --min-studies.")
+        # With few studies, random effects give no locus a small p.
+        strength = -pl.col("p_fixed").log10() if "p_fixed" in table.columns else pl.col("neg_log10_p")
+        forest = _forest(gathered, table.with_columns(neg_log10_p=pl.when(enough).then(strength)), settings)
+    lost = dropped_rows("variant", table["variant"].filter(~enough), f"in fewer than {settings.fewest_studies} studies")
     order = genome_order(variants)
     order = order[enough.to_numpy()[order]]
     if not np.array_equal(order, np.arange(table.height)):
@@ -150,14 +143,18 @@ def meta_analyse(
         {"meta": table, "summary": summary, "studies": gathered.studies, "forest": forest},
         dropped=pl.concat([gathered.dropped, lost]),
         methods=_describe(gathered.studies.height, settings, moderators),
-        warnings=(*gathered.warnings, *_doubts(gathered.studies, sums, settings)),
+        warnings=tuple(gathered.warnings),
         record={"model": settings.method, "n_variants": table.height},
     )
 
 
-def check_meta(studies: Iterable[SumStats], settings: MetaSettings) -> Result:
+def check_meta(
+    studies: Iterable[SumStats], settings: MetaSettings, moderators: Design | None = None, threads: int = 1
+) -> Result:
     with tempfile.TemporaryFile() as spool:
         gathered = gather(studies, settings, cast(BinaryIO, spool))
+        chunks = map_in_order(lambda k: Evidence.of_chunk(gathered, k, gathered.read(k)), gathered.chunks, threads)
+        StudyChecks(gathered, Evidence.of_genome(list(chunks), gathered.variants), settings, moderators).run()
     rows = gathered.studies.with_columns(pl.selectors.float().round_sig_figs(6)).rows(named=True)
     findings = [(row["study"], item, value) for row in rows for item, value in row.items() if item != "study"]
     return findings_result(

@@ -17,7 +17,10 @@ from bayesgen_cli.models.meta.settings import MetaSettings, check_study_count
 from bayesgen_kernels.arrays import Floats, Ints
 
 CHUNK = 1 << 14
-_ROW = np.dtype([("index", "u4"), ("freq", "f4"), ("effect", "f8"), ("variance", "f8"), ("n", "f8")])
+_FIELDS = [("index", "u4"), ("freq", "f4"), ("effect", "f8"), ("variance", "f8"), ("n", "f8")]
+"""`n` is the effective size where that is known, and otherwise the total."""
+SIZES = ("n_total", "n_cases", "n_controls", "n_effective")
+"""Further fields, of a case-control study."""
 _SAMPLED = 100_000
 _FEWEST_TO_RECOGNISE = 10
 
@@ -30,22 +33,29 @@ class Gathered:
     warnings: list[str]
     spool: BinaryIO
     starts: list[Ints]
-    """By study: the spool's row where each chunk of variants starts, and where the last stops."""
+    """By study: the spool's byte where each chunk of variants starts, and where the last stops."""
+    row_types: list[Any]
+    """By study, the structured dtype of its rows."""
+    inflations: Floats
+    """By study, what genomic control has divided its chi-squares by."""
 
     @property
     def chunks(self) -> range:
         return range(-(-self.variants.height // CHUNK))
 
+    def variants_in(self, chunk: int) -> Ints:
+        return np.arange(chunk * CHUNK, min((chunk + 1) * CHUNK, self.variants.height))
+
     def read(self, chunk: int) -> dict[str, Floats]:
-        """`effect`, `variance`, `n` and `freq`, each as studies by variants, with NaN where absent."""
+        """Return each field that any study has, as studies by variants, with NaN where absent."""
         shape = len(self.starts), min(CHUNK, self.variants.height - chunk * CHUNK)
-        found = {name: np.full(shape, np.nan) for name in ("effect", "variance", "n", "freq")}
-        for study, starts in enumerate(self.starts):
-            start, stop = starts.take([chunk, chunk + 1], mode="clip") * _ROW.itemsize
-            rows = np.frombuffer(os.pread(self.spool.fileno(), stop - start, start), _ROW)
+        found = {name: np.full(shape, np.nan) for name in {name for own in self.row_types for name in own.names[1:]}}
+        for study, (starts, row_type) in enumerate(zip(self.starts, self.row_types, strict=True)):
+            start, stop = starts.take([chunk, chunk + 1], mode="clip")
+            rows = np.frombuffer(os.pread(self.spool.fileno(), stop - start, start), row_type)
             places = rows["index"].astype(np.intp) - chunk * CHUNK
-            for name, values in found.items():
-                values[study, places] = rows[name]
+            for name in row_type.names[1:]:
+                found[name][study, places] = rows[name]
         return found
 
 
@@ -69,10 +79,14 @@ def _usable(stats: SumStats, settings: MetaSettings) -> SumStats:
 
 
 def _rows(index: Ints, stats: SumStats, settings: MetaSettings, inflation: float) -> np.ndarray:
-    table, rows = stats.table, np.empty(index.size, _ROW)
-    rows["index"], rows["freq"], rows["n"] = index, table["freq"].to_numpy(), table["n"].to_numpy()
+    table, sizes = stats.table, stats.sample_sizes()
+    known = [name for name in SIZES if sizes[name].count()] if sizes["n_effective"].count() else []
+    rows = np.empty(index.size, _FIELDS + [(name, "f8") for name in known])
+    rows["index"], rows["freq"] = index, table["freq"].to_numpy()
+    rows["n"] = sizes["n_effective" if known else "n_total"].fill_null(table["n"]).to_numpy()
+    for name in known:
+        rows[name] = sizes[name].to_numpy()
     if settings.by_size:
-        rows["n"] *= 4 * stats.case_share * (1 - stats.case_share) if stats.case_share else 1
         rows["effect"], rows["variance"] = table["z"].to_numpy() / np.sqrt(rows["n"] * inflation), 1 / rows["n"]
     else:
         rows["effect"], rows["variance"] = table["beta"].to_numpy(), table["se"].to_numpy() ** 2 * inflation
@@ -98,6 +112,7 @@ def _refuse_repeat(study: SumStats, seen: dict[object, str]) -> None:
 def gather(studies: Iterable[SumStats], settings: MetaSettings, spool: BinaryIO) -> Gathered:
     union, facts, dropped, warnings, starts = Union(), [], [], list[str](), list[Ints]()
     seen: dict[object, str] = {}
+    row_types, inflations = [], []
     for study in studies:
         check_study_count(len(starts) + 1)
         _refuse_repeat(study, seen)
@@ -105,16 +120,19 @@ def gather(studies: Iterable[SumStats], settings: MetaSettings, spool: BinaryIO)
         stats, own, added = joined.stats, _facts(joined.stats), union.variants.height - before
         inflation = max(1.0, own["lambda_gc"]) if settings.genomic_control else 1.0
         bounds = joined.index.searchsorted(np.arange(0, union.variants.height + CHUNK, CHUNK))
-        starts.append(bounds + spool.tell() // _ROW.itemsize)
-        spool.write(_rows(joined.index, stats, settings, inflation).data)
+        rows = _rows(joined.index, stats, settings, inflation)
+        starts.append(bounds * rows.itemsize + spool.tell())
+        spool.write(rows.data)
+        row_types.append(rows.dtype)
+        inflations.append(inflation)
         counts = {"variants": joined.index.size, "added": added, "swapped": joined.swapped, "flipped": joined.flipped}
         facts.append({"study": study.name, **counts, "dropped": stats.dropped.height, **own})
         dropped.append(stats.dropped.with_columns(reason=pl.col("reason") + f", in {study.name}"))
         warnings += joined.warnings
         log.info(f"{study.name}: {joined.index.size:,} variants, {added:,} of them new.")
-        del study, joined, stats
+        del study, joined, stats, rows
     if len(starts) < 2:
         raise SettingError(f"a meta-analysis needs two studies or more, and there is {len(starts)}. Give more files.")
     spool.flush()
     table = pl.DataFrame(facts, schema_overrides={"n": pl.Float64, "scale": pl.Float64})
-    return Gathered(union.variants, table, pl.concat(dropped), warnings, spool, starts)
+    return Gathered(union.variants, table, pl.concat(dropped), warnings, spool, starts, row_types, np.array(inflations))

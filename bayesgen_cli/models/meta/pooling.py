@@ -8,7 +8,8 @@ from scipy.special import chdtrc
 
 from bayesgen_cli.data.design import Design
 from bayesgen_cli.data.p_values import SMALLEST_P, p_columns
-from bayesgen_kernels.arrays import Floats
+from bayesgen_cli.models.meta.knapp_hartung import knapp_hartung
+from bayesgen_kernels.arrays import Floats, Ints
 
 
 class Effects(NamedTuple):
@@ -20,6 +21,10 @@ class Effects(NamedTuple):
     @property
     def n_studies(self) -> np.ndarray:
         return np.count_nonzero(~np.isnan(self.estimates), axis=0)
+
+    @property
+    def z(self) -> Floats:
+        return self.estimates / np.sqrt(self.variances)
 
 
 def _tail(df: np.ndarray | int, statistic: Floats) -> Floats:
@@ -44,21 +49,42 @@ def _weighted_means(effects: Effects) -> tuple[Floats, ...]:
     return beta, total**-0.5, q, excess / np.where(trace > 0, trace, np.nan), 100 * excess / (excess + df)
 
 
-def pooled(effects: Effects, method: str = "fixed") -> pl.DataFrame:
-    """`beta se z p neg_log10_p`, and of heterogeneity `i2 q p_het tau2`. `method` is fixed, random or dl."""
+def residual_q(effects: Effects, moderators: Design | None) -> tuple[Floats, Ints]:
+    """Return Cochran's Q about the fixed-effect fit, and its degrees of freedom."""
+    if moderators is None:
+        return _weighted_means(effects)[2], effects.n_studies - 1
+    return _least_squares(effects, moderators.matrix.T.copy(), "fixed")[2][0], effects.n_studies - len(moderators.names)
+
+
+def pooled(effects: Effects, method: str = "fixed", wald: bool = False) -> pl.DataFrame:
+    """Return `beta se z p neg_log10_p`, and of heterogeneity `i2 q p_het tau2`. `method` is fixed, random or dl.
+
+    Unless `wald`, random has the tests of `knapp_hartung`, and adds their interval and the fixed-effect p.
+    """
+    design, more = np.ones((1, len(effects.estimates))), {}
     if method in ("random", "dl"):
-        (beta,), (se,), (q, tau2, i2, _) = _least_squares(effects, np.ones((1, len(effects.estimates))), method)
+        (beta,), (se,), (q, tau2, i2, _) = _least_squares(effects, design, method)
     else:
         beta, se, q, tau2, i2 = _weighted_means(effects)
+    if method == "random" and not wald:
+        tests, fixed = knapp_hartung(*effects, design, beta[None], se[None], tau2), pooled(effects)
+        se, more = tests.se[0], {"lower": tests.lower[0], "upper": tests.upper[0], "p_fixed": fixed["p"]}
     table = pl.DataFrame({"beta": beta, "se": se, "z": beta / se})
-    spread = pl.DataFrame({"i2": i2, "q": q, "p_het": _tail(effects.n_studies - 1, q), "tau2": tau2})
+    spread = pl.DataFrame({"i2": i2, "q": q, "p_het": _tail(effects.n_studies - 1, q), "tau2": tau2} | more)
     return table.hstack([*p_columns(table["z"]), *spread]).fill_nan(None)
 
 
-def regressed(effects: Effects, moderators: Design, method: str) -> pl.DataFrame:
-    beta, se, (q, tau2, _, slopes) = _least_squares(effects, moderators.matrix.T.copy(), method)
-    columns, size = dict[str, Floats](), len(moderators.names)
-    for name, own, error in zip(moderators.names, beta, se, strict=True):
-        columns |= {f"beta:{name}": own, f"se:{name}": error, f"p:{name}": _tail(1, (own / error) ** 2)}
-    columns |= {"p_moderators": _tail(size - 1, slopes), "p_residual": _tail(effects.n_studies - size, q)}
+def regressed(effects: Effects, moderators: Design, method: str, wald: bool = False) -> pl.DataFrame:
+    design, size = moderators.matrix.T.copy(), len(moderators.names)
+    beta, se, (q, tau2, _, slopes) = _least_squares(effects, design, method)
+    p_moderators, limits = _tail(size - 1, slopes), {}
+    if method == "random" and not wald:
+        tests = knapp_hartung(*effects, design, beta, se, tau2)
+        se, limits = tests.se, {"lower": tests.lower, "upper": tests.upper}
+        p_moderators = np.maximum(p_moderators, tests.p_slopes)
+    columns = dict[str, Floats]()
+    for row, name in enumerate(moderators.names):
+        own = {"beta": beta, "se": se, "p": _tail(1, (beta / se) ** 2)} | limits
+        columns |= {f"{kind}:{name}": values[row] for kind, values in own.items()}
+    columns |= {"p_moderators": p_moderators, "p_residual": _tail(effects.n_studies - size, q)}
     return pl.DataFrame(columns | {"tau2_residual": tau2}, nan_to_null=True)

@@ -10,6 +10,7 @@ METHODS = {
     "dl": "random effects, whose variance was estimated by DerSimonian and Laird's method",
     "sample-size": "z-scores weighted by the root of the effective sample size",
 }
+CHECKS = ("units", "signs", "overlap")
 MOST_STUDIES = 1000
 
 
@@ -23,10 +24,22 @@ class MetaSettings:
     method: str = "fixed"
     genomic_control: bool = False
     min_studies: int = 1
+    wald: bool = False
+    """With `random`, take the variance between studies as known."""
+    skip_checks: tuple[str, ...] = ()
 
     def __post_init__(self) -> None:
         if self.method not in METHODS:
             raise SettingError(f"--method is one of {', '.join(METHODS)}, not {self.method!r}.")
+        if self.wald and self.method != "random":
+            raise SettingError("--wald is only for --method random. Leave it out.")
+        if unknown := set(self.skip_checks) - set(CHECKS):
+            raise SettingError(f"--skip-checks takes {', '.join(CHECKS)}, not {min(unknown)!r}.")
+
+    @property
+    def fewest_studies(self) -> int:
+        """One study says nothing of the variance between studies."""
+        return max(self.min_studies, 2 if self.method == "random" and not self.wald else 1)
 
     @property
     def by_size(self) -> bool:

@@ -1,0 +1,201 @@
+"""Studies that cannot be pooled: those in other units, with reversed signs, or with samples in common."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+from scipy.special import stdtrit
+
+from bayesgen_cli.base.errors import InputError
+from bayesgen_cli.data.design import Design
+from bayesgen_cli.models.meta.evidence import Evidence
+from bayesgen_cli.models.meta.gather import Gathered
+from bayesgen_cli.models.meta.pooling import Effects, pooled, residual_q
+from bayesgen_cli.models.meta.settings import CHECKS, MetaSettings
+from bayesgen_kernels.arrays import Bools, Floats
+
+_FALSE_ALARM = 1e-4
+"""The chance that the test of correlations stops sound studies."""
+_DECISIVE_Q = 25.0
+"""A change in Cochran's Q, which is twice a log-likelihood ratio."""
+_MOST_HETEROGENEITY_LEFT = 0.25
+_FEWEST_LOCI, _CLEAR_Z = 3, 3.0
+_OTHER_SD, _OTHER_EFFECTS, _IMPOSSIBLE_SD = 1.5, 2.0, 5.0
+"""Ratios of scales. Past the first two, the leads decide whether units differ. A trait's SD can differ severalfold
+between a cohort that excludes patients and one that does not, so only the last needs no support from them."""
+_SCALES_OF_LOG_ODDS = (1.5, 50.0)
+"""Log odds imply a scale of 2 with an effective N, and 1 / sqrt(P(1 - P)) with a total N of which P are cases."""
+_FEWEST_FOR_A_SCALE, _FEWEST_TO_CORRELATE = 10, 200
+_BLOCKS, _LARGEST_CORRELATED_Z = 20, 5.0
+_HARMLESS_CORRELATION = 0.05
+"""Between two studies' errors. It inflates the pooled chi-squares by at most that share."""
+
+
+def _relative(values: Floats) -> Floats:
+    """Return each study's median ratio to the study with the most values, or NaN if they share too few variants."""
+    ratios = values / values[np.isfinite(values).sum(axis=1).argmax()]
+    shared = (own[np.isfinite(own)] for own in ratios)
+    return np.array([np.median(own) if own.size >= _FEWEST_FOR_A_SCALE else np.nan for own in shared])
+
+
+def _to_typical(scales: Floats) -> tuple[Floats, int]:
+    """Return the ratios to the median study, with 1 where unknown, and that study. Of two, the earlier serves."""
+    known = np.flatnonzero(np.isfinite(scales))
+    if not known.size:
+        return np.ones(scales.size), 0
+    ordered = known[np.argsort(scales[known], kind="stable")]
+    typical = int(min(ordered[(known.size - 1) // 2], ordered[known.size // 2]))
+    return np.nan_to_num(scales / scales[typical], nan=1), typical
+
+
+def _beyond(ratios: Floats, limit: float) -> Bools:
+    return np.maximum(ratios, 1 / ratios) > limit
+
+
+def _pair_sums(z: Floats) -> Floats:
+    """Return, for each pair of studies, the sums of z1 z2, z1² and 1 over the variants that both have."""
+    present, z = np.isfinite(z).astype(float), np.nan_to_num(z)
+    return np.array([z @ z.T, z**2 @ present.T, present @ present.T])
+
+
+def _unexplained_correlations(sums: Floats) -> Floats:
+    """Return the part of each pair's covariance of z that true effects cannot explain.
+
+    True effects add s1 and s2 to the variances of two studies' z, and from 0 to sqrt(s1 s2) to their covariance. So
+    the result is 0 for independent studies of one trait, however polygenic it is.
+    """
+    covariance, variance = sums[:2] / np.maximum(sums[2], 1)
+    signal = np.maximum(variance - 1, 0)
+    return covariance - np.clip(covariance, 0, np.sqrt(signal * signal.T))
+
+
+@dataclass(frozen=True)
+class StudyChecks:
+    gathered: Gathered
+    evidence: Evidence
+    settings: MetaSettings
+    moderators: Design | None = None
+
+    def run(self) -> None:
+        wanted = set(CHECKS) - set(self.settings.skip_checks)
+        if "units" in wanted and not self.settings.by_size:
+            self._check_units_by_errors()
+            self._check_units_by_effects()
+        if "signs" in wanted:
+            self._check_signs_at_leads()
+        if wanted & {"signs", "overlap"}:
+            self._check_correlations("signs" in wanted, "overlap" in wanted)
+
+    def _names(self, studies: Bools | int) -> str:
+        names = self.gathered.studies["study"].to_numpy()
+        return " and ".join(np.atleast_1d(names[studies]))
+
+    def _excess_q(self, factors: Floats | float = 1.0) -> float:
+        """Return the leads' heterogeneity beyond chance, once each study's effects are multiplied by its factor."""
+        (estimates, variances), factors = self.evidence.leads.effects, np.reshape(factors, (-1, 1))
+        q, df = residual_q(Effects(estimates * factors, variances * factors**2), self.moderators)
+        return float(np.nansum(q - df))
+
+    def _explain_heterogeneity(self, factors: Floats) -> bool:
+        before, after = self._excess_q(), self._excess_q(factors)
+        return before - after > _DECISIVE_Q and after < _MOST_HETEROGENEITY_LEFT * before
+
+    @cached_property
+    def _loadings(self) -> Floats:
+        """Each study's z along the leads' first singular vector. With no signal it is about standard normal."""
+        z = self.evidence.leads.effects.z
+        if z.shape[1] < _FEWEST_LOCI:
+            return np.zeros(len(z))
+        common = np.linalg.svd(np.nan_to_num(z), full_matrices=False)[2][0]
+        return np.nan_to_num(z) @ common / np.maximum(np.isfinite(z) @ common**2, 1e-12)
+
+    def _other_units(self, ratios: Floats, typical: int, source: str) -> InputError:
+        odd = int(np.abs(np.log(ratios)).argmax())
+        return InputError(
+            f"{self._names(odd)}: by its {source}, its unit makes the trait {ratios[odd]:.3g} times as large as in "
+            f"{self._names(typical)}. Convert its beta and se, or give --method sample-size, which needs no common "
+            "unit. If the units are the same, check N or give --skip-checks units."
+        )
+
+    def _check_units_by_errors(self) -> None:
+        """se sqrt(2f(1 - f) N) is the trait's SD. A study with no frequencies borrows those of the others."""
+        numbers = self.evidence.sample.numbers
+        heterozygosity = 2 * numbers["freq"] * (1 - numbers["freq"])
+        borrowed = np.fmax.reduce(heterozygosity, axis=0)
+        if np.isnan(borrowed).all():
+            borrowed = np.full(borrowed.size, 1 / 3)  # The mean over uniform frequencies.
+        heterozygosity = np.where(heterozygosity > 0, heterozygosity, np.where(borrowed > 0, borrowed, np.nan))
+        scales = np.sqrt(numbers["variance"] / self.gathered.inflations[:, None] * numbers["n"] * heterozygosity)
+        ratios, typical = _to_typical(_relative(scales))
+        if not (odd := _beyond(ratios, _OTHER_SD)).any():
+            return
+        implied, (low, high) = ratios * np.nanmedian(scales[typical]), _SCALES_OF_LOG_ODDS
+        counted = np.array(["n_effective" in own.names for own in self.gathered.row_types])
+        # Without counts of cases, studies of a disease imply different scales for the same unit.
+        may_be_log_odds = (low < implied) & (implied < high) & (low < implied[typical] < high)
+        excused = may_be_log_odds & ~(counted & counted[typical])
+        factors = np.where(odd, 1 / ratios, 1)
+        refuted = self._excess_q(factors) - self._excess_q() > _DECISIVE_Q
+        if self._explain_heterogeneity(factors) or ((_beyond(ratios, _IMPOSSIBLE_SD) & ~excused).any() and not refuted):
+            raise self._other_units(ratios, typical, "standard errors")
+
+    def _check_units_by_effects(self) -> None:
+        """Without N, only the effects at the leads show a study's unit."""
+        numbers, sizes = self.evidence.sample.numbers, np.abs(self._loadings)
+        if np.isfinite(numbers["n"]).any(axis=1).all():
+            return
+        scales = np.where(sizes**2 > _DECISIVE_Q, sizes, np.nan) * np.sqrt(_relative(numbers["variance"]))
+        ratios, typical = _to_typical(scales)
+        if (odd := _beyond(ratios, _OTHER_EFFECTS)).any() and self._explain_heterogeneity(np.where(odd, 1 / ratios, 1)):
+            raise self._other_units(ratios, typical, "effects")
+
+    def _reversed(self, studies: Bools | int, finding: str) -> InputError:
+        return InputError(
+            f"{self._names(studies)}: {finding}, so the effect allele or the coding of the trait is reversed. Name the "
+            "right columns with --column effect_allele=NAME and other_allele=NAME, after the file's number and a "
+            "colon. If the signs are right, give --skip-checks signs."
+        )
+
+    def _check_signs_at_leads(self) -> None:
+        sides = np.sign(self._loadings) * (np.abs(self._loadings) > _CLEAR_Z)
+        if np.ptp(sides) < 2:
+            return
+        minority = sides == -(np.sign(sides.sum()) or sides[sides != 0][0])
+        estimates, variances = self.evidence.leads.effects
+        own, others = (
+            pooled(Effects(estimates[side], variances[side]))["z"].to_numpy() for side in (minority, ~minority)
+        )
+        # Both sides must show the signal. A single locus may be an error in one variant's alleles.
+        opposed = np.count_nonzero((own * others < 0) & (np.minimum(np.abs(own), np.abs(others)) > 2))
+        if opposed >= _FEWEST_LOCI and self._explain_heterogeneity(np.where(minority, -1.0, 1.0)):
+            finding = (
+                f"at {opposed:,} of {own.size:,} associated loci, effects are opposite to {self._names(~minority)}"
+            )
+            raise self._reversed(minority, finding)
+
+    def _check_correlations(self, signs: bool, overlap: bool) -> None:
+        """Standard errors come from a jackknife over blocks of the genome, which allows for LD."""
+        effects = self.evidence.sample.effects
+        z = effects.z * np.sqrt(self.gathered.inflations)[:, None]
+        # A few strong signals would swamp the sums.
+        largest = np.fmax(np.fmax.reduce(np.abs(z), axis=0), np.abs(pooled(effects)["z"].to_numpy()))
+        z = z[:, (effects.n_studies > 1) & (largest < _LARGEST_CORRELATED_Z)]
+        sums, moments = _pair_sums(z), np.zeros((2, len(z), len(z)))
+        for block in np.array_split(z, _BLOCKS, axis=1):
+            without = _unexplained_correlations(sums - _pair_sums(block))
+            moments += np.array([without, without**2]) / _BLOCKS
+        r, se = _unexplained_correlations(sums), np.sqrt((_BLOCKS - 1) * np.maximum(moments[1] - moments[0] ** 2, 0))
+        critical = -stdtrit(_BLOCKS - 1, _FALSE_ALARM / (len(z) * (len(z) - 1)))
+        clear = (sums[2] >= _FEWEST_TO_CORRELATE) & (np.abs(r) > np.maximum(critical * se, _HARMLESS_CORRELATION))
+        opposition, r = np.minimum(r, 0).sum(axis=1), np.where(clear & ~np.eye(len(z), dtype=bool), r, 0)
+        if signs and r.min() < 0:
+            odd = int(min(np.flatnonzero(r.min(axis=1) < 0)[::-1], key=opposition.__getitem__))
+            other = int(r[odd].argmin())
+            raise self._reversed(odd, f"its z correlate by {r[odd, other]:.2f} with those of {self._names(other)}")
+        if overlap and r.max() > 0:
+            one, other = divmod(int(r.argmax()), len(r))
+            raise InputError(
+                f"{self._names(one)} and {self._names(other)} share samples: their z correlate by {r[one, other]:.2f} "
+                "more than true effects can explain, which would make every p too small. Leave one out. Genomic "
+                "control of both files has the same look; if that is the cause, give --skip-checks overlap."
+            )
