@@ -96,7 +96,7 @@ class _Check(Command):
 @trait_options
 @model_options
 @sampler_options
-@click.option("--weights", metavar="FILE", help="Check these weights for `score`, in place of a trait.")
+@options.files_option("--weights", help="Check these weights for `score`, in place of a trait.")
 @sumstats_options(several=True, required=False)
 @ld_option(required=False)
 @ld_settings_options
@@ -112,7 +112,7 @@ def command(
     trait_input: TraitInput,
     model_input: ModelInput,
     sampler_input: SamplerInput,
-    weights: str | None,
+    weights: tuple[str, ...],
     sumstats_input: SumStatsInput,
     ld: tuple[str, ...],
     ld_settings: LdSettings,
@@ -127,18 +127,18 @@ def command(
     from bayesgen_cli.models import check
 
     fit_asked = trait_input != TraitInput() or (model_input != ModelInput() and not sumstats_input.sumstats)
-    if weights is not None and fit_asked:
+    if weights and fit_asked:
         raise SettingError("--weights checks a run of `score`, which takes no trait or model. Check one run at a time.")
     of_studies = sumstats_input != SumStatsInput() or bool(ld) or ld_settings != LdSettings()
     if not (sumstats_input.sumstats if of_studies else genotype_input.geno):
         raise SettingError(
             "there is nothing to check. Give " + ("--sumstats." if of_studies else "--geno or --sumstats.")
         )
-    if of_studies and (fit_asked or weights is not None or (ld and genotype_input.geno)):
+    if of_studies and (fit_asked or weights or (ld and genotype_input.geno)):
         raise SettingError("--sumstats is checked alone, or against one of --ld and --geno. Check one run at a time.")
     checkpoint = sampler_input.checkpoint(out)
     run = Run(out)
-    run.add_inputs([weights])
+    run.add_inputs(weights)
     if of_studies:
         plain = ModelInput((DEFAULT_SUMMARY_MODEL,)), LdSettings(max_outliers=ld_settings.max_outliers)
         if (model_input, ld_settings) != plain or (ld and len(sumstats_input.paths) == 1):
@@ -153,7 +153,7 @@ def command(
         return
     genotypes = genotype_input.load(run, threads)
     has_trait = fit_asked or genotypes.samples["phenotype"].replace(["-9", "NA"], None).n_unique() > 1
-    if weights is not None:
+    if weights:
         from bayesgen_cli.io.weights import read_weights
         from bayesgen_cli.models.score import score
 

@@ -22,11 +22,11 @@ def _by_role(_ctx: click.Context, _option: click.Parameter, given: tuple[str, ..
 
 @click.command(cls=Command, epilog=_EXAMPLES)
 @genotype_options
-@click.option(
+@options.files_option(
     "--weights",
-    metavar="FILE",
     required=True,
-    help="An effects table from `polygenic`, a PGS Catalog scoring file, or a table of ID, allele and weight.",
+    help="An effects table from `polygenic`, a PGS Catalog scoring file, or a table of ID, allele and weight. "
+    "For a score in parts, repeat it or quote a pattern: 'chr{1..22}.txt'.",
 )
 @click.option(
     "--column",
@@ -34,8 +34,8 @@ def _by_role(_ctx: click.Context, _option: click.Parameter, given: tuple[str, ..
     metavar="ROLE=NAME",
     multiple=True,
     callback=_by_role,
-    help="A column of the weights, by name or number. Repeat it for each role: variant, chrom, pos, effect_allele, "
-    "other_allele, weight, odds_ratio or freq.",
+    help="A column of the weights, by name or number, or `none` to ignore one. Repeat it for each role: variant, "
+    "chrom, pos, effect_allele, other_allele, weight, odds_ratio or freq.",
 )
 @click.option(
     "--min-matched",
@@ -48,7 +48,7 @@ def _by_role(_ctx: click.Context, _option: click.Parameter, given: tuple[str, ..
 @options.common
 def command(
     genotype_input: GenotypeInput,
-    weights: str,
+    weights: tuple[str, ...],
     columns: dict[str, str],
     min_matched: float,
     out: str | None,
@@ -62,7 +62,7 @@ def command(
     from bayesgen_cli.models.score import score
 
     run = Run(out)
-    run.add_inputs([weights])
+    run.add_inputs(weights)
     run.check_out(["scores"])
     table = read_weights(weights, columns)
     genotypes = genotype_input.load(run, threads)

@@ -7,6 +7,7 @@ import numpy as np
 import polars as pl
 
 from bayesgen_cli.data.chromosomes import chromosome_keys
+from bayesgen_cli.data.genotypes import ANY_OTHER_ALLELE
 from bayesgen_cli.data.lookup import equal_pairs
 from bayesgen_kernels.arrays import Floats, Ints
 
@@ -18,7 +19,7 @@ FREQUENCY_CONTRADICTS = "A/T or C/G, and the frequency contradicts the alleles"
 EXACT_COPY = "exact copy of another row"
 CONFLICT = "listed more than once, with different values"
 
-_UNKNOWN_ALLELES = ["0", "."]
+_UNKNOWN_ALLELES = ["0", ".", ANY_OTHER_ALLELE]
 _BASES, _COMPLEMENTS = list("ACGT"), list("TGCA")
 _LARGEST_TELLING_MAF = 0.4
 _FEWEST_TO_SHOW_ONE_STRAND = 10
@@ -91,8 +92,11 @@ def _indels_by_length(pairs: pl.DataFrame) -> pl.DataFrame:
     )
 
 
-def _orient(candidates: pl.DataFrame) -> pl.DataFrame:
-    """The pairs whose alleles can be the same, and how."""
+def orient_pairs(candidates: pl.DataFrame) -> pl.DataFrame:
+    """Keep the pairs of `row` and `index` whose alleles can be the same, and say how.
+
+    One side has `effect_allele` and `other_allele`, and the other `first` and `second`. `by_id` marks a shared ID.
+    """
     swapped = (_EFFECT == _SECOND) & (_OTHER == _FIRST).fill_null(True)
     exact = swapped | ((_EFFECT == _FIRST) & (_OTHER == _SECOND).fill_null(True))
     candidates = candidates.with_columns(exact=exact.fill_null(False), swapped=swapped.fill_null(False), flipped=False)
@@ -102,6 +106,9 @@ def _orient(candidates: pl.DataFrame) -> pl.DataFrame:
     rest = candidates.filter(~pl.col("exact"))
     if rest.is_empty():
         return spelled_alike.select(_FIT)
+    # One base of REF does not show whether A/AT is an insertion or a deletion.
+    is_indel = _EFFECT.str.len_bytes() != _OTHER.str.len_bytes()
+    rest = rest.filter(~((_FIRST == ANY_OTHER_ALLELE) & is_indel).fill_null(False))
     rest = rest.with_columns(pl.when(~alleles.is_in(_UNKNOWN_ALLELES)).then(alleles.str.to_uppercase()))
     rest = _indels_by_length(rest)
     rest = rest.with_columns(first_flipped=_other_strand(_FIRST), second_flipped=_other_strand(_SECOND))
@@ -135,7 +142,7 @@ def _as_they_are(candidates: pl.DataFrame) -> pl.DataFrame:
 
 def _candidates(table: pl.DataFrame, reference: pl.DataFrame, blind: bool) -> tuple[pl.DataFrame, pl.Series, bool]:
     """The pairs that fit, the rows for which there was something to compare, and whether the builds differ."""
-    orient, ours = (_as_they_are, []) if blind else (_orient, ["effect_allele", "other_allele"])
+    orient, ours = (_as_they_are, []) if blind else (orient_pairs, ["effect_allele", "other_allele"])
     table = table.select("variant", "chrom", "pos", *ours).with_row_index("row")
     theirs = [] if blind else [_EFFECT.alias("first"), _OTHER.alias("second")]
     reference = reference.select("variant", "chrom", "pos", *theirs).with_row_index("index")

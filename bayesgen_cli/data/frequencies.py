@@ -1,4 +1,4 @@
-"""What a study's allele frequencies, beside a panel's, say about its columns and its ancestry."""
+"""What two sources' allele frequencies say about their allele labels and their ancestry."""
 
 from dataclasses import replace
 
@@ -13,6 +13,56 @@ _FAR = 0.2
 _FEWEST_TO_JUDGE = 50
 _WORTH_A_WARNING = 0.02
 _ANOTHER_ANCESTRY = 0.2
+# An allele is uncommon up to the first of these frequencies, and middling between the other two.
+_UNCOMMON, _MIDDLING, _MAJOR = 0.2, 0.4, 0.7
+_FEWEST_MIRRORED, _MOST_MIRRORED = 10, 0.05
+
+
+def mirrored_share(first: Floats, second: Floats) -> float | None:
+    """Return the share of variants at which two sources count opposite alleles, if that is too many to accept.
+
+    Take the variants whose minor allele is uncommon in one source. Drift and sampling carry fewer of them to the far
+    end of the scale in the other source than into its middle, whereas mislabelled alleles skip the middle. That must
+    hold from both sides, since a few inbred lines have no middling frequencies of their own.
+    """
+    known, shares = np.isfinite(first + second), []
+    for one, other in ((first[known], second[known]), (second[known], first[known])):
+        of_minor = np.where(one < 0.5, other, 1 - other)[np.minimum(one, 1 - one) <= _UNCOMMON]
+        far = np.count_nonzero(of_minor >= _MAJOR)
+        middle = np.count_nonzero(of_minor > _MIDDLING) - far
+        if far < _FEWEST_MIRRORED or far <= 2 * middle or far <= _MOST_MIRRORED * of_minor.size:
+            return None
+        shares.append(far / of_minor.size)
+    return float(np.mean(shares))
+
+
+def could_be_mafs(as_written: Floats) -> bool:
+    """Tell whether a column of frequencies may be the minor allele's, and so say nothing of the effect allele."""
+    return not (as_written > 0.5 + 1e-9).any()
+
+
+def recoded_to_minor_share(freq: Floats, recoded: Floats) -> float | None:
+    """Return the share of variants that changed allele, if `recoded` is never over a half where `freq` often is.
+
+    Unlike `mirrored_share`, this holds for a few samples, and for another population.
+    """
+    clearly_major = np.count_nonzero(freq[np.isfinite(recoded)] >= _MAJOR)
+    return float(np.mean(freq > 0.5)) if could_be_mafs(recoded) and clearly_major >= _FEWEST_MIRRORED else None
+
+
+def mirrored_error(source: str, other: str, share: float) -> InputError:
+    """Describe a study whose frequencies are mirrored in `other` for this `share` of the variants."""
+    if share < 1 - _MOST_MIRRORED:
+        return InputError(
+            f"{source}: for {share:.0%} of the variants, the frequency in {other} is that of the other allele, so "
+            "the alleles of one are mislabelled there, and those signs are wrong. Check --column effect_allele=; if "
+            "only the frequencies are at fault, give --column freq=none."
+        )
+    return InputError(
+        f"{source}: by {other}, the frequencies are those of the other allele. Either they are, or the "
+        "allele columns are the wrong way round and so is every sign, as when MungeSumstats' A1 is taken for the "
+        "effect allele. Give --column effect_allele=NAME if so; if not, --column other_freq=NAME or --column freq=none."
+    )
 
 
 def compare_frequencies(
@@ -20,7 +70,8 @@ def compare_frequencies(
 ) -> tuple[SumStats, list[str]]:
     """`stats` is already on the reference's alleles, whose frequencies are `theirs`. Gives it back, with warnings."""
     ours = stats.table["freq"].to_numpy()
-    if (count := np.count_nonzero(np.isfinite(ours + theirs))) < _FEWEST_TO_JUDGE:
+    count, mirrored = np.count_nonzero(np.isfinite(ours + theirs)), mirrored_share(ours, theirs)
+    if count < _FEWEST_TO_JUDGE and mirrored is None:
         return stats, []
 
     def share_far(first: Floats, second: Floats) -> float:
@@ -29,17 +80,18 @@ def compare_frequencies(
     if (far := share_far(ours, theirs)) <= _WORTH_A_WARNING:
         return stats, []
     if share_far(1 - ours, theirs) < far / 4:
-        raise InputError(
-            f"{stats.source}: by {source}, the frequencies are those of the other allele. Either they are, or the "
-            "allele columns are the wrong way round and so is every sign. Give --column effect_allele=NAME if so; "
-            "if not, --column other_freq=NAME or --column freq=none."
-        )
+        raise mirrored_error(stats.source, source, 1)
     as_written = np.where(swapped, 1 - ours, ours)
-    if np.nanmax(as_written) <= 0.5 + 1e-9 and share_far(as_written, np.minimum(theirs, 1 - theirs)) < far / 4:
+    if could_be_mafs(as_written) and share_far(as_written, np.minimum(theirs, 1 - theirs)) < far / (
+        1 if mirrored else 4
+    ):
         table = stats.table.with_columns(maf=pl.Series(as_written).fill_nan(None), freq=pl.lit(None, pl.Float64))
         return replace(stats, table=table), [
             f"{stats.source}: by {source}, its frequencies are MAFs, and are so taken."
         ]
+    # An earlier study's frequencies, unlike a panel's, may be MAFs too.
+    if mirrored and (one_ancestry or not could_be_mafs(theirs)):
+        raise mirrored_error(stats.source, source, mirrored)
     problem = f"{stats.source}: {far:.0%} of allele frequencies are over {_FAR} from those of {source}"
     if far > _ANOTHER_ANCESTRY and one_ancestry:
         raise InputError(

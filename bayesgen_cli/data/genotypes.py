@@ -24,6 +24,12 @@ VARIANT_SCHEMA = pl.Schema(
     }
 )
 VARIANT_COLUMNS = ["variant", "chrom", "pos", "effect_allele", "other_allele"]
+SYMBOLIC_ALLELE = r"^\*$|[<\[\]]|^\..|.\.$"
+"""A pattern for `<DEL>`, `*` and breakends, which name no sequence."""
+ANY_OTHER_ALLELE = "<*>"
+"""The ALT of a gVCF's line that has no variant. If the line covers a run of bases, its ID is `chrom:first-last`."""
+COUNTED, UNCOUNTED = "COUNTED", "UNCOUNTED"
+"""The alleles of a marker table that does not name them."""
 
 _BLOCK_BYTES = 4 << 20
 
@@ -53,6 +59,9 @@ class Genotypes:
     sources: tuple[Path, ...] = ()
     """The files that were read, the main one first."""
     dropped: pl.DataFrame = field(default_factory=nothing_dropped)
+    multiallelic: tuple["Genotypes", ...] = ()
+    """For each file that has any, the variants that share a position, under their IDs in the file. Those that are
+    filtered out or symbolic stay here, since the copies of REF depend on every ALT."""
 
     @property
     def name(self) -> str:
@@ -72,6 +81,12 @@ class Genotypes:
         for start in range(0, self.n_variants, size):
             yield np.arange(start, min(start + size, self.n_variants))
 
+    def read_dosages(self, index: Ints) -> Bytes:
+        """Read rows as dosage bytes, whichever encoding they have."""
+        from bayesgen_kernels.genotypes.encode import widen
+
+        return self.read_rows(index) if self.dosages else widen(self.read_rows(index), self.n_samples)
+
     def take_variants(self, index: Ints) -> "Genotypes":
         read_rows = self.read_rows
         return replace(self, variants=self.variants[index], read_rows=lambda rows: read_rows(index[rows]))
@@ -85,7 +100,8 @@ class Genotypes:
             rows = self.read_rows(variants)
             return rows.take(index, axis=1) if self.dosages else select_calls(rows, index)
 
-        return replace(self, samples=self.samples[index], read_rows=read_rows)
+        multiallelic = tuple(part.take_samples(index) for part in self.multiallelic)
+        return replace(self, samples=self.samples[index], read_rows=read_rows, multiallelic=multiallelic)
 
     def drop_variants(self, unwanted: Bools, reason: str, ids: pl.Series | None = None) -> "Genotypes":
         """`ids` are what to call the variants in `dropped`, if not by their own IDs."""

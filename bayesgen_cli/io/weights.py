@@ -2,14 +2,17 @@
 
 import re
 from collections.abc import Mapping
-from pathlib import Path
+from dataclasses import dataclass, replace
 
+import numpy as np
 import polars as pl
 
 from bayesgen_cli.base.errors import InputError, SettingError, examples
 from bayesgen_cli.base.progress import log
+from bayesgen_cli.data.alleles import variant_labels
 from bayesgen_cli.data.weights import WORTH, Weights, additive_worth
 from bayesgen_cli.io.id_tables import VARIANT_NAMES
+from bayesgen_cli.io.patterns import Names, named_files
 from bayesgen_cli.io.table import Table, open_table
 
 # In order of preference. A harmonised file's positions are on another build than its author's.
@@ -30,14 +33,27 @@ _PLINK_ORDER = ("variant", "effect_allele", "weight")
 # The PGS Catalog's own columns.
 _BY_DOSAGE = ("dosage_0_weight", "dosage_1_weight", "dosage_2_weight")
 _SEVERAL_VARIANTS = ("is_haplotype", "is_diplotype", "is_interaction")
-_CATALOG = ("hm_rsID", "hm_inferOtherAllele", "is_dominant", "is_recessive", *_SEVERAL_VARIANTS, *_BY_DOSAGE)
+_CATALOG = (
+    "hm_rsID",
+    "hm_inferOtherAllele",
+    "weight_type",
+    "is_dominant",
+    "is_recessive",
+    *_SEVERAL_VARIANTS,
+    *_BY_DOSAGE,
+)
 _TRUE, _FALSE = ["true", "t", "1"], ["false", "f", "0"]
+_RATIO = re.compile(r"(?i)\b(OR|HR|RR)\b|odds|hazard|relative.risk")
+_LOGARITHM = re.compile(r"(?i)log|\bln|beta")
+_FEWEST_TO_LOOK_LIKE_RATIOS = 10
 
 
 def _chosen_columns(header: Table, given: Mapping[str, str]) -> dict[str, str]:
     """By role, from the user's names or numbers."""
     chosen = {}
     for role, name in given.items():
+        if name.lower() == "none" and name not in header.columns:
+            continue
         by_number = name.isdecimal() and name not in header.columns and 1 <= int(name) <= len(header.columns)
         chosen[role] = header.columns[int(name) - 1] if by_number else header.require(name, f"--column {role}=")
     return chosen
@@ -46,7 +62,7 @@ def _chosen_columns(header: Table, given: Mapping[str, str]) -> dict[str, str]:
 def _find_columns(header: Table, given: Mapping[str, str]) -> dict[str, str]:
     found = {role: header.find(*names) for role, names in COLUMN_NAMES.items() if role not in given}
     found |= {name: header.find(name) for name in _CATALOG}
-    if not header.has_header and len(header.columns) == len(_PLINK_ORDER) and not given:
+    if not header.has_header and len(header.columns) == len(_PLINK_ORDER) and given.keys() <= {"weight", "odds_ratio"}:
         found |= dict(zip(_PLINK_ORDER, header.columns, strict=True))
     chosen = _chosen_columns(header, given)
     overridden = {
@@ -152,28 +168,98 @@ def _catalog_facts(preamble: list[str]) -> dict[str, str]:
     return {re.sub(r"\W+", "_", key.strip().lower()): value.strip() for key, _, value in pairs}
 
 
-def read_weights(path: str | Path, columns: Mapping[str, str] | None = None) -> Weights:
-    """`columns` gives a column's name, or its number from 1, for any key of `COLUMN_NAMES`."""
-    columns = columns or {}
-    if unknown := sorted(columns.keys() - COLUMN_NAMES.keys()):
-        raise SettingError(f"--column: {unknown[0]!r} is not one of {', '.join(COLUMN_NAMES)}.")
-    if {"weight", "odds_ratio"} <= columns.keys():
-        raise SettingError("--column: give weight or odds_ratio, not both.")
+def _holds_ratios(values: pl.Series, weight_type: str, source: str, column: str) -> bool:
+    """Tell whether a column of weights holds odds or hazard ratios, whose logarithms are what add up.
+
+    Some files that are labelled so hold the logarithms already. Those are of both signs, or mostly near 0.
+    """
+    weights = values.drop_nulls().to_numpy()
+    if not weights.size or weights.min() <= 0:
+        return False
+    median = float(np.median(weights))
+    if _RATIO.search(weight_type) and not _LOGARITHM.search(weight_type):
+        return median > 0.5
+    near_one = np.mean((weights > 0.5) & (weights < 2)) >= 0.8 and 0.8 < median < 1.5
+    if near_one and np.unique(weights).size >= _FEWEST_TO_LOOK_LIKE_RATIOS:
+        raise InputError(
+            f"{source}: the weights in {column!r} are all positive and lie near 1, as odds ratios do. If they are, "
+            f"give --column odds_ratio={column}; if not, --column weight={column}."
+        )
+    return False
+
+
+@dataclass(frozen=True)
+class _Part:
+    weights: Weights
+    facts: dict[str, str]
+
+    @property
+    def promised_variants(self) -> int:
+        count = self.facts.get("variants_number", self.facts.get("number_of_variants", ""))
+        return int(count) if count.isdecimal() else 0
+
+
+def _read_part(path: str, columns: Mapping[str, str]) -> _Part:
     with open_table(path, [*_HEADER_MARKS, *(name for name in columns.values() if not name.isdecimal())]) as file:
         source, roles = file.header.source, _find_columns(file.header, columns)
         table = pl.concat(
             pl.DataFrame({role: _typed(block, role, column) for role, column in roles.items()})
             for block in file.blocks(list(roles.values()))
         )
-    if "odds_ratio" in roles:
-        log.info(f"{source}: the weights are the logarithms of {roles['odds_ratio']!r}.")
-
-    facts = _catalog_facts(file.preamble)
-    promised = facts.get("variants_number", facts.get("number_of_variants", ""))
-    if promised.isdecimal() and table.height < int(promised):
-        log.warning(
-            f"{source}: the header promises {int(promised):,} variants, and there are {table.height:,}, "
-            "so the score is partial. Unless rows were removed on purpose, fetch the file again."
-        )
+    facts, ratios = _catalog_facts(file.preamble), roles.get("odds_ratio")
+    if "weight" in roles and "weight" not in columns:
+        types = table["weight_type"].drop_nulls().unique().to_list() if "weight_type" in roles else []
+        if _holds_ratios(table["weight"], " ".join([facts.get("weight_type", ""), *types]), source, roles["weight"]):
+            table, ratios = table.rename({"weight": "odds_ratio"}), roles["weight"]
+    if ratios:
+        log.info(f"{source}: the weights are the logarithms of {ratios!r}.")
     build = facts.get("hmpos_build") or facts.get("genome_build") or facts.get("original_genome_build")
-    return Weights(_as_weights(table), source, human="pgs_id" in facts, build=None if build == "NR" else build)
+    return _Part(Weights(_as_weights(table), source, "pgs_id" in facts, None if build == "NR" else build), facts)
+
+
+def _require_one_score(parts: list[_Part]) -> None:
+    cure = "Give the parts of one score, and run `score` again for another."
+    for what, values in (
+        ("scores", {part.facts.get("pgs_id") for part in parts}),
+        ("genome builds", {part.weights.build for part in parts}),
+    ):
+        if len(known := sorted(filter(None, values))) > 1:
+            raise InputError(f"--weights: the files are of different {what}, {examples(known)}. {cure}")
+    alleles = pl.col("effect_allele", "other_allele")
+    site = pl.struct("variant", "chrom", first=pl.min_horizontal(alleles), second=pl.max_horizontal(alleles))
+    rivals = (
+        pl.concat(
+            table.with_columns(variant=variant_labels(table), file=number)
+            for number, table in enumerate(part.weights.table for part in parts)
+        )
+        .filter(site.is_duplicated())
+        .filter(pl.col("file").n_unique().over(site) > 1, pl.struct(alleles, *WORTH).n_unique().over(site) > 1)
+    )
+    if rivals.height:
+        first, second = (parts[k].weights.source for k in rivals["file"].unique().sort()[:2])
+        ids = rivals["variant"].unique(maintain_order=True)
+        raise InputError(f"{first} and {second} give different weights to {examples(ids)}. {cure}")
+
+
+def read_weights(paths: Names, columns: Mapping[str, str] | None = None) -> Weights:
+    """Read one score, from a file or from parts that add up, such as `chr{1..22}.txt`.
+
+    `columns` gives a column's name, its number from 1, or "none", for any key of `COLUMN_NAMES`.
+    """
+    columns = columns or {}
+    if unknown := sorted(columns.keys() - COLUMN_NAMES.keys()):
+        raise SettingError(f"--column: {unknown[0]!r} is not one of {', '.join(COLUMN_NAMES)}.")
+    if {"weight", "odds_ratio"} <= columns.keys():
+        raise SettingError("--column: give weight or odds_ratio, not both.")
+    parts = [_read_part(path, columns) for path in named_files(paths)]
+    weights = parts[0].weights
+    if len(parts) > 1:
+        _require_one_score(parts)
+        source = f"{weights.source} and {len(parts) - 1} more"
+        weights = replace(weights, table=pl.concat(part.weights.table for part in parts), source=source)
+    if weights.table.height < (promised := max(part.promised_variants for part in parts)):
+        raise InputError(
+            f"{weights.source}: the header promises {promised:,} variants, and there are {weights.table.height:,}. "
+            "Fetch the file again or, if rows were removed on purpose, delete that line of the header."
+        )
+    return weights

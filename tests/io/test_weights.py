@@ -79,9 +79,46 @@ def test_weights_that_are_not_additive(read):
     assert table["unusable"].to_list() == [None, None, None, "a haplotype or an interaction", "no weight"]
 
 
-def test_a_catalog_file_that_is_cut_short(read, caplog):
-    read("#pgs_id=PGS0", "#variants_number=2", "rsID effect_allele effect_weight", "rs1 A 1")
-    assert "promises 2 variants, and there are 1" in caplog.text
+def test_a_catalog_file_that_is_cut_short(read):
+    with pytest.raises(InputError, match="promises 2 variants, and there are 1"):
+        read("#pgs_id=PGS0", "#variants_number=2", "rsID effect_allele effect_weight", "rs1 A 1")
+
+
+@pytest.mark.parametrize(
+    ("weight_type", "values", "logged"),
+    [
+        ("OR", [1.9, 0.9], True),
+        ("Hazard ratio (HR)", [1.1, 1.2], True),
+        ("OR", [0.1, 0.2], False),
+        ("OR", [1.1, -0.2], False),
+        ("log(OR)", [1.1, 1.2], False),
+        ("NR", [1] * 20, False),
+    ],
+)
+def test_weights_that_are_declared_to_be_ratios_are_logged(read, weight_type, values, logged):
+    rows = [f"rs{j} A {value}" for j, value in enumerate(values)]
+    table = read(f"#weight_type={weight_type}", "rsID effect_allele effect_weight", *rows).table
+    assert table["worth_1"].to_list() == pytest.approx(list(map(math.log, values)) if logged else values)
+
+
+@pytest.mark.parametrize(("header", "column"), [(["SNP A1 weight"], "weight"), ([], "column3")])
+def test_weights_that_only_look_like_ratios_are_asked_about(read, header, column):
+    lines = [*header, *(f"rs{j} A {0.9 + j / 50}" for j in range(12))]
+    with pytest.raises(InputError, match=f"--column odds_ratio={column}"):
+        read(*lines)
+    assert read(*lines, odds_ratio=column).table["worth_1"][0] == pytest.approx(math.log(0.9))
+    assert read(*lines, weight=column).table["worth_1"][0] == 0.9
+
+
+@pytest.mark.parametrize(
+    ("second", "message"),
+    [("#pgs_id=PGS2\nSNP A1 beta\nrs2 A 1", "different scores"), ("SNP A1 beta\nrs1 A 2", "weights to 'rs1'")],
+)
+def test_two_scores_are_not_added_up(tmp_path, second, message):
+    (tmp_path / "a").write_text("#pgs_id=PGS1\nSNP A1 beta\nrs1 A 1\n")
+    (tmp_path / "b").write_text(second)
+    with pytest.raises(InputError, match=message):
+        read_weights([tmp_path / "a", tmp_path / "b"])
 
 
 @pytest.mark.parametrize(

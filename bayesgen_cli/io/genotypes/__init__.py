@@ -69,4 +69,4 @@ def import_genotypes(
         provenance = {"inputs": inputs, "settings": asdict(settings), **(record or {})}
         read_rows = write_store(genotypes, file, provenance, threads)
         beside["dropped"] = genotypes.dropped
-    return replace(genotypes, read_rows=read_rows, sources=(target,))
+    return replace(genotypes, read_rows=read_rows, sources=(target,), multiallelic=())

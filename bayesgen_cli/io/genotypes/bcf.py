@@ -21,9 +21,9 @@ from bayesgen_kernels.genotypes.vcf_lines import MOST_ALTS
 
 _TYPES = {code: np.dtype(name) for code, name in {0: "i1", 1: "i1", 2: "<i2", 3: "<i4", 5: "<f4", 7: "u1"}.items()}
 _SIZES = struct.Struct("<II")
-# CHROM, POS, then past the length, QUAL and the count of INFO to the counts of alleles, and of samples and FORMAT.
-_FIXED = struct.Struct("<ii10xHI")
-_SITE = struct.Struct("=3q")
+# CHROM, POS and the length, then past QUAL and the count of INFO to the counts of alleles, and of samples and FORMAT.
+_FIXED = struct.Struct("<iii6xHI")
+_SITE = struct.Struct("=4q")
 _BUFFER_BYTES, _LARGEST_RECORD = 1 << 20, 1 << 30
 
 
@@ -88,7 +88,7 @@ class _Decoder:
         """As the kernel writes them."""
 
     def _add_any(self, record: bytes, shared: int) -> None:
-        n_samples, (contig, start, n_alleles, counts) = len(self.ids), _FIXED.unpack_from(record)
+        n_samples, (contig, start, length, n_alleles, counts) = len(self.ids), _FIXED.unpack_from(record)
         if counts & 0xFFFFFF != n_samples and counts >> 24:
             raise ValueError
         variant, reference, *alts = _strings(record, _FIXED.size, 1 + n_alleles)
@@ -102,14 +102,14 @@ class _Decoder:
         except CellError as error:
             fault, sample = error.args
             raise InputError(f"{place}, sample {self.ids[sample]!r}: the entry {CELL_FAULTS[fault]}") from None
-        self.sites += _SITE.pack(contig, start, source) * len(alts)
+        self.sites += _SITE.pack(contig, start, source, length) * len(alts)
         self.names += "".join(f"{variant}\t{reference}\t{alt}\n" for alt in alts).encode()
 
     def add_all(self, stream: IO[bytes]) -> None:
         numbers = {key: number for number, key in self.keys.items()}
         settings = np.array([numbers.get(key, -1) for key in VCF_FIELDS]), "GT" in self.preferred, biallelic_pairs()
         rows = np.empty((min(block_rows(len(self.ids)), 1 << 14), len(self.ids)), np.uint8)
-        sites, names = np.empty((len(rows), 3), np.int64), np.empty(_BUFFER_BYTES, np.uint8)
+        sites, names = np.empty((len(rows), 4), np.int64), np.empty(_BUFFER_BYTES, np.uint8)
         rest, wanted = b"", _BUFFER_BYTES
         while more := stream.read(wanted):
             data, at, wanted = np.frombuffer(rest + more, np.uint8), 0, _BUFFER_BYTES
@@ -132,11 +132,11 @@ class _Decoder:
             raise ValueError
 
     def labels(self) -> pl.DataFrame:
-        """With the `field` that each row was read from."""
-        contig, start, field = np.frombuffer(self.sites, np.int64).reshape(-1, 3).T
+        """With each row's `end`, and the `field` that it was read from."""
+        contig, start, field, length = np.frombuffer(self.sites, np.int64).reshape(-1, 4).T
         table = read_labels(bytes(self.names), dict.fromkeys(("variant", "other_allele", "effect_allele"), pl.String()))
         chrom = pl.Series(contig).replace_strict(self.contigs, return_dtype=pl.String)
-        return table.hstack(pl.DataFrame({"chrom": chrom, "pos": start + 1, "field": field}))
+        return table.hstack(pl.DataFrame({"chrom": chrom, "pos": start + 1, "end": start + length, "field": field}))
 
 
 def read(stream: IO[bytes], path: Path, reading: Reading) -> Genotypes:
@@ -152,4 +152,4 @@ def read(stream: IO[bytes], path: Path, reading: Reading) -> Genotypes:
             table, read_rows = decoder.labels(), spool.reader()
     except (ValueError, LookupError, TypeError, struct.error, pl.exceptions.PolarsError) as error:
         raise InputError(f"{name}: the BCF is truncated or damaged. Copy or make it again.") from error
-    return assemble(Genotypes(samples, variant_table(table), spool.dosages, read_rows, (path,)), table["field"], chosen)
+    return assemble(Genotypes(samples, variant_table(table), spool.dosages, read_rows, (path,)), table, chosen)

@@ -75,10 +75,13 @@ def _haploids(codes: np.ndarray | None, n_alts: int) -> Bools | bool:
     return (ploidy < 2) & (ploidy == 1).any()
 
 
-def _dosages(values: np.ndarray, n_alts: int, haploid: Bools | bool) -> Floats:
+def _dosages(values: np.ndarray, n_alts: int, haploid: Bools | bool, has_calls: bool) -> Floats:
     counts = _numbers(values, BAD_DOSAGE)
     if n_alts > 1 or values.shape[1] > 1:
-        _refuse((_is_present(values).sum(axis=1) != n_alts) & ~np.isnan(counts).all(axis=1), BAD_DOSAGE)
+        lengths = _is_present(values).sum(axis=1)
+        if n_alts > 1 and has_calls:
+            counts[lengths == 1] = np.nan
+        _refuse((lengths != n_alts) & ~np.isnan(counts).all(axis=1), BAD_DOSAGE)
         counts = np.pad(counts, ((0, 0), (0, n_alts)), constant_values=np.nan)[:, :n_alts]
     counts = counts.T if haploid is False else counts.T * (1 + haploid)
     _refuse((abs(counts - 1) > 1 + DOSAGE_SLACK).any(axis=0), BAD_DOSAGE)
@@ -105,7 +108,7 @@ def read_alts(fields: Mapping[str, np.ndarray], n_alts: int, n_samples: int, use
     if (codes := fields.get("GT")) is not None:
         calls = _calls(codes, n_alts)[0]
     if "DS" in fields:
-        counts = _dosages(fields["DS"], n_alts, _haploids(codes, n_alts))
+        counts = _dosages(fields["DS"], n_alts, _haploids(codes, n_alts), calls is not None and use_calls)
     if "GP" in fields and (counts is None or np.isnan(counts).any()):
         expected = _expected_counts(fields["GP"], n_alts)
         counts = expected if counts is None else np.where(np.isnan(counts), expected, counts)

@@ -7,7 +7,7 @@ from typing import Any
 
 from bayesgen_cli.base.errors import InputError, source_name
 from bayesgen_cli.data.genotypes import Genotypes
-from bayesgen_cli.io.genotypes.labels import check_samples
+from bayesgen_cli.io.genotypes.labels import check_samples, with_multiallelic
 from bayesgen_cli.io.genotypes.reading import Reading
 from bayesgen_cli.io.stream import look_ahead, open_inflated
 
@@ -62,4 +62,8 @@ def read_file(path: Path, reading: Reading) -> tuple[str, Genotypes]:
     name, genotypes = _read(path, reading)
     # Where a format keeps its samples in a file of their own, that is its last source.
     check_samples(genotypes.samples, source_name(genotypes.sources[-1]))
-    return name, genotypes
+    if name == "markers" and genotypes.dosages:
+        from bayesgen_cli.io.genotypes.haploid import with_haploids_doubled
+
+        genotypes = with_haploids_doubled(genotypes, genotypes.variants["pos"] > 0)
+    return name, with_multiallelic(genotypes)

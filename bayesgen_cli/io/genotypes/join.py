@@ -7,10 +7,10 @@ import numpy as np
 import polars as pl
 
 from bayesgen_cli.base.errors import InputError, examples
-from bayesgen_cli.data.chromosomes import chromosome_key
 from bayesgen_cli.data.genotypes import Genotypes
 from bayesgen_cli.data.samples import match_samples
 from bayesgen_cli.io.genotypes.labels import drop_sites
+from bayesgen_cli.io.genotypes.overlap import repeats_of_earlier_files
 from bayesgen_kernels.arrays import Bytes, Ints, row_bytes
 
 
@@ -68,9 +68,8 @@ def join(parts: Sequence[Genotypes]) -> Genotypes:
         read_rows=read_rows,
         sources=tuple(dict.fromkeys(source for part in parts for source in part.sources)),
         dropped=pl.concat(part.dropped for part in parts),
+        multiallelic=tuple(sites for part in parts for sites in part.multiallelic),
     )
-    # Imputed chunks overlap at their ends, and a variant must not count twice.
-    site = [chromosome_key("chrom"), "pos", "variant", "effect_allele", "other_allele"]
-    files = joined.variants.with_columns(file=np.repeat(np.arange(len(parts)), np.diff(starts)))
-    again = files.select((pl.col("file") > pl.col("file").min().over(site)) & (pl.col("pos") > 0)).to_series()
-    return drop_sites(joined, again, "already in an earlier file")
+    # Imputed chunks overlap at their ends, and an array's variants are imputed too. None must count twice.
+    files = np.repeat(np.arange(len(parts)), np.diff(starts))
+    return drop_sites(joined, repeats_of_earlier_files(joined, files, parts), "already in an earlier file")

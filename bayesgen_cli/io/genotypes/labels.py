@@ -8,11 +8,19 @@ import numpy as np
 import polars as pl
 
 from bayesgen_cli.base.errors import InputError, examples
-from bayesgen_cli.data.genotypes import SAMPLE_SCHEMA, VARIANT_COLUMNS, VARIANT_SCHEMA, Genotypes
+from bayesgen_cli.data.genotypes import (
+    ANY_OTHER_ALLELE,
+    SAMPLE_SCHEMA,
+    SYMBOLIC_ALLELE,
+    VARIANT_COLUMNS,
+    VARIANT_SCHEMA,
+    Genotypes,
+)
 
 Site = tuple[str, str, int, str, str]
 """The values of `VARIANT_COLUMNS`."""
 
+UNSPECIFIED_ALLELES = ["<NON_REF>", "<X>", ANY_OTHER_ALLELE]
 _NO_ID = pl.col("variant").is_in([".", ""])
 _KEY = pl.concat_str("chrom", "pos", "other_allele", "effect_allele", separator=":")
 
@@ -45,10 +53,31 @@ def drop_sites(genotypes: Genotypes, unwanted: pl.Series, reason: str) -> Genoty
     return genotypes.drop_variants(unwanted.to_numpy(), reason, genotypes.variants.select(_unique_enough()).to_series())
 
 
+def _shares_its_position(variants: pl.DataFrame) -> pl.Series:
+    """Mark the variants that have a neighbour at the same position."""
+    position = pl.col("pos")
+    return variants.select((position > 0) & ((position.diff() == 0) | (position.diff(-1) == 0)).fill_null(False))["pos"]
+
+
+def with_multiallelic(genotypes: Genotypes) -> Genotypes:
+    """Fill `multiallelic`, unless that was done before some variants were dropped."""
+    if genotypes.multiallelic or not (shared := _shares_its_position(genotypes.variants)).any():
+        return genotypes
+    return replace(genotypes, multiallelic=(genotypes.take_variants(np.flatnonzero(shared.to_numpy())),))
+
+
 def drop_symbolic(genotypes: Genotypes) -> Genotypes:
-    """`<DEL>`, `*` and breakends name no sequence, so they cannot be matched to another file's alleles."""
-    symbolic = genotypes.variants["effect_allele"].str.contains(r"^\*$|[<\[\]]|^\..|.\.$")
-    return drop_sites(genotypes, symbolic, "symbolic allele")
+    """Drop the alleles that name no sequence, which cannot be matched to another file's.
+
+    A gVCF's `<NON_REF>` stays where it is the only ALT, since such a line holds the calls of REF.
+    """
+    alt = genotypes.variants["effect_allele"]
+    symbolic = alt.str.contains(SYMBOLIC_ALLELE)
+    if symbolic.any():
+        invariant = alt.is_in(UNSPECIFIED_ALLELES) & ~_shares_its_position(genotypes.variants)
+        genotypes = replace(genotypes, variants=genotypes.variants.with_columns(alt.set(invariant, ANY_OTHER_ALLELE)))
+        symbolic &= ~invariant
+    return drop_sites(with_multiallelic(genotypes), symbolic, "symbolic allele")
 
 
 def _unique_enough() -> pl.Expr:

@@ -11,7 +11,7 @@ import polars as pl
 
 from bayesgen_cli.base.errors import InputError, examples, source_name
 from bayesgen_cli.base.progress import log
-from bayesgen_cli.data.genotypes import Genotypes
+from bayesgen_cli.data.genotypes import COUNTED, UNCOUNTED, Genotypes
 from bayesgen_cli.io.disk import RowFile
 from bayesgen_cli.io.genotypes.columns import LINE, numbers
 from bayesgen_cli.io.genotypes.labels import drop_sites, sample_table, variant_table
@@ -23,7 +23,6 @@ from bayesgen_cli.io.text import as_text
 from bayesgen_kernels.arrays import Bytes
 
 # They match each other from table to table, and never a lettered allele.
-COUNTED, UNCOUNTED = "COUNTED", "UNCOUNTED"
 _UNKNOWN_ALLELE = "0"
 
 _LONGEST_LINE = 256 << 20

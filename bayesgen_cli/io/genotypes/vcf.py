@@ -2,7 +2,7 @@
 
 import io
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import IO, Any
 
@@ -12,8 +12,16 @@ import polars as pl
 from bayesgen_cli.base.errors import InputError, source_name
 from bayesgen_cli.base.progress import log
 from bayesgen_cli.base.threads import map_in_order
-from bayesgen_cli.data.genotypes import Genotypes
-from bayesgen_cli.io.genotypes.labels import check_samples, drop_sites, drop_symbolic, sample_table, variant_table
+from bayesgen_cli.data.genotypes import ANY_OTHER_ALLELE, Genotypes
+from bayesgen_cli.io.genotypes.haploid import with_haploids_doubled
+from bayesgen_cli.io.genotypes.labels import (
+    UNSPECIFIED_ALLELES,
+    check_samples,
+    drop_sites,
+    drop_symbolic,
+    sample_table,
+    variant_table,
+)
 from bayesgen_cli.io.genotypes.reading import Reading
 from bayesgen_cli.io.genotypes.spool import Spool, compact
 from bayesgen_kernels.arrays import Bytes
@@ -30,6 +38,7 @@ _LABELS = pl.Schema(
         "variant": pl.String(),
         "other_allele": pl.String(),
         "effect_allele": pl.String(),
+        "end": pl.String(),
         "field": pl.UInt8(),
     }
 )
@@ -165,14 +174,30 @@ def read(stream: IO[bytes], path: Path, reading: Reading) -> Genotypes:
         table = read_labels(labels.getvalue(), _LABELS)
     except pl.exceptions.PolarsError as error:
         raise InputError(f"{name}: the variants' names are not UTF-8 text. Save the file as UTF-8.") from error
-    return assemble(Genotypes(samples, variant_table(table), spool.dosages, read_rows, (path,)), table["field"], chosen)
+    return assemble(Genotypes(samples, variant_table(table), spool.dosages, read_rows, (path,)), table, chosen)
 
 
-def assemble(genotypes: Genotypes, fields: pl.Series, chosen: str | None) -> Genotypes:
-    """`fields` says what each row was read from: 1, 2 or 3 for GT, DS or GP, and 0 for none."""
+def _with_reference_blocks(genotypes: Genotypes, ends: pl.Series) -> Genotypes:
+    """Label the lines of a gVCF that stand for a run of bases without a variant."""
+    variants, ends = genotypes.variants, ends.cast(pl.Int64, strict=False)
+    is_block = (ends >= variants["pos"] + variants["other_allele"].str.len_bytes()).fill_null(False)
+    if not is_block.any():
+        return genotypes
+    in_block = pl.when(is_block & variants["effect_allele"].is_in([".", *UNSPECIFIED_ALLELES]))
+    variants = variants.with_columns(
+        variant=in_block.then(pl.format("{}:{}-{}", "chrom", "pos", ends)).otherwise("variant"),
+        effect_allele=in_block.then(pl.lit(ANY_OTHER_ALLELE)).otherwise("effect_allele"),
+    )
+    return replace(genotypes, variants=variants)
+
+
+def assemble(genotypes: Genotypes, labels: pl.DataFrame, chosen: str | None) -> Genotypes:
+    """`labels` has each row's `end`, and the `field` it was read from: 1, 2 or 3 for GT, DS or GP, and 0 for none."""
+    fields = labels["field"]
     if fields.len() and not fields.max():
         cure = "Choose another --vcf-field." if chosen else "Give a file that holds genotypes."
         raise InputError(f"{genotypes.name}: no variant has a {chosen or 'GT, DS or GP'} field. {cure}")
     if used := [key for number, key in enumerate(vcf_lines.FIELDS[1:], 2) if not chosen and (fields == number).any()]:
         log.info(f"{genotypes.name}: read dosages from {' and '.join(used)}. --vcf-field GT reads calls instead.")
+    genotypes = with_haploids_doubled(_with_reference_blocks(genotypes, labels["end"]), fields == 2)
     return drop_symbolic(drop_sites(genotypes, fields == 0, f"no {chosen or 'GT, DS or GP'} field"))

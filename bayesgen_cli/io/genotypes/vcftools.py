@@ -5,12 +5,12 @@ from pathlib import Path
 import polars as pl
 
 from bayesgen_cli.base.errors import InputError
-from bayesgen_cli.data.genotypes import Genotypes
+from bayesgen_cli.data.genotypes import COUNTED, UNCOUNTED, Genotypes
 from bayesgen_cli.io.genotypes.columns import numbers, read_lines, split_columns
 from bayesgen_cli.io.genotypes.labels import sample_table, variant_table
 from bayesgen_cli.io.genotypes.marker_cells import Codes
 from bayesgen_cli.io.genotypes.marker_layout import MarkerLayout
-from bayesgen_cli.io.genotypes.markers import COUNTED, UNCOUNTED, read_counts
+from bayesgen_cli.io.genotypes.markers import read_counts
 from bayesgen_cli.io.genotypes.reading import Reading
 from bayesgen_cli.io.text import open_text
 

@@ -6,8 +6,8 @@ import polars as pl
 
 from bayesgen_cli.base.errors import InputError, examples
 from bayesgen_cli.data.alleles import ABSENT, EXACT_COPY, variant_labels
-from bayesgen_cli.data.chromosomes import chromosome_key
-from bayesgen_cli.data.genotypes import Genotypes
+from bayesgen_cli.data.chromosomes import chromosome_key, chromosome_keys
+from bayesgen_cli.data.genotypes import ANY_OTHER_ALLELE, Genotypes
 from bayesgen_cli.data.weights import WORTH, Weights
 
 ELSEWHERE = "on a chromosome that the genotypes lack"
@@ -23,6 +23,28 @@ def mark_other_chromosomes(reasons: pl.Series, chrom: pl.Series, genotypes: Geno
     covered = {"0", *theirs.to_frame("chrom").select(chromosome_key("chrom")).to_series().drop_nulls()}
     lacking = labels.filter(~chromosome_key("chrom").is_in(covered))["chrom"]
     return reasons.set(absent & chrom.is_in(lacking.implode()).fill_null(False), ELSEWHERE)
+
+
+def refuse_reference_blocks(weights: Weights, absent: pl.DataFrame, genotypes: Genotypes) -> None:
+    """Stop if `absent` weights lie inside a gVCF's runs of reference calls, which spell out only their first base.
+
+    To leave them out would lose just the sites at which the sample has two copies of REF.
+    """
+    if absent.is_empty():
+        return
+    blocks = genotypes.variants.filter(pl.col("effect_allele") == ANY_OTHER_ALLELE)
+    if blocks.is_empty():
+        return
+    last = pl.col("variant").str.extract(r":\d+-(\d+)$").cast(pl.Int64)
+    blocks = blocks.select(chromosome_keys(blocks["chrom"]), "pos", last=last).drop_nulls().sort("pos")
+    placed = absent.with_columns(chromosome_keys(absent["chrom"])).drop_nulls(["chrom", "pos"]).sort("pos")
+    placed = placed.join_asof(blocks, on="pos", by="chrom", check_sortedness=False)
+    if (inside := variant_labels(placed.filter(pl.col("pos") <= pl.col("last")))).len():
+        raise InputError(
+            f"{genotypes.name}: {inside.len():,} variants of {weights.source} ({examples(inside)}) lie "
+            "inside reference blocks, which do not say what the reference base is. Expand the blocks first, with "
+            "`bcftools convert --gvcf2vcf --fasta-ref GENOME.fa`."
+        )
 
 
 @dataclass(frozen=True)

@@ -7,16 +7,19 @@ import polars as pl
 
 from bayesgen_cli.base.errors import InputError, SettingError, examples
 from bayesgen_cli.base.progress import log
-from bayesgen_cli.data.alleles import match_alleles, variant_labels
+from bayesgen_cli.data.alleles import ABSENT, match_alleles, variant_labels
 from bayesgen_cli.data.chromosomes import chromosome_key
-from bayesgen_cli.data.genotypes import Genotypes
+from bayesgen_cli.data.frequencies import could_be_mafs, mirrored_share, recoded_to_minor_share
+from bayesgen_cli.data.genotypes import COUNTED, Genotypes
 from bayesgen_cli.data.result import Methods, Result
 from bayesgen_cli.data.weights import WORTH, Weights, weights_from_effects
 from bayesgen_cli.models.score import coverage
+from bayesgen_cli.models.score.multiallelic import counting_reference, ready_to_match
 from bayesgen_cli.models.score.sums import frequencies, sum_worth
 from bayesgen_kernels.arrays import Floats
 
 _PLINK_HUMAN_CODES = {"X": "23", "Y": "24", "XY": "25", "MT": "26"}
+_MOST_FREQUENCIES_COMPARED = 2000
 
 
 def _in_their_codes(table: pl.DataFrame, genotypes: Genotypes) -> pl.DataFrame:
@@ -32,6 +35,31 @@ def _check_additive(weights: Weights, genotypes: Genotypes, rows: pl.Series, wor
         raise InputError(
             f"{weights.source}: {examples(variant_labels(weights.table[rows.filter(curved)]))}: dominant, recessive "
             f"and per-genotype weights need calls, and {genotypes.name} holds dosages. Score hard calls instead."
+        )
+
+
+def _compare_frequencies(weights: Weights, genotypes: Genotypes, pairs: pl.DataFrame, threads: int) -> None:
+    """Stop if the weights' frequencies show that the genotypes count the other allele of many variants."""
+    as_written, unnamed = weights.table["freq"].to_numpy(), genotypes.variants["effect_allele"][0] == COUNTED
+    pairs = pairs.filter(np.isfinite(as_written[pairs["row"].to_numpy()]))
+    # Lettered alleles are better evidence than a column that may hold MAFs.
+    if pairs.is_empty() or (could_be_mafs(as_written) and not unnamed):
+        return
+    pairs = pairs.gather_every(1 + pairs.height // _MOST_FREQUENCIES_COMPARED)
+    ours = as_written[pairs["row"].to_numpy()]
+    theirs = frequencies(genotypes, pairs["index"].to_numpy().astype(np.int64), threads, fewest_calls=1)
+    ours = np.where(pairs["swapped"].to_numpy(), 1 - ours, ours)
+    if share := mirrored_share(ours, theirs) or (unnamed and recoded_to_minor_share(ours, theirs)):
+        cure = (
+            "The table does not name its alleles, and must count the same ones as the table that was fitted, whether "
+            "or not they are its minor ones. Recode it, or give both tables a column `effect_allele`."
+            if unnamed
+            else "Check --column effect_allele= and the genotypes' alleles; if only the frequencies are at fault, give "
+            "--column freq=none."
+        )
+        raise InputError(
+            f"{weights.source}: the allele frequencies disagree with {genotypes.name}, which counts the other allele "
+            f"at about {share:.0%} of the variants, so those weights would have the wrong sign. {cure}"
         )
 
 
@@ -65,15 +93,16 @@ def score(
     # A row that names nothing matches nothing, and keeps its place.
     usable = pl.when(pl.col("unusable").is_null()).then(pl.col("variant", "pos"))
     match = match_alleles(
-        table.with_columns(usable),
-        genotypes.variants,
+        *ready_to_match(table.with_columns(usable), genotypes),
         WORTH,
         lambda index: frequencies(genotypes, index, threads),
         terms=["term"],
     )
+    coverage.refuse_reference_blocks(weights, table.filter(match.reasons == ABSENT), genotypes)
     reasons = coverage.mark_other_chromosomes(match.reasons, table["chrom"], genotypes)
     reasons = reasons.zip_with(reasons.eq_missing(coverage.ELSEWHERE) | table["unusable"].is_null(), table["unusable"])
     covered = coverage.require(weights, genotypes, reasons, min_matched)
+    _compare_frequencies(weights, genotypes, match.pairs, threads)
 
     worth = table.select(WORTH)[match.pairs["row"]].to_numpy()
     worth = np.where(match.pairs["swapped"].to_numpy()[:, None], worth[:, ::-1], worth)
@@ -81,7 +110,8 @@ def score(
     pairs, worth = match.pairs[needed], worth[needed]
     if genotypes.dosages:
         _check_additive(weights, genotypes, pairs["row"], worth)
-    totals, uncalled = sum_worth(genotypes, pairs["index"].to_numpy().astype(np.int64), worth, threads)
+    matched = genotypes.take_variants(pairs["index"].to_numpy().astype(np.int64))
+    totals, uncalled = sum_worth(counting_reference(matched, pairs["swapped"].to_numpy()), worth, threads)
     if uncalled.any():
         reasons = reasons.scatter(pairs["row"].filter(uncalled).sort(), "no sample is called")
         covered = coverage.require(weights, genotypes, reasons, min_matched)

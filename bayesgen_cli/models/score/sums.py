@@ -10,7 +10,6 @@ from bayesgen_kernels.arrays import DOSAGE_UNIT, MISSING_DOSAGE, Bools, Floats, 
 
 # Up to this many bytes of genotypes, numpy is done before numba has started.
 SMALL_JOB = 80_000_000
-_FEWEST_CALLS_FOR_A_FREQUENCY = 10
 _BLOCK_BYTES = 1 << 20
 # A block's totals take 32 times the space of one row of calls.
 _FEWEST_ROWS = 128
@@ -78,19 +77,20 @@ def _plan(genotypes: Genotypes, n_variants: int) -> tuple[type[_Plain | _Compile
     return _Plain if small else _Compiled, [slice(start, start + size) for start in range(0, n_variants, size)]
 
 
-def frequencies(genotypes: Genotypes, index: Ints, threads: int) -> Floats:
+def frequencies(genotypes: Genotypes, index: Ints, threads: int, fewest_calls: int = 10) -> Floats:
     """Of the effect allele; NaN where too few samples are called."""
     block, parts = _plan(genotypes, index.size)
     tallies = map_in_order(lambda part: block(genotypes, index[part]).tally(), parts, threads)
     called, total, _ = np.concatenate(list(tallies)).T
-    return total / (2 * DOSAGE_UNIT * np.where(called >= _FEWEST_CALLS_FOR_A_FREQUENCY, called, np.nan))
+    return total / (2 * DOSAGE_UNIT * np.where(called >= fewest_calls, called, np.nan))
 
 
-def sum_worth(genotypes: Genotypes, index: Ints, worth: Floats, threads: int) -> tuple[Floats, Bools]:
-    """Each sample's total, and which of the variants `index` have no calls and so add nothing.
+def sum_worth(genotypes: Genotypes, worth: Floats, threads: int) -> tuple[Floats, Bools]:
+    """Each sample's total, and which of the variants have no calls and so add nothing.
 
     `worth[j]` is for 0, 1 and 2 copies of the genotypes' effect allele. It must be linear if they are dosages.
     """
+    index = np.arange(genotypes.n_variants)
     block, parts = _plan(genotypes, index.size)
 
     def sum_part(part: slice) -> tuple[Floats, Bools]:

@@ -90,7 +90,7 @@ def read_usual(
     """Read from `at` up to a record that is unusual, not whole, or without room.
 
     `keys` are the numbers of GT, DS and GP, or -1, and `calls` has the dosage byte of each pair of codes. A row of
-    `sites` gets the contig, the position from 0, and 1 for GT or 2 for DS.
+    `sites` gets the contig, the position from 0, 1 for GT or 2 for DS, and the length on the reference.
     Returns where that record starts, and the rows and the bytes of `names` that were written.
     """
     n, n_rows, n_bytes, size = rows.shape[1], 0, 0, data.size - _LONGEST_DESCRIPTOR
@@ -105,6 +105,6 @@ def read_usual(
         if named < 0 or not (gt or ds) or not _read_row(data, gt, ds, has_gp, use_calls, calls, rows[n_rows]):
             break
         sites[n_rows, 0], sites[n_rows, 1] = np.int32(load32(data, fixed)), np.int32(load32(data, fixed + 4))
-        sites[n_rows, 2] = 2 if ds else 1
+        sites[n_rows, 2], sites[n_rows, 3] = 2 if ds else 1, np.int32(load32(data, fixed + 8))
         at, n_rows, n_bytes = end, n_rows + 1, named
     return at, n_rows, n_bytes

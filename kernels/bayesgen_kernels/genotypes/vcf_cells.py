@@ -134,8 +134,11 @@ def read_call(text: Text, at: int, allele: int, n_alts: int) -> tuple[int, int]:
 
 
 @jit
-def read_dosage(text: Text, at: int, allele: int, n_alts: int, haploid: bool) -> int:
-    """A DS field has a value for each ALT. A haploid's runs from 0 to 1."""
+def read_dosage(text: Text, at: int, allele: int, n_alts: int, haploid: bool, has_call: bool) -> int:
+    """A DS field has a value for each ALT. A haploid's runs from 0 to 1.
+
+    A single value for several ALTs does not say which it counts, so it is passed over if the cell `has_call`.
+    """
     copies, count = _NO_VALUE, 0
     while True:
         value, at = _number(text, at)
@@ -147,8 +150,8 @@ def read_dosage(text: Text, at: int, allele: int, n_alts: int, haploid: bool) ->
         if text[at] != COMMA:
             break
         at += 1
-    if count != n_alts and not (count == 1 and value == _NO_VALUE):
-        return BAD_DOSAGE
+    if count != n_alts:
+        return MISSING_DOSAGE if count == 1 and (has_call or value == _NO_VALUE) else BAD_DOSAGE
     if copies == _NO_VALUE:
         return MISSING_DOSAGE
     copies *= 1 + haploid

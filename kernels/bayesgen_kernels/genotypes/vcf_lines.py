@@ -42,6 +42,8 @@ FIELDS = ("GT", "DS", "GP")
 """A set of these is a number with a bit for each."""
 _GT, _DS, _GP = (int.from_bytes(name.encode(), "little") for name in FIELDS)
 _FIXED_COLUMNS = 9
+_END = int.from_bytes(b"END=", "little")
+_SEMICOLON, _LESS_THAN = b";<"
 
 
 @jit_inline
@@ -116,10 +118,12 @@ def _find_call(text: Text, start: int, end: int, gt: int, allele: int, n_alts: i
 
 
 @jit_inline
-def _find_dosage(text: Text, start: int, end: int, ds: int, gp: int, allele: int, n_alts: int, haploid: bool) -> int:
+def _find_dosage(
+    text: Text, start: int, end: int, ds: int, gp: int, allele: int, n_alts: int, haploid: bool, has_call: bool
+) -> int:
     value, at = MISSING_DOSAGE, field_start(text, start, end, ds)
     if ds == 0 or (ds > 0 and at < end):
-        value = read_dosage(text, at, allele, n_alts, haploid)
+        value = read_dosage(text, at, allele, n_alts, haploid, has_call)
     if value == MISSING_DOSAGE and gp >= 0:
         at = field_start(text, start, end, gp)
         if gp == 0 or at < end:
@@ -190,7 +194,7 @@ def _other_cells(
                 usual_ploidy = _lowest_ploidy(text, tabs, row.size, gt, n_alts)
             ploidy = usual_ploidy
         if value >= 0:
-            dosage = _find_dosage(text, start, end, ds, gp, allele, n_alts, ploidy == 1)
+            dosage = _find_dosage(text, start, end, ds, gp, allele, n_alts, ploidy == 1, gt >= 0 and wanted & 1 > 0)
             value = value if dosage == MISSING_DOSAGE and wanted & 1 else dosage
         if value < 0:
             return value, i
@@ -214,6 +218,17 @@ def _read_format(text: Text, at: int, end: int, wanted: int) -> tuple[int, int, 
 
 
 @jit_borrowing
+def _find_end(text: Text, at: int, end: int) -> tuple[int, int]:
+    """Where the value of END starts and stops in an INFO column. The two are equal if there is none."""
+    while at < end:
+        stop = _find(text, at, end, _SEMICOLON)
+        if load32(text, at) == _END:
+            return at + 4, stop
+        at = stop + 1
+    return 0, 0
+
+
+@jit_borrowing
 def _copy(text: Text, start: int, end: int, labels: Pointer, at: int) -> int:
     for k in range(end - start):
         labels[at + k] = text[start + k]
@@ -225,10 +240,10 @@ def _copy(text: Text, start: int, end: int, labels: Pointer, at: int) -> int:
 def read_lines(
     lines: Bytes, start: int, size: int, wanted: int, rows: Bytes, labels: Bytes, scratch: Ints, read: Bools
 ) -> tuple[int, int, int, int, int, int]:
-    """Fill `rows` from `lines[start:size]`, and `labels` with a line `CHROM POS ID REF ALT FIELD` for each.
+    """Fill `rows` from `lines[start:size]`, and `labels` with a line `CHROM POS ID REF ALT END FIELD` for each.
 
-    FIELD counts from 1 in `FIELDS`, and is 0 for a line with none of those `wanted`. `scratch` has two
-    rows; they and `read` have `SPARE` more entries than there are samples.
+    END is empty unless ALT is symbolic or absent. FIELD counts from 1 in `FIELDS`, and is 0 for a line with none of
+    those `wanted`. `scratch` has two rows; they and `read` have `SPARE` more entries than there are samples.
 
     Returns the outcome (`DONE`, `FULL` or a fault), where the first unread
     line starts, the lines read, the rows and label bytes written, and the sample at fault.
@@ -248,6 +263,10 @@ def read_lines(
                 at = columns[k] + 1
             n_alts = 1 + _count(text, columns[3], columns[4], COMMA, COMMA)
             digits = _count(text, columns[0] + 1, columns[1], ZERO, ZERO + 9)
+            end_from = end_to = 0
+            if at <= end and text[columns[3] + 1] in (_LESS_THAN, DOT):
+                end_from, end_to = _find_end(text, columns[6] + 1, columns[7])
+            label_bytes = columns[4] - start + end_to - end_from + 4
             if text[start] == HASH:
                 outcome = SECOND_HEADER
             elif at > end:
@@ -256,7 +275,7 @@ def read_lines(
                 outcome = BAD_POSITION
             elif n_alts > MOST_ALTS:
                 outcome = TOO_MANY_ALTS
-            elif n_rows + n_alts > len(rows) or n_bytes + n_alts * (columns[4] - start + 3) > labels.size:
+            elif n_rows + n_alts > len(rows) or n_bytes + n_alts * label_bytes > labels.size:
                 outcome = FULL
             if outcome != DONE:
                 break
@@ -279,6 +298,7 @@ def read_lines(
                         break
                 alt_end = _find(text, alt, columns[4], COMMA)
                 n_bytes = _copy(text, alt, alt_end, out, _copy(text, start, columns[3], out, n_bytes))
+                n_bytes = _copy(text, end_from, end_to, out, n_bytes)
                 out[n_bytes], out[n_bytes + 1] = ZERO + field, NEWLINE
                 alt, n_rows, n_bytes = alt_end + 1, n_rows + 1, n_bytes + 2
         if outcome == DONE:

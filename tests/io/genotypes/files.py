@@ -10,6 +10,7 @@ HEADER = """##fileformat=VCFv4.3
 ##contig=<ID=2>
 ##contig=<ID=X>
 ##INFO=<ID=AF,Number=A,Type=Float,Description="Frequency, with ID=GT in its text">
+##INFO=<ID=END,Number=1,Type=Integer,Description="Last base">
 ##FORMAT=<ID=DP,Number=1,Type=Integer,Description="Depth">
 ##FORMAT=<ID=XX,Number=1,Type=String,Description="Anything">
 ##FORMAT=<ID=GT,Number=1,Type=String,Description="Call">
@@ -18,9 +19,9 @@ HEADER = """##fileformat=VCFv4.3
 #CHROM\tPOS\tID\tREF\tALT\tQUAL\tFILTER\tINFO\tFORMAT"""
 
 
-def vcf_line(cells, keys="GT", alt="A", name=".", pos=1, chrom="1"):
+def vcf_line(cells, keys="GT", alt="A", name=".", pos=1, chrom="1", info="."):
     cells = cells.split() if isinstance(cells, str) else cells
-    return "\t".join([chrom, str(pos), name, "G", alt, ".", ".", ".", keys, *cells])
+    return "\t".join([chrom, str(pos), name, "G", alt, ".", ".", info, keys, *cells])
 
 
 def vcf_text(lines, ids=None):

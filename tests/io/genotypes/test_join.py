@@ -46,6 +46,43 @@ def test_a_variant_in_two_chunks_counts_once(tmp_path, rng):
     assert genotypes.dropped["reason"].to_list() == ["already in an earlier file"]
 
 
+def array_and_imputed(tmp_path, counts, relabel):
+    """The array has v0 to v29 as A/G. The VCF has v10 to v39, with the labels that `relabel` makes of those."""
+    text = counts_as_vcf(counts[1][:, 10:], first=10)
+    return [write_plink(tmp_path / "array", counts[0][:, :30]), write_vcf(tmp_path / "imputed.vcf", relabel(text))]
+
+
+@pytest.mark.parametrize(("alleles", "swapped"), [("A\tG", True), ("C\tT", False), ("T\tC", True)])
+@pytest.mark.parametrize("prefix", ["\tv", "\timputed"])
+def test_a_shared_variant_counts_once_however_it_is_spelled(tmp_path, rng, alleles, swapped, prefix):
+    counts = random_counts(rng, 30, 40, 0.05)
+    both = counts, 2 - counts if swapped else counts
+    files = array_and_imputed(tmp_path, both, lambda text: text.replace("G\tA", alleles).replace("\tv", prefix))
+    genotypes = read_genotypes(files)
+    assert genotypes.variants["variant"].to_list()[:30] == [f"v{j}" for j in range(30)]
+    assert_counts(genotypes, np.c_[counts[:, :30], both[1][:, 30:]])
+
+
+def test_another_alt_at_a_shared_position_is_another_variant(tmp_path, rng):
+    counts = random_counts(rng, 30, 40)
+    files = array_and_imputed(tmp_path, (counts, counts), lambda text: text.replace("G\tA", "G\tC"))
+    assert read_genotypes(files).n_variants == 60
+
+
+def test_files_that_count_opposite_alleles_under_one_label_stop(tmp_path, rng):
+    counts = random_counts(rng, 30, 40)
+    files = array_and_imputed(tmp_path, (counts, np.where(np.arange(40) % 4, counts, 2 - counts)), str)
+    with pytest.raises(InputError, match=r"at 25% of the variants .* carry the opposite allele"):
+        read_genotypes(files)
+
+
+def test_files_on_two_builds_stop(tmp_path, rng):
+    text = counts_as_vcf(random_counts(rng, 5, 12)).replace("\tv", "\trs")
+    files = write_vcf(tmp_path / "a.vcf", text), write_vcf(tmp_path / "b.vcf", text.replace("00\trs", "07\trs"))
+    with pytest.raises(InputError, match="genome builds differ"):
+        read_genotypes(files)
+
+
 def test_different_samples_stop(tmp_path, counts):
     write_vcf(tmp_path / "chr9.vcf", counts_as_vcf(counts, [f"s{i + 1}" for i in range(11)]))
     with pytest.raises(InputError, match=r"chr9.vcf: its samples differ.*lacks 1 \('s0'\) and adds 1 \('s11'\)"):

@@ -77,6 +77,25 @@ def test_dosages_of_several_alts(read):
     assert_counts(genotypes, [[0.2, 1.5, 0.9, 0.7], [NA, NA, 0.4, 0.6], [1, 0, NA, NA]])
 
 
+def test_one_dosage_for_several_alts_gives_way_to_the_call(read):
+    assert_counts(read(vcf_line("0/1:0.9 1/2:2 0/2:0,0.8", "GT:DS", alt="A,T")), [[1, 0], [1, 1], [0, 0.8]])
+    for keys, cells, field in (("DS", "0.9 2", None), ("GT:DS", "0/1:0.9 1/2:2", "DS")):
+        with pytest.raises(InputError, match="for each ALT"):
+            read(vcf_line(cells, keys, alt="A,T"), field=field)
+
+
+def test_a_gvcfs_lines_without_a_variant_are_kept(read):
+    genotypes = read(
+        vcf_line("0/1", alt="A,<NON_REF>"),
+        vcf_line("0/0", alt="<NON_REF>", pos=2, info="END=2"),
+        vcf_line("0/0", alt="<*>", pos=3, info="END=9"),
+        vcf_line("0/0", alt=".", pos=10, info="AF=.;END=19"),
+        vcf_line("0/1", alt="<DEL>", pos=20, info="END=29"),
+    )
+    kept = [("1:1:G:A", "A"), ("1:2:G:<*>", "<*>"), ("1:3-9", "<*>"), ("1:10-19", "<*>")]
+    assert genotypes.variants.select("variant", "effect_allele").rows() == kept
+
+
 def test_format_changes_by_row_and_dosages_are_announced(read, caplog):
     lines = vcf_line("0/1 1/1"), vcf_line("3 4", "DP", pos=2), vcf_line("0/0:0.25 0/1:1", "GT:DS", pos=3)
     with caplog.at_level("INFO", "bayesgen"):
@@ -129,7 +148,7 @@ def test_a_bad_cell_is_named(read, keys, cells, message):
 )
 def test_a_bad_line_is_named(tmp_path, line, message):
     path = write_vcf(tmp_path / "x.vcf", vcf_text([vcf_line("0/0 0/0"), "", line]))
-    with pytest.raises(InputError, match=f"x.vcf, line 14 .*{message}"):
+    with pytest.raises(InputError, match=f"x.vcf, line 15 .*{message}"):
         read_genotypes(path)
 
 

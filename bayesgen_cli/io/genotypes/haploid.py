@@ -1,0 +1,167 @@
+"""Haploid dosages that run from 0 to 1, in a file that does not say who is haploid.
+
+Imputation gives males such dosages on X. Left as they are, every variant's mean would differ by sex, and so be
+associated with any trait that does. They are doubled, as they are where `GT` shows the ploidy.
+
+A haploid never has more than one copy. A diploid has two at some variant, unless the variants are few or all in LD.
+"""
+
+from dataclasses import replace
+
+import numpy as np
+import polars as pl
+
+from bayesgen_cli.base.errors import InputError
+from bayesgen_cli.base.progress import log
+from bayesgen_cli.data.chromosomes import chromosome_keys
+from bayesgen_cli.data.genotypes import Genotypes
+from bayesgen_kernels.arrays import DOSAGE_UNIT, MISSING_DOSAGE, Bools, Bytes, Floats, Ints
+from bayesgen_kernels.genotypes.encode import narrow
+from bayesgen_kernels.genotypes.vcf_cells import DOSAGE_SLACK
+
+# 23 is X only in some species. Where it is an autosome, no sample will look haploid.
+_HAPLOID_IN_ONE_SEX = ("X", "23", "Z")
+_NEVER_DIPLOID = ("Y", "W", "MT")
+_ONE_COPY = round(DOSAGE_UNIT * (1 + DOSAGE_SLACK))
+# The pseudo-autosomal regions, in which males are diploid, are taken to lie within this share of either end.
+_TIP = 0.15
+_MOST_VARIANTS, _MOST_SAMPLES = 1000, 1000
+_MANY_SAMPLES = 20
+_LINKED_R2, _UNLINKED_BASES = 0.1, 1_000_000
+_SIGNIFICANT = 1e-4
+# The expected number of diploids that may be mistaken for haploids.
+_TOLERATED_MISTAKES = 0.1
+# Where single samples cannot be classified, a smaller share than this is put down to population structure.
+_LEAST_SHARE_OF_A_SEX = 0.2
+
+
+def _over_one_copy(rows: Bytes) -> Bools:
+    return (rows > _ONE_COPY) & (rows != MISSING_DOSAGE)
+
+
+def _spread(index: Ints, most: int) -> Ints:
+    return index[:: 1 + index.size // most]
+
+
+def _never_over_one_copy(genotypes: Genotypes) -> Bools:
+    """Mark the samples that are mostly called, and have at most one copy of every variant."""
+    unrefuted, called = np.ones(genotypes.n_samples, bool), np.zeros(genotypes.n_samples, np.int64)
+    for index in genotypes.block_indices():
+        rows = genotypes.read_dosages(index)
+        unrefuted &= ~_over_one_copy(rows).any(axis=0)
+        if not unrefuted.any():
+            break
+        called += (rows != MISSING_DOSAGE).sum(axis=0)
+    return unrefuted & (2 * called > genotypes.n_variants)
+
+
+def _outside_pseudo_autosomal(chromosome: Genotypes, core: slice, haploid: Bools) -> slice:
+    """Extend `core` to each side, up to the first variant at which the haploids have two copies."""
+    haploids = chromosome.take_samples(np.flatnonzero(haploid))
+    counts = [_over_one_copy(haploids.read_dosages(index)).sum(axis=1) for index in haploids.block_indices()]
+    # Among many, one sample alone may be a diploid that lacked two copies in the core by chance.
+    diploid = np.flatnonzero(np.concatenate(counts) > (haploids.n_samples >= _MANY_SAMPLES))
+    before, after = diploid[diploid < core.start], diploid[diploid >= core.stop]
+    return slice(before.max(initial=-1) + 1, after.min(initial=chromosome.n_variants))
+
+
+def _unlinked_mean_dosages(region: Genotypes) -> Floats:
+    """Return the mean dosages of variants that are pruned for LD, with the commonest taken first."""
+    region = region.take_variants(_spread(np.arange(region.n_variants), _MOST_VARIANTS))
+    counts = region.take_samples(_spread(np.arange(region.n_samples), _MOST_SAMPLES)).to_array()
+    means = np.nansum(counts, axis=0) / np.maximum(np.isfinite(counts).sum(axis=0), 1)
+    centred, position = np.nan_to_num(counts - means), region.variants["pos"].to_numpy()
+    products = centred.T @ centred
+    linked = products**2 >= _LINKED_R2 * np.outer(products.diagonal(), products.diagonal())
+    linked &= np.abs(position - position[:, None]) < _UNLINKED_BASES
+    kept, free = [], np.ones(means.size, bool)
+    for j in np.argsort(-means, kind="stable"):
+        if free[j]:
+            kept.append(j)
+            free &= ~linked[j]
+    return means[kept]
+
+
+def _chance_of_no_homozygote(freq: Floats) -> float:
+    """For a diploid, under Hardy-Weinberg equilibrium at unlinked variants."""
+    return float(np.prod(1 - np.minimum(freq, 1) ** 2))
+
+
+def _lack_homozygotes_elsewhere(autosomes: Genotypes, suspects: Bools) -> bool:
+    """So do the offspring of a cross with the reference strain, and tables that mark presence as 0 or 1."""
+    counts = autosomes.take_variants(_spread(np.arange(autosomes.n_variants), _MOST_VARIANTS))
+    rows = counts.take_samples(_spread(np.flatnonzero(suspects), _MOST_SAMPLES)).to_array()
+    expected = np.sum((np.nan_to_num(rows).mean(axis=0) / 2) ** 2) * len(rows)
+    return bool(np.count_nonzero(rows > 1 + DOSAGE_SLACK) < expected / 4 - np.sqrt(expected))
+
+
+def _haploids_of_one_sex(chromosome: Genotypes, autosomes: Genotypes) -> tuple[slice, Bools | None] | None:
+    """Return the haploid region and its haploid samples, which are None if they exist and cannot be told apart."""
+    tip = int(_TIP * chromosome.n_variants)
+    core, every = slice(tip, chromosome.n_variants - tip), np.arange(chromosome.n_variants)
+    if not (haploid := _never_over_one_copy(chromosome.take_variants(every[core]))).any():
+        return None
+    span = _outside_pseudo_autosomal(chromosome, core, haploid)
+    region = chromosome.take_variants(every[span])
+    haploid = _never_over_one_copy(region)
+    count, n, means = int(haploid.sum()), chromosome.n_samples, _unlinked_mean_dosages(region)
+
+    from scipy.special import bdtrc
+
+    # The root allows for the LD and the population structure that pruning leaves.
+    if not count or bdtrc(count - 1, n, _chance_of_no_homozygote(means / 2) ** 0.5) > _SIGNIFICANT:
+        return None
+    if autosomes.n_variants and _lack_homozygotes_elsewhere(autosomes, haploid):
+        return None
+    if (n - count) * _chance_of_no_homozygote(means / (2 - count / n)) <= _TOLERATED_MISTAKES:
+        return span, haploid
+    return (span, None) if count >= _LEAST_SHARE_OF_A_SEX * n else None
+
+
+def _doubled(genotypes: Genotypes, variants: Ints, samples: Bools | None, label: str) -> Genotypes:
+    """With no `samples`, it is an error to read those variants. It can wait until then, as filters may drop them."""
+    affected = np.zeros(genotypes.n_variants, bool)
+    affected[variants] = True
+    twice = np.minimum(2 * np.arange(256), 2 * DOSAGE_UNIT).astype(np.uint8)
+    twice[MISSING_DOSAGE] = MISSING_DOSAGE
+
+    def read_rows(index: Ints) -> Bytes:
+        if not (here := affected[index]).any():
+            return genotypes.read_rows(index)
+        if samples is None:
+            raise InputError(
+                f"{genotypes.name}: on chromosome {label}, many samples have dosages from 0 to 1, as haploid males "
+                "do, and there are too few unlinked variants to tell which. Give the file with GT beside DS, or "
+                f"with more of that chromosome, or leave it out with --exclude-chr {label}."
+            )
+        rows = genotypes.read_dosages(index)
+        rows = np.where(here[:, None] & samples, twice[rows], rows)
+        calls = None if genotypes.dosages else narrow(rows)
+        return rows if calls is None else calls
+
+    if samples is not None:
+        log.info(
+            f"{genotypes.name}: {samples.sum():,} samples have dosages from 0 to 1 at {variants.size:,} variants of "
+            f"chromosome {label}, so they are haploid there, and their dosages were doubled."
+        )
+    return replace(genotypes, read_rows=read_rows)
+
+
+def with_haploids_doubled(genotypes: Genotypes, from_dosages: pl.Series) -> Genotypes:
+    """`from_dosages` marks the variants that were read from a field of dosages, and not from calls."""
+    if not from_dosages.any():
+        return genotypes
+    keys = chromosome_keys(genotypes.variants["chrom"])
+    special = keys.is_in([*_HAPLOID_IN_ONE_SEX, *_NEVER_DIPLOID])
+    for key in keys.filter(special & from_dosages).unique(maintain_order=True):
+        index = np.flatnonzero(((keys == key) & from_dosages).to_numpy())
+        index = index[np.argsort(genotypes.variants["pos"].to_numpy()[index], kind="stable")]
+        chromosome, label = genotypes.take_variants(index), genotypes.variants["chrom"][int(index[0])]
+        if key in _NEVER_DIPLOID:
+            blocks = map(chromosome.read_dosages, chromosome.block_indices())
+            highest = max(int(np.where(rows == MISSING_DOSAGE, 0, rows).max()) for rows in blocks)
+            if abs(highest - DOSAGE_UNIT) <= _ONE_COPY - DOSAGE_UNIT:
+                genotypes = _doubled(genotypes, index, np.ones(genotypes.n_samples, bool), label)
+        elif found := _haploids_of_one_sex(chromosome, genotypes.take_variants(np.flatnonzero(~special.to_numpy()))):
+            genotypes = _doubled(genotypes, index[found[0]], found[1], label)
+    return genotypes
