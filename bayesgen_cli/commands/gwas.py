@@ -7,6 +7,7 @@ import click
 
 from bayesgen_cli.commands import options
 from bayesgen_cli.commands.genotype_options import GenotypeInput, genotype_options
+from bayesgen_cli.commands.model_options import sample_options
 from bayesgen_cli.commands.parsing import Command
 from bayesgen_cli.commands.run import Run
 from bayesgen_cli.commands.shard_options import shard_option
@@ -55,7 +56,7 @@ _settings = options.together(
     click.option(
         "--pcs",
         type=int,
-        show_default="in a linear mixed model that leaves out chromosomes, those that part populations; else 0",
+        show_default="in a linear mixed model that leaves out chromosomes, the ancestry components; else 0",
         help="Principal components to add to the covariates.",
     ),
     _choice("firth", "When --method logistic uses Firth's penalty. auto is where there is no finite estimate."),
@@ -63,6 +64,7 @@ _settings = options.together(
     click.option("--rank-normal", is_flag=True, help="Replace quantitative traits by normal quantiles of their ranks."),
     click.option("--genomic-control", is_flag=True, help="Divide the chi-squares by their inflation, if over 1."),
     click.option("--permutations", type=int, default=0, help="For a genome-wide threshold. 1,000 is usual."),
+    sample_options,
     options.seed,
 )
 

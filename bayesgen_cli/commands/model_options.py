@@ -33,6 +33,17 @@ if TYPE_CHECKING:
     from bayesgen_cli.data.variant_values import VariantValues
 
 
+sample_options = options.together(
+    click.option(
+        "--duplicates",
+        type=click.Choice(defaults.DUPLICATES, case_sensitive=False),
+        default=Settings.duplicates,
+        help="Of samples with the same genotypes, auto analyses one, unless they are replicates of a line or a clone.",
+    ),
+    click.option(
+        "--pop-prev", type=float, metavar="K", help="A binary trait's prevalence in the population. Adds h2_liability."
+    ),
+)
 _OPTIONS = options.together(
     click.option(
         "--model",
@@ -91,6 +102,7 @@ _OPTIONS = options.together(
         show_default=options.listed(defaults.DEFAULT_SCALES),
         help="Relative variances of the components of bayesr, bayesrs and bayesrc.",
     ),
+    sample_options,
 )
 
 

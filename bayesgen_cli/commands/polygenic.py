@@ -35,10 +35,15 @@ Examples:
 def _log_headline(result: "Result", sampling: Sampling) -> None:
     if "summary" not in result.tables:
         return
-    _, estimate, _, lower, upper, *_ = result.tables["summary"].row(0)
+    from bayesgen_cli.models.pcgc import sample_scale_note
+
+    rows = {name: figures for name, *figures in result.tables["summary"].head(2).rows()}
+    name = "h2_liability" if "h2_liability" in rows else "h2"
+    estimate, _, lower, upper, *_ = rows[name]
     if None not in (estimate, lower, upper):
-        scale = " It is of the liability in this sample, not the population's if cases were oversampled."
-        log.info(f"h2 = {estimate:.3g}, 95% interval {lower:.3g} to {upper:.3g}.{scale * result.record['binary']}")
+        log.info(f"{name} = {estimate:.3g}, 95% interval {lower:.3g} to {upper:.3g}.")
+    if name == "h2" and result.record["binary"]:
+        log.info(sample_scale_note(result.record["case_share"]))
     if "iterations" in result.record:
         log.info(f"Ran {result.record['iterations']:,} iterations a chain, {result.record['burn_in']:,} as burn-in.")
     elif sampling != Sampling(seed=sampling.seed) and "cv" not in result.tables:
@@ -54,8 +59,15 @@ def check_source(
     ld_settings: LdSettings,
 ) -> None:
     if study.sumstats:
-        if genotypes != GenotypeInput(()) or trait != TraitInput() or model.folds:
-            raise SettingError("--sumstats takes no genotypes, trait, filter on them or --folds. Leave those out.")
+        if (
+            genotypes != GenotypeInput(())
+            or trait != TraitInput()
+            or model.folds
+            or model.settings.duplicates != "auto"
+        ):
+            raise SettingError(
+                "--sumstats takes no genotypes, trait, filter on them, --duplicates or --folds. Leave those out."
+            )
         if not ld:
             raise SettingError("--sumstats needs --ld. Make a store with `bayesgen ld`, or `bayesgen import` a panel.")
     elif not genotypes.geno:
@@ -111,10 +123,13 @@ def command(
     run.check_out(TABLES, draws=True)
     common: dict[str, Any] = {"sampling": sampler_input.sampling, "checkpoint": checkpoint}
     if sumstats_input.sumstats:
+        from bayesgen_cli.models.polygenic.liability_scale import factor_for_sumstats, with_converted_h2
         from bayesgen_cli.models.polygenic.summary.api import polygenic_from_sumstats
 
         fit = load_summary_fit(run, sumstats_input, ld, model_input, threads)
+        factor = factor_for_sumstats(fit["stats"], model_input.settings.pop_prev)
         result = polygenic_from_sumstats(**fit, refit=out is not None, ld=ld_settings, **common)
+        result = with_converted_h2(result, factor)
     else:
         from bayesgen_cli.models.polygenic.api import cross_validate, polygenic
 

@@ -40,6 +40,8 @@ CITATIONS: dict[str, str] = {
     "finucane2018": "Finucane HK, Reshef YA, Anttila V, et al. (2018). Heritability enrichment of specifically "
     "expressed genes identifies disease-relevant tissues and cell types. Nature Genetics 50:621-629.",
     "firth1993": "Firth D (1993). Bias reduction of maximum likelihood estimates. Biometrika 80:27-38.",
+    "golan2014": "Golan D, Lander ES, Rosset S (2014). Measuring missing heritability: inferring the contribution of "
+    "common variants. Proceedings of the National Academy of Sciences 111:E5272-E5281.",
     "griffin2010": "Griffin JE, Brown PJ (2010). Inference with normal-gamma prior distributions in regression "
     "problems. Bayesian Analysis 5:171-188.",
     "habier2011": "Habier D, Fernando RL, Kizilkaya K, Garrick DJ (2011). Extension of the Bayesian alphabet for "

@@ -147,7 +147,8 @@ def check_polygenic(
 ) -> Result:
     """Raises what the fit would raise of its inputs. The table `findings` has the counts and the cost."""
     check_settings(models, settings, annotations is not None, trait.binary)
-    study = Study(genotypes, trait, annotations)
+    study = Study(genotypes, trait, annotations).checked(settings)
+    trait = study.trait
     problem = study.pose(trait.analysed, settings.standardise, threads)
     labels = random_folds(trait, folds, sampling.seed) if isinstance(folds, int) else folds
     n_folds = 0 if labels is None else len(check_folds(study, labels))

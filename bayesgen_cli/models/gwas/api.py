@@ -18,12 +18,15 @@ from bayesgen_cli.data.genotypes import Genotypes
 from bayesgen_cli.data.kinship import Kinship
 from bayesgen_cli.data.result import Result
 from bayesgen_cli.data.trait import Trait
+from bayesgen_cli.models.duplicates.records import without_duplicates
+from bayesgen_cli.models.duplicates.search import find_duplicates
 from bayesgen_cli.models.gwas.cohort import Cohort, add_to_cohorts, restrict_to_kinship
-from bayesgen_cli.models.gwas.describe import describe, doubts, faults
+from bayesgen_cli.models.gwas.describe import describe, doubts, faults, notes
 from bayesgen_cli.models.gwas.haplotypes import build_haplotypes
 from bayesgen_cli.models.gwas.settings import AXIS, Settings
 from bayesgen_cli.models.gwas.study import Analysis, Study, analyse
 from bayesgen_cli.models.gwas.tables import TraitTables
+from bayesgen_cli.models.pcgc import check_binary
 
 TABLES = ("assoc", "summary", "qq", "fragments", "components")
 
@@ -95,12 +98,16 @@ def prepare(
     if kinship is not None and not settings.needs_kinship:
         raise SettingError("--kinship is only for --method lmm and --pcs. Leave it out.")
     failures, kept, cohorts = Failures(len(given) + len(unread) > 1, list(unread)), [], list[Cohort]()
+    duplicates = find_duplicates(genotypes, kinship)
     for trait in given:
         with failures.of([trait.name]):
             usable = trait if kinship is None else restrict_to_kinship(trait, genotypes, kinship)
+            usable = without_duplicates(usable, duplicates, genotypes.samples["iid"], settings.duplicates)
             add_to_cohorts(cohorts, usable, settings, genotypes)
             kept.append(usable)
     failures.stop_unless(kept)
+    if settings.pop_prev is not None:
+        check_binary(kept)
     if settings.rank_normal and all(trait.binary for trait in kept):
         raise SettingError("--rank-normal is only for quantitative traits. Leave it out.")
     if settings.binary_model != "auto" and not any(trait.binary for trait in kept):
@@ -112,7 +119,8 @@ def prepare(
         inside = genotypes.variants["variant"].is_in(tested.variants["variant"].implode())
         haplotypes = build_haplotypes(tested, fragments.filter(inside))
         tested, fragments = haplotypes.markers, haplotypes.fragments
-    return Prepared(Study(genotypes, tested, settings, kinship, fragments, threads), kept, cohorts, failures)
+    study = Study(genotypes, tested, settings, duplicates, kinship, fragments, threads)
+    return Prepared(study, kept, cohorts, failures)
 
 
 def _analyses(prepared: Prepared, cohorts: Sequence[Cohort]) -> list[Analysis]:
@@ -144,8 +152,8 @@ def run_scans(prepared: Prepared) -> Result:
                 tables[name], lost[name] = TraitTables(analysis, trait, study.settings).build()
                 inflation, assoc = tables[name]["summary"]["estimate"][0], tables[name]["assoc"]
                 log.info(f"Tested {assoc.height:,} variants against {name}: lambda_gc {inflation:.3f}.")
-                if trait in analysis.scan.corrected:
-                    log.info(f"{name} is not normal with one variance, so its p-values are from the saddlepoint.")
+                for note in notes(analysis, trait):
+                    log.info(note)
                 warnings += doubts(study, analysis, trait, inflation, assoc)
                 failures.messages += faults(analysis, trait)
     failures.stop_unless(tables)

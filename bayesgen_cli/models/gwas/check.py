@@ -7,7 +7,6 @@ from bayesgen_cli.models.gwas.cohort import uses_matrix
 from bayesgen_cli.models.gwas.given_kinship import usable_matrix
 from bayesgen_cli.models.gwas.haplotypes import INBRED_UP_TO, relative_heterozygosity
 from bayesgen_cli.models.gwas.kinship import WHOLE, number_parts
-from bayesgen_cli.models.gwas.twins import pairs_in_matrix, warn_of_twins
 
 
 def check_gwas(prepared: Prepared) -> Result:
@@ -31,8 +30,7 @@ def check_gwas(prepared: Prepared) -> Result:
         findings.append(("scan", "solver", " and ".join(sorted("exact" if one else "iterative" for one in dense))))
     if study.kinship is not None:
         for cohort in prepared.cohorts:
-            iids = genotypes.samples["iid"].gather(cohort.samples)
-            warn_of_twins(pairs_in_matrix(usable_matrix(study.kinship, cohort.samples, iids)), iids, study.kinship.name)
+            usable_matrix(study.kinship, cohort.samples, genotypes.samples["iid"].gather(cohort.samples))
     elif settings.method == "lmm" and settings.loco:
         parts = {*number_parts(genotypes.variants, study.tested.variants)[1].tolist()} - {WHOLE}
         findings.append(("scan", "chromosomes_left_out", len(parts)))

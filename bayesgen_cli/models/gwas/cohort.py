@@ -4,7 +4,6 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
-import polars as pl
 
 from bayesgen_cli.base.errors import InputError, SettingError
 from bayesgen_cli.base.memory import allocated_bytes
@@ -15,10 +14,11 @@ from bayesgen_cli.data.genotypes import Genotypes
 from bayesgen_cli.data.kinship import LARGEST_KINSHIP, Kinship
 from bayesgen_cli.data.trait import Trait
 from bayesgen_cli.models.association import NullModel, fit_null
+from bayesgen_cli.models.duplicates.records import without_samples
 from bayesgen_cli.models.gwas.haplotypes import INBRED_UP_TO, relative_heterozygosity
 from bayesgen_cli.models.gwas.settings import EXACT_UP_TO, LINEAR_FROM_SHARE, Settings
 from bayesgen_cli.models.nonnormal.diagnosis import midranks
-from bayesgen_kernels.arrays import Bools, Floats, Ints
+from bayesgen_kernels.arrays import Floats, Ints
 
 _MATRICES_HELD = 8
 
@@ -50,13 +50,6 @@ class Cohort:
             check_design(design, name, y, "with --pcs")
         return replace(self, design=design)
 
-    def among(self, kept: Bools) -> "Cohort":
-        design, values = replace(self.design, matrix=self.design.matrix[kept]), tuple(y[kept] for y in self.values)
-        for name, y in zip(self.names, values, strict=True):
-            check_design(design, name, y, "without the samples that repeat others")
-        weights = None if self.weights is None else self.weights[kept]
-        return replace(self, samples=self.samples[kept], values=values, design=design, weights=weights)
-
     def only(self, traits: Sequence[int]) -> "Cohort":
         return replace(self, names=tuple(self.names[k] for k in traits), values=tuple(self.values[k] for k in traits))
 
@@ -65,18 +58,13 @@ def restrict_to_kinship(trait: Trait, genotypes: Genotypes, kinship: Kinship) ->
     absent = (kinship.rows < 0) & ~np.isnan(trait.values)
     if not absent.any():
         return trait
-    values = np.where(absent, np.nan, trait.values)
-    kept = values[~np.isnan(values)]
+    kept = trait.values[~absent & ~np.isnan(trait.values)]
     if not kept.size or np.ptp(kept) == 0:
         raise InputError(
             f"{kinship.name}: {trait.name!r} does not vary among its {kept.size:,} samples. Check the IDs."
         )
-    # A level can lose all its samples.
-    varies = np.append(True, np.ptp(trait.design[~np.isnan(values), 1:], axis=0) > 0)
-    design, names = trait.design[:, varies], tuple(np.array(trait.design_names)[varies].tolist())
-    check_design(Design(design, names, names), trait.name, values, kinship.name)
     lost = dropped_rows("sample", genotypes.samples["iid"].filter(absent), "not in the kinship")
-    return replace(trait, values=values, design=design, design_names=names, dropped=pl.concat([trait.dropped, lost]))
+    return without_samples(trait, np.flatnonzero(absent), lost, kinship.name)
 
 
 def _as_tested(trait: Trait, settings: Settings) -> Floats:

@@ -5,18 +5,15 @@ import numpy as np
 from bayesgen_cli.base.errors import InputError
 from bayesgen_cli.base.threads import map_in_order
 from bayesgen_cli.models.association import weighted_basis
+from bayesgen_cli.models.draws import Draws
+from bayesgen_cli.models.eigenvectors import LEADING_AXES, krylov_components, population_axes
 from bayesgen_cli.models.gwas.cohort import Cohort
-from bayesgen_cli.models.gwas.draws import Draws
-from bayesgen_cli.models.gwas.kinship import LEADING_AXES, Dense, Implicit, krylov_components, number_parts
-from bayesgen_cli.models.gwas.nulls import project
+from bayesgen_cli.models.gwas.kinship import Dense, Implicit, number_parts, whole_product
 from bayesgen_cli.models.gwas.rows import Rows, packed_block_size
 from bayesgen_cli.models.polygenic.mixed.kinship import Markers
 from bayesgen_cli.models.polygenic.mixed.tiles import spans
-from bayesgen_kernels.arrays import Floats, Ints
+from bayesgen_kernels.arrays import Bools, Floats, Ints
 
-_MOST_POPULATION_AXES, _SAMPLES_PER_AXIS = 20, 20
-_CLEAR_GAP = 2
-"""Between one eigenvalue and the next."""
 _LEAST_LEFT = 0.5
 """Of an axis's variance, when any one chromosome is left out."""
 
@@ -27,9 +24,31 @@ def _as_covariates(vectors: Floats) -> Floats:
     return vectors * np.sign(largest) * np.sqrt(len(vectors))
 
 
-def leading_components(kinship: Dense | Implicit, count: int, cohort: Cohort, draws: Draws) -> Floats:
+def _without_duplicates(kinship: Dense | Implicit, count: int, distinct: Bools, draws: Draws) -> tuple[Floats, Floats]:
+    """Return the eigenvalues and eigenvectors of the `distinct` samples' GRM, with the others projected onto them.
+
+    A pair of duplicates has an eigenvalue of twice the GRM's diagonal, and would otherwise take a component.
+    """
+    times, count = whole_product(kinship.times), min(count, int(distinct.sum()))
+
+    def centred(columns: Floats) -> Floats:
+        return (columns - columns[distinct].mean(axis=0)) * distinct[:, None]
+
+    if isinstance(kinship, Dense):
+        values, vectors = Dense(centred(centred(np.asarray(kinship.matrix, np.float64)).T)).components(count, draws)
+    else:
+        values, vectors = krylov_components(lambda columns: centred(times(centred(columns))), count, draws)
+    vectors = times(centred(vectors))
+    vectors -= vectors.mean(axis=0)
+    return values, vectors / np.maximum(np.linalg.norm(vectors, axis=0), 1e-300)
+
+
+def leading_components(kinship: Dense | Implicit, count: int, cohort: Cohort, distinct: Bools, draws: Draws) -> Floats:
     n, spare = cohort.samples.size, cohort.samples.size - len(cohort.design.names) - 3
-    values, vectors = kinship.components(max(1, min(count, spare)), draws)
+    most = max(1, min(count, spare))
+    values, vectors = (
+        kinship.components(most, draws) if distinct.all() else _without_duplicates(kinship, most, distinct, draws)
+    )
     if (real := min(spare, int(np.sum(values > 1e-6 * values[0])))) < count:
         raise InputError(f"--pcs is {count}, and these {n:,} samples and their kinship allow {real}. Lower it.")
     return _as_covariates(vectors)
@@ -55,30 +74,27 @@ def _genome_wide(vectors: Floats, loadings: Floats, parts: Ints) -> Floats:
     return np.linalg.svd(vectors, full_matrices=False)[0][:, ::-1]
 
 
-def population_components(kinship: Dense | Implicit, cohort: Cohort, draws: Draws, threads: int) -> Floats | None:
+def population_components(
+    kinship: Dense | Implicit, cohort: Cohort, distinct: Bools, draws: Draws, threads: int
+) -> Floats | None:
     """Those that the covariates lack, down to the last clear gap between eigenvalues.
 
     One variance for all axes cannot allow for populations whose environments differ. With the tested variants in the
     kinship, REML makes their mean chi-square 1 all the same; with their chromosome left out, nothing does.
     """
     n, markers = cohort.samples.size, kinship.markers
-    most = min(_MOST_POPULATION_AXES, (n - len(cohort.design.names)) // _SAMPLES_PER_AXIS)
-    if markers is None or not most:
+    if markers is None:
         return None
     parts = number_parts(markers.genotypes.variants, markers.genotypes.variants.clear())[0]
     if not np.ptp(parts):
         return None
-    values, vectors = (
-        kinship.leading(draws)
-        if isinstance(kinship, Implicit)
-        else krylov_components(kinship.times, LEADING_AXES, draws)
-    )
-    factor = project(weighted_basis(cohort.design.matrix, np.ones(n)), vectors * np.sqrt(np.maximum(values, 0)))
-    vectors, sizes, _ = np.linalg.svd(factor, full_matrices=False)
-    # An axis that the covariates took leaves a gap at the end, where the next of the kinship's own would be.
-    left = np.maximum(sizes[: most + 1] ** 2, max(values[-1], 1e-6 * values[0]))
-    if not (gaps := np.flatnonzero(left[:-1] > _CLEAR_GAP * left[1:])).size:
+    if not distinct.all():
+        leading = _without_duplicates(kinship, LEADING_AXES, distinct, draws)
+    elif isinstance(kinship, Implicit):
+        leading = kinship.leading(draws)
+    else:
+        leading = krylov_components(whole_product(kinship.times), LEADING_AXES, draws)
+    if not (vectors := population_axes(*leading, weighted_basis(cohort.design.matrix, np.ones(n)))).size:
         return None
-    vectors = vectors[:, : gaps[-1] + 1]
     vectors = _genome_wide(vectors, _loadings(markers, vectors, threads), parts)
     return _as_covariates(vectors) if vectors.size else None

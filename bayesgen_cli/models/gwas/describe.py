@@ -7,6 +7,7 @@ import polars as pl
 
 from bayesgen_cli.data.result import Methods
 from bayesgen_cli.models.gwas.study import FEWEST_MARKERS, MOST_CALIBRATION_ERROR, Analysis, Study
+from bayesgen_cli.models.pcgc import describe_pcgc, sample_scale_note
 
 _INFLATED, _UNUSABLE_ERROR = 1.3, 0.2
 _FEWEST_TO_JUDGE = 1000
@@ -57,7 +58,9 @@ def _sentences(study: Study, analyses: Sequence[Analysis]) -> Iterator[Methods]:
     if settings.pcs:
         yield Methods(f"The kinship's first {settings.pcs} principal components were covariates.", ("price2006",))
     elif most := max(analysis.n_components for analysis in analyses):
-        yield Methods(f"Principal components that part populations (up to {most}) were covariates.", ("price2006",))
+        yield Methods(f"Ancestry principal components (up to {most}) were covariates.", ("price2006",))
+    if settings.pop_prev is not None:
+        yield describe_pcgc(settings.pop_prev)
     if settings.genomic_control:
         yield Methods("Statistics were divided by the genomic inflation factor if it was over 1.", ("devlin1999",))
     if settings.permutations:
@@ -69,6 +72,16 @@ def _sentences(study: Study, analyses: Sequence[Analysis]) -> Iterator[Methods]:
 
 def describe(study: Study, analyses: Sequence[Analysis]) -> Methods:
     return sum(_sentences(study, analyses), Methods())
+
+
+def notes(analysis: Analysis, trait: int) -> Iterator[str]:
+    cohort, name = analysis.cohort, analysis.cohort.names[trait]
+    if trait in analysis.scan.corrected:
+        yield f"The residuals of {name} are not normal with one variance, so its p-values are from the saddlepoint."
+    if row := analysis.h2_liability.get(trait):
+        yield f"{name}: h2_liability = {row[1]:.3g}, 95% interval {row[3]:.3g} to {row[4]:.3g}."
+    elif cohort.binary and trait in analysis.h2:
+        yield f"{name}: {sample_scale_note(float(cohort.values[trait].mean()))}"
 
 
 def _short_span(study: Study) -> float | None:

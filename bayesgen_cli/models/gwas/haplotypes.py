@@ -10,7 +10,7 @@ from bayesgen_cli.data.chromosomes import chromosome_bounds, genome_order
 from bayesgen_cli.data.dropped import dropped_rows
 from bayesgen_cli.data.genotypes import VARIANT_SCHEMA, Genotypes
 from bayesgen_cli.data.p_values import SMALLEST_P, p_of
-from bayesgen_cli.models.gwas.draws import evenly
+from bayesgen_cli.models.draws import evenly
 from bayesgen_cli.models.gwas.nulls import Null
 from bayesgen_cli.models.gwas.rows import Rows
 from bayesgen_cli.models.nonnormal.permutation_null import CORRECTED_BEYOND_Z, PermutationNull, Variants

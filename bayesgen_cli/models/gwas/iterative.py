@@ -3,7 +3,7 @@
 import numpy as np
 
 from bayesgen_cli.models.association import NullModel
-from bayesgen_cli.models.gwas.draws import Draws, evenly
+from bayesgen_cli.models.draws import Draws, evenly
 from bayesgen_cli.models.gwas.kinship import WHOLE, Implicit
 from bayesgen_cli.models.gwas.krylov import Operator
 from bayesgen_cli.models.gwas.nulls import LowRank, Null, project

@@ -10,7 +10,8 @@ from bayesgen_cli.base.errors import InputError
 from bayesgen_cli.base.threads import map_in_order
 from bayesgen_cli.data.chromosomes import chromosome_key, genome_order
 from bayesgen_cli.data.genotypes import Genotypes
-from bayesgen_cli.models.gwas.draws import COMPONENTS, Draws, evenly
+from bayesgen_cli.models.draws import Draws, evenly
+from bayesgen_cli.models.eigenvectors import LEADING_AXES, Product, krylov_components
 from bayesgen_cli.models.gwas.rows import Rows
 from bayesgen_cli.models.polygenic.mixed.kinship import Markers
 from bayesgen_cli.models.polygenic.mixed.model import MAX_DOUBLE_WORK
@@ -23,8 +24,6 @@ WHOLE = -1
 _MOST_PARTS, _STRETCHES = 40, 16
 _FEWEST_LEFT, _LEAST_SHARE_LEFT = 50, 0.1
 _RAREST_STANDARDISED = 0.01
-LEADING_AXES = 28
-_KRYLOV_BLOCKS = 7
 _HELD_TOGETHER = 4096
 
 Times = Callable[[Floats, Ints], Floats]
@@ -90,22 +89,8 @@ def by_stretches(parts: Ints, own: pl.DataFrame, every: pl.DataFrame) -> Ints:
     return np.where(parts == WHOLE, stretches.to_numpy(), parts)
 
 
-def krylov_components(times: Times, count: int, draws: Draws) -> tuple[Floats, Floats]:
-    """From a block Krylov space. Those that stand clear of the noise are exact to many digits."""
-    width = -(-(count + 4) // 16) * 16
-    block = draws.signs(COMPONENTS, width)
-    basis = products = block[:, :0]
-    for _ in range(_KRYLOV_BLOCKS):
-        length = np.linalg.norm(block, axis=0).max()
-        for _ in range(2):
-            block = block - basis @ (basis.T @ block)
-        axes, sizes, _ = np.linalg.svd(block, full_matrices=False)
-        if not (axes := axes[:, sizes > 1e-7 * length]).size:
-            break
-        block = times(axes, np.full(axes.shape[1], WHOLE))
-        basis, products = np.hstack([basis, axes]), np.hstack([products, block])
-    values, turns = np.linalg.eigh(basis.T @ products)
-    return values[::-1][:count], basis @ turns[:, ::-1][:, :count]
+def whole_product(times: Times) -> Product:
+    return lambda vectors: times(vectors, np.full(vectors.shape[1], WHOLE))
 
 
 @dataclass(frozen=True)
@@ -133,6 +118,9 @@ class Dense:
 
     def times(self, vectors: Floats, _parts: Ints) -> Floats:
         return self.matrix @ vectors
+
+    def diagonal(self) -> Floats:
+        return self.matrix.diagonal().astype(np.float64)
 
     def components(self, count: int, _draws: Draws) -> tuple[Floats, Floats]:
         from scipy.linalg import eigh
@@ -170,13 +158,16 @@ class Implicit:
         counts = np.array([self._count_without(part) for part in parts])
         return self._sum(vectors, lambda own: ((parts != own) | (parts == WHOLE)) / counts)
 
+    def diagonal(self) -> Floats:
+        return self.markers.diagonal(self.threads) / self.parts.size
+
     def times_less(self, vectors: Floats, product: Floats, part: int) -> Floats:
         """K V without a part, from the whole `product` and that part's markers alone."""
         own = self._sum(vectors, lambda own: np.full(1, float(own == part != WHOLE)))
         return (product * self.parts.size - own) / self._count_without(part)
 
     def components(self, count: int, draws: Draws) -> tuple[Floats, Floats]:
-        return krylov_components(self.times, count, draws)
+        return krylov_components(whole_product(self.times), count, draws)
 
     def leading(self, draws: Draws) -> tuple[Floats, Floats]:
         """The first `LEADING_AXES` components, which are found once."""

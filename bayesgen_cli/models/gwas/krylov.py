@@ -7,7 +7,7 @@ import numpy as np
 
 from bayesgen_cli.base.errors import InputError
 from bayesgen_cli.models.association import NullModel
-from bayesgen_cli.models.gwas.draws import PROBES, Draws
+from bayesgen_cli.models.draws import PROBES, Draws
 from bayesgen_cli.models.gwas.kinship import WHOLE, Times
 from bayesgen_cli.models.gwas.nulls import project
 from bayesgen_cli.models.gwas.variance import RATIOS, Spectrum

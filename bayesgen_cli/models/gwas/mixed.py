@@ -9,9 +9,9 @@ import polars as pl
 
 from bayesgen_cli.base.errors import InputError
 from bayesgen_cli.models.association import NullModel, permutation_null
+from bayesgen_cli.models.draws import Draws
 from bayesgen_cli.models.gwas.binary import BinaryTrait, on_liability
 from bayesgen_cli.models.gwas.cohort import Cohort
-from bayesgen_cli.models.gwas.draws import Draws
 from bayesgen_cli.models.gwas.exact import Eigenbasis, projected
 from bayesgen_cli.models.gwas.iterative import Sketch
 from bayesgen_cli.models.gwas.kinship import WHOLE, Dense, Implicit

@@ -5,7 +5,7 @@ from collections.abc import Callable
 import numpy as np
 
 from bayesgen_cli.models.association import chance_of
-from bayesgen_cli.models.gwas.draws import PERMUTATIONS, Draws
+from bayesgen_cli.models.draws import PERMUTATIONS, Draws
 from bayesgen_cli.models.gwas.nulls import Null, project
 from bayesgen_cli.models.nonnormal.permutation_null import PermutationNull, Variants
 from bayesgen_cli.models.polygenic.mixed.tiles import Matrix

@@ -13,8 +13,8 @@ from bayesgen_cli.base.errors import InputError
 from bayesgen_cli.base.progress import progress
 from bayesgen_cli.base.threads import map_in_order
 from bayesgen_cli.data.genotypes import VARIANT_COLUMNS, Genotypes
+from bayesgen_cli.models.draws import Draws
 from bayesgen_cli.models.gwas import permutation
-from bayesgen_cli.models.gwas.draws import Draws
 from bayesgen_cli.models.gwas.haplotypes import fragment_tests
 from bayesgen_cli.models.gwas.nulls import Null
 from bayesgen_cli.models.gwas.rows import Rows, packed_block_size

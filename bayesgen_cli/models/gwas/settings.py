@@ -3,6 +3,7 @@
 from dataclasses import dataclass, replace
 
 from bayesgen_cli.base.errors import SettingError, check_ranges, examples, flag
+from bayesgen_cli.models.polygenic.settings import DUPLICATES, check_prevalence
 
 CHOICES = {
     "method": ("lmm", "linear", "logistic", "rank"),
@@ -11,6 +12,7 @@ CHOICES = {
     "binary_model": ("auto", "logistic", "linear"),
     "firth": ("never", "auto", "always"),
     "saddlepoint": ("never", "auto", "always"),
+    "duplicates": DUPLICATES,
 }
 AXIS = "stretches of the genome"
 """Along which shards split a scan."""
@@ -43,6 +45,8 @@ class Settings:
     permutations: int = 0
     seed: int = 1
     saddlepoint: str = "auto"
+    duplicates: str = "auto"
+    pop_prev: float | None = None
 
     def __post_init__(self) -> None:
         for name, choices in CHOICES.items():
@@ -55,6 +59,9 @@ class Settings:
         }
         given = {name: ends for name, ends in optional.items() if getattr(self, name) != getattr(Settings, name)}
         check_ranges(self, pcs=(0, MOST_PCS), **given)
+        check_prevalence(self.pop_prev)
+        if self.pop_prev is not None and not self.needs_kinship:
+            raise SettingError("--pop-prev is for h2, which needs a GRM. Give --method lmm, or leave it out.")
         if self.rank_normal and self.method in ("logistic", "rank"):
             raise SettingError(f"--rank-normal does nothing with --method {self.method}. Leave it out.")
 

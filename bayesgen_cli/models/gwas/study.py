@@ -10,12 +10,12 @@ import polars as pl
 from bayesgen_cli.base import shards
 from bayesgen_cli.base.errors import InputError
 from bayesgen_cli.base.progress import log
-from bayesgen_cli.data.dropped import dropped_rows, nothing_dropped
 from bayesgen_cli.data.genotypes import Genotypes
 from bayesgen_cli.data.kinship import Kinship
+from bayesgen_cli.models.draws import Draws, evenly
+from bayesgen_cli.models.duplicates.search import Duplicates
 from bayesgen_cli.models.gwas.cohort import Cohort, matrix_fits, uses_matrix
 from bayesgen_cli.models.gwas.components import leading_components, population_components
-from bayesgen_cli.models.gwas.draws import Draws, evenly
 from bayesgen_cli.models.gwas.given_kinship import usable_matrix
 from bayesgen_cli.models.gwas.kinship import (
     WHOLE,
@@ -25,14 +25,15 @@ from bayesgen_cli.models.gwas.kinship import (
     choose_markers,
     number_parts,
     precision_for,
+    whole_product,
 )
 from bayesgen_cli.models.gwas.mixed import MixedModel
 from bayesgen_cli.models.gwas.scan import Scan
 from bayesgen_cli.models.gwas.settings import AXIS, ITERATIVE_VARIANTS, Settings
 from bayesgen_cli.models.gwas.stages import plain_fit
-from bayesgen_cli.models.gwas.twins import find_copies, pairs_by_hashing, pairs_in_matrix, warn_of_twins
+from bayesgen_cli.models.pcgc import Row, h2_liability
 from bayesgen_cli.models.polygenic.mixed.reml import Interval
-from bayesgen_kernels.arrays import Bools, Floats, Ints
+from bayesgen_kernels.arrays import Floats, Ints
 
 COMPARED_VARIANTS = 20_000
 MOST_CALIBRATION_ERROR = 0.06
@@ -51,6 +52,7 @@ class Study:
     """They make the kinship."""
     tested: Genotypes
     settings: Settings
+    duplicates: Duplicates
     kinship: Kinship | None = None
     fragments: pl.Series | None = None
     threads: int = 1
@@ -69,7 +71,7 @@ class Analysis:
     facts: dict[str, object] = field(default_factory=dict)
     errors: dict[int, InputError] = field(default_factory=dict)
     """Of the traits whose own fit failed."""
-    dropped: pl.DataFrame = field(default_factory=nothing_dropped)
+    h2_liability: dict[int, Row] = field(default_factory=dict)
 
     @property
     def n_components(self) -> int:
@@ -103,14 +105,14 @@ def _relate(study: Study, cohort: Cohort, dense: bool) -> tuple[Dense | Implicit
 def _with_components(
     study: Study, cohort: Cohort, kinship: Dense | Implicit, draws: Draws
 ) -> tuple[Cohort, Floats | None]:
-    settings = study.settings
+    settings, distinct = study.settings, study.duplicates.distinct(cohort.samples)
     if settings.pcs:
-        components = leading_components(kinship, settings.pcs, cohort, draws)
+        components = leading_components(kinship, settings.pcs, cohort, distinct, draws)
         return cohort.with_components(components), components
     # A population with no case would have no finite log odds, so binary traits are left to their random effects.
     automatic = settings.pcs is None and settings.loco and not (cohort.binary or cohort.inbred_binary)
-    if automatic and (found := population_components(kinship, cohort, draws, study.threads)) is not None:
-        log.info(f"Added {found.shape[1]} principal component(s) that part populations. --pcs sets their number.")
+    if automatic and (found := population_components(kinship, cohort, distinct, draws, study.threads)) is not None:
+        log.info(f"Added {found.shape[1]} principal component(s) of ancestry. --pcs sets their number.")
         return cohort.with_components(found), found
     return cohort, None
 
@@ -131,15 +133,6 @@ def _mixed_scan(analysis: Analysis, model: MixedModel, traits: Sequence[int], pa
         analysis.errors |= dict.fromkeys(traits, failed)
 
 
-def _without_copies(study: Study, cohort: Cohort, copies: Bools, iids: pl.Series) -> tuple[Analysis, list[Step]]:
-    if (copies != copies[0]).any():
-        raise InputError("the traits repeat in different samples. Test them one at a time.")  # As `api` then does.
-    analysis, steps = _set_up(study, cohort.among(~copies[0]))
-    lost = dropped_rows("sample", iids.filter(copies[0]), "repeats another's genotypes, trait and covariates")
-    analysis.dropped = pl.concat([lost, analysis.dropped])
-    return analysis, steps
-
-
 def _set_up(study: Study, cohort: Cohort) -> tuple[Analysis, list[Step]]:
     settings, n, n_traits = study.settings, cohort.samples.size, len(cohort.names)
     tested = study.tested.take_samples(cohort.samples)
@@ -152,17 +145,6 @@ def _set_up(study: Study, cohort: Cohort) -> tuple[Analysis, list[Step]]:
 
     dense = uses_matrix(n, settings, study.kinship)
     kinship, diagonal, parts = _relate(study, cohort, dense)
-    if kinship.parts is None or kinship.parts.size >= FEWEST_MARKERS:
-        iids, linear = tested.samples["iid"], settings.method == "lmm" and not cohort.binary
-        pairs = (
-            pairs_in_matrix(kinship.matrix)
-            if isinstance(kinship, Dense)
-            else pairs_by_hashing(kinship.markers, draws.by_id)
-        )
-        if linear and (copies := find_copies(pairs, cohort, draws.by_id)).any():
-            del kinship, pairs
-            return _without_copies(study, cohort, copies, iids)
-        warn_of_twins(pairs, iids, (study.kinship or study.genotypes).name)
     analysis.facts = {
         "solver": "exact" if dense else "iterative",
         "kinship_variants": None if kinship.parts is None else kinship.parts.size,
@@ -170,6 +152,10 @@ def _set_up(study: Study, cohort: Cohort) -> tuple[Analysis, list[Step]]:
     }
     simpler = {"unadjusted": cohort}
     adjusted, analysis.components = _with_components(study, cohort, kinship, draws)
+    for trait, y in enumerate(cohort.values):
+        if settings.pop_prev is not None and np.isin(y, (0, 1)).all():
+            grm = whole_product(kinship.times), kinship.diagonal()
+            analysis.h2_liability[trait] = h2_liability(y, adjusted.design.matrix, *grm, settings.pop_prev, draws)
     if settings.method != "lmm":
         steps = [_plain_scan(scan, adjusted, settings)]
     else:

@@ -104,7 +104,7 @@ class TraitTables:
         """The tables, and what was dropped."""
         analysis, settings = self.analysis, self.settings
         tested, sizes = self._sizes(analysis.scan)
-        dropped = pl.concat([analysis.dropped, self._dropped(tested)])
+        dropped = self._dropped(tested)
         curves = {name: self._sizes(scan)[1] for name, scan in analysis.simpler.items()}
         curves["mixed" if settings.method == "lmm" else "pcs" if settings.pcs else "unadjusted"] = sizes
         deflation = 1.0
@@ -114,6 +114,7 @@ class TraitTables:
         inflations = {f"lambda_gc_{name}": _inflation(curve) for name, curve in curves.items()}
         rows: list[tuple[object, ...]] = [("lambda_gc", [*inflations.values()][-1])]
         rows += [("h2", *analysis.h2[self.trait])] if analysis.h2 else []
+        rows += [analysis.h2_liability[self.trait]] if self.trait in analysis.h2_liability else []
         rows += [("kinship_variance", analysis.variances[self.trait])] if analysis.variances else []
         rows += [*inflations.items(), ("p_bonferroni", LEVEL / sizes.size)]
         assoc = self._assoc(tested, sizes, deflation)

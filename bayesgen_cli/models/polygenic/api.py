@@ -25,6 +25,7 @@ from bayesgen_cli.models.polygenic.catalogue import (
 )
 from bayesgen_cli.models.polygenic.crossval import compare_models, random_folds
 from bayesgen_cli.models.polygenic.fitter import Fitter
+from bayesgen_cli.models.polygenic.liability_scale import with_population_scale
 from bayesgen_cli.models.polygenic.problem import Problem
 from bayesgen_cli.models.polygenic.settings import Settings
 from bayesgen_cli.models.polygenic.study import Study
@@ -44,6 +45,7 @@ def _describe_data(study: Study, problem: Problem, settings: Settings) -> Method
         f"The trait {study.trait.name} of {problem.training.size:,} samples was regressed on "
         f"{problem.genotypes.n_variants:,} {'standardised' if settings.standardise else 'centred'} markers, "
         f"with missing genotypes set to the mean{f' and with fixed effects of {covariates}' if covariates else ''}."
+        + (" Effects and h2 are on the scale of liability in the sample as it was drawn." * problem.binary)
         + (" Records were weighted." if problem.weights is not None else "")
     )
 
@@ -85,6 +87,7 @@ def _fit_all(study: Study, model: str, fitter: Fitter) -> Result:
     record = {
         "trait": trait.name,
         "binary": trait.binary,
+        **({"case_share": float(problem.y.mean())} if trait.binary else {}),
         "model": model,
         "inference": inference,
         "n_samples": genotypes.n_samples,
@@ -93,7 +96,10 @@ def _fit_all(study: Study, model: str, fitter: Fitter) -> Result:
         **fit.record,
     }
     methods = _describe_data(study, problem, settings) + _describe_prior(study) + fit.methods
-    return Result(tables, fit.draws, study.dropped(problem), methods, failures, fit.warnings, record)
+    result = Result(tables, fit.draws, study.dropped(problem), methods, failures, fit.warnings, record)
+    if settings.pop_prev is not None:
+        return with_population_scale(result, problem, settings.pop_prev, fitter.sampling.seed, fitter.threads)
+    return result
 
 
 def polygenic(
@@ -112,7 +118,7 @@ def polygenic(
 
     `marker_weights` multiply the effects' prior variances: see `models.ldsc.ldak_weights.marker_weights`.
     """
-    study = Study(genotypes, trait, annotations, settings.alpha, marker_weights)
+    study = Study(genotypes, trait, annotations, settings.alpha, marker_weights).checked(settings)
     fitter = Fitter(settings, sampling, threads, checkpoint or Checkpoint())
     _start(study, [model], None, fitter)
     with threadpool_limits(1):
@@ -137,16 +143,16 @@ def cross_validate(
 
     The tables are `cv`, `accuracy` and `held_out`. With `refit`, the best model's tables on all the data follow.
     """
-    study = Study(genotypes, trait, annotations, settings.alpha, marker_weights)
+    study = Study(genotypes, trait, annotations, settings.alpha, marker_weights).checked(settings)
     fitter = Fitter(settings, sampling, threads, checkpoint or Checkpoint())
-    labels = random_folds(trait, folds, sampling.seed) if isinstance(folds, int) else folds.cast(pl.String)
+    labels = random_folds(study.trait, folds, sampling.seed) if isinstance(folds, int) else folds.cast(pl.String)
     _start(study, models, labels, fitter)
     with threadpool_limits(1):
         comparison = compare_models(study, models, labels, fitter)
         if refit:
             result = _fit_all(study, comparison.best, fitter)
         else:
-            result = Result({}, dropped=study.dropped(study.pose(trait.analysed, False, threads)))
+            result = Result({}, dropped=study.dropped(study.pose(study.trait.analysed, False, threads)))
     refitted = refit and len(models) > 1
     methods = Methods(
         f"The predictions of {', '.join(models)} were compared by {comparison.tables['cv']['fold'].n_unique()}-fold "

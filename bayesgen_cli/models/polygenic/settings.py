@@ -11,6 +11,12 @@ DEFAULT_PI = 0.05
 DEFAULT_PI_PRIOR = (1.0, 1.0)
 DEFAULT_DF = 5.0
 DEFAULT_SCALES = (0.0, 0.01, 0.1, 1.0)
+DUPLICATES = ("auto", "drop", "keep")
+
+
+def check_prevalence(prevalence: float | None) -> None:
+    if prevalence is not None and not 0 < prevalence < 1:
+        raise SettingError(f"--pop-prev is {prevalence:g}. Give a number between 0 and 1: 0.01 for 1%.")
 
 
 @dataclass(frozen=True)
@@ -31,9 +37,16 @@ class Settings:
     """The relative variances of a mixture's components."""
     alpha: float | None = None
     """The LDAK model's power: an effect's prior variance goes as its genotypes' variance to this."""
+    duplicates: str = "auto"
+    """What becomes of samples with the same genotypes."""
+    pop_prev: float | None = None
+    """The prevalence of a binary trait in the population."""
 
     def __post_init__(self) -> None:
         check_alpha(self.alpha)
+        check_prevalence(self.pop_prev)
+        if self.duplicates not in DUPLICATES:
+            raise SettingError(f"--duplicates is one of {', '.join(DUPLICATES)}, not {self.duplicates!r}.")
         if self.alpha is not None and self.standardise:
             raise SettingError("--standardise is --alpha -1. Give one of the two.")
         ranges = {"prior_h2": (0, 1), "pi": (0, 1), "df": (2, 1000)}
@@ -54,4 +67,4 @@ class Settings:
     def given(self) -> set[str]:
         """The settings of a prior that are not at their defaults."""
         chosen = {field.name for field in fields(self) if getattr(self, field.name) is not None}
-        return chosen - {"inference", "standardise", "alpha"}
+        return chosen - {"inference", "standardise", "alpha", "duplicates", "pop_prev"}

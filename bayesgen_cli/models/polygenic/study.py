@@ -12,7 +12,11 @@ from bayesgen_cli.data.genotypes import Genotypes
 from bayesgen_cli.data.trait import Trait
 from bayesgen_cli.data.variant_values import VariantValues
 from bayesgen_cli.inference.checkpoint import fingerprint
+from bayesgen_cli.models.duplicates.records import without_duplicates
+from bayesgen_cli.models.duplicates.search import find_duplicates
+from bayesgen_cli.models.pcgc import check_binary
 from bayesgen_cli.models.polygenic.problem import Problem
+from bayesgen_cli.models.polygenic.settings import Settings
 from bayesgen_kernels.arrays import Bools, Floats, Ints
 
 _ROUNDING = 1e-7
@@ -27,6 +31,13 @@ class Study:
     alpha: float | None = None
     marker_weights: VariantValues | None = None
     """Factors on the effects' prior variances."""
+
+    def checked(self, settings: Settings) -> "Study":
+        """Return the study without the records of duplicate samples, once its trait is known to suit the settings."""
+        if settings.pop_prev is not None:
+            check_binary([self.trait])
+        duplicates, iids = find_duplicates(self.genotypes), self.genotypes.samples["iid"]
+        return replace(self, trait=without_duplicates(self.trait, duplicates, iids, settings.duplicates))
 
     def only_analysed(self) -> "Study":
         kept, trait = self.trait.analysed, self.trait

@@ -212,10 +212,14 @@ def test_a_bad_kinship_is_named(rng, spoil, cause):
 
 
 def test_twins_are_named_and_samples_outside_the_kinship_dropped(rng, caplog):
+    caplog.set_level("INFO", "bayesgen")
     counts = structured_counts(rng, 60, 100)
     counts[7] = counts[3]
     trait, kinship = make_trait(heritable(rng, counts)), Kinship(1e4 * kinship_of(counts), np.arange(60))
     result = gwas(on_chromosomes(counts, 1), trait, kinship=replace(kinship, rows=np.append(np.arange(59), -1)))
-    assert "'s3', 's7' are genetically identical" in caplog.text
-    assert result.dropped.rows() == [("sample", "s59", "not in the kinship")]
-    assert set(result.tables["assoc"]["n"]) == {59}
+    assert "'s7' = 's3'" in caplog.text
+    assert result.dropped["id", "reason"].rows() == [
+        ("s59", "not in the kinship"),
+        ("s7", "duplicate of another sample"),
+    ]
+    assert set(result.tables["assoc"]["n"]) == {58}

@@ -68,6 +68,17 @@ class Markers:
             add_gram(total, block, threads)
         return mirror(total)
 
+    def times(self, vectors: Floats, threads: int) -> Floats:
+        """Return Z Z' V, with no samples-by-samples matrix."""
+        rounded = vectors.astype(self.precision)
+        parts = self.over_variants(lambda _, block: block.T @ (block @ rounded), "GRM products", threads)
+        return sum(parts, np.zeros(vectors.shape))
+
+    def diagonal(self, threads: int) -> Floats:
+        """Return the diagonal of Z Z'."""
+        parts = self.over_variants(lambda _, block: np.einsum("ji,ji->i", block, block), "GRM diagonal", threads)
+        return sum(parts, np.zeros(self.genotypes.n_samples))
+
     def kinship_with(self, others: "Markers", threads: int) -> tuple[Matrix, Floats]:
         """Z Z_others', and the diagonal of Z Z'."""
         total = np.zeros((self.genotypes.n_samples, others.genotypes.n_samples), self.precision)

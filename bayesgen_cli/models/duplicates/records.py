@@ -1,0 +1,99 @@
+"""Which records of duplicate samples a model may take as independent."""
+
+from dataclasses import replace
+
+import numpy as np
+import polars as pl
+
+from bayesgen_cli.base.progress import log
+from bayesgen_cli.data.design import Design, check_design
+from bayesgen_cli.data.dropped import dropped_rows
+from bayesgen_cli.data.trait import Trait
+from bayesgen_cli.models.duplicates.search import Duplicates
+from bayesgen_kernels.arrays import Floats, Ints
+
+REASON = "duplicate of another sample"
+_FEWEST_PAIRS, _LEAST_VARIANCE_WITHIN = 10, 0.01
+_EXCESS_OF_TIES = 10
+_NEGLIGIBLE_SHARE, _LEVEL = 0.01, 0.01
+_PAIRS_SHOWN = 5
+
+
+def without_samples(trait: Trait, lost: Ints, dropped: pl.DataFrame, place: str) -> Trait:
+    """Return the trait without the records of the `lost` samples, and without any level that only they had."""
+    values = trait.values.copy()
+    values[lost] = np.nan
+    varies = np.append(True, np.ptp(trait.design[~np.isnan(values), 1:], axis=0) > 0)
+    design, names = trait.design[:, varies], tuple(np.array(trait.design_names)[varies].tolist())
+    check_design(Design(design, names, names), trait.name, values, place)
+    return replace(trait, values=values, design=design, design_names=names, dropped=pl.concat([trait.dropped, dropped]))
+
+
+def _is_replicated_design(groups: Ints) -> bool:
+    """Tell clones or a twin cohort from accidents: most samples have a duplicate, or groups are larger than pairs."""
+    sizes = np.bincount(groups)[groups]
+    return bool(np.mean(sizes > 1) >= 0.5 or np.median(sizes[sizes > 1]) > 2)
+
+
+def _variance_within(values: Floats, later: Ints, firsts: Ints) -> float:
+    """Return the variance between duplicates, as a share of the trait's."""
+    return float(np.mean((values[later] - values[firsts]) ** 2) / 2 / np.nanvar(values))
+
+
+def _would_sway_the_fit(values: Floats, later: Ints, firsts: Ints) -> bool:
+    """A few duplicates with unrelated records, as after a mix-up of tubes, have little weight among all the pairs."""
+    from scipy.special import chdtr
+
+    p_of_likeness = chdtr(later.size, later.size * _variance_within(values, later, firsts))
+    return bool(later.size > _NEGLIGIBLE_SHARE * np.count_nonzero(~np.isnan(values)) or p_of_likeness < _LEVEL)
+
+
+def _copied_records(duplicates: Duplicates, values: Floats, analysed: Ints) -> tuple[Ints, Ints]:
+    """Return the replicates that only repeat another's record, and the samples that they repeat."""
+    later, firsts = duplicates.repeats(analysed)
+    if later.size >= _FEWEST_PAIRS and _variance_within(values, later, firsts) < _LEAST_VARIANCE_WITHIN:
+        return later, firsts
+    _, levels, counts = np.unique(np.nan_to_num(values, nan=np.inf), return_inverse=True, return_counts=True)
+    later, firsts = duplicates.repeats(analysed, duplicates.group * counts.size + levels)
+    groups = duplicates.group[analysed]
+    ties_by_chance = counts[levels[analysed]] / analysed.size @ (np.bincount(groups)[groups] - 1) / 2
+    return (later, firsts) if later.size > _EXCESS_OF_TIES * ties_by_chance else (later[:0], firsts[:0])
+
+
+def _listed(iids: pl.Series, later: Ints, firsts: Ints) -> str:
+    pairs = zip(iids.gather(later[:_PAIRS_SHOWN]), iids.gather(firsts[:_PAIRS_SHOWN]), strict=True)
+    return ", ".join(f"{copy!r} = {first!r}" for copy, first in pairs) + ", ..." * (later.size > _PAIRS_SHOWN)
+
+
+def without_duplicates(trait: Trait, duplicates: Duplicates, iids: pl.Series, choice: str) -> Trait:
+    """Keep the first by ID of each individual's records. `choice` is that of `--duplicates`.
+
+    Two records of one individual share their residual, which a model would take for heritability. Replicates of a
+    line or a clone have residuals of their own, so they stay unless their records are copies.
+    """
+    analysed = trait.analysed
+    later, firsts = duplicates.repeats(analysed)
+    if not later.size:
+        return trait
+    lost, kept = later, firsts
+    if choice == "keep":
+        lost = later[:0]
+    elif choice == "auto" and not (
+        duplicates.identifies_individuals
+        and not _is_replicated_design(duplicates.group[analysed])
+        and _would_sway_the_fit(trait.values, later, firsts)
+    ):
+        lost, kept = _copied_records(duplicates, trait.values, analysed)
+    if (stay := ~np.isin(later, lost)).any():
+        log.info(
+            f"{trait.name}: {stay.sum():,} sample(s) have nearly the genotypes of another, and are fitted as its "
+            f"replicates: {_listed(iids, later[stay], firsts[stay])}. --duplicates drop keeps one of each."
+        )
+    if not lost.size:
+        return trait
+    log.info(
+        f"{trait.name}: {lost.size:,} sample(s) are duplicates or identical twins of another, and are not analysed: "
+        f"{_listed(iids, lost, kept)}. If they are clones with their own environments, give --duplicates keep."
+    )
+    dropped = dropped_rows("sample", iids.gather(lost), REASON)
+    return without_samples(trait, lost, dropped, "without the duplicate samples")

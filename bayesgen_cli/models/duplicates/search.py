@@ -1,0 +1,157 @@
+"""Finding groups of samples with the same genotypes, up to genotyping error, in time that grows as the samples do."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from bayesgen_cli.data.genotypes import Genotypes
+from bayesgen_cli.data.kinship import Kinship
+from bayesgen_cli.models.draws import Draws, evenly
+from bayesgen_kernels.arrays import Bools, Floats, Ints
+from bayesgen_kernels.genotypes.rows import unpack_centred
+
+_SAME_INDIVIDUAL, _SAME_LINE = 0.1, 0.03
+"""The largest squared distance between duplicates, relative to that between random samples. The first is a KING kinship
+of 0.45. Distinct inbred lines can be nearer than that."""
+_INBRED_UP_TO = 0.5
+"""Heterozygosity, as a share of what random mating would give."""
+_FEWEST_EFFECTIVE_MARKERS = 30
+_CONSIDERED, _COMPARED, _FEWEST_COMPARED = 4096, 512, 64
+_BANDS, _CHANCE_OF_COLLISION = 48, 0.02
+_SAMPLES_TO_DESCRIBE, _PAIRS_AT_ONCE = 1000, 1 << 16
+
+
+@dataclass(frozen=True)
+class Duplicates:
+    group: Ints
+    """A label for each sample, which only its duplicates share."""
+    by_id: Ints
+    """The samples, in the order of their IDs."""
+    identifies_individuals: bool = False
+    """Whether equal genotypes mean one individual. They do not in inbred lines, or within one short region."""
+
+    def repeats(self, among: Ints, labels: Ints | None = None) -> tuple[Ints, Ints]:
+        """Return those `among` that share a group (or one of `labels`) with an earlier ID, and each group's first."""
+        ordered = self.by_id[np.isin(self.by_id, among)]
+        own = (self.group if labels is None else labels)[ordered]
+        _, places, kinds = np.unique(own, return_index=True, return_inverse=True)
+        firsts = ordered[places[kinds]]
+        return ordered[firsts != ordered], firsts[firsts != ordered]
+
+    def distinct(self, among: Ints) -> Bools:
+        """Mark one sample of each group, for each of `among`."""
+        return ~np.isin(among, self.repeats(among)[0])
+
+
+def _groups(pairs: Ints, n_samples: int) -> Ints:
+    if not pairs.size:
+        return np.arange(n_samples)
+    from scipy.sparse import coo_array, csgraph
+
+    graph = coo_array((np.ones(len(pairs)), tuple(pairs.T)), (n_samples, n_samples))
+    return csgraph.connected_components(graph, directed=False)[1].astype(np.int64)
+
+
+def _counts(genotypes: Genotypes, index: Ints) -> np.ndarray:
+    """Return rounded allele counts as variants by samples, with 3 for a missing call."""
+    counts = np.empty((index.size, genotypes.n_samples), np.float32)
+    unpack_centred(genotypes.read_rows(index), genotypes.dosages, np.zeros(index.size), 3.0, counts)
+    return np.rint(counts, out=counts).astype(np.uint8)
+
+
+def _informative(genotypes: Genotypes) -> tuple[Genotypes, Floats]:
+    """Return common, well-called variants from all over the genome, and the variances of their allele counts."""
+    spread = genotypes.take_variants(evenly(genotypes.variants, _CONSIDERED))
+    stats = spread.variant_stats(1)
+    variance = np.nan_to_num(stats.variance)
+    worth = (variance * (stats.called / genotypes.n_samples) ** 8).round(9)
+    best = np.sort(np.argsort(-worth, kind="stable")[: min(_COMPARED, np.count_nonzero(worth))])
+    return spread.take_variants(best), variance[best]
+
+
+def _bit_planes(markers: Genotypes) -> np.ndarray:
+    """Return 3 by words by samples: a bit for each variant that has one copy or more, two copies, and a call."""
+    planes = np.zeros((3, -(-markers.n_variants // 64), markers.n_samples), np.uint64)
+    for word in range(planes.shape[1]):
+        counts = _counts(markers, np.arange(64 * word, min(64 * word + 64, markers.n_variants)))
+        for bit, row in enumerate(counts):
+            planes[:, word] |= np.array([row >= 1, row == 2, row < 3], np.uint64) << np.uint64(bit)
+    return planes
+
+
+def _candidates(planes: np.ndarray, n_markers: int, by_id: Ints) -> Ints:
+    """Return pairs whose calls agree throughout one of some random bands of variants (locality-sensitive hashing).
+
+    A band is just long enough that strangers seldom agree, so that duplicates with errors and gaps often do.
+    """
+    n, generator = by_id.size, np.random.default_rng(0)
+    one, other = (planes[:2, :, by_id[generator.integers(n, size=_SAMPLES_TO_DESCRIBE)]] for _ in range(2))
+    differing = np.bitwise_count(np.bitwise_or(*(one ^ other))).sum(axis=0).mean() / n_markers
+    length = min(int(np.log(_CHANCE_OF_COLLISION / n) / np.log1p(-max(differing, 1e-6))) + 1, n_markers // 4)
+    multipliers, found = generator.integers(1, 2**63, planes.shape[:2], np.uint64) | np.uint64(1), []
+    for _ in range(_BANDS):
+        band, keys = generator.choice(n_markers, length, replace=False), np.zeros(n, np.uint64)
+        for word in np.unique(band // 64):
+            mask = np.bitwise_or.reduce(np.uint64(1) << (band[band // 64 == word] % 64).astype(np.uint64))
+            for plane in range(2):
+                keys = (keys ^ keys >> np.uint64(29) ^ planes[plane, word] & mask) * multipliers[plane, word]
+        order = by_id[np.argsort(keys[by_id], kind="stable")]
+        same = np.flatnonzero(keys[order[1:]] == keys[order[:-1]])
+        found.append(order[same] * n + order[same + 1])
+    return np.column_stack(np.divmod(np.unique(np.concatenate(found)), n))
+
+
+def _distances(planes: np.ndarray, pairs: Ints) -> Floats:
+    """Return the mean squared difference of allele counts over shared calls, or infinity if there are too few."""
+    one, other = planes[..., pairs[:, 0]], planes[..., pairs[:, 1]]
+    called = one[2] & other[2]
+    low, high = (one[:2] ^ other[:2]) & called
+    differ, opposite, shared = (np.bitwise_count(bits).sum(axis=0) for bits in (low | high, low & high, called))
+    return np.where(shared >= _FEWEST_COMPARED, (differ + 3 * opposite) / np.maximum(shared, 1), np.inf)
+
+
+def _identifies_individuals(markers: Genotypes, samples: Ints) -> bool:
+    """Tell whether the samples are outbred, and the markers' LD leaves enough independent ones."""
+    samples = np.sort(samples[:: -(-samples.size // _SAMPLES_TO_DESCRIBE)])
+    counts = np.ma.masked_equal(_counts(markers.take_samples(samples), np.arange(markers.n_variants)), 3)
+    mean = counts.mean(axis=1).filled(0)
+    if (counts == 1).mean() <= _INBRED_UP_TO * np.mean(mean * (1 - mean / 2)):
+        return False
+    centred = (counts - mean[:, None]).filled(0)
+    centred /= np.maximum(np.linalg.norm(centred, axis=1), 1e-9)[:, None]
+    return bool(np.mean((centred @ centred.T) ** 2) - 1 / samples.size < 1 / _FEWEST_EFFECTIVE_MARKERS)
+
+
+def _near_by_hashing(markers: Genotypes, variance: Floats, by_id: Ints) -> tuple[Ints, Floats]:
+    """Return pairs that may be duplicates, and their relative distances."""
+    if variance.size < _FEWEST_COMPARED:
+        return np.empty((0, 2), np.int64), np.empty(0)
+    planes = _bit_planes(markers)
+    pairs = _candidates(planes, variance.size, by_id)
+    batches = np.array_split(pairs, 1 + len(pairs) // _PAIRS_AT_ONCE)
+    return pairs, np.concatenate([_distances(planes, batch) for batch in batches]) / (2 * variance.mean())
+
+
+def _near_in_matrix(kinship: Kinship) -> tuple[Ints, Floats]:
+    """Return each sample with its nearest earlier one, and their relative distances."""
+    samples = np.flatnonzero(kinship.rows >= 0)
+    rows, pairs, distances, total = kinship.rows[samples], np.zeros((samples.size, 2), np.int64), [np.inf], 0.0
+    diagonal = kinship.matrix.diagonal()[rows]
+    for k in range(1, samples.size):
+        squares = np.abs(diagonal[k] + diagonal[:k] - 2 * kinship.matrix[rows[k], rows[:k]])
+        pairs[k], total = (samples[k], samples[squares.argmin()]), total + np.nansum(squares)
+        distances.append(squares.min())
+    if not 0 < total < np.inf:  # Such a matrix is refused where it is checked.
+        return pairs[:0], np.empty(0)
+    return pairs, np.array(distances) * samples.size * (samples.size - 1) / (2 * total)
+
+
+def find_duplicates(genotypes: Genotypes, kinship: Kinship | None = None) -> Duplicates:
+    """A `kinship` that was made elsewhere decides, since the genotypes may then be of one region only."""
+    by_id, (markers, variance) = Draws.of(genotypes.samples, 0).by_id, _informative(genotypes)
+    pairs, distances = _near_by_hashing(markers, variance, by_id) if kinship is None else _near_in_matrix(kinship)
+    individuals = bool((distances <= _SAME_INDIVIDUAL).any() and variance.size) and _identifies_individuals(
+        markers, by_id
+    )
+    near = distances <= (_SAME_INDIVIDUAL if individuals else _SAME_LINE)
+    return Duplicates(_groups(pairs[near], by_id.size), by_id, individuals)

@@ -1,0 +1,55 @@
+"""A binary trait's fit describes the sample. With the prevalence, these add what holds in the population."""
+
+from dataclasses import replace
+
+import numpy as np
+import polars as pl
+
+from bayesgen_cli.base.errors import SettingError
+from bayesgen_cli.data.result import SUMMARY_SCHEMA, Methods, Result
+from bayesgen_cli.data.sumstats import SumStats
+from bayesgen_cli.models.draws import Draws
+from bayesgen_cli.models.ldsc.liability import Prevalence
+from bayesgen_cli.models.pcgc import describe_pcgc, h2_liability, population_risk
+from bayesgen_cli.models.polygenic.mixed.kinship import Markers
+from bayesgen_cli.models.polygenic.problem import Problem
+
+
+def _with_second_row(result: Result, row: pl.DataFrame, methods: Methods) -> Result:
+    summary = result.tables["summary"]
+    tables = {**result.tables, "summary": pl.concat([summary.head(1), row, summary.slice(1)])}
+    return replace(result, tables=tables, methods=result.methods + methods)
+
+
+def with_population_scale(result: Result, problem: Problem, prevalence: float, seed: int, threads: int) -> Result:
+    markers = Markers(problem.genotypes, problem.mean, problem.marker_scale, np.float32).of_samples(problem.training)
+    row = h2_liability(
+        problem.y,
+        problem.design[problem.training],
+        lambda vectors: markers.times(vectors, threads),
+        markers.diagonal(threads),
+        prevalence,
+        Draws.of(markers.genotypes.samples, seed),
+    )
+    predictions = result.tables["predictions"]
+    risks = population_risk(predictions["predicted"].to_numpy(), float(problem.y.mean()), prevalence)
+    result = replace(result, tables={**result.tables, "predictions": predictions.with_columns(population_risk=risks)})
+    table = pl.DataFrame([(*row, None, None)], SUMMARY_SCHEMA, orient="row")
+    return _with_second_row(result, table, describe_pcgc(prevalence))
+
+
+def factor_for_sumstats(stats: SumStats, prevalence: float | None) -> float | None:
+    if prevalence is not None and stats.case_share is None:
+        raise SettingError(
+            f"{stats.source} does not give the share of cases, which --pop-prev needs. Give --n-cases and --n-controls."
+        )
+    return Prevalence(prevalence).factor(stats)
+
+
+def with_converted_h2(result: Result, factor: float | None) -> Result:
+    """For a fit to summary statistics, whose h2 is on the observed scale."""
+    if factor is None or "summary" not in result.tables:
+        return result
+    figures = pl.col("estimate", "sd", "lower", "upper") * factor
+    row = result.tables["summary"].head(1).with_columns(figures, parameter=pl.lit("h2_liability"))
+    return _with_second_row(result, row, Methods(f"h2 was multiplied by {factor:.3g} to give that of liability."))
