@@ -106,7 +106,7 @@ def command(
     """Which variants of a locus are causal, from summary statistics or from genotypes and a trait.
 
     Each --region is a locus, and so is a plain matrix in --ld. Otherwise every significant locus is found and
-    fine-mapped. With --sumstats, --geno is a panel that gives the LD.
+    fine-mapped. With --sumstats, --geno is a panel that gives the LD. Each gene of a file of eQTLs is mapped by itself.
     """
     inputs = Inputs(genotype_input, trait_input, sumstats_input, ld_input)
     method = method or ("susie" if inputs.has_ld else "wakefield")
@@ -118,15 +118,23 @@ def command(
 
     from bayesgen_cli.io.functional_scores import read_functional_scores
     from bayesgen_cli.models.finemap.api import finemap
+    from bayesgen_cli.models.finemap.genes import Genes, finemap_genes
 
     chosen = row.make(run, **{str(option.name): given[str(option.name)] for option in row.options})
     study = inputs.load(run, threads)
     if scores is not None:
-        study = study.with_scores(read_functional_scores(scores, study.table["variant"], score_column))
+        variants = study.variants if isinstance(study, Genes) else study.table["variant"]
+        known = read_functional_scores(scores, variants, score_column)
+        log.info(f"{variants.is_in(known['variant'].implode()).sum():,} of {variants.len():,} variants have a score.")
+        study = study.with_scores(known)
         run.add_inputs([scores])
     run.check_out(tables, samples)
     common: dict[str, Any] = {"settings": settings, "sampling": sampler_input.sampling, "checkpoint": checkpoint}
-    result = finemap(study, chosen, genotype_input.region, threads=threads, checking=run.checking, **common)
+    common |= {"threads": threads, "checking": run.checking}
+    if isinstance(study, Genes):
+        result = finemap_genes(study, chosen, genotype_input.region, **common)
+    else:
+        result = finemap(study, chosen, genotype_input.region, **common)
     if run.checking:
         run.finish(result)
         return

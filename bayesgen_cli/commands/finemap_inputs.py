@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from bayesgen_cli.commands.run import Run
     from bayesgen_cli.data.ld import LDPanel
     from bayesgen_cli.data.ld_matrix import LDMatrix
+    from bayesgen_cli.models.finemap.genes import Genes
     from bayesgen_cli.models.finemap.study import Study
 
 _OF_A_MATRIX = ("ld_variants", "ld_samples", "ld_study_alleles", "ld_signed")
@@ -114,14 +115,17 @@ class Inputs:
     def has_ld(self) -> bool:
         return bool(self.ld.ld or self.genotypes.geno)
 
-    def load(self, run: "Run", threads: int) -> "Study":
+    def load(self, run: "Run", threads: int) -> "Study | Genes":
         from bayesgen_cli.models.finemap.study import study_of_genotypes, study_of_sumstats
 
         if not self.sumstats.sumstats:
             genotypes = self.genotypes.load(run, threads)
             return study_of_genotypes(genotypes, self.trait.load(run, genotypes), threads)
         # A rare or poorly imputed variant may be the causal one, so nothing is filtered unless asked.
-        stats = self.sumstats.load_one(run, threads, filtered=False, need_n=False)
-        if self.genotypes.geno:
-            return study_of_sumstats(stats, self.genotypes.load(run, threads), self.ld.in_sample, threads)
-        return study_of_sumstats(stats, self.ld.load(run) if self.ld.ld else None, self.ld.in_sample, threads)
+        traits = self.sumstats.load_traits(run, threads, filtered=False, need_n=False)
+        ld = self.genotypes.load(run, threads) if self.genotypes.geno else self.ld.load(run) if self.ld.ld else None
+        if len(traits) == 1:
+            return study_of_sumstats(traits[0], ld, self.ld.in_sample, threads)
+        from bayesgen_cli.models.finemap.genes import genes_of_sumstats
+
+        return genes_of_sumstats(traits, ld, self.ld.in_sample, threads)

@@ -171,7 +171,8 @@ def command(
         cleaned = model.match_to_panel(stats, panel, max_outliers, threads)
     elif merge_alleles is not None:
         cleaned = model.match_to_list(stats, listed := read_allele_list(merge_alleles), source_name(merge_alleles))
-    cleaned = replace(cleaned, stats=replace(cleaned.stats, build=build or cleaned.stats.build))
+    if build or form == "gwas-ssf":
+        cleaned = model.on_build(cleaned, stats.build, build)
     if form == "table":
         run.finish(cleaned.result({"sumstats": model.sumstats_table(cleaned.stats)}))
     else:

@@ -117,21 +117,35 @@ class SumStatsInput:
                 # Without the file's number, the cure would apply to every file.
                 raise type(error)(_ROLE_IN_A_CURE.sub(f"{number}:", str(error))) from None
             run.add_inputs(stats.sources)
-            least = stats.min_overlap if self.min_overlap is None else self.min_overlap
-            return replace(stats, name=name, min_overlap=least)
+            return self._with_min_overlap(replace(stats, name=name))
 
         return map(read, itertools.count(1), self.paths, all_settings, self.names)
 
     def load(self, run: "Run", threads: int, filtered: bool = True, **more: bool) -> list["SumStats"]:
         return list(self.each(run, threads, filtered, **more))
 
-    def load_one(self, run: "Run", threads: int, filtered: bool = True, **more: bool) -> "SumStats":
+    def _require_one(self) -> None:
         if len(self.paths) != 1:
             raise SettingError(
                 f"this command takes one study, not {len(self.paths)}. Give --sumstats once; "
                 "for a file per chromosome, quote 'chr{1..22}.txt'."
             )
+
+    def load_one(self, run: "Run", threads: int, filtered: bool = True, **more: bool) -> "SumStats":
+        self._require_one()
         return next(self.each(run, threads, filtered, **more))
+
+    def load_traits(self, run: "Run", threads: int, filtered: bool = True, **more: bool) -> list["SumStats"]:
+        """Read one file as a study for each of its genes or traits."""
+        from bayesgen_cli.io.sumstats import read_traits
+
+        self._require_one()
+        traits = read_traits(self.paths[0], self.settings(0, filtered, **more), threads)
+        run.add_inputs(traits[0].sources)
+        return list(map(self._with_min_overlap, traits))
+
+    def _with_min_overlap(self, stats: "SumStats") -> "SumStats":
+        return stats if self.min_overlap is None else replace(stats, min_overlap=self.min_overlap)
 
 
 def _where_repeated(names: list[str], longer: list[str]) -> list[str]:

@@ -12,7 +12,10 @@ from bayesgen_kernels.arrays import Floats
 _FAR = 0.2
 _FEWEST_TO_JUDGE = 50
 _WORTH_A_WARNING = 0.02
-_ANOTHER_ANCESTRY = 0.2
+# In 1000 Genomes, this is under 2% of common SNPs between Europe and the Americas, and about 20% between continents.
+_ANOTHER_ANCESTRY = 0.1
+# Folding at a half shrinks the differences, so MAFs are judged at a shorter distance.
+_FAR_MAF, _ANOTHER_ANCESTRY_BY_MAF = 0.1, 0.2
 # An allele is uncommon up to the first of these frequencies, and middling between the other two.
 _UNCOMMON, _MIDDLING, _MAJOR = 0.2, 0.4, 0.7
 _FEWEST_MIRRORED, _MOST_MIRRORED = 10, 0.05
@@ -65,6 +68,21 @@ def mirrored_error(source: str, other: str, share: float) -> InputError:
     )
 
 
+def _other_ancestry(source: str, other: str, far: float, what: str) -> InputError:
+    return InputError(
+        f"{source}: {far:.0%} of {what} from those of {other}, as between ancestries, whose LD differs "
+        "too. Use a reference of the study's ancestry, or ignore the frequencies with --column freq=none."
+    )
+
+
+def compare_mafs(ours: Floats, theirs: Floats, source: str, other: str) -> None:
+    """Stop if minor allele frequencies, which need no allele labels, show two ancestries."""
+    distances = np.abs(ours - theirs)
+    distances = distances[np.isfinite(distances)]
+    if distances.size >= _FEWEST_TO_JUDGE and (far := float(np.mean(distances > _FAR_MAF))) > _ANOTHER_ANCESTRY_BY_MAF:
+        raise _other_ancestry(source, other, far, f"MAFs are over {_FAR_MAF}")
+
+
 def compare_frequencies(
     stats: SumStats, theirs: Floats, swapped: np.ndarray, source: str, one_ancestry: bool = True
 ) -> tuple[SumStats, list[str]]:
@@ -92,10 +110,7 @@ def compare_frequencies(
     # An earlier study's frequencies, unlike a panel's, may be MAFs too.
     if mirrored and (one_ancestry or not could_be_mafs(theirs)):
         raise mirrored_error(stats.source, source, mirrored)
-    problem = f"{stats.source}: {far:.0%} of allele frequencies are over {_FAR} from those of {source}"
     if far > _ANOTHER_ANCESTRY and one_ancestry:
-        raise InputError(
-            f"{problem}, as between ancestries, whose LD differs too. Use a panel of the study's ancestry, or "
-            "ignore the frequencies with --column freq=none."
-        )
+        raise _other_ancestry(stats.source, source, far, f"allele frequencies are over {_FAR}")
+    problem = f"{stats.source}: {far:.0%} of allele frequencies are over {_FAR} from those of {source}"
     return stats, [f"{problem}. Check that the two are of one ancestry."] * one_ancestry

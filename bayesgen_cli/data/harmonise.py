@@ -1,6 +1,6 @@
 """Lining summary statistics up with a panel's variants and alleles."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 import polars as pl
@@ -9,13 +9,14 @@ from bayesgen_cli.base.errors import InputError, examples
 from bayesgen_cli.data.alleles import ABSENT, ALLELES_DIFFER, AlleleMatch, match_alleles, variant_labels
 from bayesgen_cli.data.chromosomes import chromosome_key, chromosomes_in
 from bayesgen_cli.data.dropped import dropped_rows
-from bayesgen_cli.data.frequencies import compare_frequencies
+from bayesgen_cli.data.frequencies import compare_frequencies, compare_mafs
 from bayesgen_cli.data.genotypes import VARIANT_COLUMNS
 from bayesgen_cli.data.sumstats import SumStats
-from bayesgen_kernels.arrays import Bools, Ints
+from bayesgen_kernels.arrays import Bools, Floats, Ints
 
 NOT_IN_REFERENCE = "not in the reference"
 OTHER_ALLELES = "alleles differ from the reference's"
+TOOK_POSITIONS = "have the reference's positions"
 
 _ALLELES = ("effect_allele", "other_allele")
 _LAST_HUMAN_CODE = 26
@@ -37,6 +38,14 @@ class Harmonised:
     n_reference: int = 0
     covered: float = 1.0
     """Where LD scores are the reference: its variants, and the share of them on the study's chromosomes."""
+    own_positions: pl.DataFrame | None = None
+    """The reference's `variant` with the study's `pos`, if the two are on different genome builds."""
+    swapped_index: Ints = field(default_factory=lambda: np.empty(0, np.int64))
+    """The reference's variants whose alleles the study had the other way round."""
+
+    @property
+    def was_swapped(self) -> pl.Series:
+        return pl.Series(np.isin(self.index, self.swapped_index))
 
     def without(self, unwanted: Bools, reason: str) -> "Harmonised":
         """The `unwanted` rows move to `stats.dropped`."""
@@ -48,6 +57,11 @@ class Harmonised:
 
 def _has(table: pl.DataFrame, column: str) -> bool:
     return column in table.columns and table[column].null_count() < table.height
+
+
+def _mafs(table: pl.DataFrame) -> Floats | None:
+    given = next((table[name].to_numpy() for name in ("freq", "maf") if _has(table, name)), None)
+    return None if given is None else np.minimum(given, 1 - given)
 
 
 def in_their_codes(stats: SumStats, reference: pl.DataFrame) -> SumStats:
@@ -143,15 +157,23 @@ def harmonise(
 
     index = match.pairs["index"].to_numpy().astype(np.int64)
     lined_up, warnings = apply_match(stats, match, reference.select(labels)), []
+    own_positions = None
     if match.other_build:
         warnings.append(
             f"{stats.source} and {source} give other positions for the same IDs, so their genome builds differ "
             f"({f'the first is on {stats.build}' if stats.build else _BUILDS}). Variants were matched by ID, "
-            "and have the reference's positions."
+            f"and {TOOK_POSITIONS}."
         )
+        own_positions = lined_up.table.select("variant", stats.table["pos"].gather(match.pairs["row"]))
+    if match.other_build or not _has(stats.table, "pos"):
         lined_up = replace(lined_up, build=None)
     if freq is not None and _has(stats.table, "freq"):
         lined_up, notes = compare_frequencies(lined_up, freq[index], match.pairs["swapped"].to_numpy(), source)
         warnings += notes
-    counts = (int(match.pairs[column].sum()) for column in ("swapped", "flipped"))
-    return Harmonised(index, lined_up, tuple(warnings), oriented, *counts)
+    if freq is None or not _has(lined_up.table, "freq"):
+        theirs = _mafs(reference)
+        if theirs is not None and (ours := _mafs(lined_up.table)) is not None:
+            compare_mafs(ours, theirs[index], stats.source, source)
+    swapped, flipped = (int(match.pairs[column].sum()) for column in ("swapped", "flipped"))
+    study = Harmonised(index, lined_up, tuple(warnings), oriented, swapped, flipped)
+    return replace(study, own_positions=own_positions, swapped_index=index[match.pairs["swapped"].to_numpy()])

@@ -12,7 +12,7 @@ from bayesgen_kernels.arrays import Floats, Ints
 
 CONTRADICTS_LD = "z contradicts its neighbours in LD"
 
-_MOST_OUTLIERS = 0.05
+MOST_OUTLIERS = 0.05
 _CLOSEST, _LOUDEST = 6, 2
 _THRESHOLD = 5.45
 """A two-sided p of 5e-8."""
@@ -44,10 +44,10 @@ class ZCheck:
 
     def too_many(self, z: Floats, most: float | None) -> str:
         """How many contradict the LD, if they are more than can be dropped. `most` is the share that may be."""
-        count, tested, most = self.outlier.sum(), self.testable.sum(), _MOST_OUTLIERS if most is None else most
+        count, tested, most = self.outlier.sum(), self.testable.sum(), MOST_OUTLIERS if most is None else most
         many = count >= _FEWEST_TO_STOP and count > most * tested
         if not (many or count == z.size or (count >= _FEWEST_GROSS and count > max(_GROSS_SHARE, most) * tested)):
-            if tested < _FEWEST_TO_JUDGE or most > _MOST_OUTLIERS:
+            if tested < _FEWEST_TO_JUDGE or most > MOST_OUTLIERS:
                 return ""
             # Where z is small or LD is loose, no one variant stands out, even if the LD is of other variants.
             discord = ((z - self.expected) ** 2 / (1 + z**2 + self.expected**2))[self.testable]
@@ -90,6 +90,14 @@ class _Locus:
         return expected, (self.z[rows] - expected) / np.sqrt(left * (1 + sampling + left * signal**2)), left
 
 
+def in_overlapping_samples(r: Floats, n: Floats) -> Floats:
+    """Return the correlations of z for variants with sample sizes `n`, each smaller sample lying within the larger."""
+    if n.min() == n.max():
+        return r
+    ratio = np.sqrt(n)[:, None] / np.sqrt(n)
+    return r * np.minimum(ratio, ratio.T)
+
+
 def check_z(z: Floats, r: Floats, panel_size: float, freq: Floats | None = None, n: Floats | None = None) -> ZCheck:
     """For one locus, whose correlations `r` come from `panel_size` people. `freq` is the panel's and `n` the study's.
 
@@ -97,10 +105,7 @@ def check_z(z: Floats, r: Floats, panel_size: float, freq: Floats | None = None,
     """
     heterozygosity = np.full(z.size, 0.2) if freq is None else np.nan_to_num(2 * freq * (1 - freq), nan=0.2)
     noise = _NOISE + _UNSEEN_HAPLOTYPES / np.maximum(panel_size * heterozygosity, 1)
-    if n is not None and n.min() < n.max():
-        # The smaller sample is taken to lie within the larger.
-        ratio = np.sqrt(n)[:, None] / np.sqrt(n)
-        r = r * np.minimum(ratio, ratio.T)
+    r = r if n is None else in_overlapping_samples(r, n)
     locus, rows, outlier = _Locus(z, r, noise, panel_size), np.arange(z.size), np.zeros(z.size, bool)
     near, filled = locus.neighbours(rows, outlier)
     expected, score, left = locus.predict(rows, near, filled)

@@ -5,10 +5,12 @@ from typing import Any
 
 import polars as pl
 
+from bayesgen_cli.base.errors import SettingError
 from bayesgen_cli.data.genotypes import VARIANT_COLUMNS
-from bayesgen_cli.data.harmonise import Harmonised, harmonise
+from bayesgen_cli.data.harmonise import TOOK_POSITIONS, Harmonised, harmonise
 from bayesgen_cli.data.ld import LDPanel
 from bayesgen_cli.data.p_values import neg_log10_p_of, p_of
+from bayesgen_cli.data.proxy_signs import require_consistent_signs
 from bayesgen_cli.data.result import Methods, Result
 from bayesgen_cli.data.sumstats import SIZE_COLUMNS, SumStats
 from bayesgen_cli.data.z_check import check_z_in_panel, without_outliers
@@ -27,6 +29,8 @@ class Cleaned:
     outliers: pl.DataFrame | None = None
     warnings: tuple[str, ...] = ()
     methods: Methods = field(default_factory=Methods)
+    own_positions: pl.DataFrame | None = None
+    """The study's `variant` and `pos`, if the reference's positions are of another genome build."""
 
     def result(self, tables: dict[str, pl.DataFrame]) -> Result:
         stats = self.stats
@@ -41,7 +45,7 @@ class Cleaned:
 
 def _cleaned(study: Harmonised, source: str) -> Cleaned:
     counts = {"matched": study.index.size, "swapped": study.swapped, "on_other_strand": study.flipped}
-    return Cleaned(study.stats, counts, None, study.warnings, Methods(_MATCHED.format(source)))
+    return Cleaned(study.stats, counts, None, study.warnings, Methods(_MATCHED.format(source)), study.own_positions)
 
 
 def match_to_list(stats: SumStats, variants: pl.DataFrame, source: str) -> Cleaned:
@@ -55,14 +59,41 @@ def match_to_panel(stats: SumStats, panel: LDPanel, max_outliers: float | None =
     outliers = study.stats.table.select(
         *VARIANT_COLUMNS, "z", expected_z=pl.Series(found.expected), score=pl.Series(found.score)
     ).filter(found.outlier)
+    kept = without_outliers(study, found, panel.name, max_outliers).stats
+    require_consistent_signs(study, panel, max_outliers)
     cleaned = _cleaned(study, f"an LD panel of {panel.n_samples:,} samples")
     return replace(
         cleaned,
-        stats=without_outliers(study, found, panel.name, max_outliers).stats,
+        stats=kept,
         matching=cleaned.matching | {"testable_by_ld": int(found.testable.sum()), "ld_outliers": outliers.height},
         outliers=outliers,
         methods=cleaned.methods + Methods(_CHECKED),
     )
+
+
+def on_build(cleaned: Cleaned, study_build: str | None, wanted: str | None) -> Cleaned:
+    """Label the positions with the genome build `wanted`, or else with `study_build`, the one that the file declares.
+
+    Positions are never lifted. They are the study's own, or the reference's if a different build is wanted and the
+    reference is on a different one.
+    """
+    stats, own = cleaned.stats, cleaned.own_positions
+    if own is None and wanted and stats.build not in (None, wanted):
+        raise SettingError(
+            f"--build {wanted}: {stats.source} is on {stats.build}, and positions are not lifted. Leave --build out. "
+            "If you lifted them yourself, correct the file's metadata, or name their column with --column pos=NAME."
+        )
+    if own is None or (study_build and wanted not in (None, study_build)):
+        return replace(cleaned, stats=replace(stats, build=wanted or stats.build))
+    if study_build is None:
+        raise SettingError(
+            f"{stats.source} and the reference are on different genome builds, and neither says which, so the "
+            "positions cannot be labelled. For the study's own, leave the reference out. For the reference's, give "
+            "--column pos=none and its --build."
+        )
+    table = stats.table.drop("pos").join(own, "variant", "left", maintain_order="left").select(stats.table.columns)
+    warnings = [warning.replace(TOOK_POSITIONS, "keep their own positions") for warning in cleaned.warnings]
+    return replace(cleaned, stats=replace(stats, table=table, build=study_build), warnings=tuple(warnings))
 
 
 def _whole_if_possible(sizes: pl.Series) -> pl.Series:

@@ -331,3 +331,49 @@ def test_susie_keeps_a_second_signal_beside_a_huge_odds_ratio(fit, rng):
     fit(*GENOTYPES)
     first, second = (listed.split(",") for listed in table("sets")["variants"])
     assert "v40" in first and "v100" in second
+
+
+def write_genes(rng):
+    """The second gene has one causal variant of its own, and fewer variants. The third has no signal."""
+    traits = 0.6 * DATA.counts[:, 40] + rng.normal(size=DATA.y.size), rng.normal(size=DATA.y.size)
+    genes = DATA.stats, least_squares(DATA.counts, 30 * traits[0])[10:70], least_squares(DATA.counts, traits[1])
+    write(pl.concat(one.with_columns(gene_id=pl.lit(f"g{k}")) for k, one in enumerate(genes, 1)).sort("pos"))
+
+
+@pytest.mark.parametrize("options", [[], MATRIX, ["--geno", "g"], ["--geno", "g", "--region", "1:1-9000"]])
+def test_each_gene_is_mapped_as_it_would_be_alone(fit, bayesgen, rng, options):
+    write_genes(rng)
+    together, sets = fit(*STATS, *options), table("sets")
+    assert table("loci")["locus"].is_unique().all()
+    bayesgen("report", "fit")
+    for gene in ("g1", "g2"):
+        assert_same(together.filter(gene=gene), fit(*STATS, *options, "--study", gene), 1e-12)
+    assert "v40" in sets.filter(gene="g2")["variants"].item().split(",")
+
+
+def test_a_gene_is_mapped_only_in_the_regions_that_it_reaches(fit, rng):
+    write_genes(rng)
+    assert set(fit(*STATS, "--region", "1:8000-12000")["gene"]) == {"g1", "g3"}
+    assert "holds no variant of any gene" in fit(*STATS, "--region", "2", status=1)
+
+
+def test_a_gene_that_cannot_be_mapped_fails_alone(fit, rng):
+    write_genes(rng)
+    stats = read_tsv(Path("s.tsv"))
+    write(stats.with_columns(beta=pl.when(gene_id="g2").then(0.0).otherwise("beta")))
+    assert set(fit(*STATS, "--geno", "g", status=3)["gene"]) == {"g1"}
+    assert "'g2'" in fit.messages
+
+
+def test_a_prior_for_log_odds_is_not_put_on_a_trait_in_large_units(fit):
+    write(DATA.stats.drop("n").with_columns(pl.col("beta", "se") * 40))
+    assert "--prior-sd" in fit(*STATS, status=2)
+    assert fit(*STATS, "--prior-sd", 8)["beta"][20] == pytest.approx(40 * DATA.stats["beta"][20], rel=0.1)
+
+
+def test_a_matrixs_frequencies_are_compared_with_the_studys(fit, rng):
+    listed = DATA.stats.select("variant", "effect_allele", "other_allele", "freq")
+    write(listed, "v.tsv")
+    fit(*STATS, *MATRIX, "--ld-variants", "v.tsv")
+    write(listed.with_columns(freq=1 - pl.col("freq")), "v.tsv")
+    assert "of the other allele" in fit(*STATS, *MATRIX, "--ld-variants", "v.tsv", status=1)

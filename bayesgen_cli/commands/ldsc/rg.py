@@ -41,6 +41,7 @@ _LDSC_ONLY = ("--intercept-h2", "--intercept-gencov", "--no-intercept", "--two-s
 def _scored(
     run: Run, studies: Iterator["SumStats"], names: list[str], source: ScoreInput, first_needed: bool, threads: int
 ) -> tuple[dict[int, "Scored"], dict[str, InputError]]:
+    from bayesgen_cli.data.proxy_signs import require_consistent_signs
     from bayesgen_cli.models.ldsc.scored import match_study, with_panel, with_scores
     from bayesgen_cli.models.ldsc.signs import SharedDrops, with_common_signs
 
@@ -51,9 +52,12 @@ def _scored(
 
     if source.ld:
         panel = load_ld(run, source.ld)
-        matched, errors = those_that_load(
-            studies, names, lambda stats: lighten(match_study(stats, panel.variants, panel.name)), first_needed
-        )
+
+        def match(stats: "SumStats") -> "Harmonised":
+            require_consistent_signs(study := match_study(stats, panel.variants, panel.name), panel)
+            return lighten(study)
+
+        matched, errors = those_that_load(studies, names, match, first_needed)
         scored = with_panel(matched.values(), panel, common_only=not source.not_m_5_50, threads=threads)
         return dict(zip(matched, scored, strict=True)), errors
     scores = source.read_files(run, threads)

@@ -159,7 +159,7 @@ def read_ld_matrix(
             "alleles, give --ld-study-alleles."
         )
     if study_alleles:
-        table = table.drop("effect_allele", "other_allele", strict=False)
+        table = table.drop("effect_allele", "other_allele", "freq", strict=False)
     r, lost = _whole(r), table["variant"].clear()
     if np.isnan(r).any():
         kept = _without_gaps(r, source)

@@ -20,6 +20,7 @@ _NAMES = {
     "chrom": ("chrom", "chr", "chromosome"),
     "pos": ("pos", "bp", "position", "base_pair_location"),
 }
+_FREQ_NAMES = ("freq", "effect_allele_frequency", "eaf", "a1_freq", "alt_freq", "alt_freqs")
 _BY_WIDTH = {
     1: ("variant",),
     3: ("variant", "effect_allele", "other_allele"),
@@ -57,7 +58,8 @@ def _columns(table: Table) -> dict[str, str]:
         )
     for effect, other in ((table.find(first), table.find(second)) for first, second in _ALLELE_PAIRS):
         if effect and other:
-            return found | {"effect_allele": effect, "other_allele": other}
+            found |= {"effect_allele": effect, "other_allele": other}
+            return found | ({"freq": freq} if (freq := table.find(*_FREQ_NAMES)) else {})
     return found
 
 
@@ -71,6 +73,8 @@ def read_matrix_variants(path: str | Path) -> pl.DataFrame:
         lines = pl.concat([table.lines.head(1) - 1, table.lines])
         table = replace(table, cells=rows, lines=lines, unnamed=frozenset(table.columns))
     columns = _columns(table)
+    if "freq" in columns:
+        values["freq"] = table.numbers(columns.pop("freq"))
     for role, column in columns.items():
         table.refuse(column, table.cells[column].is_null(), "is empty. Fill it in.")
         cells = table.whole_numbers(column) if role == "pos" else table.cells[column]

@@ -20,7 +20,7 @@ _ROLES = {
     "unused": ("cm",),
 }
 _ROLE_OF = {name: role for role, names in _ROLES.items() for name in names}
-_KINDS = {"variant": pl.String(), "chrom": pl.String(), "pos": pl.Int64()}
+_KINDS = {"variant": pl.String(), "chrom": pl.String(), "pos": pl.Int64(), "maf": pl.Float64()}
 FILES_AT_ONCE = 4
 """However many threads there are: one chromosome's annotations can take half a gigabyte."""
 _LARGEST_HELD_WHOLE = 256 << 20
@@ -32,7 +32,7 @@ _PLAIN_NAME = re.compile(r"[A-Za-z][\w.:=+()-]*", re.ASCII)
 @dataclass(frozen=True)
 class Numbers:
     labels: pl.DataFrame
-    """Those of `variant chrom pos` that were asked for, and that the file has."""
+    """Those of `variant chrom pos maf` that were asked for, and that the file has."""
     names: list[str]
     values: np.ndarray
     """Columns by rows, in single precision."""
@@ -40,7 +40,8 @@ class Numbers:
 
 def _split(header: list[str], roles: Collection[str], ignored: Collection[str]) -> tuple[dict[str, str], list[str]]:
     """The label columns with their roles, and the columns of numbers."""
-    role_of = {name: _ROLE_OF.get(plain_name(name)) for name in header if plain_name(name) not in ignored}
+    known = _ROLE_OF | ({"maf": "maf"} if "maf" in roles else {})
+    role_of = {name: known.get(plain_name(name)) for name in header if plain_name(name) not in ignored}
     labels = {name: role for name, role in role_of.items() if role is not None and role in roles}
     labels = {name: role for role, name in {role: name for name, role in reversed(labels.items())}.items()}
     return labels, [name for name, role in role_of.items() if role is None]
@@ -109,8 +110,9 @@ def _convert(
     if gaps is not None:
         columns |= {name: columns[name].fill_null(gaps) for name in names}
     for name, column in columns.items():
-        block.refuse(name, column.is_null(), "is missing. Give a value, or remove the variant.")
-    table = pl.DataFrame(columns)
+        if labels.get(name) != "maf":
+            block.refuse(name, column.is_null(), "is missing. Give a value, or remove the variant.")
+    table = pl.DataFrame(columns | {name: block.numbers(name) for name, role in labels.items() if role == "maf"})
     for name in names:
         block.refuse(name, table[name].abs() > _LARGEST, "is too large. Rescale the column.")
     return table.select(list(labels)).rename(labels), table.select(names).cast(pl.Float32).to_numpy().T

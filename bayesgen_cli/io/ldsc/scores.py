@@ -26,10 +26,10 @@ _MISSING_CHROMOSOME = "Add it, or name the chromosomes to use with --chromosomes
 
 def _read_file(path: Path) -> Numbers:
     """In genome order."""
-    numbers = read_numbers(path, _LABELS, ignored=["maf"])
-    if numbers.labels.width < len(_LABELS):
+    numbers = read_numbers(path, (*_LABELS, "maf"))
+    if not set(_LABELS) <= set(numbers.labels.columns):
         raise InputError(f"{path}: LD scores need the columns CHR, SNP and BP. Give a file from `ldsc scores`.")
-    labels, values = numbers.labels.select(_LABELS), numbers.values
+    labels, values = numbers.labels.select(*_LABELS, pl.exclude(_LABELS)), numbers.values
     # Some files have 1.000 for 1.
     keys = labels.select(pl.col("chrom").unique()).with_columns(
         key=chromosome_key(pl.col("chrom").str.replace(r"\.0+$", ""))
@@ -116,7 +116,7 @@ def read_scores(
     elif totals.size != len(columns):
         raise SettingError(f"--M needs one number for each column of LD scores, {len(columns)} in all.")
 
-    variants, values, dropped = _without_repeats(pl.concat(labels, rechunk=True), values[:, :filled])
+    variants, values, dropped = _without_repeats(pl.concat(labels, how="diagonal", rechunk=True), values[:, :filled])
     # A file of one annotation does not name it.
     names = [
         name.removesuffix("L2").strip() or Path(sets[number].text.replace("@", "")).name.strip("._") or name

@@ -1,7 +1,9 @@
 """`finemap`: every locus of a study, by one method."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
+from functools import partial
+from itertools import islice
 
 import numpy as np
 import polars as pl
@@ -12,6 +14,7 @@ from bayesgen_cli.base.errors import InputError, SettingError, examples
 from bayesgen_cli.base.progress import log, progress
 from bayesgen_cli.data.dropped import dropped_rows
 from bayesgen_cli.data.genotypes import VARIANT_COLUMNS
+from bayesgen_cli.data.proxy_signs import signs_error, wrong_signs
 from bayesgen_cli.data.result import Methods, Result
 from bayesgen_cli.data.z_check import CONTRADICTS_LD
 from bayesgen_cli.inference.checkpoint import Checkpoint, chosen_fields, fingerprint
@@ -37,16 +40,39 @@ _SMALL_PANEL = 0.01
 _MOST_ALIKE = 5
 
 
+@dataclass(frozen=True)
+class Plan:
+    """The loci of one study, and how to fit them."""
+
+    study: Study
+    regions: list[Region]
+    method: Method
+    job: Job
+    asked: Sequence[str]
+    """The regions that the user named."""
+    warnings: Sequence[str]
+
+
 def _choose_regions(
     study: Study, texts: Sequence[str], method: Method, settings: Settings
 ) -> tuple[list[Region], list[str]]:
     """With warnings."""
     table, ordered = study.table, study.ld is not None
+    if texts and study.ld and study.ld.other_build:
+        raise SettingError(
+            f"--region: {study.source} and {study.ld.name} are on different genome builds, so a region could mean "
+            "either. Give it on the LD's build with --column pos=none, or leave it out."
+        )
     if texts:
         return named_regions(table, texts, study.source, ordered), []
     if study.ld and study.ld.plain and (whole := whole_region(table, ordered)):
         return [whole], []
     at = places(table)
+    if at.max() < 0 and table.height > MOST_LINKED and not settings.all_variants:
+        raise InputError(
+            f"{study.source}: its {table.height:,} variants have no positions, so they cannot be divided into loci. "
+            "Give --column chrom=NAME and --column pos=NAME, a panel with --ld, or one locus's variants."
+        )
     if at.max() < 0:
         note = f"{study.source} has no positions, so all its variants are taken as one locus."
         return [region for region in [whole_region(table, ordered)] if region], [note]
@@ -91,10 +117,10 @@ def _lost_leads(study: Study, regions: list[Region], chosen: bool, settings: Set
 def _ld_notes(study: Study, method: Method, loci: pl.DataFrame) -> Iterator[str]:
     if study.ld is None or "ld" not in loci.columns:
         return
-    if (partial := loci.filter(pl.col("ld_known") < 1)).height:
+    if (gapped := loci.filter(pl.col("ld_known") < 1)).height:
         yield (
-            f"{study.ld.name} lacks the LD of distant pairs in {partial.height:,} of {loci.height:,} loci "
-            f"({examples(partial['locus'])}), so it was inferred from the variants between them, and as 0 where none "
+            f"{study.ld.name} lacks the LD of distant pairs in {gapped.height:,} of {loci.height:,} loci "
+            f"({examples(gapped['locus'])}), so it was inferred from the variants between them, and as 0 where none "
             "links them. For exact LD, give the panel's genotypes with --geno, or widen the store's window."
         )
     if not (method.needs_ld and (loci["ld"] == "outside").any()):
@@ -111,8 +137,8 @@ def _ld_notes(study: Study, method: Method, loci: pl.DataFrame) -> Iterator[str]
         )
 
 
-def _digests(study: Study, regions: list[Region], method: Method, job: Job) -> dict[str, str]:
-    def data() -> Iterator[object]:
+def _digests(plans: Sequence[Plan]) -> dict[str, str]:
+    def data(study: Study, regions: list[Region]) -> Iterator[object]:
         for region in regions:
             yield region.name
             yield study.table.select(pl.selectors.float())[region.rows].to_numpy()
@@ -121,30 +147,37 @@ def _digests(study: Study, regions: list[Region], method: Method, job: Job) -> d
         if study.ld:
             yield study.ld.n_samples, study.ld.in_sample
 
-    settings = [method, chosen_fields(job.settings), chosen_fields(job.sampling)]
-    return {"data": fingerprint(data()), "settings": fingerprint(settings)}
+    settings = [plans[0].method, chosen_fields(plans[0].job.settings), chosen_fields(plans[0].job.sampling)]
+    inputs = (item for plan in plans for item in data(plan.study, plan.regions))
+    return {"data": fingerprint(inputs), "settings": fingerprint(settings)}
 
 
-def _fit_all(study: Study, regions: list[Region], method: Method, job: Job) -> list[Outcome]:
-    samples = method.samples and not job.checking
+def fit_plans(plans: Sequence[Plan]) -> list[list[Outcome]]:
+    """Fit the loci of all the plans in one loop, which shards may split. Return each plan's outcomes."""
+    job, units = plans[0].job, [(plan, region) for plan in plans for region in plan.regions]
+    samples = plans[0].method.samples and not job.checking
+    if units and not job.checking:
+        log.info(f"Fine-mapping {len(units):,} {'locus' if len(units) == 1 else 'loci'} by {plans[0].method.name}.")
 
-    def fit(region: Region) -> Outcome:
+    def fit(unit: tuple[Plan, Region]) -> Outcome:
+        plan, region = unit
+        work = partial(fit_region, plan.study, region, plan.method, plan.job)
         if not samples:
-            return fit_region(study, region, method, job)
-        unit = f"finished {unit_name(region.name)}"
-        return Outcome.restored(job.checkpoint.finished(unit, lambda: fit_region(study, region, method, job).state()))
+            return work()
+        return Outcome.restored(job.checkpoint.finished(f"finished {unit_name(region.name)}", lambda: work().state()))
 
     if samples:
-        job.checkpoint.begin(lambda: _digests(study, regions, method, job))
+        job.checkpoint.begin(lambda: _digests(plans))
     outcomes = []
     with threadpool_limits(1), progress("Loci") as update:
-        for outcome in shards.map_along("loci", fit, regions, 1 if samples else job.threads):
+        for outcome in shards.map_along("loci", fit, units, 1 if samples else job.threads):
             outcomes.append(outcome)
-            update(len(outcomes), len(regions))
+            update(len(outcomes), len(units))
     if outcomes and all(outcome.refusal for outcome in outcomes):
         job.checkpoint.discard()  # It holds only refusals, and would stand in the way of the corrected run.
         raise InputError(outcomes[0].refusal)
-    return outcomes
+    remaining = iter(outcomes)
+    return [list(islice(remaining, len(plan.regions))) for plan in plans]
 
 
 def _locus_warnings(regions: list[Region], outcomes: list[Outcome]) -> list[str]:
@@ -182,6 +215,47 @@ def _findings(study: Study, method: Method, unfitted: Result) -> Result:
     return replace(findings_result(findings, unfitted.dropped, unfitted.warnings), failures=unfitted.failures)
 
 
+def _require_usable(study: Study, method: Method, settings: Settings) -> None:
+    if method.needs_ld and study.ld is None:
+        raise SettingError(f"--method {method.name} needs LD. Give --ld, or the panel's genotypes with --geno.")
+    if settings.all_variants and not isinstance(method, OneVariant):
+        raise SettingError(f"--all-variants does not apply to --method {method.name}. Leave it out.")
+    # Errors this large are of a trait in its own units, or of a tiny study. The prior would shrink every effect.
+    guessed = not study.scale_is_known and settings.prior_sd is None and isinstance(method, OneVariant)
+    if guessed and np.quantile(study.table["se"].to_numpy(), 0.05) > study.default_prior_sd / 2:
+        raise SettingError(
+            f"{study.source} has no sample size, so the trait's scale is unknown, and its standard errors are too "
+            "large for the default prior, which is that for log odds ratios. Give --n or --prior-sd."
+        )
+    ld = study.ld
+    if ld and ld.known_pairs and (problem := wrong_signs(study.table, ld.known_pairs, settings.max_outliers)):
+        raise signs_error(study.source, problem, ld.name)
+
+
+def plan_loci(study: Study, method: Method, regions: Sequence[str], job: Job) -> Plan:
+    """Find the study's loci, and let the method learn from the whole study. `job` gets the study's prior SD."""
+    _require_usable(study, method, job.settings)
+    job = replace(job, prior_sd=job.settings.prior_sd or study.default_prior_sd)
+    found, warnings = _choose_regions(study, regions, method, job.settings)
+    with threadpool_limits(1):
+        return Plan(study, found, method.prepare(study, job), job, regions, warnings)
+
+
+def start_job(
+    method: Method,
+    settings: Settings | None = None,
+    sampling: Sampling = Sampling(),
+    checkpoint: Checkpoint | None = None,
+    threads: int = 1,
+    checking: bool = False,
+) -> Job:
+    """Return the job for `plan_loci`, which has no prior SD yet."""
+    job = Job(settings or Settings(), np.nan, sampling, checkpoint or Checkpoint(), threads, checking)
+    if method.samples:
+        job.checkpoint.refuse_to_overwrite()
+    return job
+
+
 def finemap(
     study: Study,
     method: Method,
@@ -198,21 +272,13 @@ def finemap(
     The tables are `variants`, `sets`, `loci` and `summary`, and any of the method's own. With `checking`, nothing is
     fitted, and the one table is `findings`.
     """
-    settings = settings or Settings()
-    if method.needs_ld and study.ld is None:
-        raise SettingError(f"--method {method.name} needs LD. Give --ld, or the panel's genotypes with --geno.")
-    if settings.all_variants and not isinstance(method, OneVariant):
-        raise SettingError(f"--all-variants does not apply to --method {method.name}. Leave it out.")
-    prior_sd = settings.prior_sd or study.default_prior_sd
-    job = Job(settings, prior_sd, sampling, checkpoint or Checkpoint(), threads, checking)
-    if method.samples:
-        job.checkpoint.refuse_to_overwrite()
-    found, warnings = _choose_regions(study, regions, method, settings)
-    with threadpool_limits(1):
-        method = method.prepare(study, job)
-    if found and not checking:
-        log.info(f"Fine-mapping {len(found):,} {'locus' if len(found) == 1 else 'loci'} by {method.name}.")
-    outcomes = _fit_all(study, found, method, job)
+    plan = plan_loci(study, method, regions, start_job(method, settings, sampling, checkpoint, threads, checking))
+    return result_of(plan, fit_plans([plan])[0])
+
+
+def result_of(plan: Plan, outcomes: list[Outcome]) -> Result:
+    study, found, method, job, regions = plan.study, plan.regions, plan.method, plan.job, plan.asked
+    settings, warnings = job.settings, list(plan.warnings)
     tables = gather_tables(study, found, outcomes, method, job)
     if settings.all_variants and isinstance(method, OneVariant):
         log10_bf = method.log10_bfs(study.table["z"].to_numpy(), study.table["se"].to_numpy(), job)
@@ -238,4 +304,4 @@ def finemap(
         (*study.warnings, *warnings),
         {"model": method.name, "n_variants": tables["variants"].height, "n_loci": len(found)},
     )
-    return _findings(study, method, result) if checking else result
+    return _findings(study, method, result) if job.checking else result

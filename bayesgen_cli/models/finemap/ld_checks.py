@@ -6,6 +6,7 @@ import numpy as np
 import polars as pl
 
 from bayesgen_cli.base.errors import InputError
+from bayesgen_cli.data.proxy_signs import wrong_signs
 from bayesgen_cli.data.z_check import ZCheck, check_z
 from bayesgen_cli.models.finemap.completion import is_definite
 from bayesgen_cli.models.finemap.settings import ASSUMED_PANEL_SIZE
@@ -110,7 +111,7 @@ def check_locus(table: pl.DataFrame, r: Floats, ld: LdSource, source: str, most:
         parts.append(vars(_add_turned(found, z[piece], r[piece, piece], size)))
     found = ZCheck(**{name: np.concatenate([part[name] for part in parts]) for name in parts[0]})
     found = _add_exchanged(found, z, r) if ld.plain else found
-    if problem := found.too_many(z, most):
+    if problem := found.too_many(z, most) or wrong_signs(table, lambda rows: r[np.ix_(rows, rows)], most):
         causes = "the effects may not belong to the effect allele, or the panel may be of another ancestry"
         if ld.plain:
             squared = "it has no negative entry, so it may be r2 and not r; " * bool(r.min() >= 0)

@@ -1,5 +1,6 @@
 """A study's marginal results, with the source of their LD."""
 
+import sys
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 
@@ -38,13 +39,18 @@ class LdSource:
     """Known to be of the study's own samples. Otherwise each locus is judged by its z."""
     plain: bool = False
     """One locus's matrix, from another program."""
+    other_build: bool = False
+    """Its positions, which the study has taken, are of another genome build than the study's own."""
+    known_pairs: Callable[[Ints], Floats] | None = None
+    """For a panel: as `correlate`, but quickly, with 0 for the pairs that it does not hold."""
 
 
 @dataclass(frozen=True)
 class Study:
     source: str
     table: pl.DataFrame
-    """The variant columns and `freq z se n`, and perhaps `panel_freq` and `score`. With `ld`, in genome order."""
+    """The variant columns and `freq z se n`, and perhaps `panel_freq`, `swapped` and `score`. With `ld`, in genome
+    order."""
     default_prior_sd: float
     everything: pl.DataFrame
     """`variant chrom pos z se`, with the variants that `ld` lacks too."""
@@ -55,11 +61,12 @@ class Study:
     dropped: pl.DataFrame = field(default_factory=nothing_dropped)
     warnings: tuple[str, ...] = ()
     methods: Methods = field(default_factory=Methods)
+    scale_is_known: bool = True
+    """If not, `default_prior_sd` takes the effects for log odds ratios."""
 
     def with_scores(self, scores: pl.DataFrame) -> "Study":
         """`scores` has `variant`, which is unique, and `score`, which is null or at least 0."""
         table = self.table.drop("score", strict=False).join(scores, "variant", "left", maintain_order="left")
-        log.info(f"{table['score'].count():,} of {table.height:,} variants have a score.")
         absent = scores["variant"].filter(~scores["variant"].is_in(table["variant"].implode())).sort()
         lost = dropped_rows("scored variant", absent, "not in the data")
         return replace(self, table=table, dropped=pl.concat([self.dropped, lost]))
@@ -77,10 +84,14 @@ def _trait_sd(table: pl.DataFrame) -> float | None:
     return table.select(implied.sqrt()).item()
 
 
+def _is_binary(stats: SumStats) -> bool:
+    return stats.case_share is not None or "odds_ratio=" in stats.reading
+
+
 def _with_standard_errors(stats: SumStats, table: pl.DataFrame) -> tuple[pl.DataFrame, float, bool, list[str]]:
     """The table with no gap in `se` or `n`, the default prior SD, whether effects are per allele, and warnings."""
     table, freq, warnings = table.with_columns(pl.col("n").fill_null(pl.col("n").median())), _usable_freq(table), []
-    binary, has_se = stats.case_share is not None or "odds_ratio=" in stats.reading, table["se"].count() > 0
+    binary, has_se = _is_binary(stats), table["se"].count() > 0
     if not has_se and table["n"].count() == 0:
         raise InputError(
             f"{stats.source}: there are no standard errors and no sample size, so the effects have no scale. "
@@ -118,15 +129,27 @@ def _varying(genotypes: Genotypes, threads: int) -> tuple[Genotypes, Floats]:
     return genotypes.drop_variants(~varies, "constant in the analysed samples"), stats.mean[varies]
 
 
-def _line_up(
-    stats: SumStats, ld: LDPanel | LDMatrix | Genotypes, threads: int
-) -> tuple[SumStats, LdSource, tuple[str, ...]]:
-    variants = ld.variants
-    if isinstance(ld, Genotypes):
+@dataclass(frozen=True)
+class Reference:
+    """A source of LD that is ready for studies to be matched to it."""
+
+    ld: LDPanel | LDMatrix | Genotypes
+    variants: pl.DataFrame
+    span: tuple[int, int] = (0, sys.maxsize)
+    """The start and stop of the variants to look among."""
+
+    @classmethod
+    def of(cls, ld: LDPanel | LDMatrix | Genotypes, threads: int) -> "Reference":
+        if not isinstance(ld, Genotypes):
+            return cls(ld, ld.variants)
         ld, mean = _varying(ld, threads)
-        variants = ld.variants.with_columns(freq=mean / 2)
-    matched = harmonise(stats, variants, ld.name)
-    table, index = matched.stats.table, matched.index
+        return cls(ld, ld.variants.with_columns(freq=mean / 2))
+
+
+def _line_up(stats: SumStats, reference: Reference, threads: int) -> tuple[SumStats, LdSource, tuple[str, ...]]:
+    ld, variants, (start, stop) = reference.ld, reference.variants, reference.span
+    matched = harmonise(stats, variants[start:stop], ld.name)
+    table, index = matched.stats.table.with_columns(swapped=matched.was_swapped), matched.index + start
     if "freq" in variants.columns:
         table = table.with_columns(panel_freq=variants["freq"].gather(index).fill_nan(None))
     if isinstance(ld, LDMatrix):
@@ -141,9 +164,10 @@ def _line_up(
             panel = ld_from_genotypes(panel.take_variants(index), Window(variants=MOST_LINKED), None, threads)
             places = np.arange(index.size)
         source = LdSource(ld.name, lambda rows: completed_matrix(panel, places[rows]), ld.n_samples)
+        source = replace(source, known_pairs=lambda rows: panel.matrix(places[rows]))
     return (
         replace(matched.stats, table=table, dropped=pl.concat([matched.stats.dropped, ld.dropped])),
-        source,
+        replace(source, other_build=matched.own_positions is not None),
         matched.warnings,
     )
 
@@ -153,14 +177,17 @@ def _square(r: np.ndarray, index: Ints) -> Floats:
 
 
 def study_of_sumstats(
-    stats: SumStats, ld: LDPanel | LDMatrix | Genotypes | None = None, in_sample: bool = False, threads: int = 1
+    stats: SumStats,
+    ld: LDPanel | LDMatrix | Genotypes | Reference | None = None,
+    in_sample: bool = False,
+    threads: int = 1,
 ) -> Study:
     """`in_sample` says that `ld` is of the study's own samples, so that it is taken as it is."""
     require_signal(stats)
     stats = whole = replace(stats, table=stats.table.with_columns(variant=variant_labels(stats.table)))
     source, notes = None, tuple[str, ...]()
     if ld is not None:
-        stats, source, notes = _line_up(stats, ld, threads)
+        stats, source, notes = _line_up(stats, ld if isinstance(ld, Reference) else Reference.of(ld, threads), threads)
         source = replace(source, in_sample=in_sample)
     table, prior_sd, per_allele, warnings = _with_standard_errors(stats, stats.table)
     everything = whole.table
@@ -170,13 +197,14 @@ def study_of_sumstats(
         everything = everything.drop("se").join(table.select("variant", "se"), "variant", "left", maintain_order="left")
     return Study(
         stats.source,
-        table.select(*VARIANT_COLUMNS, "freq", "z", "se", "n", *({"panel_freq"} & set(table.columns))),
+        table.select(*VARIANT_COLUMNS, "freq", "z", "se", "n", *sorted({"panel_freq", "swapped"} & set(table.columns))),
         prior_sd,
         everything.select("variant", "chrom", "pos", "z", "se"),
         source,
         per_allele=per_allele,
         dropped=stats.dropped,
         warnings=(*notes, *warnings),
+        scale_is_known=stats.table["n"].count() > 0 or _is_binary(stats),
     )
 
 

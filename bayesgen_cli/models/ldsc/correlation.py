@@ -19,7 +19,7 @@ from bayesgen_cli.models.ldsc.heritability import DEFAULTS, Settings, check_coun
 from bayesgen_cli.models.ldsc.liability import Prevalence
 from bayesgen_cli.models.ldsc.regression import Design, Fit, Response, regress
 from bayesgen_cli.models.ldsc.scored import Scored
-from bayesgen_cli.models.ldsc.signs import discord_of_signs, with_common_signs
+from bayesgen_cli.models.ldsc.signs import discord_of_signs, require_same_effect_alleles, with_common_signs
 from bayesgen_cli.models.ldsc.tables import Estimate, Pair, correlate, pair_notes, pairs_table, scaled, summary_table
 from bayesgen_kernels.arrays import Floats, Ints
 
@@ -93,6 +93,7 @@ def _shared_rows(first: _Side, second: _Side, chisq_max: float | None) -> tuple[
 
 def _pair(first: _Side, second: _Side, own: Mapping[str, Fit], fitter: _Fitter) -> tuple[Pair, dict[str, Fit]]:
     ours, theirs = _shared_rows(first, second, fitter.settings.chisq_max)
+    require_same_effect_alleles(first.study.stats, second.study.stats, ours, theirs)
     design, one, two = first.trait.scored.design.take(ours), first.take(ours), second.take(theirs)
     other = second.trait.scored.design
     design = replace(

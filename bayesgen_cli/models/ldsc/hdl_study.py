@@ -15,6 +15,7 @@ from bayesgen_cli.data.dropped import dropped_rows
 from bayesgen_cli.data.harmonise import harmonise
 from bayesgen_cli.data.ld import LDPanel
 from bayesgen_cli.data.ld_scores import is_common
+from bayesgen_cli.data.proxy_signs import require_consistent_signs
 from bayesgen_cli.data.sumstats import SumStats, require_genome_wide
 from bayesgen_cli.models.ldsc.doubts import dominated
 from bayesgen_cli.models.ldsc.hdl_bands import Bands, block_bands
@@ -75,6 +76,7 @@ def one_trait(stats: SumStats, panel: LDPanel, prevalence: Prevalence = Prevalen
     factor, matched = prevalence.factor(stats), harmonise(stats, panel.variants, panel.name)
     if not (matched.stats.table["n"].to_numpy() > 0).all():
         raise InputError(f"{stats.source}: some variants have no sample size. Give it with --n.")
+    require_consistent_signs(matched, panel)
     z, n = (matched.stats.table[column].to_numpy() for column in ("z", "n"))
     size, scores = np.median(n), np.full(panel.n_variants, np.nan)
     scores[matched.index] = z * np.sqrt(size / n)

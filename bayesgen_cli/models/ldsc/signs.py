@@ -9,7 +9,9 @@ from bayesgen_cli.base.errors import InputError
 from bayesgen_cli.base.progress import log
 from bayesgen_cli.data.alleles import unordered_alleles
 from bayesgen_cli.data.dropped import count_dropped
+from bayesgen_cli.data.frequencies import could_be_mafs, mirrored_error, mirrored_share
 from bayesgen_cli.data.harmonise import Harmonised
+from bayesgen_cli.data.sumstats import SumStats
 from bayesgen_kernels.arrays import Floats, Ints
 
 _MOST_NEIGHBOURS = 50_000
@@ -20,7 +22,10 @@ _TOLERATED_DISCORD, _SURE = 0.1, 4.0
 
 
 def with_common_signs(study: Harmonised) -> Harmonised:
-    """Its table becomes `variant z n alleles`. Two studies' z can be multiplied where `alleles` is equal and not 0."""
+    """Its table becomes `variant z n alleles`. Two studies' z can be multiplied where `alleles` is equal and not 0.
+
+    If the reference has no alleles to check the study's frequencies by, `freq` is kept too, for the same allele as z.
+    """
     stats, table = study.stats, study.stats.table
     if "alleles" in table:
         return study
@@ -32,8 +37,20 @@ def with_common_signs(study: Harmonised) -> Harmonised:
                 f"{stats.source}: no variant has two alleles that show its strand, so the signs of z mean nothing. "
                 "Give a file with A1 and A2, or use --ld."
             )
-    table = table.select("variant", pl.Series("z", table["z"].to_numpy() * signs), "n", pl.Series("alleles", keys))
+    columns = [pl.Series("z", table["z"].to_numpy() * signs), table["n"], pl.Series("alleles", keys)]
+    if not study.oriented and not could_be_mafs(freq := table["freq"].to_numpy()):
+        columns.append(pl.Series("freq", np.where(signs > 0, freq, 1 - freq), pl.Float32))
+    table = table.select("variant", *columns)
     return replace(study, stats=replace(stats, table=table))
+
+
+def require_same_effect_alleles(first: SumStats, second: SumStats, ours: Ints, theirs: Ints) -> None:
+    """Stop if the frequencies at these rows of two studies from `with_common_signs` belong to opposite alleles."""
+    if "freq" in first.table.columns and "freq" in second.table.columns:
+        step = 1 + ours.size // _MOST_NEIGHBOURS
+        one, two = (stats.table["freq"].gather(rows[::step]) for stats, rows in ((first, ours), (second, theirs)))
+        if share := mirrored_share(one.to_numpy(), two.to_numpy()):
+            raise mirrored_error(first.source, second.source, share)
 
 
 def discord_of_signs(first: Floats, second: Floats) -> float | None:

@@ -151,8 +151,11 @@ def test_an_rg_with_no_heritability_is_missing_with_its_reason(genome):
 
 
 def test_z_that_do_not_follow_the_ld_fail(genome, rng):
-    z = genome.z(rng, h2=(0.05, 0.05))[:, 0] * rng.choice([-1, 1], genome.m, p=[0.15, 0.85])
-    assert "do not follow the LD" in hdl_h2(genome.stats(z), genome.panel).failures[0]
+    z = genome.z(rng, h2=(0.05, 0.05))[:, 0]
+    with pytest.raises(InputError, match="signs of z contradict the LD"):
+        hdl_h2(genome.stats(z * rng.choice([-1, 1], genome.m, p=[0.15, 0.85])), genome.panel)
+    noisy = genome.stats(z + 0.8 * rng.normal(size=genome.m))
+    assert "do not follow the LD" in hdl_h2(noisy, genome.panel).failures[0]
 
 
 def test_a_panel_without_ld_fails(rng):

@@ -86,7 +86,10 @@ def test_wrong_signs_and_a_wrong_sample_size_fail(genome, studies, rng):
     z = studies[0].table["z"].to_numpy()
     assert not local(studies, genome.panel).failures
     turned = genome.stats(z * rng.choice([-1, 1], genome.m, p=[0.2, 0.8]), "turned")
-    assert "turned: the z scores do not follow the LD" in local([studies[1], turned], genome.panel).failures[0]
+    with pytest.raises(InputError, match=r"turned: .* signs of z contradict the LD"):
+        local([studies[1], turned], genome.panel)
+    noisy = genome.stats(z + rng.normal(size=genome.m), "noisy")
+    assert "noisy: the z scores do not follow the LD" in local([studies[1], noisy], genome.panel).failures[0]
     assert "well above 1" in local([genome.stats(z, n=200)], genome.panel).failures[0]
 
 

@@ -14,6 +14,7 @@ from bayesgen_cli.data.annotations import Annotations
 from bayesgen_cli.data.genotypes import VARIANT_COLUMNS
 from bayesgen_cli.data.harmonise import Harmonised, harmonise
 from bayesgen_cli.data.ld import LDPanel
+from bayesgen_cli.data.proxy_signs import require_consistent_signs
 from bayesgen_cli.data.sumstats import SumStats, require_genome_wide
 from bayesgen_cli.data.variant_values import VariantValues
 from bayesgen_cli.data.z_check import check_z_in_panel, without_outliers
@@ -79,10 +80,12 @@ def usable_study(
         weights = marker_weights.of(panel.variants)
         unweighted = weights[study.index] <= _LEAST_WEIGHT * weights.max()
         study = study.without(unweighted, "LD weight or information score of 0")
+    matched = study
     if not ld.in_sample and study.index.size:
         ratio = _scales(study, panel)[1]
         study = study.without((ratio < _SD_RANGE[0]) | (ratio > _SD_RANGE[1]), "se does not fit N and frequency")
         study = without_outliers(study, check_z_in_panel(study, panel, threads), panel.name, ld.max_outliers)
+    require_consistent_signs(matched, panel, ld.max_outliers)
     if study.index.size < FEWEST_VARIANTS:
         raise InputError(f"{stats.source}: {study.index.size} variants are left to fit. Check N and the filters.")
     log.info(f"{stats.name}: fitting {study.index.size:,} of the {panel.n_variants:,} variants in {panel.name}.")

@@ -1,0 +1,78 @@
+"""Estimating the share of a study's signs that are wrong, from pairs of variants in close LD.
+
+The test of each z by its neighbours finds only the wrong signs that stand out, which can be a small part of them. But
+two proxies with large z must have the relative sign of their r. If a share e of all signs is wrong, about 2e(1 - e) of
+such pairs do not.
+
+Signs that are wrong by a rule, as when the effects are the minor allele's, are mostly wrong in both of two proxies.
+They show in the few pairs whose alleles are listed in opposite ways, nearly all of which are then discordant.
+"""
+
+from collections.abc import Callable
+
+import numpy as np
+import polars as pl
+
+from bayesgen_cli.base.errors import InputError
+from bayesgen_cli.data.harmonise import Harmonised
+from bayesgen_cli.data.ld import LDPanel
+from bayesgen_cli.data.z_check import MOST_OUTLIERS, in_overlapping_samples
+from bayesgen_kernels.arrays import Bools, Floats, Ints
+
+# At these limits, chance alone opposes the signs of under one pair in a thousand.
+_PROXY_R, _CLEAR_Z = 0.8, 1.5
+_WINDOW, _MOST_WINDOWS, _ENOUGH_PAIRS = 128, 128, 4000
+_FEWEST_DISCORDANT = 10
+
+
+def _proxy_pairs(z: Floats, r: Floats, swapped: Bools) -> Ints:
+    """Pair each variant with its best proxy among the later ones, and count the concordant and discordant pairs.
+
+    There is a row for each of four classes: by the sign of r, and by whether just one of the two was `swapped`.
+    """
+    later = np.triu(r, 1)
+    partner = np.abs(later).argmax(axis=1)
+    best = later[np.arange(z.size), partner]
+    cells = 4 * (best < 0) + 2 * (swapped != swapped[partner]) + (best * z * z[partner] < 0)
+    return np.bincount(cells[np.abs(best) >= _PROXY_R], minlength=8).reshape(4, 2)
+
+
+def _clearly_over(share: float, counts: Ints) -> bool:
+    # A wrong sign spoils about two pairs, which doubles the variance of the count.
+    expected = share * counts.sum()
+    return bool(counts[1] >= _FEWEST_DISCORDANT and counts[1] > expected + 3 * np.sqrt(2 * expected * (1 - share)))
+
+
+def wrong_signs(table: pl.DataFrame, correlate: Callable[[Ints], Floats], most: float | None = None) -> str:
+    """Describe the discordant pairs of proxies, if they are clearly over the share `most` or follow a rule.
+
+    `table` has `z`, `n` and `swapped` in genome order, and `correlate` gives the LD of some of its rows. Windows are
+    taken from all over it until there are enough pairs.
+    """
+    most = MOST_OUTLIERS if most is None else most
+    z, n, swapped = (table[name].to_numpy() for name in ("z", "n", "swapped"))
+    counts, starts = np.zeros((4, 2), np.int64), np.arange(0, z.size if most < 1 else 0, _WINDOW)
+    for start in np.random.default_rng(0).permutation(starts)[:_MOST_WINDOWS]:
+        rows = start + np.flatnonzero(np.abs(z[start : start + _WINDOW]) >= _CLEAR_Z)
+        if rows.size > 1:
+            r = in_overlapping_samples(correlate(rows), n[rows]) if np.isfinite(n[rows]).all() else correlate(rows)
+            counts += _proxy_pairs(z[rows], r, swapped[rows])
+        if counts.sum() >= _ENOUGH_PAIRS:
+            break
+    if not (_clearly_over(most, counts.sum(axis=0)) or any(_clearly_over(max(most, 0.5), row) for row in counts)):
+        return ""
+    return f"for {counts[:, 1].sum():,} of {counts.sum():,} pairs of close proxies, the signs of z contradict the LD"
+
+
+def signs_error(source: str, problem: str, panel_name: str) -> InputError:
+    return InputError(
+        f"{source}: {problem} in {panel_name}, so many effects do not belong to their effect allele, and most of those "
+        "cannot be picked out. Check --column effect_allele=, and whether the effects are those of the minor allele."
+    )
+
+
+def require_consistent_signs(study: Harmonised, panel: LDPanel, most: float | None = None) -> None:
+    """Stop if too many of the study's signs are wrong for the panel's LD."""
+    table = study.stats.table.select("z", "n", swapped=study.was_swapped)
+    if problem := wrong_signs(table, lambda rows: panel.matrix(study.index[rows]), most):
+        raise signs_error(study.stats.source, problem, panel.name)

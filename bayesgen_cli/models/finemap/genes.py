@@ -1,0 +1,179 @@
+"""Fine-mapping each gene or trait of a long table by itself, in one run."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import polars as pl
+
+from bayesgen_cli.base.errors import InputError, SettingError, examples
+from bayesgen_cli.base.progress import log
+from bayesgen_cli.data.alleles import variant_labels
+from bayesgen_cli.data.chromosomes import chromosome_keys
+from bayesgen_cli.data.dropped import dropped_rows
+from bayesgen_cli.data.genotypes import Genotypes
+from bayesgen_cli.data.ld import LDPanel
+from bayesgen_cli.data.ld_matrix import LDMatrix
+from bayesgen_cli.data.result import Result
+from bayesgen_cli.data.sumstats import SumStats
+from bayesgen_cli.models.finemap.api import Plan, fit_plans, plan_loci, result_of, start_job
+from bayesgen_cli.models.finemap.method import Method
+from bayesgen_cli.models.finemap.regions import named_regions
+from bayesgen_cli.models.finemap.study import Reference, Study, study_of_sumstats
+from bayesgen_cli.models.finemap.tables import gather_draws
+
+_MOST_MESSAGES = 10
+
+
+@dataclass(frozen=True)
+class Genes:
+    studies: Mapping[str, Study]
+    column: str
+    """`gene` or `trait`."""
+    errors: Mapping[str, InputError]
+    """Of the genes that have no study."""
+    dropped: pl.DataFrame
+
+    @property
+    def variants(self) -> pl.Series:
+        return pl.concat(study.table["variant"] for study in self.studies.values()).unique(maintain_order=True)
+
+    def with_scores(self, scores: pl.DataFrame) -> "Genes":
+        """As for one study."""
+        used = scores["variant"].is_in(self.variants.implode())
+        lost = dropped_rows("scored variant", scores["variant"].filter(~used).sort(), "not in the data")
+        scores = scores.filter(used)
+        studies = {
+            name: study.with_scores(scores.filter(pl.col("variant").is_in(study.table["variant"].implode())))
+            for name, study in self.studies.items()
+        }
+        return replace(self, studies=studies, dropped=pl.concat([self.dropped, lost]))
+
+
+def _spans(traits: Sequence[SumStats], variants: pl.DataFrame) -> dict[int, tuple[int, int]]:
+    """By gene's number, the run of the reference's variants that holds its IDs or positions.
+
+    One join finds them all, so that the time does not grow as the genes times the size of the reference.
+    """
+    rows = pl.concat(
+        stats.table.select(variant_labels(stats.table), "chrom", "pos", gene=number)
+        for number, stats in enumerate(traits)
+    )
+    variants = variants.with_row_index("index")
+    matches = [rows.join(variants, "variant").select("gene", "index")]
+    if {"chrom", "pos"} <= set(variants.columns):
+        ours, theirs = (table.with_columns(chromosome_keys(table["chrom"])) for table in (rows, variants))
+        matches.append(ours.join(theirs, ["chrom", "pos"]).select("gene", "index"))
+    spans = pl.concat(matches).group_by("gene").agg(start=pl.col("index").min(), stop=pl.col("index").max() + 1)
+    return {gene: (start, stop) for gene, start, stop in spans.iter_rows()}
+
+
+def genes_of_sumstats(
+    traits: Sequence[SumStats],
+    ld: LDPanel | LDMatrix | Genotypes | None = None,
+    in_sample: bool = False,
+    threads: int = 1,
+) -> Genes:
+    """`traits` come from `read_traits`. A gene that the LD or the filters leave no variant of is counted as dropped."""
+    reference, column = None if ld is None else Reference.of(ld, threads), traits[0].name_column or "trait"
+    spans = {} if reference is None else _spans(traits, reference.variants)
+    lost = [] if reference is None else [reference.ld.dropped]
+    if reference is not None:
+        # Otherwise every gene would list them.
+        reference = replace(reference, ld=replace(reference.ld, dropped=lost[0].clear()))
+    studies, errors = {}, {}
+    for number, stats in enumerate(traits):
+        # With no match at all, matching is left to say why.
+        if stats.table.is_empty() or (spans and number not in spans):
+            lost += [stats.dropped, dropped_rows(column, [stats.name], "no variant is left, or is in the LD")]
+            continue
+        near = replace(reference, span=spans[number]) if reference and spans else reference
+        try:
+            studies[stats.name] = study_of_sumstats(stats, near, in_sample, threads)
+        except InputError as error:
+            if reference and not spans:
+                raise
+            errors[stats.name] = error
+    if not studies:
+        raise next(iter(errors.values()))
+    return Genes(studies, column, errors, pl.concat([traits[0].dropped.clear(), *lost]))
+
+
+def _in_regions(study: Study, regions: Sequence[str]) -> list[str]:
+    """Return the regions that hold any of the gene's variants."""
+
+    def holds_variants(text: str) -> bool:
+        try:
+            return named_regions(study.table, [text], study.source, ordered=True)[0].rows.size > 0
+        except SettingError:
+            raise
+        except InputError:
+            return False
+
+    return list(filter(holds_variants, regions))
+
+
+def _by_gene(messages: Mapping[str, Sequence[str]], column: str) -> Iterator[str]:
+    """Give each message once, with the genes that have it."""
+    genes: dict[str, list[str]] = {}
+    for name, own in messages.items():
+        for message in own:
+            genes.setdefault(message, []).append(name)
+    for message, names in list(genes.items())[:_MOST_MESSAGES]:
+        yield f"{len(names):,} {column}{'s' * (len(names) != 1)} ({examples(names)}): {message}"
+    if len(genes) > _MOST_MESSAGES:
+        yield f"{len(genes) - _MOST_MESSAGES:,} more are not shown. Give --study for those of one {column}."
+
+
+def _stacked(results: Mapping[str, Result], column: str) -> dict[str, pl.DataFrame]:
+    parts: dict[str, list[pl.DataFrame]] = {}
+    for gene, result in results.items():
+        for name, table in result.tables.items():
+            parts.setdefault(name, []).append(table.with_columns(pl.Series(column, [gene] * table.height, pl.String)))
+    tables = {name: pl.concat(each, how="diagonal_relaxed") for name, each in parts.items()}
+    return {name: table.select(pl.exclude(column), column) for name, table in tables.items()}
+
+
+def finemap_genes(genes: Genes, method: Method, regions: Sequence[str] = (), **options: Any) -> Result:
+    """As `finemap`, whose options it takes. Every table gains a column for the gene, which also starts a locus's name.
+
+    A gene is mapped in those of `regions` where it has variants.
+    """
+    job, plans, errors = start_job(method, **options), dict[str, Plan](), dict(genes.errors)
+    used: set[str] = set()
+    for name, study in genes.studies.items():
+        used.update(own := _in_regions(study, regions))
+        # Where the builds differ, planning stops the run.
+        if regions and not own and not (study.ld and study.ld.other_build):
+            continue
+        try:
+            plan = plan_loci(study, method, own or regions, job)
+        except SettingError:
+            raise
+        except InputError as error:
+            errors[name] = error
+            continue
+        plans[name] = replace(plan, regions=[replace(one, name=f"{name}@{one.name}") for one in plan.regions])
+    if empty := [text for text in regions if text not in used]:
+        raise InputError(f"--region {empty[0]} holds no variant of any {genes.column}. Check it and the genome build.")
+    if not plans:
+        raise next(iter(errors.values()))
+    log.info(f"Each of {len(plans):,} {genes.column}s is mapped by itself.")
+
+    outcomes = fit_plans(list(plans.values()))
+    results = {name: result_of(plan, own) for (name, plan), own in zip(plans.items(), outcomes, strict=True)}
+    tables, first = _stacked(results, genes.column), max(results.values(), key=lambda one: len(one.methods.text))
+    failures = {name: [str(error)] for name, error in errors.items()}
+    failures |= {name: list(result.failures) for name, result in results.items()}
+    totals = {key: sum(one.record[key] for one in results.values()) for key in first.record if key.startswith("n_")}
+    return Result(
+        tables,
+        gather_draws(
+            [one for plan in plans.values() for one in plan.regions], [one for own in outcomes for one in own]
+        ),
+        pl.concat([genes.dropped, *(result.dropped for result in results.values())]),
+        first.methods,
+        tuple(_by_gene(failures, genes.column)),
+        tuple(_by_gene({name: result.warnings for name, result in results.items()}, genes.column)),
+        {**first.record, **totals},
+    )
