@@ -377,3 +377,15 @@ def test_a_matrixs_frequencies_are_compared_with_the_studys(fit, rng):
     fit(*STATS, *MATRIX, "--ld-variants", "v.tsv")
     write(listed.with_columns(freq=1 - pl.col("freq")), "v.tsv")
     assert "of the other allele" in fit(*STATS, *MATRIX, "--ld-variants", "v.tsv", status=1)
+
+
+def test_genes_can_be_sharded_and_scored(fit, bayesgen, rng):
+    write_genes(rng)
+    write(pl.DataFrame({"variant": ["v20", "v40", "absent"], "score": [1, 2, 3]}), "scores.tsv")
+    whole = fit(*STATS, "--geno", "g", "--scores", "scores.tsv")
+    assert table("dropped")["id"].to_list() == ["absent"]
+    for shard in ("1/2", "2/2"):
+        bayesgen("finemap", *STATS, "--geno", "g", "--scores", "scores.tsv", "--shard", shard, "--out", "parts")
+    bayesgen("merge", "parts")
+    assert read_tsv(Path("parts.variants.tsv")).equals(whole)
+    assert "g2@" in bayesgen("check", "finemap", *STATS, "--geno", "g").stdout

@@ -7,6 +7,7 @@ A haploid never has more than one copy. A diploid has two at some variant, unles
 """
 
 from dataclasses import replace
+from functools import cached_property
 
 import numpy as np
 import polars as pl
@@ -15,7 +16,7 @@ from bayesgen_cli.base.errors import InputError
 from bayesgen_cli.base.progress import log
 from bayesgen_cli.data.chromosomes import chromosome_keys
 from bayesgen_cli.data.genotypes import Genotypes
-from bayesgen_kernels.arrays import DOSAGE_UNIT, MISSING_DOSAGE, Bools, Bytes, Floats, Ints
+from bayesgen_kernels.arrays import DOSAGE_UNIT, MISSING_DOSAGE, Bools, Bytes, Ints
 from bayesgen_kernels.genotypes.encode import narrow
 from bayesgen_kernels.genotypes.vcf_cells import DOSAGE_SLACK
 
@@ -28,6 +29,8 @@ _TIP = 0.15
 _MOST_VARIANTS, _MOST_SAMPLES = 1000, 1000
 _MANY_SAMPLES = 20
 _LINKED_R2, _UNLINKED_BASES = 0.1, 1_000_000
+# The second-moment bound is estimated from the same samples, and is not trusted below this.
+_WEIGHT_STEPS, _LEAST_BOUND = 10, 0.1
 _SIGNIFICANT = 1e-4
 # The expected number of diploids that may be mistaken for haploids.
 _TOLERATED_MISTAKES = 0.1
@@ -65,26 +68,62 @@ def _outside_pseudo_autosomal(chromosome: Genotypes, core: slice, haploid: Bools
     return slice(before.max(initial=-1) + 1, after.min(initial=chromosome.n_variants))
 
 
-def _unlinked_mean_dosages(region: Genotypes) -> Floats:
-    """Return the mean dosages of variants that are pruned for LD, with the commonest taken first."""
-    region = region.take_variants(_spread(np.arange(region.n_variants), _MOST_VARIANTS))
-    counts = region.take_samples(_spread(np.arange(region.n_samples), _MOST_SAMPLES)).to_array()
-    means = np.nansum(counts, axis=0) / np.maximum(np.isfinite(counts).sum(axis=0), 1)
-    centred, position = np.nan_to_num(counts - means), region.variants["pos"].to_numpy()
-    products = centred.T @ centred
-    linked = products**2 >= _LINKED_R2 * np.outer(products.diagonal(), products.diagonal())
-    linked &= np.abs(position - position[:, None]) < _UNLINKED_BASES
-    kept, free = [], np.ones(means.size, bool)
-    for j in np.argsort(-means, kind="stable"):
-        if free[j]:
-            kept.append(j)
-            free &= ~linked[j]
-    return means[kept]
+class _Region:
+    """A sample of a region's dosages, and what they say of the chance that a diploid is homozygous for no ALT."""
 
+    def __init__(self, region: Genotypes, haploid: Bools) -> None:
+        region = region.take_variants(_spread(np.arange(region.n_variants), _MOST_VARIANTS))
+        samples = _spread(np.arange(region.n_samples), _MOST_SAMPLES)
+        counts = region.take_samples(samples).to_array()
+        self.means = np.nansum(counts, axis=0) / np.maximum(np.isfinite(counts).sum(axis=0), 1)
+        centred, self.n_samples = np.nan_to_num(counts - self.means), len(counts)
+        self.excess_of_homozygotes = np.count_nonzero(counts > 1.5) > len(counts) * np.sum((self.means / 2) ** 2)
+        self.covariance, self.position = centred.T @ centred / len(counts), region.variants["pos"].to_numpy()
+        self.haplotypes, self.haploid_share = (counts[haploid[samples]] > 0.5).astype(float), haploid.mean()
 
-def _chance_of_no_homozygote(freq: Floats) -> float:
-    """For a diploid, under Hardy-Weinberg equilibrium at unlinked variants."""
-    return float(np.prod(1 - np.minimum(freq, 1) ** 2))
+    @cached_property
+    def unlinked(self) -> list[int]:
+        """The variants that pruning for LD leaves, with the commonest taken first."""
+        variances = self.covariance.diagonal()
+        linked = self.covariance**2 >= _LINKED_R2 * np.outer(variances, variances)
+        if self.n_samples < _MANY_SAMPLES:
+            # A few samples cannot show that variants are unlinked, so distance must.
+            linked = np.abs(self.position - self.position[:, None]) < _UNLINKED_BASES
+        kept, free = [], np.ones(self.means.size, bool)
+        for j in np.argsort(-self.means, kind="stable"):
+            if free[j]:
+                kept.append(j)
+                free &= ~linked[j]
+        return kept
+
+    def _if_independent(self, mean_ploidy: float) -> float:
+        return float(np.prod(1 - np.minimum(self.means[self.unlinked] / mean_ploidy, 1) ** 2))
+
+    def chance_if_all_diploid(self) -> float:
+        """Return the lower of two cautious values, under Hardy-Weinberg equilibrium.
+
+        The first is the root of that for independent variants, to allow for the LD that pruning leaves. The second
+        holds for any LD: a weighted count T of homozygous variants has P(T = 0) <= 1 - E[T]² / E[T²]. Population
+        structure breaks that bound, and shows as an excess of homozygotes, where haploids would make a deficit.
+        """
+        freq = self.means / 2
+        homozygous_at_both = np.maximum(self.covariance / 2 + np.outer(freq, freq), 0) ** 2
+        if len(self.haplotypes) < _MANY_SAMPLES or self.excess_of_homozygotes or not freq.any():
+            return self._if_independent(2) ** 0.5
+        # Each step lowers the bound, by taking weight from variants that others tag.
+        weights = np.ones(freq.size)
+        for _ in range(_WEIGHT_STEPS):
+            weights *= freq**2 / np.maximum(homozygous_at_both @ weights, 1e-300)
+        bound = 1 - (weights @ freq**2) ** 2 / (weights @ homozygous_at_both @ weights)
+        return float(min(self._if_independent(2) ** 0.5, max(bound, _LEAST_BOUND)))
+
+    def chance_given_haploids(self) -> float:
+        """Two haploids make a diploid, so take the share of their pairs that have no ALT in common.
+
+        With few haploids, the value for independent variants is the lower.
+        """
+        disjoint = (self.haplotypes @ self.haplotypes.T == 0)[np.triu_indices(len(self.haplotypes), 1)]
+        return min(float((disjoint.sum() + 1) / (disjoint.size + 1)), self._if_independent(2 - self.haploid_share))
 
 
 def _lack_homozygotes_elsewhere(autosomes: Genotypes, suspects: Bools) -> bool:
@@ -104,16 +143,15 @@ def _haploids_of_one_sex(chromosome: Genotypes, autosomes: Genotypes) -> tuple[s
     span = _outside_pseudo_autosomal(chromosome, core, haploid)
     region = chromosome.take_variants(every[span])
     haploid = _never_over_one_copy(region)
-    count, n, means = int(haploid.sum()), chromosome.n_samples, _unlinked_mean_dosages(region)
+    count, n, sample = int(haploid.sum()), chromosome.n_samples, _Region(region, haploid)
 
     from scipy.special import bdtrc
 
-    # The root allows for the LD and the population structure that pruning leaves.
-    if not count or bdtrc(count - 1, n, _chance_of_no_homozygote(means / 2) ** 0.5) > _SIGNIFICANT:
+    if not count or bdtrc(count - 1, n, sample.chance_if_all_diploid()) > _SIGNIFICANT:
         return None
     if autosomes.n_variants and _lack_homozygotes_elsewhere(autosomes, haploid):
         return None
-    if (n - count) * _chance_of_no_homozygote(means / (2 - count / n)) <= _TOLERATED_MISTAKES:
+    if (n - count) * sample.chance_given_haploids() <= _TOLERATED_MISTAKES:
         return span, haploid
     return (span, None) if count >= _LEAST_SHARE_OF_A_SEX * n else None
 

@@ -35,7 +35,7 @@ _NAMES = {
     "n_controls": "ncontrol ncontrols nctrl ncon nco controlsn numcontrols ctrlct",
     "case_share": "caseshare",
     "low_confidence": "lowconfidence lowconfidencevariant",
-    "trait": "trait",
+    "trait": "trait moleculartraitid phenotypeid",
 }
 ROLES = tuple(_NAMES)
 HEADER_NAMES = frozenset(" ".join([*_NAMES.values(), "allele1 allele2 ref alt"]).split())
@@ -60,9 +60,7 @@ _FREQUENCY_OF = {
     "alt": "afalt altfreq altaf altfreqs",
 }
 # These may name the trait of each row, or only annotate a variant, as with its nearest gene.
-_PERHAPS_TRAIT = (
-    "moleculartraitid phenotypeid phenotype pheno phenocode geneid gene genename genesymbol probeid probe protein"
-)
+_PERHAPS_TRAIT = "phenotype pheno phenocode geneid gene genename genesymbol probeid probe protein"
 _POPULATION = re.compile(r"(?i)beta_(AFR|AMR|CSA|EAS|EUR|MID|meta|meta_hq)")
 
 

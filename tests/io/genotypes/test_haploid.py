@@ -30,6 +30,14 @@ def test_males_are_doubled_outside_the_pseudo_autosomal_region(tmp_path, rng, ch
     np.testing.assert_allclose(stored.to_array(), expected, atol=0.01)
 
 
+def test_males_are_found_among_variants_in_ld(tmp_path, rng):
+    founders = haplotypes(rng, 25, 300)[0]
+    first, second = founders[rng.integers(25, size=(2, 300))]
+    second[:150] = 0
+    expected = np.where(np.arange(300)[:, None] < 150, 2 * first, first + second)
+    np.testing.assert_array_equal(read(tmp_path, first + second).to_array(), expected)
+
+
 def test_y_is_doubled_unless_it_reaches_2(tmp_path, rng):
     counts = haplotypes(rng, 10, 5)[0]
     for scale in (1, 2):
