@@ -157,7 +157,7 @@ max_outliers = click.option(
     type=click.FloatRange(0, 1),
     metavar="SHARE",
     show_default="0.05",
-    help="Stop if z contradicts the LD for more of the variants that can be tested.",
+    help="Stop if z contradicts the LD for more of the variants, or pairs of proxies, that can be tested.",
 )
 
 

@@ -6,6 +6,7 @@ import numpy as np
 import polars as pl
 import pytest
 
+from bayesgen_cli.base.errors import InputError
 from bayesgen_cli.data.annotations import Annotations
 from bayesgen_cli.data.dropped import nothing_dropped
 from bayesgen_cli.data.ld import panel_of_blocks
@@ -194,7 +195,9 @@ def test_annotations_that_carry_signal_show_as_enrichment(population, rng, as_cl
 
 def test_a_hopeless_run_ends_at_once_with_no_weights(population, rng):
     stats = population.study(rng, flips=0.05)[1]
-    result = polygenic_from_sumstats(stats, population.panel, ld=LdSettings(in_sample=True))
+    with pytest.raises(InputError, match="signs of z contradict the LD"):
+        polygenic_from_sumstats(stats, population.panel, ld=LdSettings(in_sample=True))
+    result = polygenic_from_sumstats(stats, population.panel, ld=LdSettings(in_sample=True, max_outliers=1))
     assert "diverged" in result.failures[0] and result.record["iterations"] < 5000
     assert result.tables["effects"]["beta"].count() == 0
 

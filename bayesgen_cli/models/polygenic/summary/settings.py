@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from bayesgen_cli.base.errors import SettingError, flag
+from bayesgen_cli.base.errors import SettingError
 
 DEFAULT_LD_NOISE = 0.05
 
@@ -22,6 +22,5 @@ class LdSettings:
             raise SettingError(f"--ld-noise must be from 0.0001 to 10, not {self.ld_noise:g}.")
         if self.ld_cut is not None and not 0.5 <= self.ld_cut <= 1:
             raise SettingError(f"--ld-cut must be from 0.5 to 1, not {self.ld_cut:g}.")
-        for name in ("ld_noise", "max_outliers"):
-            if self.in_sample and getattr(self, name) is not None:
-                raise SettingError(f"--in-sample takes the LD as exact, so {flag(name)} has no use. Leave one out.")
+        if self.in_sample and self.ld_noise is not None:
+            raise SettingError("--in-sample takes the LD as exact, so --ld-noise has no use. Leave one out.")
