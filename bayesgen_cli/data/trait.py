@@ -9,6 +9,18 @@ import polars as pl
 from bayesgen_cli.data.dropped import nothing_dropped
 from bayesgen_kernels.arrays import Floats, Ints
 
+_FEWEST_TO_JUDGE_AN_OUTLIER = 50
+
+
+def dominant_record(deviations: Floats) -> tuple[int, float] | None:
+    """Return the row that makes over half of the sum of squares, and its share. NaN marks a missing value."""
+    sizes = np.abs(deviations)
+    if np.count_nonzero(sizes > 0) < _FEWEST_TO_JUDGE_AN_OUTLIER:
+        return None
+    row = int(np.nanargmax(sizes))
+    share = float(1 / np.nansum((sizes / sizes[row]) ** 2))
+    return (row, share) if share > 0.5 else None
+
 
 @dataclass(frozen=True)
 class Trait:

@@ -31,7 +31,7 @@ from bayesgen_cli.io.sample_columns import (
     trait_column,
     weights_in,
 )
-from bayesgen_cli.io.trait_notes import describe, warn_of_an_outlier, warn_of_few_cases
+from bayesgen_cli.io.trait_notes import describe, warn_of_an_outlier
 
 TRAIT_TYPES = ("auto", "quantitative", "binary")
 
@@ -215,10 +215,7 @@ def read_trait(
     columns = covar_names, categorical, record_weights, cluster, id_column
     request = _Request(data, pheno, as_names(covar), trait_type, case, missing, *columns)
     traits, others = request.open([] if trait is None else [trait])
-    found = _line_up(request, traits, others, request.trait_column(traits, trait))
-    if found.binary and isinstance(data, Genotypes):
-        warn_of_few_cases(found.values, len(found.design_names))
-    return found
+    return _line_up(request, traits, others, request.trait_column(traits, trait))
 
 
 def read_traits(

@@ -135,7 +135,7 @@ def _likelihood_ratio(adjusted: Floats, scores: Floats, log_odds: Floats) -> Flo
 
 
 def marginal_effects(genotypes: Genotypes, mean: Floats, null: NullModel, threads: int = 1) -> pl.DataFrame:
-    """Columns `z` and `se`, null where the covariates explain the variant. A missing call takes `mean`.
+    """Return `z`, `se` and `uncorrected_z`, null where the covariates explain a variant. Missing calls take `mean`.
 
     A quantitative trait gets least squares, with the saddlepoint's correction if its residuals are not normal.
     A binary one gets the score test, and past a z of 2 the likelihood ratio,
@@ -174,7 +174,8 @@ def marginal_effects(genotypes: Genotypes, mean: Floats, null: NullModel, thread
     blocks = genotypes.block_indices(max(8, _CELLS_AT_ONCE // genotypes.n_samples))
     nominal, se, corrected = np.concatenate(list(map_in_order(test, blocks, threads))).T
     z = restore_proxies(genotypes, mean, nominal, corrected)
-    return pl.DataFrame({"z": z, "se": se * np.divide(nominal, z, out=np.ones(z.size), where=z != 0)}).fill_nan(None)
+    se = se * np.divide(nominal, z, out=np.ones(z.size), where=z != 0)
+    return pl.DataFrame({"z": z, "se": se, "uncorrected_z": nominal}).fill_nan(None)
 
 
 def adjusted_correlations(genotypes: Genotypes, mean: Floats, null: NullModel) -> Floats:

@@ -37,7 +37,7 @@ def test_the_strongest_causal_variant_is_found_and_other_commands_take_the_outpu
     assert abs(best["beta"][0] - best["beta_right"][0]) < 4 * best["se"][0]
     mapped = read_tsv(run("finemap --sumstats - --ld ld.h5 --method wakefield", stdin=printed).stdout)
     assert mapped.filter(variant=best["variant"][0])["pip"][0] > 0.9
-    assert "intercept" in run("ldsc h2 --sumstats - --ld ld.h5", stdin=printed, status=(0, 3)).stdout
+    assert "intercept" in run("ldsc h2 --sumstats - --ld ld.h5", stdin=printed).stdout
 
 
 def test_one_trait_of_many_can_be_picked_downstream(run):

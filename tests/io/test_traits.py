@@ -159,13 +159,6 @@ def test_messages_show_how_covariates_were_read_and_a_ruling_outlier(write, capl
     assert "the value 180, of sample 's59', makes 98%" in caplog.text
 
 
-@pytest.mark.parametrize(("levels", "warns"), [(2, False), (6, True)])
-def test_a_binary_trait_with_small_levels_warns(write, caplog, levels, warns):
-    pheno = write(y=[0] * 25 + [1] * 35, herd=np.arange(60) % levels)
-    read_trait(make_genotypes(np.zeros((60, 1))), pheno, categorical=["herd"])
-    assert ("25 controls are few" in caplog.text) == warns
-
-
 def test_a_level_seen_only_without_a_phenotype_is_a_gap(write):
     trait = read_trait(GENOTYPES, write(y=["NA", *Y[1:]], sex=["A", *SEX[1:]]), covar_names=["sex"])
     assert trait.design_names == ("intercept", "sex=M")

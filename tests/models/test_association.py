@@ -22,7 +22,7 @@ def test_weighted_least_squares_and_its_ld(rng, data, dosages, monkeypatch):
     counts, mean, filled, design = data
     y, weights = filled[:, 5] / 4 + design[:, 1] + rng.normal(size=2101), rng.uniform(0.2, 3, 2101)
     genotypes, null, root = make_genotypes(counts, dosages), fit_null(y, design, False, weights, "y"), np.sqrt(weights)
-    for j, (z, se) in enumerate(marginal_effects(genotypes, mean, null).iter_rows()):
+    for j, (z, se) in enumerate(marginal_effects(genotypes, mean, null)["z", "se"].iter_rows()):
         x = np.column_stack([filled[:, j], design]) * root[:, None]
         fit, squares = np.linalg.lstsq(x, y * root)[:2]
         assert (z * se, se) == pytest.approx((fit[0], np.sqrt(squares[0] / 2098 * np.linalg.inv(x.T @ x)[0, 0])))
@@ -45,7 +45,7 @@ def test_a_binary_trait_is_near_the_full_logistic_fit(rng, data):
     y = 1.0 * (rng.logistic(size=2101) < 0.5 * filled[:, 5] + 0.4 * (design[:, 1] - 56))
     tests = marginal_effects(make_genotypes(counts), mean, fit_null(y, design, True, None, "y"))
     assert tests["z"][5] > 4
-    for j, (z, se) in enumerate(tests.iter_rows()):
+    for j, (z, se) in enumerate(tests["z", "se"].iter_rows()):
         effect, deviance = logistic(np.column_stack([design, filled[:, j]]), y)
         assert z == pytest.approx(np.sign(effect) * np.sqrt(2 * (logistic(design, y)[1] - deviance)), abs=0.05)
         assert z * se == pytest.approx(effect, abs=0.02)
@@ -55,7 +55,7 @@ def test_a_rare_variant_in_few_cases_is_not_significant_and_separation_is_finite
     y, counts = 1.0 * (np.arange(5000) < 50), np.zeros((5000, 2))
     counts[[0, 1, 60, 61], 0] = counts[:8, 1] = 1
     null = fit_null(y, np.ones((5000, 1)), True, None, "y")
-    z, se = marginal_effects(make_genotypes(counts), counts.mean(axis=0), null).to_numpy().T
+    z, se = marginal_effects(make_genotypes(counts), counts.mean(axis=0), null)["z", "se"].to_numpy().T
     assert 3 < z[0] < 4  # The score test says 9.8.
     assert 7 < z[1] < 9.5 and 0 < se[1] < 2
 

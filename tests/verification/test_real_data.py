@@ -25,15 +25,16 @@ def test_mice_genetic_values_agree_with_bglr(bayesgen, shared, tmp_path, prior, 
 
 
 def test_albinism_maps_to_chromosome_7(bayesgen, shared):
-    effects = read_tsv(bayesgen("polygenic", *mice(shared, "albino"), "--iterations", 1500, status=(0, 3)).stdout)
+    """The locus is found at once. The h2 of a Mendelian trait mixes slowly, and so short a run must say so."""
+    effects = read_tsv(bayesgen("polygenic", *mice(shared, "albino"), "--iterations", 600, status=3).stdout)
     assert effects.sort("pip")["chrom"][-1] == "7"
 
 
 def test_wheat_lasso_accuracy_is_near_the_published(bayesgen, shared):
     folder = shared / "wheat"
     data = "--geno", folder / "wheat", "--pheno", folder / "pheno.tsv", "--folds", folder / "folds.tsv"
-    short = "--model", "lasso", "--chains", 1, "--iterations", 1500
-    runs = [bayesgen("polygenic", *data, *short, "--trait", f"yield{k}", status=(0, 3)) for k in (1, 2, 3, 4)]
+    short = "--model", "lasso", "--chains", 1, "--iterations", 4000
+    runs = [bayesgen("polygenic", *data, *short, "--trait", f"yield{k}") for k in (1, 2, 3, 4)]
     np.testing.assert_allclose(
         [read_tsv(run.stdout)["r"].mean() for run in runs], [0.518, 0.493, 0.403, 0.457], atol=0.03
     )

@@ -218,7 +218,7 @@ def study_of_genotypes(genotypes: Genotypes, trait: Trait, threads: int = 1) -> 
     genotypes, mean = _varying(genotypes.take_samples(kept), threads)
     with threadpool_limits(1):
         null = fit_null(y, design, trait.binary, weights, trait.name)
-        tests = marginal_effects(genotypes, mean, null, threads)
+        tests = marginal_effects(genotypes, mean, null, threads).select("z", "se")
     if not (free := tests["z"].is_not_null().to_numpy()).any():
         raise InputError(f"{genotypes.name}: the covariates explain every variant. Choose fewer with --covar-names.")
     tested, mean = genotypes.drop_variants(~free, "explained by the covariates"), mean[free]

@@ -6,11 +6,13 @@ import numpy as np
 import polars as pl
 
 from bayesgen_cli.data.result import Methods
-from bayesgen_cli.models.gwas.study import FEWEST_MARKERS, MOST_CALIBRATION_ERROR, Analysis, Study
+from bayesgen_cli.models.gwas.mixed import MOST_CALIBRATION_ERROR
+from bayesgen_cli.models.gwas.study import Analysis, Study
 from bayesgen_cli.models.pcgc import describe_pcgc, sample_scale_note
 
 _INFLATED, _UNUSABLE_ERROR = 1.3, 0.2
 _FEWEST_TO_JUDGE = 1000
+_FEWEST_MARKERS = 500
 _REGION = 10**7
 _PLAIN = {
     "linear": Methods("Each variant was tested by linear regression, on the samples in which it was called."),
@@ -94,7 +96,7 @@ def _short_span(study: Study) -> float | None:
 
 def doubts(study: Study, analysis: Analysis, trait: int, inflation: float, assoc: pl.DataFrame) -> Iterator[str]:
     name, markers = analysis.cohort.names[trait], analysis.facts.get("kinship_variants")
-    if isinstance(markers, int) and markers < FEWEST_MARKERS:
+    if isinstance(markers, int) and markers < _FEWEST_MARKERS:
         yield (
             f"the kinship rests on only {markers:,} variants, so it absorbs their effects and misses structure. "
             "Give the whole genome, and choose what is tested with --region."
@@ -120,5 +122,6 @@ def faults(analysis: Analysis, trait: int) -> list[str]:
 def _uneven(analysis: Analysis, trait: int) -> str:
     return (
         f"relatedness is uneven, so the iterative solver's chi-squares for {analysis.cohort.names[trait]!r} are off by "
-        f"about {analysis.calibration_error[trait]:.0%} either way. Give --solver exact, or leave out --no-loco."
+        f"about {analysis.calibration_error[trait]:.0%} either way. The p-values allow for that, at some "
+        "cost in power. Give --solver exact, or leave out --no-loco."
     )

@@ -8,6 +8,7 @@ import numpy as np
 import polars as pl
 
 from bayesgen_cli.base.errors import InputError
+from bayesgen_cli.data.p_values import normal_scores
 from bayesgen_cli.models.association import NullModel, permutation_null
 from bayesgen_cli.models.draws import Draws
 from bayesgen_cli.models.gwas.binary import BinaryTrait, on_liability
@@ -17,12 +18,15 @@ from bayesgen_cli.models.gwas.iterative import Sketch
 from bayesgen_cli.models.gwas.kinship import WHOLE, Dense, Implicit
 from bayesgen_cli.models.gwas.krylov import Operator, estimate_spectrum
 from bayesgen_cli.models.gwas.nulls import Null
-from bayesgen_cli.models.gwas.plain import Test
+from bayesgen_cli.models.gwas.plain import SE, Test, Z
 from bayesgen_cli.models.gwas.rows import Rows
 from bayesgen_cli.models.gwas.stages import Fit, Stage
 from bayesgen_cli.models.gwas.variance import Spectrum
 from bayesgen_cli.models.polygenic.mixed.reml import Interval
 from bayesgen_kernels.arrays import Floats
+
+MOST_CALIBRATION_ERROR = 0.06
+"""The relative SD of x'Px. An error of this size about doubles a p-value near 5e-8."""
 
 _EXACT_BINARY_SPECTRUM_UP_TO = 600
 _MOST_AT_ONCE_CELLS = 2e8
@@ -33,8 +37,18 @@ def _with_df(tests: Floats, fit: NullModel) -> Floats:
     return np.concatenate([tests, np.full_like(tests[:, :1], fit.degrees_of_freedom - 1)], axis=1)
 
 
-def _scored(null: Null) -> Stage:
-    return Stage(lambda rows: _with_df(null.test(rows.centred())[None], null.fixed), lambda _: null)
+def _scored(null: Null, variance_error: float = 0.0) -> Stage:
+    """A score whose variance has a relative SD of `variance_error` has Student's distribution, on 2 / that² df."""
+
+    def test(rows: Rows) -> Floats:
+        tests = null.test(rows.centred())
+        if variance_error > MOST_CALIBRATION_ERROR:
+            sizes = normal_scores(tests[Z], np.full(len(rows), 2 / variance_error**2))
+            factors = np.divide(sizes, np.abs(tests[Z]), out=np.ones(sizes.size), where=sizes > 0)
+            tests[Z], tests[SE] = tests[Z] * factors, tests[SE] / factors
+        return _with_df(tests[None], null.fixed)
+
+    return Stage(test, lambda _: null)
 
 
 @dataclass
@@ -175,6 +189,6 @@ class MixedModel:
         rest, self.calibration_error[trait] = sketch.calibrate(fit, ratio)
 
         def make(part: int) -> Stage:
-            return _scored(sketch.null(*solutions[parts.index(part)], ratio, part, rest))
+            return _scored(sketch.null(*solutions[parts.index(part)], ratio, part, rest), self.calibration_error[trait])
 
         return Fit([trait], make, repaid_by=_ITERATIVE_UNIT, tails={trait: tails})

@@ -27,7 +27,7 @@ from bayesgen_cli.models.gwas.kinship import (
     precision_for,
     whole_product,
 )
-from bayesgen_cli.models.gwas.mixed import MixedModel
+from bayesgen_cli.models.gwas.mixed import MOST_CALIBRATION_ERROR, MixedModel
 from bayesgen_cli.models.gwas.scan import Scan
 from bayesgen_cli.models.gwas.settings import AXIS, ITERATIVE_VARIANTS, Settings
 from bayesgen_cli.models.gwas.stages import plain_fit
@@ -36,9 +36,6 @@ from bayesgen_cli.models.polygenic.mixed.reml import Interval
 from bayesgen_kernels.arrays import Floats, Ints
 
 COMPARED_VARIANTS = 20_000
-MOST_CALIBRATION_ERROR = 0.06
-"""The relative SD of x'Px. An error of this size about doubles a p-value near 5e-8."""
-FEWEST_MARKERS = 500
 
 _EXACT_IF_NEEDED_UP_TO = 10_000
 

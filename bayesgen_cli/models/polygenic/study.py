@@ -15,6 +15,7 @@ from bayesgen_cli.inference.checkpoint import fingerprint
 from bayesgen_cli.models.duplicates.records import without_duplicates
 from bayesgen_cli.models.duplicates.search import find_duplicates
 from bayesgen_cli.models.pcgc import check_binary
+from bayesgen_cli.models.polygenic.extreme_records import refuse_a_dominant_record
 from bayesgen_cli.models.polygenic.problem import Problem
 from bayesgen_cli.models.polygenic.settings import Settings
 from bayesgen_kernels.arrays import Bools, Floats, Ints
@@ -37,7 +38,9 @@ class Study:
         if settings.pop_prev is not None:
             check_binary([self.trait])
         duplicates, iids = find_duplicates(self.genotypes), self.genotypes.samples["iid"]
-        return replace(self, trait=without_duplicates(self.trait, duplicates, iids, settings.duplicates))
+        trait = without_duplicates(self.trait, duplicates, iids, settings.duplicates)
+        refuse_a_dominant_record(trait, iids)
+        return replace(self, trait=trait)
 
     def only_analysed(self) -> "Study":
         kept, trait = self.trait.analysed, self.trait

@@ -10,6 +10,7 @@ from bayesgen_cli.base.errors import InputError
 from bayesgen_cli.data.kinship import Kinship
 from bayesgen_cli.models.gwas import downdate, study
 from bayesgen_cli.models.gwas.api import gwas
+from bayesgen_cli.models.gwas.iterative import Sketch
 from bayesgen_cli.models.gwas.kinship import WHOLE, number_parts
 from bayesgen_cli.models.gwas.settings import Settings
 from tests.gwas_support import (
@@ -132,6 +133,17 @@ def test_one_chromosome_is_left_out_by_stretches_and_a_poor_calibration_fails(rn
     assert "off by" in whole.failures[0]
     exact = gwas(on_chromosomes(counts, 16), trait).tables["assoc"]
     np.testing.assert_allclose(stretched.tables["assoc"]["z"], exact["z"], rtol=0.1, atol=0.3)
+
+
+def test_an_error_in_the_iterative_solvers_variances_is_allowed_for(rng, monkeypatch):
+    counts, calibrate = structured_counts(rng, 200, 400), Sketch.calibrate
+    inputs = on_chromosomes(counts, 2), make_trait(heritable(rng, counts) + counts[:, 0]), Settings(solver="iterative")
+    z = []
+    for error in (0, 0.15):
+        monkeypatch.setattr(Sketch, "calibrate", lambda *given, error=error: (calibrate(*given)[0], error))
+        z.append(gwas(*inputs).tables["assoc"]["z"][0])
+    variances = rng.gamma(1 / 0.15**2, 0.15**2, 10**6)
+    assert z[0] > 4 and stats.norm.sf(z[1]) == pytest.approx(stats.norm.sf(z[0] * variances**0.5).mean(), rel=0.1)
 
 
 def test_uneven_relatedness_sends_the_automatic_solver_back_to_the_matrix(rng, monkeypatch):

@@ -36,10 +36,10 @@ def test_blup_is_ridge_regression_with_the_ldak_variances(bayesgen, data, tmp_pa
     assert read_tsv(tmp_path / "f.dropped.tsv").rows() == [("variant", "v3", "LD weight or information score of 0")]
 
 
-@pytest.mark.parametrize("model", [("bayescpi", *SHORT), ("bslmm", "--inference", "variational"), ("blup",)])
+@pytest.mark.parametrize("model", [("bayescpi",), ("bslmm", "--inference", "variational"), ("blup",)])
 def test_of_two_copies_the_one_with_weight_gets_the_effect(bayesgen, data, tmp_path, model):
     weights = ("--ld-weights", data[0].parent / "w.csv", "--cv", 2, "--out", tmp_path / "f")
-    bayesgen("polygenic", "--geno", data[0], "--model", *model, *weights, status=(0, 3))
+    bayesgen("polygenic", "--geno", data[0], "--model", *model, *weights)
     beta = dict(read_tsv(tmp_path / "f.effects.tsv").select("variant", "beta").rows())
     assert beta["v10"] > 0.4 > 0.02 > abs(beta["v11"])
     assert read_tsv(tmp_path / "f.cv.tsv")["r"].min() > 0.4

@@ -10,6 +10,7 @@ from bayesgen_kernels.arrays import Floats
 WIDE_SD = 4.0
 """Per standardised covariate. A flat prior would let a covariate that separates the cases run away."""
 _FEWEST_IN_A_GROUP = 8
+_CASES_PER_FREE_EFFECT = 10
 _NARROWEST_SD = 0.1
 _ROUNDS = 25
 
@@ -25,17 +26,24 @@ def standardiser(covariates: Floats) -> Floats:
     return mapping
 
 
-def _groups(names: Sequence[str]) -> list[tuple[list[int], Floats]]:
-    """Each large group's columns and its prior precision at unit variance: every factor, and the numbers together."""
+def _groups(names: Sequence[str], n_rarer: int) -> list[tuple[list[int], Floats]]:
+    """Return each large group's columns and its prior precision at unit variance: every factor, and the numbers.
+
+    If the rarer outcome has too few samples for the remaining columns, those form a group too.
+    """
     columns: dict[str, list[int]] = {}
     for column, name in enumerate(names[1:], 1):
         columns.setdefault(name.partition("=")[0] if "=" in name else "", []).append(column)
     # A factor's columns are differences from its first level, which has an effect of its own.
-    return [
+    groups = [
         (group, np.eye(len(group)) - bool(factor) / (len(group) + 1))
         for factor, group in columns.items()
         if len(group) >= _FEWEST_IN_A_GROUP
     ]
+    rest = sorted(column for group in columns.values() if len(group) < _FEWEST_IN_A_GROUP for column in group)
+    if len(rest) > 1 and n_rarer < _CASES_PER_FREE_EFFECT * (len(rest) + 1):
+        groups.append((rest, np.eye(len(rest))))
+    return groups
 
 
 def liability_precision(covariates: Floats, names: Sequence[str], signs: Floats) -> Floats:
@@ -44,7 +52,7 @@ def liability_precision(covariates: Floats, names: Sequence[str], signs: Floats)
     Many wide priors together expect a huge liability, and the genetic variance would grow to match. So a large group
     of effects gets the variance that it shows in a probit fit without markers, by MacKay's evidence updates.
     """
-    groups = _groups(names)
+    groups = _groups(names, int(min(np.sum(signs > 0), np.sum(signs < 0))))
     variances, effects = np.ones(len(groups)), np.zeros(len(names))
 
     def precision_at(variances: Floats) -> Floats:

@@ -8,6 +8,7 @@ from scipy.linalg import lapack
 from threadpoolctl import threadpool_limits
 
 from bayesgen_cli.base.threads import map_in_order
+from bayesgen_cli.data.p_values import Z_95
 from bayesgen_cli.data.result import Methods
 from bayesgen_cli.models.polygenic.mixed.kinship import BLOCK
 from bayesgen_cli.models.polygenic.mixed.model import MixedModel, Posterior, Row, check_size
@@ -28,6 +29,7 @@ _EM_METHODS = Methods(
     ("dempster1977", "salakhutdinov2003"),
 )
 _CROSS_KINSHIP_SIZE = 1 << 25
+_MEAN_OF_HALF_NORMAL = np.sqrt(2 / np.pi)
 
 
 def estimate_cost(n_training: int, n_samples: int, n_variants: int) -> tuple[float, float]:
@@ -50,9 +52,9 @@ def fit_blup(problem: Problem, method: Literal["reml", "em"] = "reml", threads: 
         ratio, steps = likelihood.maximise_by_em() if method == "em" else (likelihood.maximise(), None)
         estimates = likelihood.estimates(ratio)
         residual_variance = estimates.residual_variance.estimate
-        posterior = (_solve_by_samples if model.by_samples else _solve_by_markers)(model, ratio)
-        for moments in (posterior.effects, posterior.genetic, posterior.fixed_shift):
-            moments[1] *= residual_variance
+        posterior = _posterior(model, ratio, residual_variance)
+        if ratio in (0, likelihood.grid[-1]) and not likelihood.is_flat:
+            _allow_for_bound(posterior, model, likelihood, estimates.ratio)
         rows = _summary_rows(model, estimates, likelihood.at(ratio).log_likelihood)
         methods = _METHODS + _EM_METHODS if method == "em" else _METHODS
         fit = model.finish(posterior, residual_variance, np.ones(genotypes.n_variants), rows, methods)
@@ -65,9 +67,31 @@ def fit_blup(problem: Problem, method: Literal["reml", "em"] = "reml", threads: 
     elif ratio == 0:
         warnings.append("The estimate of h2 is 0, so every effect and genetic value is 0. See its interval.")
     elif ratio == likelihood.grid[-1]:
-        warnings.append("The estimate of h2 is at its upper bound, so the SDs may be too small. See its interval.")
+        warnings.append(
+            "The estimate of h2 is at its upper bound, so the records are fitted exactly. See its interval."
+        )
     record = {} if steps is None else {"em_steps": steps}
     return replace(fit, failures=tuple(failures), warnings=tuple(warnings), record=record)
+
+
+def _posterior(model: MixedModel, ratio: float, residual_variance: float) -> Posterior:
+    posterior = (_solve_by_samples if model.by_samples else _solve_by_markers)(model, ratio)
+    for moments in (posterior.effects, posterior.genetic, posterior.fixed_shift):
+        moments[1] *= residual_variance
+    return posterior
+
+
+def _allow_for_bound(posterior: Posterior, model: MixedModel, likelihood: Likelihood, ratio: Interval) -> None:
+    """At an h2 of 0 or 1, genetic values would have an SD of 0. Give their mean squared errors at a typical h2."""
+    unit = model.genetic_scale / model.mean_weight
+    odds = unit * np.array([ratio.estimate, ratio.upper if ratio.estimate == 0 else ratio.lower])
+    bound, limit = odds / (1 + odds)
+    h2 = bound + (limit - bound) * _MEAN_OF_HALF_NORMAL / Z_95
+    typical = h2 / (1 - h2) / unit
+    other = _posterior(model, typical, likelihood.at(typical).residual_variance)
+    for name in ("effects", "genetic", "fixed_shift"):
+        own, (means, variances) = getattr(posterior, name), getattr(other, name)
+        own[1] = variances + (own[0] - means) ** 2
 
 
 def _summary_rows(model: MixedModel, estimates: Estimates, log_likelihood: float) -> list[Row]:

@@ -20,10 +20,10 @@ from bayesgen_cli.models.gwas.settings import Settings
 from bayesgen_cli.models.gwas.simulate import Structure, structured_genotypes
 from bayesgen_cli.models.simulate import simulate_genotypes
 from bayesgen_cli.models.verify.case import Case, Claim, Observation, estimate, interval, null_p, seed_from, trusted
-from bayesgen_kernels.arrays import Bools, Floats
+from bayesgen_kernels.arrays import DOSAGE_UNIT, Bools, Floats
 
 _SAMPLES, _VARIANTS, _CHROMOSOMES, _TESTED = 300, 1600, 4, 100
-_H2, _EFFECT, _PERMUTATIONS = 0.4, 0.4, 99
+_H2, _EFFECT, _PERMUTATIONS, _PREVALENCE = 0.4, 0.4, 99, 0.05
 _SIBS, _LINES = Structure(), Structure(inbred=True)
 _UNRELATED = Structure(populations=1, family_size=1)
 
@@ -82,6 +82,28 @@ def _quantitative(settings: Settings, rng: Generator) -> Iterator[Observation]:
     claim = Claim.APPROXIMATE if mixed else Claim.EXACT
     yield from _null_tests(result.tables["assoc"].filter(trait="null"), claim)
     yield _beta(result, genotypes.variants["variant"][causal], _EFFECT, claim)
+
+
+def _skewed(rng: Generator) -> Iterator[Observation]:
+    """Only p-values below 0.05 are corrected, so their ranks are not judged."""
+    (genotypes, _, region), age = _panel(_SIBS), rng.normal(size=_SAMPLES)
+    result = trusted(gwas(genotypes, _trait(np.exp(_liability(_SIBS, rng)), age), regions=[region]))
+    yield from (replace(test, rank=None) for test in _null_tests(result.tables["assoc"], Claim.AT_LEAST))
+
+
+def _oversampled(rng: Generator) -> Iterator[Observation]:
+    """Half of the sample are cases, and one in 20 of the population."""
+    effects, shape = rng.normal(size=_TESTED), (int(0.8 * _SAMPLES / _PREVALENCE), _TESTED)
+    calls = rng.binomial(2, 0.5, shape)
+    genetic = (calls - 1) @ effects / np.sqrt(effects @ effects / 2)
+    cases = ndtr(_H2**0.5 * genetic + rng.normal(0, (1 - _H2) ** 0.5, len(calls))) > 1 - _PREVALENCE
+    chosen = np.concatenate([np.flatnonzero(cases == status)[: _SAMPLES // 2] for status in (True, False)])
+    rows = (calls[chosen].T * DOSAGE_UNIT).astype(np.uint8, order="C")
+    genotypes = replace(
+        _panel(_UNRELATED)[0].take_variants(np.arange(_TESTED)), dosages=True, read_rows=rows.__getitem__
+    )
+    settings = Settings(pop_prev=_PREVALENCE, seed=seed_from(rng))
+    yield estimate(gwas(genotypes, _trait(cases[chosen], rng.normal(size=_SAMPLES)), settings), "h2_liability", _H2)
 
 
 def _weighted(settings: Settings, rng: Generator) -> Iterator[Observation]:
@@ -187,6 +209,8 @@ def _haplotypes(rng: Generator) -> Iterator[Observation]:
 CASES = {
     "lmm": Case(partial(_quantitative, Settings()), 150),
     "lmm-iterative": Case(partial(_quantitative, Settings(solver="iterative")), 100),
+    "lmm-skewed": Case(_skewed, 100),
+    "lmm-h2-oversampled": Case(_oversampled, 100),
     "lmm-h2": Case(partial(_heritability, "exact", False)),
     "lmm-h2-binary": Case(partial(_heritability, "exact", True)),
     "lmm-h2-iterative": Case(partial(_heritability, "iterative", False), 100),

@@ -1,6 +1,7 @@
 """Simulated studies, each on its own alleles and with its own gaps, whose effects may differ by chance or by age."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -16,6 +17,7 @@ from bayesgen_cli.models.verify.case import (
     Case,
     Claim,
     Observation,
+    interval,
     normal_interval,
     null_p,
     seed_from,
@@ -87,9 +89,20 @@ def _controlled(rng: Generator) -> Iterator[Observation]:
     yield from _tests(table.filter(truth=0), Claim.APPROXIMATE, "p")
 
 
-def _random(method: str, rng: Generator) -> Iterator[Observation]:
+def _random(n_studies: int, rng: Generator) -> Iterator[Observation]:
+    """The test holds at every plausible variance between studies, and so errs on the safe side."""
+    table = _pooled("random", n_studies, rng, _MEAN, _TAU, slope=0)
+    for term, truth in (("", pl.col("truth")), (":intercept", pl.col("truth")), (":age", pl.lit(0))):
+        for value, lower, upper in (
+            table.select(pl.col("sign") * truth, f"lower{term}", f"upper{term}").drop_nulls().rows()
+        ):
+            yield interval(f"beta{term}", value, lower, upper, Claim.AT_LEAST)
+    yield from (replace(test, rank=None) for test in _tests(table, Claim.AT_LEAST, "p:age"))
+
+
+def _dersimonian_laird(rng: Generator) -> Iterator[Observation]:
     """These intervals take the variance between studies as known, so they need many studies."""
-    table = _pooled(method, 25, rng, _MEAN, _TAU, slope=0)
+    table = _pooled("dl", 25, rng, _MEAN, _TAU, slope=0)
     yield from _intervals(table, "", pl.col("truth"), Claim.APPROXIMATE)
     yield from _intervals(table, ":intercept", pl.col("truth"), Claim.APPROXIMATE)
     yield from _intervals(table, ":age", pl.lit(0), Claim.APPROXIMATE)
@@ -102,6 +115,7 @@ CASES = {
     "sample-size": Case(partial(_null, "sample-size"), 100),
     "moderators": Case(_moderated, 100),
     "genomic-control": Case(_controlled, 100),
-    "random": Case(partial(_random, "random"), 100),
-    "dl": Case(partial(_random, "dl"), 100),
+    "random": Case(partial(_random, 3), 100),
+    "random-many": Case(partial(_random, 12), 100),
+    "dl": Case(_dersimonian_laird, 100),
 }

@@ -1,0 +1,52 @@
+"""Keeping a trait's extreme records from ruling a fit that takes its residuals as normal."""
+
+from dataclasses import replace
+
+import numpy as np
+import polars as pl
+
+from bayesgen_cli.base.errors import InputError
+from bayesgen_cli.base.progress import log
+from bayesgen_cli.data.trait import Trait, dominant_record
+from bayesgen_cli.models.association import fit_null, marginal_effects, permutation_null
+from bayesgen_cli.models.polygenic.problem import Problem
+
+_LARGEST_OVERSTATEMENT = 4.0
+"""Of a chi-square. It makes a Bayes factor about 7 times too large."""
+_LEVEL, _NO_VARIANCE = 0.05, 1e-8
+
+
+def refuse_a_dominant_record(trait: Trait, iids: pl.Series) -> None:
+    if trait.binary:
+        return
+    kept = trait.analysed
+    weights = None if trait.weights is None else trait.weights[kept]
+    null = fit_null(trait.values[kept], trait.design[kept], False, weights, trait.name)
+    if found := dominant_record(null.residuals):
+        row, share = int(kept[found[0]]), found[1]
+        raise InputError(
+            f"the value {trait.values[row]:g} of {trait.name!r}, in sample {iids[row]!r}, makes {share:.0%} of the "
+            "trait's variance, so h2 and the effects would describe that record alone. Correct it, drop it with "
+            "--remove, or take the trait's logarithm."
+        )
+
+
+def without_overstated_markers(problem: Problem, threads: int) -> Problem:
+    """Return the problem with no prior variance for markers whose evidence is only a skewed trait's long tail.
+
+    A sparse or heavy-tailed prior would give a large effect to any rare allele of an extreme sample, and a confident
+    h2 with it. The saddlepoint shows which markers' evidence is overstated. Those that it finds significant stay.
+    """
+    from scipy.special import ndtri
+
+    if problem.binary:
+        return problem
+    null = fit_null(problem.y, problem.design[problem.training], False, problem.weights, "the trait")
+    if permutation_null(null) is None:
+        return problem
+    tests = marginal_effects(problem.genotypes.take_samples(problem.training), problem.mean, null, threads)
+    corrected, nominal = (tests[name].to_numpy() ** 2 for name in ("z", "uncorrected_z"))
+    overstated = (nominal - corrected > _LARGEST_OVERSTATEMENT) & (corrected < ndtri(_LEVEL / 2 / tests.height) ** 2)
+    if overstated.any():
+        log.info(f"{overstated.sum():,} variant(s) owe their evidence to the trait's long tail, and get no effect.")
+    return replace(problem, marker_scale=problem.marker_scale * np.where(overstated, _NO_VARIANCE, 1))
