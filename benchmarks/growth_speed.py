@@ -96,6 +96,7 @@ def run(folder: Path) -> str:
     for analysis, label, data, package, agreement, repeats in jobs:
         (folder / "peer.R").write_text(f"suppressMessages(library({package}))\n{_START}{_SCRIPTS[package]}{_SAVE}")
         command = [BAYESGEN, "growth", analysis, "--data", data, "--threads", 1, "--out", "ours"]
+        command += ["--degree", 3] * (package == "lme4")
         if repeats:
             ours, peer = side_by_side([command, [rscript, "peer.R", data]], folder, repeats)
         else:

@@ -78,6 +78,13 @@ def _by_sample_lists(genotypes: Genotypes, filters: Filters) -> Genotypes:
     return genotypes
 
 
+def _id_styles(ids: pl.Series) -> set[str]:
+    """Tell rsIDs, IDs made of a position, and all others apart."""
+    is_rsid, is_position = ids.str.contains(r"^rs\d+$"), ids.str.contains(r"^\w+[:_]\d+([:_]|$)")
+    found = {"rsID": is_rsid, "position": is_position, "other": ~(is_rsid | is_position)}
+    return {style for style, matches in found.items() if matches.any()}
+
+
 def _by_variant_lists(genotypes: Genotypes, filters: Filters) -> Genotypes:
     all_ids = genotypes.variants["variant"]
     for option, given in (("--extract", filters.extract), ("--exclude", filters.exclude)):
@@ -91,6 +98,9 @@ def _by_variant_lists(genotypes: Genotypes, filters: Filters) -> Genotypes:
         else:
             genotypes = _drop_variants(genotypes, listed, "in the --exclude list")
         absent = ids.filter(~ids.is_in(all_ids.implode()))
+        # A list for the whole genome may well miss one chromosome's file, but not by being in another style.
+        if absent.len() == ids.len() > 0 and not _id_styles(ids) & _id_styles(all_ids):
+            raise InputError(f"{option}: no ID matches, and they are of another kind. {hint}Give the genotypes' IDs.")
         if absent.len():
             say = log.warning if absent.len() == ids.len() else log.info
             say(f"{option}: {absent.len():,} of {ids.len():,} IDs are not in the genotypes ({examples(absent)}).")

@@ -21,7 +21,7 @@ def _cell_text(cell: object) -> object:
 def _only_sheet(workbook: CalamineWorkbook, source: str) -> str:
     """Find the one visible sheet that holds a table. A sheet of notes has one column, and a list may be alone."""
     visible = [sheet.name for sheet in workbook.sheets_metadata if sheet.visible == SheetVisibleEnum.Visible]
-    widths = {name: workbook.get_sheet_by_name(name).width for name in visible}
+    widths = {name: workbook.get_sheet_by_name(name, load_merged_cells=False).width for name in visible}
     names = [name for name in visible if widths[name] > 1] or [name for name in visible if widths[name]] or visible[:1]
     if len(names) != 1:
         raise InputError(
@@ -42,7 +42,7 @@ def sheet_as_text(stream: IO[bytes], source: str, sheet: str | None) -> bytes:
             raise InputError(
                 f"{source}: there is no sheet {sheet!r}. Name one of {examples(workbook.sheet_names, 10)}."
             )
-        table = workbook.get_sheet_by_name(sheet or _only_sheet(workbook, source))
+        table = workbook.get_sheet_by_name(sheet or _only_sheet(workbook, source), load_merged_cells=False)
     except CalamineError as error:
         raise InputError(
             f"{source}: this is a zip archive, or a workbook that is damaged or has a password. "

@@ -245,7 +245,7 @@ def test_bad_input_names_its_cause(growth, visits, fault, tmp_path):
     "line",
     [
         *("by-age --bands 5,2", "by-age --bands 1,nan", "lms --centiles 0,50", "lms --edf 3,3", "lms --bootstraps 2"),
-        *("mixed --degree 4", "mixed --centre 6", "mixed --window 2,9 --peak-window 0,1", "lms --shard 1/2 --out x"),
+        *("mixed --degree 5", "mixed --centre 6", "mixed --window 2,9 --peak-window 0,1", "lms --shard 1/2 --out x"),
         *("shift --effect-allele A", "shift --column child_age=age", "shift --covar-names sex"),
     ],
 )

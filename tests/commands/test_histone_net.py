@@ -202,13 +202,31 @@ def test_sixty_four_marks(rng):
     assert edges.row(0)[:3] == ("m00", "m63", 1) and edges["selected"].sum() <= 2
 
 
-def test_real_calls_give_the_exact_fit(shared):
+def test_real_calls_in_no_order_give_the_exact_fit(shared, rng):
     folder = shared / "histone-binarized-gm12878"
     marks = read_marks([folder / "GM12878_chr11_binary.txt.gz"], True)
+    marks = marks.sites(rng.permutation(marks.n_sites))
     edges = histone_net(marks, NetworkSettings(prior_sd=5), SHORT).tables["edges"].filter(pl.col("probability") == 1)
     expected = {frozenset(row[:2]): row[2] for row in read_tsv(folder / "expected_autologistic_mle.tsv").rows()}
     gaps = [(beta - expected[frozenset(pair)]) / sd for *pair, beta, sd in edges["mark1", "mark2", "beta", "sd"].rows()]
     assert len(gaps) > 35 and np.median(np.abs(gaps)) < 0.2 and np.abs(gaps).max() < 2
+
+
+@pytest.mark.parametrize("prior", ["uniform", "blocks"])
+def test_sites_that_are_listed_ten_times_count_once(rng, prior):
+    on = rng.random((5, 3000)) < 0.3
+    on[1] = rng.random(3000) < expit(on[0] - 1.5)
+    once, tiled = (
+        histone_net(calls(on.repeat(times, axis=1)), NetworkSettings(graph_prior=prior), SHORT) for times in (1, 10)
+    )
+    assert once.record["largest_variance_inflation"] == 1 and "tempered" in tiled.methods.text
+    both = once.tables["edges"].join(tiled.tables["edges"], ["mark1", "mark2"], suffix="_tiled")
+    assert chosen(both.filter("selected_tiled")) == {("m00", "m01")}
+    np.testing.assert_allclose(both["probability_tiled"], both["probability"], atol=0.15)
+    edge = both.filter("selected_tiled").row(0, named=True)
+    # Thirty batches give an SD to about 13%.
+    assert edge["sd_tiled"] == pytest.approx(edge["sd"], rel=0.3)
+    assert edge["beta_tiled"] == pytest.approx(edge["beta"], abs=edge["sd"] / 2)
 
 
 def test_real_counts_join_the_promoter_marks(shared):

@@ -107,6 +107,12 @@ def test_bad_input_names_its_cause(bayesgen, tmp_path, command, options, status,
     assert not list(tmp_path.glob("*fit*"))
 
 
+def test_a_panel_of_another_tissue_fails(bayesgen):
+    rewrite("sim.reference.tsv", lambda panel: panel.with_columns(pl.exclude("probe").shuffle(seed=1)))
+    outcome = bayesgen("refree-ewas", *INPUTS, "--reference", "sim.reference.tsv", status=3)
+    assert "Give a panel of this tissue" in outcome.stderr
+
+
 def test_a_mistyped_name_is_not_blamed_on_an_option(bayesgen):
     assert "No such file" in bayesgen("import", "x.tsv", "--pheno", "sim.pheno.tsv", "--out", "x.h5", status=1).stderr
 

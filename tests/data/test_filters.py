@@ -72,6 +72,7 @@ def test_shares_are_among_what_is_left_and_a_tie_passes(rng, dosages):
         ({"keep": ["nobody"]}, "no sample ID is shared"),
         ({"keep": ["s1"], "remove": ["s1"]}, "no sample is left"),
         ({"extract": ["rs1"]}, "no variant is left.*The list has 'rs1'; the genotypes have 'v0'"),
+        ({"exclude": ["rs1", "1:100:A:G"]}, "--exclude: no ID matches, and they are of another kind"),
         ({"regions": ["1", "22"]}, "no chromosome matches --region 22. The chromosomes are 'chr1'"),
         ({"keep": ["s0"], "maf": 0.1}, "no variant is left.*--maf"),
     ],

@@ -76,12 +76,14 @@ def test_turning_points():
     place, height = turning_point(cubics, 1, -2, 2)
     np.testing.assert_allclose([place, height], [[1, -1, 1, *[np.nan] * 3], [-2, -2, 0, *[np.nan] * 3]])
     np.testing.assert_allclose(turning_point(cubics, -1, -2, 2)[0], [-1, 1, *[np.nan] * 4])
+    # 3x^4 - 4x^3 - 12x^2 has minima of -5 at -1 and of -32 at 2.
+    np.testing.assert_allclose(turning_point(np.array([[0, 0, -12, -4, 3.0]]), 1, -3, 3), [[2], [-32]])
 
 
 @pytest.mark.filterwarnings("ignore:The MLE may be")
 def test_each_child_s_rebound_is_the_minimum_of_statsmodels_curve():
     visits, _ = simulated(1, children=120, cohorts=2)
-    landmarks = mixed(visits).tables["landmarks"]
+    landmarks = mixed(visits, MixedSettings(degree=3)).tables["landmarks"]
     own = visits.take(visits.age >= 1.5)
     male, second = (own.rows["sex"] == "male").to_numpy(), (own.rows["cohort"] == "cohort2").to_numpy()
 

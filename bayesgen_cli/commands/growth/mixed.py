@@ -26,7 +26,7 @@ Examples:
     "--rebound-window", metavar="FROM,TO", default=options.listed(MixedSettings.rebound_window), help="Of the second."
 )
 @inputs.numbers_option("--window", metavar="FROM,TO", help="Fit one curve over these ages, in place of those two.")
-@click.option("--degree", type=int, default=MixedSettings.degree, help="Of the polynomial in age, 1 to 3.")
+@click.option("--degree", type=int, show_default="4, or 3 with --window", help="Of the polynomial in age, 1 to 4.")
 @click.option("--centre", type=float, show_default="the middle", help="The age that --window's terms count from.")
 @inputs.regression_options
 @inputs.genotype_options

@@ -100,17 +100,17 @@ def _analyse(study: Study, trait: Trait, settings: Settings, panel: ReferencePan
     fits: dict[str, Estimates] = {}
     more: dict[str, pl.DataFrame] = {}
     warnings: list[str] = []
+    failures: tuple[str, ...] = ()
     dropped, dim = data.dropped, 0
     if panel is not None:
         shared = reference.overlap(study.samples, panel)
-        proportions, doubts = reference.cell_proportions(study.samples, panel, shared)
+        proportions, failures = reference.cell_proportions(study.samples, panel, shared)
         design = reference.design_with(study, proportions, panel.name)
         fits["_reference"] = _with_covariates(study, design, settings, threads)
         more["proportions"] = tables.by_sample(study.samples.iids, proportions, panel.cell_types)
         pooled = proportions if study.pooling is None else study.pooling.T @ proportions
         more["composition"] = tables.composition_table(panel.cell_types, pooled, plain)
         dropped = pl.concat([dropped, shared.dropped])
-        warnings += doubts
 
     unadjusted = plain.estimates(data, threads)
     if (untested := int(np.isnan(unadjusted.se).sum())) == data.n_probes:
@@ -144,6 +144,7 @@ def _analyse(study: Study, trait: Trait, settings: Settings, panel: ReferencePan
         {"assoc": assoc, "summary": tables.summary_table(assoc, list(fits), counts), **more},
         dropped=dropped,
         methods=_describe(study, trait, settings, dim, panel),
+        failures=failures,
         warnings=tuple(warnings),
         record={"model": settings.method, "scale": data.scale, "bootstraps": settings.replicates, **sizes},
     )

@@ -54,7 +54,7 @@ def project(means: Floats, values: Floats) -> Floats:
 
 
 def cell_proportions(data: Methylation, panel: ReferencePanel, shared: Overlap) -> tuple[Floats, tuple[str, ...]]:
-    """Samples by cell types, and any warning."""
+    """Samples by cell types, and the failure if the panel cannot be of this tissue."""
     betas = data.on_scale("beta").read(shared.probes)
     proportions = []
     for iid, values in zip(data.iids, betas.T, strict=True):
@@ -62,8 +62,8 @@ def cell_proportions(data: Methylation, panel: ReferencePanel, shared: Overlap) 
             raise InputError(f"{data.name}: the sample {iid!r} lacks most probes of {panel.name}. Give it to --remove.")
         proportions.append(project(shared.means[seen], values[seen]))
     error = np.sqrt(np.nanmean((betas - shared.means @ np.transpose(proportions)) ** 2))
-    warning = f"mixtures of {panel.name} miss the betas by {error:.2f} (RMS). Check that it is a panel of this tissue."
-    return np.array(proportions), (warning,) * bool(error > _POOR_FIT)
+    failure = f"mixtures of {panel.name} miss the betas by {error:.2f} (RMS). Give a panel of this tissue."
+    return np.array(proportions), (failure,) * bool(error > _POOR_FIT)
 
 
 def design_with(study: Study, proportions: Floats, source: str) -> Floats:

@@ -4,6 +4,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 import polars as pl
+from numpy.polynomial.polynomial import polyder, polyval
 
 from bayesgen_cli.base.errors import InputError
 from bayesgen_cli.data.design import Design, check_design
@@ -16,22 +17,33 @@ from bayesgen_kernels.arrays import Floats
 
 _CURVATURE = {"peak": -1, "rebound": 1}
 _FEWEST_FOLLOWED = 10
+_POWERS = 5
+"""Polynomials in age are held as the coefficients of 1 to the fourth power."""
+_GENOTYPE_DEGREE = 3
+_FEWEST_AGES_FOR_A_QUARTIC = 6
+_CELLS_SEARCHED, _NEWTON_STEPS = 64, 8
 
 
-def turning_point(cubics: Floats, curvature: int, low: float, high: float) -> tuple[Floats, Floats]:
-    """The place and height of each row's maximum (-1) or minimum (1), or NaN if it has none between the ends."""
-    c0, c1, c2, c3 = cubics.T
+def turning_point(polynomials: Floats, curvature: int, low: float, high: float) -> tuple[Floats, Floats]:
+    """Give the place and height of each row's highest maximum (-1) or lowest minimum (1) between the ends, or NaN."""
+    curves = curvature * polynomials.T
+    slopes, bends = polyder(curves), polyder(curves, 2)
+    place, lowest = np.full(len(polynomials), np.nan), np.full(len(polynomials), np.inf)
+    cell = (high - low) / _CELLS_SEARCHED
+    for left in np.linspace(low, high, _CELLS_SEARCHED, endpoint=False):
+        height = polyval(left + cell / 2, curves)
+        better = (polyval(left, slopes) < 0) & (polyval(left + cell, slopes) >= 0) & (height < lowest)
+        place, lowest = np.where(better, left + cell / 2, place), np.where(better, height, lowest)
     with np.errstate(all="ignore"):
-        root = curvature * np.sqrt(c2 * c2 - 3 * c1 * c3)
-        # Two forms of one root: each is exact where the other cancels, and the first holds for a parabola too.
-        place = np.where(c2 * curvature > 0, -c1 / (c2 + root), (root - c2) / (3 * c3))
+        for _ in range(_NEWTON_STEPS):
+            place -= (polyval(place, slopes, tensor=False) / polyval(place, bends, tensor=False)).clip(-cell, cell)
     place = np.where((place > low) & (place < high), place, np.nan)
-    return place, c0 + place * (c1 + place * (c2 + place * c3))
+    return place, polyval(place, polynomials.T, tensor=False)
 
 
 @dataclass(frozen=True)
 class _Time:
-    """What the cubic is in: age or its square root, which is 0 at `centre`."""
+    """What the polynomial is in: age or its square root, which is 0 at `centre`."""
 
     centre: float
     root: bool
@@ -44,12 +56,12 @@ class _Time:
 
     @property
     def line(self) -> Floats:
-        """1, and age less `centre`, as cubics."""
-        return np.array([[1, 0, 0, 0], [0, 2 * self.centre**0.5, 1, 0] if self.root else [0, 1, 0, 0]], float)
+        """1, and age less `centre`, as polynomials."""
+        return np.array([[1, 0, 0, 0, 0], [0, 2 * self.centre**0.5, 1, 0, 0] if self.root else [0, 1, 0, 0, 0]], float)
 
     @property
     def names(self) -> tuple[str, ...]:
-        return "", *("root_" * self.root + name for name in ("age", "age^2", "age^3"))
+        return "", *("root_" * self.root + name for name in ("age", "age^2", "age^3", "age^4"))
 
 
 @dataclass(frozen=True)
@@ -62,14 +74,15 @@ class _Window:
     child_values: Floats
     """Children by columns: what multiplies the column's function of age."""
     powers: Floats
-    """Columns by 4, holding that function as a cubic."""
+    """Columns by powers of time, holding that function as a polynomial."""
+    degree: int
 
-    def cubics(self, values: Floats, coefficients: Floats) -> Floats:
+    def polynomials(self, values: Floats, coefficients: Floats) -> Floats:
         return values * coefficients @ self.powers
 
-    def turn(self, cubics: Floats, landmark: str) -> tuple[Floats, Floats]:
+    def turn(self, polynomials: Floats, landmark: str) -> tuple[Floats, Floats]:
         ages = self.time.at(self.visits.age)
-        place, height = turning_point(cubics, _CURVATURE[landmark], ages.min(), ages.max())
+        place, height = turning_point(polynomials, _CURVATURE[landmark], ages.min(), ages.max())
         return self.time.age(place), height
 
     def mean_child(self, copies: float | None = None) -> Floats:
@@ -82,22 +95,29 @@ class _Window:
 def _window(prefix: str, landmarks: tuple[str, ...], visits: Visits, time: _Time, degree: int) -> _Window:
     base, cohorts = shared.adjustments(visits, visits.age - time.centre), visits.rows["cohort"]
     slopes = {f"cohort={cohort}:age": cohort for cohort in cohorts.unique()}
-    curve, (level, slope) = list(zip(time.names, np.eye(4), strict=True))[: degree + 1], time.line
+    curve, (level, slope) = list(zip(time.names, np.eye(_POWERS), strict=True))[: degree + 1], time.line
     terms = [(name or "intercept", "age", np.ones(visits.age.size), power) for name, power in curve]
     for name, origin, column in list(zip(base.names, base.covariates, base.matrix.T, strict=True))[1:]:
         own = ((cohorts == slopes[name]).to_numpy(), slope) if name in slopes else (column, level)
         terms.append((name, origin, *own))
     if visits.allele:
         copies = shared.centred_genotype(visits) + visits.genotype[visits.starts].mean()
-        terms += [(f"genotype:{name}".rstrip(":"), "genotype", copies, power) for name, power in curve]
+        for name, power in curve[: _GENOTYPE_DEGREE + 1]:
+            terms.append((f"genotype:{name}".rstrip(":"), "genotype", copies, power))
     names, origins, columns, powers = zip(*terms, strict=True)
-    values, of_age = np.array(columns), np.vander(time.at(visits.age), 4, increasing=True)
+    values, of_age = np.array(columns), np.vander(time.at(visits.age), _POWERS, increasing=True)
     means = np.add.reduceat(values, visits.starts, axis=1).T / np.bincount(visits.child)[:, None]
     for row, power in zip(values, powers, strict=True):
         row *= of_age @ power
     design = Design(values.T, names, origins)
     check_design(design, visits.measure, visits.response, visits.source, "ages")
-    return _Window(prefix, landmarks, visits, time, design, means, np.array(powers))
+    return _Window(prefix, landmarks, visits, time, design, means, np.array(powers), degree)
+
+
+def _degree(visits: Visits, settings: MixedSettings) -> int:
+    """The default windows take a quartic, since a cubic misplaces the flat peak of infancy by weeks."""
+    has_room = not settings.window and visits.rows["age"].n_unique() >= _FEWEST_AGES_FOR_A_QUARTIC
+    return settings.degree or (4 if has_room else 3)
 
 
 def _why_not(visits: Visits, degree: int) -> str | None:
@@ -120,13 +140,14 @@ def _windows(visits: Visits, settings: MixedSettings) -> tuple[Visits, list[_Win
     windows, skipped, used = [], [], np.zeros(visits.rows.height, bool)
     for prefix, landmarks, (low, high) in [("", tuple(_CURVATURE), settings.window)] if settings.window else plan:
         inside = (visits.age >= low) & (visits.age <= high)
-        if problem := _why_not(own := visits.take(inside), settings.degree):
+        degree = _degree(own := visits.take(inside), settings)
+        if problem := _why_not(own, degree):
             skipped.append(f"no curve is fitted from {low:g} to {high:g} years: {problem}.")
             continue
         centre = round((own.age.min() + own.age.max()) / 2, 2) if settings.centre is None else settings.centre
         # BMI moves fastest at the start of each default window, which a cubic in plain age cannot follow.
-        time = _Time(centre, root=not settings.window and settings.degree == 3)
-        windows.append(_window(prefix, landmarks, own, time, settings.degree))
+        time = _Time(centre, root=not settings.window and degree >= 3)
+        windows.append(_window(prefix, landmarks, own, time, degree))
         used |= inside
     if not windows:
         raise InputError(
@@ -148,24 +169,27 @@ class _Fitted:
     def _measured(self, heights: Floats) -> Floats:
         return np.exp(heights) if self.visits.logged else heights
 
-    def _mean_cubic(self, copies: float | None = None) -> Floats:
-        return self.window.cubics(self.window.mean_child(copies), self.fit.coefficients)
+    def _mean_polynomial(self, copies: float | None = None) -> Floats:
+        return self.window.polynomials(self.window.mean_child(copies), self.fit.coefficients)
 
     def landmarks(self) -> pl.DataFrame:
-        cubics, columns = self.window.cubics(self.window.child_values, self.fit.coefficients), dict[str, Floats]()
-        cubics += self.fit.lines @ self.to_years.T @ self.window.time.line
+        polynomials, columns = (
+            self.window.polynomials(self.window.child_values, self.fit.coefficients),
+            dict[str, Floats](),
+        )
+        polynomials += self.fit.lines @ self.to_years.T @ self.window.time.line
         for landmark in self.window.landmarks:
-            age, height = self.window.turn(cubics, landmark)
+            age, height = self.window.turn(polynomials, landmark)
             columns |= {f"{landmark}_age": age, f"{landmark}_{self.value_name}": self._measured(height)}
         visits = pl.Series(f"{self.window.prefix.replace(':', '_')}visits", self.children.counts)
         return self.visits.children.select("id", "cohort").with_columns(visits, **columns).fill_nan(None)
 
     def curves(self) -> pl.DataFrame:
         ages, tables = shared.age_grid(self.visits.age), []
-        powers, name = np.vander(self.window.time.at(ages), 4, increasing=True), self.window.prefix[:-1] or ALL
+        powers, name = np.vander(self.window.time.at(ages), _POWERS, increasing=True), self.window.prefix[:-1] or ALL
         for copies in range(3) if self.visits.allele else [None]:
             fitted, genotype = (
-                self._measured(powers @ self._mean_cubic(copies)[0]),
+                self._measured(powers @ self._mean_polynomial(copies)[0]),
                 ALL if copies is None else str(copies),
             )
             tables.append(pl.DataFrame({"window": name, "genotype": genotype, "age": ages, "fitted": fitted}))
@@ -192,7 +216,7 @@ class _Fitted:
         window = self.window
         middle = self.visits.genotype[self.visits.starts].mean() if self.visits.allele else 0
         values = np.vstack([window.mean_child(middle + change) for change in (0, -0.5, 0.5)])
-        age, height = window.turn(window.cubics(values, coefficients), landmark)
+        age, height = window.turn(window.polynomials(values, coefficients), landmark)
         return np.array([age[0], self._measured(height)[0], np.log(age[2] / age[1]), height[2] - height[1]])
 
     def landmark_rows(self, landmark: str) -> list[shared.Row]:
@@ -232,19 +256,19 @@ def mixed(visits: Visits, settings: MixedSettings | None = None) -> Result:
     landmarks = visits.children if visits.allele else visits.children.drop("genotype")
     for fit in fits:
         landmarks = landmarks.join(fit.landmarks(), ["id", "cohort"], "left", maintain_order="left")
-        for landmark in fit.window.landmarks if settings.degree > 1 else ():
+        for landmark in fit.window.landmarks if fit.window.degree > 1 else ():
             rows += (own := fit.landmark_rows(landmark))
             if not settings.window and shared.has_gaps(own):
                 warnings.append(f"the mean curves have no {landmark} in --{landmark}-window, so some estimates are NA.")
     spans = " and ".join(f"{own.visits.age.min():.3g} to {own.visits.age.max():.3g}" for own in windows)
     methods = Methods(
         f"Over ages {spans} years, {visits.response_name} was fitted by REML (Bates et al. 2015) as a polynomial of "
-        f"degree {settings.degree} in {'the square root of ' * windows[0].time.root}age, with sex, a line for each "
-        f"cohort{', covariates' * bool(visits.covariates)} "
+        f"degree {max(own.degree for own in windows)} in {'the square root of ' * windows[0].time.root}age, with sex, "
+        f"a line for each cohort{', covariates' * bool(visits.covariates)} "
         "and a random intercept and slope for each child. The peak and rebound are the curves' turning points (after "
         "Sovio et al. 2011)."
-        + f" Every coefficient of age depended on copies of {visits.allele}, whose effects on the turning points were "
-        "tested by the delta method, with a sandwich variance over children." * bool(visits.allele),
+        + f" The coefficients up to the cubic depended on copies of {visits.allele}, whose effects on the turning "
+        "points were tested by the delta method, with a sandwich variance over children." * bool(visits.allele),
         ("bates2015", "sovio2011"),
     )
     tables = {

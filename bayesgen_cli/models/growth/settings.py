@@ -57,13 +57,15 @@ class MixedSettings:
     rebound_window: Numbers = (1.5, 13)
     window: Numbers | None = None
     """One fit in place of those two."""
-    degree: int = 3
+    degree: int | None = None
+    """By default 4, or 3 in a single `window`."""
     centre: float | None = None
 
     def __post_init__(self) -> None:
         for name in ("peak_window", "rebound_window", "window"):
             _check_rising(self, name, 2, 2)
-        check_ranges(self, degree=(1, 3))
+        if self.degree is not None:
+            check_ranges(self, degree=(1, 4))
         if self.centre is not None:
             if self.window is None:
                 raise SettingError("--centre is for a single --window. Give that too, or leave it out.")

@@ -38,10 +38,10 @@ def typical_log_bmi(age: Floats) -> Floats:
 
 
 def _landmark_effects(plan: Cohorts, slope: float) -> dict[str, float]:
-    """Per allele, in percent, on the mean curve of children whose average `slope` is this."""
+    """Give the ages of the landmarks, and their changes per allele in percent, for children with this mean `slope`."""
     age, (nodes, weights) = np.geomspace(_YOUNGEST, _OLDEST, 20_001), np.polynomial.hermite_e.hermegauss(5)
     found = []
-    for copies in (-0.5, 0.5):
+    for copies in (-0.5, 0.5, 0):
         tempo = np.exp(np.log1p(plan.shift / 100) * copies + _TEMPO_SD * nodes)
         curve = np.average(typical_log_bmi(np.outer(age, tempo)), axis=1, weights=weights)
         curve += copies * (plan.at_birth + plan.interaction * age) + slope * age
@@ -49,7 +49,8 @@ def _landmark_effects(plan: Cohorts, slope: float) -> dict[str, float]:
         turns = [curve[:infancy].argmax(), infancy + curve[infancy:].argmin()]
         found.append(np.column_stack([np.log(age[turns]), curve[turns]]).ravel())
     names = [f"{landmark}_{what}_percent" for landmark in ("peak", "rebound") for what in ("age", "bmi")]
-    return dict(zip(names, 100 * np.expm1(found[1] - found[0]), strict=True))
+    ages = dict(zip(("peak_age", "rebound_age"), np.exp(found[2][::2]), strict=True))
+    return dict(zip(names, 100 * np.expm1(found[1] - found[0]), strict=True)) | ages
 
 
 def as_visits(data: pl.DataFrame) -> Visits:

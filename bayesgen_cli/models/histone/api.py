@@ -19,7 +19,7 @@ from bayesgen_cli.inference.chains import Posterior, run_chains
 from bayesgen_cli.inference.checkpoint import Checkpoint, chosen_fields, fingerprint
 from bayesgen_cli.inference.sampling import Sampling
 from bayesgen_cli.models.findings import Finding, findings_result
-from bayesgen_cli.models.histone import tables
+from bayesgen_cli.models.histone import neighbours, tables
 from bayesgen_cli.models.histone.chain import NetworkChain
 from bayesgen_cli.models.histone.constant import Simulated
 from bayesgen_cli.models.histone.graph_priors import Blocks, GraphPrior, MixedBlocks, Rates
@@ -27,13 +27,14 @@ from bayesgen_cli.models.histone.latent import binarised
 from bayesgen_cli.models.histone.observed import check_marks, observe, pack, without_pile_ups
 from bayesgen_cli.models.histone.pilot import find_start
 from bayesgen_cli.models.histone.settings import MOST_SUMMED, MOST_TRIPLES, NetworkSettings
+from bayesgen_kernels.arrays import Floats
 
 Edges = Sequence[tuple[str, str]]
 _WORST_EXPANSION = 1.0
 _FEWEST_TOGETHER = 5
 _VAGUE = 0.75
-"""The posterior SD of an intercept."""
-_PILOT, _SCREEN, _CHECK = 1 << 20, 1 << 21, 1 << 22
+"""The posterior SD of an intercept, with sites taken as independent."""
+_PILOT, _SCREEN, _CHECK, _NEIGHBOURS = 1 << 20, 1 << 21, 1 << 22, 1 << 23
 """Random streams apart from the chains'."""
 
 
@@ -142,7 +143,26 @@ def _judge_expansion(chains: Sequence[NetworkChain], job: _Job, number: int) -> 
     return error, [] if error <= _WORST_EXPANSION else [failure], warnings
 
 
-def _describe(names: Sequence[str], posterior: Posterior[NetworkChain], job: _Job, number: int) -> Result:
+def _allow_for_neighbours(
+    marks: Marks, posterior: Posterior[NetworkChain], job: _Job, number: int
+) -> tuple[Posterior[NetworkChain], Floats | None]:
+    """Give the posterior, widened if neighbouring sites are alike, and then also the factors on its variances."""
+    with threadpool_limits(1):
+        inflation = neighbours.variance_inflation(marks)
+    if inflation is None or not np.isfinite(posterior.draws["n_edges"]).all():
+        return posterior, None
+    of_pairs = inflation[np.triu_indices(len(inflation), 1)]
+    log.info(
+        f"{marks.source}: neighbouring sites are alike, so the edges' variances are multiplied by {of_pairs.min():.1f} "
+        f"to {of_pairs.max():.1f}. If the rows are sorted by their values, and not by position, shuffle them."
+    )
+    rng = job.rng(_NEIGHBOURS, number)
+    return neighbours.adjusted(marks.names, posterior, inflation, job.prior(len(inflation), rng), rng), inflation
+
+
+def _describe(
+    names: Sequence[str], posterior: Posterior[NetworkChain], inflation: Floats | None, job: _Job, number: int
+) -> Result:
     chains, terms, fdr = posterior.chains, posterior.chains[0].terms, job.settings.fdr
     failures, warnings, exact = list(posterior.failures), list(posterior.warnings), chains[0].field.exact
     edges = tables.term_table(names, posterior, terms.pairs, fdr)
@@ -152,18 +172,22 @@ def _describe(names: Sequence[str], posterior: Posterior[NetworkChain], job: _Jo
         "n_sites": chains[0].start.observed.n_sites,
         "constant": "exact" if exact else "monte-carlo",
         "expected_fdr": edges.filter("selected").select((1 - pl.col("probability")).mean()).item(),
+        "largest_variance_inflation": 1.0 if inflation is None else float(np.triu(inflation, 1).max()),
     }
-    vague = found["summary"].filter(pl.col("parameter").str.starts_with("intercept:"), pl.col("sd") > _VAGUE)
-    if vague.height and not chains[0].start.observed.binary:
+    factors = np.ones(len(names)) if inflation is None else inflation.diagonal()
+    sds = np.array([posterior.draws[f"intercept:{name}"].std() for name in names]) / np.sqrt(factors)
+    if (vague := [name for name, sd in zip(names, sds, strict=True) if sd > _VAGUE]) and not chains[
+        0
+    ].start.observed.binary:
         warnings.append(
-            f"The counts of {examples(vague['parameter'].str.strip_prefix('intercept:'))} hardly tell enriched sites "
+            f"The counts of {examples(vague)} hardly tell enriched sites "
             "from the rest, so little is known of their edges, and their intercepts and means are unreliable. "
             "Use wider bins, or leave them out with --exclude."
         )
     if terms.size > terms.pairs.stop:
         found["triples"] = tables.term_table(names, posterior, terms.triples, fdr)
     if len(names) > 2:
-        found["predictive"] = tables.predictive_table(names, chains)
+        found["predictive"] = tables.predictive_table(names, chains, inflation)
         if (misfits := int((found["predictive"]["p_adjusted"] < 0.01).sum())) and not job.settings.triples:
             warnings.append(
                 f"Pairs do not explain how often {misfits} sets of three marks occur together: see the predictive "
@@ -177,7 +201,7 @@ def _describe(names: Sequence[str], posterior: Posterior[NetworkChain], job: _Jo
     return Result(found, posterior.draws, failures=tuple(failures), warnings=tuple(warnings), record=record)
 
 
-def _methods(marks: Marks, job: _Job, exact: bool, compared: bool) -> Methods:
+def _methods(marks: Marks, job: _Job, exact: bool, compared: bool, widened: bool) -> Methods:
     settings = job.settings
     priors = {
         "uniform": "a beta-Bernoulli prior" + ", with its own rate for known edges" * bool(job.known.any()),
@@ -194,6 +218,8 @@ def _methods(marks: Marks, job: _Job, exact: bool, compared: bool) -> Methods:
         "The normalising constant was summed over all states."
         if exact
         else "The log normalising constant was approximated to second order from Monte Carlo draws.",
+        "Since neighbouring sites were correlated, each edge's likelihood was tempered by its variance inflation, "
+        "estimated by batch means." * widened,
         f"Edges were selected at a Bayesian false discovery rate of {settings.fdr:g}.",
         "A second condition was fitted independently, and the edges' strengths compared." * compared,
     ]
@@ -221,9 +247,10 @@ def histone_net(
         }
     )
     posteriors = shards.each("chains", lambda number: _sample(conditions[number], job, number), range(len(conditions)))
-    result, *others = (_describe(names, posterior, job, number) for number, posterior in enumerate(posteriors))
+    fits = [_allow_for_neighbours(conditions[number], fit, job, number) for number, fit in enumerate(posteriors)]
+    result, *others = (_describe(names, *fit, job, number) for number, fit in enumerate(fits))
     for other in others:
-        first, second = (tables.term_draws(names, fit, fit.chains[0].terms.pairs) for fit in posteriors)
+        first, second = (tables.term_draws(names, fit, fit.chains[0].terms.pairs) for fit, _ in fits)
         found = {"differences": tables.difference_table(names, first, second, settings.fdr)}
         result = replace(
             result,
@@ -233,7 +260,8 @@ def histone_net(
             record={**result.record, "versus": other.record},
         )
     record = {**result.record, "marks": names, "fdr": settings.fdr}
-    methods = _methods(marks, job, all(fit.chains[0].field.exact for fit in posteriors), bool(others))
+    exact, widened = all(fit.chains[0].field.exact for fit in posteriors), any(own is not None for _, own in fits)
+    methods = _methods(marks, job, exact, bool(others), widened)
     return replace(result, dropped=dropped, methods=methods, record=record)
 
 

@@ -65,14 +65,18 @@ class NetworkChain(Chain):
         if isinstance(self.latent, Latent):
             values.append(np.exp(self.latent.emission).T.ravel())
         if isinstance(self.prior, Blocks):
-            shares = self.prior.memberships()
-            values.append([(shares @ shares.T)[self.prior.pairs].mean()])
-            if keep:
-                self.memberships += relabelled(shares, self.memberships)
-                self.together += shares @ shares.T
+            values.append([self.follow_blocks(self.prior, keep)])
         if keep:
             self._keep()
         return np.concatenate([*values, beta[m:]]).tolist()
+
+    def follow_blocks(self, prior: Blocks, keep: bool = True) -> float:
+        """Give the share of pairs that are in one block, and if `keep`, add the blocks to the running sums."""
+        shares = prior.memberships()
+        if keep:
+            self.memberships += relabelled(shares, self.memberships)
+            self.together += shares @ shares.T
+        return float((shares @ shares.T)[prior.pairs].mean())
 
     def _keep(self) -> None:
         if self.kept % _ITERATIONS_PER_REPLICATE == 0:

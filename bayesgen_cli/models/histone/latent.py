@@ -5,8 +5,10 @@ crawls. Here they move with the states summed out, together with the field's ter
 """
 
 import math
+from collections.abc import Iterator
 
 import numpy as np
+from scipy.special import expit
 
 from bayesgen_cli.data.marks import MISSING, Marks
 from bayesgen_cli.inference.newton import NewtonProposal
@@ -88,15 +90,19 @@ def fit_alone(observed: Observed, mark: int) -> tuple[Floats, float]:
     return np.array(best[:4]), best[4]
 
 
-def binarised(marks: Marks) -> Marks:
-    """A mark is called present where its own mixture makes that the likelier state."""
-    calls = np.empty(marks.values.shape, np.int8)
+def presence_alone(marks: Marks) -> Iterator[Floats]:
+    """Give each mark's probability of presence at each site, by its own mixture, or else `MISSING`."""
     for mark, row in enumerate(marks.values):
         observed = observe(marks.keep([mark]), sort=False)
         emission, log_odds = fit_alone(observed, 0)
         off, on = count_table(observed.values[0], observed.exposures[0], emission)[:, :, 0].T
-        calls[mark] = np.where(row == MISSING, MISSING, (on + log_odds > off)[observed.codes[0]])
-    return Marks(marks.source, marks.names, calls, binary=True, dropped=marks.dropped)
+        yield np.where(row == MISSING, MISSING, expit(on + log_odds - off)[observed.codes[0]])
+
+
+def binarised(marks: Marks) -> Marks:
+    """A mark is called present where its own mixture makes that the likelier state."""
+    calls = [np.where(chance == MISSING, MISSING, chance > 0.5).astype(np.int8) for chance in presence_alone(marks)]
+    return Marks(marks.source, marks.names, np.array(calls), binary=True, dropped=marks.dropped)
 
 
 class Latent(Hidden):

@@ -9,6 +9,7 @@ from scipy.special import ndtr
 from bayesgen_cli.inference.chains import Posterior
 from bayesgen_cli.models.histone.chain import NetworkChain, term_name
 from bayesgen_cli.models.histone.graph_priors import relabelled
+from bayesgen_cli.models.histone.neighbours import inflation_of
 from bayesgen_kernels.arrays import Floats, Ints
 
 
@@ -45,13 +46,15 @@ def term_table(names: Sequence[str], posterior: Posterior[NetworkChain], which: 
     return table.sort("probability", pl.col("beta").abs(), descending=True, maintain_order=True)
 
 
-def predictive_table(names: Sequence[str], chains: Sequence[NetworkChain]) -> pl.DataFrame:
+def predictive_table(names: Sequence[str], chains: Sequence[NetworkChain], inflation: Floats | None) -> pl.DataFrame:
     """How often each three marks occur together, against data sets drawn from the posterior."""
     replicates = sum(chain.replicates for chain in chains)
     seen, gap, square = np.sum([chain.checked for chain in chains], axis=0) / replicates
     # A few replicates can agree by chance, so the spread is at least that of a count.
     expected = seen - gap
     z = gap / np.sqrt(np.maximum(square - gap**2, 1 + expected * (1 - expected / chains[0].start.observed.n_sites)))
+    if inflation is not None:
+        z /= np.sqrt(inflation_of(chains[0].all_triples, inflation))
     columns = {"observed": seen, "expected": expected, "z": z, "p_adjusted": np.minimum(1, 2 * ndtr(-abs(z)) * z.size)}
     table = pl.DataFrame({**_labels(names, chains[0].all_triples), **columns})
     return table.sort(pl.col("z").abs(), descending=True, maintain_order=True)

@@ -54,10 +54,15 @@ def fit_by_em(problem: Problem, seed: int, threads: int, checkpoint: Checkpoint)
     with progress("Counts and ancestors, sweeps") as update:
         while averages.count < sweeps:
             sampler.sweep()
-            averages.add(sampler)
+            sums = averages.add(sampler)
             update(averages.count, sweeps)
     times = mean_of([averages], "times")
-    estimates = quantities.by_delta_method(model, problem.study.tree, found.theta, found.covariance, times)
+    more_variance: Floats | float = 0.0
+    if settings.model != "jc" and not model.rates.weights:
+        sums = sums._replace(jumps=mean_of([averages], "jumps"), times=times)
+        more_variance = quantities.variance_from_frequencies(model, found.theta, sums, problem.frequency_covariance)
+    study = problem.study
+    estimates = quantities.by_delta_method(model, study.tree, found.theta, found.covariance, times, more_variance)
     record = {"em_iterations": len(found.trace), "em_sweeps": int(found.trace[:, 0].sum())}
     failures = (
         ()

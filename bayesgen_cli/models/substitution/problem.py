@@ -34,6 +34,12 @@ class Problem:
         return self.null.within(self.model)
 
     @property
+    def frequency_covariance(self) -> Floats:
+        """That of the observed frequencies as the model uses them, which may be the mean of the two strands'."""
+        strands = (np.eye(4) + np.eye(4)[::-1]) / 2 if self.settings.strands == "symmetric" else np.eye(4)
+        return strands @ self.study.frequency_covariance @ strands
+
+    @property
     def ancestors(self) -> Ints:
         return np.flatnonzero(~self.study.tree.is_tip & (self.settings.ancestors != "none"))
 

@@ -1,5 +1,7 @@
 """What is reported, as functions of the parameters."""
 
+from dataclasses import replace
+
 import numpy as np
 import polars as pl
 
@@ -9,8 +11,11 @@ from bayesgen_cli.data.result import SUMMARY_SCHEMA
 from bayesgen_cli.data.tree import Tree
 from bayesgen_cli.models.substitution.complete import Model
 from bayesgen_kernels.arrays import Floats
+from bayesgen_kernels.substitution.tally import Sums
 
 _NUDGE = 1e-6
+_STEP = 0.01
+"""A relative change in a frequency, large beside the tolerance of the fit that follows it."""
 
 
 def main_names(model: Model) -> list[str]:
@@ -50,7 +55,22 @@ def values(model: Model, theta: Floats, shares: Floats) -> Floats:
     return np.concatenate([*factors, frequencies, [lengths.sum()], lengths, by_type * times.sum() / lengths.sum()])
 
 
-def by_delta_method(model: Model, tree: Tree, theta: Floats, covariance: Floats, times: Floats) -> pl.DataFrame:
+def variance_from_frequencies(model: Model, theta: Floats, sums: Sums, covariance: Floats) -> Floats:
+    """Give what observed frequencies with this `covariance` add to each quantity's variance, by the delta method."""
+
+    def refitted(change: Floats) -> Floats:
+        frequencies = model.rates.frequencies + change
+        moved = replace(model, rates=replace(model.rates, frequencies=frequencies / frequencies.sum()))
+        return values(moved, moved.maximise(theta, sums), shares_open(moved, sums.times))
+
+    slopes = np.array([refitted(step) - refitted(-step) for step in np.diag(_STEP * model.rates.frequencies)])
+    slopes /= 2 * _STEP * model.rates.frequencies[:, None]
+    return (covariance @ slopes * slopes).sum(axis=0)
+
+
+def by_delta_method(
+    model: Model, tree: Tree, theta: Floats, covariance: Floats, times: Floats, more_variance: Floats | float = 0.0
+) -> pl.DataFrame:
     """A summary of every quantity, with intervals that are symmetric in its logarithm.
 
     They are the score intervals of a Poisson count with the same relative error, and so stay sensible near 0.
@@ -58,7 +78,7 @@ def by_delta_method(model: Model, tree: Tree, theta: Floats, covariance: Floats,
     shares = shares_open(model, times)
     estimate = values(model, theta, shares)
     slopes = np.array([values(model, theta + nudge, shares) - estimate for nudge in _NUDGE * np.eye(theta.size)])
-    sd = np.sqrt((covariance @ slopes * slopes).sum(axis=0)) / _NUDGE
+    sd = np.sqrt((covariance @ slopes * slopes).sum(axis=0) / _NUDGE**2 + more_variance)
     spread = np.exp(2 * np.arcsinh(Z_95 * sd / estimate.clip(1e-300) / 2))
     columns = [names(model, tree), estimate, sd, estimate / spread, estimate * spread, *[[None] * sd.size] * 2]
     return pl.DataFrame(columns, SUMMARY_SCHEMA, orient="col")

@@ -12,7 +12,7 @@ from bayesgen_cli.data.dropped import dropped_rows
 from bayesgen_cli.data.tree import Tree
 from bayesgen_cli.models.substitution.columns import distinct_columns
 from bayesgen_cli.models.substitution.joining import build_tree
-from bayesgen_kernels.arrays import Bools, Bytes, Floats
+from bayesgen_kernels.arrays import Bools, Bytes, Floats, Ints
 
 MOST_SEQUENCES = 500
 MOST_LETTERS = 200_000_000
@@ -38,10 +38,21 @@ class Study:
         return {node: named[self.tree.names[node]] for node in np.flatnonzero(self.tree.is_tip).tolist()}
 
     @cached_property
+    def _bases(self) -> Ints:
+        """Patterns by the four bases: how many sequences have each."""
+        return np.column_stack([(self.patterns == 1 << base).sum(axis=1) for base in range(4)])
+
+    @cached_property
     def frequencies(self) -> Floats:
         """A base that is never seen counts as half of one."""
-        counts = np.array([self.counts @ (self.patterns == 1 << base).sum(axis=1) for base in range(4)]).clip(0.5)
+        counts = (self.counts @ self._bases).clip(0.5)
         return counts / counts.sum()
+
+    @property
+    def frequency_covariance(self) -> Floats:
+        """The sampling covariance of `frequencies`. Columns are the units, as relatives share their bases."""
+        residuals = self._bases - self._bases.sum(axis=1, keepdims=True) * self.frequencies
+        return (residuals.T * self.counts) @ residuals / float((self.counts @ self._bases).sum()) ** 2
 
     @cached_property
     def compared_columns(self) -> int:

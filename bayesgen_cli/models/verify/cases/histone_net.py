@@ -151,6 +151,25 @@ def _monte_carlo(m: int, binary: bool, rng: Generator) -> Iterator[Observation]:
     return _terms(trusted(result) if binary else result, truth, Claim.APPROXIMATE, rng)
 
 
+def _tiled(binary: bool, rng: Generator) -> Iterator[Observation]:
+    """Along the genome each mark is drawn again, given the others, only now and then, so it forms domains."""
+    m, sites = 4, 20_000
+    centres = rng.uniform(0.15, 0.4, m)
+    truth, pairs = _Network(np.log(centres / (1 - centres)), _network(m, rng).terms), np.zeros((m, m))
+    pairs[np.triu_indices(m, 1)] = list(truth.terms.values())
+    state, values = truth.states(1, rng, centres)[:, 0], np.empty((m, sites), np.int64)
+    places, redrawn = np.nonzero(rng.random((sites, m)) < rng.uniform(0.03, 0.3, m))
+    values[:] = state[:, None]
+    for start, stop, mark, noise in zip(
+        places, [*places[1:], sites], redrawn, rng.logistic(size=places.size), strict=True
+    ):
+        state[mark] = truth.intercepts[mark] + (pairs[mark] + pairs[:, mark]) @ (state - centres) > noise
+        values[:, start:stop] = state[:, None]
+    values = values if binary else _reads(values, np.tile(np.log([2, 16, 8, 4]), (m, 1)), rng)
+    result = histone_net(Marks("bins", _NAMES[:m], values, binary), sampling=Sampling(seed_from(rng), 1, 330, 30))
+    return _terms(result, truth, Claim.APPROXIMATE, rng)
+
+
 def _versus(rng: Generator) -> Iterator[Observation]:
     (marks, truth), (versus, other) = (_usual(4, 1000, True, rng) for _ in range(2))
     result = trusted(histone_net(marks, sampling=Sampling(seed_from(rng), 1, 330, 30), versus=versus))
@@ -168,5 +187,7 @@ CASES = {
     "counts": Case(_counts, 100),
     "monte-carlo": Case(partial(_monte_carlo, 7, True), 100),
     "monte-carlo-counts": Case(partial(_monte_carlo, 5, False), 30),
+    "tiled": Case(partial(_tiled, True), 100),
+    "tiled-counts": Case(partial(_tiled, False), 30),
     "versus": Case(_versus, 100),
 }

@@ -1,0 +1,143 @@
+"""Allowing for neighbouring sites that are alike, as the bins of a tiled genome are.
+
+The likelihood takes sites as independent. With correlated sites its estimates are still consistent, but their variance
+is larger than it claims, by a factor that differs from edge to edge. Each edge's likelihood is therefore raised to the
+inverse of that factor, as for a composite likelihood (Ribatet, Cooley and Davison 2012), and the graph is drawn again.
+"""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from itertools import islice
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy.special import logit
+
+from bayesgen_cli.data.marks import MISSING, Marks
+from bayesgen_cli.inference.chains import Posterior
+from bayesgen_cli.inference.diagnostics import summarise
+from bayesgen_cli.models.histone.chain import NetworkChain, term_name
+from bayesgen_cli.models.histone.graph_priors import Blocks, GraphPrior
+from bayesgen_cli.models.histone.latent import presence_alone
+from bayesgen_cli.models.histone.terms import TRIPLE_RATE, Terms
+from bayesgen_kernels.arrays import Floats, Ints
+
+_FEWEST_BATCHES, _SHORTEST_BATCH = 30, 5
+_CLEAR_Z = 4
+"""A lag-1 autocorrelation of this many standard errors is no chance, even among 64 marks."""
+_FEWEST_DRAWS = 10
+"""With an edge in fewer draws than this, they do not give its coefficient's mean and variance."""
+_GRAPH_BURN_IN = 100
+
+
+def _batches(values: NDArray[Any]) -> Iterator[Floats]:
+    """Cut marks by sites into runs of sites. Each mark is centred, and a missing value takes its mean."""
+    means = np.array([[row[row != MISSING].mean(dtype=float)] for row in values])
+    for batch in np.array_split(values, max(_FEWEST_BATCHES, round(values.shape[1] ** (1 / 3))), axis=1):
+        yield np.where(batch == MISSING, 0, batch - means)
+
+
+def _are_alike(marks: Marks) -> bool:
+    """Whether two marks are clearly autocorrelated. A product with a mark that is not has no autocorrelation either."""
+    lagged, variance = np.zeros((2, len(marks.names)))
+    for x in _batches(marks.values):
+        lagged += (products := x[:, 1:] * x[:, :-1]).sum(axis=1)
+        variance += (products**2).sum(axis=1)
+    return int((lagged > _CLEAR_Z * np.sqrt(variance)).sum()) > 1
+
+
+def variance_inflation(marks: Marks) -> Floats | None:
+    """Estimate, by batch means, how many times the correlation of neighbouring sites multiplies each variance.
+
+    Off the diagonal it is that of a pair's partial correlation in presence, and on it that of a mark's frequency.
+    Gives None if the sites are independent.
+    """
+    if marks.n_sites < _FEWEST_BATCHES * _SHORTEST_BATCH or not _are_alike(marks):
+        return None
+    presence = marks.values if marks.binary else np.array([row.astype(np.float32) for row in presence_alone(marks)])
+    gram = np.sum([x @ x.T for x in _batches(presence)], axis=0)
+    # A row of `residuals` is a mark less its regression on the others, up to a factor.
+    precision, sums, totals, sizes, squares = np.linalg.pinv(gram / marks.n_sites), [], [], [], 0 * gram
+    for x in _batches(presence):
+        residuals = precision @ x
+        sums.append(residuals @ residuals.T)
+        squares += residuals**2 @ (residuals**2).T
+        totals.append(x.sum(axis=1))
+        sizes.append(x.shape[1])
+    between_batches = ((np.array(sums) - np.multiply.outer(sizes, precision)) ** 2).sum(axis=0)
+    inflation = between_batches / (squares - marks.n_sites * precision**2).clip(np.finfo(float).tiny)
+    np.fill_diagonal(inflation, np.square(totals).sum(axis=0) / gram.diagonal())
+    # This is the posterior mean of a variance from so many batches, which allows for its own error.
+    return np.maximum(1, inflation * len(sizes) / (len(sizes) - 3))
+
+
+def inflation_of(members: Ints, inflation: Floats) -> Floats:
+    """Give that of each pair or triple of marks. A triple takes the largest of its pairs'."""
+    apart = inflation * ~np.eye(len(inflation), dtype=bool)
+    return apart[members[:, :, None], members[:, None]].max(axis=(1, 2))
+
+
+def _tempered(draws: Floats, least_variance: Floats, prior_sd: Floats, inflation: Floats) -> tuple[Floats, Floats]:
+    """Give each coefficient's posterior mean and precision if its term is present, under the tempered likelihood.
+
+    `draws` is terms by draws, with 0 where a term is absent. The likelihood is taken to be normal.
+    """
+    count = np.count_nonzero(draws, axis=1)
+    known = count >= _FEWEST_DRAWS
+    mean = np.where(known, draws.sum(axis=1) / count.clip(1), 0)
+    variance = np.where(known, (draws**2).sum(axis=1) / count.clip(1) - mean**2, 0).clip(least_variance)
+    precision = (1 / variance - prior_sd**-2).clip(0) / inflation + prior_sd**-2
+    return mean / variance / inflation / precision, precision
+
+
+def _graphs(terms: Terms, log_bayes_factors: Floats, prior: GraphPrior, rng: np.random.Generator) -> Iterator[Floats]:
+    """Draw which pairs and triples are present, in turn with the prior's own parameters."""
+    n_pairs = terms.pairs.stop - terms.n_marks
+    present, parents = log_bayes_factors > 0, terms.parents[terms.triples] - terms.n_marks
+    while True:
+        log_odds = np.append(prior.update(present[:n_pairs], rng), np.full(len(parents), logit(TRIPLE_RATE)))
+        present = log_odds + log_bayes_factors > rng.logistic(size=present.size)
+        present[n_pairs:] &= present[parents].all(axis=1)
+        yield present.astype(float)
+
+
+def adjusted(
+    names: tuple[str, ...],
+    posterior: Posterior[NetworkChain],
+    inflation: Floats,
+    prior: GraphPrior,
+    rng: np.random.Generator,
+) -> Posterior[NetworkChain]:
+    """Widen a posterior that took the sites as independent. R-hat and the effective sizes stay those of its chains."""
+    first, draws = posterior.chains[0], dict(posterior.draws)
+    terms, shape = first.terms, draws["n_edges"].shape
+    rest = slice(terms.n_marks, None)
+    labels, prior_sd = [term_name(names, marks) for marks in terms.sets[rest]], terms.sd[rest]
+    mean, precision = _tempered(
+        np.array([draws[label].ravel() for label in labels]),
+        1 / first.start.expansion.precision.diagonal()[rest],
+        prior_sd,
+        inflation_of(terms.members[rest], inflation),
+    )
+    graphs = _graphs(terms, (mean**2 * precision - np.log(precision * prior_sd**2)) / 2, prior, rng)
+    kept, same_block = islice(graphs, _GRAPH_BURN_IN, None), np.zeros(shape)
+    present = np.empty((same_block.size, len(labels)))
+    for number, chain in enumerate(posterior.chains):
+        chain.memberships[:] = chain.together[:] = 0
+        for iteration in range(shape[1]):
+            present[number * shape[1] + iteration] = next(kept)
+            if isinstance(prior, Blocks):
+                same_block[number, iteration] = chain.follow_blocks(prior)
+    if isinstance(prior, Blocks):
+        draws["same_block"] = same_block
+    beta = np.where(present, rng.normal(mean, precision**-0.5, present.shape), 0)
+    draws |= {label: column.reshape(shape) for label, column in zip(labels, beta.T, strict=True)}
+    draws["n_edges"] = present[:, : terms.pairs.stop - terms.n_marks].sum(axis=1).reshape(shape)
+    draws["total_strength"] = np.abs(beta).sum(axis=1).reshape(shape)
+
+    for name, factor in zip(names, inflation.diagonal(), strict=True):
+        values = draws[label := f"intercept:{name}"]
+        draws[label] = values.mean() + np.sqrt(factor) * (values - values.mean())
+    summary = summarise(draws).with_columns(posterior.summary["rhat"], posterior.summary["ess"])
+    return replace(posterior, draws=draws, summary=summary)
