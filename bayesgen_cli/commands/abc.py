@@ -99,8 +99,12 @@ def _refuse_unused(given: dict[str, Any], settings: AbcSettings) -> None:
 
 
 @click.command(cls=Command, epilog=_EXAMPLES)
-@click.option("--alignment", metavar="FILE", multiple=True, help="A locus, as FASTA, PHYLIP or MAF. May be repeated.")
-@click.option("--vcf", metavar="FILE", help="SNPs, as VCF or BCF. Each chromosome is a locus, without --regions.")
+@options.files_option(
+    "--alignment", help="A locus, as FASTA, PHYLIP or MAF. Repeat it, or give a pattern, for several."
+)
+@options.files_option(
+    "--vcf", help="SNPs, as VCF or BCF; repeated or a pattern for several. Without --regions, a chromosome is a locus."
+)
 @click.option("--regions", metavar="FILE.bed", help="The loci of a VCF.")
 @click.option("--observed", metavar="FILE", help="A table of summaries: a row, or for the coalescent a row a locus.")
 @click.option("--row", metavar="LABEL", help="The row of --observed to fit, for a --model or --table.")
@@ -122,7 +126,7 @@ def _refuse_unused(given: dict[str, Any], settings: AbcSettings) -> None:
 @click.option("--tolerance", type=float, show_default="chosen", help="The largest distance; 0 is an exact match.")
 @_choice("distance", "With max, each summary must be within the tolerance.")
 @_choice("scale", "Of the summaries. auto is mad, or none if you give a tolerance.")
-@_choice("adjust", "Of the draws. auto is regression, or none if you give a tolerance.")
+@_choice("adjust", "Of the draws. auto is what does best on held-out simulations, or none if you give a tolerance.")
 @click.option("--draws", type=int, show_default="1,000; 5,000 for ml", help="Draws, or particles, to keep.")
 @click.option("--simulations", type=int, show_default="20 to 100 million", help="A budget that is never passed.")
 @click.option("--min-acceptance", type=float, show_default="0.002 to 0.01", help="Where smc stops.")
@@ -148,12 +152,14 @@ def command(sampler_input: SamplerInput, out: str | None, threads: int, **given:
     settings, run, sampling = AbcSettings(**options.take_fields(AbcSettings, given)), Run(out), sampler_input.sampling
     _refuse_unused(given, settings)
     history = CoalescentSettings(**options.take_fields(CoalescentSettings, given))
-    single = (given[name] for name in ("vcf", "regions", "observed", "spectrum", "table"))
-    run.add_inputs([*given["alignment"], *given["model"], *single])
 
+    from bayesgen_cli.io.patterns import named_files
     from bayesgen_cli.models.abc.api import abc, check_abc
     from bayesgen_cli.models.abc.conclude import TABLES
 
+    given |= {name: named_files(given[name]) for name in ("alignment", "vcf")}
+    single = (given[name] for name in ("regions", "observed", "spectrum", "table"))
+    run.add_inputs([*given["alignment"], *given["vcf"], *given["model"], *single])
     run.check_out(TABLES, draws=settings.sampler == "mcmc")
     if given["table"]:
         from bayesgen_cli.io.abc.tables import read_observed, read_simulations

@@ -129,7 +129,10 @@ def test_rounded_or_many_summaries_are_no_misfit(fit, folder):
     (folder / "x.tsv").write_text("x third\n1 0.333\n")
     assert_normal_posterior(fit("x = rng.normal(mu); return {'x': x, 'third': x / 3}", *QUICK))
     (folder / "x.tsv").write_text("summary value\n" + "".join(f"s{k} {(-1) ** k}\n" for k in range(250)))
-    assert "too few draws" in fit("return {f's{k}': x for k, x in enumerate(rng.normal(mu, 1, 250))}", *QUICK).stderr
+    assert (
+        "too few draws"
+        in fit("return {f's{k}': x for k, x in enumerate(rng.normal(mu, 1, 250))}", *QUICK, status=3).stderr
+    )
 
 
 def test_smc_goes_on_until_each_parameter_has_enough_draws(bayesgen):
@@ -142,7 +145,7 @@ def test_smc_goes_on_until_each_parameter_has_enough_draws(bayesgen):
 def test_a_resumed_chain_refuses_an_edited_helper(fit, monkeypatch):
     monkeypatch.setattr(Checkpoint, "discard", lambda self: None)
     more = "--method", "mcmc", "--tolerance", 1, "--iterations", 40, "--checkpoint-seconds", 0, "--out", "o"
-    fit("return rng.normal(mu, SD)", *more, decorator="SD = 1", status=(0, 3))
+    fit("return rng.normal(mu, SD)", *more, decorator="SD = 1", status=3)
     assert "differs" in fit("return rng.normal(mu, SD)", *more, "--resume", decorator="SD = 2.5", status=1).stderr
 
 
@@ -165,7 +168,7 @@ def test_the_budget_is_never_passed(fit, folder, method):
         *more,
         "--out",
         "o",
-        status=(0, 3),
+        status=3,
     )
     record = json.loads((folder / "o.json").read_text())
     assert (folder / "calls").stat().st_size == record["simulations_with_checks"] <= 4000
@@ -180,9 +183,9 @@ def test_a_resumed_chain_gives_the_same_draws(bayesgen, folder, monkeypatch):
     (folder / "s.tsv").write_text("samples,segregating_sites\n10,5\n")
     command = "abc", "--observed", "s.tsv", "--method", "mcmc", "--tolerance", 1, "--iterations", 300, "--chains", 2
     monkeypatch.setattr(Checkpoint, "discard", lambda self: None)
-    bayesgen(*command, "--out", "o", "--checkpoint-seconds", 0, status=(0, 3))
+    bayesgen(*command, "--out", "o", "--checkpoint-seconds", 0, status=3)
     first = (folder / "o.draws.tsv").read_text()
-    assert "Resuming" in bayesgen(*command, "--out", "o", "--resume", status=(0, 3)).stderr
+    assert "Resuming" in bayesgen(*command, "--out", "o", "--resume", status=3).stderr
     assert (folder / "o.draws.tsv").read_text() == first
 
 
@@ -397,3 +400,51 @@ def test_the_example_model_runs_and_its_likelihood_is_drawn(bayesgen, folder):
     assert read_tsv(folder / "o.summary.tsv")["estimate"].to_list() == pytest.approx([3.428, 0.141], abs=0.04)
     bayesgen("report", "o")
     assert "Profile log likelihoods" in (folder / "o.html").read_text()
+
+
+def vcf_of(sites_by_contig, header=""):
+    lines = [
+        f"{contig} {k + 1} . A G . . . GT 0|1 0|0\n" for contig, sites in sites_by_contig.items() for k in range(sites)
+    ]
+    return f"##fileformat=VCFv4.2\n{header}#CHROM POS ID REF ALT QUAL FILTER INFO FORMAT a b\n{''.join(lines)}".replace(
+        " ", "\t"
+    )
+
+
+def test_vcfs_accumulate_and_take_a_pattern(bayesgen, folder):
+    sites = {1: 3, 2: 8, 3: 4}
+    (folder / "all.vcf").write_text(vcf_of(sites))
+    for contig, count in sites.items():
+        (folder / f"chr{contig}.vcf").write_text(vcf_of({contig: count}))
+    fit = "abc", *QUICK, "--summaries", "segregating_sites"
+    whole = bayesgen(*fit, "--vcf", "all.vcf").stdout
+    assert bayesgen(*fit, "--vcf", "chr{1..3}.vcf").stdout == whole
+    assert bayesgen(*fit, "--vcf", "chr1.vcf", "--vcf", "chr[23].vcf").stdout == whole
+    assert "records in all.vcf too" in bayesgen(*fit, "--vcf", "all.vcf", "--vcf", "chr2.vcf", status=1).stderr
+    assert "given twice" in bayesgen(*fit, "--vcf", "all.vcf", "--vcf", "all.vcf", status=2).stderr
+
+
+def test_alignments_take_a_pattern(bayesgen):
+    for locus in (1, 2):
+        bayesgen("simulate", "coalescent", "--samples", 8, "--theta", 4, "--seed", locus, "--out", f"locus{locus}")
+    fit = "abc", *QUICK, "--summaries", "segregating_sites"
+    both = bayesgen(*fit, "--alignment", "locus1.fa", "--alignment", "locus2.fa").stdout
+    assert (
+        bayesgen(*fit, "--alignment", "locus*.fa").stdout == both != bayesgen(*fit, "--alignment", "locus2.fa").stdout
+    )
+
+
+def test_a_vcf_that_probably_lacks_invariant_loci_needs_regions(folder):
+    sites = {f"c{k}": 1 + k % 3 for k in range(30)}
+    (folder / "bare.vcf").write_text(vcf_of(sites))
+    with pytest.raises(InputError, match=r"10 of its 30 loci have only one SNP.*--regions"):
+        read_vcf_loci("bare.vcf")
+    (folder / "declared.vcf").write_text(vcf_of(sites, "".join(f"##contig=<ID={name},length=99>\n" for name in sites)))
+    assert len(read_vcf_loci("declared.vcf").table) == 30
+
+
+def test_a_default_prior_that_cuts_off_the_posterior_is_a_failure(bayesgen, folder):
+    """Loci whose variants are nearly all singletons call for fast growth, and so for a very large theta."""
+    (folder / "s.tsv").write_text("samples,segregating_sites,diversity\n" + "20,20,2.2\n" * 5)
+    fit = "abc", "--observed", "s.tsv", "--demography", "growth", "--min-acceptance", 0.03
+    assert "growth is pressed against the upper end of its default" in bayesgen(*fit, status=3).stderr

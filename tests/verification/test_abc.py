@@ -10,15 +10,17 @@ from scipy.stats import binom, expon, ks_2samp
 
 from bayesgen_cli.data.loci import SUMMARIES, Loci, summarise_alleles
 from bayesgen_cli.inference.sampling import Sampling
+from bayesgen_cli.models.abc.adjust import Adjustment, adjust
 from bayesgen_cli.models.abc.ancestry import coalescent_problem, simulator_for
 from bayesgen_cli.models.abc.api import abc
 from bayesgen_cli.models.abc.coalescent import Substitution
+from bayesgen_cli.models.abc.distance import unscaled_goal
 from bayesgen_cli.models.abc.function import Function
 from bayesgen_cli.models.abc.likelihood import local_density
 from bayesgen_cli.models.abc.priors import Prior
 from bayesgen_cli.models.abc.problem import Model, Problem
 from bayesgen_cli.models.abc.sample import Sample, moments
-from bayesgen_cli.models.abc.settings import AbcSettings
+from bayesgen_cli.models.abc.settings import AbcSettings, CoalescentSettings
 from bayesgen_cli.models.abc.simulate import simulate_locus
 from bayesgen_cli.models.abc.smc import _Mixture
 from tests.support import read_tsv
@@ -121,6 +123,54 @@ def test_summaries_are_matched_however_wide_the_prior():
     assert row(result.tables["summary"], "mu")["sd"] < 2
 
 
+def test_two_modes_are_reweighted_and_not_shifted(rng):
+    """One summary fixes the size of mu. The other hints at its sign: at 2, the odds that it is positive are e to 1."""
+    mu = rng.choice([-1, 1], 3000) * rng.normal(2, 0.1, 3000)
+    hint = rng.normal(np.sign(mu), 2)
+    sample = Sample(mu[:, None], hint[:, None], np.zeros(3000), np.ones(3000), np.zeros(3000, int))
+    goal = unscaled_goal({"hint": 2.0}, (), "euclidean")
+    checked, forced = (adjust(sample, goal, 1, checked=checked) for checked in (True, False))
+    assert checked.method is Adjustment.REWEIGHTING
+    # Polynomials of degree 4 explain 86% of a step at the median, so about that much of the correction is made.
+    expected = 0.5 + 0.86 * (np.e / (1 + np.e) - 0.5)
+    assert np.average(mu > 0, weights=checked.sample.weights) == pytest.approx(expected, abs=0.05)
+    assert np.mean(np.abs(np.abs(forced.sample.latent) - 2) > 0.5) > 0.3
+
+
+def test_a_linear_normal_model_is_adjusted_by_regression(rng):
+    mu = rng.normal(size=(1000, 2))
+    sample = Sample(mu, rng.normal(mu, 0.3), np.zeros(1000), np.ones(1000), np.zeros(1000, int))
+    assert adjust(sample, unscaled_goal({"a": 1.0, "b": 0.0}, (), "euclidean"), 2).method is Adjustment.REGRESSION
+
+
+def test_a_reweighted_chain_keeps_equal_weights():
+    def simulate(mu, rng):
+        return {"size": rng.normal(abs(mu), 0.05), "hint": rng.normal(np.sign(mu), 2) / 100}
+
+    problem = Problem([Model(Prior({"mu": "normal(0, 1)"}), Function(simulate))], {"size": 0.5, "hint": 0.02})
+    result = abc(problem, AbcSettings("mcmc", scale="none", predictive=0), Sampling(chains=2))
+    assert result.record["adjustment"] == {"model": "reweighting"} and result.tables["draws"]["weight"].n_unique() == 1
+    assert np.mean(result.draws["mu"] > 0) == pytest.approx(np.e / (1 + np.e), abs=0.08)
+
+
+def test_a_bottleneck_gets_no_mass_where_the_data_are_impossible():
+    """The figures are those of rejection from 1.5 million simulations. Twenty loci of 20 sequences have these means."""
+    means = {"segregating_sites": 8.2, "diversity": 2.0957895, "tajimas_d": -0.444295, "sfs_1": 4.0}
+    loci = Loci(pl.DataFrame({name: [value] * 20 for name, value in {"samples": 20.0, **means}.items()}))
+    problem = coalescent_problem(loci, CoalescentSettings(("bottleneck",)))
+
+    def fit(**settings):
+        result = abc(problem, AbcSettings(predictive=0, **settings))
+        assert not result.failures
+        draws, summary = result.tables["draws"], result.tables["summary"]
+        return draws.filter(pl.col("theta") < 2)["weight"].sum(), row(summary, "theta"), row(summary, "bottleneck_time")
+
+    impossible, theta, time = fit()
+    assert impossible < 0.005 and 2.3 < theta["lower"] < 3.2
+    assert 0.002 < time["lower"] < 0.007 and 0.04 < time["estimate"] < 0.11
+    assert fit(adjust="regression")[0] > 0.03
+
+
 def test_the_public_table_gives_the_exact_posterior(bayesgen, shared):
     folder = shared / "abc-musigma2"
     found = read_tsv(
@@ -161,7 +211,7 @@ def test_the_papers_analysis_runs_from_its_config(bayesgen, tmp_path, monkeypatc
         1200,
         "--chains",
         2,
-        status=(0, 3),
+        status=3,
     )
     found = read_tsv(tmp_path / "fit.summary.tsv")
     assert row(found, "theta")["estimate"] / 360 == pytest.approx(0.029, abs=0.004)

@@ -18,6 +18,7 @@ from bayesgen_cli.data.chromosomes import chromosome_key
 from bayesgen_cli.data.dropped import dropped_rows, nothing_dropped
 from bayesgen_cli.data.loci import Loci, loci_table, summarise_alleles
 from bayesgen_cli.io.intervals import read_intervals
+from bayesgen_cli.io.patterns import Names, named_files
 from bayesgen_cli.io.stream import look_ahead, open_inflated
 from bayesgen_cli.io.text import as_text
 
@@ -25,6 +26,9 @@ _MISSING = 255
 _BASES = "ACGT"
 _GAP, _NOT_SNP, _OUTSIDE = "missing call", "not a SNP", "outside --regions"
 _TOO_MANY_TO_MISS = 20
+_MOST_MISSED = 0.05
+"""The share of the loci that may be absent because they do not vary. It raises theta by about as much."""
+_CONTIG = re.compile("^##contig=<(?:.*,)?ID=([^,>]+)")
 _OTHER_FIELDS = re.compile(":[^\t]*")
 
 
@@ -70,11 +74,12 @@ def _lines(path: str | Path) -> Iterator[str]:
                 yield from text
 
 
-def _records(path: str | Path) -> Iterator[list[str]]:
-    """The samples' cells stay joined, as the tenth."""
+def _records(path: str | Path, contigs: set[str]) -> Iterator[list[str]]:
+    """The samples' cells stay joined, as the tenth. The contigs that the header declares are added to `contigs`."""
     width = 0
     for number, line in enumerate(map(str.strip, _lines(path)), 1):
         if not line or line.startswith("##"):
+            contigs.update(_CONTIG.findall(line))
             continue
         cells, count = line.split("\t", 9), line.count("\t") + 1
         if cells[0].upper() == "#CHROM" and not width:
@@ -129,9 +134,24 @@ def _with_lengths(table: pl.DataFrame, spans: pl.DataFrame, seen: set[str], regi
     return table
 
 
-def read_vcf_loci(path: str | Path, regions: str | Path | None = None) -> Loci:
+def _check_no_locus_is_missed(table: pl.DataFrame, source: str) -> None:
+    """A locus with no variant has no record. Under the coalescent, such loci are about as common as those with one."""
+    sites = table["segregating_sites"].to_numpy()
+    if (
+        sites.size > 1
+        and sites.min() > 0
+        and (single := np.count_nonzero(sites == 1)) > max(1, _MOST_MISSED * sites.size)
+    ):
+        raise InputError(
+            f"{source}: {single:,} of its {sites.size:,} loci have only one SNP, so others probably have none and no "
+            "record. Without them, theta would be too high. List every locus in a BED file, and give it as --regions."
+        )
+
+
+def read_vcf_loci(paths: Names, regions: str | Path | None = None) -> Loci:
     """Each region is a locus, or else each chromosome. A SNP with a missing call counts as a part not observed."""
-    source = source_name(path)
+    files = named_files(paths)
+    source = examples(map(source_name, files))
     spans = read_intervals(regions).with_columns(chromosome_key("chrom")) if regions else None
 
     @functools.cache
@@ -143,10 +163,12 @@ def read_vcf_loci(path: str | Path, regions: str | Path | None = None) -> Loci:
     loci: dict[object, _Locus] = defaultdict(_Locus, {k: _Locus() for k in range(0 if spans is None else len(spans))})
     lost: dict[str, list[str]] = defaultdict(list)
     phased, diploid, chromosomes = True, False, set()
-    for cells in _records(path):
+    declared: set[str] = set()
+    file_of: dict[object, str] = {}
+    for file, cells in ((source_name(path), cells) for path in files for cells in _records(path, declared)):
         place, position, key = f"{cells[0]}:{cells[1]}", int(cells[1]), cells[0]
         if len(cells) < 10 or not cells[8].startswith("GT"):
-            raise InputError(f"{source}, {place}: there are no GT calls. Give a VCF with genotypes.")
+            raise InputError(f"{file}, {place}: there are no GT calls. Give a VCF with genotypes.")
         chromosomes.add(cells[0])
         if spans is not None:
             numbers, starts, stops = spans_on(cells[0])
@@ -156,20 +178,25 @@ def read_vcf_loci(path: str | Path, regions: str | Path | None = None) -> Loci:
                 lost[_OUTSIDE].append(place)
                 continue
             key = inside[0]
+        if file_of.setdefault(key, file) != file:
+            raise InputError(
+                f"{file}, {place}: this locus has records in {file_of[key]} too. Give each locus in one file, or "
+                "separate the loci of one chromosome with --regions."
+            )
         locus = loci[key]
         letters = [letter for letter in (cells[3].upper(), *cells[4].upper().split(",")) if letter != "."]
         if not 0 < len(letters) <= 4 or not set(_BASES).issuperset(letters):
             lost[_NOT_SNP].append(place)
             continue
         if (found := _calls(cells[9], bytes(map(_BASES.index, letters)))) is None:
-            raise InputError(f"{source}, {place}: a GT is not a call of this line's alleles. Correct it.")
+            raise InputError(f"{file}, {place}: a GT is not a call of this line's alleles. Correct it.")
         bases, unphased = found
         if _MISSING in bases:
             lost[_GAP].append(place)
             locus.gaps[position] = locus.gaps.get(position) or len(set(bases) - {_MISSING}) > 1
             continue
         if fault := locus.add(position, _BASES.index(letters[0]), bases):
-            raise InputError(f"{source}, {place}: {fault}")
+            raise InputError(f"{file}, {place}: {fault}")
         phased, diploid = phased and not unphased, diploid or len(bases) > cells[9].count("\t") + 1
     usual = max((len(bases) for locus in loci.values() for _, bases in locus.sites.values()), default=0)
     if usual < 2:
@@ -183,8 +210,8 @@ def read_vcf_loci(path: str | Path, regions: str | Path | None = None) -> Loci:
     table = table.with_columns(share=pl.lit(seen / (seen + gaps) if gaps else 1.0))
     if regions and spans is not None:
         table = _with_lengths(table, spans, chromosomes, regions)
-    elif len(loci) > 1:
-        warnings.append("Each chromosome with a record is a locus, so loci with no variant are missed. Give --regions.")
+    elif declared != chromosomes:
+        _check_no_locus_is_missed(table, source)
     if not phased:
         table = table.drop("haplotypes")
         warnings.append(f"{source} has unphased calls, so haplotypes are not counted.")

@@ -1,87 +1,143 @@
-"""Regression adjustment: each draw is moved to where it would be had its summaries matched exactly.
+"""The choice of an adjustment, by how well each predicts the parameters of held-out simulations.
 
-The mean is linear in the summaries (Beaumont and others 2002), or quadratic, and the spread may depend on them too
-(Blum and François 2010). For each parameter, BIC decides the first and AIC the second.
+An accepted simulation is a data set whose parameters are known. So each in turn is treated as the data, the others are
+adjusted to its summaries, and the result is scored by the log probability that it gives to the bin in which each true
+parameter lies. An adjustment that puts mass where the parameters never are loses that score.
 """
 
 from dataclasses import dataclass, replace
+from enum import Enum
 
 import numpy as np
+from threadpoolctl import threadpool_limits
 
 from bayesgen_cli.models.abc.distance import Goal
-from bayesgen_cli.models.abc.sample import Sample
-from bayesgen_kernels.arrays import Floats
+from bayesgen_cli.models.abc.regression import DRAWS_PER_TERM, Basis, Regressed, regress, whitened, with_quadratic
+from bayesgen_cli.models.abc.reweighting import fit_tilt, rank_features, tilt_factors
+from bayesgen_cli.models.abc.sample import Sample, cumulative, quantiles
+from bayesgen_kernels.arrays import Bools, Floats
 
-_DRAWS_PER_TERM = 10
-_MOST_QUADRATIC_TERMS = 200
-_MOST_RESCALING = np.log(10)
-_ROUNDED = 0.1
-"""Observed summaries that were rounded may miss an exact relation among the simulated ones by this share of a gap."""
 OUTSIDE = "the observed summaries lie outside the cloud of accepted ones"
 TOO_FEW = "there are too few draws for so many summaries"
+_BIN_EDGES = (0.01, 0.05, *np.linspace(0.1, 0.9, 9), 0.95, 0.99)
+_LEAST_PROBABILITY = 1e-3
+_FOLDS, _MOST_HELD_OUT = 5, 1500
+
+
+class Adjustment(Enum):
+    NONE = "none"
+    REGRESSION = "regression"
+    REWEIGHTING = "reweighting"
 
 
 @dataclass(frozen=True)
-class _Basis:
-    """Predictors with weighted mean 0 and covariance I."""
-
-    rows: Floats
-    observed: Floats
-    inside: bool
-
-    def fit(self, y: Floats, weights: Floats) -> tuple[float, Floats]:
-        """The prediction at the observed summaries, and the residuals."""
-        mean = weights @ y
-        slopes = (weights * (y - mean)) @ self.rows
-        return float(mean + self.observed @ slopes), y - mean - self.rows @ slopes
+class Adjusted:
+    sample: Sample
+    method: Adjustment = Adjustment.NONE
+    obstacle: str | None = None
+    """Why an adjustment that was needed could not be made."""
 
 
-def _basis(gaps: Floats, weights: Floats) -> _Basis:
-    """The observed summaries are at 0. Predictors that are constant, or that repeat others, drop out."""
-    size = np.abs(gaps).max(axis=0)
-    gaps = gaps / np.where(size > 0, size, 1)
-    mean = weights @ gaps
-    variances, directions = np.linalg.eigh((gaps - mean).T * weights @ (gaps - mean))
-    kept = variances > 1e-12
-    whiten = directions[:, kept] / np.sqrt(variances[kept])
-    rows, observed = (gaps - mean) @ whiten, -mean @ whiten
-    in_span = np.abs(mean @ directions[:, ~kept]).max(initial=0) < _ROUNDED
-    return _Basis(rows, observed, bool(in_span and observed @ observed <= 1.001 * (rows**2).sum(axis=1).max()))
+def _bin_limits(y: Floats, weights: Floats) -> tuple[Floats, Floats]:
+    """The ends of the bin that holds each value. They lie between distinct values, which suits whole numbers."""
+    distinct = np.append(np.unique(y), np.inf)
+    places = np.unique(np.searchsorted(distinct, quantiles(y, weights, _BIN_EDGES)))
+    edges = np.concatenate([[-np.inf], (distinct[places] + distinct[places + 1]) / 2, [np.inf]])
+    bins = np.searchsorted(edges, y)
+    return edges[bins - 1], edges[bins]
 
 
-def _cost(residuals: Floats, weights: Floats, penalty: float, draws: float) -> float:
-    return float(draws * np.log(weights @ residuals**2 + 1e-300) + penalty)
+class _HeldOut:
+    """The held-out simulations. Each method gives quantities by simulations: the probability of the true bin."""
+
+    def __init__(self, values: Floats, basis: Basis, weights: Floats, draws: float) -> None:
+        self.values, self.weights = values, weights
+        self.rows = np.linspace(0, len(values), min(len(values), _MOST_HELD_OUT), endpoint=False).astype(np.int64)
+        self.shares = weights[self.rows] / weights[self.rows].sum()
+        self.draws = min(draws, 1 / (self.shares @ self.shares))
+        self.limits = [np.array(_bin_limits(y, weights))[:, self.rows] for y in values.T]
+        self.features = rank_features(values, weights)
+        self.summaries = np.column_stack([np.ones(self.shares.size), basis.rows[self.rows]])
+
+    def _share_of_others(self, draws: Floats, limits: Floats) -> Floats:
+        """For each held-out simulation, the share of the other draws that lies within its limits."""
+        own, weights = draws[self.rows], self.weights[self.rows]
+        below_lower, below_upper = cumulative(draws, self.weights, limits)
+        within = below_upper - below_lower - weights * ((limits[0] < own) & (own < limits[1]))
+        return np.maximum(within, 0) / (1 - weights)
+
+    def unadjusted(self) -> Floats:
+        return np.array(list(map(self._share_of_others, self.values.T, self.limits)))
+
+    def regression(self, fits: list[Regressed]) -> Floats:
+        probabilities = []
+        for fit, limits in zip(fits, self.limits, strict=True):
+            standardised = (limits - fit.centres[self.rows]) / fit.scales[self.rows]
+            probabilities.append(self._share_of_others(fit.adjusted - self.weights @ fit.adjusted, standardised))
+        return np.array(probabilities)
+
+    def _tilt(self, used: Bools) -> Floats:
+        features, shares = self.features[self.rows][used], self.shares[used]
+        return fit_tilt(features, self.summaries[used], shares, self.draws * shares.sum())
+
+    def reweighting(self) -> Floats:
+        # A chain's neighbouring draws are alike, so they share a fold.
+        folds = np.arange(self.shares.size) // round(self.shares.size / self.draws) % _FOLDS
+        probabilities = np.empty((len(self.limits), folds.size))
+        for fold in range(_FOLDS):
+            held_out, others = folds == fold, folds != fold
+            odds = tilt_factors(self._tilt(others), self.summaries[held_out], self.features[self.rows][others])[0]
+            odds *= self.shares[others]
+            for row, y, limits in zip(probabilities, self.values[self.rows][others].T, self.limits, strict=True):
+                lower, upper = limits[:, held_out, None]
+                row[held_out] = np.sum(odds * ((lower < y) & (y <= upper)), axis=1) / odds.sum(axis=1)
+        return probabilities
+
+    def weights_at(self, observed: Floats) -> Floats:
+        """The draws' weights, tilted to these summaries. They add up to 1."""
+        coefficients = self._tilt(self.shares > 0)
+        weights = self.weights * tilt_factors(coefficients, np.append(1, observed)[None], self.features)[0][0]
+        return weights / weights.sum()
+
+    def log_score(self, probabilities: Floats) -> float:
+        return float(np.log(probabilities + _LEAST_PROBABILITY).sum(axis=0) @ self.shares)
 
 
-def _adjust_column(y: Floats, bases: list[_Basis], weights: Floats, draws: float) -> Floats:
-    fits = [(*basis.fit(y, weights), basis.observed.size) for basis in bases]
-    centre, residuals, terms = min(fits, key=lambda fit: _cost(fit[1], weights, fit[2] * np.log(draws), draws))
-    residuals = residuals * np.sqrt(draws / (draws - terms))
-    spread = np.log(residuals**2 + 0.01 * (weights @ residuals**2) + 1e-300) / 2
-    here, left = bases[0].fit(spread, weights)
-    if _cost(left, weights, 2 * bases[0].observed.size, draws) < _cost(spread - weights @ spread, weights, 0, draws):
-        residuals = residuals * np.exp(np.clip(here - (spread - left), -_MOST_RESCALING, _MOST_RESCALING))
-    return centre + residuals - weights @ residuals
+def _best_on_held_out(held_out: _HeldOut, fits: list[Regressed]) -> Adjustment:
+    predictions = {
+        Adjustment.NONE: held_out.unadjusted(),
+        Adjustment.REGRESSION: held_out.regression(fits),
+        Adjustment.REWEIGHTING: held_out.reweighting(),
+    }
+    return max(predictions, key=lambda method: held_out.log_score(predictions[method]))
 
 
-def adjust(sample: Sample, goal: Goal, size: int, draws: float | None = None) -> tuple[Sample, str | None]:
-    """For one model with `size` latent values, whose sample is worth so many `draws`. Else why it was not done."""
+def adjust(sample: Sample, goal: Goal, size: int, draws: float | None = None, checked: bool = True) -> Adjusted:
+    """Adjust the draws of one model with `size` latent values, whose sample is worth so many `draws`.
+
+    If `checked`, the method is the one that does best on held-out simulations. Otherwise it is regression.
+    """
     gaps, weights = goal.gaps(sample.outputs), sample.weights / sample.weights.sum()
     gaps[np.abs(gaps) <= goal.within(0).limit] = 0
-    draws, bases = draws or sample.effective, [_basis(gaps, weights)]
-    if (terms := bases[0].observed.size) and draws < _DRAWS_PER_TERM * (terms + 1):
-        return sample, TOO_FEW
-    if not bases[0].inside:
-        return sample, OUTSIDE
-    if not terms or (not size and sample.outputs.shape[1] == len(goal.names)):
-        return sample, None
-    if (terms + 1) * (terms + 2) / 2 < min(draws / _DRAWS_PER_TERM, _MOST_QUADRATIC_TERMS):
-        linear, (first, second) = bases[0].rows - bases[0].observed, np.triu_indices(terms)
-        quadratic = _basis(np.hstack([linear, linear[:, first] * linear[:, second]]), weights)
-        bases += [quadratic] if quadratic.inside else []
-    latent, outputs = sample.latent.copy(), sample.outputs.copy()
-    for k in range(size):
-        latent[:, k] = _adjust_column(latent[:, k], bases, weights, draws)
-    for k in range(len(goal.names), outputs.shape[1]):
-        outputs[:, k] = np.exp(_adjust_column(np.log(outputs[:, k]), bases, weights, draws))
-    return replace(sample, latent=latent, outputs=outputs), None
+    draws, linear, n_summaries = draws or sample.effective, whitened(gaps, weights), len(goal.names)
+    if (terms := linear.observed.size) and draws < DRAWS_PER_TERM * (terms + 1):
+        return Adjusted(sample, obstacle=TOO_FEW)
+    if not linear.inside:
+        return Adjusted(sample, obstacle=OUTSIDE)
+    values = np.hstack([sample.latent[:, :size], np.log(sample.outputs[:, n_summaries:])])
+    if not terms or not values.size:
+        return Adjusted(sample)
+    bases = with_quadratic(linear, weights, draws)
+    fits = [regress(y, bases, weights, draws) for y in values.T]
+    if checked:
+        with threadpool_limits(1):
+            best = _best_on_held_out(held_out := _HeldOut(values, linear, weights, draws), fits)
+            if best is Adjustment.REWEIGHTING:
+                weights = held_out.weights_at(linear.observed) * sample.weights.sum()
+                return Adjusted(replace(sample, weights=weights), best)
+        if best is Adjustment.NONE:
+            return Adjusted(sample)
+    moved = np.column_stack([fit.adjusted for fit in fits])
+    latent = np.hstack([moved[:, :size], sample.latent[:, size:]])
+    outputs = np.hstack([sample.outputs[:, :n_summaries], np.exp(moved[:, size:])])
+    return Adjusted(replace(sample, latent=latent, outputs=outputs), Adjustment.REGRESSION)

@@ -134,10 +134,12 @@ def coalescent_problem(
     known = ["theta", *(name for history in histories for name in PRIORS[history])]
     if unknown := [name for name in priors if name not in known]:
         raise SettingError(f"--prior: {examples(unknown)} is not one of {', '.join(known)}. Check --demography.")
+    capped = {"theta", "growth"} - set(priors)
     priors["theta"] = priors.get("theta") or _default_theta(table, simulator, constant)
     models = []
     for history in histories:
-        prior = Prior({name: priors.get(name, text) for name, text in ({"theta": ""} | PRIORS[history]).items()})
+        texts = {name: priors.get(name, text) for name, text in ({"theta": ""} | PRIORS[history]).items()}
+        prior = Prior(texts, capped=capped)
         values = prior.transform(np.random.default_rng(0).standard_normal((1000, len(prior.drawn))))
         if values.min() < 0 or values[:, 0].max() > LARGEST_THETA:
             raise SettingError(f"--prior: no parameter may be negative, nor theta over {LARGEST_THETA:,}. Narrow it.")

@@ -15,11 +15,20 @@ from bayesgen_cli.base.trial import Trial
 from bayesgen_cli.data.result import Result
 from bayesgen_cli.inference.sampling import Sampling
 from bayesgen_cli.models.abc import checks
+from bayesgen_cli.models.abc.adjust import Adjustment
 from bayesgen_cli.models.abc.conclude import check_method, conclude, note_failures
 from bayesgen_cli.models.abc.distance import unscaled_goal
 from bayesgen_cli.models.abc.engine import Engine
 from bayesgen_cli.models.abc.likelihood import standard_normal
-from bayesgen_cli.models.abc.posterior import Findings, add_maximum, adjust_models, judge, tabulate, unreached
+from bayesgen_cli.models.abc.posterior import (
+    Findings,
+    add_maximum,
+    adjust_each_model,
+    join_adjusted,
+    judge,
+    tabulate,
+    unreached,
+)
 from bayesgen_cli.models.abc.problem import Problem
 from bayesgen_cli.models.abc.rejection import nearest, within_tolerance
 from bayesgen_cli.models.abc.sample import Sample, resample
@@ -36,6 +45,8 @@ WORTH = 400
 """Effective draws that smc gives by default."""
 BUDGET, SIMULATIONS_PER_DRAW, MIN_ACCEPTANCE = 20_000_000, 100, 0.01
 """At an effort of 1."""
+_CLOSER = 5
+"""Divides the acceptance at which smc stops, if its draws turn out too far from the data to be reweighted."""
 
 
 @contextmanager
@@ -95,6 +106,13 @@ def _run_chains(
     return chains.sample, tolerance
 
 
+def _equally_weighted(sample: Sample, chains: int, rng: np.random.Generator) -> Sample:
+    """Resample each reweighted chain in order, since a chain's diagnostics and stored draws take no weights."""
+    traces = np.arange(len(sample)).reshape(chains, -1)
+    rows = np.concatenate([trace[resample(sample.weights[trace], trace.size, rng)] for trace in traces])
+    return replace(sample[rows], weights=np.ones(len(sample)))
+
+
 def _sizes(engine: Engine, settings: AbcSettings, effort: int) -> tuple[int, int, float]:
     """The draws to keep, the simulations to plan for, and the acceptance at which smc stops."""
     draws, effort = (settings.draws or ML_DRAWS, 1) if settings.method == "ml" else (settings.draws or DRAWS, effort)
@@ -110,12 +128,24 @@ def _sizes(engine: Engine, settings: AbcSettings, effort: int) -> tuple[int, int
     return draws, total, acceptance
 
 
+def _needs_closer_draws(engine: Engine, sample: Sample, settings: AbcSettings) -> bool:
+    """Reweighting leaves few effective draws, and extrapolates, where few accepted summaries are near the data."""
+    if settings.adjust != "auto" or settings.tolerance is not None or settings.min_acceptance:
+        return False
+    models = adjust_each_model(sample, {model.name: model.prior for model in engine.models}, engine.goal, settings)
+    likeliest = max(models.values(), key=lambda model: model.sample.weights.sum())
+    return likeliest.method is Adjustment.REWEIGHTING and likeliest.sample.effective < sample.effective / 2
+
+
 def _run_independent(
     engine: Engine, pilot: Sample, settings: AbcSettings, effort: int, findings: Findings
 ) -> tuple[Sample, float]:
     tolerance, (draws, total, acceptance) = settings.tolerance, _sizes(engine, settings, effort)
     if settings.sampler == "smc":
         sample, rounds = smc(engine, pilot, draws, settings, acceptance, 0 if settings.draws else WORTH)
+        if _needs_closer_draws(engine, sample, settings):
+            log.info("A regression adjustment does not suit this posterior, so the tolerance is lowered further.")
+            sample, rounds = smc(engine, sample, draws, settings, acceptance / _CLOSER, WORTH, rounds)
         findings.tables["rounds"] = pl.DataFrame(map(asdict, rounds)).with_row_index("round")
         if len(rounds) == 1 and tolerance is None:
             findings.failures.append("the budget ended before the first round did. Raise --simulations.")
@@ -168,7 +198,11 @@ def abc(
         judge(len(sample), sample.effective, gaps, engine.spent, findings)
         if len(sample):
             worth = findings.record.get("effective_draws")
-            sample = adjust_models(sample, priors, goal, findings, worth) if settings.adjusted else sample
+            if settings.adjusted:
+                models = adjust_each_model(sample, priors, goal, settings, worth)
+                sample = join_adjusted(models, len(priors) > 1, goal, findings)
+                if chains and np.ptp(sample.weights):
+                    sample = _equally_weighted(sample, chains, engine.rng)
             tabulate(sample, priors, engine.derived, findings, chains)
             if settings.method == "ml" and not findings.failures:
                 prior = problem.models[0].prior

@@ -69,10 +69,12 @@ def coverage(
         if len(sample := reference[kept[chosen[kept] == truth]]) < _FEWEST_ACCEPTED:
             continue
         prior = by_number[truth]
-        sample = adjust(sample, pseudo, len(prior.drawn))[0] if settings.adjusted else sample
+        if settings.adjusted:
+            sample = adjust(sample, pseudo, len(prior.drawn), checked=settings.adjust == "auto").sample
         true = quantities(reference[[pick]], prior, derived)
         for name, values in quantities(sample, prior, derived).items():
-            rank = (values < true[name]).mean() + rng.random() * (values == true[name]).mean()
+            below = (values < true[name]) + rng.random() * (values == true[name])
+            rank = np.average(below, weights=sample.weights)
             label = f"{models[truth]}:" * (len(models) > 1) + name
             rows.append((number, label, true[name][0], *quantiles(values, sample.weights, [0.5, 0.025, 0.975]), rank))
     if len(models) > 1:

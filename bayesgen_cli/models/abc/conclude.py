@@ -64,11 +64,18 @@ def conclude(problem: Problem, goal: Goal, settings: AbcSettings, findings: Find
         f"{_SAMPLERS[sampler]} kept {record['accepted']:,} draws from {record['simulations']:,} simulations, at a "
         f"tolerance of {goal.tolerance:.4g} ({settings.distance} distance on {', '.join(list(scales)[:12])}, {units})."
     )
-    log.info(text[0].upper() + text[1:] + " They were adjusted by regression." * bool(record["adjusted"]))
+    used = set(findings.record.get("adjustment", {}).values())
+    how = " and ".join(method for method in ("regression", "reweighting") if method in used)
+    log.info(text[0].upper() + text[1:] + f" They were adjusted by {how}." * bool(how))
     methods = problem.methods + Methods(f"In approximate Bayesian computation, {text}", ("marjoram2003",))
     methods += Methods("", ("beaumont2009",) * (sampler == "smc"))
-    if record["adjusted"]:
+    if "regression" in used:
         methods += Methods("The draws were adjusted by regression on the summaries.", ("beaumont2002", "blum2010"))
+    if "reweighting" in used:
+        methods += Methods(
+            "The draws were reweighted to the observed summaries by a conditional logistic regression, which predicted "
+            "the parameters of held-out simulations better than a regression adjustment did."
+        )
     if settings.method == "ml":
         methods += Methods("The likelihood was estimated as the draws' density over the prior's, and maximised.")
     tables = {name: findings.tables[name] for name in TABLES if name in findings.tables}

@@ -8,15 +8,16 @@ import numpy as np
 import polars as pl
 
 from bayesgen_cli.data.result import SUMMARY_SCHEMA
-from bayesgen_cli.models.abc.adjust import OUTSIDE, adjust
+from bayesgen_cli.models.abc.adjust import OUTSIDE, TOO_FEW, Adjusted, Adjustment, adjust
 from bayesgen_cli.models.abc.distance import Goal
 from bayesgen_cli.models.abc.priors import Latent, Prior, normal_cdf
 from bayesgen_cli.models.abc.sample import Sample, join, model_of, moments, quantiles, worth_for_mean
-from bayesgen_cli.models.abc.settings import FEWEST_DRAWS
+from bayesgen_cli.models.abc.settings import FEWEST_DRAWS, AbcSettings
 from bayesgen_kernels.arrays import Floats
 
 Priors = Mapping[str, Latent]
 """By model."""
+_MORE_DRAWS = "Raise --draws, or match fewer --summaries."
 
 
 @dataclass
@@ -48,37 +49,55 @@ def _misfit(sample: Sample, goal: Goal) -> str:
     )
 
 
-def adjust_models(sample: Sample, priors: Priors, goal: Goal, findings: Findings, worth: float | None) -> Sample:
-    chosen, parts = model_of(sample.latent, len(priors)), []
-    best = np.bincount(chosen, sample.weights).argmax()
-    for number, (name, prior) in enumerate(priors.items()):
-        if len(part := sample[chosen == number]):
-            moved, why = adjust(part, goal, len(prior.drawn), worth)
-            parts.append(moved)
-            if why == OUTSIDE and number == best:
-                findings.failures += [] if findings.failures else [_misfit(part, goal)]
-            elif why and (len(priors) == 1 or len(part) >= FEWEST_DRAWS):
-                cure = "That model may not fit." if why == OUTSIDE else "Raise --draws."
-                whose = f" of {name}" * (len(priors) > 1)
-                findings.warnings.append(f"The draws{whose} were not adjusted, since {why}. {cure}")
-            findings.record["adjusted"] = findings.record.get("adjusted") or moved is not part
-    return join(parts)
+def adjust_each_model(
+    sample: Sample, priors: Priors, goal: Goal, settings: AbcSettings, worth: float | None = None
+) -> dict[str, Adjusted]:
+    """For the models that have any draws. `worth` is the effective size of a sample from chains."""
+    chosen = model_of(sample.latent, len(priors))
+    return {
+        name: adjust(part, goal, len(prior.drawn), worth, checked=settings.adjust == "auto")
+        for number, (name, prior) in enumerate(priors.items())
+        if len(part := sample[chosen == number])
+    }
 
 
-def _warn_of_limits(sample: Sample, prior: Prior, findings: Findings) -> None:
+def join_adjusted(models: Mapping[str, Adjusted], several: bool, goal: Goal, findings: Findings) -> Sample:
+    """Join the models' draws, and record how each was adjusted, or why it was not."""
+    best = max(models, key=lambda name: models[name].sample.weights.sum())
+    for name, model in models.items():
+        whose = f" of {name}" * several
+        if model.obstacle == OUTSIDE and name == best:
+            findings.failures += [] if findings.failures else [_misfit(model.sample, goal)]
+        elif model.obstacle == TOO_FEW and name == best:
+            findings.failures += (
+                [] if findings.failures else [f"the draws{whose} cannot be adjusted, since {TOO_FEW}. {_MORE_DRAWS}"]
+            )
+        elif model.obstacle and len(model.sample) >= FEWEST_DRAWS:
+            cure = "That model may not fit." if model.obstacle == OUTSIDE else "Raise --draws."
+            findings.warnings.append(f"The draws{whose} were not adjusted, since {model.obstacle}. {cure}")
+        elif model.method is Adjustment.REWEIGHTING and name == best and model.sample.effective < FEWEST_DRAWS / 2:
+            findings.failures.append(
+                f"the draws{whose} are worth only {model.sample.effective:.0f} once they are reweighted to the "
+                "observed summaries. Raise --simulations, or match fewer --summaries."
+            )
+    findings.record["adjustment"] = {name: model.method.value for name, model in models.items()}
+    findings.record["adjusted"] = any(model.method is not Adjustment.NONE for model in models.values())
+    return join([model.sample for model in models.values()])
+
+
+def _check_limits(sample: Sample, prior: Prior, findings: Findings) -> None:
+    """A posterior that is cut off by the user's own prior gets a warning. One that a default cuts off is a failure."""
     for k, name in enumerate(prior.drawn):
-        if not any(prior.limits(name)):
-            continue
         mean, variance = moments(normal_cdf(sample.latent[:, [k]]), sample.weights)
-        sd, ends = (
-            float(variance[0, 0]) ** 0.5,
-            zip(("lower", "upper"), prior.limits(name), (mean, 1 - mean), strict=True),
-        )
-        findings.warnings += [
-            f"The posterior of {name} is pressed against the {end} end of its prior, {prior.texts[name]}. Widen it."
-            for end, cuts, gap in ends
-            if cuts and sd < 0.2 and gap[0] < 1.6 * sd
-        ]
+        sd = float(variance[0, 0]) ** 0.5
+        for end, cuts, gap in zip(("lower", "upper"), prior.limits(name), (mean[0], 1 - mean[0]), strict=True):
+            if not (cuts and sd < 0.2 and gap < 1.6 * sd):
+                continue
+            text = f"posterior of {name} is pressed against the {end} end of its"
+            if end == "upper" and name in prior.capped:
+                findings.failures.append(f"the {text} default prior, {prior.texts[name]}. Give a wider --prior.")
+            else:
+                findings.warnings.append(f"The {text} prior, {prior.texts[name]}. Widen it.")
 
 
 def tabulate(sample: Sample, priors: Priors, derived: tuple[str, ...], findings: Findings, chains: int = 0) -> None:
@@ -98,7 +117,7 @@ def tabulate(sample: Sample, priors: Priors, derived: tuple[str, ...], findings:
         columns = values | {"weight": part.weights / total, "distance": part.distances}
         frames.append(pl.DataFrame({"model": [model] * len(part)} | columns if several else columns))
         if isinstance(prior, Prior) and part.effective >= FEWEST_DRAWS:
-            _warn_of_limits(part, prior, findings)
+            _check_limits(part, prior, findings)
         for name, column in values.items():
             mean, variance = moments(column[:, None], part.weights)
             diagnostics: tuple[float | None, float] = None, worth_for_mean(column, part.weights)

@@ -6,7 +6,7 @@ on those, where there are no bounds and the density is always the same.
 
 import ast
 import graphlib
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass
 from typing import Any, Protocol
 
@@ -119,7 +119,9 @@ def _evaluate(node: ast.expr, values: Mapping[str, Any]) -> Any:
 class Prior:
     """By name: a distribution, a number, or a formula. Each may use the other parameters."""
 
-    def __init__(self, texts: Mapping[str, str | float], source: str = "--prior") -> None:
+    def __init__(self, texts: Mapping[str, str | float], source: str = "--prior", capped: Collection[str] = ()) -> None:
+        """`capped` names the parameters whose upper limit is only a default, and not the user's belief."""
+        self.capped = frozenset(capped)
         self.texts = {name: str(text).strip() for name, text in texts.items()}
         self.source, self.names = source, tuple(texts)
         self._parts = {name: self._parse(name) for name in self.names}

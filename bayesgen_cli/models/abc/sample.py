@@ -50,6 +50,13 @@ def quantiles(values: Floats, weights: Floats, shares: Sequence[float]) -> Float
     return values[order[np.minimum(places, len(order) - 1)]]
 
 
+def cumulative(values: Floats, weights: Floats, points: Floats) -> Floats:
+    """The weight of the values below each point, with half of that at the point."""
+    order = np.argsort(values, kind="stable")
+    totals, values = np.append(0, np.cumsum(weights[order])), values[order]
+    return (totals[np.searchsorted(values, points)] + totals[np.searchsorted(values, points, "right")]) / 2
+
+
 def moments(values: Floats, weights: Floats) -> tuple[Floats, Floats]:
     """The columns' means and covariance."""
     mean = weights @ values / weights.sum()

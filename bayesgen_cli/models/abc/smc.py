@@ -1,5 +1,6 @@
 """Sequential Monte Carlo with an adaptive tolerance (Beaumont and others 2009)."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 
@@ -84,16 +85,23 @@ def _rescaled(engine: Engine, sample: Sample, scaling: str) -> Sample:
 
 
 def smc(
-    engine: Engine, pilot: Sample, draws: int, settings: AbcSettings, min_acceptance: float, worth: int = 0
+    engine: Engine,
+    pilot: Sample,
+    draws: int,
+    settings: AbcSettings,
+    min_acceptance: float,
+    worth: int = 0,
+    earlier: Sequence[Round] = (),
 ) -> tuple[Sample, list[Round]]:
     """Rounds until the tolerance or, with none, until too few simulations would be accepted; or until the budget ends.
 
     The last round then goes on, if that is needed to give each parameter `worth` effective draws.
+    To take a finished run further, give its particles as `pilot` and its rounds as `earlier`.
     """
     used: _Mixture | None = None
     sample, target, enough = pilot, settings.tolerance, _PER_PARAMETER * engine.size
     rescaling = target is None and settings.scaling != "none"
-    rounds = [Round(float(pilot.distances.max()), engine.spent, len(pilot), pilot.effective)]
+    rounds = list(earlier) or [Round(float(pilot.distances.max()), engine.spent, len(pilot), pilot.effective)]
     if target is not None and rounds[0].tolerance <= target and len(pilot) >= draws:
         return pilot[:draws], [replace(rounds[0], tolerance=target)]
     while engine.left and len(rounds) < _MOST_ROUNDS:

@@ -13,7 +13,15 @@ from bayesgen_cli.models.abc.conclude import check_method, conclude, note_failur
 from bayesgen_cli.models.abc.distance import Goal, unscaled_goal
 from bayesgen_cli.models.abc.engine import MOST_LISTED, Failures
 from bayesgen_cli.models.abc.likelihood import local_density
-from bayesgen_cli.models.abc.posterior import Findings, add_maximum, adjust_models, judge, tabulate, unreached
+from bayesgen_cli.models.abc.posterior import (
+    Findings,
+    add_maximum,
+    adjust_each_model,
+    join_adjusted,
+    judge,
+    tabulate,
+    unreached,
+)
 from bayesgen_cli.models.abc.problem import Problem
 from bayesgen_cli.models.abc.sample import Sample, join
 from bayesgen_cli.models.abc.settings import AbcSettings
@@ -116,7 +124,8 @@ def abc_from_table(
     tolerance = sample.distances.max() if settings.tolerance is None else settings.tolerance
     findings.record |= {"sampler": "rejection", "simulations": len(table), "accepted": len(sample)}
     if len(sample):
-        sample = adjust_models(sample, priors, goal, findings, None) if settings.adjusted else sample
+        if settings.adjusted:
+            sample = join_adjusted(adjust_each_model(sample, priors, goal, settings), len(priors) > 1, goal, findings)
         tabulate(sample, priors, (), findings)
     if settings.method == "ml" and not findings.failures:
         some = reference[rng.permutation(len(reference))[:_PRIOR_DRAWS]]

@@ -1,0 +1,51 @@
+"""Adjustment by reweighting: the draws stay where they are, so none can be moved to where the data are impossible.
+
+Given summaries s, the density of the parameters is taken to be that of all the accepted draws times exp(s'B f), where
+s includes a constant and f holds Legendre polynomials of each parameter's rank. This is an exponential tilt, and B is
+fitted as a conditional logistic regression. It can shift mass between the modes or along the ridges of a posterior,
+which a regression adjustment cannot.
+"""
+
+import numpy as np
+
+from bayesgen_cli.models.abc.sample import cumulative
+from bayesgen_kernels.arrays import Floats, Singles
+
+_DEGREE = 4
+_PRIOR_VARIANCE = 0.25
+_MOST_STEPS = 20
+
+
+def rank_features(values: Floats, weights: Floats) -> Floats:
+    """The features f, for draws by quantities. Each has variance 1 and is bounded, so no weight can run away."""
+    ranks = np.column_stack([cumulative(column, weights, column) for column in values.T])
+    polynomials = np.polynomial.legendre.legvander(2 * ranks - 1, _DEGREE) * np.sqrt(2 * np.arange(_DEGREE + 1) + 1)
+    return polynomials[..., 1:].reshape(len(values), -1).astype(float)
+
+
+def tilt_factors(coefficients: Floats, summaries: Floats, features: Floats) -> tuple[Singles, Floats]:
+    """Give exp(s'B f) for rows of summaries by draws, over each row's largest value; and the log of that value."""
+    exponents = (summaries @ coefficients).astype(np.float32) @ features.T.astype(np.float32)
+    largest = exponents.max(axis=1)
+    exponents -= largest[:, None]
+    return np.exp(np.maximum(exponents, -40, out=exponents), out=exponents), largest.astype(float)
+
+
+def fit_tilt(features: Floats, summaries: Floats, weights: Floats, draws: float) -> Floats:
+    """Maximise the posterior of B, under normal priors. The weighted simulations are worth so many `draws`."""
+    from scipy.optimize import minimize
+
+    weights, precision = weights / weights.sum(), 1 / (_PRIOR_VARIANCE * draws)
+    weighted = summaries.T * weights
+    observed = weighted @ features
+    terms = (np.column_stack([np.ones(weights.size), features]) * weights[:, None]).astype(np.float32)
+
+    def loss(flat: Floats) -> tuple[float, Floats]:
+        factors, log_scales = tilt_factors(flat.reshape(observed.shape), summaries, features)
+        sums = (factors @ terms).astype(float)
+        value = weights @ (np.log(sums[:, 0]) + log_scales) - flat @ observed.ravel() + precision * (flat @ flat) / 2
+        return float(value), (weighted @ (sums[:, 1:] / sums[:, :1]) - observed).ravel() + precision * flat
+
+    options = {"gtol": 0.2 / np.sqrt(draws), "maxiter": _MOST_STEPS}
+    found = minimize(loss, np.zeros(observed.size), jac=True, method="L-BFGS-B", options=options)
+    return found.x.reshape(observed.shape)
