@@ -59,6 +59,11 @@ def read_tsv(source):
     )
 
 
+def status_of(command):
+    """Tests that set a sampler's length make it too short to converge. Every other run must succeed."""
+    return 3 if "--iterations" in command else 0
+
+
 def overridden(arguments, *changes):
     """A command line in which each option of `changes` takes the place of the same option in `arguments`."""
     flags = {word for word in changes if str(word).startswith("--")}

@@ -8,7 +8,7 @@ import pytest
 from bayesgen_cli.base import stopping
 from bayesgen_cli.models.abc.engine import Engine
 from bayesgen_cli.models.substitution.sampler import Sampler
-from tests.support import read_tsv
+from tests.support import read_tsv, status_of
 
 COALESCENT = "abc --observed s.tsv"
 OWN = "abc --observed x.tsv --model m.toml --allow-failures"
@@ -49,7 +49,7 @@ def results(prefix):
 @pytest.mark.parametrize("name", [*RUNS, *WHOLE])
 def test_merged_shards_are_the_whole_run(bayesgen, name):
     command = (RUNS | WHOLE)[name].split()
-    status = bayesgen(*command, "--out", "whole", status=(0, 3)).exit_code
+    bayesgen(*command, "--out", "whole", status=(status := status_of(command)))
     for number in (2, 3, 1):
         messages = bayesgen(*command, "--shard", f"{number}/3", "--out", "cut").stderr
         assert ("of the 1 whole fits" in messages) == (name in WHOLE) and "of 3 has" in messages

@@ -10,7 +10,7 @@ import numpy as np
 import polars as pl
 import pytest
 
-from tests.support import read_tsv
+from tests.support import read_tsv, status_of
 
 INPUTS = """
 simulate polygenic --samples 200 --variants 600 --chromosomes 2 --causal 2 --h2 0.7 --out sim
@@ -108,7 +108,9 @@ def test_a_table_from_a_pipe_is_as_from_a_file(bayesgen, line, piped):
     def run(path, stdin=None):
         words = (path if word == piped else word.lstrip("<") for word in line.split())
         # Some tables are named after their file.
-        return read_tsv(bayesgen(*words, status=(0, 3), stdin=stdin).stdout).select(pl.selectors.float()).rows()
+        return (
+            read_tsv(bayesgen(*words, status=status_of(line), stdin=stdin).stdout).select(pl.selectors.float()).rows()
+        )
 
     data, (reading, writing) = Path(piped[1:]).read_bytes(), os.pipe()
     expected = run(piped[1:])

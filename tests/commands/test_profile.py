@@ -73,21 +73,21 @@ def test_planted_clusters_are_found_from_one_cluster_and_from_fifty(bayesgen, ki
 
 def test_an_exposure_divides_the_rate(bayesgen):
     bayesgen("simulate", "profiles", "--trait-type", "count", "--subjects", 400, "--out", "s")
-    plain = read_tsv(bayesgen(*FIT, *BRIEF, status=(0, 3)).stdout)
+    plain = read_tsv(bayesgen(*FIT, "--chains", 2).stdout)
     save(read_tsv("s.data.tsv").with_columns(years=4))
-    per_year = read_tsv(bayesgen(*FIT, *BRIEF, "--exposure", "years", status=(0, 3)).stdout)
+    per_year = read_tsv(bayesgen(*FIT, "--chains", 2, "--exposure", "years").stdout)
     np.testing.assert_allclose(4 * per_year["risk", "observed"].to_numpy(), plain["risk", "observed"], rtol=0.08)
 
 
 def test_new_profiles_get_their_clusters_risk(bayesgen):
     data = read_tsv("s.data.tsv")
     save(data.drop("outcome", "age").reverse().select("id", pl.exclude("id")), "new.tsv")
-    bayesgen(*FIT, *BRIEF, "--predict", "new.tsv", "--out", "fit", status=(0, 3))
+    bayesgen(*FIT, *BRIEF, "--predict", "new.tsv", "--out", "fit", status=3)
     found = read_tsv("fit.predictions.tsv").join(read_tsv("fit.clusters.tsv"), "cluster", maintain_order="left")
     assert (found["cluster"] == read_tsv("fit.members.tsv")["cluster"]).mean() > 0.98
     assert (found["predicted"] - found["risk"]).abs().median() < 0.02
     save(data.with_columns(age=80), "new.tsv")
-    bayesgen(*FIT, *BRIEF, "--predict", "new.tsv", "--out", "old", status=(0, 3))
+    bayesgen(*FIT, *BRIEF, "--predict", "new.tsv", "--out", "old", status=3)
     assert (read_tsv("old.predictions.tsv")["predicted"] > found["predicted"]).all()
     save(data.with_columns(q2=pl.lit("often")), "new.tsv")
     assert "'often' is none of the fitted" in bayesgen(*FIT, "--predict", "new.tsv", "--out", "x", status=1).stderr
@@ -108,7 +108,7 @@ def test_genotypes_are_joined_by_id_and_named_by_allele(bayesgen):
     data = read_tsv("s.data.tsv").with_columns(id=pl.format("s{}", pl.int_range(400)))
     write_plink(Path("g"), data.select(pl.col("^q.*$") - 1).to_numpy())
     save(data.select("id", "age", "outcome").reverse().head(390))
-    assert "Dropped 10 samples" in bayesgen(*FIT, *BRIEF, "--geno", "g", "--out", "fit", status=(0, 3)).stderr
+    assert "Dropped 10 samples" in bayesgen(*FIT, *BRIEF, "--geno", "g", "--out", "fit", status=3).stderr
     members = read_tsv("fit.members.tsv").join(data.select("id", truth=read_tsv("s.truth.tsv")["cluster"]), "id")
     assert adjusted_rand(*members["cluster", "truth"].to_numpy().T.astype(np.uint8, order="C")) > 0.95
     assert read_tsv("fit.profiles.tsv")["level"].str.contains("^[ACGT]/[ACGT]$").all()
@@ -165,7 +165,7 @@ def test_bad_input_names_its_cause(bayesgen, change, options, status, message):
 def test_voters_fall_into_camps(bayesgen, shared):
     data = shared / "survey-election2000" / "election.tsv"
     roles = "--outcome", "vote_bush", "--ignore", "VOTE3,PARTY", "--confounders", "AGE,EDUC,GENDER"
-    bayesgen("profile", "--data", data, *roles, "--chains", 2, "--iterations", 1500, "--out", "vote", status=(0, 3))
+    bayesgen("profile", "--data", data, *roles, "--chains", 2, "--iterations", 1500, "--out", "vote")
     large = read_tsv("vote.clusters.tsv").filter(pl.col("n") > 100)
     assert large["upper"].min() < 0.2 and large["lower"].max() > 0.8
     assert json.loads(Path("vote.json").read_text())["n_samples"] == 1785
@@ -174,7 +174,7 @@ def test_voters_fall_into_camps(bayesgen, shared):
 def test_poor_health_goes_with_diabetes(bayesgen, shared):
     data, others = shared / "survey-nhanes" / "adults.tsv.gz", "SurveyYr,BMI,BPSysAve,DaysMentHlthBad"
     roles = "--outcome", "Diabetes", "--ignore", others, "--confounders", "Age,Gender"
-    bayesgen("profile", "--data", data, *roles, *BRIEF, "--out", "fit", status=(0, 3))
+    bayesgen("profile", "--data", data, *roles, *BRIEF, "--out", "fit", status=3)
     poor = read_tsv("fit.profiles.tsv").filter(covariate="HealthGen", level="Poor")["probability"]
     risks = read_tsv("fit.clusters.tsv").with_columns(poor=poor).filter(pl.col("n") > 100).sort("poor")["risk"]
     assert risks[-4:].mean() > 2 * risks[:4].mean() and estimates("fit")["beta:Age"][0] == pytest.approx(

@@ -11,12 +11,13 @@ import pytest
 
 from bayesgen_cli.io import shards
 from bayesgen_cli.io.genotypes import read_genotypes
-from tests.support import interrupt_after, overridden
+from tests.support import interrupt_after, overridden, status_of
 
 INPUTS = """
 simulate polygenic --samples 300 --variants 1200 --chromosomes 3 --causal 3 --out sim
 ld --geno sim --max-block 30 --window-variants 20 --out ld.h5
 simulate sumstats --ld ld.h5 --n 20000 --traits 2 --polygenicity 0.01 --out gwas
+simulate sumstats --ld ld.h5 --n 5000 --traits 2 --polygenicity 1 --out poly
 simulate methylation --samples 40 --probes 400 --out blood
 simulate histones --marks 3 --sites 300 --out chip
 simulate profiles --subjects 100 --out survey
@@ -24,6 +25,7 @@ simulate growth --children 80 --cohorts 1 --out kids
 """
 FIT = "polygenic --geno in/sim --pheno in/sim.pheno.tsv"
 STUDY = "--sumstats in/gwas.trait1.tsv --ld in/ld.h5"
+POLYGENIC = "--sumstats in/poly.trait1.tsv --ld in/ld.h5"
 BRIEF = "--chains 3 --iterations 40"
 RUNS = {
     "chains": f"{FIT} {BRIEF}",
@@ -37,11 +39,11 @@ RUNS = {
     "gwas": "gwas --geno in/sim --pheno in/sim.pheno.tsv --permutations 20",
     "ld": "ld --geno in/sim --eigen",
     "scores": "ldsc scores --geno in/sim",
-    "hdl": f"ldsc h2 {STUDY} --method hdl",
-    "ldak": f"ldsc h2 {STUDY} --method ldak",
-    "rg": f"ldsc rg {STUDY} --sumstats in/gwas.trait2.tsv --method hdl",
+    "hdl": f"ldsc h2 {POLYGENIC} --method hdl",
+    "ldak": f"ldsc h2 {POLYGENIC} --method ldak",
+    "rg": f"ldsc rg {POLYGENIC} --sumstats in/poly.trait2.tsv --method hdl",
     "local": f"ldsc local {STUDY}",
-    "effect sizes": f"ldsc effect-sizes {STUDY} --n-blocks 10",
+    "effect sizes": f"ldsc effect-sizes {POLYGENIC} --n-blocks 10",
     "genes": f"ldsc mediated {STUDY} --expression in/genes.tsv --geno in/sim --cis-kb 50 --bins 1 --n-blocks 10",
     "centiles": "growth lms --data in/kids.data.tsv --column genotype=none --bootstraps 20",
     "score": "score --geno in/sim --weights in/sim.true_effects.tsv",
@@ -86,7 +88,7 @@ def run_shards(bayesgen, numbers, count, *more):
 @pytest.mark.parametrize("name", RUNS)
 def test_merged_shards_are_the_whole_run(bayesgen, name):
     command = shlex.split(RUNS[name])
-    status = bayesgen(*command, "--out", "whole", status=(0, 3)).exit_code
+    bayesgen(*command, "--out", "whole", status=(status := status_of(command)))
     for number in (2, 1):
         assert f"Shard {number} of 2 has" in bayesgen(*command, f"--shard={number}/2", "--out", "cut").stderr
     assert not results("cut")
@@ -144,11 +146,11 @@ def test_a_changed_config_is_refused_though_it_leads_past_the_loop(bayesgen):
 
 def test_an_interrupted_merge_goes_on(bayesgen):
     command = [*shlex.split(RUNS["chains that go on together"]), "--checkpoint-seconds", 0]
-    status = bayesgen(*command, "--out", "whole", status=(0, 3)).exit_code
+    bayesgen(*command, "--out", "whole")
     bayesgen(*command, *ALONE)
     with interrupt_after(20):
         bayesgen("merge", "cut", "--clean", status=130)
-    bayesgen("merge", "cut", "--clean", status=status)
+    bayesgen("merge", "cut", "--clean")
     assert results("whole") == results("cut")
 
 

@@ -4,7 +4,7 @@ from pathlib import Path
 import pytest
 
 from bayesgen_cli.inference.checkpoint import Checkpoint
-from tests.support import read_tsv
+from tests.support import read_tsv, status_of
 from tests.test_docs import ROOT, run_all
 
 QUICK = ("--tolerance", 1)
@@ -54,7 +54,8 @@ def test_threads_the_order_of_rows_and_the_spelling_of_the_tree_change_nothing(b
 @pytest.mark.parametrize("method", [(), ("--method", "bayes", "--iterations", 30, "--chains", 2)])
 def test_a_resumed_run_ends_as_an_unbroken_one(bayesgen, sim, monkeypatch, method):
     command, offer = (*sim, *QUICK, *method, "--checkpoint-seconds", 0), Checkpoint.offer
-    bayesgen(*command, "--out", "whole", status=(0, 3))
+    status = status_of(command)
+    bayesgen(*command, "--out", "whole", status=status)
 
     def killed(*arguments):
         offer(*arguments)
@@ -65,7 +66,7 @@ def test_a_resumed_run_ends_as_an_unbroken_one(bayesgen, sim, monkeypatch, metho
         patch.setattr("bayesgen_cli.inference.chains._SECONDS_PER_TURN", 0.02)
         bayesgen(*command, "--out", "cut", status=9)
     assert "differs" in bayesgen(*command, "--out", "cut", "--resume", "--seed", 2, status=1).stderr
-    bayesgen(*command, "--out", "cut", "--resume", status=(0, 3))
+    bayesgen(*command, "--out", "cut", "--resume", status=status)
     assert outputs("cut") == outputs("whole")
     assert not Path("cut.checkpoint.h5").exists()
 

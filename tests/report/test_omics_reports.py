@@ -4,6 +4,8 @@ from pathlib import Path
 
 import pytest
 
+from tests.support import status_of
+
 NAME = r"<script>alert(1)</script>$\x{$"
 SHORT = "--chains 2 --iterations 60"
 
@@ -51,7 +53,7 @@ def test_names_stay_text(bayesgen, tmp_path, monkeypatch, simulate, renamed, fit
     Path("x.tsv").write_text("segregating_sites\thaplotypes\n40\t18\n")
     for path, old in renamed.items():
         Path(path).write_text(Path(path).read_text().replace(old, NAME))
-    bayesgen(*fit.split(), "--out", "fit", status=(0, 3))
+    bayesgen(*fit.split(), "--out", "fit", status=status_of(fit))
     bayesgen("report", "fit")
     page = Path("fit.html").read_text()
     assert "&lt;script&gt;alert" in page and "<script>alert" not in page and "data:image/png" in page

@@ -9,6 +9,7 @@ import pytest
 
 from tests.commands.test_shards import FIT, RUNS, folder, inputs, results  # noqa: F401
 from tests.slurm.conftest import call, wait_until
+from tests.support import status_of
 from tests.test_docs import ROOT
 
 SUBMIT = ("submit", "--config", ROOT / "configs" / "slurm.toml", "--minutes", 10, "--memory-mb", 1000, "--shards")
@@ -42,7 +43,7 @@ def start_long_run(bayesgen):
 def test_each_kind_of_job_gives_the_local_result(bayesgen, name):
     command = shlex.split(RUNS[name])
     bayesgen(*SUBMIT, 2, "--", *command, "--out", "cut")
-    bayesgen(*command, "--out", "whole", status=(0, 3))
+    bayesgen(*command, "--out", "whole", status=status_of(command))
     wait_for_all()
     assert same_results("whole", "cut"), logs()
 
