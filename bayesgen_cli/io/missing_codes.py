@@ -24,7 +24,7 @@ extreme value averages 0.36 SD, and a measurement is seldom both extreme and a r
 _FAR_IN_STEPS = 3
 """The stretch must also span more than this many of the column's usual steps, so that a count may skip a value."""
 _FAR_IN_RANGES = 3
-"""A repeated value that is this many ranges from the rest is a code whatever its digits, as 65535 is."""
+"""A repeated whole number that is this many ranges from the rest is a code whatever its digits, as 65535 is."""
 _FEWEST_IN_A_SPIKE = 5
 """In a smooth tail, the chance that a value occurs this often and the next one inward never does is under 1 in 32."""
 
@@ -79,7 +79,7 @@ def _codes_at_one_end(levels: Floats, counts: Ints) -> Floats:
             if is_scale and are_codes and stretch >= _FAR_IN_STEPS and counts[:cut].sum() >= _FEWEST_IN_A_SPIKE:
                 return outer
             continue
-        if (counts[:cut] > 1).all() and stretch > _FAR_IN_RANGES * (high - low):
+        if cut == 1 and repeated and outer[0] % 1 == 0 and stretch > _FAR_IN_RANGES * (high - low):
             return outer
         if not all(
             is_nines or _SURVEY_CODE.fullmatch(_text(value)) or (value <= 0 <= low and value % 1 == 0)

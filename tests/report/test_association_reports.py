@@ -32,7 +32,7 @@ def test_a_trait_and_its_variants(bayesgen):
     edit("s.pheno.tsv", lambda table: table.rename({"trait": NAME}))
     Path("s.bim").write_text(Path("s.bim").read_text().replace("snp", NAME))
     page = assert_text(bayesgen, "gwas", "--geno", "s", "--pheno", "s.pheno.tsv")
-    assert "ancestry" in page
+    assert "Ancestry principal components" in page
 
 
 def test_a_study_and_its_variants(bayesgen):
