@@ -44,12 +44,12 @@ class Duplicates:
 
 
 def _groups(pairs: Ints, n_samples: int) -> Ints:
-    if not pairs.size:
-        return np.arange(n_samples)
-    from scipy.sparse import coo_array, csgraph
-
-    graph = coo_array((np.ones(len(pairs)), tuple(pairs.T)), (n_samples, n_samples))
-    return csgraph.connected_components(graph, directed=False)[1].astype(np.int64)
+    """Label each connected set of samples by its lowest member."""
+    labels = np.arange(n_samples)
+    while np.ptp(ends := labels[pairs], axis=1).any():
+        np.minimum.at(labels, ends.max(axis=1), ends.min(axis=1))
+        labels = labels[labels]
+    return labels
 
 
 def _counts(genotypes: Genotypes, index: Ints) -> np.ndarray:
@@ -71,12 +71,13 @@ def _informative(genotypes: Genotypes) -> tuple[Genotypes, Floats]:
 
 def _bit_planes(markers: Genotypes) -> np.ndarray:
     """Return 3 by words by samples: a bit for each variant that has one copy or more, two copies, and a call."""
-    planes = np.zeros((3, -(-markers.n_variants // 64), markers.n_samples), np.uint64)
-    for word in range(planes.shape[1]):
-        counts = _counts(markers, np.arange(64 * word, min(64 * word + 64, markers.n_variants)))
-        for bit, row in enumerate(counts):
-            planes[:, word] |= np.array([row >= 1, row == 2, row < 3], np.uint64) << np.uint64(bit)
-    return planes
+    planes = np.zeros((3, -(-markers.n_variants // 64), markers.n_samples, 8), np.uint8)
+    for first in range(0, markers.n_variants, 8):
+        counts = _counts(markers, np.arange(first, min(first + 8, markers.n_variants)))
+        bits = (1 << np.arange(len(counts), dtype=np.uint8))[:, None]
+        for plane, marked in zip(planes, (counts >= 1, counts == 2, counts < 3), strict=True):
+            plane[first // 64, :, first // 8 % 8] = np.bitwise_or.reduce(marked.view(np.uint8) * bits)
+    return planes.view("<u8")[..., 0]
 
 
 def _candidates(planes: np.ndarray, n_markers: int, by_id: Ints) -> Ints:
@@ -89,15 +90,20 @@ def _candidates(planes: np.ndarray, n_markers: int, by_id: Ints) -> Ints:
     differing = np.bitwise_count(np.bitwise_or(*(one ^ other))).sum(axis=0).mean() / n_markers
     length = min(int(np.log(_CHANCE_OF_COLLISION / n) / np.log1p(-max(differing, 1e-6))) + 1, n_markers // 4)
     multipliers, found = generator.integers(1, 2**63, planes.shape[:2], np.uint64) | np.uint64(1), []
+    # A key's low bits hold the sample's rank by ID, so that one plain sort lines up each set of equal keys.
+    ranks, shift = np.argsort(by_id).astype(np.uint64), np.uint64(n.bit_length())
     for _ in range(_BANDS):
         band, keys = generator.choice(n_markers, length, replace=False), np.zeros(n, np.uint64)
         for word in np.unique(band // 64):
             mask = np.bitwise_or.reduce(np.uint64(1) << (band[band // 64 == word] % 64).astype(np.uint64))
             for plane in range(2):
-                keys = (keys ^ keys >> np.uint64(29) ^ planes[plane, word] & mask) * multipliers[plane, word]
-        order = by_id[np.argsort(keys[by_id], kind="stable")]
-        same = np.flatnonzero(keys[order[1:]] == keys[order[:-1]])
-        found.append(order[same] * n + order[same + 1])
+                keys ^= planes[plane, word] & mask
+                keys *= multipliers[plane, word]
+                keys ^= keys >> np.uint64(32)
+        keys = np.sort(keys << shift | ranks)
+        same = np.flatnonzero((keys[1:] ^ keys[:-1]) >> shift == 0)
+        one, other = by_id[np.array([keys[same], keys[same + 1]]) % (np.uint64(1) << shift)]
+        found.append(one * n + other)
     return np.column_stack(np.divmod(np.unique(np.concatenate(found)), n))
 
 

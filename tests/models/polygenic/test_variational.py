@@ -7,6 +7,7 @@ from scipy.special import logsumexp
 
 from bayesgen_cli.models.polygenic.mixed import lower_bound, variational
 from bayesgen_cli.models.polygenic.mixed.blup import fit_blup
+from bayesgen_cli.models.polygenic.mixed.linked_inclusion import inclusion_probabilities
 from bayesgen_cli.models.polygenic.mixed.lower_bound import log_prior, maximise_bound
 from bayesgen_cli.models.polygenic.mixed.model import MixedModel
 from bayesgen_cli.models.polygenic.mixed.rotated import rotate
@@ -115,6 +116,19 @@ def test_beats_blup_on_a_sparse_trait_and_matches_it_on_a_dense_one(causal, gain
     assert summary["pve"]["estimate"] == pytest.approx(0.5, abs=3 * summary["pve"]["sd"])
     assert pge[0] < summary["pge"]["estimate"] < pge[1]
     assert all(0 <= summary[name]["lower"] < summary[name]["upper"] <= 1 for name in ("h2", "pve", "pge", "pi"))
+
+
+@pytest.mark.parametrize("differing", [0, 2])
+def test_linked_markers_share_a_signal_as_in_enumeration(rng, differing):
+    counts = random_counts(rng, 150, 11)
+    counts[:, 1:3] = counts[:, :1]
+    counts[:differing, 1], counts[-differing - 1 :, 2] = 1, 1
+    problem = make_problem(make_genotypes(counts), 1.5 * counts[:, 0] + rng.normal(size=150))
+    data = rotate(model := MixedModel(problem, 1))
+    fit = maximise_bound(data, 0.05, np.arange(11))
+    exact = enumerate_subsets(problem, model, fit)[1]
+    shared, mean_field = (np.abs(pip - exact).max() for pip in (inclusion_probabilities(data, fit), fit.factors[0]))
+    assert shared < min(0.1, 0.8 * mean_field)
 
 
 @either_side

@@ -10,6 +10,7 @@ from bayesgen_cli.base.threads import map_in_order
 from bayesgen_cli.data.result import Methods
 from bayesgen_cli.models.polygenic.mixed.genetic_variance import GeneticVariance
 from bayesgen_cli.models.polygenic.mixed.kinship import BLOCK
+from bayesgen_cli.models.polygenic.mixed.linked_inclusion import inclusion_probabilities
 from bayesgen_cli.models.polygenic.mixed.lower_bound import MAX_ODDS, Approximation, log_prior, maximise_bound
 from bayesgen_cli.models.polygenic.mixed.model import MixedModel, Posterior, Row, check_size
 from bayesgen_cli.models.polygenic.mixed.rotated import Rotated, rotate
@@ -49,7 +50,11 @@ def fit_variational(problem: Problem, threads: int = 1) -> Fit:
         weights = np.exp(bounds - bounds.max())
         weights /= weights.sum()
         noise = float(weights @ [fit.noise for fit in fits])
-        pip = np.minimum(weights @ np.array([fit.factors[0] for fit in fits]), 1)
+        pips = [
+            inclusion_probabilities(data, fit) if weight > _NEGLIGIBLE_WEIGHT else fit.factors[0]
+            for fit, weight in zip(fits, weights, strict=True)
+        ]
+        pip = np.minimum(weights @ np.array(pips), 1)
         posterior, rows = _posterior(model, data, fits, weights), _summary_rows(model, data, fits, weights)
         fitted = model.finish(posterior, noise, pip, rows, _METHODS)
 

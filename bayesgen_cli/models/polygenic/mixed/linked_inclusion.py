@@ -1,0 +1,31 @@
+"""Inclusion probabilities that allow for LD, from a mean-field fit, which gives each signal wholly to one marker."""
+
+import numpy as np
+
+from bayesgen_cli.models.polygenic.mixed.lower_bound import Approximation
+from bayesgen_cli.models.polygenic.mixed.rotated import Rotated
+from bayesgen_cli.models.polygenic.mixed.tiles import spans
+from bayesgen_kernels.arrays import Floats
+
+_LEAST_PROBABILITY, _MOST_SIGNALS, _SIGNALS_AT_ONCE = 0.1, 512, 32
+_LEAST_R2 = 0.25
+
+
+def inclusion_probabilities(data: Rotated, fit: Approximation) -> Floats:
+    """Share each likely effect among the markers in LD with its own, by their Bayes factors given all other effects."""
+    alpha, mean, _ = fit.factors
+    signals = np.argsort(-alpha, kind="stable")[: min(_MOST_SIGNALS, np.count_nonzero(alpha > _LEAST_PROBABILITY))]
+    weights, absent = data.weights(fit.ratio), 1 - alpha
+    squares, products = data.weighted_squares(weights), data.marker_products(weights * fit.residual)
+    precisions = squares + 1 / fit.slab
+    absent[signals] = 1
+    for batch in spans(signals.size, _SIGNALS_AT_ONCE):
+        crossed = (data.x[signals[batch]] * weights.astype(np.float32)) @ data.x.T
+        for signal, own in zip(signals[batch], crossed, strict=True):
+            linked = np.union1d(np.flatnonzero(own**2 > _LEAST_R2 * squares * squares[signal]), [signal])
+            scores = products[linked] + own[linked] * alpha[signal] * mean[signal]
+            log_bf = (scores**2 / (fit.noise * precisions[linked]) - np.log(precisions[linked])) / 2
+            # A marker that has an effect of its own cannot take this one too.
+            odds = np.exp(log_bf - log_bf.max()) * np.where(linked == signal, 1, 1 - alpha[linked]) + 1e-300
+            absent[linked] *= 1 - alpha[signal] * odds / odds.sum()
+    return np.clip(1 - absent, 0, 1)
