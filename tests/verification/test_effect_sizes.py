@@ -35,7 +35,7 @@ def test_without_ld_the_shares_lie_at_the_effects_variances(rng):
     z = rng.normal(size=m) * np.sqrt(1 + rng.choice([0, 3, 60], m, p=[0.895, 0.1, 0.005]))
     scores = np.tile(np.float32([*np.exp(-ARGUMENTS / 2), 1, 1, 1]), (m, 1))
     regression = FourierRegression(z, scores, np.ones(m), 20)
-    variances, shares = regression.shares(regression.moments(1.0))
+    variances, shares, _ = regression.shares(regression.moments(1.0))
     assert shares.estimate[(variances > 1.4) & (variances < 8)].sum() == pytest.approx(0.5, abs=0.06)
     assert shares.estimate[(variances > 25) & (variances < 130)].sum() == pytest.approx(0.5, abs=0.06)
 

@@ -8,12 +8,13 @@ from scipy.special import chdtrc, chdtri
 
 from bayesgen_cli.base.errors import SettingError
 from bayesgen_cli.data.ld import LDPanel
-from bayesgen_cli.data.result import Methods, Result
+from bayesgen_cli.data.result import SUMMARY_SCHEMA, Methods, Result
 from bayesgen_cli.data.sumstats import SumStats
 from bayesgen_cli.models.ldsc.doubts import above_one, dominated, short_blocks
 from bayesgen_cli.models.ldsc.fourier import FourierRegression, Moments, fourier_scores
 from bayesgen_cli.models.ldsc.heritability import DEFAULTS, Settings, check_count
 from bayesgen_cli.models.ldsc.jackknife import Jackknifed
+from bayesgen_cli.models.ldsc.mixture_bounds import MixtureProfile
 from bayesgen_cli.models.ldsc.scored import Scored, match_study, with_panel
 from bayesgen_cli.models.ldsc.tables import Estimate, summary_table
 from bayesgen_kernels.arrays import Floats, Singles
@@ -24,15 +25,41 @@ FACTORS = (1.0, 2.0, 5.0, 10.0, 100.0)
 SIGNIFICANCE = 5e-8
 _QUANTILES = (10, 50, 90)
 _LEAST_NOISE = 0.5
-_MIXTURE = ("variance", "h2_per_locus", "share", "se", "cumulative", "cumulative_se")
+_MIXTURE = (
+    "variance",
+    "h2_per_locus",
+    "share",
+    "se",
+    "cumulative",
+    "cumulative_se",
+    "cumulative_lower",
+    "cumulative_upper",
+)
 _DISCOVERIES = ("factor", "n", "loci", "loci_se", "h2_share", "h2_share_se")
 
 
-def _quantiles(variances: Floats, shares: Jackknifed) -> dict[int, Jackknifed]:
-    """Of the logarithm of a squared effect, weighted by heritability."""
+def _quantile_rows(variances: Floats, shares: Jackknifed, profile: MixtureProfile) -> pl.DataFrame:
+    """Quantiles of a squared effect, weighted by heritability.
+
+    The profile allows for the shares' bound at 0, and the jackknife on the log scale for a tail of a few large loci.
+    Each interval spans both.
+    """
     grid = np.linspace(np.log(variances[0]) - 5, np.log(variances[-1]) + 5, 1000)
-    below = shares.values @ (1 - chdtrc(3, np.exp(grid) / variances[:, None]))
-    return {q: Jackknifed(np.array([np.interp(q / 100, row, grid) for row in below])) for q in _QUANTILES}
+    below = 1 - chdtrc(3, np.exp(grid)[:, None] / variances)
+    cumulative, rows = shares.values @ below.T, []
+    for q in _QUANTILES:
+        found = Jackknifed(np.array([np.interp(q / 100, row, grid) for row in cumulative]))
+        limits = np.exp(np.append(found.satterthwaite_interval(), profile.quantile_limits(grid, below, q / 100)))
+        estimate = np.exp(found.estimate)
+        rows.append((f"locus_h2_q{q}", estimate, estimate * found.se, limits.min(), limits.max(), None, None))
+    return pl.DataFrame(rows, SUMMARY_SCHEMA, orient="row")
+
+
+def _cumulative_limits(cumulative: Jackknifed, profile: MixtureProfile) -> tuple[Floats, Floats]:
+    """They span the profile's limits and the jackknife's."""
+    profiled = np.transpose([profile.share_limits(parts) for parts in np.tri(cumulative.estimate.size)])
+    limits = np.vstack([profiled, *cumulative.satterthwaite_interval()]).clip(0, 1)
+    return limits.min(axis=0), limits.max(axis=0)
 
 
 def _discoveries(variances: Floats, shares: Jackknifed, total: Floats, factor: float, p: float) -> list[float]:
@@ -89,16 +116,16 @@ def fit_effect_sizes(
         )
         summary = pl.concat([summary, summary_table({"polygenicity": (None, None)})])
     else:
-        variances, shares = regression.shares(moments, published)
+        variances, shares, profile = regression.shares(moments, published)
         cumulative = Jackknifed(shares.values.cumsum(axis=1))
         columns = variances, variances / n, shares.estimate, shares.se, cumulative.estimate, cumulative.se
-        mixture = pl.DataFrame(dict(zip(_MIXTURE, columns, strict=True)))
+        mixture = pl.DataFrame(dict(zip(_MIXTURE, (*columns, *_cumulative_limits(cumulative, profile)), strict=True)))
         rows = [[factor, factor * n, *_discoveries(variances, shares, total, factor, p)] for factor in factors]
         discoveries = pl.DataFrame(rows, _DISCOVERIES, orient="row")
         logarithms = {"polygenicity": Jackknifed(np.log(total / (shares.values @ variances)))}
-        for q, quantile in _quantiles(variances, shares).items():
-            logarithms[f"locus_h2_q{q}"] = Jackknifed(quantile.values - np.log(n))
-        summary = pl.concat([summary, _positive_rows(logarithms, n_blocks)])
+        summary = pl.concat(
+            [summary, _positive_rows(logarithms, n_blocks), _quantile_rows(variances / n, shares, profile)]
+        )
     methods = Methods(
         f"The distribution of effect sizes was estimated by Fourier mixture regression on {z.size:,} variants"
         f"{'' if published else ', with the exact equation for the characteristic function'}. "

@@ -23,6 +23,7 @@ from scipy.optimize import nnls
 from bayesgen_cli.data.ld import LDPanel, less_chance
 from bayesgen_cli.models.ld.sums import map_strips
 from bayesgen_cli.models.ldsc.jackknife import Jackknifed, block_bounds, block_products, leave_one_out, solve_blocks
+from bayesgen_cli.models.ldsc.mixture_bounds import MixtureProfile
 from bayesgen_kernels.arrays import Floats, Singles, aligned_zeros
 from bayesgen_kernels.linkage.tabulated import N_FUNCTIONS, add_tabulated
 
@@ -109,8 +110,8 @@ class FourierRegression:
                     waves[block, k] += weighted[k : k + size] @ right.T
         return leave_one_out(gram), leave_one_out(waves), squares / self.z.size
 
-    def shares(self, moments: Moments, published: bool = False) -> tuple[Floats, Jackknifed]:
-        """The components' variances, and their shares."""
+    def shares(self, moments: Moments, published: bool = False) -> tuple[Floats, Jackknifed, MixtureProfile]:
+        """The components' variances, their shares, and the other mixtures that fit."""
         v, h, signal, y = moments.noise.values, moments.slope.values, moments.mean_signal.values, self.z**2
         background = h[0] * max(self.l2.mean() - 1, 0)
         # No distribution is narrower than that of equal effects at every variant.
@@ -137,7 +138,7 @@ class FourierRegression:
             xty += weighted * slope[:, None]
         amounts = np.array(list(map(_non_negative, xtx, xty)))
         shares = Jackknifed(amounts / np.maximum(amounts.sum(axis=1, keepdims=True), 1e-300))
-        return variances + (0 if published else background), shares
+        return variances + (0 if published else background), shares, MixtureProfile(xtx, xty, amounts[0])
 
 
 def _fourth_cumulant(yy: Floats, y: Floats, one: Floats | float, v: Floats | float) -> Floats:

@@ -28,6 +28,18 @@ class Jackknifed:
     def se(self) -> Floats:
         return np.sqrt((len(self.deleted) - 1) * self.deleted.var(axis=0))
 
+    def satterthwaite_interval(self) -> tuple[Floats, Floats]:
+        """Give Student's 95% limits, with the degrees of freedom that the spread of the blocks' terms implies.
+
+        Where a few blocks hold most of the variance, the standard error is itself uncertain.
+        """
+        from scipy.special import stdtrit
+
+        terms = np.square(self.deleted - self.deleted.mean(axis=0))
+        df = 2 * np.square(terms.mean(axis=0)) * len(terms) / np.maximum(terms.var(axis=0), 1e-300)
+        half = stdtrit(np.clip(df, 1, len(terms) - 1), 0.975) * self.se
+        return self.estimate - half, self.estimate + half
+
     @property
     def covariance(self) -> Floats:
         centred = self.deleted - self.deleted.mean(axis=0)

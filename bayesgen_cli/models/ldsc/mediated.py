@@ -15,27 +15,47 @@ from bayesgen_cli.models.ldsc.jackknife import Jackknifed
 from bayesgen_cli.models.ldsc.liability import Prevalence
 from bayesgen_cli.models.ldsc.scored import Scored
 from bayesgen_cli.models.ldsc.tables import Estimate, scaled, summary_table
+from bayesgen_kernels.arrays import Floats
 
 TABLES = ("summary", "gene_bins", "genes")
 N_BINS = 5
 QUANTITATIVE = Prevalence()
 _FEWEST_GENES_IN_A_BIN = 10
+_MOST_UNCORRECTED = 0.25
+"""The share of cis h2 that may lie in bins whose noise is too large to be corrected in full."""
 
 
 def _binned(scores: GeneScores, n_variants: int, n_bins: int) -> tuple[pl.DataFrame, np.ndarray, np.ndarray]:
-    """The genes with their bins, by rising cis h2; each bin's scores; and their sampling variances."""
+    """The genes with their bins, by rising cis h2; each bin's scores; and their sampling variances.
+
+    Genes are ranked by the r squared of their lead eQTL. The estimate of cis h2 also errs with the eQTLs' LD, so a
+    ranking by it would put that error into each bin's total.
+    """
     if len(scores.genes) < _FEWEST_GENES_IN_A_BIN * n_bins:
         raise InputError(
             f"{scores.source}: only {len(scores.genes):,} of its genes can be used, and each of {n_bins} bins needs "
             f"{_FEWEST_GENES_IN_A_BIN}. Give more genes, on the variants' genome build, or lower --bins."
         )
-    genes = sorted(scores.genes, key=lambda gene: (round(gene.cis_h2, 7), gene.name))
+    genes = sorted(scores.genes, key=lambda gene: (round(float(gene.terms.max()), 6), gene.name))
     bins, (values, noise) = np.arange(len(genes)) * n_bins // len(genes), np.zeros((2, n_bins, n_variants))
     for gene, number in zip(genes, bins, strict=True):
         values[number, gene.rows] += gene.terms
         noise[number, gene.rows] += gene.noise
     rows = [(gene.name, gene.cis_h2, gene.rows.size) for gene in genes]
     return pl.DataFrame(rows, ["gene", "cis_h2", "n_variants"], orient="row").with_columns(bin=bins + 1), values, noise
+
+
+def _shrunk_cis_h2(scores: GeneScores, weight_scores: Floats) -> dict[str, float]:
+    """Give each gene's best linear prediction of its cis h2, which lies nearer the mean than its estimate does.
+
+    Genes are binned by the same data, so the estimates of the top bin are too high on average, and those of the bottom
+    bin too low. From n samples and m independent variants, an estimate's variance is (4 h2 (1 - h2)^2 + 2 m / n) / n.
+    """
+    independent = 1 / np.maximum(weight_scores, 1)
+    h2, n, m = np.transpose([(gene.cis_h2, gene.n, independent[gene.rows].sum()) for gene in scores.genes])
+    noise = np.mean((4 * h2.clip(0, 1) * np.square(1 - h2.clip(0, 1)) + 2 * m / n) / n)
+    reliability = 1 - noise / max(h2.var(), noise)
+    return dict(zip((gene.name for gene in scores.genes), h2.mean() + reliability * (h2 - h2.mean()), strict=True))
 
 
 def mediated(
@@ -48,7 +68,8 @@ def mediated(
     """S-LDSC with the expression scores of bins of genes as further regressors. The result has `TABLES`."""
     design, factor = scored.design, prevalence.factor(scored.study.stats)
     genes, values, noise = _binned(scores, design.total.size, n_bins)
-    bins = genes.group_by("bin", maintain_order=True).agg(n_genes=pl.len(), mean_cis_h2=pl.col("cis_h2").mean())
+    shrunk = pl.col("gene").replace_strict(_shrunk_cis_h2(scores, design.weight_scores), return_dtype=pl.Float64)
+    bins = genes.group_by("bin", maintain_order=True).agg(n_genes=pl.len(), mean_cis_h2=shrunk.mean())
     # With no variants to their name, the bins take no part in the weights.
     names = (*design.categories.names, *(f"expression bin {number}" for number in bins["bin"]))
     categories = Categories(names, np.pad(design.categories.counts, (0, n_bins)))
@@ -68,12 +89,11 @@ def mediated(
     estimates |= {f"{name}_liability": scaled(value, factor) for name, value in estimates.items() if factor}
     estimates["share_mediated"] = Jackknifed(through.values / total.values) if has_share else (None, None)
     estimates["intercept"] = intercept_of(fit)
-    bins = bins.with_columns(
-        squared_effect=squared_effects.estimate,
-        squared_effect_se=squared_effects.se,
-        h2_mediated=by_bin.estimate,
-        h2_mediated_se=by_bin.se,
-    )
+    by_name = {"squared_effect": squared_effects, "h2_mediated": by_bin}
+    for name, found in by_name.items():
+        bins = bins.with_columns(pl.Series(name, found.estimate), pl.Series(f"{name}_se", found.se))
+    for name, found in by_name.items():
+        bins = bins.with_columns(map(pl.Series, (f"{name}_lower", f"{name}_upper"), found.satterthwaite_interval()))
     n_blocks = settings.blocks(design)
     warnings = [*scored.study.warnings, *short_blocks(design, n_blocks)]
     warnings += [] if has_share else ["h2 is not clearly positive, so the mediated share is undefined."]
@@ -87,4 +107,9 @@ def mediated(
     record = {"model": "MESC", "n_variants": scored.study.index.size, "n_genes": genes.height}
     dropped = pl.concat([scored.study.stats.dropped, scores.dropped])
     failures = above_one(scored.study.stats.name, total, factor)
+    if (uncorrected := amounts[fit.too_noisy].sum() / amounts.sum()) > _MOST_UNCORRECTED:
+        failures += (
+            f"{scores.source}: in bins with {uncorrected:.0%} of the cis h2, the expression scores are mostly sampling "
+            "noise, so h2_mediated is only a lower bound. Use an eQTL study with more samples.",
+        )
     return Result(tables, {}, dropped, methods, failures, tuple(warnings), record)

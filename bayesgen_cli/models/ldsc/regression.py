@@ -60,6 +60,8 @@ class Fit:
     fixed_intercept: bool
     major_blocks: Ints = field(default_factory=NO_BLOCKS.copy)
     """The jackknife blocks that a free intercept was estimated without."""
+    too_noisy: Bools = field(default_factory=lambda: np.zeros(0, bool))
+    """For each noisy regressor, whether its slope is still flattened."""
 
 
 def _check_rank(xtx: Floats, design: Design, intercept: bool) -> None:
@@ -148,15 +150,16 @@ class _Regression:
                 block += part @ part.T
         return sums
 
-    def remove_noise(self, sums: Floats, scores: Floats, lines: Floats) -> None:
-        """From the noisy regressors' sums of squares, by block."""
+    def remove_noise(self, sums: Floats, scores: Floats, lines: Floats) -> Bools:
+        """From the noisy regressors' sums of squares, by block. Tell which have more than can be removed."""
         if (noise := self.design.noise) is None:
-            return
+            return np.zeros(0, bool)
         weights = self.weights(slice(None), scores, lines) * np.square(self.response.n / self.mean_n)
         by_block = np.add.reduceat(noise * weights, self.bounds[:-1], axis=1).T
         noisy = len(self.design.values) + np.arange(-len(noise), 0)
         shares = by_block.sum(axis=0) * np.linalg.inv(sums[:, :-1, :-1].sum(axis=0)).diagonal()[noisy]
         sums[:, noisy, noisy] -= by_block * _MOST_NOISE / np.maximum(shares, _MOST_NOISE)
+        return shares > _MOST_NOISE
 
     def fit(self, scores: Floats, lines: Floats, intercept: float | None, check: bool = False) -> Fit:
         c = len(self.design.values)
@@ -165,7 +168,7 @@ class _Regression:
         if check:
             _check_rank(sums[:, :-1, :-1], self.design, intercept is None)
         try:
-            self.remove_noise(sums, scores, lines)
+            too_noisy = self.remove_noise(sums, scores, lines)
             if intercept is None and self.major_blocks.size:
                 values = solve_around(sums[:, :-1, :-1], sums[:, :-1, -1], self.major_blocks)
             elif intercept is None:
@@ -180,7 +183,9 @@ class _Regression:
             ) from error
         tau = values[:, :c] / self.mean_n
         total = Jackknifed(tau @ self.design.categories.counts)
-        return Fit(Jackknifed(tau), total, Jackknifed(values[:, c]), intercept is not None, self.major_blocks)
+        return Fit(
+            Jackknifed(tau), total, Jackknifed(values[:, c]), intercept is not None, self.major_blocks, too_noisy
+        )
 
     def reweighted(self, start: Floats, intercept: float | None, updates: int, scores: Floats | None = None) -> Fit:
         """`scores` stand for the LD scores in the updated weights."""

@@ -10,7 +10,7 @@ from scipy.special import ndtr, ndtri
 from bayesgen_cli.models.ldsc.effect_sizes import SIGNIFICANCE, fit_effect_sizes
 from bayesgen_cli.models.ldsc.fourier import fourier_scores
 from bayesgen_cli.models.ldsc.heritability import DEFAULTS
-from bayesgen_cli.models.verify.case import Observation, estimate, trusted
+from bayesgen_cli.models.verify.case import Claim, Observation, estimate, interval, trusted
 from bayesgen_cli.models.verify.cases.ldsc.genome import TiledGenome
 from bayesgen_cli.models.verify.cases.ldsc.regression import within_errors
 from bayesgen_kernels.arrays import Floats, Singles
@@ -56,11 +56,13 @@ def two_classes(rng: np.random.Generator) -> Iterator[Observation]:
     genome, scores, (h2, polygenicity, loci, share), quantiles = _design()
     scored = genome.scored(genome.z(draw_effects(genome, _CLASSES, rng), rng))
     result = trusted(fit_effect_sizes(scored, scores, DEFAULTS, [FACTOR]))
-    for name, truth in {"h2": h2, "intercept": 1, "polygenicity": polygenicity, **quantiles}.items():
+    for name, truth in {"h2": h2, "intercept": 1, "polygenicity": polygenicity}.items():
         yield estimate(result, name, truth)
+    # The profile's limits are conservative. Those of the upper tail are mostly the jackknife's.
+    for name, truth in quantiles.items():
+        yield estimate(result, name, truth, Claim.APPROXIMATE if name.endswith("q90") else Claim.AT_LEAST)
     # Only between the classes is the share up to a component the same however the fit spreads each class.
     between = np.sqrt(np.prod([own / count for count, own in _CLASSES]))
-    yield from within_errors(
-        result.tables["mixture"].filter(pl.col("h2_per_locus") < 1.5 * between).row(-1, named=True), cumulative=0.5
-    )
+    row = result.tables["mixture"].filter(pl.col("h2_per_locus") < 1.5 * between).row(-1, named=True)
+    yield interval("cumulative", 0.5, row["cumulative_lower"], row["cumulative_upper"], Claim.AT_LEAST)
     yield from within_errors(result.tables["discoveries"].row(0, named=True), loci=loci, h2_share=share)

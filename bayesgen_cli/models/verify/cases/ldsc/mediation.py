@@ -9,9 +9,9 @@ import polars as pl
 from bayesgen_cli.data.expression import Eqtls, Expression
 from bayesgen_cli.models.ldsc.expression_scores import GeneScores, from_eqtls, from_individuals
 from bayesgen_cli.models.ldsc.mediated import mediated
-from bayesgen_cli.models.verify.case import Observation, estimate, trusted
+from bayesgen_cli.models.verify.case import Observation, estimate, interval, trusted
 from bayesgen_cli.models.verify.cases.ldsc.genome import TiledGenome
-from bayesgen_cli.models.verify.cases.ldsc.regression import PREVALENCE, TO_LIABILITY, within_errors
+from bayesgen_cli.models.verify.cases.ldsc.regression import PREVALENCE, TO_LIABILITY
 from bayesgen_kernels.arrays import Floats
 
 _H2, _THROUGH, _EQTLS_PER_GENE, _MEAN_CIS_H2 = 0.4, 0.1, 2, 0.15
@@ -90,4 +90,5 @@ def _observe(genes: Genes, scores: GeneScores, rng: np.random.Generator) -> Iter
     squared_effect = _THROUGH / genes.cis_h2.sum()
     for row in result.tables["gene_bins"].rename(lambda name: name.replace("h2_mediated", "bin_h2")).rows(named=True):
         inside = genes.names.is_in(result.tables["genes"].filter(bin=row["bin"])["gene"].implode()).to_numpy()
-        yield from within_errors(row, squared_effect=squared_effect, bin_h2=squared_effect * genes.cis_h2[inside].sum())
+        truths = {"squared_effect": squared_effect, "bin_h2": squared_effect * genes.cis_h2[inside].sum()}
+        yield from (interval(name, truth, row[f"{name}_lower"], row[f"{name}_upper"]) for name, truth in truths.items())

@@ -1,0 +1,60 @@
+"""Confidence limits for the cumulative share of a mixture whose amounts cannot be negative.
+
+Most fitted amounts are at their bound of 0, where a jackknife sees neither the bias nor the other mixtures that fit as
+well. So these limits invert a test: they span every mixture whose chi-square is within the 95% point of the least.
+"""
+
+from collections.abc import Callable
+
+import numpy as np
+from scipy.optimize import nnls
+from scipy.special import stdtrit
+
+from bayesgen_cli.models.ldsc.jackknife import Jackknifed
+from bayesgen_kernels.arrays import Floats
+
+_CONSTRAINT_WEIGHT = 1e4
+_BISECTIONS = 10
+
+
+class MixtureProfile:
+    """The chi-square of the normal equations, whose covariance is the jackknife's."""
+
+    def __init__(self, xtx: Floats, xty: Floats, amounts: Floats) -> None:
+        """`xtx` and `xty` have a jackknife's rows, and `amounts` is the estimate."""
+        covariance, df = Jackknifed(xty - xtx @ amounts).covariance, max(len(xty) - 2, 2)
+        scale = np.sqrt(covariance.diagonal())
+        values, vectors = np.linalg.eigh(covariance / scale / scale[:, None])
+        # A few blocks can give the covariance of only a few directions.
+        kept = min(df // 2, int(np.count_nonzero(values > 1e-12)))
+        whiten = (vectors[:, -kept:] / np.sqrt(values[-kept:])).T / scale
+        self._left, self._right = whiten @ xtx[0], whiten @ xty[0]
+        self._best, least = nnls(self._left, self._right, maxiter=2000)
+        self._limit = least**2 + stdtrit(df - kept, 0.975) ** 2 * df / (df - kept)
+
+    def allows(self, parts: Floats, share: float) -> bool:
+        """Tell whether a mixture fits in which these `parts` of each component add up to `share` of the whole."""
+        left = np.vstack([self._left, _CONSTRAINT_WEIGHT * (parts - share)])
+        return bool(nnls(left, np.append(self._right, 0), maxiter=2000)[1] ** 2 <= self._limit)
+
+    def share(self, parts: Floats) -> Floats:
+        """The share that the best mixture gives, for each row of `parts`."""
+        return parts @ self._best / max(self._best.sum(), 1e-300)
+
+    def share_limits(self, parts: Floats) -> list[float]:
+        """The least and the greatest share that `parts` can have."""
+        best = float(self.share(parts))
+        return [_furthest(lambda share: self.allows(parts, share), best, end) for end in (0.0, 1.0)]
+
+    def quantile_limits(self, grid: Floats, below: Floats, share: float) -> list[float]:
+        """Limits for the point of `grid` with `share` below it. `below` is points by components."""
+        best = float(np.searchsorted(self.share(below), share).clip(0, grid.size - 1))
+        ends = [_furthest(lambda at: self.allows(below[round(at)], share), best, end) for end in (0, grid.size - 1)]
+        return [grid[round(end)] for end in ends]
+
+
+def _furthest(allowed: Callable[[float], bool], inside: float, outside: float) -> float:
+    for _ in range(_BISECTIONS):
+        middle = (inside + outside) / 2
+        inside, outside = (middle, outside) if allowed(middle) else (inside, middle)
+    return outside
