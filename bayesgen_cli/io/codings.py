@@ -5,10 +5,16 @@ from collections.abc import Callable, Sequence
 import polars as pl
 
 from bayesgen_cli.base.errors import InputError, SettingError, examples
-from bayesgen_cli.io.missing_codes import PLINK_MISSING, as_option, codes_for, likely_codes
+from bayesgen_cli.io.missing_codes import (
+    PLINK_MISSING,
+    QUESTIONNAIRE_CODES,
+    as_option,
+    codes_beside_two_levels,
+    codes_for,
+    likely_codes,
+)
 from bayesgen_cli.io.table import Table
 
-_QUESTIONNAIRE_CODES = {-818, -121, -99, -10, -8, -7, -3, -2, -1, 7, 8, 9, 77, 88, 98, 99}
 _CONTROL_AND_CASE = (
     ("control", "case"),
     ("controls", "cases"),
@@ -34,10 +40,16 @@ _SPOILT_NUMBER = "^(?:{})$".format(
 
 
 def _refuse_likely_codes(
-    table: Table, column: str, values: pl.Series, cure: Callable[[str], str], zero_is_a_value: bool = False
+    table: Table,
+    column: str,
+    values: pl.Series,
+    cure: Callable[[str], str],
+    zero_is_a_value: bool = False,
+    is_covariate: bool = False,
 ) -> None:
     """`cure` is given the codes as `--missing` takes them."""
-    if codes := [code for code in likely_codes(values) if code or not zero_is_a_value]:
+    found = likely_codes(values) or (codes_beside_two_levels(values.alias(column)) if is_covariate else [])
+    if codes := [code for code in found if code or not zero_is_a_value]:
         is_code = values.is_in(codes)
         others = values.filter(~is_code).to_numpy()
         table.refuse(
@@ -49,7 +61,12 @@ def _refuse_likely_codes(
 
 
 def measurements(
-    table: Table, column: str, missing: Sequence[str] | None, cure: str = "", zero_is_a_value: bool = False
+    table: Table,
+    column: str,
+    missing: Sequence[str] | None,
+    cure: str = "",
+    zero_is_a_value: bool = False,
+    is_covariate: bool = False,
 ) -> pl.Series:
     """Read a column as floats. Unless the user has given the `missing` codes, -9 is one where it cannot be a value."""
     option = "--missing=" + "".join(f"{code}," for code in missing or ())
@@ -77,6 +94,7 @@ def measurements(
             values,
             lambda codes: f"Give {option}{codes} if it is, or {option}NA if it is a value.",
             zero_is_a_value,
+            is_covariate,
         )
     return values
 
@@ -123,7 +141,9 @@ def covariate(table: Table, column: str, missing: Sequence[str] | None, categori
     if categorical:
         return labels(table, column, missing)
     if table.is_number(column).all() or not _is_text(table, column, cells := labels(table, column, missing)):
-        values = measurements(table, column, missing, f"; if the column holds labels, give --categorical {column}")
+        values = measurements(
+            table, column, missing, f"; if the column holds labels, give --categorical {column}", is_covariate=True
+        )
         return labels(table, column, missing) if _are_barcodes(values.drop_nulls()) else values
     check_spelling(table, cells, f", or give --categorical {column} if they are different")
     return cells
@@ -187,8 +207,8 @@ def trait_values(
             f"{place}: a binary trait has two values, and this has {len(levels)} ({examples(levels)}). "
             "Change --trait-type, or give --missing the codes that mark a missing value."
         )
-    if len(levels) > 2 and set(levels) - _QUESTIONNAIRE_CODES in ({0, 1}, {1, 2}):
-        codes = ",".join([*(missing or ()), *(f"{level:g}" for level in levels if level in _QUESTIONNAIRE_CODES)])
+    if len(levels) > 2 and set(levels) - QUESTIONNAIRE_CODES in ({0, 1}, {1, 2}):
+        codes = ",".join([*(missing or ()), *(f"{level:g}" for level in levels if level in QUESTIONNAIRE_CODES)])
         raise InputError(
             f"{place}: the values {', '.join(f'{level:g}' for level in levels)} could be a score, or controls, cases "
             f"and a code for missing. Give --trait-type quantitative, or --missing={codes}."

@@ -20,8 +20,12 @@ IID_NAMES = (
 )
 COLUMNS_SEARCHED = 10
 """A column of IDs under any other name is looked for among so many, from the left."""
-_ROW_NAME_HEADING = re.compile(r"X(\.\d+)?|V1|Unnamed: \d+|\.\.\.\d+|index|row\W?(names?|id|number)?|rn|obs", re.I)
-"""What R, pandas and SAS call the row numbers that an earlier export left in a table."""
+_ROW_NAME_HEADING = re.compile(
+    r"X(\.\d+)?|V1|Unnamed: \d+|\.\.\.\d+|index|level_0|row[\W_]?(names?|id|num|number|n[or])?|rn|obs|_n_?"
+    r"|#|((s[lr]?|serial)[\W_]*)?(n[or°º]\.?|number)|s/n|serial",
+    re.IGNORECASE,
+)
+"""What R, pandas, SAS and Stata call the row numbers that an earlier export left in a table, and what people do."""
 _PARENT = re.compile(r"(pat|mat|sire|dam|father|mother|parent)(\W|_|id|\d|$)", re.IGNORECASE)
 
 
@@ -34,6 +38,10 @@ def _counts_rows(cells: pl.Series) -> bool:
     """Whether the cells run 1, 2, 3 ... as R numbers rows, or 0, 1, 2 ... as pandas does."""
     numbers = cells.cast(pl.Int64, strict=False)
     return not numbers.has_nulls() and numbers[0] in (0, 1) and bool((numbers.diff().drop_nulls() == 1).all())
+
+
+def _counted_rows_before_sorting(cells: pl.Series) -> bool:
+    return _counts_rows(cells.cast(pl.Int64, strict=False).sort())
 
 
 def holds_row_numbers(table: Table, column: str) -> bool:
@@ -119,7 +127,7 @@ def _instead_of_row_numbers(found: _Candidates, chosen: str) -> str:
 
 def _unless_ambiguous(found: _Candidates, chosen: str) -> str:
     """Stop if another column has as good a claim, as `animal` has beside an `id` that only numbers the records."""
-    counts_rows, is_named = _counts_rows(found.table.cells[chosen]), chosen in found.named
+    counts_rows, is_named = _counted_rows_before_sorting(found.table.cells[chosen]), chosen in found.named
     rivals = [
         column
         for column in found.besides(chosen)

@@ -6,11 +6,12 @@ from collections.abc import Iterable, Sequence
 import numpy as np
 import polars as pl
 
-from bayesgen_cli.base.errors import SettingError, examples
+from bayesgen_cli.base.errors import InputError, SettingError, examples
 from bayesgen_cli.io.table_layout import plain_name
 from bayesgen_kernels.arrays import Floats, Ints
 
 PLINK_MISSING = -9
+QUESTIONNAIRE_CODES = frozenset({-818, -121, -99, -10, -8, -7, -3, -2, -1, 7, 8, 9, 77, 88, 98, 99})
 _NINES = re.compile(r"-9|-?9{2,}(\.9+)?")
 _SURVEY_CODE = re.compile(r"9+[678]|7{2,}|8{2,}|-(7{2,}|8{2,}|9+[678])")
 """For refused, not known and not applicable, as in NHANES and SPSS files."""
@@ -27,6 +28,9 @@ _FAR_IN_RANGES = 3
 """A repeated whole number that is this many ranges from the rest is a code whatever its digits, as 65535 is."""
 _FEWEST_IN_A_SPIKE = 5
 """In a smooth tail, the chance that a value occurs this often and the next one inward never does is under 1 in 32."""
+_LARGEST_SHARE_OF_CODES = 0.2
+_CODES_OF_ESTIMATES = [-9.0, *(sign * (10.0**digits - 1) for digits in range(2, 7) for sign in (-1, 1))]
+_NEAR_A_CODE = 0.15
 
 
 def codes_for(column: str, missing: Sequence[str] | None) -> Sequence[str] | None:
@@ -81,9 +85,14 @@ def _codes_at_one_end(levels: Floats, counts: Ints) -> Floats:
             continue
         if cut == 1 and repeated and outer[0] % 1 == 0 and stretch > _FAR_IN_RANGES * (high - low):
             return outer
+        # Among fractions, no whole number recurs by chance.
+        spikes = (counts[:cut] >= _FEWEST_IN_A_SPIKE) & (np.mean(inner % 1 != 0) > 0.5)
         if not all(
-            is_nines or _SURVEY_CODE.fullmatch(_text(value)) or (value <= 0 <= low and value % 1 == 0)
-            for value, is_nines in zip(outer, nines, strict=True)
+            is_nines
+            or _SURVEY_CODE.fullmatch(_text(value))
+            or (value <= 0 <= low and value % 1 == 0)
+            or (is_spike and value in QUESTIONNAIRE_CODES)
+            for value, is_nines, is_spike in zip(outer, nines, spikes, strict=True)
         ):
             continue
         scaled = (inner - low) / (high - low)  # Huge values would overflow when squared.
@@ -121,6 +130,43 @@ def likely_codes(values: pl.Series) -> list[float]:
         if not any(codes.size for codes in found):
             return levels[is_code].tolist()
         is_code |= np.isin(levels, np.concatenate(found))
+
+
+def codes_beside_two_levels(values: pl.Series) -> list[float]:
+    """List the codes for a missing value in a covariate that is otherwise 0/1 or 1/2.
+
+    PLINK writes 0 for an unknown sex. A common -1 beside 0 and 1 is a contrast or a centred genotype.
+    """
+    values = values.drop_nulls()
+    if values.n_unique() > 2 + _MOST_CODES:
+        return []
+    levels = set(values.unique())
+    codes = levels & QUESTIONNAIRE_CODES
+    if plain_name(values.name) in ("sex", "gender") and levels >= {0, 1, 2}:
+        codes.add(0)
+    is_rare = values.is_in(list(codes)).sum() < _LARGEST_SHARE_OF_CODES * values.len()
+    return sorted(codes) if is_rare and levels - codes in ({0, 1}, {1, 2}) else []
+
+
+def refuse_codes_among_estimates(values: pl.Series, source: str, column: str) -> None:
+    """Stop at -9, ±99, ±999 or the like, standing for a missing value in a column of effects or test statistics.
+
+    Such columns have long tails, so a code either recurs more often than all the values near it, or is far beyond them.
+    """
+    is_candidate = values.is_in(_CODES_OF_ESTIMATES)
+    if not is_candidate.any():
+        return
+    others = values.filter(~is_candidate).drop_nulls().to_numpy()
+    others = others[np.isfinite(others)]
+    if np.count_nonzero(others % 1) < _FEWEST_VALUES_OF_A_MEASUREMENT:
+        return
+    for code, count in values.filter(is_candidate).value_counts().sort(values.name).iter_rows():
+        near = np.count_nonzero(np.abs(others / code - 1) < _NEAR_A_CODE)
+        if count >= _FEWEST_IN_A_SPIKE + near or abs(code) > _FAR_IN_RANGES * np.ptp(np.append(others, 0)):
+            raise InputError(
+                f"{source}: {code:g} in column {column!r} looks like a code for a missing value. "
+                "Replace it with NA, or remove those rows."
+            )
 
 
 def as_option(column: str, codes: Iterable[float]) -> str:

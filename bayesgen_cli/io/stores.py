@@ -6,14 +6,23 @@ from pathlib import Path
 
 import polars as pl
 
-from bayesgen_cli.base.atomic import check_writable, staging
+from bayesgen_cli.base.atomic import check_writable, not_ours, staging
 from bayesgen_cli.base.hdf5 import Format
 from bayesgen_cli.io.result import table_path, write_table
 
+_HEADER_STARTS = {"dropped": b"kind\tid\treason\n", "samples": b"iid"}
+"""A store has no run record, so the tables that an earlier run left beside it are known by their headers."""
+
 
 def check_store(kind: Format, out: str | Path, inputs: Iterable[str | Path], *tables: str) -> None:
+    """Stop unless the store and its tables can be written with no loss."""
     check_writable([Path(out), *(table_path(str(out), name) for name in ("dropped", *tables))], inputs)
     kind.check_target(Path(out))
+    for name in ("dropped", *tables):
+        if (path := table_path(str(out), name)).is_file() and path.stat().st_size:
+            with path.open("rb") as stream:
+                if not stream.read(100).startswith(_HEADER_STARTS[name]):
+                    raise not_ours(path)
 
 
 @contextmanager

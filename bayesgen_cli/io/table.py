@@ -52,8 +52,6 @@ class TableFile:
         self._stream, self._source, self._known_ids = stream, source, known_ids
         self._names, self._later_files = names, later_files
         lines = self._first_lines()
-        if any("\0" in line for line in lines):
-            raise InputError(f"{source}: this is not a text table. Save it as CSV, TSV or .xlsx.")
         layout = find_layout(lines, {plain_name(name) for name in names}, known_ids)
         if layout is None:
             raise InputError(f"{source}: the file is empty. Check the step that made it.")

@@ -1,6 +1,7 @@
 """Opening a file or a stream as text."""
 
 import io
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -15,6 +16,9 @@ _ENCODINGS = ["utf_8", "utf_16", "cp1252"]
 """In order of preference, since UTF-8 text can nearly always be read as Windows-1252 too."""
 _BYTES_JUDGED = 8 << 20
 """A file may be a pipe, so its encoding is judged from its start."""
+_CONTROL_CHARACTER = re.compile("[\x00-\x08\x0e-\x19\x1c-\x1f]")
+"""No text has these, though every encoding decodes them. Old editors leave 0x1A, and terminals 0x1B."""
+_BYTES_SEARCHED_FOR_CONTROLS = 64 << 10
 
 
 @contextmanager
@@ -32,6 +36,11 @@ def as_text(stream: IO[bytes], source: str) -> Iterator[TextIO]:
     # Tables look like noise to a judge of prose, so no amount of noise may rule an encoding out.
     fits = from_bytes(whole_lines, cp_isolation=_ENCODINGS, threshold=100, preemptive_behaviour=False)
     encoding = min((fit.encoding for fit in fits), key=_ENCODINGS.index, default="utf_8").replace("_8", "_8_sig")
+    if _CONTROL_CHARACTER.search(head[:_BYTES_SEARCHED_FOR_CONTROLS].decode(encoding, errors="replace")):
+        raise InputError(
+            f"{source}: this is not text, nor a binary format that is read here. Check the path and that the file is "
+            "undamaged, or save a table as UTF-8 CSV, TSV or .xlsx."
+        )
     with io.TextIOWrapper(stream, encoding=encoding) as text:
         try:
             yield text

@@ -12,6 +12,7 @@ from bayesgen_cli.base.progress import log
 from bayesgen_cli.data.alleles import variant_labels
 from bayesgen_cli.data.weights import WORTH, Weights, additive_worth
 from bayesgen_cli.io.id_tables import VARIANT_NAMES
+from bayesgen_cli.io.missing_codes import refuse_codes_among_estimates
 from bayesgen_cli.io.patterns import Names, named_files
 from bayesgen_cli.io.table import Table, open_table
 
@@ -24,7 +25,7 @@ COLUMN_NAMES = {
     "effect_allele": ("effect_allele", "a1", "ea", "risk_allele", "counted_allele", "allele"),
     "other_allele": ("other_allele", "a2", "a0", "oa", "nea", "non_effect_allele", "reference_allele"),
     "weight": ("effect_weight", "beta", "weight", "effect", "effect_size", "a1_effect", "b", "score"),
-    "odds_ratio": ("or", "odds_ratio"),
+    "odds_ratio": ("or", "odds_ratio", "hr", "hazard_ratio", "rr", "risk_ratio", "relative_risk"),
     "freq": ("freq", "allelefrequency_effect", "effect_allele_frequency", "eaf", "a1_freq", "a1_frq", "af1"),
 }
 _HEADER_MARKS = (*VARIANT_NAMES, "effect_allele", "effect_weight", "allele", "beta", "weight")
@@ -45,7 +46,7 @@ _CATALOG = (
 _TRUE, _FALSE = ["true", "t", "1"], ["false", "f", "0"]
 _RATIO = re.compile(r"(?i)\b(OR|HR|RR)\b|odds|hazard|relative.risk")
 _LOGARITHM = re.compile(r"(?i)log|\bln|beta")
-_FEWEST_TO_LOOK_LIKE_RATIOS = 10
+_FEWEST_TO_LOOK_LIKE_RATIOS, _FEWEST_IF_ALL_NEAR_ONE = 10, 5
 
 
 def _chosen_columns(header: Table, given: Mapping[str, str]) -> dict[str, str]:
@@ -179,8 +180,10 @@ def _holds_ratios(values: pl.Series, weight_type: str, source: str, column: str)
     median = float(np.median(weights))
     if _RATIO.search(weight_type) and not _LOGARITHM.search(weight_type):
         return median > 0.5
-    near_one = np.mean((weights > 0.5) & (weights < 2)) >= 0.8 and 0.8 < median < 1.5
-    if near_one and np.unique(weights).size >= _FEWEST_TO_LOOK_LIKE_RATIOS:
+    # Effects that are all given for the raising allele are positive too, but many of them lie near 0.
+    mostly_near = weights.size >= _FEWEST_TO_LOOK_LIKE_RATIOS and np.mean(weights > 0.5) >= 0.8 and 0.8 < median < 2
+    all_near = weights.size >= _FEWEST_IF_ALL_NEAR_ONE and 0.6 < weights.min() < weights.max() < 1.7
+    if (mostly_near or all_near) and np.unique(weights[weights % 0.5 != 0]).size >= 3:
         raise InputError(
             f"{source}: the weights in {column!r} are all positive and lie near 1, as odds ratios do. If they are, "
             f"give --column odds_ratio={column}; if not, --column weight={column}."
@@ -207,6 +210,8 @@ def _read_part(path: str, columns: Mapping[str, str]) -> _Part:
             for block in file.blocks(list(roles.values()))
         )
     facts, ratios = _catalog_facts(file.preamble), roles.get("odds_ratio")
+    for role in sorted(roles.keys() & {"weight", "odds_ratio"}):
+        refuse_codes_among_estimates(table[role], source, roles[role])
     if "weight" in roles and "weight" not in columns:
         types = table["weight_type"].drop_nulls().unique().to_list() if "weight_type" in roles else []
         if _holds_ratios(table["weight"], " ".join([facts.get("weight_type", ""), *types]), source, roles["weight"]):

@@ -2,9 +2,9 @@
 
 import csv
 import io
-from typing import IO
+from typing import IO, Any
 
-from python_calamine import CalamineError, CalamineWorkbook, SheetVisibleEnum
+from python_calamine import CalamineError, CalamineSheet, CalamineWorkbook, MergedCellsNotSupported, SheetVisibleEnum
 
 from bayesgen_cli.base.errors import InputError, examples
 
@@ -31,6 +31,26 @@ def _only_sheet(workbook: CalamineWorkbook, source: str) -> str:
     return names[0]
 
 
+def _merged_ranges(sheet: CalamineSheet) -> list[tuple[tuple[int, int], tuple[int, int]]]:
+    try:
+        return sheet.merged_cell_ranges
+    except MergedCellsNotSupported:  # OpenDocument.
+        return []
+
+
+def _cells(workbook: CalamineWorkbook, name: str) -> list[list[Any]]:
+    """Return a sheet's rows from its first. Cells that are merged down a column all have the value that they show."""
+    sheet = workbook.get_sheet_by_name(name, load_merged_cells=True)
+    rows: list[list[Any]] = sheet.to_python(skip_empty_area=False)
+    width = len(rows[0]) if rows else 0
+    for (top, left), (bottom, right) in _merged_ranges(sheet):
+        if left == right < width:
+            for cells in rows[top + 1 : bottom + 1]:
+                cells[left] = rows[top][left]
+    first_row, first_column = sheet.start or (0, 0)
+    return [[]] * first_row + [cells[first_column:] for cells in rows[first_row:]]
+
+
 def sheet_as_text(stream: IO[bytes], source: str, sheet: str | None) -> bytes:
     """Read the named sheet, or else the only one with a table. Line numbers in the text are the sheet's row numbers."""
     content = stream.read((LARGEST_WORKBOOK_MB << 20) + 1)
@@ -42,13 +62,12 @@ def sheet_as_text(stream: IO[bytes], source: str, sheet: str | None) -> bytes:
             raise InputError(
                 f"{source}: there is no sheet {sheet!r}. Name one of {examples(workbook.sheet_names, 10)}."
             )
-        table = workbook.get_sheet_by_name(sheet or _only_sheet(workbook, source), load_merged_cells=False)
+        rows = _cells(workbook, sheet or _only_sheet(workbook, source))
     except CalamineError as error:
         raise InputError(
             f"{source}: this is a zip archive, or a workbook that is damaged or has a password. "
             "Unzip it, or save the table again as .xlsx, CSV or TSV."
         ) from error
     text = io.StringIO()
-    text.write("\n" * (table.start or (0, 0))[0])
-    csv.writer(text, delimiter="\t", lineterminator="\n").writerows(map(_cell_text, row) for row in table.to_python())
+    csv.writer(text, delimiter="\t", lineterminator="\n").writerows(map(_cell_text, row) for row in rows)
     return text.getvalue().encode()

@@ -11,6 +11,7 @@ import pytest
 from bayesgen_cli.io.genotypes import read_genotypes
 from bayesgen_cli.io.kinship import read_kinship
 from bayesgen_cli.io.result import read_result
+from bayesgen_cli.io.table import read_table
 from bayesgen_cli.io.traits import read_trait
 from tests.support import random_counts, read_tsv, write_plink
 
@@ -304,3 +305,77 @@ def test_withdrawn_children_leave_the_centiles(bayesgen):
         bayesgen(*fit, "--data", "kids.data.tsv", "--remove", "out.txt").stdout
         == bayesgen(*fit, "--data", "rest.csv").stdout
     )
+
+
+@pytest.mark.parametrize("heading", ["No", "S.No", "Sr. No.", "_N_", "level_0"])
+def test_row_numbers_under_a_typed_heading_are_neither_ids_nor_a_covariate(bayesgen, heading):
+    save(f"{heading},tag,height", [(k + 1, f"cow{i + 1}", HEIGHT[i]) for k, i in enumerate(SOME)])
+    assert "--id" in bayesgen("check", "--geno", "g", "--pheno", "t.csv", "--trait", "height", status=1).stderr
+    save("IID,height", [(i + 1, HEIGHT[i]) for i in SOME])
+    save(f"{heading},IID,age", [(k + 1, i + 1, i % 7) for k, i in enumerate(SOME)], "c.csv")
+    assert (
+        "1 covariate: age"
+        in bayesgen("gwas", "--geno", "g", "--pheno", "t.csv", "--covar", "c.csv", "--method", "linear").stderr
+    )
+
+
+def test_record_numbers_called_id_are_not_trusted_once_sorted(bayesgen):
+    rows = sorted(((k + 1, i + 1, HEIGHT[i]) for k, i in enumerate(SOME)), key=lambda row: row[2])
+    options = "--geno", "g", "--pheno", save("id,tag,height", rows), "--trait", "height"
+    assert "could be in 'id'" in bayesgen("check", *options, status=1).stderr
+
+
+@pytest.mark.parametrize(
+    ("column", "lowest", "code"), [("sex", 1, 0), ("smoker", 0, -3), ("smoker", 0, -1), ("smoker", 1, 9)]
+)
+def test_a_missing_code_in_a_binary_covariate_is_not_a_dose(bayesgen, column, lowest, code):
+    def scan(unknown, *options, status=0):
+        save(f"IID,height,{column}", [(i + 1, HEIGHT[i], lowest + i % 2 if i % 15 else unknown) for i in range(N)])
+        command = "gwas", "--method", "linear", "--geno", "g", "--pheno", "t.csv", "--covar-names", column
+        return bayesgen(*command, *options, status=status)
+
+    assert "looks like a code for missing" in scan(code, status=1).stderr
+    assert scan(code, f"--missing={column}={code}").stdout == scan("NA").stdout
+
+
+def test_a_contrast_is_a_covariate_and_a_recurring_9_among_z_scores_is_not_a_value(bayesgen):
+    z = (HEIGHT - 170) / 7
+    command = "check", "--geno", "g", "--pheno", "t.csv", "--covar-names", "dose"
+    save("IID,z,dose", [(i + 1, z[i], i % 3 - 1) for i in range(N)])
+    bayesgen(*command)
+    save("IID,z,dose", [(i + 1, z[i] if i % 15 else 9, i % 3 - 1) for i in range(N)])
+    assert "--missing=9" in bayesgen(*command, status=1).stderr
+
+
+def edit_sheet(path, old, new):
+    with zipfile.ZipFile(path) as book:
+        parts = {name: book.read(name).replace(old.encode(), new.encode(), 1) for name in book.namelist()}
+    with zipfile.ZipFile(path, "w") as book:
+        for name, content in parts.items():
+            book.writestr(name, content)
+
+
+def test_merged_cells_share_their_value(bayesgen):
+    save_workbook("t.xlsx", sheet1=[("ID", "height", "herd"), (1, 150.5, "a"), (2, 160.5), (3, 170.5, "b")])
+    edit_sheet("t.xlsx", "</sheetData>", '</sheetData><mergeCells><mergeCell ref="C2:C3"/></mergeCells>')
+    assert read_table("t.xlsx", ["ID"]).cells["herd"].to_list() == ["a", "a", "b"]
+
+
+@pytest.mark.parametrize("kind", ["distances", "triangle", "ancestry"])
+def test_other_matrices_of_fractions_are_not_fitted_as_markers(bayesgen, kind):
+    distances = np.abs(COUNTS[:, None] - COUNTS).mean(axis=2)
+    matrix, prefix, cause = {
+        "distances": (distances, "V", "symmetric"),
+        "triangle": (np.tril(1 - distances / 2), "V", "triangular"),
+        "ancestry": (np.random.default_rng(1).dirichlet([1] * 4, N), "Q", "ancestry proportions"),
+    }[kind]
+    header = ",".join(["id", *(f"{prefix}{k + 1}" for k in range(matrix.shape[1]))])
+    save(header, [(i + 1, *row) for i, row in enumerate(matrix)])
+    assert cause in bayesgen("check", "--geno", "t.csv", status=1).stderr
+
+
+@pytest.mark.parametrize("command", [["import", "g"], ["ld", "--geno", "g"]])
+def test_a_table_of_the_users_beside_a_store_is_not_removed(bayesgen, command):
+    save("cow,why", [(1, "sold")], "g.h5.dropped.tsv")
+    bayesgen(*command, "--out", "g.h5", status=1)
+    assert "sold" in Path("g.h5.dropped.tsv").read_text()

@@ -83,7 +83,7 @@ def test_every_way_of_saving_gives_the_same_cells(read, form):
         (COMMAS.replace("1.5", '"1.5'), "line 2: a quote is not closed"),
         ("IID\ty\ty\ns1\t1\t2\n", "two columns are called 'y'"),
         ("IID\t^y$\ns1\t1\n", "no column may be called"),
-        (CLEAN.encode("utf-16-le"), "not a text table"),
+        (CLEAN.encode("utf-16-le"), "not text"),
         (CLEAN.encode().replace(b"s3", b"s\x81"), "not UTF-8"),
         (gzip.compress(CLEAN.encode())[:-12], "truncated"),
     ],

@@ -30,3 +30,10 @@ def test_standard_input_is_read_once(monkeypatch):
     assert not sys.stdin.closed
     with pytest.raises(SettingError, match="only one input"):
         read("-")
+
+
+@pytest.mark.parametrize("content", [b"\x1f", b"x\x8b\x08\x02\x03;\xbc\x92\n", b"id\ty\n" + bytes(20)])
+def test_binary_data_are_not_taken_for_windows_1252(tmp_path, content):
+    (tmp_path / "t").write_bytes(content)
+    with pytest.raises(InputError, match="not text"):
+        read(tmp_path / "t")

@@ -10,6 +10,7 @@ import numpy as np
 from bayesgen_cli.base.errors import InputError, examples
 from bayesgen_cli.base.progress import log
 from bayesgen_cli.io.table_layout import MISSING_WORDS, SPACES, find_layout, plain_name
+from bayesgen_kernels.arrays import Floats
 
 # By role, the plain names of the columns that may come before the genotypes, in order of preference.
 _SAMPLE_LABELS = {
@@ -41,6 +42,7 @@ _MARKER_NAME = re.compile(
     r"|(ars-|btb-|bta-|hapmap|bovinehd|wpt[-.]|wsnp_|pze-|solcap_).*",
     re.IGNORECASE,
 )
+_COMPONENT_NAME = re.compile(r"(pc|pca|pcoa|mds|ev|eigenvector|dim|comp|axis|q|k|cluster)[-_. ]?\d{1,3}(_avg)?", re.I)
 _FEWEST_TO_JUDGE_SYMMETRY = 5
 _CODE = re.compile(r"-?[0-29]([.,]\d*)?")
 
@@ -132,24 +134,49 @@ def _refuse_late_labels(header: list[str], body: list[list[str]], place: str) ->
         raise InputError(f"{place}: the column {late[0]!r} comes after genotypes. Move IDs and other labels first.")
 
 
-def _refuse_a_relationship_matrix(header: list[str], body: list[list[str]], source: str) -> None:
-    """Relationships lie between 0 and 2, so they would pass for dosages. Only a table's first rows are at hand."""
+def _pairwise_clue(corner: Floats) -> str | None:
+    """Say why the top left corner of a table is that of relationships or distances between samples, if it is."""
+    above, below = corner[pairs := np.triu_indices(len(corner), 1)], corner.T[pairs]
+    symmetric, diagonal = np.allclose(above, below, atol=1e-6), corner.diagonal()
+    # Unlike genotypes, each sample is on average more like itself than like the others.
+    related = (diagonal > 0).all() and np.median(diagonal) > np.median(np.fmax(above, below))
+    distant = not diagonal.any() and np.mean(np.fmax(above, below) % 1 > 0) > 0.5
+    if symmetric and (related or distant):
+        return "it is symmetric"
+    halves = sorted(np.mean(np.nan_to_num(half) % 1 > 0) for half in (above, below))
+    one_is_empty = not (np.nan_to_num(above).any() and np.nan_to_num(below).any())
+    return "it is triangular" if one_is_empty and halves[1] > 0.5 else None
+
+
+def _refuse_other_matrices(header: list[str], body: list[list[str]], source: str) -> None:
+    """Relationships, distances and ancestry proportions would pass for dosages. Only the first rows are at hand."""
     first = max(_n_labels(header, body, rows) for rows in _ROLES)
-    size = min(len(body), len(header) - first, *(len(cells) - first for cells in body))
+    names = header[first:]
+    if (
+        names
+        and all(map(_COMPONENT_NAME.fullmatch, names))
+        and not _are_whole([c for cells in body for c in cells[first:]])
+    ):
+        raise InputError(
+            f"{source}: the columns {examples(names)} are principal components or ancestry proportions, and not "
+            "markers. Give --geno the genotypes, and this table to --covar."
+        )
+    size = min(len(body), len(names), *(len(cells) - first for cells in body))
     if size < _FEWEST_TO_JUDGE_SYMMETRY:
         return
-    row_names, corner = [cells[first - 1].strip() for cells in body], [cells[first:][:size] for cells in body[:size]]
+    row_names = [cells[first - 1].strip() for cells in body]
     # Samples and markers may both be numbered, so numbers alone say nothing.
-    named_alike = set(row_names) <= set(header[first:]) and not all(name.isdecimal() for name in row_names)
-    matrix = np.array([[cell_number(cell) for cell in row] for row in corner])
-    symmetric = np.array_equal(matrix, matrix.T) and (matrix.diagonal() > 0).all()
-    # Unlike genotypes, each sample is on average more like itself than like the others.
-    if named_alike or (symmetric and (np.median(matrix.diagonal()) > np.median(matrix))):
-        clue = "its rows and columns have the same names" if named_alike else "it is symmetric"
+    named_alike = set(row_names) <= set(names) and not all(name.isdecimal() for name in row_names)
+    corner = np.array([[cell_number(cell) for cell in cells[first:][:size]] for cells in body[:size]])
+    if clue := "its rows and columns have the same names" if named_alike else _pairwise_clue(corner):
         raise InputError(
-            f"{source}: this is a relationship matrix between samples, since {clue}, and not a table of markers. "
-            "Give --geno the genotypes. `gwas` takes a relationship matrix as --kinship."
+            f"{source}: this is a relationship matrix or a distance matrix between samples, since {clue}, and not a "
+            "table of markers. Give --geno the genotypes. `gwas` takes a relationship matrix as --kinship."
         )
+
+
+def _are_whole(cells: list[str]) -> bool:
+    return not any(cell_number(cell) % 1 > 0 for cell in cells)
 
 
 def cell_number(cell: str) -> float:
@@ -165,7 +192,7 @@ def find_marker_layout(lines: list[str], source: str, rows: str | None) -> Marke
     body = [split_line(line, separator) for line in lines[start + 1 :] if not line.startswith("#")]
     body = [cells for cells in body if cells and cells[0].strip() and [cell.strip() for cell in cells] != header]
     _refuse_late_labels(header, body, f"{source}, line {start + 1}")
-    _refuse_a_relationship_matrix(header, body, source)
+    _refuse_other_matrices(header, body, source)
     rows = rows or _what_rows_are(header, body, source)
     n_labels = _n_labels(header, body, rows)
     places = {plain_name(name): k for k, name in enumerate(header[:n_labels])}

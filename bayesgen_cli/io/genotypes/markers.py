@@ -32,8 +32,6 @@ _TILE_BLOCKS = 4
 
 def _lines(text: IO[str], source: str) -> Iterator[str]:
     while line := text.readline(_LONGEST_LINE):
-        if "\0" in line:
-            raise InputError(f"{source}: this is neither a genotype format that is known nor text. Check it.")
         if len(line) == _LONGEST_LINE:
             raise InputError(
                 f"{source}: a line is over {_LONGEST_LINE >> 20} MB long. Split the table's columns in two."

@@ -89,8 +89,6 @@ def read_text_matrix(path: str | Path, listed: int | None) -> Named:
     source = source_name(path)
     with open_text(path) as stream:
         head = list(islice(stream, _LAYOUT_LINES))
-        if any("\0" in line for line in head):
-            raise InputError(f"{source}: this is no LD store, .npy or text. Name plink's binary matrix `*.bin`.")
         if (layout := find_layout(head, _PAIR_COLUMNS, ())) is None:
             raise InputError(f"{source}: the file is empty. Check the step that made it.")
         separator = layout.separator

@@ -7,15 +7,35 @@ import numpy as np
 import polars as pl
 
 from bayesgen_cli.base.errors import InputError
+from bayesgen_cli.io.missing_codes import refuse_codes_among_estimates
 
 _FEWEST_TO_JUDGE = 20
 _FEWEST_TO_JUDGE_SIGNS = 30
+_FEWEST_TO_EXPECT_A_SMALL_P = 200
 _ROWS_SAMPLED = 2000
 _HALVES = (1.6, 2.5)
 
 
 def _sample(table: pl.DataFrame) -> pl.DataFrame:
     return table.gather_every(1 + table.height // _ROWS_SAMPLED)
+
+
+def check_missing_codes(table: pl.DataFrame, columns: Mapping[str, str], source: str) -> None:
+    """Stop at a code such as -9 or 999, which would pass for a result."""
+    for role in ("beta", "se") if {"beta", "se"} <= columns.keys() else ("beta", "z"):
+        if role in columns:
+            refuse_codes_among_estimates(table[role], source, columns[role])
+
+
+def check_p_is_logged(table: pl.DataFrame, columns: Mapping[str, str], source: str) -> None:
+    """Stop at plain p-values under the name of their logarithm, where there is no other statistic to compare with."""
+    if "neg_log10_p" not in columns or {"se", "z"} & columns.keys():
+        return
+    values, column = table["neg_log10_p"], columns["neg_log10_p"]
+    if values.count() >= _FEWEST_TO_EXPECT_A_SMALL_P and (values <= 1).all():
+        raise InputError(
+            f"{source}: no value in {column!r} is over 1, so it holds p and not -log10 p. Give --column p={column}."
+        )
 
 
 def check_signs(table: pl.DataFrame, columns: Mapping[str, str], source: str, a1_inc: bool) -> None:

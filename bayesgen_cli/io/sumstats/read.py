@@ -235,6 +235,8 @@ def _read(path: str | Path, settings: SumStatsSettings, threads: int, several: b
             blocks = _of_one_trait(blocks, trait, settings.study, source)
         rows = _gather(blocks, header, metadata, settings.a1_inc, threads)
     _refuse_if_spoilt(rows, header, source)
+    plausible.check_missing_codes(rows.table, header.columns, source)
+    plausible.check_p_is_logged(rows.table, header.columns, source)
     # ldsc has judged the signs of its own files.
     if header.file_format != MUNGED or ("effect_allele" in header.columns and ".sumstats" not in source):
         plausible.check_signs(rows.table, header.columns, source, settings.a1_inc)

@@ -70,8 +70,12 @@ def _warnings(covered: coverage.Coverage, other_build: bool) -> tuple[str, ...]:
             f"the score is partial: it holds {covered.share_of_all:.1%} of all the weight, as {covered.elsewhere:,} "
             "variants are on chromosomes that the genotypes lack. Scores of separate chromosomes add up."
         )
-    elif covered.share < 0.9:
-        warnings.append(f"the score is partial: it holds {covered.share:.1%} of the weight.")
+    if covered.share < 0.9:
+        where = " on the genotypes' chromosomes" * bool(covered.elsewhere)
+        warnings.append(
+            f"the score is partial: it holds {covered.share:.1%} of the weight{where}, so it is less accurate than "
+            "the whole score, and on another scale."
+        )
     if other_build:
         warnings.append("the weights' positions are not the genotypes' (another build?), so only IDs were matched.")
     return tuple(warnings)

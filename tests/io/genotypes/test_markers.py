@@ -97,7 +97,7 @@ def test_minus_one_needs_an_answer(read):
         ("snp1,snp2,snp3\n0,1,2\n1,1,0\n2,0,0\n", "column of IDs"),
         ("id,snp1,sex\na,0,1\nb,1,2\n", "'sex' comes after genotypes"),
         ("hello\n", "neither a genotype format"),
-        (TABLE.encode("utf-16-le"), "nor text"),
+        (TABLE.encode("utf-16-le"), "not text"),
     ],
 )
 def test_what_cannot_be_read_stops(read, text, message):
