@@ -21,11 +21,13 @@ _CASES = (
 )
 
 
-def simulate(genome: TiledGenome, source: str, n: int, through: float, runs: int) -> Floats:
+def simulate(
+    genome: TiledGenome, source: str, n: int, through: float, runs: int, traits_per_study: int = _TRAITS_PER_STUDY
+) -> Floats:
     """Each run's mediated h2 with its bounds. Several traits share each expression study."""
     found = []
     for run_number, rng in enumerate(np.random.default_rng(2).spawn(runs)):
-        if run_number % _TRAITS_PER_STUDY == 0:
+        if run_number % traits_per_study == 0:
             scores = (genes := Genes(genome, rng)).scores(source, n, rng)
         summary = mediated(genome.scored(genes.trait(through, rng)), scores).tables["summary"]
         found.append(summary.select("estimate", "lower", "upper").row(0))

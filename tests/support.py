@@ -85,3 +85,13 @@ def interrupt_after(turns):
         patch.setattr("bayesgen_cli.inference.chains.time", SimpleNamespace(monotonic=lambda: next(ticks) / 5))
         patch.setattr(Checkpoint, "offer", offer_and_die)
         yield
+
+
+def assert_calibrated(truth, estimate, lower, upper):
+    """Independent estimates have no bias beyond chance, and their 95% intervals cover as a binomial count would."""
+    from scipy.stats import binom
+
+    errors, covered = estimate - truth, np.sum((lower <= truth) & (truth <= upper))
+    assert abs(errors.mean()) < 3 * errors.std() / np.sqrt(errors.size)
+    least, most = binom.interval(0.99, errors.size, 0.95)
+    assert least <= covered <= most

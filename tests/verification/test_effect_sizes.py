@@ -1,5 +1,6 @@
 import numpy as np
 import pytest
+from scipy.stats import binom
 
 from bayesgen_cli.models.ld.build import ld_from_genotypes
 from bayesgen_cli.models.ld.window import Window
@@ -8,6 +9,7 @@ from bayesgen_cli.models.ldsc.fourier import FourierRegression, fourier_scores
 from bayesgen_cli.models.verify.cases.ldsc.genome import TiledGenome
 from benchmarks import fmr_accuracy
 from tests.ld_support import labelled, linked_counts, plain_r
+from tests.support import assert_calibrated
 
 ARGUMENTS = 2.0 ** np.arange(-14, 11)
 
@@ -42,11 +44,14 @@ def test_without_ld_the_shares_lie_at_the_effects_variances(rng):
 
 def test_simulated_truth_is_recovered_and_the_published_equation_overstates_it(genome):
     classes = [(150, 0.1), (3000, 0.1)]
-    truth, found = fmr_accuracy.simulate(genome, classes, 30)
-    np.testing.assert_allclose(found[..., 0].mean(axis=1), truth.mean(axis=1), rtol=0.17)
-    assert ((found[..., 1] < truth) & (truth < found[..., 2])).mean() > 0.88
+    truth, found = fmr_accuracy.simulate(genome, classes, 100)
+    assert_calibrated(truth[0], *found[0].T)
+    assert_calibrated(truth[1], *found[1].T)
+    # The bound at zero biases the predictions, but by less than their intervals allow for.
+    covered = ((found[2:, :, 1] < truth[2:]) & (truth[2:] < found[2:, :, 2])).sum(axis=1)
+    assert covered.min() >= binom.ppf(0.005, 100, 0.95)
     published = fmr_accuracy.simulate(genome, classes, 30, published=True)[1]
-    assert published[3, :, 0].mean() - truth[3].mean() > 2 * abs(found[3, :, 0].mean() - truth[3].mean())
+    assert published[3, :, 0].mean() - truth[3, :30].mean() > 2 * abs(found[3, :30, 0].mean() - truth[3, :30].mean())
 
 
 def test_a_trait_with_no_heritability_has_no_mixture(genome, rng):

@@ -14,6 +14,7 @@ from bayesgen_cli.models.ldsc.scored import match_study, with_panel
 from bayesgen_cli.models.verify.cases.ldsc.cohort import Cohort, as_sumstats
 from benchmarks import hdl_accuracy, hdl_local_accuracy, ldak_accuracy
 from tests.hdl_support import estimate
+from tests.support import assert_calibrated
 
 
 @pytest.fixture(scope="module")
@@ -28,18 +29,15 @@ def simulated(cohort):
     return scans, dict(hdl_accuracy.scenarios(cohort, scans, rng))
 
 
-def check(truth, rows, allowance=0.0):
-    estimates, lower, upper = rows.T[:3]
-    errors = estimates - truth
-    assert abs(errors.mean()) < 3 * errors.std() / np.sqrt(errors.size) + allowance
-    assert 0.89 < np.mean((lower <= truth) & (truth <= upper)) < 0.995
+def check(truth, rows):
+    assert_calibrated(truth, *rows.T[:3])
 
 
-@pytest.mark.parametrize(("scenario", "allowance"), [("Own people", 0), ("500 others, untidy", 0.012)])
-def test_hdl_is_calibrated(simulated, scenario, allowance):
+@pytest.mark.parametrize("scenario", ["Own people", "500 others, untidy"])
+def test_hdl_is_calibrated(simulated, scenario):
     found = np.concatenate(list(map(hdl_accuracy.ours, simulated[1][scenario])))
     h2, rg = hdl_accuracy.truths(simulated[0])
-    check(h2, found[:, 0], allowance)
+    check(h2, found[:, 0])
     check(rg, found[:, 1])
 
 
@@ -88,7 +86,8 @@ def test_a_panel_of_378_serves_a_biobank(shared):
     assert (list(height.record["ld_sample"].values()), height.failures) == (["other"], ())
     assert abs(estimate(height, "nugget")) < 0.08
     # ldsc's 0.344 (0.048) is for 1,173,569 variants.
-    assert estimate(height, "h2") == pytest.approx(0.344 * panel.n_variants / 1_173_569, rel=0.35)
+    h2, sd = height.tables["summary"].filter(parameter="h2").select("estimate", "sd").row(0)
+    assert h2 == pytest.approx(0.344 * panel.n_variants / 1_173_569, abs=sd) and sd < h2 / 5
     names = ("t2d", "t2d_predicted")
     pairs = hdl_rg([read_sumstats(shared / f"ldsc-real/{name}_chr22.sumstats.gz") for name in names], panel)
     assert pairs.tables["pairs"]["rg"][0] == pytest.approx(0.708, abs=0.163)

@@ -1,6 +1,7 @@
 import numpy as np
 import pytest
 from scipy.optimize import minimize_scalar
+from scipy.stats import binom
 
 from bayesgen_cli.data.ld import less_chance
 from bayesgen_cli.models.ldsc.expression_scores import Gene, cis_heritability
@@ -9,6 +10,7 @@ from bayesgen_cli.models.verify.cases.ldsc.genome import TiledGenome
 from bayesgen_cli.models.verify.cases.ldsc.mediation import Genes
 from benchmarks import mesc_accuracy
 from tests.ld_support import linked_counts
+from tests.support import assert_calibrated
 
 
 @pytest.fixture(scope="module")
@@ -36,13 +38,16 @@ def test_cis_h2_maximises_the_restricted_likelihood(rng, m):
     assert cis_heritability(x, y, n - 1) == pytest.approx(minimize_scalar(deviance, bounds=(0, 0.99)).x, abs=0.003)
 
 
-@pytest.mark.parametrize(
-    ("source", "n", "truth"), [("eQTL statistics", 300, 0.1), ("eQTL statistics", 30_000, 0), ("Expression", 300, 0.1)]
-)
-def test_mediation_is_found_and_direct_effects_are_not_taken_for_it(genome, source, n, truth):
-    estimate, lower, upper = mesc_accuracy.simulate(genome, source, n, truth, 50).T
-    assert estimate.mean() == pytest.approx(truth, abs=0.012)
-    assert np.mean((lower < truth) & (truth < upper)) > 0.8 and np.mean(upper - lower) < 6 * estimate.std()
+@pytest.mark.parametrize(("n", "truth"), [(300, 0.1), (30_000, 0)])
+def test_mediation_is_found_and_direct_effects_are_not_taken_for_it(genome, n, truth):
+    assert_calibrated(truth, *mesc_accuracy.simulate(genome, "eQTL statistics", n, truth, 150, traits_per_study=1).T)
+
+
+def test_intervals_from_expression_cover(genome):
+    """Traits share three expression studies, which are slow to fit, so only the coverage is binomial."""
+    estimate, lower, upper = mesc_accuracy.simulate(genome, "Expression", 500, 0.1, 150).T
+    assert np.sum((lower < 0.1) & (upper > 0.1)) >= binom.ppf(0.005, 150, 0.95)
+    assert np.mean(upper - lower) < 5 * estimate.std()
 
 
 def test_a_terms_stated_noise_is_its_sampling_variance(rng):

@@ -19,6 +19,7 @@ from bayesgen_cli.models.ewas.study import Study, pose
 from bayesgen_kernels.arrays import Floats
 
 _FEW_PROBES = 200
+"""In simulated mixtures, the false-positive rate at 5% is 6.6% with this many probes, and 9.5% with half as many."""
 
 
 def _with_covariates(study: Study, design: Floats, settings: Settings, threads: int) -> Estimates:
@@ -99,7 +100,6 @@ def _analyse(study: Study, trait: Trait, settings: Settings, panel: ReferencePan
     data, plain = study.data, Regression(study.design)
     fits: dict[str, Estimates] = {}
     more: dict[str, pl.DataFrame] = {}
-    warnings: list[str] = []
     failures: tuple[str, ...] = ()
     dropped, dim = data.dropped, 0
     if panel is not None:
@@ -131,8 +131,11 @@ def _analyse(study: Study, trait: Trait, settings: Settings, panel: ReferencePan
             more["factors"] = tables.by_sample(data.iids, factors, [f"factor{k + 1}" for k in range(dim)])
         log.info(f"Latent dimension: {dim}" + f" (random matrix theory gives {eigen.dim})" * (dim != eigen.dim) + ".")
         more["spectrum"] = tables.spectrum_table(eigen, dim)
-        if data.n_probes < _FEW_PROBES:
-            warnings.append(f"{data.n_probes} probes are few to learn cell mixture from. Give the whole array.")
+        if data.n_probes < _FEW_PROBES and settings.dim is None:
+            failures += (
+                f"{data.name}: {data.n_probes} probes are too few to learn cell mixture from, so p-values may be too "
+                "small. Give the whole array and pick your probes from the result, or give --method reference.",
+            )
 
     if untested:
         log.info(f"No p-value for {untested:,} of the probes, which are constant or have gaps that hide the trait.")
@@ -145,6 +148,5 @@ def _analyse(study: Study, trait: Trait, settings: Settings, panel: ReferencePan
         dropped=dropped,
         methods=_describe(study, trait, settings, dim, panel),
         failures=failures,
-        warnings=tuple(warnings),
         record={"model": settings.method, "scale": data.scale, "bootstraps": settings.replicates, **sizes},
     )

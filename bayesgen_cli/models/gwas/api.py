@@ -149,13 +149,14 @@ def run_scans(prepared: Prepared) -> Result:
             with failures.of([name]):
                 if trait in analysis.errors:
                     raise analysis.errors[trait]
-                tables[name], lost[name] = TraitTables(analysis, trait, study.settings).build()
+                builder = TraitTables(analysis, trait, study.settings)
+                tables[name], lost[name] = builder.build()
                 inflation, assoc = tables[name]["summary"]["estimate"][0], tables[name]["assoc"]
                 log.info(f"Tested {assoc.height:,} variants against {name}: lambda_gc {inflation:.3f}.")
                 for note in notes(analysis, trait):
                     log.info(note)
                 warnings += doubts(study, analysis, trait, inflation, assoc)
-                failures.messages += faults(analysis, trait)
+                failures.messages += faults(study, analysis, trait, builder.loses_every_hit)
     failures.stop_unless(tables)
     names = [trait.name for trait in prepared.traits if trait.name in tables]
     label = (lambda name: [pl.lit(name).alias("trait")]) if failures.allowed else (lambda _: [])

@@ -1,6 +1,6 @@
 """The methods paragraph of a scan, and its warnings."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
 import polars as pl
@@ -115,8 +115,16 @@ def doubts(study: Study, analysis: Analysis, trait: int, inflation: float, assoc
         yield _uneven(analysis, trait)
 
 
-def faults(analysis: Analysis, trait: int) -> list[str]:
-    return [_uneven(analysis, trait)] if analysis.calibration_error.get(trait, 0) > _UNUSABLE_ERROR else []
+def faults(study: Study, analysis: Analysis, trait: int, loses_every_hit: Callable[[], bool]) -> Iterator[str]:
+    """Give the reasons, if any, why a trait's tests cannot be trusted."""
+    if analysis.calibration_error.get(trait, 0) > _UNUSABLE_ERROR:
+        yield _uneven(analysis, trait)
+    if study.settings.method == "lmm" and study.settings.loco and (span := _short_span(study)) and loses_every_hit():
+        yield (
+            f"the GRM rests on one region of {span / 1e6:.2g} Mb, and absorbed its significant association with "
+            f"{analysis.cohort.names[trait]!r}. Give the whole genome with --region, or --kinship, or --method linear "
+            "for unrelated samples. If the region is the whole genome, give --no-loco."
+        )
 
 
 def _uneven(analysis: Analysis, trait: int) -> str:

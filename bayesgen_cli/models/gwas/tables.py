@@ -20,6 +20,8 @@ from bayesgen_kernels.association import logistic
 
 LEVEL = 0.05
 _QQ_POINTS = 250
+_GENOME_WIDE_Z = 5.4513
+"""The z-score of a two-sided p-value of 5e-8."""
 
 
 def _inflation(sizes: Floats) -> float:
@@ -71,6 +73,13 @@ class TraitTables:
         return pl.concat(
             dropped_rows("variant", ids.gather(np.flatnonzero(lost)), reason) for reason, lost in reasons.items()
         )
+
+    def loses_every_hit(self) -> bool:
+        """Tell whether the unadjusted scan has a genome-wide significant variant, and the adjusted scan has none."""
+        if (unadjusted := self.analysis.simpler.get("unadjusted")) is None:
+            return False
+        before, after = (self._sizes(scan)[1].max(initial=0) for scan in (unadjusted, self.analysis.scan))
+        return bool(after < _GENOME_WIDE_Z < before)
 
     def _permuted(self) -> Floats:
         """Each permutation's largest -log10 p."""

@@ -9,6 +9,7 @@ from bayesgen_cli.models.ewas.api import refree_ewas
 from bayesgen_cli.models.ewas.bootstrap import batch_draws, draw
 from bayesgen_cli.models.ewas.reference import project
 from bayesgen_cli.models.ewas.settings import Settings
+from bayesgen_cli.models.simulate.methylation import Mixtures, as_inputs, simulate_methylation
 from tests.ewas_support import bootstrap_by_svd, by_svd, labelled, simulated
 
 
@@ -157,3 +158,9 @@ def test_q_and_very_small_p(rng):
     far = neg_log10_p_of_t(np.array([1e152, 90.0]), np.array([2.0, 700.0]))
     log_p = np.log(2) + stats.t.logpdf(90, 700) + np.log((700 + 90**2) / (700 * 90))
     np.testing.assert_allclose(far, [304, -log_p / np.log(10)], rtol=1e-5)
+
+
+def test_candidate_probes_alone_cannot_be_adjusted_without_a_reference():
+    data, trait, panel = as_inputs(simulate_methylation(Mixtures(samples=60, probes=150), 1).tables)
+    assert "too few to learn cell mixture" in refree_ewas(data, trait).failures[0]
+    assert not refree_ewas(data, trait, Settings("reference"), panel).failures

@@ -19,3 +19,15 @@ def test_a_kinship_from_one_locus_is_doubted(rng, spacing, doubted):
     genotypes = on_chromosomes(structured_counts(rng, 60, 600), 1)
     genotypes = replace(genotypes, variants=genotypes.variants.with_columns(pos=spacing * np.arange(1, 601)))
     assert ("one region" in " ".join(gwas(genotypes, make_trait(rng.normal(size=60))).warnings)) == doubted
+
+
+def test_a_locus_that_its_own_grm_absorbs_fails_the_scan(rng):
+    causal = rng.binomial(2, 0.4, 400)
+    proxies = np.where(rng.random((400, 30)) < 0.1, rng.binomial(2, 0.4, (400, 30)), causal[:, None]).astype(float)
+    genotypes = on_chromosomes(proxies, 1)
+    genotypes = replace(genotypes, variants=genotypes.variants.with_columns(pos=1000 * np.arange(1, 31)))
+    trait = make_trait(causal + rng.normal(size=400))
+    assert "absorbed its significant association" in gwas(genotypes, trait).failures[0]
+    linear = gwas(genotypes, trait, Settings("linear"))
+    assert linear.tables["assoc"]["p"].max() < 5e-8 and not linear.failures
+    assert not gwas(genotypes, trait, Settings(loco=False)).failures

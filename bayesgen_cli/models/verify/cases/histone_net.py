@@ -128,8 +128,9 @@ def _counts(rng: Generator) -> Iterator[Observation]:
         # Data that are refused, or that lose a pile-up, are left out.
         if ((counts[:, -1] > 1) & (counts[:, -1] <= 20 * counts[:, -3].clip(5))).all():
             break
+    # Latent states mix slowly, so these chains are longer than those on calls.
     result = histone_net(
-        Marks("counts", _NAMES[:3], values), NetworkSettings("uncentred"), Sampling(seed_from(rng), 1, 330, 30)
+        Marks("counts", _NAMES[:3], values), NetworkSettings("uncentred"), Sampling(seed_from(rng), 2, 1200, 400)
     )
     yield from _whole(result, truth, rng)
     for kind, truths in zip(EMISSION, np.exp(emissions).T, strict=True):
