@@ -9,16 +9,16 @@ import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, Generic, NoReturn, TypeVar
+from functools import partial
+from typing import Any, Generic, TypeVar
 
 import numpy as np
 import polars as pl
 from threadpoolctl import threadpool_limits
 
-from bayesgen_cli.base import shards
 from bayesgen_cli.base.progress import log, progress
 from bayesgen_cli.base.threads import map_in_order
-from bayesgen_cli.base.trial import Trial
+from bayesgen_cli.execution.stages import Cost, Stages
 from bayesgen_cli.inference.checkpoint import Checkpoint
 from bayesgen_cli.inference.diagnostics import effective_size, rhat, summarise
 from bayesgen_cli.inference.sampling import Sampling
@@ -164,18 +164,65 @@ class _Run(Stateful, Generic[ChainType]):
         return ((f"{'; '.join(failed)}. {cure}",) if failed else ()), tuple(warnings)
 
 
-def _try(chains: Sequence[Chain], sampling: Sampling, threads: int, trial: Trial) -> NoReturn:
-    """Time one chain's later steps, since its first are far from the posterior."""
-    began, budget, steps = time.perf_counter(), trial.budget(), list[float]()
-    while len(steps) < 2 or (time.perf_counter() - began < budget and len(steps) < sampling.assumed):
-        start = time.perf_counter()
-        chains[0].step(keep=True)
-        steps.append(time.perf_counter() - start)
+def _time_steps(chains: Sequence[Chain], sampling: Sampling, threads: int, budget_seconds: float) -> Cost:
+    """Estimate a run's time from one chain's later steps, since its first are far from the posterior."""
+    began, steps = time.perf_counter(), list[float]()
+    with threadpool_limits(1):
+        while len(steps) < 2 or (time.perf_counter() - began < budget_seconds and len(steps) < sampling.assumed):
+            start = time.perf_counter()
+            chains[0].step(keep=True)
+            steps.append(time.perf_counter() - start)
     turns = sampling.assumed * len(chains) / min(threads, len(chains))
-    trial.owed += turns * float(np.mean(steps[len(steps) // 2 :])) - (time.perf_counter() - began)
-    trial.assumed["iterations_assumed"] = sampling.assumed
-    trial.units = len(chains) if shards.at_axis("chains") else trial.units
-    raise shards.ShardDoneError
+    return Cost(turns * float(np.mean(steps[len(steps) // 2 :])), assumed={"iterations_assumed": sampling.assumed})
+
+
+def plan_chains(
+    make_chain: Callable[[np.random.Generator], ChainType],
+    sampling: Sampling,
+    threads: int = 1,
+    checkpoint: Checkpoint | None = None,
+    unit: str = "fit",
+    stream: tuple[int, ...] = (),
+) -> Stages[Posterior[ChainType]]:
+    """Start the chains, and make a unit of each one's iterations up to the first check of convergence.
+
+    Past that check the chains decide together when to stop, so the last stage does the rest. `unit` names this work in
+    progress lines and in the checkpoint, and `stream` sets its random numbers apart from those of other work.
+    """
+    checkpoint = checkpoint or Checkpoint()
+    seeds = np.random.SeedSequence(sampling.seed, spawn_key=stream).spawn(sampling.chains)
+    with threadpool_limits(1):
+        run = _Run([make_chain(np.random.default_rng(seed)) for seed in seeds], sampling)
+
+    def advance(numbers: Sequence[int], extend: Callable[[], bool]) -> None:
+        if saved := checkpoint.take(unit):
+            run.load(saved)
+        shown = progress(f"{unit}, iterations", run.done[numbers].mean())
+        with threadpool_limits(1), checkpoint.guarding(), shown as update:
+            if saved:
+                log.info(f"Resuming {unit} from iteration {run.done[numbers].min():,}.")
+            while (behind := [number for number in numbers if run.done[number] < run.target]) or extend():
+                list(map_in_order(run.take_turn, behind, threads))
+                update(run.done[numbers].mean(), run.target)
+                if not run.diverged:
+                    checkpoint.offer(unit, run.save)
+
+    def to_first_check(numbers: Sequence[int]) -> Iterator[tuple[State, Floats]]:
+        if numbers:
+            advance(list(numbers), lambda: False)
+        return ((run.chains[number].state(), run.trace[number, : run.target]) for number in numbers)
+
+    def to_convergence(outcomes: Iterator[tuple[State, Floats]]) -> Posterior[ChainType]:
+        for number, (state, trace) in enumerate(outcomes):
+            if not run.done[number]:  # Another process ran this chain.
+                run.adopt(number, state, trace)
+        advance(list(range(sampling.chains)), run.extend)
+        draws = run.draws()
+        summary = summarise(draws)
+        return Posterior(run.chains, draws, summary, run.target, run.burn_in, *run.verdict(summary))
+
+    estimator = partial(_time_steps, run.chains, sampling, threads)
+    return Stages("chains", sampling.chains, to_first_check, to_convergence, estimator)
 
 
 def run_chains(
@@ -186,36 +233,5 @@ def run_chains(
     unit: str = "fit",
     stream: tuple[int, ...] = (),
 ) -> Posterior[ChainType]:
-    """`unit` names this work in progress lines and in the checkpoint; `stream` sets its random numbers apart."""
-    checkpoint = checkpoint or Checkpoint()
-    seeds = np.random.SeedSequence(sampling.seed, spawn_key=stream).spawn(sampling.chains)
-
-    def advance(numbers: Sequence[int], extend: Callable[[], bool]) -> None:
-        if saved := checkpoint.take(unit):
-            run.load(saved)
-        with checkpoint.guarding(), progress(f"{unit}, iterations", run.done[numbers].mean()) as update:
-            if saved:
-                log.info(f"Resuming {unit} from iteration {run.done[numbers].min():,}.")
-            while (behind := [number for number in numbers if run.done[number] < run.target]) or extend():
-                list(map_in_order(run.take_turn, behind, threads))
-                update(run.done[numbers].mean(), run.target)
-                if not run.diverged:
-                    checkpoint.offer(unit, run.save)
-
-    def to_first_check(numbers: Sequence[int]) -> Iterator[tuple[State, Floats]]:
-        """Past it, the chains decide together when to stop, so a merge does the rest."""
-        if numbers:
-            advance(list(numbers), lambda: False)
-        return ((run.chains[number].state(), run.trace[number, : run.target]) for number in numbers)
-
-    with threadpool_limits(1):
-        run = _Run([make_chain(np.random.default_rng(seed)) for seed in seeds], sampling)
-        if isinstance(shards.role, Trial):
-            _try(run.chains, sampling, threads, shards.role)
-        if shards.at_axis("chains"):
-            for number, (state, trace) in enumerate(shards.split("chains", sampling.chains, to_first_check)):
-                run.adopt(number, state, trace)
-        advance(list(range(sampling.chains)), run.extend)
-    draws = run.draws()
-    summary = summarise(draws)
-    return Posterior(run.chains, draws, summary, run.target, run.burn_in, *run.verdict(summary))
+    """Run the chains of `plan_chains` in this process until they converge."""
+    return plan_chains(make_chain, sampling, threads, checkpoint, unit, stream).run()
