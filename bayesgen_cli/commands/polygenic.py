@@ -120,6 +120,7 @@ def command(
     """
     check_source(genotype_input, trait_input, model_input, sumstats_input, ld, ld_settings)
     run, checkpoint, models = Run(out), sampler_input.checkpoint(out), model_input.models
+    run.add_inputs([trait_input.pheno, *trait_input.covar])
     run.check_out(TABLES, draws=True)
     common: dict[str, Any] = {"sampling": sampler_input.sampling, "checkpoint": checkpoint}
     if sumstats_input.sumstats:

@@ -143,7 +143,7 @@ def codes_beside_two_levels(values: pl.Series) -> list[float]:
     levels = set(values.unique())
     codes = levels & QUESTIONNAIRE_CODES
     if plain_name(values.name) in ("sex", "gender") and levels >= {0, 1, 2}:
-        codes.add(0)
+        codes.add(0.0)
     is_rare = values.is_in(list(codes)).sum() < _LARGEST_SHARE_OF_CODES * values.len()
     return sorted(codes) if is_rare and levels - codes in ({0, 1}, {1, 2}) else []
 

@@ -10,7 +10,7 @@ from bayesgen_cli.base.atomic import check_writable, not_ours, staging
 from bayesgen_cli.base.hdf5 import Format
 from bayesgen_cli.io.result import table_path, write_table
 
-_HEADER_STARTS = {"dropped": b"kind\tid\treason\n", "samples": b"iid"}
+_HEADER_STARTS = {"dropped": b"kind\tid\treason\n", "samples": b"IID"}
 """A store has no run record, so the tables that an earlier run left beside it are known by their headers."""
 
 

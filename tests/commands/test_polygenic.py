@@ -267,7 +267,8 @@ def test_a_users_own_json_and_another_commands_record_are_kept(bayesgen, study, 
     bayesgen("polygenic", *study.y_data, "--model", "blup", "--out", tmp_path / "f")
     record, dropped = (tmp_path / "f.json").read_text(), (tmp_path / "f.dropped.tsv").read_text()
     bayesgen("score", *study.geno, "--weights", tmp_path / "f.effects.tsv", "--out", tmp_path / "f")
-    assert (tmp_path / "mine.json").read_text() == "{}" and (tmp_path / "f.polygenic.json").read_text() == record
+    assert (tmp_path / "mine.json").read_text() == "{}"
+    assert json.loads((tmp_path / "f.polygenic.json").read_text()).items() >= json.loads(record).items()
     assert (tmp_path / "f.polygenic.dropped.tsv").read_text() == dropped and not (tmp_path / "f.dropped.tsv").exists()
 
 

@@ -26,7 +26,7 @@ def test_a_missing_code_is_not_an_effect(tmp_path, rng, read, code, copies):
 
 
 def test_a_z_of_minus_nine_among_its_like_is_a_result(tmp_path, rng):
-    z = rng.normal(0, 6, 3000).round(1)
+    z = rng.normal(0, 6, 10_000).round(1)
     assert (z == -9).sum() >= 5
     np.testing.assert_array_equal(read_sumstats(save(tmp_path, z=z)).table["z"], z)
 
