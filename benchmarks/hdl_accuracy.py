@@ -10,7 +10,7 @@ from scipy.special import stdtrit
 from bayesgen_cli.data.dropped import nothing_dropped
 from bayesgen_cli.data.ld import LDPanel
 from bayesgen_cli.models.ldsc.correlation import Trait, correlations
-from bayesgen_cli.models.ldsc.hdl import fit_group
+from bayesgen_cli.models.ldsc.hdl import plan_group
 from bayesgen_cli.models.ldsc.hdl_settings import HdlSettings
 from bayesgen_cli.models.ldsc.hdl_study import Group, Traits
 from bayesgen_cli.models.ldsc.heritability import Settings
@@ -65,7 +65,7 @@ def ours(batch: Batch) -> Floats:
     """Per pair: h2 and rg, each with its interval."""
     fits = {
         each.pair: each
-        for each in fit_group(batch.panel, batch.traits, batch.group, HdlSettings(common_only=False), 200, 1)
+        for each in plan_group(batch.panel, batch.traits, batch.group, HdlSettings(common_only=False), 200, 1).run()
     }
     quantile, rows = stdtrit(batch.panel.n_blocks - 1, 0.975), []
     for pair in batch.group.pairs:

@@ -5,7 +5,7 @@ from pathlib import Path
 import numpy as np
 
 from bayesgen_cli.models.ldsc.hdl_settings import HdlSettings
-from bayesgen_cli.models.ldsc.local import fit_regions
+from bayesgen_cli.models.ldsc.local import plan_regions
 from bayesgen_cli.models.verify.cases.ldsc.cohort import Cohort
 from bayesgen_kernels.arrays import Floats
 from benchmarks.accuracy import ACCURACY, accuracy
@@ -18,7 +18,7 @@ RG = 0.5
 
 def ours(batch: Batch, block: int) -> Floats:
     """Per pair: the first trait's h2, and rg, each with its interval and its root deviance at 0."""
-    rows = fit_regions(batch.panel, batch.traits, batch.group, {block}, HdlSettings(common_only=False), 1)[0]
+    rows = plan_regions(batch.panel, batch.traits, batch.group, {block}, HdlSettings(common_only=False), 1).run()[0]
     assert not rows["failed"].any()
     rows = rows.filter(rows["first"] % 2 == 0).sort("first", "second")
     return rows.select("estimate", "lower", "upper", "z").to_numpy().reshape(-1, 2, 4)

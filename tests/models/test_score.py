@@ -11,12 +11,6 @@ from bayesgen_cli.models.score import score, sums
 from tests.support import make_genotypes, random_counts
 
 
-@pytest.fixture(params=["numpy", "compiled"])
-def either_kernel(request, monkeypatch):
-    if request.param == "compiled":
-        monkeypatch.setattr(sums, "SMALL_JOB", 0)
-
-
 def effects_for(genotypes, beta):
     return genotypes.variants.with_columns(freq=pl.lit(None, pl.Float64), beta=pl.Series(beta, dtype=pl.Float64))
 
@@ -33,7 +27,6 @@ def relabelled(genotypes, **columns):
     return replace(genotypes, variants=genotypes.variants.with_columns(**columns))
 
 
-@pytest.mark.usefixtures("either_kernel")
 @pytest.mark.parametrize("dosages", [False, True])
 @pytest.mark.parametrize(("n", "m"), [(2, 1), (3, 17), (129, 35), (4099, 16)])
 def test_the_score_is_the_plain_sum(rng, n, m, dosages):
@@ -44,7 +37,6 @@ def test_the_score_is_the_plain_sum(rng, n, m, dosages):
     assert_allclose(scores_of(genotypes, effects_for(genotypes, beta)), imputed(counts) @ beta, rtol=0, atol=1e-12)
 
 
-@pytest.mark.usefixtures("either_kernel")
 def test_threads_and_blocks(rng, monkeypatch):
     monkeypatch.setattr(sums, "_BLOCK_BYTES", 1)
     counts = random_counts(rng, 30, 700, missing=0.05)
@@ -54,7 +46,6 @@ def test_threads_and_blocks(rng, monkeypatch):
     assert_allclose(one, imputed(counts) @ beta)
 
 
-@pytest.mark.usefixtures("either_kernel")
 def test_swaps_flips_and_shuffles_change_nothing(rng):
     n, m = 200, 60
     counts = rng.binomial(2, rng.choice([0.15, 0.85], m), (n, m)).astype(float)
@@ -78,7 +69,6 @@ def test_swaps_flips_and_shuffles_change_nothing(rng):
     assert_allclose(result.tables["scores"]["score"], imputed(counts) @ beta, atol=1e-12)
 
 
-@pytest.mark.usefixtures("either_kernel")
 def test_dominant_and_recessive_terms_on_one_variant_add_up(rng):
     counts = random_counts(rng, 40, 1, missing=0.2)
     weights = weights_from_effects(effects_for(make_genotypes(counts), [1.0]))
@@ -135,7 +125,6 @@ def test_weights_of_zero_give_scores_of_zero(rng):
     assert_array_equal(scores_of(genotypes, effects_for(genotypes, [0, 0])), np.zeros(5))
 
 
-@pytest.mark.usefixtures("either_kernel")
 def test_bits_past_the_last_sample_do_not_move_the_mean(rng):
     counts, beta = random_counts(rng, 8, 20, missing=0.2), rng.normal(size=20)
     genotypes = make_genotypes(counts)

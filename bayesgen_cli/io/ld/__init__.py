@@ -7,10 +7,10 @@ from pathlib import Path
 from bayesgen_cli.base.errors import InputError
 from bayesgen_cli.data.ld import LDPanel
 from bayesgen_cli.data.ld_join import join_panels
-from bayesgen_cli.io.ld.store import read_store, write_ld
+from bayesgen_cli.io.ld.store import plan_write_ld, read_store, write_ld
 from bayesgen_cli.io.patterns import matching_files
 
-__all__ = ["read_ld", "write_ld"]
+__all__ = ["plan_write_ld", "read_ld", "write_ld"]
 
 
 def _store(name: str, pattern: str) -> Path:

@@ -5,7 +5,8 @@ import mmap
 import os
 import shutil
 import weakref
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -13,12 +14,12 @@ import h5py
 import numpy as np
 import polars as pl
 
-from bayesgen_cli.base import shards
 from bayesgen_cli.base.errors import InputError
 from bayesgen_cli.base.hdf5 import Format
 from bayesgen_cli.base.progress import progress
 from bayesgen_cli.base.threads import map_in_order
 from bayesgen_cli.data.ld import PANEL_SCHEMA, Eigen, LDPanel
+from bayesgen_cli.execution.stages import Stages, over_items
 from bayesgen_cli.io.checksums import BlockChecker, BlockHasher, damage, read_dataset, write_dataset
 from bayesgen_cli.io.frames import read_frame, write_frame
 from bayesgen_cli.io.stores import check_store, staged_store
@@ -28,8 +29,6 @@ STORE = Format("bayesgen LD", 2, "Make an LD store with `bayesgen ld`, or `bayes
 STORED_EIGEN_SHARE = 0.995
 _TYPES: dict[int, np.dtype] = {8: np.dtype("i1"), 16: np.dtype("<i2"), 32: np.dtype("<f4")}
 _ALIGNMENT = 4096
-_WORTH_COMPILED_CODE = 50_000
-"""Variants. With fewer, loading numba takes longer than it saves."""
 
 
 def _unit(kind: np.dtype) -> float:
@@ -41,24 +40,26 @@ def _row_starts(panel: LDPanel) -> Ints:
     return np.append(0, np.cumsum(panel.reach - np.arange(panel.n_variants)))
 
 
-def _write_correlations(file: h5py.File, panel: LDPanel, kind: np.dtype, threads: int) -> None:
+def _packed_strip(panel: LDPanel, starts: Ints, kind: np.dtype, span: tuple[int, int]) -> tuple[int, np.ndarray]:
+    """Return a strip's first variant, and its rows of r one after another as they are stored."""
     from bayesgen_kernels.linkage.triangle import pack
 
-    starts = _row_starts(panel)
+    start, stop = span
+    values, ends = np.empty(starts[stop] - starts[start], kind), panel.reach[start:stop]
+    pack(panel.read_strip(start, stop, ends), ends - start, _unit(kind), values)
+    return start, values
 
-    def packed(span: tuple[int, int]) -> tuple[int, np.ndarray]:
-        start, stop = span
-        values, ends = np.empty(starts[stop] - starts[start], kind), panel.reach[start:stop]
-        pack(panel.read_strip(start, stop, ends), ends - start, _unit(kind), values)
-        return start, values
 
+def _write_correlations(
+    file: h5py.File, starts: Ints, kind: np.dtype, strips: Iterator[tuple[int, np.ndarray]]
+) -> None:
     stored = file.create_dataset("r", (starts[-1],), kind, fill_time="never")
     hasher = BlockHasher()
     with progress("LD, variants") as update:
-        for start, values in shards.map_along("strips", packed, panel.strips(), threads):
+        for start, values in strips:
             stored[starts[start] : starts[start] + values.size] = values
             hasher.update(values)
-            update(start, panel.n_variants)
+            update(start, starts.size - 1)
     hasher.attach_to(stored)
 
 
@@ -74,6 +75,43 @@ def _write_eigen(file: h5py.File, panel: LDPanel, threads: int) -> None:
             update(block, panel.n_blocks)
 
 
+def plan_write_ld(
+    panel: LDPanel,
+    out: str | Path,
+    *,
+    bits: int = 16,
+    eigen: bool = False,
+    threads: int = 1,
+    provenance: Mapping[str, Any] | None = None,
+    inputs: Sequence[Path] = (),
+) -> Stages[None]:
+    """Plan `write_ld`. A unit computes one strip of r, and the last stage writes the file."""
+    target, kind, starts = Path(out), _TYPES[bits], _row_starts(panel)
+    check_store(STORE, out, [*panel.sources, *inputs])
+    if (size := starts[-1] * kind.itemsize) > (free := shutil.disk_usage(target.parent).free):
+        raise InputError(
+            f"{target}: the store needs {size / 1e9:,.1f} GB, and {free / 1e9:,.1f} GB are free. "
+            "Narrow the window, filter with --maf or --extract, or change --out."
+        )
+    record = {"inputs": panel.sources, **(provenance or {})}
+    layout = {"libver": ("v108", "v108"), "alignment_threshold": 1 << 16, "alignment_interval": _ALIGNMENT}
+
+    def write(strips: Iterator[tuple[int, np.ndarray]]) -> None:
+        with staged_store(target) as (staged, beside), STORE.create(staged, **layout) as file:
+            file.attrs["n_samples"] = panel.n_samples
+            _write_correlations(file, starts, kind, strips)
+            write_dataset(file, "window_ends", panel.window_ends)
+            write_dataset(file, "block_bounds", panel.block_bounds)
+            write_frame(file, "variants", panel.variants.select(PANEL_SCHEMA.names()))
+            write_frame(file, "dropped", panel.dropped)
+            write_dataset(file, "provenance", np.frombuffer(json.dumps(record, default=str).encode(), np.uint8))
+            if eigen:
+                _write_eigen(file, panel, threads)
+            beside["dropped"] = panel.dropped
+
+    return over_items("strips", partial(_packed_strip, panel, starts, kind), panel.strips(), threads, write)
+
+
 def write_ld(
     panel: LDPanel,
     out: str | Path,
@@ -84,30 +122,11 @@ def write_ld(
     provenance: Mapping[str, Any] | None = None,
     inputs: Sequence[Path] = (),
 ) -> None:
-    """Write a store, and beside it what was dropped. With `eigen`, each block's leading eigenpairs go in too.
+    """Write a panel as an LD store, with `bits` to each r, and write the dropped variants beside it.
 
-    It replaces neither the panel's files nor other `inputs`.
+    With `eigen`, each block's leading eigenpairs are stored too. It refuses to replace the panel's files or `inputs`.
     """
-    target, kind = Path(out), _TYPES[bits]
-    check_store(STORE, out, [*panel.sources, *inputs])
-    if (size := _row_starts(panel)[-1] * kind.itemsize) > (free := shutil.disk_usage(target.parent).free):
-        raise InputError(
-            f"{target}: the store needs {size / 1e9:,.1f} GB, and {free / 1e9:,.1f} GB are free. "
-            "Narrow the window, filter with --maf or --extract, or change --out."
-        )
-    record = {"inputs": panel.sources, **(provenance or {})}
-    layout = {"libver": ("v108", "v108"), "alignment_threshold": 1 << 16, "alignment_interval": _ALIGNMENT}
-    with staged_store(target) as (staged, beside), STORE.create(staged, **layout) as file:
-        file.attrs["n_samples"] = panel.n_samples
-        _write_correlations(file, panel, kind, threads)
-        write_dataset(file, "window_ends", panel.window_ends)
-        write_dataset(file, "block_bounds", panel.block_bounds)
-        write_frame(file, "variants", panel.variants.select(PANEL_SCHEMA.names()))
-        write_frame(file, "dropped", panel.dropped)
-        write_dataset(file, "provenance", np.frombuffer(json.dumps(record, default=str).encode(), np.uint8))
-        if eigen:
-            _write_eigen(file, panel, threads)
-        beside["dropped"] = panel.dropped
+    plan_write_ld(panel, out, bits=bits, eigen=eigen, threads=threads, provenance=provenance, inputs=inputs).run()
 
 
 class _Mapped:
@@ -126,12 +145,6 @@ class _Mapped:
         return values
 
 
-def _unpack_by_rows(stored: np.ndarray, starts: Ints, ends: Ints, unit: float, strip: Singles) -> None:
-    for j, (first, end) in enumerate(zip(starts.tolist(), ends.tolist(), strict=True)):
-        strip[j, j:end] = stored[first : first + end - j]
-    strip *= np.float32(1 / unit)
-
-
 def _is_consistent(panel: LDPanel) -> bool:
     """Kernels trust these, and check no index."""
     size, ends, bounds = panel.n_variants, panel.window_ends, panel.block_bounds
@@ -145,13 +158,12 @@ def read_store(path: Path) -> LDPanel:
     """What was dropped on the way in stays in the file: it is no part of a later run."""
 
     def read_strip(start: int, stop: int, ends: Ints) -> Singles:
+        from bayesgen_kernels.linkage.triangle import unpack
+
         strip, stored = np.zeros((stop - start, ends[-1] - start), np.float32), mapped(starts[start], starts[stop])
         # A variant's r with itself is never 0, which shows most damage in a store of version 1 too.
         if not stored[starts[start:stop] - starts[start]].all():
             raise damage(path, "/r")
-        unpack = _unpack_by_rows
-        if variants.height > _WORTH_COMPILED_CODE:
-            from bayesgen_kernels.linkage.triangle import unpack
         unpack(stored, starts[start:stop] - starts[start], ends - start, _unit(stored.dtype), strip)
         return strip
 

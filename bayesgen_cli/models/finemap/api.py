@@ -1,5 +1,7 @@
 """`finemap`: every locus of a study, by one method."""
 
+import random
+import time
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
@@ -9,7 +11,6 @@ import numpy as np
 import polars as pl
 from threadpoolctl import threadpool_limits
 
-from bayesgen_cli.base import shards
 from bayesgen_cli.base.errors import InputError, SettingError, examples
 from bayesgen_cli.base.progress import log, progress
 from bayesgen_cli.data.dropped import dropped_rows
@@ -17,11 +18,13 @@ from bayesgen_cli.data.genotypes import VARIANT_COLUMNS
 from bayesgen_cli.data.proxy_signs import signs_error, wrong_signs
 from bayesgen_cli.data.result import Methods, Result
 from bayesgen_cli.data.z_check import CONTRADICTS_LD
+from bayesgen_cli.execution.blas import with_one_blas_thread
+from bayesgen_cli.execution.stages import Cost, Stages, over_items
 from bayesgen_cli.inference.checkpoint import Checkpoint, chosen_fields, fingerprint
 from bayesgen_cli.inference.sampling import Sampling
 from bayesgen_cli.models.findings import Finding, findings_result
 from bayesgen_cli.models.finemap.method import Job, Method, unit_name
-from bayesgen_cli.models.finemap.outcome import Outcome, fit_region
+from bayesgen_cli.models.finemap.outcome import Outcome, checked_locus, fit_region
 from bayesgen_cli.models.finemap.regions import (
     Region,
     lead_variants,
@@ -152,8 +155,25 @@ def _digests(plans: Sequence[Plan]) -> dict[str, str]:
     return {"data": fingerprint(inputs), "settings": fingerprint(settings)}
 
 
-def fit_plans(plans: Sequence[Plan]) -> list[list[Outcome]]:
-    """Fit the loci of all the plans in one loop, which shards may split. Return each plan's outcomes."""
+def _estimate_sampling(units: Sequence[tuple[Plan, Region]], budget_seconds: float) -> Cost:
+    """Estimate the cost of sampling all the loci from a few iterations at each of a few."""
+    began, costs = time.perf_counter(), list[Cost]()
+    for plan, region in random.Random(0).sample(units, len(units)):
+        start = time.perf_counter()
+        try:
+            locus, _ = checked_locus(plan.study, region, plan.method, plan.job)
+            chains = plan.method.plan_sampler(locus, plan.job)
+        except InputError:
+            continue
+        costs.append(Cost(time.perf_counter() - start) + chains.estimate(budget_seconds / 4, plan.job.threads))
+        if len(costs) > 1 and time.perf_counter() - began > budget_seconds:
+            break
+    typical = costs[1:] or costs or [Cost()]  # The first locus also loads the kernels.
+    return replace(typical[0], seconds=len(units) * sum(cost.seconds for cost in typical) / len(typical))
+
+
+def plan_locus_fits(plans: Sequence[Plan]) -> Stages[list[list[Outcome]]]:
+    """Make a unit of each locus of each study. The value is each study's outcomes."""
     job, units = plans[0].job, [(plan, region) for plan in plans for region in plan.regions]
     samples = plans[0].method.samples and not job.checking
     if units and not job.checking:
@@ -168,16 +188,22 @@ def fit_plans(plans: Sequence[Plan]) -> list[list[Outcome]]:
 
     if samples:
         job.checkpoint.begin(lambda: _digests(plans))
-    outcomes = []
-    with threadpool_limits(1), progress("Loci") as update:
-        for outcome in shards.map_along("loci", fit, units, 1 if samples else job.threads):
-            outcomes.append(outcome)
-            update(len(outcomes), len(units))
-    if outcomes and all(outcome.refusal for outcome in outcomes):
-        job.checkpoint.discard()  # It holds only refusals, and would stand in the way of the corrected run.
-        raise InputError(outcomes[0].refusal)
-    remaining = iter(outcomes)
-    return [list(islice(remaining, len(plan.regions))) for plan in plans]
+
+    def gather(fitted: Iterator[Outcome]) -> list[list[Outcome]]:
+        outcomes = []
+        with progress("Loci") as update:
+            for outcome in fitted:
+                outcomes.append(outcome)
+                update(len(outcomes), len(units))
+        if outcomes and all(outcome.refusal for outcome in outcomes):
+            job.checkpoint.discard()  # It holds only refusals, and would stand in the way of the corrected run.
+            raise InputError(outcomes[0].refusal)
+        remaining = iter(outcomes)
+        return [list(islice(remaining, len(plan.regions))) for plan in plans]
+
+    # A sampler puts its chains on the threads, so its loci go one at a time.
+    stages = with_one_blas_thread(over_items("loci", fit, units, 1 if samples else job.threads, gather))
+    return replace(stages, estimator=partial(_estimate_sampling, units)) if samples else stages
 
 
 def _locus_warnings(regions: list[Region], outcomes: list[Outcome]) -> list[str]:
@@ -256,6 +282,22 @@ def start_job(
     return job
 
 
+def plan_finemap(
+    study: Study,
+    method: Method,
+    regions: Sequence[str] = (),
+    *,
+    settings: Settings | None = None,
+    sampling: Sampling = Sampling(),
+    checkpoint: Checkpoint | None = None,
+    threads: int = 1,
+    checking: bool = False,
+) -> Stages[Result]:
+    """Plan `finemap`, with a unit for each locus."""
+    plan = plan_loci(study, method, regions, start_job(method, settings, sampling, checkpoint, threads, checking))
+    return plan_locus_fits([plan]).then(lambda outcomes: result_of(plan, outcomes[0]))
+
+
 def finemap(
     study: Study,
     method: Method,
@@ -267,13 +309,21 @@ def finemap(
     threads: int = 1,
     checking: bool = False,
 ) -> Result:
-    """Each of `regions` (`chr:from-to`) is a locus. With none, the significant loci are found.
+    """Fine-map each of `regions`, written `chr:from-to`, or else every significant locus of the study.
 
     The tables are `variants`, `sets`, `loci` and `summary`, and any of the method's own. With `checking`, nothing is
     fitted, and the one table is `findings`.
     """
-    plan = plan_loci(study, method, regions, start_job(method, settings, sampling, checkpoint, threads, checking))
-    return result_of(plan, fit_plans([plan])[0])
+    return plan_finemap(
+        study,
+        method,
+        regions,
+        settings=settings,
+        sampling=sampling,
+        checkpoint=checkpoint,
+        threads=threads,
+        checking=checking,
+    ).run()
 
 
 def result_of(plan: Plan, outcomes: list[Outcome]) -> Result:

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import polars as pl
@@ -16,8 +17,10 @@ from bayesgen_cli.data.ld import LDPanel
 from bayesgen_cli.data.ld_matrix import LDMatrix
 from bayesgen_cli.data.result import Result
 from bayesgen_cli.data.sumstats import SumStats
-from bayesgen_cli.models.finemap.api import Plan, fit_plans, plan_loci, result_of, start_job
+from bayesgen_cli.execution.stages import Stages
+from bayesgen_cli.models.finemap.api import Plan, plan_loci, plan_locus_fits, result_of, start_job
 from bayesgen_cli.models.finemap.method import Method
+from bayesgen_cli.models.finemap.outcome import Outcome
 from bayesgen_cli.models.finemap.regions import named_regions
 from bayesgen_cli.models.finemap.study import Reference, Study, study_of_sumstats
 from bayesgen_cli.models.finemap.tables import gather_draws
@@ -134,11 +137,8 @@ def _stacked(results: Mapping[str, Result], column: str) -> dict[str, pl.DataFra
     return {name: table.select(pl.exclude(column), column) for name, table in tables.items()}
 
 
-def finemap_genes(genes: Genes, method: Method, regions: Sequence[str] = (), **options: Any) -> Result:
-    """As `finemap`, whose options it takes. Every table gains a column for the gene, which also starts a locus's name.
-
-    A gene is mapped in those of `regions` where it has variants.
-    """
+def plan_finemap_genes(genes: Genes, method: Method, regions: Sequence[str] = (), **options: Any) -> Stages[Result]:
+    """Plan `finemap_genes`, with a unit for each locus of each gene."""
     job, plans, errors = start_job(method, **options), dict[str, Plan](), dict(genes.errors)
     used: set[str] = set()
     for name, study in genes.studies.items():
@@ -160,7 +160,13 @@ def finemap_genes(genes: Genes, method: Method, regions: Sequence[str] = (), **o
         raise next(iter(errors.values()))
     log.info(f"Each of {len(plans):,} {genes.column}s is mapped by itself.")
 
-    outcomes = fit_plans(list(plans.values()))
+    return plan_locus_fits(list(plans.values())).then(partial(_summarise, genes, plans, errors))
+
+
+def _summarise(
+    genes: Genes, plans: Mapping[str, Plan], errors: Mapping[str, InputError], outcomes: list[list[Outcome]]
+) -> Result:
+    """Stack the results of the genes. `errors` are those of the genes that could not be mapped."""
     results = {name: result_of(plan, own) for (name, plan), own in zip(plans.items(), outcomes, strict=True)}
     tables, first = _stacked(results, genes.column), max(results.values(), key=lambda one: len(one.methods.text))
     failures = {name: [str(error)] for name, error in errors.items()}
@@ -177,3 +183,11 @@ def finemap_genes(genes: Genes, method: Method, regions: Sequence[str] = (), **o
         tuple(_by_gene({name: result.warnings for name, result in results.items()}, genes.column)),
         {**first.record, **totals},
     )
+
+
+def finemap_genes(genes: Genes, method: Method, regions: Sequence[str] = (), **options: Any) -> Result:
+    """Fine-map each gene by itself, in those of `regions` where it has variants. The options are those of `finemap`.
+
+    Every table gains a column for the gene, whose name also starts the name of each of its loci.
+    """
+    return plan_finemap_genes(genes, method, regions, **options).run()

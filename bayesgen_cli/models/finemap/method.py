@@ -3,13 +3,14 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
 import polars as pl
 import xxhash
 
 from bayesgen_cli.data.result import Methods
+from bayesgen_cli.execution.stages import Stages
 from bayesgen_cli.inference.checkpoint import Checkpoint
 from bayesgen_cli.inference.sampling import Sampling
 from bayesgen_cli.models.finemap.locus import Locus
@@ -58,14 +59,14 @@ class Job:
     checking: bool = False
     """Loci go through their checks, and are not fitted."""
 
-    def run_chains(
-        self, locus: Locus, make_chain: "Callable[[np.random.Generator], ChainType]"
-    ) -> "Posterior[ChainType]":
-        """The random numbers depend on the seed and the locus's name, and not on the run's other loci."""
-        from bayesgen_cli.inference.chains import run_chains
+    def plan_chains(
+        self, locus_name: str, make_chain: "Callable[[np.random.Generator], ChainType]"
+    ) -> "Stages[Posterior[ChainType]]":
+        """Start a locus's chains. Their random numbers depend on the seed and its name, and not on the other loci."""
+        from bayesgen_cli.inference.chains import plan_chains
 
-        stream = (xxhash.xxh32_intdigest(locus.name.encode()),)
-        return run_chains(make_chain, self.sampling, self.threads, self.checkpoint, unit_name(locus.name), stream)
+        stream = (xxhash.xxh32_intdigest(locus_name.encode()),)
+        return plan_chains(make_chain, self.sampling, self.threads, self.checkpoint, unit_name(locus_name), stream)
 
 
 def unit_name(locus: str) -> str:
@@ -88,6 +89,10 @@ class Method(ABC):
     @abstractmethod
     def fit(self, locus: Locus, job: Job) -> LocusFit:
         """An `InputError` fails this locus alone."""
+
+    def plan_sampler(self, locus: Locus, job: Job) -> Stages[Any]:
+        """Start the chains of a locus, so that they can be timed. Only a method that `samples` has any."""
+        raise NotImplementedError
 
     @abstractmethod
     def describe(self, job: Job) -> Methods: ...

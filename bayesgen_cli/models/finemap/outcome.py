@@ -139,29 +139,33 @@ def _tables(locus: Locus, checked: _Checked, fit: LocusFit) -> dict[str, pl.Data
     return tables | ({} if checked.outliers is None else {"outliers": checked.outliers}) | dict(fit.tables)
 
 
-def fit_region(study: Study, region: Region, method: Method, job: Job) -> Outcome:
+def checked_locus(study: Study, region: Region, method: Method, job: Job) -> tuple[Locus, _Checked]:
+    """Gather a region's statistics and LD, and check them. Raise `InputError` if the region cannot be fitted."""
     checked = _Checked(region.rows, study.table[region.rows])
     if region.cut:
         checked.warnings.append(
             "it was cut from a locus too large to fit whole, so it may echo its neighbour's signal."
         )
-    try:
-        if not region.rows.size:
-            chromosomes = examples(study.table["chrom"].unique(maintain_order=True).drop_nulls(), 30)
-            raise InputError(
-                f"{study.source}: --region {region.name} holds no variant{' with LD' * bool(study.ld)}. The "
-                f"chromosomes are {chromosomes}. Check the region and the genome build."
-            )
-        if study.ld is not None:
-            _with_ld(checked, study, method, job)
-        table = checked.table
-        z, se, n = (table[name].to_numpy() for name in ("z", "se", "n"))
-        locus = Locus(region.name, table.select(*VARIANT_COLUMNS, "freq"), z, se, n, checked.r, checked.panel_size)
-        locus = replace(
-            locus,
-            scores=table["score"].to_numpy() if "score" in table.columns else None,
-            individuals=study.individuals.take(checked.rows) if study.individuals else None,
+    if not region.rows.size:
+        chromosomes = examples(study.table["chrom"].unique(maintain_order=True).drop_nulls(), 30)
+        raise InputError(
+            f"{study.source}: --region {region.name} holds no variant{' with LD' * bool(study.ld)}. The "
+            f"chromosomes are {chromosomes}. Check the region and the genome build."
         )
+    if study.ld is not None:
+        _with_ld(checked, study, method, job)
+    table = checked.table
+    z, se, n = (table[name].to_numpy() for name in ("z", "se", "n"))
+    locus = Locus(region.name, table.select(*VARIANT_COLUMNS, "freq"), z, se, n, checked.r, checked.panel_size)
+    scores = table["score"].to_numpy() if "score" in table.columns else None
+    individuals = study.individuals.take(checked.rows) if study.individuals else None
+    return replace(locus, scores=scores, individuals=individuals), checked
+
+
+def fit_region(study: Study, region: Region, method: Method, job: Job) -> Outcome:
+    """Check and fit one region. Input that cannot be fitted gives an outcome with a refusal, and raises nothing."""
+    try:
+        locus, checked = checked_locus(study, region, method, job)
         fit = LocusFit({}) if job.checking else method.fit(locus, job)
     except InputError as error:
         return Outcome({"loci": pl.DataFrame({"n_variants": [region.rows.size]})}, refusal=str(error))

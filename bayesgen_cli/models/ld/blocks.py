@@ -9,7 +9,7 @@ from bayesgen_cli.base.errors import InputError, examples
 from bayesgen_cli.base.progress import log
 from bayesgen_cli.data.chromosomes import chromosome_bounds, chromosome_key
 from bayesgen_cli.data.ld import LDPanel
-from bayesgen_cli.models.ld.sums import map_strips
+from bayesgen_cli.models.ld.sums import plan_strip_sums
 from bayesgen_kernels.arrays import Floats, Ints, Singles
 
 Span = tuple[int, int]
@@ -52,11 +52,9 @@ def cut_costs(panel: LDPanel, threads: int) -> Floats:
         change[: len(strip)] += strip.sum(axis=1, dtype=float)
         return change
 
-    changes = np.zeros(panel.n_variants + 1)
-    for start, change in map_strips(panel, opened_less_closed, "Finding blocks", threads):
-        changes[start + 1 : start + 1 + change.size] += change
+    changes = plan_strip_sums(panel, opened_less_closed, lambda: np.zeros(panel.n_variants), "Finding blocks", threads)
     # Rounded, so that the last bits of r never choose between two cuts.
-    return np.cumsum(changes).round(2)
+    return np.append(0, np.cumsum(changes.run())).round(2)
 
 
 def best_cuts(costs: Floats, typical: int, largest: int) -> Ints:

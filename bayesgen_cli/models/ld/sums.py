@@ -1,59 +1,78 @@
-"""Sums over each variant's window, in one pass over a panel."""
+"""Sums over each variant's LD window, such as LD scores, in one pass over a panel."""
 
 from collections.abc import Callable, Iterator
 from typing import TypeVar
 
 import numpy as np
 
-from bayesgen_cli.base import shards
 from bayesgen_cli.base.progress import progress
 from bayesgen_cli.data.ld import LDPanel
+from bayesgen_cli.execution.stages import Stages, over_items
 from bayesgen_kernels.arrays import Floats, Singles
 
-Outcome = TypeVar("Outcome")
+Total = TypeVar("Total", bound=np.ndarray)
 
 
-def map_strips(
-    panel: LDPanel, work: Callable[[int, Singles], Outcome], label: str, threads: int
-) -> Iterator[tuple[int, Outcome]]:
-    """Each strip's first variant, and `work(that variant, the strip's r within windows)`, which may overwrite it."""
+def plan_strip_sums(
+    panel: LDPanel,
+    of_strip: Callable[[int, Singles], np.ndarray],
+    zeros: Callable[[], Total],
+    label: str,
+    threads: int,
+) -> Stages[Total]:
+    """Plan a pass over the panel that adds each strip's terms to an array with a row per variant.
 
-    def of_strip(span: tuple[int, int]) -> tuple[int, Outcome]:
+    `of_strip(start, strip)` is given the strip's first variant and its r within windows, which it may overwrite. It
+    returns the terms of the variants from `start` on. `zeros` makes the array, and `label` names the progress line.
+    """
+
+    def run_strip(span: tuple[int, int]) -> tuple[int, np.ndarray]:
         start, stop = span
-        return start, work(start, panel.read_strip(start, stop, panel.window_ends[start:stop]))
+        return start, of_strip(start, panel.read_strip(start, stop, panel.window_ends[start:stop]))
 
-    with progress(f"{label}, variants") as update:
-        for start, outcome in shards.map_along("windows", of_strip, panel.strips(), threads):
-            update(start, panel.n_variants)
-            yield start, outcome
+    def add_up(outcomes: Iterator[tuple[int, np.ndarray]]) -> Total:
+        totals = zeros()
+        with progress(f"{label}, variants") as update:
+            for start, terms in outcomes:
+                totals[start : start + len(terms)] += terms
+                update(start, panel.n_variants)
+        return totals
 
-
-def _sums_of_r2(panel: LDPanel, weights: np.ndarray, threads: int) -> Floats:
-    def both_sides(start: int, strip: Singles) -> Singles:
-        theirs, r2 = weights[start : start + strip.shape[1]].astype(np.float32), np.square(strip, out=strip)
-        ours = theirs[: len(strip)]
-        total = (ours.T @ r2).T
-        total[: len(ours)] += r2 @ theirs - r2.diagonal()[:, None] * ours
-        return total
-
-    totals = np.zeros(weights.shape)
-    for start, sums in map_strips(panel, both_sides, "LD scores", threads):
-        totals[start : start + len(sums)] += sums
-    return totals
+    return over_items("windows", run_strip, panel.strips(), threads, add_up)
 
 
 def window_totals(panel: LDPanel, weights: np.ndarray) -> Floats:
-    """The sum of a weight per variant over each variant's window."""
+    """Sum `weights`, which has an entry per variant, over each variant's window on both sides."""
     firsts = np.searchsorted(panel.window_ends, np.arange(panel.n_variants), "right")
     running = np.append(0, np.cumsum(weights, dtype=float))
     return running[panel.window_ends] - running[firsts]
 
 
+def plan_ld_scores(panel: LDPanel, weights: np.ndarray, threads: int = 1) -> Stages[Floats]:
+    """Plan `ld_scores`, with a unit for each strip of the panel."""
+
+    def weighted_r2(start: int, strip: Singles) -> Singles:
+        # A strip holds each pair once, so it adds to the scores of its columns as well as of its rows.
+        of_columns, r2 = weights[start : start + strip.shape[1]].astype(np.float32), np.square(strip, out=strip)
+        of_rows = of_columns[: len(strip)]
+        terms = (of_rows.T @ r2).T
+        terms[: len(of_rows)] += r2 @ of_columns - r2.diagonal()[:, None] * of_rows
+        return terms
+
+    def remove_bias(scores: Floats) -> Floats:
+        bias = 1 / (panel.n_samples - 2)
+        scores *= 1 + bias
+        for column, weight in zip(scores.T, weights.T, strict=True):
+            column -= bias * window_totals(panel, weight)
+        return scores
+
+    return plan_strip_sums(panel, weighted_r2, lambda: np.zeros(weights.shape), "LD scores", threads).then(remove_bias)
+
+
 def ld_scores(panel: LDPanel, weights: np.ndarray, threads: int = 1) -> Floats:
-    """Variants by columns: over each one's window, itself included, the weights times r2 less its chance part."""
-    scores = _sums_of_r2(panel, weights, threads)
-    noise = 1 / (panel.n_samples - 2)
-    scores *= 1 + noise
-    for column, weight in zip(scores.T, weights.T, strict=True):
-        column -= noise * window_totals(panel, weight)
-    return scores
+    """Compute LD scores for each column of `weights`. Both it and the result are variants by columns.
+
+    The score of variant j is the sum over its window, itself included, of w_k (r² - (1 - r²) / (n - 2)), where n is the
+    panel's sample size (Bulik-Sullivan et al. 2015).
+    """
+    return plan_ld_scores(panel, weights, threads).run()

@@ -24,7 +24,6 @@ from bayesgen_cli.models.ldsc.tables import Estimate, Pair, correlate, pair_note
 from bayesgen_kernels.arrays import Floats, Ints
 
 UNCLEAR_STRAND = "A/T, C/G or without both alleles, and the LD scores have none"
-_WORTH_COMPILED_CODE = 5_000_000
 
 
 @dataclass(frozen=True)
@@ -64,7 +63,6 @@ class _Side:
 @dataclass(frozen=True)
 class _Fitter:
     settings: Settings
-    compiled: bool
 
     def __call__(self, design: Design, response: Response, sides: list[_Side], fixed: float | None) -> Fit:
         names, below, n_blocks = " with ".join(side.name for side in sides), None, self.settings.blocks(design)
@@ -76,7 +74,7 @@ class _Fitter:
             major = np.union1d(*(fit.major_blocks for _, fit in response.margins))
         else:
             major = self.settings.major_blocks(response.y, n_blocks)
-        return regress(design, response, fixed, n_blocks, major=major, first_step=below, compiled=self.compiled)
+        return regress(design, response, fixed, n_blocks, major=major, first_step=below, compiled=True)
 
     def heritability(self, side: _Side, design: Design) -> Fit:
         return self(design, Response(np.square(side.z), side.n), [side], side.trait.intercept)
@@ -158,7 +156,7 @@ def correlations_with_fits(
     size = 1 + max(int(trait.scored.study.index[-1]) for trait in traits)
     sides = [_Side.of(trait, size) for trait in traits]
     wanted = [(sides[0], side) for side in sides[1:]] if first_only else list(combinations(sides, 2))
-    fitter = _Fitter(settings, compiled=sum(first.z.size for first, _ in wanted) > _WORTH_COMPILED_CODE)
+    fitter = _Fitter(settings)
     own: dict[str, Fit] = {}
     errors = []
 

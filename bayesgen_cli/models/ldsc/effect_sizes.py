@@ -1,6 +1,7 @@
 """The distribution of effect sizes, polygenicity, and what a larger study would find."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 import polars as pl
@@ -10,12 +11,13 @@ from bayesgen_cli.base.errors import SettingError
 from bayesgen_cli.data.ld import LDPanel
 from bayesgen_cli.data.result import SUMMARY_SCHEMA, Methods, Result
 from bayesgen_cli.data.sumstats import SumStats
+from bayesgen_cli.execution.stages import Stages, joined
 from bayesgen_cli.models.ldsc.doubts import above_one, dominated, short_blocks
-from bayesgen_cli.models.ldsc.fourier import FourierRegression, Moments, fourier_scores
+from bayesgen_cli.models.ldsc.fourier import FourierRegression, Moments, plan_fourier_scores
 from bayesgen_cli.models.ldsc.heritability import DEFAULTS, Settings, check_count
 from bayesgen_cli.models.ldsc.jackknife import Jackknifed
 from bayesgen_cli.models.ldsc.mixture_bounds import MixtureProfile
-from bayesgen_cli.models.ldsc.scored import Scored, match_study, with_panel
+from bayesgen_cli.models.ldsc.scored import Scored, match_study, plan_with_panel
 from bayesgen_cli.models.ldsc.tables import Estimate, summary_table
 from bayesgen_kernels.arrays import Floats, Singles
 
@@ -140,6 +142,33 @@ def fit_effect_sizes(
     return Result(tables, {}, scored.study.stats.dropped, methods, failures, tuple(warnings), record)
 
 
+def plan_effect_sizes(
+    stats: SumStats,
+    panel: LDPanel,
+    *,
+    settings: Settings = DEFAULTS,
+    factors: Sequence[float] = FACTORS,
+    p: float = SIGNIFICANCE,
+    published: bool = False,
+    common_only: bool = True,
+    threads: int = 1,
+) -> Stages[Result]:
+    """Plan `effect_sizes`. Each strip of the panel is two units: its LD scores and its Fourier scores."""
+    if not factors or not all(0 < factor < 1e9 for factor in factors):
+        raise SettingError("--n-factors are multiples of the study's N, each above 0, such as 2,5,10.")
+    study = match_study(stats, panel.variants, panel.name, signed=False)
+    passes: list[Stages[Any]] = [
+        plan_with_panel([study], panel, common_only=common_only, threads=threads),
+        plan_fourier_scores(panel, threads),
+    ]
+
+    def fit(both: list[Any]) -> Result:
+        [scored], scores = both
+        return fit_effect_sizes(scored, scores[scored.study.index], settings, factors, p, published)
+
+    return joined(passes).then(fit)
+
+
 def effect_sizes(
     stats: SumStats,
     panel: LDPanel,
@@ -151,9 +180,18 @@ def effect_sizes(
     common_only: bool = True,
     threads: int = 1,
 ) -> Result:
-    """The result has `TABLES`. `discoveries` is for each of `factors` times the study's N, at significance `p`."""
-    if not factors or not all(0 < factor < 1e9 for factor in factors):
-        raise SettingError("--n-factors are multiples of the study's N, each above 0, such as 2,5,10.")
-    study = match_study(stats, panel.variants, panel.name, signed=False)
-    [scored] = with_panel([study], panel, common_only=common_only, threads=threads)
-    return fit_effect_sizes(scored, fourier_scores(panel, threads)[scored.study.index], settings, factors, p, published)
+    """Estimate the distribution of effect sizes by Fourier mixture regression (O'Connor 2021).
+
+    The result has `TABLES`. `discoveries` predicts the loci that reach significance `p` at each of `factors` times the
+    study's N. `published` asks for the paper's estimating equation in place of the exact one.
+    """
+    return plan_effect_sizes(
+        stats,
+        panel,
+        settings=settings,
+        factors=factors,
+        p=p,
+        published=published,
+        common_only=common_only,
+        threads=threads,
+    ).run()

@@ -6,7 +6,6 @@ from dataclasses import dataclass
 import numpy as np
 import polars as pl
 
-from bayesgen_cli.base import shards
 from bayesgen_cli.base.errors import InputError
 from bayesgen_cli.base.progress import progress
 from bayesgen_cli.data.alleles import match_alleles
@@ -17,6 +16,7 @@ from bayesgen_cli.data.genotypes import VARIANT_COLUMNS, Genotypes
 from bayesgen_cli.data.ld import less_chance
 from bayesgen_cli.data.ld_scores import BASE
 from bayesgen_cli.data.result import Methods
+from bayesgen_cli.execution.stages import Stages, over_items
 from bayesgen_cli.models.ldsc.scored import Scored
 from bayesgen_kernels.arrays import Floats, Ints, Singles
 
@@ -110,13 +110,13 @@ def _windows(variants: pl.DataFrame, genes: pl.DataFrame, reach: float) -> Itera
     for number, (key, pos) in enumerate(genes.select(chromosome_key("chrom"), "pos").iter_rows()):
         positions, index = chromosomes.get(key, (np.zeros(0), np.zeros(0)))
         near = slice(np.searchsorted(positions, pos - reach), np.searchsorted(positions, pos + reach, "right"))
-        yield number, index[near].astype(np.int64)
+        yield number, index[near]
 
 
-def from_individuals(
+def plan_from_individuals(
     scored: Scored, genotypes: Genotypes, expression: Expression, cis_kb: float = CIS_KB, threads: int = 1
-) -> GeneScores:
-    """On the regression's variants. A gene's cis h2 is by REML."""
+) -> Stages[GeneScores]:
+    """Plan `from_individuals`, with a unit for each gene."""
     pairs = match_alleles(scored.study.stats.table.select(VARIANT_COLUMNS), genotypes.variants, blind=True).pairs
     if pairs.is_empty():
         raise InputError(f"{genotypes.name}: none of its variants is in the study and the LD scores. Check the IDs.")
@@ -131,7 +131,7 @@ def from_individuals(
         if near.size < FEWEST_CIS_VARIANTS:
             return _TOO_FEW
         x, y = (
-            _unit_rows(shared.take_variants(near).to_array().T, basis),
+            _unit_rows(shared.take_variants(near.astype(np.int64)).to_array().T, basis),
             _unit_rows(expression.values[[number]], basis)[0],
         )
         if not (x.any() and y.any()):
@@ -141,18 +141,30 @@ def from_individuals(
         terms = less_chance((x @ y) ** 2, dof - 1) * x.any(axis=1)
         return Gene(expression.genes["gene"][number], h2, rows[near], terms.astype(np.float32), dof)
 
-    outcomes = []
-    with progress("Genes") as update:
-        for outcome in shards.map_along(
-            "genes", fit, _windows(shared.variants, expression.genes, 1000 * cis_kb), threads
-        ):
-            outcomes.append(outcome)
-            update(len(outcomes), expression.genes.height)
-    reasons = pl.Series([outcome if isinstance(outcome, str) else None for outcome in outcomes], dtype=pl.String)
-    lost = expression.genes.select(kind=pl.lit("gene"), id="gene", reason=reasons).drop_nulls().sort("id")
     methods = Methods(
         f"Expression scores came from each gene's correlations with the variants within {cis_kb:g} kb, in "
         f"{len(basis):,} samples, and cis heritabilities from REML."
     )
-    genes = [outcome for outcome in outcomes if isinstance(outcome, Gene)]
-    return GeneScores(genes, pl.concat([genotypes.dropped, expression.dropped, lost]), methods, expression.source)
+
+    def gather(fitted: Iterator[Gene | str]) -> GeneScores:
+        outcomes = []
+        with progress("Genes") as update:
+            for outcome in fitted:
+                outcomes.append(outcome)
+                update(len(outcomes), expression.genes.height)
+        reasons = pl.Series([outcome if isinstance(outcome, str) else None for outcome in outcomes], dtype=pl.String)
+        lost = expression.genes.select(kind=pl.lit("gene"), id="gene", reason=reasons).drop_nulls().sort("id")
+        genes = [outcome for outcome in outcomes if isinstance(outcome, Gene)]
+        return GeneScores(genes, pl.concat([genotypes.dropped, expression.dropped, lost]), methods, expression.source)
+
+    return over_items("genes", fit, _windows(shared.variants, expression.genes, 1000 * cis_kb), threads, gather)
+
+
+def from_individuals(
+    scored: Scored, genotypes: Genotypes, expression: Expression, cis_kb: float = CIS_KB, threads: int = 1
+) -> GeneScores:
+    """Compute expression scores at the regression's variants from the donors' genotypes and expression.
+
+    A gene's cis variants lie within `cis_kb` of it, and its cis h2 is estimated by REML.
+    """
+    return plan_from_individuals(scored, genotypes, expression, cis_kb, threads).run()

@@ -21,7 +21,8 @@ import numpy as np
 from scipy.optimize import nnls
 
 from bayesgen_cli.data.ld import LDPanel, less_chance
-from bayesgen_cli.models.ld.sums import map_strips
+from bayesgen_cli.execution.stages import Stages
+from bayesgen_cli.models.ld.sums import plan_strip_sums
 from bayesgen_cli.models.ldsc.jackknife import Jackknifed, block_bounds, block_products, leave_one_out, solve_blocks
 from bayesgen_cli.models.ldsc.mixture_bounds import MixtureProfile
 from bayesgen_kernels.arrays import Floats, Singles, aligned_zeros
@@ -39,7 +40,15 @@ _ROWS_AT_ONCE = 1 << 13
 
 
 def fourier_scores(panel: LDPanel, threads: int = 1) -> Singles:
-    """Variants by F at each argument, l2, l4 and 1. A pair that is correlated only by chance adds 0 on average."""
+    """Compute each variant's Fourier LD scores, corrected so that a pair in LD only by chance adds 0 on average.
+
+    The result has a row per variant. Its columns are F at each of `_ARGUMENTS`, the sums of r² and of r⁴, and 1.
+    """
+    return plan_fourier_scores(panel, threads).run()
+
+
+def plan_fourier_scores(panel: LDPanel, threads: int = 1) -> Stages[Singles]:
+    """Plan `fourier_scores`, with a unit for each strip of the panel."""
     r2, spare = np.linspace(0, 1, _STEPS + 1)[:, None] ** 2, panel.n_samples - 2
     arguments = np.append(_ARGUMENTS, 0)
     table = aligned_zeros((_STEPS + 1, N_FUNCTIONS))
@@ -50,13 +59,16 @@ def fourier_scores(panel: LDPanel, threads: int = 1) -> Singles:
     def of_strip(start: int, strip: Singles) -> Singles:
         sums = aligned_zeros((strip.shape[1], N_FUNCTIONS))
         add_tabulated(strip, panel.window_ends[start : start + len(strip)] - start, table, sums)
-        return sums[:, :_ONE]
+        return sums[:, : _ONE + 1]
 
-    scores = np.zeros((panel.n_variants, _ONE + 1), np.float32)
-    for start, sums in map_strips(panel, of_strip, "Fourier scores", threads):
-        scores[start : start + len(sums), :_ONE] += sums
-    scores[:, _ONE] = 1
-    return scores
+    def with_constant(scores: Singles) -> Singles:
+        scores[:, _ONE] = 1
+        return scores
+
+    def zeros() -> Singles:
+        return np.zeros((panel.n_variants, _ONE + 1), np.float32)
+
+    return plan_strip_sums(panel, of_strip, zeros, "Fourier scores", threads).then(with_constant)
 
 
 @dataclass(frozen=True)

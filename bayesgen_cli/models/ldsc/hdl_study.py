@@ -1,6 +1,6 @@
 """Traits lined up with a panel, and the pass over its blocks that HDL and HDL-L share."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import repeat
@@ -8,7 +8,6 @@ from itertools import repeat
 import numpy as np
 import polars as pl
 
-from bayesgen_cli.base import shards
 from bayesgen_cli.base.errors import InputError
 from bayesgen_cli.base.progress import progress
 from bayesgen_cli.data.dropped import dropped_rows
@@ -17,6 +16,7 @@ from bayesgen_cli.data.ld import LDPanel
 from bayesgen_cli.data.ld_scores import is_common
 from bayesgen_cli.data.proxy_signs import require_consistent_signs
 from bayesgen_cli.data.sumstats import SumStats, require_genome_wide
+from bayesgen_cli.execution.stages import Stages, Value, over_items
 from bayesgen_cli.models.ldsc.doubts import dominated
 from bayesgen_cli.models.ldsc.hdl_bands import Bands, block_bands
 from bayesgen_cli.models.ldsc.hdl_settings import HdlSettings
@@ -162,9 +162,16 @@ def blocks_of(group: Group, panel: LDPanel) -> dict[int, Ints]:
     return blocks
 
 
-def each_block(
-    panel: LDPanel, traits: Traits, group: Group, blocks: dict[int, Ints], edges: Floats, threads: int
-) -> Iterator[Bands]:
+def over_blocks(
+    panel: LDPanel,
+    traits: Traits,
+    group: Group,
+    blocks: dict[int, Ints],
+    edges: Floats,
+    threads: int,
+    combine: Callable[[Iterator[Bands]], Value],
+) -> Stages[Value]:
+    """Make a unit of each of `blocks`, which reduces it to bands of eigenvalues. `combine` gets those in order."""
     members = group.traits
     pairs = np.searchsorted(members, np.array(list(group.columns)))
 
@@ -172,7 +179,10 @@ def each_block(
         scores = np.column_stack([traits.scores[trait][blocks[block]] for trait in members])
         return block_bands(panel, block, blocks[block], scores, pairs, edges)
 
-    with progress("Decomposing LD, blocks") as update:
-        for done, bands in enumerate(shards.map_along("blocks", reduce, blocks, threads)):
-            update(done, len(blocks))
-            yield bands
+    def with_progress(outcomes: Iterator[Bands]) -> Iterator[Bands]:
+        with progress("Decomposing LD, blocks") as update:
+            for done, bands in enumerate(outcomes):
+                update(done, len(blocks))
+                yield bands
+
+    return over_items("blocks", reduce, blocks, threads, lambda outcomes: combine(with_progress(outcomes)))

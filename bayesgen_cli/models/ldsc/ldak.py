@@ -10,15 +10,17 @@ from bayesgen_cli.data.harmonise import Harmonised
 from bayesgen_cli.data.ld import LDPanel
 from bayesgen_cli.data.result import Methods, Result
 from bayesgen_cli.data.sumstats import SumStats
+from bayesgen_cli.execution.blas import with_one_blas_thread
+from bayesgen_cli.execution.stages import Stages
 from bayesgen_cli.models.ldsc.doubts import above_one, dominated, too_many_blocks
 from bayesgen_cli.models.ldsc.jackknife import Jackknifed, sound_blocks
-from bayesgen_cli.models.ldsc.ldak_model import Candidate, LdakModel, Regression, candidates_of
+from bayesgen_cli.models.ldsc.ldak_model import Candidate, LdakModel, Regression, plan_candidates
 from bayesgen_cli.models.ldsc.liability import Prevalence
 from bayesgen_cli.models.ldsc.scored import match_study
 from bayesgen_cli.models.ldsc.tables import Estimate, scaled, summary_table, value_and_se, with_panel_error
 from bayesgen_kernels.arrays import Floats
 
-__all__ = ["LdakModel", "ldak_h2"]
+__all__ = ["LdakModel", "ldak_h2", "plan_ldak_h2"]
 
 FEWEST_VARIANTS = 100
 
@@ -75,6 +77,64 @@ def _describe(model: LdakModel, chosen: Candidate, regression: Regression, panel
     )
 
 
+def plan_ldak_h2(
+    stats: SumStats,
+    panel: LDPanel,
+    model: LdakModel = LdakModel(),
+    *,
+    annotations: Annotations | None = None,
+    intercept: float | None = None,
+    chisq_max: float | None = None,
+    prevalence: Prevalence = Prevalence(),
+    n_blocks: int | None = None,
+    threads: int = 1,
+) -> Stages[Result]:
+    """Plan `ldak_h2`, with a unit for each strip. Annotations need a second pass, which the last stage makes."""
+    factor, matched = prevalence.factor(stats), _match(stats, panel, chisq_max)
+    info = _information(model, matched, panel)
+    with threadpool_limits(1):
+        stages = plan_candidates(model, panel, matched, info, intercept, n_blocks, threads)
+
+    def finish(found: tuple[Regression, list[Candidate]]) -> Result:
+        regression, fitted = found
+        if annotations is not None:
+            fitted.insert(0, regression.annotated(fitted[0], annotations, threads))
+        return _summarise(model, regression, fitted, matched, annotations, factor)
+
+    return with_one_blas_thread(stages.then(finish))
+
+
+def _summarise(
+    model: LdakModel,
+    regression: Regression,
+    fitted: list[Candidate],
+    matched: Harmonised,
+    annotations: Annotations | None,
+    factor: float | None,
+) -> Result:
+    """Make the result. The first of `fitted` is the chosen model, and `factor` converts h2 to the liability scale."""
+    panel = regression.panel
+    n_panel = np.inf if panel.could_be_of(np.median(regression.sizes)) else panel.n_samples
+    chosen, h2 = fitted[0], [with_panel_error(each.h2, n_panel) for each in fitted]
+    estimates: dict[str, Estimate] = {"h2": h2[0]}
+    estimates |= {} if factor is None else {"h2_liability": scaled(h2[0], factor)}
+    estimates |= {"intercept": chosen.intercept, "alpha": chosen.alpha}
+    estimates |= {"mean_chi2": (float(regression.squares.values.mean()), None)}
+    tables = {"summary": summary_table(estimates, regression.squares.n_blocks), "models": _models_table(fitted, h2)}
+    tables |= {} if chosen.enrichment is None else {"enrichment": chosen.enrichment}
+
+    lost = ("the likelihood's maximum was not found. Drop the largest statistics with --chisq-max.",)
+    failures = above_one(matched.stats.name, h2[0], factor) if chosen.converged else lost
+    failures += dominated(matched.stats)
+    warnings = matched.warnings + chosen.warnings
+    warnings += too_many_blocks(regression.squares.n_blocks, sound_blocks(panel.window_ends, matched.index))
+    sources = (matched.stats, model.weights, model.info, annotations)
+    dropped = pl.concat(source.dropped for source in sources if source is not None and not isinstance(source, str))
+    record = {"method": "ldak", "n_variants": matched.index.size, "n_panel_variants": panel.n_variants}
+    methods = _describe(model, chosen, regression, panel)
+    return Result(tables, {}, dropped, methods, failures, warnings, record)
+
+
 def ldak_h2(
     stats: SumStats,
     panel: LDPanel,
@@ -87,30 +147,19 @@ def ldak_h2(
     n_blocks: int | None = None,
     threads: int = 1,
 ) -> Result:
-    """The heritability of all the panel's variants. The tables are `summary`, `models` and, with annotations,
-    `enrichment`. The intercept is estimated unless it is given."""
-    factor, matched = prevalence.factor(stats), _match(stats, panel, chisq_max)
-    info = _information(model, matched, panel)
-    with threadpool_limits(1):
-        regression, fitted = candidates_of(model, panel, matched, info, intercept, n_blocks, threads)
-        if annotations is not None:
-            fitted.insert(0, regression.annotated(fitted[0], annotations, threads))
-    n_panel = np.inf if panel.could_be_of(np.median(regression.sizes)) else panel.n_samples
-    chosen, h2 = fitted[0], [with_panel_error(each.h2, n_panel) for each in fitted]
-    estimates: dict[str, Estimate] = {"h2": h2[0]}
-    estimates |= {} if factor is None else {"h2_liability": scaled(h2[0], factor)}
-    estimates |= {"intercept": chosen.intercept, "alpha": chosen.alpha}
-    estimates |= {"mean_chi2": (float(regression.squares.values.mean()), None)}
-    tables = {"summary": summary_table(estimates, regression.squares.n_blocks), "models": _models_table(fitted, h2)}
-    tables |= {} if chosen.enrichment is None else {"enrichment": chosen.enrichment}
+    """Estimate the heritability of all the panel's variants under the LDAK model (SumHer; Speed et al. 2020).
 
-    lost = ("the likelihood's maximum was not found. Drop the largest statistics with --chisq-max.",)
-    failures = above_one(stats.name, h2[0], factor) if chosen.converged else lost
-    failures += dominated(matched.stats)
-    warnings = matched.warnings + chosen.warnings
-    warnings += too_many_blocks(regression.squares.n_blocks, sound_blocks(panel.window_ends, matched.index))
-    sources = (matched.stats, model.weights, model.info, annotations)
-    dropped = pl.concat(source.dropped for source in sources if source is not None and not isinstance(source, str))
-    record = {"method": "ldak", "n_variants": matched.index.size, "n_panel_variants": panel.n_variants}
-    methods = _describe(model, chosen, regression, panel)
-    return Result(tables, {}, dropped, methods, failures, warnings, record)
+    The tables are `summary`, `models` and, with annotations, `enrichment`. The intercept is estimated unless it is
+    given. Variants with a chi-square of `chisq_max` or more are left out.
+    """
+    return plan_ldak_h2(
+        stats,
+        panel,
+        model,
+        annotations=annotations,
+        intercept=intercept,
+        chisq_max=chisq_max,
+        prevalence=prevalence,
+        n_blocks=n_blocks,
+        threads=threads,
+    ).run()

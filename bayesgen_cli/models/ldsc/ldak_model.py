@@ -12,7 +12,8 @@ from bayesgen_cli.data.harmonise import Harmonised
 from bayesgen_cli.data.ld import LDPanel
 from bayesgen_cli.data.ld_scores import BASE, Categories, Overlap, distinct_names
 from bayesgen_cli.data.variant_values import VariantValues
-from bayesgen_cli.models.ld.sums import ld_scores
+from bayesgen_cli.execution.stages import Stages
+from bayesgen_cli.models.ld.sums import ld_scores, plan_ld_scores
 from bayesgen_cli.models.ldsc.enrichment import enrichment_table
 from bayesgen_cli.models.ldsc.jackknife import N_BLOCKS, Jackknifed, sound_blocks
 from bayesgen_cli.models.ldsc.ldak_fit import ALPHA_NODES, AlphaSeries, LdakFit, Predictor, Squares, linear, maximise
@@ -155,7 +156,7 @@ def _weights(kind: str | VariantValues, panel: LDPanel, threads: int) -> Floats:
     return ld_weights(panel, kind, threads)
 
 
-def candidates_of(
+def plan_candidates(
     model: LdakModel,
     panel: LDPanel,
     matched: Harmonised,
@@ -163,8 +164,8 @@ def candidates_of(
     intercept: float | None,
     n_blocks: int | None,
     threads: int,
-) -> tuple[Regression, list[Candidate]]:
-    """The chosen model and then those that it is compared with, from one pass over the LD."""
+) -> Stages[tuple[Regression, list[Candidate]]]:
+    """Plan the fit of the chosen model and then of those that it is compared with, from one pass over the LD."""
     chosen = model.weights if isinstance(model.weights, str) else "given"
     kinds = {chosen: model.weights} | {kind: kind for kind in ("none", *COMPUTED_WEIGHTS) if model.compare}
     bases = {name: info * _weights(kind, panel, threads) for name, kind in kinds.items()}
@@ -179,17 +180,21 @@ def candidates_of(
     for column, (base, power) in enumerate([*(plan[2:] for plan in plans), *((bases[chosen], x) for x in nodes)]):
         columns[:, column] = shares(panel, base, power)
     columns[matched.index, -1] = 1
-    totals, tagging = columns.sum(axis=0, dtype=float), ld_scores(panel, columns, threads).T.take(matched.index, 1)
+    totals = columns.sum(axis=0, dtype=float)
 
-    z, sizes = (matched.stats.table[name].to_numpy() for name in ("z", "n"))
-    n_blocks = min(n_blocks or min(N_BLOCKS, sound_blocks(panel.window_ends, matched.index)), z.size // 2)
-    squares = Squares(z * z, 1 / np.maximum(tagging[-1], 1), intercept, n_blocks)
-    regression = Regression(panel, matched.index, sizes, squares)
-    tagging *= sizes
-    if not tagging[0].max() > 0:
-        raise InputError(f"{matched.stats.source}: no variant is near one that has weight. Check --ld-weights.")
-    fitted = [regression.fixed(*plan, np.maximum(tagging[k], 0) / totals[k]) for k, plan in enumerate(plans)]
-    if model.alpha is None:
-        found = regression.with_alpha(fitted[0], AlphaSeries(tagging[len(plans) : -1], totals[len(plans) : -1]))
-        fitted = [found, *(each for each in fitted if (each.name, each.weights) != (found.name, found.weights))]
-    return regression, fitted
+    def fit(scores: Floats) -> tuple[Regression, list[Candidate]]:
+        tagging = scores.T.take(matched.index, 1)
+        z, sizes = (matched.stats.table[name].to_numpy() for name in ("z", "n"))
+        blocks = min(n_blocks or min(N_BLOCKS, sound_blocks(panel.window_ends, matched.index)), z.size // 2)
+        squares = Squares(z * z, 1 / np.maximum(tagging[-1], 1), intercept, blocks)
+        regression = Regression(panel, matched.index, sizes, squares)
+        tagging *= sizes
+        if not tagging[0].max() > 0:
+            raise InputError(f"{matched.stats.source}: no variant is near one that has weight. Check --ld-weights.")
+        fitted = [regression.fixed(*plan, np.maximum(tagging[k], 0) / totals[k]) for k, plan in enumerate(plans)]
+        if model.alpha is None:
+            found = regression.with_alpha(fitted[0], AlphaSeries(tagging[len(plans) : -1], totals[len(plans) : -1]))
+            fitted = [found, *(each for each in fitted if (each.name, each.weights) != (found.name, found.weights))]
+        return regression, fitted
+
+    return plan_ld_scores(panel, columns, threads).then(fit)

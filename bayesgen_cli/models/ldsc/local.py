@@ -1,11 +1,11 @@
 """HDL-L: heritability and genetic correlation in each LD block, with likelihood-ratio intervals."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from functools import partial
 from itertools import combinations
 
 import numpy as np
 import polars as pl
-from threadpoolctl import threadpool_limits
 
 from bayesgen_cli.base.errors import InputError, examples
 from bayesgen_cli.base.threads import map_in_order
@@ -15,6 +15,8 @@ from bayesgen_cli.data.ld import LDPanel
 from bayesgen_cli.data.p_values import p_columns
 from bayesgen_cli.data.result import Methods, Result
 from bayesgen_cli.data.sumstats import SumStats
+from bayesgen_cli.execution.blas import with_one_blas_thread
+from bayesgen_cli.execution.stages import Stages, joined
 from bayesgen_cli.models.ldsc.doubts import above_one
 from bayesgen_cli.models.ldsc.hdl_bands import COUNT, Bands, band_edges
 from bayesgen_cli.models.ldsc.hdl_fit import fit, free_entries, ld_is_exact, make_cells, mismatch, starting_point
@@ -26,9 +28,9 @@ from bayesgen_cli.models.ldsc.hdl_study import (
     Traits,
     all_dropped,
     counted_variants,
-    each_block,
     group_pairs,
     line_up,
+    over_blocks,
 )
 from bayesgen_cli.models.ldsc.tables import summary_table
 from bayesgen_kernels.arrays import Floats, Ints
@@ -98,11 +100,13 @@ def _fault(
     )
 
 
-def fit_regions(
+def plan_regions(
     panel: LDPanel, traits: Traits, group: Group, picked: set[int], settings: HdlSettings, threads: int
-) -> tuple[pl.DataFrame, list[str]]:
-    """A row for each picked block that has enough variants, and each of the group's pairs and traits; and what is
-    wrong with any trait as a whole."""
+) -> Stages[tuple[pl.DataFrame, list[str]]]:
+    """Plan the fits of a group's traits and pairs, in each picked block that has enough variants.
+
+    The value is a row for each block and fit, and the failures of any trait as a whole.
+    """
     sizes, counted = np.diff(panel.block_bounds), counted_variants(panel, settings)
     blocks: dict[int, Ints] = {block: group.index[part] for block, part in panel.by_block(group.index)}
     blocks = {block: index for block, index in blocks.items() if index.size >= FEWEST_IN_REGION and counted[block]}
@@ -110,16 +114,22 @@ def fit_regions(
     # The same blocks whatever is picked, so that a region's result does not depend on --region.
     sample = feasible[:: max(1, -(-len(feasible) // _BLOCKS_TO_JUDGE_PANEL))]
     needed = {block: blocks[block] for block in feasible if block in picked or block in sample}
-    edges = band_edges(settings.min_eigenvalue)
-    bands = dict(zip(needed, each_block(panel, traits, group, needed, edges, threads), strict=True))
-    exact, faults = {}, []
-    if sample:
-        total = Bands(np.sum([bands[b].loadings for b in sample], 0), np.sum([bands[b].products for b in sample], 0))
-        exact = ld_is_exact(total, panel, traits, group, settings)
-        size = sum(counted[block] for block in sample)
-        faults = [fault for trait in group.traits if (fault := _fault(total, size, panel, traits, group, trait, exact))]
 
-    def rows_of(block: int) -> list[tuple]:
+    def fit_blocks(by_block: Iterator[Bands]) -> tuple[pl.DataFrame, list[str]]:
+        bands = dict(zip(needed, by_block, strict=True))
+        exact, faults = {}, []
+        if sample:
+            loadings, products = (
+                np.sum([getattr(bands[b], part) for b in sample], 0) for part in ("loadings", "products")
+            )
+            total, size = Bands(loadings, products), sum(counted[block] for block in sample)
+            exact = ld_is_exact(total, panel, traits, group, settings)
+            faults = list(filter(None, (_fault(total, size, panel, traits, group, t, exact) for t in group.traits)))
+        by_region = map_in_order(partial(rows_of, bands, exact), sorted(picked & set(blocks)), threads)
+        rows = [row for part in by_region for row in part]
+        return pl.DataFrame(rows, _ROW_SCHEMA, orient="row").fill_nan(None), faults
+
+    def rows_of(bands: dict[int, Bands], exact: dict[TraitPair, bool], block: int) -> list[tuple]:
         found: dict[TraitPair, Floats] = {}
         rows = []
         for pair in group.columns:
@@ -139,8 +149,7 @@ def fit_regions(
             rows.append((block, first, second, blocks[block].size, note or None, failed, *found[pair]))
         return rows
 
-    rows = [row for part in map_in_order(rows_of, sorted(picked & set(blocks)), threads) for row in part]
-    return pl.DataFrame(rows, _ROW_SCHEMA, orient="row").fill_nan(None), faults
+    return over_blocks(panel, traits, group, needed, band_edges(settings.min_eigenvalue), threads, fit_blocks)
 
 
 def _tables(rows: pl.DataFrame, names: list[str]) -> dict[str, pl.DataFrame]:
@@ -165,23 +174,32 @@ def _tables(rows: pl.DataFrame, names: list[str]) -> dict[str, pl.DataFrame]:
     return {"regions": regions, "heritability": heritability}
 
 
-def local(
+def plan_local(
     studies: Iterable[SumStats | Traits],
     panel: LDPanel,
     *,
     regions: Sequence[str] = (),
     settings: HdlSettings = HdlSettings(),
     threads: int = 1,
-) -> Result:
-    """In the blocks that meet `regions` (`chr:from-to`), or in all.
-
-    The table `regions` has one trait's h2; or each pair's rg, and then `heritability` has each trait's h2.
-    """
+) -> Stages[Result]:
+    """Plan `local`, with a unit for each LD block of each group of traits."""
     blocks = _block_table(panel)
     picked, traits = _pick(blocks, regions, panel), line_up(studies, panel)
     groups = group_pairs(traits, list(combinations(range(len(traits.names)), 2)) or [(0, 0)])
-    with threadpool_limits(1):
-        fits = [fit_regions(panel, traits, group, picked, settings, threads) for group in groups]
+    stages = joined([plan_regions(panel, traits, group, picked, settings, threads) for group in groups])
+    return with_one_blas_thread(stages).then(partial(_summarise, panel, traits, groups, blocks, picked, regions))
+
+
+def _summarise(
+    panel: LDPanel,
+    traits: Traits,
+    groups: list[Group],
+    blocks: pl.DataFrame,
+    picked: set[int],
+    regions: Sequence[str],
+    fits: list[tuple[pl.DataFrame, list[str]]],
+) -> Result:
+    """Make the result from each group's rows and failures."""
     rows, faults = pl.concat(rows for rows, _ in fits), dict.fromkeys(fault for _, own in fits for fault in own)
     # A trait's own row is from the group with the most variants.
     rows = rows.sort("block", "first", "second", -pl.col("n_variants"), maintain_order=True)
@@ -221,3 +239,19 @@ def local(
     return Result(
         tables, {}, pl.concat([all_dropped(traits, groups, panel), sparse]), methods, failures, traits.warnings, record
     )
+
+
+def local(
+    studies: Iterable[SumStats | Traits],
+    panel: LDPanel,
+    *,
+    regions: Sequence[str] = (),
+    settings: HdlSettings = HdlSettings(),
+    threads: int = 1,
+) -> Result:
+    """Estimate local h2 and rg by HDL-L (Li et al. 2025), in the LD blocks that meet `regions`, or in all blocks.
+
+    A region is written `chr:from-to`. For one trait, the table `regions` has its h2. For several, it has each pair's
+    rg, and `heritability` has each trait's h2.
+    """
+    return plan_local(studies, panel, regions=regions, settings=settings, threads=threads).run()

@@ -13,11 +13,12 @@ from bayesgen_cli.data.harmonise import Harmonised, harmonise
 from bayesgen_cli.data.ld import LDPanel
 from bayesgen_cli.data.ld_scores import BASE, Categories, LDScores
 from bayesgen_cli.data.sumstats import SumStats, require_genome_wide
+from bayesgen_cli.execution.stages import Stages
 from bayesgen_cli.models.ldsc.doubts import lacking_chromosomes
 from bayesgen_cli.models.ldsc.jackknife import FEWEST_BLOCKS, N_BLOCKS, sound_blocks
 from bayesgen_cli.models.ldsc.regression import Design
-from bayesgen_cli.models.ldsc.scores import panel_scores
-from bayesgen_kernels.arrays import Bools, Floats
+from bayesgen_cli.models.ldsc.scores import PanelScores, plan_panel_scores
+from bayesgen_kernels.arrays import Floats
 
 _BASES_PER_BLOCK, _LD_SCORES_PER_BLOCK = 2e6, 40
 
@@ -106,6 +107,32 @@ def with_scores(stats: SumStats, scores: LDScores, *, overwrite: bool = False) -
     return replace(scored, design=replace(scored.design, sound_blocks=int(sound)))
 
 
+def plan_with_panel(
+    studies: Iterable[Harmonised],
+    panel: LDPanel,
+    annotations: pl.DataFrame | None = None,
+    *,
+    common_only: bool = True,
+    threads: int = 1,
+) -> Stages[list[Scored]]:
+    """Plan `with_panel`, with a unit for each strip of the panel."""
+    studies = list(studies)
+    subsets = np.zeros((len(studies), panel.n_variants), bool)
+    for subset, study in zip(subsets, studies, strict=True):
+        subset[study.index] = True
+    wanted = np.logical_or.reduce(subsets)
+
+    def attach(found: PanelScores) -> list[Scored]:
+        categories, scored = found.scores.categories if common_only else found.over_all, []
+        for study, own, weights in zip(studies, subsets[:, wanted], found.subset_scores, strict=True):
+            one = _scored(study, found.scores.values.compress(own, axis=1), weights[own], categories, panel.name)
+            sound = sound_blocks(panel.window_ends, study.index)
+            scored.append(replace(one, design=replace(one.design, n_blocks=min(sound, N_BLOCKS), sound_blocks=sound)))
+        return scored
+
+    return plan_panel_scores(panel, annotations, wanted=wanted, subsets=list(subsets), threads=threads).then(attach)
+
+
 def with_panel(
     studies: Iterable[Harmonised],
     panel: LDPanel,
@@ -114,18 +141,9 @@ def with_panel(
     common_only: bool = True,
     threads: int = 1,
 ) -> list[Scored]:
-    """`studies` come from `match_study`. One pass gives the scores, and each study's own weight scores."""
-    studies = list(studies)
-    subsets = np.zeros((len(studies), panel.n_variants), bool)
-    for subset, study in zip(subsets, studies, strict=True):
-        subset[study.index] = True
-    wanted = np.logical_or.reduce(subsets)
-    found = panel_scores(panel, annotations, wanted=wanted, subsets=list(subsets), threads=threads)
-    categories = found.scores.categories if common_only else found.over_all
+    """Give each study the LD scores of its variants, computed from `panel`. `studies` come from `match_study`.
 
-    def scored(study: Harmonised, own: Bools, weights: Floats) -> Scored:
-        one = _scored(study, found.scores.values.compress(own, axis=1), weights[own], categories, panel.name)
-        sound = sound_blocks(panel.window_ends, study.index)
-        return replace(one, design=replace(one.design, n_blocks=min(sound, N_BLOCKS), sound_blocks=sound))
-
-    return list(map(scored, studies, subsets[:, wanted], found.subset_scores))
+    One pass gives the regressors, and each study's regression weight scores, which sum r² over its own variants only.
+    With `common_only`, h2 is that of the variants with MAF above 5%.
+    """
+    return plan_with_panel(studies, panel, annotations, common_only=common_only, threads=threads).run()

@@ -2,21 +2,21 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from functools import reduce
+from functools import lru_cache, reduce
 from itertools import pairwise
 from operator import add
 
 import numpy as np
 import polars as pl
 
-from bayesgen_cli.base import shards
 from bayesgen_cli.base.errors import InputError, examples
 from bayesgen_cli.data.chromosomes import chromosome_bounds
 from bayesgen_cli.data.ld import LDPanel
 from bayesgen_cli.data.ld_scores import Categories, LDScores, Overlap, is_common
 from bayesgen_cli.data.lookup import rows_of
 from bayesgen_cli.data.result import Methods, Result
-from bayesgen_cli.models.ld.sums import ld_scores
+from bayesgen_cli.execution.stages import Stages, joined, without_units
+from bayesgen_cli.models.ld.sums import plan_ld_scores
 from bayesgen_kernels.arrays import Bools, Floats, Ints
 
 PLAIN = "all"
@@ -42,7 +42,7 @@ class PanelScores:
     """For each subset, the plain scores summed over its variants only."""
 
 
-def panel_scores(
+def plan_panel_scores(
     panel: LDPanel,
     annotations: pl.DataFrame | None = None,
     *,
@@ -50,10 +50,8 @@ def panel_scores(
     subsets: Sequence[Bools] = (),
     pq_exp: float = 0,
     threads: int = 1,
-) -> PanelScores:
-    """In one pass. `annotations` has `variant`, and a column of numbers for each. Only `wanted` variants' scores are
-    kept, though all add to them. `pq_exp` multiplies each annotation by that power of f(1 - f).
-    """
+) -> Stages[PanelScores]:
+    """Plan `panel_scores`, with a unit for each strip of the panel."""
     ids, freq = panel.variants["variant"], panel.variants["freq"].to_numpy()
     if annotations is None:
         annotations = panel.variants.select("variant", pl.lit(1, pl.UInt8).alias(PLAIN))
@@ -66,39 +64,76 @@ def panel_scores(
     numbers = annotations.drop("variant")
     wanted = np.ones(panel.n_variants, bool) if wanted is None else wanted
     values = np.empty((numbers.width, np.count_nonzero(wanted)), np.float32)
-    subset_scores, common, every = np.empty((len(subsets), values.shape[1])), [], []
+    subset_scores, chromosomes = np.empty((len(subsets), values.shape[1])), list(_chromosomes(panel))
 
-    def score(chromosome: tuple[slice, LDPanel]) -> None:
-        span, part = chromosome
-        done = np.count_nonzero(wanted[: span.start])
+    # The annotations of a whole genome take gigabytes as floats, so only one chromosome's are held.
+    @lru_cache(maxsize=1)
+    def plan_chromosome(number: int) -> Stages[tuple[Overlap, Overlap]]:
+        span, part = chromosomes[number]
         columns = numbers[rows[span]].cast(pl.Float32).to_numpy().T
         if pq_exp:
             columns = (columns * (freq[span] * (1 - freq[span])) ** pq_exp).astype(np.float32)
-        common.append(Overlap.of(columns, is_common(freq[span])))
-        every.append(Overlap.of(columns, np.ones(part.n_variants, bool)))
-        if count := int(wanted[span].sum()):
-            weights = np.vstack([columns, *(subset[span] for subset in subsets)])
-            sums = ld_scores(part, weights.T, threads)[wanted[span]].T
-            values[:, done : done + count], subset_scores[:, done : done + count] = np.split(sums, [numbers.width])
 
-    shards.each("windows", score, _chromosomes(panel))
-    over_common, over_all = (
-        Categories(tuple(numbers.columns), total.sums, total) for total in (reduce(add, common), reduce(add, every))
-    )
-    variants = panel.variants.select("variant", "chrom", "pos").filter(wanted)
-    scores = LDScores(variants, values, over_common, None, panel.name, panel.sources, panel.dropped)
-    return PanelScores(scores, over_all, subset_scores)
+        def overlaps() -> tuple[Overlap, Overlap]:
+            return Overlap.of(columns, is_common(freq[span])), Overlap.of(columns, np.ones(part.n_variants, bool))
+
+        def store(scores: Floats) -> tuple[Overlap, Overlap]:
+            kept = slice(np.count_nonzero(wanted[: span.start]), np.count_nonzero(wanted[: span.stop]))
+            values[:, kept], subset_scores[:, kept] = np.split(scores[wanted[span]].T, [numbers.width])
+            return overlaps()
+
+        if not wanted[span].any():
+            return without_units(overlaps)
+        return plan_ld_scores(part, np.vstack([columns, *(subset[span] for subset in subsets)]).T, threads).then(store)
+
+    def deferred(number: int) -> Stages[tuple[Overlap, Overlap]]:
+        span, part = chromosomes[number]
+        return Stages(
+            "windows",
+            len(list(part.strips())) if wanted[span].any() else 0,
+            lambda strips: plan_chromosome(number).run_units(strips),
+            lambda outcomes: plan_chromosome(number).combine(outcomes),
+            lambda seconds: plan_chromosome(number).estimate(seconds, threads),
+        )
+
+    def assemble(overlaps: list[tuple[Overlap, Overlap]]) -> PanelScores:
+        plan_chromosome.cache_clear()
+        totals = (reduce(add, by_chromosome) for by_chromosome in zip(*overlaps, strict=True))
+        over_common, over_all = (Categories(tuple(numbers.columns), total.sums, total) for total in totals)
+        variants = panel.variants.select("variant", "chrom", "pos").filter(wanted)
+        scores = LDScores(variants, values, over_common, None, panel.name, panel.sources, panel.dropped)
+        return PanelScores(scores, over_all, subset_scores)
+
+    return joined([deferred(number) for number in range(len(chromosomes))]).then(assemble)
 
 
-def score_tables(
+def panel_scores(
+    panel: LDPanel,
+    annotations: pl.DataFrame | None = None,
+    *,
+    wanted: Bools | None = None,
+    subsets: Sequence[Bools] = (),
+    pq_exp: float = 0,
+    threads: int = 1,
+) -> PanelScores:
+    """Compute the LD scores of a panel's variants for each annotation, in one pass.
+
+    `annotations` has the column `variant` and a column of numbers for each annotation. Only the scores of `wanted`
+    variants are kept, though all variants add to them. Each of `subsets` marks variants over which a further plain
+    score is summed. `pq_exp` multiplies each annotation by that power of f(1 - f), where f is the allele frequency.
+    """
+    return plan_panel_scores(panel, annotations, wanted=wanted, subsets=subsets, pq_exp=pq_exp, threads=threads).run()
+
+
+def plan_score_tables(
     panel: LDPanel,
     annotations: pl.DataFrame | None = None,
     *,
     listed: pl.Series | None = None,
     pq_exp: float = 0,
     threads: int = 1,
-) -> tuple[Result, PanelScores]:
-    """The tables `scores`, for the `listed` IDs if there are any, and `counts`; and the scores themselves."""
+) -> Stages[tuple[Result, PanelScores]]:
+    """Plan `score_tables`, with a unit for each strip of the panel."""
     wanted = None if listed is None else panel.variants["variant"].is_in(listed.implode()).to_numpy()
     if wanted is not None and not wanted.any():
         raise InputError(
@@ -106,10 +141,15 @@ def score_tables(
             f"{examples(panel.variants['variant'])}. List IDs of that kind."
         )
     subsets = [] if annotations is None else [np.ones(panel.n_variants, bool)]
-    found = panel_scores(panel, annotations, wanted=wanted, subsets=subsets, pq_exp=pq_exp, threads=threads)
+    stages = plan_panel_scores(panel, annotations, wanted=wanted, subsets=subsets, pq_exp=pq_exp, threads=threads)
+    return stages.then(lambda found: (_tabulate(panel, found, annotated=annotations is not None), found))
+
+
+def _tabulate(panel: LDPanel, found: PanelScores, annotated: bool) -> Result:
+    """Make the tables. With annotations, the plain score `l2` is that of the one subset, which holds every variant."""
     scores, names = found.scores, found.over_all.names
-    columns = [pl.Series("l2", (found.subset_scores if subsets else scores.values)[0], pl.Float32)]
-    if annotations is not None:
+    columns = [pl.Series("l2", (found.subset_scores if annotated else scores.values)[0], pl.Float32)]
+    if annotated:
         columns += [pl.Series(f"l2_{name}", values) for name, values in zip(names, scores.values, strict=True)]
     counts = pl.DataFrame({"annotation": names, "m": found.over_all.counts, "m_5_50": scores.categories.counts})
     methods = Methods(
@@ -121,4 +161,19 @@ def score_tables(
     record = {"n_samples": panel.n_samples, "n_variants": panel.n_variants}
     empty = [name for name, values in zip(names, scores.values, strict=True) if not values.any()]
     warning = f"No variant is in {examples(empty)}. If that is a surprise, check the chromosomes and genome build."
-    return replace(result, methods=methods, record=record, warnings=(warning,) * bool(empty)), found
+    return replace(result, methods=methods, record=record, warnings=(warning,) * bool(empty))
+
+
+def score_tables(
+    panel: LDPanel,
+    annotations: pl.DataFrame | None = None,
+    *,
+    listed: pl.Series | None = None,
+    pq_exp: float = 0,
+    threads: int = 1,
+) -> tuple[Result, PanelScores]:
+    """Compute LD scores, and return them both as a `Result` and as `PanelScores`.
+
+    The table `scores` has a row for each variant, or for each of the `listed` IDs. `counts` has each annotation's M.
+    """
+    return plan_score_tables(panel, annotations, listed=listed, pq_exp=pq_exp, threads=threads).run()

@@ -1,5 +1,5 @@
 """Polygenic scores: weights applied to genotypes."""
 
-from bayesgen_cli.models.score.scores import score
+from bayesgen_cli.models.score.scores import plan_score, score
 
-__all__ = ["score"]
+__all__ = ["plan_score", "score"]

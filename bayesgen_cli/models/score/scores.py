@@ -7,16 +7,17 @@ import polars as pl
 
 from bayesgen_cli.base.errors import InputError, SettingError, examples
 from bayesgen_cli.base.progress import log
-from bayesgen_cli.data.alleles import ABSENT, match_alleles, variant_labels
+from bayesgen_cli.data.alleles import ABSENT, AlleleMatch, match_alleles, variant_labels
 from bayesgen_cli.data.chromosomes import chromosome_key
 from bayesgen_cli.data.frequencies import could_be_mafs, mirrored_share, recoded_to_minor_share
 from bayesgen_cli.data.genotypes import COUNTED, Genotypes
 from bayesgen_cli.data.result import Methods, Result
 from bayesgen_cli.data.weights import WORTH, Weights, weights_from_effects
+from bayesgen_cli.execution.stages import Stages
 from bayesgen_cli.models.score import coverage
 from bayesgen_cli.models.score.multiallelic import counting_reference, ready_to_match
-from bayesgen_cli.models.score.sums import frequencies, sum_worth
-from bayesgen_kernels.arrays import Floats
+from bayesgen_cli.models.score.sums import frequencies, plan_weighted_sums
+from bayesgen_kernels.arrays import Bools, Floats
 
 _PLINK_HUMAN_CODES = {"X": "23", "Y": "24", "XY": "25", "MT": "26"}
 _MOST_FREQUENCIES_COMPARED = 2000
@@ -81,14 +82,10 @@ def _warnings(covered: coverage.Coverage, other_build: bool) -> tuple[str, ...]:
     return tuple(warnings)
 
 
-def score(
+def plan_score(
     genotypes: Genotypes, weights: Weights | pl.DataFrame, *, min_matched: float = 0.5, threads: int = 1
-) -> Result:
-    """Table `scores`: per sample, the sum of each weight times the copies of its effect allele.
-
-    `weights` come from `read_weights`, or are the `effects` table of a fit. A missing call counts as the mean of the
-    called samples. It is an error if under `min_matched` of the absolute weight on the genotypes' chromosomes is used.
-    """
+) -> Stages[Result]:
+    """Plan `score`, with a unit for each block of matched variants."""
     if not 0 <= min_matched <= 1:
         raise SettingError(f"--min-matched is a share from 0 to 1, not {min_matched}.")
     if isinstance(weights, pl.DataFrame):
@@ -115,11 +112,27 @@ def score(
     if genotypes.dosages:
         _check_additive(weights, genotypes, pairs["row"], worth)
     matched = genotypes.take_variants(pairs["index"].to_numpy().astype(np.int64))
-    totals, uncalled = sum_worth(counting_reference(matched, pairs["swapped"].to_numpy()), worth, threads)
-    if uncalled.any():
-        reasons = reasons.scatter(pairs["row"].filter(uncalled).sort(), "no sample is called")
-        covered = coverage.require(weights, genotypes, reasons, min_matched)
 
+    def finish(sums: tuple[Floats, Bools]) -> Result:
+        totals, uncalled = sums
+        if not uncalled.any():
+            return _summarise(genotypes, weights, match, reasons, covered, totals)
+        final = reasons.scatter(pairs["row"].filter(uncalled).sort(), "no sample is called")
+        left = coverage.require(weights, genotypes, final, min_matched)
+        return _summarise(genotypes, weights, match, final, left, totals)
+
+    return plan_weighted_sums(counting_reference(matched, pairs["swapped"].to_numpy()), worth, threads).then(finish)
+
+
+def _summarise(
+    genotypes: Genotypes,
+    weights: Weights,
+    match: AlleleMatch,
+    reasons: pl.Series,
+    covered: coverage.Coverage,
+    totals: Floats,
+) -> Result:
+    """Make the result. `reasons` says why each weight was not used, and is null for those that were."""
     swapped, flipped, by_id = (int(match.pairs[name].sum()) for name in ("swapped", "flipped", "by_id"))
     log.info(
         f"Matched {covered.matched:,} of {covered.variants:,} variants, with {covered.share:.1%} of the weight"
@@ -141,3 +154,14 @@ def score(
         warnings=_warnings(covered, match.other_build),
         record={"matching": asdict(covered) | {"by_id": by_id, "swapped": swapped, "flipped": flipped}},
     )
+
+
+def score(
+    genotypes: Genotypes, weights: Weights | pl.DataFrame, *, min_matched: float = 0.5, threads: int = 1
+) -> Result:
+    """Compute polygenic scores. The table `scores` has each sample's sum of weights times copies of the effect allele.
+
+    `weights` come from `read_weights`, or are the `effects` table of a fit. A missing call counts as the mean of the
+    called samples. It is an error if under `min_matched` of the absolute weight on the genotypes' chromosomes is used.
+    """
+    return plan_score(genotypes, weights, min_matched=min_matched, threads=threads).run()

@@ -91,14 +91,6 @@ def test_the_command_gives_the_same_bytes_on_any_threads(bayesgen, rng, tmp_path
     )
 
 
-@pytest.mark.parametrize("bits", [8, 16, 32])
-def test_large_and_small_stores_are_read_alike(panel, tmp_path, monkeypatch, bits):
-    write_ld(panel, tmp_path / "ld.h5", bits=bits)
-    small = read_ld(tmp_path / "ld.h5").matrix(EVERY[3:-3])
-    monkeypatch.setattr("bayesgen_cli.io.ld.store._WORTH_COMPILED_CODE", 0)
-    assert np.array_equal(read_ld(tmp_path / "ld.h5").matrix(EVERY[3:-3]), small)
-
-
 def test_other_files_are_never_replaced(bayesgen, rng, tmp_path):
     write_plink(tmp_path / "g", linked_counts(rng, 20, 10))
     bayesgen("import", tmp_path / "g", "--out", tmp_path / "g.h5")

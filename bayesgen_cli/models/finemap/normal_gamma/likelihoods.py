@@ -25,6 +25,11 @@ class Normal:
     def n_nuisance(self) -> int:
         return 0
 
+    @property
+    def allowed_noise(self) -> float:
+        """The variance that each z is allowed apart from its neighbours. Individual data need none."""
+        return 0.0
+
     def noise_called_for(self, effects: Floats) -> float:
         """By these effects, as a multiple of what is allowed. Genotypes have no noise."""
         return 0.0

@@ -3,12 +3,14 @@
 import math
 from dataclasses import dataclass, replace
 from itertools import pairwise
+from typing import Any
 
 import numpy as np
 import polars as pl
 
 from bayesgen_cli.base.errors import SettingError
 from bayesgen_cli.data.result import Methods
+from bayesgen_cli.execution.stages import Stages
 from bayesgen_cli.inference.chains import Posterior
 from bayesgen_cli.inference.diagnostics import summarise
 from bayesgen_cli.models.finemap.locus import Locus
@@ -16,7 +18,7 @@ from bayesgen_cli.models.finemap.method import Job, LocusFit, Method
 from bayesgen_cli.models.finemap.normal_gamma.chain import ROUNDS, NormalGammaChain, draws_of
 from bayesgen_cli.models.finemap.normal_gamma.clusters import cluster_table
 from bayesgen_cli.models.finemap.normal_gamma.groups import Groups, group_by_score, one_group
-from bayesgen_cli.models.finemap.normal_gamma.sampling import effect_units, sample
+from bayesgen_cli.models.finemap.normal_gamma.sampling import effect_units, plan_attempt, sample
 from bayesgen_cli.models.finemap.normal_gamma.settings import (
     DEFAULT_CLUSTER_R2,
     DEFAULT_SIGNALS,
@@ -68,6 +70,10 @@ class NormalGamma(Method):
 
     def fit(self, locus: Locus, job: Job) -> LocusFit:
         return self._sample(locus, job, one_group(locus.z.size))[0]
+
+    def plan_sampler(self, locus: Locus, job: Job) -> Stages[Any]:
+        units = effect_units(locus, job.prior_sd)
+        return plan_attempt(locus, job, units, one_group(locus.z.size), self.expected_signals)
 
     def describe(self, job: Job) -> Methods:
         return Methods(

@@ -6,6 +6,7 @@ from functools import partial
 import numpy as np
 
 from bayesgen_cli.base.errors import InputError
+from bayesgen_cli.execution.stages import Stages
 from bayesgen_cli.inference.chains import Posterior
 from bayesgen_cli.models.finemap.locus import Locus
 from bayesgen_cli.models.finemap.method import Job
@@ -29,29 +30,42 @@ def effect_units(locus: Locus, prior_sd: float) -> Floats:
     return np.copysign(prior_sd, np.where(locus.z == 0, locus.r @ locus.z, locus.z))
 
 
-def sample(locus: Locus, job: Job, units: Floats, groups: Groups, signals: float) -> Posterior[NormalGammaChain]:
-    """Of the effects per allele divided by `units`."""
-
-    def run(likelihood: Normal, name: str = locus.name) -> Posterior[NormalGammaChain]:
-        model = Model(likelihood, groups, signals, job.prior_sd, locus.variants["variant"].to_list())
-        return job.run_chains(replace(locus, name=name), partial(NormalGammaChain, model))
-
+def _likelihood(locus: Locus, units: Floats, tolerance: float) -> Normal:
+    """Choose the likelihood that suits the locus's data. `tolerance` scales the noise allowed to summary statistics."""
     if locus.individuals and locus.individuals.binary:
         from bayesgen_cli.models.finemap.normal_gamma.logistic import logistic_likelihood
 
-        return run(logistic_likelihood(locus.individuals, units))
+        return logistic_likelihood(locus.individuals, units)
     if locus.individuals:
-        return run(linear_likelihood(locus, units))
+        return linear_likelihood(locus, units)
     from bayesgen_cli.models.finemap.normal_gamma.summary_data import summary_likelihood
 
+    return summary_likelihood(locus, units, tolerance)
+
+
+def plan_attempt(
+    locus: Locus, job: Job, units: Floats, groups: Groups, signals: float, tolerance: float = 1
+) -> Stages[Posterior[NormalGammaChain]]:
+    """Start the chains of one attempt at a locus. Each attempt has its own name in the checkpoint."""
+    names = locus.variants["variant"].to_list()
+    model = Model(_likelihood(locus, units, tolerance), groups, signals, job.prior_sd, names)
+    return job.plan_chains(
+        locus.name + f", noise times {tolerance}" * (tolerance > 1), partial(NormalGammaChain, model)
+    )
+
+
+def sample(locus: Locus, job: Job, units: Floats, groups: Groups, signals: float) -> Posterior[NormalGammaChain]:
+    """Sample the posterior of the effects per allele divided by `units`.
+
+    If the effects diverge, which only summary statistics allow, the chains start again with more noise in each z.
+    """
     for tolerance in _TOLERANCES:
-        likelihood = summary_likelihood(locus, units, tolerance)
-        # Each attempt has its own name in the checkpoint.
-        posterior = run(likelihood, locus.name + f", noise times {tolerance}" * (tolerance > 1))
+        posterior = plan_attempt(locus, job, units, groups, signals, tolerance).run()
         if not any(chain.overdrawn for chain in posterior.chains):
+            noise = posterior.chains[0].model.likelihood.allowed_noise
             note = (
                 "z and the LD agree only if huge effects cancel, so each z was allowed more noise of its own (a "
-                f"variance of {likelihood.noise:.2g}). Check that the LD is of the study's ancestry."
+                f"variance of {noise:.2g}). Check that the LD is of the study's ancestry."
             )
             return replace(posterior, warnings=(note,) * (tolerance > 1) + posterior.warnings)
     raise InputError("z does not fit the LD, and the effects diverge. Use the study's own LD, or --method susie.")

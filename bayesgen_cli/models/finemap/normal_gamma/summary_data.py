@@ -28,6 +28,10 @@ class SummaryData(Normal):
     noise: float
     """The variance allowed to each z by itself."""
 
+    @property
+    def allowed_noise(self) -> float:
+        return self.noise
+
     def noise_called_for(self, effects: Floats) -> float:
         """The part of an effect that exceeds the largest z must be cancelling."""
         excess = np.square(effects * self.to_z) - self.top_chi_square
