@@ -1,23 +1,25 @@
 """`abc` and `check_abc`: the Python API for models that can simulate."""
 
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from bisect import bisect_left
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import asdict, replace
-from typing import TYPE_CHECKING
+from functools import cache
+from itertools import islice, repeat
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import polars as pl
 
-from bayesgen_cli.base import shards
 from bayesgen_cli.base.errors import InputError, SettingError
 from bayesgen_cli.base.progress import log
-from bayesgen_cli.base.trial import Trial
 from bayesgen_cli.data.result import Result
+from bayesgen_cli.execution.contexts import within
+from bayesgen_cli.execution.stages import Cost, Stages, single_unit, without_units
 from bayesgen_cli.inference.sampling import Sampling
-from bayesgen_cli.models.abc import checks
+from bayesgen_cli.models.abc import checks, rejection
 from bayesgen_cli.models.abc.adjust import Adjustment
 from bayesgen_cli.models.abc.conclude import check_method, conclude, note_failures
-from bayesgen_cli.models.abc.distance import unscaled_goal
+from bayesgen_cli.models.abc.distance import Goal, unscaled_goal
 from bayesgen_cli.models.abc.engine import Engine
 from bayesgen_cli.models.abc.likelihood import standard_normal
 from bayesgen_cli.models.abc.posterior import (
@@ -30,11 +32,10 @@ from bayesgen_cli.models.abc.posterior import (
     unreached,
 )
 from bayesgen_cli.models.abc.problem import Problem
-from bayesgen_cli.models.abc.rejection import nearest, within_tolerance
 from bayesgen_cli.models.abc.sample import Sample, resample
 from bayesgen_cli.models.abc.settings import AbcSettings
 from bayesgen_cli.models.abc.smc import smc
-from bayesgen_cli.models.abc.trial import try_fit
+from bayesgen_cli.models.abc.trial import estimate_cost
 from bayesgen_cli.models.findings import Finding, findings_result
 
 if TYPE_CHECKING:
@@ -49,14 +50,20 @@ _CLOSER = 5
 """Divides the acceptance at which smc stops, if its draws turn out too far from the data to be reweighted."""
 
 
-@contextmanager
-def _engine(problem: Problem, settings: AbcSettings, seed: int, threads: int) -> Iterator[Engine]:
+Accepted = tuple[Sample, float]
+"""What a sampler gives: the accepted simulations, and the tolerance that they meet."""
+
+
+def _engine(problem: Problem, settings: AbcSettings, seed: int, threads: int) -> Engine:
+    """Check the settings against the models, and make an engine that has the whole budget."""
     check_method(settings, {model.name: model.prior for model in problem.models})
     goal = unscaled_goal(problem.observed, settings.summaries or problem.summaries, settings.distance)
-    with ExitStack() as stack:
-        for model in problem.models:
-            stack.enter_context(model.simulator.started(model.prior, goal.names, threads))
-        yield Engine(problem.models, goal, settings.simulations or BUDGET * problem.effort, seed, threads)
+    return Engine(problem.models, goal, settings.simulations or BUDGET * problem.effort, seed, threads)
+
+
+def _check_sizes(budget: int, settings: AbcSettings) -> tuple[int, int]:
+    """Give the simulations that are set aside for the posterior predictive check and for the coverage check."""
+    return min(settings.predictive, budget // 20), min(REFERENCE, budget // 4) if settings.coverage else 0
 
 
 def _check_noise(engine: Engine, pilot: Sample, settings: AbcSettings, warnings: list[str]) -> None:
@@ -71,16 +78,17 @@ def _check_noise(engine: Engine, pilot: Sample, settings: AbcSettings, warnings:
     warnings.append(text)
 
 
-def _run_chains(
+def _plan_chains(
     engine: Engine,
     pilot: Sample,
     settings: AbcSettings,
     sampling: Sampling,
     saved: "Checkpoint | None",
     found: Findings,
-) -> tuple[Sample, float]:
+) -> Stages[Accepted]:
+    """Find starting points within the tolerance, using at most half of the budget, and plan ABC-MCMC from them."""
     from bayesgen_cli.inference.checkpoint import chosen_fields, fingerprint
-    from bayesgen_cli.models.abc.mcmc import STARTS, default_thin, is_local, mcmc
+    from bayesgen_cli.models.abc.mcmc import STARTS, Chains, default_thin, is_local, plan_mcmc
 
     model, tolerance, budget = engine.models[0], settings.tolerance, engine.budget
     if saved:
@@ -89,7 +97,7 @@ def _run_chains(
         saved.begin(lambda: {"data or model": fingerprint(data), "settings": fingerprint(chosen)})
     engine.budget = max(budget // 2, engine.spent)
     if tolerance is not None and is_local(model):
-        starts, rate = within_tolerance(engine, pilot, sampling.chains, tolerance), 1.0
+        starts, rate = rejection.plan_within_tolerance(engine, pilot, sampling.chains, tolerance).run(), 1.0
     else:
         starts, rounds = smc(engine, pilot, 2 * STARTS, settings, MIN_ACCEPTANCE * (0.2 if is_local(model) else 2))
         tolerance = rounds[-1].tolerance if tolerance is None else tolerance
@@ -97,13 +105,17 @@ def _run_chains(
         rate = rounds[-1].accepted / rounds[-1].simulations
     engine.budget = budget
     if not len(starts):
-        return starts, tolerance
-    chains = mcmc(engine, starts, tolerance, settings.thin or default_thin(model, rate), sampling, saved)
-    found.tables["chains"] = chains.table
-    found.failures += chains.failures
-    found.warnings += chains.warnings
-    found.record |= chains.record
-    return chains.sample, tolerance
+        return without_units(lambda: (starts, tolerance))
+
+    def accepted(chains: Chains) -> Accepted:
+        found.tables["chains"] = chains.table
+        found.failures += chains.failures
+        found.warnings += chains.warnings
+        found.record |= chains.record
+        return chains.sample, tolerance
+
+    thin = settings.thin or default_thin(model, rate)
+    return plan_mcmc(engine, starts, tolerance, thin, sampling, saved).then(accepted)
 
 
 def _equally_weighted(sample: Sample, chains: int, rng: np.random.Generator) -> Sample:
@@ -137,32 +149,139 @@ def _needs_closer_draws(engine: Engine, sample: Sample, settings: AbcSettings) -
     return likeliest.method is Adjustment.REWEIGHTING and likeliest.sample.effective < sample.effective / 2
 
 
-def _run_independent(
+def _run_smc(engine: Engine, pilot: Sample, settings: AbcSettings, effort: int, findings: Findings) -> Accepted:
+    """Run ABC-SMC, and go on to a lower tolerance if no regression adjustment suits its draws."""
+    tolerance, (draws, _, acceptance) = settings.tolerance, _sizes(engine, settings, effort)
+    sample, rounds = smc(engine, pilot, draws, settings, acceptance, 0 if settings.draws else WORTH)
+    if _needs_closer_draws(engine, sample, settings):
+        log.info("A regression adjustment does not suit this posterior, so the tolerance is lowered further.")
+        sample, rounds = smc(engine, sample, draws, settings, acceptance / _CLOSER, WORTH, rounds)
+    findings.tables["rounds"] = pl.DataFrame(map(asdict, rounds)).with_row_index("round")
+    if len(rounds) == 1 and tolerance is None:
+        findings.failures.append("the budget ended before the first round did. Raise --simulations.")
+    if tolerance is not None and rounds[-1].tolerance > tolerance:
+        findings.failures.append(
+            f"no draw was accepted at --tolerance {tolerance:g} in {engine.spent:,} simulations; the tables are "
+            f"for {rounds[-1].tolerance:.4g}. Raise --tolerance or --simulations, or match fewer --summaries."
+        )
+    return sample, rounds[-1].tolerance
+
+
+def _plan_independent(
     engine: Engine, pilot: Sample, settings: AbcSettings, effort: int, findings: Findings
-) -> tuple[Sample, float]:
-    tolerance, (draws, total, acceptance) = settings.tolerance, _sizes(engine, settings, effort)
+) -> Stages[Accepted]:
+    """Plan rejection or SMC, the samplers whose draws do not form chains."""
+    tolerance, (draws, total, _) = settings.tolerance, _sizes(engine, settings, effort)
     if settings.sampler == "smc":
-        sample, rounds = smc(engine, pilot, draws, settings, acceptance, 0 if settings.draws else WORTH)
-        if _needs_closer_draws(engine, sample, settings):
-            log.info("A regression adjustment does not suit this posterior, so the tolerance is lowered further.")
-            sample, rounds = smc(engine, sample, draws, settings, acceptance / _CLOSER, WORTH, rounds)
-        findings.tables["rounds"] = pl.DataFrame(map(asdict, rounds)).with_row_index("round")
-        if len(rounds) == 1 and tolerance is None:
-            findings.failures.append("the budget ended before the first round did. Raise --simulations.")
-        if tolerance is not None and rounds[-1].tolerance > tolerance:
-            findings.failures.append(
-                f"no draw was accepted at --tolerance {tolerance:g} in {engine.spent:,} simulations; the tables are "
-                f"for {rounds[-1].tolerance:.4g}. Raise --tolerance or --simulations, or match fewer --summaries."
-            )
-        tolerance = rounds[-1].tolerance
+        stages = without_units(lambda: _run_smc(engine, pilot, settings, effort, findings))
     elif tolerance is not None:
-        sample = within_tolerance(engine, pilot, draws, tolerance, settings.splits)
+        sampled = rejection.plan_within_tolerance(engine, pilot, draws, tolerance, settings.splits)
+        stages = sampled.then(lambda sample: (sample, tolerance))
     else:
-        sample = nearest(engine, pilot, draws, total)
-        tolerance = float(sample.distances.max())
-    if 0 < len(sample) < draws and not engine.left:
-        findings.warnings.append(f"The budget gave {len(sample):,} of {draws:,} draws. Raise --simulations for more.")
-    return sample, tolerance
+        sampled = rejection.plan_nearest(engine, pilot, draws, total)
+        stages = sampled.then(lambda sample: (sample, float(sample.distances.max())))
+
+    def warn_if_short(accepted: Accepted) -> Accepted:
+        if 0 < (count := len(accepted[0])) < draws and not engine.left:
+            findings.warnings.append(f"The budget gave {count:,} of {draws:,} draws. Raise --simulations for more.")
+        return accepted
+
+    return stages.then(warn_if_short)
+
+
+def _summarise(
+    accepted: Accepted, problem: Problem, engine: Engine, pilot_goal: Goal, settings: AbcSettings, findings: Findings
+) -> Result:
+    """Adjust and tabulate the accepted draws, and run the model checks on the budget that was set aside for them."""
+    sample, tolerance = accepted
+    priors = {model.name: model.prior for model in problem.models}
+    engine.budget = settings.simulations or BUDGET * problem.effort
+    predictions, references = _check_sizes(engine.budget, settings)
+    goal, chains = engine.goal.within(tolerance), findings.record.get("chains", 0)
+    findings.record |= {"sampler": settings.sampler, "simulations": engine.spent, "accepted": len(sample)}
+    seen = np.vstack([engine.lowest, engine.highest, sample.outputs[:, : len(goal.names)]])
+    out_of_range = unreached(goal, seen.min(axis=0), seen.max(axis=0))
+    judge(len(sample), sample.effective, out_of_range, engine.spent, findings)
+    if len(sample):
+        worth = findings.record.get("effective_draws")
+        if settings.adjusted:
+            models = adjust_each_model(sample, priors, goal, settings, worth)
+            sample = join_adjusted(models, len(priors) > 1, goal, findings)
+            if chains and np.ptp(sample.weights):
+                sample = _equally_weighted(sample, chains, engine.rng)
+        tabulate(sample, priors, engine.derived, findings, chains)
+        if settings.method == "ml" and not findings.failures:
+            prior = problem.models[0].prior
+            add_maximum(sample, prior, standard_normal, findings, engine.rng, worth or sample.effective)
+        if predictions:
+            latent = sample.latent[resample(sample.weights, predictions, engine.rng)]
+            predicted = engine.gather(predictions, lambda _, at, count: latent[at : at + count], "Predictions")
+            checks.predictive(predicted.outputs, goal, findings)
+    if settings.coverage:
+        reference = engine.gather(references, engine.from_prior, "Simulations for the coverage check")
+        checks.coverage(reference, priors, engine.derived, pilot_goal, settings, findings, engine.rng)
+    findings.record["simulations_with_checks"] = engine.spent
+    note_failures(engine.failures, engine.spent, settings, findings)
+    problem = replace(problem, dropped=pl.concat([problem.dropped, engine.failures.dropped()]))
+    return conclude(problem, goal, settings, findings)
+
+
+def _deferred(unit_name: str, n_units: int, plan: Callable[[], Stages[Result]]) -> Stages[Result]:
+    """Put off `plan` until a stage runs. `n_units` is an upper bound on its units, and any beyond them are empty."""
+
+    def run_units(numbers: Sequence[int]) -> Iterator[Any]:
+        real = bisect_left(numbers, plan().n_units)
+        yield from plan().run_units(numbers[:real])
+        yield from repeat(None, len(numbers) - real)
+
+    return Stages(unit_name, n_units, run_units, lambda outcomes: plan().combine(islice(outcomes, plan().n_units)))
+
+
+def plan_abc(
+    problem: Problem,
+    settings: AbcSettings | None = None,
+    sampling: Sampling = Sampling(),
+    threads: int = 1,
+    checkpoint: "Checkpoint | None" = None,
+) -> Stages[Result]:
+    """Plan `abc`. The units are chains for MCMC, batches for rejection with a known budget, and else the whole fit.
+
+    The pilot simulations wait for the first stage where they can, since an estimate for a slow simulator should not
+    have to pay for them.
+    """
+    settings, findings = settings or AbcSettings(), Findings()
+    for model in problem.models:
+        log.info(f"Priors of {model.name}: {'; '.join(f'{k} = {text}' for k, text in model.prior.texts.items())}.")
+    engine = _engine(problem, settings, sampling.seed, threads)
+    for_checks = sum(_check_sizes(engine.budget, settings))
+    engine.budget -= for_checks
+    draws, most, _ = _sizes(engine, settings, problem.effort)
+
+    @cache
+    def after_pilot() -> Stages[Result]:
+        with engine.running():
+            pilot = engine.pilot(min(PILOT, engine.budget // 2), settings.scaling)
+            _check_noise(engine, pilot, settings, findings.warnings)
+            pilot_goal = engine.goal
+            if settings.sampler == "mcmc":
+                sampled = _plan_chains(engine, pilot, settings, sampling, checkpoint, findings)
+            else:
+                sampled = _plan_independent(engine, pilot, settings, problem.effort, findings)
+        return sampled.then(lambda accepted: _summarise(accepted, problem, engine, pilot_goal, settings, findings))
+
+    def estimator(budget_seconds: float) -> Cost:
+        still_to_finish = for_checks + (0 if engine.spent else PILOT)
+        return estimate_cost(engine, settings, sampling, draws, most, still_to_finish, budget_seconds)
+
+    if not settings.splits:
+        stages = single_unit("whole fits", lambda: after_pilot().run())
+    elif settings.sampler == "mcmc":
+        stages = _deferred("chains", sampling.chains, after_pilot)
+    elif settings.tolerance is None:
+        stages = _deferred(rejection.UNIT_NAME, rejection.most_batches(engine, most), after_pilot)
+    else:
+        stages = after_pilot()  # The pilot's acceptance rate sets the size of the batches.
+    return within(replace(stages, estimator=estimator), engine.running)
 
 
 def abc(
@@ -172,58 +291,19 @@ def abc(
     threads: int = 1,
     checkpoint: "Checkpoint | None" = None,
 ) -> Result:
-    """Fit or compare the problem's models. Only MCMC uses more of `sampling` than its seed, or the `checkpoint`."""
-    settings, findings = settings or AbcSettings(), Findings()
-    priors = {model.name: model.prior for model in problem.models}
-    for name, prior in priors.items():
-        log.info(f"Priors of {name}: {'; '.join(f'{key} = {text}' for key, text in prior.texts.items())}.")
-    with _engine(problem, settings, sampling.seed, threads) as engine:
-        budget = engine.budget
-        predictions, references = min(settings.predictive, budget // 20), min(REFERENCE, budget // 4)
-        engine.budget -= predictions + references * bool(settings.coverage)
-        if isinstance(shards.role, Trial):
-            draws, most, _ = _sizes(engine, settings, problem.effort)
-            try_fit(engine, settings, sampling, draws, most, PILOT + budget - engine.budget, shards.role)
-        pilot = engine.pilot(min(PILOT, engine.budget // 2), settings.scaling)
-        _check_noise(engine, pilot, settings, findings.warnings)
-        under_prior = engine.goal
-        if settings.sampler == "mcmc":
-            sample, tolerance = _run_chains(engine, pilot, settings, sampling, checkpoint, findings)
-        else:
-            sample, tolerance = _run_independent(engine, pilot, settings, problem.effort, findings)
-        goal, engine.budget, chains = engine.goal.within(tolerance), budget, findings.record.get("chains", 0)
-        findings.record |= {"sampler": settings.sampler, "simulations": engine.spent, "accepted": len(sample)}
-        seen = np.vstack([engine.lowest, engine.highest, sample.outputs[:, : len(goal.names)]])
-        gaps = unreached(goal, seen.min(axis=0), seen.max(axis=0))
-        judge(len(sample), sample.effective, gaps, engine.spent, findings)
-        if len(sample):
-            worth = findings.record.get("effective_draws")
-            if settings.adjusted:
-                models = adjust_each_model(sample, priors, goal, settings, worth)
-                sample = join_adjusted(models, len(priors) > 1, goal, findings)
-                if chains and np.ptp(sample.weights):
-                    sample = _equally_weighted(sample, chains, engine.rng)
-            tabulate(sample, priors, engine.derived, findings, chains)
-            if settings.method == "ml" and not findings.failures:
-                prior = problem.models[0].prior
-                add_maximum(sample, prior, standard_normal, findings, engine.rng, worth or sample.effective)
-            if predictions:
-                latent = sample.latent[resample(sample.weights, predictions, engine.rng)]
-                predicted = engine.gather(predictions, lambda _, at, count: latent[at : at + count], "Predictions")
-                checks.predictive(predicted.outputs, goal, findings)
-        if settings.coverage:
-            reference = engine.gather(references, engine.from_prior, "Simulations for the coverage check")
-            checks.coverage(reference, priors, engine.derived, under_prior, settings, findings, engine.rng)
-    findings.record["simulations_with_checks"] = engine.spent
-    note_failures(engine.failures, engine.spent, settings, findings)
-    problem = replace(problem, dropped=pl.concat([problem.dropped, engine.failures.dropped()]))
-    return conclude(problem, goal, settings, findings)
+    """Fit the problem's model, or compare its models, by approximate Bayesian computation.
+
+    `settings` chooses the sampler, tolerance and adjustment. Rejection and SMC use only the seed of `sampling`; MCMC
+    uses all of it, and saves its chains to `checkpoint`. The result does not depend on `threads`.
+    """
+    return plan_abc(problem, settings, sampling, threads, checkpoint).run()
 
 
 def check_abc(problem: Problem, settings: AbcSettings | None = None, seed: int = 1, threads: int = 1) -> Result:
     """Run only the pilot, and say how its summaries lie around the observed ones."""
     settings = settings or AbcSettings()
-    with _engine(problem, settings, seed, threads) as engine:
+    engine = _engine(problem, settings, seed, threads)
+    with engine.running():
         pilot, warnings = engine.pilot(PILOT, settings.scaling), list[str]()
         _check_noise(engine, pilot, settings, warnings)
     goal = engine.goal

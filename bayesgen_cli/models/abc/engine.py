@@ -5,6 +5,7 @@ the number of simulations depends on the threads.
 """
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -108,6 +109,20 @@ class Engine:
         self.failures = Failures()
         self.lowest, self.highest = np.full(len(goal.names), np.inf), np.full(len(goal.names), -np.inf)
         """Of each summary, over the simulations that were finished."""
+        self._running = False
+
+    @contextmanager
+    def running(self) -> Iterator[None]:
+        """Start the simulators, and stop them on leaving. A nested use shares those already started."""
+        if self._running:
+            yield
+            return
+        with ExitStack() as stack:
+            for model in self.models:
+                stack.enter_context(model.simulator.started(model.prior, self.goal.names, self.threads))
+            self._running = True
+            stack.callback(setattr, self, "_running", False)
+            yield
 
     @property
     def left(self) -> int:

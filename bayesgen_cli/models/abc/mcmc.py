@@ -9,7 +9,8 @@ import numpy as np
 import polars as pl
 
 from bayesgen_cli.base.errors import SettingError
-from bayesgen_cli.inference.chains import Chain, run_chains
+from bayesgen_cli.execution.stages import Stages
+from bayesgen_cli.inference.chains import Chain, Posterior, plan_chains
 from bayesgen_cli.inference.checkpoint import Checkpoint
 from bayesgen_cli.inference.sampling import FEWEST_KEPT, Sampling
 from bayesgen_cli.inference.state import State
@@ -143,9 +144,10 @@ def default_thin(model: Model, acceptance: float) -> int:
     return _LOCAL_THIN if is_local(model) else int(np.clip(1 / acceptance, 1, _LONGEST_THIN))
 
 
-def mcmc(
+def plan_mcmc(
     engine: Engine, starts: Sample, tolerance: float, thin: int, sampling: Sampling, checkpoint: Checkpoint | None
-) -> Chains:
+) -> Stages[Chains]:
+    """Start the chains from draws within the tolerance, whose covariance also scales the random-walk proposal."""
     model, goal, size = engine.models[0], engine.goal.within(tolerance), engine.size
     afforded = _affordable(sampling, thin, engine.left)
     root = covariance_root(starts.latent, starts.weights) if len(starts) > size else np.eye(size)
@@ -158,7 +160,13 @@ def mcmc(
             chain.root = root * 2 / size**0.5
         return chain
 
-    posterior = run_chains(make, afforded, engine.threads, checkpoint)
+    chains = plan_chains(make, afforded, engine.threads, checkpoint)
+    return chains.then(lambda posterior: _summarise(posterior, engine, goal, thin, afforded is not sampling))
+
+
+def _summarise(posterior: Posterior[_AbcChain], engine: Engine, goal: Goal, thin: int, cut_by_budget: bool) -> Chains:
+    """Pool the chains' draws, charge their simulations to the engine, and report any chain that is stuck."""
+    size = engine.size
     trace = np.stack(list(posterior.draws.values()), axis=2)
     rows, kept = [], trace.shape[1]
     for number, chain in enumerate(posterior.chains):
@@ -174,11 +182,11 @@ def mcmc(
         if row[-1] > max(_STUCK_SHARE * kept, min(_STUCK_ITERATIONS, kept - 1))
     ]
     flat = trace.reshape(-1, trace.shape[2])
-    outputs = np.full((len(flat), starts.outputs.shape[1]), np.nan)
+    outputs = np.full((len(flat), posterior.chains[0].outputs.size), np.nan)
     outputs[:, posterior.chains[0].traced] = flat[:, size:]
     sample = Sample(flat[:, :size], outputs, goal.distances(outputs), np.ones(len(flat)), np.zeros(len(flat), np.int64))
     failures, warnings = (
-        tuple(text if afforded is sampling else text.replace("--max-iterations", "--simulations") for text in texts)
+        tuple(text.replace("--max-iterations", "--simulations") if cut_by_budget else text for text in texts)
         for texts in (posterior.failures, posterior.warnings)
     )
     table = pl.DataFrame(rows, columns, orient="row")

@@ -6,12 +6,12 @@ from itertools import islice
 
 import numpy as np
 
-from bayesgen_cli.base import shards
 from bayesgen_cli.base.progress import progress
+from bayesgen_cli.execution.stages import Stages, without_units
 from bayesgen_cli.models.abc.engine import Batch, Batches, Engine
 from bayesgen_cli.models.abc.sample import Sample, join
 
-AXIS = "simulation batches"
+UNIT_NAME = "simulation batches"
 FEWEST_BATCHES = 100
 _FIRST_WAVE = 4
 
@@ -24,28 +24,37 @@ def _waves(numbers: Sequence[int]) -> Iterator[Sequence[int]]:
         done += len(wave)
 
 
-def within_tolerance(engine: Engine, pilot: Sample, draws: int, tolerance: float, split: bool = False) -> Sample:
-    """The first `draws`. A shard cannot know when there are enough, so it spends its whole part of the budget."""
+def plan_within_tolerance(
+    engine: Engine, pilot: Sample, draws: int, tolerance: float, divisible: bool = False
+) -> Stages[Sample]:
+    """Plan to simulate from the prior until `draws` simulations are within the tolerance, and to keep those.
+
+    If `divisible`, each batch is a unit. A shard cannot know when there are enough, so it spends its whole part of the
+    budget. Otherwise there are no units, and no simulation is started that will not be used.
+    """
     begun = pilot[pilot.distances <= engine.goal.within(tolerance).limit]
     if len(begun) >= draws:
-        return begun[:draws]
+        return without_units(lambda: begun[:draws])
     likely = min(engine.left, draws * engine.spent // (len(begun) + 1))
-    batches, taken = engine.batches(engine.left, engine.from_prior, likely // FEWEST_BATCHES), 0
+    batches = engine.batches(engine.left, engine.from_prior, likely // FEWEST_BATCHES)
 
-    def work(numbers: Sequence[int]) -> Iterator[Batch]:
+    def run_batches(numbers: Sequence[int]) -> Iterator[Batch]:
         wanted = draws
         for batch in batches.run(numbers, tolerance):
             yield replace(batch, sample=batch.sample[:wanted])
             wanted = max(0, wanted - len(batch.sample))
 
-    merged = iter(shards.split(AXIS, len(batches), work)) if split and shards.at_axis(AXIS) else None
+    def collect(outcomes: Iterator[Batch] | None = None) -> Sample:
+        taken = 0
 
-    def more(simulations: int) -> Iterator[Sample]:
-        nonlocal taken
-        numbers = range(taken, taken := min(len(batches), taken - (-simulations // batches.size)))
-        return map(engine.take, work(numbers) if merged is None else islice(merged, len(numbers)))
+        def more(simulations: int) -> Iterator[Sample]:
+            nonlocal taken
+            numbers = range(taken, taken := min(len(batches), taken - (-simulations // batches.size)))
+            return map(engine.take, run_batches(numbers) if outcomes is None else islice(outcomes, len(numbers)))
 
-    return engine.collect(draws, more, tolerance, begun, len(begun) / engine.spent)[:draws]
+        return engine.collect(draws, more, tolerance, begun, len(begun) / engine.spent)[:draws]
+
+    return Stages(UNIT_NAME, len(batches), run_batches, collect) if divisible else without_units(collect)
 
 
 def _closest(batches: Batches, numbers: Sequence[int], known: Sample, draws: int) -> Iterator[Batch]:
@@ -60,17 +69,29 @@ def _closest(batches: Batches, numbers: Sequence[int], known: Sample, draws: int
             yield replace(batch, sample=sample, ends=batch.ends * np.nan)
 
 
-def nearest(engine: Engine, pilot: Sample, draws: int, simulations: int) -> Sample:
-    """The closest of that many simulations, the pilot's included. It stops early if all match exactly."""
-    best, exact, count = pilot.nearest(draws), engine.goal.within(0).limit, max(0, simulations - engine.spent)
-    batches, known = engine.batches(count, engine.from_prior, -(-count // FEWEST_BATCHES)), best
-    found = iter(shards.split(AXIS, len(batches), lambda numbers: _closest(batches, numbers, known, draws)))
-    with progress("Simulations") as update:
-        for wave in _waves(range(len(batches))):
-            for part in map(engine.take, islice(found, len(wave))):
-                if len(best) < draws or (part.distances < best.distances.max()).any():
-                    best = join([best, part]).nearest(draws)
-                update(engine.spent, simulations)
-            if len(best) == draws and best.distances.max() <= exact:
-                break
-    return best
+def most_batches(engine: Engine, simulations: int) -> int:
+    """Give an upper bound on the number of batches into which `plan_nearest` divides so many simulations."""
+    return max(FEWEST_BATCHES, -(-simulations // min(model.simulator.batch for model in engine.models)))
+
+
+def plan_nearest(engine: Engine, pilot: Sample, draws: int, simulations: int) -> Stages[Sample]:
+    """Plan to keep the `draws` closest of so many simulations, the pilot's included.
+
+    The search ends early once all that are kept match the observed summaries exactly.
+    """
+    known, exact, count = pilot.nearest(draws), engine.goal.within(0).limit, max(0, simulations - engine.spent)
+    batches = engine.batches(count, engine.from_prior, -(-count // FEWEST_BATCHES))
+
+    def keep_closest(outcomes: Iterator[Batch]) -> Sample:
+        best = known
+        with progress("Simulations") as update:
+            for wave in _waves(range(len(batches))):
+                for part in map(engine.take, islice(outcomes, len(wave))):
+                    if len(best) < draws or (part.distances < best.distances.max()).any():
+                        best = join([best, part]).nearest(draws)
+                    update(engine.spent, simulations)
+                if len(best) == draws and best.distances.max() <= exact:
+                    break
+        return best
+
+    return Stages(UNIT_NAME, len(batches), lambda numbers: _closest(batches, numbers, known, draws), keep_closest)

@@ -8,6 +8,7 @@ import polars as pl
 
 from bayesgen_cli.base.errors import InputError, SettingError
 from bayesgen_cli.data.result import Result
+from bayesgen_cli.execution.stages import Stages, single_unit
 from bayesgen_cli.models.abc.checks import coverage, default_kept, nearest_rows
 from bayesgen_cli.models.abc.conclude import check_method, conclude, note_failures
 from bayesgen_cli.models.abc.distance import Goal, unscaled_goal
@@ -88,6 +89,17 @@ def _reference(table: pl.DataFrame, goal: Goal, source: str) -> tuple[Sample, di
         outputs, zeros = rows.select(goal.names).cast(pl.Float64).to_numpy(), np.zeros(len(rows))
         parts.append(Sample(latent, outputs, zeros, zeros + 1 / len(rows), zeros.astype(np.int64)))
     return join(parts), priors, failures
+
+
+def plan_abc_from_table(
+    table: pl.DataFrame,
+    observed: Mapping[str, float],
+    settings: AbcSettings | None = None,
+    seed: int = 1,
+    source: str = "the table",
+) -> Stages[Result]:
+    """Plan `abc_from_table`, which is quick and so is a single unit."""
+    return single_unit("whole fits", lambda: abc_from_table(table, observed, settings, seed, source))
 
 
 def abc_from_table(

@@ -2,15 +2,13 @@
 
 import time
 from dataclasses import dataclass
-from typing import NoReturn
 
 import numpy as np
 
-from bayesgen_cli.base import shards
-from bayesgen_cli.base.trial import Trial
+from bayesgen_cli.execution.stages import Cost
 from bayesgen_cli.inference.sampling import Sampling
 from bayesgen_cli.models.abc.engine import Engine, Proposal
-from bayesgen_cli.models.abc.rejection import AXIS, FEWEST_BATCHES
+from bayesgen_cli.models.abc.rejection import FEWEST_BATCHES
 from bayesgen_cli.models.abc.sample import Sample, join
 from bayesgen_cli.models.abc.settings import AbcSettings
 
@@ -40,11 +38,15 @@ def _pace(engine: Engine, propose: Proposal, tolerance: float, seconds: float) -
     return _Pace(call, float((spent - call).sum() / sizes.sum()), join(parts))
 
 
-def try_fit(
-    engine: Engine, settings: AbcSettings, sampling: Sampling, draws: int, most: int, checks: int, trial: Trial
-) -> NoReturn:
-    """The sampler makes at `most` so many simulations. The pilot and the `checks` make others, all to their end."""
-    began, seconds = time.perf_counter(), trial.budget() / 2
+def estimate_cost(
+    engine: Engine, settings: AbcSettings, sampling: Sampling, draws: int, most: int, checks: int, budget_seconds: float
+) -> Cost:
+    """Estimate the time of a fit from a few simulations. The engine is of no further use afterwards.
+
+    The sampler makes at `most` so many simulations, and may abandon those that cannot be accepted. The pilot and the
+    model checks make `checks` more, each to its end.
+    """
+    seconds = budget_seconds / 2
     whole = _pace(engine, engine.from_prior, np.inf, seconds)
     seen, count, tolerance = whole.sample, most, settings.tolerance
     near = seen
@@ -67,13 +69,10 @@ def try_fit(
     count = min(count, _BEFORE_CHAINS) if settings.sampler == "mcmc" else count
     batches = len(engine.batches(count, propose, -(-count // FEWEST_BATCHES)))
     work = count * cut.each + checks * whole.each + (batches + 16) * cut.call
-    trial.owed += work / engine.threads - (time.perf_counter() - began)
-    if settings.sampler == "mcmc" and len(near):
-        from bayesgen_cli.models.abc.mcmc import default_thin, mcmc
+    if settings.sampler != "mcmc" or not len(near):
+        return Cost(work / engine.threads, assumed={"simulations_assumed": count})
+    from bayesgen_cli.models.abc.mcmc import default_thin, plan_mcmc
 
-        thin = settings.thin or default_thin(engine.models[0], 1 / _ASSUMED_THIN)
-        trial.assumed["thin_assumed"] = thin
-        mcmc(engine, near[:1], tolerance or 0, thin, sampling, None)
-    trial.assumed["simulations_assumed"] = count
-    trial.units = max(1, batches) if shards.at_axis(AXIS) else 1
-    raise shards.ShardDoneError
+    thin = settings.thin or default_thin(engine.models[0], 1 / _ASSUMED_THIN)
+    chains = plan_mcmc(engine, near[:1], tolerance or 0, thin, sampling, None)
+    return Cost(work / engine.threads, assumed={"thin_assumed": thin}) + chains.estimate(seconds, engine.threads)

@@ -10,6 +10,8 @@ from bayesgen_cli.base.progress import log
 from bayesgen_cli.data.methylation import Methylation, ReferencePanel
 from bayesgen_cli.data.result import Methods, Result
 from bayesgen_cli.data.trait import Trait
+from bayesgen_cli.execution.contexts import within
+from bayesgen_cli.execution.stages import Stages, joined, without_units
 from bayesgen_cli.models.ewas import published, reference, tables
 from bayesgen_cli.models.ewas.bootstrap import Bootstrap, with_errors
 from bayesgen_cli.models.ewas.regression import Estimates, Regression
@@ -22,31 +24,37 @@ _FEW_PROBES = 200
 """In simulated mixtures, the false-positive rate at 5% is 6.6% with this many probes, and 9.5% with half as many."""
 
 
-def _with_covariates(study: Study, design: Floats, settings: Settings, threads: int) -> Estimates:
-    """Factors or proportions are taken as known, in a bootstrap too."""
+Fits = dict[str, Estimates]
+"""Estimates by the suffix of their columns in the table `assoc`: "", "_unadjusted" or "_reference"."""
+
+
+def _plan_with_covariates(suffix: str, study: Study, design: Floats, settings: Settings, threads: int) -> Stages[Fits]:
+    """Regress each probe on a design whose factors or cell proportions are taken as known, in a bootstrap too."""
     regression = Regression(design)
     estimates = regression.estimates(study.data, threads)
     if not settings.replicates:
-        return estimates
+        return without_units(lambda: {suffix: estimates})
     bootstrap = Bootstrap(study.data, regression, threads)
-    errors = bootstrap.standard_errors([bootstrap.fixed_weights], settings.replicates, settings.seed, study.clusters)
-    errors *= np.sqrt(len(design) / regression.df)
-    return with_errors(estimates, errors[0], settings.replicates, study.clusters)
+    replicates, df_correction = settings.replicates, np.sqrt(len(design) / regression.df)
+    return bootstrap.plan_standard_errors([bootstrap.fixed_weights], replicates, settings.seed, study.clusters).then(
+        lambda errors: {suffix: with_errors(estimates, errors[0] * df_correction, replicates, study.clusters)}
+    )
 
 
-def _as_published(
+def _plan_as_published(
     study: Study, plain: Regression, unadjusted: Estimates, gram: Floats, dim: int, settings: Settings, threads: int
-) -> tuple[Estimates, Estimates]:
-    """Adjusted and unadjusted."""
+) -> Stages[Fits]:
+    """Plan the estimator of Houseman et al. (2014). Its bootstrap also gives the unadjusted fit's errors."""
     adjusted = unadjusted._replace(beta=published.adjusted_effects(study.data, plain, gram, dim, threads))
     if not settings.replicates:
-        return adjusted._replace(se=adjusted.se * np.nan), unadjusted
+        return without_units(lambda: {"": adjusted._replace(se=adjusted.se * np.nan)})
     bootstrap = Bootstrap(study.data, plain, threads, as_published=True)
     estimators = [bootstrap.published_weights(dim), bootstrap.fixed_weights]
-    errors = bootstrap.standard_errors(estimators, settings.replicates, settings.seed, study.clusters)
-    return (
-        with_errors(adjusted, errors[0], settings.replicates, study.clusters),
-        with_errors(unadjusted, errors[1], settings.replicates, study.clusters),
+    return bootstrap.plan_standard_errors(estimators, settings.replicates, settings.seed, study.clusters).then(
+        lambda errors: {
+            "": with_errors(adjusted, errors[0], settings.replicates, study.clusters),
+            "_unadjusted": with_errors(unadjusted, errors[1], settings.replicates, study.clusters),
+        }
     )
 
 
@@ -81,6 +89,22 @@ def _describe(study: Study, trait: Trait, settings: Settings, dim: int, panel: R
     return methods + Methods("False discovery rates are by the Benjamini-Hochberg procedure.")
 
 
+def plan_refree_ewas(
+    methylation: Methylation,
+    trait: Trait,
+    settings: Settings | None = None,
+    panel: ReferencePanel | None = None,
+    threads: int = 1,
+) -> Stages[Result]:
+    """Plan `refree_ewas`: fit every probe, and make a unit of each batch of bootstrap replicates."""
+    settings = settings or Settings()
+    settings.check_reference(panel is not None)
+    keep_freed_memory()
+    with threadpool_limits(1):
+        stages = _prepare(pose(methylation, trait, settings, threads), trait, settings, panel, threads)
+    return within(stages, lambda: threadpool_limits(1))
+
+
 def refree_ewas(
     methylation: Methylation,
     trait: Trait,
@@ -88,17 +112,19 @@ def refree_ewas(
     panel: ReferencePanel | None = None,
     threads: int = 1,
 ) -> Result:
-    """The trait's effect on each probe. With a `panel`, the reference-based fit is given too."""
-    settings = settings or Settings()
-    settings.check_reference(panel is not None)
-    keep_freed_memory()
-    with threadpool_limits(1):
-        return _analyse(pose(methylation, trait, settings, threads), trait, settings, panel, threads)
+    """Estimate the trait's effect on each probe's methylation, adjusted for cell mixture by latent factors.
+
+    With a reference `panel`, the result also has the cell proportions and the fit that adjusts for them.
+    """
+    return plan_refree_ewas(methylation, trait, settings, panel, threads).run()
 
 
-def _analyse(study: Study, trait: Trait, settings: Settings, panel: ReferencePanel | None, threads: int) -> Result:
+def _prepare(
+    study: Study, trait: Trait, settings: Settings, panel: ReferencePanel | None, threads: int
+) -> Stages[Result]:
+    """Estimate the cell proportions and latent factors, and plan each fit that the settings ask for."""
     data, plain = study.data, Regression(study.design)
-    fits: dict[str, Estimates] = {}
+    plans: list[Stages[Fits]] = []
     more: dict[str, pl.DataFrame] = {}
     failures: tuple[str, ...] = ()
     dropped, dim = data.dropped, 0
@@ -106,7 +132,8 @@ def _analyse(study: Study, trait: Trait, settings: Settings, panel: ReferencePan
         shared = reference.overlap(study.samples, panel)
         proportions, failures = reference.cell_proportions(study.samples, panel, shared)
         design = reference.design_with(study, proportions, panel.name)
-        fits["_reference"] = _with_covariates(study, design, settings, threads)
+        suffix = "" if settings.method == "reference" else "_reference"
+        plans.append(_plan_with_covariates(suffix, study, design, settings, threads))
         more["proportions"] = tables.by_sample(study.samples.iids, proportions, panel.cell_types)
         pooled = proportions if study.pooling is None else study.pooling.T @ proportions
         more["composition"] = tables.composition_table(panel.cell_types, pooled, plain)
@@ -115,19 +142,17 @@ def _analyse(study: Study, trait: Trait, settings: Settings, panel: ReferencePan
     unadjusted = plain.estimates(data, threads)
     if (untested := int(np.isnan(unadjusted.se).sum())) == data.n_probes:
         raise InputError(f"{data.name}: no probe varies among the analysed samples. Check the step that made the file.")
-    if settings.method == "reference":
-        adjusted = fits.pop("_reference")
-    else:
+    if settings.method != "reference":
         most = study.most_dimensions(settings)
         if settings.method == "published":
             gram = published.complete_gram(data, plain, threads)
             eigen = published.spectrum(gram, data.n_samples)
             dim = min(eigen.dim, most) if settings.dim is None else settings.dim
-            adjusted, unadjusted = _as_published(study, plain, unadjusted, gram, dim, settings, threads)
+            plans.append(_plan_as_published(study, plain, unadjusted, gram, dim, settings, threads))
         else:
             factors, eigen = latent_factors(data, plain, settings.dim, most, threads)
             dim = factors.shape[1]
-            adjusted = _with_covariates(study, np.hstack([study.design, factors]), settings, threads)
+            plans.append(_plan_with_covariates("", study, np.hstack([study.design, factors]), settings, threads))
             more["factors"] = tables.by_sample(data.iids, factors, [f"factor{k + 1}" for k in range(dim)])
         log.info(f"Latent dimension: {dim}" + f" (random matrix theory gives {eigen.dim})" * (dim != eigen.dim) + ".")
         more["spectrum"] = tables.spectrum_table(eigen, dim)
@@ -139,14 +164,19 @@ def _analyse(study: Study, trait: Trait, settings: Settings, panel: ReferencePan
 
     if untested:
         log.info(f"No p-value for {untested:,} of the probes, which are constant or have gaps that hide the trait.")
-    fits = {"": adjusted, "_unadjusted": unadjusted, **fits}
-    assoc = tables.assoc_table(data.probes, fits, data.n_samples - data.gaps_by_probe(threads))
     sizes = {"n_samples": study.samples.n_samples, "n_probes": data.n_probes}
     counts = ({} if settings.method == "reference" else {"dim": dim}) | sizes | {"untested": untested}
-    return Result(
-        {"assoc": assoc, "summary": tables.summary_table(assoc, list(fits), counts), **more},
-        dropped=dropped,
-        methods=_describe(study, trait, settings, dim, panel),
-        failures=failures,
-        record={"model": settings.method, "scale": data.scale, "bootstraps": settings.replicates, **sizes},
-    )
+
+    def tabulate(parts: list[Fits]) -> Result:
+        found = {"_unadjusted": unadjusted} | {suffix: fit for part in parts for suffix, fit in part.items()}
+        fits: Fits = {suffix: found[suffix] for suffix in ("", "_unadjusted", "_reference") if suffix in found}
+        assoc = tables.assoc_table(data.probes, fits, data.n_samples - data.gaps_by_probe(threads))
+        return Result(
+            {"assoc": assoc, "summary": tables.summary_table(assoc, list(fits), counts), **more},
+            dropped=dropped,
+            methods=_describe(study, trait, settings, dim, panel),
+            failures=failures,
+            record={"model": settings.method, "scale": data.scale, "bootstraps": settings.replicates, **sizes},
+        )
+
+    return joined(plans).then(tabulate)

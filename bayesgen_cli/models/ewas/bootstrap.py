@@ -7,15 +7,15 @@ are W times a vector of weights, and one more pass applies the weights of all re
 The few probes whose S the patterns cannot follow are left out of W, and resampled directly.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 
-from bayesgen_cli.base import shards
 from bayesgen_cli.base.progress import progress
 from bayesgen_cli.data.methylation import Methylation, count_gaps
+from bayesgen_cli.execution.stages import Stages, over_items
 from bayesgen_cli.models.ewas.regression import TRAIT, BlockFit, Estimates, Regression
 from bayesgen_kernels.arrays import Floats, Ints, Singles
 
@@ -189,18 +189,23 @@ class Bootstrap:
 
         return weights
 
-    def standard_errors(
+    def plan_standard_errors(
         self, estimators: list[Callable[[Draw], Floats]], replicates: int, seed: int, clusters: Ints | None = None
-    ) -> Floats:
-        """Estimators by probes: the SD over replicates."""
+    ) -> Stages[Floats]:
+        """Plan the SDs over replicates, as estimators by probes. Each batch of replicates is a unit."""
 
         def of_batch(batch: int) -> list[list[Floats]]:
             draws = batch_draws(seed, batch, replicates, self.n, clusters)
             return [[estimator(drawn) for estimator in estimators] for drawn in draws]
 
+        batches = range(-(-replicates // BATCH))
+        return over_items("bootstraps", of_batch, batches, self.threads, partial(self._standard_errors, replicates))
+
+    def _standard_errors(self, replicates: int, batches: Iterator[list[list[Floats]]]) -> Floats:
+        """Apply the weights of all replicates to W in one pass over the probes."""
         found: list[list[Floats]] = []
         with progress("Replicates") as update:
-            for part in shards.map_along("bootstraps", of_batch, range(-(-replicates // BATCH)), self.threads):
+            for part in batches:
                 found += part
                 update(len(found), replicates)
         weights = np.array(found).swapaxes(0, 1)

@@ -1,17 +1,18 @@
 """LMS curves by sex and genotype, with centiles and z-scores; and z-scores from a published reference."""
 
 import math
+from collections.abc import Iterator
 from dataclasses import dataclass
 from statistics import NormalDist
 
 import numpy as np
 import polars as pl
 
-from bayesgen_cli.base import shards
 from bayesgen_cli.base.errors import InputError, examples
 from bayesgen_cli.data.dropped import dropped_rows
 from bayesgen_cli.data.growth import ALL, Reference, Visits
 from bayesgen_cli.data.result import Methods, Result
+from bayesgen_cli.execution.stages import Stages, over_items, without_units
 from bayesgen_cli.models.growth import shared
 from bayesgen_cli.models.growth.lms_fit import Curves, Group, M, value_at, z_scores
 from bayesgen_cli.models.growth.settings import LmsSettings
@@ -77,7 +78,7 @@ def _score_table(visits: Visits, z: Floats) -> pl.DataFrame:
     return table if visits.allele else table.drop("genotype")
 
 
-def _bootstrap(fits: list[_Fitted], settings: LmsSettings, seed: int, threads: int) -> list[Floats]:
+def _plan_bootstrap(fits: list[_Fitted], settings: LmsSettings, seed: int, threads: int) -> Stages[list[Floats]]:
     """Per group, the SDs of the median and each centile over resamples of whole children."""
 
     def batch(number: int) -> list[Floats]:
@@ -93,10 +94,15 @@ def _bootstrap(fits: list[_Fitted], settings: LmsSettings, seed: int, threads: i
         draws = [np.array([replicate(fit) for _ in range(size)]) for fit in fits]
         return [np.array([own.sum(axis=0), (own**2).sum(axis=0)]) for own in draws]
 
-    totals, count = [np.zeros(1)] * len(fits), settings.bootstraps
-    for sums in shards.map_along("bootstraps", batch, range(math.ceil(count / _BATCH)), threads):
-        totals = [total + own for total, own in zip(totals, sums, strict=True)]
-    return [np.sqrt(np.maximum(squares - sums**2 / count, 0) / (count - 1)) for sums, squares in totals]
+    def standard_deviations(batches: Iterator[list[Floats]]) -> list[Floats]:
+        totals, count = [np.zeros(1)] * len(fits), settings.bootstraps
+        for sums in batches:
+            totals = [total + own for total, own in zip(totals, sums, strict=True)]
+        return [np.sqrt(np.maximum(squares - sums**2 / count, 0) / (count - 1)) for sums, squares in totals]
+
+    if not settings.bootstraps:
+        return without_units(list)
+    return over_items("bootstraps", batch, range(math.ceil(settings.bootstraps / _BATCH)), threads, standard_deviations)
 
 
 def check_lms(visits: Visits, settings: LmsSettings, reference: Reference | None = None) -> Result:
@@ -108,13 +114,29 @@ def check_lms(visits: Visits, settings: LmsSettings, reference: Reference | None
     return shared.checked(visits, [*plan, *(("curve", name, "too small") for name in small["id"])])
 
 
-def lms(visits: Visits, settings: LmsSettings | None = None, seed: int = 1, threads: int = 1) -> Result:
+def plan_lms(visits: Visits, settings: LmsSettings | None = None, seed: int = 1, threads: int = 1) -> Stages[Result]:
+    """Plan `lms`: fit each group's curves, and make a unit of each batch of bootstrap replicates."""
     settings, (groups, small), fits = settings or LmsSettings(), _groups(visits), []
     for (sex, genotype), members in groups.items():
         own = visits.take(members)
         group = Group(own.age, own.rows["value"].to_numpy(), settings.age_power)
         fits.append(_Fitted(sex, genotype, members, own, group, group.fit(settings.edf), _ages(settings, own.age)))
-    errors = _bootstrap(fits, settings, seed, threads) if settings.bootstraps else []
+    bootstrap = _plan_bootstrap(fits, settings, seed, threads)
+    return bootstrap.then(lambda errors: _summarise(visits, fits, errors, small, settings))
+
+
+def lms(visits: Visits, settings: LmsSettings | None = None, seed: int = 1, threads: int = 1) -> Result:
+    """Fit LMS centile curves (Cole and Green 1992) for each sex and genotype, and give each visit's z-score.
+
+    `seed` and `threads` matter only for the bootstrap.
+    """
+    return plan_lms(visits, settings, seed, threads).run()
+
+
+def _summarise(
+    visits: Visits, fits: list[_Fitted], errors: list[Floats], small: pl.DataFrame, settings: LmsSettings
+) -> Result:
+    """Tabulate the curves and z-scores. Without bootstrap `errors`, only the median gets a (sandwich) error."""
     z, curves, rows, failures = np.full((2, visits.rows.height), np.nan), [], [], []
     for number, fit in enumerate(fits):
         table = _curve_table(fit.sex, fit.genotype, fit.ages, fit.curves.at(fit.ages), settings)

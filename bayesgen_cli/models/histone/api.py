@@ -9,13 +9,13 @@ import numpy as np
 import polars as pl
 from threadpoolctl import threadpool_limits
 
-from bayesgen_cli.base import shards
 from bayesgen_cli.base.errors import InputError, SettingError, examples
 from bayesgen_cli.base.progress import log
 from bayesgen_cli.data.dropped import dropped_rows
 from bayesgen_cli.data.marks import MISSING, Marks
 from bayesgen_cli.data.result import Methods, Result
-from bayesgen_cli.inference.chains import Posterior, run_chains
+from bayesgen_cli.execution.stages import Stages, joined
+from bayesgen_cli.inference.chains import Posterior, plan_chains
 from bayesgen_cli.inference.checkpoint import Checkpoint, chosen_fields, fingerprint
 from bayesgen_cli.inference.sampling import Sampling
 from bayesgen_cli.models.findings import Finding, findings_result
@@ -97,7 +97,7 @@ def _cure(binary: bool) -> str:
     return f"Give {'--binarise, or ' * (not binary)}--constant exact with up to {MOST_SUMMED} --marks."
 
 
-def _sample(marks: Marks, job: _Job, number: int) -> Posterior[NetworkChain]:
+def _plan_condition(marks: Marks, job: _Job, number: int) -> Stages[Posterior[NetworkChain]]:
     observed, m = observe(marks), len(marks.names)
     triples: list[tuple[int, ...]] = list(combinations(range(m), 3)) if job.settings.triples else []
     with threadpool_limits(1):
@@ -117,7 +117,7 @@ def _sample(marks: Marks, job: _Job, number: int) -> Posterior[NetworkChain]:
                 raise InputError(f"{marks.source}: {cause}. {_cure(marks.binary)}")
             log.info(f"Summing the constant, which is slower, since {cause}. --binarise is quick.")
             start = find_start(observed, replace(job.settings, constant="exact"), triples, job.rng(_PILOT, number))
-    return run_chains(
+    return plan_chains(
         lambda rng: NetworkChain(marks.names, start, job.prior(m, rng), rng),
         *(job.sampling, job.threads, job.checkpoint, ("network", "versus")[number], (number,)),
     )
@@ -226,6 +226,30 @@ def _methods(marks: Marks, job: _Job, exact: bool, compared: bool, widened: bool
     return Methods(" ".join(filter(None, sentences)), ("mitra2013",))
 
 
+def plan_histone_net(
+    marks: Marks,
+    settings: NetworkSettings | None = None,
+    sampling: Sampling = Sampling(),
+    *,
+    versus: Marks | None = None,
+    known_edges: Edges = (),
+    threads: int = 1,
+    checkpoint: Checkpoint | None = None,
+) -> Stages[Result]:
+    """Plan `histone_net`: run each condition's pilot fit, and make a unit of each of its chains."""
+    settings = settings or NetworkSettings()
+    conditions, known, dropped = _prepare(marks, versus, known_edges, settings)
+    job = _Job(settings, sampling, known, threads, checkpoint or Checkpoint())
+    job.checkpoint.begin(
+        lambda: {
+            "data": fingerprint(part for c in conditions for part in (c.names, c.values, c.widths, c.control)),
+            "settings": fingerprint([chosen_fields(settings), chosen_fields(sampling), known, marks.binary]),
+        }
+    )
+    chains = joined([_plan_condition(condition, job, number) for number, condition in enumerate(conditions)])
+    return chains.then(lambda posteriors: _summarise(marks, conditions, posteriors, dropped, job))
+
+
 def histone_net(
     marks: Marks,
     settings: NetworkSettings | None = None,
@@ -236,17 +260,25 @@ def histone_net(
     threads: int = 1,
     checkpoint: Checkpoint | None = None,
 ) -> Result:
-    """`versus` is a second condition, or set of regions, to compare with."""
-    settings = settings or NetworkSettings()
-    conditions, known, dropped = _prepare(marks, versus, known_edges, settings)
-    job, names = _Job(settings, sampling, known, threads, checkpoint or Checkpoint()), conditions[0].names
-    job.checkpoint.begin(
-        lambda: {
-            "data": fingerprint(part for c in conditions for part in (c.names, c.values, c.widths, c.control)),
-            "settings": fingerprint([chosen_fields(settings), chosen_fields(sampling), known, marks.binary]),
-        }
-    )
-    posteriors = shards.each("chains", lambda number: _sample(conditions[number], job, number), range(len(conditions)))
+    """Infer which histone marks are conditionally dependent, by the graphical model of Mitra et al. (2013).
+
+    `versus` is a second condition, or set of regions, which is fitted separately and compared edge by edge.
+    `known_edges` lists pairs of marks that get a prior inclusion rate of their own.
+    """
+    return plan_histone_net(
+        marks, settings, sampling, versus=versus, known_edges=known_edges, threads=threads, checkpoint=checkpoint
+    ).run()
+
+
+def _summarise(
+    marks: Marks,
+    conditions: Sequence[Marks],
+    posteriors: Sequence[Posterior[NetworkChain]],
+    dropped: pl.DataFrame,
+    job: _Job,
+) -> Result:
+    """Tabulate each condition's posterior, and the differences between the two if there are two."""
+    names, settings = conditions[0].names, job.settings
     fits = [_allow_for_neighbours(conditions[number], fit, job, number) for number, fit in enumerate(posteriors)]
     result, *others = (_describe(names, *fit, job, number) for number, fit in enumerate(fits))
     for other in others:

@@ -9,7 +9,8 @@ from threadpoolctl import threadpool_limits
 from bayesgen_cli.base.errors import InputError
 from bayesgen_cli.data.profiles import Profiles, Response, levels_of
 from bayesgen_cli.data.result import Methods, Result
-from bayesgen_cli.inference.chains import run_chains
+from bayesgen_cli.execution.stages import Stages
+from bayesgen_cli.inference.chains import Posterior, plan_chains
 from bayesgen_cli.inference.checkpoint import Checkpoint, chosen_fields, fingerprint
 from bayesgen_cli.inference.sampling import Sampling
 from bayesgen_cli.models.findings import Finding, findings_result
@@ -47,7 +48,7 @@ def _methods(problem: Problem, response: Response, settings: ProfileSettings) ->
     )
 
 
-def profile_regression(
+def plan_profile_regression(
     profiles: Profiles,
     response: Response,
     settings: ProfileSettings | None = None,
@@ -56,7 +57,8 @@ def profile_regression(
     predict: Profiles | None = None,
     threads: int = 1,
     checkpoint: Checkpoint | None = None,
-) -> Result:
+) -> Stages[Result]:
+    """Plan `profile_regression`, with a unit for each chain."""
     settings, checkpoint = settings or ProfileSettings(), checkpoint or Checkpoint()
     problem = _pose(profiles, response, settings)
     checkpoint.begin(
@@ -67,10 +69,43 @@ def profile_regression(
             "settings": fingerprint([chosen_fields(settings), chosen_fields(sampling), problem.kind]),
         }
     )
-    posterior = run_chains(lambda rng: ProfileChain(problem, settings, rng), sampling, threads, checkpoint, "profile")
+    chains = plan_chains(lambda rng: ProfileChain(problem, settings, rng), sampling, threads, checkpoint, "profile")
+    return chains.then(lambda found: _summarise(found, problem, profiles, response, settings, predict, sampling.seed))
+
+
+def profile_regression(
+    profiles: Profiles,
+    response: Response,
+    settings: ProfileSettings | None = None,
+    sampling: Sampling = Sampling(),
+    *,
+    predict: Profiles | None = None,
+    threads: int = 1,
+    checkpoint: Checkpoint | None = None,
+) -> Result:
+    """Cluster subjects by their categorical covariates, jointly with an outcome (Molitor et al. 2010).
+
+    The result describes one representative partition, with each cluster's risk and profile averaged over all draws.
+    `predict` holds the profiles of new subjects, whose outcomes are then predicted.
+    """
+    return plan_profile_regression(
+        profiles, response, settings, sampling, predict=predict, threads=threads, checkpoint=checkpoint
+    ).run()
+
+
+def _summarise(
+    posterior: Posterior[ProfileChain],
+    problem: Problem,
+    profiles: Profiles,
+    response: Response,
+    settings: ProfileSettings,
+    predict: Profiles | None,
+    seed: int,
+) -> Result:
+    """Choose the representative partition, tabulate its clusters, and check that the chains agree on it."""
     by_chain = [chain.saved.draws() for chain in posterior.chains]
     draws = [draw for own in by_chain for draw in own]
-    rng = np.random.default_rng(np.random.SeedSequence(sampling.seed, spawn_key=(_TABLES_STREAM,)))
+    rng = np.random.default_rng(np.random.SeedSequence(seed, spawn_key=(_TABLES_STREAM,)))
     with threadpool_limits(1):
         groups, sureness = representative(draws)
         clusters, similarity = tables.cluster_tables(problem, response, groups, draws)

@@ -1,27 +1,29 @@
 """`subst_em`: an alignment in, rates that depend on the neighbours out."""
 
-from contextlib import nullcontext
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
+from dataclasses import replace
 
 from threadpoolctl import threadpool_limits
 
-from bayesgen_cli.base import shards
 from bayesgen_cli.base.errors import InputError, examples
-from bayesgen_cli.base.trial import Trial
 from bayesgen_cli.data.alignment import BASES, Alignment
 from bayesgen_cli.data.result import Methods, Result
 from bayesgen_cli.data.tree import Tree
+from bayesgen_cli.execution.contexts import within
+from bayesgen_cli.execution.stages import Cost, Stages, single_unit
 from bayesgen_cli.inference.checkpoint import Checkpoint, chosen_fields, fingerprint
 from bayesgen_cli.inference.sampling import Sampling
 from bayesgen_cli.models.findings import Finding, findings_result
 from bayesgen_cli.models.substitution import tables
 from bayesgen_cli.models.substitution.averages import ancestor_tables, mean_of
-from bayesgen_cli.models.substitution.fits import fit_by_em, fit_by_sampling
+from bayesgen_cli.models.substitution.fits import Fit, fit_by_em, plan_sampling
 from bayesgen_cli.models.substitution.independent import branch_lengths
 from bayesgen_cli.models.substitution.likelihood import log_likelihood_gain
 from bayesgen_cli.models.substitution.problem import Problem, prepare
 from bayesgen_cli.models.substitution.sampler import DivergedError
 from bayesgen_cli.models.substitution.settings import SubstitutionSettings
-from bayesgen_cli.models.substitution.trial import try_fit
+from bayesgen_cli.models.substitution.trial import estimate_cost
 from bayesgen_kernels.arrays import Floats
 
 TABLES = ("summary", "branches", "rates", "counts", "tests", "iterations", "ancestors")
@@ -61,6 +63,61 @@ def _doubts(problem: Problem, jumps: Floats) -> tuple[str, ...]:
     return (f"Under {_FEW_CHANGES} substitutions are in {examples(few)}, so such a ratio is rough.",) * bool(few)
 
 
+@contextmanager
+def _fitting(source: str) -> Iterator[None]:
+    """Hold BLAS to one thread, and report a rate that diverges as a problem with the alignment."""
+    try:
+        with threadpool_limits(1):
+            yield
+    except DivergedError:
+        raise InputError(
+            f"{source}: some kind of change is saturated, and its rate grew without bound. "
+            "Leave out the most distant sequences, or give a simpler --model or --cpg none."
+        ) from None
+
+
+def plan_subst_em(
+    alignment: Alignment,
+    tree: Tree | None = None,
+    settings: SubstitutionSettings | None = None,
+    sampling: Sampling = Sampling(),
+    *,
+    threads: int = 1,
+    checkpoint: Checkpoint | None = None,
+) -> Stages[Result]:
+    """Plan `subst_em`. The units are the chains of a Bayesian fit, and EM is a single unit."""
+    settings, checkpoint = settings or SubstitutionSettings(), checkpoint or Checkpoint()
+    with threadpool_limits(1):
+        problem = prepare(alignment, tree, settings)
+    checkpoint.begin(
+        lambda: {
+            "data": fingerprint([*problem.layout.sites, problem.study.tree.names, problem.model.shares.round(6)]),
+            "settings": fingerprint([chosen_fields(settings), chosen_fields(sampling)]),
+        }
+    )
+
+    def run_em() -> Result:
+        with nullcontext() if settings.independent else checkpoint.guarding():
+            fit = fit_by_em(problem, sampling.seed, threads, checkpoint)
+            gain = log_likelihood_gain(problem, fit.sampler, fit.theta)
+        return _summarise(problem, fit, *gain)
+
+    if settings.method == "bayes":
+        with _fitting(alignment.source):
+            chains = plan_sampling(problem, sampling, threads, checkpoint)
+        stages = chains.then(
+            lambda fit: _summarise(problem, fit, *log_likelihood_gain(problem, fit.sampler, fit.theta))
+        )
+    else:
+        stages = single_unit("whole fits", run_em)
+
+    def estimator(budget_seconds: float) -> Cost:
+        sweeps = estimate_cost(problem, sampling.seed, threads, budget_seconds)
+        return sweeps + stages.estimator(budget_seconds) if stages.estimator else sweeps
+
+    return within(replace(stages, estimator=estimator), lambda: _fitting(alignment.source))
+
+
 def subst_em(
     alignment: Alignment,
     tree: Tree | None = None,
@@ -70,30 +127,17 @@ def subst_em(
     threads: int = 1,
     checkpoint: Checkpoint | None = None,
 ) -> Result:
-    """EM uses only the seed of `sampling`. The table `sequences` holds each ancestor's likeliest bases."""
-    settings, checkpoint = settings or SubstitutionSettings(), checkpoint or Checkpoint()
-    with threadpool_limits(1):
-        problem = prepare(alignment, tree, settings)
-        checkpoint.begin(
-            lambda: {
-                "data": fingerprint([*problem.layout.sites, problem.study.tree.names, problem.model.shares.round(6)]),
-                "settings": fingerprint([chosen_fields(settings), chosen_fields(sampling)]),
-            }
-        )
-        try:
-            if isinstance(shards.role, Trial):
-                try_fit(problem, sampling, threads, shards.role)
-            with checkpoint.guarding() if settings.method == "em" and not settings.independent else nullcontext():
-                if settings.method == "bayes":
-                    fit = fit_by_sampling(problem, sampling, threads, checkpoint)
-                else:
-                    fit = fit_by_em(problem, sampling.seed, threads, checkpoint)
-                gain, error = log_likelihood_gain(problem, fit.sampler, fit.theta)
-        except DivergedError:
-            raise InputError(
-                f"{alignment.source}: some kind of change is saturated, and its rate grew without bound. "
-                "Leave out the most distant sequences, or give a simpler --model or --cpg none."
-            ) from None
+    """Estimate substitution rates that depend on the neighbouring bases, with branch lengths and ancestral states.
+
+    Without a `tree`, one is built by neighbour joining. EM uses only the seed of `sampling`, and a Bayesian fit uses
+    all of it. The result's table `sequences` holds each ancestor's most probable bases.
+    """
+    return plan_subst_em(alignment, tree, settings, sampling, threads=threads, checkpoint=checkpoint).run()
+
+
+def _summarise(problem: Problem, fit: Fit, gain: float, error: float) -> Result:
+    """Tabulate a fit whose log-likelihood is `gain` above that of independent sites, with Monte Carlo `error`."""
+    settings = problem.settings
     jumps, times = mean_of(fit.averages, "jumps"), mean_of(fit.averages, "times")
     found = {"summary": tables.summary_table(problem, fit, gain, error)}
     found |= tables.history_tables(problem, fit, jumps, times)

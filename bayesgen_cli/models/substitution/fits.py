@@ -8,6 +8,7 @@ import numpy as np
 import polars as pl
 
 from bayesgen_cli.base.progress import progress
+from bayesgen_cli.execution.stages import Stages
 from bayesgen_cli.inference.checkpoint import Checkpoint
 from bayesgen_cli.inference.sampling import Sampling
 from bayesgen_cli.models.substitution import quantities
@@ -76,17 +77,20 @@ def fit_by_em(problem: Problem, seed: int, threads: int, checkpoint: Checkpoint)
     return Fit(found.theta, estimates, [averages], sampler, record, failures, (), found.covariance, tables)
 
 
-def fit_by_sampling(problem: Problem, sampling: Sampling, threads: int, checkpoint: Checkpoint) -> Fit:
-    from bayesgen_cli.inference.chains import run_chains
+def plan_sampling(problem: Problem, sampling: Sampling, threads: int, checkpoint: Checkpoint) -> Stages[Fit]:
+    """Plan the Gibbs sampler over substitution histories and parameters, with a unit for each chain."""
+    from bayesgen_cli.inference.chains import Posterior, plan_chains
     from bayesgen_cli.models.substitution.chain import SubstitutionChain
 
     def make_chain(rng: np.random.Generator) -> SubstitutionChain:
         sampler = Sampler(problem.layout, problem.model, rng, max(1, threads // sampling.chains))
         return SubstitutionChain(sampler, problem.study.tree, problem.start, problem.ancestors)
 
-    found = run_chains(make_chain, sampling, threads, checkpoint)
-    averages = [chain.averages for chain in found.chains]
-    theta = np.sum([chain.theta_sum for chain in found.chains], axis=0) / sum(part.count for part in averages)
-    draws = {name: values for name, values in found.draws.items() if not name.startswith("rate:")}
-    sampler = found.chains[0].sampler
-    return Fit(theta, found.summary, averages, sampler, found.record, found.failures, found.warnings, draws=draws)
+    def summarise(found: Posterior[SubstitutionChain]) -> Fit:
+        averages = [chain.averages for chain in found.chains]
+        theta = np.sum([chain.theta_sum for chain in found.chains], axis=0) / sum(part.count for part in averages)
+        draws = {name: values for name, values in found.draws.items() if not name.startswith("rate:")}
+        sampler = found.chains[0].sampler
+        return Fit(theta, found.summary, averages, sampler, found.record, found.failures, found.warnings, draws=draws)
+
+    return plan_chains(make_chain, sampling, threads, checkpoint).then(summarise)

@@ -1,17 +1,12 @@
 """Timing a few sweeps, for `check --estimate`."""
 
 import time
-from typing import NoReturn
 
 import numpy as np
 
-from bayesgen_cli.base.shards import ShardDoneError
-from bayesgen_cli.base.trial import Trial
-from bayesgen_cli.inference.checkpoint import Checkpoint
-from bayesgen_cli.inference.sampling import Sampling
+from bayesgen_cli.execution.stages import Cost
 from bayesgen_cli.models.substitution.averages import Averages, ancestor_tables
 from bayesgen_cli.models.substitution.em import SETTLING_SWEEPS, enough_sweeps, first_sweeps, information_sweeps
-from bayesgen_cli.models.substitution.fits import fit_by_sampling
 from bayesgen_cli.models.substitution.likelihood import NODES
 from bayesgen_cli.models.substitution.problem import Problem
 from bayesgen_cli.models.substitution.sampler import Sampler
@@ -33,12 +28,15 @@ def _sweeps(problem: Problem, sampler: Sampler) -> int:
     return fit + problem.averaging_sweeps + likelihood
 
 
-def try_fit(problem: Problem, sampling: Sampling, threads: int, trial: Trial) -> NoReturn:
-    """Steps of EM with one sweep each bring the rates, on which a sweep's time depends, near their estimates."""
-    model, theta, bayes = problem.model, problem.start, problem.settings.method == "bayes"
-    sampler = Sampler(problem.layout, model, np.random.default_rng(sampling.seed), threads)
-    averages, times, budget = Averages(sampler, problem.ancestors), list[float](), trial.budget()
-    while len(times) < _FEWEST_TIMED or (sum(times) < budget and len(times) < _MOST_TIMED):
+def estimate_cost(problem: Problem, seed: int, threads: int, budget_seconds: float) -> Cost:
+    """Estimate the time of all the sweeps outside the chains, from a few of them.
+
+    A sweep's time depends on the rates, so each timed sweep is followed by an M step to bring them near the estimates.
+    """
+    model, theta = problem.model, problem.start
+    sampler = Sampler(problem.layout, model, np.random.default_rng(seed), threads)
+    averages, times = Averages(sampler, problem.ancestors), list[float]()
+    while len(times) < _FEWEST_TIMED or (sum(times) < budget_seconds and len(times) < _MOST_TIMED):
         sampler.use(theta)
         began = time.perf_counter()
         sampler.sweep()
@@ -46,10 +44,8 @@ def try_fit(problem: Problem, sampling: Sampling, threads: int, trial: Trial) ->
         times.append(time.perf_counter() - began)
         theta = theta if problem.settings.independent else model.maximise(theta, sums)
     sweeps = _sweeps(problem, sampler)
-    trial.owed += (sweeps - len(times) + 1) * float(np.median(times[len(times) // 2 :]))
+    seconds, began = sweeps * float(np.median(times[len(times) // 2 :])), time.perf_counter()
     if problem.ancestors.size:
         ancestor_tables(problem.study, problem.layout, [averages], problem.settings.ancestors == "all")
-    if bayes:
-        fit_by_sampling(problem, sampling, threads, Checkpoint())
-    trial.assumed["sweeps_assumed"] = sweeps
-    raise ShardDoneError
+    seconds += time.perf_counter() - began
+    return Cost(seconds, assumed={"sweeps_assumed": sweeps} if problem.settings.method == "em" else {})

@@ -5,12 +5,12 @@ from dataclasses import asdict
 
 import polars as pl
 
-from bayesgen_cli.base import shards
 from bayesgen_cli.base.errors import SettingError
 from bayesgen_cli.base.progress import log, progress
 from bayesgen_cli.base.threads import map_in_order
 from bayesgen_cli.data.dropped import dropped_rows, nothing_dropped
 from bayesgen_cli.data.result import Methods, Result
+from bayesgen_cli.execution.stages import Stages
 from bayesgen_cli.models.verify.catalogue import choose_methods, find_case
 from bayesgen_cli.models.verify.judge import Verdict, judge
 from bayesgen_cli.models.verify.simulations import BATCH_SIZE, CHECK_COLUMNS, Simulated, batches, by_method, simulator
@@ -58,15 +58,19 @@ def _checks(simulated: Simulated, false_alarm: float) -> pl.DataFrame:
     return pl.DataFrame(rows, _CALIBRATION).with_columns(neg_log10_p=(1 / pl.col("p").clip(1e-300)).log10())
 
 
-def _simulate_counts(counts: Mapping[str, int], seed: int, threads: int) -> Iterator[Simulated]:
-    """A set number of replicates of each method. Shards divide the batches."""
+def _plan_counts(counts: Mapping[str, int], seed: int, threads: int) -> Stages[dict[str, Simulated]]:
+    """Plan a set number of replicates of each method. Each batch of replicates is a unit."""
     wanted = [batch for method, count in counts.items() for batch in batches(method, 0, count, seed)]
-    workers = min(threads, len(wanted))
     log.info(f"Fitting {sum(counts.values()):,} simulations of {len(counts)} method{'s' * (len(counts) > 1)}.")
-    with simulator(workers) as simulate, progress("Batches of simulations") as update:
-        for done, simulated in enumerate(shards.map_along("simulations", simulate, wanted, workers), 1):
-            update(done, len(wanted))
-            yield simulated
+
+    def run_batches(numbers: Sequence[int]) -> Iterator[Simulated]:
+        workers = max(1, min(threads, len(numbers)))
+        with simulator(workers) as simulate, progress("Batches of simulations") as update:
+            for done, simulated in enumerate(map_in_order(simulate, (wanted[k] for k in numbers), workers), 1):
+                update(done, len(numbers))
+                yield simulated
+
+    return Stages("simulations", len(wanted), run_batches, by_method)
 
 
 def _next_total(done: int) -> int:
@@ -94,13 +98,14 @@ def _simulate_until_decided(methods: Sequence[str], false_alarm: float, seed: in
     return so_far.values()
 
 
-def _simulate_full_run(methods: Sequence[str], false_alarm: float, seed: int, threads: int) -> Iterable[Simulated]:
-    """Shards divide the methods, since how many replicates one needs is not known beforehand."""
+def _plan_full_run(methods: Sequence[str], false_alarm: float, seed: int, threads: int) -> Stages[dict[str, Simulated]]:
+    """Plan a run until every check has a verdict. A unit is a method, whose replicates are not known beforehand."""
     log.info(f"Simulating {len(methods)} method{'s' * (len(methods) > 1)} until every check has a verdict.")
-    return shards.split(
+    return Stages(
         "simulations",
         len(methods),
-        lambda own: _simulate_until_decided([methods[number] for number in own], false_alarm, seed, threads),
+        lambda numbers: _simulate_until_decided([methods[k] for k in numbers], false_alarm, seed, threads),
+        by_method,
     )
 
 
@@ -149,6 +154,19 @@ def verify(
     A full run adds replicates until every check has passed or failed. `replicates` sets their number instead, and
     `quick` makes a smoke test of 10 to 40. With several threads, a script needs `if __name__ == "__main__"`.
     """
+    return plan_verify(methods, replicates, quick=quick, seed=seed, threads=threads, false_alarm=false_alarm).run()
+
+
+def plan_verify(
+    methods: Sequence[str] = (),
+    replicates: int | None = None,
+    *,
+    quick: bool = False,
+    seed: int = 1,
+    threads: int = 1,
+    false_alarm: float = FALSE_ALARM,
+) -> Stages[Result]:
+    """Plan `verify`. The units are methods in a full run, and otherwise batches of replicates."""
     if replicates is not None and not FEWEST_REPLICATES <= replicates <= MOST_REPLICATES:
         raise SettingError(f"--replicates is {replicates}. Give {FEWEST_REPLICATES} to {MOST_REPLICATES:,}.")
     if replicates is not None and quick:
@@ -156,12 +174,15 @@ def verify(
     chosen = choose_methods(methods)
     full_run, false_alarm_each = replicates is None and not quick, false_alarm / len(chosen)
     if full_run:
-        parts = _simulate_full_run(chosen, false_alarm_each, seed, threads)
+        stages = _plan_full_run(chosen, false_alarm_each, seed, threads)
     else:
         counts = {method: replicates or max(FEWEST_REPLICATES, find_case(method).replicates // 10) for method in chosen}
-        parts = _simulate_counts(counts, seed, threads)
+        stages = _plan_counts(counts, seed, threads)
+    return stages.then(lambda runs: _summarise(list(runs.values()), false_alarm_each, full_run, quick))
 
-    runs = list(by_method(parts).values())
+
+def _summarise(runs: Sequence[Simulated], false_alarm_each: float, full_run: bool, quick: bool) -> Result:
+    """Judge every check of every method, and say which failed or are undecided."""
     checks = [_checks(run, false_alarm_each) for run in runs]
     calibration = pl.concat(checks)
     refused = [f"{run.method}:{number}" for run in runs for number in run.refused]
