@@ -4,7 +4,7 @@ import numpy as np
 
 from bayesgen_cli.data.ld import LDPanel
 from bayesgen_kernels.arrays import Floats
-from bayesgen_kernels.components import newton
+from bayesgen_kernels.hdl import newton
 
 _SHARE = 0.99
 _OWN, _CROSS = np.isin(np.arange(9), [0, 2, 3, 5]), np.isin(np.arange(9), [1, 4])

@@ -5,8 +5,8 @@ import polars as pl
 import pytest
 from scipy import optimize, special
 
-from bayesgen_cli.models.finemap.single_effects import fit_single_effects
 from bayesgen_cli.models.finemap.susie import _interval
+from bayesgen_cli.models.finemap.susie_fit import fit_single_effects
 from benchmarks import finemap_coverage, finemap_panel
 from tests.finemap_support import example
 from tests.ld_support import linked_counts

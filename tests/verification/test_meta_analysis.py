@@ -8,8 +8,8 @@ import pytest
 from scipy import optimize, stats
 
 from bayesgen_cli.data.design import Design
-from bayesgen_cli.models.meta.pooling import Effects, pooled, regressed
-from bayesgen_kernels.pooling.effects import FIXED, pool
+from bayesgen_cli.inference.meta_analysis import Effects, pooled, regressed
+from bayesgen_kernels.meta.effects import FIXED, pool
 from tests.support import read_tsv
 
 

@@ -17,7 +17,7 @@ from bayesgen_cli.models.finemap.normal_gamma.methods import NormalGamma, Scored
 from bayesgen_cli.models.finemap.settings import Settings
 from bayesgen_cli.models.finemap.study import study_of_genotypes, study_of_sumstats
 from bayesgen_cli.models.verify.cases.finemap.loci import labels, matrix, regress, sumstats
-from bayesgen_kernels.shrinkage.prior import share_below
+from bayesgen_kernels.normal_gamma.prior import share_below
 from benchmarks.finemap_loci import common_counts
 from tests.ld_support import linked_counts
 from tests.support import make_genotypes, read_tsv

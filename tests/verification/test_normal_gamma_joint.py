@@ -14,8 +14,8 @@ from bayesgen_cli.models.finemap.normal_gamma.chain import Model, NormalGammaCha
 from bayesgen_cli.models.finemap.normal_gamma.groups import group_by_score, one_group
 from bayesgen_cli.models.finemap.normal_gamma.likelihoods import Linear, Normal
 from bayesgen_cli.models.finemap.normal_gamma.logistic import expand
-from bayesgen_kernels.shrinkage.prior import add_memberships
-from bayesgen_kernels.shrinkage.variances import relocate
+from bayesgen_kernels.normal_gamma.prior import add_memberships
+from bayesgen_kernels.normal_gamma.variances import relocate
 
 N, M, SIGNALS, STEPS = 12, 6, 1.5, 30_000
 GROUPS = {"ng": one_group(M), "ngfs": group_by_score(np.array([0.9, 0.1, np.nan, 0.1, 0.1, np.nan]), (0.5,))}

@@ -42,7 +42,7 @@ def _row_starts(panel: LDPanel) -> Ints:
 
 def _packed_strip(panel: LDPanel, starts: Ints, kind: np.dtype, span: tuple[int, int]) -> tuple[int, np.ndarray]:
     """Return a strip's first variant, and its rows of r one after another as they are stored."""
-    from bayesgen_kernels.linkage.triangle import pack
+    from bayesgen_kernels.ld.packing import pack
 
     start, stop = span
     values, ends = np.empty(starts[stop] - starts[start], kind), panel.reach[start:stop]
@@ -158,7 +158,7 @@ def read_store(path: Path) -> LDPanel:
     """What was dropped on the way in stays in the file: it is no part of a later run."""
 
     def read_strip(start: int, stop: int, ends: Ints) -> Singles:
-        from bayesgen_kernels.linkage.triangle import unpack
+        from bayesgen_kernels.ld.packing import unpack
 
         strip, stored = np.zeros((stop - start, ends[-1] - start), np.float32), mapped(starts[start], starts[stop])
         # A variant's r with itself is never 0, which shows most damage in a store of version 1 too.

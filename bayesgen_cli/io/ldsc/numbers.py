@@ -24,7 +24,6 @@ _KINDS = {"variant": pl.String(), "chrom": pl.String(), "pos": pl.Int64(), "maf"
 FILES_AT_ONCE = 4
 """However many threads there are: one chromosome's annotations can take half a gigabyte."""
 _LARGEST_HELD_WHOLE = 256 << 20
-_WORTH_COMPILED_CODE, _WIDE = 3 << 20, 8
 _LARGEST = 1e30
 _PLAIN_NAME = re.compile(r"[A-Za-z][\w.:=+()-]*", re.ASCII)
 
@@ -64,40 +63,36 @@ def _whole(path: Path) -> bytes | bytearray | None:
     return data if data and (len(data), crc32(data)) == (size, crc) else None
 
 
-def _as_programs_write(path: Path, roles: Collection[str], ignored: Collection[str]) -> Numbers | None:
-    """The quick way, for a header and then full rows. None for any other file, whose faults the table reader names."""
+def _with_single_spaces(data: bytes | bytearray) -> bytes:
+    """Remove the padding with which PLINK aligns its columns."""
+    text = np.frombuffer(data, np.uint8)
+    padding = text == ord(" ")
+    padding[1:] &= text[:-1] <= ord(" ")
+    return text[~padding].tobytes()
+
+
+def _read_typed(path: Path, roles: Collection[str], ignored: Collection[str]) -> Numbers | None:
+    """Have polars parse a header and full rows straight into numbers, which is three times as fast as by text cells.
+
+    The result is None for any other file, whose faults the table reader then names.
+    """
     if (data := _whole(path)) is None or b"#" in data:
         return None
-    start = data.find(b"\n") + 1
-    header = data[:start].decode("latin-1").split()
+    header = data[: data.find(b"\n") + 1].decode("latin-1").split()
     labels, names = _split(header, roles, ignored)
     if not (names and all(map(_PLAIN_NAME.fullmatch, header)) and len(set(header)) == len(header)):
         return None
-    kinds, values = {name: _KINDS[role] for name, role in labels.items()}, None
-    if len(data) > _WORTH_COMPILED_CODE and (len(names) >= _WIDE or b" " in data):
-        from bayesgen_kernels.ldsc.decimals import split_rows
-
-        count = len(names) if header[-len(names) :] == names else 0
-        header = header[: len(header) - count]
-        if (parts := split_rows(np.frombuffer(data, np.uint8, offset=start), len(header), count)) is None:
-            return None
-        data, values = "\t".join(header).encode() + b"\n" + parts[0].data, parts[1] if count else None
-    elif b" " in data:
+    if (spaced := b" " in data) and b"\t" in data:
         return None
-    kinds |= dict.fromkeys(names if values is None else (), pl.Float32())
-    table = pl.DataFrame()
+    kinds = {name: _KINDS[role] for name, role in labels.items()} | dict.fromkeys(names, pl.Float32())
+    options: dict[str, Any] = {"infer_schema": False, "columns": list(kinds), "schema_overrides": kinds}
     try:
-        if kinds:
-            options: dict[str, Any] = {"infer_schema": False, "columns": list(kinds), "schema_overrides": kinds}
-            table = pl.read_csv(bytes(data), separator="\t", **options)
+        text = _with_single_spaces(data) if spaced else bytes(data)
+        table = pl.read_csv(text, separator=" " if spaced else "\t", **options)
     except pl.exceptions.PolarsError:
         return None
-    if values is None:
-        values = table.select(names).to_numpy().T
-        if not (values.size and np.abs(values).max() <= _LARGEST):
-            return None
-    found = table.select(list(labels)).rename(labels).rechunk()
-    if labels and (any(found.null_count().row(0)) or found.height != values.shape[1]):
+    values, found = table.select(names).to_numpy().T, table.select(list(labels)).rename(labels).rechunk()
+    if not (values.size and max(values.max(), -values.min()) <= _LARGEST) or any(label.has_nulls() for label in found):
         return None
     return Numbers(found, names, values)
 
@@ -125,7 +120,7 @@ def read_numbers(
 
     A missing number becomes `gaps`, or is refused.
     """
-    if (quick := _as_programs_write(path, roles, ignored)) is not None:
+    if (quick := _read_typed(path, roles, ignored)) is not None:
         return quick
     with open_table(path, _ROLE_OF) as file:
         header = file.header

@@ -8,9 +8,9 @@ import polars as pl
 from bayesgen_cli.base.errors import InputError
 from bayesgen_cli.data.proxy_signs import wrong_signs
 from bayesgen_cli.data.z_check import ZCheck, check_z
-from bayesgen_cli.models.finemap.completion import is_definite
 from bayesgen_cli.models.finemap.settings import ASSUMED_PANEL_SIZE
 from bayesgen_cli.models.finemap.study import LdSource
+from bayesgen_cli.models.ld.completion import is_definite
 from bayesgen_kernels.arrays import Floats
 
 _ROUNDING, _COARSE_ROUNDING = 2e-3, 0.05

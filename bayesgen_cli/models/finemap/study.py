@@ -19,9 +19,9 @@ from bayesgen_cli.data.ld_matrix import LDMatrix
 from bayesgen_cli.data.result import Methods
 from bayesgen_cli.data.sumstats import SumStats, require_signal
 from bayesgen_cli.data.trait import Trait
-from bayesgen_cli.models.finemap.completion import completed_matrix
 from bayesgen_cli.models.finemap.locus import Individuals
 from bayesgen_cli.models.finemap.settings import MOST_LINKED, SD_OF_LOG_ODDS, SD_PER_TRAIT_SD
+from bayesgen_cli.models.ld.completion import completed_matrix
 from bayesgen_cli.models.ld.window import Window
 from bayesgen_kernels.arrays import Floats, Ints
 

@@ -13,7 +13,7 @@ from bayesgen_cli.models.finemap.regions import z_threshold
 from bayesgen_cli.models.finemap.sets import log_prior, purity, smallest_set
 from bayesgen_cli.models.finemap.settings import DEFAULT_EFFECTS, DEFAULT_PURITY, require_between
 from bayesgen_cli.models.finemap.single import TAILS
-from bayesgen_cli.models.finemap.single_effects import MOST_ITERATIONS, Effect, fit_single_effects
+from bayesgen_cli.models.finemap.susie_fit import MOST_ITERATIONS, Effect, fit_single_effects
 from bayesgen_kernels.arrays import Floats
 
 _LEAST_CLAIM, _SURE_CHI_SQUARE = 8.0, 30.0

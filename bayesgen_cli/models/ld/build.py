@@ -82,7 +82,7 @@ def _panel(genotypes: Genotypes, stats: VariantStats, window_ends: Ints) -> LDPa
     scale = (stats.variance > 0) / np.sqrt(n * np.maximum(stats.variance, 1e-100))
 
     def read_strip(start: int, stop: int, ends: Ints) -> Singles:
-        from bayesgen_kernels.linkage.correlate import correlate_calls
+        from bayesgen_kernels.ld.correlate import correlate_calls
 
         index = np.arange(start, ends[-1])
         if genotypes.dosages:

@@ -13,7 +13,7 @@ from bayesgen_cli.data.ld_scores import BASE, Categories, LDScores
 from bayesgen_cli.data.lookup import rows_of
 from bayesgen_cli.data.p_values import p_columns
 from bayesgen_cli.data.result import Methods, Result
-from bayesgen_cli.models.ldsc.doubts import short_blocks
+from bayesgen_cli.models.ldsc.checks import short_blocks
 from bayesgen_cli.models.ldsc.heritability import DEFAULTS, Settings, fit_scored, without_outliers
 from bayesgen_cli.models.ldsc.scored import Scored
 from bayesgen_cli.models.ldsc.tables import as_normal

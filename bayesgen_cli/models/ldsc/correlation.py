@@ -13,11 +13,11 @@ from bayesgen_cli.base.progress import progress
 from bayesgen_cli.base.threads import map_in_order
 from bayesgen_cli.data.dropped import dropped_rows
 from bayesgen_cli.data.harmonise import Harmonised
+from bayesgen_cli.data.liability import Prevalence
 from bayesgen_cli.data.result import Methods, Result
-from bayesgen_cli.models.ldsc.doubts import above_one, dominated, short_blocks
+from bayesgen_cli.models.ld.score_regression import Design, Fit, Response, regress
+from bayesgen_cli.models.ldsc.checks import above_one, dominated, short_blocks
 from bayesgen_cli.models.ldsc.heritability import DEFAULTS, Settings, check_count, first_step, intercept_of
-from bayesgen_cli.models.ldsc.liability import Prevalence
-from bayesgen_cli.models.ldsc.regression import Design, Fit, Response, regress
 from bayesgen_cli.models.ldsc.scored import Scored
 from bayesgen_cli.models.ldsc.signs import discord_of_signs, require_same_effect_alleles, with_common_signs
 from bayesgen_cli.models.ldsc.tables import Estimate, Pair, correlate, pair_notes, pairs_table, scaled, summary_table

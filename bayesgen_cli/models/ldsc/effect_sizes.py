@@ -12,10 +12,10 @@ from bayesgen_cli.data.ld import LDPanel
 from bayesgen_cli.data.result import SUMMARY_SCHEMA, Methods, Result
 from bayesgen_cli.data.sumstats import SumStats
 from bayesgen_cli.execution.stages import Stages, joined
-from bayesgen_cli.models.ldsc.doubts import above_one, dominated, short_blocks
+from bayesgen_cli.inference.jackknife import Jackknifed
+from bayesgen_cli.models.ldsc.checks import above_one, dominated, short_blocks
 from bayesgen_cli.models.ldsc.fourier import FourierRegression, Moments, plan_fourier_scores
 from bayesgen_cli.models.ldsc.heritability import DEFAULTS, Settings, check_count
-from bayesgen_cli.models.ldsc.jackknife import Jackknifed
 from bayesgen_cli.models.ldsc.mixture_bounds import MixtureProfile
 from bayesgen_cli.models.ldsc.scored import Scored, match_study, plan_with_panel
 from bayesgen_cli.models.ldsc.tables import Estimate, summary_table

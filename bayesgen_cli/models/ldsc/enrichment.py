@@ -7,8 +7,8 @@ import polars as pl
 
 from bayesgen_cli.data.ld_scores import Categories
 from bayesgen_cli.data.p_values import SMALLEST_P
-from bayesgen_cli.models.ldsc.jackknife import Jackknifed
-from bayesgen_cli.models.ldsc.regression import Fit
+from bayesgen_cli.inference.jackknife import Jackknifed
+from bayesgen_cli.models.ld.score_regression import Fit
 from bayesgen_kernels.arrays import Floats
 
 _SHARE_COLUMNS = ("share_variants", "h2", "h2_se", "share_h2", "share_h2_se", "enrichment", "enrichment_se")

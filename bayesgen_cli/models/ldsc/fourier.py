@@ -22,11 +22,11 @@ from scipy.optimize import nnls
 
 from bayesgen_cli.data.ld import LDPanel, less_chance
 from bayesgen_cli.execution.stages import Stages
+from bayesgen_cli.inference.jackknife import Jackknifed, block_bounds, block_products, leave_one_out, solve_blocks
 from bayesgen_cli.models.ld.sums import plan_strip_sums
-from bayesgen_cli.models.ldsc.jackknife import Jackknifed, block_bounds, block_products, leave_one_out, solve_blocks
 from bayesgen_cli.models.ldsc.mixture_bounds import MixtureProfile
 from bayesgen_kernels.arrays import Floats, Singles, aligned_zeros
-from bayesgen_kernels.linkage.tabulated import N_FUNCTIONS, add_tabulated
+from bayesgen_kernels.ld.tabulated import N_FUNCTIONS, add_tabulated
 
 _GRID = 2.0 ** np.arange(-7, 6)
 """The variances over their mean, and the squared times over its inverse. Their products take only 25 values."""

@@ -10,12 +10,14 @@ from threadpoolctl import threadpool_limits
 
 from bayesgen_cli.base.errors import InputError, SettingError
 from bayesgen_cli.data.ld import LDPanel
+from bayesgen_cli.data.liability import QUANTITATIVE, Prevalence
 from bayesgen_cli.data.result import Methods, Result
 from bayesgen_cli.data.sumstats import SumStats
 from bayesgen_cli.execution.blas import with_one_blas_thread
 from bayesgen_cli.execution.stages import Stages, joined
+from bayesgen_cli.inference.jackknife import N_BLOCKS, Jackknifed, block_bounds, leave_one_out
 from bayesgen_cli.models.ld.blocks import find_blocks
-from bayesgen_cli.models.ldsc.doubts import above_one, lacking_chromosomes
+from bayesgen_cli.models.ldsc.checks import above_one, lacking_chromosomes
 from bayesgen_cli.models.ldsc.hdl_bands import Bands, band_edges
 from bayesgen_cli.models.ldsc.hdl_fit import CURE, fit, ld_is_exact, make_cells, mismatch, refit
 from bayesgen_cli.models.ldsc.hdl_settings import HdlSettings
@@ -30,8 +32,6 @@ from bayesgen_cli.models.ldsc.hdl_study import (
     line_up,
     over_blocks,
 )
-from bayesgen_cli.models.ldsc.jackknife import N_BLOCKS, Jackknifed, block_bounds, leave_one_out
-from bayesgen_cli.models.ldsc.liability import Prevalence
 from bayesgen_cli.models.ldsc.tables import (
     Estimate,
     Pair,
@@ -206,7 +206,7 @@ def plan_hdl_h2(
     stats: SumStats,
     panel: LDPanel,
     *,
-    prevalence: Prevalence = Prevalence(),
+    prevalence: Prevalence = QUANTITATIVE,
     settings: HdlSettings = HdlSettings(),
     n_blocks: int | None = None,
     threads: int = 1,
@@ -227,7 +227,7 @@ def hdl_h2(
     stats: SumStats,
     panel: LDPanel,
     *,
-    prevalence: Prevalence = Prevalence(),
+    prevalence: Prevalence = QUANTITATIVE,
     settings: HdlSettings = HdlSettings(),
     n_blocks: int | None = None,
     threads: int = 1,

@@ -7,7 +7,7 @@ from bayesgen_cli.models.ldsc.hdl_bands import COUNT, OTHER_NOISE, OTHER_SIGNAL,
 from bayesgen_cli.models.ldsc.hdl_settings import HdlSettings
 from bayesgen_cli.models.ldsc.hdl_study import Group, TraitPair, Traits
 from bayesgen_kernels.arrays import Bools, Floats
-from bayesgen_kernels.components import newton
+from bayesgen_kernels.hdl import newton
 
 CURE = "Use a panel of the study's ancestry and check the alleles, or use LD score regression."
 _LEAST_LOADING = 0.2

@@ -14,13 +14,13 @@ from bayesgen_cli.data.dropped import dropped_rows
 from bayesgen_cli.data.harmonise import harmonise
 from bayesgen_cli.data.ld import LDPanel
 from bayesgen_cli.data.ld_scores import is_common
+from bayesgen_cli.data.liability import QUANTITATIVE, Prevalence
 from bayesgen_cli.data.proxy_signs import require_consistent_signs
 from bayesgen_cli.data.sumstats import SumStats, require_genome_wide
 from bayesgen_cli.execution.stages import Stages, Value, over_items
-from bayesgen_cli.models.ldsc.doubts import dominated
+from bayesgen_cli.models.ldsc.checks import dominated
 from bayesgen_cli.models.ldsc.hdl_bands import Bands, block_bands
 from bayesgen_cli.models.ldsc.hdl_settings import HdlSettings
-from bayesgen_cli.models.ldsc.liability import Prevalence
 from bayesgen_kernels.arrays import Bools, Floats, Ints
 
 MOST_IN_BLOCK = 15_000
@@ -70,7 +70,7 @@ class Group:
         return {pair: column for column, pair in enumerate(wanted)}
 
 
-def one_trait(stats: SumStats, panel: LDPanel, prevalence: Prevalence = Prevalence()) -> Traits:
+def one_trait(stats: SumStats, panel: LDPanel, prevalence: Prevalence = QUANTITATIVE) -> Traits:
     """All that HDL needs of a study, which is far smaller."""
     require_genome_wide(stats)
     factor, matched = prevalence.factor(stats), harmonise(stats, panel.variants, panel.name)
@@ -95,7 +95,7 @@ def line_up(
         )
     parts = [
         study if isinstance(study, Traits) else one_trait(study, panel, prevalence)
-        for study, prevalence in zip(studies, prevalences or repeat(Prevalence()), strict=False)
+        for study, prevalence in zip(studies, prevalences or repeat(QUANTITATIVE), strict=False)
     ]
     if len(parts) == 1:
         return parts[0]

@@ -9,12 +9,12 @@ import polars as pl
 from bayesgen_cli.base.errors import InputError, SettingError
 from bayesgen_cli.base.progress import log
 from bayesgen_cli.data.ld_scores import BASE
+from bayesgen_cli.data.liability import QUANTITATIVE, Prevalence
 from bayesgen_cli.data.result import Methods, Result
-from bayesgen_cli.models.ldsc.doubts import above_one, dominated, outlier_limit, short_blocks
+from bayesgen_cli.models.ld.major_loci import NO_BLOCKS, major_blocks
+from bayesgen_cli.models.ld.score_regression import Design, Fit, Response, regress
+from bayesgen_cli.models.ldsc.checks import above_one, dominated, outlier_limit, short_blocks
 from bayesgen_cli.models.ldsc.enrichment import enrichment_table
-from bayesgen_cli.models.ldsc.liability import Prevalence
-from bayesgen_cli.models.ldsc.major_loci import NO_BLOCKS, major_blocks
-from bayesgen_cli.models.ldsc.regression import Design, Fit, Response, regress
 from bayesgen_cli.models.ldsc.scored import Scored
 from bayesgen_cli.models.ldsc.tables import Estimate, scaled, summary_table, value_and_se
 from bayesgen_kernels.arrays import Bools, Floats, Ints
@@ -22,7 +22,6 @@ from bayesgen_kernels.arrays import Bools, Floats, Ints
 TWO_STEP = 30.0
 _MEDIAN_CHI2 = 0.4549
 _BINS, _MOST_BINNED = 50, 250_000
-_QUANTITATIVE = Prevalence()
 
 
 @dataclass(frozen=True)
@@ -144,7 +143,7 @@ def _methods(scored: Scored, settings: Settings, fit: Fit, liability: bool) -> M
 
 
 def heritability_with_fit(
-    scored: Scored, settings: Settings = DEFAULTS, prevalence: Prevalence = _QUANTITATIVE
+    scored: Scored, settings: Settings = DEFAULTS, prevalence: Prevalence = QUANTITATIVE
 ) -> tuple[Result, Fit]:
     factor, partitioned = prevalence.factor(scored.study.stats), len(scored.design.values) > 1
     scored = without_outliers(scored, settings, partitioned)
@@ -184,6 +183,6 @@ def heritability_with_fit(
     return Result(tables, {}, stats.dropped, methods, failures, tuple(warnings), record), fit
 
 
-def heritability(scored: Scored, settings: Settings = DEFAULTS, prevalence: Prevalence = _QUANTITATIVE) -> Result:
+def heritability(scored: Scored, settings: Settings = DEFAULTS, prevalence: Prevalence = QUANTITATIVE) -> Result:
     """The tables `summary`, `bins` and, with several annotations, `enrichment`."""
     return heritability_with_fit(scored, settings, prevalence)[0]

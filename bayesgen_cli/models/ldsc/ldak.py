@@ -8,14 +8,14 @@ from bayesgen_cli.base.errors import InputError
 from bayesgen_cli.data.annotations import Annotations
 from bayesgen_cli.data.harmonise import Harmonised
 from bayesgen_cli.data.ld import LDPanel
+from bayesgen_cli.data.liability import QUANTITATIVE, Prevalence
 from bayesgen_cli.data.result import Methods, Result
 from bayesgen_cli.data.sumstats import SumStats
 from bayesgen_cli.execution.blas import with_one_blas_thread
 from bayesgen_cli.execution.stages import Stages
-from bayesgen_cli.models.ldsc.doubts import above_one, dominated, too_many_blocks
-from bayesgen_cli.models.ldsc.jackknife import Jackknifed, sound_blocks
+from bayesgen_cli.inference.jackknife import Jackknifed, sound_blocks
+from bayesgen_cli.models.ldsc.checks import above_one, dominated, too_many_blocks
 from bayesgen_cli.models.ldsc.ldak_model import Candidate, LdakModel, Regression, plan_candidates
-from bayesgen_cli.models.ldsc.liability import Prevalence
 from bayesgen_cli.models.ldsc.scored import match_study
 from bayesgen_cli.models.ldsc.tables import Estimate, scaled, summary_table, value_and_se, with_panel_error
 from bayesgen_kernels.arrays import Floats
@@ -85,7 +85,7 @@ def plan_ldak_h2(
     annotations: Annotations | None = None,
     intercept: float | None = None,
     chisq_max: float | None = None,
-    prevalence: Prevalence = Prevalence(),
+    prevalence: Prevalence = QUANTITATIVE,
     n_blocks: int | None = None,
     threads: int = 1,
 ) -> Stages[Result]:
@@ -143,7 +143,7 @@ def ldak_h2(
     annotations: Annotations | None = None,
     intercept: float | None = None,
     chisq_max: float | None = None,
-    prevalence: Prevalence = Prevalence(),
+    prevalence: Prevalence = QUANTITATIVE,
     n_blocks: int | None = None,
     threads: int = 1,
 ) -> Result:

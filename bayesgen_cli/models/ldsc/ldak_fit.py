@@ -7,12 +7,13 @@ from functools import cached_property
 import numpy as np
 from numpy.polynomial import chebyshev
 
-from bayesgen_cli.models.ldsc.jackknife import Jackknifed, block_bounds, block_products, solve_blocks
-from bayesgen_cli.models.ldsc.ldak_settings import ALPHA_RANGE
+from bayesgen_cli.inference.jackknife import Jackknifed, block_bounds, block_products, solve_blocks
+from bayesgen_cli.linalg import newton
+from bayesgen_cli.models.ld.ldak_settings import ALPHA_RANGE
 from bayesgen_kernels.arrays import Floats
 
 _NODES = 14
-_MOST_STEPS, _MOST_HALVINGS, _TOLERANCE = 100, 30, 1e-7
+_TOLERANCE, _NEARLY_CONVERGED = 1e-7, 1e-3
 _MIDDLE, _HALF = sum(ALPHA_RANGE) / 2, (ALPHA_RANGE[1] - ALPHA_RANGE[0]) / 2
 ALPHA_NODES = _MIDDLE + _HALF * chebyshev.chebpts1(_NODES)
 
@@ -49,36 +50,31 @@ class LdakFit:
 def maximise(squares: Squares, predict: Predictor, start: Floats) -> LdakFit:
     """Fisher scoring, and a jackknife of its last step. Raises `LinAlgError` if the parameters cannot be told apart."""
 
-    def evaluate(parameters: Floats) -> tuple[Floats, Floats, float]:
-        signal, slopes = predict(parameters[: start.size])
+    def evaluate(parameters: Floats) -> tuple[float, tuple[Floats, Floats]]:
+        signal, derivatives = predict(parameters[: start.size])
         expected = signal + (parameters[-1] if squares.intercept is None else squares.intercept)
-        return expected, slopes, squares.log_likelihood(expected)
+        return squares.log_likelihood(expected), (expected, derivatives)
 
-    def weighted(expected: Floats, slopes: Floats) -> tuple[Floats, Floats]:
+    def linearised(expected: Floats, derivatives: Floats) -> tuple[Floats, Floats]:
+        """Return the design and the residuals of the least-squares problem whose solution is the scoring step."""
         root = np.sqrt(squares.weights / 2) / expected
-        design = np.empty((parameters.size, root.size))
-        np.multiply(slopes, root, out=design[: start.size])
+        design = np.empty((initial.size, root.size))
+        np.multiply(derivatives, root, out=design[: start.size])
         design[start.size :] = root
         return design, (squares.values - expected) * root
 
-    parameters = np.append(start, [1.0] * (squares.intercept is None))
-    expected, slopes, value = evaluate(parameters)
-    gain: float = np.inf
-    for _ in range(_MOST_STEPS):
-        design, residuals = weighted(expected, slopes)
-        slope = design @ residuals
-        step = np.linalg.solve(design @ design.T, slope)
-        if (gain := float(slope @ step)) < _TOLERANCE:
-            break
-        for length in 0.5 ** np.arange(_MOST_HALVINGS):
-            if (trial := evaluate(parameters + length * step))[2] > value + 0.25 * length * gain:
-                parameters, (expected, slopes, value) = parameters + length * step, trial
-                break
-        else:
-            break
+    def propose(_parameters: Floats, state: tuple[Floats, Floats]) -> tuple[Floats, Floats]:
+        design, residuals = linearised(*state)
+        gradient = design @ residuals
+        return gradient, np.linalg.solve(design @ design.T, gradient).astype(float)
+
+    initial = np.append(start, [1.0] * (squares.intercept is None))
+    found = newton.maximise(evaluate, propose, initial, tolerance=_TOLERANCE, armijo=0.25)
+    design, residuals = linearised(*found.state)
     bounds = block_bounds(residuals.size, squares.n_blocks)
     steps = solve_blocks(block_products(design.T, design.T, bounds), block_products(design.T, residuals, bounds))
-    return LdakFit(Jackknifed(parameters + (steps.values - steps.estimate)), value, bool(gain < 1e-3))
+    parameters = Jackknifed(found.parameters + (steps.values - steps.estimate))
+    return LdakFit(parameters, found.value, found.decrement < _NEARLY_CONVERGED)
 
 
 def linear(regressors: Floats) -> Predictor:

@@ -13,12 +13,12 @@ from bayesgen_cli.data.ld import LDPanel
 from bayesgen_cli.data.ld_scores import BASE, Categories, Overlap, distinct_names
 from bayesgen_cli.data.variant_values import VariantValues
 from bayesgen_cli.execution.stages import Stages
+from bayesgen_cli.inference.jackknife import N_BLOCKS, Jackknifed, sound_blocks
+from bayesgen_cli.models.ld.ldak_settings import ALPHA_RANGE, COMPUTED_WEIGHTS, DEFAULT_ALPHA, check_alpha
+from bayesgen_cli.models.ld.score_regression import Fit
 from bayesgen_cli.models.ld.sums import ld_scores, plan_ld_scores
 from bayesgen_cli.models.ldsc.enrichment import enrichment_table
-from bayesgen_cli.models.ldsc.jackknife import N_BLOCKS, Jackknifed, sound_blocks
 from bayesgen_cli.models.ldsc.ldak_fit import ALPHA_NODES, AlphaSeries, LdakFit, Predictor, Squares, linear, maximise
-from bayesgen_cli.models.ldsc.ldak_settings import ALPHA_RANGE, COMPUTED_WEIGHTS, DEFAULT_ALPHA, check_alpha
-from bayesgen_cli.models.ldsc.regression import Fit
 from bayesgen_cli.models.ldsc.tables import Estimate
 from bayesgen_kernels.arrays import Floats, Ints
 

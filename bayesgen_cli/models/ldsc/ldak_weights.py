@@ -13,10 +13,10 @@ from bayesgen_cli.data.ld import STRIP_ROWS, LDPanel
 from bayesgen_cli.data.lookup import rows_of
 from bayesgen_cli.data.variant_values import VariantValues
 from bayesgen_cli.models.ld.build import ld_from_genotypes
+from bayesgen_cli.models.ld.ldak_settings import COMPUTED_WEIGHTS, WEIGHTS_KB
 from bayesgen_cli.models.ld.window import Window
-from bayesgen_cli.models.ldsc.ldak_settings import COMPUTED_WEIGHTS, WEIGHTS_KB
 from bayesgen_kernels.arrays import Floats, Ints, Singles
-from bayesgen_kernels.weighting.sweeps import level, thin
+from bayesgen_kernels.ldak.weights import level, thin
 
 THIN_R2 = 0.98
 _WEAKEST_R2 = 0.01

@@ -17,7 +17,7 @@ from bayesgen_cli.data.result import Methods, Result
 from bayesgen_cli.data.sumstats import SumStats
 from bayesgen_cli.execution.blas import with_one_blas_thread
 from bayesgen_cli.execution.stages import Stages, joined
-from bayesgen_cli.models.ldsc.doubts import above_one
+from bayesgen_cli.models.ldsc.checks import above_one
 from bayesgen_cli.models.ldsc.hdl_bands import COUNT, Bands, band_edges
 from bayesgen_cli.models.ldsc.hdl_fit import fit, free_entries, ld_is_exact, make_cells, mismatch, starting_point
 from bayesgen_cli.models.ldsc.hdl_settings import HdlSettings
@@ -34,7 +34,7 @@ from bayesgen_cli.models.ldsc.hdl_study import (
 )
 from bayesgen_cli.models.ldsc.tables import summary_table
 from bayesgen_kernels.arrays import Floats, Ints
-from bayesgen_kernels.components import newton, profile
+from bayesgen_kernels.hdl import newton, profile
 
 FEWEST_IN_REGION = 20
 _BLOCKS_TO_JUDGE_PANEL = 30

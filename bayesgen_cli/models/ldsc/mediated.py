@@ -7,19 +7,18 @@ import polars as pl
 
 from bayesgen_cli.base.errors import InputError
 from bayesgen_cli.data.ld_scores import Categories
+from bayesgen_cli.data.liability import QUANTITATIVE, Prevalence
 from bayesgen_cli.data.result import Methods, Result
-from bayesgen_cli.models.ldsc.doubts import above_one, short_blocks
+from bayesgen_cli.inference.jackknife import Jackknifed
+from bayesgen_cli.models.ldsc.checks import above_one, short_blocks
 from bayesgen_cli.models.ldsc.expression_scores import GeneScores
 from bayesgen_cli.models.ldsc.heritability import DEFAULTS, Settings, fit_scored, intercept_of, without_outliers
-from bayesgen_cli.models.ldsc.jackknife import Jackknifed
-from bayesgen_cli.models.ldsc.liability import Prevalence
 from bayesgen_cli.models.ldsc.scored import Scored
 from bayesgen_cli.models.ldsc.tables import Estimate, scaled, summary_table
 from bayesgen_kernels.arrays import Floats
 
 TABLES = ("summary", "gene_bins", "genes")
 N_BINS = 5
-QUANTITATIVE = Prevalence()
 _FEWEST_GENES_IN_A_BIN = 10
 _MOST_UNCORRECTED = 0.25
 """The share of cis h2 that may lie in bins whose noise is too large to be corrected in full."""

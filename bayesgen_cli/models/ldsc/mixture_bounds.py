@@ -10,7 +10,7 @@ import numpy as np
 from scipy.optimize import nnls
 from scipy.special import stdtrit
 
-from bayesgen_cli.models.ldsc.jackknife import Jackknifed
+from bayesgen_cli.inference.jackknife import Jackknifed
 from bayesgen_kernels.arrays import Floats
 
 _CONSTRAINT_WEIGHT = 1e4

@@ -14,9 +14,9 @@ from bayesgen_cli.data.ld import LDPanel
 from bayesgen_cli.data.ld_scores import BASE, Categories, LDScores
 from bayesgen_cli.data.sumstats import SumStats, require_genome_wide
 from bayesgen_cli.execution.stages import Stages
-from bayesgen_cli.models.ldsc.doubts import lacking_chromosomes
-from bayesgen_cli.models.ldsc.jackknife import FEWEST_BLOCKS, N_BLOCKS, sound_blocks
-from bayesgen_cli.models.ldsc.regression import Design
+from bayesgen_cli.inference.jackknife import FEWEST_BLOCKS, N_BLOCKS, sound_blocks
+from bayesgen_cli.models.ld.score_regression import Design
+from bayesgen_cli.models.ldsc.checks import lacking_chromosomes
 from bayesgen_cli.models.ldsc.scores import PanelScores, plan_panel_scores
 from bayesgen_kernels.arrays import Floats
 

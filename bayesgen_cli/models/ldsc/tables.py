@@ -8,7 +8,7 @@ import polars as pl
 
 from bayesgen_cli.data.p_values import SMALLEST_P, Z_95, p_columns
 from bayesgen_cli.data.result import SUMMARY_SCHEMA
-from bayesgen_cli.models.ldsc.jackknife import Jackknifed
+from bayesgen_cli.inference.jackknife import Jackknifed
 
 _MANY_BLOCKS = 100
 _PANEL_ERROR = 20.0

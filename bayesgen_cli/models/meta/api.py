@@ -18,11 +18,11 @@ from bayesgen_cli.data.dropped import dropped_rows
 from bayesgen_cli.data.p_values import MEDIAN_CHI_SQUARE
 from bayesgen_cli.data.result import SUMMARY_SCHEMA, Methods, Result
 from bayesgen_cli.data.sumstats import SumStats
+from bayesgen_cli.inference.meta_analysis import Effects, pooled, regressed
 from bayesgen_cli.models.findings import findings_result
 from bayesgen_cli.models.meta.checks import StudyChecks
 from bayesgen_cli.models.meta.evidence import Evidence
 from bayesgen_cli.models.meta.gather import CHUNK, SIZES, Gathered, gather
-from bayesgen_cli.models.meta.pooling import Effects, pooled, regressed
 from bayesgen_cli.models.meta.settings import METHODS, MetaSettings
 from bayesgen_kernels.arrays import Bools, Floats
 

@@ -8,9 +8,9 @@ from scipy.special import stdtrit
 
 from bayesgen_cli.base.errors import InputError
 from bayesgen_cli.data.design import Design
+from bayesgen_cli.inference.meta_analysis import Effects, pooled, residual_q
 from bayesgen_cli.models.meta.evidence import Evidence
 from bayesgen_cli.models.meta.gather import Gathered
-from bayesgen_cli.models.meta.pooling import Effects, pooled, residual_q
 from bayesgen_cli.models.meta.settings import CHECKS, MetaSettings
 from bayesgen_kernels.arrays import Bools, Floats
 

@@ -8,8 +8,8 @@ import polars as pl
 from scipy.special import chdtri
 
 from bayesgen_cli.data.chromosomes import genome_order
+from bayesgen_cli.inference.meta_analysis import Effects
 from bayesgen_cli.models.meta.gather import Gathered
-from bayesgen_cli.models.meta.pooling import Effects
 from bayesgen_kernels.arrays import Floats, Ints
 
 _MOST_SAMPLED, _MOST_SAMPLED_CELLS = 100_000, 5_000_000

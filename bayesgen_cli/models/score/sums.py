@@ -42,7 +42,7 @@ def plan_weighted_sums(genotypes: Genotypes, genotype_weights: Floats, threads: 
 
     def sum_block(block: Ints) -> tuple[Floats, Bools]:
         from bayesgen_kernels.genotypes.rows import tally
-        from bayesgen_kernels.scoring.sums import sum_rows
+        from bayesgen_kernels.score.sums import sum_rows
 
         packed = genotypes.read_rows(block), genotypes.n_samples, genotypes.dosages
         called, total, squares = tally(*packed).T

@@ -5,8 +5,8 @@ import polars as pl
 import pytest
 
 from bayesgen_cli.base.errors import InputError, SettingError
+from bayesgen_cli.data.liability import Prevalence
 from bayesgen_cli.io.sumstats import SumStatsSettings, read_sumstats
-from bayesgen_cli.models.ldsc.liability import Prevalence
 
 CASES, CONTROLS, TOTAL, EFFECTIVE = 2000, 18_000, 20_000, 7200
 COUNTS = {"ncases": CASES, "ncontrols": CONTROLS}

@@ -8,13 +8,13 @@ from bayesgen_cli.data.ld import PANEL_SCHEMA, panel_of_blocks
 from bayesgen_cli.data.result import Methods
 from bayesgen_cli.inference.checkpoint import Checkpoint
 from bayesgen_cli.models.finemap.api import finemap
-from bayesgen_cli.models.finemap.completion import completed_matrix
 from bayesgen_cli.models.finemap.method import LocusFit, Method
 from bayesgen_cli.models.finemap.regions import lead_variants, places, significant_regions
 from bayesgen_cli.models.finemap.sets import smallest_set
 from bayesgen_cli.models.finemap.settings import Settings
 from bayesgen_cli.models.finemap.study import study_of_sumstats
 from bayesgen_cli.models.finemap.susie import Susie
+from bayesgen_cli.models.ld.completion import completed_matrix
 from bayesgen_cli.models.verify.cases.finemap.loci import labels, regress, sumstats
 from tests.finemap_support import example
 

@@ -7,14 +7,14 @@ from scipy.optimize import minimize
 from scipy.stats import multivariate_normal
 
 from bayesgen_cli.base.errors import InputError
+from bayesgen_cli.data.liability import Prevalence
 from bayesgen_cli.models.ld.build import ld_from_genotypes
 from bayesgen_cli.models.ld.window import Window
 from bayesgen_cli.models.ldsc import hdl_bands
 from bayesgen_cli.models.ldsc.hdl import hdl_h2, hdl_rg
 from bayesgen_cli.models.ldsc.hdl_settings import HdlSettings
 from bayesgen_cli.models.ldsc.hdl_study import group_pairs, line_up
-from bayesgen_cli.models.ldsc.liability import Prevalence
-from bayesgen_kernels.components import newton
+from bayesgen_kernels.hdl import newton
 from tests.hdl_support import Blocks, N, decaying, disguised, estimate
 from tests.ld_support import linked_counts
 from tests.support import make_genotypes

@@ -7,11 +7,11 @@ import pytest
 from bayesgen_cli.base.errors import InputError, SettingError
 from bayesgen_cli.data.alleles import unordered_alleles
 from bayesgen_cli.data.ld_scores import Categories, Overlap
+from bayesgen_cli.data.liability import Prevalence
 from bayesgen_cli.data.sumstats import SumStats
+from bayesgen_cli.inference.jackknife import Jackknifed, block_bounds
+from bayesgen_cli.models.ld.score_regression import Design, Fit, Response, regress
 from bayesgen_cli.models.ldsc.enrichment import enrichment_table
-from bayesgen_cli.models.ldsc.jackknife import Jackknifed, block_bounds
-from bayesgen_cli.models.ldsc.liability import Prevalence
-from bayesgen_cli.models.ldsc.regression import Design, Fit, Response, regress
 from bayesgen_cli.models.ldsc.tables import correlate, pairs_table
 
 pytestmark = pytest.mark.filterwarnings("error")

@@ -12,8 +12,8 @@ from bayesgen_cli.models.finemap.normal_gamma.draws import Draws, EffectLog
 from bayesgen_cli.models.finemap.normal_gamma.groups import Groups
 from bayesgen_cli.models.finemap.normal_gamma.likelihoods import Linear, Normal
 from bayesgen_kernels.arrays import Floats
-from bayesgen_kernels.shrinkage.effects import forms
-from bayesgen_kernels.shrinkage.prior import add_memberships
+from bayesgen_kernels.normal_gamma.effects import forms
+from bayesgen_kernels.normal_gamma.prior import add_memberships
 
 ROUNDS = 3
 """To an iteration. The effects are kept from each."""

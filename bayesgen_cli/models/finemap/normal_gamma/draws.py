@@ -5,10 +5,11 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+import polars as pl
 
 from bayesgen_cli.inference.state import State, Stateful
 from bayesgen_kernels.arrays import Floats, Ints
-from bayesgen_kernels.shrinkage.effects import record
+from bayesgen_kernels.normal_gamma.effects import record
 
 NEGLIGIBLE = 1e-40
 """Stands for an interval's end that falls among the effects too small to be drawn."""
@@ -104,3 +105,22 @@ class Draws:
         rank = np.lexsort((-np.abs(mean) / np.maximum(sd, 1e-300), -p_sign)).argsort() + 1
         chosen = {"p_sign": p_sign, "selected": (lower > 0) | (upper < 0), "rank": rank}
         return {"beta": mean, "sd": sd, "lower": lower, "upper": upper} | chosen
+
+
+def cluster_table(
+    effects: Draws, ranks: Ints, r: Floats, names: pl.Series, least_r2: float, level: float
+) -> tuple[pl.DataFrame, Ints]:
+    """The best-ranked free variant leads the next cluster. Also gives each variant's row, counting from 1."""
+    order, targets, signs, leads = ranks.argsort(), np.full(ranks.size, -1), np.ones(ranks.size), list[int]()
+    for lead in order.tolist():
+        if targets[lead] < 0:
+            members = (targets < 0) & (r[lead] ** 2 >= least_r2)
+            members[lead] = True
+            targets[members], signs[members] = len(leads), np.sign(r[lead, members])
+            leads.append(lead)
+    summary = effects.sums(targets, signs).summary(level)
+    numbers = summary.pop("rank")
+    listed = pl.DataFrame({"cluster": numbers[targets], "variants": names})[order]
+    listed = listed.group_by("cluster").agg(pl.col("variants").str.join(","))
+    table = pl.DataFrame({"cluster": numbers, "lead": names.gather(leads), "size": np.bincount(targets), **summary})
+    return table.join(listed, "cluster").sort("cluster"), numbers[targets]

@@ -7,13 +7,14 @@ import numpy as np
 from scipy.special import expit
 
 from bayesgen_cli.base.errors import InputError
+from bayesgen_cli.linalg.newton import maximise
 from bayesgen_cli.models.finemap.locus import Individuals
 from bayesgen_cli.models.finemap.normal_gamma.likelihoods import Normal
 from bayesgen_cli.models.finemap.normal_gamma.settings import MOST_CELLS
 from bayesgen_kernels.arrays import Floats, Singles
-from bayesgen_kernels.shrinkage.logistic import correct, move_singly, stretch, turn_effects
-from bayesgen_kernels.shrinkage.prior import SCALE_RATE, SCALE_SHAPE, update_hyper
-from bayesgen_kernels.shrinkage.variances import relocate, sweep
+from bayesgen_kernels.normal_gamma.logistic import correct, move_singly, stretch, turn_effects
+from bayesgen_kernels.normal_gamma.prior import SCALE_RATE, SCALE_SHAPE, update_hyper
+from bayesgen_kernels.normal_gamma.variances import relocate, sweep
 
 if TYPE_CHECKING:
     from bayesgen_cli.models.finemap.normal_gamma.chain import NormalGammaChain
@@ -23,7 +24,6 @@ COVARIATE_SD = 10.0
 _CELLS_AT_ONCE = 1 << 23
 _MOST_LEADS = 30
 _LEAD_CHI_SQUARE = 14.0
-_NEWTON_STEPS = 50
 
 
 @dataclass(frozen=True)
@@ -32,7 +32,7 @@ class Logistic(Normal):
     expansion: Singles
     reach: Floats
     origin: Floats
-    """All as `bayesgen_kernels.shrinkage.logistic` has them."""
+    """All as `bayesgen_kernels.normal_gamma.logistic` has them."""
 
     @property
     def n_nuisance(self) -> int:
@@ -59,21 +59,40 @@ def _chunks(length: int, width: int) -> list[slice]:
     return [slice(start, min(start + step, length)) for start in range(0, length, step)]
 
 
+def _posterior_mode(rows: Floats, y: Floats, n_covariates: int, start: Floats) -> tuple[Floats, Floats]:
+    """Return rough coefficients for the predictors in `rows`, covariates first, and each sample's weight p(1 - p).
+
+    A variant's prior is the t distribution that a lone large effect has under the normal-gamma prior.
+    """
+
+    def evaluate(values: Floats) -> tuple[float, Floats]:
+        log_odds, fixed, effects = values @ rows, values[:n_covariates], values[n_covariates:]
+        penalty = (
+            fixed @ fixed / (2 * COVARIATE_SD**2) + (SCALE_SHAPE + 0.5) * np.log(SCALE_RATE + effects**2 / 2).sum()
+        )
+        return float(y @ log_odds - np.logaddexp(0, log_odds).sum() - penalty), expit(log_odds)
+
+    def propose(values: Floats, fitted: Floats) -> tuple[Floats, Floats]:
+        precisions = (SCALE_SHAPE + 0.5) / (SCALE_RATE + values**2 / 2)
+        precisions[:n_covariates] = COVARIATE_SD**-2
+        gradient = rows @ (y - fitted) - precisions * values
+        information = (rows * (fitted * (1 - fitted))) @ rows.T + np.diag(precisions)
+        return gradient, np.linalg.solve(information, gradient).astype(float)
+
+    def step_size(step: Floats) -> float:
+        """No step may move a sample's log odds by more than 2."""
+        return float(np.abs(step @ rows).max() / 2)
+
+    found = maximise(evaluate, propose, start, tolerance=1e-3, max_steps=49, step_size=step_size)
+    last = propose(found.parameters, found.state)[1]
+    return found.parameters + last / max(1, step_size(last)), found.state * (1 - found.state)
+
+
 def _log_odds_near_mode(counts: Singles, y: Floats, design: Floats) -> Floats:
-    """By forward selection. A rough mode slows the sampler, but does not change the posterior."""
-    fixed, rows, values = design.shape[1], design.T, np.zeros(design.shape[1])
+    """Fit each sample's log odds by forward selection. A rough fit slows the sampler, but keeps its posterior."""
+    rows, values = design.T, np.zeros(design.shape[1])
     for _ in range(_MOST_LEADS):
-        for _ in range(_NEWTON_STEPS):
-            chances = expit(values @ rows)
-            weights = chances * (1 - chances)
-            # The t distribution that a lone large effect has.
-            penalties = (SCALE_SHAPE + 0.5) / (SCALE_RATE + values**2 / 2)
-            penalties[:fixed] = COVARIATE_SD**-2
-            slope = rows @ (y - chances) - penalties * values
-            step = np.linalg.solve((rows * weights) @ rows.T + np.diag(penalties), slope)
-            values = values + step / max(1, np.abs(step @ rows).max() / 2)
-            if slope @ step < 1e-3:
-                break
+        values, weights = _posterior_mode(rows, y, design.shape[1], values)
         log_odds = values @ rows
         scores = counts @ (y - expit(log_odds)).astype(np.float32)
         chi_squares = scores**2 / (np.einsum("ji,ji,i->j", counts, counts, weights.astype(np.float32)) + 1)

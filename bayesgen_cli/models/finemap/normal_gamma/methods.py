@@ -16,7 +16,7 @@ from bayesgen_cli.inference.diagnostics import summarise
 from bayesgen_cli.models.finemap.locus import Locus
 from bayesgen_cli.models.finemap.method import Job, LocusFit, Method
 from bayesgen_cli.models.finemap.normal_gamma.chain import ROUNDS, NormalGammaChain, draws_of
-from bayesgen_cli.models.finemap.normal_gamma.clusters import cluster_table
+from bayesgen_cli.models.finemap.normal_gamma.draws import cluster_table
 from bayesgen_cli.models.finemap.normal_gamma.groups import Groups, group_by_score, one_group
 from bayesgen_cli.models.finemap.normal_gamma.sampling import effect_units, plan_attempt, sample
 from bayesgen_cli.models.finemap.normal_gamma.settings import (

@@ -12,7 +12,7 @@ from bayesgen_cli.models.finemap.locus import Locus
 from bayesgen_cli.models.finemap.method import Job
 from bayesgen_cli.models.finemap.normal_gamma.chain import Model, NormalGammaChain
 from bayesgen_cli.models.finemap.normal_gamma.groups import Groups
-from bayesgen_cli.models.finemap.normal_gamma.likelihoods import Normal, linear_likelihood
+from bayesgen_cli.models.finemap.normal_gamma.likelihoods import Normal, linear_likelihood, summary_likelihood
 from bayesgen_kernels.arrays import Floats
 
 _MOST_ERRORS_IN_PRIOR_SD = 1e6
@@ -38,8 +38,6 @@ def _likelihood(locus: Locus, units: Floats, tolerance: float) -> Normal:
         return logistic_likelihood(locus.individuals, units)
     if locus.individuals:
         return linear_likelihood(locus, units)
-    from bayesgen_cli.models.finemap.normal_gamma.summary_data import summary_likelihood
-
     return summary_likelihood(locus, units, tolerance)
 
 

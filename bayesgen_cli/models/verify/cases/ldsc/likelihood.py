@@ -12,8 +12,8 @@ from bayesgen_cli.data.annotations import Annotations
 from bayesgen_cli.data.dropped import nothing_dropped
 from bayesgen_cli.data.ld import LDPanel
 from bayesgen_cli.data.sumstats import SumStats
+from bayesgen_cli.inference.jackknife import sound_blocks
 from bayesgen_cli.models.ldsc.hdl import hdl_rg
-from bayesgen_cli.models.ldsc.jackknife import sound_blocks
 from bayesgen_cli.models.ldsc.ldak import LdakModel, ldak_h2
 from bayesgen_cli.models.ldsc.local import local
 from bayesgen_cli.models.verify.case import Claim, Observation, estimate, interval, null_p, trusted

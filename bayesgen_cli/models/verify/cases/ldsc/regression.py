@@ -11,12 +11,12 @@ from numpy.random import Generator
 from scipy.special import stdtrit
 
 from bayesgen_cli.data.ld_scores import LDScores
+from bayesgen_cli.data.liability import Prevalence
 from bayesgen_cli.data.p_values import Z_95
 from bayesgen_cli.data.result import Result
 from bayesgen_cli.models.ldsc.cell_types import scan_cell_types
 from bayesgen_cli.models.ldsc.correlation import Trait, correlations
 from bayesgen_cli.models.ldsc.heritability import heritability
-from bayesgen_cli.models.ldsc.liability import Prevalence
 from bayesgen_cli.models.ldsc.scored import Scored
 from bayesgen_cli.models.ldsc.scores import panel_scores
 from bayesgen_cli.models.verify.case import Observation, estimate, interval, null_p, trusted

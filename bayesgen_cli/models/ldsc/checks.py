@@ -5,9 +5,9 @@ import polars as pl
 
 from bayesgen_cli.data.chromosomes import chromosomes_in
 from bayesgen_cli.data.sumstats import SumStats
-from bayesgen_cli.models.ldsc.jackknife import FEWEST_BLOCKS
-from bayesgen_cli.models.ldsc.major_loci import LEAST_OUTLIER, in_blocks, major_blocks
-from bayesgen_cli.models.ldsc.regression import Design
+from bayesgen_cli.inference.jackknife import FEWEST_BLOCKS
+from bayesgen_cli.models.ld.major_loci import LEAST_OUTLIER, in_blocks, major_blocks
+from bayesgen_cli.models.ld.score_regression import Design
 from bayesgen_cli.models.ldsc.tables import Estimate, scaled, value_and_se
 from bayesgen_kernels.arrays import Floats
 

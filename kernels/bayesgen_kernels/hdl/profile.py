@@ -6,7 +6,7 @@ The last `BARRIERS` cells are barriers, the first component's own last of all. T
 import numpy as np
 
 from bayesgen_kernels.arrays import Bools, Floats
-from bayesgen_kernels.components.newton import COUNT, log_likelihood, maximise
+from bayesgen_kernels.hdl.newton import COUNT, log_likelihood, maximise
 from bayesgen_kernels.jit import jit
 
 BARRIERS = 3

@@ -7,7 +7,7 @@ cut. Leaving out whole jackknife blocks, and only those far beyond that signal, 
 
 import numpy as np
 
-from bayesgen_cli.models.ldsc.jackknife import block_bounds, leave_one_out
+from bayesgen_cli.inference.jackknife import block_bounds, leave_one_out
 from bayesgen_kernels.arrays import Bools, Floats, Ints
 
 LEAST_OUTLIER = 80

@@ -4,9 +4,9 @@ from numpy.random import Generator
 
 from bayesgen_kernels.arrays import Floats, Ints
 from bayesgen_kernels.jit import jit
-from bayesgen_kernels.shrinkage.effects import draw_effects
-from bayesgen_kernels.shrinkage.prior import update_hyper
-from bayesgen_kernels.shrinkage.variances import relocate, sweep
+from bayesgen_kernels.normal_gamma.effects import draw_effects
+from bayesgen_kernels.normal_gamma.prior import update_hyper
+from bayesgen_kernels.normal_gamma.variances import relocate, sweep
 
 
 @jit

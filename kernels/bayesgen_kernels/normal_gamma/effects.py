@@ -10,7 +10,7 @@ from numpy.random import Generator
 
 from bayesgen_kernels.arrays import Floats, Ints
 from bayesgen_kernels.jit import jit, jit_reordered
-from bayesgen_kernels.shrinkage.prior import visible
+from bayesgen_kernels.normal_gamma.prior import visible
 
 
 @jit_reordered

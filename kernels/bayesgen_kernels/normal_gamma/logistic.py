@@ -17,8 +17,8 @@ from numpy.random import Generator
 from bayesgen_kernels import elementary
 from bayesgen_kernels.arrays import Floats, Ints, Singles
 from bayesgen_kernels.jit import jit, jit_borrowing
-from bayesgen_kernels.shrinkage.effects import factorise, forms, solve
-from bayesgen_kernels.shrinkage.prior import SCALE_RATE, SCALE_SHAPE, log_odds, tabulate, visible
+from bayesgen_kernels.normal_gamma.effects import factorise, forms, solve
+from bayesgen_kernels.normal_gamma.prior import SCALE_RATE, SCALE_SHAPE, log_odds, tabulate, visible
 
 _MOST_SHRINKS = 100
 _FAR = 0.3

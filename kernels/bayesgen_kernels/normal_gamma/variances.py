@@ -14,7 +14,7 @@ from numpy.random import Generator
 from bayesgen_kernels import elementary
 from bayesgen_kernels.arrays import Floats, Ints
 from bayesgen_kernels.jit import jit, jit_borrowing
-from bayesgen_kernels.shrinkage.prior import log_odds, tabulate, visible
+from bayesgen_kernels.normal_gamma.prior import log_odds, tabulate, visible
 
 LARGE = 200.0
 """In floors. Larger variances can carry a signal."""

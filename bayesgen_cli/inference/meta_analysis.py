@@ -1,0 +1,135 @@
+"""Effects from several studies, pooled."""
+
+from typing import NamedTuple
+
+import numpy as np
+import polars as pl
+from scipy.special import chdtrc, chdtri, fdtrc, ndtri_exp, stdtrit
+
+from bayesgen_cli.data.design import Design
+from bayesgen_cli.data.p_values import SMALLEST_P, Z_95, neg_log10_p_of_t, p_columns
+from bayesgen_kernels.arrays import Floats, Ints
+
+
+class Effects(NamedTuple):
+    """Studies by whatever is pooled, with NaN where a study has no estimate."""
+
+    estimates: Floats
+    variances: Floats
+
+    @property
+    def n_studies(self) -> np.ndarray:
+        return np.count_nonzero(~np.isnan(self.estimates), axis=0)
+
+    @property
+    def z(self) -> Floats:
+        return self.estimates / np.sqrt(self.variances)
+
+
+def _tail(df: np.ndarray | int, statistic: Floats) -> Floats:
+    return np.maximum(chdtrc(df, statistic), SMALLEST_P)
+
+
+def _least_squares(effects: Effects, design: Floats, method: str) -> tuple[Floats, Floats, Floats]:
+    from bayesgen_kernels.meta.effects import FIXED, MOMENTS, REML, pool
+
+    return pool(*effects, design, {"random": REML, "dl": MOMENTS}.get(method, FIXED))
+
+
+def _weighted_means(effects: Effects) -> tuple[Floats, ...]:
+    """The kernel's fixed effects with no moderator. Loading it takes longer than a small meta-analysis does."""
+    present, df = ~np.isnan(effects.estimates), effects.n_studies - 1.0
+    y, weights = np.where(present, effects.estimates, 0), np.where(present, 1 / effects.variances, 0)
+    total = np.where(df < 0, np.nan, weights.sum(axis=0))
+    df[df < 1] = np.nan
+    beta, trace = (weights * y).sum(axis=0) / total, (weights * (1 - weights / total)).sum(axis=0)
+    q = np.where(np.isnan(df), np.nan, (weights * (y - beta) ** 2).sum(axis=0))
+    excess = np.maximum(q - df, 0)
+    return beta, total**-0.5, q, excess / np.where(trace > 0, trace, np.nan), 100 * excess / (excess + df)
+
+
+def residual_q(effects: Effects, moderators: Design | None) -> tuple[Floats, Ints]:
+    """Return Cochran's Q about the fixed-effect fit, and its degrees of freedom."""
+    if moderators is None:
+        return _weighted_means(effects)[2], effects.n_studies - 1
+    return _least_squares(effects, moderators.matrix.T.copy(), "fixed")[2][0], effects.n_studies - len(moderators.names)
+
+
+def pooled(effects: Effects, method: str = "fixed", wald: bool = False) -> pl.DataFrame:
+    """Return `beta se z p neg_log10_p`, and of heterogeneity `i2 q p_het tau2`. `method` is fixed, random or dl.
+
+    Unless `wald`, random has the tests of `knapp_hartung`, and adds their interval and the fixed-effect p.
+    """
+    design, more = np.ones((1, len(effects.estimates))), {}
+    if method in ("random", "dl"):
+        (beta,), (se,), (q, tau2, i2, _) = _least_squares(effects, design, method)
+    else:
+        beta, se, q, tau2, i2 = _weighted_means(effects)
+    if method == "random" and not wald:
+        tests, fixed = knapp_hartung(*effects, design, beta[None], se[None], tau2), pooled(effects)
+        se, more = tests.se[0], {"lower": tests.lower[0], "upper": tests.upper[0], "p_fixed": fixed["p"]}
+    table = pl.DataFrame({"beta": beta, "se": se, "z": beta / se})
+    spread = pl.DataFrame({"i2": i2, "q": q, "p_het": _tail(effects.n_studies - 1, q), "tau2": tau2} | more)
+    return table.hstack([*p_columns(table["z"]), *spread]).fill_nan(None)
+
+
+def regressed(effects: Effects, moderators: Design, method: str, wald: bool = False) -> pl.DataFrame:
+    design, size = moderators.matrix.T.copy(), len(moderators.names)
+    beta, se, (q, tau2, _, slopes) = _least_squares(effects, design, method)
+    p_moderators, limits = _tail(size - 1, slopes), {}
+    if method == "random" and not wald:
+        tests = knapp_hartung(*effects, design, beta, se, tau2)
+        se, limits = tests.se, {"lower": tests.lower, "upper": tests.upper}
+        p_moderators = np.maximum(p_moderators, tests.p_slopes)
+    columns = dict[str, Floats]()
+    for row, name in enumerate(moderators.names):
+        own = {"beta": beta, "se": se, "p": _tail(1, (beta / se) ** 2)} | limits
+        columns |= {f"{kind}:{name}": values[row] for kind, values in own.items()}
+    columns |= {"p_moderators": p_moderators, "p_residual": _tail(effects.n_studies - size, q)}
+    return pl.DataFrame(columns | {"tau2_residual": tau2}, nan_to_null=True)
+
+
+_QUANTILES = (0.001, 0.05, 0.95, 0.999)
+"""Of the chi-square on which the total variance rests. They give the plausible values of tau², beside its estimate."""
+
+
+class Tests(NamedTuple):
+    """The first three are coefficients by variants. All are NaN where no degree of freedom is left."""
+
+    se: Floats
+    """Widened until beta / se is the normal score of the test, for programs that test by that ratio."""
+    lower: Floats
+    upper: Floats
+    p_slopes: Floats
+
+
+def knapp_hartung(
+    estimates: Floats, variances: Floats, design: Floats, beta: Floats, se: Floats, tau2: Floats
+) -> Tests:
+    """Test random-effects coefficients in a way that allows for the error in tau², the variance between studies.
+
+    At the true tau², beta / (se sqrt(Q / df)) has exactly Student's distribution, where all three use the weights
+    1 / (v + tau²). Knapp and Hartung (2003) put in an estimate of tau², which fails when few studies differ much in
+    size. Here the test must hold at every plausible tau², and is never stronger than the Wald test, since studies can
+    agree closely by chance or by rounding.
+
+    `beta`, `se` and `tau2` are the REML estimates. The other arguments are those of the kernel `pool`.
+    """
+    from bayesgen_kernels.meta.effects import FIXED, pool
+
+    n_studies = np.count_nonzero(~np.isnan(estimates), axis=0)
+    typical_variance = n_studies / np.maximum(np.nansum(1 / variances, axis=0), 1e-300)
+    every_df, df_index = np.append(np.nan, np.arange(1, len(estimates))), np.maximum(n_studies - len(design), 0)
+    df, critical = every_df[df_index], stdtrit(every_df, 0.975)[df_index]
+    t, f, lower, upper = np.full(beta.shape, np.inf), np.full(df.size, np.inf), beta - Z_95 * se, beta + Z_95 * se
+    for factor in (1.0, *((every_df / chdtri(every_df, quantile))[df_index] for quantile in _QUANTILES)):
+        tried = np.nan_to_num(np.maximum((tau2 + typical_variance) * factor - typical_variance, 0))
+        own, error, (q, _, _, slopes) = pool(estimates, variances + tried, design, FIXED)
+        dispersion = np.maximum(q / df, 1e-30)
+        error *= np.sqrt(dispersion)
+        t, f = np.minimum(t, np.abs(own) / error), np.minimum(f, slopes / dispersion)
+        lower, upper = np.minimum(lower, own - critical * error), np.maximum(upper, own + critical * error)
+    log_p = -np.log(10) * np.array([neg_log10_p_of_t(row, df).to_numpy() for row in t])
+    z = np.maximum(-ndtri_exp(log_p - np.log(2)), 1e-9)
+    n_slopes = max(1, len(design) - 1)
+    return Tests(np.maximum(se, np.abs(beta) / z), lower, upper, fdtrc(n_slopes, df, f / n_slopes))

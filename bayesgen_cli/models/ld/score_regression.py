@@ -1,0 +1,254 @@
+"""Weighted regression of products of z-scores on LD scores, with its block jackknife."""
+
+from dataclasses import dataclass, field, replace
+from itertools import pairwise
+
+import numpy as np
+
+from bayesgen_cli.base.errors import InputError, examples
+from bayesgen_cli.data.harmonise import Harmonised
+from bayesgen_cli.data.ld import LDPanel
+from bayesgen_cli.data.ld_scores import Categories
+from bayesgen_cli.inference.jackknife import N_BLOCKS, Jackknifed, block_bounds, leave_one_out, solve_blocks
+from bayesgen_cli.models.ld.major_loci import NO_BLOCKS, in_blocks, solve_around
+from bayesgen_cli.models.ld.sums import ld_scores
+from bayesgen_kernels.arrays import Bools, Floats, Ints
+
+_UPDATES = 2
+_ROWS_AT_ONCE = 8192
+# Scores in files have three decimals, so a combination that ought to be 0 keeps a mean square near 1e-7.
+_ROUNDING_VARIANCE = 1e-6
+_NEARLY_SINGULAR, _SINGULAR = 1e-5, 1e-11
+_MOST_NOISE = 0.5
+"""Of a regressor's own variance, the most that is taken out as noise. Near 1, its slope would have no bounds."""
+
+
+@dataclass(frozen=True)
+class Design:
+    """The LD scores of the variants in a regression, in genome order."""
+
+    values: np.ndarray
+    """Regressors by variants."""
+    total: Floats
+    """The sum of the annotations' scores, which sets the weights. Further regressors need be no part of it."""
+    weight_scores: Floats
+    categories: Categories
+    source: str = "the LD scores"
+    n_blocks: int = N_BLOCKS
+    """Of the jackknife: the most that are used by default."""
+    sound_blocks: int = N_BLOCKS
+    """The most that are long beside the reach of LD."""
+    noise: Floats | None = None
+    """For the last few regressors, the sampling variance of each value. Ignored, it would flatten their slopes."""
+
+    def take(self, index: Ints) -> "Design":
+        """`index` is ascending."""
+        if index.size == self.total.size:
+            return self
+        values = np.empty((len(self.values), index.size), self.values.dtype)
+        for row, whole in zip(values, self.values, strict=True):
+            row[:] = whole[index]
+        noise = None if self.noise is None else self.noise[:, index]
+        taken = replace(self, values=values, total=self.total[index], weight_scores=self.weight_scores[index])
+        return replace(taken, noise=noise)
+
+
+@dataclass(frozen=True)
+class Fit:
+    tau: Jackknifed
+    """Per regressor: the h2, or covariance, of one variant."""
+    total: Jackknifed
+    """Over all the variants that are counted."""
+    intercept: Jackknifed
+    fixed_intercept: bool
+    major_blocks: Ints = field(default_factory=NO_BLOCKS.copy)
+    """The jackknife blocks that a free intercept was estimated without."""
+    too_noisy: Bools = field(default_factory=lambda: np.zeros(0, bool))
+    """For each noisy regressor, whether its slope is still flattened."""
+
+
+def _check_rank(xtx: Floats, design: Design, intercept: bool) -> None:
+    """`xtx` is per block, with the intercept last."""
+    names, whole = [*design.categories.names, "the intercept"], xtx.sum(axis=0)
+    scale = np.sqrt(whole.diagonal())
+    if (empty := np.flatnonzero(scale == 0)).size:
+        raise InputError(
+            f"{design.source}: the LD scores of {examples(names[i] for i in empty)} are 0 at all of the study's "
+            "variants. Remove that annotation."
+        )
+    values, vectors = np.linalg.eigh(whole / scale / scale[:, None])
+    mean_squares = values / np.square(vectors / scale[:, None]).sum(axis=0) / whole[-1, -1]
+    size = len(whole) - (not intercept)
+    lost = (values < _SINGULAR) | ((values < _NEARLY_SINGULAR) & (mean_squares < _ROUNDING_VARIANCE))
+    involved = np.flatnonzero(np.abs(vectors[:, lost]).max(axis=1, initial=0) > 1e-2)
+    if involved.size and involved[-1] < size:
+        cure = "Fix the intercept with --intercept-h2" if involved[-1] == len(whole) - 1 else "Remove one annotation"
+        raise InputError(
+            f"{design.source}: the LD scores are collinear, in {examples((names[i] for i in involved), 8)}. {cure}."
+        )
+    if (alone := np.flatnonzero(leave_one_out(xtx.diagonal(0, 1, 2)).min(axis=0) < 1e-9 * whole.diagonal())).size:
+        raise InputError(
+            f"{design.source}: the LD scores of {examples(names[i] for i in alone)} lie in one jackknife block, so "
+            "there is no standard error. Remove that annotation, or raise --n-blocks."
+        )
+
+
+@dataclass(frozen=True)
+class Response:
+    """z squared, or the product of two traits' z."""
+
+    y: Floats
+    n: Floats
+    """For a product, the geometric mean."""
+    margins: tuple[tuple[Floats, Fit], ...] = ()
+    """For a product, each trait's N and the fit of its z squared."""
+
+    def take(self, index: Ints) -> "Response":
+        return Response(self.y[index], self.n[index], tuple((n[index], fit) for n, fit in self.margins))
+
+
+@dataclass(frozen=True)
+class _Regression:
+    design: Design
+    response: Response
+    mean_n: float
+    bounds: Ints
+    compiled: bool
+    major_blocks: Ints
+
+    def lines(self, total: Floats | float, intercept: Floats | float) -> Floats:
+        """The intercept, and slope on N times the LD score, of the response's mean and then of each margin's."""
+        margins, count = self.response.margins, self.design.categories.counts.sum()
+        rows = [(intercept, np.clip(total, -1 if margins else 0, 1) / count)]
+        return np.array(rows + [(fit.intercept.estimate, fit.total.estimate.clip(0, 1) / count) for _, fit in margins])
+
+    def weights(self, rows: slice, scores: Floats, lines: Floats) -> Floats:
+        """Against the response's variance, and against counting variants in LD many times."""
+        scores, sizes = np.maximum(scores[rows], 1), (self.response.n, *(n for n, _ in self.response.margins))
+        mean, *margins = (a + b * n[rows] * scores for (a, b), n in zip(lines, sizes, strict=True))
+        variance = np.square(mean) + np.abs(margins[0] * margins[1]) if margins else np.square(mean)
+        return 1 / (variance * np.maximum(self.design.weight_scores[rows], 1))
+
+    def sums(self, scores: Floats, lines: Floats) -> Floats:
+        """Per block, the weighted products of the regressors and 1 with those and the response."""
+        design, y, n, c = self.design, self.response.y, self.response.n, len(self.design.values)
+        if self.compiled and c == 1:
+            from bayesgen_kernels.ldsc.sums import block_sums
+
+            sizes = (n for n, _ in self.response.margins)
+            return block_sums(design.total, y, n, scores, design.weight_scores, self.bounds, lines, *sizes)
+        sums, buffer = np.zeros((self.bounds.size - 1, c + 2, c + 2)), np.empty((c + 2, _ROWS_AT_ONCE))
+        # A run of variants at a time, which stays in the cache.
+        roots = np.empty(y.size)
+        for start in range(0, y.size, _ROWS_AT_ONCE):
+            rows = slice(start, start + _ROWS_AT_ONCE)
+            np.sqrt(self.weights(rows, scores, lines), out=roots[rows])
+        for block, (first, end) in zip(sums, pairwise(self.bounds.tolist()), strict=True):
+            for start in range(first, end, _ROWS_AT_ONCE):
+                rows = slice(start, stop := min(end, start + _ROWS_AT_ONCE))
+                part = buffer[:, : stop - start]
+                part[c] = root = roots[rows]
+                np.multiply(design.values[:, rows], root * n[rows], out=part[:c])
+                np.multiply(y[rows], root, out=part[c + 1])
+                block += part @ part.T
+        return sums
+
+    def remove_noise(self, sums: Floats, scores: Floats, lines: Floats) -> Bools:
+        """From the noisy regressors' sums of squares, by block. Tell which have more than can be removed."""
+        if (noise := self.design.noise) is None:
+            return np.zeros(0, bool)
+        weights = self.weights(slice(None), scores, lines) * np.square(self.response.n / self.mean_n)
+        by_block = np.add.reduceat(noise * weights, self.bounds[:-1], axis=1).T
+        noisy = len(self.design.values) + np.arange(-len(noise), 0)
+        shares = by_block.sum(axis=0) * np.linalg.inv(sums[:, :-1, :-1].sum(axis=0)).diagonal()[noisy]
+        sums[:, noisy, noisy] -= by_block * _MOST_NOISE / np.maximum(shares, _MOST_NOISE)
+        return shares > _MOST_NOISE
+
+    def fit(self, scores: Floats, lines: Floats, intercept: float | None, check: bool = False) -> Fit:
+        c = len(self.design.values)
+        units = np.append(np.full(c, 1 / self.mean_n), [1, 1])
+        sums = self.sums(scores, lines) * units * units[:, None]
+        if check:
+            _check_rank(sums[:, :-1, :-1], self.design, intercept is None)
+        try:
+            too_noisy = self.remove_noise(sums, scores, lines)
+            if intercept is None and self.major_blocks.size:
+                values = solve_around(sums[:, :-1, :-1], sums[:, :-1, -1], self.major_blocks)
+            elif intercept is None:
+                values = solve_blocks(sums[:, :-1, :-1], sums[:, :-1, -1]).values
+            else:
+                values = solve_blocks(sums[:, :c, :c], sums[:, :c, -1] - intercept * sums[:, :c, c]).values
+                values = np.column_stack([values, np.full(len(values), intercept)])
+        except np.linalg.LinAlgError as error:
+            raise InputError(
+                f"{self.design.source}: the LD scores are collinear once a jackknife block is left out. "
+                "Remove the smallest annotations, or raise --n-blocks."
+            ) from error
+        tau = values[:, :c] / self.mean_n
+        total = Jackknifed(tau @ self.design.categories.counts)
+        return Fit(
+            Jackknifed(tau), total, Jackknifed(values[:, c]), intercept is not None, self.major_blocks, too_noisy
+        )
+
+    def reweighted(self, start: Floats, intercept: float | None, updates: int, scores: Floats | None = None) -> Fit:
+        """`scores` stand for the LD scores in the updated weights."""
+        fit = self.fit(self.design.total, start, intercept, check=True)
+        for _ in range(updates):
+            lines = self.lines(fit.total.estimate, fit.intercept.estimate)
+            fit = self.fit(self.design.total if scores is None else scores, lines, intercept)
+        return fit
+
+
+def regress(
+    design: Design,
+    response: Response,
+    intercept: float | None = None,
+    n_blocks: int = N_BLOCKS,
+    *,
+    updates: int = _UPDATES,
+    major: Ints = NO_BLOCKS,
+    first_step: Bools | None = None,
+    compiled: bool = False,
+) -> Fit:
+    """Weights start from the moments, and are updated from the fit.
+
+    The `major` jackknife blocks count for the slopes, but not for the intercept.
+    With `first_step`, only those variants estimate the intercept, and all then estimate the slope: ldsc's two-step
+    estimator, for one annotation. `compiled` code repays its loading only over many fits.
+    """
+    y, n = response.y, response.n
+    whole = _Regression(design, response, float(n.mean()), block_bounds(y.size, n_blocks), compiled, major)
+    start_intercept = float(not response.margins) if intercept is None else intercept
+    # A major locus in strong LD would raise this moment, and so lower its own weight.
+    rows = ~in_blocks(major, y.size, n_blocks) if major.size else slice(None)
+    moment = design.categories.counts.sum() * np.sum(y[rows] - start_intercept) / (n[rows] @ design.total[rows])
+    start = whole.lines(moment, start_intercept)
+    if first_step is None:
+        return whole.reweighted(start, intercept, updates)
+
+    index, x = np.flatnonzero(first_step), design.total * n / whole.mean_n
+    bounds = block_bounds(index.size, n_blocks)
+    partial = replace(whole, design=design.take(index), response=response.take(index), bounds=bounds)
+    # ldsc's updates in this step take the regressor for the LD score, which differs where N varies.
+    first = partial.reweighted(start, None, updates, x[index]).intercept
+    whole = replace(whole, bounds=np.concatenate([[0], index[bounds[1:-1]], [y.size]]))
+    second = whole.reweighted(start, float(first.estimate), updates)
+    # The slope falls by this much for each unit that the intercept rises.
+    weighted = x * whole.weights(slice(None), design.total, start)
+    pull = weighted.sum() / (weighted @ x) / whole.mean_n
+    tau = second.tau.values - pull * (first.values - first.estimate)[:, None]
+    return Fit(Jackknifed(tau), Jackknifed(tau @ design.categories.counts), first, False)
+
+
+def ldsc_intercept(study: Harmonised, panel: LDPanel, n_blocks: int, threads: int = 1) -> Jackknifed:
+    """Estimate the intercept of a study's regression on the plain LD scores of all the panel's variants.
+
+    It raises `InputError` if the scores hardly vary, since the intercept cannot then be told from h2.
+    """
+    weights = np.zeros((panel.n_variants, 2), np.float32)
+    weights[:, 0] = weights[study.index, 1] = 1
+    scores, weight_scores = np.ascontiguousarray(ld_scores(panel, weights, threads)[study.index].T)
+    categories = Categories(("all",), np.array([float(panel.n_variants)]))
+    z, n = (study.stats.table[column].to_numpy() for column in ("z", "n"))
+    design = Design(scores[None], scores, weight_scores, categories, panel.name)
+    return regress(design, Response(z * z, n), n_blocks=n_blocks).intercept
