@@ -4,6 +4,7 @@ import csv
 import re
 from collections import Counter
 from collections.abc import Collection, Container
+from contextlib import suppress
 from dataclasses import dataclass
 
 SPACES = " "
@@ -42,13 +43,21 @@ def is_comment(first_cell: str, known_ids: Container[str]) -> bool:
     return first_cell.lower() not in MISSING_WORDS and first_cell not in known_ids
 
 
-def _split(line: str, separator: str) -> list[str]:
+def split_line(line: str, separator: str) -> list[str]:
+    """Split a line into its cells, which may be quoted. Spaces around an unquoted cell may remain."""
     if separator == SPACES:
         line = line.replace("\t", " ").strip()
-    try:
-        return [cell.strip() for cell in next(csv.reader([line], delimiter=separator, skipinitialspace=True))]
-    except csv.Error:
-        return line.split(separator)
+    if '"' in line:
+        with suppress(csv.Error):
+            return next(csv.reader([line], delimiter=separator, skipinitialspace=True))
+    cells = line.rstrip("\n").split(separator)
+    return list(filter(None, cells)) if separator == SPACES else cells
+
+
+def sole_separator(text: str) -> str | None:
+    """Give the tab or the space if it alone separates the fields of `text`, or None if both occur or any is quoted."""
+    has_tabs = "\t" in text
+    return None if '"' in text or (has_tabs and " " in text) else "\t" if has_tabs else " "
 
 
 def _without_empty_end(cells: list[str]) -> list[str]:
@@ -167,7 +176,13 @@ def find_layout(lines: list[str], names: Collection[str], known_ids: Container[s
         separator: rows
         for separator in _SEPARATORS
         if separator == SPACES or any(separator in line for _, line in filled)
-        if (rows := [(start, cells) for start, line in filled if any(cells := _split(line, separator))])
+        if (
+            rows := [
+                (start, cells)
+                for start, line in filled
+                if any(cells := [c.strip() for c in split_line(line, separator)])
+            ]
+        )
     }
     if not splits:
         return None

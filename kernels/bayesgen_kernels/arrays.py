@@ -21,18 +21,19 @@ MISSING_DOSAGE = 255
 
 
 def row_bytes(n_samples: int, dosages: bool) -> int:
+    """Give the length in bytes of one variant's row, as dosages or as 2-bit calls."""
     return n_samples if dosages else (n_samples + 3) // 4
 
 
 def read_only(rows: NDArray) -> NDArray:
-    """numba compiles a kernel once for writable arrays and again for read-only ones; this makes them alike."""
+    """Give a contiguous, read-only view, since numba would compile a kernel once for each kind of array."""
     view = np.ascontiguousarray(rows).view()
     view.flags.writeable = False
     return view
 
 
 def aligned_zeros(shape: tuple[int, ...], dtype: DTypeLike = np.float32) -> NDArray:
-    """Zeros that start on a cache line: a vector load across two lines costs double."""
+    """Allocate zeros that start on a cache line, because a vector load across two lines costs double."""
     size = int(np.prod(shape)) * np.dtype(dtype).itemsize
     memory = np.zeros(size + 64, np.uint8)
     start = -memory.ctypes.data % 64

@@ -13,7 +13,7 @@ _LOG_2 = 0.6931471805599453
 
 @jit_inline
 def log(x: float32) -> float32:
-    """For a positive, normal x."""
+    """Compute the natural logarithm of a positive x that is not subnormal."""
     bits = int32(float32(x).view(int32) - _HALF_ROOT_BITS)
     mantissa = int32((bits & 0x7FFFFF) + _HALF_ROOT_BITS).view(float32)
     # log m = 2 atanh(s)
@@ -25,7 +25,7 @@ def log(x: float32) -> float32:
 
 @jit_inline
 def exp(x: float32) -> float32:
-    """For x up to 88. Gives 0 below -60, so that no product of the result is subnormal, which is slow."""
+    """Compute e^x for x up to 88. Below -60 it gives 0, so that no later product is subnormal, which is slow."""
     power = int32(max(x, float32(-60)) * float32(1 / _LOG_2) + float32(127.5))
     r = x - float32(int32(power - 127)) * float32(_LOG_2)
     tail = float32(1 / 6) + r * (float32(1 / 24) + r * (float32(1 / 120) + r * float32(1 / 720)))
@@ -35,7 +35,7 @@ def exp(x: float32) -> float32:
 
 @jit_inline
 def sin(x: float32) -> float32:
-    """For x within ±π/2."""
+    """Compute the sine of an x within ±π/2, by its Taylor series."""
     z = x * x
     tail = float32(-1 / 5040) + z * (float32(1 / 362880) + z * float32(-1 / 39916800))
     return x * (float32(1) + z * (float32(-1 / 6) + z * (float32(1 / 120) + z * tail)))
@@ -58,6 +58,7 @@ _TAIL_FIT = (
 
 @jit_inline
 def log_normal_cdf(x: float32) -> float32:
+    """Compute log Φ(x), the logarithm of the standard normal distribution function."""
     t = float32(3) / (float32(3) + abs(x))
     series = float32(0)
     for coefficient in _TAIL_FIT:

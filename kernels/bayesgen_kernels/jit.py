@@ -1,22 +1,30 @@
-"""The one way that kernels are compiled and cached."""
+"""The one way that kernels are compiled and cached.
+
+On the numba releases in `TESTED_NUMBA`, private parts of numba make the cache quick to load and safe for jobs that
+compile at once. All such use is in `_private_compiler`. Any other release gets only numba's public behaviour, which
+gives the same results and starts more slowly.
+"""
 
 import contextlib
+import fcntl
 import functools
 import hashlib
 import os
 import pickle
 import tempfile
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any, TypeVar, cast
 
 import llvmlite.binding
 import numba
-from numba.core.caching import FunctionCache, IndexDataCacheFile
-from numba.core.codegen import get_host_cpu_features
-from numba.core.runtime import rtsys
 
 Function = TypeVar("Function", bound=Callable[..., Any])
+
+TESTED_NUMBA = ("0.68",)
+"""Add a release only once the tests pass with it listed here."""
+_MOST_PUBLIC_CACHES = 8
+"""With an untested numba, so many jobs at once can each have a cache of a kernel family. Any more compile afresh."""
 
 _PACKAGE = Path(__file__).parent
 # Reordered sums vectorise. NaN and infinity keep their meaning.
@@ -27,10 +35,19 @@ _ARM_WITH_DOT_PRODUCTS = ("neoverse-", "ampere1", "apple-m", "cortex-a76", "cort
 
 @functools.cache
 def cpu_features() -> frozenset[str]:
-    """The instruction sets that numba compiles for."""
-    flags = get_host_cpu_features() if numba.config.CPU_FEATURES is None else numba.config.CPU_FEATURES
+    """Give LLVM's names for the instruction sets that numba compiles for."""
+    flags = _host_features() if numba.config.CPU_FEATURES is None else numba.config.CPU_FEATURES
     named = {flag[1:] for flag in flags.split(",") if flag.startswith("+")}
     return frozenset(named | ({"neon", "dotprod"} if _cpu_name().startswith(_ARM_WITH_DOT_PRODUCTS) else set()))
+
+
+def _host_features() -> str:
+    """Give this CPU's features as "+avx2,-sve,...", without AVX where numba is set not to use it."""
+    try:
+        flags: str = llvmlite.binding.get_host_cpu_features().flatten()
+    except RuntimeError:
+        return ""
+    return flags if numba.config.ENABLE_AVX else flags.replace("+avx", "-avx")
 
 
 def _cpu_name() -> str:
@@ -39,7 +56,7 @@ def _cpu_name() -> str:
 
 @functools.cache
 def _cache_root() -> Path:
-    """The first writable folder of: the one asked for, the user's cache, a private temporary one."""
+    """Give the first writable folder of: `$BAYESGEN_CACHE`, the user's cache, and a private temporary one."""
     user_cache = Path(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")) / "bayesgen"
     private = Path(tempfile.gettempdir()) / f"bayesgen-{os.getuid()}"
     for folder in (Path(os.environ.get("BAYESGEN_CACHE") or user_cache), private):
@@ -56,56 +73,113 @@ def _cache_root() -> Path:
 
 @functools.cache
 def _cache_folder(family: Path) -> str:
-    """numba notices edits to a kernel's own file only, so the folder is named after all that it can call."""
+    """Name a kernel family's cache after the CPU and all the sources that its kernels can call.
+
+    numba itself notices edits to a kernel's own file only.
+    """
     digest = hashlib.sha256(repr((numba.__version__, _cpu_name(), sorted(cpu_features()))).encode())
     for source in sorted({*_PACKAGE.glob("*.py"), *family.glob("*.py")}):
         digest.update(source.read_bytes())
     return str(_cache_root() / f"{family.name}-{digest.hexdigest()[:16]}")
 
 
-class _FilePerSignature(IndexDataCacheFile):
-    """numba numbers a kernel's files in an index, so jobs that compile at once can give two signatures one number.
-
-    These are named after the signature. They need no date either, as their folder is named after the sources.
-    """
-
-    def _name(self, key: Any) -> str:
-        return f"{self._index_name.removesuffix('nbi')}{hashlib.sha256(repr(key).encode()).hexdigest()[:16]}.nbc"
-
-    def save(self, key: Any, data: Any) -> None:
-        with contextlib.suppress(OSError):  # A full quota is no reason to stop.
-            self._save_data(self._name(key), data)
-
-    def load(self, key: Any) -> Any:
-        with contextlib.suppress(OSError, EOFError, pickle.UnpicklingError):
-            return self._load_data(self._name(key))
-
-
-class _QuickCache(FunctionCache):
-    """Before it loads a kernel, numba imports all that compiling could need, scipy.linalg included.
-
-    That is most of its start-up, and compiled code needs only the runtime. On a miss, the compiler loads the rest.
-    """
-
-    def __init__(self, function: Callable[..., Any]) -> None:
-        super().__init__(function)
-        self._cache_file = _FilePerSignature(self._cache_path, self._impl.filename_base, None)
-
-    def load_overload(self, sig: Any, target_context: Any) -> Any:
-        rtsys.initialize(target_context)
-        with self._guard_against_spurious_io_errors():
-            return self._load_overload(sig, target_context)
-
-
-def _compile(function: Function, **options: Any) -> Function:
-    previous = numba.config.CACHE_DIR
-    numba.config.CACHE_DIR = _cache_folder(Path(function.__code__.co_filename).parent)
+@contextlib.contextmanager
+def _caching_in(folder: str) -> Iterator[None]:
+    """Point numba's cache at `folder` while a kernel is defined, leaving the user's own functions where they were."""
+    previous, numba.config.CACHE_DIR = numba.config.CACHE_DIR, folder
     try:
-        kernel = numba.njit(nogil=True, error_model="numpy", no_cfunc_wrapper=True, **options)(function)
-        kernel._cache = _QuickCache(function)
-        return cast(Function, kernel)
+        yield
     finally:
         numba.config.CACHE_DIR = previous
+
+
+@functools.cache
+def _private_compiler() -> Callable[..., Any] | None:
+    """Give a function like `_compile_publicly` that uses numba's internals, or None on an untested release."""
+    if ".".join(numba.__version__.split(".")[:2]) not in TESTED_NUMBA:
+        return None
+    from numba.core.caching import FunctionCache, IndexDataCacheFile
+    from numba.core.runtime import rtsys
+
+    class FilePerSignature(IndexDataCacheFile):
+        """Names each cached file after its signature.
+
+        numba numbers a kernel's files in an index, so jobs that compile at once can give two signatures one number.
+        These files need no date either, as their folder is named after the sources.
+        """
+
+        def _name(self, key: Any) -> str:
+            return f"{self._index_name.removesuffix('nbi')}{hashlib.sha256(repr(key).encode()).hexdigest()[:16]}.nbc"
+
+        def save(self, key: Any, data: Any) -> None:
+            with contextlib.suppress(OSError):  # A full quota is no reason to stop.
+                self._save_data(self._name(key), data)
+
+        def load(self, key: Any) -> Any:
+            with contextlib.suppress(OSError, EOFError, pickle.UnpicklingError):
+                return self._load_data(self._name(key))
+
+    class QuickCache(FunctionCache):
+        """Loads a kernel without importing the compiler.
+
+        Before it loads one, numba imports all that compiling could need, scipy.linalg included. That is most of its
+        start-up, and compiled code needs only the runtime. On a miss, the compiler loads the rest.
+        """
+
+        def __init__(self, function: Callable[..., Any]) -> None:
+            super().__init__(function)
+            self._cache_file = FilePerSignature(self._cache_path, self._impl.filename_base, None)
+
+        def load_overload(self, sig: Any, target_context: Any) -> Any:
+            rtsys.initialize(target_context)
+            with self._guard_against_spurious_io_errors():
+                return self._load_overload(sig, target_context)
+
+    def compile_privately(function: Callable[..., Any], folder: str, borrowing: bool, **options: Any) -> Any:
+        kernel = numba.njit(no_cfunc_wrapper=True, **({"_nrt": False} if borrowing else {}), **options)(function)
+        with _caching_in(folder):
+            kernel._cache = QuickCache(function)
+        return kernel
+
+    return compile_privately
+
+
+@functools.cache
+def _exclusive_folder(folder: str) -> str | None:
+    """Lock a numbered subfolder until this process ends, or give None if all are taken or locks do not work here.
+
+    numba's own cache can load the wrong machine code after two jobs have written to it at once.
+    """
+    with contextlib.suppress(OSError):
+        os.makedirs(folder, exist_ok=True)
+        for number in range(_MOST_PUBLIC_CACHES):
+            lock = os.open(f"{folder}/{number}.lock", os.O_RDWR | os.O_CREAT, 0o666)
+            try:
+                fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            except OSError:
+                os.close(lock)
+            else:
+                return f"{folder}/{number}"
+    return None
+
+
+def _compile_publicly(function: Callable[..., Any], folder: str, **options: Any) -> Any:
+    """Define a kernel with numba's own cache under `folder`, or with none if that cannot be made safe."""
+    if own := _exclusive_folder(folder):
+        with _caching_in(own), contextlib.suppress(RuntimeError, AttributeError):
+            kernel = numba.njit(cache=True, **options)(function)
+            # In any other folder, numba would miss edits to the kernels that this one calls.
+            if Path(kernel.stats.cache_path).is_relative_to(own):
+                return kernel
+    return numba.njit(**options)(function)
+
+
+def _compile(function: Function, borrowing: bool = False, **options: Any) -> Function:
+    folder = _cache_folder(Path(function.__code__.co_filename).parent)
+    options |= {"nogil": True, "error_model": "numpy"}
+    if compile_privately := _private_compiler():
+        return cast(Function, compile_privately(function, folder, borrowing, **options))
+    return cast(Function, _compile_publicly(function, folder, **options))
 
 
 def jit(function: Function) -> Function:
@@ -123,10 +197,13 @@ def jit_reordered(function: Function) -> Function:
 
 
 def jit_inline(function: Function) -> Function:
-    """A helper for vectorised loops: its body is compiled into each caller."""
+    """Compile a helper for vectorised loops, whose body goes into each caller."""
     return _compile(function, forceinline=True, fastmath={"contract"})
 
 
 def jit_borrowing(function: Function) -> Function:
-    """As `jit_reordered`, for a kernel that makes no array. It counts no references, which threads would fight over."""
-    return _compile(function, fastmath=_REORDER, _nrt=False)
+    """As `jit_reordered`, for a kernel that allocates no array.
+
+    On a tested numba it does no reference counting, whose atomic updates would make threads wait for each other.
+    """
+    return _compile(function, borrowing=True, fastmath=_REORDER)

@@ -1,4 +1,4 @@
-"""Random variates by the million.
+"""Counter-based random variates in single precision, for kernels that draw millions at a time.
 
 A variate is a pure function of a `key` and an index (the SplitMix64 generator, entered at that index), so a loop over
 indices vectorises. Callers take a fresh key from their numpy generator for each kernel call, with `new_key`.
@@ -18,11 +18,13 @@ STREAM = 1 << 40
 
 
 def new_key(rng: np.random.Generator) -> int:
+    """Draw a 63-bit key for one kernel call."""
     return int(rng.bit_generator.random_raw()) >> 1
 
 
 @jit_inline
 def bits(key: int | uint64, index: int) -> uint64:
+    """Give the 64 random bits at `index` of the SplitMix64 sequence whose seed is `key`."""
     z = uint64(key) + uint64(index) * uint64(0x9E3779B97F4A7C15)
     z = (z ^ (z >> uint64(30))) * uint64(0xBF58476D1CE4E5B9)
     z = (z ^ (z >> uint64(27))) * uint64(0x94D049BB133111EB)
@@ -31,7 +33,7 @@ def bits(key: int | uint64, index: int) -> uint64:
 
 @jit_inline
 def _uniform_pair(key: int, index: int) -> tuple[float32, float32]:
-    """In (0, 1], and finely spaced near 0."""
+    """Draw two independent uniform variates in (0, 1], which are finely spaced near 0."""
     z = bits(key, index)
     first, second = float32(int32(z >> uint64(33))), float32(int32(z & uint64(0x7FFFFFFF)))
     return (first + float32(0.5)) * float32(2.0**-31), (second + float32(0.5)) * float32(2.0**-31)
@@ -39,12 +41,13 @@ def _uniform_pair(key: int, index: int) -> tuple[float32, float32]:
 
 @jit_inline
 def uniform(key: int, index: int) -> float32:
+    """Draw a uniform variate in (0, 1]."""
     return _uniform_pair(key, index)[0]
 
 
 @jit_inline
 def exponential(key: int, index: int) -> float32:
-    """Both tails are resolved to a probability of about 1e-9."""
+    """Draw an exponential variate of rate 1. Both tails are resolved to a probability of about 1e-9."""
     u, side = _uniform_pair(key, index)
     u *= float32(0.5)
     upper = side < float32(0.5)
@@ -55,12 +58,13 @@ def exponential(key: int, index: int) -> float32:
 
 @jit_inline
 def gumbel(key: int, index: int) -> float32:
+    """Draw a standard Gumbel variate, as the Gumbel-max method of choosing a category needs."""
     return -elementary.log(exponential(key, index))
 
 
 @jit_inline
 def normal(key: int, index: int) -> float32:
-    """By the Box-Muller transform."""
+    """Draw a standard normal variate by the Box-Muller transform."""
     radius, angle = _uniform_pair(key, index)
     length = np.sqrt(float32(-2) * elementary.log(radius))
     return length * elementary.sin((angle - float32(0.5)) * float32(math.pi))
@@ -68,7 +72,7 @@ def normal(key: int, index: int) -> float32:
 
 @jit_inline
 def _try_gamma(key: int, index: int, shape: float32) -> float32:
-    """One round of Marsaglia and Tsang's method, which gives -1 a few times in a hundred."""
+    """Try once to draw a gamma variate by Marsaglia and Tsang's (2000) method. A rejection gives -1."""
     d = shape - float32(1 / 3)
     x = normal(key, index)
     root = float32(1) + x / np.sqrt(float32(9) * d)
@@ -93,7 +97,11 @@ def gamma_in_place(key: int, shapes: Singles) -> None:
 
 @jit_inline
 def _normal_above(key: int, index: int, floor: float32) -> float32:
-    """Plain rejection where most draws pass, else Robert's exponential proposal, which holds far in the tail."""
+    """Draw a standard normal variate truncated to values above `floor`.
+
+    This uses plain rejection where most draws pass, and else Robert's (1995) exponential proposal, which holds far in
+    the tail.
+    """
     rate = float32(0.5) * (floor + np.sqrt(floor * floor + float32(4)))
     value, refused = floor, True
     while refused:
@@ -110,6 +118,9 @@ def _normal_above(key: int, index: int, floor: float32) -> float32:
 
 @jit_borrowing
 def signed_normal(key: int, means: Singles, signs: Singles, out: Singles) -> None:
-    """Normals of variance 1, each cut off at zero so that it has its sign (±1). A sign of 0 gives 0."""
+    """Fill `out` with draws of N(mean, 1), each truncated at zero to have its sign (±1). A sign of 0 gives 0.
+
+    These are the liabilities of a probit model, given each sample's case status.
+    """
     for i in range(out.size):
         out[i] = 0 if signs[i] == 0 else means[i] + signs[i] * _normal_above(key, i, -signs[i] * means[i])

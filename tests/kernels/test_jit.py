@@ -2,6 +2,8 @@ import os
 import subprocess
 import sys
 
+import numpy as np
+
 SCRIPT = "import numpy as np; from bayesgen_kernels.elementary import exp; print(exp(np.float32(0)))"
 
 
@@ -32,3 +34,30 @@ print(len(bits.stats.cache_misses))
     for path in files:
         path.write_bytes(path.read_bytes()[:100])
     assert subprocess.check_output([*command, "u8"], env=environment, text=True).split() == [value, "1"]
+
+
+UNTESTED = """
+import sys, numba, numpy as np
+numba.__version__ = "99.0.0"
+from bayesgen_kernels.variates import gamma_in_place
+assert type(gamma_in_place._cache).__module__.startswith("numba.") and "_nrt" not in gamma_in_place.targetoptions
+gamma_in_place(7, shapes := np.full(3, 2, np.float32))
+print(shapes.tobytes().hex(), len(gamma_in_place.stats.cache_misses), flush=True)
+sys.stdin.read()
+"""
+
+
+def test_an_untested_numba_gives_the_same_numbers_from_a_cache_that_jobs_do_not_share(tmp_path):
+    from bayesgen_kernels.variates import gamma_in_place
+
+    gamma_in_place(7, shapes := np.full(3, 2, np.float32))
+    command, environment = [sys.executable, "-c", UNTESTED], os.environ | {"BAYESGEN_CACHE": str(tmp_path)}
+
+    def start():
+        return subprocess.Popen(command, env=environment, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True)
+
+    compiled, loaded = ([shapes.tobytes().hex(), misses] for misses in "10")
+    with start() as first:
+        assert first.stdout.readline().split() == compiled
+        assert start().communicate()[0].split() == compiled
+    assert start().communicate()[0].split() == loaded

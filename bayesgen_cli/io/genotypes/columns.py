@@ -6,6 +6,7 @@ from pathlib import Path
 import polars as pl
 
 from bayesgen_cli.base.errors import InputError
+from bayesgen_cli.io.table_layout import sole_separator
 from bayesgen_cli.io.text import open_text
 
 LINE = "line number"
@@ -35,8 +36,7 @@ def read_lines(path: Path) -> pl.DataFrame:
 
 def read_regular(text: str, schema: pl.Schema) -> pl.DataFrame | None:
     """The quick way, for lines with one kind of separator, used singly. None for any others."""
-    separator = "\t" if "\t" in text else " "
-    if '"' in text or "\ufeff" in text or (separator == "\t" and " " in text):
+    if (separator := sole_separator(text)) is None or "\ufeff" in text:
         return None
     # polars would inflate bytes that happen to start like a compressed file, so a header goes first.
     data = (separator.join(schema) + "\n" + text).encode()

@@ -9,8 +9,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from bayesgen_cli.base.errors import InputError
-from bayesgen_cli.io.genotypes.marker_layout import MarkerLayout, cell_number, split_line
-from bayesgen_cli.io.table_layout import MISSING_WORDS, SPACES
+from bayesgen_cli.io.genotypes.marker_layout import MarkerLayout, cell_number
+from bayesgen_cli.io.table_layout import MISSING_WORDS, SPACES, split_line
 from bayesgen_kernels.arrays import DOSAGE_UNIT, MISSING_DOSAGE
 from bayesgen_kernels.genotypes.marker_rows import UNUSUAL, read_cells
 from bayesgen_kernels.genotypes.vcf_cells import DOSAGE_SLACK

@@ -1,6 +1,5 @@
 """A marker table's header: which way round the table is, and which columns hold labels."""
 
-import csv
 import math
 import re
 from dataclasses import dataclass
@@ -9,7 +8,7 @@ import numpy as np
 
 from bayesgen_cli.base.errors import InputError, examples
 from bayesgen_cli.base.progress import log
-from bayesgen_cli.io.table_layout import MISSING_WORDS, SPACES, find_layout, plain_name
+from bayesgen_cli.io.table_layout import MISSING_WORDS, find_layout, plain_name, split_line
 from bayesgen_kernels.arrays import Floats
 
 # By role, the plain names of the columns that may come before the genotypes, in order of preference.
@@ -58,13 +57,6 @@ class MarkerLayout:
     n_labels: int
     names: list[str]
     """Of the columns that follow the labels."""
-
-
-def split_line(line: str, separator: str) -> list[str]:
-    if '"' not in line:
-        return line.split() if separator == SPACES else line.rstrip("\n").split(separator)
-    line = line.replace("\t", " ").strip() if separator == SPACES else line
-    return next(csv.reader([line], delimiter=separator, skipinitialspace=True))
 
 
 def _are_codes(cells: list[str]) -> bool:

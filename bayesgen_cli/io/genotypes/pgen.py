@@ -57,23 +57,6 @@ def _holds_dosages(path: Path) -> bool:
     return False
 
 
-def _pack(counts: np.ndarray) -> Bytes:
-    """Rows of 0, 1, 2 and -9, a multiple of 4 wide, as calls. In numpy, so that a small job need not start numba."""
-    words = counts.view("<u4")
-    words &= 0x03030303
-    # One product gathers four codes, in which -9 has become 3. A `.bed` has 3, 2, 0, 1 for these 0, 1, 2, 3.
-    words *= 0x01041040
-    words >>= 24
-    codes = words.astype(np.uint8)
-    return np.invert(codes ^ (codes >> 1 & 0x55), dtype=np.uint8)
-
-
-def _round(counts: np.ndarray) -> Bytes:
-    from bayesgen_kernels.genotypes.encode import round_dosages
-
-    return round_dosages(counts)
-
-
 class _Rows:
     """A row for each ALT."""
 
@@ -107,6 +90,8 @@ class _Rows:
             ) from error
 
     def __call__(self, index: Ints) -> Bytes:
+        from bayesgen_kernels.genotypes.encode import pack_counts, round_dosages
+
         rows = np.empty((len(index), row_bytes(self._n_samples, self.dosages)), np.uint8)
         sites = (np.searchsorted(self._first_rows, index, side="right") - 1).astype(np.uint32)
         alleles = index - self._first_rows[sites] + 1
@@ -115,7 +100,7 @@ class _Rows:
         size = max(1, _BUFFER_BYTES // (width * kind.itemsize))
         buffer = np.empty((min(size, len(index)), width), kind)
         with self._reader() as reader:
-            read, encode = (reader.read_dosages_list, _round) if self.dosages else (reader.read_list, _pack)
+            read = reader.read_dosages_list if self.dosages else reader.read_list
             for allele in np.flatnonzero(np.bincount(alleles)):
                 places = np.flatnonzero(alleles == allele)
                 for start in range(0, places.size, size):
@@ -123,7 +108,8 @@ class _Rows:
                     # Left as it was, the padding would depend on what was read before.
                     buffer[:, self._n_samples :] = 0
                     read(sites[part], buffer, allele)
-                    rows[part] = encode(buffer[: part.size])
+                    counts = buffer[: part.size]
+                    rows[part] = round_dosages(counts) if self.dosages else pack_counts(counts.view(np.uint8))
         return rows
 
 

@@ -59,6 +59,18 @@ def _narrow(dosages: Bytes, calls: Bytes) -> bool:
     return True
 
 
+@jit
+def pack_counts(counts: Bytes) -> Bytes:
+    """Pack pgenlib's allele counts (0, 1, 2, and -9 for missing) as 2-bit calls. Rows are a multiple of 4 wide."""
+    calls = np.empty((counts.shape[0], counts.shape[1] // 4), np.uint8)
+    flat = calls.reshape(-1)
+    for k in range(flat.size):
+        # One product gathers four codes, in which -9 has become 3. A `.bed` has 3, 2, 0, 1 for these 0, 1, 2, 3.
+        codes = np.uint32((load32(counts, 4 * k) & 0x03030303) * 0x01041040) >> 24
+        flat[k] = ~(codes ^ (codes >> 1 & 0x55))
+    return calls
+
+
 @jit_inline
 def round_dosage(count: np.float32) -> np.int32:
     return np.int32(min(count, np.float32(2)) * np.float32(DOSAGE_UNIT) + np.float32(0.5))
