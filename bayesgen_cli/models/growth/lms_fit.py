@@ -1,15 +1,18 @@
 """One group's L, M and S curves, by penalised likelihood (Cole and Green 1992)."""
 
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 
+from bayesgen_cli.linalg.newton import halve_step
 from bayesgen_cli.models.growth.reml import sandwich, standard_errors
 from bayesgen_cli.models.growth.settings import Numbers
 from bayesgen_cli.models.growth.splines import PENALTY, SIZE, Basis, choose_smoothing
 from bayesgen_kernels.arrays import Floats, Ints
 
 L, M, S = range(3)
+_State = tuple[Floats, Floats, Floats, Floats]
 _CHOOSING_CYCLES, _MOST_CYCLES, _MOST_HALVINGS, _TOLERANCE = 15, 500, 20, 1e-5
 # A normal prior of SD 3 on L's root mean square, which matters only where a few children leave L undetermined.
 _RIDGES = np.array([1 / (9 * SIZE), 0, 0])
@@ -57,7 +60,7 @@ class Group:
         self.basis = Basis(distinct[0], distinct[-1], power)
         self.splines, self.logs = self.basis.at(distinct), np.log(values)
 
-    def _state(self, coefficients: Floats) -> tuple[Floats, Floats, Floats, Floats]:
+    def _state(self, coefficients: Floats) -> _State:
         """Per visit: L, S, log(y/M) and z."""
         power, log_median, log_spread = coefficients @ self.splines.T
         power, spread = _off_zero(power)[self.place], np.exp(log_spread)[self.place]
@@ -77,9 +80,19 @@ class Group:
     def _gram(self, weights: Floats) -> Floats:
         return self.splines.T @ (np.bincount(self.place, weights)[:, None] * self.splines)
 
-    def _deviance(self, state: tuple[Floats, ...], counts: Floats) -> float:
+    def _deviance(self, state: _State, counts: Floats) -> float:
         power, spread, gap, z = state
         return float(counts @ (z * z + 2 * (np.log(spread) + self.logs - power * gap) + np.log(2 * np.pi)))
+
+    def _penalised(
+        self, coefficients: Floats, curve: int, penalty: Floats, counts: Floats, tried: Floats
+    ) -> tuple[float, tuple[_State, float]]:
+        """Give minus the penalised deviance with `tried` as one curve's coefficients, and the state and deviance."""
+        coefficients = coefficients.copy()
+        coefficients[curve] = tried
+        with np.errstate(all="ignore"):
+            deviance = self._deviance(state := self._state(coefficients), counts)
+        return -deviance - float(tried @ penalty @ tried), (state, deviance)
 
     def _first_guess(self) -> Floats:
         gram, coefficients = self._gram(np.ones(self.logs.size)), np.zeros((3, SIZE))
@@ -111,16 +124,11 @@ class Group:
                 inverse = np.linalg.inv(gram + penalty)
                 step, degrees[curve] = inverse @ (slope - penalty @ own), np.sum(inverse * gram)
                 step /= max(1, np.abs(self.splines @ step).max() / _LARGEST_STEP)
-                for _ in range(_MOST_HALVINGS):
-                    coefficients[curve] = own + step
-                    with np.errstate(all="ignore"):
-                        tried = self._deviance(new_state := self._state(coefficients), counts)
-                    if (gained := deviance - tried - step @ penalty @ (2 * own + step)) >= 0:
-                        state, deviance, gain = new_state, tried, gain + gained
-                        break
-                    step /= 2
-                else:
-                    coefficients[curve] = own
+                objective = partial(self._penalised, coefficients, curve, penalty, counts)
+                before = -deviance - own @ penalty @ own
+                if better := halve_step(objective, own, before, step, max_halvings=_MOST_HALVINGS):
+                    coefficients[curve], (state, deviance) = better.parameters, better.state
+                    gain += better.value - before
             # A curve that passes through every value has no spread left, and its likelihood has no maximum.
             if state[1].min() < 1e-5 or state[1].max() > 1e3:
                 break

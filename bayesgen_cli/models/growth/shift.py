@@ -12,6 +12,7 @@ from bayesgen_cli.base.errors import InputError
 from bayesgen_cli.data.design import Design, check_design
 from bayesgen_cli.data.growth import Visits
 from bayesgen_cli.data.result import Methods, Result
+from bayesgen_cli.linalg.newton import maximise
 from bayesgen_cli.models.growth import shared
 from bayesgen_cli.models.growth.reml import Children, fit_mixed, sandwich, standard_errors
 from bayesgen_cli.models.growth.splines import PENALTY, SIZE, Basis, choose_smoothing
@@ -125,23 +126,29 @@ def _fit(model: _Model) -> _Fit:
     cross, ridge = model.products(parameters, relative) / variance, ridge / variance
     penalty = choose_smoothing(cross[:-1, :-1] + ridge, cross[:-1, -1], model.penalty) * model.penalty + ridge
     parameters += np.linalg.solve(cross[:-1, :-1] + penalty, cross[:-1, -1])
-    cross, converged = model.products(parameters, relative) / variance, False
-    for _ in range(_MOST_STEPS):
-        slope = cross[:-1, -1] - penalty @ parameters
-        step = np.linalg.solve(cross[:-1, :-1] + penalty, slope)
-        if (converged := float(step @ slope) < _TOLERANCE) or abs(parameters[-1]) > _LARGEST_SHIFT:
-            break
-        step /= max(1, abs(step[-1]) / _LARGEST_STEP)
-        for _ in range(_MOST_HALVINGS):
-            tried = model.products(parameters + step, relative) / variance
-            if tried[-1, -1] + step @ penalty @ (2 * parameters + step) <= cross[-1, -1]:
-                break
-            step /= 2
-        else:
-            break
-        parameters, cross = parameters + step, tried
-    bread = np.asarray(np.linalg.inv(cross[:-1, :-1] + penalty))
-    return _Fit(parameters, sandwich(bread, model.scores(parameters, relative) / variance), converged)
+
+    def evaluate(parameters: Floats) -> tuple[float, Floats]:
+        cross = model.products(parameters, relative) / variance
+        return -float(cross[-1, -1] + parameters @ penalty @ parameters) / 2, cross
+
+    def propose(parameters: Floats, cross: Floats) -> tuple[Floats, Floats]:
+        gradient = cross[:-1, -1] - penalty @ parameters
+        if abs(parameters[-1]) > _LARGEST_SHIFT:
+            return gradient, np.zeros(gradient.size)
+        return gradient, np.asarray(np.linalg.solve(cross[:-1, :-1] + penalty, gradient))
+
+    best = maximise(
+        evaluate,
+        propose,
+        parameters,
+        tolerance=_TOLERANCE,
+        max_steps=_MOST_STEPS,
+        max_halvings=_MOST_HALVINGS,
+        step_size=lambda step: abs(step[-1]) / _LARGEST_STEP,
+    )
+    bread = np.asarray(np.linalg.inv(best.state[:-1, :-1] + penalty))
+    covariance = sandwich(bread, model.scores(best.parameters, relative) / variance)
+    return _Fit(best.parameters, covariance, best.converged and abs(best.parameters[-1]) <= _LARGEST_SHIFT)
 
 
 def _by_age(model: _Model, fit: _Fit, visits: Visits) -> dict[str, pl.DataFrame]:

@@ -6,6 +6,7 @@ import numpy as np
 
 from bayesgen_cli.base.errors import InputError
 from bayesgen_cli.data.alignment import encode
+from bayesgen_cli.linalg.newton import maximise
 from bayesgen_cli.models.substitution.complete import Model
 from bayesgen_cli.models.substitution.rates import RateModel
 from bayesgen_cli.models.substitution.study import Study, is_known
@@ -57,26 +58,30 @@ def _climb(study: Study, model: Model, theta: Floats) -> NullFit:
     for _ in range(2):
         theta = model.maximise(theta, expectations(study, model, theta)[1])
 
-    def evaluate(theta: Floats) -> tuple[float, Floats, Sums]:
+    def evaluate(theta: Floats) -> tuple[float, Sums]:
         value, sums = expectations(study, model, theta)
-        return value + model.log_prior(theta), model.score(theta, sums) + model.prior_score(theta), sums
+        return value + model.log_prior(theta), sums
 
-    value, slope, sums = evaluate(theta)
-    inverse = np.linalg.inv(model.information(theta, sums))
-    for _ in range(_MOST_STEPS):
-        step = inverse @ slope
-        step /= max(1, np.abs(step).max())
-        while step @ slope > _SMALLEST_GAIN and not (trial := evaluate(theta + step))[0] > value:
-            step /= 2
-        if step @ slope <= _SMALLEST_GAIN:
-            break
-        change = slope - trial[1]
-        theta, value, slope = theta + step, trial[0], trial[1]
-        if (bend := step @ change) > 0:
-            moved = inverse @ change
-            mixed = np.outer(step, step * (1 + change @ moved / bend) / 2 - moved) / bend
-            inverse += mixed + mixed.T
-    return NullFit(model, theta, value - model.log_prior(theta))
+    previous: tuple[Floats, Floats, Floats] | None = None
+
+    def propose(theta: Floats, sums: Sums) -> tuple[Floats, Floats]:
+        nonlocal previous
+        gradient = model.score(theta, sums) + model.prior_score(theta)
+        if previous is None:
+            inverse = np.asarray(np.linalg.inv(model.information(theta, sums)))
+        else:
+            step, change, inverse = theta - previous[0], previous[1] - gradient, previous[2]
+            if (curvature := step @ change) > 0:
+                moved = inverse @ change
+                update = np.outer(step, step * (1 + change @ moved / curvature) / 2 - moved) / curvature
+                inverse += update + update.T
+        previous = theta, gradient, inverse
+        return gradient, inverse @ gradient
+
+    best = maximise(
+        evaluate, propose, theta, tolerance=_SMALLEST_GAIN, max_steps=_MOST_STEPS, step_size=lambda s: np.abs(s).max()
+    )
+    return NullFit(model, best.parameters, best.value - model.log_prior(best.parameters))
 
 
 def branch_lengths(fit: NullFit) -> Floats:
