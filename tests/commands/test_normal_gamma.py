@@ -18,7 +18,7 @@ SOURCES = {
     "quantitative": ("--geno", "g", "--pheno", "y.tsv", "--trait", "y", "--covar", "c.tsv"),
     "logistic": ("--geno", "g", "--pheno", "y.tsv", "--trait", "sick", "--covar", "c.tsv"),
 }
-NGFS, SHORT, ANY = ("--method", "ngfs", "--scores", "fs.tsv"), ("--iterations", 200, "--chains", 2), (0, 3)
+NGFS, SHORT = ("--method", "ngfs", "--scores", "fs.tsv"), ("--iterations", 30, "--chains", 2)
 
 
 def write(name, table):
@@ -78,14 +78,14 @@ def test_scores_tell_twins_apart_and_an_unscored_signal_moves_to_the_top_group(f
 
 @pytest.mark.parametrize("source", SOURCES)
 def test_alleles_order_and_threads_change_nothing(fit, rng, tmp_path, source):
-    fit(*SOURCES[source], *NGFS, *SHORT, "--threads", 1, status=ANY, out="plain")
+    fit(*SOURCES[source], *NGFS, *SHORT, "--threads", 1, status=3, out="plain")
     flipped = rng.random(M) < 0.5
     if source == "summary":
         write("s.tsv", swapped(DATA.stats, flipped).reverse())
     else:
         write_plink(tmp_path / "g", np.where(flipped, 2 - DATA.counts, DATA.counts))
     write("fs.tsv", read_tsv(Path("fs.tsv")).reverse())
-    fit(*SOURCES[source], *NGFS, *SHORT, "--threads", 2, status=ANY)
+    fit(*SOURCES[source], *NGFS, *SHORT, "--threads", 2, status=3)
     plain, other = table("variants", "plain"), table("variants")
     signs = np.where(flipped & (source != "summary"), -1, 1)
     assert other["beta"].to_numpy() * signs == pytest.approx(plain["beta"].to_numpy(), abs=1e-5)
@@ -95,7 +95,7 @@ def test_alleles_order_and_threads_change_nothing(fit, rng, tmp_path, source):
 @pytest.mark.parametrize("source", ["quantitative", "logistic"])
 def test_an_interrupted_run_resumes_to_the_same_tables(fit, monkeypatch, source):
     run = *SOURCES[source], *NGFS, *SHORT, "--burn-in", 2, "--checkpoint-seconds", 0
-    fit(*run, out="whole", status=ANY)
+    fit(*run, out="whole", status=3)
     offer = Checkpoint.offer
 
     def interrupt(*arguments):
@@ -107,7 +107,7 @@ def test_an_interrupted_run_resumes_to_the_same_tables(fit, monkeypatch, source)
         patch.setattr("bayesgen_cli.inference.chains._SECONDS_PER_TURN", 5e-3)
         fit(*run, status=130)
     assert "settings" in fit(*run, "--resume", "--expected-signals", 2, status=1)
-    assert "Resuming" in fit(*run, "--resume", status=ANY)
+    assert "Resuming" in fit(*run, "--resume", status=3)
     for name in ("variants", "clusters", "groups", "summary"):
         assert Path(f"fit.{name}.tsv").read_bytes() == Path(f"whole.{name}.tsv").read_bytes()
 
@@ -118,7 +118,7 @@ def test_a_short_run_is_written_and_fails(fit):
 
 
 def test_the_level_sets_the_intervals(fit):
-    fit(*SOURCES["summary"], "--method", "ng", *SHORT, "--coverage", 0.1, "--cluster-r2", 0.999, status=ANY)
+    fit(*SOURCES["summary"], "--method", "ng", "--coverage", 0.1, "--cluster-r2", 0.999)
     assert {"v10", "v30", "v31"} <= set(table("variants").filter("selected")["variant"])
     assert len(table("clusters")) == M - 1
 
@@ -139,9 +139,9 @@ def test_a_variant_that_separates_cases_from_controls(fit):
 def test_a_locus_without_scores_or_with_one_group_is_fitted_as_by_ng(fit):
     write("fs.tsv", {"variant": NAMES[:3], "score": [0.0, 0.0, 0.0]})
     regions = "--sumstats", "s.tsv", "--geno", "g", "--region", "1:1000-4000", *SHORT
-    messages = fit(*regions, *NGFS, status=ANY)
+    messages = fit(*regions, *NGFS, status=3)
     assert "all in one group" in messages and "no variant has a score" in messages
-    fit(*regions, "--method", "ng", status=ANY, out="ng")
+    fit(*regions, "--method", "ng", status=3, out="ng")
     assert table("variants")["beta"].equals(table("variants", "ng")["beta"])
 
 

@@ -15,7 +15,8 @@ from tests.support import random_counts, read_tsv, write_plink
 
 N, M, KNOWN = 300, 200, 260
 SHORT = ("--iterations", 200, "--chains", 2)
-ANY = (0, 3)
+TOO_SHORT = ("--iterations", 30, "--chains", 2)
+"""These chains cannot reach 100 effective samples, so the status is 3."""
 TABLES = ("effects", "summary", "predictions")
 COMMAND = [sys.executable, "-m", "bayesgen_cli"]
 
@@ -61,8 +62,8 @@ def tables(prefix, names=TABLES):
 @pytest.mark.parametrize("trait", ["y", "sick"])
 @pytest.mark.parametrize("model", [*MODELS, *ALIASES])
 def test_every_model_finds_the_effects_and_predicts_everyone(bayesgen, study, tmp_path, model, trait):
-    options = "--trait", trait, "--model", model, *annot(study, model), "--iterations", 400
-    bayesgen("polygenic", *study.data, *options, "--out", tmp_path / "f", status=ANY)
+    options = "--trait", trait, "--model", model, *annot(study, model)
+    bayesgen("polygenic", *study.data, *options, "--out", tmp_path / "f")
     effects, summary, predictions = (read_tsv(tmp_path / f"f.{name}.tsv") for name in TABLES)
     assert effects.columns == ["variant", "chrom", "pos", "effect_allele", "other_allele", "freq", "beta", "sd", "pip"]
     assert summary.columns == ["parameter", "estimate", "sd", "lower", "upper", "rhat", "ess"]
@@ -107,8 +108,8 @@ def test_a_trait_with_no_genetic_basis_is_a_true_null(bayesgen, study, tmp_path,
 
 
 def test_effects_scored_on_the_same_genotypes_give_the_genetic_values(bayesgen, study, tmp_path):
-    bayesgen("polygenic", *study.y_data, *SHORT, "--out", tmp_path / "f", status=ANY)
-    effects = bayesgen("polygenic", *study.y_data, *SHORT, status=ANY).stdout
+    bayesgen("polygenic", *study.y_data, *SHORT, "--out", tmp_path / "f")
+    effects = bayesgen("polygenic", *study.y_data, *SHORT).stdout
     assert effects == (tmp_path / "f.effects.tsv").read_text()
     scores = read_tsv(bayesgen("score", *study.geno, "--weights", "-", stdin=effects).stdout)["score"]
     assert (scores - read_tsv(tmp_path / "f.predictions.tsv")["genetic_value"]).std() < 0.01
@@ -119,7 +120,7 @@ def test_row_order_and_threads_change_nothing(bayesgen, study, tmp_path, rng, mo
     shuffled = write_table(tmp_path / "y.tsv", rng.permutation(N), y=study.values)
     for name, pheno, threads in (("a", write_table(tmp_path / "x.tsv", y=study.values), 1), ("b", shuffled, 3)):
         options = "--pheno", pheno, "--model", model, "--threads", threads, "--out", tmp_path / name
-        bayesgen("polygenic", *study.geno, *SHORT, *options, status=ANY)
+        bayesgen("polygenic", *study.geno, *TOO_SHORT, *options, status=0 if model == "blup" else 3)
     assert tables(tmp_path / "a", (*TABLES, "dropped")) == tables(tmp_path / "b", (*TABLES, "dropped"))
 
 
@@ -129,7 +130,7 @@ def test_a_change_of_unit_changes_nothing_else(bayesgen, study, tmp_path, model)
     for unit in (1, 1e-9, 3e7):
         pheno = write_table(tmp_path / "y.tsv", y=study.values * unit)
         fit = read_tsv(
-            bayesgen("polygenic", *study.geno, "--pheno", pheno, "--model", model, *SHORT, status=ANY).stdout
+            bayesgen("polygenic", *study.geno, "--pheno", pheno, "--model", model, *TOO_SHORT, status=3).stdout
         )
         fits.append(fit.select(pl.col("beta", "sd") / unit, "pip").to_numpy())
     np.testing.assert_allclose(fits[1], fits[0], rtol=1e-5)
@@ -138,7 +139,7 @@ def test_a_change_of_unit_changes_nothing_else(bayesgen, study, tmp_path, model)
 
 def test_cross_validation_compares_models_on_the_same_folds(bayesgen, study, tmp_path):
     options = "--model", "blup,bayescpi", "--cv", 4, *SHORT
-    bayesgen("polygenic", *study.y_data, *options, "--out", tmp_path / "f", status=ANY)
+    bayesgen("polygenic", *study.y_data, *options, "--out", tmp_path / "f")
     cv, held = read_tsv(tmp_path / "f.cv.tsv"), read_tsv(tmp_path / "f.held_out.tsv")
     assert cv.columns[:3] == ["model", "fold", "r"] and cv["n"].to_list() == [KNOWN // 4] * 8
     assert held.group_by("iid").agg(pl.col("fold").n_unique())["fold"].to_list() == [1] * KNOWN
@@ -146,7 +147,7 @@ def test_cross_validation_compares_models_on_the_same_folds(bayesgen, study, tmp
     adjusted = first["observed"] - first["predicted"] + first["genetic_value"]
     assert cv["r"][0] == pytest.approx(np.corrcoef(first["genetic_value"], adjusted)[0, 1])
     assert json.loads((tmp_path / "f.json").read_text())["model"] == "bayescpi"
-    assert bayesgen("polygenic", *study.y_data, *options, status=ANY).stdout == (tmp_path / "f.cv.tsv").read_text()
+    assert bayesgen("polygenic", *study.y_data, *options).stdout == (tmp_path / "f.cv.tsv").read_text()
 
 
 def test_a_fold_learns_nothing_from_its_own_phenotypes(bayesgen, study, tmp_path):
@@ -157,7 +158,7 @@ def test_a_fold_learns_nothing_from_its_own_phenotypes(bayesgen, study, tmp_path
     for shift in (0, 50):
         pheno = write_table(tmp_path / "y.tsv", y=study.values + shift * (herd == "a").to_numpy() * np.arange(N))
         options = "--pheno", pheno, "--covar", study.path / "c.tsv", "--folds", folds, "--out", tmp_path / "f"
-        bayesgen("polygenic", *study.geno, *SHORT, *options, status=ANY)
+        bayesgen("polygenic", *study.geno, *TOO_SHORT, *options, status=3)
         predicted.append(read_tsv(tmp_path / "f.held_out.tsv").filter(fold="a")["predicted"].to_list())
     assert predicted[0] == predicted[1] and len(predicted[0]) > 50
 
@@ -170,8 +171,8 @@ def test_a_config_file_gives_defaults_that_the_command_line_overrides(bayesgen, 
         "scales = [0, 0.1, 1]\nburn_in = 50\nstandardise = true\n"
     )
     spelt = "--pheno", study.path / "y.tsv", "--seed", 5, "--model", "bayesr", "--scales", "0,0.1,1", "--burn-in", 50
-    expected = bayesgen("polygenic", *study.geno, *spelt, "--standardise", "--trait", "y", *SHORT, status=ANY).stdout
-    assert bayesgen("polygenic", "--config", config, "--trait", "y", *SHORT, status=ANY).stdout == expected
+    expected = bayesgen("polygenic", *study.geno, *spelt, "--standardise", "--trait", "y", *SHORT).stdout
+    assert bayesgen("polygenic", "--config", config, "--trait", "y", *SHORT).stdout == expected
     for wrong in ("out = false", "chains = 'many'", "geno = 'a'\nbfile = 'b'"):
         config.write_text(wrong)
         assert "run.toml" in bayesgen("polygenic", "--config", config, status=2).stderr
@@ -240,7 +241,7 @@ def test_no_output_replaces_an_input_or_a_store(bayesgen, study, tmp_path):
 
 
 def test_a_second_run_leaves_no_table_of_the_first(bayesgen, study, tmp_path):
-    bayesgen("polygenic", *study.y_data, *SHORT, "--cv", 2, "--out", tmp_path / "f", status=ANY)
+    bayesgen("polygenic", *study.y_data, *SHORT, "--cv", 2, "--out", tmp_path / "f")
     bayesgen("polygenic", *study.y_data, "--model", "blup", "--out", tmp_path / "f")
     assert {path.name for path in tmp_path.iterdir()} == {f"f.{t}.tsv" for t in (*TABLES, "dropped")} | {"f.json"}
 
@@ -248,7 +249,7 @@ def test_a_second_run_leaves_no_table_of_the_first(bayesgen, study, tmp_path):
 @pytest.mark.parametrize(("limit", "saving"), [(5000, ()), (40_000, ()), (5000, ("--checkpoint-seconds", "0"))])
 def test_a_full_disk_is_one_error_and_keeps_the_earlier_output(bayesgen, study, tmp_path, limit, saving):
     arguments = ["polygenic", *map(str, study.y_data), "--iterations", "800", "--quiet", "--out", str(tmp_path / "f")]
-    bayesgen(*arguments, status=ANY)
+    bayesgen(*arguments)
     before = {path: path.read_bytes() for path in tmp_path.iterdir()}
     outcome = subprocess.run(
         [*COMMAND, *arguments, *saving, "--seed", "2"],
@@ -298,7 +299,7 @@ def test_a_closed_pipe_ends_quietly(study):
 )
 def test_a_killed_run_resumes_to_the_same_bytes(bayesgen, study, tmp_path, options, names):
     arguments = ["polygenic", *map(str, (*study.data, *options, *annot(study, options[3][:7])))]
-    bayesgen(*arguments, "--out", tmp_path / "whole", status=ANY)
+    bayesgen(*arguments, "--out", tmp_path / "whole")
     checkpoint, chance = tmp_path / "cut.checkpoint.h5", random.Random(4)
     for threads in ("1", "2", "1"):
         saved = checkpoint.exists() and checkpoint.stat().st_mtime_ns
@@ -311,7 +312,7 @@ def test_a_killed_run_resumes_to_the_same_bytes(bayesgen, study, tmp_path, optio
         if checkpoint.exists():
             refused = bayesgen(*arguments, "--out", tmp_path / "cut", "--resume", "--seed", 2, status=1)
             assert "settings" in refused.stderr
-    bayesgen(*arguments, "--out", tmp_path / "cut", "--resume", status=ANY)
+    bayesgen(*arguments, "--out", tmp_path / "cut", "--resume")
     assert tables(tmp_path / "cut", names) == tables(tmp_path / "whole", names)
     assert not checkpoint.exists() and not list(tmp_path.glob(".*"))
 
