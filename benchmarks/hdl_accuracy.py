@@ -12,7 +12,7 @@ from bayesgen_cli.data.ld import LDPanel
 from bayesgen_cli.models.ldsc.correlation import Trait, correlations
 from bayesgen_cli.models.ldsc.hdl import plan_group
 from bayesgen_cli.models.ldsc.hdl_settings import HdlSettings
-from bayesgen_cli.models.ldsc.hdl_study import Group, Traits
+from bayesgen_cli.models.ldsc.hdl_study import HdlTraits, TraitGroup
 from bayesgen_cli.models.ldsc.heritability import Settings
 from bayesgen_cli.models.ldsc.scored import match_study, with_panel
 from bayesgen_cli.models.ldsc.tables import correlate, value_and_se
@@ -35,14 +35,14 @@ class Batch:
     n: float
 
     @property
-    def traits(self) -> Traits:
+    def traits(self) -> HdlTraits:
         names = list(map(str, range(self.scores.shape[1])))
-        return Traits(names, names, list(self.scores.T), np.full(len(names), self.n), nothing_dropped())
+        return HdlTraits(names, names, list(self.scores.T), np.full(len(names), self.n), nothing_dropped())
 
     @property
-    def group(self) -> Group:
+    def group(self) -> TraitGroup:
         pairs = [(first, first + 1) for first in range(0, self.scores.shape[1], 2)]
-        return Group(np.flatnonzero(np.isfinite(self.scores[:, 0])), pairs)
+        return TraitGroup(np.flatnonzero(np.isfinite(self.scores[:, 0])), pairs)
 
 
 def scenarios(cohort: Cohort, scans: Scans, rng: np.random.Generator) -> Iterator[tuple[str, list[Batch]]]:

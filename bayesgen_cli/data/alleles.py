@@ -21,32 +21,41 @@ CONFLICT = "listed more than once, with different values"
 
 _UNKNOWN_ALLELES = ["0", ".", ANY_OTHER_ALLELE]
 _BASES, _COMPLEMENTS = list("ACGT"), list("TGCA")
-_LARGEST_TELLING_MAF = 0.4
+_MAX_PALINDROMIC_MAF = 0.4
+"""Above this MAF, an A/T or C/G variant's frequency is too near a half to show its strand."""
 _FEWEST_TO_SHOW_ONE_STRAND = 10
+"""This many unambiguous variants must all need a strand flip before the A/T and C/G variants are flipped too."""
 _FREQUENCY_CONTROLS = 2000
+"""About this many variants of known strand are sampled, to test whether frequencies can be trusted."""
 _MOST_CONTROLS_CONTRADICTED = 0.02
+"""If the frequencies contradict a larger share of those, they are not used to orient any variant."""
 
 _EFFECT, _OTHER = pl.col("effect_allele"), pl.col("other_allele")
 _FIRST, _SECOND = pl.col("first"), pl.col("second")
 _FIT = ["row", "index", "by_id", "swapped", "flipped", "palindromic"]
 
 Frequencies = Callable[[Ints], Floats]
-"""The frequency of the effect allele of the given reference variants, which are ascending. NaN if unknown."""
+"""It returns the effect allele frequency of the given reference variants, which are ascending, or NaN if unknown."""
 
 
 @dataclass(frozen=True)
 class AlleleMatch:
+    """The rows of a table that match variants of a reference, and why the other rows do not."""
+
     pairs: pl.DataFrame
-    """In the reference's order. `row` of the table, `index` in the reference, `by_id`, `flipped` (on the other
-    strand) and `swapped` (the table's effect allele is the reference's other one)."""
+    """There is a row for each match, in the reference's order.
+
+    The columns are `row` of the table, `index` in the reference, `by_id`, `flipped` (on the other strand) and `swapped`
+    (the table's effect allele is the reference's other allele).
+    """
     reasons: pl.Series
-    """Per row of the table, why it was dropped, or null."""
+    """For each row of the table, this says why it was dropped, or is null."""
     other_build: bool
     """Variants that share an ID mostly differ in position, so positions were not used."""
 
 
 def variant_labels(table: pl.DataFrame, rows: pl.Series | None = None) -> pl.Series:
-    """The ID, or else the position and alleles: of all rows, or of those where `rows` is true."""
+    """Label each variant by its ID, or else by its position and alleles. The mask `rows` picks which variants."""
     ids = table["variant"] if rows is None else table["variant"].filter(rows)
     if not ids.has_nulls():
         return ids
@@ -56,20 +65,23 @@ def variant_labels(table: pl.DataFrame, rows: pl.Series | None = None) -> pl.Ser
 
 
 def _other_strand(allele: pl.Expr) -> pl.Expr:
-    """Only for alleles spelled in ACGT; others become text that matches nothing."""
+    """Give an allele's reverse complement. One that is not spelled in ACGT becomes `?`, which matches nothing."""
     flipped = allele.str.replace_many(_BASES, _COMPLEMENTS).str.reverse()
     return pl.when(allele.str.contains("[^ACGT]")).then(pl.lit("?")).otherwise(flipped)
 
 
 def _agrees(first: pl.Expr, second: pl.Expr) -> pl.Expr:
-    """The effect allele is `first` and the other is `second`, where a null agrees with anything."""
+    """Test that the effect allele is `first` and the other allele is `second`. A null agrees with anything."""
     effect, other = first == _EFFECT, second == _OTHER
     lone_effect_is_unseen = first.is_null() & _OTHER.is_null() & (second != _EFFECT)
     return (pl.coalesce(effect & other, effect, other) | lone_effect_is_unseen).fill_null(False)
 
 
 def _indels_by_length(pairs: pl.DataFrame) -> pl.DataFrame:
-    """Where either side writes I and D, or `-`, both become I and D. Only a shared ID shows that it is one indel."""
+    """Recode indels as I and D on both sides, where either side writes I and D or `-`.
+
+    This needs a shared ID, since nothing else shows that the two are the same indel.
+    """
 
     def is_coded(a: pl.Expr, b: pl.Expr) -> pl.Expr:
         return (a + "/" + b).str.contains(r"^(I\d*/D|D/I\d*|-/[ACGT]+|[ACGT]+/-)$")
@@ -93,9 +105,10 @@ def _indels_by_length(pairs: pl.DataFrame) -> pl.DataFrame:
 
 
 def orient_pairs(candidates: pl.DataFrame) -> pl.DataFrame:
-    """Keep the pairs of `row` and `index` whose alleles can be the same, and say how.
+    """Keep the candidate pairs whose alleles can be the same, and mark each as swapped, flipped or palindromic.
 
-    One side has `effect_allele` and `other_allele`, and the other `first` and `second`. `by_id` marks a shared ID.
+    A pair has `row`, `effect_allele` and `other_allele` from the table, and `index`, `first` and `second` from the
+    reference. `by_id` marks a shared ID.
     """
     swapped = (_EFFECT == _SECOND) & (_OTHER == _FIRST).fill_null(True)
     exact = swapped | ((_EFFECT == _FIRST) & (_OTHER == _SECOND).fill_null(True))
@@ -126,23 +139,25 @@ def orient_pairs(candidates: pl.DataFrame) -> pl.DataFrame:
 
 
 def is_palindromic(first: pl.Expr, second: pl.Expr) -> pl.Expr:
+    """Test for an A/T or C/G variant, whose two alleles read the same on either strand."""
     pairs = [pair for spell in (str.upper, str.lower) for pair in map(spell, ("AT", "TA", "CG", "GC"))]
     return pl.any_horizontal((first == a) & (second == b) for a, b in map(tuple, pairs)).fill_null(False)
 
 
-def _placed(variants: pl.DataFrame) -> pl.DataFrame:
-    """Those with a real position, and `chrom` as a key. PLINK writes 0 for an unknown chromosome or position."""
+def _with_positions(variants: pl.DataFrame) -> pl.DataFrame:
+    """Keep the variants that have a position, with `chrom` as a key. PLINK writes 0 for an unknown one."""
     keyed = variants.with_columns(chromosome_keys(variants["chrom"]))
     return keyed.filter(pl.col("chrom") != "0", pl.col("pos") > 0)
 
 
-def _as_they_are(candidates: pl.DataFrame) -> pl.DataFrame:
+def _unoriented(candidates: pl.DataFrame) -> pl.DataFrame:
+    """Accept every candidate pair, without looking at its alleles."""
     return candidates.with_columns(swapped=False, flipped=False, palindromic=False).select(_FIT)
 
 
 def _candidates(table: pl.DataFrame, reference: pl.DataFrame, blind: bool) -> tuple[pl.DataFrame, pl.Series, bool]:
-    """The pairs that fit, the rows for which there was something to compare, and whether the builds differ."""
-    orient, ours = (_as_they_are, []) if blind else (orient_pairs, ["effect_allele", "other_allele"])
+    """Return the pairs whose alleles fit, the rows that had any candidate, and whether the genome builds differ."""
+    orient, ours = (_unoriented, []) if blind else (orient_pairs, ["effect_allele", "other_allele"])
     table = table.select("variant", "chrom", "pos", *ours).with_row_index("row")
     theirs = [] if blind else [_EFFECT.alias("first"), _OTHER.alias("second")]
     reference = reference.select("variant", "chrom", "pos", *theirs).with_row_index("index")
@@ -164,18 +179,22 @@ def _candidates(table: pl.DataFrame, reference: pl.DataFrame, blind: bool) -> tu
     if other_build or rest["pos"].count() == 0 or reference["pos"].count() == 0:
         return fits, named["row"], other_build
     nearby = reference.drop("variant").filter(pl.col("pos").is_in(rest["pos"].implode()))
-    placed = _placed(rest).join(_placed(nearby), on=["chrom", "pos"])
+    placed = _with_positions(rest).join(_with_positions(nearby), on=["chrom", "pos"])
     fits = pl.concat([fits, orient(placed.with_columns(by_id=False))])
     return fits, pl.concat([named["row"], placed["row"]]), other_build
 
 
 def _repeats(pairs: pl.DataFrame, column: str) -> pl.Series:
+    """Mark the pairs whose value of `column` is in another pair too."""
     numbers = pairs[column].to_numpy()
     return pl.Series(np.bincount(numbers)[numbers] > 1)
 
 
 def _best_fits(fits: pl.DataFrame) -> tuple[pl.DataFrame, pl.Series]:
-    """One pair for each row, and the rows that have two equally good ones."""
+    """Choose one pair for each row, and list the rows that have two equally good ones.
+
+    A match on the same strand beats a strand flip, and after that a match by ID beats one by position.
+    """
     contested = _repeats(fits, "row")
     rank = 2 * pl.col("flipped").cast(pl.Int8) + (~pl.col("by_id")).cast(pl.Int8)
     best = fits.filter(contested).filter(rank == rank.min().over("row"))
@@ -184,64 +203,71 @@ def _best_fits(fits: pl.DataFrame) -> tuple[pl.DataFrame, pl.Series]:
 
 
 def _frequency_verdicts(pairs: pl.DataFrame, freq: pl.Series, reference_freq: Frequencies) -> Floats:
-    """Per pair: 1 if the two frequencies bear out its orientation, -1 if they contradict it, 0 if they cannot tell."""
+    """Give each pair 1 if the two frequencies support its orientation, -1 if they contradict it, and otherwise 0."""
 
     def side(frequencies: Floats) -> Floats:
-        return (frequencies >= 1 - _LARGEST_TELLING_MAF) * 1.0 - (frequencies <= _LARGEST_TELLING_MAF)
+        return (frequencies >= 1 - _MAX_PALINDROMIC_MAF) * 1.0 - (frequencies <= _MAX_PALINDROMIC_MAF)
 
     verdicts = side(freq.gather(pairs["row"]).to_numpy()) * np.where(pairs["swapped"].to_numpy(), -1, 1)
-    telling = verdicts != 0
-    if telling.any():
-        index, inverse = np.unique(pairs["index"].to_numpy()[telling].astype(np.int64), return_inverse=True)
-        verdicts[telling] *= side(reference_freq(index))[inverse]
+    informative = verdicts != 0
+    if informative.any():
+        index, inverse = np.unique(pairs["index"].to_numpy()[informative].astype(np.int64), return_inverse=True)
+        verdicts[informative] *= side(reference_freq(index))[inverse]
     return verdicts
 
 
-def _settle_strands(
+def _orient_palindromic(
     pairs: pl.DataFrame, freq: pl.Series | None, reference_freq: Frequencies | None
 ) -> tuple[pl.DataFrame, pl.Series, str]:
-    """Orient A/T and C/G pairs by what the others show. Gives the pairs kept, and the rows dropped and why."""
-    doubtful, sure = pairs.filter("palindromic"), pairs.filter(~pl.col("palindromic"))
-    if doubtful.is_empty():
-        return pairs, doubtful["row"], STRAND_UNKNOWN
+    """Orient the A/T and C/G pairs by the strand of the other pairs and by allele frequency.
+
+    It returns the pairs kept, the rows dropped, and the reason for dropping them.
+    """
+    palindromic, sure = pairs.filter("palindromic"), pairs.filter(~pl.col("palindromic"))
+    if palindromic.is_empty():
+        return pairs, palindromic["row"], STRAND_UNKNOWN
     all_flipped = sure.height >= _FEWEST_TO_SHOW_ONE_STRAND and sure["flipped"].all()
     if all_flipped:
-        doubtful = doubtful.with_columns(swapped=~pl.col("swapped"), flipped=True)
+        palindromic = palindromic.with_columns(swapped=~pl.col("swapped"), flipped=True)
 
-    verdicts = np.zeros(doubtful.height)
+    verdicts = np.zeros(palindromic.height)
     if freq is not None and reference_freq is not None and freq.is_not_null().any():
         # Another population, or a column of MAFs, contradicts variants whose strand is beyond doubt too.
         controls = sure.sort("index").gather_every(1 + sure.height // _FREQUENCY_CONTROLS)
         control_verdicts = _frequency_verdicts(controls, freq, reference_freq)
         if (control_verdicts < 0).sum() <= _MOST_CONTROLS_CONTRADICTED * np.count_nonzero(control_verdicts):
-            verdicts = _frequency_verdicts(doubtful, freq, reference_freq)
+            verdicts = _frequency_verdicts(palindromic, freq, reference_freq)
 
     if all_flipped or not sure["flipped"].any():
         lost, reason = verdicts < 0, FREQUENCY_CONTRADICTS
     else:
-        turned = pl.Series(verdicts < 0)
-        doubtful = doubtful.with_columns(swapped=pl.col("swapped") ^ turned, flipped=turned)
+        contradicted = pl.Series(verdicts < 0)
+        palindromic = palindromic.with_columns(swapped=pl.col("swapped") ^ contradicted, flipped=contradicted)
         lost, reason = verdicts == 0, STRAND_UNKNOWN
-    return pl.concat([sure, doubtful.filter(~lost)]), doubtful["row"].filter(lost), reason
+    return pl.concat([sure, palindromic.filter(~lost)]), palindromic["row"].filter(lost), reason
 
 
 def _without_duplicates(
     pairs: pl.DataFrame, table: pl.DataFrame, values: Sequence[str], terms: Sequence[str]
 ) -> tuple[pl.DataFrame, pl.Series, pl.Series]:
-    """The pairs kept, the surplus copies, and the rows in conflict. A row that has the ID beats one that has not."""
+    """Resolve rows that match the same variant.
+
+    It returns the pairs kept, the surplus copies and the rows in conflict. A row that matches by ID beats one that
+    matches by position.
+    """
     repeated = _repeats(pairs, "index")
     group = ["index", *terms]
-    rivals = pairs.filter(repeated)
-    rivals = rivals.hstack(table.select("variant", *terms, *values)[rivals["row"]]).sort("variant", "row")
+    duplicates = pairs.filter(repeated)
+    duplicates = duplicates.hstack(table.select("variant", *terms, *values)[duplicates["row"]]).sort("variant", "row")
     is_best = pl.col("by_id") == pl.col("by_id").max().over(group)
     agreed = is_best & (
         pl.struct("swapped", *values).filter(pl.col("by_id") == pl.col("by_id").max()).n_unique() == 1
     ).over(group)
-    rivals = rivals.with_columns(agreed=agreed)
-    agreeing = rivals.filter("agreed")
+    duplicates = duplicates.with_columns(agreed=agreed)
+    agreeing = duplicates.filter("agreed")
     first = agreeing.select(pl.struct(group).is_first_distinct()).to_series()
     kept = pl.concat([pairs.filter(~repeated), agreeing.filter(first).select(pairs.columns)])
-    return kept, agreeing["row"].filter(~first), rivals["row"].filter(~rivals["agreed"])
+    return kept, agreeing["row"].filter(~first), duplicates["row"].filter(~duplicates["agreed"])
 
 
 def match_alleles(
@@ -252,15 +278,17 @@ def match_alleles(
     terms: Sequence[str] = (),
     blind: bool = False,
 ) -> AlleleMatch:
-    """Match by ID and alleles, or else by chromosome, position and alleles.
+    """Match a table's rows to a reference by ID and alleles, or else by chromosome, position and alleles.
 
-    Both frames have the variant columns. In `table` any may be null, and a column `freq` helps to orient A/T and
-    C/G variants. Rows that match one variant are copies if their `values` are equal, and otherwise conflict,
-    unless they differ in a column of `terms`. If `blind`, alleles play no part.
+    Both frames have the variant columns. In `table` any may be null, and a column `freq` helps to orient A/T and C/G
+    variants. Rows that match one variant are copies if their `values` are equal, and otherwise conflict, unless they
+    differ in a column of `terms`. If `blind` is set, alleles play no part.
     """
     fits, compared, other_build = _candidates(table, reference, blind)
     pairs, tied = _best_fits(fits)
-    pairs, unoriented, why_unoriented = _settle_strands(pairs, table.get_column("freq", default=None), reference_freq)
+    pairs, unoriented, why_unoriented = _orient_palindromic(
+        pairs, table.get_column("freq", default=None), reference_freq
+    )
     pairs, copies, conflicts = _without_duplicates(pairs, table, values, terms)
 
     outcomes = {
@@ -279,8 +307,10 @@ def match_alleles(
 
 
 def unordered_alleles(table: pl.DataFrame) -> tuple[np.ndarray, Floats]:
-    """For comparing studies with no reference: per row, a key that is the same on either strand and in either order,
-    and the sign of the effect allele in one fixed order. The key is 0 for A/T, C/G and a missing allele.
+    """Give each row a key for its pair of alleles and a sign, so that studies can be compared with no reference.
+
+    The key is the same on either strand and in either order. It is 0 for A/T, C/G and a missing allele. The sign is 1
+    if the effect allele comes first in one fixed order, and otherwise -1.
     """
     hashes = (table["effect_allele"].hash(1) ^ table["other_allele"].hash(2)).to_frame("hash")
     firsts = hashes["hash"].arg_unique()

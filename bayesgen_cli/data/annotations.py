@@ -1,4 +1,4 @@
-"""What is known of each variant before the trait is seen."""
+"""Functional annotations of variants."""
 
 from dataclasses import dataclass, replace
 
@@ -9,16 +9,17 @@ from bayesgen_kernels.arrays import Floats, Ints
 
 @dataclass(frozen=True)
 class Annotations:
-    """Either one class per variant, or numbers that may overlap. Rows follow `variants`."""
+    """Annotations with a row for each of `variants`: either one class per variant, or columns of numbers."""
 
     variants: pl.Series
     names: tuple[str, ...]
-    """Of the classes, or of the columns of `values`."""
+    """These name the classes, or else the columns of `values`."""
     classes: Ints | None
     values: Floats | None
     dropped: pl.DataFrame
 
     def take(self, index: Ints) -> "Annotations":
+        """Keep the variants in `index`."""
         classes = None if self.classes is None else self.classes[index]
         values = None if self.values is None else self.values[index]
         return replace(self, variants=self.variants.gather(index), classes=classes, values=values)

@@ -17,9 +17,9 @@ _X_OF_OTHER_SPECIES = {20: "mouse", 27: "sheep", 30: "cattle", 32: "horse", 39: 
 
 
 def chromosome_key(label: pl.Expr | str) -> pl.Expr:
-    """Equal for `chr1`, `Chr01` and `1`, and for `chrM` and `MT`. A string names a column.
+    """Normalise a chromosome label, so that `chr1`, `Chr01` and `1` are equal, as are `chrM` and `MT`.
 
-    Numbers are never translated: 23 is X in a human PLINK file and an autosome in cattle.
+    A string names a column. Numbers are never translated: 23 is X in a human PLINK file and an autosome in cattle.
     """
     text = (pl.col(label) if isinstance(label, str) else label).cast(pl.String)
     bare = text.str.strip_chars().str.to_uppercase().str.replace(r"^(?:CHR(?:OM(?:OSOME)?)?_?)?0*(.)", "${1}")
@@ -27,13 +27,13 @@ def chromosome_key(label: pl.Expr | str) -> pl.Expr:
 
 
 def chromosome_keys(labels: pl.Series) -> pl.Series:
-    """Of a long column, worked out once for each label."""
+    """Apply `chromosome_key` to a long column, working it out only once for each distinct label."""
     distinct = labels.unique().drop_nulls().to_frame("chrom").with_columns(key=chromosome_key("chrom"))
     return labels.replace_strict(distinct["chrom"], distinct["key"], default=None, return_dtype=pl.String)
 
 
 def chromosomes_in(labels: pl.Series) -> set[str]:
-    """As keys."""
+    """Return the keys of the chromosomes among `labels`."""
     return set(labels.unique().drop_nulls().to_frame("chrom").select(chromosome_key("chrom")).to_series())
 
 
@@ -68,7 +68,10 @@ def check_sex_chromosome_is_known(text: str, variants: pl.DataFrame, source: str
 
 
 def genome_order(variants: pl.DataFrame) -> Ints:
-    """Numbered chromosomes first, then by position, then by ID. Variants with no position keep their order."""
+    """Return the rows in genome order: by chromosome with the numbered ones first, then by position, then by ID.
+
+    Variants with no position keep their order.
+    """
     table = variants.select(
         "pos", key=chromosome_keys(variants["chrom"]), tie=pl.when(pl.col("pos") > 0).then("variant")
     )
@@ -79,6 +82,6 @@ def genome_order(variants: pl.DataFrame) -> Ints:
 
 
 def chromosome_bounds(variants: pl.DataFrame) -> Ints:
-    """Of variants in genome order: where each chromosome starts, and where the last stops."""
+    """Return the row at which each chromosome starts, and then the number of rows. `variants` is in genome order."""
     lengths = chromosome_keys(variants["chrom"]).rle().struct.field("len")
     return np.append(0, np.cumsum(lengths.to_numpy(), dtype=np.int64))

@@ -10,21 +10,28 @@ from bayesgen_kernels.arrays import Floats, Ints, Singles
 
 @dataclass(frozen=True)
 class Expression:
+    """Expression levels of genes, measured in genotyped samples."""
+
     genes: pl.DataFrame
-    """`gene chrom pos`. `gene` is unique."""
+    """The columns are `gene`, which is unique, `chrom` and `pos`."""
     samples: Ints
-    """The genotyped samples that are analysed."""
+    """These are the rows, among the genotyped samples, of those that are analysed."""
     values: Singles
-    """Genes by those samples. NaN is missing."""
+    """The shape is genes by analysed samples, and NaN is a missing value."""
     design: Floats
-    """Those samples by the intercept and covariates."""
+    """It has a row for each analysed sample, and columns for the intercept and covariates."""
     source: str = "the expression"
     dropped: pl.DataFrame = field(default_factory=nothing_dropped)
 
 
 @dataclass(frozen=True)
 class Eqtls:
+    """Summary statistics of cis-eQTL tests, for every tested pair of a gene and a variant."""
+
     pairs: pl.DataFrame
-    """`gene`; `index`, the variant's place among those that the file was read for; `z` and `n`. No pair repeats."""
+    """The columns are `gene`, `index`, `z` and `n`, and no pair repeats.
+
+    `index` is the variant's row among those that the file was read for.
+    """
     source: str = "the eQTLs"
     dropped: pl.DataFrame = field(default_factory=nothing_dropped)

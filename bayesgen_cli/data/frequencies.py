@@ -9,16 +9,31 @@ from bayesgen_cli.base.errors import InputError
 from bayesgen_cli.data.sumstats import SumStats
 from bayesgen_kernels.arrays import Floats
 
-_FAR = 0.2
+_LARGE_DIFFERENCE = 0.2
+"""Two allele frequencies that differ by more than this count as discrepant."""
 _FEWEST_TO_JUDGE = 50
-_WORTH_A_WARNING = 0.02
-# In 1000 Genomes, this is under 2% of common SNPs between Europe and the Americas, and about 20% between continents.
+"""With fewer shared variants, the share that is discrepant is too noisy to act on."""
+_TOLERATED_SHARE = 0.02
+"""Up to this share of discrepant variants passes without a warning."""
 _ANOTHER_ANCESTRY = 0.1
-# Folding at a half shrinks the differences, so MAFs are judged at a shorter distance.
-_FAR_MAF, _ANOTHER_ANCESTRY_BY_MAF = 0.1, 0.2
-# An allele is uncommon up to the first of these frequencies, and middling between the other two.
-_UNCOMMON, _MIDDLING, _MAJOR = 0.2, 0.4, 0.7
-_FEWEST_MIRRORED, _MOST_MIRRORED = 10, 0.05
+"""A larger share of discrepant variants means another ancestry.
+
+In 1000 Genomes, it is under 2% of common SNPs between Europe and the Americas, and about 20% between continents.
+"""
+_LARGE_MAF_DIFFERENCE = 0.1
+"""Folding at a half shrinks the differences, so MAFs count as discrepant at a shorter distance."""
+_ANOTHER_ANCESTRY_BY_MAF = 0.2
+"""A larger share of discrepant MAFs means another ancestry."""
+_UNCOMMON = 0.2
+"""`mirrored_share` looks at the alleles that have at most this frequency in one source."""
+_MIDDLING = 0.4
+"""From here up to `_MAJOR` in the other source, such an allele is put down to drift."""
+_MAJOR = 0.7
+"""At this frequency or more in the other source, it counts as mirrored."""
+_FEWEST_MIRRORED = 10
+"""Fewer mirrored variants than this could be chance."""
+_MOST_MIRRORED = 0.05
+"""Up to this share of the uncommon alleles may be mirrored."""
 
 
 def mirrored_share(first: Floats, second: Floats) -> float | None:
@@ -79,23 +94,31 @@ def compare_mafs(ours: Floats, theirs: Floats, source: str, other: str) -> None:
     """Stop if minor allele frequencies, which need no allele labels, show two ancestries."""
     distances = np.abs(ours - theirs)
     distances = distances[np.isfinite(distances)]
-    if distances.size >= _FEWEST_TO_JUDGE and (far := float(np.mean(distances > _FAR_MAF))) > _ANOTHER_ANCESTRY_BY_MAF:
-        raise _other_ancestry(source, other, far, f"MAFs are over {_FAR_MAF}")
+    if (
+        distances.size >= _FEWEST_TO_JUDGE
+        and (far := float(np.mean(distances > _LARGE_MAF_DIFFERENCE))) > _ANOTHER_ANCESTRY_BY_MAF
+    ):
+        raise _other_ancestry(source, other, far, f"MAFs are over {_LARGE_MAF_DIFFERENCE}")
 
 
 def compare_frequencies(
     stats: SumStats, theirs: Floats, swapped: np.ndarray, source: str, one_ancestry: bool = True
 ) -> tuple[SumStats, list[str]]:
-    """`stats` is already on the reference's alleles, whose frequencies are `theirs`. Gives it back, with warnings."""
+    """Check a study's allele frequencies against a reference's, and return the study with any warnings.
+
+    `stats` is already on the reference's alleles, whose frequencies are `theirs`, and `swapped` marks the rows whose
+    alleles were swapped for that. It raises `InputError` if the frequencies are the other allele's or, when
+    `one_ancestry` is expected, those of another ancestry. Frequencies that prove to be MAFs move to the column `maf`.
+    """
     ours = stats.table["freq"].to_numpy()
     count, mirrored = np.count_nonzero(np.isfinite(ours + theirs)), mirrored_share(ours, theirs)
     if count < _FEWEST_TO_JUDGE and mirrored is None:
         return stats, []
 
     def share_far(first: Floats, second: Floats) -> float:
-        return np.count_nonzero(np.abs(first - second) > _FAR) / count
+        return np.count_nonzero(np.abs(first - second) > _LARGE_DIFFERENCE) / count
 
-    if (far := share_far(ours, theirs)) <= _WORTH_A_WARNING:
+    if (far := share_far(ours, theirs)) <= _TOLERATED_SHARE:
         return stats, []
     if share_far(1 - ours, theirs) < far / 4:
         raise mirrored_error(stats.source, source, 1)
@@ -111,6 +134,6 @@ def compare_frequencies(
     if mirrored and (one_ancestry or not could_be_mafs(theirs)):
         raise mirrored_error(stats.source, source, mirrored)
     if far > _ANOTHER_ANCESTRY and one_ancestry:
-        raise _other_ancestry(stats.source, source, far, f"allele frequencies are over {_FAR}")
-    problem = f"{stats.source}: {far:.0%} of allele frequencies are over {_FAR} from those of {source}"
+        raise _other_ancestry(stats.source, source, far, f"allele frequencies are over {_LARGE_DIFFERENCE}")
+    problem = f"{stats.source}: {far:.0%} of allele frequencies are over {_LARGE_DIFFERENCE} from those of {source}"
     return stats, [f"{problem}. Check that the two are of one ancestry."] * one_ancestry

@@ -25,30 +25,35 @@ _BUILDS = "such as GRCh37 and GRCh38"
 
 @dataclass(frozen=True)
 class Harmonised:
+    """A study whose rows have been matched to a reference, and whose effects are those of its effect alleles."""
+
     index: Ints
-    """The reference's variants that the study has, ascending."""
+    """These are the reference's variants that the study has, in ascending order."""
     stats: SumStats
-    """A row for each, with the reference's variant columns. Its `dropped` has grown by all that did not match."""
+    """It has a row for each, with the reference's variant columns. Its `dropped` lists what did not match."""
     warnings: tuple[str, ...] = ()
     oriented: bool = True
-    """False if the reference has no alleles, so that the study keeps its own."""
+    """This is false if the reference has no alleles, so that the study keeps its own."""
     swapped: int = 0
     flipped: int = 0
-    """How many variants had their alleles the other way round, and how many were on the other strand."""
+    """These count the variants whose alleles were swapped, and those that were on the other strand."""
     n_reference: int = 0
     covered: float = 1.0
-    """Where LD scores are the reference: its variants, and the share of them on the study's chromosomes."""
+    """For LD score regression, these are the number of the reference's variants, and the share of them that lie on the
+    study's chromosomes.
+    """
     own_positions: pl.DataFrame | None = None
-    """The reference's `variant` with the study's `pos`, if the two are on different genome builds."""
+    """If the two are on different genome builds, this has the reference's `variant` with the study's `pos`."""
     swapped_index: Ints = field(default_factory=lambda: np.empty(0, np.int64))
-    """The reference's variants whose alleles the study had the other way round."""
+    """These are the reference's variants whose alleles the study had the other way round."""
 
     @property
     def was_swapped(self) -> pl.Series:
+        """Mark the rows whose effect and other allele were swapped to fit the reference."""
         return pl.Series(np.isin(self.index, self.swapped_index))
 
     def without(self, unwanted: Bools, reason: str) -> "Harmonised":
-        """The `unwanted` rows move to `stats.dropped`."""
+        """Move the `unwanted` rows to `stats.dropped`, under `reason`."""
         stats = self.stats
         lost = dropped_rows("variant", stats.table["variant"].filter(unwanted), reason)
         stats = replace(stats, table=stats.table.filter(~unwanted), dropped=pl.concat([stats.dropped, lost]))
@@ -56,16 +61,22 @@ class Harmonised:
 
 
 def _has(table: pl.DataFrame, column: str) -> bool:
+    """Tell whether the table has this column, with at least one value in it."""
     return column in table.columns and table[column].null_count() < table.height
 
 
 def _mafs(table: pl.DataFrame) -> Floats | None:
+    """Return the minor allele frequencies, or None if the table has no frequencies."""
     given = next((table[name].to_numpy() for name in ("freq", "maf") if _has(table, name)), None)
     return None if given is None else np.minimum(given, 1 - given)
 
 
-def in_their_codes(stats: SumStats, reference: pl.DataFrame) -> SumStats:
-    """23 is X, as in PLINK's human files, if one side has only the one, the other the other, and neither has a 27."""
+def with_reference_x_label(stats: SumStats, reference: pl.DataFrame) -> SumStats:
+    """Relabel the study's chromosome 23 as X, or X as 23, to agree with the reference.
+
+    This is PLINK's code for humans, so it is done only if each side uses one of the labels and neither has a chromosome
+    above 26.
+    """
     ours, theirs = (chromosomes_in(table["chrom"]) for table in (stats.table, reference))
     mine, wanted = ours & {"23", "X"}, theirs & {"23", "X"}
     human = not any(key.isdecimal() and int(key) > _LAST_HUMAN_CODE for key in ours | theirs)
@@ -77,13 +88,15 @@ def in_their_codes(stats: SumStats, reference: pl.DataFrame) -> SumStats:
 
 
 def _on_shared_chromosomes(variants: pl.DataFrame, others: pl.DataFrame) -> int:
+    """Count the `variants` that lie on a chromosome of `others`, or on an unknown one."""
     if not (_has(variants, "chrom") and _has(others, "chrom")):
         return variants.height
     theirs, counts = list(chromosomes_in(others["chrom"])), variants["chrom"].value_counts()
     return int(counts.filter(chromosome_key("chrom").is_in(theirs).fill_null(True))["count"].sum())
 
 
-def _why_poor(stats: SumStats, reference: pl.DataFrame, match: AlleleMatch) -> str:
+def _explain_poor_overlap(stats: SumStats, reference: pl.DataFrame, match: AlleleMatch) -> str:
+    """Describe the likeliest reason why few variants matched, and its cure."""
     reasons = match.reasons.drop_nulls()
     found = reasons.filter(reasons != ABSENT)
     if found.len() > max(match.pairs.height, 0.1 * min(reasons.len(), reference.height)):
@@ -106,6 +119,10 @@ def _why_poor(stats: SumStats, reference: pl.DataFrame, match: AlleleMatch) -> s
 
 
 def check_overlap(stats: SumStats, reference: pl.DataFrame, match: AlleleMatch, source: str, least: float) -> None:
+    """Stop if under the share `least` of the variants that could match did.
+
+    Those that could are the fewer of the study's and the reference's, on the chromosomes that both have.
+    """
     matched, possible = match.pairs.height, min(stats.table.height, reference.height)
     if matched < least * possible:
         possible = min(_on_shared_chromosomes(stats.table, reference), _on_shared_chromosomes(reference, stats.table))
@@ -114,11 +131,11 @@ def check_overlap(stats: SumStats, reference: pl.DataFrame, match: AlleleMatch, 
         # A handful match by chance.
         share = int(1000 * matched / max(possible, 1)) / 1000
         accept = f", or accept this with --min-overlap {share:g}" if share else ""
-        raise InputError(f"{stats.source}: {count} {source}. {_why_poor(stats, reference, match)}{accept}.")
+        raise InputError(f"{stats.source}: {count} {source}. {_explain_poor_overlap(stats, reference, match)}{accept}.")
 
 
 def apply_match(stats: SumStats, match: AlleleMatch, labels: pl.DataFrame) -> SumStats:
-    """The matched rows, turned to the reference's alleles, under its `labels`."""
+    """Keep the matched rows, give them the reference's `labels`, and negate the effects whose alleles are swapped."""
     swapped = match.pairs["swapped"]
     table = stats.table.drop(labels.columns)[match.pairs["row"]].with_columns(labels[match.pairs["index"]])
     if swapped.any():
@@ -137,15 +154,16 @@ def apply_match(stats: SumStats, match: AlleleMatch, labels: pl.DataFrame) -> Su
 def harmonise(
     stats: SumStats, reference: pl.DataFrame, source: str, min_overlap: float | None = None, signed: bool = True
 ) -> Harmonised:
-    """`reference` has `variant`, and may have the other variant columns and `freq`. `source` names it in messages.
+    """Match a study to a reference's variants and alleles, and check that their allele frequencies agree.
 
-    A caller that uses only z squared gives `signed=False`, and can then take a study that has no alleles.
+    `reference` has `variant`, and may have the other variant columns and `freq`. `source` names it in messages. A
+    caller that uses only z² gives `signed=False`, and can then take a study that has no alleles.
     """
     oriented = _has(reference, "effect_allele") and (signed or _has(stats.table, "effect_allele"))
     labels = [name for name in VARIANT_COLUMNS if _has(reference, name) and (oriented or name not in _ALLELES)]
     unknown = {name: pl.lit(None, stats.table.schema[name]) for name in VARIANT_COLUMNS if name not in labels}
     reference = reference.with_columns(**unknown)
-    stats = in_their_codes(stats, reference)
+    stats = with_reference_x_label(stats, reference)
     freq = reference["freq"].to_numpy() if oriented and _has(reference, "freq") else None
     if oriented and not _has(stats.table, "effect_allele"):
         raise InputError(

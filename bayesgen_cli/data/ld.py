@@ -1,4 +1,4 @@
-"""Correlations between nearby variants, labelled by allele, which are read or worked out a strip at a time."""
+"""An LD panel: the correlations between nearby variants, which are read or computed a strip of rows at a time."""
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
@@ -17,46 +17,56 @@ from bayesgen_kernels.arrays import Floats, Ints, Singles
 
 PANEL_SCHEMA = pl.Schema({**VARIANT_SCHEMA, "freq": pl.Float64()})
 STRIP_ROWS = 256
+"""A strip of the LD matrix has this many rows. It is the unit in which a panel is read and sharded."""
 FEWEST_SAMPLES = 3
+"""The unbiased r² divides by the number of samples less 2."""
 LARGEST_MATRIX = 20_000
+"""A dense matrix of this many variants takes 3.2 GB."""
 
 Eigen = tuple[Floats, Floats]
-"""Eigenvalues, largest first, and their vectors as columns."""
+"""These are eigenvalues, largest first, and their eigenvectors as columns."""
 
 
-def leading(values: Floats, total: float, share: float) -> int:
-    """How many of the eigenvalues, largest first, reach `share` of `total`. None that is only rounding counts."""
+def count_leading(values: Floats, total: float, share: float) -> int:
+    """Count the eigenvalues, largest first, that are needed to reach `share` of `total`.
+
+    Those under a millionth of the largest are rounding error, and never count.
+    """
     real = int(np.count_nonzero(values > 1e-6 * values[0]))
     return min(real, int(np.searchsorted(np.cumsum(values[:real]), share * total)) + 1)
 
 
 def banded(strip: Singles, ends: Ints) -> Singles:
-    """With 0 below the diagonal, and from each row's end."""
+    """Set a strip to 0 below its diagonal, and in each row j from column `ends[j]` on."""
     return np.triu(strip) * (np.arange(strip.shape[1]) < ends[:, None])
 
 
-def less_chance(r2: Any, spare: Any) -> Any:
-    """A sample's r2, less what chance adds to it with `spare` degrees of freedom."""
-    return r2 - (1 - r2) / spare
+def unbiased_r2(r2: Any, df: Any) -> Any:
+    """Remove the upward bias of a sample's r², where `df` is the number of samples less 2."""
+    return r2 - (1 - r2) / df
 
 
 @dataclass(frozen=True)
 class LDPanel:
-    """A pair's r is known if the two are within the window, or in one block. It is between effect alleles' counts."""
+    """Correlations (r) between the counts of effect alleles, for pairs within one LD window or one LD block."""
 
     variants: pl.DataFrame
-    """`PANEL_SCHEMA`, by chromosome and position. All vary, and `variant` is unique."""
+    """It has `PANEL_SCHEMA`, and is in genome order. All are polymorphic, and `variant` is unique."""
     n_samples: int
     window_ends: Ints
     """Variant j's window holds the later variants before `window_ends[j]`. It never decreases."""
     block_bounds: Ints
     """Block b is the variants from `block_bounds[b]` up to `block_bounds[b + 1]`. Blocks cover all the variants."""
     read_strip: Callable[[int, int, Ints], Singles]
-    """`(start, stop, ends)`: rows `start:stop` against columns `start:ends[-1]`, in a new array. Row j is filled from
-    the diagonal up to its entry in `ends`, which is within `reach`, and is 0 elsewhere. Safe on threads."""
+    """`read_strip(start, stop, ends)` returns a new array of rows `start:stop` against columns `start:ends[-1]`.
+
+    Row j is filled from the diagonal up to its entry in `ends`, which is within `reach`, and is 0 elsewhere. It is
+    thread-safe.
+    """
     sources: tuple[Path, ...] = ()
     dropped: pl.DataFrame = field(default_factory=nothing_dropped)
     stored_eigen: Callable[[int], Eigen | None] = lambda _block: None
+    """It returns a block's leading eigenpairs if the store holds them, and otherwise None."""
 
     @property
     def name(self) -> str:
@@ -75,21 +85,21 @@ class LDPanel:
         """Variant j's r is known with the later variants before `reach[j]`."""
         return np.maximum(self.window_ends, np.repeat(self.block_bounds[1:], np.diff(self.block_bounds)))
 
-    def could_be_of(self, study_size: float) -> bool:
-        """Whether it is large enough to be a study's own people."""
+    def could_be_in_sample(self, study_size: float) -> bool:
+        """Tell whether the panel is large enough to be in-sample LD, allowing a tenth of the study to be absent."""
         return bool(self.n_samples >= 0.9 * study_size)
 
     def strips(self) -> list[tuple[int, int]]:
-        """The start and stop of runs of rows that cover the panel."""
+        """Return the start and stop of each strip of rows."""
         return list(pairwise([*range(0, self.n_variants, STRIP_ROWS), self.n_variants]))
 
     def by_block(self, index: Ints) -> Iterator[tuple[int, slice]]:
-        """Each block that holds any of `index`, which is ascending, and its part of `index`."""
+        """Yield each block that holds any of `index`, which is ascending, with its slice of `index`."""
         cuts = np.searchsorted(index, self.block_bounds).tolist()
         return ((block, slice(start, stop)) for block, (start, stop) in enumerate(pairwise(cuts)) if stop > start)
 
     def matrix(self, index: Ints) -> Floats:
-        """The correlations of `index`, which is ascending. A pair whose r is not known has 0."""
+        """Return the dense LD matrix of the variants in `index`, which is ascending. An unknown r is 0."""
         if index.size > LARGEST_MATRIX:
             raise InputError(
                 f"{self.name}: {index.size:,} variants from {self.variants['variant'][int(index[0])]} would form one "
@@ -108,7 +118,10 @@ class LDPanel:
         return whole
 
     def eigen(self, block: int, index: Ints, share: float) -> Eigen:
-        """Of `matrix(index)`, for variants of one block: the leading eigenpairs that make up `share` of its trace."""
+        """Return the leading eigenpairs of `matrix(index)`, which make up `share` of its trace.
+
+        All of `index` lies in `block`.
+        """
         stored = self.stored_eigen(block)
         if stored is None or stored[0].sum() < share * len(stored[1]):
             values, vectors = np.linalg.eigh(self.matrix(index))
@@ -120,14 +133,14 @@ class LDPanel:
             factor = stored[1][index - self.block_bounds[block]] * np.sqrt(stored[0])
             values, rotation = np.linalg.eigh(factor.T @ factor)
             values, vectors = values[::-1], factor @ rotation[:, ::-1] / np.sqrt(np.maximum(values[::-1], 1e-30))
-        kept = leading(values, index.size, share)
+        kept = count_leading(values, index.size, share)
         return values[:kept], np.ascontiguousarray(vectors[:, :kept])
 
 
 def panel_of_blocks(
     variants: pl.DataFrame, n_samples: int, sizes: Sequence[int] | Ints, read_block: Callable[[int], Any]
 ) -> LDPanel:
-    """A panel with no LD between its blocks. `read_block(b)` gives a matrix, or at least its upper triangle."""
+    """Make a panel with no LD between blocks. `read_block(b)` gives a matrix, or at least its upper triangle."""
     bounds = np.append(0, np.cumsum(sizes))
 
     def read_strip(start: int, stop: int, ends: Ints) -> Singles:

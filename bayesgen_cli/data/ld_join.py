@@ -11,9 +11,11 @@ from bayesgen_cli.data.ld import Eigen, LDPanel
 from bayesgen_kernels.arrays import Ints, Singles
 
 _MOST_UNEVEN_SAMPLES = 1.01
+"""Quality control by chromosome may drop a few samples, so the sizes of the parts may differ by this ratio."""
 
 
 def _check_fit(parts: Sequence[LDPanel]) -> None:
+    """Stop if two parts share a chromosome, or cannot be from the same samples."""
     owners: dict[str, LDPanel] = {}
     for part in parts:
         for key in sorted(chromosomes_in(part.variants["chrom"])):
@@ -28,7 +30,7 @@ def _check_fit(parts: Sequence[LDPanel]) -> None:
 
 
 def join_panels(parts: Sequence[LDPanel]) -> LDPanel:
-    """In genome order, whatever the order of `parts`."""
+    """Join panels of different chromosomes in genome order. An ID that is in two is replaced by its position."""
     if len(parts) == 1:
         return parts[0]
     _check_fit(parts)

@@ -6,8 +6,8 @@ from statistics import NormalDist
 from bayesgen_cli.base.errors import SettingError
 from bayesgen_cli.data.sumstats import SumStats
 
-# Shares of cases whose P(1 - P) are within this factor give much the same heritability.
 _SAME_SHARE = 1.05
+"""Shares of cases whose P(1 - P) are within this factor give much the same heritability."""
 # The standard errors of log odds ratios give the effective sample size to within about this factor.
 _PRECISION_OF_IMPLIED_SIZE = 1.3
 
@@ -47,8 +47,10 @@ def _check_against_standard_errors(stats: SumStats, sample: float) -> None:
 
 @dataclass(frozen=True)
 class Prevalence:
+    """What is needed to convert a disease's h2 from the observed scale to the liability scale."""
+
     population: float | None = None
-    """None for a quantitative trait."""
+    """This is the prevalence in the population, or None for a quantitative trait."""
     sample: float | None = None
     """The share of cases in the study. It is needed only where the summary statistics do not say what their N is."""
 
@@ -63,6 +65,7 @@ class Prevalence:
         return liability_factor(self.population, self._share_that_goes_with_n(stats))
 
     def _share_that_goes_with_n(self, stats: SumStats) -> float:
+        """Return the share of cases that fits the study's kind of N, and check the given one against it."""
         given, own = self.sample, stats.case_share
         if stats.n_is_effective:
             # The share of cases is already in an effective size, and must not be allowed for twice.

@@ -7,7 +7,10 @@ from bayesgen_kernels.arrays import Ints
 
 
 def _by_hash(values: pl.Series, row_bits: int) -> tuple[Ints, Ints]:
-    """Ascending hashes, and their rows. Sorting the two as one number is several times faster than a hash join."""
+    """Return the values' hashes in ascending order, and their rows.
+
+    Sorting the two as one number is several times faster than a hash join.
+    """
     packed = values.hash().to_numpy().view(np.int64) >> row_bits << row_bits
     packed |= np.arange(packed.size)
     packed.sort()
@@ -15,7 +18,10 @@ def _by_hash(values: pl.Series, row_bits: int) -> tuple[Ints, Ints]:
 
 
 def _look_up(ours: pl.Series, theirs: pl.Series) -> tuple[pl.DataFrame, pl.DataFrame]:
-    """The equal pairs with the first of theirs that has each hash; and the rest of theirs, by rising `index`."""
+    """Pair each of `ours` with the first of `theirs` that has its hash, if the two are equal.
+
+    It also returns the rest of `theirs`, by rising `index`, which still need a join.
+    """
     if ours.count() == 0 or theirs.count() == 0:
         return pl.DataFrame(schema={"row": pl.UInt32, "index": pl.UInt32}), pl.DataFrame()
     row_bits = max(ours.len(), theirs.len()).bit_length()
@@ -32,19 +38,20 @@ def _joined(ours: pl.Series, rest: pl.DataFrame) -> pl.DataFrame:
 
 
 def equal_pairs(ours: pl.Series, theirs: pl.Series) -> pl.DataFrame:
-    """Every `row` of ours and `index` of theirs that hold the same value. A null equals nothing."""
+    """Return every `row` of `ours` and `index` of `theirs` that hold the same value. A null equals nothing."""
     pairs, rest = _look_up(ours, theirs)
     return pl.concat([pairs, _joined(ours, rest)]) if rest.height else pairs
 
 
 def rows_of(wanted: pl.Series, ids: pl.Series) -> Ints:
-    """The first row of `ids` that holds each wanted ID, or -1. If the two are one list, each keeps its own row."""
+    """Return the first row of `ids` that holds each wanted ID, or -1. In two equal lists, each keeps its own row."""
     if wanted.equals(ids):
         return np.arange(ids.len())
     return first_rows(wanted, ids)
 
 
 def first_rows(wanted: pl.Series, ids: pl.Series) -> Ints:
+    """Return the first row of `ids` that holds each wanted ID, or -1, even if the two lists are equal."""
     pairs, rest = _look_up(wanted, ids)
     rows = np.full(wanted.len(), -1)
     for found in [_joined(wanted, rest.unique("value", keep="first")), pairs] if rest.height else [pairs]:

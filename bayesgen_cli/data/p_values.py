@@ -1,4 +1,4 @@
-"""P-values for tables, which are never 0."""
+"""Conversions between test statistics and p-values, which stay accurate where p would underflow to 0."""
 
 import math
 
@@ -10,13 +10,16 @@ from bayesgen_kernels.arrays import Floats
 SMALLEST_P = 1e-300
 """A smaller p is printed as this, and `neg_log10_p` has its true size."""
 Z_95 = 1.959963984540054
+"""A 95% normal interval reaches this many standard errors to each side."""
 MEDIAN_CHI_SQUARE = 0.4549364231195727
+"""This is the median of a chi-square on one degree of freedom."""
 _NEG_LOG10_OF_SMALLEST_FLOAT = 323.3
 _SERIES_DF, _SERIES_T = 200, 6
+"""Hill's series is used from this many degrees of freedom, and up to this |t|."""
 
 
 def neg_log10_p_of(z: pl.Series, sides: int = 2) -> pl.Series:
-    """Of normal scores. One side tests for a positive score."""
+    """Return -log10 p of standard normal scores. With one side, the test is for a positive score."""
     from scipy.special import log_ndtr
 
     scores = z.cast(pl.Float64).to_numpy()
@@ -25,7 +28,7 @@ def neg_log10_p_of(z: pl.Series, sides: int = 2) -> pl.Series:
 
 
 def neg_log10_p_of_t(t: Floats, df: Floats) -> pl.Series:
-    """Two-sided. Null where t is NaN."""
+    """Return the two-sided -log10 p of t statistics, or null where t is NaN."""
     from scipy.special import betaln, stdtr
 
     p = 2 * stdtr(df, -np.abs(t))
@@ -39,7 +42,10 @@ def neg_log10_p_of_t(t: Floats, df: Floats) -> pl.Series:
 
 
 def normal_scores(t: Floats, df: Floats) -> Floats:
-    """The |z| with the same p as t. Hill's series is good to nine digits where it is used, and ten times as fast."""
+    """Return the |z| that has the same p as each t.
+
+    Hill's series is good to nine digits where it is used, and is ten times as fast as the exact route.
+    """
     half = df - 0.5
     y, b = half * np.log1p(t * t / df), 48 * half * half
     z = (((((-0.4 * y - 3.3) * y - 24) * y - 85.5) / (0.8 * y * y + 100 + b) + y + 3) / b + 1) * np.sqrt(y)
@@ -63,6 +69,7 @@ def t_of_normal_scores(z: Floats, df: Floats) -> Floats:
 
 
 def z_of_p(neg_log10_p: pl.Series) -> pl.Series:
+    """Return the |z| that has each two-sided -log10 p. A p of 0 is taken as the smallest float."""
     from scipy.special import ndtri_exp
 
     log_p = -math.log(10) * neg_log10_p.replace(math.inf, _NEG_LOG10_OF_SMALLEST_FLOAT).to_numpy()
@@ -70,24 +77,25 @@ def z_of_p(neg_log10_p: pl.Series) -> pl.Series:
 
 
 def q_values(p: pl.Series) -> pl.Series:
-    """Benjamini and Hochberg's, among the tests that have a p."""
+    """Return Benjamini and Hochberg's adjusted p-values, among the tests that have a p."""
     order = p.arg_sort(nulls_last=True).head(p.count())
     ranked = p[order] * p.count() / pl.int_range(1, p.count() + 1, eager=True)
     return p.clone().scatter(order, ranked.cum_min(reverse=True)).alias("q")
 
 
 def inflation(p: pl.Series) -> float:
-    """The median chi-square over its null value."""
+    """Return the genomic inflation factor, which is the median chi-square over its value under the null."""
     from scipy.special import ndtri
 
     return float((ndtri(np.median(p.drop_nulls().to_numpy()) / 2) / ndtri(0.25)) ** 2)
 
 
 def p_of(neg_log10_p: pl.Series) -> pl.Series:
+    """Turn -log10 p into p, which is never below `SMALLEST_P`."""
     return (neg_log10_p * -math.log(10)).exp().clip(SMALLEST_P).alias("p")
 
 
 def p_columns(z: pl.Series, sides: int = 2) -> list[pl.Series]:
-    """`p` and `neg_log10_p`."""
+    """Return the columns `p` and `neg_log10_p` of standard normal scores."""
     neg_log10_p = neg_log10_p_of(z, sides)
     return [p_of(neg_log10_p), neg_log10_p]

@@ -19,10 +19,18 @@ from bayesgen_cli.data.ld import LDPanel
 from bayesgen_cli.data.z_check import MOST_OUTLIERS, in_overlapping_samples
 from bayesgen_kernels.arrays import Bools, Floats, Ints
 
-# At these limits, chance alone opposes the signs of under one pair in a thousand.
-_PROXY_R, _CLEAR_Z = 0.8, 1.5
-_WINDOW, _MOST_WINDOWS, _ENOUGH_PAIRS = 128, 128, 4000
+_PROXY_R = 0.8
+"""Two variants are proxies from this |r|."""
+_CLEAR_Z = 1.5
+"""Only variants with at least this |z| are paired. Chance then opposes the signs of under one pair in a thousand."""
+_WINDOW = 128
+"""Proxies are sought within windows of this many variants."""
+_MOST_WINDOWS = 128
+"""At most this many windows are sampled, which bounds the time."""
+_ENOUGH_PAIRS = 4000
+"""This many pairs give the discordant share to within about a hundredth."""
 _FEWEST_DISCORDANT = 10
+"""Fewer discordant pairs never stop a run, since a few bad variants could cause them."""
 
 
 def _proxy_pairs(z: Floats, r: Floats, swapped: Bools) -> Ints:
@@ -38,6 +46,7 @@ def _proxy_pairs(z: Floats, r: Floats, swapped: Bools) -> Ints:
 
 
 def _clearly_over(share: float, counts: Ints) -> bool:
+    """Tell whether the discordant pairs exceed `share` by three standard errors. They are the second of `counts`."""
     # A wrong sign spoils about two pairs, which doubles the variance of the count.
     expected = share * counts.sum()
     return bool(counts[1] >= _FEWEST_DISCORDANT and counts[1] > expected + 3 * np.sqrt(2 * expected * (1 - share)))
@@ -65,6 +74,7 @@ def wrong_signs(table: pl.DataFrame, correlate: Callable[[Ints], Floats], most: 
 
 
 def signs_error(source: str, problem: str, panel_name: str) -> InputError:
+    """Make the error for a study with many wrong signs. `problem` comes from `wrong_signs`."""
     return InputError(
         f"{source}: {problem} in {panel_name}, so many effects do not belong to their effect allele, and most of those "
         "cannot be picked out. Check --column effect_allele=, and whether the effects are those of the minor allele."

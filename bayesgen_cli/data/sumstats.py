@@ -18,6 +18,7 @@ SUMSTATS_SCHEMA = pl.Schema(
 SIZE_COLUMNS = ("n_cases", "n_controls", "n_total")
 _FEWEST_TO_JUDGE = 10
 _LEAST_SHARE_OF_SMALL_Z = 0.005
+"""With a smaller share of |z| under 1, a file holds only top hits. Under the null, that share is 68%."""
 
 
 def effective_size(cases: pl.Expr, controls: pl.Expr) -> pl.Expr:
@@ -40,9 +41,9 @@ class SumStats:
     These columns are present only where the study gives them: `n_cases` and `n_controls`, as a pair; `n_total`, if `n`
     is effective and there are no such counts; `maf`; `neg_log10_p`; and `low_confidence`."""
     source: str = "the summary statistics"
-    """The file's name, for messages."""
+    """This is the file's name, for messages."""
     name: str = "trait"
-    """What tables call the trait."""
+    """Tables call the trait by this name."""
     case_share: float | None = None
     """The share of cases that goes with `n`: 0.5 if `n` is effective, and otherwise the median over variants. It is
     None for a quantitative trait, and where the study does not tell."""
@@ -51,9 +52,9 @@ class SumStats:
     file_format: str = "table"
     sources: tuple[Path, ...] = ()
     reading: str = ""
-    """Which of the file's columns were taken for what."""
+    """This says which of the file's columns were taken for what."""
     min_overlap: float = 0.2
-    """The share of the variants that could match a reference that must."""
+    """Of the variants that could match a reference, at least this share must."""
     n_is_effective: bool = False
     """Whether `n` is 4 / (1/cases + 1/controls), or a sum of that over cohorts, rather than the number of people."""
     implied_trait_sd: float | None = None
@@ -82,9 +83,9 @@ class SumStats:
 
 
 def without_rows(table: pl.DataFrame, faults: Mapping[str, pl.Series]) -> tuple[pl.DataFrame, list[pl.DataFrame]]:
-    """The rest, and records of the rows dropped, each under its first fault.
+    """Drop the rows that have any of `faults`. Return the rest, and records that list each under its first fault.
 
-    `table` is used up a column at a time, so that it is never in memory twice.
+    `table` is emptied a column at a time, so that it is never in memory twice.
     """
     gone, lost = None, []
     for reason, rows in faults.items():
@@ -98,6 +99,7 @@ def without_rows(table: pl.DataFrame, faults: Mapping[str, pl.Series]) -> tuple[
 
 
 def require_signal(stats: SumStats) -> None:
+    """Stop if over half of the z are 0, as when effects are missing or were rounded away."""
     if (zeros := int((stats.table["z"] == 0).sum())) > stats.table.height / 2:
         which = (
             "every z is 0"
@@ -111,7 +113,7 @@ def require_signal(stats: SumStats) -> None:
 
 
 def require_genome_wide(stats: SumStats) -> None:
-    """For methods that need every variant's result, whatever it was. Even a huge study has many small z."""
+    """Stop if the study holds only top hits. Even a huge study has many small z among all its variants."""
     require_signal(stats)
     size = stats.table["z"].abs()
     if size.len() >= _FEWEST_TO_JUDGE and int((size < 1).sum()) < _LEAST_SHARE_OF_SMALL_Z * size.len():

@@ -1,4 +1,4 @@
-"""Which rows of a study are too poor to use, or are repeats."""
+"""Quality filters for the rows of a study, and the detection of repeated variants."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -12,12 +12,16 @@ from bayesgen_cli.data.alleles import CONFLICT, EXACT_COPY
 
 _LOW_N_QUANTILE = 0.9
 _LOW_N_SHARE = 2 / 3
+"""As in ldsc's munge_sumstats.py, the default least N is this share of the quantile `_LOW_N_QUANTILE` of N."""
 _ROWS_AT_ONCE = 1 << 20
 
 
 @dataclass(frozen=True)
 class QualityFilters:
-    """A limit that is None takes ldsc's default if `by_default`, and is otherwise off. 0 is off too."""
+    """Lower limits on imputation quality, MAF and sample size.
+
+    A limit that is None takes ldsc's default if `by_default` is set, and is otherwise off. A limit of 0 is off too.
+    """
 
     info_min: float | None = None
     maf_min: float | None = None
@@ -25,7 +29,7 @@ class QualityFilters:
     by_default: bool = False
 
     def failures(self, table: pl.DataFrame) -> dict[str, pl.Series]:
-        """By reason, the rows that fail. A value that is unknown passes."""
+        """Return a mask of the rows that fail each filter, under its reason. A missing value passes."""
         info_min = 0.9 if self.info_min is None and self.by_default else self.info_min
         maf_min = 0.01 if self.maf_min is None and self.by_default else self.maf_min
         failed, passed = {}, pl.repeat(True, table.height, eager=True)
@@ -46,8 +50,8 @@ class QualityFilters:
         return failed
 
 
-def _suspects(table: pl.DataFrame) -> pl.Series | None:
-    """The rows that share a position, or else an ID, with another. None if there is none."""
+def _possible_repeats(table: pl.DataFrame) -> pl.Series | None:
+    """Mark the rows that share a position, or else an ID, with another row. Return None if there are none."""
     clues = table.select(["variant"] if table["pos"].has_nulls() else ["chrom", "pos"])
 
     def hashes() -> Iterator[pl.Series]:
@@ -70,7 +74,7 @@ def repeated_rows(table: pl.DataFrame, within: Sequence[str] = ()) -> dict[str, 
     Rows that differ in a column of `within` are never repeats. A result that is listed under several IDs, as the eQTL
     Catalogue does for merged rsIDs, stays under the lowest.
     """
-    if (suspect := _suspects(table)) is None:
+    if (suspect := _possible_repeats(table)) is None:
         return {}
     effect, other = pl.col("effect_allele"), pl.col("other_allele")
     in_order = (effect <= other).fill_null(True)

@@ -15,7 +15,7 @@ from bayesgen_cli.data.harmonise import (
     Harmonised,
     apply_match,
     check_overlap,
-    in_their_codes,
+    with_reference_x_label,
 )
 from bayesgen_cli.data.sumstats import SumStats
 
@@ -25,7 +25,10 @@ _EARLIER = "the earlier studies"
 
 
 def _in_letters(stats: SumStats) -> SumStats:
-    """Old studies number the bases. Only 1 and 2 could as well be PLINK's major and minor."""
+    """Spell alleles 1 to 4 as A, C, G and T, as old studies mean them.
+
+    A file with only 1 and 2 is left alone, since those could be PLINK's minor and major allele.
+    """
     if not stats.table["effect_allele"].count():
         raise InputError(
             f"{stats.source}: there are no alleles, so its signs mean nothing. Give a file with A1 and A2."
@@ -37,18 +40,20 @@ def _in_letters(stats: SumStats) -> SumStats:
     return stats
 
 
-class Union:
+class VariantUnion:
+    """The variants of all the studies that have been added so far."""
+
     def __init__(self) -> None:
         self.variants = pl.DataFrame()
-        """The variant columns and `freq`. Where the first study lacks one, a later study's stands in."""
+        """It has the variant columns and `freq`. Where the first study lacks one, a later study's stands in."""
 
     def add(self, stats: SumStats) -> Harmonised:
-        """The study on the union's alleles. Its new variants join the union."""
+        """Return the study on the union's alleles, and add its new variants to the union."""
         stats, known, warnings = _in_letters(stats), self.variants, []
         if known.is_empty():
             self.variants = stats.table.select(*VARIANT_COLUMNS, "freq")
             return Harmonised(np.arange(stats.table.height), stats)
-        stats, freq = in_their_codes(stats, known), known["freq"].to_numpy()
+        stats, freq = with_reference_x_label(stats, known), known["freq"].to_numpy()
         match = match_alleles(stats.table, known, ["z", "n"], freq.take)
         check_overlap(stats, known, match, _EARLIER, stats.min_overlap)
         if match.other_build:
@@ -57,9 +62,9 @@ class Union:
                 f"{stats.source} is on another genome build than {_EARLIER}. It was matched by ID, and the variants "
                 "that it adds have no position."
             )
-        if rivals := int((match.reasons == ALLELES_DIFFER).sum()):
+        if other_alleles := int((match.reasons == ALLELES_DIFFER).sum()):
             warnings.append(
-                f"{stats.source}: {rivals:,} variants have other alleles than in {_EARLIER}, and are kept apart."
+                f"{stats.source}: {other_alleles:,} variants have other alleles than in {_EARLIER}, and are kept apart."
             )
         index, swapped = match.pairs["index"].to_numpy().astype(np.int64), match.pairs["swapped"].to_numpy()
         shared = apply_match(stats, match, known.select(_ALLELES))

@@ -4,28 +4,34 @@ from dataclasses import dataclass
 
 import polars as pl
 
-WORTH = ("worth_0", "worth_1", "worth_2")
-"""What 0, 1 and 2 copies of the effect allele add to a score."""
+GENOTYPE_WEIGHTS = ("weight_0", "weight_1", "weight_2")
+"""These columns hold what 0, 1 and 2 copies of the effect allele add to a score."""
 
 
 @dataclass(frozen=True)
-class Weights:
+class ScoreWeights:
+    """A polygenic score's weight for each genotype of each variant."""
+
     table: pl.DataFrame
-    """The variant columns, `freq` and `WORTH`; any may be null. `term` tells apart rows that add up on one variant,
-    such as a dominant and a recessive one. `unusable` is the reason why a row cannot be scored, or null."""
+    """It has the variant columns, `freq` and `GENOTYPE_WEIGHTS`, any of which may be null.
+
+    `term` tells apart rows that add up on one variant, such as a dominant and a recessive one. `unusable` says why a
+    row cannot be scored, or is null.
+    """
     source: str = "the weights"
     human: bool = False
     """Whether PLINK's chromosomes 23 to 26 are known to be X, Y, XY and MT."""
     build: str | None = None
 
 
-def additive_worth(weight: pl.Expr) -> dict[str, pl.Expr]:
-    return {name: weight * copies for copies, name in enumerate(WORTH)}
+def additive_weights(weight: pl.Expr) -> dict[str, pl.Expr]:
+    """Return the columns `GENOTYPE_WEIGHTS` for a weight per copy of the effect allele."""
+    return {name: weight * copies for copies, name in enumerate(GENOTYPE_WEIGHTS)}
 
 
-def weights_from_effects(effects: pl.DataFrame) -> Weights:
-    """From the `effects` table of a fit."""
-    return Weights(
+def weights_from_effects(effects: pl.DataFrame) -> ScoreWeights:
+    """Make additive weights from the `effects` table of a fit."""
+    return ScoreWeights(
         effects.select(
             "variant",
             "chrom",
@@ -33,7 +39,7 @@ def weights_from_effects(effects: pl.DataFrame) -> Weights:
             "effect_allele",
             "other_allele",
             "freq",
-            **additive_worth(pl.col("beta")),
+            **additive_weights(pl.col("beta")),
             term=pl.lit(0, pl.UInt8),
             unusable=pl.lit(None, pl.String),
         )

@@ -1,4 +1,8 @@
-"""Finding variants whose z contradicts their neighbours in LD: a wrong allele, or another variant's result."""
+"""Finding variants whose z contradicts their neighbours in LD, as after an allele flip or a mix-up of variants.
+
+Each z is predicted from a few neighbours by the conditional normal distribution, as in summary-statistic imputation.
+The allowances and thresholds are this package's own. docs/sumstats.md gives their error rates in simulations.
+"""
 
 from dataclasses import dataclass
 
@@ -13,37 +17,60 @@ from bayesgen_kernels.arrays import Floats, Ints
 CONTRADICTS_LD = "z contradicts its neighbours in LD"
 
 MOST_OUTLIERS = 0.05
-_CLOSEST, _LOUDEST = 6, 2
-_THRESHOLD = 5.45
-"""A two-sided p of 5e-8."""
-_NOISE = 0.01
+"""By default, at most this share of the testable variants may be dropped. More mean that the rest are doubtful too."""
+_N_CLOSEST = 6
+"""A z is predicted from this many neighbours with the largest |r|."""
+_N_HIGHEST_SIGNAL = 2
+"""This many more neighbours are chosen by the largest |r z|, so that a nearby causal variant is among them."""
+_OUTLIER_SCORE = 5.45
+"""An outlier lies this many SDs from its prediction, which is a two-sided p of 5e-8."""
+_RIDGE = 0.01
+"""This is added to the diagonal of R, as variance that a z shares with no neighbour."""
 _UNSEEN_HAPLOTYPES = 1.0
+"""A panel may miss about this many rare haplotypes, which adds this over 2f(1 - f) n to the ridge."""
 _SIGNAL_ALLOWED = 0.25
+"""A residual's SD grows by this share of the largest nearby |z|, times its unexplained variance.
+
+That keeps causal variants, which have signal that their neighbours lack.
+"""
 _LEAST_EXPLAINED = 0.5
-_TURNED = 1 / 3
-_TIGHT = 0.1
-_AS_GUILTY = 0.9
+"""A variant is testable if its neighbours explain this share of its variance."""
+_FLIP_RESIDUAL = 1 / 3
+"""A z looks allele-flipped if its other sign would leave under this share of its residual."""
+_TIGHT_LD = 0.1
+"""With less unexplained variance than this, any large residual counts, whether or not it looks like a flip."""
+_TIE_RATIO = 0.9
+"""A neighbour whose outlier score is at least this share of the worst one's is dropped with it."""
 _PIECE = 512
-_FEWEST_TO_STOP, _FEWEST_TO_JUDGE = 10, 8
-_GROSS_SHARE, _FEWEST_GROSS = 0.25, 4
+"""A block is checked in pieces of at most this many variants, which bounds the size of their matrix."""
+_FEWEST_TO_STOP = 10
+"""This many outliers are needed before their share can stop a run."""
+_FEWEST_TO_JUDGE = 8
+"""This many testable variants are needed before their mean discord can stop a run."""
+_GROSS_SHARE = 0.25
+"""A share of outliers above this is gross, and stops a run from `_FEWEST_GROSS` outliers."""
+_FEWEST_GROSS = 4
 _MOST_DISCORD = 0.3
-"""It is under 0.2 with a small outside panel, and about 0.5 with LD in another order."""
+"""This limits the mean of (z - prediction)² / (1 + z² + prediction²).
+
+That is under 0.2 with a small external panel, and about 0.5 with LD in another order.
+"""
 
 
 @dataclass(frozen=True)
 class ZCheck:
-    """An entry for each variant."""
+    """How each variant's z compares with its neighbours'. Every array has an entry per variant."""
 
     expected: Floats
-    """z, as its neighbours predict it."""
+    """This is z as its neighbours predict it."""
     score: Floats
-    """The difference from that, in SDs."""
+    """This is z less that prediction, in SDs."""
     testable: np.ndarray
-    """Its neighbours explain at least half of it."""
+    """It marks the variants whose neighbours explain at least half of their variance."""
     outlier: np.ndarray
 
     def too_many(self, z: Floats, most: float | None) -> str:
-        """How many contradict the LD, if they are more than can be dropped. `most` is the share that may be."""
+        """Describe the outliers if they are too many to drop, and otherwise return "". `most` is the share allowed."""
         count, tested, most = self.outlier.sum(), self.testable.sum(), MOST_OUTLIERS if most is None else most
         many = count >= _FEWEST_TO_STOP and count > most * tested
         if not (many or count == z.size or (count >= _FEWEST_GROSS and count > max(_GROSS_SHARE, most) * tested)):
@@ -58,36 +85,50 @@ class ZCheck:
 
 
 def _largest(values: Floats, count: int) -> Ints:
+    """Return the columns of the `count` largest values in each row."""
     return np.argpartition(values, -count, axis=1)[:, -count:]
 
 
-class _Locus:
+class _ZPredictor:
+    """Predicts each z of a locus from its neighbours. `noise` is each variant's ridge."""
+
     def __init__(self, z: Floats, r: Floats, noise: Floats, panel_size: float) -> None:
         self.z, self.r, self.noise, self.panel_size = z, r, noise, panel_size
 
     def neighbours(self, rows: Ints, excluded: np.ndarray) -> tuple[Ints, np.ndarray]:
-        """Those in closest LD and those that pass on the most signal, and which of these places are filled."""
+        """Choose the neighbours of each of `rows`, apart from the `excluded` variants.
+
+        It returns their numbers, as rows by slots, and a mask of the slots that are filled.
+        """
         closeness, each = np.abs(self.r[rows]), np.arange(rows.size)[:, None]
         closeness[:, excluded] = closeness[each, rows[:, None]] = -1
-        chosen = _largest(closeness, min(_CLOSEST, self.z.size))
+        chosen = _largest(closeness, min(_N_CLOSEST, self.z.size))
         filled = closeness[each, chosen] > 0
         closeness[each, chosen] = -1
         closeness *= np.abs(self.z)
-        loud = _largest(closeness, min(_LOUDEST, self.z.size))
-        return np.hstack([chosen, loud]), np.hstack([filled, closeness[each, loud] > 0])
+        strongest = _largest(closeness, min(_N_HIGHEST_SIGNAL, self.z.size))
+        return np.hstack([chosen, strongest]), np.hstack([filled, closeness[each, strongest] > 0])
 
     def predict(self, rows: Ints, near: Ints, filled: np.ndarray) -> tuple[Floats, Floats, Floats]:
-        """Each row's expected z, its score, and the share of its variance that is left unexplained."""
+        """Return each row's expected z, its standardised residual, and the share of its variance left unexplained.
+
+        With r a variant's correlations with its neighbours and R their own plus the ridge, the prediction is r'R⁻¹z and
+        it leaves the variance 1 - r'R⁻¹r.
+        """
         among = self.r[near[:, :, None], near[:, None, :]] * (filled[:, :, None] & filled[:, None, :])
         among[:, *np.diag_indices(near.shape[1])] = 1 + self.noise[near]
         r, z = self.r[rows[:, None], near] * filled, self.z[near] * filled
         solved = np.linalg.solve(among, np.stack([r, z], axis=2))
         expected = (solved[..., 0] * z).sum(axis=1)
-        left = np.maximum(1 - (solved[..., 0] * r).sum(axis=1), 0) + self.noise[rows]
+        unexplained = np.maximum(1 - (solved[..., 0] * r).sum(axis=1), 0) + self.noise[rows]
         # The panel's sampling error grows with the signal, and so does what a causal variant keeps to itself.
         sampling = np.abs((solved[..., 1] * z).sum(axis=1)) / self.panel_size
         signal = _SIGNAL_ALLOWED * np.maximum(np.abs(z).max(axis=1), np.abs(self.z[rows]))
-        return expected, (self.z[rows] - expected) / np.sqrt(left * (1 + sampling + left * signal**2)), left
+        return (
+            expected,
+            (self.z[rows] - expected) / np.sqrt(unexplained * (1 + sampling + unexplained * signal**2)),
+            unexplained,
+        )
 
 
 def in_overlapping_samples(r: Floats, n: Floats) -> Floats:
@@ -99,37 +140,38 @@ def in_overlapping_samples(r: Floats, n: Floats) -> Floats:
 
 
 def check_z(z: Floats, r: Floats, panel_size: float, freq: Floats | None = None, n: Floats | None = None) -> ZCheck:
-    """For one locus, whose correlations `r` come from `panel_size` people. `freq` is the panel's and `n` the study's.
+    """Find the variants of one locus whose z contradicts `r`, the LD in a panel of `panel_size` samples.
 
-    One bad variant taints its neighbours, so the worst goes first and the rest are judged again without it.
+    `freq` is the panel's allele frequency, and `n` is the study's sample size. One bad variant spoils its neighbours'
+    predictions, so the worst is removed first and the rest are judged again without it.
     """
     heterozygosity = np.full(z.size, 0.2) if freq is None else np.nan_to_num(2 * freq * (1 - freq), nan=0.2)
-    noise = _NOISE + _UNSEEN_HAPLOTYPES / np.maximum(panel_size * heterozygosity, 1)
+    noise = _RIDGE + _UNSEEN_HAPLOTYPES / np.maximum(panel_size * heterozygosity, 1)
     r = r if n is None else in_overlapping_samples(r, n)
-    locus, rows, outlier = _Locus(z, r, noise, panel_size), np.arange(z.size), np.zeros(z.size, bool)
+    locus, rows, outlier = _ZPredictor(z, r, noise, panel_size), np.arange(z.size), np.zeros(z.size, bool)
     near, filled = locus.neighbours(rows, outlier)
-    expected, score, left = locus.predict(rows, near, filled)
-    testable = left < 1 - _LEAST_EXPLAINED
+    expected, score, unexplained = locus.predict(rows, near, filled)
+    testable = unexplained < 1 - _LEAST_EXPLAINED
 
-    def suspicion() -> Floats:
-        # In looser LD, causal variants that offset each other can explain anything but a neatly turned sign.
-        turned = np.abs(z + expected) < _TURNED * np.abs(z - expected)
-        return np.abs(score) * (~outlier & (turned | (left < _TIGHT)))
+    def outlier_scores() -> Floats:
+        # In looser LD, causal variants that offset each other can explain anything but a clear allele flip.
+        allele_flipped = np.abs(z + expected) < _FLIP_RESIDUAL * np.abs(z - expected)
+        return np.abs(score) * (~outlier & (allele_flipped | (unexplained < _TIGHT_LD)))
 
-    while (size := suspicion()).max() > _THRESHOLD:
+    while (size := outlier_scores()).max() > _OUTLIER_SCORE:
         worst = size.argmax()
         # Of two that only contradict each other, either could be the wrong one.
-        rivals = near[worst][filled[worst]]
-        rivals = rivals[(size[rivals] >= _AS_GUILTY * size[worst]) & (near[rivals] == worst).any(axis=1)]
-        outlier[[worst, *rivals]] = True
+        tied = near[worst][filled[worst]]
+        tied = tied[(size[tied] >= _TIE_RATIO * size[worst]) & (near[tied] == worst).any(axis=1)]
+        outlier[[worst, *tied]] = True
         rows = np.flatnonzero((outlier[near] & filled).any(axis=1) & ~outlier)
         near[rows], filled[rows] = locus.neighbours(rows, outlier)
-        expected[rows], score[rows], left[rows] = locus.predict(rows, near[rows], filled[rows])
+        expected[rows], score[rows], unexplained[rows] = locus.predict(rows, near[rows], filled[rows])
     return ZCheck(expected, score, testable | outlier, outlier)
 
 
 def check_z_in_panel(study: Harmonised, panel: LDPanel, threads: int = 1) -> ZCheck:
-    """Within the panel's blocks, in pieces of a few hundred variants."""
+    """Apply `check_z` to a whole study, within the panel's blocks and in pieces of a few hundred variants."""
     z, n = (study.stats.table[column].to_numpy() for column in ("z", "n"))
     freq, sized = panel.variants["freq"].to_numpy(), bool(np.isfinite(n).all())
 
@@ -144,7 +186,7 @@ def check_z_in_panel(study: Harmonised, panel: LDPanel, threads: int = 1) -> ZCh
 
 
 def without_outliers(study: Harmonised, found: ZCheck, panel_name: str, most: float | None = None) -> Harmonised:
-    """A few are dropped. Many mean that the rest cannot be trusted either."""
+    """Drop the outliers. Stop if they are over the share `most`, since the rest cannot then be trusted either."""
     stats = study.stats
     if problem := found.too_many(stats.table["z"].to_numpy(), most):
         raise InputError(

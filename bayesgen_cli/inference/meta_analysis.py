@@ -1,4 +1,4 @@
-"""Effects from several studies, pooled."""
+"""Fixed-effect and random-effects meta-analysis and meta-regression, for many variants or other quantities at once."""
 
 from typing import NamedTuple
 
@@ -12,13 +12,14 @@ from bayesgen_kernels.arrays import Floats, Ints
 
 
 class Effects(NamedTuple):
-    """Studies by whatever is pooled, with NaN where a study has no estimate."""
+    """Estimates and their sampling variances, as studies by variants. NaN marks a study with no estimate."""
 
     estimates: Floats
     variances: Floats
 
     @property
     def n_studies(self) -> np.ndarray:
+        """Count the studies that have each variant."""
         return np.count_nonzero(~np.isnan(self.estimates), axis=0)
 
     @property
@@ -26,18 +27,24 @@ class Effects(NamedTuple):
         return self.estimates / np.sqrt(self.variances)
 
 
-def _tail(df: np.ndarray | int, statistic: Floats) -> Floats:
+def _chi_square_p(df: np.ndarray | int, statistic: Floats) -> Floats:
+    """Return the upper tail of a chi-square, which is never below `SMALLEST_P`."""
     return np.maximum(chdtrc(df, statistic), SMALLEST_P)
 
 
 def _least_squares(effects: Effects, design: Floats, method: str) -> tuple[Floats, Floats, Floats]:
+    """Run the kernel `pool`, with the estimator of tau² that `method` names."""
     from bayesgen_kernels.meta.effects import FIXED, MOMENTS, REML, pool
 
     return pool(*effects, design, {"random": REML, "dl": MOMENTS}.get(method, FIXED))
 
 
 def _weighted_means(effects: Effects) -> tuple[Floats, ...]:
-    """The kernel's fixed effects with no moderator. Loading it takes longer than a small meta-analysis does."""
+    """Return the inverse-variance weighted mean, its standard error, Cochran's Q, tau² and I² in percent.
+
+    This closed form needs no kernel, whose loading takes longer than a small meta-analysis does. tau² is DerSimonian
+    and Laird's.
+    """
     present, df = ~np.isnan(effects.estimates), effects.n_studies - 1.0
     y, weights = np.where(present, effects.estimates, 0), np.where(present, 1 / effects.variances, 0)
     total = np.where(df < 0, np.nan, weights.sum(axis=0))
@@ -56,9 +63,10 @@ def residual_q(effects: Effects, moderators: Design | None) -> tuple[Floats, Int
 
 
 def pooled(effects: Effects, method: str = "fixed", wald: bool = False) -> pl.DataFrame:
-    """Return `beta se z p neg_log10_p`, and of heterogeneity `i2 q p_het tau2`. `method` is fixed, random or dl.
+    """Pool each variant's estimates. `method` is fixed, random (REML) or dl (DerSimonian and Laird).
 
-    Unless `wald`, random has the tests of `knapp_hartung`, and adds their interval and the fixed-effect p.
+    The table has `beta se z p neg_log10_p`, and `i2 q p_het tau2` for the heterogeneity. Unless `wald` is set, random
+    has the tests of `knapp_hartung`, and adds their interval and the fixed-effect p.
     """
     design, more = np.ones((1, len(effects.estimates))), {}
     if method in ("random", "dl"):
@@ -69,43 +77,54 @@ def pooled(effects: Effects, method: str = "fixed", wald: bool = False) -> pl.Da
         tests, fixed = knapp_hartung(*effects, design, beta[None], se[None], tau2), pooled(effects)
         se, more = tests.se[0], {"lower": tests.lower[0], "upper": tests.upper[0], "p_fixed": fixed["p"]}
     table = pl.DataFrame({"beta": beta, "se": se, "z": beta / se})
-    spread = pl.DataFrame({"i2": i2, "q": q, "p_het": _tail(effects.n_studies - 1, q), "tau2": tau2} | more)
+    spread = pl.DataFrame({"i2": i2, "q": q, "p_het": _chi_square_p(effects.n_studies - 1, q), "tau2": tau2} | more)
     return table.hstack([*p_columns(table["z"]), *spread]).fill_nan(None)
 
 
-def regressed(effects: Effects, moderators: Design, method: str, wald: bool = False) -> pl.DataFrame:
+def meta_regression(effects: Effects, moderators: Design, method: str, wald: bool = False) -> pl.DataFrame:
+    """Regress each variant's estimates on the moderators, which have a row per study.
+
+    The table has `beta`, `se` and `p` for each moderator, a joint test of their slopes, and a test of the heterogeneity
+    that is left. `method` and `wald` are as for `pooled`.
+    """
     design, size = moderators.matrix.T.copy(), len(moderators.names)
     beta, se, (q, tau2, _, slopes) = _least_squares(effects, design, method)
-    p_moderators, limits = _tail(size - 1, slopes), {}
+    p_moderators, limits = _chi_square_p(size - 1, slopes), {}
     if method == "random" and not wald:
         tests = knapp_hartung(*effects, design, beta, se, tau2)
         se, limits = tests.se, {"lower": tests.lower, "upper": tests.upper}
         p_moderators = np.maximum(p_moderators, tests.p_slopes)
     columns = dict[str, Floats]()
     for row, name in enumerate(moderators.names):
-        own = {"beta": beta, "se": se, "p": _tail(1, (beta / se) ** 2)} | limits
+        own = {"beta": beta, "se": se, "p": _chi_square_p(1, (beta / se) ** 2)} | limits
         columns |= {f"{kind}:{name}": values[row] for kind, values in own.items()}
-    columns |= {"p_moderators": p_moderators, "p_residual": _tail(effects.n_studies - size, q)}
+    columns |= {"p_moderators": p_moderators, "p_residual": _chi_square_p(effects.n_studies - size, q)}
     return pl.DataFrame(columns | {"tau2_residual": tau2}, nan_to_null=True)
 
 
 _QUANTILES = (0.001, 0.05, 0.95, 0.999)
-"""Of the chi-square on which the total variance rests. They give the plausible values of tau², beside its estimate."""
+"""The plausible values of tau², beside its estimate, come from these quantiles of the chi-square on which the total
+variance rests.
+"""
 
 
-class Tests(NamedTuple):
-    """The first three are coefficients by variants. All are NaN where no degree of freedom is left."""
+class KnappHartungTests(NamedTuple):
+    """Tests of random-effects coefficients.
+
+    The first three arrays are coefficients by variants. All are NaN where no degree of freedom is left.
+    """
 
     se: Floats
-    """Widened until beta / se is the normal score of the test, for programs that test by that ratio."""
+    """It is widened until beta / se is the normal score of the test, for programs that test by that ratio."""
     lower: Floats
     upper: Floats
     p_slopes: Floats
+    """This is the F test of all the coefficients but the intercept."""
 
 
 def knapp_hartung(
     estimates: Floats, variances: Floats, design: Floats, beta: Floats, se: Floats, tau2: Floats
-) -> Tests:
+) -> KnappHartungTests:
     """Test random-effects coefficients in a way that allows for the error in tau², the variance between studies.
 
     At the true tau², beta / (se sqrt(Q / df)) has exactly Student's distribution, where all three use the weights
@@ -132,4 +151,4 @@ def knapp_hartung(
     log_p = -np.log(10) * np.array([neg_log10_p_of_t(row, df).to_numpy() for row in t])
     z = np.maximum(-ndtri_exp(log_p - np.log(2)), 1e-9)
     n_slopes = max(1, len(design) - 1)
-    return Tests(np.maximum(se, np.abs(beta) / z), lower, upper, fdtrc(n_slopes, df, f / n_slopes))
+    return KnappHartungTests(np.maximum(se, np.abs(beta) / z), lower, upper, fdtrc(n_slopes, df, f / n_slopes))

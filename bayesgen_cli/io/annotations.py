@@ -29,7 +29,7 @@ _MAYBE_ALLELES = set(map(plain_name, _ALLELES))
 
 
 def _read_genotyped_rows(path: str | Path, genotypes: Genotypes | LDPanel) -> tuple[Table, str, pl.Series]:
-    """The rows of genotyped variants, their ID column, and the other rows' IDs."""
+    """Return the rows of genotyped variants, the name of their ID column, and the other rows' IDs."""
     variants = genotypes.variants["variant"]
     known = KnownIds(variants)
     kept, absent, key = [], [], ""
@@ -58,7 +58,10 @@ def _read_genotyped_rows(path: str | Path, genotypes: Genotypes | LDPanel) -> tu
 
 
 def _parse(table: Table, column: str) -> pl.Series:
-    """Floats, or text. Labels such as RegulomeDB's `1a`, `2b`, `4` mix the two; a typing error is rarer."""
+    """Read a column as numbers or as labels.
+
+    Labels such as RegulomeDB's `1a`, `2b` and `4` mix the two, and are commoner than a typing error among numbers.
+    """
     if table.cells[column].cast(pl.Float64, strict=False).null_count() == table.cells[column].null_count():
         return table.numbers(column)
     cells = codings.labels(table, column, ())
@@ -75,7 +78,7 @@ def _parse(table: Table, column: str) -> pl.Series:
 
 
 def _holds_alleles(cells: pl.Series) -> bool:
-    """An annotation may be called A1 too. Alleles are letters, or the codes 1 to 4."""
+    """Tell a column of alleles, which are letters or the codes 1 to 4, from an annotation with a name such as A1."""
     if plain_name(cells.name) not in _MAYBE_ALLELES:
         return False
     numbers = cells.cast(pl.Float64, strict=False)
@@ -84,11 +87,12 @@ def _holds_alleles(cells: pl.Series) -> bool:
 
 
 def _is_flag(column: pl.Series) -> bool:
+    """Tell whether a column holds only 0 and 1."""
     return column.dtype == pl.Float64 and column.is_in([0.0, 1.0]).all()
 
 
 def _class_labels(columns: list[pl.Series]) -> pl.Series | None:
-    """A label per variant, if the columns put each variant in at most one class."""
+    """Return a label for each variant if the columns put it in at most one class, and otherwise None."""
     if all(map(_is_flag, columns)):
         flags = pl.DataFrame(columns)
         if (flags.sum_horizontal() > 1).any():
@@ -113,6 +117,7 @@ def _check_count(count: int, source: str) -> None:
 
 
 def _as_classes(labels: pl.Series, source: str) -> tuple[tuple[str, ...], Ints]:
+    """Return the names of the classes, with the unannotated last, and each variant's class."""
     labels = labels.fill_null(UNANNOTATED)
     _check_count(labels.n_unique(), source)
     names = sorted(sorted_levels(labels), key=lambda name: name == UNANNOTATED)
@@ -120,7 +125,10 @@ def _as_classes(labels: pl.Series, source: str) -> tuple[tuple[str, ...], Ints]:
 
 
 def _as_values(columns: list[pl.Series], source: str) -> tuple[tuple[str, ...], Floats]:
-    """A gap is outside every set, and at the mean of a measurement."""
+    """Return the names and a matrix of variants by annotations, with an indicator for each label but the first.
+
+    A missing value is outside every set, and at the mean of a measurement.
+    """
     _check_count(sum(column.n_unique() - 1 if column.dtype == pl.String else 1 for column in columns), source)
     names, blocks = [], []
     for column in columns:
@@ -136,7 +144,11 @@ def _as_values(columns: list[pl.Series], source: str) -> tuple[tuple[str, ...], 
 
 
 def read_annotations(path: str | Path, genotypes: Genotypes | LDPanel) -> Annotations:
-    """Classes if the table gives each variant at most one; otherwise values, which never include an intercept."""
+    """Read a table of annotations for the variants of genotypes or a panel.
+
+    The result has classes if the table gives each variant at most one. Otherwise it has values, which never include an
+    intercept.
+    """
     variants = genotypes.variants["variant"]
     table, key, absent = _read_genotyped_rows(path, genotypes)
     rows = variants.to_frame("id").join(
@@ -156,7 +168,7 @@ def read_annotations(path: str | Path, genotypes: Genotypes | LDPanel) -> Annota
 def annotations_of(
     variants: pl.Series, columns: list[pl.Series], source: str, dropped: pl.DataFrame, n_unlisted: int = 0
 ) -> Annotations:
-    """From columns of floats or text, with a row for each variant."""
+    """Make annotations from columns of floats or text that have a row for each variant."""
     if not (columns := [column for column in columns if column.n_unique() > 1]):
         raise InputError(
             f"{source}: no annotation differs between the genotyped variants. "

@@ -26,10 +26,12 @@ _NOT_SAMPLES = ("end", "stop", "gid", "strand")
 _Z, _BETA, _SE = ("z", "zscore", "t", "t_stat"), ("beta", "slope", "b"), ("se", "slope_se")
 _N = ("n", "nrsamples", "sample_size")
 _FEWEST_SAMPLES = 23
+"""This many samples are needed beyond the number of covariates."""
 _ROWS_PER_JOIN = 2_000_000
 
 
 def _needed(table: Table, names: Sequence[str], what: str) -> str:
+    """Find the column that has any of `names`, or stop and say that it should hold `what`."""
     if (column := table.find(*names)) is None:
         raise InputError(
             f"{table.source}: no column holds {what}. Call it {names[0]!r}; there are {examples(table.columns, 12)}."
@@ -38,6 +40,7 @@ def _needed(table: Table, names: Sequence[str], what: str) -> str:
 
 
 def _sample_size(table: Table, given: float | None) -> pl.Series | float:
+    """Return the given N, or else each row's own."""
     if given is not None:
         return given
     if (column := table.find(*_N, "an")) is None:
@@ -49,6 +52,7 @@ def _sample_size(table: Table, given: float | None) -> pl.Series | float:
 
 
 def _eqtl_blocks(path: str, variants: pl.Series, n: float | None) -> Iterator[pl.DataFrame]:
+    """Yield blocks of `gene variant z n`, with IDs from the column that best matches `variants`."""
     with open_table(path, _GENE) as file:
         header, key = file.header, ""
         gene, z = _needed(header, _GENE, "the gene"), header.find(*_Z)
@@ -64,6 +68,7 @@ def _eqtl_blocks(path: str, variants: pl.Series, n: float | None) -> Iterator[pl
 
 
 def _in_batches(blocks: Iterator[pl.DataFrame]) -> Iterator[pl.DataFrame]:
+    """Join small blocks, since each join with the variants has a fixed cost."""
     batch, rows = [], 0
     for block in blocks:
         batch.append(block)
@@ -74,7 +79,7 @@ def _in_batches(blocks: Iterator[pl.DataFrame]) -> Iterator[pl.DataFrame]:
 
 
 def read_eqtls(patterns: Sequence[str | Path], variants: pl.Series, n: float | None = None) -> Eqtls:
-    """Every tested pair of a gene and a variant, for the given IDs. Only z squared is used, so alleles are not."""
+    """Read every tested pair of a gene and one of `variants`. Only z² is used, so alleles are not read."""
     paths = [name for pattern in patterns for name in matching_files(str(pattern))]
     known, source = variants.to_frame("variant").with_row_index("index"), ", ".join(map(str, patterns))
     kept, absent, genes, n_rows = [], [], [], 0
@@ -120,7 +125,11 @@ def read_eqtls(patterns: Sequence[str | Path], variants: pl.Series, n: float | N
 
 
 def read_expression(path: str | Path, genotypes: Genotypes, covar: str | Path | None = None) -> Expression:
-    """A row per gene, with its chromosome and position and then a column per sample; a phenotype BED is one."""
+    """Read expression levels and their covariates, for the samples that are genotyped.
+
+    The table has a row per gene, with its chromosome and position and then a column per sample, as a phenotype BED
+    does.
+    """
     if covar is not None and str(covar) == str(path):
         raise SettingError("--covar must be a table of its own, with a row per sample.")
     with open_table(path, (*_GENE, *_CHROM)) as file:

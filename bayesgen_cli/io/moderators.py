@@ -12,7 +12,10 @@ from bayesgen_cli.io.table import read_table
 
 
 def read_moderators(path: str | Path, names: Sequence[str], files: Sequence[str]) -> Design:
-    """A row for each study, in the order of `names`. The first column holds a study's name, or its file's."""
+    """Read the studies' moderators as a design, with a row for each of `names` in order.
+
+    The table's first column holds a study's name, or that of its file in `files`.
+    """
     spellings = {own: place for place, file in enumerate(files) for own in (Path(file).name, file)}
     spellings |= {name: place for place, name in enumerate(names)}
     table = read_table(path, ["study", "file", "cohort"], spellings)

@@ -10,7 +10,7 @@ import polars as pl
 from bayesgen_cli.base.errors import InputError, SettingError, examples
 from bayesgen_cli.base.progress import log
 from bayesgen_cli.data.alleles import variant_labels
-from bayesgen_cli.data.weights import WORTH, Weights, additive_worth
+from bayesgen_cli.data.weights import GENOTYPE_WEIGHTS, ScoreWeights, additive_weights
 from bayesgen_cli.io.id_tables import VARIANT_NAMES
 from bayesgen_cli.io.missing_codes import refuse_codes_among_estimates
 from bayesgen_cli.io.patterns import Names, named_files
@@ -47,10 +47,11 @@ _TRUE, _FALSE = ["true", "t", "1"], ["false", "f", "0"]
 _RATIO = re.compile(r"(?i)\b(OR|HR|RR)\b|odds|hazard|relative.risk")
 _LOGARITHM = re.compile(r"(?i)log|\bln|beta")
 _FEWEST_TO_LOOK_LIKE_RATIOS, _FEWEST_IF_ALL_NEAR_ONE = 10, 5
+"""Weights are suspected of being odds ratios from this many that are mostly near 1, or this many that all are."""
 
 
 def _chosen_columns(header: Table, given: Mapping[str, str]) -> dict[str, str]:
-    """By role, from the user's names or numbers."""
+    """Find the columns that the user gave for each role, by name or by number."""
     chosen = {}
     for role, name in given.items():
         if name.lower() == "none" and name not in header.columns:
@@ -61,6 +62,7 @@ def _chosen_columns(header: Table, given: Mapping[str, str]) -> dict[str, str]:
 
 
 def _find_columns(header: Table, given: Mapping[str, str]) -> dict[str, str]:
+    """Find the column of each role, with the user's choices first. Stop if one that is needed is missing or unclear."""
     found = {role: header.find(*names) for role, names in COLUMN_NAMES.items() if role not in given}
     found |= {name: header.find(name) for name in _CATALOG}
     if not header.has_header and len(header.columns) == len(_PLINK_ORDER) and given.keys() <= {"weight", "odds_ratio"}:
@@ -93,19 +95,21 @@ def _find_columns(header: Table, given: Mapping[str, str]) -> dict[str, str]:
         raise stop("no column is clearly the allele that the weights count", "effect_allele=NAME")
     if not ({"weight", "odds_ratio"} & roles.keys() or roles.keys() >= set(_BY_DOSAGE)):
         raise stop("no column is clearly the weight", "weight=NAME")
-    rivals = [column for name in COLUMN_NAMES["weight"] if (column := header.find(name))]
-    if len(rivals) > 1 and not header.find("effect_weight") and not {"weight", "odds_ratio"} & chosen.keys():
-        raise stop(f"any of {examples(rivals)} could be the weight", "weight=NAME")
+    conflicting = [column for name in COLUMN_NAMES["weight"] if (column := header.find(name))]
+    if len(conflicting) > 1 and not header.find("effect_weight") and not {"weight", "odds_ratio"} & chosen.keys():
+        raise stop(f"any of {examples(conflicting)} could be the weight", "weight=NAME")
     return roles
 
 
 def _flag(block: Table, column: str) -> pl.Series:
+    """Read a column of TRUE and FALSE, where a missing value is false."""
     cells = block.text(column).str.to_lowercase()
     block.refuse(column, ~cells.is_in(_TRUE + _FALSE), "is neither TRUE nor FALSE. Correct it.")
     return cells.is_in(_TRUE).fill_null(False)
 
 
 def _typed(block: Table, role: str, column: str) -> pl.Series:
+    """Read and check a column, as the type that its role has."""
     if role == "pos":
         return block.whole_numbers(column)
     if role.startswith("is_"):
@@ -122,21 +126,21 @@ def _typed(block: Table, role: str, column: str) -> pl.Series:
 
 
 def _as_weights(table: pl.DataFrame) -> pl.DataFrame:
-    """From a column for each role found, to the columns of `Weights.table`."""
+    """Turn a table with a column for each role into the columns of `ScoreWeights.table`."""
 
     def column(role: str, kind: type[pl.DataType], default: bool | None = None) -> pl.Expr:
         return pl.col(role) if role in table.columns else pl.lit(default, kind)
 
     weight = pl.col("odds_ratio").log() if "odds_ratio" in table.columns else column("weight", pl.Float64)
     dominant, recessive = column("is_dominant", pl.Boolean, False), column("is_recessive", pl.Boolean, False)
-    worth = additive_worth(weight)
-    worth[WORTH[1]] = pl.when(recessive).then(0.0).otherwise(weight)
-    worth[WORTH[2]] = pl.when(dominant | recessive).then(weight).otherwise(2 * weight)
+    by_genotype = additive_weights(weight)
+    by_genotype[GENOTYPE_WEIGHTS[1]] = pl.when(recessive).then(0.0).otherwise(weight)
+    by_genotype[GENOTYPE_WEIGHTS[2]] = pl.when(dominant | recessive).then(weight).otherwise(2 * weight)
     if set(_BY_DOSAGE) <= set(table.columns):
         by_dosage = pl.all_horizontal(pl.col(_BY_DOSAGE).is_not_null())
-        worth = {
-            name: pl.when(by_dosage).then(own).otherwise(worth[name])
-            for name, own in zip(WORTH, _BY_DOSAGE, strict=True)
+        by_genotype = {
+            name: pl.when(by_dosage).then(own).otherwise(by_genotype[name])
+            for name, own in zip(GENOTYPE_WEIGHTS, _BY_DOSAGE, strict=True)
         }
     other = pl.coalesce(column("other_allele", pl.String), column("hm_inferOtherAllele", pl.String))
     unusable = (
@@ -144,7 +148,7 @@ def _as_weights(table: pl.DataFrame) -> pl.DataFrame:
         .then(pl.lit("a haplotype or an interaction"))
         .when(dominant & recessive)
         .then(pl.lit("flagged both dominant and recessive"))
-        .when(worth[WORTH[2]].is_null())
+        .when(by_genotype[GENOTYPE_WEIGHTS[2]].is_null())
         .then(pl.lit("no weight"))
         .when(pl.col("effect_allele").is_null())
         .then(pl.lit("no effect allele"))
@@ -157,14 +161,14 @@ def _as_weights(table: pl.DataFrame) -> pl.DataFrame:
         # `A/T` lists the alleles that it may be.
         other_allele=pl.when(~other.str.contains("/", literal=True)).then(other),
         freq=column("freq", pl.Float64),
-        **worth,
+        **by_genotype,
         term=dominant.cast(pl.UInt8) + 2 * recessive.cast(pl.UInt8),
         unusable=unusable,
     )
 
 
 def _catalog_facts(preamble: list[str]) -> dict[str, str]:
-    """`#genome_build=GRCh37` in format 2.0, and `# Original Genome Build = GRCh37` before it."""
+    """Read the PGS Catalog's header: `#genome_build=GRCh37` in format 2.0, or `# Original Genome Build = GRCh37`."""
     pairs = (line.strip('#\t," ').partition("=") for line in preamble)
     return {re.sub(r"\W+", "_", key.strip().lower()): value.strip() for key, _, value in pairs}
 
@@ -192,17 +196,21 @@ def _holds_ratios(values: pl.Series, weight_type: str, source: str, column: str)
 
 
 @dataclass(frozen=True)
-class _Part:
-    weights: Weights
+class _WeightsFile:
+    """The weights of one file, with the facts in its header."""
+
+    weights: ScoreWeights
     facts: dict[str, str]
 
     @property
     def promised_variants(self) -> int:
+        """Return the number of variants that the header states, or 0."""
         count = self.facts.get("variants_number", self.facts.get("number_of_variants", ""))
         return int(count) if count.isdecimal() else 0
 
 
-def _read_part(path: str, columns: Mapping[str, str]) -> _Part:
+def _read_part(path: str, columns: Mapping[str, str]) -> _WeightsFile:
+    """Read one file of weights, taking logarithms if they are ratios."""
     with open_table(path, [*_HEADER_MARKS, *(name for name in columns.values() if not name.isdecimal())]) as file:
         source, roles = file.header.source, _find_columns(file.header, columns)
         table = pl.concat(
@@ -219,10 +227,13 @@ def _read_part(path: str, columns: Mapping[str, str]) -> _Part:
     if ratios:
         log.info(f"{source}: the weights are the logarithms of {ratios!r}.")
     build = facts.get("hmpos_build") or facts.get("genome_build") or facts.get("original_genome_build")
-    return _Part(Weights(_as_weights(table), source, "pgs_id" in facts, None if build == "NR" else build), facts)
+    return _WeightsFile(
+        ScoreWeights(_as_weights(table), source, "pgs_id" in facts, None if build == "NR" else build), facts
+    )
 
 
-def _require_one_score(parts: list[_Part]) -> None:
+def _require_one_score(parts: list[_WeightsFile]) -> None:
+    """Stop if the files name different scores or builds, or give one variant different weights."""
     cure = "Give the parts of one score, and run `score` again for another."
     for what, values in (
         ("scores", {part.facts.get("pgs_id") for part in parts}),
@@ -232,21 +243,23 @@ def _require_one_score(parts: list[_Part]) -> None:
             raise InputError(f"--weights: the files are of different {what}, {examples(known)}. {cure}")
     alleles = pl.col("effect_allele", "other_allele")
     site = pl.struct("variant", "chrom", first=pl.min_horizontal(alleles), second=pl.max_horizontal(alleles))
-    rivals = (
+    conflicting = (
         pl.concat(
             table.with_columns(variant=variant_labels(table), file=number)
             for number, table in enumerate(part.weights.table for part in parts)
         )
         .filter(site.is_duplicated())
-        .filter(pl.col("file").n_unique().over(site) > 1, pl.struct(alleles, *WORTH).n_unique().over(site) > 1)
+        .filter(
+            pl.col("file").n_unique().over(site) > 1, pl.struct(alleles, *GENOTYPE_WEIGHTS).n_unique().over(site) > 1
+        )
     )
-    if rivals.height:
-        first, second = (parts[k].weights.source for k in rivals["file"].unique().sort()[:2])
-        ids = rivals["variant"].unique(maintain_order=True)
+    if conflicting.height:
+        first, second = (parts[k].weights.source for k in conflicting["file"].unique().sort()[:2])
+        ids = conflicting["variant"].unique(maintain_order=True)
         raise InputError(f"{first} and {second} give different weights to {examples(ids)}. {cure}")
 
 
-def read_weights(paths: Names, columns: Mapping[str, str] | None = None) -> Weights:
+def read_weights(paths: Names, columns: Mapping[str, str] | None = None) -> ScoreWeights:
     """Read one score, from a file or from parts that add up, such as `chr{1..22}.txt`.
 
     `columns` gives a column's name, its number from 1, or "none", for any key of `COLUMN_NAMES`.

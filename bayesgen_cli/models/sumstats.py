@@ -23,16 +23,19 @@ _CHECKED = "Variants whose z-score contradicted that predicted from their neighb
 
 @dataclass(frozen=True)
 class Cleaned:
+    """A study after matching and checks, with what the `sumstats` command reports about them."""
+
     stats: SumStats
     matching: dict[str, Any] = field(default_factory=dict)
-    """Counts, for the run record."""
+    """These counts go in the run record."""
     outliers: pl.DataFrame | None = None
     warnings: tuple[str, ...] = ()
     methods: Methods = field(default_factory=Methods)
     own_positions: pl.DataFrame | None = None
-    """The study's `variant` and `pos`, if the reference's positions are of another genome build."""
+    """If the reference is on another genome build, this has the study's own `variant` and `pos`."""
 
     def result(self, tables: dict[str, pl.DataFrame]) -> Result:
+        """Make a result of these tables, and add the table `outliers` if z was checked against LD."""
         stats = self.stats
         study = {"format": stats.file_format, "variants": stats.table.height, "case_share": stats.case_share}
         record = {
@@ -49,11 +52,15 @@ def _cleaned(study: Harmonised, source: str) -> Cleaned:
 
 
 def match_to_list(stats: SumStats, variants: pl.DataFrame, source: str) -> Cleaned:
+    """Put a study on the variants and alleles of a list, which `source` names in messages."""
     return _cleaned(harmonise(stats, variants, source), "a list")
 
 
 def match_to_panel(stats: SumStats, panel: LDPanel, max_outliers: float | None = None, threads: int = 1) -> Cleaned:
-    """Harmonise, and drop the variants whose z contradicts the panel's LD."""
+    """Put a study on a panel's alleles, and drop the variants whose z contradicts its LD.
+
+    It stops if those are over the share `max_outliers`.
+    """
     study = harmonise(stats, panel.variants, panel.name)
     found = check_z_in_panel(study, panel, threads)
     outliers = study.stats.table.select(
@@ -102,7 +109,7 @@ def _whole_if_possible(sizes: pl.Series) -> pl.Series:
 
 
 def sumstats_table(stats: SumStats) -> pl.DataFrame:
-    """p is the file's own where it was kept and is above 0, and otherwise that of z."""
+    """Make the output table. Its p is the file's own where that was kept and is above 0, and otherwise that of z."""
     table = stats.table
     neg_log10_p = table.get_column("neg_log10_p", default=None)
     if neg_log10_p is None:

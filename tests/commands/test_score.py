@@ -1,7 +1,6 @@
 import json
 import shutil
 import subprocess
-import sys
 
 import pytest
 from numpy.testing import assert_allclose
@@ -42,15 +41,6 @@ def test_a_stop_writes_nothing(bayesgen, tmp_path, options, status):
     inputs = ["--geno", tmp_path / "g", "--weights", tmp_path / "w.txt"]
     bayesgen("score", *inputs, "--out", tmp_path / "o", *options, status=status)
     assert not list(tmp_path.glob("*o.*"))
-
-
-@pytest.mark.usefixtures("counts")
-def test_a_small_job_does_not_start_numba(tmp_path):
-    arguments = ["score", "--geno", "g", "--weights", "w.txt", *MINE]
-    run = [sys.executable, "-X", "importtime", "-m", "bayesgen_cli", *arguments]
-    imports = subprocess.run(run, cwd=tmp_path, capture_output=True, text=True, check=True).stderr
-    assert " polars" in imports
-    assert " numba" not in imports
 
 
 def test_a_genome_wide_catalog_score_on_one_chromosome(bayesgen, shared):

@@ -33,7 +33,7 @@ def spelled(rows, spelling):
 def test_weights(folder, betas, order, spelling, cut):
     rows = [["rsID", "A1", "BETA"], *([f"rs{k}", "ACGT"[k % 4], beta] for k, beta in enumerate(betas))]
     (path := folder / "w.gz").write_bytes(gzip.compress(spelled([[row[k] for k in order] for row in rows], spelling)))
-    assert read_weights(path).table["variant", "effect_allele", "worth_1"].rows() == list(map(tuple, rows[1:]))
+    assert read_weights(path).table["variant", "effect_allele", "weight_1"].rows() == list(map(tuple, rows[1:]))
     path.write_bytes(path.read_bytes()[:-cut])
     with pytest.raises(InputError):
         read_weights(path)

@@ -5,7 +5,7 @@ import polars as pl
 import pytest
 
 from bayesgen_cli.base.errors import InputError
-from bayesgen_cli.data.weights import WORTH
+from bayesgen_cli.data.weights import GENOTYPE_WEIGHTS
 from bayesgen_cli.io.sumstats import SumStatsSettings, read_sumstats
 from bayesgen_cli.io.weights import read_weights
 
@@ -43,6 +43,6 @@ def test_plain_p_values_are_not_taken_for_their_logarithms(tmp_path, rng):
 def test_ratios_are_logged_or_queried_and_positive_effects_are_not(tmp_path, ratios):
     with pytest.raises(InputError, match="odds_ratio=beta"):
         read_weights(save(tmp_path, beta=ratios))
-    np.testing.assert_allclose(read_weights(save(tmp_path, HR=ratios)).table[WORTH[1]], np.log(ratios))
+    np.testing.assert_allclose(read_weights(save(tmp_path, HR=ratios)).table[GENOTYPE_WEIGHTS[1]], np.log(ratios))
     effects = np.abs(np.log(ratios))
-    np.testing.assert_allclose(read_weights(save(tmp_path, beta=effects)).table[WORTH[1]], effects)
+    np.testing.assert_allclose(read_weights(save(tmp_path, beta=effects)).table[GENOTYPE_WEIGHTS[1]], effects)

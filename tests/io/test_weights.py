@@ -3,7 +3,7 @@ import math
 import pytest
 
 from bayesgen_cli.base.errors import InputError, SettingError
-from bayesgen_cli.data.weights import WORTH
+from bayesgen_cli.data.weights import GENOTYPE_WEIGHTS
 from bayesgen_cli.io.weights import read_weights
 
 
@@ -31,7 +31,7 @@ def read(tmp_path):
     ],
 )
 def test_plain_tables(read, lines, columns):
-    (row,) = read(*lines, **columns).table.select("variant", "effect_allele", *WORTH).rows()
+    (row,) = read(*lines, **columns).table.select("variant", "effect_allele", *GENOTYPE_WEIGHTS).rows()
     assert row == ("rs1", "A", 0, pytest.approx(0.5), pytest.approx(1))
 
 
@@ -49,7 +49,7 @@ def test_the_old_catalog_header(read):
         "rs1\t11\tT\tC\t0.25\t1.28",
     )
     assert (weights.human, weights.build) == (True, "GRCh37")
-    assert weights.table.select("chrom", "other_allele", "worth_1").rows() == [("11", "C", 0.25)]
+    assert weights.table.select("chrom", "other_allele", "weight_1").rows() == [("11", "C", 0.25)]
 
 
 def test_harmonised_positions_are_never_mixed_with_the_authors(read):
@@ -75,7 +75,7 @@ def test_weights_that_are_not_additive(read):
         "rs4,A,3,,,True,,,",
         "rs5,A,NA,,,,,,",
     ).table
-    assert table.select(WORTH).rows()[:3] == [(0, 3, 3), (0, 0, 3), (1, 5, 2)]
+    assert table.select(GENOTYPE_WEIGHTS).rows()[:3] == [(0, 3, 3), (0, 0, 3), (1, 5, 2)]
     assert table["unusable"].to_list() == [None, None, None, "a haplotype or an interaction", "no weight"]
 
 
@@ -98,7 +98,7 @@ def test_a_catalog_file_that_is_cut_short(read):
 def test_weights_that_are_declared_to_be_ratios_are_logged(read, weight_type, values, logged):
     rows = [f"rs{j} A {value}" for j, value in enumerate(values)]
     table = read(f"#weight_type={weight_type}", "rsID effect_allele effect_weight", *rows).table
-    assert table["worth_1"].to_list() == pytest.approx(list(map(math.log, values)) if logged else values)
+    assert table["weight_1"].to_list() == pytest.approx(list(map(math.log, values)) if logged else values)
 
 
 @pytest.mark.parametrize(("header", "column"), [(["SNP A1 weight"], "weight"), ([], "column3")])
@@ -106,8 +106,8 @@ def test_weights_that_only_look_like_ratios_are_asked_about(read, header, column
     lines = [*header, *(f"rs{j} A {0.9 + j / 50}" for j in range(12))]
     with pytest.raises(InputError, match=f"--column odds_ratio={column}"):
         read(*lines)
-    assert read(*lines, odds_ratio=column).table["worth_1"][0] == pytest.approx(math.log(0.9))
-    assert read(*lines, weight=column).table["worth_1"][0] == 0.9
+    assert read(*lines, odds_ratio=column).table["weight_1"][0] == pytest.approx(math.log(0.9))
+    assert read(*lines, weight=column).table["weight_1"][0] == 0.9
 
 
 @pytest.mark.parametrize(

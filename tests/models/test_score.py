@@ -75,8 +75,8 @@ def test_dominant_and_recessive_terms_on_one_variant_add_up(rng):
     table = pl.concat([weights.table] * 2).with_columns(
         effect_allele=pl.lit("G"),
         other_allele=pl.lit("A"),
-        worth_1=pl.Series([3.0, 0.0]),
-        worth_2=pl.Series([3.0, 5.0]),
+        weight_1=pl.Series([3.0, 0.0]),
+        weight_2=pl.Series([3.0, 5.0]),
         term=pl.Series([1, 2]),
     )
     worth = np.where(np.isnan(counts), np.nan, 3.0 * (counts < 2) + 5.0 * (counts == 0))

@@ -6,7 +6,7 @@ import pytest
 from scipy import integrate, stats
 
 from bayesgen_cli.models.finemap.fab import Fab, estimate_bins
-from bayesgen_cli.models.finemap.laplace import Laplace, estimate_rate, log_chance_of_selection
+from bayesgen_cli.models.finemap.laplace import Laplace, estimate_rate, log_selection_probability
 from bayesgen_cli.models.finemap.single import Wakefield
 from bayesgen_cli.models.finemap.student import Student
 
@@ -90,7 +90,7 @@ def test_the_chance_of_selection_is_the_integral(a):
         return a * np.exp(-a * x) * (stats.norm.sf(5.45 - x) + stats.norm.cdf(-5.45 - x))
 
     expected = integrate.quad(integrand, 0, 20, epsabs=0)[0] + np.exp(-20 * a)
-    assert log_chance_of_selection(np.array([a]), 5.45)[0] == pytest.approx(np.log(expected), abs=1e-7)
+    assert log_selection_probability(np.array([a]), 5.45)[0] == pytest.approx(np.log(expected), abs=1e-7)
 
 
 def test_the_rate_allows_for_the_selection_of_top_hits(rng):

@@ -3,8 +3,8 @@ import pytest
 from scipy.optimize import minimize_scalar
 from scipy.stats import binom
 
-from bayesgen_cli.data.ld import less_chance
-from bayesgen_cli.models.ldsc.expression_scores import Gene, cis_heritability
+from bayesgen_cli.data.ld import unbiased_r2
+from bayesgen_cli.models.ldsc.expression_scores import GeneTerms, cis_heritability
 from bayesgen_cli.models.ldsc.mediated import mediated
 from bayesgen_cli.models.verify.cases.ldsc.genome import TiledGenome
 from bayesgen_cli.models.verify.cases.ldsc.mediation import Genes
@@ -52,8 +52,8 @@ def test_intervals_from_expression_cover(genome):
 
 def test_a_terms_stated_noise_is_its_sampling_variance(rng):
     x, e = rng.normal(size=(2, 10_000, 200))
-    terms = less_chance(np.square(np.sum(unit_rows(x) * unit_rows(x / 4 + e), axis=1)), 198)
-    assert Gene("g", 0.1, np.arange(terms.size), terms, 199).noise.mean() == pytest.approx(terms.var(), rel=0.1)
+    terms = unbiased_r2(np.square(np.sum(unit_rows(x) * unit_rows(x / 4 + e), axis=1)), 198)
+    assert GeneTerms("g", 0.1, np.arange(terms.size), terms, 199).noise.mean() == pytest.approx(terms.var(), rel=0.1)
 
 
 def test_scores_that_are_all_noise_give_no_wild_estimate(genome, rng):

@@ -8,7 +8,7 @@ import pytest
 from scipy import optimize, stats
 
 from bayesgen_cli.data.design import Design
-from bayesgen_cli.inference.meta_analysis import Effects, pooled, regressed
+from bayesgen_cli.inference.meta_analysis import Effects, meta_regression, pooled
 from bayesgen_kernels.meta.effects import FIXED, pool
 from tests.support import read_tsv
 
@@ -41,7 +41,7 @@ def test_pooling_and_regression_are_generalised_least_squares(rng, method):
     y = rng.normal(0.01 * x[:, 1:2], np.sqrt(v + rng.choice([0, 0.05, 2], 40)))
     y[rng.integers(9, size=(3, 40)), np.arange(40)] = np.nan
     effects, moderators = Effects(y, v), Design(x, ("i", "age", "sex"), ())
-    table = pooled(effects, method, wald=True).hstack(regressed(effects, moderators, method, wald=True))
+    table = pooled(effects, method, wald=True).hstack(meta_regression(effects, moderators, method, wald=True))
     for row, own, variance in zip(table.rows(named=True), y.T, v.T, strict=True):
         has = ~np.isnan(own)
         beta, covariance, tau2, p = dense(own[has], variance[has], x[has, :1], method)
@@ -59,7 +59,7 @@ def test_one_study_and_a_study_twice(method):
     effects = Effects(np.array([[0.3, 0.3], [np.nan, 0.3]]), np.full((2, 2), 0.04))
     table = pooled(effects, method, wald=True)["beta", "se", "q"].to_numpy()
     np.testing.assert_allclose(table, [[0.3, 0.2, np.nan], [0.3, 0.2 / 2**0.5, 0]], atol=1e-12)
-    assert regressed(effects, Design(np.ones((2, 2)), ("i", "x"), ()), method)["beta:x"].count() == 0
+    assert meta_regression(effects, Design(np.ones((2, 2)), ("i", "x"), ()), method)["beta:x"].count() == 0
 
 
 @pytest.mark.parametrize("name", ["stderr", "stderr-12-digits", "stderr-gc", "samplesize", "samplesize-gc"])
@@ -94,7 +94,7 @@ def test_random_effects_hold_their_level_with_few_heterogeneous_studies(rng, var
     v = np.outer(variances, np.ones(200_000))
     effects = Effects(rng.normal(0, np.sqrt(v + tau**2)), v)
     table, ages = pooled(effects, "random"), Design(np.vander(np.arange(len(v), dtype=float), 2, True), ("i", "x"), ())
-    slopes = regressed(effects, ages, "random")["p:x", "p_moderators"] if len(v) > 2 else []
+    slopes = meta_regression(effects, ages, "random")["p:x", "p_moderators"] if len(v) > 2 else []
     for level in (0.05, 1e-3, 1e-4):
         low, high = stats.binom.interval(0.999, table.height, level)
         for p in (table["p"], *slopes):

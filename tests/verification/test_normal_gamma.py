@@ -12,12 +12,12 @@ from bayesgen_cli.data.ld_matrix import LDMatrix
 from bayesgen_cli.data.trait import Trait
 from bayesgen_cli.inference.sampling import Sampling
 from bayesgen_cli.models.finemap.api import finemap
-from bayesgen_cli.models.finemap.normal_gamma.draws import NEGLIGIBLE, Draws
+from bayesgen_cli.models.finemap.normal_gamma.draws import NEGLIGIBLE, SparseDraws
 from bayesgen_cli.models.finemap.normal_gamma.methods import NormalGamma, ScoredNormalGamma
 from bayesgen_cli.models.finemap.settings import Settings
 from bayesgen_cli.models.finemap.study import study_of_genotypes, study_of_sumstats
 from bayesgen_cli.models.verify.cases.finemap.loci import labels, matrix, regress, sumstats
-from bayesgen_kernels.normal_gamma.prior import share_below
+from bayesgen_kernels.normal_gamma.prior import gamma_cdf
 from benchmarks.finemap_loci import common_counts
 from tests.ld_support import linked_counts
 from tests.support import make_genotypes, read_tsv
@@ -80,7 +80,7 @@ def one_row(study):
 @pytest.mark.parametrize("shape", [1e-9, 0.003, 0.7, 40])
 def test_the_gamma_distribution_function(shape):
     for x in (1e-14, 1e-3, 1, 25, 1e4):
-        assert share_below(shape, x) == pytest.approx(special.gammainc(shape, x), rel=1e-11)
+        assert gamma_cdf(shape, x) == pytest.approx(special.gammainc(shape, x), rel=1e-11)
 
 
 @pytest.mark.parametrize("z", [-2.0, 7.0])
@@ -132,7 +132,7 @@ def test_group_probabilities_of_an_unscored_variant():
 
 def test_summaries_of_sparse_draws_are_those_of_dense_ones(rng):
     dense = rng.normal([0, 3, -3, 1, 0], size=(4000, 5)) * (rng.random((4000, 5)) < [1, 0.97, 0.9, 0.01, 0])
-    draws = Draws(*np.nonzero(dense), dense[dense != 0], 5, 2, 2000)
+    draws = SparseDraws(*np.nonzero(dense), dense[dense != 0], 5, 2, 2000)
     found = draws.summary(0.9)
     assert found["beta"] == pytest.approx(dense.mean(axis=0)) and found["sd"] == pytest.approx(dense.std(axis=0))
     assert found["rank"].tolist()[1:3] == [1, 2]

@@ -10,9 +10,9 @@ from scipy import stats
 from scipy.special import expit
 
 from bayesgen_cli.inference.diagnostics import effective_size
-from bayesgen_cli.models.finemap.normal_gamma.chain import Model, NormalGammaChain
+from bayesgen_cli.models.finemap.normal_gamma.chain import NormalGammaChain, NormalGammaModel
 from bayesgen_cli.models.finemap.normal_gamma.groups import group_by_score, one_group
-from bayesgen_cli.models.finemap.normal_gamma.likelihoods import Linear, Normal
+from bayesgen_cli.models.finemap.normal_gamma.likelihoods import LinearLikelihood, NormalLikelihood
 from bayesgen_cli.models.finemap.normal_gamma.logistic import expand
 from bayesgen_kernels.normal_gamma.prior import add_memberships
 from bayesgen_kernels.normal_gamma.variances import relocate
@@ -35,7 +35,7 @@ class Summary:
         return self.rng.normal()
 
     def observe(self, effects, chain=None):
-        return Normal(self.x.T @ self.x, self.x.T @ (self.x @ effects + self.rng.normal(size=N)))
+        return NormalLikelihood(self.x.T @ self.x, self.x.T @ (self.x @ effects + self.rng.normal(size=N)))
 
 
 class Quantitative(Summary):
@@ -47,7 +47,7 @@ class Quantitative(Summary):
 
     def observe(self, effects, chain=None):
         y = self.x @ effects + self.rng.normal(size=N) / np.sqrt(chain.precision if chain else 1)
-        return Linear(self.x.T @ self.x, self.x.T @ y, y @ y, N, 3.0, 2.0)
+        return LinearLikelihood(self.x.T @ self.x, self.x.T @ y, y @ y, N, 3.0, 2.0)
 
 
 class CaseControl(Summary):
@@ -104,7 +104,7 @@ def test_the_sampler_keeps_the_joint_distribution(rng, prior, kind):
     data, groups = kind(rng), GROUPS[prior]
     first = data.observe(np.zeros(M))
     # A high floor, so that it matters how the variances under it are counted.
-    model = Model(replace(first, gram=np.eye(M)), groups, SIGNALS, 1.0, list("abcdef"))
+    model = NormalGammaModel(replace(first, gram=np.eye(M)), groups, SIGNALS, 1.0, list("abcdef"))
     chain, rows = NormalGammaChain(model, rng), []
     for _ in range(STEPS):
         data.observe(chain.effects, chain).advance(chain)

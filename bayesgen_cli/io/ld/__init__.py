@@ -1,4 +1,4 @@
-"""LD panels: our store, and those that other programs publish."""
+"""Reading and writing LD panels: this package's store, and those that other programs publish."""
 
 import os
 from collections.abc import Sequence
@@ -14,6 +14,7 @@ __all__ = ["plan_write_ld", "read_ld", "write_ld"]
 
 
 def _store(name: str, pattern: str) -> Path:
+    """Return the path of a store, or stop if there is no such file. `pattern` is what the user gave."""
     if os.path.isdir(name):
         raise InputError(f"{name}: this is a folder, not an LD store. `bayesgen import` a published panel first.")
     if not os.path.isfile(name):
@@ -23,7 +24,7 @@ def _store(name: str, pattern: str) -> Path:
 
 
 def read_ld(patterns: str | Path | Sequence[str | Path]) -> LDPanel:
-    """One store, or one for each chromosome. A name may be a pattern such as `ld{1..22}.h5`."""
+    """Read one LD store, or one for each chromosome, as one panel. A name may be a pattern such as `ld{1..22}.h5`."""
     patterns = [patterns] if isinstance(patterns, str | Path) else patterns
     stores = [_store(name, pattern) for pattern in map(str, patterns) for name in matching_files(pattern)]
     return join_panels([read_store(path) for path in stores])

@@ -1,4 +1,4 @@
-"""Knowing a published LD panel by its name or by what its folder holds."""
+"""Recognising a published LD panel by its name, or by what its folder holds."""
 
 from collections import defaultdict
 from collections.abc import Callable, Sequence
@@ -12,6 +12,7 @@ from bayesgen_cli.io.patterns import matching_files
 
 
 def _reader(path: Path) -> Callable[[Path, int | None], LDPanel]:
+    """Choose the reader for a panel in blocks."""
     if path.is_dir() and any(path.glob("*snp.info")):
         return gctb.read_folder
     if prscs.BLOCK_FILE.fullmatch(path.name) or (path.is_dir() and any(path.glob("ldblk_*.hdf5"))):
@@ -23,14 +24,17 @@ def _reader(path: Path) -> Callable[[Path, int | None], LDPanel]:
 
 
 def _inputs(name: str) -> list[str]:
-    """A folder of matrices stands for them all, and a matrix's `.info` and `.bin` for the same one."""
+    """Expand a name into panels.
+
+    A folder of matrices stands for them all, and a matrix's `.info` and `.bin` for one.
+    """
     has_blocks = any(Path(name).glob("*snp.info"))
     names = [name] if has_blocks else [name, *map(str, sorted(Path(name).glob("*.ldm.*")))]
     return [named[1] for named in map(gctb.MATRIX_FILE.fullmatch, names) if named] or [name]
 
 
 def read_published(patterns: Sequence[str | Path], n_samples: int | None = None) -> LDPanel:
-    """`n_samples` is the panel's size, where its files do not tell or tell wrongly."""
+    """Read panels of GCTB or PRS-CS as one. `n_samples` is the panel's size, where its files omit or misstate it."""
     names = (found for pattern in patterns for name in matching_files(str(pattern)) for found in _inputs(name))
     panels, matrices = [], defaultdict(list)
     for path in map(Path, dict.fromkeys(names)):

@@ -14,7 +14,7 @@ import polars as pl
 from bayesgen_cli.base.errors import InputError
 from bayesgen_cli.data.chromosomes import chromosome_bounds, genome_order
 from bayesgen_cli.data.ld import PANEL_SCHEMA, LDPanel, panel_of_blocks
-from bayesgen_cli.io.ld.published import checked, read_variants, wrong_size
+from bayesgen_cli.io.ld.published import checked_correlations, read_variants, wrong_size
 from bayesgen_cli.io.patterns import in_natural_order
 from bayesgen_kernels.arrays import Ints, Singles
 
@@ -26,11 +26,13 @@ _PART = re.compile(r"\.snp\d+-\d+(?=\.ldm\.)")
 # Those releases scale by 2pq in place of the variance, which is at most twice that if no call is missing.
 _LARGEST_DIAGONAL = 2.001
 _BLOCK_TYPES = {"ldm.bin": ("<f4", 1), "ldm.q16.bin": ("<i2", 32767), "ldm.q8.bin": ("i1", 127)}
+"""By a block file's ending, these are the type of its values and the stored value of r = 1."""
 _EIGEN_HEADER = 4
-"""Words: the variants, the eigenvalues, their sum, and the share that was kept."""
+"""The header has this many 4-byte words: the variants, the eigenvalues, their sum, and the share that was kept."""
 
 
 def _variants(path: Path, more: dict[str, str]) -> pl.DataFrame:
+    """Read a list of variants, with the `more` columns that its kind of panel has."""
     variants = read_variants(path, _COLUMNS | {"cm": "GenPos"} | more, _EITHER_FREQUENCY)
     if "freq" in variants:
         return variants
@@ -53,18 +55,19 @@ class _LowRank:
             raise wrong_size(path, 4 * expected)
         values, vectors = words[_EIGEN_HEADER:][:rank], words[_EIGEN_HEADER + rank :].reshape(rank, size)
         with np.errstate(all="ignore"):
-            factor = checked(vectors, path) * np.sqrt(values)[:, None]
-            self.factor = checked(factor / np.linalg.norm(factor, axis=0), path)
+            factor = checked_correlations(vectors, path) * np.sqrt(values)[:, None]
+            self.factor = checked_correlations(factor / np.linalg.norm(factor, axis=0), path)
 
     def __getitem__(self, part: tuple[slice, slice]) -> Singles:
         return self.factor[:, part[0]].T @ self.factor[:, part[1]]
 
 
 def _read_block(path: Path, size: int) -> Any:
+    """Read one block of `size` variants, as a matrix, its upper triangle, or a `_LowRank` that can be sliced."""
     if path.name.endswith("eigen.bin"):
         return _LowRank(path, size)
     kind, unit = _BLOCK_TYPES[path.name.partition(".")[2]]
-    values = checked(np.fromfile(path, kind) / np.float32(unit), path)
+    values = checked_correlations(np.fromfile(path, kind) / np.float32(unit), path)
     if values.size == size * size:
         return values.reshape(size, size)
     if values.size != size * (size + 1) // 2:
@@ -75,6 +78,7 @@ def _read_block(path: Path, size: int) -> Any:
 
 
 def _block_file(folder: Path, block: int) -> Path:
+    """Find a block's file, preferring the full matrix to its eigendecomposition."""
     choices = [folder / f"block{block}.{ending}" for ending in (*_BLOCK_TYPES, "eigen.bin")]
     if (found := next(filter(Path.is_file, choices), None)) is None:
         raise InputError(f"{choices[-1]}: no such file, nor {choices[0].name}. Unpack the whole panel again.")
@@ -82,6 +86,7 @@ def _block_file(folder: Path, block: int) -> Path:
 
 
 def read_folder(folder: Path, n_samples: int | None) -> LDPanel:
+    """Read a folder of `snp.info` and a file for each block. A block is read only when it is needed."""
     merged = folder / "snp.info"
     lists = (
         [merged] if merged.is_file() else sorted(folder.glob("block*.snp.info"), key=lambda p: in_natural_order(p.name))
@@ -124,6 +129,7 @@ class _MatrixFile:
         return self._first[j] + np.arange(words.size), words
 
     def diagonal(self) -> Singles:
+        """Read each variant's entry with itself, and stop if one cannot be that of a correlation matrix."""
         with self.path.open("rb") as stream:
             rows = ((index, *self.row(stream, index)) for index in range(self.start, self.stop))
             diagonal = np.array([values[columns == index].sum() for index, columns, values in rows], np.float32)
@@ -142,6 +148,7 @@ def whole_matrix_name(path: Path) -> str:
 
 
 def _strip_reader(files: Sequence[_MatrixFile]) -> Callable[[int, int, Ints], Singles]:
+    """Make the panel's `read_strip`, which rescales the matrix to a diagonal of 1."""
     origin, scale = files[0].start, np.concatenate([file.diagonal() for file in files]) ** -0.5
 
     def read_strip(start: int, stop: int, ends: Ints) -> Singles:
@@ -155,7 +162,7 @@ def _strip_reader(files: Sequence[_MatrixFile]) -> Callable[[int, int, Ints], Si
                     wanted = (columns >= origin + j) & (columns < origin + ends[j - start])
                     columns = columns[wanted] - origin
                     strip[j - start, columns - start] = values[wanted] * scale[j] * scale[columns]
-            checked(strip, file.path)
+            checked_correlations(strip, file.path)
         return strip
 
     return read_strip

@@ -14,7 +14,7 @@ import polars as pl
 from bayesgen_cli.base.errors import InputError
 from bayesgen_cli.data.dropped import dropped_rows
 from bayesgen_cli.data.ld import PANEL_SCHEMA, LDPanel, panel_of_blocks
-from bayesgen_cli.io.ld.published import checked, read_variants
+from bayesgen_cli.io.ld.published import checked_correlations, read_variants
 from bayesgen_cli.io.patterns import in_natural_order
 
 BLOCK_FILE = re.compile(r"ldblk_(\w+)_chr(\w+)\.hdf5")
@@ -23,7 +23,7 @@ _COLUMNS = {"variant": "SNP", "chrom": "CHR", "pos": "BP", "effect_allele": "A1"
 _PUBLISHED_SIZES = {
     f"ldblk_1kg_{group}": size for group, size in {"afr": 661, "amr": 347, "eas": 504, "eur": 503, "sas": 489}.items()
 }
-"""Of the populations in phase 3 of the 1000 Genomes Project."""
+"""These are the sizes of the populations in phase 3 of the 1000 Genomes Project, by PRS-CS's folder names."""
 
 
 @contextmanager
@@ -38,6 +38,7 @@ def _open(path: Path) -> Iterator[h5py.File]:
 
 
 def _members(path: Path) -> Iterator[pl.DataFrame]:
+    """Yield each block's variant IDs, with their rows in its matrix."""
     with _open(path) as file:
         for block in sorted(file, key=in_natural_order):
             ids = [name.decode() for name in file[f"{block}/snplist"][()]]
@@ -48,7 +49,7 @@ def _members(path: Path) -> Iterator[pl.DataFrame]:
 
 
 def read(path: Path, n_samples: int | None) -> LDPanel:
-    """`path` is the folder, or one chromosome's file in it."""
+    """Read a PRS-CS panel. `path` is its folder, or one chromosome's file in that folder."""
     folder = path if path.is_dir() else path.parent
     if not (lists := sorted(folder.glob("snpinfo_*_hm3*"), key=lambda found: "_mult_" in found.name)):
         raise InputError(f"{folder}: there is no snpinfo file, which names the alleles. Unpack the whole panel.")
@@ -73,7 +74,7 @@ def read(path: Path, n_samples: int | None) -> LDPanel:
     def read_block(number: int) -> np.ndarray:
         name, block, places = blocks.row(int(number))
         with _open(Path(name)) as file:
-            return checked(file[f"{block}/ldblk"][()][np.ix_(places, places)], f"{name}, {block}")
+            return checked_correlations(file[f"{block}/ldblk"][()][np.ix_(places, places)], f"{name}, {block}")
 
     sizes = blocks["place"].list.len().to_numpy().astype(np.int64)
     dropped = [

@@ -15,7 +15,10 @@ _ROUNDING = 1e-3
 
 
 def read_variants(path: Path, names: Mapping[str, str], optional: Mapping[str, str]) -> pl.DataFrame:
-    """`names` maps our columns to the file's. Those that are neither text nor fractions are whole numbers."""
+    """Read and check a panel's list of variants. `names` and `optional` map our columns to the file's.
+
+    Columns that are neither text nor fractions are whole numbers.
+    """
     table, columns = read_table(path, names.values()), {}
     for ours, theirs in {**names, **optional}.items():
         if (column := table.find(theirs)) is None:
@@ -38,14 +41,15 @@ def read_variants(path: Path, names: Mapping[str, str], optional: Mapping[str, s
     return pl.DataFrame(columns)
 
 
-def checked(values: np.ndarray, source: object) -> np.ndarray:
-    """Comparisons with NaN are false, so this catches those too."""
+def checked_correlations(values: np.ndarray, source: object) -> np.ndarray:
+    """Return `values`, or stop if any is NaN or lies outside -1 to 1 by more than rounding."""
     if values.size and not max(values.max(), -values.min()) <= 1 + _ROUNDING:
         raise InputError(f"{source}: this holds values that are not correlations. Download or make it again.")
     return values
 
 
 def wrong_size(path: Path, expected: int) -> InputError:
+    """Make the error for a binary file that does not have the `expected` number of bytes."""
     return InputError(
         f"{path}: {path.stat().st_size:,} bytes, where its list of variants calls for {expected:,}. "
         "Download or make it again."

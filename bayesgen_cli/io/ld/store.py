@@ -1,4 +1,4 @@
-"""Our HDF5 store of LD. docs/ld.md gives its layout, which every later release must read."""
+"""The HDF5 store of LD. docs/ld.md gives its layout, which every later release must read."""
 
 import json
 import mmap
@@ -27,16 +27,18 @@ from bayesgen_kernels.arrays import Ints, Singles
 
 STORE = Format("bayesgen LD", 2, "Make an LD store with `bayesgen ld`, or `bayesgen import` a published panel.")
 STORED_EIGEN_SHARE = 0.995
+"""The stored eigenpairs make up this share of each block's trace."""
 _TYPES: dict[int, np.dtype] = {8: np.dtype("i1"), 16: np.dtype("<i2"), 32: np.dtype("<f4")}
 _ALIGNMENT = 4096
 
 
 def _unit(kind: np.dtype) -> float:
-    """The stored value of r = 1."""
+    """Return the stored value of r = 1."""
     return float(np.iinfo(kind).max) if kind.kind == "i" else 1.0
 
 
 def _row_starts(panel: LDPanel) -> Ints:
+    """Return the index in `/r` at which each variant's row starts, and then its length."""
     return np.append(0, np.cumsum(panel.reach - np.arange(panel.n_variants)))
 
 
@@ -53,6 +55,7 @@ def _packed_strip(panel: LDPanel, starts: Ints, kind: np.dtype, span: tuple[int,
 def _write_correlations(
     file: h5py.File, starts: Ints, kind: np.dtype, strips: Iterator[tuple[int, np.ndarray]]
 ) -> None:
+    """Write the packed strips, in order, to `/r`, with their checksums."""
     stored = file.create_dataset("r", (starts[-1],), kind, fill_time="never")
     hasher = BlockHasher()
     with progress("LD, variants") as update:
@@ -64,6 +67,8 @@ def _write_correlations(
 
 
 def _write_eigen(file: h5py.File, panel: LDPanel, threads: int) -> None:
+    """Decompose each block, and write its leading eigenpairs to `/eigen`."""
+
     def decompose(block: int) -> Eigen:
         return panel.eigen(block, np.arange(*panel.block_bounds[block : block + 2]), STORED_EIGEN_SHARE)
 
@@ -129,8 +134,8 @@ def write_ld(
     plan_write_ld(panel, out, bits=bits, eigen=eigen, threads=threads, provenance=provenance, inputs=inputs).run()
 
 
-class _Mapped:
-    """Maps only the part that is asked for, so that a pass over a store does not leave all of it resident."""
+class _MappedValues:
+    """Maps only the values that are asked for, so that a pass over a store does not leave all of it resident."""
 
     def __init__(self, path: Path, dataset: h5py.Dataset) -> None:
         self.descriptor, self.offset, self.kind = os.open(path, os.O_RDONLY), dataset.id.get_offset(), dataset.dtype
@@ -138,6 +143,7 @@ class _Mapped:
         weakref.finalize(self, os.close, self.descriptor)
 
     def __call__(self, start: int, stop: int) -> np.ndarray:
+        """Return the values from `start` up to `stop`, after verifying their checksums."""
         first, last = (self.offset + place * self.kind.itemsize for place in (start, stop))
         page = first - first % mmap.ALLOCATIONGRANULARITY
         mapped = mmap.mmap(self.descriptor, last - page, offset=page, access=mmap.ACCESS_READ)
@@ -146,7 +152,7 @@ class _Mapped:
 
 
 def _is_consistent(panel: LDPanel) -> bool:
-    """Kernels trust these, and check no index."""
+    """Tell whether the windows and blocks are valid. The kernels trust them, and check no index."""
     size, ends, bounds = panel.n_variants, panel.window_ends, panel.block_bounds
     if ends.shape != (size,) or bounds.ndim != 1 or min(size, bounds.size) == 0:
         return False
@@ -155,7 +161,7 @@ def _is_consistent(panel: LDPanel) -> bool:
 
 
 def read_store(path: Path) -> LDPanel:
-    """What was dropped on the way in stays in the file: it is no part of a later run."""
+    """Open one LD store. Its r is read on demand, and its list of dropped variants is no part of a later run."""
 
     def read_strip(start: int, stop: int, ends: Ints) -> Singles:
         from bayesgen_kernels.ld.packing import unpack
@@ -189,5 +195,5 @@ def read_store(path: Path) -> LDPanel:
             raise OSError
         if stored.id.get_offset() is None:
             raise InputError(f"{path}: the store was chunked or compressed. Undo that with `h5repack -l CONTI`.")
-        mapped = _Mapped(path, stored)
+        mapped = _MappedValues(path, stored)
     return panel

@@ -10,12 +10,14 @@ import polars as pl
 from bayesgen_cli.base.errors import InputError, source_name
 from bayesgen_cli.data.dropped import dropped_rows
 from bayesgen_cli.data.ld_matrix import LDMatrix
-from bayesgen_cli.io.ld_matrix.text import Named, read_text_matrix, refuse_large
+from bayesgen_cli.io.ld_matrix.text import LabelledMatrix, read_text_matrix, refuse_large
 from bayesgen_cli.io.ld_matrix.variants import list_beside, read_matrix_variants
 
 _HDF5, _NPY, _ZIP = b"\x89HDF", b"\x93NUM", b"PK\x03\x04"
 _ROUNDING = 0.011
+"""A matrix printed to two decimals may be this far from symmetric, or from a diagonal of 1."""
 _NEAR_ZERO = 0.02
+"""A matrix whose least entry is between 0 and this may hold r² or |r|."""
 _TILE = 256
 _SIGNED = "Give signed r (plink --r square, not --r2)"
 
@@ -28,12 +30,16 @@ def _magic(path: str | Path) -> bytes:
 
 
 def is_plain_matrix(names: Sequence[str]) -> bool:
-    """Or else stores, or names for their reader to complain of."""
+    """Tell whether `--ld` names one locus's matrix.
+
+    Otherwise it names stores, or files that their reader will refuse.
+    """
     there = len(names) == 1 and (names[0] == "-" or (os.path.exists(names[0]) and not os.path.isdir(names[0])))
     return there and not names[0].endswith(".h5") and _magic(names[0]) != _HDF5
 
 
-def _read_values(path: Path, listed: int | None) -> Named:
+def _read_values(path: Path, listed: int | None) -> LabelledMatrix:
+    """Read the numbers in whichever format the file has. `listed` is the length of its list of variants, if known."""
     if (magic := _magic(path)) == _ZIP:
         raise InputError(f"{path}: this is a zip or .npz archive. Save the matrix with numpy.save, or as text.")
     if magic == _NPY:
@@ -57,11 +63,11 @@ def _read_values(path: Path, listed: int | None) -> Named:
         return read_text_matrix(path, listed)
     refuse_large(max(values.shape), str(path))
     with np.errstate(over="ignore"):
-        return Named(np.array(values, np.float32, order="C"))
+        return LabelledMatrix(np.array(values, np.float32, order="C"))
 
 
-def _by_names(matrix: Named, variants: pl.DataFrame | None, source: str) -> tuple[np.ndarray, pl.DataFrame]:
-    """The matrix's own names outrank the list's order."""
+def _by_names(matrix: LabelledMatrix, variants: pl.DataFrame | None, source: str) -> tuple[np.ndarray, pl.DataFrame]:
+    """Return the matrix and its variants in one order. The matrix's own row names outrank the order of the list."""
     r, rows, columns = matrix.values, matrix.rows, matrix.columns
     if rows and columns and rows != columns and sorted(rows) == sorted(columns):
         r = r.take(np.argsort(columns)[np.argsort(np.argsort(rows))], 1)
@@ -81,8 +87,8 @@ def _by_names(matrix: Named, variants: pl.DataFrame | None, source: str) -> tupl
     return r, variants
 
 
-def _without_gaps(r: np.ndarray, source: str) -> np.ndarray:
-    """The rows to keep. Those with the most unknown entries go first."""
+def _complete_rows(r: np.ndarray, source: str) -> np.ndarray:
+    """Mark the variants to keep so that no r is missing. Those with the most missing entries are dropped first."""
     unknown = np.isnan(r)
     counts, kept = (unknown := unknown | unknown.T).sum(axis=1), np.ones(len(r), bool)
     while counts.max() > 0:
@@ -95,6 +101,7 @@ def _without_gaps(r: np.ndarray, source: str) -> np.ndarray:
 
 
 def _symmetric(r: np.ndarray, ids: pl.Series, source: str) -> np.ndarray:
+    """Check that `r` is a correlation matrix up to rounding, and remove that rounding in place."""
     if (off := np.flatnonzero(np.abs(r.diagonal() - 1) > _ROUNDING)).size:
         raise InputError(
             f"{source}: the diagonal has {r[off[0], off[0]]:g} for {ids[int(off[0])]}, so this is not a matrix of "
@@ -116,8 +123,8 @@ def _symmetric(r: np.ndarray, ids: pl.Series, source: str) -> np.ndarray:
     return r
 
 
-def _whole(r: np.ndarray) -> np.ndarray:
-    """From one triangle, if the other is all 0 or NA, as from plink's square0."""
+def _from_triangle(r: np.ndarray) -> np.ndarray:
+    """Mirror one triangle into the other if that is all 0 or NA, as from plink's square0."""
     for half in (r, r.T):
         if not np.nan_to_num(half[0, 1:]).any() and not np.triu(np.nan_to_num(half), 1).any():
             return np.tril(half) + np.tril(half, -1).T
@@ -125,7 +132,9 @@ def _whole(r: np.ndarray) -> np.ndarray:
 
 
 def _looks_squared(r: np.ndarray) -> bool:
-    """A sample's weakest correlations fall on both sides of 0. A matrix made by formula has few distinct values."""
+    """Tell whether the matrix seems to hold r² or |r|. A sample's weakest correlations fall on both sides of 0, whereas
+    a matrix that was made by formula has few distinct values.
+    """
     if not 0 <= r.min() < _NEAR_ZERO:
         return False
     sample = r[:: 1 + len(r) // _TILE, :: 1 + len(r) // _TILE]
@@ -140,9 +149,10 @@ def read_ld_matrix(
     study_alleles: bool = False,
     signed: bool = False,
 ) -> LDMatrix:
-    """`variants` lists the rows, and is by default found beside the matrix.
+    """Read one locus's matrix of signed r. `variants` is the list of its rows, which by default is found beside it.
 
-    `study_alleles` allows a list without alleles, and `signed` a matrix with no negative entry.
+    `study_alleles` says that r is between the study's effect alleles, so that the list needs none. `signed` accepts a
+    matrix with no negative entry.
     """
     path, source = Path(path), source_name(path)
     listed = list_beside(path) if variants is None and str(path) != "-" else variants
@@ -160,9 +170,9 @@ def read_ld_matrix(
         )
     if study_alleles:
         table = table.drop("effect_allele", "other_allele", "freq", strict=False)
-    r, lost = _whole(r), table["variant"].clear()
+    r, lost = _from_triangle(r), table["variant"].clear()
     if np.isnan(r).any():
-        kept = _without_gaps(r, source)
+        kept = _complete_rows(r, source)
         r, lost, table = r[kept][:, kept], table["variant"].filter(~kept), table.filter(kept)
     r = _symmetric(r, table["variant"], source)
     if not signed and _looks_squared(r):

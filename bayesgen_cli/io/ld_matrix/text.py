@@ -20,19 +20,22 @@ _PAIR_COLUMNS = {"snpa", "snpb", "ida", "idb"}
 
 
 @dataclass(frozen=True)
-class Named:
+class LabelledMatrix:
+    """A matrix, with the names of its rows and columns if the file has them."""
+
     values: np.ndarray
     rows: list[str] | None = None
     columns: list[str] | None = None
 
 
 def refuse_large(size: int, source: str) -> None:
+    """Stop if a matrix of this many variants is over the limit."""
     if size > LARGEST_MATRIX:
         raise InputError(f"{source}: {size:,} variants, and the limit for a matrix is {LARGEST_MATRIX:,}. Give fewer.")
 
 
 def _tidied(lines: Iterator[tuple[int, str]], separator: str) -> Iterator[tuple[int, str]]:
-    """The lines that hold cells, with no quotes, and one separator between cells."""
+    """Yield the numbered lines that hold cells, with no quotes, and with one separator between cells."""
     for number, line in lines:
         line = line.replace('"', "").strip(" \n")
         if separator == SPACES:
@@ -42,6 +45,7 @@ def _tidied(lines: Iterator[tuple[int, str]], separator: str) -> Iterator[tuple[
 
 
 def _is_value(cell: str) -> bool:
+    """Tell whether a cell is a number or a missing value, and so not a name."""
     try:
         float(cell.replace(",", ".").replace("\N{MINUS SIGN}", "-"))
     except ValueError:
@@ -50,11 +54,12 @@ def _is_value(cell: str) -> bool:
 
 
 def _is_count(cells: list[str]) -> bool:
-    """The labels that pandas and R give by default."""
+    """Tell whether the cells count up from 0 or 1, as the default labels of pandas and R do."""
     return len(cells) > 2 and any(cells == [str(k) for k in range(first, first + len(cells))] for first in (0, 1))
 
 
 def _parse(batch: list[tuple[int, str]], separator: str, skip: int, width: int, source: str) -> np.ndarray:
+    """Parse numbered lines into rows of `width` numbers, after `skip` cells of row names."""
     numbers, lines = zip(*batch, strict=True)
     cells = pl.Series(lines).str.split(separator)
     if (ragged := (cells.list.len() < skip + width) | (cells.list.slice(skip + width).list.join("") != "")).any():
@@ -73,7 +78,10 @@ def _parse(batch: list[tuple[int, str]], separator: str, skip: int, width: int, 
 
 
 def _squared_up(values: np.ndarray, listed: int | None) -> np.ndarray:
-    """Spreadsheets pad rows with empty cells, and pandas writes a row of NaN as nothing but separators."""
+    """Make the matrix square again, where its writer added empty columns or lost empty rows.
+
+    Spreadsheets pad rows with empty cells, and pandas writes a row of NaN as nothing but separators.
+    """
     size, empty = max(len(values), min(listed or 0, values.shape[1])), np.isnan(values).all(axis=0)
     if not empty[size:].all():
         return values
@@ -84,8 +92,8 @@ def _squared_up(values: np.ndarray, listed: int | None) -> np.ndarray:
     return whole
 
 
-def read_text_matrix(path: str | Path, listed: int | None) -> Named:
-    """`listed` is the number of variants that it should have."""
+def read_text_matrix(path: str | Path, listed: int | None) -> LabelledMatrix:
+    """Read a square matrix from text, whose separator `find_layout` detects. It should have `listed` variants."""
     source = source_name(path)
     with open_text(path) as stream:
         head = list(islice(stream, _LAYOUT_LINES))
@@ -122,4 +130,4 @@ def read_text_matrix(path: str | Path, listed: int | None) -> Named:
     if count > width:
         raise InputError(f"{source}: there are more rows than its {width:,} columns. Give a square matrix of signed r.")
     values = _squared_up(np.concatenate(parts), listed)
-    return Named(values, names if skip else None, header[-values.shape[1] :] if header else None)
+    return LabelledMatrix(values, names if skip else None, header[-values.shape[1] :] if header else None)

@@ -10,7 +10,7 @@ from bayesgen_cli.base.errors import InputError, examples
 from bayesgen_cli.io.id_tables import VARIANT_NAMES
 from bayesgen_cli.io.table import Table, read_table
 
-# Which of a pair is counted does not matter, as turning every variant round leaves r as it was.
+# Which of a pair is counted does not matter, as swapping every variant's alleles leaves r as it was.
 _ALLELE_PAIRS = (
     *(("effect_allele", "other_allele"), ("effect_allele", "non_effect_allele"), ("a1", "a2"), ("a1", "a0")),
     *(("allele1", "allele2"), ("allele1", "allele0"), ("ea", "oa"), ("ea", "nea"), ("alt", "ref")),
@@ -31,7 +31,7 @@ _COMPANIONS = (".variants.tsv", ".variants.txt", ".variants", ".bim", ".pvar", "
 
 
 def list_beside(matrix: Path) -> Path | None:
-    """Under the matrix's name, with as few of its endings taken off as possible. Never another locus's."""
+    """Find a matrix's list of variants under its own name, with as few of its endings removed as possible."""
     name = matrix.name
     endings = ("", ".gz", ".bin", ".npy", ".txt", ".tsv", ".csv", ".ld", ".vcor1", ".unphased", ".phased")
     for ending in endings:
@@ -43,6 +43,7 @@ def list_beside(matrix: Path) -> Path | None:
 
 
 def _columns(table: Table) -> dict[str, str]:
+    """Return the column of each role, from the header or else from the number of columns."""
     if not table.has_header:
         columns = [column for column in table.columns if column not in table.filler]
         if len(columns) not in _BY_WIDTH:
@@ -64,7 +65,10 @@ def _columns(table: Table) -> dict[str, str]:
 
 
 def read_matrix_variants(path: str | Path) -> pl.DataFrame:
-    """A .bim or .pvar, a table with a header, or lines of an ID with or without two alleles. It keeps its order."""
+    """Read a list of variants, in its own order.
+
+    It is a .bim or .pvar, a table with a header, or lines of an ID with or without two alleles.
+    """
     names = {name for group in (*_NAMES.values(), *_ALLELE_PAIRS) for name in group}
     table, values = read_table(path, names), {}
     # A first line of an ID and two alleles has no number, and so passes for a header.

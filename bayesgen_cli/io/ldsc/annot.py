@@ -22,7 +22,7 @@ from bayesgen_cli.data.lookup import first_rows, rows_of
 from bayesgen_cli.io.annotations import MOST_ANNOTATIONS, annotations_of, read_annotations
 from bayesgen_cli.io.id_tables import VARIANT_NAMES
 from bayesgen_cli.io.intervals import read_intervals
-from bayesgen_cli.io.ldsc.numbers import Numbers, read_numbers
+from bayesgen_cli.io.ldsc.numbers import NumericTable, read_numbers
 from bayesgen_cli.io.stream import open_inflated
 from bayesgen_cli.io.table import open_table
 from bayesgen_kernels.arrays import Bools
@@ -33,14 +33,19 @@ _ANNOT = re.compile(r"\.annot(\.b?gz)?$", re.IGNORECASE)
 
 @dataclass(frozen=True)
 class AnnotationSet:
+    """The annotations that were read from one or more files."""
+
     table: pl.DataFrame
-    """`variant`, and a column of numbers for each annotation."""
+    """It has `variant`, and a column of numbers for each annotation."""
     sources: tuple[Path, ...]
     dropped: pl.DataFrame
 
 
-def in_order_of(ids: pl.Series, annot: Numbers, path: Path, whose: str) -> np.ndarray:
-    """A file's values for the given variants: by ID, or by row if it is thin."""
+def in_order_of(ids: pl.Series, annot: NumericTable, path: Path, whose: str) -> np.ndarray:
+    """Return a file's values for the variants `ids`, as annotations by variants.
+
+    They are matched by ID, or by row if the file is thin. `whose` names the source of `ids` in messages.
+    """
     if "variant" not in annot.labels:
         if annot.values.shape[1] != ids.len():
             raise InputError(
@@ -65,19 +70,23 @@ def in_order_of(ids: pl.Series, annot: Numbers, path: Path, whose: str) -> np.nd
 
 
 def _compact(name: str, values: np.ndarray) -> pl.Series:
+    """Store an annotation as bytes if it is 0 or 1, and otherwise in single precision."""
     flags = values.dtype == bool or ((values == 0) | (values == 1)).all()
     return pl.Series(name, values.astype(np.uint8 if flags else np.float32))
 
 
 def _annot_file(path: Path, variants: pl.DataFrame, wanted: pl.Series, source: str) -> tuple[pl.DataFrame, pl.Series]:
-    """Those of `variants` that are `wanted`, and the file's IDs that are not among `variants`."""
+    """Read one `.annot` file.
+
+    Return the annotations of the `wanted` variants, and its IDs that are not in `variants`.
+    """
     annot = read_numbers(path, ["variant", "pos"])
     ids, absent = variants["variant"], pl.Series(dtype=pl.String)
     if "variant" in annot.labels and not (own := annot.labels["variant"]).equals(ids):
         known = own.is_in(ids.implode())
         if "pos" in annot.labels and annot.labels["pos"].equals(variants["pos"]):
             # The genotypes' reader renames variants whose ID is `.` or repeated.
-            annot = Numbers(own.zip_with(known, ids).to_frame(), annot.names, annot.values)
+            annot = NumericTable(own.zip_with(known, ids).to_frame(), annot.names, annot.values)
         else:
             absent = own.filter(~known)
         ids, wanted = ids.filter(wanted), wanted.filter(wanted)
@@ -87,6 +96,7 @@ def _annot_file(path: Path, variants: pl.DataFrame, wanted: pl.Series, source: s
 
 
 def _annot_files(name: str, variants: pl.DataFrame, ids: pl.Series, source: str) -> AnnotationSet:
+    """Read the annotations of `ids` from one file, or from one for each chromosome if `name` has `@`."""
     keyed = variants.select(
         "variant", "pos", key=chromosome_keys(variants["chrom"]), wanted=pl.col("variant").is_in(ids.implode())
     )
@@ -108,6 +118,7 @@ def _annot_files(name: str, variants: pl.DataFrame, ids: pl.Series, source: str)
 
 
 def _covered(variants: pl.DataFrame, path: str) -> Bools:
+    """Mark the variants that lie in any interval of a BED file."""
     intervals = read_intervals(path).with_columns(key=chromosome_key("chrom"))
     covered, found = np.zeros(variants.height, bool), False
     for (label,), part in variants.select("chrom", "pos").with_row_index().group_by("chrom"):
@@ -127,7 +138,10 @@ def _covered(variants: pl.DataFrame, path: str) -> Bools:
 
 @contextmanager
 def _as_files(names: Sequence[str]) -> Iterator[list[str]]:
-    """A name tells a file's kind, so a pipe is saved under one that fits its first rows."""
+    """Give a file's name for each input.
+
+    A name tells a file's kind, so a pipe is saved under one that fits its rows.
+    """
     with tempfile.TemporaryDirectory() as folder:
         files = list(names)
         for number, name in enumerate(names):
@@ -147,6 +161,7 @@ def _as_files(names: Sequence[str]) -> Iterator[list[str]]:
 
 
 def _as_given(sources: Sequence[Path], files: Sequence[str], names: Sequence[str]) -> tuple[Path, ...]:
+    """Replace the temporary files of `_as_files` by the names that the user gave."""
     given = {Path(file): Path(name) for file, name in zip(files, names, strict=True)}
     return tuple(given.get(source, source) for source in sources)
 
@@ -159,9 +174,10 @@ def read_annotation_set(
     thin_rows: pl.DataFrame | None = None,
     base: bool | None = None,
 ) -> AnnotationSet:
-    """A row for each of `holder`'s variants. A thin file's rows are `thin_rows`: the variants before any filter.
+    """Read annotations for each of `holder`'s variants, from `.annot` files, BED files and tables.
 
-    By default `base` is added, unless all the files are ldsc's or the annotations already add up to a constant.
+    A thin file's rows are `thin_rows`, the variants before any filter. By default a `base` annotation is added, unless
+    all the files are ldsc's or the annotations already add up to a constant.
     """
     with _as_files(names) as files:
         found = _read_set(files, holder, thin, thin_rows, base)
@@ -171,6 +187,7 @@ def read_annotation_set(
 def _read_set(
     names: Sequence[str], holder: Genotypes | LDPanel, thin: bool, thin_rows: pl.DataFrame | None, base: bool | None
 ) -> AnnotationSet:
+    """Do the work of `read_annotation_set`, on inputs that are all files."""
     ids, columns, sources, dropped = holder.variants["variant"], [], [], [nothing_dropped()]
     complete = False
     for name in names:
@@ -206,7 +223,7 @@ def _read_set(
 
 
 def _lists_variants(name: str) -> bool:
-    """One such file need not list every variant."""
+    """Tell whether a file names its variants, in which case it need not list them all."""
     if not (_ANNOT.search(name) and Path(name).is_file()):
         return not (_ANNOT.search(name) or _BED.search(name))
     with open_table(name, VARIANT_NAMES) as file:
@@ -214,7 +231,7 @@ def _lists_variants(name: str) -> bool:
 
 
 def read_prior_annotations(names: Sequence[str], holder: Genotypes | LDPanel) -> tuple[Annotations, tuple[Path, ...]]:
-    """The same files, as annotations of a polygenic prior, and the paths that were read."""
+    """Read the same kinds of file as annotations of a polygenic prior. With them come the paths that were read."""
     with _as_files(names) as files:
         if len(files) == 1 and _lists_variants(files[0]):
             return read_annotations(files[0], holder), (Path(names[0]),)
@@ -226,5 +243,6 @@ def read_prior_annotations(names: Sequence[str], holder: Genotypes | LDPanel) ->
 
 
 def _is_partition(columns: list[pl.Series]) -> bool:
+    """Tell whether the binary annotations put every variant in exactly one class."""
     flags = pl.DataFrame([column.alias(str(i)) for i, column in enumerate(columns) if column.dtype == pl.UInt8])
     return flags.width > 0 and (flags.cast(pl.UInt16).sum_horizontal() == 1).all()

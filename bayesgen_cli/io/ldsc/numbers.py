@@ -22,23 +22,25 @@ _ROLES = {
 _ROLE_OF = {name: role for role, names in _ROLES.items() for name in names}
 _KINDS = {"variant": pl.String(), "chrom": pl.String(), "pos": pl.Int64(), "maf": pl.Float64()}
 FILES_AT_ONCE = 4
-"""However many threads there are: one chromosome's annotations can take half a gigabyte."""
+"""At most this many files are read at once, since one chromosome's annotations can take half a gigabyte."""
 _LARGEST_HELD_WHOLE = 256 << 20
 _LARGEST = 1e30
 _PLAIN_NAME = re.compile(r"[A-Za-z][\w.:=+()-]*", re.ASCII)
 
 
 @dataclass(frozen=True)
-class Numbers:
+class NumericTable:
+    """A file's columns of numbers, and the labels of its rows."""
+
     labels: pl.DataFrame
-    """Those of `variant chrom pos maf` that were asked for, and that the file has."""
+    """It has those of `variant chrom pos maf` that were asked for, and that the file has."""
     names: list[str]
     values: np.ndarray
-    """Columns by rows, in single precision."""
+    """The shape is columns by rows, in single precision."""
 
 
 def _split(header: list[str], roles: Collection[str], ignored: Collection[str]) -> tuple[dict[str, str], list[str]]:
-    """The label columns with their roles, and the columns of numbers."""
+    """Split a header into the label columns, with their roles, and the columns of numbers."""
     known = _ROLE_OF | ({"maf": "maf"} if "maf" in roles else {})
     role_of = {name: known.get(plain_name(name)) for name in header if plain_name(name) not in ignored}
     labels = {name: role for name, role in role_of.items() if role is not None and role in roles}
@@ -46,8 +48,10 @@ def _split(header: list[str], roles: Collection[str], ignored: Collection[str]) 
     return labels, [name for name, role in role_of.items() if role is None]
 
 
-def _whole(path: Path) -> bytes | bytearray | None:
-    """libdeflate is the fastest, but takes only one gzip member, held in memory."""
+def _whole_file(path: Path) -> bytes | bytearray | None:
+    """Read and unzip a whole file, or return None if it is too large or has several gzip members. libdeflate is the
+    fastest, but takes only one member, held in memory.
+    """
     from deflate import DeflateError, crc32, gzip_decompress
 
     if not 0 < path.stat().st_size <= _LARGEST_HELD_WHOLE:
@@ -71,12 +75,12 @@ def _with_single_spaces(data: bytes | bytearray) -> bytes:
     return text[~padding].tobytes()
 
 
-def _read_typed(path: Path, roles: Collection[str], ignored: Collection[str]) -> Numbers | None:
+def _read_typed(path: Path, roles: Collection[str], ignored: Collection[str]) -> NumericTable | None:
     """Have polars parse a header and full rows straight into numbers, which is three times as fast as by text cells.
 
     The result is None for any other file, whose faults the table reader then names.
     """
-    if (data := _whole(path)) is None or b"#" in data:
+    if (data := _whole_file(path)) is None or b"#" in data:
         return None
     header = data[: data.find(b"\n") + 1].decode("latin-1").split()
     labels, names = _split(header, roles, ignored)
@@ -94,16 +98,17 @@ def _read_typed(path: Path, roles: Collection[str], ignored: Collection[str]) ->
     values, found = table.select(names).to_numpy().T, table.select(list(labels)).rename(labels).rechunk()
     if not (values.size and max(values.max(), -values.min()) <= _LARGEST) or any(label.has_nulls() for label in found):
         return None
-    return Numbers(found, names, values)
+    return NumericTable(found, names, values)
 
 
 def _convert(
-    block: Table, labels: dict[str, str], names: list[str], gaps: float | None = None
+    block: Table, labels: dict[str, str], names: list[str], fill_missing: float | None = None
 ) -> tuple[pl.DataFrame, np.ndarray]:
+    """Check a block of text cells, and return its labels and its numbers."""
     columns = {name: block.whole_numbers(name) if role == "pos" else block.cells[name] for name, role in labels.items()}
     columns |= {name: block.numbers(name, cure="Correct it.") for name in names}
-    if gaps is not None:
-        columns |= {name: columns[name].fill_null(gaps) for name in names}
+    if fill_missing is not None:
+        columns |= {name: columns[name].fill_null(fill_missing) for name in names}
     for name, column in columns.items():
         if labels.get(name) != "maf":
             block.refuse(name, column.is_null(), "is missing. Give a value, or remove the variant.")
@@ -114,11 +119,12 @@ def _convert(
 
 
 def read_numbers(
-    path: Path, roles: Collection[str], ignored: Collection[str] = (), gaps: float | None = None
-) -> Numbers:
-    """`roles` are the labels to read, and `ignored` the plain names of further columns that are not numbers.
+    path: Path, roles: Collection[str], ignored: Collection[str] = (), fill_missing: float | None = None
+) -> NumericTable:
+    """Read a wide table of numbers, such as LD scores, annotations or frequencies.
 
-    A missing number becomes `gaps`, or is refused.
+    `roles` are the labels to read, and `ignored` has the plain names of further columns that are not numbers. A missing
+    number becomes `fill_missing`, or is refused if that is None.
     """
     if (quick := _read_typed(path, roles, ignored)) is not None:
         return quick
@@ -132,8 +138,8 @@ def read_numbers(
             if first.cells.height and not first.is_number("column1")[0]:
                 rest = first.filter(pl.int_range(first.cells.height, eager=True) > 0)
                 values = [_convert(block, {}, ["column1"])[1] for block in (rest, *blocks)]
-                return Numbers(pl.DataFrame(), [first.cells["column1"][0]], np.hstack(values))
+                return NumericTable(pl.DataFrame(), [first.cells["column1"][0]], np.hstack(values))
         if not names:
             raise InputError(f"{path}: there is no named column of numbers. Give the file a header, as ldsc writes it.")
-        parts = [_convert(block, labels, names, gaps) for block in blocks]
-    return Numbers(pl.concat(part[0] for part in parts), names, np.hstack([part[1] for part in parts]))
+        parts = [_convert(block, labels, names, fill_missing) for block in blocks]
+    return NumericTable(pl.concat(part[0] for part in parts), names, np.hstack([part[1] for part in parts]))

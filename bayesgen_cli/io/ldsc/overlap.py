@@ -12,7 +12,7 @@ import polars as pl
 from bayesgen_cli.base.errors import InputError, examples
 from bayesgen_cli.base.progress import log
 from bayesgen_cli.base.threads import map_in_order
-from bayesgen_cli.data.ld_scores import BASE, LDScores, Overlap, is_common
+from bayesgen_cli.data.ld_scores import BASE, AnnotationOverlap, LDScores, is_common
 from bayesgen_cli.data.lookup import rows_of
 from bayesgen_cli.io.ldsc.annot import in_order_of
 from bayesgen_cli.io.ldsc.numbers import FILES_AT_ONCE, read_numbers
@@ -20,10 +20,12 @@ from bayesgen_cli.io.ldsc.prefixes import ANNOT, FRQ, Prefix
 from bayesgen_kernels.arrays import Bools
 
 _ALLOWED_SHARE, _ALLOWED_COUNT = 0.03, 5
+"""The counts from `.annot` and `.frq` files may differ from `.M_5_50` by this share plus this number."""
 
 
 def _read_common(path: Path) -> tuple[pl.Series, Bools]:
-    frq = read_numbers(path, ["variant"], ignored=["a1", "a2", "nchrobs"], gaps=0)
+    """Read a `.frq` file, and return its IDs and a mask of the common variants."""
+    frq = read_numbers(path, ["variant"], ignored=["a1", "a2", "nchrobs"], fill_missing=0)
     columns = [number for number, name in enumerate(frq.names) if name.lower() in ("maf", "frq")]
     if not (columns and frq.labels.width):
         raise InputError(f"{path}: the columns SNP and MAF are needed. Make the file with `plink --freq`.")
@@ -34,7 +36,10 @@ def _read_common(path: Path) -> tuple[pl.Series, Bools]:
     return ids, is_common(freq)
 
 
-def _of_chromosome(sets: Sequence[Prefix], frq: Prefix | None, chromosome: int | None) -> tuple[Overlap, list[Path]]:
+def _of_chromosome(
+    sets: Sequence[Prefix], frq: Prefix | None, chromosome: int | None
+) -> tuple[AnnotationOverlap, list[Path]]:
+    """Sum one chromosome's overlap, and list the files that were read."""
     paths = [prefix.file(chromosome, ANNOT, "--overlap-annot needs it beside the LD scores.") for prefix in sets]
     annots = [read_numbers(path, ["variant"]) for path in paths]
     named = [(annot.labels["variant"], path) for annot, path in zip(annots, paths, strict=True) if annot.labels.width]
@@ -53,7 +58,7 @@ def _of_chromosome(sets: Sequence[Prefix], frq: Prefix | None, chromosome: int |
         )
     else:
         counted, paths = counted[rows] & ~absent, [*paths, frq_path]
-    return Overlap.of(columns[0] if len(columns) == 1 else np.vstack(columns), counted), paths
+    return AnnotationOverlap.of(columns[0] if len(columns) == 1 else np.vstack(columns), counted), paths
 
 
 def with_overlap(
@@ -65,7 +70,7 @@ def with_overlap(
     check_counts: bool = True,
     threads: int = 1,
 ) -> LDScores:
-    """Over the common variants, or over all if there are no frequencies."""
+    """Add the annotations' overlap to `scores`, over the common variants, or over all if there are no frequencies."""
     parts = list(
         map_in_order(lambda number: _of_chromosome(sets, frq, number), chromosomes, min(threads, FILES_AT_ONCE))
     )
@@ -92,7 +97,10 @@ def with_overlap(
 
 
 def with_overlap_if_plain(scores: LDScores, sets: Sequence[Prefix], chromosome: int | None) -> LDScores:
-    """With no frequencies to count by, the overlap is still known if one chromosome shows that there is none."""
+    """Add a diagonal overlap if the annotations are disjoint, which needs no frequencies.
+
+    That is judged from one chromosome's `.annot` files, or else from the scores themselves.
+    """
     counts = scores.categories.counts
     if all(prefix.find(chromosome, ANNOT) for prefix in sets):
         seen, _ = _of_chromosome(sets, None, chromosome)
@@ -103,5 +111,5 @@ def with_overlap_if_plain(scores: LDScores, sets: Sequence[Prefix], chromosome: 
         has_base = BASE in scores.categories.names or np.mean(sample[counts.argmax()] >= sample.max(axis=0)) > 0.9
         if disjoint := not has_base and (counts >= 0).all() and np.mean(sample < -1) < 0.01:
             log.info("There are no .annot files, so no variant is taken to be in two annotations.")
-    overlap = Overlap(np.diag(counts), counts, counts.sum(), np.ones(counts.size, bool)) if disjoint else None
+    overlap = AnnotationOverlap(np.diag(counts), counts, counts.sum(), np.ones(counts.size, bool)) if disjoint else None
     return replace(scores, categories=replace(scores.categories, overlap=overlap))

@@ -17,13 +17,16 @@ _HUMAN_AUTOSOMES = 22
 
 @dataclass(frozen=True)
 class Prefix:
+    """A set of ldsc's files, as the user named it."""
+
     text: str
     by_chromosome: bool
     option: str
-    """Which gave it, for messages."""
+    """This is the option that gave it, for messages."""
 
     @cached_property
     def pattern(self) -> str:
+        """Return the files' name without its ending, with `@` where the chromosome goes."""
         text = os.path.expanduser(self.text)
         if not self.by_chromosome:
             return re.sub(r"(\.l2\.ldscore|\.frq)(\.gz)?$", "", text)
@@ -33,24 +36,28 @@ class Prefix:
         return f"{os.path.join(text, '') if in_folder else text}@"
 
     def stem(self, chromosome: int | None) -> str:
+        """Return one chromosome's name without its ending. None stands for a file of all chromosomes."""
         return self.pattern if chromosome is None else self.pattern.replace("@", str(chromosome))
 
     def find(self, chromosome: int | None, ending: str) -> Path | None:
+        """Return the file with this ending, gzipped or not, or None."""
         paths = (Path(f"{self.stem(chromosome)}{ending}{packing}") for packing in (".gz", ""))
         return next((path for path in paths if path.exists()), None)
 
     def file(self, chromosome: int | None, ending: str, cure: str = "") -> Path:
+        """Return the file with this ending, or stop with `cure` if it is missing."""
         if (path := self.find(chromosome, ending)) is not None:
             return path
         whose = "the file" if chromosome is None else f"chromosome {chromosome}'s file"
         raise InputError(f"{self.stem(chromosome)}{ending}[.gz]: {whose} is missing. {cure or f'Check {self.option}.'}")
 
     def present(self) -> list[int]:
+        """List the chromosomes that have scores or counts."""
         endings = (SCORES, ALL_COUNTS, COMMON_COUNTS)
         return [number for number in range(1, 100) if any(self.find(number, ending) for ending in endings)]
 
     def chromosomes(self, chosen: Sequence[int] = ()) -> Sequence[int | None]:
-        """Those that ought to be there: all from 1 up, unless there is only one."""
+        """List the chromosomes that ought to be there: those `chosen`, or all from 1 up, unless there is only one."""
         if not self.by_chromosome:
             return [None]
         if chosen:
@@ -65,7 +72,10 @@ class Prefix:
 
 
 def prefixes(text: str, by_chromosome: bool, option: str) -> list[Prefix]:
-    """Commas join sets of annotations. A `-chr` option may name files of all chromosomes, as `ldsc scores` writes."""
+    """Split an option's value at commas, into a prefix for each set of annotations.
+
+    A `-chr` option may also name files of all chromosomes, as `ldsc scores` writes them.
+    """
     parts = [part.strip() for part in text.split(",") if part.strip()] or [text]
     given, whole = ([Prefix(part, split, option) for part in parts] for split in (by_chromosome, False))
     return whole if all(prefix.find(None, SCORES) for prefix in whole) and not given[0].present() else given

@@ -15,7 +15,7 @@ from bayesgen_cli.data.chromosomes import chromosome_key, genome_order
 from bayesgen_cli.data.dropped import dropped_rows, nothing_dropped
 from bayesgen_cli.data.ld_scores import Categories, LDScores, distinct_names
 from bayesgen_cli.data.lookup import rows_of
-from bayesgen_cli.io.ldsc.numbers import FILES_AT_ONCE, Numbers, read_numbers
+from bayesgen_cli.io.ldsc.numbers import FILES_AT_ONCE, NumericTable, read_numbers
 from bayesgen_cli.io.ldsc.prefixes import COMMON_COUNTS, SCORES, Prefix, prefixes
 from bayesgen_cli.io.text import open_text
 from bayesgen_kernels.arrays import Floats
@@ -24,8 +24,8 @@ _LABELS = ("variant", "chrom", "pos")
 _MISSING_CHROMOSOME = "Add it, or name the chromosomes to use with --chromosomes."
 
 
-def _read_file(path: Path) -> Numbers:
-    """In genome order."""
+def _read_file(path: Path) -> NumericTable:
+    """Read one file of LD scores, and put it in genome order."""
     numbers = read_numbers(path, (*_LABELS, "maf"))
     if not set(_LABELS) <= set(numbers.labels.columns):
         raise InputError(f"{path}: LD scores need the columns CHR, SNP and BP. Give a file from `ldsc scores`.")
@@ -39,10 +39,11 @@ def _read_file(path: Path) -> Numbers:
     if keys.height > 1 or not (labels["pos"].diff() > 0).all():
         order = genome_order(labels)
         labels, values = labels[order], values.take(order, axis=1)
-    return Numbers(labels, numbers.names, values)
+    return NumericTable(labels, numbers.names, values)
 
 
 def _read_counts(path: Path, expected: int) -> Floats:
+    """Read a `.M` file, which must have the `expected` number of counts."""
     with open_text(path) as stream:
         words = stream.read(1 << 20).split()
     counts = pl.Series(words, dtype=pl.String).cast(pl.Float64, strict=False).to_numpy()
@@ -54,8 +55,8 @@ def _read_counts(path: Path, expected: int) -> Floats:
     return counts
 
 
-def _chromosome(sets: Sequence[Prefix], chromosome: int | None) -> tuple[list[Path], list[Numbers]]:
-    """Every set's scores, in the first one's order."""
+def _chromosome(sets: Sequence[Prefix], chromosome: int | None) -> tuple[list[Path], list[NumericTable]]:
+    """Read one chromosome of every set, in the order of the first set's variants."""
     paths = [prefix.file(chromosome, SCORES, _MISSING_CHROMOSOME if chromosome else "") for prefix in sets]
     first, *others = (_read_file(path) for path in paths)
     for number, (path, other) in enumerate(zip(paths[1:], others, strict=True)):
@@ -64,11 +65,12 @@ def _chromosome(sets: Sequence[Prefix], chromosome: int | None) -> tuple[list[Pa
                 f"{path}: it lacks {np.count_nonzero(absent):,} variants of {paths[0]} "
                 f"({examples(first.labels['variant'].filter(absent))}). Make both with the same --print-snps."
             )
-        others[number] = Numbers(first.labels, other.names, other.values.take(rows, axis=1))
+        others[number] = NumericTable(first.labels, other.names, other.values.take(rows, axis=1))
     return paths, [first, *others]
 
 
 def _without_repeats(variants: pl.DataFrame, values: np.ndarray) -> tuple[pl.DataFrame, np.ndarray, pl.DataFrame]:
+    """Keep only the first row of each ID, and list the others as dropped."""
     hashes = np.sort(variants["variant"].hash().to_numpy())
     if not (hashes[1:] == hashes[:-1]).any():
         return variants, values, nothing_dropped()
@@ -83,7 +85,10 @@ def read_scores(
     counts: str | Sequence[float] | None = COMMON_COUNTS,
     threads: int = 1,
 ) -> LDScores:
-    """`counts` is the ending of the files that hold them, or the numbers themselves, or None if none are needed."""
+    """Read LD scores, joining the annotations of all `sets` over these chromosomes.
+
+    `counts` gives M. It is the ending of the files that hold it, or the numbers themselves, or None if none are needed.
+    """
     labels, sources, values, filled = [], [], np.empty((0, 0), np.float32), 0
     headers: list[list[str]] = []
     for paths, found in map_in_order(
@@ -129,19 +134,22 @@ def read_scores(
 
 @dataclass(frozen=True)
 class CellType:
+    """One line of an `.ldcts` file."""
+
     name: str
     sets: list[Prefix]
-    """The first is tested, and any others are controls."""
+    """The first set is tested, and any others are controls."""
 
 
 def _sets_beside(path: str, text: str, number: int) -> list[Prefix]:
+    """Resolve a line's prefixes against the working folder, or else against the folder of the file at `path`."""
     sets = prefixes(text, True, f"line {number} of {path}")
     beside = (Prefix(f"{Path(path).parent}/{prefix.text}", True, prefix.option) for prefix in sets)
     return [near if near.present() and not given.present() else given for given, near in zip(sets, beside, strict=True)]
 
 
 def read_cell_types(path: str) -> list[CellType]:
-    """An `.ldcts` file. A prefix is relative to the working folder, or else to the file's."""
+    """Read an `.ldcts` file, in which each line has a cell type's name and the prefixes of its LD scores."""
     with open_text(path) as stream:
         lines = stream.read().splitlines()
     cell_types: dict[str, CellType] = {}

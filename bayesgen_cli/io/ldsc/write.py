@@ -12,7 +12,7 @@ from bayesgen_cli.io.ldsc.prefixes import ALL_COUNTS, ANNOT, COMMON_COUNTS, FRQ,
 from bayesgen_kernels.arrays import Floats
 
 Writers = Mapping[str, Callable[[Path], object]]
-"""By a file's ending, what writes it."""
+"""This maps a file's ending to the function that writes it."""
 
 SCORE_ENDINGS = (f"{SCORES}.gz", ALL_COUNTS, COMMON_COUNTS)
 ANNOTATION_ENDINGS = (f"{ANNOT}.gz", FRQ)
@@ -29,6 +29,8 @@ _COEFFICIENTS = {"coefficient": "Coefficient", "coefficient_se": "Coefficient_st
 
 
 def _table(table: pl.DataFrame, decimals: int | None = None, packed: bool = False) -> Callable[[Path], None]:
+    """Make a writer of a tab-separated table, which is gzipped if `packed` is set."""
+
     def write(path: Path) -> None:
         from isal import igzip
 
@@ -47,6 +49,7 @@ def _matrix(values: Floats, form: str = "%.18e", separator: str = " ") -> Callab
 
 
 def score_files(scores: LDScores, over_all: Categories) -> Writers:
+    """Make the writers of `.l2.ldscore.gz`, `.l2.M` and `.l2.M_5_50`."""
     names = [f"{name}L2" for name in over_all.names] if len(over_all.names) > 1 else ["L2"]
     table = scores.variants.select(CHR=chromosome_keys(scores.variants["chrom"]), SNP="variant", BP="pos").with_columns(
         pl.Series(name, values) for name, values in zip(names, scores.values, strict=True)
@@ -56,6 +59,7 @@ def score_files(scores: LDScores, over_all: Categories) -> Writers:
 
 
 def annot_file(variants: pl.DataFrame, annotations: pl.DataFrame) -> Callable[[Path], None]:
+    """Make the writer of an `.annot.gz` file."""
     places = variants.select(
         CHR=chromosome_keys(variants["chrom"]), BP="pos", SNP="variant", CM=pl.col("cm").fill_null(0)
     )
@@ -64,6 +68,7 @@ def annot_file(variants: pl.DataFrame, annotations: pl.DataFrame) -> Callable[[P
 
 
 def frq_file(variants: pl.DataFrame, freq: Floats, n_samples: int) -> Callable[[Path], None]:
+    """Make the writer of a `.frq` file, as `plink --freq` has it, from the effect alleles' frequencies."""
     minor = pl.Series(freq <= 0.5)
     table = variants.select(
         CHR=chromosome_keys(variants["chrom"]),
@@ -77,16 +82,18 @@ def frq_file(variants: pl.DataFrame, freq: Floats, n_samples: int) -> Callable[[
 
 
 def results_file(enrichment: pl.DataFrame, categories: Categories, coefficients: bool) -> Writers:
+    """Make the writer of `.results`, ldsc's table of enrichment."""
     names = _RESULTS | (_COEFFICIENTS | {"coefficient_z": "Coefficient_z-score"} if coefficients else {})
     labels = categories.labels or [f"{name}L2_0" for name in categories.names]
     return {".results": _table(enrichment.select(pl.Series("Category", labels), *names).rename(names))}
 
 
 def cell_type_file(cell_types: pl.DataFrame) -> Writers:
+    """Make the writer of `.cell_type_results.txt`."""
     names = {"cell_type": "Name", **_COEFFICIENTS, "p": "Coefficient_P_value"}
     return {".cell_type_results.txt": _table(cell_types.select(*names).rename(names))}
 
 
 def matrix_files(matrices: Mapping[str, Floats]) -> Writers:
-    """Numbers alone, as under --print-cov and --print-delete-vals."""
+    """Make writers of bare matrices, as ldsc's --print-cov and --print-delete-vals have them."""
     return {ending: _matrix(values) for ending, values in matrices.items()}

@@ -14,16 +14,18 @@ _Z_95 = 1.959964
 
 @dataclass(frozen=True)
 class Derived:
+    """How to compute one role's values from other columns."""
+
     description: str
-    """What messages call the values, in place of a column's name."""
+    """Messages call the values this, in place of a column's name."""
     inputs: str
-    """The plain names of the columns that are needed. Without them, the role is looked for under its usual names."""
+    """These are the plain names of the columns needed. Without them, the role is sought under its usual names."""
     compute: Callable[..., pl.Series]
-    """Takes a block of the table, and then the file's own names for `inputs`."""
+    """It takes a block of the table, and then the file's own names for `inputs`."""
 
 
 def _parts_of_id(column: str, pattern: str) -> dict[str, Derived]:
-    """`pattern` captures the chromosome, the position, REF and ALT. The effect is that of ALT."""
+    """Derive four roles from an ID. `pattern` captures the chromosome, position, REF and ALT, the effect allele."""
 
     def part(name: str, group: int) -> Derived:
         return Derived(f"the ID's {name}", column, lambda block, ids: block.cells[ids].str.extract(pattern, group))
@@ -33,16 +35,17 @@ def _parts_of_id(column: str, pattern: str) -> dict[str, Derived]:
 
 
 def _ratio(block: Table, count: str, total: str) -> pl.Series:
+    """Divide an allele count by twice a number of samples."""
     return block.numbers(count) / (2 * block.numbers(total))
 
 
 def _neale_cases(block: Table, expected_count: str, maf: str) -> pl.Series:
-    """The minor allele's expected count in cases is 2 * MAF * cases."""
+    """Derive the number of cases from the minor allele's expected count in them, which is 2 * MAF * cases."""
     return _ratio(block, expected_count, maf).round().fill_nan(None)
 
 
 def _pan_ukb_p(block: Table, column: str) -> pl.Series:
-    """The first release holds p under this name, and the second its natural logarithm."""
+    """Derive -log10 p. The first release holds p under this name, and the second its natural logarithm."""
     values = block.numbers(column, finite=False)
     return (-values / math.log(10)).zip_with(values < 0, -values.log10())
 
@@ -70,30 +73,31 @@ def _mtag_size(block: Table, se: str, freq: str) -> pl.Series:
 
 
 def _htp_info(block: Table, info: str, key: str) -> pl.Series:
+    """Extract a number from the column of `KEY=VALUE` pairs in REGENIE's --htp output."""
     return block.cells[info].str.extract(rf"(?:^|;){key}=([^;]+)").cast(pl.Float64, strict=False)
 
 
 def _htp_linear_scale(block: Table, column: str, model: str, controls: str) -> pl.Series:
-    """Effects and their limits are ratios for every model but linear regression."""
+    """Take the log of an effect or its limit, which is a ratio for every model but linear regression."""
     values = block.numbers(column, finite=False)
     is_ratio = block.cells[model].str.contains("-(FIRTH|SPA|LOG|POISSON|COX)") | block.numbers(controls).is_not_null()
     return values.log().zip_with(is_ratio, values)
 
 
 def _htp_beta(block: Table, info: str, effect: str, *kind: str) -> pl.Series:
-    """Without Firth's correction, `Effect` is a crude odds ratio, and only `Info` has the model's estimate."""
+    """Take the effect from `Info` where it is there. Without Firth's correction, `Effect` is a crude odds ratio."""
     return _htp_info(block, info, "REGENIE_BETA").fill_null(_htp_linear_scale(block, effect, *kind))
 
 
 def _htp_se(block: Table, info: str, lower: str, upper: str, *kind: str) -> pl.Series:
-    """For a quantitative trait, the interval has more digits than REGENIE_SE."""
+    """Take the standard error from `Info`, or from the interval, which has more digits for a quantitative trait."""
     width = _htp_linear_scale(block, upper, *kind) - _htp_linear_scale(block, lower, *kind)
     has_estimate = _htp_info(block, info, "REGENIE_BETA").is_not_null()
     return _htp_info(block, info, "REGENIE_SE").zip_with(has_estimate, width / (2 * _Z_95))
 
 
 def _htp_total(block: Table, cases: str, controls: str) -> pl.Series:
-    """A quantitative trait's samples are all listed as cases."""
+    """Add the cases and controls. A quantitative trait's samples are all listed as cases."""
     return block.numbers(cases) + block.numbers(controls).fill_null(0)
 
 

@@ -12,20 +12,23 @@ MUNGED, SSF, BAYESGEN, GTEX = "ldsc", "GWAS-SSF", "bayesgen", "GTEx"
 
 
 @dataclass(frozen=True)
-class Format:
-    """Columns are given by their plain names: in lower case, without word breaks."""
+class SumStatsFormat:
+    """One program's layout. Columns are given by their plain names, in lower case and without word breaks."""
 
     name: str
     marks: str
-    """The columns that a header must have."""
+    """A header must have all of these columns."""
     roles: str = ""
-    """Items `ROLE=NAME,NAME`, the best name first. `{}` stands for the population, in a file that has several."""
+    """Its items are `ROLE=NAME,NAME`, the best name first.
+
+    `{}` stands for the population, in a file that has several.
+    """
     computed: Mapping[str, Derived] = field(default_factory=dict)
-    """The roles that have no column of their own."""
+    """These roles have no column of their own."""
     build: str | None = None
-    """The genome build that the source publishes all its results in."""
+    """The source publishes all its results on this genome build."""
     starts_with: str = ""
-    """The first columns, in order, where only their order tells this format from others."""
+    """These must be the first columns, where only their order tells this format from others."""
 
 
 @dataclass(frozen=True)
@@ -35,7 +38,7 @@ class FailureFlag:
     column: str
     reason: str
     is_set: Callable[[pl.Series], pl.Series]
-    """Takes the cells in upper case, with null for those that are missing."""
+    """It takes the cells in upper case, with null for those that are missing."""
 
 
 FAILURE_FLAGS = (
@@ -55,39 +58,39 @@ _MUNGESUMSTATS_ORDER = "snp chr bp a1 a2"
 
 # The first that fits is taken.
 FORMATS = (
-    Format("GWAS Catalog, harmonised", "hmeffectallele hmotherallele", _HARMONISED),
-    Format(BAYESGEN, "variant effectallele otherallele neglog10p neffective", "n=ntotal,n"),
-    Format(SSF, "chromosome basepairlocation effectallele otherallele"),
-    Format("SAIGE", "allele1 allele2 afallele2", "effect_allele=allele2"),
-    Format("METAL", "markername allele1 allele2 effect stderr", "effect_allele=allele1"),
+    SumStatsFormat("GWAS Catalog, harmonised", "hmeffectallele hmotherallele", _HARMONISED),
+    SumStatsFormat(BAYESGEN, "variant effectallele otherallele neglog10p neffective", "n=ntotal,n"),
+    SumStatsFormat(SSF, "chromosome basepairlocation effectallele otherallele"),
+    SumStatsFormat("SAIGE", "allele1 allele2 afallele2", "effect_allele=allele2"),
+    SumStatsFormat("METAL", "markername allele1 allele2 effect stderr", "effect_allele=allele1"),
     # With OVERLAP ON, N is corrected for the samples that studies share, and Weight is not.
-    Format("METAL", "markername allele1 allele2 zscore weight", "effect_allele=allele1 n=n,weight"),
-    Format("METAL", "markername allele1 allele2 zscore direction", "effect_allele=allele1"),
-    Format("REGENIE", "genpos allele0 allele1 log10p", "effect_allele=allele1 pos=genpos test=test"),
-    Format(
+    SumStatsFormat("METAL", "markername allele1 allele2 zscore weight", "effect_allele=allele1 n=n,weight"),
+    SumStatsFormat("METAL", "markername allele1 allele2 zscore direction", "effect_allele=allele1"),
+    SumStatsFormat("REGENIE", "genpos allele0 allele1 log10p", "effect_allele=allele1 pos=genpos test=test"),
+    SumStatsFormat(
         "REGENIE --htp",
         "name ref alt model effect lcieffect ucieffect numcases numcontrols info",
         "variant=name effect_allele=alt freq=aaf test=model",
         derived.HTP,
     ),
-    Format("BOLT-LMM", "allele1 allele0 a1freq", "effect_allele=allele1"),
-    Format("GEMMA", "rs ps allele1 allele0", "effect_allele=allele1 n=nobs"),
-    Format("fastGWA", "chr snp pos a1 a2 n af1"),
-    Format("COJO", "snp a1 a2 freq b se p n"),
-    Format("FinnGen", "ref alt sebeta afalt", "effect_allele=alt", build="GRCh38"),
-    Format(
+    SumStatsFormat("BOLT-LMM", "allele1 allele0 a1freq", "effect_allele=allele1"),
+    SumStatsFormat("GEMMA", "rs ps allele1 allele0", "effect_allele=allele1 n=nobs"),
+    SumStatsFormat("fastGWA", "chr snp pos a1 a2 n af1"),
+    SumStatsFormat("COJO", "snp a1 a2 freq b se p n"),
+    SumStatsFormat("FinnGen", "ref alt sebeta afalt", "effect_allele=alt", build="GRCh38"),
+    SumStatsFormat(
         "GBMI",
         "ref alt invvarmetabeta invvarmetasebeta",
         "effect_allele=alt beta=invvarmetabeta se=invvarmetasebeta p=invvarmetap freq=allmetaaf",
     ),
-    Format(
+    SumStatsFormat(
         "COVID-19 HGI",
         "ref alt allinvvarmetabeta allinvvarmetasebeta",
         "effect_allele=alt beta=allinvvarmetabeta se=allinvvarmetasebeta p=allinvvarmetap freq=allmetaaf "
         "n=allmetasamplen n_cases=allinvvarmetacases n_controls=allinvvarmetacontrols",
     ),
-    Format("Neale lab", "variant ncompletesamples ac tstat", "z=tstat", derived.NEALE, "GRCh37"),
-    Format(
+    SumStatsFormat("Neale lab", "variant ncompletesamples ac tstat", "z=tstat", derived.NEALE, "GRCh37"),
+    SumStatsFormat(
         "Pan-UKB",
         "chr pos ref alt beta{} se{}",
         "effect_allele=alt beta=beta{} se=se{} neg_log10_p=neglog10pval{} freq=af{},afcontrols{} "
@@ -95,13 +98,13 @@ FORMATS = (
         derived.PAN_UKB,
         "GRCh37",
     ),
-    Format(
+    SumStatsFormat(
         GTEX,
         "variantid slope slopese pvalnominal",
         "variant=variantid beta=slope se=slopese p=pvalnominal trait=phenotypeid,geneid",
         derived.GTEX,
     ),
-    Format(
+    SumStatsFormat(
         "eQTL Catalogue",
         "moleculartraitid variant ref alt beta se",
         "effect_allele=alt info=r2 trait=moleculartraitid",
@@ -109,25 +112,25 @@ FORMATS = (
         "GRCh38",
     ),
     # Its p-values stop at 3e-310, far short of its z.
-    Format(
+    SumStatsFormat(
         "eQTLGen",
         "snp assessedallele otherallele zscore gene",
         "effect_allele=assessedallele chrom=snpchr pos=snppos n=nrsamples p=none trait=gene",
         build="GRCh37",
     ),
     # Z and N are those of the study that went in.
-    Format(
+    SumStatsFormat(
         "MTAG",
         "snp a1 a2 mtagbeta mtagse mtagz",
         "beta=mtagbeta se=mtagse z=mtagz p=mtagpval freq=frq,metafreq n=none",
         derived.MTAG,
     ),
     # N counts studies.
-    Format("PLINK meta-analysis", "snp n p p(r) q i", "n=none"),
-    Format("PLINK 2", "id a1 tstat", "z=tstat test=test"),
-    Format("PLINK 2", "id a1 obsct", "test=test"),
-    Format("PLINK 1", "snp a1 test nmiss stat", "z=stat test=test"),
-    Format("PLINK 1", "snp a1 fa fu"),
+    SumStatsFormat("PLINK meta-analysis", "snp n p p(r) q i", "n=none"),
+    SumStatsFormat("PLINK 2", "id a1 tstat", "z=tstat test=test"),
+    SumStatsFormat("PLINK 2", "id a1 obsct", "test=test"),
+    SumStatsFormat("PLINK 1", "snp a1 test nmiss stat", "z=stat test=test"),
+    SumStatsFormat("PLINK 1", "snp a1 fa fu"),
     # Its A1 is the reference allele. It keeps the LP of a GWAS-VCF beside its own P, as no other program does.
-    Format("MungeSumstats", "lp p", "effect_allele=a2", starts_with=_MUNGESUMSTATS_ORDER),
+    SumStatsFormat("MungeSumstats", "lp p", "effect_allele=a2", starts_with=_MUNGESUMSTATS_ORDER),
 )

@@ -8,7 +8,7 @@ import polars as pl
 
 from bayesgen_cli.base.errors import InputError, examples
 from bayesgen_cli.io.sumstats.formats import FailureFlag
-from bayesgen_cli.io.sumstats.header import Header
+from bayesgen_cli.io.sumstats.header import SumStatsHeader
 from bayesgen_cli.io.sumstats.metadata import Metadata, build_named_in, with_sizes
 from bayesgen_cli.io.table import Table
 
@@ -18,14 +18,16 @@ KEYS |= {"n_cases": "NC"}
 # Version 1.1 calls the sample size NS.
 _SYNONYMS = {"NS": "SS"}
 _FILTERED = FailureFlag("filter", "did not pass the VCF's FILTER", lambda cells: cells != "PASS")
-HEADER = Header("GWAS-VCF", _FIXED | KEYS, failure_flags={"FILTER": _FILTERED})
+HEADER = SumStatsHeader("GWAS-VCF", _FIXED | KEYS, failure_flags={"FILTER": _FILTERED})
 
 
 def is_vcf(table: Table) -> bool:
+    """Tell whether a table starts with the eight fixed columns of a VCF."""
     return table.columns[:8] == ["CHROM", "POS", "ID", "REF", "ALT", "QUAL", "FILTER", "INFO"]
 
 
 def choose_study(table: Table, preamble: Sequence[str], study: str | None) -> str:
+    """Return the sample column to read: `study`, or the only one. Stop if the VCF holds genotypes."""
     studies = table.columns[9:]
     has_calls = any(line.startswith("##FORMAT=<ID=GT,") for line in preamble)
     if has_calls or not studies or table.columns[8] != "FORMAT":
@@ -38,7 +40,10 @@ def choose_study(table: Table, preamble: Sequence[str], study: str | None) -> st
 
 
 def read_metadata(preamble: Sequence[str], study: str) -> Metadata:
-    """Version 1.0 describes a trait in a `##SAMPLE` line, and later ones in a `##trait` line."""
+    """Read a trait's sample sizes and genome build.
+
+    Version 1.0 describes a trait in a `##SAMPLE` line, and later versions in a `##trait` line.
+    """
     start = rf'##(SAMPLE|trait)=<ID="?{re.escape(study)}"?[,>]'
     text = " ".join(line for line in preamble if re.match(start, line))
     counts = {key: float(value) for key, value in re.findall(r"Total(\w+)=(\d+(?:\.\d*)?)[,>]", text)}
@@ -48,11 +53,15 @@ def read_metadata(preamble: Sequence[str], study: str) -> Metadata:
 
 
 def needed_columns(study: str) -> list[str]:
+    """List the columns that `split_fields` needs."""
     return [*_FIXED.values(), "FILTER", "INFO", "FORMAT", study]
 
 
-def spread(block: Table, study: str) -> Table:
-    """A column for each key of FORMAT, which may differ by row. A row with several ALTs gets no values."""
+def split_fields(block: Table, study: str) -> Table:
+    """Split the study's column into one for each key of FORMAT, which may differ by row.
+
+    A row with several ALTs gets no values.
+    """
     cells, values = block.cells, dict.fromkeys(KEYS.values(), pl.lit(None, pl.String))
     layouts = {
         layout: [_SYNONYMS.get(key, key) for key in layout.split(":")]

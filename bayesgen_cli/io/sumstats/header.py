@@ -1,4 +1,4 @@
-"""Which column of a table holds what, from its header."""
+"""Working out from a table's header which column holds what. A *role* is what a column means, such as `beta`."""
 
 import re
 from collections.abc import Mapping
@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 
 from bayesgen_cli.base.errors import InputError, SettingError, examples
 from bayesgen_cli.io.sumstats.derived import Derived
-from bayesgen_cli.io.sumstats.formats import FAILURE_FLAGS, FORMATS, MUNGED, FailureFlag, Format
+from bayesgen_cli.io.sumstats.formats import FAILURE_FLAGS, FORMATS, MUNGED, FailureFlag, SumStatsFormat
 from bayesgen_cli.io.sumstats.settings import SumStatsSettings
 from bayesgen_cli.io.table import Table
 from bayesgen_cli.io.table_layout import plain_name
@@ -41,8 +41,8 @@ ROLES = tuple(_NAMES)
 HEADER_NAMES = frozenset(" ".join([*_NAMES.values(), "allele1 allele2 ref alt"]).split())
 SIZE_ROLES = ("n_eff", "n_eff_half", "n", "n_cases", "n_controls")
 
-_RIVALS = (("beta", "odds_ratio"), ("neg_log10_p", "p"), ("freq", "other_freq", "maf"), SIZE_ROLES[:2])
-"""Roles that say the same thing. The user's choice is used, or else the first that the file has."""
+_ALTERNATIVE_ROLES = (("beta", "odds_ratio"), ("neg_log10_p", "p"), ("freq", "other_freq", "maf"), SIZE_ROLES[:2])
+"""The roles of each group say the same thing. The user's choice is used, or else the first that the file has."""
 _ALLELE_PAIRS = (
     ("a1", "a2"),
     ("a1", "a0"),
@@ -59,45 +59,52 @@ _FREQUENCY_OF = {
     "allele2": "afallele2",
     "alt": "afalt altfreq altaf altfreqs",
 }
+"""By an allele's column, these are the plain names under which its frequency may stand."""
 # These may name the trait of each row, or only annotate a variant, as with its nearest gene.
 _PERHAPS_TRAIT = "phenotype pheno phenocode geneid gene genename genesymbol probeid probe protein"
 _POPULATION = re.compile(r"(?i)beta_(AFR|AMR|CSA|EAS|EUR|MID|meta|meta_hq)")
 
 
 @dataclass(frozen=True)
-class Header:
+class SumStatsHeader:
+    """The format of a file, and the column of each role."""
+
     file_format: str
     columns: Mapping[str, str]
-    """By role, a column's name or the description of derived values. PLINK 2's `ref` and `alt`, and the `test` of a
-    row, are roles too."""
+    """This maps a role to a column's name, or to the description of derived values.
+
+    PLINK 2's `ref` and `alt`, and the `test` of a row, are roles too.
+    """
     counts: tuple[float, float] | None = None
-    """Cases and controls, where the names of columns hold them."""
+    """These are the cases and controls, where the names of columns hold them."""
     derived: Mapping[str, tuple[Derived, list[str]]] = field(default_factory=dict)
-    """By role, how to work it out and from which columns."""
+    """This maps a role to its derivation and the columns that it needs."""
     failure_flags: Mapping[str, FailureFlag] = field(default_factory=dict)
-    """By column."""
+    """This maps a column to the kind of failure that it flags."""
     build: str | None = None
     population: str | None = None
-    """The one that was taken from a file with columns for each."""
+    """This population was taken from a file with columns for each."""
     trait_is_certain: bool = True
-    """False if the column in the role `trait` may only be an annotation."""
+    """This is false if the column in the role `trait` may only be an annotation."""
 
     @property
     def plain_columns(self) -> dict[str, str]:
-        """By role, the columns that are read as they are."""
+        """Return, by role, the columns that are read as they are."""
         return {role: column for role, column in self.columns.items() if role not in self.derived}
 
     @property
     def text_inputs(self) -> list[str]:
-        """The columns that derived values and flags come from."""
+        """List the columns that derived values and flags come from."""
         return [*(column for _, inputs in self.derived.values() for column in inputs), *self.failure_flags]
 
     def with_derived(self, block: Table) -> Table:
+        """Add the derived columns to a block."""
         values = {how.description: how.compute(block, *inputs) for how, inputs in self.derived.values()}
         return replace(block, cells=block.cells.with_columns(**values)) if values else block
 
 
 def _named(table: Table, role: str, name: str) -> str:
+    """Find the column that the user gave for a role, by name or by number."""
     if role not in ROLES:
         raise SettingError(f"--column {role}={name}: there is no role {role!r}. Give one of {', '.join(ROLES)}.")
     if name.isdecimal() and name not in table.columns and 1 <= int(name) <= len(table.columns):
@@ -105,20 +112,21 @@ def _named(table: Table, role: str, name: str) -> str:
     return table.require(name, f"--column {role}=")
 
 
-def _recognise(table: Table, population: str) -> Format:
+def _recognise(table: Table, population: str) -> SumStatsFormat:
+    """Return the first format that fits the header, or else that of a plain table."""
     names = [plain_name(name) for name in table.columns if name not in table.unnamed]
     kept_maf = {"frq"} if ".sumstats" in table.source else set()
     if set(names) - {"a1", "a2"} - kept_maf == {"snp", "z", "n"}:
-        return Format(MUNGED, "")
+        return SumStatsFormat(MUNGED, "")
     for layout in FORMATS:
         first, marks = layout.starts_with.split(), layout.marks.replace("{}", population or "?").split()
         if names[: len(first)] == first and set(names).issuperset(marks):
             return layout
-    return Format("table", "")
+    return SumStatsFormat("table", "")
 
 
 def _choose_population(table: Table, chosen: Mapping[str, str], study: str | None) -> str | None:
-    """Pan-UKB's files have a set of columns for each ancestry, and for their meta-analysis."""
+    """Choose among Pan-UKB's sets of columns, one for each ancestry and their meta-analysis. Other files give None."""
     populations = {hit[0]: hit[1] for hit in map(_POPULATION.fullmatch, table.columns) if hit}
     if not populations or "{}" not in _recognise(table, plain_name(next(iter(populations.values())))).marks:
         return None
@@ -132,10 +140,10 @@ def _choose_population(table: Table, chosen: Mapping[str, str], study: str | Non
 
 
 def _ignored_roles(given: Mapping[str, str], chosen: Mapping[str, str]) -> set[str]:
-    """Those that the user turned off, and those that would otherwise be preferred to the ones that the user named."""
+    """Return the roles that the user turned off, and those that would be preferred to the ones that the user named."""
     ignored = set(given) - set(chosen)
-    for rivals in _RIVALS:
-        ignored |= set(rivals) - set(chosen) if set(rivals) & set(chosen) else set()
+    for alternatives in _ALTERNATIVE_ROLES:
+        ignored |= set(alternatives) - set(chosen) if set(alternatives) & set(chosen) else set()
     if {"n", "n_cases", "n_controls"} & set(chosen):
         ignored |= set(SIZE_ROLES[:3]) - set(chosen)
     ignored |= {"neg_log10_p"} if "p" in ignored and "neg_log10_p" not in chosen else set()
@@ -143,7 +151,7 @@ def _ignored_roles(given: Mapping[str, str], chosen: Mapping[str, str]) -> set[s
 
 
 def _complete_alleles(table: Table, columns: dict[str, str], ignored: set[str]) -> None:
-    """The other allele is the effect allele's partner, and a frequency may be named after either."""
+    """Add to `columns` the effect allele's partner as the other allele, and a frequency that is named after either."""
     effect = plain_name(columns["effect_allele"])
     partners = [pair[pair[0] == effect] for pair in _ALLELE_PAIRS if effect in pair]
     if "other_allele" not in {*columns, *ignored}:
@@ -158,6 +166,8 @@ def _complete_alleles(table: Table, columns: dict[str, str], ignored: set[str]) 
 
 
 def _require(table: Table, columns: Mapping[str, str], file_format: str, a1_inc: bool) -> None:
+    """Stop unless the columns give the variant, the effect allele, and a way to a signed z."""
+
     def missing(problem: str, cure: str) -> InputError:
         return InputError(f"{table.source}: {problem}. Give {cure}; the columns are {examples(table.columns, 40)}.")
 
@@ -175,7 +185,8 @@ def _require(table: Table, columns: Mapping[str, str], file_format: str, a1_inc:
         raise missing("the effects have no standard error, z or p", "--column se=NAME, z=NAME or p=NAME")
 
 
-def read_header(table: Table, settings: SumStatsSettings) -> Header:
+def read_header(table: Table, settings: SumStatsSettings) -> SumStatsHeader:
+    """Recognise a table's format, and find the column of each role. The user's choices come first."""
     given = settings.columns
     chosen = {
         role: _named(table, role, name) for role, name in given.items() if name.lower() != "none" or role not in ROLES
@@ -215,8 +226,8 @@ def read_header(table: Table, settings: SumStatsSettings) -> Header:
         if "freq" not in {*columns, *ignored}:
             columns["freq" if plain_name(columns.get("effect_allele", "")) == "a1" else "other_freq"] = daner["U"][0]
     # A file may have both columns and fill only one.
-    for rivals in _RIVALS[2:]:
-        for surplus in [role for role in rivals if role in columns][1:]:
+    for alternatives in _ALTERNATIVE_ROLES[2:]:
+        for surplus in [role for role in alternatives if role in columns][1:]:
             del columns[surplus]
     trait_is_certain = "trait" in columns
     if "trait" not in {*columns, *ignored}:
@@ -227,4 +238,4 @@ def read_header(table: Table, settings: SumStatsSettings) -> Header:
     flags = {column: flag for flag in FAILURE_FLAGS if (column := table.find(flag.column))}
     # Positions that the user points to may have been lifted to another build.
     build = None if "pos" in chosen else layout.build
-    return Header(file_format, columns, counts, derived, flags, build, population, trait_is_certain)
+    return SumStatsHeader(file_format, columns, counts, derived, flags, build, population, trait_is_certain)

@@ -13,16 +13,20 @@ _BUILDS = {"GRCh38": "grch38|hg38|b38", "GRCh37": "grch37|hg19|b37", "NCBI36": "
 
 @dataclass(frozen=True)
 class Metadata:
+    """A study's sample sizes and genome build, and the file that they came from."""
+
     n: float | None = None
     cases: float | None = None
     controls: float | None = None
     """Either both counts are known, or neither."""
     build: str | None = None
     zero_based: bool = False
+    """This is set if positions count from 0."""
     path: Path | None = None
 
 
 def build_named_in(text: str) -> str | None:
+    """Return the genome build that a text names in any common spelling, or None."""
     return next((build for build, names in _BUILDS.items() if re.search(names, text.lower())), None)
 
 
@@ -34,7 +38,7 @@ def with_sizes(n: float | None, cases: float | None, controls: float | None) -> 
 
 
 def read_ssf_metadata(data_path: str | Path) -> Metadata:
-    """From `FILE-meta.yaml`, if there is one. The data may have been gzipped or unpacked since it was named."""
+    """Read `FILE-meta.yaml`, if there is one. The data may have been gzipped or unpacked since it was named."""
     stem = str(data_path).removesuffix(".gz")
     paths = (Path(f"{name}-meta.yaml") for name in (data_path, stem, f"{stem}.gz"))
     if (path := next(filter(Path.is_file, paths), None)) is None:

@@ -14,7 +14,7 @@ _NAMES = {"variant": "SNP", "effect_allele": "A1", "other_allele": "A2"}
 
 
 def read_allele_list(path: str | Path) -> pl.DataFrame:
-    """A table such as `w_hm3.snplist`."""
+    """Read a list of variants with their alleles, such as `w_hm3.snplist`."""
     with open_table(path, _NAMES.values()) as file:
         columns = {role: file.header.find(name) for role, name in _NAMES.items()}
         if None in columns.values():
@@ -26,7 +26,7 @@ def read_allele_list(path: str | Path) -> pl.DataFrame:
 
 
 def usable_by_ldsc(stats: SumStats) -> SumStats:
-    """ldsc joins by ID alone, and stops at any variant but an SNP whose strand can be told. `stats` is used up."""
+    """Keep the SNPs that have a unique ID and are not A/T or C/G, as ldsc requires. `stats` is emptied."""
     table, alleles = stats.table, pl.col("effect_allele", "other_allele")
     is_snp = table.select(pl.all_horizontal(alleles.is_in(list("ACGT")))).to_series().fill_null(False)
     ambiguous = table.select(is_palindromic(pl.col("effect_allele"), pl.col("other_allele"))).to_series()
@@ -43,7 +43,7 @@ def usable_by_ldsc(stats: SumStats) -> SumStats:
 
 
 def munged_table(stats: SumStats, listed: pl.DataFrame | None = None) -> pl.DataFrame:
-    """As ldsc does, z has three decimals, and every variant of the list has a row, which may be empty."""
+    """Make ldsc's table. As there, z has three decimals, and every `listed` variant has a row, which may be empty."""
     table = stats.table.select(*_NAMES, Z=pl.col("z").round(3) + 0.0, N=pl.col("n").round(3))
     if listed is not None:
         table = listed.select(pl.col("variant").unique(maintain_order=True)).join(

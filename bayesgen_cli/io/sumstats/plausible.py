@@ -1,4 +1,4 @@
-"""Noticing, from a whole study's numbers, that a column is not what its name says."""
+"""Checks, from a whole study's numbers, that each column is what its name says."""
 
 from collections.abc import Mapping
 from statistics import NormalDist
@@ -11,12 +11,16 @@ from bayesgen_cli.io.missing_codes import refuse_codes_among_estimates
 
 _FEWEST_TO_JUDGE = 20
 _FEWEST_TO_JUDGE_SIGNS = 30
+"""This many effects share one sign by chance about once in 500 million."""
 _FEWEST_TO_EXPECT_A_SMALL_P = 200
+"""Among this many null tests, some p is under 0.1 all but once in a billion."""
 _ROWS_SAMPLED = 2000
 _HALVES = (1.6, 2.5)
+"""The stated effective N is a half if the standard errors imply between these multiples of it."""
 
 
 def _sample(table: pl.DataFrame) -> pl.DataFrame:
+    """Take an even sample of the rows."""
     return table.gather_every(1 + table.height // _ROWS_SAMPLED)
 
 
@@ -39,6 +43,7 @@ def check_p_is_logged(table: pl.DataFrame, columns: Mapping[str, str], source: s
 
 
 def check_signs(table: pl.DataFrame, columns: Mapping[str, str], source: str, a1_inc: bool) -> None:
+    """Stop if every effect has the same sign, as odds ratios and absolute values do, unless `a1_inc` explains it."""
     negative, positive = int((table["z"] < 0).sum()), int((table["z"] > 0).sum())
     if negative and positive:
         return
@@ -63,7 +68,7 @@ def check_signs(table: pl.DataFrame, columns: Mapping[str, str], source: str, a1
 
 
 def check_z_against_p(table: pl.DataFrame, columns: Mapping[str, str], source: str) -> None:
-    """Rounding, genomic control and another kind of test all pass."""
+    """Stop if most p-values do not follow from z. Rounding, genomic control and another kind of test all pass."""
     role = next((role for role in ("se", "z") if role in columns), None)
     # A file of zeros has a message of its own.
     if role is None or "neg_log10_p" not in table.columns or int((table["z"] == 0).sum()) > table.height / 2:
@@ -91,6 +96,6 @@ def implied_trait_sd(table: pl.DataFrame) -> float | None:
 
 
 def effective_n_is_halved(table: pl.DataFrame) -> bool:
-    """A log odds ratio's variance is near 4 / (2f(1 - f) N), for an effective N."""
+    """Tell whether N is half the effective size, for which a log odds ratio's variance is near 4 / (2f(1 - f) N)."""
     sd = implied_trait_sd(table)
     return sd is not None and _HALVES[0] < 4 / sd**2 < _HALVES[1]

@@ -1,4 +1,4 @@
-"""From a file to checked summary statistics, with a record of every row that is left out."""
+"""Reading a file into checked summary statistics, with a record of every row that is left out."""
 
 import re
 from collections.abc import Iterable, Iterator, Mapping
@@ -19,7 +19,7 @@ from bayesgen_cli.data.sumstats_filters import QualityFilters, repeated_rows
 from bayesgen_cli.io.patterns import matching_files
 from bayesgen_cli.io.sumstats import gwas_vcf, plausible
 from bayesgen_cli.io.sumstats.formats import GTEX, MUNGED, SSF
-from bayesgen_cli.io.sumstats.header import HEADER_NAMES, Header, read_header
+from bayesgen_cli.io.sumstats.header import HEADER_NAMES, SumStatsHeader, read_header
 from bayesgen_cli.io.sumstats.metadata import Metadata, build_named_in, read_ssf_metadata, with_sizes
 from bayesgen_cli.io.sumstats.rows import IMPOSSIBLE, LOW_CONFIDENCE, TEXT_ROLES, convert
 from bayesgen_cli.io.sumstats.sample_size import settle_sample_sizes
@@ -29,6 +29,7 @@ from bayesgen_cli.io.table import Table, TableFile, open_table
 from bayesgen_cli.io.table_layout import plain_name
 
 _MOST_IMPOSSIBLE = 0.05
+"""If a larger share of the rows is out of range or in conflict, the file is misread and not merely untidy."""
 _FEWEST_CONFLICTS_TO_STOP = 20
 _NOT_GENES = ("trait", "phenotype", "pheno", "phenocode")
 _ENDINGS = (
@@ -37,16 +38,20 @@ _ENDINGS = (
 
 
 @dataclass
-class _Rows:
+class _KeptRows:
+    """The rows that are left, and the records of those that were dropped."""
+
     table: pl.DataFrame
     dropped: list[pl.DataFrame]
 
     def drop(self, faults: Mapping[str, pl.Series]) -> None:
+        """Drop the rows that have any of these faults."""
         self.table, lost = without_rows(self.table, faults)
         self.dropped += lost
 
 
 def trait_name(path: str | Path) -> str:
+    """Name a trait after its file, without the endings or a pattern of chromosomes."""
     name = re.sub(r"(?i)([._-]?chr)?[._-]?(\{.*\}|\*)", "", Path(path).name)
     return "stdin" if str(path) == "-" else re.sub(_ENDINGS, "", name).strip("._-") or Path(path).name
 
@@ -76,7 +81,10 @@ def _of_one_trait(blocks: Iterator[Table], column: str, study: str | None, sourc
         raise InputError(f"{source}: there is no trait {study!r}. Give --study one of {examples(names, 20)}.")
 
 
-def _open(file: TableFile, path: str | Path, settings: SumStatsSettings) -> tuple[Header, Metadata, Iterator[Table]]:
+def _open(
+    file: TableFile, path: str | Path, settings: SumStatsSettings
+) -> tuple[SumStatsHeader, Metadata, Iterator[Table]]:
+    """Return a file's header and metadata, and its blocks with only the columns that are needed."""
     source = file.header.source
     if gwas_vcf.is_vcf(file.header):
         study = gwas_vcf.choose_study(file.header, file.preamble, settings.study)
@@ -85,7 +93,7 @@ def _open(file: TableFile, path: str | Path, settings: SumStatsSettings) -> tupl
         ignored = {"neg_log10_p" if role == "p" else role for role in settings.columns}
         columns = {role: key for role, key in gwas_vcf.HEADER.columns.items() if role not in ignored & {*gwas_vcf.KEYS}}
         blocks: Iterator[Table] = (
-            gwas_vcf.spread(block, study) for block in file.blocks(gwas_vcf.needed_columns(study))
+            gwas_vcf.split_fields(block, study) for block in file.blocks(gwas_vcf.needed_columns(study))
         )
         return replace(gwas_vcf.HEADER, columns=columns), gwas_vcf.read_metadata(file.preamble, study), blocks
     header = read_header(file.header, settings)
@@ -100,7 +108,8 @@ def _open(file: TableFile, path: str | Path, settings: SumStatsSettings) -> tupl
     return header, metadata, file.blocks([*plain.values(), *as_text], numeric)
 
 
-def _later_blocks(paths: list[str], first: Header, settings: SumStatsSettings) -> Iterator[Table]:
+def _later_blocks(paths: list[str], first: SumStatsHeader, settings: SumStatsSettings) -> Iterator[Table]:
+    """Yield the blocks of the files after the first, whose header they must share."""
     for path in paths[1:]:
         with _open_table(path, settings) as file:
             header, _, blocks = _open(file, path, settings)
@@ -109,23 +118,28 @@ def _later_blocks(paths: list[str], first: Header, settings: SumStatsSettings) -
             yield from blocks
 
 
-def _gather(blocks: Iterator[Table], header: Header, metadata: Metadata, a1_inc: bool, threads: int) -> _Rows:
-    def work(block: Table) -> _Rows:
+def _gather(
+    blocks: Iterator[Table], header: SumStatsHeader, metadata: Metadata, a1_inc: bool, threads: int
+) -> _KeptRows:
+    """Convert the blocks on threads, and join the rows that are usable."""
+
+    def work(block: Table) -> _KeptRows:
         table, faults = convert(block, header, a1_inc)
         if metadata.zero_based:
             table = table.with_columns(pl.col("pos") + 1)
         if header.file_format == SSF and table["chrom"].is_in(list(CHROMOSOME_NAMES)).any():
             table = table.with_columns(pl.col("chrom").replace(CHROMOSOME_NAMES))
-        rows = _Rows(table.rechunk(), [])
+        rows = _KeptRows(table.rechunk(), [])
         rows.drop(faults)
         return rows
 
     parts = list(map_in_order(work, blocks, threads))
     dropped = [nothing_dropped(), *(frame for part in parts for frame in part.dropped)]
-    return _Rows(pl.concat([part.table for part in parts], rechunk=False), dropped)
+    return _KeptRows(pl.concat([part.table for part in parts], rechunk=False), dropped)
 
 
-def _refuse_if_spoilt(rows: _Rows, header: Header, source: str) -> None:
+def _refuse_if_mostly_dropped(rows: _KeptRows, header: SumStatsHeader, source: str) -> None:
+    """Stop if many values of a column are out of range for its role, or if no row is left."""
     counts = count_dropped(pl.concat(rows.dropped)).select("reason", "count").rows()
     for reason, count in counts:
         if (role := IMPOSSIBLE.get(reason)) and count > max(1, _MOST_IMPOSSIBLE * rows.table.height):
@@ -143,6 +157,7 @@ def _refuse_if_spoilt(rows: _Rows, header: Header, source: str) -> None:
 
 
 def _check_filters(filters: QualityFilters, table: pl.DataFrame, source: str) -> None:
+    """Warn of a filter that was asked for on a column that the file lacks."""
     freq = table.get_column("maf", default=table["freq"])
     for option, limit, values in (
         ("info", filters.info_min, table["info"]),
@@ -153,7 +168,9 @@ def _check_filters(filters: QualityFilters, table: pl.DataFrame, source: str) ->
             log.warning(f"{source}: there is no {option.upper()}, so --{option}-min drops nothing from this file.")
 
 
-def _rows_of_each_trait(table: pl.DataFrame, header: Header, settings: SumStatsSettings) -> dict[str, pl.DataFrame]:
+def _rows_of_each_trait(
+    table: pl.DataFrame, header: SumStatsHeader, settings: SumStatsSettings
+) -> dict[str, pl.DataFrame]:
     """Return the rows by trait, in the file's order, or nothing if no column names traits.
 
     A column such as `gene` names traits if a variant has different results under different values of it.
@@ -168,7 +185,8 @@ def _rows_of_each_trait(table: pl.DataFrame, header: Header, settings: SumStatsS
     return {"NA" if name is None else str(name): rows for (name,), rows in parts.items()}
 
 
-def _drop_repeats(rows: _Rows, source: str, n_files: int) -> None:
+def _drop_repeats(rows: _KeptRows, source: str, n_files: int) -> None:
+    """Drop repeated variants. Stop if so many conflict that the input must hold several studies."""
     repeats = repeated_rows(rows.table)
     conflicts = repeats[CONFLICT].sum() if repeats else 0
     if conflicts > _MOST_IMPOSSIBLE * rows.table.height:
@@ -190,11 +208,12 @@ class _File:
 
     source: str
     paths: list[str]
-    header: Header
+    header: SumStatsHeader
     metadata: Metadata
     settings: SumStatsSettings
 
-    def study(self, rows: _Rows, name: str, name_column: str | None) -> SumStats:
+    def study(self, rows: _KeptRows, name: str, name_column: str | None) -> SumStats:
+        """Make one trait's study from its rows: settle its sample sizes, drop repeats, and apply the filters."""
         header, settings, source = self.header, self.settings, self.source
         sizes = settle_sample_sizes(rows.table, header, self.metadata, settings, source)
         rows.table = sizes.table
@@ -227,6 +246,7 @@ class _File:
 
 
 def _read(path: str | Path, settings: SumStatsSettings, threads: int, several: bool) -> list[SumStats]:
+    """Read and check a file. Return a study for each of its traits, or stop at a second one unless `several` is set."""
     source, paths = source_name(path), matching_files(str(path))
     with _open_table(paths[0], settings) as file:
         header, metadata, blocks = _open(file, paths[0], settings)
@@ -234,7 +254,7 @@ def _read(path: str | Path, settings: SumStatsSettings, threads: int, several: b
         if trait and not header.population and (settings.study or (header.trait_is_certain and not several)):
             blocks = _of_one_trait(blocks, trait, settings.study, source)
         rows = _gather(blocks, header, metadata, settings.a1_inc, threads)
-    _refuse_if_spoilt(rows, header, source)
+    _refuse_if_mostly_dropped(rows, header, source)
     plausible.check_missing_codes(rows.table, header.columns, source)
     plausible.check_p_is_logged(rows.table, header.columns, source)
     # ldsc has judged the signs of its own files.
@@ -251,13 +271,13 @@ def _read(path: str | Path, settings: SumStatsSettings, threads: int, several: b
     if len(traits) > 1 or (traits and several and name_column == "gene"):
         # The rows that were dropped as they were read are listed once, with the first trait.
         lost = chain([rows.dropped], repeat([nothing_dropped()]))
-        studies = [whole.study(_Rows(table, [*next(lost)]), name, name_column) for name, table in traits.items()]
+        studies = [whole.study(_KeptRows(table, [*next(lost)]), name, name_column) for name, table in traits.items()]
     else:
         del traits
         rows.table = rows.table.drop("trait", strict=False)
         studies = [whole.study(rows, settings.study or trait_name(path), None)]
     if all(study.table.is_empty() for study in studies):
-        _refuse_if_spoilt(_Rows(studies[0].table, [study.dropped for study in studies]), header, source)
+        _refuse_if_mostly_dropped(_KeptRows(studies[0].table, [study.dropped for study in studies]), header, source)
     return studies
 
 

@@ -1,4 +1,4 @@
-"""A block of a table's text as summary statistics."""
+"""Converting a block of a table's text into summary statistics."""
 
 import math
 from collections.abc import Mapping
@@ -7,7 +7,7 @@ import polars as pl
 
 from bayesgen_cli.data.p_values import z_of_p
 from bayesgen_cli.data.sumstats import SUMSTATS_SCHEMA
-from bayesgen_cli.io.sumstats.header import Header
+from bayesgen_cli.io.sumstats.header import SumStatsHeader
 from bayesgen_cli.io.table import Table
 
 OTHER_TEST = "not the additive test"
@@ -16,7 +16,7 @@ LOW_CONFIDENCE = "flagged as of low confidence"
 TEXT_ROLES = frozenset(
     {"variant", "chrom", "effect_allele", "other_allele", "ref", "alt", "test", "trait", "low_confidence", "p"}
 )
-"""A p-value may be too small for a float."""
+"""These roles are read as text. `p` is among them, since it may be too small for a float."""
 
 _PLACE_IN_ID = r"^(?i:chr)?(\d{1,2}|X|Y|MT?)[:_](\d{1,10})(?:[:_]|$)"
 _ADDITIVE_TEST = r"^ADD(-(WGR|LR|LOG|SPA|FIRTH|POISSON|COX|CONDTL))*$"
@@ -26,6 +26,7 @@ _RANGES |= {"odds_ratio": (0, math.inf), "se": (0, math.inf)}
 
 
 def impossible(role: str) -> str:
+    """Give the reason for dropping a row whose value in this role is out of range."""
     return f"{role} out of range"
 
 
@@ -33,12 +34,14 @@ IMPOSSIBLE = {impossible(role): role for role in _RANGES}
 
 
 def _alleles(block: Table, column: str) -> pl.Series:
+    """Read a column of alleles in upper case."""
     cells = block.cells[column]
     # PLINK's meta-analysis writes `?` for an allele that no study names.
     return cells if set(cells.unique()) <= set("ACGT") else block.text(column, ["?"]).str.to_uppercase()
 
 
 def _labels(block: Table, columns: Mapping[str, str]) -> dict[str, pl.Series]:
+    """Read the ID, position and alleles. Without a position, one is taken from an ID such as `1:12345`."""
     found = {role: block.text(columns[role]) for role in ("variant", "chrom") if role in columns}
     found |= {role: _alleles(block, columns[role]) for role in ("effect_allele", "other_allele") if role in columns}
     if "ref" in columns:
@@ -55,7 +58,7 @@ def _labels(block: Table, columns: Mapping[str, str]) -> dict[str, pl.Series]:
 
 
 def _neg_log10(p: pl.Series, cells: pl.Series) -> pl.Series:
-    """Infinite for a p of exactly 0."""
+    """Return -log10 p, from the text where p is too small for a float. It is infinite for a p of exactly 0."""
     values = 0 - p.log10()
     if (tiny := (p < _SMALLEST_EXACT_P).arg_true()).len():
         parts = cells.gather(tiny).str.replace(",", ".").str.to_lowercase().str.split_exact("e", 1).struct.unnest()
@@ -65,10 +68,12 @@ def _neg_log10(p: pl.Series, cells: pl.Series) -> pl.Series:
 
 
 def _either(first: pl.Series | None, second: pl.Series) -> pl.Series:
+    """Take `first`, and `second` where that is missing."""
     return second if first is None else first.fill_null(second)
 
 
 def _z(values: Mapping[str, pl.Series], unknown: pl.Series, a1_inc: bool) -> pl.Series:
+    """Take z as beta / se, or else the file's z, or else from p and the effect's sign."""
     beta = values.get("beta", unknown)
     z = values.get("z", unknown)
     if "beta" in values and "se" in values:
@@ -80,8 +85,8 @@ def _z(values: Mapping[str, pl.Series], unknown: pl.Series, a1_inc: bool) -> pl.
     return z
 
 
-def convert(block: Table, header: Header, a1_inc: bool) -> tuple[pl.DataFrame, dict[str, pl.Series]]:
-    """Every row, and by reason the rows to drop."""
+def convert(block: Table, header: SumStatsHeader, a1_inc: bool) -> tuple[pl.DataFrame, dict[str, pl.Series]]:
+    """Convert a block to the columns of `SUMSTATS_SCHEMA`. Return every row, and by reason a mask of those to drop."""
     block, columns = header.with_derived(block), header.columns
     values = {
         role: block.numbers(column, cure=f"Write NA, or ignore the column with --column {role}=none.", finite=False)

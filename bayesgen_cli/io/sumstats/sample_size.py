@@ -10,7 +10,7 @@ from bayesgen_cli.base.progress import log
 from bayesgen_cli.data.sumstats import SIZE_COLUMNS, effective_size
 from bayesgen_cli.io.sumstats import plausible
 from bayesgen_cli.io.sumstats.formats import BAYESGEN
-from bayesgen_cli.io.sumstats.header import Header
+from bayesgen_cli.io.sumstats.header import SumStatsHeader
 from bayesgen_cli.io.sumstats.metadata import Metadata
 from bayesgen_cli.io.sumstats.settings import SumStatsSettings
 
@@ -27,7 +27,7 @@ _N, _CASES, _CONTROLS = pl.col("n"), pl.col("n_cases"), pl.col("n_controls")
 
 @dataclass(frozen=True)
 class SampleSizes:
-    """The fields of `SumStats` that have these names."""
+    """A table whose `n` is settled, with the fields of `SumStats` that say what it means."""
 
     table: pl.DataFrame
     case_share: float | None = None
@@ -43,6 +43,7 @@ def _with_counts(table: pl.DataFrame, cases: float | None, controls: float | Non
 
 
 def _share_of_cases(table: pl.DataFrame) -> float | None:
+    """Return the median share of cases, or None if it is not known."""
     if _has(table, "n_cases"):
         share = table.select((_CASES / (_CASES + _CONTROLS)).median()).item()
     else:
@@ -60,6 +61,7 @@ def _complete_counts(table: pl.DataFrame) -> pl.DataFrame:
 
 
 def _ratio(table: pl.DataFrame, size: pl.Expr, other: pl.Expr) -> float:
+    """Return the ratio of two sizes at the best-covered variants, or 1 if it is not known."""
     ratio = table.select((size / other).fill_nan(None).quantile(_BEST_COVERED)).item()
     return 1.0 if ratio is None else ratio
 
@@ -96,7 +98,8 @@ def _is_half(table: pl.DataFrame, column: str, columns: Mapping[str, str], sourc
     return True
 
 
-def _effective(table: pl.DataFrame, column: str, header: Header, as_stated: bool, source: str) -> SampleSizes:
+def _effective(table: pl.DataFrame, column: str, header: SumStatsHeader, as_stated: bool, source: str) -> SampleSizes:
+    """Take `n` as an effective size, and double it if it proves to be a half, unless it is to be taken `as_stated`."""
     if not as_stated and _is_half(table, column, header.columns, source):
         log.warning(
             f"{source}: {column!r} is half the effective sample size, so it was doubled. "
@@ -107,6 +110,7 @@ def _effective(table: pl.DataFrame, column: str, header: Header, as_stated: bool
 
 
 def _total(table: pl.DataFrame, for_analysis: bool) -> SampleSizes:
+    """Take `n` as a total. `for_analysis` rescales each variant's to the same power at the median share of cases."""
     share = _share_of_cases(table)
     if share and for_analysis and _has(table, "n_cases"):
         # In a meta-analysis, a variant that lacks a cohort rich in cases has lost more power than its total shows.
@@ -117,8 +121,9 @@ def _total(table: pl.DataFrame, for_analysis: bool) -> SampleSizes:
 
 
 def _from_file(
-    table: pl.DataFrame, header: Header, metadata: Metadata, settings: SumStatsSettings, source: str
+    table: pl.DataFrame, header: SumStatsHeader, metadata: Metadata, settings: SumStatsSettings, source: str
 ) -> SampleSizes:
+    """Settle the sizes from the file's columns and metadata, by the rules in docs/sumstats.md."""
     table, columns = _complete_counts(table), header.columns
     of_whole_study = not _has(table, "n_cases") and metadata.cases is not None
     if of_whole_study:
@@ -146,7 +151,7 @@ def _from_file(
 
 
 def settle_sample_sizes(
-    table: pl.DataFrame, header: Header, metadata: Metadata, settings: SumStatsSettings, source: str
+    table: pl.DataFrame, header: SumStatsHeader, metadata: Metadata, settings: SumStatsSettings, source: str
 ) -> SampleSizes:
     """Fill `n` from the user's sizes, or else the file's columns, or else its metadata, and say what it is."""
     if settings.n is None and settings.n_cases is None:

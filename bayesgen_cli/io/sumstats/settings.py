@@ -9,18 +9,21 @@ from bayesgen_cli.data.sumstats_filters import QualityFilters
 
 @dataclass(frozen=True)
 class SumStatsSettings:
+    """How to read a file of summary statistics, and which of its rows to keep."""
+
     columns: Mapping[str, str] = field(default_factory=dict)
-    """By role, a column's name or number, or "none" to ignore the column that has the role."""
+    """This maps a role to a column's name or number, or to "none" to ignore the column that has the role."""
     n: float | None = None
     """These three replace the file's own sizes."""
     n_cases: float | None = None
     n_controls: float | None = None
     study: str | None = None
-    """Which trait, gene or population to take from a file of several."""
+    """This trait, gene or population is taken from a file of several."""
     a1_inc: bool = False
     """The effect allele is always the one that raises the trait."""
     filters: QualityFilters = field(default_factory=QualityFilters)
     need_n: bool = True
+    """If this is set, a sample size is required, and is adjusted for a share of cases that varies."""
     keep_p: bool = False
     """Keep the file's p-values, as `neg_log10_p`."""
     keep_low_confidence: bool = False

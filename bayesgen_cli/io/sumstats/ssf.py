@@ -18,6 +18,7 @@ _CODES = {str(number): number for number in range(1, 25)} | {"X": 23, "Y": 24, "
 
 
 def _codes(table: pl.DataFrame) -> pl.Series:
+    """Return each variant's chromosome as GWAS-SSF numbers it, or null if it is not a human one."""
     human = not any(key.isdecimal() and key not in _CODES and int(key) for key in chromosomes_in(table["chrom"]))
     if not human:
         return pl.repeat(None, table.height, dtype=pl.UInt8, eager=True)
@@ -25,7 +26,7 @@ def _codes(table: pl.DataFrame) -> pl.Series:
 
 
 def usable_in_ssf(stats: SumStats) -> SumStats:
-    """Without the variants that the standard cannot hold. `stats` is used up."""
+    """Drop the variants that the standard cannot hold. `stats` is emptied."""
     table = stats.table
     if table["pos"].count() == 0:
         raise InputError(f"{stats.source}: GWAS-SSF needs positions. Take them from a panel with --ld or --geno.")
@@ -44,7 +45,7 @@ def usable_in_ssf(stats: SumStats) -> SumStats:
 
 
 def ssf_table(table: pl.DataFrame) -> pl.DataFrame:
-    """From our own table. The first eight columns and their order are the standard's."""
+    """Convert the table of `sumstats_table` to GWAS-SSF, which fixes the first eight columns and their order."""
     has_beta = table["beta"].count() == table["se"].count() == table.height
     tiny_p = (table["p"] <= SMALLEST_P).any()
     # The standard's `n` is a number of people.
@@ -67,7 +68,7 @@ def ssf_table(table: pl.DataFrame) -> pl.DataFrame:
 
 
 def ssf_metadata(stats: SumStats, data_name: str, data: Path) -> str:
-    """The fields that the data can tell. `data` is the file as written, and `data_name` the name that it will have."""
+    """Write the YAML fields that the data can tell. `data` is the file as written, and `data_name` its final name."""
     import yaml
 
     total, cases, controls, effective = stats.sample_sizes().max().row(0)

@@ -9,7 +9,7 @@ _DIGITS = 10
 
 
 def write_gzipped(table: pl.DataFrame, path: Path, missing: str) -> None:
-    """With no name or time inside, so that the same table gives the same bytes."""
+    """Write a gzipped table with no name or time inside, so that the same table gives the same bytes."""
     from isal import igzip
 
     with path.open("wb") as file, igzip.GzipFile("", "wb", fileobj=file, mtime=0) as stream:

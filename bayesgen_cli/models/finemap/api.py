@@ -1,4 +1,4 @@
-"""`finemap`: every locus of a study, by one method."""
+"""Fine-mapping every locus of a study by one method."""
 
 import random
 import time
@@ -23,43 +23,44 @@ from bayesgen_cli.execution.stages import Cost, Stages, over_items
 from bayesgen_cli.inference.checkpoint import Checkpoint, chosen_fields, fingerprint
 from bayesgen_cli.inference.sampling import Sampling
 from bayesgen_cli.models.findings import Finding, findings_result
-from bayesgen_cli.models.finemap.method import Job, Method, unit_name
-from bayesgen_cli.models.finemap.outcome import Outcome, checked_locus, fit_region
+from bayesgen_cli.models.finemap.method import FinemapJob, Method, unit_name
+from bayesgen_cli.models.finemap.outcome import LocusOutcome, checked_locus, fit_region
 from bayesgen_cli.models.finemap.regions import (
     Region,
+    genome_coordinates,
     lead_variants,
     named_regions,
-    places,
     significant_regions,
     whole_region,
 )
-from bayesgen_cli.models.finemap.settings import ASSUMED_PANEL_SIZE, MOST_LINKED, Settings
+from bayesgen_cli.models.finemap.settings import ASSUMED_PANEL_SIZE, MOST_LD_VARIANTS, Settings
 from bayesgen_cli.models.finemap.single import OneVariant
 from bayesgen_cli.models.finemap.study import Study
 from bayesgen_cli.models.finemap.tables import gather_draws, gather_tables
 
 _SMALL_PANEL = 0.01
-"""Of the study's size."""
-_MOST_ALIKE = 5
+"""An external panel under this share of the study's size draws a warning."""
+_WARNINGS_SHOWN = 5
+"""Of many loci's warnings, only this many are shown outside the table `loci`."""
 
 
 @dataclass(frozen=True)
-class Plan:
-    """The loci of one study, and how to fit them."""
+class StudyLoci:
+    """The loci of one study, with the method and the job that will fit them."""
 
     study: Study
     regions: list[Region]
     method: Method
-    job: Job
+    job: FinemapJob
     asked: Sequence[str]
-    """The regions that the user named."""
+    """These are the regions that the user named."""
     warnings: Sequence[str]
 
 
 def _choose_regions(
     study: Study, texts: Sequence[str], method: Method, settings: Settings
 ) -> tuple[list[Region], list[str]]:
-    """With warnings."""
+    """Return the regions that `texts` name, or else the significant loci, with any warnings."""
     table, ordered = study.table, study.ld is not None
     if texts and study.ld and study.ld.other_build:
         raise SettingError(
@@ -70,8 +71,8 @@ def _choose_regions(
         return named_regions(table, texts, study.source, ordered), []
     if study.ld and study.ld.plain and (whole := whole_region(table, ordered)):
         return [whole], []
-    at = places(table)
-    if at.max() < 0 and table.height > MOST_LINKED and not settings.all_variants:
+    at = genome_coordinates(table)
+    if at.max() < 0 and table.height > MOST_LD_VARIANTS and not settings.all_variants:
         raise InputError(
             f"{study.source}: its {table.height:,} variants have no positions, so they cannot be divided into loci. "
             "Give --column chrom=NAME and --column pos=NAME, a panel with --ld, or one locus's variants."
@@ -79,13 +80,13 @@ def _choose_regions(
     if at.max() < 0:
         note = f"{study.source} has no positions, so all its variants are taken as one locus."
         return [region for region in [whole_region(table, ordered)] if region], [note]
-    regions = significant_regions(table, at, settings, MOST_LINKED if method.needs_ld else np.inf, ordered)
+    regions = significant_regions(table, at, settings, MOST_LD_VARIANTS if method.needs_ld else np.inf, ordered)
     warnings = []
     if count := int((at < 0).sum()):
         hits = lead_variants(table.filter(pl.Series(at < 0)), settings)["variant"]
         among = f" Some are significant: {examples(hits)}." if hits.len() else ""
         warnings.append(f"{study.source}: {count:,} variants have no position, and so are in no locus.{among}")
-    if not regions and (unused := lead_variants(study.everything, settings)["variant"]).len():
+    if not regions and (unused := lead_variants(study.unfiltered, settings)["variant"]).len():
         lack = "have no position" if count else f"could not be matched to {study.ld.name if study.ld else 'the LD'}"
         raise InputError(
             f"{study.source}: all the significant variants {lack} ({examples(unused)}), so there is no locus to map. "
@@ -100,14 +101,17 @@ def _choose_regions(
 
 
 def _lost_leads(study: Study, regions: list[Region], chosen: bool, settings: Settings) -> Iterator[str]:
-    """A top variant that the LD source lacks may be the causal one. With `chosen` regions, only those in them count."""
-    if study.ld is None or study.everything.height == study.table.height:
+    """Warn of top variants that the LD lacks, since one may be causal.
+
+    If the regions were `chosen`, only those within them count.
+    """
+    if study.ld is None or study.unfiltered.height == study.table.height:
         return
-    leads = lead_variants(study.everything, settings)
+    leads = lead_variants(study.unfiltered, settings)
     lost = leads.filter(pl.col("variant").is_in(study.dropped["id"].implode())).sort(-pl.col("z").abs(), "variant")
     if chosen:
         ends = [study.table.select("chrom", "pos")[region.rows[[0, -1]]] for region in regions if region.rows.size]
-        at = places(pl.concat([lost.select("chrom", "pos"), *ends]))
+        at = genome_coordinates(pl.concat([lost.select("chrom", "pos"), *ends]))
         own, bounds = at[: lost.height, None], at[lost.height :]
         lost = lost.filter(np.count_nonzero((own >= bounds[::2]) & (own <= bounds[1::2]), axis=1) > 0)
     if lost.height:
@@ -118,6 +122,7 @@ def _lost_leads(study: Study, regions: list[Region], chosen: bool, settings: Set
 
 
 def _ld_notes(study: Study, method: Method, loci: pl.DataFrame) -> Iterator[str]:
+    """Warn where LD had to be inferred, or is from a small external panel or one of unknown size."""
     if study.ld is None or "ld" not in loci.columns:
         return
     if (gapped := loci.filter(pl.col("ld_known") < 1)).height:
@@ -130,8 +135,8 @@ def _ld_notes(study: Study, method: Method, loci: pl.DataFrame) -> Iterator[str]
         return
     if study.ld.n_samples is None:
         yield (
-            f"z does not show that {study.ld.name} is the study's own LD, so the fit allows for the mismatch of an "
-            f"outside panel of {ASSUMED_PANEL_SIZE}. Give its size with --ld-samples, or give --in-sample."
+            f"z does not show that {study.ld.name} is in-sample LD, so the fit allows for the mismatch of an "
+            f"external panel of {ASSUMED_PANEL_SIZE}. Give its size with --ld-samples, or give --in-sample."
         )
     elif study.ld.n_samples < _SMALL_PANEL * np.nan_to_num(study.table["n"].to_numpy(), posinf=0).max():
         yield (
@@ -140,56 +145,60 @@ def _ld_notes(study: Study, method: Method, loci: pl.DataFrame) -> Iterator[str]
         )
 
 
-def _digests(plans: Sequence[Plan]) -> dict[str, str]:
+def _digests(studies: Sequence[StudyLoci]) -> dict[str, str]:
+    """Return the fingerprints of the data and the settings, which tie a checkpoint to this run."""
+
     def data(study: Study, regions: list[Region]) -> Iterator[object]:
         for region in regions:
             yield region.name
             yield study.table.select(pl.selectors.float())[region.rows].to_numpy()
-            if study.ld and 0 < region.rows.size <= MOST_LINKED:
+            if study.ld and 0 < region.rows.size <= MOST_LD_VARIANTS:
                 yield study.ld.correlate(region.rows)[0]
         if study.ld:
             yield study.ld.n_samples, study.ld.in_sample
 
-    settings = [plans[0].method, chosen_fields(plans[0].job.settings), chosen_fields(plans[0].job.sampling)]
-    inputs = (item for plan in plans for item in data(plan.study, plan.regions))
+    settings = [studies[0].method, chosen_fields(studies[0].job.settings), chosen_fields(studies[0].job.sampling)]
+    inputs = (item for mapped in studies for item in data(mapped.study, mapped.regions))
     return {"data": fingerprint(inputs), "settings": fingerprint(settings)}
 
 
-def _estimate_sampling(units: Sequence[tuple[Plan, Region]], budget_seconds: float) -> Cost:
+def _estimate_sampling(units: Sequence[tuple[StudyLoci, Region]], budget_seconds: float) -> Cost:
     """Estimate the cost of sampling all the loci from a few iterations at each of a few."""
     began, costs = time.perf_counter(), list[Cost]()
-    for plan, region in random.Random(0).sample(units, len(units)):
+    for mapped, region in random.Random(0).sample(units, len(units)):
         start = time.perf_counter()
         try:
-            locus, _ = checked_locus(plan.study, region, plan.method, plan.job)
-            chains = plan.method.plan_sampler(locus, plan.job)
+            locus, _ = checked_locus(mapped.study, region, mapped.method, mapped.job)
+            chains = mapped.method.plan_sampler(locus, mapped.job)
         except InputError:
             continue
-        costs.append(Cost(time.perf_counter() - start) + chains.estimate(budget_seconds / 4, plan.job.threads))
+        costs.append(Cost(time.perf_counter() - start) + chains.estimate(budget_seconds / 4, mapped.job.threads))
         if len(costs) > 1 and time.perf_counter() - began > budget_seconds:
             break
     typical = costs[1:] or costs or [Cost()]  # The first locus also loads the kernels.
     return replace(typical[0], seconds=len(units) * sum(cost.seconds for cost in typical) / len(typical))
 
 
-def plan_locus_fits(plans: Sequence[Plan]) -> Stages[list[list[Outcome]]]:
+def plan_locus_fits(studies: Sequence[StudyLoci]) -> Stages[list[list[LocusOutcome]]]:
     """Make a unit of each locus of each study. The value is each study's outcomes."""
-    job, units = plans[0].job, [(plan, region) for plan in plans for region in plan.regions]
-    samples = plans[0].method.samples and not job.checking
+    job, units = studies[0].job, [(mapped, region) for mapped in studies for region in mapped.regions]
+    samples = studies[0].method.samples and not job.checking
     if units and not job.checking:
-        log.info(f"Fine-mapping {len(units):,} {'locus' if len(units) == 1 else 'loci'} by {plans[0].method.name}.")
+        log.info(f"Fine-mapping {len(units):,} {'locus' if len(units) == 1 else 'loci'} by {studies[0].method.name}.")
 
-    def fit(unit: tuple[Plan, Region]) -> Outcome:
-        plan, region = unit
-        work = partial(fit_region, plan.study, region, plan.method, plan.job)
+    def fit(unit: tuple[StudyLoci, Region]) -> LocusOutcome:
+        mapped, region = unit
+        work = partial(fit_region, mapped.study, region, mapped.method, mapped.job)
         if not samples:
             return work()
-        return Outcome.restored(job.checkpoint.finished(f"finished {unit_name(region.name)}", lambda: work().state()))
+        return LocusOutcome.restored(
+            job.checkpoint.finished(f"finished {unit_name(region.name)}", lambda: work().state())
+        )
 
     if samples:
-        job.checkpoint.begin(lambda: _digests(plans))
+        job.checkpoint.begin(lambda: _digests(studies))
 
-    def gather(fitted: Iterator[Outcome]) -> list[list[Outcome]]:
+    def gather(fitted: Iterator[LocusOutcome]) -> list[list[LocusOutcome]]:
         outcomes = []
         with progress("Loci") as update:
             for outcome in fitted:
@@ -199,22 +208,26 @@ def plan_locus_fits(plans: Sequence[Plan]) -> Stages[list[list[Outcome]]]:
             job.checkpoint.discard()  # It holds only refusals, and would stand in the way of the corrected run.
             raise InputError(outcomes[0].refusal)
         remaining = iter(outcomes)
-        return [list(islice(remaining, len(plan.regions))) for plan in plans]
+        return [list(islice(remaining, len(mapped.regions))) for mapped in studies]
 
     # A sampler puts its chains on the threads, so its loci go one at a time.
     stages = with_one_blas_thread(over_items("loci", fit, units, 1 if samples else job.threads, gather))
     return replace(stages, estimator=partial(_estimate_sampling, units)) if samples else stages
 
 
-def _locus_warnings(regions: list[Region], outcomes: list[Outcome]) -> list[str]:
-    """The table `loci` has them all."""
+def _locus_warnings(regions: list[Region], outcomes: list[LocusOutcome]) -> list[str]:
+    """Return the loci's warnings, or the first few of many. The table `loci` has them all."""
     notes = [f"{region.name}: {note}" for region, each in zip(regions, outcomes, strict=True) for note in each.warnings]
-    if len(notes) <= 2 * _MOST_ALIKE:
+    if len(notes) <= 2 * _WARNINGS_SHOWN:
         return notes
-    return [*notes[:_MOST_ALIKE], f"{len(notes) - _MOST_ALIKE:,} more warnings are in the column `note` of `loci`."]
+    return [
+        *notes[:_WARNINGS_SHOWN],
+        f"{len(notes) - _WARNINGS_SHOWN:,} more warnings are in the column `note` of `loci`.",
+    ]
 
 
-def _describe(study: Study, regions: Sequence[str], method: Method, job: Job, loci: pl.DataFrame) -> Methods:
+def _describe(study: Study, regions: Sequence[str], method: Method, job: FinemapJob, loci: pl.DataFrame) -> Methods:
+    """Write the methods paragraph."""
     settings, text = job.settings, []
     if not regions and not (study.ld and study.ld.plain):
         text.append(
@@ -225,12 +238,15 @@ def _describe(study: Study, regions: Sequence[str], method: Method, job: Job, lo
         text.append("Variants whose z contradicted their neighbours in LD were dropped.")
         if method.needs_ld and "ld" in loci.columns and (loci["ld"] == "outside").any():
             text.append("The likelihood allowed for the sampling error of the LD panel.")
+    if method.name == "susie" and study.individuals and study.individuals.binary:
+        text.append("Signals that a logistic likelihood-ratio test did not support were removed.")
     if "score" in study.table.columns and not method.samples:
         text.append("A variant's prior probability was in proportion to its functional score.")
     return study.methods + Methods(" ".join(text)) + method.describe(job)
 
 
 def _findings(study: Study, method: Method, unfitted: Result) -> Result:
+    """Make the result of `check` from that of a run in which no locus was fitted."""
     loci, values = unfitted.tables["loci"], {"method": method.name, "variants": study.table.height}
     if "score" in study.table.columns:
         values["scored_variants"] = study.table["score"].count()
@@ -242,6 +258,7 @@ def _findings(study: Study, method: Method, unfitted: Result) -> Result:
 
 
 def _require_usable(study: Study, method: Method, settings: Settings) -> None:
+    """Stop if the method or the settings do not suit the study, or if many of its signs contradict the LD."""
     if method.needs_ld and study.ld is None:
         raise SettingError(f"--method {method.name} needs LD. Give --ld, or the panel's genotypes with --geno.")
     if settings.all_variants and not isinstance(method, OneVariant):
@@ -258,13 +275,16 @@ def _require_usable(study: Study, method: Method, settings: Settings) -> None:
         raise signs_error(study.source, problem, ld.name)
 
 
-def plan_loci(study: Study, method: Method, regions: Sequence[str], job: Job) -> Plan:
-    """Find the study's loci, and let the method learn from the whole study. `job` gets the study's prior SD."""
+def find_loci(study: Study, method: Method, regions: Sequence[str], job: FinemapJob) -> StudyLoci:
+    """Find the study's loci, and let the method estimate its prior from the whole study.
+
+    The job that comes back with them has the study's prior SD.
+    """
     _require_usable(study, method, job.settings)
     job = replace(job, prior_sd=job.settings.prior_sd or study.default_prior_sd)
     found, warnings = _choose_regions(study, regions, method, job.settings)
     with threadpool_limits(1):
-        return Plan(study, found, method.prepare(study, job), job, regions, warnings)
+        return StudyLoci(study, found, method.prepare(study, job), job, regions, warnings)
 
 
 def start_job(
@@ -274,9 +294,9 @@ def start_job(
     checkpoint: Checkpoint | None = None,
     threads: int = 1,
     checking: bool = False,
-) -> Job:
-    """Return the job for `plan_loci`, which has no prior SD yet."""
-    job = Job(settings or Settings(), np.nan, sampling, checkpoint or Checkpoint(), threads, checking)
+) -> FinemapJob:
+    """Gather the options of a run into the job that `find_loci` takes. It has no prior SD yet."""
+    job = FinemapJob(settings or Settings(), np.nan, sampling, checkpoint or Checkpoint(), threads, checking)
     if method.samples:
         job.checkpoint.refuse_to_overwrite()
     return job
@@ -294,8 +314,8 @@ def plan_finemap(
     checking: bool = False,
 ) -> Stages[Result]:
     """Plan `finemap`, with a unit for each locus."""
-    plan = plan_loci(study, method, regions, start_job(method, settings, sampling, checkpoint, threads, checking))
-    return plan_locus_fits([plan]).then(lambda outcomes: result_of(plan, outcomes[0]))
+    mapped = find_loci(study, method, regions, start_job(method, settings, sampling, checkpoint, threads, checking))
+    return plan_locus_fits([mapped]).then(lambda outcomes: result_of(mapped, outcomes[0]))
 
 
 def finemap(
@@ -326,9 +346,10 @@ def finemap(
     ).run()
 
 
-def result_of(plan: Plan, outcomes: list[Outcome]) -> Result:
-    study, found, method, job, regions = plan.study, plan.regions, plan.method, plan.job, plan.asked
-    settings, warnings = job.settings, list(plan.warnings)
+def result_of(mapped: StudyLoci, outcomes: list[LocusOutcome]) -> Result:
+    """Make one study's result from the outcomes of its loci."""
+    study, found, method, job, regions = mapped.study, mapped.regions, mapped.method, mapped.job, mapped.asked
+    settings, warnings = job.settings, list(mapped.warnings)
     tables = gather_tables(study, found, outcomes, method, job)
     if settings.all_variants and isinstance(method, OneVariant):
         log10_bf = method.log10_bfs(study.table["z"].to_numpy(), study.table["se"].to_numpy(), job)

@@ -11,27 +11,39 @@ from scipy.special import log_ndtr, ndtri_exp
 from bayesgen_cli.base.errors import InputError
 from bayesgen_cli.data.result import Methods
 from bayesgen_cli.models.finemap.locus import Locus
-from bayesgen_cli.models.finemap.method import Job, LocusFit
-from bayesgen_cli.models.finemap.sets import shares
+from bayesgen_cli.models.finemap.method import FinemapJob, LocusFit
+from bayesgen_cli.models.finemap.sets import softmax
 from bayesgen_cli.models.finemap.single import TAILS, OneVariant, in_pieces
 from bayesgen_cli.models.finemap.study import Study
 from bayesgen_kernels.arrays import Floats
 
 MOST_CELLS = 50_000_000
-"""A locus's variants times the bins."""
+"""This limits a locus's variants times the bins, which bounds the memory."""
 _LOG_ROOT_2_PI = math.log(2 * math.pi) / 2
 _POINT = 1e-6
 """A bin narrower than this many standard errors is taken as its midpoint."""
 _LEAST_SHOWN = 1e-6
-_BIN_RATIO, _MOST_BINS = math.sqrt(2), 40
-_LARGE_Z, _MOST_FITTED = 3.5, 10_000
-_MOST_STEPS = 500
+"""A bin with less posterior probability is left out of the table `posterior_bins`."""
+_BIN_RATIO = math.sqrt(2)
+"""Each edge of the estimated bins is this many times the one before."""
+_MOST_BINS = 40
+"""The estimated prior has at most this many bins on each side of 0."""
+_LARGE_Z = 3.5
+"""Variants above this |z| are thinned apart from the rest, so that the few large effects are all kept."""
+_MOST_FITTED = 10_000
+"""At most this many variants on each side of `_LARGE_Z` enter the EM."""
+_EM_STEPS = 500
+"""The EM runs for this many steps."""
 
 
 @dataclass(frozen=True)
-class _Pieces:
-    """The likelihood in each bin, variants by bins: a standard normal between `low` and `high`, in units of se about
-    z. Bins above z are mirrored, so that their areas are never the difference of two numbers near 1."""
+class _BinLikelihoods:
+    """Each variant's likelihood within each bin. All arrays are variants by bins.
+
+    In units of se about z, the likelihood is a standard normal between `low` and `high`. Bins above z are mirrored,
+    with a `sign` of -1, so that no area is the difference of two numbers near 1. `log_density` is the log of the mean
+    likelihood over the bin, and `point` marks the bins that are taken as their midpoints.
+    """
 
     low: Floats
     high: Floats
@@ -41,45 +53,47 @@ class _Pieces:
     log_density: Floats
 
 
-def _pieces(z: Floats, se: Floats, lower: Floats, upper: Floats) -> _Pieces:
+def _bin_likelihoods(z: Floats, se: Floats, lower: Floats, upper: Floats) -> _BinLikelihoods:
+    """Integrate each variant's normal likelihood over the bins from `lower` to `upper`, which are per allele."""
     low, high = lower / se[:, None] - z[:, None], upper / se[:, None] - z[:, None]
     sign, point, middle = np.where(low + high > 0, -1.0, 1.0), high - low < _POINT, (low + high) / 2
     low, high = np.minimum(sign * low, sign * high), np.maximum(sign * low, sign * high)
     top = log_ndtr(high)
     log_area = top + np.log(-np.expm1(np.where(point, -1, np.minimum(log_ndtr(low) - top, -1e-300))))
     spread = log_area - np.log(np.where(point, 1, high - low))
-    return _Pieces(low, high, sign, point, log_area, np.where(point, -(middle**2) / 2 - _LOG_ROOT_2_PI, spread))
+    return _BinLikelihoods(low, high, sign, point, log_area, np.where(point, -(middle**2) / 2 - _LOG_ROOT_2_PI, spread))
 
 
-def _summarise(z: Floats, pieces: _Pieces, weights: Floats) -> Floats:
-    low, high = pieces.low, pieces.high
-    at_low, at_high = (np.exp(-(end**2) / 2 - _LOG_ROOT_2_PI - pieces.log_area) for end in (low, high))
+def _summarise(z: Floats, in_bins: _BinLikelihoods, weights: Floats) -> Floats:
+    """Return the mean, SD and 95% limits of each variant's mixture of truncated normals, in units of se."""
+    low, high = in_bins.low, in_bins.high
+    at_low, at_high = (np.exp(-(end**2) / 2 - _LOG_ROOT_2_PI - in_bins.log_area) for end in (low, high))
     means = np.clip(at_low - at_high, low, high)
     variances = np.clip(1 + (low - means) * at_low - (high - means) * at_high, 0, (high - low) ** 2 / 12)
-    means = z[:, None] + pieces.sign * means
+    means = z[:, None] + in_bins.sign * means
     mean = (weights * means).sum(axis=1)
     sd = np.sqrt((weights * (variances + (means - mean[:, None]) ** 2)).sum(axis=1))
     ends, below = [], np.cumsum(weights, axis=1)
     for level in TAILS:
         at = np.arange(z.size), (below < level).sum(axis=1)
         above = (below[at] - level) / weights[at]
-        share = np.clip(np.where(pieces.sign[at] > 0, 1 - above, above), 1e-300, 1)
-        inside = ndtri_exp(np.minimum(np.logaddexp(log_ndtr(low[at]), np.log(share) + pieces.log_area[at]), 0))
-        ends.append(z + pieces.sign[at] * np.clip(inside, low[at], high[at]))
+        share = np.clip(np.where(in_bins.sign[at] > 0, 1 - above, above), 1e-300, 1)
+        inside = ndtri_exp(np.minimum(np.logaddexp(log_ndtr(low[at]), np.log(share) + in_bins.log_area[at]), 0))
+        ends.append(z + in_bins.sign[at] * np.clip(inside, low[at], high[at]))
     return np.array([mean, sd, *ends])
 
 
 def mirrored(bins: pl.DataFrame) -> pl.DataFrame:
-    """Bins of sizes as bins of signed effects."""
+    """Turn bins of absolute effect sizes into bins of signed effects, with either sign as likely."""
     sizes = bins.filter(pl.col("upper") > 0).with_columns(pl.col("probability") / 2)
     negative = sizes.with_columns(lower=0 - pl.col("upper"), upper=0 - pl.col("lower"))
     return pl.concat([negative, bins.filter(pl.col("upper") == 0), sizes]).sort("lower", "upper")
 
 
 def estimate_bins(table: pl.DataFrame) -> pl.DataFrame:
-    """By EM, from `z` and `se`: an effect of 0, and symmetric bins that widen away from it.
+    """Estimate the prior by EM from `z` and `se`, as a spike at 0 and symmetric bins that widen away from it.
 
-    Small and large z are each thinned to a sample, and weighted back. One imagined variant is spread over the bins,
+    Small and large z are each thinned to a sample, and weighted back. One pseudo-observation is spread over the bins,
     so that none is impossible.
     """
     table = table.select(pl.col("z").abs(), "se").drop_nulls().sort("z", "se")
@@ -94,49 +108,57 @@ def estimate_bins(table: pl.DataFrame) -> pl.DataFrame:
     steps = min(math.ceil(math.log(largest / smallest, _BIN_RATIO)), _MOST_BINS)
     edges = np.append([0, 0], np.geomspace(smallest, largest, steps + 1))
     lower, upper = edges[:-1], edges[1:]
-    likelihood = shares(np.logaddexp(*(_pieces(side, se, lower, upper).log_density for side in (z, -z))))[0]
-    chances = np.append(0.5, shares(-np.log(upper[1:]))[0] / 2)
-    for _ in range(_MOST_STEPS):
-        expected = chances * ((count / (likelihood @ chances)) @ likelihood) + 1 / chances.size
-        chances = expected / expected.sum()
-    return mirrored(pl.DataFrame({"lower": lower, "upper": upper, "probability": chances}))
+    likelihood = softmax(np.logaddexp(*(_bin_likelihoods(side, se, lower, upper).log_density for side in (z, -z))))[0]
+    probabilities = np.append(0.5, softmax(-np.log(upper[1:]))[0] / 2)
+    for _ in range(_EM_STEPS):
+        expected = probabilities * ((count / (likelihood @ probabilities)) @ likelihood) + 1 / probabilities.size
+        probabilities = expected / expected.sum()
+    return mirrored(pl.DataFrame({"lower": lower, "upper": upper, "probability": probabilities}))
 
 
 @dataclass(frozen=True)
 class Fab(OneVariant):
+    """Single-variant fine-mapping under a prior that is uniform within each of some bins of effect size."""
+
     bins: pl.DataFrame | None = field(default=None, repr=False)
-    """`lower upper probability`, which do not overlap. An effect is uniform within its bin, which may be a point.
-    If none is below 0 they are sizes, and either sign is as likely."""
+    """The columns are `lower upper probability`.
+
+    Bins do not overlap, and may be points. If none is below 0 they are absolute sizes, and either sign is as likely.
+    None asks for them to be estimated.
+    """
     estimated: bool = False
     name = "fab"
     piece = 256
 
-    def prepare(self, study: Study, job: Job) -> "Fab":
+    def prepare(self, study: Study, job: FinemapJob) -> "Fab":
+        """Estimate the bins from the whole study, or normalise and mirror the ones that were given."""
         if self.bins is None:
-            return Fab(estimate_bins(study.everything), estimated=True)
+            return Fab(estimate_bins(study.unfiltered), estimated=True)
         bins = self.bins.select("lower", "upper", pl.col("probability") / pl.col("probability").sum())
         bins = bins.filter(pl.col("probability") > 0).sort("lower", "upper")
         return replace(self, bins=mirrored(bins) if bins["lower"][0] >= 0 else bins)
 
-    def _weighted(self, z: Floats, se: Floats) -> tuple[_Pieces, Floats, np.ndarray]:
-        """The pieces, the log of each bin's prior times its likelihood, and which bins are not exactly 0."""
+    def _weighted(self, z: Floats, se: Floats) -> tuple[_BinLikelihoods, Floats, np.ndarray]:
+        """Return the bins' likelihoods, the log of prior times likelihood, and a mask of the bins not exactly at 0."""
         assert self.bins is not None
-        lower, upper, chances = self.bins.to_numpy().T
-        pieces = _pieces(z, se, lower, upper)
-        return pieces, pieces.log_density + np.log(chances), (lower != 0) | (upper != 0)
+        lower, upper, probabilities = self.bins.to_numpy().T
+        in_bins = _bin_likelihoods(z, se, lower, upper)
+        return in_bins, in_bins.log_density + np.log(probabilities), (lower != 0) | (upper != 0)
 
     def log_bf(self, z: Floats, se: Floats, prior_sd: float) -> Floats:
+        """Return the log Bayes factors, under the prior without any bin at exactly 0."""
         assert self.bins is not None
         _, terms, real = self._weighted(z, se)
         prior = math.log(self.bins["probability"].filter(real).sum())
-        return shares(terms[:, real])[1] - prior + z**2 / 2 + _LOG_ROOT_2_PI
+        return softmax(terms[:, real])[1] - prior + z**2 / 2 + _LOG_ROOT_2_PI
 
     def posterior(self, z: Floats, se: Floats, prior_sd: float) -> Floats:
-        """Unlike the other priors, this may give an effect of 0 a chance."""
-        pieces, terms, _ = self._weighted(z, se)
-        return _summarise(z, pieces, shares(terms)[0])
+        """Summarise each effect's posterior. Unlike the other priors, this one may allow an effect of exactly 0."""
+        in_bins, terms, _ = self._weighted(z, se)
+        return _summarise(z, in_bins, softmax(terms)[0])
 
-    def fit(self, locus: Locus, job: Job) -> LocusFit:
+    def fit(self, locus: Locus, job: FinemapJob) -> LocusFit:
+        """Fit the locus, and add each variant's posterior probability of every bin and of no effect."""
         assert self.bins is not None
         if locus.z.size * self.bins.height > MOST_CELLS:
             raise InputError(
@@ -144,11 +166,11 @@ class Fab(OneVariant):
                 "Give a narrower --region, or fewer --effect-bins."
             )
         fit, (lower, upper, _) = super().fit(locus, job), self.bins.to_numpy().T
-        chances = in_pieces(lambda z, se: shares(self._weighted(z, se)[1])[0].T, locus.z, locus.se, self.piece).T
-        rows, bins = np.nonzero(chances >= _LEAST_SHOWN)
+        probabilities = in_pieces(lambda z, se: softmax(self._weighted(z, se)[1])[0].T, locus.z, locus.se, self.piece).T
+        rows, bins = np.nonzero(probabilities >= _LEAST_SHOWN)
         table = locus.variants.select("variant", "effect_allele")[rows]
-        table = table.with_columns(lower=lower[bins], upper=upper[bins], probability=chances[rows, bins])
-        columns = {**fit.columns, "p_null": chances[:, (lower == 0) & (upper == 0)].sum(axis=1)}
+        table = table.with_columns(lower=lower[bins], upper=upper[bins], probability=probabilities[rows, bins])
+        columns = {**fit.columns, "p_null": probabilities[:, (lower == 0) & (upper == 0)].sum(axis=1)}
         beyond = np.maximum(locus.beta - upper[-1], lower[0] - locus.beta) / locus.se
         if beyond.max() > 4:
             name = locus.variants["variant"][int(beyond.argmax())]
@@ -156,11 +178,11 @@ class Fab(OneVariant):
             fit = replace(fit, warnings=(*fit.warnings, note))
         return replace(fit, columns=columns, tables={"posterior_bins": table})
 
-    def tables(self, job: Job) -> Mapping[str, pl.DataFrame]:
+    def tables(self, job: FinemapJob) -> Mapping[str, pl.DataFrame]:
         assert self.bins is not None
         return {"prior_bins": self.bins}
 
-    def describe(self, job: Job) -> Methods:
+    def describe(self, job: FinemapJob) -> Methods:
         assert self.bins is not None
         origin = "estimated from the study's marginal effects by EM" if self.estimated else "that was given"
         return Methods(

@@ -18,11 +18,11 @@ from bayesgen_cli.data.ld_matrix import LDMatrix
 from bayesgen_cli.data.result import Result
 from bayesgen_cli.data.sumstats import SumStats
 from bayesgen_cli.execution.stages import Stages
-from bayesgen_cli.models.finemap.api import Plan, plan_loci, plan_locus_fits, result_of, start_job
+from bayesgen_cli.models.finemap.api import StudyLoci, find_loci, plan_locus_fits, result_of, start_job
 from bayesgen_cli.models.finemap.method import Method
-from bayesgen_cli.models.finemap.outcome import Outcome
+from bayesgen_cli.models.finemap.outcome import LocusOutcome
 from bayesgen_cli.models.finemap.regions import named_regions
-from bayesgen_cli.models.finemap.study import Reference, Study, study_of_sumstats
+from bayesgen_cli.models.finemap.study import LdReference, Study, study_of_sumstats
 from bayesgen_cli.models.finemap.tables import gather_draws
 
 _MOST_MESSAGES = 10
@@ -30,19 +30,22 @@ _MOST_MESSAGES = 10
 
 @dataclass(frozen=True)
 class Genes:
+    """A study for each gene or trait of a long table."""
+
     studies: Mapping[str, Study]
     column: str
-    """`gene` or `trait`."""
+    """Tables name each study in this column, which is `gene` or `trait`."""
     errors: Mapping[str, InputError]
-    """Of the genes that have no study."""
+    """These say why some genes have no study."""
     dropped: pl.DataFrame
 
     @property
     def variants(self) -> pl.Series:
+        """List the variants of all the genes, each once."""
         return pl.concat(study.table["variant"] for study in self.studies.values()).unique(maintain_order=True)
 
     def with_scores(self, scores: pl.DataFrame) -> "Genes":
-        """As for one study."""
+        """Give each gene's study its functional scores, as `Study.with_scores` does."""
         used = scores["variant"].is_in(self.variants.implode())
         lost = dropped_rows("scored variant", scores["variant"].filter(~used).sort(), "not in the data")
         scores = scores.filter(used)
@@ -54,7 +57,7 @@ class Genes:
 
 
 def _spans(traits: Sequence[SumStats], variants: pl.DataFrame) -> dict[int, tuple[int, int]]:
-    """By gene's number, the run of the reference's variants that holds its IDs or positions.
+    """Return, by gene's number, the range of the reference's variants that holds the gene's IDs or positions.
 
     One join finds them all, so that the time does not grow as the genes times the size of the reference.
     """
@@ -77,8 +80,11 @@ def genes_of_sumstats(
     in_sample: bool = False,
     threads: int = 1,
 ) -> Genes:
-    """`traits` come from `read_traits`. A gene that the LD or the filters leave no variant of is counted as dropped."""
-    reference, column = None if ld is None else Reference.of(ld, threads), traits[0].name_column or "trait"
+    """Make a study of each of `traits`, which come from `read_traits`, as `study_of_sumstats` does for one.
+
+    A gene that has no variant left, or none in the LD, is counted as dropped.
+    """
+    reference, column = None if ld is None else LdReference.of(ld, threads), traits[0].name_column or "trait"
     spans = {} if reference is None else _spans(traits, reference.variants)
     lost = [] if reference is None else [reference.ld.dropped]
     if reference is not None:
@@ -129,6 +135,7 @@ def _by_gene(messages: Mapping[str, Sequence[str]], column: str) -> Iterator[str
 
 
 def _stacked(results: Mapping[str, Result], column: str) -> dict[str, pl.DataFrame]:
+    """Stack the genes' tables, with each gene's name in a last column."""
     parts: dict[str, list[pl.DataFrame]] = {}
     for gene, result in results.items():
         for name, table in result.tables.items():
@@ -139,7 +146,7 @@ def _stacked(results: Mapping[str, Result], column: str) -> dict[str, pl.DataFra
 
 def plan_finemap_genes(genes: Genes, method: Method, regions: Sequence[str] = (), **options: Any) -> Stages[Result]:
     """Plan `finemap_genes`, with a unit for each locus of each gene."""
-    job, plans, errors = start_job(method, **options), dict[str, Plan](), dict(genes.errors)
+    job, by_gene, errors = start_job(method, **options), dict[str, StudyLoci](), dict(genes.errors)
     used: set[str] = set()
     for name, study in genes.studies.items():
         used.update(own := _in_regions(study, regions))
@@ -147,27 +154,27 @@ def plan_finemap_genes(genes: Genes, method: Method, regions: Sequence[str] = ()
         if regions and not own and not (study.ld and study.ld.other_build):
             continue
         try:
-            plan = plan_loci(study, method, own or regions, job)
+            mapped = find_loci(study, method, own or regions, job)
         except SettingError:
             raise
         except InputError as error:
             errors[name] = error
             continue
-        plans[name] = replace(plan, regions=[replace(one, name=f"{name}@{one.name}") for one in plan.regions])
+        by_gene[name] = replace(mapped, regions=[replace(one, name=f"{name}@{one.name}") for one in mapped.regions])
     if empty := [text for text in regions if text not in used]:
         raise InputError(f"--region {empty[0]} holds no variant of any {genes.column}. Check it and the genome build.")
-    if not plans:
+    if not by_gene:
         raise next(iter(errors.values()))
-    log.info(f"Each of {len(plans):,} {genes.column}s is mapped by itself.")
+    log.info(f"Each of {len(by_gene):,} {genes.column}s is mapped by itself.")
 
-    return plan_locus_fits(list(plans.values())).then(partial(_summarise, genes, plans, errors))
+    return plan_locus_fits(list(by_gene.values())).then(partial(_summarise, genes, by_gene, errors))
 
 
 def _summarise(
-    genes: Genes, plans: Mapping[str, Plan], errors: Mapping[str, InputError], outcomes: list[list[Outcome]]
+    genes: Genes, by_gene: Mapping[str, StudyLoci], errors: Mapping[str, InputError], outcomes: list[list[LocusOutcome]]
 ) -> Result:
     """Stack the results of the genes. `errors` are those of the genes that could not be mapped."""
-    results = {name: result_of(plan, own) for (name, plan), own in zip(plans.items(), outcomes, strict=True)}
+    results = {name: result_of(mapped, own) for (name, mapped), own in zip(by_gene.items(), outcomes, strict=True)}
     tables, first = _stacked(results, genes.column), max(results.values(), key=lambda one: len(one.methods.text))
     failures = {name: [str(error)] for name, error in errors.items()}
     failures |= {name: list(result.failures) for name, result in results.items()}
@@ -175,7 +182,7 @@ def _summarise(
     return Result(
         tables,
         gather_draws(
-            [one for plan in plans.values() for one in plan.regions], [one for own in outcomes for one in own]
+            [one for mapped in by_gene.values() for one in mapped.regions], [one for own in outcomes for one in own]
         ),
         pl.concat([genes.dropped, *(result.dropped for result in results.values())]),
         first.methods,

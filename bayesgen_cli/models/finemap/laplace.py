@@ -1,4 +1,7 @@
-"""The Laplace prior in closed form, and its rate from a study's top hits."""
+"""Fine-mapping under a Laplace prior (Walters et al. 2021), and the estimation of its rate from a study's top hits.
+
+Effects are in units of se throughout, so the prior's density is (a / 2) exp(-a |b|), where a is the rate times se.
+"""
 
 import math
 from collections.abc import Callable, Mapping
@@ -13,47 +16,58 @@ from bayesgen_cli.base.progress import log
 from bayesgen_cli.data.p_values import Z_95
 from bayesgen_cli.data.result import SUMMARY_SCHEMA, Methods
 from bayesgen_cli.data.sumstats import SumStats
-from bayesgen_cli.models.finemap.method import Job
+from bayesgen_cli.models.finemap.method import FinemapJob
 from bayesgen_cli.models.finemap.regions import lead_variants, z_threshold
 from bayesgen_cli.models.finemap.single import TAILS, OneVariant
 from bayesgen_cli.models.finemap.study import Study
 from bayesgen_kernels.arrays import Floats
 
 FEWEST_HITS = 10
+"""With fewer top hits, the rate is not estimated unless the user asks for that."""
 _ROOT_2 = math.sqrt(2)
-_ALL_OF_PHI = 25.0
+_PHI_IS_ONE = 25.0
+"""Above this x, Phi(x) is 1 in double precision, and erfcx would soon overflow."""
 _FAR_TAIL = 100.0
+"""This many SDs into a normal's tail, its moments come from asymptotic series."""
 _SEARCHED = 7.0
 """The rate is looked for within this many natural logs of a rough estimate."""
 
 
 def _log_mass(x: Floats) -> Floats:
-    """log(2 Phi(x)) + x^2 / 2, which overflows nowhere."""
-    return np.log(erfcx(np.minimum(x, _ALL_OF_PHI) / -_ROOT_2)) + (np.maximum(x, _ALL_OF_PHI) ** 2 - _ALL_OF_PHI**2) / 2
+    """Compute log(2 Phi(x)) + x² / 2 without overflow."""
+    return np.log(erfcx(np.minimum(x, _PHI_IS_ONE) / -_ROOT_2)) + (np.maximum(x, _PHI_IS_ONE) ** 2 - _PHI_IS_ONE**2) / 2
 
 
 def laplace_log_bf(z: Floats, a: Floats) -> Floats:
-    """`a` is the rate times the standard error."""
+    """Return the natural log of each variant's Bayes factor, where `a` is the rate times its standard error.
+
+    BF = a sqrt(pi / 2) (Phi(z - a) exp((z - a)² / 2) + Phi(-z - a) exp((z + a)² / 2)).
+    """
     near = np.abs(z) - a
-    both = erfcx(np.minimum(near, _ALL_OF_PHI) / -_ROOT_2) + erfcx((np.abs(z) + a) / _ROOT_2)
-    return np.log(both * a * math.sqrt(math.pi / 8)) + (np.maximum(near, _ALL_OF_PHI) ** 2 - _ALL_OF_PHI**2) / 2
+    both = erfcx(np.minimum(near, _PHI_IS_ONE) / -_ROOT_2) + erfcx((np.abs(z) + a) / _ROOT_2)
+    return np.log(both * a * math.sqrt(math.pi / 8)) + (np.maximum(near, _PHI_IS_ONE) ** 2 - _PHI_IS_ONE**2) / 2
 
 
 def _positive_part(x: Floats, log_mass: Floats) -> tuple[Floats, Floats]:
-    """The mean and variance of N(x, 1) above 0. Far out, a series avoids the cancellation."""
+    """Return the mean and variance of N(x, 1) truncated to above 0. Far out, a series avoids cancellation."""
     hazard, t = math.sqrt(2 / math.pi) * np.exp(-log_mass), 1 / np.maximum(-x, _FAR_TAIL)
     far, s = x < -_FAR_TAIL, t * t
     mean = np.where(far, t * (1 - s * (2 - 10 * s)), x + hazard)
     return mean, np.where(far, s * (1 - s * (6 - 50 * s)), 1 - hazard * mean)
 
 
-def _exceeded(x: Floats, log_chance: Floats) -> Floats:
-    """The value that N(x, 1), cut to above 0, exceeds with this chance."""
-    return np.where(x < -(_FAR_TAIL**2), log_chance / np.minimum(x, -1), x - ndtri_exp(log_chance + log_ndtr(x)))
+def _truncated_quantile(x: Floats, log_probability: Floats) -> Floats:
+    """Return the value that N(x, 1), truncated to above 0, exceeds with probability exp(`log_probability`)."""
+    return np.where(
+        x < -(_FAR_TAIL**2), log_probability / np.minimum(x, -1), x - ndtri_exp(log_probability + log_ndtr(x))
+    )
 
 
 def laplace_posterior(z: Floats, a: Floats) -> Floats:
-    """It is N(z - a, 1) on the positive side, and the mirror of N(-z - a, 1) on the negative."""
+    """Return rows of the posterior mean, SD and 95% limits of each effect, in units of se.
+
+    The posterior is N(z - a, 1) on the positive side, and the mirror of N(-z - a, 1) on the negative side.
+    """
     centres = np.array([z - a, -z - a])
     masses = _log_mass(centres)
     log_weights = masses - np.logaddexp(*masses)
@@ -62,21 +76,24 @@ def laplace_posterior(z: Floats, a: Floats) -> Floats:
     ends = []
     for below in TAILS:
         negative = weights[1] > below
-        log_chance = np.where(negative, math.log(below) - log_weights[1], math.log1p(-below) - log_weights[0])
-        size = _exceeded(np.where(negative, centres[1], centres[0]), np.minimum(log_chance, 0))
+        log_probability = np.where(negative, math.log(below) - log_weights[1], math.log1p(-below) - log_weights[0])
+        size = _truncated_quantile(np.where(negative, centres[1], centres[0]), np.minimum(log_probability, 0))
         ends.append(np.where(negative, -1, 1) * np.maximum(size, 0))
     return np.array([weights[0] * means[0] - weights[1] * means[1], np.sqrt(variance), *ends])
 
 
-def log_chance_of_selection(a: Floats, threshold: float) -> Floats:
-    """That |z| passes the threshold."""
+def log_selection_probability(a: Floats, threshold: float) -> Floats:
+    """Return the log of the prior probability that a variant's |z| passes `threshold`."""
     inner, outer = _log_mass(threshold - a), _log_mass(-threshold - a)
     extra = inner + np.log1p(-np.exp(outer - inner)) - threshold**2 / 2 - math.log(2)
     return np.logaddexp(math.log(2 * ndtr(-threshold)), extra)
 
 
 def _maximise(log_likelihood: Callable[[float], float], rough: float) -> tuple[float, float] | None:
-    """The rate and the standard error of its log, or None if the likelihood has no clear maximum."""
+    """Maximise over the rate by ever finer grids.
+
+    Return it and the standard error of its log, or None if the likelihood has no clear maximum.
+    """
     best, reach = math.log(rough), _SEARCHED
     while reach > 1e-6:
         grid = best + np.linspace(-reach, reach, 21)
@@ -90,11 +107,15 @@ def _maximise(log_likelihood: Callable[[float], float], rough: float) -> tuple[f
 
 
 def estimate_rate(z: Floats, se: Floats, threshold: float, undiscovered: int | None) -> tuple[float, float] | None:
-    """From independent hits, given that each passed `threshold`; or beside `undiscovered` smaller effects."""
+    """Estimate the Laplace rate from independent top hits. Return it and the standard error of its log, or None.
+
+    The likelihood is conditional on each hit having passed `threshold`, which corrects for the winner's curse. Given
+    `undiscovered`, it instead supposes that many more effects, each smaller than the smallest hit.
+    """
     sizes = np.abs(z) * se
 
     def given_selection(rate: float) -> float:
-        return float(np.sum(laplace_log_bf(z, rate * se) - log_chance_of_selection(rate * se, threshold)))
+        return float(np.sum(laplace_log_bf(z, rate * se) - log_selection_probability(rate * se, threshold)))
 
     def with_undiscovered(rate: float) -> float:
         smaller = math.log(-math.expm1(-rate * sizes.min()))
@@ -105,24 +126,28 @@ def estimate_rate(z: Floats, se: Floats, threshold: float, undiscovered: int | N
 
 @dataclass(frozen=True)
 class Laplace(OneVariant):
+    """Single-variant fine-mapping under a Laplace prior on the causal effect."""
+
     top_hits: SumStats | None = field(default=None, repr=False)
-    """Where to estimate the rate, if not in the study itself."""
+    """The rate is estimated from these, or else from the study itself."""
     undiscovered: int | None = None
     estimate: tuple[float, float, int] | None = None
-    """Set by `prepare`: the rate, the standard error of its log, and the number of hits."""
+    """`prepare` sets this to the rate, the standard error of its log, and the number of hits."""
     name = "laplace"
 
     def rate(self, prior_sd: float) -> float:
+        """Return the estimated rate, or else the one that gives the prior this SD."""
         return self.estimate[0] if self.estimate else _ROOT_2 / prior_sd
 
-    def prepare(self, study: Study, job: Job) -> "Laplace":
+    def prepare(self, study: Study, job: FinemapJob) -> "Laplace":
+        """Estimate the rate from the top hits, unless a prior SD was given or the hits are too few."""
         asked = self.top_hits is not None or self.undiscovered is not None
         if job.settings.prior_sd is not None:
             if asked:
                 raise SettingError("--prior-sd fixes the rate, so --top-hits and --undiscovered have no use. Give one.")
             return self
         table, source = (
-            (self.top_hits.table, self.top_hits.source) if self.top_hits else (study.everything, study.source)
+            (self.top_hits.table, self.top_hits.source) if self.top_hits else (study.unfiltered, study.source)
         )
         hits = lead_variants(table.drop_nulls("se"), job.settings)
         found = None
@@ -145,7 +170,8 @@ class Laplace(OneVariant):
     def posterior(self, z: Floats, se: Floats, prior_sd: float) -> Floats:
         return laplace_posterior(z, self.rate(prior_sd) * se)
 
-    def tables(self, job: Job) -> Mapping[str, pl.DataFrame]:
+    def tables(self, job: FinemapJob) -> Mapping[str, pl.DataFrame]:
+        """Report the rate and the prior SD, with intervals if they were estimated."""
         rate = self.rate(job.prior_sd)
         error = self.estimate[1] if self.estimate else math.nan
         rows = [
@@ -154,11 +180,13 @@ class Laplace(OneVariant):
         ]
         return {"summary": pl.DataFrame(rows, SUMMARY_SCHEMA, orient="row").fill_nan(None)}
 
-    def describe(self, job: Job) -> Methods:
+    def describe(self, job: FinemapJob) -> Methods:
         origin = ""
         if self.estimate:
             origin = f", estimated by maximum likelihood from {self.estimate[2]:,} top hits, "
-            origin += "given their selection" if self.undiscovered is None else f"beside {self.undiscovered:,} unseen"
+            origin += (
+                "given their selection" if self.undiscovered is None else f"with {self.undiscovered:,} undiscovered"
+            )
         return Methods(
             f"Bayes factors had a Laplace prior on the effect, with rate {self.rate(job.prior_sd):.4g}{origin}. "
             "One causal variant was assumed in each locus.",

@@ -1,4 +1,7 @@
-"""Whether a locus's LD can be used, and how far it can be trusted."""
+"""Checks of a locus's LD: whether it is a valid matrix, whether z contradicts it, and whether it is in-sample.
+
+The thresholds are this package's own. docs/finemap.md gives the coverage that they reach in simulations.
+"""
 
 from dataclasses import dataclass
 
@@ -13,28 +16,60 @@ from bayesgen_cli.models.finemap.study import LdSource
 from bayesgen_cli.models.ld.completion import is_definite
 from bayesgen_kernels.arrays import Floats
 
-_ROUNDING, _COARSE_ROUNDING = 2e-3, 0.05
+_ROUNDING = 2e-3
+"""A negative eigenvalue of up to this size is put down to rounding, and left alone."""
+_COARSE_ROUNDING = 0.05
+"""With a more negative eigenvalue, weak pairs were set to 0, and the LD is never taken as in-sample."""
 _FEWEST_TO_PREDICT = 10
+"""The search for allele flips needs this many variants."""
 _PIECE = 600
-_RIDGE, _LEAST_TURNED_Z, _CONTRADICTED, _BORNE_OUT = 0.03, 2.0, 7.0, 2.0
-_MOST_SUSPECTS, _SUSPECT, _MISPLACED, _EXPLAINED = 20, 2.5, 5.45, 1 / 3
+"""z is checked in pieces of at most this many variants, since each needs the inverse of its matrix."""
+_RIDGE = 0.03
+"""This is added to the diagonal of R before it is inverted, as variance that a z shares with no neighbour."""
+_LEAST_FLIPPED_Z = 2.0
+"""Only a variant with a larger |z| can be called an allele flip."""
+_FLIP_SCORE = 7.0
+"""Its z must lie this many SDs from the prediction."""
+_FLIP_FIT = 2.0
+"""With its sign reversed, it must lie within this many SDs."""
+_MOST_SWAP_CANDIDATES = 20
+"""Exchanged rows are sought among this many variants with the largest residuals."""
+_SWAP_CANDIDATE_SCORE = 2.5
+"""Both variants of an exchanged pair lie more than this many SDs from their predictions."""
+_SWAP_SCORE = 5.45
+"""One of them lies this many SDs away, which is a two-sided p of 5e-8."""
+_SWAP_RESIDUAL = 1 / 3
+"""Exchanging the two must leave under this share of their residuals."""
 _NEAR_LEAD = 300
-_SMALL_EIGENVALUE, _FEWEST_SMALL = 0.03, 5
+"""Whether LD is in-sample is judged on this many variants around the lead."""
+_SMALL_EIGENVALUE = 0.03
+"""Along eigenvectors with smaller eigenvalues, z has next to no variance if the LD is in-sample."""
+_FEWEST_SMALL = 5
+"""This many such eigenvectors are needed to conclude that it is."""
 _ROUNDING_OF_Z = 1e-4
-_SAME_SIZE, _SAME_FREQ = 0.05, 0.004
+"""This variance is allowed along each of them, for the rounding of z in files."""
+_SAME_SIZE = 0.05
+"""An in-sample panel's size is within this share of the study's."""
+_SAME_FREQ = 0.004
+"""Its allele frequencies differ from the study's by at most this on average."""
 
 
 @dataclass(frozen=True)
-class Repair:
+class RepairedLD:
+    """An LD matrix that is positive semi-definite."""
+
     r: Floats
     least_eigenvalue: float | None = None
-    """Before the repair, if one was needed."""
+    """This is the least eigenvalue before the repair, or None if no repair was needed."""
 
 
-def made_definite(r: Floats, name: str) -> Repair:
-    """Eigenvalues that rounding or missing calls took below 0 are set to 0. Larger ones mean that r is wrong."""
+def made_definite(r: Floats, name: str) -> RepairedLD:
+    """Set the negative eigenvalues of `r` to 0, and rescale it to a diagonal of 1.
+
+    Rounding and missing calls give small ones. Large ones mean that r is wrong, and raise `InputError`.
+    """
     if is_definite(r, _ROUNDING):
-        return Repair(r)
+        return RepairedLD(r)
     values, vectors = np.linalg.eigh(r)
     if values[0] < -max(0.1, 0.007 * np.sqrt(len(r))):
         raise InputError(
@@ -45,17 +80,18 @@ def made_definite(r: Floats, name: str) -> Repair:
     negative = vectors[:, values < 0] * np.sqrt(-values[values < 0])
     r = r + negative @ negative.T
     scale = 1 / np.sqrt(r.diagonal())
-    return Repair(r * scale * scale[:, None], float(values[0]))
+    return RepairedLD(r * scale * scale[:, None], float(values[0]))
 
 
-def _add_turned(found: ZCheck, z: Floats, r: Floats, panel_size: float) -> ZCheck:
-    """Add those whose z all the other variants together predict well, but for its sign.
+def _add_allele_flips(found: ZCheck, z: Floats, r: Floats, panel_size: float) -> ZCheck:
+    """Add to the outliers each variant whose z all the others together predict well, but for its sign.
 
-    `check_z` asks a few neighbours, which is enough for a polygenic score. Here one turned sign that only a whole
-    haplotype shows would become a credible set.
+    `check_z` asks a few neighbours, which is enough for a polygenic score. In fine-mapping, one allele flip that only a
+    whole haplotype shows would become a credible set. With P the inverse of R, the leave-one-out residual of z_j is
+    (Pz)_j / P_jj, with variance 1 / P_jj.
     """
     kept = np.flatnonzero(~found.outlier)
-    if kept.size < _FEWEST_TO_PREDICT or np.abs(z[kept]).max() < _LEAST_TURNED_Z:
+    if kept.size < _FEWEST_TO_PREDICT or np.abs(z[kept]).max() < _LEAST_FLIPPED_Z:
         return found
     z, precision = z[kept], np.linalg.inv(r[kept][:, kept] + _RIDGE * np.eye(kept.size))
     outlier, expected, left = found.outlier.copy(), found.expected.copy(), np.ones(kept.size, bool)
@@ -63,9 +99,9 @@ def _add_turned(found: ZCheck, z: Floats, r: Floats, panel_size: float) -> ZChec
         apart, sd = precision @ z / diagonal, diagonal**-0.5
         typical = np.quantile(np.abs(apart / sd), 0.9) / 1.645
         sd *= max(typical, np.sqrt(1 + np.abs(z).max() ** 2 / panel_size))
-        turned = left & (np.abs(z) > _LEAST_TURNED_Z) & (np.abs(2 * z - apart) < _BORNE_OUT * sd)
-        worst = int((scores := np.abs(apart / sd) * turned).argmax())
-        if scores[worst] < _CONTRADICTED:
+        allele_flipped = left & (np.abs(z) > _LEAST_FLIPPED_Z) & (np.abs(2 * z - apart) < _FLIP_FIT * sd)
+        worst = int((scores := np.abs(apart / sd) * allele_flipped).argmax())
+        if scores[worst] < _FLIP_SCORE:
             break
         outlier[kept[worst]], expected[kept[worst]], left[worst] = True, z[worst] - apart[worst], False
         precision -= np.outer(precision[worst], precision[worst] / diagonal[worst])
@@ -73,17 +109,20 @@ def _add_turned(found: ZCheck, z: Floats, r: Floats, panel_size: float) -> ZChec
 
 
 def _add_exchanged(found: ZCheck, z: Floats, r: Floats) -> ZCheck:
-    """Add a pair of which each has the z that is predicted for the other, as when two rows of a matrix change places.
+    """Add to the outliers a pair of which each has the z that is predicted for the other.
 
-    A signal's z would then stand among strangers, and become a credible set of its own.
+    That happens when two rows of a matrix change places. A signal's z would then stand among unrelated variants, and
+    become a credible set of its own.
     """
     size = np.abs(found.score)
-    rows = np.argsort(-size, kind="stable")[: min(_MOST_SUSPECTS, np.count_nonzero(size > _SUSPECT))]
-    gaps = np.abs(z[rows, None] - found.expected[rows])
-    left = (gaps + gaps.T) / (gaps.diagonal() + gaps.diagonal()[:, None])
+    rows = np.argsort(-size, kind="stable")[
+        : min(_MOST_SWAP_CANDIDATES, np.count_nonzero(size > _SWAP_CANDIDATE_SCORE))
+    ]
+    distances = np.abs(z[rows, None] - found.expected[rows])
+    left = (distances + distances.T) / (distances.diagonal() + distances.diagonal()[:, None])
     # Two causal variants in LD that offset each other predict each other's z too.
-    left[(np.abs(r[np.ix_(rows, rows)]) > 0.3) | (np.maximum.outer(size[rows], size[rows]) < _MISPLACED)] = np.inf
-    if not (left < _EXPLAINED).any():
+    left[(np.abs(r[np.ix_(rows, rows)]) > 0.3) | (np.maximum.outer(size[rows], size[rows]) < _SWAP_SCORE)] = np.inf
+    if not (left < _SWAP_RESIDUAL).any():
         return found
     outlier = found.outlier.copy()
     outlier[rows[list(divmod(int(left.argmin()), rows.size))]] = True
@@ -91,7 +130,10 @@ def _add_exchanged(found: ZCheck, z: Floats, r: Floats) -> ZCheck:
 
 
 def _frequencies(table: pl.DataFrame) -> Floats:
-    """A panel knows a rare variant's LD poorly. Without a frequency, a large standard error shows that it is rare."""
+    """Return the allele frequencies, which show the rare variants whose LD a panel knows poorly.
+
+    Where there is none, it is inferred from the standard error.
+    """
     information = 1 / table["se"].to_numpy() ** 2 / np.nan_to_num(table["n"].to_numpy(), posinf=1)
     given = table.get_column("panel_freq", default=table["freq"]).to_numpy()
     # Effects per SD have the same standard error whatever the frequency.
@@ -101,14 +143,17 @@ def _frequencies(table: pl.DataFrame) -> Floats:
 
 
 def check_locus(table: pl.DataFrame, r: Floats, ld: LdSource, source: str, most: float | None) -> ZCheck:
-    """A few contradictions of z and LD can be dropped. Many mean that the rest cannot be trusted either."""
+    """Find the variants of a locus whose z contradicts `r`.
+
+    Stop if they are over the share `most`, since the rest cannot then be trusted either.
+    """
     z, n = table["z"].to_numpy(), table["n"].to_numpy()
     freq, parts, size = _frequencies(table), [], ld.n_samples or ASSUMED_PANEL_SIZE
     for rows in np.array_split(np.arange(z.size), -(-z.size // _PIECE)):
         piece = slice(rows[0], rows[-1] + 1)
         sizes = n[piece] if np.isfinite(n).all() else None
         found = check_z(z[piece], r[piece, piece], size, freq[piece], sizes)
-        parts.append(vars(_add_turned(found, z[piece], r[piece, piece], size)))
+        parts.append(vars(_add_allele_flips(found, z[piece], r[piece, piece], size)))
     found = ZCheck(**{name: np.concatenate([part[name] for part in parts]) for name in parts[0]})
     found = _add_exchanged(found, z, r) if ld.plain else found
     if problem := found.too_many(z, most) or wrong_signs(table, lambda rows: r[np.ix_(rows, rows)], most):
@@ -126,7 +171,10 @@ def check_locus(table: pl.DataFrame, r: Floats, ld: LdSource, source: str, most:
 
 
 def _fits_exactly(z: Floats, r: Floats) -> bool | None:
-    """z has almost no part along the small eigenvectors of its own samples' LD. None if there are too few to tell."""
+    """Test whether z has next to no part along the small eigenvectors of `r`, as when the LD is in-sample.
+
+    Return None if there are too few of those to tell.
+    """
     values, vectors = np.linalg.eigh(r)
     small = values < _SMALL_EIGENVALUE
     allowed = np.maximum(values[small], 0) + _ROUNDING_OF_Z + max(0, -values[0])
@@ -136,8 +184,11 @@ def _fits_exactly(z: Floats, r: Floats) -> bool | None:
     return True if count >= _FEWEST_SMALL else None
 
 
-def outside_panel_size(table: pl.DataFrame, r: Floats, ld: LdSource, complete: bool) -> int | None:
-    """None if r can be taken as the study's own: size, frequencies and z must all agree with that."""
+def external_panel_size(table: pl.DataFrame, r: Floats, ld: LdSource, complete: bool) -> int | None:
+    """Return the size of the external panel that `r` is from, or None if it can be taken as in-sample LD.
+
+    For that, the panel's size, its frequencies and z must all agree. `complete` says that no r had to be inferred.
+    """
     z, n = table["z"].to_numpy(), float(table["n"].to_numpy().max())
     start = max(0, min(int(np.abs(z).argmax()) - _NEAR_LEAD // 2, z.size - _NEAR_LEAD))
     near = slice(start, start + _NEAR_LEAD)

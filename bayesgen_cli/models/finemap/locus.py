@@ -9,38 +9,41 @@ from bayesgen_cli.data.genotypes import Genotypes
 from bayesgen_kernels.arrays import Floats, Ints
 
 _UNKNOWN_N = 1e12
-_LONE_NOISE = 0.01
-"""The variance of what sets one variant's z apart from a perfect proxy's, when the LD is other people's."""
+"""An unknown sample size is taken as this, at which t statistics are z scores."""
+_EXTERNAL_LD_NOISE = 0.01
+"""With an external panel, a variant's z may differ from a perfect proxy's with at least this variance."""
 
 
 @dataclass(frozen=True)
 class Individuals:
-    """The analysed samples alone."""
+    """The genotypes, trait and covariates of the analysed samples."""
 
     genotypes: Genotypes
     y: Floats
     """A binary trait is 0 or 1."""
     design: Floats
-    """The intercept, then the covariates. Of full rank."""
+    """It has the intercept and then the covariates, and is of full rank."""
     binary: bool
     weights: Floats | None = None
     """A record's residual variance is the common one divided by its weight."""
 
     def take(self, variants: Ints) -> "Individuals":
+        """Keep the given variants."""
         return replace(self, genotypes=self.genotypes.take_variants(variants))
 
     def counts(self) -> Floats:
-        """Of the effect alleles, samples by variants. A missing call has its variant's mean."""
+        """Return the counts of the effect alleles, as samples by variants. A missing call has its variant's mean."""
         counts = self.genotypes.to_array()
         np.copyto(counts, np.nanmean(counts, axis=0), where=np.isnan(counts))
         return counts
 
 
 @dataclass(frozen=True)
-class Likelihood:
-    """exp(u'products - u'gram u / 2), where the joint effects per allele are `u * scale`.
+class JointLikelihood:
+    """The likelihood exp(u'products - u'gram u / 2), where the joint effects per allele are `u * scale`.
 
-    u is on the scale of z, so the diagonal of `gram` is at most about 1. The residual variance is the trait's whole.
+    u is on the scale of z, so the diagonal of `gram` is at most about 1. The residual variance is taken to be the
+    trait's whole variance.
     """
 
     gram: Floats
@@ -50,34 +53,40 @@ class Likelihood:
 
 @dataclass(frozen=True)
 class Locus:
+    """The marginal results and LD of one locus. Every array has an entry per variant."""
+
     name: str
     variants: pl.DataFrame
-    """The variant columns and `freq`, in genome order. Any but `variant` may be null."""
+    """It has the variant columns and `freq`, in genome order. Any but `variant` may be null."""
     z: Floats
     se: Floats
     n: Floats
-    """Infinite if not known. From genotypes, each covariate counts as one sample fewer."""
+    """It is infinite if not known. From genotypes, each covariate counts as one sample fewer."""
     r: Floats | None = None
-    """Signed, complete and positive semi-definite up to rounding. From genotypes, with the covariates removed."""
+    """It is signed, complete, and positive semi-definite up to rounding. From genotypes, the covariates are removed."""
     panel_size: float | None = None
-    """How many other people `r` is from. None if it is the study's own."""
+    """This is the size of the external panel that `r` is from, or None for in-sample LD."""
     scores: Floats | None = None
-    """Not negative, and NaN for a variant without one."""
+    """These functional scores are not negative, and are NaN for a variant without one."""
     individuals: Individuals | None = None
 
     @property
     def beta(self) -> Floats:
+        """Return the marginal effects per allele."""
         return self.z * self.se
 
-    def likelihood(self) -> Likelihood:
-        """Of the joint effects, allowing for the error of an outside panel. `gram` may be `r` itself: do not write."""
+    def likelihood(self) -> JointLikelihood:
+        """Return the likelihood of the joint effects, allowing for the error of an external panel.
+
+        Its `gram` may be `r` itself, so do not write to it.
+        """
         assert self.r is not None
         n = np.clip(self.n, 3, _UNKNOWN_N) - 1
         # This turns t statistics into correlations with the trait, times the root of n - 1.
         shrink = 1.0 if self.individuals and self.individuals.binary else np.sqrt(n / (self.z**2 + n - 1))
         if self.panel_size is None:
-            return Likelihood(self.r, self.z * shrink, self.se / shrink)
+            return JointLikelihood(self.r, self.z * shrink, self.se / shrink)
         from bayesgen_cli.models.ld.mismatch import allow_for_mismatch
 
-        found = allow_for_mismatch(self.r, self.z * shrink / np.sqrt(n), n, int(self.panel_size), _LONE_NOISE)
-        return Likelihood(found.gram, found.products * np.sqrt(found.n), self.se / shrink * np.sqrt(n / found.n))
+        found = allow_for_mismatch(self.r, self.z * shrink / np.sqrt(n), n, int(self.panel_size), _EXTERNAL_LD_NOISE)
+        return JointLikelihood(found.gram, found.products * np.sqrt(found.n), self.se / shrink * np.sqrt(n / found.n))

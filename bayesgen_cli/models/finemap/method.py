@@ -24,40 +24,44 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True)
 class CredibleSet:
+    """The variants that may be the cause of one signal."""
+
     members: Ints
-    """Rows of the locus, the likeliest first."""
+    """These are rows of the locus, with the likeliest first."""
     probabilities: Floats
-    """That each member is the one behind this signal."""
+    """Each is the probability that a member is the cause of this signal."""
     log10_bf: float
 
 
 @dataclass(frozen=True)
 class LocusFit:
+    """What a method finds at one locus."""
+
     columns: Mapping[str, np.ndarray]
-    """For the table `variants`: `beta sd lower upper`, perhaps `log10_bf` and `pip`, and any of the method's own."""
+    """These go in the table `variants`: `beta sd lower upper`, perhaps `log10_bf` and `pip`, and any of its own."""
     sets: Sequence[CredibleSet] = ()
     tables: Mapping[str, pl.DataFrame] = field(default_factory=dict)
     """Each is stacked over the loci, after a column `locus`. So is `summary`, where that column comes last."""
     draws: Mapping[str, Floats] = field(default_factory=dict)
     facts: Mapping[str, float | int] = field(default_factory=dict)
-    """Columns for the table `loci`."""
+    """These become columns of the table `loci`."""
     failures: tuple[str, ...] = ()
     warnings: tuple[str, ...] = ()
     """The locus's name is put before these and the failures."""
 
 
 @dataclass(frozen=True)
-class Job:
-    """What a method has to work with, at every locus."""
+class FinemapJob:
+    """The options of a run, which a method is given at every locus."""
 
     settings: Settings
     prior_sd: float
-    """`settings.prior_sd`, or else the default for this trait, in the unit of `Locus.se`."""
+    """This is `settings.prior_sd`, or else the default for this trait, in the unit of `Locus.se`."""
     sampling: Sampling = field(default_factory=Sampling)
     checkpoint: Checkpoint = field(default_factory=Checkpoint)
     threads: int = 1
     checking: bool = False
-    """Loci go through their checks, and are not fitted."""
+    """If this is set, loci go through their checks and are not fitted."""
 
     def plan_chains(
         self, locus_name: str, make_chain: "Callable[[np.random.Generator], ChainType]"
@@ -70,33 +74,34 @@ class Job:
 
 
 def unit_name(locus: str) -> str:
-    """HDF5 would read a slash as a path."""
+    """Name a locus in the checkpoint, without the slashes that HDF5 would read as a path."""
     return f"locus {locus}".replace("/", "_")
 
 
 class Method(ABC):
-    """A frozen dataclass whose fields are the method's own options. Its `repr` ties a checkpoint to them."""
+    """A fine-mapping method, written as a frozen dataclass of its own options. Its `repr` ties a checkpoint to them."""
 
     name: ClassVar[str]
     needs_ld: ClassVar[bool] = False
     samples: ClassVar[bool] = False
-    """If so, loci go in turn with chains on the threads, and finished loci are kept in the checkpoint."""
+    """A method that uses MCMC takes its loci in turn, with chains on the threads, and checkpoints each one."""
 
-    def prepare(self, study: "Study", job: Job) -> "Method":
-        """The method with whatever it learns from the whole study. Runs once, before any locus."""
+    def prepare(self, study: "Study", job: FinemapJob) -> "Method":
+        """Return the method with whatever it estimates from the whole study. This runs once, before any locus."""
         return self
 
     @abstractmethod
-    def fit(self, locus: Locus, job: Job) -> LocusFit:
-        """An `InputError` fails this locus alone."""
+    def fit(self, locus: Locus, job: FinemapJob) -> LocusFit:
+        """Fit one locus. An `InputError` fails this locus alone."""
 
-    def plan_sampler(self, locus: Locus, job: Job) -> Stages[Any]:
+    def plan_sampler(self, locus: Locus, job: FinemapJob) -> Stages[Any]:
         """Start the chains of a locus, so that they can be timed. Only a method that `samples` has any."""
         raise NotImplementedError
 
     @abstractmethod
-    def describe(self, job: Job) -> Methods: ...
+    def describe(self, job: FinemapJob) -> Methods:
+        """Write the method's part of the methods paragraph."""
 
-    def tables(self, job: Job) -> Mapping[str, pl.DataFrame]:
-        """Those of the whole study."""
+    def tables(self, job: FinemapJob) -> Mapping[str, pl.DataFrame]:
+        """Return any tables that describe the whole study, such as the prior."""
         return {}

@@ -1,4 +1,4 @@
-"""One region's way from the study to its rows of the tables."""
+"""Checking and fitting one locus, and turning the fit into its rows of the tables."""
 
 import io
 import json
@@ -11,12 +11,12 @@ from bayesgen_cli.base.errors import InputError, examples
 from bayesgen_cli.data.genotypes import VARIANT_COLUMNS
 from bayesgen_cli.data.p_values import neg_log10_p_of
 from bayesgen_cli.inference.state import State
-from bayesgen_cli.models.finemap.ld_checks import check_locus, made_definite, outside_panel_size
+from bayesgen_cli.models.finemap.ld_checks import check_locus, external_panel_size, made_definite
 from bayesgen_cli.models.finemap.locus import Locus
-from bayesgen_cli.models.finemap.method import Job, LocusFit, Method
+from bayesgen_cli.models.finemap.method import FinemapJob, LocusFit, Method
 from bayesgen_cli.models.finemap.regions import Region, z_threshold
 from bayesgen_cli.models.finemap.sets import purity
-from bayesgen_cli.models.finemap.settings import MOST_LINKED
+from bayesgen_cli.models.finemap.settings import MOST_LD_VARIANTS
 from bayesgen_cli.models.finemap.study import Study
 from bayesgen_kernels.arrays import Floats
 
@@ -27,25 +27,30 @@ SETS_SCHEMA = pl.Schema(
     | {"variants": pl.String()}
 )
 _MOST_LISTED = 20_000
+"""A larger credible set's variants are not listed in `sets`."""
 
 
 @dataclass(frozen=True)
-class Outcome:
+class LocusOutcome:
+    """One locus's rows of the tables, with its draws and messages. It is plain data, so that it can be saved."""
+
     tables: dict[str, pl.DataFrame] = field(default_factory=dict)
-    """Without the column `locus`."""
+    """They do not yet have the column `locus`."""
     draws: dict[str, Floats] = field(default_factory=dict)
     failures: tuple[str, ...] = ()
     warnings: tuple[str, ...] = ()
     refusal: str = ""
-    """Why the locus's input could not be fitted."""
+    """This says why the locus's input could not be fitted, and is empty if it could."""
 
     def state(self) -> State:
+        """Pack the outcome into arrays and text, for a checkpoint."""
         notes = json.dumps([list(self.tables), list(self.draws), self.failures, self.warnings, self.refusal])
         tables = (np.frombuffer(table.write_ipc(None).getvalue(), np.uint8) for table in self.tables.values())
         return {"notes": notes} | {str(k): array for k, array in enumerate([*tables, *self.draws.values()])}
 
     @classmethod
-    def restored(cls, state: State) -> "Outcome":
+    def restored(cls, state: State) -> "LocusOutcome":
+        """Unpack an outcome from what `state` made."""
         names, parameters, failures, warnings, refusal = json.loads(str(state["notes"]))
         tables = {name: pl.read_ipc(io.BytesIO(np.asarray(state[str(k)]).tobytes())) for k, name in enumerate(names)}
         draws = {name: np.asarray(state[str(k)]) for k, name in enumerate(parameters, len(names))}
@@ -53,8 +58,8 @@ class Outcome:
 
 
 @dataclass
-class _Checked:
-    """A locus's rows, as the checks leave them."""
+class _CheckedRows:
+    """A locus's rows of the study and their LD, which the checks narrow down and annotate."""
 
     rows: np.ndarray
     table: pl.DataFrame
@@ -65,7 +70,8 @@ class _Checked:
     warnings: list[str] = field(default_factory=list)
 
 
-def _drop_outliers(checked: _Checked, study: Study, job: Job) -> None:
+def _drop_outliers(checked: _CheckedRows, study: Study, job: FinemapJob) -> None:
+    """Remove from `checked` the variants whose z contradicts the LD, and record them."""
     assert study.ld is not None and checked.r is not None
     found = check_locus(checked.table, checked.r, study.ld, study.source, job.settings.max_outliers)
     table = checked.table.with_columns(z_expected=pl.Series(np.where(found.testable, found.expected, np.nan)))
@@ -75,20 +81,23 @@ def _drop_outliers(checked: _Checked, study: Study, job: Job) -> None:
         return
     checked.rows, checked.r = checked.rows[kept], checked.r[kept].take(kept, 1)
     checked.outliers = table.filter(found.outlier).select(*VARIANT_COLUMNS, "z", "z_expected")
-    loudest = checked.outliers.sort(pl.col("z").abs(), descending=True, maintain_order=True)
-    significant = abs(loudest["z"][0]) > z_threshold(job.settings.p_threshold)
+    by_size = checked.outliers.sort(pl.col("z").abs(), descending=True, maintain_order=True)
+    significant = abs(by_size["z"][0]) > z_threshold(job.settings.p_threshold)
     checked.warnings.append(
-        f"z contradicts the LD for {examples(loudest['variant'])}, as after a wrong allele, so "
-        f"{loudest.height:,} variant{' was' if loudest.height == 1 else 's were'} dropped."
+        f"z contradicts the LD for {examples(by_size['variant'])}, as after an allele flip, so "
+        f"{by_size.height:,} variant{' was' if by_size.height == 1 else 's were'} dropped."
         + " If a dropped one is causal, the sets hold only its proxies."
         * significant
     )
 
 
-def _with_ld(checked: _Checked, study: Study, method: Method, job: Job) -> None:
+def _attach_ld(checked: _CheckedRows, study: Study, method: Method, job: FinemapJob) -> None:
+    """Give `checked` its LD matrix, check z against it, and decide whether it is in-sample."""
     assert study.ld is not None
-    if checked.rows.size > MOST_LINKED:
-        problem = f"the locus has {checked.rows.size:,} variants, and the limit for an LD matrix is {MOST_LINKED:,}"
+    if checked.rows.size > MOST_LD_VARIANTS:
+        problem = (
+            f"the locus has {checked.rows.size:,} variants, and the limit for an LD matrix is {MOST_LD_VARIANTS:,}"
+        )
         if method.needs_ld:
             rare = "--maf" if study.individuals else "--maf-min"
             raise InputError(f"{study.source}: {problem}. Narrow --region or --flank-kb, or filter with {rare}.")
@@ -106,11 +115,12 @@ def _with_ld(checked: _Checked, study: Study, method: Method, job: Job) -> None:
                     f"{repair.least_eigenvalue:.2g}), so its negative eigenvalues were set to 0."
                 )
         _drop_outliers(checked, study, job)
-        checked.panel_size = outside_panel_size(checked.table, checked.r, study.ld, known == 1)
+        checked.panel_size = external_panel_size(checked.table, checked.r, study.ld, known == 1)
     checked.facts["ld"] = "outside" if checked.panel_size else "in-sample"
 
 
-def _tables(locus: Locus, checked: _Checked, fit: LocusFit) -> dict[str, pl.DataFrame]:
+def _tables(locus: Locus, checked: _CheckedRows, fit: LocusFit) -> dict[str, pl.DataFrame]:
+    """Make the locus's rows of `variants`, `sets`, `loci` and `outliers`, beside the method's own tables."""
     names, lead, m = locus.variants["variant"], int(np.abs(locus.z).argmax()), locus.z.size
     numbers, likeliest, sets = np.zeros(m, np.int64), np.zeros(m), []
     for number, each in enumerate(fit.sets, 1):
@@ -139,12 +149,12 @@ def _tables(locus: Locus, checked: _Checked, fit: LocusFit) -> dict[str, pl.Data
     return tables | ({} if checked.outliers is None else {"outliers": checked.outliers}) | dict(fit.tables)
 
 
-def checked_locus(study: Study, region: Region, method: Method, job: Job) -> tuple[Locus, _Checked]:
+def checked_locus(study: Study, region: Region, method: Method, job: FinemapJob) -> tuple[Locus, _CheckedRows]:
     """Gather a region's statistics and LD, and check them. Raise `InputError` if the region cannot be fitted."""
-    checked = _Checked(region.rows, study.table[region.rows])
+    checked = _CheckedRows(region.rows, study.table[region.rows])
     if region.cut:
         checked.warnings.append(
-            "it was cut from a locus too large to fit whole, so it may echo its neighbour's signal."
+            "it was cut from a locus too large to fit whole, so it may repeat its neighbour's signal."
         )
     if not region.rows.size:
         chromosomes = examples(study.table["chrom"].unique(maintain_order=True).drop_nulls(), 30)
@@ -153,7 +163,7 @@ def checked_locus(study: Study, region: Region, method: Method, job: Job) -> tup
             f"chromosomes are {chromosomes}. Check the region and the genome build."
         )
     if study.ld is not None:
-        _with_ld(checked, study, method, job)
+        _attach_ld(checked, study, method, job)
     table = checked.table
     z, se, n = (table[name].to_numpy() for name in ("z", "se", "n"))
     locus = Locus(region.name, table.select(*VARIANT_COLUMNS, "freq"), z, se, n, checked.r, checked.panel_size)
@@ -162,14 +172,14 @@ def checked_locus(study: Study, region: Region, method: Method, job: Job) -> tup
     return replace(locus, scores=scores, individuals=individuals), checked
 
 
-def fit_region(study: Study, region: Region, method: Method, job: Job) -> Outcome:
+def fit_region(study: Study, region: Region, method: Method, job: FinemapJob) -> LocusOutcome:
     """Check and fit one region. Input that cannot be fitted gives an outcome with a refusal, and raises nothing."""
     try:
         locus, checked = checked_locus(study, region, method, job)
         fit = LocusFit({}) if job.checking else method.fit(locus, job)
     except InputError as error:
-        return Outcome({"loci": pl.DataFrame({"n_variants": [region.rows.size]})}, refusal=str(error))
+        return LocusOutcome({"loci": pl.DataFrame({"n_variants": [region.rows.size]})}, refusal=str(error))
     failures = fit.failures
     if not all(np.isfinite(fit.columns[name]).all() for name in ("beta", "pip") if name in fit.columns):
         failures += ("some results are not finite. Check the standard errors and --prior-sd for extreme values.",)
-    return Outcome(_tables(locus, checked, fit), dict(fit.draws), failures, (*checked.warnings, *fit.warnings))
+    return LocusOutcome(_tables(locus, checked, fit), dict(fit.draws), failures, (*checked.warnings, *fit.warnings))

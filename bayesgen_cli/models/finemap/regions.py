@@ -14,25 +14,28 @@ from bayesgen_cli.models.finemap.settings import Settings
 from bayesgen_kernels.arrays import Ints
 
 _CHROMOSOME_STRIDE = 1 << 42
+"""This exceeds any position, so a multiple of it plus a position orders the whole genome."""
 _NARROWEST_CUT = 0.2
-"""Of the flank: the least gap between significant variants in which a locus may be cut."""
+"""A large locus is cut only between significant variants that are this share of the flank apart."""
 
 
 @dataclass(frozen=True)
 class Region:
+    """A locus to fine-map, by its rows of the study's table."""
+
     name: str
     rows: Ints
-    """Of the study's table."""
     cut: bool = False
-    """It was parted from a neighbour that it overlaps."""
+    """This is set if it was cut from a merged locus that was too large to fit whole."""
 
 
 def z_threshold(p: float) -> float:
+    """Return the |z| that has this two-sided p."""
     return -NormalDist().inv_cdf(max(p, 1e-320) / 2)
 
 
-def places(table: pl.DataFrame) -> Ints:
-    """One number for chromosome and position, which rises in genome order; -1 where they are unknown."""
+def genome_coordinates(table: pl.DataFrame) -> Ints:
+    """Give each variant one number for its chromosome and position, which rises in genome order, or -1 if unknown."""
     labels = table.select(pl.col("chrom").unique().drop_nulls()).with_columns(key=chromosome_key("chrom"))
     labels = labels.filter(pl.col("key") != "0").sort(
         pl.col("key").cast(pl.Int64, strict=False), "key", nulls_last=True
@@ -47,9 +50,9 @@ def places(table: pl.DataFrame) -> Ints:
 
 
 def lead_variants(table: pl.DataFrame, settings: Settings) -> pl.DataFrame:
-    """The significant variants that have no stronger one within the flank. One with no position stands alone."""
+    """Keep the significant variants that have no stronger one within the flank, or that have no position."""
     hits = table.filter(pl.col("z").abs() > z_threshold(settings.p_threshold)).sort("variant")
-    at, size, flank = places(hits), hits["z"].abs().rank("ordinal").to_numpy(), 1000 * settings.flank_kb
+    at, size, flank = genome_coordinates(hits), hits["z"].abs().rank("ordinal").to_numpy(), 1000 * settings.flank_kb
     order = np.argsort(at, kind="stable")
     at, size = at[order], size[order]
     spans = zip(np.searchsorted(at, at - flank), np.searchsorted(at, at + flank, "right"), strict=True)
@@ -57,13 +60,17 @@ def lead_variants(table: pl.DataFrame, settings: Settings) -> pl.DataFrame:
 
 
 def _in_order(table: pl.DataFrame, rows: Ints, ordered: bool) -> Ints:
+    """Sort `rows` into genome order. `ordered` says that the table is in that order already."""
     if ordered or not rows.size or (np.diff(table["pos"].gather(rows).to_numpy()) > 0).all():
         return np.sort(rows) if ordered else rows
     return rows[genome_order(table.select("variant", "chrom", "pos")[rows])]
 
 
 def named_regions(table: pl.DataFrame, texts: Sequence[str], source: str, ordered: bool) -> list[Region]:
-    """`ordered` says that the table is in genome order. A region may be empty."""
+    """Find the rows of regions written `chr:from-to`, which may be empty.
+
+    `ordered` says that the table is in genome order.
+    """
     labels = table["chrom"].unique(maintain_order=True).drop_nulls()
     if labels.is_empty():
         raise InputError(
@@ -80,8 +87,8 @@ def named_regions(table: pl.DataFrame, texts: Sequence[str], source: str, ordere
 
 
 def whole_region(table: pl.DataFrame, ordered: bool) -> Region | None:
-    """All the variants as one locus, unless they have positions on several chromosomes."""
-    at = places(table)
+    """Take all the variants as one locus, or return None if they have positions on several chromosomes."""
+    at = genome_coordinates(table)
     rows, placed = _in_order(table, np.arange(table.height), ordered), np.flatnonzero(at > 0)
     if not placed.size:
         return Region("all", rows)
@@ -92,7 +99,7 @@ def whole_region(table: pl.DataFrame, ordered: bool) -> Region | None:
 
 
 def _spans(hits: Ints, start: int, end: int, at: Ints, flank: int, most: float) -> Iterator[tuple[int, int]]:
-    """`start` to `end`, cut in the widest gaps between `hits` until no part has more than `most` of `at`."""
+    """Cut `start` to `end` in the widest gaps between `hits`, until no part holds more than `most` of `at`."""
     gaps = np.diff(hits)
     count = np.searchsorted(at, end, "right") - np.searchsorted(at, start)
     if count <= most or not gaps.size or gaps.max() < max(2, _NARROWEST_CUT * flank):
@@ -107,7 +114,10 @@ def _spans(hits: Ints, start: int, end: int, at: Ints, flank: int, most: float) 
 
 
 def significant_regions(table: pl.DataFrame, at: Ints, settings: Settings, most: float, ordered: bool) -> list[Region]:
-    """A flank on each side of every significant variant, merged where they overlap. `at` is `places(table)`."""
+    """Make a locus of a flank on each side of every significant variant, and merge those that overlap.
+
+    `at` is `genome_coordinates(table)`. A merged locus with more than `most` variants is cut between its hits.
+    """
     hits = np.sort(at[(table["z"].abs() > z_threshold(settings.p_threshold)).to_numpy() & (at > 0)])
     if not hits.size:
         return []

@@ -1,4 +1,4 @@
-"""Prior weights and credible sets, as all methods with inclusion probabilities have them."""
+"""Prior probabilities and credible sets, for all the methods that give inclusion probabilities."""
 
 import numpy as np
 
@@ -6,12 +6,17 @@ from bayesgen_cli.models.finemap.locus import Locus
 from bayesgen_kernels.arrays import Floats, Ints
 
 _LEAST_WEIGHT = 0.01
+"""A functional score counts as at least this share of the locus's largest, so that 0 rules no variant out."""
 _TIED = 1e-6
+"""Probabilities that differ by less than this share are equal but for rounding, as those of perfect proxies are."""
 _ROWS_AT_ONCE = 256
 
 
 def log_prior(locus: Locus) -> Floats:
-    """In proportion to the scores. One that is missing is the locus's mean, and none is under 1% of its largest."""
+    """Return the log of each variant's prior probability of being causal, in proportion to its functional score.
+
+    A missing score is the locus's mean.
+    """
     scores = locus.scores
     if scores is None or not (scores > 0).any():
         return np.full(locus.z.size, -np.log(locus.z.size))
@@ -20,8 +25,8 @@ def log_prior(locus: Locus) -> Floats:
     return np.log(weights / weights.sum())
 
 
-def shares(log_weights: Floats) -> tuple[Floats, Floats]:
-    """Along the last axis: the weights over their sum, and the log of that sum."""
+def softmax(log_weights: Floats) -> tuple[Floats, Floats]:
+    """Normalise exp(`log_weights`) along the last axis. Return that, and the log of the sum."""
     top = log_weights.max(axis=-1, keepdims=True)
     weights = np.exp(log_weights - top)
     total = weights.sum(axis=-1, keepdims=True)
@@ -29,7 +34,7 @@ def shares(log_weights: Floats) -> tuple[Floats, Floats]:
 
 
 def smallest_set(probabilities: Floats, coverage: float) -> Ints:
-    """The likeliest variants, until they reach `coverage`. Variants that cannot be told apart stay together."""
+    """Return the likeliest variants, in order, until they reach `coverage`. Tied variants stay together."""
     candidates = np.flatnonzero(probabilities >= (1 - coverage) / probabilities.size * (1 - _TIED))
     # Ties go by position, however they were rounded.
     order = candidates[np.argsort(-probabilities[candidates].astype(np.float32), kind="stable")]
@@ -38,7 +43,7 @@ def smallest_set(probabilities: Floats, coverage: float) -> Ints:
 
 
 def purity(r: Floats, members: Ints, enough: float = 0.0) -> float:
-    """The least |r| in a set, or the first found that is under `enough`."""
+    """Return the least |r| between a set's members, or the first one found that is under `enough`."""
     least = float(np.abs(r[members[0], members]).min())
     for start in range(0, members.size, _ROWS_AT_ONCE):
         if least < enough:

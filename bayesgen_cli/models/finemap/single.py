@@ -10,39 +10,50 @@ import polars as pl
 from bayesgen_cli.data.p_values import Z_95
 from bayesgen_cli.data.result import Methods
 from bayesgen_cli.models.finemap.locus import Locus
-from bayesgen_cli.models.finemap.method import CredibleSet, Job, LocusFit, Method
+from bayesgen_cli.models.finemap.method import CredibleSet, FinemapJob, LocusFit, Method
 from bayesgen_cli.models.finemap.regions import z_threshold
-from bayesgen_cli.models.finemap.sets import log_prior, shares, smallest_set
+from bayesgen_cli.models.finemap.sets import log_prior, smallest_set, softmax
 from bayesgen_kernels.arrays import Floats
 
 EFFECT_COLUMNS = ("beta", "sd", "lower", "upper")
 TAILS = (0.025, 0.975)
+"""A 95% posterior interval runs between these quantiles."""
 _LEAST_UNEXPLAINED = 0.1
+"""In the test for a second signal, 1 - r² with the lead counts as at least this, since a close proxy's conditional z
+would be mostly LD error.
+"""
 
 
 def in_pieces(work: Callable[[Floats, Floats], Floats], z: Floats, se: Floats, size: int) -> Floats:
-    """Temporary arrays then stay in the cache. The variants are the result's last axis."""
+    """Apply `work` to `size` variants at a time, which keeps temporary arrays in the cache.
+
+    The variants are the result's last axis.
+    """
     return np.concatenate([work(z[k : k + size], se[k : k + size]) for k in range(0, z.size, size)], axis=-1)
 
 
 class OneVariant(Method):
+    """A method that supposes one causal variant, whose probability is in proportion to prior times Bayes factor."""
+
     piece = 1 << 14
 
     @abstractmethod
     def log_bf(self, z: Floats, se: Floats, prior_sd: float) -> Floats:
-        """For association over the null, in natural logs."""
+        """Return the natural log of each variant's Bayes factor for association against the null."""
 
     @abstractmethod
     def posterior(self, z: Floats, se: Floats, prior_sd: float) -> Floats:
-        """Rows of `EFFECT_COLUMNS` in units of `se`, for each variant if it is the causal one."""
+        """Return rows of `EFFECT_COLUMNS` in units of `se`, for each variant if it is the causal one."""
 
-    def log10_bfs(self, z: Floats, se: Floats, job: Job) -> Floats:
+    def log10_bfs(self, z: Floats, se: Floats, job: FinemapJob) -> Floats:
+        """Return each variant's log10 Bayes factor, under the job's prior SD."""
         return in_pieces(lambda z, se: self.log_bf(z, se, job.prior_sd) / np.log(10), z, se, self.piece)
 
-    def fit(self, locus: Locus, job: Job) -> LocusFit:
+    def fit(self, locus: Locus, job: FinemapJob) -> LocusFit:
+        """Give each variant its PIP and its effect if it is causal, and give the locus one credible set."""
         log10_bf = self.log10_bfs(locus.z, locus.se, job)
         effects = in_pieces(lambda z, se: self.posterior(z, se, job.prior_sd) * se, locus.z, locus.se, self.piece)
-        pip, evidence = shares(log10_bf * np.log(10) + log_prior(locus))
+        pip, evidence = softmax(log10_bf * np.log(10) + log_prior(locus))
         members = smallest_set(pip, job.settings.coverage)
         warnings = _second_signal(locus, int(members[0]), job)
         if evidence < 0:
@@ -54,7 +65,8 @@ class OneVariant(Method):
         )
 
 
-def _second_signal(locus: Locus, lead: int, job: Job) -> tuple[str, ...]:
+def _second_signal(locus: Locus, lead: int, job: FinemapJob) -> tuple[str, ...]:
+    """Warn if any variant is still significant once its z is conditioned on that of the `lead`."""
     if locus.r is None:
         return ()
     r, z = locus.r[lead], locus.z
@@ -69,17 +81,23 @@ def _second_signal(locus: Locus, lead: int, job: Job) -> tuple[str, ...]:
     )
 
 
-def prior_summary(job: Job) -> dict[str, pl.DataFrame]:
+def prior_summary(job: FinemapJob) -> dict[str, pl.DataFrame]:
+    """Make the table `summary` of a method whose prior has only an SD."""
     return {"summary": pl.DataFrame({"parameter": ["prior_sd"], "estimate": [job.prior_sd]})}
 
 
 def normal_log_bf(z: Floats, variance: Floats) -> Floats:
-    """`variance` is the prior's, in units of se squared."""
+    """Return Wakefield's (2009) log Bayes factor, (z² W / (1 + W) - log(1 + W)) / 2.
+
+    W is `variance`, the prior's variance in units of se².
+    """
     return (z * z * (variance / (1 + variance)) - np.log1p(variance)) / 2
 
 
 @dataclass(frozen=True)
 class Wakefield(OneVariant):
+    """Single-variant fine-mapping under a normal prior on the causal effect."""
+
     name = "wakefield"
 
     def log_bf(self, z: Floats, se: Floats, prior_sd: float) -> Floats:
@@ -90,12 +108,12 @@ class Wakefield(OneVariant):
         mean, sd = kept * z, np.sqrt(kept)
         return np.array([mean, sd, mean - Z_95 * sd, mean + Z_95 * sd])
 
-    def describe(self, job: Job) -> Methods:
+    def describe(self, job: FinemapJob) -> Methods:
         return Methods(
             f"Bayes factors were Wakefield's (2009), with a normal prior of SD {job.prior_sd:.3g} on the effect, and "
             "one causal variant was assumed in each locus.",
             ("wakefield2009",),
         )
 
-    def tables(self, job: Job) -> Mapping[str, pl.DataFrame]:
+    def tables(self, job: FinemapJob) -> Mapping[str, pl.DataFrame]:
         return prior_summary(job)

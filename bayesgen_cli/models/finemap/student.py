@@ -9,19 +9,22 @@ import polars as pl
 
 from bayesgen_cli.data.p_values import Z_95
 from bayesgen_cli.data.result import Methods
-from bayesgen_cli.models.finemap.method import Job
-from bayesgen_cli.models.finemap.sets import shares
+from bayesgen_cli.models.finemap.method import FinemapJob
+from bayesgen_cli.models.finemap.sets import softmax
 from bayesgen_cli.models.finemap.settings import DEFAULT_DF, require_between
 from bayesgen_cli.models.finemap.single import TAILS, OneVariant, normal_log_bf, prior_summary
 from bayesgen_kernels.arrays import Floats
 
 _NEGLIGIBLE = 30.0
-"""In natural logs, beside the largest term."""
+"""The grid of variances ends where a term is this many natural logs below the largest."""
 _MOST_STEPS = 60
 
 
 def _quantile(weights: Floats, means: Floats, sds: Floats, level: float, start: Floats) -> Floats:
-    """Of a mixture of normals in each row: Newton's steps, or halving where they leave the bracket."""
+    """Return a quantile of each row's mixture of normals.
+
+    It takes Newton's steps, and bisects where they leave the bracket.
+    """
     from scipy.special import ndtr
 
     low, high = (means - 3 * sds).min(axis=1), (means + 3 * sds).max(axis=1)
@@ -41,6 +44,8 @@ def _quantile(weights: Floats, means: Floats, sds: Floats, level: float, start: 
 
 @dataclass(frozen=True)
 class Student(OneVariant):
+    """Single-variant fine-mapping under a t prior on the causal effect, with `df` degrees of freedom."""
+
     df: float = DEFAULT_DF
     name = "t"
     piece = 512
@@ -49,11 +54,18 @@ class Student(OneVariant):
         require_between("df", self.df, 0.5, 1000)
 
     def scale(self, prior_sd: float) -> float:
-        """With 2 degrees of freedom or fewer there is no SD, and `prior_sd` is the scale."""
+        """Return the t's scale for this SD.
+
+        With 2 degrees of freedom or fewer it has no SD, and `prior_sd` is the scale.
+        """
         return prior_sd * math.sqrt(1 - 2 / self.df) if self.df > 2 else prior_sd
 
     def _terms(self, z: Floats, se: Floats, prior_sd: float) -> tuple[Floats, Floats]:
-        """The prior variances in units of se squared, and the log of each one's part of the Bayes factor."""
+        """Return the grid of prior variances, in units of se², and the log of each one's term of the Bayes factor.
+
+        Both are variants by grid points. The t is a normal whose variance is inverse gamma, and the grid is the
+        trapezium rule in the log of that variance.
+        """
         half, scale = self.df / 2, self.scale(prior_sd)
         step = min(0.25, 0.7 / math.sqrt(half + 0.5))
         # The log of the variance over the scale's square. Its density falls double-exponentially on the left.
@@ -65,11 +77,11 @@ class Student(OneVariant):
         return variances, normal_log_bf(z[:, None], variances) + log_weights
 
     def log_bf(self, z: Floats, se: Floats, prior_sd: float) -> Floats:
-        return shares(self._terms(z, se, prior_sd)[1])[1]
+        return softmax(self._terms(z, se, prior_sd)[1])[1]
 
     def posterior(self, z: Floats, se: Floats, prior_sd: float) -> Floats:
         variances, terms = self._terms(z, se, prior_sd)
-        weights, kept = shares(terms)[0], variances / (1 + variances)
+        weights, kept = softmax(terms)[0], variances / (1 + variances)
         means = kept * z[:, None]
         mean = (weights * means).sum(axis=1)
         sd = np.sqrt((weights * (kept + (means - mean[:, None]) ** 2)).sum(axis=1))
@@ -77,11 +89,11 @@ class Student(OneVariant):
         ends = [_quantile(weights, means, np.sqrt(kept), *each) for each in zip(TAILS, starts, strict=True)]
         return np.array([mean, sd, *ends])
 
-    def describe(self, job: Job) -> Methods:
+    def describe(self, job: FinemapJob) -> Methods:
         return Methods(
             f"Bayes factors had a t prior on the effect, with {self.df:g} degrees of freedom and scale "
             f"{self.scale(job.prior_sd):.3g}, and one causal variant was assumed in each locus."
         )
 
-    def tables(self, job: Job) -> Mapping[str, pl.DataFrame]:
+    def tables(self, job: FinemapJob) -> Mapping[str, pl.DataFrame]:
         return prior_summary(job)

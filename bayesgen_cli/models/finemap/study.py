@@ -20,7 +20,7 @@ from bayesgen_cli.data.result import Methods
 from bayesgen_cli.data.sumstats import SumStats, require_signal
 from bayesgen_cli.data.trait import Trait
 from bayesgen_cli.models.finemap.locus import Individuals
-from bayesgen_cli.models.finemap.settings import MOST_LINKED, SD_OF_LOG_ODDS, SD_PER_TRAIT_SD
+from bayesgen_cli.models.finemap.settings import MOST_LD_VARIANTS, SD_OF_LOG_ODDS, SD_PER_TRAIT_SD
 from bayesgen_cli.models.ld.completion import completed_matrix
 from bayesgen_cli.models.ld.window import Window
 from bayesgen_kernels.arrays import Floats, Ints
@@ -31,29 +31,35 @@ _LEAST_SD_OF_LOG_ODDS = 1.2
 
 @dataclass(frozen=True)
 class LdSource:
+    """Where a study's LD comes from, and what is known of its samples."""
+
     name: str
     correlate: Callable[[Ints], tuple[Floats, float]]
-    """For ascending rows of the study: a new matrix, and the share of its pairs that the source holds."""
+    """For ascending rows of the study, it returns a new LD matrix and the share of the pairs that the source holds."""
     n_samples: int | None = None
     in_sample: bool = False
-    """Known to be of the study's own samples. Otherwise each locus is judged by its z."""
+    """The LD is known to be of the study's own samples. Otherwise each locus is judged by its z."""
     plain: bool = False
-    """One locus's matrix, from another program."""
+    """The LD is one locus's matrix, from another program."""
     other_build: bool = False
     """Its positions, which the study has taken, are of another genome build than the study's own."""
     known_pairs: Callable[[Ints], Floats] | None = None
-    """For a panel: as `correlate`, but quickly, with 0 for the pairs that it does not hold."""
+    """For a panel, this is a quicker `correlate`, with 0 for the pairs that it does not hold."""
 
 
 @dataclass(frozen=True)
 class Study:
+    """One trait's marginal results, ready to be fine-mapped, with their LD and any individual data."""
+
     source: str
     table: pl.DataFrame
-    """The variant columns and `freq z se n`, and perhaps `panel_freq`, `swapped` and `score`. With `ld`, in genome
-    order."""
+    """It has the variant columns and `freq z se n`, and perhaps `panel_freq`, `swapped` and `score`.
+
+    If there is LD, it is in genome order.
+    """
     default_prior_sd: float
-    everything: pl.DataFrame
-    """`variant chrom pos z se`, with the variants that `ld` lacks too."""
+    unfiltered: pl.DataFrame
+    """It has `variant chrom pos z se` for all the variants, even those that the LD lacks."""
     ld: LdSource | None = None
     individuals: Individuals | None = None
     per_allele: bool = True
@@ -65,7 +71,7 @@ class Study:
     """If not, `default_prior_sd` takes the effects for log odds ratios."""
 
     def with_scores(self, scores: pl.DataFrame) -> "Study":
-        """`scores` has `variant`, which is unique, and `score`, which is null or at least 0."""
+        """Add functional scores. `scores` has `variant`, which is unique, and `score`, which is null or at least 0."""
         table = self.table.drop("score", strict=False).join(scores, "variant", "left", maintain_order="left")
         absent = scores["variant"].filter(~scores["variant"].is_in(table["variant"].implode())).sort()
         lost = dropped_rows("scored variant", absent, "not in the data")
@@ -73,12 +79,16 @@ class Study:
 
 
 def _usable_freq(table: pl.DataFrame) -> pl.Expr:
+    """Take the first frequency that a variant has, from the study or the panel, if it is between 0 and 1."""
     given = pl.coalesce(name for name in ("freq", "maf", "panel_freq") if name in table.columns)
     return pl.when((given > 0) & (given < 1)).then(given)
 
 
 def _trait_sd(table: pl.DataFrame) -> float | None:
-    """As the standard errors imply it. Without frequencies, the smallest are taken to be of the commonest variants."""
+    """Estimate the trait's SD as the median of se sqrt(2f(1 - f) (n + z²)).
+
+    Without frequencies, the smallest errors are taken to be those of the commonest variants.
+    """
     freq, variance = _usable_freq(table), pl.col("se") ** 2 * (pl.col("n") + pl.col("z") ** 2)
     implied = pl.coalesce((variance * 2 * freq * (1 - freq)).median(), variance.quantile(0.05) / 2)
     return table.select(implied.sqrt()).item()
@@ -89,7 +99,10 @@ def _is_binary(stats: SumStats) -> bool:
 
 
 def _with_standard_errors(stats: SumStats, table: pl.DataFrame) -> tuple[pl.DataFrame, float, bool, list[str]]:
-    """The table with no gap in `se` or `n`, the default prior SD, whether effects are per allele, and warnings."""
+    """Fill in missing `se` and `n`.
+
+    Return the table, the default prior SD, whether effects are per allele, and warnings.
+    """
     table, freq, warnings = table.with_columns(pl.col("n").fill_null(pl.col("n").median())), _usable_freq(table), []
     binary, has_se = _is_binary(stats), table["se"].count() > 0
     if not has_se and table["n"].count() == 0:
@@ -121,7 +134,7 @@ def _with_standard_errors(stats: SumStats, table: pl.DataFrame) -> tuple[pl.Data
 
 
 def _varying(genotypes: Genotypes, threads: int) -> tuple[Genotypes, Floats]:
-    """In genome order, with each variant's mean allele count."""
+    """Return the polymorphic variants in genome order, with each one's mean allele count."""
     genotypes = genotypes.take_variants(genome_order(genotypes.variants))
     stats = genotypes.variant_stats(threads)
     if not (varies := stats.variance > 0).any():
@@ -130,23 +143,25 @@ def _varying(genotypes: Genotypes, threads: int) -> tuple[Genotypes, Floats]:
 
 
 @dataclass(frozen=True)
-class Reference:
+class LdReference:
     """A source of LD that is ready for studies to be matched to it."""
 
     ld: LDPanel | LDMatrix | Genotypes
     variants: pl.DataFrame
     span: tuple[int, int] = (0, sys.maxsize)
-    """The start and stop of the variants to look among."""
+    """A study is matched only to the variants from this start up to this stop."""
 
     @classmethod
-    def of(cls, ld: LDPanel | LDMatrix | Genotypes, threads: int) -> "Reference":
+    def of(cls, ld: LDPanel | LDMatrix | Genotypes, threads: int) -> "LdReference":
+        """Prepare any source of LD. Genotypes lose their monomorphic variants, and gain frequencies."""
         if not isinstance(ld, Genotypes):
             return cls(ld, ld.variants)
         ld, mean = _varying(ld, threads)
         return cls(ld, ld.variants.with_columns(freq=mean / 2))
 
 
-def _line_up(stats: SumStats, reference: Reference, threads: int) -> tuple[SumStats, LdSource, tuple[str, ...]]:
+def _match_to_ld(stats: SumStats, reference: LdReference, threads: int) -> tuple[SumStats, LdSource, tuple[str, ...]]:
+    """Harmonise a study with the LD. Return the matched study, its source of LD, and warnings."""
     ld, variants, (start, stop) = reference.ld, reference.variants, reference.span
     matched = harmonise(stats, variants[start:stop], ld.name)
     table, index = matched.stats.table.with_columns(swapped=matched.was_swapped), matched.index + start
@@ -161,7 +176,7 @@ def _line_up(stats: SumStats, reference: Reference, threads: int) -> tuple[SumSt
         if isinstance(panel, Genotypes):
             from bayesgen_cli.models.ld.build import ld_from_genotypes
 
-            panel = ld_from_genotypes(panel.take_variants(index), Window(variants=MOST_LINKED), None, threads)
+            panel = ld_from_genotypes(panel.take_variants(index), Window(variants=MOST_LD_VARIANTS), None, threads)
             places = np.arange(index.size)
         source = LdSource(ld.name, lambda rows: completed_matrix(panel, places[rows]), ld.n_samples)
         source = replace(source, known_pairs=lambda rows: panel.matrix(places[rows]))
@@ -173,33 +188,39 @@ def _line_up(stats: SumStats, reference: Reference, threads: int) -> tuple[SumSt
 
 
 def _square(r: np.ndarray, index: Ints) -> Floats:
+    """Copy the rows and columns `index` of `r`, in double precision."""
     return np.array(r, float) if np.array_equal(index, np.arange(len(r))) else r[index].take(index, 1).astype(float)
 
 
 def study_of_sumstats(
     stats: SumStats,
-    ld: LDPanel | LDMatrix | Genotypes | Reference | None = None,
+    ld: LDPanel | LDMatrix | Genotypes | LdReference | None = None,
     in_sample: bool = False,
     threads: int = 1,
 ) -> Study:
-    """`in_sample` says that `ld` is of the study's own samples, so that it is taken as it is."""
+    """Prepare summary statistics for fine-mapping, with LD from a store, a matrix or a panel's genotypes.
+
+    `in_sample` says that `ld` is of the study's own samples, so that no allowance is made for its error.
+    """
     require_signal(stats)
     stats = whole = replace(stats, table=stats.table.with_columns(variant=variant_labels(stats.table)))
     source, notes = None, tuple[str, ...]()
     if ld is not None:
-        stats, source, notes = _line_up(stats, ld if isinstance(ld, Reference) else Reference.of(ld, threads), threads)
+        stats, source, notes = _match_to_ld(
+            stats, ld if isinstance(ld, LdReference) else LdReference.of(ld, threads), threads
+        )
         source = replace(source, in_sample=in_sample)
     table, prior_sd, per_allele, warnings = _with_standard_errors(stats, stats.table)
-    everything = whole.table
+    unfiltered = whole.table
     if ld is None:
-        everything = table
-    elif everything["se"].count() == 0:
-        everything = everything.drop("se").join(table.select("variant", "se"), "variant", "left", maintain_order="left")
+        unfiltered = table
+    elif unfiltered["se"].count() == 0:
+        unfiltered = unfiltered.drop("se").join(table.select("variant", "se"), "variant", "left", maintain_order="left")
     return Study(
         stats.source,
         table.select(*VARIANT_COLUMNS, "freq", "z", "se", "n", *sorted({"panel_freq", "swapped"} & set(table.columns))),
         prior_sd,
-        everything.select("variant", "chrom", "pos", "z", "se"),
+        unfiltered.select("variant", "chrom", "pos", "z", "se"),
         source,
         per_allele=per_allele,
         dropped=stats.dropped,
@@ -209,6 +230,7 @@ def study_of_sumstats(
 
 
 def study_of_genotypes(genotypes: Genotypes, trait: Trait, threads: int = 1) -> Study:
+    """Prepare individual data for fine-mapping, by testing each variant with the trait's covariates."""
     from threadpoolctl import threadpool_limits
 
     from bayesgen_cli.models.association import adjusted_correlations, fit_null, marginal_effects

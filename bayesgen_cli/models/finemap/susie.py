@@ -1,4 +1,4 @@
-"""SuSiE: several causal variants in a locus, each with a credible set."""
+"""SuSiE (Wang et al. 2020; Zou et al. 2022): several causal variants in a locus, each with a credible set."""
 
 from dataclasses import dataclass
 from functools import partial
@@ -8,19 +8,22 @@ import numpy as np
 from bayesgen_cli.base.errors import SettingError
 from bayesgen_cli.data.result import Methods
 from bayesgen_cli.models.finemap.locus import Individuals, Locus
-from bayesgen_cli.models.finemap.method import CredibleSet, Job, LocusFit, Method
+from bayesgen_cli.models.finemap.method import CredibleSet, FinemapJob, LocusFit, Method
 from bayesgen_cli.models.finemap.regions import z_threshold
 from bayesgen_cli.models.finemap.sets import log_prior, purity, smallest_set
 from bayesgen_cli.models.finemap.settings import DEFAULT_EFFECTS, DEFAULT_PURITY, require_between
 from bayesgen_cli.models.finemap.single import TAILS
-from bayesgen_cli.models.finemap.susie_fit import MOST_ITERATIONS, Effect, fit_single_effects
+from bayesgen_cli.models.finemap.susie_fit import MOST_ITERATIONS, SingleEffect, fit_single_effects
 from bayesgen_kernels.arrays import Floats
 
-_LEAST_CLAIM, _SURE_CHI_SQUARE = 8.0, 30.0
+_LEAST_TESTED_EVIDENCE = 8.0
+"""For a binary trait, a signal is retested by logistic regression if twice its log Bayes factor is above this."""
+_SURE_CHI_SQUARE = 30.0
+"""It is kept if its likelihood-ratio chi-square is above half of that evidence, or above this, which is p = 4e-8."""
 
 
 def _interval(pip: Floats, mean: Floats, variance: Floats) -> Floats:
-    """Of a spike at 0 beside a normal slab, which together have this mean and variance."""
+    """Return 95% limits for a spike at 0 beside a normal slab of weight `pip`, from their joint mean and variance."""
     ends = np.zeros((2, pip.size))
     if (rows := np.flatnonzero(pip > TAILS[0])).size:
         from scipy.special import ndtri
@@ -35,7 +38,8 @@ def _interval(pip: Floats, mean: Floats, variance: Floats) -> Floats:
     return ends
 
 
-def _columns(effects: list[Effect], scale: Floats) -> dict[str, Floats]:
+def _columns(effects: list[SingleEffect], scale: Floats) -> dict[str, Floats]:
+    """Combine the single effects into each variant's PIP, Bayes factor and posterior effect per allele."""
     absent, (mean, variance, likeliest, log_bf) = np.ones(scale.size), np.zeros((4, scale.size))
     pip = np.zeros(scale.size)
     for effect in effects:
@@ -52,25 +56,30 @@ def _columns(effects: list[Effect], scale: Floats) -> dict[str, Floats]:
     return columns | {"log10_bf": log_bf / np.log(10), "pip": pip}
 
 
-def _borne_out(effects: list[Effect], people: Individuals) -> list[Effect]:
-    """By the exact logistic likelihood. Beside a huge effect, the normal approximation to it has false ones."""
+def _prune_by_logistic_lrt(effects: list[SingleEffect], individuals: Individuals) -> list[SingleEffect]:
+    """Keep the effects whose lead variants pass a logistic likelihood-ratio test, weakest first, given the others.
+
+    Beside a huge effect, the normal approximation to the logistic likelihood gives false ones.
+    """
     from bayesgen_cli.models.association import fit_logistic
 
-    leads, claims = [int(effect.alpha.argmax()) for effect in effects], dict[int, float]()
+    leads, evidence_at = [int(effect.alpha.argmax()) for effect in effects], dict[int, float]()
     for lead, effect in zip(leads, effects, strict=True):
-        claims[lead] = max(claims.get(lead, 0), 2 * effect.log_bf[lead])
-    tested = sorted((lead for lead in claims if claims[lead] > _LEAST_CLAIM), key=claims.__getitem__)
+        evidence_at[lead] = max(evidence_at.get(lead, 0), 2 * effect.log_bf[lead])
+    tested = sorted(
+        (lead for lead in evidence_at if evidence_at[lead] > _LEAST_TESTED_EVIDENCE), key=evidence_at.__getitem__
+    )
     if len(tested) < 2:
         return effects
-    counts, kept = people.take(np.array(tested)).counts(), np.ones(len(tested), bool)
+    counts, kept = individuals.take(np.array(tested)).counts(), np.ones(len(tested), bool)
 
     def deviance() -> float:
-        return fit_logistic(people.y, np.hstack([people.design, counts[:, kept]]))[1]
+        return fit_logistic(individuals.y, np.hstack([individuals.design, counts[:, kept]]))[1]
 
     best = deviance()
     for number, lead in enumerate(tested[:-1]):
         kept[number] = False
-        if (without := deviance()) - best > min(claims[lead] / 2, _SURE_CHI_SQUARE):
+        if (without := deviance()) - best > min(evidence_at[lead] / 2, _SURE_CHI_SQUARE):
             kept[number] = True
         else:
             best = without
@@ -79,6 +88,8 @@ def _borne_out(effects: list[Effect], people: Individuals) -> list[Effect]:
 
 @dataclass(frozen=True)
 class Susie(Method):
+    """Fine-mapping by the sum of single effects. Sets with any |r| under `min_abs_r` are not reported."""
+
     max_effects: int = DEFAULT_EFFECTS
     min_abs_r: float = DEFAULT_PURITY
     name = "susie"
@@ -89,7 +100,8 @@ class Susie(Method):
         if not 0 <= self.min_abs_r <= 1:
             raise SettingError(f"--min-abs-r is {self.min_abs_r:g}. Give a number from 0 to 1.")
 
-    def _sets(self, effects: list[Effect], r: Floats, coverage: float) -> list[CredibleSet]:
+    def _sets(self, effects: list[SingleEffect], r: Floats, coverage: float) -> list[CredibleSet]:
+        """Return the distinct credible sets that are pure enough, with the strongest first."""
         found: dict[frozenset[int], CredibleSet] = {}
         for effect in sorted(effects, key=lambda effect: -effect.evidence):
             members = smallest_set(effect.alpha, coverage)
@@ -98,7 +110,8 @@ class Susie(Method):
                 found.setdefault(frozenset(members.tolist()), each)
         return list(found.values())
 
-    def fit(self, locus: Locus, job: Job) -> LocusFit:
+    def fit(self, locus: Locus, job: FinemapJob) -> LocusFit:
+        """Fit the sum of single effects, and make a credible set of each effect that is pure enough."""
         assert locus.r is not None
         likelihood, count, n = locus.likelihood(), min(self.max_effects, locus.z.size), float(locus.n.max())
         fixed = None if job.settings.prior_sd is None else np.square(job.prior_sd / likelihood.scale)
@@ -108,15 +121,15 @@ class Susie(Method):
         found = fit(count, n=n if exact else None)
         effects, failures, warnings = found.effects, [], []
         if locus.individuals is not None and locus.individuals.binary:
-            effects = _borne_out(effects, locus.individuals)
+            effects = _prune_by_logistic_lrt(effects, locus.individuals)
             if not found.converged and len(effects) < len(found.effects):  # False effects chase each other.
                 found = fit(len(effects))
-                effects = _borne_out(found.effects, locus.individuals)
+                effects = _prune_by_logistic_lrt(found.effects, locus.individuals)
         sets = self._sets(effects, locus.r, job.settings.coverage)
         if not found.converged:
             failures.append(
-                f"SuSiE had not settled after {MOST_ITERATIONS} iterations. Check that the LD fits the study, or lower "
-                "--max-effects."
+                f"SuSiE had not converged after {MOST_ITERATIONS} iterations. Check that the LD fits the study, or "
+                "lower --max-effects."
             )
         elif locus.individuals is None and found.explained > 1.05 * n:
             failures.append(
@@ -132,7 +145,7 @@ class Susie(Method):
         facts = {"iterations": found.iterations}
         return LocusFit(_columns(effects, likelihood.scale), sets, {}, {}, facts, tuple(failures), tuple(warnings))
 
-    def describe(self, job: Job) -> Methods:
+    def describe(self, job: FinemapJob) -> Methods:
         prior = "estimated prior variances" if job.settings.prior_sd is None else f"a prior SD of {job.prior_sd:.3g}"
         return Methods(
             f"Loci were fine-mapped by SuSiE (Wang et al. 2020; Zou et al. 2022), with up to {self.max_effects} "

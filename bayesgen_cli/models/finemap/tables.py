@@ -5,8 +5,8 @@ import polars as pl
 
 from bayesgen_cli.data.genotypes import VARIANT_COLUMNS, VARIANT_SCHEMA
 from bayesgen_cli.data.result import SUMMARY_SCHEMA
-from bayesgen_cli.models.finemap.method import Job, Method
-from bayesgen_cli.models.finemap.outcome import FIT_COLUMNS, SETS_SCHEMA, Outcome
+from bayesgen_cli.models.finemap.method import FinemapJob, Method
+from bayesgen_cli.models.finemap.outcome import FIT_COLUMNS, SETS_SCHEMA, LocusOutcome
 from bayesgen_cli.models.finemap.regions import Region
 from bayesgen_cli.models.finemap.single import EFFECT_COLUMNS
 from bayesgen_cli.models.finemap.study import Study
@@ -27,7 +27,8 @@ _SCHEMAS = {
 }
 
 
-def _place(study: Study, region: Region, outcome: Outcome) -> pl.DataFrame:
+def _place(study: Study, region: Region, outcome: LocusOutcome) -> pl.DataFrame:
+    """Make the columns of `loci` that give a locus's position, status and notes."""
     variants = study.table.select("chrom", "pos")[region.rows]
     notes = " ".join(filter(None, (outcome.refusal, *outcome.failures, *outcome.warnings)))
     return variants.select(
@@ -40,7 +41,7 @@ def _place(study: Study, region: Region, outcome: Outcome) -> pl.DataFrame:
 
 
 def _per_sd(table: pl.DataFrame) -> pl.DataFrame:
-    """Effects that are not per allele move to columns that say so."""
+    """Move effects that are per SD of the allele count to the columns `std_*`, and leave NA in their place."""
     if "beta" not in table.columns:
         return table
     effects = [name for name in EFFECT_COLUMNS if name in table.columns]
@@ -50,8 +51,9 @@ def _per_sd(table: pl.DataFrame) -> pl.DataFrame:
 
 
 def gather_tables(
-    study: Study, regions: list[Region], outcomes: list[Outcome], method: Method, job: Job
+    study: Study, regions: list[Region], outcomes: list[LocusOutcome], method: Method, job: FinemapJob
 ) -> dict[str, pl.DataFrame]:
+    """Stack the loci's rows into the tables of the run, and add the counts of loci and sets to `summary`."""
     parts = {name: [pl.DataFrame(schema=schema)] for name, schema in _SCHEMAS.items()}
     for name, table in method.tables(job).items():
         parts.setdefault(name, []).append(table)
@@ -70,8 +72,8 @@ def gather_tables(
     return tables if study.per_allele else {name: _per_sd(table) for name, table in tables.items()}
 
 
-def gather_draws(regions: list[Region], outcomes: list[Outcome]) -> dict[str, Floats]:
-    """They are stored as one array, so loci that ran longer are thinned evenly to the shortest run."""
+def gather_draws(regions: list[Region], outcomes: list[LocusOutcome]) -> dict[str, Floats]:
+    """Gather the loci's draws. They are stored as one array, so longer runs are thinned evenly to the shortest."""
     draws = {
         name if len(regions) == 1 else f"{region.name} {name}": values
         for region, outcome in zip(regions, outcomes, strict=True)

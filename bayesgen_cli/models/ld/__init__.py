@@ -1,1 +1,1 @@
-"""Making an LD panel from genotypes, and sums over its pairs."""
+"""What the methods need of LD: building a panel, its blocks, LD scores and their regression, and LD mismatch."""

@@ -14,15 +14,25 @@ from bayesgen_kernels.arrays import Floats, Ints, Singles
 
 Span = tuple[int, int]
 
-_WEAKEST_R2, _CHANCE_CHI2 = 0.02, 16.0
-"""A pair counts against a cut if it passes both."""
-_WINDOWS_PER_BLOCK, _SMALLEST_TYPICAL = 2.5, 200
+_WEAKEST_R2 = 0.02
+"""Only a pair with a larger r² counts against a cut, since the many weak pairs are mostly noise."""
+_CHANCE_CHI2 = 16.0
+"""Its r² must also exceed this over the panel's size, which is a |z| of 4."""
+_WINDOWS_PER_BLOCK = 2.5
+"""A typical block is this many LD windows long."""
+_SMALLEST_TYPICAL = 200
+"""A typical block has at least this many variants, however narrow the window."""
 _GOOD_CUTS = 0.05
+"""This quantile of all cuts' costs is taken as the cost of a good cut."""
 _CANDIDATES_PER_BLOCK = 50
+"""Only this many cuts are considered within a typical block's length, each the best of its neighbours."""
 
 
 def bounds_of_intervals(panel: LDPanel, intervals: pl.DataFrame) -> tuple[Ints, list[Span]]:
-    """A cut at each end of each interval, so that gaps are blocks too; and the chromosomes that have no interval."""
+    """Turn a table of intervals into block bounds, and list the chromosomes that have no interval.
+
+    Both ends of an interval are cuts, so the stretch between two intervals is a block too.
+    """
     chromosomes, positions = chromosome_bounds(panel.variants), panel.variants["pos"].to_numpy()
     labels = panel.variants[chromosomes[:-1]].select("chrom", key=chromosome_key("chrom"))
     keyed = intervals.with_columns(key=chromosome_key("chrom"))
@@ -42,50 +52,51 @@ def bounds_of_intervals(panel: LDPanel, intervals: pl.DataFrame) -> tuple[Ints, 
 
 
 def cut_costs(panel: LDPanel, threads: int) -> Floats:
-    """Entry c is the r2 between the variants before c and the rest."""
+    """Return the cost of each cut. Entry c is the sum of r² between the variants before c and the rest."""
     weakest = max(_WEAKEST_R2, _CHANCE_CHI2 / panel.n_samples)
 
-    def opened_less_closed(_start: int, strip: Singles) -> Floats:
+    def change_in_cost(_start: int, strip: Singles) -> Floats:
         np.square(strip, out=strip)
         strip *= strip > min(weakest, 0.5)
         change = -strip.sum(axis=0, dtype=float)
         change[: len(strip)] += strip.sum(axis=1, dtype=float)
         return change
 
-    changes = plan_strip_sums(panel, opened_less_closed, lambda: np.zeros(panel.n_variants), "Finding blocks", threads)
+    changes = plan_strip_sums(panel, change_in_cost, lambda: np.zeros(panel.n_variants), "Finding blocks", threads)
     # Rounded, so that the last bits of r never choose between two cuts.
     return np.append(0, np.cumsum(changes.run())).round(2)
 
 
 def best_cuts(costs: Floats, typical: int, largest: int) -> Ints:
-    """From 0 to the end, with the least sum of costs and of a charge on each block's squared size.
+    """Choose block bounds, from 0 to the end, by dynamic programming.
 
-    The charge balances the cost of a good cut at the `typical` size.
+    They minimise the sum of the cuts' `costs` and of a penalty on each block's squared size. The penalty balances the
+    cost of a good cut at the `typical` size, and no block exceeds `largest`.
     """
     size, run = costs.size - 1, max(1, typical // _CANDIDATES_PER_BLOCK)
     runs = np.pad(costs[1:size], (0, -(size - 1) % run), constant_values=np.inf).reshape(-1, run)
-    places = np.concatenate([[0], 1 + run * np.arange(len(runs)) + runs.argmin(axis=1), [size]])
+    candidates = np.concatenate([[0], 1 + run * np.arange(len(runs)) + runs.argmin(axis=1), [size]])
     smallest = min(typical // 4, size)
-    charge = (np.quantile(costs, _GOOD_CUTS) + 1) / typical**2
+    penalty = (np.quantile(costs, _GOOD_CUTS) + 1) / typical**2
     firsts, lasts = (
-        np.searchsorted(places, places - largest),
-        np.searchsorted(places, places - max(smallest, 1), "right"),
+        np.searchsorted(candidates, candidates - largest),
+        np.searchsorted(candidates, candidates - max(smallest, 1), "right"),
     )
-    totals, previous = np.full(places.size, np.inf), np.zeros(places.size, np.int64)
+    totals, previous = np.full(candidates.size, np.inf), np.zeros(candidates.size, np.int64)
     totals[0] = 0
     for k in np.flatnonzero(lasts > firsts).tolist():
         before = slice(firsts[k], lasts[k])
-        options = totals[before] + charge * (places[k] - places[before]) ** 2
+        options = totals[before] + penalty * (candidates[k] - candidates[before]) ** 2
         best = options.argmin()
-        totals[k], previous[k] = options[best] + costs[places[k]], firsts[k] + best
-    path = [places.size - 1]
+        totals[k], previous[k] = options[best] + costs[candidates[k]], firsts[k] + best
+    path = [candidates.size - 1]
     while path[-1]:
         path.append(previous[path[-1]])
-    return places[path[::-1]]
+    return candidates[path[::-1]]
 
 
 def find_blocks(panel: LDPanel, chromosomes: list[Span] | None, largest: int, threads: int) -> Ints:
-    """The bounds of blocks of at most `largest` variants, on the given chromosomes or all."""
+    """Return the bounds of LD blocks of at most `largest` variants, on the given chromosomes or on all."""
     costs, cuts = cut_costs(panel, threads), []
     for start, stop in chromosomes or pairwise(chromosome_bounds(panel.variants)):
         window = np.median(panel.window_ends[start:stop] - np.arange(start, stop))

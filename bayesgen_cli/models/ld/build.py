@@ -18,14 +18,18 @@ from bayesgen_cli.models.ld.window import DEFAULT_CM, DEFAULT_KB, DEFAULT_LARGES
 from bayesgen_kernels.arrays import Floats, Ints, Singles
 
 MOST_IN_REACH = 100_000
+"""This limits the later variants with which one variant's r is held, and so the width of a strip."""
 _MOST_WHEN_WIDENED = 10_000
+"""The default window stops doubling before it holds more variants than this."""
 _PLAUSIBLE_CM_PER_MB = (0.1, 30.0)
+"""A genetic map whose mean rate is outside this range is probably in other units, and is not used by default."""
 _SAMPLES_TO_FIND_BLOCKS = 2000
+"""This many samples are enough to see where LD breaks."""
 _DOSAGES_AT_ONCE = 1 << 23
 
 
 def choose_window(window: Window, variants: pl.DataFrame, source: str) -> Window:
-    """The default made definite, or the given one if the variants have what it needs."""
+    """Replace the default window by one in cM or kb, and check that the variants have the map or positions for it."""
     spans = variants.group_by("chrom").agg(pl.col("cm", "pos").max() - pl.col("cm", "pos").min(), count=pl.len())
     spans = spans.filter(pl.col("count") > 1)
     has_map, has_positions = (bool((spans[column] > 0).all()) for column in ("cm", "pos"))
@@ -45,6 +49,7 @@ def choose_window(window: Window, variants: pl.DataFrame, source: str) -> Window
 
 
 def _ends_within(places: Floats, distance: float) -> Ints:
+    """Return, for each of the ascending `places`, the index past the last one within `distance` of it."""
     ends = np.searchsorted(places, places + distance * (1 + 1e-9), "right")
     # It is the rounded difference that decides, as in other programs.
     while (too_far := places[ends - 1] - places > distance).any():
@@ -53,6 +58,7 @@ def _ends_within(places: Floats, distance: float) -> Ints:
 
 
 def _window_ends(variants: pl.DataFrame, window: Window) -> Ints:
+    """Return `LDPanel.window_ends` for variants in genome order."""
     column = variants["cm"] if window.cm else variants["pos"] if window.kb else pl.int_range(len(variants), eager=True)
     places, distance = column.cast(pl.Float64).to_numpy(), window.cm or window.variants or 1000 * (window.kb or 0)
     # A variant that the map skips has the cM of the one before.
@@ -65,6 +71,7 @@ def _window_ends(variants: pl.DataFrame, window: Window) -> Ints:
 
 
 def _correlate_dosages(genotypes: Genotypes, index: Ints, mean: Floats, scale: Floats, ends: Ints) -> Singles:
+    """Compute a strip of r from dosages. The arguments follow `correlate_calls`, which does this for hard calls."""
     from bayesgen_kernels.genotypes.rows import unpack_centred
 
     rows, products = genotypes.read_rows(index), np.zeros((ends.size, index.size))
@@ -77,7 +84,7 @@ def _correlate_dosages(genotypes: Genotypes, index: Ints, mean: Floats, scale: F
 
 
 def _panel(genotypes: Genotypes, stats: VariantStats, window_ends: Ints) -> LDPanel:
-    """With each variant a block of its own."""
+    """Make a panel that computes r from the genotypes on demand, with each variant a block of its own."""
     n, missing = genotypes.n_samples, genotypes.n_samples - stats.called
     scale = (stats.variance > 0) / np.sqrt(n * np.maximum(stats.variance, 1e-100))
 
@@ -94,8 +101,8 @@ def _panel(genotypes: Genotypes, stats: VariantStats, window_ends: Ints) -> LDPa
     return LDPanel(variants, n, window_ends, singly, read_strip, genotypes.sources, genotypes.dropped)
 
 
-def _of_some_samples(genotypes: Genotypes, panel: LDPanel, threads: int) -> LDPanel:
-    """Enough to see where LD breaks. They are picked by ID, so that their order in the file does not matter."""
+def _subsampled(genotypes: Genotypes, panel: LDPanel, threads: int) -> LDPanel:
+    """Return the panel of a subsample. It is picked by ID, so that the order of the file does not matter."""
     if genotypes.n_samples <= 1.5 * _SAMPLES_TO_FIND_BLOCKS:
         return panel
     by_id = genotypes.samples.select(pl.arg_sort_by("iid", "fid")).to_series().to_numpy().astype(np.int64)
@@ -105,6 +112,7 @@ def _of_some_samples(genotypes: Genotypes, panel: LDPanel, threads: int) -> LDPa
 
 
 def _check_reach(panel: LDPanel, cure: str) -> None:
+    """Stop if any variant needs its LD with more than `MOST_IN_REACH` later ones."""
     lengths = panel.reach - np.arange(panel.n_variants)
     if lengths.max() > MOST_IN_REACH:
         raise InputError(
@@ -114,7 +122,7 @@ def _check_reach(panel: LDPanel, cure: str) -> None:
 
 
 def _widened(panel: LDPanel, window: Window) -> tuple[LDPanel, Window]:
-    """Doubled until LD has died away within it."""
+    """Double the window until LD has decayed within it."""
     while edge_r2(panel) > NEGLIGIBLE_R2:
         wider = Window(window.kb and 2 * window.kb, window.cm and 2 * window.cm)
         ends = _window_ends(panel.variants, wider)
@@ -133,10 +141,11 @@ def ld_from_genotypes(
     largest_block: int = DEFAULT_LARGEST_BLOCK,
     blocks_only: bool = False,
 ) -> LDPanel:
-    """Missing calls take their variant's mean, and constant variants are dropped.
+    """Make an LD panel from genotypes. Missing calls take their variant's mean, and constant variants are dropped.
 
-    `blocks` are intervals (`chrom start stop`), or are found from the data; None, for LD scores, does without.
-    With `blocks_only`, pairs in different blocks are left out, and the window serves only to find the blocks.
+    `blocks` is a table of intervals (`chrom start stop`), or "auto" to find them from the data, or None for no blocks,
+    which is enough for LD scores. With `blocks_only`, pairs in different blocks are left out, and the window serves
+    only to find the blocks.
     """
     if genotypes.n_samples < FEWEST_SAMPLES:
         raise InputError(f"{genotypes.name}: LD needs at least {FEWEST_SAMPLES} samples, not {genotypes.n_samples}.")
@@ -159,7 +168,7 @@ def ld_from_genotypes(
     if isinstance(blocks, pl.DataFrame):
         bounds, unsplit = bounds_of_intervals(panel, blocks)
     if unsplit is None or unsplit:
-        found = find_blocks(_of_some_samples(genotypes, panel, threads), unsplit, largest_block, threads)
+        found = find_blocks(_subsampled(genotypes, panel, threads), unsplit, largest_block, threads)
         bounds = np.union1d(bounds, found)
     window_ends = np.repeat(bounds[1:], np.diff(bounds)) if blocks_only else panel.window_ends
     panel = replace(panel, block_bounds=bounds, window_ends=window_ends)
@@ -170,7 +179,7 @@ def ld_from_genotypes(
 def with_window_and_blocks(
     panel: LDPanel, window: Window = Window(), largest_block: int = DEFAULT_LARGEST_BLOCK, threads: int = 1
 ) -> LDPanel:
-    """For a published panel that has no blocks: its pairs within the window, and blocks found among them."""
+    """Restrict a published panel that has no blocks to the pairs within the window, and find blocks among them."""
     ends = _window_ends(panel.variants, choose_window(window, panel.variants, panel.name))
     panel = replace(panel, window_ends=np.minimum(ends, panel.window_ends))
     _check_reach(panel, "Narrow the window")

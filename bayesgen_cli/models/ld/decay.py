@@ -1,18 +1,26 @@
-"""Whether LD has died away where a panel's windows and blocks end. In livestock, crops and families it reaches far."""
+"""Checks that LD has decayed where a panel's windows and blocks end.
+
+In livestock, crops and families it reaches far.
+"""
 
 import numpy as np
 
 from bayesgen_cli.data.chromosomes import chromosome_bounds
-from bayesgen_cli.data.ld import LDPanel, less_chance
+from bayesgen_cli.data.ld import LDPanel, unbiased_r2
 from bayesgen_kernels.arrays import Ints
 
 NEGLIGIBLE_R2 = 0.02
+"""A window is wide enough once the mean r² at its edge is under this. Twice this draws a warning."""
 _PLACES, _ROWS = 32, 16
-_BLOCK_PLACES, _MOST_ACROSS = 256, 0.15
+"""The r² at the edge is sampled at this many places, with so many variants at each."""
+_BLOCK_PLACES = 256
+"""The LD between blocks is sampled at this many variants."""
+_MOST_ACROSS = 0.15
+"""A larger share of LD between blocks draws a warning."""
 
 
 def edge_r2(panel: LDPanel) -> float:
-    """The mean r2, less its chance part, of a sample of variants with the last in their windows."""
+    """Estimate the mean unbiased r² between a variant and the last one in its window."""
     # A window that stops at the end of a block or chromosome was not cut short by distance.
     bounds = panel.block_bounds if panel.n_blocks < panel.n_variants else chromosome_bounds(panel.variants)
     cut_short = ~np.isin(panel.window_ends, bounds) & (panel.window_ends > np.arange(1, panel.n_variants + 1))
@@ -24,11 +32,11 @@ def edge_r2(panel: LDPanel) -> float:
         strip = panel.read_strip(start, start + ends.size, ends)
         edges.append(strip[np.arange(ends.size), ends - start - 1][cut_short[start : start + _ROWS]])
     r2 = float(np.mean(np.concatenate(edges) ** 2))
-    return less_chance(r2, panel.n_samples - 2)
+    return unbiased_r2(r2, panel.n_samples - 2)
 
 
 def narrow_window(panel: LDPanel) -> tuple[str, ...]:
-    """A warning, if one is due."""
+    """Return a warning if LD has not decayed within the panel's window, and otherwise nothing."""
     if (r2 := edge_r2(panel)) < 2 * NEGLIGIBLE_R2:
         return ()
     return (
@@ -38,21 +46,21 @@ def narrow_window(panel: LDPanel) -> tuple[str, ...]:
 
 
 def share_across_blocks(panel: LDPanel, index: Ints) -> float:
-    """Of the LD scores among the variants in `index`, from a sample: the share that is with other blocks."""
+    """Estimate the share of the LD scores, among the variants in `index`, that is with variants of other blocks."""
     across = whole = 0.0
     for row in np.unique(np.linspace(0, index.size - 1, _BLOCK_PLACES).astype(int)).tolist():
         start = int(index[row])
         ends = panel.window_ends[start : start + 1]
         later = index[row + 1 : np.searchsorted(index, ends[0])]
         r2 = panel.read_strip(start, start + 1, ends)[0, later - start].astype(float) ** 2
-        r2 = less_chance(r2, panel.n_samples - 2)
+        r2 = unbiased_r2(r2, panel.n_samples - 2)
         across += 2 * r2[later >= panel.block_bounds[np.searchsorted(panel.block_bounds, start, "right")]].sum()
         whole += 1 + 2 * r2.sum()
     return across / whole
 
 
 def ld_cut_short(panel: LDPanel, index: Ints) -> tuple[str, ...]:
-    """The warnings that are due to a fit of the variants in `index`, which ignores LD between blocks."""
+    """Return any warning that is due to a fit of the variants in `index`, which ignores the LD between blocks."""
     if (share := share_across_blocks(panel, index)) < _MOST_ACROSS:
         return narrow_window(panel)
     return (

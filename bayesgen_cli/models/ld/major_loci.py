@@ -11,8 +11,9 @@ from bayesgen_cli.inference.jackknife import block_bounds, leave_one_out
 from bayesgen_kernels.arrays import Bools, Floats, Ints
 
 LEAST_OUTLIER = 80
-"""ldsc's lowest limit for a chi-square."""
+"""This is the lowest limit that ldsc sets on a chi-square."""
 _TIMES_MEDIAN_PEAK = 10
+"""A major locus has a chi-square over this many times the largest one of the median block."""
 NO_BLOCKS: Ints = np.zeros(0, np.int64)
 
 

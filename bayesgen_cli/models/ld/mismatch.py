@@ -1,8 +1,9 @@
-"""One block's likelihood, when the LD is from other people than the study's.
+"""The likelihood of one LD block's effects, when the LD is from an external panel.
 
 The marginal correlations are taken to be N(R b, v (R + D) / N). The panel's sampling error makes R b wrong by an amount
-that grows with the block's own signal: that is v. D is noise of each variant alone, from missing samples, rare
-haplotypes and bad alleles. It keeps the likelihood flat along R's small eigenvalues, where samplers otherwise diverge.
+that grows with the block's own signal: that is v. D is the noise of each variant alone, from missing samples, rare
+haplotypes and wrong alleles. It keeps the likelihood flat along R's small eigenvalues, where samplers otherwise
+diverge. This model is the package's own, and docs/finemap.md gives its coverage in simulations.
 """
 
 from dataclasses import dataclass
@@ -13,14 +14,16 @@ from scipy.linalg import lapack
 from bayesgen_kernels.arrays import Floats
 
 _MOST_NOISE = 10.0
+"""The estimate of D stops here, where a z is nearly all noise."""
 _TOLERATED_MISFIT = 1.5
-_FEWEST_TO_JUDGE = 10.0
-"""Added to both sides of the misfit's ratio, so that chance in a small block does not count."""
+"""D is raised if z's residual along the small eigenvalues is this many times its expectation."""
+_MISFIT_PSEUDO_COUNT = 10.0
+"""This is added to both sides of that ratio, so that chance in a small block does not count."""
 
 
 @dataclass(frozen=True)
 class BlockLikelihood:
-    """exp(n (b'products - b'gram b / 2)), for standardised effects b."""
+    """The likelihood exp(n (b'products - b'gram b / 2)) of standardised effects b. `noise` is the D that was used."""
 
     gram: Floats
     products: Floats
@@ -29,7 +32,7 @@ class BlockLikelihood:
 
 
 def _inverse(r: Floats, extra: Floats) -> Floats | None:
-    """Of R + D, or None if that is not positive definite."""
+    """Invert R + D, where `extra` is the diagonal of D. Return None if that is not positive definite."""
     summed = r.copy()
     summed.flat[:: len(r) + 1] += extra
     factor, failed = lapack.dpotrf(summed.T, lower=True, overwrite_a=True)
@@ -42,7 +45,12 @@ def _inverse(r: Floats, extra: Floats) -> Floats | None:
 
 
 def allow_for_mismatch(r: Floats, marginal: Floats, n: Floats, panel_size: int, noise: float) -> BlockLikelihood:
-    """`noise` is raised once if z departs from R by more than it allows, and again if R is far from a correlation."""
+    """Return the likelihood of a block's effects, allowing for the error in `r`, a panel's LD matrix.
+
+    `marginal` holds each variant's correlation with the trait, and `n` its sample size. `noise` is the least value of
+    D. It is raised once if z departs from R by more than it allows, and tripled until it covers any negative
+    eigenvalues of R.
+    """
     largest, scores = float(n.max()), np.einsum("jk,jk->j", r, r)
     signal = float(np.sum((n * marginal**2 - 1) / np.maximum(scores - len(r) / panel_size, 1)))
     # A panel that is as large as the study may be the study, and if not its error is negligible.
@@ -57,7 +65,7 @@ def allow_for_mismatch(r: Floats, marginal: Floats, n: Floats, panel_size: int, 
         # Two passes of this filter leave z's part along the small eigenvalues, which no effect can explain.
         left = extra * (inverse @ z)
         expected = extra @ np.square(inverse) @ extra
-        misfit = (left @ inverse @ left + _FEWEST_TO_JUDGE) / (expected + _FEWEST_TO_JUDGE)
+        misfit = (left @ inverse @ left + _MISFIT_PSEUDO_COUNT) / (expected + _MISFIT_PSEUDO_COUNT)
         if judged or misfit < _TOLERATED_MISFIT:
             break
         noise, judged = max(noise, min(float(misfit * extra.mean()), _MOST_NOISE)), True

@@ -1,4 +1,8 @@
-"""Weighted regression of products of z-scores on LD scores, with its block jackknife."""
+"""The core of LD score regression: weighted least squares of products of z on LD scores, with a block jackknife.
+
+The model is E[z²] = intercept + N sum_C tau_C l(j, C), for LD scores l and annotations C (Bulik-Sullivan et al. 2015;
+Finucane et al. 2015). For two traits, z1 z2 and sqrt(N1 N2) take the places of z² and N.
+"""
 
 from dataclasses import dataclass, field, replace
 from itertools import pairwise
@@ -15,34 +19,39 @@ from bayesgen_cli.models.ld.sums import ld_scores
 from bayesgen_kernels.arrays import Bools, Floats, Ints
 
 _UPDATES = 2
+"""As in ldsc, the weights are updated from the fit this many times."""
 _ROWS_AT_ONCE = 8192
 # Scores in files have three decimals, so a combination that ought to be 0 keeps a mean square near 1e-7.
 _ROUNDING_VARIANCE = 1e-6
 _NEARLY_SINGULAR, _SINGULAR = 1e-5, 1e-11
+"""Regressors are collinear if an eigenvalue of their correlations is under the second of these, or is under the first
+and no larger than rounding would make it.
+"""
 _MOST_NOISE = 0.5
-"""Of a regressor's own variance, the most that is taken out as noise. Near 1, its slope would have no bounds."""
+"""At most this share of a regressor's variance is removed as noise. Near 1, its slope would have no bounds."""
 
 
 @dataclass(frozen=True)
-class Design:
+class LDScoreDesign:
     """The LD scores of the variants in a regression, in genome order."""
 
     values: np.ndarray
-    """Regressors by variants."""
+    """The shape is regressors by variants."""
     total: Floats
     """The sum of the annotations' scores, which sets the weights. Further regressors need be no part of it."""
     weight_scores: Floats
+    """These sum r² over the regression variants only. Their inverse keeps variants in LD from counting many times."""
     categories: Categories
     source: str = "the LD scores"
     n_blocks: int = N_BLOCKS
-    """Of the jackknife: the most that are used by default."""
-    sound_blocks: int = N_BLOCKS
-    """The most that are long beside the reach of LD."""
+    """At most this many jackknife blocks are used by default."""
+    independent_blocks: int = N_BLOCKS
+    """At most this many blocks are longer than the reach of LD."""
     noise: Floats | None = None
     """For the last few regressors, the sampling variance of each value. Ignored, it would flatten their slopes."""
 
-    def take(self, index: Ints) -> "Design":
-        """`index` is ascending."""
+    def take(self, index: Ints) -> "LDScoreDesign":
+        """Keep the variants in `index`, which is ascending."""
         if index.size == self.total.size:
             return self
         values = np.empty((len(self.values), index.size), self.values.dtype)
@@ -54,11 +63,13 @@ class Design:
 
 
 @dataclass(frozen=True)
-class Fit:
+class LDScoreFit:
+    """The jackknifed estimates of one LD score regression."""
+
     tau: Jackknifed
-    """Per regressor: the h2, or covariance, of one variant."""
+    """For each regressor, this is the h2 or genetic covariance of one variant."""
     total: Jackknifed
-    """Over all the variants that are counted."""
+    """This is the h2 or genetic covariance of all the variants that are counted."""
     intercept: Jackknifed
     fixed_intercept: bool
     major_blocks: Ints = field(default_factory=NO_BLOCKS.copy)
@@ -67,8 +78,11 @@ class Fit:
     """For each noisy regressor, whether its slope is still flattened."""
 
 
-def _check_rank(xtx: Floats, design: Design, intercept: bool) -> None:
-    """`xtx` is per block, with the intercept last."""
+def _check_rank(xtx: Floats, design: LDScoreDesign, intercept: bool) -> None:
+    """Stop if the regressors are empty, collinear or confined to one block.
+
+    `xtx` is per block, with the intercept last.
+    """
     names, whole = [*design.categories.names, "the intercept"], xtx.sum(axis=0)
     scale = np.sqrt(whole.diagonal())
     if (empty := np.flatnonzero(scale == 0)).size:
@@ -95,21 +109,24 @@ def _check_rank(xtx: Floats, design: Design, intercept: bool) -> None:
 
 @dataclass(frozen=True)
 class Response:
-    """z squared, or the product of two traits' z."""
+    """The regression's response for each variant, which is z² or the product of two traits' z."""
 
     y: Floats
     n: Floats
-    """For a product, the geometric mean."""
-    margins: tuple[tuple[Floats, Fit], ...] = ()
-    """For a product, each trait's N and the fit of its z squared."""
+    """This is the sample size or, for a product, the geometric mean of the two."""
+    margins: tuple[tuple[Floats, LDScoreFit], ...] = ()
+    """For a product, these are each trait's N and the fit of its z²."""
 
     def take(self, index: Ints) -> "Response":
+        """Keep the variants in `index`."""
         return Response(self.y[index], self.n[index], tuple((n[index], fit) for n, fit in self.margins))
 
 
 @dataclass(frozen=True)
-class _Regression:
-    design: Design
+class _WeightedRegression:
+    """One response on one design, with its jackknife blocks."""
+
+    design: LDScoreDesign
     response: Response
     mean_n: float
     bounds: Ints
@@ -117,20 +134,23 @@ class _Regression:
     major_blocks: Ints
 
     def lines(self, total: Floats | float, intercept: Floats | float) -> Floats:
-        """The intercept, and slope on N times the LD score, of the response's mean and then of each margin's."""
+        """Return a row of intercept and slope on N l for the response's mean, and then for each trait's z²."""
         margins, count = self.response.margins, self.design.categories.counts.sum()
         rows = [(intercept, np.clip(total, -1 if margins else 0, 1) / count)]
         return np.array(rows + [(fit.intercept.estimate, fit.total.estimate.clip(0, 1) / count) for _, fit in margins])
 
     def weights(self, rows: slice, scores: Floats, lines: Floats) -> Floats:
-        """Against the response's variance, and against counting variants in LD many times."""
+        """Return the regression weights of `rows`: 1 / (the response's variance times its weight score).
+
+        The variance is proportional to E[z1 z2]² + E[z1²] E[z2²], with the expectations that `lines` gives.
+        """
         scores, sizes = np.maximum(scores[rows], 1), (self.response.n, *(n for n, _ in self.response.margins))
         mean, *margins = (a + b * n[rows] * scores for (a, b), n in zip(lines, sizes, strict=True))
         variance = np.square(mean) + np.abs(margins[0] * margins[1]) if margins else np.square(mean)
         return 1 / (variance * np.maximum(self.design.weight_scores[rows], 1))
 
     def sums(self, scores: Floats, lines: Floats) -> Floats:
-        """Per block, the weighted products of the regressors and 1 with those and the response."""
+        """Return each block's weighted cross-products of the regressors, the constant and the response."""
         design, y, n, c = self.design, self.response.y, self.response.n, len(self.design.values)
         if self.compiled and c == 1:
             from bayesgen_kernels.ldsc.sums import block_sums
@@ -154,7 +174,10 @@ class _Regression:
         return sums
 
     def remove_noise(self, sums: Floats, scores: Floats, lines: Floats) -> Bools:
-        """From the noisy regressors' sums of squares, by block. Tell which have more than can be removed."""
+        """Subtract the noisy regressors' sampling variance from their sums of squares, in place.
+
+        It returns a mask of those that have more noise than can be removed.
+        """
         if (noise := self.design.noise) is None:
             return np.zeros(0, bool)
         weights = self.weights(slice(None), scores, lines) * np.square(self.response.n / self.mean_n)
@@ -164,7 +187,8 @@ class _Regression:
         sums[:, noisy, noisy] -= by_block * _MOST_NOISE / np.maximum(shares, _MOST_NOISE)
         return shares > _MOST_NOISE
 
-    def fit(self, scores: Floats, lines: Floats, intercept: float | None, check: bool = False) -> Fit:
+    def fit(self, scores: Floats, lines: Floats, intercept: float | None, check: bool = False) -> LDScoreFit:
+        """Fit once, with the weights that `lines` gives. `intercept` is None if it is to be estimated."""
         c = len(self.design.values)
         units = np.append(np.full(c, 1 / self.mean_n), [1, 1])
         sums = self.sums(scores, lines) * units * units[:, None]
@@ -186,12 +210,17 @@ class _Regression:
             ) from error
         tau = values[:, :c] / self.mean_n
         total = Jackknifed(tau @ self.design.categories.counts)
-        return Fit(
+        return LDScoreFit(
             Jackknifed(tau), total, Jackknifed(values[:, c]), intercept is not None, self.major_blocks, too_noisy
         )
 
-    def reweighted(self, start: Floats, intercept: float | None, updates: int, scores: Floats | None = None) -> Fit:
-        """`scores` stand for the LD scores in the updated weights."""
+    def reweighted(
+        self, start: Floats, intercept: float | None, updates: int, scores: Floats | None = None
+    ) -> LDScoreFit:
+        """Fit with the weights from `start`, and then `updates` times with the weights from the last fit.
+
+        `scores` stand for the LD scores in the updated weights.
+        """
         fit = self.fit(self.design.total, start, intercept, check=True)
         for _ in range(updates):
             lines = self.lines(fit.total.estimate, fit.intercept.estimate)
@@ -200,7 +229,7 @@ class _Regression:
 
 
 def regress(
-    design: Design,
+    design: LDScoreDesign,
     response: Response,
     intercept: float | None = None,
     n_blocks: int = N_BLOCKS,
@@ -209,15 +238,16 @@ def regress(
     major: Ints = NO_BLOCKS,
     first_step: Bools | None = None,
     compiled: bool = False,
-) -> Fit:
-    """Weights start from the moments, and are updated from the fit.
+) -> LDScoreFit:
+    """Fit LD score regression by iteratively reweighted least squares, from moment estimates.
 
-    The `major` jackknife blocks count for the slopes, but not for the intercept.
-    With `first_step`, only those variants estimate the intercept, and all then estimate the slope: ldsc's two-step
-    estimator, for one annotation. `compiled` code repays its loading only over many fits.
+    `intercept` is None if it is to be estimated. The `major` jackknife blocks count for the slopes, but not for the
+    intercept. With `first_step`, only those variants estimate the intercept, and all then estimate the slope, which is
+    ldsc's two-step estimator for one annotation. `compiled` uses the kernel for one annotation, which repays its
+    loading over many fits.
     """
     y, n = response.y, response.n
-    whole = _Regression(design, response, float(n.mean()), block_bounds(y.size, n_blocks), compiled, major)
+    whole = _WeightedRegression(design, response, float(n.mean()), block_bounds(y.size, n_blocks), compiled, major)
     start_intercept = float(not response.margins) if intercept is None else intercept
     # A major locus in strong LD would raise this moment, and so lower its own weight.
     rows = ~in_blocks(major, y.size, n_blocks) if major.size else slice(None)
@@ -237,7 +267,7 @@ def regress(
     weighted = x * whole.weights(slice(None), design.total, start)
     pull = weighted.sum() / (weighted @ x) / whole.mean_n
     tau = second.tau.values - pull * (first.values - first.estimate)[:, None]
-    return Fit(Jackknifed(tau), Jackknifed(tau @ design.categories.counts), first, False)
+    return LDScoreFit(Jackknifed(tau), Jackknifed(tau @ design.categories.counts), first, False)
 
 
 def ldsc_intercept(study: Harmonised, panel: LDPanel, n_blocks: int, threads: int = 1) -> Jackknifed:
@@ -250,5 +280,5 @@ def ldsc_intercept(study: Harmonised, panel: LDPanel, n_blocks: int, threads: in
     scores, weight_scores = np.ascontiguousarray(ld_scores(panel, weights, threads)[study.index].T)
     categories = Categories(("all",), np.array([float(panel.n_variants)]))
     z, n = (study.stats.table[column].to_numpy() for column in ("z", "n"))
-    design = Design(scores[None], scores, weight_scores, categories, panel.name)
+    design = LDScoreDesign(scores[None], scores, weight_scores, categories, panel.name)
     return regress(design, Response(z * z, n), n_blocks=n_blocks).intercept

@@ -5,13 +5,20 @@ from dataclasses import dataclass
 
 from bayesgen_cli.base.errors import SettingError
 
-DEFAULT_CM, DEFAULT_KB = 1.0, 1000.0
+DEFAULT_CM = 1.0
+"""This is the usual window of LD score regression."""
+DEFAULT_KB = 1000.0
+"""In humans, a megabase is about a centimorgan."""
 DEFAULT_LARGEST_BLOCK = 4000
+"""The time to decompose a block grows with the cube of its variants."""
 
 
 @dataclass(frozen=True)
 class Window:
-    """A distance on either side, ends included. With none: `DEFAULT_CM` where there is a map, else `DEFAULT_KB`."""
+    """A distance on either side of a variant, ends included.
+
+    If none is given, it is `DEFAULT_CM` where there is a genetic map, and otherwise `DEFAULT_KB`.
+    """
 
     kb: float | None = None
     cm: float | None = None

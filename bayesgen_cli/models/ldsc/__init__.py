@@ -1,1 +1,1 @@
-"""Heritability and genetic correlation from summary statistics."""
+"""Heritability and genetic correlation from summary statistics: LDSC, HDL, LDAK, MESC and FMR."""

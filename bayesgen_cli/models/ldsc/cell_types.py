@@ -25,7 +25,7 @@ _SCHEMA = {"cell_type": pl.String, "coefficient": pl.Float64, "coefficient_se": 
 
 
 def _test(baseline: Scored, name: str, scores: LDScores, settings: Settings) -> list[_Row]:
-    """A row for each of the cell type's columns."""
+    """Fit the baseline with one cell type's scores, and return the coefficient and error of each of its columns."""
     ids, design = baseline.study.stats.table["variant"], baseline.design
     if ((rows := rows_of(ids, scores.variants["variant"])) < 0).any():
         raise InputError(
@@ -52,7 +52,11 @@ def scan_cell_types(
     all_columns: bool = False,
     threads: int = 1,
 ) -> Result:
-    """The table `cell_types`, best first. Each is loaded when its turn comes; its first column is tested."""
+    """Test each cell type's annotation for a positive coefficient beside the baseline (Finucane et al. 2018).
+
+    `cell_types` maps a name to a function that loads its scores, so that few are in memory at once. Its first column is
+    tested, and `all_columns` reports its control columns too. The table `cell_types` has the most significant first.
+    """
     baseline = without_outliers(baseline, settings, partitioned=True)
     fit_scored(baseline, settings)  # A fault of the baseline's is not blamed on every cell type.
 

@@ -7,7 +7,7 @@ from bayesgen_cli.data.chromosomes import chromosomes_in
 from bayesgen_cli.data.sumstats import SumStats
 from bayesgen_cli.inference.jackknife import FEWEST_BLOCKS
 from bayesgen_cli.models.ld.major_loci import LEAST_OUTLIER, in_blocks, major_blocks
-from bayesgen_cli.models.ld.score_regression import Design
+from bayesgen_cli.models.ld.score_regression import LDScoreDesign
 from bayesgen_cli.models.ldsc.tables import Estimate, scaled, value_and_se
 from bayesgen_kernels.arrays import Floats
 
@@ -15,12 +15,15 @@ _AUTOSOMES = 22
 
 
 def outlier_limit(n: Floats) -> float:
-    """ldsc's limit for chi-squares: that of a variant which explains a thousandth of the variance, and at least 80."""
+    """Return ldsc's limit on chi-squares: that of a variant which explains 0.1% of the variance, and at least 80."""
     return max(LEAST_OUTLIER, 0.001 * n.max())
 
 
 def lacking_chromosomes(stats: SumStats, reference: pl.DataFrame, source: str) -> tuple[str, ...]:
-    """`stats` is as it was read. References seldom have sex chromosomes, so only numbered ones count."""
+    """Warn of autosomes that the study, as it was read, has and the reference lacks.
+
+    References seldom have sex chromosomes, so those do not count.
+    """
     ours, theirs = (chromosomes_in(table["chrom"]) for table in (stats.table, reference))
     lost = sorted(int(key) for key in ours - theirs if key.isdecimal() and 0 < int(key) <= _AUTOSOMES)
     if not (lost and ours & theirs):
@@ -28,20 +31,25 @@ def lacking_chromosomes(stats: SumStats, reference: pl.DataFrame, source: str) -
     return (f"{source} lacks chromosome(s) {', '.join(map(str, lost))} of {stats.name}, so h2 leaves them out.",)
 
 
-def short_blocks(design: Design, n_blocks: int) -> tuple[str, ...]:
-    return too_many_blocks(n_blocks, design.sound_blocks)
+def short_blocks(design: LDScoreDesign, n_blocks: int) -> tuple[str, ...]:
+    """Warn if `n_blocks` jackknife blocks are too short for the reach of LD in this design."""
+    return too_many_blocks(n_blocks, design.independent_blocks)
 
 
-def too_many_blocks(n_blocks: int, sound: int) -> tuple[str, ...]:
+def too_many_blocks(n_blocks: int, independent: int) -> tuple[str, ...]:
+    """Warn if there are over twice as many jackknife blocks as `independent`, the most that LD leaves independent."""
     message = (
-        f"{n_blocks:,} jackknife blocks are short beside the reach of LD, so standard errors may be too small. "
-        f"Give --n-blocks {sound}."
+        f"{n_blocks:,} jackknife blocks are short for the range of LD, so standard errors may be too small. "
+        f"Give --n-blocks {independent}."
     )
-    return (message,) if n_blocks > 2 * sound else ()
+    return (message,) if n_blocks > 2 * independent else ()
 
 
-def dominated(stats: SumStats) -> tuple[str, ...]:
-    """For the estimators that do not allow for major loci. `stats` has the variants that were fitted."""
+def dominated_by_major_loci(stats: SumStats) -> tuple[str, ...]:
+    """Warn if major loci hold most of the signal, for the estimators that assume many small effects.
+
+    `stats` has the variants that were fitted.
+    """
     chi2, limit = np.square(stats.table["z"].to_numpy()), outlier_limit(stats.table["n"].to_numpy())
     n_blocks = min(FEWEST_BLOCKS, chi2.size)
     large = chi2[(chi2 >= limit) & in_blocks(major_blocks(chi2, n_blocks), chi2.size, n_blocks)]
@@ -54,8 +62,12 @@ def dominated(stats: SumStats) -> tuple[str, ...]:
     )
 
 
-def above_one(name: str, h2: Estimate, to_liability: float | None = None) -> tuple[str, ...]:
-    """A failure. Where cases are oversampled, h2 on the observed scale may pass 1, and only the liability's may not."""
+def h2_above_one(name: str, h2: Estimate, to_liability: float | None = None) -> tuple[str, ...]:
+    """Give a failure if h2 is more than two standard errors above 1.
+
+    Where cases are oversampled, h2 on the observed scale may pass 1, and only that of the liability may not.
+    `to_liability` is the factor between them.
+    """
     value, se = value_and_se(scaled(h2, min(to_liability or 1, 1)))
     message = (
         f"{name}: h2 is {value:.2f}, well above 1. Check N (--n), that the LD is of the study's population, and that "

@@ -13,8 +13,8 @@ from bayesgen_cli.data.result import SUMMARY_SCHEMA, Methods, Result
 from bayesgen_cli.data.sumstats import SumStats
 from bayesgen_cli.execution.stages import Stages, joined
 from bayesgen_cli.inference.jackknife import Jackknifed
-from bayesgen_cli.models.ldsc.checks import above_one, dominated, short_blocks
-from bayesgen_cli.models.ldsc.fourier import FourierRegression, Moments, plan_fourier_scores
+from bayesgen_cli.models.ldsc.checks import dominated_by_major_loci, h2_above_one, short_blocks
+from bayesgen_cli.models.ldsc.fourier import FourierRegression, ZMoments, plan_fourier_scores
 from bayesgen_cli.models.ldsc.heritability import DEFAULTS, Settings, check_count
 from bayesgen_cli.models.ldsc.mixture_bounds import MixtureProfile
 from bayesgen_cli.models.ldsc.scored import Scored, match_study, plan_with_panel
@@ -23,10 +23,12 @@ from bayesgen_kernels.arrays import Floats, Singles
 
 TABLES = ("mixture", "summary", "discoveries")
 _MOST_BLOCKS = 100
+"""The mixture is fitted again for each jackknife block, so there are at most this many by default."""
 FACTORS = (1.0, 2.0, 5.0, 10.0, 100.0)
 SIGNIFICANCE = 5e-8
 _QUANTILES = (10, 50, 90)
-_LEAST_NOISE = 0.5
+_LEAST_INTERCEPT = 0.5
+"""A lower intercept fails the run. The mixture is what remains once that noise is removed, so it would be wrong."""
 _MIXTURE = (
     "variance",
     "h2_per_locus",
@@ -41,7 +43,7 @@ _DISCOVERIES = ("factor", "n", "loci", "loci_se", "h2_share", "h2_share_se")
 
 
 def _quantile_rows(variances: Floats, shares: Jackknifed, profile: MixtureProfile) -> pl.DataFrame:
-    """Quantiles of a squared effect, weighted by heritability.
+    """Make the summary's rows for the quantiles of a locus's h2, weighted by heritability.
 
     The profile allows for the shares' bound at 0, and the jackknife on the log scale for a tail of a few large loci.
     Each interval spans both.
@@ -58,14 +60,17 @@ def _quantile_rows(variances: Floats, shares: Jackknifed, profile: MixtureProfil
 
 
 def _cumulative_limits(cumulative: Jackknifed, profile: MixtureProfile) -> tuple[Floats, Floats]:
-    """They span the profile's limits and the jackknife's."""
+    """Return 95% limits for the cumulative shares, which span both the profile's and the jackknife's."""
     profiled = np.transpose([profile.share_limits(parts) for parts in np.tri(cumulative.estimate.size)])
     limits = np.vstack([profiled, *cumulative.satterthwaite_interval()]).clip(0, 1)
     return limits.min(axis=0), limits.max(axis=0)
 
 
 def _discoveries(variances: Floats, shares: Jackknifed, total: Floats, factor: float, p: float) -> list[float]:
-    """The significant loci and their share of h2, each with its standard error. `total` is N times h2."""
+    """Predict the significant loci at `factor` times N, and their share of h2, each with its standard error.
+
+    `total` is N times h2. A component of variance s holds total * share / s loci, whose z have variance 1 + factor * s.
+    """
     spread = 1 + factor * variances
     passing, passing_by_size = (chdtrc(df, chdtri(1, p) / spread) for df in (1, 3))
     loci = Jackknifed(total * (shares.values @ (passing / variances)))
@@ -74,13 +79,13 @@ def _discoveries(variances: Floats, shares: Jackknifed, total: Floats, factor: f
 
 
 def _positive_rows(logarithms: dict[str, Jackknifed], n_blocks: int) -> pl.DataFrame:
-    """Intervals are made on the log scale."""
+    """Make summary rows for positive quantities from their logarithms, so that their intervals are positive too."""
     table = summary_table(logarithms, n_blocks).with_columns(pl.col("estimate", "lower", "upper").exp())
     return table.with_columns(pl.col("sd") * pl.col("estimate"))
 
 
-def _doubts(moments: Moments) -> tuple[str | None, list[str]]:
-    """Why there is no mixture, if there is none; and warnings."""
+def _mixture_problems(moments: ZMoments) -> tuple[str | None, list[str]]:
+    """Return the reason why the mixture is undefined, or None, and any warnings."""
     if not (moments.slope.values > 0).all():
         return "h2 is not clearly positive, so the effect sizes are undefined.", []
     if moments.fourth.estimate < 2 * moments.fourth.se:
@@ -96,7 +101,7 @@ def fit_effect_sizes(
     p: float = SIGNIFICANCE,
     published: bool = False,
 ) -> Result:
-    """`scores` are the rows of `fourier_scores` for the study's variants."""
+    """Fit the mixture and make the result of `effect_sizes`. `scores` has the study's rows of `fourier_scores`."""
     z, n, design = scored.column("z"), float(scored.column("n").mean()), scored.design
     n_blocks = settings.n_blocks or min(design.n_blocks, _MOST_BLOCKS)
     check_count(z.size, n_blocks, design, scored.study.stats.source)
@@ -105,9 +110,9 @@ def fit_effect_sizes(
     total = moments.slope.values * design.categories.counts.sum()
     noise: Estimate = moments.noise if settings.intercept is None else (settings.intercept, None)
     summary = summary_table({"h2": Jackknifed(total / n), "intercept": noise}, n_blocks)
-    undefined, warnings = _doubts(moments)
+    undefined, warnings = _mixture_problems(moments)
     failures: tuple[str, ...] = ()
-    if moments.noise.values.min() < _LEAST_NOISE:
+    if moments.noise.values.min() < _LEAST_INTERCEPT:
         failures = (
             f"the intercept is {moments.noise.estimate:.2f}, so the noise is misjudged. Give --intercept-h2 1.",
         )
@@ -135,8 +140,8 @@ def fit_effect_sizes(
         ("oconnor2021",),
     )
     warnings = [*scored.study.warnings, *short_blocks(design, n_blocks), *warnings]
-    failures += above_one(scored.study.stats.name, Jackknifed(total / n))
-    failures += dominated(scored.study.stats) if undefined else ()
+    failures += h2_above_one(scored.study.stats.name, Jackknifed(total / n))
+    failures += dominated_by_major_loci(scored.study.stats) if undefined else ()
     tables = dict(zip(TABLES, (mixture, summary, discoveries), strict=True))
     record = {"model": "FMR", "n_variants": z.size}
     return Result(tables, {}, scored.study.stats.dropped, methods, failures, tuple(warnings), record)

@@ -1,4 +1,4 @@
-"""Each annotation's coefficient, share of heritability and enrichment."""
+"""Each annotation's coefficient, share of heritability and enrichment (Finucane et al. 2015)."""
 
 import math
 
@@ -8,18 +8,23 @@ import polars as pl
 from bayesgen_cli.data.ld_scores import Categories
 from bayesgen_cli.data.p_values import SMALLEST_P
 from bayesgen_cli.inference.jackknife import Jackknifed
-from bayesgen_cli.models.ld.score_regression import Fit
+from bayesgen_cli.models.ld.score_regression import LDScoreFit
 from bayesgen_kernels.arrays import Floats
 
 _SHARE_COLUMNS = ("share_variants", "h2", "h2_se", "share_h2", "share_h2_se", "enrichment", "enrichment_se")
 
 
 def _with_se(name: str, values: Floats) -> dict[str, Floats]:
+    """Turn a jackknife's rows into the columns `name` and `name_se`."""
     found = Jackknifed(values)
     return {name: found.estimate, f"{name}_se": found.se}
 
 
-def _shares(fit: Fit, categories: Categories) -> dict[str, Floats]:
+def _shares(fit: LDScoreFit, categories: Categories) -> dict[str, Floats]:
+    """Return each annotation's h2, share and enrichment, with the test of that. They are NaN if the overlap is unknown.
+
+    An annotation's h2 counts every annotation that its variants are in, so it is its entry of tau'A'A.
+    """
     from scipy.special import stdtr
 
     counts, overlap = categories.counts, categories.overlap
@@ -43,7 +48,8 @@ def _shares(fit: Fit, categories: Categories) -> dict[str, Floats]:
     }
 
 
-def enrichment_table(fit: Fit, categories: Categories) -> pl.DataFrame:
+def enrichment_table(fit: LDScoreFit, categories: Categories) -> pl.DataFrame:
+    """Make the table `enrichment`, with a row for each annotation."""
     with np.errstate(all="ignore"):
         columns = _shares(fit, categories) | _with_se("coefficient", fit.tau.values)
         columns["coefficient_z"] = fit.tau.estimate / fit.tau.se

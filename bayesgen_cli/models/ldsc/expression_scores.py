@@ -13,7 +13,7 @@ from bayesgen_cli.data.chromosomes import chromosome_key, chromosome_keys
 from bayesgen_cli.data.dropped import dropped_rows
 from bayesgen_cli.data.expression import Eqtls, Expression
 from bayesgen_cli.data.genotypes import VARIANT_COLUMNS, Genotypes
-from bayesgen_cli.data.ld import less_chance
+from bayesgen_cli.data.ld import unbiased_r2
 from bayesgen_cli.data.ld_scores import BASE
 from bayesgen_cli.data.result import Methods
 from bayesgen_cli.execution.stages import Stages, over_items
@@ -21,39 +21,49 @@ from bayesgen_cli.models.ldsc.scored import Scored
 from bayesgen_kernels.arrays import Floats, Ints, Singles
 
 CIS_KB = 500.0
+"""By default, a gene's cis variants lie within this distance of it."""
 FEWEST_CIS_VARIANTS = 10
+"""A gene with fewer cis variants is dropped."""
 _TOO_FEW = f"under {FEWEST_CIS_VARIANTS} of the regression's variants are near it"
 _H2_GRID = np.linspace(0, 0.995, 200)[:, None]
 _SELECTED_Z = 2.0
+"""A file in which nearly every |z| is above this holds only significant eQTLs, which would bias the scores."""
 
 
 @dataclass(frozen=True)
-class Gene:
+class GeneTerms:
+    """One gene's cis heritability, and what it adds to the expression scores of its cis variants."""
+
     name: str
     cis_h2: float
     rows: Ints
-    """Of the regression."""
+    """These are the cis variants' rows of the regression."""
     terms: Singles
-    """What it adds to each one's score: r squared, less its chance part."""
+    """Each is a variant's unbiased r² with the gene's expression."""
     n: float
-    """The samples behind those, less any covariates."""
+    """This is the number of samples behind those, less any covariates."""
 
     @property
     def noise(self) -> Singles:
-        """The sampling variance of each term."""
+        """Return the sampling variance of each term, which is (4 r² (1 - r²)² + 2 / n) / n."""
         return (4 * self.terms * np.square(1 - self.terms) + 2 / self.n) / self.n
 
 
 @dataclass(frozen=True)
 class GeneScores:
-    genes: Sequence[Gene]
+    """The genes that can be used, with those that were dropped and a sentence on where their terms came from."""
+
+    genes: Sequence[GeneTerms]
     dropped: pl.DataFrame
     methods: Methods
     source: str
 
 
 def from_eqtls(scored: Scored, eqtls: Eqtls) -> GeneScores:
-    """`eqtls` were read for the variants of `scored`. A gene's cis h2 is by LD score regression, through the origin."""
+    """Compute expression scores from eQTL statistics, which were read for the variants of `scored`.
+
+    A pair's r² is z² / (z² + n - 2), and a gene's cis h2 is estimated by LD score regression through the origin.
+    """
     if eqtls.pairs.select((pl.col("z").abs() > _SELECTED_Z).mean()).item() > 0.99:
         raise InputError(f"{eqtls.source}: nearly every pair is significant. Give all tested pairs, not only the hits.")
     design, index, names = scored.design, scored.study.index, scored.design.categories.names
@@ -64,14 +74,16 @@ def from_eqtls(scored: Scored, eqtls: Eqtls) -> GeneScores:
     runs = pairs["gene"].rle().struct.unnest()
     cuts = runs["len"].cum_sum().to_numpy()[:-1]
     y, n = pairs["z"].to_numpy() ** 2, pairs["n"].to_numpy()
-    by_gene = np.split(pairs["index"].to_numpy(), cuts), np.split(less_chance(y / (y + n - 2), n - 2), cuts)
+    by_gene = np.split(pairs["index"].to_numpy(), cuts), np.split(unbiased_r2(y / (y + n - 2), n - 2), cuts)
     genes, lost = [], []
     for name, rows, terms, sizes in zip(runs["value"].cast(pl.String), *by_gene, np.split(n, cuts), strict=True):
         if rows.size < FEWEST_CIS_VARIANTS:
             lost.append(name)
             continue
         counted = counted_per_row * (index[rows[-1]] - index[rows[0]] + 1)
-        genes.append(Gene(name, float(counted * np.mean(terms / scores[rows])), rows, terms, 1 / np.mean(1 / sizes)))
+        genes.append(
+            GeneTerms(name, float(counted * np.mean(terms / scores[rows])), rows, terms, 1 / np.mean(1 / sizes))
+        )
     methods = Methods("Expression scores and cis heritabilities came from eQTL summary statistics.")
     dropped = pl.concat([eqtls.dropped, dropped_rows("gene", sorted(lost), _TOO_FEW)])
     return GeneScores(genes, dropped, methods, eqtls.source)
@@ -93,7 +105,10 @@ def cis_heritability(x: Floats, y: Floats, dof: int) -> float:
 
 
 def _unit_rows(rows: np.ndarray, basis: Floats) -> Floats:
-    """Gaps at the mean, covariates out, and length 1; or 0 for a row that leaves nothing."""
+    """Impute each row's missing values by its mean, project out the covariates' `basis`, and scale it to length 1.
+
+    A row that the covariates explain becomes 0.
+    """
     known = ~np.isnan(rows)
     means = np.where(known, rows, 0).sum(axis=1, dtype=float) / known.sum(axis=1).clip(1)
     centred = np.where(known, rows - means[:, None], 0)
@@ -105,6 +120,7 @@ def _unit_rows(rows: np.ndarray, basis: Floats) -> Floats:
 
 
 def _windows(variants: pl.DataFrame, genes: pl.DataFrame, reach: float) -> Iterator[tuple[int, Ints]]:
+    """Yield each gene's number, and the rows of the variants within `reach` bases of it."""
     placed = variants.select("pos", key=chromosome_keys(variants["chrom"])).with_row_index().sort("pos", "index")
     chromosomes = {key: (part["pos"].to_numpy(), part["index"].to_numpy()) for (key,), part in placed.group_by("key")}
     for number, (key, pos) in enumerate(genes.select(chromosome_key("chrom"), "pos").iter_rows()):
@@ -126,7 +142,7 @@ def plan_from_individuals(
     basis = np.linalg.qr(expression.design)[0]
     dof = len(basis) - basis.shape[1]
 
-    def fit(window: tuple[int, Ints]) -> Gene | str:
+    def fit(window: tuple[int, Ints]) -> GeneTerms | str:
         number, near = window
         if near.size < FEWEST_CIS_VARIANTS:
             return _TOO_FEW
@@ -138,15 +154,15 @@ def plan_from_individuals(
             return "its expression, or every variant near it, is constant"
         if (h2 := cis_heritability(x, y, dof)) == 0:
             return "its cis h2 is 0"
-        terms = less_chance((x @ y) ** 2, dof - 1) * x.any(axis=1)
-        return Gene(expression.genes["gene"][number], h2, rows[near], terms.astype(np.float32), dof)
+        terms = unbiased_r2((x @ y) ** 2, dof - 1) * x.any(axis=1)
+        return GeneTerms(expression.genes["gene"][number], h2, rows[near], terms.astype(np.float32), dof)
 
     methods = Methods(
         f"Expression scores came from each gene's correlations with the variants within {cis_kb:g} kb, in "
         f"{len(basis):,} samples, and cis heritabilities from REML."
     )
 
-    def gather(fitted: Iterator[Gene | str]) -> GeneScores:
+    def gather(fitted: Iterator[GeneTerms | str]) -> GeneScores:
         outcomes = []
         with progress("Genes") as update:
             for outcome in fitted:
@@ -154,7 +170,7 @@ def plan_from_individuals(
                 update(len(outcomes), expression.genes.height)
         reasons = pl.Series([outcome if isinstance(outcome, str) else None for outcome in outcomes], dtype=pl.String)
         lost = expression.genes.select(kind=pl.lit("gene"), id="gene", reason=reasons).drop_nulls().sort("id")
-        genes = [outcome for outcome in outcomes if isinstance(outcome, Gene)]
+        genes = [outcome for outcome in outcomes if isinstance(outcome, GeneTerms)]
         return GeneScores(genes, pl.concat([genotypes.dropped, expression.dropped, lost]), methods, expression.source)
 
     return over_items("genes", fit, _windows(shared.variants, expression.genes, 1000 * cis_kb), threads, gather)

@@ -1,4 +1,4 @@
-"""Fourier mixture regression: how heritability is spread over effects of each size.
+"""Fourier mixture regression (O'Connor 2021): how heritability is spread over effects of each size.
 
 A share w_K of it lies in normal effects of variance s_K, in units of chi-square. With noise of variance v and h2 per
 variant of h, z's characteristic function gives each variant an equation for every time t, which holds on average:
@@ -20,7 +20,7 @@ from itertools import pairwise
 import numpy as np
 from scipy.optimize import nnls
 
-from bayesgen_cli.data.ld import LDPanel, less_chance
+from bayesgen_cli.data.ld import LDPanel, unbiased_r2
 from bayesgen_cli.execution.stages import Stages
 from bayesgen_cli.inference.jackknife import Jackknifed, block_bounds, block_products, leave_one_out, solve_blocks
 from bayesgen_cli.models.ld.sums import plan_strip_sums
@@ -29,13 +29,16 @@ from bayesgen_kernels.arrays import Floats, Singles, aligned_zeros
 from bayesgen_kernels.ld.tabulated import N_FUNCTIONS, add_tabulated
 
 _GRID = 2.0 ** np.arange(-7, 6)
-"""The variances over their mean, and the squared times over its inverse. Their products take only 25 values."""
+"""These are the components' variances over their mean, and the squared times over its inverse."""
 _ARGUMENTS = 2.0 ** np.arange(-14, 11)
+"""F is needed at the products of two entries of `_GRID`, which take only these values."""
 _L2, _L4, _ONE = range(_ARGUMENTS.size, _ARGUMENTS.size + 3)
 _STEPS = 512
+"""The functions of r are tabulated at this many steps of |r|."""
 _MOMENT_WEIGHT = 1e4
-"""Enough to make the two moments constraints."""
+"""The two moments' equations have this much more weight than the others, which makes them constraints."""
 _LEAST_INSTRUMENT = 1e-4
+"""The scores are nearly collinear, so directions with a smaller relative eigenvalue are not used as instruments."""
 _ROWS_AT_ONCE = 1 << 13
 
 
@@ -49,11 +52,11 @@ def fourier_scores(panel: LDPanel, threads: int = 1) -> Singles:
 
 def plan_fourier_scores(panel: LDPanel, threads: int = 1) -> Stages[Singles]:
     """Plan `fourier_scores`, with a unit for each strip of the panel."""
-    r2, spare = np.linspace(0, 1, _STEPS + 1)[:, None] ** 2, panel.n_samples - 2
+    r2, df = np.linspace(0, 1, _STEPS + 1)[:, None] ** 2, panel.n_samples - 2
     arguments = np.append(_ARGUMENTS, 0)
     table = aligned_zeros((_STEPS + 1, N_FUNCTIONS))
-    table[:, :_L4] = np.exp(-arguments * r2 / 2) * less_chance(r2, spare + arguments)
-    noise = (1 - r2) ** 2 / (spare + 1)
+    table[:, :_L4] = np.exp(-arguments * r2 / 2) * unbiased_r2(r2, df + arguments)
+    noise = (1 - r2) ** 2 / (df + 1)
     table[:, _L4:_ONE] = r2**2 - 6 * r2 * noise + 3 * noise**2
 
     def of_strip(start: int, strip: Singles) -> Singles:
@@ -72,12 +75,17 @@ def plan_fourier_scores(panel: LDPanel, threads: int = 1) -> Stages[Singles]:
 
 
 @dataclass(frozen=True)
-class Moments:
+class ZMoments:
+    """The jackknifed moments of z.
+
+    `noise` is the intercept v, `slope` is h, and `mean_signal` is the mean z² less v.
+    """
+
     noise: Jackknifed
     slope: Jackknifed
     mean_signal: Jackknifed
     fourth: Jackknifed
-    """The slope of the fourth moment's equation on l4."""
+    """This is the slope of the fourth moment's equation on l4."""
 
 
 class FourierRegression:
@@ -88,7 +96,8 @@ class FourierRegression:
         self.bounds = block_bounds(z.size, n_blocks)
         self.l2, self.l4 = scores[:, _L2].astype(float), scores[:, _L4].astype(float)
 
-    def moments(self, intercept: float | None) -> Moments:
+    def moments(self, intercept: float | None) -> ZMoments:
+        """Fit the equations of the second and fourth moments. `intercept` is None if it is to be estimated."""
         y, l2, l4, ones = self.z**2, self.l2, self.l4, np.ones(self.z.size)
         left = np.column_stack([l2, ones, l4]) * self.weights[:, None]
         sums = block_products(left, np.column_stack([l2, ones, y, y * y, y * l2, l4]), self.bounds)
@@ -100,11 +109,14 @@ class FourierRegression:
         at_l2, at_one, at_y, at_yy, at_yl2, at_l4 = leave_one_out(sums[:, 2]).T
         fourth = (_fourth_cumulant(at_yy, at_y, at_one, v) - h * (at_yl2 - v * at_l2)) / at_l4
         totals = leave_one_out(np.add.reduceat(np.column_stack([y, ones]), self.bounds[:-1]))
-        return Moments(*map(Jackknifed, (v, h, totals[:, 0] / totals[:, 1] - v, fourth)))
+        return ZMoments(*map(Jackknifed, (v, h, totals[:, 0] / totals[:, 1] - v, fourth)))
 
     def _block_sums(self, times: Floats, v: float) -> tuple[Floats, Floats, Floats]:
-        """Weighted products of the scores, without each block: with themselves; and for each time, of its own F with
-        F cos tz, cos tz and z sin tz. Last, the mean square of each time's left side."""
+        """Return the weighted sums that the equations need, in all and without each block.
+
+        The first are the scores' products with themselves. The second are, for each time, the products of its own F
+        with F cos tz, cos tz and z sin tz. Last comes the mean square of each time's left side.
+        """
         size, width, n_blocks = _GRID.size, self.scores.shape[1], self.bounds.size - 1
         gram, waves = np.zeros((n_blocks, width, width)), np.zeros((n_blocks, times.size, size, size + 2))
         squares = np.zeros(times.size)
@@ -122,8 +134,11 @@ class FourierRegression:
                     waves[block, k] += weighted[k : k + size] @ right.T
         return leave_one_out(gram), leave_one_out(waves), squares / self.z.size
 
-    def shares(self, moments: Moments, published: bool = False) -> tuple[Floats, Jackknifed, MixtureProfile]:
-        """The components' variances, their shares, and the other mixtures that fit."""
+    def shares(self, moments: ZMoments, published: bool = False) -> tuple[Floats, Jackknifed, MixtureProfile]:
+        """Fit the mixture by non-negative least squares.
+
+        It returns the components' variances, their shares of h2, and the profile of the other mixtures that fit.
+        """
         v, h, signal, y = moments.noise.values, moments.slope.values, moments.mean_signal.values, self.z**2
         background = h[0] * max(self.l2.mean() - 1, 0)
         # No distribution is narrower than that of equal effects at every variant.
@@ -154,11 +169,12 @@ class FourierRegression:
 
 
 def _fourth_cumulant(yy: Floats, y: Floats, one: Floats | float, v: Floats | float) -> Floats:
-    """A third of the fourth moment, without its noise."""
+    """Return (z⁴ - 6 v z² + 3 v²) / 3 from z⁴, z² and 1, or from their sums. That removes the noise from z⁴."""
     return (yy - 6 * v * y + 3 * v * v * one) / 3
 
 
 def _non_negative(xtx: Floats, xty: Floats) -> Floats:
+    """Solve the normal equations under the constraint that no coefficient is negative."""
     scale = np.sqrt(xtx.diagonal())
     values, vectors = np.linalg.eigh(xtx / scale / scale[:, None])
     real = values > 1e-14 * values[-1]

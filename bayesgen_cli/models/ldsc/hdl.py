@@ -17,14 +17,14 @@ from bayesgen_cli.execution.blas import with_one_blas_thread
 from bayesgen_cli.execution.stages import Stages, joined
 from bayesgen_cli.inference.jackknife import N_BLOCKS, Jackknifed, block_bounds, leave_one_out
 from bayesgen_cli.models.ld.blocks import find_blocks
-from bayesgen_cli.models.ldsc.checks import above_one, lacking_chromosomes
-from bayesgen_cli.models.ldsc.hdl_bands import Bands, band_edges
-from bayesgen_cli.models.ldsc.hdl_fit import CURE, fit, ld_is_exact, make_cells, mismatch, refit
+from bayesgen_cli.models.ldsc.checks import h2_above_one, lacking_chromosomes
+from bayesgen_cli.models.ldsc.hdl_bands import EigenBands, band_edges
+from bayesgen_cli.models.ldsc.hdl_fit import CURE, fit, ld_is_in_sample, make_cells, mismatch, refit
 from bayesgen_cli.models.ldsc.hdl_settings import HdlSettings
 from bayesgen_cli.models.ldsc.hdl_study import (
-    Group,
+    HdlTraits,
+    TraitGroup,
     TraitPair,
-    Traits,
     all_dropped,
     blocks_of,
     counted_variants,
@@ -34,7 +34,7 @@ from bayesgen_cli.models.ldsc.hdl_study import (
 )
 from bayesgen_cli.models.ldsc.tables import (
     Estimate,
-    Pair,
+    PairEstimates,
     correlate,
     pair_notes,
     pairs_table,
@@ -43,39 +43,49 @@ from bayesgen_cli.models.ldsc.tables import (
     with_panel_error,
 )
 
-FEWEST_BLOCKS, _SMALLEST_CUT = 5, 80
+FEWEST_BLOCKS = 5
+"""The jackknife needs this many LD blocks."""
+_SMALLEST_CUT = 80
+"""A panel with too few is cut again only if that leaves room for blocks of this many variants."""
 
 
 @dataclass(frozen=True)
 class HdlFit:
-    """Of one trait, or of a pair."""
+    """The genome-wide fit of one trait, or of a pair."""
 
     pair: TraitPair
-    exact: bool
-    """The panel's LD is the study's own."""
+    in_sample: bool
+    """The LD was taken as in-sample."""
     n_variants: int
     theta: Jackknifed
-    """With the first component on the scale of heritability."""
+    """It has the entries 11, 12 and 22 of the genetic covariance, on the scale of h2, then those of the intercept, and
+    then those of the nugget.
+    """
     n_panel: float
+    """This is the size of an external panel, and is infinite for in-sample LD."""
     mismatch: str | None
+    """This is the failure to report if z does not follow the LD."""
 
     def __getitem__(self, entry: int) -> Jackknifed:
         return Jackknifed(self.theta.values[:, entry])
 
     @property
     def found(self) -> bool:
+        """Tell whether the likelihood had a maximum, with all the data and without each block."""
         return bool(np.isfinite(self.theta.values).all())
 
     def genetic(self, entry: int) -> Estimate:
+        """Return an h2 or genetic covariance, with the panel's error added to its standard error."""
         return with_panel_error(self[entry], self.n_panel)
 
     def alone(self) -> dict[str, Estimate]:
+        """Return the first trait's h2, intercept and nugget."""
         return {"h2": self.genetic(0), "intercept": self[3], "nugget": self[6]}
 
 
 def _plan_jackknife_sums(
-    panel: LDPanel, traits: Traits, group: Group, settings: HdlSettings, n_blocks: int, threads: int
-) -> Stages[Bands]:
+    panel: LDPanel, traits: HdlTraits, group: TraitGroup, settings: HdlSettings, n_blocks: int, threads: int
+) -> Stages[EigenBands]:
     """Plan the sums of the bands over all LD blocks, followed by the sums without each jackknife run of blocks."""
     blocks, edges = blocks_of(group, panel), band_edges(settings.min_eigenvalue)
     if len(blocks) < FEWEST_BLOCKS:
@@ -87,30 +97,34 @@ def _plan_jackknife_sums(
     count = min(n_blocks, len(blocks))
     runs = np.repeat(np.arange(count), np.diff(block_bounds(len(blocks), count)))
 
-    def add_up(by_block: Iterator[Bands]) -> Bands:
+    def add_up(by_block: Iterator[EigenBands]) -> EigenBands:
         loadings, products = np.zeros((count, edges.size, 5)), np.zeros((count, edges.size, len(group.columns)))
         for run, bands in zip(runs, by_block, strict=True):
             loadings[run] += bands.loadings
             products[run] += bands.products
-        return Bands(leave_one_out(loadings), leave_one_out(products))
+        return EigenBands(leave_one_out(loadings), leave_one_out(products))
 
     return over_blocks(panel, traits, group, blocks, edges, threads, add_up)
 
 
 def _fit_group(
-    panel: LDPanel, traits: Traits, group: Group, settings: HdlSettings, counted: int, bands: Bands
+    panel: LDPanel, traits: HdlTraits, group: TraitGroup, settings: HdlSettings, counted: int, bands: EigenBands
 ) -> Iterator[HdlFit]:
     """Fit each trait and pair of a group from its jackknifed `bands`. h2 is that of `counted` variants."""
-    for pair, exact in ld_is_exact(Bands(bands.loadings[0], bands.products[0]), panel, traits, group, settings).items():
-        stack = make_cells(bands, group, pair, exact)
+    for pair, in_sample in ld_is_in_sample(
+        EigenBands(bands.loadings[0], bands.products[0]), panel, traits, group, settings
+    ).items():
+        stack = make_cells(bands, group, pair, in_sample)
         thetas = refit(stack, fit(stack[0], pair)[0], pair)
         fault = mismatch(thetas[0], float(Jackknifed(thetas[:, 6]).se), traits.names[pair[0]], panel)
         thetas[:, :3] *= traits.to_heritability(pair, counted)
-        yield HdlFit(pair, exact, group.index.size, Jackknifed(thetas), math.inf if exact else panel.n_samples, fault)
+        yield HdlFit(
+            pair, in_sample, group.index.size, Jackknifed(thetas), math.inf if in_sample else panel.n_samples, fault
+        )
 
 
 def plan_group(
-    panel: LDPanel, traits: Traits, group: Group, settings: HdlSettings, n_blocks: int, threads: int
+    panel: LDPanel, traits: HdlTraits, group: TraitGroup, settings: HdlSettings, n_blocks: int, threads: int
 ) -> Stages[list[HdlFit]]:
     """Plan the fits of a group's traits and pairs, with a jackknife over at most `n_blocks` runs of LD blocks."""
     counted = int(counted_variants(panel, settings).sum())
@@ -119,7 +133,7 @@ def plan_group(
 
 
 def with_enough_blocks(panel: LDPanel, threads: int) -> LDPanel:
-    """A small panel's are cut again, where LD is least. The effects across the new edges are allowed for."""
+    """Cut a panel that has too few blocks again, where LD is least. The fit allows for effects across the new edges."""
     largest = panel.n_variants // (FEWEST_BLOCKS + 1)
     if panel.n_blocks >= FEWEST_BLOCKS or largest < _SMALLEST_CUT:
         return panel
@@ -128,7 +142,7 @@ def with_enough_blocks(panel: LDPanel, threads: int) -> LDPanel:
 
 
 def _plan_fits(
-    traits: Traits,
+    traits: HdlTraits,
     panel: LDPanel,
     pairs: Sequence[TraitPair],
     settings: HdlSettings,
@@ -150,8 +164,13 @@ def _plan_fits(
 
 
 def _result_without_tables(
-    fits: dict[TraitPair, HdlFit], traits: Traits, groups: Sequence[Group], panel: LDPanel, settings: HdlSettings
+    fits: dict[TraitPair, HdlFit],
+    traits: HdlTraits,
+    groups: Sequence[TraitGroup],
+    panel: LDPanel,
+    settings: HdlSettings,
 ) -> Result:
+    """Make the part of the result that h2 and rg share: its messages, methods, dropped variants and record."""
     alone = [fits[trait, trait] for trait in range(len(traits.names))]
     failures = traits.dominated + tuple(fault for each in fits.values() if (fault := _fault(each, traits, panel)))
     record = {
@@ -159,22 +178,24 @@ def _result_without_tables(
         "n_variants": max(each.n_variants for each in alone),
         "n_panel_variants": panel.n_variants,
         "n_panel_samples": panel.n_samples,
-        "ld_sample": {traits.names[each.pair[0]]: "same" if each.exact else "other" for each in alone},
+        "ld_sample": {traits.names[each.pair[0]]: "same" if each.in_sample else "other" for each in alone},
     }
     dropped, methods = all_dropped(traits, groups, panel), _describe(list(fits.values()), panel, settings)
     return Result({}, {}, dropped, methods, failures, traits.warnings + _coverage_warnings(groups, panel), record)
 
 
-def _fault(each: HdlFit, traits: Traits, panel: LDPanel) -> str | None:
+def _fault(each: HdlFit, traits: HdlTraits, panel: LDPanel) -> str | None:
+    """Return a fit's failure, if it has no maximum, contradicts the LD or has an h2 well above 1."""
     first, second = each.pair
     name = " with ".join(traits.names[trait] for trait in dict.fromkeys(each.pair))
     if not each.found:
         return f"{name}: the likelihood has no clear maximum, as happens when {panel.name} has hardly any LD. {CURE}"
-    too_high = above_one(name, each.genetic(0), traits.factors[first] if traits.factors else None)
+    too_high = h2_above_one(name, each.genetic(0), traits.factors[first] if traits.factors else None)
     return None if first != second else each.mismatch or next(iter(too_high), None)
 
 
-def _coverage_warnings(groups: Sequence[Group], panel: LDPanel) -> tuple[str, ...]:
+def _coverage_warnings(groups: Sequence[TraitGroup], panel: LDPanel) -> tuple[str, ...]:
+    """Warn if over a tenth of the panel lies in blocks that have no summary statistics."""
     sizes = np.diff(panel.block_bounds)
     covered = min(sizes[list(blocks_of(group, panel))].sum() for group in groups) / panel.n_variants
     if covered > 0.9:
@@ -186,7 +207,8 @@ def _coverage_warnings(groups: Sequence[Group], panel: LDPanel) -> tuple[str, ..
 
 
 def _describe(fits: Sequence[HdlFit], panel: LDPanel, settings: HdlSettings) -> Methods:
-    corrected = not all(each.exact for each in fits)
+    """Write the methods paragraph."""
+    corrected = not all(each.in_sample for each in fits)
     return Methods(
         f"The high-definition likelihood (HDL) of the z scores was maximised, with the LD of {panel.n_variants:,} "
         f"variants in {panel.n_samples:,} people, in {panel.n_blocks:,} blocks, and eigenvalues above "
@@ -239,16 +261,19 @@ def hdl_h2(
     return plan_hdl_h2(stats, panel, prevalence=prevalence, settings=settings, n_blocks=n_blocks, threads=threads).run()
 
 
-def _correlation(each: HdlFit, names: tuple[str, str]) -> Pair:
+def _correlation(each: HdlFit, names: tuple[str, str]) -> PairEstimates:
+    """Turn a pair's fit into its row of `pairs`."""
     if not each.found:
-        return Pair(*names, n_variants=each.n_variants, note="rg is undefined: the likelihood has no clear maximum")
+        return PairEstimates(
+            *names, n_variants=each.n_variants, note="rg is undefined: the likelihood has no clear maximum"
+        )
     more = {name: each.genetic(entry) for name, entry in (("h2_1", 0), ("h2_2", 2), ("gencov", 1))}
     more |= {"gencov_intercept": each[4], "intercept_1": each[3], "intercept_2": each[5]}
     return correlate(names, (each[0], each[2]), each[1], each.n_variants, more)
 
 
 def plan_hdl_rg(
-    studies: Iterable[SumStats | Traits],
+    studies: Iterable[SumStats | HdlTraits],
     panel: LDPanel,
     *,
     prevalences: Sequence[Prevalence] | None = None,
@@ -266,8 +291,9 @@ def plan_hdl_rg(
 
 
 def _with_pair_tables(
-    traits: Traits, wanted: Sequence[TraitPair], fits: dict[TraitPair, HdlFit], result: Result
+    traits: HdlTraits, wanted: Sequence[TraitPair], fits: dict[TraitPair, HdlFit], result: Result
 ) -> Result:
+    """Add the tables `pairs` and `summary` to the result."""
     names = traits.names
     pairs = [_correlation(fits[pair], (names[pair[0]], names[pair[1]])) for pair in wanted]
     estimates: dict[str, Estimate] = {"rg": pairs[0].rg} if len(pairs) == 1 else {}
@@ -280,7 +306,7 @@ def _with_pair_tables(
 
 
 def hdl_rg(
-    studies: Iterable[SumStats | Traits],
+    studies: Iterable[SumStats | HdlTraits],
     panel: LDPanel,
     *,
     prevalences: Sequence[Prevalence] | None = None,

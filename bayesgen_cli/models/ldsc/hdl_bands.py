@@ -4,7 +4,7 @@ With R the study's LD, the z scores of a block have covariance c RR + a R + b I,
 may have an effect. So their squared projections on the panel's eigenvectors, added up within a band, have an
 expectation that is linear in (c, a, b). Its three coefficients are the band's *loadings*.
 
-If the panel holds other people, its small eigenvalues understate R in their directions and its large ones overstate
+If the panel is external, its small eigenvalues understate R in their directions and its large ones overstate
 it. For a panel of n with LD P, the resolvent G = (P - x)^-1 is close to (kR - x)^-1, where k = 1 - tr(PG) / n. So
 
     tr(R G) = tr(PG) / k    and    tr(RR G) = tr((PP - mP/n) G) / k^2,
@@ -20,42 +20,60 @@ import numpy as np
 from bayesgen_cli.data.ld import LDPanel
 from bayesgen_kernels.arrays import Floats, Ints
 
-_STEEPNESS, _EDGE_RATIO, _TOP_EDGE = 12, 1.5, 1500.0
+_STEEPNESS = 12
+"""This is q, the steepness of the smooth step at a band's edge."""
+_EDGE_RATIO = 1.5
+"""Each edge is this many times the one before, which gives about 24 bands."""
+_TOP_EDGE = 1500.0
+"""The last band holds all the eigenvalues above about this."""
 _POLES = np.exp(1j * np.pi * np.arange(1, _STEEPNESS, 2) / _STEEPNESS)
-"""Of a step at 1, but for their conjugates."""
+"""These and their conjugates are the poles of a step at 1."""
 _EMPTY = 1e-3
+"""A band with less than this count of eigenvalues is left out."""
 _MOST_FLANKING = 256
+"""This many variants beyond each edge of a block add their effects to RR."""
 
 
 @dataclass(frozen=True)
-class Bands:
-    """The last axis but one is the band. Those before it, if any, are blocks."""
+class EigenBands:
+    """Sums over each band of eigenvalues. The band is the last axis but one, and any before it are blocks."""
 
     loadings: Floats
-    """Columns: `SAME_SIGNAL`, `SAME_NOISE`, `OTHER_SIGNAL`, `OTHER_NOISE`, and the number of eigenvalues."""
+    """The columns are `IN_SAMPLE_SIGNAL`, `IN_SAMPLE_NOISE`, `EXTERNAL_SIGNAL`, `EXTERNAL_NOISE` and `COUNT`."""
     products: Floats
-    """A column for each pair of traits that was asked for."""
+    """It has a column for each pair of traits, with the sum of the products of their projected z."""
 
 
-SAME_SIGNAL, SAME_NOISE, OTHER_SIGNAL, OTHER_NOISE, COUNT = range(5)
+IN_SAMPLE_SIGNAL, IN_SAMPLE_NOISE, EXTERNAL_SIGNAL, EXTERNAL_NOISE, COUNT = range(5)
+"""These are the loadings of RR and of R for in-sample LD, the same two for an external panel, and the number of
+eigenvalues.
+"""
 
 
 def band_edges(lowest: float) -> Floats:
+    """Return the lower edges of the bands, from the eigenvalue `lowest` up."""
     return lowest * _EDGE_RATIO ** np.arange(np.log(_TOP_EDGE / lowest) // np.log(_EDGE_RATIO) + 1)
 
 
 def _between_steps(above: Floats) -> Floats:
+    """Turn sums above each edge into sums within each band."""
     return above - np.append(above[1:], np.zeros_like(above[:1]), axis=0)
 
 
 def membership(values: Floats, edges: Floats) -> Floats:
-    """Bands by eigenvalues. A column adds up to 1, unless it is near or below the lowest edge."""
+    """Return each eigenvalue's share in each band, as bands by eigenvalues.
+
+    A column adds up to 1, unless its eigenvalue is near or below the lowest edge.
+    """
     odds = (values / edges[:, None]) ** _STEEPNESS
     return _between_steps(odds / (1 + odds))
 
 
 def _population_loadings(values: Floats, signal: Floats, edges: Floats, n_samples: int) -> Floats:
-    """`signal` is the diagonal of PP - mP/n in the eigenvectors' basis."""
+    """Return each band's loadings of RR and of R in the population, from an external panel's eigenvalues.
+
+    `signal` is the diagonal of PP - mP/n in the basis of its eigenvectors.
+    """
     poles, sums = (edges[:, None] * _POLES).ravel(), np.column_stack([signal, values])
     traces = (1 / (values - poles[:, None])) @ sums
     k = 1 - traces[:, 1:] / n_samples
@@ -66,15 +84,21 @@ def _population_loadings(values: Floats, signal: Floats, edges: Floats, n_sample
 def _flanking_signal(
     panel: LDPanel, index: Ints, flanks: Ints, correlations: Floats, vectors: Floats, ld: Floats
 ) -> Floats:
-    """What the variants just outside a block add to RR, less what sampling adds. Their r is known within the window."""
+    """Return what the variants just outside a block add to the diagonal of RR in that basis, less sampling noise.
+
+    Their r with the block is known only within the window.
+    """
     known = np.maximum(flanks[:, None], index) < panel.reach[np.minimum(flanks[:, None], index)]
     known32, vectors32 = known.astype(np.float32), vectors.astype(np.float32)
     sampling = np.einsum("ij,ij->j", vectors32, (known32.T @ known32 * ld.astype(np.float32)) @ vectors32)
     return np.square(correlations.astype(np.float32) @ vectors32).sum(axis=0) - sampling / (panel.n_samples - 1)
 
 
-def block_bands(panel: LDPanel, block: int, index: Ints, scores: Floats, pairs: Ints, edges: Floats) -> Bands:
-    """`scores` is the block's variants `index` by traits, and a row of `pairs` names two of its columns."""
+def block_bands(panel: LDPanel, block: int, index: Ints, scores: Floats, pairs: Ints, edges: Floats) -> EigenBands:
+    """Decompose one block's LD, and sum the loadings and the products of projected z over each band.
+
+    `scores` has z, as the block's variants `index` by traits. Each row of `pairs` names two of its columns.
+    """
     start, stop = panel.block_bounds[block : block + 2]
     first = max(start - _MOST_FLANKING, np.searchsorted(panel.reach, index[0], "right"))
     around = np.arange(min(first, start), max(stop, min(stop + _MOST_FLANKING, panel.reach[index[-1]])))
@@ -96,4 +120,4 @@ def block_bands(panel: LDPanel, block: int, index: Ints, scores: Floats, pairs: 
     other = _population_loadings(values, debiased, edges, panel.n_samples - 1)
     loadings = np.column_stack([shares @ signal, shares @ values, other, shares.sum(axis=1)])
     used = loadings[:, COUNT:] > _EMPTY
-    return Bands(loadings * used, shares @ (projections[:, pairs[:, 0]] * projections[:, pairs[:, 1]]) * used)
+    return EigenBands(loadings * used, shares @ (projections[:, pairs[:, 0]] * projections[:, pairs[:, 1]]) * used)

@@ -6,15 +6,18 @@ from bayesgen_cli.base.errors import SettingError
 
 LD_SAMPLES = ("auto", "same", "other")
 DEFAULT_MIN_EIGENVALUE = 0.1
+"""Smaller eigenvalues are left out, since they are the most sensitive to any mismatch of LD."""
 
 
 @dataclass(frozen=True)
 class HdlSettings:
+    """The options that HDL and HDL-L share."""
+
     ld_sample: str = "auto"
-    """Whether the panel holds the study's own people, so that its LD is exact, or others."""
+    """This is "same" for in-sample LD, "other" for an external panel, or "auto" to let the likelihood choose."""
     min_eigenvalue: float = DEFAULT_MIN_EIGENVALUE
     common_only: bool = True
-    """h2 is that of the variants with MAF above 5%, as in LD score regression."""
+    """If this is set, h2 is that of the variants with MAF above 5%, as in LD score regression."""
 
     def __post_init__(self) -> None:
         if self.ld_sample not in LD_SAMPLES:

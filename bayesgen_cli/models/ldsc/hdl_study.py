@@ -18,60 +18,66 @@ from bayesgen_cli.data.liability import QUANTITATIVE, Prevalence
 from bayesgen_cli.data.proxy_signs import require_consistent_signs
 from bayesgen_cli.data.sumstats import SumStats, require_genome_wide
 from bayesgen_cli.execution.stages import Stages, Value, over_items
-from bayesgen_cli.models.ldsc.checks import dominated
-from bayesgen_cli.models.ldsc.hdl_bands import Bands, block_bands
+from bayesgen_cli.models.ldsc.checks import dominated_by_major_loci
+from bayesgen_cli.models.ldsc.hdl_bands import EigenBands, block_bands
 from bayesgen_cli.models.ldsc.hdl_settings import HdlSettings
 from bayesgen_kernels.arrays import Bools, Floats, Ints
 
 MOST_IN_BLOCK = 15_000
+"""A block has at most this many variants, since its decomposition takes time in their cube."""
 FEWEST_IN_PANEL = 300
+"""The correction for a panel's sampling noise is not trusted with fewer samples than this."""
 _LEAST_KEPT = 0.75
+"""A pair of traits keeps at least this share of its variants when it joins a group."""
 
 TraitPair = tuple[int, int]
 
 
 @dataclass(frozen=True)
-class Traits:
+class HdlTraits:
+    """The z scores of one or more studies at a panel's variants. Each sequence has an entry per trait."""
+
     names: list[str]
     sources: list[str]
     scores: list[Floats]
-    """Per trait and variant of the panel: z at the trait's median N, or NaN."""
+    """Each has a z for every variant of the panel, rescaled to the trait's median N, or NaN."""
     sizes: Floats
-    """The median N."""
+    """These are the median N."""
     dropped: pl.DataFrame
     warnings: tuple[str, ...] = ()
     factors: tuple[float | None, ...] = ()
-    """For the liability scale."""
+    """These convert h2 to the liability scale."""
     dominated: tuple[str, ...] = ()
-    """A message for each trait with most of its signal in a few loci, which spoils a genome-wide fit."""
+    """There is a failure here for each trait with most of its signal in a few loci, which spoils a genome-wide fit."""
 
     def to_heritability(self, pair: TraitPair, n_variants: int) -> Floats:
-        """What turns the signal's entries 11, 12 and 22 into the h2 and genetic covariance of so many variants."""
+        """Return the factors M / N that turn the signal's entries 11, 12 and 22 into h2 and genetic covariance."""
         first, second = self.sizes[list(pair)]
         return n_variants / np.array([first, np.sqrt(first * second), second])
 
 
 @dataclass(frozen=True)
-class Group:
-    """Traits that are analysed on the same variants, and so share each block's decomposition."""
+class TraitGroup:
+    """Traits that are analysed on the same variants, `index`, and so share each block's decomposition."""
 
     index: Ints
     pairs: list[TraitPair]
-    """The pairs that are answered here."""
+    """These are the pairs that the group fits."""
 
     @cached_property
     def traits(self) -> list[int]:
+        """List the traits that are in any of the pairs."""
         return sorted({trait for pair in self.pairs for trait in pair})
 
     @cached_property
     def columns(self) -> dict[TraitPair, int]:
-        """Of the bands' products."""
+        """Give each trait alone, and each pair, its column of the bands' products."""
         wanted = dict.fromkeys([*((trait, trait) for trait in self.traits), *self.pairs])
         return {pair: column for column, pair in enumerate(wanted)}
 
 
-def one_trait(stats: SumStats, panel: LDPanel, prevalence: Prevalence = QUANTITATIVE) -> Traits:
-    """All that HDL needs of a study, which is far smaller."""
+def one_trait(stats: SumStats, panel: LDPanel, prevalence: Prevalence = QUANTITATIVE) -> HdlTraits:
+    """Match a study to the panel, check its signs, and keep only what HDL needs, which is far smaller."""
     require_genome_wide(stats)
     factor, matched = prevalence.factor(stats), harmonise(stats, panel.variants, panel.name)
     if not (matched.stats.table["n"].to_numpy() > 0).all():
@@ -80,26 +86,29 @@ def one_trait(stats: SumStats, panel: LDPanel, prevalence: Prevalence = QUANTITA
     z, n = (matched.stats.table[column].to_numpy() for column in ("z", "n"))
     size, scores = np.median(n), np.full(panel.n_variants, np.nan)
     scores[matched.index] = z * np.sqrt(size / n)
-    notes = matched.warnings, (factor,), dominated(matched.stats)
-    return Traits([stats.name], [stats.source], [scores], np.array([size]), matched.stats.dropped, *notes)
+    notes = matched.warnings, (factor,), dominated_by_major_loci(matched.stats)
+    return HdlTraits([stats.name], [stats.source], [scores], np.array([size]), matched.stats.dropped, *notes)
 
 
 def line_up(
-    studies: Iterable[SumStats | Traits], panel: LDPanel, prevalences: Sequence[Prevalence] | None = None
-) -> Traits:
-    """Many can be read one after another. A study may have been through `one_trait` already."""
+    studies: Iterable[SumStats | HdlTraits], panel: LDPanel, prevalences: Sequence[Prevalence] | None = None
+) -> HdlTraits:
+    """Match each study to the panel, and join them. A study may have been through `one_trait` already.
+
+    `studies` may be a generator, since only one is needed in full at a time.
+    """
     if panel.n_samples < FEWEST_IN_PANEL:
         raise InputError(
             f"{panel.name}: HDL needs LD from at least {FEWEST_IN_PANEL} people, and this is from {panel.n_samples}. "
             "Use a larger panel, or `--method ldsc`."
         )
     parts = [
-        study if isinstance(study, Traits) else one_trait(study, panel, prevalence)
+        study if isinstance(study, HdlTraits) else one_trait(study, panel, prevalence)
         for study, prevalence in zip(studies, prevalences or repeat(QUANTITATIVE), strict=False)
     ]
     if len(parts) == 1:
         return parts[0]
-    return Traits(
+    return HdlTraits(
         [part.names[0] for part in parts],
         [part.sources[0] for part in parts],
         [part.scores[0] for part in parts],
@@ -112,7 +121,7 @@ def line_up(
 
 
 def counted_variants(panel: LDPanel, settings: HdlSettings) -> Ints:
-    """Per block, how many variants its h2 is of.
+    """Count the variants in each block that its h2 refers to, which by default are the common ones.
 
     Rare variants are mostly absent or barely seen, so to count them would credit each with a common one's share.
     """
@@ -122,8 +131,11 @@ def counted_variants(panel: LDPanel, settings: HdlSettings) -> Ints:
     return np.add.reduceat(counted, panel.block_bounds[:-1], dtype=np.int64)
 
 
-def group_pairs(traits: Traits, pairs: Sequence[TraitPair]) -> list[Group]:
-    """Absent variants cost precision but add no bias, so a pair may give up a quarter of its own to join a group."""
+def group_pairs(traits: HdlTraits, pairs: Sequence[TraitPair]) -> list[TraitGroup]:
+    """Sort the pairs into groups that share one set of variants, so that few decompositions are needed.
+
+    Absent variants cost precision but add no bias, so a pair may give up a quarter of its own to join a group.
+    """
     present = [np.isfinite(scores) for scores in traits.scores]
     by_coverage = sorted(range(len(present)), key=lambda trait: -np.count_nonzero(present[trait]))
     pending = {pair: np.count_nonzero(present[pair[0]] & present[pair[1]]) for pair in pairs}
@@ -135,12 +147,13 @@ def group_pairs(traits: Traits, pairs: Sequence[TraitPair]) -> list[Group]:
             useful = any(trait in pair and members.intersection(pair) for pair in pending)
             if useful and np.count_nonzero(fewer := shared & present[trait]) >= _LEAST_KEPT * pending[seed]:
                 members, shared = members | {trait}, fewer
-        groups.append(Group(np.flatnonzero(shared), [pair for pair in pending if members.issuperset(pair)]))
+        groups.append(TraitGroup(np.flatnonzero(shared), [pair for pair in pending if members.issuperset(pair)]))
         pending = {pair: count for pair, count in pending.items() if not members.issuperset(pair)}
     return groups
 
 
-def all_dropped(traits: Traits, groups: Sequence[Group], panel: LDPanel) -> pl.DataFrame:
+def all_dropped(traits: HdlTraits, groups: Sequence[TraitGroup], panel: LDPanel) -> pl.DataFrame:
+    """List the variants that the traits lost in matching, and those that a group left out."""
     unshared: Bools = np.zeros(panel.n_variants, bool)
     for group in groups:
         lacking = np.logical_or.reduce([np.isfinite(traits.scores[trait]) for trait in group.traits])
@@ -150,8 +163,8 @@ def all_dropped(traits: Traits, groups: Sequence[Group], panel: LDPanel) -> pl.D
     return pl.concat([traits.dropped, dropped_rows("variant", panel.variants["variant"].filter(unshared), reason)])
 
 
-def blocks_of(group: Group, panel: LDPanel) -> dict[int, Ints]:
-    """The group's variants in each block that has any."""
+def blocks_of(group: TraitGroup, panel: LDPanel) -> dict[int, Ints]:
+    """Return the group's variants in each block that has any. Stop if such a block is too large."""
     blocks = {block: group.index[part] for block, part in panel.by_block(group.index)}
     sizes = np.diff(panel.block_bounds)[list(blocks)]
     if sizes.size and sizes.max() > MOST_IN_BLOCK:
@@ -164,22 +177,22 @@ def blocks_of(group: Group, panel: LDPanel) -> dict[int, Ints]:
 
 def over_blocks(
     panel: LDPanel,
-    traits: Traits,
-    group: Group,
+    traits: HdlTraits,
+    group: TraitGroup,
     blocks: dict[int, Ints],
     edges: Floats,
     threads: int,
-    combine: Callable[[Iterator[Bands]], Value],
+    combine: Callable[[Iterator[EigenBands]], Value],
 ) -> Stages[Value]:
     """Make a unit of each of `blocks`, which reduces it to bands of eigenvalues. `combine` gets those in order."""
     members = group.traits
     pairs = np.searchsorted(members, np.array(list(group.columns)))
 
-    def reduce(block: int) -> Bands:
+    def reduce(block: int) -> EigenBands:
         scores = np.column_stack([traits.scores[trait][blocks[block]] for trait in members])
         return block_bands(panel, block, blocks[block], scores, pairs, edges)
 
-    def with_progress(outcomes: Iterator[Bands]) -> Iterator[Bands]:
+    def with_progress(outcomes: Iterator[EigenBands]) -> Iterator[EigenBands]:
         with progress("Decomposing LD, blocks") as update:
             for done, bands in enumerate(outcomes):
                 update(done, len(blocks))

@@ -12,30 +12,40 @@ from bayesgen_cli.data.ld_scores import BASE
 from bayesgen_cli.data.liability import QUANTITATIVE, Prevalence
 from bayesgen_cli.data.result import Methods, Result
 from bayesgen_cli.models.ld.major_loci import NO_BLOCKS, major_blocks
-from bayesgen_cli.models.ld.score_regression import Design, Fit, Response, regress
-from bayesgen_cli.models.ldsc.checks import above_one, dominated, outlier_limit, short_blocks
+from bayesgen_cli.models.ld.score_regression import LDScoreDesign, LDScoreFit, Response, regress
+from bayesgen_cli.models.ldsc.checks import dominated_by_major_loci, h2_above_one, outlier_limit, short_blocks
 from bayesgen_cli.models.ldsc.enrichment import enrichment_table
 from bayesgen_cli.models.ldsc.scored import Scored
 from bayesgen_cli.models.ldsc.tables import Estimate, scaled, summary_table, value_and_se
 from bayesgen_kernels.arrays import Bools, Floats, Ints
 
 TWO_STEP = 30.0
+"""ldsc's two-step estimator takes the intercept from the chi-squares below this."""
 _MEDIAN_CHI2 = 0.4549
+"""This is the null median of a chi-square, rounded as in ldsc, so that lambda_gc agrees with its figure."""
 _BINS, _MOST_BINNED = 50, 250_000
+"""The table `bins` has this many rows, whose edges are placed by a sample of at most this many variants."""
 
 
 @dataclass(frozen=True)
 class Settings:
-    """By default no variant is left out for its chi-square, since any such cut biases the regression."""
+    """The options of LD score regression.
+
+    By default no variant is left out for its chi-square, since any such cut biases the regression.
+    """
 
     intercept: float | None = None
-    """A value to fix it at."""
+    """The intercept is fixed at this, or is estimated if this is None."""
     two_step: float | bool | None = None
-    """Asks for ldsc's own figures. With a number, only chi-squares below it estimate the intercept. With True, every
-    default is ldsc's: two steps for h2 with one annotation, and a largest chi-square with several."""
+    """This asks for ldsc's own figures.
+
+    With a number, only chi-squares below it estimate the intercept. With True, every default is ldsc's: two steps for
+    h2 with one annotation, and a largest chi-square with several.
+    """
     chisq_max: float | None = None
+    """Variants with a chi-square of this or more are left out."""
     n_blocks: int | None = None
-    """By default as many as are long beside the reach of LD, up to 200."""
+    """By default the jackknife has as many blocks as are longer than the reach of LD, up to 200."""
 
     def __post_init__(self) -> None:
         for option, value in (("--two-step", self.two_step), ("--chisq-max", self.chisq_max)):
@@ -46,17 +56,21 @@ class Settings:
 
     @property
     def follows_ldsc(self) -> bool:
+        """Tell whether ldsc's own estimator was asked for."""
         return bool(self.two_step) and self.two_step != math.inf
 
-    def blocks(self, design: Design) -> int:
-        return self.n_blocks or (design.n_blocks if self.follows_ldsc else min(design.n_blocks, design.sound_blocks))
+    def blocks(self, design: LDScoreDesign) -> int:
+        """Return the number of jackknife blocks for this design."""
+        return self.n_blocks or (
+            design.n_blocks if self.follows_ldsc else min(design.n_blocks, design.independent_blocks)
+        )
 
     def major_blocks(self, chi2: Floats, n_blocks: int) -> Ints:
-        """The blocks that the intercept is estimated without. Any --two-step, even `inf`, keeps them all."""
+        """Return the blocks that the intercept is estimated without. Any --two-step, even `inf`, keeps them all."""
         return NO_BLOCKS if self.two_step else major_blocks(chi2, n_blocks)
 
-    def cut(self, design: Design, fixed: bool, ldsc_default: float = math.inf) -> float:
-        """The chi-square that ends the first of two steps. It is infinite for one step."""
+    def cut(self, design: LDScoreDesign, fixed: bool, ldsc_default: float = math.inf) -> float:
+        """Return the chi-square that limits the first of two steps, or infinity for a fit in one step."""
         possible = len(design.values) == 1 and not fixed
         if self.two_step is True:
             return ldsc_default if possible else math.inf
@@ -71,7 +85,8 @@ class Settings:
 DEFAULTS = Settings()
 
 
-def check_count(count: int, n_blocks: int, design: Design, what: str, cure: str = "") -> None:
+def check_count(count: int, n_blocks: int, design: LDScoreDesign, what: str, cure: str = "") -> None:
+    """Stop if `count` variants are too few for the jackknife blocks and the regressors."""
     if count < max(n_blocks, 2 * len(design.values) + 4):
         raise InputError(
             f"{what}: only {count:,} variants are left, too few for {n_blocks:,} jackknife blocks and "
@@ -80,7 +95,8 @@ def check_count(count: int, n_blocks: int, design: Design, what: str, cure: str 
         )
 
 
-def first_step(below: Bools, n_blocks: int, design: Design, source: str) -> Bools:
+def first_step(below: Bools, n_blocks: int, design: LDScoreDesign, source: str) -> Bools:
+    """Check that enough variants are `below` the cut of the two-step estimator, and return that mask."""
     check_count(int(below.sum()), n_blocks, design, f"{source}, in the first of two steps", "Raise --two-step. ")
     return below
 
@@ -95,8 +111,11 @@ def without_outliers(scored: Scored, settings: Settings, partitioned: bool) -> S
     return Scored(study, scored.design.take(np.flatnonzero(kept)))
 
 
-def fit_scored(scored: Scored, settings: Settings = DEFAULTS) -> Fit:
-    """After `without_outliers`. Several regressors get one fit, with weights from the moments."""
+def fit_scored(scored: Scored, settings: Settings = DEFAULTS) -> LDScoreFit:
+    """Regress a study's z² on its LD scores, after `without_outliers`.
+
+    As in ldsc, a model with several annotations is fitted once, with weights from the moments.
+    """
     design, source, blocks = scored.design, scored.study.stats.source, settings.blocks(scored.design)
     response = Response(np.square(scored.column("z")), scored.column("n"))
     check_count(response.y.size, blocks, design, source, "Raise --chisq-max. " * bool(settings.chisq_max))
@@ -108,12 +127,13 @@ def fit_scored(scored: Scored, settings: Settings = DEFAULTS) -> Fit:
     return regress(design, response, settings.intercept, blocks, major=major, first_step=below)
 
 
-def intercept_of(fit: Fit) -> Estimate:
+def intercept_of(fit: LDScoreFit) -> Estimate:
+    """Return a fit's intercept, with no standard error if it was fixed."""
     return (float(fit.intercept.estimate), None) if fit.fixed_intercept else fit.intercept
 
 
-def _bins(scored: Scored, fit: Fit, chi2: Floats) -> pl.DataFrame:
-    """Means in bins of equal size. A thinned sample places their edges."""
+def _bins(scored: Scored, fit: LDScoreFit, chi2: Floats) -> pl.DataFrame:
+    """Tabulate the mean LD score, chi-square and fitted value, in bins of LD score with equal counts."""
     design, n = scored.design, scored.column("n")
     names = design.categories.names
     scores = design.values[names.index(BASE)] if BASE in names else design.total
@@ -126,7 +146,8 @@ def _bins(scored: Scored, fit: Fit, chi2: Floats) -> pl.DataFrame:
     return table.with_columns(n_variants=counts).filter(counts > 0)
 
 
-def _methods(scored: Scored, settings: Settings, fit: Fit, liability: bool) -> Methods:
+def _methods(scored: Scored, settings: Settings, fit: LDScoreFit, liability: bool) -> Methods:
+    """Write the methods paragraph."""
     count = len(scored.design.values)
     cut = settings.cut(scored.design, settings.intercept is not None, TWO_STEP)
     intercept = "a free intercept" if cut == math.inf else f"the intercept estimated from chi-squares below {cut:g}"
@@ -144,7 +165,8 @@ def _methods(scored: Scored, settings: Settings, fit: Fit, liability: bool) -> M
 
 def heritability_with_fit(
     scored: Scored, settings: Settings = DEFAULTS, prevalence: Prevalence = QUANTITATIVE
-) -> tuple[Result, Fit]:
+) -> tuple[Result, LDScoreFit]:
+    """Run `heritability`, and also return the regression with its jackknife replicates."""
     factor, partitioned = prevalence.factor(scored.study.stats), len(scored.design.values) > 1
     scored = without_outliers(scored, settings, partitioned)
     fit, categories = fit_scored(scored, settings), scored.design.categories
@@ -167,7 +189,7 @@ def heritability_with_fit(
         )
     tables = {"summary": summary_table(estimates, blocks)}
     warnings = [*scored.study.warnings, *short_blocks(scored.design, blocks)]
-    warnings += dominated(stats) if settings.two_step else ()
+    warnings += dominated_by_major_loci(stats) if settings.two_step else ()
     if partitioned:
         tables["enrichment"] = enrichment_table(fit, categories)
         if categories.overlap is None:
@@ -179,10 +201,14 @@ def heritability_with_fit(
             warnings.append("h2 is not positive, so its shares and the enrichments are undefined.")
     tables["bins"] = _bins(scored, fit, chi2)
     record = {"model": "S-LDSC" if partitioned else "LDSC", "n_variants": chi2.size, "n_blocks": blocks}
-    methods, failures = _methods(scored, settings, fit, factor is not None), above_one(stats.name, fit.total, factor)
+    methods, failures = _methods(scored, settings, fit, factor is not None), h2_above_one(stats.name, fit.total, factor)
     return Result(tables, {}, stats.dropped, methods, failures, tuple(warnings), record), fit
 
 
 def heritability(scored: Scored, settings: Settings = DEFAULTS, prevalence: Prevalence = QUANTITATIVE) -> Result:
-    """The tables `summary`, `bins` and, with several annotations, `enrichment`."""
+    """Estimate SNP heritability by LD score regression, stratified if there are several annotations.
+
+    `scored` comes from `with_panel` or `with_scores`. The tables are `summary`, `bins` and, with several annotations,
+    `enrichment`. A `prevalence` adds h2 on the liability scale.
+    """
     return heritability_with_fit(scored, settings, prevalence)[0]

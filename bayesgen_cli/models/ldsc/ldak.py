@@ -13,9 +13,9 @@ from bayesgen_cli.data.result import Methods, Result
 from bayesgen_cli.data.sumstats import SumStats
 from bayesgen_cli.execution.blas import with_one_blas_thread
 from bayesgen_cli.execution.stages import Stages
-from bayesgen_cli.inference.jackknife import Jackknifed, sound_blocks
-from bayesgen_cli.models.ldsc.checks import above_one, dominated, too_many_blocks
-from bayesgen_cli.models.ldsc.ldak_model import Candidate, LdakModel, Regression, plan_candidates
+from bayesgen_cli.inference.jackknife import Jackknifed, independent_blocks
+from bayesgen_cli.models.ldsc.checks import dominated_by_major_loci, h2_above_one, too_many_blocks
+from bayesgen_cli.models.ldsc.ldak_model import FittedLdakModel, LdakModel, LdakRegression, plan_candidates
 from bayesgen_cli.models.ldsc.scored import match_study
 from bayesgen_cli.models.ldsc.tables import Estimate, scaled, summary_table, value_and_se, with_panel_error
 from bayesgen_kernels.arrays import Floats
@@ -23,9 +23,11 @@ from bayesgen_kernels.arrays import Floats
 __all__ = ["LdakModel", "ldak_h2", "plan_ldak_h2"]
 
 FEWEST_VARIANTS = 100
+"""With fewer variants the model is not fitted."""
 
 
 def _match(stats: SumStats, panel: LDPanel, chisq_max: float | None) -> Harmonised:
+    """Match the study to the panel, and drop the variants with a chi-square of `chisq_max` or more."""
     matched = match_study(stats, panel.variants, panel.name, signed=False)
     if matched.stats.table["n"].null_count():
         raise InputError(f"{stats.source}: some variants have no sample size. Give it with --n.")
@@ -39,6 +41,7 @@ def _match(stats: SumStats, panel: LDPanel, chisq_max: float | None) -> Harmonis
 
 
 def _information(model: LdakModel, matched: Harmonised, panel: LDPanel) -> Floats:
+    """Return the imputation score of each of the panel's variants. Where the study has none, it is the median."""
     if not isinstance(model.info, str):
         return np.ones(panel.n_variants) if model.info is None else model.info.of(panel.variants)
     given = matched.stats.table["info"].clip(0, 1)
@@ -51,7 +54,8 @@ def _information(model: LdakModel, matched: Harmonised, panel: LDPanel) -> Float
     return info
 
 
-def _models_table(fitted: list[Candidate], h2: list[Estimate]) -> pl.DataFrame:
+def _models_table(fitted: list[FittedLdakModel], h2: list[Estimate]) -> pl.DataFrame:
+    """Tabulate the fitted models, with their AIC."""
     schema = {"model": pl.String, "ld_weights": pl.String, "alpha": pl.Float64, "parameters": pl.Int64}
     schema |= dict.fromkeys(("h2", "se", "log_likelihood"), pl.Float64)
     rows = [
@@ -62,7 +66,8 @@ def _models_table(fitted: list[Candidate], h2: list[Estimate]) -> pl.DataFrame:
     return pl.DataFrame(rows, schema, orient="row").with_columns(aic=aic, delta_aic=aic - aic.min()).fill_nan(None)
 
 
-def _describe(model: LdakModel, chosen: Candidate, regression: Regression, panel: LDPanel) -> Methods:
+def _describe(model: LdakModel, chosen: FittedLdakModel, regression: LdakRegression, panel: LDPanel) -> Methods:
+    """Write the methods paragraph."""
     alpha = (
         f"{'estimated at' if isinstance(chosen.alpha, Jackknifed) else 'fixed at'} {value_and_se(chosen.alpha)[0]:.3g}"
     )
@@ -95,7 +100,7 @@ def plan_ldak_h2(
     with threadpool_limits(1):
         stages = plan_candidates(model, panel, matched, info, intercept, n_blocks, threads)
 
-    def finish(found: tuple[Regression, list[Candidate]]) -> Result:
+    def finish(found: tuple[LdakRegression, list[FittedLdakModel]]) -> Result:
         regression, fitted = found
         if annotations is not None:
             fitted.insert(0, regression.annotated(fitted[0], annotations, threads))
@@ -106,15 +111,15 @@ def plan_ldak_h2(
 
 def _summarise(
     model: LdakModel,
-    regression: Regression,
-    fitted: list[Candidate],
+    regression: LdakRegression,
+    fitted: list[FittedLdakModel],
     matched: Harmonised,
     annotations: Annotations | None,
     factor: float | None,
 ) -> Result:
     """Make the result. The first of `fitted` is the chosen model, and `factor` converts h2 to the liability scale."""
     panel = regression.panel
-    n_panel = np.inf if panel.could_be_of(np.median(regression.sizes)) else panel.n_samples
+    n_panel = np.inf if panel.could_be_in_sample(np.median(regression.sizes)) else panel.n_samples
     chosen, h2 = fitted[0], [with_panel_error(each.h2, n_panel) for each in fitted]
     estimates: dict[str, Estimate] = {"h2": h2[0]}
     estimates |= {} if factor is None else {"h2_liability": scaled(h2[0], factor)}
@@ -124,10 +129,10 @@ def _summarise(
     tables |= {} if chosen.enrichment is None else {"enrichment": chosen.enrichment}
 
     lost = ("the likelihood's maximum was not found. Drop the largest statistics with --chisq-max.",)
-    failures = above_one(matched.stats.name, h2[0], factor) if chosen.converged else lost
-    failures += dominated(matched.stats)
+    failures = h2_above_one(matched.stats.name, h2[0], factor) if chosen.converged else lost
+    failures += dominated_by_major_loci(matched.stats)
     warnings = matched.warnings + chosen.warnings
-    warnings += too_many_blocks(regression.squares.n_blocks, sound_blocks(panel.window_ends, matched.index))
+    warnings += too_many_blocks(regression.squares.n_blocks, independent_blocks(panel.window_ends, matched.index))
     sources = (matched.stats, model.weights, model.info, annotations)
     dropped = pl.concat(source.dropped for source in sources if source is not None and not isinstance(source, str))
     record = {"method": "ldak", "n_variants": matched.index.size, "n_panel_variants": panel.n_variants}

@@ -1,4 +1,4 @@
-"""SumHer's approximate likelihood: each squared z is its expectation times a chi-square on one degree of freedom."""
+"""SumHer's approximate likelihood (Speed et al. 2020), in which each z² is its expectation times a chi-square."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -13,27 +13,33 @@ from bayesgen_cli.models.ld.ldak_settings import ALPHA_RANGE
 from bayesgen_kernels.arrays import Floats
 
 _NODES = 14
-_TOLERANCE, _NEARLY_CONVERGED = 1e-7, 1e-3
+"""The regressors are computed at this many values of alpha, and interpolated between them."""
+_TOLERANCE = 1e-7
+"""Fisher scoring stops when the gradient times the step is under this."""
+_NEARLY_CONVERGED = 1e-3
+"""A fit that stalls with that product under this still counts as converged."""
 _MIDDLE, _HALF = sum(ALPHA_RANGE) / 2, (ALPHA_RANGE[1] - ALPHA_RANGE[0]) / 2
 ALPHA_NODES = _MIDDLE + _HALF * chebyshev.chebpts1(_NODES)
 
 Predictor = Callable[[Floats], tuple[Floats, Floats]]
-"""From the parameters: each variant's expected z^2 less the intercept, and its derivatives (parameters by variants)."""
+"""From the parameters, it returns each variant's expected z² less the intercept, and the derivatives of that as
+parameters by variants.
+"""
 
 
 @dataclass(frozen=True)
-class Squares:
-    """The variants in the regression, in genome order."""
+class SquaredZ:
+    """The z² of the variants in the regression, in genome order."""
 
     values: Floats
     weights: Floats
-    """1 over each one's LD score among them."""
+    """Each is 1 over a variant's LD score among those variants."""
     intercept: float | None
-    """None to estimate it."""
+    """The intercept is fixed at this, or is estimated if this is None."""
     n_blocks: int
 
     def log_likelihood(self, expected: Floats) -> float:
-        """Without the terms that no model changes."""
+        """Return -sum w (z² / E + log E) / 2 for expectations E, which omits the terms that no model changes."""
         if not expected.min() > 0:
             return -np.inf
         return float(-0.5 * self.weights @ (self.values / expected + np.log(expected)))
@@ -41,14 +47,19 @@ class Squares:
 
 @dataclass(frozen=True)
 class LdakFit:
+    """The maximum of the approximate likelihood."""
+
     parameters: Jackknifed
     """The intercept is last, if it was estimated."""
     log_likelihood: float
     converged: bool
 
 
-def maximise(squares: Squares, predict: Predictor, start: Floats) -> LdakFit:
-    """Fisher scoring, and a jackknife of its last step. Raises `LinAlgError` if the parameters cannot be told apart."""
+def maximise(squares: SquaredZ, predict: Predictor, start: Floats) -> LdakFit:
+    """Maximise the likelihood by Fisher scoring, and jackknife its last step.
+
+    It raises `LinAlgError` if the parameters cannot be told apart.
+    """
 
     def evaluate(parameters: Floats) -> tuple[float, tuple[Floats, Floats]]:
         signal, derivatives = predict(parameters[: start.size])
@@ -78,24 +89,28 @@ def maximise(squares: Squares, predict: Predictor, start: Floats) -> LdakFit:
 
 
 def linear(regressors: Floats) -> Predictor:
+    """Make a predictor that is linear in its parameters, from an array of regressors by variants."""
     return lambda parameters: (parameters @ regressors, regressors)
 
 
 @dataclass(frozen=True)
 class AlphaSeries:
-    """Regressors as functions of alpha. They are sums of exponentials, so a few nodes give them everywhere."""
+    """The regressor as a function of alpha.
+
+    It is a sum of exponentials, so Chebyshev interpolation from a few nodes is accurate.
+    """
 
     regressors: Floats
-    """`ALPHA_NODES` by variants."""
+    """The shape is `ALPHA_NODES` by variants."""
     totals: Floats
-    """At each node, the sum of the shares that the regressors were made from."""
+    """At each node, this is the sum of the shares that the regressors were made from."""
 
     @cached_property
     def _coefficients(self) -> Floats:
         return np.linalg.inv(chebyshev.chebvander((ALPHA_NODES - _MIDDLE) / _HALF, _NODES - 1)).astype(float)
 
     def at(self, alpha: float) -> Floats:
-        """The regressor for an h2 of 1, and its derivative."""
+        """Return two rows: the regressor for an h2 of 1, and its derivative in alpha."""
         x, coefficients = (alpha - _MIDDLE) / _HALF, self._coefficients
         mix, slope = chebyshev.chebval(x, coefficients), chebyshev.chebval(x, chebyshev.chebder(coefficients)) / _HALF
         total = mix @ self.totals
@@ -103,7 +118,7 @@ class AlphaSeries:
         return both * (both[0] > 0)
 
     def predict(self, parameters: Floats) -> tuple[Floats, Floats]:
-        """The parameters are h2 and alpha. Outside alpha's range there is no likelihood."""
+        """Act as the `Predictor` for the parameters h2 and alpha. Outside alpha's range the prediction is NaN."""
         h2, alpha = parameters
         slopes = self.at(float(np.clip(alpha, *ALPHA_RANGE)))
         slopes[1] *= h2

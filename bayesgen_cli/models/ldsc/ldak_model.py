@@ -1,4 +1,4 @@
-"""Heritability models: each variant's expected share, the regressor that follows, and its fit."""
+"""LDAK's heritability models: each variant's expected share of h2, the regressor that follows, and its fit."""
 
 from dataclasses import dataclass, replace
 from typing import Literal
@@ -10,19 +10,20 @@ from bayesgen_cli.base.errors import InputError
 from bayesgen_cli.data.annotations import Annotations
 from bayesgen_cli.data.harmonise import Harmonised
 from bayesgen_cli.data.ld import LDPanel
-from bayesgen_cli.data.ld_scores import BASE, Categories, Overlap, distinct_names
+from bayesgen_cli.data.ld_scores import BASE, AnnotationOverlap, Categories, distinct_names
 from bayesgen_cli.data.variant_values import VariantValues
 from bayesgen_cli.execution.stages import Stages
-from bayesgen_cli.inference.jackknife import N_BLOCKS, Jackknifed, sound_blocks
+from bayesgen_cli.inference.jackknife import N_BLOCKS, Jackknifed, independent_blocks
 from bayesgen_cli.models.ld.ldak_settings import ALPHA_RANGE, COMPUTED_WEIGHTS, DEFAULT_ALPHA, check_alpha
-from bayesgen_cli.models.ld.score_regression import Fit
+from bayesgen_cli.models.ld.score_regression import LDScoreFit
 from bayesgen_cli.models.ld.sums import ld_scores, plan_ld_scores
 from bayesgen_cli.models.ldsc.enrichment import enrichment_table
-from bayesgen_cli.models.ldsc.ldak_fit import ALPHA_NODES, AlphaSeries, LdakFit, Predictor, Squares, linear, maximise
+from bayesgen_cli.models.ldsc.ldak_fit import ALPHA_NODES, AlphaSeries, LdakFit, Predictor, SquaredZ, linear, maximise
 from bayesgen_cli.models.ldsc.tables import Estimate
 from bayesgen_kernels.arrays import Floats, Ints
 
 _LEAST_Z_FOR_ALPHA = 2.0
+"""alpha is estimated only if h2 is this many standard errors above 0, since it has no meaning at h2 = 0."""
 _SINGULAR = 1e-9
 
 
@@ -31,25 +32,26 @@ class LdakModel:
     """A variant's expected share of h2 is its weight, times its information score, times (f(1 - f))^(1 + alpha)."""
 
     alpha: float | None = DEFAULT_ALPHA
-    """None to estimate it."""
+    """None asks for it to be estimated."""
     weights: str | VariantValues = "none"
-    """`none`, `thin`, `classic`, or given."""
+    """The LD weights are "none", "thin" or "classic", or are given for each variant."""
     info: VariantValues | Literal["sumstats"] | None = None
+    """The imputation scores are given for each variant, or are the study's own, or are all 1."""
     compare: bool = False
-    """Fit the models with each kind of computed weights too."""
+    """If this is set, the models with each kind of computed weights are fitted too."""
 
     def __post_init__(self) -> None:
         check_alpha(self.alpha)
 
 
 @dataclass(frozen=True)
-class Candidate:
-    """A fitted model."""
+class FittedLdakModel:
+    """One fitted heritability model. `size` counts its parameters."""
 
     name: str
     weights: str
     base: Floats
-    """Per variant of the panel, its weight times its information score."""
+    """For each variant of the panel, this is its LD weight times its information score."""
     alpha: Estimate
     h2: Jackknifed
     intercept: Estimate
@@ -60,21 +62,27 @@ class Candidate:
     warnings: tuple[str, ...] = ()
 
 
-def shares(panel: LDPanel, base: Floats, alpha: float) -> Floats:
-    """Unscaled. The frequencies' term is centred, which keeps every alpha within single precision."""
+def expected_shares(panel: LDPanel, base: Floats, alpha: float) -> Floats:
+    """Return each variant's expected share of h2, up to a constant.
+
+    The frequencies' term is centred, which keeps every alpha within single precision.
+    """
     freq = panel.variants["freq"].to_numpy()
     logs = np.log(freq * (1 - freq))
     return base * np.exp((1 + alpha) * (logs - logs.mean()))
 
 
 @dataclass(frozen=True)
-class Regression:
+class LdakRegression:
+    """The study's z² and sample `sizes` at the panel's variants `index`, to which models are fitted."""
+
     panel: LDPanel
     index: Ints
     sizes: Floats
-    squares: Squares
+    squares: SquaredZ
 
     def _maximise(self, predict: Predictor, start: Floats) -> tuple[LdakFit, Estimate]:
+        """Fit a predictor, and return the fit and its intercept."""
         try:
             fit = maximise(self.squares, predict, start)
         except np.linalg.LinAlgError:
@@ -85,14 +93,17 @@ class Regression:
         fixed = self.squares.intercept
         return fit, Jackknifed(fit.parameters.values[:, -1]) if fixed is None else (fixed, None)
 
-    def fixed(self, name: str, weights: str, base: Floats, alpha: float, regressor: Floats) -> Candidate:
-        """`regressor` is for an h2 of 1."""
+    def fixed(self, name: str, weights: str, base: Floats, alpha: float, regressor: Floats) -> FittedLdakModel:
+        """Fit h2 with alpha held. `regressor` is each variant's expected excess of z² for an h2 of 1."""
         excess = self.squares.weights @ (self.squares.values - 1) / (self.squares.weights @ regressor)
         fit, intercept = self._maximise(linear(regressor[None]), np.array([max(excess, 0)]))
         h2, size = Jackknifed(fit.parameters.values[:, 0]), fit.parameters.estimate.size
-        return Candidate(name, weights, base, (alpha, None), h2, intercept, size, fit.log_likelihood, fit.converged)
+        return FittedLdakModel(
+            name, weights, base, (alpha, None), h2, intercept, size, fit.log_likelihood, fit.converged
+        )
 
-    def with_alpha(self, start: Candidate, series: AlphaSeries) -> Candidate:
+    def with_alpha(self, start: FittedLdakModel, series: AlphaSeries) -> FittedLdakModel:
+        """Fit h2 and alpha together, from the fit `start` at the default alpha."""
         if not start.h2.estimate > _LEAST_Z_FOR_ALPHA * start.h2.se:
             note = f"h2 is not clearly above 0, so alpha cannot be estimated. It was left at {DEFAULT_ALPHA}."
             return replace(start, warnings=(note,))
@@ -106,26 +117,29 @@ class Regression:
                 return replace(held, size=found.size, warnings=(note,))
         return replace(found, h2=h2, intercept=intercept, log_likelihood=fit.log_likelihood, converged=fit.converged)
 
-    def annotated(self, plain: Candidate, annotations: Annotations, threads: int) -> Candidate:
-        """Each annotation scales the plain model's shares, whose alpha is held."""
+    def annotated(self, plain: FittedLdakModel, annotations: Annotations, threads: int) -> FittedLdakModel:
+        """Fit a coefficient for each annotation, which scales the shares of the `plain` model. Its alpha is held."""
         names, columns = _columns(annotations, self.panel)
         alpha = float(plain.alpha.estimate) if isinstance(plain.alpha, Jackknifed) else plain.alpha[0] or 0.0
-        share, m = shares(self.panel, plain.base, alpha), self.panel.n_variants
+        share, m = expected_shares(self.panel, plain.base, alpha), self.panel.n_variants
         weighted = columns * (share / share.mean())[:, None]
-        overlap = Overlap(weighted.T @ columns, weighted.sum(axis=0), m, ((columns == 0) | (columns == 1)).all(axis=0))
+        overlap = AnnotationOverlap(
+            weighted.T @ columns, weighted.sum(axis=0), m, ((columns == 0) | (columns == 1)).all(axis=0)
+        )
         _check_independent(overlap.products, names)
         regressors = np.ascontiguousarray(ld_scores(self.panel, weighted, threads)[self.index].T) * self.sizes
         fit, intercept = self._maximise(linear(regressors), np.zeros(len(names)))
         tau = Jackknifed(fit.parameters.values[:, : len(names)])
         h2 = Jackknifed(tau.values @ overlap.sums)
         overlap = replace(overlap, sums=np.where((columns == 1).all(axis=0), m, overlap.sums))
-        table = enrichment_table(Fit(tau, h2, h2, True), Categories(names, overlap.sums, overlap))
+        table = enrichment_table(LDScoreFit(tau, h2, h2, True), Categories(names, overlap.sums, overlap))
         found = replace(plain, name=f"{plain.name}+annotations", h2=h2, intercept=intercept, enrichment=table)
         size = plain.size + len(names) - 1
         return replace(found, size=size, log_likelihood=fit.log_likelihood, converged=fit.converged)
 
 
 def _columns(annotations: Annotations, panel: LDPanel) -> tuple[tuple[str, ...], Floats]:
+    """Return the annotations' names and their values as variants by annotations, with a base added if they lack one."""
     if not annotations.variants.equals(panel.variants["variant"]):
         raise InputError("the annotations were read for other variants. Read them for this panel.")
     values = annotations.values
@@ -137,16 +151,18 @@ def _columns(annotations: Annotations, panel: LDPanel) -> tuple[tuple[str, ...],
 
 
 def _check_independent(products: Floats, names: tuple[str, ...]) -> None:
+    """Stop if an annotation is empty, or is a linear combination of the earlier ones."""
     scale = np.sqrt(np.maximum(products.diagonal(), 1e-300))
     pivots = np.abs(np.linalg.qr(products / np.outer(scale, scale)).R.diagonal())
     if (pivots < _SINGULAR).any():
         raise InputError(
-            f"--annot: among the variants with weight, {names[np.argmax(pivots < _SINGULAR)]!r} is empty or follows "
-            "from the annotations before it. Remove it."
+            f"--annot: among the variants with weight, {names[np.argmax(pivots < _SINGULAR)]!r} is empty or is "
+            "collinear with the annotations before it. Remove it."
         )
 
 
 def _weights(kind: str | VariantValues, panel: LDPanel, threads: int) -> Floats:
+    """Return the LD weight of each of the panel's variants, computed or given, with a largest of at most 1."""
     if isinstance(kind, VariantValues):
         return kind.of(panel.variants) / kind.values.max()
     if kind == "none":
@@ -164,7 +180,7 @@ def plan_candidates(
     intercept: float | None,
     n_blocks: int | None,
     threads: int,
-) -> Stages[tuple[Regression, list[Candidate]]]:
+) -> Stages[tuple[LdakRegression, list[FittedLdakModel]]]:
     """Plan the fit of the chosen model and then of those that it is compared with, from one pass over the LD."""
     chosen = model.weights if isinstance(model.weights, str) else "given"
     kinds = {chosen: model.weights} | {kind: kind for kind in ("none", *COMPUTED_WEIGHTS) if model.compare}
@@ -172,28 +188,28 @@ def plan_candidates(
     if not bases[chosen].any():
         raise InputError("no variant has both an LD weight and an information score above 0. Check those files.")
     alpha = DEFAULT_ALPHA if model.alpha is None else model.alpha
-    plans = [("ldak", name, base, alpha) for name, base in bases.items()]
-    plans.append(("uniform", "none", np.ones(panel.n_variants), -1.0))
+    models = [("ldak", name, base, alpha) for name, base in bases.items()]
+    models.append(("uniform", "none", np.ones(panel.n_variants), -1.0))
     nodes = ALPHA_NODES if model.alpha is None else ()
 
-    columns = np.zeros((panel.n_variants, len(plans) + len(nodes) + 1), np.float32, order="F")
-    for column, (base, power) in enumerate([*(plan[2:] for plan in plans), *((bases[chosen], x) for x in nodes)]):
-        columns[:, column] = shares(panel, base, power)
+    columns = np.zeros((panel.n_variants, len(models) + len(nodes) + 1), np.float32, order="F")
+    for column, (base, power) in enumerate([*(spec[2:] for spec in models), *((bases[chosen], x) for x in nodes)]):
+        columns[:, column] = expected_shares(panel, base, power)
     columns[matched.index, -1] = 1
     totals = columns.sum(axis=0, dtype=float)
 
-    def fit(scores: Floats) -> tuple[Regression, list[Candidate]]:
+    def fit(scores: Floats) -> tuple[LdakRegression, list[FittedLdakModel]]:
         tagging = scores.T.take(matched.index, 1)
         z, sizes = (matched.stats.table[name].to_numpy() for name in ("z", "n"))
-        blocks = min(n_blocks or min(N_BLOCKS, sound_blocks(panel.window_ends, matched.index)), z.size // 2)
-        squares = Squares(z * z, 1 / np.maximum(tagging[-1], 1), intercept, blocks)
-        regression = Regression(panel, matched.index, sizes, squares)
+        blocks = min(n_blocks or min(N_BLOCKS, independent_blocks(panel.window_ends, matched.index)), z.size // 2)
+        squares = SquaredZ(z * z, 1 / np.maximum(tagging[-1], 1), intercept, blocks)
+        regression = LdakRegression(panel, matched.index, sizes, squares)
         tagging *= sizes
         if not tagging[0].max() > 0:
             raise InputError(f"{matched.stats.source}: no variant is near one that has weight. Check --ld-weights.")
-        fitted = [regression.fixed(*plan, np.maximum(tagging[k], 0) / totals[k]) for k, plan in enumerate(plans)]
+        fitted = [regression.fixed(*spec, np.maximum(tagging[k], 0) / totals[k]) for k, spec in enumerate(models)]
         if model.alpha is None:
-            found = regression.with_alpha(fitted[0], AlphaSeries(tagging[len(plans) : -1], totals[len(plans) : -1]))
+            found = regression.with_alpha(fitted[0], AlphaSeries(tagging[len(models) : -1], totals[len(models) : -1]))
             fitted = [found, *(each for each in fitted if (each.name, each.weights) != (found.name, found.weights))]
         return regression, fitted
 

@@ -16,14 +16,18 @@ from bayesgen_cli.models.ld.build import ld_from_genotypes
 from bayesgen_cli.models.ld.ldak_settings import COMPUTED_WEIGHTS, WEIGHTS_KB
 from bayesgen_cli.models.ld.window import Window
 from bayesgen_kernels.arrays import Floats, Ints, Singles
-from bayesgen_kernels.ldak.weights import level, thin
+from bayesgen_kernels.ldak.weights import classic_weights, thin
 
 THIN_R2 = 0.98
+"""LDAK-Thin removes a variant whose r² with one that is kept is above this."""
 _WEAKEST_R2 = 0.01
+"""For the classic weights, a smaller r² is taken as 0, which keeps the matrix sparse."""
 _TOLERANCE, _MOST_SWEEPS = 1e-4, 1000
+"""Coordinate descent stops when no weight moves by this much, or after this many sweeps."""
 
 
 def _check_positions(source: Genotypes | LDPanel) -> None:
+    """Stop if a chromosome's variants all have the same position."""
     positions = source.variants.group_by("chrom").agg("pos")["pos"].list
     if ((positions.len() > 1) & (positions.n_unique() == 1)).any():
         raise InputError(
@@ -33,6 +37,7 @@ def _check_positions(source: Genotypes | LDPanel) -> None:
 
 
 def _of_chromosome(panel: LDPanel, first: int, end: int, kind: str, threads: int) -> Floats:
+    """Compute the weights of the panel's variants from `first` up to `end`, which make up one chromosome."""
     positions = panel.variants["pos"][first:end].to_numpy()
     near = first + np.searchsorted(positions, positions + 1000 * WEIGHTS_KB, "right")
     ends, weakest = np.minimum(near, panel.reach[first:end]), THIN_R2 if kind == "thin" else _WEAKEST_R2
@@ -48,11 +53,15 @@ def _of_chromosome(panel: LDPanel, first: int, end: int, kind: str, threads: int
     counts, others, squares = map(np.concatenate, zip(*strips, strict=True))
     starts = np.append(0, np.cumsum(counts))
     kept = thin(starts, others, squares, THIN_R2)
-    return kept if kind == "thin" else level(starts, others, squares, kept, _TOLERANCE, _MOST_SWEEPS)
+    return kept if kind == "thin" else classic_weights(starts, others, squares, kept, _TOLERANCE, _MOST_SWEEPS)
 
 
 def ld_weights(panel: LDPanel, kind: str, threads: int = 1) -> Floats:
-    """`thin` is 0 for near copies of an earlier variant and otherwise 1. `classic` then levels each one's sum of r2."""
+    """Compute the LD weight of each of the panel's variants.
+
+    With "thin", it is 0 for a near copy of an earlier variant, and otherwise 1. With "classic", the variants that are
+    left get weights w that make the sum of r² w around each one equal to 1.
+    """
     if kind not in COMPUTED_WEIGHTS:
         raise SettingError(f"--ld-weights {kind!r} is unknown. Choose from {', '.join(COMPUTED_WEIGHTS)}.")
     _check_positions(panel)
@@ -61,7 +70,7 @@ def ld_weights(panel: LDPanel, kind: str, threads: int = 1) -> Floats:
 
 
 def _of_genotypes(genotypes: Genotypes, kind: str, threads: int) -> VariantValues:
-    """In the genotypes' own order, with 0 for a constant variant."""
+    """Compute LD weights from genotypes, in their own order, with 0 for a constant variant."""
     _check_positions(genotypes)
     panel = ld_from_genotypes(genotypes, Window(kb=WEIGHTS_KB), None, threads)
     rows = rows_of(genotypes.variants["variant"], panel.variants["variant"])
@@ -74,7 +83,11 @@ def marker_weights(
     info: VariantValues | None = None,
     threads: int = 1,
 ) -> VariantValues | None:
-    """For `polygenic`: LD weights times information scores. LD is from every genotyped sample."""
+    """Return LD weights times information scores, which scale the prior variances in `polygenic`.
+
+    Computed weights take their LD from every genotyped sample. The result is None if there are neither weights nor
+    scores.
+    """
     if isinstance(weights, str):
         if weights == "none":
             return info

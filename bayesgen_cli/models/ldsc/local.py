@@ -17,15 +17,15 @@ from bayesgen_cli.data.result import Methods, Result
 from bayesgen_cli.data.sumstats import SumStats
 from bayesgen_cli.execution.blas import with_one_blas_thread
 from bayesgen_cli.execution.stages import Stages, joined
-from bayesgen_cli.models.ldsc.checks import above_one
-from bayesgen_cli.models.ldsc.hdl_bands import COUNT, Bands, band_edges
-from bayesgen_cli.models.ldsc.hdl_fit import fit, free_entries, ld_is_exact, make_cells, mismatch, starting_point
+from bayesgen_cli.models.ldsc.checks import h2_above_one
+from bayesgen_cli.models.ldsc.hdl_bands import COUNT, EigenBands, band_edges
+from bayesgen_cli.models.ldsc.hdl_fit import fit, free_entries, ld_is_in_sample, make_cells, mismatch, starting_point
 from bayesgen_cli.models.ldsc.hdl_settings import HdlSettings
 from bayesgen_cli.models.ldsc.hdl_study import (
     MOST_IN_BLOCK,
-    Group,
+    HdlTraits,
+    TraitGroup,
     TraitPair,
-    Traits,
     all_dropped,
     counted_variants,
     group_pairs,
@@ -37,9 +37,15 @@ from bayesgen_kernels.arrays import Floats, Ints
 from bayesgen_kernels.hdl import newton, profile
 
 FEWEST_IN_REGION = 20
+"""A block is fitted only if the study has this many of its variants."""
 _BLOCKS_TO_JUDGE_PANEL = 30
+"""Whether the LD is in-sample is judged from about this many blocks, spread over the genome."""
 _ROUGH_ERROR = 3.0
-"""Over the root of the number of eigenvalues: twice the relative error of a variance, as there is no jackknife."""
+"""There is no jackknife here, so the nugget's relative error is taken as this over the root of the number of
+eigenvalues. That is about twice the relative error of a variance.
+"""
+_H2_RELATIVE_ERROR = 0.25
+"""For the same reason h2's standard error is taken as this share of it, so a trait fails only at an h2 above 2."""
 _FOUND = ["estimate", "lower", "upper", "z", "h2_1", "gencov", "h2_2"]
 _ROW_SCHEMA = pl.Schema(
     {
@@ -55,12 +61,14 @@ _TOO_LARGE = f"the block has over {MOST_IN_BLOCK:,} variants"
 
 
 def _block_table(panel: LDPanel) -> pl.DataFrame:
+    """Tabulate each block's chromosome, first and last position, name and number."""
     firsts, lasts = panel.variants[panel.block_bounds[:-1]], panel.variants[panel.block_bounds[1:] - 1]
     table = pl.DataFrame({"chrom": firsts["chrom"], "start": firsts["pos"], "end": lasts["pos"]})
     return table.with_columns(region=pl.format("{}:{}-{}", "chrom", "start", "end"), block=pl.int_range(pl.len()))
 
 
 def _pick(blocks: pl.DataFrame, regions: Sequence[str], panel: LDPanel) -> set[int]:
+    """Return the blocks that hold any variant of `regions`, or all the blocks if there are no regions."""
     picked: set[int] = set() if regions else set(blocks["block"])
     for region in regions:
         labels, span = parse_region(region, blocks["chrom"].unique())
@@ -75,7 +83,10 @@ def _pick(blocks: pl.DataFrame, regions: Sequence[str], panel: LDPanel) -> set[i
 
 
 def profile_region(cells: Floats, pair: TraitPair, min_eigenvalue: float) -> Floats:
-    """`_FOUND`, on the scale of z scores: of h2 for a trait with itself, and otherwise of rg."""
+    """Fit one block by profile likelihood, and return the values that `_FOUND` names, on the scale of z scores.
+
+    The estimate is h2 for a trait with itself, and otherwise rg.
+    """
     barriers = np.zeros((profile.BARRIERS, newton.WIDTH))
     # The nugget may be negative, since holding it at 0 would bias the rest. The noise as a whole may not.
     barriers[:, newton.LOADINGS : newton.PRODUCTS] = np.array([[0, min_eigenvalue / 2, 1], [0, 1, 0], [1, 0, 0]])
@@ -88,20 +99,29 @@ def profile_region(cells: Floats, pair: TraitPair, min_eigenvalue: float) -> Flo
 
 
 def _fault(
-    total: Bands, size: int, panel: LDPanel, traits: Traits, group: Group, trait: int, exact: dict[TraitPair, bool]
+    total: EigenBands,
+    size: int,
+    panel: LDPanel,
+    traits: HdlTraits,
+    group: TraitGroup,
+    trait: int,
+    in_sample: dict[TraitPair, bool],
 ) -> str | None:
-    """From the sum of some blocks, which count `size` variants."""
+    """Return a trait's failure, if it contradicts the LD or has an h2 well above 1.
+
+    `total` sums some blocks, whose h2 refers to `size` variants.
+    """
     pair, name = (trait, trait), traits.names[trait]
-    theta, count = fit(make_cells(total, group, pair, exact[pair]), pair)[0], total.loadings[:, COUNT]
+    theta, count = fit(make_cells(total, group, pair, in_sample[pair]), pair)[0], total.loadings[:, COUNT]
     h2 = theta[0] * traits.to_heritability(pair, size)[0]
-    too_high = above_one(name, (h2, h2 / 4))
+    too_high = h2_above_one(name, (h2, h2 * _H2_RELATIVE_ERROR))
     return mismatch(theta, abs(theta[6]) * _ROUGH_ERROR / np.sqrt(1 + count.sum()), name, panel) or next(
         iter(too_high), None
     )
 
 
 def plan_regions(
-    panel: LDPanel, traits: Traits, group: Group, picked: set[int], settings: HdlSettings, threads: int
+    panel: LDPanel, traits: HdlTraits, group: TraitGroup, picked: set[int], settings: HdlSettings, threads: int
 ) -> Stages[tuple[pl.DataFrame, list[str]]]:
     """Plan the fits of a group's traits and pairs, in each picked block that has enough variants.
 
@@ -115,28 +135,28 @@ def plan_regions(
     sample = feasible[:: max(1, -(-len(feasible) // _BLOCKS_TO_JUDGE_PANEL))]
     needed = {block: blocks[block] for block in feasible if block in picked or block in sample}
 
-    def fit_blocks(by_block: Iterator[Bands]) -> tuple[pl.DataFrame, list[str]]:
+    def fit_blocks(by_block: Iterator[EigenBands]) -> tuple[pl.DataFrame, list[str]]:
         bands = dict(zip(needed, by_block, strict=True))
-        exact, faults = {}, []
+        in_sample, faults = {}, []
         if sample:
             loadings, products = (
                 np.sum([getattr(bands[b], part) for b in sample], 0) for part in ("loadings", "products")
             )
-            total, size = Bands(loadings, products), sum(counted[block] for block in sample)
-            exact = ld_is_exact(total, panel, traits, group, settings)
-            faults = list(filter(None, (_fault(total, size, panel, traits, group, t, exact) for t in group.traits)))
-        by_region = map_in_order(partial(rows_of, bands, exact), sorted(picked & set(blocks)), threads)
+            total, size = EigenBands(loadings, products), sum(counted[block] for block in sample)
+            in_sample = ld_is_in_sample(total, panel, traits, group, settings)
+            faults = list(filter(None, (_fault(total, size, panel, traits, group, t, in_sample) for t in group.traits)))
+        by_region = map_in_order(partial(rows_of, bands, in_sample), sorted(picked & set(blocks)), threads)
         rows = [row for part in by_region for row in part]
         return pl.DataFrame(rows, _ROW_SCHEMA, orient="row").fill_nan(None), faults
 
-    def rows_of(bands: dict[int, Bands], exact: dict[TraitPair, bool], block: int) -> list[tuple]:
+    def rows_of(bands: dict[int, EigenBands], in_sample: dict[TraitPair, bool], block: int) -> list[tuple]:
         found: dict[TraitPair, Floats] = {}
         rows = []
         for pair in group.columns:
             first, second = pair
             found[pair], note = np.full(len(_FOUND), np.nan), _TOO_LARGE
             if block in bands:
-                cells = make_cells(bands[block], group, pair, exact[pair])
+                cells = make_cells(bands[block], group, pair, in_sample[pair])
                 found[pair] = profile_region(cells, pair, settings.min_eigenvalue)
                 scale = traits.to_heritability(pair, counted[block])
                 found[pair][4:] *= scale
@@ -153,6 +173,8 @@ def plan_regions(
 
 
 def _tables(rows: pl.DataFrame, names: list[str]) -> dict[str, pl.DataFrame]:
+    """Split the rows into the tables `regions` and `heritability`, and add their p-values."""
+
     def name(column: str) -> pl.Expr:
         return pl.col(column).replace_strict(dict(enumerate(names)), return_dtype=pl.String)
 
@@ -175,7 +197,7 @@ def _tables(rows: pl.DataFrame, names: list[str]) -> dict[str, pl.DataFrame]:
 
 
 def plan_local(
-    studies: Iterable[SumStats | Traits],
+    studies: Iterable[SumStats | HdlTraits],
     panel: LDPanel,
     *,
     regions: Sequence[str] = (),
@@ -192,8 +214,8 @@ def plan_local(
 
 def _summarise(
     panel: LDPanel,
-    traits: Traits,
-    groups: list[Group],
+    traits: HdlTraits,
+    groups: list[TraitGroup],
     blocks: pl.DataFrame,
     picked: set[int],
     regions: Sequence[str],
@@ -242,7 +264,7 @@ def _summarise(
 
 
 def local(
-    studies: Iterable[SumStats | Traits],
+    studies: Iterable[SumStats | HdlTraits],
     panel: LDPanel,
     *,
     regions: Sequence[str] = (),

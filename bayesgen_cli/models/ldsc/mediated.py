@@ -10,7 +10,7 @@ from bayesgen_cli.data.ld_scores import Categories
 from bayesgen_cli.data.liability import QUANTITATIVE, Prevalence
 from bayesgen_cli.data.result import Methods, Result
 from bayesgen_cli.inference.jackknife import Jackknifed
-from bayesgen_cli.models.ldsc.checks import above_one, short_blocks
+from bayesgen_cli.models.ldsc.checks import h2_above_one, short_blocks
 from bayesgen_cli.models.ldsc.expression_scores import GeneScores
 from bayesgen_cli.models.ldsc.heritability import DEFAULTS, Settings, fit_scored, intercept_of, without_outliers
 from bayesgen_cli.models.ldsc.scored import Scored
@@ -19,16 +19,18 @@ from bayesgen_kernels.arrays import Floats
 
 TABLES = ("summary", "gene_bins", "genes")
 N_BINS = 5
+"""By default, genes go into this many bins, each with its own mean squared effect."""
 _FEWEST_GENES_IN_A_BIN = 10
+"""With fewer genes for each bin, the run stops."""
 _MOST_UNCORRECTED = 0.25
-"""The share of cis h2 that may lie in bins whose noise is too large to be corrected in full."""
+"""At most this share of the cis h2 may lie in bins whose noise is too large to be corrected in full."""
 
 
 def _binned(scores: GeneScores, n_variants: int, n_bins: int) -> tuple[pl.DataFrame, np.ndarray, np.ndarray]:
-    """The genes with their bins, by rising cis h2; each bin's scores; and their sampling variances.
+    """Bin the genes. Return their table, and each bin's expression scores and sampling variances, as bins by variants.
 
-    Genes are ranked by the r squared of their lead eQTL. The estimate of cis h2 also errs with the eQTLs' LD, so a
-    ranking by it would put that error into each bin's total.
+    Genes are ranked by the r² of their lead eQTL. The estimate of cis h2 also errs with the eQTLs' LD, so a ranking by
+    it would put that error into each bin's total.
     """
     if len(scores.genes) < _FEWEST_GENES_IN_A_BIN * n_bins:
         raise InputError(
@@ -64,7 +66,11 @@ def mediated(
     settings: Settings = DEFAULTS,
     prevalence: Prevalence = QUANTITATIVE,
 ) -> Result:
-    """S-LDSC with the expression scores of bins of genes as further regressors. The result has `TABLES`."""
+    """Estimate the heritability that is mediated by gene expression (Yao et al. 2020). The result has `TABLES`.
+
+    This is stratified LD score regression with the expression scores of `n_bins` bins of genes as further regressors. A
+    bin mediates its slope times the sum of its genes' cis h2.
+    """
     design, factor = scored.design, prevalence.factor(scored.study.stats)
     genes, values, noise = _binned(scores, design.total.size, n_bins)
     shrunk = pl.col("gene").replace_strict(_shrunk_cis_h2(scores, design.weight_scores), return_dtype=pl.Float64)
@@ -105,7 +111,7 @@ def mediated(
     tables = dict(zip(TABLES, (summary_table(estimates, n_blocks), bins, genes), strict=True))
     record = {"model": "MESC", "n_variants": scored.study.index.size, "n_genes": genes.height}
     dropped = pl.concat([scored.study.stats.dropped, scores.dropped])
-    failures = above_one(scored.study.stats.name, total, factor)
+    failures = h2_above_one(scored.study.stats.name, total, factor)
     if (uncorrected := amounts[fit.too_noisy].sum() / amounts.sum()) > _MOST_UNCORRECTED:
         failures += (
             f"{scores.source}: in bins with {uncorrected:.0%} of the cis h2, the expression scores are mostly sampling "

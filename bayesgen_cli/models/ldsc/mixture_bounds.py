@@ -14,11 +14,13 @@ from bayesgen_cli.inference.jackknife import Jackknifed
 from bayesgen_kernels.arrays import Floats
 
 _CONSTRAINT_WEIGHT = 1e4
+"""A row with this weight acts as an equality constraint in non-negative least squares."""
 _BISECTIONS = 10
+"""A limit is found to about a thousandth of its range."""
 
 
 class MixtureProfile:
-    """The chi-square of the normal equations, whose covariance is the jackknife's."""
+    """Tests mixtures by the chi-square of the normal equations, whose covariance is the jackknife's."""
 
     def __init__(self, xtx: Floats, xty: Floats, amounts: Floats) -> None:
         """`xtx` and `xty` have a jackknife's rows, and `amounts` is the estimate."""
@@ -38,22 +40,23 @@ class MixtureProfile:
         return bool(nnls(left, np.append(self._right, 0), maxiter=2000)[1] ** 2 <= self._limit)
 
     def share(self, parts: Floats) -> Floats:
-        """The share that the best mixture gives, for each row of `parts`."""
+        """Return the share that the best mixture gives, for each row of `parts`."""
         return parts @ self._best / max(self._best.sum(), 1e-300)
 
     def share_limits(self, parts: Floats) -> list[float]:
-        """The least and the greatest share that `parts` can have."""
+        """Return the least and the greatest share that `parts` can have."""
         best = float(self.share(parts))
         return [_furthest(lambda share: self.allows(parts, share), best, end) for end in (0.0, 1.0)]
 
     def quantile_limits(self, grid: Floats, below: Floats, share: float) -> list[float]:
-        """Limits for the point of `grid` with `share` below it. `below` is points by components."""
+        """Return limits for the point of `grid` that has `share` below it. `below` is points by components."""
         best = float(np.searchsorted(self.share(below), share).clip(0, grid.size - 1))
         ends = [_furthest(lambda at: self.allows(below[round(at)], share), best, end) for end in (0, grid.size - 1)]
         return [grid[round(end)] for end in ends]
 
 
 def _furthest(allowed: Callable[[float], bool], inside: float, outside: float) -> float:
+    """Bisect for the edge of the allowed values, between one that is `inside` and one that is `outside`."""
     for _ in range(_BISECTIONS):
         middle = (inside + outside) / 2
         inside, outside = (middle, outside) if allowed(middle) else (inside, middle)

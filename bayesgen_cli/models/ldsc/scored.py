@@ -14,27 +14,37 @@ from bayesgen_cli.data.ld import LDPanel
 from bayesgen_cli.data.ld_scores import BASE, Categories, LDScores
 from bayesgen_cli.data.sumstats import SumStats, require_genome_wide
 from bayesgen_cli.execution.stages import Stages
-from bayesgen_cli.inference.jackknife import FEWEST_BLOCKS, N_BLOCKS, sound_blocks
-from bayesgen_cli.models.ld.score_regression import Design
+from bayesgen_cli.inference.jackknife import FEWEST_BLOCKS, N_BLOCKS, independent_blocks
+from bayesgen_cli.models.ld.score_regression import LDScoreDesign
 from bayesgen_cli.models.ldsc.checks import lacking_chromosomes
 from bayesgen_cli.models.ldsc.scores import PanelScores, plan_panel_scores
 from bayesgen_kernels.arrays import Floats
 
-_BASES_PER_BLOCK, _LD_SCORES_PER_BLOCK = 2e6, 40
+_BASES_PER_BLOCK = 2e6
+"""Files of LD scores do not give their window, so a jackknife block is long enough if it spans this many bases."""
+_LD_SCORES_PER_BLOCK = 40
+"""It is also long enough if its variants number this many times their mean weight score."""
 
 
 @dataclass(frozen=True)
 class Scored:
+    """A study with the LD scores of its variants."""
+
     study: Harmonised
     """Its `dropped` and `warnings` cover the scores too."""
-    design: Design
-    """A column for each of the study's rows."""
+    design: LDScoreDesign
+    """It has a column for each of the study's rows."""
 
     def column(self, name: str) -> Floats:
+        """Return a column of the study's table, such as `z` or `n`."""
         return self.study.stats.table[name].to_numpy()
 
 
 def match_study(stats: SumStats, variants: pl.DataFrame, source: str, signed: bool = True) -> Harmonised:
+    """Match a genome-wide study to a reference's `variants`, and warn of chromosomes that either lacks.
+
+    `source` names the reference in messages. With `signed=False` the study needs no alleles, as only z² will be used.
+    """
     require_genome_wide(stats)
     study = harmonise(stats, variants, source, signed=signed)
     log.info(f"{stats.name}: {study.index.size:,} of its variants are in {source}.")
@@ -57,7 +67,7 @@ def match_study(stats: SumStats, variants: pl.DataFrame, source: str, signed: bo
 def _scored(
     study: Harmonised, values: np.ndarray, weight_scores: Floats, categories: Categories, source: str
 ) -> Scored:
-    """Without empty annotations, a second base, and variants that have no weight."""
+    """Pair a study with its scores. Empty annotations, a second base, and variants with no weight score are dropped."""
     lost, warnings, kept = [study.stats.dropped], list(study.warnings), []
     for number, (name, row) in enumerate(zip(categories.names, values, strict=True)):
         if not row.any():
@@ -73,7 +83,7 @@ def _scored(
         values, categories = values[kept], categories.take(np.array(kept))
     if not categories.counts.sum() > 0:
         raise InputError(f"{source}: M, the number of common variants, is 0. Count all variants with --not-M-5-50.")
-    design = Design(values, values.sum(axis=0, dtype=float), weight_scores, categories, source)
+    design = LDScoreDesign(values, values.sum(axis=0, dtype=float), weight_scores, categories, source)
     table, index = study.stats.table, study.index
     if (unweighted := np.isnan(weight_scores)).all():
         raise InputError(
@@ -87,11 +97,15 @@ def _scored(
 
 
 def _is_base(categories: Categories, number: int) -> bool:
+    """Tell whether an annotation counts as many variants as the base does."""
     return bool(np.isclose(categories.counts[number], categories.counts[categories.names.index(BASE)], rtol=1e-2))
 
 
 def with_scores(stats: SumStats, scores: LDScores, *, overwrite: bool = False) -> Scored:
-    """Scores that have no weight scores serve as their own. `overwrite` reuses their memory, and so spoils them."""
+    """Match a study to LD scores that were read from files.
+
+    Scores that have no weight scores serve as their own. `overwrite` reuses their memory, and so spoils them.
+    """
     study = match_study(stats, scores.variants, scores.source)
     size = study.index.size
     values = scores.values[:, :size] if overwrite else np.empty((len(scores.values), size), scores.values.dtype)
@@ -100,11 +114,12 @@ def with_scores(stats: SumStats, scores: LDScores, *, overwrite: bool = False) -
     weights = values.sum(axis=0, dtype=float) if scores.weight_scores is None else scores.weight_scores[study.index]
     study = replace(study, stats=replace(study.stats, dropped=pl.concat([study.stats.dropped, scores.dropped])))
     scored = _scored(study, values, weights, scores.categories, scores.source)
-    # The files do not give their window, so a block is long enough by either of two signs.
     span = int(study.stats.table["pos"].diff().clip(0).sum())
     weights = scored.design.weight_scores
-    sound = max(FEWEST_BLOCKS, span / _BASES_PER_BLOCK, weights.size / max(weights.mean(), 1) / _LD_SCORES_PER_BLOCK)
-    return replace(scored, design=replace(scored.design, sound_blocks=int(sound)))
+    independent = max(
+        FEWEST_BLOCKS, span / _BASES_PER_BLOCK, weights.size / max(weights.mean(), 1) / _LD_SCORES_PER_BLOCK
+    )
+    return replace(scored, design=replace(scored.design, independent_blocks=int(independent)))
 
 
 def plan_with_panel(
@@ -126,8 +141,12 @@ def plan_with_panel(
         categories, scored = found.scores.categories if common_only else found.over_all, []
         for study, own, weights in zip(studies, subsets[:, wanted], found.subset_scores, strict=True):
             one = _scored(study, found.scores.values.compress(own, axis=1), weights[own], categories, panel.name)
-            sound = sound_blocks(panel.window_ends, study.index)
-            scored.append(replace(one, design=replace(one.design, n_blocks=min(sound, N_BLOCKS), sound_blocks=sound)))
+            independent = independent_blocks(panel.window_ends, study.index)
+            scored.append(
+                replace(
+                    one, design=replace(one.design, n_blocks=min(independent, N_BLOCKS), independent_blocks=independent)
+                )
+            )
         return scored
 
     return plan_panel_scores(panel, annotations, wanted=wanted, subsets=list(subsets), threads=threads).then(attach)

@@ -12,7 +12,7 @@ import polars as pl
 from bayesgen_cli.base.errors import InputError, examples
 from bayesgen_cli.data.chromosomes import chromosome_bounds
 from bayesgen_cli.data.ld import LDPanel
-from bayesgen_cli.data.ld_scores import Categories, LDScores, Overlap, is_common
+from bayesgen_cli.data.ld_scores import AnnotationOverlap, Categories, LDScores, is_common
 from bayesgen_cli.data.lookup import rows_of
 from bayesgen_cli.data.result import Methods, Result
 from bayesgen_cli.execution.stages import Stages, joined, without_units
@@ -20,9 +20,11 @@ from bayesgen_cli.models.ld.sums import plan_ld_scores
 from bayesgen_kernels.arrays import Bools, Floats, Ints
 
 PLAIN = "all"
+"""This names the one annotation of plain LD scores."""
 
 
 def _chromosomes(panel: LDPanel) -> Iterator[tuple[slice, LDPanel]]:
+    """Yield each chromosome's rows, and a panel of that chromosome alone."""
     for first, end in pairwise(chromosome_bounds(panel.variants).tolist()):
 
         def read_strip(start: int, stop: int, ends: Ints, first: int = first) -> np.ndarray:
@@ -34,12 +36,14 @@ def _chromosomes(panel: LDPanel) -> Iterator[tuple[slice, LDPanel]]:
 
 @dataclass(frozen=True)
 class PanelScores:
+    """The LD scores that one pass over a panel gives."""
+
     scores: LDScores
-    """Counts are over the common variants."""
+    """Their counts are over the common variants."""
     over_all: Categories
-    """With counts over all variants."""
+    """These are the same annotations, counted over all variants."""
     subset_scores: Floats
-    """For each subset, the plain scores summed over its variants only."""
+    """Each row has the plain scores, summed over the variants of one subset only."""
 
 
 def plan_panel_scores(
@@ -68,16 +72,18 @@ def plan_panel_scores(
 
     # The annotations of a whole genome take gigabytes as floats, so only one chromosome's are held.
     @lru_cache(maxsize=1)
-    def plan_chromosome(number: int) -> Stages[tuple[Overlap, Overlap]]:
+    def plan_chromosome(number: int) -> Stages[tuple[AnnotationOverlap, AnnotationOverlap]]:
         span, part = chromosomes[number]
         columns = numbers[rows[span]].cast(pl.Float32).to_numpy().T
         if pq_exp:
             columns = (columns * (freq[span] * (1 - freq[span])) ** pq_exp).astype(np.float32)
 
-        def overlaps() -> tuple[Overlap, Overlap]:
-            return Overlap.of(columns, is_common(freq[span])), Overlap.of(columns, np.ones(part.n_variants, bool))
+        def overlaps() -> tuple[AnnotationOverlap, AnnotationOverlap]:
+            return AnnotationOverlap.of(columns, is_common(freq[span])), AnnotationOverlap.of(
+                columns, np.ones(part.n_variants, bool)
+            )
 
-        def store(scores: Floats) -> tuple[Overlap, Overlap]:
+        def store(scores: Floats) -> tuple[AnnotationOverlap, AnnotationOverlap]:
             kept = slice(np.count_nonzero(wanted[: span.start]), np.count_nonzero(wanted[: span.stop]))
             values[:, kept], subset_scores[:, kept] = np.split(scores[wanted[span]].T, [numbers.width])
             return overlaps()
@@ -86,7 +92,7 @@ def plan_panel_scores(
             return without_units(overlaps)
         return plan_ld_scores(part, np.vstack([columns, *(subset[span] for subset in subsets)]).T, threads).then(store)
 
-    def deferred(number: int) -> Stages[tuple[Overlap, Overlap]]:
+    def deferred(number: int) -> Stages[tuple[AnnotationOverlap, AnnotationOverlap]]:
         span, part = chromosomes[number]
         return Stages(
             "windows",
@@ -96,7 +102,7 @@ def plan_panel_scores(
             lambda seconds: plan_chromosome(number).estimate(seconds, threads),
         )
 
-    def assemble(overlaps: list[tuple[Overlap, Overlap]]) -> PanelScores:
+    def assemble(overlaps: list[tuple[AnnotationOverlap, AnnotationOverlap]]) -> PanelScores:
         plan_chromosome.cache_clear()
         totals = (reduce(add, by_chromosome) for by_chromosome in zip(*overlaps, strict=True))
         over_common, over_all = (Categories(tuple(numbers.columns), total.sums, total) for total in totals)

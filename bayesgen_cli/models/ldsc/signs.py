@@ -1,4 +1,4 @@
-"""Studies made ready to multiply: light enough to hold many, and with signs that mean the same in each."""
+"""Preparing studies for cross-trait regression, so that a sign means the same allele in each, and checking that."""
 
 from dataclasses import replace
 
@@ -15,14 +15,19 @@ from bayesgen_cli.data.sumstats import SumStats
 from bayesgen_kernels.arrays import Floats, Ints
 
 _MOST_NEIGHBOURS = 50_000
-_CLEAR, _ALIKE = 1.5, 0.2
-"""In units of a study's median |z|."""
-_TOLERATED_DISCORD, _SURE = 0.1, 4.0
+_CLEAR = 1.5
+"""Only a variant whose |z| is this many times the study's median shows its sign."""
+_ALIKE = 0.2
+"""Two neighbours look like proxies if their |z| differ by less than this many medians."""
+_TOLERATED_DISCORD = 0.1
 """One wrong sign in twenty gives this share of discordant proxies, and lowers rg by a tenth."""
+_SURE = 4.0
+"""The discordant count must exceed that share by this many standard errors."""
 
 
 def with_common_signs(study: Harmonised) -> Harmonised:
-    """Its table becomes `variant z n alleles`. Two studies' z can be multiplied where `alleles` is equal and not 0.
+    """Reduce a study's table to `variant z n alleles`. Two studies' z can be multiplied where `alleles` is equal and
+    not 0.
 
     If the reference has no alleles to check the study's frequencies by, `freq` is kept too, for the same allele as z.
     """
@@ -54,10 +59,11 @@ def require_same_effect_alleles(first: SumStats, second: SumStats, ours: Ints, t
 
 
 def discord_of_signs(first: Floats, second: Floats) -> float | None:
-    """Of two studies' z, in genome order: the share of proxies whose signs disagree, if that is surely too many.
+    """Return the share of proxies whose relative sign differs between two studies, if that is surely too many.
 
-    It needs no LD. Neighbours whose |z| are alike in both studies are mostly proxies, and their z then have the
-    sign of r between them in each. Distant variants show how many pass for proxies by chance.
+    The arguments are z in genome order, and no LD is needed. Neighbours whose |z| are alike in both studies are mostly
+    proxies, and their z then have the sign of r between them in each. Distant variants show how many pass for proxies
+    by chance.
     """
     rows = np.arange(0, first.size - 1, 1 + first.size // _MOST_NEIGHBOURS)
     studies = [(z, float(np.median(np.abs(z[rows])))) for z in (first, second)]
@@ -75,12 +81,13 @@ def discord_of_signs(first: Floats, second: Floats) -> float | None:
 
 
 class SharedDrops:
-    """Of many studies: a variant that an earlier one lost for the same reason is not listed again."""
+    """Keeps the list of dropped variants short over many studies, by listing each variant and reason only once."""
 
     def __init__(self) -> None:
         self._seen = pl.Series(dtype=pl.UInt64)
 
     def __call__(self, study: Harmonised) -> Harmonised:
+        """Log what the study lost, and return it without the records that an earlier study had."""
         stats = study.stats
         for kind, reason, count in count_dropped(stats.dropped).iter_rows():
             log.info(f"{stats.name} lost {count:,} {kind}{'s' * (count != 1)}: {reason}.")

@@ -11,35 +11,42 @@ from bayesgen_cli.data.result import SUMMARY_SCHEMA
 from bayesgen_cli.inference.jackknife import Jackknifed
 
 _MANY_BLOCKS = 100
+"""From this many jackknife blocks, intervals and tests are normal and not Student's."""
 _PANEL_ERROR = 20.0
-"""Over the size of a panel of other people, this is the relative error that its noise left in simulations."""
+"""In simulations, an external panel of n samples biased h2 by up to about this over n, as a share of h2.
+
+The bias is upward in HDL and downward in LDAK, so it widens the standard error and is not subtracted.
+"""
 
 Estimate = Jackknifed | tuple[float | None, float | None]
-"""A jackknifed number, or a value and its standard error. None or NaN is unknown."""
+"""This is a jackknifed number, or a value with its standard error. None or NaN is unknown."""
 
 
 def value_and_se(estimate: Estimate) -> tuple[float, float]:
+    """Return an estimate's value and standard error, with NaN for what is unknown."""
     pair = (estimate.estimate, estimate.se) if isinstance(estimate, Jackknifed) else estimate
     value, se = (math.nan if number is None else float(number) for number in pair)
     return value, se
 
 
 def scaled(estimate: Estimate, factor: float) -> Estimate:
+    """Multiply an estimate and its standard error by `factor`."""
     value, se = value_and_se(estimate)
     return value * factor, se * factor
 
 
 def with_panel_error(estimate: Estimate, n_panel: float) -> Estimate:
-    """For an h2 or a covariance. `n_panel` is infinite for the study's own LD.
+    """Add the bias of an external panel, in quadrature, to the standard error of an h2 or a genetic covariance.
 
-    The bias itself depends on the genotypes' fourth moments, which a store lacks.
+    `n_panel` is infinite for in-sample LD. The bias itself depends on the genotypes' fourth moments, which a store
+    lacks.
     """
     value, se = value_and_se(estimate)
     return value, math.hypot(se, value * _PANEL_ERROR / n_panel)
 
 
 def summary_table(estimates: Mapping[str, Estimate], n_blocks: int = _MANY_BLOCKS) -> pl.DataFrame:
-    """With normal intervals, or Student's for a jackknife over few blocks."""
+    """Make the table `summary`, with 95% intervals that are normal, or Student's for a jackknife over few blocks."""
     width = Z_95
     if n_blocks < _MANY_BLOCKS:
         from scipy.special import stdtrit
@@ -51,7 +58,7 @@ def summary_table(estimates: Mapping[str, Estimate], n_blocks: int = _MANY_BLOCK
 
 
 def as_normal(ratio: float, n_blocks: int) -> float:
-    """The normal score with the tail of an estimate over its jackknife error, which is Student's if blocks are few."""
+    """Turn an estimate over its jackknife error, which is Student's t if blocks are few, into the z with the same p."""
     if n_blocks >= _MANY_BLOCKS:
         return ratio
     from scipy.special import ndtri, stdtr
@@ -60,7 +67,9 @@ def as_normal(ratio: float, n_blocks: int) -> float:
 
 
 @dataclass(frozen=True)
-class Pair:
+class PairEstimates:
+    """The genetic correlation of two traits, with the other estimates for their row of `pairs`."""
+
     trait1: str
     trait2: str
     rg: Estimate = (None, None)
@@ -68,7 +77,7 @@ class Pair:
     """Each gives two columns, NAME and NAME_se."""
     n_variants: int | None = None
     note: str | None = None
-    """Why rg or its standard error is missing, or cannot be trusted."""
+    """This says why rg or its standard error is missing, or cannot be trusted."""
     failed: bool = False
 
 
@@ -78,8 +87,11 @@ def correlate(
     covariance: Jackknifed,
     n_variants: int,
     more: Mapping[str, Estimate] | None = None,
-) -> Pair:
-    """All three are jackknifed over the same blocks. `more` adds columns, or replaces h2_1, h2_2 and gencov."""
+) -> PairEstimates:
+    """Jackknife rg = covariance / sqrt(h2_1 h2_2), from estimates that were jackknifed over the same blocks.
+
+    rg is undefined if an h2 is not positive. `more` adds columns, or replaces h2_1, h2_2 and gencov.
+    """
     first, second = heritabilities
     rg: Estimate = (None, None)
     note = None
@@ -90,10 +102,14 @@ def correlate(
         note = f"se is undefined: the h2 of {' and of '.join(weak)} is not positive once a block is left out"
     else:
         rg = Jackknifed(covariance.values / (first.values * second.values) ** 0.5)
-    return Pair(*traits, rg, {"h2_1": first, "h2_2": second, "gencov": covariance, **(more or {})}, n_variants, note)
+    return PairEstimates(
+        *traits, rg, {"h2_1": first, "h2_2": second, "gencov": covariance, **(more or {})}, n_variants, note
+    )
 
 
-def pairs_table(pairs: Sequence[Pair]) -> pl.DataFrame:
+def pairs_table(pairs: Sequence[PairEstimates]) -> pl.DataFrame:
+    """Make the table `pairs`, with a test of rg = 0 for each."""
+
     def two_columns(names: list[str], estimates: list[Estimate]) -> list[pl.Series]:
         return pl.DataFrame(list(map(value_and_se, estimates)), names, orient="row").get_columns()
 
@@ -109,5 +125,6 @@ def pairs_table(pairs: Sequence[Pair]) -> pl.DataFrame:
     return pl.DataFrame(columns).fill_nan(None)
 
 
-def pair_notes(pairs: Sequence[Pair]) -> tuple[str, ...]:
+def pair_notes(pairs: Sequence[PairEstimates]) -> tuple[str, ...]:
+    """Turn the pairs' notes into messages."""
     return tuple(f"{pair.trait1} with {pair.trait2}: {pair.note}." for pair in pairs if pair.note)

@@ -1,1 +1,1 @@
-"""Meta-analysis."""
+"""Meta-analysis of the summary statistics of several studies."""

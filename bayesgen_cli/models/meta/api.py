@@ -1,4 +1,4 @@
-"""Studies in, their meta-analysis out."""
+"""The meta-analysis of GWAS: gathering the studies, pooling each variant, and the tables."""
 
 import tempfile
 from collections.abc import Iterable
@@ -18,19 +18,20 @@ from bayesgen_cli.data.dropped import dropped_rows
 from bayesgen_cli.data.p_values import MEDIAN_CHI_SQUARE
 from bayesgen_cli.data.result import SUMMARY_SCHEMA, Methods, Result
 from bayesgen_cli.data.sumstats import SumStats
-from bayesgen_cli.inference.meta_analysis import Effects, pooled, regressed
+from bayesgen_cli.inference.meta_analysis import Effects, meta_regression, pooled
 from bayesgen_cli.models.findings import findings_result
 from bayesgen_cli.models.meta.checks import StudyChecks
-from bayesgen_cli.models.meta.evidence import Evidence
-from bayesgen_cli.models.meta.gather import CHUNK, SIZES, Gathered, gather
+from bayesgen_cli.models.meta.evidence import CheckEvidence
+from bayesgen_cli.models.meta.gather import CHUNK, SIZES, GatheredStudies, gather
 from bayesgen_cli.models.meta.settings import METHODS, MetaSettings
 from bayesgen_kernels.arrays import Bools, Floats
 
 _SIGNS = np.frombuffer(b"?-0+", np.uint8)
 _LEADS, _LEAD_SPACING, _LEAD_CANDIDATES = 6, 1_000_000, 5000
+"""The table `forest` has this many loci, at least this many bases apart, from among this many top variants."""
 
 
-def _sizes(gathered: Gathered, found: dict[str, Floats], present: Bools) -> list[pl.Series]:
+def _sizes(gathered: GatheredStudies, found: dict[str, Floats], present: Bools) -> list[pl.Series]:
     """Sum each kind of sample size that every study gives. A total is never added to an effective size."""
 
     def summed(name: str, values: Floats) -> pl.Series:
@@ -45,8 +46,9 @@ def _sizes(gathered: Gathered, found: dict[str, Floats], present: Bools) -> list
 
 
 def _pool_chunk(
-    gathered: Gathered, settings: MetaSettings, moderators: Design | None, chunk: int
-) -> tuple[pl.DataFrame, Evidence]:
+    gathered: GatheredStudies, settings: MetaSettings, moderators: Design | None, chunk: int
+) -> tuple[pl.DataFrame, CheckEvidence]:
+    """Pool one chunk of variants. Return its rows of the table `meta`, and its evidence for the checks of studies."""
     found = gathered.read(chunk)
     effects = Effects(found["effect"], found["variance"])
     present, table = ~np.isnan(effects.estimates), pooled(effects, settings.method, settings.wald)
@@ -69,12 +71,12 @@ def _pool_chunk(
         *table.columns[9:],
     )
     if moderators is not None:
-        table = table.hstack(regressed(effects, moderators, settings.method, settings.wald))
-    return table, Evidence.of_chunk(gathered, chunk, found)
+        table = table.hstack(meta_regression(effects, moderators, settings.method, settings.wald))
+    return table, CheckEvidence.of_chunk(gathered, chunk, found)
 
 
-def _forest(gathered: Gathered, table: pl.DataFrame, settings: MetaSettings) -> pl.DataFrame:
-    """Each study's own result at the lead variants of the best loci."""
+def _forest(gathered: GatheredStudies, table: pl.DataFrame, settings: MetaSettings) -> pl.DataFrame:
+    """Tabulate each study's own result at the lead variants of the best loci."""
     best = table.with_row_index().top_k(_LEAD_CANDIDATES, by=["neg_log10_p", "variant"])
     best, parts = best.sort("neg_log10_p", "variant", descending=True), list[pl.DataFrame]()
     while best.height and len(parts) < _LEADS:
@@ -93,6 +95,7 @@ def _forest(gathered: Gathered, table: pl.DataFrame, settings: MetaSettings) -> 
 
 
 def _describe(n_studies: int, settings: MetaSettings, moderators: Design | None) -> Methods:
+    """Write the methods paragraph."""
     text = f"{n_studies} studies were matched by variant and allele, and combined with {METHODS[settings.method]}"
     methods = Methods(f"{text} (Willer et al. 2010).", ("willer2010",))
     if settings.method == "random" and not settings.wald:
@@ -114,7 +117,11 @@ def meta_analyse(
     moderators: Design | None = None,
     threads: int = 1,
 ) -> Result:
-    """`studies` may be read as they are asked for. `moderators` has a row for each."""
+    """Meta-analyse studies of one trait. The tables are `meta`, `summary`, `studies` and `forest`.
+
+    `studies` may be a generator, since only one is in memory at a time. `moderators`, for a meta-regression, has a row
+    for each study.
+    """
     settings = settings or MetaSettings()
     if settings.by_size and moderators is not None:
         raise SettingError("--moderators explains effect sizes, and --method sample-size has none. Change --method.")
@@ -122,7 +129,7 @@ def meta_analyse(
         gathered = gather(studies, settings, cast(BinaryIO, spool))
         pool_chunk = partial(_pool_chunk, gathered, settings, moderators)
         parts, evidence = zip(*map_in_order(pool_chunk, gathered.chunks, threads), strict=True)
-        StudyChecks(gathered, Evidence.of_genome(evidence, gathered.variants), settings, moderators).run()
+        StudyChecks(gathered, CheckEvidence.of_genome(evidence, gathered.variants), settings, moderators).run()
         variants = gathered.variants.drop("freq").with_columns(variant=variant_labels(gathered.variants))
         table = variants.hstack(pl.concat(parts))
         del parts, evidence
@@ -151,10 +158,11 @@ def meta_analyse(
 def check_meta(
     studies: Iterable[SumStats], settings: MetaSettings, moderators: Design | None = None, threads: int = 1
 ) -> Result:
+    """Match and check the studies as `meta_analyse` does, and report on each without pooling them."""
     with tempfile.TemporaryFile() as spool:
         gathered = gather(studies, settings, cast(BinaryIO, spool))
-        chunks = map_in_order(lambda k: Evidence.of_chunk(gathered, k, gathered.read(k)), gathered.chunks, threads)
-        StudyChecks(gathered, Evidence.of_genome(list(chunks), gathered.variants), settings, moderators).run()
+        chunks = map_in_order(lambda k: CheckEvidence.of_chunk(gathered, k, gathered.read(k)), gathered.chunks, threads)
+        StudyChecks(gathered, CheckEvidence.of_genome(list(chunks), gathered.variants), settings, moderators).run()
     rows = gathered.studies.with_columns(pl.selectors.float().round_sig_figs(6)).rows(named=True)
     findings = [(row["study"], item, value) for row in rows for item, value in row.items() if item != "study"]
     return findings_result(

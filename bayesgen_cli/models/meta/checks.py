@@ -1,4 +1,7 @@
-"""Studies that cannot be pooled: those in other units, with reversed signs, or with samples in common."""
+"""Checks for studies that cannot be pooled: those in other units, with reversed signs, or with overlapping samples.
+
+The rules are this package's own, and docs/meta.md states them.
+"""
 
 from dataclasses import dataclass
 from functools import cached_property
@@ -9,26 +12,42 @@ from scipy.special import stdtrit
 from bayesgen_cli.base.errors import InputError
 from bayesgen_cli.data.design import Design
 from bayesgen_cli.inference.meta_analysis import Effects, pooled, residual_q
-from bayesgen_cli.models.meta.evidence import Evidence
-from bayesgen_cli.models.meta.gather import Gathered
+from bayesgen_cli.models.meta.evidence import CheckEvidence
+from bayesgen_cli.models.meta.gather import GatheredStudies
 from bayesgen_cli.models.meta.settings import CHECKS, MetaSettings
 from bayesgen_kernels.arrays import Bools, Floats
 
 _FALSE_ALARM = 1e-4
-"""The chance that the test of correlations stops sound studies."""
+"""The test of correlations stops sound studies with this probability, over all their pairs."""
 _DECISIVE_Q = 25.0
-"""A change in Cochran's Q, which is twice a log-likelihood ratio."""
+"""A change in Cochran's Q, which is twice a log-likelihood ratio, is decisive from this size."""
 _MOST_HETEROGENEITY_LEFT = 0.25
-_FEWEST_LOCI, _CLEAR_Z = 3, 3.0
-_OTHER_SD, _OTHER_EFFECTS, _IMPOSSIBLE_SD = 1.5, 2.0, 5.0
-"""Ratios of scales. Past the first two, the leads decide whether units differ. A trait's SD can differ severalfold
-between a cohort that excludes patients and one that does not, so only the last needs no support from them."""
+"""A correction explains the heterogeneity if it leaves under this share of the excess Q."""
+_FEWEST_LOCI = 3
+"""This many loci must agree, since a single one may be an error in one variant's alleles."""
+_CLEAR_Z = 3.0
+"""A study shows the direction of the leads' common signal if its z along that signal is beyond this."""
+_OTHER_SD = 1.5
+"""Past this ratio of two studies' implied trait SDs, the lead variants decide whether their units differ."""
+_OTHER_EFFECTS = 2.0
+"""Without sample sizes, the same holds past this ratio of their effects at the leads."""
+_IMPOSSIBLE_SD = 5.0
+"""Past this ratio of SDs, no support from the leads is needed.
+
+A smaller one can be real, as between a cohort that excludes patients and one that does not.
+"""
 _SCALES_OF_LOG_ODDS = (1.5, 50.0)
 """Log odds imply a scale of 2 with an effective N, and 1 / sqrt(P(1 - P)) with a total N of which P are cases."""
-_FEWEST_FOR_A_SCALE, _FEWEST_TO_CORRELATE = 10, 200
-_BLOCKS, _LARGEST_CORRELATED_Z = 20, 5.0
+_FEWEST_FOR_A_SCALE = 10
+"""Two studies' scales are compared only if they share this many variants."""
+_FEWEST_TO_CORRELATE = 200
+"""Their z are correlated only if they share this many."""
+_BLOCKS = 20
+"""The jackknife of a correlation has this many blocks."""
+_LARGEST_CORRELATED_Z = 5.0
+"""Variants with a larger |z| are left out of it."""
 _HARMLESS_CORRELATION = 0.05
-"""Between two studies' errors. It inflates the pooled chi-squares by at most that share."""
+"""A smaller correlation of two studies' errors passes. It inflates the pooled chi-squares by at most this share."""
 
 
 def _relative(values: Floats) -> Floats:
@@ -49,6 +68,7 @@ def _to_typical(scales: Floats) -> tuple[Floats, int]:
 
 
 def _beyond(ratios: Floats, limit: float) -> Bools:
+    """Mark the ratios that are above `limit` or below its inverse."""
     return np.maximum(ratios, 1 / ratios) > limit
 
 
@@ -71,12 +91,15 @@ def _unexplained_correlations(sums: Floats) -> Floats:
 
 @dataclass(frozen=True)
 class StudyChecks:
-    gathered: Gathered
-    evidence: Evidence
+    """Compares the studies with each other, on a sample of variants and at the lead variants."""
+
+    gathered: GatheredStudies
+    evidence: CheckEvidence
     settings: MetaSettings
     moderators: Design | None = None
 
     def run(self) -> None:
+        """Run the checks that were not skipped, and raise `InputError` at the first that fails."""
         wanted = set(CHECKS) - set(self.settings.skip_checks)
         if "units" in wanted and not self.settings.by_size:
             self._check_units_by_errors()
@@ -97,12 +120,13 @@ class StudyChecks:
         return float(np.nansum(q - df))
 
     def _explain_heterogeneity(self, factors: Floats) -> bool:
+        """Tell whether multiplying each study's effects by its factor removes most of the leads' heterogeneity."""
         before, after = self._excess_q(), self._excess_q(factors)
         return before - after > _DECISIVE_Q and after < _MOST_HETEROGENEITY_LEFT * before
 
     @cached_property
     def _loadings(self) -> Floats:
-        """Each study's z along the leads' first singular vector. With no signal it is about standard normal."""
+        """Return each study's z along the leads' first singular vector. With no signal it is about standard normal."""
         z = self.evidence.leads.effects.z
         if z.shape[1] < _FEWEST_LOCI:
             return np.zeros(len(z))
@@ -118,7 +142,7 @@ class StudyChecks:
         )
 
     def _check_units_by_errors(self) -> None:
-        """se sqrt(2f(1 - f) N) is the trait's SD. A study with no frequencies borrows those of the others."""
+        """Compare the trait SDs that se sqrt(2f(1 - f) N) implies. A study with no frequencies borrows the others'."""
         numbers = self.evidence.sample.numbers
         heterozygosity = 2 * numbers["freq"] * (1 - numbers["freq"])
         borrowed = np.fmax.reduce(heterozygosity, axis=0)
@@ -140,7 +164,7 @@ class StudyChecks:
             raise self._other_units(ratios, typical, "standard errors")
 
     def _check_units_by_effects(self) -> None:
-        """Without N, only the effects at the leads show a study's unit."""
+        """Compare the effects at the leads, which alone show a study's unit if it has no N."""
         numbers, sizes = self.evidence.sample.numbers, np.abs(self._loadings)
         if np.isfinite(numbers["n"]).any(axis=1).all():
             return
@@ -157,6 +181,7 @@ class StudyChecks:
         )
 
     def _check_signs_at_leads(self) -> None:
+        """Stop if some studies' effects are opposite to the others' at several loci."""
         sides = np.sign(self._loadings) * (np.abs(self._loadings) > _CLEAR_Z)
         if np.ptp(sides) < 2:
             return
@@ -174,7 +199,10 @@ class StudyChecks:
             raise self._reversed(minority, finding)
 
     def _check_correlations(self, signs: bool, overlap: bool) -> None:
-        """Standard errors come from a jackknife over blocks of the genome, which allows for LD."""
+        """Stop if two studies' z correlate negatively, or by more than true effects can explain.
+
+        Standard errors come from a jackknife over blocks of the genome, which allows for LD.
+        """
         effects = self.evidence.sample.effects
         z = effects.z * np.sqrt(self.gathered.inflations)[:, None]
         # A few strong signals would swamp the sums.
@@ -197,5 +225,5 @@ class StudyChecks:
             raise InputError(
                 f"{self._names(one)} and {self._names(other)} share samples: their z correlate by {r[one, other]:.2f} "
                 "more than true effects can explain, which would make every p too small. Leave one out. Genomic "
-                "control of both files has the same look; if that is the cause, give --skip-checks overlap."
+                "control of both files can cause this too; if it did, give --skip-checks overlap."
             )

@@ -9,17 +9,25 @@ from scipy.special import chdtri
 
 from bayesgen_cli.data.chromosomes import genome_order
 from bayesgen_cli.inference.meta_analysis import Effects
-from bayesgen_cli.models.meta.gather import Gathered
+from bayesgen_cli.models.meta.gather import GatheredStudies
 from bayesgen_kernels.arrays import Floats, Ints
 
 _MOST_SAMPLED, _MOST_SAMPLED_CELLS = 100_000, 5_000_000
-_LARGEST_LEAD_P, _CHANCE_LEADS = 1e-5, 0.1
-_MOST_LEADS, _LEADS_PER_CHUNK, _LOCUS_RADIUS = 500, 100, 500_000
+"""The even sample has at most this many variants, and this many variants times studies."""
+_LARGEST_LEAD_P = 1e-5
+"""A lead variant's sum of chi-squares has at most this p."""
+_CHANCE_LEADS = 0.1
+"""Its p is also small enough that only this many leads are expected by chance."""
+_MOST_LEADS = 500
+"""At most this many leads are kept in all."""
+_LEADS_PER_CHUNK = 100
+_LOCUS_RADIUS = 500_000
+"""Leads are at least this many bases apart."""
 
 
 @dataclass(frozen=True)
-class Excerpt:
-    """Some variants' numbers, as `Gathered.read` gives them."""
+class VariantExcerpt:
+    """The studies' results at some variants, as `GatheredStudies.read` gives them."""
 
     index: Ints
     numbers: dict[str, Floats]
@@ -28,22 +36,23 @@ class Excerpt:
     def effects(self) -> Effects:
         return Effects(self.numbers["effect"], self.numbers["variance"])
 
-    def take(self, columns: Ints) -> "Excerpt":
-        return Excerpt(self.index[columns], {name: values[:, columns] for name, values in self.numbers.items()})
+    def take(self, columns: Ints) -> "VariantExcerpt":
+        """Keep the variants in these columns."""
+        return VariantExcerpt(self.index[columns], {name: values[:, columns] for name, values in self.numbers.items()})
 
 
-def _joined(parts: Sequence[Excerpt]) -> Excerpt:
+def _joined(parts: Sequence[VariantExcerpt]) -> VariantExcerpt:
     numbers = {name: np.hstack([part.numbers[name] for part in parts]) for name in parts[0].numbers}
-    return Excerpt(np.concatenate([part.index for part in parts]), numbers)
+    return VariantExcerpt(np.concatenate([part.index for part in parts]), numbers)
 
 
 def _strength(effects: Effects) -> Floats:
-    """The sum of the studies' chi-squares, which no study's sign or unit can change."""
+    """Return the sum of the studies' chi-squares, which no study's sign or unit can change."""
     return np.nansum(effects.z**2, axis=0)
 
 
-def _one_per_locus(candidates: Excerpt, variants: pl.DataFrame, most: int) -> Excerpt:
-    """A variant with no position counts as a locus of its own."""
+def _one_per_locus(candidates: VariantExcerpt, variants: pl.DataFrame, most: int) -> VariantExcerpt:
+    """Clump the candidates by distance, into at most `most` leads. One with no position is a locus of its own."""
     places = variants[candidates.index].select(pl.col("chrom").rank("dense"), "pos").cast(pl.Float64)
     chrom, pos = places.to_numpy().T
     left, leads = np.argsort(-_strength(candidates.effects), kind="stable"), list[int]()
@@ -55,15 +64,18 @@ def _one_per_locus(candidates: Excerpt, variants: pl.DataFrame, most: int) -> Ex
 
 
 @dataclass(frozen=True)
-class Evidence:
-    sample: Excerpt
-    leads: Excerpt
+class CheckEvidence:
+    """The studies' results at an even sample of the variants, and at the lead variants."""
+
+    sample: VariantExcerpt
+    leads: VariantExcerpt
 
     @classmethod
-    def of_chunk(cls, gathered: Gathered, chunk: int, found: dict[str, Floats]) -> "Evidence":
+    def of_chunk(cls, gathered: GatheredStudies, chunk: int, found: dict[str, Floats]) -> "CheckEvidence":
+        """Pick them from one chunk of variants, whose numbers are in `found`."""
         n_variants, n_studies = gathered.variants.height, gathered.studies.height
         numbers = {name: found[name] for name in ("effect", "variance", "n", "freq")}
-        whole = Excerpt(gathered.variants_in(chunk), numbers)
+        whole = VariantExcerpt(gathered.variants_in(chunk), numbers)
         stride, counts = -(-n_variants // min(_MOST_SAMPLED, _MOST_SAMPLED_CELLS // n_studies)), whole.effects.n_studies
         limits = chdtri(np.arange(n_studies + 1), min(_LARGEST_LEAD_P, _CHANCE_LEADS / n_variants))
         strong = whole.take(np.flatnonzero((counts > 1) & (_strength(whole.effects) > limits[counts])))
@@ -71,7 +83,7 @@ class Evidence:
         return cls(sample, _one_per_locus(strong, gathered.variants, _LEADS_PER_CHUNK))
 
     @classmethod
-    def of_genome(cls, chunks: Sequence["Evidence"], variants: pl.DataFrame) -> "Evidence":
-        """Its sample is in genome order, so that variants in LD lie together."""
+    def of_genome(cls, chunks: Sequence["CheckEvidence"], variants: pl.DataFrame) -> "CheckEvidence":
+        """Join those of all the chunks. The sample is put in genome order, so that variants in LD lie together."""
         sample, leads = _joined([chunk.sample for chunk in chunks]), _joined([chunk.leads for chunk in chunks])
         return cls(sample.take(genome_order(variants[sample.index])), _one_per_locus(leads, variants, _MOST_LEADS))

@@ -1,4 +1,4 @@
-"""Studies, lined up one at a time. Their numbers wait in a temporary file, so memory does not grow with their count."""
+"""Matching the studies one at a time. Their numbers wait in a temporary file, so memory does not grow with them."""
 
 import os
 from collections.abc import Iterable
@@ -12,38 +12,43 @@ from bayesgen_cli.base.errors import InputError, SettingError
 from bayesgen_cli.base.progress import log
 from bayesgen_cli.data.p_values import MEDIAN_CHI_SQUARE, z_of_p
 from bayesgen_cli.data.sumstats import SumStats, without_rows
-from bayesgen_cli.data.union import Union
+from bayesgen_cli.data.union import VariantUnion
 from bayesgen_cli.models.meta.settings import MetaSettings, check_study_count
 from bayesgen_kernels.arrays import Floats, Ints
 
 CHUNK = 1 << 14
+"""This many variants are pooled at a time."""
 _FIELDS = [("index", "u4"), ("freq", "f4"), ("effect", "f8"), ("variance", "f8"), ("n", "f8")]
 """`n` is the effective size where that is known, and otherwise the total."""
 SIZES = ("n_total", "n_cases", "n_controls", "n_effective")
-"""Further fields, of a case-control study."""
+"""A case-control study has these fields too."""
 _SAMPLED = 100_000
 _FEWEST_TO_RECOGNISE = 10
+"""A study with fewer variants is never taken for a copy of another."""
 
 
 @dataclass(frozen=True)
-class Gathered:
+class GatheredStudies:
+    """The union of the studies' variants, and the temporary file, `spool`, that holds their results."""
+
     variants: pl.DataFrame
     studies: pl.DataFrame
     dropped: pl.DataFrame
     warnings: list[str]
     spool: BinaryIO
     starts: list[Ints]
-    """By study: the spool's byte where each chunk of variants starts, and where the last stops."""
+    """For each study, these are the bytes of the spool at which each chunk starts, and at which the last stops."""
     row_types: list[Any]
-    """By study, the structured dtype of its rows."""
+    """This is the structured dtype of each study's rows."""
     inflations: Floats
-    """By study, what genomic control has divided its chi-squares by."""
+    """Genomic control has divided each study's chi-squares by this."""
 
     @property
     def chunks(self) -> range:
         return range(-(-self.variants.height // CHUNK))
 
     def variants_in(self, chunk: int) -> Ints:
+        """Return the rows of `variants` that make up a chunk."""
         return np.arange(chunk * CHUNK, min((chunk + 1) * CHUNK, self.variants.height))
 
     def read(self, chunk: int) -> dict[str, Floats]:
@@ -60,6 +65,7 @@ class Gathered:
 
 
 def _usable(stats: SumStats, settings: MetaSettings) -> SumStats:
+    """Keep the rows that the method can pool. For pooling by sample size, take |z| from the file's p."""
     table = stats.table
     if settings.by_size:
         # The file's p may be of an exact test, or have more digits than its effect.
@@ -79,6 +85,10 @@ def _usable(stats: SumStats, settings: MetaSettings) -> SumStats:
 
 
 def _rows(index: Ints, stats: SumStats, settings: MetaSettings, inflation: float) -> np.ndarray:
+    """Pack a study's rows for the spool.
+
+    Pooling by sample size is inverse-variance weighting of z / sqrt(N), whose variance is 1 / N (Willer et al. 2010).
+    """
     table, sizes = stats.table, stats.sample_sizes()
     known = [name for name in SIZES if sizes[name].count()] if sizes["n_effective"].count() else []
     rows = np.empty(index.size, _FIELDS + [(name, "f8") for name in known])
@@ -94,6 +104,7 @@ def _rows(index: Ints, stats: SumStats, settings: MetaSettings, inflation: float
 
 
 def _facts(stats: SumStats) -> dict[str, Any]:
+    """Return a study's median N, its genomic inflation, and the trait SD that its standard errors imply."""
     spread = pl.col("se") * (2 * pl.col("freq") * (1 - pl.col("freq")) * pl.col("n")).sqrt()
     spread *= np.sqrt(stats.case_share * (1 - stats.case_share)) if stats.case_share else 1
     some = stats.table.gather_every(1 + stats.table.height // _SAMPLED)
@@ -102,15 +113,16 @@ def _facts(stats: SumStats) -> dict[str, Any]:
 
 
 def _refuse_repeat(study: SumStats, seen: dict[object, str]) -> None:
-    """Known by its z, in any order and on either allele."""
+    """Stop if the study was given before. It is known by its |z|, in any order."""
     if study.table.height >= _FEWEST_TO_RECOGNISE:
         if (key := study.table["z"].abs().hash().sum()) in seen:
             raise InputError(f"{study.source}: this has the results of {seen[key]}, which would count twice. Give one.")
         seen[key] = study.source
 
 
-def gather(studies: Iterable[SumStats], settings: MetaSettings, spool: BinaryIO) -> Gathered:
-    union, facts, dropped, warnings, starts = Union(), [], [], list[str](), list[Ints]()
+def gather(studies: Iterable[SumStats], settings: MetaSettings, spool: BinaryIO) -> GatheredStudies:
+    """Match each study to the earlier ones, and write its results to `spool`."""
+    union, facts, dropped, warnings, starts = VariantUnion(), [], [], list[str](), list[Ints]()
     seen: dict[object, str] = {}
     row_types, inflations = [], []
     for study in studies:
@@ -135,4 +147,6 @@ def gather(studies: Iterable[SumStats], settings: MetaSettings, spool: BinaryIO)
         raise SettingError(f"a meta-analysis needs two studies or more, and there is {len(starts)}. Give more files.")
     spool.flush()
     table = pl.DataFrame(facts, schema_overrides={"n": pl.Float64, "scale": pl.Float64})
-    return Gathered(union.variants, table, pl.concat(dropped), warnings, spool, starts, row_types, np.array(inflations))
+    return GatheredStudies(
+        union.variants, table, pl.concat(dropped), warnings, spool, starts, row_types, np.array(inflations)
+    )

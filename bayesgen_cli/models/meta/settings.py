@@ -1,4 +1,4 @@
-"""The choices of `meta`."""
+"""The options of a meta-analysis."""
 
 from dataclasses import dataclass
 
@@ -15,17 +15,20 @@ MOST_STUDIES = 1000
 
 
 def check_study_count(count: int) -> None:
+    """Stop if there are more than `MOST_STUDIES` studies."""
     if count > MOST_STUDIES:
         raise SettingError(f"the limit is {MOST_STUDIES:,} studies. Combine them in groups, and then the groups.")
 
 
 @dataclass(frozen=True)
 class MetaSettings:
+    """How studies are pooled. `method` is a key of `METHODS`, and `skip_checks` holds any of `CHECKS`."""
+
     method: str = "fixed"
     genomic_control: bool = False
     min_studies: int = 1
     wald: bool = False
-    """With `random`, take the variance between studies as known."""
+    """With `random`, this takes the variance between studies as known."""
     skip_checks: tuple[str, ...] = ()
 
     def __post_init__(self) -> None:
@@ -38,9 +41,10 @@ class MetaSettings:
 
     @property
     def fewest_studies(self) -> int:
-        """One study says nothing of the variance between studies."""
+        """Return how many studies a variant needs. One study says nothing of the variance between studies."""
         return max(self.min_studies, 2 if self.method == "random" and not self.wald else 1)
 
     @property
     def by_size(self) -> bool:
+        """Tell whether z scores are pooled by sample size, with no effect sizes."""
         return self.method == "sample-size"

@@ -1,4 +1,4 @@
-"""Studies of one trait, each with its own variants and effect alleles."""
+"""Simulated studies of one trait, each with its own variants and effect alleles."""
 
 from dataclasses import dataclass
 
@@ -10,12 +10,23 @@ from bayesgen_cli.data.p_values import p_columns
 from bayesgen_cli.data.result import Result
 from bayesgen_cli.models.meta.settings import MOST_STUDIES
 
-_CAUSAL_SHARE, _EFFECT_SD, _PRESENT = 0.01, 0.05, 0.95
+_CAUSAL_SHARE = 0.01
+"""This share of the variants has an effect."""
+_EFFECT_SD = 0.05
+"""This is the SD of those effects, in trait SDs per allele."""
+_PRESENT = 0.95
+"""Each study has this share of the variants."""
 _PAIRS = np.array([["A", "C"], ["A", "G"], ["T", "C"], ["T", "G"], ["A", "T"], ["C", "G"]])
 
 
 @dataclass(frozen=True)
 class Cohorts:
+    """What to simulate.
+
+    `n` is a typical study's size. A causal effect varies between studies with SD `tau`, and rises by `slope` for each
+    year of a study's mean age.
+    """
+
     studies: int = 4
     variants: int = 10_000
     n: int = 10_000
@@ -27,10 +38,12 @@ class Cohorts:
 
     @property
     def tables(self) -> list[str]:
+        """Name the tables that the simulation makes."""
         return [*(f"study{number + 1}" for number in range(self.studies)), "truth", "moderators"]
 
 
 def simulate_studies(cohorts: Cohorts, prefix: str = "sim", seed: int = 1) -> Result:
+    """Simulate a table for each study, the true effects as `truth`, and the studies' ages as `moderators`."""
     rng, m = np.random.default_rng(seed), cohorts.variants
     first, second = (pl.Series(column).gather(kinds) for kinds in [rng.integers(6, size=m)] for column in _PAIRS.T)
     row, causal, freq = pl.int_range(m, eager=True), rng.random(m) < _CAUSAL_SHARE, rng.uniform(0.02, 0.98, m)
@@ -40,14 +53,14 @@ def simulate_studies(cohorts: Cohorts, prefix: str = "sim", seed: int = 1) -> Re
     beta, ages = causal * rng.normal(0, _EFFECT_SD, m), np.linspace(30, 70, cohorts.studies)
     tables = {}
     for name, age in zip(cohorts.tables, ages, strict=False):
-        n, turned = round(cohorts.n * rng.uniform(0.5, 1.5)), pl.Series(rng.random(m) < 0.5)
+        n, swapped = round(cohorts.n * rng.uniform(0.5, 1.5)), pl.Series(rng.random(m) < 0.5)
         se = 1 / np.sqrt(2 * n * freq * (1 - freq))
         own = beta + causal * (cohorts.slope * (age - 50) + rng.normal(0, cohorts.tau, m)) + rng.normal(0, se)
         table = labels.with_columns(
-            effect_allele=second.zip_with(turned, first),
-            other_allele=first.zip_with(turned, second),
-            freq=np.where(turned, 1 - freq, freq).round(4),
-            beta=pl.Series(np.where(turned, -own, own)).round_sig_figs(6),
+            effect_allele=second.zip_with(swapped, first),
+            other_allele=first.zip_with(swapped, second),
+            freq=np.where(swapped, 1 - freq, freq).round(4),
+            beta=pl.Series(np.where(swapped, -own, own)).round_sig_figs(6),
             se=pl.Series(se).round_sig_figs(6),
             p=p_columns(pl.Series(own / se))[0].round_sig_figs(6),
             n=n,

@@ -8,13 +8,16 @@ from bayesgen_cli.base.errors import InputError, examples
 from bayesgen_cli.data.alleles import ABSENT, EXACT_COPY, variant_labels
 from bayesgen_cli.data.chromosomes import chromosome_key, chromosome_keys
 from bayesgen_cli.data.genotypes import ANY_OTHER_ALLELE, Genotypes
-from bayesgen_cli.data.weights import WORTH, Weights
+from bayesgen_cli.data.weights import GENOTYPE_WEIGHTS, ScoreWeights
 
 ELSEWHERE = "on a chromosome that the genotypes lack"
 
 
 def mark_other_chromosomes(reasons: pl.Series, chrom: pl.Series, genotypes: Genotypes) -> pl.Series:
-    """A chromosome is covered if the genotypes have its label, or have any of its variants under another."""
+    """Change the reason of each absent weight to `ELSEWHERE` if the genotypes lack its whole chromosome.
+
+    A chromosome is covered if the genotypes have its label, or have any of its variants under another.
+    """
     absent = (reasons == ABSENT).fill_null(False)
     labels = chrom.filter(absent).drop_nulls().unique().to_frame("chrom")
     if labels.is_empty():
@@ -25,7 +28,7 @@ def mark_other_chromosomes(reasons: pl.Series, chrom: pl.Series, genotypes: Geno
     return reasons.set(absent & chrom.is_in(lacking.implode()).fill_null(False), ELSEWHERE)
 
 
-def refuse_reference_blocks(weights: Weights, absent: pl.DataFrame, genotypes: Genotypes) -> None:
+def refuse_reference_blocks(weights: ScoreWeights, absent: pl.DataFrame, genotypes: Genotypes) -> None:
     """Stop if `absent` weights lie inside a gVCF's runs of reference calls, which spell out only their first base.
 
     To leave them out would lose just the sites at which the sample has two copies of REF.
@@ -48,18 +51,21 @@ def refuse_reference_blocks(weights: Weights, absent: pl.DataFrame, genotypes: G
 
 
 @dataclass(frozen=True)
-class Coverage:
+class ScoreCoverage:
+    """How many of a score's variants were matched, and how much of its absolute weight."""
+
     variants: int
     matched: int
     elsewhere: int
-    """Variants on chromosomes that the genotypes lack."""
+    """This counts the variants on chromosomes that the genotypes lack."""
     share: float
-    """Of the absolute weight on the chromosomes that they cover."""
+    """This is the matched share of the absolute weight on the other chromosomes."""
     share_of_all: float
 
 
-def measure(weights: Weights, reasons: pl.Series) -> Coverage:
-    none, one, two = map(pl.col, WORTH)
+def measure(weights: ScoreWeights, reasons: pl.Series) -> ScoreCoverage:
+    """Measure the coverage. `reasons` says why each weight was not used, and is null for those that were."""
+    none, one, two = map(pl.col, GENOTYPE_WEIGHTS)
     size = weights.table.select(pl.max_horizontal((one - none).abs(), (two - none).abs()).fill_null(0)).to_series()
     counted, matched = reasons.ne_missing(EXACT_COPY), reasons.is_null()
     elsewhere = reasons.eq_missing(ELSEWHERE)
@@ -70,14 +76,14 @@ def measure(weights: Weights, reasons: pl.Series) -> Coverage:
         return part / whole if whole else int(matched.sum()) / max(int(among.sum()), 1)
 
     if matched.all():
-        return Coverage(size.len(), size.len(), 0, 1.0, 1.0)
-    return Coverage(
+        return ScoreCoverage(size.len(), size.len(), 0, 1.0, 1.0)
+    return ScoreCoverage(
         int(counted.sum()), int(matched.sum()), int(elsewhere.sum()), share(counted & ~elsewhere), share(counted)
     )
 
 
-def require(weights: Weights, genotypes: Genotypes, reasons: pl.Series, min_matched: float) -> Coverage:
-    """Stop if nothing matches, or too little of the weight does."""
+def require(weights: ScoreWeights, genotypes: Genotypes, reasons: pl.Series, min_matched: float) -> ScoreCoverage:
+    """Measure the coverage, and stop if nothing matches or under `min_matched` of the weight does."""
     coverage = measure(weights, reasons)
     if coverage.matched and coverage.share >= min_matched:
         return coverage
@@ -101,6 +107,7 @@ def require(weights: Weights, genotypes: Genotypes, reasons: pl.Series, min_matc
 
 
 def _shown(variants: pl.DataFrame) -> str:
+    """List the first few variants, for a message."""
     first = variants.head(3)
     places = variant_labels(first.with_columns(variant=pl.lit(None, pl.String)))
     return examples(

@@ -1,4 +1,4 @@
-"""Match the weights to the genotypes, sum them, and say how much of the score that is."""
+"""Polygenic scores: matching weights to genotypes, summing them, and reporting how much of the score that covers."""
 
 from dataclasses import asdict
 
@@ -12,7 +12,7 @@ from bayesgen_cli.data.chromosomes import chromosome_key
 from bayesgen_cli.data.frequencies import could_be_mafs, mirrored_share, recoded_to_minor_share
 from bayesgen_cli.data.genotypes import COUNTED, Genotypes
 from bayesgen_cli.data.result import Methods, Result
-from bayesgen_cli.data.weights import WORTH, Weights, weights_from_effects
+from bayesgen_cli.data.weights import GENOTYPE_WEIGHTS, ScoreWeights, weights_from_effects
 from bayesgen_cli.execution.stages import Stages
 from bayesgen_cli.models.score import coverage
 from bayesgen_cli.models.score.multiallelic import counting_reference, ready_to_match
@@ -23,23 +23,26 @@ _PLINK_HUMAN_CODES = {"X": "23", "Y": "24", "XY": "25", "MT": "26"}
 _MOST_FREQUENCIES_COMPARED = 2000
 
 
-def _in_their_codes(table: pl.DataFrame, genotypes: Genotypes) -> pl.DataFrame:
+def _with_plink_codes(table: pl.DataFrame, genotypes: Genotypes) -> pl.DataFrame:
+    """Relabel X, Y, XY and MT as PLINK's 23 to 26, where the genotypes use those numbers."""
     theirs = set(genotypes.variants.select(chromosome_key(pl.col("chrom").unique())).to_series())
     codes = {name: code for name, code in _PLINK_HUMAN_CODES.items() if code in theirs and name not in theirs}
     return table.with_columns(pl.col("chrom").replace(codes)) if codes else table
 
 
-def _check_additive(weights: Weights, genotypes: Genotypes, rows: pl.Series, worth: Floats) -> None:
-    none, one, two = worth.T
-    curved = np.abs(none + two - 2 * one) > 1e-9 * np.abs(worth).max(axis=1, initial=0)
-    if curved.any():
+def _check_additive(weights: ScoreWeights, genotypes: Genotypes, rows: pl.Series, by_genotype: Floats) -> None:
+    """Stop if any weights are not linear in the allele count, since dosages cannot give those."""
+    none, one, two = by_genotype.T
+    non_additive = np.abs(none + two - 2 * one) > 1e-9 * np.abs(by_genotype).max(axis=1, initial=0)
+    if non_additive.any():
         raise InputError(
-            f"{weights.source}: {examples(variant_labels(weights.table[rows.filter(curved)]))}: dominant, recessive "
-            f"and per-genotype weights need calls, and {genotypes.name} holds dosages. Score hard calls instead."
+            f"{weights.source}: {examples(variant_labels(weights.table[rows.filter(non_additive)]))}: dominant, "
+            f"recessive and per-genotype weights need calls, and {genotypes.name} holds dosages. Score hard calls "
+            "instead."
         )
 
 
-def _compare_frequencies(weights: Weights, genotypes: Genotypes, pairs: pl.DataFrame, threads: int) -> None:
+def _compare_frequencies(weights: ScoreWeights, genotypes: Genotypes, pairs: pl.DataFrame, threads: int) -> None:
     """Stop if the weights' frequencies show that the genotypes count the other allele of many variants."""
     as_written, unnamed = weights.table["freq"].to_numpy(), genotypes.variants["effect_allele"][0] == COUNTED
     pairs = pairs.filter(np.isfinite(as_written[pairs["row"].to_numpy()]))
@@ -64,7 +67,8 @@ def _compare_frequencies(weights: Weights, genotypes: Genotypes, pairs: pl.DataF
         )
 
 
-def _warnings(covered: coverage.Coverage, other_build: bool) -> tuple[str, ...]:
+def _warnings(covered: coverage.ScoreCoverage, other_build: bool) -> tuple[str, ...]:
+    """Warn if the score is partial, or if the weights seem to be on another genome build."""
     warnings = []
     if covered.elsewhere:
         warnings.append(
@@ -83,19 +87,19 @@ def _warnings(covered: coverage.Coverage, other_build: bool) -> tuple[str, ...]:
 
 
 def plan_score(
-    genotypes: Genotypes, weights: Weights | pl.DataFrame, *, min_matched: float = 0.5, threads: int = 1
+    genotypes: Genotypes, weights: ScoreWeights | pl.DataFrame, *, min_matched: float = 0.5, threads: int = 1
 ) -> Stages[Result]:
     """Plan `score`, with a unit for each block of matched variants."""
     if not 0 <= min_matched <= 1:
         raise SettingError(f"--min-matched is a share from 0 to 1, not {min_matched}.")
     if isinstance(weights, pl.DataFrame):
         weights = weights_from_effects(weights)
-    table = _in_their_codes(weights.table, genotypes) if weights.human else weights.table
+    table = _with_plink_codes(weights.table, genotypes) if weights.human else weights.table
     # A row that names nothing matches nothing, and keeps its place.
     usable = pl.when(pl.col("unusable").is_null()).then(pl.col("variant", "pos"))
     match = match_alleles(
         *ready_to_match(table.with_columns(usable), genotypes),
-        WORTH,
+        GENOTYPE_WEIGHTS,
         lambda index: frequencies(genotypes, index, threads),
         terms=["term"],
     )
@@ -105,12 +109,12 @@ def plan_score(
     covered = coverage.require(weights, genotypes, reasons, min_matched)
     _compare_frequencies(weights, genotypes, match.pairs, threads)
 
-    worth = table.select(WORTH)[match.pairs["row"]].to_numpy()
-    worth = np.where(match.pairs["swapped"].to_numpy()[:, None], worth[:, ::-1], worth)
-    needed = np.flatnonzero(worth.any(axis=1))
-    pairs, worth = match.pairs[needed], worth[needed]
+    by_genotype = table.select(GENOTYPE_WEIGHTS)[match.pairs["row"]].to_numpy()
+    by_genotype = np.where(match.pairs["swapped"].to_numpy()[:, None], by_genotype[:, ::-1], by_genotype)
+    needed = np.flatnonzero(by_genotype.any(axis=1))
+    pairs, by_genotype = match.pairs[needed], by_genotype[needed]
     if genotypes.dosages:
-        _check_additive(weights, genotypes, pairs["row"], worth)
+        _check_additive(weights, genotypes, pairs["row"], by_genotype)
     matched = genotypes.take_variants(pairs["index"].to_numpy().astype(np.int64))
 
     def finish(sums: tuple[Floats, Bools]) -> Result:
@@ -121,15 +125,17 @@ def plan_score(
         left = coverage.require(weights, genotypes, final, min_matched)
         return _summarise(genotypes, weights, match, final, left, totals)
 
-    return plan_weighted_sums(counting_reference(matched, pairs["swapped"].to_numpy()), worth, threads).then(finish)
+    return plan_weighted_sums(counting_reference(matched, pairs["swapped"].to_numpy()), by_genotype, threads).then(
+        finish
+    )
 
 
 def _summarise(
     genotypes: Genotypes,
-    weights: Weights,
+    weights: ScoreWeights,
     match: AlleleMatch,
     reasons: pl.Series,
-    covered: coverage.Coverage,
+    covered: coverage.ScoreCoverage,
     totals: Floats,
 ) -> Result:
     """Make the result. `reasons` says why each weight was not used, and is null for those that were."""
@@ -157,7 +163,7 @@ def _summarise(
 
 
 def score(
-    genotypes: Genotypes, weights: Weights | pl.DataFrame, *, min_matched: float = 0.5, threads: int = 1
+    genotypes: Genotypes, weights: ScoreWeights | pl.DataFrame, *, min_matched: float = 0.5, threads: int = 1
 ) -> Result:
     """Compute polygenic scores. The table `scores` has each sample's sum of weights times copies of the effect allele.
 

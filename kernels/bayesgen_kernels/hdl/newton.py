@@ -1,4 +1,4 @@
-"""Maximum likelihood for pairs of normal scores whose covariance is linear in three components.
+"""HDL's maximum likelihood, for pairs of normal scores whose covariance is linear in three components.
 
 A row of `cells` holds a count of scores, three loadings, and the scores' sums of products (11, 12, 22). Their
 covariance is the loadings times `theta`, which has the entries 11, 12, 22 of each component in turn. A cell with a
@@ -13,11 +13,13 @@ from bayesgen_kernels.jit import jit
 COUNT, LOADINGS, PRODUCTS, WIDTH = 0, 1, 4, 7
 SIZE = 9
 _MOST_STEPS, _MOST_HALVINGS = 200, 40
-_NEARLY_THERE = 1e-3
+_NEARLY_CONVERGED = 1e-3
+"""A search that stalls with the gradient times the step under this still counts as converged."""
 
 
 @jit
 def _covariance(cells: Floats, row: int, theta: Floats) -> tuple[float, float, float]:
+    """Return the entries 11, 12 and 22 of one cell's covariance matrix."""
     x, y, z = cells[row, LOADINGS], cells[row, LOADINGS + 1], cells[row, LOADINGS + 2]
     return (
         x * theta[0] + y * theta[3] + z * theta[6],
@@ -28,7 +30,10 @@ def _covariance(cells: Floats, row: int, theta: Floats) -> tuple[float, float, f
 
 @jit
 def log_likelihood(cells: Floats, theta: Floats) -> float:
-    """Without its constant. Minus infinity if a covariance is not positive definite."""
+    """Sum -(count log|V| + tr(V⁻¹ S)) / 2 over the cells, where V is a cell's covariance and S its products.
+
+    It is minus infinity if any V is not positive definite.
+    """
     total = 0.0
     for row in range(len(cells)):
         if cells[row, COUNT] != 0:
@@ -42,8 +47,9 @@ def log_likelihood(cells: Floats, theta: Floats) -> float:
 
 
 @jit
-def _derivatives(cells: Floats, theta: Floats, observed: bool, slope: Floats, information: Floats) -> None:
-    slope[:], information[:] = 0, 0
+def _derivatives(cells: Floats, theta: Floats, observed: bool, gradient: Floats, information: Floats) -> None:
+    """Fill `gradient` with the derivatives in theta, and `information` with the observed or the expected one."""
+    gradient[:], information[:] = 0, 0
     for row in range(len(cells)):
         count = cells[row, COUNT]
         if count == 0:
@@ -65,45 +71,54 @@ def _derivatives(cells: Floats, theta: Floats, observed: bool, slope: Floats, in
         second = (p * x, left, q * y, left, p * z + 2 * q * y + r * x, right, q * y, right, r * z)
         for i in range(SIZE):
             loading = cells[row, LOADINGS + i // 3]
-            slope[i] += loading * first[i % 3]
+            gradient[i] += loading * first[i % 3]
             for j in range(SIZE):
                 information[i, j] += loading * cells[row, LOADINGS + j // 3] * second[i % 3 * 3 + j % 3]
 
 
 @jit
-def _tie(theta: Floats, correlation: float, push: float, observed: bool, slope: Floats, information: Floats) -> None:
-    """The chain rule for theta[1] = correlation * sqrt(theta[0] * theta[2]), and a barrier on those two."""
+def _tie(
+    theta: Floats, correlation: float, barrier: float, observed: bool, gradient: Floats, information: Floats
+) -> None:
+    """Apply the chain rule for theta[1] = correlation * sqrt(theta[0] * theta[2]) to the derivatives.
+
+    A log barrier of strength `barrier` on those two variances is added.
+    """
     covariance = correlation * np.sqrt(theta[0] * theta[2])
     for i in (0, 2):
         share = 0.5 * covariance / theta[i]
-        slope[i] += share * slope[1]
+        gradient[i] += share * gradient[1]
         for j in range(SIZE):
             information[i, j] += share * information[1, j]
         for j in range(SIZE):
             information[j, i] += share * information[j, 1]
-    bend = 0.25 * covariance * slope[1]
+    bend = 0.25 * covariance * gradient[1]
     if observed or bend > 0:
         for i in (0, 2):
             for j in (0, 2):
                 information[i, j] += (bend if i == j else -bend) / (theta[i] * theta[j])
     for i in (0, 2):
-        slope[i] += 0.5 * push / theta[i]
-        information[i, i] += 0.5 * push / theta[i] ** 2
+        gradient[i] += 0.5 * barrier / theta[i]
+        information[i, i] += 0.5 * barrier / theta[i] ** 2
 
 
 @jit
-def _objective(cells: Floats, theta: Floats, correlation: float, push: float) -> float:
+def _objective(cells: Floats, theta: Floats, correlation: float, barrier: float) -> float:
+    """Return the log-likelihood. If `correlation` is given, first set theta[1] from it, and add the barrier."""
     if np.isnan(correlation):
         return log_likelihood(cells, theta)
     if not (theta[0] > 0 and theta[2] > 0):
         return -np.inf
     theta[1] = correlation * np.sqrt(theta[0] * theta[2])
-    return log_likelihood(cells, theta) + 0.5 * push * np.log(theta[0] * theta[2])
+    return log_likelihood(cells, theta) + 0.5 * barrier * np.log(theta[0] * theta[2])
 
 
 @jit
 def _solve(matrix: Floats, vector: Floats, free: Bools, step: Floats) -> bool:
-    """Elimination on the free rows, which overwrites `matrix`. False unless they are positive definite."""
+    """Solve for `step` by elimination on the free rows, overwriting `matrix`.
+
+    Return False unless they are positive definite.
+    """
     for i in range(SIZE):
         step[i] = vector[i] if free[i] else 0
     for i in range(SIZE):
@@ -125,15 +140,16 @@ def _solve(matrix: Floats, vector: Floats, free: Bools, step: Floats) -> bool:
 
 
 @jit
-def maximise(cells: Floats, theta: Floats, free: Bools, correlation: float, push: float, tolerance: float) -> float:
-    """Move the free entries of a valid `theta` to the maximum, and give its value, or NaN if none is found.
+def maximise(cells: Floats, theta: Floats, free: Bools, correlation: float, barrier: float, tolerance: float) -> float:
+    """Move the `free` entries of a valid `theta` to the maximum, and return its value, or NaN if none is found.
 
-    Unless it is NaN, `correlation` is that of the first component, entry 1 must not be free, and `push` is the
-    strength of a barrier on its variances.
+    It takes Fisher scoring and then Newton steps, with step-halving, until the gradient times the step is under
+    `tolerance`. Unless it is NaN, `correlation` is held for the first component. Entry 1 must then not be free, and
+    `barrier` is the strength of a barrier on that component's variances.
     """
     tied = not np.isnan(correlation)
-    slope, step, trial, information = np.empty(SIZE), np.empty(SIZE), np.empty(SIZE), np.empty((SIZE, SIZE))
-    value = _objective(cells, theta, correlation, push)
+    gradient, step, trial, information = np.empty(SIZE), np.empty(SIZE), np.empty(SIZE), np.empty((SIZE, SIZE))
+    value = _objective(cells, theta, correlation, barrier)
     if not np.isfinite(value):
         return np.nan
     gain = np.inf
@@ -142,19 +158,19 @@ def maximise(cells: Floats, theta: Floats, free: Bools, correlation: float, push
         # Scoring is the better guide far from the maximum, and Newton's method near it.
         for observed in (number > 1, False):
             if not solved:
-                _derivatives(cells, theta, observed, slope, information)
+                _derivatives(cells, theta, observed, gradient, information)
                 if tied:
-                    _tie(theta, correlation, push, observed, slope, information)
-                solved = _solve(information, slope, free, step)
+                    _tie(theta, correlation, barrier, observed, gradient, information)
+                solved = _solve(information, gradient, free, step)
         if not solved:
             return np.nan
         gain, length = 0.0, 1.0
         for i in range(SIZE):
-            gain += slope[i] * step[i]
+            gain += gradient[i] * step[i]
         for _ in range(_MOST_HALVINGS):
             for i in range(SIZE):
                 trial[i] = theta[i] + length * step[i]
-            reached = _objective(cells, trial, correlation, push)
+            reached = _objective(cells, trial, correlation, barrier)
             if reached >= value + 0.1 * length * gain - 1e-13 * abs(value):
                 break
             length *= 0.5
@@ -165,11 +181,11 @@ def maximise(cells: Floats, theta: Floats, free: Bools, correlation: float, push
             theta[i] = trial[i]
         if gain < tolerance:
             return value
-    return value if gain < _NEARLY_THERE else np.nan
+    return value if gain < _NEARLY_CONVERGED else np.nan
 
 
 @jit
 def maximise_each(cells: Floats, thetas: Floats, free: Bools, values: Floats) -> None:
-    """For a stack of problems."""
+    """Maximise each of a stack of cells from its row of `thetas`, in place, and put the log-likelihoods in `values`."""
     for k in range(len(cells)):
         values[k] = maximise(cells[k], thetas[k], free, np.nan, 0.0, 1e-8)

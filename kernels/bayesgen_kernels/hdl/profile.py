@@ -11,16 +11,19 @@ from bayesgen_kernels.jit import jit
 
 BARRIERS = 3
 BARTLETT = 1.1
-"""Divides the deviance of a correlation, whose null mean reaches this when a few dozen scores hold the signal."""
+"""This Bartlett correction divides the deviance of a correlation, whose null mean reaches it in simulations where a few
+dozen scores hold the signal.
+"""
 _Z_95 = 1.959963984540054
 _STRENGTHS = (0.3, 1e-2, 3e-4)
-_LEVEL = 0.02
-"""A root deviance that the last barrier alone could give."""
+"""The barriers are weakened through these strengths, as in an interior-point method."""
+_NEGLIGIBLE_ROOT_DEVIANCE = 0.02
+"""The last barrier alone could give a root deviance of this size, so a smaller one puts the estimate at its bound."""
 
 
 @jit
 def _bounded(cells: Floats, theta: Floats, free: Bools, correlation: float) -> float:
-    """The greatest log likelihood within the barriers, which are weakened in steps."""
+    """Move `theta` to the maximum within the barriers, and return its log-likelihood without them, or NaN."""
     for strength in _STRENGTHS:
         for row in range(len(cells) - BARRIERS, len(cells)):
             cells[row, COUNT] = -strength
@@ -32,8 +35,10 @@ def _bounded(cells: Floats, theta: Floats, free: Bools, correlation: float) -> f
 
 
 @jit
-def _distance(cells: Floats, start: Floats, free: Bools, entry: int, value: float, top: float) -> float:
-    """The root of the deviance at a given variance (entry 0) or correlation (entry 1)."""
+def _root_deviance(cells: Floats, start: Floats, free: Bools, entry: int, value: float, top: float) -> float:
+    """Return the root of the deviance from the maximum `top`, with a variance (entry 0) or correlation (entry 1) held
+    at `value`.
+    """
     theta, others = start.copy(), free.copy()
     others[entry] = False
     if entry == 0:
@@ -46,11 +51,14 @@ def _distance(cells: Floats, start: Floats, free: Bools, entry: int, value: floa
 def _limit(
     cells: Floats, start: Floats, free: Bools, entry: int, top: float, near: float, far: float, distance: float
 ) -> float:
-    """Where the interval ends, between the estimate `near` and `far`, which is at `distance`. The Illinois method."""
+    """Find the end of the 95% interval by the Illinois form of false position.
+
+    It lies between the estimate `near` and `far`, whose root deviance is `distance`.
+    """
     inside, outside, last, middle = -_Z_95, distance - _Z_95, 0.0, far
     for _ in range(50):
         middle = (near * outside - far * inside) / (outside - inside)
-        excess = _distance(cells, start, free, entry, middle, top) - _Z_95
+        excess = _root_deviance(cells, start, free, entry, middle, top) - _Z_95
         if np.isnan(excess):  # Between two modes. Widening the interval is the safe side.
             excess = inside
         if abs(excess) < 2e-3:
@@ -65,10 +73,13 @@ def _limit(
 
 @jit
 def _furthest(cells: Floats, start: Floats, free: Bools, top: float, near: float, end: float) -> tuple[float, float]:
-    """A correlation that is at `end` or outside the interval, and its distance. An absurd one may have no maximum."""
+    """Return a correlation that is at `end` or outside the interval, with its root deviance.
+
+    An absurd correlation may have no maximum, so it is then moved inwards.
+    """
     far = unsolved = end
     for _ in range(12):
-        distance = _distance(cells, start, free, 1, far, top)
+        distance = _root_deviance(cells, start, free, 1, far, top)
         if np.isnan(distance):
             unsolved = far
         elif distance > _Z_95 or abs(far - end) < 1e-2:
@@ -81,19 +92,28 @@ def _furthest(cells: Floats, start: Floats, free: Bools, top: float, near: float
 
 @jit
 def profile(cells: Floats, start: Floats, free: Bools, entry: int, out: Floats) -> None:
-    """For a variance (entry 0) or a correlation (entry 1), fill `out` with the estimate, its 95% interval, the root of
-    the deviance at 0, and entries 0 to 2 of theta. What could not be found is NaN."""
+    """Profile the likelihood in the first component's variance (entry 0) or correlation (entry 1).
+
+    `out` is filled with the estimate, its 95% limits, the root of the deviance at 0, and entries 0 to 2 of theta. What
+    could not be found is NaN.
+    """
     theta = start.copy()
     top = _bounded(cells, theta, free, np.nan)
     out[:] = np.nan
     if np.isnan(top):
         return
-    at_zero = _distance(cells, start, free, entry, 0.0, top)
-    estimate = theta[1] / np.sqrt(theta[0] * theta[2]) if entry == 1 else 0.0 if at_zero < _LEVEL else theta[0]
+    at_zero = _root_deviance(cells, start, free, entry, 0.0, top)
+    estimate = (
+        theta[1] / np.sqrt(theta[0] * theta[2])
+        if entry == 1
+        else 0.0
+        if at_zero < _NEGLIGIBLE_ROOT_DEVIANCE
+        else theta[0]
+    )
     for side in (-1.0, 1.0):
         if entry == 1:
             far, distance = _furthest(cells, start, free, top, estimate, side)
-            if distance < _LEVEL and side * estimate > 0.9:
+            if distance < _NEGLIGIBLE_ROOT_DEVIANCE and side * estimate > 0.9:
                 estimate = side
         elif side < 0:
             far, distance = 0.0, at_zero
@@ -101,7 +121,7 @@ def profile(cells: Floats, start: Floats, free: Bools, entry: int, out: Floats) 
             far, distance = 0.5 * max(estimate, start[0]), 0.0
             while distance <= _Z_95 and far < 1e12:
                 far *= 4
-                distance = _distance(cells, start, free, entry, far, top)
+                distance = _root_deviance(cells, start, free, entry, far, top)
         if distance > _Z_95:
             far = _limit(cells, start, free, entry, top, estimate, far, distance)
         out[1 + (side > 0)] = np.nan if np.isnan(distance) else far

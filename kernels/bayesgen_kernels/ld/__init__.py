@@ -1,1 +1,1 @@
-"""Correlations between variants."""
+"""Linkage disequilibrium: correlations between variants, their storage, and sums over them."""

@@ -1,8 +1,8 @@
 """Correlations of 2-bit calls, from exact integer products.
 
-Calls are first recoded as copies, with 3 for missing, and turned so that a vector holds one 32-bit *word* (16 samples)
-of each of several variants. A *panel* is two vectors' worth of variants. Missing calls count as 0 in the products, and
-what their mean would have added is worked out from a list of them.
+Calls are first recoded as copies, with 3 for missing, and transposed so that a vector holds one 32-bit *word* (16
+samples) of each of several variants. A *panel* is two vectors' worth of variants. Missing calls count as 0 in the
+products, and what their mean would have added is worked out from a list of them.
 """
 
 import numpy as np
@@ -27,7 +27,11 @@ _LOW_BITS, _PLANE = 0x55555555, 0x03030303
 
 
 @jit_borrowing
-def _turn(rows: Words, last_mask: int, words: Words) -> None:
+def _transpose(rows: Words, last_mask: int, words: Words) -> None:
+    """Recode PLINK's rows as copies, with 3 for missing, into `words`, which is panels by words by variants.
+
+    `last_mask` clears the padding of each row's last word.
+    """
     n_words = rows.shape[1]
     for j in range(rows.shape[0]):
         panel, place = words[j // _PANEL], j % _PANEL
@@ -39,24 +43,30 @@ def _turn(rows: Words, last_mask: int, words: Words) -> None:
 
 @jit_inline
 def _without_missing(word: Vector) -> Vector:
+    """Set the missing calls of a word to 0 copies."""
     return word - (word & (word >> 1) & _LOW_BITS) * 3
 
 
 @jit_inline
 def _add_row(sums: Pair, first: Vector, second: Vector, rows: Words, at: int) -> Pair:
+    """Add one row's products with the two vectors of a panel to its sums."""
     row = simd.load_repeated(rows, at, 4)
     return dot_counts(sums[0], first, row), dot_counts(sums[1], second, row)
 
 
 @jit_inline
 def _flush(sums: Pair, products: Words, at: int) -> None:
+    """Add the 16-bit halves of the sums to `products`, from index `at`."""
     simd.store(products, at, load(products, at) + (sums[0] & 0xFFFF) + (sums[0] >> 16))
     simd.store(products, at + _LANES, load(products, at + _LANES) + (sums[1] & 0xFFFF) + (sums[1] >> 16))
 
 
 @jit_borrowing
 def _multiply(words: Words, ends: Ints, rows: Words, columns: Words, products: Words) -> None:
-    """Fill `products` (panels by rows by a panel's variants). `rows` and `columns` are room for a chunk, as bytes."""
+    """Add each pair's sum of products of copies to `products`, which is panels by rows by a panel's variants.
+
+    `rows` and `columns` are scratch space for one chunk of samples, unpacked to bytes.
+    """
     n_panels, n_words, _ = words.shape
     for chunk in range(0, n_words, _CHUNK):
         size = min(_CHUNK, n_words - chunk)
@@ -88,7 +98,7 @@ def _multiply(words: Words, ends: Ints, rows: Words, columns: Words, products: W
 
 @jit_borrowing
 def _list_missing(rows: Words, last_mask: int, starts: Ints, samples: Words, spare: Words) -> None:
-    """Variant j's missing samples go to `samples[starts[j]:starts[j + 1]]`. `spare` has room for a row's words."""
+    """List variant j's missing samples in `samples[starts[j]:starts[j + 1]]`. `spare` is scratch for a row's words."""
     for j in range(starts.size - 1):
         # The words that have any are listed first, with no branch for the processor to guess wrongly.
         found = 0
@@ -107,24 +117,27 @@ def _list_missing(rows: Words, last_mask: int, starts: Ints, samples: Words, spa
 
 @jit_borrowing
 def _sum_at_missing(words: Words, starts: Ints, samples: Words, mean: Singles, width: int, out: Singles) -> None:
-    """`out[j, k]` is j's mean times k's copies over j's missing samples. Where both are missing, half counts here."""
+    """Set `out[j, k]` to j's mean times the sum of k's copies over j's missing samples.
+
+    Where both are missing, half of k's mean counts here, and the other half in `out[k, j]`.
+    """
     # From the right, so that what a last vector spills into the next row is overwritten. `out` ends in spare room.
     for first in range((width - 1) // _LANES * _LANES, -1, -_LANES):
         origin = first // _PANEL * words.shape[1] * _PANEL + first % _PANEL
-        worth_of_missing = load(mean, first) * 0.5 - 3
+        missing_adjustment = load(mean, first) * 0.5 - 3
         for j in range(len(out)):
             codes = missing = simd.splat(0, int32)
             for at in range(starts[j], starts[j + 1]):
                 sample = samples[np.uint64(at)]
                 code = (load(words, origin + (sample >> 4) * _PANEL) >> 2 * (sample & 15)) & 3
                 codes, missing = codes + code, missing + (code & (code >> 1))
-            total = simd.to_float(codes) + simd.to_float(missing) * worth_of_missing
+            total = simd.to_float(codes) + simd.to_float(missing) * missing_adjustment
             simd.store(out, j * out.shape[1] + first, total * mean[j])
 
 
 @jit_borrowing
-def _add_turned(down: Singles, across: Singles) -> None:
-    """A few columns at a time, so that their rows of `down` stay in the cache."""
+def _add_transposed(down: Singles, across: Singles) -> None:
+    """Add the transpose of `down` to `across`, a few columns at a time so that their rows stay in the cache."""
     for first in range(0, len(down), 16):
         for j in range(len(across)):
             for place in range(min(16, len(down) - first)):
@@ -134,7 +147,10 @@ def _add_turned(down: Singles, across: Singles) -> None:
 
 @jit_borrowing
 def _standardise(products: Words, ends: Ints, n_samples: int, mean: Floats, scale: Floats, strip: Singles) -> None:
-    """`strip` comes with what missing calls add to each product."""
+    """Turn the products into r = (x'y - n mean_x mean_y) scale_x scale_y.
+
+    `strip` comes with what missing calls add to each product, and is overwritten with r.
+    """
     for j in range(ends.size):
         row, total, row_scale = strip[j], mean[j] * n_samples, scale[j]
         for first in range(j - j % _PANEL, ends[j], _PANEL):
@@ -146,9 +162,10 @@ def _standardise(products: Words, ends: Ints, n_samples: int, mean: Floats, scal
 
 
 def correlate_calls(rows: Bytes, n_samples: int, mean: Floats, scale: Floats, missing: Ints, ends: Ints) -> Singles:
-    """Each of the first `ends.size` rows against those from itself up to its end, and 0 elsewhere.
+    """Return a strip of r between the first `ends.size` packed `rows` and all of them, with missing calls at the mean.
 
-    `scale` is 1 over the length of a centred row, and `missing` counts its missing calls.
+    Row j is filled from the diagonal up to column `ends[j]`, and is 0 elsewhere. For each variant, `mean` is its mean
+    allele count, `scale` is 1 over the length of its centred row, and `missing` counts its missing calls.
     """
     n_rows, n_columns, n_words = ends.size, len(rows), -(-n_samples // 16)
     n_panels, n_groups = -(-n_columns // _PANEL), -(-n_rows // _GROUP)
@@ -156,7 +173,7 @@ def correlate_calls(rows: Bytes, n_samples: int, mean: Floats, scale: Floats, mi
     padded[:, : rows.shape[1]] = rows
     words = aligned_zeros((n_panels, n_words, _PANEL), int32)
     last_mask = (1 << 2 * (n_samples - 16 * (n_words - 1))) - 1
-    _turn(padded.view(int32), last_mask, words)
+    _transpose(padded.view(int32), last_mask, words)
 
     products = aligned_zeros((n_panels, n_groups * _GROUP, _PANEL), int32)
     room = np.zeros((n_groups, 4 * _CHUNK, _GROUP), int32), aligned_zeros((4 * _CHUNK * _PANEL,), int32)
@@ -171,6 +188,6 @@ def correlate_calls(rows: Bytes, n_samples: int, mean: Floats, scale: Floats, mi
         down = np.empty((n_columns, _LANES * (-(-n_rows // _LANES) | 1)), float32)
         _sum_at_missing(words, starts, samples, means, n_columns, strip)
         _sum_at_missing(words, starts, samples, means, n_rows, down)
-        _add_turned(down, strip)
+        _add_transposed(down, strip)
     _standardise(products, ends, n_samples, mean, scale, strip)
     return strip

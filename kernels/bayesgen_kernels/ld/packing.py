@@ -1,4 +1,4 @@
-"""Between a dense strip of correlations and stored rows, which run from the diagonal and lie end to end."""
+"""Conversion between a dense strip of r and a store's rows, which run from the diagonal and lie end to end."""
 
 import numpy as np
 from numpy import float32
@@ -10,7 +10,10 @@ from bayesgen_kernels.jit import jit_borrowing
 
 @jit_borrowing
 def pack(strip: Singles, ends: Ints, unit: float, out: NDArray) -> None:
-    """`unit` is the stored value of r = 1. Values are rounded unless it is 1."""
+    """Write row j of `strip`, from the diagonal up to column `ends[j]`, to `out`.
+
+    `unit` is the stored value of r = 1, and values are rounded to whole numbers unless it is 1.
+    """
     at, factor = 0, float32(unit)
     for j in range(ends.size):
         source, target = strip[j, j : ends[j]], out[at:]
@@ -22,7 +25,7 @@ def pack(strip: Singles, ends: Ints, unit: float, out: NDArray) -> None:
 
 @jit_borrowing
 def unpack(stored: NDArray, starts: Ints, ends: Ints, unit: float, strip: Singles) -> None:
-    """Row j begins at `starts[j]`, and is wanted up to column `ends[j]`."""
+    """Fill row j of `strip`, from the diagonal up to column `ends[j]`, from the row at `starts[j]` of `stored`."""
     step = float32(1 / unit)
     for j in range(ends.size):
         source, target = stored[starts[j] :], strip[j, j : ends[j]]

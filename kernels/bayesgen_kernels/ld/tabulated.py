@@ -8,12 +8,17 @@ from bayesgen_kernels.arrays import Ints, Singles
 from bayesgen_kernels.jit import jit_borrowing
 
 N_FUNCTIONS = 32
+"""The table and the sums have this many columns, which is a whole number of vectors on every CPU."""
 _LANES = simd.VECTOR_BYTES // 4
 
 
 @jit_borrowing
 def add_tabulated(strip: Singles, ends: Ints, table: Singles, sums: Singles) -> None:
-    """Add each pair's nearest row of `table`, which runs evenly from |r| = 0 to 1, to both its variants' `sums`."""
+    """Add the functions of each pair's |r| to the `sums` of both its variants, with the diagonal counted once.
+
+    `table` has a row for each of evenly spaced |r| from 0 to 1, and the nearest row is taken. Row j of `strip` is used
+    up to column `ends[j]`, and `sums` has a row for each column of the strip.
+    """
     steps = float32(len(table) - 1)
     for j in range(ends.size):
         row = strip[j, j : ends[j]]

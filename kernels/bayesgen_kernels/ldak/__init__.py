@@ -1,1 +1,1 @@
-"""LD weights, from a sparse matrix of r2."""
+"""LDAK's LD weights, from a sparse matrix of r²."""

@@ -1,4 +1,8 @@
-"""Variant j's later neighbours are `others[starts[j] : starts[j + 1]]`, and `squares` are its r2 with them."""
+"""LDAK's thinning and classic weights.
+
+The matrix of r² is sparse: variant j's later neighbours are `others[starts[j] : starts[j + 1]]`, and the same slice of
+`squares` has its r² with them.
+"""
 
 import numpy as np
 
@@ -8,7 +12,7 @@ from bayesgen_kernels.jit import jit
 
 @jit
 def thin(starts: Ints, others: Ints, squares: Singles, limit: float) -> Floats:
-    """1 for a variant whose r2 with every earlier one that was kept is within the limit, else 0."""
+    """Give weight 1 to each variant whose r² with every earlier one that was kept is within `limit`, and else 0."""
     weights = np.ones(starts.size - 1)
     for j in range(weights.size):
         if weights[j]:
@@ -19,10 +23,13 @@ def thin(starts: Ints, others: Ints, squares: Singles, limit: float) -> Floats:
 
 
 @jit
-def level(starts: Ints, others: Ints, squares: Singles, allowed: Floats, tolerance: float, most_sweeps: int) -> Floats:
-    """Weights w >= 0 whose sum of r2 w is 1 at each variant that has weight, and at least 1 at the other allowed ones.
+def classic_weights(
+    starts: Ints, others: Ints, squares: Singles, allowed: Floats, tolerance: float, most_sweeps: int
+) -> Floats:
+    """Find LD weights that give every variant about the same sum of r² w.
 
-    This is coordinate descent on w'Cw / 2 - sum(w), for the matrix C of r2.
+    That sum is 1 at each variant with weight, and at least 1 at the other `allowed` ones. This is coordinate descent on
+    w'Cw / 2 - sum(w) over w >= 0, for the matrix C of r². It stops when no weight moves by `tolerance`.
     """
     weights, earlier = np.zeros(allowed.size), np.empty(allowed.size)
     for _ in range(most_sweeps):

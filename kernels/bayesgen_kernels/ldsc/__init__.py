@@ -1,1 +1,1 @@
-"""LD score regression at scale: wide tables of numbers, and many pairs of traits."""
+"""LD score regression for many pairs of traits."""

@@ -11,17 +11,20 @@ def block_sums(
     y: Floats,
     n: Floats,
     scores: Floats,
-    recounts: Floats,
+    weight_scores: Floats,
     bounds: Ints,
     lines: Floats,
     *sizes: Floats,
 ) -> Floats:
-    """Per block, the products of (n * regressor, 1, y), weighted by 1 / ((A1 A2 + C^2) max(recounts, 1)).
+    """Return each jackknife block's weighted cross-products of (n * regressor, 1, y), as blocks by 3 by 3.
 
-    Each row of `lines` is an intercept and a slope on N max(scores, 1): first for C, with `n`, and then for A1 and A2,
-    if their `sizes` are given.
+    Only the first two rows are filled. The weight is 1 / ((A1 A2 + C²) max(recounts, 1)), where C is the expectation of
+    y, and A1 and A2 are those of the two traits' z². Each row of `lines` is an intercept and a slope on N max(scores,
+    1): first for C, with `n`, and then for A1 and A2, if their `sizes` are given.
     """
-    arrays = [np.ascontiguousarray(values).view() for values in (regressor, y, n, scores, recounts, *(sizes or (n, n)))]
+    arrays = [
+        np.ascontiguousarray(values).view() for values in (regressor, y, n, scores, weight_scores, *(sizes or (n, n)))
+    ]
     for values in arrays:
         values.flags.writeable = False
     sums = np.zeros((bounds.size - 1, 3, 3))
@@ -31,7 +34,8 @@ def block_sums(
 
 @jit_reordered
 def _add(arrays: tuple[Floats, ...], bounds: Ints, lines: Floats, sums: Floats) -> None:
-    regressor, y, n, scores, recounts, n1, n2 = arrays
+    """Fill `sums` for `block_sums`, in one pass over the variants."""
+    regressor, y, n, scores, weight_scores, n1, n2 = arrays
     a, b, a1, b1, a2, b2 = lines[0, 0], lines[0, 1], lines[1, 0], lines[1, 1], lines[2, 0], lines[2, 1]
     for block in range(bounds.size - 1):
         xx = x1 = xy = ones = y1 = 0.0
@@ -39,7 +43,7 @@ def _add(arrays: tuple[Floats, ...], bounds: Ints, lines: Floats, sums: Floats) 
             score = scores[j] if scores[j] > 1 else 1.0
             mean = a + b * n[j] * score
             apart = abs((a1 + b1 * n1[j] * score) * (a2 + b2 * n2[j] * score))
-            weight = 1 / ((apart + mean * mean) * (recounts[j] if recounts[j] > 1 else 1.0))
+            weight = 1 / ((apart + mean * mean) * (weight_scores[j] if weight_scores[j] > 1 else 1.0))
             x = regressor[j] * n[j]
             xx += weight * x * x
             x1 += weight * x

@@ -1,1 +1,1 @@
-"""Meta-analysis."""
+"""Meta-analysis and meta-regression of many variants."""

@@ -8,14 +8,19 @@ from bayesgen_kernels.arrays import Floats
 from bayesgen_kernels.jit import jit, jit_inline
 
 FIXED, MOMENTS, REML = range(3)
-_SINGULAR, _TOLERANCE, _STRIDE = 1e-10, 1e-9, 3.0
+_SINGULAR = 1e-10
+"""A moderator is collinear if the earlier ones leave less than this share of its sum of squares."""
+_TOLERANCE = 1e-9
+_STRIDE = 3.0
+"""The search for a bracket around the REML estimate moves tau2 by this factor."""
 
 
 @jit_inline
 def _fit(y: Floats, v: Floats, x: Floats, tau2: float, basis: Floats, triangle: Floats) -> tuple[float, float, float]:
-    """Gram-Schmidt on the weighted columns of x, and then y. Gives y'Py, y'PPy and the trace of P; NaN if singular.
+    """Fit y on x by Gram-Schmidt with weights 1 / (v + tau2). Return y'Py, y'PPy and tr(P), or NaN if x is singular.
 
-    `x` and `basis` have a row for each column.
+    P is the weighted projection away from x. `x` has a row for each column of the design. `basis` is scratch space, and
+    `triangle` is left with the QR factor, whose last column belongs to y.
     """
     p, k = x.shape[0], y.size
     for i in range(k):
@@ -54,8 +59,8 @@ def _fit(y: Floats, v: Floats, x: Floats, tau2: float, basis: Floats, triangle: 
 
 
 @jit
-def _restricted(y: Floats, v: Floats, x: Floats, basis: Floats, triangle: Floats) -> float:
-    """The REML estimate: the largest root of the score, or 0 where that is likelier."""
+def _reml_tau2(y: Floats, v: Floats, x: Floats, basis: Floats, triangle: Floats) -> float:
+    """Return the REML estimate of tau2: the largest root of y'PPy = tr(P), or 0 where that is likelier."""
 
     def score(tau2: float) -> float:
         _, weighted, trace = _fit(y, v, x, tau2, basis, triangle)
@@ -94,9 +99,14 @@ def _restricted(y: Floats, v: Floats, x: Floats, basis: Floats, triangle: Floats
 
 @jit
 def pool(effects: Floats, variances: Floats, design: Floats, estimator: int) -> tuple[Floats, Floats, Floats]:
-    """`effects` is studies by variants, NaN where absent, and `design` is columns by studies, the intercept first.
+    """Fit each variant's effects on `design` by weighted least squares, with weights 1 / (variance + tau2).
 
-    By variant: the coefficients; their standard errors; and Cochran's Q, tau2, I2 and the slopes' chi-square.
+    `effects` and `variances` are studies by variants, with NaN where absent. `design` is columns by studies, the
+    intercept first. The `estimator` is `FIXED`, which weights with tau2 = 0, or `MOMENTS` (DerSimonian and Laird), or
+    `REML`.
+
+    It returns the coefficients and their standard errors, as columns by variants, and four rows with Cochran's Q, tau2,
+    I² in percent and the chi-square of the slopes.
     """
     (n_studies, n_variants), p = effects.shape, design.shape[0]
     beta, se, rest = (
@@ -120,7 +130,7 @@ def pool(effects: Floats, variances: Floats, design: Floats, estimator: int) -> 
         if k > p:
             tau2 = max(0.0, (q - (k - p)) / trace)
             if estimator == REML:
-                tau2 = _restricted(y[:k], v[:k], x, basis, triangle)
+                tau2 = _reml_tau2(y[:k], v[:k], x, basis, triangle)
             if estimator != FIXED:
                 _fit(y[:k], v[:k], x, tau2, basis, triangle)
             rest[0, variant], rest[1, variant], rest[2, variant] = q, tau2, 100 * tau2 / (tau2 + (k - p) / trace)

@@ -10,14 +10,14 @@ from numpy.random import Generator
 
 from bayesgen_kernels.arrays import Floats, Ints
 from bayesgen_kernels.jit import jit, jit_reordered
-from bayesgen_kernels.normal_gamma.prior import visible
+from bayesgen_kernels.normal_gamma.prior import above_floor
 
 
 @jit_reordered
 def factorise(
     members: Ints, variances: Floats, gram: Floats, products: Floats, precision: float
 ) -> tuple[Floats, Floats]:
-    """L, and the centre L' mean."""
+    """Return L, where LL' = precision * gram + diag(1 / variances) over the members, and L' times the mean."""
     k = members.size
     factor, centre = np.empty((k, k)), np.empty(k)
     for a in range(k):
@@ -50,7 +50,8 @@ def solve(factor: Floats, target: Floats, members: Ints, effects: Floats) -> Non
 def draw_effects(
     rng: Generator, effects: Floats, variances: Floats, gram: Floats, products: Floats, precision: float
 ) -> None:
-    members = visible(variances)
+    """Draw the members' `effects` jointly from their normal posterior, in place, and set the rest to zero."""
+    members = above_floor(variances)
     factor, target = factorise(members, variances, gram, products, precision)
     for a in range(members.size):
         target[a] += rng.standard_normal()
@@ -58,9 +59,9 @@ def draw_effects(
 
 
 @jit
-def forms(effects: Floats, variances: Floats, gram: Floats, products: Floats) -> tuple[float, float]:
-    """b'products and b'gram b."""
-    members, linear, square = visible(variances), 0.0, 0.0
+def linear_and_quadratic(effects: Floats, variances: Floats, gram: Floats, products: Floats) -> tuple[float, float]:
+    """Return b'products and b'gram b for the effects b."""
+    members, linear, square = above_floor(variances), 0.0, 0.0
     for j in members:
         linear += effects[j] * products[j]
         for i in members:
@@ -70,7 +71,10 @@ def forms(effects: Floats, variances: Floats, gram: Floats, products: Floats) ->
 
 @jit
 def record(effects: Floats, number: int, entries: Floats, used: int) -> int:
-    """Add a row of `number`, variant and effect for each that is not zero. Gives the rows now used."""
+    """Add a row of draw `number`, variant and effect to `entries` for each effect that is not zero.
+
+    Return the rows now used.
+    """
     for j in range(effects.size):
         if effects[j] != 0:
             entries[used, 0], entries[used, 1], entries[used, 2] = number, j, effects[j]

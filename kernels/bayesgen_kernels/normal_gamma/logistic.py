@@ -1,11 +1,11 @@
-"""What makes the sampler exact for a logistic likelihood.
+"""The moves that make the sampler exact for a logistic likelihood.
 
-That is a normal likelihood (`gram`, `products`), from its expansion about fixed log odds, times exp(remainder). The
+That likelihood is a normal one (`gram`, `products`), from its expansion about fixed log odds, times exp(remainder). The
 covariates enter as `nuisance` coordinates, which are standard normal and independent of the effects under the normal
 part. `columns` has a row of samples for each effect and then for each of those.
 
-The rows of `expansion` are: the log odds, the chances and the weights at the point of expansion, and the shift from
-that point when all coordinates are zero.
+The rows of `expansion` are the log odds, the probabilities and the weights at the point of expansion, and the shift
+from that point when all coordinates are zero.
 """
 
 import math
@@ -17,34 +17,37 @@ from numpy.random import Generator
 from bayesgen_kernels import elementary
 from bayesgen_kernels.arrays import Floats, Ints, Singles
 from bayesgen_kernels.jit import jit, jit_borrowing
-from bayesgen_kernels.normal_gamma.effects import factorise, forms, solve
-from bayesgen_kernels.normal_gamma.prior import SCALE_RATE, SCALE_SHAPE, log_odds, tabulate, visible
+from bayesgen_kernels.normal_gamma.effects import factorise, linear_and_quadratic, solve
+from bayesgen_kernels.normal_gamma.prior import SCALE_RATE, SCALE_SHAPE, above_floor, log_odds, tabulate
 
 _MOST_SHRINKS = 100
+"""A slice sampler stays where it is after shrinking its interval this many times."""
 _FAR = 0.3
-"""If one posterior SD moves no sample's log odds this far, the normal part is close."""
+"""If one posterior SD moves no sample's log odds this far, the normal part is close, and no slice step is needed."""
 
 
 @jit_borrowing
 def _remainder(expansion: Singles, shift: Singles, direction: Singles, step: float) -> float:
-    """At `shift + step * direction`, up to a constant."""
-    odds, chances, weights, total = expansion[0], expansion[1], expansion[2], 0.0
+    """Return the exact log-likelihood less its normal part, up to a constant, at `shift + step * direction`."""
+    odds, fitted, weights, total = expansion[0], expansion[1], expansion[2], 0.0
     for i in range(shift.size):
         d = shift[i] + float32(step) * direction[i]
         eta = odds[i] + d
         softplus = max(eta, float32(0)) + elementary.log(float32(1) + elementary.exp(-abs(eta)))
-        total += d * (chances[i] + float32(0.5) * weights[i] * d) - softplus
+        total += d * (fitted[i] + float32(0.5) * weights[i] * d) - softplus
     return total
 
 
 @jit_borrowing
 def _add(shift: Singles, direction: Singles, step: float) -> None:
+    """Add `step` times `direction` to `shift`."""
     for i in range(shift.size):
         shift[i] += float32(step) * direction[i]
 
 
 @jit
 def _shift(effects: Floats, members: Ints, nuisance: Floats, columns: Singles, expansion: Singles) -> Singles:
+    """Return how far each sample's log odds lie from the point of expansion."""
     shift = expansion[3].copy()
     for j in members:
         _add(shift, columns[j], effects[j])
@@ -55,6 +58,7 @@ def _shift(effects: Floats, members: Ints, nuisance: Floats, columns: Singles, e
 
 @jit
 def _noise(factor: Floats, centre: Floats, members: Ints, effects: Floats) -> Floats:
+    """Return L'(b - mean) for the members' effects b, which is standard normal under the normal part."""
     noise = np.empty(members.size)
     for a in range(members.size):
         noise[a] = -centre[a]
@@ -68,11 +72,12 @@ def correct(
     rng: Generator, effects: Floats, variances: Floats, before: Floats, nuisance: Floats, gram: Floats,
     products: Floats, columns: Singles, expansion: Singles,
 ) -> bool:  # fmt: skip
-    """Accept a reversible move of the variances under the normal part, or put them back as they were `before`.
+    """Accept or reject a reversible move of the variances that was made under the normal part, by Metropolis-Hastings.
 
-    An effect keeps its noise, so one that the normal part fits badly does not hold back the others' moves.
+    If it is accepted the effects follow, and otherwise the variances go back to `before`. An effect keeps its noise, so
+    one that the normal part fits badly does not hold back the others' moves.
     """
-    old, new = visible(before), visible(variances)
+    old, new = above_floor(before), above_floor(variances)
     factor, centre = factorise(old, before, gram, products, 1.0)
     noise = _noise(factor, centre, old, effects)
     factor, target = factorise(new, variances, gram, products, 1.0)
@@ -98,12 +103,15 @@ def correct(
 
 
 @jit
-def turn_effects(
+def elliptical_slice(
     rng: Generator, effects: Floats, variances: Floats, nuisance: Floats, gram: Floats, products: Floats,
     columns: Singles, expansion: Singles,
 ) -> None:  # fmt: skip
-    """Elliptical slice sampling of all coordinates. Where the remainder is flat, it is an independent draw."""
-    members = visible(variances)
+    """Update the effects and `nuisance` together by elliptical slice sampling.
+
+    Where the remainder is flat, this is an independent draw.
+    """
+    members = above_floor(variances)
     k, size = members.size, members.size + nuisance.size
     factor, centre = factorise(members, variances, gram, products, 1.0)
     noise = _noise(factor, centre, members, effects)
@@ -117,11 +125,11 @@ def turn_effects(
     for attempt in range(_MOST_SHRINKS + 1):
         angle = lower + (upper - lower) * rng.random() if attempt < _MOST_SHRINKS else 0.0
         for a in range(size):
-            turned = start[a] * math.cos(angle) + other[a] * math.sin(angle)
+            rotated = start[a] * math.cos(angle) + other[a] * math.sin(angle)
             if a < k:
-                target[a] = centre[a] + turned
+                target[a] = centre[a] + rotated
             else:
-                nuisance[a - k] = turned
+                nuisance[a - k] = rotated
         solve(factor, target, members, effects)
         shift = _shift(effects, members, nuisance, columns, expansion)
         if _remainder(expansion, shift, shift, 0.0) > level:
@@ -130,10 +138,13 @@ def turn_effects(
 
 
 @jit
-def _slide(
+def _slice_step(
     rng: Generator, expansion: Singles, shift: Singles, direction: Singles, curvature: float, slope: float
 ) -> float:
-    """A slice step along one coordinate, whose normal part has this curvature and slope. Gives its length."""
+    """Take a slice-sampling step along one coordinate, whose normal part has this curvature and slope.
+
+    It updates `shift`, and returns the step's length.
+    """
     level = _remainder(expansion, shift, direction, 0.0) - rng.standard_exponential()
     width = 12 / math.sqrt(curvature)
     lower = -width * rng.random()
@@ -152,22 +163,23 @@ def move_singly(
     rng: Generator, effects: Floats, variances: Floats, nuisance: Floats, gram: Floats, products: Floats,
     columns: Singles, expansion: Singles, reach: Floats, hyper: Floats, kinds: Ints, shares: Floats, floor: float,
 ) -> None:  # fmt: skip
-    """Moves that do not lean on the normal part. They reach the long tails that separation gives.
+    """Update each effect and covariate by slice sampling, and each variance by Metropolis, one at a time.
 
-    `reach` is the largest size of an entry in each row of `columns`.
+    These moves do not rely on the normal part, so they reach the long tails that separation gives. `reach` is the
+    largest absolute entry in each row of `columns`.
     """
-    members, coefficients = visible(variances), tabulate(hyper, shares, floor)[1]
+    members, coefficients = above_floor(variances), tabulate(hyper, shares, floor)[1]
     shift = _shift(effects, members, nuisance, columns, expansion)
     for c in range(nuisance.size):
         if reach[effects.size + c] >= _FAR:
-            nuisance[c] += _slide(rng, expansion, shift, columns[effects.size + c], 1.0, -nuisance[c])
+            nuisance[c] += _slice_step(rng, expansion, shift, columns[effects.size + c], 1.0, -nuisance[c])
     for j in members:
         curvature = gram[j, j] + 1 / variances[j]
         if reach[j] >= _FAR * math.sqrt(curvature):
             slope = products[j] - effects[j] / variances[j]
             for i in members:
                 slope -= gram[j, i] * effects[i]
-            effects[j] += _slide(rng, expansion, shift, columns[j], curvature, slope)
+            effects[j] += _slice_step(rng, expansion, shift, columns[j], curvature, slope)
         change = 1.5 * rng.standard_normal()
         old, new = variances[j], variances[j] * math.exp(change)
         gain = log_odds(new, kinds[j], hyper, coefficients) - log_odds(old, kinds[j], hyper, coefficients)
@@ -176,21 +188,22 @@ def move_singly(
 
 
 @jit
-def stretch(
+def rescale_all(
     rng: Generator, effects: Floats, variances: Floats, nuisance: Floats, gram: Floats, products: Floats,
     columns: Singles, expansion: Singles, origin: Floats, hyper: Floats, kinds: Ints, shares: Floats, floor: float,
 ) -> None:  # fmt: skip
-    """Multiply all log odds, with the effects, their SDs and the prior's. Separated data say little about that factor.
+    """Propose to multiply all log odds, with the effects, their SDs and the prior's, by one factor.
 
-    `origin` is where the nuisance coordinates lie when the log odds are all zero.
+    Separated data say little about that factor, so the other moves change it slowly. `origin` is where the nuisance
+    coordinates lie when the log odds are all zero.
     """
-    members, change = visible(variances), 0.25 * rng.standard_normal()
-    factor, (linear, square) = math.exp(change), forms(effects, variances, gram, products)
+    members, change = above_floor(variances), 0.25 * rng.standard_normal()
+    factor, (linear, square) = math.exp(change), linear_and_quadratic(effects, variances, gram, products)
     stretched = hyper.copy()
     stretched[-1] *= factor**2
     gain = (factor - 1) * linear - 0.5 * (factor**2 - 1) * square + nuisance.size * change
     gain += SCALE_RATE * (1 / hyper[-1] - 1 / stretched[-1]) - 2 * SCALE_SHAPE * change
-    # The densities of the variances over the floor are unchanged, but not the chances of being under it.
+    # The densities of the variances over the floor are unchanged, but not the probabilities of being under it.
     before, after = tabulate(hyper, shares, floor)[0], tabulate(stretched, shares, floor)[0]
     for kind in range(after.size):
         after[kind] = math.log(after[kind] / before[kind])

@@ -1,7 +1,7 @@
 """Variances that are gamma, with a shape for each group and one scale.
 
 A variance under `floor` is too small for the data to see. It is held as 0, and only its probability is used.
-A variant's *kind* is a row of `shares`, which gives its chances of being in each group.
+A variant's *kind* is a row of `shares`, which gives its prior probability of being in each group.
 `hyper` holds the shapes, then the scale.
 """
 
@@ -14,13 +14,14 @@ from bayesgen_kernels.arrays import Floats, Ints
 from bayesgen_kernels.jit import jit
 
 SCALE_SHAPE, SCALE_RATE = 2.0, 1.0
-"""Of the gamma prior of 1 / scale. The scale's mean is 1."""
+"""These are the shape and rate of the gamma prior of 1 / scale, under which the scale's mean is 1."""
 _TRIES = 3
+"""Each parameter gets this many Metropolis steps in a round."""
 
 
 @jit
-def share_below(shape: float, x: float) -> float:
-    """The distribution function of a gamma variate of scale 1."""
+def gamma_cdf(shape: float, x: float) -> float:
+    """Return the probability that a gamma variate of scale 1 is below `x`, by its power series."""
     if x > 30 + 10 * shape:
         return 1.0
     term = total = 1.0
@@ -34,11 +35,11 @@ def share_below(shape: float, x: float) -> float:
 
 @jit
 def tabulate(hyper: Floats, shares: Floats, floor: float) -> tuple[Floats, Floats]:
-    """For each kind, the chance of a variance under the floor, and the coefficients that `log_odds` takes."""
+    """Return each kind's probability of a variance under the floor, and the coefficients that `log_odds` takes."""
     kinds, groups = shares.shape
     negligible, coefficients = np.zeros(kinds), np.empty((kinds, groups))
     for g in range(groups):
-        below = share_below(hyper[g], floor / hyper[-1])
+        below = gamma_cdf(hyper[g], floor / hyper[-1])
         constant = math.exp(-hyper[g] * math.log(hyper[-1]) - math.lgamma(hyper[g]))
         for kind in range(kinds):
             negligible[kind] += shares[kind, g] * below
@@ -51,7 +52,7 @@ def tabulate(hyper: Floats, shares: Floats, floor: float) -> tuple[Floats, Float
 
 @jit
 def log_odds(variance: float, kind: int, hyper: Floats, coefficients: Floats) -> float:
-    """The density of the variance's logarithm, over the chance that the variance is under the floor."""
+    """Return the log of the prior density of log(variance), over the probability that it is under the floor."""
     total = 0.0
     for g in range(hyper.size - 1):
         if coefficients[kind, g] > 0:
@@ -60,8 +61,8 @@ def log_odds(variance: float, kind: int, hyper: Floats, coefficients: Floats) ->
 
 
 @jit
-def visible(variances: Floats) -> Ints:
-    """The variants whose variance is over the floor, in order."""
+def above_floor(variances: Floats) -> Ints:
+    """List the variants whose variance is above the floor, in order."""
     found, count = np.empty(variances.size, np.int64), 0
     for j in range(variances.size):
         if variances[j] > 0:
@@ -81,8 +82,11 @@ def update_hyper(
     sizes: Ints,
     mean_shapes: Floats,
 ) -> None:
-    """Metropolis steps in the logarithms. `sizes` counts the variants of each kind; shapes have exponential priors."""
-    members, current = visible(variances), -math.inf
+    """Update the shapes and the scale in `hyper` by Metropolis steps on their logarithms.
+
+    `sizes` counts the variants of each kind. The shapes have exponential priors with means `mean_shapes`.
+    """
+    members, current = above_floor(variances), -math.inf
     # The first pass moves nothing, and finds the density at the start.
     for step in range(1 + _TRIES * hyper.size):
         which = step % hyper.size
@@ -104,18 +108,21 @@ def update_hyper(
 
 
 @jit
-def add_memberships(hyper: Floats, variances: Floats, chances: Floats, floor: float, totals: Floats) -> None:
-    """Add to `totals`, groups by variants, each group's probability for variants whose prior `chances` these are."""
-    groups = chances.size
+def add_memberships(hyper: Floats, variances: Floats, group_priors: Floats, floor: float, totals: Floats) -> None:
+    """Add each variant's posterior probability of each group to `totals`, which is groups by variants.
+
+    `group_priors` are the groups' prior probabilities for a variant with no score.
+    """
+    groups = group_priors.size
     below, above = np.empty(groups), np.empty(groups)
     for g in range(groups):
-        below[g] = chances[g] * share_below(hyper[g], floor / hyper[-1])
+        below[g] = group_priors[g] * gamma_cdf(hyper[g], floor / hyper[-1])
     whole_below = below.sum()
     for j in range(variances.size):
         weights, whole = below, whole_below
         if variances[j] > 0:
             for g in range(groups):
-                above[g] = chances[g] * (variances[j] / hyper[-1]) ** hyper[g] / math.gamma(hyper[g])
+                above[g] = group_priors[g] * (variances[j] / hyper[-1]) ** hyper[g] / math.gamma(hyper[g])
             weights, whole = above, above.sum()
         for g in range(groups):
             totals[g, j] += weights[g] / whole

@@ -14,6 +14,7 @@ def one_round(
     rng: Generator, effects: Floats, variances: Floats, gram: Floats, products: Floats, precision: float,
     hyper: Floats, kinds: Ints, shares: Floats, floor: float, sizes: Ints, mean_shapes: Floats,
 ) -> None:  # fmt: skip
+    """Update the variances, their places, the effects and the prior's parameters once each, in place."""
     sweep(rng, variances, gram, products, precision, hyper, kinds, shares, floor)
     relocate(rng, variances, gram, products, precision, hyper, kinds, shares, floor)
     draw_effects(rng, effects, variances, gram, products, precision)

@@ -14,10 +14,10 @@ from numpy.random import Generator
 from bayesgen_kernels import elementary
 from bayesgen_kernels.arrays import Floats, Ints
 from bayesgen_kernels.jit import jit, jit_borrowing
-from bayesgen_kernels.normal_gamma.prior import log_odds, tabulate, visible
+from bayesgen_kernels.normal_gamma.prior import above_floor, log_odds, tabulate
 
 LARGE = 200.0
-"""In floors. Larger variances can carry a signal."""
+"""A variance of this many floors can carry a signal, so `relocate` moves it."""
 _SPARE = 8
 
 
@@ -26,7 +26,10 @@ def _given_members(
     j: int, gram: Floats, products: Floats, precision: float, members: Ints, k: int, mean: Floats, covariance: Floats,
     loadings: Floats,
 ) -> tuple[float, float]:  # fmt: skip
-    """The curvature and slope at variant j. Leaves its regression on the members in `loadings`."""
+    """Return the curvature and slope of the log-likelihood in variant j's effect, with the members' integrated out.
+
+    It leaves j's regression on the members in `loadings`.
+    """
     curvature, slope = gram[j, j], products[j]
     for a in range(k):
         loadings[a] = 0
@@ -42,12 +45,19 @@ def _given_members(
 
 @jit_borrowing
 def _insert(
-    j: int, spread: float, slope: float, members: Ints, k: int, mean: Floats, covariance: Floats, loadings: Floats
+    j: int,
+    variance_j: float,
+    slope: float,
+    members: Ints,
+    k: int,
+    mean: Floats,
+    covariance: Floats,
+    loadings: Floats,
 ) -> None:
-    """Make j member k, given its posterior variance `spread`."""
-    members[k], mean[k], covariance[k, k] = j, spread * slope, spread
+    """Make j member k and update the members' posterior, given j's posterior variance `variance_j`."""
+    members[k], mean[k], covariance[k, k] = j, variance_j * slope, variance_j
     for a in range(k):
-        step = spread * loadings[a]
+        step = variance_j * loadings[a]
         mean[a] -= step * slope
         covariance[a, k] = covariance[k, a] = -step
         for c in range(k):
@@ -56,7 +66,7 @@ def _insert(
 
 @jit_borrowing
 def _remove(j: int, members: Ints, k: int, mean: Floats, covariance: Floats) -> None:
-    """The last of the k members takes j's place."""
+    """Condition the members' posterior on j's effect being 0. The last of the k members takes j's place."""
     slot, last = 0, k - 1
     while members[slot] != j:
         slot += 1
@@ -75,6 +85,7 @@ def _remove(j: int, members: Ints, k: int, mean: Floats, covariance: Floats) -> 
 
 @jit
 def _widened(covariance: Floats) -> Floats:
+    """Copy `covariance` into an array with room for twice as many members."""
     size = len(covariance)
     wider = np.empty((2 * size, 2 * size))
     for a in range(size):
@@ -85,6 +96,7 @@ def _widened(covariance: Floats) -> Floats:
 
 @jit
 def _log_evidence(variance: float, curvature: float, slope: float) -> float:
+    """Return the log Bayes factor of an effect with this prior variance, given its curvature and slope."""
     return 0.5 * (variance * slope * slope / (1 + variance * curvature) - math.log1p(variance * curvature))
 
 
@@ -93,8 +105,10 @@ def sweep(
     rng: Generator, variances: Floats, gram: Floats, products: Floats, precision: float, hyper: Floats, kinds: Ints,
     shares: Floats, floor: float,
 ) -> None:  # fmt: skip
-    """At each variant: resize its variance, take it across the floor, and resize it again."""
-    m, first = variances.size, visible(variances)
+    """Update each variant's variance in place by Metropolis-Hastings: resize it, try a birth or death across the floor,
+    and resize it again.
+    """
+    m, first = variances.size, above_floor(variances)
     members, mean, loadings = np.empty(m, np.int64), np.empty(m), np.empty(m)
     covariance, k = np.empty((first.size + _SPARE, first.size + _SPARE)), 0
     for j in first:
@@ -145,11 +159,11 @@ def sweep(
 
 
 @jit_borrowing
-def _tell_all(
-    j: int, spread: float, slope: float, gram: Floats, precision: float, members: Ints, k: int, loadings: Floats,
+def _update_conditionals(
+    j: int, variance_j: float, slope: float, gram: Floats, precision: float, members: Ints, k: int, loadings: Floats,
     curvatures: Floats, slopes: Floats, links: Floats,
 ) -> None:  # fmt: skip
-    """Bring every variant's curvature and slope up to date for j's joining, or with `spread` negated, its leaving."""
+    """Update every variant's curvature and slope as j joins the members or, with `variance_j` negated, leaves."""
     own = gram[j]
     for i in range(links.size):
         links[i] = own[i]
@@ -165,8 +179,8 @@ def _tell_all(
             links[i] -= loading * row[i]
     for i in range(links.size):
         link = precision * links[i]
-        curvatures[i] -= spread * link * link
-        slopes[i] -= spread * slope * link
+        curvatures[i] -= variance_j * link * link
+        slopes[i] -= variance_j * slope * link
 
 
 @jit_borrowing
@@ -174,7 +188,7 @@ def _choose_place(
     uniform: float, variance: float, variances: Floats, curvatures: Floats, slopes: Floats, kinds: Ints, odds: Floats,
     weights: Floats,
 ) -> int:  # fmt: skip
-    """One of the free variants, by its evidence and prior odds for this variance."""
+    """Draw a variant that is not a member, in proportion to its evidence times its prior odds for this variance."""
     for i in range(weights.size):
         widening = 1 + variance * max(curvatures[i], 0.0)
         evidence = 0.5 * (variance * slopes[i] * slopes[i] / widening - elementary.log(float32(widening)))
@@ -201,11 +215,14 @@ def relocate(
     rng: Generator, variances: Floats, gram: Floats, products: Floats, precision: float, hyper: Floats, kinds: Ints,
     shares: Floats, floor: float,
 ) -> None:  # fmt: skip
-    """Draw the place of each large variance afresh from the whole locus, in a random order."""
-    m, waiting = variances.size, visible(variances)
+    """Draw the variant of each large variance afresh from the whole locus, by Gibbs steps in a random order.
+
+    This moves a signal between variants in tight LD.
+    """
+    m, waiting = variances.size, above_floor(variances)
     k = waiting.size
     members, mean, loadings, covariance = np.empty(k, np.int64), np.empty(k), np.empty(k), np.empty((k, k))
-    curvatures, slopes, spare, odds = np.empty(m), np.empty(m), np.empty(m), np.empty(len(shares))
+    curvatures, slopes, scratch, odds = np.empty(m), np.empty(m), np.empty(m), np.empty(len(shares))
     coefficients = tabulate(hyper, shares, floor)[1]
     for i in range(m):
         curvatures[i], slopes[i] = precision * gram[i, i], precision * products[i]
@@ -222,14 +239,18 @@ def relocate(
                 continue
             _remove(j, members, k, mean, covariance)
             curvature, slope = _given_members(j, gram, products, precision, members, others, mean, covariance, loadings)
-            spread = 1 / (1 / variance + curvature)
-            _tell_all(j, -spread, slope, gram, precision, members, others, loadings, curvatures, slopes, spare)
+            variance_j = 1 / (1 / variance + curvature)
+            _update_conditionals(
+                j, -variance_j, slope, gram, precision, members, others, loadings, curvatures, slopes, scratch
+            )
             for kind in range(odds.size):
                 odds[kind] = log_odds(variance, kind, hyper, coefficients)
             variances[j] = 0
-            j = _choose_place(rng.random(), variance, variances, curvatures, slopes, kinds, odds, spare)
+            j = _choose_place(rng.random(), variance, variances, curvatures, slopes, kinds, odds, scratch)
             variances[j] = variance
         curvature, slope = _given_members(j, gram, products, precision, members, others, mean, covariance, loadings)
-        spread = 1 / (1 / variances[j] + curvature)
-        _tell_all(j, spread, slope, gram, precision, members, others, loadings, curvatures, slopes, spare)
-        _insert(j, spread, slope, members, others, mean, covariance, loadings)
+        variance_j = 1 / (1 / variances[j] + curvature)
+        _update_conditionals(
+            j, variance_j, slope, gram, precision, members, others, loadings, curvatures, slopes, scratch
+        )
+        _insert(j, variance_j, slope, members, others, mean, covariance, loadings)

@@ -1,1 +1,1 @@
-"""Sums over variants of what each sample's genotype is worth."""
+"""Polygenic scores from packed genotypes."""

@@ -9,7 +9,7 @@ from bayesgen_cli.data.result import Methods
 from bayesgen_cli.inference.checkpoint import Checkpoint
 from bayesgen_cli.models.finemap.api import finemap
 from bayesgen_cli.models.finemap.method import LocusFit, Method
-from bayesgen_cli.models.finemap.regions import lead_variants, places, significant_regions
+from bayesgen_cli.models.finemap.regions import genome_coordinates, lead_variants, significant_regions
 from bayesgen_cli.models.finemap.sets import smallest_set
 from bayesgen_cli.models.finemap.settings import Settings
 from bayesgen_cli.models.finemap.study import study_of_sumstats
@@ -30,14 +30,14 @@ def genome(hits):
 
 def test_loci_are_merged_where_they_overlap_whatever_the_order_of_rows():
     table = genome({2: 6, 20: -9, 60: 5.4, 99: 7, 100: 8}).sample(fraction=1, shuffle=True, seed=1)
-    found = significant_regions(table, places(table), FLANK, np.inf, False)
+    found = significant_regions(table, genome_coordinates(table), FLANK, np.inf, False)
     assert [region.name for region in found] == ["chr2:1-1100", "chr10:1-3100", "chr10:9000-11000"]
     assert table["pos"][found[1].rows].to_list() == list(range(100, 3101, 100))
 
 
 def test_a_locus_that_is_too_large_is_cut_in_its_widest_gap():
     table = genome({20: 6, 25: 6, 43: 6})
-    found = significant_regions(table, places(table), FLANK, 30, False)
+    found = significant_regions(table, genome_coordinates(table), FLANK, 30, False)
     assert [(region.name, region.cut) for region in found] == [("chr10:1100-3500", True), ("chr10:3501-5400", True)]
 
 

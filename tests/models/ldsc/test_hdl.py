@@ -68,7 +68,7 @@ def test_loadings_count_absent_variants_and_those_across_the_blocks_edges(rng):
     panel, index = replace(whole.panel, block_bounds=np.array([0, 50, 100, 150])), np.arange(50, 100)
     index = index[rng.random(50) < 0.7]
     loadings, products = expected_products(panel, 1, index, whole.r[index], hdl_bands.band_edges(0.1))
-    np.testing.assert_allclose(loadings[:, hdl_bands.SAME_SIGNAL], products, rtol=1e-4)
+    np.testing.assert_allclose(loadings[:, hdl_bands.IN_SAMPLE_SIGNAL], products, rtol=1e-4)
 
 
 def test_the_correction_recovers_the_populations_variances_from_a_small_panel(rng):
@@ -88,7 +88,7 @@ def test_chance_correlations_across_an_edge_add_no_signal(rng):
     windowed = replace(whole, block_bounds=np.array([0, 100, 300]))
     apart = replace(windowed, window_ends=np.repeat([100, 300], [100, 200]))
     found = [
-        expected_products(panel, 0, index, root, edges)[0][:, hdl_bands.SAME_SIGNAL] for panel in (windowed, apart)
+        expected_products(panel, 0, index, root, edges)[0][:, hdl_bands.IN_SAMPLE_SIGNAL] for panel in (windowed, apart)
     ]
     assert found[0].sum() == pytest.approx(found[1].sum(), rel=0.01)
 
@@ -129,8 +129,8 @@ def test_h2_follows_the_sample_size_and_the_prevalence(genome, rng):
 def test_a_panel_of_one_block_is_cut_for_the_jackknife(rng):
     genome = Blocks.varied(12)
     stats, whole = genome.stats(genome.z(rng, h2=(0.05, 0.05))[:, 0]), Blocks([genome.r]).panel
-    cut, exact = (hdl_h2(stats, panel) for panel in (whole, genome.panel))
-    assert estimate(cut, "h2") == pytest.approx(estimate(exact, "h2"), rel=0.02)
+    cut, in_sample = (hdl_h2(stats, panel) for panel in (whole, genome.panel))
+    assert estimate(cut, "h2") == pytest.approx(estimate(in_sample, "h2"), rel=0.02)
     assert estimate(cut, "h2", "sd") > 0
 
 

@@ -6,11 +6,11 @@ import pytest
 
 from bayesgen_cli.base.errors import InputError, SettingError
 from bayesgen_cli.data.alleles import unordered_alleles
-from bayesgen_cli.data.ld_scores import Categories, Overlap
+from bayesgen_cli.data.ld_scores import AnnotationOverlap, Categories
 from bayesgen_cli.data.liability import Prevalence
 from bayesgen_cli.data.sumstats import SumStats
 from bayesgen_cli.inference.jackknife import Jackknifed, block_bounds
-from bayesgen_cli.models.ld.score_regression import Design, Fit, Response, regress
+from bayesgen_cli.models.ld.score_regression import LDScoreDesign, LDScoreFit, Response, regress
 from bayesgen_cli.models.ldsc.enrichment import enrichment_table
 from bayesgen_cli.models.ldsc.tables import correlate, pairs_table
 
@@ -19,7 +19,9 @@ pytestmark = pytest.mark.filterwarnings("error")
 
 def design_of(values, counts=None):
     counts = np.full(len(values), 1e4) if counts is None else counts
-    return Design(values, values.sum(axis=0), 1 + values[0] / 3, Categories(tuple("abcd"[: len(values)]), counts))
+    return LDScoreDesign(
+        values, values.sum(axis=0), 1 + values[0] / 3, Categories(tuple("abcd"[: len(values)]), counts)
+    )
 
 
 @pytest.mark.parametrize("columns, intercept, two_step", [(1, None, True), (1, 1.2, False), (3, None, False)])
@@ -83,8 +85,8 @@ def test_a_small_scale_is_not_collinearity(rng):
 def test_shares_count_every_annotation_of_a_variant(rng):
     columns = np.array([np.ones(40_000), *(rng.random((2, 40_000)) < [[0.1], [0.5]])])
     counted = rng.random(40_000) < 0.8
-    overlap, tau = Overlap.of(columns, counted), np.array([1.0, 5, -0.5]) + 0.01 * rng.normal(size=(11, 3))
-    fit = Fit(Jackknifed(tau), Jackknifed(tau @ overlap.sums), Jackknifed(np.ones(11)), False)
+    overlap, tau = AnnotationOverlap.of(columns, counted), np.array([1.0, 5, -0.5]) + 0.01 * rng.normal(size=(11, 3))
+    fit = LDScoreFit(Jackknifed(tau), Jackknifed(tau @ overlap.sums), Jackknifed(np.ones(11)), False)
     table = enrichment_table(fit, Categories(("base", "a", "b"), overlap.sums, overlap))
     each = tau[0] @ columns
     expected = [each[counted & (column > 0)].mean() / each[counted].mean() for column in columns]

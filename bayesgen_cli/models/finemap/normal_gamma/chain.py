@@ -1,4 +1,4 @@
-"""The sampler, for any of the likelihoods. Effects are in units of the prior SD."""
+"""The MCMC sampler of the normal-gamma prior, for any of the likelihoods. Effects are in units of the prior SD."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -8,40 +8,53 @@ from typing import Any
 import numpy as np
 
 from bayesgen_cli.inference.chains import Chain
-from bayesgen_cli.models.finemap.normal_gamma.draws import Draws, EffectLog
-from bayesgen_cli.models.finemap.normal_gamma.groups import Groups
-from bayesgen_cli.models.finemap.normal_gamma.likelihoods import Linear, Normal
+from bayesgen_cli.models.finemap.normal_gamma.draws import EffectLog, SparseDraws
+from bayesgen_cli.models.finemap.normal_gamma.groups import ScoreGroups
+from bayesgen_cli.models.finemap.normal_gamma.likelihoods import LinearLikelihood, NormalLikelihood
 from bayesgen_kernels.arrays import Floats
-from bayesgen_kernels.normal_gamma.effects import forms
+from bayesgen_kernels.normal_gamma.effects import linear_and_quadratic
 from bayesgen_kernels.normal_gamma.prior import add_memberships
 
 ROUNDS = 3
-"""To an iteration. The effects are kept from each."""
-_UNSEEN = 0.01
+"""An iteration has this many rounds of all the moves, and the effects are kept from each."""
+_FLOOR_SHARE = 0.01
+"""A variance under this share of both the least se² and the prior's variance is too small for the data to see."""
 _ROUNDS_TO_START = 20
+"""A chain starts with this many rounds under the normal approximation, to get near the mode."""
 _CREDIT = 1000.0
-"""Iterations' worth of noise that a chain may call for beyond what is allowed, before it is stopped."""
+"""A chain is stopped as divergent once its effects have implied this many iterations' worth of noise in z beyond what
+the likelihood allows.
+"""
 
 
 @dataclass(frozen=True)
-class Model:
-    likelihood: Normal
-    groups: Groups
+class NormalGammaModel:
+    """A locus's likelihood and prior. `signals` is the prior mean of the sum of the variants' shapes."""
+
+    likelihood: NormalLikelihood
+    groups: ScoreGroups
     signals: float
     prior_sd: float
     names: Sequence[str]
-    """Of the variants."""
+    """These name the variants."""
 
     @cached_property
     def floor(self) -> float:
-        """An effect whose SD is under a tenth of the least standard error, and of the prior's, is not drawn."""
-        return _UNSEEN / max(float(self.likelihood.gram.diagonal().max()), 1.0)
+        """Return the variance below which an effect is held at 0 and not drawn."""
+        return _FLOOR_SHARE / max(float(self.likelihood.gram.diagonal().max()), 1.0)
 
 
 class NormalGammaChain(Chain):
+    """One chain over the effects, their variances, the groups' shapes and the common scale.
+
+    `hyper` holds the shapes and then the scale. `precision` is the residual precision, and `nuisance` holds a logistic
+    model's covariate effects. `log` keeps the draws of the effects, and `memberships` sums the group probabilities of
+    the variants that have no score.
+    """
+
     STATE = ("rng", "variances", "effects", "hyper", "precision", "nuisance", "log", "memberships", "credit")
 
-    def __init__(self, model: Model, rng: np.random.Generator) -> None:
+    def __init__(self, model: NormalGammaModel, rng: np.random.Generator) -> None:
         self.model, self.rng, groups, likelihood = model, rng, model.groups, model.likelihood
         m, mean_shapes = groups.kinds.size, groups.mean_shapes(model.signals)
         self.variances, self.effects, self.nuisance = np.zeros(m), np.zeros(m), np.zeros(likelihood.n_nuisance)
@@ -52,15 +65,16 @@ class NormalGammaChain(Chain):
         self.credit = _CREDIT
         self.forget()
         shapes = [f"shape:{number}" for number in groups.numbers] if groups.cuts else ["shape"]
-        self._own = isinstance(likelihood, Linear)
+        self._own = isinstance(likelihood, LinearLikelihood)
         self.monitored = ("chi_square", *shapes, "effect_scale", *["residual_share"] * self._own)
         self.parameters = self.monitored
         # Far from the mode, a correction would refuse nearly every move.
-        normal = Normal(likelihood.gram, likelihood.products)
+        normal = NormalLikelihood(likelihood.gram, likelihood.products)
         for _ in range(_ROUNDS_TO_START):
             normal.advance(self)
 
     def step(self, keep: bool) -> Sequence[float]:
+        """Run one iteration, and return the values of `parameters`, which are NaN once the effects have diverged."""
         likelihood = self.model.likelihood
         for _ in range(ROUNDS):
             likelihood.advance(self)
@@ -69,24 +83,28 @@ class NormalGammaChain(Chain):
         if keep and self._chances is not None:
             add_memberships(self.hyper, self.variances, self._chances, self.model.floor, self.memberships)
         self.credit += 1 - likelihood.noise_called_for(self.effects)
-        if self.overdrawn:
+        if self.effects_diverged:
             return [np.nan] * len(self.parameters)
-        explained = forms(self.effects, self.variances, likelihood.gram, likelihood.products)[1]
+        explained = linear_and_quadratic(self.effects, self.variances, likelihood.gram, likelihood.products)[1]
         *shapes, scale = self.hyper.tolist()
         return explained, *shapes, self.model.prior_sd * scale**0.5, *[1 / self.precision] * self._own
 
     @property
-    def overdrawn(self) -> bool:
+    def effects_diverged(self) -> bool:
+        """Tell whether the effects have diverged, by cancelling each other beyond what the LD can support."""
         return self.credit < 0
 
     def forget(self) -> None:
+        """Discard the draws that have been kept so far."""
         self.log, self.memberships = EffectLog(), np.zeros((self.hyper.size - 1, self.effects.size))
 
     @classmethod
     def other_rhats(cls, chains: Sequence[Any]) -> Mapping[str, float]:
+        """Return the largest split R-hat of any variant's effect."""
         rhats = draws_of(chains).rhats()
         return {f"the effect of {chains[0].model.names[int(rhats.argmax())]}": float(rhats.max())}
 
 
-def draws_of(chains: Sequence[NormalGammaChain]) -> Draws:
-    return Draws.of([chain.log for chain in chains], chains[0].effects.size)
+def draws_of(chains: Sequence[NormalGammaChain]) -> SparseDraws:
+    """Gather the chains' kept draws of the effects."""
+    return SparseDraws.of([chain.log for chain in chains], chains[0].effects.size)

@@ -1,4 +1,4 @@
-"""The kept draws of the effects, of which few are ever far from zero at once."""
+"""The kept draws of the effects, stored sparsely, and their summaries by variant and by cluster of variants in LD."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -12,7 +12,7 @@ from bayesgen_kernels.arrays import Floats, Ints
 from bayesgen_kernels.normal_gamma.effects import record
 
 NEGLIGIBLE = 1e-40
-"""Stands for an interval's end that falls among the effects too small to be drawn."""
+"""This stands for an interval's end that falls among the effects too small to be drawn."""
 
 
 class EffectLog(Stateful):
@@ -22,6 +22,7 @@ class EffectLog(Stateful):
         self.entries, self.used, self.count = np.empty((1024, 3)), 0, 0
 
     def add(self, effects: Floats) -> None:
+        """Record one draw's effects that are not zero."""
         if len(self.entries) < self.used + effects.size:
             self.entries = np.resize(self.entries, (2 * (self.used + effects.size), 3))
         self.used = record(effects, self.count, self.entries, self.used)
@@ -36,11 +37,11 @@ class EffectLog(Stateful):
 
 
 @dataclass(frozen=True)
-class Draws:
-    """Of some quantities, over all chains. Each is negligible in a draw with no entry for it."""
+class SparseDraws:
+    """Draws of some quantities over all chains, with an entry only where a value is not negligible."""
 
     numbers: Ints
-    """The draws of each chain follow those of the one before."""
+    """This is each entry's draw. The draws of a chain are numbered after those of the one before."""
     quantities: Ints
     values: Floats
     n_quantities: int
@@ -48,31 +49,33 @@ class Draws:
     length: int
 
     @classmethod
-    def of(cls, logs: Sequence[EffectLog], n_variants: int) -> "Draws":
+    def of(cls, logs: Sequence[EffectLog], n_variants: int) -> "SparseDraws":
+        """Join the chains' logs."""
         length = max(1, *(log.count for log in logs))
         entries = np.vstack([log.entries[: log.used] + np.array([k * length, 0, 0]) for k, log in enumerate(logs)])
         numbers, variants = entries[:, :2].T.astype(np.int64)
         return cls(numbers, variants, entries[:, 2].copy(), n_variants, len(logs), length)
 
-    def sums(self, targets: Ints, factors: Floats) -> "Draws":
-        """Each quantity, times its factor, is added to its target."""
+    def sums(self, targets: Ints, factors: Floats) -> "SparseDraws":
+        """Return draws of sums, in which each quantity times its factor is added to its target."""
         size = int(targets.max()) + 1
         cells, places = np.unique(self.numbers * size + targets[self.quantities], return_inverse=True)
         values = np.bincount(places, self.values * factors[self.quantities]).astype(float)
-        return Draws(cells // size, cells % size, values, size, self.n_chains, self.length)
+        return SparseDraws(cells // size, cells % size, values, size, self.n_chains, self.length)
 
     def trace(self, quantity: int) -> Floats:
-        """Chains by draws."""
+        """Return one quantity's values, as chains by draws."""
         own = self.quantities == quantity
         trace = np.zeros(self.n_chains * self.length)
         trace[self.numbers[own]] = self.values[own]
         return trace.reshape(self.n_chains, -1)
 
     def _means(self, values: np.ndarray) -> Floats:
+        """Average a value of each entry over all draws, for each quantity."""
         return np.bincount(self.quantities, values, self.n_quantities) / (self.n_chains * self.length)
 
     def rhats(self) -> Floats:
-        """Split R-hats from means and variances. 1 for a quantity that was always negligible."""
+        """Return each quantity's split R-hat, from means and variances. It is 1 for one that was always negligible."""
         half, (chains, places) = max(self.length // 2, 1), np.divmod(self.numbers, self.length)
         cells = (2 * chains + (places >= half)) * self.n_quantities + self.quantities
         means, squares = (
@@ -85,7 +88,10 @@ class Draws:
         return np.sqrt(1 + means.var(axis=0, ddof=1) / np.maximum(within, 1e-300))
 
     def summary(self, level: float) -> dict[str, np.ndarray]:
-        """`beta sd lower upper p_sign selected rank`. A negligible value is as often positive as negative."""
+        """Return the columns `beta sd lower upper p_sign selected rank`, with intervals of this `level`.
+
+        A negligible value counts as positive half of the time.
+        """
         mean, total = self._means(self.values), self.n_chains * self.length
         sd = np.sqrt(np.maximum(self._means(self.values**2) - mean**2, 0))
         # Past the end, so that quantities without entries have something to index.
@@ -108,9 +114,14 @@ class Draws:
 
 
 def cluster_table(
-    effects: Draws, ranks: Ints, r: Floats, names: pl.Series, least_r2: float, level: float
+    effects: SparseDraws, ranks: Ints, r: Floats, names: pl.Series, least_r2: float, level: float
 ) -> tuple[pl.DataFrame, Ints]:
-    """The best-ranked free variant leads the next cluster. Also gives each variant's row, counting from 1."""
+    """Cluster the variants by LD, and summarise each cluster's signed sum of effects.
+
+    Variants in tight LD share a signal, so their sum may be far from zero when none of them surely is. The best-ranked
+    variant that is left leads the next cluster, of those with r² of at least `least_r2` to it. With the table comes
+    each variant's cluster, counting from 1.
+    """
     order, targets, signs, leads = ranks.argsort(), np.full(ranks.size, -1), np.ones(ranks.size), list[int]()
     for lead in order.tolist():
         if targets[lead] < 0:

@@ -1,4 +1,4 @@
-"""What the sampler asks of a likelihood, and that of a quantitative trait."""
+"""The normal likelihoods that the sampler takes: that of a quantitative trait, and that of summary statistics."""
 
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
@@ -8,7 +8,7 @@ import numpy as np
 from bayesgen_cli.models.finemap.locus import Locus
 from bayesgen_cli.models.finemap.settings import ASSUMED_PANEL_SIZE
 from bayesgen_kernels.arrays import Floats
-from bayesgen_kernels.normal_gamma.effects import forms
+from bayesgen_kernels.normal_gamma.effects import linear_and_quadratic
 from bayesgen_kernels.normal_gamma.rounds import one_round
 
 if TYPE_CHECKING:
@@ -16,90 +16,102 @@ if TYPE_CHECKING:
 
 
 @dataclass(frozen=True)
-class Normal:
-    """exp(b'products - b'gram b / 2)."""
+class NormalLikelihood:
+    """The likelihood exp(b'products - b'gram b / 2) of effects b, which the other likelihoods extend."""
 
     gram: Floats
     products: Floats
 
     @property
     def n_nuisance(self) -> int:
+        """Count the covariate effects that the chain must hold."""
         return 0
 
     @property
     def allowed_noise(self) -> float:
-        """The variance that each z is allowed apart from its neighbours. Individual data need none."""
+        """Return the variance that each z is allowed apart from its neighbours. Individual data need none."""
         return 0.0
 
     def noise_called_for(self, effects: Floats) -> float:
-        """By these effects, as a multiple of what is allowed. Genotypes have no noise."""
+        """Return the noise in z that these effects imply, as a multiple of what is allowed."""
         return 0.0
 
     def advance(self, chain: "NormalGammaChain") -> None:
-        """One round: the variances, the effects, the prior's parameters and any of the likelihood's own."""
+        """Update the chain's variances, effects and prior parameters once, and any parameters of the likelihood."""
         arguments = self.gram, self.products, chain.precision, *chain.prior, *chain.hyperprior
         one_round(chain.rng, chain.effects, chain.variances, *arguments)
 
 
 @dataclass(frozen=True)
-class Linear(Normal):
-    """A regression with the covariates integrated out, whose residuals have an unknown precision.
+class LinearLikelihood(NormalLikelihood):
+    """A linear regression with the covariates integrated out, and an unknown residual precision.
 
-    That is 1 if the locus explains nothing, and has a gamma prior.
+    That precision is 1 if the locus explains nothing, and has a gamma prior.
     """
 
     total: float
-    """The trait's sum of squares."""
+    """This is the trait's sum of squares."""
     degrees_of_freedom: float
     prior_shape: float = 1.0
     prior_rate: float = 0.01
 
     def advance(self, chain: "NormalGammaChain") -> None:
+        """Make the moves of a normal likelihood, and then draw the residual precision from its gamma posterior."""
         super().advance(chain)
-        linear, square = forms(chain.effects, chain.variances, self.gram, self.products)
+        linear, square = linear_and_quadratic(chain.effects, chain.variances, self.gram, self.products)
         left = max(self.total - 2 * linear + square, 0.0)
         chain.precision = chain.rng.gamma(self.prior_shape + self.degrees_of_freedom / 2) / (self.prior_rate + left / 2)
 
 
 def rescaled(gram: Floats, products: Floats, factors: Floats) -> tuple[Floats, Floats]:
-    """For the effects divided by `factors`."""
+    """Return `gram` and `products` for the effects divided by `factors`."""
     gram = np.multiply(gram, factors, order="C")
     gram *= factors[:, None]
     return gram, products * factors
 
 
-def linear_likelihood(locus: Locus, units: Floats) -> Linear:
-    """For the effects per allele divided by `units`."""
+def linear_likelihood(locus: Locus, units: Floats) -> LinearLikelihood:
+    """Return a quantitative trait's likelihood for the effects per allele divided by `units`."""
     found, left = locus.likelihood(), float(locus.n[0] - 1)
-    return Linear(*rescaled(found.gram, found.products, units / found.scale), left, left)
+    return LinearLikelihood(*rescaled(found.gram, found.products, units / found.scale), left, left)
 
 
-_ROUNDING_OF_R, _ROUNDING_NOISE = 1e-4, 1e-4
+_ROUNDING_OF_R = 1e-4
+"""Even in-sample r has an error of about this size, from its rounding."""
+_ROUNDING_NOISE = 1e-4
+"""With in-sample LD, each z is allowed this variance for its own rounding."""
 _PANEL_NOISE = 0.01
-"""What `Locus.likelihood` allows already, at the least."""
+"""With an external panel, `Locus.likelihood` already allows each z at least this variance."""
 
 
 @dataclass(frozen=True)
-class SummaryData(Normal):
+class SummaryLikelihood(NormalLikelihood):
+    """The likelihood of summary statistics, made safe for a prior with long tails.
+
+    Such a prior can explain a slight mismatch of z and LD by huge effects that cancel. Those would magnify `r_error`,
+    the error in the correlations, far beyond the noise that each z is allowed. They therefore call for more noise,
+    which removes them.
+    """
+
     to_z: Floats
-    """Turns an effect to the scale of z."""
+    """This turns an effect to the scale of z."""
     top_chi_square: float
     r_error: float
     noise: float
-    """The variance allowed to each z by itself."""
+    """This is the variance that each z is allowed apart from its neighbours."""
 
     @property
     def allowed_noise(self) -> float:
         return self.noise
 
     def noise_called_for(self, effects: Floats) -> float:
-        """The part of an effect that exceeds the largest z must be cancelling."""
+        """Judge the noise by the part of each effect that exceeds the largest z, since that part must be cancelling."""
         excess = np.square(effects * self.to_z) - self.top_chi_square
         return float(np.maximum(excess, 0).sum() * self.r_error**2 / self.noise)
 
 
-def summary_likelihood(locus: Locus, units: Floats, tolerance: float = 1.0) -> SummaryData:
-    """For the effects per allele divided by `units`, with `tolerance` times the usual noise."""
+def summary_likelihood(locus: Locus, units: Floats, tolerance: float = 1.0) -> SummaryLikelihood:
+    """Return the likelihood for the effects per allele divided by `units`, with `tolerance` times the usual noise."""
     from bayesgen_cli.models.ld.mismatch import allow_for_mismatch
 
     found = locus.likelihood()
@@ -110,4 +122,4 @@ def summary_likelihood(locus: Locus, units: Floats, tolerance: float = 1.0) -> S
         gram, products, noise = bounded.gram, bounded.products, bounded.noise
     # One haplotype changes a panel's r by this much. LD that is said to be the study's own is judged by its misfit.
     r_error = _ROUNDING_OF_R + (2 / locus.panel_size if locus.panel_size else min(noise / 10, 2 / ASSUMED_PANEL_SIZE))
-    return SummaryData(*rescaled(gram, products, to_z), to_z, float(np.square(products).max()), r_error, noise)
+    return SummaryLikelihood(*rescaled(gram, products, to_z), to_z, float(np.square(products).max()), r_error, noise)

@@ -9,10 +9,10 @@ from scipy.special import expit
 from bayesgen_cli.base.errors import InputError
 from bayesgen_cli.linalg.newton import maximise
 from bayesgen_cli.models.finemap.locus import Individuals
-from bayesgen_cli.models.finemap.normal_gamma.likelihoods import Normal
+from bayesgen_cli.models.finemap.normal_gamma.likelihoods import NormalLikelihood
 from bayesgen_cli.models.finemap.normal_gamma.settings import MOST_CELLS
 from bayesgen_kernels.arrays import Floats, Singles
-from bayesgen_kernels.normal_gamma.logistic import correct, move_singly, stretch, turn_effects
+from bayesgen_kernels.normal_gamma.logistic import correct, elliptical_slice, move_singly, rescale_all
 from bayesgen_kernels.normal_gamma.prior import SCALE_RATE, SCALE_SHAPE, update_hyper
 from bayesgen_kernels.normal_gamma.variances import relocate, sweep
 
@@ -20,33 +20,38 @@ if TYPE_CHECKING:
     from bayesgen_cli.models.finemap.normal_gamma.chain import NormalGammaChain
 
 COVARIATE_SD = 10.0
-"""The prior SD of the intercept, and of the effect of one SD of a covariate."""
+"""This is the prior SD of the intercept, and of the effect of one SD of a covariate. It keeps separation finite."""
 _CELLS_AT_ONCE = 1 << 23
 _MOST_LEADS = 30
+"""The search for the mode adds at most this many variants."""
 _LEAD_CHI_SQUARE = 14.0
+"""It stops when no variant's score test reaches this, which is p = 2e-4."""
 
 
 @dataclass(frozen=True)
-class Logistic(Normal):
+class LogisticLikelihood(NormalLikelihood):
+    """A logistic likelihood, whose normal approximation proposes moves that the exact likelihood then judges."""
+
     columns: Singles
     expansion: Singles
     reach: Floats
     origin: Floats
-    """All as `bayesgen_kernels.normal_gamma.logistic` has them."""
+    """The kernels in `bayesgen_kernels.normal_gamma.logistic` describe these four arrays."""
 
     @property
     def n_nuisance(self) -> int:
         return len(self.columns) - self.products.size
 
     def advance(self, chain: "NormalGammaChain") -> None:
+        """Move the variances by corrected proposals, and then the effects, the covariates and the prior's parameters."""
         for propose in (sweep, relocate):
             before = chain.variances.copy()
             propose(chain.rng, chain.variances, self.gram, self.products, chain.precision, *chain.prior)
             correct(chain.rng, chain.effects, chain.variances, before, chain.nuisance, *self._arrays)
         arguments = chain.rng, chain.effects, chain.variances, chain.nuisance, *self._arrays
-        turn_effects(*arguments)
+        elliptical_slice(*arguments)
         move_singly(*arguments, self.reach, *chain.prior)
-        stretch(*arguments, self.origin, *chain.prior)
+        rescale_all(*arguments, self.origin, *chain.prior)
         update_hyper(chain.rng, chain.hyper, chain.variances, *chain.prior[1:], *chain.hyperprior)
 
     @property
@@ -55,6 +60,7 @@ class Logistic(Normal):
 
 
 def _chunks(length: int, width: int) -> list[slice]:
+    """Split `length` rows of `width` cells into runs that bound the size of temporary arrays."""
     step = max(1, _CELLS_AT_ONCE // width)
     return [slice(start, min(start + step, length)) for start in range(0, length, step)]
 
@@ -102,12 +108,18 @@ def _log_odds_near_mode(counts: Singles, y: Floats, design: Floats) -> Floats:
     return log_odds
 
 
-def expand(columns: Singles, y: Floats, design: Floats, log_odds: Floats, design_sd: float = COVARIATE_SD) -> Logistic:
-    """`columns` has a row of samples for each variant and a spare one for each column of `design`. It is taken over."""
-    m, chances = len(columns) - design.shape[1], expit(log_odds)
-    expansion = np.array([log_odds, chances, chances * (1 - chances), log_odds], np.float32)
-    log_odds, chances, weights, _ = expansion.astype(float)
-    working, weighted = y - chances + weights * log_odds, design * weights[:, None]
+def expand(
+    columns: Singles, y: Floats, design: Floats, log_odds: Floats, design_sd: float = COVARIATE_SD
+) -> LogisticLikelihood:
+    """Expand the logistic log-likelihood to second order about the samples' `log_odds`.
+
+    `columns` has a row of samples for each variant, and a spare row for each column of `design`. It is overwritten, and
+    becomes part of the result.
+    """
+    m, fitted = len(columns) - design.shape[1], expit(log_odds)
+    expansion = np.array([log_odds, fitted, fitted * (1 - fitted), log_odds], np.float32)
+    log_odds, fitted, weights, _ = expansion.astype(float)
+    working, weighted = y - fitted + weights * log_odds, design * weights[:, None]
     covariance = np.linalg.inv(design.T @ weighted + np.eye(design.shape[1]) / design_sd**2)
     # The covariates' effects follow the variants', so as to be independent of them under the normal part.
     following, products = np.empty((m, design.shape[1])), np.empty(m)
@@ -123,11 +135,11 @@ def expand(columns: Singles, y: Floats, design: Floats, log_odds: Floats, design
     columns[m:], origin = whitened.T, -working @ whitened
     expansion[3] = -whitened @ origin - log_odds
     reach = np.maximum(columns.max(axis=1), -columns.min(axis=1)).astype(float)
-    return Logistic(gram, products, columns, expansion, reach, origin)
+    return LogisticLikelihood(gram, products, columns, expansion, reach, origin)
 
 
-def logistic_likelihood(individuals: Individuals, units: Floats) -> Logistic:
-    """For the effects per allele divided by `units`."""
+def logistic_likelihood(individuals: Individuals, units: Floats) -> LogisticLikelihood:
+    """Return a binary trait's likelihood for the log odds ratios per allele divided by `units`."""
     m, y, covariates = units.size, individuals.y, individuals.design[:, 1:]
     if m * y.size > MOST_CELLS:
         raise InputError(

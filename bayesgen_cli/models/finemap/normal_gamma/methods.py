@@ -1,4 +1,4 @@
-"""`--method ng` and `--method ngfs`."""
+"""The normal-gamma methods, `ng` and `ngfs` (Griffin and Brown 2010; Alenazi et al. 2019)."""
 
 import math
 from dataclasses import dataclass, replace
@@ -14,10 +14,10 @@ from bayesgen_cli.execution.stages import Stages
 from bayesgen_cli.inference.chains import Posterior
 from bayesgen_cli.inference.diagnostics import summarise
 from bayesgen_cli.models.finemap.locus import Locus
-from bayesgen_cli.models.finemap.method import Job, LocusFit, Method
+from bayesgen_cli.models.finemap.method import FinemapJob, LocusFit, Method
 from bayesgen_cli.models.finemap.normal_gamma.chain import ROUNDS, NormalGammaChain, draws_of
 from bayesgen_cli.models.finemap.normal_gamma.draws import cluster_table
-from bayesgen_cli.models.finemap.normal_gamma.groups import Groups, group_by_score, one_group
+from bayesgen_cli.models.finemap.normal_gamma.groups import ScoreGroups, group_by_score, one_group
 from bayesgen_cli.models.finemap.normal_gamma.sampling import effect_units, plan_attempt, sample
 from bayesgen_cli.models.finemap.normal_gamma.settings import (
     DEFAULT_CLUSTER_R2,
@@ -29,13 +29,17 @@ from bayesgen_cli.models.finemap.settings import require_between
 from bayesgen_cli.models.finemap.study import Study
 
 _TRACED_EFFECTS = 10
+"""The draws of this many of a locus's largest effects are written."""
 
 
 @dataclass(frozen=True)
 class NormalGamma(Method):
+    """Joint fine-mapping by MCMC, where each effect is normal with a variance of its own from a gamma prior."""
+
     expected_signals: float = DEFAULT_SIGNALS
-    """The prior mean of the sum of the variants' shapes."""
+    """This is the prior mean of the sum of the variants' shapes."""
     cluster_r2: float = DEFAULT_CLUSTER_R2
+    """A cluster holds the variants with at least this r² to its lead."""
 
     name = "ng"
     needs_ld = samples = True
@@ -44,7 +48,10 @@ class NormalGamma(Method):
         require_between("expected_signals", self.expected_signals, 1e-3, MOST_SIGNALS)
         require_between("cluster_r2", self.cluster_r2, 0, 1)
 
-    def _sample(self, locus: Locus, job: Job, groups: Groups) -> tuple[LocusFit, Posterior[NormalGammaChain]]:
+    def _sample(
+        self, locus: Locus, job: FinemapJob, groups: ScoreGroups
+    ) -> tuple[LocusFit, Posterior[NormalGammaChain]]:
+        """Sample a locus with these groups of variants, and summarise its effects and clusters."""
         assert locus.r is not None
         units, names, level = effect_units(locus, job.prior_sd), locus.variants["variant"], job.settings.coverage
         posterior = sample(locus, job, units, groups, self.expected_signals)
@@ -68,14 +75,14 @@ class NormalGamma(Method):
         )
         return fit, posterior
 
-    def fit(self, locus: Locus, job: Job) -> LocusFit:
+    def fit(self, locus: Locus, job: FinemapJob) -> LocusFit:
         return self._sample(locus, job, one_group(locus.z.size))[0]
 
-    def plan_sampler(self, locus: Locus, job: Job) -> Stages[Any]:
+    def plan_sampler(self, locus: Locus, job: FinemapJob) -> Stages[Any]:
         units = effect_units(locus, job.prior_sd)
         return plan_attempt(locus, job, units, one_group(locus.z.size), self.expected_signals)
 
-    def describe(self, job: Job) -> Methods:
+    def describe(self, job: FinemapJob) -> Methods:
         return Methods(
             "Effects were fitted jointly under a normal-gamma prior: each was normal, with a variance from a gamma "
             f"distribution. Its shapes had exponential priors whose means summed to {self.expected_signals:g} over a "
@@ -90,10 +97,12 @@ class NormalGamma(Method):
 
 @dataclass(frozen=True)
 class ScoredNormalGamma(NormalGamma):
+    """The normal-gamma prior with a shape for each group of functional scores, which may be missing."""
+
     score_cuts: tuple[float, ...] = ()
-    """By default, a third and two thirds of the study's highest score."""
+    """The default cuts are at a third and two thirds of the study's highest score."""
     group_weights: tuple[float, ...] = ()
-    """By default, each group's mean score in the locus."""
+    """The default weight is a group's mean score in the locus."""
 
     name = "ngfs"
 
@@ -109,36 +118,38 @@ class ScoredNormalGamma(NormalGamma):
                 "the lowest scores up."
             )
 
-    def prepare(self, study: Study, job: Job) -> Method:
+    def prepare(self, study: Study, job: FinemapJob) -> Method:
+        """Check that the study has scores, and set the default cuts from them."""
         if "score" not in study.table.columns:
             raise SettingError("--method ngfs needs functional scores. Give --scores, or use --method ng.")
         top = study.table.select(pl.col("score").max()).item() or 1.0
         return self if self.score_cuts else replace(self, score_cuts=(top / 3, 2 * top / 3))
 
-    def fit(self, locus: Locus, job: Job) -> LocusFit:
+    def fit(self, locus: Locus, job: FinemapJob) -> LocusFit:
+        """Fit the locus, and add each variant's group probabilities and the table `groups`."""
         assert locus.scores is not None
         groups = group_by_score(locus.scores, self.score_cuts, self.group_weights)
         fit, posterior = self._sample(locus, job, groups)
-        chances = np.zeros((len(self.score_cuts) + 1, locus.z.size))
-        chances[groups.numbers - 1] = groups.shares[groups.kinds].T
+        probabilities = np.zeros((len(self.score_cuts) + 1, locus.z.size))
+        probabilities[groups.numbers - 1] = groups.shares[groups.kinds].T
         totals = np.sum([chain.memberships for chain in posterior.chains], axis=0)[:, groups.unscored]
         with np.errstate(invalid="ignore"):
-            chances[np.ix_(groups.numbers - 1, groups.unscored)] = totals / totals.sum(axis=0)
+            probabilities[np.ix_(groups.numbers - 1, groups.unscored)] = totals / totals.sum(axis=0)
         tables = dict(fit.tables)
         if groups.cuts:
             shapes = posterior.summary.filter(pl.col("parameter").str.starts_with("shape"))
             shapes = shapes.select(shape="estimate", shape_lower="lower", shape_upper="upper")
             tables["groups"] = groups.table(self.expected_signals).hstack(shapes)
         else:
-            chances[:] = np.nan
+            probabilities[:] = np.nan
         alike = "its scores are all in one group" if groups.cuts else "no variant has a score"
         note = f"{alike}, so the fit is that of --method ng. Check --scores and --score-cuts."
-        columns = {**fit.columns, **{f"p_group{number}": row for number, row in enumerate(chances, 1)}}
+        columns = {**fit.columns, **{f"p_group{number}": row for number, row in enumerate(probabilities, 1)}}
         return replace(
             fit, columns=columns, tables=tables, warnings=fit.warnings + (note,) * (groups.numbers.size == 1)
         )
 
-    def describe(self, job: Job) -> Methods:
+    def describe(self, job: FinemapJob) -> Methods:
         return super().describe(job) + Methods(
             f"Functional scores, cut at {', '.join(f'{cut:.3g}' for cut in self.score_cuts)}, sorted the variants into "
             "groups with their own shapes. A variant without a score had a mixture of the groups' priors."

@@ -1,4 +1,4 @@
-"""From a locus to its chains."""
+"""Choosing a locus's likelihood, and running its chains."""
 
 from dataclasses import replace
 from functools import partial
@@ -9,18 +9,23 @@ from bayesgen_cli.base.errors import InputError
 from bayesgen_cli.execution.stages import Stages
 from bayesgen_cli.inference.chains import Posterior
 from bayesgen_cli.models.finemap.locus import Locus
-from bayesgen_cli.models.finemap.method import Job
-from bayesgen_cli.models.finemap.normal_gamma.chain import Model, NormalGammaChain
-from bayesgen_cli.models.finemap.normal_gamma.groups import Groups
-from bayesgen_cli.models.finemap.normal_gamma.likelihoods import Normal, linear_likelihood, summary_likelihood
+from bayesgen_cli.models.finemap.method import FinemapJob
+from bayesgen_cli.models.finemap.normal_gamma.chain import NormalGammaChain, NormalGammaModel
+from bayesgen_cli.models.finemap.normal_gamma.groups import ScoreGroups
+from bayesgen_cli.models.finemap.normal_gamma.likelihoods import NormalLikelihood, linear_likelihood, summary_likelihood
 from bayesgen_kernels.arrays import Floats
 
 _MOST_ERRORS_IN_PRIOR_SD = 1e6
 _TOLERANCES = [4**power for power in range(10)]
+"""Each attempt at a locus of summary statistics allows this many times the usual noise in z."""
 
 
 def effect_units(locus: Locus, prior_sd: float) -> Floats:
-    """Each counts the allele that raises the trait, so that the draws are the same whichever the input names."""
+    """Return each effect's unit, which is the prior SD with the sign of its z.
+
+    Every effect is then that of the allele that raises the trait, so the draws are the same whichever allele the input
+    names.
+    """
     assert locus.r is not None
     if prior_sd > _MOST_ERRORS_IN_PRIOR_SD * locus.se.min():
         raise InputError(
@@ -30,7 +35,7 @@ def effect_units(locus: Locus, prior_sd: float) -> Floats:
     return np.copysign(prior_sd, np.where(locus.z == 0, locus.r @ locus.z, locus.z))
 
 
-def _likelihood(locus: Locus, units: Floats, tolerance: float) -> Normal:
+def _likelihood(locus: Locus, units: Floats, tolerance: float) -> NormalLikelihood:
     """Choose the likelihood that suits the locus's data. `tolerance` scales the noise allowed to summary statistics."""
     if locus.individuals and locus.individuals.binary:
         from bayesgen_cli.models.finemap.normal_gamma.logistic import logistic_likelihood
@@ -42,24 +47,26 @@ def _likelihood(locus: Locus, units: Floats, tolerance: float) -> Normal:
 
 
 def plan_attempt(
-    locus: Locus, job: Job, units: Floats, groups: Groups, signals: float, tolerance: float = 1
+    locus: Locus, job: FinemapJob, units: Floats, groups: ScoreGroups, signals: float, tolerance: float = 1
 ) -> Stages[Posterior[NormalGammaChain]]:
     """Start the chains of one attempt at a locus. Each attempt has its own name in the checkpoint."""
     names = locus.variants["variant"].to_list()
-    model = Model(_likelihood(locus, units, tolerance), groups, signals, job.prior_sd, names)
+    model = NormalGammaModel(_likelihood(locus, units, tolerance), groups, signals, job.prior_sd, names)
     return job.plan_chains(
         locus.name + f", noise times {tolerance}" * (tolerance > 1), partial(NormalGammaChain, model)
     )
 
 
-def sample(locus: Locus, job: Job, units: Floats, groups: Groups, signals: float) -> Posterior[NormalGammaChain]:
+def sample(
+    locus: Locus, job: FinemapJob, units: Floats, groups: ScoreGroups, signals: float
+) -> Posterior[NormalGammaChain]:
     """Sample the posterior of the effects per allele divided by `units`.
 
     If the effects diverge, which only summary statistics allow, the chains start again with more noise in each z.
     """
     for tolerance in _TOLERANCES:
         posterior = plan_attempt(locus, job, units, groups, signals, tolerance).run()
-        if not any(chain.overdrawn for chain in posterior.chains):
+        if not any(chain.effects_diverged for chain in posterior.chains):
             noise = posterior.chains[0].model.likelihood.allowed_noise
             note = (
                 "z and the LD agree only if huge effects cancel, so each z was allowed more noise of its own (a "

@@ -1,8 +1,8 @@
-"""The defaults. Light enough for commands to read."""
+"""The defaults and limits of the normal-gamma methods. Light enough for commands to read."""
 
 DEFAULT_SIGNALS = 1.0
 DEFAULT_CLUSTER_R2 = 0.5
 MOST_SIGNALS = 100
 MOST_GROUPS = 10
 MOST_CELLS = 2_000_000_000
-"""Samples times variants of a locus, for the logistic likelihood."""
+"""The logistic likelihood holds 4 bytes for each genotype of a locus, and takes at most this many."""

@@ -12,7 +12,7 @@ from bayesgen_cli.data.annotations import Annotations
 from bayesgen_cli.data.dropped import nothing_dropped
 from bayesgen_cli.data.ld import LDPanel
 from bayesgen_cli.data.sumstats import SumStats
-from bayesgen_cli.inference.jackknife import sound_blocks
+from bayesgen_cli.inference.jackknife import independent_blocks
 from bayesgen_cli.models.ldsc.hdl import hdl_rg
 from bayesgen_cli.models.ldsc.ldak import LdakModel, ldak_h2
 from bayesgen_cli.models.ldsc.local import local
@@ -94,7 +94,7 @@ def by_block_without_h2(rng: Generator) -> Iterator[Observation]:
 
 def _ldak_blocks(study: SumStats, panel: LDPanel) -> int:
     present = panel.variants["variant"].is_in(study.table["variant"].implode())
-    return sound_blocks(panel.window_ends, np.flatnonzero(present))
+    return independent_blocks(panel.window_ends, np.flatnonzero(present))
 
 
 def ldak(outside: bool, rng: Generator) -> Iterator[Observation]:
