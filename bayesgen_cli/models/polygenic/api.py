@@ -2,18 +2,19 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 import polars as pl
 from threadpoolctl import threadpool_limits
 
-from bayesgen_cli.base import shards
 from bayesgen_cli.base.progress import log
 from bayesgen_cli.data.annotations import Annotations
 from bayesgen_cli.data.genotypes import VARIANT_COLUMNS, Genotypes
 from bayesgen_cli.data.result import Methods, Result
 from bayesgen_cli.data.trait import Trait
 from bayesgen_cli.data.variant_values import VariantValues
+from bayesgen_cli.execution.stages import Stages
 from bayesgen_cli.inference.checkpoint import Checkpoint, chosen_fields, fingerprint
 from bayesgen_cli.inference.sampling import Sampling
 from bayesgen_cli.models.polygenic.catalogue import (
@@ -23,20 +24,21 @@ from bayesgen_cli.models.polygenic.catalogue import (
     choose_inference,
     find_model,
 )
-from bayesgen_cli.models.polygenic.crossval import compare_models, random_folds
-from bayesgen_cli.models.polygenic.fitter import Fitter
+from bayesgen_cli.models.polygenic.crossval import Comparison, plan_comparison, random_folds
+from bayesgen_cli.models.polygenic.fitter import Fitter, RunOptions
 from bayesgen_cli.models.polygenic.liability_scale import with_population_scale
-from bayesgen_cli.models.polygenic.problem import Problem
+from bayesgen_cli.models.polygenic.problem import Fit, Problem
 from bayesgen_cli.models.polygenic.settings import Settings
 from bayesgen_cli.models.polygenic.study import Study
 
 
-def _start(study: Study, models: Sequence[str], folds: pl.Series | None, fitter: Fitter) -> None:
-    check_settings(models, fitter.settings, study.annotations is not None, study.trait.binary)
+def _begin_run(study: Study, models: Sequence[str], folds: pl.Series | None, options: RunOptions) -> None:
+    """Refuse settings that no model would use, and tie the checkpoint to these data and settings."""
+    check_settings(models, options.settings, study.annotations is not None, study.trait.binary)
     check_weighting(models, study.marker_weights is not None)
-    choices = [list(models), chosen_fields(fitter.settings), chosen_fields(fitter.sampling)]
+    choices = [list(models), chosen_fields(options.settings), chosen_fields(options.sampling)]
     choices.append([] if folds is None else folds.to_list())
-    fitter.checkpoint.begin(lambda: {"data": study.fingerprint(), "settings": fingerprint(choices)})
+    options.checkpoint.begin(lambda: {"data": study.fingerprint(), "settings": fingerprint(choices)})
 
 
 def _describe_data(study: Study, problem: Problem, settings: Settings) -> Methods:
@@ -57,18 +59,21 @@ def _describe_prior(study: Study) -> Methods:
     return Methods(text, ("speed2020",)) if factors else Methods()
 
 
-def _fit_all(study: Study, model: str, fitter: Fitter) -> Result:
-    trait, settings = study.trait, fitter.settings
-    problem = study.pose(trait.analysed, settings.standardise, fitter.threads)
-    genotypes, inference = problem.genotypes, choose_inference(find_model(model), settings, trait.binary)
-    log.info(
-        f"Fitting {model} by {inference} to {problem.training.size:,} samples and {genotypes.n_variants:,} variants."
-    )
-    if gaps := np.isnan(trait.design).any(axis=1).sum():
-        log.info(f"{gaps:,} samples lack a covariate: they are not trained on, and are predicted at its average.")
-    fit_model = fitter.for_problem(problem)
-    fit = fit_model(model, model) if inference == "gibbs" else shards.whole("chains", lambda: fit_model(model, model))
+def _plan_full_fit(study: Study, model: str, options: RunOptions) -> Stages[Result]:
+    """Plan the fit of one model to every sample with a phenotype."""
+    trait, settings = study.trait, options.settings
+    with threadpool_limits(1):
+        problem = study.pose(trait.analysed, settings.standardise, options.threads)
+    inference, n_variants = choose_inference(find_model(model), settings, trait.binary), problem.genotypes.n_variants
+    log.info(f"Fitting {model} by {inference} to {problem.training.size:,} samples and {n_variants:,} variants.")
+    if incomplete := np.isnan(trait.design).any(axis=1).sum():
+        log.info(f"{incomplete:,} samples lack a covariate: they are not trained on, and are predicted at its average.")
+    return Fitter(problem, options).plan(model, model).then(partial(_tabulate, study, problem, model, options))
 
+
+def _tabulate(study: Study, problem: Problem, model: str, options: RunOptions, fit: Fit) -> Result:
+    """Label a fit's estimates with their variants and samples, and describe the methods."""
+    trait, settings, genotypes = study.trait, options.settings, problem.genotypes
     effects = {"freq": problem.mean / 2, "beta": fit.beta, "sd": fit.beta_sd, "pip": fit.pip}
     predictions = {
         "observed": trait.values,
@@ -89,7 +94,7 @@ def _fit_all(study: Study, model: str, fitter: Fitter) -> Result:
         "binary": trait.binary,
         **({"case_share": float(problem.y.mean())} if trait.binary else {}),
         "model": model,
-        "inference": inference,
+        "inference": choose_inference(find_model(model), settings, trait.binary),
         "n_samples": genotypes.n_samples,
         "n_training": problem.training.size,
         "n_variants": genotypes.n_variants,
@@ -97,9 +102,29 @@ def _fit_all(study: Study, model: str, fitter: Fitter) -> Result:
     }
     methods = _describe_data(study, problem, settings) + _describe_prior(study) + fit.methods
     result = Result(tables, fit.draws, study.dropped(problem), methods, failures, fit.warnings, record)
-    if settings.pop_prev is not None:
-        return with_population_scale(result, problem, settings.pop_prev, fitter.sampling.seed, fitter.threads)
-    return result
+    if settings.pop_prev is None:
+        return result
+    with threadpool_limits(1):
+        return with_population_scale(result, problem, settings.pop_prev, options.sampling.seed, options.threads)
+
+
+def plan_polygenic(
+    genotypes: Genotypes,
+    trait: Trait,
+    model: str = DEFAULT_MODEL,
+    *,
+    settings: Settings = Settings(),
+    sampling: Sampling = Sampling(),
+    annotations: Annotations | None = None,
+    marker_weights: VariantValues | None = None,
+    threads: int = 1,
+    checkpoint: Checkpoint | None = None,
+) -> Stages[Result]:
+    """Prepare the work of `polygenic`, which takes the same arguments. The units are chains."""
+    study = Study(genotypes, trait, annotations, settings.alpha, marker_weights).checked(settings)
+    options = RunOptions(settings, sampling, threads, checkpoint or Checkpoint())
+    _begin_run(study, [model], None, options)
+    return _plan_full_fit(study, model, options)
 
 
 def polygenic(
@@ -114,15 +139,71 @@ def polygenic(
     threads: int = 1,
     checkpoint: Checkpoint | None = None,
 ) -> Result:
-    """Fit one model. The tables are `effects`, `summary` and `predictions`.
+    """Regress a trait on all markers at once, and predict every genotyped sample.
 
-    `marker_weights` multiply the effects' prior variances: see `models.ldsc.ldak_weights.marker_weights`.
+    `model` names the prior on marker effects, and is one of `catalogue.MODELS`. `settings` adjusts that prior, and
+    `sampling` sets the number and length of the chains. Only BayesRC takes `annotations`. `marker_weights` multiply
+    the effects' prior variances, as in the LDAK model. A `checkpoint` lets an interrupted run resume.
+
+    The result's tables are `effects` (per copy of the effect allele, in the trait's units), `summary` and
+    `predictions`.
+    """
+    return plan_polygenic(
+        genotypes,
+        trait,
+        model,
+        settings=settings,
+        sampling=sampling,
+        annotations=annotations,
+        marker_weights=marker_weights,
+        threads=threads,
+        checkpoint=checkpoint,
+    ).run()
+
+
+def plan_cross_validate(
+    genotypes: Genotypes,
+    trait: Trait,
+    models: Sequence[str],
+    folds: int | pl.Series,
+    *,
+    refit: bool = True,
+    settings: Settings = Settings(),
+    sampling: Sampling = Sampling(),
+    annotations: Annotations | None = None,
+    marker_weights: VariantValues | None = None,
+    threads: int = 1,
+    checkpoint: Checkpoint | None = None,
+) -> Stages[Result]:
+    """Prepare the work of `cross_validate`, which takes the same arguments.
+
+    The units are folds, and the last stage fits the best model to all the data.
     """
     study = Study(genotypes, trait, annotations, settings.alpha, marker_weights).checked(settings)
-    fitter = Fitter(settings, sampling, threads, checkpoint or Checkpoint())
-    _start(study, [model], None, fitter)
-    with threadpool_limits(1):
-        return _fit_all(study, model, fitter)
+    options = RunOptions(settings, sampling, threads, checkpoint or Checkpoint())
+    labels = random_folds(study.trait, folds, sampling.seed) if isinstance(folds, int) else folds.cast(pl.String)
+    _begin_run(study, models, labels, options)
+
+    def finish(comparison: Comparison) -> Result:
+        if refit:
+            result = _plan_full_fit(study, comparison.best, options).run()
+        else:
+            result = Result({}, dropped=study.dropped(study.pose(study.trait.analysed, False, threads)))
+        n_folds, chose = comparison.tables["cv"]["fold"].n_unique(), refit and len(models) > 1
+        methods = Methods(
+            f"The predictions of {', '.join(models)} were compared by {n_folds}-fold "
+            f"cross-validation on {'random' if isinstance(folds, int) else 'given'} folds"
+            + (f", and the most accurate, {comparison.best}, was then fitted to all the data." if chose else ".")
+        )
+        return replace(
+            result,
+            tables=comparison.tables | dict(result.tables),
+            methods=result.methods + methods,
+            failures=comparison.failures + result.failures,
+            warnings=comparison.warnings + result.warnings,
+        )
+
+    return plan_comparison(study, models, labels, options).then(finish)
 
 
 def cross_validate(
@@ -139,30 +220,22 @@ def cross_validate(
     threads: int = 1,
     checkpoint: Checkpoint | None = None,
 ) -> Result:
-    """Compare models on a number of random folds, or on a fold label per genotyped sample.
+    """Compare the predictive accuracy of models by cross-validation.
 
-    The tables are `cv`, `accuracy` and `held_out`. With `refit`, the best model's tables on all the data follow.
+    `folds` is a number of random folds, or a fold label for each genotyped sample. The other arguments are those of
+    `polygenic`. The tables are `cv`, `accuracy` and `held_out`. With `refit`, the most accurate model is then fitted
+    to all the data, and its tables follow.
     """
-    study = Study(genotypes, trait, annotations, settings.alpha, marker_weights).checked(settings)
-    fitter = Fitter(settings, sampling, threads, checkpoint or Checkpoint())
-    labels = random_folds(study.trait, folds, sampling.seed) if isinstance(folds, int) else folds.cast(pl.String)
-    _start(study, models, labels, fitter)
-    with threadpool_limits(1):
-        comparison = compare_models(study, models, labels, fitter)
-        if refit:
-            result = _fit_all(study, comparison.best, fitter)
-        else:
-            result = Result({}, dropped=study.dropped(study.pose(study.trait.analysed, False, threads)))
-    refitted = refit and len(models) > 1
-    methods = Methods(
-        f"The predictions of {', '.join(models)} were compared by {comparison.tables['cv']['fold'].n_unique()}-fold "
-        f"cross-validation on {'random' if isinstance(folds, int) else 'given'} folds"
-        + (f", and the most accurate, {comparison.best}, was then fitted to all the data." if refitted else ".")
-    )
-    return replace(
-        result,
-        tables=comparison.tables | dict(result.tables),
-        methods=result.methods + methods,
-        failures=comparison.failures + result.failures,
-        warnings=comparison.warnings + result.warnings,
-    )
+    return plan_cross_validate(
+        genotypes,
+        trait,
+        models,
+        folds,
+        refit=refit,
+        settings=settings,
+        sampling=sampling,
+        annotations=annotations,
+        marker_weights=marker_weights,
+        threads=threads,
+        checkpoint=checkpoint,
+    ).run()

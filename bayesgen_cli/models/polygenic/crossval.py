@@ -1,20 +1,21 @@
 """Cross-validation: several models on the same folds."""
 
 import json
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cache, partial
 
 import numpy as np
 import polars as pl
+from threadpoolctl import threadpool_limits
 
-from bayesgen_cli.base import shards
 from bayesgen_cli.base.errors import InputError, SettingError
 from bayesgen_cli.base.progress import log, progress
 from bayesgen_cli.data.design import check_enough_samples, sorted_levels
 from bayesgen_cli.data.trait import Trait
+from bayesgen_cli.execution.stages import Stages
 from bayesgen_cli.inference.state import State
-from bayesgen_cli.models.polygenic.fitter import Fitter
+from bayesgen_cli.models.polygenic.fitter import Fitter, RunOptions, estimate_folds
 from bayesgen_cli.models.polygenic.problem import Fit
 from bayesgen_cli.models.polygenic.study import Study
 from bayesgen_kernels.arrays import Bools
@@ -105,34 +106,57 @@ def _tabulate(parts: dict[str, list[pl.DataFrame]], binary: bool) -> dict[str, p
     return {"cv": pl.concat(by_fold), "accuracy": pl.concat(overall), "held_out": held_out}
 
 
-def compare_models(study: Study, models: Sequence[str], folds: pl.Series, fitter: Fitter) -> Comparison:
-    """A sample with a phenotype and no fold is always trained on."""
+def plan_comparison(study: Study, models: Sequence[str], folds: pl.Series, options: RunOptions) -> Stages[Comparison]:
+    """Plan the cross-validation of `models`, with a unit for each fold.
+
+    `folds` has a label for each genotyped sample. A sample with a phenotype and no fold is always trained on.
+    """
     labels = check_folds(study, folds)
     folds, study = folds.gather(study.trait.analysed), study.only_analysed()
+
+    def held_out(number: int) -> Bools:
+        return folds.eq_missing(labels[number]).to_numpy()
+
+    def fitter_without(number: int) -> Fitter:
+        problem = study.pose(np.flatnonzero(~held_out(number)), options.settings.standardise, options.threads)
+        return Fitter(problem, options, stream=(1, number))
+
+    def predict(fitter: Callable[[], Fitter], number: int, model: str, label: str) -> State:
+        with threadpool_limits(1):
+            return _predict(study, held_out(number), fitter().plan(model, label).run())
+
+    def run_fold(number: int) -> list[State]:
+        # The fold is not prepared at all if the checkpoint has every model's outcome.
+        fitter = cache(partial(fitter_without, number))
+        return [
+            options.checkpoint.finished(f"{label}, done", partial(predict, fitter, number, model, label))
+            for model, label in ((model, f"{model}, fold {number + 1}") for model in models)
+        ]
+
+    def plan_first_fold() -> list[Stages[Fit]]:
+        fitter = fitter_without(0)
+        return [fitter.plan(model, model) for model in models]
+
+    return Stages(
+        "folds",
+        len(labels),
+        lambda numbers: map(run_fold, numbers),
+        partial(_compare, study, models, folds, labels),
+        partial(estimate_folds, plan_first_fold, len(labels), options.threads),
+    )
+
+
+def _compare(
+    study: Study, models: Sequence[str], folds: pl.Series, labels: Sequence[str], outcomes: Iterator[list[State]]
+) -> Comparison:
+    """Score every model's predictions of every fold, and rank the models by their mean correlation."""
     samples = study.genotypes.samples.select("fid", "iid", fold=folds, observed=pl.Series(study.trait.values))
     parts: dict[str, list[pl.DataFrame]] = {model: [] for model in models}
     failures, warned = [], []
-
-    def prepare(held: Bools, number: int) -> Callable[[str, str], Fit]:
-        problem = study.pose(np.flatnonzero(~held), fitter.settings.standardise, fitter.threads)
-        return fitter.for_problem(problem, stream=(1, number))
-
-    def predict(prepared: Callable[[], Callable[[str, str], Fit]], held: Bools, model: str, unit: str) -> State:
-        return _predict(study, held, prepared()(model, unit))
-
-    def of_fold(number: int) -> list[State]:
-        held, units = folds.eq_missing(labels[number]).to_numpy(), {own: f"{own}, fold {number + 1}" for own in models}
-        # Not prepared at all if a checkpoint has every model's outcome.
-        prepared = cache(partial(prepare, held, number))
-        return [
-            fitter.checkpoint.finished(f"{unit}, done", partial(predict, prepared, held, model, unit))
-            for model, unit in units.items()
-        ]
-
     with progress("Cross-validation, fits") as update:
-        for label, outcomes in zip(labels, shards.map_along("folds", of_fold, range(len(labels)), 1), strict=True):
+        for label, of_fold in zip(labels, outcomes, strict=True):
             held = folds.eq_missing(label).to_numpy()
-            for model, outcome in zip(models, outcomes, strict=True):
+            for model, outcome in zip(models, of_fold, strict=True):
                 failures += [f"{model}, fold {label}: {failure}" for failure in json.loads(outcome["failures"])]
                 warned += [f"{model}, fold {label}: {warning}" for warning in json.loads(outcome["warnings"])[:1]]
                 columns = [pl.Series(name, outcome[name]) for name in ("predicted", "genetic_value", "adjusted")]

@@ -1,9 +1,14 @@
-"""Fitting models to a problem, each by its own kind of inference."""
+"""Choosing between Gibbs sampling, REML and variational inference, and planning a fit by the one that applies."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import cache, partial
+from functools import cached_property, partial
+from time import perf_counter
+from typing import Any
 
+from threadpoolctl import threadpool_limits
+
+from bayesgen_cli.execution.stages import Cost, Stages, single_unit
 from bayesgen_cli.inference.checkpoint import Checkpoint
 from bayesgen_cli.inference.sampling import Sampling
 from bayesgen_cli.models.polygenic.catalogue import choose_inference, find_model
@@ -13,39 +18,74 @@ from bayesgen_cli.models.polygenic.settings import Settings
 
 
 @dataclass(frozen=True)
-class Fitter:
-    """What stays the same over the fits of one run."""
+class RunOptions:
+    """The options that all the fits of one run share."""
 
     settings: Settings
     sampling: Sampling
     threads: int
     checkpoint: Checkpoint
 
-    def for_problem(self, problem: Problem, stream: tuple[int, ...] = ()) -> Callable[[str, str], Fit]:
-        """Gives `fit(model, unit)`. The samplers share one working copy of the genotypes."""
-        training, guarded = None, cache(partial(without_overstated_markers, problem, self.threads))
 
+@dataclass
+class Fitter:
+    """Fits any number of models to one training set. The samplers share one working copy of its genotypes."""
+
+    problem: Problem
+    options: RunOptions
+    stream: tuple[int, ...] = ()
+    """Sets the random numbers of these fits apart from those of other folds."""
+
+    @cached_property
+    def _without_overstated_markers(self) -> Problem:
+        return without_overstated_markers(self.problem, self.options.threads)
+
+    @cached_property
+    def _training(self) -> Any:
+        from bayesgen_cli.models.polygenic.gibbs.training import prepare_training
+
+        return prepare_training(self.problem, self.options.threads)
+
+    def plan(self, model_name: str, label: str) -> Stages[Fit]:
+        """Plan the fit of one model, whose units are its chains. `label` names it in progress lines and checkpoints.
+
+        A fit that samples nothing is a single unit.
+        """
+        model, options = find_model(model_name), self.options
+        inference = choose_inference(model, options.settings, self.problem.binary)
+        if inference != "gibbs":
+            return single_unit("chains", partial(self._optimise, inference))
         # Each kind of inference imports libraries that the others do without.
-        def fit(name: str, unit: str) -> Fit:
-            nonlocal training
-            model = find_model(name)
-            inference = choose_inference(model, self.settings, problem.binary)
-            own = problem if model is find_model("blup") else guarded()
-            if inference == "variational":
-                from bayesgen_cli.models.polygenic.mixed.variational import fit_variational
+        from bayesgen_cli.inference.chains import Posterior, plan_chains
+        from bayesgen_cli.models.polygenic.gibbs.chain import average_chains, chain_maker
 
-                return fit_variational(own, self.threads)
-            if inference != "gibbs":
-                from bayesgen_cli.models.polygenic.mixed.blup import fit_blup
+        def average(posterior: Posterior[Any]) -> Fit:
+            with threadpool_limits(1):
+                return average_chains(model, posterior)
 
-                return fit_blup(problem, "em" if inference == "em" else "reml", self.threads)
-            from bayesgen_cli.inference.chains import run_chains
-            from bayesgen_cli.models.polygenic.gibbs.chain import average_chains, chain_maker
-            from bayesgen_cli.models.polygenic.gibbs.training import prepare_training
+        with threadpool_limits(1):
+            problem = self.problem if model is find_model("blup") else self._without_overstated_markers
+            make_chain = chain_maker(model, problem, self._training, options.settings)
+        chains = plan_chains(make_chain, options.sampling, options.threads, options.checkpoint, label, self.stream)
+        return chains.then(average)
 
-            training = training or prepare_training(problem, self.threads)
-            make_chain = chain_maker(model, own, training, self.settings)
-            posterior = run_chains(make_chain, self.sampling, self.threads, self.checkpoint, unit, stream)
-            return average_chains(model, posterior)
+    def _optimise(self, inference: str) -> Fit:
+        if inference == "variational":
+            from bayesgen_cli.models.polygenic.mixed.variational import fit_variational
 
-        return fit
+            with threadpool_limits(1):
+                return fit_variational(self._without_overstated_markers, self.options.threads)
+        from bayesgen_cli.models.polygenic.mixed.blup import fit_blup
+
+        return fit_blup(self.problem, "em" if inference == "em" else "reml", self.options.threads)
+
+
+def estimate_folds(
+    plan_one_fold: Callable[[], Sequence[Stages[Any]]], n_folds: int, threads: int, budget_seconds: float
+) -> Cost:
+    """Estimate the cost of cross-validation by preparing one fold and briefly timing each model's fit to it."""
+    began = perf_counter()
+    plans = plan_one_fold()
+    preparing = Cost(perf_counter() - began)
+    fold = sum((plan.estimate(budget_seconds / len(plans), threads) for plan in plans), preparing)
+    return Cost(n_folds * fold.seconds, fold.megabytes, fold.assumed)

@@ -9,7 +9,6 @@ import numpy as np
 import polars as pl
 from threadpoolctl import threadpool_limits
 
-from bayesgen_cli.base import shards
 from bayesgen_cli.base.errors import SettingError
 from bayesgen_cli.base.progress import log, progress
 from bayesgen_cli.data.annotations import Annotations
@@ -17,7 +16,8 @@ from bayesgen_cli.data.ld import LDPanel
 from bayesgen_cli.data.result import Methods, Result
 from bayesgen_cli.data.sumstats import SumStats
 from bayesgen_cli.data.variant_values import VariantValues
-from bayesgen_cli.inference.chains import Posterior, run_chains
+from bayesgen_cli.execution.stages import Stages
+from bayesgen_cli.inference.chains import Posterior, plan_chains
 from bayesgen_cli.inference.checkpoint import Checkpoint, chosen_fields, fingerprint
 from bayesgen_cli.inference.sampling import Sampling
 from bayesgen_cli.inference.state import State
@@ -28,7 +28,7 @@ from bayesgen_cli.models.polygenic.catalogue import (
     check_weighting,
     find_model,
 )
-from bayesgen_cli.models.polygenic.fitter import Fitter
+from bayesgen_cli.models.polygenic.fitter import RunOptions, estimate_folds
 from bayesgen_cli.models.polygenic.gibbs.effect_chain import average_effects, describe
 from bayesgen_cli.models.polygenic.settings import Settings
 from bayesgen_cli.models.polygenic.summary.chain import SummaryChain, chain_maker
@@ -43,11 +43,16 @@ _ROUNDING = 1e-3
 _OWN_PAPERS = {"bayess": ("zeng2021",), "bayesrs": ("zeng2021",), "bayesrc": ("zheng2024",)}
 
 
-def _sample(
-    problem: SummaryProblem, equations: Equations, model: str, fitter: Fitter, unit: str, stream: tuple[int, ...] = ()
-) -> Posterior[SummaryChain]:
-    make_chain = chain_maker(find_model(model), equations, problem.markers, fitter.settings)
-    return run_chains(make_chain, fitter.sampling, fitter.threads, fitter.checkpoint, unit, stream)
+def _plan_sampling(
+    problem: SummaryProblem,
+    equations: Equations,
+    model: str,
+    options: RunOptions,
+    label: str,
+    stream: tuple[int, ...] = (),
+) -> Stages[Posterior[SummaryChain]]:
+    make_chain = chain_maker(find_model(model), equations, problem.markers, options.settings)
+    return plan_chains(make_chain, options.sampling, options.threads, options.checkpoint, label, stream)
 
 
 def _failures(
@@ -70,8 +75,14 @@ def _failures(
     return (f"the effects diverged in {ruined.size} block(s) of LD, the first from {chrom}:{pos}. {cure}",)
 
 
-def _fit_all(problem: SummaryProblem, model: str, fitter: Fitter, ld: LdSettings) -> Result:
-    posterior = _sample(problem, problem.equations, model, fitter, model)
+def _plan_full_fit(problem: SummaryProblem, model: str, options: RunOptions, ld: LdSettings) -> Stages[Result]:
+    """Plan the fit of one model to the whole study."""
+    chains = _plan_sampling(problem, problem.equations, model, options, model)
+    return chains.then(partial(_tabulate, problem, model, ld))
+
+
+def _tabulate(problem: SummaryProblem, model: str, ld: LdSettings, posterior: Posterior[SummaryChain]) -> Result:
+    """Average the chains' effects, and put them on the trait's scale if the study gives it."""
     (mean, sd, pip), unit = average_effects(posterior.chains), problem.unit or 1.0
     failures = _failures(problem, mean, posterior, ld.in_sample)
     if np.isnan(posterior.draws["h2"]).any():  # The run was cut short, and has no averages.
@@ -87,25 +98,39 @@ def _fit_all(problem: SummaryProblem, model: str, fitter: Fitter, ld: LdSettings
     )
 
 
-def _compare(problem: SummaryProblem, models: Sequence[str], count: int, fitter: Fitter, ld: LdSettings) -> Result:
-    def judge(fold: Fold, model: str, unit: str, number: int) -> State:
-        posterior = _sample(problem, fold.training, model, fitter, unit, (1, number))
+def _plan_comparison(
+    problem: SummaryProblem, models: Sequence[str], count: int, options: RunOptions, ld: LdSettings
+) -> Stages[Result]:
+    """Plan the cross-validation of `models` on `count` pseudo-folds of the statistics, with a unit for each."""
+
+    def score(fold: Fold, model: str, label: str, number: int) -> State:
+        posterior = _plan_sampling(problem, fold.training, model, options, label, (1, number)).run()
         effects = average_effects(posterior.chains)[0]
         failures = _failures(problem, effects, posterior, ld.in_sample)
         return {"outcome": json.dumps([fold.accuracy(effects), failures])}
 
-    def of_folds(numbers: Sequence[int]) -> Iterator[list[State]]:
-        for number, fold in enumerate(split(problem.equations, count, fitter.sampling.seed, fitter.threads)):
-            units = {model: f"{model}, fold {number + 1}" for model in models}
-            if number in numbers:
-                yield [
-                    fitter.checkpoint.finished(f"{unit}, done", partial(judge, fold, model, unit, number))
-                    for model, unit in units.items()
-                ]
+    def run_folds(numbers: Sequence[int]) -> Iterator[list[State]]:
+        with threadpool_limits(1):
+            for number, fold in enumerate(split(problem.equations, count, options.sampling.seed, options.threads)):
+                if number in numbers:
+                    yield [
+                        options.checkpoint.finished(f"{label}, done", partial(score, fold, model, label, number))
+                        for model, label in ((model, f"{model}, fold {number + 1}") for model in models)
+                    ]
 
+    def plan_one_fold() -> list[Stages[Posterior[SummaryChain]]]:
+        # A fold's equations are as large as the whole study's.
+        return [_plan_sampling(problem, problem.equations, model, options, model) for model in models]
+
+    estimator = partial(estimate_folds, plan_one_fold, count, options.threads)
+    return Stages("folds", count, run_folds, partial(_compare, models, count), estimator)
+
+
+def _compare(models: Sequence[str], count: int, folds: Iterator[list[State]]) -> Result:
+    """Tabulate each model's accuracy in each fold, and its mean over the folds."""
     rows, failures = [], []
     with progress("Cross-validation, fits") as update:
-        for number, outcomes in enumerate(shards.split("folds", count, of_folds), 1):
+        for number, outcomes in enumerate(folds, 1):
             for model, saved in zip(models, outcomes, strict=True):
                 r, failed = json.loads(saved["outcome"])
                 rows.append((model, str(number), r))
@@ -147,6 +172,63 @@ def check_request(models: Sequence[str], settings: Settings, annotated: bool, we
         raise SettingError(f"give one --model, or compare them with --cv of 2 to {MAX_FOLDS} folds.")
 
 
+def plan_polygenic_from_sumstats(
+    stats: SumStats,
+    panel: LDPanel,
+    models: str | Sequence[str] = DEFAULT_SUMMARY_MODEL,
+    *,
+    cv: int | None = None,
+    refit: bool = True,
+    settings: Settings = Settings(),
+    ld: LdSettings = LdSettings(),
+    sampling: Sampling = Sampling(),
+    annotations: Annotations | None = None,
+    marker_weights: VariantValues | None = None,
+    threads: int = 1,
+    checkpoint: Checkpoint | None = None,
+) -> Stages[Result]:
+    """Prepare the work of `polygenic_from_sumstats`, which takes the same arguments.
+
+    The units are folds if there is `cv`, and otherwise chains.
+    """
+    models = [models] if isinstance(models, str) else list(models)
+    check_request(models, settings, annotations is not None, marker_weights is not None, cv)
+    options = RunOptions(settings, sampling, threads, checkpoint or Checkpoint())
+    options.checkpoint.refuse_to_overwrite()
+    with threadpool_limits(1):
+        study = usable_study(stats, panel, ld, marker_weights, threads)
+        problem = pose(study, panel, settings, ld, annotations, marker_weights, threads)
+    notes = problem.markers.annotations
+    # The equations are left out of the fingerprint, since their last bits depend on the CPU.
+    numbers: list[object] = [problem.marginal, problem.markers.variance]
+    numbers += [panel.variants["freq"].to_numpy(), panel.block_bounds, marker_weights and marker_weights.values]
+    numbers += [] if notes is None else [notes.classes, notes.values]
+    choices = [models, cv, *map(chosen_fields, (settings, ld, sampling))]
+    options.checkpoint.begin(lambda: {"data": fingerprint(numbers), "settings": fingerprint(choices)})
+
+    def assemble(compared: Result, fitted: Result) -> Result:
+        if problem.unit is None:
+            log.info("The study has no standard errors, so effects are in SDs of the trait.")
+        return replace(
+            fitted,
+            tables={**compared.tables, **fitted.tables},
+            dropped=problem.dropped,
+            methods=_describe_data(stats, problem, panel, ld, models) + fitted.methods + compared.methods,
+            failures=compared.failures + fitted.failures,
+            warnings=problem.warnings + fitted.warnings,
+            record={"trait": stats.name, "binary": False, "trait_sd": problem.unit, **problem.record, **fitted.record},
+        )
+
+    def refit_best(compared: Result) -> Result:
+        ranked = compared.tables["accuracy"].sort("r", descending=True, nulls_last=True, maintain_order=True)
+        fitted = _plan_full_fit(problem, ranked["model"][0], options, ld).run() if refit else Result({})
+        return assemble(compared, fitted)
+
+    if cv is None:
+        return _plan_full_fit(problem, models[0], options, ld).then(partial(assemble, Result({})))
+    return _plan_comparison(problem, models, cv, options, ld).then(refit_best)
+
+
 def polygenic_from_sumstats(
     stats: SumStats,
     panel: LDPanel,
@@ -162,37 +244,23 @@ def polygenic_from_sumstats(
     threads: int = 1,
     checkpoint: Checkpoint | None = None,
 ) -> Result:
-    """The tables are `effects` and `summary`. With `cv` folds they are `cv` and `accuracy`, and with `refit` those of
-    the most accurate model follow."""
-    models = [models] if isinstance(models, str) else list(models)
-    check_request(models, settings, annotations is not None, marker_weights is not None, cv)
-    fitter = Fitter(settings, sampling, threads, checkpoint or Checkpoint())
-    fitter.checkpoint.refuse_to_overwrite()
-    with threadpool_limits(1):
-        study = usable_study(stats, panel, ld, marker_weights, threads)
-        problem = pose(study, panel, settings, ld, annotations, marker_weights, threads)
-        notes = problem.markers.annotations
-        # Not the equations, whose last bits depend on the CPU.
-        numbers: list[object] = [problem.marginal, problem.markers.variance]
-        numbers += [panel.variants["freq"].to_numpy(), panel.block_bounds, marker_weights and marker_weights.values]
-        numbers += [] if notes is None else [notes.classes, notes.values]
-        choices = [models, cv, *map(chosen_fields, (settings, ld, sampling))]
-        fitter.checkpoint.begin(lambda: {"data": fingerprint(numbers), "settings": fingerprint(choices)})
-        compared, best = Result({}), models[0]
-        if cv is not None:
-            compared = _compare(problem, models, cv, fitter, ld)
-            best = compared.tables["accuracy"].sort("r", descending=True, nulls_last=True, maintain_order=True)[
-                "model"
-            ][0]
-        fitted = _fit_all(problem, best, fitter, ld) if refit or cv is None else Result({})
-    if problem.unit is None:
-        log.info("The study has no standard errors, so effects are in SDs of the trait.")
-    return replace(
-        fitted,
-        tables={**compared.tables, **fitted.tables},
-        dropped=problem.dropped,
-        methods=_describe_data(stats, problem, panel, ld, models) + fitted.methods + compared.methods,
-        failures=compared.failures + fitted.failures,
-        warnings=problem.warnings + fitted.warnings,
-        record={"trait": stats.name, "binary": False, "trait_sd": problem.unit, **problem.record, **fitted.record},
-    )
+    """Estimate the joint effects of all variants from a GWAS's summary statistics and an LD panel.
+
+    `ld` says how far the panel is trusted. The arguments that `polygenic` also has mean the same as there. The tables
+    are `effects` and `summary`. With `cv` folds, several `models` may be compared: the tables are then `cv` and
+    `accuracy`, and with `refit` those of the most accurate model follow.
+    """
+    return plan_polygenic_from_sumstats(
+        stats,
+        panel,
+        models,
+        cv=cv,
+        refit=refit,
+        ld=ld,
+        settings=settings,
+        sampling=sampling,
+        annotations=annotations,
+        marker_weights=marker_weights,
+        threads=threads,
+        checkpoint=checkpoint,
+    ).run()
