@@ -1,4 +1,4 @@
-"""SuSiE's false sets when a large study is fine-mapped with a small outside panel."""
+"""SuSiE's false sets when a large study is fine-mapped with a small external panel."""
 
 from collections import Counter, defaultdict
 from pathlib import Path
@@ -14,7 +14,7 @@ from benchmarks.finemap_loci import SOURCES, common_counts, tally, window
 from benchmarks.harness import markdown_table, need_data
 
 _LOCI, _VARIANTS, _STUDY, _PANEL, _Z_SD = 240, 500, 450_000, 378, 15.0
-DEFAULT, AS_EXACT, OWN = "The panel's (default)", "The panel's, with `--in-sample`", "The study's own"
+DEFAULT, AS_EXACT, OWN = "The panel's (default)", "The panel's, with `--in-sample`", "In-sample"
 
 
 def measure(sources: list[np.ndarray], loci: int, variants: int) -> dict[str, Counter[str]]:

@@ -16,7 +16,7 @@ from bayesgen_cli.models.ldsc.hdl_study import HdlTraits, TraitGroup
 from bayesgen_cli.models.ldsc.heritability import Settings
 from bayesgen_cli.models.ldsc.scored import match_study, with_panel
 from bayesgen_cli.models.ldsc.tables import correlate, value_and_se
-from bayesgen_cli.models.verify.cases.ldsc.cohort import MOST_PANELS, Cohort, Scans, as_sumstats
+from bayesgen_cli.models.verify.cases.ldsc.cohort import MOST_PANELS, GwasCohort, Scans, as_sumstats
 from bayesgen_kernels.arrays import Floats
 from benchmarks.accuracy import ACCURACY, accuracy
 from benchmarks.harness import markdown_table
@@ -45,20 +45,20 @@ class Batch:
         return TraitGroup(np.flatnonzero(np.isfinite(self.scores[:, 0])), pairs)
 
 
-def scenarios(cohort: Cohort, scans: Scans, rng: np.random.Generator) -> Iterator[tuple[str, list[Batch]]]:
+def scenarios(cohort: GwasCohort, scans: Scans, rng: np.random.Generator) -> Iterator[tuple[str, list[Batch]]]:
     parts = np.array_split(np.arange(scans.z.shape[1]), MOST_PANELS)
-    outside = [cohort.outside_panel(number) for number in range(MOST_PANELS)]
+    outside = [cohort.external_panel(number) for number in range(MOST_PANELS)]
 
-    def untidy(panel: LDPanel, part: np.ndarray) -> Batch:
-        index, z, n = cohort.untidy(scans, rng)
+    def with_uneven_n(panel: LDPanel, part: np.ndarray) -> Batch:
+        index, z, n = cohort.with_uneven_n(scans, rng)
         scores = np.full((cohort.m, part.size), np.nan)
         scores[index] = z[:, part] * np.sqrt(cohort.n / n)[:, None]
         return Batch(panel, scores, cohort.n)
 
-    yield "Own people", [Batch(cohort.own_panel, scans.z, cohort.n)]
-    yield "Own people, untidy", [untidy(cohort.own_panel, part) for part in parts]
-    yield "500 others", [Batch(panel, scans.z[:, part], cohort.n) for panel, part in zip(outside, parts, strict=True)]
-    yield "500 others, untidy", list(map(untidy, outside, parts))
+    yield "In-sample", [Batch(cohort.in_sample_panel, scans.z, cohort.n)]
+    yield "In-sample, uneven N", [with_uneven_n(cohort.in_sample_panel, part) for part in parts]
+    yield "External", [Batch(panel, scans.z[:, part], cohort.n) for panel, part in zip(outside, parts, strict=True)]
+    yield "External, uneven N", list(map(with_uneven_n, outside, parts))
 
 
 def ours(batch: Batch) -> Floats:
@@ -106,7 +106,7 @@ def truths(scans: Scans) -> tuple[Floats, Floats]:
 
 
 def run(_folder: Path) -> str:
-    rng, cohort = np.random.default_rng(1), Cohort(12_000, 12_000)
+    rng, cohort = np.random.default_rng(1), GwasCohort(12_000, 12_000)
     scans = cohort.pairs(500, H2, RG, 0.2, rng)
     h2, rg = truths(scans)
     rows, ratio = [], 0.0
@@ -117,6 +117,6 @@ def run(_folder: Path) -> str:
         ratio = ratio or np.var(found[:, 1, 0] - rg) / np.nanvar(ldsc_rg(batches[0]) - rg)
     return (
         markdown_table(["Panel", "Parameter", *ACCURACY, "Published estimator's bias"], rows)
-        + f"\n\n{cohort.n:,} people, {cohort.m:,} variants in {cohort.own_panel.n_blocks} blocks, mean χ² "
+        + f"\n\n{cohort.n:,} people, {cohort.m:,} variants in {cohort.in_sample_panel.n_blocks} blocks, mean χ² "
         f"{np.square(scans.z).mean():.1f}. With their own LD, the variance of HDL's rg is {ratio:.2f} of LDSC's."
     )

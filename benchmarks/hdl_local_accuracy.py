@@ -6,7 +6,7 @@ import numpy as np
 
 from bayesgen_cli.models.ldsc.hdl_settings import HdlSettings
 from bayesgen_cli.models.ldsc.local import plan_regions
-from bayesgen_cli.models.verify.cases.ldsc.cohort import Cohort
+from bayesgen_cli.models.verify.cases.ldsc.cohort import GwasCohort
 from bayesgen_kernels.arrays import Floats
 from benchmarks.accuracy import ACCURACY, accuracy
 from benchmarks.harness import markdown_table
@@ -32,13 +32,13 @@ def published(batch: Batch, block: int) -> Floats:
 
 
 def run(_folder: Path) -> str:
-    rng, cohort = np.random.default_rng(1), Cohort(12_000, 5_000)
-    block = int(np.argsort(np.diff(cohort.own_panel.block_bounds))[cohort.own_panel.n_blocks // 2])
-    size = np.diff(cohort.own_panel.block_bounds)[block]
+    rng, cohort = np.random.default_rng(1), GwasCohort(12_000, 5_000)
+    block = int(np.argsort(np.diff(cohort.in_sample_panel.block_bounds))[cohort.in_sample_panel.n_blocks // 2])
+    size = np.diff(cohort.in_sample_panel.block_bounds)[block]
     rows = []
     for label, h2, rg in (("Strong", 0.25, RG), ("Weak", 0.05, RG), ("rg = 0", 0.25, 0.0)):
         for name, batches in scenarios(cohort, cohort.pairs(500, h2, rg, 1.0, rng), rng):
-            if label != "Strong" and name not in ("Own people", "500 others, untidy"):
+            if label != "Strong" and name not in ("In-sample", "External, uneven N"):
                 continue
             found, theirs = (
                 np.concatenate([method(batch, block) for batch in batches]) for method in (ours, published)

@@ -7,7 +7,7 @@ import numpy as np
 
 from bayesgen_cli.data.ld import LDPanel
 from bayesgen_cli.models.ldsc.ldak import LdakModel, ldak_h2
-from bayesgen_cli.models.verify.cases.ldsc.cohort import MOST_PANELS, Cohort, as_sumstats
+from bayesgen_cli.models.verify.cases.ldsc.cohort import MOST_PANELS, GwasCohort, as_sumstats
 from bayesgen_kernels.arrays import Floats, Ints
 from benchmarks.accuracy import ACCURACY, accuracy
 from benchmarks.harness import markdown_table
@@ -30,14 +30,14 @@ def estimates(panel: LDPanel, z: Floats, n: Floats | float, index: Ints | None =
 
 
 def run(_folder: Path) -> str:
-    rng, cohort = np.random.default_rng(1), Cohort(12_000, 16_000, maf=0.02)
+    rng, cohort = np.random.default_rng(1), GwasCohort(12_000, 16_000, maf=0.02)
     scans, outside = cohort.by_frequency(500, H2, ALPHA, rng), []
     for number, part in enumerate(np.array_split(np.arange(500), MOST_PANELS)):
-        index, z, n = cohort.untidy(scans, rng)
-        outside.append(estimates(cohort.outside_panel(number), z[:, part], n, index))
+        index, z, n = cohort.with_uneven_n(scans, rng)
+        outside.append(estimates(cohort.external_panel(number), z[:, part], n, index))
     found = {
-        "Own people": estimates(cohort.own_panel, scans.z, cohort.n),
-        "500 others, untidy": np.concatenate(outside),
+        "In-sample": estimates(cohort.in_sample_panel, scans.z, cohort.n),
+        "External, uneven N": np.concatenate(outside),
     }
     rows = [
         [name, parameter, *accuracy(truth, *values[:, k].T)]

@@ -6,7 +6,7 @@ import numpy as np
 
 from bayesgen_cli.models.ldsc.mediated import mediated
 from bayesgen_cli.models.verify.cases.ldsc.genome import TiledGenome
-from bayesgen_cli.models.verify.cases.ldsc.mediation import Genes
+from bayesgen_cli.models.verify.cases.ldsc.mediation import SimulatedGenes
 from bayesgen_kernels.arrays import Floats
 from benchmarks.accuracy import ACCURACY_HEADER, accuracy_cells
 from benchmarks.harness import markdown_table
@@ -28,7 +28,7 @@ def simulate(
     found = []
     for run_number, rng in enumerate(np.random.default_rng(2).spawn(runs)):
         if run_number % traits_per_study == 0:
-            scores = (genes := Genes(genome, rng)).scores(source, n, rng)
+            scores = (genes := SimulatedGenes(genome, rng)).scores(source, n, rng)
         summary = mediated(genome.scored(genes.trait(through, rng)), scores).tables["summary"]
         found.append(summary.select("estimate", "lower", "upper").row(0))
     return np.array(found)

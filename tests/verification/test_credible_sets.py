@@ -106,7 +106,7 @@ def test_real_loci(bayesgen, shared, tmp_path):
     assert sets.height == 1 and "rs62111707" in sets["variants"][0]
     assert read_tsv(tmp_path / "fit.dropped.tsv")["id"].to_list() == ["rs7257375"]
     sets, messages = real_locus(bayesgen, shared, tmp_path, "mismatch")
-    assert sets.is_empty() and "mismatch of an outside panel" in messages
+    assert sets.is_empty() and "mismatch of an external panel" in messages
 
 
 def test_height_with_a_small_panel_has_few_lone_variants(bayesgen, shared, tmp_path):

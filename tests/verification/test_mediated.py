@@ -7,7 +7,7 @@ from bayesgen_cli.data.ld import unbiased_r2
 from bayesgen_cli.models.ldsc.expression_scores import GeneTerms, cis_heritability
 from bayesgen_cli.models.ldsc.mediated import mediated
 from bayesgen_cli.models.verify.cases.ldsc.genome import TiledGenome
-from bayesgen_cli.models.verify.cases.ldsc.mediation import Genes
+from bayesgen_cli.models.verify.cases.ldsc.mediation import SimulatedGenes
 from benchmarks import mesc_accuracy
 from tests.ld_support import linked_counts
 from tests.support import assert_calibrated
@@ -57,7 +57,7 @@ def test_a_terms_stated_noise_is_its_sampling_variance(rng):
 
 
 def test_scores_that_are_all_noise_give_no_wild_estimate(genome, rng):
-    genes = Genes(genome, rng)
+    genes = SimulatedGenes(genome, rng)
     trait = genome.scored(genes.trait(0, rng))
     genes.effects[:] = 0
     assert abs(mediated(trait, genes.scores("eQTL statistics", 100, rng)).tables["summary"]["estimate"][0]) < 0.02

@@ -29,7 +29,7 @@ from bayesgen_cli.io.table import Table, TableFile, open_table
 from bayesgen_cli.io.table_layout import plain_name
 
 _MOST_IMPOSSIBLE = 0.05
-"""If a larger share of the rows is out of range or in conflict, the file is misread and not merely untidy."""
+"""If a larger share of the rows is out of range or in conflict, a column has been misread."""
 _FEWEST_CONFLICTS_TO_STOP = 20
 _NOT_GENES = ("trait", "phenotype", "pheno", "phenocode")
 _ENDINGS = (

@@ -43,7 +43,7 @@ class LogisticLikelihood(NormalLikelihood):
         return len(self.columns) - self.products.size
 
     def advance(self, chain: "NormalGammaChain") -> None:
-        """Move the variances by corrected proposals, and then the effects, the covariates and the prior's parameters."""
+        """Move the variances by corrected proposals, and then the effects, covariates and prior parameters."""
         for propose in (sweep, relocate):
             before = chain.variances.copy()
             propose(chain.rng, chain.variances, self.gram, self.products, chain.precision, *chain.prior)

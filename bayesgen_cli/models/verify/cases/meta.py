@@ -1,4 +1,4 @@
-"""Simulated studies, each on its own alleles and with its own gaps, whose effects may differ by chance or by age."""
+"""Calibration of `meta`, on studies with their own alleles and missing variants, whose effects may differ."""
 
 from collections.abc import Iterator
 from dataclasses import replace
@@ -36,9 +36,10 @@ def _pooled(
     slope: float | None = None,
     inflation: float = 1,
 ) -> pl.DataFrame:
-    """The `meta` table, with `sign` -1 where it is on the other allele, and the true effect at age 50 as `truth`.
+    """Simulate studies and meta-analyse them. The table gains `truth`, the true effect at age 50, and `sign`.
 
-    With an `inflation` of the chi-squares, genomic control is on, and has more variants to measure it by.
+    `sign` is -1 where the table is on the other allele. With an `inflation` of the chi-squares, genomic control is on,
+    and has more variants to measure it by.
     """
     settings = MetaSettings(method, genomic_control=inflation > 1)
     cohorts = Cohorts(n_studies, _VARIANTS * (20 if settings.genomic_control else 1))
@@ -90,7 +91,7 @@ def _controlled(rng: Generator) -> Iterator[Observation]:
 
 
 def _random(n_studies: int, rng: Generator) -> Iterator[Observation]:
-    """The test holds at every plausible variance between studies, and so errs on the safe side."""
+    """Check the random-effects test, which holds at every plausible tau², and so is conservative."""
     table = _pooled("random", n_studies, rng, _MEAN, _TAU, slope=0)
     for term, truth in (("", pl.col("truth")), (":intercept", pl.col("truth")), (":age", pl.lit(0))):
         for value, lower, upper in (

@@ -14,7 +14,7 @@ from bayesgen_cli.models.finemap.normal_gamma.methods import NormalGamma, Scored
 from bayesgen_cli.models.finemap.settings import Settings
 from bayesgen_cli.models.finemap.study import Study, study_of_sumstats
 from bayesgen_cli.models.verify.case import Claim, Observation, among_draws, interval, posterior, probability, seed_from
-from bayesgen_cli.models.verify.cases.finemap.loci import COVARIATE_EFFECTS, Stretch, matrix
+from bayesgen_cli.models.verify.cases.finemap.loci import COVARIATE_EFFECTS, SimulatedLocus, matrix
 from bayesgen_kernels.arrays import Floats
 
 _VARIANTS, _N, _SIGNALS = 30, 200_000, 1.0
@@ -24,13 +24,13 @@ _SHARES, _WEIGHTS = np.array([0.75, 0.25]), np.array([0.2, 0.8])
 
 
 def _fit(study: Study, method: NormalGamma, prior_sd: float, rng: Generator) -> Result:
-    """One short chain, which leaves ranks uniform though it would not pass the diagnostics."""
+    """Run one short chain, which leaves ranks uniform though it would not pass the diagnostics."""
     sampling = Sampling(seed_from(rng), chains=1, iterations=650, burn_in=50)
     return finemap(study, method, ["1"], settings=Settings(prior_sd), sampling=sampling)
 
 
 def _effects(result: Result, effects: Floats, r: Floats, rng: Generator) -> Iterator[Observation]:
-    """Which ones are judged depends on the data alone. Many draws are 0, so an interval may hold over 95%."""
+    """Judge a few effects, chosen by the data alone. Many draws are 0, so an interval may hold over 95%."""
     variants, cluster = result.tables["variants"], result.tables["clusters"].row(0, named=True)
     names = variants["variant"].to_list()
     for name in [name for name in result.draws if name.startswith("beta:")][:3]:
@@ -46,17 +46,20 @@ def _effects(result: Result, effects: Floats, r: Floats, rng: Generator) -> Iter
 
 
 def _chi_square(study: Study, genetic: Floats) -> float:
-    """The sum of squares of the genetic values, beyond the covariates, over the trait's variance."""
-    if (people := study.individuals) is None:
+    """Return the sum of squares of the genetic values, beyond the covariates, over the trait's variance."""
+    if (individuals := study.individuals) is None:
         return _N * float(genetic.var())
-    chances = expit(genetic + people.design @ COVARIATE_EFFECTS)
-    root = np.sqrt(chances * (1 - chances)) if people.binary else np.ones(genetic.size)
-    explained, total = np.linalg.lstsq(people.design * root[:, None], np.column_stack([genetic * root, people.y]))[1]
-    return float(explained if people.binary else explained * (genetic.size - people.design.shape[1]) / total)
+    probabilities = expit(genetic + individuals.design @ COVARIATE_EFFECTS)
+    root = np.sqrt(probabilities * (1 - probabilities)) if individuals.binary else np.ones(genetic.size)
+    explained, total = np.linalg.lstsq(
+        individuals.design * root[:, None], np.column_stack([genetic * root, individuals.y])
+    )[1]
+    return float(explained if individuals.binary else explained * (genetic.size - individuals.design.shape[1]) / total)
 
 
 def replicate(likelihood: str, scored: bool, rng: Generator) -> Iterator[Observation]:
-    stretch, prior_sd = Stretch(_VARIANTS, rng), _PRIOR_SDS[likelihood]
+    """Draw a locus from the prior, fit it with this likelihood, and judge every reported quantity."""
+    locus, prior_sd = SimulatedLocus(_VARIANTS, rng), _PRIOR_SDS[likelihood]
     groups, weights, shares = np.zeros(_VARIANTS, int), np.ones(1), np.ones(1)
     if scored:
         weights, shares = _WEIGHTS, _SHARES
@@ -66,9 +69,9 @@ def replicate(likelihood: str, scored: bool, rng: Generator) -> Iterator[Observa
     variances = rng.gamma(shapes[groups], scale)
     effects = rng.normal(0, np.sqrt(variances))
     if likelihood == "sumstats":
-        study = study_of_sumstats(stretch.large_study(effects, _N, rng), matrix(stretch.counts), in_sample=True)
+        study = study_of_sumstats(locus.large_study(effects, _N, rng), matrix(locus.counts), in_sample=True)
     else:
-        study = stretch.cohort(effects, likelihood == "binary", rng)[0]
+        study = locus.cohort(effects, likelihood == "binary", rng)[0]
     method = ScoredNormalGamma(score_cuts=(_CUT,)) if scored else NormalGamma()
     study = study.with_scores(study.table.select("variant", score=_SCORES).fill_nan(None)) if scored else study
     result = _fit(study, method, prior_sd, rng)
@@ -84,10 +87,10 @@ def replicate(likelihood: str, scored: bool, rng: Generator) -> Iterator[Observa
     assert study.ld is not None
     yield from _effects(result, effects, study.ld.correlate(np.arange(_VARIANTS))[0], rng)
     # It is often exactly 0, which an interval from 0 always holds.
-    explained = posterior(result, "chi_square", _chi_square(study, stretch.centred @ effects), rng)
+    explained = posterior(result, "chi_square", _chi_square(study, locus.centred @ effects), rng)
     yield replace(explained, covered=None, claim=Claim.APPROXIMATE if likelihood == "binary" else Claim.EXACT)
     yield replace(explained, parameter="chi_square_interval", rank=None, claim=Claim.AT_LEAST)
     if scored:
-        chances = result.tables["variants"]["p_group2"].to_numpy()
-        likeliest = int(np.where(np.isnan(_SCORES), chances, 0).argmax())
-        yield probability("p_group", bool(groups[likeliest]), chances[likeliest], rng)
+        probabilities = result.tables["variants"]["p_group2"].to_numpy()
+        likeliest = int(np.where(np.isnan(_SCORES), probabilities, 0).argmax())
+        yield probability("p_group", bool(groups[likeliest]), probabilities[likeliest], rng)

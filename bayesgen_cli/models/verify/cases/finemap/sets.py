@@ -1,4 +1,4 @@
-"""The methods that give inclusion probabilities and credible sets."""
+"""Calibration of the fine-mapping methods that give inclusion probabilities and credible sets."""
 
 import math
 from collections.abc import Callable, Iterator
@@ -18,7 +18,7 @@ from bayesgen_cli.models.finemap.student import Student
 from bayesgen_cli.models.finemap.study import study_of_sumstats
 from bayesgen_cli.models.finemap.susie import Susie
 from bayesgen_cli.models.verify.case import Claim, Observation, estimate, interval, probability, trusted
-from bayesgen_cli.models.verify.cases.finemap.loci import Stretch, matrix, sumstats
+from bayesgen_cli.models.verify.cases.finemap.loci import SimulatedLocus, matrix, sumstats
 from bayesgen_kernels.arrays import Floats
 
 _VARIANTS, _N, _PRIOR_SD = 100, 200_000, 0.02
@@ -41,7 +41,7 @@ PRIORS: dict[str, tuple[Method, Callable[[Generator], float]]] = {
 def _sets_and_pips(
     result: Result, effects: Floats, names: pl.Series, rng: Generator, claim: Claim
 ) -> list[Observation]:
-    """The probability that is judged is the likeliest variant's, since nearly all the others are 0."""
+    """Judge each credible set, and the PIP of the likeliest variant, since nearly all the others are 0."""
     causal, variants = set(names.filter(effects != 0)), result.tables["variants"]
     name, pip = variants.select("variant", "pip").row(int(variants["pip"].to_numpy().argmax()))
     held = [not causal.isdisjoint(listed.split(",")) for listed in result.tables["sets"]["variants"]]
@@ -50,11 +50,14 @@ def _sets_and_pips(
 
 
 def one_variant(prior: str, rng: Generator) -> Iterator[Observation]:
-    """The causal variant is drawn by its functional score, and its effect from the prior."""
-    (method, draw), stretch, scores = PRIORS[prior], Stretch(_VARIANTS, rng), rng.uniform(0.05, 1, _VARIANTS)
+    """Check a single-variant method.
+
+    The causal variant is drawn by its functional score, and its effect from the prior.
+    """
+    (method, draw), locus, scores = PRIORS[prior], SimulatedLocus(_VARIANTS, rng), rng.uniform(0.05, 1, _VARIANTS)
     causal, effects = rng.choice(_VARIANTS, p=scores / scores.sum()), np.zeros(_VARIANTS)
     effects[causal] = draw(rng)
-    study = study_of_sumstats(stretch.large_study(effects, _N, rng))
+    study = study_of_sumstats(locus.large_study(effects, _N, rng))
     study = study.with_scores(study.table.select("variant", score=scores))
     result = trusted(finemap(study, method, ["1"], settings=Settings(None if prior == "fab" else _PRIOR_SD)))
     yield from _sets_and_pips(result, effects, study.table["variant"], rng, Claim.EXACT)
@@ -63,7 +66,7 @@ def one_variant(prior: str, rng: Generator) -> Iterator[Observation]:
 
 
 def laplace_rate(rng: Generator) -> Iterator[Observation]:
-    """From the significant ones of 300 unlinked effects."""
+    """Check the Laplace rate that is estimated from the significant ones of 300 unlinked effects."""
     se, rate = rng.uniform(0.004, 0.01, 300), math.sqrt(2) / _PRIOR_SD
     stats = sumstats(rng.normal(rng.laplace(0, 1 / rate, se.size), se) / se, se, _N)
     result = trusted(finemap(study_of_sumstats(stats), Laplace(stats), ["1:1-100"], settings=Settings(flank_kb=0.01)))
@@ -71,15 +74,15 @@ def laplace_rate(rng: Generator) -> Iterator[Observation]:
 
 
 def susie(source: str, rng: Generator) -> Iterator[Observation]:
-    """One to three normal effects. Its posterior is variational, and its prior's variance is estimated."""
-    stretch, effects = Stretch(_VARIANTS, rng), np.zeros(_VARIANTS)
+    """Check SuSiE with one to three normal effects. Its posterior is variational, so its claims are approximate."""
+    locus, effects = SimulatedLocus(_VARIANTS, rng), np.zeros(_VARIANTS)
     causal = rng.choice(_VARIANTS, rng.integers(1, 4), replace=False)
     effects[causal] = rng.normal(0, {"quantitative": 0.35, "binary": 0.7}.get(source, 1.5 * _PRIOR_SD), causal.size)
     if source in ("quantitative", "binary"):
-        study = stretch.cohort(effects, source == "binary", rng)[0]
+        study = locus.cohort(effects, source == "binary", rng)[0]
     else:
-        ld = matrix(stretch.counts if source == "own" else stretch.panel)
-        study = study_of_sumstats(stretch.large_study(effects, _N, rng), ld, in_sample=source == "own")
+        ld = matrix(locus.counts if source == "own" else locus.panel)
+        study = study_of_sumstats(locus.large_study(effects, _N, rng), ld, in_sample=source == "own")
     result, names = trusted(finemap(study, Susie(), ["1"])), study.table["variant"]
     yield from _sets_and_pips(result, effects, names, rng, Claim.APPROXIMATE)
     # Where the interval is not just the point 0.

@@ -1,4 +1,4 @@
-"""A simulated cohort whose GWAS are run on its genotypes, and panels of its own people and of others."""
+"""A simulated cohort whose GWAS are run on its genotypes, with in-sample LD and external panels."""
 
 from dataclasses import dataclass, replace
 
@@ -17,21 +17,26 @@ SMALL_PANEL, MOST_PANELS = 500, 10
 RESIDUAL_CORRELATION = 0.3
 _PARTIAL_SHARE, _PARTIAL_VARIANTS = 0.7, 1 / 3
 _EXCESS = 1 / _PARTIAL_SHARE - 1
-UNTIDY_NOISE = 1 + _EXCESS * _PARTIAL_VARIANTS**2, _EXCESS * _PARTIAL_VARIANTS * (1 - _PARTIAL_VARIANTS)
-"""Of z scaled to the full N: the variance that neighbours share, and the rest. Only partial ones share the excess."""
+UNEVEN_N_NOISE = 1 + _EXCESS * _PARTIAL_VARIANTS**2, _EXCESS * _PARTIAL_VARIANTS * (1 - _PARTIAL_VARIANTS)
+"""These are the intercept and the nugget that uneven N gives z, once z is scaled to the full N.
+
+Only the variants with a partial sample share their excess variance.
+"""
 
 
 @dataclass(frozen=True)
 class Scans:
-    """Variants by traits."""
+    """The true effects and the z scores of some traits, as variants by traits."""
 
     effects: Floats
     z: Floats
     partial_z: Floats
-    """From only some of the people."""
+    """These are from only part of the sample."""
 
 
-class Cohort:
+class GwasCohort:
+    """The standardised genotypes `x` of `n` samples, as variants by samples, with more samples for panels."""
+
     def __init__(self, n: int, n_variants: int, maf: float = 0.05) -> None:
         everyone = simulate_genotypes(n + SMALL_PANEL * MOST_PANELS, n_variants, 4, seed=3)
         self.everyone, self.n = filter_genotypes(everyone, Filters(maf=maf)), n
@@ -41,21 +46,25 @@ class Cohort:
         for index in own.block_indices(256):
             counts = own.take_variants(index).to_array()
             self.x[index] = ((counts - counts.mean(axis=0)) / counts.std(axis=0)).T
-        self.own_panel = ld_from_genotypes(own, Window(), "auto")
+        self.in_sample_panel = ld_from_genotypes(own, Window(), "auto")
 
-    def outside_panel(self, number: int) -> LDPanel:
-        """With the same blocks as the cohort's own."""
+    def external_panel(self, number: int) -> LDPanel:
+        """Make one of the external panels, with the same blocks as the in-sample LD."""
         people = self.everyone.take_samples(self.n + SMALL_PANEL * number + np.arange(SMALL_PANEL))
-        return replace(ld_from_genotypes(people), block_bounds=self.own_panel.block_bounds)
+        return replace(ld_from_genotypes(people), block_bounds=self.in_sample_panel.block_bounds)
 
     def scan(self, effects: Floats, residuals: Floats) -> Scans:
+        """Run a GWAS of each trait that these effects and residuals make."""
         y = self.x.T @ effects.astype(np.float32) + residuals.astype(np.float32)
         cut = self.partial_n
         some, rest = (self.x[:, :cut] @ y[:cut]).astype(float), self.x[:, cut:] @ y[cut:]
         return Scans(effects, (some + rest) / np.sqrt(self.n), some / np.sqrt(cut))
 
     def pairs(self, count: int, h2: float, rg: float, causal: float, rng: np.random.Generator) -> Scans:
-        """Traits 2k and 2k + 1 are a pair, measured in the same people, with correlated residuals."""
+        """Simulate `count` pairs of traits in the same samples, with correlated residuals.
+
+        Traits 2k and 2k + 1 are a pair.
+        """
 
         def correlated(size: int, correlation: float) -> np.ndarray:
             draws = rng.standard_normal((size, count, 2), np.float32)
@@ -68,19 +77,23 @@ class Cohort:
         )
 
     def shares(self, alpha: float) -> Floats:
-        freq = self.own_panel.variants["freq"].to_numpy()
+        """Return each variant's expected share of h2 under the LDAK model, up to a constant."""
+        freq = self.in_sample_panel.variants["freq"].to_numpy()
         return (freq * (1 - freq)) ** (1 + alpha)
 
     def by_frequency(
         self, count: int, h2: float, alpha: float, rng: np.random.Generator, scales: Floats | float = 1.0
     ) -> Scans:
-        """Traits of the LDAK model. `scales` multiply the variants' shares."""
+        """Simulate traits under the LDAK model. `scales` multiply the variants' shares."""
         shares = scales * self.shares(alpha)
         effects = rng.standard_normal((self.m, count)) * np.sqrt(h2 * shares / shares.sum())[:, None]
         return self.scan(effects, rng.standard_normal((self.n, count), np.float32) * (1 - h2) ** 0.5)
 
-    def untidy(self, scans: Scans, rng: np.random.Generator) -> tuple[Ints, Floats, Floats]:
-        """The variants that are left when a fifth are missing, their z, and their N, which is lower for a third."""
+    def with_uneven_n(self, scans: Scans, rng: np.random.Generator) -> tuple[Ints, Floats, Floats]:
+        """Drop a fifth of the variants, and give a third a partial sample.
+
+        Return those that are left, their z and N.
+        """
         index, partial = np.flatnonzero(rng.random(self.m) < 0.8), rng.random(self.m) < _PARTIAL_VARIANTS
         z = np.where(partial[:, None], scans.partial_z, scans.z)
         return index, z[index], np.where(partial, self.partial_n, self.n)[index].astype(float)
@@ -89,6 +102,7 @@ class Cohort:
 def as_sumstats(
     panel: LDPanel, z: Floats, n: Floats | float, index: Ints | None = None, name: str = "trait"
 ) -> SumStats:
+    """Wrap z scores of the panel's variants, or of those in `index`, as a study."""
     variants = panel.variants if index is None else panel.variants[index]
     table = variants.with_columns(z=pl.Series(z), n=pl.Series(n + np.zeros(z.size)), beta=None, se=None, info=None)
     return SumStats(table.select(SUMSTATS_SCHEMA.names()).cast(SUMSTATS_SCHEMA), name, name)

@@ -1,4 +1,4 @@
-"""`ldsc effect-sizes`, against what each trait's own effects imply."""
+"""Calibration of `ldsc effect-sizes`, against what each trait's own effects imply."""
 
 from collections.abc import Iterator, Sequence
 from functools import cache
@@ -20,7 +20,7 @@ _CLASSES = ((150, 0.1), (3000, 0.1))
 
 
 def draw_effects(genome: TiledGenome, classes: Sequence[tuple[int, float]], rng: np.random.Generator) -> Floats:
-    """A class is its number of variants and its h2."""
+    """Draw normal effects for each class, which is a number of variants and their h2."""
     effects = np.zeros(genome.shape)
     for count, h2 in classes:
         effects.flat[rng.choice(effects.size, count, replace=False)] += rng.normal(0, np.sqrt(h2 / count), count)
@@ -28,7 +28,7 @@ def draw_effects(genome: TiledGenome, classes: Sequence[tuple[int, float]], rng:
 
 
 def implied_by(genome: TiledGenome, effects: Floats) -> list[float]:
-    """h2, polygenicity, and the significant loci and their share of h2 at `FACTOR` times N."""
+    """Return the true h2 and polygenicity, and the significant loci and their share of h2 at `FACTOR` times N."""
     causal, marginal = effects[effects != 0], genome.marginal(effects)[effects != 0]
     h2, power = causal @ causal, ndtr(np.sqrt(FACTOR * genome.n) * np.abs(marginal) + ndtri(SIGNIFICANCE / 2))
     effective = 3 * h2**2 / np.sum(3 * (causal * marginal) ** 2 - 2 * causal**4)
@@ -36,7 +36,7 @@ def implied_by(genome: TiledGenome, effects: Floats) -> list[float]:
 
 
 def _quantiles(genome: TiledGenome, traits: Sequence[Floats]) -> dict[str, float]:
-    """Of the causal variants' squared marginal effects, each weighted by its part of h2, which is b(Rb)."""
+    """Return quantiles of the causal variants' squared marginal effects, each weighted by its part of h2, b(Rb)."""
     causal, marginal = np.hstack([(own[own != 0], genome.marginal(own)[own != 0]) for own in traits])
     order = np.argsort(marginal**2)
     below = np.cumsum((causal * marginal)[order]) / (causal @ marginal)
@@ -45,7 +45,10 @@ def _quantiles(genome: TiledGenome, traits: Sequence[Floats]) -> dict[str, float
 
 @cache
 def _design() -> tuple[TiledGenome, Singles, list[float], dict[str, float]]:
-    """With the mean of what the effects imply: a jackknife's error is about that, not about one trait's own."""
+    """Return the genome, its Fourier scores and the truths.
+
+    Those are means over traits, since a jackknife's error is about that mean.
+    """
     genome, rng = TiledGenome(5000, 20, n=30_000), np.random.default_rng(0)
     traits = [draw_effects(genome, _CLASSES, rng) for _ in range(100)]
     truths = np.mean([implied_by(genome, effects) for effects in traits], axis=0)
@@ -53,6 +56,7 @@ def _design() -> tuple[TiledGenome, Singles, list[float], dict[str, float]]:
 
 
 def two_classes(rng: np.random.Generator) -> Iterator[Observation]:
+    """Check every estimate for a trait with a few large effects and many small ones."""
     genome, scores, (h2, polygenicity, loci, share), quantiles = _design()
     scored = genome.scored(genome.z(draw_effects(genome, _CLASSES, rng), rng))
     result = trusted(fit_effect_sizes(scored, scores, DEFAULTS, [FACTOR]))

@@ -21,7 +21,7 @@ _POPULATION = 4000
 
 
 class TiledGenome:
-    """Values per variant are arrays of copies by variants. The panel's LD is the population's own."""
+    """A genome whose LD is known exactly, for studies of `n` samples. Values per variant are copies by variants."""
 
     def __init__(self, n_variants: int, copies: int, n: int) -> None:
         self.population = filter_genotypes(simulate_genotypes(_POPULATION, n_variants), Filters(maf=0.051))
@@ -39,7 +39,7 @@ class TiledGenome:
         self._plain = self.with_scores()
 
     def with_scores(self, annotations: pl.DataFrame | None = None) -> Scored:
-        """A study with no signal, whose z `scored` replaces."""
+        """Make a study with no signal and its LD scores. `scored` then replaces its z."""
         z = self.z(np.zeros(self.shape), np.random.default_rng(0))
         study = match_study(as_sumstats(self.panel, z.ravel(), self.n), self.variants, "the panel")
         return with_panel([study], self.panel, annotations)[0]
@@ -48,20 +48,25 @@ class TiledGenome:
         return np.concatenate([values[..., block] @ r for block, r in zip(self.blocks, matrices, strict=True)], axis=-1)
 
     def marginal(self, effects: Floats) -> Floats:
+        """Return the marginal effects Rb of the joint effects b."""
         return self._times(effects, self.r)
 
     def noise(self, shape: tuple[int, ...], rng: np.random.Generator) -> Floats:
+        """Draw null z scores, whose covariance is the LD."""
         return self._times(rng.standard_normal(shape), self.roots)
 
     def z(self, effects: Floats, rng: np.random.Generator) -> Floats:
+        """Draw the z scores of a study of these standardised effects."""
         return np.sqrt(self.n) * self.marginal(effects) + self.noise(effects.shape, rng)
 
     def scored(self, z: Floats, like: Scored | None = None, name: str = "trait") -> Scored:
+        """Return the study `like`, or the plain one, with these z scores."""
         study = (like := like or self._plain).study
         stats = replace(study.stats, table=study.stats.table.with_columns(z=z.ravel()), name=name)
         return replace(like, study=replace(study, stats=stats))
 
     def donors(self, count: int, rng: np.random.Generator) -> Genotypes:
+        """Draw the genotypes of `count` samples, which are the same in every copy of the chromosome."""
         some = self.population.take_samples(np.sort(rng.choice(_POPULATION, count, replace=False)))
         tiled = some.take_variants(np.tile(np.arange(self.shape[1]), self.shape[0]))
         return replace(tiled, variants=self.variants.drop("freq"))

@@ -1,4 +1,4 @@
-"""HDL, HDL-L and the LDAK model, on GWAS of genotypes, with the LD of the same people or of 500 others."""
+"""Calibration of HDL, HDL-L and the LDAK model, on GWAS of genotypes, with in-sample LD or an external panel of 500."""
 
 from collections.abc import Iterator
 from dataclasses import replace
@@ -20,8 +20,8 @@ from bayesgen_cli.models.verify.case import Claim, Observation, estimate, interv
 from bayesgen_cli.models.verify.cases.ldsc.cohort import (
     MOST_PANELS,
     RESIDUAL_CORRELATION,
-    UNTIDY_NOISE,
-    Cohort,
+    UNEVEN_N_NOISE,
+    GwasCohort,
     Scans,
     as_sumstats,
 )
@@ -31,19 +31,19 @@ _H2, _RG, _ALPHA = 0.3, 0.5, -0.25
 _NUGGETS = (0, 0, 0.03, 0.1)
 """The faint one is too small to be detected, and large enough to bias a fit that leaves it out."""
 _FEW, _MANY = (4000, 5000), (2500, 12_000)
-"""People and variants. HDL's time goes with the variants, and the LDAK model's jackknife needs many."""
-_cohort = cache(Cohort)
+"""These are samples and variants. HDL's time goes with the variants, and the LDAK model's jackknife needs many."""
+_cohort = cache(GwasCohort)
 
 
 @cache
-def _outside_panel(cohort: Cohort, number: int) -> LDPanel:
-    return cohort.outside_panel(number)
+def _external_panel(cohort: GwasCohort, number: int) -> LDPanel:
+    return cohort.external_panel(number)
 
 
-def _studies(cohort: Cohort, scans: Scans, outside: bool, rng: Generator) -> tuple[list[SumStats], LDPanel]:
-    """With an outside panel, the studies also lack variants and have uneven N."""
-    panel = _outside_panel(cohort, int(rng.integers(MOST_PANELS))) if outside else cohort.own_panel
-    index, z, n = cohort.untidy(scans, rng) if outside else (None, scans.z, cohort.n)
+def _studies(cohort: GwasCohort, scans: Scans, external: bool, rng: Generator) -> tuple[list[SumStats], LDPanel]:
+    """Return the studies and a panel. With an external panel, the studies also lack variants and have uneven N."""
+    panel = _external_panel(cohort, int(rng.integers(MOST_PANELS))) if external else cohort.in_sample_panel
+    index, z, n = cohort.with_uneven_n(scans, rng) if external else (None, scans.z, cohort.n)
     return [as_sumstats(panel, own, n, index, str(number)) for number, own in enumerate(z.T)], panel
 
 
@@ -51,16 +51,19 @@ def _common(panel: LDPanel) -> np.ndarray:
     return np.abs(panel.variants["freq"].to_numpy() - 0.5).round(9) < 0.45
 
 
-def genome_wide(outside: bool, rng: Generator) -> Iterator[Observation]:
-    """Traits 0 and 1 are related, and so are 2 and 3. Uneven N makes a nugget; with even N, 2 and 3 are given one."""
+def genome_wide(external: bool, rng: Generator) -> Iterator[Observation]:
+    """Check HDL on four traits, of which 0 and 1 are related, and so are 2 and 3.
+
+    Uneven N makes a nugget, and with even N traits 2 and 3 are given one.
+    """
     cohort = _cohort(*_FEW)
     scans = cohort.pairs(2, _H2, _RG, 0.3, rng)
-    scans = scans if outside else replace(scans, z=rng.normal(scans.z, np.sqrt(_NUGGETS)))
-    studies, panel = _studies(cohort, scans, outside, rng)
+    scans = scans if external else replace(scans, z=rng.normal(scans.z, np.sqrt(_NUGGETS)))
+    studies, panel = _studies(cohort, scans, external, rng)
     result, h2 = trusted(hdl_rg(studies, panel, prevalences=[PREVALENCE] * 4)), _H2 * _common(panel).mean()
     # The other blocks' effects are noise to a block, and its own are not.
     own = _H2 * np.sum(np.square(np.diff(panel.block_bounds) / panel.n_variants))
-    shared, nuggets = (UNTIDY_NOISE[0], [UNTIDY_NOISE[1]] * 4) if outside else (1, _NUGGETS)
+    shared, nuggets = (UNEVEN_N_NOISE[0], [UNEVEN_N_NOISE[1]] * 4) if external else (1, _NUGGETS)
     intercept = shared * (1 - own)
     for trait, nugget in enumerate(nuggets):
         truths = {"h2": h2, "h2_liability": h2 * TO_LIABILITY, "intercept": intercept, "nugget": nugget}
@@ -72,10 +75,10 @@ def genome_wide(outside: bool, rng: Generator) -> Iterator[Observation]:
         yield from within_errors(row, panel.n_blocks, **truths) if related else [null_p("p", row["p"])]
 
 
-def by_block(outside: bool, rng: Generator) -> Iterator[Observation]:
-    """Two traits, which are related half of the time."""
+def by_block(external: bool, rng: Generator) -> Iterator[Observation]:
+    """Check HDL-L on two traits, which are related half of the time."""
     cohort, rg = _cohort(*_FEW), _RG * rng.integers(2)
-    studies, panel = _studies(cohort, cohort.pairs(1, _H2, rg, 1.0, rng), outside, rng)
+    studies, panel = _studies(cohort, cohort.pairs(1, _H2, rg, 1.0, rng), external, rng)
     tables = trusted(local(studies, panel)).tables
     truths = _H2 * np.add.reduceat(_common(panel), panel.block_bounds[:-1], dtype=int) / panel.n_variants
     for truth, ends in zip(np.repeat(truths, 2), tables["heritability"].select("lower", "upper").rows(), strict=True):
@@ -85,7 +88,7 @@ def by_block(outside: bool, rng: Generator) -> Iterator[Observation]:
 
 
 def by_block_without_h2(rng: Generator) -> Iterator[Observation]:
-    """Half of the estimates are 0, with a p of 1, so only the test's size can be judged."""
+    """Check HDL-L under the null. Half of the estimates are 0, with a p of 1, so only the test's size can be judged."""
     cohort = _cohort(*_FEW)
     (study, _), panel = _studies(cohort, cohort.pairs(1, 0, 0, 1.0, rng), True, rng)
     for passes in trusted(local([study], panel)).tables["regions"].select(pl.col("p") > 0.05).to_series():
@@ -97,9 +100,10 @@ def _ldak_blocks(study: SumStats, panel: LDPanel) -> int:
     return independent_blocks(panel.window_ends, np.flatnonzero(present))
 
 
-def ldak(outside: bool, rng: Generator) -> Iterator[Observation]:
+def ldak(external: bool, rng: Generator) -> Iterator[Observation]:
+    """Check the LDAK model's h2, intercept and estimate of alpha."""
     cohort = _cohort(*_MANY)
-    (study,), panel = _studies(cohort, cohort.by_frequency(1, _H2, _ALPHA, rng), outside, rng)
+    (study,), panel = _studies(cohort, cohort.by_frequency(1, _H2, _ALPHA, rng), external, rng)
     result = trusted(ldak_h2(study, panel, LdakModel(alpha=None), prevalence=PREVALENCE))
     yield estimate(result, "h2", _H2)
     yield estimate(result, "h2_liability", _H2 * TO_LIABILITY)
@@ -112,7 +116,7 @@ def ldak(outside: bool, rng: Generator) -> Iterator[Observation]:
 
 
 def ldak_annotated(rng: Generator) -> Iterator[Observation]:
-    """Runs of variants, a fifth in all, which half of the time explain five times their share."""
+    """Check the enrichment of a fifth of the variants, which half of the time explain five times their share."""
     cohort, slope = _cohort(*_MANY), 4 * rng.integers(2)
     inside = np.repeat(rng.random(cohort.m // 10 + 1) < 0.2, 10)[: cohort.m].astype(float)
     (study,), panel = _studies(cohort, cohort.by_frequency(1, _H2, _ALPHA, rng, 1 + slope * inside), False, rng)

@@ -1,4 +1,4 @@
-"""`ldsc mediated`, on genes that pass a known share of h2 to the trait."""
+"""Calibration of `ldsc mediated`, on genes that mediate a known share of h2."""
 
 from collections.abc import Iterator
 from functools import cache
@@ -18,7 +18,7 @@ _H2, _THROUGH, _EQTLS_PER_GENE, _MEAN_CIS_H2 = 0.4, 0.1, 2, 0.15
 _DONORS = 500
 
 
-class Genes:
+class SimulatedGenes:
     """A gene in the middle of each block, with its eQTLs close by."""
 
     def __init__(self, genome: TiledGenome, rng: np.random.Generator) -> None:
@@ -37,12 +37,14 @@ class Genes:
         self.effects *= np.sqrt(self.cis_h2 / variances)[self.owner]
 
     def eqtls(self, n: int, rng: np.random.Generator) -> Eqtls:
+        """Simulate the eQTL statistics of `n` samples."""
         r = self.genome.marginal(self.effects)
         r += (1 - r**2) * self.genome.noise(r.shape, rng) / np.sqrt(n)
         columns = {"gene": self.names.gather(self.owner.ravel()).cast(pl.Categorical), "index": np.arange(r.size)}
         return Eqtls(pl.DataFrame(columns | {"z": (r * np.sqrt((n - 2) / (1 - r**2))).ravel(), "n": float(n)}))
 
     def scores(self, source: str, n: int, rng: np.random.Generator) -> GeneScores:
+        """Compute the expression scores of `n` samples, from their expression or from their eQTL statistics."""
         scored = self.genome.scored(np.zeros(self.genome.shape))
         if source != "Expression":
             return from_eqtls(scored, self.eqtls(n, rng))
@@ -54,7 +56,7 @@ class Genes:
         return from_individuals(scored, donors, Expression(genes, np.arange(n), values, np.ones((n, 1))))
 
     def trait(self, through: float, rng: np.random.Generator) -> Floats:
-        """Its z-scores."""
+        """Simulate the z scores of a trait for which expression mediates an h2 of `through`."""
         of_genes = rng.normal(size=self.cis_h2.size) * np.sqrt(through / self.cis_h2.sum())
         direct = rng.normal(size=self.effects.shape) * np.sqrt((_H2 - through) / self.effects.size)
         return self.genome.z(of_genes[self.owner] * self.effects + direct, rng)
@@ -66,22 +68,23 @@ def _genome() -> TiledGenome:
 
 
 @cache
-def _expression_study(number: int) -> tuple[Genes, GeneScores]:
-    genes = Genes(_genome(), rng := np.random.default_rng(number))
+def _expression_study(number: int) -> tuple[SimulatedGenes, GeneScores]:
+    genes = SimulatedGenes(_genome(), rng := np.random.default_rng(number))
     return genes, genes.scores("Expression", _DONORS, rng)
 
 
 def from_statistics(rng: np.random.Generator) -> Iterator[Observation]:
-    genes = Genes(_genome(), rng)
+    """Check the estimates from eQTL statistics."""
+    genes = SimulatedGenes(_genome(), rng)
     return _observe(genes, genes.scores("eQTL statistics", _DONORS, rng), rng)
 
 
 def from_expression(rng: np.random.Generator) -> Iterator[Observation]:
-    """Traits share a few expression studies, which are slow to fit."""
+    """Check the estimates from expression. Traits share a few expression studies, which are slow to fit."""
     return _observe(*_expression_study(int(rng.integers(4))), rng)
 
 
-def _observe(genes: Genes, scores: GeneScores, rng: np.random.Generator) -> Iterator[Observation]:
+def _observe(genes: SimulatedGenes, scores: GeneScores, rng: np.random.Generator) -> Iterator[Observation]:
     result = trusted(mediated(genes.genome.scored(genes.trait(_THROUGH, rng)), scores, prevalence=PREVALENCE))
     truths = {"h2_mediated": _THROUGH, "h2_not_mediated": _H2 - _THROUGH, "h2": _H2}
     truths |= {f"{name}_liability": truth * TO_LIABILITY for name, truth in truths.items()}

@@ -1,4 +1,4 @@
-"""LD score regression: h2, annotations, cell types and rg, in a confounded study."""
+"""Calibration of LD score regression: h2, annotations, cell types and rg, in a confounded study."""
 
 import math
 from collections.abc import Iterator, Mapping
@@ -25,12 +25,13 @@ from bayesgen_kernels.arrays import Floats
 
 H2, RG, INTERCEPT, SHARED_NOISE = 0.3, 0.5, 1.05, 0.2
 _CAUSAL = 0.3
-PREVALENCE, TO_LIABILITY = Prevalence(0.01, 0.5), 0.55191
-"""(K(1 - K) / z)^2 / (P(1 - P)), for a prevalence K of 1% and half cases."""
+PREVALENCE = Prevalence(0.01, 0.5)
+TO_LIABILITY = 0.55191
+"""This is (K(1 - K) / z)² / (P(1 - P)), for a prevalence K of 1% and half cases."""
 
 
 def within_errors(row: Mapping[str, float], n_blocks: int | None = None, /, **truths: float) -> Iterator[Observation]:
-    """Of columns that have an `_se` beside them. A jackknife over few blocks calls for Student's t."""
+    """Judge the 95% intervals of columns that have an `_se`. A jackknife over few blocks calls for Student's t."""
     width = Z_95 if n_blocks is None else stdtrit(n_blocks - 1, 0.975)
     for name, truth in truths.items():
         half = width * row[f"{name}_se"]
@@ -38,11 +39,12 @@ def within_errors(row: Mapping[str, float], n_blocks: int | None = None, /, **tr
 
 
 def confounded_z(genome: TiledGenome, effects: Floats, noise: Floats) -> Floats:
+    """Return z scores whose noise is inflated to `INTERCEPT`."""
     return math.sqrt(genome.n) * genome.marginal(effects) + math.sqrt(INTERCEPT) * noise
 
 
 def one_study(genome: TiledGenome, causal: float, rng: Generator, variances: Floats | None = None) -> Floats:
-    """`variances` are those of the effects, which are otherwise equal."""
+    """Simulate z scores with this share of `causal` variants. The effects' `variances` are equal by default."""
     variances = np.full(genome.shape, H2 / math.prod(genome.shape)) if variances is None else variances
     effects = rng.normal(0, np.sqrt(variances / causal)) * (rng.random(genome.shape) < causal)
     return confounded_z(genome, effects, genome.noise(genome.shape, rng))
@@ -63,12 +65,16 @@ class Annotated:
         self.scored = genome.with_scores(genome.variants.select("variant", **columns))
 
     def study(self, rng: Generator) -> Scored:
+        """Simulate a study with these annotations' effects."""
         z = one_study(self.genome, _CAUSAL, rng, self.variances.reshape(self.genome.shape))
         return self.genome.scored(z, self.scored)
 
 
 def three_traits(genome: TiledGenome, rng: Generator) -> Result:
-    """The first has an rg of `RG` with the second and 0 with the third. All share samples."""
+    """Estimate rg for three traits that share samples.
+
+    The first has an rg of `RG` with the second and 0 with the third.
+    """
     effects = rng.normal(0, math.sqrt(H2 / math.prod(genome.shape)), (3, *genome.shape))
     effects[1] = RG * effects[0] + math.sqrt(1 - RG**2) * effects[1]
     noise = genome.noise((4, *genome.shape), rng)
@@ -89,13 +95,14 @@ def _annotated() -> Annotated:
 
 @cache
 def _cell_type(number: int) -> LDScores:
-    """Runs of variants that have nothing to do with the trait."""
+    """Return the LD scores of runs of variants that have nothing to do with the trait."""
     variants = _genome().variants
     inside = np.repeat(np.random.default_rng(number).random(variants.height // 5 + 1) < 0.1, 5)[: variants.height]
     return panel_scores(_genome().panel, variants.select("variant", cell=inside)).scores
 
 
 def plain(rng: Generator) -> Iterator[Observation]:
+    """Check h2, its liability scale, the intercept and the ratio."""
     scored = _genome().scored(one_study(_genome(), _CAUSAL, rng))
     result = trusted(heritability(scored, prevalence=PREVALENCE))
     inflation = INTERCEPT - 1 + _genome().n * H2 * scored.design.total.mean() / scored.design.total.size
@@ -105,7 +112,7 @@ def plain(rng: Generator) -> Iterator[Observation]:
 
 
 def one_step(rng: Generator) -> Iterator[Observation]:
-    """A strong study, with many chi-squares past the cut that biases ldsc's two-step estimator."""
+    """Check a strong study, with many chi-squares past the cut that biases ldsc's two-step estimator."""
     genome = _genome(50_000)
     result = trusted(heritability(genome.scored(one_study(genome, 0.1, rng))))
     yield estimate(result, "h2", H2)
@@ -113,6 +120,7 @@ def one_step(rng: Generator) -> Iterator[Observation]:
 
 
 def stratified(rng: Generator) -> Iterator[Observation]:
+    """Check the coefficients and enrichments, and the test of enrichment under the null."""
     design = _annotated()
     result = trusted(heritability(design.study(rng)))
     yield estimate(result, "h2", H2)
@@ -128,6 +136,7 @@ def stratified(rng: Generator) -> Iterator[Observation]:
 
 
 def cell_types(rng: Generator) -> Iterator[Observation]:
+    """Check the tests of cell types that have no effect."""
     loaders = {str(number): partial(_cell_type, number) for number in (1, 2)}
     for row in trusted(scan_cell_types(_annotated().study(rng), loaders)).tables["cell_types"].rows(named=True):
         yield null_p("p", row["p"])
@@ -135,6 +144,7 @@ def cell_types(rng: Generator) -> Iterator[Observation]:
 
 
 def correlation(rng: Generator) -> Iterator[Observation]:
+    """Check the estimates of a related pair, and the test of an unrelated one."""
     result = trusted(three_traits(_genome(), rng))
     for name, truth in {"h2": H2, "intercept": INTERCEPT}.items():
         yield from (replace(estimate(result, f"{name}[{trait}]", truth), parameter=name) for trait in "abc")
