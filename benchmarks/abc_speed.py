@@ -88,8 +88,8 @@ def _fit(folder: Path, peer: str, draws: int) -> list[object]:
     rates = []
     for script in scripts:
         timing = run_once([need_program(f"{peer.lower()}-python"), "-c", script.format(draws=draws)], folder)
-        worth, mean, tolerance = map(float, timing.stdout.split()[-3:])
-        rates.append(worth / timing.seconds)
+        ess, mean, tolerance = map(float, timing.stdout.split()[-3:])
+        rates.append(ess / timing.seconds)
     simulator = 'python = "mean.py:one"' if peer == "pyABC" else 'python = "mean.py:many"\nvectorised = true'
     (folder / "mean.toml").write_text(f'[priors]\nmu = "normal(0, 3)"\n[simulator]\n{simulator}\n')
     command = [BAYESGEN, "abc", "--model", "mean.toml", "--observed", "mean.tsv", "--tolerance", tolerance]

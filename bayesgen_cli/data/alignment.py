@@ -13,7 +13,7 @@ from bayesgen_kernels.arrays import Bytes, Ints
 
 BASES = "ACGT"
 LETTERS = "-ACMGRSVTWYHKDBN"
-"""By code. Bits 0 to 3 of a code say whether the letter allows A, C, G and T."""
+"""The IUPAC letter of each code. Bits 0 to 3 of a code say whether the letter allows A, C, G and T."""
 GAP, UNKNOWN = 0, 15
 NO_BASE = 4
 NOT_A_LETTER = 255
@@ -24,14 +24,17 @@ BASE_OF_CODE = np.array([BASES.index(letter) if letter in BASES else NO_BASE for
 
 
 def encode(text: str) -> Bytes:
+    """Turn DNA letters of either case into codes. Any other character becomes `NOT_A_LETTER`."""
     return np.frombuffer(text.encode("ascii", "backslashreplace").translate(_CODES), np.uint8)
 
 
 def decode(codes: Bytes) -> str:
+    """Turn codes back into upper-case IUPAC letters."""
     return codes.tobytes().translate(LETTERS.encode().ljust(256)).decode()
 
 
 def encode_checked(text: str, where: str) -> Bytes:
+    """Turn DNA letters into codes, and stop at any other character. `where` names the sequence in the error."""
     codes = encode(text)
     if codes.size and codes.max() == NOT_A_LETTER:
         column = int(codes.argmax())
@@ -42,14 +45,16 @@ def encode_checked(text: str, where: str) -> Bytes:
 
 @dataclass(frozen=True)
 class Alignment:
+    """Named DNA sequences of one length, in one or more blocks of neighbouring columns."""
+
     names: tuple[str, ...]
     codes: Bytes
-    """Sequences by columns. See `LETTERS`."""
+    """Sequences by columns, coded as in `LETTERS`."""
     block_starts: Ints = field(default_factory=lambda: np.zeros(1, np.int64))
     """The first column of each block. Columns of different blocks are not neighbours."""
     block_labels: tuple[str, ...] = ("1",)
     source: str = "the alignment"
-    """What messages call it."""
+    """The name by which messages refer to the alignment."""
     dropped: pl.DataFrame = field(default_factory=nothing_dropped)
 
     @property
@@ -57,12 +62,12 @@ class Alignment:
         return self.codes.shape[1]
 
     def bases(self) -> Bytes:
-        """0 to 3 for A, C, G and T, and `NO_BASE` for a gap or an ambiguous letter."""
+        """Give sequences by columns as 0 to 3 for A, C, G and T, and `NO_BASE` for a gap or ambiguous letter."""
         return BASE_OF_CODE[self.codes]
 
     @classmethod
     def of(cls, sequences: Mapping[str, str] | Sequence[tuple[str, str]], source: str = "the alignment") -> "Alignment":
-        """One block, from names and text."""
+        """Build an alignment of one block from names and text, checking the letters, names and lengths."""
         rows = list(sequences.items() if isinstance(sequences, Mapping) else sequences)
         names = tuple(name for name, _ in rows)
         if not any(text for _, text in rows):

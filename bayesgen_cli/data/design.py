@@ -10,39 +10,45 @@ from bayesgen_cli.base.errors import InputError, examples
 from bayesgen_kernels.arrays import Bools, Floats
 
 MOST_COLUMNS = 2000
-_FEWEST_SPARE_SAMPLES = 3
-# Of a column's SD: below this, what the other columns leave of it is rounding.
-_ROUNDING = 1e-6
+_MIN_RESIDUAL_DF = 3
+"""The fewest residual degrees of freedom with which a model is fitted."""
+# A column is collinear with others if its residual from them is below this fraction of its SD.
+_COLLINEAR = 1e-6
 _LEAVE_OUT = "Choose the covariates with --covar-names."
 
 
 @dataclass(frozen=True)
 class Design:
+    """A design matrix of samples by fixed effects, with the intercept first, and the name of each column."""
+
     matrix: Floats
     names: tuple[str, ...]
     covariates: tuple[str, ...]
-    """Per column, the covariate that it came from."""
+    """For each column, the covariate that it came from. A categorical covariate has several columns."""
 
 
 def sorted_levels(labels: pl.Series) -> list[str]:
-    """The distinct labels: numbers in their order, then text in its."""
+    """List the distinct labels: numbers in numerical order, and then text in alphabetical order."""
     levels = labels.drop_nulls().unique().to_frame("label")
     return levels.sort(pl.col("label").cast(pl.Float64, strict=False), "label", nulls_last=True)["label"].to_list()
 
 
 def level_codes(labels: pl.Series, levels: Sequence[str]) -> Floats:
-    """Each label's place in `levels`, or NaN."""
+    """Give each label's index in `levels`, or NaN if it is not there."""
     return labels.replace_strict(levels, range(len(levels)), default=None, return_dtype=pl.Float64).to_numpy()
 
 
 def indicators(labels: pl.Series, levels: Sequence[str]) -> Floats:
-    """A column for each level but the first. NaN where the label is not one of `levels`."""
+    """Code labels as an indicator column for each level but the first. A label not in `levels` gives NaN."""
     codes = level_codes(labels, levels)[:, None]
     return np.where(np.isnan(codes), np.nan, codes == np.arange(1, len(levels)))
 
 
 def build_design(covariates: Sequence[pl.Series], analysed: Bools, source: str) -> Design:
-    """The intercept, then each covariate: floats as they are, text as indicators."""
+    """Build the design matrix: the intercept, then numeric covariates as they are and text as indicators.
+
+    Levels are those of the `analysed` samples. A covariate that is 1 in all of them is taken for the intercept.
+    """
     blocks, names, origins = [np.ones((analysed.size, 1))], ["intercept"], ["intercept"]
     for covariate in covariates:
         name, seen = covariate.name, covariate.filter(analysed)
@@ -69,16 +75,17 @@ def build_design(covariates: Sequence[pl.Series], analysed: Bools, source: str) 
 
 
 def check_enough_samples(n_samples: int, n_columns: int, source: str, measured: str = "genotypes") -> None:
-    if n_samples < n_columns + _FEWEST_SPARE_SAMPLES:
+    """Stop unless the samples outnumber the fixed effects by enough to estimate a residual variance."""
+    if n_samples < n_columns + _MIN_RESIDUAL_DF:
         raise InputError(
             f"{source}: too few samples: {n_samples} with {measured}, the trait and every covariate, where "
-            f"{n_columns + _FEWEST_SPARE_SAMPLES} are needed for {n_columns} fixed effect{'s' * (n_columns > 1)}. "
+            f"{n_columns + _MIN_RESIDUAL_DF} are needed for {n_columns} fixed effect{'s' * (n_columns > 1)}. "
             "Check the IDs and the missing values, or choose fewer covariates with --covar-names."
         )
 
 
 def check_design(design: Design, trait: str, values: Floats, source: str, measured: str = "genotypes") -> None:
-    """Stop if, in the samples with a value, other columns determine a covariate or the trait."""
+    """Stop if, among the samples with a value, the covariates are collinear or explain the trait exactly."""
     analysed = ~np.isnan(values)
     check_enough_samples(int(analysed.sum()), len(design.names), source, measured)
     # Centring stands for the intercept, and scaling makes the test the same in any units.
@@ -86,13 +93,13 @@ def check_design(design: Design, trait: str, values: Floats, source: str, measur
     columns /= np.abs(columns).max(axis=0)
     columns -= columns.mean(axis=0)
     columns /= np.linalg.norm(columns, axis=0)
-    triangle = np.asarray(np.linalg.qr(columns, mode="r"))
-    determined = np.flatnonzero(np.abs(np.diag(triangle)) < _ROUNDING)
+    r_factor = np.asarray(np.linalg.qr(columns, mode="r"))
+    determined = np.flatnonzero(np.abs(np.diag(r_factor)) < _COLLINEAR)
     if not determined.size:
         return
     first = determined[0]
-    slopes = np.linalg.solve(triangle[:first, :first], triangle[:first, first])
-    involved = np.flatnonzero(np.abs(slopes) > 100 * _ROUNDING)
+    slopes = np.linalg.solve(r_factor[:first, :first], r_factor[:first, first])
+    involved = np.flatnonzero(np.abs(slopes) > 100 * _COLLINEAR)
     others = examples(dict.fromkeys(design.covariates[1 + j] for j in involved), 10)
     if first == columns.shape[1] - 1:
         raise InputError(

@@ -1,4 +1,4 @@
-"""Choosing samples and variants. Nothing is filtered unless asked for, and all that goes is recorded."""
+"""Quality control and selection of samples and variants. Nothing is filtered unless asked for, and all is recorded."""
 
 import re
 from collections.abc import Collection
@@ -24,7 +24,7 @@ _SPAN = re.compile(r"(.+):(\d[\d,]{0,17})(?:-(\d[\d,]{0,17}))?")
 
 @dataclass(frozen=True)
 class Filters:
-    """Applied in this order, so frequencies and missing shares are among what the earlier ones leave."""
+    """The filters on genotypes. They apply in this order, so frequencies and missing rates are of what is left."""
 
     keep: Collection[str] | SampleMatch | None = None
     """IIDs, or a list that was matched to these genotypes' samples."""
@@ -32,7 +32,7 @@ class Filters:
     extract: Collection[str] | pl.Series | None = None
     exclude: Collection[str] | pl.Series | None = None
     regions: Collection[str] = ()
-    """`chr`, a range such as `1-22`, or `chr:from-to`, both ends included. A variant in any is kept."""
+    """Each is `chr`, a range such as `1-22`, or `chr:from-to` with both ends included. Any match is kept."""
     exclude_chr: Collection[str] = ()
     max_sample_missing: float | None = None
     max_variant_missing: float | None = None
@@ -48,6 +48,7 @@ class Filters:
 
 
 def _listed(genotypes: Genotypes, ids: Collection[str] | SampleMatch, option: str) -> SampleMatch:
+    """Match a list of sample IDs to the genotypes, unless that was done already."""
     if isinstance(ids, SampleMatch):
         return ids
     table = pl.DataFrame({"iid": list(ids)}, {"iid": pl.String}).with_columns(fid=pl.lit(None, pl.String))
@@ -67,6 +68,7 @@ def _drop_variants(genotypes: Genotypes, unwanted: Bools, reason: str, hint: str
 
 
 def _by_sample_lists(genotypes: Genotypes, filters: Filters) -> Genotypes:
+    """Apply --keep and --remove."""
     kept = None if filters.keep is None else _listed(genotypes, filters.keep, "--keep")
     removed = None if filters.remove is None else _listed(genotypes, filters.remove, "--remove")
     if kept:
@@ -86,6 +88,7 @@ def _id_styles(ids: pl.Series) -> set[str]:
 
 
 def _by_variant_lists(genotypes: Genotypes, filters: Filters) -> Genotypes:
+    """Apply --extract and --exclude, and report the listed IDs that the genotypes lack."""
     all_ids = genotypes.variants["variant"]
     for option, given in (("--extract", filters.extract), ("--exclude", filters.exclude)):
         if given is None:
@@ -138,7 +141,8 @@ def parse_region(text: str, labels: pl.Series) -> tuple[pl.Series, pl.Expr]:
     raise SettingError(f"--region {text!r}: write CHR or CHR:FROM-TO, with FROM no greater than TO, as in 7:1000-2000.")
 
 
-def _by_place(genotypes: Genotypes, filters: Filters) -> Genotypes:
+def _by_region(genotypes: Genotypes, filters: Filters) -> Genotypes:
+    """Apply --region and --exclude-chr."""
     if not (filters.regions or filters.exclude_chr):
         return genotypes
     labels = genotypes.variants["chrom"].unique(maintain_order=True)
@@ -163,6 +167,7 @@ def _by_place(genotypes: Genotypes, filters: Filters) -> Genotypes:
 
 
 def _missing_per_sample(genotypes: Genotypes, threads: int) -> Ints:
+    """Count each sample's missing calls over all variants."""
     from bayesgen_kernels.genotypes.rows import count_missing
 
     def count(index: Ints) -> Ints:
@@ -172,6 +177,7 @@ def _missing_per_sample(genotypes: Genotypes, threads: int) -> Ints:
 
 
 def _by_calls(genotypes: Genotypes, filters: Filters, threads: int) -> Genotypes:
+    """Apply the limits on missing rates, first of samples and then of variants, and on minor allele frequency."""
     if (limit := filters.max_sample_missing) is not None:
         share = _missing_per_sample(genotypes, threads) / genotypes.n_variants
         genotypes = _drop_samples(genotypes, share > limit + _ROUNDING, f"over --max-sample-missing {limit:g}")
@@ -180,15 +186,18 @@ def _by_calls(genotypes: Genotypes, filters: Filters, threads: int) -> Genotypes
     stats = genotypes.variant_stats(threads)
     frequency = np.minimum(stats.mean, 2 - stats.mean) / 2
     if (limit := filters.max_variant_missing) is not None:
-        gappy = 1 - stats.called / genotypes.n_samples > limit + _ROUNDING
-        genotypes = _drop_variants(genotypes, gappy, f"over --max-variant-missing {limit:g}")
-        frequency = frequency[~gappy]
+        too_missing = 1 - stats.called / genotypes.n_samples > limit + _ROUNDING
+        genotypes = _drop_variants(genotypes, too_missing, f"over --max-variant-missing {limit:g}")
+        frequency = frequency[~too_missing]
     if filters.maf is not None:
         genotypes = _drop_variants(genotypes, frequency < filters.maf - _ROUNDING, f"under --maf {filters.maf:g}")
     return genotypes
 
 
 def filter_genotypes(genotypes: Genotypes, filters: Filters, threads: int = 1) -> Genotypes:
-    """What passes, in its own order, with the rest added to `dropped`. Nothing left is an error."""
+    """Give the genotypes that pass `filters`, in their own order, with all others listed in `dropped`.
+
+    It is an error if no sample or no variant is left.
+    """
     genotypes = _by_variant_lists(_by_sample_lists(genotypes, filters), filters)
-    return _by_calls(_by_place(genotypes, filters), filters, threads)
+    return _by_calls(_by_region(genotypes, filters), filters, threads)

@@ -36,26 +36,31 @@ _BLOCK_BYTES = 4 << 20
 
 @dataclass(frozen=True)
 class VariantStats:
-    """Per variant, in copies of the effect allele."""
+    """For each variant, the number of samples called, and the mean and variance of the effect allele's count."""
 
     called: Ints
     mean: Floats
-    """Over the called samples; 0 where there is none."""
+    """The mean over the called samples, which is twice the allele frequency, or 0 where none is called."""
     variance: Floats
-    """Over all samples, with missing calls at the mean. Exactly 0 for a constant variant."""
+    """The variance over all samples, with missing calls at the mean. It is exactly 0 if monomorphic."""
 
 
 @dataclass(frozen=True)
 class Genotypes:
+    """Tables of samples and variants, and a function that reads the genotypes of any variants on demand.
+
+    Selecting or dropping samples and variants gives a new object and reads nothing.
+    """
+
     samples: pl.DataFrame
     """`SAMPLE_SCHEMA`. `fid` is "0" where the format has none; `sex` and `phenotype` are as typed, or null.
     A `.fam` with more phenotypes adds `phenotype2`, `phenotype3` and so on."""
     variants: pl.DataFrame
     """`VARIANT_SCHEMA`. `variant` is unique."""
     dosages: bool
-    """Which of the two encodings in `bayesgen_kernels.arrays` the rows have."""
+    """Whether rows are dosage bytes, as opposed to 2-bit calls. `bayesgen_kernels.arrays` describes both."""
     read_rows: Callable[[Ints], Bytes]
-    """The C-contiguous rows of the given variants. Safe on threads; the result may be read-only."""
+    """Reads the C-contiguous rows of the given variants. It is thread-safe; the result may be read-only."""
     sources: tuple[Path, ...] = ()
     """The files that were read, the main one first."""
     dropped: pl.DataFrame = field(default_factory=nothing_dropped)
@@ -76,7 +81,7 @@ class Genotypes:
         return self.variants.height
 
     def block_indices(self, size: int | None = None) -> Iterator[Ints]:
-        """Consecutive runs of variants, by default of a few megabytes each."""
+        """Divide the variants into consecutive blocks of `size`, by default of a few megabytes each."""
         size = size or max(1, _BLOCK_BYTES // max(1, row_bytes(self.n_samples, self.dosages)))
         for start in range(0, self.n_variants, size):
             yield np.arange(start, min(start + size, self.n_variants))
@@ -88,10 +93,12 @@ class Genotypes:
         return self.read_rows(index) if self.dosages else widen(self.read_rows(index), self.n_samples)
 
     def take_variants(self, index: Ints) -> "Genotypes":
+        """Select variants by row number, in the order given."""
         read_rows = self.read_rows
         return replace(self, variants=self.variants[index], read_rows=lambda rows: read_rows(index[rows]))
 
     def take_samples(self, index: Ints) -> "Genotypes":
+        """Select samples by row number, in the order given."""
         if np.array_equal(index, np.arange(self.n_samples)):
             return self
         from bayesgen_kernels.genotypes.rows import select_calls
@@ -104,17 +111,19 @@ class Genotypes:
         return replace(self, samples=self.samples[index], read_rows=read_rows, multiallelic=multiallelic)
 
     def drop_variants(self, unwanted: Bools, reason: str, ids: pl.Series | None = None) -> "Genotypes":
-        """`ids` are what to call the variants in `dropped`, if not by their own IDs."""
+        """Remove variants and list them in `dropped`, under `ids` if those are given."""
         if not unwanted.any():
             return self
         lost = dropped_rows("variant", (self.variants["variant"] if ids is None else ids).filter(unwanted), reason)
         return replace(self.take_variants(np.flatnonzero(~unwanted)), dropped=pl.concat([self.dropped, lost]))
 
     def drop_samples(self, unwanted: Bools, reason: str) -> "Genotypes":
+        """Remove samples and list them in `dropped`."""
         lost = dropped_rows("sample", self.samples["iid"].filter(unwanted), reason)
         return replace(self.take_samples(np.flatnonzero(~unwanted)), dropped=pl.concat([self.dropped, lost]))
 
     def variant_stats(self, threads: int = 1) -> VariantStats:
+        """Compute every variant's call count, mean and variance in one pass, from exact integer sums."""
         from bayesgen_kernels.genotypes.rows import tally
 
         def tally_block(index: Ints) -> Ints:
@@ -127,7 +136,7 @@ class Genotypes:
         return VariantStats(called, total / divisor, spread / (divisor * DOSAGE_UNIT * self.n_samples))
 
     def to_array(self) -> Floats:
-        """Allele counts, samples by variants, with NaN for missing: 32 times the packed size."""
+        """Give allele counts as samples by variants, with NaN for missing. This is 32 times the packed size."""
         from bayesgen_kernels.genotypes.rows import unpack_centred
 
         counts = np.empty((self.n_variants, self.n_samples))

@@ -1,4 +1,4 @@
-"""The variation in a sample of sequences, locus by locus."""
+"""Summary statistics of the genetic variation in a sample of sequences, locus by locus."""
 
 from dataclasses import dataclass, field
 
@@ -15,22 +15,27 @@ SUMMARIES = ("segregating_sites", "haplotypes", "diversity", "tajimas_d")
 
 @dataclass(frozen=True)
 class Loci:
+    """The observed data for inference under the coalescent."""
+
     table: pl.DataFrame
-    """A row for each locus: `samples`, and any of `length`, `share` (of it that was observed), `SUMMARIES`, and
-    `sfs_K`, the sites at which K sequences lack the commonest allele."""
+    """A row for each locus.
+
+    It has `samples`, and any of `length`, `share` (the fraction of the length that was observed), `SUMMARIES`, and the
+    folded site frequency spectrum: `sfs_K` counts sites at which K sequences lack the major allele.
+    """
     source: str = "the data"
     bases: tuple[int, ...] = ()
     """Counts of A, C, G and T, where there are whole sequences."""
     changes: tuple[int, ...] = (0, 0)
-    """Sites with just a transition, and with just a transversion."""
+    """The numbers of biallelic sites that differ by a transition, and by a transversion."""
     dropped: pl.DataFrame = field(default_factory=nothing_dropped)
     warnings: tuple[str, ...] = ()
     recombining: bool = False
-    """Recombination adds haplotypes, and leaves the other summaries' means as they are."""
+    """Whether loci may recombine, which adds haplotypes and leaves the other summaries' means unchanged."""
 
 
 def tajima_constants(n: int) -> tuple[float, float, float]:
-    """a1, e1 and e2 of Tajima (1989)."""
+    """Give a1, e1 and e2 of Tajima (1989) for n sequences. With S sites, Var(π - S/a1) = e1 S + e2 S(S - 1)."""
     steps = np.arange(1.0, n)
     a1, a2 = float((1 / steps).sum()), float((1 / steps**2).sum())
     c1 = (n + 1) / (3 * (n - 1)) - 1 / a1
@@ -39,7 +44,10 @@ def tajima_constants(n: int) -> tuple[float, float, float]:
 
 
 def summarise_alleles(alleles: Bytes) -> dict[str, float]:
-    """From sequences by sites, coded 0 to 3. Tajima's D is 0 where it is undefined."""
+    """Compute `SUMMARIES` and the folded spectrum from sequences by sites, coded 0 to 3.
+
+    Diversity is the mean number of pairwise differences over the whole locus. Tajima's D is 0 where it is undefined.
+    """
     n = len(alleles)
     alleles = alleles[:, (alleles != alleles[0]).any(axis=0)]
     counts, sites = np.array([(alleles == allele).sum(axis=0) for allele in range(4)]), alleles.shape[1]
@@ -54,11 +62,12 @@ def summarise_alleles(alleles: Bytes) -> dict[str, float]:
 
 
 def loci_table(rows: list[dict[str, float]]) -> pl.DataFrame:
+    """Join the loci's summaries in a table, with 0 for classes of the spectrum that a locus lacks."""
     return pl.DataFrame(rows, infer_schema_length=None).cast(pl.Float64).fill_null(0)
 
 
 def loci_of(alignments: list[Alignment]) -> Loci:
-    """Each alignment is a locus. Columns with a gap or an unknown base are left out, here and in the simulations."""
+    """Summarise each alignment as a locus. Columns with a gap or unknown base are left out, in the simulations too."""
     rows, dropped, counts, changes = [], [], np.zeros(4, np.int64), np.zeros(2, np.int64)
     for alignment in alignments:
         bases, source = alignment.bases(), alignment.source

@@ -16,13 +16,15 @@ MISSING = -1
 
 @dataclass(frozen=True)
 class Marks:
+    """Read counts, or presence calls, of histone marks at genomic sites such as bins or promoters."""
+
     source: str
     names: tuple[str, ...]
     values: np.ndarray
-    """Marks by sites: read counts, or if `binary`, 0 and 1. `MISSING` where unknown."""
+    """Marks by sites: read counts, or 0 and 1 if `binary`. A missing value is `MISSING`."""
     binary: bool = False
     widths: Floats | None = None
-    """Of the sites. Expected counts are in proportion to them."""
+    """The width of each site, to which its expected counts are proportional."""
     control: Floats | None = None
     """Read counts of an input control."""
     dropped: pl.DataFrame = field(default_factory=nothing_dropped)
@@ -36,7 +38,7 @@ class Marks:
         return self.values.shape[1]
 
     def rows(self, names: Sequence[str], option: str) -> list[int]:
-        """Of the marks that the user named with `option`, in any letter case."""
+        """Find the rows of the marks that the user named with `option`, in any letter case."""
         known = {name.lower(): row for row, name in enumerate(self.names)}
         known |= {name: row for row, name in enumerate(self.names)}
         if absent := [name for name in names if name not in known and name.lower() not in known]:
@@ -46,18 +48,19 @@ class Marks:
         return [known[name] if name in known else known[name.lower()] for name in names]
 
     def keep(self, rows: Sequence[int], reason: str | None = None) -> "Marks":
-        """With a `reason`, the other marks are reported as dropped."""
+        """Select marks by row. With a `reason`, the others are listed in `dropped`."""
         lost = [name for row, name in enumerate(self.names) if reason and row not in rows]
         dropped = pl.concat([self.dropped, dropped_rows("mark", lost, reason or "")])
         names = tuple(self.names[row] for row in rows)
         return replace(self, names=names, values=self.values[list(rows)], dropped=dropped)
 
     def sites(self, wanted: slice | np.ndarray) -> "Marks":
+        """Select sites by a slice, mask or index."""
         widths, control = (None if values is None else values[wanted] for values in (self.widths, self.control))
         return replace(self, values=self.values[:, wanted], widths=widths, control=control)
 
     def with_control(self, name: str) -> "Marks":
-        """Take one of the columns as the control."""
+        """Take the named mark as the input control, and remove it from the marks."""
         (row,) = self.rows([name], "--control")
         if self.values[row].min() < 0:
             raise InputError(f"{self.source}: the control {name!r} has missing counts. Remove those rows.")

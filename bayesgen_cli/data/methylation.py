@@ -17,28 +17,31 @@ from bayesgen_kernels.arrays import Bools, Floats, Ints
 Outcome = TypeVar("Outcome")
 
 MEASURED = "methylation values"
-"""What messages say that the samples have."""
+"""The words for these data in messages about samples."""
 MOST_SAMPLES = 10_000
 PLACE_SCHEMA = pl.Schema({"chrom": pl.String(), "pos": pl.Int64(), "gene": pl.String()})
 _BLOCK_PROBES, _BLOCK_VALUES = 2048, 1 << 22
 _CLIP = 1e-3
+"""Betas are kept this far from 0 and 1 before they become M values, which therefore stay within about ±10."""
 
 
-def count_gaps(gaps: Bools) -> Ints:
-    """In each row. Most have none, and finding those is far quicker than counting."""
-    counts, gapped = np.zeros(len(gaps), np.int64), gaps.any(axis=1)
-    counts[gapped] = gaps[gapped].sum(axis=1)
+def count_missing(missing: Bools) -> Ints:
+    """Count the missing values in each row of a mask. Most rows have none, and finding those first is quicker."""
+    counts, any_missing = np.zeros(len(missing), np.int64), missing.any(axis=1)
+    counts[any_missing] = missing[any_missing].sum(axis=1)
     return counts
 
 
 @dataclass(frozen=True)
 class Methylation:
+    """A matrix of methylation values, probes by samples, that is read on demand."""
+
     name: str
     probes: pl.DataFrame
-    """`probe`, which is unique, and with an annotation `chrom pos gene`."""
+    """The column `probe`, which is unique, and also `chrom pos gene` if there is an annotation."""
     iids: pl.Series
     read: Callable[[Ints], Floats]
-    """For ascending probe numbers, probes by samples. NaN marks a gap."""
+    """Reads the rows of ascending probe numbers, as probes by samples. NaN marks a missing value."""
     scale: str = "beta"
     """`beta`, or `m` for log2(beta / (1 - beta))."""
     phenotypes: pl.DataFrame = field(default_factory=pl.DataFrame)
@@ -56,13 +59,13 @@ class Methylation:
 
     @property
     def samples(self) -> pl.DataFrame:
-        """As `match_samples` takes them."""
+        """The sample IDs as the table that `match_samples` takes."""
         return self.iids.to_frame("iid").select(fid="iid", iid="iid")
 
     def each_block(
         self, work: Callable[[Floats, Ints], Outcome], threads: int = 1, label: str = "Probes"
     ) -> Iterator[Outcome]:
-        """`work(values, probe numbers)` of each block, in order. The blocks are the same for any `threads`."""
+        """Yield `work(values, probe numbers)` for each block of probes. Blocks do not depend on `threads`."""
         size = min(_BLOCK_PROBES, _BLOCK_VALUES // self.n_samples)
         blocks = np.split(np.arange(self.n_probes), range(size, self.n_probes, size))
         with progress(label) as update:
@@ -71,13 +74,16 @@ class Methylation:
                 update(int(index[-1]) + 1, self.n_probes)
                 yield outcome
 
-    def gaps_by_probe(self, threads: int = 1) -> Ints:
-        return np.concatenate(list(self.each_block(lambda values, _: count_gaps(np.isnan(values)), threads)))
+    def missing_by_probe(self, threads: int = 1) -> Ints:
+        """Count each probe's missing values."""
+        return np.concatenate(list(self.each_block(lambda values, _: count_missing(np.isnan(values)), threads)))
 
     def to_array(self) -> Floats:
+        """Read all values, as probes by samples."""
         return self.read(np.arange(self.n_probes))
 
     def take_samples(self, order: Ints) -> "Methylation":
+        """Select samples by column number, in the order given."""
         if np.array_equal(order, np.arange(self.n_samples)):
             return self
         phenotypes = self.phenotypes[order] if self.phenotypes.width else self.phenotypes
@@ -86,34 +92,41 @@ class Methylation:
         )
 
     def drop_samples(self, unwanted: Bools, reason: str, option: str) -> "Methylation":
-        kept = self._noting("sample", self.iids, unwanted, reason, option)
+        """Remove samples and list them in `dropped`. If none is left, the error names `option`."""
+        kept = self._with_dropped("sample", self.iids, unwanted, reason, option)
         return kept.take_samples(np.flatnonzero(~unwanted))
 
     def drop_probes(self, unwanted: Bools, reason: str, option: str) -> "Methylation":
+        """Remove probes and list them in `dropped`. If none is left, the error names `option`."""
         if not unwanted.any():
             return self
         rows = np.flatnonzero(~unwanted)
-        kept = self._noting("probe", self.probes["probe"], unwanted, reason, option)
+        kept = self._with_dropped("probe", self.probes["probe"], unwanted, reason, option)
         return replace(kept, probes=self.probes[rows], read=lambda index: self.read(rows[index]))
 
-    def _noting(self, kind: str, ids: pl.Series, unwanted: Bools, reason: str, option: str) -> "Methylation":
+    def _with_dropped(self, kind: str, ids: pl.Series, unwanted: Bools, reason: str, option: str) -> "Methylation":
         if unwanted.all():
             raise InputError(f"{self.name}: every {kind} is dropped ({reason}). Change {option}.")
         return replace(self, dropped=pl.concat([self.dropped, dropped_rows(kind, ids.filter(unwanted), reason)]))
 
     def without_failed_samples(self, most_missing: float, threads: int = 1) -> "Methylation":
-        """Probes that most samples lack say nothing of a sample, and are not counted."""
+        """Drop samples whose missing rate is over `most_missing`.
+
+        Probes that are missing in most samples say nothing about any one sample, and are not counted.
+        """
 
         def count(values: Floats, _index: Ints) -> tuple[Ints, int]:
-            counts = count_gaps(gaps := np.isnan(values))
-            telling = counts <= self.n_samples / 2
-            return gaps[telling & (counts > 0)].sum(axis=0), int(telling.sum())
+            counts = count_missing(missing := np.isnan(values))
+            informative = counts <= self.n_samples / 2
+            return missing[informative & (counts > 0)].sum(axis=0), int(informative.sum())
 
-        gaps, counted = map(sum, zip(*self.each_block(count, threads), strict=True))
-        failed = np.asarray(gaps) > most_missing * counted
+        missing, counted = map(sum, zip(*self.each_block(count, threads), strict=True))
+        failed = np.asarray(missing) > most_missing * counted
         return self.drop_samples(failed, f"over {most_missing:.0%} of its values are missing", "--max-sample-missing")
 
     def on_scale(self, scale: str) -> "Methylation":
+        """Convert to "beta" or "m" values, as they are read."""
+
         def to_m(index: Ints) -> Floats:
             beta = self.read(index).clip(_CLIP, 1 - _CLIP)
             return np.log2(beta / (1 - beta))
@@ -124,7 +137,7 @@ class Methylation:
         return self if scale == self.scale else replace(self, scale=scale, read=to_m if scale == "m" else to_beta)
 
     def annotated(self, places: pl.DataFrame, source: str) -> "Methylation":
-        """`places` has `probe chrom pos gene`."""
+        """Add each probe's position and gene from `places`, which has `probe chrom pos gene`."""
         rows = find_probes(self.probes["probe"], places["probe"])
         if rows.is_null().all():
             raise InputError(
@@ -136,7 +149,7 @@ class Methylation:
 
 
 def find_probes(probes: pl.Series, among: pl.Series) -> pl.Series:
-    """Each probe's row in `among`, or null. EPIC v2's `cg00000029_TC21` matches `cg00000029` if nothing is closer."""
+    """Find each probe's row in `among`, or null. Without an exact match, EPIC v2's `cg01_TC21` matches `cg01`."""
 
     def with_stems(ids: pl.Series) -> pl.DataFrame:
         return ids.to_frame("id").with_columns(stem=pl.col("id").str.replace(r"_[TB][CO][12]\d+$", ""))
@@ -149,16 +162,18 @@ def find_probes(probes: pl.Series, among: pl.Series) -> pl.Series:
 
 
 def methylation_of(values: Floats, probes: list[str], iids: list[str], scale: str = "beta") -> Methylation:
-    """From an array of probes by samples."""
+    """Wrap an array of probes by samples, with its labels."""
     values = np.asarray(values, np.float64)
     return Methylation("the array", pl.DataFrame({"probe": probes}), pl.Series("iid", iids), values.__getitem__, scale)
 
 
 @dataclass(frozen=True)
 class ReferencePanel:
+    """The mean methylation of purified cell types, from which a sample's cell proportions are estimated."""
+
     name: str
     probes: pl.Series
     cell_types: tuple[str, ...]
     means: Floats
-    """Betas, probes by cell types, with no gaps."""
+    """Betas, probes by cell types, with no missing values."""
     dropped: pl.DataFrame = field(default_factory=nothing_dropped)

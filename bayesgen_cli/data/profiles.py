@@ -12,27 +12,32 @@ MOST_COVARIATES, MOST_LEVELS, MOST_SUBJECTS = 2000, 30, 1_000_000
 
 
 def levels_of(column: pl.Series) -> list[str]:
+    """List the levels of a categorical covariate, in order."""
     assert isinstance(column.dtype, pl.Enum)
     return column.dtype.categories.to_list()
 
 
 @dataclass(frozen=True)
 class Profiles:
+    """Each subject's categorical covariates, which are clustered, and confounders, which are adjusted for."""
+
     source: str
     ids: pl.Series
     answers: pl.DataFrame
-    """An Enum column for each covariate. Null is missing."""
+    """An Enum column for each covariate. Null marks a missing value."""
     confounders: Mapping[str, Floats] = field(default_factory=dict)
-    """Numbers and indicators. NaN is missing."""
+    """Numeric and indicator columns, by name. NaN marks a missing value."""
     exposure: Floats | None = None
-    """Of a count."""
+    """The time or population at risk, for a count outcome."""
     dropped: pl.DataFrame = field(default_factory=nothing_dropped)
 
 
 @dataclass(frozen=True)
 class Response:
+    """The outcome of a profile regression."""
+
     name: str
     kind: str
-    """binary, quantitative or count."""
+    """One of "binary", "quantitative" and "count"."""
     values: Floats
-    """NaN where it, a confounder or the exposure is missing."""
+    """Each subject's outcome, or NaN where it, a confounder or the exposure is missing."""

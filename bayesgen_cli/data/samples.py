@@ -14,17 +14,20 @@ from bayesgen_kernels.arrays import Bools, Ints
 
 @dataclass(frozen=True)
 class SampleMatch:
+    """The correspondence between the genotyped samples and the rows of a table."""
+
     rows: Ints
-    """Per genotyped sample, its row in the table, or -1."""
+    """For each genotyped sample, its row in the table, or -1."""
     unmatched: pl.Series
     """The IIDs of the table's other rows, sorted."""
 
     @property
     def found(self) -> Bools:
+        """Whether each genotyped sample is in the table."""
         return self.rows >= 0
 
     def take(self, column: pl.Series) -> pl.Series:
-        """A column of the table in the genotypes' order, with null for the samples that it lacks."""
+        """Put a column of the table in the genotypes' order, with null for the samples that it lacks."""
         return column.extend_constant(None, 1).gather(np.where(self.found, self.rows, column.len()))
 
     def dropped(self, reason: str, already: pl.DataFrame | None = None) -> pl.DataFrame:
@@ -52,7 +55,7 @@ def _without_case(ids: pl.Series) -> pl.Series:
 
 
 def _as_r_names(ids: pl.Series) -> pl.Series:
-    """As a column heading, `12-A` becomes `X12.A` in R."""
+    """Spell IDs as R does in a column heading, where `12-A` becomes `X12.A`."""
     return ids.str.replace_all(r"[^\w.]", ".").str.replace(r"^(\d)", "X${1}")
 
 
@@ -68,11 +71,14 @@ def _respelled(samples: pl.DataFrame, ids: pl.DataFrame, key: str, source: str, 
     ours = samples[key].drop_nulls().unique(maintain_order=True)
     for change, respell in _RESPELLINGS.items():
         theirs = ids[key].drop_nulls().unique(maintain_order=True)
-        lost, strays = ours.filter(~ours.is_in(theirs.implode())), theirs.filter(~theirs.is_in(ours.implode()))
-        if lost.is_empty() or strays.is_empty():
+        unmatched_ours, unmatched_theirs = (
+            ours.filter(~ours.is_in(theirs.implode())),
+            theirs.filter(~theirs.is_in(ours.implode())),
+        )
+        if unmatched_ours.is_empty() or unmatched_theirs.is_empty():
             break
-        pairs = pl.DataFrame({"stray": strays, "key": respell(strays)}).join(
-            pl.DataFrame({"sample": lost, "key": respell(lost)}), on="key", maintain_order="left"
+        pairs = pl.DataFrame({"stray": unmatched_theirs, "key": respell(unmatched_theirs)}).join(
+            pl.DataFrame({"sample": unmatched_ours, "key": respell(unmatched_ours)}), on="key", maintain_order="left"
         )
         if pairs.is_empty():
             continue
@@ -90,7 +96,7 @@ def _respelled(samples: pl.DataFrame, ids: pl.DataFrame, key: str, source: str, 
 
 
 def _has_families(ids: pl.DataFrame) -> bool:
-    """Files without families fill the column with 0 or with the IID."""
+    """Say whether the FIDs carry information. Files without families fill that column with 0 or the IID."""
     return bool(((ids["fid"] != "0") & (ids["fid"] != ids["iid"])).any())
 
 
@@ -109,7 +115,7 @@ def _refuse_repeats(ids: pl.DataFrame, keys: list[str], source: str, cure: str) 
 
 
 def _hint(samples: pl.DataFrame, ids: pl.DataFrame, measured: str) -> str:
-    """The usual ways in which the same IDs come to be spelled differently."""
+    """Explain a failure to match, if one side has joined FID and IID into a single ID."""
     iid = pl.col("iid")
     joined = pl.concat_str(pl.col("fid").fill_null(iid), iid, separator="_")
     for in_samples, in_table, hint in (

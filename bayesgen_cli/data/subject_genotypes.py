@@ -10,7 +10,11 @@ from bayesgen_kernels.arrays import Floats
 
 
 def counts_by_subject(genotypes: Genotypes, ids: pl.Series, source: str) -> tuple[Floats, pl.Series, pl.DataFrame]:
-    """Allele counts, `ids` by variants, with NaN for missing; the IDs that have no genotypes; and what was dropped."""
+    """Match genotypes to subjects by ID, for analyses of a few variants that start from a table.
+
+    This gives allele counts as `ids` by variants, with NaN for missing; the IDs that have no genotypes; and what was
+    dropped.
+    """
     match = match_samples(genotypes.samples, ids.to_frame("iid").with_columns(fid=pl.lit(None, pl.String)), source)
     counts = np.full((ids.len(), genotypes.n_variants), np.nan)
     counts[match.rows[match.found]] = genotypes.take_samples(np.flatnonzero(match.found)).to_array()

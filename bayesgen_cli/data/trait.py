@@ -13,7 +13,7 @@ _FEWEST_TO_JUDGE_AN_OUTLIER = 50
 
 
 def dominant_record(deviations: Floats) -> tuple[int, float] | None:
-    """Return the row that makes over half of the sum of squares, and its share. NaN marks a missing value."""
+    """Find an outlier that makes over half of the sum of squares, and give its row and share. NaN is skipped."""
     sizes = np.abs(deviations)
     if np.count_nonzero(sizes > 0) < _FEWEST_TO_JUDGE_AN_OUTLIER:
         return None
@@ -24,14 +24,14 @@ def dominant_record(deviations: Floats) -> tuple[int, float] | None:
 
 @dataclass(frozen=True)
 class Trait:
-    """Every array has a row per genotyped sample, in the genotypes' order."""
+    """A phenotype and its fixed effects. Every array has a row for each genotyped sample, in the genotypes' order."""
 
     name: str
     values: Floats
     """NaN where the sample is not analysed. A binary trait is 0 for a control and 1 for a case."""
     binary: bool
     design: Floats
-    """The intercept, then the covariates: of full rank in the analysed samples. NaN marks a gap."""
+    """The intercept, then the covariates, of full rank in the analysed samples. NaN marks a missing value."""
     design_names: tuple[str, ...]
     weights: Floats | None = None
     """A record's residual variance is the common one divided by its weight."""
@@ -42,4 +42,5 @@ class Trait:
 
     @property
     def analysed(self) -> Ints:
+        """The rows of the samples that have the trait and every covariate."""
         return np.flatnonzero(~np.isnan(self.values))

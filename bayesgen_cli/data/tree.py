@@ -1,4 +1,4 @@
-"""A rooted tree."""
+"""A rooted phylogenetic tree."""
 
 import math
 import re
@@ -14,13 +14,13 @@ _PLAIN_NAME = re.compile(r"[^\s()\[\]':;,]+")
 
 @dataclass(frozen=True)
 class Tree:
-    """Children come before their parents, so the root is last."""
+    """A tree as arrays over its nodes. Children come before their parents, so the root is last."""
 
     names: tuple[str, ...]
     parents: Ints
-    """-1 for the root."""
+    """The parent of each node, or -1 for the root."""
     lengths: Floats
-    """Of the branch above each node; NaN where none is given."""
+    """The length of the branch above each node, or NaN where none is given."""
     source: str = "the tree"
 
     @property
@@ -34,8 +34,8 @@ class Tree:
     def children(self, node: int) -> list[int]:
         return np.flatnonzero(self.parents == node).tolist()
 
-    def keeping(self, tips: Collection[str]) -> "Tree":
-        """The tree of these tips, without one-child nodes, and in an order that does not depend on how it was written.
+    def pruned_to(self, tips: Collection[str]) -> "Tree":
+        """Prune the tree to these tips, remove nodes with one child, and put the rest in a canonical order.
 
         An ancestor without a name of its own is named after two tips whose last common ancestor it is.
         """
@@ -69,7 +69,7 @@ class Tree:
         return Tree(tuple(names), parents, lengths[[node for node, _ in order]], self.source)
 
     def newick(self, lengths: Sequence[float] | Floats) -> str:
-        """With these lengths of branches."""
+        """Write the tree in Newick format, with these lengths for the branches above all nodes but the root."""
         inside: list[list[str]] = [[] for _ in range(len(self.names) + 1)]
         for node, (name, length) in enumerate(zip(self.names, [*lengths, math.nan], strict=True)):
             label = name if _PLAIN_NAME.fullmatch(name) else "'" + name.replace("'", "''") + "'"

@@ -26,13 +26,14 @@ def _bytes_of(values: NDArray[Any]) -> memoryview:
 
 
 class BlockHasher:
-    """Takes a dataset's values in order, in pieces of any size."""
+    """Computes a dataset's checksums from its values, which it takes in order, in pieces of any size."""
 
     def __init__(self) -> None:
         self._digests: list[int] = []
         self._block, self._filled = xxh3_64(), 0
 
     def update(self, values: NDArray[Any]) -> None:
+        """Take the next values."""
         rest = _bytes_of(values)
         while rest:
             piece, rest = rest[: BLOCK_BYTES - self._filled], rest[BLOCK_BYTES - self._filled :]
@@ -43,9 +44,11 @@ class BlockHasher:
                 self._block.reset()
 
     def digests(self) -> NDArray[np.uint64]:
+        """Give the checksum of each block so far, including a last partial one."""
         return np.array(self._digests + [self._block.intdigest()] * bool(self._filled), np.uint64)
 
     def attach_to(self, dataset: h5py.Dataset) -> None:
+        """Store the checksums as the dataset's attribute."""
         dataset.attrs["checksums"] = self.digests()
 
 
@@ -56,10 +59,12 @@ def _hashed(values: NDArray[Any]) -> BlockHasher:
 
 
 def has_checksums(dataset: h5py.Dataset) -> bool:
+    """Say whether the store's format version is one that has checksums."""
     return bool(dataset.file.attrs["format_version"] >= _FIRST_VERSION_WITH_CHECKSUMS)
 
 
 def damage(path: str | Path, name: str) -> InputError:
+    """Make the error for a store whose dataset `name` fails its checksum."""
     return InputError(
         f"{path}: the store is damaged in {name}, as after a failed copy or a fault of the disk. "
         "Restore it from a good copy, or make it again."

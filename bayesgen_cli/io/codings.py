@@ -26,8 +26,8 @@ _CONTROL_AND_CASE = (
     ("negative", "positive"),
     ("absent", "present"),
 )
-# Not a label such as `19F`, or a date.
-_SPOILT_NUMBER = "^(?:{})$".format(
+# A number with a unit, a bound or other marks, but not a label such as `19F`, or a date.
+_MALFORMED_NUMBER = "^(?:{})$".format(
     "|".join(
         (
             r"[<>≤≥~$€£]=?\s*-?[\d.,]+",  # <0.1
@@ -47,7 +47,7 @@ def _refuse_likely_codes(
     zero_is_a_value: bool = False,
     is_covariate: bool = False,
 ) -> None:
-    """`cure` is given the codes as `--missing` takes them."""
+    """Stop at values that look like missing-value codes. `cure` gets them as `--missing` takes them."""
     found = likely_codes(values) or (codes_beside_two_levels(values.alias(column)) if is_covariate else [])
     if codes := [code for code in found if code or not zero_is_a_value]:
         is_code = values.is_in(codes)
@@ -100,7 +100,7 @@ def measurements(
 
 
 def labels(table: Table, column: str, missing: Sequence[str] | None) -> pl.Series:
-    """Text, in which a whole number is one label whether it is written `3`, `3.0` or `3e+00`."""
+    """Read a column as text, in which a whole number is one label whether it is written `3`, `3.0` or `3e+00`."""
     cells = table.text(column).str.normalize("NFKC")
     number = cells.str.replace(",", ".", literal=True).cast(pl.Float64, strict=False)
     whole = (number == number.round()) & (number.abs() < 2**53) & cells.str.contains(r"[.,]0+$|[eE][-+]")
@@ -111,10 +111,12 @@ def labels(table: Table, column: str, missing: Sequence[str] | None) -> pl.Serie
 
 
 def has_spoilt_numbers(cells: pl.Series) -> bool:
-    return bool(cells.str.contains(_SPOILT_NUMBER).any())
+    """Say whether any cell is a number with marks that keep it from being read, such as `<0.1` or `45%`."""
+    return bool(cells.str.contains(_MALFORMED_NUMBER).any())
 
 
 def _is_text(table: Table, column: str, cells: pl.Series) -> bool:
+    """Say whether a column holds only labels, with no number among them."""
     present = cells.is_not_null()
     return present.any() and not (present & table.is_number(column)).any() and not has_spoilt_numbers(cells)
 
@@ -131,13 +133,13 @@ def check_spelling(table: Table, cells: pl.Series, otherwise: str = "") -> None:
 
 
 def _are_barcodes(values: pl.Series) -> bool:
-    """Illumina's slides have numbers of 10 to 12 digits, which their samples share. Round ones are amounts or dates."""
+    """Say whether numbers are Illumina slide IDs: 10 to 12 digits, shared by samples, and not all round."""
     long_and_whole = (values.is_between(1e9, 1e12) & (values % 1 == 0)).all()
     return long_and_whole and 2 * values.n_unique() <= values.len() and (values % 100 != 0).any()
 
 
 def covariate(table: Table, column: str, missing: Sequence[str] | None, categorical: bool) -> pl.Series:
-    """Floats for a measurement, text for a factor. A number among text never makes a factor by itself."""
+    """Read a covariate: floats for a measurement, text for a factor. A number among text never makes a factor."""
     if categorical:
         return labels(table, column, missing)
     if table.is_number(column).all() or not _is_text(table, column, cells := labels(table, column, missing)):
@@ -150,7 +152,7 @@ def covariate(table: Table, column: str, missing: Sequence[str] | None, categori
 
 
 def complete_covariate(table: Table, column: str) -> pl.Series:
-    """As `covariate`, for a table that may have no gaps, and so has no --missing or --categorical."""
+    """As `covariate`, for a table that may have no missing value, and has no --missing or --categorical."""
     fill = "Fill it in, or remove the column"
     rescale = f"{fill}; if it is a value, write the column in other units."
     if _is_text(table, column, values := labels(table, column, None)):
@@ -164,6 +166,7 @@ def complete_covariate(table: Table, column: str) -> pl.Series:
 
 
 def _named_cases(place: str, cells: pl.Series, case: str | None) -> pl.Series:
+    """Code a trait of two labels as 1 for a case and 0 for a control."""
     cells = cells.str.to_lowercase()
     levels = cells.drop_nulls().unique().sort().to_list()
     if len(levels) > 2:
@@ -183,7 +186,10 @@ def _named_cases(place: str, cells: pl.Series, case: str | None) -> pl.Series:
 def trait_values(
     table: Table, column: str, missing: Sequence[str] | None, trait_type: str, case: str | None, from_fam: bool
 ) -> tuple[pl.Series, bool]:
-    """Floats, and whether the trait is binary; if so, 1 is a case and 0 a control."""
+    """Read a trait as floats, and say whether it is binary, in which case 1 is a case and 0 a control.
+
+    Codings that could mean two things, such as 0, 1 and 2, are refused unless `trait_type` or `from_fam` settles them.
+    """
     place = f"{table.source}, column {column!r}"
     if case is not None and trait_type == "quantitative":
         raise SettingError("--case is for binary traits. Leave it out, or change --trait-type.")

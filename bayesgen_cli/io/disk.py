@@ -12,7 +12,7 @@ from bayesgen_cli.base.errors import InputError
 from bayesgen_kernels.arrays import Bytes, Ints
 
 Check = Callable[[int, Bytes], None]
-"""Is given each stretch that is read, after its offset from the first row, and stops the run if it is damaged."""
+"""A function of a byte offset from the first row and the bytes read there, which raises if they are damaged."""
 
 _WINDOW_BYTES = 8 << 20
 # Reading through a gap of this size costs about as much as one more system call.
@@ -20,7 +20,7 @@ _GAP_BYTES = 32 << 10
 
 
 class RowFile:
-    """Reads into fresh arrays. A map would count as resident memory, and crash if the file were cut short."""
+    """Reads rows by number into fresh arrays. A memory map would count as resident, and crash on a truncated file."""
 
     def __init__(self, file: IO[bytes], offset: int, width: int, check: Check | None = None) -> None:
         self.name, self.offset, self.width, self.check = file.name, offset, width, check
@@ -28,9 +28,11 @@ class RowFile:
         weakref.finalize(self, os.close, self.descriptor)
 
     def is_in(self, file: IO[bytes]) -> bool:
+        """Say whether the rows lie in this open file."""
         return os.path.sameopenfile(self.descriptor, file.fileno())
 
     def __call__(self, index: Ints) -> Bytes:
+        """Read these rows, with one system call for each run of rows that are near each other."""
         rows = np.empty((len(index), self.width), np.uint8)
         if not rows.size:
             return rows

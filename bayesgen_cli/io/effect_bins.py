@@ -16,7 +16,7 @@ _NAMES = {
 
 
 def read_effect_bins(path: str | Path) -> pl.DataFrame:
-    """`lower upper probability`, in order. A table of `effect probability` gives bins that are points."""
+    """Read sorted bins as `lower upper probability`. A table of `effect probability` gives point masses."""
     table, columns = read_table(path, {name for names in _NAMES.values() for name in names}), {}
     for role, names in _NAMES.items():
         if (column := table.find(*names)) is None:

@@ -13,7 +13,7 @@ _NAMES = ("fragment", "block", "haplotype", "gene", "set")
 
 
 def read_fragments(path: str | Path, variants: pl.Series) -> pl.Series:
-    """For each of `variants`, or null."""
+    """Give the name of the fragment that each of `variants` lies in, or null if the table gives none."""
     known = KnownIds(variants)
     table = read_table(path, (*VARIANT_NAMES, *_NAMES), known)
     key = variant_column(table, variants)

@@ -23,6 +23,7 @@ def _write_column(group: h5py.Group, column: pl.Series) -> None:
 
 
 def write_frame(file: h5py.File, name: str, table: pl.DataFrame) -> None:
+    """Write a table as the group `name`, with checksums. Null text becomes an empty string."""
     group = file.create_group(name)
     for column in table:
         _write_column(group, column)
@@ -40,4 +41,5 @@ def _read_column(group: h5py.Group, name: str, kind: pl.DataType) -> pl.Series:
 
 
 def read_frame(group: h5py.Group, schema: pl.Schema) -> pl.DataFrame:
+    """Read and verify the columns of `schema` from a group."""
     return pl.DataFrame([_read_column(group, name, kind) for name, kind in schema.items()])

@@ -1,4 +1,4 @@
-"""A table of variants' functional scores, which may have gaps."""
+"""A table of variants' functional scores, some of which may be missing."""
 
 from pathlib import Path
 
@@ -25,7 +25,7 @@ def _score_column(table: Table, key: str, name: str | None) -> str:
 
 
 def read_functional_scores(path: str | Path, variants: pl.Series, column: str | None = None) -> pl.DataFrame:
-    """`variant`, which is unique, and `score`, which is at least 0. A row with no score is left out."""
+    """Read the columns `variant`, which is unique, and `score`, at least 0, without the missing scores."""
     known = KnownIds(variants)
     table = read_table(path, (*VARIANT_NAMES, *_SCORE_NAMES, *([column] if column else [])), known)
     key = variant_column(table, variants)

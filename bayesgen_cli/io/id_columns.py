@@ -35,7 +35,7 @@ def count_shared(cells: pl.Series, known: pl.Series) -> int:
 
 
 def _counts_rows(cells: pl.Series) -> bool:
-    """Whether the cells run 1, 2, 3 ... as R numbers rows, or 0, 1, 2 ... as pandas does."""
+    """Say whether the cells run 1, 2, 3 ... as R numbers rows, or 0, 1, 2 ... as pandas does."""
     numbers = cells.cast(pl.Int64, strict=False)
     return not numbers.has_nulls() and numbers[0] in (0, 1) and bool((numbers.diff().drop_nulls() == 1).all())
 
@@ -45,7 +45,7 @@ def _counted_rows_before_sorting(cells: pl.Series) -> bool:
 
 
 def holds_row_numbers(table: Table, column: str) -> bool:
-    """Whether a column is whole numbers under the heading of an export. A subset of rows keeps their old numbers."""
+    """Say whether a column is integers under an export's heading. A subset of rows keeps their old numbers."""
     is_export = (column in table.filler or _ROW_NAME_HEADING.fullmatch(column)) and table.has_header
     return bool(is_export) and not table.cells[column].cast(pl.Int64, strict=False).has_nulls()
 
@@ -72,22 +72,23 @@ class _Candidates:
         return without_number_format(self.table.cells[column])
 
     def shared(self, column: str) -> int:
+        """Count the column's distinct cells that are sample IDs."""
         return count_shared(self.cells(column), self.known)
 
     def could_be_ids(self, column: str) -> bool:
-        """Whether it names each row once, and at least half of the rows or of the samples are matched by it."""
+        """Say whether a column names each row once, and matches half of the rows or of the samples."""
         cells = self.table.cells[column]
         is_key = not cells.has_nulls() and (self.is_list or cells.n_unique() == cells.len())
         return is_key and 2 * self.shared(column) >= min(cells.n_unique(), self.known.len())
 
     def labels_each_row(self, column: str) -> bool:
-        """Whether it is called an ID or is text, and names each row once, though perhaps not as the genotypes do."""
+        """Say whether a column is called an ID or is text, and names each row once, matched or not."""
         cells = self.table.cells[column]
         is_label = column in self.named or not self.table.is_number(column).any()
         return is_label and not cells.has_nulls() and cells.n_unique() == cells.len()
 
     def besides(self, chosen: str) -> list[str]:
-        """The other columns that would match rows to samples differently."""
+        """List the other columns that would match rows to samples differently."""
         others = dict.fromkeys([*self.named, *self.table.columns[:COLUMNS_SEARCHED]])
         return [
             column
@@ -96,10 +97,11 @@ class _Candidates:
             if not (holds_row_numbers(self.table, column) or self.cells(column).equals(self.cells(chosen)))
         ]
 
-    def ambiguous(self, chosen: str, rivals: Sequence[str]) -> InputError:
+    def ambiguous(self, chosen: str, alternatives: Sequence[str]) -> InputError:
+        """Make the error for a table in which the IDs could be in several columns, or in none."""
         table, cure = self.table, "Name the column of sample IDs with --id, or call it IID."
-        shown = [f"{column!r} ({examples(table.cells[column])})" for column in (chosen, *rivals[:2])]
-        if rivals:
+        shown = [f"{column!r} ({examples(table.cells[column])})" for column in (chosen, *alternatives[:2])]
+        if alternatives:
             return InputError(f"{table.source}: the sample IDs could be in {' or in '.join(shown)}. {cure}")
         return InputError(
             f"{table.source}: {shown[0]} looks like row numbers, and no other column holds sample IDs. "
@@ -112,31 +114,31 @@ def _instead_of_row_numbers(found: _Candidates, chosen: str) -> str:
     others, counts_rows = found.besides(chosen), _counts_rows(found.table.cells[chosen])
     if named := [column for column in others if column in found.named and found.shared(column)]:
         return _unless_ambiguous(found, max(named, key=found.shared))
-    rivals = [column for column in others if found.could_be_ids(column)]
-    if found.is_list and len(others) == 1 and (rivals or counts_rows):
+    alternatives = [column for column in others if found.could_be_ids(column)]
+    if found.is_list and len(others) == 1 and (alternatives or counts_rows):
         return others[0]
-    rivals += [
+    alternatives += [
         column
         for column in others
-        if column not in rivals and found.labels_each_row(column) and (counts_rows or column in found.named)
+        if column not in alternatives and found.labels_each_row(column) and (counts_rows or column in found.named)
     ]
-    if rivals or (counts_rows and found.shared(chosen) < found.known.n_unique()):
-        raise found.ambiguous(chosen, rivals)
+    if alternatives or (counts_rows and found.shared(chosen) < found.known.n_unique()):
+        raise found.ambiguous(chosen, alternatives)
     return chosen
 
 
 def _unless_ambiguous(found: _Candidates, chosen: str) -> str:
     """Stop if another column has as good a claim, as `animal` has beside an `id` that only numbers the records."""
     counts_rows, is_named = _counted_rows_before_sorting(found.table.cells[chosen]), chosen in found.named
-    rivals = [
+    alternatives = [
         column
         for column in found.besides(chosen)
         if (counts_rows or column in found.named) and found.could_be_ids(column)
     ]
-    if not is_named and (named := [column for column in rivals if column in found.named]):
+    if not is_named and (named := [column for column in alternatives if column in found.named]):
         return _unless_ambiguous(found, named[0])
-    if rivals and found.table.cells.height > 1:
-        raise found.ambiguous(chosen, rivals)
+    if alternatives and found.table.cells.height > 1:
+        raise found.ambiguous(chosen, alternatives)
     return chosen
 
 

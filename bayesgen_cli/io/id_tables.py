@@ -25,14 +25,16 @@ VARIANT_NAMES = ("variant", "rsid", "snp", "id", "snp_id", "variant_id", "marker
 
 @dataclass(frozen=True)
 class SampleTable:
+    """A table with a row for each sample, and its match to the samples of the data."""
+
     table: Table
     columns: list[str]
-    """Those that hold values, not IDs."""
+    """The columns that hold values, as opposed to IDs."""
     match: SampleMatch
 
 
 def _plink_ids(columns: Sequence[str], iid: str) -> list[str]:
-    """PLINK's further IDs. MAT without PAT is a measurement, such as maturity."""
+    """List PLINK's further ID columns: PAT, MAT and SID. MAT without PAT is a measurement, such as maturity."""
     names = {column.lower(): column for column in columns}
     parents = [names[name] for name in ("pat", "mat") if {"pat", "mat"} <= names.keys()]
     return parents + [column for column in columns[columns.index(iid) + 1 :][:1] if column.lower() == "sid"]
@@ -41,6 +43,7 @@ def _plink_ids(columns: Sequence[str], iid: str) -> list[str]:
 def _read_ids(
     path: str | Path, samples: pl.DataFrame, wanted: Sequence[str] | None, is_list: bool, id_column: str | None
 ) -> tuple[Table, pl.DataFrame, list[str]]:
+    """Read a table, and give it, its `fid iid line`, and the names of its columns of values."""
     id_names = (*FID_NAMES, *IID_NAMES, *filter(None, [id_column]))
     with open_table(path, id_names, set(samples["iid"])) as file:
         columns = file.header.columns
@@ -64,7 +67,7 @@ def read_sample_table(
     measured: str = "genotypes",
     id_column: str | None = None,
 ) -> SampleTable:
-    """A table with a row per sample. `match.take` puts a column of `table` in the order of `samples`.
+    """Read a table with a row for each sample. `match.take` puts any of its columns in the order of `samples`.
 
     Given the names that are `wanted`, a biobank's other thousands of columns are not kept in memory.
     """
@@ -90,7 +93,7 @@ def read_sample_list(
 
 
 class KnownIds:
-    """Repeated look-ups among millions of IDs, without a Python set of them."""
+    """A sorted set of IDs for repeated look-ups, which takes far less memory than a Python set of millions."""
 
     def __init__(self, ids: pl.Series) -> None:
         self._ids = ids.sort()
@@ -99,20 +102,22 @@ class KnownIds:
         return self.holds(pl.Series([cell], dtype=pl.String))[0]
 
     def holds(self, cells: pl.Series) -> pl.Series:
+        """Say which cells are among the IDs."""
         return self._ids.gather(self._ids.search_sorted(cells).clip(0, self._ids.len() - 1)) == cells
 
 
 def other_columns(table: Table, key: str) -> list[str]:
+    """List the columns that hold data, apart from `key`."""
     return [column for column in table.columns if column != key and column not in table.filler]
 
 
 def contradicts_earlier(rows: pl.DataFrame, key: str) -> pl.Series:
-    """The rows that repeat a key with new values."""
+    """Mark the rows that repeat an earlier row's key with other values."""
     return rows.select(pl.struct(pl.all()).is_first_distinct() & ~pl.col(key).is_first_distinct()).to_series()
 
 
 def variant_column(table: Table, variants: pl.Series) -> str:
-    """Of the columns named like variant IDs and the first few, the one that holds most of `variants`."""
+    """Find the column of variant IDs: of those so named, or else the first three, the one that matches most."""
     named = [column for name in VARIANT_NAMES if (column := table.find(name))]
     candidates = list(dict.fromkeys(named or table.columns[:3]))
     if len(candidates) == 1:

@@ -15,7 +15,7 @@ _NAMES = {
 
 
 def read_intervals(path: str | Path) -> pl.DataFrame:
-    """Columns `chrom start stop`: the 1-based positions after `start`, up to and including `stop`."""
+    """Read the columns `chrom start stop`. An interval holds the 1-based positions after `start`, to `stop`."""
     with open_table(path, [name for names in _NAMES.values() for name in names[:3]]) as file:
         header = file.header
         named = [column for names in _NAMES.values() if (column := header.find(*names))]

@@ -1,4 +1,4 @@
-"""Numbers that stand for a missing value: those that the user names, and those that give themselves away."""
+"""Numbers that stand for a missing value: those that the user names, and those that stand out from their column."""
 
 import re
 from collections.abc import Iterable, Sequence
@@ -12,25 +12,33 @@ from bayesgen_kernels.arrays import Floats, Ints
 
 PLINK_MISSING = -9
 QUESTIONNAIRE_CODES = frozenset({-818, -121, -99, -10, -8, -7, -3, -2, -1, 7, 8, 9, 77, 88, 98, 99})
+"""Common codes for refused, not known and not applicable, including the UK Biobank's negative ones."""
 _NINES = re.compile(r"-9|-?9{2,}(\.9+)?")
 _SURVEY_CODE = re.compile(r"9+[678]|7{2,}|8{2,}|-(7{2,}|8{2,}|9+[678])")
-"""For refused, not known and not applicable, as in NHANES and SPSS files."""
+"""Codes for refused, not known and not applicable, as in NHANES and SPSS files."""
 _MOST_CODES = 8
-"""At either end of a column. The UK Biobank's fields have up to about this many."""
+"""The most codes at either end of a column. The UK Biobank's fields have up to about this many."""
 _FEWEST_VALUES_OF_A_MEASUREMENT = 10
 """With fewer distinct values, a column may be doses or scores, which are often unevenly spaced."""
-_FAR_IN_SDS, _FAR_IN_SDS_IF_ALONE = 1, 4
-"""The empty stretch between a code and the other values. In a normal sample of 100, the stretch before the most
-extreme value averages 0.36 SD, and a measurement is seldom both extreme and a round number, let alone twice."""
+_FAR_IN_SDS = 1
+"""A repeated code must be this many SDs from the other values.
+
+In a normal sample of 100, the most extreme value is on average 0.36 SD beyond the next, and is seldom also a round
+number.
+"""
+_FAR_IN_SDS_IF_ALONE = 4
+"""A code that occurs once must be this many SDs away."""
 _FAR_IN_STEPS = 3
-"""The stretch must also span more than this many of the column's usual steps, so that a count may skip a value."""
+"""That distance must also be over this many of the column's usual steps, so that a count may skip a value."""
 _FAR_IN_RANGES = 3
 """A repeated whole number that is this many ranges from the rest is a code whatever its digits, as 65535 is."""
 _FEWEST_IN_A_SPIKE = 5
-"""In a smooth tail, the chance that a value occurs this often and the next one inward never does is under 1 in 32."""
+"""In a smooth tail, a value occurs this often and the next one inward never in under 1 case in 32."""
 _LARGEST_SHARE_OF_CODES = 0.2
+"""Beside two levels, a value that is commoner than this is a third level and not a code."""
 _CODES_OF_ESTIMATES = [-9.0, *(sign * (10.0**digits - 1) for digits in range(2, 7) for sign in (-1, 1))]
 _NEAR_A_CODE = 0.15
+"""Estimates within this relative distance of a code show that it could be a real value."""
 
 
 def codes_for(column: str, missing: Sequence[str] | None) -> Sequence[str] | None:
@@ -70,9 +78,9 @@ def _codes_at_one_end(levels: Floats, counts: Ints) -> Floats:
         levels, counts = levels[:-1], counts[:-1]
     for cut in range(min(_MOST_CODES, levels.size - 2), 0, -1):
         outer, inner, repeated = levels[:cut], levels[cut:], counts[:cut].sum() > 1
-        stretch, low, high = abs(inner[0] - outer[-1]), inner.min(), inner.max()
+        separation, low, high = abs(inner[0] - outer[-1]), inner.min(), inner.max()
         nines = [bool(_NINES.fullmatch(_text(value))) for value in outer]
-        if all(nines) and stretch > (1 if repeated else _FAR_IN_RANGES) * (high - low):
+        if all(nines) and separation > (1 if repeated else _FAR_IN_RANGES) * (high - low):
             return outer
         if inner.size < _FEWEST_VALUES_OF_A_MEASUREMENT:
             is_scale = inner.size > 2 and (np.abs(np.diff(inner)) == 1).all()
@@ -80,10 +88,10 @@ def _codes_at_one_end(levels: Floats, counts: Ints) -> Floats:
                 (9 in outer and value in (7, 8)) or value == 9 or _SURVEY_CODE.fullmatch(_text(value))
                 for value in outer
             )
-            if is_scale and are_codes and stretch >= _FAR_IN_STEPS and counts[:cut].sum() >= _FEWEST_IN_A_SPIKE:
+            if is_scale and are_codes and separation >= _FAR_IN_STEPS and counts[:cut].sum() >= _FEWEST_IN_A_SPIKE:
                 return outer
             continue
-        if cut == 1 and repeated and outer[0] % 1 == 0 and stretch > _FAR_IN_RANGES * (high - low):
+        if cut == 1 and repeated and outer[0] % 1 == 0 and separation > _FAR_IN_RANGES * (high - low):
             return outer
         # Among fractions, no whole number recurs by chance.
         spikes = (counts[:cut] >= _FEWEST_IN_A_SPIKE) & (np.mean(inner % 1 != 0) > 0.5)
@@ -98,7 +106,7 @@ def _codes_at_one_end(levels: Floats, counts: Ints) -> Floats:
         scaled = (inner - low) / (high - low)  # Huge values would overflow when squared.
         sd = (high - low) * np.sqrt(np.cov(scaled, fweights=counts[cut:], ddof=0))
         far = sd * (_FAR_IN_SDS if repeated else _FAR_IN_SDS_IF_ALONE)
-        if stretch > max(far, _FAR_IN_STEPS * np.median(np.abs(np.diff(inner)))):
+        if separation > max(far, _FAR_IN_STEPS * np.median(np.abs(np.diff(inner)))):
             return outer
     return levels[:0]
 

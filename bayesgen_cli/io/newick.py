@@ -12,12 +12,13 @@ from bayesgen_cli.io.text import open_text
 
 _QUOTED_OR_COMMENT = re.compile(r"('(?:[^']|'')*'|\[[^\]]*\])")
 _APOSTROPHE = "\ue000"
-"""Stands in for one within a name, which Biopython loses at the name's start."""
+"""A stand-in for an apostrophe within a name, which Biopython would lose at the name's start."""
 _MISSING_COMMA = re.compile(r"[^(;]{0,20}[^(,;]\(|:[^,():;]*:")
 _LENGTH = re.compile(r":(?![+-]?\d*\.?\d+([eE][+-]?\d+)?([,);]|$))([^,);]*)")
 
 
 def parse_newick(text: str, source: str) -> Tree:
+    """Parse one tree. Comments and support values are ignored, and every tip must have its own name."""
     from Bio.Phylo.NewickIO import NewickError, Parser
 
     # Biopython passes over what it cannot read, so spaces go first and the lengths are checked here.
@@ -55,11 +56,12 @@ def parse_newick(text: str, source: str) -> Tree:
 
 
 def is_written_out(tree: str | Path) -> bool:
+    """Say whether this is a tree's own text, as opposed to a file's name."""
     return str(tree).lstrip().startswith("(")
 
 
 def read_tree(tree: str | Path) -> Tree:
-    """From a file, or from the text itself if it starts with a bracket."""
+    """Read a tree from a file, or from the text itself if that starts with a bracket."""
     if is_written_out(tree):
         return parse_newick(str(tree), "--tree")
     with open_text(tree) as text:

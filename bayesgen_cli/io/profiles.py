@@ -23,14 +23,18 @@ from bayesgen_cli.io.table import Table, read_table
 from bayesgen_kernels.arrays import Bools, Floats
 
 _MOST_CODES = 12
-"""A column of more distinct numbers is an amount."""
+"""A column with more distinct numbers than this is continuous, and not categorical."""
 _MEASURED = "profiles"
 _SUMS = ("total", "totals", "grand total", "sum", "mean", "average")
 
 
 @dataclass(frozen=True)
 class Columns:
-    """The options of the same names."""
+    """The role of each column of the table, by the names of the `profile` options.
+
+    `covariates` are clustered, and are by default all columns with no other role. `confounders` have one effect in all
+    clusters. `bins` cuts continuous covariates into so many groups of equal size.
+    """
 
     outcome: str
     covariates: Sequence[str] = ()
@@ -85,6 +89,7 @@ def _by_id(table: Table, given: Columns, genotypes: Genotypes | None) -> tuple[T
 
 
 def _in_bins(values: pl.Series, edges: Floats) -> pl.Series:
+    """Turn numbers into an ordered category for each interval between `edges`."""
     cuts = [f"{edge:.10g}" for edge in edges]
     names = [f"<={cuts[0]}", *(f"({low},{high}]" for low, high in pairwise(cuts)), f">{cuts[-1]}"]
     places = pl.Series(edges.searchsorted(values.to_numpy())).set(values.is_null(), None)
@@ -96,23 +101,24 @@ def _with_levels(cells: pl.Series) -> pl.Series:
 
 
 def _answers(table: Table, column: str, given: Columns, edges: dict[str, Floats]) -> pl.Series:
+    """Read a covariate as categories. A continuous one is binned if that was asked for, and its `edges` recorded."""
     cells = codings.labels(table, column, given.missing)
     n_levels, n_given = cells.drop_nulls().n_unique(), cells.count()
     declared = column in map(table.find, given.categorical)
-    amounts = n_levels > _MOST_CODES and not declared and table.is_number(column).filter(cells.is_not_null()).all()
-    if amounts and given.bins:
+    continuous = n_levels > _MOST_CODES and not declared and table.is_number(column).filter(cells.is_not_null()).all()
+    if continuous and given.bins:
         values = codings.measurements(table, column, given.missing)
         shares = np.arange(1, given.bins) / given.bins
         edges[column] = np.unique(np.quantile(values.drop_nulls(), shares, method="inverted_cdf"))
         return _in_bins(values, edges[column])
-    if amounts or n_levels > MOST_LEVELS or n_levels == n_given > _MOST_CODES:
+    if continuous or n_levels > MOST_LEVELS or n_levels == n_given > _MOST_CODES:
         what = "a level for each subject" if n_levels == n_given else f"{n_levels:,} levels"
-        cure = "Cut it into groups with --bins, name it in --confounders," if amounts else "Merge them,"
+        cure = "Cut it into groups with --bins, name it in --confounders," if continuous else "Merge them,"
         raise InputError(
             f"{table.source}: the covariate {column!r} has {what} ({examples(cells.drop_nulls().unique().sort())}), "
             f"and a profile is made of categories. {cure} or leave it out with --ignore."
             + " If the numbers are labels, give --categorical."
-            * (amounts and n_levels <= MOST_LEVELS)
+            * (continuous and n_levels <= MOST_LEVELS)
         )
     if not declared:
         codings.check_spelling(table, cells, f", or give --categorical {column} if they are different")
@@ -120,7 +126,7 @@ def _answers(table: Table, column: str, given: Columns, edges: dict[str, Floats]
 
 
 def _genotype_answers(genotypes: Genotypes, ids: pl.Series, source: str) -> tuple[list[pl.Series], pl.DataFrame]:
-    """Dosages are rounded. A subject with no genotypes has gaps."""
+    """Give each variant as a categorical covariate. Dosages are rounded, and the ungenotyped are missing."""
     counts, untyped, dropped = counts_by_subject(genotypes, ids, source)
     columns, variants = [], genotypes.variants.select("variant", "effect_allele", "other_allele").rows()
     for (name, effect, other), copies in zip(variants, counts.round().T, strict=True):
@@ -133,6 +139,7 @@ def _genotype_answers(genotypes: Genotypes, ids: pl.Series, source: str) -> tupl
 
 
 def _outcome(table: Table, column: str, given: Columns) -> tuple[Floats, str]:
+    """Read the outcome, and decide whether it is binary, quantitative or a count."""
     kind = given.trait_type
     if given.exposure is not None:
         if kind not in ("auto", "count"):
@@ -158,7 +165,7 @@ def _exposure(table: Table, given: Columns) -> Floats | None:
 
 
 def _roles(table: Table, keys: list[str], given: Columns) -> tuple[str, list[str], list[str]]:
-    """The outcome, the confounders and the covariates."""
+    """Give the columns of the outcome, the confounders and the covariates. No column may have two roles."""
     named = {
         option: list(dict.fromkeys(table.require(name, option) for name in names))
         for option, names in (
@@ -180,12 +187,14 @@ def _roles(table: Table, keys: list[str], given: Columns) -> tuple[str, list[str
     return named["--outcome"][0], named["--confounders"], named["--covariates"] or rest
 
 
-def _usable(table: Table, name: str, values: Floats, gaps: dict[str, Bools], ids: pl.Series) -> list[pl.DataFrame]:
-    """Blanks the outcomes that cannot be used, and lists them."""
+def _usable(
+    table: Table, name: str, values: Floats, missing_by_reason: dict[str, Bools], ids: pl.Series
+) -> list[pl.DataFrame]:
+    """Set to NaN the outcomes of subjects with anything in `missing_by_reason` missing, and list them as dropped."""
     dropped, used = [], np.ones(values.size, bool)
-    for reason, gap in gaps.items():
-        dropped.append(dropped_rows("outcome", ids.filter(gap & used), f"{reason}, so only the profile is used"))
-        used &= ~gap
+    for reason, is_missing in missing_by_reason.items():
+        dropped.append(dropped_rows("outcome", ids.filter(is_missing & used), f"{reason}, so only the profile is used"))
+        used &= ~is_missing
     values[~used] = np.nan
     if np.unique(values[used]).size < 2:
         raise InputError(
@@ -198,7 +207,10 @@ def _usable(table: Table, name: str, values: Floats, gaps: dict[str, Bools], ids
 def read_profiles(
     path: str | Path, given: Columns, genotypes: Genotypes | None = None, predict: str | Path | None = None
 ) -> tuple[Profiles, Response, Profiles | None]:
-    """The subjects, their outcome, and those to `predict` in the same coding. Variants join the covariates."""
+    """Read the subjects' profiles and outcome, and any subjects to `predict`, in the same coding.
+
+    The variants of `genotypes` join the covariates.
+    """
     table, ids, keys = _by_id(read_table(path, [given.outcome]), given, genotypes)
     listed, unlisted = listed_subjects(ids, given.keep, given.remove, genotypes, table.source)
     table, ids = table.filter(listed), ids.filter(listed)
@@ -222,9 +234,11 @@ def read_profiles(
     (values, kind), exposure = _outcome(table, name, given), _exposure(table, given)
     factors = [table.find(factor) for factor in given.categorical]
     confounders = [codings.covariate(table, column, given.missing, column in factors) for column in adjusted_for]
-    gaps = {"missing": np.isnan(values)} | {f"no {own.name}": own.is_null().to_numpy() for own in confounders}
+    missing_by_reason = {"missing": np.isnan(values)} | {
+        f"no {own.name}": own.is_null().to_numpy() for own in confounders
+    }
     dropped = _usable(
-        table, name, values, gaps | ({} if exposure is None else {"no exposure": np.isnan(exposure)}), ids
+        table, name, values, missing_by_reason | ({} if exposure is None else {"no exposure": np.isnan(exposure)}), ids
     )
     design = build_design(confounders, used := ~np.isnan(values), table.source)
     check_design(design, name, values, table.source, _MEASURED)
@@ -239,6 +253,7 @@ def read_profiles(
 
 
 def _known_labels(table: Table, column: str, levels: Sequence[str], given: Columns) -> pl.Series:
+    """Read a column whose labels must all be among the fitted `levels`."""
     cells = codings.labels(table, column, given.missing)
     table.refuse(column, ~cells.is_in(levels), f"is none of the fitted levels, {examples(levels, 8)}. Correct it.")
     return cells
@@ -252,6 +267,7 @@ def _read_new(
     confounders: Sequence[pl.Series],
     genotypes: Genotypes | None,
 ) -> Profiles:
+    """Read the subjects to predict, with the levels, bins and confounders of the `fitted` ones."""
     roles = replace(given, covariates=fitted.answers.columns)
     table, ids, _ = _by_id(read_table(path, fitted.answers.columns), roles, genotypes)
     found = {own.name: own for own in _genotype_answers(genotypes, ids, table.source)[0]} if genotypes else {}

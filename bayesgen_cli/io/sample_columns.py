@@ -17,7 +17,7 @@ from bayesgen_kernels.arrays import Floats
 
 COLUMNS_SHOWN = 40
 _MOST_WEIGHT = 10_000
-"""In median weights. The samplers' precision is tested up to this."""
+"""The largest record weight, as a multiple of the median. The samplers' precision is tested up to this."""
 
 
 def sheet_of_fam(genotypes: Genotypes) -> SampleTable:
@@ -37,6 +37,7 @@ def fam_column(name: str | None) -> str:
 
 
 def sheet_of_phenotypes(methylation: Methylation) -> SampleTable:
+    """Present the sample characteristics that came with methylation values as a table."""
     cells = methylation.phenotypes
     if not cells.width:
         raise InputError(f"{methylation.name}: the values carry no phenotype. Give a table of traits with --pheno.")
@@ -58,6 +59,7 @@ def sheet_with(sheets: Sequence[SampleTable], name: str, option: str) -> tuple[S
 
 
 def trait_column(sheet: SampleTable, trait: str | None, other_uses: Sequence[str]) -> str:
+    """Find the trait's column: the one named, or else the only one that has no other use."""
     if trait is not None:
         return sheet_with([sheet], trait, "--trait")[1]
     taken = {sheet.table.find(name) for name in other_uses}
@@ -71,6 +73,7 @@ def trait_column(sheet: SampleTable, trait: str | None, other_uses: Sequence[str
 
 
 def weights_in(sheet: SampleTable, column: str, missing: Sequence[str] | None) -> Floats:
+    """Read record weights in the order of the samples, with NaN where there is none."""
     weights = codings.measurements(sheet.table, column, missing, zero_is_a_value=True)
     sheet.table.refuse(column, weights < 0, "is a negative weight. Write NA to leave the record out.")
     if typical := weights.filter(weights > 0).median():
@@ -80,7 +83,7 @@ def weights_in(sheet: SampleTable, column: str, missing: Sequence[str] | None) -
 
 
 def _add_covariate(found: dict[str, pl.Series], covariate: pl.Series, sheet: SampleTable) -> None:
-    """Two tables may both have a column, such as sex. It is one covariate if they agree."""
+    """Add a covariate. A column that two tables both have, such as sex, is one covariate if they agree."""
     name = covariate.name
     if name in found and name in sheet.table.unnamed:
         name = f"{Path(sheet.table.source).name}:{name}"

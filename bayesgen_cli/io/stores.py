@@ -27,7 +27,10 @@ def check_store(kind: Format, out: str | Path, inputs: Iterable[str | Path], *ta
 
 @contextmanager
 def staged_store(out: str | Path) -> Iterator[tuple[Path, dict[str, pl.DataFrame]]]:
-    """Yields where to write, and a place for the tables that go beside it. An empty one removes an earlier run's."""
+    """Yield a temporary path for a store, and a dict for the tables beside it, and rename all into place at the end.
+
+    An empty table removes the one that an earlier run left.
+    """
     beside: dict[str, pl.DataFrame] = {}
     with staging() as stage:
         yield stage(Path(out)), beside

@@ -18,7 +18,7 @@ from bayesgen_cli.base.errors import InputError, examples, source_name
 from bayesgen_cli.io.formulas import unescape_formulas, unescaped
 from bayesgen_cli.io.patterns import matching_files
 from bayesgen_cli.io.table_cells import Table
-from bayesgen_cli.io.table_layout import SPACES, Layout, find_layout, is_comment, plain_name
+from bayesgen_cli.io.table_layout import SPACES, TableLayout, find_layout, is_comment, plain_name
 from bayesgen_cli.io.text import open_text
 
 __all__ = ["Table", "TableFile", "open_table", "read_table"]
@@ -55,7 +55,7 @@ class TableFile:
         layout = find_layout(lines, {plain_name(name) for name in names}, known_ids)
         if layout is None:
             raise InputError(f"{source}: the file is empty. Check the step that made it.")
-        self._layout: Layout = layout
+        self._layout: TableLayout = layout
         self._header_line = lines[layout.start] if layout.header else None
         self._lines_before = lines_above + layout.start + bool(layout.header)
         self._first_rows = "".join(lines[self._lines_before - lines_above :])
@@ -88,6 +88,7 @@ class TableFile:
         return line
 
     def _first_lines(self) -> list[str]:
+        """Read enough lines to find the layout."""
         lines: list[str] = []
         rows = characters = 0
         while (rows < 5 or (rows < _LAYOUT_LINES and characters < _LAYOUT_CHARACTERS)) and (line := self._line()):
@@ -97,7 +98,7 @@ class TableFile:
         return lines
 
     def _texts(self, size: int) -> Iterator[str]:
-        """Runs of whole rows."""
+        """Yield runs of whole rows. A quoted cell may span lines."""
         start = self._first_rows
         while text := start + self._stream.read(_BLOCK_CHARACTERS * size) + self._line():
             start = ""
@@ -112,7 +113,7 @@ class TableFile:
     def blocks(
         self, columns: Sequence[str] | None = None, numeric: Collection[str] = (), size: int = 1
     ) -> Iterator[Table]:
-        """A few megabytes at a time, so that a long table's text can become numbers as it is read.
+        """Yield the rows a few megabytes at a time, so that a long table's text can become numbers as it is read.
 
         The `numeric` columns come as floats for as long as their cells are plain numbers, which is quicker.
         `size` makes blocks that many times larger, since each costs something per column.
@@ -143,10 +144,11 @@ class TableFile:
                     yield replace(block, cells=block.cells[[names[i] for i in wanted]])
 
     def read(self, columns: Sequence[str] | None = None) -> Table:
+        """Read all the rows of these columns, or of every column."""
         return Table.concat(list(self.blocks(columns)))
 
     def _parse_regular(self, text: str, wanted: list[int], floats: set[int]) -> pl.DataFrame | None:
-        """The quick way, for text in which every line is a whole row. None for any other.
+        """Parse text quickly with polars if every line is a whole row, and else give None.
 
         `floats` is emptied once one of its columns has a word.
         """
@@ -212,6 +214,7 @@ class TableFile:
         return pl.DataFrame(rows, schema, orient="row"), pl.Series(lines, dtype=pl.UInt32)
 
     def _ragged(self, line: int, cells: list[str]) -> InputError:
+        """Make the error for a row with the wrong number of cells."""
         width = self._layout.width
         shown = self._layout.separator.join(chain(cells[:6], ["..."] * (len(cells) > 6)))[:80]
         cure = (
@@ -226,7 +229,7 @@ class TableFile:
 
 
 def _single_spaced(text: str) -> bytes:
-    """One space between cells, and none at either end of a line."""
+    """Leave one space between cells, and none at either end of a line."""
     codes = np.frombuffer(text.replace("\t", " ").encode(), np.uint8)
     is_space = codes == ord(" ")
     follows_break = np.concatenate([[True], (is_space | (codes == _NEWLINE))[:-1]])
@@ -236,10 +239,10 @@ def _single_spaced(text: str) -> bytes:
 
 @contextmanager
 def open_table(path: str | Path, names: Collection[str] = (), known_ids: Container[str] = ()) -> Iterator[TableFile]:
-    """A line with any of `names` can be the header, and a line that starts with one of `known_ids` cannot.
+    """Open a text table, finding its separator and header. A pattern such as `chr{1..22}.tsv` is one table.
 
-    Without either clue, the first full line is the header unless it holds a number. A pattern, such as
-    `chr{1..22}.tsv`, is one table in several files.
+    A line with any of `names` can be the header, and a line that starts with one of `known_ids` cannot. Without either
+    clue, the first full line is the header unless it holds a number.
     """
     first, *later = matching_files(str(path))
     with open_text(first) as stream:
@@ -247,6 +250,6 @@ def open_table(path: str | Path, names: Collection[str] = (), known_ids: Contain
 
 
 def read_table(path: str | Path, names: Collection[str] = (), known_ids: Container[str] = ()) -> Table:
-    """The whole table. `open_table` picks columns, and reads in blocks."""
+    """Read a whole table, as `open_table` opens it."""
     with open_table(path, names, known_ids) as file:
         return file.read()

@@ -19,17 +19,19 @@ def _with_decimal_points(cells: pl.Series) -> pl.Series:
 
 
 def _may_be_missing(cells: pl.Series) -> bool:
-    """Quick for long IDs, and for labels that take few values."""
+    """Say whether any cell is a word for missing. This is quick for long IDs, and for labels with few values."""
     short = cells.filter(cells.str.len_bytes() <= _LONGEST_MISSING_WORD)
     return short.unique().str.to_lowercase().is_in(MISSING_WORDS).any()
 
 
 @dataclass(frozen=True)
 class Table:
+    """Rows of a text table, with the file and line of each, so that an error can point to a cell."""
+
     source: str
     """The file's name, for messages."""
     cells: pl.DataFrame
-    """Text without surrounding spaces; null where empty. A column that was asked for as numeric may be floats."""
+    """Text without surrounding spaces, or null where empty. A column that was asked for as numeric may be floats."""
     lines: pl.Series
     """Each row's line in the file, from 1."""
     unnamed: frozenset[str]
@@ -59,20 +61,22 @@ class Table:
 
     @property
     def filler(self) -> set[str]:
-        """Unnamed columns that hold no data: empty ones, and the row numbers that R and pandas write."""
+        """The unnamed columns that hold no data: empty ones, and the row numbers that R and pandas write."""
         empty = {column for column in self.unnamed & set(self.columns) if self.cells[column].is_null().all()}
         return empty | (self.unnamed & {"column1"} if self.has_header else set())
 
     def filter(self, wanted: pl.Series) -> "Table":
+        """Select rows by a mask."""
         files = None if self.files is None else self.files.filter(wanted)
         return replace(self, cells=self.cells.filter(wanted), lines=self.lines.filter(wanted), files=files)
 
     def take(self, rows: pl.Series) -> "Table":
+        """Select rows by number."""
         files = None if self.files is None else self.files[rows]
         return replace(self, cells=self.cells[rows], lines=self.lines[rows], files=files)
 
     def find(self, *names: str) -> str | None:
-        """The column with the first of `names` that is present, in any letter case."""
+        """Find the column with the first of `names` that is present, ignoring letter case and word breaks."""
         for name in names:
             if name in self.columns:
                 return name
@@ -84,7 +88,7 @@ class Table:
         return None
 
     def require(self, name: str, option: str) -> str:
-        """The column that the user named with `option`."""
+        """Find the column that the user named with `option`, and stop if there is none."""
         if (column := self.find(name)) is None:
             raise InputError(
                 f"{self.source}: there is no column {name!r}. "
@@ -101,7 +105,7 @@ class Table:
             raise InputError(f"{place}: {str(self.cells[column][row] or '')[:60]!r} {problem}")
 
     def text(self, column: str, missing: Collection[str] = ()) -> pl.Series:
-        """Null for `NA` and its like, and for the codes in `missing`."""
+        """Give a column as text, with null for `NA` and its like, and for the codes in `missing`."""
         cells = self.cells[column]
         words = [*MISSING_WORDS, *(code.lower() for code in missing)]
         if not missing and not _may_be_missing(cells):
@@ -109,12 +113,16 @@ class Table:
         return cells.set(cells.str.to_lowercase().is_in(words).fill_null(False), None)
 
     def is_number(self, column: str) -> pl.Series:
+        """Mark the cells that are numbers, with a decimal point or comma."""
         return _with_decimal_points(self.cells[column]).is_not_nan().fill_null(False)
 
     def numbers(
         self, column: str, missing: Collection[str] = (), cure: str = "Correct it, or write NA.", finite: bool = True
     ) -> pl.Series:
-        """Floats, with null for missing. A numeric code in `missing` matches however it is spelled."""
+        """Give a column as floats, with null for missing, and stop at any other text.
+
+        A numeric code in `missing` matches however it is spelled. `cure` ends the error's message.
+        """
         cells = self.cells[column]
         values = cells.cast(pl.Float64, strict=False)
         if values.null_count() > cells.null_count():
@@ -134,6 +142,7 @@ class Table:
         return values
 
     def whole_numbers(self, column: str) -> pl.Series:
+        """Give a column as integers, with null for missing, and stop at any fraction."""
         cells = self.cells[column]
         quick = cells.cast(pl.Int64, strict=False)
         if quick.null_count() == cells.null_count() and (cells.dtype == pl.String or (quick == cells).all()):
@@ -164,6 +173,7 @@ class Table:
             )
 
     def _check_decimal_commas(self, column: str, cells: pl.Series) -> None:
+        """Stop unless a column's commas can only be decimal commas."""
         has_comma = cells.str.contains(",", literal=True)
         certain = self.separator == ";" or (has_comma & ~cells.str.contains(_MAYBE_THOUSANDS)).any()
         if not certain or cells.str.contains(".", literal=True).any():

@@ -8,9 +8,9 @@ from contextlib import suppress
 from dataclasses import dataclass
 
 SPACES = " "
-"""As a separator: any run of spaces and tabs."""
+"""The separator that stands for any run of spaces and tabs."""
 MISSING_WORDS = frozenset({"", ".", "na", "nan", "-nan", "n/a", "#na", "#n/a", "<na>", "null"})
-"""In lower case."""
+"""The cells that mean a missing value, in lower case."""
 
 _SPREADSHEET_ERROR = re.compile(r"#(DIV/0!|VALUE!|REF!|NUM!|NULL!|SPILL!|CALC!|NAME\?)")
 _SEPARATORS = ("\t", ";", ",", "|", SPACES)
@@ -23,21 +23,24 @@ _Rows = list[tuple[int, list[str]]]
 
 
 @dataclass(frozen=True)
-class Layout:
+class TableLayout:
+    """A table's separator, header and width."""
+
     separator: str
     start: int
     """The index of the header line, or of the first row if there is no header."""
     header: list[str] | None
     width: int
-    """Cells per row: one more than the header has if the rows start with R's row names."""
+    """The cells in a row, which is one more than the header has if the rows start with R's row names."""
 
 
 def plain_name(name: str) -> str:
-    """What is left of a column's name without its letter case, its `#` and its word breaks."""
+    """Normalise a column's name, by dropping its letter case, a leading `#`, and its word breaks."""
     return re.sub(r"[\s_.-]", "", name.lstrip("#")).casefold()
 
 
 def is_comment(first_cell: str, known_ids: Container[str]) -> bool:
+    """Say whether a line is a comment, as opposed to a row that starts with `#N/A` or with an ID that has a `#`."""
     if not first_cell.startswith("#") or _SPREADSHEET_ERROR.fullmatch(first_cell):
         return False
     return first_cell.lower() not in MISSING_WORDS and first_cell not in known_ids
@@ -72,22 +75,23 @@ def _has_number(cells: list[str]) -> bool:
     return any(_NUMBER.fullmatch(cell) for cell in cells)
 
 
-def _under_header(separator: str, start: int, cells: list[str], body: list[list[str]]) -> Layout:
+def _under_header(separator: str, start: int, cells: list[str], body: list[list[str]]) -> TableLayout:
+    """Give the layout that these header cells imply for the rows below."""
     # `# FID IID` has the same columns as `#FID IID`.
     header = _without_empty_end(cells[1:] if separator == SPACES and not cells[0].strip("#") else cells)
     width = len(header)
     # With commas, one cell too many is more likely a decimal comma.
     one_more = separator in ("\t", SPACES) and all(len(row) == width + 1 for row in body)
     row_names = one_more and any(row[-1] for row in body) and len({row[0] for row in body}) == len(body)
-    return Layout(separator, start, header, width + row_names)
+    return TableLayout(separator, start, header, width + row_names)
 
 
-def _share_fitting(layout: Layout, body: list[list[str]]) -> float:
+def _share_fitting(layout: TableLayout, body: list[list[str]]) -> float:
     return sum(_fits(row, layout.width) for row in body) / len(body) if body else 0.0
 
 
-def _by_names(splits: dict[str, _Rows], names: Collection[str], known_ids: Container[str]) -> Layout | None:
-    """The best line that has an expected name: titles and comments may have one too."""
+def _by_names(splits: dict[str, _Rows], names: Collection[str], known_ids: Container[str]) -> TableLayout | None:
+    """Find the best header among the lines with an expected name, since titles and comments may have one too."""
     ranked = []
     for separator, rows in splits.items():
         for position, (start, cells) in enumerate(rows):
@@ -103,14 +107,14 @@ def _by_names(splits: dict[str, _Rows], names: Collection[str], known_ids: Conta
 
 
 def _is_row(cells: list[str], known_ids: Container[str]) -> bool:
-    """Sure enough to end the search for a header. A title may hold a date or a count."""
+    """Say whether a line is surely data, which ends the search for a header. A title may hold a date or a count."""
     if is_comment(cells[0], known_ids):
         return False
     return cells[0] in known_ids or (len(cells) > 1 and cells[1] in known_ids and _has_number(cells[2:]))
 
 
 def _is_header_of_numbers(cells: list[str], body: list[list[str]], known_ids: Container[str]) -> bool:
-    """Whether a line names its columns by numbers, such as years or environments, as R does for a matrix.
+    """Say whether a line names its columns by numbers, such as years or environments, as R does for a matrix.
 
     Those are distinct whole numbers. The cell above the IDs is then absent or empty, or else is a word above columns
     that all hold fractions.
@@ -131,8 +135,8 @@ def _is_header_of_numbers(cells: list[str], body: list[list[str]], known_ids: Co
     return len(values) > _FEWEST_FRACTIONS and not any(value.lstrip("-").isdecimal() for value in values)
 
 
-def _by_shape(separator: str, rows: _Rows, known_ids: Container[str]) -> tuple[float, Layout]:
-    """The table starts at the first line that is as wide as most are."""
+def _by_shape(separator: str, rows: _Rows, known_ids: Container[str]) -> tuple[float, TableLayout]:
+    """Find the layout by the first line that is as wide as most are. Also give the fraction of rows that fit it."""
     plain = [(start, cells) for start, cells in rows if not is_comment(cells[0], known_ids)] or rows
     width = Counter(len(cells) for _, cells in reversed(plain)).most_common(1)[0][0]
 
@@ -162,11 +166,14 @@ def _by_shape(separator: str, rows: _Rows, known_ids: Container[str]) -> tuple[f
         if layout.width == width and len(above[1]) > 1 and not above[1][0].endswith("#"):
             return share, layout
     filled = max(len(_without_empty_end(cells)) for cells in [first, *body])
-    return share, Layout(separator, start, None, min(width, filled))
+    return share, TableLayout(separator, start, None, min(width, filled))
 
 
-def find_layout(lines: list[str], names: Collection[str], known_ids: Container[str]) -> Layout | None:
-    """None if the lines hold nothing. `names` are plain names, any of which marks the header."""
+def find_layout(lines: list[str], names: Collection[str], known_ids: Container[str]) -> TableLayout | None:
+    """Find the layout from a table's first lines, or give None if they hold nothing.
+
+    Any of `names`, normalised by `plain_name`, marks the header, and any of `known_ids` marks a row of data.
+    """
     filled = [(start, line) for start, line in enumerate(lines) if line.strip().strip(',;|" \t')]
     # A commented header is at one end of a long run of comments.
     comments = [start for start, line in filled if line.startswith("#")]
@@ -189,7 +196,7 @@ def find_layout(lines: list[str], names: Collection[str], known_ids: Container[s
     if layout := _by_names(splits, names, known_ids):
         return layout
 
-    def rank(candidate: tuple[float, Layout]) -> tuple[bool, bool, float]:
+    def rank(candidate: tuple[float, TableLayout]) -> tuple[bool, bool, float]:
         share, layout = candidate
         has_id = any(cell in known_ids for _, cells in splits[layout.separator] for cell in cells[:2])
         return has_id, layout.width > 1 and share > 0.5, share

@@ -1,6 +1,7 @@
 """Phenotype, covariate and fold tables, lined up with genotypes or methylation."""
 
 import os
+from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from functools import partial
@@ -12,11 +13,11 @@ import polars as pl
 
 from bayesgen_cli.base.errors import InputError, SettingError, examples
 from bayesgen_cli.base.progress import log
-from bayesgen_cli.data.design import build_design, check_design, check_enough_samples
+from bayesgen_cli.data.design import Design, build_design, check_design, check_enough_samples
 from bayesgen_cli.data.dropped import dropped_rows
 from bayesgen_cli.data.genotypes import SAMPLE_SCHEMA, Genotypes
 from bayesgen_cli.data.methylation import MEASURED, Methylation
-from bayesgen_cli.data.trait import Trait
+from bayesgen_cli.data.trait import Trait, dominant_record
 from bayesgen_cli.io import codings
 from bayesgen_cli.io.id_tables import SampleTable, read_sample_table
 from bayesgen_cli.io.missing_codes import check_missing_columns
@@ -31,7 +32,34 @@ from bayesgen_cli.io.sample_columns import (
     trait_column,
     weights_in,
 )
-from bayesgen_cli.io.trait_notes import describe, warn_of_an_outlier
+from bayesgen_kernels.arrays import Floats
+
+_COVARIATES_SHOWN = 8
+
+
+def describe_trait(name: str, values: Floats, binary: bool, design: Design) -> str:
+    """Describe a trait that has been read, and how each covariate was taken, in one line for the log."""
+    n_samples, n_cases = np.count_nonzero(~np.isnan(values)), np.count_nonzero(values == 1)
+    kind = f"binary, {n_cases:,} cases and {n_samples - n_cases:,} controls" if binary else "quantitative"
+    # Herd numbers that were taken for amounts show here.
+    covariates = [
+        f"{covariate} ({'a number' if covariate in design.names else f'{count + 1:,} levels'})"
+        for covariate, count in Counter(design.covariates[1:]).items()
+    ]
+    shown = ", ".join(covariates[:_COVARIATES_SHOWN]) + " ..." * (len(covariates) > _COVARIATES_SHOWN)
+    counted = f"{len(covariates)} covariate{'s' * (len(covariates) != 1)}"
+    return f"Trait {name}: {kind}; {n_samples:,} samples, {counted}{shown and ': ' + shown}."
+
+
+def warn_of_an_outlier(place: str, values: Floats, iids: pl.Series) -> None:
+    """Warn of a record that makes most of the trait's variance, which costs association tests their power."""
+    if found := dominant_record(values - np.nanmean(values)):
+        row, share = found
+        log.warning(
+            f"{place}: the value {values[row]:g}, of sample {iids[row]!r}, makes {share:.0%} of the trait's variance "
+            "and can hide real effects. Correct it, drop it with --remove, or transform the trait."
+        )
+
 
 TRAIT_TYPES = ("auto", "quantitative", "binary")
 
@@ -61,6 +89,7 @@ class _Request:
 
     @property
     def other_uses(self) -> list[str]:
+        """The columns that are named as covariates, weights or clusters."""
         return [*self.covar_names, *self.categorical, *filter(None, [self.record_weights, self.cluster])]
 
     @property
@@ -73,6 +102,7 @@ class _Request:
 
     @property
     def every_covariate(self) -> bool:
+        """Whether all columns of the covariate tables are used, because none was named."""
         return bool(self.covar) and not self.covar_names
 
     def _check(self, names: Sequence[str]) -> None:
@@ -136,7 +166,10 @@ def _named(sheets: Sequence[SampleTable], names: Iterable[str | None]) -> set[tu
 def _line_up(
     request: _Request, traits: SampleTable, others: Sequence[SampleTable], name: str, beside: Sequence[str] = ()
 ) -> Trait:
-    """`beside` are the other traits of this run, and are not taken for covariates."""
+    """Match one trait and its covariates to the samples, and check the design.
+
+    The traits `beside` it are not covariates.
+    """
     data, missing, measured = request.data, request.missing, request.measured
     column, binary = codings.trait_values(
         traits.table, name, missing, request.trait_type, request.case, request.from_fam
@@ -184,7 +217,7 @@ def _line_up(
     source = " and ".join(sheet.table.source for sheet in others)
     design = build_design(covariates, analysed, source)
     check_design(design, name, values, source, measured)
-    log.info(describe(name, values, binary, design))
+    log.info(describe_trait(name, values, binary, design))
     if not binary:
         warn_of_an_outlier(place, values, data.samples["iid"])
     sources = tuple(dict.fromkeys(Path(path) for path in (request.pheno, *request.covar) if path is not None))
@@ -253,7 +286,7 @@ def read_traits(
 
 
 def read_folds(path: str | Path, genotypes: Genotypes, id_column: str | None = None) -> tuple[pl.Series, pl.DataFrame]:
-    """Each genotyped sample's fold as text (null if it has none), and the rows dropped for lack of genotypes."""
+    """Give each genotyped sample's cross-validation fold as text, or null, and the rows that have no genotypes."""
     sheet = read_sample_table(path, genotypes.samples, id_column=id_column)
     column = sheet.columns[0] if len(sheet.columns) == 1 else sheet.table.find("fold", "folds", "set")
     if column is None:
@@ -268,6 +301,6 @@ def read_folds(path: str | Path, genotypes: Genotypes, id_column: str | None = N
 
 
 def read_covariates(paths: Names, genotypes: Genotypes, id_column: str | None = None) -> list[pl.Series]:
-    """Every column of a table, as numbers or as labels, for each genotyped sample. Null where it has none."""
+    """Read every column of these tables for each genotyped sample, as numbers or labels, with null if missing."""
     sheets = [read_sample_table(path, genotypes.samples, id_column=id_column) for path in as_names(paths)]
     return covariates_in(sheets, None, (), None)

@@ -28,6 +28,7 @@ def _value_column(table: Table, key: str, names: tuple[str, ...]) -> str | None:
 def _read(
     path: str | Path, variants: pl.Series, names: tuple[str, ...], highest: float, unlisted: float
 ) -> VariantValues:
+    """Read one value from 0 to `highest` for each of `variants`. One that the table lacks gets `unlisted`."""
     known = KnownIds(variants)
     table = read_table(path, (*VARIANT_NAMES, "predictor", *names), known)
     key = table.find("predictor") or variant_column(table, variants)
@@ -58,10 +59,10 @@ def _read(
 
 
 def read_ld_weights(path: str | Path, variants: pl.Series) -> VariantValues:
-    """IDs and weights, or just the IDs that have weight 1. A variant that is not listed has weight 0."""
+    """Read IDs and LD weights, or just the IDs that have weight 1. A variant that is not listed has weight 0."""
     return _read(path, variants, _WEIGHT_NAMES, _HIGHEST_WEIGHT, 0.0)
 
 
 def read_info_scores(path: str | Path, variants: pl.Series) -> VariantValues:
-    """A variant that is not listed is taken as genotyped, with a score of 1."""
+    """Read imputation information scores. A variant that is not listed is taken as genotyped, and gets 1."""
     return _read(path, variants, _INFO_NAMES, _HIGHEST_INFO, 1.0)

@@ -12,7 +12,7 @@ LARGEST_WORKBOOK_MB = 200
 
 
 def _cell_text(cell: object) -> object:
-    """A workbook stores the ID 7 as the float 7.0, and may break a heading over lines."""
+    """Tidy a cell, since a workbook stores the ID 7 as the float 7.0, and may break a heading over lines."""
     if isinstance(cell, float) and cell.is_integer() and abs(cell) < 2**63:
         return int(cell)
     return cell.replace("\n", " ") if isinstance(cell, str) else cell

@@ -1,4 +1,4 @@
-"""Panels for likelihood-free fits."""
+"""Panels for `abc`: the posterior, the profile likelihood and the model checks."""
 
 from collections.abc import Iterator, Sequence
 from typing import Any
@@ -26,6 +26,7 @@ _MOST_PLOTS, _ACROSS = 12, 3
 
 
 def _grid(names: Sequence[str]) -> tuple[Figure, list[tuple[Any, str]]]:
+    """Make a figure with a titled plot for each name, up to a limit."""
     names = names[:_MOST_PLOTS]
     rows = -(-len(names) // _ACROSS)
     figure, plots = new_figure(2.4 * rows), []
@@ -61,7 +62,7 @@ def _likelihood_panels(result: Result) -> Iterator[Panel]:
         own = table.filter(pl.col("parameter") == name)
         plot.plot(floats(own["value"]), floats(own["log_likelihood"]), color=BLUE)
         plot.axhline(-1.92, color=GREY, linestyle=":")
-    yield figure_panel(figure, "Profile log likelihoods, less their maximum. The 95% interval is above the line.")
+    yield figure_panel(figure, "Profile log-likelihoods, less their maximum. The 95% interval is above the line.")
 
 
 def _round_panels(result: Result) -> Iterator[Panel]:
@@ -99,7 +100,9 @@ def _coverage_panels(result: Result) -> Iterator[Panel]:
 
 
 def _confusion_panels(result: Result) -> Iterator[Panel]:
-    yield table_panel(result.tables["confusion"], "The likeliest model for pseudo-observed data from each true one.")
+    yield table_panel(
+        result.tables["confusion"], "The most probable model for pseudo-observed data from each true one."
+    )
 
 
 SECTIONS: list[Section] = [

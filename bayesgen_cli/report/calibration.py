@@ -25,10 +25,12 @@ _VERDICT_COLOURS = {"passed": BLUE, "failed": COLOURS[5], "too few replicates": 
 _ACROSS = 4
 _GRID = np.linspace(0, 1, 101)
 _KOLMOGOROV_99 = 1.63
+"""The 99% point of the Kolmogorov distribution."""
 _FAMILY = pl.col("method").str.split(":").list.first().alias("family")
 
 
 def _checks(result: Result) -> pl.DataFrame:
+    """Give the table of checks, with a verdict for each."""
     rows = result.tables["calibration"]
     if "verdict" in rows.columns:
         return rows
@@ -67,6 +69,7 @@ def _coverage_panels(result: Result) -> Iterator[Panel]:
 
 
 def _draw_ranks(axes: Axes, name: str, ranks: pl.DataFrame) -> None:
+    """Plot each parameter's empirical distribution of ranks, less the uniform one, with a 99% band."""
     width = _KOLMOGOROV_99 / math.sqrt(ranks["replicate"].n_unique())
     axes.axhspan(-width, width, color=GREY, alpha=0.12, linewidth=0)
     for number, ((parameter,), own) in enumerate(ranks.group_by("parameter", maintain_order=True)):

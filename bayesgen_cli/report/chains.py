@@ -15,6 +15,7 @@ _BINS = 200
 
 
 def diagnostic_panels(result: Result) -> Iterator[Panel]:
+    """Show R-hat, the effective sample size and the Monte Carlo error of the worst-mixing parameters."""
     summary = result.tables.get("summary")
     if summary is None or not (judged := summary.drop_nulls("rhat")).height:
         return
@@ -27,13 +28,13 @@ def diagnostic_panels(result: Result) -> Iterator[Panel]:
     yield table_panel(
         worst,
         "The highest R-hat first. R-hat is near 1 when the chains agree. The effective sample size (ess) is the number "
-        "of independent draws that they are worth, which sets the Monte Carlo error of each estimate.",
+        "of independent draws that would give the same Monte Carlo error.",
         _MAX_PARAMETERS,
     )
 
 
 def _density(values: Floats, edges: Floats) -> Floats:
-    """A normal kernel on binned draws, reflected at the ends so that a parameter's bounds are respected."""
+    """Estimate a density by a normal kernel on binned draws, reflected at the ends to respect any bounds."""
     counts = np.histogram(values, edges)[0]
     width = np.clip(values.std() * values.size**-0.2 / (edges[1] - edges[0]), 1, _BINS / 8)
     reach = int(4 * width)
@@ -42,7 +43,7 @@ def _density(values: Floats, edges: Floats) -> Floats:
 
 
 def _shown_parameters(result: Result) -> list[str]:
-    """The model's own first, then the fixed effects that mixed worst. A constant has nothing to show."""
+    """List the parameters that vary: the model's own first, then the fixed effects that mixed worst."""
     summary = result.tables.get("summary")
     rhat = {} if summary is None else dict(summary.select("parameter", "rhat").iter_rows())
     varying = [
@@ -54,6 +55,7 @@ def _shown_parameters(result: Result) -> list[str]:
 
 
 def trace_panels(result: Result) -> Iterator[Panel]:
+    """Plot each chain's trace and density, for the first few parameters."""
     candidates = _shown_parameters(result)
     if not (names := candidates[:_MAX_PARAMETERS]):
         return

@@ -35,6 +35,7 @@ def _points(axes: Axes, x: Floats, y: Floats, colour: str, label: str) -> None:
 
 
 def _calibration_panel(assoc: pl.DataFrame, summary: dict[str, float]) -> Panel:
+    """Plot each fit's QQ curve, and the adjusted effects against the unadjusted ones."""
     figure = new_figure(3.8)
     quantiles, effects = figure.subplots(1, 2)
     for suffix, label, colour in _FITS:
@@ -73,6 +74,7 @@ def _genome_panel(placed: pl.DataFrame) -> Panel:
 
 
 def association_panels(result: Result) -> Iterator[Panel]:
+    """Show the QQ and Manhattan plots, and the most significant probes."""
     assoc = result.tables["assoc"]
     yield _calibration_panel(assoc, dict(result.tables["summary"].select("parameter", "estimate").rows()))
     if "pos" in assoc and (placed := assoc.drop_nulls(["chrom", "pos", "p"])).height:
@@ -84,6 +86,7 @@ def association_panels(result: Result) -> Iterator[Panel]:
 
 
 def spectrum_panels(result: Result) -> Iterator[Panel]:
+    """Plot the residuals' eigenvalues against the threshold that sets the latent dimension."""
     spectrum = result.tables["spectrum"]
     spectrum = spectrum.head(int(spectrum["used"].sum()) + _COMPONENTS_PAST_DIM).filter(pl.col("eigenvalue") > 1e-6)
     if not spectrum.height:
@@ -103,6 +106,7 @@ def spectrum_panels(result: Result) -> Iterator[Panel]:
 
 
 def proportion_panels(result: Result) -> Iterator[Panel]:
+    """Show the estimated cell proportions, and their association with the trait."""
     proportions = result.tables["proportions"].drop("iid")
     figure = new_figure(3)
     axes = figure.subplots()

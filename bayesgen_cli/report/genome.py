@@ -1,4 +1,4 @@
-"""Panels with a point per variant."""
+"""The horizontal axis of Manhattan-style plots, and the panels of marker effects along the genome."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -29,6 +29,8 @@ _CHARACTERS_ACROSS = 100
 
 @dataclass(frozen=True)
 class GenomeAxis:
+    """Each variant's horizontal position, with the axis's label and ticks."""
+
     x: Floats
     shaded: Bools
     """True on every other chromosome."""
@@ -36,6 +38,7 @@ class GenomeAxis:
     ticks: dict[float, str] | None = None
 
     def plot(self, axes: Axes, y: Floats) -> None:
+        """Plot a value for each variant, with alternate chromosomes in a lighter shade."""
         shown = visible(self.x, y)
         for colour, points in ((BLUE, shown[~self.shaded[shown]]), ("#7fb8d8", shown[self.shaded[shown]])):
             axes.plot(self.x[points], y[points], ".", color=colour, markersize=4.5, markeredgewidth=0)
@@ -45,7 +48,7 @@ class GenomeAxis:
 
 
 def genome_axis(variants: pl.DataFrame) -> GenomeAxis:
-    """Chromosomes side by side, numbers first. Variants with no map keep their order in the table."""
+    """Lay the chromosomes side by side, numbered ones first. Variants with no map keep their order in the table."""
     table = variants.select(
         key=chromosome_key("chrom").fill_null("0"), pos=pl.col("pos").fill_null(0).cast(pl.Float64)
     ).with_columns(order=pl.int_range(pl.len()).over("key").cast(pl.Float64))
@@ -80,6 +83,7 @@ def genome_axis(variants: pl.DataFrame) -> GenomeAxis:
 
 
 def effect_panels(result: Result) -> Iterator[Panel]:
+    """Plot each variant's effect and inclusion probability, and list those that explain the most variance."""
     effects = result.tables["effects"]
     selects = "pip" in effects.columns and bool((effects["pip"] < 1).any())
     axis, figure = genome_axis(effects), new_figure(4.6 if selects else 3)

@@ -1,4 +1,4 @@
-"""Growth: effects by age, centile charts, the shift's two parts, and children's landmarks."""
+"""Panels for `growth`: effects by age, centile charts, the shift's two parts, and the adiposity peak and rebound."""
 
 from collections.abc import Iterator
 
@@ -38,6 +38,7 @@ def _effect_label(result: Result) -> str:
 
 
 def _genotype_lines(axes: Axes, curves: pl.DataFrame, column: str, *split: str) -> None:
+    """Draw a curve of `column` against age for each genotype, and for each value of the `split` columns."""
     named = set()
     for (genotype, *_), own in curves.group_by("genotype", *split, maintain_order=True):
         label = None if genotype == ALL or genotype in named else f"{genotype} cop{'y' if genotype == '1' else 'ies'}"
@@ -48,6 +49,7 @@ def _genotype_lines(axes: Axes, curves: pl.DataFrame, column: str, *split: str) 
 
 
 def _axes_by_sex(figure: Figure, result: Result, curves: pl.DataFrame) -> list[tuple[str, Axes]]:
+    """Make a plot for each sex, side by side."""
     sexes = curves["sex"].unique().sort()
     row = figure.subplots(1, sexes.len(), sharey=True, squeeze=False)[0]
     for sex, axes in zip(sexes, row, strict=True):

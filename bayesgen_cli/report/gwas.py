@@ -34,11 +34,12 @@ _CORRECTIONS = {
 _THRESHOLDS = (("p_bonferroni", "Bonferroni", GREY), ("p_permutation", "Permutation", ORANGE))
 _MOST_TRAITS, _TOP_VARIANTS = 6, 12
 
-Curves = dict[str, tuple[Floats, Floats, str]]
-"""By label: expected and observed -log10 p, and a colour."""
+QqCurves = dict[str, tuple[Floats, Floats, str]]
+"""QQ curves by label: the expected and observed -log10 p, and a colour."""
 
 
 def _by_trait(result: Result, name: str) -> dict[str, pl.DataFrame]:
+    """Split one of the result's tables by trait."""
     table = result.tables[name]
     if "trait" not in table.columns:
         return {result.record["traits"][0]: table}
@@ -46,7 +47,7 @@ def _by_trait(result: Result, name: str) -> dict[str, pl.DataFrame]:
 
 
 def manhattan(axes: Axes, tests: pl.DataFrame, summary: dict[str, float]) -> None:
-    """`tests` has `chrom`, `pos` and `neg_log10_p`. `summary` may have `p_bonferroni` and `p_permutation`."""
+    """Draw a Manhattan plot of `chrom pos neg_log10_p`, with any `p_bonferroni` and `p_permutation` in `summary`."""
     axis = genome_axis(tests)
     axis.plot(axes, floats(tests["neg_log10_p"]))
     for parameter, label, colour in _THRESHOLDS:
@@ -55,7 +56,7 @@ def manhattan(axes: Axes, tests: pl.DataFrame, summary: dict[str, float]) -> Non
     axes.set(xlabel=axis.label, ylabel="-log10 p", ylim=(0, None))
 
 
-def _curves(qq: pl.DataFrame, summary: dict[str, float]) -> Curves:
+def _curves(qq: pl.DataFrame, summary: dict[str, float]) -> QqCurves:
     curves = {}
     for (correction,), curve in qq.group_by("correction", maintain_order=True):
         label, colour = _CORRECTIONS[str(correction)]
@@ -64,7 +65,8 @@ def _curves(qq: pl.DataFrame, summary: dict[str, float]) -> Curves:
     return curves
 
 
-def _quantiles(axes: Axes, curves: Curves) -> None:
+def _qq_plot(axes: Axes, curves: QqCurves) -> None:
+    """Draw a QQ plot."""
     for label, (expected, observed, colour) in curves.items():
         axes.plot(expected, observed, ".", color=colour, markersize=3, label=label)
     axes.axline((0, 0), slope=1, color=GREY, linewidth=0.7)
@@ -74,16 +76,14 @@ def _quantiles(axes: Axes, curves: Curves) -> None:
 
 
 def scan_panel(tests: pl.DataFrame, caption: str) -> Panel:
-    """Manhattan and QQ plots of any table with `chrom`, `pos` and `neg_log10_p`."""
+    """Make Manhattan and QQ plots of any table with `chrom`, `pos` and `neg_log10_p`."""
     tests, figure = tests.drop_nulls("neg_log10_p"), new_figure(3.2)
     genome, quantiles = figure.subplots(1, 2, width_ratios=(2.1, 1))
     manhattan(genome, tests, {"p_bonferroni": 0.05 / tests.height})
     observed = floats(tests["neg_log10_p"].sort(descending=True))
     expected = -np.log10((np.arange(observed.size) + 0.5) / observed.size)
     shown = visible(expected, observed)
-    _quantiles(
-        quantiles, {f"λ = {inflation(p_of(tests['neg_log10_p'])):.2f}": (expected[shown], observed[shown], BLUE)}
-    )
+    _qq_plot(quantiles, {f"λ = {inflation(p_of(tests['neg_log10_p'])):.2f}": (expected[shown], observed[shown], BLUE)})
     return figure_panel(figure, caption)
 
 
@@ -93,6 +93,7 @@ def _top(tests: pl.DataFrame) -> pl.DataFrame:
 
 
 def association_panels(result: Result) -> Iterator[Panel]:
+    """Show the genomic inflation, and each trait's Manhattan plot, QQ plot and top variants."""
     assoc, qq, summaries = (_by_trait(result, name) for name in ("assoc", "qq", "summary"))
     lambdas = [
         part.filter(pl.col("parameter").str.starts_with("lambda_gc_")).select(
@@ -113,7 +114,7 @@ def association_panels(result: Result) -> Iterator[Panel]:
         manhattan(genome, assoc[trait], summary)
         genome.set_title(short_label(trait, 40), loc="left")
         genome.legend(loc="lower right", bbox_to_anchor=(1, 1), ncols=2, fontsize=8, borderaxespad=0)
-        _quantiles(quantiles, _curves(qq[trait], summary))
+        _qq_plot(quantiles, _curves(qq[trait], summary))
         shown = f" These are the {_MOST_TRAITS} traits with the strongest hits." * (len(assoc) > _MOST_TRAITS)
         yield figure_panel(
             figure,
@@ -124,6 +125,7 @@ def association_panels(result: Result) -> Iterator[Panel]:
 
 
 def fragment_panels(result: Result) -> Iterator[Panel]:
+    """Show the haplotype tests of each fragment."""
     for trait, tests in list(_by_trait(result, "fragments").items())[:_MOST_TRAITS]:
         if tests["p"].count():
             yield scan_panel(tests, f"{trait}: all haplotypes of each fragment tested together, and Bonferroni's line.")
@@ -131,6 +133,7 @@ def fragment_panels(result: Result) -> Iterator[Panel]:
 
 
 def component_panels(result: Result) -> Iterator[Panel]:
+    """Plot the first trait's samples on the leading ancestry PCs."""
     trait, table = next(iter(_by_trait(result, "components").items()))
     names = [name for name in table.columns if name.startswith("pc") and table[name].count()][:6]
     if len(names) < 2:
@@ -141,7 +144,7 @@ def component_panels(result: Result) -> Iterator[Panel]:
         shown = visible(x, y)
         axes.plot(x[shown], y[shown], ".", color=BLUE, markersize=4, markeredgewidth=0)
         axes.set(xlabel=across.upper(), ylabel=up.upper())
-    yield figure_panel(figure, f"The samples analysed for {trait}, on the kinship's principal components.")
+    yield figure_panel(figure, f"The samples analysed for {trait}, on the GRM's principal components.")
 
 
 SECTIONS = [

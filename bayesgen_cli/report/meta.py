@@ -25,6 +25,7 @@ _MOST_STUDIES = 40
 
 
 def _forest_panel(result: Result) -> Panel:
+    """Draw a forest plot of the studies at each of the lead variants."""
     forest, names = result.tables["forest"], result.tables["studies"]["study"].head(_MOST_STUDIES)
     leads, sized = forest["variant"].unique(maintain_order=True), forest["beta"].count() > 0
     pooled = result.tables["meta"].filter(pl.col("variant").is_in(leads.implode())).sort("p", maintain_order=True)

@@ -9,24 +9,24 @@ import polars as pl
 from bayesgen_cli.data.citations import CITATIONS
 from bayesgen_cli.data.result import Result
 from bayesgen_cli.report import abc, calibration, growth, gwas, meta, profile, substitution
-from bayesgen_cli.report.architecture import gene_bin_panels, mixture_panels
 from bayesgen_cli.report.chains import diagnostic_panels, trace_panels
-from bayesgen_cli.report.clusters import selection_panels
 from bayesgen_cli.report.ewas import association_panels, proportion_panels, spectrum_panels
+from bayesgen_cli.report.finemap import locus_panels, selection_panels
 from bayesgen_cli.report.genome import effect_panels
-from bayesgen_cli.report.heritability import (
+from bayesgen_cli.report.histone import network_panels
+from bayesgen_cli.report.ldsc import (
     bin_panels,
     cell_type_panels,
     enrichment_panels,
+    gene_bin_panels,
     ld_score_panels,
+    local_panels,
+    mixture_panels,
     model_panels,
     pair_panels,
 )
-from bayesgen_cli.report.local import local_panels
-from bayesgen_cli.report.loci import locus_panels
-from bayesgen_cli.report.network import network_panels
 from bayesgen_cli.report.panels import MAX_ROWS, Panel, Section, format_value, plain_style, table_panel
-from bayesgen_cli.report.samples import fold_panels, prediction_panels, score_panels
+from bayesgen_cli.report.polygenic import fold_panels, prediction_panels, score_panels
 
 
 def _summary_panels(result: Result) -> Iterator[Panel]:
@@ -66,6 +66,7 @@ SECTIONS = [
     *substitution.SECTIONS,
     *calibration.SECTIONS,
 ]
+"""The parts of the page, in order. A result gets those whose tables it has."""
 
 _FACTS = {
     "model": "Model",
@@ -92,7 +93,7 @@ def _dropped_panel(dropped: pl.DataFrame) -> Panel:
 
 
 def render_report(result: Result) -> str:
-    """The page has no scripts and loads nothing. Its size does not grow with the data."""
+    """Give a result as one HTML page, which has no scripts, loads nothing, and does not grow with the data."""
     with plain_style():
         sections = {section.heading: list(section.panels(result)) for section in SECTIONS if section.applies_to(result)}
         sections["Convergence"] = [*diagnostic_panels(result), *trace_panels(result)]

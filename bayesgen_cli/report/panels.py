@@ -36,7 +36,9 @@ _CELLS = (900, 300)
 
 
 @dataclass(frozen=True)
-class Table:
+class PanelTable:
+    """The formatted rows of a table that are shown, and the number that are left out."""
+
     columns: list[str]
     numeric: list[bool]
     rows: list[list[str]]
@@ -45,10 +47,12 @@ class Table:
 
 @dataclass(frozen=True)
 class Panel:
+    """A figure or a table, with its caption."""
+
     caption: str
     image: str | None = None
-    """A data URI."""
-    table: Table | None = None
+    """A PNG image, as a data URI."""
+    table: PanelTable | None = None
 
 
 @dataclass(frozen=True)
@@ -59,7 +63,7 @@ class Section:
     heading: str
     panels: Callable[[Result], Iterator[Panel]]
     column: str | None = None
-    """Tells apart the tables that several commands call by one name."""
+    """A column that the table must have, where several commands use the same name for different tables."""
 
     def applies_to(self, result: Result) -> bool:
         table = result.tables.get(self.table)
@@ -68,29 +72,33 @@ class Section:
 
 @contextmanager
 def plain_style() -> Iterator[None]:
-    """Ours, whatever the user's matplotlibrc says."""
+    """Use the report's own style, whatever the user's matplotlibrc says."""
     with matplotlib.style.context(["default", _STYLE]), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing from")
         yield
 
 
 def new_figure(height_inches: float) -> Figure:
+    """Make a figure as wide as the page."""
     return Figure((_WIDTH_INCHES, height_inches), _DPI, layout="constrained")
 
 
 def figure_panel(figure: Figure, caption: str) -> Panel:
+    """Render a figure into a panel."""
     image = io.BytesIO()
     FigureCanvasAgg(figure).print_png(image, metadata={"Software": None})
     return Panel(caption, image=f"data:image/png;base64,{base64.b64encode(image.getbuffer()).decode()}")
 
 
 def table_panel(table: pl.DataFrame, caption: str, limit: int = MAX_ROWS) -> Panel:
+    """Format the first `limit` rows of a table into a panel."""
     rows = [[format_value(value) for value in row] for row in table.head(limit).iter_rows()]
     numeric = [kind.is_numeric() for kind in table.dtypes]
-    return Panel(caption, table=Table(table.columns, numeric, rows, table.height - len(rows)))
+    return Panel(caption, table=PanelTable(table.columns, numeric, rows, table.height - len(rows)))
 
 
 def format_value(value: object) -> str:
+    """Format a cell for reading, with four significant digits and NA for a missing value."""
     if value is None or (isinstance(value, float) and math.isnan(value)):
         return "NA"
     if isinstance(value, bool):
@@ -103,17 +111,18 @@ def format_value(value: object) -> str:
 
 
 def short_label(text: object, length: int = 16) -> str:
-    """One line of a length that cannot crowd a plot out of its figure."""
+    """Shorten text to one line of at most `length` characters, so that it cannot crowd a plot."""
     line = " ".join(str(text).split())
     return line if len(line) <= length else f"{line[: length - 1]}…"
 
 
 def floats(column: pl.Series) -> Floats:
+    """Give a column as a numpy array, with NaN for null."""
     return column.cast(pl.Float64).to_numpy()
 
 
 def visible(x: Floats, y: Floats) -> Ints:
-    """One finite point from each occupied cell of a fine grid: the same picture, outliers included, at bounded cost."""
+    """Pick one finite point from each occupied cell of a fine grid, which draws the same picture at bounded cost."""
     finite = np.flatnonzero(np.isfinite(x) & np.isfinite(y))
     if finite.size == 0:
         return finite

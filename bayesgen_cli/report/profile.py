@@ -1,4 +1,4 @@
-"""Each cluster's risk, beside its profile."""
+"""Panels for `profile`: each cluster's risk beside its profile, and the selection of variables."""
 
 from collections.abc import Iterator
 
@@ -23,8 +23,8 @@ _MOST_CLUSTERS, _MOST_LEVELS = 30, 70
 _RISKS = {"binary": "Probability of", "quantitative": "Mean", "count": "Rate of"}
 
 
-def _telling(profiles: pl.DataFrame) -> pl.DataFrame:
-    """The covariates that differ most between clusters, as many as fit."""
+def _most_distinctive(profiles: pl.DataFrame) -> pl.DataFrame:
+    """Keep the covariates that differ most between clusters, as many as fit in the figure."""
     ranked = profiles.group_by("covariate", maintain_order=True).agg(
         levels=pl.col("level").n_unique(), spread=(pl.col("n") * pl.col("excess") ** 2).sum()
     )
@@ -37,7 +37,7 @@ def _telling(profiles: pl.DataFrame) -> pl.DataFrame:
 def _risk_panels(result: Result) -> Iterator[Panel]:
     clusters = result.tables["clusters"].head(_MOST_CLUSTERS).sort("risk", maintain_order=True)
     profiles = clusters.select("cluster", "n").join(result.tables["profiles"], "cluster", maintain_order="left_right")
-    profiles = _telling(profiles.with_columns(excess=pl.col("probability") - pl.col("overall")))
+    profiles = _most_distinctive(profiles.with_columns(excess=pl.col("probability") - pl.col("overall")))
     rows = profiles.head(profiles.height // clusters.height)
     figure, places = new_figure(2.6 + 0.13 * rows.height), np.arange(clusters.height)
     above, below = figure.subplots(2, sharex=True, height_ratios=[1.8, 0.13 * rows.height])
@@ -65,14 +65,16 @@ def _risk_panels(result: Result) -> Iterator[Panel]:
     yield figure_panel(
         figure,
         f"The {clusters.height} largest clusters in order of risk, with 95% intervals, at the confounders' means. "
-        "Below, red answers are clearly commoner than overall, and blue ones clearly rarer.",
+        "Below, red levels are clearly commoner than overall, and blue ones clearly rarer.",
     )
-    yield table_panel(result.tables["clusters"], "cohesion is the chance that two members share a cluster in a draw.")
+    yield table_panel(
+        result.tables["clusters"], "cohesion is the probability that two members share a cluster in a draw."
+    )
 
 
 def _selection_panels(result: Result) -> Iterator[Panel]:
     table = result.tables["selection"].sort("pip", "relevance", descending=True, maintain_order=True)
-    yield table_panel(table, "pip is the chance that a covariate tells any clusters apart.")
+    yield table_panel(table, "pip is the probability that a covariate tells any clusters apart.")
 
 
 SECTIONS = [

@@ -1,4 +1,4 @@
-"""Substitution rates, the tree, and the course of EM."""
+"""Panels for `subst-em`: substitution rates, the tree, and the course of EM."""
 
 from collections.abc import Iterator
 
@@ -34,6 +34,7 @@ def _plain_ticks(*log_axes: Axis) -> None:
 
 
 def _rates(rates: pl.DataFrame) -> Panel:
+    """Plot the highest rates, with their intervals."""
     shown = rates.sort("rate", descending=True, maintain_order=True).head(MAX_ROWS)
     figure = new_figure(3.4)
     axes, x, plain = figure.subplots(), np.arange(shown.height), (shown["context"] == "other").to_numpy()
@@ -55,7 +56,7 @@ def _rates(rates: pl.DataFrame) -> Panel:
 
 
 def _tree(branches: pl.DataFrame) -> Panel:
-    """Rows come children first."""
+    """Draw the fitted tree, from a table of branches in which children come before their parents."""
     rows = branches.select("branch", "parent", "length").rows()
     x, below = {rows[-1][1]: 0.0}, {parent: list[float]() for _, parent, _ in rows}
     for node, parent, length in rows[::-1]:
@@ -80,6 +81,7 @@ def _tree(branches: pl.DataFrame) -> Panel:
 
 
 def _iterations(table: pl.DataFrame) -> Panel:
+    """Plot the first context ratio, the step and the Monte Carlo error over EM's iterations."""
     figure = new_figure(2.8)
     left, right = figure.subplots(1, 2)
     sweeps, first = floats(table["sweeps"].cum_sum()), table.columns[4]
@@ -96,6 +98,7 @@ def _iterations(table: pl.DataFrame) -> Panel:
 
 
 def substitution_panels(result: Result) -> Iterator[Panel]:
+    """Show the rates, the tests, the tree and the iterations."""
     tables = result.tables
     yield _rates(tables["rates"])
     if "tests" in tables:

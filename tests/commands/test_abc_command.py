@@ -399,7 +399,7 @@ def test_the_example_model_runs_and_its_likelihood_is_drawn(bayesgen, folder):
     bayesgen("abc", *given, "--draws", 500, "--min-acceptance", 0.1, "--out", "o")
     assert read_tsv(folder / "o.summary.tsv")["estimate"].to_list() == pytest.approx([3.428, 0.141], abs=0.04)
     bayesgen("report", "o")
-    assert "Profile log likelihoods" in (folder / "o.html").read_text()
+    assert "Profile log-likelihoods" in (folder / "o.html").read_text()
 
 
 def vcf_of(sites_by_contig, header=""):

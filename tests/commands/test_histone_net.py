@@ -12,8 +12,7 @@ from bayesgen_cli.inference.sampling import Sampling
 from bayesgen_cli.io.chip.tables import read_marks
 from bayesgen_cli.models.histone import pilot
 from bayesgen_cli.models.histone.api import histone_net
-from bayesgen_cli.models.histone.gaps import Gaps
-from bayesgen_cli.models.histone.latent import binarised
+from bayesgen_cli.models.histone.latent import MissingCalls, binarised
 from bayesgen_cli.models.histone.observed import observe
 from bayesgen_cli.models.histone.settings import NetworkSettings
 from bayesgen_cli.models.histone.tables import select
@@ -64,7 +63,7 @@ def test_threads_and_the_order_of_rows_and_columns_change_nothing(bayesgen, kind
 
 def test_calls_with_gaps_are_held_by_pattern(rng):
     values = rng.choice([0, 1, MISSING], (4, 50_000))
-    hidden, terms = Gaps(observed := observe(calls(values)), rng), Terms(np.zeros(4), 1.0)
+    hidden, terms = MissingCalls(observed := observe(calls(values)), rng), Terms(np.zeros(4), 1.0)
     for mark in range(4):
         hidden.draw(mark, np.zeros(1, np.int64), np.zeros(1))
     assert hidden.rows.shape[1] <= 4**4 and hidden.sites().size + observed.fixed.size == 50_000

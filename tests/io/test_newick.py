@@ -7,7 +7,7 @@ from bayesgen_cli.io.newick import parse_newick, read_tree
 
 def tidy(text, tips=None):
     tree = parse_newick(text, "t.nwk")
-    tree = tree.keeping(tips or tree.tips)
+    tree = tree.pruned_to(tips or tree.tips)
     return tree.newick(tree.lengths[:-1])
 
 

@@ -110,7 +110,7 @@ def test_trees(made, data):
         assert depths_of(parse_newick(text[: data.draw(st.integers(0, len(text)))], "t")) == depths
     with suppress(InputError):
         tree = parse_newick(damaged(data, text).decode(errors="replace"), "t")
-        tree.keeping(tree.tips)
+        tree.pruned_to(tree.tips)
 
 
 @given(st.integers(2, 4), st.integers(1, 2), st.integers(1, 6), ENDS, st.data())

@@ -13,8 +13,8 @@ from bayesgen_cli.inference.sampling import Sampling
 from bayesgen_cli.models.abc.adjust import Adjustment, adjust
 from bayesgen_cli.models.abc.ancestry import coalescent_problem, simulator_for
 from bayesgen_cli.models.abc.api import abc
-from bayesgen_cli.models.abc.coalescent import Substitution
-from bayesgen_cli.models.abc.distance import unscaled_goal
+from bayesgen_cli.models.abc.coalescent import MutationModel
+from bayesgen_cli.models.abc.distance import unscaled_criterion
 from bayesgen_cli.models.abc.function import Function
 from bayesgen_cli.models.abc.likelihood import local_density
 from bayesgen_cli.models.abc.priors import Prior
@@ -22,7 +22,7 @@ from bayesgen_cli.models.abc.problem import Model, Problem
 from bayesgen_cli.models.abc.sample import Sample, moments
 from bayesgen_cli.models.abc.settings import AbcSettings, CoalescentSettings
 from bayesgen_cli.models.abc.simulate import simulate_locus
-from bayesgen_cli.models.abc.smc import _Mixture
+from bayesgen_cli.models.abc.smc import _Proposal
 from tests.support import read_tsv
 
 CONFIGS = Path(__file__).parents[2] / "configs"
@@ -95,7 +95,7 @@ def test_a_chain_heeds_a_strong_prior():
 
 def test_weighted_proposals_of_smc_give_back_the_prior(rng):
     near = rng.normal([0.5, -0.3], [0.3, 0.5], (1000, 2))
-    mixture = _Mixture(Sample(near, near, np.zeros(1000), np.ones(1000), np.zeros(1000, int)), rng)
+    mixture = _Proposal(Sample(near, near, np.zeros(1000), np.ones(1000), np.zeros(1000, int)), rng)
     proposed = mixture.propose(rng, 0, 100_000)
     mean, covariance = moments(proposed, mixture.weights(proposed))
     assert mean == pytest.approx([0, 0], abs=0.06) and covariance == pytest.approx(np.eye(2), abs=0.1)
@@ -128,8 +128,8 @@ def test_two_modes_are_reweighted_and_not_shifted(rng):
     mu = rng.choice([-1, 1], 3000) * rng.normal(2, 0.1, 3000)
     hint = rng.normal(np.sign(mu), 2)
     sample = Sample(mu[:, None], hint[:, None], np.zeros(3000), np.ones(3000), np.zeros(3000, int))
-    goal = unscaled_goal({"hint": 2.0}, (), "euclidean")
-    checked, forced = (adjust(sample, goal, 1, checked=checked) for checked in (True, False))
+    criterion = unscaled_criterion({"hint": 2.0}, (), "euclidean")
+    checked, forced = (adjust(sample, criterion, 1, checked=checked) for checked in (True, False))
     assert checked.method is Adjustment.REWEIGHTING
     # Polynomials of degree 4 explain 86% of a step at the median, so about that much of the correction is made.
     expected = 0.5 + 0.86 * (np.e / (1 + np.e) - 0.5)
@@ -140,7 +140,7 @@ def test_two_modes_are_reweighted_and_not_shifted(rng):
 def test_a_linear_normal_model_is_adjusted_by_regression(rng):
     mu = rng.normal(size=(1000, 2))
     sample = Sample(mu, rng.normal(mu, 0.3), np.zeros(1000), np.ones(1000), np.zeros(1000, int))
-    assert adjust(sample, unscaled_goal({"a": 1.0, "b": 0.0}, (), "euclidean"), 2).method is Adjustment.REGRESSION
+    assert adjust(sample, unscaled_criterion({"a": 1.0, "b": 0.0}, (), "euclidean"), 2).method is Adjustment.REGRESSION
 
 
 def test_a_reweighted_chain_keeps_equal_weights():
@@ -256,7 +256,7 @@ def test_summaries_are_distributed_as_msprimes(history, model):
         theirs.append([*(found[name] for name in NAMES), tree.max_root_time])
         if not matrix and tree.num_sites and seed < 20:
             assert found["tajimas_d"] == pytest.approx(tree.Tajimas_D())
-    assert_alike(compiled({"theta": 8.0} | history, Substitution(model, 10, PI), 40), theirs)
+    assert_alike(compiled({"theta": 8.0} | history, MutationModel(model, 10, PI), 40), theirs)
 
 
 @pytest.mark.parametrize("shape", [0.2, 3])
@@ -264,7 +264,7 @@ def test_a_pairs_differences_under_gamma_rates_have_their_exact_law(shape):
     """Given the time, sites differ independently, as the Jukes-Cantor formula with Gamma rates says."""
     length, theta = 20, 15.0
     simulator = simulator_for(
-        pl.DataFrame({"samples": [2], "length": [length]}), Substitution("hky", 1, gamma_shape=shape)
+        pl.DataFrame({"samples": [2], "length": [length]}), MutationModel("hky", 1, gamma_shape=shape)
     )
     with simulator.started(Prior({"theta": theta}), ["segregating_sites"], 1):
         sites = simulator.run(np.full((50_000, 1), theta), np.random.default_rng(1).integers(2**63, size=50_000))[0][
@@ -278,7 +278,7 @@ def test_a_pairs_differences_under_gamma_rates_have_their_exact_law(shape):
 
 @pytest.mark.parametrize("history", [{"growth": 1.0}, BOTTLENECK])
 def test_rate_variation_is_as_in_whole_sequences(rng, history):
-    truth, substitution = {"theta": 8.0} | history, Substitution("hky", 4, PI, 0.2)
+    truth, substitution = {"theta": 8.0} | history, MutationModel("hky", 4, PI, 0.2)
     made = [simulate_locus(20, 20, truth, substitution, rng) for _ in range(800)]
     plain = [[*map(summarise_alleles(bases).get, NAMES), height] for bases, height in made]
     assert_alike(compiled(truth, substitution, 20), plain)

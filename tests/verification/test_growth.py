@@ -14,13 +14,13 @@ from bayesgen_cli.io.growth.reference import read_reference
 from bayesgen_cli.io.growth.visits import Columns, read_visits
 from bayesgen_cli.models.growth.by_age import by_age
 from bayesgen_cli.models.growth.lms import lms, reference_scores
-from bayesgen_cli.models.growth.lms_fit import Group, value_at, z_scores
+from bayesgen_cli.models.growth.lms_fit import LmsGroup, value_at, z_scores
 from bayesgen_cli.models.growth.mixed import mixed, turning_point
 from bayesgen_cli.models.growth.reml import Children, fit_mixed
 from bayesgen_cli.models.growth.settings import BandSettings, LmsSettings, MixedSettings
 from bayesgen_cli.models.growth.shift import shift
 from bayesgen_cli.models.growth.simulate import Cohorts, as_visits, simulate_growth, typical_log_bmi
-from bayesgen_cli.models.growth.splines import PENALTY, Basis
+from bayesgen_cli.models.growth.splines import PENALTY, SplineBasis
 
 
 def simulated(seed, **plan):
@@ -39,7 +39,7 @@ def visited_again(visits):
 
 
 def test_the_basis_and_its_slope_are_scipy_s():
-    ages, basis = np.linspace(0.2, 9, 50), Basis(1, 8)
+    ages, basis = np.linspace(0.2, 9, 50), SplineBasis(1, 8)
     spline = BSpline(1 + np.arange(-3, 24) / 20, np.eye(23), 3)
     inside = (ages >= 1) & (ages <= 8)
     assert basis.at(ages)[inside] == pytest.approx(spline(ages[inside] ** (1 / 3)), abs=1e-12)
@@ -234,7 +234,7 @@ def test_lms_recovers_known_curves_at_a_maximum_of_the_likelihood(rng, power):
     z = rng.normal(size=age.size)
     values = truth[1] * ((1 + power * truth[2] * z) ** (1 / power) if power else np.exp(truth[2] * z))
     assert z_scores(values, truth) == pytest.approx(z, abs=1e-6)
-    curves = Group(age, values, 1 / 3).fit()
+    curves = LmsGroup(age, values, 1 / 3).fit()
     assert curves.converged
     for score in (-1.88, 0, 1.88):
         assert np.abs(value_at(score, curves.at(age)) / value_at(score, truth) - 1).mean() < 0.007

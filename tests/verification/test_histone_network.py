@@ -10,10 +10,10 @@ from bayesgen_cli.data.marks import MISSING, Marks
 from bayesgen_cli.inference.sampling import Sampling
 from bayesgen_cli.models.histone import latent
 from bayesgen_cli.models.histone.api import histone_net
-from bayesgen_cli.models.histone.collapsed import Collapsed
-from bayesgen_cli.models.histone.constant import Summed
+from bayesgen_cli.models.histone.collapsed import CollapsedPosterior
+from bayesgen_cli.models.histone.constant import ExactConstant
 from bayesgen_cli.models.histone.field import Field
-from bayesgen_cli.models.histone.graph_priors import Blocks, MixedBlocks
+from bayesgen_cli.models.histone.graph_priors import BlockModel, MixedMembership
 from bayesgen_cli.models.histone.observed import Observed
 from bayesgen_cli.models.histone.settings import NetworkSettings
 from bayesgen_cli.models.histone.simulate import Design, simulate_marks
@@ -33,10 +33,10 @@ def log_evidence(x, sd, fits, sizes, rng):
     """By importance sampling from a t about the mode. `fits` says which states each kind of site could be in."""
     beta = np.zeros(len(sd))
     for _ in range(60):
-        chances = np.exp(x @ beta - logsumexp(x @ beta))
-        filled = sizes @ (fits * chances / (fits @ chances)[:, None])
-        precision = sizes.sum() * np.cov(x.T, aweights=chances, bias=True) + np.diag(sd**-2.0)
-        beta += 0.5 * np.linalg.solve(precision, (filled - sizes.sum() * chances) @ x - beta / sd**2)
+        probabilities = np.exp(x @ beta - logsumexp(x @ beta))
+        filled = sizes @ (fits * probabilities / (fits @ probabilities)[:, None])
+        precision = sizes.sum() * np.cov(x.T, aweights=probabilities, bias=True) + np.diag(sd**-2.0)
+        beta += 0.5 * np.linalg.solve(precision, (filled - sizes.sum() * probabilities) @ x - beta / sd**2)
     k, df, root = len(sd), 6, np.linalg.cholesky(np.linalg.inv(precision))
     z = rng.standard_normal((6000, k)) / np.sqrt(rng.chisquare(df, (6000, 1)) / df)
     draws = beta + z @ root.T
@@ -101,12 +101,12 @@ def test_four_marks_match_enumeration(rng, case):
         assert probabilities(tables["triples"]) == pytest.approx(expected[6:], abs=0.02)
 
 
-@pytest.mark.parametrize("kind", [Blocks, MixedBlocks])
+@pytest.mark.parametrize("kind", [BlockModel, MixedMembership])
 def test_block_priors_give_their_exact_posterior(rng, kind):
     """Given a graph, against weighted draws from the prior."""
     edges, n = np.array([1, 1, 0, 1, 0, 0], bool), 200_000
     first, second = np.array(PAIRS).T
-    if kind is Blocks:
+    if kind is BlockModel:
         own = (rng.random((n, 4)) < rng.random((n, 1))).astype(int)
         ends = own[:, first], own[:, second]
     else:
@@ -116,8 +116,8 @@ def test_block_priors_give_their_exact_posterior(rng, kind):
     weights = np.where(edges, rates, 1 - rates).prod(axis=1)
     prior, seen = kind(4, 2, rng), []
     for _ in range(20_000):
-        chances = expit(prior.update(edges, rng))
-        seen.append([*chances, *(prior.roles[first, second] == prior.roles[second, first])])
+        probabilities = expit(prior.update(edges, rng))
+        seen.append([*probabilities, *(prior.roles[first, second] == prior.roles[second, first])])
     expected = weights @ np.column_stack([rates, ends[0] == ends[1]]) / weights.sum()
     assert np.mean(seen, axis=0) == pytest.approx(expected, abs=0.03)
 
@@ -127,7 +127,7 @@ def test_moves_on_counts_keep_the_joint_distribution(rng, move):
     """Parameters, states and counts are drawn from the model. Moves must leave every mean as it was."""
     n, runs, centres = 25, 1200, np.array([0.3, 0.5, 0.6])
     terms, states3 = Terms(centres, 1.0), np.arange(8)[:, None] >> np.arange(3) & 1
-    constant = Summed(terms, n)
+    constant = ExactConstant(terms, n)
     expansion = constant.expand(np.zeros(6), rng)
     to_plain = np.linalg.inv(np.array([terms.centred(row) for row in np.eye(6)]).T)
     exposure, changes, moved = np.exp(rng.normal(0, 0.3, n)), [], 0
@@ -140,7 +140,7 @@ def test_moves_on_counts_keep_the_joint_distribution(rng, move):
         counts = rng.negative_binomial(size, size / (size + mean * exposure)).astype(float)
         codes = np.tile(np.arange(n, dtype=np.int32), (3, 1))
         observed = Observed(False, np.zeros(0, np.int64), codes, list(counts), [exposure] * 3)
-        field, hidden = Field(constant, expansion, rng), latent.Latent(observed, states, emission, rng)
+        field, hidden = Field(constant, expansion, rng), latent.CountStates(observed, states, emission, rng)
         field.theta, field.active = to_plain @ beta * active, active
 
         def features(field=field, hidden=hidden, counts=counts):
@@ -150,7 +150,7 @@ def test_moves_on_counts_keep_the_joint_distribution(rng, move):
             fit = np.abs(on.mean(axis=1) - expit(beta[:3])).sum()
             return np.array([*z.sum(0), *(z**2).sum(0), *beta, *beta**2, on.sum(), misfit.sum(), fit])
 
-        before, collapsed = features(), Collapsed(observed, terms)
+        before, collapsed = features(), CollapsedPosterior(observed, terms)
         collapsed.precision = 12 * np.eye(18)
         for _ in range(2):
             if move == "one mark":

@@ -11,13 +11,13 @@ from bayesgen_cli.inference.sampling import Sampling
 from bayesgen_cli.io.newick import read_tree
 from bayesgen_cli.models.substitution.api import subst_em
 from bayesgen_cli.models.substitution.averages import Averages, ancestor_tables
-from bayesgen_cli.models.substitution.complete import Model
+from bayesgen_cli.models.substitution.complete import TreeModel
 from bayesgen_cli.models.substitution.rates import RateModel
 from bayesgen_cli.models.substitution.sampler import Sampler
 from bayesgen_cli.models.substitution.settings import SubstitutionSettings
 from bayesgen_cli.models.substitution.sites import lay_out
 from bayesgen_cli.models.substitution.study import join
-from bayesgen_kernels.substitution.tally import Sums
+from bayesgen_kernels.substitution.tally import SufficientStatistics
 from tests.substitution_support import WholeSequences, estimates, in_blocks, is_cpg_transition, simulated
 
 FREQUENCIES = np.array([0.3, 0.2, 0.15, 0.35])
@@ -53,7 +53,7 @@ def test_expected_counts_and_ancestors_are_exact(rng, newick, texts, both_sides,
     study = join(in_blocks({name: [text] * COPIES for name, text in texts.items()}), read_tree(newick))
     rates = RateModel.of(SubstitutionSettings(contexts=("T[C>N]A",) * both_sides), FREQUENCIES, False)
     tree, branches = study.tree, len(study.tree.names) - 1
-    model, lengths = Model(rates, np.arange(branches), np.ones(branches)), length * rng.uniform(0.5, 1, branches)
+    model, lengths = TreeModel(rates, np.arange(branches), np.ones(branches)), length * rng.uniform(0.5, 1, branches)
     theta = np.r_[np.log([*lengths, 2, 6, *[9] * both_sides]), rng.normal(0, 0.7, 12)]
     sampler = Sampler(lay_out(study, rates.reach), model, rng)
     sampler.use(theta)
@@ -161,11 +161,11 @@ def test_the_posterior_is_that_of_the_exact_likelihood(pairs):
 def test_draws_given_a_short_history_have_their_exact_law(rng):
     """Equal branches with three changes in all: their sum is Gamma, and their shares are Dirichlet."""
     rates = RateModel.of(SubstitutionSettings("jc", "none"), FREQUENCIES, False)
-    model, jumps, times = Model(rates, np.arange(3), np.ones(3)), np.zeros((3, 12)), np.zeros((3, 125))
+    model, jumps, times = TreeModel(rates, np.arange(3), np.ones(3)), np.zeros((3, 12)), np.zeros((3, 125))
     jumps[0, :3], times[:, 0] = 1, 4
     theta, drawn = np.zeros(3), []
     for _ in range(3000):
-        drawn.append(np.exp(theta := model.draw(theta, Sums(jumps, times, np.zeros(25)), rng)))
+        drawn.append(np.exp(theta := model.draw(theta, SufficientStatistics(jumps, times, np.zeros(25)), rng)))
     totals = np.sum(drawn, axis=1)
     assert totals.mean() == pytest.approx((0.1 + 3) / (0.1 + 3), abs=0.06)
     assert (drawn / totals[:, None]).mean(axis=0) == pytest.approx(np.array([4, 1, 1]) / 6, abs=0.02)

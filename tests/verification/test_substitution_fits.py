@@ -103,7 +103,7 @@ def test_independent_sites_give_phylofits_answers(shared, name, ours, theirs):
     matrix = np.array(re.search(r"RATE_MAT:(.*)TREE", text, re.DOTALL)[1].split(), float).reshape(4, 4)
     assert result.tables["rates"]["rate"].to_numpy() == pytest.approx(matrix[~np.eye(4, dtype=bool)], rel=0.005)
     tree = read_tree(text.partition("TREE:")[2])
-    tree = tree.keeping(tree.tips)
+    tree = tree.pruned_to(tree.tips)
     inner = tree.parents[:-1] != len(tree.names) - 1
     assert result.tables["branches"]["length"].to_numpy()[inner] == pytest.approx(tree.lengths[:-1][inner], rel=0.005)
     assert estimates(result)["tree_length"] == pytest.approx(tree.lengths[:-1].sum(), rel=0.002)

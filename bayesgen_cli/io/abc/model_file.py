@@ -17,6 +17,8 @@ _KEYS = {"python": str, "program": (str, list), "summaries": list, "vectorised":
 
 @dataclass(frozen=True)
 class ModelFile:
+    """The contents of a model file. The simulator is either a `command`, or a `function` in a Python `script`."""
+
     path: Path
     priors: dict[str, str]
     summaries: tuple[str, ...]
@@ -26,7 +28,7 @@ class ModelFile:
     function: str
 
     def load_function(self) -> Callable[..., Any]:
-        """This runs the script, as `import` would."""
+        """Run the script, as `import` would, and give its simulator function."""
         assert self.script is not None
         name = f"bayesgen_model_{self.script.stem}"
         spec = importlib.util.spec_from_file_location(name, self.script)
@@ -45,6 +47,7 @@ class ModelFile:
 
 
 def read_model(path: str | Path) -> ModelFile:
+    """Read a TOML file with the tables [priors] and [simulator]. No code is run."""
     path = Path(path)
     try:
         document = tomllib.loads(path.read_text(encoding="utf-8-sig"))

@@ -27,18 +27,21 @@ _CURE = "Correct it, write NA, or leave the column out of --parameters."
 
 
 def _named(table: Table) -> list[str]:
+    """List a table's columns, which must have a header."""
     if not table.has_header:
         raise InputError(f"{table.source}: there is no header. Name each column in the first row.")
     return [column for column in table.columns if column not in table.filler]
 
 
 def _complete(table: Table, column: str) -> pl.Series:
+    """Read a column of numbers that may have no missing value."""
     values = table.numbers(column, cure="Correct it.")
     table.refuse(column, values.is_null(), "is missing. Fill it in, or remove the column.")
     return values
 
 
 def _counts(table: Table, column: str, least: int, whole: bool = True) -> pl.Series:
+    """Read a column of counts, none of which may be missing or below `least`."""
     values = _complete(table, column)
     bad = ~values.is_between(least, _LARGEST) | ((values != values.round()) & whole)
     table.refuse(column, bad, f"is not a {'whole ' * whole}number from {least} to {_LARGEST:,.0f}. Correct it.")
@@ -46,13 +49,16 @@ def _counts(table: Table, column: str, least: int, whole: bool = True) -> pl.Ser
 
 
 def _is_label(table: Table, column: str) -> bool:
-    """Words, and not a number with a word before it."""
+    """Say whether a column holds only words, as opposed to numbers or numbers with a word before them."""
     words = table.text(column).fill_null("").str.contains(r"^\p{L}\S*(\s+\p{L}\S*)*$")
     return bool((words & ~table.is_number(column)).all())
 
 
 def read_observed(path: str | Path, expected: Collection[str] = (), row: str | None = None) -> dict[str, float]:
-    """A row under a header of names, or rows of `summary` and `value`. `row` picks one of several by its label."""
+    """Read observed summaries from one row under a header of names, or from rows of `summary` and `value`.
+
+    `row` picks one of several rows by the label in the first column.
+    """
     table = read_table(path, [*expected, "value"])
     if row is None and not table.has_header and table.cells.shape == (2, 1) and not table.is_number("column1")[0]:
         # One column gives the reader no sign of a header.
@@ -81,7 +87,7 @@ def read_observed(path: str | Path, expected: Collection[str] = (), row: str | N
 
 
 def read_loci(path: str | Path, spectrum: str | Path | None = None) -> Loci:
-    """A row for each locus."""
+    """Read the coalescent's observed summaries, with a row for each locus, and optionally one locus's `spectrum`."""
     table = read_table(path, [name for name in _LOCUS_COLUMNS if len(name) > 2])
     found: dict[str, pl.Series] = {}
     for column in _named(table):
@@ -109,6 +115,7 @@ def read_loci(path: str | Path, spectrum: str | Path | None = None) -> Loci:
 
 
 def _read_spectrum(path: str | Path, samples: int) -> dict[str, pl.Series]:
+    """Read a folded site frequency spectrum, as the columns `sfs_K`. Counts that are not listed are 0."""
     table = read_table(path, ["minor_count", "sites"])
     minor, sites = table.find("minor_count"), table.find("sites")
     if not (minor and sites):
@@ -121,7 +128,7 @@ def _read_spectrum(path: str | Path, samples: int) -> dict[str, pl.Series]:
 
 
 def read_simulations(path: str | Path, summaries: Sequence[str], parameters: Sequence[str] = ()) -> pl.DataFrame:
-    """Floats, with the summaries under the names given, and a text column `model` if the file has one."""
+    """Read a reference table as floats, with `summaries` so named, and a text column `model` if it has one."""
     with open_table(path, summaries) as file:
         header, columns = file.header, file.header.columns
         names = {column: name for name in summaries if (column := header.find(name))}

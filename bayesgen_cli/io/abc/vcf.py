@@ -24,8 +24,9 @@ from bayesgen_cli.io.text import as_text
 
 _MISSING = 255
 _BASES = "ACGT"
-_GAP, _NOT_SNP, _OUTSIDE = "missing call", "not a SNP", "outside --regions"
+_MISSING_CALL, _NOT_SNP, _OUTSIDE = "missing call", "not a SNP", "outside --regions"
 _TOO_MANY_TO_MISS = 20
+"""Regions on a chromosome with no records are refused if more SNPs than this are expected in them."""
 _MOST_MISSED = 0.05
 """The share of the loci that may be absent because they do not vary. It raises theta by about as much."""
 _CONTIG = re.compile("^##contig=<(?:.*,)?ID=([^,>]+)")
@@ -33,7 +34,7 @@ _OTHER_FIELDS = re.compile(":[^\t]*")
 
 
 def _calls(text: str, codes: bytes) -> tuple[bytes, bool] | None:
-    """Each sequence's base, and whether any call's order is unknown. None unless all are calls of these alleles.
+    """Parse a line's GT calls into each sequence's base, and whether any heterozygote is unphased; None if invalid.
 
     A SNP has at most four, so alleles and separators alternate, and no loop over the samples is needed.
     """
@@ -48,6 +49,7 @@ def _calls(text: str, codes: bytes) -> tuple[bytes, bool] | None:
 
 
 def _bcf_lines(stream: IO[bytes], source: str) -> Iterator[str]:
+    """Yield a BCF as the lines of a VCF."""
     import pysam
 
     verbosity = pysam.set_verbosity(0)
@@ -75,7 +77,7 @@ def _lines(path: str | Path) -> Iterator[str]:
 
 
 def _records(path: str | Path, contigs: set[str]) -> Iterator[list[str]]:
-    """The samples' cells stay joined, as the tenth. The contigs that the header declares are added to `contigs`."""
+    """Yield each record's columns, with all samples in the tenth, and add the declared contigs to `contigs`."""
     width = 0
     for number, line in enumerate(map(str.strip, _lines(path)), 1):
         if not line or line.startswith("##"):
@@ -95,13 +97,15 @@ def _records(path: str | Path, contigs: set[str]) -> Iterator[list[str]]:
 
 @dataclass
 class _Locus:
+    """The SNPs of one locus, as they are read."""
+
     sites: dict[int, tuple[int, bytes]] = field(default_factory=dict)
     """By position: the reference base, and each sequence's."""
-    gaps: dict[int, bool] = field(default_factory=dict)
+    deviations: dict[int, bool] = field(default_factory=dict)
     """The positions with a missing call, and whether the other calls vary."""
 
     def add(self, position: int, reference: int, bases: bytes) -> str:
-        """Joins the records of a site that was split by ALT. Says what is wrong, if anything."""
+        """Add a SNP, joining the records of a site that was split by ALT. Give what is wrong, or an empty string."""
         if len(next(iter(self.sites.values()), (0, bases))[1]) != len(bases):
             return "the ploidy changes within the locus. Give one ploidy to each of the --regions."
         if position in self.sites:
@@ -114,12 +118,14 @@ class _Locus:
         return ""
 
     def summaries(self, usual_samples: int) -> dict[str, float]:
-        columns = [bases for position, (_, bases) in self.sites.items() if position not in self.gaps]
+        """Summarise the SNPs that have no missing call. A locus with none has `usual_samples` sequences."""
+        columns = [bases for position, (_, bases) in self.sites.items() if position not in self.deviations]
         columns = columns or [bytes(usual_samples)]
         return summarise_alleles(np.frombuffer(b"".join(columns), np.uint8).reshape(len(columns), -1).T)
 
 
 def _with_lengths(table: pl.DataFrame, spans: pl.DataFrame, seen: set[str], regions: str | Path) -> pl.DataFrame:
+    """Add each region's length, and stop if the VCF seems not to cover some regions' chromosomes."""
     table = table.with_columns(length=(spans["stop"] - spans["start"]).clip(1).cast(pl.Float64))
     absent = ~spans["chrom"].is_in(
         pl.DataFrame({"chrom": list(seen)}).select(chromosome_key("chrom"))["chrom"].to_list()
@@ -135,7 +141,10 @@ def _with_lengths(table: pl.DataFrame, spans: pl.DataFrame, seen: set[str], regi
 
 
 def _check_no_locus_is_missed(table: pl.DataFrame, source: str) -> None:
-    """A locus with no variant has no record. Under the coalescent, such loci are about as common as those with one."""
+    """Stop if monomorphic loci, which have no record, are probably absent.
+
+    Under the coalescent they are about as common as loci with one SNP.
+    """
     sites = table["segregating_sites"].to_numpy()
     if (
         sites.size > 1
@@ -149,7 +158,10 @@ def _check_no_locus_is_missed(table: pl.DataFrame, source: str) -> None:
 
 
 def read_vcf_loci(paths: Names, regions: str | Path | None = None) -> Loci:
-    """Each region is a locus, or else each chromosome. A SNP with a missing call counts as a part not observed."""
+    """Summarise each region of a BED file, or else each chromosome, as a locus.
+
+    SNPs with a missing call are left out, and the observed length of every locus is reduced in proportion.
+    """
     files = named_files(paths)
     source = examples(map(source_name, files))
     spans = read_intervals(regions).with_columns(chromosome_key("chrom")) if regions else None
@@ -192,8 +204,8 @@ def read_vcf_loci(paths: Names, regions: str | Path | None = None) -> Loci:
             raise InputError(f"{file}, {place}: a GT is not a call of this line's alleles. Correct it.")
         bases, unphased = found
         if _MISSING in bases:
-            lost[_GAP].append(place)
-            locus.gaps[position] = locus.gaps.get(position) or len(set(bases) - {_MISSING}) > 1
+            lost[_MISSING_CALL].append(place)
+            locus.deviations[position] = locus.deviations.get(position) or len(set(bases) - {_MISSING}) > 1
             continue
         if fault := locus.add(position, _BASES.index(letters[0]), bases):
             raise InputError(f"{file}, {place}: {fault}")
@@ -204,10 +216,13 @@ def read_vcf_loci(paths: Names, regions: str | Path | None = None) -> Loci:
         raise InputError(f"{source}: no SNP is called in every one of two or more sequences{why}. Check the input.")
     table, warnings = loci_table([locus.summaries(usual) for locus in loci.values()]), []
     # One share for all: a locus's own would be 1 wherever it has no SNP, and so too high where SNPs are few.
-    seen, gaps = table["segregating_sites"].to_numpy().sum(), sum(sum(locus.gaps.values()) for locus in loci.values())
-    if gaps and not seen:
+    seen, deviations = (
+        table["segregating_sites"].to_numpy().sum(),
+        sum(sum(locus.deviations.values()) for locus in loci.values()),
+    )
+    if deviations and not seen:
         raise InputError(f"{source}: every SNP that varies has a missing call. Remove the samples that have most.")
-    table = table.with_columns(share=pl.lit(seen / (seen + gaps) if gaps else 1.0))
+    table = table.with_columns(share=pl.lit(seen / (seen + deviations) if deviations else 1.0))
     if regions and spans is not None:
         table = _with_lengths(table, spans, chromosomes, regions)
     elif declared != chromosomes:

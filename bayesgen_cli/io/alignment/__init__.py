@@ -51,7 +51,7 @@ def read_alignment(paths: Names) -> Alignment:
 
 
 def _read_file(path: str) -> Alignment:
-    """Titles and comments above the data are passed over."""
+    """Read one alignment, skipping any titles and comments above the data."""
     source = source_name(path)
     with open_text(path) as text:
         for number, line in zip(range(1, _LONGEST_PREAMBLE), map(str.strip, text), strict=False):

@@ -22,6 +22,7 @@ class _Row(NamedTuple):
 
 
 def _row(fields: list[str], where: str) -> _Row:
+    """Parse an `s` line, and check its stated number of bases."""
     if len(fields) != 7 or not (fields[2].isdecimal() and fields[3].isdecimal()):
         raise InputError(f"{where}: an `s` line has 7 fields, of which the third and fourth are numbers. {_CURE}")
     codes = encode_checked(fields[6], f"{where}: row {fields[1]!r}")
@@ -31,7 +32,7 @@ def _row(fields: list[str], where: str) -> _Row:
 
 
 def _blocks(lines: Iterable[tuple[int, str]], source: str) -> Iterator[list[_Row]]:
-    """A block ends only at the next `a` line, so empty lines mean nothing."""
+    """Yield each block's rows. A block ends only at the next `a` line, so empty lines are ignored."""
     block: list[_Row] = []
     for number, line in lines:
         kind = (fields := line.split() or ["#"])[0]
@@ -48,7 +49,7 @@ def _blocks(lines: Iterable[tuple[int, str]], source: str) -> Iterator[list[_Row
 
 
 def read_maf(lines: Iterable[tuple[int, str]], source: str) -> Alignment:
-    """From numbered lines. A species is the name before the first dot, and is unknown where absent or repeated."""
+    """Read numbered lines of MAF. A species is the name before the first dot, and is N where absent or repeated."""
     pieces: dict[str, list[tuple[int, Bytes]]] = {}
     starts, labels, repeated = [0], [], []
     for block in filter(None, _blocks(lines, source)):

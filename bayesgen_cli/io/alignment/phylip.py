@@ -10,7 +10,7 @@ from bayesgen_cli.data.alignment import Alignment
 
 
 class _LongNames:
-    """A name ends at the first space, and may have a line to itself."""
+    """Relaxed PHYLIP, in which a name ends at the first space and may have a line to itself."""
 
     def _split_id(self, line: str) -> tuple[str, str]:
         name, *pieces = line.split() or [""]
@@ -26,10 +26,12 @@ class _Sequential(_LongNames, SequentialPhylipIterator):
 
 
 def _printed(text: str) -> int:
+    """Count the characters that are not spaces or line ends."""
     return len(text) - text.count(" ") - text.count("\n")
 
 
 def read_phylip(lines: Iterable[str], count: int, length: int, source: str) -> Alignment:
+    """Read `count` sequences of `length` columns, sequential or interleaved, with strict or relaxed names."""
     text = "".join(line.expandtabs(1) for line in lines if line.strip())
     printed, refusal = _printed(text), None
     for layout in (_Sequential, _Interleaved, SequentialPhylipIterator, PhylipIterator):

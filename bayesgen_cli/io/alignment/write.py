@@ -7,7 +7,7 @@ _WIDTH = 100
 
 
 def write_fasta(path: Path, records: Iterable[tuple[str, str]]) -> None:
-    """A name ends at the first space, so spaces within one become underscores."""
+    """Write (name, sequence) pairs. Spaces in a name become underscores, since readers end a name at a space."""
     with path.open("w", encoding="utf-8", newline="\n") as file:
         for name, text in records:
             file.write(f">{'_'.join(name.split())}\n")

@@ -19,11 +19,13 @@ from bayesgen_kernels.arrays import Ints
 
 MOST_BINS = 50_000_000
 _LONGEST_GAP = 50_000
-"""A longer stretch with no read of any mark is taken to be unmappable. It would make all marks look related."""
+"""A longer run of bases with no read of any mark is taken as unmappable. It would make all marks correlate."""
 _LEAST_SHARED = 0.5
+"""At least this fraction of each file's reads must be on chromosomes that all files have."""
 
 
 def _check_genomes(files: Sequence[Fragments]) -> None:
+    """Stop if two files give one chromosome different lengths."""
     lengths: dict[str, tuple[int, str]] = {}
     for file in files:
         for key, length in file.lengths.items():
@@ -36,7 +38,7 @@ def _check_genomes(files: Sequence[Fragments]) -> None:
 
 
 def _shared_chromosomes(files: Sequence[Fragments], among: set[str] | None) -> tuple[set[str], pl.DataFrame]:
-    """Those on which every file has reads. Elsewhere, a count of zero would say nothing about the mark."""
+    """Find the chromosomes on which every file has reads. Elsewhere, a count of 0 would say nothing."""
     wanted = [{key for key in file.centres if among is None or key in among} for file in files]
     shared = set.intersection(*wanted)
     for file, keys in zip(files, wanted, strict=True):
@@ -60,7 +62,7 @@ def _shared_chromosomes(files: Sequence[Fragments], among: set[str] | None) -> t
 
 
 def _covered(files: Sequence[Fragments], keys: set[str], width: int) -> pl.DataFrame:
-    """The stretches, in whole bins, that have reads."""
+    """Find the intervals, in whole bins, that have reads."""
     parts = []
     for key in keys:
         bins = np.unique(np.concatenate([np.unique(file.centres[key] // width) for file in files]))
@@ -71,7 +73,10 @@ def _covered(files: Sequence[Fragments], keys: set[str], width: int) -> pl.DataF
 
 
 def _cut(regions: pl.DataFrame, width: int) -> pl.DataFrame:
-    """Regions that overlap are joined first, so that no read counts twice."""
+    """Cut regions into bins of `width`, or leave them whole at 0.
+
+    Overlaps are merged first, so no read counts twice.
+    """
     regions = regions.sort("key", "start", "stop")
     apart = (pl.col("start") >= pl.col("stop").cum_max().shift().over("key")).fill_null(True)
     regions = regions.group_by("key", run=apart.cum_sum(), maintain_order=True).agg(pl.min("start"), pl.max("stop"))
@@ -84,6 +89,8 @@ def _cut(regions: pl.DataFrame, width: int) -> pl.DataFrame:
 
 
 def _count(files: Sequence[Fragments], sites: Mapping[tuple[str, ...], pl.DataFrame]) -> Ints:
+    """Count the fragment centres in each site, summed over the files."""
+
     def within(centres: Ints, part: pl.DataFrame) -> Ints:
         return np.searchsorted(centres, part["stop"].to_numpy()) - np.searchsorted(centres, part["start"].to_numpy())
 
@@ -97,7 +104,10 @@ def count_reads(
     regions: str | Path | None = None,
     control: Sequence[Path] = (),
 ) -> tuple[Marks, pl.DataFrame]:
-    """`reads` has each mark's files, which are pooled. Also gives the sites: `chrom start end`, as in BED."""
+    """Count each mark's reads in bins or regions, pooling the files that `reads` lists for it.
+
+    This gives the counts, and the sites as `chrom start end` in BED's coordinates.
+    """
     if regions is None and settings.bin_size == 0:
         raise SettingError("--bin-size 0 takes each region whole. Give --regions too.")
     given = None if regions is None else read_intervals(regions).with_columns(key=chromosome_key("chrom"))

@@ -12,7 +12,7 @@ _EDGE_COLUMNS = {"probability": "double", "beta": "double", "sd": "double", "sig
 
 
 def write_graphml(path: Path, marks: Sequence[str], edges: pl.DataFrame, blocks: pl.DataFrame | None) -> None:
-    """Every mark, and the selected edges. An ID may not hold just any text, so marks' names are attributes."""
+    """Write every mark and the selected edges. Names are attributes, since GraphML's IDs cannot hold any text."""
     root = Element("graphml", xmlns="http://graphml.graphdrawing.org/xmlns")
     node_columns = {"name": "string"} | ({} if blocks is None else {"block": "int"})
     for owner, columns in (("node", node_columns), ("edge", _EDGE_COLUMNS)):

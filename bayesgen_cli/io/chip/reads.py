@@ -21,20 +21,24 @@ _NOT_PRIMARY, _FAILED, _DUPLICATE = 0x100 | 0x800, 0x200, 0x400
 
 @dataclass(frozen=True)
 class Fragments:
+    """The centres of one file's sequenced fragments, and the counts of the reads that were left out, by reason."""
+
     source: str
     centres: dict[str, Ints]
-    """By chromosome key: sorted, and from 0."""
+    """The sorted 0-based positions, by chromosome key."""
     lengths: dict[str, int]
-    """Of the chromosomes, if the file has them."""
+    """The chromosomes' lengths, if the file has them."""
     labels: dict[str, str]
     lost: Counter[str]
 
 
 def keys_of(labels: list[str]) -> list[str]:
+    """Normalise chromosome labels."""
     return pl.DataFrame({"chrom": labels}, {"chrom": pl.String}).select(chromosome_key("chrom")).to_series().to_list()
 
 
 def _from_bam(path: Path, settings: ReadSettings, lost: Counter[str]) -> tuple[pl.DataFrame, dict[str, int]]:
+    """Read each fragment's centre, and the chromosomes' lengths. Duplicates are those equal in centre and `kind`."""
     import pysam
 
     rows, shift, least = array("q"), settings.shift, settings.min_mapq
@@ -68,6 +72,7 @@ def _from_bam(path: Path, settings: ReadSettings, lost: Counter[str]) -> tuple[p
 
 
 def _bed_block(table: Table, shift: int) -> pl.DataFrame:
+    """Check some rows of a BED file, and give each fragment's centre."""
     chrom, start, end, *strands = table.columns
     for column in (chrom, start, end):
         table.refuse(column, table.cells[column].is_null(), "is missing. Fill it in, or remove the row.")
@@ -87,7 +92,7 @@ def _bed_block(table: Table, shift: int) -> pl.DataFrame:
 
 
 def _from_bed(path: Path, shift: int) -> pl.DataFrame:
-    """An interval with no strand is a whole fragment."""
+    """Read fragments from BED. An interval with a strand is a read to shift, and one without is a whole fragment."""
     with open_table(path, ("chrom", "start", "chromStart")) as file:
         columns = file.header.columns
         if len(columns) < 3:
@@ -97,6 +102,7 @@ def _from_bed(path: Path, shift: int) -> pl.DataFrame:
 
 
 def read_fragments(path: Path, settings: ReadSettings) -> Fragments:
+    """Read a BAM, SAM or BED file, leaving out duplicates and poor alignments as the settings say."""
     lost: Counter[str] = Counter()
     if path.suffix.lower() == ".cram":
         raise InputError(f"{path}: CRAM is not read. Convert it with `samtools view -b`.")

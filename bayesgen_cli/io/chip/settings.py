@@ -7,8 +7,10 @@ from bayesgen_cli.base.errors import SettingError, flag
 
 @dataclass(frozen=True)
 class ReadSettings:
+    """The options for counting reads. `shift` is the bases from a single read's start to its fragment's centre."""
+
     bin_size: int = 200
-    """0 takes each region whole."""
+    """The width of a bin in bases, or 0 to take each region whole."""
     shift: int = 100
     min_mapq: int = 10
     keep_duplicates: bool = False

@@ -22,7 +22,7 @@ _FEWEST_IN_AN_INDEX = 20
 
 
 def _with_mark_names(table: Table) -> Table:
-    """With two marks, ChromHMM's line of cell type and chromosome passes for the header. deepTools quotes its names."""
+    """Mend the header: deepTools quotes names, and with two marks ChromHMM's title passes for a header."""
     names = [name.strip("'") for name in table.columns]
     top = replace(table, cells=table.cells.head(1))
     if len(names) == 2 and all(top.text(name).count() and not top.is_number(name).any() for name in table.columns):
@@ -36,6 +36,7 @@ def _with_mark_names(table: Table) -> Table:
 
 
 def _is_label(table: Table, column: str) -> bool:
+    """Say whether a column identifies the site, as opposed to holding a mark."""
     if column.lower() in _LABELS or column in table.filler:
         return True
     if column != table.columns[0]:
@@ -48,6 +49,7 @@ def _is_label(table: Table, column: str) -> bool:
 
 
 def _values(table: Table, column: str, binary: bool) -> np.ndarray:
+    """Read one mark's counts or presence calls, with `MISSING` for a missing value."""
     if column in table.unnamed:
         raise InputError(f"{table.source}: {column} has values and no name. Name its mark in the header.")
     if binary:
@@ -67,6 +69,7 @@ def _values(table: Table, column: str, binary: bool) -> np.ndarray:
 
 
 def _widths(table: Table) -> Floats | None:
+    """Read the sites' widths, from a length or from a start and an end, if the table has those."""
     start, end = table.find("start", "chromStart"), table.find("end", "stop", "chromEnd")
     if column := table.find("length", "width"):
         widths = table.numbers(column)
@@ -95,7 +98,7 @@ def _read_one(path: str | Path, binary: bool) -> Marks:
 
 
 def read_marks(paths: Sequence[str | Path], binary: bool) -> Marks:
-    """Several files, such as one per chromosome, hold other sites of the same marks."""
+    """Read tables of read counts, or of presence calls if `binary`. Several files hold other sites of the marks."""
     if len({Path(path).resolve() for path in paths}) < len(paths):
         raise InputError(f"{examples(paths)}: a file is given twice, so its sites would count twice. Give it once.")
     first, *others = parts = [_read_one(path, binary) for path in paths]
@@ -114,7 +117,7 @@ def read_marks(paths: Sequence[str | Path], binary: bool) -> Marks:
 
 
 def read_edges(path: str | Path, marks: Sequence[str]) -> list[tuple[str, str]]:
-    """Pairs of marks, in the first two columns. Of an `edges` table, the selected ones."""
+    """Read pairs of marks from the first two columns, or the selected rows of a fit's `edges` table."""
     table = read_table(path, ("mark1", "mark2", "from", "source"), {*marks, *map(str.lower, marks)})
     named = [column for name in ("mark1", "mark2") if (column := table.find(name))]
     if len(columns := named if len(named) == 2 else table.columns[:2]) < 2:

@@ -24,6 +24,7 @@ _MOST_THREADS = 8
 
 
 def _read(files: list[Path], reading: Reading) -> Genotypes:
+    """Read and join the files, and make the variant IDs unique."""
     formats, parts = zip(*(read_file(file, reading) for file in files), strict=True)
     reading.settings.refuse_unused(set(formats))
     for part in parts:
@@ -36,7 +37,11 @@ def _read(files: list[Path], reading: Reading) -> Genotypes:
 
 
 def read_genotypes(paths: Names, *, threads: int = 1, settings: ReadSettings | None = None) -> Genotypes:
-    """Read one file, or several with the same samples. A path may be a PLINK prefix, a pattern or `-`."""
+    """Open genotypes in PLINK 1 or 2, BGEN, VCF, BCF, a marker table or a bayesgen store.
+
+    `paths` is one file, or several with the same samples; each may be a PLINK prefix, a pattern or `-`. Formats with
+    random access are read in place, and the others are first decoded to a temporary file.
+    """
     return _read(locate(paths), Reading(settings or ReadSettings(), min(threads, _MOST_THREADS)))
 
 
@@ -50,7 +55,7 @@ def import_genotypes(
     other_inputs: Sequence[str | Path] = (),
     record: Mapping[str, Any] | None = None,
 ) -> Genotypes:
-    """Write a store, and beside it what was dropped. Returns what was stored.
+    """Convert genotypes to an HDF5 store at `out`, list what was dropped beside it, and give what was stored.
 
     `select` filters, and must keep the variants in their order. `record` goes into the store's provenance.
     """

@@ -34,7 +34,7 @@ def _exactly(stream: IO[bytes], size: int) -> bytes:
 
 
 def _dictionary(header: str, kinds: str, first: dict[str, int]) -> dict[int, str]:
-    """Records name contigs and fields by their order in the header, unless it numbers them itself."""
+    """Map the numbers by which records name contigs or fields: their order in the header, or else its IDX."""
     numbers = dict(first)
     for line in re.findall(rf"^##(?:{kinds})=<(.*)", header, re.MULTILINE):
         line = re.sub(r'"(\\.|[^"\\])*"', "", line)
@@ -45,12 +45,13 @@ def _dictionary(header: str, kinds: str, first: dict[str, int]) -> dict[int, str
 
 
 def _integer(record: bytes, at: int) -> tuple[int, int]:
+    """Read a typed integer, and give it and the offset after it."""
     end = at + 1 + _TYPES[record[at] & 15].itemsize
     return int.from_bytes(record[at + 1 : end], "little"), end
 
 
 def _descriptor(record: bytes, at: int) -> tuple[np.dtype, int, int]:
-    """A vector's type and length, and where its values begin."""
+    """Read a vector's type and length, and give those and the offset of its values."""
     kind, count = _TYPES[record[at] & 15], record[at] >> 4
     return (kind, count, at + 1) if count < 15 else (kind, *_integer(record, at + 1))
 
@@ -65,7 +66,7 @@ def _strings(record: bytes, at: int, count: int) -> list[str]:
 
 
 def _fields(record: bytes, at: int, count: int, n_samples: int, keys: dict[int, str]) -> dict[str, np.ndarray]:
-    """Those in `keys`, each as samples by values."""
+    """Read a record's FORMAT fields that are in `keys`, each as samples by values."""
     fields = {}
     for _ in range(count):
         key, at = _integer(record, at)
@@ -77,7 +78,7 @@ def _fields(record: bytes, at: int, count: int, n_samples: int, keys: dict[int, 
 
 
 class _Decoder:
-    """Spools the rows of records, and gathers their labels."""
+    """Writes each record's rows to a spool, and gathers their labels."""
 
     def __init__(self, header: str, ids: list[str], chosen: str | None, spool: Spool, name: str) -> None:
         self.ids, self.spool, self.name, self.contigs = ids, spool, name, _dictionary(header, "contig", {})
@@ -88,6 +89,7 @@ class _Decoder:
         """As the kernel writes them."""
 
     def _add_any(self, record: bytes, shared: int) -> None:
+        """Decode a record that the kernel does not take, such as a multi-allelic or haploid one."""
         n_samples, (contig, start, length, n_alleles, counts) = len(self.ids), _FIXED.unpack_from(record)
         if counts & 0xFFFFFF != n_samples and counts >> 24:
             raise ValueError
@@ -106,6 +108,7 @@ class _Decoder:
         self.names += "".join(f"{variant}\t{reference}\t{alt}\n" for alt in alts).encode()
 
     def add_all(self, stream: IO[bytes]) -> None:
+        """Decode every record. A ValueError means that the file is truncated or damaged."""
         numbers = {key: number for number, key in self.keys.items()}
         settings = np.array([numbers.get(key, -1) for key in VCF_FIELDS]), "GT" in self.preferred, biallelic_pairs()
         rows = np.empty((min(block_rows(len(self.ids)), 1 << 14), len(self.ids)), np.uint8)
@@ -132,7 +135,7 @@ class _Decoder:
             raise ValueError
 
     def labels(self) -> pl.DataFrame:
-        """With each row's `end`, and the `field` that it was read from."""
+        """Give the table of variants, with each row's `end` and the `field` that it was read from."""
         contig, start, field, length = np.frombuffer(self.sites, np.int64).reshape(-1, 4).T
         table = read_labels(bytes(self.names), dict.fromkeys(("variant", "other_allele", "effect_allele"), pl.String()))
         chrom = pl.Series(contig).replace_strict(self.contigs, return_dtype=pl.String)
@@ -140,6 +143,7 @@ class _Decoder:
 
 
 def read(stream: IO[bytes], path: Path, reading: Reading) -> Genotypes:
+    """Decode a BCF to a spool."""
     name, chosen = source_name(path), reading.settings.vcf_field
     try:
         header = _exactly(stream, int.from_bytes(_exactly(stream, 9)[5:], "little")).rstrip(b"\0")

@@ -20,7 +20,7 @@ _FLOAT_END = 0x7F800002
 
 
 class CellError(Exception):
-    """Its arguments are a fault of `vcf_cells` and the sample that has it."""
+    """A bad genotype. Its arguments are a fault code of `vcf_cells` and the number of the sample."""
 
 
 def _refuse(bad: Bools | np.bool_, fault: int) -> None:
@@ -29,14 +29,14 @@ def _refuse(bad: Bools | np.bool_, fault: int) -> None:
 
 
 def _is_present(values: np.ndarray) -> Bools:
-    """Short vectors are padded with a value that marks their end."""
+    """Mark the values that are not padding, with which BCF fills out short vectors."""
     if values.dtype.kind == "f":
         return values.view("<u4") != _FLOAT_END
     return values != np.iinfo(values.dtype).min + 1
 
 
 def _numbers(values: np.ndarray, fault: int) -> Floats:
-    """NaN for missing, and for padding."""
+    """Convert a field to numbers, with NaN for missing values and padding."""
     if values.dtype.kind == "u":
         raise CellError(fault, 0)
     with np.errstate(invalid="ignore"):
@@ -48,7 +48,7 @@ def _numbers(values: np.ndarray, fault: int) -> Floats:
 
 
 def _calls(codes: np.ndarray, n_alts: int) -> tuple[Bytes, Ints]:
-    """Dosage bytes by ALT and sample, and each sample's ploidy: 0 for a lone `.`, which does not say."""
+    """Give GT as dosage bytes, ALTs by samples, and each sample's ploidy, which is 0 for a lone `.`."""
     if codes.dtype.kind != "i":
         raise CellError(BAD_CALL, 0)
     present, alleles = _is_present(codes).T, (codes.T >> 1).astype(np.int32, order="C") - 1
@@ -61,7 +61,7 @@ def _calls(codes: np.ndarray, n_alts: int) -> tuple[Bytes, Ints]:
 
 
 def biallelic_pairs() -> Bytes:
-    """The dosage byte of each pair of one-byte codes, indexed by the pair as a 16-bit number."""
+    """Tabulate the dosage byte of each pair of one-byte GT codes, indexed by the pair as a 16-bit number."""
     codes = np.array([(first, second) for first in range(6) for second in (*range(6), -127)], np.int8)
     table = np.full(1 << 16, NOT_A_CALL, np.uint8)
     table[codes.view("<u2")[:, 0]] = _calls(codes, 1)[0][0]
@@ -69,6 +69,7 @@ def biallelic_pairs() -> Bytes:
 
 
 def _haploids(codes: np.ndarray | None, n_alts: int) -> Bools | bool:
+    """Mark the haploid samples of a record, or give False if there is none."""
     if codes is None or (codes.shape[1] > 1 and _is_present(codes[:, 1]).all()):
         return False
     ploidy = _calls(codes, n_alts)[1]
@@ -76,6 +77,7 @@ def _haploids(codes: np.ndarray | None, n_alts: int) -> Bools | bool:
 
 
 def _dosages(values: np.ndarray, n_alts: int, haploid: Bools | bool, has_calls: bool) -> Floats:
+    """Give DS as allele counts, ALTs by samples, with haploids doubled."""
     counts = _numbers(values, BAD_DOSAGE)
     if n_alts > 1 or values.shape[1] > 1:
         lengths = _is_present(values).sum(axis=1)
@@ -89,21 +91,22 @@ def _dosages(values: np.ndarray, n_alts: int, haploid: Bools | bool, has_calls: 
 
 
 def _expected_counts(values: np.ndarray, n_alts: int) -> Floats:
+    """Give GP as expected allele counts, ALTs by samples."""
     present = _is_present(values)
-    chances, lengths = np.where(present, _numbers(values, BAD_PROBABILITIES), 0), present.sum(axis=1)
-    totals = chances.sum(axis=1)
+    probabilities, lengths = np.where(present, _numbers(values, BAD_PROBABILITIES), 0), present.sum(axis=1)
+    totals = probabilities.sum(axis=1)
     known = ~np.isnan(totals) & (totals != 0)
     counts = np.full((len(values), 1 + n_alts), np.nan)
     for copies in (genotype_copies(1 + n_alts), 2 * np.eye(1 + n_alts)):
         if (fit := known & (lengths == len(copies))).any():
-            counts[fit] = chances[fit, : len(copies)] @ copies / totals[fit, None]
-    wrong = np.isnan(counts[:, 0]) | (abs(totals - 1) > PROBABILITY_SLACK) | (chances < -DOSAGE_SLACK).any(axis=1)
+            counts[fit] = probabilities[fit, : len(copies)] @ copies / totals[fit, None]
+    wrong = np.isnan(counts[:, 0]) | (abs(totals - 1) > PROBABILITY_SLACK) | (probabilities < -DOSAGE_SLACK).any(axis=1)
     _refuse(known & wrong, BAD_PROBABILITIES)
     return np.maximum(counts.T[1:], 0)
 
 
 def read_alts(fields: Mapping[str, np.ndarray], n_alts: int, n_samples: int, use_calls: bool) -> Bytes:
-    """A row for each ALT. A sample gives the first that it has of DS, GP and GT."""
+    """Give a row of dosage bytes for each ALT. Each sample gives the first that it has of DS, GP and GT."""
     rows = calls = counts = None
     if (codes := fields.get("GT")) is not None:
         calls = _calls(codes, n_alts)[0]

@@ -28,7 +28,7 @@ class _Refuse(logging.Handler):
 
 @contextmanager
 def _warnings_as_errors() -> Iterator[None]:
-    """The library reports malformed data to the root logger, and gives that logger a printer if it has none."""
+    """Raise a ValueError for malformed data, which the library only reports to the root logger."""
     handler = _Refuse(logging.WARNING)
     logging.root.addHandler(handler)
     try:
@@ -38,7 +38,7 @@ def _warnings_as_errors() -> Iterator[None]:
 
 
 def _read_sample_file(path: Path) -> pl.DataFrame:
-    """A line of names, a line of types, then the samples. Older files have two ID columns, and newer ones one."""
+    """Read an Oxford `.sample` file: names, types, then samples. Older ones have two ID columns."""
     lines = read_lines(path)
     if lines.height < 2 or lines["text"][1].split()[0] != "0":
         raise InputError(f"{path}: line 2 of a .sample file gives the columns' types, and starts with 0. Restore it.")
@@ -51,6 +51,7 @@ def _read_sample_file(path: Path) -> pl.DataFrame:
 
 
 def _samples(file: BgenReader, path: Path, sample_path: Path | None) -> pl.DataFrame:
+    """Take the sample IDs from the `.sample` file or else the BGEN, and stop if the two conflict."""
     own = file.samples if file.header.has_sample_ids else None
     if sample_path is None:
         if own is None:
@@ -73,7 +74,7 @@ def _samples(file: BgenReader, path: Path, sample_path: Path | None) -> pl.DataF
 
 
 def _counts(variant: BgenVar, n_alleles: int, path: Path) -> Singles:
-    """Alleles but the first, by samples. A haploid counts twice."""
+    """Give expected counts, as the alleles after the first by samples. A haploid's are doubled."""
     ploidy = variant.ploidy
     if n_alleles == 2 and not ploidy.tobytes().strip(b"\2"):
         return variant.alt_dosage[None]
@@ -82,12 +83,12 @@ def _counts(variant: BgenVar, n_alleles: int, path: Path) -> Singles:
             f"{path}, variant {variant.rsid} ({variant.chrom}:{variant.pos}): a sample is polyploid, and only "
             "diploids and haploids are read. Scale the counts to dosages from 0 to 2, in a marker table."
         )
-    chances = variant.probabilities
+    probabilities = variant.probabilities
     counts = np.full((ploidy.size, n_alleles), np.nan, np.float32)
     if highest:
-        counts[ploidy == 1] = 2 * chances[ploidy == 1, :n_alleles]
+        counts[ploidy == 1] = 2 * probabilities[ploidy == 1, :n_alleles]
     if highest == 2:
-        diploid = chances[ploidy == 2]
+        diploid = probabilities[ploidy == 2]
         by_allele = np.tile(np.eye(n_alleles), (2, 1)) if variant.is_phased else genotype_copies(n_alleles)
         counts[ploidy == 2] = diploid @ by_allele
     return np.ascontiguousarray(counts.T[1:])
@@ -106,6 +107,7 @@ def _decode(file: BgenReader, path: Path, spool: Spool, update: Callable[[float,
 
 
 def read(path: Path, reading: Reading) -> Genotypes:
+    """Decode a BGEN to a spool."""
     beside, named = path.with_suffix(".sample"), reading.settings.bgen_sample
     sample_path = Path(named) if named else beside if beside.is_file() else None
     path.open("rb").close()  # A forbidden file gets the system's own message.

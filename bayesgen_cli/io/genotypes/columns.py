@@ -14,7 +14,7 @@ _PIECE_CHARACTERS = 2 << 20
 
 
 def read_pieces(path: Path) -> Iterator[tuple[str, int]]:
-    """Runs of whole lines, each with the number of its first. There is at least one."""
+    """Yield runs of whole lines, each with the number of its first line. There is always at least one."""
     if not path.is_file():
         raise InputError(f"{path}: no such file. It belongs beside the genotypes, under the same prefix.")
     with open_text(path) as stream:
@@ -25,17 +25,18 @@ def read_pieces(path: Path) -> Iterator[tuple[str, int]]:
 
 
 def number_lines(text: str, first: int) -> pl.DataFrame:
-    """Columns `LINE` and `text`, without empty lines."""
+    """Split text into a table with the columns `LINE` and `text`, without the empty lines."""
     lines = pl.Series([text]).str.split("\n")[0].str.strip_chars(" \t\ufeff")
     return pl.DataFrame({"text": lines}).with_row_index(LINE, first).filter(pl.col("text") != "")
 
 
 def read_lines(path: Path) -> pl.DataFrame:
+    """Read a whole file as numbered lines."""
     return pl.concat(number_lines(*piece) for piece in read_pieces(path))
 
 
 def read_regular(text: str, schema: pl.Schema) -> pl.DataFrame | None:
-    """The quick way, for lines with one kind of separator, used singly. None for any others."""
+    """Parse lines quickly if they have one separator, used singly, and no missing field. Otherwise give None."""
     if (separator := sole_separator(text)) is None or "\ufeff" in text:
         return None
     # polars would inflate bytes that happen to start like a compressed file, so a header goes first.
@@ -48,7 +49,7 @@ def read_regular(text: str, schema: pl.Schema) -> pl.DataFrame | None:
 
 
 def split_columns(lines: pl.DataFrame, names: Sequence[str], path: Path) -> pl.DataFrame:
-    """Every line must have a field for each name. Tabs alone separate them if that gives the right count."""
+    """Split each line into a field for each name: by tabs if that gives the right count, else by whitespace."""
     fields = lines["text"].str.split("\t")
     if (fields.list.len() != len(names)).any() or lines["text"].str.contains(" \t|\t[ \t]").any():
         fields = lines["text"].str.extract_all(r"[^ \t]+")
@@ -66,7 +67,7 @@ def split_columns(lines: pl.DataFrame, names: Sequence[str], path: Path) -> pl.D
 
 
 def numbers(table: pl.DataFrame, name: str, path: Path | str, whole: bool = False) -> pl.Series:
-    """A column as numbers, with 0 for unknown. R writes the position 100000 as 1e+05."""
+    """Convert a column to numbers, with 0 for unknown. Integers may be written as R does, such as 1e+05."""
     text = table[name]
     values = text.cast(pl.Int64 if whole else pl.Float64, strict=False)
     if not values.has_nulls():

@@ -32,6 +32,7 @@ def _reader(name: str) -> Any:
 
 
 def _read(path: Path, reading: Reading) -> tuple[str, Genotypes]:
+    """Recognise a file's format by its suffix or first bytes, and read it."""
     for name, (suffixes, _) in _FILES.items():
         if path.suffix.lower() in suffixes and path.is_file():
             return name, _reader(name)(path, reading)
@@ -58,7 +59,7 @@ def _read(path: Path, reading: Reading) -> tuple[str, Genotypes]:
 
 
 def read_file(path: Path, reading: Reading) -> tuple[str, Genotypes]:
-    """The name of the file's format, and its genotypes. Variant IDs are not yet unique."""
+    """Give the name of a file's format, and its genotypes, whose variant IDs are not yet unique."""
     name, genotypes = _read(path, reading)
     # Where a format keeps its samples in a file of their own, that is its last source.
     check_samples(genotypes.samples, source_name(genotypes.sources[-1]))

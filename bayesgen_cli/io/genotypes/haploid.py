@@ -24,14 +24,20 @@ from bayesgen_kernels.genotypes.vcf_cells import DOSAGE_SLACK
 _HAPLOID_IN_ONE_SEX = ("X", "23", "Z")
 _NEVER_DIPLOID = ("Y", "W", "MT")
 _ONE_COPY = round(DOSAGE_UNIT * (1 + DOSAGE_SLACK))
-# The pseudo-autosomal regions, in which males are diploid, are taken to lie within this share of either end.
-_TIP = 0.15
+_PAR_FRACTION = 0.15
+"""The pseudo-autosomal regions, where males are diploid, are taken to lie within this fraction of either end."""
 _MOST_VARIANTS, _MOST_SAMPLES = 1000, 1000
 _MANY_SAMPLES = 20
-_LINKED_R2, _UNLINKED_BASES = 0.1, 1_000_000
-# The second-moment bound is estimated from the same samples, and is not trusted below this.
-_WEIGHT_STEPS, _LEAST_BOUND = 10, 0.1
+"""With fewer samples than this, LD and allele frequencies cannot be estimated from the data."""
+_LINKED_R2 = 0.1
+"""Variants with at least this r² count as linked, in pruning."""
+_UNLINKED_BASES = 1_000_000
+"""With few samples, variants count as unlinked only if they are so far apart."""
+_WEIGHT_STEPS = 10
+_LEAST_BOUND = 0.1
+"""The second-moment bound is estimated from the same samples, and is not trusted below this."""
 _SIGNIFICANT = 1e-4
+"""The p-value below which there are too many samples without a homozygous ALT for all to be diploid."""
 # The expected number of diploids that may be mistaken for haploids.
 _TOLERATED_MISTAKES = 0.1
 # Where single samples cannot be classified, a smaller share than this is put down to population structure.
@@ -42,7 +48,8 @@ def _over_one_copy(rows: Bytes) -> Bools:
     return (rows > _ONE_COPY) & (rows != MISSING_DOSAGE)
 
 
-def _spread(index: Ints, most: int) -> Ints:
+def _thinned(index: Ints, most: int) -> Ints:
+    """Thin an index evenly to at most so many entries."""
     return index[:: 1 + index.size // most]
 
 
@@ -69,11 +76,11 @@ def _outside_pseudo_autosomal(chromosome: Genotypes, core: slice, haploid: Bools
 
 
 class _Region:
-    """A sample of a region's dosages, and what they say of the chance that a diploid is homozygous for no ALT."""
+    """A sample of a region's dosages, and the probability that they give of a diploid having no homozygous ALT."""
 
     def __init__(self, region: Genotypes, haploid: Bools) -> None:
-        region = region.take_variants(_spread(np.arange(region.n_variants), _MOST_VARIANTS))
-        samples = _spread(np.arange(region.n_samples), _MOST_SAMPLES)
+        region = region.take_variants(_thinned(np.arange(region.n_variants), _MOST_VARIANTS))
+        samples = _thinned(np.arange(region.n_samples), _MOST_SAMPLES)
         counts = region.take_samples(samples).to_array()
         self.means = np.nansum(counts, axis=0) / np.maximum(np.isfinite(counts).sum(axis=0), 1)
         centred, self.n_samples = np.nan_to_num(counts - self.means), len(counts)
@@ -83,7 +90,7 @@ class _Region:
 
     @cached_property
     def unlinked(self) -> list[int]:
-        """The variants that pruning for LD leaves, with the commonest taken first."""
+        """The variants that LD pruning leaves, with the commonest taken first."""
         variances = self.covariance.diagonal()
         linked = self.covariance**2 >= _LINKED_R2 * np.outer(variances, variances)
         if self.n_samples < _MANY_SAMPLES:
@@ -97,10 +104,11 @@ class _Region:
         return kept
 
     def _if_independent(self, mean_ploidy: float) -> float:
+        """Give the probability of no homozygous ALT at the pruned variants, if they are independent."""
         return float(np.prod(1 - np.minimum(self.means[self.unlinked] / mean_ploidy, 1) ** 2))
 
-    def chance_if_all_diploid(self) -> float:
-        """Return the lower of two cautious values, under Hardy-Weinberg equilibrium.
+    def p_if_all_diploid(self) -> float:
+        """Give the probability that a diploid looks haploid, as the lower of two cautious values under Hardy-Weinberg.
 
         The first is the root of that for independent variants, to allow for the LD that pruning leaves. The second
         holds for any LD: a weighted count T of homozygous variants has P(T = 0) <= 1 - E[T]² / E[T²]. Population
@@ -117,8 +125,8 @@ class _Region:
         bound = 1 - (weights @ freq**2) ** 2 / (weights @ homozygous_at_both @ weights)
         return float(min(self._if_independent(2) ** 0.5, max(bound, _LEAST_BOUND)))
 
-    def chance_given_haploids(self) -> float:
-        """Two haploids make a diploid, so take the share of their pairs that have no ALT in common.
+    def p_given_haploids(self) -> float:
+        """Estimate that probability as the fraction of pairs of haploids that have no ALT in common.
 
         With few haploids, the value for independent variants is the lower.
         """
@@ -127,16 +135,19 @@ class _Region:
 
 
 def _lack_homozygotes_elsewhere(autosomes: Genotypes, suspects: Bools) -> bool:
-    """So do the offspring of a cross with the reference strain, and tables that mark presence as 0 or 1."""
-    counts = autosomes.take_variants(_spread(np.arange(autosomes.n_variants), _MOST_VARIANTS))
-    rows = counts.take_samples(_spread(np.flatnonzero(suspects), _MOST_SAMPLES)).to_array()
+    """Say whether the suspected haploids lack homozygous ALTs on the autosomes too.
+
+    That is so of the offspring of a cross with the reference strain, and of tables that code presence as 0 or 1.
+    """
+    counts = autosomes.take_variants(_thinned(np.arange(autosomes.n_variants), _MOST_VARIANTS))
+    rows = counts.take_samples(_thinned(np.flatnonzero(suspects), _MOST_SAMPLES)).to_array()
     expected = np.sum((np.nan_to_num(rows).mean(axis=0) / 2) ** 2) * len(rows)
     return bool(np.count_nonzero(rows > 1 + DOSAGE_SLACK) < expected / 4 - np.sqrt(expected))
 
 
 def _haploids_of_one_sex(chromosome: Genotypes, autosomes: Genotypes) -> tuple[slice, Bools | None] | None:
     """Return the haploid region and its haploid samples, which are None if they exist and cannot be told apart."""
-    tip = int(_TIP * chromosome.n_variants)
+    tip = int(_PAR_FRACTION * chromosome.n_variants)
     core, every = slice(tip, chromosome.n_variants - tip), np.arange(chromosome.n_variants)
     if not (haploid := _never_over_one_copy(chromosome.take_variants(every[core]))).any():
         return None
@@ -147,17 +158,20 @@ def _haploids_of_one_sex(chromosome: Genotypes, autosomes: Genotypes) -> tuple[s
 
     from scipy.special import bdtrc
 
-    if not count or bdtrc(count - 1, n, sample.chance_if_all_diploid()) > _SIGNIFICANT:
+    if not count or bdtrc(count - 1, n, sample.p_if_all_diploid()) > _SIGNIFICANT:
         return None
     if autosomes.n_variants and _lack_homozygotes_elsewhere(autosomes, haploid):
         return None
-    if (n - count) * sample.chance_given_haploids() <= _TOLERATED_MISTAKES:
+    if (n - count) * sample.p_given_haploids() <= _TOLERATED_MISTAKES:
         return span, haploid
     return (span, None) if count >= _LEAST_SHARE_OF_A_SEX * n else None
 
 
 def _doubled(genotypes: Genotypes, variants: Ints, samples: Bools | None, label: str) -> Genotypes:
-    """With no `samples`, it is an error to read those variants. It can wait until then, as filters may drop them."""
+    """Double these samples' dosages at these variants.
+
+    With no `samples`, it is an error to read those variants. That waits until they are read, as filters may drop them.
+    """
     affected = np.zeros(genotypes.n_variants, bool)
     affected[variants] = True
     twice = np.minimum(2 * np.arange(256), 2 * DOSAGE_UNIT).astype(np.uint8)
@@ -186,7 +200,7 @@ def _doubled(genotypes: Genotypes, variants: Ints, samples: Bools | None, label:
 
 
 def with_haploids_doubled(genotypes: Genotypes, from_dosages: pl.Series) -> Genotypes:
-    """`from_dosages` marks the variants that were read from a field of dosages, and not from calls."""
+    """Find and double haploid dosages. `from_dosages` marks the variants not read from calls."""
     if not from_dosages.any():
         return genotypes
     keys = chromosome_keys(genotypes.variants["chrom"])

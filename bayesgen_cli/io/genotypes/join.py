@@ -1,4 +1,4 @@
-"""Files that hold different variants of the same samples, as one."""
+"""Joining files that hold different variants of the same samples."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -15,6 +15,7 @@ from bayesgen_kernels.arrays import Bytes, Ints, row_bytes
 
 
 def _in_order_of(first: Genotypes, part: Genotypes) -> Genotypes:
+    """Put a file's samples in the order of the first file's, and stop if they are not the same samples."""
     ids = part.samples.select("fid", "iid")
     if ids.equals(first.samples.select("fid", "iid")):
         return part
@@ -34,7 +35,7 @@ def _in_order_of(first: Genotypes, part: Genotypes) -> Genotypes:
 
 
 def join(parts: Sequence[Genotypes]) -> Genotypes:
-    """Samples are in the first file's order. If any file holds dosages, all are read as dosages."""
+    """Join files by variants, with samples in the first file's order. If any holds dosages, all are read as dosages."""
     if len(parts) == 1:
         return parts[0]
     first = parts[0]

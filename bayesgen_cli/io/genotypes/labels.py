@@ -1,4 +1,4 @@
-"""What holds for the samples and variants of every format."""
+"""The tables of samples and variants that every format's reader builds, and the rules that hold for all of them."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
@@ -26,19 +26,19 @@ _KEY = pl.concat_str("chrom", "pos", "other_allele", "effect_allele", separator=
 
 
 def sample_table(iids: Sequence[str] | pl.Series, **columns: Sequence[str] | pl.Series) -> pl.DataFrame:
-    """`SAMPLE_SCHEMA`, from the columns that a format has."""
+    """Build a table with `SAMPLE_SCHEMA` from the columns that a format has."""
     table = pl.DataFrame({"iid": iids, **columns}, dict.fromkeys(["iid", *columns], pl.String))
     absent = {name: pl.lit("0" if name == "fid" else None, pl.String) for name in SAMPLE_SCHEMA if name not in table}
     return table.with_columns(**absent).select(SAMPLE_SCHEMA.names())
 
 
 def variant_table(table: pl.DataFrame) -> pl.DataFrame:
-    """`VARIANT_SCHEMA`, from a table that may lack `cm`."""
+    """Build a table with `VARIANT_SCHEMA` from one that may lack `cm`."""
     return (table if "cm" in table else table.with_columns(cm=0.0)).select(VARIANT_SCHEMA.names()).cast(VARIANT_SCHEMA)
 
 
 def site_table(sites: Iterator[Site]) -> pl.DataFrame:
-    """Built in pieces, since Python's own strings take several times the room."""
+    """Build the table of variants from a stream, in pieces, since Python's strings take several times the memory."""
     schema = {name: VARIANT_SCHEMA[name] for name in VARIANT_COLUMNS}
     pieces = [pl.DataFrame(schema=schema)]
     while piece := list(islice(sites, 1 << 16)):
@@ -81,19 +81,20 @@ def drop_symbolic(genotypes: Genotypes) -> Genotypes:
 
 
 def _unique_enough() -> pl.Expr:
+    """Give each variant's ID, or `chrom:pos:other:effect` where that is absent or repeated."""
     # Without a position, a repeated name still says more than the key would.
     keyed = _NO_ID | (pl.col("variant").is_duplicated() & (pl.col("pos") > 0))
     return pl.when(keyed).then(_KEY).otherwise("variant").alias("variant")
 
 
 def _may_repeat(ids: pl.Series) -> bool:
-    """Sorted hashes answer in a fraction of the time and memory that a table of the strings takes."""
+    """Say whether any two IDs have the same hash, which is far quicker than comparing the strings."""
     hashes = np.sort(ids.hash().to_numpy())
     return bool((hashes[1:] == hashes[:-1]).any())
 
 
 def with_unique_ids(genotypes: Genotypes) -> Genotypes:
-    """IDs that are absent or repeated become `chrom:pos:other:effect`, then `#2`, `#3` ... if those repeat too."""
+    """Replace absent or repeated IDs by `chrom:pos:other:effect`, adding `#2`, `#3` ... if those repeat too."""
     variants = genotypes.variants
     if _may_repeat(variants["variant"]) or variants.select(_NO_ID.any()).item():
         variants = variants.with_columns(_unique_enough())
@@ -106,6 +107,7 @@ def with_unique_ids(genotypes: Genotypes) -> Genotypes:
 
 
 def check_samples(samples: pl.DataFrame, source: object) -> None:
+    """Stop if there is no sample, or if an ID is empty or repeated."""
     if not samples.height:
         raise InputError(f"{source}: there are no samples. Give a file that holds genotypes.")
     if (empty := (samples["iid"] == "").arg_true()).len():

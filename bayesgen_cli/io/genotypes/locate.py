@@ -25,7 +25,7 @@ _COMPANIONS = {
 
 
 def _main_file(name: str) -> str:
-    """A `.bim` stands for its `.bed`, and so on."""
+    """Give the genotype file that a companion file belongs to, such as the `.bed` of a `.bim`."""
     for suffix, mains in _COMPANIONS.items():
         if name.endswith(suffix):
             choices = [name.removesuffix(suffix) + main for main in mains]
@@ -34,7 +34,7 @@ def _main_file(name: str) -> str:
 
 
 def _existing(name: str) -> str | None:
-    """The file that a name or a prefix stands for."""
+    """Give the file that a name or a PLINK prefix stands for, if it exists."""
     if name == "-" or (split_sheet(_main_file(name))[0].exists() and not os.path.isdir(name)):
         return _main_file(name)
     found = [name + suffix for suffix in _MAIN_SUFFIXES[:2] if os.path.isfile(name + suffix)]
@@ -44,7 +44,7 @@ def _existing(name: str) -> str | None:
 
 
 def _matches(pattern: str) -> list[str]:
-    """Logs and indexes lie beside genotypes, so known suffixes, if there are any, are all that is taken."""
+    """Expand a glob. If any match has a known suffix, only those are taken, since logs and indexes lie beside them."""
     files = sorted(filter(os.path.isfile, glob.glob(pattern) or glob.glob(f"{pattern}.*")), key=in_natural_order)
     # One `.sample` file may serve every chromosome.
     mains = [_main_file(name) for name in files if not name.endswith(".sample")]
@@ -52,6 +52,7 @@ def _matches(pattern: str) -> list[str]:
 
 
 def _files(pattern: str) -> Iterator[str]:
+    """Yield the files of one pattern, and stop if any is absent."""
     for name in [pattern] if "{" in pattern and _existing(pattern) else expand_braces(pattern):
         is_glob = glob.escape(name) != name and not os.path.exists(name) and not os.path.exists(f"{name}.bed")
         for file in (_matches(name) if is_glob else None) or [name]:
@@ -68,6 +69,7 @@ def _files(pattern: str) -> Iterator[str]:
 
 
 def locate(patterns: str | Path | Sequence[str | Path]) -> list[Path]:
+    """List the genotype files that these names, prefixes and patterns stand for. None may be named twice."""
     patterns = [patterns] if isinstance(patterns, str | Path) else patterns
     names = list(islice((name for pattern in patterns for name in _files(str(pattern))), MOST_FILES + 1))
     if not names:

@@ -26,7 +26,7 @@ _SHORT_CELLS = (
 
 
 class Codes(dict[str, int]):
-    """The dosage byte of each cell, worked out the first time that it is seen. KeyError if it has none."""
+    """The dosage byte of each cell's text, computed when it is first seen. A cell that has none raises KeyError."""
 
     def __init__(self, coding: str | None, missing: Collection[str]) -> None:
         self.lowest = -1 if coding == "-101" else 0
@@ -46,7 +46,7 @@ class Codes(dict[str, int]):
         return byte
 
     def short_cells(self) -> NDArray[np.int16]:
-        """The kernel's table."""
+        """Tabulate the cells of up to two characters, for the kernel."""
         table = np.full(1 << 16, UNUSUAL, np.int16)
         for cell in _SHORT_CELLS:
             with suppress(KeyError):
@@ -54,6 +54,7 @@ class Codes(dict[str, int]):
         return table
 
     def cure(self, cell: str) -> str:
+        """Say why a cell is no genotype, and what to do about it."""
         value = cell_number(cell)
         if math.isnan(value):
             return (
@@ -71,7 +72,7 @@ class Codes(dict[str, int]):
 def read_rows(
     lines: Iterable[str], layout: MarkerLayout, codes: Codes, source: str
 ) -> Iterator[tuple[int, list[str], bytes]]:
-    """Each row's line number, labels and dosage bytes. `lines` start under the header."""
+    """Yield each row's line number, labels and dosage bytes. `lines` start under the header."""
     separator, n_labels, n_values = layout.separator, layout.n_labels, len(layout.names)
     width, short, usual = n_labels + n_values, codes.short_cells(), np.empty(n_values, np.uint8)
     short[0] = UNUSUAL if separator == SPACES else short[0]

@@ -48,15 +48,17 @@ _CODE = re.compile(r"-?[0-29]([.,]\d*)?")
 
 @dataclass(frozen=True)
 class MarkerLayout:
+    """Where a marker table's header, labels and genotypes are."""
+
     separator: str
     header_line: int
-    """Counted from 0."""
+    """The header's line number, from 0."""
     samples_in_rows: bool
     labels: dict[str, int]
-    """By role, the place of its column."""
+    """The column number of each label, by its role, such as "iid" or "pos"."""
     n_labels: int
     names: list[str]
-    """Of the columns that follow the labels."""
+    """The names of the genotype columns, which follow the labels."""
 
 
 def _are_codes(cells: list[str]) -> bool:
@@ -64,7 +66,10 @@ def _are_codes(cells: list[str]) -> bool:
 
 
 def _header(lines: list[str], source: str) -> tuple[str, int, list[str]]:
-    """Sample IDs are often numbers, so a header is also any line of other things than genotypes."""
+    """Give the separator, the header's line and its cells.
+
+    Sample IDs are often numbers, so any line whose cells are not genotype codes may be the header.
+    """
     layout = find_layout(lines, _HEADINGS, ())
     if layout is None or layout.width < 2:
         raise InputError(f"{source}: this is neither a genotype format that is known nor a table. Check the path.")
@@ -82,7 +87,7 @@ def _header(lines: list[str], source: str) -> tuple[str, int, list[str]]:
 
 
 def _n_labels(header: list[str], body: list[list[str]], rows: str) -> int:
-    """The first column is a label whatever it is called."""
+    """Count the leading columns of labels, if rows are `rows`. The first column is one whatever it is called."""
 
     def is_label(k: int) -> bool:
         role = _ROLES[rows].get(plain_name(header[k]))
@@ -99,6 +104,7 @@ def _look_like_markers(names: list[str]) -> bool:
 
 
 def _what_rows_are(header: list[str], body: list[list[str]], source: str) -> str:
+    """Decide from the headings and names whether rows are "samples" or "markers", and stop if unsure."""
     row_names = [cells[0] for cells in body]
     named = {
         rows
@@ -120,7 +126,7 @@ def _what_rows_are(header: list[str], body: list[list[str]], source: str) -> str
 
 
 def _refuse_late_labels(header: list[str], body: list[list[str]], place: str) -> None:
-    """Sex and chromosome numbers would pass for genotypes."""
+    """Stop if a label comes after the genotypes, where sex or chromosome numbers would pass for calls."""
     first = max(_n_labels(header, body, rows) for rows in _ROLES)
     if late := [name for name in header[first:] if name.lower() in _NEVER_GENOTYPES]:
         raise InputError(f"{place}: the column {late[0]!r} comes after genotypes. Move IDs and other labels first.")
@@ -141,7 +147,7 @@ def _pairwise_clue(corner: Floats) -> str | None:
 
 
 def _refuse_other_matrices(header: list[str], body: list[list[str]], source: str) -> None:
-    """Relationships, distances and ancestry proportions would pass for dosages. Only the first rows are at hand."""
+    """Stop if the first rows look like a GRM, distances or ancestry PCs, which would pass for dosages."""
     first = max(_n_labels(header, body, rows) for rows in _ROLES)
     names = header[first:]
     if (
@@ -180,6 +186,7 @@ def cell_number(cell: str) -> float:
 
 
 def find_marker_layout(lines: list[str], source: str, rows: str | None) -> MarkerLayout:
+    """Find the layout from a table's first lines. `rows` is what the user said its rows are, if anything."""
     separator, start, header = _header(lines, source)
     body = [split_line(line, separator) for line in lines[start + 1 :] if not line.startswith("#")]
     body = [cells for cells in body if cells and cells[0].strip() and [cell.strip() for cell in cells] != header]

@@ -40,7 +40,7 @@ def _lines(text: IO[str], source: str) -> Iterator[str]:
 
 
 def _first_lines(lines: Iterator[str]) -> list[str]:
-    """Enough to find the header. A few wide lines say as much as many narrow ones."""
+    """Take enough lines to find the header. A few wide lines say as much as many narrow ones."""
     first: list[str] = []
     filled = wide = 0
     for line in lines:
@@ -53,7 +53,7 @@ def _first_lines(lines: Iterator[str]) -> list[str]:
 
 
 def _spool_transposed(blocks: Iterator[Bytes], n_markers: int, reading: Reading) -> tuple[RowFile, bool]:
-    """Each block of samples is turned round into a tile on disk; then a strip of every tile makes whole rows."""
+    """Spool a table that has samples in rows, transposing it on disk in tiles so that memory stays small."""
     with reading.temporary_file() as file:
         tiles, n_samples = [], 0
         for block in blocks:
@@ -77,7 +77,7 @@ def _spool(blocks: Iterator[Bytes], n_samples: int, reading: Reading) -> tuple[R
 
 
 def _column_markers(layout: MarkerLayout) -> pl.DataFrame:
-    """PLINK calls a column `rs1_A` or `rs1_A(/G)`, after the allele counted and the other."""
+    """Name the markers of the columns. PLINK writes `rs1_A` or `rs1_A(/G)`, with the counted allele first."""
     table = pl.DataFrame({"variant": layout.names}, {"variant": pl.String})
     if layout.labels == {"fid": 0, "iid": 1, "sex": 4, "phenotype": 5}:
         pattern = r"^(?<variant>.+)_(?<effect_allele>[^_()]+)(?:\(/(?<other_allele>[^()]+)\))?$"
@@ -88,6 +88,7 @@ def _column_markers(layout: MarkerLayout) -> pl.DataFrame:
 
 
 def _variants(table: pl.DataFrame, source: str) -> pl.DataFrame:
+    """Complete the table of markers, with defaults for the labels that the file lacks."""
     if "effect_allele" in table:
         alleles = {"other_allele": _UNKNOWN_ALLELE}
     else:
@@ -146,6 +147,7 @@ def _read(lines: Iterator[str], path: Path, reading: Reading) -> Genotypes:
 
 
 def read(stream: IO[bytes], path: Path, reading: Reading) -> Genotypes:
+    """Decode a marker table to a spool."""
     source = source_name(path)
     try:
         with as_text(stream, source) as text:

@@ -13,12 +13,17 @@ from bayesgen_kernels.arrays import Ints
 
 _MOST_COMPARED, _MOST_SAMPLES = 500, 2000
 _FEWEST_SAMPLES = 20
-_MIRRORED_R = -0.8
-_MOST_MIRRORED = 0.05
+"""With fewer samples, two files' calls are not compared, since their correlation is too noisy."""
+_FLIPPED_R = -0.8
+"""Two files' calls of a variant with a correlation below this count opposite alleles."""
+_MOST_FLIPPED = 0.05
+"""The join is refused if over this fraction of the shared variants are allele-flipped."""
 _FEWEST_TO_SHOW_A_BUILD = 10
+"""Genome builds differ if so many shared rsIDs, and at least half, are at other positions."""
 
 
 def _require_one_build(rows: pl.DataFrame, parts: Sequence[Genotypes]) -> None:
+    """Stop if two files put the same rsIDs at different positions."""
     named = rows.filter(pl.col("variant").str.contains(r"^rs\d+$")).select("chrom", "variant", "pos", "file")
     pairs = named.join(named, ["chrom", "variant"], suffix="_earlier").filter(pl.col("file_earlier") < pl.col("file"))
     for (later, earlier), shared in sorted(pairs.partition_by("file", "file_earlier", as_dict=True).items()):
@@ -31,7 +36,7 @@ def _require_one_build(rows: pl.DataFrame, parts: Sequence[Genotypes]) -> None:
 
 
 def _require_same_allele_counted(pairs: pl.DataFrame, joined: Genotypes, names: tuple[str, str]) -> None:
-    """The files hold the same samples, so their calls must agree once the alleles are lined up."""
+    """Stop if two files' calls of the same samples disagree once the alleles are lined up."""
     pairs = pairs.filter(~pl.col("palindromic")).sort("row")
     pairs = pairs.gather_every(1 + pairs.height // _MOST_COMPARED)
     if pairs.is_empty() or joined.n_samples < _FEWEST_SAMPLES:
@@ -42,13 +47,13 @@ def _require_same_allele_counted(pairs: pl.DataFrame, joined: Genotypes, names: 
     counts = [np.where(called, values, 0) for values in counts]
     first, second = ((values - values.sum(axis=0) / np.maximum(called.sum(axis=0), 1)) * called for values in counts)
     covariance = (first * second).sum(axis=0) * np.where(pairs["swapped"].to_numpy(), -1, 1)
-    mirrored = covariance < _MIRRORED_R * np.sqrt((first**2).sum(axis=0) * (second**2).sum(axis=0))
-    if mirrored.mean() > _MOST_MIRRORED:
-        ids = joined.variants["variant"].gather(pairs["row"].filter(mirrored))
+    allele_flipped = covariance < _FLIPPED_R * np.sqrt((first**2).sum(axis=0) * (second**2).sum(axis=0))
+    if allele_flipped.mean() > _MOST_FLIPPED:
+        ids = joined.variants["variant"].gather(pairs["row"].filter(allele_flipped))
         raise InputError(
-            f"{names[0]}: at {mirrored.mean():.0%} of the variants that it shares with {names[1]} ({examples(ids)}), "
-            "the same samples carry the opposite allele, so one file's alleles are mislabelled. Export it again, "
-            "with plink's --keep-allele-order if need be."
+            f"{names[0]}: at {allele_flipped.mean():.0%} of the variants that it shares with {names[1]} "
+            f"({examples(ids)}), the same samples carry the opposite allele, so one file's alleles are mislabelled. "
+            "Export it again, with plink's --keep-allele-order if need be."
         )
 
 

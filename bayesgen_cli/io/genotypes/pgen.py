@@ -30,6 +30,7 @@ _DOSAGE_BITS = 0x60
 
 
 def _beside(path: Path, *suffixes: str) -> Path:
+    """Find the companion file that has the first of these suffixes."""
     choices = [path.with_suffix(suffix) for suffix in suffixes]
     if not any(choice.is_file() for choice in choices):
         raise InputError(f"{choices[0]}: no such file. It belongs beside the genotypes, under the same prefix.")
@@ -37,7 +38,7 @@ def _beside(path: Path, *suffixes: str) -> Path:
 
 
 def _holds_dosages(path: Path) -> bool:
-    """pgenlib does not say, but the header that it has accepted gives the type of each record."""
+    """Say whether any record has dosages, by the record types in the header, which pgenlib does not expose."""
     with path.open("rb") as file:
         mode, n_variants, _, layout = _HEADER.unpack(file.read(_HEADER.size).ljust(_HEADER.size))
         if mode & 0xF0 == _SEPARATE_INDEX:
@@ -58,7 +59,7 @@ def _holds_dosages(path: Path) -> bool:
 
 
 class _Rows:
-    """A row for each ALT."""
+    """Reads rows of calls or dosages on demand, with a row for each ALT."""
 
     def __init__(self, files: tuple[Path, Path, Path], n_samples: int, n_alts: Ints) -> None:
         self._files, self._n_samples, self._n_sites = files, n_samples, n_alts.size
@@ -74,7 +75,7 @@ class _Rows:
 
     @contextmanager
     def _reader(self) -> Iterator[pgenlib.PgenReader]:
-        """One that no other thread is using."""
+        """Lend a pgenlib reader that no other thread is using."""
         try:
             try:
                 reader = self._idle.pop()
@@ -114,6 +115,7 @@ class _Rows:
 
 
 def read(path: Path, _reading: Reading) -> Genotypes:
+    """Open a `.pgen` with its `.pvar` and `.psam`."""
     pvar, psam = _beside(path, ".pvar", ".pvar.zst", ".bim"), _beside(path, ".psam", ".fam")
     samples, variants = read_psam(psam), read_pvar(pvar)
     if not (samples.height and variants.height):

@@ -39,7 +39,7 @@ def read_fam(path: Path) -> pl.DataFrame:
 
 
 def read_variants(pieces: Iterable[tuple[str, int]], names: Sequence[str], path: Path) -> pl.DataFrame:
-    """`VARIANT_SCHEMA`, from lines that have the columns `names`. Those that it lacks are skipped."""
+    """Parse lines whose columns are `names` into a table with `VARIANT_SCHEMA`. Other columns are skipped."""
     schema = pl.Schema({name: VARIANT_SCHEMA.get(name, pl.String()) for name in names})
 
     def read_piece(text: str, first: int) -> pl.DataFrame:
@@ -53,7 +53,7 @@ def read_variants(pieces: Iterable[tuple[str, int]], names: Sequence[str], path:
 
 
 def _padding_holds_calls(genotypes: Genotypes) -> bool:
-    """The size cannot show a `.fam` that is up to three lines short, but what follows its last sample can.
+    """Say whether the bits after the last sample hold calls, as they do if the `.fam` lacks up to three lines.
 
     Padding is one code throughout, or else noise, of which a quarter reads as missing. A sample is neither.
     """
@@ -68,6 +68,7 @@ def _padding_holds_calls(genotypes: Genotypes) -> bool:
 
 
 def read(bed: Path, _reading: Reading) -> Genotypes:
+    """Open a `.bed` in place, after checking its size against the `.bim` and `.fam`."""
     bim, fam = bed.with_suffix(".bim"), bed.with_suffix(".fam")
     with bed.open("rb") as file:
         magic = file.read(len(_MAGIC))

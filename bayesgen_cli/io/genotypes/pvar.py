@@ -18,6 +18,7 @@ _VARIANT = re.compile(r"^[ \t]*[^#\s].*", re.MULTILINE)
 
 
 def read_psam(path: Path) -> pl.DataFrame:
+    """Read the samples of a `.psam`, or of a `.fam` if there is no header."""
     lines = read_lines(path)
     headers = lines["text"].str.contains(r"^#[FI]ID\b").arg_true()
     if not headers.len():
@@ -42,7 +43,7 @@ def _column_names(header: list[str], path: Path) -> list[str]:
 
 
 def read_pvar(path: Path) -> pl.DataFrame:
-    """A row for each site, with its ALTs still joined by commas. With no header it is a `.bim`, with or without CM."""
+    """Read a row for each site, with its ALTs still joined by commas. With no header, it is read as a `.bim`."""
     pieces = read_pieces(path)
     for text, number in pieces:
         if line := _HEADER.search(text):

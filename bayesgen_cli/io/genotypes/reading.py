@@ -1,4 +1,4 @@
-"""What the reader of each format is given."""
+"""The settings and resources that the reader of each format is given."""
 
 import tempfile
 from dataclasses import dataclass
@@ -20,13 +20,14 @@ _APPLIES_TO = {
 
 @dataclass(frozen=True)
 class ReadSettings:
-    """What a file may leave open."""
+    """Choices that a genotype file may leave open."""
 
     vcf_field: str | None = None
     """The one FORMAT field to read. Without it, each cell gives the first that it has of DS, GP and GT."""
     marker_rows: str | None = None
-    """What a marker table has in its rows. Without it, the table's names must say."""
+    """Whether a marker table's rows are "samples" or "markers". By default, its names must say."""
     marker_coding: str | None = None
+    """A marker table's codes: "012", the default, or "-101"."""
     marker_missing: tuple[str, ...] = ()
     """A marker table's codes for a missing call, beside the usual ones."""
     bgen_sample: str | Path | None = None
@@ -42,6 +43,7 @@ class ReadSettings:
                 raise SettingError(f"{flag(name)} must be one of {', '.join(choices)}.")
 
     def refuse_unused(self, formats: set[str]) -> None:
+        """Stop if a setting applies to none of the `formats` that were read."""
         for name, value in vars(self).items():
             kind, readers = _APPLIES_TO[name.partition("_")[0]]
             if value and formats.isdisjoint(readers):
@@ -50,6 +52,8 @@ class ReadSettings:
 
 @dataclass(frozen=True)
 class Reading:
+    """The settings of one read, its threads, and where its decoded rows go."""
+
     settings: ReadSettings
     threads: int
     folder: Path | None = None
@@ -58,5 +62,5 @@ class Reading:
     """A file and an offset at which decoded rows go, in place of a temporary file."""
 
     def temporary_file(self) -> IO[bytes]:
-        """It has no name, so nothing is left behind however the process ends."""
+        """Open a file with no name, so that nothing is left behind however the process ends."""
         return tempfile.TemporaryFile(dir=self.folder)

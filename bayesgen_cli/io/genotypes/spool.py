@@ -1,4 +1,4 @@
-"""Rows decoded from a format with no random access, kept in a file as calls for as long as all are whole."""
+"""A file of rows decoded from a format with no random access. They are 2-bit calls until a fractional dosage comes."""
 
 from types import TracebackType
 
@@ -13,16 +13,19 @@ _BLOCK_GENOTYPES = 4 << 20
 
 
 def block_rows(n_samples: int) -> int:
+    """Give the number of rows in a block of about four million genotypes."""
     return max(1, _BLOCK_GENOTYPES // max(1, n_samples))
 
 
 def compact(dosages: Bytes) -> tuple[Bytes, bool]:
-    """Rows of dosages in the smaller encoding that holds them, and whether that is dosages."""
+    """Give rows of dosages in the smallest encoding that holds them, and whether that encoding is dosages."""
     calls = narrow(dosages)
     return (dosages, True) if calls is None else (calls, False)
 
 
 class Spool:
+    """Collects decoded rows in a temporary file, or straight in the store that is being imported."""
+
     def __init__(self, n_samples: int, reading: Reading) -> None:
         self._temporary = reading.destination is None
         self._file, self._offset = reading.destination or (reading.temporary_file(), 0)
@@ -37,13 +40,14 @@ class Spool:
             self._file.close()
 
     def append(self, rows: Bytes, dosages: bool) -> None:
+        """Add a block of rows, converting all earlier ones to dosages if these are the first that need it."""
         if dosages and not self.dosages:
             self._widen_written()
         self._write(widen(rows, self.n_samples) if self.dosages and not dosages else rows, self.n_rows)
         self.n_rows += len(rows)
 
     def append_rows(self, dosages: Bytes) -> None:
-        """For formats that are decoded a few rows at a time. Not to be mixed with `append`."""
+        """Buffer a few rows of dosages. This must not be mixed with `append`."""
         self._waiting += dosages.tobytes()
         if len(self._waiting) >= _BLOCK_GENOTYPES:
             self._append_waiting()
@@ -54,7 +58,7 @@ class Spool:
             self.append(*compact(np.frombuffer(waiting, np.uint8).reshape(-1, self.n_samples)))
 
     def reader(self) -> RowFile:
-        """It outlives the spool. Ask for it before `dosages`, which the last rows may change."""
+        """Give a reader of the rows, which outlives the spool. Call this before reading `dosages`, which it may set."""
         self._append_waiting()
         self._file.flush()
         return RowFile(self._file, self._offset, row_bytes(self.n_samples, self.dosages))
@@ -64,7 +68,7 @@ class Spool:
         self._file.write(rows.reshape(-1).data)
 
     def _widen_written(self) -> None:
-        """From the end, so that no row is overwritten before it is read."""
+        """Convert the rows so far to dosages, from the end, so that none is overwritten before it is read."""
         read_calls, size = self.reader(), block_rows(self.n_samples)
         for first in reversed(range(0, self.n_rows, size)):
             calls = read_calls(np.arange(first, min(first + size, self.n_rows)))

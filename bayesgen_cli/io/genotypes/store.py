@@ -27,7 +27,7 @@ _ALIGNMENT = 4096
 
 
 class _Recording(io.RawIOBase):
-    """A file for HDF5 to write its structure into. It has a hole where the genotypes go, and takes no room for it."""
+    """A stand-in file that records HDF5's writes of its structure, and takes no memory for the genotypes' hole."""
 
     def __init__(self) -> None:
         self.writes: list[tuple[int, bytes]] = []
@@ -60,7 +60,10 @@ class _Recording(io.RawIOBase):
 
 
 def _start(recording: _Recording, shape: tuple[int, int]) -> tuple[h5py.File, int]:
-    """The genotypes are given their room first, so their offset is the same whatever their shape."""
+    """Begin a store, and give the offset of its genotypes.
+
+    They are allocated first, so it is the same for any shape.
+    """
     # From version 1.8, HDF5 has checksums on its structure, so damage gives an error and not a crash.
     file = h5py.File(recording, "w", libver=("v108", "v108"), alignment_threshold=1, alignment_interval=_ALIGNMENT)
     layout = h5py.h5p.create(h5py.h5p.DATASET_CREATE)
@@ -70,14 +73,14 @@ def _start(recording: _Recording, shape: tuple[int, int]) -> tuple[h5py.File, in
 
 
 def rows_offset() -> int:
-    """Where a store's rows begin, so that they can be written before their number is known."""
+    """Give the offset at which a store's rows begin, so that they can be written before their number is known."""
     file, offset = _start(_Recording(), (1, 1))
     file.close()
     return offset
 
 
 def write_store(genotypes: Genotypes, file: IO[bytes], provenance: Mapping[str, Any], threads: int = 1) -> RowFile:
-    """Every byte goes through `file`: HDF5 cannot recover from a full disk, and plain writes can.
+    """Write a store with plain writes to `file`, since HDF5 itself cannot recover from a full disk.
 
     `genotypes` may be read from `file` itself, as long as it takes those rows in order.
     Returns the reader of the stored rows.
@@ -121,7 +124,7 @@ def _read_samples(group: h5py.Group) -> pl.DataFrame:
 
 
 def read(path: Path, _reading: Reading) -> Genotypes:
-    """What was dropped on the way in stays in the file: it is no part of a later run."""
+    """Open a store. Its record of what the import dropped stays in the file, and is no part of a later run."""
     with STORE.open(path) as store, path.open("rb") as file:
         try:
             samples = _read_samples(store["samples"])

@@ -55,6 +55,8 @@ CELL_FAULTS = {
 
 @dataclass
 class _Parsed:
+    """The rows and labels of one buffer of lines."""
+
     blocks: list[tuple[Bytes, bool]] = field(default_factory=list)
     labels: list[bytes] = field(default_factory=list)
     n_lines: int = 0
@@ -63,7 +65,7 @@ class _Parsed:
 
 
 def read_header(stream: IO[bytes], name: str) -> tuple[list[str], int]:
-    """The sample IDs, and the number of lines read."""
+    """Read up to the #CHROM line, and give the sample IDs and the number of lines read."""
     for number, raw in enumerate(iter(lambda: stream.readline(_LONGEST_LINE), b""), 1):
         line = raw.removeprefix(b"\xef\xbb\xbf").strip()
         if line.startswith(b"##") and b"\r#" in line:
@@ -85,7 +87,7 @@ def read_header(stream: IO[bytes], name: str) -> tuple[list[str], int]:
 
 
 def _whole_lines(stream: Any, name: str) -> Iterator[tuple[Bytes, int]]:
-    """Buffers that end in a newline at the size given, with room after it for the kernel to read into."""
+    """Yield buffers of whole lines, each with its size. There is room after that for the kernel to read past it."""
     rest = np.empty(0, np.uint8)
     while True:
         capacity = max(_BUFFER_BYTES, 2 * rest.size)
@@ -109,6 +111,7 @@ def _whole_lines(stream: Any, name: str) -> Iterator[tuple[Bytes, int]]:
 
 
 def _describe(fault: int, line: bytes, sample: int, ids: list[str]) -> str:
+    """Say what is wrong with a line, given the kernel's code for the fault."""
     cells = line.decode(errors="replace").rstrip().split("\t")
     if fault in CELL_FAULTS:
         cell = cells[len(_FIXED_COLUMNS) + sample]
@@ -126,6 +129,7 @@ def _describe(fault: int, line: bytes, sample: int, ids: list[str]) -> str:
 
 
 def _parse(buffer: Bytes, size: int, ids: list[str], wanted: int) -> _Parsed:
+    """Parse a buffer of lines, enlarging the output arrays if a site with many ALTs needs that."""
     parsed, start, room = _Parsed(), 0, 1
     scratch = np.empty((2, len(ids) + vcf_lines.SPARE), np.int64)
     flags = np.empty(scratch.shape[1], bool)
@@ -148,12 +152,13 @@ def _parse(buffer: Bytes, size: int, ids: list[str], wanted: int) -> _Parsed:
 
 
 def read_labels(text: bytes, schema: Mapping[str, pl.DataType]) -> pl.DataFrame:
-    """From a kernel's tab-separated lines. A header goes first, or polars would inflate what starts like gzip."""
+    """Parse a kernel's tab-separated labels. A header goes first, or polars would inflate what starts like gzip."""
     header = "\t".join(schema).encode() + b"\n"
     return pl.read_csv(header + text, separator="\t", quote_char=None, schema=schema).fill_null(".")
 
 
 def read(stream: IO[bytes], path: Path, reading: Reading) -> Genotypes:
+    """Decode a VCF to a spool, parsing buffers of lines on threads."""
     name, chosen = source_name(path), reading.settings.vcf_field
     ids, n_lines = read_header(stream, name)
     samples = sample_table(ids)
@@ -192,7 +197,10 @@ def _with_reference_blocks(genotypes: Genotypes, ends: pl.Series) -> Genotypes:
 
 
 def assemble(genotypes: Genotypes, labels: pl.DataFrame, chosen: str | None) -> Genotypes:
-    """`labels` has each row's `end`, and the `field` it was read from: 1, 2 or 3 for GT, DS or GP, and 0 for none."""
+    """Finish a VCF or BCF: double haploid dosages, and drop symbolic alleles and the lines with no genotypes.
+
+    `labels` has each row's `end`, and the `field` that it was read from: 1, 2 or 3 for GT, DS or GP, and 0 for none.
+    """
     fields = labels["field"]
     if fields.len() and not fields.max():
         cure = "Choose another --vcf-field." if chosen else "Give a file that holds genotypes."

@@ -16,7 +16,7 @@ from bayesgen_cli.io.text import open_text
 
 
 def read(path: Path, reading: Reading) -> Genotypes:
-    """Each row is a sample's number, from 0, and then its counts, with -1 for a missing call."""
+    """Read the three files. Each row is a sample's number, from 0, and then its counts, with -1 for a missing call."""
     site_file, sample_file = Path(f"{path}.pos"), Path(f"{path}.indv")
     sites = split_columns(read_lines(site_file), ["chrom", "pos"], site_file)
     sites = sites.with_columns(numbers(sites, "pos", site_file, whole=True))

@@ -22,9 +22,18 @@ _UNIT_OF_NAME = {
     **{word: unit for word, unit in _UNIT_OF_WORD.items() if word.startswith(("month", "week", "day", "years"))},
 }
 AGE_NAMES = ("age", *_UNIT_OF_NAME)
-OLDEST_UNASKED, _OLDEST, _ENOUGH_ROWS = 30, 120, 50_000
-_BINS, _FEWEST_IN_A_BIN, _FEWEST_BINS, _CLEARLY_BETTER = 16, 10, 4, 6
-_ADULT_AGE, _THINNEST_ADULTS = 17, 17.5
+OLDEST_UNASKED = 30
+"""With no unit given, a larger age is refused, since it is probably in months or days."""
+_OLDEST = 120
+_ENOUGH_ROWS = 50_000
+_BINS = 16
+_FEWEST_IN_A_BIN = 10
+_FEWEST_BINS = 4
+_CLEARLY_BETTER = 6
+"""A cohort's ages are in another unit if converting them improves its fit to the others by this factor."""
+_ADULT_AGE = 17
+_THINNEST_ADULTS = 17.5
+"""A median BMI below this, from `_ADULT_AGE` years on, is that of toddlers whose ages are in months."""
 _CURE = "Convert them to one unit, or give each row's unit in a column called age_unit."
 
 
@@ -42,7 +51,7 @@ def _units_by_row(table: Table, column: str, ages: pl.Series) -> pl.Series:
 
 
 def read_ages(table: Table, column: str, given: str | None, missing: tuple[str, ...] | None) -> pl.Series:
-    """In years."""
+    """Read ages and convert them to years, by the unit `given`, the column's name, or a column `age_unit`."""
     worded = table.cells[column].str.contains(r"(?i)^[\d.,]+\s*[ymwd][a-z]*\b")
     table.refuse(column, worded, f"carries a unit, so the ages may be in mixed units. Write plain numbers. {_CURE}")
     ages, unit = codings.measurements(table, column, missing), _unit_of(table, column, given)
@@ -65,7 +74,7 @@ def read_ages(table: Table, column: str, given: str | None, missing: tuple[str, 
 
 
 def _medians_by_age(rows: pl.DataFrame) -> tuple[Floats, Floats, Floats]:
-    """Ages, the median values at them, and those medians' standard errors."""
+    """Bin the visits by age, and give the bins' ages, their median values, and those medians' standard errors."""
     value = pl.col("value")
     bins = rows.group_by((pl.col("age").rank("min") * _BINS // (pl.len() + 1)).alias("bin"))
     medians = bins.agg(pl.col("age").median(), value.median(), se=1.25 * value.std() / pl.len().sqrt(), n=pl.len())
@@ -74,14 +83,17 @@ def _medians_by_age(rows: pl.DataFrame) -> tuple[Floats, Floats, Floats]:
 
 
 def _misfit(own: tuple[Floats, ...], others: tuple[Floats, ...], factor: float) -> float:
-    """The mean squared z of a cohort's curve against the others', apart from its level. NaN if they hardly overlap."""
+    """Give the mean squared z between two curves, apart from their levels, once `own` ages are multiplied by `factor`.
+
+    It is NaN if the curves hardly overlap.
+    """
     ages = own[0] * factor
     shared = (ages >= others[0][0]) & (ages <= others[0][-1])
     if shared.sum() < max(_FEWEST_BINS, shared.size / 2) or not own[2].all():
         return np.nan
-    gaps = (own[1] - np.interp(ages, others[0], others[1]))[shared]
+    differences = (own[1] - np.interp(ages, others[0], others[1]))[shared]
     weights = 1 / (own[2] ** 2 + np.interp(ages, others[0], others[2]) ** 2)[shared]
-    return float(np.mean(weights * (gaps - np.average(gaps, weights=weights)) ** 2))
+    return float(np.mean(weights * (differences - np.average(differences, weights=weights)) ** 2))
 
 
 def check_cohort_units(rows: pl.DataFrame, source: str) -> None:
@@ -107,7 +119,7 @@ def check_cohort_units(rows: pl.DataFrame, source: str) -> None:
 
 
 def check_adults(rows: pl.DataFrame, source: str) -> None:
-    """Months up to 30 pass for years, but a toddler's BMI does not pass for an adult's."""
+    """Stop if the supposed adults have a toddler's BMI, as when months up to 30 pass for years."""
     adults = rows.filter(pl.col("age") >= _ADULT_AGE)["value"].to_numpy()
     if adults.size >= 2 * _FEWEST_IN_A_BIN and (median := np.median(adults)) < _THINNEST_ADULTS:
         raise InputError(
@@ -117,7 +129,7 @@ def check_adults(rows: pl.DataFrame, source: str) -> None:
 
 
 def check_heights(table: Table, rows: pl.DataFrame) -> None:
-    """Months for infants and years after that put a child's visits out of order, which its height shows."""
+    """Stop if many children shrink with age, as they do when infants' ages are in months and the rest in years."""
     if not (column := table.find("height", "length", "height_cm")):
         return
     heights = pl.DataFrame({"line": table.lines, "height": table.cells[column].cast(pl.Float64, strict=False)})

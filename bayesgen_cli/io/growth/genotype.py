@@ -10,10 +10,11 @@ from bayesgen_cli.io import codings
 from bayesgen_cli.io.table import Table
 
 Alleles = tuple[str, str]
-"""The one that is counted, then the other."""
+"""The counted allele, and then the other."""
 
 
 def from_column(table: Table, column: str, missing: tuple[str, ...] | None) -> tuple[pl.Series, Alleles | None]:
+    """Read genotypes that are counts or pairs of letters. Give the counts, and the alleles if there were letters."""
     cells = codings.labels(table, column, missing).str.to_uppercase()
     cells = cells.set(cells.is_in(["./.", ".|.", "--", "NN", "00"]).fill_null(False), None)
     if table.is_number(column).filter(cells.is_not_null()).any():
@@ -27,7 +28,8 @@ def from_column(table: Table, column: str, missing: tuple[str, ...] | None) -> t
     if len(letters) != 2:
         raise InputError(
             f"{table.source}, column {column!r}: a variant has two alleles, and this has {len(letters)} "
-            f"({examples(letters, 6)}). Put every cohort on one strand, or give --missing the codes for a gap."
+            f"({examples(letters, 6)}). Put every cohort on one strand, or give --missing the codes for a missing "
+            "value."
         )
     if letters == ["0", "1"]:
         return pairs.str.count_matches("1").cast(pl.Float64), None
@@ -37,7 +39,7 @@ def from_column(table: Table, column: str, missing: tuple[str, ...] | None) -> t
 def from_file(
     rows: pl.DataFrame, genotypes: Genotypes, variant: str | None, source: str
 ) -> tuple[pl.Series, Alleles, pl.DataFrame]:
-    """By row; with the samples that the table lacks."""
+    """Give each visit's count of one variant, its alleles, and the genotyped samples that the table lacks."""
     names = genotypes.variants["variant"]
     found = np.arange(names.len()) if variant is None else np.flatnonzero((names == variant).to_numpy())
     if found.size != 1:

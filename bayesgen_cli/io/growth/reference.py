@@ -5,13 +5,14 @@ from pathlib import Path
 import polars as pl
 
 from bayesgen_cli.base.errors import InputError, examples
-from bayesgen_cli.data.growth import ALL, Reference
+from bayesgen_cli.data.growth import ALL, LmsReference
 from bayesgen_cli.io.growth.ages import AGE_NAMES, OLDEST_UNASKED, read_ages
 from bayesgen_cli.io.growth.visits import ROLES, read_sexes
 from bayesgen_cli.io.table import read_table
 
 
-def read_reference(path: str | Path) -> Reference:
+def read_reference(path: str | Path) -> LmsReference:
+    """Read a table with the columns age, L, M and S, and optionally sex. Ages are converted to years."""
     table = read_table(path, ["age", "sex", "L"])
     age, sex, curves = table.find(*AGE_NAMES), table.find(*ROLES["sex"]), [table.find(name) for name in "LMS"]
     if age is None or None in curves:
@@ -38,4 +39,4 @@ def read_reference(path: str | Path) -> Reference:
         table.refuse(age, repeated, "is one of many repeated ages. Give one measure's table, with a column for sex.")
     if not sex and (restarts := rows["age"].diff() < 0).sum() == 1:
         table.refuse(age, restarts, "starts the ages again, as for a second sex. Add a column for sex.")
-    return Reference(table.source, rows.select("sex", "age", *"LMS").sort("sex", "age", maintain_order=True))
+    return LmsReference(table.source, rows.select("sex", "age", *"LMS").sort("sex", "age", maintain_order=True))

@@ -30,6 +30,7 @@ ROLES = {
     "cohort": ("cohort", "study"),
     "genotype": ("genotype", "geno", "dosage"),
 }
+"""The column names that are recognised for each role."""
 _NEEDED = ("id", "age", "measure")
 _SEXES = dict.fromkeys(("male", "m", "boy", "boys", "1"), "male") | dict.fromkeys(
     ("female", "f", "girl", "girls", "2"), "female"
@@ -37,15 +38,16 @@ _SEXES = dict.fromkeys(("male", "m", "boy", "boys", "1"), "male") | dict.fromkey
 _CHILD = ("cohort", "id")
 _POSSIBLE_BMI, _MOST_ALIKE = (5, 100), 20
 _SHARE_NEGATIVE_IN_SCORES = 0.02
+"""If more of the values than this are negative, they are z-scores, and no logarithm is taken."""
 _MOST_LEVELS = 200
 
 
 @dataclass(frozen=True)
 class Columns:
-    """The options of the same names."""
+    """How to read the table of visits, by the names of the `growth` options."""
 
     column: Mapping[str, str] = field(default_factory=dict)
-    """By role. `none` leaves a role unfilled."""
+    """The column for each of `ROLES`, where its name is not recognised. `none` leaves a role unfilled."""
     age_unit: str | None = None
     scale: str = "auto"
     variant: str | None = None
@@ -58,6 +60,7 @@ class Columns:
 
 
 def _find_roles(table: Table, given: Columns, has_file: bool) -> dict[str, str]:
+    """Give the column of each role that the table has."""
     for role in set(given.column) - set(ROLES):
         raise SettingError(f"--column has no role {role!r}. Give one of {', '.join(ROLES)}.")
     named = dict(given.column)
@@ -83,7 +86,7 @@ def _find_roles(table: Table, given: Columns, has_file: bool) -> dict[str, str]:
 
 
 def _distinct(table: Table, column: str) -> Table:
-    """The first row with each of a column's few labels, so that each is read once."""
+    """Take the first row with each of a column's few labels, so that each label is interpreted only once."""
     return table.take(table.cells[column].arg_unique())
 
 
@@ -92,7 +95,7 @@ def _for_every_row(table: Table, distinct: Table, column: str, values: pl.Series
 
 
 def read_sexes(table: Table, column: str, missing: Sequence[str] | None) -> pl.Series:
-    """`male` and `female`. Codes of 0 and 1 could mean either, so they stay as they are."""
+    """Read sexes as `male` and `female`. Codes of 0 and 1 could mean either, so they stay as they are."""
     cells = codings.labels(table, column, missing).str.to_lowercase()
     if (levels := set(cells.drop_nulls())) <= {"0", "1"} and "0" in levels:
         return cells
@@ -114,7 +117,7 @@ def _read_cohorts(table: Table, column: str, missing: Sequence[str] | None) -> p
 
 
 def _read_values(table: Table, column: str, given: Columns) -> tuple[pl.Series, bool]:
-    """And whether to take their logarithms."""
+    """Read the measure, and decide whether to analyse its logarithm."""
     values = codings.measurements(table, column, given.missing)
     are_scores = (values < 0).sum() > _SHARE_NEGATIVE_IN_SCORES * values.count()
     logged = given.scale == "log" or (given.scale == "auto" and not are_scores)
@@ -128,7 +131,7 @@ def _read_values(table: Table, column: str, given: Columns) -> tuple[pl.Series, 
 
 
 def _one_per_child(rows: pl.DataFrame, role: str, source: str) -> pl.DataFrame:
-    """It may be written on just one of a child's rows."""
+    """Give all of a child's visits its sex or genotype, which may be written on only one, and stop at conflicts."""
     filled = rows.with_columns(pl.col(role).max().over(_CHILD))
     if (differs := rows[role] != filled[role]).any():
         row = rows.row(differs.arg_true()[0], named=True)
@@ -141,6 +144,7 @@ def _one_per_child(rows: pl.DataFrame, role: str, source: str) -> pl.DataFrame:
 
 
 def _usable(rows: pl.DataFrame, needed: Mapping[str, str], source: str) -> tuple[pl.DataFrame, pl.DataFrame]:
+    """Drop the visits that lack any `needed` column, and those that copy another row."""
     dropped = [nothing_dropped()]
     for column, name in needed.items():
         if rows[column].has_nulls():
@@ -158,7 +162,10 @@ def _usable(rows: pl.DataFrame, needed: Mapping[str, str], source: str) -> tuple
 
 
 def read_visits(path: str | Path, given: Columns | None = None, genotypes: "Genotypes | None" = None) -> Visits:
-    """The genotype comes from `genotypes` if they are given, and else from a column if there is one."""
+    """Read a table with a row for each visit of each child, and check its ages' units.
+
+    The genotype comes from `genotypes` if they are given, and else from a column if there is one.
+    """
     given = given or Columns()
     table = read_table(path, [*ROLES["id"], "age", *given.column.values()])
     source, roles = table.source, _find_roles(table, given, genotypes is not None)

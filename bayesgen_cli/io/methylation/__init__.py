@@ -1,1 +1,1 @@
-"""Methylation files of every format. `read.read_methylation` is the entry, and `kinds` loads no heavy library."""
+"""Methylation files of every format. The entry point is `read.read_methylation`."""

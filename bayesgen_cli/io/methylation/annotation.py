@@ -30,7 +30,7 @@ def _places(block: Table, probe: str, chrom: str | None, pos: str | None, gene: 
 
 
 def places_in(file: TableFile) -> pl.DataFrame | None:
-    """`probe chrom pos gene`, or None if the table has none of the last three. It is read to its end either way."""
+    """Read `probe chrom pos gene`, or give None if the table has none of the last three. It is read to its end."""
     probe = probe_column(file.header)
     chrom, pos, gene = (file.header.find(*names) for names in (_CHROM_NAMES, _POS_NAMES, _GENE_NAMES))
     wanted = [probe, *filter(None, (chrom, pos, gene))]
@@ -42,6 +42,7 @@ def places_in(file: TableFile) -> pl.DataFrame | None:
 
 
 def _open_table(head: bytes, file: Sections) -> TableFile | None:
+    """Skip to the table of probes in a SOFT file or an Illumina manifest, or open a plain table."""
     if kind_of_head(head) == "soft":
         begins = any(line.lower().startswith("!platform_table_begin") for line in file.lines())
         return file.table("!platform_table_end") if begins else None
@@ -54,6 +55,7 @@ def _open_table(head: bytes, file: Sections) -> TableFile | None:
 
 
 def read_annotation(path: str | Path) -> pl.DataFrame:
+    """Read each probe's `chrom pos gene`, with null for what the file lacks."""
     with open_inflated(Path(path)) as raw:
         head, stream = look_ahead(raw, HEAD_BYTES)
         table = _open_table(head, Sections(stream, source_name(path)))

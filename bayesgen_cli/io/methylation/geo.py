@@ -19,7 +19,7 @@ from bayesgen_cli.io.methylation.sections import Sections
 from bayesgen_cli.io.methylation.values import (
     BARE_DETECTION,
     ReadSettings,
-    Spool,
+    ValueSpool,
     check_sample_count,
     check_unique,
     numbers,
@@ -33,18 +33,20 @@ _KEPT_ATTRIBUTES = {"title": "title", "source_name_ch1": "source_name", "descrip
 _TRANSPOSED_VALUES = 1 << 23
 
 Attributes = dict[str, list[str]]
-"""By name in lower case, without `!Sample_`. A name may repeat."""
+"""A sample's attributes, by name in lower case without `!Sample_`. A name may have several values."""
 
 
 @dataclass
 class Series:
+    """A GEO series: its samples' attributes, its supplementary files, and its values if the file has them."""
+
     source: str
     samples: dict[str, Attributes] = field(default_factory=dict)
     supplements: list[str] = field(default_factory=list)
     values: Methylation | None = None
 
     def phenotypes(self, iids: Iterable[str | None]) -> pl.DataFrame:
-        """Of these samples, as text. Null for a sample that the series lacks."""
+        """Tabulate these samples' characteristics as text, with null for a sample that the series lacks."""
         rows = {iid: _characteristics(attributes) for iid, attributes in self.samples.items()}
         chosen = [rows.get(iid or "", {}) for iid in iids]
         # Submitters write `Age` for one sample and `age` for the next.
@@ -58,6 +60,7 @@ class Series:
         )
 
     def require_values(self) -> Methylation:
+        """Give the values with their samples' characteristics, or stop and say where GEO keeps them."""
         if self.values is not None:
             return replace(self.values, phenotypes=self.phenotypes(self.values.iids))
         own = (name for sample in self.samples.values() for name in sample.get("supplementary_file", []))
@@ -70,7 +73,7 @@ class Series:
 
 
 def _characteristics(attributes: Attributes) -> dict[str, str]:
-    """Each cell is keyed by its own tag, since cells shift when a sample lacks one."""
+    """Parse a sample's `tag: value` cells. Each is keyed by its own tag, as cells shift when one is absent."""
     found: dict[str, str] = {}
 
     def add(key: str, value: str) -> None:
@@ -115,7 +118,7 @@ def _cells(line: str) -> list[str]:
 
 
 def read_series_matrix(file: Sections, settings: ReadSettings | None) -> Series:
-    """With no `settings`, only the samples' descriptions."""
+    """Read a series matrix. With no `settings`, only the samples' descriptions are read."""
     series, rows, has_table = Series(file.source), [], False
     for line in file.lines():
         name = line.partition("\t")[0].strip('" ').lower()
@@ -142,10 +145,10 @@ def read_series_matrix(file: Sections, settings: ReadSettings | None) -> Series:
 
 
 class _SampleTables:
-    """SOFT has a table per sample, each in its own order. They are spooled as they come, and turned over at the end."""
+    """SOFT's tables, one for each sample and each in its own order, which are spooled and then transposed."""
 
     def __init__(self, source: str, settings: ReadSettings) -> None:
-        self.spool, self.probes = Spool(source, settings), pl.Series("probe", [], pl.String)
+        self.spool, self.probes = ValueSpool(source, settings), pl.Series("probe", [], pl.String)
         self.lengths: dict[str, int] = {}
 
     def add(self, iid: str, file: TableFile) -> None:
@@ -170,7 +173,8 @@ class _SampleTables:
         check_sample_count(len(self.lengths), self.spool.source)
 
     def _by_probe(self) -> Callable[[Ints], Floats]:
-        turned, cells = Spool(self.spool.source, self.spool.settings), RowFile(self.spool.file, 0, 8)
+        """Transpose the spooled values on disk, and give their reader."""
+        transposed, cells = ValueSpool(self.spool.source, self.spool.settings), RowFile(self.spool.file, 0, 8)
         lengths = np.array(list(self.lengths.values()))
         step = _TRANSPOSED_VALUES // lengths.size
         for start in range(0, self.probes.len(), step):
@@ -178,10 +182,10 @@ class _SampleTables:
             for row, first, length in zip(block, lengths.cumsum() - lengths, lengths, strict=True):
                 index = np.arange(start, min(start + step, length))
                 row[: index.size] = cells(first + index).view("<f8")[:, 0]
-            turned.write(block.T)
-        with turned.file:
-            turned.file.flush()
-            return rows_in(turned.file, 0, lengths.size)
+            transposed.write(block.T)
+        with transposed.file:
+            transposed.file.flush()
+            return rows_in(transposed.file, 0, lengths.size)
 
     def finish(self) -> Methylation:
         scale, iids = self.spool.finish(), pl.Series("iid", list(self.lengths))
@@ -189,7 +193,7 @@ class _SampleTables:
 
 
 def read_soft(file: Sections, settings: ReadSettings | None) -> Series:
-    """With no `settings`, only the samples' descriptions."""
+    """Read a SOFT family file. With no `settings`, only the samples' descriptions are read."""
     series, tables = Series(file.source), _SampleTables(file.source, settings or ReadSettings())
     entity, places = "", {}
     attributes: Attributes = {}
@@ -230,6 +234,7 @@ def read_soft(file: Sections, settings: ReadSettings | None) -> Series:
 
 
 def _with_platform(series: Series, values: Methylation, places: dict[str, pl.DataFrame]) -> Methylation:
+    """Annotate the probes from their platform's table, and list the samples that have no values."""
     others = sorted(set(series.samples) - set(values.iids))
     values = replace(values, dropped=dropped_rows("sample", others, "no table of values on this platform"))
     found = places.get(_platform(series.samples.get(values.iids[0], {})))

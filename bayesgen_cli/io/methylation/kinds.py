@@ -14,14 +14,14 @@ _PROBES = re.compile(rb'(^|[\t,; ])"?(ID_REF|TargetID|cg\d{8}(_\w+)?|cpg\d+)"?[\
 
 
 def kind_of_head(head: bytes) -> str:
-    """`store`, `soft`, `series` or `matrix`."""
+    """Tell the format from a file's first bytes: "store", "soft", "series" or "matrix"."""
     if head.startswith(b"\x89HDF"):
         return "store"
     return "soft" if _SOFT.search(head) else "series" if _SERIES.search(head) else "matrix"
 
 
 def _head(path: str | Path) -> bytes:
-    """Empty for a pipe, which can be read only once."""
+    """Give a file's first bytes once inflated, or none for a pipe, which can be read only once."""
     if not os.path.isfile(path):
         return b""
     with open_inflated(Path(path)) as stream:
@@ -29,11 +29,12 @@ def _head(path: str | Path) -> bytes:
 
 
 def is_geo(path: str | Path) -> bool:
+    """Say whether a file is a GEO series matrix or SOFT file."""
     return kind_of_head(_head(path)) in ("soft", "series")
 
 
 def looks_like_methylation(path: str | Path) -> bool:
-    """Sure enough to tell it from genotypes."""
+    """Say whether a file holds methylation, surely enough to tell it from genotypes."""
     head = _head(path)
     if (kind := kind_of_head(head)) == "store":
         from bayesgen_cli.base.hdf5 import kind_of

@@ -16,7 +16,7 @@ from bayesgen_cli.io.methylation.values import (
     BARE_DETECTION,
     DETECTION,
     ReadSettings,
-    Spool,
+    ValueSpool,
     check_sample_count,
     check_unique,
     numbers,
@@ -44,6 +44,7 @@ _ENDINGS = {role: re.compile(rf"(?:(.*?)[\s._-]+)??(?:{ending})(?:\.\d+)?", re.I
 _ILLUMINA_PROBE = re.compile(r"cg\d{8}(_\w+)?")
 _ROW_NUMBERS = re.compile(r"column\d+|Unnamed: \d+|X(\.\d+)?|V1|\.\.\.\d+")
 _SIGNAL_OFFSET = 100
+"""Illumina's offset in the denominator of a beta value, which steadies it at low intensities."""
 
 
 class _ProbeIds:
@@ -62,7 +63,7 @@ class _Columns:
 
 
 def _role(column: str) -> tuple[str | None, str]:
-    """The sample that a column names, if any, and what it holds."""
+    """Give the sample that a column's name refers to, if any, and what the column holds."""
     for role, ending in _ENDINGS.items():
         if found := ending.fullmatch(column):
             return found[1], role
@@ -70,10 +71,12 @@ def _role(column: str) -> tuple[str | None, str]:
 
 
 def probe_column(header: Table) -> str:
+    """Find the column of probe IDs by its name, or else take the first."""
     return header.find(*PROBE_NAMES) or header.columns[0]
 
 
 def _columns(header: Table) -> _Columns:
+    """Group the columns by sample, and check that every sample has a value or both signals."""
     source, probe = header.source, probe_column(header)
     if sum(column in _ProbeIds() for column in header.columns) > len(header.columns) / 2:
         raise InputError(f"{source}: the columns are probes. Transpose it, so that probes are in rows.")
@@ -119,7 +122,7 @@ def _block_size(file: TableFile) -> int:
 
 
 def _under_first_row(file: TableFile) -> tuple[Table, Iterator[Table]]:
-    """Sample IDs that are numbers make the header look like a row."""
+    """Take the first row as the header, since sample IDs that are numbers make it look like data."""
     blocks = file.blocks(size=_block_size(file))
     first = next(blocks)
     corner, *names = first.cells.row(0)
@@ -133,10 +136,12 @@ def _under_first_row(file: TableFile) -> tuple[Table, Iterator[Table]]:
 
 
 def open_matrix(stream: TextIO, source: str) -> TableFile:
+    """Open a text stream as a table of probes by samples."""
     return TableFile(stream, source, PROBE_NAMES, _ProbeIds(), may_repeat=BARE_DETECTION)
 
 
 def read_matrix(file: TableFile, settings: ReadSettings) -> Methylation:
+    """Read betas, M values or signals to a temporary file, and set failed detections to missing."""
     source = file.header.source
     if file.header.has_header:
         columns = _columns(file.header)
@@ -145,7 +150,7 @@ def read_matrix(file: TableFile, settings: ReadSettings) -> Methylation:
     else:
         header, blocks = _under_first_row(file)
         columns = _columns(header)
-    iids, spool, probes = list(columns.by_sample), Spool(source, settings), []
+    iids, spool, probes = list(columns.by_sample), ValueSpool(source, settings), []
     tested = [i for i, roles in enumerate(columns.by_sample.values()) if "detection" in roles]
     if not columns.of("value"):
         log.info(f"{source} holds signals, so betas are methylated / (methylated + unmethylated + {_SIGNAL_OFFSET}).")

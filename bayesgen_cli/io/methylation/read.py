@@ -43,6 +43,7 @@ def _read_values(path: Path, settings: ReadSettings) -> Methylation:
 
 
 def _read_series(path: str | Path) -> geo.Series:
+    """Read only the samples' descriptions from a GEO file."""
     with open_inflated(Path(path)) as raw:
         head, stream = look_ahead(raw, HEAD_BYTES)
         if (reader := _GEO_READERS.get(kind_of_head(head))) is None:
@@ -57,7 +58,11 @@ def read_methylation(
     series: str | Path | None = None,
     annotation: str | Path | None = None,
 ) -> Methylation:
-    """A series matrix, SOFT file, plain matrix or store. `series` is the GEO file that describes a plain matrix."""
+    """Read a GEO series matrix or SOFT file, a plain matrix of probes by samples, or a bayesgen store.
+
+    `series` is the GEO file that describes the samples of a plain matrix, and `annotation` a table of the probes'
+    positions and genes.
+    """
     # The small files first, so that a fault in one is found at once.
     described = None if series is None else _read_series(series)
     places = None if annotation is None else read_annotation(annotation)
@@ -74,7 +79,7 @@ def read_methylation(
 
 
 def read_reference(path: str | Path) -> ReferencePanel:
-    """Probes by cell types: the mean methylation of each, as betas or M values."""
+    """Read a reference panel: probes by cell types, with each type's mean as a beta or an M value."""
     data = _read_values(Path(path), ReadSettings()).on_scale("beta")
     if data.n_samples < 2 or "iid" in data.iids.str.to_lowercase():
         raise InputError(f"{data.name}: a panel has a column for each of two or more cell types. Give one like that.")

@@ -14,7 +14,7 @@ _CHUNK_BYTES = 1 << 20
 
 
 def _line_starting(chunk: bytes, mark: int) -> int:
-    """The place of the first such line, or the chunk's length. Looking for one rare byte is quickest."""
+    """Find the first line that starts with the byte `mark`, or give the chunk's length."""
     place = chunk.find(mark)
     while place > 0 and chunk[place - 1] != ord("\n"):
         place = chunk.find(mark, place + 1)
@@ -22,19 +22,24 @@ def _line_starting(chunk: bytes, mark: int) -> int:
 
 
 class Sections:
-    """Lines end at LF alone, since GEO's fields hold stray CRs. Bytes that are not UTF-8 are only ever in prose."""
+    """Reads lines and tables in turn from one stream.
+
+    Lines end at LF alone, since GEO's fields hold stray CRs. Bytes that are not UTF-8 occur only in prose, and are
+    replaced.
+    """
 
     def __init__(self, stream: IO[bytes], source: str) -> None:
         self.source, self.line = source, 0
         self._stream, self._ahead = stream, io.BytesIO()
 
     def lines(self) -> Iterator[str]:
+        """Yield decoded lines from the present position."""
         while line := self._ahead.readline() or self._stream.readline():
             self.line += 1
             yield line.decode("utf-8-sig", "replace").rstrip("\r\n")
 
     def chunks(self, marks: bytes, end: str | None = None) -> Iterator[bytes]:
-        """Whole lines, up to the first that starts with one of `marks`. That line must be `end`, if given."""
+        """Yield whole lines, up to the first that starts with one of `marks`. That line must be `end`, if given."""
         while chunk := self._ahead.read() or self._stream.read(_CHUNK_BYTES) + self._stream.readline():
             stop = min((_line_starting(chunk, mark) for mark in marks), default=len(chunk))
             self._ahead = io.BytesIO(chunk[stop:])
@@ -48,7 +53,7 @@ class Sections:
             raise InputError(f"{self.source}: a table has no {end} line, so the file is truncated. Download it again.")
 
     def table(self, end: str, may_repeat: re.Pattern[str] | None = None) -> TableFile | None:
-        """A GEO table, or None if it has no rows. Its quotes never hide a tab, and need not be balanced."""
+        """Open the GEO table that starts here, or give None if it has no rows. Its quotes are ignored."""
         chunks = (chunk.replace(b'"', b"").replace(b"\r", b"") for chunk in self.chunks(b"!^", end))
         above, start = self.line, b""
         while b"\n" not in start.strip():

@@ -19,12 +19,12 @@ _ARRAY_POSITION = re.compile(r"\d{9,}_R\d\dC\d\d")
 
 
 def _plain(label: str | None) -> str:
-    """R turns other characters of a column's name into dots, and puts an X before a digit."""
+    """Normalise a label, since R turns punctuation in a column's name into dots and puts an X before a digit."""
     return re.sub(r"[\W_]+", ".", re.sub(r"^X(?=\d)", "", label or "")).strip(".").casefold()
 
 
 def _fields(series: Series) -> Iterator[tuple[str, list[str | None]]]:
-    """Whatever a supplementary file might call the samples by."""
+    """Yield each field of the series by which a supplementary file might name the samples."""
     phenotypes = series.phenotypes(series.samples)
     yield "accession", list(series.samples)
     yield from ((column.name, column.to_list()) for column in phenotypes)
@@ -33,7 +33,7 @@ def _fields(series: Series) -> Iterator[tuple[str, list[str | None]]]:
 
 
 def with_series(methylation: Methylation, series: Series) -> Methylation:
-    """Columns are matched to the series' samples by the field that names most of them, each once."""
+    """Attach a series' characteristics, matching columns to samples by the field that names most of them once."""
     matches = {}
     for name, labels in _fields(series):
         owners = defaultdict(list)
@@ -51,9 +51,9 @@ def with_series(methylation: Methylation, series: Series) -> Methylation:
             f"{series.source}: no field names the columns of {methylation.name}, which are "
             f"{examples(methylation.iids)}. Give --pheno a table with those IDs."
         )
-    if rivals := [name for name in best if matches[name] != matches[best[0]]]:
+    if conflicting := [name for name in best if matches[name] != matches[best[0]]]:
         raise InputError(
-            f"{series.source}: {best[0]!r} and {rivals[0]!r} both name the columns of {methylation.name}, but in "
+            f"{series.source}: {best[0]!r} and {conflicting[0]!r} both name the columns of {methylation.name}, but in "
             "different ways. Give --pheno a table with those IDs."
         )
     iids = matches[best[0]]
@@ -64,6 +64,7 @@ def with_series(methylation: Methylation, series: Series) -> Methylation:
 
 
 def with_sheet(methylation: Methylation, path: str | Path, id_column: str | None = None) -> Methylation:
+    """Attach the columns of a sample sheet, matched by sample ID."""
     sheet = read_sample_table(path, methylation.samples, measured=MEASURED, id_column=id_column)
     if id_column is not None:
         sheet.table.require(id_column, "--id")

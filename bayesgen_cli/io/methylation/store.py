@@ -22,6 +22,7 @@ def _text(*names: str) -> pl.Schema:
 
 
 def write_store(methylation: Methylation, path: Path, threads: int = 1) -> None:
+    """Write the values, probes, samples and phenotypes, with checksums."""
     with STORE.create(path, libver=("v108", "v108")) as file:
         file.attrs["scale"] = np.bytes_(methylation.scale)
         write_frame(file, "probes", methylation.probes.with_columns(pl.col(pl.Int64).fill_null(-1)))
@@ -39,6 +40,7 @@ def write_store(methylation: Methylation, path: Path, threads: int = 1) -> None:
 
 
 def read_store(path: Path) -> Methylation:
+    """Open a store, whose values are verified as they are read."""
     with STORE.open(path) as file:
         places = PLACE_SCHEMA if "pos" in file["probes"] else {}
         probes = read_frame(file["probes"], pl.Schema({"probe": pl.String(), **places}))

@@ -24,10 +24,15 @@ BARE_DETECTION = re.compile(DETECTION, re.I)
 _BETA_SLACK = 0.5
 _LARGEST_M = 50
 _LEAST_OUTSIDE_FOR_M = 0.2
+"""Values are taken for M values if at least this fraction lie outside 0 to 1."""
 
 
 @dataclass(frozen=True)
 class ReadSettings:
+    """How to read methylation: its `scale`, the detection p-value above which a value is missing, and GEO's
+    `platform`.
+    """
+
     scale: str = "auto"
     detection_p: float = 0.01
     platform: str | None = None
@@ -40,7 +45,7 @@ class ReadSettings:
 
 
 def numbers(table: Table, columns: Sequence[str]) -> Floats:
-    """Rows by columns, with NaN for missing. A wide table's text is converted as one long column."""
+    """Convert columns to an array of rows by columns, with NaN for missing."""
     cells = table.cells[list(columns)]
     if set(cells.dtypes) == {pl.Float64()}:
         return cells.to_numpy(order="c", writable=True)
@@ -52,11 +57,13 @@ def numbers(table: Table, columns: Sequence[str]) -> Floats:
 
 
 def rows_in(file: IO[bytes], offset: int, width: int, check: Check | None = None) -> Callable[[Ints], Floats]:
+    """Give a reader of the rows of `width` doubles that start at `offset` in a file."""
     rows = RowFile(file, offset, 8 * width, check)
     return lambda index: rows(index).view("<f8")
 
 
 def check_sample_count(count: int, source: str) -> None:
+    """Stop if there are so many samples that the table is probably transposed."""
     if count > MOST_SAMPLES:
         raise InputError(
             f"{source}: there are {count:,} samples, and the limit is {MOST_SAMPLES:,}. "
@@ -65,18 +72,20 @@ def check_sample_count(count: int, source: str) -> None:
 
 
 def check_unique(ids: pl.Series, kind: str, source: str) -> None:
+    """Stop at a repeated ID."""
     if ids.n_unique() < ids.len():
         repeated = ids.filter(ids.is_duplicated()).unique(maintain_order=True)
         raise InputError(f"{source}: the {kind} {examples(repeated)} is there twice. Keep one, or rename it.")
 
 
 def probe_ids(table: Table, column: str) -> pl.Series:
+    """Give a column of probe IDs, none of which may be empty."""
     table.refuse(column, table.cells[column].is_null(), "is an empty probe ID. Fill it in, or remove the row.")
     return table.cells[column].alias("probe")
 
 
-class Spool:
-    """Takes values as they are read, masks failed detections, and learns their scale."""
+class ValueSpool:
+    """Writes values to a temporary file as they are read, masks failed detections, and infers their scale."""
 
     def __init__(self, source: str, settings: ReadSettings) -> None:
         self.source, self.settings = source, settings
@@ -87,6 +96,7 @@ class Spool:
         """The largest distance from 0.5, and its place."""
 
     def detection(self, table: Table, columns: Sequence[str]) -> Floats:
+        """Read detection p-values, which must be from 0 to 1."""
         p = numbers(table, columns)
         if (bad := (p < 0) | (p > 1)).any():
             column = int(bad.any(axis=0).argmax())
@@ -94,6 +104,7 @@ class Spool:
         return p
 
     def clean(self, values: Floats, detection: Floats | None, probes: pl.Series, iids: Sequence[str]) -> Floats:
+        """Set failed and infinite values to NaN in place, and note the range of the rest."""
         if detection is not None:
             failed = (detection > self.settings.detection_p) & ~np.isnan(values)
             self.failed += int(failed.sum())
@@ -112,10 +123,11 @@ class Spool:
         return values
 
     def write(self, values: Floats) -> None:
+        """Append values to the file."""
         self.file.write(np.ascontiguousarray(values, "<f8").tobytes())
 
     def finish(self) -> str:
-        """The scale, `beta` or `m`."""
+        """Decide the scale, "beta" or "m", and stop at values that fit neither."""
         self.file.flush()
         if not self.present:
             cure = "Raise --detection-p." if self.failed else "Check the step that made it."

@@ -11,8 +11,15 @@ from enum import Enum
 import numpy as np
 from threadpoolctl import threadpool_limits
 
-from bayesgen_cli.models.abc.distance import Goal
-from bayesgen_cli.models.abc.regression import DRAWS_PER_TERM, Basis, Regressed, regress, whitened, with_quadratic
+from bayesgen_cli.models.abc.distance import Criterion
+from bayesgen_cli.models.abc.regression import (
+    DRAWS_PER_TERM,
+    Regressed,
+    SummaryBasis,
+    regress,
+    whitened,
+    with_quadratic,
+)
 from bayesgen_cli.models.abc.reweighting import fit_tilt, rank_features, tilt_factors
 from bayesgen_cli.models.abc.sample import Sample, cumulative, quantiles
 from bayesgen_kernels.arrays import Bools, Floats
@@ -20,11 +27,18 @@ from bayesgen_kernels.arrays import Bools, Floats
 OUTSIDE = "the observed summaries lie outside the cloud of accepted ones"
 TOO_FEW = "there are too few draws for so many summaries"
 _BIN_EDGES = (0.01, 0.05, *np.linspace(0.1, 0.9, 9), 0.95, 0.99)
+"""The quantiles that bound the bins of the score. The tails have finer bins, since intervals end there."""
 _LEAST_PROBABILITY = 1e-3
-_FOLDS, _MOST_HELD_OUT = 5, 1500
+"""This is added to each probability before its logarithm, so that one miss cannot decide the score."""
+_FOLDS = 5
+"""The folds of the cross-validation of reweighting. Regression has exact leave-one-out residuals instead."""
+_MOST_HELD_OUT = 1500
+"""Reweighting takes time in proportion to the square of the number of held-out simulations."""
 
 
 class Adjustment(Enum):
+    """A way to correct accepted draws for the distance between their summaries and the observed ones."""
+
     NONE = "none"
     REGRESSION = "regression"
     REWEIGHTING = "reweighting"
@@ -32,6 +46,8 @@ class Adjustment(Enum):
 
 @dataclass(frozen=True)
 class Adjusted:
+    """One model's draws after adjustment, and the method that was used."""
+
     sample: Sample
     method: Adjustment = Adjustment.NONE
     obstacle: str | None = None
@@ -39,7 +55,7 @@ class Adjusted:
 
 
 def _bin_limits(y: Floats, weights: Floats) -> tuple[Floats, Floats]:
-    """The ends of the bin that holds each value. They lie between distinct values, which suits whole numbers."""
+    """Give the ends of the bin that holds each value. Ends lie between distinct values, which suits integers."""
     distinct = np.append(np.unique(y), np.inf)
     places = np.unique(np.searchsorted(distinct, quantiles(y, weights, _BIN_EDGES)))
     edges = np.concatenate([[-np.inf], (distinct[places] + distinct[places + 1]) / 2, [np.inf]])
@@ -48,9 +64,13 @@ def _bin_limits(y: Floats, weights: Floats) -> tuple[Floats, Floats]:
 
 
 class _HeldOut:
-    """The held-out simulations. Each method gives quantities by simulations: the probability of the true bin."""
+    """Cross-validation on the accepted simulations.
 
-    def __init__(self, values: Floats, basis: Basis, weights: Floats, draws: float) -> None:
+    `unadjusted`, `regression` and `reweighting` each give an array of parameters by held-out simulations: the
+    probability that the method's posterior puts on the bin of the true value.
+    """
+
+    def __init__(self, values: Floats, basis: SummaryBasis, weights: Floats, draws: float) -> None:
         self.values, self.weights = values, weights
         self.rows = np.linspace(0, len(values), min(len(values), _MOST_HELD_OUT), endpoint=False).astype(np.int64)
         self.shares = weights[self.rows] / weights[self.rows].sum()
@@ -60,7 +80,7 @@ class _HeldOut:
         self.summaries = np.column_stack([np.ones(self.shares.size), basis.rows[self.rows]])
 
     def _share_of_others(self, draws: Floats, limits: Floats) -> Floats:
-        """For each held-out simulation, the share of the other draws that lies within its limits."""
+        """For each held-out simulation, give the weight of the other draws that is within its limits."""
         own, weights = draws[self.rows], self.weights[self.rows]
         below_lower, below_upper = cumulative(draws, self.weights, limits)
         within = below_upper - below_lower - weights * ((limits[0] < own) & (own < limits[1]))
@@ -86,20 +106,21 @@ class _HeldOut:
         probabilities = np.empty((len(self.limits), folds.size))
         for fold in range(_FOLDS):
             held_out, others = folds == fold, folds != fold
-            odds = tilt_factors(self._tilt(others), self.summaries[held_out], self.features[self.rows][others])[0]
-            odds *= self.shares[others]
+            factors = tilt_factors(self._tilt(others), self.summaries[held_out], self.features[self.rows][others])[0]
+            factors *= self.shares[others]
             for row, y, limits in zip(probabilities, self.values[self.rows][others].T, self.limits, strict=True):
                 lower, upper = limits[:, held_out, None]
-                row[held_out] = np.sum(odds * ((lower < y) & (y <= upper)), axis=1) / odds.sum(axis=1)
+                row[held_out] = np.sum(factors * ((lower < y) & (y <= upper)), axis=1) / factors.sum(axis=1)
         return probabilities
 
     def weights_at(self, observed: Floats) -> Floats:
-        """The draws' weights, tilted to these summaries. They add up to 1."""
+        """Give the draws' weights after exponential tilting to these summaries. They add up to 1."""
         coefficients = self._tilt(self.shares > 0)
         weights = self.weights * tilt_factors(coefficients, np.append(1, observed)[None], self.features)[0][0]
         return weights / weights.sum()
 
     def log_score(self, probabilities: Floats) -> float:
+        """Give the mean log predictive probability, summed over parameters. Higher is better."""
         return float(np.log(probabilities + _LEAST_PROBABILITY).sum(axis=0) @ self.shares)
 
 
@@ -112,14 +133,16 @@ def _best_on_held_out(held_out: _HeldOut, fits: list[Regressed]) -> Adjustment:
     return max(predictions, key=lambda method: held_out.log_score(predictions[method]))
 
 
-def adjust(sample: Sample, goal: Goal, size: int, draws: float | None = None, checked: bool = True) -> Adjusted:
-    """Adjust the draws of one model with `size` latent values, whose sample is worth so many `draws`.
+def adjust(
+    sample: Sample, criterion: Criterion, size: int, draws: float | None = None, checked: bool = True
+) -> Adjusted:
+    """Adjust the draws of one model with `size` parameters. `draws` is their effective sample size.
 
     If `checked`, the method is the one that does best on held-out simulations. Otherwise it is regression.
     """
-    gaps, weights = goal.gaps(sample.outputs), sample.weights / sample.weights.sum()
-    gaps[np.abs(gaps) <= goal.within(0).limit] = 0
-    draws, linear, n_summaries = draws or sample.effective, whitened(gaps, weights), len(goal.names)
+    deviations, weights = criterion.deviations(sample.outputs), sample.weights / sample.weights.sum()
+    deviations[np.abs(deviations) <= criterion.within(0).limit] = 0
+    draws, linear, n_summaries = draws or sample.effective, whitened(deviations, weights), len(criterion.names)
     if (terms := linear.observed.size) and draws < DRAWS_PER_TERM * (terms + 1):
         return Adjusted(sample, obstacle=TOO_FEW)
     if not linear.inside:

@@ -1,4 +1,4 @@
-"""Ancestral inference: from loci to a `Problem`, with the default priors and summaries."""
+"""The coalescent as an ABC problem: its observed summaries, mutation model and default priors."""
 
 from collections.abc import Mapping, Sequence
 
@@ -8,7 +8,7 @@ import polars as pl
 from bayesgen_cli.base.errors import InputError, SettingError, examples
 from bayesgen_cli.data.loci import SUMMARIES, Loci, tajima_constants
 from bayesgen_cli.data.result import Methods
-from bayesgen_cli.models.abc.coalescent import Coalescent, Substitution, spectrum_class
+from bayesgen_cli.models.abc.coalescent import Coalescent, MutationModel, spectrum_class
 from bayesgen_cli.models.abc.priors import Prior
 from bayesgen_cli.models.abc.problem import Model, Problem
 from bayesgen_cli.models.abc.settings import CoalescentSettings
@@ -23,16 +23,19 @@ PRIORS: dict[str, dict[str, str]] = {
         "bottleneck_size": "log_uniform(0.01, 1)",
     },
 }
+"""The default priors of each demography's parameters. Times are in coalescent units."""
 _SATURATED = 0.5
+"""Above this diversity per site, repeated mutations hide most of the information on theta."""
 
 
-def substitution_for(loci: Loci, settings: CoalescentSettings) -> Substitution:
+def substitution_for(loci: Loci, settings: CoalescentSettings) -> MutationModel:
+    """Choose the mutation model. Base frequencies and kappa that are not given are moment estimates."""
     model, has_length = settings.mutation, "length" in loci.table.columns
     model = model if model != "auto" else "hky" if has_length else "infinite"
     if model == "infinite":
         if settings.kappa is not None or settings.base_frequencies or settings.gamma_shape:
             raise SettingError("--kappa, --base-frequencies and --gamma-shape need a length, and finite sites.")
-        return Substitution()
+        return MutationModel()
     if not has_length:
         raise SettingError(f"--mutation {model} needs each locus's length. Give a `length` column, or --regions.")
     pi = np.array(settings.base_frequencies or np.add(loci.bases or [0] * 4, 1.0))
@@ -41,10 +44,11 @@ def substitution_for(loci: Loci, settings: CoalescentSettings) -> Substitution:
     odds = (loci.changes[0] + 1) / (loci.changes[1] + 1) * (a + g) * (c + t)
     kappa = odds / (a * g + c * t) if model == "hky" else (odds - a * g - c * t) / (a * g / (a + g) + c * t / (c + t))
     kappa = max(round(float(kappa), 3), 0.0) if settings.kappa is None else settings.kappa
-    return Substitution(model, kappa, tuple(pi.round(6).tolist()), settings.gamma_shape)
+    return MutationModel(model, kappa, tuple(pi.round(6).tolist()), settings.gamma_shape)
 
 
-def simulator_for(table: pl.DataFrame, substitution: Substitution) -> Coalescent:
+def simulator_for(table: pl.DataFrame, substitution: MutationModel) -> Coalescent:
+    """Make a simulator of loci with the sample sizes and observed lengths in `table`."""
     samples = table["samples"].to_numpy().astype(np.int64)
     lengths, shares = (table[name].to_numpy() if name in table else np.ones(len(table)) for name in ("length", "share"))
     too_long = substitution.model != "infinite" and lengths.max() > LONGEST_LOCUS
@@ -58,7 +62,7 @@ def simulator_for(table: pl.DataFrame, substitution: Substitution) -> Coalescent
 
 
 def _observe(table: pl.DataFrame, matched: Sequence[str]) -> tuple[dict[str, float], list[str]]:
-    """Every summary that the table gives, and the default classes of the spectrum: 1, 2, 3 to 4, 5 to 8 ..."""
+    """Give every summary that the table allows, and the spectrum's default classes (1, 2, 3-4, 5-8 ...)."""
     half = int(table["samples"].to_numpy().max()) // 2
     names = ["sfs_1", "sfs_2", *(f"sfs_{2**k + 1}_{2 ** (k + 1)}" for k in range(1, 15) if 2**k < half)]
     observed, counts = {}, {int(name[4:]): table[name].to_numpy() for name in table.columns if name.startswith("sfs_")}
@@ -76,11 +80,12 @@ def _observe(table: pl.DataFrame, matched: Sequence[str]) -> tuple[dict[str, flo
 
 
 def _check_data(loci: Loci, finite: bool, matched: Sequence[str]) -> None:
+    """Stop if a locus is impossible under the mutation model, saturated, or too large to simulate."""
     for number, row in enumerate(loci.table.iter_rows(named=True), 1):
         place = loci.source + f", locus {number}" * (len(loci.table) > 1)
-        sites, kinds = row.get("segregating_sites"), row.get("haplotypes", 1)
+        sites, haplotypes = row.get("segregating_sites"), row.get("haplotypes", 1)
         length = row.get("length", np.inf) * row.get("share", 1)
-        if kinds > row["samples"] or (sites or 0) > length + 0.5:
+        if haplotypes > row["samples"] or (sites or 0) > length + 0.5:
             raise InputError(f"{place}: there are more haplotypes than samples, or more sites than the length.")
         if (sites or 0) > LARGEST_THETA / 2 * tajima_constants(int(row["samples"]))[0]:
             raise InputError(
@@ -92,15 +97,15 @@ def _check_data(loci: Loci, finite: bool, matched: Sequence[str]) -> None:
                 f"{place}: the sequences are saturated: pairs differ at {row['diversity'] / length:.0%} of sites, "
                 "which no longer measures theta. Check that they are aligned and of one population."
             )
-        if not finite and "haplotypes" in matched and sites is not None and kinds > sites + 1:
+        if not finite and "haplotypes" in matched and sites is not None and haplotypes > sites + 1:
             raise InputError(
-                f"{place}: {kinds:.0f} haplotypes from {sites:.0f} segregating sites are impossible with infinite "
+                f"{place}: {haplotypes:.0f} haplotypes from {sites:.0f} segregating sites are impossible with infinite "
                 "sites and no recombination. Give --mutation hky and a length, or leave haplotypes out of --summaries."
             )
 
 
 def _default_theta(table: pl.DataFrame, simulator: Coalescent, constant: bool) -> str:
-    """Flat, to many times a moment estimate."""
+    """Give a uniform prior up to 10 times Watterson's estimate, or 20 times if the population size changes."""
     harmonic = np.array([tajima_constants(int(n))[0] for n in simulator.samples])
     if "segregating_sites" in table:
         estimate = (table["segregating_sites"].to_numpy().sum() + 2) / (harmonic @ simulator.shares)
@@ -117,10 +122,14 @@ def coalescent_problem(
     priors: Mapping[str, str] | None = None,
     summaries: Sequence[str] = (),
 ) -> Problem:
-    """`theta` is for a whole locus of the mean length. Among `summaries`, `spectrum` stands for all its classes."""
+    """Set up inference of theta, and of any demography, from these loci.
+
+    `theta` is the scaled mutation rate of a whole locus of the mean length. `priors` replaces default priors by name.
+    `summaries` chooses those to match, where `spectrum` stands for all classes of the folded spectrum.
+    """
     settings, priors, table = settings or CoalescentSettings(), dict(priors or {}), loci.table
-    histories, substitution = tuple(dict.fromkeys(settings.demography)), substitution_for(loci, settings)
-    constant, finite = histories == ("constant",), substitution.model != "infinite"
+    demographies, substitution = tuple(dict.fromkeys(settings.demography)), substitution_for(loci, settings)
+    constant, finite = demographies == ("constant",), substitution.model != "infinite"
     simulator = simulator_for(table, substitution)
     observed, classes = _observe(table, summaries)
     matched = [name for given in summaries for name in (classes or [given] if given == "spectrum" else [given])]
@@ -131,19 +140,19 @@ def coalescent_problem(
     if not observed:
         raise InputError(f"{loci.source}: there is no summary to match. Give one of {', '.join(SUMMARIES)}.")
     _check_data(loci, finite, matched)
-    known = ["theta", *(name for history in histories for name in PRIORS[history])]
+    known = ["theta", *(name for demography in demographies for name in PRIORS[demography])]
     if unknown := [name for name in priors if name not in known]:
         raise SettingError(f"--prior: {examples(unknown)} is not one of {', '.join(known)}. Check --demography.")
     capped = {"theta", "growth"} - set(priors)
     priors["theta"] = priors.get("theta") or _default_theta(table, simulator, constant)
     models = []
-    for history in histories:
-        texts = {name: priors.get(name, text) for name, text in ({"theta": ""} | PRIORS[history]).items()}
+    for demography in demographies:
+        texts = {name: priors.get(name, text) for name, text in ({"theta": ""} | PRIORS[demography]).items()}
         prior = Prior(texts, capped=capped)
         values = prior.transform(np.random.default_rng(0).standard_normal((1000, len(prior.drawn))))
         if values.min() < 0 or values[:, 0].max() > LARGEST_THETA:
             raise SettingError(f"--prior: no parameter may be negative, nor theta over {LARGEST_THETA:,}. Narrow it.")
-        models.append(Model(prior, simulator_for(table, substitution), history))
+        models.append(Model(prior, simulator_for(table, substitution), demography))
     warnings = list(loci.warnings)
     if observed.get("segregating_sites") == 0:
         warnings.append("The sequences are identical, so the data give theta only an upper bound.")

@@ -19,15 +19,15 @@ from bayesgen_cli.inference.sampling import Sampling
 from bayesgen_cli.models.abc import checks, rejection
 from bayesgen_cli.models.abc.adjust import Adjustment
 from bayesgen_cli.models.abc.conclude import check_method, conclude, note_failures
-from bayesgen_cli.models.abc.distance import Goal, unscaled_goal
+from bayesgen_cli.models.abc.distance import Criterion, unscaled_criterion
 from bayesgen_cli.models.abc.engine import Engine
 from bayesgen_cli.models.abc.likelihood import standard_normal
 from bayesgen_cli.models.abc.posterior import (
-    Findings,
+    FitReport,
     add_maximum,
     adjust_each_model,
+    check_draws,
     join_adjusted,
-    judge,
     tabulate,
     unreached,
 )
@@ -41,11 +41,22 @@ from bayesgen_cli.models.findings import Finding, findings_result
 if TYPE_CHECKING:
     from bayesgen_cli.inference.checkpoint import Checkpoint
 
-DRAWS, ML_DRAWS, PILOT, REFERENCE = 1000, 5000, 1000, 100_000
-WORTH = 400
-"""Effective draws that smc gives by default."""
-BUDGET, SIMULATIONS_PER_DRAW, MIN_ACCEPTANCE = 20_000_000, 100, 0.01
-"""At an effort of 1."""
+DRAWS = 1000
+"""The default number of draws to keep."""
+ML_DRAWS = 5000
+"""Maximum likelihood estimates a density, which takes more draws."""
+PILOT = 1000
+"""The simulations from the prior that set the summaries' scales."""
+REFERENCE = 100_000
+"""The most simulations in the coverage check's reference table."""
+TARGET_ESS = 400
+"""The effective sample size that SMC gives by default, which is also the target for MCMC chains."""
+BUDGET = 20_000_000
+"""The default limit on simulations, which `Problem.effort` multiplies."""
+SIMULATIONS_PER_DRAW = 100
+"""By default, rejection keeps the closest 1% of simulations, or fewer at a higher effort."""
+MIN_ACCEPTANCE = 0.01
+"""By default, SMC stops at this acceptance rate, divided by the effort."""
 _CLOSER = 5
 """Divides the acceptance at which smc stops, if its draws turn out too far from the data to be reweighted."""
 
@@ -57,8 +68,8 @@ Accepted = tuple[Sample, float]
 def _engine(problem: Problem, settings: AbcSettings, seed: int, threads: int) -> Engine:
     """Check the settings against the models, and make an engine that has the whole budget."""
     check_method(settings, {model.name: model.prior for model in problem.models})
-    goal = unscaled_goal(problem.observed, settings.summaries or problem.summaries, settings.distance)
-    return Engine(problem.models, goal, settings.simulations or BUDGET * problem.effort, seed, threads)
+    criterion = unscaled_criterion(problem.observed, settings.summaries or problem.summaries, settings.distance)
+    return Engine(problem.models, criterion, settings.simulations or BUDGET * problem.effort, seed, threads)
 
 
 def _check_sizes(budget: int, settings: AbcSettings) -> tuple[int, int]:
@@ -67,6 +78,7 @@ def _check_sizes(budget: int, settings: AbcSettings) -> tuple[int, int]:
 
 
 def _check_noise(engine: Engine, pilot: Sample, settings: AbcSettings, warnings: list[str]) -> None:
+    """Stop if the simulator is deterministic, or only warn if a tolerance stands for the error of the data."""
     if engine.derived or not engine.repeats_itself(pilot):
         return
     text = (
@@ -84,24 +96,24 @@ def _plan_chains(
     settings: AbcSettings,
     sampling: Sampling,
     saved: "Checkpoint | None",
-    found: Findings,
+    found: FitReport,
 ) -> Stages[Accepted]:
     """Find starting points within the tolerance, using at most half of the budget, and plan ABC-MCMC from them."""
     from bayesgen_cli.inference.checkpoint import chosen_fields, fingerprint
-    from bayesgen_cli.models.abc.mcmc import STARTS, Chains, default_thin, is_local, plan_mcmc
+    from bayesgen_cli.models.abc.mcmc import STARTS, Chains, default_thin, has_genealogy, plan_mcmc
 
     model, tolerance, budget = engine.models[0], settings.tolerance, engine.budget
     if saved:
-        data = [engine.goal.names, engine.goal.observed, model.prior.texts, model.simulator.identity()]
+        data = [engine.criterion.names, engine.criterion.observed, model.prior.texts, model.simulator.identity()]
         chosen = [chosen_fields(settings), chosen_fields(sampling)]
         saved.begin(lambda: {"data or model": fingerprint(data), "settings": fingerprint(chosen)})
     engine.budget = max(budget // 2, engine.spent)
-    if tolerance is not None and is_local(model):
+    if tolerance is not None and has_genealogy(model):
         starts, rate = rejection.plan_within_tolerance(engine, pilot, sampling.chains, tolerance).run(), 1.0
     else:
-        starts, rounds = smc(engine, pilot, 2 * STARTS, settings, MIN_ACCEPTANCE * (0.2 if is_local(model) else 2))
+        starts, rounds = smc(engine, pilot, 2 * STARTS, settings, MIN_ACCEPTANCE * (0.2 if has_genealogy(model) else 2))
         tolerance = rounds[-1].tolerance if tolerance is None else tolerance
-        starts = starts[starts.distances <= engine.goal.within(tolerance).limit]
+        starts = starts[starts.distances <= engine.criterion.within(tolerance).limit]
         rate = rounds[-1].accepted / rounds[-1].simulations
     engine.budget = budget
     if not len(starts):
@@ -126,7 +138,7 @@ def _equally_weighted(sample: Sample, chains: int, rng: np.random.Generator) -> 
 
 
 def _sizes(engine: Engine, settings: AbcSettings, effort: int) -> tuple[int, int, float]:
-    """The draws to keep, the simulations to plan for, and the acceptance at which smc stops."""
+    """Give the draws to keep, the simulations to plan for, and the acceptance rate at which SMC stops."""
     draws, effort = (settings.draws or ML_DRAWS, 1) if settings.method == "ml" else (settings.draws or DRAWS, effort)
     acceptance = settings.min_acceptance or MIN_ACCEPTANCE / effort
     if settings.sampler != "rejection":
@@ -141,21 +153,24 @@ def _sizes(engine: Engine, settings: AbcSettings, effort: int) -> tuple[int, int
 
 
 def _needs_closer_draws(engine: Engine, sample: Sample, settings: AbcSettings) -> bool:
-    """Reweighting leaves few effective draws, and extrapolates, where few accepted summaries are near the data."""
+    """Say whether reweighting would be chosen and would leave under half of the effective draws.
+
+    That happens when few accepted summaries are near the data, and a lower tolerance is the cure.
+    """
     if settings.adjust != "auto" or settings.tolerance is not None or settings.min_acceptance:
         return False
-    models = adjust_each_model(sample, {model.name: model.prior for model in engine.models}, engine.goal, settings)
+    models = adjust_each_model(sample, {model.name: model.prior for model in engine.models}, engine.criterion, settings)
     likeliest = max(models.values(), key=lambda model: model.sample.weights.sum())
     return likeliest.method is Adjustment.REWEIGHTING and likeliest.sample.effective < sample.effective / 2
 
 
-def _run_smc(engine: Engine, pilot: Sample, settings: AbcSettings, effort: int, findings: Findings) -> Accepted:
+def _run_smc(engine: Engine, pilot: Sample, settings: AbcSettings, effort: int, findings: FitReport) -> Accepted:
     """Run ABC-SMC, and go on to a lower tolerance if no regression adjustment suits its draws."""
     tolerance, (draws, _, acceptance) = settings.tolerance, _sizes(engine, settings, effort)
-    sample, rounds = smc(engine, pilot, draws, settings, acceptance, 0 if settings.draws else WORTH)
+    sample, rounds = smc(engine, pilot, draws, settings, acceptance, 0 if settings.draws else TARGET_ESS)
     if _needs_closer_draws(engine, sample, settings):
         log.info("A regression adjustment does not suit this posterior, so the tolerance is lowered further.")
-        sample, rounds = smc(engine, sample, draws, settings, acceptance / _CLOSER, WORTH, rounds)
+        sample, rounds = smc(engine, sample, draws, settings, acceptance / _CLOSER, TARGET_ESS, rounds)
     findings.tables["rounds"] = pl.DataFrame(map(asdict, rounds)).with_row_index("round")
     if len(rounds) == 1 and tolerance is None:
         findings.failures.append("the budget ended before the first round did. Raise --simulations.")
@@ -168,7 +183,7 @@ def _run_smc(engine: Engine, pilot: Sample, settings: AbcSettings, effort: int, 
 
 
 def _plan_independent(
-    engine: Engine, pilot: Sample, settings: AbcSettings, effort: int, findings: Findings
+    engine: Engine, pilot: Sample, settings: AbcSettings, effort: int, findings: FitReport
 ) -> Stages[Accepted]:
     """Plan rejection or SMC, the samplers whose draws do not form chains."""
     tolerance, (draws, total, _) = settings.tolerance, _sizes(engine, settings, effort)
@@ -190,40 +205,45 @@ def _plan_independent(
 
 
 def _summarise(
-    accepted: Accepted, problem: Problem, engine: Engine, pilot_goal: Goal, settings: AbcSettings, findings: Findings
+    accepted: Accepted,
+    problem: Problem,
+    engine: Engine,
+    pilot_criterion: Criterion,
+    settings: AbcSettings,
+    findings: FitReport,
 ) -> Result:
     """Adjust and tabulate the accepted draws, and run the model checks on the budget that was set aside for them."""
     sample, tolerance = accepted
     priors = {model.name: model.prior for model in problem.models}
     engine.budget = settings.simulations or BUDGET * problem.effort
     predictions, references = _check_sizes(engine.budget, settings)
-    goal, chains = engine.goal.within(tolerance), findings.record.get("chains", 0)
+    criterion, chains = engine.criterion.within(tolerance), findings.record.get("chains", 0)
     findings.record |= {"sampler": settings.sampler, "simulations": engine.spent, "accepted": len(sample)}
-    seen = np.vstack([engine.lowest, engine.highest, sample.outputs[:, : len(goal.names)]])
-    out_of_range = unreached(goal, seen.min(axis=0), seen.max(axis=0))
-    judge(len(sample), sample.effective, out_of_range, engine.spent, findings)
+    seen = np.vstack([engine.lowest, engine.highest, sample.outputs[:, : len(criterion.names)]])
+    out_of_range = unreached(criterion, seen.min(axis=0), seen.max(axis=0))
+    check_draws(len(sample), sample.effective, out_of_range, engine.spent, findings)
     if len(sample):
-        worth = findings.record.get("effective_draws")
+        ess = findings.record.get("effective_draws")
         if settings.adjusted:
-            models = adjust_each_model(sample, priors, goal, settings, worth)
-            sample = join_adjusted(models, len(priors) > 1, goal, findings)
+            models = adjust_each_model(sample, priors, criterion, settings, ess)
+            sample = join_adjusted(models, len(priors) > 1, criterion, findings)
             if chains and np.ptp(sample.weights):
                 sample = _equally_weighted(sample, chains, engine.rng)
         tabulate(sample, priors, engine.derived, findings, chains)
         if settings.method == "ml" and not findings.failures:
             prior = problem.models[0].prior
-            add_maximum(sample, prior, standard_normal, findings, engine.rng, worth or sample.effective)
+            add_maximum(sample, prior, standard_normal, findings, engine.rng, ess or sample.effective)
         if predictions:
             latent = sample.latent[resample(sample.weights, predictions, engine.rng)]
             predicted = engine.gather(predictions, lambda _, at, count: latent[at : at + count], "Predictions")
-            checks.predictive(predicted.outputs, goal, findings)
+            checks.predictive(predicted.outputs, criterion, findings)
     if settings.coverage:
         reference = engine.gather(references, engine.from_prior, "Simulations for the coverage check")
-        checks.coverage(reference, priors, engine.derived, pilot_goal, settings, findings, engine.rng)
+        checks.coverage(reference, priors, engine.derived, pilot_criterion, settings, findings, engine.rng)
     findings.record["simulations_with_checks"] = engine.spent
     note_failures(engine.failures, engine.spent, settings, findings)
     problem = replace(problem, dropped=pl.concat([problem.dropped, engine.failures.dropped()]))
-    return conclude(problem, goal, settings, findings)
+    return conclude(problem, criterion, settings, findings)
 
 
 def _deferred(unit_name: str, n_units: int, plan: Callable[[], Stages[Result]]) -> Stages[Result]:
@@ -249,7 +269,7 @@ def plan_abc(
     The pilot simulations wait for the first stage where they can, since an estimate for a slow simulator should not
     have to pay for them.
     """
-    settings, findings = settings or AbcSettings(), Findings()
+    settings, findings = settings or AbcSettings(), FitReport()
     for model in problem.models:
         log.info(f"Priors of {model.name}: {'; '.join(f'{k} = {text}' for k, text in model.prior.texts.items())}.")
     engine = _engine(problem, settings, sampling.seed, threads)
@@ -262,12 +282,12 @@ def plan_abc(
         with engine.running():
             pilot = engine.pilot(min(PILOT, engine.budget // 2), settings.scaling)
             _check_noise(engine, pilot, settings, findings.warnings)
-            pilot_goal = engine.goal
+            pilot_criterion = engine.criterion
             if settings.sampler == "mcmc":
                 sampled = _plan_chains(engine, pilot, settings, sampling, checkpoint, findings)
             else:
                 sampled = _plan_independent(engine, pilot, settings, problem.effort, findings)
-        return sampled.then(lambda accepted: _summarise(accepted, problem, engine, pilot_goal, settings, findings))
+        return sampled.then(lambda accepted: _summarise(accepted, problem, engine, pilot_criterion, settings, findings))
 
     def estimator(budget_seconds: float) -> Cost:
         still_to_finish = for_checks + (0 if engine.spent else PILOT)
@@ -300,23 +320,27 @@ def abc(
 
 
 def check_abc(problem: Problem, settings: AbcSettings | None = None, seed: int = 1, threads: int = 1) -> Result:
-    """Run only the pilot, and say how its summaries lie around the observed ones."""
+    """Run only the pilot simulations, and report how their summaries lie around the observed ones."""
     settings = settings or AbcSettings()
     engine = _engine(problem, settings, seed, threads)
     with engine.running():
         pilot, warnings = engine.pilot(PILOT, settings.scaling), list[str]()
         _check_noise(engine, pilot, settings, warnings)
-    goal = engine.goal
+    criterion = engine.criterion
     findings: list[Finding] = [("data", item, value) for item, value in problem.record.items()]
     findings += [(f"prior of {m.name}", name, text) for m in problem.models for name, text in m.prior.texts.items()]
     findings += [("observed", name, f"{value:.6g}") for name, value in problem.observed.items()]
-    for k in goal.used:
-        findings.append(("pilot range", goal.names[k], f"{engine.lowest[k]:.6g} to {engine.highest[k]:.6g}"))
-        findings.append(("scale", goal.names[k], f"{1 / goal.weights[k]:.6g}"))
+    for k in criterion.used:
+        findings.append(("pilot range", criterion.names[k], f"{engine.lowest[k]:.6g} to {engine.highest[k]:.6g}"))
+        findings.append(("scale", criterion.names[k], f"{1 / criterion.weights[k]:.6g}"))
     findings += [("pilot", "simulations", engine.spent), ("pilot", "failed", engine.failures.count)]
     if settings.tolerance is not None:
-        findings.append(("pilot", "within tolerance", goal.within(settings.tolerance).met(pilot.outputs).sum()))
-    warnings += [f"The prior may not reach the data: {gap}." for gap in unreached(goal, engine.lowest, engine.highest)]
+        findings.append(
+            ("pilot", "within tolerance", criterion.within(settings.tolerance).accepts(pilot.outputs).sum())
+        )
+    warnings += [
+        f"The prior may not reach the data: {text}." for text in unreached(criterion, engine.lowest, engine.highest)
+    ]
     return findings_result(
         findings, pl.concat([problem.dropped, engine.failures.dropped()]), [*problem.warnings, *warnings]
     )

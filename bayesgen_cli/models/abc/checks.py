@@ -1,4 +1,4 @@
-"""Checks of a fit: against the data, and on pseudo-observed data whose truth is known."""
+"""Model checks: posterior predictive checks, and the coverage of intervals on pseudo-observed data."""
 
 from dataclasses import replace
 from typing import Any
@@ -7,39 +7,44 @@ import numpy as np
 import polars as pl
 
 from bayesgen_cli.models.abc.adjust import adjust
-from bayesgen_cli.models.abc.distance import Goal
-from bayesgen_cli.models.abc.posterior import Findings, Priors, quantities
+from bayesgen_cli.models.abc.distance import Criterion
+from bayesgen_cli.models.abc.posterior import FitReport, Priors, quantities
 from bayesgen_cli.models.abc.sample import Sample, model_of, quantiles
 from bayesgen_cli.models.abc.settings import AbcSettings
 from bayesgen_kernels.arrays import Floats
 
-_SURPRISING = 0.005
+_PREDICTIVE_P = 0.005
+"""A posterior predictive p-value below this gives a warning. It is small because many summaries are checked."""
 _FEWEST_ACCEPTED = 20
+"""A pseudo-observed data set with fewer accepted draws has no usable interval, and is left out."""
 
 
-def predictive(outputs: Floats, goal: Goal, findings: Findings) -> None:
-    """Adds a row for every observed summary, matched or not, from simulations at posterior draws."""
+def predictive(outputs: Floats, criterion: Criterion, findings: FitReport) -> None:
+    """Add the table `predictive`: each observed summary's place among simulations from the posterior."""
     rows: list[tuple[Any, ...]] = []
-    for k, (name, observed) in enumerate(zip(goal.names, goal.observed, strict=True)):
+    for k, (name, observed) in enumerate(zip(criterion.names, criterion.observed, strict=True)):
         if (values := outputs[np.isfinite(outputs[:, k]), k]).size:
             slack = 1e-9 * abs(observed)
             beyond = min((values <= observed + slack).sum(), (values >= observed - slack).sum())
             tail = min(1.0, 2 * (beyond + 1) / (values.size + 1))
             spread = np.quantile(values, [0.025, 0.5, 0.975])
-            rows.append((name, k in goal.used, observed, *spread, tail))
+            rows.append((name, k in criterion.used, observed, *spread, tail))
     columns = ["summary", "matched", "observed", "lower", "median", "upper", "tail_probability"]
     findings.tables["predictive"] = pl.DataFrame(rows, columns, orient="row")
-    if odd := [row[0] for row in rows if row[-1] < _SURPRISING]:
-        findings.warnings.append(f"The fitted model rarely gives the observed {', '.join(odd[:6])}, so it may not fit.")
+    if extreme := [row[0] for row in rows if row[-1] < _PREDICTIVE_P]:
+        findings.warnings.append(
+            f"The fitted model rarely gives the observed {', '.join(extreme[:6])}, so it may not fit."
+        )
 
 
 def nearest_rows(distances: Floats, count: int) -> np.ndarray:
-    """With all that tie for last place, so that the rows' order does not matter."""
+    """Find the `count` smallest distances, with all ties for last place, so that row order does not matter."""
     last = min(count, len(distances)) - 1
     return np.flatnonzero(distances <= np.partition(distances, last)[last])
 
 
 def default_kept(rows: int) -> int:
+    """Give the number of a reference table's rows to accept: 5%, within 100 to 1,000, and at most half."""
     return min(max(100, min(rows // 20, 1000)), rows // 2)
 
 
@@ -47,17 +52,21 @@ def coverage(
     reference: Sample,
     priors: Priors,
     derived: tuple[str, ...],
-    goal: Goal,
+    criterion: Criterion,
     settings: AbcSettings,
-    findings: Findings,
+    findings: FitReport,
     rng: np.random.Generator,
 ) -> None:
-    """Each of some rows of the `reference` is in turn the data, and is fitted by rejection from all the others."""
+    """Add the tables `coverage` and `ranks`, and `confusion` if models are compared.
+
+    Each of `settings.coverage` simulations from the prior is in turn treated as the data, and fitted by rejection from
+    the rest of `reference`.
+    """
     models, chosen, by_number = list(priors), model_of(reference.latent, len(priors)), list(priors.values())
     confusion, rows = np.zeros((len(models), len(models)), np.int64), []
     picks = rng.choice(len(reference), min(settings.coverage, len(reference)), replace=False)
     for number, pick in enumerate(picks, 1):
-        pseudo = replace(goal, observed=np.nan_to_num(reference.outputs[pick, : len(goal.names)]))
+        pseudo = replace(criterion, observed=np.nan_to_num(reference.outputs[pick, : len(criterion.names)]))
         distances = pseudo.distances(reference.outputs)
         distances[pick] = np.inf
         kept = nearest_rows(distances, default_kept(len(reference)))

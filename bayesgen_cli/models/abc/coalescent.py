@@ -8,11 +8,11 @@ from dataclasses import dataclass
 import numpy as np
 
 from bayesgen_cli.data.loci import SUMMARIES, tajima_constants
-from bayesgen_cli.models.abc.distance import Goal
+from bayesgen_cli.models.abc.distance import Criterion
 from bayesgen_cli.models.abc.priors import Prior
 from bayesgen_cli.models.abc.problem import Outcome, Simulator
 from bayesgen_kernels.arrays import Floats, Ints
-from bayesgen_kernels.coalescent.layout import FIRST_CLASS, HEIGHT, Design, new_keys, new_room
+from bayesgen_kernels.coalescent.layout import FIRST_CLASS, HEIGHT, LociDesign, new_keys, new_workspace
 
 NEUTRAL = {"theta": 0.0, "growth": 0.0, "bottleneck_time": 0.0, "bottleneck_length": 0.0, "bottleneck_size": 1.0}
 """The kernel's parameters, with the values that stand for their absence."""
@@ -21,40 +21,50 @@ _MOST_KEYS_CHANGED = 32
 
 
 def spectrum_class(name: str) -> tuple[int, int] | None:
-    """`sfs_3_4` counts the sites whose minor count is 3 to 4."""
+    """Give the range of minor allele counts in a summary's name, such as (3, 4) for `sfs_3_4`, or None."""
     found = re.fullmatch(r"sfs_([1-9]\d{0,5})(?:_(\d{1,6}))?", name.removesuffix("_sd"))
     return (int(found[1]), int(found[2] or found[1])) if found else None
 
 
 @dataclass(frozen=True)
-class Substitution:
+class MutationModel:
+    """The mutation model: "infinite" sites, or "hky" or "f84" on finite sites, with optional gamma rates."""
+
     model: str = "infinite"
     kappa: float = 2.0
     frequencies: tuple[float, ...] = (0.25, 0.25, 0.25, 0.25)
     gamma_shape: float | None = None
 
     def uniformised(self) -> tuple[Floats, float]:
-        """The kernel's table of cumulative chances, and the events that it takes for each real change."""
+        """Uniformise the rate matrix, so that mutation events form one Poisson process at every base.
+
+        This gives the cumulative probabilities of the base after an event (a row for each base before it, and a fifth
+        for the root), and the expected number of events for each real substitution.
+        """
         pi, index = np.array(self.frequencies) / sum(self.frequencies), np.arange(4)
         transition = (index[:, None] - index) % 4 == 2
-        boost = self.kappa if self.model == "hky" else 1 + self.kappa / (pi + np.roll(pi, 2))
-        rates = pi * np.where(transition, boost, 1 - np.eye(4))
+        transition_factor = self.kappa if self.model == "hky" else 1 + self.kappa / (pi + np.roll(pi, 2))
+        rates = pi * np.where(transition, transition_factor, 1 - np.eye(4))
         leaving = rates.sum(axis=1)
         steps = rates / leaving.max() + np.diag(1 - leaving / leaving.max())
         return np.vstack([steps, pi]).cumsum(axis=1), float(leaving.max() / (pi @ leaving))
 
 
 class Coalescent(Simulator):
-    """Summaries are means over loci, or SDs where the name ends in `_sd`. Loci mutate at `shares` of theta."""
+    """Simulates the summaries of independent loci, which mutate at `shares` of theta.
+
+    Summaries are means over loci, or SDs where the name ends in `_sd`.
+    """
 
     derived = ("tmrca",)
 
-    def __init__(self, samples: Ints, lengths: Ints, shares: Floats, substitution: Substitution) -> None:
+    def __init__(self, samples: Ints, lengths: Ints, shares: Floats, substitution: MutationModel) -> None:
         self.samples, self.lengths, self.shares, self.substitution = samples, lengths, shares, substitution
         self.batch = max(1, min(10_000, _LINEAGES_PER_BATCH // int(samples.sum())))
 
     @contextmanager
     def started(self, prior: Prior, summaries: Sequence[str], threads: int) -> Iterator[None]:
+        """Build the kernel's description of the loci and of the wanted summaries."""
         self.prior, self.summaries = prior, tuple(summaries)
         classes = list(dict.fromkeys(filter(None, map(spectrum_class, summaries))))
 
@@ -65,7 +75,7 @@ class Coalescent(Simulator):
 
         finite = self.substitution.model != "infinite"
         bases, events = self.substitution.uniformised()
-        self.design = Design(
+        self.design = LociDesign(
             np.array(self.samples, np.int64),
             np.array(self.lengths, np.int64) * finite,
             self.shares / 2 * (events if finite else 1),
@@ -78,42 +88,64 @@ class Coalescent(Simulator):
         yield
 
     def _parameters(self, values: Floats) -> Floats:
+        """Expand the prior's parameters to the kernel's five, with `NEUTRAL` values for any that it lacks."""
         full = np.empty((len(values), len(NEUTRAL)))
         for k, (name, absent) in enumerate(NEUTRAL.items()):
             full[:, k] = values[:, self.prior.names.index(name)] if name in self.prior.names else absent
         return full
 
     @staticmethod
-    def _reach(goal: Goal | None) -> tuple[float, float]:
-        """The segregating sites that can meet the goal."""
-        if goal is None or SUMMARIES[0] not in goal.names or not goal.weights[k := goal.names.index(SUMMARIES[0])]:
+    def _sites_range(criterion: Criterion | None) -> tuple[float, float]:
+        """Give the range of segregating sites within the tolerance, outside which a simulation can stop early."""
+        if (
+            criterion is None
+            or SUMMARIES[0] not in criterion.names
+            or not criterion.weights[k := criterion.names.index(SUMMARIES[0])]
+        ):
             return -np.inf, np.inf
-        gap = goal.limit / goal.weights[k] + 1e-6
-        return float(goal.observed[k] - gap), float(goal.observed[k] + gap)
+        margin = criterion.limit / criterion.weights[k] + 1e-6
+        return float(criterion.observed[k] - margin), float(criterion.observed[k] + margin)
 
-    def run(self, parameters: Floats, seeds: Ints, goal: Goal | None = None) -> Outcome:
+    def run(self, parameters: Floats, seeds: Ints, criterion: Criterion | None = None) -> Outcome:
         from bayesgen_kernels.coalescent.simulate import simulate
 
         design, full = self.design, self._parameters(parameters)
         outputs, impossible = np.empty((len(full), design.columns.size)), (full < 0).any(axis=1) | (full[:, -1] == 0)
         full[impossible] = np.nan
-        simulate(design, full, np.array(seeds), *self._reach(goal), new_keys(design), new_room(design), outputs)
+        simulate(
+            design,
+            full,
+            np.array(seeds),
+            *self._sites_range(criterion),
+            new_keys(design),
+            new_workspace(design),
+            outputs,
+        )
         reasons = "a locus had over a million mutations", "a parameter of the coalescent was negative"
         return outputs, {row: reasons[int(impossible[row])] for row in np.flatnonzero(np.isnan(outputs[:, 0])).tolist()}
 
-    def walker(self, seed: int, goal: Goal) -> tuple[Ints, Callable[[Floats, int, int, Floats], tuple[int, int]]]:
-        """The keys of the simulation that had this seed, and a function that takes steps from them, in place."""
+    def walker(
+        self, seed: int, criterion: Criterion
+    ) -> tuple[Ints, Callable[[Floats, int, int, Floats], tuple[int, int]]]:
+        """Prepare MCMC over genealogies, starting from the simulation that had this seed.
+
+        This gives that simulation's random keys, which are the chain's state, and a function that takes Metropolis
+        steps on them in place.
+        """
         from bayesgen_kernels.coalescent.simulate import simulate, walk
 
         design = self.design
-        keys, room, rows = new_keys(design), new_room(design), np.empty((2, design.columns.size))
-        simulate(design, np.array([list(NEUTRAL.values())]), np.array([seed]), -np.inf, np.inf, keys, room, rows)
+        keys, work, rows = new_keys(design), new_workspace(design), np.empty((2, design.columns.size))
+        simulate(design, np.array([list(NEUTRAL.values())]), np.array([seed]), -np.inf, np.inf, keys, work, rows)
         undo = np.empty((_MOST_KEYS_CHANGED * len(keys), 4), np.int64)
-        target, reach = (goal.observed, goal.weights, goal.limit, goal.by_largest), self._reach(goal)
+        target, sites_range = (
+            (criterion.observed, criterion.weights, criterion.limit, criterion.max_norm),
+            self._sites_range(criterion),
+        )
 
-        def step(ring: Floats, seed: int, steps: int, outputs: Floats) -> tuple[int, int]:
+        def step(candidates: Floats, seed: int, steps: int, outputs: Floats) -> tuple[int, int]:
             rows[0] = outputs
-            moved = walk(design, self._parameters(ring), seed, steps, target, reach, keys, undo, room, rows)
+            moved = walk(design, self._parameters(candidates), seed, steps, target, sites_range, keys, undo, work, rows)
             outputs[:] = rows[0]
             return moved
 

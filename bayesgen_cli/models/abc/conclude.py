@@ -1,14 +1,14 @@
-"""The end that all fits share: the record, the messages and the methods paragraph."""
+"""The run record, messages and methods paragraph that every ABC fit ends with."""
 
 import polars as pl
 
 from bayesgen_cli.base.errors import SettingError
 from bayesgen_cli.base.progress import log
 from bayesgen_cli.data.result import Methods, Result
-from bayesgen_cli.models.abc.distance import Goal
-from bayesgen_cli.models.abc.engine import Failures
+from bayesgen_cli.models.abc.distance import Criterion
+from bayesgen_cli.models.abc.engine import FailedSimulations
 from bayesgen_cli.models.abc.likelihood import MOST_PARAMETERS
-from bayesgen_cli.models.abc.posterior import Findings, Priors
+from bayesgen_cli.models.abc.posterior import FitReport, Priors
 from bayesgen_cli.models.abc.problem import Problem
 from bayesgen_cli.models.abc.settings import AbcSettings
 
@@ -28,6 +28,7 @@ _SAMPLERS = {"rejection": "rejection", "mcmc": "MCMC without likelihoods", "smc"
 
 
 def check_method(settings: AbcSettings, priors: Priors) -> None:
+    """Stop if the method cannot be used with this number of models or parameters."""
     if len(priors) > 1 and settings.method in ("mcmc", "ml"):
         raise SettingError(f"--method {settings.method} fits one model. Compare models by rejection or smc.")
     sizes = [len(prior.drawn) for prior in priors.values()]
@@ -37,7 +38,8 @@ def check_method(settings: AbcSettings, priors: Priors) -> None:
         raise SettingError(f"--method ml takes at most {MOST_PARAMETERS} parameters. Fix some, or use smc.")
 
 
-def note_failures(failures: Failures, simulations: int, settings: AbcSettings, findings: Findings) -> None:
+def note_failures(failures: FailedSimulations, simulations: int, settings: AbcSettings, findings: FitReport) -> None:
+    """Record failed simulations, as a failure of the fit unless `allow_failures` makes that a warning."""
     findings.record["failed_simulations"] = failures.count
     if failures.count:
         text = f"{failures.count:,} of {simulations:,} simulations failed, and count as rejected. {failures.first()}"
@@ -47,11 +49,16 @@ def note_failures(failures: Failures, simulations: int, settings: AbcSettings, f
             findings.failures.append(f"{text} Correct that, or give --allow-failures if the data rule them out.")
 
 
-def conclude(problem: Problem, goal: Goal, settings: AbcSettings, findings: Findings) -> Result:
-    scales = {goal.names[k]: float(1 / goal.weights[k]) for k in goal.used}
-    observed = {"summary": goal.names, "value": goal.observed, "scale": [scales.get(name) for name in goal.names]}
+def conclude(problem: Problem, criterion: Criterion, settings: AbcSettings, findings: FitReport) -> Result:
+    """Assemble the `Result`, adding the observed summaries, the run record and the methods paragraph."""
+    scales = {criterion.names[k]: float(1 / criterion.weights[k]) for k in criterion.used}
+    observed = {
+        "summary": criterion.names,
+        "value": criterion.observed,
+        "scale": [scales.get(name) for name in criterion.names],
+    }
     findings.tables["observed"] = pl.DataFrame(observed)
-    record = {"tolerance": goal.tolerance, "scaling": settings.scaling, "scales": scales, "adjusted": False}
+    record = {"tolerance": criterion.tolerance, "scaling": settings.scaling, "scales": scales, "adjusted": False}
     record |= {
         "priors": {model.name: model.prior.texts for model in problem.models},
         **problem.record,
@@ -62,7 +69,8 @@ def conclude(problem: Problem, goal: Goal, settings: AbcSettings, findings: Find
     units = "unscaled" if settings.scaling == "none" else f"scaled by their {settings.scaling.upper()} {where}"
     text = (
         f"{_SAMPLERS[sampler]} kept {record['accepted']:,} draws from {record['simulations']:,} simulations, at a "
-        f"tolerance of {goal.tolerance:.4g} ({settings.distance} distance on {', '.join(list(scales)[:12])}, {units})."
+        f"tolerance of {criterion.tolerance:.4g} ({settings.distance} distance on {', '.join(list(scales)[:12])}, "
+        f"{units})."
     )
     used = set(findings.record.get("adjustment", {}).values())
     how = " and ".join(method for method in ("regression", "reweighting") if method in used)

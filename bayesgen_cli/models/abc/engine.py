@@ -15,7 +15,7 @@ from bayesgen_cli.base.errors import InputError
 from bayesgen_cli.base.progress import progress
 from bayesgen_cli.base.threads import map_in_order
 from bayesgen_cli.data.dropped import dropped_rows, nothing_dropped
-from bayesgen_cli.models.abc.distance import Goal
+from bayesgen_cli.models.abc.distance import Criterion
 from bayesgen_cli.models.abc.problem import Model, describe
 from bayesgen_cli.models.abc.sample import Sample, join, model_of
 from bayesgen_kernels.arrays import Bools, Floats, Ints
@@ -24,36 +24,46 @@ Proposal = Callable[[np.random.Generator, int, int], Floats]
 """Latent values, given a generator, the number of rows made before, and the number wanted."""
 
 MOST_LISTED = 1000
+"""The most failed simulations that are listed one by one."""
 _FEWEST_UNITS, _REPEATED = 8, 8
 _HOPELESS_AFTER = 1_000_000
+"""A search that accepts nothing gives up after at least this many simulations."""
 _UNITS, _OTHER = 1, 2
 
 
 def new_seeds(rng: np.random.Generator, count: int) -> Ints:
+    """Draw a seed for each of `count` simulations."""
     return rng.integers(2**63, size=count)
 
 
 @dataclass
-class Failures:
+class FailedSimulations:
+    """A count of the simulations that gave no finite summary, with the first of them listed."""
+
     count: int = 0
     listed: list[tuple[str, str]] = field(default_factory=list)
     """The parameters of the first ones, and the reason."""
 
-    def note(self, model: Model, goal: Goal, parameters: Floats, outputs: Floats, why: Mapping[int, str]) -> Bools:
-        """Gives the rows that failed."""
-        missing = np.isnan(outputs[:, goal.used])
+    def note(
+        self, model: Model, criterion: Criterion, parameters: Floats, outputs: Floats, why: Mapping[int, str]
+    ) -> Bools:
+        """Record the failures among these simulations, and give a mask of them. `why` has any known reasons."""
+        missing = np.isnan(outputs[:, criterion.used])
         failed = np.asarray(missing.any(axis=1))
         self.count += int(failed.sum())
         for row in np.flatnonzero(failed)[: MOST_LISTED - len(self.listed)].tolist():
-            reason = why.get(row) or f"the simulator gave no finite {goal.names[goal.used[missing[row].argmax()]]}"
+            reason = (
+                why.get(row) or f"the simulator gave no finite {criterion.names[criterion.used[missing[row].argmax()]]}"
+            )
             self.listed.append((describe(model.prior.names, parameters[row]), reason))
         return failed
 
-    def add(self, other: "Failures") -> None:
+    def add(self, other: "FailedSimulations") -> None:
         self.count += other.count
         self.listed += other.listed[: MOST_LISTED - len(self.listed)]
 
     def dropped(self) -> pl.DataFrame:
+        """List the failures as a table of dropped items."""
         part = f" (among the first {len(self.listed):,} of {self.count:,})" if self.count > len(self.listed) else ""
         kinds: dict[str, list[str]] = {}
         for parameters, reason in self.listed:
@@ -62,15 +72,18 @@ class Failures:
         return pl.concat([nothing_dropped(), *rows])
 
     def first(self) -> str:
+        """Describe the first failure in a sentence, if there is one."""
         return "At {}, {}.".format(*self.listed[0]) if self.listed else ""
 
 
 @dataclass(frozen=True)
 class Batch:
+    """The outcome of one batch of simulations."""
+
     sample: Sample
     """The simulations within the tolerance."""
     simulations: int
-    failures: Failures
+    failures: FailedSimulations
     ends: Floats
     """The lowest and the highest of each summary."""
 
@@ -89,25 +102,28 @@ class Batches:
         return -(-self.count // self.size)
 
     def run(self, numbers: Iterable[int], tolerance: float) -> Iterator[Batch]:
-        engine, goal = self.engine, self.engine.goal.within(tolerance)
+        """Simulate the batches with these numbers, on threads, and yield their outcomes in order."""
+        engine, criterion = self.engine, self.engine.criterion.within(tolerance)
 
         def work(number: int) -> Batch:
             stream = np.random.SeedSequence(engine.seed, spawn_key=(_UNITS, self.first_stream + number))
             rng, rows = np.random.default_rng(stream), min(self.size, self.count - number * self.size)
-            return engine.simulate(self.propose(rng, number * self.size, rows), new_seeds(rng, rows), goal)
+            return engine.simulate(self.propose(rng, number * self.size, rows), new_seeds(rng, rows), criterion)
 
         return map_in_order(work, numbers, engine.threads)
 
 
 class Engine:
-    def __init__(self, models: Sequence[Model], goal: Goal, budget: int, seed: int, threads: int) -> None:
-        self.models, self.goal, self.budget, self.seed, self.threads = models, goal, budget, seed, threads
+    """Runs the models' simulators, and keeps count of the budget, the failures and the range of each summary."""
+
+    def __init__(self, models: Sequence[Model], criterion: Criterion, budget: int, seed: int, threads: int) -> None:
+        self.models, self.criterion, self.budget, self.seed, self.threads = models, criterion, budget, seed, threads
         self.size = max(len(model.prior.drawn) for model in models) + (len(models) > 1)
         self.derived = models[0].simulator.derived
         self.rng = np.random.default_rng(np.random.SeedSequence(seed, spawn_key=(_OTHER, 0)))
         self.spent = self._units = 0
-        self.failures = Failures()
-        self.lowest, self.highest = np.full(len(goal.names), np.inf), np.full(len(goal.names), -np.inf)
+        self.failures = FailedSimulations()
+        self.lowest, self.highest = np.full(len(criterion.names), np.inf), np.full(len(criterion.names), -np.inf)
         """Of each summary, over the simulations that were finished."""
         self._running = False
 
@@ -119,51 +135,57 @@ class Engine:
             return
         with ExitStack() as stack:
             for model in self.models:
-                stack.enter_context(model.simulator.started(model.prior, self.goal.names, self.threads))
+                stack.enter_context(model.simulator.started(model.prior, self.criterion.names, self.threads))
             self._running = True
             stack.callback(setattr, self, "_running", False)
             yield
 
     @property
     def left(self) -> int:
+        """The simulations that remain in the budget."""
         return self.budget - self.spent
 
     def from_prior(self, rng: np.random.Generator, _first: int, count: int) -> Floats:
+        """Draw latent values from the prior. This is a `Proposal`."""
         return rng.standard_normal((count, self.size))
 
-    def simulate(self, latent: Floats, seeds: Ints, goal: Goal) -> Batch:
-        outputs, failures = np.empty((len(latent), len(goal.names) + len(self.derived))), Failures()
+    def simulate(self, latent: Floats, seeds: Ints, criterion: Criterion) -> Batch:
+        """Run one simulation for each row of `latent`, and keep those within the tolerance."""
+        outputs, failures = np.empty((len(latent), len(criterion.names) + len(self.derived))), FailedSimulations()
         chosen = model_of(latent, len(self.models))
         for number, model in enumerate(self.models):
             rows = chosen == number if len(self.models) > 1 else slice(None)
             if len(parameters := model.prior.transform(latent[rows])):
-                outputs[rows], why = model.simulator.run(parameters, seeds[rows], goal)
-                failures.note(model, goal, parameters, outputs[rows], why)
-        distances = goal.distances(outputs)
-        finished = np.ascontiguousarray(outputs[np.isfinite(distances), : len(goal.names)].T)
+                outputs[rows], why = model.simulator.run(parameters, seeds[rows], criterion)
+                failures.note(model, criterion, parameters, outputs[rows], why)
+        distances = criterion.distances(outputs)
+        finished = np.ascontiguousarray(outputs[np.isfinite(distances), : len(criterion.names)].T)
         ends = np.array([finished.min(axis=1, initial=np.inf), finished.max(axis=1, initial=-np.inf)])
         sample = Sample(latent, outputs, distances, np.ones(len(latent)), seeds)
-        return Batch(sample[np.flatnonzero(distances <= goal.limit)], len(latent), failures, ends)
+        return Batch(sample[np.flatnonzero(distances <= criterion.limit)], len(latent), failures, ends)
 
     def batches(self, count: int, propose: Proposal, size: int) -> Batches:
+        """Plan `count` simulations in batches of at most `size`, and reserve a random stream for each."""
         size = max(1, min(size, *(model.simulator.batch for model in self.models)))
         planned = Batches(self, propose, count, size, self._units)
         self._units += len(planned)
         return planned
 
     def take(self, batch: Batch) -> Sample:
+        """Charge a batch to the budget, and give its accepted simulations."""
         self.spent += batch.simulations
         self.failures.add(batch.failures)
         self.lowest, self.highest = np.fmin(self.lowest, batch.ends[0]), np.fmax(self.highest, batch.ends[1])
         return batch.sample
 
     def stream(self, count: int, propose: Proposal, tolerance: float = np.inf) -> Iterator[Sample]:
-        """Those of `count` simulations, or of as many as are left, that come within the tolerance."""
+        """Run `count` simulations, or as many as the budget allows, and yield those within the tolerance."""
         count = min(count, self.left)
         batches = self.batches(count, propose, -(-count // _FEWEST_UNITS))
         return map(self.take, batches.run(range(len(batches)), tolerance))
 
     def gather(self, count: int, propose: Proposal, label: str) -> Sample:
+        """Run `count` simulations and keep all that do not fail. `label` names them in the progress line."""
         parts, start = [], self.spent
         with progress(label) as update:
             for part in self.stream(count, propose):
@@ -172,21 +194,21 @@ class Engine:
         return join(parts)
 
     def pilot(self, count: int, scaling: str) -> Sample:
-        """Draws from the prior, which also set the summaries' scales."""
+        """Simulate from the prior, and scale the summaries by their spread in those simulations."""
         sample = self.gather(count, self.from_prior, "Pilot simulations")
         if len(sample) < 2:
             raise InputError(
                 f"{self.failures.count:,} of the first {self.spent:,} simulations failed. {self.failures.first()} "
                 "Correct the simulator or the prior."
             )
-        self.goal = self.goal.scaled(sample.outputs, scaling)
-        distances = self.goal.distances(sample.outputs)
+        self.criterion = self.criterion.scaled(sample.outputs, scaling)
+        distances = self.criterion.distances(sample.outputs)
         return Sample(sample.latent, sample.outputs, distances, sample.weights, sample.seeds)
 
     def repeats_itself(self, pilot: Sample) -> bool:
-        """Whether the pilot's first rows come out the same with other seeds, to more digits than chance allows."""
+        """Say whether the pilot's first rows come out the same with other seeds, to many digits."""
         first = pilot[: min(_REPEATED, -(-self.spent // _FEWEST_UNITS), self.left)]
-        values = first.outputs[:, self.goal.used]
+        values = first.outputs[:, self.criterion.used]
         if sum(float(f"{value:.4g}") != value and value % 1 != 0 for value in set(values.flat)) < _REPEATED / 2:
             return False
         batches = self.batches(len(first), lambda _, at, count: first.latent[at : at + count], len(first))
@@ -196,7 +218,10 @@ class Engine:
     def collect(
         self, wanted: int, more: Callable[[int], Iterable[Sample]], tolerance: float, begun: Sample, rate: float
     ) -> Sample:
-        """Add `more` to `begun` until there are `wanted`, or the budget ends. `rate` guesses the share accepted."""
+        """Add simulations from `more(count)` to `begun`, until `wanted` are accepted or the budget ends.
+
+        `rate` is a first guess at the acceptance rate, from which each wave of simulations is sized.
+        """
         parts, found, start = [begun], len(begun), self.spent
         # With nothing from a tenth of a large budget, the whole could not give enough.
         patience = max(_HOPELESS_AFTER, self.left // 10)

@@ -19,7 +19,7 @@ import numpy as np
 
 from bayesgen_cli.base import stopping
 from bayesgen_cli.base.errors import InputError, examples
-from bayesgen_cli.models.abc.distance import Goal
+from bayesgen_cli.models.abc.distance import Criterion
 from bayesgen_cli.models.abc.priors import Prior
 from bayesgen_cli.models.abc.problem import Outcome, Simulator, describe, output_places
 from bayesgen_cli.models.abc.settings import TIMEOUT
@@ -31,8 +31,11 @@ def _reason(error: BaseException) -> str:
 
 
 class Function(Simulator):
-    """It takes parameters by name, and `rng` or `seed` if it wants. It returns a dict, or numbers in the order of
-    `names`. If `vectorised`, each parameter is an array, and so is each value of the dict, or column."""
+    """Runs a Python function that takes parameters by name, and `rng` or `seed` if it wants them.
+
+    It returns a dict of summaries, or numbers in the order of `names`. If `vectorised`, each parameter is an array, and
+    so is each summary.
+    """
 
     def __init__(
         self,
@@ -47,6 +50,7 @@ class Function(Simulator):
         self.batch, self.source = batch or 10_000, source
 
     def identity(self) -> object:
+        """Give the function's source file, or its bytecode if it has none."""
         code = getattr(getattr(self.function, "py_func", self.function), "__code__", None)
         if code is None or not os.path.isfile(code.co_filename):
             return code and (code.co_code, code.co_names, [c for c in code.co_consts if not inspect.iscode(c)])
@@ -54,6 +58,7 @@ class Function(Simulator):
 
     @contextmanager
     def started(self, prior: Prior, summaries: Sequence[str], threads: int) -> Iterator[None]:
+        """Match the function's arguments to the prior's parameters, and fork a worker for each thread."""
         self.prior, self.summaries = prior, tuple(summaries)
         taken = inspect.signature(getattr(self.function, "py_func", self.function)).parameters
         offered = (*prior.names, "rng", "seed")
@@ -83,13 +88,14 @@ class Function(Simulator):
                 self._idle.put((ours, at))
             yield
 
-    def run(self, parameters: Floats, seeds: Ints, goal: Goal | None = None) -> Outcome:
+    def run(self, parameters: Floats, seeds: Ints, criterion: Criterion | None = None) -> Outcome:
         return self._ask(parameters, seeds, None)
 
-    def run_until(self, parameters: Floats, seeds: Ints, goal: Goal) -> Outcome:
-        return self._ask(parameters, seeds, goal)
+    def run_until(self, parameters: Floats, seeds: Ints, criterion: Criterion) -> Outcome:
+        return self._ask(parameters, seeds, criterion)
 
-    def _ask(self, parameters: Floats, seeds: Ints, until: Goal | None) -> Outcome:
+    def _ask(self, parameters: Floats, seeds: Ints, until: Criterion | None) -> Outcome:
+        """Send simulations to an idle worker and wait. `at` is shared memory that holds the row being simulated."""
         pipe, at = worker = self._idle.get()
         try:
             at[0] = row = 0
@@ -112,6 +118,7 @@ class Function(Simulator):
         return InputError(f"{self.source}: the simulator {problem} at {describe(self.prior.names, values)}. {cure}")
 
     def _serve(self, ours: Connection, pipe: Connection, at: memoryview) -> None:
+        """Run in a worker: simulate each batch that arrives, until the pipe closes."""
         ours.close()
         signal.signal(signal.SIGINT, signal.SIG_DFL)
         for number in stopping.SIGNALS:  # A cluster signals every process, and the parent needs us until it has saved.
@@ -127,7 +134,7 @@ class Function(Simulator):
                     pipe.send(error)
 
     def _columns(self, parameters: Floats, seeds: Ints) -> list[Any]:
-        """Also seeds the global generators and the script's own, or every worker would draw the same numbers."""
+        """Give the function's arguments for a batch, and seed the global generators, which forked workers share."""
         seed = int(seeds[0])
         random.seed(seed)
         np.random.seed(seed >> 31)  # noqa: NPY002
@@ -142,7 +149,8 @@ class Function(Simulator):
             given[name] = column.astype(np.int64 if self.prior.is_whole(name) else float)
         return [given[name] for name in self._arguments]
 
-    def _work(self, parameters: Floats, seeds: Ints, until: Goal | None, at: memoryview) -> Outcome:
+    def _work(self, parameters: Floats, seeds: Ints, until: Criterion | None, at: memoryview) -> Outcome:
+        """Call the function for each row, or only until one is accepted by `until`."""
         columns, answers, reasons = self._columns(parameters, seeds), [], {}
         call = self.function if self._by_position else self._by_name
         if self.vectorised:
@@ -159,11 +167,14 @@ class Function(Simulator):
             else:
                 # An array may be a buffer that the next call fills again.
                 answers.append([own.copy() if type(own) is np.ndarray else own for own in self._ordered(answer)])
-            if until and until.met(self._numbers(answers[-1:], 1))[0]:
+            if until and until.accepts(self._numbers(answers[-1:], 1))[0]:
                 break
         return self._numbers(answers, len(answers)), reasons
 
-    def _work_at_once(self, call: Callable[..., Any], columns: list[Any], rows: int, until: Goal | None) -> Outcome:
+    def _work_at_once(
+        self, call: Callable[..., Any], columns: list[Any], rows: int, until: Criterion | None
+    ) -> Outcome:
+        """Call a vectorised function, on one row at a time if it must stop at the first accepted."""
         reasons: dict[int, str] = {}
         outputs, size = np.full((rows, len(self.summaries)), np.nan), 1 if until else rows
         for first in range(0, rows, size):
@@ -177,7 +188,7 @@ class Function(Simulator):
                 continue
             answer = answer.reshape(len(answer), -1).T if isinstance(answer, np.ndarray) and answer.ndim else answer
             outputs[first : first + size] = self._numbers(self._ordered(answer), len(self.summaries), size).T
-            if until and until.met(outputs[first : first + 1])[0]:
+            if until and until.accepts(outputs[first : first + 1])[0]:
                 return outputs[: first + 1], reasons
         return outputs, reasons
 
@@ -185,6 +196,7 @@ class Function(Simulator):
         return self.function(**dict(zip(self._arguments, arguments, strict=True)))
 
     def _ordered(self, answer: Any) -> list[Any]:
+        """Put one answer of the function in the order of the observed summaries."""
         if type(answer) is dict or hasattr(answer, "keys"):
             try:
                 return [answer[name] for name in self.summaries]
@@ -199,6 +211,7 @@ class Function(Simulator):
         return [answer[place] for place in self._places]
 
     def _numbers(self, answers: list[Any], rows: int, width: int | None = None) -> Floats:
+        """Convert answers to an array, with NaN for any value that is not finite."""
         try:
             numbers = np.array(answers, float).reshape(rows, width or len(self.summaries))
         except (TypeError, ValueError) as error:

@@ -7,38 +7,43 @@ import numpy as np
 import polars as pl
 
 from bayesgen_cli.data.p_values import Z_95
-from bayesgen_cli.models.abc.priors import Latent
+from bayesgen_cli.models.abc.priors import LatentPrior
 from bayesgen_cli.models.abc.sample import Sample, covariance_root, moments, resample
 from bayesgen_kernels.arrays import Floats
 
 MOST_PARAMETERS = 5
-_DROP = Z_95**2 / 2
+"""Density estimation from a few thousand draws is too rough in more dimensions."""
+_INTERVAL_DROP = Z_95**2 / 2
+"""The fall in log-likelihood at the ends of a 95% profile interval."""
 _CANDIDATES, _MOST_DRAWS, _ROWS_AT_ONCE, _BINS = 2000, 20_000, 100, 40
-_THINNEST = 0.01
-"""This share of the draws lies where they are too sparse to give a density."""
+_SPARSE_FRACTION = 0.01
+"""The sparsest fraction of the draws is ignored, since no density can be estimated there."""
 
 LogDensity = Callable[[Floats], Floats]
 
 
-def local_density(draws: Floats, weights: Floats, worth: float) -> LogDensity:
-    """A normal kernel with a local log-quadratic fit, which is exact for a normal law however wide the kernel is."""
+def local_density(draws: Floats, weights: Floats, ess: float) -> LogDensity:
+    """Estimate the log density of weighted draws, up to a constant. `ess` is their effective sample size.
+
+    This is a local log-quadratic fit under a normal kernel, which is exact for a normal distribution at any bandwidth.
+    """
     size = draws.shape[1]
     middle = moments(draws, weights)[0]
-    whiten = np.linalg.inv(covariance_root(draws, weights)).T / (1.5 * worth ** (-1 / (size + 8)))
+    whiten = np.linalg.inv(covariance_root(draws, weights)).T / (1.5 * ess ** (-1 / (size + 8)))
     draws = (draws - middle) @ whiten
     powers = np.hstack([np.ones((len(draws), 1)), draws, (draws[:, :, None] * draws[:, None]).reshape(len(draws), -1)])
-    powers, halves = powers * weights[:, None], (draws**2).sum(axis=1) / 2
+    powers, half_norms = powers * weights[:, None], (draws**2).sum(axis=1) / 2
 
     def piece(points: Floats) -> Floats:
-        kernel = np.exp(np.maximum(points @ draws.T - halves - (points**2).sum(axis=1)[:, None] / 2, -200))
+        kernel = np.exp(np.maximum(points @ draws.T - half_norms - (points**2).sum(axis=1)[:, None] / 2, -200))
         sums = kernel @ powers
         mean = sums[:, 1 : size + 1] / sums[:, :1]
         spread = (sums[:, size + 1 :] / sums[:, :1]).reshape(-1, size, size) - mean[:, :, None] * mean[:, None]
         # The few draws near an outlier have almost no spread, which would make a spike. The kernel's stands in.
-        doubt = ((size + 1) / (size + 1 + sums[:, 0] ** 2 / (np.square(kernel, out=kernel) @ weights**2)))[
+        shrinkage = ((size + 1) / (size + 1 + sums[:, 0] ** 2 / (np.square(kernel, out=kernel) @ weights**2)))[
             :, None, None
         ]
-        spread += doubt * (np.eye(size) - spread)
+        spread += shrinkage * (np.eye(size) - spread)
         shift = mean - points
         squared = (shift * np.linalg.solve(spread, shift[:, :, None])[:, :, 0]).sum(axis=1)
         return np.log(sums[:, 0]) - (np.linalg.slogdet(spread)[1] + squared) / 2
@@ -51,39 +56,50 @@ def local_density(draws: Floats, weights: Floats, worth: float) -> LogDensity:
 
 
 def standard_normal(points: Floats) -> Floats:
+    """Give the log density, up to a constant, of the latent values' standard normal prior at each row."""
     return -(points**2).sum(axis=1) / 2
 
 
 @dataclass(frozen=True)
-class Maximum:
+class LikelihoodEstimates:
+    """Maximum-likelihood estimates, and the profile log-likelihood of each parameter."""
+
     estimates: dict[str, tuple[float, float, float, float]]
     """By parameter: the estimate, its standard error, and the ends of its profile interval."""
     profile: pl.DataFrame
     warnings: tuple[str, ...]
 
 
-def maximise(sample: Sample, prior: Latent, log_prior: LogDensity, worth: float, rng: np.random.Generator) -> Maximum:
+def maximise_likelihood(
+    sample: Sample, prior: LatentPrior, log_prior: LogDensity, ess: float, rng: np.random.Generator
+) -> LikelihoodEstimates:
+    """Maximise the estimated likelihood by random search, and find 95% profile-likelihood intervals.
+
+    The search starts from the draws, and is refined around the maximum and the ends of the intervals.
+    """
     sample = sample[:: -(-len(sample) // _MOST_DRAWS)]
     draws = sample.latent
-    log_posterior = local_density(draws, sample.weights, min(worth, len(sample)))
+    log_posterior = local_density(draws, sample.weights, min(ess, len(sample)))
     points = draws[resample(sample.weights, _CANDIDATES, rng)]
     density = log_posterior(points)
-    floor, near_floor = np.quantile(density, [_THINNEST, 2 * _THINNEST])
+    floor, near_floor = np.quantile(density, [_SPARSE_FRACTION, 2 * _SPARSE_FRACTION])
     points, density = points[density >= floor], density[density >= floor]
-    heights, root = density - log_prior(points), covariance_root(draws, sample.weights)
+    log_likelihoods, root = density - log_prior(points), covariance_root(draws, sample.weights)
     for step in (0.5, 0.25, 0.1, 0.03):
         # Search around the top, and around the points that set each interval's ends.
-        inside = points[heights >= heights.max() - _DROP]
+        inside = points[log_likelihoods >= log_likelihoods.max() - _INTERVAL_DROP]
         values = prior.transform(inside)
-        centres = np.vstack([points[heights.argmax()], inside[values.argmin(axis=0)], inside[values.argmax(axis=0)]])
+        centres = np.vstack(
+            [points[log_likelihoods.argmax()], inside[values.argmin(axis=0)], inside[values.argmax(axis=0)]]
+        )
         more = np.repeat(centres, 30, axis=0)
         more += step * rng.standard_normal(more.shape) @ root.T
         found = log_posterior(more)
         more, found = more[found >= floor], found[found >= floor]
         points, density = np.vstack([points, more]), np.concatenate([density, found])
-        heights = np.concatenate([heights, found - log_prior(more) if len(more) else found])
-    heights -= heights.max()
-    best, inside, values = heights.argmax(), heights >= -_DROP, prior.transform(points)
+        log_likelihoods = np.concatenate([log_likelihoods, found - log_prior(more) if len(more) else found])
+    log_likelihoods -= log_likelihoods.max()
+    best, inside, values = log_likelihoods.argmax(), log_likelihoods >= -_INTERVAL_DROP, prior.transform(points)
     estimates, rows, open_ended = {}, [], []
     for name in prior.varying:
         column = values[:, prior.names.index(name)]
@@ -92,11 +108,11 @@ def maximise(sample: Sample, prior: Latent, log_prior: LogDensity, worth: float,
         estimates[name] = (column[best], (upper - lower) / (2 * Z_95), lower, upper)
         open_ended += [name] if density[[*ends, best]].min() < near_floor else []
         bins = np.searchsorted(np.linspace(column.min(), column.max(), _BINS)[1:], column)
-        tops = [np.flatnonzero(bins == k)[heights[bins == k].argmax()] for k in np.unique(bins)]
-        rows += [(name, column[row], heights[row]) for row in tops]
+        maxima = [np.flatnonzero(bins == k)[log_likelihoods[bins == k].argmax()] for k in np.unique(bins)]
+        rows += [(name, column[row], log_likelihoods[row]) for row in maxima]
     warning = (
         f"The likelihood of {', '.join(open_ended)} is still high where the draws run out, so the interval is cut "
         "short there, and the estimate may be. Widen the --prior, unless that end is a natural bound."
     )
     profile = pl.DataFrame(rows, ["parameter", "value", "log_likelihood"], orient="row")
-    return Maximum(estimates, profile, (warning,) if open_ended else ())
+    return LikelihoodEstimates(estimates, profile, (warning,) if open_ended else ())

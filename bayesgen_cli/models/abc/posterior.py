@@ -9,20 +9,20 @@ import polars as pl
 
 from bayesgen_cli.data.result import SUMMARY_SCHEMA
 from bayesgen_cli.models.abc.adjust import OUTSIDE, TOO_FEW, Adjusted, Adjustment, adjust
-from bayesgen_cli.models.abc.distance import Goal
-from bayesgen_cli.models.abc.priors import Latent, Prior, normal_cdf
-from bayesgen_cli.models.abc.sample import Sample, join, model_of, moments, quantiles, worth_for_mean
+from bayesgen_cli.models.abc.distance import Criterion
+from bayesgen_cli.models.abc.priors import LatentPrior, Prior, normal_cdf
+from bayesgen_cli.models.abc.sample import Sample, ess_of_mean, join, model_of, moments, quantiles
 from bayesgen_cli.models.abc.settings import FEWEST_DRAWS, AbcSettings
 from bayesgen_kernels.arrays import Floats
 
-Priors = Mapping[str, Latent]
-"""By model."""
+Priors = Mapping[str, LatentPrior]
+"""The prior of each model, by the model's name."""
 _MORE_DRAWS = "Raise --draws, or match fewer --summaries."
 
 
 @dataclass
-class Findings:
-    """A result under way."""
+class FitReport:
+    """The tables, messages and record of a fit, which its steps add to in turn."""
 
     tables: dict[str, pl.DataFrame] = field(default_factory=lambda: {"summary": pl.DataFrame(schema=SUMMARY_SCHEMA)})
     draws: dict[str, Floats] = field(default_factory=dict)
@@ -31,43 +31,45 @@ class Findings:
     record: dict[str, Any] = field(default_factory=dict)
 
 
-def quantities(sample: Sample, prior: Latent, derived: tuple[str, ...]) -> dict[str, Floats]:
+def quantities(sample: Sample, prior: LatentPrior, derived: tuple[str, ...]) -> dict[str, Floats]:
+    """Give the draws of each parameter that varies, on its own scale, and of each derived quantity."""
     values = prior.transform(sample.latent)
     named = {name: values[:, prior.names.index(name)] for name in prior.varying}
     return named | {name: sample.outputs[:, k - len(derived)] for k, name in enumerate(derived)}
 
 
-def _misfit(sample: Sample, goal: Goal) -> str:
-    gaps = goal.gaps(sample.outputs)
-    offsets = np.abs(gaps.mean(axis=0)) / (gaps.std(axis=0) + 1e-12)
-    k = goal.used[int(offsets.argmax())]
+def _misfit(sample: Sample, criterion: Criterion) -> str:
+    """Say which observed summary is farthest outside the accepted ones."""
+    deviations = criterion.deviations(sample.outputs)
+    offsets = np.abs(deviations.mean(axis=0)) / (deviations.std(axis=0) + 1e-12)
+    k = criterion.used[int(offsets.argmax())]
     low, high = np.quantile(sample.outputs[:, k], [0.025, 0.975])
     return (
-        f"the model does not fit, since {OUTSIDE}: {goal.names[k]} is {goal.observed[k]:.4g}, and most accepted "
-        f"simulations have {low:.4g} to {high:.4g}. The tables are for data like those. Match fewer --summaries, "
-        "or change the model or the --prior (for the coalescent, try --gamma-shape or --demography)."
+        f"the model does not fit, since {OUTSIDE}: {criterion.names[k]} is {criterion.observed[k]:.4g}, and most "
+        f"accepted simulations have {low:.4g} to {high:.4g}. The tables are for data like those. Match fewer "
+        "--summaries, or change the model or the --prior (for the coalescent, try --gamma-shape or --demography)."
     )
 
 
 def adjust_each_model(
-    sample: Sample, priors: Priors, goal: Goal, settings: AbcSettings, worth: float | None = None
+    sample: Sample, priors: Priors, criterion: Criterion, settings: AbcSettings, ess: float | None = None
 ) -> dict[str, Adjusted]:
-    """For the models that have any draws. `worth` is the effective size of a sample from chains."""
+    """Adjust the draws of each model that has any. `ess` is the effective sample size of MCMC draws."""
     chosen = model_of(sample.latent, len(priors))
     return {
-        name: adjust(part, goal, len(prior.drawn), worth, checked=settings.adjust == "auto")
+        name: adjust(part, criterion, len(prior.drawn), ess, checked=settings.adjust == "auto")
         for number, (name, prior) in enumerate(priors.items())
         if len(part := sample[chosen == number])
     }
 
 
-def join_adjusted(models: Mapping[str, Adjusted], several: bool, goal: Goal, findings: Findings) -> Sample:
+def join_adjusted(models: Mapping[str, Adjusted], several: bool, criterion: Criterion, findings: FitReport) -> Sample:
     """Join the models' draws, and record how each was adjusted, or why it was not."""
     best = max(models, key=lambda name: models[name].sample.weights.sum())
     for name, model in models.items():
         whose = f" of {name}" * several
         if model.obstacle == OUTSIDE and name == best:
-            findings.failures += [] if findings.failures else [_misfit(model.sample, goal)]
+            findings.failures += [] if findings.failures else [_misfit(model.sample, criterion)]
         elif model.obstacle == TOO_FEW and name == best:
             findings.failures += (
                 [] if findings.failures else [f"the draws{whose} cannot be adjusted, since {TOO_FEW}. {_MORE_DRAWS}"]
@@ -77,7 +79,7 @@ def join_adjusted(models: Mapping[str, Adjusted], several: bool, goal: Goal, fin
             findings.warnings.append(f"The draws{whose} were not adjusted, since {model.obstacle}. {cure}")
         elif model.method is Adjustment.REWEIGHTING and name == best and model.sample.effective < FEWEST_DRAWS / 2:
             findings.failures.append(
-                f"the draws{whose} are worth only {model.sample.effective:.0f} once they are reweighted to the "
+                f"the draws{whose} have an effective size of only {model.sample.effective:.0f} once reweighted to the "
                 "observed summaries. Raise --simulations, or match fewer --summaries."
             )
     findings.record["adjustment"] = {name: model.method.value for name, model in models.items()}
@@ -85,13 +87,17 @@ def join_adjusted(models: Mapping[str, Adjusted], several: bool, goal: Goal, fin
     return join([model.sample for model in models.values()])
 
 
-def _check_limits(sample: Sample, prior: Prior, findings: Findings) -> None:
-    """A posterior that is cut off by the user's own prior gets a warning. One that a default cuts off is a failure."""
+def _check_limits(sample: Sample, prior: Prior, findings: FitReport) -> None:
+    """Report a posterior that piles up at a bound of its prior: a failure for a default bound, else a warning.
+
+    On the prior's probability scale, a flat posterior has an SD of 0.29. One that a bound cuts off is narrower, and has
+    its mean within 1.6 SDs of that bound.
+    """
     for k, name in enumerate(prior.drawn):
         mean, variance = moments(normal_cdf(sample.latent[:, [k]]), sample.weights)
         sd = float(variance[0, 0]) ** 0.5
-        for end, cuts, gap in zip(("lower", "upper"), prior.limits(name), (mean[0], 1 - mean[0]), strict=True):
-            if not (cuts and sd < 0.2 and gap < 1.6 * sd):
+        for end, cuts, distance in zip(("lower", "upper"), prior.limits(name), (mean[0], 1 - mean[0]), strict=True):
+            if not (cuts and sd < 0.2 and distance < 1.6 * sd):
                 continue
             text = f"posterior of {name} is pressed against the {end} end of its"
             if end == "upper" and name in prior.capped:
@@ -100,17 +106,17 @@ def _check_limits(sample: Sample, prior: Prior, findings: Findings) -> None:
                 findings.warnings.append(f"The {text} prior, {prior.texts[name]}. Widen it.")
 
 
-def tabulate(sample: Sample, priors: Priors, derived: tuple[str, ...], findings: Findings, chains: int = 0) -> None:
-    """Adds `summary` and `draws`. Chains must be of one length, and in order."""
+def tabulate(sample: Sample, priors: Priors, derived: tuple[str, ...], findings: FitReport, chains: int = 0) -> None:
+    """Add the tables `summary` and `draws`. The draws of `chains` must be in order, and equal in number."""
     chosen, several, total = model_of(sample.latent, len(priors)), len(priors) > 1, sample.weights.sum()
     rows: list[tuple[Any, ...]] = []
     frames = []
     for number, (model, prior) in enumerate(priors.items()):
         part = sample[chosen == number]
         if several:
-            share, worth = part.weights.sum() / total, sample.effective
-            error = (share * (1 - share) / worth) ** 0.5
-            rows.insert(number, (f"probability:{model}", share, error, None, None, None, worth))
+            share, ess = part.weights.sum() / total, sample.effective
+            error = (share * (1 - share) / ess) ** 0.5
+            rows.insert(number, (f"probability:{model}", share, error, None, None, None, ess))
         if not len(part):
             continue
         values = quantities(part, prior, derived)
@@ -120,7 +126,7 @@ def tabulate(sample: Sample, priors: Priors, derived: tuple[str, ...], findings:
             _check_limits(part, prior, findings)
         for name, column in values.items():
             mean, variance = moments(column[:, None], part.weights)
-            diagnostics: tuple[float | None, float] = None, worth_for_mean(column, part.weights)
+            diagnostics: tuple[float | None, float] = None, ess_of_mean(column, part.weights)
             if chains:
                 from bayesgen_cli.inference.diagnostics import effective_size, rhat
 
@@ -136,12 +142,14 @@ def tabulate(sample: Sample, priors: Priors, derived: tuple[str, ...], findings:
 
 
 def add_maximum(
-    sample: Sample, prior: Latent, log_prior: Any, findings: Findings, rng: np.random.Generator, worth: float
+    sample: Sample, prior: LatentPrior, log_prior: Any, findings: FitReport, rng: np.random.Generator, ess: float
 ) -> None:
-    """Parameters get their maximum-likelihood rows. A derived quantity is no parameter, and keeps its posterior."""
-    from bayesgen_cli.models.abc.likelihood import maximise
+    """Put maximum-likelihood estimates in the table `summary`. Derived quantities keep their posterior."""
+    from bayesgen_cli.models.abc.likelihood import maximise_likelihood
 
-    found = maximise(replace(sample, latent=sample.latent[:, : len(prior.drawn)]), prior, log_prior, worth, rng)
+    found = maximise_likelihood(
+        replace(sample, latent=sample.latent[:, : len(prior.drawn)]), prior, log_prior, ess, rng
+    )
     rows = [
         (name, *found.estimates.get(name, rest[:4]), *rest[4:]) for name, *rest in findings.tables["summary"].rows()
     ]
@@ -150,27 +158,29 @@ def add_maximum(
     findings.warnings += found.warnings
 
 
-def unreached(goal: Goal, lowest: Floats, highest: Floats) -> list[str]:
-    """The matched summaries that no simulation came up or down to."""
+def unreached(criterion: Criterion, lowest: Floats, highest: Floats) -> list[str]:
+    """Describe each matched summary whose observed value is outside the range of all the simulations."""
     return [
-        f"{goal.names[k]} is {goal.observed[k]:.6g}, and simulations gave {lowest[k]:.6g} to {highest[k]:.6g}"
-        for k in goal.used
-        if max(lowest[k] - goal.observed[k], goal.observed[k] - highest[k]) * goal.weights[k] > goal.within(0).limit
+        f"{criterion.names[k]} is {criterion.observed[k]:.6g}, and simulations gave {lowest[k]:.6g} to {highest[k]:.6g}"
+        for k in criterion.used
+        if max(lowest[k] - criterion.observed[k], criterion.observed[k] - highest[k]) * criterion.weights[k]
+        > criterion.within(0).limit
     ]
 
 
-def judge(accepted: int, worth: float, gaps: list[str], simulations: int, findings: Findings) -> None:
-    if gaps:
+def check_draws(accepted: int, ess: float, out_of_range: list[str], simulations: int, findings: FitReport) -> None:
+    """Record a failure if the prior cannot reach the data, or if there are too few effective draws."""
+    if out_of_range:
         findings.failures.append(
-            f"the prior cannot reach the data: {'; '.join(gaps[:3])}. Widen the --prior, or change the model."
+            f"the prior cannot reach the data: {'; '.join(out_of_range[:3])}. Widen the --prior, or change the model."
         )
     if not accepted:
         findings.failures.append(
             f"no draw was accepted in {simulations:,} simulations. Raise --tolerance or leave it out, match fewer "
             "--summaries, or raise --simulations."
         )
-    elif worth < FEWEST_DRAWS * 0.5:
+    elif ess < FEWEST_DRAWS * 0.5:
         findings.failures.append(
-            f"only {worth:.0f} effective draws came from {simulations:,} simulations. "
+            f"only {ess:.0f} effective draws came from {simulations:,} simulations. "
             "Raise --tolerance, --simulations or --draws."
         )

@@ -22,6 +22,7 @@ _LONGEST_TEXT = 500
 
 
 def normal_cdf(z: Floats) -> Floats:
+    """Give Φ(z), which turns a latent value into a quantile of its prior."""
     from scipy.special import ndtr
 
     return ndtr(z)
@@ -52,7 +53,9 @@ def _truncated_normal(z: Floats, mean: Any, sd: Any, low: Any, high: Any) -> Flo
 
 
 @dataclass(frozen=True)
-class Family:
+class PriorFamily:
+    """A family of priors. `quantile(z, ...)` maps latent normals to it, if its arguments have `obeyed` the `rule`."""
+
     arguments: str
     quantile: Callable[..., Floats]
     rule: str
@@ -64,34 +67,34 @@ def _positive(*arguments: Any) -> Any:
 
 
 FAMILIES = {
-    "uniform": Family("low, high", _uniform, "low < high", np.less),
-    "log_uniform": Family(
+    "uniform": PriorFamily("low, high", _uniform, "low < high", np.less),
+    "log_uniform": PriorFamily(
         "low, high",
         lambda z, low, high: np.exp(_uniform(z, np.log(low), np.log(high))),
         "0 < low < high",
         lambda low, high: (low > 0) & (low < high),
     ),
-    "integer": Family(
+    "integer": PriorFamily(
         "low, high",
         lambda z, low, high: np.minimum(np.floor(_uniform(z, low, high + 1)), high),
         "whole numbers low <= high",
         lambda low, high: (low <= high) & (low % 1 == 0) & (high % 1 == 0),
     ),
-    "normal": Family("mean, sd", lambda z, mean, sd: mean + sd * z, "sd > 0", lambda _, sd: sd > 0),
-    "log_normal": Family("mean, sd", lambda z, mean, sd: np.exp(mean + sd * z), "sd > 0", lambda _, sd: sd > 0),
-    "truncated_normal": Family(
+    "normal": PriorFamily("mean, sd", lambda z, mean, sd: mean + sd * z, "sd > 0", lambda _, sd: sd > 0),
+    "log_normal": PriorFamily("mean, sd", lambda z, mean, sd: np.exp(mean + sd * z), "sd > 0", lambda _, sd: sd > 0),
+    "truncated_normal": PriorFamily(
         "mean, sd, low, high", _truncated_normal, "sd > 0 and low < high", lambda _, sd, a, b: (sd > 0) & (a < b)
     ),
-    "exponential": Family("rate", lambda z, rate: _gamma(z, 1.0, rate), "rate > 0", _positive),
-    "gamma": Family("shape, rate", _gamma, "both above 0", _positive),
-    "inverse_gamma": Family("shape, scale", lambda z, a, b: 1 / _gamma(-z, a, b), "both above 0", _positive),
-    "beta": Family("a, b", _beta, "both above 0", _positive),
+    "exponential": PriorFamily("rate", lambda z, rate: _gamma(z, 1.0, rate), "rate > 0", _positive),
+    "gamma": PriorFamily("shape, rate", _gamma, "both above 0", _positive),
+    "inverse_gamma": PriorFamily("shape, scale", lambda z, a, b: 1 / _gamma(-z, a, b), "both above 0", _positive),
+    "beta": PriorFamily("a, b", _beta, "both above 0", _positive),
 }
 _SPELLINGS = {name.replace("_", ""): name for name in FAMILIES}
 
 
-class Latent(Protocol):
-    """What is needed of a prior once the draws are made."""
+class LatentPrior(Protocol):
+    """A prior as a map from latent values to parameters, which is all that is needed once the draws are made."""
 
     names: tuple[str, ...]
     drawn: tuple[str, ...]
@@ -102,6 +105,7 @@ class Latent(Protocol):
 
 
 def _evaluate(node: ast.expr, values: Mapping[str, Any]) -> Any:
+    """Evaluate a formula of numbers, parameters, arithmetic and `_FUNCTIONS`. Anything else is a ValueError."""
     match node:
         case ast.Constant(value=int() | float() as number):
             return np.float64(number)
@@ -117,7 +121,7 @@ def _evaluate(node: ast.expr, values: Mapping[str, Any]) -> Any:
 
 
 class Prior:
-    """By name: a distribution, a number, or a formula. Each may use the other parameters."""
+    """A joint prior. Each parameter has a distribution, a number or a formula, which may use the other parameters."""
 
     def __init__(self, texts: Mapping[str, str | float], source: str = "--prior", capped: Collection[str] = ()) -> None:
         """`capped` names the parameters whose upper limit is only a default, and not the user's belief."""
@@ -141,6 +145,7 @@ class Prior:
         return InputError(f"{self.source}: the prior {name} = {self.texts[name][:80]!r} {problem}")
 
     def _parse(self, name: str) -> tuple[str | None, list[ast.expr]]:
+        """Give a parameter's family and its arguments, or None and the formula if it has no distribution."""
         if not name.isidentifier() or name in _RESERVED:
             raise self._error(name, "has a name that is reserved, or is not letters, digits and _. Rename it.")
         try:
@@ -159,6 +164,7 @@ class Prior:
         return family, [*node.args, *(named[word] for word in wanted[len(node.args) :])]
 
     def _needs(self, name: str) -> list[str]:
+        """List the other parameters that this one's prior depends on."""
         nodes = [node for argument in self._parts[name][1] for node in ast.walk(argument)]
         called = [node.func for node in nodes if isinstance(node, ast.Call)]
         used = [node.id for node in nodes if isinstance(node, ast.Name) and node not in called]
@@ -167,7 +173,7 @@ class Prior:
         return used
 
     def transform(self, latent: Floats) -> Floats:
-        """Rows of parameters, in the order of `names`."""
+        """Map rows of latent standard normals, in the order of `drawn`, to parameters in the order of `names`."""
         values: dict[str, Any] = {}
         out = np.empty((len(latent), len(self.names)))
         with np.errstate(all="ignore"):
@@ -188,10 +194,11 @@ class Prior:
         return out
 
     def is_whole(self, name: str) -> bool:
+        """Say whether the parameter is an integer."""
         return self._parts[name][0] == "integer" or self.texts[name].lstrip("-").isdecimal()
 
     def limits(self, name: str) -> tuple[bool, bool]:
-        """Whether the lower and the upper end cut the parameter off. A bound of 0 is taken to be natural."""
+        """Say whether the lower and the upper bound truncate the parameter. A bound of 0 is taken to be natural."""
         family, nodes = self._parts[name]
         if family not in ("uniform", "log_uniform"):
             return False, False

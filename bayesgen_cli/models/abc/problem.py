@@ -12,7 +12,7 @@ import polars as pl
 from bayesgen_cli.base.errors import InputError, examples
 from bayesgen_cli.data.dropped import nothing_dropped
 from bayesgen_cli.data.result import Methods
-from bayesgen_cli.models.abc.distance import Goal
+from bayesgen_cli.models.abc.distance import Criterion
 from bayesgen_cli.models.abc.priors import Prior
 from bayesgen_kernels.arrays import Floats
 
@@ -21,6 +21,8 @@ Outcome = tuple[Floats, dict[int, str]]
 
 
 class Simulator(ABC):
+    """Turns rows of parameters into rows of summary statistics."""
+
     batch: int
     """The most simulations in one call."""
     derived: tuple[str, ...] = ()
@@ -28,37 +30,40 @@ class Simulator(ABC):
 
     @contextmanager
     def started(self, prior: Prior, summaries: Sequence[str], threads: int) -> Iterator[None]:
-        """Inside this, `run` may be called, from that many threads."""
+        """Make the simulator ready. Inside this context, `run` may be called from that many threads."""
         self.prior, self.summaries = prior, tuple(summaries)
         yield
 
     @abstractmethod
-    def run(self, parameters: Floats, seeds: Any, goal: Goal | None = None) -> Outcome:
-        """Rows that cannot meet the goal need not be finished. `seeds` has a whole number for each row."""
+    def run(self, parameters: Floats, seeds: Any, criterion: Criterion | None = None) -> Outcome:
+        """Simulate once for each row of `parameters` and its seed. Rows that are sure to be rejected may stop early."""
 
-    def run_until(self, parameters: Floats, seeds: Any, goal: Goal) -> Outcome:
-        """Stop after the first row that meets the goal."""
+    def run_until(self, parameters: Floats, seeds: Any, criterion: Criterion) -> Outcome:
+        """Simulate the rows in turn, and stop after the first that is accepted."""
         rows = []
         reasons: dict[int, str] = {}
         for row in range(len(parameters)):
-            outputs, why = self.run(parameters[row : row + 1], seeds[row : row + 1], goal)
+            outputs, why = self.run(parameters[row : row + 1], seeds[row : row + 1], criterion)
             rows.append(outputs)
             reasons |= {row: why[0]} if why else {}
-            if goal.met(outputs)[0]:
+            if criterion.accepts(outputs)[0]:
                 break
         return np.concatenate(rows), reasons
 
     def identity(self) -> object:
-        """What a checkpoint must find unchanged."""
+        """Give whatever defines the simulator, so that a checkpoint can tell if it has changed."""
         return None
 
 
 def describe(names: Sequence[str], values: Floats) -> str:
+    """Write parameter values as `name=value ...`, for messages."""
     return " ".join(f"{name}={value:.6g}" for name, value in zip(names, values, strict=True))
 
 
 @dataclass(frozen=True)
 class Model:
+    """A prior and the simulator that it feeds."""
+
     prior: Prior
     simulator: Simulator
     name: str = "model"
@@ -66,13 +71,15 @@ class Model:
 
 @dataclass(frozen=True)
 class Problem:
+    """The models to fit and the summaries to fit them to, with notes on the data for the result."""
+
     models: Sequence[Model]
-    """Several are compared, as equally likely beforehand."""
+    """If there are several, they are compared, with equal prior probabilities."""
     observed: Mapping[str, float]
     summaries: tuple[str, ...] = ()
-    """Those to match unless the settings name others. By default, all."""
+    """The summaries to match unless the settings name others. By default, all are."""
     effort: int = 1
-    """Simulations are so cheap that the defaults spend this many times more."""
+    """A factor on the default budget, for a simulator that is cheap."""
     dropped: pl.DataFrame = field(default_factory=nothing_dropped)
     warnings: tuple[str, ...] = ()
     methods: Methods = field(default_factory=Methods)
@@ -84,7 +91,7 @@ def _plain(name: str) -> str:
 
 
 def output_places(given: Sequence[str], wanted: Sequence[str], source: str, count: int | None = None) -> list[int]:
-    """Where each observed summary is among a simulator's `count` outputs, which are matched by name."""
+    """Find each `wanted` summary among the `given` names of a simulator's `count` outputs."""
     if not given and len(wanted) > 1:
         raise InputError(
             f"{source}: the simulator does not name its outputs. List them in order under [simulator], as in "

@@ -13,7 +13,7 @@ import numpy as np
 
 from bayesgen_cli.base import stopping
 from bayesgen_cli.base.errors import InputError
-from bayesgen_cli.models.abc.distance import Goal
+from bayesgen_cli.models.abc.distance import Criterion
 from bayesgen_cli.models.abc.problem import Outcome, Simulator, describe, output_places
 from bayesgen_cli.models.abc.settings import TIMEOUT
 from bayesgen_kernels.arrays import Floats, Ints
@@ -27,12 +27,12 @@ def _number(cell: str) -> float:
 
 
 def own_files(command: Sequence[str], folder: str | Path) -> list[Path]:
-    """The scripts and data that a command names by a path from its folder."""
+    """List the scripts and data that a command names by a path from its folder."""
     return [Path(folder, word) for word in command if not os.path.isabs(word) and os.path.isfile(Path(folder, word))]
 
 
 class Program(Simulator):
-    """It runs in `folder`, once for each batch. The seed is in $BAYESGEN_SEED, and replaces `{seed}` in the command."""
+    """Runs a command in `folder`, once for each batch. The seed is in $BAYESGEN_SEED, and replaces `{seed}` in it."""
 
     def __init__(
         self,
@@ -50,6 +50,7 @@ class Program(Simulator):
         return self.command, [path.read_bytes() for path in own_files(self.command, self.folder)]
 
     def _call(self, parameters: Floats, seed: str) -> str:
+        """Run the command on a batch of parameters, and give its standard output."""
         text = (
             ("\t".join(["%.17g"] * parameters.shape[1]) + "\n") * len(parameters) % tuple(parameters.ravel().tolist())
         )
@@ -92,7 +93,8 @@ class Program(Simulator):
             )
         return output
 
-    def run(self, parameters: Floats, seeds: Ints, goal: Goal | None = None) -> Outcome:
+    def run(self, parameters: Floats, seeds: Ints, criterion: Criterion | None = None) -> Outcome:
+        """Run the program on a batch, and parse its lines, allowing for a header and for R's row names."""
         lines = self._call(parameters, str(int(seeds[0]) >> 32)).replace('"', "").splitlines()
         rows = [cells for line in lines if (cells := line.removeprefix("[1]").replace(",", " ").split())]
         names = self.names

@@ -11,22 +11,25 @@ import numpy as np
 from bayesgen_kernels.arrays import Floats
 
 DRAWS_PER_TERM = 10
+"""A regression needs this many effective draws for each coefficient, by the usual rule of thumb."""
 _MOST_QUADRATIC_TERMS = 200
 _MOST_RESCALING = np.log(10)
+"""The heteroscedastic correction scales a residual by at most a factor of 10, lest it extrapolate."""
 _ROUNDED = 0.1
-"""Observed summaries that were rounded may miss an exact relation among the simulated ones by this share of a gap."""
+"""Rounded observed summaries may miss an exact relation among simulated ones by this fraction of their range."""
 
 
 @dataclass(frozen=True)
-class Basis:
-    """Predictors with weighted mean 0 and covariance I."""
+class SummaryBasis:
+    """Predictors that are whitened to weighted mean 0 and covariance I, for the simulations (`rows`) and the data."""
 
     rows: Floats
     observed: Floats
     inside: bool
+    """Whether the observed summaries lie among the simulated ones, so that predicting is not extrapolating."""
 
     def fit(self, y: Floats, weights: Floats) -> tuple[float, Floats]:
-        """The prediction at the observed summaries, and the residuals."""
+        """Regress y by weighted least squares. Give the prediction at the observed summaries, and the residuals."""
         mean = weights @ y
         slopes = (weights * (y - mean)) @ self.rows
         return float(mean + self.observed @ slopes), y - mean - self.rows @ slopes
@@ -36,20 +39,21 @@ class Basis:
         return residuals / np.maximum(1 - weights * (1 + np.square(self.rows).sum(axis=1)), 1e-6)
 
 
-def whitened(gaps: Floats, weights: Floats) -> Basis:
-    """The observed summaries are at 0. Predictors that are constant, or that repeat others, drop out."""
-    size = np.abs(gaps).max(axis=0)
-    gaps = gaps / np.where(size > 0, size, 1)
-    mean = weights @ gaps
-    variances, directions = np.linalg.eigh((gaps - mean).T * weights @ (gaps - mean))
+def whitened(deviations: Floats, weights: Floats) -> SummaryBasis:
+    """Whiten the summaries' deviations from the observed values. Constant and collinear predictors drop out."""
+    size = np.abs(deviations).max(axis=0)
+    deviations = deviations / np.where(size > 0, size, 1)
+    mean = weights @ deviations
+    variances, directions = np.linalg.eigh((deviations - mean).T * weights @ (deviations - mean))
     kept = variances > 1e-12
     whiten = directions[:, kept] / np.sqrt(variances[kept])
-    rows, observed = (gaps - mean) @ whiten, -mean @ whiten
+    rows, observed = (deviations - mean) @ whiten, -mean @ whiten
     in_span = np.abs(mean @ directions[:, ~kept]).max(initial=0) < _ROUNDED
-    return Basis(rows, observed, bool(in_span and observed @ observed <= 1.001 * (rows**2).sum(axis=1).max()))
+    return SummaryBasis(rows, observed, bool(in_span and observed @ observed <= 1.001 * (rows**2).sum(axis=1).max()))
 
 
-def _cost(residuals: Floats, weights: Floats, penalty: float, draws: float) -> float:
+def _information_criterion(residuals: Floats, weights: Floats, penalty: float, draws: float) -> float:
+    """Give an information criterion: n log(residual variance) + `penalty`, where n is `draws`."""
     return float(draws * np.log(weights @ residuals**2 + 1e-300) + penalty)
 
 
@@ -65,27 +69,40 @@ class Regressed:
     """Likewise the spread, as a multiple of that at the observed summaries."""
 
 
-def with_quadratic(linear: Basis, weights: Floats, draws: float) -> list[Basis]:
+def with_quadratic(linear: SummaryBasis, weights: Floats, draws: float) -> list[SummaryBasis]:
     """Add a quadratic basis, if there are draws enough for it and the observed summaries lie within it."""
     terms = linear.observed.size
     if (terms + 1) * (terms + 2) / 2 >= min(draws / DRAWS_PER_TERM, _MOST_QUADRATIC_TERMS):
         return [linear]
-    gaps, (first, second) = linear.rows - linear.observed, np.triu_indices(terms)
-    quadratic = whitened(np.hstack([gaps, gaps[:, first] * gaps[:, second]]), weights)
+    deviations, (first, second) = linear.rows - linear.observed, np.triu_indices(terms)
+    quadratic = whitened(np.hstack([deviations, deviations[:, first] * deviations[:, second]]), weights)
     return [linear, quadratic] if quadratic.inside else [linear]
 
 
-def regress(y: Floats, bases: list[Basis], weights: Floats, draws: float) -> Regressed:
-    """`bases` starts with the linear one. `weights` add up to 1, and the sample is worth so many `draws`."""
+def regress(y: Floats, bases: list[SummaryBasis], weights: Floats, draws: float) -> Regressed:
+    """Regression-adjust the draws y of one parameter.
+
+    `bases` starts with the linear one. `weights` add up to 1, and `draws` is their effective sample size.
+    """
     fits = [(*basis.fit(y, weights), basis) for basis in bases]
     centre, residuals, basis = min(
-        fits, key=lambda fit: _cost(fit[1], weights, fit[2].observed.size * np.log(draws), draws)
+        fits, key=lambda fit: _information_criterion(fit[1], weights, fit[2].observed.size * np.log(draws), draws)
     )
     centres, scales = y - basis.held_out(residuals, weights), np.ones(y.size)
     residuals = residuals * np.sqrt(draws / (draws - basis.observed.size))
-    spread = np.log(residuals**2 + 0.01 * (weights @ residuals**2) + 1e-300) / 2
-    here, left = bases[0].fit(spread, weights)
-    if _cost(left, weights, 2 * bases[0].observed.size, draws) < _cost(spread - weights @ spread, weights, 0, draws):
-        residuals = residuals * np.exp(np.clip(here - (spread - left), -_MOST_RESCALING, _MOST_RESCALING))
-        scales = np.exp(np.clip(spread - bases[0].held_out(left, weights) - here, -_MOST_RESCALING, _MOST_RESCALING))
+    log_sd = np.log(residuals**2 + 0.01 * (weights @ residuals**2) + 1e-300) / 2
+    log_sd_at_data, log_sd_residuals = bases[0].fit(log_sd, weights)
+    if _information_criterion(log_sd_residuals, weights, 2 * bases[0].observed.size, draws) < _information_criterion(
+        log_sd - weights @ log_sd, weights, 0, draws
+    ):
+        residuals = residuals * np.exp(
+            np.clip(log_sd_at_data - (log_sd - log_sd_residuals), -_MOST_RESCALING, _MOST_RESCALING)
+        )
+        scales = np.exp(
+            np.clip(
+                log_sd - bases[0].held_out(log_sd_residuals, weights) - log_sd_at_data,
+                -_MOST_RESCALING,
+                _MOST_RESCALING,
+            )
+        )
     return Regressed(centre + residuals - weights @ residuals, centres, scales)

@@ -13,11 +13,12 @@ from bayesgen_cli.models.abc.sample import Sample, join
 
 UNIT_NAME = "simulation batches"
 FEWEST_BATCHES = 100
+"""Simulations are divided into at least so many batches, so that threads and shards all have work."""
 _FIRST_WAVE = 4
 
 
 def _waves(numbers: Sequence[int]) -> Iterator[Sequence[int]]:
-    """Each is as long as all before it."""
+    """Divide numbers into runs that double in length. The distance to beat is tightened between runs."""
     done = 0
     while wave := numbers[done : max(2 * done, _FIRST_WAVE)]:
         yield wave
@@ -32,7 +33,7 @@ def plan_within_tolerance(
     If `divisible`, each batch is a unit. A shard cannot know when there are enough, so it spends its whole part of the
     budget. Otherwise there are no units, and no simulation is started that will not be used.
     """
-    begun = pilot[pilot.distances <= engine.goal.within(tolerance).limit]
+    begun = pilot[pilot.distances <= engine.criterion.within(tolerance).limit]
     if len(begun) >= draws:
         return without_units(lambda: begun[:draws])
     likely = min(engine.left, draws * engine.spent // (len(begun) + 1))
@@ -58,7 +59,7 @@ def plan_within_tolerance(
 
 
 def _closest(batches: Batches, numbers: Sequence[int], known: Sample, draws: int) -> Iterator[Batch]:
-    """Leaves out the rows that `draws` others are nearer than."""
+    """Run batches, and drop each simulation that `draws` earlier ones are closer than."""
     distances = known.distances
     for wave in _waves(numbers):
         for batch in batches.run(wave, distances.max() if len(distances) == draws else np.inf):
@@ -79,7 +80,7 @@ def plan_nearest(engine: Engine, pilot: Sample, draws: int, simulations: int) ->
 
     The search ends early once all that are kept match the observed summaries exactly.
     """
-    known, exact, count = pilot.nearest(draws), engine.goal.within(0).limit, max(0, simulations - engine.spent)
+    known, exact, count = pilot.nearest(draws), engine.criterion.within(0).limit, max(0, simulations - engine.spent)
     batches = engine.batches(count, engine.from_prior, -(-count // FEWEST_BATCHES))
 
     def keep_closest(outcomes: Iterator[Batch]) -> Sample:

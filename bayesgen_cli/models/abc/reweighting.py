@@ -12,12 +12,14 @@ from bayesgen_cli.models.abc.sample import cumulative
 from bayesgen_kernels.arrays import Floats, Singles
 
 _DEGREE = 4
+"""Polynomials up to this degree can change a posterior's location, spread, skew and number of modes."""
 _PRIOR_VARIANCE = 0.25
+"""The variance of the normal prior on each coefficient in B, which keeps the weights moderate."""
 _MOST_STEPS = 20
 
 
 def rank_features(values: Floats, weights: Floats) -> Floats:
-    """The features f, for draws by quantities. Each has variance 1 and is bounded, so no weight can run away."""
+    """Compute the features f from draws by parameters. Each has variance 1 and is bounded, as weights must be."""
     ranks = np.column_stack([cumulative(column, weights, column) for column in values.T])
     polynomials = np.polynomial.legendre.legvander(2 * ranks - 1, _DEGREE) * np.sqrt(2 * np.arange(_DEGREE + 1) + 1)
     return polynomials[..., 1:].reshape(len(values), -1).astype(float)
@@ -32,7 +34,7 @@ def tilt_factors(coefficients: Floats, summaries: Floats, features: Floats) -> t
 
 
 def fit_tilt(features: Floats, summaries: Floats, weights: Floats, draws: float) -> Floats:
-    """Maximise the posterior of B, under normal priors. The weighted simulations are worth so many `draws`."""
+    """Find the posterior mode of B, as summaries by features. `draws` is the simulations' effective sample size."""
     from scipy.optimize import minimize
 
     weights, precision = weights / weights.sum(), 1 / (_PRIOR_VARIANCE * draws)

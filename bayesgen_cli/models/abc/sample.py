@@ -1,4 +1,4 @@
-"""Weighted draws."""
+"""Weighted samples of simulations, and their quantiles, moments and effective sample sizes."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, fields
@@ -12,9 +12,12 @@ from bayesgen_kernels.arrays import Floats, Ints
 
 @dataclass(frozen=True)
 class Sample:
+    """Simulations, one a row: their latent parameters, outputs, distances from the data, weights and seeds."""
+
     latent: Floats
-    """Where models are compared, the last column picks the model, and each uses as many others as it needs."""
+    """Standard normals under the prior. If models are compared, the last column picks the model."""
     outputs: Floats
+    """The summaries, and then any derived quantities."""
     distances: Floats
     weights: Floats
     seeds: Ints
@@ -26,56 +29,61 @@ class Sample:
         return Sample(*(getattr(self, field.name)[rows] for field in fields(self)))
 
     def nearest(self, count: int) -> "Sample":
-        """Of those tied for last place, the earliest."""
+        """Keep the `count` closest simulations, in their order. Ties for last place go to the earliest."""
         return self[np.sort(np.argsort(self.distances, kind="stable")[:count])]
 
     @property
     def effective(self) -> float:
+        """Kish's effective sample size, (Σw)² / Σw²."""
         return float(self.weights.sum() ** 2 / (self.weights**2).sum()) if len(self) else 0.0
 
 
 def join(samples: Sequence[Sample]) -> Sample:
+    """Concatenate samples."""
     return Sample(*(np.concatenate([getattr(part, field.name) for part in samples]) for field in fields(Sample)))
 
 
 def model_of(latent: Floats, models: int) -> Ints:
+    """Give each row's model number, from its last latent value. All models have the same prior probability."""
     if models == 1:
         return np.zeros(len(latent), np.int64)
     return np.minimum((normal_cdf(latent[:, -1]) * models).astype(np.int64), models - 1)
 
 
 def quantiles(values: Floats, weights: Floats, shares: Sequence[float]) -> Floats:
+    """Give weighted quantiles, without interpolation."""
     order = np.argsort(values, kind="stable")
     places = np.searchsorted(np.cumsum(weights[order]), np.array(shares) * weights.sum())
     return values[order[np.minimum(places, len(order) - 1)]]
 
 
 def cumulative(values: Floats, weights: Floats, points: Floats) -> Floats:
-    """The weight of the values below each point, with half of that at the point."""
+    """Give the weighted distribution function at each point, counting half of any weight at the point itself."""
     order = np.argsort(values, kind="stable")
     totals, values = np.append(0, np.cumsum(weights[order])), values[order]
     return (totals[np.searchsorted(values, points)] + totals[np.searchsorted(values, points, "right")]) / 2
 
 
 def moments(values: Floats, weights: Floats) -> tuple[Floats, Floats]:
-    """The columns' means and covariance."""
+    """Give the weighted means and covariance matrix of the columns."""
     mean = weights @ values / weights.sum()
     return mean, (values - mean).T * weights @ (values - mean) / weights.sum()
 
 
-def worth_for_mean(values: Floats, weights: Floats) -> float:
-    """The effective number of draws. Heavy particles cost more where they lie in a parameter's tail."""
+def ess_of_mean(values: Floats, weights: Floats) -> float:
+    """Give the effective sample size for a weighted mean, which falls when heavy particles are in a tail."""
     shares, (mean, variance) = weights / weights.sum(), moments(values[:, None], weights)
     noise, plain = ((shares * (values - mean[0])) ** 2).sum(), weights.sum() ** 2 / (weights**2).sum()
     return float(min(plain, variance[0, 0] / noise) if noise > 0 else plain)
 
 
 def covariance_root(values: Floats, weights: Floats) -> Floats:
+    """Give the Cholesky factor of the weighted covariance, with a jitter that keeps it positive definite."""
     covariance = moments(values, weights)[1]
     return np.asarray(np.linalg.cholesky(covariance + np.diag(1e-10 * np.diag(covariance) + 1e-24)), float)
 
 
 def resample(weights: Floats, count: int, rng: np.random.Generator) -> Ints:
-    """Systematic resampling."""
+    """Draw `count` row numbers in proportion to the weights, by systematic resampling."""
     places = np.searchsorted(np.cumsum(weights), (np.arange(count) + rng.random()) / count * weights.sum())
     return np.minimum(places, len(weights) - 1)

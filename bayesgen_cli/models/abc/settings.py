@@ -19,6 +19,7 @@ FEWEST_DRAWS = 100
 
 
 def check_settings(settings: object, **ranges: tuple[float, float]) -> None:
+    """Stop if a setting is not among its `CHOICES`, or is outside its range. None always passes."""
     for name, allowed in CHOICES.items():
         if getattr(settings, name, None) not in (None, *allowed):
             raise SettingError(f"{flag(name)} is {getattr(settings, name)!r}. Give one of {', '.join(allowed)}.")
@@ -27,7 +28,7 @@ def check_settings(settings: object, **ranges: tuple[float, float]) -> None:
 
 @dataclass(frozen=True)
 class AbcSettings:
-    """None, and "auto", leave the choice to the fit, which reports it."""
+    """The options of `abc`, under the same names. None and "auto" leave a choice to the fit, which reports it."""
 
     method: str | None = None
     ml_from: str | None = None
@@ -67,32 +68,36 @@ class AbcSettings:
 
     @property
     def sampler(self) -> str:
+        """The method that makes the draws: "rejection", "mcmc" or "smc"."""
         return (self.ml_from if self.method == "ml" else self.method) or "smc"
 
     @property
     def splits(self) -> bool:
-        """Shards need work whose length is known beforehand, and whose parts do not wait for each other."""
+        """Whether shards can divide the work, whose length must be known and whose parts must be independent."""
         open_ended = self.tolerance is not None and not self.simulations
         return self.sampler == "mcmc" or (self.sampler == "rejection" and not open_ended)
 
     @property
     def scaling(self) -> str:
-        """A tolerance that the user gives is in the summaries' own units."""
+        """How summaries are scaled. By default they are not if a tolerance is given, so it is in their units."""
         return self.scale if self.scale != "auto" else "mad" if self.tolerance is None else "none"
 
     @property
     def adjusted(self) -> bool:
+        """Whether the draws are adjusted, which by default they are unless a tolerance is given."""
         return self.tolerance is None if self.adjust == "auto" else self.adjust == "regression"
 
 
 @dataclass(frozen=True)
 class CoalescentSettings:
+    """The demographic and mutation models of the built-in coalescent."""
+
     demography: tuple[str, ...] = ("constant",)
-    """Several are compared."""
+    """Any of `DEMOGRAPHIES`. If there are several, they are compared."""
     mutation: str = "auto"
     kappa: float | None = None
     base_frequencies: tuple[float, ...] = ()
-    """Of A, C, G and T."""
+    """The frequencies of A, C, G and T, by default those of the data."""
     gamma_shape: float | None = None
 
     def __post_init__(self) -> None:

@@ -10,8 +10,8 @@ from bayesgen_cli.base.errors import SettingError
 from bayesgen_cli.data.loci import SUMMARIES, Loci, summarise_alleles
 from bayesgen_cli.data.result import Result
 from bayesgen_cli.models.abc.ancestry import simulator_for, substitution_for
-from bayesgen_cli.models.abc.coalescent import NEUTRAL, Substitution
-from bayesgen_cli.models.abc.distance import unscaled_goal
+from bayesgen_cli.models.abc.coalescent import NEUTRAL, MutationModel
+from bayesgen_cli.models.abc.distance import unscaled_criterion
 from bayesgen_cli.models.abc.engine import Engine
 from bayesgen_cli.models.abc.priors import Prior
 from bayesgen_cli.models.abc.problem import Model
@@ -23,13 +23,15 @@ _MOST_BASES, _MOST_FILES = 500_000_000, 1000
 
 @dataclass(frozen=True)
 class Population:
+    """The true parameters, and the sample and locus sizes, of a coalescent simulation."""
+
     samples: int = 50
     length: int = 1000
     loci: int = 1
     theta: float = 10.0
     growth: float = 0.0
     bottleneck: tuple[float, ...] = ()
-    """How long ago it ended, how long it lasted, and the relative size."""
+    """How long ago it ended and how long it lasted, in coalescent units, and the relative size."""
 
     def __post_init__(self) -> None:
         parts = self.bottleneck
@@ -42,7 +44,7 @@ class Population:
 
 
 def _next_time(time: float, wait: float, truth: Mapping[str, float]) -> float:
-    """`wait` is what the wait would be at the present size."""
+    """Give the time of the next coalescence, which would come after `wait` at the present population size."""
     if growth := truth["growth"]:
         return float(np.logaddexp(growth * time, np.log(growth * wait)) / growth)
     start = truth["bottleneck_time"]
@@ -55,20 +57,20 @@ def _next_time(time: float, wait: float, truth: Mapping[str, float]) -> float:
 
 
 def simulate_locus(
-    samples: int, length: int, truth: Mapping[str, float], substitution: Substitution, rng: np.random.Generator
+    samples: int, length: int, truth: Mapping[str, float], substitution: MutationModel, rng: np.random.Generator
 ) -> tuple[Bytes, float]:
-    """Sequences by sites, coded 0 to 3, and the tree's height."""
+    """Simulate a genealogy and its mutations. Give sequences by sites, coded 0 to 3, and the TMRCA."""
     truth, times, parents, lineages = NEUTRAL | dict(truth), [0.0] * samples, {}, list(range(samples))
     while (k := len(lineages)) > 1:
         for _ in range(2):
             parents[lineages.pop(rng.integers(len(lineages)))] = len(times)
         lineages.append(len(times))
         times.append(_next_time(times[-1], rng.exponential(2 / (k * (k - 1))), truth))
-    chances, events = substitution.uniformised()
+    probabilities, events = substitution.uniformised()
     shape, finite = substitution.gamma_shape, substitution.model != "infinite"
     rates = np.cumsum(rng.gamma(shape, 1 / shape, length) if shape else np.ones(length))
     unused, sequences = rng.permutation(length).tolist(), np.empty((len(times), length), np.uint8)
-    sequences[-1] = np.searchsorted(chances[-1, :3], rng.random(length))
+    sequences[-1] = np.searchsorted(probabilities[-1, :3], rng.random(length))
     for node in range(len(times) - 2, -1, -1):
         sequence = sequences[node]
         sequence[:] = sequences[parents[node]]
@@ -76,7 +78,7 @@ def simulate_locus(
         for _ in range(rng.poisson(mean * (events if finite else 1))):
             if finite:
                 site = np.searchsorted(rates, rng.random() * rates[-1])
-                sequence[site] = np.searchsorted(chances[sequence[site], :3], rng.random())
+                sequence[site] = np.searchsorted(probabilities[sequence[site], :3], rng.random())
             elif unused:
                 sequence[unused.pop()] ^= 2
             else:
@@ -87,7 +89,7 @@ def simulate_locus(
 def simulate_sample(
     population: Population, settings: CoalescentSettings, seed: int, sequences: bool = True, threads: int = 1
 ) -> tuple[Result, list[Bytes]]:
-    """Tables `observed` and `truth`, with a row for each locus, and the loci's sequences if they are wanted."""
+    """Simulate loci. Give the tables `observed` and `truth`, a row a locus, and any sequences asked for."""
     n, length, loci, truth = population.samples, population.length, population.loci, population.truth
     design = pl.DataFrame({"samples": [n], "length": [length]})
     substitution, made = substitution_for(Loci(design), settings), []
@@ -100,7 +102,7 @@ def simulate_sample(
         outputs = np.array([[*(row[name] for name in SUMMARIES), height] for row, height in rows])
     else:
         model = Model(Prior(truth), simulator_for(design, substitution))
-        engine = Engine([model], unscaled_goal(dict.fromkeys(SUMMARIES, 0.0), (), "max"), loci, seed, threads)
+        engine = Engine([model], unscaled_criterion(dict.fromkeys(SUMMARIES, 0.0), (), "max"), loci, seed, threads)
         with model.simulator.started(model.prior, SUMMARIES, threads):
             outputs = engine.gather(loci, engine.from_prior, "Loci").outputs
         if engine.failures.count:

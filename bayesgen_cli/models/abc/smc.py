@@ -7,32 +7,42 @@ from functools import partial
 import numpy as np
 
 from bayesgen_cli.models.abc.engine import Engine
-from bayesgen_cli.models.abc.sample import Sample, covariance_root, quantiles, resample, worth_for_mean
+from bayesgen_cli.models.abc.sample import Sample, covariance_root, ess_of_mean, quantiles, resample
 from bayesgen_cli.models.abc.settings import AbcSettings
 from bayesgen_kernels.arrays import Floats
 
 _CENTRES = 500
+"""The number of particles that the proposal is centred on. Computing a weight takes one term for each."""
 _PER_PARAMETER = 50
-"""Particles that are enough to build a proposal on."""
+"""A proposal is built on at least this many particles for each parameter."""
 _FROM_PRIOR = 0.02
-_WIDE, _WIDE_SHARE = 2.5, 0.25
+"""This fraction of proposals comes from the prior, which bounds the importance weights."""
+_WIDE = 2.5
 """Some steps are this many times longer, or the posterior's tails would rest on a few heavy particles."""
+_WIDE_SHARE = 0.25
+"""The fraction of steps that are wide."""
 _MOST_ROUNDS = 100
 _ROWS_AT_ONCE = 256
 _MOST_ADDED = 3
-_RESCALED_ROUNDS, _FOR_SCALES = 6, 300
+"""To reach the effective sample size, the last round may add this many times the draws asked for."""
+_RESCALED_ROUNDS = 6
+"""Summaries are rescaled only in early rounds, so that later tolerances can be compared."""
+_FOR_SCALES = 300
+"""The number of simulations from which new scales are estimated."""
 
 
 @dataclass(frozen=True)
 class Round:
+    """One round's tolerance, its simulations, the number accepted, and their effective sample size."""
+
     tolerance: float
     simulations: int
     accepted: int
     ess: float
 
 
-class _Mixture:
-    """Normals around some of the last round's particles, and a little of the prior, which bounds the weights."""
+class _Proposal:
+    """The proposal: a mixture of normals around the last round's particles, with a little of the prior."""
 
     def __init__(self, sample: Sample, rng: np.random.Generator) -> None:
         self.centres = sample.latent[resample(sample.weights, _CENTRES, rng)]
@@ -47,13 +57,13 @@ class _Mixture:
         return np.where(rng.random((count, 1)) < _FROM_PRIOR, noise, moved)
 
     def fill(self, engine: Engine, begun: Sample, wanted: int, tolerance: float, rate: float) -> tuple[Sample, int]:
-        """Up to `wanted` weighted draws, and the number that were found."""
+        """Simulate until `wanted` draws are accepted. Give them with their weights, and the number found in all."""
         more = partial(engine.stream, propose=self.propose, tolerance=tolerance)
         found = engine.collect(wanted, more, tolerance, begun, rate)
         return replace(found[:wanted], weights=self.weights(found.latent[:wanted])), len(found)
 
     def weights(self, latent: Floats) -> Floats:
-        """The prior's density over ours."""
+        """Give the importance weights, the prior's density over the proposal's, scaled to a maximum of 1."""
         whiten, middle = np.linalg.inv(self.root).T, self.centres.mean(axis=0)
         points, centres = (latent - middle) @ whiten, (self.centres - middle) @ whiten
         offsets, log_ratio = (centres**2).sum(axis=1) / 2, np.empty(len(points))
@@ -69,19 +79,22 @@ class _Mixture:
 
 
 def _next_tolerance(sample: Sample, tolerance: float) -> float:
-    """The median distance. Where whole numbers make that stall, the next smaller distance seen, if any."""
+    """Give the median distance, or the next smaller distance where integer summaries make the median stall."""
     smaller = sample.distances[sample.distances < tolerance * (1 - 1e-9)]
     median = float(quantiles(sample.distances, np.ones(len(sample)), [0.5])[0])
     return min(median, float(smaller.max())) if smaller.size else tolerance * 0.7
 
 
 def _rescaled(engine: Engine, sample: Sample, scaling: str) -> Sample:
-    """By the summaries' spread at the particles (after Prangle 2017). Under a wide prior, some are hardly matched."""
+    """Rescale the summaries by their spread at the particles (after Prangle 2017), and recompute the distances.
+
+    Scales from a wide prior would leave some summaries hardly matched.
+    """
     latent = sample.latent[resample(sample.weights, _FOR_SCALES, engine.rng)]
     near = engine.gather(_FOR_SCALES, lambda _, at, count: latent[at : at + count], "Scales")
     if len(near) > _FOR_SCALES / 2:
-        engine.goal = engine.goal.scaled(near.outputs, scaling)
-    return replace(sample, distances=engine.goal.distances(sample.outputs))
+        engine.criterion = engine.criterion.scaled(near.outputs, scaling)
+    return replace(sample, distances=engine.criterion.distances(sample.outputs))
 
 
 def smc(
@@ -90,49 +103,50 @@ def smc(
     draws: int,
     settings: AbcSettings,
     min_acceptance: float,
-    worth: int = 0,
+    ess: int = 0,
     earlier: Sequence[Round] = (),
 ) -> tuple[Sample, list[Round]]:
-    """Rounds until the tolerance or, with none, until too few simulations would be accepted; or until the budget ends.
+    """Run ABC-SMC from the pilot, and give the last round's weighted draws and a record of every round.
 
-    The last round then goes on, if that is needed to give each parameter `worth` effective draws.
-    To take a finished run further, give its particles as `pilot` and its rounds as `earlier`.
+    Rounds go on until the budget ends or the tolerance is reached. With no tolerance set, they stop when the acceptance
+    rate would fall below `min_acceptance`. The last round is then extended if a parameter has under `ess` effective
+    draws. To continue a finished run, give its particles as `pilot` and its rounds as `earlier`.
     """
-    used: _Mixture | None = None
+    used: _Proposal | None = None
     sample, target, enough = pilot, settings.tolerance, _PER_PARAMETER * engine.size
     rescaling = target is None and settings.scaling != "none"
     rounds = list(earlier) or [Round(float(pilot.distances.max()), engine.spent, len(pilot), pilot.effective)]
     if target is not None and rounds[0].tolerance <= target and len(pilot) >= draws:
         return pilot[:draws], [replace(rounds[0], tolerance=target)]
     while engine.left and len(rounds) < _MOST_ROUNDS:
-        last, spent, before = rounds[-1], engine.spent, (engine.goal, sample)
+        last, spent, before = rounds[-1], engine.spent, (engine.criterion, sample)
         reached = last.tolerance
         if rescaling and 1 < len(rounds) <= _RESCALED_ROUNDS and engine.left > draws + _FOR_SCALES:
             sample = _rescaled(engine, sample, settings.scaling)
             reached = float(sample.distances.max())
         tolerance = max(_next_tolerance(sample, reached), target or 0)
-        tolerance = tolerance if tolerance > engine.goal.within(0).limit else target or 0.0
+        tolerance = tolerance if tolerance > engine.criterion.within(0).limit else target or 0.0
         if target is not None and (sample.distances <= target).sum() >= enough:
             tolerance = target
-        close = sample[sample.distances <= engine.goal.within(tolerance).limit]
+        close = sample[sample.distances <= engine.criterion.within(tolerance).limit]
         rate = last.accepted / last.simulations * len(close) / len(sample)
         if target is None and len(rounds) > 1 and (rate < min_acceptance or rate * engine.left < draws / 2):
-            engine.goal, sample = before
+            engine.criterion, sample = before
             break
-        mixture = _Mixture(close if close.effective >= enough else sample, engine.rng)
+        proposal = _Proposal(close if close.effective >= enough else sample, engine.rng)
         wanted = draws if target in (None, tolerance) else min(draws, 6 * enough)
-        found, accepted = mixture.fill(engine, sample[:0], wanted, tolerance, rate)
+        found, accepted = proposal.fill(engine, sample[:0], wanted, tolerance, rate)
         # A round that the budget cut short is still a true sample, only a smaller one.
         if len(found) < (1 if tolerance == target else wanted // 2):
-            engine.goal, sample = before
+            engine.criterion, sample = before
             break
-        sample, used = found, mixture
+        sample, used = found, proposal
         rounds.append(Round(tolerance, engine.spent - spent, accepted, sample.effective))
         if tolerance == (target or 0):
             break
-    least = min(worth_for_mean(column, sample.weights) for column in sample.latent.T)
-    if used and least < worth and len(sample) == draws:
-        last, spent, wanted = rounds[-1], engine.spent, int(draws * min(1 + _MOST_ADDED, 1.3 * worth / least))
+    least = min(ess_of_mean(column, sample.weights) for column in sample.latent.T)
+    if used and least < ess and len(sample) == draws:
+        last, spent, wanted = rounds[-1], engine.spent, int(draws * min(1 + _MOST_ADDED, 1.3 * ess / least))
         sample, found_in_all = used.fill(engine, sample, wanted, last.tolerance, last.accepted / last.simulations)
         simulations, accepted = last.simulations + engine.spent - spent, last.accepted + found_in_all - draws
         rounds[-1] = Round(last.tolerance, simulations, accepted, sample.effective)

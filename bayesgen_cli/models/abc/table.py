@@ -11,15 +11,15 @@ from bayesgen_cli.data.result import Result
 from bayesgen_cli.execution.stages import Stages, single_unit
 from bayesgen_cli.models.abc.checks import coverage, default_kept, nearest_rows
 from bayesgen_cli.models.abc.conclude import check_method, conclude, note_failures
-from bayesgen_cli.models.abc.distance import Goal, unscaled_goal
-from bayesgen_cli.models.abc.engine import MOST_LISTED, Failures
+from bayesgen_cli.models.abc.distance import Criterion, unscaled_criterion
+from bayesgen_cli.models.abc.engine import MOST_LISTED, FailedSimulations
 from bayesgen_cli.models.abc.likelihood import local_density
 from bayesgen_cli.models.abc.posterior import (
-    Findings,
+    FitReport,
     add_maximum,
     adjust_each_model,
+    check_draws,
     join_adjusted,
-    judge,
     tabulate,
     unreached,
 )
@@ -32,10 +32,11 @@ from bayesgen_kernels.arrays import Floats
 _PRIOR_DRAWS = 20_000
 _FEWEST_ROWS = 20
 _LONG_TAIL = 20
+"""A prior has a long tail if its largest draw is this many interquartile ranges above the median."""
 
 
-class Ranks:
-    """A prior known by its draws. Latent values are normal scores, so adjusted draws stay within the table's range."""
+class EmpiricalPrior:
+    """A prior known only by its draws. Latent values are normal scores, so adjusted draws stay in the table's range."""
 
     def __init__(self, columns: Mapping[str, Floats]) -> None:
         from scipy.special import ndtri
@@ -53,6 +54,7 @@ class Ranks:
             self.scores.append(scores[inverse])
 
     def transform(self, latent: Floats) -> Floats:
+        """Map latent values back to parameters, by interpolating between the table's values."""
         out = np.empty((len(latent), len(self.names)))
         for k, (scores, values, whole) in enumerate(self._knots):
             out[:, k] = np.interp(latent[:, k], scores, values)
@@ -60,33 +62,38 @@ class Ranks:
         return out
 
 
-def _reference(table: pl.DataFrame, goal: Goal, source: str) -> tuple[Sample, dict[str, Ranks], Failures]:
+def _reference(
+    table: pl.DataFrame, criterion: Criterion, source: str
+) -> tuple[Sample, dict[str, EmpiricalPrior], FailedSimulations]:
+    """Turn a table of simulations into a sample in which each model has the same weight, with each one's prior."""
     from scipy.special import ndtri
 
     table = table.with_columns(pl.col("model").cast(pl.String) if "model" in table else pl.lit("model").alias("model"))
-    names, failures = [name for name in table.columns if name not in (*goal.names, "model")], Failures()
+    names, failures = [name for name in table.columns if name not in (*criterion.names, "model")], FailedSimulations()
     if reserved := {"weight", "distance"}.intersection(names):
         raise InputError(f"{source}: no parameter may be called {reserved.pop()!r}. Rename it, or give --parameters.")
     groups = sorted(table.with_row_index("#row", 1).partition_by("model", as_dict=True).items(), key=lambda x: x[0])
     parts, priors = [], {}
     for number, (key, rows) in enumerate(groups):
         own = [name for name in names if rows[name].drop_nulls().n_unique() > 1]
-        needed = [*(goal.names[k] for k in goal.used), *own]
+        needed = [*(criterion.names[k] for k in criterion.used), *own]
         whole = np.isfinite(rows.select(needed).cast(pl.Float64).to_numpy()).all(axis=1)
         lost = rows["#row"].filter(~whole)
-        failures.add(Failures(len(lost), [(f"row {k}", "a value is missing or infinite") for k in lost[:MOST_LISTED]]))
+        failures.add(
+            FailedSimulations(len(lost), [(f"row {k}", "a value is missing or infinite") for k in lost[:MOST_LISTED]])
+        )
         rows = rows.filter(whole).sort(needed)
         if len(rows) < _FEWEST_ROWS or not (own or len(groups) > 1):
             raise InputError(
                 f"{source}: {key[0]} has under {_FEWEST_ROWS} whole rows, or no parameter that varies. "
                 "Give a row of parameters and summaries for each of many simulations."
             )
-        priors[str(key[0])] = prior = Ranks({name: rows[name].cast(pl.Float64).to_numpy() for name in own})
+        priors[str(key[0])] = prior = EmpiricalPrior({name: rows[name].cast(pl.Float64).to_numpy() for name in own})
         latent = np.zeros((len(rows), len(names) + 1 if len(groups) > 1 else len(own)))
         latent[:, -1] = ndtri((number + 0.5) / len(groups))
         for k, scores in enumerate(prior.scores):
             latent[:, k] = scores
-        outputs, zeros = rows.select(goal.names).cast(pl.Float64).to_numpy(), np.zeros(len(rows))
+        outputs, zeros = rows.select(criterion.names).cast(pl.Float64).to_numpy(), np.zeros(len(rows))
         parts.append(Sample(latent, outputs, zeros, zeros + 1 / len(rows), zeros.astype(np.int64)))
     return join(parts), priors, failures
 
@@ -110,40 +117,46 @@ def abc_from_table(
     source: str = "the table",
     check_only: bool = False,
 ) -> Result:
-    """Columns that are not observed are parameters. The models of a column `model` are equally likely beforehand."""
+    """Fit by rejection from a table that has a row of parameters and summaries for each simulation.
+
+    Columns that are not `observed` are parameters. A column `model` names models to compare, with equal prior
+    probabilities. `check_only` reports on the table and fits nothing.
+    """
     settings = settings or AbcSettings()
     if settings.sampler != "rejection" and (settings.ml_from or settings.method not in (None, "ml")):
         raise SettingError(f"A --table cannot simulate, as {settings.sampler} must. Give --method rejection or ml.")
     if settings.draws and settings.tolerance is not None:
         raise SettingError("With a --table, all rows within --tolerance are kept. Give that or --draws.")
-    goal, findings = unscaled_goal(observed, settings.summaries, settings.distance), Findings()
-    reference, priors, failures = _reference(table, goal, source)
+    criterion, findings = unscaled_criterion(observed, settings.summaries, settings.distance), FitReport()
+    reference, priors, failures = _reference(table, criterion, source)
     check_method(settings, priors)
-    goal, rng = goal.scaled(reference.outputs, settings.scaling), np.random.default_rng(seed)
-    reference = replace(reference, distances=goal.distances(reference.outputs))
-    gaps = unreached(goal, reference.outputs.min(axis=0), reference.outputs.max(axis=0))
+    criterion, rng = criterion.scaled(reference.outputs, settings.scaling), np.random.default_rng(seed)
+    reference = replace(reference, distances=criterion.distances(reference.outputs))
+    out_of_range = unreached(criterion, reference.outputs.min(axis=0), reference.outputs.max(axis=0))
     if check_only:
         facts = [("parameters", model, ", ".join(prior.names)) for model, prior in priors.items()]
-        warnings = [f"The prior may not reach the data: {gap}." for gap in gaps]
+        warnings = [f"The prior may not reach the data: {text}." for text in out_of_range]
         return findings_result([("table", "simulations", len(reference)), *facts], failures.dropped(), warnings)
     if (settings.draws or 0) >= len(reference):
         raise SettingError(f"--draws {settings.draws:,} would keep all {len(reference):,} rows. Lower it.")
     if settings.tolerance is None:
         sample = reference[nearest_rows(reference.distances, settings.draws or default_kept(len(reference)))]
     else:
-        sample = reference[reference.distances <= goal.within(settings.tolerance).limit]
-    judge(len(sample), sample.effective, gaps, len(reference), findings)
+        sample = reference[reference.distances <= criterion.within(settings.tolerance).limit]
+    check_draws(len(sample), sample.effective, out_of_range, len(reference), findings)
     tolerance = sample.distances.max() if settings.tolerance is None else settings.tolerance
     findings.record |= {"sampler": "rejection", "simulations": len(table), "accepted": len(sample)}
     if len(sample):
         if settings.adjusted:
-            sample = join_adjusted(adjust_each_model(sample, priors, goal, settings), len(priors) > 1, goal, findings)
+            sample = join_adjusted(
+                adjust_each_model(sample, priors, criterion, settings), len(priors) > 1, criterion, findings
+            )
         tabulate(sample, priors, (), findings)
     if settings.method == "ml" and not findings.failures:
         some = reference[rng.permutation(len(reference))[:_PRIOR_DRAWS]]
         log_prior = local_density(some.latent, some.weights, len(some))
         add_maximum(sample, next(iter(priors.values())), log_prior, findings, rng, sample.effective)
     if settings.coverage:
-        coverage(reference, priors, (), goal, settings, findings, rng)
+        coverage(reference, priors, (), criterion, settings, findings, rng)
     note_failures(failures, len(table), settings, findings)
-    return conclude(Problem((), observed, dropped=failures.dropped()), goal.within(tolerance), settings, findings)
+    return conclude(Problem((), observed, dropped=failures.dropped()), criterion.within(tolerance), settings, findings)

@@ -13,12 +13,17 @@ from bayesgen_cli.models.abc.sample import Sample, join
 from bayesgen_cli.models.abc.settings import AbcSettings
 
 _MOST_TIMED = 100_000
-_NEAR_SHARE, _ASSUMED_THIN, _BEFORE_CHAINS = 0.02, 50, 20_000
+_NEAR_SHARE = 0.02
+"""The closest fraction of the timed simulations stands for the posterior."""
+_ASSUMED_THIN = 50
+"""The proposals in an MCMC iteration, which a real run sets from its acceptance rate."""
+_BEFORE_CHAINS = 20_000
+"""The simulations that finding the chains' starting points usually takes."""
 
 
 @dataclass(frozen=True)
 class _Pace:
-    """Seconds for a call of the simulator, and for each simulation in it."""
+    """The seconds that a call of the simulator takes, those of each simulation in it, and the simulations timed."""
 
     call: float
     each: float
@@ -26,7 +31,7 @@ class _Pace:
 
 
 def _pace(engine: Engine, propose: Proposal, tolerance: float, seconds: float) -> _Pace:
-    """Calls grow until the time is up. The first also loads or compiles the simulator."""
+    """Time ever larger calls until the time is up. The first, which may compile the simulator, does not count."""
     times, parts, count, done = list[tuple[int, float]](), [], 1, 0
     while len(times) < 3 or (sum(spent for _, spent in times[1:]) < seconds and done < _MOST_TIMED):
         began, batches = time.perf_counter(), engine.batches(count, propose, count)
@@ -51,14 +56,14 @@ def estimate_cost(
     seen, count, tolerance = whole.sample, most, settings.tolerance
     near = seen
     if len(seen) > 1:
-        engine.goal = engine.goal.scaled(seen.outputs, settings.scaling)
-        distances = engine.goal.distances(seen.outputs)
+        engine.criterion = engine.criterion.scaled(seen.outputs, settings.scaling)
+        distances = engine.criterion.distances(seen.outputs)
         near = seen[np.argsort(distances)[: max(2, int(_NEAR_SHARE * len(seen)))]]
         if tolerance is None:
             # The bound falls as the run goes on.
             tolerance = float(np.quantile(distances, min(1, 3 * draws / most)))
         elif settings.sampler == "rejection":
-            accepted = int(engine.goal.within(tolerance).met(seen.outputs).sum())
+            accepted = int(engine.criterion.within(tolerance).accepts(seen.outputs).sum())
             count = min(most, draws * len(seen) // accepted) if accepted else most
 
     def near_data(rng: np.random.Generator, _first: int, rows: int) -> np.ndarray:

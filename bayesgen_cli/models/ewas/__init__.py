@@ -1,1 +1,1 @@
-"""Epigenome-wide association, adjusted for cell mixture. `api.refree_ewas` is the entry."""
+"""Epigenome-wide association, adjusted for cell mixture. The entry point is `api.refree_ewas`."""

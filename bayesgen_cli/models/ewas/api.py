@@ -1,4 +1,4 @@
-"""`refree-ewas` as a function."""
+"""`refree_ewas`: from methylation values and a trait to each probe's association, adjusted for cell mixture."""
 
 import numpy as np
 import polars as pl
@@ -14,23 +14,25 @@ from bayesgen_cli.execution.contexts import within
 from bayesgen_cli.execution.stages import Stages, joined, without_units
 from bayesgen_cli.models.ewas import published, reference, tables
 from bayesgen_cli.models.ewas.bootstrap import Bootstrap, with_errors
-from bayesgen_cli.models.ewas.regression import Estimates, Regression
+from bayesgen_cli.models.ewas.regression import ProbeEffects, ProbeRegression
 from bayesgen_cli.models.ewas.robust import latent_factors
 from bayesgen_cli.models.ewas.settings import Settings
-from bayesgen_cli.models.ewas.study import Study, pose
+from bayesgen_cli.models.ewas.study import EwasStudy, prepare_study
 from bayesgen_kernels.arrays import Floats
 
 _FEW_PROBES = 200
 """In simulated mixtures, the false-positive rate at 5% is 6.6% with this many probes, and 9.5% with half as many."""
 
 
-Fits = dict[str, Estimates]
+Fits = dict[str, ProbeEffects]
 """Estimates by the suffix of their columns in the table `assoc`: "", "_unadjusted" or "_reference"."""
 
 
-def _plan_with_covariates(suffix: str, study: Study, design: Floats, settings: Settings, threads: int) -> Stages[Fits]:
+def _plan_with_covariates(
+    suffix: str, study: EwasStudy, design: Floats, settings: Settings, threads: int
+) -> Stages[Fits]:
     """Regress each probe on a design whose factors or cell proportions are taken as known, in a bootstrap too."""
-    regression = Regression(design)
+    regression = ProbeRegression(design)
     estimates = regression.estimates(study.data, threads)
     if not settings.replicates:
         return without_units(lambda: {suffix: estimates})
@@ -42,7 +44,13 @@ def _plan_with_covariates(suffix: str, study: Study, design: Floats, settings: S
 
 
 def _plan_as_published(
-    study: Study, plain: Regression, unadjusted: Estimates, gram: Floats, dim: int, settings: Settings, threads: int
+    study: EwasStudy,
+    plain: ProbeRegression,
+    unadjusted: ProbeEffects,
+    gram: Floats,
+    dim: int,
+    settings: Settings,
+    threads: int,
 ) -> Stages[Fits]:
     """Plan the estimator of Houseman et al. (2014). Its bootstrap also gives the unadjusted fit's errors."""
     adjusted = unadjusted._replace(beta=published.adjusted_effects(study.data, plain, gram, dim, threads))
@@ -58,7 +66,8 @@ def _plan_as_published(
     )
 
 
-def _describe(study: Study, trait: Trait, settings: Settings, dim: int, panel: ReferencePanel | None) -> Methods:
+def _describe(study: EwasStudy, trait: Trait, settings: Settings, dim: int, panel: ReferencePanel | None) -> Methods:
+    """Write the methods paragraph."""
     data, covariates = study.samples, len(trait.design_names) - 1
     methods = Methods(
         f"{'Beta' if data.scale == 'beta' else 'M'} values at {data.n_probes:,} probes in {data.n_samples:,} samples "
@@ -101,7 +110,7 @@ def plan_refree_ewas(
     settings.check_reference(panel is not None)
     keep_freed_memory()
     with threadpool_limits(1):
-        stages = _prepare(pose(methylation, trait, settings, threads), trait, settings, panel, threads)
+        stages = _prepare(prepare_study(methylation, trait, settings, threads), trait, settings, panel, threads)
     return within(stages, lambda: threadpool_limits(1))
 
 
@@ -120,10 +129,10 @@ def refree_ewas(
 
 
 def _prepare(
-    study: Study, trait: Trait, settings: Settings, panel: ReferencePanel | None, threads: int
+    study: EwasStudy, trait: Trait, settings: Settings, panel: ReferencePanel | None, threads: int
 ) -> Stages[Result]:
     """Estimate the cell proportions and latent factors, and plan each fit that the settings ask for."""
-    data, plain = study.data, Regression(study.design)
+    data, plain = study.data, ProbeRegression(study.design)
     plans: list[Stages[Fits]] = []
     more: dict[str, pl.DataFrame] = {}
     failures: tuple[str, ...] = ()
@@ -163,14 +172,14 @@ def _prepare(
             )
 
     if untested:
-        log.info(f"No p-value for {untested:,} of the probes, which are constant or have gaps that hide the trait.")
+        log.info(f"No p-value for {untested:,} of the probes, which are constant or have too many missing values.")
     sizes = {"n_samples": study.samples.n_samples, "n_probes": data.n_probes}
     counts = ({} if settings.method == "reference" else {"dim": dim}) | sizes | {"untested": untested}
 
     def tabulate(parts: list[Fits]) -> Result:
         found = {"_unadjusted": unadjusted} | {suffix: fit for part in parts for suffix, fit in part.items()}
         fits: Fits = {suffix: found[suffix] for suffix in ("", "_unadjusted", "_reference") if suffix in found}
-        assoc = tables.assoc_table(data.probes, fits, data.n_samples - data.gaps_by_probe(threads))
+        assoc = tables.assoc_table(data.probes, fits, data.n_samples - data.missing_by_probe(threads))
         return Result(
             {"assoc": assoc, "summary": tables.summary_table(assoc, list(fits), counts), **more},
             dropped=dropped,

@@ -14,54 +14,68 @@ from typing import NamedTuple
 import numpy as np
 
 from bayesgen_cli.base.progress import progress
-from bayesgen_cli.data.methylation import Methylation, count_gaps
+from bayesgen_cli.data.methylation import Methylation, count_missing
 from bayesgen_cli.execution.stages import Stages, over_items
-from bayesgen_cli.models.ewas.regression import TRAIT, BlockFit, Estimates, Regression
+from bayesgen_cli.models.ewas.regression import TRAIT, BlockFit, ProbeEffects, ProbeRegression
 from bayesgen_kernels.arrays import Floats, Ints, Singles
 
 BATCH = 25
 """Replicates come in batches of this many, each with its own stream of random numbers."""
 _CLIP = 1e-5
+"""Fitted means are kept this far from 0 and 1, where S would be 0."""
 _PATTERN_ERROR = 0.003
+"""Patterns are added until the RMS error that they leave in S is below this."""
 _MOST_PATTERNS, _MOST_COLUMNS = 6, 6000
-_AWKWARD_ERROR, _MOST_AWKWARD = 0.1, 256
+_DIRECT_ERROR = 0.1
+"""A probe whose S the patterns miss by more than this relative error is resampled directly."""
+_MOST_DIRECT = 256
 
 
-class Draw(NamedTuple):
+class Resample(NamedTuple):
+    """One replicate: the sample whose residual each sample takes, and the sign that it is given."""
+
     columns: Ints
     signs: Floats
 
 
-def draw(rng: np.random.Generator, n: int, clusters: Ints | None) -> Draw:
-    """Clusters of one size are drawn whole and shuffled within. Clusters of several sizes get a random sign each."""
+def draw(rng: np.random.Generator, n: int, clusters: Ints | None) -> Resample:
+    """Resample the samples. Clusters of one size are drawn whole; those of several sizes each get a random sign."""
     if clusters is None:
-        return Draw(rng.integers(n, size=n), np.ones(n))
+        return Resample(rng.integers(n, size=n), np.ones(n))
     sizes = np.bincount(clusters)
     if np.ptp(sizes):
-        return Draw(np.arange(n), rng.choice([-1.0, 1.0], sizes.size)[clusters])
+        return Resample(np.arange(n), rng.choice([-1.0, 1.0], sizes.size)[clusters])
     members, columns = np.argsort(clusters, kind="stable").reshape(sizes.size, -1), np.empty(n, np.int64)
     columns[members] = rng.permuted(members[rng.integers(sizes.size, size=sizes.size)], axis=1)
-    return Draw(columns, np.ones(n))
+    return Resample(columns, np.ones(n))
 
 
-def batch_draws(seed: int, batch: int, replicates: int, n: int, clusters: Ints | None) -> list[Draw]:
+def batch_draws(seed: int, batch: int, replicates: int, n: int, clusters: Ints | None) -> list[Resample]:
+    """Draw the replicates of one batch, from that batch's own random stream."""
     rng = np.random.default_rng(np.random.SeedSequence(seed, spawn_key=(batch,)))
     return [draw(rng, n, clusters) for _ in range(min(BATCH, replicates - batch * BATCH))]
 
 
-class _Awkward(NamedTuple):
+class _DirectProbes(NamedTuple):
+    """The probes that are resampled directly."""
+
     probes: Ints
     coefficients: Floats
     spread: Singles
     scaled: Floats
-    """E / S."""
+    """The residuals E divided by S."""
 
-    def rows(self, drawn: Draw) -> Floats:
+    def rows(self, drawn: Resample) -> Floats:
+        """Give these probes' coefficients and departures from the mean, in one replicate."""
         return np.hstack([self.coefficients, self.spread * self.scaled[:, drawn.columns] * drawn.signs])
 
 
 class Bootstrap:
-    def __init__(self, data: Methylation, regression: Regression, threads: int, as_published: bool = False) -> None:
+    """The residual bootstrap of one regression, over all probes."""
+
+    def __init__(
+        self, data: Methylation, regression: ProbeRegression, threads: int, as_published: bool = False
+    ) -> None:
         """Where a fitted mean reaches 0 or 1, E / S is huge. Only `as_published` follows the paper there."""
         self.data, self.regression, self.threads = data, regression, threads
         self.n, self.n_fixed = regression.design.shape
@@ -73,15 +87,17 @@ class Bootstrap:
         probes = self._worst_followed() if as_published and len(self.patterns) > 1 else np.zeros(0, np.int64)
         fit = regression.fit(data.read(probes))
         spread = self._spread(fit)
-        self.awkward = _Awkward(probes, fit.coefficients, spread, fit.residuals * self._gains(fit) / spread)
+        self.direct_probes = _DirectProbes(probes, fit.coefficients, spread, fit.residuals * self._gains(fit) / spread)
 
     def _spread(self, fit: BlockFit) -> Singles:
-        """S, over each row's mean."""
+        """Give S for a block of probes, divided by each row's mean."""
         mean = (fit.coefficients @ self.regression.design.T).astype(np.float32).clip(_CLIP, 1 - _CLIP)
         spread = np.sqrt(mean * (1 - mean))
         return spread / spread.mean(axis=1, keepdims=True)
 
     def _further_patterns(self) -> Floats:
+        """Find the patterns of S over samples, as the leading eigenvectors of its Gram matrix."""
+
         def gram_of(values: Floats, _index: Ints) -> Singles:
             departures = self._spread(self.regression.fit(values)) - 1
             return departures.T @ departures
@@ -94,27 +110,27 @@ class Bootstrap:
         return vectors[:, ::-1][:, : max(count, 0)].T * np.sqrt(self.n)
 
     def _worst_followed(self) -> Ints:
-        """Of the probes that the patterns miss, those that vary most in a replicate."""
+        """Of the probes that the patterns miss, find those that vary most in a replicate."""
         patterns = self.patterns.astype(np.float32)
 
         def variances(values: Floats, _index: Ints) -> Floats:
             fit = self.regression.fit(values)
             spread, found = self._spread(fit), np.zeros(len(values))
             errors = np.abs(spread @ patterns.T / self.n @ patterns / spread - 1).max(axis=1)
-            missed = (errors > _AWKWARD_ERROR) & ~np.isnan(fit.variance)
+            missed = (errors > _DIRECT_ERROR) & ~np.isnan(fit.variance)
             found[missed] = ((fit.residuals[missed] / spread[missed]) ** 2).sum(axis=1)
             return found
 
         sizes = np.concatenate(list(self.data.each_block(variances, self.threads, "Bootstrap, pass 2")))
-        return np.sort(np.argsort(-sizes, kind="stable")[: min(_MOST_AWKWARD, np.count_nonzero(sizes))])
+        return np.sort(np.argsort(-sizes, kind="stable")[: min(_MOST_DIRECT, np.count_nonzero(sizes))])
 
     def _gains(self, fit: BlockFit) -> Floats:
-        """A gap has a residual of 0, and the probe's other residuals make up for it."""
-        lost = fit.factor / self.regression.factor * self.n / np.maximum(self.n - count_gaps(fit.gaps), 1)
+        """Give the factor on each probe's residuals that makes up for the zeros at its missing values."""
+        lost = fit.factor / self.regression.factor * self.n / np.maximum(self.n - count_missing(fit.missing), 1)
         return np.where(np.isnan(fit.variance), 0, np.sqrt(lost))[:, None]
 
     def _wide(self, values: Floats, index: Ints) -> Singles:
-        """Rows of W: the coefficients, and then E / S times each pattern's share of S."""
+        """Give a block's rows of W: the coefficients, and then E / S times each pattern's part of S."""
         fit, patterns = self.regression.fit(values), self.patterns.astype(np.float32)
         residuals, shares = fit.residuals.astype(np.float32), np.ones((len(values), 1), np.float32)
         if len(patterns) > 1:
@@ -125,14 +141,14 @@ class Bootstrap:
             residuals /= shares @ patterns
         shares *= self._gains(fit)
         wide = np.empty((len(values), self.width), np.float32)
-        wide[:, : self.n_fixed] = fit.coefficients * (~np.isnan(fit.variance) | ~fit.gaps.any(axis=1))[:, None]
+        wide[:, : self.n_fixed] = fit.coefficients * (~np.isnan(fit.variance) | ~fit.missing.any(axis=1))[:, None]
         for part, share in zip(np.split(wide[:, self.n_fixed :], len(patterns), axis=1), shares.T, strict=True):
             np.multiply(residuals, share[:, None], out=part)
-        wide[np.isin(index, self.awkward.probes)] = 0
+        wide[np.isin(index, self.direct_probes.probes)] = 0
         return wide
 
-    def _drawn_rows(self, rows: Singles, drawn: Draw) -> Singles:
-        """From a row per column of W, one per coefficient and per sample of the replicate."""
+    def _drawn_rows(self, rows: Singles, drawn: Resample) -> Singles:
+        """Turn a row for each column of W into one for each coefficient and each sample of a replicate."""
         mixed = np.zeros((self.n_fixed + self.n, rows.shape[1]), np.float32)
         mixed[: self.n_fixed] = rows[: self.n_fixed]
         for number, pattern in enumerate((self.patterns * drawn.signs).astype(np.float32)):
@@ -141,21 +157,21 @@ class Bootstrap:
             mixed[self.n_fixed :] += picked
         return mixed
 
-    def _on_wide(self, on_coefficients: Floats, on_samples: Floats, drawn: Draw) -> Floats:
-        """Weights on the coefficients and on the replicate's departures from mu, as weights on W.
+    def _on_wide(self, on_coefficients: Floats, on_samples: Floats, drawn: Resample) -> Floats:
+        """Express weights on the coefficients and on a replicate's departures from mu as weights on W.
 
-        The awkward probes' estimates follow them.
+        The estimates of the directly resampled probes follow them.
         """
         parts = (np.bincount(drawn.columns, pattern * drawn.signs * on_samples, self.n) for pattern in self.patterns)
-        direct = self.awkward.rows(drawn) @ np.append(on_coefficients, on_samples)
+        direct = self.direct_probes.rows(drawn) @ np.append(on_coefficients, on_samples)
         return np.concatenate([on_coefficients, *parts, direct])
 
-    def fixed_weights(self, drawn: Draw) -> Floats:
-        """Those that give the replicate's least-squares effects, less a constant."""
+    def fixed_weights(self, drawn: Resample) -> Floats:
+        """Give the weights on W of a replicate's least-squares effects, less a constant."""
         return self._on_wide(np.zeros(self.n_fixed), self.regression.contrast, drawn)
 
-    def published_weights(self, dim: int) -> Callable[[Draw], Floats]:
-        """Makes the pass for W'W. The function gives the weights of a replicate's published estimator."""
+    def published_weights(self, dim: int) -> Callable[[Resample], Floats]:
+        """Compute W'W, and give the function for the weights of a replicate's published estimator."""
         from scipy.linalg import eigh
 
         if dim == 0:
@@ -173,9 +189,9 @@ class Bootstrap:
         before = np.vstack([np.zeros((p, p)), self.regression.solver])
         after = np.hstack([np.eye(p), -self.regression.design.T])
 
-        def weights(drawn: Draw) -> Floats:
+        def weights(drawn: Resample) -> Floats:
             gram = self._drawn_rows(self._drawn_rows(whole, drawn).T.copy(), drawn).astype(np.float64)
-            if len(direct := self.awkward.rows(drawn)):
+            if len(direct := self.direct_probes.rows(drawn)):
                 gram += direct.T @ direct
             half = gram @ before
             half += after.T @ (before.T @ half) / 2
@@ -190,7 +206,7 @@ class Bootstrap:
         return weights
 
     def plan_standard_errors(
-        self, estimators: list[Callable[[Draw], Floats]], replicates: int, seed: int, clusters: Ints | None = None
+        self, estimators: list[Callable[[Resample], Floats]], replicates: int, seed: int, clusters: Ints | None = None
     ) -> Stages[Floats]:
         """Plan the SDs over replicates, as estimators by probes. Each batch of replicates is a unit."""
 
@@ -219,12 +235,12 @@ class Bootstrap:
 
         work = partial(deviations, np.ascontiguousarray(weights, np.float32))
         errors = np.hstack(list(self.data.each_block(work, self.threads, "Bootstrap, last pass"))).astype(np.float64)
-        errors[:, self.awkward.probes] = np.linalg.norm(direct, axis=1)
+        errors[:, self.direct_probes.probes] = np.linalg.norm(direct, axis=1)
         return errors
 
 
-def with_errors(estimates: Estimates, errors: Floats, replicates: int, clusters: Ints | None = None) -> Estimates:
-    """An SD from few replicates is itself uncertain, which costs degrees of freedom (Satterthwaite's rule)."""
+def with_errors(estimates: ProbeEffects, errors: Floats, replicates: int, clusters: Ints | None = None) -> ProbeEffects:
+    """Give the estimates with bootstrap errors, whose own noise costs degrees of freedom (Satterthwaite's rule)."""
     df = np.maximum(estimates.df if clusters is None else np.minimum(estimates.df, clusters.max()), 1)
     se = np.where(np.isnan(estimates.se) | (errors == 0), np.nan, errors)
-    return Estimates(estimates.beta, se, 1 / (1 / df + 1 / (replicates - 1)))
+    return ProbeEffects(estimates.beta, se, 1 / (1 / df + 1 / (replicates - 1)))

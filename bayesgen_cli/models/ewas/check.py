@@ -8,18 +8,19 @@ from bayesgen_cli.data.result import Result
 from bayesgen_cli.data.trait import Trait
 from bayesgen_cli.models.ewas.reference import overlap
 from bayesgen_cli.models.ewas.settings import Settings
-from bayesgen_cli.models.ewas.study import pose
+from bayesgen_cli.models.ewas.study import prepare_study
 from bayesgen_cli.models.findings import Finding, findings_result, trait_findings
 
 
 def _of_methylation(data: Methylation, threads: int) -> list[Finding]:
-    gaps = data.gaps_by_probe(threads)
+    """List the data's sizes and missing rates, and the sample characteristics that came with them."""
+    missing = data.missing_by_probe(threads)
     values = {
         "samples": data.n_samples,
         "probes": data.n_probes,
         "scale": data.scale,
-        "missing_rate": f"{gaps.mean() / data.n_samples:.3g}",
-        "complete_probes": int((gaps == 0).sum()),
+        "missing_rate": f"{missing.mean() / data.n_samples:.3g}",
+        "complete_probes": int((missing == 0).sum()),
         "probes_with_position": data.probes["pos"].count() if "pos" in data.probes else 0,
     }
     findings: list[Finding] = [("methylation", item, value) for item, value in values.items()]
@@ -31,13 +32,15 @@ def _of_methylation(data: Methylation, threads: int) -> list[Finding]:
 
 
 def check_methylation(methylation: Methylation, threads: int = 1) -> Result:
+    """Report on methylation data for which no trait is given."""
     return findings_result(_of_methylation(methylation, threads), methylation.dropped)
 
 
 def check_ewas(
     methylation: Methylation, trait: Trait, settings: Settings, panel: ReferencePanel | None = None, threads: int = 1
 ) -> Result:
-    study = pose(methylation, trait, settings, threads)
+    """Report on the data, the trait and any reference panel, and stop where a fit would."""
+    study = prepare_study(methylation, trait, settings, threads)
     values = {
         "method": settings.method,
         "probes_analysed": study.data.n_probes,

@@ -1,20 +1,21 @@
-"""Houseman, Molitor and Marsit's estimator: coefficients less their projection on the top singular vectors."""
+"""The estimator of Houseman et al. (2014): coefficients less their projection on the top singular vectors."""
 
 import numpy as np
 
 from bayesgen_cli.base.errors import InputError
 from bayesgen_cli.data.methylation import Methylation
-from bayesgen_cli.models.ewas.regression import TRAIT, Regression, Subspace, top_vectors
-from bayesgen_cli.models.ewas.spectrum import Spectrum
+from bayesgen_cli.models.ewas.regression import TRAIT, ProbeRegression, ResidualSpectrum, Subspace, top_eigenvectors
 from bayesgen_kernels.arrays import Floats, Ints
 
 _FEWEST_COMPLETE_SHARE = 0.05
+"""The factors are learned from probes with no missing value, which must be at least this fraction."""
 _MOST_ABSORBED = 0.9
+"""The fit is refused if the latent space holds more than this fraction of the trait's own column."""
 _NO_RESIDUAL = 1e-12
 
 
-def complete_gram(data: Methylation, regression: Regression, threads: int) -> Floats:
-    """Over the probes with no gap, the Gram matrix of a 1, the coefficients and the residuals."""
+def complete_gram(data: Methylation, regression: ProbeRegression, threads: int) -> Floats:
+    """Sum X'X over the probes with no missing value, where a probe's row is 1, its coefficients and residuals."""
 
     def of_block(values: Floats, _index: Ints) -> Floats:
         fit = regression.fit(values[~np.isnan(values).any(axis=1)])
@@ -30,10 +31,13 @@ def complete_gram(data: Methylation, regression: Regression, threads: int) -> Fl
     return gram
 
 
-def spectrum(gram: Floats, n: int) -> Spectrum:
-    """Of the residuals of `n` samples. The threshold takes no account of the fixed effects."""
+def spectrum(gram: Floats, n: int) -> ResidualSpectrum:
+    """Give the eigenvalues of the residuals' correlation between `n` samples, and the Marchenko-Pastur upper edge.
+
+    As in the published method, that threshold takes no account of the fixed effects.
+    """
     if (m := gram[0, 0]) < 2:
-        return Spectrum(np.zeros(0), np.inf)
+        return ResidualSpectrum(np.zeros(0), np.inf)
     covariance = gram[-n:, -n:] - np.outer(gram[0, -n:], gram[0, -n:]) / m
     variances = np.diag(covariance)
     # A sample that is alone in its batch has no residual.
@@ -41,12 +45,17 @@ def spectrum(gram: Floats, n: int) -> Spectrum:
     n = int(kept.sum())
     correlation = covariance[np.ix_(kept, kept)] / np.sqrt(np.outer(variances[kept], variances[kept]))
     threshold = n * (m - 1) / (n * m - 1) * (1 + np.sqrt(n / m)) ** 2
-    return Spectrum(np.linalg.eigvalsh(correlation)[::-1] * (m - 1) / m, float(threshold))
+    return ResidualSpectrum(np.linalg.eigvalsh(correlation)[::-1] * (m - 1) / m, float(threshold))
 
 
-def adjusted_effects(data: Methylation, regression: Regression, complete: Floats, dim: int, threads: int) -> Floats:
-    """The right singular vectors of [coefficients, residuals] are the eigenvectors of its small Gram matrix."""
-    latent = Subspace(top_vectors(complete[1:, 1:], dim))
+def adjusted_effects(
+    data: Methylation, regression: ProbeRegression, complete: Floats, dim: int, threads: int
+) -> Floats:
+    """Give each probe's effect less its regression, across probes, on `dim` latent loadings.
+
+    The right singular vectors of [coefficients, residuals] are the eigenvectors of its small Gram matrix, `complete`.
+    """
+    latent = Subspace(top_eigenvectors(complete[1:, 1:], dim))
     if latent.basis[TRAIT] @ latent.basis[TRAIT] > _MOST_ABSORBED:
         raise InputError(
             f"{data.name}: the published method takes the trait's own effects for a latent factor, as it does when "
@@ -56,9 +65,9 @@ def adjusted_effects(data: Methylation, regression: Regression, complete: Floats
     def of_block(values: Floats, _index: Ints) -> tuple[Floats, Floats]:
         fit = regression.fit(values)
         rows = np.hstack([fit.coefficients, fit.residuals])
-        gaps = np.hstack([np.zeros(fit.coefficients.shape, bool), fit.gaps])
-        loadings = latent.fill(rows, gaps)[0] @ latent.basis
-        informative = ~(fit.gaps.any(axis=1) & np.isnan(fit.variance))
+        missing = np.hstack([np.zeros(fit.coefficients.shape, bool), fit.missing])
+        loadings = latent.fill(rows, missing)[0] @ latent.basis
+        informative = ~(fit.missing.any(axis=1) & np.isnan(fit.variance))
         return loadings * informative[:, None], fit.effects
 
     blocks = list(data.each_block(of_block, threads, "Loadings"))

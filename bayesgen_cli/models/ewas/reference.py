@@ -8,23 +8,28 @@ import polars as pl
 from bayesgen_cli.base.errors import InputError, examples
 from bayesgen_cli.data.dropped import dropped_rows
 from bayesgen_cli.data.methylation import Methylation, ReferencePanel, find_probes
-from bayesgen_cli.models.ewas.regression import TRAIT, independent
-from bayesgen_cli.models.ewas.study import FEWEST_DF, Study
+from bayesgen_cli.models.ewas.regression import TRAIT, independent_columns
+from bayesgen_cli.models.ewas.study import FEWEST_DF, EwasStudy
 from bayesgen_kernels.arrays import Floats, Ints
 
 _PROBES_PER_CELL_TYPE = 5
+"""The data and the panel must share at least so many probes for each cell type."""
 _POOR_FIT = 0.15
+"""A panel whose mixtures miss the betas by more than this RMS error is taken to be of another tissue."""
 
 
 @dataclass(frozen=True)
-class Overlap:
+class SharedProbes:
+    """The probes that the data and a reference panel share, with the panel's means at them."""
+
     probes: Ints
     """The data's probes that the panel has."""
     means: Floats
     dropped: pl.DataFrame
 
 
-def overlap(data: Methylation, panel: ReferencePanel) -> Overlap:
+def overlap(data: Methylation, panel: ReferencePanel) -> SharedProbes:
+    """Match the panel's probes to the data's, and stop if they are too few or the cell types are collinear."""
     rows = find_probes(data.probes["probe"], panel.probes)
     probes, rows = rows.is_not_null().arg_true().to_numpy().astype(np.int64), rows.drop_nulls()
     if rows.n_unique() < (needed := _PROBES_PER_CELL_TYPE * len(panel.cell_types)):
@@ -33,15 +38,17 @@ def overlap(data: Methylation, panel: ReferencePanel) -> Overlap:
             f"{len(panel.cell_types)} cell types need {needed}. Give --reference a panel for this array."
         )
     means = panel.means[rows.to_numpy()]
-    if not (distinct := independent(np.ones((len(means), 1)), means)).all():
+    if not (distinct := independent_columns(np.ones((len(means), 1)), means)).all():
         alike = examples(name for name, kept in zip(panel.cell_types, distinct, strict=True) if not kept)
         raise InputError(f"{panel.name}: at the shared probes, {alike} is a mixture of the other columns. Remove it.")
     unused = panel.probes.filter(~np.isin(np.arange(panel.probes.len()), rows))
-    return Overlap(probes, means, pl.concat([panel.dropped, dropped_rows("reference probe", unused, "not analysed")]))
+    return SharedProbes(
+        probes, means, pl.concat([panel.dropped, dropped_rows("reference probe", unused, "not analysed")])
+    )
 
 
 def project(means: Floats, values: Floats) -> Floats:
-    """The w >= 0 with a sum of at most 1 that brings `means @ w` closest to `values`.
+    """Find the proportions w >= 0, with a sum of at most 1, that bring `means @ w` closest to `values`.
 
     With a slack column, w is the point of a simplex that minimises |(means - values) w|. That is the direction of a
     non-negative least-squares solution, so the answer is exact.
@@ -53,8 +60,8 @@ def project(means: Floats, values: Floats) -> Floats:
     return solution[:-1] / solution.sum()
 
 
-def cell_proportions(data: Methylation, panel: ReferencePanel, shared: Overlap) -> tuple[Floats, tuple[str, ...]]:
-    """Samples by cell types, and the failure if the panel cannot be of this tissue."""
+def cell_proportions(data: Methylation, panel: ReferencePanel, shared: SharedProbes) -> tuple[Floats, tuple[str, ...]]:
+    """Estimate the proportions, as samples by cell types. Also give a failure if the panel fits poorly."""
     betas = data.on_scale("beta").read(shared.probes)
     proportions = []
     for iid, values in zip(data.iids, betas.T, strict=True):
@@ -66,12 +73,12 @@ def cell_proportions(data: Methylation, panel: ReferencePanel, shared: Overlap) 
     return np.array(proportions), (failure,) * bool(error > _POOR_FIT)
 
 
-def design_with(study: Study, proportions: Floats, source: str) -> Floats:
-    """The commonest cell type is the baseline, and types that are absent or determined by the rest are left out."""
+def design_with(study: EwasStudy, proportions: Floats, source: str) -> Floats:
+    """Add cell proportions to the design, with the commonest type as baseline and collinear ones left out."""
     columns = np.delete(proportions, proportions.mean(axis=0).argmax(), axis=1)
     columns = columns if study.pooling is None else study.pooling.T @ columns
     others = np.delete(study.design, TRAIT, axis=1)
-    kept = independent(others, np.column_stack([columns.round(12), study.design[:, TRAIT]]))
+    kept = independent_columns(others, np.column_stack([columns.round(12), study.design[:, TRAIT]]))
     if not kept[-1] or study.df - kept[:-1].sum() < FEWEST_DF:
         raise InputError(
             f"{source}: with its cell proportions as covariates, {study.data.n_samples:,} samples leave nothing to "

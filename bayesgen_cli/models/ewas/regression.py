@@ -1,4 +1,4 @@
-"""Least squares for every probe at once, each on the samples that it has."""
+"""Least squares for every probe at once, each on the samples in which it is not missing."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -7,19 +7,35 @@ from typing import NamedTuple
 
 import numpy as np
 
-from bayesgen_cli.data.methylation import Methylation, count_gaps
+from bayesgen_cli.data.methylation import Methylation, count_missing
 from bayesgen_kernels.arrays import Bools, Floats, Ints
+
+
+@dataclass(frozen=True)
+class ResidualSpectrum:
+    """The eigenvalues of the residuals, and the latent dimension that they imply."""
+
+    eigenvalues: Floats
+    """The eigenvalues with each sample standardised, the largest first."""
+    threshold: float
+    """The largest eigenvalue that noise would give."""
+
+    @property
+    def dim(self) -> int:
+        return int((self.eigenvalues > self.threshold).sum())
+
 
 TRAIT = 1
 """The trait's column of a design, after the intercept."""
-# Keeps a gap that nothing predicts, such as both samples of a pair, from making its system singular.
+# Keeps a missing value that nothing predicts, as when both of a pair are missing, from making its system singular.
 _RIDGE = 1e-11
 _MOST_VARIANCE_RATIO = 1e4
+"""An effect is not estimable if missing values multiply its variance by more than this."""
 _SYSTEM_ENTRIES = 1 << 22
 _COLLINEAR = 1e-6
 _ROUNDING = 1e-22
 _CANCELLED = 1e-7
-"""A sum of squares that is this small a share of the values' own is not found by subtraction."""
+"""A residual sum of squares below this fraction of the total is recomputed, since subtraction loses it."""
 
 
 class Subspace:
@@ -29,13 +45,14 @@ class Subspace:
         self.basis = basis
         self._hat: Floats | None = None
 
-    def fill(self, values: Floats, gaps: Bools, contrast: Floats | None = None) -> tuple[Floats, Floats, Ints]:
-        """Put in each gap what its row's other values predict, so that a fit to the whole row is the fit to those.
+    def fill(self, values: Floats, missing: Bools, contrast: Floats | None = None) -> tuple[Floats, Floats, Ints]:
+        """Impute each missing value by its row's fit, so that a fit to the whole row equals that to the observed.
 
-        Also gives what the gaps add to the variance of `contrast`, in residual variances, and the degrees of freedom
-        that they cost. A row with k gaps takes one k by k system, however many columns the basis has.
+        This also gives what the missing values add to the variance of `contrast`, in residual variances, and the
+        degrees of freedom that they cost. A row with k missing takes one k by k system, however many columns the basis
+        has.
         """
-        counts, added = count_gaps(gaps), np.zeros(len(values))
+        counts, added = count_missing(missing), np.zeros(len(values))
         if not counts.any():
             return values, added, counts
         if self._hat is None:
@@ -44,44 +61,47 @@ class Subspace:
         for count in np.unique(counts[counts > 0]):
             alike, step = np.flatnonzero(counts == count), max(1, _SYSTEM_ENTRIES // count**2)
             for rows in np.split(alike, range(step, alike.size, step)):
-                at = np.nonzero(gaps[rows])[1].reshape(-1, count)
+                at = np.nonzero(missing[rows])[1].reshape(-1, count)
                 filled[rows[:, None], at] = 0
                 predicted = np.take_along_axis(filled[rows] @ self.basis @ self.basis.T, at, axis=1)
                 weights = np.zeros_like(predicted) if contrast is None else contrast[at]
                 system = np.eye(count) * (1 + _RIDGE) - self._hat[at[:, :, None], at[:, None, :]]
                 identity = np.broadcast_to(np.eye(count), system.shape)
                 solved = np.linalg.solve(system, np.dstack([predicted, weights, identity]))
-                # A gap that nothing predicts takes a parameter with it.
+                # A missing value that nothing predicts takes a parameter with it.
                 lost[rows] -= np.rint(_RIDGE * solved[:, :, 2:].trace(axis1=1, axis2=2)).astype(np.int64)
                 filled[rows[:, None], at] = solved[:, :, 0]
                 added[rows] = (weights * solved[:, :, 1]).sum(axis=1)
         return filled, added, lost
 
 
-class Estimates(NamedTuple):
-    """Of the trait's effect at each probe. `se` is NaN where there is nothing to test."""
+class ProbeEffects(NamedTuple):
+    """The trait's effect at each probe, its standard error (NaN if untestable) and its degrees of freedom."""
 
     beta: Floats
     se: Floats
     df: Floats
 
     @staticmethod
-    def joined(parts: Iterable["Estimates"]) -> "Estimates":
-        return Estimates(*map(np.concatenate, zip(*parts, strict=True)))
+    def joined(parts: Iterable["ProbeEffects"]) -> "ProbeEffects":
+        """Concatenate the estimates of consecutive blocks of probes."""
+        return ProbeEffects(*map(np.concatenate, zip(*parts, strict=True)))
 
 
 @dataclass(frozen=True)
 class BlockFit:
+    """The least-squares fits of a block of probes. Every array but `design` has a row for each probe."""
+
     design: Floats
     filled: Floats
-    """The values, with the fitted one in each gap."""
+    """The values, with the fitted value in place of each missing one."""
     coefficients: Floats
-    gaps: Bools
+    missing: Bools
     df: Ints
     variance: Floats
-    """Of the residuals. NaN if the probe is constant, or its gaps leave nothing to estimate from."""
+    """The residual variance, or NaN if the probe is constant or too much of it is missing."""
     factor: Floats
-    """The trait's coefficient has this times the residuals' variance."""
+    """The variance of the trait's coefficient, as a multiple of the residual variance."""
     estimable: Bools
 
     @cached_property
@@ -93,11 +113,13 @@ class BlockFit:
         return np.where(self.estimable, self.coefficients[:, TRAIT], np.nan)
 
     @property
-    def estimates(self) -> Estimates:
-        return Estimates(self.effects, np.sqrt(self.variance * self.factor), self.df.astype(np.float64))
+    def estimates(self) -> ProbeEffects:
+        return ProbeEffects(self.effects, np.sqrt(self.variance * self.factor), self.df.astype(np.float64))
 
 
-class Regression:
+class ProbeRegression:
+    """A design matrix of samples by fixed effects, factorised once for all probes."""
+
     def __init__(self, design: Floats) -> None:
         self.design = design
         self.basis, triangle = np.linalg.qr(design)
@@ -110,8 +132,9 @@ class Regression:
         self._span = Subspace(self.basis)
 
     def fit(self, values: Floats) -> BlockFit:
-        gaps = np.isnan(values)
-        filled, added, lost = self._span.fill(values, gaps, self.contrast)
+        """Fit a block of values that is probes by samples, with NaN for missing."""
+        missing = np.isnan(values)
+        filled, added, lost = self._span.fill(values, missing, self.contrast)
         scores, df = filled @ self.basis, self.df - lost
         totals, varies = np.vecdot(filled, filled), np.ones(len(values), bool)
         squares = totals - np.vecdot(scores, scores)
@@ -122,15 +145,16 @@ class Regression:
         testable = varies & (df > 0) & estimable
         variance = np.where(testable, np.maximum(squares, _ROUNDING) / np.maximum(df, 1), np.nan)
         return BlockFit(
-            self.design, filled, scores @ self._from_basis, gaps, df, variance, self.factor + added, estimable
+            self.design, filled, scores @ self._from_basis, missing, df, variance, self.factor + added, estimable
         )
 
-    def estimates(self, data: Methylation, threads: int) -> Estimates:
-        return Estimates.joined(data.each_block(lambda values, _: self.fit(values).estimates, threads, "Regression"))
+    def estimates(self, data: Methylation, threads: int) -> ProbeEffects:
+        """Estimate the trait's effect at every probe, in one pass over the data."""
+        return ProbeEffects.joined(data.each_block(lambda values, _: self.fit(values).estimates, threads, "Regression"))
 
 
-def independent(design: Floats, candidates: Floats) -> Bools:
-    """Which candidate columns add something to the design and to the earlier candidates."""
+def independent_columns(design: Floats, candidates: Floats) -> Bools:
+    """Say which candidate columns are not collinear with the design and the earlier candidates."""
     basis, kept = np.linalg.qr(design)[0], np.zeros(candidates.shape[1], bool)
     for j, column in enumerate(candidates.T):
         rest = centred = column - column.mean()
@@ -141,6 +165,6 @@ def independent(design: Floats, candidates: Floats) -> Bools:
     return kept
 
 
-def top_vectors(gram: Floats, count: int) -> Floats:
-    """Eigenvectors as columns, the largest first."""
+def top_eigenvectors(gram: Floats, count: int) -> Floats:
+    """Give the leading `count` eigenvectors of a symmetric matrix, as columns."""
     return np.ascontiguousarray(np.linalg.eigh(gram)[1][:, ::-1][:, :count])

@@ -1,4 +1,4 @@
-"""The choices of `refree-ewas`."""
+"""The settings of `refree-ewas`."""
 
 from dataclasses import dataclass
 
@@ -6,16 +6,19 @@ from bayesgen_cli.base.errors import SettingError, examples
 
 METHODS = ("robust", "published", "reference")
 PUBLISHED_BOOTSTRAPS = 500
+"""The default replicates of the published method, which has no formula for its standard errors."""
 _MOST_BOOTSTRAPS = 10_000
 
 
 @dataclass(frozen=True)
 class Settings:
+    """The options of `refree-ewas`, under the same names. `method` is one of `METHODS`."""
+
     method: str = "robust"
     dim: int | None = None
-    """None to choose it by random matrix theory."""
+    """The number of latent factors, or None to choose it by random matrix theory."""
     bootstraps: int | None = None
-    """None for the method's own way: a formula, or for `published` the bootstrap."""
+    """The bootstrap replicates. None gives standard errors by formula, except for `published`."""
     max_probe_missing: float = 0.2
     seed: int = 1
 
@@ -31,8 +34,10 @@ class Settings:
 
     @property
     def replicates(self) -> int:
+        """The number of bootstrap replicates to run, which may be 0."""
         return PUBLISHED_BOOTSTRAPS * (self.method == "published") if self.bootstraps is None else self.bootstraps
 
     def check_reference(self, given: bool) -> None:
+        """Stop if the method needs a reference panel and none is given."""
         if self.method == "reference" and not given:
             raise SettingError("--method reference needs a panel of cell types. Give one with --reference.")

@@ -10,27 +10,31 @@ from bayesgen_cli.base.progress import log
 from bayesgen_cli.data.design import level_codes, sorted_levels
 from bayesgen_cli.data.methylation import Methylation
 from bayesgen_cli.data.trait import Trait
-from bayesgen_cli.models.ewas.regression import TRAIT, independent
+from bayesgen_cli.models.ewas.regression import TRAIT, independent_columns
 from bayesgen_cli.models.ewas.settings import Settings
 from bayesgen_kernels.arrays import Floats, Ints
 
 FEWEST_DF = 2
 _FEWEST_CLUSTERS = 4
+"""With fewer clusters than this, the column is a batch, and belongs among the covariates."""
 _PROBES_PER_DIMENSION = 5
+"""Each latent factor needs at least so many probes."""
 
 
 @dataclass(frozen=True)
-class Study:
+class EwasStudy:
+    """The methylation values and the design matrix that are fitted, after filters and any allowance for clusters."""
+
     samples: Methylation
     """The analysed samples, in order of ID, so that a file's order changes no resampling."""
     data: Methylation
     """What is fitted: `samples`, or the means of their clusters."""
     design: Floats
-    """The intercept, the trait, then the rest."""
+    """Samples by columns: the intercept, the trait, and then the covariates."""
     clusters: Ints | None = None
-    """Numbered from 0. None once the design or the averaging has allowed for them."""
+    """Each sample's cluster, from 0, or None if the design or the averaging has allowed for clusters."""
     pooling: Floats | None = None
-    """Samples by clusters, if `data` holds means."""
+    """The matrix of samples by clusters that averages, if `data` holds means."""
     note: str = ""
     """How clusters were treated, as a sentence."""
 
@@ -39,14 +43,19 @@ class Study:
         return self.design.shape[0] - self.design.shape[1]
 
     def most_dimensions(self, settings: Settings) -> int:
-        """A replicate repeats a third of its samples, so more than half would leave some replicates no noise."""
+        """Give the most latent factors that the data allow.
+
+        An automatic choice, or the published bootstrap, may use only half of the degrees of freedom. A replicate lacks
+        about a third of the samples, so more would leave some replicates no noise.
+        """
         halved = settings.replicates > 0 if settings.method == "published" else settings.dim is None
         return min(self.df - FEWEST_DF, self.df // (1 + halved), self.data.n_probes // _PROBES_PER_DIMENSION)
 
 
-def _with_cluster_effects(study: Study, members: Floats) -> Study:
+def _with_cluster_effects(study: EwasStudy, members: Floats) -> EwasStudy:
+    """Give each cluster its own intercept, for a trait that varies within clusters."""
     covariates, trait = study.design[:, TRAIT + 1 :], study.design[:, TRAIT : TRAIT + 1]
-    kept = independent(members, np.hstack([covariates, trait]))
+    kept = independent_columns(members, np.hstack([covariates, trait]))
     if not kept[-1]:
         raise InputError(
             "within clusters, the covariates determine the trait. Choose fewer with --covar-names, or change --cluster."
@@ -56,7 +65,9 @@ def _with_cluster_effects(study: Study, members: Floats) -> Study:
     return replace(study, design=design, note=note)
 
 
-def _of_cluster_means(study: Study, members: Floats, labels: list[str]) -> Study:
+def _of_cluster_means(study: EwasStudy, members: Floats, labels: list[str]) -> EwasStudy:
+    """Analyse the clusters' means, for a trait that is constant within clusters."""
+
     def means(index: Ints) -> Floats:
         values = study.samples.read(index)
         counts = ~np.isnan(values) @ members
@@ -64,14 +75,15 @@ def _of_cluster_means(study: Study, members: Floats, labels: list[str]) -> Study
 
     pooling = members / members.sum(axis=0)
     design = pooling.T @ study.design
-    kept = independent(design[:, : TRAIT + 1], design[:, TRAIT + 1 :])
+    kept = independent_columns(design[:, : TRAIT + 1], design[:, TRAIT + 1 :])
     design = design[:, np.append([True, True], kept)]
     data = replace(study.samples, iids=pl.Series("iid", labels), phenotypes=pl.DataFrame(), read=means)
     note = f"The trait is constant within clusters, so the means of the {len(labels):,} clusters were analysed."
     return replace(study, data=data, design=design, pooling=pooling, note=note)
 
 
-def _clustered(study: Study, labels: pl.Series, resampled: bool) -> Study:
+def _clustered(study: EwasStudy, labels: pl.Series, resampled: bool) -> EwasStudy:
+    """Allow for clusters: in the bootstrap if `resampled`, and else by fixed effects or by averaging."""
     levels = sorted_levels(labels)
     if len(levels) < _FEWEST_CLUSTERS:
         raise InputError(
@@ -87,20 +99,20 @@ def _clustered(study: Study, labels: pl.Series, resampled: bool) -> Study:
     return _of_cluster_means(study, members, levels)
 
 
-def pose(methylation: Methylation, trait: Trait, settings: Settings, threads: int) -> Study:
-    """Raises what a fit would raise of these inputs."""
+def prepare_study(methylation: Methylation, trait: Trait, settings: Settings, threads: int) -> EwasStudy:
+    """Select the samples and probes and build the design. Stop if they cannot be fitted."""
     if trait.weights is not None:
         raise SettingError("record weights do not apply to methylation. Leave them out.")
     order = trait.analysed[methylation.iids[trait.analysed].arg_sort().to_numpy()]
     # A sample that was filtered out is also a row of the phenotypes with no values.
     unlisted = trait.dropped.join(methylation.dropped, ["kind", "id"], "anti", maintain_order="left")
     data = replace(methylation.take_samples(order), dropped=pl.concat([methylation.dropped, unlisted]))
-    missing = data.gaps_by_probe(threads) / data.n_samples
+    missing = data.missing_by_probe(threads) / data.n_samples
     data = data.drop_probes(missing == 1, "no values", "--methylation")
     most = settings.max_probe_missing
     too_few = missing[missing < 1] > most
     data = data.drop_probes(too_few, f"over {most:.0%} of its values are missing", "--max-probe-missing")
-    study = Study(data, data, np.insert(trait.design[order], TRAIT, trait.values[order], axis=1))
+    study = EwasStudy(data, data, np.insert(trait.design[order], TRAIT, trait.values[order], axis=1))
     if trait.clusters is not None:
         study = _clustered(study, trait.clusters[order], resampled=settings.method == "published")
         log.info(study.note)

@@ -14,13 +14,14 @@ from bayesgen_cli.models.growth.settings import BANDS, BandSettings
 from bayesgen_cli.models.meta.pooling import Effects, pooled
 from bayesgen_kernels.arrays import Floats, Ints
 
-_FEWEST_SPARE = 10
+_MIN_RESIDUAL_DF = 10
+"""A cohort's regression in a band needs so many residual degrees of freedom."""
 _ESTIMATORS = {"fixed": "fixed effects", "random": "random effects (REML)", "dl": "random effects (DerSimonian-Laird)"}
 
 
 @dataclass(frozen=True)
 class _Cell:
-    """One cohort in one band."""
+    """One cohort's per-allele effect in one age band."""
 
     cohort: str
     band: int
@@ -29,10 +30,11 @@ class _Cell:
     se: float
     children: Ints
     influence: Floats
-    """Each child's part in the error of `beta`."""
+    """Each child's contribution to the error of `beta`."""
 
 
 def _edges(visits: Visits, settings: BandSettings) -> Floats:
+    """Give the bands' edges in years: those asked for, or the default ones up to the oldest visit."""
     if settings.bands is not None:
         return np.array(settings.bands, float)
     oldest = max(visits.age.max(), BANDS[1])
@@ -41,7 +43,10 @@ def _edges(visits: Visits, settings: BandSettings) -> Floats:
 
 
 def _regress(visits: Visits, band: int, child: Ints) -> _Cell | None:
-    """On each child's means, so that it counts once however often it came."""
+    """Regress each child's mean in the band on genotype and covariates, so that it counts once however often it came.
+
+    The result is None if the children are too few, or their genotype hardly varies.
+    """
     if visits.starts.size < shared.FEWEST_CHILDREN:
         return None
     time = visits.age - visits.age.mean()
@@ -54,7 +59,7 @@ def _regress(visits: Visits, band: int, child: Ints) -> _Cell | None:
     slopes, _, rank, _ = np.linalg.lstsq(nuisance, means[:, -2:], rcond=1e-8)
     genotype, response = (means[:, -2:] - nuisance @ slopes).T
     information, df = genotype @ genotype, len(means) - rank - 2
-    if information < 0.5 or df < _FEWEST_SPARE or not varies[-1]:
+    if information < 0.5 or df < _MIN_RESIDUAL_DF or not varies[-1]:
         return None
     beta = genotype @ response / information
     residual = response - beta * genotype
@@ -65,7 +70,7 @@ def _regress(visits: Visits, band: int, child: Ints) -> _Cell | None:
 
 
 def _cells(visits: Visits, settings: BandSettings) -> tuple[Visits, Floats, list[_Cell], int]:
-    """With the visits that they use, the bands' edges, and the number of children that they count among."""
+    """Fit every cohort in every band. Also give the visits used, the bands' edges, and the number of children."""
     visits = shared.with_genotypes(visits)
     edges = _edges(visits, settings)
     visits = visits.drop((visits.age < edges[0]) | (visits.age > edges[-1]), "outside --bands")
@@ -87,7 +92,7 @@ def _cells(visits: Visits, settings: BandSettings) -> tuple[Visits, Floats, list
 
 
 def _trend(bands: pl.DataFrame, cells: list[_Cell], n_children: int) -> list[shared.Row]:
-    """The weighted slope of the effect on age. Bands are correlated through the children that they share."""
+    """Estimate the weighted slope of the effect on age, allowing for the children that bands share."""
     if bands.height < 2:
         return []
     influence, place = np.zeros((bands.height, n_children)), {band: row for row, band in enumerate(bands["band"])}
@@ -102,7 +107,7 @@ def _trend(bands: pl.DataFrame, cells: list[_Cell], n_children: int) -> list[sha
 
 
 def _pool_cohorts(cohorts: pl.DataFrame, pooling: str) -> pl.DataFrame:
-    """A row for each band, with the columns of `meta`."""
+    """Meta-analyse the cohorts in each band, giving the same columns as `meta`."""
     grid = np.full((2, cohorts["cohort"].n_unique(), cohorts["band"].n_unique()), np.nan)
     rows, columns = (cohorts[name].rank("dense").to_numpy() - 1 for name in ("cohort", "band"))
     grid[:, rows, columns] = cohorts["beta"].to_numpy(), cohorts["se"].to_numpy() ** 2
@@ -110,6 +115,7 @@ def _pool_cohorts(cohorts: pl.DataFrame, pooling: str) -> pl.DataFrame:
 
 
 def check_by_age(visits: Visits, settings: BandSettings) -> Result:
+    """Report the data, and how many cohorts each band has."""
     visits, edges, cells, _ = _cells(visits, settings)
     counts = np.bincount([cell.band for cell in cells], minlength=edges.size - 1)
     plan = [("band", f"{edges[i]:g} to {edges[i + 1]:g}", f"{count} cohorts") for i, count in enumerate(counts)]
@@ -117,6 +123,7 @@ def check_by_age(visits: Visits, settings: BandSettings) -> Result:
 
 
 def by_age(visits: Visits, settings: BandSettings | None = None) -> Result:
+    """Estimate the per-allele effect in each cohort and age band, pool the cohorts, and test for a trend with age."""
     settings = settings or BandSettings()
     visits, edges, cells, n_children = _cells(visits, settings)
     cohorts = pl.DataFrame(

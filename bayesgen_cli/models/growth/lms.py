@@ -10,32 +10,35 @@ import polars as pl
 
 from bayesgen_cli.base.errors import InputError, examples
 from bayesgen_cli.data.dropped import dropped_rows
-from bayesgen_cli.data.growth import ALL, Reference, Visits
+from bayesgen_cli.data.growth import ALL, LmsReference, Visits
 from bayesgen_cli.data.result import Methods, Result
 from bayesgen_cli.execution.stages import Stages, over_items, without_units
 from bayesgen_cli.models.growth import shared
-from bayesgen_cli.models.growth.lms_fit import Curves, Group, M, value_at, z_scores
+from bayesgen_cli.models.growth.lms_fit import LmsCurves, LmsGroup, M, value_at, z_scores
 from bayesgen_cli.models.growth.settings import LmsSettings
 from bayesgen_kernels.arrays import Bools, Floats
 
 _FEWEST_VISITS, _FEWEST_AGES, _BATCH = 50, 3, 10
 _NEEDS = f"{shared.FEWEST_CHILDREN} children, {_FEWEST_VISITS} visits and {_FEWEST_AGES} different ages"
 _FARTHEST_MEDIAN_Z = 4
+"""A median z-score beyond this means that the reference is for another measure or other units."""
 
 
 @dataclass(frozen=True)
 class _Fitted:
+    """One group's visits and fitted curves, and the ages at which to report them."""
+
     sex: str
     genotype: str
     members: Bools
     visits: Visits
-    group: Group
-    curves: Curves
+    group: LmsGroup
+    curves: LmsCurves
     ages: Floats
 
 
 def _groups(visits: Visits) -> tuple[dict[tuple[str, str], Bools], pl.DataFrame]:
-    """Each sex as a whole and by genotype; and those too small to fit."""
+    """Give a mask of visits for each sex, as a whole and by genotype, and list the groups too small to fit."""
     groups, small, copies = {}, [], np.rint(visits.genotype)
     for sex in visits.rows["sex"].unique().sort():
         of_sex = (visits.rows["sex"] == sex).to_numpy()
@@ -52,7 +55,7 @@ def _groups(visits: Visits) -> tuple[dict[tuple[str, str], Bools], pl.DataFrame]
 
 
 def _ages(settings: LmsSettings, seen: Floats) -> Floats:
-    """Curves are never extended past their data."""
+    """Give the ages at which to report, within those `seen`, since curves are never extrapolated."""
     ages = shared.age_grid(seen) if settings.ages is None else np.array(settings.ages, float)
     return ages[(ages >= seen.min()) & (ages <= seen.max())]
 
@@ -73,13 +76,14 @@ def _joined(curves: list[pl.DataFrame], source: str) -> pl.DataFrame:
 
 
 def _score_table(visits: Visits, z: Floats) -> pl.DataFrame:
+    """Make the table `zscores`: each visit with its z-score and centile."""
     centiles = [50 * math.erfc(-own / math.sqrt(2)) for own in z.tolist()]
     table = visits.rows.with_columns(z=z, centile=pl.Series(centiles)).fill_nan(None)
     return table if visits.allele else table.drop("genotype")
 
 
 def _plan_bootstrap(fits: list[_Fitted], settings: LmsSettings, seed: int, threads: int) -> Stages[list[Floats]]:
-    """Per group, the SDs of the median and each centile over resamples of whole children."""
+    """Plan each group's SDs of the median and centiles, over resamples of whole children."""
 
     def batch(number: int) -> list[Floats]:
         rng = np.random.default_rng(np.random.SeedSequence(seed, spawn_key=(number,)))
@@ -105,7 +109,8 @@ def _plan_bootstrap(fits: list[_Fitted], settings: LmsSettings, seed: int, threa
     return over_items("bootstraps", batch, range(math.ceil(settings.bootstraps / _BATCH)), threads, standard_deviations)
 
 
-def check_lms(visits: Visits, settings: LmsSettings, reference: Reference | None = None) -> Result:
+def check_lms(visits: Visits, settings: LmsSettings, reference: LmsReference | None = None) -> Result:
+    """Report the groups that would be fitted, or the median z-score against a `reference`."""
     if reference is not None:
         visits, z = _against(visits, reference)
         return shared.checked(visits, [("reference", "median z", f"{np.median(z):.3f}")])
@@ -119,7 +124,7 @@ def plan_lms(visits: Visits, settings: LmsSettings | None = None, seed: int = 1,
     settings, (groups, small), fits = settings or LmsSettings(), _groups(visits), []
     for (sex, genotype), members in groups.items():
         own = visits.take(members)
-        group = Group(own.age, own.rows["value"].to_numpy(), settings.age_power)
+        group = LmsGroup(own.age, own.rows["value"].to_numpy(), settings.age_power)
         fits.append(_Fitted(sex, genotype, members, own, group, group.fit(settings.edf), _ages(settings, own.age)))
     bootstrap = _plan_bootstrap(fits, settings, seed, threads)
     return bootstrap.then(lambda errors: _summarise(visits, fits, errors, small, settings))
@@ -171,13 +176,14 @@ def _summarise(
 
 
 def _reference_at(rows: pl.DataFrame, ages: Floats) -> Floats:
-    """Linear between the table's ages, and NaN outside them."""
+    """Interpolate L, M and S linearly between the table's ages, with NaN outside them."""
     known = rows["age"].to_numpy(writable=True)
     known[:-1] -= 1e-9 * (np.diff(known) == 0)
     return np.array([np.interp(ages, known, rows[name].to_numpy(), np.nan, np.nan) for name in "LMS"])
 
 
-def _reference_for(reference: Reference, sex: str, source: str) -> pl.DataFrame:
+def _reference_for(reference: LmsReference, sex: str, source: str) -> pl.DataFrame:
+    """Give the reference's rows for one sex."""
     rows = reference.rows.filter(pl.col("sex").is_in([sex, ALL]))
     if rows.is_empty():
         raise InputError(
@@ -187,7 +193,8 @@ def _reference_for(reference: Reference, sex: str, source: str) -> pl.DataFrame:
     return rows
 
 
-def _against(visits: Visits, reference: Reference) -> tuple[Visits, Floats]:
+def _against(visits: Visits, reference: LmsReference) -> tuple[Visits, Floats]:
+    """Give the visits within the reference's ages, and their z-scores."""
     z = np.empty(visits.rows.height)
     for sex in visits.rows["sex"].unique().sort():
         own = (visits.rows["sex"] == sex).to_numpy()
@@ -203,14 +210,15 @@ def _against(visits: Visits, reference: Reference) -> tuple[Visits, Floats]:
     return visits.drop(outside, "outside the reference's ages"), z[~outside]
 
 
-def reference_scores(visits: Visits, reference: Reference, settings: LmsSettings | None = None) -> Result:
+def reference_scores(visits: Visits, reference: LmsReference, settings: LmsSettings | None = None) -> Result:
+    """Give each visit's z-score and centile against a published LMS reference, and that reference's curves."""
     settings, (visits, z), curves = settings or LmsSettings(), _against(visits, reference), []
     for sex in visits.rows["sex"].unique().sort():
         rows = _reference_for(reference, sex, visits.source)
         ages = _ages(settings, rows["age"].to_numpy())
         curves.append(_curve_table(sex, ALL, ages, _reference_at(rows, ages), settings))
     methods = Methods(
-        f"Values of {visits.measure} were turned into z-scores by the LMS method (Cole and Green 1992), with L, M and "
+        f"Values of {visits.measure} were converted to z-scores by the LMS method (Cole and Green 1992), with L, M and "
         f"S interpolated linearly in age from {reference.source}.",
         ("cole1992",),
     )

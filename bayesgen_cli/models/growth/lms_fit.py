@@ -1,4 +1,8 @@
-"""One group's L, M and S curves, by penalised likelihood (Cole and Green 1992)."""
+"""One group's L, M and S curves, by penalised likelihood (Cole and Green 1992).
+
+L is the Box-Cox power, M the median and S the coefficient of variation. A value y has z = ((y / M)^L - 1) / (L S),
+which is taken to be standard normal.
+"""
 
 from dataclasses import dataclass
 from functools import partial
@@ -8,29 +12,37 @@ import numpy as np
 from bayesgen_cli.linalg.newton import halve_step
 from bayesgen_cli.models.growth.reml import sandwich, standard_errors
 from bayesgen_cli.models.growth.settings import Numbers
-from bayesgen_cli.models.growth.splines import PENALTY, SIZE, Basis, choose_smoothing
+from bayesgen_cli.models.growth.splines import PENALTY, SIZE, SplineBasis, choose_smoothing
 from bayesgen_kernels.arrays import Floats, Ints
 
 L, M, S = range(3)
 _State = tuple[Floats, Floats, Floats, Floats]
-_CHOOSING_CYCLES, _MOST_CYCLES, _MOST_HALVINGS, _TOLERANCE = 15, 500, 20, 1e-5
+_CHOOSING_CYCLES = 15
+"""The smoothing is chosen anew in so many first cycles, and then held so that the fit can converge."""
+_MOST_CYCLES = 500
+_MOST_HALVINGS = 20
+_TOLERANCE = 1e-5
+"""The fit has converged when a cycle lowers the penalised deviance by less than this."""
 # A normal prior of SD 3 on L's root mean square, which matters only where a few children leave L undetermined.
 _RIDGES = np.array([1 / (9 * SIZE), 0, 0])
-_TINY, _LARGEST_STEP = 1e-7, 1.0
+_TINY = 1e-7
+_LARGEST_STEP = 1.0
+"""One step may change L, log M or log S by at most this at any age."""
 
 
 def _off_zero(power: Floats) -> Floats:
+    """Move powers away from 0, where the formula for z is 0 / 0."""
     return np.where(np.abs(power) < _TINY, _TINY, power)
 
 
 def z_scores(values: Floats, curves: Floats) -> Floats:
-    """`curves` has rows L, M and S."""
+    """Give each value's z-score. `curves` has the rows L, M and S, with a column for each value."""
     power = _off_zero(curves[L])
     return np.expm1(power * np.log(values / curves[M])) / (power * curves[S])
 
 
 def value_at(z: float, curves: Floats) -> Floats:
-    """NaN where the skew is so strong that no value has that score."""
+    """Give the value with z-score `z` at each age, or NaN where the skew is so strong that none has it."""
     power = _off_zero(curves[L])
     with np.errstate(all="ignore"):
         values = curves[M] * np.exp(np.log1p(power * curves[S] * z) / power)
@@ -38,51 +50,55 @@ def value_at(z: float, curves: Floats) -> Floats:
 
 
 @dataclass(frozen=True)
-class Curves:
-    basis: Basis
+class LmsCurves:
+    """Fitted LMS curves, with each one's smoothing parameter and effective degrees of freedom."""
+
+    basis: SplineBasis
     coefficients: Floats
-    """Of L, log M and log S."""
+    """The spline coefficients of L, log M and log S, one a row."""
     smoothing: Floats
     edf: Floats
     deviance: float
     converged: bool
 
     def at(self, ages: Floats) -> Floats:
+        """Give L, M and S as rows, with a column for each age."""
         power, *logs = self.coefficients @ self.basis.at(ages).T
         return np.array([power, *np.exp(logs)])
 
 
-class Group:
-    """Visits at one age share a row of the basis."""
+class LmsGroup:
+    """The visits of one sex and genotype. Those at one age share a row of the spline basis."""
 
     def __init__(self, ages: Floats, values: Floats, power: float) -> None:
         distinct, self.place = np.unique(ages, return_inverse=True)
-        self.basis = Basis(distinct[0], distinct[-1], power)
+        self.basis = SplineBasis(distinct[0], distinct[-1], power)
         self.splines, self.logs = self.basis.at(distinct), np.log(values)
 
     def _state(self, coefficients: Floats) -> _State:
-        """Per visit: L, S, log(y/M) and z."""
+        """Give L, S, log(y / M) and z at each visit."""
         power, log_median, log_spread = coefficients @ self.splines.T
         power, spread = _off_zero(power)[self.place], np.exp(log_spread)[self.place]
-        gap = self.logs - log_median[self.place]
-        return power, spread, gap, np.expm1(power * gap) / (power * spread)
+        log_ratio = self.logs - log_median[self.place]
+        return power, spread, log_ratio, np.expm1(power * log_ratio) / (power * spread)
 
     @staticmethod
-    def _score(curve: int, power: Floats, spread: Floats, gap: Floats, z: Floats) -> tuple[Floats, Floats]:
-        """With its expected information."""
+    def _score(curve: int, power: Floats, spread: Floats, log_ratio: Floats, z: Floats) -> tuple[Floats, Floats]:
+        """Give each visit's score for one curve, and its expected information."""
         excess = z * z - 1
         if curve == M:
             return z / spread + power * excess, 1 / spread**2 + 2 * power**2
         if curve == S:
             return excess, np.full(z.size, 2.0)
-        return z / power * (z - gap / spread) - gap * excess, 1.75 * spread**2
+        return z / power * (z - log_ratio / spread) - log_ratio * excess, 1.75 * spread**2
 
     def _gram(self, weights: Floats) -> Floats:
         return self.splines.T @ (np.bincount(self.place, weights)[:, None] * self.splines)
 
     def _deviance(self, state: _State, counts: Floats) -> float:
-        power, spread, gap, z = state
-        return float(counts @ (z * z + 2 * (np.log(spread) + self.logs - power * gap) + np.log(2 * np.pi)))
+        """Give minus twice the log-likelihood, with each visit weighted by `counts`."""
+        power, spread, log_ratio, z = state
+        return float(counts @ (z * z + 2 * (np.log(spread) + self.logs - power * log_ratio) + np.log(2 * np.pi)))
 
     def _penalised(
         self, coefficients: Floats, curve: int, penalty: Floats, counts: Floats, tried: Floats
@@ -100,8 +116,11 @@ class Group:
         coefficients[S] = np.log(max(self._state(coefficients)[2].std(), 1e-6))
         return coefficients
 
-    def fit(self, edf: Numbers | None = None, like: Curves | None = None, counts: Floats | None = None) -> Curves:
-        """Fisher scoring, a curve at a time. `like` gives the start and the smoothing; `counts` weight the visits."""
+    def fit(self, edf: Numbers | None = None, like: LmsCurves | None = None, counts: Floats | None = None) -> LmsCurves:
+        """Fit by Fisher scoring, one curve at a time.
+
+        `like` gives the start and smoothing; `counts` weight the visits.
+        """
         counts = np.ones(self.logs.size) if counts is None else counts
         coefficients = self._first_guess() if like is None else like.coefficients.copy()
         smoothing, degrees = np.zeros(3) if like is None else like.smoothing, np.zeros(3)
@@ -134,10 +153,10 @@ class Group:
                 break
             if converged := gain < _TOLERANCE:
                 break
-        return Curves(self.basis, coefficients, smoothing, degrees, deviance, converged)
+        return LmsCurves(self.basis, coefficients, smoothing, degrees, deviance, converged)
 
-    def median_errors(self, curves: Curves, starts: Ints, ages: Floats) -> tuple[Floats, Floats]:
-        """Of log M: the SD by a sandwich over children, whose visits begin at `starts`, and that of smoothing's bias.
+    def median_errors(self, curves: LmsCurves, starts: Ints, ages: Floats) -> tuple[Floats, Floats]:
+        """Give the SD of log M by a sandwich over children, whose visits begin at `starts`, and that of its bias.
 
         The penalty is a prior on the true curve, and so says how much of that smoothing takes away (Wahba 1983).
         """

@@ -9,10 +9,12 @@ from bayesgen_cli.base.errors import SettingError, check_ranges, flag
 Numbers = tuple[float, ...]
 POOLING = ("fixed", "random", "dl")
 BANDS = (0, 0.5, 1.5, 2.5, 3.5, 4.5, 5.5, 7, 9, 11, 13, 15, 18, 21)
+"""The default edges of age bands, in years."""
 MOST_EDF = 20
 
 
 def _check_rising(settings: object, name: str, fewest: int, most: int, low: float = 0, high: float = 120) -> None:
+    """Stop unless a setting is None, or is `fewest` to `most` rising numbers within `low` and `high`."""
     values = getattr(settings, name)
     if values is None:
         return
@@ -24,8 +26,10 @@ def _check_rising(settings: object, name: str, fewest: int, most: int, low: floa
 
 @dataclass(frozen=True)
 class BandSettings:
+    """The options of `growth by-age`. `pooling` is one of `POOLING`."""
+
     bands: Numbers | None = None
-    """Their edges, in years."""
+    """The edges of the bands, in years."""
     pooling: str = "fixed"
 
     def __post_init__(self) -> None:
@@ -34,11 +38,13 @@ class BandSettings:
 
 @dataclass(frozen=True)
 class LmsSettings:
+    """The options of `growth lms`. Splines are in age to the power `age_power`, which spreads out infancy."""
+
     centiles: Numbers = (3, 10, 25, 50, 75, 90, 97)
     ages: Numbers | None = None
     age_power: float = 1 / 3
     edf: Numbers | None = None
-    """Of L, M and S."""
+    """The effective degrees of freedom of L, M and S, or None to choose them by marginal likelihood."""
     bootstraps: int = 0
 
     def __post_init__(self) -> None:
@@ -53,12 +59,14 @@ class LmsSettings:
 
 @dataclass(frozen=True)
 class MixedSettings:
+    """The options of `growth mixed`. Windows are ranges of age in years."""
+
     peak_window: Numbers = (0.038, 1.5)
     rebound_window: Numbers = (1.5, 13)
     window: Numbers | None = None
-    """One fit in place of those two."""
+    """A single window, in place of those of the adiposity peak and rebound."""
     degree: int | None = None
-    """By default 4, or 3 in a single `window`."""
+    """The polynomial's degree: by default 4, or 3 in a single `window`."""
     centre: float | None = None
 
     def __post_init__(self) -> None:

@@ -15,11 +15,13 @@ from bayesgen_kernels.arrays import Floats
 
 FEWEST_CHILDREN = 20
 FEWEST_CARRIERS = 10
+"""A sandwich variance is unreliable if fewer children than this differ from the usual genotype."""
 _WIDEST_LOG_MARGIN = 200
 Row = dict[str, object]
 
 
 def with_genotypes(visits: Visits) -> Visits:
+    """Keep the genotyped children's visits, and stop if no genotype was given."""
     if visits.allele is None:
         raise InputError(
             f"{visits.source}: there is no genotype. Name its column with --column genotype=NAME, "
@@ -29,13 +31,13 @@ def with_genotypes(visits: Visits) -> Visits:
 
 
 def centred_genotype(visits: Visits) -> Floats:
-    """Less the mean of the cohort's children, so that no difference between cohorts can pass for its effect."""
+    """Give each visit's genotype less its cohort's mean, so that no cohort difference passes for its effect."""
     centred = visits.children.select(pl.col("genotype") - pl.col("genotype").mean().over("cohort"))
     return centred.to_series().to_numpy()[visits.child]
 
 
 def too_few_carriers(visits: Visits) -> str | None:
-    """A sandwich variance rests on the children who differ from their cohort."""
+    """Say what is wrong if too few children differ from their cohort's median genotype, and else give None."""
     differs = (pl.col("genotype") - pl.col("genotype").median().over("cohort")).abs() >= 0.5
     if (count := visits.children.select(differs.sum()).item()) >= FEWEST_CARRIERS:
         return None
@@ -43,7 +45,7 @@ def too_few_carriers(visits: Visits) -> str | None:
 
 
 def adjustments(visits: Visits, time: Floats | None = None) -> Design:
-    """The intercept, sex, cohort and covariates, where they vary. With `time`, each cohort's slope too."""
+    """Build the design of intercept, sex, cohort and covariates, and with `time` each cohort's slope too."""
     cohorts, pairs = visits.rows["cohort"], set(visits.children.select("cohort", "sex").unique().rows())
     if len(dict(pairs)) == len(pairs) > 1:
         # No cohort has both sexes, so sex already tells the first of each sex apart.
@@ -58,22 +60,22 @@ def adjustments(visits: Visits, time: Floats | None = None) -> Design:
 
 
 def age_grid(ages: Floats) -> Floats:
-    """Round ages within the range, closer in infancy; or even steps, if the range holds few of those."""
+    """Give round ages within the range of `ages`, closer in infancy, or even steps if the range holds few of those."""
     grid = np.concatenate([np.arange(40) / 20, np.arange(8, 481) / 4])
     grid = grid[(grid >= ages.min()) & (grid <= ages.max())]
     return grid if grid.size >= 5 else np.linspace(ages.min(), ages.max(), 11)
 
 
 def sandwich_df(visits: Visits) -> float:
-    """Satterthwaite's, for a genotype's effect. For a rare allele it is about the number of carriers, less 1."""
+    """Give Satterthwaite's degrees of freedom for a genotype's effect: about the number of carriers, less 1."""
     squares = centred_genotype(visits)[visits.starts] ** 2
     return max(2.0, squares.sum() ** 2 / (squares @ squares) - 1)
 
 
 def _tested(estimate: float, sd: float, df: float | None) -> tuple[float, float, float]:
-    """The SD, the margin of a 95% interval and z. With `df`, for a sandwich's bias and its own error.
+    """Give the SD, the 95% margin and z. With `df`, these allow for a sandwich variance's bias and noise.
 
-    Wallace's formula links Student's t with z, and saves loading scipy.
+    Wallace's approximation converts Student's t to z, which saves loading scipy.
     """
     if df is None:
         return sd, Z_95 * sd, estimate / sd
@@ -85,6 +87,7 @@ def _tested(estimate: float, sd: float, df: float | None) -> tuple[float, float,
 def estimate_row(
     name: str, estimate: float, sd: float | None = None, tested: bool = False, df: float | None = None
 ) -> Row:
+    """Make a row of the summary table, with a 95% interval if there is an `sd`, and a z-score if `tested`."""
     if sd is None:
         return {"parameter": name, "estimate": estimate}
     sd, margin, z = _tested(estimate, sd, df) if tested else (sd, Z_95 * sd, None)
@@ -93,6 +96,7 @@ def estimate_row(
 
 
 def percent_row(name: str, log_ratio: float, sd: float, df: float) -> Row:
+    """Make a tested row for a log ratio, expressed as a percentage change."""
     sd, margin, z = _tested(log_ratio, sd, df)
     estimate, lower, upper = 100 * np.expm1(log_ratio + min(margin, _WIDEST_LOG_MARGIN) * np.array([0, -1, 1]))
     shown = {"estimate": estimate, "sd": (100 + estimate) * sd, "lower": lower, "upper": upper}
@@ -100,23 +104,24 @@ def percent_row(name: str, log_ratio: float, sd: float, df: float) -> Row:
 
 
 def has_gaps(rows: Sequence[Row]) -> bool:
+    """Say whether any row's estimate is NaN."""
     return pl.Series([row["estimate"] for row in rows]).is_nan().any()
 
 
 def summary_table(rows: Sequence[Row]) -> pl.DataFrame:
-    """With p-values if any row tests the genotype."""
+    """Make the summary table, with p-values if any row is tested."""
     table = pl.from_dicts(rows, {**SUMMARY_SCHEMA, "z": pl.Float64}).fill_nan(None)
     return table.hstack(p_columns(table["z"]) if table["z"].count() else []).drop("z")
 
 
 def describe(visits: Visits) -> Row:
-    """For the run record."""
+    """Give the data's sizes and names, for the run record."""
     sizes = {"n_samples": visits.starts.size, "n_visits": visits.rows.height}
     return {**sizes, "measure": visits.measure, "logged": visits.logged, "effect_allele": visits.allele}
 
 
 def checked(visits: Visits, plan: Sequence[Finding], warnings: Sequence[str] = ()) -> Result:
-    """What `check` prints."""
+    """Make the result that `check` prints: the data, each cohort, and then `plan`."""
     findings: list[Finding] = [("data", item, value) for item, value in describe(visits).items() if value is not None]
     for (cohort,), rows in visits.rows.group_by("cohort", maintain_order=True):
         ages, copies = rows["age"].to_numpy(), rows.unique("id")["genotype"].drop_nulls().to_numpy()

@@ -1,4 +1,4 @@
-"""An allele that speeds up developmental age, and one that adds to the measure with age, fitted together.
+"""A shift of developmental age and an age by genotype interaction, fitted together (after Sovio et al. 2011).
 
 y = f_sex(t exp(delta g)) + g (b0 + b1 t) + cohort (c0 + c1 t) + covariates + child (u0 + u1 t) + e
 """
@@ -15,19 +15,24 @@ from bayesgen_cli.data.result import Methods, Result
 from bayesgen_cli.linalg.newton import maximise
 from bayesgen_cli.models.growth import shared
 from bayesgen_cli.models.growth.reml import Children, fit_mixed, sandwich, standard_errors
-from bayesgen_cli.models.growth.splines import PENALTY, SIZE, Basis, choose_smoothing
+from bayesgen_cli.models.growth.splines import PENALTY, SIZE, SplineBasis, choose_smoothing
 from bayesgen_kernels.arrays import Floats, Ints
 
 _FEWEST_CHILDREN, _FEWEST_AGES, _BLOCK = 50, 5, 256
 _MOST_STEPS, _MOST_HALVINGS, _TOLERANCE = 60, 12, 1e-6
-_LARGEST_SHIFT, _LARGEST_STEP, _LARGEST_SE = 0.5, 0.1, 0.2
+_LARGEST_SHIFT = 0.5
+"""A fit whose log shift per allele passes this has diverged."""
+_LARGEST_STEP = 0.1
+"""One Gauss-Newton step may change the log shift by at most this."""
+_LARGEST_SE = 0.2
+"""With a larger standard error of the log shift, it cannot be told from the interaction, and the fit fails."""
 _GENETIC = slice(-3, None)
-"""b0, b1 and delta."""
+"""The places of b0, b1 and delta among the parameters."""
 
 
 @dataclass(frozen=True)
 class _Block:
-    """Some children of one sex. Sums over blocks need no matrix of all visits by all splines."""
+    """Some children of one sex. Summing over blocks avoids a matrix of all visits by all splines."""
 
     sex: int
     children: Children
@@ -36,17 +41,17 @@ class _Block:
     response: Floats
     linear: Floats
     places: Ints
-    """Of its columns: among the parameters, and then the residual."""
+    """The places of the block's columns: among the parameters, and then the residual's."""
 
 
-class _Model:
-    """The parameters are each sex's splines, the adjustments, and then the genetic three."""
+class _ShiftModel:
+    """The standardised data. The parameters are each sex's spline, the adjustments, and then b0, b1 and delta."""
 
     def __init__(self, visits: Visits) -> None:
         self.age, genotype = visits.age, shared.centred_genotype(visits)
         self.level, self.unit = visits.response.mean(), visits.response.std()
         response = (visits.response - self.level) / self.unit
-        self.basis, self.children = Basis(self.age.min(), self.age.max()), Children(visits.starts, self.age)
+        self.basis, self.children = SplineBasis(self.age.min(), self.age.max()), Children(visits.starts, self.age)
         self.sexes = visits.rows["sex"].unique().sort().to_list()
         self.of_sex = [(visits.rows["sex"] == sex).to_numpy() for sex in self.sexes]
         design = shared.adjustments(visits, self.children.time)
@@ -70,7 +75,7 @@ class _Model:
                 self.rows.append(rows)
 
     def linearise(self, block: _Block, parameters: Floats) -> Floats:
-        """The derivatives by each parameter, and then the residual."""
+        """Give a block's visits by columns: the fit's derivative in each parameter, and then the residual."""
         ages, own = block.age * np.exp(parameters[-1] * block.genotype), parameters[block.places[:-1]]
         columns = np.empty((ages.size, block.places.size), order="F")
         columns[:, :SIZE], columns[:, SIZE:-2] = self.basis.at(ages), block.linear.T
@@ -79,7 +84,10 @@ class _Model:
         return columns
 
     def products(self, parameters: Floats, relative: Floats) -> Floats:
-        """Of those columns with each other, weighted by the inverse of each child's covariance."""
+        """Give the cross-products of those columns, weighted by the inverse of each child's covariance.
+
+        `relative` is the covariance of the random intercept and slope, over the residual variance.
+        """
         cross = np.zeros((parameters.size + 1,) * 2)
         for block in self.blocks:
             moments = block.children.moments(columns := self.linearise(block, parameters))
@@ -88,7 +96,7 @@ class _Model:
         return cross
 
     def scores(self, parameters: Floats, relative: Floats) -> Floats:
-        """Children by parameters."""
+        """Give each child's score, as children by parameters."""
         scores = [np.zeros((block.children.starts.size, parameters.size)) for block in self.blocks]
         for block, own in zip(self.blocks, scores, strict=True):
             columns, children = self.linearise(block, parameters), block.children
@@ -98,14 +106,17 @@ class _Model:
 
 
 @dataclass(frozen=True)
-class _Fit:
+class _ShiftFit:
     parameters: Floats
     covariance: Floats
     converged: bool
 
 
-def _working_covariance(model: _Model, ridge: Floats) -> tuple[Floats, float]:
-    """From the residuals of a fit with no shift. It sets the weights, and the standard errors do not rest on it."""
+def _working_covariance(model: _ShiftModel, ridge: Floats) -> tuple[Floats, float]:
+    """Estimate the random effects' relative covariance and the residual variance, with no shift.
+
+    They only set the weights. The sandwich standard errors do not rest on them.
+    """
     independent, residual = np.zeros((2, 2)), np.empty(model.age.size)
     cross = model.products(np.zeros(len(ridge)), independent)
     parameters = np.zeros(len(ridge))
@@ -118,8 +129,8 @@ def _working_covariance(model: _Model, ridge: Floats) -> tuple[Floats, float]:
     return fit.relative, fit.residual_variance
 
 
-def _fit(model: _Model) -> _Fit:
-    """Gauss-Newton on the penalised, generalised sum of squares."""
+def _fit(model: _ShiftModel) -> _ShiftFit:
+    """Minimise the penalised generalised sum of squares by Gauss-Newton, and give the sandwich covariance."""
     parameters, ridge = np.zeros(len(model.penalty)), 1e-7 * np.eye(len(model.penalty))
     relative, variance = _working_covariance(model, ridge)
     # With the splines at 0, delta's column is 0 too, so this is the linear fit with no shift.
@@ -148,10 +159,11 @@ def _fit(model: _Model) -> _Fit:
     )
     bread = np.asarray(np.linalg.inv(best.state[:-1, :-1] + penalty))
     covariance = sandwich(bread, model.scores(best.parameters, relative) / variance)
-    return _Fit(best.parameters, covariance, best.converged and abs(best.parameters[-1]) <= _LARGEST_SHIFT)
+    return _ShiftFit(best.parameters, covariance, best.converged and abs(best.parameters[-1]) <= _LARGEST_SHIFT)
 
 
-def _by_age(model: _Model, fit: _Fit, visits: Visits) -> dict[str, pl.DataFrame]:
+def _by_age(model: _ShiftModel, fit: _ShiftFit, visits: Visits) -> dict[str, pl.DataFrame]:
+    """Tabulate the per-allele effect at each age, split into shift and interaction, and each genotype's curve."""
     ages, (level, slope, delta) = shared.age_grid(model.age), fit.parameters[_GENETIC]
     splines = fit.parameters[: model.n_splines].reshape(-1, SIZE)
     shares, by_log_age = np.mean(model.of_sex, axis=1), model.basis.by_log_age(ages)
@@ -178,6 +190,7 @@ def _by_age(model: _Model, fit: _Fit, visits: Visits) -> dict[str, pl.DataFrame]
 
 
 def _usable(visits: Visits) -> Visits:
+    """Keep the genotyped children, and stop if they, their ages or the carriers are too few."""
     visits = shared.with_genotypes(visits)
     n_ages = visits.rows.group_by("sex").agg(pl.col("age").n_unique())["age"].to_numpy().min()
     if visits.starts.size < _FEWEST_CHILDREN or n_ages < _FEWEST_AGES:
@@ -191,13 +204,15 @@ def _usable(visits: Visits) -> Visits:
 
 
 def check_shift(visits: Visits) -> Result:
+    """Report the data and the model's size, and stop where a fit would."""
     visits = _usable(visits)
-    return shared.checked(visits, [("model", "parameters", len(_Model(visits).penalty))])
+    return shared.checked(visits, [("model", "parameters", len(_ShiftModel(visits).penalty))])
 
 
 def shift(visits: Visits) -> Result:
+    """Estimate how much each allele advances developmental age, and its separate effect on the level and slope."""
     visits = _usable(visits)
-    fit = _fit(model := _Model(visits))
+    fit = _fit(model := _ShiftModel(visits))
     (level, slope, delta), errors = fit.parameters[_GENETIC], np.sqrt(np.diag(fit.covariance)[_GENETIC])
     failures, df = [], shared.sandwich_df(visits)
     if not fit.converged or errors[2] > _LARGEST_SE:

@@ -11,17 +11,24 @@ from bayesgen_cli.data.result import Methods, Result
 from bayesgen_kernels.arrays import Floats
 
 TABLES = ("data", "truth")
-_YOUNGEST, _OLDEST, _ATTENDANCE, _TEMPO_SD = 0.04, 13, 0.85, 0.1
+_YOUNGEST = 0.04
+_OLDEST = 13
+_ATTENDANCE = 0.85
+"""The probability that a child comes to a visit."""
+_TEMPO_SD = 0.1
+"""The SD between children of the log rate of development."""
 
 
 @dataclass(frozen=True)
 class Cohorts:
+    """The sizes of the cohorts, and the allele's frequency and true effects on log BMI."""
+
     children: int = 8000
     cohorts: int = 8
     visits: int = 14
     frequency: float = 0.4
     shift: float = 2.37
-    """Percent per allele."""
+    """How much each allele advances developmental age, in percent."""
     interaction: float = 0.0018
     at_birth: float = -0.008
 
@@ -33,7 +40,7 @@ class Cohorts:
 
 
 def typical_log_bmi(age: Floats) -> Floats:
-    """A rise to a peak near 9 months, a fall to a rebound near 6 years, and the rise of puberty. It is no spline."""
+    """Give a curve with a peak near 9 months, a rebound near 6 years and a rise at puberty. It is no spline."""
     return 2.58 - 0.36 * np.expm1(-age / 0.25) + 0.27 * np.expm1(-age / 2.5) + 0.38 / (1 + np.exp((13 - age) / 3.2))
 
 
@@ -54,11 +61,12 @@ def _landmark_effects(plan: Cohorts, slope: float) -> dict[str, float]:
 
 
 def as_visits(data: pl.DataFrame) -> Visits:
-    """From the table `data` of a simulation, without a file."""
+    """Turn a simulation's table `data` into visits, without a file."""
     return Visits("simulated", "bmi", data.rename({"bmi": "value"}).cast({"genotype": pl.Float64}), allele="A")
 
 
 def simulate_growth(plan: Cohorts, seed: int) -> Result:
+    """Simulate children's BMI from infancy to 13 years, as the tables `data` and `truth`."""
     rng, n = np.random.default_rng(seed), plan.children
     cohort, male = np.arange(n) * plan.cohorts // n, rng.random(n) < 0.5
     frequencies = 1 / (1 + (1 / plan.frequency - 1) * np.exp(rng.normal(0, 0.15, plan.cohorts)))

@@ -7,16 +7,21 @@ import numpy as np
 from bayesgen_kernels.arrays import Floats
 
 _INTERVALS = 20
+"""The knots are many, so that the penalty and not their number sets the smoothness."""
 SIZE = _INTERVALS + 3
 PENALTY = np.diff(np.eye(SIZE), 2, axis=0).T @ np.diff(np.eye(SIZE), 2, axis=0)
+"""The sum of squared second differences of the coefficients, as a matrix."""
 # The four B-splines that are not 0 in an interval, as polynomials in the place within it.
 _PIECES = np.array([[1, 4, 1, 0], [-3, 0, 3, 0], [3, -6, 3, 0], [-1, 3, -3, 1]]) / 6
 _SLOPES = _PIECES[1:] * np.arange(1, 4)[:, None]
 _RELATIVE_WEIGHTS = np.logspace(-6, 7, 521)
+"""The grid of smoothing parameters, 40 to a decade, relative to the scale of the data."""
 
 
 @dataclass(frozen=True)
-class Basis:
+class SplineBasis:
+    """A B-spline basis with knots that are evenly spaced in age to a `power`."""
+
     youngest: float
     oldest: float
     power: float = 1 / 3
@@ -34,16 +39,16 @@ class Basis:
         return matrix
 
     def at(self, ages: Floats) -> Floats:
-        """Ages by splines. Past either end, the last cubic goes on."""
+        """Give the basis as ages by splines. Past either end, the last cubic continues."""
         return self._spread(ages, _PIECES)
 
     def by_log_age(self, ages: Floats) -> Floats:
-        """The derivative of `at`."""
+        """Give the derivative of `at` with respect to log age."""
         return self._spread(ages, _SLOPES) * (self.power * ages**self.power / self._step)[:, None]
 
 
 def choose_smoothing(gram: Floats, moments: Floats, penalty: Floats = PENALTY, edf: float | None = None) -> float:
-    """The penalty's weight with the best marginal likelihood, or with `edf` degrees of freedom.
+    """Give the penalty's weight that has the best marginal likelihood, or that gives `edf` degrees of freedom.
 
     `gram` and `moments` are X'WX and X'Wy, with W the errors' precision. One basis makes both matrices diagonal, so
     each weight that is tried costs a sum.
@@ -51,13 +56,13 @@ def choose_smoothing(gram: Floats, moments: Floats, penalty: Floats = PENALTY, e
     penalised = np.diag(penalty) > 0
     unit = np.diag(gram)[penalised].sum() / np.trace(penalty)
     whiten = np.linalg.inv(np.linalg.cholesky(gram + unit * penalty))
-    rough, vectors = np.linalg.eigh(unit * whiten @ penalty @ whiten.T)
-    rough = np.where(rough < 1e-11, 0, np.minimum(rough, 1))
-    precisions = 1 - rough + _RELATIVE_WEIGHTS[:, None] * rough
+    roughness, eigenvectors = np.linalg.eigh(unit * whiten @ penalty @ whiten.T)
+    roughness = np.where(roughness < 1e-11, 0, np.minimum(roughness, 1))
+    precisions = 1 - roughness + _RELATIVE_WEIGHTS[:, None] * roughness
     if edf is not None:
-        degrees = ((1 - rough) / precisions).sum(axis=1)
+        degrees = ((1 - roughness) / precisions).sum(axis=1)
         return unit * float(np.exp(np.interp(-edf, -degrees, np.log(_RELATIVE_WEIGHTS))))
-    squares = (vectors.T @ whiten @ moments) ** 2
+    squares = (eigenvectors.T @ whiten @ moments) ** 2
     # Only penalised directions: the rest add a constant, which may be large enough to swamp them in rounding.
-    terms = (squares / precisions - np.log(precisions / _RELATIVE_WEIGHTS[:, None]))[:, rough > 0]
+    terms = (squares / precisions - np.log(precisions / _RELATIVE_WEIGHTS[:, None]))[:, roughness > 0]
     return unit * float(_RELATIVE_WEIGHTS[terms.sum(axis=1).argmax()])

@@ -1,1 +1,1 @@
-"""Networks of histone marks: an autologistic field on an unknown graph (after Mitra and others 2013)."""
+"""Networks of histone marks: an autologistic Markov random field on an unknown graph (after Mitra et al. 2013)."""

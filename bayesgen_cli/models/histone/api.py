@@ -1,4 +1,4 @@
-"""Marks in, a network out."""
+"""`histone_net` and `check_network`: from marks at sites to the tables of their network."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -19,10 +19,10 @@ from bayesgen_cli.inference.chains import Posterior, plan_chains
 from bayesgen_cli.inference.checkpoint import Checkpoint, chosen_fields, fingerprint
 from bayesgen_cli.inference.sampling import Sampling
 from bayesgen_cli.models.findings import Finding, findings_result
-from bayesgen_cli.models.histone import neighbours, tables
+from bayesgen_cli.models.histone import autocorrelation, tables
 from bayesgen_cli.models.histone.chain import NetworkChain
-from bayesgen_cli.models.histone.constant import Simulated
-from bayesgen_cli.models.histone.graph_priors import Blocks, GraphPrior, MixedBlocks, Rates
+from bayesgen_cli.models.histone.constant import MonteCarloConstant
+from bayesgen_cli.models.histone.graph_priors import BetaBernoulli, BlockModel, GraphPrior, MixedMembership
 from bayesgen_cli.models.histone.latent import binarised
 from bayesgen_cli.models.histone.observed import check_marks, observe, pack, without_pile_ups
 from bayesgen_cli.models.histone.pilot import find_start
@@ -31,15 +31,22 @@ from bayesgen_kernels.arrays import Floats
 
 Edges = Sequence[tuple[str, str]]
 _WORST_EXPANSION = 1.0
+"""A fit fails if the Monte Carlo constant's error is over this many sampling SDs."""
 _FEWEST_TOGETHER = 5
-_VAGUE = 0.75
-"""The posterior SD of an intercept, with sites taken as independent."""
-_PILOT, _SCREEN, _CHECK, _NEIGHBOURS = 1 << 20, 1 << 21, 1 << 22, 1 << 23
-"""Random streams apart from the chains'."""
+"""A pair's 2 x 2 table with a smaller cell makes the second-order expansion poor for that edge."""
+_UNINFORMATIVE_SD = 0.75
+"""A mark's counts are uninformative if its intercept's posterior SD, with sites independent, is over this."""
+_PILOT = 1 << 20
+_SCREEN = 1 << 21
+_CHECK = 1 << 22
+_NEIGHBOURS = 1 << 23
+"""This and the three above number random streams apart from the chains'."""
 
 
 @dataclass(frozen=True)
 class _Job:
+    """The settings that all conditions share. `known` is a mask over the pairs of marks."""
+
     settings: NetworkSettings
     sampling: Sampling
     known: np.ndarray
@@ -51,14 +58,16 @@ class _Job:
 
     def prior(self, n_marks: int, rng: np.random.Generator) -> GraphPrior:
         if self.settings.graph_prior == "uniform":
-            return Rates(self.known)
-        return (Blocks if self.settings.graph_prior == "blocks" else MixedBlocks)(n_marks, self.settings.blocks, rng)
+            return BetaBernoulli(self.known)
+        return (BlockModel if self.settings.graph_prior == "blocks" else MixedMembership)(
+            n_marks, self.settings.blocks, rng
+        )
 
 
 def _prepare(
     marks: Marks, versus: Marks | None, known_edges: Edges, settings: NetworkSettings
 ) -> tuple[list[Marks], np.ndarray, pl.DataFrame]:
-    """The conditions with their marks in order of name, which pairs are known, and all that was dropped."""
+    """Check the data. Give the conditions with their marks sorted by name, the known pairs, and what was dropped."""
     conditions = [marks.keep(sorted(range(len(marks.names)), key=marks.names.__getitem__))]
     names = conditions[0].names
     if versus is not None:
@@ -98,6 +107,7 @@ def _cure(binary: bool) -> str:
 
 
 def _plan_condition(marks: Marks, job: _Job, number: int) -> Stages[Posterior[NetworkChain]]:
+    """Run one condition's pilot, first screening the triples if they are too many, and plan its chains."""
     observed, m = observe(marks), len(marks.names)
     triples: list[tuple[int, ...]] = list(combinations(range(m), 3)) if job.settings.triples else []
     with threadpool_limits(1):
@@ -124,9 +134,9 @@ def _plan_condition(marks: Marks, job: _Job, number: int) -> Stages[Posterior[Ne
 
 
 def _judge_expansion(chains: Sequence[NetworkChain], job: _Job, number: int) -> tuple[float, list[str], list[str]]:
-    """The Monte Carlo path's error, failures and warnings."""
+    """Give the error of the Monte Carlo constant at the posterior mean, with any failures and warnings."""
     start, terms = chains[0].start, chains[0].terms
-    assert isinstance(start.constant, Simulated)
+    assert isinstance(start.constant, MonteCarloConstant)
     theta = np.mean([chain.sums[0] / chain.kept for chain in chains], axis=0)
     error = start.constant.error(start.expansion, theta, job.rng(_CHECK, number))
     cure = _cure(start.observed.binary)
@@ -138,7 +148,7 @@ def _judge_expansion(chains: Sequence[NetworkChain], job: _Job, number: int) -> 
     if sparse := int((cells < _FEWEST_TOGETHER).sum()):
         warnings.append(
             f"{sparse} pairs of marks have a combination seen at under {_FEWEST_TOGETHER} sites, which makes their "
-            "edges' estimates rough. Give more sites, or --constant exact."
+            "edges' estimates unreliable. Give more sites, or --constant exact."
         )
     return error, [] if error <= _WORST_EXPANSION else [failure], warnings
 
@@ -146,23 +156,27 @@ def _judge_expansion(chains: Sequence[NetworkChain], job: _Job, number: int) -> 
 def _allow_for_neighbours(
     marks: Marks, posterior: Posterior[NetworkChain], job: _Job, number: int
 ) -> tuple[Posterior[NetworkChain], Floats | None]:
-    """Give the posterior, widened if neighbouring sites are alike, and then also the factors on its variances."""
+    """Give the posterior, widened if neighbouring sites are correlated, and then also the factors on its variances."""
     with threadpool_limits(1):
-        inflation = neighbours.variance_inflation(marks)
+        inflation = autocorrelation.variance_inflation(marks)
     if inflation is None or not np.isfinite(posterior.draws["n_edges"]).all():
         return posterior, None
     of_pairs = inflation[np.triu_indices(len(inflation), 1)]
     log.info(
-        f"{marks.source}: neighbouring sites are alike, so the edges' variances are multiplied by {of_pairs.min():.1f} "
-        f"to {of_pairs.max():.1f}. If the rows are sorted by their values, and not by position, shuffle them."
+        f"{marks.source}: neighbouring sites are correlated, so the edges' variances are multiplied by "
+        f"{of_pairs.min():.1f} to {of_pairs.max():.1f}. If the rows are sorted by their values, and not by position, "
+        "shuffle them."
     )
     rng = job.rng(_NEIGHBOURS, number)
-    return neighbours.adjusted(marks.names, posterior, inflation, job.prior(len(inflation), rng), rng), inflation
+    return autocorrelation.tempered_posterior(
+        marks.names, posterior, inflation, job.prior(len(inflation), rng), rng
+    ), inflation
 
 
 def _describe(
     names: Sequence[str], posterior: Posterior[NetworkChain], inflation: Floats | None, job: _Job, number: int
 ) -> Result:
+    """Make one condition's tables, warnings and record."""
     chains, terms, fdr = posterior.chains, posterior.chains[0].terms, job.settings.fdr
     failures, warnings, exact = list(posterior.failures), list(posterior.warnings), chains[0].field.exact
     edges = tables.term_table(names, posterior, terms.pairs, fdr)
@@ -176,11 +190,11 @@ def _describe(
     }
     factors = np.ones(len(names)) if inflation is None else inflation.diagonal()
     sds = np.array([posterior.draws[f"intercept:{name}"].std() for name in names]) / np.sqrt(factors)
-    if (vague := [name for name, sd in zip(names, sds, strict=True) if sd > _VAGUE]) and not chains[
+    if (uninformative := [name for name, sd in zip(names, sds, strict=True) if sd > _UNINFORMATIVE_SD]) and not chains[
         0
     ].start.observed.binary:
         warnings.append(
-            f"The counts of {examples(vague)} hardly tell enriched sites "
+            f"The counts of {examples(uninformative)} hardly tell enriched sites "
             "from the rest, so little is known of their edges, and their intercepts and means are unreliable. "
             "Use wider bins, or leave them out with --exclude."
         )
@@ -196,12 +210,13 @@ def _describe(
     if job.settings.graph_prior != "uniform":
         found |= tables.block_tables(names, chains)
     if not exact:
-        record["expansion_error"], failed, doubts = _judge_expansion(chains, job, number)
-        failures, warnings = failures + failed, warnings + doubts
+        record["expansion_error"], failed, expansion_warnings = _judge_expansion(chains, job, number)
+        failures, warnings = failures + failed, warnings + expansion_warnings
     return Result(found, posterior.draws, failures=tuple(failures), warnings=tuple(warnings), record=record)
 
 
 def _methods(marks: Marks, job: _Job, exact: bool, compared: bool, widened: bool) -> Methods:
+    """Write the methods paragraph."""
     settings = job.settings
     priors = {
         "uniform": "a beta-Bernoulli prior" + ", with its own rate for known edges" * bool(job.known.any()),
@@ -298,6 +313,7 @@ def _summarise(
 
 
 def check_network(marks: Marks, settings: NetworkSettings, versus: Marks | None, known_edges: Edges) -> Result:
+    """Report the data's sizes and totals and the model's form, and stop where a fit would."""
     conditions, known, dropped = _prepare(marks, versus, known_edges, settings)
     m = len(marks.names)
     findings: list[Finding] = [

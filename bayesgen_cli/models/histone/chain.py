@@ -1,4 +1,4 @@
-"""One chain over the graph, its coefficients, the latent states and the counts' parameters."""
+"""One Markov chain over the graph, its coefficients, the latent states and the parameters of the read counts."""
 
 from collections.abc import Mapping, Sequence
 from itertools import combinations
@@ -8,24 +8,28 @@ import numpy as np
 from bayesgen_cli.inference.chains import Chain
 from bayesgen_cli.inference.diagnostics import rhat_from_moments
 from bayesgen_cli.models.histone.field import Field
-from bayesgen_cli.models.histone.graph_priors import Blocks, GraphPrior, relabelled
-from bayesgen_cli.models.histone.latent import EMISSION, Latent
-from bayesgen_cli.models.histone.pilot import Start
+from bayesgen_cli.models.histone.graph_priors import BlockModel, GraphPrior, relabelled
+from bayesgen_cli.models.histone.latent import EMISSION, CountStates
+from bayesgen_cli.models.histone.pilot import PilotFit
 from bayesgen_cli.models.histone.terms import count, padded
 
 _ITERATIONS_PER_REPLICATE = 20
+"""A data set for the posterior predictive check is simulated once in so many iterations."""
 _SHARE_COLLAPSED = 0.4
+"""The fraction of iterations that add the costly move with all states summed out, where it is needed."""
 
 
 def term_name(names: Sequence[str], marks: Sequence[int]) -> str:
-    """Numbered, since names joined by any separator could be the same for two terms."""
+    """Name a term's coefficient. Marks are numbered too, since names alone could be the same for two terms."""
     return f"beta[{','.join(str(mark + 1) for mark in marks)}]:{' ~ '.join(names[mark] for mark in marks)}"
 
 
 class NetworkChain(Chain):
+    """A chain whose iteration updates the graph's prior, the graph and its coefficients, and the latent states."""
+
     STATE = ("rng", "field", "latent", "prior", "kept", "sums", "replicates", "checked", "memberships", "together")
 
-    def __init__(self, names: Sequence[str], start: Start, prior: GraphPrior, rng: np.random.Generator) -> None:
+    def __init__(self, names: Sequence[str], start: PilotFit, prior: GraphPrior, rng: np.random.Generator) -> None:
         self.start, self.prior, self.rng, self.terms = start, prior, rng, start.constant.terms
         self.field = Field(start.constant, start.expansion, rng)
         self.field.theta = self.field.moved(self.field.shape.root @ rng.standard_normal(self.field.shape.terms.size))
@@ -36,7 +40,7 @@ class NetworkChain(Chain):
             "n_edges",
             *self.monitored,
             *(f"{kind}:{name}" for kind in EMISSION for name in names if not start.observed.binary),
-            *(["same_block"] if isinstance(prior, Blocks) else []),
+            *(["same_block"] if isinstance(prior, BlockModel) else []),
             *(term_name(names, marks) for marks in self.terms.sets[m:]),
         )
         self.all_triples = padded(list(combinations(range(m), 3)))
@@ -45,7 +49,7 @@ class NetworkChain(Chain):
         self.sums = np.zeros((2, self.terms.size))
         self.checked = np.zeros((3, len(self.all_triples)))
         """Sums of each triple's count, of its excess over a replicate's, and of the square of that."""
-        self.memberships = np.zeros((m, prior.n_blocks if isinstance(prior, Blocks) else 0))
+        self.memberships = np.zeros((m, prior.n_blocks if isinstance(prior, BlockModel) else 0))
         self.together = np.zeros((m, m))
 
     def forget(self) -> None:
@@ -58,20 +62,20 @@ class NetworkChain(Chain):
         counts = self.start.fixed_counts + self.latent.count(terms.members)
         field.update(counts, self.prior.update(field.active[terms.pairs], self.rng))
         self.latent.update(field, counts)
-        if isinstance(self.latent, Latent) and self.start.collapsed and self.rng.random() < _SHARE_COLLAPSED:
+        if isinstance(self.latent, CountStates) and self.start.collapsed and self.rng.random() < _SHARE_COLLAPSED:
             self.start.collapsed.update(field, self.latent, self.rng)
         beta = terms.centred(field.theta)
         values = [[field.active[terms.pairs].sum(), np.abs(beta[m:]).sum()], beta[:m]]
-        if isinstance(self.latent, Latent):
+        if isinstance(self.latent, CountStates):
             values.append(np.exp(self.latent.emission).T.ravel())
-        if isinstance(self.prior, Blocks):
+        if isinstance(self.prior, BlockModel):
             values.append([self.follow_blocks(self.prior, keep)])
         if keep:
             self._keep()
         return np.concatenate([*values, beta[m:]]).tolist()
 
-    def follow_blocks(self, prior: Blocks, keep: bool = True) -> float:
-        """Give the share of pairs that are in one block, and if `keep`, add the blocks to the running sums."""
+    def follow_blocks(self, prior: BlockModel, keep: bool = True) -> float:
+        """Give the fraction of pairs that share a block, and if `keep`, add the blocks to the sums."""
         shares = prior.memberships()
         if keep:
             self.memberships += relabelled(shares, self.memberships)
@@ -79,16 +83,18 @@ class NetworkChain(Chain):
         return float((shares @ shares.T)[prior.pairs].mean())
 
     def _keep(self) -> None:
+        """Add this iteration to the running moments, and now and then to the posterior predictive check."""
         if self.kept % _ITERATIONS_PER_REPLICATE == 0:
             seen = self._fixed_triples + self.latent.count(self.all_triples)
-            gap = seen - self.start.constant.replicate(self.field.theta, self.all_triples, self.rng)
-            self.checked += seen, gap, gap**2
+            excess = seen - self.start.constant.replicate(self.field.theta, self.all_triples, self.rng)
+            self.checked += seen, excess, excess**2
             self.replicates += 1
         self.sums += self.field.theta, self.field.theta**2
         self.kept += 1
 
     @classmethod
     def other_rhats(cls, chains: Sequence["NetworkChain"]) -> Mapping[str, float]:
+        """Give the largest R-hat of any coefficient, from the chains' running moments."""
         if len(chains) == 1:
             return {}
         means, squares = np.array([chain.sums / chain.kept for chain in chains]).transpose(1, 0, 2)

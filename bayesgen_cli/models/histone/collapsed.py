@@ -1,34 +1,39 @@
 """A move of all parameters at once, with the states of all marks summed out.
 
 Where several marks are weakly enriched, each one's states pin the others' parameters, and moves of one mark at a time
-are slow. A site's likelihood is a'Wb, where W holds the chances of the states, and a and b are the likelihoods of the
-states of each half of the marks. So all sites together cost one matrix product.
+are slow. A site's likelihood is a'Wb, where W holds the probabilities of the states, and a and b are the likelihoods of
+the states of each half of the marks. So all sites together cost one matrix product.
 """
 
 from collections.abc import Iterator
 
 import numpy as np
 
+from bayesgen_cli.linalg.newton import halve_step
 from bayesgen_cli.models.histone.field import Field
-from bayesgen_cli.models.histone.latent import Latent, allowed, log_prior
+from bayesgen_cli.models.histone.latent import CountStates, allowed, log_prior
 from bayesgen_cli.models.histone.observed import Observed
 from bayesgen_cli.models.histone.terms import Terms
 from bayesgen_kernels.arrays import Floats, Ints
-from bayesgen_kernels.network.cells import count_table
-from bayesgen_kernels.network.field import state_weights, sum_supersets
+from bayesgen_kernels.histone.cells import count_table
+from bayesgen_kernels.histone.field import state_weights, sum_supersets
 
 _MOST_WORK = 10**10
-"""Parameters times distinct sites times states."""
-_WEAK = 8.0
+"""The move is used only up to this product of parameters, distinct sites and joint states."""
+_WEAK_VARIANCE_RATIO = 8.0
+"""A mark is weakly enriched if not knowing its states multiplies its intercept's variance by more than this."""
 _CHUNK = 4096
-_LEAPS = 3
-_STEPS = (0.2, 0.6)
-_NUDGE = 1e-6
+_LEAPFROG_STEPS = 3
+"""The leapfrog steps in one Hamiltonian trajectory."""
+_STEP_SIZES = (0.2, 0.6)
+"""The range of the leapfrog step size, in posterior SDs."""
+_DIFFERENCE_STEP = 1e-6
 _LARGEST = 30.0
+"""Parameters beyond this would overflow, and are given a density of 0."""
 
 
 def _joint(likelihoods: list[Floats]) -> Floats:
-    """From two rows for each mark, a row for each state of them all."""
+    """Multiply each mark's two rows of likelihoods (absent, present) into a row for each joint state of the marks."""
     product = likelihoods[0]
     for pair in likelihoods[1:]:
         product = (pair[:, None] * product).reshape(-1, product.shape[1])
@@ -36,12 +41,13 @@ def _joint(likelihoods: list[Floats]) -> Floats:
 
 
 def _choose(weights: Floats, rng: np.random.Generator) -> Ints:
+    """Draw a row for each column, in proportion to the weights."""
     running = weights.cumsum(axis=0)
     return (running[:-1] < running[-1] * rng.random(weights.shape[1])).sum(axis=0)
 
 
-class Collapsed:
-    """A point is every mark's emission, and then theta."""
+class CollapsedPosterior:
+    """The posterior with every latent state summed out. A *point* is all marks' emission parameters, then theta."""
 
     def __init__(self, observed: Observed, terms: Terms) -> None:
         self.observed, self.terms, self.n_emission = observed, terms, 4 * terms.n_marks
@@ -57,89 +63,103 @@ class Collapsed:
             count_table(*mark) for mark in zip(self.observed.values, self.observed.exposures, emission, strict=True)
         ]
 
-    def _chances(self, theta: Floats) -> Floats:
+    def _state_probabilities(self, theta: Floats) -> Floats:
+        """Give the field's probability of each joint state, as the upper half of the marks by the lower half."""
         state_weights(self.terms.masks, theta, weights := np.empty(1 << self.terms.n_marks))
         return (weights / weights.sum()).reshape(-1, 1 << self.half)
 
     def _halves(self, tables: list[Floats], codes: np.ndarray) -> Iterator[tuple[slice, Floats, Floats]]:
-        """Each mark's likelihoods are divided by the larger of the two."""
+        """For each chunk of sites, yield the joint likelihoods of the lower and the upper half of the marks.
+
+        Each mark's two likelihoods are divided by the larger, to avoid underflow.
+        """
         scaled = [np.exp(table[:, :, 0].T - table[:, :, 0].max(axis=1)).copy() for table in tables]
         for start in range(0, codes.shape[1], _CHUNK):
             part = slice(start, start + _CHUNK)
             pairs = [table.take(row, axis=1) for table, row in zip(scaled, codes[:, part], strict=True)]
             yield part, _joint(pairs[: self.half]), _joint(pairs[self.half :])
 
-    def look(self, point: Floats) -> tuple[float, Floats]:
-        """The log posterior and its gradient."""
+    def log_posterior(self, point: Floats) -> tuple[float, Floats]:
+        """Give the log posterior density at a point, and its gradient."""
         emission, theta = point[: self.n_emission].reshape(-1, 4), point[self.n_emission :]
         if not (np.abs(point).max() < _LARGEST and all(map(allowed, emission))):
             return -np.inf, np.zeros(point.size)
-        tables, chances, pull = self._tables(emission), self._chances(theta), self.terms.prior_precision @ theta
-        total, expected, present = -theta @ pull / 2, np.zeros(chances.shape), np.empty(self.rows.shape)
+        tables, probabilities, prior_term = (
+            self._tables(emission),
+            self._state_probabilities(theta),
+            self.terms.prior_precision @ theta,
+        )
+        total, expected, present = -theta @ prior_term / 2, np.zeros(probabilities.shape), np.empty(self.rows.shape)
         high_bits, low_bits = (
-            (np.arange(size) >> np.arange(size.bit_length() - 1)[:, None] & 1).astype(float) for size in chances.shape
+            (np.arange(size) >> np.arange(size.bit_length() - 1)[:, None] & 1).astype(float)
+            for size in probabilities.shape
         )
         for part, low, high in self._halves(tables, self.rows):
-            by_high = high * (chances @ low)
+            by_high = high * (probabilities @ low)
             likelihood = by_high.sum(axis=0)
             total += self.sizes[part] @ np.log(likelihood)
             low = low * (weights := self.sizes[part] / likelihood)
             expected += high @ low.T
-            present[: self.half, part] = low_bits @ (low * (chances.T @ high))
+            present[: self.half, part] = low_bits @ (low * (probabilities.T @ high))
             present[self.half :, part] = high_bits @ by_high * weights
-        sum_supersets(surplus := (chances * (expected - self.observed.n_sites)).ravel())
+        sum_supersets(surplus := (probabilities * (expected - self.observed.n_sites)).ravel())
         slopes = []
         for table, row, on, own in zip(tables, self.rows, present, emission, strict=True):
             sizes, ons = np.bincount(row, self.sizes), np.bincount(row, on)
             total += log_prior(own, slope := np.zeros(4), np.zeros((4, 4))) + sizes @ table[:, :, 0].max(axis=1)
             slopes.append(slope + np.einsum("sc,csk->ks", [sizes - ons, ons], table[:, :, 1:3]).ravel())
-        return float(total), np.concatenate([*slopes, surplus[self.terms.masks] - pull])
+        return float(total), np.concatenate([*slopes, surplus[self.terms.masks] - prior_term])
 
-    def _measure(self, point: Floats, gradient: Floats) -> None:
-        hessian = np.array([gradient - self.look(point + nudge)[1] for nudge in _NUDGE * np.eye(point.size)]) / _NUDGE
-        curvatures, axes = np.linalg.eigh((hessian + hessian.T) / 2)
-        self.precision = axes * np.maximum(np.abs(curvatures), 0.3) @ axes.T
+    def _set_precision(self, point: Floats, gradient: Floats) -> None:
+        """Set `precision` to minus the Hessian, by finite differences, with its eigenvalues made positive."""
+        hessian = (
+            np.array(
+                [gradient - self.log_posterior(point + offset)[1] for offset in _DIFFERENCE_STEP * np.eye(point.size)]
+            )
+            / _DIFFERENCE_STEP
+        )
+        eigenvalues, eigenvectors = np.linalg.eigh((hessian + hessian.T) / 2)
+        self.precision = eigenvectors * np.maximum(np.abs(eigenvalues), 0.3) @ eigenvectors.T
 
-    def climb(self, emission: Floats, theta: Floats) -> tuple[Floats, Floats]:
-        """To the mode with all terms in, whose curvature then scales the moves."""
+    def find_mode(self, emission: Floats, theta: Floats) -> tuple[Floats, Floats]:
+        """Find the posterior mode of the full graph by Newton's method. Its curvature then scales the moves."""
         point = np.concatenate([emission.ravel(), theta])
-        height, gradient = self.look(point)
+        log_density, gradient = self.log_posterior(point)
         for _ in range(12):
-            self._measure(point, gradient)
-            covariance, before = np.linalg.inv(self.precision), height
+            self._set_precision(point, gradient)
+            covariance, before = np.linalg.inv(self.precision), log_density
             for _ in range(5):
-                for step in covariance @ gradient / 2.0 ** np.arange(10)[:, None]:
-                    if (seen := self.look(point + step))[0] > height:
-                        point, (height, gradient) = point + step, seen
-                        break
-            if height - before < 1:
+                if better := halve_step(self.log_posterior, point, log_density, covariance @ gradient, max_halvings=10):
+                    point, log_density, gradient = better.parameters, better.value, better.state
+            if log_density - before < 1:
                 break
         return point[: self.n_emission].reshape(-1, 4), point[self.n_emission :]
 
     def is_needed(self, known_precision: Floats) -> bool:
-        """Whether two marks or more would have far surer intercepts if the states were known."""
+        """Say whether two or more marks are so weakly enriched that moves of one mark would mix slowly."""
         hidden = np.linalg.inv(self.precision).diagonal()[self.n_emission :] / np.linalg.inv(known_precision).diagonal()
-        return bool((hidden[: self.terms.n_marks] > _WEAK).sum() >= 2)
+        return bool((hidden[: self.terms.n_marks] > _WEAK_VARIANCE_RATIO).sum() >= 2)
 
-    def update(self, field: Field, latent: Latent, rng: np.random.Generator) -> None:
-        """Hamiltonian Monte Carlo on the present graph."""
+    def update(self, field: Field, latent: CountStates, rng: np.random.Generator) -> None:
+        """Move all parameters of the present graph by Hamiltonian Monte Carlo, and then redraw the states."""
         free = np.flatnonzero(np.append(np.ones(self.n_emission), field.active))
         root = np.linalg.inv(np.linalg.cholesky(self.precision[free[:, None], free]))
         point, momentum = np.concatenate([latent.emission.ravel(), field.theta]), rng.standard_normal(free.size)
-        (height, gradient), step = self.look(point), rng.uniform(*_STEPS)
-        energy = momentum @ momentum / 2 - height
-        for _ in range(_LEAPS):
+        (log_density, gradient), step = self.log_posterior(point), rng.uniform(*_STEP_SIZES)
+        energy = momentum @ momentum / 2 - log_density
+        for _ in range(_LEAPFROG_STEPS):
             momentum += step / 2 * (root @ gradient[free])
             point[free] += step * (momentum @ root)
-            height, gradient = self.look(point)
+            log_density, gradient = self.log_posterior(point)
             momentum += step / 2 * (root @ gradient[free])
-        if energy - (momentum @ momentum / 2 - height) > -rng.standard_exponential():
+        if energy - (momentum @ momentum / 2 - log_density) > -rng.standard_exponential():
             latent.emission[:], field.theta = point[: self.n_emission].reshape(-1, 4), point[self.n_emission :]
             latent.states[:] = self.draw(latent.emission, field.theta, rng)
 
     def draw(self, emission: Floats, theta: Floats, rng: np.random.Generator) -> Ints:
-        chances, states = self._chances(theta), np.empty(self.observed.n_sites, np.int64)
+        """Draw the joint state of all marks at every site, given the parameters."""
+        probabilities, states = self._state_probabilities(theta), np.empty(self.observed.n_sites, np.int64)
         for part, low, high in self._halves(self._tables(emission), self.observed.codes):
-            upper = _choose(high * (chances @ low), rng)
-            states[part] = upper << self.half | _choose(low * chances.T.take(upper, axis=1), rng)
+            upper = _choose(high * (probabilities @ low), rng)
+            states[part] = upper << self.half | _choose(low * probabilities.T.take(upper, axis=1), rng)
         return states

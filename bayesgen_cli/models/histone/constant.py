@@ -1,4 +1,8 @@
-"""The normalising constant: its expansion about an anchor, from all states or from simulated sites."""
+"""The field's normalising constant Z, as a second-order expansion about an *anchor* value of theta.
+
+The derivatives of log Z are the mean and covariance of a site's terms. They are summed exactly over all 2^m states, or
+estimated from simulated sites.
+"""
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass, replace
@@ -7,53 +11,63 @@ import numpy as np
 
 from bayesgen_cli.models.histone.terms import Terms, count, masks_of
 from bayesgen_kernels.arrays import Floats, Ints
-from bayesgen_kernels.network.field import state_weights, sum_supersets, summed_moments
-from bayesgen_kernels.network.importance import Sample, tilted_moments
-from bayesgen_kernels.network.sites import bit_planes, count_terms, gibbs_sweep
+from bayesgen_kernels.histone.field import state_weights, sum_supersets, summed_moments
+from bayesgen_kernels.histone.importance import ImportanceSample, tilted_moments
+from bayesgen_kernels.histone.sites import bit_planes, count_terms, gibbs_sweep
 from bayesgen_kernels.variates import new_key
 
 _PARTICLES = (30_000, 2_000_000)
-_SETTLING_SWEEPS = 10
+"""The fewest and most simulated sites. Between these, there are twice as many as in the data."""
+_BURN_IN_SWEEPS = 10
+"""The Gibbs sweeps that are discarded as burn-in after theta changes."""
 _MOST_DISTINCT = 8192
+"""The most distinct states in the importance sample, whose cost in every iteration is in proportion."""
 _FEWEST_HOLDING = 10
+"""The importance sample is used only for terms that hold at so many of its sites."""
 _LARGEST_REPLICATE = 50_000
 
 
 @dataclass(frozen=True)
 class Expansion:
-    """n log Z is about slope'theta + theta'curvature theta / 2, plus a constant."""
+    """The approximation n log Z ≈ slope'theta + theta'curvature theta / 2 + a constant, about `anchor`."""
 
     anchor: Floats
     slope: Floats
     curvature: Floats
     precision: Floats
-    """The curvature and the prior's."""
-    sample: Sample
+    """The curvature plus the prior precision."""
+    sample: ImportanceSample
     sample_slope: Floats
     sample_curvature: Floats
-    """An importance sample, perhaps empty, and its own expansion. It supplies only what is beyond second order."""
+    """With `sample_slope`, the expansion of the importance `sample`, which may be empty.
+
+    The sample supplies only what is beyond second order.
+    """
 
 
-class Constant(ABC):
+class NormalisingConstant(ABC):
+    """A way to compute the moments of the field, and from them the expansion of log Z."""
+
     n_states = 0
-    """How many a chain must sum over to correct the expansion."""
+    """The number of joint states that a chain sums over to correct the expansion, or 0 if it does not."""
 
     def __init__(self, terms: Terms, n_sites: int) -> None:
         self.terms, self.n_sites = terms, n_sites
 
     @abstractmethod
     def moments(self, theta: Floats, rng: np.random.Generator, final: bool) -> tuple[Floats, Floats]:
-        """The mean and covariance of one site's terms."""
+        """Give the mean and covariance of one site's terms. If `final`, Monte Carlo estimates get more draws."""
 
-    def glance(self, theta: Floats, rng: np.random.Generator) -> Floats:
-        """The mean, roughly, at a point that may be far off."""
+    def rough_mean(self, theta: Floats, rng: np.random.Generator) -> Floats:
+        """Give a rough mean of one site's terms, at a theta that may be far from the anchor."""
         return self.moments(theta, rng, False)[0]
 
     @abstractmethod
     def replicate(self, theta: Floats, members: Ints, rng: np.random.Generator) -> Floats:
-        """The counts of other terms in a new data set."""
+        """Simulate a new data set, and count the sites at which each term of `members` holds."""
 
     def expand(self, theta: Floats, rng: np.random.Generator, final: bool = False) -> Expansion:
+        """Expand n log Z about `theta`."""
         mean, covariance = self.moments(theta, rng, final)
         curvature = self.n_sites * covariance
         slope = self.n_sites * mean - curvature @ theta
@@ -61,7 +75,9 @@ class Constant(ABC):
         return Expansion(theta.copy(), slope, curvature, curvature + self.terms.prior_precision, none, slope, curvature)
 
 
-class Summed(Constant):
+class ExactConstant(NormalisingConstant):
+    """The exact constant, summed over all 2^m joint states."""
+
     def __init__(self, terms: Terms, n_sites: int) -> None:
         super().__init__(terms, n_sites)
         self.n_states = 1 << terms.n_marks
@@ -76,13 +92,14 @@ class Summed(Constant):
 
 
 def sweep(states: Ints, terms: Terms, theta: Floats, rng: np.random.Generator, times: int = 1) -> None:
+    """Redraw every mark at every site of `states` from the field, so many `times`."""
     used = theta != 0
     for _ in range(times):
         gibbs_sweep(new_key(rng), states, terms.n_marks, terms.masks[used], theta[used])
 
 
-class Simulated(Constant):
-    """Sites that start as copies of the data's, and follow the anchor by Gibbs sampling."""
+class MonteCarloConstant(NormalisingConstant):
+    """A Monte Carlo constant, from sites that start as copies of the data's and follow theta by Gibbs sampling."""
 
     def __init__(self, terms: Terms, n_sites: int, states: Ints, latent: bool, rng: np.random.Generator) -> None:
         super().__init__(terms, n_sites)
@@ -90,19 +107,23 @@ class Simulated(Constant):
         self.particles = rng.choice(states, np.clip(2 * n_sites, *_PARTICLES))
 
     def mean(self, theta: Floats, rng: np.random.Generator, sweeps: int) -> Floats:
-        sweep(self.particles, self.terms, theta, rng, _SETTLING_SWEEPS)
+        """Estimate the mean of one site's terms, from so many sweeps after a burn-in."""
+        sweep(self.particles, self.terms, theta, rng, _BURN_IN_SWEEPS)
         total = np.zeros(self.terms.size)
         for _ in range(sweeps):
             sweep(self.particles, self.terms, theta, rng)
             total += self.terms.count(self.particles)
         return total / (sweeps * self.particles.size)
 
-    def glance(self, theta: Floats, rng: np.random.Generator) -> Floats:
-        sweep(states := self.particles.copy(), self.terms, theta, rng, 3 * _SETTLING_SWEEPS)
+    def rough_mean(self, theta: Floats, rng: np.random.Generator) -> Floats:
+        sweep(states := self.particles.copy(), self.terms, theta, rng, 3 * _BURN_IN_SWEEPS)
         return self.terms.count(states) / states.size
 
     def expand(self, theta: Floats, rng: np.random.Generator, final: bool = False) -> Expansion:
-        """Latent states cancel most of the curvature, so with them the higher orders matter too."""
+        """Expand n log Z, and with latent states keep an importance sample for the higher orders.
+
+        Those matter then, because the uncertainty of the states cancels most of the curvature.
+        """
         expansion, size = super().expand(theta, rng, final), _MOST_DISTINCT
         if not self.latent:
             return expansion
@@ -135,18 +156,20 @@ class Simulated(Constant):
 
     def replicate(self, theta: Floats, members: Ints, rng: np.random.Generator) -> Floats:
         states = rng.choice(self.particles, min(self.n_sites, _LARGEST_REPLICATE))
-        sweep(states, self.terms, theta, rng, _SETTLING_SWEEPS)
+        sweep(states, self.terms, theta, rng, _BURN_IN_SWEEPS)
         return count(states, self.terms.n_marks, members) * (self.n_sites / states.size)
 
     def error(self, expansion: Expansion, theta: Floats, rng: np.random.Generator) -> float:
-        """How far new draws at `theta` are from what the expansion foretells: the RMS over marks, in sampling SDs.
+        """Measure how far new draws at `theta` are from the expansion's prediction, as an RMS over marks in SDs.
 
         Each mark counts the term of its own that is furthest out, so a fault in one corner is not averaged away.
         """
-        foretold = expansion.slope + expansion.curvature @ theta
+        predicted = expansion.slope + expansion.curvature @ theta
         if self.latent:
             rows = np.array_split(np.eye(theta.size), -(-theta.size // 16))
             tilted = np.concatenate([tilted_moments(expansion.sample, self.terms.masks, theta, r)[1] for r in rows])
-            foretold += self.n_sites * tilted - expansion.sample_slope - expansion.sample_curvature @ theta
-        gaps = (self.n_sites * self.mean(theta, rng, 50) - foretold) ** 2 / (1 + expansion.curvature.diagonal())
-        return float(np.sqrt(np.mean([gaps[held].max() for held in self.terms.holding])))
+            predicted += self.n_sites * tilted - expansion.sample_slope - expansion.sample_curvature @ theta
+        squared_errors = (self.n_sites * self.mean(theta, rng, 50) - predicted) ** 2 / (
+            1 + expansion.curvature.diagonal()
+        )
+        return float(np.sqrt(np.mean([squared_errors[held].max() for held in self.terms.holding])))

@@ -1,4 +1,4 @@
-"""The graph and its coefficients, given the counts of the terms."""
+"""Updates of the graph and its coefficients, given the number of sites at which each term holds."""
 
 import math
 from collections.abc import Callable
@@ -7,22 +7,24 @@ from functools import cached_property
 import numpy as np
 
 from bayesgen_cli.inference.state import Stateful
-from bayesgen_cli.models.histone.constant import Constant, Expansion
+from bayesgen_cli.models.histone.constant import Expansion, NormalisingConstant
 from bayesgen_cli.models.histone.terms import TRIPLE_RATE
 from bayesgen_kernels.arrays import Floats, Ints
-from bayesgen_kernels.network.field import excess, summed_moments, toggle_terms
-from bayesgen_kernels.network.importance import tilted_moments
+from bayesgen_kernels.histone.field import excess, summed_moments, toggle_terms
+from bayesgen_kernels.histone.importance import tilted_moments
 
-Local = tuple[float, Floats, Floats]
+LocalDensity = tuple[float, Floats, Floats]
 """A log density, its gradient and its negative Hessian."""
 _RENEWALS = (1.0, 0.7, 0.3)
-"""Of the joint proposals. The smaller ones serve where the posterior is far from normal."""
+"""The step sizes of the joint proposals, where 1 is an independent draw. Smaller ones suit a skewed posterior."""
 _SINGLE_MOVES = 3
-_FAINT = 0.005
+"""The random-walk moves in an iteration."""
+_NEGLIGIBLE = 0.005
+"""Smaller entries of a direction are set to 0, which makes the importance sample cheaper to use."""
 
 
-class Shape:
-    """The expanded posterior's covariance, on the active terms."""
+class NormalApproximation:
+    """The precision and covariance of the normal approximation to the posterior, on the terms in the graph."""
 
     def __init__(self, expansion: Expansion, active: np.ndarray) -> None:
         self.expansion, self.key, self.terms = expansion, active.tobytes(), np.flatnonzero(active)
@@ -37,13 +39,16 @@ class Shape:
 
     @cached_property
     def root(self) -> np.ndarray:
+        """The Cholesky factor of the covariance."""
         return np.linalg.cholesky(self.covariance)
 
 
 class Field(Stateful):
+    """A chain's coefficients `theta`, the mask of the terms that are `active` in the graph, and their moves."""
+
     STATE = ("theta", "active")
 
-    def __init__(self, constant: Constant, expansion: Expansion, rng: np.random.Generator) -> None:
+    def __init__(self, constant: NormalisingConstant, expansion: Expansion, rng: np.random.Generator) -> None:
         self.terms, self.expansion, self.rng = constant.terms, expansion, rng
         self.theta = expansion.anchor.copy()
         self.active = (self.theta != 0) | (np.arange(self.theta.size) < self.terms.n_marks)
@@ -54,35 +59,38 @@ class Field(Stateful):
             *(np.empty(constant.n_states), expansion.sample),
         )
         self._family = (self.terms.n_marks, self.terms.parents, self.terms.children, math.log1p(-TRIPLE_RATE))
-        self._shape = Shape(expansion, self.active)
+        self._shape = NormalApproximation(expansion, self.active)
 
     @property
-    def shape(self) -> Shape:
+    def shape(self) -> NormalApproximation:
+        """The normal approximation on the present graph, which is recomputed only when the graph changes."""
         if self._shape.key != self.active.tobytes():
-            self._shape = Shape(self.expansion, self.active)
+            self._shape = NormalApproximation(self.expansion, self.active)
         return self._shape
 
     def holding(self, mark: int) -> tuple[Ints, Ints]:
-        """The present graph's terms that hold a mark, and the masks of their other marks."""
+        """Give the present graph's terms that contain a mark, and the bit masks of their other marks."""
         block = self.terms.holding[mark][self.active[self.terms.holding[mark]]]
         return block, self.terms.masks[block] & ~(np.int64(1) << mark)
 
     def excess(self, theta: Floats) -> float:
+        """Give the log-likelihood less its second-order expansion, up to a constant."""
         return excess(theta, self._constant)
 
     def log_density(self, theta: Floats, counts: Floats) -> float:
-        """Of coefficients on the present graph."""
+        """Give the log posterior density of coefficients on the present graph, up to a constant."""
         shape = self.shape
         values, linear = theta[shape.terms], (counts - self.expansion.slope)[shape.terms]
         return float(values @ (linear - shape.precision @ values / 2)) + self.excess(theta)
 
     def moved(self, change: Floats) -> Floats:
+        """Give theta plus `change`, which has an entry for each active term."""
         theta = self.theta.copy()
         theta[self.shape.terms] += change
         return theta
 
-    def along(self, block: Ints, counts: Floats) -> tuple[Floats, Callable[[Floats], Local]]:
-        """Directions, and what gives the log density and its derivatives along them.
+    def along(self, block: Ints, counts: Floats) -> tuple[Floats, Callable[[Floats], LocalDensity]]:
+        """Give a direction for each term of `block`, and a function for the log density and its derivatives on them.
 
         In each, one term of `block` rises by 1, and the terms outside shift to keep their expected counts.
         """
@@ -92,29 +100,30 @@ class Field(Stateful):
         directions = np.linalg.inv(rows[:, places]) @ rows
         if not self.exact:
             # Any direction is valid, and the sample is cheaper along one with few terms.
-            directions[np.abs(directions) < _FAINT] = 0
-            spread = np.zeros((block.size, masks.size))
-            spread[:, used] = directions
+            directions[np.abs(directions) < _NEGLIGIBLE] = 0
+            full_directions = np.zeros((block.size, masks.size))
+            full_directions[:, used] = directions
         linear, rest = (counts - self.expansion.slope + slope)[used], shape.rest
-        bend = directions @ rest @ directions.T
+        curvature = directions @ rest @ directions.T
 
-        def look(theta: Floats) -> Local:
+        def log_posterior(theta: Floats) -> LocalDensity:
             values = theta[used]
             if self.exact:
                 log_constant, mean, covariance = summed_moments(masks[used], values, room)
                 mean, covariance = directions @ mean, directions @ covariance @ directions.T
             else:
-                log_constant, mean, covariance = tilted_moments(sample, masks, theta, spread)
+                log_constant, mean, covariance = tilted_moments(sample, masks, theta, full_directions)
             slopes = linear - rest @ values
             return (
                 float(values @ (linear + slopes)) / 2 - n * log_constant,
                 directions @ slopes - n * mean,
-                bend + n * covariance,
+                curvature + n * covariance,
             )
 
-        return directions, look
+        return directions, log_posterior
 
     def update(self, counts: Floats, edge_log_odds: Floats) -> None:
+        """Propose to add or remove each term, with these prior log odds for the edges, and then move theta."""
         terms, rng, linear = self.terms, self.rng, counts - self.expansion.slope
         log_odds = np.full(terms.size, math.log(TRIPLE_RATE / (1 - TRIPLE_RATE)))
         log_odds[terms.pairs] = edge_log_odds
@@ -128,7 +137,10 @@ class Field(Stateful):
             self._update_singly(counts)
 
     def _update_jointly(self, linear: Floats) -> None:
-        """Proposals that keep the expanded posterior, so that only its error decides."""
+        """Move all coefficients by proposals that are reversible for the normal approximation.
+
+        Only the error of that approximation then enters the Metropolis-Hastings ratio.
+        """
         shape, current = self.shape, self.excess(self.theta)
         mean = shape.covariance @ linear[shape.terms]
         for renewal in _RENEWALS if self._corrected else _RENEWALS[:1]:
@@ -138,7 +150,7 @@ class Field(Stateful):
                 self.theta, current = theta, after
 
     def _update_singly(self, counts: Floats) -> None:
-        """Random walks, which reach the long tail of a pair that is never seen together."""
+        """Make random-walk moves, which reach the long tail of a pair of marks that are never seen together."""
         covariance, current = self.shape.covariance, self.log_density(self.theta, counts)
         for place in self.rng.integers(len(covariance), size=_SINGLE_MOVES):
             step = 2 * self.rng.standard_normal() / math.sqrt(covariance[place, place])

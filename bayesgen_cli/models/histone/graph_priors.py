@@ -8,21 +8,26 @@ from bayesgen_cli.inference.state import Stateful
 from bayesgen_kernels.arrays import Floats, Ints
 
 KNOWN_EDGE_PRIOR = (4.0, 1.0)
+"""The Beta prior on the rate of edges among known pairs, with a mean of 0.8. The rest have Beta(1, 1)."""
 _MEMBERSHIP_CONCENTRATION = 0.3
+"""A Dirichlet concentration under 1 favours marks that belong mostly to one block."""
 
 
-def _log_odds(rng: np.random.Generator, edges: np.ndarray, gaps: np.ndarray) -> Floats:
-    """Of beta variates."""
-    return np.log(rng.standard_gamma(edges)) - np.log(rng.standard_gamma(gaps))
+def _log_odds(rng: np.random.Generator, edges: np.ndarray, non_edges: np.ndarray) -> Floats:
+    """Draw the log odds of Beta(edges, non_edges) variates."""
+    return np.log(rng.standard_gamma(edges)) - np.log(rng.standard_gamma(non_edges))
 
 
 class GraphPrior(Stateful, ABC):
+    """A hierarchical prior on which pairs of marks are edges."""
+
     @abstractmethod
-    def update(self, edges: np.ndarray, rng: np.random.Generator) -> Floats: ...
+    def update(self, edges: np.ndarray, rng: np.random.Generator) -> Floats:
+        """Draw the prior's own parameters given the mask of `edges`, and give each pair's prior log odds."""
 
 
-class Rates(GraphPrior):
-    """One unknown rate of edges among the known pairs, and another among the rest."""
+class BetaBernoulli(GraphPrior):
+    """The beta-Bernoulli prior, with one unknown rate of edges among the known pairs and another among the rest."""
 
     def __init__(self, known: np.ndarray) -> None:
         self.kind = known.astype(np.int64)
@@ -35,7 +40,7 @@ class Rates(GraphPrior):
         return _log_odds(rng, present, absent)[self.kind]
 
 
-class Blocks(GraphPrior):
+class BlockModel(GraphPrior):
     """The stochastic block model. `roles[i, j]` is the block that mark i takes towards mark j."""
 
     STATE = ("roles",)
@@ -46,11 +51,12 @@ class Blocks(GraphPrior):
         self.apart = ~np.eye(n_marks, dtype=bool)
 
     def memberships(self) -> Floats:
-        """Marks by blocks: the share of each mark's roles."""
+        """Give marks by blocks: the fraction of each mark's roles that are in each block."""
         taken = (self.roles[:, :, None] == np.arange(self.n_blocks)) & self.apart[:, :, None]
         return taken.sum(axis=1) / (len(self.roles) - 1)
 
     def _block_log_odds(self, edges: np.ndarray, rng: np.random.Generator) -> Floats:
+        """Draw the log odds of an edge between each two blocks, under uniform priors."""
         ends, k = (self.roles[self.pairs], self.roles.T[self.pairs]), self.n_blocks
         kinds = np.minimum(*ends) * k + np.maximum(*ends)
         drawn = _log_odds(rng, 1 + np.bincount(kinds, edges, k * k), 1 + np.bincount(kinds, ~edges, k * k))
@@ -63,27 +69,27 @@ class Blocks(GraphPrior):
         self._draw_roles(graph + graph.T, -np.logaddexp(0, np.array([log_odds, -log_odds])), rng)
         return log_odds[self.roles[self.pairs], self.roles.T[self.pairs]]
 
-    def _draw_roles(self, graph: Ints, log_chances: Floats, rng: np.random.Generator) -> None:
-        """`log_chances` is by absence or presence of an edge, and by the two blocks."""
+    def _draw_roles(self, graph: Ints, log_probabilities: Floats, rng: np.random.Generator) -> None:
+        """Redraw each mark's block. `log_probabilities` is absence or presence of an edge, by blocks by blocks."""
         for mark, noise in enumerate(rng.gumbel(size=(len(graph), self.n_blocks))):
             blocks = self.roles[self.apart[mark], mark]
-            fit = log_chances[graph[mark, self.apart[mark]], blocks].sum(axis=0)
+            fit = log_probabilities[graph[mark, self.apart[mark]], blocks].sum(axis=0)
             self.roles[mark] = np.argmax(fit + np.log1p(np.bincount(blocks, minlength=self.n_blocks)) + noise)
 
 
-class MixedBlocks(Blocks):
-    """Each mark draws a block afresh for each other mark, from its own Dirichlet shares."""
+class MixedMembership(BlockModel):
+    """The mixed-membership block model, in which a mark draws a block afresh for each other mark."""
 
-    def _draw_roles(self, graph: Ints, log_chances: Floats, rng: np.random.Generator) -> None:
+    def _draw_roles(self, graph: Ints, log_probabilities: Floats, rng: np.random.Generator) -> None:
         shares = rng.standard_gamma(_MEMBERSHIP_CONCENTRATION + self.memberships() * (len(graph) - 1))
         log_shares = np.log(np.maximum(shares, 1e-300))
         for own, other in (self.pairs, self.pairs[::-1]):
-            fit = log_shares[own] + log_chances[graph[own, other], self.roles[other, own]]
+            fit = log_shares[own] + log_probabilities[graph[own, other], self.roles[other, own]]
             self.roles[own, other] = np.argmax(fit + rng.gumbel(size=fit.shape), axis=1)
 
 
 def relabelled(memberships: Floats, like: Floats) -> Floats:
-    """Blocks have no names, so their columns are put in the order that agrees best with an earlier estimate."""
+    """Undo label switching, by putting the blocks in the order that agrees best with an earlier estimate."""
     from scipy.optimize import linear_sum_assignment
 
     return memberships[:, linear_sum_assignment(like.T @ memberships, maximize=True)[1]]

@@ -1,44 +1,87 @@
-"""The latent states, and the two negative binomials of each mark.
+"""The latent presence states: behind read counts, with two negative binomials for each mark, or behind missing calls.
 
-Given its states, a mark's parameters are pinned far more tightly than the counts pin them, so plain Gibbs sampling
-crawls. Here they move with the states summed out, together with the field's terms that hold the mark.
+Given its states, a mark's emission parameters are far more tightly determined than by the counts alone, so plain Gibbs
+sampling mixes slowly. Here they move with the states summed out, together with the field's terms that contain the mark.
 """
 
+import copy
 import math
+from abc import ABC, abstractmethod
 from collections.abc import Iterator
+from typing import Self
 
 import numpy as np
 from scipy.special import expit
 
 from bayesgen_cli.data.marks import MISSING, Marks
 from bayesgen_cli.inference.newton import NewtonProposal
-from bayesgen_cli.models.histone.field import Field, Local
-from bayesgen_cli.models.histone.hidden import Hidden
-from bayesgen_cli.models.histone.observed import Observed, observe
+from bayesgen_cli.inference.state import Stateful
+from bayesgen_cli.models.histone.field import Field, LocalDensity
+from bayesgen_cli.models.histone.observed import Observed, observe, pack
 from bayesgen_cli.models.histone.terms import INTERCEPT_SD, count
 from bayesgen_kernels.arrays import Floats, Ints
-from bayesgen_kernels.network.cells import count_table, group_sites, redraw, score_cells
-from bayesgen_kernels.network.emission import add_prior, gaps
+from bayesgen_kernels.histone.cells import count_table, group_sites, redraw, score_cells
+from bayesgen_kernels.histone.emission import add_prior, separations
 from bayesgen_kernels.variates import new_key
 
+
+class LatentStates(Stateful, ABC):
+    """The presence states that the data leave unknown, with the moves that a chain makes on them."""
+
+    rng: np.random.Generator
+
+    @abstractmethod
+    def sites(self) -> Ints:
+        """Give the present states of each site that has an unknown one, as bits."""
+
+    @abstractmethod
+    def count(self, members: Ints) -> Floats:
+        """Count those sites at which each term of `members` holds."""
+
+    @abstractmethod
+    def draw(self, mark: int, others: Ints, theta: Floats) -> None:
+        """Redraw one mark's states, given the coefficients of the terms that contain it, and their `others`."""
+
+    @abstractmethod
+    def update(self, field: Field, counts: Floats, climbing: bool = False) -> None:
+        """Redraw all states, and any parameters of theirs. `counts` is overwritten.
+
+        While `climbing` to the mode, moves need not be reversible.
+        """
+
+    def branched(self, rng: np.random.Generator) -> Self:
+        """Give a copy for one chain, with its own generator."""
+        twin = copy.copy(self)
+        vars(twin).update({name: own.copy() for name, own in vars(self).items() if isinstance(own, np.ndarray)})
+        twin.rng = rng
+        return twin
+
+
 EMISSION = ("background", "enriched", "background_size", "enriched_size")
-EMISSION_MEAN, EMISSION_SD = np.array([0.0, 2.0, 1.5, 1.5]), np.array([3.0, 3.0, 1.5, 1.5])
-"""The normal prior of their logarithms. It is multiplied by (gap / (gap + 1))^BARRIER for each of `gaps`."""
+"""A mark's emission parameters: the means and sizes of its negative binomials, when absent and when present."""
+EMISSION_MEAN = np.array([0.0, 2.0, 1.5, 1.5])
+"""The prior means of their logarithms, which are normal."""
+EMISSION_SD = np.array([3.0, 3.0, 1.5, 1.5])
+"""The prior SDs, which allow means from far below one read to thousands."""
 BARRIER = 4
+"""The prior is multiplied by (s / (s + 1)) to this power for both `separations` s, which keeps the two states apart."""
 _RENEWALS = (1.0, 1.0, 0.8, 0.5)
+"""The step sizes, one of which is chosen at random for each proposal. At 1 it is an independent draw."""
 _WIDEST = 25.0
+"""Log parameters beyond this would overflow, and are rejected."""
 _LONGEST_CLIMB = 0.5
+"""The longest step in any log parameter, while the pilot looks for the mode."""
 _STARTS = ((0.05, 0.5), (0.3, 0.5), (0.7, 0.1), (0.95, 0.01))
-"""Of a mark's mixture, which has several modes: the share of sites with the mark, and background over mean count."""
+"""Starts for a mark's multimodal mixture: the fraction of sites with the mark, and background over mean count."""
 
 
 def allowed(emission: Floats) -> bool:
-    """Without both gaps, "present" can come to mean "variable", and take in the sites with no reads."""
-    return max(map(abs, emission.tolist())) < _WIDEST and min(gaps(emission)) > 0
+    """Say whether more reads always favour presence. Otherwise "present" could come to mean "overdispersed"."""
+    return max(map(abs, emission.tolist())) < _WIDEST and min(separations(emission)) > 0
 
 
 def log_prior(emission: Floats, gradient: Floats, information: Floats) -> float:
-    """Adds its derivatives to the other two."""
+    """Give the log prior density of one mark's emission, and add its derivatives to `gradient` and `information`."""
     return add_prior(emission, EMISSION_MEAN, EMISSION_SD, BARRIER, gradient, information)
 
 
@@ -46,10 +89,17 @@ class _Point(NewtonProposal):
     """A mark's log posterior at some parameters, and a normal approximation to it from there."""
 
     def __init__(
-        self, observed: Observed, mark: int, cells: Ints, others: Ints, emission: Floats, theta: Floats, field: Local
+        self,
+        observed: Observed,
+        mark: int,
+        cells: Ints,
+        others: Ints,
+        emission: Floats,
+        theta: Floats,
+        field: LocalDensity,
     ) -> None:
         table = count_table(observed.values[mark], observed.exposures[mark], emission)
-        log_density, self.chances, gradient, information = score_cells(cells, table, others, theta)
+        log_density, self.probabilities, gradient, information = score_cells(cells, table, others, theta)
         log_density += log_prior(emission, gradient, information) + field[0]
         gradient[4:] += field[1]
         information[4:, 4:] += field[2]
@@ -57,7 +107,7 @@ class _Point(NewtonProposal):
 
 
 def fit_alone(observed: Observed, mark: int) -> tuple[Floats, float]:
-    """The mode of one mark's mixture: its emission, and the log odds of presence."""
+    """Fit one mark's two-component mixture by itself. Give the modal emission and log odds of presence."""
     sizes, values = np.bincount(observed.codes[mark]), observed.values[mark]
     known = np.flatnonzero(values != MISSING)
     if observed.binary:
@@ -66,32 +116,32 @@ def fit_alone(observed: Observed, mark: int) -> tuple[Floats, float]:
     cells = np.column_stack([0 * known, known, sizes[known], 0 * known])
     n, mean = sizes[known].sum(), (sizes * values)[known].sum() / (sizes * observed.exposures[mark])[known].sum()
 
-    def look(x: Floats) -> tuple[float, Floats]:
+    def log_posterior(x: Floats) -> tuple[float, Floats]:
         share, prior = 1 / (1 + np.exp(-x[4:])), INTERCEPT_SD**-2
         value = -n * np.logaddexp(0, x[4]) - prior * x[4] ** 2 / 2
         field = value, -n * share - prior * x[4:], n * share * (1 - share) + prior
         point = _Point(observed, mark, cells, np.zeros(1, np.int64), x[:4], x[4:], field)
         return point.log_density, point.newton
 
-    def climb(share: float, low: float) -> tuple[float, list[float]]:
+    def find_mode(share: float, low: float) -> tuple[float, list[float]]:
         x = np.log([mean * low, mean * (1 - low * (1 - share)) / share, 4, 4, share / (1 - share)])
-        height, step = look(x)
+        log_density, step = log_posterior(x)
         for _ in range(200):
             step = step / max(1, np.abs(step).max())
             if np.abs(step).max() < 1e-4:
                 break
-            if allowed((x + step)[:4]) and (seen := look(x + step))[0] > height:
-                x, (height, step) = x + step, seen
+            if allowed((x + step)[:4]) and (seen := log_posterior(x + step))[0] > log_density:
+                x, (log_density, step) = x + step, seen
             else:
                 step = step / 3
-        return height, x.tolist()
+        return log_density, x.tolist()
 
-    best = max(climb(*start) for start in _STARTS)[1]
+    best = max(find_mode(*start) for start in _STARTS)[1]
     return np.array(best[:4]), best[4]
 
 
 def presence_alone(marks: Marks) -> Iterator[Floats]:
-    """Give each mark's probability of presence at each site, by its own mixture, or else `MISSING`."""
+    """Yield each mark's probability of presence at each site by its own mixture, or `MISSING` with no count."""
     for mark, row in enumerate(marks.values):
         observed = observe(marks.keep([mark]), sort=False)
         emission, log_odds = fit_alone(observed, 0)
@@ -100,12 +150,17 @@ def presence_alone(marks: Marks) -> Iterator[Floats]:
 
 
 def binarised(marks: Marks) -> Marks:
-    """A mark is called present where its own mixture makes that the likelier state."""
-    calls = [np.where(chance == MISSING, MISSING, chance > 0.5).astype(np.int8) for chance in presence_alone(marks)]
+    """Call each mark present where its own mixture makes that the more probable state."""
+    calls = [
+        np.where(probability == MISSING, MISSING, probability > 0.5).astype(np.int8)
+        for probability in presence_alone(marks)
+    ]
     return Marks(marks.source, marks.names, np.array(calls), binary=True, dropped=marks.dropped)
 
 
-class Latent(Hidden):
+class CountStates(LatentStates):
+    """The presence states behind read counts, and each mark's emission parameters."""
+
     STATE = ("states", "emission")
 
     def __init__(self, observed: Observed, states: Ints, emission: Floats, rng: np.random.Generator) -> None:
@@ -120,30 +175,31 @@ class Latent(Hidden):
         return count(self.states, len(self.emission), members)
 
     def _cells(self, mark: int, others: Ints) -> Ints:
+        """Group the sites by the mark's observation and its neighbours' states."""
         neighbours = int(np.bitwise_or.reduce(others))
         return group_sites(self.states, neighbours, self.observed.codes[mark], self._slots, self._cell_of)
 
     def draw(self, mark: int, others: Ints, theta: Floats) -> None:
         cells = self._cells(mark, others)
         table = count_table(self.observed.values[mark], self.observed.exposures[mark], self.emission[mark])
-        chances = score_cells(cells, table, others, theta)[1]
-        redraw(new_key(self.rng), self.states, mark, self._cell_of, cells, chances, others)
+        probabilities = score_cells(cells, table, others, theta)[1]
+        redraw(new_key(self.rng), self.states, mark, self._cell_of, cells, probabilities, others)
 
     def update(self, field: Field, counts: Floats, climbing: bool = False) -> None:
         for mark in range(len(self.emission)):
             block, others = field.holding(mark)
             cells, counts[block] = self._cells(mark, others), 0
-            chances = self._move(mark, cells, block, others, field, counts, climbing)
-            counts[block] = redraw(new_key(self.rng), self.states, mark, self._cell_of, cells, chances, others)
+            probabilities = self._move(mark, cells, block, others, field, counts, climbing)
+            counts[block] = redraw(new_key(self.rng), self.states, mark, self._cell_of, cells, probabilities, others)
 
     def _move(
         self, mark: int, cells: Ints, block: Ints, others: Ints, field: Field, counts: Floats, climbing: bool
     ) -> Floats:
-        """A Metropolis-Hastings step of Newton's method. Gives each cell's chance of presence."""
-        directions, look = field.along(block, counts)
+        """Make a Metropolis-Hastings move from a Newton step. Give each cell's probability of presence."""
+        directions, log_posterior = field.along(block, counts)
 
         def point(emission: Floats, theta: Floats) -> _Point:
-            return _Point(self.observed, mark, cells, others, emission, theta[block], look(theta))
+            return _Point(self.observed, mark, cells, others, emission, theta[block], log_posterior(theta))
 
         here, renewal = point(self.emission[mark], field.theta), _RENEWALS[self.rng.integers(len(_RENEWALS))]
         change = here.propose(renewal, self.rng)
@@ -151,10 +207,58 @@ class Latent(Hidden):
             change /= max(1, np.abs(change).max() / _LONGEST_CLIMB) * 2 ** self.rng.integers(3)
         emission, theta = self.emission[mark] + change[:4], field.moved(change[4:] @ directions)
         if not (allowed(emission) and np.abs(change).max() < _WIDEST):
-            return here.chances
+            return here.probabilities
         there = point(emission, theta)
         ratio = there.log_density - here.log_density if climbing else here.log_ratio(there, change, renewal)
         if not ratio > -self.rng.standard_exponential():
-            return here.chances
+            return here.probabilities
         self.emission[mark], field.theta = emission, theta
-        return there.chances
+        return there.probabilities
+
+
+def _merged(rows: Ints) -> Ints:
+    """Merge the columns of `rows` that have the same states and the same missing marks, adding up their sites."""
+    rows = rows[:, np.lexsort(rows[:2])]
+    firsts = np.flatnonzero(np.diff(rows[:2], prepend=~rows[:2, :1]).any(axis=0))
+    return np.vstack([rows[:2, firsts], np.add.reduceat(rows[2], firsts)])
+
+
+class MissingCalls(LatentStates):
+    """The imputed states of missing presence calls.
+
+    Sites that agree are counted together, so the cost is by pattern.
+    """
+
+    STATE = ("rows",)
+
+    def __init__(self, observed: Observed, rng: np.random.Generator) -> None:
+        calls = np.array([values[codes] for values, codes in zip(observed.values, observed.codes, strict=True)])
+        self.n_marks, self.rng = len(calls), rng
+        self.rows = _merged(np.array([pack(calls == 1), pack(calls == MISSING), np.ones(calls.shape[1], np.int64)]))
+        """The states, which of them were missing, and how many sites have both."""
+
+    def sites(self) -> Ints:
+        return np.repeat(self.rows[0], self.rows[2])
+
+    def count(self, members: Ints) -> Floats:
+        """Count the sites at which each term holds, in one pass for each binary digit of the patterns' sizes."""
+        states, _, sizes = self.rows
+        digits = 1 << np.arange(int(sizes.max(initial=0)).bit_length())
+        parts = (digit * count(states[sizes & digit > 0], self.n_marks, members) for digit in digits)
+        return sum(parts, np.zeros(len(members)))
+
+    def draw(self, mark: int, others: Ints, theta: Floats) -> None:
+        bit = np.int64(1) << mark
+        if not (missing := self.rows[1] & bit != 0).any():
+            return
+        states, missing_bits, sizes = _merged(self.rows[:, missing] & np.array([[~bit], [-1], [-1]]))
+        present = self.rng.binomial(sizes, expit((states[:, None] & others == others) @ theta))
+        rows = np.hstack(
+            [self.rows[:, ~missing], [states, missing_bits, sizes - present], [states | bit, missing_bits, present]]
+        )
+        self.rows = rows[:, rows[2] > 0]
+
+    def update(self, field: Field, counts: Floats, climbing: bool = False) -> None:
+        for mark in range(self.n_marks if self.rows.size else 0):
+            block, others = field.holding(mark)
+            self.draw(mark, others, field.theta[block])

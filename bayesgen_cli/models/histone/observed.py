@@ -1,4 +1,4 @@
-"""The data as the sampler wants it: fixed states, and a code for each observation whose state is latent."""
+"""The data as the sampler needs it: the known states, and a code for each observation whose state is latent."""
 
 from dataclasses import dataclass, replace
 
@@ -13,19 +13,22 @@ from bayesgen_kernels.arrays import Floats, Ints
 
 FEWEST_SITES = 20
 _PILE_UP = 20
+"""A count over this multiple of its mark's 99.9th percentile is taken for an artefact of mapping."""
 _EXPOSURE_STEP = 0.1
 """Log exposures are rounded to this, so that sites can share a likelihood."""
 
 
 @dataclass(frozen=True)
 class Observed:
+    """Sites whose states are all known, and coded observations at the others."""
+
     binary: bool
     fixed: Ints
-    """The states of the sites where all are known."""
+    """The states, as bits, of the sites where all are known."""
     codes: np.ndarray
-    """Marks by the other sites."""
+    """Marks by the other sites. Each code stands for one distinct pair of a count and an exposure."""
     values: list[Floats]
-    """By mark and code."""
+    """For each mark, the count or call of each code."""
     exposures: list[Floats]
 
     @property
@@ -34,6 +37,7 @@ class Observed:
 
 
 def check_marks(marks: Marks, to_binarise: bool = False) -> None:
+    """Stop if the marks or sites are too few or too many, or if a mark does not vary."""
     source, m, n = marks.source, len(marks.names), marks.n_sites
     if not 2 <= m <= MOST_MARKS:
         cure = "Give more." if m < 2 else "Choose some with --marks."
@@ -59,7 +63,7 @@ def check_marks(marks: Marks, to_binarise: bool = False) -> None:
 
 
 def without_pile_ups(marks: Marks) -> Marks:
-    """A few huge counts, as at collapsed repeats, would become the mark's whole enriched state. They go missing."""
+    """Set huge counts, as at collapsed repeats, to missing. They would become the whole enriched state."""
     if marks.binary:
         return marks
     values, dropped, place = marks.values.copy(), [marks.dropped], -max(3, marks.n_sites // 1000)
@@ -72,7 +76,10 @@ def without_pile_ups(marks: Marks) -> Marks:
 
 
 def exposures(marks: Marks) -> Floats:
-    """Width, times the control's local rate. That is shrunk to 1 by as much as Poisson noise explains its spread."""
+    """Give each site's relative expected count: its width, times the control's local rate.
+
+    That rate is shrunk to 1 by as much as Poisson noise explains its variance.
+    """
     exposure = np.ones(marks.n_sites) if marks.widths is None else marks.widths / np.median(marks.widths)
     if marks.control is not None:
         expected = exposure * marks.control.sum() / exposure.sum()
@@ -83,6 +90,7 @@ def exposures(marks: Marks) -> Floats:
 
 
 def pack(present: np.ndarray) -> Ints:
+    """Pack a mask of marks by sites into one word for each site, with a bit for each mark."""
     states = np.zeros(present.shape[1], np.int64)
     for mark, row in enumerate(present):
         states |= row.astype(np.int64) << mark
@@ -90,7 +98,7 @@ def pack(present: np.ndarray) -> Ints:
 
 
 def observe(marks: Marks, sort: bool = True) -> Observed:
-    """Sites are sorted by their contents, so the order of a file's rows changes nothing."""
+    """Code the data. With `sort`, sites are ordered by their contents, so that a file's row order changes nothing."""
     latent = (marks.values == MISSING).any(axis=0) | (not marks.binary)
     fixed = np.sort(pack(marks.values[:, ~latent]))
     steps = np.round(np.log(exposures(marks)[latent]) / _EXPOSURE_STEP).astype(np.int64)

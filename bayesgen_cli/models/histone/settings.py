@@ -1,15 +1,17 @@
-"""What the user may choose. Light enough for the command to read its defaults from."""
+"""The settings and limits of `histone-net`. This imports little, so that the command can read its defaults."""
 
 from dataclasses import dataclass
 
 from bayesgen_cli.base.errors import SettingError, flag
 
 MOST_MARKS = 64
+"""A site's states must fit in one 64-bit word."""
 MOST_SUMMED = 22
+"""The most marks for the exact constant, which sums over 2^m states."""
 FASTER_SUMMED = 14
 """Up to this many marks, the exact constant is the default."""
 MOST_LATENT = 100_000_000
-"""Sites times marks."""
+"""The most latent states, which is sites times marks."""
 MOST_TRIPLES = 2100
 MOST_BLOCKS = 16
 CHOICES = {
@@ -21,6 +23,8 @@ CHOICES = {
 
 @dataclass(frozen=True)
 class NetworkSettings:
+    """The options of `histone-net`, under the same names. `CHOICES` lists the values of those that are text."""
+
     form: str = "centred"
     constant: str = "auto"
     prior_sd: float = 1.0
@@ -42,6 +46,7 @@ class NetworkSettings:
             raise SettingError(f"--blocks is {self.blocks}. Give 2 to {MOST_BLOCKS}.")
 
     def is_exact(self, n_marks: int) -> bool:
+        """Say whether the normalising constant is to be summed exactly, for this number of marks."""
         if self.constant == "exact" and n_marks > MOST_SUMMED:
             raise SettingError(f"--constant exact is for up to {MOST_SUMMED} marks, not {n_marks}. Leave it out.")
         return self.constant == "exact" or (self.constant == "auto" and n_marks <= FASTER_SUMMED)

@@ -1,4 +1,4 @@
-"""Counts of marks from a known network."""
+"""Simulated presence calls and read counts of marks, from a known network."""
 
 from dataclasses import dataclass
 
@@ -15,11 +15,15 @@ from bayesgen_cli.models.histone.terms import Terms
 TABLES = ("counts", "binary", "truth")
 _SWEEPS = 100
 _POSITIVE_SHARE = 0.7
+"""The fraction of edges with a positive coefficient."""
 _SIZES = (8.0, 4.0)
+"""The negative binomial sizes of counts where a mark is absent, and where it is present."""
 
 
 @dataclass(frozen=True)
 class Design:
+    """The numbers of marks and sites, the mean degree and strength of edges, and the fold enrichment of counts."""
+
     marks: int = 8
     sites: int = 5000
     degree: float = 2.5
@@ -32,14 +36,15 @@ class Design:
 
 
 def simulate_marks(design: Design, seed: int = 1) -> Result:
+    """Draw a random graph, states from its field by Gibbs sampling, and negative binomial counts."""
     rng, m = np.random.default_rng(seed), design.marks
     centres, (first, second) = rng.uniform(0.15, 0.4, m), np.triu_indices(m, 1)
     edges = rng.permutation(first.size) < round(design.degree * m / 2)
     signs = np.where(rng.random(first.size) < _POSITIVE_SHARE, 1, -1)
     beta = np.where(edges, signs * design.strength * rng.uniform(0.5, 1.5, first.size), 0)
-    pull = np.bincount(first, beta * centres[second], m) + np.bincount(second, beta * centres[first], m)
+    offsets = np.bincount(first, beta * centres[second], m) + np.bincount(second, beta * centres[first], m)
     states = np.zeros(design.sites, np.int64)
-    sweep(states, Terms(centres, 1.0), np.concatenate([np.log(centres / (1 - centres)) - pull, beta]), rng, _SWEEPS)
+    sweep(states, Terms(centres, 1.0), np.concatenate([np.log(centres / (1 - centres)) - offsets, beta]), rng, _SWEEPS)
 
     names = np.array([f"mark{mark + 1:0{len(str(m))}}" for mark in range(m)])
     present = {name: states >> mark & 1 for mark, name in enumerate(names.tolist())}

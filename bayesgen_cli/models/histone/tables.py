@@ -7,14 +7,17 @@ import polars as pl
 from scipy.special import ndtr
 
 from bayesgen_cli.inference.chains import Posterior
+from bayesgen_cli.models.histone.autocorrelation import inflation_of
 from bayesgen_cli.models.histone.chain import NetworkChain, term_name
 from bayesgen_cli.models.histone.graph_priors import relabelled
-from bayesgen_cli.models.histone.neighbours import inflation_of
 from bayesgen_kernels.arrays import Floats, Ints
 
 
 def select(probabilities: Floats, fdr: float) -> np.ndarray:
-    """The longest list whose expected share of errors is within `fdr`. Ties go together, and none is under a half."""
+    """Select the most edges whose Bayesian false discovery rate is within `fdr`.
+
+    Tied probabilities are selected together, and none under a half is selected.
+    """
     ranked = np.sort(probabilities)[::-1]
     within = np.cumsum(1 - ranked) / np.arange(1, ranked.size + 1) <= fdr
     cuts = ranked[within & (ranked > 0.5) & (ranked > np.append(ranked[1:], -1))]
@@ -26,13 +29,14 @@ def _labels(names: Sequence[str], members: Ints) -> dict[str, pl.Series]:
 
 
 def term_draws(names: Sequence[str], posterior: Posterior[NetworkChain], which: slice) -> Floats:
-    """Terms by draws."""
+    """Give the draws of some terms' coefficients, as terms by draws, with 0 where a term is absent."""
     return np.array(
         [posterior.draws[term_name(names, marks)].ravel() for marks in posterior.chains[0].terms.sets[which]]
     )
 
 
 def term_table(names: Sequence[str], posterior: Posterior[NetworkChain], which: slice, fdr: float) -> pl.DataFrame:
+    """Tabulate each pair's or triple's posterior inclusion probability and coefficient, the most probable first."""
     sets = posterior.chains[0].terms.sets[which]
     probability = (term_draws(names, posterior, which) != 0).mean(axis=1)
     summary = posterior.summary.filter(pl.col("parameter").is_in([term_name(names, marks) for marks in sets]))
@@ -47,12 +51,14 @@ def term_table(names: Sequence[str], posterior: Posterior[NetworkChain], which: 
 
 
 def predictive_table(names: Sequence[str], chains: Sequence[NetworkChain], inflation: Floats | None) -> pl.DataFrame:
-    """How often each three marks occur together, against data sets drawn from the posterior."""
+    """Compare how often each three marks occur together with data sets drawn from the posterior."""
     replicates = sum(chain.replicates for chain in chains)
-    seen, gap, square = np.sum([chain.checked for chain in chains], axis=0) / replicates
+    seen, excess, square = np.sum([chain.checked for chain in chains], axis=0) / replicates
     # A few replicates can agree by chance, so the spread is at least that of a count.
-    expected = seen - gap
-    z = gap / np.sqrt(np.maximum(square - gap**2, 1 + expected * (1 - expected / chains[0].start.observed.n_sites)))
+    expected = seen - excess
+    z = excess / np.sqrt(
+        np.maximum(square - excess**2, 1 + expected * (1 - expected / chains[0].start.observed.n_sites))
+    )
     if inflation is not None:
         z /= np.sqrt(inflation_of(chains[0].all_triples, inflation))
     columns = {"observed": seen, "expected": expected, "z": z, "p_adjusted": np.minimum(1, 2 * ndtr(-abs(z)) * z.size)}
@@ -61,6 +67,7 @@ def predictive_table(names: Sequence[str], chains: Sequence[NetworkChain], infla
 
 
 def block_tables(names: Sequence[str], chains: Sequence[NetworkChain]) -> dict[str, pl.DataFrame]:
+    """Tabulate each mark's block memberships, and each pair's probability of sharing a block."""
     kept = sum(chain.kept for chain in chains)
     shares = np.sum([relabelled(chain.memberships, chains[0].memberships) for chain in chains], axis=0) / kept
     shares = shares[:, np.argsort(-shares.sum(axis=0), kind="stable")]
@@ -73,7 +80,7 @@ def block_tables(names: Sequence[str], chains: Sequence[NetworkChain]) -> dict[s
 
 
 def difference_table(names: Sequence[str], first: Floats, second: Floats, fdr: float) -> pl.DataFrame:
-    """From two independent posteriors' draws of the pairs."""
+    """Compare each pair's coefficient in two conditions, from independent draws that are pairs by draws."""
     paired = np.arange(max(first.shape[1], second.shape[1]))
     change = second[:, paired % second.shape[1]] - first[:, paired % first.shape[1]]
     before, after = (first != 0).mean(axis=1), (second != 0).mean(axis=1)

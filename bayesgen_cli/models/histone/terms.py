@@ -10,27 +10,35 @@ from itertools import combinations
 import numpy as np
 
 from bayesgen_kernels.arrays import Floats, Ints
-from bayesgen_kernels.network.sites import bit_planes, count_terms
+from bayesgen_kernels.histone.sites import bit_planes, count_terms
 
 INTERCEPT_SD = 3.0
+"""The prior SD of a mark's log odds of presence, which allows frequencies from about 0.3% to 99.7%."""
 TRIPLE_RATE = 0.2
-"""The prior chance that a triangle of the graph has a three-way term."""
+"""The prior probability that a triangle of the graph has a three-way term."""
 
 
 def padded(sets: Sequence[Sequence[int]]) -> Ints:
+    """Give three marks for each set of up to three, repeating the first as needed."""
     return np.array([[*marks, marks[0], marks[0]][:3] for marks in sets], np.int64).reshape(-1, 3)
 
 
 def masks_of(members: Ints) -> Ints:
+    """Give each term's marks as the bits of a word."""
     return np.bitwise_or.reduce(1 << members, axis=1)
 
 
 def count(states: Ints, n_marks: int, members: Ints) -> Floats:
+    """Count the sites at which all the marks of each term are present."""
     return count_terms(bit_planes(states, n_marks), members)
 
 
 class Terms:
-    """Intercepts, then all pairs in the order of `np.triu_indices`, then the candidate triples."""
+    """The field's terms: intercepts, then all pairs in the order of `np.triu_indices`, then the candidate triples.
+
+    `holding` lists the terms that contain each mark. A triple's `parents` are its three edges, and an edge's `children`
+    its triples, padded with -1.
+    """
 
     def __init__(self, centres: Floats, prior_sd: float, triples: Sequence[tuple[int, ...]] = ()) -> None:
         self.n_marks = m = centres.size
@@ -62,7 +70,9 @@ class Terms:
         self.prior_precision[rest, rest] += prior_sd**-2
 
     def centred(self, theta: Floats) -> Floats:
+        """Convert the sampler's coefficients to those of the centred form, which are reported."""
         return np.concatenate([self._lower @ theta, theta[len(self._lower) :]])
 
     def count(self, states: Ints) -> Floats:
+        """Count the sites at which each term holds."""
         return count(states, self.n_marks, self.members)

@@ -1,4 +1,4 @@
-"""Profiles and an outcome in, clusters and their risks out."""
+"""`profile_regression` and `check_profiles`: from profiles and an outcome to clusters and their risks."""
 
 from itertools import combinations
 
@@ -19,14 +19,16 @@ from bayesgen_cli.models.profile.chain import ProfileChain
 from bayesgen_cli.models.profile.partition import adjusted_rand, representative
 from bayesgen_cli.models.profile.problem import Problem
 from bayesgen_cli.models.profile.settings import MOST_FOR_PAIRS, ProfileSettings
-from bayesgen_kernels.partition.clusters import MOST_CLUSTERS
+from bayesgen_kernels.profile.clusters import MOST_CLUSTERS
 
 _MODELS = {"binary": "logistic", "quantitative": "normal", "count": "negative binomial"}
 _TABLES_STREAM = 1 << 20
 _FAIR_AGREEMENT = 0.8
+"""Chains whose representative partitions have a lower adjusted Rand index get a warning."""
 
 
-def _pose(profiles: Profiles, response: Response, settings: ProfileSettings) -> Problem:
+def _prepare(profiles: Profiles, response: Response, settings: ProfileSettings) -> Problem:
+    """Check the limits and code the data."""
     if settings.similarity and profiles.ids.len() > MOST_FOR_PAIRS:
         raise InputError(
             f"{profiles.source}: --similarity lists the pairs of up to {MOST_FOR_PAIRS:,} subjects, and there are "
@@ -36,6 +38,7 @@ def _pose(profiles: Profiles, response: Response, settings: ProfileSettings) -> 
 
 
 def _methods(problem: Problem, response: Response, settings: ProfileSettings) -> Methods:
+    """Write the methods paragraph."""
     return Methods(
         f"The profiles of {problem.n_subjects:,} subjects on {problem.n_covariates:,} categorical covariates were "
         f"clustered by a Dirichlet-process mixture, jointly with a {_MODELS[problem.kind]} model of {response.name}"
@@ -60,7 +63,7 @@ def plan_profile_regression(
 ) -> Stages[Result]:
     """Plan `profile_regression`, with a unit for each chain."""
     settings, checkpoint = settings or ProfileSettings(), checkpoint or Checkpoint()
-    problem = _pose(profiles, response, settings)
+    problem = _prepare(profiles, response, settings)
     checkpoint.begin(
         lambda: {
             "data": fingerprint(
@@ -107,11 +110,13 @@ def _summarise(
     draws = [draw for own in by_chain for draw in own]
     rng = np.random.default_rng(np.random.SeedSequence(seed, spawn_key=(_TABLES_STREAM,)))
     with threadpool_limits(1):
-        groups, sureness = representative(draws)
+        groups, probability = representative(draws)
         clusters, similarity = tables.cluster_tables(problem, response, groups, draws)
         found = {
             "clusters": clusters,
-            "members": pl.DataFrame({"id": profiles.ids, "cluster": groups.astype(int) + 1, "probability": sureness}),
+            "members": pl.DataFrame(
+                {"id": profiles.ids, "cluster": groups.astype(int) + 1, "probability": probability}
+            ),
             "profiles": tables.profile_table(problem, profiles, groups, draws, rng),
             "summary": posterior.summary,
             "similarity": similarity,
@@ -151,7 +156,8 @@ def _summarise(
 
 
 def check_profiles(profiles: Profiles, response: Response, settings: ProfileSettings) -> Result:
-    problem = _pose(profiles, response, settings)
+    """Report the outcome, the confounders and each covariate's levels, and stop where a fit would."""
+    problem = _prepare(profiles, response, settings)
     findings: list[Finding] = [
         ("data", "subjects", problem.n_subjects),
         ("outcome", "type", problem.kind),
@@ -160,5 +166,5 @@ def check_profiles(profiles: Profiles, response: Response, settings: ProfileSett
         *(("confounder", name, f"mean {mean:.6g}") for name, mean in zip(problem.names, problem.means, strict=True)),
     ]
     for column in profiles.answers:
-        findings.append(("covariate", column.name, f"{len(levels_of(column))} levels, {column.null_count()} gaps"))
+        findings.append(("covariate", column.name, f"{len(levels_of(column))} levels, {column.null_count()} missing"))
     return findings_result(findings, profiles.dropped)

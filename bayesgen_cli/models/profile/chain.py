@@ -11,33 +11,41 @@ from bayesgen_cli.inference.diagnostics import pooled_rhat
 from bayesgen_cli.inference.state import Stateful
 from bayesgen_cli.models.profile import selection
 from bayesgen_cli.models.profile.problem import Problem
-from bayesgen_cli.models.profile.regression import Regression
+from bayesgen_cli.models.profile.regression import ConfounderModel
 from bayesgen_cli.models.profile.settings import ProfileSettings
 from bayesgen_kernels.arrays import Bytes, Floats
-from bayesgen_kernels.partition.clusters import SLOTS, Clusters, close_up, evidence, tally
-from bayesgen_kernels.partition.outcome import update_theta
-from bayesgen_kernels.partition.split_merge import split_or_merge
-from bayesgen_kernels.partition.sweep import sweep, workspace
+from bayesgen_kernels.profile.clusters import SLOTS, Clusters, compact, evidence, tally
+from bayesgen_kernels.profile.outcome import update_theta
+from bayesgen_kernels.profile.split_merge import split_or_merge
+from bayesgen_kernels.profile.sweep import sweep, workspace
 from bayesgen_kernels.variates import new_key
 
 ALPHA_PRIOR = (2.0, 1.0)
-"""The shape and rate of a gamma."""
-_SPLITS_AND_MERGES, _CLIMBS = 3, 10
+"""The shape and rate of the Gamma prior on the Dirichlet process's concentration."""
+_SPLITS_AND_MERGES = 3
+"""The split-merge proposals after each Gibbs sweep."""
+_START_STEPS = 10
+"""The Newton steps that bring the effects near their mode before sampling starts."""
 _MOST_SAVED = 256
+"""The most partitions that a chain keeps for the tables."""
 _FEW_SUBJECTS = 500
-"""Below this, the effects cost more to update than the partition, which mixes worse."""
+"""Below this the partition gets two updates an iteration, as it mixes worse than the effects and costs less."""
 _SPREADS = {"quantitative": "residual_sd", "count": "count_size"}
 
 
-class Draw(NamedTuple):
+class PartitionDraw(NamedTuple):
+    """One posterior draw: each subject's cluster, the clusters' effects, and the covariates' and confounders'
+    parameters.
+    """
+
     labels: Bytes
     theta: Floats
     relevance: Floats
     beta: Floats
 
 
-class Saved(Stateful):
-    """Evenly spaced draws. When they fill their room, every other one goes."""
+class SavedDraws(Stateful):
+    """A thinned store of evenly spaced draws. When it is full, every other one is discarded."""
 
     STATE = ("labels", "values", "count", "spacing")
 
@@ -47,6 +55,7 @@ class Saved(Stateful):
         self.values = np.zeros((_MOST_SAVED, self.ends[-1]))
 
     def offer(self, iteration: int, labels: Bytes, *values: Floats) -> None:
+        """Keep this iteration's draw if it falls on the present spacing."""
         if iteration % self.spacing:
             return
         if self.count == _MOST_SAVED:
@@ -55,12 +64,15 @@ class Saved(Stateful):
         self.labels[self.count], self.values[self.count] = labels, np.concatenate(values)
         self.count += 1
 
-    def draws(self) -> list[Draw]:
+    def draws(self) -> list[PartitionDraw]:
+        """List the draws that are kept."""
         parts = zip(self.labels[: self.count], *np.split(self.values, self.ends[:-1], axis=1), strict=False)
-        return [Draw(labels, theta[: int(labels.max()) + 1], *rest) for labels, theta, *rest in parts]
+        return [PartitionDraw(labels, theta[: int(labels.max()) + 1], *rest) for labels, theta, *rest in parts]
 
 
 class ProfileChain(Chain):
+    """A chain whose iteration updates the partition, any variable selection, alpha and the outcome's model."""
+
     STATE = ("rng", "labels", "theta", "own", "relevance", "alpha", "regression", "saved", "kept", "sums")
 
     def __init__(self, problem: Problem, settings: ProfileSettings, rng: np.random.Generator) -> None:
@@ -68,11 +80,11 @@ class ProfileChain(Chain):
         self.labels = (rng.permutation(n) % settings.start_clusters).astype(np.uint8)
         self.theta, self.own = np.zeros(SLOTS), np.ones((SLOTS, problem.n_covariates), bool)
         self.relevance, self.alpha = np.ones(problem.n_covariates), settings.alpha or 1.0
-        self.regression, self.saved = Regression(problem, rng), Saved(problem)
+        self.regression, self.saved = ConfounderModel(problem, rng), SavedDraws(problem)
         self.kept, self.sums = 0, np.zeros((2, n))
         self._room = workspace(problem.answers.starts[-1])
         self.recount()
-        for _ in range(_CLIMBS):
+        for _ in range(_START_STEPS):
             self._update_effects(climbing=True)
         shared = [*(f"beta:{name}" for name in problem.names), *filter(None, [_SPREADS.get(problem.kind)])]
         self.monitored = ("mean_effect", *shared)
@@ -85,10 +97,11 @@ class ProfileChain(Chain):
         )
 
     def recount(self) -> None:
+        """Rebuild the clusters' sizes and counts from the labels."""
         sizes, counts = np.bincount(self.labels, minlength=SLOTS), tally(self.problem.answers, self.labels, SLOTS)
         self.clusters = Clusters(self.labels, sizes, counts, self.own, self.theta)
-        self.n_clusters = close_up(self.clusters)
-        self._fresh = selection.log_fresh(self.problem.answers, self.relevance)
+        self.n_clusters = compact(self.clusters)
+        self._new_cluster = selection.log_prior_predictive(self.problem.answers, self.relevance)
 
     def restore(self, saved: Mapping, prefix: str = "") -> None:
         super().restore(saved, prefix)
@@ -102,29 +115,30 @@ class ProfileChain(Chain):
         self.regression.update(self.labels, self.theta[: self.n_clusters], climbing)
 
     def _update_alpha(self) -> None:
-        """By Escobar and West's auxiliary variable."""
+        """Draw the concentration by Escobar and West's (1995) auxiliary variable."""
         (shape, rate), n = ALPHA_PRIOR, self.labels.size
         shape, rate = shape + self.n_clusters - 1, rate - math.log(self.rng.beta(self.alpha + 1, n))
         self.alpha = self.rng.standard_gamma(shape + (self.rng.random() < shape / (shape + n * rate))) / rate
 
     def _update_partition(self) -> Floats:
+        """Make a Gibbs sweep and split-merge moves. Give what `update` gives."""
         answers, clusters, rng, outcome = self.problem.answers, self.clusters, self.rng, self.regression.outcome()
         given = outcome, self.alpha, self.relevance
-        sweep(new_key(rng), answers, clusters, self.n_clusters, *given, self._fresh, self._room)
-        self.n_clusters = close_up(clusters)
+        sweep(new_key(rng), answers, clusters, self.n_clusters, *given, self._new_cluster, self._room)
+        self.n_clusters = compact(clusters)
         for _ in range(_SPLITS_AND_MERGES):
             self.n_clusters = split_or_merge(new_key(rng), answers, clusters, self.n_clusters, *given)
         found = evidence(answers, clusters.counts[: self.n_clusters])
         if self.settings.select_variables:
             self.relevance = selection.draw_relevance(found, rng)
             self.own[: self.n_clusters] = selection.draw_own(found, self.relevance, rng)
-            self._fresh = selection.log_fresh(answers, self.relevance)
+            self._new_cluster = selection.log_prior_predictive(answers, self.relevance)
         if self.settings.alpha is None:
             self._update_alpha()
         return found
 
     def update(self) -> Floats:
-        """Gives the evidence of each cluster and covariate."""
+        """Do one iteration. Give each cluster's log Bayes factor for its own probabilities, by covariate."""
         for _ in range(1 + (self.labels.size < _FEW_SUBJECTS)):
             found = self._update_partition()
         self._update_effects()

@@ -1,4 +1,4 @@
-"""The data as the sampler wants them."""
+"""The data as the sampler needs it: coded covariates, standardised confounders and a centred outcome."""
 
 import math
 
@@ -9,15 +9,15 @@ from scipy.special import expit, gammaln
 from bayesgen_cli.base.errors import InputError
 from bayesgen_cli.data.profiles import MOST_LEVELS, Profiles, Response, levels_of
 from bayesgen_kernels.arrays import Floats, Ints
-from bayesgen_kernels.partition.clusters import Answers
-from bayesgen_kernels.partition.outcome import Outcome
+from bayesgen_kernels.profile.clusters import Covariates
+from bayesgen_kernels.profile.outcome import OutcomeTerms
 
 _MOST_COLUMNS = 100
 _LARGEST_COUNT = 10**6
 
 
 def numbered(answers: pl.DataFrame) -> tuple[np.ndarray, Ints]:
-    """The `levels` and `starts` of `Answers`."""
+    """Number the levels through all covariates, and give the `levels` and `starts` of `Covariates`."""
     starts = np.cumsum([0, *(len(levels_of(column)) + 1 for column in answers)])
     levels = np.empty(answers.shape, np.uint16)
     for j, column in enumerate(answers):
@@ -25,18 +25,22 @@ def numbered(answers: pl.DataFrame) -> tuple[np.ndarray, Ints]:
     return levels, starts
 
 
-def _answers(table: pl.DataFrame) -> Answers:
+def _answers(table: pl.DataFrame) -> Covariates:
+    """Code the covariates for the kernels, with their overall frequencies and tables of logarithms."""
     levels, starts = numbered(table)
     counts = np.bincount(levels.ravel(), minlength=starts[-1])
     counts[starts[1:] - 1] = 0
     log_overall = np.log(np.maximum(counts, 0.5) / np.add.reduceat(counts, starts[:-1]).repeat(np.diff(starts)))
     log_overall[starts[1:] - 1] = 0
     whole = np.arange(table.height + MOST_LEVELS + 2)
-    return Answers(levels, starts, log_overall, np.log(np.maximum(whole, 1)).astype(np.float32), gammaln(whole + 1))
+    return Covariates(levels, starts, log_overall, np.log(np.maximum(whole, 1)).astype(np.float32), gammaln(whole + 1))
 
 
 class Problem:
-    """Effects are about the outcome's overall level, and per SD of a confounder, so that one prior suits any units."""
+    """The coded data. Effects are relative to the outcome's overall `level`, in its `unit`, per SD of a confounder.
+
+    One prior therefore suits data in any units.
+    """
 
     def __init__(self, profiles: Profiles, response: Response) -> None:
         self.answers, self.kind, self.names = _answers(profiles.answers), response.kind, tuple(profiles.confounders)
@@ -69,19 +73,21 @@ class Problem:
         self.tallied = np.unique(seen, return_counts=True)
 
     def standardised(self, profiles: Profiles) -> Floats:
-        """Confounders by subjects. A gap is put at the mean."""
+        """Give confounders by subjects, standardised as in the fit, with a missing value at the mean."""
         raw = np.array([*profiles.confounders.values()]).reshape(-1, profiles.ids.len())
         return np.nan_to_num((raw - self.means[:, None]) / self.sds[:, None])
 
-    def outcome(self, offset: np.ndarray, spread: float) -> Outcome:
-        """`spread` is the residual variance, or the size of a negative binomial."""
+    def outcome(self, offset: np.ndarray, spread: float) -> OutcomeTerms:
+        """Give the outcome as the kernels take it. `spread` is the residual variance or negative binomial size."""
         if self.kind == "binary":
-            return Outcome(False, self.values, self.present - self.values, offset)
+            return OutcomeTerms(False, self.values, self.present - self.values, offset)
         if self.kind == "count":
-            return Outcome(False, self.values, self.present * np.float32(spread), offset - np.float32(math.log(spread)))
-        return Outcome(True, self.values, self.present / np.float32(spread), offset)
+            return OutcomeTerms(
+                False, self.values, self.present * np.float32(spread), offset - np.float32(math.log(spread))
+            )
+        return OutcomeTerms(True, self.values, self.present / np.float32(spread), offset)
 
     def expected(self, effects: Floats) -> Floats:
-        """On the outcome's own scale: a probability, a mean, or a count per unit of exposure."""
+        """Turn effects into the outcome's own scale: a probability, a mean, or a count per unit of exposure."""
         eta = self.level + self.unit * effects
         return expit(eta) if self.kind == "binary" else np.exp(eta.clip(max=50)) if self.kind == "count" else eta

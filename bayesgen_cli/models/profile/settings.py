@@ -1,4 +1,4 @@
-"""The choices of `profile`. Light enough for the command to read its defaults from."""
+"""The settings of `profile`. This imports little, so that the command can read its defaults."""
 
 from dataclasses import dataclass
 
@@ -10,9 +10,11 @@ _MOST_STARTING, _LARGEST_ALPHA = 250, 100
 
 @dataclass(frozen=True)
 class ProfileSettings:
+    """The options of `profile`, under the same names."""
+
     select_variables: bool = False
     alpha: float | None = None
-    """None estimates it."""
+    """The Dirichlet process's concentration, or None to estimate it."""
     start_clusters: int = 50
     similarity: bool = False
     """Whether to list every pair of subjects."""

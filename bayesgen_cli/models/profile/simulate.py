@@ -12,10 +12,16 @@ from bayesgen_cli.data.result import Result
 
 TABLES = ("data", "truth")
 AGE_EFFECT = 0.03
+"""The true effect of a year of age, the confounder, on the linear predictor."""
 
 
 @dataclass(frozen=True)
 class Planted:
+    """The true clusters.
+
+    `separation` is the probability that a relevant covariate takes its cluster's typical level.
+    """
+
     subjects: int = 1000
     clusters: int = 4
     covariates: int = 15
@@ -33,6 +39,7 @@ class Planted:
 
 
 def simulate_profiles(planted: Planted, seed: int = 1) -> Result:
+    """Simulate the tables `data` and `truth`. Cluster effects are evenly spaced from -1.5 to 1.5."""
     rng, n = np.random.default_rng(seed), planted.subjects
     cluster, age = rng.integers(planted.clusters, size=n), rng.uniform(20, 80, n).round()
     data = {"id": pl.Series([f"s{k:0{len(str(n))}}" for k in range(1, n + 1)])}

@@ -1,4 +1,4 @@
-"""Risks, profiles and predictions, each averaged over the draws so that it carries the doubt about the partition."""
+"""Risks, profiles and predictions, each averaged over the draws so that it carries the partition's uncertainty."""
 
 from collections.abc import Sequence
 
@@ -7,24 +7,24 @@ import polars as pl
 from scipy.special import softmax
 
 from bayesgen_cli.data.profiles import Profiles, Response, levels_of
-from bayesgen_cli.models.profile.chain import Draw
-from bayesgen_cli.models.profile.partition import crossed, pair_similarity, spaced
+from bayesgen_cli.models.profile.chain import PartitionDraw
+from bayesgen_cli.models.profile.partition import contingency_table, pair_similarity, spaced
 from bayesgen_cli.models.profile.problem import Problem, numbered
 from bayesgen_cli.models.profile.selection import draw_own
 from bayesgen_kernels.arrays import Bytes, Floats
-from bayesgen_kernels.partition.clusters import evidence, tally
+from bayesgen_kernels.profile.clusters import evidence, tally
 
 _MOST_CELLS, _FEWEST_DRAWS = 50_000_000, 200
 _SUBJECTS_AT_ONCE = 10_000
 
 
 def _interval(name: str, values: np.ndarray) -> dict[str, Floats]:
-    """Over the first axis. The median, since the mean of a count's rate can be ruled by one draw."""
+    """Give the median and 95% interval over the first axis. One draw could dominate the mean of a count's rate."""
     return dict(zip((name, "lower", "upper"), np.quantile(values, [0.5, 0.025, 0.975], axis=0), strict=True))
 
 
-def draw_probabilities(problem: Problem, draw: Draw, rng: np.random.Generator) -> Floats:
-    """Clusters by levels, with 1 for missing."""
+def draw_probabilities(problem: Problem, draw: PartitionDraw, rng: np.random.Generator) -> Floats:
+    """Draw each cluster's level probabilities given a partition, as clusters by levels, with 1 for missing."""
     answers, widths = problem.answers, np.diff(problem.answers.starts)
     counts = tally(answers, draw.labels, draw.theta.size)
     weights = rng.standard_gamma(counts + 1.0)
@@ -36,11 +36,11 @@ def draw_probabilities(problem: Problem, draw: Draw, rng: np.random.Generator) -
 
 
 def cluster_tables(
-    problem: Problem, response: Response, groups: Bytes, draws: Sequence[Draw]
+    problem: Problem, response: Response, groups: Bytes, draws: Sequence[PartitionDraw]
 ) -> tuple[pl.DataFrame, pl.DataFrame]:
-    """`clusters` and `similarity`."""
+    """Make the tables `clusters` and `similarity`. In each draw, a group's risk is its members' mean."""
     sizes = np.bincount(groups)
-    tables = [crossed(groups, draw.labels) for draw in draws]
+    tables = [contingency_table(groups, draw.labels) for draw in draws]
     risks = np.array([table @ problem.expected(draw.theta) for table, draw in zip(tables, draws, strict=True)]) / sizes
     with np.errstate(invalid="ignore"):
         outcomes = np.bincount(groups, problem.known)
@@ -57,14 +57,17 @@ def cluster_tables(
 
 
 def profile_table(
-    problem: Problem, profiles: Profiles, groups: Bytes, draws: Sequence[Draw], rng: np.random.Generator
+    problem: Problem, profiles: Profiles, groups: Bytes, draws: Sequence[PartitionDraw], rng: np.random.Generator
 ) -> pl.DataFrame:
+    """Tabulate each group's probability of each level of each covariate."""
     starts, sizes = problem.answers.starts, np.bincount(groups)
     real = np.setdiff1d(np.arange(starts[-1]), starts[1:] - 1)
     draws = spaced(draws, max(_FEWEST_DRAWS, _MOST_CELLS // max(sizes.size * real.size, problem.answers.levels.size)))
     shares = np.empty((len(draws), sizes.size, real.size), np.float32)
     for own, draw in zip(shares, draws, strict=True):
-        own[:] = crossed(groups, draw.labels) @ draw_probabilities(problem, draw, rng)[:, real] / sizes[:, None]
+        own[:] = (
+            contingency_table(groups, draw.labels) @ draw_probabilities(problem, draw, rng)[:, real] / sizes[:, None]
+        )
     overall = np.exp(problem.answers.log_overall[real])
     names = [(column.name, level) for column in profiles.answers for level in levels_of(column)]
     found = pl.DataFrame(names * sizes.size, ["covariate", "level"], orient="row").with_columns(
@@ -74,30 +77,37 @@ def profile_table(
     return found.insert_column(0, pl.Series("cluster", np.arange(1, sizes.size + 1).repeat(real.size)))
 
 
-def selection_table(profiles: Profiles, draws: Sequence[Draw]) -> pl.DataFrame:
+def selection_table(profiles: Profiles, draws: Sequence[PartitionDraw]) -> pl.DataFrame:
+    """Tabulate each covariate's posterior inclusion probability and relevance."""
     relevance = np.array([draw.relevance for draw in draws])
     found = {"covariate": profiles.answers.columns, "pip": (relevance > 0).mean(axis=0)}
     return pl.DataFrame(found | _interval("relevance", relevance))
 
 
-def pair_table(ids: pl.Series, draws: Sequence[Draw]) -> pl.DataFrame:
+def pair_table(ids: pl.Series, draws: Sequence[PartitionDraw]) -> pl.DataFrame:
+    """Tabulate the posterior probability that each pair of subjects share a cluster."""
     first, second = np.triu_indices(ids.len(), 1)
     return pl.DataFrame({"id1": ids[first], "id2": ids[second], "similarity": pair_similarity(draws)})
 
 
 def prediction_table(
-    problem: Problem, new: Profiles, groups: Bytes, draws: Sequence[Draw], rng: np.random.Generator
+    problem: Problem, new: Profiles, groups: Bytes, draws: Sequence[PartitionDraw], rng: np.random.Generator
 ) -> pl.DataFrame:
-    """From the covariates alone."""
+    """Predict new subjects' outcomes and groups from their covariates and confounders alone."""
     levels, columns, parts = numbered(new.answers)[0], problem.standardised(new), []
     draws = spaced(draws, max(_FEWEST_DRAWS, _MOST_CELLS // levels.size // 10))
-    fits = [(np.log(draw_probabilities(problem, draw, rng).T).copy(), crossed(draw.labels, groups)) for draw in draws]
+    fits = [
+        (np.log(draw_probabilities(problem, draw, rng).T).copy(), contingency_table(draw.labels, groups))
+        for draw in draws
+    ]
     for start in range(0, len(levels), _SUBJECTS_AT_ONCE):
         part, means, places = slice(start, start + _SUBJECTS_AT_ONCE), [], 0
         for draw, (logs, table) in zip(draws, fits, strict=True):
             sizes = table.sum(axis=1)
-            chances = softmax(sum((logs.take(own, axis=0) for own in levels[part].T), np.log(sizes)), axis=1)
-            means.append((chances * problem.expected((draw.beta @ columns[:, part])[:, None] + draw.theta)).sum(axis=1))
-            places = places + chances @ (table / sizes[:, None])
+            probabilities = softmax(sum((logs.take(own, axis=0) for own in levels[part].T), np.log(sizes)), axis=1)
+            means.append(
+                (probabilities * problem.expected((draw.beta @ columns[:, part])[:, None] + draw.theta)).sum(axis=1)
+            )
+            places = places + probabilities @ (table / sizes[:, None])
         parts.append(pl.DataFrame(_interval("predicted", np.array(means)) | {"cluster": np.argmax(places, axis=1) + 1}))
     return pl.concat(parts).insert_column(0, new.ids.alias("id"))

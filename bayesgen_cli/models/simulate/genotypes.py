@@ -17,9 +17,12 @@ METHODS = Methods(
 )
 
 _MEAN_SPACING_BP = 5_000
+"""The mean distance between variants, which is about that of a human genotyping array."""
 _MAX_CHROMOSOME_BP = 2_000_000_000  # PLINK's positions are 32-bit.
 _BP_PER_SWAP = 1_500
+"""The founders' genealogy changes once in so many bases on average, which sets how fast LD decays."""
 _SWAPS_TO_FORGET = 20 * FOUNDERS
+"""So many changes make a new chromosome's genealogy independent of the last one's."""
 # No A/T or C/G pairs, so that a strand is never in doubt.
 _ALLELE_PAIRS = pl.Series(["AG", "GA", "CT", "TC", "AC", "CA", "GT", "TG"])
 
@@ -27,7 +30,7 @@ _ALLELE_PAIRS = pl.Series(["AG", "GA", "CT", "TC", "AC", "CA", "GT", "TG"])
 def simulate_genotypes(
     n_samples: int, n_variants: int, n_chromosomes: int = 1, missing_rate: float = 0.0, seed: int = 1
 ) -> Genotypes:
-    """Diploid calls that count the derived allele. Only the founders' haplotypes are held in memory."""
+    """Simulate diploid calls that count the derived allele. Only the founders' haplotypes are in memory."""
     if not 2 <= n_samples <= MAX_SAMPLES:
         raise SettingError(f"--samples must be from 2 to {MAX_SAMPLES:,}, not {n_samples:,}.")
     if not 1 <= n_variants <= MAX_VARIANTS:
@@ -41,8 +44,8 @@ def simulate_genotypes(
 
     chromosomes = np.arange(n_variants) * n_chromosomes // n_variants
     spacing = min(_MEAN_SPACING_BP, _MAX_CHROMOSOME_BP * n_chromosomes / n_variants)
-    gaps = rng.geometric(1 / spacing, n_variants)
-    swaps = rng.poisson(gaps / _BP_PER_SWAP)
+    distances = rng.geometric(1 / spacing, n_variants)
+    swaps = rng.poisson(distances / _BP_PER_SWAP)
     swaps[np.diff(chromosomes, prepend=-1) > 0] = _SWAPS_TO_FORGET
     carriers = np.zeros((n_variants, FOUNDERS // 8), np.uint8)
     fill_founders(founder_key, swaps, carriers)
@@ -53,8 +56,8 @@ def simulate_genotypes(
         return rows
 
     alleles = _ALLELE_PAIRS.gather(rng.integers(_ALLELE_PAIRS.len(), size=n_variants))
-    position = pl.col("gap").cum_sum().over("chrom")
-    variants = pl.DataFrame({"chrom": chromosomes + 1, "gap": gaps}).select(
+    position = pl.col("distance").cum_sum().over("chrom")
+    variants = pl.DataFrame({"chrom": chromosomes + 1, "distance": distances}).select(
         variant=pl.format("snp{}", pl.int_range(1, n_variants + 1)),
         chrom="chrom",
         pos=position,

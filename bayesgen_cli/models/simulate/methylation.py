@@ -15,11 +15,19 @@ from bayesgen_kernels.arrays import Floats
 TABLES = ("betas", "pheno", "reference", "annotation", "true_effects", "true_proportions")
 _MOST_VALUES = 100_000_000
 _MARKERS = 400
-_CELL_SD, _PROPORTION_SD, _NOISE_SD = 1.5, 0.35, 0.2
+"""The reference panel has the probes that differ most between cell types."""
+_CELL_SD = 1.5
+"""The SD of a cell-specific probe's logit between cell types."""
+_PROPORTION_SD = 0.35
+"""The SD of a cell type's log proportion between samples."""
+_NOISE_SD = 0.2
+"""The typical SD of measurement error, in logits."""
 
 
 @dataclass(frozen=True)
 class Mixtures:
+    """The sizes and true effects of a simulated case-control study of methylation in a mixed tissue."""
+
     samples: int = 200
     probes: int = 5000
     cell_types: int = 4
@@ -45,7 +53,7 @@ def _logistic(logits: Floats) -> Floats:
 
 
 def simulate_methylation(mixtures: Mixtures, seed: int = 1) -> Result:
-    """Cells mix on the beta scale. Noise is then added to the logit, so it is least near 0 and 1."""
+    """Simulate `TABLES`. Cells mix on the beta scale, and noise is added to the logit."""
     rng = np.random.default_rng(seed)
     n, m, k = mixtures.samples, mixtures.probes, mixtures.cell_types
     case = rng.permutation(n) % 2
@@ -83,7 +91,7 @@ def simulate_methylation(mixtures: Mixtures, seed: int = 1) -> Result:
 
 
 def as_inputs(tables: Mapping[str, pl.DataFrame]) -> tuple[Methylation, Trait, ReferencePanel]:
-    """A simulation's tables, as `refree_ewas` takes them."""
+    """Turn a simulation's tables into the arguments of `refree_ewas`."""
     betas, means = tables["betas"], tables["reference"]
     data = methylation_of(betas[:, 1:].to_numpy(order="c"), betas["probe"].to_list(), betas.columns[1:])
     trait = Trait("case", tables["pheno"]["case"].to_numpy() * 1.0, True, np.ones((data.n_samples, 1)), ("intercept",))

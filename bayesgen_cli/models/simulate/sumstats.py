@@ -19,7 +19,7 @@ MOST_TRAITS = 100
 
 @dataclass(frozen=True)
 class Studies:
-    """One study of each trait. The traits have variance 1, and share their causal variants."""
+    """A GWAS of `n` samples for each trait. The traits have variance 1, and share their causal variants."""
 
     n: int = 50_000
     h2: float = 0.3
@@ -43,13 +43,14 @@ class Studies:
 
 
 def _correlated(rng: np.random.Generator, size: int, traits: int, correlation: float) -> Floats:
+    """Draw `size` rows of standard normals, with one correlation between every two traits."""
     draws = rng.standard_normal((size, traits))
     common = draws.mean(axis=1, keepdims=True)
     return np.sqrt(1 - correlation) * (draws - common) + np.sqrt(max(1 + (traits - 1) * correlation, 0)) * common
 
 
 def _marginal(panel: LDPanel, effects: Floats, threads: int) -> Floats:
-    """R times the effects, over every pair whose r is known: effects show across the edge of a block."""
+    """Give the marginal effects R b, over every pair of variants whose r is known, even across a block's edge."""
 
     def both_sides(span: tuple[int, int]) -> Floats:
         start, stop = span
@@ -66,7 +67,10 @@ def _marginal(panel: LDPanel, effects: Floats, threads: int) -> Floats:
 
 
 def simulate_sumstats(panel: LDPanel, studies: Studies, seed: int = 1, threads: int = 1) -> Result:
-    """z is sqrt(n) R b, plus noise with each block's R. The squares of the standardised effects b add up to h2."""
+    """Draw z = sqrt(n) R b + noise, where the noise has each block's R as its covariance.
+
+    The squares of the standardised effects b add up to h2. The result has a table for each trait, and the true effects.
+    """
     rng, m = np.random.default_rng(np.random.SeedSequence(seed, spawn_key=(2,))), panel.n_variants
     freq = panel.variants["freq"].to_numpy()
     sd = np.sqrt(2 * freq * (1 - freq))

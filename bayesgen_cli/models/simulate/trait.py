@@ -18,14 +18,16 @@ DEFAULT_CAUSAL = 100
 
 _CLASSES = pl.Series("class", ["coding", "regulatory", "other"])
 _CLASS_SHARES = (0.05, 0.15, 0.8)
+"""The fraction of variants in each annotation class."""
 _ENRICHMENT_POWERS = np.array([1, 0.5, 0])
+"""A class's relative probability of being causal is the enrichment to this power."""
 _BATCHES = pl.Series("batch", ["A", "B", "C"])
 _BLOCK_CALLS = 1 << 22
 
 
 @dataclass(frozen=True)
 class Architecture:
-    """Genetic and residual variance sum to 1, on the liability scale if the trait is binary."""
+    """A trait's genetic architecture. Genetic and residual variance sum to 1, on the liability scale if binary."""
 
     h2: float = 0.5
     causal: int | None = None
@@ -43,7 +45,7 @@ class Architecture:
 
 
 def _choose_causal(genotypes: Genotypes, order: Ints, wanted: int | None, threads: int) -> Ints:
-    """The first variants in `order` that vary, ascending. Only about that many are read."""
+    """Take the first polymorphic variants in `order`, sorted. Only about that many are read."""
     count = wanted or DEFAULT_CAUSAL
     chosen, start = order[:0], 0
     while chosen.size < count and start < order.size:
@@ -59,6 +61,8 @@ def _choose_causal(genotypes: Genotypes, order: Ints, wanted: int | None, thread
 
 
 def _genetic_values(causal: Genotypes, stats: VariantStats, beta: Floats, threads: int) -> Floats:
+    """Give each sample's sum of centred allele counts times effects."""
+
     def contribution(index: Ints) -> Floats:
         centred = np.empty((index.size, causal.n_samples))
         unpack_centred(causal.read_rows(index), causal.dosages, stats.mean[index], 0.0, centred)
@@ -70,13 +74,14 @@ def _genetic_values(causal: Genotypes, stats: VariantStats, beta: Floats, thread
 
 
 def _covariates(n_samples: int, variance: float, rng: np.random.Generator) -> tuple[pl.DataFrame, Floats]:
-    """Age and batch, and their joint effect. Each gives half of `variance`."""
+    """Simulate age and batch, and their joint effect. Each explains half of `variance`."""
     age, batch = rng.integers(20, 71, n_samples), rng.integers(3, size=n_samples)
     standardised = (age - 45) / np.sqrt((51**2 - 1) / 12) + (batch - 1) / np.sqrt(2 / 3)
     return pl.DataFrame({"age": age, "batch": _BATCHES.gather(batch)}), standardised * np.sqrt(variance / 2)
 
 
 def _describe(architecture: Architecture, n_causal: int) -> Methods:
+    """Write the methods paragraph."""
     scale = "liability" if architecture.prevalence else "trait"
     text = (
         f"A {scale} with heritability {architecture.h2:g} was simulated from {n_causal:,} causal variants, whose "
@@ -88,7 +93,7 @@ def _describe(architecture: Architecture, n_causal: int) -> Methods:
 
 
 def simulate_trait(genotypes: Genotypes, architecture: Architecture, seed: int = 1, threads: int = 1) -> Result:
-    """The result has `TABLES`. A missing call counts as its variant's mean."""
+    """Simulate a trait on these genotypes, with the tables in `TABLES`. A missing call counts as the mean."""
     n, m = genotypes.n_samples, genotypes.n_variants
     rng = np.random.default_rng(np.random.SeedSequence(seed, spawn_key=(1,)))
     classes = rng.choice(_CLASSES.len(), m, p=_CLASS_SHARES)

@@ -17,10 +17,10 @@ from bayesgen_cli.inference.sampling import Sampling
 from bayesgen_cli.models.findings import Finding, findings_result
 from bayesgen_cli.models.substitution import tables
 from bayesgen_cli.models.substitution.averages import ancestor_tables, mean_of
-from bayesgen_cli.models.substitution.fits import Fit, fit_by_em, plan_sampling
+from bayesgen_cli.models.substitution.fits import SubstitutionFit, fit_by_em, plan_sampling
 from bayesgen_cli.models.substitution.independent import branch_lengths
 from bayesgen_cli.models.substitution.likelihood import log_likelihood_gain
-from bayesgen_cli.models.substitution.problem import Problem, prepare
+from bayesgen_cli.models.substitution.problem import SubstitutionProblem, prepare
 from bayesgen_cli.models.substitution.sampler import DivergedError
 from bayesgen_cli.models.substitution.settings import SubstitutionSettings
 from bayesgen_cli.models.substitution.trial import estimate_cost
@@ -28,9 +28,11 @@ from bayesgen_kernels.arrays import Floats
 
 TABLES = ("summary", "branches", "rates", "counts", "tests", "iterations", "ancestors")
 _FEW_CHANGES = 5
+"""A context with fewer expected substitutions than this gets a warning."""
 
 
-def _methods(problem: Problem) -> Methods:
+def _methods(problem: SubstitutionProblem) -> Methods:
+    """Write the methods paragraph."""
     settings, study = problem.settings, problem.study
     text = f"Substitutions among {len(study.rows)} sequences were modelled by {settings.model.upper()}"
     built = Methods("The tree was built by neighbour joining." * (study.tree.source == "neighbour joining"))
@@ -54,13 +56,14 @@ def _methods(problem: Problem) -> Methods:
     return Methods(text, () if settings.independent else ("hobolth2008",)) + built + fitted
 
 
-def _doubts(problem: Problem, jumps: Floats) -> tuple[str, ...]:
+def _sparse_data_warnings(problem: SubstitutionProblem, jumps: Floats) -> tuple[str, ...]:
+    """Warn if there are too few substitutions for the estimates to be reliable."""
     rates = problem.model.rates
     changes = dict(zip(rates.factors, jumps.sum(axis=0) @ rates.design, strict=True))
     few = [name for name in rates.contexts if changes[name] < _FEW_CHANGES]
     if jumps.sum() < 4 * _FEW_CHANGES:
-        return (f"There are under {4 * _FEW_CHANGES} substitutions in all, so estimates and intervals are rough.",)
-    return (f"Under {_FEW_CHANGES} substitutions are in {examples(few)}, so such a ratio is rough.",) * bool(few)
+        return (f"There are under {4 * _FEW_CHANGES} substitutions in all, so estimates and intervals are unreliable.",)
+    return (f"Under {_FEW_CHANGES} substitutions are in {examples(few)}, so such a ratio is unreliable.",) * bool(few)
 
 
 @contextmanager
@@ -135,7 +138,7 @@ def subst_em(
     return plan_subst_em(alignment, tree, settings, sampling, threads=threads, checkpoint=checkpoint).run()
 
 
-def _summarise(problem: Problem, fit: Fit, gain: float, error: float) -> Result:
+def _summarise(problem: SubstitutionProblem, fit: SubstitutionFit, gain: float, error: float) -> Result:
     """Tabulate a fit whose log-likelihood is `gain` above that of independent sites, with Monte Carlo `error`."""
     settings = problem.settings
     jumps, times = mean_of(fit.averages, "jumps"), mean_of(fit.averages, "times")
@@ -151,11 +154,11 @@ def _summarise(problem: Problem, fit: Fit, gain: float, error: float) -> Result:
         **{item: value for _, item, value in _sizes(problem)},
         "tree": problem.study.tree.newick(found["branches"]["length"].to_numpy()),
     }
-    warnings = fit.warnings + _doubts(problem, jumps)
+    warnings = fit.warnings + _sparse_data_warnings(problem, jumps)
     return Result(found, fit.draws, problem.study.dropped, _methods(problem), fit.failures, warnings, record)
 
 
-def _sizes(problem: Problem) -> list[Finding]:
+def _sizes(problem: SubstitutionProblem) -> list[Finding]:
     study = problem.study
     sizes = {
         "sequences": len(study.rows),
@@ -168,7 +171,7 @@ def _sizes(problem: Problem) -> list[Finding]:
 
 
 def check_alignment(alignment: Alignment, tree: Tree | None, settings: SubstitutionSettings) -> Result:
-    """What a fit would start from, with the same refusals."""
+    """Report what a fit would start from, and stop where it would."""
     problem = prepare(alignment, tree, settings)
     study = problem.study
     findings = [

@@ -8,16 +8,22 @@ import polars as pl
 from bayesgen_cli.data.alignment import BASES, GAP, UNKNOWN, decode
 from bayesgen_cli.inference.state import Stateful
 from bayesgen_cli.models.substitution.sampler import Sampler
-from bayesgen_cli.models.substitution.sites import Layout
-from bayesgen_cli.models.substitution.study import Study, is_known
+from bayesgen_cli.models.substitution.sites import SiteLayout
+from bayesgen_cli.models.substitution.study import AlignedTree, is_known
 from bayesgen_kernels.arrays import Bytes, Floats, Ints
 from bayesgen_kernels.substitution.layout import TRIPLETS
-from bayesgen_kernels.substitution.tally import Sums
+from bayesgen_kernels.substitution.tally import SufficientStatistics
 
 CERTAIN = 0.99
+"""By default, an ancestral base with at least this probability is not listed."""
 
 
 class Averages(Stateful):
+    """Sums over sampled histories: substitutions by type, time in each triplet, and the ancestors' bases.
+
+    `seen` is sites by ancestors by the three bases other than the site's consensus.
+    """
+
     STATE = ("count", "jumps", "times", "seen")
 
     def __init__(self, sampler: Sampler, nodes: Ints) -> None:
@@ -26,7 +32,8 @@ class Averages(Stateful):
         self.jumps, self.times = np.zeros((branches, len(sampler.model.rates.design))), np.zeros((branches, TRIPLETS))
         self.seen = np.zeros((len(sampler.layout.states), nodes.size, 3), np.uint32)
 
-    def add(self, sampler: Sampler) -> Sums:
+    def add(self, sampler: Sampler) -> SufficientStatistics:
+        """Add the sampler's present history, and give its sufficient statistics."""
         sums = sampler.tally(nodes=self.nodes, seen=self.seen)
         self.count += 1
         self.jumps += sums.jumps
@@ -35,11 +42,12 @@ class Averages(Stateful):
 
 
 def mean_of(parts: Sequence[Averages], name: str) -> Floats:
+    """Average "jumps" or "times" over all the histories of these chains."""
     return np.sum([getattr(part, name) for part in parts], axis=0) / sum(part.count for part in parts)
 
 
-def _outline(study: Study, node: int) -> Bytes:
-    """1 where a tip below `node` has a base. Elsewhere a gap if all of them have one, or else unknown."""
+def _outline(study: AlignedTree, node: int) -> Bytes:
+    """Give 1 at columns where a tip below `node` has a base, `GAP` where all have a gap, and else `UNKNOWN`."""
     below = {node}
     for child in range(node - 1, -1, -1):
         below |= {child} if study.tree.parents[child] in below else set()
@@ -50,20 +58,27 @@ def _outline(study: Study, node: int) -> Bytes:
     return np.where(known, np.uint8(1), np.where(gap, np.uint8(GAP), np.uint8(UNKNOWN)))
 
 
-def ancestor_tables(study: Study, layout: Layout, parts: Sequence[Averages], every: bool) -> dict[str, pl.DataFrame]:
-    """The likeliest sequences, and the probabilities at `every` site or only where they are not `CERTAIN`."""
+def ancestor_tables(
+    study: AlignedTree, layout: SiteLayout, parts: Sequence[Averages], every: bool
+) -> dict[str, pl.DataFrame]:
+    """Give each ancestor's most probable sequence, and its bases' probabilities where under `CERTAIN`.
+
+    With `every`, the probabilities are listed at all sites.
+    """
     alignment, draws, tables, sequences = study.alignment, sum(part.count for part in parts), [], []
     blocks = pl.Series(alignment.block_labels)
     for i, node in enumerate(parts[0].nodes.tolist()):
         codes, name = _outline(study, node), study.tree.names[node]
         shown = (layout.columns >= 0) & (codes[layout.columns] == 1)
         codes[codes == 1] = UNKNOWN
-        codes[layout.columns[shown]] = np.uint8(1) << layout.sites.plain[shown]
+        codes[layout.columns[shown]] = np.uint8(1) << layout.sites.consensus[shown]
         others = sum((part.seen[:, i] for part in parts[1:]), parts[0].seen[:, i])
         sites = np.flatnonzero(shown & (every | others.any(axis=1)))
         counts = np.column_stack([draws - others[sites].sum(axis=1, dtype=int), others[sites]])
-        chances = np.take_along_axis(counts, (np.arange(4) - layout.sites.plain[sites, None]) % 4, axis=1) / draws
-        columns, best = layout.columns[sites], chances.argmax(axis=1)
+        probabilities = (
+            np.take_along_axis(counts, (np.arange(4) - layout.sites.consensus[sites, None]) % 4, axis=1) / draws
+        )
+        columns, best = layout.columns[sites], probabilities.argmax(axis=1)
         codes[columns] = 1 << best
         block = np.searchsorted(alignment.block_starts, columns, "right") - 1
         table = pl.DataFrame(
@@ -71,8 +86,8 @@ def ancestor_tables(study: Study, layout: Layout, parts: Sequence[Averages], eve
                 "block": blocks.gather(block),
                 "column": columns - alignment.block_starts[block] + 1,
                 "base": pl.Series(list(BASES)).gather(best),
-                "probability": chances.max(axis=1),
-                **{f"p_{base.lower()}": chances[:, b] for b, base in enumerate(BASES)},
+                "probability": probabilities.max(axis=1),
+                **{f"p_{base.lower()}": probabilities[:, b] for b, base in enumerate(BASES)},
             }
         )
         tables.append(table.filter((pl.col("probability") < CERTAIN) | every).select(pl.lit(name).alias("node"), "*"))

@@ -12,9 +12,12 @@ from bayesgen_cli.models.substitution.sampler import Sampler
 from bayesgen_kernels.arrays import Floats, Ints
 
 _STARTING_SPREAD = 0.3
+"""The SD of the log parameters' starting values, which are dispersed so that R-hat is informative."""
 
 
 class SubstitutionChain(Chain):
+    """One Gibbs chain, whose iteration is a sweep of the histories and a draw of the parameters."""
+
     STATE = ("sampler", "averages", "theta", "theta_sum")
 
     def __init__(self, sampler: Sampler, tree: Tree, start: Floats, ancestors: Ints) -> None:
@@ -31,7 +34,7 @@ class SubstitutionChain(Chain):
         sums = self.averages.add(sampler) if keep else sampler.tally()
         self.theta = model.draw(self.theta, sums, sampler.rng)
         self.theta_sum += keep * self.theta
-        return quantities.values(model, self.theta, quantities.shares_open(model, sums.times)).tolist()
+        return quantities.values(model, self.theta, quantities.eligible_fractions(model, sums.times)).tolist()
 
     def forget(self) -> None:
         self.averages = Averages(self.sampler, self.averages.nodes)

@@ -1,6 +1,8 @@
-"""The likelihood of a whole history, which is all that EM and the Bayesian sampler need to know of the parameters.
+"""The complete-data likelihood of a substitution history, which is all that EM and Gibbs sampling need of the model.
 
-These are one vector of logarithms: the branches' lengths, the factors of the rates, and the odds of the root's chain.
+With N the count of each type of change on each branch, and E its expectation given the time spent in each triplet, the
+log-likelihood is Σ N log(rate x length) - Σ E, plus that of a first-order Markov chain along the root sequence. The
+parameters `theta` are logarithms: of the branch lengths, of the rate factors, and of the root chain's odds.
 """
 
 from dataclasses import dataclass
@@ -10,21 +12,28 @@ import numpy as np
 
 from bayesgen_cli.models.substitution.rates import RateModel
 from bayesgen_kernels.arrays import Floats, Ints
-from bayesgen_kernels.substitution.tally import Sums
+from bayesgen_kernels.substitution.tally import SufficientStatistics
 
-# Shapes and rates of Gamma priors. They keep a rate finite when no change of its kind is seen.
-TREE_PRIOR, FACTOR_PRIOR, WEIGHT_PRIOR = (0.1, 0.1), (0.1, 0.01), (1.0, 1.0)
+TREE_PRIOR = (0.1, 0.1)
+"""The shape and rate of the tree length's weak Gamma prior, which keeps a branch with no changes above 0."""
+FACTOR_PRIOR = (0.1, 0.01)
+"""The weak Gamma prior of a rate factor, which keeps it finite when no change of its kind is seen."""
+WEIGHT_PRIOR = (1.0, 1.0)
+"""The Gamma prior of the factor that moves a base's frequency from its observed value. Its mean is 1."""
 ROOT_PSEUDOCOUNT = 0.5
+"""Jeffreys's prior for each row of the root's transition matrix."""
 _NEWTON_STEPS = 100
 
 
 @dataclass(frozen=True)
-class Model:
+class TreeModel:
+    """The rate model on a tree. The slices `branches`, `factors`, `ratios` and `odds` pick those parts of `theta`."""
+
     rates: RateModel
     groups: Ints
-    """Each branch's parameter. The two at the root have one between them."""
+    """Each branch's parameter. The two branches at the root share one, as only their sum is identified."""
     shares: Floats
-    """Each branch's part of that."""
+    """Each branch's fraction of the length that its parameter stands for."""
 
     @cached_property
     def branches(self) -> slice:
@@ -40,7 +49,7 @@ class Model:
 
     @cached_property
     def odds(self) -> slice:
-        """Without contexts the root's sites are independent too, and have the model's frequencies."""
+        """The root chain's 12 log odds. There are none without contexts, when the root's sites are independent."""
         return slice(self.factors.stop, self.factors.stop + 12 * bool(self.rates.contexts))
 
     @property
@@ -60,24 +69,27 @@ class Model:
         return np.repeat([branch, FACTOR_PRIOR, WEIGHT_PRIOR, FACTOR_PRIOR], counts, axis=0).T
 
     def lengths(self, theta: Floats) -> Floats:
+        """Give each branch's length, in the time unit of the rates."""
         return self.shares * np.exp(theta[self.groups])
 
     def root(self, theta: Floats) -> Floats:
-        """The chance of each base after each, and in a fifth row at the start of a block."""
+        """Give the probability of each root base after each base, and in a fifth row at the start of a block."""
         table = np.tile(self.rates.frequencies, (5, 1))
         if self.rates.contexts:
             table[:4, 0], table[:4, 1:] = 1, np.exp(theta[self.odds]).reshape(4, 3)
         return table / table.sum(axis=1, keepdims=True)
 
-    def with_root(self, theta: Floats, weights: Floats) -> Floats:
+    def with_root_chain(self, theta: Floats, weights: Floats) -> Floats:
+        """Give `theta` with the root's transition probabilities in proportion to the 4 x 4 `weights`."""
         odds = np.log(weights[:, 1:] / weights[:, :1]).ravel()
         return np.concatenate([theta[: self.odds.start], odds[: self.size - self.odds.start]])
 
-    def _expected(self, theta: Floats, sums: Sums) -> Floats:
-        """Jumps by branch and type, given the time spent in each triplet."""
-        return self.lengths(theta)[:, None] * (sums.times @ self.rates.open_to) * self.rates.rates(theta[self.factors])
+    def _expected(self, theta: Floats, sums: SufficientStatistics) -> Floats:
+        """Give the expected substitutions, as branches by types, from the time spent in each triplet."""
+        return self.lengths(theta)[:, None] * (sums.times @ self.rates.eligible) * self.rates.rates(theta[self.factors])
 
     def _by_parameter(self, jumps: Floats) -> Floats:
+        """Sum counts that are branches by types over each length parameter, and over each factor."""
         return np.concatenate([jumps.sum(axis=1) @ self._members, jumps.sum(axis=0) @ self.rates.design])
 
     def _root_score(self, theta: Floats, pairs: Floats) -> Floats:
@@ -85,30 +97,32 @@ class Model:
         score = pairs - pairs.sum(axis=2, keepdims=True) * self.root(theta)[:4]
         return score[:, :, 1:].reshape(-1, 12)[:, : self.size - self.odds.start]
 
-    def score(self, theta: Floats, sums: Sums) -> Floats:
+    def score(self, theta: Floats, sums: SufficientStatistics) -> Floats:
+        """Give the gradient of the complete-data log-likelihood."""
         rates = self._by_parameter(sums.jumps - self._expected(theta, sums))
         return np.concatenate([rates, self._root_score(theta, sums.pairs)[0]])
 
     def score_map(self, theta: Floats) -> Floats:
-        """The matrix that turns the rows of `tally.Parts` into scores."""
+        """Give the matrix that turns the rows of `Parts` into each segment's score."""
         design, branches = self.rates.design, len(self.groups)
-        factors = np.vstack([-(self.rates.open_to * self.rates.rates(theta[self.factors])) @ design, design])
+        factors = np.vstack([-(self.rates.eligible * self.rates.rates(theta[self.factors])) @ design, design])
         matrix = np.zeros((branches + len(factors) + 25, self.size))
         matrix[:branches, self.branches], matrix[branches:-25, self.factors] = self._members, factors
         matrix[-25:, self.odds] = self._root_score(theta, np.eye(25))
         return matrix
 
     def log_prior(self, theta: Floats) -> float:
-        """Of the lengths and factors."""
+        """Give the log prior density of the log lengths and log factors."""
         logs = theta[: self.factors.stop]
         return float(self._prior[0] @ logs - self._prior[1] @ np.exp(logs))
 
     def prior_score(self, theta: Floats) -> Floats:
+        """Give the gradient of the log prior, including the root's pseudocounts."""
         rates = self._prior[0] - self._prior[1] * np.exp(theta[: self.factors.stop])
         return np.concatenate([rates, self._root_score(theta, np.full(25, ROOT_PSEUDOCOUNT))[0]])
 
-    def information(self, theta: Floats, sums: Sums) -> Floats:
-        """Minus the second derivative, with the priors'."""
+    def information(self, theta: Floats, sums: SufficientStatistics) -> Floats:
+        """Give minus the Hessian of the complete-data log-likelihood plus log prior."""
         expected, design, free = self._expected(theta, sums), self.rates.design, np.arange(self.factors.stop)
         matrix = np.zeros((self.size, self.size))
         matrix[self.branches, self.branches] = np.diag(expected.sum(axis=1) @ self._members)
@@ -117,17 +131,17 @@ class Model:
         matrix[self.factors, self.factors] = (design.T * expected.sum(axis=0)) @ design
         matrix[free, free] += self._prior[1] * np.exp(theta[free])
         rows = zip(range(self.odds.start, self.size, 3), self.root(theta), self._root_counts(sums), strict=False)
-        for first, chances, counts in rows:
-            spread = np.diag(chances) - np.outer(chances, chances)
-            matrix[first : first + 3, first : first + 3] = counts.sum() * spread[1:, 1:]
+        for first, probabilities, counts in rows:
+            multinomial = np.diag(probabilities) - np.outer(probabilities, probabilities)
+            matrix[first : first + 3, first : first + 3] = counts.sum() * multinomial[1:, 1:]
         return matrix
 
-    def _root_counts(self, sums: Sums) -> Floats:
+    def _root_counts(self, sums: SufficientStatistics) -> Floats:
         return sums.pairs.reshape(5, 5)[:4, :4] + ROOT_PSEUDOCOUNT
 
-    def maximise(self, theta: Floats, sums: Sums) -> Floats:
-        """The M step. The function is concave, so short Newton steps reach its top."""
-        theta = self.with_root(theta, self._root_counts(sums))
+    def maximise(self, theta: Floats, sums: SufficientStatistics) -> Floats:
+        """Do the M step. The objective is concave, so Newton steps of at most 1 need no line search."""
+        theta = self.with_root_chain(theta, self._root_counts(sums))
         for _ in range(_NEWTON_STEPS):
             step = np.linalg.solve(self.information(theta, sums), self.score(theta, sums) + self.prior_score(theta))
             theta = theta + step / max(1, np.abs(step).max())
@@ -135,20 +149,21 @@ class Model:
                 break
         return theta
 
-    def draw(self, theta: Floats, sums: Sums, rng: np.random.Generator, cycles: int = 3) -> Floats:
-        """Gibbs draws, given a history. Each factor is Gamma, and each row of the root's chain is Dirichlet.
+    def draw(self, theta: Floats, sums: SufficientStatistics, rng: np.random.Generator, cycles: int = 3) -> Floats:
+        """Draw the parameters given a history, by Gibbs steps. Factors are Gamma, and the root's rows Dirichlet.
 
-        Here the branches' shares of the tree are uniform. They are then independent, given a `pull` on them all.
+        The branches' fractions of the tree length have a uniform prior. An auxiliary Gamma variable makes the lengths
+        conditionally independent.
         """
-        theta = self.with_root(theta, rng.gamma(self._root_counts(sums)))
+        theta = self.with_root_chain(theta, rng.gamma(self._root_counts(sums)))
         shapes, rates = self._by_parameter(sums.jumps), self._prior[1]
         shapes[self.branches] += 1
         shapes[self.factors] += self._prior[0, self.factors]
-        exposure = self._members.T @ (self.shares[:, None] * (sums.times @ self.rates.open_to))
+        exposure = self._members.T @ (self.shares[:, None] * (sums.times @ self.rates.eligible))
         for logs in np.log(rng.gamma(shapes, size=(cycles, shapes.size)).clip(1e-30)):
             by_type = self.rates.rates(theta[self.factors])
-            pull = rng.gamma(self.branches.stop - TREE_PRIOR[0]) / np.exp(theta[self.branches]).sum()
-            theta[self.branches] = logs[self.branches] - np.log(TREE_PRIOR[1] + pull + exposure @ by_type)
+            auxiliary = rng.gamma(self.branches.stop - TREE_PRIOR[0]) / np.exp(theta[self.branches]).sum()
+            theta[self.branches] = logs[self.branches] - np.log(TREE_PRIOR[1] + auxiliary + exposure @ by_type)
             expected = np.exp(theta[self.branches]) @ exposure * by_type
             for i, column in enumerate(self.rates.design.T, self.factors.start):
                 new = logs[i] - np.log(rates[i] + expected @ column * np.exp(-theta[i]))

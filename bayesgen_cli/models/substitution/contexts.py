@@ -21,10 +21,12 @@ _COMPLEMENT = np.array([3, 2, 1, 0, 4])
 
 
 def other_strand(mask: Bools) -> Bools:
+    """Give the same changes as they appear on the complementary strand."""
     return mask[_COMPLEMENT[RIGHT], _COMPLEMENT[OLD], _COMPLEMENT[LEFT], _COMPLEMENT[NEW]]
 
 
 def _mask(pattern: str, given: str) -> Bools:
+    """Turn a pattern such as `T[C>T]W` into a mask of changes. `given` is the whole option, for the error."""
     mask = CHANGES.copy()
     if match := _PATTERN.fullmatch(pattern.upper()):
         for axis, letter in zip((LEFT, OLD, NEW, RIGHT), match.groups(), strict=True):
@@ -38,6 +40,7 @@ def _mask(pattern: str, given: str) -> Bools:
 
 
 def context_masks(settings: SubstitutionSettings) -> dict[str, Bools]:
+    """Give the mask of the CpG context and of each of the user's, by name, with strands as the settings say."""
     masks: dict[str, Bools] = {}
     if len(settings.contexts) > MOST_CONTEXTS:
         raise SettingError(f"--context is given over {MOST_CONTEXTS} times. Join some, with commas.")

@@ -1,4 +1,4 @@
-"""Monte Carlo EM, which raises its own number of sweeps."""
+"""Monte Carlo EM, which raises its number of Gibbs sweeps until the Monte Carlo error is within the tolerance."""
 
 import copy
 import math
@@ -15,38 +15,57 @@ from bayesgen_cli.models.substitution.sampler import Sampler
 from bayesgen_cli.models.substitution.settings import SubstitutionSettings
 from bayesgen_kernels.arrays import Floats
 
-SETTLING_SWEEPS = 4
+BURN_IN_SWEEPS = 4
+"""The sweeps that are discarded as burn-in after each change of the parameters."""
 STEP_TO_ERROR = 4
 """The last step may be this many times the Monte Carlo error allowed."""
-_FIRST_DRAWS, _LAST_DRAWS = 4000, 60_000
-"""Sweeps times segments. The last settles the information to about 1% of the missing part."""
-_PLAIN_STEPS, _LONGEST_LEAP, _MOST_GROWTH = 2, 0.5, 8
+_FIRST_DRAWS = 4000
+"""The sweeps times segments of the first iterations, which need only be rough."""
+_LAST_DRAWS = 60_000
+"""The sweeps times segments of the last iteration, which give the missing information to about 1%."""
+_UNACCELERATED_STEPS = 2
+"""The iterations before acceleration starts, since the information is unreliable far from the maximum."""
+_MAX_ACCELERATION = 0.5
+"""The most that acceleration may add to a log parameter, along any one eigenvector."""
+_MOST_GROWTH = 8
+"""The number of sweeps grows by at most this factor from one iteration to the next."""
 
 
 @dataclass(frozen=True)
-class Estimate:
+class EmEstimate:
+    """The maximum-likelihood parameters, their covariance, and the course of the iterations."""
+
     theta: Floats
     covariance: Floats
-    """With the Monte Carlo error's."""
+    """The inverse of the observed information, plus the Monte Carlo covariance."""
     trace: Floats
     """For each iteration: its sweeps, its longest step and largest error in standard errors, and the parameters."""
     converged: bool
 
 
 def _whole_batches(sweeps: float) -> int:
+    """Round a number of sweeps up to a multiple of `BATCHES`."""
     return BATCHES * math.ceil(sweeps / BATCHES)
 
 
 def first_sweeps(sampler: Sampler) -> int:
+    """Give the number of sweeps in EM's first iterations."""
     return _whole_batches(min(_FIRST_DRAWS / sampler.segments, 200))
 
 
 def enough_sweeps(sampler: Sampler) -> int:
+    """Give the fewest sweeps from which an iteration's standard errors may be reported."""
     return _whole_batches(min(max(_LAST_DRAWS / sampler.segments, 40), 4000))
 
 
-def monte_carlo_em(sampler: Sampler, theta: Floats, settings: SubstitutionSettings, checkpoint: Checkpoint) -> Estimate:
-    """From now on, a signal during any of the sampler's sweeps saves the start of the latest iteration."""
+def monte_carlo_em(
+    sampler: Sampler, theta: Floats, settings: SubstitutionSettings, checkpoint: Checkpoint
+) -> EmEstimate:
+    """Maximise the penalised likelihood from `theta`, by EM with Louis's (1982) acceleration.
+
+    EM stops when both its step and its Monte Carlo error are small beside the standard errors. From this call on, a
+    signal during any sweep of the sampler saves the start of the latest iteration to the checkpoint.
+    """
     model, tolerance, enough = sampler.model, settings.tolerance, enough_sweeps(sampler)
     sweeps, trace, start = first_sweeps(sampler), np.empty((0, 3 + model.size)), State()
     if saved := checkpoint.take("em"):
@@ -65,11 +84,11 @@ def monte_carlo_em(sampler: Sampler, theta: Floats, settings: SubstitutionSettin
                 start.update(copy.deepcopy(sampler.state()), trace=trace, sweeps=sweeps, theta=theta)
                 checkpoint.offer("em", lambda: start)
             sampler.use(theta)
-            sampler.sweep(SETTLING_SWEEPS)
+            sampler.sweep(BURN_IN_SWEEPS)
             found = expect(sampler, theta, sweeps)
             step = model.maximise(theta, found.sums) - theta
-            if len(trace) >= _PLAIN_STEPS:
-                step = found.accelerate(step, _LONGEST_LEAP)
+            if len(trace) >= _UNACCELERATED_STEPS:
+                step = found.accelerate(step, _MAX_ACCELERATION)
             theta = theta + step
             relative = np.sqrt([step**2, found.error.diagonal().clip(0)] / found.covariance.diagonal())
             moved, error = relative[:, : model.factors.stop].max(axis=1)
@@ -77,22 +96,23 @@ def monte_carlo_em(sampler: Sampler, theta: Floats, settings: SubstitutionSettin
             converged = sweeps >= enough and error <= tolerance and moved <= STEP_TO_ERROR * tolerance
             left = settings.max_sweeps - int(trace[:, 0].sum())
             if converged or left < sweeps:
-                return Estimate(theta, found.covariance + found.error, trace, bool(converged))
+                return EmEstimate(theta, found.covariance + found.error, trace, bool(converged))
             # More sweeps pay only once the steps are lost in their noise, or have stopped shrinking.
-            stalled = len(trace) > _PLAIN_STEPS + 2 and moved > trace[-3:-1, 1].min()
-            if len(trace) > _PLAIN_STEPS and (moved < STEP_TO_ERROR * max(error, tolerance) or stalled):
+            stalled = len(trace) > _UNACCELERATED_STEPS + 2 and moved > trace[-3:-1, 1].min()
+            if len(trace) > _UNACCELERATED_STEPS and (moved < STEP_TO_ERROR * max(error, tolerance) or stalled):
                 wanted = max(enough, 1.3 * sweeps * max(1, (error / tolerance) ** 2))
                 sweeps = _whole_batches(min(wanted, _MOST_GROWTH * sweeps, left))
             update(trace[:, 0].sum(), trace[:, 0].sum() + max(sweeps, enough))
 
 
 def information_sweeps(sampler: Sampler, settings: SubstitutionSettings) -> int:
+    """Give the sweeps that estimate the observed information as precisely as the tolerance asks."""
     return _whole_batches(enough_sweeps(sampler) * (SubstitutionSettings.tolerance / settings.tolerance) ** 2)
 
 
-def at_exact_fit(sampler: Sampler, theta: Floats, settings: SubstitutionSettings) -> Estimate:
-    """Only the information is wanted. Its error counts for more, the more of it is missing."""
+def at_exact_fit(sampler: Sampler, theta: Floats, settings: SubstitutionSettings) -> EmEstimate:
+    """Estimate the observed information at `theta`, which is already the exact maximum for independent sites."""
     sampler.use(theta)
-    sampler.sweep(SETTLING_SWEEPS)
+    sampler.sweep(BURN_IN_SWEEPS)
     sweeps = information_sweeps(sampler, settings)
-    return Estimate(theta, expect(sampler, theta, sweeps).covariance, np.empty((0, 3 + theta.size)), True)
+    return EmEstimate(theta, expect(sampler, theta, sweeps).covariance, np.empty((0, 3 + theta.size)), True)

@@ -1,4 +1,4 @@
-"""The two ways to fit, each to the same outcome."""
+"""Fitting by Monte Carlo EM or by Gibbs sampling. The same tables are made from either."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
@@ -13,20 +13,22 @@ from bayesgen_cli.inference.checkpoint import Checkpoint
 from bayesgen_cli.inference.sampling import Sampling
 from bayesgen_cli.models.substitution import quantities
 from bayesgen_cli.models.substitution.averages import Averages, mean_of
-from bayesgen_cli.models.substitution.em import SETTLING_SWEEPS, Estimate, at_exact_fit, monte_carlo_em
-from bayesgen_cli.models.substitution.problem import Problem
+from bayesgen_cli.models.substitution.em import BURN_IN_SWEEPS, EmEstimate, at_exact_fit, monte_carlo_em
+from bayesgen_cli.models.substitution.problem import SubstitutionProblem
 from bayesgen_cli.models.substitution.sampler import Sampler
 from bayesgen_kernels.arrays import Floats
 
 
 @dataclass(frozen=True)
-class Fit:
+class SubstitutionFit:
+    """The estimated or posterior mean parameters `theta`, with the histories' averages and the fit's diagnostics."""
+
     theta: Floats
     estimates: pl.DataFrame
-    """A summary of all of `quantities.names`."""
+    """A row of the summary table for each of `quantities.names`."""
     averages: Sequence[Averages]
     sampler: Sampler
-    """At home near `theta`."""
+    """A sampler whose histories are in equilibrium near `theta`."""
     record: Mapping[str, Any]
     failures: tuple[str, ...]
     warnings: tuple[str, ...] = ()
@@ -35,14 +37,16 @@ class Fit:
     draws: Mapping[str, Floats] = field(default_factory=dict)
 
 
-def _iterations(problem: Problem, found: Estimate) -> pl.DataFrame:
+def _iterations(problem: SubstitutionProblem, found: EmEstimate) -> pl.DataFrame:
+    """Tabulate each EM iteration's sweeps, step, Monte Carlo error and context ratios."""
     trace, model = found.trace, problem.model
     ratios = zip(quantities.main_names(model), np.exp(trace[:, 3:][:, model.ratios]).T, strict=False)
     columns = {"sweeps": trace[:, 0].astype(int), "step": trace[:, 1], "mc_error": trace[:, 2]}
     return pl.DataFrame({"iteration": np.arange(len(trace)) + 1, **columns, **dict(ratios)})
 
 
-def fit_by_em(problem: Problem, seed: int, threads: int, checkpoint: Checkpoint) -> Fit:
+def fit_by_em(problem: SubstitutionProblem, seed: int, threads: int, checkpoint: Checkpoint) -> SubstitutionFit:
+    """Find the maximum-likelihood estimates, and then average the substitution histories at them."""
     model, settings = problem.model, problem.settings
     sampler = Sampler(problem.layout, model, np.random.default_rng(seed), threads)
     if settings.independent:
@@ -50,7 +54,7 @@ def fit_by_em(problem: Problem, seed: int, threads: int, checkpoint: Checkpoint)
     else:
         found = monte_carlo_em(sampler, problem.start, settings, checkpoint)
     sampler.use(found.theta)
-    sampler.sweep(SETTLING_SWEEPS)
+    sampler.sweep(BURN_IN_SWEEPS)
     averages, sweeps = Averages(sampler, problem.ancestors), problem.averaging_sweeps
     with progress("Counts and ancestors, sweeps") as update:
         while averages.count < sweeps:
@@ -69,15 +73,17 @@ def fit_by_em(problem: Problem, seed: int, threads: int, checkpoint: Checkpoint)
         ()
         if found.converged
         else (
-            f"EM had not settled after {record['em_sweeps']:,} sweeps: its last step was {found.trace[-1, 1]:.2g} "
+            f"EM had not converged after {record['em_sweeps']:,} sweeps: its last step was {found.trace[-1, 1]:.2g} "
             f"standard errors, and its Monte Carlo error {found.trace[-1, 2]:.2g}. Raise --max-sweeps or --tolerance.",
         )
     )
     tables = {} if settings.independent else {"iterations": _iterations(problem, found)}
-    return Fit(found.theta, estimates, [averages], sampler, record, failures, (), found.covariance, tables)
+    return SubstitutionFit(found.theta, estimates, [averages], sampler, record, failures, (), found.covariance, tables)
 
 
-def plan_sampling(problem: Problem, sampling: Sampling, threads: int, checkpoint: Checkpoint) -> Stages[Fit]:
+def plan_sampling(
+    problem: SubstitutionProblem, sampling: Sampling, threads: int, checkpoint: Checkpoint
+) -> Stages[SubstitutionFit]:
     """Plan the Gibbs sampler over substitution histories and parameters, with a unit for each chain."""
     from bayesgen_cli.inference.chains import Posterior, plan_chains
     from bayesgen_cli.models.substitution.chain import SubstitutionChain
@@ -86,11 +92,13 @@ def plan_sampling(problem: Problem, sampling: Sampling, threads: int, checkpoint
         sampler = Sampler(problem.layout, problem.model, rng, max(1, threads // sampling.chains))
         return SubstitutionChain(sampler, problem.study.tree, problem.start, problem.ancestors)
 
-    def summarise(found: Posterior[SubstitutionChain]) -> Fit:
+    def summarise(found: Posterior[SubstitutionChain]) -> SubstitutionFit:
         averages = [chain.averages for chain in found.chains]
         theta = np.sum([chain.theta_sum for chain in found.chains], axis=0) / sum(part.count for part in averages)
         draws = {name: values for name, values in found.draws.items() if not name.startswith("rate:")}
         sampler = found.chains[0].sampler
-        return Fit(theta, found.summary, averages, sampler, found.record, found.failures, found.warnings, draws=draws)
+        return SubstitutionFit(
+            theta, found.summary, averages, sampler, found.record, found.failures, found.warnings, draws=draws
+        )
 
     return plan_chains(make_chain, sampling, threads, checkpoint).then(summarise)

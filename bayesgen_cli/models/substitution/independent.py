@@ -7,64 +7,79 @@ import numpy as np
 from bayesgen_cli.base.errors import InputError
 from bayesgen_cli.data.alignment import encode
 from bayesgen_cli.linalg.newton import maximise
-from bayesgen_cli.models.substitution.complete import Model
+from bayesgen_cli.models.substitution.complete import TreeModel
 from bayesgen_cli.models.substitution.rates import RateModel
-from bayesgen_cli.models.substitution.study import Study, is_known
+from bayesgen_cli.models.substitution.study import AlignedTree, is_known
 from bayesgen_kernels.arrays import Bytes, Floats
 from bayesgen_kernels.substitution.layout import ABSENT, PAIRS, TRIPLETS
 from bayesgen_kernels.substitution.pruning import prune
-from bayesgen_kernels.substitution.tally import Sums
+from bayesgen_kernels.substitution.tally import SufficientStatistics
 
 SATURATED = 2.0
-"""Substitutions per site on one branch."""
+"""A branch with more substitutions per site than this has ends that look unrelated."""
 _ALONE = 25 * ABSENT + 5 * np.arange(4) + ABSENT
-_LEAST_SHARE, _FEWEST_LOST = 0.1, 30
-_DOUBTFUL_Z = 2, 3
+"""The triplets of the four bases with no neighbours."""
+_LEAST_SHARE = 0.1
+"""A root placed by a molecular clock is at least this fraction of the way from either of its children."""
+_FEWEST_LOST = 30
+"""A floor on the net loss of CpGs, which divides the difference between the two sequences."""
+_ASYMMETRY_Z = 2, 3
+"""The root moves from the midpoint only as the z-score of that difference rises between these values."""
 _C, _G = encode("CG")
 _MOST_STEPS, _SMALLEST_GAIN = 1000, 1e-6
 
 
 @dataclass(frozen=True)
 class NullFit:
-    model: Model
+    """The maximum-likelihood fit with independent sites."""
+
+    model: TreeModel
     theta: Floats
     log_likelihood: float
 
-    def within(self, model: Model) -> Floats:
-        """The same process, as parameters of a model with contexts."""
+    def within(self, model: TreeModel) -> Floats:
+        """Express the same process as parameters of a model with contexts."""
         theta = np.pad(self.theta, (0, model.size - self.theta.size))
-        return model.with_root(theta, self.model.root(self.theta)[:4])
+        return model.with_root_chain(theta, self.model.root(self.theta)[:4])
 
 
-def expectations(study: Study, model: Model, theta: Floats) -> tuple[float, Sums]:
-    """The log-likelihood and the expected statistics. The rates are reversible, so their eigenvalues are real."""
+def expectations(study: AlignedTree, model: TreeModel, theta: Floats) -> tuple[float, SufficientStatistics]:
+    """Give the exact log-likelihood and the expected sufficient statistics, for independent sites.
+
+    The rate matrix is reversible, so it has a real eigendecomposition, which gives the expected counts and times in
+    closed form.
+    """
     rates, lengths, scale = model.rates, model.lengths(theta), np.sqrt(model.rates.frequencies)
     q = rates.table(theta[model.factors])[_ALONE]
-    values, vectors = np.linalg.eigh((q - np.diag(q.sum(axis=1))) * scale[:, None] / scale)
-    right, left, exponents = vectors / scale[:, None], vectors.T * scale, lengths[:, None] * values
-    moves = np.eye(4) + (right * np.expm1(exponents)[:, None]) @ left
-    slopes, work = np.zeros_like(moves), np.empty((3, len(lengths) + 1, 4))
-    log_likelihood = prune(study.patterns, study.counts, study.tree.parents, moves, rates.frequencies, work, slopes)
+    eigenvalues, eigenvectors = np.linalg.eigh((q - np.diag(q.sum(axis=1))) * scale[:, None] / scale)
+    right, left, exponents = eigenvectors / scale[:, None], eigenvectors.T * scale, lengths[:, None] * eigenvalues
+    transitions = np.eye(4) + (right * np.expm1(exponents)[:, None]) @ left
+    derivatives, work = np.zeros_like(transitions), np.empty((3, len(lengths) + 1, 4))
+    log_likelihood = prune(
+        study.patterns, study.counts, study.tree.parents, transitions, rates.frequencies, work, derivatives
+    )
     apart = np.abs(exponents[:, :, None] - exponents[:, None]).clip(1e-30)
     overlap = np.exp(np.maximum(exponents[:, :, None], exponents[:, None])) * -np.expm1(-apart) / apart
-    visits = left.T @ (right.T @ slopes @ left.T * overlap) @ right.T
+    visits = left.T @ (right.T @ derivatives @ left.T * overlap) @ right.T
     times = np.zeros((len(lengths), TRIPLETS))
     times[:, _ALONE] = np.diagonal(visits, axis1=1, axis2=2)
-    return log_likelihood, Sums((lengths[:, None, None] * q * visits)[:, rates.old, rates.new], times, np.zeros(PAIRS))
+    return log_likelihood, SufficientStatistics(
+        (lengths[:, None, None] * q * visits)[:, rates.old, rates.new], times, np.zeros(PAIRS)
+    )
 
 
-def _climb(study: Study, model: Model, theta: Floats) -> NullFit:
-    """Two steps of EM, and then BFGS from the curvature that EM uses."""
+def _maximise_likelihood(study: AlignedTree, model: TreeModel, theta: Floats) -> NullFit:
+    """Maximise the penalised likelihood by two EM steps, and then BFGS from the complete-data information."""
     for _ in range(2):
         theta = model.maximise(theta, expectations(study, model, theta)[1])
 
-    def evaluate(theta: Floats) -> tuple[float, Sums]:
+    def evaluate(theta: Floats) -> tuple[float, SufficientStatistics]:
         value, sums = expectations(study, model, theta)
         return value + model.log_prior(theta), sums
 
     previous: tuple[Floats, Floats, Floats] | None = None
 
-    def propose(theta: Floats, sums: Sums) -> tuple[Floats, Floats]:
+    def propose(theta: Floats, sums: SufficientStatistics) -> tuple[Floats, Floats]:
         nonlocal previous
         gradient = model.score(theta, sums) + model.prior_score(theta)
         if previous is None:
@@ -85,12 +100,16 @@ def _climb(study: Study, model: Model, theta: Floats) -> NullFit:
 
 
 def branch_lengths(fit: NullFit) -> Floats:
+    """Give each branch's length in expected substitutions per site."""
     rates = fit.model.rates
     return fit.model.lengths(fit.theta) * (rates.frequencies[rates.old] @ rates.rates(fit.theta[fit.model.factors]))
 
 
 def _share_by_lost_cpgs(first: Bytes, second: Bytes) -> float:
-    """The first's share of the time, from the net loss of CpGs. Gains are taken to be as many as those of GpC."""
+    """Estimate the first sequence's fraction of the divergence time, from the net loss of CpGs in each.
+
+    Gains of CpG are taken to be as many as those of GpC.
+    """
     known = is_known(first) & is_known(second)
 
     def only_in_each(left: int, right: int) -> tuple[int, int]:
@@ -101,12 +120,12 @@ def _share_by_lost_cpgs(first: Bytes, second: Bytes) -> float:
     # Near equilibrium the net loss is mere noise, so it is held up.
     net_loss = max(ahead + behind - sum(only_in_each(_G, _C)), (ahead + behind) / 2, _FEWEST_LOST)
     # A root that followed chance differences would make them look like decay, and so inflate the ratio.
-    trust = np.interp(abs(behind - ahead) / max(ahead + behind, 1) ** 0.5, _DOUBTFUL_Z, (0, 1))
+    trust = np.interp(abs(behind - ahead) / max(ahead + behind, 1) ** 0.5, _ASYMMETRY_Z, (0, 1))
     return float(np.clip(0.5 + trust * (behind - ahead) / (2 * net_loss), 0.01, 0.99))
 
 
-def _root_share(study: Study, rates: RateModel, first: int, second: int, lengths: Floats) -> float:
-    """How much of the way between the root's children lies above the first: as given, or as a clock would have it.
+def _root_share(study: AlignedTree, rates: RateModel, first: int, second: int, lengths: Floats) -> float:
+    """Place the root between its two children, as the first's fraction: as given, or else by a molecular clock.
 
     A pair has no clock. The root's place matters only if CpGs are still decaying, and then their loss shows it.
     """
@@ -124,15 +143,16 @@ def _root_share(study: Study, rates: RateModel, first: int, second: int, lengths
     return float(np.clip(0.5 + lead / (2 * lengths[[first, second]].sum()), _LEAST_SHARE, 1 - _LEAST_SHARE))
 
 
-def fit_independent(study: Study, rates: RateModel) -> NullFit:
+def fit_independent(study: AlignedTree, rates: RateModel) -> NullFit:
+    """Fit branch lengths and exchangeabilities with independent sites, and place the root."""
     tree, branches = study.tree, len(study.tree.names) - 1
     groups, shares, top = np.arange(branches), np.ones(branches), tree.children(branches)
     if len(top) == 2:
         groups[top], shares[top] = top[0], 0.5
-    model = Model(rates.without_contexts(), groups, shares)
+    model = TreeModel(rates.without_contexts(), groups, shares)
     start = np.zeros(model.size)
     start[model.branches] = np.log(study.varying_columns / study.compared_columns / model.branches.stop)
-    fit = _climb(study, model, start)
+    fit = _maximise_likelihood(study, model, start)
     lengths = branch_lengths(fit)
     if (whole := lengths / shares).max() > SATURATED:
         raise InputError(
@@ -144,4 +164,4 @@ def fit_independent(study: Study, rates: RateModel) -> NullFit:
         # A reversible model's likelihood does not depend on this.
         share, shares = _root_share(study, rates, top[0], top[1], lengths), shares.copy()
         shares[top] = share, 1 - share
-    return NullFit(Model(model.rates, groups, shares), fit.theta, fit.log_likelihood)
+    return NullFit(TreeModel(model.rates, groups, shares), fit.theta, fit.log_likelihood)

@@ -1,4 +1,4 @@
-"""The E step, with Louis's observed information: that of the whole history, less the variance of its score.
+"""The E step, with Louis's (1982) observed information: the complete-data information less the variance of the score.
 
 Distant sites are independent, so that variance is added up over short segments and their next neighbours. One sweep
 then tells as much about it as hundreds would from the whole sequence's score.
@@ -12,14 +12,16 @@ import numpy as np
 
 from bayesgen_cli.models.substitution.sampler import Sampler, add_up
 from bayesgen_kernels.arrays import Floats
-from bayesgen_kernels.substitution.tally import Sums
+from bayesgen_kernels.substitution.tally import SufficientStatistics
 
 BATCHES = 4
+"""The sweeps of an E step are divided into so many batches, whose means give the Monte Carlo error."""
 _LEAST_OBSERVED = 0.002
+"""A floor on the observed fraction of the information, which Monte Carlo error could make negative."""
 
 
 def _moment(scores: Floats) -> Floats:
-    """Its symmetric part sums the products of each segment with itself and with those beside it."""
+    """Give a matrix whose symmetric part sums the products of each segment's score with its own and its neighbours'."""
     beside = scores.copy()
     beside[:-1] += 2 * scores[1:]
     return scores.T @ beside
@@ -27,10 +29,13 @@ def _moment(scores: Floats) -> Floats:
 
 @dataclass(frozen=True)
 class Expectation:
-    sums: Sums
+    """The outcome of an E step: the expected sufficient statistics, and the terms of Louis's formula."""
+
+    sums: SufficientStatistics
     complete: Floats
-    """The information in a whole history."""
+    """The complete-data information, which a fully observed history would give."""
     missing: Floats
+    """The missing information, which is the variance of the complete-data score over histories."""
     noise: Floats
     """The Monte Carlo covariance of the mean score."""
     precision: float
@@ -38,15 +43,16 @@ class Expectation:
 
     @cached_property
     def _spectrum(self) -> tuple[Floats, Floats]:
-        """Directions of unit complete information, and the share of it that the data hold in each."""
+        """Give the eigenvectors of missing against complete information, and each one's observed fraction."""
         whiten = np.linalg.inv(np.linalg.cholesky(self.complete))
-        lost, vectors = np.linalg.eigh(whiten @ self.missing @ whiten.T)
-        return whiten.T @ vectors, (1 - lost).clip(max(_LEAST_OBSERVED, min(1, 2 * self.precision)), 1)
+        missing_fraction, vectors = np.linalg.eigh(whiten @ self.missing @ whiten.T)
+        return whiten.T @ vectors, (1 - missing_fraction).clip(max(_LEAST_OBSERVED, min(1, 2 * self.precision)), 1)
 
     @cached_property
     def covariance(self) -> Floats:
-        directions, observed = self._spectrum
-        return (directions / observed) @ directions.T
+        """The inverse of the observed information."""
+        eigenvectors, observed = self._spectrum
+        return (eigenvectors / observed) @ eigenvectors.T
 
     @cached_property
     def error(self) -> Floats:
@@ -54,17 +60,20 @@ class Expectation:
         return self.covariance @ self.noise @ self.covariance
 
     def accelerate(self, em_step: Floats, longest: float) -> Floats:
-        """Where EM would end, if it went on shrinking its steps as the missing information says."""
-        directions, observed = self._spectrum
-        further = directions * (directions.T @ self.complete @ em_step * (1 / observed - 1))
+        """Extrapolate an EM step to where EM would converge, given the fraction of missing information.
+
+        Along each eigenvector, no parameter moves by more than `longest` beyond the plain step.
+        """
+        eigenvectors, observed = self._spectrum
+        further = eigenvectors * (eigenvectors.T @ self.complete @ em_step * (1 / observed - 1))
         return em_step + further @ (longest / np.abs(further).max(axis=0).clip(longest))
 
 
 def expect(sampler: Sampler, theta: Floats, sweeps: int) -> Expectation:
-    """From `sweeps` more sweeps, a multiple of `BATCHES`, of a sampler that is at home at `theta`."""
+    """Run an E step of `sweeps`, a multiple of `BATCHES`, with a sampler that is in equilibrium at `theta`."""
     model, parts = sampler.model, sampler.new_parts()
     to_scores, square = model.score_map(theta), np.zeros((model.size, model.size))
-    batches, sums = np.zeros((BATCHES, sampler.segments, model.size)), list[Sums]()
+    batches, sums = np.zeros((BATCHES, sampler.segments, model.size)), list[SufficientStatistics]()
     for number in range(sweeps):
         sampler.sweep()
         parts.rows.fill(0)

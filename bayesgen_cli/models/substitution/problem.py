@@ -1,4 +1,4 @@
-"""Everything that is settled before any sampling, and the refusals that it leads to."""
+"""The preparation of a fit: the rate model, the independent-sites fit and the sampler's arrays, with their checks."""
 
 import math
 from dataclasses import dataclass
@@ -8,57 +8,66 @@ import numpy as np
 from bayesgen_cli.base.errors import InputError, SettingError
 from bayesgen_cli.data.alignment import Alignment
 from bayesgen_cli.data.tree import Tree
-from bayesgen_cli.models.substitution.complete import Model
+from bayesgen_cli.models.substitution.complete import TreeModel
 from bayesgen_cli.models.substitution.independent import NullFit, fit_independent
 from bayesgen_cli.models.substitution.rates import RateModel
 from bayesgen_cli.models.substitution.settings import SubstitutionSettings
-from bayesgen_cli.models.substitution.sites import Layout, lay_out, observed_triplets
-from bayesgen_cli.models.substitution.study import Study, join
+from bayesgen_cli.models.substitution.sites import SiteLayout, lay_out, observed_triplets
+from bayesgen_cli.models.substitution.study import AlignedTree, join
 from bayesgen_kernels.arrays import Floats, Ints
 
-_AVERAGING_SWEEPS, _MOST_AVERAGING_SWEEPS, _CHEAP_UPDATES = 100, 2000, 4_000_000
+_AVERAGING_SWEEPS = 100
+"""The fewest sweeps over which counts and ancestors are averaged, at the default tolerance."""
+_MOST_AVERAGING_SWEEPS = 2000
+_CHEAP_UPDATES = 4_000_000
+"""A small alignment gets as many more sweeps as so many updates of a node at a site would pay for."""
 
 
 @dataclass(frozen=True)
-class Problem:
+class SubstitutionProblem:
+    """Everything that a fit needs before any sampling."""
+
     settings: SubstitutionSettings
-    study: Study
-    layout: Layout
-    model: Model
+    study: AlignedTree
+    layout: SiteLayout
+    model: TreeModel
     null: NullFit
     context_sites: dict[str, int]
-    """The sequences' bases in each context."""
+    """The number of observed bases in each context."""
 
     @property
     def start(self) -> Floats:
+        """The starting parameters, which are the independent-sites fit with every context ratio at 1."""
         return self.null.within(self.model)
 
     @property
     def frequency_covariance(self) -> Floats:
-        """That of the observed frequencies as the model uses them, which may be the mean of the two strands'."""
+        """The sampling covariance of the base frequencies, averaged over strands if the model is."""
         strands = (np.eye(4) + np.eye(4)[::-1]) / 2 if self.settings.strands == "symmetric" else np.eye(4)
         return strands @ self.study.frequency_covariance @ strands
 
     @property
     def ancestors(self) -> Ints:
+        """The internal nodes whose sequences are to be reconstructed."""
         return np.flatnonzero(~self.study.tree.is_tip & (self.settings.ancestors != "none"))
 
     @property
     def averaging_sweeps(self) -> int:
-        """For counts, ancestors and the log-likelihood. Small alignments get more, since they cost little."""
+        """The sweeps that are spent on counts and ancestors, and again on the log-likelihood."""
         usual = min(max(_AVERAGING_SWEEPS, _CHEAP_UPDATES // self.layout.states.size), _MOST_AVERAGING_SWEEPS)
         return math.ceil(usual * (SubstitutionSettings.tolerance / self.settings.tolerance) ** 2)
 
 
 def _estimates_frequencies(settings: SubstitutionSettings, sequences: int) -> bool:
-    """A pair does not show which way a change went, and GTR has a rate for each pair of bases already."""
+    """Say whether base frequencies are parameters. Under GTR, two sequences cannot identify them."""
     possible = settings.model != "gtr" or sequences > 2
     if settings.frequencies == "estimated" and not possible:
         raise SettingError("two sequences cannot give both GTR's rates and its frequencies. Leave out --frequencies.")
     return possible and not settings.independent and settings.frequencies != "observed"
 
 
-def prepare(alignment: Alignment, tree: Tree | None, settings: SubstitutionSettings) -> Problem:
+def prepare(alignment: Alignment, tree: Tree | None, settings: SubstitutionSettings) -> SubstitutionProblem:
+    """Join the alignment to its tree and fit independent sites. Stop if any rate cannot be estimated."""
     study = join(alignment, tree)
     rates = RateModel.of(settings, study.frequencies, _estimates_frequencies(settings, len(study.rows)))
     if not study.varying_columns:
@@ -75,4 +84,6 @@ def prepare(alignment: Alignment, tree: Tree | None, settings: SubstitutionSetti
                 f"{alignment.source}: no aligned base is in the context {name!r}, so its rate cannot be estimated. "
                 f"Give longer sequences, or {'--cpg none' if name == 'cpg' else 'leave out that --context'}."
             )
-    return Problem(settings, study, layout, Model(rates, null.model.groups, null.model.shares), null, sites)
+    return SubstitutionProblem(
+        settings, study, layout, TreeModel(rates, null.model.groups, null.model.shares), null, sites
+    )

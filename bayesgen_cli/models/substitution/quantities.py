@@ -1,4 +1,4 @@
-"""What is reported, as functions of the parameters."""
+"""The reported quantities as functions of the parameters, and their standard errors by the delta method."""
 
 from dataclasses import replace
 
@@ -9,23 +9,25 @@ from bayesgen_cli.data.alignment import BASES
 from bayesgen_cli.data.p_values import Z_95
 from bayesgen_cli.data.result import SUMMARY_SCHEMA
 from bayesgen_cli.data.tree import Tree
-from bayesgen_cli.models.substitution.complete import Model
+from bayesgen_cli.models.substitution.complete import TreeModel
 from bayesgen_kernels.arrays import Floats
-from bayesgen_kernels.substitution.tally import Sums
+from bayesgen_kernels.substitution.tally import SufficientStatistics
 
-_NUDGE = 1e-6
+_DIFFERENCE_STEP = 1e-6
+"""The step, in a log parameter, of the finite differences."""
 _STEP = 0.01
 """A relative change in a frequency, large beside the tolerance of the fit that follows it."""
 
 
-def main_names(model: Model) -> list[str]:
+def main_names(model: TreeModel) -> list[str]:
+    """Name the quantities of the summary table: context ratios, exchangeabilities, frequencies and tree length."""
     rates = model.rates
     frequencies = [f"freq_{base.lower()}" for base in BASES] if rates.weights else []
     return [*(f"{name}_ratio" for name in rates.contexts), *rates.exchanges, *frequencies, "tree_length"]
 
 
-def names(model: Model, tree: Tree) -> list[str]:
-    """The summary's, then each branch's length, then each type's rate."""
+def names(model: TreeModel, tree: Tree) -> list[str]:
+    """Name all quantities: the summary's, then each branch's length, then the rate of each type of change."""
     rates = model.rates
     changes = zip(rates.old, rates.new, rates.context_labels, strict=True)
     return [
@@ -35,15 +37,18 @@ def names(model: Model, tree: Tree) -> list[str]:
     ]
 
 
-def shares_open(model: Model, times: Floats) -> Floats:
-    """Branches by types: the share of sites that can make the change. Without contexts, the model says."""
+def eligible_fractions(model: TreeModel, times: Floats) -> Floats:
+    """Give the fraction of sites that can make each change, as branches by types of change.
+
+    `times` is the time spent in each triplet. Without contexts, the fractions are the base frequencies.
+    """
     if not model.rates.contexts:
         return np.tile(model.rates.frequencies[model.rates.old], (len(times), 1))
-    return times @ model.rates.open_to / times.sum(axis=1, keepdims=True)
+    return times @ model.rates.eligible / times.sum(axis=1, keepdims=True)
 
 
-def values(model: Model, theta: Floats, shares: Floats) -> Floats:
-    """In the order of `names`. A length is in substitutions per site, and rates have a mean of 1."""
+def values(model: TreeModel, theta: Floats, shares: Floats) -> Floats:
+    """Compute the quantities in the order of `names`. Lengths are in substitutions per site; rates have a mean of 1."""
     rates, logs = model.rates, theta[model.factors]
     by_type, times = rates.rates(logs), model.lengths(theta)
     lengths = times * (shares @ by_type)
@@ -55,30 +60,34 @@ def values(model: Model, theta: Floats, shares: Floats) -> Floats:
     return np.concatenate([*factors, frequencies, [lengths.sum()], lengths, by_type * times.sum() / lengths.sum()])
 
 
-def variance_from_frequencies(model: Model, theta: Floats, sums: Sums, covariance: Floats) -> Floats:
+def variance_from_frequencies(
+    model: TreeModel, theta: Floats, sums: SufficientStatistics, covariance: Floats
+) -> Floats:
     """Give what observed frequencies with this `covariance` add to each quantity's variance, by the delta method."""
 
     def refitted(change: Floats) -> Floats:
         frequencies = model.rates.frequencies + change
         moved = replace(model, rates=replace(model.rates, frequencies=frequencies / frequencies.sum()))
-        return values(moved, moved.maximise(theta, sums), shares_open(moved, sums.times))
+        return values(moved, moved.maximise(theta, sums), eligible_fractions(moved, sums.times))
 
-    slopes = np.array([refitted(step) - refitted(-step) for step in np.diag(_STEP * model.rates.frequencies)])
-    slopes /= 2 * _STEP * model.rates.frequencies[:, None]
-    return (covariance @ slopes * slopes).sum(axis=0)
+    jacobian = np.array([refitted(step) - refitted(-step) for step in np.diag(_STEP * model.rates.frequencies)])
+    jacobian /= 2 * _STEP * model.rates.frequencies[:, None]
+    return (covariance @ jacobian * jacobian).sum(axis=0)
 
 
 def by_delta_method(
-    model: Model, tree: Tree, theta: Floats, covariance: Floats, times: Floats, more_variance: Floats | float = 0.0
+    model: TreeModel, tree: Tree, theta: Floats, covariance: Floats, times: Floats, more_variance: Floats | float = 0.0
 ) -> pl.DataFrame:
-    """A summary of every quantity, with intervals that are symmetric in its logarithm.
+    """Summarise every quantity, with 95% intervals that are symmetric in its logarithm.
 
     They are the score intervals of a Poisson count with the same relative error, and so stay sensible near 0.
     """
-    shares = shares_open(model, times)
+    shares = eligible_fractions(model, times)
     estimate = values(model, theta, shares)
-    slopes = np.array([values(model, theta + nudge, shares) - estimate for nudge in _NUDGE * np.eye(theta.size)])
-    sd = np.sqrt((covariance @ slopes * slopes).sum(axis=0) / _NUDGE**2 + more_variance)
+    jacobian = np.array(
+        [values(model, theta + step, shares) - estimate for step in _DIFFERENCE_STEP * np.eye(theta.size)]
+    )
+    sd = np.sqrt((covariance @ jacobian * jacobian).sum(axis=0) / _DIFFERENCE_STEP**2 + more_variance)
     spread = np.exp(2 * np.arcsinh(Z_95 * sd / estimate.clip(1e-300) / 2))
     columns = [names(model, tree), estimate, sd, estimate / spread, estimate * spread, *[[None] * sd.size] * 2]
     return pl.DataFrame(columns, SUMMARY_SCHEMA, orient="col")

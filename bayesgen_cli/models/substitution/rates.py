@@ -1,4 +1,4 @@
-"""The model of rates: each is a fixed part times some of the factors."""
+"""The rate model: each rate is the new base's frequency times the factors that apply to that change."""
 
 from dataclasses import dataclass
 from functools import cached_property
@@ -16,17 +16,19 @@ TRANSITIONS = CHANGES & (OLD % 2 == NEW % 2)
 
 
 def _between(a: int, b: int) -> Bools:
+    """Give the mask of changes between two bases, in either direction."""
     return ((a == OLD) & (b == NEW)) | ((b == OLD) & (a == NEW))
 
 
 def _exchanges(model: str) -> dict[str, Bools]:
+    """Give the mask of each exchangeability parameter of JC, HKY or GTR, by name."""
     if model == "gtr":
         return {f"rate_{BASES[a]}{BASES[b]}".lower(): _between(a, b) for a, b in combinations(range(4), 2)}
     return {"kappa": TRANSITIONS} if model == "hky" else {}
 
 
 def _free(masks: dict[str, Bools], symmetric: bool, reference: Bools) -> dict[str, Bools]:
-    """The distinct ones, but for that whose factor is 1."""
+    """Keep the masks that are free parameters: the distinct ones, less the `reference`, whose factor is fixed at 1."""
     free: dict[str, Bools] = {}
     for name, mask in masks.items():
         mask = mask | other_strand(mask) if symmetric else mask
@@ -37,7 +39,10 @@ def _free(masks: dict[str, Bools], symmetric: bool, reference: Bools) -> dict[st
 
 @dataclass(frozen=True)
 class RateModel:
-    """Changes with the same old base, new base and factors are of one *type*."""
+    """A log-linear model of rates. Changes with the same old base, new base and factors are of one *type*.
+
+    Each factor is a mask over left neighbour, old base, right neighbour and new base.
+    """
 
     exchanges: dict[str, Bools]
     weights: dict[str, Bools]
@@ -47,6 +52,7 @@ class RateModel:
 
     @classmethod
     def of(cls, settings: SubstitutionSettings, observed: Floats, estimate_frequencies: bool) -> "RateModel":
+        """Build the model that the settings ask for, and stop if a context is collinear with the other factors."""
         symmetric = settings.strands == "symmetric"
         frequencies = (observed + observed[::-1]) / 2 if symmetric else observed
         targets = {f"weight_{base}".lower(): CHANGES & (b == NEW) for b, base in enumerate(BASES)}
@@ -66,10 +72,12 @@ class RateModel:
         return model
 
     def without_contexts(self) -> "RateModel":
+        """Give the independent-sites model with the same exchangeabilities."""
         return RateModel(self.exchanges, {}, {}, self.frequencies)
 
     @cached_property
     def factors(self) -> list[str]:
+        """The names of the factors, in the order of their parameters."""
         return [*self.exchanges, *self.weights, *self.contexts]
 
     @cached_property
@@ -79,45 +87,48 @@ class RateModel:
 
     @cached_property
     def types(self) -> Ints:
-        """Triplets by new base: the type of that change, or -1."""
+        """The type of each change, as triplets by new base, or -1 where there is no change."""
         types = np.full(SHAPE, -1)
         types[CHANGES] = self._distinct[1].ravel()
         return types.reshape(-1, 4)
 
     @property
     def old(self) -> Ints:
+        """The base before each type of change."""
         return self._distinct[0][:, 0]
 
     @property
     def new(self) -> Ints:
+        """The base after each type of change."""
         return self._distinct[0][:, 1]
 
     @cached_property
     def design(self) -> Floats:
-        """Types by factors."""
+        """Types by factors: 1 where the factor applies."""
         return self._distinct[0][:, 2:].astype(float)
 
     @cached_property
-    def open_to(self) -> Floats:
+    def eligible(self) -> Floats:
         """Triplets by types: 1 where the triplet can make that change."""
         return (self.types[:, :, None] == np.arange(len(self.design))).any(axis=1).astype(float)
 
     @cached_property
     def context_labels(self) -> list[str]:
+        """The contexts of each type of change, joined by "+", or "other"."""
         inside = self.design[:, len(self.factors) - len(self.contexts) :]
         return ["+".join(name for name, x in zip(self.contexts, row, strict=True) if x) or "other" for row in inside]
 
     @cached_property
     def reach(self) -> int:
-        """A site feels the one beyond its neighbour only if some base's rates depend on both sides."""
+        """How many sites away a history matters: 2 if some base's rates depend on both neighbours, else 1."""
         types = self.types.reshape(SHAPE)
         left, right = (types != types[:1]).any(axis=(0, 2, 3)), (types != types[:, :, :1]).any(axis=(0, 2, 3))
         return 2 if (left & right).any() else 1
 
     def rates(self, log_factors: Floats) -> Floats:
-        """By type."""
+        """Give the rate of each type of change."""
         return self.frequencies[self.new] * np.exp(self.design @ log_factors)
 
     def table(self, log_factors: Floats) -> Floats:
-        """Triplets by new base."""
+        """Give the rates as triplets by new base."""
         return np.append(self.rates(log_factors), 0)[self.types]

@@ -16,6 +16,8 @@ CHOICES = {
 
 @dataclass(frozen=True)
 class SubstitutionSettings:
+    """The options of `subst-em`, under the same names. `CHOICES` lists the values of those that are text."""
+
     model: str = "hky"
     cpg: str = "transitions"
     contexts: tuple[str, ...] = ()
@@ -24,7 +26,7 @@ class SubstitutionSettings:
     frequencies: str = "auto"
     method: str = "em"
     tolerance: float = 0.2
-    """Monte Carlo error allowed, in standard errors."""
+    """The Monte Carlo error that is allowed, in standard errors."""
     max_sweeps: int = 100_000
     ancestors: str = "uncertain"
 
@@ -42,4 +44,5 @@ class SubstitutionSettings:
 
     @property
     def independent(self) -> bool:
+        """Whether sites evolve independently, because there is no context."""
         return self.cpg == "none" and not self.contexts

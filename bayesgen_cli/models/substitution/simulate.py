@@ -18,12 +18,14 @@ from bayesgen_kernels.substitution.layout import ABSENT, TRIPLETS
 from bayesgen_kernels.variates import new_key
 
 _LONGEST_BRANCH = 10
-_SETTLING = 3
+_ROOT_BURN_IN = 3
 """Substitutions per site before the root, to bring it near equilibrium."""
 
 
 @dataclass(frozen=True)
 class Design:
+    """The length, true parameters and fraction of missing bases of a simulated alignment."""
+
     length: int = 20_000
     cpg_ratio: float = 10.0
     cpg: str = "transitions"
@@ -38,7 +40,9 @@ class Design:
 
 
 @dataclass(frozen=True)
-class Simulated:
+class SimulatedAlignment:
+    """The simulated sequences at the tips and at the ancestors, and the truth."""
+
     alignment: Alignment
     ancestors: Alignment
     result: Result
@@ -46,15 +50,16 @@ class Simulated:
 
 
 def _evolved(sequence: Bytes, table: Floats, length: float, rng: np.random.Generator) -> tuple[Bytes, int]:
-    """`length` is in substitutions per site, at the rate that the sequence starts with."""
+    """Evolve a sequence for `length` substitutions per site at its starting rate. Give it, and the changes made."""
     exits, sequence = table.sum(axis=1), sequence.copy()
     mean = np.bincount(25 * sequence[:-2] + 5 * sequence[1:-1] + sequence[2:], minlength=TRIPLETS) @ exits
     events = rng.poisson(length * (sequence.size - 2) ** 2 * exits.max() / mean)
     return sequence, evolve(sequence, table, exits.max(), events, new_key(rng))
 
 
-def simulate_alignment(tree: Tree, design: Design, seed: int) -> Simulated:
-    tree, rng = tree.keeping(set(tree.tips)), np.random.default_rng(seed)
+def simulate_alignment(tree: Tree, design: Design, seed: int) -> SimulatedAlignment:
+    """Draw a root sequence and evolve it along every branch, whose length is in substitutions per site."""
+    tree, rng = tree.pruned_to(set(tree.tips)), np.random.default_rng(seed)
     lengths = tree.lengths[:-1]
     if not (lengths.size and ((lengths >= 0) & (lengths <= _LONGEST_BRANCH)).all()):
         raise InputError(f"{tree.source}: give two or more tips, and each branch a length of 0 to {_LONGEST_BRANCH}.")
@@ -65,7 +70,7 @@ def simulate_alignment(tree: Tree, design: Design, seed: int) -> Simulated:
     table = model.table(np.log([design.kappa, design.cpg_ratio]))
     sequences = np.full((len(tree.names), design.length + 2), ABSENT, np.uint8)
     sequences[-1, 1:-1] = rng.choice(4, design.length, p=frequencies)
-    for _ in range(_SETTLING * (design.root == "equilibrium")):
+    for _ in range(_ROOT_BURN_IN * (design.root == "equilibrium")):
         sequences[-1] = _evolved(sequences[-1], table, 1, rng)[0]
     truth = {"cpg_ratio": design.cpg_ratio, "kappa": design.kappa, "tree_length": lengths.sum()}
     truth |= {f"freq_{base.lower()}": value for base, value in zip(BASES, frequencies, strict=True)}
@@ -81,4 +86,4 @@ def simulate_alignment(tree: Tree, design: Design, seed: int) -> Simulated:
         methods=Methods("Sequences were evolved one substitution at a time, under HKY with a CpG effect."),
         record={"tree": tree.newick(lengths)},
     )
-    return Simulated(Alignment(tuple(tree.tips), codes[tips]), Alignment(ancestors, codes[~tips]), result)
+    return SimulatedAlignment(Alignment(tuple(tree.tips), codes[tips]), Alignment(ancestors, codes[~tips]), result)

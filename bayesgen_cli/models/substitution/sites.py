@@ -1,4 +1,4 @@
-"""The alignment as the sampler sees it.
+"""The alignment as arrays for the sampler.
 
 A missing letter is a hidden base that evolves like any other. Far from any data it tells nothing and only slows the
 fit, so there it is absent. So are the columns that are far from any in which two sequences can be compared.
@@ -9,26 +9,31 @@ from dataclasses import dataclass
 import numpy as np
 
 from bayesgen_cli.data.alignment import BASE_OF_CODE, LETTERS, UNKNOWN
-from bayesgen_cli.models.substitution.columns import number_alike
-from bayesgen_cli.models.substitution.study import Study, is_known
+from bayesgen_cli.models.substitution.site_patterns import number_patterns
+from bayesgen_cli.models.substitution.study import AlignedTree, is_known
 from bayesgen_kernels.arrays import Bools, Bytes, Ints
 from bayesgen_kernels.substitution.layout import ABSENT, TRIPLETS, Sites
 
 REACH = 2
+"""The farthest site, on each side, whose history a site's conditional distribution can depend on."""
 _FIRST_BASE = np.array([max((code & -code).bit_length() - 1, 0) for code in range(len(LETTERS))], np.uint8)
 
 
 @dataclass(frozen=True)
-class Layout:
+class SiteLayout:
+    """The sampler's sites, their starting states, and their places in the alignment."""
+
     sites: Sites
     states: Bytes
-    """Sites by nodes: the plain base, or `ABSENT`."""
+    """Sites by nodes: the site's consensus base, or `ABSENT`."""
     columns: Ints
     """Each site's column of the alignment, or -1."""
     n_kinds: int
+    """The number of distinct invariant neighbourhoods, as numbered in `Sites.kinds`."""
 
 
 def _near(marked: Bools, reach: int = REACH) -> Bools:
+    """Extend a mask by `reach` positions on each side."""
     near = marked.copy()
     for step in range(1, reach + 1):
         near[step:] |= marked[:-step]
@@ -36,8 +41,8 @@ def _near(marked: Bools, reach: int = REACH) -> Bools:
     return near
 
 
-def _columns(study: Study) -> tuple[Ints, Bools]:
-    """The columns, with two spacers in place of each break or stretch left out, and which of them are used."""
+def _columns(study: AlignedTree) -> tuple[Ints, Bools]:
+    """Give each site's column, with two spacers (-1) for each break or run left out, and a mask of those used."""
     alignment = study.alignment
     breaks = np.repeat([*alignment.block_starts, alignment.length], REACH)
     columns = np.insert(np.arange(alignment.length), breaks, -1)
@@ -48,7 +53,8 @@ def _columns(study: Study) -> tuple[Ints, Bools]:
     return columns[kept], used[kept]
 
 
-def lay_out(study: Study, reach: int) -> Layout:
+def lay_out(study: AlignedTree, reach: int) -> SiteLayout:
+    """Build the sampler's arrays, and group the invariant sites whose neighbourhoods are the same."""
     columns, used = _columns(study)
     parents = study.tree.parents
     allowed = np.full((len(parents), columns.size), UNKNOWN, np.uint8)
@@ -60,21 +66,21 @@ def lay_out(study: Study, reach: int) -> Layout:
     for node, parent in enumerate(parents[:-1]):
         present[parent] |= present[node]
     common = np.bitwise_and.reduce(allowed, axis=0)
-    plain = _FIRST_BASE[common]
+    consensus = _FIRST_BASE[common]
     # Where no site has a jump, such columns settle every state.
-    settled = (common == np.uint8(1) << plain) | ~used
-    steady = used & ~_near(~settled, reach)
-    patterns, count = number_alike((allowed[node] * present[node] for node in study.rows), columns.size, 16)
-    middles = np.flatnonzero(steady)
+    settled = (common == np.uint8(1) << consensus) | ~used
+    invariant = used & ~_near(~settled, reach)
+    patterns, count = number_patterns((allowed[node] * present[node] for node in study.rows), columns.size, 16)
+    middles = np.flatnonzero(invariant)
     kinds = np.full(columns.size, -1, np.int32)
     around = (patterns[middles + step] for step in range(-reach, reach + 1))
-    kinds[middles], n_kinds = number_alike(around, middles.size, count)
-    states = np.where(present, plain, np.uint8(ABSENT))
-    return Layout(Sites(parents, allowed.T.copy(), plain, kinds, reach), states.T.copy(), columns, n_kinds)
+    kinds[middles], n_kinds = number_patterns(around, middles.size, count)
+    states = np.where(present, consensus, np.uint8(ABSENT))
+    return SiteLayout(Sites(parents, allowed.T.copy(), consensus, kinds, reach), states.T.copy(), columns, n_kinds)
 
 
-def observed_triplets(layout: Layout) -> Ints:
-    """How often each triplet occurs in the sequences. A neighbour that is not a plain base counts as absent."""
+def observed_triplets(layout: SiteLayout) -> Ints:
+    """Count each triplet in the sequences. A neighbour that is ambiguous counts as absent."""
     counts = np.zeros(TRIPLETS, np.int64)
     for codes in layout.sites.allowed.T:
         bases = BASE_OF_CODE[codes]

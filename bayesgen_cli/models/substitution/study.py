@@ -10,8 +10,8 @@ from bayesgen_cli.base.errors import InputError, examples
 from bayesgen_cli.data.alignment import GAP, UNKNOWN, Alignment
 from bayesgen_cli.data.dropped import dropped_rows
 from bayesgen_cli.data.tree import Tree
-from bayesgen_cli.models.substitution.columns import distinct_columns
-from bayesgen_cli.models.substitution.joining import build_tree
+from bayesgen_cli.models.substitution.neighbour_joining import build_tree
+from bayesgen_cli.models.substitution.site_patterns import distinct_columns
 from bayesgen_kernels.arrays import Bools, Bytes, Floats, Ints
 
 MOST_SEQUENCES = 500
@@ -19,15 +19,18 @@ MOST_LETTERS = 200_000_000
 
 
 def is_known(codes: Bytes) -> Bools:
+    """Say where a letter is informative, being neither a gap nor N."""
     return (codes != GAP) & (codes != UNKNOWN)
 
 
 @dataclass(frozen=True)
-class Study:
+class AlignedTree:
+    """An alignment, a tree pruned to its sequences, and its site patterns with their counts."""
+
     alignment: Alignment
     tree: Tree
     patterns: Bytes
-    """Distinct columns by nodes: the bases that each may have."""
+    """Distinct columns by nodes: a bit for each base that the node may have."""
     counts: Floats
     dropped: pl.DataFrame
 
@@ -44,7 +47,7 @@ class Study:
 
     @cached_property
     def frequencies(self) -> Floats:
-        """A base that is never seen counts as half of one."""
+        """The observed base frequencies. A base that is never seen counts as half of one."""
         counts = (self.counts @ self._bases).clip(0.5)
         return counts / counts.sum()
 
@@ -56,14 +59,17 @@ class Study:
 
     @cached_property
     def compared_columns(self) -> int:
+        """The number of columns in which two or more sequences have a base."""
         return int(self.counts[is_known(self.patterns).sum(axis=1) > 1].sum())
 
     @cached_property
     def varying_columns(self) -> int:
+        """The number of columns that need at least one substitution."""
         return int(self.counts[np.bitwise_and.reduce(self.patterns, axis=1) == 0].sum())
 
 
-def join(alignment: Alignment, tree: Tree | None) -> Study:
+def join(alignment: Alignment, tree: Tree | None) -> AlignedTree:
+    """Match sequences to tips by name, building a tree if none is given, and drop those that cannot be used."""
     source = alignment.source
     if len(alignment.names) > MOST_SEQUENCES or alignment.codes.size > MOST_LETTERS:
         raise InputError(
@@ -87,7 +93,7 @@ def join(alignment: Alignment, tree: Tree | None) -> Study:
             "Make the names agree, or leave out --tree."
         )
     dropped.append(dropped_rows("tip", sorted({*tree.tips} - {*alignment.names}), "it has no sequence"))
-    tree = tree.keeping(set(names))
+    tree = tree.pruned_to(set(names))
     by_node = np.full((counts.size, len(tree.names)), UNKNOWN, np.uint8)
     by_node[:, tree.is_tip] = patterns[[names.index(tip) for tip in tree.tips]].T
-    return Study(alignment, tree, by_node, counts, pl.concat(dropped))
+    return AlignedTree(alignment, tree, by_node, counts, pl.concat(dropped))

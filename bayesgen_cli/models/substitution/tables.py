@@ -8,16 +8,16 @@ import polars as pl
 from bayesgen_cli.data.alignment import BASES
 from bayesgen_cli.data.p_values import Z_95, p_of
 from bayesgen_cli.data.result import SUMMARY_SCHEMA
-from bayesgen_cli.models.substitution.fits import Fit
-from bayesgen_cli.models.substitution.problem import Problem
+from bayesgen_cli.models.substitution.fits import SubstitutionFit
+from bayesgen_cli.models.substitution.problem import SubstitutionProblem
 from bayesgen_cli.models.substitution.quantities import main_names
 from bayesgen_kernels.arrays import Floats
 
 _FIGURES = ("estimate", "sd", "lower", "upper")
 
 
-def summary_table(problem: Problem, fit: Fit, gain: float, error: float) -> pl.DataFrame:
-    """What the model holds fixed has no SD. That of the log-likelihood is its Monte Carlo error."""
+def summary_table(problem: SubstitutionProblem, fit: SubstitutionFit, gain: float, error: float) -> pl.DataFrame:
+    """Tabulate the main estimates and log-likelihoods. Fixed values have no SD; the latter's is Monte Carlo."""
     rates, null = problem.model.rates, problem.null.log_likelihood
     fixed = {"cpg_ratio": 1.0} if problem.settings.independent else {}
     if not rates.weights:
@@ -32,7 +32,10 @@ def summary_table(problem: Problem, fit: Fit, gain: float, error: float) -> pl.D
     return pl.concat([estimated, pl.DataFrame(rows, SUMMARY_SCHEMA, orient="row")])
 
 
-def history_tables(problem: Problem, fit: Fit, jumps: Floats, times: Floats) -> dict[str, pl.DataFrame]:
+def history_tables(
+    problem: SubstitutionProblem, fit: SubstitutionFit, jumps: Floats, times: Floats
+) -> dict[str, pl.DataFrame]:
+    """Make the tables `branches`, `rates` and `counts`, from the expected substitutions and triplet times."""
     tree, rates = problem.study.tree, problem.model.rates
     names, bases = pl.Series(tree.names), pl.Series(list(BASES))
     figures = fit.estimates.select(_FIGURES).slice(len(main_names(problem.model)))
@@ -45,12 +48,12 @@ def history_tables(problem: Problem, fit: Fit, jumps: Floats, times: Floats) -> 
     return {
         "branches": branches.with_columns(substitutions=jumps.sum(axis=1), sites=times.sum(axis=1).round().astype(int)),
         "rates": changes.hstack(figures.tail(changes.height).rename({"estimate": "rate"})),
-        "counts": counts.with_columns(substitutions=jumps.ravel(), sites=(times @ rates.open_to).ravel()),
+        "counts": counts.with_columns(substitutions=jumps.ravel(), sites=(times @ rates.eligible).ravel()),
     }
 
 
 def neg_log10_tail(statistic: float, df: int) -> float:
-    """Of chi-square. Its tail is a finite sum, which logarithms keep exact however far out."""
+    """Give -log10 of a chi-square's upper tail. It is a finite sum, which stays exact on the log scale."""
     half = max(statistic, 1e-300) / 2
     powers = np.arange(df // 2) + df % 2 / 2
     terms = [power * math.log(half) - half - math.lgamma(power + 1) for power in powers]
@@ -61,13 +64,16 @@ def neg_log10_tail(statistic: float, df: int) -> float:
     return abs(float(np.logaddexp.reduce(terms))) / math.log(10)
 
 
-def tests_table(problem: Problem, theta: Floats, covariance: Floats, gain: float, error: float) -> pl.DataFrame:
+def tests_table(
+    problem: SubstitutionProblem, theta: Floats, covariance: Floats, gain: float, error: float
+) -> pl.DataFrame:
+    """Test the context ratios by a Wald test, and independent sites by a likelihood-ratio test."""
     model = problem.model
-    logs, spread = theta[model.ratios], covariance[model.ratios, model.ratios]
+    logs, log_covariance = theta[model.ratios], covariance[model.ratios, model.ratios]
     # The null model takes its frequencies from the data, and those count as parameters.
     observed = 0 if problem.settings.model == "jc" else 1 if problem.settings.strands == "symmetric" else 3
     rows = [
-        ("no_context_effect", "wald", float(logs @ np.linalg.solve(spread, logs)), None, logs.size),
+        ("no_context_effect", "wald", float(logs @ np.linalg.solve(log_covariance, logs)), None, logs.size),
         ("independent_sites", "likelihood_ratio", 2 * gain, 2 * error, model.size - problem.null.theta.size - observed),
     ]
     table = pl.DataFrame(rows, ["null", "test", "statistic", "mc_error", "df"], orient="row")

@@ -6,29 +6,30 @@ import numpy as np
 
 from bayesgen_cli.execution.stages import Cost
 from bayesgen_cli.models.substitution.averages import Averages, ancestor_tables
-from bayesgen_cli.models.substitution.em import SETTLING_SWEEPS, enough_sweeps, first_sweeps, information_sweeps
+from bayesgen_cli.models.substitution.em import BURN_IN_SWEEPS, enough_sweeps, first_sweeps, information_sweeps
 from bayesgen_cli.models.substitution.likelihood import NODES
-from bayesgen_cli.models.substitution.problem import Problem
+from bayesgen_cli.models.substitution.problem import SubstitutionProblem
 from bayesgen_cli.models.substitution.sampler import Sampler
 
 _FEWEST_TIMED, _MOST_TIMED = 4, 40
 _SHORT_ITERATIONS = 6
+"""The usual number of EM iterations before the number of sweeps is raised."""
 
 
-def _sweeps(problem: Problem, sampler: Sampler) -> int:
-    """All but the chains'. Those of EM are what it usually takes."""
+def _sweeps(problem: SubstitutionProblem, sampler: Sampler) -> int:
+    """Give the usual number of sweeps in a fit, apart from those of the chains."""
     settings = problem.settings
-    likelihood = 0 if settings.independent else problem.averaging_sweeps + 2 * NODES * SETTLING_SWEEPS
+    likelihood = 0 if settings.independent else problem.averaging_sweeps + 2 * NODES * BURN_IN_SWEEPS
     if settings.method == "bayes":
         return likelihood
     fit = information_sweeps(sampler, settings)
     if not settings.independent:
-        short = _SHORT_ITERATIONS * (first_sweeps(sampler) + SETTLING_SWEEPS)
+        short = _SHORT_ITERATIONS * (first_sweeps(sampler) + BURN_IN_SWEEPS)
         fit = min(settings.max_sweeps, short + enough_sweeps(sampler) + fit)
     return fit + problem.averaging_sweeps + likelihood
 
 
-def estimate_cost(problem: Problem, seed: int, threads: int, budget_seconds: float) -> Cost:
+def estimate_cost(problem: SubstitutionProblem, seed: int, threads: int, budget_seconds: float) -> Cost:
     """Estimate the time of all the sweeps outside the chains, from a few of them.
 
     A sweep's time depends on the rates, so each timed sweep is followed by an M step to bring them near the estimates.

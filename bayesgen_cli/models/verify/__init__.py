@@ -1,1 +1,1 @@
-"""Calibration: simulate from a model, fit it as a user would, and see whether the answers mean what they say."""
+"""Calibration: simulate from a model, fit it as a user would, and test its intervals, ranks and p-values."""

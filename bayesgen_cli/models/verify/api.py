@@ -13,15 +13,16 @@ from bayesgen_cli.data.result import Methods, Result
 from bayesgen_cli.execution.stages import Stages
 from bayesgen_cli.models.verify.catalogue import choose_methods, find_case
 from bayesgen_cli.models.verify.judge import Verdict, judge
-from bayesgen_cli.models.verify.simulations import BATCH_SIZE, CHECK_COLUMNS, Simulated, batches, by_method, simulator
+from bayesgen_cli.models.verify.simulations import BATCH_SIZE, CHECK_COLUMNS, Replicates, batches, by_method, simulator
 
 TABLES = ("calibration", "ranks")
 FALSE_ALARM = 0.01
-"""The most that the chance of a failed check can be, in a run whose methods are all right."""
+"""The largest probability that any check fails, in a run whose methods are all calibrated."""
 FEWEST_REPLICATES, MOST_REPLICATES = 10, 1_000_000
 FULL_RUN_CAP = 5_000
 """Telling a coverage of 90% from the 93% that an approximate method may have takes about 2,300 replicates."""
 _MOST_REFUSED = 0.2
+"""A method cannot be judged if over this fraction of its fits report a failure."""
 
 _CALIBRATION = pl.Schema(
     CHECK_COLUMNS
@@ -38,13 +39,13 @@ _METHODS = Methods(
 _IS_FAILED, _IS_UNDECIDED = (pl.col("verdict") == verdict.value for verdict in (Verdict.FAILED, Verdict.UNDECIDED))
 
 
-def _too_many_refused(simulated: Simulated) -> bool:
-    """The two extra fits keep chance from deciding this in a run of ten."""
+def _too_many_refused(simulated: Replicates) -> bool:
+    """Say whether too many fits failed. Two more are allowed, so that a run of ten does not fail by chance."""
     return len(simulated.refused) > _MOST_REFUSED * simulated.attempted + 2 or simulated.observations.is_empty()
 
 
-def _checks(simulated: Simulated, false_alarm: float) -> pl.DataFrame:
-    """One method's rows of `calibration`. Its checks share its chance of a false alarm equally."""
+def _checks(simulated: Replicates, false_alarm: float) -> pl.DataFrame:
+    """Give one method's rows of `calibration`. Its checks share its probability of a false alarm equally."""
     parameters, rows = simulated.observations.partition_by(*CHECK_COLUMNS), []
     for observations in parameters:
         judgement = judge(observations, false_alarm / len(parameters))
@@ -58,12 +59,12 @@ def _checks(simulated: Simulated, false_alarm: float) -> pl.DataFrame:
     return pl.DataFrame(rows, _CALIBRATION).with_columns(neg_log10_p=(1 / pl.col("p").clip(1e-300)).log10())
 
 
-def _plan_counts(counts: Mapping[str, int], seed: int, threads: int) -> Stages[dict[str, Simulated]]:
+def _plan_counts(counts: Mapping[str, int], seed: int, threads: int) -> Stages[dict[str, Replicates]]:
     """Plan a set number of replicates of each method. Each batch of replicates is a unit."""
     wanted = [batch for method, count in counts.items() for batch in batches(method, 0, count, seed)]
     log.info(f"Fitting {sum(counts.values()):,} simulations of {len(counts)} method{'s' * (len(counts) > 1)}.")
 
-    def run_batches(numbers: Sequence[int]) -> Iterator[Simulated]:
+    def run_batches(numbers: Sequence[int]) -> Iterator[Replicates]:
         workers = max(1, min(threads, len(numbers)))
         with simulator(workers) as simulate, progress("Batches of simulations") as update:
             for done, simulated in enumerate(map_in_order(simulate, (wanted[k] for k in numbers), workers), 1):
@@ -74,13 +75,15 @@ def _plan_counts(counts: Mapping[str, int], seed: int, threads: int) -> Stages[d
 
 
 def _next_total(done: int) -> int:
-    """About a tenth more, so that a long run is judged only now and then, and each round has work for many threads."""
+    """Add about a tenth, so that a long run is judged only now and then, and a round has work for many threads."""
     return min(FULL_RUN_CAP, done + BATCH_SIZE * max(2, done // (10 * BATCH_SIZE)))
 
 
-def _simulate_until_decided(methods: Sequence[str], false_alarm: float, seed: int, threads: int) -> Iterable[Simulated]:
+def _simulate_until_decided(
+    methods: Sequence[str], false_alarm: float, seed: int, threads: int
+) -> Iterable[Replicates]:
     """Add replicates in rounds. A method stops by its own observations alone, whatever the threads or shards."""
-    so_far: dict[str, Simulated] = {}
+    so_far: dict[str, Replicates] = {}
     wanted = [batch for method in methods for batch in batches(method, 0, find_case(method).replicates, seed)]
     with simulator(threads) as simulate, progress("Batches of simulations planned so far") as update:
         done = 0
@@ -98,7 +101,9 @@ def _simulate_until_decided(methods: Sequence[str], false_alarm: float, seed: in
     return so_far.values()
 
 
-def _plan_full_run(methods: Sequence[str], false_alarm: float, seed: int, threads: int) -> Stages[dict[str, Simulated]]:
+def _plan_full_run(
+    methods: Sequence[str], false_alarm: float, seed: int, threads: int
+) -> Stages[dict[str, Replicates]]:
     """Plan a run until every check has a verdict. A unit is a method, whose replicates are not known beforehand."""
     log.info(f"Simulating {len(methods)} method{'s' * (len(methods) > 1)} until every check has a verdict.")
     return Stages(
@@ -109,7 +114,8 @@ def _plan_full_run(methods: Sequence[str], false_alarm: float, seed: int, thread
     )
 
 
-def _failures(simulated: Simulated, checks: pl.DataFrame, full_run: bool) -> Iterator[str]:
+def _failures(simulated: Replicates, checks: pl.DataFrame, full_run: bool) -> Iterator[str]:
+    """Describe each of a method's checks that failed, or that a full run left undecided."""
     method = simulated.method
     if _too_many_refused(simulated):
         yield (
@@ -131,6 +137,7 @@ def _failures(simulated: Simulated, checks: pl.DataFrame, full_run: bool) -> Ite
 
 
 def _undecided_warnings(calibration: pl.DataFrame, quick: bool) -> tuple[str, ...]:
+    """Warn of the checks that a run of fixed length could not decide."""
     undecided = calibration.filter(_IS_UNDECIDED).height
     count = (
         f"{undecided} of the {calibration.height} checks have too few replicates to tell whether they are calibrated"
@@ -181,7 +188,7 @@ def plan_verify(
     return stages.then(lambda runs: _summarise(list(runs.values()), false_alarm_each, full_run, quick))
 
 
-def _summarise(runs: Sequence[Simulated], false_alarm_each: float, full_run: bool, quick: bool) -> Result:
+def _summarise(runs: Sequence[Replicates], false_alarm_each: float, full_run: bool, quick: bool) -> Result:
     """Judge every check of every method, and say which failed or are undecided."""
     checks = [_checks(run, false_alarm_each) for run in runs]
     calibration = pl.concat(checks)

@@ -13,7 +13,7 @@ from bayesgen_cli.data.result import Result
 
 
 class Claim(Enum):
-    """What a method promises of its 95%."""
+    """What a method promises about its 95% intervals and its p-values."""
 
     EXACT = "exact"
     """A posterior under its own prior, or a test whose distribution is known."""
@@ -25,16 +25,20 @@ class Claim(Enum):
 
 @dataclass(frozen=True)
 class Observation:
+    """One comparison of a fit with the truth."""
+
     parameter: str
     rank: float | None
-    """Uniform from 0 to 1 if the method is right."""
+    """The truth's quantile in the posterior, or a null p-value. It is uniform if the method is right."""
     covered: bool | None
-    """True 95% of the time if the method is right."""
+    """Whether the 95% interval holds the truth."""
     claim: Claim
 
 
 @dataclass(frozen=True)
 class Case:
+    """One method in one setting, whose calibration can be checked."""
+
     replicate: Callable[[Generator], Iterable[Observation]]
     """Simulates, fits and observes once. It may observe a parameter many times, as with the variants of a scan."""
     replicates: int = 200
@@ -46,12 +50,14 @@ class RefusedFitError(Exception):
 
 
 def trusted(result: Result) -> Result:
+    """Give the result, or raise `RefusedFitError` if it reports a failure."""
     if result.failures:
         raise RefusedFitError(result.failures[0])
     return result
 
 
 def seed_from(rng: Generator) -> int:
+    """Draw a seed for a fit."""
     return int(rng.integers(1 << 31))
 
 
@@ -60,40 +66,41 @@ def _summary_row(result: Result, parameter: str) -> dict[str, float]:
 
 
 def among_draws(truth: float, draws: np.ndarray, rng: Generator) -> float:
-    """The share of draws below the truth. Ties are broken at random, so that whole numbers have uniform ranks too."""
+    """Give the truth's rank among draws, from 0 to 1. Ties are broken at random, so integers rank uniformly too."""
     return float(np.sum(draws < truth) + rng.random() * (np.sum(draws == truth) + 1)) / (draws.size + 1)
 
 
 def posterior(result: Result, parameter: str, truth: float, rng: Generator, claim: Claim = Claim.EXACT) -> Observation:
-    """A continuous truth drawn from the prior, against the fit's draws and the interval in its summary."""
+    """Observe a continuous truth, drawn from the prior, against the fit's draws and the interval in its summary."""
     row = _summary_row(result, parameter)
     rank = among_draws(truth, result.draws[parameter], rng)
     return Observation(parameter, rank, row["lower"] <= truth <= row["upper"], claim)
 
 
 def interval(parameter: str, truth: float, lower: float, upper: float, claim: Claim = Claim.APPROXIMATE) -> Observation:
+    """Observe whether an interval holds the truth."""
     return Observation(parameter, None, bool(lower <= truth <= upper), claim)
 
 
 def normal_interval(
     parameter: str, truth: float, found: float, se: float, claim: Claim = Claim.APPROXIMATE
 ) -> Observation:
-    """For an estimate that is printed with only its standard error."""
+    """Observe whether an estimate is within 1.96 standard errors of the truth."""
     return interval(parameter, truth, found - Z_95 * se, found + Z_95 * se, claim)
 
 
 def estimate(result: Result, parameter: str, truth: float, claim: Claim = Claim.APPROXIMATE) -> Observation:
-    """A truth against the interval in the fit's summary."""
+    """Observe whether the interval in the fit's summary holds the truth."""
     row = _summary_row(result, parameter)
     return interval(parameter, truth, row["lower"], row["upper"], claim)
 
 
 def null_p(parameter: str, p: float, claim: Claim = Claim.APPROXIMATE) -> Observation:
-    """The p-value of a hypothesis that is true."""
+    """Observe the p-value of a true hypothesis."""
     return Observation(parameter, float(p), bool(p > 0.05), claim)
 
 
 def probability(parameter: str, truth: bool, chance: float, rng: Generator, claim: Claim = Claim.EXACT) -> Observation:
-    """A stated probability, such as an edge's, against whether the thing is so: the rank of a 0 or a 1."""
+    """Observe a stated probability, such as an edge's, by the randomised rank of the true 0 or 1."""
     rank = 1 - chance * rng.random() if truth else (1 - chance) * rng.random()
     return Observation(parameter, float(rank), None, claim)

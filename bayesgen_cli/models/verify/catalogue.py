@@ -23,7 +23,7 @@ FAMILIES = (
     "abc",
     "subst-em",
 )
-"""Each has a module of its name in `cases`."""
+"""The commands that have checks. Each has a module of its name in `cases`."""
 
 
 def _cases(family: str) -> dict[str, "Case"]:
@@ -31,6 +31,7 @@ def _cases(family: str) -> dict[str, "Case"]:
 
 
 def find_case(method: str) -> "Case":
+    """Give the case that is named `family:case`."""
     family, _, name = method.partition(":")
     return _cases(family)[name]
 
@@ -40,7 +41,7 @@ def _methods(families: Sequence[str]) -> list[str]:
 
 
 def choose_methods(wanted: Sequence[str]) -> list[str]:
-    """As `family:case`, from names of families, of cases or of both. With no names, all of them."""
+    """Expand names of families, of cases or of both into a list of `family:case`. No names gives them all."""
     chosen = [] if wanted else _methods(FAMILIES)
     for name in map(str.lower, wanted):
         family = name.partition(":")[0]

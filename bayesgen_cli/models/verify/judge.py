@@ -7,7 +7,7 @@ every mean is below what is unacceptable.
 
 The evidence that the mean of x is above m is the product over replicates of 1 + s (x - m), averaged over a few positive
 slopes s. For one interval per replicate, each such product is Wald's likelihood ratio. If the mean is at most m, the
-product is a non-negative supermartingale, so the chance that it ever reaches 1 / alpha is at most alpha (Ville's
+product is a non-negative supermartingale, so the probability that it ever reaches 1 / alpha is at most alpha (Ville's
 inequality). That holds however often it is looked at, and however the observations of one replicate are correlated,
 since they enter only through their sum.
 """
@@ -27,20 +27,24 @@ from bayesgen_kernels.arrays import Floats
 
 NOMINAL = 0.95
 ALLOWED_COVERAGE = {Claim.EXACT: (NOMINAL, NOMINAL), Claim.APPROXIMATE: (0.93, 0.97), Claim.AT_LEAST: (NOMINAL, 1.0)}
+"""The range of true coverage that each claim allows."""
 UNACCEPTABLE_COVERAGE = (0.90, 0.99)
+"""A check passes only on evidence that the coverage is within these."""
 UNACCEPTABLE_BIAS = 0.3
-"""In posterior SDs, or standard errors."""
+"""A check passes only on evidence that the bias is below this many posterior SDs or standard errors."""
 FALSE_PASS = 0.1
-"""The most that the chance of a pass can be, for a check with an unacceptable error."""
+"""The largest probability that a check with an unacceptable error passes."""
 
 _FAILING_SLOPES = 0.75 * 0.5 ** np.arange(9)
-"""As shares of the steepest slope that keeps the product positive. The gentle ones find small errors in long runs."""
+"""Fractions of the steepest slope that keeps the product positive. Gentle ones find small errors in time."""
 _PASSING_SLOPES = np.array([0.6, 1.0, 1.6])
-"""As multiples of Wald's slope for a method that is exactly right. They suit coverages of 93%, 95% and 98%."""
+"""Multiples of Wald's slope for a method that is exactly right. They suit coverages of 93%, 95% and 98%."""
 _LEGENDRE_NORMS = np.sqrt([3.0, 5.0, 7.0])
 
 
 class Verdict(Enum):
+    """The outcome of one check."""
+
     PASSED = "passed"
     FAILED = "failed"
     UNDECIDED = "too few replicates"
@@ -48,9 +52,11 @@ class Verdict(Enum):
 
 @dataclass(frozen=True)
 class Judgement:
+    """A verdict, with the observed coverage, its 95% limits, and the mean rank."""
+
     verdict: Verdict
     p: float
-    """Of the method's claim. It is valid whenever the run is stopped, and so larger than a fixed-sample p-value."""
+    """The p-value of the method's claim. It is valid whenever the run stops, so larger than a fixed-sample one."""
     coverage: float | None = None
     lower: float | None = None
     upper: float | None = None
@@ -62,23 +68,25 @@ class _Statistic:
     """A bounded statistic of each observation, whose mean one kind of error raises."""
 
     sums: Floats
-    """By replicate."""
+    """The statistic's sum in each replicate."""
     counts: Floats
     """The number of observations in each replicate."""
     bounds: tuple[float, float]
     allowed: float
     unacceptable: float
     wald_slope: float
-    """That of the likelihood ratio of a right method against an unacceptable one."""
+    """The slope of the likelihood ratio of a right method against an unacceptable one."""
 
     def _excess(self, mean: float) -> Floats:
         # One divisor for all replicates gives every observation the same weight, and keeps the excess within bounds.
         return (self.sums - mean * self.counts) / self.counts.max()
 
     def log_evidence_of_error(self) -> float:
+        """Give the log e-value against the hypothesis that the mean is at most `allowed`."""
         return _log_evidence(self._excess(self.allowed), _FAILING_SLOPES / (self.allowed - self.bounds[0]))
 
     def log_evidence_of_soundness(self) -> float:
+        """Give the log e-value against the hypothesis that the mean is `unacceptable`."""
         slopes = self.wald_slope * _PASSING_SLOPES
         return _log_evidence(
             -self._excess(self.unacceptable), slopes[slopes * (self.bounds[1] - self.unacceptable) < 1]
@@ -86,17 +94,18 @@ class _Statistic:
 
 
 def _log_evidence(excess: Floats, slopes: Floats) -> float:
+    """Give the log of the product of 1 + slope x excess over replicates, averaged over the slopes."""
     return float(np.logaddexp.reduce(np.log1p(np.outer(slopes, excess)).sum(axis=1))) - math.log(slopes.size)
 
 
 def _by_replicate(values: Floats, replicates: pl.Series) -> tuple[Floats, Floats]:
-    """The sum of each replicate's values, and their number."""
+    """Give the sum of each replicate's values, and their number."""
     index = np.unique(replicates.to_numpy(), return_inverse=True)[1]
     return np.bincount(index, values).astype(float), np.bincount(index).astype(float)
 
 
 def _coverage_statistics(hits: Floats, counts: Floats, claim: Claim) -> Iterator[_Statistic]:
-    """The share of intervals that miss, and the share that cover."""
+    """Yield the statistics of intervals that miss too often and, unless that is allowed, too seldom."""
 
     def share(sums: Floats, right: float, allowed: float, unacceptable: float) -> _Statistic:
         wald_slope = (unacceptable - right) / (unacceptable * (1 - unacceptable))
@@ -109,13 +118,13 @@ def _coverage_statistics(hits: Floats, counts: Floats, claim: Claim) -> Iterator
 
 
 def _width_score(coverage: float) -> float:
-    """The mean of the second rank score, for a normal posterior whose 95% interval has this coverage."""
+    """Give the mean of the second rank score, for a normal posterior whose 95% interval has this coverage."""
     variance_ratio = (Z_95 / ndtri((1 + coverage) / 2)) ** 2
     return math.sqrt(5) * (3 / math.pi * math.asin(variance_ratio / (1 + variance_ratio)) - 0.5)
 
 
 def _shift_score(bias: float) -> float:
-    """The mean of the first rank score, for a normal posterior with this bias."""
+    """Give the mean of the first rank score, for a normal posterior with this bias."""
     return math.sqrt(3) * (2 * float(ndtr(bias / math.sqrt(2))) - 1)
 
 
@@ -136,7 +145,7 @@ def _rank_statistics(ranks: Floats, replicates: pl.Series, claim: Claim) -> Iter
 
 
 def _coverage_limits(hits: Floats, counts: Floats) -> dict[str, float]:
-    """Clopper and Pearson's limits, for as many independent observations as these are worth. No verdict uses them."""
+    """Give the coverage and its Clopper-Pearson limits at the effective sample size. No verdict uses them."""
     coverage = hits.sum() / counts.sum()
     between_replicates = np.square(hits - coverage * counts).sum() / counts.sum() ** 2
     effective = coverage * (1 - coverage) / between_replicates if between_replicates else counts.size
@@ -150,9 +159,9 @@ def _coverage_limits(hits: Floats, counts: Floats) -> dict[str, float]:
 
 
 def judge(observations: pl.DataFrame, false_alarm: float) -> Judgement:
-    """Judge one parameter's `replicate rank covered claim`.
+    """Judge one parameter's observations, which are the columns `replicate rank covered claim`.
 
-    A method that keeps its claim fails with a chance of at most `false_alarm`, however often it is judged.
+    A method that keeps its claim fails with a probability of at most `false_alarm`, however often it is judged.
     """
     claim, statistics, figures = Claim(observations["claim"][0]), list[_Statistic](), dict[str, float]()
     if (intervals := observations.drop_nulls("covered")).height:

@@ -22,14 +22,16 @@ CHECK_COLUMNS = {"method": pl.String(), "parameter": pl.String(), "claim": pl.St
 _OBSERVATIONS = pl.Schema(CHECK_COLUMNS | {"replicate": pl.Int64(), "rank": pl.Float64(), "covered": pl.Boolean()})
 
 
-class Batch(NamedTuple):
+class ReplicateBatch(NamedTuple):
+    """Some numbered replicates of one method, to be run together."""
+
     method: str
     replicates: range
     seed: int
 
 
-class Simulated(NamedTuple):
-    """What some replicates of one method gave."""
+class Replicates(NamedTuple):
+    """The observations that some replicates of one method gave."""
 
     method: str
     attempted: int
@@ -38,13 +40,14 @@ class Simulated(NamedTuple):
     """The replicates whose fit ended with status 3."""
 
 
-def batches(method: str, done: int, total: int, seed: int) -> list[Batch]:
-    """The replicates after the first `done`, up to `total`. They are numbered from 1."""
+def batches(method: str, done: int, total: int, seed: int) -> list[ReplicateBatch]:
+    """Divide the replicates after the first `done`, up to `total`, into batches. They are numbered from 1."""
     starts = range(done, total, BATCH_SIZE)
-    return [Batch(method, range(start + 1, min(start + BATCH_SIZE, total) + 1), seed) for start in starts]
+    return [ReplicateBatch(method, range(start + 1, min(start + BATCH_SIZE, total) + 1), seed) for start in starts]
 
 
-def simulate(batch: Batch) -> Simulated:
+def simulate(batch: ReplicateBatch) -> Replicates:
+    """Run a batch. Each replicate's random numbers depend only on the seed, the method and its own number."""
     case, rows, refused = find_case(batch.method), [], []
     level = log.level
     log.setLevel(logging.ERROR)
@@ -59,16 +62,16 @@ def simulate(batch: Batch) -> Simulated:
                 refused.append(number)
     finally:
         log.setLevel(level)
-    return Simulated(batch.method, len(batch.replicates), pl.DataFrame(rows, _OBSERVATIONS, orient="row"), refused)
+    return Replicates(batch.method, len(batch.replicates), pl.DataFrame(rows, _OBSERVATIONS, orient="row"), refused)
 
 
-def by_method(parts: Iterable[Simulated]) -> dict[str, Simulated]:
+def by_method(parts: Iterable[Replicates]) -> dict[str, Replicates]:
     """Join the parts of each method, in the order given."""
-    grouped: dict[str, list[Simulated]] = {}
+    grouped: dict[str, list[Replicates]] = {}
     for part in parts:
         grouped.setdefault(part.method, []).append(part)
     return {
-        method: Simulated(
+        method: Replicates(
             method,
             sum(part.attempted for part in own),
             pl.concat(part.observations for part in own),
@@ -79,7 +82,7 @@ def by_method(parts: Iterable[Simulated]) -> dict[str, Simulated]:
 
 
 @contextmanager
-def simulator(workers: int) -> Iterator[Callable[[Batch], Simulated]]:
+def simulator(workers: int) -> Iterator[Callable[[ReplicateBatch], Replicates]]:
     """Yield `simulate`, for several threads to call. Small fits spend their time in Python, so they need processes."""
     if workers == 1:
         yield simulate

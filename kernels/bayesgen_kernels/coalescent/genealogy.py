@@ -1,4 +1,4 @@
-"""A locus's tree, and where its mutation events fall. A pair of lineages merges at rate 1."""
+"""A locus's genealogy, and the branches on which its mutation events fall. A pair of lineages coalesces at rate 1."""
 
 import math
 
@@ -14,7 +14,7 @@ from bayesgen_kernels.coalescent.layout import (
     MUTATIONS,
     SPLIT,
     WAIT,
-    Room,
+    Workspace,
 )
 from bayesgen_kernels.jit import jit_borrowing, jit_inline
 from bayesgen_kernels.variates import bits, exponential
@@ -26,18 +26,19 @@ _POISSON_PIECE = 200.0
 
 @jit_inline
 def fraction(random: uint64) -> float:
+    """Turn 64 random bits into a uniform variate in [0, 1)."""
     return int64(random >> uint64(11)) * 2.0**-53
 
 
 @jit_inline
 def below(random: uint64, count: int) -> int64:
-    """A whole number, from the high 32 bits."""
+    """Turn the high 32 random bits into a uniform integer from 0 to `count` - 1."""
     return int64(((random >> uint64(32)) * uint64(count)) >> uint64(32))
 
 
 @jit_inline
 def _poisson(key: int, mean: float) -> int:
-    """By inversion, so that under one key a small change of the mean makes a small change of the count."""
+    """Draw a Poisson count by inversion, so that under one key a small change of the mean changes the count little."""
     total = index = 0
     while mean > 0:
         piece = min(mean, _POISSON_PIECE)
@@ -55,9 +56,13 @@ def _poisson(key: int, mean: float) -> int:
 
 
 @jit_borrowing
-def count_events(n: int, rate: float, parameters: Floats, keys: Ints, room: Room) -> tuple[int, float]:
-    """The number of events, or -1 if there would be too many, and the tree's height. No topology is needed."""
-    waits, counts = room.waits, room.counts
+def count_events(n: int, rate: float, parameters: Floats, keys: Ints, work: Workspace) -> tuple[int, float]:
+    """Draw the coalescence times of n lineages, and the number of mutation events while there are k of them.
+
+    The counts go in `work.counts`. This gives their total, or -1 if there would be too many, and the TMRCA. Growth and
+    bottlenecks rescale the time of a constant-size coalescent. No topology is needed yet.
+    """
+    waits, counts = work.waits, work.counts
     for k in range(n + 1):
         waits[k] = exponential(keys[WAIT, k], 0) / (float32(0.5) * float32(k) * float32(k - 1))
     growth, start = parameters[GROWTH], parameters[BOTTLENECK_TIME]
@@ -79,15 +84,18 @@ def count_events(n: int, rate: float, parameters: Floats, keys: Ints, room: Room
 
 
 @jit_borrowing
-def grow_tree(n: int, keys: Ints, room: Room) -> None:
-    """From the root down, so that events are listed oldest first, and each node's leaves make a range."""
-    lineages, nodes, events = room.lineages, room.nodes, room.events
+def grow_tree(n: int, keys: Ints, work: Workspace) -> None:
+    """Build the topology by splitting random lineages, and put each mutation event on a branch.
+
+    Going from the root down lists the events oldest first, and makes each node's leaves a contiguous range.
+    """
+    lineages, nodes, events = work.lineages, work.nodes, work.events
     lineages[0] = event = 0
     for k in range(2, n + 1):
         chosen, child = below(uint64(keys[SPLIT, k]), k - 1), 2 * k - 3
         nodes[child, PARENT] = lineages[chosen]
         lineages[chosen], lineages[k - 1] = child, child + 1
-        for index in range(room.counts[k]):
+        for index in range(work.counts[k]):
             random = bits(keys[MUTATIONS, k], index)
             events[event, NODE], events[event, BITS] = lineages[below(random, k)], int64(random)
             event += 1
@@ -102,9 +110,9 @@ def grow_tree(n: int, keys: Ints, room: Room) -> None:
 
 
 @jit_borrowing
-def count_haplotypes(n: int, room: Room) -> int:
-    """Each node's hash must cover the changes on its own branch."""
-    nodes, seen = room.nodes, room.seen
+def count_haplotypes(n: int, work: Workspace) -> int:
+    """Count the distinct sequences among n leaves. Each node's hash must cover its own branch's mutations."""
+    nodes, seen = work.nodes, work.seen
     for child in range(1, 2 * n - 1, 2):
         inherited = nodes[nodes[child, PARENT], HASH]
         nodes[child, HASH] ^= inherited
@@ -112,7 +120,7 @@ def count_haplotypes(n: int, room: Room) -> int:
     seen[:] = 0
     count, mask = 0, seen.size - 1
     for leaf in range(n):
-        mark = nodes[room.lineages[leaf], HASH] | 1
+        mark = nodes[work.lineages[leaf], HASH] | 1
         place = (mark >> 1) & mask
         while (seen[place] != 0) & (seen[place] != mark):
             place = (place + 1) & mask

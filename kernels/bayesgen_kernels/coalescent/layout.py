@@ -1,4 +1,4 @@
-"""What a simulation is given, and the room that it works in."""
+"""The inputs of a coalescent simulation, and its working arrays."""
 
 from typing import NamedTuple
 
@@ -7,25 +7,27 @@ import numpy as np
 from bayesgen_kernels.arrays import Floats, Ints, Singles
 
 THETA, GROWTH, BOTTLENECK_TIME, BOTTLENECK_LENGTH, BOTTLENECK_SIZE = range(5)
-"""The parameters."""
+"""The columns of a row of parameters."""
 SITES, HAPLOTYPES, DIVERSITY, TAJIMAS_D, HEIGHT, FIRST_CLASS = range(6)
 """A locus's summaries. Classes of the spectrum come last."""
 WAIT, MUTATIONS, SPLIT = range(3)
-"""A locus has one random key for each of these and each number of lineages, and no other source of chance."""
+"""A locus has one random key for each of these and each number of lineages, and no other source of randomness."""
 MOST_EVENTS = 2_000_000
 
 
-class Design(NamedTuple):
+class LociDesign(NamedTuple):
+    """The loci to simulate, their mutation model, and the summaries to report."""
+
     samples: Ints
-    """By locus, as are the next three."""
+    """The number of sequences at each locus."""
     lengths: Ints
-    """0 for infinitely many sites."""
+    """The sites of each locus, or 0 for infinite sites."""
     rates: Floats
-    """Mutation events per unit of branch and of theta."""
+    """Each locus's mutation events per unit of branch length and of theta."""
     tajima: Floats
-    """Rows of a1, e1, e2."""
+    """Each locus's a1, e1 and e2, the constants of Tajima's D."""
     bases: Floats
-    """Cumulative chances of the base after an event, by the base before. The last row is for the root."""
+    """Cumulative probabilities of the base after an event, by the base before. The last row is for the root."""
     gamma_shape: float
     """0 for one rate at all sites."""
     classes: Ints
@@ -34,7 +36,9 @@ class Design(NamedTuple):
     """The outputs, as places among the summaries' means over loci followed by their SDs."""
 
 
-class Room(NamedTuple):
+class Workspace(NamedTuple):
+    """Working arrays, which are reused so that a simulation allocates nothing."""
+
     waits: Singles
     counts: Ints
     """Events by number of lineages."""
@@ -53,14 +57,15 @@ class Room(NamedTuple):
     sums: Floats
 
 
-def new_keys(design: Design) -> Ints:
+def new_keys(design: LociDesign) -> Ints:
+    """Allocate the random keys, as loci by roles (`WAIT`, `MUTATIONS`, `SPLIT`) by numbers of lineages."""
     return np.zeros((design.samples.size, 3, design.samples.max() + 1), np.int64)
 
 
-def new_room(design: Design) -> Room:
-    """Pages that are never touched take no memory."""
+def new_workspace(design: LociDesign) -> Workspace:
+    """Allocate working arrays for the largest locus. Pages that are never touched take no memory."""
     n, length, width = int(design.samples.max()), int(design.lengths.max()), FIRST_CLASS + len(design.classes)
-    return Room(
+    return Workspace(
         waits=np.empty(n + 1, np.float32),
         counts=np.empty(n + 1, np.int64),
         lineages=np.empty(n, np.int64),

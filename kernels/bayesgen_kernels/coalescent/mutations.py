@@ -7,7 +7,7 @@ from numpy import int64, uint64
 
 from bayesgen_kernels.arrays import Floats
 from bayesgen_kernels.coalescent.genealogy import AFTER, BITS, EARLIER, FIRST_LEAF, HASH, LEAVES, NODE, SITE, below
-from bayesgen_kernels.coalescent.layout import Design, Room
+from bayesgen_kernels.coalescent.layout import LociDesign, Workspace
 from bayesgen_kernels.jit import jit_borrowing, jit_inline
 from bayesgen_kernels.variates import bits
 
@@ -16,26 +16,32 @@ _ROOT_ROW = 4
 
 
 @jit_borrowing
-def infinite_sites(n: int, total: int, room: Room) -> int:
+def infinite_sites(n: int, total: int, work: Workspace) -> int:
+    """Give each of `total` events a site of its own, and return the sum of pairwise differences."""
     differences = 0
     for event in range(total):
-        node = room.events[event, NODE]
-        carriers = room.nodes[node, LEAVES]
-        room.spectrum[min(carriers, n - carriers)] += 1
-        room.nodes[node, HASH] ^= int64(bits(1, event))
+        node = work.events[event, NODE]
+        carriers = work.nodes[node, LEAVES]
+        work.spectrum[min(carriers, n - carriers)] += 1
+        work.nodes[node, HASH] ^= int64(bits(1, event))
         differences += carriers * (n - carriers)
     return differences
 
 
 @jit_inline
 def _pick(bases: Floats, row: int, random: uint64) -> int64:
+    """Draw a base from one row of cumulative probabilities."""
     u = int64(random >> uint64(32)) * 2.0**-32
     return int64(u >= bases[row, 0]) + int64(u >= bases[row, 1]) + int64(u >= bases[row, 2])
 
 
 @jit_borrowing
-def finite_sites(n: int, total: int, length: int, design: Design, room: Room) -> int:
-    nodes, events, slots, sites, bases = room.nodes, room.events, room.slots, room.sites, design.bases
+def finite_sites(n: int, total: int, length: int, design: LociDesign, work: Workspace) -> int:
+    """Apply `total` events to `length` sites, oldest first, and return the sum of pairwise differences.
+
+    An event changes the base that the last event above it at that site left, so sites may mutate repeatedly.
+    """
+    nodes, events, slots, sites, bases = work.nodes, work.events, work.slots, work.sites, design.bases
     urn, used = length * design.gamma_shape, 0
     for event in range(total):
         key = events[event, BITS]
@@ -71,7 +77,7 @@ def finite_sites(n: int, total: int, length: int, design: Design, room: Room) ->
     differences = 0
     for slot in range(used):
         a, c, g, t = sites[slot, 0], sites[slot, 1], sites[slot, 2], sites[slot, 3]
-        room.spectrum[n - max(a, c, g, t)] += 1
+        work.spectrum[n - max(a, c, g, t)] += 1
         differences += n * n - (a * a + c * c + g * g + t * t)
         slots[sites[slot, _PLACE]] = 0
     return differences // 2

@@ -16,8 +16,8 @@ from bayesgen_kernels.coalescent.layout import (
     TAJIMAS_D,
     THETA,
     WAIT,
-    Design,
-    Room,
+    LociDesign,
+    Workspace,
 )
 from bayesgen_kernels.coalescent.mutations import finite_sites, infinite_sites
 from bayesgen_kernels.jit import jit, jit_borrowing
@@ -25,37 +25,42 @@ from bayesgen_kernels.variates import bits, gamma_in_place
 
 
 @jit_borrowing
-def _summarise(n: int, differences: int, tajima: Floats, classes: Ints, room: Room) -> None:
-    locus, sites = room.locus, 0
+def _summarise(n: int, differences: int, tajima: Floats, classes: Ints, work: Workspace) -> None:
+    """Fill `work.locus` with a locus's summaries, from its spectrum and its sum of pairwise differences."""
+    locus, sites = work.locus, 0
     for count in range(1, n):
-        sites += room.spectrum[count]
-    locus[SITES], locus[HAPLOTYPES] = sites, count_haplotypes(n, room)
+        sites += work.spectrum[count]
+    locus[SITES], locus[HAPLOTYPES] = sites, count_haplotypes(n, work)
     locus[DIVERSITY] = differences / (n * (n - 1) / 2)
     variance = tajima[1] * sites + tajima[2] * sites * (sites - 1)
     locus[TAJIMAS_D] = (locus[DIVERSITY] - sites / tajima[0]) / math.sqrt(variance) if variance > 0 else 0.0
     for row in range(len(classes)):
         sites = 0
         for count in range(classes[row, 0], min(classes[row, 1], n) + 1):
-            sites += room.spectrum[count]
+            sites += work.spectrum[count]
         locus[FIRST_CLASS + row] = sites
 
 
 @jit_borrowing
 def _data_set(
-    design: Design, parameters: Floats, keys: Ints, fewest: float, most: float, room: Room, out: Floats
+    design: LociDesign, parameters: Floats, keys: Ints, fewest: float, most: float, work: Workspace, out: Floats
 ) -> None:
-    """Gives infinity once the mean of segregating sites must be outside `fewest` to `most`, and NaN if too large."""
-    loci, width, sums = design.samples.size, room.locus.size, room.sums
+    """Simulate every locus from its keys, and write the chosen summaries to `out`.
+
+    They are infinite as soon as the mean number of segregating sites must fall outside `fewest` to `most`, and NaN if a
+    locus has too many mutations.
+    """
+    loci, width, sums = design.samples.size, work.locus.size, work.sums
     sums[:] = 0
     for locus in range(loci):
         n, length, own = design.samples[locus], design.lengths[locus], keys[locus]
         rate = parameters[THETA] * design.rates[locus]
         shape = length * design.gamma_shape
         if shape > 0:
-            room.waits[0] = shape + 1
-            gamma_in_place(own[WAIT, 0], room.waits[:1])
-            rate *= room.waits[0] * fraction(uint64(own[WAIT, 1])) ** (1 / shape) / shape
-        total, height = count_events(n, rate, parameters, own, room)
+            work.waits[0] = shape + 1
+            gamma_in_place(own[WAIT, 0], work.waits[:1])
+            rate *= work.waits[0] * fraction(uint64(own[WAIT, 1])) ** (1 / shape) / shape
+        total, height = count_events(n, rate, parameters, own, work)
         if total < 0:
             out[:] = np.nan
             return
@@ -63,14 +68,14 @@ def _data_set(
         if too_few or sums[SITES] + (0 if length else total) > most * loci:
             out[:] = np.inf
             return
-        grow_tree(n, own, room)
-        room.spectrum[:] = 0
-        differences = finite_sites(n, total, length, design, room) if length else infinite_sites(n, total, room)
-        _summarise(n, differences, design.tajima[locus], design.classes, room)
-        room.locus[HEIGHT] = height
+        grow_tree(n, own, work)
+        work.spectrum[:] = 0
+        differences = finite_sites(n, total, length, design, work) if length else infinite_sites(n, total, work)
+        _summarise(n, differences, design.tajima[locus], design.classes, work)
+        work.locus[HEIGHT] = height
         for k in range(width):
-            sums[k] += room.locus[k]
-            sums[width + k] += np.square(room.locus[k])
+            sums[k] += work.locus[k]
+            sums[width + k] += np.square(work.locus[k])
     for k, column in enumerate(design.columns):
         if column < width:
             out[k] = sums[column] / loci
@@ -80,9 +85,16 @@ def _data_set(
 
 @jit_borrowing
 def simulate(
-    design: Design, parameters: Floats, seeds: Ints, fewest: float, most: float, keys: Ints, room: Room, out: Floats
+    design: LociDesign,
+    parameters: Floats,
+    seeds: Ints,
+    fewest: float,
+    most: float,
+    keys: Ints,
+    work: Workspace,
+    out: Floats,
 ) -> None:
-    """A data set for each row of `parameters` and its seed. `keys` is left as the last one used it."""
+    """Simulate a data set into `out` for each row of `parameters` and its seed. `keys` is left as the last used it."""
     for row in range(len(parameters)):
         seed, index = seeds[row], 0
         for locus in range(keys.shape[0]):
@@ -91,35 +103,37 @@ def simulate(
                 for k in range(own.size):
                     own[k] = int64(bits(seed, index + k))
                 index += own.size
-        _data_set(design, parameters[row], keys, fewest, most, room, out[row])
+        _data_set(design, parameters[row], keys, fewest, most, work, out[row])
 
 
 @jit_borrowing
 def walk(
-    design: Design,
-    ring: Floats,
+    design: LociDesign,
+    ellipse: Floats,
     seed: int,
     steps: int,
-    goal: tuple[Floats, Floats, float, bool],
-    reach: tuple[float, float],
+    criterion: tuple[Floats, Floats, float, bool],
+    sites_range: tuple[float, float],
     keys: Ints,
     undo: Ints,
-    room: Room,
+    work: Workspace,
     outputs: Floats,
 ) -> tuple[int, int]:
-    """Metropolis steps over the keys and over a `ring` of equally likely parameters, starting from its first row.
+    """Take ABC-MCMC steps that redraw a few `keys`, move around an `ellipse` of parameter values, or both.
 
-    `goal` is the observed summaries, their weights, the tolerance, and whether the distance is the largest gap.
-    `outputs` has the current data set's and a spare row. Gives the last place on the ring, and the steps accepted.
+    The rows of `ellipse` have equal prior density, and the chain starts at the first. Proposals are symmetric, so a
+    step is accepted if its data set is within the tolerance. `criterion` holds the observed summaries, their weights,
+    the tolerance, and whether the distance is the maximum norm. `outputs` has the current summaries and a scratch row.
+    This returns the final row of `ellipse` and the number of steps accepted.
     """
-    observed, weights, tolerance, by_largest = goal
+    observed, weights, tolerance, max_norm = criterion
     place = accepted = 0
     for step in range(steps):
         key = bits(seed, step)
         kind, proposed, changes = below(bits(key, 0), 4), place, 0
         if kind < 2:
-            jump = int((len(ring) / 2) ** fraction(bits(key, 1)))
-            proposed = (place + (jump if bits(key, 2) & uint64(1) else len(ring) - jump)) % len(ring)
+            jump = int((len(ellipse) / 2) ** fraction(bits(key, 1)))
+            proposed = (place + (jump if bits(key, 2) & uint64(1) else len(ellipse) - jump)) % len(ellipse)
         if kind > 0:
             changes = int(len(undo) ** fraction(bits(key, 3)))
         for change in range(changes):
@@ -129,11 +143,11 @@ def walk(
             k = int((design.samples[locus] + 1) * np.square(fraction(second)))
             undo[change, 0], undo[change, 1], undo[change, 2], undo[change, 3] = locus, role, k, keys[locus, role, k]
             keys[locus, role, k] = int64(bits(key, 6 + 3 * change))
-        _data_set(design, ring[proposed], keys, reach[0], reach[1], room, outputs[1])
+        _data_set(design, ellipse[proposed], keys, sites_range[0], sites_range[1], work, outputs[1])
         squared = 0.0
         for k in range(observed.size):
-            gap = np.square((outputs[1, k] - observed[k]) * weights[k])
-            squared = max(squared, gap) if by_largest else squared + gap
+            squared_deviation = np.square((outputs[1, k] - observed[k]) * weights[k])
+            squared = max(squared, squared_deviation) if max_norm else squared + squared_deviation
         if math.isfinite(outputs[1, 0]) and squared <= np.square(tolerance):
             place, accepted = proposed, accepted + 1
             for k in range(outputs.shape[1]):
@@ -146,5 +160,5 @@ def walk(
 
 @jit
 def seed_numba(seed: int) -> None:
-    """The generator behind `np.random` in a user's compiled function can be seeded only from compiled code."""
+    """Seed `np.random` within a user's compiled function, which only compiled code can do."""
     np.random.seed(seed)  # noqa: NPY002

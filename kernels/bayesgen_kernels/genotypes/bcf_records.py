@@ -26,7 +26,7 @@ def _integer(data: Bytes, at: int) -> tuple[int, int]:
 
 @jit_borrowing
 def _descriptor(data: Bytes, at: int) -> tuple[int, int, int]:
-    """A vector's type and length, and where its values begin."""
+    """Read a vector's type and length, and give those and the offset of its values."""
     kind, count = load8(data, at) & 15, load8(data, at) // 16
     count, at = (count, at + 1) if count < 15 else _integer(data, at + 1)
     return kind, count, at
@@ -52,7 +52,7 @@ def _copy_names(data: Bytes, at: int, end: int, names: Bytes, size: int) -> int:
 
 @jit_borrowing
 def _find_fields(data: Bytes, at: int, end: int, count: int, n: int, keys: Ints) -> tuple[int, int, bool]:
-    """Where the values of GT and of DS begin, or 0, and whether there is a GP. Both are 0 if the record is unusual."""
+    """Give the offsets of GT and DS, or 0, and whether there is a GP. Both are 0 if the record is unusual."""
     gt, ds, has_gp = 0, 0, False
     for _ in range(count):
         key, at = _integer(data, at)
@@ -67,6 +67,7 @@ def _find_fields(data: Bytes, at: int, end: int, count: int, n: int, keys: Ints)
 
 @jit_borrowing
 def _read_row(data: Bytes, gt: int, ds: int, has_gp: bool, use_calls: bool, calls: Bytes, row: Bytes) -> bool:
+    """Fill a row from DS, or else GT. Give False if any sample needs the general decoder."""
     unusual = False
     if gt:
         for i in range(row.size):
@@ -87,7 +88,7 @@ def _read_row(data: Bytes, gt: int, ds: int, has_gp: bool, use_calls: bool, call
 def read_usual(
     data: Bytes, at: int, keys: Ints, use_calls: bool, calls: Bytes, rows: Bytes, sites: Ints, names: Bytes
 ) -> tuple[int, int, int]:
-    """Read from `at` up to a record that is unusual, not whole, or without room.
+    """Decode records from `at`, up to one that is unusual, incomplete, or too much for the output arrays.
 
     `keys` are the numbers of GT, DS and GP, or -1, and `calls` has the dosage byte of each pair of codes. A row of
     `sites` gets the contig, the position from 0, 1 for GT or 2 for DS, and the length on the reference.

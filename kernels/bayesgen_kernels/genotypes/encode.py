@@ -1,4 +1,4 @@
-"""Between allele counts, dosage bytes and packed calls."""
+"""Conversions between allele counts, dosage bytes and packed 2-bit calls."""
 
 import functools
 
@@ -14,26 +14,26 @@ _DOSAGES_OF_BYTE = _DOSAGE_OF_CODE[np.arange(256)[:, None] >> np.arange(0, 8, 2)
 
 @functools.lru_cache(4)
 def genotype_copies(n_alleles: int) -> Singles:
-    """Diploid genotypes, in the order of VCF and BGEN (00, 01, 11, 02, 12, 22 ...), by copies of each allele."""
+    """Give each diploid genotype's copies of each allele, in the order of VCF and BGEN (00, 01, 11, 02 ...)."""
     one_copy = np.eye(n_alleles, dtype=np.float32)
     higher, lower = np.tril_indices(n_alleles)
     return one_copy[higher] + one_copy[lower]
 
 
 def widen(calls: Bytes, n_samples: int) -> Bytes:
-    """Rows of calls as rows of dosages."""
+    """Convert rows of calls to rows of dosages."""
     return np.ascontiguousarray(_DOSAGES_OF_BYTE.take(calls).view(np.uint8)[:, :n_samples])
 
 
 def narrow(dosages: Bytes) -> Bytes | None:
-    """Rows of dosages as rows of calls, or None if any is not a whole number."""
+    """Convert rows of dosages to rows of calls, or give None if any is not a whole number."""
     calls = np.empty((len(dosages), row_bytes(dosages.shape[1], False)), np.uint8)
     return calls if _narrow(read_only(dosages), calls) else None
 
 
 @jit_inline
 def _four_calls(word: int) -> int:
-    """The top and bottom bits tell the bytes 254, 255, 127 and 0 apart, and one product gathers the codes."""
+    """Pack four dosage bytes into one byte of calls. Their top and bottom bits tell 254, 255, 127 and 0 apart."""
     top, bottom = (word >> 7) & 0x01010101, word & 0x01010101
     codes = (top << 1 | (top ^ bottom)) ^ 0x03030303
     return np.uint32(codes * 0x01041040) >> 24  # type: ignore[return-value]
@@ -73,12 +73,13 @@ def pack_counts(counts: Bytes) -> Bytes:
 
 @jit_inline
 def round_dosage(count: np.float32) -> np.int32:
+    """Round an allele count, at most 2, to a dosage byte."""
     return np.int32(min(count, np.float32(2)) * np.float32(DOSAGE_UNIT) + np.float32(0.5))
 
 
 @jit
 def round_dosages(counts: Singles) -> Bytes:
-    """Allele counts as dosage bytes. NaN and negative counts are missing."""
+    """Round rows of allele counts to dosage bytes. NaN and negative counts become missing."""
     dosages = np.empty(counts.shape, np.uint8)
     for j in range(counts.shape[0]):
         for i in range(counts.shape[1]):

@@ -15,7 +15,7 @@ _SCALES = tuple(10.0**power for power in range(_MOST_DECIMALS + 1))
 
 @jit_borrowing
 def _decimal(text: Bytes, start: int, end: int) -> int:
-    """Of a digit, a point and decimals, from 0 to 2."""
+    """Give the dosage byte of a digit, a point and decimals, from 0 to 2, or else `UNUSUAL`."""
     digits, valid = 0, load8(text, start + 1) == DOT and end - start - 2 <= _MOST_DECIMALS
     for at in range(start, end):
         if at != start + 1:
@@ -29,7 +29,11 @@ def _decimal(text: Bytes, start: int, end: int) -> int:
 
 @jit_borrowing
 def read_cells(text: Bytes, separator: int, short: NDArray[np.int16], decimals: bool, row: Bytes) -> bool:
-    """`text` ends with a separator. `short` has the byte of each cell of up to two characters, the first lowest."""
+    """Fill `row` from a line's genotype cells, and give False if any is unusual or their number is wrong.
+
+    `text` ends with a separator. `short` has the dosage byte of each cell of up to two characters, indexed by its bytes
+    with the first lowest.
+    """
     start = 0
     for i in range(row.size):
         if start >= text.size:

@@ -21,7 +21,7 @@ _DOSAGES_PER_SUM = 1 << 15
 
 
 def select_calls(rows: Bytes, samples: Ints) -> Bytes:
-    """Rows of calls with only `samples`, in that order."""
+    """Give rows of calls with only `samples`, in that order."""
     samples = np.array(samples, np.int64)
     selected = np.empty((len(rows), row_bytes(samples.size, False)), np.uint8)
     if samples.size and (samples[1:] > samples[:-1]).all():
@@ -38,7 +38,7 @@ def select_calls(rows: Bytes, samples: Ints) -> Bytes:
 
 @jit
 def _plan_squeeze(samples: Ints, masks: Words, counts: Words) -> None:
-    """A kept call moves down past those dropped from its word, by one binary digit of that distance a step.
+    """Plan the compression of each word: a kept call moves down by one binary digit of its distance at each step.
 
     `masks[step]` marks the calls that move in a step, and `masks[-1]` those kept; `counts` are the bits kept.
     """
@@ -58,7 +58,7 @@ def _plan_squeeze(samples: Ints, masks: Words, counts: Words) -> None:
 def _squeeze(
     rows: Bytes, masks: Words, counts: Words, source: Words, source_bytes: Bytes, target: Words, selected: Bytes
 ) -> None:
-    """The masks do the work of x86's `pext`, which ARM lacks and older AMD chips run slowly."""
+    """Keep an ascending subset of calls. The masks do the work of x86's `pext`, which ARM lacks."""
     for j in range(rows.shape[0]):
         for k in range(min(rows.shape[1], source_bytes.size)):
             source_bytes[k] = rows[j, k]
@@ -83,6 +83,7 @@ def _squeeze(
 
 @jit
 def _gather(rows: Bytes, places: Ints, shifts: Ints, selected: Bytes) -> None:
+    """Copy calls one by one, for samples in any order."""
     for j in range(rows.shape[0]):
         start = j * rows.shape[1]
         for k in range(selected.shape[1]):
@@ -93,7 +94,7 @@ def _gather(rows: Bytes, places: Ints, shifts: Ints, selected: Bytes) -> None:
 
 
 def tally(rows: Bytes, n_samples: int, dosages: bool) -> Ints:
-    """Per row: the samples called, and the sum and sum of squares of their dosage bytes."""
+    """Give rows by 3: the samples called, and the sum and the sum of squares of their dosage bytes."""
     totals = np.zeros((len(rows), 3), np.int64)
     (_tally_dosages if dosages else _tally_calls)(read_only(rows), int(n_samples), totals)
     return totals
@@ -139,7 +140,7 @@ def _tally_dosages(rows: Bytes, n_samples: int, totals: Ints) -> None:
 
 
 def count_missing(rows: Bytes, n_samples: int, dosages: bool) -> Ints:
-    """Per sample, the rows in which it is missing."""
+    """Count, for each sample, the rows in which it is missing."""
     if dosages:
         return (rows == MISSING_DOSAGE).sum(axis=0, dtype=np.int32).astype(np.int64)
     counts = np.zeros((4, rows.shape[1]), np.int32)
@@ -173,7 +174,7 @@ def unpack_centred(rows: Bytes, dosages: bool, centre: Floats, missing: float, o
 
 @jit
 def _unpack_calls(rows: Bytes, values: Singles | Floats, out: Singles | Floats) -> None:
-    """`values[j]` is a row's look-up table by code."""
+    """Fill `out` with `values[j, code]` for each call of row j."""
     for j in range(rows.shape[0]):
         start, row = j * rows.shape[1], out[j]
         table = (values[j, 0], values[j, 1], values[j, 2], values[j, 3])

@@ -17,25 +17,29 @@ BAD_CALL, POLYPLOID, BAD_DOSAGE, BAD_PROBABILITIES = -1, -2, -3, -4
 TAB, NEWLINE, RETURN, SPACE, HASH, PLUS, COMMA, MINUS, DOT, SLASH, ZERO, COLON, BAR, LETTER_E = b"\t\n\r #+,-./0:|e"
 
 ONE = 1_000_000
-# Imputation programs round, so a dosage may pass its bounds by a little.
-DOSAGE_SLACK, PROBABILITY_SLACK = 0.02, 0.1
+DOSAGE_SLACK = 0.02
+"""Imputation programs round, so a dosage may pass its bounds by this much."""
+PROBABILITY_SLACK = 0.1
+"""Rounded genotype probabilities may miss a sum of 1 by this much, and are then rescaled."""
 _SLACK = round(DOSAGE_SLACK * ONE)
 _NOT_A_NUMBER, _NO_VALUE = -2 * ONE, -3 * ONE
 
 
 @jit_inline
 def ends_field(byte: int) -> bool:
+    """Say whether a byte ends a FORMAT field: a colon, or whitespace."""
     return (byte == COLON) | (byte <= SPACE)
 
 
 @jit_inline
 def dosage_byte(copies: int) -> int:
+    """Round millionths of a copy to a dosage byte."""
     return np.uint32(copies * DOSAGE_UNIT + ONE // 2) // np.uint32(ONE)  # type: ignore[return-value]
 
 
 @jit_inline
 def field_start(text: Text, start: int, end: int, field: int) -> int:
-    """Where a cell's field begins, or `end` or beyond if the cell leaves it out."""
+    """Give the offset at which a cell's field begins, or `end` or beyond if the cell leaves it out."""
     colons, base = matches(text, start, COLON), start
     for _ in range(field):
         while colons == 0 and base < end - 64:
@@ -48,9 +52,9 @@ def field_start(text: Text, start: int, end: int, field: int) -> int:
 
 @jit_inline
 def short_number(word: Any) -> tuple[int, int, int]:
-    """From eight bytes and without a branch: a digit with up to five decimals, its length, and the byte after it.
+    """Parse a digit with up to five decimals from eight bytes, without a branch.
 
-    Without a first digit the length is 0.
+    This gives its value, its length, and the byte after it. Without a first digit, the length is 0.
     """
     units, has_point = (word & 0xFF) ^ ZERO, (word >> 8) & 0xFF == DOT
     digits = ((word >> 16) & 0xFFFFFFFFFFFF) ^ 0x303030303030
@@ -65,6 +69,7 @@ def short_number(word: Any) -> tuple[int, int, int]:
 
 @jit
 def _long_number(text: Text, at: int) -> tuple[int, int]:
+    """Parse any decimal number, `.` or NaN, and give its value and the offset after it."""
     start, negative = at, text[at] == MINUS
     at += negative | (text[at] == PLUS)
     if text[at] | 32 == ord("n") and text[at + 1] | 32 == ord("a"):
@@ -97,7 +102,7 @@ def _long_number(text: Text, at: int) -> tuple[int, int]:
 
 @jit_inline
 def _number(text: Text, at: int) -> tuple[int, int]:
-    """An entry of a comma-separated field, and its end."""
+    """Parse one entry of a comma-separated field, and give its value and the offset after it."""
     value, length, following = short_number(np.int64(load64(text, at)))
     if length and (ends_field(following) or following == COMMA):
         return value, at + length
@@ -107,7 +112,7 @@ def _number(text: Text, at: int) -> tuple[int, int]:
 
 @jit
 def read_call(text: Text, at: int, allele: int, n_alts: int) -> tuple[int, int]:
-    """The dosage byte of a GT field, and its ploidy: 0 for a lone `.`, which does not say."""
+    """Give a GT field's dosage byte for one allele, and its ploidy, which is 0 for a lone `.`."""
     ploidy = copies = 0
     missing = False
     # VCF 4.4 may give the first allele's phase too.
@@ -135,7 +140,7 @@ def read_call(text: Text, at: int, allele: int, n_alts: int) -> tuple[int, int]:
 
 @jit
 def read_dosage(text: Text, at: int, allele: int, n_alts: int, haploid: bool, has_call: bool) -> int:
-    """A DS field has a value for each ALT. A haploid's runs from 0 to 1.
+    """Give a DS field's dosage byte for one ALT. A haploid's value runs from 0 to 1, and is doubled.
 
     A single value for several ALTs does not say which it counts, so it is passed over if the cell `has_call`.
     """
@@ -160,7 +165,7 @@ def read_dosage(text: Text, at: int, allele: int, n_alts: int, haploid: bool, ha
 
 @jit
 def read_probabilities(text: Text, at: int, allele: int, n_alts: int) -> int:
-    """A GP field lists the genotypes 00, 01, 11, 02, 12, 22 ..., or a haploid's alleles."""
+    """Give a GP field's expected dosage byte. It lists genotypes 00, 01, 11, 02 ..., or a haploid's alleles."""
     total = as_diploid = as_haploid = count = first = second = 0
     missing = False
     while True:

@@ -39,7 +39,7 @@ BAD_COLUMNS, BAD_POSITION, SECOND_HEADER, TOO_MANY_ALTS = -5, -6, -7, -8
 MOST_ALTS = 255
 SPARE = 20
 FIELDS = ("GT", "DS", "GP")
-"""A set of these is a number with a bit for each."""
+"""The FORMAT fields that can be read. A set of them is an integer with a bit for each."""
 _GT, _DS, _GP = (int.from_bytes(name.encode(), "little") for name in FIELDS)
 _FIXED_COLUMNS = 9
 _END = int.from_bytes(b"END=", "little")
@@ -48,7 +48,7 @@ _SEMICOLON, _LESS_THAN = b";<"
 
 @jit_inline
 def _find(text: Text, at: int, end: int, byte: int) -> int:
-    """The first `byte` from `at`, or `end`."""
+    """Give the offset of the first `byte` from `at`, or `end`."""
     while at < end:
         found = matches(text, at, byte)
         if found:
@@ -67,7 +67,7 @@ def _count(text: Text, start: int, end: int, lowest: int, highest: int) -> int:
 
 @jit_borrowing
 def _index_cells(text: Text, start: int, end: int, tabs: Pointer, n: int) -> bool:
-    """Put cell i between `tabs[i]` and `tabs[i + 1]`. False unless there are `n` cells."""
+    """Find the tabs, so that cell i is between `tabs[i]` and `tabs[i + 1]`. Give False unless there are n cells."""
     tabs[0], count = start - 1, 1
     for at in range(start, end, SEARCH_BYTES):
         found = matches(text, at, TAB)
@@ -88,7 +88,7 @@ def _index_cells(text: Text, start: int, end: int, tabs: Pointer, n: int) -> boo
 
 @jit_inline
 def _short_call(word: int, allele: int, n_alts: int) -> tuple[int, bool]:
-    """The dosage byte of three bytes such as `0|1`, and whether they have that form."""
+    """Give the dosage byte of three bytes such as `0|1`, and whether they have that form."""
     first, middle, second = np.uint8(word ^ ZERO), np.uint8(word >> 8), np.uint8((word >> 16) ^ ZERO)
     highest, wanted = np.uint8(min(n_alts, 9)), np.uint8(min(allele, 10))
     first_missing, second_missing = first == DOT ^ ZERO, second == DOT ^ ZERO
@@ -111,6 +111,7 @@ def _even_calls(text: Text, start: int, allele: int, n_alts: int, row: Bytes) ->
 
 @jit_inline
 def _find_call(text: Text, start: int, end: int, gt: int, allele: int, n_alts: int) -> tuple[int, int]:
+    """Give a cell's dosage byte and ploidy from GT, which is field number `gt`."""
     at = field_start(text, start, end, gt)
     if gt < 0 or (gt > 0 and at >= end):
         return MISSING_DOSAGE, 2
@@ -121,6 +122,7 @@ def _find_call(text: Text, start: int, end: int, gt: int, allele: int, n_alts: i
 def _find_dosage(
     text: Text, start: int, end: int, ds: int, gp: int, allele: int, n_alts: int, haploid: bool, has_call: bool
 ) -> int:
+    """Give a cell's dosage byte from DS, or else from GP."""
     value, at = MISSING_DOSAGE, field_start(text, start, end, ds)
     if ds == 0 or (ds > 0 and at < end):
         value = read_dosage(text, at, allele, n_alts, haploid, has_call)
@@ -133,6 +135,7 @@ def _find_dosage(
 
 @jit_borrowing
 def _lowest_ploidy(text: Text, tabs: Pointer, n: int, gt: int, n_alts: int) -> int:
+    """Give 1 if any call of the line is haploid, and else 2."""
     for i in range(n):
         if _find_call(text, tabs[i] + 1, tabs[i + 1], gt, n_alts, n_alts)[1] == 1:
             return 1
@@ -175,9 +178,9 @@ def _usual_cells(
 def _other_cells(
     text: Text, tabs: Pointer, gt: int, ds: int, gp: int, wanted: int, allele: int, n_alts: int, row: Bytes, read: Bools
 ) -> tuple[int, int]:
-    """`gt`, `ds` and `gp` are places in FORMAT, or -1. A cell gives the first that it has of DS, GP and GT.
+    """Read the cells not yet marked in `read`, each from the first that it has of DS, GP and GT.
 
-    Returns a fault and its sample, or `DONE`.
+    `gt`, `ds` and `gp` are places in FORMAT, or -1. This returns a fault and its sample, or `DONE`.
     """
     usual_ploidy = 0
     for i in range(row.size):
@@ -204,7 +207,7 @@ def _other_cells(
 
 @jit_borrowing
 def _read_format(text: Text, at: int, end: int, wanted: int) -> tuple[int, int, int]:
-    """GT is found even if it is not wanted, since it gives the ploidy."""
+    """Give the places of GT, DS and GP in FORMAT, or -1. GT is found even if unwanted, as it gives the ploidy."""
     gt = ds = gp = -1
     field = 0
     while at < end:
@@ -219,7 +222,7 @@ def _read_format(text: Text, at: int, end: int, wanted: int) -> tuple[int, int, 
 
 @jit_borrowing
 def _find_end(text: Text, at: int, end: int) -> tuple[int, int]:
-    """Where the value of END starts and stops in an INFO column. The two are equal if there is none."""
+    """Give where the value of END starts and stops in an INFO column. The two are equal if there is none."""
     while at < end:
         stop = _find(text, at, end, _SEMICOLON)
         if load32(text, at) == _END:

@@ -29,6 +29,8 @@ def _spread(builder: Any, value: Any, lanes: int) -> Any:
 
 
 def _loader(result: Any) -> Any:
+    """Make an intrinsic that loads one value of this type from a byte offset."""
+
     @intrinsic
     def load(_typing: Any, array: Any, offset: Any) -> Any:
         def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
@@ -47,7 +49,7 @@ load_float = _loader(types.float32)
 
 @intrinsic
 def pointer(_typing: Any, array: Any) -> Any:
-    """Indexed like the array, and passed between functions without counting references. It keeps nothing alive."""
+    """Give a raw pointer to an array's data, which is passed without reference counting and keeps nothing alive."""
 
     def generate(context: Any, builder: Any, _signature: Any, arguments: Any) -> Any:
         return context.make_array(array)(context, builder, arguments[0]).data
@@ -57,12 +59,13 @@ def pointer(_typing: Any, array: Any) -> Any:
 
 @intrinsic
 def popcount(_typing: Any, word: Any) -> Any:
+    """Count the set bits of a word."""
     return types.int64(types.uint64), lambda _context, builder, _signature, arguments: builder.ctpop(arguments[0])
 
 
 @intrinsic
 def lowest_bit(_typing: Any, word: Any) -> Any:
-    """The place of the lowest set bit, or 64."""
+    """Give the position of the lowest set bit, or 64."""
 
     def generate(_context: Any, builder: Any, _signature: Any, arguments: Any) -> Any:
         return builder.cttz(arguments[0], ir.Constant(ir.IntType(1), 0))
@@ -72,7 +75,7 @@ def lowest_bit(_typing: Any, word: Any) -> Any:
 
 @intrinsic
 def matches(_typing: Any, array: Any, offset: Any, byte: Any) -> Any:
-    """Bit k says whether the byte at `offset + k` is `byte`. Reads `SEARCH_BYTES` bytes."""
+    """Give a word whose bit k says whether the byte at `offset + k` equals `byte`. It reads `SEARCH_BYTES` bytes."""
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         vector = ir.VectorType(_BYTE, SEARCH_BYTES)

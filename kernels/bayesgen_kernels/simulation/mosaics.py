@@ -19,13 +19,13 @@ _SHORTEST_SEGMENT, _SEGMENT_SPREAD = 2, 16  # In windows.
 
 @jit
 def _hash(key: np.uint64, counter: int) -> np.uint64:
-    """Output number `counter` of the SplitMix64 generator that starts at `key`."""
+    """Give output number `counter` of the SplitMix64 generator that starts at `key`."""
     return bits(key, counter + 1)
 
 
 @jit
 def _uniform(key: np.uint64, counter: int) -> float:
-    """Strictly between 0 and 1."""
+    """Draw a uniform variate strictly between 0 and 1."""
     return (float(_hash(key, counter) >> np.uint64(12)) + 0.5) / 2.0**52
 
 
@@ -65,7 +65,7 @@ def fill_founders(key: np.uint64, swaps: Ints, carriers: Bytes) -> None:
 
 @jit
 def _choose_founders(key: np.uint64, window: int, founders: Bytes) -> None:
-    """Each haplotype has segments of its own length and phase, and a random founder in each."""
+    """Give each haplotype's founder in a window. Each has segments of its own length and phase."""
     for haplotype in range(founders.size):
         own = _hash(key, haplotype)
         length = _SHORTEST_SEGMENT + int(_uniform(own, 0) * _SEGMENT_SPREAD)

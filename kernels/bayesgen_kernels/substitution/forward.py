@@ -1,4 +1,4 @@
-"""Simulation, which shares no logic with the sampler."""
+"""Forward simulation of sequences, which shares no logic with the sampler and so can check it."""
 
 import numpy as np
 
@@ -10,9 +10,9 @@ from bayesgen_kernels.variates import bits
 
 @jit_borrowing
 def evolve(sequence: Bytes, rates: Floats, ceiling: float, events: int, key: int) -> int:
-    """Offer `events` changes at random sites, and take each at its rate over `ceiling`. Gives the number taken.
+    """Propose `events` changes at random sites, accept each with its rate over `ceiling`, and count those accepted.
 
-    The first and last sites are absent.
+    This is uniformisation. `sequence` is changed in place, and its first and last sites must be absent.
     """
     taken = 0
     for event in range(events):

@@ -2,7 +2,8 @@
 
 Nodes are numbered children first, so the root is last, and branch k leads to node k. Time runs from 0 to 1 on each.
 A state is a base, 0 to 3, or `ABSENT`. A *triplet* is 25 left + 5 own + right; a *context* is the four states around a
-site, as a number in base 5. Two absent sites lie at each end, and between blocks.
+site, as a number in base 5. A *jump* is a substitution.
+Two absent sites lie at each end, and between blocks.
 """
 
 from typing import NamedTuple
@@ -22,18 +23,22 @@ Indices = NDArray[np.int32]
 
 
 class Sites(NamedTuple):
+    """The data: each node's parent, and the bases that the alignment allows at each site."""
+
     parents: Ints
     allowed: Bytes
     """Sites by nodes: a bit for each base that the data allow."""
-    plain: Bytes
-    """The base of a column that does not vary."""
+    consensus: Bytes
+    """Each site's consensus base, if its column does not vary."""
     kinds: Indices
-    """Sites with the same columns within `reach` share a number. It is -1 unless none of those varies."""
+    """A number shared by sites whose columns within `reach` are the same, or -1 if any of those varies."""
     reach: int
     """How far away a site can matter: 2, or 1 if no base's rates depend on both its neighbours."""
 
 
 class History(NamedTuple):
+    """The state of the sampler: every node's base at every site, and a linked list of each site's substitutions."""
+
     states: Bytes
     """Sites by nodes."""
     heads: Indices
@@ -41,21 +46,24 @@ class History(NamedTuple):
     jumps: Indices
     """Rows of `NEXT`, `BRANCH`, `BEFORE` and `AFTER`. Row 0 ends every list, and has `NO_BRANCH`."""
     times: Floats
+    """The time of each row of `jumps`, as a fraction of its branch."""
     spare: Ints
-    """Lists of unused jumps, one for each unit of work: `FIRST` and `COUNT`."""
+    """A free list of unused jumps for each unit of work, as `FIRST` and `COUNT`."""
 
 
 class Process(NamedTuple):
+    """The substitution process at one value of the parameters, with the tables that a sweep looks up."""
+
     rates: Floats
     """Triplets by new base."""
     lengths: Floats
     root: Floats
-    """The chance of a state given its left neighbour's. That of `ABSENT` is 1."""
+    """The probability of a root state given its left neighbour's. That of `ABSENT` is 1."""
     classes: Ints
     """Contexts that have the same generator share a number."""
     generators: Floats
     """By class. A constant is added to the diagonal, so that no entry is negative."""
     whole: Floats
     """By branch and class: the generator's exponential, and in a fifth row that of its diagonal."""
-    calm: Floats
-    """By kind of site: the chance of no jump on the whole tree, once it is known, and until then 0."""
+    p_no_jump: Floats
+    """For each kind of site, the probability of no jump on the whole tree, or 0 until that has been computed."""

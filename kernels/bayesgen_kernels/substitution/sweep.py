@@ -1,7 +1,8 @@
 """Gibbs sampling: each site's ancestors and jumps on the whole tree, exactly, given those of the other sites.
 
 A site's state sets its neighbours' rates, so its law involves two sites on each side. Their jumps cut a branch into
-pieces. Weights pass up the tree through the pieces, and the new history is drawn on the way down.
+pieces. Partial likelihoods pass up the tree through the pieces, and the new history is drawn on the way down
+(after Hobolth 2008).
 """
 
 import math
@@ -28,15 +29,15 @@ from bayesgen_kernels.substitution.layout import (
 from bayesgen_kernels.substitution.pieces import (
     MOST_TERMS,
     Four,
-    applied,
-    carried,
     draw_jumps,
+    exp_times,
     fraction,
     from_mask,
-    in_range,
+    matrix_times,
     pick,
     product,
     put,
+    rescaled,
     row,
     total,
 )
@@ -44,15 +45,18 @@ from bayesgen_kernels.variates import bits
 
 DONE, NO_SPARE_JUMPS, NO_ROOM = range(3)
 _AT_END, _AT_START, _FROM, _TO = 0, 4, 8, 9
-_WHOSE, _CLASS = 0, 1
+_OF_BRANCH, _CLASS = 0, 1
 
 
-class Scratch(NamedTuple):
+class SiteScratch(NamedTuple):
+    """One thread's working arrays, which hold a site's pieces and its new history."""
+
     below: Floats
-    """By node: the weight of the data below it."""
+    """For each node, the partial likelihood of the data below it."""
     pieces: Floats
-    """The weights `_AT_END` and `_AT_START` of a piece, which lasts `_FROM` one time `_TO` another."""
+    """The partial likelihoods `_AT_END` and `_AT_START` of each piece, and its times `_FROM` and `_TO`."""
     labels: Ints
+    """Each piece's branch and class of generator."""
     terms: Floats
     path: Ints
     moments: Floats
@@ -61,10 +65,10 @@ class Scratch(NamedTuple):
     times: Floats
 
 
-def new_scratch(nodes: int, room: int) -> Scratch:
-    """`room` is the most jumps that one site may have."""
+def new_scratch(nodes: int, room: int) -> SiteScratch:
+    """Allocate working arrays for a site with at most `room` jumps."""
     pieces = nodes + 4 * room
-    return Scratch(
+    return SiteScratch(
         *(np.empty((nodes, 4)), np.empty((pieces, 10)), np.empty((pieces, 2), np.int64), np.empty((MOST_TERMS, 5))),
         *(np.empty(MOST_TERMS, np.int64), np.empty(MOST_TERMS), np.empty(nodes, np.int64)),
         *(np.empty((room, 4), np.int64), np.empty(room)),
@@ -72,23 +76,25 @@ def new_scratch(nodes: int, room: int) -> Scratch:
 
 
 @jit_inline
-def _cross(process: Process, scratch: Scratch, n: int, k: int, c: int, start: float, end: float, v: Four) -> Four:
-    """Record piece `n`, and carry the weights from its end to its start."""
+def _propagate(
+    process: Process, scratch: SiteScratch, n: int, k: int, c: int, start: float, end: float, v: Four
+) -> Four:
+    """Record piece `n` of branch `k`, and propagate the partial likelihoods `v` from its end to its start."""
     if end - start == 1:
-        w = applied(process.whole[k, c], v)
+        w = matrix_times(process.whole[k, c], v)
     else:
-        w = carried(process.generators[c], (end - start) * process.lengths[k], v)
+        w = exp_times(process.generators[c], (end - start) * process.lengths[k], v)
     piece = scratch.pieces[n]
     for a in range(4):
         piece[_AT_END + a], piece[_AT_START + a] = v[a], w[a]
     piece[_FROM], piece[_TO] = start, end
-    scratch.labels[n, _WHOSE], scratch.labels[n, _CLASS] = k, c
+    scratch.labels[n, _OF_BRANCH], scratch.labels[n, _CLASS] = k, c
     return w
 
 
 @jit_inline
-def _pass_up(sites: Sites, history: History, process: Process, scratch: Scratch, j: int) -> int:
-    """Gives the number of pieces."""
+def _pass_up(sites: Sites, history: History, process: Process, scratch: SiteScratch, j: int) -> int:
+    """Compute site j's partial likelihoods from the tips to the root, and give the number of pieces."""
     states, jumps, times, q = history.states, history.jumps, history.times, process.rates
     for k in range(sites.parents.size):
         put(scratch.below, k, from_mask(sites.allowed[j, k]))
@@ -104,34 +110,34 @@ def _pass_up(sites: Sites, history: History, process: Process, scratch: Scratch,
             t0, t1 = times[e0] if jumps[e0, BRANCH] == k else -1.0, times[e1] if jumps[e1, BRANCH] == k else -1.0
             t2, t3 = times[e2] if jumps[e2, BRANCH] == k else -1.0, times[e3] if jumps[e3, BRANCH] == k else -1.0
             # The rate of a next neighbour's jump, by this site's state.
-            time, chance = max(t0, t1, t2, t3), (1.0, 1.0, 1.0, 1.0)
+            time, probability = max(t0, t1, t2, t3), (1.0, 1.0, 1.0, 1.0)
             if time == t0:
                 far_left, e0 = np.int64(jumps[e0, BEFORE]), jumps[e0, NEXT]
             elif time == t1:
                 left, b, e1 = np.int64(jumps[e1, BEFORE]), jumps[e1, AFTER], jumps[e1, NEXT]
                 i = 25 * far_left + 5 * left
-                chance = q[i, b], q[i + 1, b], q[i + 2, b], q[i + 3, b]
+                probability = q[i, b], q[i + 1, b], q[i + 2, b], q[i + 3, b]
             elif time == t2:
                 right, b, e2 = np.int64(jumps[e2, BEFORE]), jumps[e2, AFTER], jumps[e2, NEXT]
                 i = 5 * right + far_right
-                chance = q[i, b], q[i + 25, b], q[i + 50, b], q[i + 75, b]
+                probability = q[i, b], q[i + 25, b], q[i + 50, b], q[i + 75, b]
             else:
                 far_right, e3 = np.int64(jumps[e3, BEFORE]), jumps[e3, NEXT]
             earlier = process.classes[125 * far_left + 25 * left + 5 * right + far_right]
-            if present and (earlier != c or min(chance) != max(chance)):
-                v = in_range(product(chance, _cross(process, scratch, n, k, c, time, end, v)))
+            if present and (earlier != c or min(probability) != max(probability)):
+                v = rescaled(product(probability, _propagate(process, scratch, n, k, c, time, end, v)))
                 c, end, n = earlier, time, n + 1
         if present:
-            v = _cross(process, scratch, n, k, c, 0.0, end, v)
-            put(scratch.below, sites.parents[k], in_range(product(row(scratch.below, sites.parents[k]), v)))
+            v = _propagate(process, scratch, n, k, c, 0.0, end, v)
+            put(scratch.below, sites.parents[k], rescaled(product(row(scratch.below, sites.parents[k]), v)))
             n += 1
     return n
 
 
 @jit_inline
-def _fill_piece(process: Process, scratch: Scratch, n: int, a: int, moving: float, seed: uint64, made: int) -> int:
-    """Add the jumps of a piece that has some. Gives the new number of jumps, which may exceed the room."""
-    k, piece = scratch.labels[n, _WHOSE], scratch.pieces[n]
+def _fill_piece(process: Process, scratch: SiteScratch, n: int, a: int, moving: float, seed: uint64, made: int) -> int:
+    """Draw the jumps of a piece that has some, from state `a`. Give the new total, which may exceed the room."""
+    k, piece = scratch.labels[n, _OF_BRANCH], scratch.pieces[n]
     generator, span = process.generators[scratch.labels[n, _CLASS]], piece[_TO] - piece[_FROM]
     events = draw_jumps(
         generator, span * process.lengths[k], row(scratch.pieces, n), a, moving, seed, scratch.terms, scratch.path
@@ -154,27 +160,28 @@ def _fill_piece(process: Process, scratch: Scratch, n: int, a: int, moving: floa
 
 @jit_inline
 def _pass_down(
-    sites: Sites, history: History, process: Process, scratch: Scratch, j: int, pieces: int, seed: uint64
+    sites: Sites, history: History, process: Process, scratch: SiteScratch, j: int, pieces: int, seed: uint64
 ) -> tuple[int, float]:
-    """Gives the number of jumps and, if it is 0, the chance of that history.
+    """Draw site j's history from the root down. Give its number of jumps and, if that is 0, its probability.
 
-    One uniform serves every choice until something changes, so nothing changes just when it is below that chance.
+    One uniform variate serves every choice until something changes. So nothing changes exactly when that variate is
+    below this probability, which lets `_next_to_redraw` skip the site with one comparison.
     """
     top, u = sites.parents.size - 1, fraction(seed)
     left, right, root = history.states[j - 1, top], history.states[j + 1, top], process.root
     a = history.states[j, top]
     weights = product(row(root, left), (root[0, right], root[1, right], root[2, right], root[3, right]))
     put(scratch.below, top, product(weights, row(scratch.below, top)))
-    calm = scratch.below[top, a] / total(row(scratch.below, top))
-    if u < calm:
-        u /= calm
+    p_no_jump = scratch.below[top, a] / total(row(scratch.below, top))
+    if u < p_no_jump:
+        u /= p_no_jump
     else:
         scratch.below[top, a] = 0
         a, seed = pick(row(scratch.below, top), fraction(bits(seed, 1))), bits(seed, 2)
-        u, calm = fraction(seed), 0.0
+        u, p_no_jump = fraction(seed), 0.0
     scratch.states[top], made, branch = a, 0, top
     for n in range(pieces - 1, -1, -1):
-        k, c, piece = scratch.labels[n, _WHOSE], scratch.labels[n, _CLASS], scratch.pieces[n]
+        k, c, piece = scratch.labels[n, _OF_BRANCH], scratch.labels[n, _CLASS], scratch.pieces[n]
         if k != branch:
             branch, scratch.states[k] = k, scratch.states[sites.parents[k]]
         a, span = scratch.states[k], piece[_TO] - piece[_FROM]
@@ -182,18 +189,19 @@ def _pass_down(
         if span != 1:
             still = math.exp(process.generators[c, a, a] * span * process.lengths[k])
         still *= piece[_AT_END + a]
-        chance = still / piece[_AT_START + a]
-        if u < chance:
-            u, calm = u / chance, calm * chance
+        probability = still / piece[_AT_START + a]
+        if u < probability:
+            u, p_no_jump = u / probability, p_no_jump * probability
         else:
             made = _fill_piece(process, scratch, n, a, piece[_AT_START + a] - still, bits(seed, 1), made)
             seed = bits(seed, 2)
-            u, calm = fraction(seed), 0.0
-    return made, calm
+            u, p_no_jump = fraction(seed), 0.0
+    return made, p_no_jump
 
 
 @jit_inline
-def _keep(history: History, scratch: Scratch, j: int, made: int, unit: int) -> None:
+def _store(history: History, scratch: SiteScratch, j: int, made: int, unit: int) -> None:
+    """Replace site j's history by the one in `scratch`, returning its old jumps to the unit's free list."""
     jumps, spare, old, head = history.jumps, history.spare[unit], history.heads[j], 0
     while old:
         following = jumps[old, NEXT]
@@ -213,36 +221,44 @@ def _keep(history: History, scratch: Scratch, j: int, made: int, unit: int) -> N
 
 @jit_inline
 def _is_quiet(heads: Indices, kinds: Indices, reach: int, j: int) -> bool:
+    """Say whether site j's neighbourhood is invariant and has no jumps."""
     near = heads[uint64(j - 1)] | heads[uint64(j)] | heads[uint64(j + 1)]
     return (kinds[uint64(j)] >= 0) & (near | heads[uint64(j - reach)] | heads[uint64(j + reach)] == 0)
 
 
 @jit_borrowing
-def _next_restless(heads: Indices, kinds: Indices, calm: Floats, reach: int, key: int, j: int, stop: int) -> int:
-    """Pass over the sites that have no jump near them and draw none. A function of its own keeps this loop tight."""
-    while j < stop and _is_quiet(heads, kinds, reach, j) and fraction(bits(key, j)) < calm[uint64(kinds[uint64(j)])]:
+def _next_to_redraw(heads: Indices, kinds: Indices, p_no_jump: Floats, reach: int, key: int, j: int, stop: int) -> int:
+    """Skip the sites that have no jump near them and would draw none. As a separate function, this loop is fast."""
+    while (
+        j < stop and _is_quiet(heads, kinds, reach, j) and fraction(bits(key, j)) < p_no_jump[uint64(kinds[uint64(j)])]
+    ):
         j += 1
     return j
 
 
 @jit_borrowing
-def sweep(sites: Sites, history: History, process: Process, scratch: Scratch, key: int, spans: Ints, unit: int) -> int:
-    """Update the sites from `spans[i, 0]` up to `spans[i, 1]`. After a stop for space, `spans` has what is left."""
+def sweep(
+    sites: Sites, history: History, process: Process, scratch: SiteScratch, key: int, spans: Ints, unit: int
+) -> int:
+    """Redraw the histories of sites `spans[i, 0]` up to `spans[i, 1]`, and return `DONE`.
+
+    If space runs out it returns `NO_ROOM` or `NO_SPARE_JUMPS`, and `spans` then holds what is left to do.
+    """
     heads, kinds, top = history.heads, sites.kinds, sites.parents.size - 1
     for span in range(len(spans)):
         while True:
-            j = spans[span, 0] = _next_restless(
-                heads, kinds, process.calm, sites.reach, key, spans[span, 0], spans[span, 1]
+            j = spans[span, 0] = _next_to_redraw(
+                heads, kinds, process.p_no_jump, sites.reach, key, spans[span, 0], spans[span, 1]
             )
             if j == spans[span, 1]:
                 break
             if history.states[j, top] != ABSENT:
                 pieces = _pass_up(sites, history, process, scratch, j)
-                made, calm = _pass_down(sites, history, process, scratch, j, pieces, bits(key, j))
+                made, p_no_jump = _pass_down(sites, history, process, scratch, j, pieces, bits(key, j))
                 if made > scratch.times.size or made > history.spare[unit, COUNT]:
                     return NO_ROOM if made > scratch.times.size else NO_SPARE_JUMPS
-                _keep(history, scratch, j, made, unit)
-                if calm > 0 and _is_quiet(heads, kinds, sites.reach, j):
-                    process.calm[kinds[j]] = calm
+                _store(history, scratch, j, made, unit)
+                if p_no_jump > 0 and _is_quiet(heads, kinds, sites.reach, j):
+                    process.p_no_jump[kinds[j]] = p_no_jump
             spans[span, 0] = j + 1
     return DONE

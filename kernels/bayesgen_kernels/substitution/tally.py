@@ -1,7 +1,7 @@
 """The sufficient statistics of a history.
 
 Most sites have no jump near them, and add the same at every sweep. So `tally` gives the difference from
-`tally_plain`, in which every site that has a kind is taken to be so.
+`tally_unchanged`, which assumes that no site in an invariant neighbourhood has a jump near it.
 """
 
 from typing import NamedTuple
@@ -14,17 +14,19 @@ from bayesgen_kernels.jit import jit_borrowing, jit_inline
 from bayesgen_kernels.substitution.layout import ABSENT, AFTER, BEFORE, BRANCH, NEXT, TRIPLETS, History, Sites
 
 
-class Sums(NamedTuple):
+class SufficientStatistics(NamedTuple):
+    """The sufficient statistics of a history."""
+
     jumps: Floats
-    """Branches by types of change."""
+    """The number of substitutions, as branches by types of change."""
     times: Floats
-    """Branches by triplets."""
+    """The fraction of the branch spent in each triplet, summed over sites, as branches by triplets."""
     pairs: Floats
-    """At the root, by 5 left + own."""
+    """The counts of neighbouring states at the root, indexed by 5 x left + own."""
 
 
-class Parts(NamedTuple):
-    """The same by segment of the sequence, in enough detail for the score."""
+class SegmentStatistics(NamedTuple):
+    """The statistics of each segment of the sequence, in enough detail to give its score."""
 
     shift: int
     """A segment has 2 ** shift sites."""
@@ -35,7 +37,10 @@ class Parts(NamedTuple):
 
 
 @jit_inline
-def _spend(sums: Sums, parts: Parts, segment: int, k: int, triplet: int, time: float) -> None:
+def _spend(
+    sums: SufficientStatistics, parts: SegmentStatistics, segment: int, k: int, triplet: int, time: float
+) -> None:
+    """Add time spent in a triplet on branch k."""
     sums.times[k, triplet] += time
     if parts.shift:
         time *= parts.lengths[k]
@@ -44,26 +49,31 @@ def _spend(sums: Sums, parts: Parts, segment: int, k: int, triplet: int, time: f
 
 
 @jit_inline
-def _pair(sums: Sums, parts: Parts, segment: int, pair: int, sign: float) -> None:
+def _pair(sums: SufficientStatistics, parts: SegmentStatistics, segment: int, pair: int, sign: float) -> None:
+    """Count a pair of neighbouring states at the root."""
     sums.pairs[pair] += sign
     if parts.shift:
         parts.rows[segment, parts.rows.shape[1] - sums.pairs.size + pair] += sign
 
 
 @jit_inline
-def _add_plain(sites: Sites, history: History, sums: Sums, parts: Parts, j: int, sign: float) -> None:
+def _add_plain(
+    sites: Sites, history: History, sums: SufficientStatistics, parts: SegmentStatistics, j: int, sign: float
+) -> None:
+    """Add `sign` times the statistics that site j has when nothing near it changes."""
     states, segment, top = history.states, j >> parts.shift, sites.parents.size - 1
     for k in range(top + 1):
-        left = ABSENT if states[j - 1, k] == ABSENT else sites.plain[j - 1]
-        right = ABSENT if states[j + 1, k] == ABSENT else sites.plain[j + 1]
+        left = ABSENT if states[j - 1, k] == ABSENT else sites.consensus[j - 1]
+        right = ABSENT if states[j + 1, k] == ABSENT else sites.consensus[j + 1]
         if k == top:
-            _pair(sums, parts, segment, 5 * left + sites.plain[j], sign)
+            _pair(sums, parts, segment, 5 * left + sites.consensus[j], sign)
         elif states[j, k] != ABSENT:
-            _spend(sums, parts, segment, k, 25 * left + 5 * sites.plain[j] + right, sign)
+            _spend(sums, parts, segment, k, 25 * left + 5 * sites.consensus[j] + right, sign)
 
 
 @jit_inline
-def _add_site(history: History, types: Ints, sums: Sums, parts: Parts, j: int) -> None:
+def _add_site(history: History, types: Ints, sums: SufficientStatistics, parts: SegmentStatistics, j: int) -> None:
+    """Add the statistics of site j's present history."""
     states, jumps, times, segment, top = history.states, history.jumps, history.times, j >> parts.shift, len(sums.jumps)
     e0, e1, e2 = history.heads[j - 1], history.heads[j], history.heads[j + 1]
     for k in range(top):
@@ -90,7 +100,8 @@ def _add_site(history: History, types: Ints, sums: Sums, parts: Parts, j: int) -
 
 
 @jit_borrowing
-def tally_plain(sites: Sites, history: History, sums: Sums, parts: Parts) -> None:
+def tally_unchanged(sites: Sites, history: History, sums: SufficientStatistics, parts: SegmentStatistics) -> None:
+    """Add the statistics that all sites in invariant neighbourhoods have when nothing changes."""
     for j in range(sites.kinds.size):
         if sites.kinds[j] >= 0:
             _add_plain(sites, history, sums, parts, j, 1.0)
@@ -101,23 +112,26 @@ def tally(
     sites: Sites,
     history: History,
     types: Ints,
-    sums: Sums,
-    parts: Parts,
+    sums: SufficientStatistics,
+    parts: SegmentStatistics,
     nodes: Ints,
     seen: NDArray[np.uint32],
     start: int,
     stop: int,
 ) -> None:
-    """`seen` counts, by site, the bases of `nodes` that are not the site's plain one."""
+    """Add the difference from `tally_unchanged` for sites `start` up to `stop`.
+
+    `seen` is sites by `nodes` by 3, and counts the ancestors' bases that differ from the site's consensus.
+    """
     heads, top = history.heads, sites.parents.size - 1
     for j in range(start, stop):
-        steady = sites.kinds[j] >= 0
-        if (steady & (heads[j - 1] | heads[j] | heads[j + 1] == 0)) or history.states[j, top] == ABSENT:
+        invariant = sites.kinds[j] >= 0
+        if (invariant & (heads[j - 1] | heads[j] | heads[j + 1] == 0)) or history.states[j, top] == ABSENT:
             continue
-        if steady:
+        if invariant:
             _add_plain(sites, history, sums, parts, j, -1.0)
         _add_site(history, types, sums, parts, j)
         for i in range(nodes.size):
             state = history.states[j, nodes[i]]
-            if state != ABSENT and state != sites.plain[j]:
-                seen[j, i, (state - sites.plain[j] - 1) & 3] += 1
+            if state != ABSENT and state != sites.consensus[j]:
+                seen[j, i, (state - sites.consensus[j] - 1) & 3] += 1

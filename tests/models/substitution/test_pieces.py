@@ -10,13 +10,13 @@ from scipy.special import chdtrc, log_ndtr
 from bayesgen_cli.base.errors import SettingError
 from bayesgen_cli.data.alignment import Alignment
 from bayesgen_cli.io.newick import read_tree
-from bayesgen_cli.models.substitution.columns import number_alike
 from bayesgen_cli.models.substitution.contexts import context_masks
 from bayesgen_cli.models.substitution.independent import expectations
 from bayesgen_cli.models.substitution.problem import prepare
 from bayesgen_cli.models.substitution.rates import RateModel
 from bayesgen_cli.models.substitution.sampler import Sampler
 from bayesgen_cli.models.substitution.settings import SubstitutionSettings as Settings
+from bayesgen_cli.models.substitution.site_patterns import number_patterns
 from bayesgen_cli.models.substitution.sites import lay_out
 from bayesgen_cli.models.substitution.study import join
 from bayesgen_cli.models.substitution.tables import neg_log10_tail
@@ -64,7 +64,7 @@ def test_a_symmetric_model_is_the_same_on_the_other_strand(rng):
 def test_columns_share_a_number_only_if_alike(height, values):
     rng = np.random.default_rng(height)
     rows = rng.integers(0, values, (height, 20))[:, rng.integers(0, 20, 50)]
-    numbers, count = number_alike(rows, 50, values)
+    numbers, count = number_patterns(rows, 50, values)
     assert ((numbers == numbers[:, None]) == (rows[:, None] == rows[:, :, None]).all(axis=0)).all()
     assert set(numbers) == set(range(count))
 

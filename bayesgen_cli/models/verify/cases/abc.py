@@ -14,7 +14,7 @@ from bayesgen_cli.data.result import Result
 from bayesgen_cli.inference.sampling import Sampling
 from bayesgen_cli.models.abc.ancestry import coalescent_problem
 from bayesgen_cli.models.abc.api import abc
-from bayesgen_cli.models.abc.coalescent import Substitution
+from bayesgen_cli.models.abc.coalescent import MutationModel
 from bayesgen_cli.models.abc.function import Function
 from bayesgen_cli.models.abc.priors import Prior
 from bayesgen_cli.models.abc.problem import Model, Problem
@@ -38,13 +38,15 @@ _NORMAL_PRIORS = {"mu": "normal(0, 2)", "sigma2": "inverse_gamma(4, 3)"}
 
 
 def _weighted(result: Result, truth: dict[str, float], claim: Claim) -> Iterator[Observation]:
+    """Observe each true parameter against the weighted draws."""
     draws = trusted(result).tables["draws"]
     for name, value in truth.items():
         rank = draws.filter(pl.col(name) < value)["weight"].sum()
         yield Observation(name, float(rank), estimate(result, name, value).covered, claim)
 
 
-def _sample_of(truth: dict[str, float], substitution: Substitution, rng: Generator) -> tuple[Loci, dict[str, float]]:
+def _sample_of(truth: dict[str, float], substitution: MutationModel, rng: Generator) -> tuple[Loci, dict[str, float]]:
+    """Simulate one locus, and give it with the true parameters and TMRCA."""
     bases, height = simulate_locus(
         _SAMPLES, _LENGTH * (1 + 4 * (substitution.model == "infinite")), truth, substitution, rng
     )
@@ -53,8 +55,9 @@ def _sample_of(truth: dict[str, float], substitution: Substitution, rng: Generat
 
 
 def _given_the_sites(method: str, tolerance: int, rng: Generator) -> Iterator[Observation]:
+    """Check the posterior of theta and the TMRCA given the number of segregating sites."""
     while True:
-        loci, truth = _sample_of({"theta": rng.uniform(0, 6)}, Substitution(), rng)
+        loci, truth = _sample_of({"theta": rng.uniform(0, 6)}, MutationModel(), rng)
         if (sites := loci.table["segregating_sites"][0] + rng.integers(-tolerance, tolerance + 1)) >= 0:
             break
     problem = coalescent_problem(loci, priors={"theta": "uniform(0, 6)"}, summaries=["segregating_sites"])
@@ -70,9 +73,9 @@ def _given_the_sites(method: str, tolerance: int, rng: Generator) -> Iterator[Ob
 
 
 def _adjusted(rng: Generator) -> Iterator[Observation]:
-    """The default way: five summaries, a tolerance that is chosen, and adjustment by regression."""
+    """Check the defaults: five summaries, an automatic tolerance, and an adjustment."""
     truth = {"theta": rng.uniform(0, 30), "growth": np.exp(rng.uniform(np.log(0.1), np.log(100)))}
-    loci, truth = _sample_of(truth, Substitution("hky", 4, gamma_shape=0.5), rng)
+    loci, truth = _sample_of(truth, MutationModel("hky", 4, gamma_shape=0.5), rng)
     history = CoalescentSettings(("growth",), kappa=4, gamma_shape=0.5)
     settings = AbcSettings(draws=500, min_acceptance=0.04, predictive=0)
     result = abc(coalescent_problem(loci, history, {"theta": "uniform(0, 30)"}), settings, Sampling(seed_from(rng)))
@@ -92,6 +95,7 @@ def _normal_priors(rng: Generator, count: int | None = None) -> dict[str, Any]:
 
 
 def _own_model(method: str, tolerance: float, rng: Generator) -> Iterator[Observation]:
+    """Check a user's simulator, on a normal mean and variance."""
     truth = _normal_priors(rng)
     seen = _normal_summaries(**truth, rng=rng)
     seen = {name: value + rng.uniform(-tolerance, tolerance) for name, value in seen.items()}
@@ -107,6 +111,7 @@ def _shifted(mu: Floats, rng: Generator) -> Floats:
 
 
 def _model_choice(rng: Generator) -> Iterator[Observation]:
+    """Check the posterior probability of a model."""
     models = [
         Model(Prior({"mu": text}), Function(_shifted, vectorised=True), name)
         for name, text in (("null", "0"), ("wide", "normal(0, 3)"))
@@ -114,17 +119,19 @@ def _model_choice(rng: Generator) -> Iterator[Observation]:
     wide = rng.random() < 0.5
     seen = {"x": rng.normal(wide * rng.normal(0, 3)) + rng.uniform(-0.1, 0.1)}
     result = abc(Problem(models, seen), AbcSettings(tolerance=0.1, predictive=0), Sampling(seed_from(rng)))
-    chance = trusted(result).tables["summary"].filter(parameter="probability:wide")["estimate"].item()
-    yield probability("probability", wide, chance, rng)
+    stated = trusted(result).tables["summary"].filter(parameter="probability:wide")["estimate"].item()
+    yield probability("probability", wide, stated, rng)
 
 
 def _table(rng: Generator) -> Iterator[Observation]:
+    """Check rejection from a ready table."""
     truth, drawn = _normal_priors(rng), _normal_priors(rng, 10_000)
     table = pl.DataFrame(drawn | _normal_summaries(**drawn, rng=rng))
     yield from _weighted(abc_from_table(table, _normal_summaries(**truth, rng=rng)), truth, Claim.APPROXIMATE)
 
 
 def _maximum_likelihood(rng: Generator) -> Iterator[Observation]:
+    """Check the coverage of profile-likelihood intervals."""
     truth, priors = {"mu": 1.0, "sigma2": 2.0}, {"mu": "uniform(-5, 5)", "sigma2": "log_uniform(0.1, 20)"}
     model = Model(Prior(priors), Function(_normal_summaries, vectorised=True))
     settings = AbcSettings("ml", draws=1500, min_acceptance=0.1, predictive=0)

@@ -44,6 +44,7 @@ def _normal(name: str, truth: float, found: float, se: float) -> Observation:
 
 
 def _shift(rng: Generator) -> Iterator[Observation]:
+    """Check the shift model's estimates, and its effect at several ages."""
     visits, truth = _simulated(_PAPER, rng)
     result = trusted(shift(visits))
     yield from (estimate(result, name, truth[name]) for name in result.tables["summary"]["parameter"])
@@ -53,6 +54,7 @@ def _shift(rng: Generator) -> Iterator[Observation]:
 
 
 def _landmarks(rng: Generator) -> Iterator[Observation]:
+    """Check the ages of the adiposity peak and rebound, and the allele's effects on them."""
     visits, truth = _simulated(_PAPER, rng)
     result = trusted(mixed(visits))
     known = result.tables["summary"].drop_nulls("estimate")["parameter"]
@@ -60,6 +62,7 @@ def _landmarks(rng: Generator) -> Iterator[Observation]:
 
 
 def _no_effect(rng: Generator) -> Iterator[Observation]:
+    """Check the p-values of both models when the allele has no effect."""
     visits = _simulated(_NO_EFFECT, rng)[0]
     for fit in (shift, mixed):
         tests = trusted(fit(visits)).tables["summary"].filter(~pl.col("parameter").str.contains(":")).drop_nulls("p")
@@ -67,7 +70,7 @@ def _no_effect(rng: Generator) -> Iterator[Observation]:
 
 
 def _cubic(rng: Generator) -> Iterator[Observation]:
-    """The mixed model as it is written, with a rebound at 6 years that the allele does not move."""
+    """Check the mixed model on its own cubic, with a rebound at 6 years that the allele does not move."""
     visits = _simulated(replace(_PAPER, children=200, cohorts=1), rng)[0]
     time, lines = visits.age - 6, rng.normal(0, [0.08, 0.012], (visits.starts.size, 2))[visits.child]
     truth = {"intercept": 2.75, "age": 0, "age^2": 0.005, "age^3": -0.0003, "genotype": 0.01, "genotype:age": 0}
@@ -80,7 +83,7 @@ def _cubic(rng: Generator) -> Iterator[Observation]:
 
 
 def _windows(rng: Generator) -> Iterator[Observation]:
-    """The default windows and the linear scale. A cubic in the root of age has 17 at 0.64 years and 15 at 5.76."""
+    """Check the default windows and the linear scale, on a curve with 17 at 0.64 years and 15 at 5.76."""
     visits, step = _simulated(replace(_PAPER, children=200, cohorts=2, visits=14), rng)[0], 0.2
     curve = Polynomial([17, 0, -6, 4])(Polynomial([-0.5, 1 / 1.6]))
     lines = rng.normal(0, [1, 0.1], (visits.starts.size, 2))[visits.child]
@@ -100,6 +103,7 @@ def _windows(rng: Generator) -> Iterator[Observation]:
 
 
 def _bands(pooling: str, rng: Generator) -> Iterator[Observation]:
+    """Check the effects by age band and cohort, and their pooling."""
     plan = replace(_NO_EFFECT, at_birth=0.01)
     result = trusted(by_age(_simulated(plan, rng)[0], BandSettings((0, 1.5, 5.5, 13), pooling)))
     for table in ("bands", "cohorts") if pooling == "fixed" else ("bands",):
@@ -113,11 +117,12 @@ def _bands(pooling: str, rng: Generator) -> Iterator[Observation]:
 
 
 def _centile(age: Floats, z: Floats | float) -> Floats:
-    """L is -1."""
+    """Give the true BMI at a z-score, for an LMS model whose L is -1."""
     return np.exp(typical_log_bmi(age)) / (1 - (0.07 + 0.003 * age) * z)
 
 
 def _centiles(bootstraps: int, rng: Generator) -> Iterator[Observation]:
+    """Check the standard errors of LMS curves."""
     visits = _simulated(Cohorts(children=200, cohorts=1, visits=6), rng)[0]
     z = 0.8 * rng.normal(size=visits.starts.size)[visits.child] + 0.6 * rng.normal(size=visits.age.size)
     rows = visits.rows.with_columns(value=_centile(visits.age, z), sex=pl.lit(ALL), genotype=pl.lit(None, pl.Float64))

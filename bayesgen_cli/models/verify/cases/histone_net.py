@@ -35,12 +35,14 @@ _KNOWN = (("a", "b"), ("a", "c"), ("a", "d"))
 
 @dataclass(frozen=True)
 class _Network:
+    """A true field."""
+
     intercepts: Floats
     terms: dict[tuple[int, ...], float]
     """By marks, with 0 for a term that is absent."""
 
     def states(self, sites: int, rng: Generator, centres: Floats | float = 0.0) -> Ints:
-        """Marks by sites."""
+        """Draw marks by sites exactly, by listing all joint states."""
         every = np.arange(1 << self.intercepts.size) >> np.arange(self.intercepts.size)[:, None] & 1
         centred = (every.T - centres).T
         logs = self.intercepts @ centred + sum(b * centred[list(marks)].prod(0) for marks, b in self.terms.items() if b)
@@ -49,6 +51,7 @@ class _Network:
 
 
 def _graph(m: int, prior: str, rng: Generator) -> Bools:
+    """Draw the edges from one of the graph priors."""
     first, second = np.triu_indices(m, 1)
     rates = np.full(first.size, rng.random())
     if prior == "known":
@@ -63,6 +66,7 @@ def _graph(m: int, prior: str, rng: Generator) -> Bools:
 
 
 def _network(m: int, rng: Generator, prior: str = "uniform", triples: bool = False) -> _Network:
+    """Draw a graph and its coefficients from the prior."""
     terms: dict[tuple[int, ...], float] = {
         pair: edge * rng.normal() for pair, edge in zip(combinations(range(m), 2), _graph(m, prior, rng), strict=True)
     }
@@ -72,7 +76,7 @@ def _network(m: int, rng: Generator, prior: str = "uniform", triples: bool = Fal
 
 
 def _terms(result: Result, truth: _Network, claim: Claim, rng: Generator) -> Iterator[Observation]:
-    """A coefficient is 0 with some probability, so its interval holds at least 95%."""
+    """Observe the edges and triples. A coefficient may be exactly 0, so its interval covers at least 95%."""
     draws = {name.partition(":")[2]: own for name, own in result.draws.items() if name.startswith("beta[")}
     for table, kind in (("edges", "edge"), ("triples", "triple")):
         for row in result.tables.get(table, pl.DataFrame()).iter_rows(named=True):
@@ -85,6 +89,7 @@ def _terms(result: Result, truth: _Network, claim: Claim, rng: Generator) -> Ite
 
 
 def _whole(result: Result, truth: _Network, rng: Generator) -> Iterator[Observation]:
+    """Observe the terms, the number of edges and the intercepts, for data drawn from the exact prior."""
     yield from _terms(result, truth, Claim.EXACT, rng)
     edges = sum(beta != 0 for marks, beta in truth.terms.items() if len(marks) == 2)
     yield Observation("n_edges", among_draws(edges, result.draws["n_edges"], rng), None, Claim.EXACT)
@@ -92,16 +97,17 @@ def _whole(result: Result, truth: _Network, rng: Generator) -> Iterator[Observat
 
 
 def _by_mark(result: Result, kind: str, truths: Floats, rng: Generator) -> Iterator[Observation]:
-    """But for marks whose counts show one state alone, of which a warning says that it could be either."""
+    """Observe one parameter of each mark, except those whose counts a warning calls uninformative."""
     for name, truth in zip(_NAMES, truths, strict=False):
         if not any(repr(name) in warning for warning in result.warnings):
             yield replace(posterior(result, f"{kind}:{name}", truth, rng), parameter=kind)
 
 
-def _calls(prior: str, triples: bool, gaps: float, rng: Generator) -> Iterator[Observation]:
+def _calls(prior: str, triples: bool, missing_rate: float, rng: Generator) -> Iterator[Observation]:
+    """Check a fit to presence calls, of which the fraction `missing_rate` is missing."""
     while True:
         values = (truth := _network(5, rng, prior, triples)).states(300, rng)
-        values[rng.random(values.shape) < gaps] = MISSING
+        values[rng.random(values.shape) < missing_rate] = MISSING
         if ((values == 0).any(axis=1) & (values == 1).any(axis=1)).all():
             break
     settings = NetworkSettings("uncentred", triples=triples, graph_prior=prior.replace("known", "uniform"), blocks=2)
@@ -110,18 +116,21 @@ def _calls(prior: str, triples: bool, gaps: float, rng: Generator) -> Iterator[O
 
 
 def prior_emissions(rng: Generator, count: int) -> Floats:
+    """Draw marks' log emission parameters from their prior, by rejection."""
     draws = rng.normal(EMISSION_MEAN, EMISSION_SD, (200 * count, 4))
     mean, size = np.exp(draws[:, :2]), np.exp(draws[:, 2:])
-    gaps = np.diff(np.log([mean * size / (mean + size), mean / size]))[:, :, 0].clip(0)
-    return draws[rng.random(len(draws)) < ((gaps / (gaps + 1)) ** BARRIER).prod(axis=0)][:count]
+    separations = np.diff(np.log([mean * size / (mean + size), mean / size]))[:, :, 0].clip(0)
+    return draws[rng.random(len(draws)) < ((separations / (separations + 1)) ** BARRIER).prod(axis=0)][:count]
 
 
 def _reads(states: Ints, emissions: Floats, rng: Generator) -> Ints:
+    """Draw negative binomial read counts given the states."""
     mean, size = (np.exp(np.take_along_axis(emissions, states + k, axis=1)) for k in (0, 2))
     return rng.negative_binomial(size, size / (size + mean))
 
 
 def _counts(rng: Generator) -> Iterator[Observation]:
+    """Check a fit to read counts."""
     while True:
         truth, emissions = _network(3, rng), prior_emissions(rng, 3)
         counts = np.sort(values := _reads(truth.states(200, rng), emissions, rng))
@@ -138,7 +147,7 @@ def _counts(rng: Generator) -> Iterator[Observation]:
 
 
 def _usual(m: int, sites: int, binary: bool, rng: Generator) -> tuple[Marks, _Network]:
-    """Edges from their prior, among marks that are present at about a quarter of the sites."""
+    """Simulate edges from their prior, among marks that are present at about a quarter of the sites."""
     centres = rng.uniform(0.15, 0.4, m)
     truth = _Network(np.log(centres / (1 - centres)), _network(m, rng).terms)
     values = truth.states(sites, rng, centres)
@@ -147,13 +156,14 @@ def _usual(m: int, sites: int, binary: bool, rng: Generator) -> tuple[Marks, _Ne
 
 
 def _monte_carlo(m: int, binary: bool, rng: Generator) -> Iterator[Observation]:
+    """Check the Monte Carlo constant."""
     marks, truth = _usual(m, 1000, binary, rng)
     result = histone_net(marks, NetworkSettings(constant="monte-carlo"), Sampling(seed_from(rng), 1, 330, 30))
     return _terms(trusted(result) if binary else result, truth, Claim.APPROXIMATE, rng)
 
 
 def _tiled(binary: bool, rng: Generator) -> Iterator[Observation]:
-    """Along the genome each mark is drawn again, given the others, only now and then, so it forms domains."""
+    """Check autocorrelated sites. Each mark is redrawn given the others only now and then, so it forms domains."""
     m, sites = 4, 20_000
     centres = rng.uniform(0.15, 0.4, m)
     truth, pairs = _Network(np.log(centres / (1 - centres)), _network(m, rng).terms), np.zeros((m, m))
@@ -172,6 +182,7 @@ def _tiled(binary: bool, rng: Generator) -> Iterator[Observation]:
 
 
 def _versus(rng: Generator) -> Iterator[Observation]:
+    """Check the differences between two conditions, and the posterior predictive test."""
     (marks, truth), (versus, other) = (_usual(4, 1000, True, rng) for _ in range(2))
     result = trusted(histone_net(marks, sampling=Sampling(seed_from(rng), 1, 330, 30), versus=versus))
     yield from _terms(result, truth, Claim.APPROXIMATE, rng)

@@ -41,7 +41,7 @@ class _Truth:
 
 
 def _truths(kind: str, rng: Generator) -> Iterator[_Truth]:
-    """Without end. Many are drawn at once, since few have the level and spread that the prior was drawn about."""
+    """Yield truths from the prior without end, keeping those whose outcome has the level and spread that it assumes."""
     size, rows = (_CANDIDATES, _SUBJECTS), np.arange(_CANDIDATES)
     while True:
         alpha, labels = rng.standard_gamma(2, _CANDIDATES), np.zeros(size, np.int64)
@@ -71,15 +71,15 @@ def _truths(kind: str, rng: Generator) -> Iterator[_Truth]:
 
 
 def _profiles(answers: Ints, levels: int, age: Floats) -> Profiles:
-    """Answers are by covariate and subject, and -1 is missing."""
+    """Label coded covariates, which are covariates by subjects with -1 for missing."""
     labels = pl.Series([str(level) for level in range(levels)], dtype=pl.Enum(map(str, range(levels))))
     columns = {f"q{j}": labels.gather(pl.Series(row).replace(-1, None)) for j, row in enumerate(answers)}
     return Profiles("simulated", pl.Series([f"s{i:02}" for i in range(age.size)]), pl.DataFrame(columns), {"age": age})
 
 
-def _answers(chances: Floats, labels: Ints, rng: Generator) -> Ints:
-    """`chances` is by covariate, cluster and level."""
-    running = chances[:, labels].cumsum(axis=2)[:, :, :-1]
+def _answers(probabilities: Floats, labels: Ints, rng: Generator) -> Ints:
+    """Draw each subject's levels. `probabilities` is covariates by clusters by levels."""
+    running = probabilities[:, labels].cumsum(axis=2)[:, :, :-1]
     return (running < rng.random((*running.shape[:2], 1))).sum(axis=2)
 
 
@@ -94,40 +94,42 @@ def _in_first_row(result: Result, table: str, truth: float) -> Observation:
     return interval(table, truth, lower, upper, Claim.EXACT)
 
 
-def _observe(result: Result, kind: str, truth: _Truth, chances: Floats, rng: Generator) -> Iterator[Observation]:
+def _observe(result: Result, kind: str, truth: _Truth, probabilities: Floats, rng: Generator) -> Iterator[Observation]:
+    """Observe the parameters, the partition, and the largest cluster's risk and profile."""
     yield from (posterior(result, name, value, rng) for name, value in truth.parameters.items())
     count = np.unique(truth.labels).size
     yield Observation("n_clusters", among_draws(count, result.draws["n_clusters"], rng), None, Claim.EXACT)
     yield probability("similarity", truth.labels[1] == 0, result.tables["pair_similarity"]["similarity"][0], rng)
     largest = truth.labels[result.tables["members"]["cluster"].to_numpy() == 1]
-    risk, share = _EXPECTED[kind](truth.theta[largest]).mean(), chances[0, largest, 0].mean()
+    risk, share = _EXPECTED[kind](truth.theta[largest]).mean(), probabilities[0, largest, 0].mean()
     yield _in_first_row(result, "clusters", risk)
     if "selection" not in result.tables:
         yield _in_first_row(result, "profiles", share)
 
 
 def _outcome(kind: str, rng: Generator) -> Iterator[Observation]:
-    truth, chances = next(_truths(kind, rng)), rng.dirichlet(np.ones(3), (10, _SUBJECTS))
-    answers = _answers(chances, truth.labels, rng)
+    """Check a fit and a prediction, for one kind of outcome."""
+    truth, probabilities = next(_truths(kind, rng)), rng.dirichlet(np.ones(3), (10, _SUBJECTS))
+    answers = _answers(probabilities, truth.labels, rng)
     answers[rng.random(answers.shape) < 0.05] = -1
-    new = _profiles(np.zeros((len(chances), 1), np.int64), 3, np.ones(1))
+    new = _profiles(np.zeros((len(probabilities), 1), np.int64), 3, np.ones(1))
     result = _fit(kind, truth, _profiles(answers, 3, _AGE), rng, new)
-    yield from _observe(result, kind, truth, chances, rng)
+    yield from _observe(result, kind, truth, probabilities, rng)
     risks = _EXPECTED[kind](truth.theta[truth.labels] + truth.parameters["beta:age"])
-    predicted = np.average(risks, weights=chances[:, truth.labels, 0].prod(axis=0))
+    predicted = np.average(risks, weights=probabilities[:, truth.labels, 0].prod(axis=0))
     yield _in_first_row(result, "predictions", predicted)
 
 
 def _selection(rng: Generator) -> Iterator[Observation]:
-    """The overall probabilities are those observed, so each covariate must have its two levels equally often."""
+    """Check variable selection. The overall probabilities are those observed, so both levels must be as common."""
     for truth in _truths("binary", rng):
         relevance = rng.choice(GRID, 3, p=PRIOR)
         first = np.where(rng.random((3, _SUBJECTS)) < relevance[:, None], rng.random((3, _SUBJECTS)), 0.5)
-        answers = _answers(chances := np.dstack([first, 1 - first]), truth.labels, rng)
+        answers = _answers(probabilities := np.dstack([first, 1 - first]), truth.labels, rng)
         if (answers.mean(axis=1) == 0.5).all():
             break
     result = _fit("binary", truth, _profiles(answers, 2, _AGE), rng)
-    yield from _observe(result, "binary", truth, chances, rng)
+    yield from _observe(result, "binary", truth, probabilities, rng)
     for own, row in zip(relevance, result.tables["selection"].iter_rows(named=True), strict=True):
         yield probability("pip", own > 0, row["pip"], rng)
         yield interval("relevance", own, row["lower"], row["upper"], Claim.AT_LEAST)

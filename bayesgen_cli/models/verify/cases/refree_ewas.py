@@ -17,7 +17,7 @@ _STUDY, _OBSERVED = Mixtures(samples=80, probes=2000, effect=0.2), 20
 
 
 def _observe(assoc: pl.DataFrame, truth: pl.DataFrame) -> Iterator[Observation]:
-    """A few probes of each kind, whose order is random."""
+    """Observe a few null probes, null cell markers and causal probes. Their order is random."""
     probes = assoc.join(truth.rename({"beta": "truth"}), "probe", maintain_order="left")
     for name, marker in (("p", False), ("p_of_cell_marker", True)):
         yield from (null_p(name, p) for p in probes.filter(causal=False, cell_probe=marker)["p"].head(_OBSERVED))
@@ -26,6 +26,7 @@ def _observe(assoc: pl.DataFrame, truth: pl.DataFrame) -> Iterator[Observation]:
 
 
 def _scan(settings: Settings, study: Mixtures, rng: Generator) -> Iterator[Observation]:
+    """Check one method's p-values and effects."""
     tables = simulate_methylation(study, seed_from(rng)).tables
     data, trait, panel = as_inputs(tables)
     result = refree_ewas(
@@ -35,7 +36,7 @@ def _scan(settings: Settings, study: Mixtures, rng: Generator) -> Iterator[Obser
 
 
 def _no_effect(rng: Generator) -> Iterator[Observation]:
-    """With nothing to find, a false discovery rate of 5% is a 5% chance of any discovery."""
+    """Check a study with no effect, in which a false discovery rate of 5% is a 5% probability of any discovery."""
     data, trait, panel = as_inputs(
         simulate_methylation(replace(_STUDY, causal=0, confounding=0), seed_from(rng)).tables
     )
@@ -46,7 +47,7 @@ def _no_effect(rng: Generator) -> Iterator[Observation]:
 
 
 def _clustered(within: bool, rng: Generator) -> Iterator[Observation]:
-    """Two samples of each person, who shifts both. The trait differs `within` the pair, or is the person's."""
+    """Check two samples of each person, with a shared shift. The trait differs `within` the pair, or does not."""
     tables = simulate_methylation(_STUDY, seed_from(rng)).tables
     data, trait, _ = as_inputs(tables)
     place = trait.values.argsort(kind="stable").argsort()

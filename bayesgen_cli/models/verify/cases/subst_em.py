@@ -45,16 +45,19 @@ def _intervals(result: Result, truth: dict[str, float], *names: str) -> Iterator
 
 
 def _em(rng: Generator) -> Iterator[Observation]:
+    """Check the intervals of EM under a CpG effect."""
     result, truth = _fit_by_em(Design(6000, missing=0.02), "transitions", rng)
     return _intervals(result, truth, "cpg_ratio", "freq_a", "freq_c")
 
 
 def _null(rng: Generator) -> Iterator[Observation]:
+    """Check the tests when there is no CpG effect."""
     result, _ = _fit_by_em(Design(6000, cpg_ratio=1, root="independent"), "transitions", rng)
     return (null_p(name, p) for name, p in result.tables["tests"].select("null", "p").iter_rows())
 
 
 def _independent(rng: Generator) -> Iterator[Observation]:
+    """Check the intervals of the independent-sites model."""
     design = Design(6000, cpg_ratio=1, gc=0.5, root="independent")
     result, truth = _fit_by_em(design, "none", rng)
     yield from _intervals(result, truth)
@@ -64,7 +67,7 @@ def _independent(rng: Generator) -> Iterator[Observation]:
 
 
 def _rates(bases: Ints, cpg: float, between: float) -> Floats:
-    """Sites by new base: JC, with a ratio for CpG transitions, and another for any change of C or G between T and A."""
+    """Give rates as sites by new base: JC, with a ratio for CpG transitions, and one for C or G between T and A."""
     left, right = np.append(-1, bases[:-1]), np.append(bases[1:], -1)
     rates = (bases[:, None] != np.arange(4)) / 4
     rates[(bases == _C) & (right == _G), _T] *= cpg
@@ -74,7 +77,7 @@ def _rates(bases: Ints, cpg: float, between: float) -> Floats:
 
 
 def _evolved(bases: Ints, time: float, ratios: Floats, rng: Generator) -> tuple[Ints, float]:
-    """By Gillespie's method. Also gives the branch's length: its mean rate for a site, times its time."""
+    """Evolve bases by Gillespie's method. Also give the branch's length, as expected substitutions per site."""
     bases, length = bases.copy(), 0.0
     while True:
         running = _rates(bases, *ratios).cumsum()
@@ -86,7 +89,7 @@ def _evolved(bases: Ints, time: float, ratios: Floats, rng: Generator) -> tuple[
 
 
 def _from_prior(rng: Generator) -> tuple[Ints, Floats, float]:
-    """Each node's bases, the ratios and the tree's length. The data must vary neither hardly nor everywhere."""
+    """Draw every node's bases, the ratios and the tree length, until the data are neither too alike nor saturated."""
     while True:
         ratios, (a, b, top) = rng.gamma(0.1, 100, 2), rng.gamma(0.1, 10) * rng.dirichlet(np.ones(3))
         # Outside these bounds, the data would never be kept.
@@ -106,6 +109,7 @@ def _from_prior(rng: Generator) -> tuple[Ints, Floats, float]:
 
 
 def _bayes(rng: Generator) -> Iterator[Observation]:
+    """Check the posterior of the ratios, the tree length and some ancestral bases."""
     nodes, ratios, length = _from_prior(rng)
     codes = (1 << nodes[_TREE.is_tip]).astype(np.uint8)
     codes[0, ::25] = UNKNOWN

@@ -1,4 +1,4 @@
-"""Finding the columns, or runs of columns, that are alike."""
+"""Numbering the distinct columns of an alignment, or of any rows of small integers."""
 
 from collections.abc import Iterable
 
@@ -10,6 +10,7 @@ _SMALL = 1 << 22
 
 
 def _renumber(keys: Ints, bound: int) -> tuple[Ints, int]:
+    """Replace keys below `bound` by their ranks among the distinct keys, and give the number of those."""
     if bound > min(_SMALL, 8 * keys.size):
         distinct, keys = np.unique(keys, return_inverse=True)
         return keys, distinct.size
@@ -18,8 +19,8 @@ def _renumber(keys: Ints, bound: int) -> tuple[Ints, int]:
     return (np.cumsum(used) - 1)[keys], int(used.sum())
 
 
-def number_alike(rows: Iterable[Bytes | Ints], size: int, values: int) -> tuple[Ints, int]:
-    """A number from 0 for each distinct column of `rows`, whose entries are below `values`, and how many there are."""
+def number_patterns(rows: Iterable[Bytes | Ints], size: int, values: int) -> tuple[Ints, int]:
+    """Give each column of `rows` the number of its pattern, and count the patterns. Entries are below `values`."""
     keys, bound = np.zeros(size, np.int64), 1
     for row in rows:
         if bound * values >= 1 << 62 or bound <= _SMALL < bound * values:
@@ -31,8 +32,8 @@ def number_alike(rows: Iterable[Bytes | Ints], size: int, values: int) -> tuple[
 
 
 def distinct_columns(codes: Bytes) -> tuple[Bytes, Floats]:
-    """The patterns of letters, and how often each occurs."""
-    numbers, count = number_alike(codes, codes.shape[1], 16)
+    """Give an alignment's site patterns, as sequences by patterns, and how often each occurs."""
+    numbers, count = number_patterns(codes, codes.shape[1], 16)
     example = np.empty(count, np.int64)
     example[numbers] = np.arange(numbers.size)
     return codes[:, example], np.bincount(numbers).astype(float)

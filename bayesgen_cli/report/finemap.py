@@ -1,4 +1,4 @@
-"""Fine-mapped loci: association, LD and inclusion probabilities along each, and z against what the LD predicts."""
+"""Panels for `finemap`: association, LD and inclusion probabilities along each locus, and the check of z against LD."""
 
 from collections.abc import Iterator
 
@@ -22,6 +22,31 @@ from bayesgen_cli.report.panels import (
 )
 from bayesgen_kernels.arrays import Floats
 
+_SHOWN = 15
+
+
+def _best(table: pl.DataFrame, *names: str) -> pl.DataFrame:
+    """Sort by the probability of the effect's sign, and keep the columns that are shown."""
+    effects = [name if table["beta"].count() else f"std_{name}" for name in ("beta", "lower", "upper")]
+    table = table.sort("p_sign", descending=True, maintain_order=True)
+    return table.select("locus", *names, *effects, "p_sign", "selected")
+
+
+def selection_panels(result: Result) -> Iterator[Panel]:
+    """Show the clusters and variants that a normal-gamma method selects, and any groups of scores."""
+    for table, caption in (
+        (
+            _best(result.tables["clusters"], "cluster", "lead", "size"),
+            "The summed effect of each cluster of variants in LD, per copy of its lead's effect allele. p_sign is the "
+            "probability of the more probable sign, and what is selected has an interval that excludes zero.",
+        ),
+        (_best(result.tables["variants"], "variant", "cluster"), "The variants, by the same measure."),
+    ):
+        yield table_panel(table, caption, max(_SHOWN, min(int(table["selected"].sum()), 10 * _SHOWN)))
+    if "groups" in result.tables:
+        yield table_panel(result.tables["groups"], "The groups of scores. A larger shape means less shrinkage.")
+
+
 _MOST_LOCI, _MOST_SETS = 10, 7
 _FAINT, _RED = "#bbbbbb", COLOURS[5]
 
@@ -32,19 +57,21 @@ def _dots(axes: Axes, x: Floats, y: Floats, colour: str, size: float = 5, label:
 
 
 def _association(axes: Axes, x: Floats, variants: pl.DataFrame, lead: str) -> None:
-    height = floats(neg_log10_p_of(variants["z"]))
+    """Plot the marginal -log10 p, coloured by r² with the lead variant."""
+    neg_log10_p = floats(neg_log10_p_of(variants["z"]))
     if variants.get_column("r2_lead", default=pl.Series([])).count():
-        r2, shown = floats(variants["r2_lead"]), visible(x, height)
+        r2, shown = floats(variants["r2_lead"]), visible(x, neg_log10_p)
         shown = shown[np.argsort(r2[shown])]
-        points = axes.scatter(x[shown], height[shown], 12, r2[shown], cmap="viridis", vmin=0, vmax=1, linewidths=0)
+        points = axes.scatter(x[shown], neg_log10_p[shown], 12, r2[shown], cmap="viridis", vmin=0, vmax=1, linewidths=0)
         bar = axes.inset_axes((1.01, 0, 0.015, 1))
         axes.figure.colorbar(points, cax=bar, ticks=[0, 0.5, 1], label=f"r² with {short_label(lead, 18)}")
     else:
-        _dots(axes, x, height, COLOURS[0])
-    axes.set(ylabel="-log10 p", ylim=(0, 1.08 * max(height.max(), 1)))
+        _dots(axes, x, neg_log10_p, COLOURS[0])
+    axes.set(ylabel="-log10 p", ylim=(0, 1.08 * max(neg_log10_p.max(), 1)))
 
 
 def _posterior(axes: Axes, x: Floats, variants: pl.DataFrame, sets: pl.DataFrame) -> None:
+    """Plot the inclusion probabilities, coloured by credible set, or the joint effects if the method has none."""
     if not variants["pip"].count():
         effects = variants["beta"] if variants["beta"].count() else variants["std_beta"]
         axes.axhline(0, color=GREY, linewidth=0.5)
@@ -65,6 +92,7 @@ def _posterior(axes: Axes, x: Floats, variants: pl.DataFrame, sets: pl.DataFrame
 
 
 def _check(axes: Axes, variants: pl.DataFrame, outliers: pl.DataFrame | None) -> None:
+    """Plot each z-score against what the LD predicts from the others, and mark the outliers that were dropped."""
     axes.axline((0, 0), slope=1, color=GREY, linewidth=0.5)
     _dots(axes, floats(variants["z_expected"]), floats(variants["z"]), COLOURS[0], 4)
     if outliers is not None and outliers.height:
@@ -101,6 +129,7 @@ def _locus_panel(result: Result, locus: dict, explain: bool) -> Panel:
 
 
 def locus_panels(result: Result) -> Iterator[Panel]:
+    """Show the loci and credible sets, and plot the most significant loci."""
     loci = result.tables["loci"].sort("neg_log10_p", descending=True, nulls_last=True, maintain_order=True)
     found = "n_selected_clusters" if "n_selected_clusters" in loci.columns else "n_sets"
     shown = ("locus", "n_variants", "lead", "neg_log10_p", found, "ld", "outliers", "status")
@@ -111,7 +140,7 @@ def locus_panels(result: Result) -> Iterator[Panel]:
     if (sets := result.tables["sets"]).height:
         yield table_panel(
             loci.select("locus").join(sets.drop("variants"), "locus", maintain_order="left_right"),
-            "Credible sets. Each holds a causal variant with the chance in coverage, if the model is right.",
+            "Credible sets. Each holds a causal variant with the probability in coverage, if the model is right.",
         )
     for number, locus in enumerate(loci.drop_nulls("neg_log10_p").head(_MOST_LOCI).iter_rows(named=True)):
         yield _locus_panel(result, locus, number == 0)

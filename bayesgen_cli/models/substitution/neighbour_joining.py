@@ -1,4 +1,4 @@
-"""A tree for sequences that come without one: neighbour joining, rooted midway between the furthest tips."""
+"""A tree for sequences that come without one: neighbour joining (Saitou and Nei 1987), rooted at the midpoint."""
 
 from collections.abc import Sequence
 
@@ -10,12 +10,13 @@ from bayesgen_kernels.arrays import Bytes, Floats
 
 _PATTERNS_AT_ONCE = 8192
 _MOST_DIFFERENT = 0.74
+"""The Jukes-Cantor distance is infinite at 3/4 of sites differing, so the fraction is capped below that."""
 
 Edges = dict[int, dict[int, float]]
 
 
 def _distances(patterns: Bytes, counts: Floats) -> Floats:
-    """Jukes and Cantor's, over the columns in which both have a base. NaN where there is none."""
+    """Compute Jukes-Cantor distances over the columns where both sequences have a base, or NaN if there is none."""
     same, shared = np.zeros((2, len(patterns), len(patterns)))
     for start in range(0, counts.size, _PATTERNS_AT_ONCE):
         codes, weights = patterns[:, start : start + _PATTERNS_AT_ONCE], counts[start : start + _PATTERNS_AT_ONCE]
@@ -28,16 +29,19 @@ def _distances(patterns: Bytes, counts: Floats) -> Floats:
 
 
 def _join(distances: Floats) -> Edges:
+    """Run neighbour joining, and give the unrooted tree as each node's neighbours and branch lengths."""
     nodes = list(range(len(distances)))
     edges: Edges = {node: {} for node in nodes}
     while len(nodes) > 2:
-        away = distances.sum(axis=1) / (len(nodes) - 2)
-        criterion = distances - away - away[:, None] + np.diag(np.full(len(nodes), np.inf))
+        net_divergence = distances.sum(axis=1) / (len(nodes) - 2)
+        criterion = distances - net_divergence - net_divergence[:, None] + np.diag(np.full(len(nodes), np.inf))
         i, j = sorted(divmod(int(criterion.argmin()), len(nodes)))
         new = len(edges)
         edges[new] = {}
         for a, b in ((i, j), (j, i)):
-            edges[new][nodes[a]] = edges[nodes[a]][new] = max((distances[i, j] + away[a] - away[b]) / 2, 0)
+            edges[new][nodes[a]] = edges[nodes[a]][new] = max(
+                (distances[i, j] + net_divergence[a] - net_divergence[b]) / 2, 0
+            )
         distances[i] = distances[:, i] = (distances[i] + distances[j] - distances[i, j]) / 2
         distances[i, i], nodes[i] = 0, new
         distances = np.delete(np.delete(distances, j, 0), j, 1)
@@ -47,7 +51,7 @@ def _join(distances: Floats) -> Edges:
 
 
 def _walk(edges: Edges, start: int) -> dict[int, tuple[int, float]]:
-    """Each node's parent and depth, parents first."""
+    """Give each node's parent and its distance from `start`, with parents before their children."""
     found, waiting = {start: (-1, 0.0)}, [start]
     for node in waiting:
         for other, length in edges[node].items():
@@ -58,6 +62,7 @@ def _walk(edges: Edges, start: int) -> dict[int, tuple[int, float]]:
 
 
 def _root_midway(edges: Edges, tips: int) -> int:
+    """Insert a root halfway between the two most distant tips, and give its number."""
     far = 0
     for _ in range(2):
         found = _walk(edges, far)
@@ -72,7 +77,7 @@ def _root_midway(edges: Edges, tips: int) -> int:
 
 
 def build_tree(names: Sequence[str], patterns: Bytes, counts: Floats, source: str) -> Tree:
-    """`patterns` are the distinct columns, and `counts` how often each occurs."""
+    """Build a rooted topology from `patterns`, the distinct columns, which occur `counts` times each."""
     distances = _distances(patterns, counts)
     np.fill_diagonal(distances, 0)
     if np.isnan(distances).any():

@@ -13,7 +13,7 @@ _CHUNK = 1024
 
 @jit_inline
 def _ones(word: uint64) -> int:
-    """LLVM knows this for a population count."""
+    """Count the set bits of a word. LLVM compiles this pattern to one instruction."""
     word -= (word >> uint64(1)) & uint64(0x5555555555555555)
     word = (word & uint64(0x3333333333333333)) + ((word >> uint64(2)) & uint64(0x3333333333333333))
     word = (word + (word >> uint64(4))) & uint64(0x0F0F0F0F0F0F0F0F)
@@ -22,7 +22,7 @@ def _ones(word: uint64) -> int:
 
 @jit
 def bit_planes(states: Ints, n_marks: int) -> Ints:
-    """A row per mark, with 64 sites to a word."""
+    """Transpose the states to a row of bits for each mark, with 64 sites to a word."""
     planes = np.zeros((n_marks, (states.size + 63) // 64), np.int64)
     for word in range(planes.shape[1]):
         sites = states[64 * word : 64 * word + 64]
@@ -36,7 +36,7 @@ def bit_planes(states: Ints, n_marks: int) -> Ints:
 
 @jit
 def count_terms(planes: Ints, members: Ints) -> Floats:
-    """`members` has three rows of `planes` for each term, with repeats in a smaller one."""
+    """Count the sites at which each term holds. `members` names three rows of `planes`, with repeats if need be."""
     counts = np.zeros(members.shape[0])
     for start in range(0, planes.shape[1], _CHUNK):
         for term in range(counts.size):
@@ -52,7 +52,7 @@ def count_terms(planes: Ints, members: Ints) -> Floats:
 
 @jit
 def gibbs_sweep(key: int, states: Ints, n_marks: int, masks: Ints, theta: Floats) -> None:
-    """Redraw every mark of every site from the field with these terms."""
+    """Redraw every mark at every site in place, each from its logistic conditional given the other marks."""
     log_odds = np.empty(_CHUNK, np.float32)
     for start in range(0, states.size, _CHUNK):
         sites = states[start : start + _CHUNK]

@@ -1,4 +1,4 @@
-"""Each subject's cluster in turn, given all the others'.
+"""The collapsed Gibbs sweep, which draws each subject's cluster in turn given all the others'.
 
 One empty slot stands for a new cluster, with a theta from the prior. A cluster that empties takes its place and keeps
 its theta, as in Favaro and Teh's ReUse algorithm.
@@ -13,8 +13,8 @@ from numpy import float32, uint64
 from bayesgen_kernels import simd
 from bayesgen_kernels.arrays import Floats, Singles, aligned_zeros
 from bayesgen_kernels.jit import jit_borrowing, jit_inline
-from bayesgen_kernels.partition.clusters import MOST_CLUSTERS, SLOTS, Answers, Clusters
-from bayesgen_kernels.partition.outcome import SCALE, Outcome, draw_t, terms
+from bayesgen_kernels.profile.clusters import MOST_CLUSTERS, SLOTS, Clusters, Covariates
+from bayesgen_kernels.profile.outcome import SCALE, OutcomeTerms, draw_t, terms
 from bayesgen_kernels.variates import STREAM, gumbel, uniform
 
 # Odd numbers of cache lines, so that rows do not fall into one set of the cache.
@@ -25,12 +25,13 @@ _OWN, _THETA = 1 * STREAM, 2 * STREAM
 
 
 def workspace(n_levels: int) -> tuple[Singles, ...]:
-    """By level and slot, the log chance; by slot, a log weight and a sum; by slot and subject, the rest."""
+    """Allocate the sweep's arrays: log probabilities by level and slot, two by slot, and one by slot and subject."""
     return tuple(aligned_zeros(shape) for shape in ((n_levels, _WIDTH), (_WIDTH,), (_WIDTH,), (SLOTS, _CHUNK)))
 
 
 @jit_inline
-def _refresh(answers: Answers, clusters: Clusters, slot: int, table: Singles) -> None:
+def _refresh(answers: Covariates, clusters: Clusters, slot: int, table: Singles) -> None:
+    """Recompute a cluster's column of `table`, the log predictive probability of each level."""
     starts, logs, counts, column = answers.starts, answers.logs, clusters.counts[slot], uint64(slot)
     for covariate in range(starts.size - 1):
         first, missing = uint64(starts[covariate]), uint64(starts[covariate + 1] - 1)
@@ -44,8 +45,8 @@ def _refresh(answers: Answers, clusters: Clusters, slot: int, table: Singles) ->
 
 
 @jit_inline
-def _without(answers: Answers, clusters: Clusters, subject: int) -> float32:
-    """The log chance of a subject's answers, given the rest of its cluster."""
+def _without(answers: Covariates, clusters: Clusters, subject: int) -> float32:
+    """Give the log predictive probability of a subject's covariates, given the rest of its cluster."""
     slot, starts, logs, total = clusters.labels[subject], answers.starts, answers.logs, float32(0)
     counts, others = clusters.counts[slot], clusters.sizes[slot] - 1
     for covariate, level in enumerate(answers.levels[subject]):
@@ -59,8 +60,8 @@ def _without(answers: Answers, clusters: Clusters, subject: int) -> float32:
 
 
 @jit_borrowing
-def _fill(key: int, outcome: Outcome, start: int, slot: int, theta: float, row: Singles) -> None:
-    """The outcome's log likelihood, and noise that makes the largest score a draw."""
+def _fill(key: int, outcome: OutcomeTerms, start: int, slot: int, theta: float, row: Singles) -> None:
+    """Give a chunk of subjects' outcome log-likelihoods in a slot, plus Gumbel noise, so that the maximum is a draw."""
     part, index = slice(start, start + _CHUNK), slot * outcome.first.size + start
     first, second, offset = outcome.first[part], outcome.second[part], outcome.offset[part]
     for i in range(first.size):
@@ -68,34 +69,36 @@ def _fill(key: int, outcome: Outcome, start: int, slot: int, theta: float, row: 
 
 
 @jit_borrowing
-def _vacate(slot: int, fresh: Singles, table: Singles) -> None:
-    for level in range(fresh.size):
-        table[level, slot] = fresh[level]
+def _vacate(slot: int, log_prior_predictive: Singles, table: Singles) -> None:
+    """Set a slot's column of `table` to the probabilities of a new cluster."""
+    for level in range(log_prior_predictive.size):
+        table[level, slot] = log_prior_predictive[level]
 
 
 @jit_borrowing
 def sweep(
     key: int,
-    answers: Answers,
+    answers: Covariates,
     clusters: Clusters,
     n_clusters: int,
-    outcome: Outcome,
+    outcome: OutcomeTerms,
     alpha: float,
     relevance: Floats,
-    fresh: Singles,
-    room: tuple[Singles, ...],
+    log_prior_predictive: Singles,
+    work: tuple[Singles, ...],
 ) -> None:
-    """`relevance` is each covariate's chance of being a cluster's own. `fresh` is each level's log chance in a new one.
+    """Redraw every subject's cluster, in place. Emptied slots are left where they are, so call `close_up` next.
 
-    Leaves gaps among the slots.
+    `relevance` is each covariate's probability of being cluster-specific, and `log_prior_predictive` each level's log
+    probability in a new cluster.
     """
-    (labels, sizes, counts, own, theta), (table, weights, sums, rest) = clusters, room
+    (labels, sizes, counts, own, theta), (table, weights, sums, rest) = clusters, work
     levels, starts, logs, log_alpha = answers.levels, answers.starts, answers.logs, float32(math.log(alpha))
     for slot in range(n_clusters):
         _refresh(answers, clusters, slot, table)
         weights[slot] = logs[sizes[slot]]
     empty, top = n_clusters, n_clusters + 1
-    _vacate(empty, fresh, table)
+    _vacate(empty, log_prior_predictive, table)
     for start in range(0, labels.size, _CHUNK):
         theta[empty] = SCALE * draw_t(key, _THETA + 2 * start)
         for slot in range(top):
@@ -128,16 +131,16 @@ def sweep(
                 counts[uint64(new), level] += 1
             if new == empty:
                 for j, level in enumerate(levels[subject]):
-                    chance = relevance[j]
-                    if 0 < chance < 1 and level != starts[j + 1] - 1:
-                        chance /= (starts[j + 1] - starts[j] - 1) * math.exp(fresh[level])
-                    own[new, j] = uniform(key, _OWN + subject * relevance.size + j) <= chance
+                    probability = relevance[j]
+                    if 0 < probability < 1 and level != starts[j + 1] - 1:
+                        probability /= (starts[j + 1] - starts[j] - 1) * math.exp(log_prior_predictive[level])
+                    own[new, j] = uniform(key, _OWN + subject * relevance.size + j) <= probability
                 empty = 0
                 while sizes[empty]:
                     empty += 1
                 top, n_clusters = max(top, empty + 1), n_clusters + 1
                 theta[empty] = SCALE * draw_t(key, _THETA + 2 * subject + 1)
-                _vacate(empty, fresh, table)
+                _vacate(empty, log_prior_predictive, table)
                 _fill(key, outcome, start, empty, theta[empty], rest[empty])
             _refresh(answers, clusters, new, table)
             weights[new] = logs[uint64(sizes[new])]
@@ -145,4 +148,4 @@ def sweep(
                 _refresh(answers, clusters, old, table)
             else:
                 empty, n_clusters = old, n_clusters - 1
-                _vacate(empty, fresh, table)
+                _vacate(empty, log_prior_predictive, table)

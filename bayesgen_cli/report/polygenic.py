@@ -1,4 +1,4 @@
-"""Panels with a point per sample, or per fold of samples."""
+"""Panels for `polygenic` and `score` that have a point for each sample, or for each cross-validation fold."""
 
 from collections.abc import Iterator
 
@@ -54,6 +54,7 @@ def _risk_by_status(axes: Axes, observed: Floats, risk: Floats) -> None:
 
 
 def prediction_panels(result: Result) -> Iterator[Panel]:
+    """Plot the training samples' predictions against their phenotypes, and their genetic values' SDs."""
     table, binary = result.tables["predictions"], result.record.get("binary")
     observed, predicted, value, sd = (floats(table[name]) for name in ("observed", "predicted", "genetic_value", "sd"))
     figure = new_figure(3.7)
@@ -75,6 +76,7 @@ def prediction_panels(result: Result) -> Iterator[Panel]:
 
 
 def fold_panels(result: Result) -> Iterator[Panel]:
+    """Plot each model's accuracy in each fold."""
     folds = result.tables["cv"]
     models = folds["model"].unique(maintain_order=True).head(_MAX_MODELS)
     measures = {"r": "Correlation with the observed trait", "rmse": "Root mean squared error"}
@@ -100,6 +102,7 @@ def fold_panels(result: Result) -> Iterator[Panel]:
 
 
 def score_panels(result: Result) -> Iterator[Panel]:
+    """Plot the distribution of polygenic scores."""
     scores = floats(result.tables["scores"]["score"])
     if not (scores := scores[np.isfinite(scores)]).size:
         return

@@ -1,4 +1,4 @@
-"""Clusters, and the counts of their members' answers, from which each one's probabilities are integrated out."""
+"""Clusters and their counts of each covariate's levels, from which their probabilities are integrated out."""
 
 import math
 from typing import NamedTuple
@@ -10,23 +10,26 @@ from bayesgen_kernels.arrays import Bools, Bytes, Floats, Ints, Singles
 from bayesgen_kernels.jit import jit, jit_borrowing
 
 SLOTS = 256
+"""A label is one byte. One slot is always kept empty, for a new cluster."""
 MOST_CLUSTERS = SLOTS - 1
 
 
-class Answers(NamedTuple):
+class Covariates(NamedTuple):
+    """Every subject's categorical covariates."""
+
     levels: np.ndarray
     """Subjects by covariates, as uint16. Levels are numbered through all covariates."""
     starts: Ints
     """Each covariate's first level, and then their total. A covariate's last level stands for missing."""
     log_overall: Floats
-    """Of each level's share among all subjects; 0 for missing."""
+    """The log frequency of each level among all subjects, or 0 for missing."""
     logs: Singles
     log_factorials: Floats
-    """These two are of the whole numbers, from 0."""
+    """This and `logs` are tables of log n! and log n, from n = 0."""
 
 
 class Clusters(NamedTuple):
-    """By slot. Between kernels, the clusters fill the first slots."""
+    """A partition, in arrays by slot. Between calls of kernels, the clusters fill the first slots."""
 
     labels: Bytes
     sizes: Ints
@@ -38,7 +41,8 @@ class Clusters(NamedTuple):
 
 
 @jit
-def tally(answers: Answers, labels: Bytes, n_slots: int) -> np.ndarray:
+def tally(answers: Covariates, labels: Bytes, n_slots: int) -> np.ndarray:
+    """Count each cluster's members at each level, as slots by levels."""
     counts = np.zeros((n_slots, answers.starts[-1]), np.int32)
     for subject in range(labels.size):
         for level in answers.levels[subject]:
@@ -47,8 +51,8 @@ def tally(answers: Answers, labels: Bytes, n_slots: int) -> np.ndarray:
 
 
 @jit_borrowing
-def _evidence(answers: Answers, counts: np.ndarray, covariate: int) -> float:
-    """The log Bayes factor for a cluster's own probabilities, uniform beforehand, over the overall ones."""
+def _evidence(answers: Covariates, counts: np.ndarray, covariate: int) -> float:
+    """Give the log Bayes factor for a cluster's own probabilities, under a flat Dirichlet, over the overall ones."""
     first, missing = answers.starts[covariate], answers.starts[covariate + 1] - 1
     total, free = 0.0, missing - first - 1
     observed = 0
@@ -59,8 +63,8 @@ def _evidence(answers: Answers, counts: np.ndarray, covariate: int) -> float:
 
 
 @jit
-def evidence(answers: Answers, counts: np.ndarray) -> Floats:
-    """By cluster and covariate."""
+def evidence(answers: Covariates, counts: np.ndarray) -> Floats:
+    """Give that log Bayes factor for every cluster and covariate."""
     found = np.empty((counts.shape[0], answers.starts.size - 1))
     for cluster in range(found.shape[0]):
         for covariate in range(found.shape[1]):
@@ -69,21 +73,21 @@ def evidence(answers: Answers, counts: np.ndarray) -> Floats:
 
 
 @jit_borrowing
-def log_weight(answers: Answers, counts: np.ndarray, size: int, relevance: Floats) -> float:
-    """One cluster's factor in the posterior of the partition, less alpha and the outcome."""
+def log_weight(answers: Covariates, counts: np.ndarray, size: int, relevance: Floats) -> float:
+    """Give one cluster's log factor in the posterior of the partition, leaving out alpha and the outcome."""
     total = answers.log_factorials[size - 1]
-    for covariate, chance in enumerate(relevance):
-        if chance == 1:
+    for covariate, probability in enumerate(relevance):
+        if probability == 1:
             total += _evidence(answers, counts, covariate)
-        elif chance > 0:
+        elif probability > 0:
             factor = _evidence(answers, counts, covariate)
             top = max(factor, 0.0)
-            total += top + math.log(chance * math.exp(factor - top) + (1 - chance) * math.exp(-top))
+            total += top + math.log(probability * math.exp(factor - top) + (1 - probability) * math.exp(-top))
     return total
 
 
 @jit
-def close_up(clusters: Clusters) -> int:
+def compact(clusters: Clusters) -> int:
     """Move the clusters into the first slots, and give their number."""
     labels, sizes, counts, own, theta = clusters
     moved_to, count, moved = np.zeros(SLOTS, np.uint8), 0, False
@@ -104,7 +108,7 @@ def close_up(clusters: Clusters) -> int:
 
 @jit
 def overlaps(first: Bytes, second: Bytes, n_first: int, n_second: int) -> Floats:
-    """The contingency table of two partitions."""
+    """Give the contingency table of two partitions."""
     table = np.zeros((n_first, n_second))
     for subject in range(first.size):
         table[first[subject], second[subject]] += 1

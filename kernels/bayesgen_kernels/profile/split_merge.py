@@ -7,23 +7,32 @@ from numpy import float32, uint64
 
 from bayesgen_kernels.arrays import Bools, Floats, Ints
 from bayesgen_kernels.jit import jit
-from bayesgen_kernels.partition.clusters import MOST_CLUSTERS, Answers, Clusters, close_up, log_weight
-from bayesgen_kernels.partition.outcome import SCALE, Outcome, approximate, draw_t, of_members, surplus, terms
+from bayesgen_kernels.profile.clusters import MOST_CLUSTERS, Clusters, Covariates, compact, log_weight
+from bayesgen_kernels.profile.outcome import (
+    SCALE,
+    OutcomeTerms,
+    draw_t,
+    log_importance_weight,
+    of_members,
+    t_approximation,
+    terms,
+)
 from bayesgen_kernels.variates import STREAM, bits, exponential, uniform
 
-_HOPELESS = 60.0
-"""More than the outcome could add to a merger's log ratio."""
+_MAX_MERGE_COST = 60.0
+"""A merge whose covariates cost more log-likelihood than this is rejected at once; the outcome cannot repay it."""
 _ORDER, _SIDES, _THETA = STREAM, 2 * STREAM, 3 * STREAM
 
 
 @jit
 def _below(key: int, index: int, limit: int) -> int:
+    """Draw a uniform integer from 0 to `limit` - 1."""
     return np.int64(((bits(key, index) >> uint64(32)) * uint64(limit)) >> uint64(32))  # type: ignore[return-value]
 
 
 @jit
 def _shuffled_members(key: int, labels: np.ndarray, one: int, other: int) -> Ints:
-    """Of the two subjects' clusters, those two first."""
+    """List the members of two subjects' clusters in random order, with those two first."""
     members, count = np.empty(labels.size + 1, np.int64), 2
     members[0], members[1] = one, other
     for subject in range(labels.size):
@@ -39,16 +48,19 @@ def _shuffled_members(key: int, labels: np.ndarray, one: int, other: int) -> Int
 @jit
 def _allocate(
     key: int,
-    answers: Answers,
-    outcome: Outcome,
+    answers: Covariates,
+    outcome: OutcomeTerms,
     relevance: Floats,
     members: Ints,
     sides: Bools,
     drawing: bool,
     counts: np.ndarray,
 ) -> float:
-    """Deal out the members, or follow `sides`. Gives the log chance of that deal, and fills in each side's counts."""
-    starts, logs, log_chance = answers.starts, answers.logs, 0.0
+    """Allocate the members in turn to two sides, at random if `drawing`, and else as `sides` says.
+
+    This gives the log probability of that allocation, and fills in each side's counts.
+    """
+    starts, logs, log_probability = answers.starts, answers.logs, 0.0
     counts[:], sizes = 0, np.zeros(2, np.int64)
     theta, precision = np.zeros(2, np.float32), np.full(2, SCALE**-2, np.float32)
     for place, subject in enumerate(members):
@@ -65,23 +77,23 @@ def _allocate(
                         logs[uint64(sizes[0] - counts[0, missing] + n_levels)]
                         - logs[uint64(sizes[1] - counts[1, missing] + n_levels)]
                     )
-            chance = 1 / (1 + math.exp(-max(-15.0, min(odds, 15.0))))
+            probability = 1 / (1 + math.exp(-max(-15.0, min(odds, 15.0))))
             if drawing:
-                sides[place] = uniform(key, _SIDES + place) < chance
-            log_chance += math.log(chance if sides[place] else 1 - chance)
+                sides[place] = uniform(key, _SIDES + place) < probability
+            log_probability += math.log(probability if sides[place] else 1 - probability)
         side = uint64(sides[place])
-        _, slope, bend = right if side else left
+        _, slope, curvature = right if side else left
         sizes[side] += 1
-        precision[side] += bend
+        precision[side] += curvature
         theta[side] += max(float32(-2), min(slope / precision[side], float32(2)))
         for j in range(relevance.size):
             counts[side, answers.levels[subject, j]] += 1
-    return log_chance
+    return log_probability
 
 
 @jit
-def _gain(answers: Answers, counts: np.ndarray, left: int, right: int, relevance: Floats) -> float:
-    """Of two clusters over their union. `counts` has a row for each, and a third that this fills."""
+def _gain(answers: Covariates, counts: np.ndarray, left: int, right: int, relevance: Floats) -> float:
+    """Give the log posterior ratio of two clusters to their union. `counts` has a row for each; this fills a third."""
     for level in range(counts.shape[1]):
         counts[2, level] = counts[0, level] + counts[1, level]
     apart = log_weight(answers, counts[0], left, relevance) + log_weight(answers, counts[1], right, relevance)
@@ -90,9 +102,18 @@ def _gain(answers: Answers, counts: np.ndarray, left: int, right: int, relevance
 
 @jit
 def split_or_merge(
-    key: int, answers: Answers, clusters: Clusters, n_clusters: int, outcome: Outcome, alpha: float, relevance: Floats
+    key: int,
+    answers: Covariates,
+    clusters: Clusters,
+    n_clusters: int,
+    outcome: OutcomeTerms,
+    alpha: float,
+    relevance: Floats,
 ) -> int:
-    """Gives the new number of clusters. `own` is summed out, so it must be drawn afresh before it is used."""
+    """Propose to split two random subjects' cluster, or to merge their clusters. Give the number of clusters.
+
+    `own` is summed out, so it must be drawn afresh before it is used.
+    """
     labels, sizes, counts, _, theta = clusters
     one = _below(key, 0, labels.size)
     other = (one + 1 + _below(key, 1, labels.size - 1)) % labels.size
@@ -103,33 +124,36 @@ def split_or_merge(
         parts[0, level], parts[1, level] = counts[left, level], counts[right, level]
     if splitting and n_clusters == MOST_CLUSTERS:
         return n_clusters
-    if not splitting and _gain(answers, parts, sizes[left], sizes[right], relevance) + math.log(alpha) > _HOPELESS:
+    if (
+        not splitting
+        and _gain(answers, parts, sizes[left], sizes[right], relevance) + math.log(alpha) > _MAX_MERGE_COST
+    ):
         return n_clusters
 
     members = _shuffled_members(key, labels, one, other)
     sides = np.empty(members.size, np.bool_)
     for place, subject in enumerate(members):
         sides[place] = labels[subject] == right or place == 1
-    log_chance = _allocate(key, answers, outcome, relevance, members, sides, splitting, parts)
-    n_left, n_right, dealt = 0, 0, np.empty(members.size, np.int64)
+    log_probability = _allocate(key, answers, outcome, relevance, members, sides, splitting, parts)
+    n_left, n_right, allocated = 0, 0, np.empty(members.size, np.int64)
     for place, subject in enumerate(members):
-        dealt[members.size - 1 - n_right if sides[place] else n_left] = subject
+        allocated[members.size - 1 - n_right if sides[place] else n_left] = subject
         n_left, n_right = n_left + 1 - sides[place], n_right + sides[place]
-    ratio = _gain(answers, parts, n_left, n_right, relevance) + math.log(alpha) - log_chance
+    ratio = _gain(answers, parts, n_left, n_right, relevance) + math.log(alpha) - log_probability
     thetas = np.array([theta[left], theta[right], theta[left]])
-    for part, group in enumerate((dealt[:n_left], dealt[n_left:], dealt)):
+    for part, group in enumerate((allocated[:n_left], allocated[n_left:], allocated)):
         own = of_members(outcome, group)
-        centre, scale = approximate(own)
+        centre, scale = t_approximation(own)
         if (part < 2) == splitting:
             thetas[part] = centre + scale * draw_t(key, _THETA + part)
-        ratio += surplus(own, thetas[part], centre, scale) * (1 if part < 2 else -1)
+        ratio += log_importance_weight(own, thetas[part], centre, scale) * (1 if part < 2 else -1)
     if not (ratio if splitting else -ratio) > threshold:
         return n_clusters
 
-    for subject in dealt[n_left:]:
+    for subject in allocated[n_left:]:
         labels[subject] = right if splitting else left
     for level in range(counts.shape[1]):
         counts[left, level], counts[right, level] = parts[0 if splitting else 2, level], parts[1, level] * splitting
     sizes[left], sizes[right] = (n_left, n_right) if splitting else (members.size, 0)
     theta[left], theta[right] = thetas[0 if splitting else 2], thetas[1]
-    return close_up(clusters)
+    return compact(clusters)

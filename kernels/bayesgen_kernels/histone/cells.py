@@ -15,7 +15,11 @@ from bayesgen_kernels.variates import uniform
 
 @jit
 def group_sites(states: Ints, neighbours: int, codes: np.ndarray, slots: np.ndarray, cell_of: np.ndarray) -> Ints:
-    """Rows of neighbours' states, code and size. `slots` is a hash table, a power of 2 long, and is left all -1."""
+    """Group the sites into cells, and write each site's cell to `cell_of`.
+
+    A row of the result is a cell's neighbour states, code, number of sites and hash slot. `slots` is a hash table, a
+    power of 2 long, which is left all -1.
+    """
     cells, count, last = np.empty((states.size, 4), np.int64), 0, uint64(slots.size - 1)
     for site in range(states.size):
         pattern, code = states[site] & neighbours, codes[site]
@@ -38,8 +42,8 @@ def group_sites(states: Ints, neighbours: int, codes: np.ndarray, slots: np.ndar
 
 
 @jit
-def _gamma_slopes(x: float) -> tuple[float, float]:
-    """Digamma and trigamma."""
+def _digamma_trigamma(x: float) -> tuple[float, float]:
+    """Compute the digamma and trigamma functions, by recurrence and their asymptotic series."""
     first = second = 0.0
     while x < 8:
         first, second, x = first - 1 / x, second + 1 / (x * x), x + 1
@@ -50,22 +54,22 @@ def _gamma_slopes(x: float) -> tuple[float, float]:
 
 @jit
 def count_table(counts: Floats, exposures: Floats, emission: Floats) -> Floats:
-    """By code and state: the log negative binomial mass less log(count!), its slopes in log mean and log size, and
-    its second derivatives (mean, both, size).
+    """Tabulate the negative binomial log-likelihood and its derivatives, as codes by 2 states by 6 values.
 
-    `emission` is the two log means and the two log sizes. A negative count is missing.
+    The values are the log mass less log(count!), its derivatives in log mean and log size, and its second derivatives
+    (mean, both, size). `emission` is the two log means and the two log sizes. A negative count is missing.
     """
     table = np.zeros((counts.size, 2, 6))
     for state in range(2):
         level, size = math.exp(emission[state]), math.exp(emission[2 + state])
-        base, (digamma, trigamma) = math.lgamma(size), _gamma_slopes(size)
+        base, (digamma, trigamma) = math.lgamma(size), _digamma_trigamma(size)
         last = rising = first = second = -1.0
         for code in range(counts.size):
             count, mean, row = counts[code], level * exposures[code], table[code, state]
             if count < 0:
                 continue
             if count != last:
-                last, rising, (first, second) = count, math.lgamma(count + size) - base, _gamma_slopes(count + size)
+                last, rising, (first, second) = count, math.lgamma(count + size) - base, _digamma_trigamma(count + size)
             share, log_rest = mean / (mean + size), -math.log1p(mean / size)
             row[0] = rising + size * log_rest - count * math.log1p(size / mean)
             row[1] = (count - mean) * (1 - share)
@@ -78,13 +82,14 @@ def count_table(counts: Floats, exposures: Floats, emission: Floats) -> Floats:
 
 @jit_reordered
 def score_cells(cells: Ints, table: Floats, others: Ints, theta: Floats) -> tuple[float, Floats, Floats, Floats]:
-    """For the terms that hold the mark, whose other marks are `others`.
+    """Sum one mark's states out of the likelihood.
 
-    Gives the log of the sum over the mark's states, without the field's constant; each cell's chance that the mark is
-    on; and that logarithm's gradient and negative Hessian, in the emission and then theta.
+    `theta` holds the coefficients of the terms that contain the mark, and `others` their other marks. This returns the
+    log-likelihood without the field's normalising constant; each cell's probability that the mark is present; and the
+    gradient and negative Hessian, in the four emission parameters and then theta.
     """
     size = 4 + theta.size
-    total, chances = 0.0, np.empty(cells.shape[0])
+    total, probabilities = 0.0, np.empty(cells.shape[0])
     gradient, information = np.zeros(size), np.zeros((size, size))
     contrast, place = np.ones(size), np.arange(size + 1)
     for cell in range(cells.shape[0]):
@@ -98,9 +103,9 @@ def score_cells(cells: Ints, table: Floats, others: Ints, theta: Floats) -> tupl
         off, on = table[code, 0, 0], table[code, 1, 0] + field
         lesser = math.exp(-abs(on - off))
         total += weight * (max(off, on) + math.log(1 + lesser))
-        chances[cell] = chance = (1.0 if on > off else lesser) / (1 + lesser)
+        probabilities[cell] = probability = (1.0 if on > off else lesser) / (1 + lesser)
         for state in range(2):
-            share = weight * (chance if state else 1 - chance)
+            share = weight * (probability if state else 1 - probability)
             for kind in range(2):
                 contrast[2 * kind + state] = (2 * state - 1) * table[code, state, 1 + kind]
                 gradient[2 * kind + state] += share * table[code, state, 1 + kind]
@@ -108,30 +113,30 @@ def score_cells(cells: Ints, table: Floats, others: Ints, theta: Floats) -> tupl
             information[2 + state, state] -= share * table[code, state, 4]
             information[2 + state, 2 + state] -= share * table[code, state, 5]
         for i in range(4, used):
-            gradient[uint64(place[i])] += weight * chance
+            gradient[uint64(place[i])] += weight * probability
         # What is lost by not seeing the state (Louis's identity).
         for i in range(used):
-            row, lost = uint64(place[i]), weight * chance * (1 - chance) * contrast[i]
+            row, lost = uint64(place[i]), weight * probability * (1 - probability) * contrast[i]
             for j in range(i + 1):
                 information[row, uint64(place[j])] -= lost * contrast[j]
     for i in range(size):
         for j in range(i):
             information[j, i] = information[i, j]
-    return total, chances, gradient, information
+    return total, probabilities, gradient, information
 
 
 @jit
 def redraw(
-    key: int, states: Ints, mark: int, cell_of: np.ndarray, cells: Ints, chances: Floats, others: Ints
+    key: int, states: Ints, mark: int, cell_of: np.ndarray, cells: Ints, probabilities: Floats, others: Ints
 ) -> Floats:
-    """Draw the mark at every site. Gives the new counts of the terms that hold it."""
-    bit, ons = 1 << mark, np.zeros(chances.size, np.int64)
+    """Draw the mark's state at every site from its cell's probability, and give the new counts of its terms."""
+    bit, ons = 1 << mark, np.zeros(probabilities.size, np.int64)
     drawn = np.empty(states.size, np.float32)
     for site in range(states.size):
         drawn[site] = uniform(key, site)
     for site in range(states.size):
         own = uint64(cell_of[site])
-        on = np.int64(drawn[site] <= chances[own])
+        on = np.int64(drawn[site] <= probabilities[own])
         states[site] = (states[site] & ~bit) | (on << mark)
         ons[own] += on
     counts = np.zeros(others.size)

@@ -1,4 +1,4 @@
-"""A network of marks."""
+"""Panels for `histone-net`: the selected graph, and its tables."""
 
 from collections.abc import Iterator, Sequence
 
@@ -17,6 +17,7 @@ _SHOWN = 15
 
 
 def _strengths(marks: Sequence[str], edges: pl.DataFrame) -> Floats:
+    """Give the selected edges' coefficients as a symmetric matrix."""
     matrix, place = np.zeros((len(marks), len(marks))), {mark: row for row, mark in enumerate(marks)}
     for first, second, beta in edges.filter("selected").select("mark1", "mark2", "beta").iter_rows():
         matrix[place[first], place[second]] = matrix[place[second], place[first]] = beta
@@ -24,7 +25,7 @@ def _strengths(marks: Sequence[str], edges: pl.DataFrame) -> Floats:
 
 
 def _order(strengths: Floats) -> list[int]:
-    """Marks that go together end up side by side."""
+    """Order the marks by hierarchical clustering, so that those that occur together are side by side."""
     from scipy.cluster.hierarchy import leaves_list, linkage
 
     distances = strengths.max() - strengths[np.triu_indices(len(strengths), 1)]
@@ -46,6 +47,7 @@ def _draw_ring(axes: Axes, labels: Sequence[str], strengths: Floats, colours: Se
 
 
 def _network(marks: Sequence[str], edges: pl.DataFrame, blocks: pl.DataFrame | None, caption: str) -> Panel:
+    """Draw a graph as a ring and as a heat map."""
     strengths = _strengths(marks, edges)
     order, numbers = _order(strengths), [0] * len(marks) if blocks is None else blocks["block"].to_list()
     order.sort(key=numbers.__getitem__)
@@ -63,6 +65,7 @@ def _network(marks: Sequence[str], edges: pl.DataFrame, blocks: pl.DataFrame | N
 
 
 def network_panels(result: Result) -> Iterator[Panel]:
+    """Show each condition's graph, and the tables of edges, differences, triples and blocks."""
     tables, marks = result.tables, result.record["marks"]
     yield _network(
         *(marks, tables["edges"], tables.get("blocks")),
@@ -73,9 +76,9 @@ def network_panels(result: Result) -> Iterator[Panel]:
     if "versus_edges" in tables:
         yield _network(marks, tables["versus_edges"], tables.get("versus_blocks"), "The same, for --versus.")
     for name, caption, limit in (
-        ("edges", "The likeliest edges. beta is the log odds ratio, given the other marks.", 3 * _SHOWN),
+        ("edges", "The most probable edges. beta is the log odds ratio, given the other marks.", 3 * _SHOWN),
         ("differences", "Strengths with --versus, less those without.", _SHOWN),
-        ("triples", "The likeliest three-way terms.", _SHOWN),
+        ("triples", "The most probable three-way terms.", _SHOWN),
         ("predictive", "Sites with all three marks, against the model's replicates: the worst fits.", _SHOWN),
         ("blocks", "Each mark's memberships.", len(marks)),
     ):

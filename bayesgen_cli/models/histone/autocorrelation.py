@@ -1,4 +1,4 @@
-"""Allowing for neighbouring sites that are alike, as the bins of a tiled genome are.
+"""Allowing for autocorrelation between neighbouring sites, such as the bins of a tiled genome.
 
 The likelihood takes sites as independent. With correlated sites its estimates are still consistent, but their variance
 is larger than it claims, by a factor that differs from edge to edge. Each edge's likelihood is therefore raised to the
@@ -18,14 +18,17 @@ from bayesgen_cli.data.marks import MISSING, Marks
 from bayesgen_cli.inference.chains import Posterior
 from bayesgen_cli.inference.diagnostics import summarise
 from bayesgen_cli.models.histone.chain import NetworkChain, term_name
-from bayesgen_cli.models.histone.graph_priors import Blocks, GraphPrior
+from bayesgen_cli.models.histone.graph_priors import BlockModel, GraphPrior
 from bayesgen_cli.models.histone.latent import presence_alone
 from bayesgen_cli.models.histone.terms import TRIPLE_RATE, Terms
 from bayesgen_kernels.arrays import Floats, Ints
 
-_FEWEST_BATCHES, _SHORTEST_BATCH = 30, 5
+_FEWEST_BATCHES = 30
+"""Batch means need at least so many runs of sites."""
+_SHORTEST_BATCH = 5
+"""With shorter runs than this, no autocorrelation is estimated."""
 _CLEAR_Z = 4
-"""A lag-1 autocorrelation of this many standard errors is no chance, even among 64 marks."""
+"""A lag-1 autocorrelation of this many standard errors is significant, even among 64 marks."""
 _FEWEST_DRAWS = 10
 """With an edge in fewer draws than this, they do not give its coefficient's mean and variance."""
 _GRAPH_BURN_IN = 100
@@ -38,8 +41,8 @@ def _batches(values: NDArray[Any]) -> Iterator[Floats]:
         yield np.where(batch == MISSING, 0, batch - means)
 
 
-def _are_alike(marks: Marks) -> bool:
-    """Whether two marks are clearly autocorrelated. A product with a mark that is not has no autocorrelation either."""
+def _are_autocorrelated(marks: Marks) -> bool:
+    """Say whether two or more marks are clearly autocorrelated, as both marks of an affected pair must be."""
     lagged, variance = np.zeros((2, len(marks.names)))
     for x in _batches(marks.values):
         lagged += (products := x[:, 1:] * x[:, :-1]).sum(axis=1)
@@ -53,7 +56,7 @@ def variance_inflation(marks: Marks) -> Floats | None:
     Off the diagonal it is that of a pair's partial correlation in presence, and on it that of a mark's frequency.
     Gives None if the sites are independent.
     """
-    if marks.n_sites < _FEWEST_BATCHES * _SHORTEST_BATCH or not _are_alike(marks):
+    if marks.n_sites < _FEWEST_BATCHES * _SHORTEST_BATCH or not _are_autocorrelated(marks):
         return None
     presence = marks.values if marks.binary else np.array([row.astype(np.float32) for row in presence_alone(marks)])
     gram = np.sum([x @ x.T for x in _batches(presence)], axis=0)
@@ -73,7 +76,7 @@ def variance_inflation(marks: Marks) -> Floats | None:
 
 
 def inflation_of(members: Ints, inflation: Floats) -> Floats:
-    """Give that of each pair or triple of marks. A triple takes the largest of its pairs'."""
+    """Give the variance inflation of each pair or triple of marks. A triple takes the largest of its pairs'."""
     apart = inflation * ~np.eye(len(inflation), dtype=bool)
     return apart[members[:, :, None], members[:, None]].max(axis=(1, 2))
 
@@ -102,7 +105,7 @@ def _graphs(terms: Terms, log_bayes_factors: Floats, prior: GraphPrior, rng: np.
         yield present.astype(float)
 
 
-def adjusted(
+def tempered_posterior(
     names: tuple[str, ...],
     posterior: Posterior[NetworkChain],
     inflation: Floats,
@@ -127,9 +130,9 @@ def adjusted(
         chain.memberships[:] = chain.together[:] = 0
         for iteration in range(shape[1]):
             present[number * shape[1] + iteration] = next(kept)
-            if isinstance(prior, Blocks):
+            if isinstance(prior, BlockModel):
                 same_block[number, iteration] = chain.follow_blocks(prior)
-    if isinstance(prior, Blocks):
+    if isinstance(prior, BlockModel):
         draws["same_block"] = same_block
     beta = np.where(present, rng.normal(mean, precision**-0.5, present.shape), 0)
     draws |= {label: column.reshape(shape) for label, column in zip(labels, beta.T, strict=True)}

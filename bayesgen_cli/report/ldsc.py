@@ -1,4 +1,6 @@
-"""Figures of LD scores, heritability by annotation and genetic correlations."""
+"""Panels for `ldsc`: LD scores, heritability by annotation and region, genetic correlations, effect sizes and
+mediation.
+"""
 
 from collections.abc import Iterator
 
@@ -22,10 +24,88 @@ from bayesgen_cli.report.panels import (
     table_panel,
 )
 
+
+def mixture_panels(result: Result) -> Iterator[Panel]:
+    """Plot the distribution of h² over effect sizes, and the loci that larger studies would find."""
+    mixture, ahead = result.tables["mixture"].drop_nulls(), result.tables["discoveries"].drop_nulls().sort("n")
+    if mixture.is_empty():
+        return
+    figure = new_figure(3.2)
+    left, right = figure.subplots(1, 2)
+    x, share, se = (floats(mixture[name]) for name in ("h2_per_locus", "cumulative", "cumulative_se"))
+    # A stored run may have only the standard errors.
+    limits = (share - 2 * se).clip(0), (share + 2 * se).clip(None, 1)
+    if "cumulative_lower" in mixture.columns:
+        limits = floats(mixture["cumulative_lower"]), floats(mixture["cumulative_upper"])
+    left.fill_between(x, *limits, color=BLUE, alpha=0.2, linewidth=0)
+    left.plot(x, share, ".-", color=BLUE)
+    left.set(xscale="log", xlabel="A component's h² per locus", ylabel="Share of h² up to there", ylim=(-0.03, 1.03))
+    right.errorbar(floats(ahead["n"]), floats(ahead["loci"]), 2 * floats(ahead["loci_se"]), fmt=".-", color=BLUE)
+    right.set(xscale="log", xlabel="Sample size", ylabel="Significant loci", ylim=(0, None))
+    for axes in (left, right):
+        axes.xaxis.set_major_formatter("{x:g}" if axes is left else "{x:,.0f}")
+        axes.xaxis.set_minor_formatter("")
+    yield figure_panel(figure, "How h² is spread over effect sizes, and what studies would find, with 95% limits.")
+    yield table_panel(ahead, "The loci that would be significant at each multiple of N, and their share of h².")
+
+
+def gene_bin_panels(result: Result) -> Iterator[Panel]:
+    """Show the mediated heritability of each bin of genes."""
+    yield table_panel(result.tables["gene_bins"], "Genes by the heritability of their expression, lowest first.")
+
+
+_MOST_TRACKS, _TOP_REGIONS, _MOST_WITH_INTERVALS = 4, 15, 150
+_LEVEL = 0.05
+
+
+def _track_panel(rows: pl.DataFrame, column: str, title: str, threshold: float) -> Panel:
+    """Plot one trait's or pair's local estimates and p-values along the genome."""
+    axis = genome_axis(rows.select("chrom", pos=(pl.col("start") + pl.col("end")) // 2))
+    estimate, lower, upper, p, neg_log10_p = (
+        floats(rows[name]) for name in (column, "lower", "upper", "p", "neg_log10_p")
+    )
+    figure, significant = new_figure(4.2), p < threshold
+    top, bottom = figure.subplots(2, sharex=True, height_ratios=(3, 2))
+    top.axhline(0, color=GREY, linewidth=0.5)
+    if all_intervals := rows.height <= _MOST_WITH_INTERVALS:
+        top.vlines(axis.x, lower, upper, "#cccccc", linewidth=0.8)
+    top.vlines(axis.x[significant], lower[significant], upper[significant], ORANGE, linewidth=1)
+    bottom.axhline(-np.log10(threshold), color=GREY, linewidth=0.7, linestyle="--")
+    for axes, values in ((top, estimate), (bottom, neg_log10_p)):
+        axis.plot(axes, values)
+        axes.plot(axis.x[significant], values[significant], ".", color=ORANGE, markersize=7, markeredgewidth=0)
+    top.set(ylabel=f"Local {column}", title=title, ylim=(-1.08, 1.08) if column == "rg" else None)
+    bottom.set(ylabel="-log10 p", xlabel=axis.label)
+    figure.align_ylabels()
+    missing = rows[column].null_count()
+    return figure_panel(
+        figure,
+        f"Each LD block's {column}. Orange blocks pass the Bonferroni threshold for all of the run's tests (dashed). "
+        f"Bars are {'' if all_intervals else 'their '}95% intervals."
+        + (f" {missing:,} of {rows.height:,} blocks have no estimate." if missing else ""),
+    )
+
+
+def local_panels(result: Result) -> Iterator[Panel]:
+    """Show local heritability or genetic correlation, for the traits or pairs with the strongest signals."""
+    regions = result.tables["regions"]
+    keys, column = (["trait1", "trait2"], "rg") if "rg" in regions.columns else (["trait"], "h2")
+    threshold, ranked = _LEVEL / max(regions["p"].count(), 1), regions.drop_nulls("p")
+    ranked = ranked.sort("neg_log10_p", descending=True, maintain_order=True)
+    tracks = regions.partition_by(keys, as_dict=True)
+    for key in ranked.select(keys).unique(maintain_order=True).head(_MOST_TRACKS).iter_rows():
+        yield _track_panel(tracks[key], column, " with ".join(short_label(name, 40) for name in key), threshold)
+    caption = "The blocks with the smallest p."
+    if len(tracks) > _MOST_TRACKS:
+        caption += f" The figures show the {_MOST_TRACKS} pairs, of {len(tracks):,}, that come first here."
+    yield table_panel(ranked.select("region", *keys, column, "lower", "upper", "p").head(_TOP_REGIONS), caption)
+
+
 _MOST_TRAITS, _MOST_NUMBERED = 60, 14
 
 
 def ld_score_panels(result: Result) -> Iterator[Panel]:
+    """Plot the LD scores along the genome, and show each annotation's size."""
     scores, figure = result.tables["scores"], new_figure(3)
     axes = figure.subplots()
     axis = genome_axis(scores)
@@ -36,6 +116,7 @@ def ld_score_panels(result: Result) -> Iterator[Panel]:
 
 
 def bin_panels(result: Result) -> Iterator[Panel]:
+    """Plot the mean χ² against the LD score, with the fitted line."""
     bins, figure = result.tables["bins"], new_figure(3.6)
     axes = figure.subplots()
     axes.axhline(1, color=GREY, linewidth=0.6, linestyle=":")
@@ -51,7 +132,7 @@ def bin_panels(result: Result) -> Iterator[Panel]:
 
 
 def _intervals(axes: Axes, table: pl.DataFrame, name: str, value: str, null: float, tests: int) -> None:
-    """Those that pass a Bonferroni test stand out."""
+    """Draw a forest plot of `value`, with the rows that pass a Bonferroni threshold for `tests` in orange."""
     rows, x = -np.arange(table.height), floats(table[value])
     passes = floats(table["p"]) < 0.05 / tests if "p" in table else np.zeros(table.height, bool)
     colours, half = np.where(passes, ORANGE, BLUE).tolist(), Z_95 * floats(table[f"{value}_se"])
@@ -63,6 +144,7 @@ def _intervals(axes: Axes, table: pl.DataFrame, name: str, value: str, null: flo
 
 
 def enrichment_panels(result: Result) -> Iterator[Panel]:
+    """Show each annotation's enrichment of heritability."""
     table = result.tables["enrichment"]
     sets = table.filter("binary") if "binary" in table else table
     sets = sets.drop_nulls(["enrichment", "p"] if "p" in table else "enrichment")
@@ -79,10 +161,12 @@ def enrichment_panels(result: Result) -> Iterator[Panel]:
 
 
 def model_panels(result: Result) -> Iterator[Panel]:
+    """Show the heritability models that were compared."""
     yield table_panel(result.tables["models"], "The chosen model comes first. The best has a delta_aic of 0.")
 
 
 def cell_type_panels(result: Result) -> Iterator[Panel]:
+    """Show the most significant cell types' coefficients."""
     table = result.tables["cell_types"]
     best = table.drop_nulls("z").head(MAX_ROWS // 2)
     figure = new_figure(0.9 + 0.2 * best.height)
@@ -119,6 +203,7 @@ def _matrix_panel(pairs: pl.DataFrame, traits: list[str]) -> Panel:
 
 
 def pair_panels(result: Result) -> Iterator[Panel]:
+    """Show the genetic correlations, as a heat map and a table."""
     pairs = result.tables["pairs"]
     traits = pl.concat([pairs["trait1"], pairs["trait2"]]).unique(maintain_order=True)
     yield _matrix_panel(pairs, traits.head(_MOST_TRAITS).to_list())

@@ -9,16 +9,21 @@ from numpy import float32
 from bayesgen_kernels import elementary
 from bayesgen_kernels.arrays import Bytes, Floats, Ints, Singles
 from bayesgen_kernels.jit import jit, jit_borrowing, jit_inline, jit_reordered
-from bayesgen_kernels.partition.clusters import Clusters
+from bayesgen_kernels.profile.clusters import Clusters
 from bayesgen_kernels.variates import STREAM, exponential, normal
 
-DEGREES, SCALE = 7, 2.5
-"""Of the t prior on every effect."""
+DEGREES = 7
+"""The degrees of freedom of the t prior on every effect."""
+SCALE = 2.5
+"""The scale of that prior, which is weakly informative on the log-odds scale."""
 _LOG_T_PEAK = math.lgamma((DEGREES + 1) / 2) - math.lgamma(DEGREES / 2) - math.log(DEGREES * math.pi) / 2
-_MOST_STEPS, _LONGEST_STEP, _NEAR_ENOUGH = 30, 2.0, 0.1
+_MOST_STEPS = 30
+_LONGEST_STEP = 2.0
+_NEAR_ENOUGH = 0.1
+"""Newton's method stops within this many posterior SDs of the mode, which is enough for a proposal."""
 
 
-class Outcome(NamedTuple):
+class OutcomeTerms(NamedTuple):
     """With eta = offset + theta, a subject's log likelihood is -second (first - eta)^2 / 2 if `is_normal`.
 
     Otherwise it is first log p + second log(1 - p), where eta is the logit of p. That is binomial or negative binomial.
@@ -33,7 +38,7 @@ class Outcome(NamedTuple):
 
 @jit_inline
 def terms(is_normal: bool, first: float32, second: float32, eta: float32) -> tuple[float32, float32, float32]:
-    """The log likelihood, its slope, and minus its second derivative."""
+    """Give one subject's log-likelihood, its derivative in eta, and minus its second derivative."""
     if is_normal:
         return float32(-0.5) * second * (first - eta) * (first - eta), second * (first - eta), second
     odds, trials = elementary.exp(-abs(eta)), first + second
@@ -47,6 +52,7 @@ def terms(is_normal: bool, first: float32, second: float32, eta: float32) -> tup
 
 @jit_inline
 def draw_t(key: int, index: int) -> float:
+    """Draw a standard t variate with `DEGREES` degrees of freedom."""
     squares = 0.0
     for k in range(DEGREES):
         squares += np.square(float(normal(key, index + (k + 1) * STREAM)))
@@ -55,36 +61,42 @@ def draw_t(key: int, index: int) -> float:
 
 @jit_inline
 def log_t(x: float, centre: float, scale: float) -> float:
+    """Give the log density of that t distribution, shifted and scaled."""
     return _LOG_T_PEAK - math.log(scale) - (DEGREES + 1) / 2 * math.log1p(np.square((x - centre) / scale) / DEGREES)
 
 
 @jit
-def of_members(outcome: Outcome, members: Ints) -> Outcome:
+def of_members(outcome: OutcomeTerms, members: Ints) -> OutcomeTerms:
+    """Select the outcomes of some subjects."""
     picked = np.empty((3, members.size), np.float32)
     for place, subject in enumerate(members):
         picked[0, place], picked[1, place] = outcome.first[subject], outcome.second[subject]
         picked[2, place] = outcome.offset[subject]
-    return Outcome(outcome.is_normal, picked[0], picked[1], picked[2])
+    return OutcomeTerms(outcome.is_normal, picked[0], picked[1], picked[2])
 
 
 @jit_borrowing
-def totals(outcome: Outcome, theta: float) -> tuple[float, float, float]:
+def totals(outcome: OutcomeTerms, theta: float) -> tuple[float, float, float]:
+    """Sum `terms` over all subjects, with the effect `theta`."""
     is_normal, first, second, offset = outcome
-    value = slope = bend = 0.0
+    value = slope = curvature = 0.0
     for i in range(first.size):
         parts = terms(is_normal, first[i], second[i], offset[i] + float32(theta))
-        value, slope, bend = value + float(parts[0]), slope + float(parts[1]), bend + float(parts[2])
-    return value, slope, bend
+        value, slope, curvature = value + float(parts[0]), slope + float(parts[1]), curvature + float(parts[2])
+    return value, slope, curvature
 
 
 @jit
-def approximate(outcome: Outcome) -> tuple[float, float]:
-    """The centre and scale of a t that is like theta's posterior. They do not depend on the present theta."""
+def t_approximation(outcome: OutcomeTerms) -> tuple[float, float]:
+    """Give the mode and scale of a t approximation to theta's posterior, independently of the present theta."""
     theta, longest, last, scale = 0.0, math.inf if outcome.is_normal else _LONGEST_STEP, 0.0, SCALE
     for _ in range(_MOST_STEPS):
-        _, slope, bend = totals(outcome, theta)
-        pull = (DEGREES + 1) / (DEGREES * SCALE**2 + theta**2)
-        step, scale = (slope - pull * theta) / (bend + pull), 1 / math.sqrt(bend + pull)
+        _, slope, curvature = totals(outcome, theta)
+        prior_precision = (DEGREES + 1) / (DEGREES * SCALE**2 + theta**2)
+        step, scale = (
+            (slope - prior_precision * theta) / (curvature + prior_precision),
+            1 / math.sqrt(curvature + prior_precision),
+        )
         longest = min(longest, abs(last) / 2) if step * last < 0 else longest
         last = max(-longest, min(step, longest))
         theta += last
@@ -94,13 +106,14 @@ def approximate(outcome: Outcome) -> tuple[float, float]:
 
 
 @jit
-def surplus(outcome: Outcome, theta: float, centre: float, scale: float) -> float:
-    """Theta's log prior and likelihood, less its log density under the approximation."""
+def log_importance_weight(outcome: OutcomeTerms, theta: float, centre: float, scale: float) -> float:
+    """Give theta's log importance weight: its log prior and likelihood, less its log density under the proposal."""
     return totals(outcome, theta)[0] + log_t(theta, 0.0, SCALE) - log_t(theta, centre, scale)
 
 
 @jit
-def update_theta(key: int, clusters: Clusters, n_clusters: int, outcome: Outcome) -> None:
+def update_theta(key: int, clusters: Clusters, n_clusters: int, outcome: OutcomeTerms) -> None:
+    """Update each cluster's effect by an independence Metropolis-Hastings step from `t_approximation`."""
     members, ends = np.empty(clusters.labels.size, np.int64), np.zeros(n_clusters, np.int64)
     for cluster in range(1, n_clusters):
         ends[cluster] = ends[cluster - 1] + clusters.sizes[cluster - 1]
@@ -109,16 +122,18 @@ def update_theta(key: int, clusters: Clusters, n_clusters: int, outcome: Outcome
         ends[label] += 1
     for cluster in range(n_clusters):
         own = of_members(outcome, members[ends[cluster] - clusters.sizes[cluster] : ends[cluster]])
-        centre, scale = approximate(own)
+        centre, scale = t_approximation(own)
         theta = centre + scale * draw_t(key, 2 * cluster)
-        gain = surplus(own, theta, centre, scale) - surplus(own, clusters.theta[cluster], centre, scale)
+        gain = log_importance_weight(own, theta, centre, scale) - log_importance_weight(
+            own, clusters.theta[cluster], centre, scale
+        )
         if gain > -exponential(key, 2 * cluster + 1):
             clusters.theta[cluster] = theta
 
 
 @jit
 def about_cluster_means(columns: Singles, weights: Singles, labels: Bytes, n_clusters: int) -> tuple[Floats, Singles]:
-    """The means, by cluster and column, and the columns less them."""
+    """Give the weighted means, as clusters by columns, and the columns centred on their cluster's mean."""
     means, sizes, centred = np.zeros((n_clusters, len(columns))), np.zeros(n_clusters), np.empty_like(columns)
     for subject, label in enumerate(labels):
         sizes[label] += weights[subject]
@@ -133,16 +148,16 @@ def about_cluster_means(columns: Singles, weights: Singles, labels: Bytes, n_clu
 
 
 @jit_reordered
-def derivatives(outcome: Outcome, columns: Singles, change: Floats) -> tuple[float, Floats, Floats]:
-    """With `change` times `columns` in place of theta: the log likelihood, its gradient and its information."""
+def derivatives(outcome: OutcomeTerms, columns: Singles, change: Floats) -> tuple[float, Floats, Floats]:
+    """Give the log-likelihood, gradient and information when `change` times `columns` is added to the offset."""
     (is_normal, first, second, offset), (size, n) = outcome, columns.shape
-    value, eta, slopes, bends = 0.0, offset.copy(), np.empty(n, np.float32), np.empty(n, np.float32)
+    value, eta, slopes, curvatures = 0.0, offset.copy(), np.empty(n, np.float32), np.empty(n, np.float32)
     for j in range(size):
         step = float32(change[j])
         for i in range(n):
             eta[i] += step * columns[j, i]
     for i in range(n):
-        own, slopes[i], bends[i] = terms(is_normal, first[i], second[i], eta[i])
+        own, slopes[i], curvatures[i] = terms(is_normal, first[i], second[i], eta[i])
         value += float(own)
     gradient, information = np.zeros(size), np.zeros((size, size))
     for j in range(size):
@@ -153,6 +168,6 @@ def derivatives(outcome: Outcome, columns: Singles, change: Floats) -> tuple[flo
         for k in range(j + 1):
             total = float32(0)
             for i in range(n):
-                total += columns[j, i] * columns[k, i] * bends[i]
+                total += columns[j, i] * columns[k, i] * curvatures[i]
             information[j, k] = information[k, j] = total
     return value, gradient, information

@@ -1,4 +1,4 @@
-"""Ratios of constants by importance sampling, from states drawn at an anchor."""
+"""Ratios of normalising constants by importance sampling, from states that were drawn at an anchor value of theta."""
 
 import math
 
@@ -9,21 +9,27 @@ from bayesgen_kernels import elementary
 from bayesgen_kernels.arrays import Floats, Ints, Singles
 from bayesgen_kernels.jit import jit_reordered
 
-Sample = tuple[Ints, Singles, Floats, Floats]
-"""Distinct states and their shares; the anchor; and 1 for each term that the states can speak for, else 0."""
+ImportanceSample = tuple[Ints, Singles, Floats, Floats]
+"""The distinct states, their frequencies, the anchor, and a 1 for each term that they hold often enough to use."""
 _CHUNK = 1024
 
 
 @jit_reordered
 def _add_term(states: Ints, mask: int, value: float, out: Singles) -> None:
+    """Add `value` to `out` at the states in which a term holds."""
     single = float32(value)
     for state in range(states.size):
         out[state] += single if (states[state] & mask) == mask else float32(0)
 
 
 @jit_reordered
-def tilted_moments(sample: Sample, masks: Ints, theta: Floats, directions: Floats) -> tuple[float, Floats, Floats]:
-    """log Z(theta) / Z(anchor), and the mean and covariance at theta of the terms summed along each direction."""
+def tilted_moments(
+    sample: ImportanceSample, masks: Ints, theta: Floats, directions: Floats
+) -> tuple[float, Floats, Floats]:
+    """Estimate log(Z(theta) / Z(anchor)), and the mean and covariance at theta of linear sums of the terms.
+
+    Each row of `directions` gives the coefficients of one such sum.
+    """
     all_states, shares, anchor, usable = sample
     count = directions.shape[0]
     total, mean, covariance = 0.0, np.zeros(count), np.zeros((count, count))

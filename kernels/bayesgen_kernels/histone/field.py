@@ -1,22 +1,24 @@
-"""The field's constant, and the moves that add and remove its terms."""
+"""The field's exact normalising constant, and the reversible-jump moves that add and remove its terms."""
 
 import math
 
 import numpy as np
 
 from bayesgen_kernels.arrays import Floats, Ints
+from bayesgen_kernels.histone.importance import ImportanceSample, tilted_moments
 from bayesgen_kernels.jit import jit, jit_reordered
-from bayesgen_kernels.network.importance import Sample, tilted_moments
 
-Correction = tuple[Ints, float, Floats, Floats, Floats, Sample]
-"""Masks; sites; the slope and curvature of n log Z by what follows: room for all states' weights, or a sample."""
-_SUREST = 4.0
-"""The expansion screens moves, but is never trusted beyond these log odds."""
+Correction = tuple[Ints, float, Floats, Floats, Floats, ImportanceSample]
+"""What `excess` needs: the terms' masks, the number of sites, the slope and curvature of n log Z, and then either an
+array for all states' weights or an importance sample.
+"""
+_MAX_SCREEN = 4.0
+"""The expansion screens moves, but its log acceptance ratio is clipped to this, as it may be wrong far out."""
 
 
 @jit_reordered
 def state_weights(masks: Ints, theta: Floats, weights: Floats) -> float:
-    """Fill in the weight of each of the 2^m states, the product of exp(theta) over its terms. Gives their log sum."""
+    """Fill `weights` with exp(Σ theta over the terms that hold) for all 2^m states, and give log Z."""
     weights[:] = 1
     for term in range(masks.size):
         weights[masks[term]] = math.exp(theta[term])
@@ -39,7 +41,7 @@ def state_weights(masks: Ints, theta: Floats, weights: Floats) -> float:
 
 @jit_reordered
 def sum_supersets(values: Floats) -> None:
-    """From a value for each state to the sum, for each set of marks, over the states in which all are on."""
+    """Replace each state's value by the sum over all states that contain it (the fast zeta transform)."""
     for start in range(0, values.size, 4):
         values[start + 2] += values[start + 3]
         values[start] += values[start + 1] + values[start + 2]
@@ -55,7 +57,7 @@ def sum_supersets(values: Floats) -> None:
 
 @jit
 def summed_moments(masks: Ints, theta: Floats, weights: Floats) -> tuple[float, Floats, Floats]:
-    """log Z, and the mean and covariance of one site's terms."""
+    """Give log Z, and the exact mean and covariance of one site's terms. `weights` is scratch space."""
     log_constant = state_weights(masks, theta, weights)
     sum_supersets(weights)
     mean, covariance = np.empty(masks.size), np.empty((masks.size, masks.size))
@@ -76,7 +78,7 @@ def _dot(first: Floats, second: Floats, size: int) -> float:
 
 @jit
 def excess(theta: Floats, correction: Correction) -> float:
-    """The log likelihood less its expansion, up to a constant. With neither room nor a sample, 0."""
+    """Give the log-likelihood less its second-order expansion, up to a constant, or 0 with no way to correct it."""
     masks, n, slope, curvature, weights, sample = correction
     if weights.size:
         total = -n * state_weights(masks, theta, weights)
@@ -91,8 +93,8 @@ def excess(theta: Floats, correction: Correction) -> float:
 
 
 @jit
-def _hierarchy(term: int, active: np.ndarray, parents: Ints, children: Ints, log_spare: float) -> float:
-    """What triangles add to a term's prior log odds. NaN if it may not change: a triple needs its three edges."""
+def _hierarchy(term: int, active: np.ndarray, parents: Ints, children: Ints, log_no_triple: float) -> float:
+    """Give what triangles add to a term's prior log odds, or NaN if it is fixed, since a triple needs its edges."""
     if parents[term, 0] >= 0:
         return 0.0 if active[parents[term, 0]] and active[parents[term, 1]] and active[parents[term, 2]] else np.nan
     total = 0.0
@@ -104,7 +106,7 @@ def _hierarchy(term: int, active: np.ndarray, parents: Ints, children: Ints, log
         closed = True
         for edge in parents[triple]:
             closed &= edge == term or active[edge]
-        total += log_spare * closed
+        total += log_no_triple * closed
     return total
 
 
@@ -121,27 +123,27 @@ def toggle_terms(
     normals: Floats,
     exponentials: Floats,
 ) -> None:
-    """Propose to add or remove each term after the intercepts, while the others shift to make up for it.
+    """Propose to add or remove each term after the intercepts, while the other coefficients shift to compensate.
 
     The expanded log posterior is linear'theta - theta'precision theta / 2, and `covariance` inverts the active part
     of `precision`. `log_odds` includes the slab's normalising factor. A move that the expansion accepts is then
     corrected by `excess` (delayed acceptance).
     """
-    n_marks, parents, children, log_spare = family
+    n_marks, parents, children, log_no_triple = family
     corrected = correction[4].size + correction[5][0].size > 0
     count, size = theta.size, 0
     order, inverse = np.empty(count, np.int64), np.empty((count, count))
-    pull, column, shift, proposed = np.empty(count), np.empty(count), np.empty(count), np.empty(count)
+    active_linear, column, shift, proposed = np.empty(count), np.empty(count), np.empty(count), np.empty(count)
     for term in range(count):
         if active[term]:
-            order[size], pull[size] = term, linear[term]
+            order[size], active_linear[size] = term, linear[term]
             size += 1
     for i in range(size):
         for j in range(size):
             inverse[i, j] = covariance[i, j]
     current = excess(theta, correction)
     for term in range(n_marks, count):
-        prior = log_odds[term] + _hierarchy(term, active, parents, children, log_spare)
+        prior = log_odds[term] + _hierarchy(term, active, parents, children, log_no_triple)
         if math.isnan(prior):
             continue
         place, adding = 0, not active[term]
@@ -151,16 +153,16 @@ def toggle_terms(
             for i in range(size):
                 shift[i] = -_dot(inverse[i], column, size)
             variance = 1 / (precision[term, term] + _dot(shift, column, size))
-            mean = variance * (linear[term] + _dot(shift, pull, size))
+            mean = variance * (linear[term] + _dot(shift, active_linear, size))
             change = mean + math.sqrt(variance) * normals[term]
         else:
             while order[place] != term:
                 place += 1
-            variance, mean, change = inverse[place, place], _dot(inverse[place], pull, size), -theta[term]
+            variance, mean, change = inverse[place, place], _dot(inverse[place], active_linear, size), -theta[term]
             for i in range(size):
                 shift[i] = inverse[place, i] / variance
         ratio = (prior + 0.5 * (mean * mean / variance + math.log(variance))) * (1 if adding else -1)
-        screen = min(max(ratio, -_SUREST), _SUREST) if corrected else ratio
+        screen = min(max(ratio, -_MAX_SCREEN), _MAX_SCREEN) if corrected else ratio
         if not screen > -exponentials[0, term]:
             continue
         for i in range(count):
@@ -181,11 +183,11 @@ def toggle_terms(
         if adding:
             for i in range(size):
                 inverse[i, size] = inverse[size, i] = variance * shift[i]
-            inverse[size, size], order[size], pull[size] = variance, term, linear[term]
+            inverse[size, size], order[size], active_linear[size] = variance, term, linear[term]
             size += 1
         else:
             size -= 1
-            order[place], pull[place] = order[size], pull[size]
+            order[place], active_linear[place] = order[size], active_linear[size]
             for i in range(size + 1):
                 inverse[place, i] = inverse[size, i]
             for i in range(size):

@@ -1,1 +1,0 @@
-"""Dirichlet-process mixtures of categorical answers, with an outcome."""

@@ -1,0 +1,1 @@
+"""Dirichlet-process mixtures of categorical covariates, with an outcome."""
