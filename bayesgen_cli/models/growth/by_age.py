@@ -9,9 +9,9 @@ from bayesgen_cli.base.errors import InputError
 from bayesgen_cli.data.growth import Visits
 from bayesgen_cli.data.p_values import Z_95, p_columns
 from bayesgen_cli.data.result import Methods, Result
+from bayesgen_cli.inference.meta_analysis import Effects, pooled
 from bayesgen_cli.models.growth import shared
 from bayesgen_cli.models.growth.settings import BANDS, BandSettings
-from bayesgen_cli.models.meta.pooling import Effects, pooled
 from bayesgen_kernels.arrays import Floats, Ints
 
 _MIN_RESIDUAL_DF = 10
