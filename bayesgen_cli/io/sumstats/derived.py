@@ -6,10 +6,8 @@ from dataclasses import dataclass
 
 import polars as pl
 
+from bayesgen_cli.data.p_values import Z_95
 from bayesgen_cli.io.table import Table
-
-# The normal quantile of a 95% interval.
-_Z_95 = 1.959964
 
 
 @dataclass(frozen=True)
@@ -93,7 +91,7 @@ def _htp_se(block: Table, info: str, lower: str, upper: str, *kind: str) -> pl.S
     """Take the standard error from `Info`, or from the interval, which has more digits for a quantitative trait."""
     width = _htp_linear_scale(block, upper, *kind) - _htp_linear_scale(block, lower, *kind)
     has_estimate = _htp_info(block, info, "REGENIE_BETA").is_not_null()
-    return _htp_info(block, info, "REGENIE_SE").zip_with(has_estimate, width / (2 * _Z_95))
+    return _htp_info(block, info, "REGENIE_SE").zip_with(has_estimate, width / (2 * Z_95))
 
 
 def _htp_total(block: Table, cases: str, controls: str) -> pl.Series:

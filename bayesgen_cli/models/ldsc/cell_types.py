@@ -13,7 +13,7 @@ from bayesgen_cli.data.ld_scores import BASE, Categories, LDScores
 from bayesgen_cli.data.lookup import rows_of
 from bayesgen_cli.data.p_values import p_columns
 from bayesgen_cli.data.result import Methods, Result
-from bayesgen_cli.models.ldsc.checks import short_blocks
+from bayesgen_cli.models.ldsc.checks import too_many_blocks
 from bayesgen_cli.models.ldsc.heritability import DEFAULTS, Settings, fit_scored, without_outliers
 from bayesgen_cli.models.ldsc.scored import Scored
 from bayesgen_cli.models.ldsc.tables import as_normal
@@ -92,6 +92,6 @@ def scan_cell_types(
         dropped=baseline.study.stats.dropped,
         methods=methods,
         failures=tuple(f"{name} has no result. {error}" for name, error in errors.items()),
-        warnings=(*baseline.study.warnings, *short_blocks(baseline.design, n_blocks)),
+        warnings=(*baseline.study.warnings, *too_many_blocks(n_blocks, baseline.design.independent_blocks)),
         record={"model": "S-LDSC", "n_variants": baseline.study.index.size},
     )

@@ -7,7 +7,6 @@ from bayesgen_cli.data.chromosomes import chromosomes_in
 from bayesgen_cli.data.sumstats import SumStats
 from bayesgen_cli.inference.jackknife import FEWEST_BLOCKS
 from bayesgen_cli.models.ld.major_loci import LEAST_OUTLIER, in_blocks, major_blocks
-from bayesgen_cli.models.ld.score_regression import LDScoreDesign
 from bayesgen_cli.models.ldsc.tables import Estimate, scaled, value_and_se
 from bayesgen_kernels.arrays import Floats
 
@@ -29,11 +28,6 @@ def lacking_chromosomes(stats: SumStats, reference: pl.DataFrame, source: str) -
     if not (lost and ours & theirs):
         return ()
     return (f"{source} lacks chromosome(s) {', '.join(map(str, lost))} of {stats.name}, so h2 leaves them out.",)
-
-
-def short_blocks(design: LDScoreDesign, n_blocks: int) -> tuple[str, ...]:
-    """Warn if `n_blocks` jackknife blocks are too short for the reach of LD in this design."""
-    return too_many_blocks(n_blocks, design.independent_blocks)
 
 
 def too_many_blocks(n_blocks: int, independent: int) -> tuple[str, ...]:

@@ -16,7 +16,7 @@ from bayesgen_cli.data.harmonise import Harmonised
 from bayesgen_cli.data.liability import Prevalence
 from bayesgen_cli.data.result import Methods, Result
 from bayesgen_cli.models.ld.score_regression import LDScoreDesign, LDScoreFit, Response, regress
-from bayesgen_cli.models.ldsc.checks import dominated_by_major_loci, h2_above_one, short_blocks
+from bayesgen_cli.models.ldsc.checks import dominated_by_major_loci, h2_above_one, too_many_blocks
 from bayesgen_cli.models.ldsc.heritability import DEFAULTS, Settings, check_count, first_step, intercept_of
 from bayesgen_cli.models.ldsc.scored import Scored
 from bayesgen_cli.models.ldsc.signs import discord_of_signs, require_same_effect_alleles, with_common_signs
@@ -236,7 +236,8 @@ def correlations_with_fits(
             estimates |= {f"h2_liability[{side.name}]": scaled(fit.total, side.factor)} if side.factor else {}
     warnings = [warning for side in sides for warning in side.study.warnings]
     design = min((trait.scored.design for trait in traits), key=lambda design: design.independent_blocks)
-    warnings += short_blocks(design, n_blocks := settings.blocks(design))
+    n_blocks = settings.blocks(design)
+    warnings += too_many_blocks(n_blocks, design.independent_blocks)
     failures = list(map(str, errors))
     for number, side in enumerate(sides, 1):
         warnings += dominated_by_major_loci(side.study.stats) if settings.two_step and not settings.chisq_max else ()

@@ -13,7 +13,7 @@ from bayesgen_cli.data.result import SUMMARY_SCHEMA, Methods, Result
 from bayesgen_cli.data.sumstats import SumStats
 from bayesgen_cli.execution.stages import Stages, joined
 from bayesgen_cli.inference.jackknife import Jackknifed
-from bayesgen_cli.models.ldsc.checks import dominated_by_major_loci, h2_above_one, short_blocks
+from bayesgen_cli.models.ldsc.checks import dominated_by_major_loci, h2_above_one, too_many_blocks
 from bayesgen_cli.models.ldsc.fourier import FourierRegression, ZMoments, plan_fourier_scores
 from bayesgen_cli.models.ldsc.heritability import DEFAULTS, Settings, check_count
 from bayesgen_cli.models.ldsc.mixture_bounds import MixtureProfile
@@ -139,7 +139,7 @@ def fit_effect_sizes(
         f"Standard errors are from a jackknife over {n_blocks} blocks.",
         ("oconnor2021",),
     )
-    warnings = [*scored.study.warnings, *short_blocks(design, n_blocks), *warnings]
+    warnings = [*scored.study.warnings, *too_many_blocks(n_blocks, design.independent_blocks), *warnings]
     failures += h2_above_one(scored.study.stats.name, Jackknifed(total / n))
     failures += dominated_by_major_loci(scored.study.stats) if undefined else ()
     tables = dict(zip(TABLES, (mixture, summary, discoveries), strict=True))

@@ -13,7 +13,7 @@ from bayesgen_cli.data.liability import QUANTITATIVE, Prevalence
 from bayesgen_cli.data.result import Methods, Result
 from bayesgen_cli.models.ld.major_loci import NO_BLOCKS, major_blocks
 from bayesgen_cli.models.ld.score_regression import LDScoreDesign, LDScoreFit, Response, regress
-from bayesgen_cli.models.ldsc.checks import dominated_by_major_loci, h2_above_one, outlier_limit, short_blocks
+from bayesgen_cli.models.ldsc.checks import dominated_by_major_loci, h2_above_one, outlier_limit, too_many_blocks
 from bayesgen_cli.models.ldsc.enrichment import enrichment_table
 from bayesgen_cli.models.ldsc.scored import Scored
 from bayesgen_cli.models.ldsc.tables import Estimate, scaled, summary_table, value_and_se
@@ -188,7 +188,7 @@ def heritability_with_fit(
             f"{stats.table['variant'][int(chi2.argmax())]}. They count for h2, but not for the intercept."
         )
     tables = {"summary": summary_table(estimates, blocks)}
-    warnings = [*scored.study.warnings, *short_blocks(scored.design, blocks)]
+    warnings = [*scored.study.warnings, *too_many_blocks(blocks, scored.design.independent_blocks)]
     warnings += dominated_by_major_loci(stats) if settings.two_step else ()
     if partitioned:
         tables["enrichment"] = enrichment_table(fit, categories)

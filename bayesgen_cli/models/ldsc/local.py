@@ -98,26 +98,27 @@ def profile_region(cells: Floats, pair: TraitPair, min_eigenvalue: float) -> Flo
     return found
 
 
-def _fault(
-    total: EigenBands,
-    size: int,
-    panel: LDPanel,
-    traits: HdlTraits,
-    group: TraitGroup,
-    trait: int,
-    in_sample: dict[TraitPair, bool],
-) -> str | None:
-    """Return a trait's failure, if it contradicts the LD or has an h2 well above 1.
+def _judge_panel(
+    sampled: list[EigenBands], size: int, panel: LDPanel, traits: HdlTraits, group: TraitGroup, settings: HdlSettings
+) -> tuple[dict[TraitPair, bool], list[str]]:
+    """Decide for each pair whether the LD is in-sample, from some blocks whose h2 refers to `size` variants.
 
-    `total` sums some blocks, whose h2 refers to `size` variants.
+    With that come the failures of any trait that contradicts the LD, or has an h2 well above 1.
     """
-    pair, name = (trait, trait), traits.names[trait]
-    theta, count = fit(make_cells(total, group, pair, in_sample[pair]), pair)[0], total.loadings[:, COUNT]
-    h2 = theta[0] * traits.to_heritability(pair, size)[0]
-    too_high = h2_above_one(name, (h2, h2 * _H2_RELATIVE_ERROR))
-    return mismatch(theta, abs(theta[6]) * _ROUGH_ERROR / np.sqrt(1 + count.sum()), name, panel) or next(
-        iter(too_high), None
+    if not sampled:
+        return {}, []
+    total = EigenBands(
+        np.sum([bands.loadings for bands in sampled], 0), np.sum([bands.products for bands in sampled], 0)
     )
+    in_sample, failures = ld_is_in_sample(total, panel, traits, group, settings), list[str]()
+    for trait in group.traits:
+        pair, name = (trait, trait), traits.names[trait]
+        theta = fit(make_cells(total, group, pair, in_sample[pair]), pair)[0]
+        h2 = theta[0] * traits.to_heritability(pair, size)[0]
+        nugget_se = abs(theta[6]) * _ROUGH_ERROR / np.sqrt(1 + total.loadings[:, COUNT].sum())
+        failure = mismatch(theta, nugget_se, name, panel)
+        failures += [failure] if failure else h2_above_one(name, (h2, h2 * _H2_RELATIVE_ERROR))
+    return in_sample, failures
 
 
 def plan_regions(
@@ -135,21 +136,8 @@ def plan_regions(
     sample = feasible[:: max(1, -(-len(feasible) // _BLOCKS_TO_JUDGE_PANEL))]
     needed = {block: blocks[block] for block in feasible if block in picked or block in sample}
 
-    def fit_blocks(by_block: Iterator[EigenBands]) -> tuple[pl.DataFrame, list[str]]:
-        bands = dict(zip(needed, by_block, strict=True))
-        in_sample, faults = {}, []
-        if sample:
-            loadings, products = (
-                np.sum([getattr(bands[b], part) for b in sample], 0) for part in ("loadings", "products")
-            )
-            total, size = EigenBands(loadings, products), sum(counted[block] for block in sample)
-            in_sample = ld_is_in_sample(total, panel, traits, group, settings)
-            faults = list(filter(None, (_fault(total, size, panel, traits, group, t, in_sample) for t in group.traits)))
-        by_region = map_in_order(partial(rows_of, bands, in_sample), sorted(picked & set(blocks)), threads)
-        rows = [row for part in by_region for row in part]
-        return pl.DataFrame(rows, _ROW_SCHEMA, orient="row").fill_nan(None), faults
-
     def rows_of(bands: dict[int, EigenBands], in_sample: dict[TraitPair, bool], block: int) -> list[tuple]:
+        """Fit one block for each trait and pair. A block that is not in `bands` was too large to decompose."""
         found: dict[TraitPair, Floats] = {}
         rows = []
         for pair in group.columns:
@@ -168,6 +156,13 @@ def plan_regions(
                 found[pair][:3], note = np.nan, f"rg is undefined: the local h2 of {' and of '.join(null)} is 0"
             rows.append((block, first, second, blocks[block].size, note or None, failed, *found[pair]))
         return rows
+
+    def fit_blocks(by_block: Iterator[EigenBands]) -> tuple[pl.DataFrame, list[str]]:
+        bands, size = dict(zip(needed, by_block, strict=True)), int(counted[sample].sum())
+        in_sample, failures = _judge_panel([bands[block] for block in sample], size, panel, traits, group, settings)
+        by_region = map_in_order(partial(rows_of, bands, in_sample), sorted(picked & set(blocks)), threads)
+        rows = [row for part in by_region for row in part]
+        return pl.DataFrame(rows, _ROW_SCHEMA, orient="row").fill_nan(None), failures
 
     return over_blocks(panel, traits, group, needed, band_edges(settings.min_eigenvalue), threads, fit_blocks)
 

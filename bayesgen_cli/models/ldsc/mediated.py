@@ -10,7 +10,7 @@ from bayesgen_cli.data.ld_scores import Categories
 from bayesgen_cli.data.liability import QUANTITATIVE, Prevalence
 from bayesgen_cli.data.result import Methods, Result
 from bayesgen_cli.inference.jackknife import Jackknifed
-from bayesgen_cli.models.ldsc.checks import h2_above_one, short_blocks
+from bayesgen_cli.models.ldsc.checks import h2_above_one, too_many_blocks
 from bayesgen_cli.models.ldsc.expression_scores import GeneScores
 from bayesgen_cli.models.ldsc.heritability import DEFAULTS, Settings, fit_scored, intercept_of, without_outliers
 from bayesgen_cli.models.ldsc.scored import Scored
@@ -100,7 +100,7 @@ def mediated(
     for name, found in by_name.items():
         bins = bins.with_columns(map(pl.Series, (f"{name}_lower", f"{name}_upper"), found.satterthwaite_interval()))
     n_blocks = settings.blocks(design)
-    warnings = [*scored.study.warnings, *short_blocks(design, n_blocks)]
+    warnings = [*scored.study.warnings, *too_many_blocks(n_blocks, design.independent_blocks)]
     warnings += [] if has_share else ["h2 is not clearly positive, so the mediated share is undefined."]
     methods = scores.methods + Methods(
         f"The heritability mediated by the expression of {genes.height:,} genes, in {n_bins} bins of cis heritability, "

@@ -55,7 +55,12 @@ def plan_panel_scores(
     pq_exp: float = 0,
     threads: int = 1,
 ) -> Stages[PanelScores]:
-    """Plan `panel_scores`, with a unit for each strip of the panel."""
+    """Plan the LD scores of a panel's variants for each annotation, with a unit for each strip.
+
+    `annotations` has the column `variant` and a column of numbers for each annotation. Only the scores of `wanted`
+    variants are kept, though all variants add to them. Each of `subsets` marks variants over which a further plain
+    score is summed. `pq_exp` multiplies each annotation by that power of f(1 - f), where f is the allele frequency.
+    """
     ids, freq = panel.variants["variant"], panel.variants["freq"].to_numpy()
     if annotations is None:
         annotations = panel.variants.select("variant", pl.lit(1, pl.UInt8).alias(PLAIN))
@@ -111,24 +116,6 @@ def plan_panel_scores(
         return PanelScores(scores, over_all, subset_scores)
 
     return joined([deferred(number) for number in range(len(chromosomes))]).then(assemble)
-
-
-def panel_scores(
-    panel: LDPanel,
-    annotations: pl.DataFrame | None = None,
-    *,
-    wanted: Bools | None = None,
-    subsets: Sequence[Bools] = (),
-    pq_exp: float = 0,
-    threads: int = 1,
-) -> PanelScores:
-    """Compute the LD scores of a panel's variants for each annotation, in one pass.
-
-    `annotations` has the column `variant` and a column of numbers for each annotation. Only the scores of `wanted`
-    variants are kept, though all variants add to them. Each of `subsets` marks variants over which a further plain
-    score is summed. `pq_exp` multiplies each annotation by that power of f(1 - f), where f is the allele frequency.
-    """
-    return plan_panel_scores(panel, annotations, wanted=wanted, subsets=subsets, pq_exp=pq_exp, threads=threads).run()
 
 
 def plan_score_tables(

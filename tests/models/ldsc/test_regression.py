@@ -10,9 +10,13 @@ from bayesgen_cli.data.ld_scores import AnnotationOverlap, Categories
 from bayesgen_cli.data.liability import Prevalence
 from bayesgen_cli.data.sumstats import SumStats
 from bayesgen_cli.inference.jackknife import Jackknifed, block_bounds
-from bayesgen_cli.models.ld.score_regression import LDScoreDesign, LDScoreFit, Response, regress
+from bayesgen_cli.models.ld.build import ld_from_genotypes
+from bayesgen_cli.models.ld.score_regression import LDScoreDesign, LDScoreFit, Response, ldsc_intercept, regress
 from bayesgen_cli.models.ldsc.enrichment import enrichment_table
+from bayesgen_cli.models.ldsc.scored import match_study, with_panel
 from bayesgen_cli.models.ldsc.tables import correlate, pairs_table
+from bayesgen_cli.models.simulate import simulate_genotypes
+from bayesgen_cli.models.verify.cases.ldsc.cohort import as_sumstats
 
 pytestmark = pytest.mark.filterwarnings("error")
 
@@ -138,3 +142,12 @@ def test_alleles_without_a_reference():
     assert [list(keys).index(key) for key in keys[:9]] == [0, 0, 0, 0, 4, 5, 5, 7, 7]
     assert keys[:9].all() and not keys[9:].any()
     assert list(signs[[1, 2, 3, 6, 8]] * signs[[0, 0, 0, 5, 7]]) == [-1, 1, -1, -1, -1]
+
+
+def test_the_intercept_alone_is_that_of_the_whole_regression(rng):
+    panel = ld_from_genotypes(simulate_genotypes(200, 1500))
+    index = np.flatnonzero(rng.random(panel.n_variants) < 0.8)
+    study = match_study(as_sumstats(panel, rng.normal(0, 1.3, index.size), 5000, index), panel.variants, "the panel")
+    [scored] = with_panel([study], panel, common_only=False)
+    whole = regress(scored.design, Response(scored.column("z") ** 2, scored.column("n")), n_blocks=10)
+    np.testing.assert_allclose(ldsc_intercept(study, panel, 10).values, whole.intercept.values, rtol=1e-5)

@@ -18,7 +18,7 @@ from bayesgen_cli.models.ldsc.cell_types import scan_cell_types
 from bayesgen_cli.models.ldsc.correlation import Trait, correlations
 from bayesgen_cli.models.ldsc.heritability import heritability
 from bayesgen_cli.models.ldsc.scored import Scored
-from bayesgen_cli.models.ldsc.scores import panel_scores
+from bayesgen_cli.models.ldsc.scores import plan_panel_scores
 from bayesgen_cli.models.verify.case import Observation, estimate, interval, null_p, trusted
 from bayesgen_cli.models.verify.cases.ldsc.genome import TiledGenome
 from bayesgen_kernels.arrays import Floats
@@ -98,7 +98,7 @@ def _cell_type(number: int) -> LDScores:
     """Return the LD scores of runs of variants that have nothing to do with the trait."""
     variants = _genome().variants
     inside = np.repeat(np.random.default_rng(number).random(variants.height // 5 + 1) < 0.1, 5)[: variants.height]
-    return panel_scores(_genome().panel, variants.select("variant", cell=inside)).scores
+    return plan_panel_scores(_genome().panel, variants.select("variant", cell=inside)).run().scores
 
 
 def plain(rng: Generator) -> Iterator[Observation]:
