@@ -56,7 +56,7 @@ class SumStats:
     min_overlap: float = 0.2
     """Of the variants that could match a reference, at least this share must."""
     n_is_effective: bool = False
-    """Whether `n` is 4 / (1/cases + 1/controls), or a sum of that over cohorts, rather than the number of people."""
+    """If this is set, `n` is 4 / (1/cases + 1/controls), or a sum of that over cohorts, and not a head count."""
     implied_trait_sd: float | None = None
     """The median of se * sqrt(2f(1 - f) n), if the study has standard errors and frequencies."""
     name_column: str | None = None

@@ -20,7 +20,7 @@ class ScoreWeights:
     """
     source: str = "the weights"
     human: bool = False
-    """Whether PLINK's chromosomes 23 to 26 are known to be X, Y, XY and MT."""
+    """If this is set, PLINK's chromosomes 23 to 26 are known to be X, Y, XY and MT."""
     build: str | None = None
 
 

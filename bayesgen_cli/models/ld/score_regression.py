@@ -23,10 +23,10 @@ _UPDATES = 2
 _ROWS_AT_ONCE = 8192
 # Scores in files have three decimals, so a combination that ought to be 0 keeps a mean square near 1e-7.
 _ROUNDING_VARIANCE = 1e-6
-_NEARLY_SINGULAR, _SINGULAR = 1e-5, 1e-11
-"""Regressors are collinear if an eigenvalue of their correlations is under the second of these, or is under the first
-and no larger than rounding would make it.
-"""
+_NEARLY_SINGULAR = 1e-5
+"""Regressors are collinear if their correlations have a smaller eigenvalue that rounding could explain."""
+_SINGULAR = 1e-11
+"""Under this eigenvalue they are collinear in any case."""
 _MOST_NOISE = 0.5
 """At most this share of a regressor's variance is removed as noise. Near 1, its slope would have no bounds."""
 
@@ -75,7 +75,7 @@ class LDScoreFit:
     major_blocks: Ints = field(default_factory=NO_BLOCKS.copy)
     """The jackknife blocks that a free intercept was estimated without."""
     too_noisy: Bools = field(default_factory=lambda: np.zeros(0, bool))
-    """For each noisy regressor, whether its slope is still flattened."""
+    """It marks the noisy regressors whose slopes are still attenuated."""
 
 
 def _check_rank(xtx: Floats, design: LDScoreDesign, intercept: bool) -> None:

@@ -33,6 +33,7 @@ _GRID = 2.0 ** np.arange(-7, 6)
 _ARGUMENTS = 2.0 ** np.arange(-14, 11)
 """F is needed at the products of two entries of `_GRID`, which take only these values."""
 _L2, _L4, _ONE = range(_ARGUMENTS.size, _ARGUMENTS.size + 3)
+"""These are the columns of the scores that follow those of F."""
 _STEPS = 512
 """The functions of r are tabulated at this many steps of |r|."""
 _MOMENT_WEIGHT = 1e4

@@ -22,8 +22,9 @@ THIN_R2 = 0.98
 """LDAK-Thin removes a variant whose r² with one that is kept is above this."""
 _WEAKEST_R2 = 0.01
 """For the classic weights, a smaller r² is taken as 0, which keeps the matrix sparse."""
-_TOLERANCE, _MOST_SWEEPS = 1e-4, 1000
-"""Coordinate descent stops when no weight moves by this much, or after this many sweeps."""
+_TOLERANCE = 1e-4
+"""Coordinate descent stops when no weight moves by this much, or after `_MOST_SWEEPS` sweeps."""
+_MOST_SWEEPS = 1000
 
 
 def _check_positions(source: Genotypes | LDPanel) -> None:

@@ -23,7 +23,7 @@ class MixtureProfile:
     """Tests mixtures by the chi-square of the normal equations, whose covariance is the jackknife's."""
 
     def __init__(self, xtx: Floats, xty: Floats, amounts: Floats) -> None:
-        """`xtx` and `xty` have a jackknife's rows, and `amounts` is the estimate."""
+        """Whiten the normal equations. `xtx` and `xty` have a jackknife's rows, and `amounts` is the estimate."""
         covariance, df = Jackknifed(xty - xtx @ amounts).covariance, max(len(xty) - 2, 2)
         scale = np.sqrt(covariance.diagonal())
         values, vectors = np.linalg.eigh(covariance / scale / scale[:, None])

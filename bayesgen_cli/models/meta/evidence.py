@@ -12,8 +12,10 @@ from bayesgen_cli.inference.meta_analysis import Effects
 from bayesgen_cli.models.meta.gather import GatheredStudies
 from bayesgen_kernels.arrays import Floats, Ints
 
-_MOST_SAMPLED, _MOST_SAMPLED_CELLS = 100_000, 5_000_000
-"""The even sample has at most this many variants, and this many variants times studies."""
+_MOST_SAMPLED = 100_000
+"""The even sample has at most this many variants."""
+_MOST_SAMPLED_CELLS = 5_000_000
+"""With many studies it has fewer, so that it holds at most this many results."""
 _LARGEST_LEAD_P = 1e-5
 """A lead variant's sum of chi-squares has at most this p."""
 _CHANCE_LEADS = 0.1

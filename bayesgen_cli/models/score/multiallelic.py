@@ -55,7 +55,7 @@ def ready_to_match(weights: pl.DataFrame, genotypes: Genotypes) -> tuple[pl.Data
 
 
 def _other_alts(variants: pl.DataFrame, genotypes: Genotypes) -> dict[int, tuple[int, Ints]]:
-    """By the `place` of each variant that has any, the part and the rows of its site's other ALTs.
+    """Map the `place` of each variant to the part and the rows of its site's other ALTs, if it has any.
 
     A site that was split into lines with IDs of their own is known by its position and REF. There an SNP and an indel
     are left apart, since one haplotype can carry both.

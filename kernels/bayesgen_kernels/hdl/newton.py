@@ -11,6 +11,7 @@ from bayesgen_kernels.arrays import Bools, Floats
 from bayesgen_kernels.jit import jit
 
 COUNT, LOADINGS, PRODUCTS, WIDTH = 0, 1, 4, 7
+"""These are the first column of each part of a cell, and its width."""
 SIZE = 9
 _MOST_STEPS, _MOST_HALVINGS = 200, 40
 _NEARLY_CONVERGED = 1e-3

@@ -97,16 +97,16 @@ def _multiply(words: Words, ends: Ints, rows: Words, columns: Words, products: W
 
 
 @jit_borrowing
-def _list_missing(rows: Words, last_mask: int, starts: Ints, samples: Words, spare: Words) -> None:
-    """List variant j's missing samples in `samples[starts[j]:starts[j + 1]]`. `spare` is scratch for a row's words."""
+def _list_missing(rows: Words, last_mask: int, starts: Ints, samples: Words, scratch: Words) -> None:
+    """List variant j's missing samples in `samples[starts[j]:starts[j + 1]]`. `scratch` is scratch for a row's words."""
     for j in range(starts.size - 1):
         # The words that have any are listed first, with no branch for the processor to guess wrongly.
         found = 0
         for w in range(rows.shape[1] if starts[j + 1] > starts[j] else 0):
-            spare[np.uint64(found)] = w
+            scratch[np.uint64(found)] = w
             found += (rows[j, w] & ~(rows[j, w] >> 1) & _LOW_BITS) != 0
         at = starts[j]
-        for w in spare[:found]:
+        for w in scratch[:found]:
             word = np.int64(rows[j, np.uint64(w)])
             flags = word & ~(word >> 1) & _LOW_BITS & (last_mask if w == rows.shape[1] - 1 else -1)
             while flags:

@@ -21,9 +21,10 @@ _FLOOR_SHARE = 0.01
 """A variance under this share of both the least se² and the prior's variance is too small for the data to see."""
 _ROUNDS_TO_START = 20
 """A chain starts with this many rounds under the normal approximation, to get near the mode."""
-_CREDIT = 1000.0
-"""A chain is stopped as divergent once its effects have implied this many iterations' worth of noise in z beyond what
-the likelihood allows.
+_NOISE_BUDGET = 1000.0
+"""A chain is stopped as divergent once its effects have implied this much excess noise in z.
+
+The unit is one iteration of the noise that the likelihood allows. The chain's `credit` is what is left.
 """
 
 
@@ -62,7 +63,7 @@ class NormalGammaChain(Chain):
         self.prior = self.hyper, groups.kinds, groups.shares, model.floor
         self.hyperprior = groups.sizes, mean_shapes
         self._chances: Floats | None = groups.shares[-1] if groups.unscored.any() else None
-        self.credit = _CREDIT
+        self.credit = _NOISE_BUDGET
         self.forget()
         shapes = [f"shape:{number}" for number in groups.numbers] if groups.cuts else ["shape"]
         self._own = isinstance(likelihood, LinearLikelihood)
