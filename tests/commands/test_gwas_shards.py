@@ -3,7 +3,8 @@ from pathlib import Path
 import pytest
 
 from bayesgen_cli.base.errors import InputError
-from bayesgen_cli.models.gwas import mixed, scan, study
+from bayesgen_cli.lmm.grm import DenseGrm
+from bayesgen_cli.models.gwas import analysis, mixed, scan
 from tests.support import read_tsv
 
 OUTBRED, INBRED = "gwas --geno in/s --pheno in/mixed.tsv", "gwas --geno in/lines --pheno in/lines.pheno.tsv"
@@ -48,7 +49,7 @@ def merged(bayesgen, monkeypatch):
         for number in (2, 1):
             bayesgen(*line.split(), "--threads", 1, f"--shard={number}/2", "--out", "cut")
         assert not tables("cut")
-        monkeypatch.setattr(scan.Scan, "_piece", None)
+        monkeypatch.setattr(scan.Scan, "_test_unit", None)
         outcome = bayesgen("merge", "cut", status=status)
         assert tables("whole") and tables("whole") == tables("cut")
         return outcome.stderr
@@ -62,25 +63,25 @@ def test_merged_shards_are_the_whole_run(merged, name):
 
 
 def test_a_shard_decomposes_only_its_own_chromosome(bayesgen, monkeypatch):
-    parts, without = [], mixed.Dense.without
-    monkeypatch.setattr(mixed.Dense, "without", lambda kinship, part: parts.append(part) or without(kinship, part))
+    parts, without = [], DenseGrm.without
+    monkeypatch.setattr(DenseGrm, "without", lambda kinship, part: parts.append(part) or without(kinship, part))
     bayesgen(*OUTBRED.split(), "--trait", "trait1", "--shard", "2/3", "--out", "cut")
-    assert parts == [1]
+    assert [part for part in parts if part >= 0] == [1]
 
 
 def test_a_trait_that_fails_on_one_chromosome_is_lost_alone(merged, monkeypatch):
-    def fail(model, kinship, trait, start, ratio, part, factor=mixed.MixedModel._factor):
-        if part == 1:
+    def fail(model, trait, log_odds, variance, group, refit=mixed.MixedModelFitter._refit_logistic):
+        if group == 1:
             raise InputError("it diverged.")
-        return factor(model, kinship, trait, start, ratio, part)
+        return refit(model, trait, log_odds, variance, group)
 
-    monkeypatch.setattr(mixed.MixedModel, "_factor", fail)
+    monkeypatch.setattr(mixed.MixedModelFitter, "_refit_logistic", fail)
     assert "'case' was not tested: it diverged" in merged(f"{OUTBRED} --trait case,trait1", status=3)
 
 
 def test_shards_change_solver_as_the_whole_run_does(merged, monkeypatch):
     monkeypatch.setattr("bayesgen_cli.models.gwas.cohort.EXACT_UP_TO", 10)
-    monkeypatch.setattr(study, "MOST_CALIBRATION_ERROR", 0)
+    monkeypatch.setattr(analysis, "MAX_CALIBRATION_ERROR", 0)
     assert "the exact one takes over" in merged(f"{OUTBRED} --trait trait1,trait2")
 
 

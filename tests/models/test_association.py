@@ -3,8 +3,9 @@ import pytest
 from scipy import optimize
 
 from bayesgen_cli.base.errors import InputError
+from bayesgen_cli.lmm.glm import fit_null
+from bayesgen_cli.lmm.marginal import adjusted_correlations, marginal_effects
 from bayesgen_cli.models import association
-from bayesgen_cli.models.association import adjusted_correlations, fit_null, marginal_effects
 from tests.ld_support import linked_counts
 from tests.support import make_genotypes
 

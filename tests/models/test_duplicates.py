@@ -8,8 +8,8 @@ import pytest
 from bayesgen_cli.data.kinship import Kinship
 from bayesgen_cli.io.genotypes import read_genotypes
 from bayesgen_cli.io.traits import read_trait
-from bayesgen_cli.models.duplicates.records import REASON, without_duplicates
-from bayesgen_cli.models.duplicates.search import find_duplicates
+from bayesgen_cli.lmm.duplicates.records import REASON, without_duplicates
+from bayesgen_cli.lmm.duplicates.search import find_duplicates
 from bayesgen_cli.models.gwas.api import gwas
 from bayesgen_cli.models.gwas.settings import Settings
 from bayesgen_cli.models.polygenic.api import cross_validate, polygenic

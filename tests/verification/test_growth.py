@@ -65,10 +65,10 @@ def test_reml_is_the_minimum_of_the_dense_likelihood(rng, spread):
 
     fit, converged = fit_mixed(children, design, y)
     deviance, beta, covariance = dense(fit.relative)
-    assert converged and fit.deviance == pytest.approx(deviance)
+    assert converged and -2 * fit.log_likelihood == pytest.approx(deviance)
     assert fit.coefficients == pytest.approx(beta) and fit.covariance == pytest.approx(covariance)
     best = optimize.minimize(lambda t: dense(np.outer(t[:2], t[:2]) + np.diag([0, t[2] ** 2]))[0], [1, 0, 1])
-    assert fit.deviance < best.fun + 1e-6
+    assert -2 * fit.log_likelihood < best.fun + 1e-6
 
 
 def test_turning_points():

@@ -7,10 +7,10 @@ from scipy import stats
 
 from bayesgen_cli.base.errors import SettingError
 from bayesgen_cli.inference.sampling import Sampling
-from bayesgen_cli.models.draws import Draws
+from bayesgen_cli.linalg.reproducible import SampleRandomness
+from bayesgen_cli.lmm.pcgc import h2_liability
 from bayesgen_cli.models.gwas.api import gwas
 from bayesgen_cli.models.gwas.settings import Settings
-from bayesgen_cli.models.pcgc import h2_liability
 from bayesgen_cli.models.polygenic.api import polygenic
 from bayesgen_cli.models.polygenic.settings import Settings as FitSettings
 from tests.gwas_support import estimates, make_trait, on_chromosomes
@@ -38,7 +38,9 @@ def test_the_estimate_is_unbiased_and_its_sd_is_right(rng, covariate_sd):
         counts, y, covariate = ascertained(rng, 500, 160, covariate_sd)
         z, design = counts - counts.mean(axis=0), np.column_stack([np.ones(500), covariate])
         grm = z @ z.T
-        rows.append(h2_liability(y, design, grm.dot, grm.diagonal(), PREVALENCE, Draws(seed, np.arange(500)))[1:3])
+        rows.append(
+            h2_liability(y, design, grm.dot, grm.diagonal(), PREVALENCE, SampleRandomness(seed, np.arange(500)))[1:3]
+        )
     found, sd = np.transpose(rows)
     assert found.mean() == pytest.approx(H2, abs=3 * sd.mean() / 50**0.5)
     assert found.std() == pytest.approx(sd.mean(), rel=0.3)

@@ -6,12 +6,12 @@ import numpy as np
 import pytest
 from scipy import stats
 
+from bayesgen_cli.lmm.nonnormal.diagnosis import kurtosis_z, skewness_z
 from bayesgen_cli.models.finemap.api import finemap
 from bayesgen_cli.models.finemap.study import study_of_genotypes
 from bayesgen_cli.models.finemap.susie import Susie
 from bayesgen_cli.models.gwas.api import gwas
 from bayesgen_cli.models.gwas.settings import Settings
-from bayesgen_cli.models.nonnormal.diagnosis import kurtosis_z, skewness_z
 from tests.gwas_support import make_trait, on_chromosomes
 from tests.support import make_genotypes
 

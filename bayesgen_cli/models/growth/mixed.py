@@ -10,8 +10,8 @@ from bayesgen_cli.base.errors import InputError
 from bayesgen_cli.data.design import Design, check_design
 from bayesgen_cli.data.growth import ALL, Visits
 from bayesgen_cli.data.result import Methods, Result
+from bayesgen_cli.lmm.reml.random_slopes import RandomSlopes, fit_random_slopes, sandwich, standard_errors
 from bayesgen_cli.models.growth import shared
-from bayesgen_cli.models.growth.reml import Children, fit_mixed, sandwich, standard_errors
 from bayesgen_cli.models.growth.settings import MixedSettings, Numbers
 from bayesgen_kernels.arrays import Floats
 
@@ -160,8 +160,8 @@ def _windows(visits: Visits, settings: MixedSettings) -> tuple[Visits, list[_Win
 class _Fitted:
     def __init__(self, window: _Window) -> None:
         self.window, self.visits = window, window.visits
-        self.children = Children(self.visits.starts, self.visits.age)
-        self.fit, self.converged = fit_mixed(self.children, window.design.matrix, self.visits.response)
+        self.children = RandomSlopes(self.visits.starts, self.visits.age)
+        self.fit, self.converged = fit_random_slopes(self.children, window.design.matrix, self.visits.response)
         spread = self.children.spread
         self.to_years = np.array([[1, (window.time.centre - self.children.centre) / spread], [0, 1 / spread]])
         self.value_name = "bmi" if self.visits.measure.lower() == "bmi" else "value"
@@ -205,7 +205,7 @@ class _Fitted:
             "sd_slope": slope,
             "correlation": random[0, 1] / (intercept * slope) if intercept * slope else np.nan,
             "sd_residual": np.sqrt(fit.residual_variance),
-            "reml_log_likelihood": -fit.deviance / 2,
+            "reml_log_likelihood": fit.log_likelihood,
             "centre": self.window.time.centre,
         }
         rows = [shared.estimate_row(prefix + name, beta, se, origin == "genotype") for name, origin, beta, se in fixed]

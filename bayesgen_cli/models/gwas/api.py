@@ -1,80 +1,61 @@
 """`gwas`: labelled genotypes and traits in, a `Result` out."""
 
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from itertools import chain
+from functools import partial
 
 import polars as pl
 from threadpoolctl import threadpool_limits
 
-from bayesgen_cli.base import shards
-from bayesgen_cli.base.errors import InputError, SettingError
+from bayesgen_cli.base.errors import SettingError
 from bayesgen_cli.base.memory import keep_freed_memory
 from bayesgen_cli.base.progress import log
-from bayesgen_cli.base.trial import expect
 from bayesgen_cli.data.filters import Filters, filter_genotypes
 from bayesgen_cli.data.genotypes import Genotypes
 from bayesgen_cli.data.kinship import Kinship
 from bayesgen_cli.data.result import Result
 from bayesgen_cli.data.trait import Trait
-from bayesgen_cli.models.duplicates.records import without_duplicates
-from bayesgen_cli.models.duplicates.search import find_duplicates
-from bayesgen_cli.models.gwas.cohort import Cohort, add_to_cohorts, restrict_to_kinship
-from bayesgen_cli.models.gwas.describe import describe, doubts, faults, notes
+from bayesgen_cli.execution.stages import Cost, Preparation, Stages, joined
+from bayesgen_cli.lmm.duplicates.records import without_duplicates
+from bayesgen_cli.lmm.duplicates.search import find_duplicates
+from bayesgen_cli.lmm.pcgc import check_binary
+from bayesgen_cli.models.gwas.analysis import CohortPlanner, CohortResult, TraitFailures
+from bayesgen_cli.models.gwas.cohort import Cohort, GwasData, add_to_cohorts, restrict_to_kinship
+from bayesgen_cli.models.gwas.describe import describe_methods, scan_failures, scan_notes, scan_warnings
 from bayesgen_cli.models.gwas.haplotypes import build_haplotypes
-from bayesgen_cli.models.gwas.settings import AXIS, Settings
-from bayesgen_cli.models.gwas.study import Analysis, Study, analyse
+from bayesgen_cli.models.gwas.settings import Settings
 from bayesgen_cli.models.gwas.tables import TraitTables
-from bayesgen_cli.models.pcgc import check_binary
 
 TABLES = ("assoc", "summary", "qq", "fragments", "components")
 
-_SECONDS_TO_TABULATE, _MEGABYTES_OF_A_TEST = 8e-7, 2.2e-4
-
-
-@dataclass
-class Failures:
-    """One trait of many may fail, and the rest go on."""
-
-    allowed: bool
-    messages: list[str]
-
-    @contextmanager
-    def of(self, names: Sequence[str]) -> Iterator[None]:
-        try:
-            yield
-        except InputError as error:
-            if not self.allowed or isinstance(error, SettingError):
-                raise
-            self.messages += [f"the trait {name!r} was not tested: {error}" for name in names]
-
-    def stop_unless(self, anything: object) -> None:
-        if not anything:
-            raise InputError(f"no trait could be tested. For one, {self.messages[0]}")
+_COST_OF_TABULATING_A_TEST = Cost(seconds=8e-7, megabytes=2.2e-4)
+_UNSAVED = Preparation()
 
 
 @dataclass(frozen=True)
-class Prepared:
-    study: Study
+class CheckedGwas:
+    """The inputs of a run once they are checked, with the usable traits grouped into cohorts. Nothing is fitted yet."""
+
+    data: GwasData
     traits: list[Trait]
     cohorts: list[Cohort]
-    failures: Failures
+    failures: TraitFailures
 
-    def dropped(self, of_variants: Mapping[str, pl.DataFrame]) -> pl.DataFrame:
-        """What only one of the traits loses is listed with its name."""
-        own = [
-            pl.concat([trait.dropped, of_variants.get(trait.name, trait.dropped.clear())]).with_columns(
+    def dropped(self, untested: Mapping[str, pl.DataFrame]) -> pl.DataFrame:
+        """List all that was dropped, given each trait's `untested` variants. What only some traits lose says so."""
+        by_trait = [
+            pl.concat([trait.dropped, untested.get(trait.name, trait.dropped.clear())]).with_columns(
                 trait=pl.lit(trait.name)
             )
             for trait in self.traits
         ]
-        groups = pl.concat(own).group_by("kind", "id", "reason", maintain_order=True)
+        groups = pl.concat(by_trait).group_by("kind", "id", "reason", maintain_order=True)
         rows = groups.agg(pl.col("trait").first(), count=pl.col("trait").n_unique())
         whose = pl.when(pl.col("count") == 1).then("trait").otherwise(pl.lit("several of the traits"))
-        reason = pl.when(pl.col("count") < len(own)).then(pl.format("{}, for {}", "reason", whose)).otherwise("reason")
-        given = [] if self.study.kinship is None else [self.study.kinship.dropped]
-        return pl.concat([self.study.tested.dropped, *given, rows.select("kind", "id", reason=reason)])
+        only_some = pl.col("count") < len(by_trait)
+        reason = pl.when(only_some).then(pl.format("{}, for {}", "reason", whose)).otherwise("reason")
+        of_grm = [] if self.data.kinship is None else [self.data.kinship.dropped]
+        return pl.concat([self.data.tested.dropped, *of_grm, rows.select("kind", "id", reason=reason)])
 
 
 def prepare(
@@ -87,8 +68,8 @@ def prepare(
     fragments: pl.Series | None = None,
     unread: Sequence[str] = (),
     threads: int = 1,
-) -> Prepared:
-    """`regions` limit what is tested, and not the kinship. `fragments` names each variant's, to test haplotypes.
+) -> CheckedGwas:
+    """Check the arguments of `gwas`, drop duplicate samples, and group the traits that can share a scan.
 
     `unread` says why other traits that were asked for could not be read.
     """
@@ -97,15 +78,15 @@ def prepare(
         raise SettingError("give one or more traits, each with a name of its own.")
     if kinship is not None and not settings.needs_kinship:
         raise SettingError("--kinship is only for --method lmm and --pcs. Leave it out.")
-    failures, kept, cohorts = Failures(len(given) + len(unread) > 1, list(unread)), [], list[Cohort]()
+    failures, kept, cohorts = TraitFailures(len(given) + len(unread) > 1, list(unread)), [], list[Cohort]()
     duplicates = find_duplicates(genotypes, kinship)
     for trait in given:
-        with failures.of([trait.name]):
+        with failures.tolerated([trait.name]):
             usable = trait if kinship is None else restrict_to_kinship(trait, genotypes, kinship)
             usable = without_duplicates(usable, duplicates, genotypes.samples["iid"], settings.duplicates)
             add_to_cohorts(cohorts, usable, settings, genotypes)
             kept.append(usable)
-    failures.stop_unless(kept)
+    failures.require_any(kept)
     if settings.pop_prev is not None:
         check_binary(kept)
     if settings.rank_normal and all(trait.binary for trait in kept):
@@ -119,69 +100,95 @@ def prepare(
         inside = genotypes.variants["variant"].is_in(tested.variants["variant"].implode())
         haplotypes = build_haplotypes(tested, fragments.filter(inside))
         tested, fragments = haplotypes.markers, haplotypes.fragments
-    study = Study(genotypes, tested, settings, duplicates, kinship, fragments, threads)
-    return Prepared(study, kept, cohorts, failures)
+    data = GwasData(genotypes, tested, settings, duplicates, kinship, fragments, threads)
+    return CheckedGwas(data, kept, cohorts, failures)
 
 
-def _analyses(prepared: Prepared, cohorts: Sequence[Cohort]) -> list[Analysis]:
-    def of_one(cohort: Cohort) -> list[Analysis]:
-        if isinstance(outcome := analyse(prepared.study, cohort), Analysis):
-            return [outcome]
-        if len(cohort.names) > 1:  # Only the traits that are at fault are lost.
-            return _analyses(prepared, [cohort.only([trait]) for trait in range(len(cohort.names))])
-        with prepared.failures.of(cohort.names):
-            raise outcome
-        return []
+def plan_scans(checked: CheckedGwas, preparation: Preparation = _UNSAVED) -> Stages[Result]:
+    """Fit every cohort's null models, and plan its scans. The units are LOCO groups or blocks of variants.
 
-    return list(chain.from_iterable(shards.each(AXIS, of_one, cohorts)))
-
-
-def run_scans(prepared: Prepared) -> Result:
+    The GRMs, PCs and null fits come through `preparation`, which can save them for other shards.
+    """
     keep_freed_memory()
-    study, failures = prepared.study, prepared.failures
-    n_results = study.tested.n_variants * len(prepared.traits)
-    expect(n_results * _SECONDS_TO_TABULATE, n_results * _MEGABYTES_OF_A_TEST)
+    checked = replace(checked, failures=replace(checked.failures, messages=list(checked.failures.messages)))
+    planner = CohortPlanner(checked.data, checked.failures, preparation)
     with threadpool_limits(1):
-        analyses = _analyses(prepared, prepared.cohorts)
-    tables, lost, warnings = {}, {}, list[str]()
-    for analysis in analyses:
-        for trait, name in enumerate(analysis.cohort.names):
-            with failures.of([name]):
-                if trait in analysis.errors:
-                    raise analysis.errors[trait]
-                builder = TraitTables(analysis, trait, study.settings)
-                tables[name], lost[name] = builder.build()
+        plans = [plan for k, cohort in enumerate(checked.cohorts) for plan in planner.plan(cohort, f"cohort{k + 1}")]
+    checked.failures.require_any(plans)
+    n_tests, each = checked.data.tested.n_variants * len(checked.traits), _COST_OF_TABULATING_A_TEST
+    stages = joined(plans).then(partial(_tabulate, checked))
+    return replace(stages, combining_cost=Cost(n_tests * each.seconds, n_tests * each.megabytes))
+
+
+def run_scans(checked: CheckedGwas) -> Result:
+    """Do all the work of `plan_scans` in this process."""
+    return plan_scans(checked).run()
+
+
+def _tabulate(checked: CheckedGwas, results: Sequence[CohortResult]) -> Result:
+    """Make each trait's tables and join them, with the warnings, the methods and the run record."""
+    data, failures = checked.data, checked.failures
+    tables, untested, warnings = {}, {}, list[str]()
+    for result in results:
+        for trait in result.scans:
+            with failures.tolerated([name := result.cohort.names[trait]]):
+                builder = TraitTables(result, trait, data.settings)
+                tables[name], untested[name] = builder.build()
                 inflation, assoc = tables[name]["summary"]["estimate"][0], tables[name]["assoc"]
                 log.info(f"Tested {assoc.height:,} variants against {name}: lambda_gc {inflation:.3f}.")
-                for note in notes(analysis, trait):
+                for note in scan_notes(result, trait):
                     log.info(note)
-                warnings += doubts(study, analysis, trait, inflation, assoc)
-                failures.messages += faults(study, analysis, trait, builder.loses_every_hit)
-    failures.stop_unless(tables)
-    names = [trait.name for trait in prepared.traits if trait.name in tables]
-    label = (lambda name: [pl.lit(name).alias("trait")]) if failures.allowed else (lambda _: [])
-    joined = {
-        kind: pl.concat(
-            [tables[name][kind].with_columns(label(name)) for name in names if kind in tables[name]],
-            how="diagonal_relaxed",
-        )
+                warnings += scan_warnings(data, result, trait, inflation, assoc.height)
+                failures.messages += scan_failures(data, result, trait, builder.loses_every_hit)
+    failures.require_any(tables)
+    tested = [trait for trait in checked.traits if trait.name in tables]
+    names = [trait.name for trait in tested]
+
+    def labelled(name: str, kind: str) -> pl.DataFrame:
+        return tables[name][kind].with_columns(trait=pl.lit(name)) if failures.several else tables[name][kind]
+
+    of_all_traits = {
+        kind: pl.concat([labelled(name, kind) for name in names if kind in tables[name]], how="diagonal_relaxed")
         for kind in TABLES
-        if any(kind in own for own in tables.values())
+        if any(kind in of_trait for of_trait in tables.values())
     }
     record = {
-        "model": study.settings.method,
+        "model": data.settings.method,
         "traits": names,
-        "saddlepoint": [one.cohort.names[trait] for one in analyses for trait in sorted(one.scan.corrected)],
-        "n_samples": max(analysis.cohort.samples.size for analysis in analyses),
-        "n_variants": max(own["assoc"].height for own in tables.values()),
+        "saddlepoint": [one.cohort.names[k] for one in results for k, scan in one.scans.items() if scan.saddlepoint],
+        "n_samples": max(result.cohort.samples.size for result in results),
+        "n_variants": max(of_trait["assoc"].height for of_trait in tables.values()),
         "cohorts": [
-            {"traits": one.cohort.names, "n": one.cohort.samples.size, "pcs": one.n_components, **one.facts}
-            for one in analyses
+            {"traits": one.cohort.names, "n": one.cohort.samples.size, "pcs": one.n_pcs, **one.record}
+            for one in results
         ],
     }
-    dropped = replace(prepared, traits=[trait for trait in prepared.traits if trait.name in tables]).dropped(lost)
-    methods, doubted = describe(study, analyses), tuple(dict.fromkeys(warnings))
-    return Result(joined, {}, dropped, methods, tuple(failures.messages), doubted, record)
+    dropped, methods = replace(checked, traits=tested).dropped(untested), describe_methods(data, results)
+    return Result(of_all_traits, {}, dropped, methods, tuple(failures.messages), tuple(dict.fromkeys(warnings)), record)
+
+
+def plan_gwas(
+    genotypes: Genotypes,
+    traits: Trait | Sequence[Trait],
+    settings: Settings | None = None,
+    *,
+    kinship: Kinship | None = None,
+    regions: Sequence[str] = (),
+    fragments: pl.Series | None = None,
+    threads: int = 1,
+    preparation: Preparation = _UNSAVED,
+) -> Stages[Result]:
+    """Prepare the work of `gwas`, which takes the same arguments. `plan_scans` describes `preparation`."""
+    checked = prepare(
+        genotypes,
+        traits,
+        settings or Settings(),
+        kinship=kinship,
+        regions=regions,
+        fragments=fragments,
+        threads=threads,
+    )
+    return plan_scans(checked, preparation)
 
 
 def gwas(
@@ -194,18 +201,14 @@ def gwas(
     fragments: pl.Series | None = None,
     threads: int = 1,
 ) -> Result:
-    """Test each variant against each trait. With several traits, every table has a `trait` column.
+    """Test each variant for association with each trait, by default in a mixed model with LOCO.
 
-    `regions` limit what is tested, and not the kinship. `fragments` names each variant's, to test haplotypes.
+    `kinship` is a GRM to use in place of one computed from the genotypes. `regions` limit which variants are tested,
+    but not which make the GRM. `fragments` names each variant's fragment, to test haplotypes of inbred lines instead.
+
+    The tables are `assoc`, `summary` and `qq`, with `components` if PCs were fitted and `fragments` for haplotypes.
+    With several traits every table has a `trait` column, and a trait that cannot be tested is among the failures.
     """
-    return run_scans(
-        prepare(
-            genotypes,
-            traits,
-            settings or Settings(),
-            kinship=kinship,
-            regions=regions,
-            fragments=fragments,
-            threads=threads,
-        )
-    )
+    return plan_gwas(
+        genotypes, traits, settings, kinship=kinship, regions=regions, fragments=fragments, threads=threads
+    ).run()

@@ -1,37 +1,37 @@
 """What `check gwas` reports. Nothing is fitted."""
 
 from bayesgen_cli.data.result import Result
+from bayesgen_cli.lmm.loco import NO_GROUP, loco_groups
+from bayesgen_cli.lmm.supplied_grm import usable_matrix
 from bayesgen_cli.models.findings import Finding, findings_result, trait_findings
-from bayesgen_cli.models.gwas.api import Prepared
+from bayesgen_cli.models.gwas.api import CheckedGwas
 from bayesgen_cli.models.gwas.cohort import uses_matrix
-from bayesgen_cli.models.gwas.given_kinship import usable_matrix
 from bayesgen_cli.models.gwas.haplotypes import INBRED_UP_TO, relative_heterozygosity
-from bayesgen_cli.models.gwas.kinship import WHOLE, number_parts
 
 
-def check_gwas(prepared: Prepared) -> Result:
-    study, settings = prepared.study, prepared.study.settings
-    genotypes, heterozygosity = study.genotypes, relative_heterozygosity(study.genotypes)
+def check_gwas(checked: CheckedGwas) -> Result:
+    data, settings = checked.data, checked.data.settings
+    genotypes, heterozygosity = data.genotypes, relative_heterozygosity(data.genotypes)
     findings: list[Finding] = [
         ("genotypes", "samples", genotypes.n_samples),
         ("genotypes", "variants", genotypes.n_variants),
         ("genotypes", "relative_heterozygosity", f"{heterozygosity:.3f}"),
         ("genotypes", "inbred", "yes" if heterozygosity <= INBRED_UP_TO else "no"),
     ]
-    for trait in prepared.traits:
+    for trait in checked.traits:
         findings += [row for row in trait_findings(trait) if row[1] != "samples_only_predicted"]
     findings += [
         ("scan", "method", settings.method),
-        ("scan", "markers_to_test", study.tested.n_variants),
-        ("scan", "passes", len(prepared.cohorts)),
+        ("scan", "markers_to_test", data.tested.n_variants),
+        ("scan", "passes", len(checked.cohorts)),
     ]
     if settings.needs_kinship:
-        dense = {uses_matrix(cohort.samples.size, settings, study.kinship) for cohort in prepared.cohorts}
+        dense = {uses_matrix(cohort.samples.size, settings, data.kinship) for cohort in checked.cohorts}
         findings.append(("scan", "solver", " and ".join(sorted("exact" if one else "iterative" for one in dense))))
-    if study.kinship is not None:
-        for cohort in prepared.cohorts:
-            usable_matrix(study.kinship, cohort.samples, genotypes.samples["iid"].gather(cohort.samples))
+    if data.kinship is not None:
+        for cohort in checked.cohorts:
+            usable_matrix(data.kinship, cohort.samples, genotypes.samples["iid"].gather(cohort.samples))
     elif settings.method == "lmm" and settings.loco:
-        parts = {*number_parts(genotypes.variants, study.tested.variants)[1].tolist()} - {WHOLE}
-        findings.append(("scan", "chromosomes_left_out", len(parts)))
-    return findings_result(findings, prepared.dropped({}), prepared.failures.messages)
+        groups = {*loco_groups(genotypes.variants, data.tested.variants)[1].tolist()} - {NO_GROUP}
+        findings.append(("scan", "chromosomes_left_out", len(groups)))
+    return findings_result(findings, checked.dropped({}), checked.failures.messages)

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
+import polars as pl
 
 from bayesgen_cli.base.errors import InputError, SettingError
 from bayesgen_cli.base.memory import allocated_bytes
@@ -13,14 +14,32 @@ from bayesgen_cli.data.dropped import dropped_rows
 from bayesgen_cli.data.genotypes import Genotypes
 from bayesgen_cli.data.kinship import LARGEST_KINSHIP, Kinship
 from bayesgen_cli.data.trait import Trait
-from bayesgen_cli.models.association import NullModel, fit_null
-from bayesgen_cli.models.duplicates.records import without_samples
+from bayesgen_cli.lmm.duplicates.records import without_samples
+from bayesgen_cli.lmm.duplicates.search import Duplicates
+from bayesgen_cli.lmm.glm import NullModel, fit_null
+from bayesgen_cli.lmm.nonnormal.diagnosis import midranks
 from bayesgen_cli.models.gwas.haplotypes import INBRED_UP_TO, relative_heterozygosity
 from bayesgen_cli.models.gwas.settings import EXACT_UP_TO, LINEAR_FROM_SHARE, Settings
-from bayesgen_cli.models.nonnormal.diagnosis import midranks
 from bayesgen_kernels.arrays import Floats, Ints
 
 _MATRICES_HELD = 8
+
+
+@dataclass(frozen=True)
+class GwasData:
+    """What all the cohorts of a run share."""
+
+    genotypes: Genotypes
+    """The variants that make the GRM."""
+    tested: Genotypes
+    """The variants or haplotypes that are tested."""
+    settings: Settings
+    duplicates: Duplicates
+    kinship: Kinship | None = None
+    """A GRM that the user supplied."""
+    fragments: pl.Series | None = None
+    """Each tested haplotype's fragment."""
+    threads: int = 1
 
 
 @dataclass(frozen=True)
@@ -43,7 +62,7 @@ class Cohort:
         pairs = zip(self.values, self.names, strict=True)
         return [fit_null(y, self.design.matrix, self.binary, self.weights, name) for y, name in pairs]
 
-    def with_components(self, vectors: Floats) -> "Cohort":
+    def with_pcs(self, vectors: Floats) -> "Cohort":
         names, old = tuple(f"--pcs {k + 1}" for k in range(vectors.shape[1])), self.design
         design = Design(np.hstack([old.matrix, vectors]), old.names + names, old.covariates + names)
         for name, y in zip(self.names, self.values, strict=True):

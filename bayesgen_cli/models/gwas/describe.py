@@ -3,12 +3,12 @@
 from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
-import polars as pl
 
 from bayesgen_cli.data.result import Methods
-from bayesgen_cli.models.gwas.mixed import MOST_CALIBRATION_ERROR
-from bayesgen_cli.models.gwas.study import Analysis, Study
-from bayesgen_cli.models.pcgc import describe_pcgc, sample_scale_note
+from bayesgen_cli.lmm.pcgc import describe_pcgc, sample_scale_note
+from bayesgen_cli.models.gwas.analysis import CohortResult
+from bayesgen_cli.models.gwas.cohort import GwasData
+from bayesgen_cli.models.gwas.mixed import MAX_CALIBRATION_ERROR
 
 _INFLATED, _UNUSABLE_ERROR = 1.3, 0.2
 _FEWEST_TO_JUDGE = 1000
@@ -21,37 +21,37 @@ _PLAIN = {
 _FIRTH = {"never": "", "auto": " where maximum likelihood had no finite estimate", "always": " throughout"}
 
 
-def _mixed(study: Study, analyses: Sequence[Analysis]) -> Iterator[Methods]:
-    if not all(analysis.cohort.binary for analysis in analyses):
+def _mixed(data: GwasData, results: Sequence[CohortResult]) -> Iterator[Methods]:
+    if not all(result.cohort.binary for result in results):
         yield Methods("A linear mixed model was fitted by REML, and gave Wald tests.", ("zhou2012",))
-    if any(analysis.cohort.binary for analysis in analyses):
+    if any(result.cohort.binary for result in results):
         yield Methods(
             "Binary traits were tested in a logistic mixed model fitted by penalised quasi-likelihood, by score tests "
             "with a saddlepoint approximation.",
             ("chen2016", "zhou2018"),
         )
-    source = f"computed from {study.settings.kinship_scale} genotypes" if study.kinship is None else "supplied"
-    left_out = any(analysis.facts["parts_left_out"] for analysis in analyses)
+    source = f"computed from {data.settings.kinship_scale} genotypes" if data.kinship is None else "supplied"
+    left_out = any(result.record["parts_left_out"] for result in results)
     yield Methods(f"The kinship was {source}{', leaving out the tested chromosome' * left_out}.")
-    if any(analysis.facts["solver"] == "iterative" for analysis in analyses):
+    if any(result.record["solver"] == "iterative" for result in results):
         yield Methods("The model was solved by conjugate gradients, with one variance ratio for all variants.")
 
 
-def _sentences(study: Study, analyses: Sequence[Analysis]) -> Iterator[Methods]:
-    settings = study.settings
-    if study.fragments is not None:
+def _sentences(data: GwasData, results: Sequence[CohortResult]) -> Iterator[Methods]:
+    settings = data.settings
+    if data.fragments is not None:
         yield Methods("The markers were the common haplotypes of short fragments.", ("aranzana2005",))
     if settings.rank_normal:
         yield Methods("Quantitative traits were replaced by the normal quantiles of their ranks.")
     if settings.method == "lmm":
-        yield from _mixed(study, analyses)
+        yield from _mixed(data, results)
     elif settings.method == "logistic":
         yield Methods("Each variant was tested by logistic regression, on the samples in which it was called.")
         if where := _FIRTH[settings.firth]:
             yield Methods(f"Firth's penalised likelihood ratio was used{where}.", ("firth1993",))
     else:
         yield _PLAIN[settings.method]
-    if any(analysis.scan.corrected for analysis in analyses):
+    if any(scan.saddlepoint for result in results for scan in result.scans.values()):
         yield Methods(
             "Where a linear model's residuals were not normal, a p-value was raised to that of a double saddlepoint "
             "approximation to the score's permutation distribution, and the standard error was widened to match.",
@@ -59,7 +59,7 @@ def _sentences(study: Study, analyses: Sequence[Analysis]) -> Iterator[Methods]:
         )
     if settings.pcs:
         yield Methods(f"The kinship's first {settings.pcs} principal components were covariates.", ("price2006",))
-    elif most := max(analysis.n_components for analysis in analyses):
+    elif most := max(result.n_pcs for result in results):
         yield Methods(f"Ancestry principal components (up to {most}) were covariates.", ("price2006",))
     if settings.pop_prev is not None:
         yield describe_pcgc(settings.pop_prev)
@@ -72,64 +72,70 @@ def _sentences(study: Study, analyses: Sequence[Analysis]) -> Iterator[Methods]:
         )
 
 
-def describe(study: Study, analyses: Sequence[Analysis]) -> Methods:
-    return sum(_sentences(study, analyses), Methods())
+def describe_methods(data: GwasData, results: Sequence[CohortResult]) -> Methods:
+    return sum(_sentences(data, results), Methods())
 
 
-def notes(analysis: Analysis, trait: int) -> Iterator[str]:
-    cohort, name = analysis.cohort, analysis.cohort.names[trait]
-    if trait in analysis.scan.corrected:
+def scan_notes(result: CohortResult, trait: int) -> Iterator[str]:
+    cohort, name = result.cohort, result.cohort.names[trait]
+    if result.scans[trait].saddlepoint:
         yield f"The residuals of {name} are not normal with one variance, so its p-values are from the saddlepoint."
-    if row := analysis.h2_liability.get(trait):
-        yield f"{name}: h2_liability = {row[1]:.3g}, 95% interval {row[3]:.3g} to {row[4]:.3g}."
-    elif cohort.binary and trait in analysis.h2:
+    if h2 := result.h2_liability.get(trait):
+        yield f"{name}: h2_liability = {h2.estimate:.3g}, 95% interval {h2.lower:.3g} to {h2.upper:.3g}."
+    elif cohort.binary and trait in result.estimates:
         yield f"{name}: {sample_scale_note(float(cohort.values[trait].mean()))}"
 
 
-def _short_span(study: Study) -> float | None:
+def _short_span(data: GwasData) -> float | None:
     """In base pairs, if a computed kinship has only one short region."""
-    variants = study.genotypes.variants
-    if study.kinship is not None or variants["chrom"].n_unique() > 1 or variants["pos"].n_unique() < 2:
+    variants = data.genotypes.variants
+    if data.kinship is not None or variants["chrom"].n_unique() > 1 or variants["pos"].n_unique() < 2:
         return None
     return span if variants.height * 2 < (span := np.ptp(variants["pos"].drop_nulls().to_numpy())) < _REGION else None
 
 
-def doubts(study: Study, analysis: Analysis, trait: int, inflation: float, assoc: pl.DataFrame) -> Iterator[str]:
-    name, markers = analysis.cohort.names[trait], analysis.facts.get("kinship_variants")
+def scan_warnings(data: GwasData, result: CohortResult, trait: int, inflation: float, n_tests: int) -> Iterator[str]:
+    name, markers = result.cohort.names[trait], result.record.get("kinship_variants")
     if isinstance(markers, int) and markers < _FEWEST_MARKERS:
         yield (
             f"the kinship rests on only {markers:,} variants, so it absorbs their effects and misses structure. "
             "Give the whole genome, and choose what is tested with --region."
         )
-    elif study.settings.needs_kinship and (span := _short_span(study)):
+    elif data.settings.needs_kinship and (span := _short_span(data)):
         yield (
             f"the kinship rests on one region of {span / 1e6:.2g} Mb, so it absorbs that region's effects and misses "
             "structure. Unless that is the whole genome, give the whole and use --region, or give --kinship."
         )
-    if study.settings.method != "lmm" and inflation > _INFLATED and assoc.height >= _FEWEST_TO_JUDGE:
+    if data.settings.method != "lmm" and inflation > _INFLATED and n_tests >= _FEWEST_TO_JUDGE:
         yield (
             f"the tests of {name!r} are inflated (lambda_gc {inflation:.2f}), as population structure would make "
             "them. --method lmm allows for it."
         )
-    if MOST_CALIBRATION_ERROR < analysis.calibration_error.get(trait, 0) <= _UNUSABLE_ERROR:
-        yield _uneven(analysis, trait)
+    if MAX_CALIBRATION_ERROR < _calibration_error(result, trait) <= _UNUSABLE_ERROR:
+        yield _uneven(result, trait)
 
 
-def faults(study: Study, analysis: Analysis, trait: int, loses_every_hit: Callable[[], bool]) -> Iterator[str]:
+def scan_failures(
+    data: GwasData, result: CohortResult, trait: int, loses_every_hit: Callable[[], bool]
+) -> Iterator[str]:
     """Give the reasons, if any, why a trait's tests cannot be trusted."""
-    if analysis.calibration_error.get(trait, 0) > _UNUSABLE_ERROR:
-        yield _uneven(analysis, trait)
-    if study.settings.method == "lmm" and study.settings.loco and (span := _short_span(study)) and loses_every_hit():
+    if _calibration_error(result, trait) > _UNUSABLE_ERROR:
+        yield _uneven(result, trait)
+    if data.settings.method == "lmm" and data.settings.loco and (span := _short_span(data)) and loses_every_hit():
         yield (
             f"the GRM rests on one region of {span / 1e6:.2g} Mb, and absorbed its significant association with "
-            f"{analysis.cohort.names[trait]!r}. Give the whole genome with --region, or --kinship, or --method linear "
+            f"{result.cohort.names[trait]!r}. Give the whole genome with --region, or --kinship, or --method linear "
             "for unrelated samples. If the region is the whole genome, give --no-loco."
         )
 
 
-def _uneven(analysis: Analysis, trait: int) -> str:
+def _calibration_error(result: CohortResult, trait: int) -> float:
+    return result.estimates[trait].calibration_error if trait in result.estimates else 0.0
+
+
+def _uneven(result: CohortResult, trait: int) -> str:
     return (
-        f"relatedness is uneven, so the iterative solver's chi-squares for {analysis.cohort.names[trait]!r} are off by "
-        f"about {analysis.calibration_error[trait]:.0%} either way. The p-values allow for that, at some "
+        f"relatedness is uneven, so the iterative solver's chi-squares for {result.cohort.names[trait]!r} are off by "
+        f"about {_calibration_error(result, trait):.0%} either way. The p-values allow for that, at some "
         "cost in power. Give --solver exact, or leave out --no-loco."
     )

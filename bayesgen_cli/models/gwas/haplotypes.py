@@ -10,11 +10,11 @@ from bayesgen_cli.data.chromosomes import chromosome_bounds, genome_order
 from bayesgen_cli.data.dropped import dropped_rows
 from bayesgen_cli.data.genotypes import VARIANT_SCHEMA, Genotypes
 from bayesgen_cli.data.p_values import SMALLEST_P, p_of
-from bayesgen_cli.models.draws import evenly
-from bayesgen_cli.models.gwas.nulls import Null
-from bayesgen_cli.models.gwas.rows import Rows
-from bayesgen_cli.models.nonnormal.permutation_null import CORRECTED_BEYOND_Z, PermutationNull, Variants
-from bayesgen_cli.models.polygenic.mixed.tiles import Matrix
+from bayesgen_cli.linalg.genotype_block import GenotypeBlock, StoredVariants
+from bayesgen_cli.linalg.reproducible import evenly_spaced
+from bayesgen_cli.linalg.tiles import Matrix
+from bayesgen_cli.lmm.nonnormal.permutation_null import CORRECTED_BEYOND_Z, PermutationNull
+from bayesgen_cli.lmm.score_test import ScoreModel
 from bayesgen_kernels.arrays import DOSAGE_UNIT, MISSING_DOSAGE, Bytes, Floats, Ints
 
 INBRED_UP_TO = 0.1
@@ -35,8 +35,8 @@ class Haplotypes:
 
 
 def relative_heterozygosity(genotypes: Genotypes) -> float:
-    rows = Rows(genotypes, evenly(genotypes.variants, _VARIANTS_TO_JUDGE))
-    seen = sum(np.count_nonzero(np.abs(counts) < 0.5) for _, counts in rows.pieces(np.ones(len(rows)), np.nan))
+    rows = GenotypeBlock(genotypes, evenly_spaced(genotypes.variants, _VARIANTS_TO_JUDGE))
+    seen = sum(np.count_nonzero(np.abs(counts) < 0.5) for _, counts in rows.chunks(np.ones(len(rows)), np.nan))
     return seen / max(float(rows.called @ (rows.mean * (1 - rows.mean / 2))), 1e-9)
 
 
@@ -100,7 +100,7 @@ def build_haplotypes(genotypes: Genotypes, fragments: pl.Series) -> Haplotypes:
                 f"the fragment {name!r} has {len(index):,} variants on {len(chroms)} chromosome(s), and may have "
                 f"{LONGEST_FRAGMENT:,} on one. Split it in the --haplotypes table."
             )
-        counts = Rows(genotypes, np.array(index)).unpack(np.ones(len(index)), 0.0)
+        counts = GenotypeBlock(genotypes, np.array(index)).unpack(np.ones(len(index)), 0.0)
         markers = _classes(np.rint(counts), letters[index])
         labels += [(f"{name}:h{k + 1}", chroms[0], pos, f"h{k + 1}", "other", 0.0, name) for k in range(len(markers))]
         rows += markers
@@ -118,50 +118,50 @@ def build_haplotypes(genotypes: Genotypes, fragments: pl.Series) -> Haplotypes:
 
 
 def _joint_test(
-    null: Null, counts: Matrix, rows: Floats, shrunk: Matrix, ranks: bool, tails: PermutationNull | None
+    model: ScoreModel, counts: Matrix, rows: Floats, whitened: Matrix, ranks: bool, null: PermutationNull | None
 ) -> tuple[int, float, float]:
     """Degrees of freedom, statistic and p, for all of a fragment's haplotypes at once.
 
-    `rows` and `shrunk` are the `counts` after `null.adjust` and `null.shrink`. The chi-square is the squared score
+    `rows` and `whitened` are the `counts` after `null.adjust` and `null.shrink`. The chi-square is the squared score
     of the strongest contrast. For a trait that is binary or not normal, the saddlepoint corrects that score.
     """
     from scipy.special import chdtrc, fdtrc
 
-    values, turns = np.linalg.eigh(shrunk @ shrunk.T)
+    values, rotation = np.linalg.eigh(whitened @ whitened.T)
     real = values > 1e-6 * values.max(initial=0)
-    df, left = int(real.sum()), null.fixed.degrees_of_freedom - int(real.sum())
+    df, left = int(real.sum()), model.fixed.degrees_of_freedom - int(real.sum())
     if not (df and left):
         return 0, np.nan, np.nan
-    along = rows @ null.solved @ turns[:, real]
-    explained, contrast = float(np.sum(along**2 / values[real])), turns[:, real] @ (along / values[real]) @ counts
+    along = rows @ model.solved @ rotation[:, real]
+    explained, contrast = float(np.sum(along**2 / values[real])), rotation[:, real] @ (along / values[real]) @ counts
     contrast = contrast[None] * (2 / max(np.ptp(contrast), 1e-300))
-    if null.fixed.log_odds is not None:
-        return df, (chi2 := float(np.nan_to_num(null.test(contrast)[2, 0])) ** 2), chdtrc(df, chi2)
-    share = min(explained / float(null.fixed.residuals @ null.solved), 1 - 1e-14)
+    if model.fixed.log_odds is not None:
+        return df, (chi2 := float(np.nan_to_num(model.test(contrast)[2, 0])) ** 2), chdtrc(df, chi2)
+    share = min(explained / float(model.fixed.residuals @ model.solved), 1 - 1e-14)
     chi2, f = share * (df + left), share / df / ((1 - share) / left)
     statistic, p = (chi2, chdtrc(df, chi2)) if ranks else (f, fdtrc(df, left, f))
-    if tails is not None and chi2 > CORRECTED_BEYOND_Z**2:
+    if null is not None and chi2 > CORRECTED_BEYOND_Z**2:
         dosage, score = contrast - contrast.min(), np.array([chi2**0.5])
-        variant = Variants(np.rint(dosage * DOSAGE_UNIT).astype(np.uint8), True, dosage.mean(axis=1))
-        if (corrected := tails.corrected_z(variant, score, score)[0]) < score[0]:
+        variant = StoredVariants(np.rint(dosage * DOSAGE_UNIT).astype(np.uint8), True, dosage.mean(axis=1))
+        if (corrected := null.corrected_z(variant, score, score)[0]) < score[0]:
             p = max(p, chdtrc(df, corrected**2))
     return df, statistic, p
 
 
 def fragment_tests(
-    null: Null, markers: Genotypes, fragments: pl.Series, index: Ints, ranks: bool, tails: PermutationNull | None
+    model: ScoreModel, markers: Genotypes, fragments: pl.Series, index: Ints, ranks: bool, null: PermutationNull | None
 ) -> pl.DataFrame:
     """Those of the markers in `index`, with the row of each fragment's first marker as `first`."""
     members = pl.DataFrame({"fragment": fragments.gather(index), "row": index}).group_by("fragment").agg("row")
     rows = []
     for batch in members.sort("fragment").iter_slices(_TESTED_TOGETHER):
-        counts = Rows(markers, np.concatenate(batch["row"].to_list())).centred()
-        adjusted, full = null.adjust(counts)
-        shrunk, stop = null.shrink(adjusted), 0
+        counts = GenotypeBlock(markers, np.concatenate(batch["row"].to_list())).centred()
+        adjusted, squares = model.adjust(counts)
+        whitened, stop = model.whiten(adjusted), 0
         for name, own in batch.iter_rows():
             start, stop = stop, stop + len(own)
-            kept = start + np.flatnonzero(np.isfinite(full[start:stop]))
-            test = _joint_test(null, counts[kept], adjusted[kept], shrunk[kept], ranks, tails)
+            kept = start + np.flatnonzero(np.isfinite(squares[start:stop]))
+            test = _joint_test(model, counts[kept], adjusted[kept], whitened[kept], ranks, null)
             rows.append((own[0], name, len(own), *test))
     table = pl.DataFrame(rows, ["first", "fragment", "haplotypes", "df", "statistic", "p"], orient="row").fill_nan(None)
     size = table["p"].cast(pl.Float64).clip(SMALLEST_P).log10().abs().alias("neg_log10_p")

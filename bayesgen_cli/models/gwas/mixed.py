@@ -1,194 +1,265 @@
-"""The mixed model's fits without the tested variant, and without each chromosome."""
+"""The mixed model's null fits, and the tests that they give with each LOCO group left out.
+
+    solver      trait          null fit                        test of a variant
+    exact       quantitative   REML on the GRM's eigenvalues   Wald, at the variant's own REML estimate
+    exact       binary         PQL                             score, with x'Px from a Cholesky factor
+    iterative   either         Lanczos; conjugate gradients    score, with x'Px from a Nyström approximation
+
+A null fit is kept as a few vectors for each trait, which is what shards share.
+"""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from functools import cache, cached_property, partial
+from typing import NamedTuple
 
 import numpy as np
 import polars as pl
 
 from bayesgen_cli.base.errors import InputError
 from bayesgen_cli.data.p_values import normal_scores
-from bayesgen_cli.models.association import NullModel, permutation_null
-from bayesgen_cli.models.draws import Draws
-from bayesgen_cli.models.gwas.binary import BinaryTrait, on_liability
+from bayesgen_cli.linalg.genotype_block import GenotypeBlock
+from bayesgen_cli.linalg.reproducible import SampleRandomness
+from bayesgen_cli.lmm.eigenbasis import Eigenbasis, decompose
+from bayesgen_cli.lmm.glm import NullModel, projected_grm
+from bayesgen_cli.lmm.iterative import ProjectedGrms, estimate_spectrum
+from bayesgen_cli.lmm.loco import NO_GROUP
+from bayesgen_cli.lmm.nonnormal.permutation_null import MAX_VARIANCE_PCS, choose_permutation_null
+from bayesgen_cli.lmm.nystrom import NystromSketch
+from bayesgen_cli.lmm.pql import LogisticMixedModel, to_liability_scale
+from bayesgen_cli.lmm.reml.one_component import Interval
+from bayesgen_cli.lmm.reml.spectrum import Spectrum
+from bayesgen_cli.lmm.score_test import ScoreModel
 from bayesgen_cli.models.gwas.cohort import Cohort
-from bayesgen_cli.models.gwas.exact import Eigenbasis, projected
-from bayesgen_cli.models.gwas.iterative import Sketch
-from bayesgen_cli.models.gwas.kinship import WHOLE, Dense, Implicit
-from bayesgen_cli.models.gwas.krylov import Operator, estimate_spectrum
-from bayesgen_cli.models.gwas.nulls import Null
-from bayesgen_cli.models.gwas.plain import SE, Test, Z
-from bayesgen_cli.models.gwas.rows import Rows
-from bayesgen_cli.models.gwas.stages import Fit, Stage
-from bayesgen_cli.models.gwas.variance import Spectrum
-from bayesgen_cli.models.polygenic.mixed.reml import Interval
+from bayesgen_cli.models.gwas.relatedness import Relatedness
+from bayesgen_cli.models.gwas.scan import SE, BlockTest, GroupModel, ScanModel, Z
 from bayesgen_kernels.arrays import Floats
 
-MOST_CALIBRATION_ERROR = 0.06
-"""The relative SD of x'Px. An error of this size about doubles a p-value near 5e-8."""
+MAX_CALIBRATION_ERROR = 0.06
+"""The tolerated relative SD of the iterative solver's x'Px. An error of this size about doubles a p near 5e-8."""
 
 _EXACT_BINARY_SPECTRUM_UP_TO = 600
-_MOST_AT_ONCE_CELLS = 2e8
+"""PQL needs a new spectrum at every step, so with more samples than this even the exact solver uses Lanczos."""
+_MAX_CONCURRENT_CELLS = 2e8
 _ITERATIVE_UNIT = 1 << 15
 
 
+@dataclass(frozen=True)
+class NullEstimates:
+    """What a trait's model with the whole GRM and no variant reports."""
+
+    h2: Interval
+    ratio: float
+    """The variance that multiplies the GRM, over the residual variance. In a logistic model the latter is 1."""
+    calibration_error: float = 0.0
+    """The relative SD of the iterative solver's error in x'Px."""
+
+
+class _IterativeFit(NamedTuple):
+    """A trait's null fits by the iterative solver. The lists have a vector for each LOCO group, in rising order."""
+
+    estimates: NullEstimates
+    calibration_factor: float
+    solved: list[Floats]
+    log_odds: list[Floats]
+    """The fitted log odds, in a logistic model."""
+    blup_residuals: Floats | None
+    """Py with the whole GRM, in a linear model."""
+
+
 def _with_df(tests: Floats, fit: NullModel) -> Floats:
+    """Append the row `EXTRA` to tests that are traits by (beta, se, t) by variants."""
     return np.concatenate([tests, np.full_like(tests[:, :1], fit.degrees_of_freedom - 1)], axis=1)
 
 
-def _scored(null: Null, variance_error: float = 0.0) -> Stage:
-    """A score whose variance has a relative SD of `variance_error` has Student's distribution, on 2 / that² df."""
+def _score_tests(model: ScoreModel, variance_error: float = 0.0) -> GroupModel:
+    """Test by the score. If its variance has a relative SD of `variance_error`, it is a t on 2 / that² df."""
 
-    def test(rows: Rows) -> Floats:
-        tests = null.test(rows.centred())
-        if variance_error > MOST_CALIBRATION_ERROR:
-            sizes = normal_scores(tests[Z], np.full(len(rows), 2 / variance_error**2))
+    def test(block: GenotypeBlock) -> Floats:
+        tests = model.test(block.centred())
+        if variance_error > MAX_CALIBRATION_ERROR:
+            sizes = normal_scores(tests[Z], np.full(len(block), 2 / variance_error**2))
             factors = np.divide(sizes, np.abs(tests[Z]), out=np.ones(sizes.size), where=sizes > 0)
             tests[Z], tests[SE] = tests[Z] * factors, tests[SE] / factors
-        return _with_df(tests[None], null.fixed)
+        return _with_df(tests[None], model.fixed)
 
-    return Stage(test, lambda _: null)
+    return GroupModel(test, lambda _: model)
 
 
-@dataclass
-class MixedModel:
+@dataclass(frozen=True)
+class MixedModelFitter:
+    """Fits the null mixed models of a cohort's traits."""
+
     cohort: Cohort
-    kinship: Dense | Implicit
-    mean_diagonal: float
-    draws: Draws
+    relatedness: Relatedness
+    randomness: SampleRandomness
     precision: type[np.floating]
-    marker_ids: pl.Series | None
-    """Of the tested variants, if all of them that vary are in the kinship."""
-    h2: dict[int, Interval] = field(default_factory=dict)
-    """By trait. This and the next two are filled as the fits are made."""
-    variances: dict[int, float] = field(default_factory=dict)
-    """What multiplies the kinship in a logistic model."""
-    calibration_error: dict[int, float] = field(default_factory=dict)
-
-    def __post_init__(self) -> None:
-        self.fits = self.cohort.fits()
+    """The precision in which the exact solver multiplies the tested variants."""
+    variant_ids: pl.Series | None
+    """The tested variants' IDs, if each one that varies is in the GRM unscaled, as `lmm.downdate` needs."""
 
     @cached_property
-    def _sketch(self) -> Sketch:
-        assert isinstance(self.kinship, Implicit)
-        return Sketch(self.kinship, self.draws)
+    def _fits(self) -> list[NullModel]:
+        return self.cohort.fits()
 
     @property
-    def _most_at_once(self) -> int:
-        """Decompositions share the threads, as far as their matrices are small."""
-        return max(1, int(_MOST_AT_ONCE_CELLS // (4 * self.cohort.samples.size**2)))
-
-    @property
-    def groups(self) -> list[Sequence[int]]:
-        """Of traits that are fitted together."""
+    def batches(self) -> list[Sequence[int]]:
+        """The sets of traits that are fitted and scanned together."""
         traits = range(len(self.cohort.names))
-        return [traits] if isinstance(self.kinship, Dense) and not self.cohort.binary else [[one] for one in traits]
+        return [traits] if self.relatedness.dense and not self.cohort.binary else [[trait] for trait in traits]
 
-    def fit(self, traits: Sequence[int], parts: Sequence[int]) -> Fit:
-        """One of `groups`, for those parts."""
-        if isinstance(self.kinship, Implicit):
-            return self._iterative(self.kinship, traits[0], parts)
-        if self.cohort.binary:
-            factor = partial(self._factor, self.kinship, traits[0], *self._estimate(traits[0]))
-            return Fit(traits, factor, self._most_at_once)
-        return self._rotated(self.kinship)
+    def fit(self, traits: Sequence[int]) -> tuple[ScanModel, list[NullEstimates]]:
+        """Fit one of the `batches`, and give the model to scan with and each trait's estimates."""
+        if not self.relatedness.dense:
+            return self._iterative(traits[0])
+        return self._exact_logistic(traits[0]) if self.cohort.binary else self._exact_linear()
 
-    def _downdated(self, kinship: Dense, whole: Eigenbasis, part: int) -> Test | None:
-        """None where a decomposition is quicker, or some tested variant is not among those left out."""
-        n, own = self.cohort.samples.size, kinship.markers_of(part)
-        if own is None or kinship.parts is None or self.marker_ids is None:
+    @property
+    def _max_concurrent(self) -> int:
+        """Decompositions share the threads, as far as their matrices are small."""
+        return max(1, int(_MAX_CONCURRENT_CELLS // (4 * self.cohort.samples.size**2)))
+
+    def _eigenbasis(self, group: int) -> Eigenbasis:
+        """Decompose the GRM without a group. The whole GRM's decomposition is shared by all groups and shards."""
+        relatedness, markers = self.relatedness, self.relatedness.markers
+        loco = markers is not None and bool(np.any(markers.groups != NO_GROUP))
+
+        def compute() -> tuple[Floats, Floats]:
+            matrix = relatedness.dense_grm.without(group).matrix
+            return decompose(matrix, self._fits[0], single_precision=loco and self.precision is np.float32)
+
+        if group != NO_GROUP:
+            return Eigenbasis(*compute(), self._fits, self.precision)
+        return relatedness.cached(
+            "eigenbasis", 2, lambda: Eigenbasis(*relatedness.once("eigenvectors", compute), self._fits, self.precision)
+        )
+
+    def _exact_linear(self) -> tuple[ScanModel, list[NullEstimates]]:
+        def fit_whole() -> tuple[list[NullEstimates], list[Floats], Floats]:
+            whole, estimates, whitened = self._eigenbasis(NO_GROUP), [], []
+            for trait in range(len(self._fits)):
+                ratio = (spectrum := whole.spectrum(trait)).best_ratio
+                estimates.append(NullEstimates(spectrum.heritability(self.relatedness.mean_diagonal), ratio))
+                whitened.append(whole.score_model(trait, ratio).whitened_residuals)
+            return estimates, whitened, whole.eigenvectors[:, ::-1][:, :MAX_VARIANCE_PCS].copy()
+
+        def for_group(group: int) -> GroupModel:
+            basis = cache(partial(self._eigenbasis, group))
+
+            def test(block: GenotypeBlock) -> Floats:
+                return _with_df(basis().test(block.centred(self.precision)), self._fits[0])
+
+            if (downdated := self._downdated_test(group)) is None:
+                basis()  # Before threads could each ask for it.
+            return GroupModel(downdated or test, lambda trait: basis().score_model(trait))
+
+        estimates, whitened, pcs = self.relatedness.once("null", fit_whole)
+        nulls = {
+            trait: choose_permutation_null(fit, self.cohort.saddlepoint, whitened[trait], pcs)
+            for trait, fit in enumerate(self._fits)
+        }
+        return ScanModel(range(len(self._fits)), for_group, nulls, self._max_concurrent), estimates
+
+    def _downdated_test(self, group: int) -> BlockTest | None:
+        """Test a small group from the whole GRM's eigenvectors, or give None if it needs its own decomposition."""
+        markers, ids, n = self.relatedness.markers, self.variant_ids, self.cohort.samples.size
+        if group == NO_GROUP or markers is None or ids is None:
             return None
-        from bayesgen_cli.models.gwas import downdate
+        from bayesgen_cli.lmm import downdate
 
-        if n < downdate.QUICKER_FROM_SAMPLES or own.mean.size > downdate.QUICKER_UP_TO_SHARE * n:
+        members = np.flatnonzero(markers.groups == group)
+        if n < downdate.QUICKER_FROM_SAMPLES or members.size > n:
             return None
+        left_out = markers.take_variants(members)
         try:
-            tests = downdate.Downdate(whole, own, kinship.parts.size).tests()
+            tests = downdate.Downdate(self._eigenbasis(NO_GROUP), left_out, markers.n_variants).tests()
         except np.linalg.LinAlgError:
             return None
-        tests, ids = np.pad(tests, ((0, 0), (0, 0), (0, 1)), constant_values=np.nan), self.marker_ids
-        names = own.genotypes.variants["variant"]
+        # A monomorphic variant is not in the GRM, and finds this last column.
+        tests = np.pad(tests, ((0, 0), (0, 0), (0, 1)), constant_values=np.nan)
+        names = left_out.genotypes.variants["variant"]
 
-        def look_up(rows: Rows) -> Floats:
-            places = ids.gather(rows.index).replace_strict(names, np.arange(names.len()), default=names.len())
-            return _with_df(tests[:, :, places.to_numpy()], self.fits[0])
+        def look_up(block: GenotypeBlock) -> Floats:
+            places = ids.gather(block.index).replace_strict(names, np.arange(names.len()), default=names.len())
+            return _with_df(tests[:, :, places.to_numpy()], self._fits[0])
 
         return look_up
 
-    def _rotated(self, kinship: Dense) -> Fit:
-        leaves_out = kinship.parts is not None and bool((kinship.parts != WHOLE).any())
-        decompose = partial(Eigenbasis, fits=self.fits, precision=self.precision, rough=leaves_out)
-        whole, traits = decompose(kinship.matrix), range(len(self.fits))
-        self.h2 |= {trait: whole.spectrum(trait).heritability(self.mean_diagonal) for trait in traits}
-
-        def make(part: int) -> Stage:
-            @cache
-            def basis() -> Eigenbasis:
-                return whole if part == WHOLE else decompose(kinship.without(part).matrix)
-
-            def test(rows: Rows) -> Floats:
-                return _with_df(basis().test(rows.centred(self.precision)), self.fits[0])
-
-            if (quick := self._downdated(kinship, whole, part)) is None:
-                basis()  # Before threads could each ask for it.
-            return Stage(quick or test, lambda trait: basis().null(trait))
-
-        when, ancestry = self.cohort.saddlepoint, whole.axes[:, ::-1]
-        tails = {
-            trait: permutation_null(fit, when, whole.null(trait).whitened, ancestry)
-            for trait, fit in enumerate(self.fits)
-        }
-        return Fit(traits, make, self._most_at_once, tails=tails)
-
-    def _binary(self, trait: int, kinship: Dense | Implicit) -> BinaryTrait:
-        return BinaryTrait(
-            self.cohort.names[trait], self.cohort.values[trait], self.cohort.design.matrix, kinship.times
-        )
+    def _logistic(self, trait: int) -> LogisticMixedModel:
+        return LogisticMixedModel(self.cohort.names[trait], self.cohort.values[trait], self.cohort.design.matrix)
 
     def _spectrum(self, fit: NullModel) -> Spectrum:
-        if isinstance(self.kinship, Dense) and len(fit.basis) <= _EXACT_BINARY_SPECTRUM_UP_TO:
-            return Eigenbasis(self.kinship.matrix, [fit]).spectrum(0)
-        return estimate_spectrum(self.kinship.times, fit, self.mean_diagonal, self.draws)
+        relatedness = self.relatedness
+        if relatedness.dense and len(fit.basis) <= _EXACT_BINARY_SPECTRUM_UP_TO:
+            return Eigenbasis(*decompose(relatedness.dense_grm.matrix, fit), [fit]).spectrum(0)
+        return estimate_spectrum(relatedness.grm, fit, relatedness.mean_diagonal, self.randomness)
 
-    def _estimate(self, trait: int) -> tuple[NullModel, float]:
-        """The fit with the whole kinship, and the ratio of variances."""
-        fit, unit = self.fits[trait], self.mean_diagonal
+    def _estimate(self, trait: int) -> tuple[NullEstimates, NullModel]:
+        """Estimate one trait's variances with the whole GRM, and give the fit of its fixed effects at those."""
+        fit, mean_diagonal = self._fits[trait], self.relatedness.mean_diagonal
         if fit.log_odds is None:
-            self.h2[trait] = (spectrum := self._spectrum(fit)).heritability(unit)
-            return fit, spectrum.best_ratio()
+            spectrum = self._spectrum(fit)
+            return NullEstimates(spectrum.heritability(mean_diagonal), spectrum.best_ratio), fit
         [linear] = replace(self.cohort.only([trait]), binary=False).fits()
-        self.h2[trait] = on_liability(self._spectrum(linear).heritability(unit), fit.log_odds)
-        fit, self.variances[trait] = self._binary(trait, self.kinship).estimate(fit.log_odds, self._spectrum, unit)
-        return fit, self.variances[trait]
+        h2 = to_liability_scale(self._spectrum(linear).heritability(mean_diagonal), fit.log_odds)
+        fit, variance = self._logistic(trait).estimate(
+            self.relatedness.grm, fit.log_odds, self._spectrum, mean_diagonal
+        )
+        return NullEstimates(h2, variance), fit
 
-    def _factor(self, kinship: Dense, trait: int, start: NullModel, ratio: float, part: int) -> Stage:
+    def _exact_logistic(self, trait: int) -> tuple[ScanModel, list[NullEstimates]]:
+        def fit_whole() -> tuple[NullEstimates, Floats]:
+            estimates, fit = self._estimate(trait)
+            return estimates, np.asarray(fit.log_odds)
+
+        estimates, log_odds = self.relatedness.once(f"null{trait}", fit_whole)
+        for_group = partial(self._refit_logistic, trait, log_odds, estimates.ratio)
+        return ScanModel([trait], for_group, max_concurrent=self._max_concurrent), [estimates]
+
+    def _refit_logistic(self, trait: int, log_odds: Floats, variance: float, group: int) -> GroupModel:
+        """Refit by PQL without a group, and invert the Cholesky factor of the working covariance for x'Px."""
         from scipy.linalg import lapack
 
-        own = kinship.without(part)
-        [(fit, solved)] = self._binary(trait, own).refit(start, ratio, [WHOLE], 1e-5)
-        covariance = ratio * projected(own.matrix, fit)
+        model, grm = self._logistic(trait), self.relatedness.dense_grm.without(group)
+        [fit], solved = model.refit(grm, model.linearise(log_odds), variance, [NO_GROUP], 1e-5)
+        covariance = variance * projected_grm(grm.matrix, fit)
         covariance[np.diag_indices_from(covariance)] += 1
         upper, failed = lapack.dpotrf(covariance.T, overwrite_a=1, clean=1)
         if failed:
-            raise InputError("the kinship is not positive semi-definite. Leave out --kinship.")
+            raise InputError("the GRM is not positive semi-definite. Leave out --kinship.")
         inverse = lapack.dtrtri(upper, overwrite_c=1)[0].astype(self.precision)
-        return _scored(Null(fit, solved, lambda rows: rows.astype(self.precision) @ inverse))
+        return _score_tests(ScoreModel(fit, solved[:, 0], lambda rows: rows.astype(self.precision) @ inverse))
 
-    def _iterative(self, kinship: Implicit, trait: int, parts: Sequence[int]) -> Fit:
-        sketch, (fit, ratio), tails = self._sketch, self._estimate(trait), None
+    @cached_property
+    def _sketch(self) -> NystromSketch:
+        return self.relatedness.once("sketch", lambda: NystromSketch.of(self.relatedness.implicit_grm, self.randomness))
+
+    def _solve_iteratively(self, trait: int, groups: Sequence[int], sketch: NystromSketch) -> _IterativeFit:
+        """Estimate a trait's variances, and solve its equations for all LOCO groups together."""
+        grm, (estimates, fit), whole = self.relatedness.implicit_grm, self._estimate(trait), None
         if self.cohort.binary:
-            solutions = self._binary(trait, kinship).refit(fit, ratio, parts, 3e-3)
+            fits, solved = self._logistic(trait).refit(grm, fit, estimates.ratio, groups, 3e-3)
+            log_odds = [np.asarray(own.log_odds) for own in fits]
         else:
-            columns = np.array([WHOLE, *parts])
-            operator = Operator(kinship.times, [fit] * columns.size, columns)
-            whole, *solved = operator.solve(ratio, np.tile(fit.residuals[:, None], columns.size), 1e-4).T
-            solutions = [(fit, column) for column in solved]
-            # Whitening needs a matrix. The residuals of the whole GRM's BLUP are nearly as independent.
-            tails = permutation_null(fit, self.cohort.saddlepoint, whole, sketch.vectors)
-        rest, self.calibration_error[trait] = sketch.calibrate(fit, ratio)
+            left_out = np.array([NO_GROUP, *groups])
+            targets = np.tile(fit.residuals[:, None], left_out.size)
+            solved = ProjectedGrms(grm, [fit] * left_out.size, left_out).solve(estimates.ratio, targets, 1e-4)
+            whole, solved, log_odds = solved[:, 0].copy(), solved[:, 1:], []
+        factor, error = sketch.calibrate(grm, fit, estimates.ratio)
+        estimates = replace(estimates, calibration_error=error)
+        return _IterativeFit(estimates, factor, list(solved.T.copy()), log_odds, whole)
 
-        def make(part: int) -> Stage:
-            return _scored(sketch.null(*solutions[parts.index(part)], ratio, part, rest), self.calibration_error[trait])
+    def _iterative(self, trait: int) -> tuple[ScanModel, list[NullEstimates]]:
+        groups, sketch = np.unique(self.relatedness.groups).tolist(), self._sketch
+        null = self.relatedness.once(f"null{trait}", partial(self._solve_iteratively, trait, groups, sketch))
 
-        return Fit([trait], make, repaid_by=_ITERATIVE_UNIT, tails={trait: tails})
+        def for_group(group: int) -> GroupModel:
+            k, grm = groups.index(group), self.relatedness.implicit_grm
+            fit = self._logistic(trait).linearise(null.log_odds[k]) if self.cohort.binary else self._fits[trait]
+            whitener = sketch.whitener(grm, fit, null.estimates.ratio, group, null.calibration_factor)
+            return _score_tests(ScoreModel(fit, null.solved[k], whitener), null.estimates.calibration_error)
+
+        # Whitening needs a matrix, but the residuals of the whole GRM's BLUP are nearly as independent.
+        when = self.cohort.saddlepoint
+        nulls = {trait: choose_permutation_null(self._fits[trait], when, null.blup_residuals, sketch.vectors)}
+        return ScanModel([trait], for_group, nulls, unit_size=_ITERATIVE_UNIT), [null.estimates]

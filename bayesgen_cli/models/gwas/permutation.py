@@ -4,17 +4,19 @@ from collections.abc import Callable
 
 import numpy as np
 
-from bayesgen_cli.models.association import chance_of
-from bayesgen_cli.models.draws import PERMUTATIONS, Draws
-from bayesgen_cli.models.gwas.nulls import Null, project
-from bayesgen_cli.models.nonnormal.permutation_null import PermutationNull, Variants
-from bayesgen_cli.models.polygenic.mixed.tiles import Matrix
+from bayesgen_cli.linalg.genotype_block import StoredVariants
+from bayesgen_cli.linalg.logistic import expit
+from bayesgen_cli.linalg.reproducible import PERMUTATION_STREAM, SampleRandomness
+from bayesgen_cli.linalg.tiles import Matrix
+from bayesgen_cli.lmm.glm import residualise
+from bayesgen_cli.lmm.nonnormal.permutation_null import PermutationNull
+from bayesgen_cli.lmm.score_test import ScoreModel
 from bayesgen_kernels.arrays import Floats
 from bayesgen_kernels.association.saddlepoint import raise_maxima
 
 _CELLS_AT_ONCE = 1 << 24
 
-Largest = Callable[[Matrix, Variants], Floats]
+LargestStatistics = Callable[[Matrix, StoredVariants], Floats]
 """From a block of variants, centred and as stored, to each permutation's largest |t|, or |z| if the trait is binary."""
 
 
@@ -23,7 +25,7 @@ def batches(count: int, n_samples: int) -> list[range]:
     return [range(first, min(first + size, count)) for first in range(0, count, size)]
 
 
-def _corrected_maxima(t: Floats, df: int, variants: Variants, tails: PermutationNull) -> Floats:
+def _corrected_maxima(t: Floats, df: int, variants: StoredVariants, null: PermutationNull) -> Floats:
     """Return each permutation's largest corrected |t|. `t` is variants by permutations, and is overwritten.
 
     The correction only shrinks, so variants are corrected from the largest down until none that is left can win.
@@ -33,58 +35,74 @@ def _corrected_maxima(t: Floats, df: int, variants: Variants, tails: Permutation
         best = np.abs(t[:, going]).argmax(axis=0)
         larger = np.abs(t[best, going]) > maxima[going]
         best, going = best[larger], going[larger]
-        corrected = tails.corrected_t(variants.take(best), t[best, going], np.full(going.size, float(df)))
+        corrected = null.corrected_t(variants.take(best), t[best, going], np.full(going.size, float(df)))
         maxima[going], t[best, going] = np.maximum(maxima[going], np.abs(corrected)), 0
     return maxima
 
 
-def _shuffled(null: Null, tails: PermutationNull | None, draws: Draws, numbers: range) -> Largest:
+def _shuffled(
+    model: ScoreModel, null: PermutationNull | None, randomness: SampleRandomness, numbers: range
+) -> LargestStatistics:
     """Shuffling the trait would destroy its structure. Its whitened residuals have none, and keep its tails."""
-    white, df = null.whitened[draws.by_id], null.fixed.degrees_of_freedom - 1
-    strata = np.zeros(white.size, np.int64) if tails is None else tails.strata[draws.by_id]
+    white, df = model.whitened_residuals[randomness.by_id], model.fixed.degrees_of_freedom - 1
+    strata = np.zeros(white.size, np.int64) if null is None else null.strata[randomness.by_id]
     members = [np.flatnonzero(strata == stratum) for stratum in np.unique(strata)]
     shuffles = np.empty((white.size, len(numbers)))
     for column, number in zip(shuffles.T, numbers, strict=True):
-        generator = draws.generator(PERMUTATIONS, number)
+        generator = randomness.generator(PERMUTATION_STREAM, number)
         for own in members:
             column[own] = generator.permutation(white[own])
-    shuffles = draws.placed(shuffles)
-    shuffles = project(null.fixed.basis, shuffles) if null.axes is None else null.axes.T @ shuffles
+    shuffles = randomness.placed(shuffles)
+    shuffles = (
+        residualise(model.fixed.basis, shuffles) if model.eigenvectors is None else model.eigenvectors.T @ shuffles
+    )
     shuffles = (shuffles / np.linalg.norm(shuffles, axis=0)).astype(np.float32)
 
     def t_of(r: Floats) -> Floats:
         return r * np.sqrt(df / np.maximum(1 - r * r, 1e-12))
 
-    def largest(counts: Matrix, variants: Variants) -> Floats:
-        rows, full = null.adjust(counts)
-        shrunk = null.shrink(rows[usable := np.flatnonzero(np.isfinite(full))])
-        r = (shrunk / np.linalg.norm(shrunk, axis=1)[:, None]).astype(np.float32) @ shuffles
-        if tails is None or not usable.size:
+    def largest(counts: Matrix, variants: StoredVariants) -> Floats:
+        rows, squares = model.adjust(counts)
+        whitened = model.whiten(rows[usable := np.flatnonzero(np.isfinite(squares))])
+        r = (whitened / np.linalg.norm(whitened, axis=1)[:, None]).astype(np.float32) @ shuffles
+        if null is None or not usable.size:
             return t_of(np.abs(r).max(axis=0, initial=0).astype(np.float64))
-        return _corrected_maxima(t_of(r.astype(np.float64)), df, variants.take(usable), tails)
+        return _corrected_maxima(t_of(r.astype(np.float64)), df, variants.take(usable), null)
 
     return largest
 
 
-def _redrawn(null: Null, log_odds: Floats, draws: Draws, numbers: range) -> Largest:
+def _redrawn(model: ScoreModel, log_odds: Floats, randomness: SampleRandomness, numbers: range) -> LargestStatistics:
     """Binary residuals cannot be exchanged, so cases are drawn afresh from each sample's fitted chance."""
-    chance, root = chance_of(log_odds), null.fixed.root_weights
-    uniforms = draws.placed(np.column_stack([draws.generator(PERMUTATIONS, k).random(chance.size) for k in numbers]))
-    residuals = ((chance > uniforms.T) - chance).astype(np.float32)
+    risk, root = expit(log_odds), model.fixed.root_weights
+    uniforms = randomness.placed(
+        np.column_stack([randomness.generator(PERMUTATION_STREAM, k).random(risk.size) for k in numbers])
+    )
+    residuals = ((risk > uniforms.T) - risk).astype(np.float32)
 
-    def largest(counts: Matrix, _variants: Variants) -> Floats:
-        rows, full = null.adjust(counts)
-        adjusted, full, maxima = rows[np.isfinite(full)] / root, full[np.isfinite(full)], np.zeros(len(numbers))
-        if full.size:
-            raise_maxima(adjusted, chance, full, residuals @ adjusted.T.astype(np.float32) / np.sqrt(full), maxima)
+    def largest(counts: Matrix, _variants: StoredVariants) -> Floats:
+        rows, squares = model.adjust(counts)
+        adjusted, squares, maxima = (
+            rows[np.isfinite(squares)] / root,
+            squares[np.isfinite(squares)],
+            np.zeros(len(numbers)),
+        )
+        if squares.size:
+            raise_maxima(adjusted, risk, squares, residuals @ adjusted.T.astype(np.float32) / np.sqrt(squares), maxima)
         return maxima
 
     return largest
 
 
-def largest_statistics(null: Null, tails: PermutationNull | None, draws: Draws, numbers: range) -> Largest:
-    log_odds = null.fixed.log_odds
-    return _shuffled(null, tails, draws, numbers) if log_odds is None else _redrawn(null, log_odds, draws, numbers)
+def largest_statistics(
+    model: ScoreModel, null: PermutationNull | None, randomness: SampleRandomness, numbers: range
+) -> LargestStatistics:
+    log_odds = model.fixed.log_odds
+    return (
+        _shuffled(model, null, randomness, numbers)
+        if log_odds is None
+        else _redrawn(model, log_odds, randomness, numbers)
+    )
 
 
 def threshold(maxima: Floats, level: float) -> float:

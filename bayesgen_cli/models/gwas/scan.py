@@ -1,170 +1,265 @@
-"""One cohort's pass over the variants, in units that shards can share."""
+"""A pass over the variants that tests each against some traits, in units that shards can share."""
 
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from functools import cache, partial
 from typing import NamedTuple, TypeVar
 
 import numpy as np
 import polars as pl
+from threadpoolctl import threadpool_limits
 
-from bayesgen_cli.base import shards
 from bayesgen_cli.base.errors import InputError
 from bayesgen_cli.base.progress import progress
 from bayesgen_cli.base.threads import map_in_order
 from bayesgen_cli.data.genotypes import VARIANT_COLUMNS, Genotypes
-from bayesgen_cli.models.draws import Draws
+from bayesgen_cli.execution.stages import Cost, Stages
+from bayesgen_cli.linalg.genotype_block import GenotypeBlock, packed_block_size
+from bayesgen_cli.linalg.reproducible import SampleRandomness
+from bayesgen_cli.linalg.tiles import spans
+from bayesgen_cli.lmm.nonnormal.permutation_null import CORRECTED_BEYOND_Z, PermutationNull
+from bayesgen_cli.lmm.nonnormal.proxies import restore_proxies
+from bayesgen_cli.lmm.score_test import ScoreModel
 from bayesgen_cli.models.gwas import permutation
 from bayesgen_cli.models.gwas.haplotypes import fragment_tests
-from bayesgen_cli.models.gwas.nulls import Null
-from bayesgen_cli.models.gwas.rows import Rows, packed_block_size
 from bayesgen_cli.models.gwas.settings import AXIS
-from bayesgen_cli.models.gwas.stages import Fit, Stage
-from bayesgen_cli.models.gwas.tails import correct_tests, finish_corrections
-from bayesgen_cli.models.nonnormal.permutation_null import PermutationNull
-from bayesgen_cli.models.polygenic.mixed.tiles import spans
 from bayesgen_kernels.arrays import Bools, Floats, Ints
 
 Outcome = TypeVar("Outcome")
 
+BETA, SE, Z, EXTRA = range(4)
+"""The rows of a trait's tests. `Z` is a t in a linear model, whose degrees of freedom are then in `EXTRA`. In logistic
+regression `EXTRA` says which kind of fit was made."""
+
+BlockTest = Callable[[GenotypeBlock], Floats]
+"""A function that tests a block of variants. It gives traits by those rows by variants, with NaN for no test."""
+
 _UNPACKED_CELLS = 1 << 21
 _PERMUTED_TOGETHER = 1 << 14
-"""Variants. Each unit draws the permutations afresh."""
+"""With permutations a unit has this many variants, since each unit draws the permutations afresh."""
 
 
-class Piece(NamedTuple):
-    """One unit's share of a `Scan`, for the traits of one fit."""
+class NullFitError(InputError):
+    """The null model of some traits could not be fitted with one of the LOCO groups left out."""
 
-    tests: Floats
+
+@dataclass(frozen=True)
+class GroupModel:
+    """What is needed to test some traits against the variants of one LOCO group."""
+
+    test: BlockTest
+    score_model: Callable[[int], ScoreModel]
+    """Gives the null model of one of those traits, for permutations and haplotype tests."""
+
+
+@dataclass(frozen=True)
+class ScanModel:
+    """The null model of some of a cohort's traits, fitted as far as all LOCO groups have it in common."""
+
+    traits: Sequence[int]
+    for_group: Callable[[int], GroupModel]
+    """Completes the fit with one group left out."""
+    permutation_nulls: Mapping[int, PermutationNull | None] = field(default_factory=dict)
+    """For each trait whose residuals are not normal, the distribution that corrects its linear tests."""
+    max_concurrent: int | None = None
+    """How many groups' models may be held at once, if memory limits that."""
+    unit_size: int | None = None
+    """A number of variants whose tests cost far more than `for_group`. None keeps each group in one unit."""
+    packed: bool = False
+    """Whether the tests take large blocks without unpacking them."""
+
+
+class UnitTests(NamedTuple):
+    """One unit's share of each array of `TraitScan`. The last three fields have an item for each trait."""
+
     called: Ints
     mean: Floats
     carriers: Floats
+    tests: Floats
     maxima: list[Floats]
-    joint: list[pl.DataFrame]
+    fragments: list[pl.DataFrame]
+
+
+class FailedUnit(NamedTuple):
+    """The saved outcome of a unit whose null model failed, so that a merge fails as the whole run would."""
+
+    message: str
+
+
+@dataclass(frozen=True)
+class TraitScan:
+    """One trait's tests of all the variants of a scan."""
+
+    scan: "Scan"
+    called: Ints
+    """Each variant's number of samples with a call."""
+    mean: Floats
+    """Each variant's mean allele count."""
+    carriers: Floats
+    """Each variant's number of carriers of the minor allele."""
+    tests: Floats
+    """The rows `BETA`, `SE`, `Z` and `EXTRA`, by variants."""
+    maxima: Floats
+    """Each permutation's largest statistic."""
+    fragments: list[pl.DataFrame]
+    """The joint tests of each fragment's haplotypes."""
+    saddlepoint: bool
+    """Whether the tests follow the residuals' own distribution."""
 
 
 @dataclass
 class Scan:
-    """`run` fills the arrays, whose last axis is the variants."""
+    """The variants to test in a cohort's samples, and what to compute beside each one's test."""
 
     genotypes: Genotypes
-    n_traits: int
     threads: int
-    draws: Draws
-    fewest_carriers: int
+    randomness: SampleRandomness
+    min_carriers: int
+    ranks: bool = False
+    """Whether the traits are ranks, whose statistics are z-scores and not t."""
     permutations: int = 0
     fragments: pl.Series | None = None
-    ranks: bool = False
-    joint: dict[int, list[pl.DataFrame]] = field(default_factory=dict)
-    """By trait, the tests of whole fragments."""
-    corrected: set[int] = field(default_factory=set)
-    """The traits whose tests follow their residuals' own distribution."""
+    """Each marker's fragment, if the markers are haplotypes."""
 
     def __post_init__(self) -> None:
-        m = self.genotypes.n_variants
-        self.tests = np.empty((self.n_traits, 4, m))
-        self.called, self.mean, self.carriers = np.empty(m, np.int64), np.empty(m), np.empty(m)
-        self.maxima = np.zeros((self.n_traits, self.permutations))
-        self._labels = np.ones(m, bool), self.genotypes.variants.select(VARIANT_COLUMNS)
+        self._labels = np.ones(self.genotypes.n_variants, bool), self.genotypes.variants.select(VARIANT_COLUMNS)
 
     def labels(self, chosen: Bools) -> pl.DataFrame:
-        """Of those variants. Traits mostly choose alike, and then share one copy."""
+        """Give the identifying columns of some variants. Traits mostly choose alike, and then share one copy."""
         if not np.array_equal(chosen, self._labels[0]):
             self._labels = chosen, self.genotypes.variants.select(VARIANT_COLUMNS).filter(chosen)
         return self._labels[1]
+
+    def plan(self, model: ScanModel, groups: Ints) -> Stages[dict[int, TraitScan]]:
+        """Plan the tests of the model's traits, where `groups` has each variant's LOCO group.
+
+        The value is each trait's scan. Combining raises `NullFitError` if the model failed for some group.
+        """
+        units = self._units(model, groups)
+        run_units = partial(self._run_units, groups, units)
+        stages = Stages(AXIS, len(units), partial(run_units, model), partial(self._combine, model, units))
+
+        def estimator(budget_seconds: float) -> Cost:
+            # Units are timed one by one, and those of a single group must not each pay for its model.
+            shared = model if np.ptp(groups) else replace(model, for_group=cache(model.for_group))
+            return replace(stages, run_units=partial(run_units, shared)).estimate(budget_seconds, self.threads)
+
+        return replace(stages, estimator=estimator)
 
     def _block_size(self, packed: bool) -> int:
         unpacked = int(np.clip(_UNPACKED_CELLS // self.genotypes.n_samples, 32, 1024))
         return packed_block_size(self.genotypes) if packed else unpacked
 
-    def _blocks(self, work: Callable[[Rows], Outcome], index: Ints, packed: bool, threads: int) -> Iterator[Outcome]:
-        blocks = [index[span] for span in spans(index.size, self._block_size(packed))]
-        return map_in_order(lambda block: work(Rows(self.genotypes, block)), blocks, min(threads, len(blocks)))
-
-    def _of_tested(self, work: permutation.Largest, rows: Rows) -> Floats:
-        tested = np.flatnonzero(rows.carriers >= self.fewest_carriers)
-        return work(rows.centred()[tested], rows.variants.take(tested))
-
-    def _permuted(self, null: Null, tails: PermutationNull | None, index: Ints, threads: int) -> Floats:
-        maxima = np.zeros(self.permutations)
-        for numbers in permutation.batches(self.permutations, self.genotypes.n_samples):
-            largest = permutation.largest_statistics(null, tails, self.draws, numbers)
-            own = maxima[numbers.start : numbers.stop]
-            for found in self._blocks(partial(self._of_tested, largest), index, False, threads):
-                np.maximum(own, found, out=own)
-        return maxima
-
-    def _piece(self, fit: Fit, stage: Stage, index: Ints, threads: int) -> Piece:
-        def test(rows: Rows) -> tuple[np.ndarray, ...]:
-            tests = stage.test(rows)
-            for trait, own in zip(fit.traits, tests, strict=True):
-                if (tails := fit.tails.get(trait)) is not None:
-                    correct_tests(own, rows, tails, self.ranks)
-            return tests, rows.called, rows.mean, rows.carriers
-
-        blocks = zip(*self._blocks(test, index, fit.packed, threads), strict=True)
-        tests, called, mean, carriers = (np.concatenate(own, axis=-1) if own[1:] else own[0] for own in blocks)
-        maxima, joint = [], []
-        for trait in fit.traits if self.permutations or self.fragments is not None else ():
-            null, tails = stage.null(trait), fit.tails.get(trait)
-            maxima.append(self._permuted(null, tails, index, threads))
-            if self.fragments is not None:
-                joint.append(fragment_tests(null, self.genotypes, self.fragments, index, self.ranks, tails))
-        return Piece(tests, called, mean, carriers, maxima, joint)
-
-    def _units(self, fit: Fit, parts: Ints, one_part: bool) -> list[Ints]:
-        """The variants of each. They do not depend on the threads or the shards, so neither does any rounding."""
-        longest = fit.repaid_by or parts.size
+    def _units(self, model: ScanModel, groups: Ints) -> list[Ints]:
+        """List each unit's variants. They do not depend on the threads or the shards, so neither does any rounding."""
+        longest = model.unit_size or groups.size
         if self.fragments is not None:
-            longest = parts.size
-        elif one_part:
-            longest = _PERMUTED_TOGETHER if self.permutations else self._block_size(fit.packed)
-        members = (np.flatnonzero(parts == part) for part in np.unique(parts))
+            longest = groups.size
+        elif not np.ptp(groups):
+            longest = _PERMUTED_TOGETHER if self.permutations else self._block_size(model.packed)
+        members = (np.flatnonzero(groups == group) for group in np.unique(groups))
         return [index[span] for index in members for span in spans(index.size, longest)]
 
-    def _keep(self, traits: Sequence[int], index: Ints, piece: Piece) -> None:
-        place = slice(index[0], index[-1] + 1) if index[-1] - index[0] < index.size else index
-        self.called[place], self.mean[place], self.carriers[place] = piece.called, piece.mean, piece.carriers
-        for trait, own in zip(traits, piece.tests, strict=True):
-            self.tests[trait][:, place] = own
-        for trait, maxima in zip(traits, piece.maxima, strict=False):
-            np.maximum(self.maxima[trait], maxima, out=self.maxima[trait])
-        for trait, joint in zip(traits, piece.joint, strict=False):
-            self.joint.setdefault(trait, []).append(joint)
+    def _run_units(
+        self, groups: Ints, units: Sequence[Ints], model: ScanModel, numbers: Sequence[int]
+    ) -> Iterator[UnitTests | FailedUnit]:
+        """Run several units at once if memory allows, and share the remaining threads among their blocks."""
+        one_group = not np.ptp(groups)
+        most = self.threads if one_group else model.max_concurrent or self.threads
+        together = max(1, min(self.threads, len(numbers), most))
+        threads = min(self.threads, (2 * self.threads - 1) // together)
 
-    def run(self, fit: Fit, parts: Ints) -> InputError | None:
-        """`parts` has each variant's. The fit's error is returned, to tell it from an error of the shards."""
-        self.corrected |= {trait for trait, tails in fit.tails.items() if tails is not None}
-        stage_of, one_part = fit.stage, not np.ptp(parts)
-        if one_part:
+        def fit(group: int) -> GroupModel | FailedUnit:
             try:
-                (stage_of := cache(stage_of))(int(parts[0]))
+                return model.for_group(group)
             except InputError as error:
-                return error
-        units = self._units(fit, parts, one_part)
+                return FailedUnit(str(error))
 
-        def work(own: Sequence[int]) -> Iterator[Piece | InputError]:
-            together = max(1, min(self.threads, len(own), self.threads if one_part else fit.most_at_once or len(own)))
-            threads = min(self.threads, (2 * self.threads - 1) // together)
+        def run(index: Ints) -> UnitTests | FailedUnit:
+            fitted = shared or fit(int(groups[index[0]]))
+            return fitted if isinstance(fitted, FailedUnit) else self._test_unit(model, fitted, index, threads)
 
-            def one(index: Ints) -> Piece | InputError:
-                try:
-                    return self._piece(fit, stage_of(int(parts[index[0]])), index, threads)
-                except InputError as error:  # A shard saves it, so that the merge fails as the whole run would.
-                    return error
+        with threadpool_limits(1):
+            shared = fit(int(groups[0])) if one_group and numbers else None
+            yield from map_in_order(run, (units[number] for number in numbers), together)
 
-            return map_in_order(one, (units[number] for number in own), together)
+    def _over_blocks(
+        self, work: Callable[[GenotypeBlock], Outcome], index: Ints, packed: bool, threads: int
+    ) -> Iterator[Outcome]:
+        blocks = [index[span] for span in spans(index.size, self._block_size(packed))]
+        return map_in_order(lambda block: work(GenotypeBlock(self.genotypes, block)), blocks, min(threads, len(blocks)))
 
-        pieces, errors, done = shards.split(AXIS, len(units), work), [], 0
+    def _test_unit(self, model: ScanModel, fitted: GroupModel, index: Ints, threads: int) -> UnitTests:
+        def test(block: GenotypeBlock) -> tuple[np.ndarray, ...]:
+            tests = fitted.test(block)
+            for trait, of_trait in zip(model.traits, tests, strict=True):
+                if (null := model.permutation_nulls.get(trait)) is not None:
+                    _correct_statistics(of_trait, block, null, self.ranks)
+            return block.called, block.mean, block.carriers, tests
+
+        by_field = zip(*self._over_blocks(test, index, model.packed, threads), strict=True)
+        called, mean, carriers, tests = (np.concatenate(own, axis=-1) if own[1:] else own[0] for own in by_field)
+        maxima, fragments = [], []
+        for trait in model.traits if self.permutations or self.fragments is not None else ():
+            score_model, null = fitted.score_model(trait), model.permutation_nulls.get(trait)
+            maxima.append(self._permuted_maxima(score_model, null, index, threads))
+            if self.fragments is not None:
+                fragments.append(fragment_tests(score_model, self.genotypes, self.fragments, index, self.ranks, null))
+        return UnitTests(called, mean, carriers, tests, maxima, fragments)
+
+    def _permuted_maxima(self, model: ScoreModel, null: PermutationNull | None, index: Ints, threads: int) -> Floats:
+        """Give each permutation's largest statistic among those variants at `index` that have enough carriers."""
+
+        def of_block(largest: permutation.LargestStatistics, block: GenotypeBlock) -> Floats:
+            tested = np.flatnonzero(block.carriers >= self.min_carriers)
+            return largest(block.centred()[tested], block.stored.take(tested))
+
+        maxima = np.zeros(self.permutations)
+        for numbers in permutation.batches(self.permutations, self.genotypes.n_samples):
+            largest = permutation.largest_statistics(model, null, self.randomness, numbers)
+            of_batch = maxima[numbers.start : numbers.stop]
+            for found in self._over_blocks(partial(of_block, largest), index, False, threads):
+                np.maximum(of_batch, found, out=of_batch)
+        return maxima
+
+    def _combine(
+        self, model: ScanModel, units: Sequence[Ints], outcomes: Iterator[UnitTests | FailedUnit]
+    ) -> dict[int, TraitScan]:
+        m, n_traits, done = self.genotypes.n_variants, len(model.traits), 0
+        called, mean, carriers, tests = np.empty(m, np.int64), np.empty(m), np.empty(m), np.empty((n_traits, 4, m))
+        maxima, fragments = np.zeros((n_traits, self.permutations)), list[list[pl.DataFrame]]()
         with progress("Tests") as update:
-            for index, piece in zip(units, pieces, strict=True):
-                if isinstance(piece, InputError):
-                    errors.append(piece)
-                else:
-                    self._keep(fit.traits, index, piece)
-                update(done := done + index.size, parts.size)
-        if errors:
-            return errors[0]
-        for trait in self.corrected.intersection(fit.traits):
-            finish_corrections(self.tests[trait], self.genotypes, self.mean)
-        return None
+            for index, unit in zip(units, outcomes, strict=True):
+                if isinstance(unit, FailedUnit):
+                    raise NullFitError(unit.message)
+                place = slice(index[0], index[-1] + 1) if index[-1] - index[0] < index.size else index
+                called[place], mean[place], carriers[place], tests[..., place] = unit[:4]
+                if self.permutations:
+                    np.maximum(maxima, unit.maxima, out=maxima)
+                fragments += [unit.fragments] if unit.fragments else []
+                update(done := done + index.size, m)
+        scans = {}
+        for k, trait in enumerate(model.traits):
+            if saddlepoint := model.permutation_nulls.get(trait) is not None:
+                with threadpool_limits(1):
+                    _finish_corrections(tests[k], self.genotypes, mean)
+            joint = [of_unit[k] for of_unit in fragments]
+            scans[trait] = TraitScan(self, called, mean, carriers, tests[k], maxima[k], joint, saddlepoint)
+        return scans
+
+
+def _correct_statistics(tests: Floats, block: GenotypeBlock, null: PermutationNull, ranks: bool) -> None:
+    """Shrink a trait's statistics in place by the saddlepoint. `BETA` and `SE` stay the model's own for now."""
+    if not ranks:
+        tests[Z] = null.corrected_t(block.stored, tests[Z], tests[EXTRA])
+    elif (far := np.flatnonzero(np.abs(tests[Z]) > CORRECTED_BEYOND_Z)).size:
+        z = tests[Z, far]
+        tests[Z, far] = np.copysign(null.corrected_z(block.stored.take(far), z, np.abs(z)), z)
+
+
+def _finish_corrections(tests: Floats, genotypes: Genotypes, mean: Floats) -> None:
+    """Restore the proxies of strong signals in a whole scan, and widen each `SE` until `BETA` over it is the test."""
+    nominal = tests[BETA] / tests[SE]
+    tests[Z] = restore_proxies(genotypes, mean, nominal, tests[Z])
+    shrunk = np.abs(tests[Z]) < np.abs(nominal) * (1 - 1e-9)
+    tests[SE, shrunk] = tests[BETA, shrunk] / tests[Z, shrunk]

@@ -9,57 +9,64 @@ from bayesgen_cli.base.errors import InputError
 from bayesgen_cli.data.dropped import dropped_rows
 from bayesgen_cli.data.p_values import MEDIAN_CHI_SQUARE, neg_log10_p_of, normal_scores, p_of
 from bayesgen_cli.data.result import SUMMARY_SCHEMA
+from bayesgen_cli.lmm.nonnormal.permutation_null import score_of_t
 from bayesgen_cli.models.gwas import permutation
-from bayesgen_cli.models.gwas.plain import BETA, EXTRA, SE, Z
-from bayesgen_cli.models.gwas.scan import Scan
+from bayesgen_cli.models.gwas.analysis import CohortResult
+from bayesgen_cli.models.gwas.scan import BETA, EXTRA, SE, TraitScan, Z
 from bayesgen_cli.models.gwas.settings import Settings
-from bayesgen_cli.models.gwas.study import Analysis
-from bayesgen_cli.models.nonnormal.permutation_null import score_of_t
 from bayesgen_kernels.arrays import Bools, Floats
 from bayesgen_kernels.association import logistic
 
 LEVEL = 0.05
+"""The family-wise error rate of the Bonferroni and permutation thresholds."""
 _QQ_POINTS = 250
 _GENOME_WIDE_Z = 5.4513
 """The z-score of a two-sided p-value of 5e-8."""
 
 
-def _inflation(sizes: Floats) -> float:
-    return float(np.median(sizes) ** 2 / MEDIAN_CHI_SQUARE) if sizes.size else np.nan
+def _lambda_gc(abs_z: Floats) -> float:
+    """Give the genomic inflation factor: the median chi-square over its expectation (Devlin and Roeder 1999)."""
+    return float(np.median(abs_z) ** 2 / MEDIAN_CHI_SQUARE) if abs_z.size else np.nan
 
 
-def _quantiles(sizes: Floats, correction: str) -> pl.DataFrame:
-    """Every one of the smallest p-values, and ever fewer of the rest."""
-    ranks = np.unique(np.geomspace(1, sizes.size, _QQ_POINTS).round().astype(np.int64))
-    observed = neg_log10_p_of(pl.Series(np.sort(sizes)[-ranks])).alias("observed")
-    expected = pl.Series("expected", -np.log10((ranks - 0.5) / sizes.size))
+def _qq_points(abs_z: Floats, correction: str) -> pl.DataFrame:
+    """Give expected and observed -log10 p for every one of the smallest p-values, and for ever fewer of the rest."""
+    ranks = np.unique(np.geomspace(1, abs_z.size, _QQ_POINTS).round().astype(np.int64))
+    observed = neg_log10_p_of(pl.Series(np.sort(abs_z)[-ranks])).alias("observed")
+    expected = pl.Series("expected", -np.log10((ranks - 0.5) / abs_z.size))
     return pl.select(pl.lit(correction).alias("correction"), expected, observed)
 
 
 @dataclass(frozen=True)
 class TraitTables:
-    analysis: Analysis
+    """Builds the tables of one of a cohort's traits."""
+
+    result: CohortResult
     trait: int
     settings: Settings
 
     @property
-    def _is_t(self) -> bool:
-        return not self.analysis.cohort.binary and self.settings.method != "rank"
+    def _main(self) -> TraitScan:
+        return self.result.scans[self.trait]
 
-    def _sizes(self, scan: Scan) -> tuple[Bools, Floats]:
-        """Which variants have a test, and their |z| on the normal scale."""
-        tests = scan.tests[self.trait]
-        tested = (scan.carriers >= scan.fewest_carriers) & np.isfinite(tests[Z])
-        z = tests[Z][tested]
-        return tested, normal_scores(z, tests[EXTRA][tested]) if self._is_t else np.abs(z)
+    @property
+    def _is_t(self) -> bool:
+        return not self.result.cohort.binary and self.settings.method != "rank"
+
+    def _abs_z(self, scanned: TraitScan) -> tuple[Bools, Floats]:
+        """Mark the variants that have a test, and give their |z| on the normal scale."""
+        tested = (scanned.carriers >= scanned.scan.min_carriers) & np.isfinite(scanned.tests[Z])
+        z = scanned.tests[Z][tested]
+        return tested, normal_scores(z, scanned.tests[EXTRA][tested]) if self._is_t else np.abs(z)
 
     def _dropped(self, tested: Bools) -> pl.DataFrame:
-        scan = self.analysis.scan
-        failed = (scan.tests[self.trait, EXTRA] == logistic.FAILED) & (self.settings.method == "logistic")
-        enough = scan.carriers >= scan.fewest_carriers
+        """List the variants without a test, each with its reason. It is an error if none has a test."""
+        carriers, scan = self._main.carriers, self._main.scan
+        failed = (self._main.tests[EXTRA] == logistic.FAILED) & (self.settings.method == "logistic")
+        enough = carriers >= scan.min_carriers
         reasons = {
-            "constant in the analysed samples": scan.carriers == 0,
-            f"under --min-carriers {scan.fewest_carriers}": ~enough & (scan.carriers > 0),
+            "constant in the analysed samples": carriers == 0,
+            f"under --min-carriers {scan.min_carriers}": ~enough & (carriers > 0),
             "no finite logistic estimate": enough & failed,
             "explained by the covariates, or too few calls": enough & ~tested & ~failed,
         }
@@ -67,7 +74,7 @@ class TraitTables:
         if not tested.any():
             counts = "; ".join(f"{reason}: {lost.sum():,}" for reason, lost in reasons.items() if lost.any())
             raise InputError(
-                f"{scan.genotypes.name}: no variant can be tested against {self.analysis.cohort.names[self.trait]!r} "
+                f"{scan.genotypes.name}: no variant can be tested against {self.result.cohort.names[self.trait]!r} "
                 f"({counts}). Check the filters, --min-carriers and --covar."
             )
         return pl.concat(
@@ -76,32 +83,32 @@ class TraitTables:
 
     def loses_every_hit(self) -> bool:
         """Tell whether the unadjusted scan has a genome-wide significant variant, and the adjusted scan has none."""
-        if (unadjusted := self.analysis.simpler.get("unadjusted")) is None:
+        if (unadjusted := self.result.simpler.get("unadjusted")) is None:
             return False
-        before, after = (self._sizes(scan)[1].max(initial=0) for scan in (unadjusted, self.analysis.scan))
+        before, after = (self._abs_z(scanned)[1].max(initial=0) for scanned in (unadjusted[self.trait], self._main))
         return bool(after < _GENOME_WIDE_Z < before)
 
-    def _permuted(self) -> Floats:
-        """Each permutation's largest -log10 p."""
-        analysis = self.analysis
-        sizes = analysis.scan.maxima[self.trait]
-        df = analysis.cohort.samples.size - len(analysis.cohort.design.names) - analysis.n_components - 1.0
-        if not analysis.cohort.binary:
-            sizes = normal_scores(sizes, np.full(sizes.size, df)) if self._is_t else score_of_t(sizes, int(df))
-        return neg_log10_p_of(pl.Series(sizes)).to_numpy()
+    def _permuted_maxima(self) -> Floats:
+        """Give each permutation's largest -log10 p."""
+        cohort, maxima = self.result.cohort, self._main.maxima
+        df = cohort.samples.size - len(cohort.design.names) - self.result.n_pcs - 1.0
+        if not cohort.binary:
+            maxima = normal_scores(maxima, np.full(maxima.size, df)) if self._is_t else score_of_t(maxima, int(df))
+        return neg_log10_p_of(pl.Series(maxima)).to_numpy()
 
-    def _assoc(self, tested: Bools, sizes: Floats, deflation: float) -> pl.DataFrame:
-        scan, cohort = self.analysis.scan, self.analysis.cohort
+    def _assoc(self, tested: Bools, abs_z: Floats, deflation: float) -> pl.DataFrame:
+        """Tabulate the tests. Genomic control has divided `abs_z` by `deflation`, and widens each se by as much."""
+        scanned, cohort = self._main, self.result.cohort
         chosen = slice(None) if tested.all() else tested
-        tests = [row[chosen] for row in scan.tests[self.trait]]
-        size = neg_log10_p_of(pl.Series(sizes))
+        tests = [row[chosen] for row in scanned.tests]
+        neg_log10_p = neg_log10_p_of(pl.Series(abs_z))
         se, z = (tests[SE], tests[Z]) if deflation == 1 else (tests[SE] * deflation, tests[Z] / deflation)
         # Seven digits are plenty, and halve the memory and much of the time that millions of rows take to write.
-        kind = np.float32 if 1e-25 < se.min() <= se.max() < 1e25 else np.float64
-        short = {"freq": scan.mean[chosen] / 2, "beta": tests[BETA], "se": se, "z": z}
-        numbers = {name: values.astype(kind) for name, values in short.items()} | {"p": p_of(size)}
-        table = scan.labels(tested).hstack(
-            pl.DataFrame(numbers | {"n": scan.called[chosen], "neg_log10_p": size.cast(pl.Float32)})
+        precision = np.float32 if 1e-25 < se.min() <= se.max() < 1e25 else np.float64
+        rounded = {"freq": scanned.mean[chosen] / 2, "beta": tests[BETA], "se": se, "z": z}
+        numbers = {name: values.astype(precision) for name, values in rounded.items()} | {"p": p_of(neg_log10_p)}
+        table = scanned.scan.labels(tested).hstack(
+            pl.DataFrame(numbers | {"n": scanned.called[chosen], "neg_log10_p": neg_log10_p.cast(pl.Float32)})
         )
         if cohort.binary:
             table = table.with_columns(case_share=float(cohort.values[self.trait].mean()))
@@ -110,36 +117,37 @@ class TraitTables:
         return table
 
     def build(self) -> tuple[dict[str, pl.DataFrame], pl.DataFrame]:
-        """The tables, and what was dropped."""
-        analysis, settings = self.analysis, self.settings
-        tested, sizes = self._sizes(analysis.scan)
+        """Give the trait's tables by name, and the list of its untested variants."""
+        result, settings, trait = self.result, self.settings, self.trait
+        tested, abs_z = self._abs_z(self._main)
         dropped = self._dropped(tested)
-        curves = {name: self._sizes(scan)[1] for name, scan in analysis.simpler.items()}
-        curves["mixed" if settings.method == "lmm" else "pcs" if settings.pcs else "unadjusted"] = sizes
+        curves = {name: self._abs_z(scans[trait])[1] for name, scans in result.simpler.items()}
+        curves["mixed" if settings.method == "lmm" else "pcs" if settings.pcs else "unadjusted"] = abs_z
         deflation = 1.0
         if settings.genomic_control:
-            deflation = max(1.0, _inflation(sizes)) ** 0.5
-            curves["genomic_control"] = sizes = sizes / deflation
-        inflations = {f"lambda_gc_{name}": _inflation(curve) for name, curve in curves.items()}
+            deflation = max(1.0, _lambda_gc(abs_z)) ** 0.5
+            curves["genomic_control"] = abs_z = abs_z / deflation
+        inflations = {f"lambda_gc_{name}": _lambda_gc(curve) for name, curve in curves.items()}
+        estimates = result.estimates.get(trait)
         rows: list[tuple[object, ...]] = [("lambda_gc", [*inflations.values()][-1])]
-        rows += [("h2", *analysis.h2[self.trait])] if analysis.h2 else []
-        rows += [analysis.h2_liability[self.trait]] if self.trait in analysis.h2_liability else []
-        rows += [("kinship_variance", analysis.variances[self.trait])] if analysis.variances else []
-        rows += [*inflations.items(), ("p_bonferroni", LEVEL / sizes.size)]
-        assoc = self._assoc(tested, sizes, deflation)
+        rows += [("h2", *estimates.h2)] if estimates else []
+        rows += [("h2_liability", *result.h2_liability[trait])] if trait in result.h2_liability else []
+        rows += [("kinship_variance", estimates.ratio)] if estimates and result.cohort.binary else []
+        rows += [*inflations.items(), ("p_bonferroni", LEVEL / abs_z.size)]
+        assoc = self._assoc(tested, abs_z, deflation)
         if settings.permutations:
-            maxima = self._permuted()
+            maxima = self._permuted_maxima()
             rows.append(("p_permutation", 10 ** -permutation.threshold(maxima, LEVEL)))
             assoc = assoc.with_columns(p_genome=permutation.genome_wide_p(maxima, assoc["neg_log10_p"].to_numpy()))
         padded = [(*row, *[None] * (len(SUMMARY_SCHEMA) - len(row))) for row in rows]
         tables = {
             "assoc": assoc,
             "summary": pl.DataFrame(padded, SUMMARY_SCHEMA, orient="row").fill_nan(None),
-            "qq": pl.concat(_quantiles(curve, name) for name, curve in curves.items() if curve.size),
+            "qq": pl.concat(_qq_points(curve, name) for name, curve in curves.items() if curve.size),
         }
-        if analysis.scan.joint:
-            tables["fragments"] = pl.concat(analysis.scan.joint[self.trait]).sort("first").drop("first")
-        if analysis.components is not None:
-            columns = {f"pc{k + 1}": column for k, column in enumerate(analysis.components.T)}
-            tables["components"] = analysis.scan.genotypes.samples.select("fid", "iid", **columns)
+        if self._main.fragments:
+            tables["fragments"] = pl.concat(self._main.fragments).sort("first").drop("first")
+        if result.pcs is not None:
+            columns = {f"pc{k + 1}": column for k, column in enumerate(result.pcs.T)}
+            tables["components"] = self._main.scan.genotypes.samples.select("fid", "iid", **columns)
         return tables, dropped

@@ -8,7 +8,9 @@ import polars as pl
 from bayesgen_cli.base.errors import InputError
 from bayesgen_cli.base.progress import log
 from bayesgen_cli.data.trait import Trait, dominant_record
-from bayesgen_cli.models.association import fit_null, marginal_effects, permutation_null
+from bayesgen_cli.lmm.glm import fit_null
+from bayesgen_cli.lmm.marginal import marginal_effects
+from bayesgen_cli.lmm.nonnormal.permutation_null import choose_permutation_null
 from bayesgen_cli.models.polygenic.problem import Problem
 
 _LARGEST_OVERSTATEMENT = 4.0
@@ -42,7 +44,7 @@ def without_overstated_markers(problem: Problem, threads: int) -> Problem:
     if problem.binary:
         return problem
     null = fit_null(problem.y, problem.design[problem.training], False, problem.weights, "the trait")
-    if permutation_null(null) is None:
+    if choose_permutation_null(null) is None:
         return problem
     tests = marginal_effects(problem.genotypes.take_samples(problem.training), problem.mean, null, threads)
     corrected, nominal = (tests[name].to_numpy() ** 2 for name in ("z", "uncorrected_z"))

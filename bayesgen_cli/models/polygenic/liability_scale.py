@@ -8,10 +8,10 @@ import polars as pl
 from bayesgen_cli.base.errors import SettingError
 from bayesgen_cli.data.result import SUMMARY_SCHEMA, Methods, Result
 from bayesgen_cli.data.sumstats import SumStats
-from bayesgen_cli.models.draws import Draws
+from bayesgen_cli.linalg.genotype_operator import GenotypeOperator
+from bayesgen_cli.linalg.reproducible import SampleRandomness
+from bayesgen_cli.lmm.pcgc import describe_pcgc, h2_liability, population_risk
 from bayesgen_cli.models.ldsc.liability import Prevalence
-from bayesgen_cli.models.pcgc import describe_pcgc, h2_liability, population_risk
-from bayesgen_cli.models.polygenic.mixed.kinship import Markers
 from bayesgen_cli.models.polygenic.problem import Problem
 
 
@@ -22,19 +22,21 @@ def _with_second_row(result: Result, row: pl.DataFrame, methods: Methods) -> Res
 
 
 def with_population_scale(result: Result, problem: Problem, prevalence: float, seed: int, threads: int) -> Result:
-    markers = Markers(problem.genotypes, problem.mean, problem.marker_scale, np.float32).of_samples(problem.training)
-    row = h2_liability(
+    markers = GenotypeOperator(problem.genotypes, problem.mean, problem.marker_scale, np.float32).take_samples(
+        problem.training
+    )
+    h2 = h2_liability(
         problem.y,
         problem.design[problem.training],
-        lambda vectors: markers.times(vectors, threads),
-        markers.diagonal(threads),
+        lambda vectors: markers.gram_times(vectors, threads),
+        markers.gram_diagonal(threads),
         prevalence,
-        Draws.of(markers.genotypes.samples, seed),
+        SampleRandomness.of(markers.genotypes.samples, seed),
     )
     predictions = result.tables["predictions"]
     risks = population_risk(predictions["predicted"].to_numpy(), float(problem.y.mean()), prevalence)
     result = replace(result, tables={**result.tables, "predictions": predictions.with_columns(population_risk=risks)})
-    table = pl.DataFrame([(*row, None, None)], SUMMARY_SCHEMA, orient="row")
+    table = pl.DataFrame([("h2_liability", *h2, None, None)], SUMMARY_SCHEMA, orient="row")
     return _with_second_row(result, table, describe_pcgc(prevalence))
 
 

@@ -12,9 +12,9 @@ from bayesgen_cli.data.genotypes import Genotypes
 from bayesgen_cli.data.trait import Trait
 from bayesgen_cli.data.variant_values import VariantValues
 from bayesgen_cli.inference.checkpoint import fingerprint
-from bayesgen_cli.models.duplicates.records import without_duplicates
-from bayesgen_cli.models.duplicates.search import find_duplicates
-from bayesgen_cli.models.pcgc import check_binary
+from bayesgen_cli.lmm.duplicates.records import without_duplicates
+from bayesgen_cli.lmm.duplicates.search import find_duplicates
+from bayesgen_cli.lmm.pcgc import check_binary
 from bayesgen_cli.models.polygenic.extreme_records import refuse_a_dominant_record
 from bayesgen_cli.models.polygenic.problem import Problem
 from bayesgen_cli.models.polygenic.settings import Settings

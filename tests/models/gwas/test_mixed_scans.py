@@ -8,10 +8,11 @@ from scipy import stats
 
 from bayesgen_cli.base.errors import InputError
 from bayesgen_cli.data.kinship import Kinship
-from bayesgen_cli.models.gwas import downdate, study
+from bayesgen_cli.lmm import downdate
+from bayesgen_cli.lmm.loco import NO_GROUP, loco_groups
+from bayesgen_cli.lmm.nystrom import NystromSketch
+from bayesgen_cli.models.gwas import analysis
 from bayesgen_cli.models.gwas.api import gwas
-from bayesgen_cli.models.gwas.iterative import Sketch
-from bayesgen_cli.models.gwas.kinship import WHOLE, number_parts
 from bayesgen_cli.models.gwas.settings import Settings
 from tests.gwas_support import (
     centred,
@@ -54,7 +55,7 @@ def test_single_precision_and_interpolation_keep_four_digits(rng, monkeypatch, h
     genetic = centred(counts) @ rng.normal(size=900) + 8 * counts[:, 0]
     y = unit * (h2**0.5 * genetic / genetic.std() + (1 - h2) ** 0.5 * rng.normal(size=400))
     with monkeypatch.context() as patch:
-        patch.setattr("bayesgen_cli.models.gwas.kinship.MAX_DOUBLE_WORK", 0)
+        patch.setattr("bayesgen_cli.linalg.genotype_operator.MAX_DOUBLE_WORK", 0)
         quick = gwas(on_chromosomes(counts, 6), make_trait(y)).tables["assoc"]
     monkeypatch.setattr(downdate, "QUICKER_FROM_SAMPLES", 1000)
     slow = gwas(on_chromosomes(counts, 6), make_trait(y)).tables["assoc"]
@@ -136,11 +137,11 @@ def test_one_chromosome_is_left_out_by_stretches_and_a_poor_calibration_fails(rn
 
 
 def test_an_error_in_the_iterative_solvers_variances_is_allowed_for(rng, monkeypatch):
-    counts, calibrate = structured_counts(rng, 200, 400), Sketch.calibrate
+    counts, calibrate = structured_counts(rng, 200, 400), NystromSketch.calibrate
     inputs = on_chromosomes(counts, 2), make_trait(heritable(rng, counts) + counts[:, 0]), Settings(solver="iterative")
     z = []
     for error in (0, 0.15):
-        monkeypatch.setattr(Sketch, "calibrate", lambda *given, error=error: (calibrate(*given)[0], error))
+        monkeypatch.setattr(NystromSketch, "calibrate", lambda *given, error=error: (calibrate(*given)[0], error))
         z.append(gwas(*inputs).tables["assoc"]["z"][0])
     variances = rng.gamma(1 / 0.15**2, 0.15**2, 10**6)
     assert z[0] > 4 and stats.norm.sf(z[1]) == pytest.approx(stats.norm.sf(z[0] * variances**0.5).mean(), rel=0.1)
@@ -151,7 +152,7 @@ def test_uneven_relatedness_sends_the_automatic_solver_back_to_the_matrix(rng, m
     counts = structured_counts(rng, 100, 200)
     inputs = on_chromosomes(counts, 2), make_trait(heritable(rng, counts))
     for limit, solver in ((1, "iterative"), (0, "exact")):
-        monkeypatch.setattr(study, "MOST_CALIBRATION_ERROR", limit)
+        monkeypatch.setattr(analysis, "MAX_CALIBRATION_ERROR", limit)
         assert gwas(*inputs).record["cohorts"][0]["solver"] == solver
 
 
@@ -165,8 +166,8 @@ def test_order_alleles_and_threads_change_nothing(rng, solver, binary):
     first = gwas(genotypes, make_trait(y), settings).tables["assoc"]
     assert_frame_equal(first, gwas(genotypes, make_trait(y), settings, threads=3).tables["assoc"], check_exact=True)
     samples, variants = rng.permutation(120), rng.permutation(150)
-    turned = on_chromosomes(2 - counts, 3).take_samples(samples).take_variants(variants)
-    second = gwas(turned, make_trait(y[samples]), settings).tables["assoc"][np.argsort(variants)]
+    flipped = on_chromosomes(2 - counts, 3).take_samples(samples).take_variants(variants)
+    second = gwas(flipped, make_trait(y[samples]), settings).tables["assoc"][np.argsort(variants)]
     np.testing.assert_allclose(-second["z"], first["z"], atol=2e-3)
     np.testing.assert_allclose(second["p_genome"], first["p_genome"], atol=0.03)
 
@@ -192,9 +193,9 @@ def test_a_region_limits_the_tests_and_not_the_kinship(rng):
 
 def test_a_chromosome_is_left_out_only_if_enough_remains_and_scaffolds_are_pooled():
     lopsided = pl.DataFrame({"chrom": ["1"] * 990 + ["2"] * 10})
-    assert number_parts(lopsided, pl.DataFrame({"chrom": ["chr1", "2", "3"]}))[1].tolist() == [WHOLE, 1, WHOLE]
+    assert loco_groups(lopsided, pl.DataFrame({"chrom": ["chr1", "2", "3"]}))[1].tolist() == [NO_GROUP, 1, NO_GROUP]
     scaffolds = pl.DataFrame({"chrom": [f"s{k // 4}" for k in range(4000)]})
-    assert np.bincount(number_parts(scaffolds, scaffolds)[0]).tolist() == [100] * 40
+    assert np.bincount(loco_groups(scaffolds, scaffolds)[0]).tolist() == [100] * 40
 
 
 def test_variants_with_few_carriers_are_not_tested_by_default(rng):

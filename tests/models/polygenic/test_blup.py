@@ -6,7 +6,9 @@ from scipy.optimize import minimize_scalar
 
 from bayesgen_cli.base.errors import InputError
 from bayesgen_cli.io.genotypes import read_genotypes
-from bayesgen_cli.models.polygenic.mixed import blup, model, reml
+from bayesgen_cli.linalg import genotype_operator
+from bayesgen_cli.lmm.reml import one_component
+from bayesgen_cli.models.polygenic.mixed import blup, model
 from bayesgen_cli.models.polygenic.mixed.blup import fit_blup
 from tests.mixed_support import (
     awkward_problem,
@@ -32,7 +34,7 @@ def variances_of(problem, fit):
 )
 @pytest.mark.parametrize(("double_work", "tolerance"), [(np.inf, 1e-6), (0, 2e-5)])
 def test_matches_hendersons_equations(rng, monkeypatch, n, m, dosages, double_work, tolerance):
-    monkeypatch.setattr(model, "MAX_DOUBLE_WORK", double_work)
+    monkeypatch.setattr(genotype_operator, "MAX_DOUBLE_WORK", double_work)
     problem = awkward_problem(rng, n, m, dosages)
     fit = fit_blup(problem, "reml", 1)
     mean, covariance = solve_mixed_equations(problem, *variances_of(problem, fit))
@@ -93,7 +95,7 @@ def test_em_reaches_the_same_maximum_even_for_traits_of_noise(rng, n, m):
 
 
 def test_em_that_runs_out_of_steps_fails(rng, monkeypatch):
-    for module in (reml, blup):
+    for module in (one_component, blup):
         monkeypatch.setattr(module, "MAX_EM_STEPS", 2)
     assert "--inference reml" in fit_blup(awkward_problem(rng, 150, 200), "em", 1).failures[0]
 
@@ -109,7 +111,7 @@ def test_unit_and_origin_change_nothing_else(rng, n, m):
 
 @pytest.mark.parametrize(("n", "m"), [(1300, 2100), (2100, 1100)])
 def test_threads_change_no_bit(rng, monkeypatch, n, m):
-    monkeypatch.setattr(model, "MAX_DOUBLE_WORK", 0)
+    monkeypatch.setattr(genotype_operator, "MAX_DOUBLE_WORK", 0)
     problem = awkward_problem(rng, n, m)
     assert np.array_equal(numbers_of(fit_blup(problem, "reml", 1)), numbers_of(fit_blup(problem, "reml", 3)))
 
@@ -136,7 +138,7 @@ def test_zero_heritability_is_a_true_null(rng, method):
 
 @pytest.mark.parametrize("m", [30, 400])
 def test_trait_without_noise_in_duplicated_samples_and_single_precision(rng, monkeypatch, m):
-    monkeypatch.setattr(model, "MAX_DOUBLE_WORK", 0)
+    monkeypatch.setattr(genotype_operator, "MAX_DOUBLE_WORK", 0)
     counts = np.tile(random_counts(rng, 150, m), (2, 1))
     y = counts @ rng.normal(size=m)
     problem = make_problem(make_genotypes(counts), y)

@@ -10,10 +10,11 @@ from threadpoolctl import threadpool_limits
 from bayesgen_cli.base.threads import map_in_order
 from bayesgen_cli.data.p_values import Z_95
 from bayesgen_cli.data.result import Methods
-from bayesgen_cli.models.polygenic.mixed.kinship import BLOCK
+from bayesgen_cli.linalg.genotype_operator import UNPACKED_BLOCK
+from bayesgen_cli.linalg.tiles import Matrix, spans, squared_norms
+from bayesgen_cli.lmm.reml.one_component import MAX_EM_STEPS, Interval, VarianceEstimates, heritability
+from bayesgen_cli.lmm.reml.tridiagonal import TridiagonalReml
 from bayesgen_cli.models.polygenic.mixed.model import MixedModel, Posterior, Row, check_size
-from bayesgen_cli.models.polygenic.mixed.reml import MAX_EM_STEPS, Estimates, Interval, Likelihood
-from bayesgen_cli.models.polygenic.mixed.tiles import Matrix, spans, squared_norms
 from bayesgen_cli.models.polygenic.problem import Fit, Problem
 from bayesgen_kernels.arrays import Floats
 
@@ -36,9 +37,12 @@ def estimate_cost(n_training: int, n_samples: int, n_variants: int) -> tuple[flo
     """Seconds on one thread, and peak bytes."""
     side, n, m = float(min(n_training, n_variants)), float(n_training), float(n_variants)
     if n <= m:
-        products, blocks = 2 * n * m * n_samples, 12 * BLOCK * n + 8 * min(_CROSS_KINSHIP_SIZE, n * (n_samples - n))
+        products, blocks = (
+            2 * n * m * n_samples,
+            12 * UNPACKED_BLOCK * n + 8 * min(_CROSS_KINSHIP_SIZE, n * (n_samples - n)),
+        )
     else:
-        products, blocks = m * m * (n + n_samples), 12 * BLOCK * m + m * n_samples / 4
+        products, blocks = m * m * (n + n_samples), 12 * UNPACKED_BLOCK * m + m * n_samples / 4
     seconds = 1.5 + products / 1.2e11 + side**3 / 1e10 + n_samples * m / 5e8
     return seconds, 3e8 + 16 * side**2 + blocks + n_samples * m / 4
 
@@ -48,9 +52,9 @@ def fit_blup(problem: Problem, method: Literal["reml", "em"] = "reml", threads: 
     check_size(problem, "BLUP", estimate_cost(problem.training.size, genotypes.n_samples, genotypes.n_variants)[1])
     with threadpool_limits(1, "blas"):
         model = MixedModel(problem, threads)
-        likelihood = Likelihood(model)
-        ratio, steps = likelihood.maximise_by_em() if method == "em" else (likelihood.maximise(), None)
-        estimates = likelihood.estimates(ratio)
+        likelihood = TridiagonalReml(model.gram.write, model.gram.response, model.df, model.by_samples)
+        ratio, steps = likelihood.maximise_by_em() if method == "em" else (likelihood.best_ratio, None)
+        estimates = likelihood.variances(ratio)
         residual_variance = estimates.residual_variance.estimate
         posterior = _posterior(model, ratio, residual_variance)
         if ratio in (0, likelihood.grid[-1]) and not likelihood.is_flat:
@@ -81,7 +85,7 @@ def _posterior(model: MixedModel, ratio: float, residual_variance: float) -> Pos
     return posterior
 
 
-def _allow_for_bound(posterior: Posterior, model: MixedModel, likelihood: Likelihood, ratio: Interval) -> None:
+def _allow_for_bound(posterior: Posterior, model: MixedModel, likelihood: TridiagonalReml, ratio: Interval) -> None:
     """At an h2 of 0 or 1, genetic values would have an SD of 0. Give their mean squared errors at a typical h2."""
     unit = model.genetic_scale / model.mean_weight
     odds = unit * np.array([ratio.estimate, ratio.upper if ratio.estimate == 0 else ratio.lower])
@@ -94,19 +98,17 @@ def _allow_for_bound(posterior: Posterior, model: MixedModel, likelihood: Likeli
         own[1] = variances + (own[0] - means) ** 2
 
 
-def _summary_rows(model: MixedModel, estimates: Estimates, log_likelihood: float) -> list[Row]:
+def _summary_rows(model: MixedModel, estimates: VarianceEstimates, log_likelihood: float) -> list[Row]:
     def scaled(name: str, interval: Interval, factor: float) -> Row:
         return name, interval.estimate * factor, interval.sd * factor, interval.lower * factor, interval.upper * factor
 
-    _, odds, odds_sd, *bounds = scaled("", estimates.ratio, model.genetic_scale / model.mean_weight)
-    lower, upper = (bound / (1 + bound) for bound in np.array(bounds))
     square = model.unit**2
     # The density of orthonormal contrasts of y itself, which is what GEMMA reports.
     plain_triangle = np.linalg.qr(model.problem.design[model.problem.training]).R
-    log_likelihood += np.log(model.root_weights).sum() - model.dof * np.log(model.unit)
+    log_likelihood += np.log(model.root_weights).sum() - model.df * np.log(model.unit)
     log_likelihood += np.log(np.abs(plain_triangle.diagonal() / model.triangle.diagonal())).sum()
     return [
-        ("h2", odds / (1 + odds), np.float64(odds_sd) / (1 + odds) ** 2, lower, upper),
+        ("h2", *heritability(estimates.ratio, model.genetic_scale / model.mean_weight)),
         scaled("genetic_variance", estimates.effect_variance, square * model.genetic_scale),
         scaled("residual_variance", estimates.residual_variance, square * model.mean_weight),
         scaled("kinship_variance", estimates.effect_variance, square * model.problem.genotypes.n_variants),
@@ -166,9 +168,9 @@ def _solve_by_samples(model: MixedModel, ratio: float) -> Posterior:
     genetic = np.empty((2, model.problem.genotypes.n_samples))
     genetic[:, training] = of_samples(kinship, kinship.diagonal())
     others = np.delete(np.arange(genetic.shape[1]), training)
-    for group in spans(others.size, max(BLOCK, _CROSS_KINSHIP_SIZE // training.size)):
-        newcomers = model.everyone.of_samples(others[group])
-        genetic[:, others[group]] = of_samples(*newcomers.kinship_with(model.markers, model.threads))
+    for group in spans(others.size, max(UNPACKED_BLOCK, _CROSS_KINSHIP_SIZE // training.size)):
+        newcomers = model.everyone.take_samples(others[group])
+        genetic[:, others[group]] = of_samples(*newcomers.gram_with(model.markers, model.threads))
 
     dual = model.dual * root_weights[:, None]
     along = np.concatenate([kinship[rows] @ dual for rows in spans(len(kinship), 64)])

@@ -5,9 +5,9 @@ The rotated values x'b lack the part that lies along the covariates, and are wei
 
 import numpy as np
 
+from bayesgen_cli.linalg.tiles import Matrix, add_gram, mirror
 from bayesgen_cli.models.polygenic.mixed.model import MixedModel
 from bayesgen_cli.models.polygenic.mixed.rotated import Rotated
-from bayesgen_cli.models.polygenic.mixed.tiles import Matrix, add_gram, mirror
 from bayesgen_kernels.arrays import Floats
 
 

@@ -2,9 +2,9 @@
 
 import numpy as np
 
+from bayesgen_cli.linalg.tiles import spans
 from bayesgen_cli.models.polygenic.mixed.lower_bound import Approximation
 from bayesgen_cli.models.polygenic.mixed.rotated import Rotated
-from bayesgen_cli.models.polygenic.mixed.tiles import spans
 from bayesgen_kernels.arrays import Floats
 
 _LEAST_PROBABILITY, _MOST_SIGNALS, _SIGNALS_AT_ONCE = 0.1, 512, 32

@@ -56,7 +56,7 @@ def _update_variances(data: Rotated, state: Approximation, spread: Floats) -> fl
     """
     alpha, mean, variance = state.factors
     count, squares = alpha.sum(), alpha @ (mean**2 + variance)
-    fitted, total = data.y - state.residual, data.dof + count
+    fitted, total = data.y - state.residual, data.df + count
     ratio_scale, slab_scale = data.genetic_scale, data.genetic_scale * state.inclusion
 
     def evaluate(point: Floats) -> tuple[float, Floats, float]:
@@ -85,13 +85,13 @@ def _update_variances(data: Rotated, state: Approximation, spread: Floats) -> fl
     entropy = alpha @ (1 + np.log(variance)) / 2
     state.factors[1:] *= [[stretch], [stretch**2]]
     state.residual = data.y - stretch * fitted
-    return float(entropy - loss - data.dof * np.log(2 * np.pi) / 2)
+    return float(entropy - loss - data.df * np.log(2 * np.pi) / 2)
 
 
 def maximise_bound(data: Rotated, inclusion: float, order: Ints) -> Approximation:
     """From h = rho = 1/2 and no large effects. No step can lower the bound."""
     ratio = 0.5 / data.genetic_scale
-    noise = float(data.weights(ratio) @ data.y**2 + data.leftover) / data.dof
+    noise = float(data.weights(ratio) @ data.y**2 + data.leftover) / data.df
     state = Approximation(inclusion, ratio, ratio / inclusion, noise, np.zeros((3, order.size)), data.y.copy(), [])
     spread = np.empty(data.y.size)
     while len(state.bounds) < MAX_SWEEPS and not state.converged:

@@ -15,15 +15,14 @@ from bayesgen_cli.base.errors import InputError
 from bayesgen_cli.base.memory import allocated_bytes
 from bayesgen_cli.data.p_values import Z_95
 from bayesgen_cli.data.result import SUMMARY_SCHEMA, Methods
-from bayesgen_cli.models.polygenic.mixed.kinship import Markers
-from bayesgen_cli.models.polygenic.mixed.tiles import Matrix, add_gram, mirror, spans
+from bayesgen_cli.linalg.genotype_operator import GenotypeOperator, precision_for
+from bayesgen_cli.linalg.tiles import Matrix, add_gram, mirror, spans
+from bayesgen_cli.lmm.glm import projection_factors, residualise
 from bayesgen_cli.models.polygenic.problem import Fit, Problem
 from bayesgen_kernels.arrays import Floats
 
 MAX_SIDE = 40_000
 """Of the smaller matrix. LAPACK's 32-bit indices give out soon after."""
-MAX_DOUBLE_WORK = 5e9
-"""Multiplications in the matrix. Past this, products of genotypes are in single precision, at twice the speed."""
 
 Row = tuple[str, float, float | None, float | None, float | None]
 """Of the summary: parameter, estimate, sd, lower, upper."""
@@ -81,10 +80,10 @@ class MixedModel:
         n, m = problem.training.size, problem.genotypes.n_variants
         self.problem, self.threads = problem, threads
         self.by_samples = n <= m
-        self.dof = n - problem.design.shape[1]
-        precision = np.float64 if min(n, m) * n * m <= MAX_DOUBLE_WORK else np.float32
-        self.everyone = Markers(problem.genotypes, problem.mean, problem.marker_scale, precision)
-        self.markers = self.everyone.of_samples(problem.training)
+        self.df = n - problem.design.shape[1]
+        precision = precision_for(min(n, m) * n * m)
+        self.everyone = GenotypeOperator(problem.genotypes, problem.mean, problem.marker_scale, precision)
+        self.markers = self.everyone.take_samples(problem.training)
         self.genetic_scale = float(problem.variance @ problem.marker_scale)
         """The mean diagonal of Z Z': the genetic variance that a unit of effect variance makes."""
 
@@ -98,10 +97,10 @@ class MixedModel:
         centred = (problem.y - problem.y.mean()) * self.root_weights
         self.least_squares = self.dual.T @ centred
         self.least_squares[0] += problem.y.mean()
-        residual = centred - self.basis @ (self.basis.T @ centred)
+        residual = residualise(self.basis, centred)
         if not residual @ residual > 1e-20 * (centred @ centred):
             raise InputError("the covariates explain the trait exactly, so nothing is left to fit. Change --covar.")
-        self.unit = float(np.sqrt(residual @ residual / self.dof))
+        self.unit = float(np.sqrt(residual @ residual / self.df))
         self.response = residual / self.unit
 
     @cached_property
@@ -115,14 +114,11 @@ class MixedModel:
         return gram
 
     def _sample_gram(self) -> Gram:
-        kinship = self.markers.kinship(self.threads)
+        kinship = self.markers.gram(self.threads)
         weighted_basis = self.basis * self.root_weights[:, None]
         along = np.concatenate([kinship[rows] @ weighted_basis for rows in spans(len(kinship), 64)])
         along *= self.root_weights[:, None]
-        # M K M = K - Q B' - B Q', where B = K Q - Q Q' K Q / 2.
-        half = along - self.basis @ (self.basis.T @ along) / 2
-        left, right = np.hstack([self.basis, half]), np.hstack([half, self.basis])
-        return Gram(kinship, self.root_weights, left, right, self.response)
+        return Gram(kinship, self.root_weights, *projection_factors(self.basis, along), self.response)
 
     def _marker_gram(self) -> Gram:
         m, precision = self.problem.genotypes.n_variants, self.markers.precision

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.linalg import eigh
 
+from bayesgen_cli.linalg.tiles import Matrix, add_gram, mirror, spans
 from bayesgen_cli.models.polygenic.mixed.model import MixedModel
-from bayesgen_cli.models.polygenic.mixed.tiles import Matrix, add_gram, mirror, spans
 from bayesgen_kernels.arrays import Floats, Singles
 
 
@@ -20,7 +20,7 @@ class Rotated:
     eigenvalues: Floats
     leftover: float
     """The trait's sum of squares in the directions that no marker reaches."""
-    dof: int
+    df: int
     genetic_scale: float
     loadings: Floats
     """`MixedModel.basis`' A: what was projected out of each marker."""
@@ -66,5 +66,5 @@ def rotate(model: MixedModel) -> Rotated:
         y = gram.response @ vectors / np.sqrt(eigenvalues)
         x = np.ascontiguousarray(vectors * np.sqrt(eigenvalues), np.float32)
         loadings = gram.left.T
-    leftover = max(0.0, model.dof - float(y @ y))
-    return Rotated(x, y, eigenvalues, leftover, model.dof, model.genetic_scale, loadings.astype(float))
+    leftover = max(0.0, model.df - float(y @ y))
+    return Rotated(x, y, eigenvalues, leftover, model.df, model.genetic_scale, loadings.astype(float))

@@ -8,13 +8,13 @@ from threadpoolctl import threadpool_limits
 from bayesgen_cli.base.progress import progress
 from bayesgen_cli.base.threads import map_in_order
 from bayesgen_cli.data.result import Methods
+from bayesgen_cli.linalg.genotype_operator import UNPACKED_BLOCK
+from bayesgen_cli.linalg.tiles import Matrix, spans
 from bayesgen_cli.models.polygenic.mixed.genetic_variance import GeneticVariance
-from bayesgen_cli.models.polygenic.mixed.kinship import BLOCK
 from bayesgen_cli.models.polygenic.mixed.linked_inclusion import inclusion_probabilities
 from bayesgen_cli.models.polygenic.mixed.lower_bound import MAX_ODDS, Approximation, log_prior, maximise_bound
 from bayesgen_cli.models.polygenic.mixed.model import MixedModel, Posterior, Row, check_size
 from bayesgen_cli.models.polygenic.mixed.rotated import Rotated, rotate
-from bayesgen_cli.models.polygenic.mixed.tiles import Matrix, spans
 from bayesgen_cli.models.polygenic.problem import Fit, Problem
 from bayesgen_kernels.arrays import Floats
 
@@ -35,7 +35,7 @@ def estimate_cost(n_training: int, n_samples: int, n_variants: int) -> tuple[flo
     side, m = float(min(n_training, n_variants)), float(n_variants)
     products = side * m * (n_training + 5 * side + 4 * n_samples)
     seconds = 2 + products / 1.2e11 + side**3 / 8e9 + 120 * side * m / 2e9 + n_samples * m / 2e8
-    blocks = 12 * BLOCK * (side + (m if m <= 32 * BLOCK else m / 8))
+    blocks = 12 * UNPACKED_BLOCK * (side + (m if m <= 32 * UNPACKED_BLOCK else m / 8))
     return seconds, 3.5e8 + max(28 * side**2, 4 * side * m + 16 * side**2) + blocks + n_samples * m / 2
 
 
@@ -117,7 +117,7 @@ def _posterior(model: MixedModel, data: Rotated, fits: list[Approximation], weig
         through_others = np.vecdot(shrunk @ covariance, shrunk)
         return noise * ratio * (1 - taken) + variances[markers] * (1 - 2 * taken) + through_others
 
-    within = np.concatenate(list(map_in_order(effect_variances, spans(mean.size, BLOCK), model.threads)))
+    within = np.concatenate(list(map_in_order(effect_variances, spans(mean.size, UNPACKED_BLOCK), model.threads)))
     fixed_shift = moments(np.linalg.solve(model.triangle, data.loadings).T)
     return Posterior(np.array([mean, within + (departures**2).sum(0)]), genetic, fixed_shift)
 
@@ -137,7 +137,7 @@ def _draw_variances(
         beta = rng.normal(mean[chosen], np.sqrt(variance[chosen]))
         sparse[draw], projected[draw] = beta.astype(np.float32) @ data.x[chosen], data.loadings[:, chosen] @ beta
         penalty[draw], included[draw] = beta @ beta / fit.slab, chosen.size
-    residuals, total = data.y - sparse, data.dof + included
+    residuals, total = data.y - sparse, data.df + included
 
     small = np.geomspace(1 / MAX_ODDS, MAX_ODDS, 800)
     weights = 1 / (1 + np.outer(small / data.genetic_scale, data.eigenvalues))

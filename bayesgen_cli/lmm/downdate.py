@@ -10,13 +10,12 @@ it is found at the few ratios around the maxima, and interpolated.
 import numpy as np
 from scipy.linalg import get_lapack_funcs
 
-from bayesgen_cli.models.gwas.exact import Eigenbasis, restricted_heights, wald_tests
-from bayesgen_cli.models.gwas.variance import RATIOS, REACH, nodes_around_maxima
-from bayesgen_cli.models.polygenic.mixed.kinship import Markers
+from bayesgen_cli.linalg.genotype_operator import GenotypeOperator
+from bayesgen_cli.lmm.eigenbasis import Eigenbasis
+from bayesgen_cli.lmm.reml.per_variant import RATIOS, REACH, nodes_around_maxima, variant_log_likelihoods, wald_tests
 from bayesgen_kernels.arrays import Floats, Ints
 
-QUICKER_FROM_SAMPLES, QUICKER_UP_TO_SHARE = 400, 1.0
-"""The share is of the chromosome's variants in the samples."""
+QUICKER_FROM_SAMPLES = 400
 _STENCIL = 5
 
 
@@ -33,18 +32,21 @@ def _interpolation(known: Ints) -> tuple[Ints, Floats]:
 class Downdate:
     """`own` are the variants left out, which are centred and not scaled."""
 
-    def __init__(self, whole: Eigenbasis, own: Markers, n_markers: int) -> None:
-        self.whole, self.n_left = whole, n_markers - own.mean.size
-        self.keep = 1 / (1 + np.outer(RATIOS, whole.values * n_markers / self.n_left))
-        self.turned, self.usable = whole.turn(own.block(slice(0, own.mean.size)))
+    def __init__(self, whole: Eigenbasis, left_out: GenotypeOperator, n_markers: int) -> None:
+        self.whole, self.n_remaining = whole, n_markers - left_out.n_variants
+        self.shrinkage = 1 / (1 + np.outer(RATIOS, whole.eigenvalues * n_markers / self.n_remaining))
+        self.rotated, self.usable = whole.rotate(left_out.unpacked(slice(0, left_out.n_variants)))
         self.changes: dict[int, tuple[Floats, ...]] = {}
         """By node: in the log determinant and in log x'Px, and by trait in log y'Py and in beta."""
 
     def _changes_at(self, node: int) -> tuple[Floats, ...]:
-        keep, weight, usable = self.keep[node], RATIOS[node] / self.n_left, self.usable
+        shrinkage, weight, usable = self.shrinkage[node], RATIOS[node] / self.n_remaining, self.usable
         # At high ratios the subtraction below cancels most digits.
-        precision = self.turned.dtype if keep.mean() > 0.1 else np.float64
-        scaled, responses = self.turned * np.sqrt(keep).astype(precision), self.whole.responses * np.sqrt(keep)
+        precision = self.rotated.dtype if shrinkage.mean() > 0.1 else np.float64
+        scaled, responses = (
+            self.rotated * np.sqrt(shrinkage).astype(precision),
+            self.whole.responses * np.sqrt(shrinkage),
+        )
         inner, xy = (scaled @ scaled.T).T, scaled @ responses.T.astype(precision)
         xx = inner.diagonal().astype(np.float64)
         inner *= -weight
@@ -67,15 +69,15 @@ class Downdate:
 
     def tests(self) -> Floats:
         """As `Eigenbasis.test`."""
-        whole, df = self.whole, self.whole.values.size - 1
-        tests, rows = np.full((len(whole.responses), 3, self.usable.size), np.nan), self.turned[self.usable]
-        keep = self.keep.T.astype(rows.dtype)
-        whole_xx, whole_log_det = (rows * rows) @ keep, -np.log(self.keep).sum(axis=1)
+        whole, df = self.whole, self.whole.eigenvalues.size - 1
+        tests, rows = np.full((len(whole.responses), 3, self.usable.size), np.nan), self.rotated[self.usable]
+        shrinkage = self.shrinkage.T.astype(rows.dtype)
+        whole_xx, whole_log_det = (rows * rows) @ shrinkage, -np.log(self.shrinkage).sum(axis=1)
         for trait, response in enumerate(whole.responses) if rows.size else ():
-            whole_beta = rows @ (keep * response[:, None].astype(rows.dtype)) / whole_xx
-            log_det, xx, yy, beta = whole_log_det, whole_xx, self.keep @ response**2, whole_beta
-            heights, visited = -(log_det + df * np.log(yy))[None], set[int]()
-            while wanted := {*nodes_around_maxima(heights).tolist()} - visited:
+            whole_beta = rows @ (shrinkage * response[:, None].astype(rows.dtype)) / whole_xx
+            log_det, xx, yy, beta = whole_log_det, whole_xx, self.shrinkage @ response**2, whole_beta
+            log_likelihoods, visited = -(log_det + df * np.log(yy))[None], set[int]()
+            while wanted := {*nodes_around_maxima(log_likelihoods).tolist()} - visited:
                 self.changes |= {node: self._changes_at(node) for node in wanted - self.changes.keys()}
                 known = sorted(visited := visited | wanted)
                 nodes, weights = _interpolation(np.array(known))
@@ -84,10 +86,14 @@ class Downdate:
                 spread[:, nodes] = weights
                 in_log_det, in_xx, in_yy, in_beta = (np.array(own).T @ spread for own in zip(*found, strict=True))
                 log_det = np.where(spread.any(axis=0), whole_log_det + in_log_det, np.inf)
-                xx, yy, beta = whole_xx * np.exp(in_xx), self.keep @ response**2 * np.exp(in_yy), whole_beta + in_beta
-                heights = restricted_heights(log_det, xx, beta * xx, yy, df)[0]
+                xx, yy, beta = (
+                    whole_xx * np.exp(in_xx),
+                    self.shrinkage @ response**2 * np.exp(in_yy),
+                    whole_beta + in_beta,
+                )
+                log_likelihoods = variant_log_likelihoods(log_det, xx, beta * xx, yy, df)[0]
             tests[trait][:, self.usable] = wald_tests(log_det, xx, beta * xx, yy, df)
-        return whole.in_units(tests)
+        return whole.to_trait_units(tests)
 
 
 def _squares_off_diagonal(triangle: np.ndarray) -> Floats:

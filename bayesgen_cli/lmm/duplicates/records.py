@@ -9,7 +9,7 @@ from bayesgen_cli.base.progress import log
 from bayesgen_cli.data.design import Design, check_design
 from bayesgen_cli.data.dropped import dropped_rows
 from bayesgen_cli.data.trait import Trait
-from bayesgen_cli.models.duplicates.search import Duplicates
+from bayesgen_cli.lmm.duplicates.search import Duplicates
 from bayesgen_kernels.arrays import Floats, Ints
 
 REASON = "duplicate of another sample"

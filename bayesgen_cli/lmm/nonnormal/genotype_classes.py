@@ -2,35 +2,12 @@
 
 import numpy as np
 
+from bayesgen_cli.linalg.lanczos import gauss_quadrature
 from bayesgen_kernels.arrays import DOSAGE_UNIT, MISSING_DOSAGE, Bytes, Floats, Ints
 from bayesgen_kernels.association.double_saddlepoint import count_dosages
 from bayesgen_kernels.genotypes.rows import tally
 
 _ALL_MISSING = 0b01010101
-
-
-def gauss_quadrature(values: Floats, counts: Floats, n_nodes: int) -> tuple[Floats, Floats]:
-    """Replace the distribution along the last axis by ascending nodes and counts with the same first moments.
-
-    This is Golub and Welsch's method: the nodes are the eigenvalues of the Lanczos matrix, and match 2 n_nodes - 1
-    moments. An isolated value gets a node of its own. If there are too few distinct values, spare nodes have count 0.
-    """
-    total = counts.sum(axis=-1, keepdims=True)
-    basis, scale = [np.sqrt(counts / total)], np.abs(values).max()
-    matrix = np.zeros((*counts.shape[:-1], n_nodes, n_nodes))
-    for k in range(n_nodes):
-        ahead = values * basis[k]
-        matrix[..., k, k] = np.vecdot(ahead, basis[k])
-        if k + 1 == n_nodes:
-            break
-        for earlier in basis[::-1]:
-            ahead -= np.vecdot(ahead, earlier)[..., None] * earlier
-        length = np.linalg.norm(ahead, axis=-1)
-        matrix[..., k + 1, k] = np.where(length > 1e-6 * scale, length, 0)
-        basis.append(ahead / np.where(length > 1e-6 * scale, length, np.inf)[..., None])
-    nodes, vectors = np.linalg.eigh(matrix)
-    node_counts = vectors[..., 0, :] ** 2 * total
-    return nodes, np.where(node_counts > 1e-6, node_counts, 0)
 
 
 class GenotypeClasses:

@@ -4,7 +4,7 @@ import numpy as np
 import polars as pl
 
 from bayesgen_cli.data.genotypes import Genotypes
-from bayesgen_cli.models.nonnormal.permutation_null import BEYOND_DOUBT_Z
+from bayesgen_cli.lmm.nonnormal.permutation_null import BEYOND_DOUBT_Z
 from bayesgen_kernels.arrays import Floats, Ints
 from bayesgen_kernels.genotypes.rows import unpack_centred
 

@@ -8,18 +8,18 @@ import polars as pl
 from bayesgen_cli.data.chromosomes import genome_order
 from bayesgen_kernels.arrays import Floats, Ints
 
-COMPONENTS, PROBES, PERMUTATIONS = range(3)
+PCA_STREAM, PROBE_STREAM, PERMUTATION_STREAM = range(3)
 """The streams."""
 
 
 @dataclass(frozen=True)
-class Draws:
+class SampleRandomness:
     seed: int
     by_id: Ints
     """The samples, in the order of their IDs."""
 
     @classmethod
-    def of(cls, samples: pl.DataFrame, seed: int) -> "Draws":
+    def of(cls, samples: pl.DataFrame, seed: int) -> "SampleRandomness":
         return cls(seed, samples.select(pl.arg_sort_by("iid", "fid")).to_series().to_numpy().astype(np.int64))
 
     def generator(self, *key: int) -> np.random.Generator:
@@ -35,7 +35,7 @@ class Draws:
         return self.placed(self.generator(stream).choice([-1.0, 1.0], (self.by_id.size, columns)))
 
 
-def evenly(variants: pl.DataFrame, most: int) -> Ints:
+def evenly_spaced(variants: pl.DataFrame, most: int) -> Ints:
     """At most that many, spread evenly through the genome, in ascending order."""
     if variants.height <= most:
         return np.arange(variants.height)

@@ -6,7 +6,7 @@ import numpy as np
 
 from bayesgen_cli.data.genotypes import Genotypes
 from bayesgen_cli.data.kinship import Kinship
-from bayesgen_cli.models.draws import Draws, evenly
+from bayesgen_cli.linalg.reproducible import SampleRandomness, evenly_spaced
 from bayesgen_kernels.arrays import Bools, Floats, Ints
 from bayesgen_kernels.genotypes.rows import unpack_centred
 
@@ -61,7 +61,7 @@ def _counts(genotypes: Genotypes, index: Ints) -> np.ndarray:
 
 def _informative(genotypes: Genotypes) -> tuple[Genotypes, Floats]:
     """Return common, well-called variants from all over the genome, and the variances of their allele counts."""
-    spread = genotypes.take_variants(evenly(genotypes.variants, _CONSIDERED))
+    spread = genotypes.take_variants(evenly_spaced(genotypes.variants, _CONSIDERED))
     stats = spread.variant_stats(1)
     variance = np.nan_to_num(stats.variance)
     worth = (variance * (stats.called / genotypes.n_samples) ** 8).round(9)
@@ -154,7 +154,7 @@ def _near_in_matrix(kinship: Kinship) -> tuple[Ints, Floats]:
 
 def find_duplicates(genotypes: Genotypes, kinship: Kinship | None = None) -> Duplicates:
     """A `kinship` that was made elsewhere decides, since the genotypes may then be of one region only."""
-    by_id, (markers, variance) = Draws.of(genotypes.samples, 0).by_id, _informative(genotypes)
+    by_id, (markers, variance) = SampleRandomness.of(genotypes.samples, 0).by_id, _informative(genotypes)
     pairs, distances = _near_by_hashing(markers, variance, by_id) if kinship is None else _near_in_matrix(kinship)
     individuals = bool((distances <= _SAME_INDIVIDUAL).any() and variance.size) and _identifies_individuals(
         markers, by_id

@@ -1,12 +1,14 @@
 """A score's null distribution under the residuals' own distribution: a saddlepoint approximation to permutation."""
 
-from dataclasses import dataclass
-
 import numpy as np
 
 from bayesgen_cli.data.p_values import normal_scores, t_of_normal_scores
-from bayesgen_cli.models.nonnormal.quadrature import GenotypeClasses, gauss_quadrature
-from bayesgen_kernels.arrays import Bytes, Floats, Ints
+from bayesgen_cli.linalg.genotype_block import StoredVariants
+from bayesgen_cli.linalg.lanczos import gauss_quadrature
+from bayesgen_cli.lmm.glm import NullModel
+from bayesgen_cli.lmm.nonnormal.diagnosis import is_skewed_or_heavy_tailed, variance_strata
+from bayesgen_cli.lmm.nonnormal.genotype_classes import GenotypeClasses
+from bayesgen_kernels.arrays import Floats, Ints
 from bayesgen_kernels.association.double_saddlepoint import two_sided_tails
 
 CORRECTED_BEYOND_Z = 1.95
@@ -14,6 +16,9 @@ CORRECTED_BEYOND_Z = 1.95
 BEYOND_DOUBT_Z = (8.03, 11.52)
 """Of p = 1e-15 and 1e-30. Between these permutation p-values the correction fades out. Such an association is real,
 and its own effect is in the residuals, so the model's standard error serves meta-analysis and fine-mapping better."""
+MAX_VARIANCE_PCS = 10
+"""The residual variance may differ along at most this many PCs, which hold most of the population structure."""
+_SAMPLES_PER_PC = 20
 _NODES, _OUTLIERS, _SAMPLES_PER_OUTLIER = 20, 3, 10
 _LARGEST_EDGEWORTH_TERM = 0.1
 """Relative to the normal tail. Up to here the expansion is within a few percent, and far cheaper than a saddlepoint."""
@@ -31,18 +36,6 @@ def _central_moments(values: Floats, counts: Floats) -> tuple[Floats, Floats, Fl
     weighted = shares * centred * centred
     second = weighted.sum(axis=-1)
     return second, np.vecdot(weighted, centred), np.vecdot(weighted, centred * centred) - 3 * second**2
-
-
-@dataclass(frozen=True)
-class Variants:
-    """Genotypes as they are stored, with each variant's mean allele count."""
-
-    rows: Bytes
-    dosages: bool
-    mean: Floats
-
-    def take(self, index: Ints) -> "Variants":
-        return Variants(self.rows[index], self.dosages, self.mean[index])
 
 
 class PermutationNull:
@@ -104,7 +97,7 @@ class PermutationNull:
         two_sided_tails(strata, self._outliers, sizes, spans, p)
         return p
 
-    def p_values(self, variants: Variants, z: Floats) -> Floats:
+    def p_values(self, variants: StoredVariants, z: Floats) -> Floats:
         """Return two-sided p-values for scores that the model has standardised to `z`."""
         from scipy.special import ndtr
 
@@ -128,14 +121,14 @@ class PermutationNull:
             p[rest] = self._saddlepoint_p(genotypes[rest], counts[rest], scores[rest], spans[rest])
         return np.clip(p, 1e-300, 1)
 
-    def corrected_z(self, variants: Variants, scores: Floats, nominal: Floats) -> Floats:
+    def corrected_z(self, variants: StoredVariants, scores: Floats, nominal: Floats) -> Floats:
         """Return the |z| to report, which is never above the model's own, `nominal`. `scores` are standardised."""
         from scipy.special import ndtri
 
         z = np.clip(-ndtri(self.p_values(variants, scores) / 2), 1e-3, nominal)
         return z + (nominal - z) * np.interp(z, BEYOND_DOUBT_Z, (0, 1))
 
-    def corrected_t(self, variants: Variants, t: Floats, df: Floats) -> Floats:
+    def corrected_t(self, variants: StoredVariants, t: Floats, df: Floats) -> Floats:
         """Shrink each Wald t whose p is too small to the t that has the right p, on the same degrees of freedom."""
         corrected = t.copy()
         if (far := np.flatnonzero(np.abs(t) > CORRECTED_BEYOND_Z)).size:
@@ -144,3 +137,22 @@ class PermutationNull:
             shrunk = far[smaller := z < nominal * (1 - 1e-9)]
             corrected[shrunk] = np.copysign(t_of_normal_scores(z[smaller], df[shrunk]), t[shrunk])
         return corrected
+
+
+def choose_permutation_null(
+    fit: NullModel, when: str = "auto", whitened: Floats | None = None, pcs: Floats | None = None
+) -> PermutationNull | None:
+    """Return the distribution that corrects a linear model's tests, if `when` and the residuals call for one.
+
+    `when` is "never", "auto" or "always". A mixed model gives its `whitened` residuals, and as `pcs` the GRM's leading
+    eigenvectors. The residual variance may differ along those as it may along the covariates.
+    """
+    if when == "never" or fit.values is None:
+        return None
+    residuals, predictors = fit.residuals if whitened is None else whitened, fit.basis / fit.root_weights[:, None]
+    if pcs is not None:
+        predictors = np.hstack([predictors, pcs[:, : min(MAX_VARIANCE_PCS, residuals.size // _SAMPLES_PER_PC)]])
+    strata = variance_strata(residuals, predictors)
+    if when == "always" or strata.any() or is_skewed_or_heavy_tailed(residuals):
+        return PermutationNull(residuals, fit.root_weights, strata, fit.values)
+    return None

@@ -1,0 +1,1 @@
+"""Linear and logistic mixed models, and what the methods that regress a trait on genotypes share."""

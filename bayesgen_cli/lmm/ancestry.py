@@ -1,0 +1,107 @@
+"""Ancestry principal components (PCs) as covariates: a given number, or as many as separate populations."""
+
+import numpy as np
+
+from bayesgen_cli.base.errors import InputError
+from bayesgen_cli.linalg.pca import leading_eigenvectors
+from bayesgen_cli.linalg.reproducible import SampleRandomness
+from bayesgen_cli.lmm.glm import residualise, weighted_basis
+from bayesgen_cli.lmm.grm import N_LEADING, DenseGrm, Grm
+from bayesgen_cli.lmm.loco import loco_groups
+from bayesgen_kernels.arrays import Bools, Floats, Ints
+
+_CLEAR_EIGENGAP = 2
+"""Ancestry PCs end at the last eigenvalue that is this many times the next. The rule is ours: eigenvalues that come
+from families or from chance fall off smoothly."""
+_MAX_ANCESTRY_PCS = 20
+_SAMPLES_PER_PC = 20
+"""A small sample gets fewer PCs, so that they take at most 5% of its degrees of freedom."""
+_MIN_GENOME_WIDE_SHARE = 0.5
+"""Without any one chromosome, a PC must keep this share of the variance that an evenly spread one would keep."""
+
+
+def ancestry_axes(eigenvalues: Floats, eigenvectors: Floats, covariates: Floats) -> Floats:
+    """From a GRM's leading eigenvectors, give the axes of ancestry that the orthonormal `covariates` lack.
+
+    The result is orthonormal and samples by axes. It has no columns if there is no clear eigengap.
+    """
+    most = min(_MAX_ANCESTRY_PCS, (len(eigenvectors) - covariates.shape[1]) // _SAMPLES_PER_PC)
+    factor = eigenvectors * np.sqrt(np.maximum(eigenvalues, 0))
+    axes, singular_values, _ = np.linalg.svd(residualise(covariates, factor), full_matrices=False)
+    # An axis that the covariates took leaves a false gap at the end, where the GRM's next eigenvalue would be.
+    variances = np.maximum(singular_values[: most + 1] ** 2, max(eigenvalues[-1], 1e-6 * eigenvalues[0]))
+    eigengaps = np.flatnonzero(variances[:-1] > _CLEAR_EIGENGAP * variances[1:])
+    return axes[:, : eigengaps[-1] + 1 if eigengaps.size else 0]
+
+
+def _as_covariates(vectors: Floats) -> Floats:
+    """Scale unit vectors to variance 1, and sign each so that its largest element is positive."""
+    largest = vectors[np.abs(vectors).argmax(axis=0), np.arange(vectors.shape[1])]
+    return np.ascontiguousarray(vectors * np.sign(largest) * np.sqrt(len(vectors)))
+
+
+def _without_duplicates(grm: Grm, count: int, distinct: Bools, randomness: SampleRandomness) -> tuple[Floats, Floats]:
+    """Give the eigenvalues and eigenvectors of the `distinct` samples' GRM, with the others projected onto them.
+
+    A pair of duplicates has an eigenvalue of twice the GRM's diagonal, and would otherwise take a PC.
+    """
+    count = min(count, int(distinct.sum()))
+
+    def centred(columns: Floats) -> Floats:
+        return (columns - columns[distinct].mean(axis=0)) * distinct[:, None]
+
+    if isinstance(grm, DenseGrm):
+        among_distinct = DenseGrm(centred(centred(np.asarray(grm.matrix, np.float64)).T))
+        eigenvalues, vectors = among_distinct.eigenvectors(count, randomness)
+    else:
+        eigenvalues, vectors = leading_eigenvectors(lambda v: centred(grm.times(centred(v))), count, randomness)
+    vectors = grm.times(centred(vectors))
+    vectors -= vectors.mean(axis=0)
+    return eigenvalues, vectors / np.maximum(np.linalg.norm(vectors, axis=0), 1e-300)
+
+
+def leading_pcs(grm: Grm, count: int, design: Floats, distinct: Bools, randomness: SampleRandomness) -> Floats:
+    """Give the GRM's first `count` PCs as samples by PCs, if there is room for them beside the `design`.
+
+    `distinct` marks one sample of each set of duplicates.
+    """
+    n, room = len(design), len(design) - design.shape[1] - 3
+    most = max(1, min(count, room))
+    eigenvalues, vectors = (
+        grm.eigenvectors(most, randomness) if distinct.all() else _without_duplicates(grm, most, distinct, randomness)
+    )
+    if (possible := min(room, int(np.sum(eigenvalues > 1e-6 * eigenvalues[0])))) < count:
+        raise InputError(f"--pcs is {count}, and these {n:,} samples and their GRM allow {possible}. Lower it.")
+    return _as_covariates(vectors)
+
+
+def _genome_wide(axes: Floats, loadings: Floats, chromosomes: Ints) -> Floats:
+    """Drop the directions that one chromosome makes, as an inversion or a cross does. They would absorb its effects."""
+    loadings, triangle = np.linalg.qr(loadings)
+    axes = axes @ np.linalg.inv(triangle)
+    for chromosome in np.unique(chromosomes):
+        own = loadings[chromosomes == chromosome]
+        shares, rotation = np.linalg.eigh(own.T @ own)
+        rotation = rotation[:, 1 - shares > _MIN_GENOME_WIDE_SHARE * np.mean(chromosomes != chromosome)]
+        axes, loadings = axes @ rotation, loadings @ rotation
+    return np.linalg.svd(axes, full_matrices=False)[0][:, ::-1]
+
+
+def ancestry_pcs(
+    grm: Grm, design: Floats, distinct: Bools, randomness: SampleRandomness, threads: int
+) -> Floats | None:
+    """Give the PCs that separate populations and that the `design` lacks, or None if there are none.
+
+    One variance for all eigenvectors cannot allow for populations whose environments differ. With the tested variants
+    in the GRM, REML makes their mean chi-square 1 all the same; under LOCO, nothing does.
+    """
+    if (markers := grm.markers) is None:
+        return None
+    chromosomes = loco_groups(markers.genotypes.variants, markers.genotypes.variants.clear())[0]
+    if not np.ptp(chromosomes):
+        return None
+    leading = grm.leading(randomness) if distinct.all() else _without_duplicates(grm, N_LEADING, distinct, randomness)
+    if not (axes := ancestry_axes(*leading, weighted_basis(design, np.ones(len(design))))).size:
+        return None
+    axes = _genome_wide(axes, markers.transposed_times(axes, threads), chromosomes)
+    return _as_covariates(axes) if axes.size else None

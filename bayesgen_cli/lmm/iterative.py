@@ -1,0 +1,94 @@
+"""Solving the mixed model's equations, and estimating its variances, from products with the GRM alone."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from bayesgen_cli.base.errors import InputError
+from bayesgen_cli.linalg.conjugate_gradients import conjugate_gradients
+from bayesgen_cli.linalg.lanczos import lanczos_quadratures
+from bayesgen_cli.linalg.reproducible import PROBE_STREAM, SampleRandomness
+from bayesgen_cli.lmm.glm import NullModel, residualise
+from bayesgen_cli.lmm.grm import Grm
+from bayesgen_cli.lmm.loco import NO_GROUP
+from bayesgen_cli.lmm.reml.per_variant import RATIOS
+from bayesgen_cli.lmm.reml.spectrum import Spectrum
+from bayesgen_kernels.arrays import Floats, Ints
+
+_MAX_LANCZOS_STEPS = 400
+_STEPS_PER_CHECK = 4
+_PROBES = 15
+"""The number of random vectors that estimate log|V|. With the response they fill the kernel's 16 columns."""
+_LOG_LIKELIHOOD_ERROR = 0.05
+"""A ratio is trusted once the quadrature's error in the log-likelihood there is bounded by about this."""
+_LOG_LIKELIHOOD_DROP = 3.0
+"""Lanczos stops once the trusted ratios reach this far below the maximum, which is past the 95% interval's 1.92."""
+_HIGHEST_ODDS = 100
+"""The highest genetic over residual variance. Beyond it the steps needed grow, and the tests hardly change."""
+
+
+@dataclass(frozen=True)
+class ProjectedGrms:
+    """Several versions of a GRM that are applied in one pass, one to each column of a matrix.
+
+    Version j leaves out the LOCO group `left_out[j]`, and has the weights and covariates of `fits[j]`.
+    """
+
+    grm: Grm
+    fits: Sequence[NullModel]
+    left_out: Ints
+
+    def times(self, vectors: Floats, versions: Ints) -> Floats:
+        """Multiply each column by its version. The columns must be free of the covariates already."""
+        fits = [self.fits[version] for version in versions]
+        roots = np.column_stack([fit.root_weights for fit in fits])
+        product = self.grm.times(vectors * roots, self.left_out[versions]) * roots
+        return np.column_stack([residualise(fit.basis, column) for fit, column in zip(fits, product.T, strict=True)])
+
+    def solve(self, ratio: float, targets: Floats, tolerance: float, start: Floats | None = None) -> Floats:
+        """Solve (I + ratio K_j) x = targets[:, j] for every version, to a relative residual of `tolerance`."""
+        try:
+            return conjugate_gradients(
+                lambda x, versions: x + ratio * self.times(x, versions), targets, tolerance, start
+            )
+        except np.linalg.LinAlgError:
+            raise InputError(
+                "the mixed model's equations did not converge. Give --solver exact, or add --pcs."
+            ) from None
+
+
+def _highest_trusted_ratio(nodes: Floats, first: Floats, remainder: Floats, n_samples: int) -> float:
+    """Find how far the response's quadrature holds. Too few steps overstate the likelihood of high ratios.
+
+    The error in y'Py is at most the squared residual that conjugate gradients would leave after as many steps.
+    """
+    shrinkage = 1 / (1 + np.outer(RATIOS, nodes))
+    residual = RATIOS * (shrinkage @ (first * remainder))
+    accurate = np.logical_and.accumulate(n_samples * residual**2 < _LOG_LIKELIHOOD_ERROR * (shrinkage @ first**2))
+    return float(RATIOS[accurate].max(initial=0))
+
+
+def estimate_spectrum(grm: Grm, fit: NullModel, mean_diagonal: float, randomness: SampleRandomness) -> Spectrum:
+    """Approximate the restricted likelihood at every ratio by one run of stochastic Lanczos quadrature.
+
+    The quadrature from the residuals gives y'Py, and those from random sign vectors give log|V| (Ubaru et al. 2017).
+    """
+    start = np.column_stack([fit.residuals, residualise(fit.basis, randomness.signs(PROBE_STREAM, _PROBES))])
+    columns, squares, highest = np.arange(_PROBES + 1), (start**2).sum(axis=0), _HIGHEST_ODDS / mean_diagonal
+    projected = ProjectedGrms(grm, [fit] * columns.size, np.full(columns.size, NO_GROUP))
+    for nodes, first, remainder in lanczos_quadratures(
+        lambda vectors: projected.times(vectors, columns),
+        start,
+        lambda vectors: residualise(fit.basis, vectors),
+        _STEPS_PER_CHECK,
+        _MAX_LANCZOS_STEPS,
+    ):
+        counts = (first[1:] ** 2 * squares[1:, None]).ravel() * fit.degrees_of_freedom / squares[1:].sum()
+        trusted = min(highest, _highest_trusted_ratio(nodes[0], first[0], remainder[0], len(start)))
+        response = nodes[0], first[0] ** 2 * squares[0]
+        spectrum = Spectrum(nodes[1:].ravel(), counts, *response, fit.log_odds is not None, max(trusted, 1e-4))
+        best, edge = spectrum.at(np.array([spectrum.best_ratio, trusted])).log_likelihood
+        if trusted == highest or edge < best - _LOG_LIKELIHOOD_DROP:
+            return spectrum
+    raise InputError("the mixed model's variances could not be estimated. Give --solver exact, or add --pcs.")

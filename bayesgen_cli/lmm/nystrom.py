@@ -1,0 +1,74 @@
+"""A score's variance x'Px without a samples-by-samples matrix.
+
+It is exact along a low-rank Nyström approximation to the GRM, which holds the population structure. All other
+directions share one calibrated factor, as they do in GRAMMAR-Gamma (Svishcheva et al. 2012) and BOLT-LMM (Loh et al.
+2015).
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from bayesgen_cli.linalg.genotype_block import GenotypeBlock
+from bayesgen_cli.linalg.reproducible import SampleRandomness, evenly_spaced
+from bayesgen_cli.lmm.glm import NullModel, residualise
+from bayesgen_cli.lmm.grm import ImplicitGrm
+from bayesgen_cli.lmm.iterative import ProjectedGrms
+from bayesgen_cli.lmm.score_test import LowRankWhitener, ScoreModel
+from bayesgen_kernels.arrays import Floats
+
+_CALIBRATION_VARIANTS = 32
+"""The number of variants whose x'Px is solved for. They take two of the kernel's 16-column passes."""
+_MIN_ALLELE_COUNT = 20
+"""The x'Px of a rarer variant depends too much on who carries it to calibrate the others."""
+_CALIBRATION_TOLERANCE = 1e-2
+"""The relative residual of those solutions. The error in x'Px is of the order of its square."""
+
+
+@dataclass(frozen=True)
+class NystromSketch:
+    """A GRM's leading eigenvectors and its product with them, both samples by vectors."""
+
+    vectors: Floats
+    product: Floats
+
+    @classmethod
+    def of(cls, grm: ImplicitGrm, randomness: SampleRandomness) -> "NystromSketch":
+        """Sketch the whole GRM. All traits of its samples can share the result."""
+        vectors = grm.leading(randomness)[1]
+        return cls(vectors, grm.times(vectors))
+
+    def whitener(self, grm: ImplicitGrm, fit: NullModel, ratio: float, group: int, factor: float) -> LowRankWhitener:
+        """Approximate P for the GRM without a LOCO group, in a way that owes nothing to that group's own LD.
+
+        With Q the vectors, Nyström's approximation is K Q (Q'K Q)⁻¹ Q'K. `factor` is the result of `calibrate`.
+        """
+        product = grm.downdate_product(self.vectors, self.product, group)
+        inner, rotation = np.linalg.eigh(self.vectors.T @ product)
+        kept = inner > 1e-9 * inner[-1]
+        root = residualise(fit.basis, fit.root_weights[:, None] * (product @ (rotation[:, kept] / inner[kept] ** 0.5)))
+        eigenvalues, rotation = np.linalg.eigh(root.T @ root)
+        kept = eigenvalues > 1e-9 * inner[-1] * np.mean(fit.root_weights**2)
+        eigenvectors = root @ (rotation[:, kept] / eigenvalues[kept] ** 0.5)
+        return LowRankWhitener(eigenvectors, 1 / (1 + ratio * eigenvalues[kept]), factor)
+
+    def calibrate(self, grm: ImplicitGrm, fit: NullModel, ratio: float) -> tuple[float, float]:
+        """Fit the factor to a few variants' exact x'Px. Give it and the relative SD of the error that it leaves."""
+        markers = grm.markers
+        assert markers.groups is not None
+        copies = np.minimum(markers.mean, 2 - markers.mean) * markers.genotypes.n_samples
+        common = np.flatnonzero(copies >= min(_MIN_ALLELE_COUNT, np.median(copies)))
+        chosen = common[evenly_spaced(markers.genotypes.variants[common], _CALIBRATION_VARIANTS)]
+        rows, squares = ScoreModel(fit, fit.residuals).adjust(GenotypeBlock(markers.genotypes, chosen).centred())
+        if not (usable := np.isfinite(squares)).any():
+            return 1.0, 0.0
+        rows, groups = rows[usable], markers.groups[chosen[usable]]
+        solved = ProjectedGrms(grm, [fit] * len(rows), groups).solve(ratio, rows.T, _CALIBRATION_TOLERANCE)
+        exact, leading, rest = np.vecdot(rows, solved.T), np.zeros(len(rows)), squares[usable]
+        for group in np.unique(groups).tolist():
+            whitener = self.whitener(grm, fit, ratio, group, 1.0)
+            along = (rows[groups == group] @ whitener.eigenvectors) ** 2
+            leading[groups == group] = along @ whitener.shrinkage
+            rest[groups == group] -= along.sum(axis=1)
+        factor = float(np.clip(np.sum(1 - leading / exact) / max(np.sum(rest / exact), 1e-9), 1e-6, 1))
+        return factor, float(np.std((leading + factor * rest) / exact))

@@ -1,0 +1,46 @@
+"""One-component REML from a tridiagonal form of the GRM, which costs a third as much as its eigenvectors."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from scipy.linalg import lapack
+
+from bayesgen_cli.lmm.reml.one_component import OneComponentReml
+from bayesgen_kernels.arrays import Floats
+from bayesgen_kernels.kinship.pivots import eliminate
+
+_ODDS = np.append(0, np.logspace(-4, 4, 65))
+"""The grid of genetic over residual variance. Past its end, a GRM in single precision would not be accurate enough."""
+
+
+class TridiagonalReml(OneComponentReml):
+    """The likelihood of y = A u + e, with u and e independent and normal, at O(n) for each ratio.
+
+    The covariates must be projected out of A and y, leaving `df` degrees of freedom, and y'y must equal `df`.
+    If `by_samples`, the matrix is A A' and `response` is y. Otherwise they are A'A and A'y, which is cheaper with
+    fewer markers than samples. `write_matrix(out)` writes the matrix, so that only one copy of it is ever held.
+    """
+
+    def __init__(self, write_matrix: Callable[[Floats], object], response: Floats, df: int, by_samples: bool) -> None:
+        size = response.size + 1
+        # With the response as a border, the first Householder reflection turns it into the first basis vector.
+        bordered = np.empty((size, size))
+        write_matrix(bordered[1:, 1:])
+        bordered[0] = bordered[:, 0] = np.append(0, response)
+        trace = float(bordered.trace())
+        _, diagonal, off_diagonal, _, _ = lapack.dsytrd(bordered.T, lower=1, lwork=32 * size, overwrite_a=1)
+        self._diagonal, self._couplings = diagonal[1:], np.append(off_diagonal[1:] ** 2, 0)
+        self._response_square, self._by_samples, self.df = float(response @ response), by_samples, df
+        grid = _ODDS * df / trace
+        self.grid = grid[np.logical_and.accumulate(np.isfinite(self.at(grid).log_likelihood))]
+
+    def terms(self, ratio: Any) -> tuple[Any, ...]:
+        """Give log|V|, y'Py and their derivatives. By markers, y'Py comes from Woodbury's identity."""
+        rows = [eliminate(self._diagonal, self._couplings, float(one)) for one in np.ravel(ratio)]
+        *log_dets, first, first1, first2 = np.transpose(rows).reshape(6, *np.shape(ratio))
+        if self._by_samples:
+            return *log_dets, self.df * first, self.df * first1, self.df * first2
+        size = self._response_square
+        squares = self.df - size * ratio * first
+        return *log_dets, squares, -size * (first + ratio * first1), -size * (2 * first1 + ratio * first2)

@@ -1,0 +1,118 @@
+"""A null model in the one form that score tests, permutations and haplotype tests need.
+
+With V the covariance of the weighted records, P is V⁻¹ with the covariates projected out. A variant with centred
+allele counts x has the score x'Py, whose variance is x'Px times the residual variance.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from bayesgen_cli.linalg.logistic import expit
+from bayesgen_cli.linalg.tiles import Matrix
+from bayesgen_cli.lmm.glm import NullModel
+from bayesgen_kernels.arrays import Floats
+from bayesgen_kernels.association.saddlepoint import NORMAL_WITHIN, correct_scores
+
+COLLINEAR = 1e-4
+"""A variant is not tested if the covariates leave less than this share of its variance, which rounding would swamp."""
+
+
+def _unchanged(rows: Matrix) -> Matrix:
+    return rows
+
+
+def least_squares(xx: Floats, xy: Floats, yy: Floats, df: Floats | int) -> tuple[Floats, Floats]:
+    """Give a slope and its standard error, from sums of squares and products that are free of the covariates."""
+    beta = xy / xx
+    return beta, np.sqrt(np.maximum(yy - beta * xy, 1e-14 * yy) / (df * xx))
+
+
+@dataclass(frozen=True)
+class LowRankWhitener:
+    """Multiplies rows by the square root of a matrix that treats all but a few directions alike."""
+
+    eigenvectors: Floats
+    """Those few directions, as samples by directions."""
+    shrinkage: Floats
+    """The matrix's eigenvalue along each of them."""
+    rest: float
+    """Its eigenvalue in every other direction."""
+
+    def __call__(self, rows: Matrix) -> Matrix:
+        along = rows @ self.eigenvectors * (np.sqrt(self.shrinkage) - np.sqrt(self.rest))
+        return np.sqrt(self.rest) * rows + along @ self.eigenvectors.T
+
+
+@dataclass(frozen=True)
+class ScoreModel:
+    """A trait's fit without the tested variant, with or without random effects."""
+
+    fixed: NullModel
+    """The weights, covariates and weighted residuals. In a logistic model they are given the random effects' BLUP."""
+    solved: Floats
+    """Py, which is V⁻¹ times those residuals."""
+    whiten: Callable[[Matrix], Matrix] = _unchanged
+    """Turns rows from `adjust` into rows whose products with each other are x'Px."""
+    eigenvectors: Floats | None = None
+    """The basis in which `whiten` gives its rows, if they do not have an element for each sample."""
+
+    def adjust(self, counts: Matrix) -> tuple[Floats, Floats]:
+        """Weight centred allele counts (variants by samples) and remove the covariates from them.
+
+        The second result is each row's squared length, which is NaN where the covariates explain the variant.
+        """
+        rows, basis = counts * self.fixed.root_weights, self.fixed.basis
+        before = np.vecdot(rows, rows)
+        rows -= (rows @ basis) @ basis.T
+        after = np.vecdot(rows, rows)
+        return rows, np.where(after > COLLINEAR * before, after, np.nan)
+
+    @property
+    def whitened_residuals(self) -> Floats:
+        """The residuals with the correlations between relatives removed, and still one for each sample."""
+        whitened = self.whiten(self.fixed.residuals[None])[0]
+        return whitened if self.eigenvectors is None else self.eigenvectors @ whitened
+
+    @cached_property
+    def _columns(self) -> Floats:
+        """Everything that allele counts are multiplied by, side by side, so that one product serves."""
+        leading = [self.whiten.eigenvectors] if isinstance(self.whiten, LowRankWhitener) else []
+        return np.column_stack([self.solved, self.fixed.basis, *leading]) * self.fixed.root_weights[:, None]
+
+    def _scores(self, counts: Matrix) -> tuple[Floats, Floats, Floats]:
+        """Give the scores, their variances conditional on the random effects, and their marginal variances x'Px."""
+        n_fixed, root, whiten = self.fixed.basis.shape[1], self.fixed.root_weights, self.whiten
+        products, before = counts @ self._columns, np.einsum("ji,ji,i->j", counts, counts, root**2)
+        scores, fitted, leading = products[:, 0], products[:, 1 : 1 + n_fixed], products[:, 1 + n_fixed :]
+        conditional = before - np.vecdot(fitted, fitted)
+        conditional[conditional <= COLLINEAR * before] = np.nan
+        if isinstance(whiten, LowRankWhitener):
+            return scores, conditional, whiten.rest * conditional + leading**2 @ (whiten.shrinkage - whiten.rest)
+        if whiten is _unchanged:
+            return scores, conditional, conditional
+        whitened = whiten(counts * root - fitted @ self.fixed.basis.T)
+        return scores, conditional, np.where(np.isnan(conditional), np.nan, np.vecdot(whitened, whitened))
+
+    def test(self, counts: Matrix) -> Floats:
+        """Test centred allele counts (variants by samples), and give rows of beta, se and their ratio.
+
+        In a logistic model, beta is a log odds ratio, and a large score gets the saddlepoint approximation (Dey et al.
+        2017; Zhou et al. 2018) with Firth's estimate of beta.
+        """
+        scores, conditional, marginal = self._scores(counts)
+        if self.fixed.log_odds is None:
+            squares = self.fixed.residuals @ self.solved
+            beta, se = least_squares(marginal, scores, squares, self.fixed.degrees_of_freedom - 1)
+            return np.array([beta, se, beta / se])
+        beta, se, z = scores / marginal, marginal**-0.5, scores * marginal**-0.5
+        if (far := np.abs(z) > NORMAL_WITHIN).any():
+            out, adjusted = np.empty((np.count_nonzero(far), 2)), self.adjust(counts[far])[0] / self.fixed.root_weights
+            correct_scores(adjusted, expit(self.fixed.log_odds), scores[far], conditional[far], marginal[far], out)
+            z[far] = np.copysign(np.maximum(np.abs(out[:, 0]), 1e-3), scores[far])
+            # Firth's penalty can carry a weak effect past 0.
+            beta[far] = np.where(out[:, 1] * z[far] > 0, out[:, 1], z[far] * se[far])
+            se[far] = beta[far] / z[far]
+        return np.array([beta, se, z])

@@ -1,0 +1,129 @@
+"""Linear, rank and logistic tests, each on the samples in which the variant is called."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from bayesgen_cli.linalg.genotype_block import GenotypeBlock
+from bayesgen_cli.linalg.logistic import expit
+from bayesgen_cli.lmm.glm import NullModel
+from bayesgen_cli.lmm.nonnormal.permutation_null import choose_permutation_null, score_of_t
+from bayesgen_cli.lmm.score_test import COLLINEAR, ScoreModel, least_squares
+from bayesgen_cli.models.gwas.cohort import Cohort
+from bayesgen_cli.models.gwas.scan import BETA, EXTRA, SE, BlockTest, GroupModel, ScanModel, Z
+from bayesgen_cli.models.gwas.settings import CHOICES, Settings
+from bayesgen_kernels.arrays import Floats
+from bayesgen_kernels.association import logistic
+from bayesgen_kernels.association.gaps import adjusted_sums, pad_sides
+
+_NEGLIGIBLE_RISK = 1e-8
+_CLEAR_OF_ROUNDING = 0.05
+
+
+def linear_test(fits: Sequence[NullModel]) -> BlockTest:
+    """The fits share their weights and covariates."""
+    root, basis = fits[0].root_weights, fits[0].basis
+    residuals = np.column_stack([fit.residuals for fit in fits])
+    sides, totals, weighted = pad_sides(basis, residuals), (residuals**2).sum(axis=0), np.ptp(root) > 0
+    vectors = np.hstack([basis, residuals]) * root[:, None]
+
+    def test(block: GenotypeBlock) -> Floats:
+        squares = block.count_products(root[:, None] ** 2, 2)[:, 0] if weighted else block.squares
+        xx, xy, yy, rank = adjusted_sums(sides, totals, block.missing, block.count_products(vectors), squares)
+        df, spread = block.called - rank - 1.0, block.squares - block.called * block.mean**2
+        usable = block.varies & (df > 0) & (xx > COLLINEAR * spread * root.min() ** 2)
+        xx, df = np.where(usable, xx, np.nan), np.where(usable, df, np.nan)
+        beta, se = least_squares(xx, xy.T, np.where(yy > 1e-10 * totals, yy, np.nan).T, df)
+        return np.stack([beta, se, beta / se, np.broadcast_to(df, beta.shape)], axis=1)
+
+    return test
+
+
+def _reranked(counts: Floats, y: Floats) -> Floats:
+    """Beta, se, t and df, with ranks among each variant's called samples. `counts` are centred, or NaN."""
+    order = np.argsort(y)
+    counts, firsts = counts[:, order], np.unique(y[order], return_index=True)[1]
+    called = ~np.isnan(counts)
+    counts[~called] = 0
+    tied, n = np.add.reduceat(called, firsts, axis=1, dtype=np.int64), called.sum(axis=1)
+    ranks = (np.cumsum(tied, axis=1) - tied / 2) / n[:, None] - 0.5
+    xy, yy = np.vecdot(np.add.reduceat(counts, firsts, axis=1), ranks), np.vecdot(tied, ranks**2)
+    beta, se = least_squares(np.vecdot(counts, counts), xy, yy, n - 2)
+    return np.array([beta, se, beta / se, n - 2])
+
+
+def rank_test(fits: Sequence[NullModel], ranks: Sequence[Floats]) -> BlockTest:
+    """Spearman's, partial if there are covariates. Between two classes it is Wilcoxon's."""
+    linear = linear_test(fits)
+
+    def test(block: GenotypeBlock) -> Floats:
+        tests = linear(block)
+        if fits[0].basis.shape[1] == 1 and (block.called < block.n_samples).any():
+            for span, counts in block.chunks(block.mean, np.nan):
+                for own, y in zip(tests[:, :, span], ranks, strict=True):
+                    again = np.isfinite(own[Z]) & (block.called[span] < block.n_samples)
+                    own[:, again] = _reranked(counts[again], y)
+        z = score_of_t(tests[:, Z], tests[:, EXTRA])
+        tests[:, SE] *= np.sqrt((tests[:, EXTRA] + tests[:, Z] ** 2) / (tests[:, EXTRA] + 1))
+        tests[:, Z] = z
+        return tests
+
+    return test
+
+
+def _logistic_data(y: Floats, fit: NullModel, design: Floats) -> tuple[Floats, Floats, Floats, Floats]:
+    """A level with no cases says nothing of a variant, so its samples and its column are left out."""
+    assert fit.log_odds is not None
+    present = expit(-np.abs(fit.log_odds)) > _NEGLIGIBLE_RISK
+    columns = (design - np.append(0, design[:, 1:].mean(axis=0))) * present[:, None]
+    axes, sizes, _ = np.linalg.svd(columns / np.maximum(np.linalg.norm(columns, axis=0), 1e-300), full_matrices=False)
+    return y, fit.log_odds, axes[:, sizes > 1e-8] * np.sqrt(present.sum()), present.astype(np.float64)
+
+
+def _match_firth_errors(tests: Floats) -> None:
+    """Other programs test by beta / se, so Firth's `se` is made to give its likelihood ratio. That is noise near 0."""
+    own = tests[firth := tests[..., EXTRA] == logistic.FIRTH]
+    clear = np.abs(own[:, Z]) > _CLEAR_OF_ROUNDING
+    own[clear, SE] = own[clear, BETA] / own[clear, Z]
+    own[:, Z] = own[:, BETA] / own[:, SE]
+    tests[firth] = own
+
+
+def logistic_test(traits: Sequence[Floats], fits: Sequence[NullModel], design: Floats, firth: str) -> BlockTest:
+    data = [_logistic_data(y, fit, design) for y, fit in zip(traits, fits, strict=True)]
+
+    def test(block: GenotypeBlock) -> Floats:
+        # Counting the rarer allele keeps most of the column at exactly 0, which single precision needs.
+        flipped, tests = block.mean > 1, np.empty((len(data), len(block), 4))
+        for own, arrays in zip(tests, data, strict=True):
+            work = logistic.make_work(*arrays)
+            for span, counts in block.chunks(np.where(flipped, 2.0, 0.0), np.nan, np.float32):
+                logistic.fit_variants(work, counts, CHOICES["firth"].index(firth), own[span])
+        _match_firth_errors(tests)
+        tests[:, flipped, BETA] *= -1
+        tests[:, flipped, Z] *= -1
+        return tests.swapaxes(1, 2)
+
+    return test
+
+
+def glm_scan_model(cohort: Cohort, settings: Settings) -> ScanModel:
+    """Give the model of a scan with no random effects.
+
+    For the method "lmm" it has the test that the mixed model would give with no genetic variance.
+    """
+    fits = cohort.fits()
+    models = [ScoreModel(fit, fit.residuals) for fit in fits]
+    if settings.method == "logistic":
+        test = logistic_test(cohort.values, fits, cohort.design.matrix, settings.firth)
+    elif settings.method == "rank":
+        test = rank_test(fits, cohort.values)
+    elif cohort.binary:
+
+        def test(block: GenotypeBlock) -> Floats:
+            chunks = [[model.test(counts) for model in models] for _, counts in block.chunks(block.mean, 0.0)]
+            return np.pad(np.concatenate(chunks, axis=2), ((0, 0), (0, 1), (0, 0)))
+    else:
+        test = linear_test(fits)
+    nulls = {trait: choose_permutation_null(fit, cohort.saddlepoint) for trait, fit in enumerate(fits)}
+    return ScanModel(range(len(fits)), lambda _: GroupModel(test, models.__getitem__), nulls, packed=not cohort.binary)

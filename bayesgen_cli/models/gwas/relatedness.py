@@ -1,0 +1,111 @@
+"""A cohort's GRM and LOCO groups, and the keeping of what is computed from them.
+
+Whatever all shards need goes through `Preparation.once`, so that one process computes it and the others read it.
+Matrices of samples by samples are fetched only when they are used, so a merge never holds one.
+"""
+
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
+from threading import RLock
+from typing import Any, TypeVar
+
+import numpy as np
+
+from bayesgen_cli.base.memory import allocated_bytes
+from bayesgen_cli.execution.stages import Preparation
+from bayesgen_cli.linalg.genotype_operator import GenotypeOperator
+from bayesgen_cli.lmm.grm import DenseGrm, Grm, ImplicitGrm, choose_grm_variants
+from bayesgen_cli.lmm.loco import NO_GROUP, loco_groups, with_segments
+from bayesgen_cli.lmm.supplied_grm import usable_matrix
+from bayesgen_cli.models.gwas.cohort import Cohort, GwasData, uses_matrix
+from bayesgen_cli.models.gwas.settings import ITERATIVE_VARIANTS
+from bayesgen_kernels.arrays import Floats, row_bytes
+
+Value = TypeVar("Value")
+
+_MAX_CACHED_BYTES = 2e9
+
+
+class MatrixCache:
+    """Holds the cohorts' large values from their null fits to their scans, as far as a share of the memory allows.
+
+    A value that had to make room is fetched again, which changes no result.
+    """
+
+    def __init__(self) -> None:
+        self._held: dict[tuple[str, str], tuple[Any, float]] = {}
+        self._lock = RLock()
+
+    def get(self, cohort: str, name: str, n_bytes: float, fetch: Callable[[], Value]) -> Value:
+        """Give a cohort's value, whose size is about `n_bytes`."""
+        with self._lock:
+            if (cohort, name) not in self._held:
+                room = min(_MAX_CACHED_BYTES, allocated_bytes() / 4) - n_bytes
+                # The cohorts are scanned in the order in which they were fitted, so the latest make room.
+                for key in [key for key in reversed(self._held) if key[0] != cohort]:
+                    if sum(size for _, size in self._held.values()) > room:
+                        del self._held[key]
+                self._held[cohort, name] = fetch(), n_bytes
+            return self._held[cohort, name][0]
+
+
+class Relatedness:
+    """The GRM of one cohort's samples. `name` sets the cohort's prepared values apart from those of others."""
+
+    def __init__(self, data: GwasData, cohort: Cohort, name: str, preparation: Preparation, cache: MatrixCache) -> None:
+        settings, genotypes = data.settings, data.genotypes.take_samples(cohort.samples)
+        self.dense = uses_matrix(cohort.samples.size, settings, data.kinship)
+        self.solver = "exact" if self.dense else "iterative"
+        self.n_samples = cohort.samples.size
+        self._name, self._preparation, self._cache = f"{name}.{self.solver}", preparation, cache
+        self._threads = data.threads
+        self.markers: GenotypeOperator | None = None
+        """The variants of a computed GRM."""
+        self.groups = np.full(data.tested.n_variants, NO_GROUP)
+        """The LOCO group of each tested variant."""
+        if data.kinship is not None:
+            self._matrix: Callable[[], Floats] = partial(
+                usable_matrix, data.kinship, cohort.samples, genotypes.samples["iid"]
+            )
+            self.mean_diagonal = self.once("mean_diagonal", lambda: float(self.grm.diagonal().mean()))
+            return
+        most = settings.kinship_variants or (None if self.dense else ITERATIVE_VARIANTS)
+        standardised = settings.kinship_scale == "standardised"
+        chosen = self.once("variants", partial(choose_grm_variants, genotypes, standardised, most, data.threads))
+        markers, groups = chosen.operator(genotypes), np.full(chosen.index.size, NO_GROUP)
+        if settings.loco and settings.method == "lmm":
+            groups, self.groups = loco_groups(markers.genotypes.variants, data.tested.variants)
+            if not self.dense:
+                groups = with_segments(groups, markers.genotypes.variants, genotypes.variants)
+                self.groups = with_segments(self.groups, data.tested.variants, genotypes.variants)
+        self.markers, self.mean_diagonal = replace(markers, groups=groups), chosen.mean_diagonal
+        self._matrix = lambda: markers.gram(data.threads).astype(np.float64) / markers.n_variants
+
+    def once(self, name: str, compute: Callable[[], Value]) -> Value:
+        """Give plain data that is computed once for all the shards of a run."""
+        return self._preparation.once(f"{self._name}.{name}", compute)
+
+    def cached(self, name: str, n_matrices: int, fetch: Callable[[], Value]) -> Value:
+        """Give a value as large as some samples-by-samples matrices, which is kept only while there is room."""
+        return self._cache.get(self._name, name, 8 * n_matrices * self.n_samples**2, fetch)
+
+    @property
+    def dense_grm(self) -> DenseGrm:
+        """The GRM as a matrix, for the exact solver."""
+        return self.cached("grm", 1, lambda: DenseGrm(self.once("grm", self._matrix), self.markers))
+
+    @property
+    def implicit_grm(self) -> ImplicitGrm:
+        """The GRM as its variants, which stay in memory once read, for the iterative solver."""
+        markers = self.markers
+        assert markers is not None
+        n_bytes = markers.n_variants * row_bytes(self.n_samples, markers.genotypes.dosages)
+        return self._cache.get(
+            self._name, "grm", n_bytes, lambda: ImplicitGrm(replace(markers, in_memory=True), self._threads)
+        )
+
+    @property
+    def grm(self) -> Grm:
+        """The GRM in the form that the solver takes."""
+        return self.dense_grm if self.dense else self.implicit_grm
