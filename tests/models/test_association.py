@@ -3,9 +3,9 @@ import pytest
 from scipy import optimize
 
 from bayesgen_cli.base.errors import InputError
+from bayesgen_cli.lmm import marginal
 from bayesgen_cli.lmm.glm import fit_null
 from bayesgen_cli.lmm.marginal import adjusted_correlations, marginal_effects
-from bayesgen_cli.models import association
 from tests.ld_support import linked_counts
 from tests.support import make_genotypes
 
@@ -29,7 +29,7 @@ def test_weighted_least_squares_and_its_ld(rng, data, dosages, monkeypatch):
         assert (z * se, se) == pytest.approx((fit[0], np.sqrt(squares[0] / 2098 * np.linalg.inv(x.T @ x)[0, 0])))
     x, covariates = filled * root[:, None], design * root[:, None]
     x -= covariates @ np.linalg.lstsq(covariates, x)[0]
-    monkeypatch.setattr(association, "_CELLS_TO_MULTIPLY", 1)
+    monkeypatch.setattr(marginal, "_CELLS_TO_MULTIPLY", 1)
     assert adjusted_correlations(genotypes, mean, null) == pytest.approx(
         x.T @ x / np.outer(*[np.linalg.norm(x, axis=0)] * 2), abs=1e-5
     )
