@@ -136,7 +136,9 @@ def by_age(visits: Visits, settings: BandSettings | None = None) -> Result:
     table = bands.agg((pl.col("age") * n).sum() / n.sum(), n.sum(), cohorts=pl.len())
     table = table.hstack(_pool_cohorts(cohorts, settings.pooling))
     if visits.logged:
-        ends = {"percent": beta, "percent_lower": beta - margin, "percent_upper": beta + margin}
+        # The random-effects interval is Knapp and Hartung's, which does not follow from the standard error.
+        lower, upper = map(pl.col, ("lower", "upper")) if "lower" in table.columns else (beta - margin, beta + margin)
+        ends = {"percent": beta, "percent_lower": lower, "percent_upper": upper}
         table = table.with_columns(**{name: 100 * (end.exp() - 1) for name, end in ends.items()})
     trend = _trend(table.with_columns(pl.col("tau2") * (settings.pooling != "fixed")), cells, n_children)
     methods = Methods(

@@ -19,6 +19,7 @@ from bayesgen_cli.models.growth.shift import shift
 from bayesgen_cli.models.growth.simulate import Cohorts, as_visits, simulate_growth, typical_log_bmi
 from bayesgen_cli.models.verify.case import (
     Case,
+    Claim,
     Observation,
     estimate,
     interval,
@@ -32,6 +33,9 @@ from bayesgen_kernels.arrays import Floats
 _PAPER = Cohorts(children=600, cohorts=3, visits=10)
 _NO_EFFECT = replace(_PAPER, shift=0, interaction=0, at_birth=0)
 _AGES = (0.25, 0.75, 2, 5, 10)
+_BAND_EDGES = (0, 1.5, 5.5, 13)
+_SD_BETWEEN_COHORTS = 0.02
+"""The SD of the allele's effect on log BMI among cohorts is a few times one cohort's standard error."""
 
 
 def _simulated(plan: Cohorts, rng: Generator) -> tuple[Visits, dict[str, float]]:
@@ -102,11 +106,11 @@ def _windows(rng: Generator) -> Iterator[Observation]:
             yield replace(estimate(result, name, truths.get(name.removeprefix(window), 0)), parameter="coefficient")
 
 
-def _bands(pooling: str, rng: Generator) -> Iterator[Observation]:
-    """Check the effects by age band and cohort, and their pooling."""
+def _bands(rng: Generator) -> Iterator[Observation]:
+    """Check the effects by age band and cohort, and their fixed-effect pooling."""
     plan = replace(_NO_EFFECT, at_birth=0.01)
-    result = trusted(by_age(_simulated(plan, rng)[0], BandSettings((0, 1.5, 5.5, 13), pooling)))
-    for table in ("bands", "cohorts") if pooling == "fixed" else ("bands",):
+    result = trusted(by_age(_simulated(plan, rng)[0], BandSettings(_BAND_EDGES, "fixed")))
+    for table in ("bands", "cohorts"):
         yield from (
             _normal(f"beta of {table}", plan.at_birth, *row) for row in result.tables[table]["beta", "se"].rows()
         )
@@ -114,6 +118,22 @@ def _bands(pooling: str, rng: Generator) -> Iterator[Observation]:
         yield interval("percent", 100 * np.expm1(plan.at_birth), *ends)
     yield from (null_p("p_het", p) for p in result.tables["bands"]["p_het"])
     yield estimate(result, "genotype_by_age", 0)
+
+
+def _random_bands(rng: Generator) -> Iterator[Observation]:
+    """Check random-effects pooling on cohorts whose effects really differ.
+
+    As in `meta`, the test holds at every plausible variance between cohorts, so it claims a coverage of at least 95%.
+    """
+    plan = replace(_NO_EFFECT, at_birth=0.01)
+    visits = _simulated(plan, rng)[0]
+    cohort = visits.rows["cohort"].rank("dense").to_numpy() - 1
+    departures = rng.normal(0, _SD_BETWEEN_COHORTS, plan.cohorts)[cohort] * visits.genotype
+    rows = visits.rows.with_columns(value=pl.col("value") * np.exp(departures))
+    result = trusted(by_age(replace(visits, rows=rows), BandSettings(_BAND_EDGES, "random")))
+    for ends in result.tables["bands"]["percent_lower", "percent_upper"].rows():
+        yield interval("percent", 100 * np.expm1(plan.at_birth), *ends, Claim.AT_LEAST)
+    yield replace(estimate(result, "genotype_by_age", 0), rank=None, claim=Claim.AT_LEAST)
 
 
 def _centile(age: Floats, z: Floats | float) -> Floats:
@@ -140,8 +160,8 @@ CASES = {
     "no-effect": Case(_no_effect),
     "mixed": Case(_cubic),
     "mixed-windows": Case(_windows, 100),
-    "by-age": Case(partial(_bands, "fixed"), 300),
-    "by-age-random": Case(partial(_bands, "random")),
+    "by-age": Case(_bands, 300),
+    "by-age-random": Case(_random_bands),
     "lms": Case(partial(_centiles, 0)),
     "lms-bootstrap": Case(partial(_centiles, 50), 100),
 }
