@@ -11,7 +11,7 @@ $(UV):
 
 install: $(UV)
 	$(UV) sync --locked --inexact --no-dev
-	.venv/bin/python -m compileall -q bayesgen_cli kernels
+	.venv/bin/python -m compileall -q bayesgen bayesgen_cli kernels
 
 demo: install
 	.venv/bin/bayesgen demo demo

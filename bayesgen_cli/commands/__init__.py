@@ -1,4 +1,4 @@
-"""Thin click commands: read, call one model, write.
+"""The shell's side of bayesgen: parsing, messages and exit statuses, and the commands that only a shell has.
 
-Commands import numerical code inside their bodies, so that `--help` stays quick.
+The commands that analyse data are made from the functions of the package `bayesgen`, by `analysis_command`.
 """

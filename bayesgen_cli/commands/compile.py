@@ -13,9 +13,8 @@ from bayesgen_cli.base.errors import InputError
 from bayesgen_cli.base.progress import log, progress
 from bayesgen_cli.base.threads import map_in_order
 from bayesgen_cli.commands import options
-from bayesgen_cli.commands.main import PROGRAM
+from bayesgen_cli.commands.main import FAILED, PROGRAM
 from bayesgen_cli.commands.parsing import Command
-from bayesgen_cli.commands.run import FAILED
 
 EXAMPLES: dict[str, list[str]] = tomllib.loads(files(__package__).joinpath("compile.toml").read_text(encoding="utf-8"))
 _SAMPLES, _VARIANTS = 60, 120
@@ -61,9 +60,10 @@ def _run_examples(name: str) -> str:
     return name
 
 
+@options.with_config_and_quiet
 @click.command(cls=Command, epilog="Example: BAYESGEN_CACHE=/shared/cache bayesgen compile polygenic gwas")
 @click.argument("commands", nargs=-1, type=click.Choice(list(EXAMPLES)), metavar="[COMMAND]...")
-@options.common
+@options.threads
 def command(commands: tuple[str, ...], threads: int) -> None:
     """Compile the kernels of these commands, or of all, for this kind of CPU.
 

@@ -7,7 +7,7 @@ from typing import Any
 import click
 
 from bayesgen_cli.base.errors import InputError, SettingError
-from bayesgen_cli.commands.main import COMMANDS
+from bayesgen_cli.commands.catalogue import COMMANDS
 
 EXCLUSION_OPTIONS = ("remove", "exclude", "exclude_chr")
 """These add up wherever they are given, so that a withdrawn participant is never let back in by an override."""
@@ -25,9 +25,9 @@ def load_config(ctx: click.Context, _option: click.Parameter, path: str | None) 
     except ValueError as error:
         raise InputError(f"{path}: this is not valid TOML in UTF-8: {error}. Correct that place.") from error
     known = {flag.lstrip("-"): option for option in ctx.command.params for flag in option.opts if flag != "--config"}
-    words = ctx.command_path.split()[1:]
+    words = [word for word in ctx.command_path.split()[1:] if word != "--estimate"]
     # `check` takes the inputs of the command that it checks.
-    if words[0] == "check" and "check" not in document:
+    if words[0] == "check" and ("check" not in document or "--estimate" in ctx.command_path):
         words = words[1:] or ["polygenic"]
 
     defaults: dict[str, Any] = {}

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import click
 
+from bayesgen.inputs.common import SeedOptions
 from bayesgen_cli.base.errors import InputError
 from bayesgen_cli.base.progress import log
 from bayesgen_cli.commands import options
@@ -39,10 +40,11 @@ def _compare_with_truth(sim: str, fit: str) -> None:
     click.echo(f"Open {fit}.html")
 
 
+@options.with_config_and_quiet
 @click.command(cls=Command, epilog="Example: bayesgen demo my-demo")
 @click.argument("folder", metavar="[DIR]", default="bayesgen-demo", type=click.Path(file_okay=False, path_type=Path))
-@options.seed
-@options.common
+@click.option("--seed", type=SeedOptions.seed.kind, default=SeedOptions.seed.default, help=SeedOptions.seed.help)
+@options.threads
 def command(folder: Path, seed: int, threads: int) -> None:
     """Run a small simulated analysis from start to end, in DIR (by default, bayesgen-demo)."""
     folder.mkdir(parents=True, exist_ok=True)

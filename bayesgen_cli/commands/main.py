@@ -15,45 +15,35 @@ from bayesgen_cli import __version__
 from bayesgen_cli.base import stopping
 from bayesgen_cli.base.errors import InputError, SettingError
 from bayesgen_cli.base.progress import log
+from bayesgen_cli.commands.catalogue import COMMANDS, GROUPS, WITH_OWN_MODULE
 
-# Each lives in the module of its name, as `command`.
-COMMANDS = {
-    "import": "Convert genotypes, methylation or a published LD panel into an HDF5 store.",
-    "check": "Say what matches, what would be dropped and what a fit would cost.",
-    "polygenic": "Marker effects, heritability and predictions, from genotypes or summary statistics.",
-    "score": "Apply marker effects to genotypes.",
-    "sumstats": "Read, check, harmonise and convert GWAS summary statistics.",
-    "ld": "Build the LD store from genotypes.",
-    "ldsc": "Heritability and genetic correlation from summary statistics.",
-    "finemap": "Inclusion probabilities and credible sets for the variants of each locus.",
-    "gwas": "Test each variant against a trait, allowing for population structure.",
-    "meta": "Combine the summary statistics of several studies.",
-    "growth": "A variant's effect on children's growth: by age, in centiles, and in timing.",
-    "profile": "Clusters of survey answers or genotypes, and each one's risk of an outcome.",
-    "refree-ewas": "Methylation against a trait, adjusted for cell mixture without a reference.",
-    "histone-net": "The network of histone marks, from ChIP-seq reads, counts or presence calls.",
-    "abc": "Likelihood-free inference, for the coalescent or a simulator of your own.",
-    "subst-em": "Substitution rates that depend on the neighbouring bases, from an alignment.",
-    "submit": "Run a command on SLURM, as an array of shards and their merge.",
-    "merge": "Write the results of a run that was split with --shard.",
-    "compile": "Compile every kernel now, so that later runs start at once.",
-    "completion": "Print the script that completes commands and options in a shell.",
-    "verify": "Test the methods' calibration on simulations.",
-    "simulate": "Make inputs with known truth.",
-    "report": "Turn a run's output into one HTML page.",
-    "demo": "Run a small simulated analysis from start to end.",
-}
+FAILED = 3
+"""The exit status of a run that did not converge, or failed in part."""
 PROGRAM = (sys.executable, "-P", "-m", "bayesgen_cli")
 """This installation, as a command line."""
 _NO_FILES = ("NAME", "LABEL", "CODE", "CHR", "ROLE", "ID", "I/N")
 
 
-class LazyGroup(click.Group):
-    """Imports a subcommand only to run it. `table` gives the line of help of each, and `package` its modules."""
+def _load_command(name: str) -> click.Command:
+    """Make the command that has this full name, such as `ldsc h2`."""
+    if name in GROUPS:
+        return LazyGroup(name, table=GROUPS[name], prefix=f"{name} ", help=COMMANDS[name])
+    if name in WITH_OWN_MODULE:
+        return importlib.import_module(f"{__package__}.{'import_' if name == 'import' else name}").command
+    from bayesgen.analysis import find_analysis
+    from bayesgen_cli.commands.analysis_command import AnalysisCommand
 
-    def __init__(self, *args: Any, table: dict[str, str], package: str, **kwargs: Any) -> None:
+    analysis = find_analysis(name)
+    assert analysis is not None
+    return AnalysisCommand(analysis)
+
+
+class LazyGroup(click.Group):
+    """Imports a subcommand only to run it. `table` gives each one's line of help, and `prefix` starts its full name."""
+
+    def __init__(self, *args: Any, table: dict[str, str], prefix: str = "", **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
-        self.table, self.package = table, package
+        self.table, self.prefix = table, prefix
 
     def list_commands(self, ctx: click.Context) -> list[str]:
         return list(self.table)
@@ -61,8 +51,7 @@ class LazyGroup(click.Group):
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
         if cmd_name not in self.table:
             return None
-        module = "import_" if cmd_name == "import" else cmd_name.replace("-", "_")
-        command = importlib.import_module(f"{self.package}.{module}").command
+        command = _load_command(self.prefix + cmd_name)
         if ctx.resilient_parsing:
             # The shell is completing a word, and offers files only for paths.
             for option in command.params:
@@ -116,7 +105,6 @@ def discard(stream: TextIO | None) -> None:
 @click.group(
     cls=_Commands,
     table=COMMANDS,
-    package=__package__,
     context_settings={"help_option_names": ["-h", "--help"], "show_default": True, "max_content_width": 110},
     epilog="Exit status: 0 done, 1 bad input, 2 bad usage, 3 not converged, or failed in part.",
 )
@@ -125,23 +113,29 @@ def cli() -> None:
     """Bayesian statistical genomics."""
 
 
+def find_command(arguments: Sequence[str]) -> tuple[str, click.Command, list[str]]:
+    """Split a command line into its command's full name, that command, and the words that follow."""
+    group = arguments[0] if arguments and arguments[0] in GROUPS else None
+    name, *rest = arguments[bool(group) :] or [""]
+    if name not in (GROUPS[group] if group else COMMANDS):
+        listing = " ".join(filter(None, ["bayesgen", group, "--help"]))
+        raise SettingError(f"{name!r} is none of the commands of `{listing}`. Give one of those.")
+    name = f"{group} {name}" if group else name
+    return name, _load_command(name), rest
+
+
 def parse(arguments: Sequence[str]) -> click.Context:
-    """A command line as its command would get it. Stops at any fault of usage."""
-    messages, context = (log.handlers, log.level), click.Context(cli, info_name="bayesgen")
-    while isinstance(group := context.command, click.Group):
-        name, *arguments = arguments or [""]
-        if (own := group.get_command(context, name)) is None:
-            raise SettingError(
-                f"{name!r} is none of the commands of `{context.command_path} --help`. Give one after --."
-            )
-        nested = isinstance(own, click.Group)
-        context = click.Context(own, context, name) if nested else own.make_context(name, list(arguments), context)
-    log.handlers = messages[0]
-    log.setLevel(messages[1])
+    """Parse a command line as its command would, without running it. Any fault of usage is raised."""
+    handlers, level = log.handlers, log.level
+    name, command, rest = find_command(arguments)
+    context = command.make_context(name, rest, click.Context(cli, info_name="bayesgen"))
+    log.handlers = handlers
+    log.setLevel(level)
     return context
 
 
 def main() -> None:
+    """Set the process up for numerical work, and run the command line."""
     # Work is spread over our own threads in fixed pieces, so that results do not depend on their number.
     for pool in ("OPENBLAS", "OMP", "MKL"):
         os.environ[f"{pool}_NUM_THREADS"] = "1"

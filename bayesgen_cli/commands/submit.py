@@ -17,15 +17,17 @@ from typing import Any
 import click
 from click.shell_completion import CompletionItem, ShellComplete
 
+from bayesgen.analysis import Analysis
+from bayesgen.inputs.common import MOST_SHARDS, PREPARE
+from bayesgen.options import Options
+from bayesgen.run import FREE_TO_DIFFER, deciding_settings, stamp
 from bayesgen_cli.base.atomic import check_replaceable, check_writable, staging
 from bayesgen_cli.base.errors import InputError, SettingError
 from bayesgen_cli.base.progress import log
 from bayesgen_cli.commands import options
-from bayesgen_cli.commands.estimate import has_estimate
-from bayesgen_cli.commands.main import PROGRAM, cli, parse
+from bayesgen_cli.commands.analysis_command import AnalysisCommand
+from bayesgen_cli.commands.main import FAILED, PROGRAM, cli, parse
 from bayesgen_cli.commands.parsing import Command
-from bayesgen_cli.commands.run import FAILED, has_settings, run_settings, stamp
-from bayesgen_cli.commands.shard_options import MOST_SHARDS
 from bayesgen_cli.io.patterns import MOST_FILES, expand_braces
 from bayesgen_cli.io.slurm import queue
 from bayesgen_cli.io.slurm.script import Request, batch_script
@@ -41,7 +43,7 @@ _TIME_MARGIN, _SPARE_MINUTES, _MEMORY_MARGIN, _SPARE_MB = 3, 10, 2, 500
 
 
 def _estimate(arguments: Sequence[str], prefix: str) -> dict[str, float]:
-    """From `check`, for one thread."""
+    """Have `check --estimate` give the run's seconds, memory and number of units, for one thread."""
     log.info("Checking the run, and estimating its cost.")
     command = [*PROGRAM, "check", "--estimate", *options.without(arguments, "--threads"), "--threads", "1", "--quiet"]
     cure = "Give --minutes and --memory-mb."
@@ -62,6 +64,7 @@ def _estimate(arguments: Sequence[str], prefix: str) -> dict[str, float]:
 
 
 def _sized(request: Request, count: int | None, estimate: dict[str, float]) -> tuple[Request, int]:
+    """Choose the number of shards, and each job's time and memory, where the user has not."""
     seconds, units = estimate["estimated_seconds"], int(estimate.get("units", 1))
     count = count or max(1, min(units, _DEFAULT_MOST_SHARDS, math.ceil(seconds / _SECONDS_PER_SHARD)))
     shared = seconds * math.ceil(units / count) / units
@@ -71,29 +74,30 @@ def _sized(request: Request, count: int | None, estimate: dict[str, float]) -> t
 
 
 def _wildcard_matches(settings: dict[str, Any]) -> Iterator[list[str]]:
+    """Give the files that each wildcard among the settings finds now."""
     words = (word for value in settings.values() for word in (value if isinstance(value, list) else [value]))
     for word in words:
         if isinstance(word, str) and re.search(r"[*?[]", word) and not os.path.exists(word):
             yield [str(Path(name)) for own in islice(expand_braces(word), MOST_FILES) for name in glob.glob(own)]
 
 
-def _unfinished(prefix: str, count: int, context: click.Context) -> list[int]:
-    """A shard of other settings, or of inputs that have since changed, is to be run again."""
-    from bayesgen_cli.io.shards import is_current, shard_path
+def _unfinished(prefix: str, count: int, planned: Options) -> list[int]:
+    """List the shards to run: those that are missing, are of other settings, or whose inputs have since changed."""
+    from bayesgen_cli.execution.shards import is_current, shard_path
 
-    settings, now = run_settings(context), cache(lambda name: stamp(Path(name)) if os.path.isfile(name) else None)
+    settings, now = deciding_settings(planned), cache(lambda name: stamp(Path(name)) if os.path.isfile(name) else None)
     matched = list(_wildcard_matches(settings))
     numbers = range(1, count + 1)
     return [number for number in numbers if not is_current(shard_path(prefix, number, count), settings, now, matched)]
 
 
-def _merged_failures(prefix: str, count: int, context: click.Context) -> list[str] | None:
-    """None unless these shards' results are all there."""
+def _merged_failures(prefix: str, count: int, analysis: Analysis, planned: Options) -> list[str] | None:
+    """Give the failures of the finished run, or None unless these shards' results are all there."""
+    from bayesgen_cli.execution.shards import shard_path
     from bayesgen_cli.io.result import table_path
-    from bayesgen_cli.io.shards import shard_path
 
     last = max(shard_path(prefix, number, count).stat().st_mtime for number in range(1, count + 1))
-    is_store = context.info_name == "ld"
+    is_store = analysis.writes_store
     path = Path(prefix if is_store else f"{prefix}.json")
     if not (path.is_file() and path.stat().st_mtime >= last):
         return None
@@ -101,7 +105,9 @@ def _merged_failures(prefix: str, count: int, context: click.Context) -> list[st
         return []
     try:
         record = json.loads(path.read_bytes())
-        whole = has_settings(record, context) and all(table_path(prefix, name).exists() for name in record["tables"])
+        deciding = {name: value for name, value in planned.values().items() if name not in FREE_TO_DIFFER}
+        same = all(dict(record["settings"]).get(name) == value for name, value in deciding.items())
+        whole = same and all(table_path(prefix, name).exists() for name in record["tables"])
         return record["failures"] if whole else None
     except (ValueError, TypeError, KeyError):
         return None
@@ -111,6 +117,7 @@ def _complete(context: click.Context, _argument: click.Parameter, incomplete: st
     return ShellComplete(cli, {}, "bayesgen", "").get_completions(list(context.params["arguments"] or ()), incomplete)
 
 
+@options.with_config_and_quiet
 @click.command(cls=Command, epilog=_EXAMPLES, context_settings={"allow_interspersed_args": False})
 @click.option(
     "--shards",
@@ -127,8 +134,6 @@ def _complete(context: click.Context, _argument: click.Parameter, incomplete: st
 @click.option("--sbatch", metavar="OPTION", multiple=True, help="Another directive, as in --sbatch=--qos=short.")
 @click.option("--setup", metavar="LINE", multiple=True, help="A line of shell to run first, such as `module load ...`.")
 @click.option("--dry-run", is_flag=True, help="Print the batch script, and submit nothing.")
-@options.config
-@options.quiet
 @click.argument(
     "arguments", nargs=-1, required=True, type=click.UNPROCESSED, metavar="-- COMMAND ...", shell_complete=_complete
 )
@@ -137,25 +142,25 @@ def command(arguments: tuple[str, ...], count: int | None, dry_run: bool, **give
 
     A profile is a --config file of these options. Submitting again runs only what is unfinished.
     """
-    from bayesgen_cli.io.shards import earlier_counts
+    from bayesgen_cli.execution.shards import earlier_counts
 
     request, words = Request(**given), list(arguments[arguments[0] == "bayesgen" :])
     context = parse(words)
-    params = context.params
-    if not (prefix := params.get("out")):
+    if not isinstance(context.command, AnalysisCommand) or not (prefix := getattr(context.obj, "out", None)):
         raise SettingError("a job has no terminal to print to. Give the command an --out.")
-    if params.get("shard"):
+    analysis, planned = context.command.analysis, context.obj
+    if getattr(planned, "shard", None):
         raise SettingError("submit adds --shard itself. Leave it out, and give --shards before the command.")
     if any(word == "-" or re.search(r"(^|=)/dev/(fd/|stdin)", word) for word in words):
         raise SettingError("a job cannot read this shell's pipes. Save the input to a file first.")
-    if not (splits := "shard" in params) and (count or 1) > 1:
+    if not (splits := analysis.has_shards) and (count or 1) > 1:
         raise SettingError(f"`{context.command_path}` runs as one job. Leave out --shards.")
     earlier = earlier_counts(prefix)
     if count and (others := sorted(set(earlier) - {count})):
         raise InputError(f"{prefix}: an earlier try had {others[0]} shards. Give --shards {others[0]}, or delete them.")
     count = count or next(iter(earlier), None)
     if not (request.minutes and request.memory_mb):
-        if not has_estimate(words, context):
+        if not (splits or analysis.quick):
             raise SettingError(f"there is no estimate for `{context.command_path}`. Give --minutes and --memory-mb.")
         request, count = _sized(request, count, _estimate(words, prefix))
     count, script = count or 1, Path(f"{prefix}.sbatch")
@@ -166,8 +171,8 @@ def command(arguments: tuple[str, ...], count: int | None, dry_run: bool, **give
 
     if running := queue.queued(name):
         raise InputError(f"{prefix}: job {', '.join(running)} is still at work on this. Wait for it, or scancel it.")
-    tasks = _unfinished(prefix, count, context) if splits else []
-    if splits and not tasks and (failures := _merged_failures(prefix, count, context)) is not None:
+    tasks = _unfinished(prefix, count, planned) if splits else []
+    if splits and not tasks and (failures := _merged_failures(prefix, count, analysis, planned)) is not None:
         log.info(f"{prefix} is finished, so there is nothing to submit.")
         for failure in failures:
             log.error(f"Failed: {failure}")
@@ -176,7 +181,8 @@ def command(arguments: tuple[str, ...], count: int | None, dry_run: bool, **give
     check_replaceable(script, b"#SBATCH --job-name=bayesgen-")
     with staging() as stage:
         stage(script).write_bytes(os.fsencode(text))
-    array = queue.submit(script, prefix, tasks) if tasks else None
+    first = queue.submit(script, prefix, argument=PREPARE) if analysis.prepares and len(tasks) > 1 else None
+    array = queue.submit(script, prefix, tasks, after=first) if tasks else None
     try:
         last = queue.submit(script, prefix, after=array)
     except InputError as error:
@@ -185,6 +191,7 @@ def command(arguments: tuple[str, ...], count: int | None, dry_run: bool, **give
         raise InputError(
             f"job {array} runs the shards, but their merge was refused: {error} Submit again when they end."
         ) from error
-    shards = f"Job {array} runs {len(tasks):,} of {count:,} shards. " if array else ""
+    shards = f"Job {first} prepares the run. " if first else ""
+    shards += f"Job {array} runs {len(tasks):,} of {count:,} shards. " if array else ""
     log.info(f"{shards}Job {last} writes the results. The script is {script}, and the logs are beside it.")
     click.echo(last)

@@ -1,8 +1,9 @@
 """Labelled genotypes that stay on disk until a block of them is asked for."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field, replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import polars as pl
@@ -67,6 +68,35 @@ class Genotypes:
     multiallelic: tuple["Genotypes", ...] = ()
     """For each file that has any, the variants that share a position, under their IDs in the file. Those that are
     filtered out or symbolic stay here, since the copies of REF depend on every ALT."""
+
+    @staticmethod
+    def from_array(
+        counts: Any,
+        samples: Iterable[Any] | None = None,
+        variants: Iterable[Any] | None = None,
+        *,
+        chrom: Iterable[Any] | str | None = None,
+        pos: Iterable[int] | None = None,
+        effect_allele: Iterable[str] | None = None,
+        other_allele: Iterable[str] | None = None,
+    ) -> "Genotypes":
+        """Label a matrix of allele counts, so that any analysis takes it as `geno`.
+
+        Parameters
+        ----------
+        counts : array, samples by variants
+            Copies of the effect allele, from 0 to 2, with NaN for a missing call. Fractions are kept to 1/127.
+        samples, variants : sequence, optional
+            Unique IDs of the rows and of the columns. By default they are `sample1` ... and `variant1` ...
+        chrom, pos : sequence, optional
+            Each variant's chromosome and position in base pairs. LOCO, regions and LD windows need them.
+        effect_allele, other_allele : sequence of str, optional
+            The allele that is counted, and the other. Matching with other sources of variants needs them.
+        """
+        from bayesgen_cli.data.genotype_arrays import genotypes_from_array
+
+        columns = {"chrom": chrom, "pos": pos, "effect_allele": effect_allele, "other_allele": other_allele}
+        return genotypes_from_array(counts, samples, variants, columns)
 
     @property
     def name(self) -> str:

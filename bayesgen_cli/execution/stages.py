@@ -17,9 +17,7 @@ from dataclasses import dataclass, field, replace
 from itertools import accumulate, groupby, islice
 from typing import Any, Generic, TypeVar
 
-from bayesgen_cli.base import shards
 from bayesgen_cli.base.threads import map_in_order
-from bayesgen_cli.base.trial import Trial
 
 Item = TypeVar("Item")
 Outcome = TypeVar("Outcome")
@@ -59,14 +57,7 @@ class Stages(Generic[Value]):
 
     def run(self) -> Value:
         """Run every unit in this process, and combine the outcomes."""
-        if isinstance(trial := shards.role, Trial):
-            own = self.combining_cost + (self.estimator(trial.budget()) if self.estimator else Cost())
-            trial.owed, trial.owed_mb = trial.owed + own.seconds, trial.owed_mb + own.megabytes
-            if self.estimator:
-                trial.assumed |= own.assumed
-                trial.units = self.n_units if shards.at_axis(self.unit_name) else trial.units
-                raise shards.ShardDoneError
-        return self.combine(iter(shards.split(self.unit_name, self.n_units, self.run_units)))
+        return self.combine(iter(self.run_units(range(self.n_units))))
 
     def then(self, finish: Callable[[Value], Other]) -> "Stages[Other]":
         """Give the same work, with `finish` applied to the combined value."""

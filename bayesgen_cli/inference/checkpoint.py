@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 import xxhash
 
-from bayesgen_cli.base import shards, stopping
+from bayesgen_cli.base import stopping
 from bayesgen_cli.base.atomic import remove_abandoned, staging
 from bayesgen_cli.base.errors import InputError
 from bayesgen_cli.base.progress import log
@@ -125,7 +125,7 @@ class Checkpoint:
             for name, values in units.items():
                 groups.create_group(name).update(values)
         if stopping.requested:
-            how = "with --resume" if shards.role is None else "by running the same command"
+            how = "by running the same command" if self.resume else "with --resume"
             log.warning(f"Stopped by a signal, and saved {self.path}. Go on {how}.")
             sys.exit(stopping.STOPPED)
         # Saving takes at most a fiftieth of the time, unless every chance to save was asked for.

@@ -4,7 +4,7 @@ import click
 import numpy as np
 import pytest
 
-from bayesgen_cli.commands import import_methylation
+from bayesgen_cli.commands.import_ import methylation_command
 from bayesgen_cli.commands.main import parse
 from bayesgen_cli.commands.parsing import Command
 from bayesgen_cli.io.alignment import read_alignment
@@ -12,7 +12,7 @@ from bayesgen_cli.io.result import read_result
 from tests.support import random_counts, write_plink
 from tests.test_docs import every_command
 
-COMMANDS = [*every_command(), pytest.param(("import", "methylation"), import_methylation.command, id="methylation")]
+COMMANDS = [*every_command(), pytest.param(("import", "methylation"), methylation_command, id="methylation")]
 
 
 def two_values(option):

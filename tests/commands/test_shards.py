@@ -1,7 +1,5 @@
-import io
 import json
 import os
-import pickle
 import shlex
 from pathlib import Path
 
@@ -9,7 +7,8 @@ import numpy as np
 import polars as pl
 import pytest
 
-from bayesgen_cli.io import shards
+from bayesgen_cli.base.errors import InputError
+from bayesgen_cli.execution import parts, shards
 from bayesgen_cli.io.genotypes import read_genotypes
 from tests.support import interrupt_after, overridden, status_of
 
@@ -111,8 +110,7 @@ def test_a_shard_goes_on_where_it_was_stopped(bayesgen):
     bayesgen(*command, "--out", "whole", status=3)
     with interrupt_after(60):
         bayesgen(*command, "--shard", "1/1", "--out", "cut", status=130)
-    with Path("cut.shard-1-of-1.unfinished").open("ab") as stream:
-        stream.write(b"half a record, cut off by the kill")
+    Path("cut.shard-1-of-1.unfinished/units-000000001.h5").write_bytes(b"half a batch, cut off by the kill")
     assert "settings" in bayesgen(*command, "--shard", "1/1", "--out", "cut", "--seed", 2, status=1).stderr
     messages = bayesgen(*command, "--shard", "1/1", "--out", "cut").stderr
     assert "after 1 of its units" in messages and "Resuming bayesr, fold 2" in messages
@@ -203,20 +201,51 @@ def test_bad_usage(bayesgen, options, message):
     )
 
 
-@pytest.mark.parametrize("thing", [os.getcwd, shards.read_header, shards.Shard])
+@pytest.mark.parametrize("thing", [os.getcwd, parts.read_header, Path("x"), {1, 2}])
 def test_a_shard_holds_only_data(thing):
-    with pytest.raises(pickle.UnpicklingError):
-        shards._DataOnly(io.BytesIO(pickle.dumps(thing))).load()
+    with pytest.raises(TypeError, match="not plain data"), parts.create(Path("part"), {}) as file:
+        parts.put(file, "value", thing)
+    assert not Path("part").exists()
 
 
-def test_a_shard_imports_no_other_module_of_numpy():
-    with pytest.raises(pickle.UnpicklingError):
-        shards._DataOnly(io.BytesIO(b"cnumpy.testing\ndtype\n.")).load()
+@pytest.mark.parametrize("kind", [("pathlib", "Path"), ("bayesgen_cli.execution.parts", "read_header")])
+def test_a_shard_builds_only_our_own_records(kind):
+    with parts.create(Path("part"), {}) as file:
+        file["value/layout"] = np.frombuffer(json.dumps({"record": [*kind, {}]}).encode(), np.uint8)
+    with pytest.raises(InputError, match="damaged"):
+        parts.get(Path("part"), "value")
 
 
 def test_a_merge_runs_only_a_command_that_writes_shards(bayesgen):
     run_shards(bayesgen, [1], 1)
-    header = shards.read_header(Path("cut.shard-1-of-1")) | {"arguments": ["simulate", "genotypes"]}
-    Path("cut.shard-1-of-1").write_text(json.dumps(header) + "\n")
+    path = Path("cut.shard-1-of-1")
+    with parts.create(path, parts.read_header(path) | {"analysis": "simulate genotypes"}):
+        pass
     assert "which writes no shards" in bayesgen("merge", "cut", status=1).stderr
     assert not Path("cut.bed").exists()
+
+
+def test_shards_start_from_the_saved_preparation(bayesgen, monkeypatch):
+    command = shlex.split(RUNS["gwas"])
+    bayesgen(*command, "--out", "whole")
+    bayesgen(*command, "--shard", "prepare", "--out", "cut")
+    assert list(Path("cut.shard-prepared").iterdir()) and not results("cut")
+    once, computed = shards._SavedPreparation.once, []
+
+    def recording(self, name, compute):
+        return once(self, name, lambda: computed.append(name) or compute())
+
+    monkeypatch.setattr(shards._SavedPreparation, "once", recording)
+    for number in (1, 2):
+        assert "cut.shard-prepared" in bayesgen(*command, "--shard", f"{number}/2", "--out", "cut").stderr
+    bayesgen("merge", "cut")
+    assert computed == [] and results("whole") == results("cut") and not Path("cut.shard-prepared").exists()
+
+
+def test_a_preparation_of_other_settings_is_not_used(bayesgen):
+    command = shlex.split(RUNS["gwas"])
+    bayesgen(*command, "--maf", 0.2, "--shard", "prepare", "--out", "cut")
+    bayesgen(*command, *ALONE)
+    bayesgen("merge", "cut")
+    bayesgen(*command, "--out", "whole")
+    assert results("whole") == results("cut")

@@ -12,11 +12,11 @@ from scipy.interpolate import BSpline
 from bayesgen_cli.data.growth import Visits
 from bayesgen_cli.io.growth.reference import read_reference
 from bayesgen_cli.io.growth.visits import Columns, read_visits
+from bayesgen_cli.lmm.reml.random_slopes import RandomSlopes, fit_random_slopes
 from bayesgen_cli.models.growth.by_age import by_age
 from bayesgen_cli.models.growth.lms import lms, reference_scores
 from bayesgen_cli.models.growth.lms_fit import LmsGroup, value_at, z_scores
 from bayesgen_cli.models.growth.mixed import mixed, turning_point
-from bayesgen_cli.models.growth.reml import Children, fit_mixed
 from bayesgen_cli.models.growth.settings import BandSettings, LmsSettings, MixedSettings
 from bayesgen_cli.models.growth.shift import shift
 from bayesgen_cli.models.growth.simulate import Cohorts, as_visits, simulate_growth, typical_log_bmi
@@ -52,7 +52,7 @@ def test_reml_is_the_minimum_of_the_dense_likelihood(rng, spread):
     age = rng.uniform(0, 8, child.size)
     design = np.column_stack([np.vander(age, 3), child % 2])
     y = age + (rng.normal(0, spread, (30, 2))[child] * np.vander(age, 2, True)).sum(1) + rng.normal(size=age.size)
-    children = Children(np.flatnonzero(np.diff(child, prepend=-1)), age)
+    children = RandomSlopes(np.flatnonzero(np.diff(child, prepend=-1)), age)
     z, df = np.vander(children.time, 2, True), age.size - 4
 
     def dense(relative):
@@ -63,7 +63,7 @@ def test_reml_is_the_minimum_of_the_dense_likelihood(rng, spread):
         logs = np.linalg.slogdet(information)[1] - np.linalg.slogdet(inverse)[1]
         return logs + df * (1 + np.log(2 * np.pi * variance)), beta, variance * np.linalg.inv(information)
 
-    fit, converged = fit_mixed(children, design, y)
+    fit, converged = fit_random_slopes(children, design, y)
     deviance, beta, covariance = dense(fit.relative)
     assert converged and -2 * fit.log_likelihood == pytest.approx(deviance)
     assert fit.coefficients == pytest.approx(beta) and fit.covariance == pytest.approx(covariance)

@@ -46,7 +46,7 @@ def read_genotypes(paths: Names, *, threads: int = 1, settings: ReadSettings | N
 
 
 def import_genotypes(
-    paths: Names,
+    paths: Names | Genotypes,
     out: str | Path,
     *,
     threads: int = 1,
@@ -61,13 +61,14 @@ def import_genotypes(
     """
     from bayesgen_cli.io.genotypes.store import STORE, rows_offset, write_store
 
-    files, target = locate(paths), Path(out)
+    files, target = [] if isinstance(paths, Genotypes) else locate(paths), Path(out)
     settings, threads = settings or ReadSettings(), min(threads, _MOST_THREADS)
-    check_store(STORE, target, [*files, *other_inputs])
+    check_store(STORE, target, [*(paths.sources if isinstance(paths, Genotypes) else files), *other_inputs])
     with staged_store(target) as (staged, beside), staged.open("w+b") as file:
         # A lone file is decoded straight into the store, where filters then only close the gaps.
         destination = (file, rows_offset()) if len(files) == 1 else None
-        genotypes = select(_read(files, Reading(settings, threads, target.parent, destination)))
+        reading = Reading(settings, threads, target.parent, destination)
+        genotypes = select(paths if isinstance(paths, Genotypes) else _read(files, reading))
         inputs = [
             {"path": path, "bytes": path.stat().st_size if path.is_file() else None} for path in genotypes.sources
         ]

@@ -48,10 +48,15 @@ def as_ranges(numbers: Sequence[int]) -> str:
     return ",".join(f"{run[0]}-{run[-1]}" if len(run) > 1 else str(run[0]) for run in runs)
 
 
-def submit(script: Path, logs: str, tasks: Sequence[int] = (), after: str | None = None) -> str:
-    """Gives the job's ID. `logs` starts the name of its log."""
+def submit(
+    script: Path, logs: str, tasks: Sequence[int] = (), after: str | None = None, argument: str | None = None
+) -> str:
+    """Submit a script, as an array if there are `tasks`, and give the job's ID.
+
+    `logs` starts the name of its log. It waits for the job `after` to succeed, and `argument` is passed to the script.
+    """
     # A backslash turns sbatch's patterns off, and cannot be written in the name.
     start = "slurm" if "\\" in logs else logs.replace("%", "%%")
     options = [f"--array={as_ranges(tasks)}", f"--output={start}.%A_%a.log"] if tasks else [f"--output={start}.%j.log"]
     options += [f"--dependency=afterok:{after}", "--kill-on-invalid-dep=yes"] if after else []
-    return _call("sbatch", "--parsable", *options, str(script.absolute())).partition(";")[0]
+    return _call("sbatch", "--parsable", *options, str(script.absolute()), *filter(None, [argument])).partition(";")[0]

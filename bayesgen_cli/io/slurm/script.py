@@ -13,7 +13,7 @@ _WARNING_SECONDS = 180
 _WORD = r"[\w.,:@+=/%&|*\[\]()-]+"
 
 _BODY = """\
-# One script serves both jobs: the array runs the shards, and a run with no task number merges them.
+# One script serves every job: the preparation if there is one, the array of shards, and the merge.
 cd {folder} || exit 1
 {setup}bayesgen=({program})
 {choose}
@@ -40,6 +40,8 @@ exit "$status"
 _SHARDED = """\
 if [[ -n ${{SLURM_ARRAY_TASK_ID:-}} ]]; then
     job=("${{bayesgen[@]}}" {arguments} --shard "$SLURM_ARRAY_TASK_ID/{count}")
+elif [[ ${{1:-}} == prepare ]]; then
+    job=("${{bayesgen[@]}}" {arguments} --shard prepare)
 else
     job=("${{bayesgen[@]}}" merge -- {prefix})
 fi

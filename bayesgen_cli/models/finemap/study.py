@@ -233,7 +233,8 @@ def study_of_genotypes(genotypes: Genotypes, trait: Trait, threads: int = 1) -> 
     """Prepare individual data for fine-mapping, by testing each variant with the trait's covariates."""
     from threadpoolctl import threadpool_limits
 
-    from bayesgen_cli.models.association import adjusted_correlations, fit_null, marginal_effects
+    from bayesgen_cli.lmm.glm import fit_null
+    from bayesgen_cli.lmm.marginal import adjusted_correlations, marginal_effects
 
     kept = trait.analysed
     y, design, weights = trait.values[kept], trait.design[kept], None if trait.weights is None else trait.weights[kept]

@@ -61,7 +61,7 @@ def _prune_by_logistic_lrt(effects: list[SingleEffect], individuals: Individuals
 
     Beside a huge effect, the normal approximation to the logistic likelihood gives false ones.
     """
-    from bayesgen_cli.models.association import fit_logistic
+    from bayesgen_cli.lmm.glm import fit_logistic
 
     leads, evidence_at = [int(effect.alpha.argmax()) for effect in effects], dict[int, float]()
     for lead, effect in zip(leads, effects, strict=True):

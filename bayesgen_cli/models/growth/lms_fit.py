@@ -10,7 +10,7 @@ from functools import partial
 import numpy as np
 
 from bayesgen_cli.linalg.newton import halve_step
-from bayesgen_cli.models.growth.reml import sandwich, standard_errors
+from bayesgen_cli.lmm.reml.random_slopes import sandwich, standard_errors
 from bayesgen_cli.models.growth.settings import Numbers
 from bayesgen_cli.models.growth.splines import PENALTY, SIZE, SplineBasis, choose_smoothing
 from bayesgen_kernels.arrays import Floats, Ints

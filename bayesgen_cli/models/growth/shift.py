@@ -13,8 +13,8 @@ from bayesgen_cli.data.design import Design, check_design
 from bayesgen_cli.data.growth import Visits
 from bayesgen_cli.data.result import Methods, Result
 from bayesgen_cli.linalg.newton import maximise
+from bayesgen_cli.lmm.reml.random_slopes import RandomSlopes, fit_random_slopes, sandwich, standard_errors
 from bayesgen_cli.models.growth import shared
-from bayesgen_cli.models.growth.reml import Children, fit_mixed, sandwich, standard_errors
 from bayesgen_cli.models.growth.splines import PENALTY, SIZE, SplineBasis, choose_smoothing
 from bayesgen_kernels.arrays import Floats, Ints
 
@@ -35,7 +35,7 @@ class _Block:
     """Some children of one sex. Summing over blocks avoids a matrix of all visits by all splines."""
 
     sex: int
-    children: Children
+    children: RandomSlopes
     age: Floats
     genotype: Floats
     response: Floats
@@ -51,7 +51,7 @@ class _ShiftModel:
         self.age, genotype = visits.age, shared.centred_genotype(visits)
         self.level, self.unit = visits.response.mean(), visits.response.std()
         response = (visits.response - self.level) / self.unit
-        self.basis, self.children = SplineBasis(self.age.min(), self.age.max()), Children(visits.starts, self.age)
+        self.basis, self.children = SplineBasis(self.age.min(), self.age.max()), RandomSlopes(visits.starts, self.age)
         self.sexes = visits.rows["sex"].unique().sort().to_list()
         self.of_sex = [(visits.rows["sex"] == sex).to_numpy() for sex in self.sexes]
         design = shared.adjustments(visits, self.children.time)
@@ -69,7 +69,7 @@ class _ShiftModel:
             starts = np.flatnonzero(np.diff(visits.child[members], prepend=-1))
             for rows in np.split(members, starts[_BLOCK::_BLOCK]):
                 age, copies = self.age[rows], genotype[rows]
-                children = Children(np.flatnonzero(np.diff(visits.child[rows], prepend=-1)), age, self.children)
+                children = RandomSlopes(np.flatnonzero(np.diff(visits.child[rows], prepend=-1)), age, self.children)
                 linear = np.column_stack([(adjusting[rows] - means) / spreads, copies, copies * age]).T.copy()
                 self.blocks.append(_Block(sex, children, age, copies, response[rows], linear, places))
                 self.rows.append(rows)
@@ -125,7 +125,7 @@ def _working_covariance(model: _ShiftModel, ridge: Floats) -> tuple[Floats, floa
         residual[rows] = model.linearise(block, parameters)[:, -1]
     if np.count_nonzero(model.children.counts > 2) < shared.FEWEST_CHILDREN:
         return independent, float(residual.var())
-    fit, _ = fit_mixed(model.children, np.ones((residual.size, 1)), residual)
+    fit, _ = fit_random_slopes(model.children, np.ones((residual.size, 1)), residual)
     return fit.relative, fit.residual_variance
 
 

@@ -120,11 +120,6 @@ def plan_scans(checked: CheckedGwas, preparation: Preparation = _UNSAVED) -> Sta
     return replace(stages, combining_cost=Cost(n_tests * each.seconds, n_tests * each.megabytes))
 
 
-def run_scans(checked: CheckedGwas) -> Result:
-    """Do all the work of `plan_scans` in this process."""
-    return plan_scans(checked).run()
-
-
 def _tabulate(checked: CheckedGwas, results: Sequence[CohortResult]) -> Result:
     """Make each trait's tables and join them, with the warnings, the methods and the run record."""
     data, failures = checked.data, checked.failures

@@ -22,7 +22,7 @@ from bayesgen_cli.lmm.nonnormal.proxies import restore_proxies
 from bayesgen_cli.lmm.score_test import ScoreModel
 from bayesgen_cli.models.gwas import permutation
 from bayesgen_cli.models.gwas.haplotypes import fragment_tests
-from bayesgen_cli.models.gwas.settings import AXIS
+from bayesgen_cli.models.gwas.settings import UNIT_NAME
 from bayesgen_kernels.arrays import Bools, Floats, Ints
 
 Outcome = TypeVar("Outcome")
@@ -137,7 +137,7 @@ class Scan:
         """
         units = self._units(model, groups)
         run_units = partial(self._run_units, groups, units)
-        stages = Stages(AXIS, len(units), partial(run_units, model), partial(self._combine, model, units))
+        stages = Stages(UNIT_NAME, len(units), partial(run_units, model), partial(self._combine, model, units))
 
         def estimator(budget_seconds: float) -> Cost:
             # Units are timed one by one, and those of a single group must not each pay for its model.

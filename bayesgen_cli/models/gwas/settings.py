@@ -14,8 +14,8 @@ CHOICES = {
     "saddlepoint": ("never", "auto", "always"),
     "duplicates": DUPLICATES,
 }
-AXIS = "stretches of the genome"
-"""Along which shards split a scan."""
+UNIT_NAME = "stretches of the genome"
+"""What the units are that shards divide a scan into."""
 EXACT_UP_TO = 5000
 """Samples, for `solver="auto"`."""
 ITERATIVE_VARIANTS = 100_000

@@ -6,12 +6,12 @@ import numpy as np
 import polars as pl
 
 from bayesgen_cli.base.errors import SettingError
+from bayesgen_cli.data.liability import Prevalence
 from bayesgen_cli.data.result import SUMMARY_SCHEMA, Methods, Result
 from bayesgen_cli.data.sumstats import SumStats
 from bayesgen_cli.linalg.genotype_operator import GenotypeOperator
 from bayesgen_cli.linalg.reproducible import SampleRandomness
 from bayesgen_cli.lmm.pcgc import describe_pcgc, h2_liability, population_risk
-from bayesgen_cli.models.ldsc.liability import Prevalence
 from bayesgen_cli.models.polygenic.problem import Problem
 
 

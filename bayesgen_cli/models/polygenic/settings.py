@@ -4,7 +4,7 @@ import math
 from dataclasses import dataclass, fields
 
 from bayesgen_cli.base.errors import SettingError, flag
-from bayesgen_cli.models.ldsc.ldak_settings import check_alpha
+from bayesgen_cli.models.ld.ldak_settings import check_alpha
 
 DEFAULT_PRIOR_H2 = 0.5
 DEFAULT_PI = 0.05

@@ -98,7 +98,7 @@ def _multiply(words: Words, ends: Ints, rows: Words, columns: Words, products: W
 
 @jit_borrowing
 def _list_missing(rows: Words, last_mask: int, starts: Ints, samples: Words, scratch: Words) -> None:
-    """List variant j's missing samples in `samples[starts[j]:starts[j + 1]]`. `scratch` is scratch for a row's words."""
+    """List variant j's missing samples in `samples[starts[j]:starts[j + 1]]`. `scratch` holds one row's words."""
     for j in range(starts.size - 1):
         # The words that have any are listed first, with no branch for the processor to guess wrongly.
         found = 0

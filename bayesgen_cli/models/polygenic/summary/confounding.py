@@ -5,7 +5,7 @@ import numpy as np
 from bayesgen_cli.base.errors import InputError
 from bayesgen_cli.data.harmonise import Harmonised
 from bayesgen_cli.data.ld import LDPanel
-from bayesgen_cli.models.ldsc.regression import Response, regress
+from bayesgen_cli.models.ld.score_regression import Response, regress
 from bayesgen_cli.models.ldsc.scored import with_panel
 
 _FEWEST_VARIANTS, _FEWEST_BLOCKS, _MOST_BLOCKS = 1000, 10, 200

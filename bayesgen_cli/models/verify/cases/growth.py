@@ -132,7 +132,7 @@ def _random_bands(rng: Generator) -> Iterator[Observation]:
     rows = visits.rows.with_columns(value=pl.col("value") * np.exp(departures))
     result = trusted(by_age(replace(visits, rows=rows), BandSettings(_BAND_EDGES, "random")))
     for ends in result.tables["bands"]["percent_lower", "percent_upper"].rows():
-        yield interval("percent", 100 * np.expm1(plan.at_birth), *ends, Claim.AT_LEAST)
+        yield interval("percent", 100 * np.expm1(plan.at_birth), ends[0], ends[1], Claim.AT_LEAST)
     yield replace(estimate(result, "genotype_by_age", 0), rank=None, claim=Claim.AT_LEAST)
 
 

@@ -1,0 +1,1 @@
+"""The analysis `finemap`: its inputs, its methods and its body."""

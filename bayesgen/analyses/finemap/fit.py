@@ -1,0 +1,104 @@
+"""`finemap`: inclusion probabilities and credible sets for each locus."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
+
+from bayesgen.analyses.finemap.inputs import DataOptions, check_data_options, load_study
+from bayesgen.analyses.finemap.methods import METHODS, MethodOptions
+from bayesgen.analysis import Work, analysis
+from bayesgen.inputs.common import OutputOptions, SamplerOptions, ShardOption, shard_option
+from bayesgen.options import File, Options, Plain, Switch, Text, choice, file, number, switch, text
+from bayesgen.run import Run
+from bayesgen_cli.base.errors import SettingError
+from bayesgen_cli.base.progress import log
+from bayesgen_cli.models.finemap.settings import SD_OF_LOG_ODDS, SD_PER_TRAIT_SD, Settings
+
+if TYPE_CHECKING:
+    from bayesgen_cli.data.result import Result
+
+_TABLES = ("variants", "sets", "loci", "summary", "outliers", "bayes_factors")
+_EXAMPLES = """
+    bayesgen finemap --sumstats height.tsv.gz --ld eur.h5 --out height
+    bayesgen finemap --sumstats locus.tsv --ld locus.ld --ld-variants locus.bim --ld-samples 5000
+    bayesgen finemap --sumstats t2d.tsv.gz --method laplace --region 10:114500000-115000000
+    bayesgen finemap --geno cohort --pheno traits.tsv --covar pcs.tsv --scores fs.tsv --out fine
+"""
+
+
+class _MethodChoice(Options):
+    method: Text = choice(
+        "wakefield, laplace, t and fab suppose one causal variant in a locus, and need no LD.",
+        METHODS,
+        shown_default="susie, or wakefield if there is no LD",
+    )
+
+
+class FinemapOptions(_MethodChoice, DataOptions, MethodOptions, SamplerOptions, OutputOptions):
+    p_threshold: Plain[float] = number("What makes a variant a hit.", Settings.p_threshold)
+    flank_kb: Plain[float] = number("A locus reaches this far from each hit.", Settings.flank_kb)
+    prior_sd: Plain[float | None] = number(
+        "The prior SD of a causal effect per allele, on the trait's scale.",
+        shown_default=f"estimated by susie and laplace; else {SD_PER_TRAIT_SD} trait SDs, "
+        f"or {SD_OF_LOG_ODDS} in log odds",
+    )
+    scores: File = file("A table of variant and functional score. Variants may lack one.")
+    score_column: Text = text("The scores' column, if it is not clear.")
+    coverage: Plain[float] = number("Of the credible sets, and of the intervals that ng selects by.", Settings.coverage)
+    all_variants: Switch = switch(
+        "Make the main table `bayes_factors`, with every variant of the study. For the one-variant methods."
+    )
+    shard: ShardOption = shard_option("loci")
+
+
+def _refuse_unused(options: FinemapOptions, method: str) -> None:
+    of_other_methods = {name for entry in METHODS.values() for name in entry.uses} - set(METHODS[method].uses)
+    options.refuse(True, f"does not apply to --method {method}", *sorted(of_other_methods))
+    checks_z = options.sumstats and options.has_ld
+    options.refuse(not checks_z, "needs --sumstats and LD to check them against", "max_outliers")
+    options.refuse(options.scores is None, "needs --scores", "score_column")
+    if METHODS[method].needs_ld and not options.has_ld:
+        raise SettingError(f"--method {method} needs LD. Give --ld, or the panel's genotypes with --geno.")
+    if method == "ngfs" and options.scores is None:
+        raise SettingError("--method ngfs needs functional scores. Give --scores, or use --method ng.")
+
+
+def _log_headline(result: Result) -> Result:
+    loci, sets = result.tables["loci"].height, result.tables["sets"].height
+    if loci and result.tables["variants"]["pip"].count():
+        log.info(f"{sets:,} credible set{'s' * (sets != 1)} in {loci:,} {'locus' if loci == 1 else 'loci'}.")
+    return result
+
+
+@analysis("finemap", FinemapOptions, _EXAMPLES, checks=True)
+def finemap(options: FinemapOptions, run: Run) -> Work:
+    """Which variants of a locus are causal, from summary statistics or from genotypes and a trait.
+
+    Each --region is a locus, and so is a plain matrix in --ld. Otherwise every significant locus is found and
+    fine-mapped. With --sumstats, --geno is a panel that gives the LD. Each gene of a file of eQTLs is mapped by itself.
+    """
+    check_data_options(options)
+    name = options.method or ("susie" if options.has_ld else "wakefield")
+    _refuse_unused(options, name)
+    entry, common = METHODS[name], dict[str, Any](settings=options.settings(Settings), sampling=options.sampling)
+    tables, samples = (*_TABLES, *entry.tables), "chains" in entry.uses
+    common |= {"checkpoint": run.checkpoint() if samples else None, "threads": run.threads, "checking": run.checking}
+    run.check_out(tables, samples)
+
+    from bayesgen_cli.io.functional_scores import read_functional_scores
+    from bayesgen_cli.models.finemap.api import plan_finemap
+    from bayesgen_cli.models.finemap.genes import Genes, plan_finemap_genes
+
+    method, study = entry.make(options, run), load_study(options, run)
+    if options.scores is not None:
+        variants = study.variants if isinstance(study, Genes) else study.table["variant"]
+        known = read_functional_scores(options.scores, variants, options.score_column)
+        log.info(f"{variants.is_in(known['variant'].implode()).sum():,} of {variants.len():,} variants have a score.")
+        study = study.with_scores(known)
+        run.add_inputs([options.scores])
+    run.check_out(tables, samples)
+    if isinstance(study, Genes):
+        stages = plan_finemap_genes(study, method, options.region, **common)
+    else:
+        stages = plan_finemap(study, method, options.region, **common)
+    return stages if run.checking else stages.then(_log_headline)

@@ -1,0 +1,75 @@
+"""The options that name the visits and the genotype."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+
+from bayesgen.inputs.common import MissingCodeOptions, OutputOptions
+from bayesgen.inputs.genotypes import GenotypeOptions, filters_without_genotypes, id_lists, load_genotypes
+from bayesgen.options import (
+    Options,
+    Plain,
+    RequiredFile,
+    Text,
+    Texts,
+    choice,
+    columns_by_role,
+    file,
+    names,
+    text,
+    texts,
+)
+from bayesgen.run import Run
+from bayesgen_cli.base.errors import SettingError
+
+if TYPE_CHECKING:
+    from bayesgen_cli.data.growth import Visits
+
+
+class _TableOptions(Options):
+    data: RequiredFile = file("A row per visit: id, cohort, sex, age, bmi, genotype.", required=True)
+    measure: Text = text("The column to analyse.", aliases=("--trait",), shown_default="bmi")
+    column: Texts = texts(
+        "The column for id, age, sex, cohort or genotype, or `none` to do without. Repeatable.",
+        "ROLE=NAME",
+        accepted="dict of names by role",
+    )
+    id: Text = text("The column of children's IDs, as --column id=NAME.")
+    age_unit: Text = choice(
+        "Of the table's ages. Options and results are always in years.",
+        ["years", "months", "weeks", "days"],
+        shown_default="as the column's name says, else years",
+    )
+    variant: Text = text("The variant of --geno; without that, the genotype's column.", "ID")
+    effect_allele: Text = text("The allele to count.", "LABEL", shown_default="the rarer one")
+
+
+class VisitOptions(_TableOptions, MissingCodeOptions, GenotypeOptions, OutputOptions):
+    """The inputs and output that every analysis of growth has."""
+
+
+class RegressionOptions(VisitOptions):
+    scale: Plain[str] = choice(
+        "Analyse the logarithm or the value. With auto, only scores that go below 0 are linear.",
+        ["auto", "log", "linear"],
+        "auto",
+    )
+    covar_names: Texts = names("More columns to adjust for.")
+    categorical: Texts = names("Those of them whose numbers are labels.")
+
+
+def load_visits(options: VisitOptions, run: Run, tables: Sequence[str], **more: Any) -> Visits:
+    """Check that the run can write these `tables`, and read the visits. `more` are fields of `Columns`."""
+    from bayesgen_cli.io.growth.visits import Columns, read_visits
+
+    named = [f"{role}={name}" for role, name in (("measure", options.measure), ("id", options.id)) if name]
+    roles = columns_by_role([*options.column, *named], {"child": "id"})
+    if filters_without_genotypes(options):
+        raise SettingError("the filters of genotypes need --geno. Give it, or leave them out.")
+    if isinstance(options, RegressionOptions) and set(options.categorical) - set(options.covar_names):
+        raise SettingError("--categorical is for columns of --covar-names. Name them there too.")
+    run.add_inputs([options.data, *id_lists(options)])
+    genotypes = load_genotypes(options, run) if options.geno else None
+    run.check_out(tables)
+    return read_visits(options.data, options.settings(Columns, column=roles, **more), genotypes)

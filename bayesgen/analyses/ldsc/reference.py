@@ -1,0 +1,205 @@
+"""The options that say where LD scores come from, a store or ldsc's files, and the reading of either."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from bayesgen.analyses.ldsc.options import CommonVariantOptions, PerTraitOption, number_list
+from bayesgen.inputs.ld import LdOptions, load_ld
+from bayesgen.options import FilePath, Files, Option, Options, Switch, files, switch, text
+from bayesgen.run import Run
+from bayesgen_cli.base.errors import InputError, SettingError, flag
+from bayesgen_cli.base.progress import log
+from bayesgen_cli.execution.stages import Stages, without_units
+
+if TYPE_CHECKING:
+    import polars as pl
+
+    from bayesgen_cli.data.ld import LDPanel
+    from bayesgen_cli.data.ld_scores import LDScores
+    from bayesgen_cli.data.sumstats import SumStats
+    from bayesgen_cli.io.ldsc.prefixes import Prefix
+    from bayesgen_cli.models.ldsc.scored import Scored
+
+Prefixes = Option[FilePath | Sequence[FilePath] | None, str | None]
+_OF_LDSC_FILES = ("ref_ld", "ref_ld_chr", "w_ld", "w_ld_chr", "chromosomes", "m", "frqfile", "frqfile_chr")
+
+
+def _prefix(help: str, metavar: str = "PREFIX", **more: Any) -> Any:
+    return text(help, metavar, accepted="path", **more)
+
+
+def _parse_chromosomes(given: str) -> tuple[int, ...]:
+    numbers: set[int] = set()
+    for item in given.split(","):
+        ends = re.fullmatch(r"([0-9]{1,2})(?:-([0-9]{1,2}))?", item.strip())
+        if not ends or int(ends[1]) > int(ends[2] or ends[1]):
+            raise click.BadParameter(f"{item!r}: give numbers and ranges, as in 1-5,7-22.")
+        numbers.update(range(int(ends[1]), int(ends[2] or ends[1]) + 1))
+    return tuple(sorted(numbers))
+
+
+class ScoreOptions(LdOptions, CommonVariantOptions):
+    ref_ld_chr: Prefixes = _prefix(
+        "Or ldsc's LD scores: the chromosome follows the prefix, or stands at @. Commas join sets.", "PREFIX[,...]"
+    )
+    w_ld_chr: Prefixes = _prefix("LD scores over the regression variants, for the weights.")
+    ref_ld: Prefixes = _prefix("As --ref-ld-chr, for one file.", "PREFIX[,...]")
+    w_ld: Prefixes = _prefix("As --w-ld-chr, for one file.")
+    chromosomes: Option[str | int | Sequence[int] | None, tuple[int, ...]] = Option(
+        "The chromosomes whose files to use.",
+        (),
+        convert=_parse_chromosomes,
+        metavar="1-5,7-22",
+        shown_default="all, with no gap",
+        accepted="str or list of int",
+    )
+    m: PerTraitOption = number_list("In place of the .M_5_50 files.", "M[,...]", spelling="--M")
+
+
+class AnnotationOptions(Options):
+    annot: Files = files(
+        "Annotations: a BED file, a table keyed by variant, or ldsc's .annot.gz, with @ for the chromosome. Repeatable."
+    )
+    thin_annot: Switch = switch("Read --annot as ldsc's whatever its name. Thinness is seen.")
+
+
+class PartitionedScoreOptions(ScoreOptions, AnnotationOptions):
+    overlap_annot: Switch = switch("Read the .annot files, to allow for their overlap.")
+    frqfile_chr: Prefixes = _prefix("PLINK's .frq, for overlap.", shown_default="beside the scores")
+    frqfile: Prefixes = _prefix("As --frqfile-chr, for one file.")
+
+
+class ScoreSource:
+    """The LD scores that the options name. Making one checks that those options agree with each other."""
+
+    def __init__(self, options: ScoreOptions, run: Run) -> None:
+        # An analysis without annotations gets the defaults of those options.
+        own = {name: given for name, given in options.keywords.items() if name in PartitionedScoreOptions.declared()}
+        self._options, self._run = PartitionedScoreOptions.checked(own), run
+        self._check()
+
+    def _check(self) -> None:
+        options = self._options
+        for name in ("ref_ld", "w_ld", "frqfile"):
+            if getattr(options, name) and getattr(options, f"{name}_chr"):
+                raise SettingError(f"give {flag(name)} or {flag(name)}-chr, not both.")
+        if options.ld and (stray := options.given(*_OF_LDSC_FILES)):
+            raise SettingError(f"{stray[0]} is for ldsc's files, and --ld for a store. Give one kind.")
+        if options.thin_annot and not options.annot:
+            raise SettingError("--thin-annot describes the file of --annot. Give that too.")
+        if options.ld:
+            return
+        if not ((options.ref_ld or options.ref_ld_chr) and (options.w_ld or options.w_ld_chr)):
+            raise SettingError("LD scores are needed. Give --ld LD.h5, or both --ref-ld-chr and --w-ld-chr.")
+        if options.annot:
+            raise SettingError("--annot needs --ld. With ldsc's files, add the annotations' scores to --ref-ld-chr.")
+        if options.chromosomes and not any(p.by_chromosome for p in self._prefixes("ref_ld") + self._prefixes("w_ld")):
+            raise SettingError("--chromosomes picks among the files of --ref-ld-chr. Leave it out.")
+        has_frequencies = options.frqfile or options.frqfile_chr
+        if has_frequencies and (options.not_m_5_50 or bool(options.frqfile) != bool(options.ref_ld)):
+            raise SettingError(
+                "--frqfile goes with --ref-ld, --frqfile-chr with --ref-ld-chr, and neither with --not-M-5-50."
+            )
+        if options.m and (None in options.m or sum(filter(None, options.m)) <= 0):
+            raise SettingError(
+                "--M counts variants. Give one number for each column of LD scores, with a positive sum."
+            )
+
+    def _prefixes(self, name: str) -> list[Prefix]:
+        """List the sets of files in an option, or in its twin for files by chromosome."""
+        from bayesgen_cli.io.ldsc.prefixes import prefixes
+
+        if given := getattr(self._options, f"{name}_chr"):
+            return prefixes(given, True, f"{flag(name)}-chr")
+        return prefixes(given, False, flag(name)) if (given := getattr(self._options, name)) else []
+
+    @property
+    def chromosomes(self) -> Sequence[int | None]:
+        """The chromosomes that the reference files ought to have. The other sets may show that the last are lost."""
+        first, *others = self._prefixes("ref_ld") + self._prefixes("w_ld")
+        numbers = first.chromosomes(self._options.chromosomes)
+        if self._options.chromosomes or len(numbers) == 1:
+            return numbers
+        in_others = (number for other in others if other.by_chromosome for number in other.present())
+        return range(1, 1 + max([len(numbers), *in_others]))
+
+    @property
+    def counts_ending(self) -> str:
+        """The ending of the files that count the variants in each annotation."""
+        from bayesgen_cli.io.ldsc.prefixes import ALL_COUNTS, COMMON_COUNTS
+
+        return ALL_COUNTS if self._options.not_m_5_50 else COMMON_COUNTS
+
+    def read_files(self, overlap: bool = False) -> LDScores:
+        """Read ldsc's scores with their weight scores and, if `overlap` is set, with the annotations' overlap."""
+        from bayesgen_cli.io.ldsc.scores import read_scores
+
+        options, threads = self._options, self._run.threads
+        sets, weight_sets, numbers = self._prefixes("ref_ld"), self._prefixes("w_ld"), self.chromosomes
+        counts = [number for number in options.m if number is not None] or self.counts_ending
+        scores = weights = read_scores(sets, numbers, counts, threads)
+        if [prefix.pattern for prefix in weight_sets] != [prefix.pattern for prefix in sets]:
+            alike = sets[0].by_chromosome and weight_sets[0].by_chromosome
+            theirs = numbers if alike else weight_sets[0].chromosomes(options.chromosomes)
+            weights = read_scores(weight_sets, theirs, None, threads)
+        if len(weights.values) > 1:
+            raise InputError(
+                f"{weights.source}: regression weights are one column of LD scores, and this has "
+                f"{len(weights.values)}. Give {weight_sets[0].option} plain scores over the regression variants."
+            )
+        scores = scores.with_weights(weights)
+        if overlap and len(scores.values) > 1:
+            scores = self._with_overlap(scores, sets, numbers)
+        elif options.overlap_annot or options.frqfile or options.frqfile_chr:
+            log.warning("This run gives no enrichment, so it does not read the .annot and .frq files.")
+        self._run.add_inputs(scores.sources)
+        log.info(f"LD scores of {scores.variants.height:,} variants, in {len(scores.values)} column(s).")
+        return scores
+
+    def _with_overlap(self, scores: LDScores, sets: list[Prefix], numbers: Sequence[int | None]) -> LDScores:
+        """Count the annotations' overlap from the .annot and .frq files, if those are asked for or are all there."""
+        from bayesgen_cli.io.ldsc.overlap import with_overlap, with_overlap_if_plain
+        from bayesgen_cli.io.ldsc.prefixes import ANNOT, FRQ
+
+        options, given = self._options, self._prefixes("frqfile")
+        frq = None if options.not_m_5_50 else next(iter(given + [p for p in sets if p.find(numbers[0], FRQ)]), None)
+        countable = frq is not None or options.not_m_5_50
+        if options.overlap_annot and not countable:
+            raise SettingError("--overlap-annot needs the panel's frequencies. Give --frqfile-chr, or --not-M-5-50.")
+        if options.overlap_annot or given or (countable and all(prefix.find(numbers[0], ANNOT) for prefix in sets)):
+            return with_overlap(scores, sets, frq, numbers, check_counts=not options.m, threads=self._run.threads)
+        return with_overlap_if_plain(scores, sets, numbers[0])
+
+    def read_annotations(self, panel: LDPanel) -> tuple[pl.DataFrame | None, pl.DataFrame]:
+        """Give the annotations of a store's variants, with a base annotation, and the rows that were dropped."""
+        from bayesgen_cli.data.dropped import nothing_dropped
+        from bayesgen_cli.io.ldsc.annot import read_annotation_set
+
+        if not self._options.annot:
+            return None, nothing_dropped()
+        found = read_annotation_set(self._options.annot, panel, thin=self._options.thin_annot, base=True)
+        self._run.add_inputs(found.sources)
+        return found.table, found.dropped
+
+    def plan_scored(self, stats: SumStats, overlap: bool = True) -> Stages[Scored]:
+        """Plan the lining up of one study with its LD scores. Only scores from a store take any computing."""
+        import polars as pl
+
+        from bayesgen_cli.models.ldsc.scored import match_study, plan_with_panel, with_scores
+
+        if not self._options.ld:
+            scored = with_scores(stats, self.read_files(overlap), overwrite=True)
+            return without_units(lambda: scored)
+        panel = load_ld(self._options, self._run)
+        annotations, dropped = self.read_annotations(panel)
+        stats = replace(stats, dropped=pl.concat([stats.dropped, dropped]))
+        study = match_study(stats, panel.variants, panel.name, signed=False)
+        common_only, threads = not self._options.not_m_5_50, self._run.threads
+        stages = plan_with_panel([study], panel, annotations, common_only=common_only, threads=threads)
+        return stages.then(lambda studies: studies[0])

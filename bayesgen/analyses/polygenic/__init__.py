@@ -1,0 +1,1 @@
+"""The analysis `polygenic`, and the options that `check` shares with it."""

@@ -1,0 +1,94 @@
+"""`profile`: profile regression."""
+
+from bayesgen.analysis import Work, analysis
+from bayesgen.inputs.common import (
+    CaseOptions,
+    MissingCodeOptions,
+    OutputOptions,
+    SamplerOptions,
+    ShardOption,
+    shard_option,
+)
+from bayesgen.inputs.genotypes import GenotypeOptions, filters_without_genotypes, id_lists, load_genotypes
+from bayesgen.options import (
+    File,
+    Options,
+    Plain,
+    RequiredFile,
+    Switch,
+    Text,
+    Texts,
+    choice,
+    file,
+    integer,
+    names,
+    number,
+    switch,
+    text,
+)
+from bayesgen.run import Run
+from bayesgen_cli.base.errors import SettingError
+from bayesgen_cli.models.profile.settings import MOST_FOR_PAIRS, ProfileSettings
+
+_EXAMPLES = """
+    bayesgen profile --data survey.tsv --outcome diabetes --confounders age,sex --out risk
+    bayesgen profile --data cases.tsv --outcome case --geno panel --extract hits.txt --select-variables --out risk
+"""
+_TABLES = ("clusters", "members", "profiles", "summary", "similarity", "selection", "pair_similarity", "predictions")
+
+
+class _TableOptions(Options):
+    data: RequiredFile = file("A table with a row per subject.", required=True)
+    id: Text = text("The subjects' IDs, or `none` if there are none.", shown_default="the first column")
+    outcome: Plain[str] = text("The outcome's column.", aliases=("--trait",), required=True)
+    trait_type: Plain[str] = choice(
+        "With auto, two values are binary, and whole numbers from 0 are a count.",
+        ["auto", "binary", "quantitative", "count"],
+        "auto",
+    )
+    covariates: Texts = names("The profile's columns.", shown_default="every column with no other role")
+    ignore: Texts = names("Columns to leave out.")
+    confounders: Texts = names("Columns with one effect in all clusters.", aliases=("--covar-names",))
+    categorical: Texts = names("Columns whose numbers are labels.")
+    exposure: Text = text("A count's time or population at risk.")
+    bins: Plain[int | None] = integer(
+        "Cut covariates of over 12 numbers into so many equal groups.", None, 2, 30, shown_default="none"
+    )
+
+
+class ProfileOptions(_TableOptions, CaseOptions, MissingCodeOptions, GenotypeOptions, SamplerOptions, OutputOptions):
+    select_variables: Switch = switch("Learn which covariates tell the clusters apart.")
+    alpha: Plain[float | None] = number("The concentration: more favours more clusters.", shown_default="estimated")
+    start_clusters: Plain[int] = integer("Where each chain starts.", ProfileSettings.start_clusters)
+    predict: File = file("New subjects' profiles, laid out as --data.")
+    similarity: Switch = switch(f"List every pair's chance of one cluster, for up to {MOST_FOR_PAIRS:,}.")
+    shard: ShardOption = shard_option("chains")
+
+
+@analysis("profile", ProfileOptions, _EXAMPLES, checks=True)
+def profile(options: ProfileOptions, run: Run) -> Work:
+    """Clusters of survey answers or genotypes, and each one's risk of an outcome.
+
+    The variants of --geno join the covariates.
+    """
+    from bayesgen_cli.io.profiles import Columns, read_profiles
+
+    settings, checkpoint = options.settings(ProfileSettings), run.checkpoint()
+    unseen = not (run.keeps_every_table or run.checking)
+    options.refuse(unseen, "makes a table that needs --out", "predict", "similarity")
+    if filters_without_genotypes(options):
+        raise SettingError("the filters of genotypes need --geno. To leave out a column, give --ignore.")
+    run.add_inputs([options.data, options.predict, *id_lists(options)])
+    genotypes = load_genotypes(options, run) if options.geno else None
+    run.check_out(_TABLES, draws=True)
+    checkpoint.refuse_to_overwrite()
+    columns = options.settings(Columns, id_column=options.id)
+    profiles, response, new = read_profiles(options.data, columns, genotypes, options.predict)
+
+    from bayesgen_cli.models.profile.api import check_profiles, plan_profile_regression
+
+    if run.checking:
+        return check_profiles(profiles, response, settings)
+    return plan_profile_regression(
+        profiles, response, settings, options.sampling, predict=new, threads=run.threads, checkpoint=checkpoint
+    )

@@ -1,0 +1,1 @@
+"""The simulators, which make each method's inputs with known truth."""

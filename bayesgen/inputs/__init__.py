@@ -1,0 +1,1 @@
+"""Groups of options that several analyses share, each with the functions that read the inputs which it names."""

@@ -1,0 +1,89 @@
+"""Genotypes from a matrix of allele counts that a script holds in memory."""
+
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from bayesgen_cli.base.errors import InputError, examples
+from bayesgen_cli.data.genotypes import COUNTED, SAMPLE_SCHEMA, UNCOUNTED, VARIANT_SCHEMA, Genotypes
+from bayesgen_kernels.arrays import MISSING_DOSAGE, Bytes
+
+_CELLS_PER_BLOCK = 1 << 22
+_FEWEST_TO_JUDGE_SYMMETRY = 5
+
+
+def _labels(given: Iterable[Any] | None, count: int, keyword: str, stem: str) -> pl.Series:
+    """Check a sequence of unique labels, or number the `count` rows or columns from 1."""
+    if given is None:
+        return pl.Series([f"{stem}{number}" for number in range(1, count + 1)])
+    labels = _column(map(str, given), count, keyword, pl.String())
+    if (repeated := labels.filter(labels.is_duplicated())).len():
+        raise InputError(f"`{keyword}` repeats {examples(repeated.unique().sort())}. Give each its own ID.")
+    return labels
+
+
+def _column(given: Iterable[Any], count: int, keyword: str, kind: pl.DataType) -> pl.Series:
+    values = [given] * count if isinstance(given, str | int) else list(given)
+    if len(values) != count:
+        raise InputError(
+            f"`{keyword}` has {len(values):,} labels, where the array has {count:,}. "
+            "The array's rows are samples, and its columns are variants."
+        )
+    try:
+        return pl.Series(list(map(str, values)) if kind == pl.String else values).cast(kind)
+    except (TypeError, pl.exceptions.PolarsError) as error:
+        raise InputError(f"`{keyword}` must hold a number for each variant. Correct it.") from error
+
+
+def _dosage_rows(counts: np.ndarray) -> Bytes:
+    """Encode allele counts, samples by variants, as a row of dosage bytes for each variant."""
+    from bayesgen_kernels.genotypes.encode import round_dosages
+
+    rows, step = np.full(counts.shape[::-1], MISSING_DOSAGE, np.uint8), max(1, _CELLS_PER_BLOCK // len(counts))
+    for start in range(0, counts.shape[1], step):
+        try:
+            block = np.ascontiguousarray(counts[:, start : start + step].T, np.float32)
+        except (TypeError, ValueError) as error:
+            raise InputError("the genotypes are not all numbers. Give allele counts, with NaN for missing.") from error
+        if (outside := (block < 0) | (block > 2)).any():
+            variant, sample = np.argwhere(outside)[0]
+            raise InputError(
+                f"the genotypes have {block[variant, sample]:g} at [{sample}, {start + variant}]. Give allele counts "
+                "from 0 to 2, with NaN for a missing call. Add 1 to counts that are coded -1, 0 and 1."
+            )
+        rows[start : start + step] = round_dosages(block)
+    return rows
+
+
+def genotypes_from_array(
+    counts: Any, samples: Iterable[Any] | None, variants: Iterable[Any] | None, given: Mapping[str, Any]
+) -> Genotypes:
+    """Check and encode the arguments of `Genotypes.from_array`. `given` has the columns of the table of variants."""
+    from bayesgen_kernels.genotypes.encode import narrow
+
+    counts = np.ma.filled(counts.astype(float), np.nan) if np.ma.isMaskedArray(counts) else np.asarray(counts)
+    if counts.ndim != 2 or not counts.size:
+        raise InputError(f"the genotypes have the shape {counts.shape}. Give a matrix of samples by variants.")
+    if (given["effect_allele"] is None) != (given["other_allele"] is None):
+        raise InputError("`effect_allele` and `other_allele` go together. Give both, or neither.")
+    n, m = counts.shape
+    if n == m >= _FEWEST_TO_JUDGE_SYMMETRY and counts.dtype.kind == "f" and np.allclose(counts, counts.T):
+        raise InputError("the genotypes are symmetric, as a relationship matrix is. Give allele counts.")
+    rows = _dosage_rows(counts)
+    calls = narrow(rows)
+    stored = rows if calls is None else calls
+
+    unknown: dict[str, Any] = {"chrom": "0", "pos": 0, "effect_allele": COUNTED, "other_allele": UNCOUNTED, "cm": 0}
+    columns = {
+        name: _column(default if given.get(name) is None else given[name], m, name, VARIANT_SCHEMA[name])
+        for name, default in unknown.items()
+    }
+    iids = _labels(samples, n, "samples", "sample")
+    return Genotypes(
+        pl.select(fid=pl.lit("0"), iid=iids, sex=None, phenotype=None).cast(SAMPLE_SCHEMA),
+        pl.DataFrame({"variant": _labels(variants, m, "variants", "variant"), **columns}),
+        dosages=calls is None,
+        read_rows=lambda index: stored[index],
+    )

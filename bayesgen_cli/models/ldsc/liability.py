@@ -1,1 +1,0 @@
-from bayesgen_cli.data.liability import Prevalence as Prevalence  # TEMPORARY
