@@ -56,6 +56,8 @@ def _batches(shard: Path) -> list[Path]:
 
 def _can_resume(shard: Path, differences: Callable[[Header], str]) -> bool:
     """Tell whether a shard left unfinished work of this run, and refuse to discard that of another run."""
+    if _unfinished_of(shard).is_file():
+        raise InputError(f"{_unfinished_of(shard)}: an earlier release left this unfinished shard. Delete it.")
     if (earlier := parts.read_header(_unfinished_of(shard) / "header.h5")) is None:
         return False
     changed = differences(earlier)

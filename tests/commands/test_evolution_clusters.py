@@ -109,8 +109,7 @@ def estimate(bayesgen, command):
 
 @pytest.mark.parametrize("name", [*RUNS, *WHOLE])
 def test_an_estimate_writes_nothing_and_counts_the_units(bayesgen, monkeypatch, name):
-    monkeypatch.setattr("bayesgen_cli.base.trial._FIRST_SECONDS", 0)
-    monkeypatch.setattr("bayesgen_cli.base.trial._LATER_SECONDS", 0)
+    monkeypatch.setattr("bayesgen_cli.execution.executors.Estimator.BUDGET_SECONDS", 0)
     units = estimate(bayesgen, (RUNS | WHOLE)[name])["units"]
     assert units == 1 if name in WHOLE else units == 3 if "--chains" in RUNS[name] else units > 50
 

@@ -126,7 +126,7 @@ def test_filters_close_the_gaps_in_place_whatever_the_threads(bayesgen, rng, tmp
         ("x.vcf --keep absent --out x.h5", 1, "absent: No such file"),
         ("x --vcf-field GT --out x.h5", 2, "applies only to a VCF"),
         ("- --keep - --out x.h5", 2, "only one input"),
-        ("--out x.h5", 2, "Missing argument"),
+        ("--out x.h5", 2, "give the input, as FILE"),
     ],
 )
 def test_a_refusal_changes_no_file(bayesgen, counts, tmp_path, arguments, status, message):

@@ -1,6 +1,7 @@
 """With stand-ins for SLURM's commands. tests/slurm has the real ones."""
 
 import os
+import shutil
 import subprocess
 from pathlib import Path
 
@@ -88,6 +89,16 @@ def test_a_file_that_newly_matches_a_wildcard_is_a_changed_input(bayesgen):
     assert "runs 1 of 1" in bayesgen(*SIZED, *command).stderr
 
 
+def test_a_scan_is_prepared_by_one_job_that_its_shards_wait_for(bayesgen):
+    scan = ("--", "gwas", "--geno", "sim", "--pheno", "sim.pheno.tsv", "--out", "scan")
+    bayesgen(*SIZED, "--shards", 2, *scan)
+    first, array, merge = Path("calls").read_text().splitlines()
+    assert first.endswith(".sbatch prepare") and "--array=1-2" in array
+    assert "afterok:1 " in array and "afterok:2 " in merge
+    subprocess.run(["bash", "scan.sbatch", "prepare"], check=True)
+    assert list(Path("scan.shard-prepared").iterdir())
+
+
 def test_a_finished_run_that_failed_says_so(bayesgen):
     bayesgen(*BRIEF[1:], "--shard", "1/1")
     bayesgen("merge", "fit", status=3)
@@ -96,7 +107,10 @@ def test_a_finished_run_that_failed_says_so(bayesgen):
 
 def test_another_run_s_unfinished_work_is_refused_before_it_is_queued(bayesgen):
     bayesgen(*SCORE[1:], "--shard", "1/1")
-    Path("fit.shard-1-of-1").rename("fit.shard-1-of-1.unfinished")
+    Path("fit.shard-1-of-1.unfinished").mkdir()
+    for name in ("header.h5", "units-000000000.h5"):
+        shutil.copy("fit.shard-1-of-1", f"fit.shard-1-of-1.unfinished/{name}")
+    Path("fit.shard-1-of-1").unlink()
     assert "delete fit.shard-*" in bayesgen(*SIZED, *SCORE, "--min-matched", 0.1, status=1).stderr
     assert not Path("calls").exists() and "runs 1 of 1" in bayesgen(*SIZED, *SCORE).stderr
 
