@@ -5,7 +5,7 @@ from numpy.random import Generator
 
 from bayesgen_cli.models.polygenic.priors.base import Markers, Prior
 from bayesgen_cli.models.polygenic.priors.tails import LaplaceTails, NegTails, StudentTails, Tails
-from bayesgen_cli.models.polygenic.priors.weights import DirichletWeights, Weights
+from bayesgen_cli.models.polygenic.priors.weights import DirichletWeights, TwoSlabWeights, Weights
 from bayesgen_cli.models.polygenic.settings import DEFAULT_DF, DEFAULT_PI, DEFAULT_PI_PRIOR, DEFAULT_SCALES, Settings
 
 _ONE, _SPIKE_AND_SLAB = (1,), (0, 1)
@@ -16,9 +16,9 @@ def _fixed_pi(settings: Settings) -> Weights:
     return Weights((1 - pi, pi))
 
 
-def learnt_pi(settings: Settings, rng: Generator) -> Weights:
+def learnt_pi(settings: Settings, rng: Generator, kind: type[DirichletWeights] = DirichletWeights) -> Weights:
     pi, counts = settings.pi or DEFAULT_PI, settings.pi_prior or DEFAULT_PI_PRIOR
-    return DirichletWeights((1 - pi, pi), counts[::-1], (), rng)
+    return kind((1 - pi, pi), counts[::-1], (), rng)
 
 
 def _normal(markers: Markers) -> Tails:
@@ -54,7 +54,7 @@ def bayes_d_pi(markers: Markers, settings: Settings, rng: Generator) -> Prior:
 
 
 def two_t(markers: Markers, settings: Settings, rng: Generator) -> Prior:
-    return Prior(markers, (0.01, 1), learnt_pi(settings, rng), _student(markers, settings), rng)
+    return Prior(markers, (0.01, 1), learnt_pi(settings, rng, TwoSlabWeights), _student(markers, settings), rng)
 
 
 def lasso(markers: Markers, settings: Settings, rng: Generator) -> Prior:

@@ -91,3 +91,21 @@ class DirichletWeights(Weights):
 
     def parameters(self) -> dict[str, float]:
         return {"pi": sum(self.overall[1:])} | dict(zip(self.labels, self.overall, strict=False))
+
+
+class TwoSlabWeights(DirichletWeights):
+    """The weights of two components that both have effects, with one more move, which exchanges them.
+
+    With every marker in the narrow component, the prior on effects is the same as with every marker in the wide one
+    at a smaller scale. So the posterior of pi can have a mode at each end, and small steps seldom cross between them.
+    """
+
+    def __init__(self, start: Sequence[float], counts: Sequence[float], labels: Sequence[str], rng: Generator) -> None:
+        super().__init__(start, counts, labels, rng)
+        self.n_directions += 1
+
+    def leap(self, direction: int, distance: float) -> float:
+        if direction < len(self.directions):
+            return super().leap(direction, distance)
+        self.set(self.shares[::-1])  # This is its own inverse, whatever the distance.
+        return float((self.counts * np.log(self.shares / self.previous)).sum())
