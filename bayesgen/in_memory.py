@@ -106,7 +106,7 @@ class SavedInputs:
         if _is_path(value):
             return value
         label = f"{keyword}[{number - 1}]" if number else keyword
-        if type(value).__name__ == _LOADED_TYPES.get(keyword):
+        if type(value).__name__ == _LOADED_TYPES.get(keyword) or (keyword == "model" and callable(value)):
             self.labels[name := Loaded(f"{label} (a {type(value).__name__} object)", value)] = label
             return name
         if self._folder is None:

@@ -39,8 +39,8 @@ class ArrayLike(Protocol):
 FilePath: TypeAlias = str | os.PathLike[str]
 Table: TypeAlias = "FilePath | ArrayLike | Sequence[Any] | Mapping[str, Any] | Result"
 """A file, a table in memory, or the result of another analysis, which stands for its main table."""
-Source: TypeAlias = "Table | Genotypes | LDPanel | Methylation | SumStats"
-"""A table, or an object from one of the readers."""
+Source: TypeAlias = "Table | Genotypes | LDPanel | Methylation | SumStats | Callable[..., Any]"
+"""A table, an object from one of the readers, or a simulator for `abc`."""
 
 
 class Loaded(str):

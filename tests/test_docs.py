@@ -1,7 +1,6 @@
 """The manual's examples, run as they are written."""
 
 import os
-import pkgutil
 import re
 import shlex
 import subprocess
@@ -11,6 +10,7 @@ from pathlib import Path
 import click
 import pytest
 
+import bayesgen as bg
 from bayesgen_cli.commands.main import COMMANDS, cli, parse
 
 ROOT = Path(__file__).parents[1]
@@ -53,9 +53,13 @@ def parse_all(text):
 @pytest.mark.parametrize("page", [page for page in PAGES if BLOCK.search(page.read_text())], ids=lambda page: page.name)
 def test_a_page_runs_as_written(bayesgen, tmp_path, monkeypatch, page):
     monkeypatch.chdir(tmp_path)
-    for needs_files, language, text in BLOCK.findall(page.read_text()):
+    run_blocks(bayesgen, page.read_text(), page.name)
+
+
+def run_blocks(bayesgen, markdown, name):
+    for needs_files, language, text in BLOCK.findall(markdown):
         if language == "python":
-            code = compile(text, page.name, "exec")
+            code = compile(text, name, "exec")
             if not needs_files:
                 exec(code, {"__name__": "__main__"})
         elif needs_files:
@@ -97,9 +101,14 @@ def test_the_readme_leads_to_each_command(name):
     assert re.search(rf"\[`{name}`\]\(docs/", (ROOT / "README.md").read_text())
 
 
-def test_the_api_page_names_what_exists():
-    names = re.findall(r"`((?:base|data|inference|io|models|report)\.[\w.]+)`", (ROOT / "docs/python.md").read_text())
-    assert len(names) > 50 and all(callable(pkgutil.resolve_name(f"bayesgen_cli.{name}")) for name in names)
+def test_the_api_page_names_every_public_function():
+    page = (ROOT / "docs/python.md").read_text()
+    assert [name for name in bg.__all__ if not re.search(rf"`(bg\.)?{name}\b", page)] == []
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_examples_use_only_the_public_api(page):
+    assert not [text for _, language, text in BLOCK.findall(page.read_text()) if "bayesgen_cli" in text]
 
 
 def test_the_example_configs_run_in_turn(bayesgen, tmp_path, monkeypatch):

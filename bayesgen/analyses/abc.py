@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
@@ -20,6 +20,7 @@ from bayesgen.options import (
     Switch,
     Text,
     Texts,
+    already_loaded,
     choice,
     file,
     files,
@@ -70,7 +71,9 @@ class _DataOptions(Options):
     row: Text = text("The row of --observed to fit, for a --model or --table.", "LABEL")
     spectrum: File = file("minor_count and sites, for --observed and --summaries spectrum.")
     model: Files = files(
-        "Your priors and simulator. Several are compared.", "FILE.toml", accepted="path or list of paths"
+        "Your priors and simulator. Several are compared.",
+        "FILE.toml",
+        accepted="path, list of paths, or a function whose parameters have the priors in --prior",
     )
     table: File = file("Ready simulations: a row of parameters and summaries for each.")
     parameters: Texts = names("The table's parameters, if not all the rest.", "A,B")
@@ -164,6 +167,21 @@ def _load_models(options: AbcOptions, run: Run) -> Problem:
     return Problem(models, observed)
 
 
+def _model_of_function(options: AbcOptions, simulate: Callable[..., Any]) -> Problem:
+    """Make a model of a script's own function, which returns a dict of summaries, and the priors in `prior`."""
+    from bayesgen_cli.io.abc.tables import read_observed
+    from bayesgen_cli.models.abc.function import Function
+    from bayesgen_cli.models.abc.priors import Prior
+    from bayesgen_cli.models.abc.problem import Model, Problem
+
+    if not options.prior:
+        raise SettingError("a function in --model needs a prior for each of its parameters. Give them in --prior.")
+    simulator = Function(simulate, timeout=options.timeout, batch=options.batch)
+    return Problem(
+        [Model(Prior(dict(options.prior)), simulator)], read_observed(str(options.observed), row=options.row)
+    )
+
+
 def _from_table(options: AbcOptions, run: Run, path: str, settings: AbcSettings) -> Work:
     from bayesgen_cli.io.abc.tables import read_observed, read_simulations
     from bayesgen_cli.models.abc.table import abc_from_table, plan_abc_from_table
@@ -190,7 +208,9 @@ def abc(options: AbcOptions, run: Run) -> Work:
     run.check_out(TABLES, draws=settings.sampler == "mcmc")
     if options.table:
         return _from_table(options, run, options.table, settings)
-    if options.model:
+    if (simulate := already_loaded(options.model)) is not None:
+        problem = _model_of_function(options, simulate)
+    elif options.model:
         problem = _load_models(options, run)
     else:
         from bayesgen_cli.models.abc.ancestry import coalescent_problem

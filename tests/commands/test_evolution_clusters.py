@@ -118,8 +118,8 @@ def test_an_estimate_prices_the_simulations_that_it_skips(bayesgen, monkeypatch)
     simulate, rows = Engine.simulate, []
     monkeypatch.setattr(Engine, "simulate", lambda self, *given: rows.append(len(given[0])) or simulate(self, *given))
     clock = SimpleNamespace(perf_counter=lambda: sum(rows) / 100 + len(rows) / 10)
-    for module in ("models.abc.trial", "commands.estimate"):
-        monkeypatch.setattr(f"bayesgen_cli.{module}.time", clock)
+    for module in ("bayesgen_cli.models.abc.trial", "bayesgen.analysis"):
+        monkeypatch.setattr(f"{module}.time", clock)
     found = estimate(bayesgen, f"{OWN} --method rejection --simulations 10000000")
     assert found["estimated_seconds"] == pytest.approx(100_000, rel=0.02) and sum(rows) < 1000
 
@@ -127,8 +127,8 @@ def test_an_estimate_prices_the_simulations_that_it_skips(bayesgen, monkeypatch)
 def test_an_estimate_prices_the_sweeps_that_it_skips(bayesgen, monkeypatch):
     sweep, sweeps = Sampler.sweep, []
     monkeypatch.setattr(Sampler, "sweep", lambda self, times=1: sweeps.append(times) or sweep(self, times))
-    for module in ("models.substitution.trial", "commands.estimate", "base.trial"):
-        monkeypatch.setattr(f"bayesgen_cli.{module}.time", SimpleNamespace(perf_counter=lambda: sum(sweeps)))
+    for module in ("bayesgen_cli.models.substitution.trial", "bayesgen.analysis"):
+        monkeypatch.setattr(f"{module}.time", SimpleNamespace(perf_counter=lambda: sum(sweeps)))
     found = estimate(bayesgen, "subst-em --alignment sim.fa")
     assert sum(sweeps) < 10
     bayesgen("subst-em", "--alignment", "sim.fa")
