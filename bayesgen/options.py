@@ -239,6 +239,7 @@ def split_at_commas(given: Sequence[str]) -> tuple[str, ...]:
 
 
 def split_in_lower_case(given: Sequence[str]) -> tuple[str, ...]:
+    """Do as `split_at_commas`, for names whose letter case does not matter."""
     return tuple(item.lower() for item in split_at_commas(given))
 
 

@@ -80,6 +80,7 @@ def deciding_settings(options: Options) -> dict[str, Any]:
 
 
 def peak_memory_mb() -> float:
+    """Give the most memory that this process has held, in megabytes."""
     unit = 1 if sys.platform == "darwin" else 1024
     return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * unit / 1e6
 

@@ -39,6 +39,7 @@ def check_replaceable(target: Path, mark: bytes) -> None:
 
 
 def not_ours(target: Path) -> InputError:
+    """Make the error for an output that would replace a file which no run wrote."""
     return InputError(
         f"{target}: this run would overwrite this file, which holds other data. Change --out, or delete the file."
     )

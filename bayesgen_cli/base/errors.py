@@ -14,12 +14,13 @@ class SettingError(InputError):
 
 
 def examples(values: Iterable[object], count: int = 3) -> str:
-    """The first few values, quoted, for a message."""
+    """Quote the first few values, for a message."""
     first = [repr(str(value)) for value in islice(values, count + 1)]
     return ", ".join(first[:count]) + (" ..." if len(first) > count else "")
 
 
 def flag(setting: str) -> str:
+    """Spell a setting's name as its flag in the shell."""
     return "--" + setting.replace("_", "-")
 
 
@@ -31,4 +32,5 @@ def check_ranges(settings: object, **ranges: tuple[float, float]) -> None:
 
 
 def source_name(path: str | Path) -> str:
+    """Name an input in a message, where `-` is standard input."""
     return "standard input" if str(path) == "-" else str(path)

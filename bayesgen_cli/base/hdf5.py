@@ -20,7 +20,7 @@ def _declared_kind(file: h5py.File) -> str | None:
 
 
 def kind_of(path: Path) -> str | None:
-    """The kind that a file declares, or None if it is not one of ours."""
+    """Give the kind that a file declares, or None if it is not one of ours."""
     try:
         with h5py.File(path, "r", locking=False) as file:
             return _declared_kind(file)
@@ -52,22 +52,25 @@ class _Patient(io.FileIO):
 
 @dataclass(frozen=True)
 class Format:
+    """One kind of HDF5 file that bayesgen writes, at the newest version that this release knows."""
     kind: str
     version: int
     cure: str
     """What to do about a damaged file."""
 
     def stamp(self, file: h5py.File) -> None:
+        """Mark a file with its kind, its version and the release that wrote it."""
         # Fixed-length text, which HDF5 keeps under a checksum. Damage to its variable-length heap can hang a reader.
         file.attrs.update(format=np.bytes_(self.kind), format_version=self.version, written_by=np.bytes_(__version__))
 
     def check_target(self, path: Path) -> None:
-        """Only an empty file, or one of this kind, may be replaced."""
+        """Refuse to replace anything but an empty file, or one of this kind."""
         if path.exists() and not (path.is_file() and (not path.stat().st_size or kind_of(path) == self.kind)):
             raise InputError(f"{path}: the store would overwrite this file, which holds other data. Change --out.")
 
     @contextmanager
     def create(self, path: Path, **options: Any) -> Iterator[h5py.File]:
+        """Create a stamped file. A failed write is raised as an `OSError` once HDF5 has closed it."""
         with _Patient(path, "w+") as stream, h5py.File(stream, "w", track_order=True, **options) as file:
             self.stamp(file)
             yield file
@@ -76,6 +79,7 @@ class Format:
 
     @contextmanager
     def open(self, path: Path) -> Iterator[h5py.File]:
+        """Open a file for reading, or say that it is of another kind, too new or damaged."""
         path.open("rb").close()  # A missing or forbidden file gets the system's own message.
         try:
             # Cluster file systems often have no locks.

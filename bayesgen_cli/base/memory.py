@@ -21,7 +21,7 @@ def allocated_bytes() -> int:
 
 
 def keep_freed_memory() -> None:
-    """For long loops over arrays of some megabytes, which glibc otherwise gets afresh from the kernel."""
+    """Have glibc keep freed arrays of some megabytes, which long loops would otherwise map afresh each time."""
     if mallopt := getattr(ctypes.CDLL(None), "mallopt", None):
         mallopt(_M_MMAP_THRESHOLD, 32 << 20)
         mallopt(_M_TRIM_THRESHOLD, 256 << 20)

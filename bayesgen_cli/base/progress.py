@@ -17,6 +17,7 @@ _SECONDS_BETWEEN_LINES = 15.0
 
 
 def duration(seconds: float) -> str:
+    """Write a length of time in seconds, minutes or hours."""
     if seconds < 90:
         return f"{seconds:.0f} s"
     return f"{seconds / 60:.0f} min" if seconds < 5400 else f"{seconds / 3600:.1f} h"

@@ -17,6 +17,7 @@ requested = False
 
 
 def handle(_number: int, _frame: FrameType | None) -> None:
+    """Note that a signal came, and exit at once unless the work under way can save itself first."""
     global requested
     requested = True
     if not _can_save:

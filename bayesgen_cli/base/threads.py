@@ -13,7 +13,7 @@ Outcome = TypeVar("Outcome")
 
 
 def allocated_cpus() -> int:
-    """The CPUs that this job was given, which on a cluster is fewer than the node has."""
+    """Count the CPUs that this job was given, which on a cluster is fewer than the node has."""
     usable = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
     usable = min([usable, *cpu_limits()])
     granted = os.environ.get("SLURM_CPUS_PER_TASK") or os.environ.get("SLURM_CPUS_ON_NODE", "")
@@ -21,7 +21,7 @@ def allocated_cpus() -> int:
 
 
 def map_in_order(work: Callable[[Item], Outcome], items: Iterable[Item], threads: int) -> Iterator[Outcome]:
-    """Like `map`, on threads. Only a few items are in flight at once, so a stream stays a stream."""
+    """Map on threads, in order. Only a few items are in flight at once, so a stream stays a stream."""
     if threads == 1:
         yield from map(work, items)
         return

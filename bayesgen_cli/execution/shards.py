@@ -28,6 +28,7 @@ _SECONDS_PER_BATCH = 1.0
 
 
 def shard_path(prefix: str, number: int, count: int) -> Path:
+    """Give the path of a finished shard."""
     return Path(f"{prefix}.shard-{number}-of-{count}")
 
 

@@ -35,6 +35,7 @@ _SECONDS_PER_TURN = 0.25
 
 
 class Chain(Stateful, ABC):
+    """One Markov chain, whose `step` gives a value for each of its `parameters`."""
     parameters: tuple[str, ...]
     monitored: tuple[str, ...]
     """The parameters that must converge. Poor mixing of the others only warns."""
@@ -49,7 +50,7 @@ class Chain(Stateful, ABC):
 
     @classmethod
     def other_rhats(cls, chains: Sequence[Any]) -> Mapping[str, float]:
-        """R-hats, by name, of quantities that must converge but are too large to trace."""
+        """Give the R-hats, by name, of quantities that must converge but are too large to trace."""
         return {}
 
 
@@ -58,6 +59,7 @@ ChainType = TypeVar("ChainType", bound=Chain)
 
 @dataclass(frozen=True)
 class Posterior(Generic[ChainType]):
+    """The finished chains, their kept draws by parameter, and the summary and diagnostics of those draws."""
     chains: Sequence[ChainType]
     draws: Mapping[str, Floats]
     summary: pl.DataFrame
@@ -72,6 +74,7 @@ class Posterior(Generic[ChainType]):
 
 
 class _Run(Stateful, Generic[ChainType]):
+    """The progress of a set of chains towards `target` iterations, which rises until they converge."""
     STATE = ("burn_in", "target", "done")
 
     def __init__(self, chains: Sequence[ChainType], sampling: Sampling) -> None:
@@ -97,6 +100,7 @@ class _Run(Stateful, Generic[ChainType]):
             chain.restore(saved, f"chain{number}.")
 
     def adopt(self, number: int, state: State, trace: Floats) -> None:
+        """Take over the state and trace of a chain that another process ran."""
         self.chains[number].restore(
             {name: own if isinstance(own, str) else np.asarray(own) for name, own in state.items()}
         )
@@ -104,6 +108,7 @@ class _Run(Stateful, Generic[ChainType]):
         self.diverged |= not np.isfinite(trace).all()
 
     def take_turn(self, number: int) -> None:
+        """Advance one chain for a quarter of a second, or up to the target."""
         chain, trace, iteration = self.chains[number], self.trace[number], int(self.done[number])
         deadline = time.monotonic() + _SECONDS_PER_TURN
         while iteration < self.target and time.monotonic() < deadline:
@@ -117,7 +122,7 @@ class _Run(Stateful, Generic[ChainType]):
         return {name: self.trace[:, self.burn_in : self.target, k] for k, name in enumerate(self.parameters)}
 
     def diagnose(self) -> list[tuple[str, float, float]]:
-        """Name, R-hat and effective sample size of all that must converge. One that never moved fails."""
+        """List the name, R-hat and effective sample size of all that must converge. One that never moved fails."""
         draws, first = self.draws(), self.chains[0]
         traced = [(name, rhat(draws[name]), effective_size(draws[name])) for name in first.monitored]
         others = [(name, value, math.inf) for name, value in first.other_rhats(self.chains).items()]
@@ -141,7 +146,7 @@ class _Run(Stateful, Generic[ChainType]):
         return True
 
     def verdict(self, summary: pl.DataFrame) -> tuple[tuple[str, ...], tuple[str, ...]]:
-        """Failures and warnings."""
+        """Give the failures and the warnings that the diagnostics call for."""
         if self.diverged:
             return ("a chain diverged to values that are not finite. Check the data for extreme values.",), ()
         cure = "Raise --max-iterations." if self.sampling.iterations is None else "Raise --iterations, or leave it out."

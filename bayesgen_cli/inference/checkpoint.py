@@ -100,11 +100,11 @@ class Checkpoint:
             )
 
     def take(self, unit: str) -> State | None:
-        """What was saved for a unit that is now going on, and so will be saved afresh."""
+        """Hand over what was saved for a unit that is now going on, and so will be saved afresh."""
         return self._units.pop(unit, None)
 
     def finished(self, unit: str, work: Callable[[], State]) -> State:
-        """The outcome of a unit, worked out only if it was not saved."""
+        """Give a unit's outcome, which is worked out only if it was not saved."""
         if unit not in self._units:
             self._units[unit] = work()
             self.offer()
@@ -133,7 +133,7 @@ class Checkpoint:
         self._due = now + (self.seconds and max(self.seconds, 50 * (now - began)))
 
     def guarding(self) -> AbstractContextManager[None]:
-        """For a loop that calls `offer` often. A signal to stop then waits for that."""
+        """Make a signal to stop wait for the next call of `offer`, in a loop that calls it often."""
         return stopping.postponed() if self.path else nullcontext()
 
     def discard(self) -> None:

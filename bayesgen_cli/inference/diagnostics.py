@@ -53,6 +53,7 @@ def rhat(draws: Floats) -> float:
 
 
 def effective_size(draws: Floats) -> float:
+    """Give the bulk effective sample size of draws that are chains by iterations (Vehtari et al. 2021)."""
     if _undefined(draws):
         return np.nan
     z = _normal_scores(_split(draws))

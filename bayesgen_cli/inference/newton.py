@@ -29,6 +29,6 @@ class NewtonProposal:
         return float(np.log(self.scales).sum() - z @ z / 2)
 
     def log_ratio(self, there: "NewtonProposal", change: Floats, renewal: float) -> float:
-        """Of accepting the move from here."""
+        """Give the log Metropolis-Hastings ratio of the move from here to `there`."""
         hastings = there._log_proposal(-change, renewal) - self._log_proposal(change, renewal)
         return there.log_density - self.log_density + hastings

@@ -28,6 +28,7 @@ def split_sheet(name: str | Path) -> tuple[Path, str | None]:
 
 
 def expand_braces(pattern: str) -> Iterator[str]:
+    """Expand `{1..22}` and `{a,b}` as a shell would."""
     if (braces := _BRACES.search(pattern)) is None:
         yield pattern
         return
@@ -43,6 +44,7 @@ def expand_braces(pattern: str) -> Iterator[str]:
 
 
 def in_natural_order(name: str) -> list[str | int]:
+    """Give a sort key by which chr2 comes before chr10."""
     return [int(part) if k % 2 else part for k, part in enumerate(re.split(r"([0-9]+)", name))]
 
 
@@ -61,7 +63,7 @@ def _check_no_gap(pattern: str, names: list[str]) -> None:
 
 
 def matching_files(pattern: str) -> list[str]:
-    """With braces and wildcards expanded. A name that matches nothing stays, for its reader to report."""
+    """Expand braces and wildcards. A name that matches nothing stays, for its reader to report."""
     names = [pattern] if os.path.exists(pattern) else islice(expand_braces(pattern), MOST_FILES + 1)
     matches = (
         [name] if os.path.exists(name) else sorted(glob.glob(name), key=in_natural_order) or [name] for name in names

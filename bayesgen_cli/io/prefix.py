@@ -25,6 +25,7 @@ _LARGEST_RECORD = 64 << 20
 
 
 def table_ending(table: str) -> str:
+    """Give what follows the prefix in the name of a table's file."""
     return f".{table}.tsv"
 
 

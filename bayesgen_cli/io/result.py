@@ -24,6 +24,7 @@ _SMALLEST_ROUNDED_EXACTLY = 1e-12
 
 
 def table_path(prefix: str, table: str) -> Path:
+    """Give the path of one table of a run."""
     return Path(prefix + table_ending(table))
 
 
@@ -37,6 +38,7 @@ def _rounded(column: pl.Series) -> pl.Series:
 
 
 def write_table(table: pl.DataFrame, stream: BinaryIO) -> None:
+    """Write a table as TSV, with rounded numbers, `NA` for missing values, and no cell that is a formula."""
     # Python does the writing, so a full disk or a closed pipe is an ordinary OSError.
     for start in range(0, max(table.height, 1), _ROWS_PER_WRITE):
         rows = table.slice(start, _ROWS_PER_WRITE)
@@ -48,6 +50,7 @@ def write_table(table: pl.DataFrame, stream: BinaryIO) -> None:
 
 
 def print_table(table: pl.DataFrame) -> None:
+    """Write a table to standard output."""
     write_table(table, sys.stdout.buffer)
     sys.stdout.buffer.flush()
 

@@ -31,10 +31,12 @@ def job_of(record: Mapping[str, Any]) -> str:
 
 
 def job_name(subcommand: str) -> str:
+    """Spell a command's name so that it can be part of a file name."""
     return re.sub("[^a-z0-9]+", "-", subcommand.lower())
 
 
 def read_record(prefix: str) -> Record:
+    """Read the record of the run with this prefix, or say why it cannot be used."""
     path = Path(f"{prefix}.json")
     try:
         record = json.loads(path.read_bytes())
@@ -48,4 +50,5 @@ def read_record(prefix: str) -> Record:
 
 
 def write_record(record: Mapping[str, Any], path: Path) -> None:
+    """Write a run record as indented JSON."""
     path.write_text(json.dumps(record, indent=2, default=str) + "\n")

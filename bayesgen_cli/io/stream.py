@@ -62,6 +62,7 @@ class _Watched(io.RawIOBase):
 
 
 def stream_of(pieces: Iterator[bytes]) -> io.BufferedReader:
+    """Make a readable stream of consecutive pieces of bytes."""
     return io.BufferedReader(_Pieces(pieces))
 
 
@@ -125,6 +126,7 @@ def _zstd() -> tuple[Any, Any]:
 
 @contextmanager
 def open_inflated(path: Path, threads: int = 1) -> Iterator[IO[bytes]]:
+    """Open a file, a pipe or `-` as plain bytes, decompressing it or converting a workbook's sheet to text."""
     path, sheet = split_sheet(path)
     with ExitStack() as stack:
         file = _claim_stdin() if str(path) == "-" else stack.enter_context(path.open("rb"))

@@ -64,7 +64,7 @@ class GenotypeOperator:
 
     @cached_property
     def _layout(self) -> list[tuple[int, Ints]]:
-        """Each packed block's group and variants. A group is cut into blocks of nearly equal size."""
+        """List each packed block's group and variants. A group is cut into blocks of nearly equal size."""
         groups, layout = np.zeros(self.n_variants, np.int64) if self.groups is None else self.groups, []
         for group in np.unique(groups).tolist():
             members = np.flatnonzero(groups == group)

@@ -16,10 +16,12 @@ _TRIANGLE_ROWS = 256
 
 
 def spans(size: int, step: int = _TILE) -> list[slice]:
+    """Cut `size` items into consecutive slices of at most `step`."""
     return [slice(start, min(start + step, size)) for start in range(0, size, step)]
 
 
 def for_each_span(work: Callable[[slice], None], size: int, threads: int) -> None:
+    """Call `work` on each slice of a triangular matrix's rows, on threads."""
     # In a triangle the last rows are the longest, so they start first.
     for _ in map_in_order(work, reversed(spans(size)), threads):
         pass
@@ -46,6 +48,7 @@ def add_gram(total: Matrix, block: Matrix, threads: int) -> None:
 
 
 def mirror(total: Matrix) -> Matrix:
+    """Copy a square matrix's lower triangle into its upper one, in place."""
     for rows in spans(len(total)):
         for columns in spans(rows.start):
             total[columns, rows] = total[rows, columns].T

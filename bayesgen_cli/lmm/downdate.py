@@ -68,7 +68,7 @@ class Downdate:
         )
 
     def tests(self) -> Floats:
-        """As `Eigenbasis.test`."""
+        """Test each variant as `Eigenbasis.test` does, under the downdated GRM."""
         whole, df = self.whole, self.whole.eigenvalues.size - 1
         tests, rows = np.full((len(whole.responses), 3, self.usable.size), np.nan), self.rotated[self.usable]
         shrinkage = self.shrinkage.T.astype(rows.dtype)
@@ -97,7 +97,7 @@ class Downdate:
 
 
 def _squares_off_diagonal(triangle: np.ndarray) -> Floats:
-    """By column."""
+    """Sum each column's squares, without the diagonal."""
     diagonal = triangle.diagonal().copy()
     np.fill_diagonal(triangle, 0)
     squares = np.einsum("jk,jk->k", triangle, triangle)

@@ -31,6 +31,7 @@ _LARGEST_LOG_ODDS = 18.0
 
 
 def describe_pcgc(prevalence: float) -> Methods:
+    """Write the methods sentence on PCGC regression."""
     return Methods(
         f"The heritability of liability was estimated by PCGC regression (Golan et al. 2014), for a population "
         f"prevalence of {prevalence:g}.",
@@ -39,6 +40,7 @@ def describe_pcgc(prevalence: float) -> Methods:
 
 
 def sample_scale_note(case_share: float) -> str:
+    """Say that an h2 of liability holds only at the sample's own share of cases."""
     return (
         f"h2 is that of liability if {100 * case_share:.3g}% of the population are cases, as in this sample. If cases "
         "were oversampled it is too high: give --pop-prev."
@@ -46,6 +48,7 @@ def sample_scale_note(case_share: float) -> str:
 
 
 def check_binary(traits: list[Trait]) -> None:
+    """Stop unless exactly one of the traits is binary, as `--pop-prev` requires."""
     if (count := sum(trait.binary for trait in traits)) != 1:
         raise SettingError(
             f"--pop-prev is the prevalence of one binary trait, and {count} are analysed. Choose one with --trait, "

@@ -50,6 +50,7 @@ def _of_genotypes(genotypes: Genotypes, threads: int) -> list[Finding]:
 
 
 def check_genotypes(genotypes: Genotypes, threads: int = 1) -> Result:
+    """Report on genotypes that come with no trait."""
     return findings_result(_of_genotypes(genotypes, threads), genotypes.dropped)
 
 

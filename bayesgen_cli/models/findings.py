@@ -13,6 +13,7 @@ Finding = tuple[str, str, object]
 
 
 def findings_result(findings: Sequence[Finding], dropped: pl.DataFrame, warnings: Sequence[str] = ()) -> Result:
+    """Make the table `findings`, with a row added for each kind of record that would be dropped."""
     lost = [("dropped", f"{kind}: {reason}", count) for kind, reason, count in count_dropped(dropped).iter_rows()]
     rows = [(topic, item, str(value)) for topic, item, value in (*findings, *lost)]
     table = pl.DataFrame(rows, ["topic", "item", "value"], orient="row")
@@ -20,6 +21,7 @@ def findings_result(findings: Sequence[Finding], dropped: pl.DataFrame, warnings
 
 
 def trait_findings(trait: Trait) -> list[Finding]:
+    """List a trait's counts of samples, and its cases and controls or its mean, SD and range."""
     values = trait.values[trait.analysed]
     if trait.binary:
         shape = {"type": "binary", "cases": int(values.sum()), "controls": int((1 - values).sum())}

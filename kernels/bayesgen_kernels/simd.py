@@ -73,12 +73,14 @@ def _spread(context: Any, builder: Any, value: Any, kind: Any, target: _VectorTy
 
 @intrinsic
 def splat(_typing: Any, value: Any, dtype: Any) -> tuple[Any, Codegen]:
+    """Make a vector with `value` in every lane."""
     kind = _VectorType(dtype.instance_type)
     return kind(value, dtype), lambda context, builder, _, args: _spread(context, builder, args[0], value, kind)
 
 
 @intrinsic
 def load(_typing: Any, array: Any, index: Any) -> tuple[Any, Codegen]:
+    """Load one vector from a flat `index` of an array, which need not be aligned."""
     kind = _VectorType(array.dtype)
 
     def codegen(context: Any, builder: Any, _signature: Any, args: Any) -> Any:
@@ -115,6 +117,7 @@ def load_repeated(_typing: Any, array: Any, index: Any, size: Any) -> tuple[Any,
 
 @intrinsic
 def store(_typing: Any, array: Any, index: Any, vector: Any) -> tuple[Any, Codegen]:
+    """Store one vector at a flat `index` of an array, which need not be aligned."""
     def codegen(context: Any, builder: Any, _signature: Any, args: Any) -> None:
         builder.store(args[2], _address(context, builder, array, args, args[2].type), align=1)
 
@@ -154,6 +157,7 @@ def view(_typing: Any, vector: Any, dtype: Any) -> tuple[Any, Codegen]:
 
 @intrinsic
 def to_float(_typing: Any, vector: Any) -> tuple[Any, Codegen]:
+    """Convert 32-bit integers to singles."""
     kind = _VectorType(types.float32)
     return kind(vector), lambda context, builder, _, args: builder.sitofp(args[0], context.get_value_type(kind))
 
@@ -188,20 +192,20 @@ _define_operator(operator.rshift, "lshr")
 
 @intrinsic
 def maximum(_typing: Any, first: Any, second: Any) -> tuple[Any, Codegen]:
-    """Of signed integers."""
+    """Give the lane-wise maximum of signed integers."""
     return first(first, second), lambda _c, builder, _s, args: builder.select(builder.icmp_signed(">", *args), *args)
 
 
 @intrinsic
 def largest(_typing: Any, vector: Any) -> tuple[Any, Codegen]:
-    """Of 32-bit integers."""
+    """Give the largest lane of 32-bit integers."""
     name = f"llvm.vector.reduce.smax.v{vector.count}i32"
     return types.int32(vector), lambda _c, builder, _s, args: _call(builder, name, _I32, args[0])
 
 
 @intrinsic
 def total(_typing: Any, vector: Any) -> tuple[Any, Codegen]:
-    """Of 32-bit integers, without overflow."""
+    """Sum the lanes of 32-bit integers, without overflow."""
 
     def codegen(_context: Any, builder: Any, _signature: Any, args: Any) -> Any:
         wide = builder.sext(args[0], ir.VectorType(ir.IntType(64), vector.count))

@@ -57,7 +57,7 @@ def jackknife_blocks(most: int) -> Any:
 
 
 def _parse_two_step(given: str) -> float | bool:
-    """Without a number, the option is a switch."""
+    """Read `--two-step`, which is either a switch or a limit on chi-square."""
     if given.lower() in ("true", "false"):
         return given.lower() == "true"
     return click.FloatRange(0, min_open=True)(given)

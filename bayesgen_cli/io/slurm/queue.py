@@ -39,11 +39,12 @@ def _call(*command: str) -> str:
 
 
 def queued(name: str) -> list[str]:
-    """The IDs of this user's unfinished jobs of a name."""
+    """List the IDs of this user's unfinished jobs of a name."""
     return sorted(set(_call("squeue", "--noheader", "--all", "--me", f"--name={name}", "--format=%F").split()))
 
 
 def as_ranges(numbers: Sequence[int]) -> str:
+    """Write rising numbers as sbatch's `--array` takes them, such as 1-3,5."""
     runs = ([number for _, number in run] for _, run in groupby(enumerate(numbers), lambda pair: pair[1] - pair[0]))
     return ",".join(f"{run[0]}-{run[-1]}" if len(run) > 1 else str(run[0]) for run in runs)
 

@@ -50,7 +50,7 @@ fi
 
 @dataclass(frozen=True)
 class Request:
-    """What each job asks for. The options of the same names."""
+    """The resources and set-up that each job asks SLURM for."""
 
     cpus: int = 1
     minutes: int | None = None
@@ -84,7 +84,7 @@ def batch_script(
     prefix: str,
     count: int | None,
 ) -> str:
-    """`count` is None for a command that has no shards."""
+    """Write the script that every job of a run shares. `count` is None for a command that has no shards."""
     assert request.minutes is not None
     directives = [f"--job-name={name}", "--ntasks=1", f"--cpus-per-task={request.cpus}", f"--time={request.minutes}"]
     directives += [f"--mem={request.memory_mb}M", "--requeue", "--open-mode=append"]

@@ -23,6 +23,7 @@ _SAMPLES_TO_DESCRIBE, _PAIRS_AT_ONCE = 1000, 1 << 16
 
 @dataclass(frozen=True)
 class Duplicates:
+    """The groups of samples that have the same genotypes."""
     group: Ints
     """A label for each sample, which only its duplicates share."""
     by_id: Ints

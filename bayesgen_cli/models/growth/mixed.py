@@ -220,7 +220,10 @@ class _Fitted:
         return np.array([age[0], self._measured(height)[0], np.log(age[2] / age[1]), height[2] - height[1]])
 
     def landmark_rows(self, landmark: str) -> list[shared.Row]:
-        """From the fixed effects. A regression of children's own landmarks would take shrunken predictions for data."""
+        """Estimate a landmark, and the allele's effect on it, from the fixed effects.
+
+        A regression of children's own landmarks would take shrunken predictions for data.
+        """
         fit, matrix = self.fit, self.window.design.matrix
         residual = self.children.weighted((self.visits.response - matrix @ fit.coefficients)[:, None], fit.shrinkage)
         covariance = sandwich(fit.covariance / fit.residual_variance, self.children.totals(matrix * residual))
@@ -241,6 +244,7 @@ class _Fitted:
 
 
 def check_mixed(visits: Visits, settings: MixedSettings) -> Result:
+    """Report the data, and the children and visits in each window of age."""
     visits, windows, skipped = _windows(visits, settings)
     plan = [
         ("window", " and ".join(own.landmarks), f"{own.visits.starts.size} children, {own.visits.rows.height} visits")
@@ -250,6 +254,7 @@ def check_mixed(visits: Visits, settings: MixedSettings) -> Result:
 
 
 def mixed(visits: Visits, settings: MixedSettings | None = None) -> Result:
+    """Fit a mixed-effects polynomial in each window of age, and estimate the adiposity peak and rebound."""
     settings = settings or MixedSettings()
     visits, windows, warnings = _windows(visits, settings)
     fits, rows = [_Fitted(window) for window in windows], []

@@ -10,6 +10,7 @@ from bayesgen_cli.models.gwas.haplotypes import INBRED_UP_TO, relative_heterozyg
 
 
 def check_gwas(checked: CheckedGwas) -> Result:
+    """Report the samples, traits and solver of a scan, and fit nothing."""
     data, settings = checked.data, checked.data.settings
     genotypes, heterozygosity = data.genotypes, relative_heterozygosity(data.genotypes)
     findings: list[Finding] = [

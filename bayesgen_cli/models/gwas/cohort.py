@@ -44,6 +44,7 @@ class GwasData:
 
 @dataclass(frozen=True)
 class Cohort:
+    """Traits that have the same samples, covariates and kind of test, and so can share one pass over the genotypes."""
     samples: Ints
     """Among the genotyped ones. Every array has a row for each of these."""
     names: tuple[str, ...]
@@ -74,6 +75,7 @@ class Cohort:
 
 
 def restrict_to_kinship(trait: Trait, genotypes: Genotypes, kinship: Kinship) -> Trait:
+    """Drop the records of samples that a supplied GRM lacks."""
     absent = (kinship.rows < 0) & ~np.isnan(trait.values)
     if not absent.any():
         return trait
@@ -122,6 +124,7 @@ def _when_to_correct(trait: Trait, settings: Settings) -> str:
 
 
 def add_to_cohorts(cohorts: list[Cohort], trait: Trait, settings: Settings, genotypes: Genotypes) -> None:
+    """Add a trait to the cohort that it can share a scan with, or start a new cohort."""
     samples, y = trait.analysed, _as_tested(trait, settings)
     design = Design(trait.design[samples], trait.design_names, trait.design_names)
     binary = _is_logistic(trait, settings, genotypes)
@@ -141,10 +144,12 @@ def add_to_cohorts(cohorts: list[Cohort], trait: Trait, settings: Settings, geno
 
 
 def matrix_fits(n_samples: int) -> bool:
+    """Tell whether the exact solver's matrices are within the limit of size and the job's memory."""
     return n_samples <= LARGEST_KINSHIP and 8 * _MATRICES_HELD * n_samples**2 <= allocated_bytes()
 
 
 def uses_matrix(n_samples: int, settings: Settings, kinship: Kinship | None) -> bool:
+    """Choose between a dense GRM and the iterative solver, or stop if the one that was asked for cannot run."""
     if kinship is not None and settings.solver == "iterative":
         raise SettingError("--solver iterative works from the genotypes, with no matrix. Leave it or --kinship out.")
     if kinship is None and settings.solver != "exact":

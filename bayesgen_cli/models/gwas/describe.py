@@ -73,10 +73,12 @@ def _sentences(data: GwasData, results: Sequence[CohortResult]) -> Iterator[Meth
 
 
 def describe_methods(data: GwasData, results: Sequence[CohortResult]) -> Methods:
+    """Write the methods paragraph of a scan."""
     return sum(_sentences(data, results), Methods())
 
 
 def scan_notes(result: CohortResult, trait: int) -> Iterator[str]:
+    """Give the log's remarks on one trait: saddlepoint p-values, and the scale of its h2."""
     cohort, name = result.cohort, result.cohort.names[trait]
     if result.scans[trait].saddlepoint:
         yield f"The residuals of {name} are not normal with one variance, so its p-values are from the saddlepoint."
@@ -95,6 +97,7 @@ def _short_span(data: GwasData) -> float | None:
 
 
 def scan_warnings(data: GwasData, result: CohortResult, trait: int, inflation: float, n_tests: int) -> Iterator[str]:
+    """Give the warnings about one trait's scan, such as a GRM from too little of the genome."""
     name, markers = result.cohort.names[trait], result.record.get("kinship_variants")
     if isinstance(markers, int) and markers < _FEWEST_MARKERS:
         yield (

@@ -90,6 +90,7 @@ def _match_firth_errors(tests: Floats) -> None:
 
 
 def logistic_test(traits: Sequence[Floats], fits: Sequence[NullModel], design: Floats, firth: str) -> BlockTest:
+    """Make the test of a block of variants by logistic regression, with Firth's penalty as `firth` says."""
     data = [_logistic_data(y, fit, design) for y, fit in zip(traits, fits, strict=True)]
 
     def test(block: GenotypeBlock) -> Floats:

@@ -28,6 +28,7 @@ _TESTED_TOGETHER = 32
 
 @dataclass(frozen=True)
 class Haplotypes:
+    """The common haplotypes of each fragment, coded as markers."""
     markers: Genotypes
     """One for each common haplotype: 2 in the lines that have it, and 0 in the others."""
     fragments: pl.Series
@@ -35,6 +36,7 @@ class Haplotypes:
 
 
 def relative_heterozygosity(genotypes: Genotypes) -> float:
+    """Give the observed over the expected heterozygosity of evenly spaced variants. Inbred lines have near 0."""
     rows = GenotypeBlock(genotypes, evenly_spaced(genotypes.variants, _VARIANTS_TO_JUDGE))
     seen = sum(np.count_nonzero(np.abs(counts) < 0.5) for _, counts in rows.chunks(np.ones(len(rows)), np.nan))
     return seen / max(float(rows.called @ (rows.mean * (1 - rows.mean / 2))), 1e-9)

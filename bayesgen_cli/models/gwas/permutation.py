@@ -21,6 +21,7 @@ LargestStatistics = Callable[[Matrix, StoredVariants], Floats]
 
 
 def batches(count: int, n_samples: int) -> list[range]:
+    """Divide `count` permutations into batches that fit in a fixed amount of memory."""
     size = max(16, min(2000, _CELLS_AT_ONCE // n_samples))
     return [range(first, min(first + size, count)) for first in range(0, count, size)]
 
@@ -97,6 +98,10 @@ def _redrawn(model: ScoreModel, log_odds: Floats, randomness: SampleRandomness, 
 def largest_statistics(
     model: ScoreModel, null: PermutationNull | None, randomness: SampleRandomness, numbers: range
 ) -> LargestStatistics:
+    """Make the null replicates with these `numbers`, which keep each one's largest statistic.
+
+    A quantitative trait's residuals are permuted, and a binary trait is redrawn from its null model.
+    """
     log_odds = model.fixed.log_odds
     return (
         _shuffled(model, null, randomness, numbers)
@@ -111,4 +116,5 @@ def threshold(maxima: Floats, level: float) -> float:
 
 
 def genome_wide_p(maxima: Floats, neg_log10_p: Floats) -> Floats:
+    """Give each variant's share of permutations whose best p-value is as small, counting the data as one."""
     return (maxima.size + 1 - np.searchsorted(np.sort(maxima), neg_log10_p)) / (maxima.size + 1)

@@ -25,6 +25,7 @@ _CODES = np.array([3, 2, 0, 1], np.uint8)
 
 @dataclass(frozen=True)
 class Structure:
+    """The populations, families and traits of a simulated cohort."""
     populations: int = 4
     fst: float = 0.1
     family_size: int = 2
@@ -42,7 +43,7 @@ class Structure:
         check_ranges(self, fst=(0.0001, 0.9), stratification=(0, 100), **counts)
 
     def origins(self, n_samples: int) -> tuple[Ints, Ints]:
-        """Each sample's family, and each family's population."""
+        """Give each sample's family, and each family's population."""
         family = np.arange(n_samples) // self.family_size
         if family[-1] + 1 < self.populations:
             raise SettingError(f"{n_samples:,} samples make too few families. Lower --populations or --family-size.")

@@ -42,6 +42,7 @@ def _begin_run(study: Study, models: Sequence[str], folds: pl.Series | None, opt
 
 
 def _describe_data(study: Study, problem: Problem, settings: Settings) -> Methods:
+    """Write the methods sentence on the samples, markers and covariates."""
     covariates = ", ".join(dict.fromkeys(name.partition("=")[0] for name in problem.design_names[1:]))
     return Methods(
         f"The trait {study.trait.name} of {problem.training.size:,} samples was regressed on "
@@ -53,6 +54,7 @@ def _describe_data(study: Study, problem: Problem, settings: Settings) -> Method
 
 
 def _describe_prior(study: Study) -> Methods:
+    """Write the methods sentence on the LDAK weighting of the prior, if there is any."""
     factors = [f"the variance of its genotypes to the power {study.alpha}"] * (study.alpha is not None)
     factors += ["its weight"] * (study.marker_weights is not None)
     text = f"As in the LDAK model, each effect's prior variance was proportional to {' times '.join(factors)}."

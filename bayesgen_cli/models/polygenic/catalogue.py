@@ -14,6 +14,7 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True)
 class Model:
+    """One prior on marker effects: its name, where its code is, how to describe it, and which settings it reads."""
     title: str
     prior: str
     """`module.function` within `priors`."""
@@ -28,6 +29,7 @@ class Model:
     estimates_s: bool = False
 
     def load_prior(self) -> "PriorMaker":
+        """Import and give the function that makes this prior."""
         module, function = self.prior.split(".")
         return getattr(importlib.import_module(f"{__package__}.priors.{module}"), function)
 
@@ -68,13 +70,17 @@ INFERENCE = tuple(dict.fromkeys(name for model in MODELS.values() for name in mo
 
 
 def find_model(name: str) -> Model:
+    """Find a model by its name or an alias, or stop and list the names."""
     if (model := MODELS.get(ALIASES.get(name, name))) is None:
         raise SettingError(f"--model {name!r} is unknown. Choose from {', '.join([*MODELS, *ALIASES])}.")
     return model
 
 
 def choose_inference(model: Model, settings: Settings, binary: bool) -> str:
-    """`--inference` applies to the models that offer it; the others of a comparison keep their default."""
+    """Choose how to fit a model.
+
+    `--inference` applies to the models that offer it, and the others of a comparison keep their default.
+    """
     if settings.inference not in model.inference:
         return "gibbs" if binary else model.inference[0]
     if binary and settings.inference != "gibbs":
@@ -109,6 +115,7 @@ def check_settings(names: Sequence[str], settings: Settings, annotated: bool, bi
 
 
 def check_weighting(names: Sequence[str], weighted: bool) -> None:
+    """Refuse LD weights for a model that estimates how variance depends on allele frequency."""
     if weighted and (own := [name for name in names if find_model(name).estimates_s]):
         raise SettingError(
             f"{own[0]} sets each marker's variance itself. Use another --model, such as bayesr, "

@@ -21,11 +21,13 @@ _TRIAL_GENOTYPES, _TRIAL_ITERATIONS = 2e8, 24
 
 @dataclass(frozen=True)
 class Cost:
+    """The expected wall time and peak memory of one fit."""
     seconds: float
     peak_bytes: float
 
 
 def _first_variants(problem: Problem, count: int) -> Problem:
+    """Give the same problem with only its first `count` variants."""
     notes = problem.annotations
     return replace(
         problem,
@@ -38,7 +40,7 @@ def _first_variants(problem: Problem, count: int) -> Problem:
 
 
 def chains_cost(chain: EffectChain, tried: int, m: int, sampling: Sampling, threads: int) -> Cost:
-    """Of starting, and of sampling `m` markers, from a short trial of a chain that has `tried` of them."""
+    """Estimate the cost of sampling `m` markers, from a short trial of a chain that has `tried` of them."""
     steps = []
     for _ in range(_TRIAL_ITERATIONS):
         began = time.perf_counter()
@@ -51,7 +53,7 @@ def chains_cost(chain: EffectChain, tried: int, m: int, sampling: Sampling, thre
 
 
 def _sampler_cost(model: Model, problem: Problem, settings: Settings, sampling: Sampling, threads: int) -> Cost:
-    """CPUs differ severalfold, so the time comes from a short trial on some of the markers."""
+    """Estimate a Gibbs fit's cost by timing it on some of the markers, since CPUs differ severalfold."""
     genotypes, n, m = problem.genotypes, problem.training.size, problem.genotypes.n_variants
     trial = _first_variants(problem, min(m, max(256, int(_TRIAL_GENOTYPES / genotypes.n_samples))))
     prepare_training(_first_variants(problem, 1), 1)  # Compiling is not to be timed.
@@ -69,6 +71,7 @@ def _sampler_cost(model: Model, problem: Problem, settings: Settings, sampling: 
 
 
 def estimate(model: Model, problem: Problem, settings: Settings, sampling: Sampling, threads: int) -> Cost:
+    """Estimate the time and memory of fitting one model by the inference that applies to it."""
     inference = choose_inference(model, settings, problem.binary)
     if inference == "gibbs":
         return _sampler_cost(model, problem, settings, sampling, threads)

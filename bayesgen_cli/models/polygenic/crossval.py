@@ -26,6 +26,7 @@ _FEWEST_FOR_A_CORRELATION = 3
 
 @dataclass(frozen=True)
 class Comparison:
+    """The tables of a cross-validation, and the name of its most accurate model."""
     tables: dict[str, pl.DataFrame]
     best: str
     failures: tuple[str, ...]
@@ -33,7 +34,10 @@ class Comparison:
 
 
 def random_folds(trait: Trait, count: int, seed: int) -> pl.Series:
-    """Folds of equal size, with cases spread evenly. Null for a sample that is not analysed."""
+    """Label each sample with one of `count` folds of equal size, with cases spread evenly.
+
+    A sample that is not analysed gets null.
+    """
     analysed = trait.analysed
     if not 2 <= count <= min(analysed.size, MAX_FOLDS):
         raise SettingError(f"--cv is {count}. Give 2 to {min(analysed.size, MAX_FOLDS):,} folds.")
@@ -46,7 +50,7 @@ def random_folds(trait: Trait, count: int, seed: int) -> pl.Series:
 
 
 def check_folds(study: Study, folds: pl.Series) -> list[str]:
-    """The labels of the folds, once each is known to leave enough to train on."""
+    """Check that each fold leaves enough records to train on, and give the folds' labels."""
     values, folds = study.trait.values[study.trait.analysed], folds.gather(study.trait.analysed)
     labels = sorted_levels(folds)
     if not 1 <= len(labels) <= MAX_FOLDS:
@@ -62,6 +66,7 @@ def check_folds(study: Study, folds: pl.Series) -> list[str]:
 
 
 def _predict(study: Study, held: Bools, fit: Fit) -> State:
+    """Give a fit's predictions of the `held` samples, with their trait adjusted for the fixed effects."""
     trait = study.trait
     if trait.binary:
         fixed = trait.design @ np.linalg.lstsq(trait.design[~held], trait.values[~held])[0]
@@ -73,6 +78,7 @@ def _predict(study: Study, held: Bools, fit: Fit) -> State:
 
 
 def _accuracy(binary: bool) -> list[pl.Expr]:
+    """Give the expressions for a fold's correlations, size, root mean squared error and, for a binary trait, AUC."""
     def correlation(first: str, second: str) -> pl.Expr:
         return pl.when(pl.len() >= _FEWEST_FOR_A_CORRELATION).then(pl.corr(first, second)).fill_nan(None)
 
@@ -89,6 +95,7 @@ def _accuracy(binary: bool) -> list[pl.Expr]:
 
 
 def _tabulate(parts: dict[str, list[pl.DataFrame]], binary: bool) -> dict[str, pl.DataFrame]:
+    """Make the tables `cv`, `accuracy` and `held_out` from each model's predictions of each fold."""
     # One small frame at a time, so that no sum depends on how polars would split the work.
     measures = _accuracy(binary)
     by_fold, overall = [], []

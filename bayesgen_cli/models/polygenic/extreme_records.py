@@ -19,6 +19,7 @@ _LEVEL, _NO_VARIANCE = 0.05, 1e-8
 
 
 def refuse_a_dominant_record(trait: Trait, iids: pl.Series) -> None:
+    """Stop if one record makes most of a quantitative trait's variance after the covariates."""
     if trait.binary:
         return
     kept = trait.analysed

@@ -22,6 +22,7 @@ def _with_second_row(result: Result, row: pl.DataFrame, methods: Methods) -> Res
 
 
 def with_population_scale(result: Result, problem: Problem, prevalence: float, seed: int, threads: int) -> Result:
+    """Add `h2_liability` by PCGC regression, and each sample's risk at the population's `prevalence`."""
     markers = GenotypeOperator(problem.genotypes, problem.mean, problem.marker_scale, np.float32).take_samples(
         problem.training
     )
@@ -41,6 +42,7 @@ def with_population_scale(result: Result, problem: Problem, prevalence: float, s
 
 
 def factor_for_sumstats(stats: SumStats, prevalence: float | None) -> float | None:
+    """Give the factor from observed-scale to liability-scale h2, or None if there is no `prevalence`."""
     if prevalence is not None and stats.case_share is None:
         raise SettingError(
             f"{stats.source} does not give the share of cases, which --pop-prev needs. Give --n-cases and --n-controls."
@@ -49,7 +51,7 @@ def factor_for_sumstats(stats: SumStats, prevalence: float | None) -> float | No
 
 
 def with_converted_h2(result: Result, factor: float | None) -> Result:
-    """For a fit to summary statistics, whose h2 is on the observed scale."""
+    """Add `h2_liability` to a fit to summary statistics, whose own h2 is on the observed scale."""
     if factor is None or "summary" not in result.tables:
         return result
     figures = pl.col("estimate", "sd", "lower", "upper") * factor

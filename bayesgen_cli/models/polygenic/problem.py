@@ -14,7 +14,7 @@ from bayesgen_kernels.arrays import Floats, Ints
 
 @dataclass(frozen=True)
 class Problem:
-    """y = design @ fixed + (X - mean) @ beta + e, with var(e_i) = residual variance / weight_i."""
+    """The regression y = design @ fixed + (X - mean) @ beta + e, with var(e_i) = residual variance / weight_i."""
 
     genotypes: Genotypes
     """Every sample, and only the variants that vary among the training samples."""
@@ -39,6 +39,7 @@ class Problem:
 
 @dataclass(frozen=True)
 class Fit:
+    """The estimates of any kind of inference. Effects are per allele, and all values are on the trait's scale."""
     beta: Floats
     beta_sd: Floats
     pip: Floats

@@ -15,13 +15,14 @@ DUPLICATES = ("auto", "drop", "keep")
 
 
 def check_prevalence(prevalence: float | None) -> None:
+    """Stop unless a prevalence, if there is one, is between 0 and 1."""
     if prevalence is not None and not 0 < prevalence < 1:
         raise SettingError(f"--pop-prev is {prevalence:g}. Give a number between 0 and 1: 0.01 for 1%.")
 
 
 @dataclass(frozen=True)
 class Settings:
-    """None leaves a setting at its default, which may depend on the model."""
+    """The settings of a polygenic model. None leaves a setting at its default, which may depend on the model."""
 
     inference: str | None = None
     standardise: bool = False
@@ -65,6 +66,6 @@ class Settings:
                 )
 
     def given(self) -> set[str]:
-        """The settings of a prior that are not at their defaults."""
+        """Name the settings of a prior that are not at their defaults."""
         chosen = {field.name for field in fields(self) if getattr(self, field.name) is not None}
         return chosen - {"inference", "standardise", "alpha", "duplicates", "pop_prev"}

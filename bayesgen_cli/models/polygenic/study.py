@@ -26,6 +26,7 @@ _LEAST_WEIGHT = 1e-8
 
 @dataclass(frozen=True)
 class Study:
+    """The genotypes, trait and prior information of one analysis, from which each training set is cut."""
     genotypes: Genotypes
     trait: Trait
     annotations: Annotations | None = None
@@ -43,12 +44,14 @@ class Study:
         return replace(self, trait=trait)
 
     def only_analysed(self) -> "Study":
+        """Give the same data without the samples that have no usable record."""
         kept, trait = self.trait.analysed, self.trait
         weights = None if trait.weights is None else trait.weights[kept]
         trait = replace(trait, values=trait.values[kept], design=trait.design[kept], weights=weights)
         return replace(self, genotypes=self.genotypes.take_samples(kept), trait=trait)
 
     def fingerprint(self) -> str:
+        """Give a checksum of all the data, by which a checkpoint recognises its run."""
         genotypes, trait, notes = self.genotypes, self.trait, self.annotations
         numbers = [trait.values, trait.binary, trait.design, trait.weights]
         numbers += [] if notes is None else [notes.classes, notes.values]
@@ -56,6 +59,9 @@ class Study:
         return fingerprint(chain(numbers, map(genotypes.read_rows, genotypes.block_indices())))
 
     def pose(self, training: Ints, standardise: bool, threads: int) -> Problem:
+        """Make the regression for these `training` samples, without variants that are constant in them or have no
+        weight.
+        """
         trait = self.trait
         if not 1e-100 < np.ptp(trait.values[training]) < 1e100:
             raise InputError(f"the trait {trait.name!r} spans too much or too little to be squared. Change its unit.")
@@ -99,12 +105,13 @@ class Study:
         return notes.take(np.flatnonzero(kept))
 
     def dropped(self, problem: Problem) -> pl.DataFrame:
+        """List every sample, variant and annotation row that was left out."""
         lists = [problem.genotypes.dropped, self.trait.dropped]
         return pl.concat(lists + [each.dropped for each in (self.annotations, self.marker_weights) if each is not None])
 
 
 def _independent_columns(design: Floats) -> Bools:
-    """All of them, unless a fold has taken away every record of some level."""
+    """Mark the covariates that are linearly independent, which is all unless a fold has emptied a level."""
     centred = design[:, 1:] - design[:, 1:].mean(axis=0)
     usable = np.ptp(design[:, 1:], axis=0) > 0
     while usable.any():

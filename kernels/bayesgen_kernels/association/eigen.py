@@ -8,5 +8,5 @@ from bayesgen_kernels.jit import jit
 
 @jit
 def single_eigh(matrix: Singles) -> tuple[Singles, Singles]:
-    """Ascending eigenvalues, and their vectors in columns."""
+    """Give a symmetric matrix's eigenvalues in ascending order, and its eigenvectors in columns."""
     return np.linalg.eigh(matrix)

@@ -15,6 +15,7 @@ _NOTHING_LEFT = 1e-9
 
 @jit_borrowing
 def _list_calls(words: Ints, starts: Ints, spare: Ints, samples: Ints) -> None:
+    """List each row's samples whose 2-bit code marks a missing call, looking only at words that have one."""
     for j in range(len(words)):
         found = 0
         for w in range(words.shape[1]):
@@ -30,7 +31,10 @@ def _list_calls(words: Ints, starts: Ints, spare: Ints, samples: Ints) -> None:
 
 
 def list_gaps(rows: Bytes, dosages: bool, missing: Ints) -> tuple[Ints, Ints]:
-    """Row j's missing samples are `samples[starts[j]:starts[j + 1]]`. `missing` counts them."""
+    """List each variant's samples with a missing call. `missing` counts them.
+
+    Those of row j are `samples[starts[j]:starts[j + 1]]`.
+    """
     starts = np.append(0, np.cumsum(missing))
     samples = np.empty(starts[-1], np.int64)
     if samples.size and dosages:
@@ -44,7 +48,10 @@ def list_gaps(rows: Bytes, dosages: bool, missing: Ints) -> tuple[Ints, Ints]:
 
 @jit_borrowing
 def _cross(sides: Floats, gaps: Ints, cross: Floats) -> None:
-    """Minus the gaps' products of each covariate with every column, and in a last row minus their squares."""
+    """Set `cross` to minus the missing samples' products of each covariate with every column.
+
+    A last row gets minus their squares.
+    """
     c, width = len(cross) - 1, sides.shape[1]
     for first in range(0, width, _LANES):
         squares = zero = splat(0, float64)
@@ -71,6 +78,7 @@ def _adjust(
     room: tuple[Floats, Floats, Floats],
     sums: tuple[Floats, Floats, Floats, Ints],
 ) -> None:
+    """Downdate each variant's sums for its missing samples, and project out the covariates over the rest."""
     (cross, lower, floors), (xx, xy, yy, rank) = room, sums
     c, n_traits = len(lower), xy.shape[1]
     for j in range(len(products)):
@@ -98,7 +106,7 @@ def _adjust(
 
 
 def pad_sides(basis: Floats, residuals: Floats) -> Floats:
-    """Orthonormal covariates, then the traits' residuals from them, in whole registers."""
+    """Put the orthonormal covariates and the traits' residuals side by side, padded to whole registers."""
     width = basis.shape[1] + residuals.shape[1]
     sides = aligned_zeros((len(basis), width + -width % _LANES), float64)
     sides[:, :width] = np.hstack([basis, residuals])
@@ -108,9 +116,9 @@ def pad_sides(basis: Floats, residuals: Floats) -> Floats:
 def adjusted_sums(
     sides: Floats, totals: Floats, gaps: tuple[Ints, Ints], products: Floats, squares: Floats
 ) -> tuple[Floats, Floats, Floats, Ints]:
-    """Per variant: x'x, x'y and y'y with the covariates removed, and the rank of those, over its called samples.
+    """Give each variant's x'x, x'y and y'y over its called samples with the covariates removed, and their rank.
 
-    `products` is X' sides, which is spoilt, and `squares` is x'x, with missing calls as 0. `totals` is y'y.
+    `products` is X' sides, which is overwritten, and `squares` is x'x, with missing calls as 0. `totals` is y'y.
     """
     m, c = len(products), products.shape[1] - totals.size
     sums = squares.copy(), products[:, c:].copy(), np.tile(totals, (m, 1)), np.full(m, c)

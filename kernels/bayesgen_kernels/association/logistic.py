@@ -54,6 +54,7 @@ class Work(NamedTuple):
 
 
 def make_work(y: Floats, log_odds: Floats, covariates: Floats, present: Floats) -> Work:
+    """Lay out the outcome, the null model's log odds and the covariates in chunks, with one thread's memory."""
     n, k = len(y), covariates.shape[1] + 1
     n_chunks = -(-n // _CHUNK)
     columns, samples = aligned_zeros((n_chunks, k, _CHUNK)), aligned_zeros((4, n_chunks * _CHUNK))
@@ -95,6 +96,7 @@ def _add_products(work: Work, row: int, count: int, factors: Eight, origin: int)
 
 @jit_inline
 def _find_hats(work: Work, origin: int) -> None:
+    """Set each sample's x' I^-1 x, which times its weight is its leverage."""
     zero = splat(0, float32)
     for at in range(0, _CHUNK, _LANES):
         store(work.chunk, _HAT * _CHUNK + at, zero)
@@ -110,9 +112,10 @@ def _find_hats(work: Work, origin: int) -> None:
 
 @jit_borrowing
 def _sweep(work: Work, first_row: int | np.int64, hats: np.bool_, height: np.bool_) -> float:
-    """Fill `sums` with the score, and the information from `first_row`. With `height`, gives the log likelihood.
+    """Fill `sums` with the score, and with the information from `first_row` on.
 
-    With `hats`, each sample counts 1 + h times, and h of them as half a case, which is Firth's penalty.
+    With `height`, it gives the log-likelihood. With `hats`, each sample counts 1 + h times for its leverage h, and h of
+    them as half a case, which is Firth's (1993) penalty.
     """
     columns, samples, chunk, lanes, sums = work.columns, work.samples, work.chunk, work.lanes, work.sums
     k, one, log_likelihood = columns.shape[1], float32(1), 0.0
@@ -160,7 +163,7 @@ def _sweep(work: Work, first_row: int | np.int64, hats: np.bool_, height: np.boo
 
 @jit_borrowing
 def _step(work: Work, free: int, reach: float) -> float:
-    """Newton's, in the first `free` coefficients. Gives its size in log odds, before it was shortened."""
+    """Take a Newton step in the first `free` coefficients. Give its size in log odds, before it was shortened."""
     coefficients, step, k = work.vectors[0], work.vectors[1], len(work.lower)
     for a in range(k):
         step[a] = work.sums[k, a] if a < free else 0.0
@@ -178,6 +181,7 @@ def _step(work: Work, free: int, reach: float) -> float:
 
 @jit_borrowing
 def _maximise(work: Work, reach: float) -> bool:
+    """Maximise the likelihood, and tell whether the estimate converged and is finite."""
     k = len(work.lower)
     for steps in range(_MOST_STEPS):
         rough = steps < _ROUGH_STEPS
@@ -193,7 +197,7 @@ def _maximise(work: Work, reach: float) -> bool:
 
 @jit_borrowing
 def _maximise_penalised(work: Work, free: int, reach: float) -> float:
-    """The penalised log likelihood at its maximum, or NaN."""
+    """Give the maximum of Firth's penalised log-likelihood over the first `free` coefficients, or NaN."""
     k = len(work.lower)
     for _ in range(_MOST_FIRTH_STEPS):
         height = _sweep(work, _EVERY_ROW, _NO, _YES)
@@ -210,7 +214,10 @@ def _maximise_penalised(work: Work, free: int, reach: float) -> float:
 
 @jit_borrowing
 def _place(work: Work, counts: Singles) -> tuple[float, bool]:
-    """Gives the most copies, and whether cases and controls both have some."""
+    """Copy a variant into the last column.
+
+    Give its largest count, and whether cases and controls both have carriers.
+    """
     columns, samples, k = work.columns, work.samples, len(work.lower)
     in_cases = in_controls = float32(0)
     most = np.int32(0)
@@ -230,7 +237,10 @@ def _place(work: Work, counts: Singles) -> tuple[float, bool]:
 
 @jit_borrowing
 def fit_variants(work: Work, counts: Singles, firth: int, out: Floats) -> None:
-    """`counts` are copies of the rarer allele, of either sign, or NaN. A row of `out` is beta, se, z and the test."""
+    """Fit each variant, and set its row of `out` to beta, se, z and the kind of test.
+
+    `counts` is variants by samples, and holds copies of the rarer allele, of either sign, or NaN.
+    """
     k, coefficients = len(work.lower), work.vectors[0]
     for j in range(len(counts)):
         reach, mixed = _place(work, counts[j])

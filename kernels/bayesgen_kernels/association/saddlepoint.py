@@ -18,7 +18,7 @@ _LEAST_NORMAL_SHARE = 1e-4
 
 @jit_borrowing
 def _cumulants(weights: Floats, chance: Floats, normal: float, t: float) -> tuple[float, float, float, float]:
-    """The cumulant generating function, and its first three derivatives."""
+    """Give the score's cumulant generating function at t, and its first three derivatives."""
     k0, k1, k2, k3 = normal * t * t / 2, normal * t, normal, 0.0
     far = 0
     # Most samples are near enough 0 for the series, whose loop vectorises.
@@ -51,7 +51,10 @@ def _cumulants(weights: Floats, chance: Floats, normal: float, t: float) -> tupl
 def _solve(
     weights: Floats, chance: Floats, normal: float, score: float, t: float, penalty: float
 ) -> tuple[float, float, float]:
-    """Where the tilted mean is `score`, with the function and its curvature there. A `penalty` of 1/2 is Firth's."""
+    """Find the tilt at which the score's mean is `score`, and give it with the function and its curvature there.
+
+    A `penalty` of 1/2 is Firth's.
+    """
     low, high, k0, k2 = -np.inf, np.inf, 0.0, 0.0
     for _ in range(_MOST_STEPS):
         k0, k1, k2, k3 = _cumulants(weights, chance, normal, t)
@@ -66,7 +69,7 @@ def _solve(
 
 @jit_borrowing
 def _normal_score(weights: Floats, chance: Floats, normal: float, score: float, start: float) -> tuple[float, float]:
-    """Barndorff-Nielsen's r*, and the saddlepoint."""
+    """Give Barndorff-Nielsen's r*, which is the score's z by the saddlepoint approximation, and the saddlepoint."""
     t, k0, k2 = _solve(weights, chance, normal, score, start, 0.0)
     root = math.sqrt(max(2 * (t * score - k0), 1e-12))
     return math.copysign(min(max(root + math.log(abs(t) * math.sqrt(k2) / root) / root, 0.0), root + 1), score), t

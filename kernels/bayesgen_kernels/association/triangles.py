@@ -8,7 +8,10 @@ from bayesgen_kernels.jit import jit_borrowing
 
 @jit_borrowing
 def factorise(matrix: Floats, size: int, floors: Floats, lower: Floats) -> int:
-    """Cholesky, with each pivot stored as its inverse. One at or under its floor becomes 0. Gives the rank."""
+    """Factorise by Cholesky's method, and give the rank.
+
+    Each pivot is stored as its inverse, and one at or under its floor becomes 0.
+    """
     rank = 0
     for a in range(size):
         for b in range(a + 1):
@@ -25,6 +28,7 @@ def factorise(matrix: Floats, size: int, floors: Floats, lower: Floats) -> int:
 
 @jit_borrowing
 def forward(lower: Floats, size: int, vector: Floats) -> None:
+    """Solve L x = `vector` in place, for the leading `size` rows of a factor from `factorise`."""
     for a in range(size):
         rest = vector[a]
         for k in range(a):
@@ -34,6 +38,7 @@ def forward(lower: Floats, size: int, vector: Floats) -> None:
 
 @jit_borrowing
 def backward(lower: Floats, size: int, vector: Floats) -> None:
+    """Solve L' x = `vector` in place, for the leading `size` rows of a factor from `factorise`."""
     for a in range(size - 1, -1, -1):
         vector[a] *= lower[a, a]
         for k in range(a):

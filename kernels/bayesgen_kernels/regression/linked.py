@@ -23,7 +23,7 @@ _HALF_SPAN = 64
 
 
 class Blocks(NamedTuple):
-    """Entry j, k of X'X is scale[j] scale[k] times the stored one."""
+    """X'X within blocks of LD. Entry j, k is scale[j] scale[k] times the stored one."""
 
     data: NDArray
     """Whole square matrices of 16-bit integers or singles, end to end."""
@@ -35,11 +35,13 @@ class Blocks(NamedTuple):
 
 
 def padded(size: Ints | int) -> Ints:
+    """Round a block's size up to a multiple of `PADDING`."""
     return np.asarray(size) + -np.asarray(size) % PADDING
 
 
 @jit_inline
 def _subtract_row(blocks: Blocks, block: int, j: int | np.int64, change: float32, scores: Singles) -> None:
+    """Take `change` times row j of X'X from `scores`."""
     data, offsets, bounds, scale, _ = blocks
     first, length = bounds[block], (bounds[block + 1] - bounds[block] + PADDING - 1) & -PADDING
     row, factor = offsets[block] + (j - first) * length - first, change * scale[j]
@@ -58,12 +60,16 @@ def subtract_product(blocks: Blocks, effects: Singles, scores: Singles) -> None:
 
 @jit_inline
 def _stays_out(ready: Conditionals, j: np.uint64, old: float32, field: float32) -> bool:
+    """Tell whether marker j had no effect and draws none, so that nothing needs updating."""
     return (old == 0) & (field * field < ready.cut[j]) & (ready.shrink[0, j] == 0)
 
 
 @jit_borrowing
 def _fetch_likely_rows(blocks: Blocks, block: int, ready: Conditionals, effects: Singles, scores: Singles) -> None:
-    """A genome's LD is far larger than the cache. Asked for together, its rows arrive in the time of a few."""
+    """Prefetch the rows of a block that the sweep is likely to need.
+
+    A genome's LD is far larger than the cache. Asked for together, its rows arrive in the time of a few.
+    """
     data, offsets, bounds, _, _ = blocks
     first, size = bounds[block], bounds[block + 1] - bounds[block]
     length = (size + PADDING - 1) & -PADDING
@@ -115,7 +121,8 @@ def relocate(
     components: Components,
     scores: Singles,
 ) -> None:
-    """As the genotypes' `relocate`, within the effect's block."""
+    """Redraw the marker and sign of each picked effect within its block of LD, as `sweep.relocate` does on genotypes.
+    """
     bounds, local = blocks.bounds, mixture.local
     for move in range(picks.size):
         old, block = places[picks[move]], 0
@@ -137,7 +144,7 @@ def relocate(
 
 @jit_borrowing
 def block_products(bounds: Ints, effects: Singles, first: Singles, second: Singles, out: Floats) -> None:
-    """The two rows of `out` get each block's product of the effects with `first`, and with `second`."""
+    """Set the two rows of `out` to each block's product of the effects with `first`, and with `second`."""
     for block in range(bounds.size - 1):
         with_first = with_second = 0.0
         for place in range(bounds[block + 1] - bounds[block]):

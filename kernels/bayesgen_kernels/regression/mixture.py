@@ -37,7 +37,10 @@ class Mixture(NamedTuple):
 
 
 class Conditionals(NamedTuple):
-    """All of a sweep's work that does not wait for the fields. The first three are components by markers."""
+    """The parts of each effect's full conditional that can be computed before a sweep.
+
+    The first three arrays are components by markers, and the others have an entry for each marker.
+    """
 
     shrink: Singles
     """h."""
@@ -52,6 +55,7 @@ class Conditionals(NamedTuple):
 
 
 def make_conditionals(n_components: int, n_markers: int) -> Conditionals:
+    """Allocate the working arrays of one sweep."""
     shrink, log_odds, lottery = np.zeros((3, n_components, n_markers), float32)
     return Conditionals(shrink, log_odds, lottery, *np.zeros((3, n_markers), float32))
 
@@ -102,7 +106,10 @@ def randomise(key: int, residual_variance: float, out: Conditionals) -> None:
 
 @jit_inline
 def draw_effect(ready: Conditionals, j: np.uint64, field: float32, half_precision: float32) -> tuple[int, float32]:
-    """Marker j's component and effect. No exponential is taken, since the next marker waits on this one."""
+    """Draw marker j's component and effect, given its right-hand side r.
+
+    The Gumbel-max trick needs no exponential, which matters since the next marker waits on this one.
+    """
     shrink, _, lottery, cut, noise, _ = ready
     last = len(shrink) - 1
     if last == 0:
@@ -120,7 +127,10 @@ def draw_effect(ready: Conditionals, j: np.uint64, field: float32, half_precisio
 
 @jit_borrowing
 def _evidence_of_chunk(ready: Conditionals, residual_variance: float, start: int) -> float:
-    """Leaves each component's chance in `lottery`, and overwrites the start of `noise`."""
+    """Give `log_evidence` for one chunk of markers.
+
+    It leaves each component's probability in `lottery`, and overwrites the start of `noise`.
+    """
     shrinks, all_odds, chances, _, noise, fields = ready
     part, half_precision, total = slice(start, start + _CHUNK), float32(0.5 / residual_variance), 0.0
     field = fields[part]
@@ -153,7 +163,10 @@ def _evidence_of_chunk(ready: Conditionals, residual_variance: float, start: int
 
 @jit_borrowing
 def log_evidence(ready: Conditionals, residual_variance: float) -> float:
-    """The sum over markers of the log of each one's total odds, given its field. Overwrites `lottery` and `noise`."""
+    """Sum over markers the log marginal likelihood of each one's right-hand side, relative to no effect.
+
+    It overwrites `lottery` and `noise`.
+    """
     total = 0.0
     for start in range(0, ready.field.size, _CHUNK):
         total += _evidence_of_chunk(ready, residual_variance, start)

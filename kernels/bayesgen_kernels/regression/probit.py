@@ -9,7 +9,10 @@ from bayesgen_kernels.jit import jit_borrowing
 
 @jit_borrowing
 def log_likelihood(signs: Singles, means: Singles, first: Singles, a: float, second: Singles, b: float) -> float:
-    """At means + a first + b second. A sign is 1 for a case, -1 for a control and 0 for no sample."""
+    """Sum log Phi(sign (means + a first + b second)) over the samples.
+
+    A sign is 1 for a case, -1 for a control and 0 for a slot with no sample.
+    """
     total = 0.0
     for i in range(signs.size):
         mean = means[i] + float32(a) * first[i] + float32(b) * second[i]
@@ -19,6 +22,7 @@ def log_likelihood(signs: Singles, means: Singles, first: Singles, a: float, sec
 
 @jit_borrowing
 def add_risks(means: Floats, sums: Floats) -> None:
+    """Add each sample's probability of being a case, Phi(mean), to `sums`."""
     for i in range(means.size):
         sums[i] += elementary.exp(elementary.log_normal_cdf(float32(means[i])))
 

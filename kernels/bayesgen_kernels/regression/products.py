@@ -47,11 +47,12 @@ class Scratch(NamedTuple):
 
 
 def digit_rows(weights: Singles) -> int:
-    """A few heavy records would leave the others too few bits, so uneven weights get a second row of digits."""
+    """Choose one row of digits, or two if a few heavy records would leave the others too few bits."""
     return 2 if weights.max() > _MOST_UNEVEN * np.median(weights[weights > 0]) else 1
 
 
 def make_scratch(n_slots: int, rows: int) -> Scratch:
+    """Allocate one thread's working memory for vectors of `n_slots`."""
     return Scratch(
         aligned_zeros((rows, 2 * n_slots), int8),
         np.zeros(MAX_BLOCK + 4, np.int64),
@@ -69,7 +70,7 @@ def _peak(so_far: Vector, values: Vector) -> Vector:
 
 @jit_borrowing
 def peak_of(vector: Singles, weights: Singles) -> float:
-    """The largest size of a weighted value."""
+    """Give the largest absolute value of the weighted vector."""
     peak = simd.splat(0, int32)
     for i in range(0, vector.size, VECTOR_BYTES // 4):
         peak = _peak(peak, load(vector, i) * load(weights, i))
@@ -78,7 +79,7 @@ def peak_of(vector: Singles, weights: Singles) -> float:
 
 @jit_inline
 def _rounded(vector: Singles, weights: Singles, i: int, scale: float32, row: int) -> Vector:
-    """The low bits hold the steps plus 64, which centres the low digit."""
+    """Round weighted values to whole steps. The low bits hold the steps plus 64, which centres the low digit."""
     steps = load(vector, i) * load(weights, i) * scale
     if row:
         steps = (steps - simd.to_float(view(steps + (_ROUNDER + 64), int32) - (_ROUNDER_BITS + 64))) * _FINER
@@ -87,7 +88,7 @@ def _rounded(vector: Singles, weights: Singles, i: int, scale: float32, row: int
 
 @jit_borrowing
 def quantise(vector: Singles, weights: Singles, peak: float, digits: Digits) -> tuple[float, float]:
-    """Write the digits of the weighted vector. Gives the size of one step, and the rounded values' sum in steps."""
+    """Write the digits of the weighted vector. Give the size of one step, and the rounded values' sum in steps."""
     peak = max(peak, 1e-30)
     scale, whole = float32(_LARGEST / peak), 0.0
     for row in range(len(digits) - 1, -1, -1):
@@ -107,6 +108,7 @@ def quantise(vector: Singles, weights: Singles, peak: float, digits: Digits) -> 
 
 @jit_inline
 def _planes(data: Bytes, at: int, dosages: bool, tables: tuple[Vector, Vector]) -> Four:
+    """Load one tile as four registers of dosage bytes, decoding 2-bit calls through the marker's tables."""
     if dosages:
         return load(data, at), load(data, at + 64), load(data, at + 128), load(data, at + 192)
     codes = view(load(data, at), int16)
@@ -116,7 +118,7 @@ def _planes(data: Bytes, at: int, dosages: bool, tables: tuple[Vector, Vector]) 
 
 @jit_inline
 def _nibble_tables(values: Bytes, marker: int) -> tuple[Vector, Vector]:
-    """From a nibble to the value of its first code, and of its second."""
+    """Give the tables from a nibble to the dosage of its first call, and of its second."""
     first = simd.load_repeated(values, 4 * marker, 4)
     doubled = interleave(first, first, False)
     return first, interleave(doubled, doubled, False)
@@ -124,6 +126,7 @@ def _nibble_tables(values: Bytes, marker: int) -> tuple[Vector, Vector]:
 
 @jit_inline
 def _dot_tile(sums: tuple[Vector, Vector], x: Four, digits: Digits, at: int) -> tuple[Vector, Vector]:
+    """Add one tile's dot products with the high and the low digits to `sums`."""
     high = dot_bytes(dot_bytes(sums[0], x[0], load(digits, at)), x[1], load(digits, at + 128))
     low = dot_bytes(dot_bytes(sums[1], x[0], load(digits, at + 64)), x[1], load(digits, at + 192))
     high = dot_bytes(dot_bytes(high, x[2], load(digits, at + 256)), x[3], load(digits, at + 384))
@@ -143,7 +146,7 @@ def _fold(first: Vector, second: Vector) -> Vector:
 
 @jit_inline
 def _dot_quad(data: Bytes, values: Bytes, marker: int, digits: Digits, row: int, dosages: bool) -> Vector:
-    """Each lane holds a part of the four markers' sums."""
+    """Give four markers' dot products with one row of digits. Each lane holds a part of the four sums."""
     n_tiles, size = data.shape[1], TILE if dosages else TILE // 4
     tables0, tables1 = _nibble_tables(values, marker), _nibble_tables(values, marker + 1)
     tables2, tables3 = _nibble_tables(values, marker + 2), _nibble_tables(values, marker + 3)
@@ -166,7 +169,10 @@ def _dot_quad(data: Bytes, values: Bytes, marker: int, digits: Digits, row: int,
 
 @jit_borrowing
 def dot_block(tiles: Tiles, first: int, digits: Digits, step: float, total: float, out: Singles) -> None:
-    """out[k] = x_(first + k) . v, for the quantised v. `first` and the size of `out` are multiples of 4."""
+    """Set out[k] to the product of centred marker `first` + k with the quantised vector.
+
+    `first` and the size of `out` are multiples of 4.
+    """
     data, values, centre = tiles
     for k in range(0, out.size, 4):
         sums = simd.splat(0, float32)
@@ -184,7 +190,7 @@ def dot_block(tiles: Tiles, first: int, digits: Digits, step: float, total: floa
 
 @jit_inline
 def _transposed(data: Bytes, starts: Ints, k: int, at: int, quarter: int) -> Vector:
-    """For a quarter of each lane's bytes, a word with that byte of four markers."""
+    """Gather a quarter of each lane's bytes, as words that hold the same byte of four markers."""
     # Unsigned, which spares numba's test for a negative index.
     a, b, c, d = starts[uint64(k)], starts[uint64(k + 1)], starts[uint64(k + 2)], starts[uint64(k + 3)]
     ab = interleave(load(data, a + at), load(data, b + at), quarter >= 2)
@@ -228,6 +234,7 @@ def _subtract_quarter(
     peak: Vector,
     dosages: bool,
 ) -> Vector:
+    """Subtract the listed markers' contributions from a quarter of one tile, and update the peak."""
     _, starts, values, factors, _ = scratch
     zero, centred = simd.splat(0, int32), simd.splat(offset, int32)
     for byte in range(0, 64, VECTOR_BYTES):

@@ -14,7 +14,10 @@ Place = tuple[int, float32, float]
 
 @jit_inline
 def span_of_move(key: int, move: int, old: int, half: int) -> int:
-    """The first of 2 `half` markers, a power of two. Markers are grouped in one of two ways, at random."""
+    """Give the first of the 2 `half` markers among which an effect may move, where `half` is a power of two.
+
+    Markers are grouped in one of two ways, at random, so that no boundary is permanent.
+    """
     shift = half if variates.uniform(key, move) < 0.5 else 0
     return ((old + shift) & (-2 * half)) - shift
 
@@ -29,8 +32,12 @@ def best_place(
     among: tuple[int, int, Singles, Singles, Components],
     best: Place,
 ) -> Place:
-    """`taken` is the effect's old place, value and component. `among` is the first marker and the end; their x'e
-    without the effect, from the first; and all markers' x'x and components."""
+    """Draw an effect's new marker and sign from their full conditional, by the Gumbel-max trick.
+
+    `taken` is the effect's old marker, value and component. `among` is the first candidate and the end; their x'e
+    without the effect, from the first; and all markers' x'x and components. `best` is the winner among earlier
+    candidates.
+    """
     variances, log_weights, classes, marker_scale, local = mixture
     (old, effect, component), (first, end, scores, squares, components), (new, moved, top) = taken, among, best
     spread, stream = effect * effect / (2 * variances[component] * local[old]), (move + 1) * variates.STREAM

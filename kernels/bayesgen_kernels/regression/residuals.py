@@ -11,7 +11,7 @@ from bayesgen_kernels.regression.tiles import Tiles
 
 @jit_borrowing
 def multiply(tiles: Tiles, effects: Singles, passes: int, out: Singles, amounts: Singles, scratch: Scratch) -> None:
-    """out = X effects. Each pass adds 14 bits of accuracy. `amounts` is spare, of a block's length."""
+    """Set `out` to X times the effects. Each pass adds 14 bits of accuracy. `amounts` is scratch for one block."""
     out.fill(0)
     for first in range(0, effects.size, amounts.size):
         block, count = effects[first : first + amounts.size], 0
@@ -25,7 +25,7 @@ def multiply(tiles: Tiles, effects: Singles, passes: int, out: Singles, amounts:
 
 @jit_borrowing
 def project(basis: Singles, weights: Singles, vector: Singles, out: Floats) -> None:
-    """out = Q'Wv."""
+    """Set `out` to Q'Wv, the vector's coefficients on the covariates' orthonormal basis."""
     for c in range(out.size):
         total = 0.0
         for i in range(vector.size):
@@ -37,7 +37,10 @@ def project(basis: Singles, weights: Singles, vector: Singles, out: Floats) -> N
 def moments(
     basis: Singles, weights: Singles, residual: Singles, part: Singles, projection: Floats, part_projection: Floats
 ) -> tuple[float, float, float]:
-    """e'e, e'g and g'g with the fixed effects integrated out. Fills both projections."""
+    """Give e'e, e'g and g'g for the residual e and genetic values g, with the fixed effects integrated out.
+
+    It also fills both projections.
+    """
     ee = eg = gg = 0.0
     for i in range(residual.size):
         ee += weights[i] * residual[i] * residual[i]
@@ -54,7 +57,7 @@ def moments(
 
 @jit_borrowing
 def variance(values: Singles, weights: Singles) -> float:
-    """Unweighted, over the slots that hold a sample."""
+    """Give the unweighted variance over the slots that hold a sample."""
     count = total = squares = 0.0
     for i in range(values.size):
         real = 1.0 if weights[i] > 0 else 0.0

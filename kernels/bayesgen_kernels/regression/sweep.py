@@ -72,6 +72,7 @@ def fill_gram(design: Design, start: int, stop: int, vector: Singles, scores: Si
 def _score_block(
     design: Design, first: int, scratch: Scratch, step: float, total: float, projection: Floats, scores: Singles
 ) -> None:
+    """Set `scores` to one block's x'e, with the fixed effects projected out."""
     dot_block(design.tiles, first, scratch.digits, step, total, scores)
     for c in range(projection.size):
         _subtract_multiple(scores, design.loadings, first * projection.size + c * scores.size, projection[c])
@@ -81,7 +82,7 @@ def _score_block(
 def _apply_block(
     design: Design, first: int, changes: Singles, residual: Singles, projection: Floats, scratch: Scratch
 ) -> float:
-    """Bring e and Q'We up to date. Gives what `subtract_block` gives."""
+    """Update e and Q'We for one block's changes of effect, and give what `subtract_block` gives."""
     loadings = design.loadings[first // changes.size]
     for c in range(projection.size):
         shift = float32(0)

@@ -14,7 +14,7 @@ _SMALLEST = 1e-12
 
 @jit_borrowing
 def _standard_squares(effects: Singles, components: Components, mixture: Mixture, out: Singles) -> None:
-    """Each effect's square over its variance without `local`; -1 for an effect that is fixed at zero."""
+    """Set `out` to each effect's square over its variance without `local`, or to -1 if it is fixed at zero."""
     variances, _, _, marker_scale, _ = mixture
     for k in range(variances.size):
         precision, offset = (float32(1 / variances[k]), float32(0)) if variances[k] > 0 else (float32(0), float32(-1))
@@ -27,7 +27,7 @@ def _standard_squares(effects: Singles, components: Components, mixture: Mixture
 def update_student(
     key: int, effects: Singles, components: Components, mixture: Mixture, df: float, spare: Singles
 ) -> None:
-    """local ~ (df - 2) / chi2(df), so that an effect is t with `df` degrees of freedom."""
+    """Draw each `local` given its effect, under the prior (df - 2) / chi2(df), which makes the effect t."""
     local = mixture.local
     _standard_squares(effects, components, mixture, spare)
     for j in range(local.size):
@@ -41,10 +41,10 @@ def update_student(
 def update_exponential(
     key: int, effects: Singles, components: Components, mixture: Mixture, rates: Singles, spare: Singles
 ) -> None:
-    """local ~ exponential(rate), so that an effect is Laplace. No effect may be fixed at zero.
+    """Draw each `local` given its effect, under an exponential prior, which makes the effect Laplace.
 
-    1 / local is then inverse Gaussian. Its two roots are taken in a form that neither subtracts nor divides by the
-    effect.
+    No effect may be fixed at zero. 1 / local is inverse Gaussian (Park and Casella 2008). Its two roots are taken in a
+    form that neither subtracts nor divides by the effect.
     """
     local = mixture.local
     _standard_squares(effects, components, mixture, spare)

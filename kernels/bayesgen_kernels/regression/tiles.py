@@ -20,6 +20,7 @@ MAX_SAMPLES = 1_000_000
 
 
 class Tiles(NamedTuple):
+    """Genotypes in the layout that the module describes, with what is needed to impute and centre them."""
     data: Bytes
     """Quads by tiles by 4 markers by the bytes of a tile."""
     values: Bytes
@@ -29,18 +30,19 @@ class Tiles(NamedTuple):
 
 
 def slot_count(n_samples: int) -> int:
+    """Round a number of samples up to whole tiles."""
     return -(-n_samples // TILE) * TILE
 
 
 def slots_of(n_samples: int) -> Ints:
-    """Each sample's slot."""
+    """Give each sample's slot."""
     sample = np.arange(n_samples)
     plane, byte = sample % 4, sample % TILE // 4
     return sample - sample % TILE + 64 * plane + 16 * (byte // 4 % 4) + 4 * (byte // 16) + byte % 4
 
 
 def empty_tiles(n_samples: int, mean: Floats, dosages: bool, block: int) -> Tiles:
-    """Room for the markers, padded to whole blocks with markers that are constant."""
+    """Allocate tiles for the markers, padded to whole blocks with markers that are constant."""
     padded = -(-mean.size // block) * block
     centre = aligned_zeros((padded,))
     centre[: mean.size] = mean * DOSAGE_UNIT

@@ -29,6 +29,7 @@ from bayesgen_kernels.regression.tiles import slot_count, slots_of
 
 
 class PolygenicChain(EffectChain[Regression]):
+    """A Gibbs chain on genotypes, which also accumulates every sample's genetic value and risk."""
     STATE = (*EffectChain.STATE, "predictions", "training_sums", "other_sums", "risk_sums")
 
     def __init__(
@@ -50,6 +51,7 @@ class PolygenicChain(EffectChain[Regression]):
         self.parameters = ("h2", "genetic_variance", "residual_variance", *prior.parameters(0.5), *fixed)
 
     def step(self, keep: bool) -> Sequence[float]:
+        """Do one iteration, and give h2, the two variances, the prior's parameters and the fixed effects."""
         data, prior, training = self.data, self.prior, self.training
         self.move(keep)
         fixed = training.fixed_offset + training.fixed_map @ data.coefficients
@@ -64,6 +66,7 @@ class PolygenicChain(EffectChain[Regression]):
         return [h2, genetic, residual, *prior.parameters(h2).values(), *fixed.tolist()]
 
     def _predict(self, fixed: Floats) -> None:
+        """Add this draw's genetic values of the samples without records, and all risks, to the sums."""
         self.predictions += 1
         training = self.training
         if training.others is not None:
@@ -75,7 +78,7 @@ class PolygenicChain(EffectChain[Regression]):
             )
 
     def genetic_values(self, effects: Floats) -> Floats:
-        """Of every sample, for any effects."""
+        """Multiply every sample's centred genotypes by these effects."""
         rounded, on_training = effects.astype(np.float32), np.zeros_like(self.data.genetic)
         self.data.multiply(self.training.design.tiles, rounded, on_training, passes=2)
         if self.training.others is not None:
@@ -83,6 +86,7 @@ class PolygenicChain(EffectChain[Regression]):
         return self.by_sample(on_training, self.other_values)
 
     def by_sample(self, training_values: np.ndarray, other_values: np.ndarray) -> Floats:
+        """Merge values of the training and the other samples, both in slot order, into sample order."""
         values = np.empty(self.problem.genotypes.n_samples)
         values[self.problem.training] = training_values[self.training.slots]
         values[self.training.other_samples] = other_values[self.other_slots]
@@ -96,12 +100,14 @@ class PolygenicChain(EffectChain[Regression]):
 
     @classmethod
     def other_rhats(cls, chains: Sequence["PolygenicChain"]) -> Mapping[str, float]:
+        """Give the R-hat of the training samples' genetic values, pooled over samples."""
         return pooled_rhat([chain.training_sums[:, chain.training.slots] for chain in chains], chains[0].kept)
 
 
 def chain_maker(
     model: Model, problem: Problem, training: Training, settings: Settings
 ) -> Callable[[Generator], PolygenicChain]:
+    """Give a function that starts a chain from a random generator. The chains share `training`."""
     h2 = settings.prior_h2 or DEFAULT_PRIOR_H2
     genetic_variance = h2 / (1 - h2) if problem.binary else h2
     scale = problem.marker_scale.astype(np.float32)
@@ -116,6 +122,7 @@ def chain_maker(
 
 
 def average_chains(model: Model, posterior: Posterior[PolygenicChain]) -> Fit:
+    """Average the chains' effects and predictions, and put them on the trait's scale."""
     chains = posterior.chains
     problem, training = chains[0].problem, chains[0].training
     mean, sd, pip = average_effects(chains)

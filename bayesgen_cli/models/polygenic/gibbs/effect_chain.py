@@ -25,6 +25,11 @@ _LEAP_CHANCE, _LONGEST_LEAP = 0.55, 1.5
 
 
 class EffectChain(Chain, Generic[Data]):
+    """A chain that alternates a sweep over the effects with updates of the prior and of the variances.
+
+    The rows of `effect_sums` add up each effect's conditional mean, mean square and inclusion probability. Those
+    Rao-Blackwellised averages are less noisy than averages of the draws.
+    """
     STATE: ClassVar[tuple[str, ...]] = ("rng", "prior", "data", "leap_sizes", "kept", "averaged", "effect_sums")
 
     def __init__(self, data: Data, prior: Prior, rng: Generator, spare: list[Conditionals]) -> None:
@@ -35,6 +40,7 @@ class EffectChain(Chain, Generic[Data]):
         self.effect_sums = np.zeros((3, data.effects.size))
 
     def _sweep(self, ready: Conditionals, keep: bool) -> None:
+        """Draw every effect. In every other iteration, a shift of the prior's parameters is proposed with that."""
         data, rng = self.data, self.rng
         if self.leap_sizes.size and data.sweeps % _SWEEPS_PER_LEAP == 1:
             direction = int(rng.random() * self.leap_sizes.size)
@@ -50,7 +56,7 @@ class EffectChain(Chain, Generic[Data]):
             self.averaged += 1
 
     def move(self, keep: bool) -> None:
-        """One iteration's draws."""
+        """Make one iteration's draws: the effects, then the prior's parameters, then the residual variance."""
         try:
             ready = self.spare.pop()
         except IndexError:
@@ -66,24 +72,29 @@ class EffectChain(Chain, Generic[Data]):
 
 
 def average(chains: Sequence[Chain], sums: str, count: str) -> Floats:
-    """In the first chain's own array, which spares a copy."""
+    """Pool the attribute `sums` over the chains, and divide by their total `count`.
+
+    The first chain's array is overwritten, which spares a copy.
+    """
     total = reduce(operator.iadd, (getattr(chain, sums) for chain in chains))
     total /= max(1, sum(getattr(chain, count) for chain in chains))
     return total
 
 
 def sd_of(mean: Floats, mean_square: Floats) -> Floats:
+    """Give the standard deviation from the mean and the mean square."""
     return np.sqrt(np.maximum(mean_square - mean**2, 0))
 
 
 def average_effects(chains: Sequence[EffectChain]) -> tuple[Floats, Floats, Floats]:
-    """Each effect's mean, SD and inclusion probability."""
+    """Give each effect's posterior mean, SD and inclusion probability over all the chains."""
     chains[0].spare.clear()
     mean, square, pip = average(chains, "effect_sums", "averaged")
     return mean, sd_of(mean, square), np.minimum(pip, 1)
 
 
 def describe(model: Model, binary: bool, record: Mapping[str, int]) -> Methods:
+    """Write the methods sentences on the prior and the sampler."""
     methods = Methods(f"Marker effects had {model.description} ({model.title}).", model.citations)
     if binary:
         methods += Methods("The trait was modelled by a normal liability with a threshold.", ("albert1993",))

@@ -29,10 +29,15 @@ ChooseFactor = Callable[[float, float, float], float]
 
 
 class Effects(Stateful, ABC):
+    """The current effects, their mixture components and the residual variance of one chain.
+
+    A subclass keeps the residual, either over samples or as X'e, and supplies the arithmetic of each move. `drift`
+    counts the sweeps' worth of rounding error that the residual holds.
+    """
     STATE: ClassVar[tuple[str, ...]] = ("effects", "components", "residual_variance", "drift", "sweeps")
 
     def __init__(self, squares: Singles, prior_squares: float, dof: float, rng: Generator) -> None:
-        """`squares` are the markers' x'x, and `dof` the records less the fixed effects."""
+        """Start with no effects. `squares` are the markers' x'x, and `dof` is the records less the fixed effects."""
         self.squares, self.prior_squares, self.residual_df = squares, prior_squares, RESIDUAL_DF + dof
         self.effects, self.components = aligned_zeros(squares.shape), np.zeros(squares.size, np.int8)
         self.residual_variance, self.genetic_variance = rng.uniform(0.3, 1), 0.0
@@ -43,24 +48,27 @@ class Effects(Stateful, ABC):
         """Work out the residual afresh from the effects, and set `drift` to 0."""
 
     @abstractmethod
-    def _sweep(self, ready: Conditionals, backwards: bool) -> None: ...
+    def _sweep(self, ready: Conditionals, backwards: bool) -> None:
+        """Draw every effect in turn from its full conditional, and update the residual."""
 
     @abstractmethod
     def _fitted_state(self) -> list[np.ndarray]:
-        """What a sweep changes, beside effects and components."""
+        """List the arrays that a sweep changes, beside the effects and their components."""
 
     @abstractmethod
-    def _relocate(self, key: int, part: Singles, mixture: Mixture, places: Ints, picks: Ints) -> None: ...
+    def _relocate(self, key: int, part: Singles, mixture: Mixture, places: Ints, picks: Ints) -> None:
+        """Redraw the marker of each picked effect. `places` lists the markers that have one."""
 
     @abstractmethod
     def _stretch(self, part: Singles, choose: ChooseFactor) -> tuple[float, float]:
-        """Multiply `part` by a chosen factor, which the residual follows. Gives it, and the part's genetic variance."""
+        """Multiply `part` by a chosen factor and update the residual. Give the factor and the part's variance."""
 
     @abstractmethod
     def _whole_variance(self) -> float:
-        """The genetic variance as the residual now has it."""
+        """Give the genetic variance that the current residual implies."""
 
     def sweep(self, mixture: Mixture, ready: Conditionals, rng: Generator, backwards: bool = False) -> None:
+        """Draw every effect once under the `mixture` prior."""
         weigh(mixture, self.squares, self.residual_variance, ready)
         randomise(new_key(rng), self.residual_variance, ready)
         self._sweep(ready, backwards)
@@ -68,10 +76,12 @@ class Effects(Stateful, ABC):
         self.drift += 1
 
     def leap(self, prior: Prior, direction: int, distance: float, ready: Conditionals, rng: Generator) -> float:
-        """Propose far-off prior parameters together with a sweep under them. Gives the chance that it had.
+        """Propose a shift of the prior's parameters together with a sweep under them, and give the acceptance
+        probability.
 
-        A sweep in the opposite order would meet the same fields, so the effects cancel from the Metropolis ratio and
-        leave each marker's evidence. Given the effects, a share such as pi could move by only 1 / sqrt(count).
+        This is one Metropolis-Hastings move. A sweep in the opposite order would meet the same right-hand sides, so the
+        effects cancel from the ratio, and only each marker's marginal likelihood is left. A Gibbs draw given the
+        effects could move a share such as pi by only 1 / sqrt(count).
         """
         moved = [self.effects, self.components, *self._fitted_state()]
         before = [array.copy() for array in moved]
@@ -90,6 +100,7 @@ class Effects(Stateful, ABC):
         return chance
 
     def relocate(self, part: Singles, mixture: Mixture, rng: Generator) -> None:
+        """In every eighth sweep, let a few large effects move to other markers in LD with their own."""
         if self.sweeps % _SWEEPS_PER_RELOCATION or not (places := np.flatnonzero(self.components != 0)).size:
             return
         # Only large effects get stuck. Sizes do not change in these moves, so choosing by size keeps them exact.
@@ -101,11 +112,15 @@ class Effects(Stateful, ABC):
             np.add(rest, part, out=self.effects)
 
     def log_likelihood(self, squares: float) -> float:
-        """Of a sum of squared residuals, with the residual variance integrated out."""
+        """Give the log-likelihood of a residual sum of squares, with the residual variance integrated out."""
         return -self.residual_df / 2 * math.log(self.prior_squares + squares)
 
     def _factor_drawer(self, log_prior: Callable[[float], float], rng: Generator) -> ChooseFactor:
-        """Given its effects, a variance moves by only sqrt(2 / markers) a step. A common factor moves them together."""
+        """Give a function that slice-samples a common factor for a set of effects and their prior SD.
+
+        This is parameter expansion (Liu and Wu 1999). Given its effects, a variance moves by only sqrt(2 / markers) in
+        a step, whereas a common factor moves both together.
+        """
 
         def draw(ee: float, eg: float, gg: float) -> float:
             def squares(loss: float) -> float:
@@ -124,6 +139,7 @@ class Effects(Stateful, ABC):
         return draw
 
     def stretch(self, part: Singles, log_prior: Callable[[float], float], rng: Generator) -> tuple[float, float]:
+        """Rescale one term of the effects by a drawn factor. Give the factor and the term's share of the variance."""
         self.effects -= part
         factor, variance = self._stretch(part, self._factor_drawer(log_prior, rng))
         self.effects += part
@@ -131,7 +147,7 @@ class Effects(Stateful, ABC):
         return factor, variance / whole if whole else 0.0
 
     def finish(self, prior: Prior, rng: Generator) -> None:
-        """End an iteration: stretch all effects, then draw what was integrated out."""
+        """End an iteration: rescale all the effects with their prior, then draw the residual variance."""
         if self.drift > _MOST_DRIFT:
             self.rebuild()
         factor, self.genetic_variance = self._stretch(self.effects, self._factor_drawer(prior.stretch_prior(), rng))
@@ -142,4 +158,5 @@ class Effects(Stateful, ABC):
         self.draw_residual_variance(self._residual_squares, rng)
 
     def draw_residual_variance(self, squares: float, rng: Generator) -> None:
+        """Draw the residual variance from its scaled inverse chi-square conditional."""
         self.residual_variance = (self.prior_squares + squares) / rng.chisquare(self.residual_df)

@@ -16,7 +16,11 @@ _ROUNDS = 25
 
 
 def standardiser(covariates: Floats) -> Floats:
-    """The map that centres each covariate, and gives it a range of 1 if it has two values, else an SD of a half."""
+    """Give the matrix that centres each covariate and scales it to a range of 1 if it has two values, else to an SD of
+    a half.
+
+    This is the scale of Gelman et al. (2008), on which one prior suits every covariate.
+    """
     low, high = covariates.min(axis=0), covariates.max(axis=0)
     two_valued = ((covariates == low) | (covariates == high)).all(axis=0)
     spread = np.where(two_valued, high - low, 2 * covariates.std(axis=0))
@@ -47,10 +51,10 @@ def _groups(names: Sequence[str], n_rarer: int) -> list[tuple[list[int], Floats]
 
 
 def liability_precision(covariates: Floats, names: Sequence[str], signs: Floats) -> Floats:
-    """The prior precision of standardised covariates' effects.
+    """Give the prior precision matrix of the standardised covariates' effects on the liability.
 
-    Many wide priors together expect a huge liability, and the genetic variance would grow to match. So a large group
-    of effects gets the variance that it shows in a probit fit without markers, by MacKay's evidence updates.
+    Many wide priors together expect a huge liability, and the genetic variance would grow to match. So a large group of
+    effects gets the variance that it shows in a probit fit without markers, by MacKay's evidence updates.
     """
     groups = _groups(names, int(min(np.sum(signs > 0), np.sum(signs < 0))))
     variances, effects = np.ones(len(groups)), np.zeros(len(names))

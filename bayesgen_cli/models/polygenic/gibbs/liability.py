@@ -24,7 +24,7 @@ _MOST_TURNS = 4
 
 
 class Liability(Regression):
-    """`response` holds the current liabilities."""
+    """The probit model, by Albert and Chib's (1993) data augmentation. `response` holds the current liabilities."""
 
     def __init__(self, training: Training, prior_h2: float, rng: Generator) -> None:
         super().__init__(training, prior_h2, rng)
@@ -36,12 +36,14 @@ class Liability(Regression):
         self._along, self._across = aligned_zeros((2, self.signs.size))
 
     def log_likelihood(self, squares: float) -> float:
+        """Give the log-likelihood of a residual sum of squares. The residual variance is fixed at 1."""
         return -squares / 2
 
     def draw_residual_variance(self, squares: float, rng: Generator) -> None:
         pass
 
     def finish(self, prior: Prior, rng: Generator) -> None:
+        """End an iteration with the moves that integrate the liabilities out, and then draw those afresh."""
         super().finish(prior, rng)
         self._turn_large_effects(prior.mixture(), rng)
         self._stretch_freely(prior, rng)
@@ -52,6 +54,7 @@ class Liability(Regression):
         return self.coefficients.astype(np.float32) @ self.design.basis
 
     def _turn_large_effects(self, mixture: Mixture, rng: Generator) -> None:
+        """Update the effects with a large prior variance jointly, by elliptical slice sampling."""
         variances = mixture.variances.astype(np.float32).take(self.components) * mixture.marker_scale * mixture.local
         explained = variances * self.design.squares / self.training.slots.size
         large = np.flatnonzero(explained > _LARGE)
@@ -63,9 +66,9 @@ class Liability(Regression):
         self.genetic_variance = self.variance_of(self.genetic)
 
     def _turn(self, markers: Ints, fresh: Floats, rng: Generator) -> None:
-        """Elliptical slice sampling of some effects, towards a `fresh` draw from their prior.
+        """Do one step of elliptical slice sampling (Murray et al. 2010) of some effects, towards a `fresh` prior draw.
 
-        The intercept follows, so that the rarer outcome keeps its mean: that is where the likelihood is tightest.
+        The intercept follows, so that the rarer outcome keeps its mean, since that is where the likelihood is tightest.
         """
         effects, along, across = np.zeros_like(self.effects), self._along, self._across
         for values, out in ((self.effects[markers], along), (fresh, across)):
@@ -96,7 +99,10 @@ class Liability(Regression):
         self.drift += abs(a) + abs(b)
 
     def _stretch_freely(self, prior: Prior, rng: Generator) -> None:
-        """Stretch all effects. The fixed ones grow with the liability's total SD, which keeps the prevalence."""
+        """Rescale all the effects with the liabilities integrated out.
+
+        The fixed effects grow with the liability's total SD, which keeps the prevalence.
+        """
         fixed, variance, log_prior = self._fixed_part(), self.genetic_variance, prior.stretch_prior()
         means = fixed + self.genetic
         penalty = float(self.coefficients @ self.training.fixed_precision @ self.coefficients) / 2

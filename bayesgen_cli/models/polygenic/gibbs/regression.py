@@ -17,7 +17,7 @@ from bayesgen_kernels.regression.tiles import Tiles
 
 
 class Regression(Effects):
-    """A quantitative trait."""
+    """The linear model of a quantitative trait, whose residual is kept for each training sample."""
 
     STATE = (*Effects.STATE, "response", "residual", "projection")
 
@@ -35,6 +35,7 @@ class Regression(Effects):
         self.rebuild()
 
     def multiply(self, tiles: Tiles, effects: Singles, out: Singles, passes: int = 1) -> None:
+        """Set `out` to the centred genotypes times the effects. Each pass adds 14 bits of accuracy."""
         residuals.multiply(tiles, effects, passes, out, self.work[0], self.scratch)
 
     def rebuild(self) -> None:
@@ -43,6 +44,7 @@ class Regression(Effects):
         self.drift = 0.0
 
     def set_residual(self) -> None:
+        """Set the residual to the response less the genetic values, and project it on the covariates."""
         np.subtract(self.response, self.genetic, out=self.residual)
         residuals.project(self.design.basis, self.design.weights, self.residual, self.projection)
 
@@ -72,10 +74,11 @@ class Regression(Effects):
         return self.variance_of(self.response - self.residual)
 
     def variance_of(self, values: Singles) -> float:
-        """Over the training samples."""
+        """Give the variance of values over the training samples."""
         return residuals.variance(values, self.design.weights)
 
     def finish(self, prior: Prior, rng: Generator) -> None:
+        """End an iteration, and draw the fixed effects, which the other moves integrate out."""
         super().finish(prior, rng)
         self.coefficients = self.projection + math.sqrt(self.residual_variance) * rng.standard_normal(
             self.projection.size

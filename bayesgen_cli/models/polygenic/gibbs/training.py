@@ -19,6 +19,7 @@ _CHUNK_BYTES = 2 << 20
 
 @dataclass(frozen=True)
 class Training:
+    """The training samples' genotypes, trait and covariates, scaled and laid out for the sweep."""
     design: Design
     others: Tiles | None
     """The samples that are only predicted."""
@@ -38,22 +39,28 @@ class Training:
 
 
 def block_size(n_samples: int, n_variants: int) -> int:
-    """Longer blocks pass over the residual less often, but the Gram matrices must stay small beside the genotypes."""
+    """Choose how many markers a block of the sweep has.
+
+    Longer blocks pass over the residual less often, but their Gram matrices must stay small beside the genotypes.
+    """
     return 64 if n_samples >= 6000 or n_variants <= 200_000 else 32
 
 
 def _in_slots(values: Floats, slots: Ints) -> Singles:
+    """Move values whose last axis is the samples into the order that the integer products use."""
     placed = aligned_zeros((*values.shape[:-1], slot_count(slots.size)))
     placed[..., slots] = values
     return placed
 
 
 def _chunks(genotypes: Genotypes, block: int) -> list[Ints]:
+    """Divide the variants into runs of whole blocks, of about two megabytes each."""
     per_block = block * row_bytes(genotypes.n_samples, genotypes.dosages)
     return list(genotypes.block_indices(block * max(1, _CHUNK_BYTES // per_block)))
 
 
 def _load_tiles(problem: Problem, samples: Ints, block: int, threads: int) -> Tiles:
+    """Read these samples' genotypes into the layout of the integer products."""
     genotypes = problem.genotypes.take_samples(samples)
     tiles = empty_tiles(samples.size, problem.mean, genotypes.dosages, block)
 
@@ -65,6 +72,7 @@ def _load_tiles(problem: Problem, samples: Ints, block: int, threads: int) -> Ti
 
 
 def _build_design(problem: Problem, weights: Singles, basis: Singles, threads: int) -> Design:
+    """Load the training genotypes, and compute each block's Gram matrix with the covariates projected out."""
     block = block_size(problem.training.size, problem.mean.size)
     tiles = _load_tiles(problem, problem.training, block, threads)
     padded = tiles.centre.size
@@ -81,6 +89,7 @@ def _build_design(problem: Problem, weights: Singles, basis: Singles, threads: i
 
 
 def prepare_training(problem: Problem, threads: int) -> Training:
+    """Orthonormalise the covariates, scale the trait to unit variance, and load the genotypes for the sweep."""
     n = problem.training.size
     if problem.genotypes.n_samples > MAX_SAMPLES:
         raise InputError(f"{problem.genotypes.name}: the samplers take up to {MAX_SAMPLES:,} samples. Use --keep.")

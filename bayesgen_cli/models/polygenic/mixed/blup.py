@@ -34,7 +34,7 @@ _MEAN_OF_HALF_NORMAL = np.sqrt(2 / np.pi)
 
 
 def estimate_cost(n_training: int, n_samples: int, n_variants: int) -> tuple[float, float]:
-    """Seconds on one thread, and peak bytes."""
+    """Give the expected seconds on one thread, and the peak bytes."""
     side, n, m = float(min(n_training, n_variants)), float(n_training), float(n_variants)
     if n <= m:
         products, blocks = (
@@ -48,6 +48,7 @@ def estimate_cost(n_training: int, n_samples: int, n_variants: int) -> tuple[flo
 
 
 def fit_blup(problem: Problem, method: Literal["reml", "em"] = "reml", threads: int = 1) -> Fit:
+    """Estimate the two variances by REML, and give the BLUPs of effects and genetic values with their SDs."""
     genotypes = problem.genotypes
     check_size(problem, "BLUP", estimate_cost(problem.training.size, genotypes.n_samples, genotypes.n_variants)[1])
     with threadpool_limits(1, "blas"):
@@ -79,6 +80,7 @@ def fit_blup(problem: Problem, method: Literal["reml", "em"] = "reml", threads: 
 
 
 def _posterior(model: MixedModel, ratio: float, residual_variance: float) -> Posterior:
+    """Solve the mixed-model equations at this variance ratio, on whichever side of the genotypes is smaller."""
     posterior = (_solve_by_samples if model.by_samples else _solve_by_markers)(model, ratio)
     for moments in (posterior.effects, posterior.genetic, posterior.fixed_shift):
         moments[1] *= residual_variance
@@ -99,6 +101,7 @@ def _allow_for_bound(posterior: Posterior, model: MixedModel, likelihood: Tridia
 
 
 def _summary_rows(model: MixedModel, estimates: VarianceEstimates, log_likelihood: float) -> list[Row]:
+    """Give h2, the variances on the trait's scale and the restricted log-likelihood, with their intervals."""
     def scaled(name: str, interval: Interval, factor: float) -> Row:
         return name, interval.estimate * factor, interval.sd * factor, interval.lower * factor, interval.upper * factor
 
@@ -117,7 +120,7 @@ def _summary_rows(model: MixedModel, estimates: VarianceEstimates, log_likelihoo
 
 
 def _inverse_root(model: MixedModel, ratio: float) -> tuple[Floats, Floats]:
-    """With I + ratio gram = L L': the inverse of L, and the inverse of the whole times the response."""
+    """Factorise I + ratio gram as L L', and give the inverse of L and the solution for the response."""
     size = model.gram.response.size
     matrix = model.gram.write(np.empty((size, size)), ratio)
     matrix.flat[:: size + 1] += 1
@@ -129,7 +132,7 @@ def _inverse_root(model: MixedModel, ratio: float) -> tuple[Floats, Floats]:
 
 
 def _solve_by_markers(model: MixedModel, ratio: float) -> Posterior:
-    """The effects' covariance is ratio (I + ratio A' M A)^-1, in residual variances."""
+    """Solve through the markers' matrix. The effects' covariance is ratio (I + ratio A' M A)^-1 residual variances."""
     inverse_root, solution = _inverse_root(model, ratio)
     effects = ratio * np.array([solution, np.einsum("ij,ij->j", inverse_root, inverse_root)])
 
@@ -142,8 +145,11 @@ def _solve_by_markers(model: MixedModel, ratio: float) -> Posterior:
 
 
 def _solve_by_samples(model: MixedModel, ratio: float) -> Posterior:
-    """With P = M (I + ratio M A A' M)^-1 M and k = A z, any z'u has mean ratio k' P D y and variance, in residual
-    variances, ratio (z'z - ratio k' P k). A marker, a sample and a fixed effect each have their own z."""
+    """Solve through the GRM.
+
+    With P = M (I + ratio M A A' M)^-1 M and k = A z, any z'u has mean ratio k' P D y and variance ratio (z'z - ratio k'
+    P k), in residual variances. A marker, a sample and a fixed effect each have their own z.
+    """
     root_weights, training, kinship = model.root_weights, model.problem.training, model.gram.raw
     whitener, solution = _inverse_root(model, ratio)
     # Folding D into these lets the rows below stay unweighted.

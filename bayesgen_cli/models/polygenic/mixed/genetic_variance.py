@@ -12,7 +12,7 @@ from bayesgen_kernels.arrays import Floats
 
 
 class GeneticVariance:
-    """A draw's *coordinates* are x'b, then `Rotated.loadings` b."""
+    """Computes the variance of genetic values from a draw's coordinates: x'b, then `Rotated.loadings` b."""
 
     def __init__(self, model: MixedModel, data: Rotated) -> None:
         self._n_training = model.problem.training.size
@@ -23,7 +23,7 @@ class GeneticVariance:
         self._products = None if model.problem.weights is None else self._unweighted_products(model, data)
 
     def _unweighted_products(self, model: MixedModel, data: Rotated) -> Matrix:
-        """The inner products of the coordinates' axes, which are orthonormal only under the weights."""
+        """Give the inner products of the coordinates' axes, which are orthonormal only under the weights."""
 
         def axes(samples: slice, block: Matrix) -> Matrix:
             basis = model.basis[samples] / model.root_weights[samples, None]
@@ -36,10 +36,14 @@ class GeneticVariance:
         return mirror(total)
 
     def complete(self, rotated: Floats, effect_variances: Floats, rng: np.random.Generator) -> Floats:
-        """Coordinates of normal effects, given x'b. The fixed effects absorb the rest, so it comes from the prior."""
+        """Draw the coordinates of normal effects, given x'b.
+
+        The fixed effects absorb the part along the covariates, so that part comes from the prior.
+        """
         unseen = np.sqrt(effect_variances[:, None]) * rng.normal(size=(len(rotated), len(self._spread))) @ self._spread
         return np.hstack([rotated, rotated @ self._slopes.T + unseen])
 
     def of(self, coordinates: Floats) -> Floats:
+        """Give the variance of the genetic values for each row of coordinates."""
         other = coordinates if self._products is None else coordinates.astype(np.float32) @ self._products
         return np.vecdot(coordinates, other) / self._n_training

@@ -22,6 +22,7 @@ _TOLERANCE = 1e-5
 
 @dataclass
 class Approximation:
+    """The state of coordinate ascent at one prior `inclusion` probability. `noise` is the residual variance."""
     inclusion: float
     ratio: float
     """The small effects' variance, in residual variances."""
@@ -40,12 +41,16 @@ class Approximation:
 
     @property
     def large_variances(self) -> Floats:
+        """The posterior variance of each marker's large effect, which may be absent."""
         alpha, mean, variance = self.factors
         return alpha * (variance + (1 - alpha) * mean**2)
 
 
 def log_prior(small: Floats | float, large: Floats | float) -> Floats:
-    """Of the logs of the two genetic variances over the residual one, when h and rho are uniform (Zhou et al. 2013)."""
+    """Give the log prior of the two genetic variances' log ratios to the residual one.
+
+    It is that of uniform h and rho in Zhou et al. (2013).
+    """
     return np.log(small * large / (small + large)) - 2 * np.log1p(np.add(small, large))
 
 
@@ -89,7 +94,10 @@ def _update_variances(data: Rotated, state: Approximation, spread: Floats) -> fl
 
 
 def maximise_bound(data: Rotated, inclusion: float, order: Ints) -> Approximation:
-    """From h = rho = 1/2 and no large effects. No step can lower the bound."""
+    """Maximise the lower bound by coordinate ascent, from h = rho = 1/2 and no large effects.
+
+    The markers are updated in this `order`. No step can lower the bound.
+    """
     ratio = 0.5 / data.genetic_scale
     noise = float(data.weights(ratio) @ data.y**2 + data.leftover) / data.df
     state = Approximation(inclusion, ratio, ratio / inclusion, noise, np.zeros((3, order.size)), data.y.copy(), [])

@@ -29,6 +29,7 @@ Row = tuple[str, float, float | None, float | None, float | None]
 
 
 def check_size(problem: Problem, method: str, peak_bytes: float) -> None:
+    """Stop at once if the dense matrix would pass its limit of size, or the job's memory."""
     n, m = problem.training.size, problem.genotypes.n_variants
     start = f"{problem.genotypes.name}: {method} on {n:,} phenotyped samples and {m:,} variants"
     cure = "Use --inference gibbs, which needs little more memory than the genotypes."
@@ -40,7 +41,7 @@ def check_size(problem: Problem, method: str, peak_bytes: float) -> None:
 
 @dataclass(frozen=True)
 class Gram:
-    """The smaller matrix: outer(scale, scale) * raw - left right'."""
+    """The smaller of the two Gram matrices, held as outer(scale, scale) * raw - left right'."""
 
     raw: Matrix
     scale: Floats
@@ -50,6 +51,7 @@ class Gram:
     """M D y, or A' M D y."""
 
     def write(self, out: Floats, factor: float = 1.0) -> Floats:
+        """Write `factor` times the matrix into `out`, a few rows at a time."""
         for rows in spans(len(out), 64):
             part = self.raw[rows] * self.scale
             part *= factor * self.scale[rows, None]
@@ -67,7 +69,7 @@ class Gram:
 
 @dataclass(frozen=True)
 class Posterior:
-    """Means (row 0) and variances (row 1), in the model's inner units."""
+    """Posterior means (row 0) and variances (row 1), in the model's inner units."""
 
     effects: Floats
     genetic: Floats
@@ -76,6 +78,7 @@ class Posterior:
 
 
 class MixedModel:
+    """The weighted genotypes and trait with the covariates projected out, in the module's notation."""
     def __init__(self, problem: Problem, threads: int) -> None:
         n, m = problem.training.size, problem.genotypes.n_variants
         self.problem, self.threads = problem, threads
@@ -105,6 +108,7 @@ class MixedModel:
 
     @cached_property
     def gram(self) -> Gram:
+        """The Gram matrix on the smaller side. Computing it is the costly step."""
         gram = self._sample_gram() if self.by_samples else self._marker_gram()
         if gram.trace < 1e-5 * gram.raw_trace:
             raise InputError(
@@ -133,13 +137,13 @@ class MixedModel:
 
     @property
     def fixed_loadings(self) -> Floats:
-        """dual' A, when the matrix is markers by markers."""
+        """The matrix dual' A, which is known when the Gram matrix is markers by markers."""
         return np.linalg.solve(self.triangle, self.gram.left.T)
 
     def finish(
         self, posterior: Posterior, residual_variance: float, pip: Floats, rows: list[Row], methods: Methods
     ) -> Fit:
-        """Back on the trait's scale, with the fixed effects added to the summary."""
+        """Put the estimates back on the trait's scale, and add the fixed effects to the summary."""
         fixed = self.least_squares - self.unit * posterior.fixed_shift[0]
         fixed_variance = residual_variance * (self.dual**2).sum(0) + np.maximum(posterior.fixed_shift[1], 0)
         fixed_rows = [

@@ -26,16 +26,19 @@ class Rotated:
     """`MixedModel.basis`' A: what was projected out of each marker."""
 
     def weights(self, ratio: float) -> Floats:
+        """Give each rotated observation's precision at this variance ratio."""
         return 1 / (1 + ratio * self.eigenvalues)
 
     def marker_products(self, vector: Floats) -> Floats:
+        """Give each marker's product with a vector over the rotated observations."""
         return np.einsum("ji,i->j", self.x, vector)
 
     def weighted_squares(self, weights: Floats) -> Floats:
+        """Give each marker's weighted sum of squares."""
         return np.einsum("ji,ji,i->j", self.x, self.x, weights)
 
     def covariance_of(self, variances: Floats, threads: int) -> Matrix:
-        """Of x'b, for independent b."""
+        """Give the covariance of x'b, for independent effects b with these variances."""
         total = np.zeros((self.y.size,) * 2, np.float32)
         for markers in spans(len(self.x), 2048):
             add_gram(total, self.x[markers] * np.sqrt(variances[markers, None]).astype(np.float32), threads)
@@ -43,6 +46,7 @@ class Rotated:
 
 
 def rotate(model: MixedModel) -> Rotated:
+    """Decompose the Gram matrix, and express the markers and the trait in its eigenvectors."""
     gram, precision = model.gram, model.markers.precision
     matrix = gram.write(np.empty((gram.response.size,) * 2))
     eigenvalues, vectors = eigh(matrix.T, overwrite_a=True, check_finite=False, driver="evd")

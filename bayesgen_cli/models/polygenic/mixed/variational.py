@@ -31,7 +31,7 @@ _DRAWS, _DRAW_BATCH = 2000, 100
 
 
 def estimate_cost(n_training: int, n_samples: int, n_variants: int) -> tuple[float, float]:
-    """Seconds on one thread, and peak bytes."""
+    """Give the expected seconds on one thread, and the peak bytes."""
     side, m = float(min(n_training, n_variants)), float(n_variants)
     products = side * m * (n_training + 5 * side + 4 * n_samples)
     seconds = 2 + products / 1.2e11 + side**3 / 8e9 + 120 * side * m / 2e9 + n_samples * m / 2e8
@@ -40,6 +40,7 @@ def estimate_cost(n_training: int, n_samples: int, n_variants: int) -> tuple[flo
 
 
 def fit_variational(problem: Problem, threads: int = 1) -> Fit:
+    """Fit BSLMM at each share of large effects on a grid, and average the fits by their lower bounds."""
     n_samples, m = problem.genotypes.n_samples, problem.genotypes.n_variants
     check_size(problem, "variational BSLMM", estimate_cost(problem.training.size, n_samples, m)[1])
     with threadpool_limits(1, "blas"):
@@ -68,6 +69,7 @@ def fit_variational(problem: Problem, threads: int = 1) -> Fit:
 
 
 def _fit_grid(data: Rotated, threads: int) -> list[Approximation]:
+    """Maximise the lower bound for 1, 3, 10 ... 316 expected large effects."""
     m = len(data.x)
     inclusions = (_EXPECTED_COUNTS[m / 2 >= _EXPECTED_COUNTS] / m).tolist() or [0.5]
     # The first marker of a linked group to be visited tends to keep the signal, so the strongest go first.
@@ -83,10 +85,11 @@ def _fit_grid(data: Rotated, threads: int) -> list[Approximation]:
 
 
 def _posterior(model: MixedModel, data: Rotated, fits: list[Approximation], weights: Floats) -> Posterior:
-    """The whole effect is b = beta + u, and given beta, u has mean ratio x W (y - x'beta).
+    """Give the means and variances of the effects, genetic values and fixed effects, averaged over the grid.
 
-    So z'b moves with beta as s'beta does, where s = z - ratio x W x'z, and has variance noise ratio z's + s'Vs. That is
-    taken at the grid's average ratio, noise and V = Var(beta); the variance between the grid's means is added.
+    The whole effect is b = beta + u, and given beta, u has mean ratio x W (y - x'beta). So z'b moves with beta as
+    s'beta does, where s = z - ratio x W x'z, and has variance noise ratio z's + s'Vs. That is taken at the grid's
+    average ratio, noise and V = Var(beta), and the variance between the grid's means is added.
     """
     means = np.array(
         [
@@ -156,6 +159,7 @@ def _draw_variances(
 
 
 def _summary_rows(model: MixedModel, data: Rotated, fits: list[Approximation], weights: Floats) -> list[Row]:
+    """Summarise h2, the variances, PGE and pi from draws of the approximate posterior."""
     variance = GeneticVariance(model, data)
     batches = [
         (fit, batch.stop - batch.start)

@@ -17,6 +17,7 @@ def _fixed_pi(settings: Settings) -> Weights:
 
 
 def learnt_pi(settings: Settings, rng: Generator, kind: type[DirichletWeights] = DirichletWeights) -> Weights:
+    """Make the weights of two components, whose share pi has a Beta prior."""
     pi, counts = settings.pi or DEFAULT_PI, settings.pi_prior or DEFAULT_PI_PRIOR
     return kind((1 - pi, pi), counts[::-1], (), rng)
 
@@ -30,52 +31,63 @@ def _student(markers: Markers, settings: Settings) -> Tails:
 
 
 def ridge(markers: Markers, settings: Settings, rng: Generator) -> Prior:
+    """Make ridge regression's prior: every effect is normal, with one variance."""
     return Prior(markers, _ONE, Weights(_ONE), _normal(markers), rng)
 
 
 def bayes_a(markers: Markers, settings: Settings, rng: Generator) -> Prior:
+    """Make BayesA's prior: every effect has Student's t distribution (Meuwissen et al. 2001)."""
     return Prior(markers, _ONE, Weights(_ONE), _student(markers, settings), rng)
 
 
 def bayes_b(markers: Markers, settings: Settings, rng: Generator) -> Prior:
+    """Make BayesB's prior: a fixed share pi of effects are t, and the rest are zero (Meuwissen et al. 2001)."""
     return Prior(markers, _SPIKE_AND_SLAB, _fixed_pi(settings), _student(markers, settings), rng)
 
 
 def bayes_c(markers: Markers, settings: Settings, rng: Generator) -> Prior:
+    """Make BayesC's prior: a fixed share pi of effects are normal, and the rest are zero (Habier et al. 2011)."""
     return Prior(markers, _SPIKE_AND_SLAB, _fixed_pi(settings), _normal(markers), rng)
 
 
 def bayes_c_pi(markers: Markers, settings: Settings, rng: Generator) -> Prior:
+    """Make the prior of BayesCπ, which is BayesC's with pi estimated (Habier et al. 2011)."""
     return Prior(markers, _SPIKE_AND_SLAB, learnt_pi(settings, rng), _normal(markers), rng)
 
 
 def bayes_d_pi(markers: Markers, settings: Settings, rng: Generator) -> Prior:
+    """Make the prior of BayesDπ, which is BayesB's with pi estimated (Habier et al. 2011)."""
     return Prior(markers, _SPIKE_AND_SLAB, learnt_pi(settings, rng), _student(markers, settings), rng)
 
 
 def two_t(markers: Markers, settings: Settings, rng: Generator) -> Prior:
+    """Make a mixture of two t distributions whose variances differ a hundredfold (Verbyla et al. 2009)."""
     return Prior(markers, (0.01, 1), learnt_pi(settings, rng, TwoSlabWeights), _student(markers, settings), rng)
 
 
 def lasso(markers: Markers, settings: Settings, rng: Generator) -> Prior:
+    """Make the Bayesian Lasso's prior: every effect has a Laplace distribution (Park and Casella 2008)."""
     return Prior(markers, _ONE, Weights(_ONE), LaplaceTails(markers.variance.size), rng)
 
 
 def neg(markers: Markers, settings: Settings, rng: Generator) -> Prior:
+    """Make the normal-exponential-gamma prior of shape 2 (Hoggart et al. 2008)."""
     return Prior(markers, _ONE, Weights(_ONE), NegTails(markers.variance.size), rng)
 
 
 def graded_components(settings: Settings) -> tuple[list[float], list[float], list[str]]:
-    """BayesR's relative variances, smallest first; starting weights, each a third of the last; and labels."""
+    """Give BayesR's relative variances from the smallest up, their starting weights, and their labels."""
     ratios = sorted(settings.scales or DEFAULT_SCALES)
     slabs = 3.0 ** -np.arange(len(ratios) - 1)
     return ratios, [1 - DEFAULT_PI, *(DEFAULT_PI * slabs / slabs.sum())], [f"{ratio:g}" for ratio in ratios]
 
 
 def graded_weights(settings: Settings, rng: Generator, first_count: float = 1) -> tuple[list[float], Weights]:
+    """Give BayesR's relative variances and Dirichlet weights. `first_count` is the smallest one's prior count."""
     ratios, typical, labels = graded_components(settings)
     return ratios, DirichletWeights(typical, [first_count] + [1] * (len(ratios) - 1), labels, rng)
 
 
 def bayes_r(markers: Markers, settings: Settings, rng: Generator) -> Prior:
+    """Make BayesR's prior: a mixture of normals with fixed relative variances (Erbe et al. 2012)."""
     return Prior(markers, *graded_weights(settings, rng), _normal(markers), rng)

@@ -16,6 +16,7 @@ from bayesgen_kernels.regression.mixture import Components
 
 
 def _count_by_class(components: Components, weights: Weights) -> Ints:
+    """Count the markers in each component (rows) and annotation class (columns)."""
     cells = components.astype(np.int64) * weights.shares.shape[1] + weights.classes
     return np.bincount(cells, minlength=weights.shares.size).reshape(weights.shares.shape)
 
@@ -38,6 +39,7 @@ class ClassWeights(DirichletWeights):
 
 
 def _weights(markers: Markers, start: Sequence[float], labels: Sequence[str], rng: Generator) -> Weights:
+    """Make weights by class for a categorical annotation, and probit weights for numeric ones."""
     annotations = markers.annotations
     assert annotations is not None
     if annotations.classes is not None:
@@ -49,6 +51,7 @@ def _weights(markers: Markers, start: Sequence[float], labels: Sequence[str], rn
 
 
 def bayes_rc(markers: Markers, settings: Settings, rng: Generator) -> Prior:
+    """Make BayesRC's prior (MacLeod et al. 2016)."""
     ratios, start, labels = graded_components(settings)
     weights = _weights(markers, start, labels, rng)
     return Prior(markers, ratios, weights, Tails(markers.variance.size), rng)

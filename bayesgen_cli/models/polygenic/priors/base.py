@@ -28,7 +28,7 @@ _SPREAD_PER_MEDIAN = 1 / (2 ** (1 / _TAIL) - 1)
 
 @dataclass(frozen=True)
 class Markers:
-    """All that a prior may know of the data."""
+    """All that a prior may know of the data. `variance` is that of each marker's allele counts."""
 
     variance: Floats
     """Of the allele counts."""
@@ -51,11 +51,14 @@ class Likelihood(Protocol):
         """Move the entries of `part`, which is `effects` or a sparse term of them, among linked markers."""
 
     def stretch(self, part: Singles, log_prior: Callable[[float], float], rng: Generator) -> tuple[float, float]:
-        """Multiply a term of the effects by a drawn factor. Gives the factor, and its share of the genetic variance."""
+        """Multiply a term of the effects by a drawn factor. Give the factor, and the term's share of the variance."""
 
 
 class Prior(Stateful):
-    """The scale's prior is put on the genetic variance that it implies, so that every model expects the same h2."""
+    """A mixture of normals on each effect, with the Gibbs updates of its scale, weights and tails.
+
+    The scale's prior is put on the genetic variance that it implies, so that every model expects the same h2.
+    """
 
     STATE: ClassVar[tuple[str, ...]] = ("scale", "weights", "tails")
 
@@ -71,17 +74,19 @@ class Prior(Stateful):
         self.tally = np.zeros((2, self.ratios.size))
 
     def mean_ratio(self) -> float:
+        """Give the components' relative variances, averaged by their weights."""
         return sum(map(operator.mul, self.weights.overall, self.ratios.tolist()))
 
     def mean_variance(self) -> float:
-        """Of an effect whose `marker_scale` is 1."""
+        """Give the prior variance of an effect whose `marker_scale` is 1."""
         return self.scale * self.mean_ratio()
 
     def log_variance_prior(self, mean_variance: float) -> float:
-        """The density of its logarithm, up to a constant."""
+        """Give the log prior density of that variance's logarithm, up to a constant."""
         return math.log(mean_variance) - (1 + _TAIL) * math.log1p(mean_variance / self.spread)
 
     def mixture(self) -> Mixture:
+        """Give the current prior in the form that the sweep takes."""
         weights = self.weights
         return Mixture(self.scale * self.ratios, weights.log, weights.classes, self.marker_scale, self.tails.local)
 
@@ -102,39 +107,42 @@ class Prior(Stateful):
         self.update_scale(_TAIL + count / 2, rate, squares / 2, data, rng)
 
     def _update_weights(self, components: Components, rng: Generator) -> None:
-        """The weights' own draw is a proposal, since the scale's prior depends on them. It is seldom refused."""
+        """Draw the weights as a Metropolis proposal, since the scale's prior depends on them. It is seldom refused."""
         before = self.log_variance_prior(self.mean_variance())
         self.weights.update(self.tally[0], components, rng)
         if before - self.log_variance_prior(self.mean_variance()) > rng.standard_exponential():
             self.weights.undo()
 
     def update_scale(self, shape: float, rate: float, half_squares: float, data: Likelihood, rng: Generator) -> None:
+        """Draw the scale from its inverse gamma conditional."""
         self.scale = (rate + half_squares) / rng.standard_gamma(shape)
 
     @property
     def n_directions(self) -> int:
+        """The number of directions in which `leap` can move the parameters."""
         return self.weights.n_directions
 
     def leap(self, direction: int, distance: float) -> float:
-        """Move parameters that the data hardly pin down, at the same expected genetic variance.
+        """Shift parameters that the data hardly pin down, at the same expected genetic variance.
 
-        The opposite distance must undo it. Gives the change in the log prior, in coordinates where it is a shift.
+        The opposite distance must undo it. The result is the change in the log prior, in coordinates where the move is
+        a translation.
         """
         mean_variance, change = self.mean_variance(), self.weights.leap(direction, distance)
         self.scale = mean_variance / self.mean_ratio()
         return change
 
     def stretch(self, factor: float) -> None:
-        """Follow effects that were all multiplied by `factor`."""
+        """Rescale the prior to follow effects that were all multiplied by `factor`."""
         self.scale *= factor * factor
 
     def stretch_prior(self) -> Callable[[float], float]:
-        """The log prior, as a function of the logarithm of such a factor."""
+        """Give the log prior as a function of the logarithm of such a factor."""
         mean_variance = self.mean_variance()
         return lambda log_factor: self.log_variance_prior(mean_variance * math.exp(2 * log_factor))
 
     def parameters(self, h2: float) -> dict[str, float]:
-        """What the summary shows of this prior, none of it in the trait's unit."""
+        """Give the parameters that the summary shows for this prior. None is in the trait's unit."""
         return self.weights.parameters()
 
 

@@ -21,6 +21,7 @@ MOST_LARGE_EFFECTS = 300
 
 
 class Bslmm(Prior):
+    """The prior of the Bayesian sparse linear mixed model (Zhou et al. 2013)."""
     STATE = (*Prior.STATE, "large", "pi")
 
     def __init__(self, markers: Markers, settings: Settings, rng: Generator) -> None:
@@ -39,7 +40,7 @@ class Bslmm(Prior):
         return super().mixture()
 
     def _log_prior(self, small: float, large: float, pi: float) -> float:
-        """The density of the three logarithms."""
+        """Give the log prior density of the logarithms of the two variances and pi."""
         if not self.log_pi_range[0] < math.log(pi) < self.log_pi_range[1]:
             return -math.inf
         total = small + pi * large
@@ -50,6 +51,7 @@ class Bslmm(Prior):
         return 2
 
     def leap(self, direction: int, distance: float) -> float:
+        """Trade pi against the large variance (direction 0), or the sparse term against the dense one (direction 1)."""
         before, factor = self._log_prior(self.scale, self.large, self.pi), math.exp(distance)
         if direction == 0:
             self.pi, self.large = self.pi * factor, self.large / factor
@@ -60,6 +62,7 @@ class Bslmm(Prior):
         return self._log_prior(self.scale, self.large, self.pi) - before
 
     def _draw_parameters(self, rng: Generator) -> None:
+        """Slice-sample pi and the two variances in turn, given the effects."""
         (n_small, n_large), (squares_small, squares_large) = self.tally.tolist()
 
         def log_density(small: float, large: float, pi: float) -> float:
@@ -82,6 +85,7 @@ class Bslmm(Prior):
         self.weights.set(np.array([[1 - self.pi], [self.pi]]))
 
     def update(self, data: Likelihood, rng: Generator) -> None:
+        """Draw the parameters, split the effects into their dense and sparse terms, and move the sparse one."""
         tally_components(data.effects, data.components, self.mixture(), self.tally)
         self._draw_parameters(rng)
 

@@ -26,6 +26,7 @@ def _log_prior(s: float) -> float:
 
 
 class BayesS(Prior):
+    """A mixture prior whose variances go as (2 f (1 - f))^S, with S estimated (Zeng et al. 2018)."""
     STATE = (*Prior.STATE, "s", "marker_scale")
 
     def __init__(self, markers: Markers, ratios: Sequence[float], weights: Weights, rng: Generator) -> None:
@@ -59,7 +60,7 @@ class BayesS(Prior):
         return self.log_variance_prior(self.mean_variance()) + _log_prior(self.s)
 
     def update_scale(self, shape: float, rate: float, half_squares: float, data: Likelihood, rng: Generator) -> None:
-        """S is drawn with the scale integrated out, and then the scale."""
+        """Draw S with the scale integrated out, and then the scale."""
         included = np.flatnonzero(data.components >= (self.ratios[0] == 0))
         log_h, effects = self.log_h[included].astype(float), data.effects[included].astype(float)
         halves = effects**2 / (2 * self.ratios[data.components[included]])
@@ -79,8 +80,10 @@ class BayesS(Prior):
 
 
 def bayes_s(markers: Markers, settings: Settings, rng: Generator) -> Prior:
+    """Make BayesS's prior, which has a spike at zero and one normal slab."""
     return BayesS(markers, (0, 1), learnt_pi(settings, rng), rng)
 
 
 def bayes_rs(markers: Markers, settings: Settings, rng: Generator) -> Prior:
+    """Make BayesR's mixture with BayesS's dependence on allele frequency."""
     return BayesS(markers, *graded_weights(settings, rng, NULL_COUNT), rng)

@@ -23,6 +23,7 @@ _ROWS_AT_ONCE = 1 << 14
 
 
 def _gram(rows: Singles) -> Floats:
+    """Give X'X in double precision, from single-precision products of a few thousand rows at a time."""
     parts = (rows[start : start + _ROWS_AT_ONCE] for start in range(0, len(rows), _ROWS_AT_ONCE))
     return sum(((part.T @ part).astype(float) for part in parts), np.zeros((rows.shape[1],) * 2))
 
@@ -36,6 +37,7 @@ class Predictors:
 
     @classmethod
     def of(cls, values: Floats) -> "Predictors":
+        """Make the design from annotations, which are markers by annotations."""
         design = np.ones((len(values), 1 + values.shape[1]), np.float32)
         for number, column in enumerate(map(np.ascontiguousarray, values.T), 1):
             unit = 1 if ((column == 0) | (column == 1)).all() else column.std() or 1
@@ -75,13 +77,14 @@ class ProbitWeights(DirichletWeights):
         self.refresh()
 
     def _linear(self, step: int) -> Singles:
-        """A pass over the annotations is dear, so it is made only for slopes that have changed."""
+        """Give one step's sum over the annotations. That costs a pass, so it is redone only if the slopes changed."""
         if (self._slopes[step, 1:] != self.coefficients[step, 1:]).any():
             self._slopes[step, 1:] = self.coefficients[step, 1:]
             np.matmul(self.predictors.design, self._slopes[step].astype(np.float32), out=self.linear[step])
         return self.linear[step]
 
     def refresh(self) -> None:
+        """Recompute every marker's log weights from the coefficients."""
         for step in range(self.centres.size):
             self._linear(step)
         probit.fill_stick_weights(
@@ -101,6 +104,7 @@ class ProbitWeights(DirichletWeights):
         return self._log_prior() - before
 
     def update(self, counts: Floats, components: Components, rng: Generator) -> None:
+        """Draw each step's coefficients, given which markers reached that step and which went on."""
         self.earlier = self.coefficients.copy()
         for step, coefficients in enumerate(self.coefficients):
             reached = np.flatnonzero(components >= step) if step else slice(None)
@@ -120,6 +124,7 @@ class ProbitWeights(DirichletWeights):
         self.refresh()
 
     def _draw_by_latents(self, step: int, rows: Singles, linear: Singles, signs: Singles, rng: Generator) -> None:
+        """Draw one step's coefficients by Albert and Chib's (1993) latent normals."""
         coefficients, latents = self.coefficients[step], np.empty_like(signs)
         signed_normal(new_key(rng), means := linear + np.float32(coefficients[0]), signs, latents)
         slopes, gram = coefficients[1:], _gram(rows) if step else self.predictors.gram
@@ -132,7 +137,10 @@ class ProbitWeights(DirichletWeights):
         coefficients[:] = np.linalg.solve(precision, target + noise)
 
     def _shift_intercept(self, step: int, linear: Singles, signs: Singles, rng: Generator) -> None:
-        """With the latent values integrated out, which pin the intercept down when few markers go on."""
+        """Slice-sample one step's intercept with the latent normals integrated out.
+
+        They would pin it down when few markers go on.
+        """
         ones, going = np.ones_like(signs), np.count_nonzero(signs > 0)
 
         def log_density(intercept: float) -> float:

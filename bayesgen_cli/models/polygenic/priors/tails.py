@@ -11,7 +11,7 @@ from bayesgen_kernels.variates import gamma_in_place, new_key
 
 
 class Tails(Stateful):
-    """Normal tails."""
+    """Normal tails, for which every effect's own factor `local` is 1."""
 
     STATE = ("local",)
 
@@ -20,10 +20,12 @@ class Tails(Stateful):
         self.spare = np.zeros(n_markers, np.float32)
 
     def update(self, effects: Singles, components: Components, mixture: Mixture, rng: Generator) -> None:
+        """Draw each effect's factor, given the effect."""
         pass
 
 
 class StudentTails(Tails):
+    """Inverse gamma factors, which give each effect a t distribution with `df` degrees of freedom."""
     def __init__(self, n_markers: int, df: float) -> None:
         super().__init__(n_markers)
         self.df = float(df)
@@ -33,6 +35,7 @@ class StudentTails(Tails):
 
 
 class LaplaceTails(Tails):
+    """Exponential factors, which give each effect a Laplace distribution."""
     def __init__(self, n_markers: int) -> None:
         super().__init__(n_markers)
         self.rates = np.ones(n_markers, np.float32)
@@ -42,7 +45,7 @@ class LaplaceTails(Tails):
 
 
 class NegTails(LaplaceTails):
-    """Laplace, with each effect's rate drawn from a gamma of shape 2."""
+    """Laplace tails in which each effect's rate is drawn from a gamma of shape 2."""
 
     def update(self, effects: Singles, components: Components, mixture: Mixture, rng: Generator) -> None:
         self.rates.fill(3)

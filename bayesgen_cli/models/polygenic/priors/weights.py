@@ -17,7 +17,7 @@ _MOST_CLASSES = 30
 
 
 class Weights(Stateful):
-    """Fixed weights, alike for all markers."""
+    """Fixed mixture weights, which are alike for all markers."""
 
     STATE: ClassVar[tuple[str, ...]] = ("shares",)
     n_directions = 0
@@ -30,7 +30,7 @@ class Weights(Stateful):
         self.set(np.outer(start, np.ones(n_classes)))
 
     def set(self, amounts: Floats) -> None:
-        """Components by classes, in any proportion."""
+        """Set the weights from `amounts`, which are components by classes and need not sum to 1."""
         amounts = np.maximum(amounts, _SMALLEST)
         self.previous, self.shares = self.shares, amounts / amounts.sum(axis=0)
         self._derive()
@@ -45,7 +45,7 @@ class Weights(Stateful):
         self._derive()
 
     def update(self, counts: Floats, components: Components, rng: Generator) -> None:
-        """A draw given the markers' components. It must be reversible, so that it can serve as a proposal."""
+        """Draw the weights given the markers' components. The draw must be reversible, to serve as a proposal."""
 
     def undo(self) -> None:
         """Take back the last `update`."""
@@ -53,7 +53,7 @@ class Weights(Stateful):
         self._derive()
 
     def leap(self, direction: int, distance: float) -> float:
-        """As `Prior.leap`."""
+        """Shift the weights in one direction, and give the change in their log prior. See `Prior.leap`."""
         raise IndexError("fixed weights have no direction to move in")
 
     def parameters(self) -> dict[str, float]:
@@ -61,6 +61,7 @@ class Weights(Stateful):
 
 
 class DirichletWeights(Weights):
+    """Mixture weights with a Dirichlet prior, which for two components is a Beta prior on pi."""
     def __init__(
         self,
         start: Sequence[float],

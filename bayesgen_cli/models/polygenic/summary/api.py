@@ -58,7 +58,11 @@ def _plan_sampling(
 def _failures(
     problem: SummaryProblem, effects: Floats, posterior: Posterior[SummaryChain], in_sample: bool
 ) -> tuple[str, ...]:
-    """One ruined block can hide in a sane total, so each is judged. Its effects then cancel, and dwarf its z."""
+    """Say why a fit cannot be trusted: an impossible h2, or effects that diverged in some block of LD.
+
+    One diverged block can hide in a plausible total, so each is judged. Its effects then cancel one another, and dwarf
+    its z.
+    """
     cure = (
         "Leave --in-sample out." if in_sample else "Check N and the panel's ancestry and blocks, or raise --ld-noise."
     )
@@ -151,6 +155,7 @@ def _compare(models: Sequence[str], count: int, folds: Iterator[list[State]]) ->
 def _describe_data(
     stats: SumStats, problem: SummaryProblem, panel: LDPanel, ld: LdSettings, models: Sequence[str]
 ) -> Methods:
+    """Write the methods sentences on the study and its LD."""
     papers = [paper for model in models for paper in _OWN_PAPERS.get(ALIASES.get(model, model), ())]
     source = "the study's own samples" if ld.in_sample else f"a panel of {panel.n_samples:,} samples"
     return Methods(
@@ -164,6 +169,7 @@ def _describe_data(
 
 
 def check_request(models: Sequence[str], settings: Settings, annotated: bool, weighted: bool, cv: int | None) -> None:
+    """Stop at settings that a fit to summary statistics cannot take, before anything is read."""
     if settings.inference not in (None, "gibbs"):
         raise SettingError(f"--inference {settings.inference} needs genotypes. Leave it out.")
     check_settings(models, settings, annotated)

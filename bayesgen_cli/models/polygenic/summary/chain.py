@@ -22,7 +22,7 @@ _HOPELESS = 100.0
 
 
 class Enrichment:
-    """A class's or a 0/1 annotation's share of the squared standardised effects, over its share of the variants."""
+    """Computes each annotation's share of the squared standardised effects, over its share of the variants."""
 
     def __init__(self, annotations: Annotations | None, variance: Floats) -> None:
         self.variance, self.names = variance, []
@@ -57,6 +57,7 @@ class Enrichment:
 
 
 class SummaryChain(EffectChain[LinkedRegression]):
+    """A Gibbs chain on X'X and X'y. Its convergence is judged on h2 and on X'Xb at up to 50,000 variants."""
     STATE = (*EffectChain.STATE, "fitted_sums")
     monitored = ("h2",)
 
@@ -94,6 +95,7 @@ class SummaryChain(EffectChain[LinkedRegression]):
 def chain_maker(
     model: Model, equations: Equations, markers: Markers, settings: Settings
 ) -> Callable[[Generator], SummaryChain]:
+    """Give a function that starts a chain from a random generator. The chains share `equations`."""
     make_prior, h2 = model.load_prior(), settings.prior_h2 or DEFAULT_PRIOR_H2
     enrichment = Enrichment(markers.annotations if model.needs_annotations else None, markers.variance)
     spare: list[Conditionals] = []

@@ -13,7 +13,7 @@ _TOLERATED, _STANDARD_ERRORS = 1.2, 3.0
 
 
 def noise_variance(study: Harmonised, panel: LDPanel, threads: int) -> float:
-    """LD score regression's intercept if it is clearly too large for a sound study, and otherwise 1."""
+    """Give LD score regression's intercept if it is clearly too large for a sound study, and otherwise 1."""
     n_blocks = min(sum(1 for _ in panel.by_block(study.index)), _MOST_BLOCKS)
     if study.index.size < _FEWEST_VARIANTS or n_blocks < _FEWEST_BLOCKS:
         return 1.0

@@ -31,7 +31,7 @@ def estimate(
     annotations: Annotations | None,
     threads: int,
 ) -> tuple[float, list[Cost]]:
-    """The seconds that preparing the LD takes, and the cost of each model: from a trial on blocks of all sizes."""
+    """Give the seconds that preparing the LD takes, and each model's cost, from a trial on blocks of all sizes."""
     parts = sorted((part for _, part in panel.by_block(study.index)), key=lambda part: part.stop - part.start)
     sizes, m = np.array([part.stop - part.start for part in parts], float), study.index.size
     # A variant's share of the work is what counts, so larger blocks are likelier to be tried.

@@ -16,7 +16,7 @@ _ANY_LARGE_SUM = 1e9
 
 @dataclass(frozen=True)
 class Equations:
-    """X'X and X'y, which all chains and models share."""
+    """The normal equations X'X and X'y, which all chains and models share."""
 
     blocks: linked.Blocks
     products: Singles
@@ -29,18 +29,20 @@ class Equations:
     """X'X is whole and the study's own, so y'y is `block_n` and the residual variance can be estimated."""
 
     def multiply(self, effects: np.ndarray) -> Singles:
-        """X'X times the effects."""
+        """Multiply X'X by the effects."""
         product = aligned_zeros(self.products.shape)
         linked.subtract_product(self.blocks, -effects.astype(np.float32, copy=False), product)
         return product
 
     def by_block(self, effects: np.ndarray, first: Singles, second: Singles) -> Floats:
+        """Give the effects' products with `first` (row 0) and with `second` (row 1), for each block of LD."""
         sums = np.empty((2, self.block_n.size))
         linked.block_products(self.blocks.bounds, effects.astype(np.float32, copy=False), first, second, sums)
         return sums
 
 
 class LinkedRegression(Effects):
+    """The linear model on summary statistics, which keeps X'e for every marker in place of a residual."""
     STATE = (*Effects.STATE, "scores")
 
     def __init__(self, equations: Equations, prior_h2: float, rng: Generator) -> None:
@@ -82,6 +84,7 @@ class LinkedRegression(Effects):
         return float(((with_trait - with_residual) / self.equations.block_n).sum()) + self._unseen(self.effects)
 
     def _unseen(self, effects: Singles) -> float:
+        """Give the genetic variance that the weakened X'X leaves out."""
         return float((self.equations.unseen * effects) @ effects)
 
     def log_likelihood(self, squares: float) -> float:

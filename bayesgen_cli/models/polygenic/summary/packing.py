@@ -13,6 +13,7 @@ _UNIT = 32767
 
 
 def empty_equations(sizes: Sequence[int], rounded: bool, exact: bool) -> Equations:
+    """Allocate equations for blocks of these sizes, as 16-bit integers if `rounded` and otherwise as singles."""
     counts = np.array(sizes)
     offsets, bounds = np.append(0, np.cumsum(counts * padded(counts))), np.append(0, np.cumsum(counts))
     data = aligned_zeros((offsets[-1],), np.int16 if rounded else np.float32)
@@ -22,13 +23,17 @@ def empty_equations(sizes: Sequence[int], rounded: bool, exact: bool) -> Equatio
 
 
 def _stored(equations: Equations, block: int) -> tuple[slice, np.ndarray]:
+    """Give a block's variants, and a view of its stored matrix without the padding."""
     data, offsets, bounds, _, _ = equations.blocks
     size = bounds[block + 1] - bounds[block]
     return slice(*bounds[block : block + 2]), data[offsets[block] : offsets[block + 1]].reshape(size, -1)[:, :size]
 
 
 def put_block(equations: Equations, block: int, likelihood: BlockLikelihood, sd: Floats) -> None:
-    """For effects per allele, of variants whose counts have this `sd`. A small ridge absorbs the rounding."""
+    """Store one block's X'X and X'y for effects per allele, where allele counts have this `sd`.
+
+    A small ridge absorbs the rounding, so that the matrix stays positive definite.
+    """
     (rows, stored), (gram, n) = _stored(equations, block), (likelihood.gram, likelihood.n)
     diagonal, unit = np.maximum(gram.diagonal(), 1e-30), _UNIT if stored.dtype == np.int16 else 1
     # Independent rounding errors move an eigenvalue by sqrt(size / 3). Those of duplicate variants add up.
@@ -44,6 +49,7 @@ def put_block(equations: Equations, block: int, likelihood: BlockLikelihood, sd:
 
 
 def block_matrix(equations: Equations, block: int) -> Floats:
+    """Give one block of X'X in double precision."""
     rows, stored = _stored(equations, block)
     scale = equations.blocks.scale[rows].astype(float)
     return stored * scale * scale[:, None]

@@ -16,13 +16,14 @@ _JITTER = 1e-5
 
 @dataclass(frozen=True)
 class Fold:
+    """One pseudo-fold: the equations to train on, and the held-out X'y to score against."""
     training: Equations
     held_out: Singles
     """Its X'y, scaled up to the whole study's size."""
     whole: Equations
 
     def accuracy(self, effects: Floats) -> float | None:
-        """The correlation of the score with the trait in the held-out samples."""
+        """Estimate the correlation of the score with the trait in the held-out samples."""
         covariance, variance = self.whole.by_block(effects, self.held_out, self.whole.multiply(effects))
         unseen, per_sample = self.whole.unseen @ effects**2, 1 / self.whole.block_n
         spread = float(variance @ per_sample + unseen)
@@ -30,7 +31,10 @@ class Fold:
 
 
 def split(equations: Equations, count: int, seed: int, threads: int) -> Iterator[Fold]:
-    """Given the effects, the folds' X'y are independent and add up to the study's."""
+    """Split X'y into `count` pseudo-folds, as PUMAS does (Zhao et al. 2021).
+
+    Given the effects, the folds' X'y are independent and add up to the study's.
+    """
     blocks, rng = equations.blocks, np.random.default_rng(np.random.SeedSequence(seed, spawn_key=(0, 0, 0)))
     noise = np.zeros((count, equations.products.size), np.float32)
     noise[:, : blocks.squares.size] = rng.standard_normal((count, blocks.squares.size), np.float32)

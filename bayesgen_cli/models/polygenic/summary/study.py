@@ -37,7 +37,7 @@ _MOST_UNROUNDED = 1 << 26
 
 @dataclass(frozen=True)
 class SummaryProblem:
-    """Effects are per allele, in SDs of the trait."""
+    """A study matched to its LD and ready to fit. Effects are per allele, in SDs of the trait."""
 
     variants: pl.DataFrame
     """The variant columns and `freq`."""
@@ -53,12 +53,14 @@ class SummaryProblem:
 
 
 def _frequency(study: Harmonised, panel: LDPanel) -> Floats:
+    """Give each variant's allele frequency: the study's own where it has one, and otherwise the panel's."""
     own = study.stats.table["freq"].to_numpy()
     return np.where((own > 0) & (own < 1), own, panel.variants["freq"].to_numpy()[study.index])
 
 
 def _scales(study: Harmonised, panel: LDPanel) -> tuple[Floats, Floats, float | None]:
-    """Each variant's SD as its standard error implies it; that over the SD from its frequency; and the trait's SD."""
+    """Give each variant's SD as its standard error implies it, its ratio to the SD from frequency, and the trait's SD.
+    """
     z, n, se = (study.stats.table[name].to_numpy() for name in ("z", "n", "se"))
     freq = _frequency(study, panel)
     by_frequency, trait_over_variant = np.sqrt(2 * freq * (1 - freq)), se * np.sqrt(z * z + n - 2)
@@ -72,7 +74,7 @@ def _scales(study: Harmonised, panel: LDPanel) -> tuple[Floats, Floats, float | 
 def usable_study(
     stats: SumStats, panel: LDPanel, ld: LdSettings, marker_weights: VariantValues | None, threads: int
 ) -> Harmonised:
-    """The variants to fit. The study may lack some of the panel's."""
+    """Match the study to the panel, and drop variants whose N, standard error or z does not fit."""
     require_genome_wide(stats)
     study = harmonise(stats, panel.variants, panel.name)
     study = study.without(~(study.stats.table["n"].to_numpy() > 2), "N is not above 2")
@@ -93,13 +95,14 @@ def usable_study(
 
 
 def takes_rounded(sizes: Sequence[float], ld: LdSettings) -> bool:
+    """Tell whether LD is held as 16-bit integers. Only small in-sample LD keeps single precision."""
     return not ld.in_sample or sum(size * size for size in sizes) > _MOST_UNROUNDED
 
 
 def _equations(
     study: Harmonised, panel: LDPanel, marginal: Floats, n: Floats, sd: Floats, ld: LdSettings, threads: int
 ) -> tuple[Equations, Floats]:
-    """And each block's noise."""
+    """Build X'X and X'y block by block, and give them with the variance of mismatch that each block was allowed."""
     parts = list(panel.by_block(study.index))
     sizes = [part.stop - part.start for _, part in parts]
     exact = ld.in_sample and len(parts) == 1 and ld.ld_cut is None
@@ -128,6 +131,7 @@ def _equations(
 
 
 def all_dropped(study: Harmonised, *more: Annotations | VariantValues | None) -> pl.DataFrame:
+    """List the rows dropped from the study, the annotations and the weights."""
     return pl.concat([study.stats.dropped, *(given.dropped for given in more if given)])
 
 
@@ -140,7 +144,10 @@ def pose(
     marker_weights: VariantValues | None = None,
     threads: int = 1,
 ) -> SummaryProblem:
-    """`annotations` and `marker_weights` were read for the panel's variants."""
+    """Turn z and N into normal equations on the panel's LD, and describe the markers for the prior.
+
+    `annotations` and `marker_weights` must have been read for the panel's variants.
+    """
     if annotations is not None and not annotations.variants.equals(panel.variants["variant"]):
         raise InputError("the annotations were read for other variants. Read them for the LD panel.")
     weights = None if marker_weights is None else marker_weights.of(panel.variants)

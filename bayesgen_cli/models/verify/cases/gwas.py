@@ -38,7 +38,7 @@ def _panel(structure: Structure, missing_rate: float = 0.0) -> tuple[Genotypes, 
 
 
 def _polygenes(counts: Floats, rng: Generator) -> Floats:
-    """Of variance 1, on average over draws."""
+    """Draw genetic values from normal effects at every variant, with an expected variance of 1."""
     return counts @ rng.normal(size=counts.shape[1]) / np.sqrt(counts.var(axis=0).sum())
 
 
@@ -66,7 +66,7 @@ def _null_tests(table: pl.DataFrame, claim: Claim = Claim.APPROXIMATE, name: str
 
 
 def _beta(result: Result, variant: str, truth: float, claim: Claim) -> Observation:
-    """Of the last trait."""
+    """Observe whether the last trait's interval at a variant holds the true effect."""
     row = result.tables["assoc"].filter(variant=variant).row(-1, named=True)
     margin = row["se"] * (stdtrit(row["n"] - 3, 0.975) if claim is Claim.EXACT else Z_95)
     return interval("beta", truth, row["beta"] - margin, row["beta"] + margin, claim)

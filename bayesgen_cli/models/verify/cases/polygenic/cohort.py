@@ -25,6 +25,7 @@ _SLOWER_TO_MIX = {"bayesrc-probit": 3000, "binary": 5000}
 
 
 def common_variants(n_samples: int, n_variants: int, n_chromosomes: int = 1) -> Genotypes:
+    """Simulate genotypes, and keep evenly spaced variants with a minor allele frequency above 5%."""
     genotypes = simulate_genotypes(n_samples, 3 * n_variants, n_chromosomes)
     common = np.flatnonzero(abs(genotypes.variant_stats().mean - 1) < 0.9)
     return genotypes.take_variants(common[np.linspace(0, common.size - 1, n_variants).astype(int)])
@@ -32,6 +33,7 @@ def common_variants(n_samples: int, n_variants: int, n_chromosomes: int = 1) -> 
 
 @dataclass(frozen=True)
 class Cohort:
+    """The genotypes and covariates on which every replicate's trait is drawn."""
     genotypes: Genotypes
     markers: Known
     """Of the first `SAMPLES`. The rest have no phenotype."""
@@ -46,6 +48,7 @@ class Cohort:
 
 @functools.cache
 def cohort() -> Cohort:
+    """Make the one cohort that all the cases share."""
     genotypes, rng, places = common_variants(SAMPLES + 10, MARKERS), np.random.default_rng(0), np.arange(MARKERS)
     counts = genotypes.to_array()
     markers = Known(counts[:SAMPLES], places % 3 // 2, np.column_stack([places % 2, rng.normal(size=MARKERS)]))
@@ -70,6 +73,7 @@ def trait_of_unit_variance(twin: str, design: Floats, rng: Generator) -> tuple[D
 
 
 def short_chain(rng: Generator, kind: str) -> Sampling:
+    """Give the settings of one short chain for this kind of model."""
     iterations = _SLOWER_TO_MIX.get(kind, 1500)
     return Sampling(seed_from(rng), chains=1, iterations=iterations, burn_in=100)
 
@@ -77,6 +81,7 @@ def short_chain(rng: Generator, kind: str) -> Sampling:
 def observe(
     result: Result, drawn: Drawn, residual_variance: float, more: dict[str, float], rng: Generator
 ) -> Iterator[Observation]:
+    """Observe the true h2, the prior's parameters and each marker's inclusion against a fit."""
     genetic_variance = (cohort().markers.centred @ drawn.effects).var()
     truths = {"h2": genetic_variance / (genetic_variance + residual_variance)} | more | drawn.named
     yield from (posterior(result, name, truth, rng) for name, truth in truths.items() if name in result.draws)

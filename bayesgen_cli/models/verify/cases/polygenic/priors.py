@@ -48,6 +48,7 @@ class Known:
 
 
 class Drawn(NamedTuple):
+    """One draw from a prior: the effects, their mixture components and its parameters."""
     effects: Floats
     components: Ints
     named: dict[str, float]
@@ -90,10 +91,12 @@ def _with(drawn: Drawn, more: dict[str, float]) -> Drawn:
 
 
 def dense(tails: str) -> Twin:
+    """Draw every effect from one distribution with these `tails`."""
     return lambda rng, markers, median: _mixture(rng, markers, median, [1], np.ones(1), tails)
 
 
 def two_components(small: float, tails: str, pi: float | None = None) -> Twin:
+    """Draw from two components, with the first's variance `small` times the second's. By default pi is uniform."""
     def draw(rng: Generator, markers: Known, median: float) -> Drawn:
         share = rng.random() if pi is None else pi
         return _mixture(rng, markers, median, [small, 1], np.array([1 - share, share]), tails)
@@ -102,6 +105,7 @@ def two_components(small: float, tails: str, pi: float | None = None) -> Twin:
 
 
 def graded(null_count: float = 1) -> Twin:
+    """Draw from BayesR's four components, with Dirichlet weights."""
     def draw(rng: Generator, markers: Known, median: float) -> Drawn:
         shares = rng.dirichlet([null_count, 1, 1, 1])
         return _with(_mixture(rng, markers, median, _RATIOS, shares), {"share:1": shares[3], "share:0.01": shares[1]})
@@ -110,12 +114,14 @@ def graded(null_count: float = 1) -> Twin:
 
 
 def by_class(rng: Generator, markers: Known, median: float) -> Drawn:
+    """Draw from BayesRC's prior, with weights of its own for each of two classes."""
     shares = rng.dirichlet(np.ones(4), 2)
     drawn = _mixture(rng, markers, median, _RATIOS, shares[markers.classes])
     return _with(drawn, {"pi:a": 1 - shares[0, 0], "pi:b": 1 - shares[1, 0]})
 
 
 def by_probit(rng: Generator, markers: Known, median: float) -> Drawn:
+    """Draw from BayesRC's prior, with weights that follow two annotations through a probit."""
     centres = ndtri([0.05, 4 / 13, 1 / 4])
     slopes = rng.normal(size=(3, 2)) / np.sqrt(rng.chisquare(4, (3, 1)))
     values = (markers.values - markers.values.mean(axis=0)) / [1, markers.values[:, 1].std()]
@@ -127,6 +133,7 @@ def by_probit(rng: Generator, markers: Known, median: float) -> Drawn:
 
 
 def with_power(twin: Twin) -> Twin:
+    """Multiply a prior's variances by heterozygosity to a drawn power S, as BayesS does."""
     def draw(rng: Generator, markers: Known, median: float) -> Drawn:
         effects, components, named = twin(rng, markers, median)
         s, heterozygosity = np.clip(rng.normal(), -4, 4), 2 * markers.frequency * (1 - markers.frequency)
@@ -137,6 +144,7 @@ def with_power(twin: Twin) -> Twin:
 
 
 def bslmm(rng: Generator, markers: Known, median: float) -> Drawn:
+    """Draw from BSLMM's prior: a small effect at every marker, and a large one at a share pi."""
     m, total, rho = markers.size, _mean_variance(rng, markers, median), rng.random()
     pi = np.exp(rng.uniform(np.log(1 / m), np.log(min(0.5, 300 / m))))
     components = (rng.random(m) < pi).astype(int)
