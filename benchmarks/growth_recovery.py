@@ -9,10 +9,10 @@ from bayesgen_cli.models.growth.by_age import by_age
 from bayesgen_cli.models.growth.mixed import mixed
 from bayesgen_cli.models.growth.settings import BandSettings
 from bayesgen_cli.models.growth.shift import shift
-from bayesgen_cli.models.growth.simulate import Cohorts, as_visits, simulate_growth
+from bayesgen_cli.models.growth.simulate import GrowthCohorts, as_visits, simulate_growth
 from benchmarks.harness import markdown_table
 
-SETS, PLAN = 500, Cohorts(children=2000, cohorts=4, visits=10)
+SETS, PLAN = 500, GrowthCohorts(children=2000, cohorts=4, visits=10)
 
 
 def run(folder: Path) -> str:

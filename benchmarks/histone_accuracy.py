@@ -8,18 +8,18 @@ import polars as pl
 from bayesgen_cli.data.marks import Marks
 from bayesgen_cli.inference.sampling import Sampling
 from bayesgen_cli.models.histone.api import histone_net
-from bayesgen_cli.models.histone.simulate import Design, simulate_marks
+from bayesgen_cli.models.histone.simulate import NetworkDesign, simulate_marks
 from benchmarks.harness import markdown_table
 
 _CASES = (
-    ("counts", Design(39, 50_000), 1),
-    ("counts", Design(20, 2000, strength=0.5), 5),
-    ("binary", Design(39, 50_000, strength=0.1), 4),
-    ("binary", Design(64, 20_000), 1),
+    ("counts", NetworkDesign(39, 50_000), 1),
+    ("counts", NetworkDesign(20, 2000, strength=0.5), 5),
+    ("binary", NetworkDesign(39, 50_000, strength=0.1), 4),
+    ("binary", NetworkDesign(64, 20_000), 1),
 )
 
 
-def _edges(kind: str, design: Design, seed: int) -> pl.DataFrame:
+def _edges(kind: str, design: NetworkDesign, seed: int) -> pl.DataFrame:
     tables = simulate_marks(design, seed).tables
     marks = Marks("simulated", tuple(tables[kind].columns), tables[kind].to_numpy().T, kind == "binary")
     result = histone_net(marks, sampling=Sampling(chains=1, iterations=400, burn_in=100))

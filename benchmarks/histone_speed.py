@@ -13,7 +13,7 @@ from bayesgen_cli.io.chip.tables import read_marks
 from bayesgen_cli.models.histone.api import histone_net
 from bayesgen_cli.models.histone.latent import EMISSION
 from bayesgen_cli.models.histone.settings import NetworkSettings
-from bayesgen_cli.models.histone.simulate import Design, simulate_marks
+from bayesgen_cli.models.histone.simulate import NetworkDesign, simulate_marks
 from benchmarks import histone_plain
 from benchmarks.harness import markdown_table, need_data
 
@@ -51,7 +51,7 @@ def _row(
 
 
 def run(folder: Path) -> str:
-    table = simulate_marks(Design(12, 20_000)).tables["counts"]
+    table = simulate_marks(NetworkDesign(12, 20_000)).tables["counts"]
     simulated = Marks("simulated", tuple(table.columns), table.to_numpy().T)
     cases = [
         (

@@ -8,14 +8,14 @@ import numpy as np
 from bayesgen_cli.data.alignment import decode
 from bayesgen_cli.io.alignment.write import write_fasta
 from bayesgen_cli.io.newick import read_tree
-from bayesgen_cli.models.substitution.simulate import Design, simulate_alignment
+from bayesgen_cli.models.substitution.simulate import AlignmentDesign, simulate_alignment
 from benchmarks.harness import markdown_table, run_once
 from benchmarks.subst_accuracy import APES, log_ratio
 from benchmarks.subst_speed import phylofit, u2s_ratio
 
 MAMMALS = "((human:0.1,(mouse:0.08,rat:0.08):0.25):0.02,cow:0.18);"
 CASES = {"Four primates, 10 kb": (APES, 100), "Four mammals, 10 kb": (MAMMALS, 30)}
-DESIGN = Design(length=10_000)
+DESIGN = AlignmentDesign(length=10_000)
 COLUMNS = ["Data", "Runs", "Mean: ours, U2S's", "RMSE: ours, U2S's", "Its squared error less ours", "U2S's time"]
 
 

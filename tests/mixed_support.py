@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from bayesgen_cli.models.polygenic.problem import Problem
+from bayesgen_cli.models.polygenic.problem import RegressionProblem
 from tests.support import make_genotypes, random_counts
 
 
@@ -14,7 +14,9 @@ def make_problem(genotypes, y, design=None, weights=None, standardise=False):
     names = tuple(f"c{k}" for k in range(design.shape[1]))
     weights = None if weights is None else weights[training]
     scale = 1 / stats.variance if standardise else np.ones(genotypes.n_variants)
-    return Problem(genotypes, training, y[training], False, design, names, weights, stats.mean, stats.variance, scale)
+    return RegressionProblem(
+        genotypes, training, y[training], False, design, names, weights, stats.mean, stats.variance, scale
+    )
 
 
 def awkward_problem(rng, n, m, dosages=False, causal=None):

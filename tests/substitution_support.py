@@ -8,14 +8,14 @@ from scipy.sparse.linalg import expm_multiply
 
 from bayesgen_cli.data.alignment import Alignment
 from bayesgen_cli.io.newick import read_tree
-from bayesgen_cli.models.substitution.simulate import Design, simulate_alignment
+from bayesgen_cli.models.substitution.simulate import AlignmentDesign, simulate_alignment
 
 ALLOWED = {"N": "ACGT", "-": "ACGT", "R": "AG", "Y": "CT"}
 PAIR, TRIO = "(a:0.03,b:0.03);", "((a:0.03,b:0.02):0.02,c:0.06);"
 
 
 def simulated(tree=TRIO, seed=1, **design):
-    return simulate_alignment(read_tree(tree), Design(**design), seed)
+    return simulate_alignment(read_tree(tree), AlignmentDesign(**design), seed)
 
 
 def in_blocks(rows):

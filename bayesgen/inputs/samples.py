@@ -1,7 +1,7 @@
 """The options that describe how a study's samples were chosen, which `polygenic` and `gwas` share."""
 
 from bayesgen.options import Options, Plain, choice, number
-from bayesgen_cli.models.polygenic.settings import DUPLICATES
+from bayesgen_cli.lmm.settings import DUPLICATES
 
 
 class SampleOptions(Options):

@@ -53,6 +53,7 @@ class _Patient(io.FileIO):
 @dataclass(frozen=True)
 class Format:
     """One kind of HDF5 file that bayesgen writes, at the newest version that this release knows."""
+
     kind: str
     version: int
     cure: str

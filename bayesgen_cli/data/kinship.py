@@ -15,6 +15,7 @@ LARGEST_KINSHIP = 40_000
 @dataclass(frozen=True)
 class Kinship:
     """A GRM that the user supplied, with the row of each genotyped sample."""
+
     matrix: Floats
     rows: Ints
     """Per genotyped sample, its row in the matrix, or -1."""

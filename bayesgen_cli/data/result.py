@@ -28,6 +28,7 @@ class Methods:
 @dataclass(frozen=True)
 class Result:
     """What every model returns: its tables, and all that is needed to judge and describe them."""
+
     tables: Mapping[str, pl.DataFrame]
     """By name, the main table first."""
     draws: Mapping[str, Floats] = field(default_factory=dict)

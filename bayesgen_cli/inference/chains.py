@@ -25,17 +25,22 @@ from bayesgen_cli.inference.sampling import Sampling
 from bayesgen_cli.inference.state import State, Stateful
 from bayesgen_kernels.arrays import Floats
 
-GOAL_RHAT, GOAL_ESS = 1.01, 400
-"""A run with no set length stops here."""
-FAILING_RHAT, FAILING_ESS = 1.05, 100
-"""A run that ends worse than this has not converged."""
+GOAL_RHAT = 1.01
+GOAL_ESS = 400
+"""A run with no set length stops at this R-hat and effective sample size, as Vehtari et al. (2021) recommend."""
+FAILING_RHAT = 1.05
+FAILING_ESS = 100
+"""A run that ends worse than either of these has not converged."""
 _UNSETTLED_RHAT = 1.1
+"""Above this, the draws so far are taken as further burn-in."""
 _FIRST_CHECK = 400
+"""Convergence is first checked after this many kept iterations."""
 _SECONDS_PER_TURN = 0.25
 
 
 class Chain(Stateful, ABC):
     """One Markov chain, whose `step` gives a value for each of its `parameters`."""
+
     parameters: tuple[str, ...]
     monitored: tuple[str, ...]
     """The parameters that must converge. Poor mixing of the others only warns."""
@@ -60,6 +65,7 @@ ChainType = TypeVar("ChainType", bound=Chain)
 @dataclass(frozen=True)
 class Posterior(Generic[ChainType]):
     """The finished chains, their kept draws by parameter, and the summary and diagnostics of those draws."""
+
     chains: Sequence[ChainType]
     draws: Mapping[str, Floats]
     summary: pl.DataFrame
@@ -75,6 +81,7 @@ class Posterior(Generic[ChainType]):
 
 class _Run(Stateful, Generic[ChainType]):
     """The progress of a set of chains towards `target` iterations, which rises until they converge."""
+
     STATE = ("burn_in", "target", "done")
 
     def __init__(self, chains: Sequence[ChainType], sampling: Sampling) -> None:
@@ -164,7 +171,8 @@ class _Run(Stateful, Generic[ChainType]):
             longer = f"--iterations {5 * self.target} would refine them."
             names = ", ".join(slow[:6]) + (f" and {len(slow) - 6} more" if len(slow) > 6 else "")
             warnings.append(
-                f"Slow to mix, and so roughly estimated, as is any probability that rests on them: {names}. {longer}"
+                f"The chains were slow to mix for {names}, so those estimates and any probabilities that depend on "
+                f"them are imprecise. {longer}"
             )
         return ((f"{'; '.join(failed)}. {cure}",) if failed else ()), tuple(warnings)
 

@@ -15,6 +15,7 @@ _BURN_IN, _TYPICAL_ITERATIONS = 500, 3000
 @dataclass(frozen=True)
 class Sampling:
     """The number, length and seed of a sampler's chains."""
+
     seed: int = 1
     chains: int = 4
     iterations: int | None = None

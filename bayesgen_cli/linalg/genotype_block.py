@@ -11,7 +11,7 @@ from bayesgen_cli.data.genotypes import Genotypes
 from bayesgen_cli.linalg.tiles import Matrix, spans
 from bayesgen_kernels.arrays import DOSAGE_UNIT, Bytes, Floats, Ints, row_bytes
 from bayesgen_kernels.association import byte_tables
-from bayesgen_kernels.association.gaps import list_gaps
+from bayesgen_kernels.association.missing_calls import list_missing
 from bayesgen_kernels.genotypes.rows import tally, unpack_centred
 
 _CELLS_IN_CACHE = 1 << 17
@@ -72,7 +72,7 @@ class GenotypeBlock:
     @cached_property
     def missing(self) -> tuple[Ints, Ints]:
         """The missing calls in compressed sparse row form: where each variant's start, and their samples."""
-        return list_gaps(self.rows, self.dosages, self.n_samples - self.called)
+        return list_missing(self.rows, self.dosages, self.n_samples - self.called)
 
     def unpack(self, centre: Floats, missing: float, precision: Any = np.float64, span: slice = slice(None)) -> Matrix:
         """Give allele counts less `centre` as variants by samples, with the value `missing` for a missing call."""
@@ -100,7 +100,7 @@ class GenotypeBlock:
         """The sparse matrix, variants by samples, that holds the variant's mean at each missing call."""
         from scipy.sparse import csr_array
 
-        starts, samples = list_gaps(self.rows, self.dosages, self.n_samples - self.called)
+        starts, samples = list_missing(self.rows, self.dosages, self.n_samples - self.called)
         means = np.repeat(self.mean, np.diff(starts))
         return csr_array((means, samples.astype(np.int32), starts.astype(np.int32)), (len(self), self.n_samples))
 

@@ -15,6 +15,7 @@ PCA_STREAM, PROBE_STREAM, PERMUTATION_STREAM = range(3)
 @dataclass(frozen=True)
 class SampleRandomness:
     """Random numbers tied to samples' IDs, so that results do not depend on the order of the samples."""
+
     seed: int
     by_id: Ints
     """The samples, in the order of their IDs."""

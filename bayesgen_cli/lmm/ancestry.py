@@ -28,7 +28,7 @@ def ancestry_axes(eigenvalues: Floats, eigenvectors: Floats, covariates: Floats)
     most = min(_MAX_ANCESTRY_PCS, (len(eigenvectors) - covariates.shape[1]) // _SAMPLES_PER_PC)
     factor = eigenvectors * np.sqrt(np.maximum(eigenvalues, 0))
     axes, singular_values, _ = np.linalg.svd(residualise(covariates, factor), full_matrices=False)
-    # An axis that the covariates took leaves a false gap at the end, where the GRM's next eigenvalue would be.
+    # An axis that the covariates took leaves a false eigengap at the end, where the GRM's next eigenvalue would be.
     variances = np.maximum(singular_values[: most + 1] ** 2, max(eigenvalues[-1], 1e-6 * eigenvalues[0]))
     eigengaps = np.flatnonzero(variances[:-1] > _CLEAR_EIGENGAP * variances[1:])
     return axes[:, : eigengaps[-1] + 1 if eigengaps.size else 0]

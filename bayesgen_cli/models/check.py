@@ -23,10 +23,10 @@ from bayesgen_cli.models.polygenic.catalogue import (
     choose_inference,
     find_model,
 )
-from bayesgen_cli.models.polygenic.cost import Cost, estimate
+from bayesgen_cli.models.polygenic.cost import FitCost, estimate
 from bayesgen_cli.models.polygenic.crossval import check_folds, random_folds
 from bayesgen_cli.models.polygenic.settings import Settings
-from bayesgen_cli.models.polygenic.study import Study
+from bayesgen_cli.models.polygenic.study import PolygenicData
 from bayesgen_cli.models.polygenic.summary.settings import LdSettings
 from bayesgen_cli.models.sumstats import match_to_panel
 
@@ -117,7 +117,7 @@ def check_studies(
 
 def _of_fit(
     models: Sequence[str],
-    costs: Sequence[Cost],
+    costs: Sequence[FitCost],
     n_folds: int,
     passes: int,
     preparing: float,
@@ -148,9 +148,9 @@ def check_polygenic(
 ) -> Result:
     """Raises what the fit would raise of its inputs. The table `findings` has the counts and the cost."""
     check_settings(models, settings, annotations is not None, trait.binary)
-    study = Study(genotypes, trait, annotations).checked(settings)
+    study = PolygenicData(genotypes, trait, annotations).checked(settings)
     trait = study.trait
-    problem = study.pose(trait.analysed, settings.standardise, threads)
+    problem = study.make_problem(trait.analysed, settings.standardise, threads)
     labels = random_folds(trait, folds, sampling.seed) if isinstance(folds, int) else folds
     n_folds = 0 if labels is None else len(check_folds(study, labels))
     costs = [estimate(find_model(model), problem, settings, sampling, threads) for model in models]

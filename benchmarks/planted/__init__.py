@@ -23,7 +23,7 @@ def listed_errors(families: Sequence[str] = ()) -> list[dict[str, str]]:
 
 
 def is_caught(error: dict[str, str], folder: Path) -> bool:
-    for name in ("bayesgen_cli", "kernels", "tests", "configs", "docs"):
+    for name in ("bayesgen", "bayesgen_cli", "kernels", "tests", "configs", "docs"):
         shutil.copytree(ROOT / name, folder / name, dirs_exist_ok=True, ignore=shutil.ignore_patterns("__pycache__"))
     for name in ("pyproject.toml", "README.md"):
         shutil.copy(ROOT / name, folder)

@@ -118,6 +118,7 @@ def load_repeated(_typing: Any, array: Any, index: Any, size: Any) -> tuple[Any,
 @intrinsic
 def store(_typing: Any, array: Any, index: Any, vector: Any) -> tuple[Any, Codegen]:
     """Store one vector at a flat `index` of an array, which need not be aligned."""
+
     def codegen(context: Any, builder: Any, _signature: Any, args: Any) -> None:
         builder.store(args[2], _address(context, builder, array, args, args[2].type), align=1)
 

@@ -6,7 +6,7 @@ import numpy as np
 import polars as pl
 import pytest
 
-from bayesgen_cli.models.growth.simulate import Cohorts, simulate_growth
+from bayesgen_cli.models.growth.simulate import GrowthCohorts, simulate_growth
 from tests.support import read_tsv, write_plink
 
 ANALYSES = ("by-age", "lms", "shift", "mixed")
@@ -20,7 +20,7 @@ REFERENCE = "sex\tage\tL\tM\tS\n" + "".join(
 
 @pytest.fixture(scope="module")
 def visits():
-    data = simulate_growth(Cohorts(children=450, cohorts=3, shift=8), 1).tables["data"]
+    data = simulate_growth(GrowthCohorts(children=450, cohorts=3, shift=8), 1).tables["data"]
     return data.with_columns(id="s" + (pl.col("id").str.slice(5).cast(int) - 1).cast(str))
 
 

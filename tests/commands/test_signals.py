@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from bayesgen_cli.models.profile.problem import Problem
+from bayesgen_cli.models.profile.problem import ProfileProblem
 from tests.support import interrupt_after
 
 FIT = ["profile", "--data", "s.data.tsv", "--outcome", "outcome", "--ignore", "age", "--chains", "1"]
@@ -49,13 +49,13 @@ def test_a_resume_allows_for_another_cpus_rounding_and_not_for_other_files(bayes
     command = [*FIT, "--iterations", 30, "--checkpoint-seconds", 0, "--out", "cut", "--resume"]
     with interrupt_after(5):
         bayesgen(*command, status=130)
-    data, make = Path("s.data.tsv").read_text(), Problem.__init__
+    data, make = Path("s.data.tsv").read_text(), ProfileProblem.__init__
 
     def rounded_otherwise(self, *arguments):
         make(self, *arguments)
         self.base = np.nextafter(self.base, np.float32(9))
 
-    monkeypatch.setattr(Problem, "__init__", rounded_otherwise)
+    monkeypatch.setattr(ProfileProblem, "__init__", rounded_otherwise)
     Path("s.data.tsv").write_text(data.rstrip().rpartition("\n")[0])
     assert "in its data" in bayesgen(*command, status=1).stderr
     Path("s.data.tsv").write_text(data)

@@ -3,7 +3,7 @@ import pytest
 from scipy import stats
 
 from bayesgen_kernels.association.byte_tables import sum_over_samples, sum_over_variants
-from bayesgen_kernels.association.gaps import list_gaps
+from bayesgen_kernels.association.missing_calls import list_missing
 from bayesgen_kernels.association.saddlepoint import correct_scores
 from tests.support import pack_calls, random_counts
 
@@ -17,7 +17,7 @@ def test_products_and_gaps_match_dense_ones_whatever_the_padding_holds(rng, n, c
     np.testing.assert_allclose(sum_over_samples(rows, left), filled.T @ left, atol=1e-11)
     np.testing.assert_allclose(sum_over_variants(rows, right, n), filled @ right, atol=1e-11)
     np.testing.assert_array_equal(
-        list_gaps(rows, False, np.isnan(counts).sum(axis=0))[1], np.isnan(counts.T).nonzero()[1]
+        list_missing(rows, False, np.isnan(counts).sum(axis=0))[1], np.isnan(counts.T).nonzero()[1]
     )
 
 

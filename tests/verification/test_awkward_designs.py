@@ -50,3 +50,18 @@ def test_an_interval_can_hold_an_h2_of_exactly_0(rng):
     genotypes = make_genotypes(random_counts(rng, 200, 20))
     trait = Trait("y", rng.normal(size=200), False, np.ones((200, 1)), ("intercept",))
     assert polygenic(genotypes, trait, "bayesc").tables["summary"]["lower"][0] == 0
+
+
+def test_two_t_components_reach_the_mode_in_which_every_effect_is_large(rng):
+    """Equal-variance effects fit as well with pi near 0, where chains start, but most of the mass is near 1."""
+    counts = rng.binomial(2, 0.3, (600, 150)).astype(float)
+    y = counts @ rng.standard_t(5, 150) + rng.normal(0, 5, 600)
+    sampling = Sampling(chains=4, iterations=1000)
+    result = polygenic(
+        make_genotypes(counts),
+        Trait("y", y, False, np.ones((600, 1)), ("intercept",)),
+        "bayesc-t",
+        settings=Settings(pi=0.002),
+        sampling=sampling,
+    )
+    assert (result.draws["pi"].mean(axis=1) > 0.5).all()

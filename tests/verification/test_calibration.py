@@ -9,7 +9,7 @@ from scipy.special import ndtr, ndtri
 
 from bayesgen_cli.data.p_values import Z_95
 from bayesgen_cli.models.polygenic.catalogue import MODELS
-from bayesgen_cli.models.polygenic.gibbs.effects import Effects
+from bayesgen_cli.models.polygenic.gibbs.effects import EffectState
 from bayesgen_cli.models.verify import api
 from bayesgen_cli.models.verify.api import FALSE_ALARM, FULL_RUN_CAP, verify
 from bayesgen_cli.models.verify.case import Case, Claim, Observation, RefusedFitError, among_draws, probability
@@ -153,8 +153,8 @@ def test_smoke_test_finds_no_gross_error(method):
 
 
 def test_a_wrong_sampler_ends_with_status_3(bayesgen, monkeypatch, tmp_path):
-    draw = Effects.draw_residual_variance
-    monkeypatch.setattr(Effects, "draw_residual_variance", lambda own, squares, rng: draw(own, 1.3 * squares, rng))
+    draw = EffectState.draw_residual_variance
+    monkeypatch.setattr(EffectState, "draw_residual_variance", lambda own, squares, rng: draw(own, 1.3 * squares, rng))
     arguments = "verify", "polygenic:blup", "--replicates", 20, "--threads", 1, "--out", tmp_path / "v"
     assert "polygenic:blup is not calibrated for residual_variance" in bayesgen(*arguments, status=3).stderr
     bayesgen("report", tmp_path / "v")

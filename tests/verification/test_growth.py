@@ -19,12 +19,12 @@ from bayesgen_cli.models.growth.lms_fit import LmsGroup, value_at, z_scores
 from bayesgen_cli.models.growth.mixed import mixed, turning_point
 from bayesgen_cli.models.growth.settings import BandSettings, LmsSettings, MixedSettings
 from bayesgen_cli.models.growth.shift import shift
-from bayesgen_cli.models.growth.simulate import Cohorts, as_visits, simulate_growth, typical_log_bmi
+from bayesgen_cli.models.growth.simulate import GrowthCohorts, as_visits, simulate_growth, typical_log_bmi
 from bayesgen_cli.models.growth.splines import PENALTY, SplineBasis
 
 
 def simulated(seed, **plan):
-    data, truth = simulate_growth(Cohorts(**plan), seed).tables.values()
+    data, truth = simulate_growth(GrowthCohorts(**plan), seed).tables.values()
     return as_visits(data), dict(truth.rows())
 
 

@@ -16,7 +16,7 @@ from bayesgen_cli.models.histone.field import Field
 from bayesgen_cli.models.histone.graph_priors import BlockModel, MixedMembership
 from bayesgen_cli.models.histone.observed import Observed
 from bayesgen_cli.models.histone.settings import NetworkSettings
-from bayesgen_cli.models.histone.simulate import Design, simulate_marks
+from bayesgen_cli.models.histone.simulate import NetworkDesign, simulate_marks
 from bayesgen_cli.models.histone.terms import Terms
 from bayesgen_cli.models.verify.cases.histone_net import prior_emissions
 
@@ -164,7 +164,7 @@ def test_moves_on_counts_keep_the_joint_distribution(rng, move):
 
 
 def test_monte_carlo_constant_agrees_with_the_exact_one_on_twelve_marks():
-    table = simulate_marks(Design(12, 4000, strength=0.4)).tables["binary"]
+    table = simulate_marks(NetworkDesign(12, 4000, strength=0.4)).tables["binary"]
     marks = Marks("twelve", tuple(table.columns), table.to_numpy().T, binary=True)
     exact, estimated = (
         histone_net(marks, NetworkSettings(constant=constant), Sampling(chains=1, iterations=4000, burn_in=100))
@@ -181,7 +181,7 @@ def test_monte_carlo_constant_agrees_with_the_exact_one_on_twelve_marks():
 
 def test_the_two_constants_agree_on_counts():
     """A bare expansion runs away here, to a complete graph."""
-    table = simulate_marks(Design(12, 1000, strength=0.6)).tables["counts"]
+    table = simulate_marks(NetworkDesign(12, 1000, strength=0.6)).tables["counts"]
     marks = Marks("twelve", tuple(table.columns), table.to_numpy().T)
     first, second = (
         histone_net(marks, NetworkSettings(constant=constant), Sampling(chains=1, iterations=500, burn_in=50))
@@ -194,6 +194,6 @@ def test_the_two_constants_agree_on_counts():
 
 
 def test_a_simulated_pair_has_its_stated_odds_ratio():
-    tables = simulate_marks(Design(2, 50_000, degree=1)).tables
+    tables = simulate_marks(NetworkDesign(2, 50_000, degree=1)).tables
     cells = np.bincount(tables["binary"].to_numpy() @ [2, 1])
     assert np.log(cells) @ [1, -1, -1, 1] == pytest.approx(tables["truth"]["beta"][0], abs=4 * (1 / cells).sum() ** 0.5)

@@ -16,7 +16,7 @@ from bayesgen_cli.models.polygenic.gibbs import fixed_effects, training
 from bayesgen_cli.models.polygenic.gibbs.chain import chain_maker
 from bayesgen_cli.models.polygenic.priors import base, frequency, tails, weights
 from bayesgen_cli.models.polygenic.settings import Settings
-from bayesgen_cli.models.polygenic.study import Study
+from bayesgen_cli.models.polygenic.study import PolygenicData
 from bayesgen_cli.models.polygenic.summary.chain import chain_maker as summary_chain_maker
 from bayesgen_cli.models.polygenic.summary.packing import empty_equations, put_block
 from bayesgen_cli.models.verify.cases.polygenic import priors as twins
@@ -66,10 +66,10 @@ def build(rng, model, markers=8, binary=False, dosages=False, annotations=None, 
     parts = (classes, None) if annotations == "classes" else (None, values)
     notes = annotations and Annotations(genotypes.variants["variant"], ("a", "b"), *parts, nothing_dropped())
     settings = Settings(prior_h2=PRIOR_H2, **settings)
-    problem = Study(genotypes, trait, notes).pose(np.arange(SAMPLES), settings.standardise, 1)
+    problem = PolygenicData(genotypes, trait, notes).make_problem(np.arange(SAMPLES), settings.standardise, 1)
     chain = chain_maker(MODELS[model], problem, training.prepare_training(problem, 1), settings)(rng)
-    chain.leap_sizes.fill(2)  # Long leaps make a fault in them show.
-    own = twins.Known(counts, classes, values, settings.standardise)
+    chain.leap_sizes.fill(2)  # Long shifts make a fault in them show.
+    own = twins.KnownMarkers(counts, classes, values, settings.standardise)
     known = SimpleNamespace(markers=own, count=markers, centred=own.centred, frequency=own.frequency, design=design)
     known.weights = np.ones(SAMPLES) if binary else record_weights / record_weights.mean()
     known.root = np.sqrt(known.weights)
@@ -211,11 +211,11 @@ SECOND_UNIFORM = {
 
 @pytest.mark.parametrize("model", SECOND_UNIFORM)
 def test_a_priors_own_draws_leave_it_unchanged(rng, model):
-    """With no data, and without the stretches and leaps that would make up for a fault in these draws."""
+    """With no data, and without the rescalings and shifts that would make up for a fault in these draws."""
     m, steps = 3, 40_000
     markers = base.Markers(np.ones(m), np.full(m, 0.5), np.ones(m, np.float32), PRIOR_H2)
     prior = MODELS[model].load_prior()(markers, Settings(pi=0.5), rng)
-    data, uniforms = SimpleNamespace(relocate=lambda *_: None, stretch=lambda *_: (1.0, 0.0)), []
+    data, uniforms = SimpleNamespace(relocate=lambda *_: None, rescale=lambda *_: (1.0, 0.0)), []
     for _ in range(steps):
         data.components = np.searchsorted(np.cumsum(prior.weights.overall[:-1]), rng.random(m)).astype(np.int8)
         data.effects = rng.normal(0, np.sqrt(prior.mixture().variances[data.components])).astype(np.float32)
@@ -232,8 +232,8 @@ def _after(change):
 
 
 FAULTS = {
-    "no prior in a leap": ("bayesr", weights.DirichletWeights, "leap", _after(lambda _: 0.0)),
-    "no prior in a stretch": ("blup-binary", base.Prior, "stretch_prior", _after(lambda _: lambda x: -x * x)),
+    "no prior in a shift": ("bayesr", weights.DirichletWeights, "shift", _after(lambda _: 0.0)),
+    "no prior in a rescaling": ("blup-binary", base.EffectPrior, "rescaling_prior", _after(lambda _: lambda x: -x * x)),
     "hot relocation": ("sbayescpi", linked, "relocate", lambda original: lambda *a: original(*a[:3], 30.0, *a[4:])),
     "wrong tails": ("bayesa", tails, "update_student", lambda original: lambda *a: original(*a[:4], 50.0, a[5])),
 }

@@ -36,22 +36,22 @@ def mixture_of(variances, shares):
 
 @pytest.mark.parametrize("backwards", [False, True])
 def test_a_sweep_gives_each_marker_its_field_in_turn(case, rng, backwards):
-    (data, gram, products), ready = case, make_conditionals(2, M)
+    (data, gram, products), conditionals = case, make_conditionals(2, M)
     for _ in range(3):
         before = data.effects.copy()
-        data.sweep(mixture_of([0, 0.05], [0.5, 0.5]), ready, rng, backwards)
+        data.sweep(mixture_of([0, 0.05], [0.5, 0.5]), conditionals, rng, backwards)
     earlier, later = (data.effects, before)[:: -1 if backwards else 1]
     fields = products - np.tril(gram, -1) @ earlier - np.triu(gram, 1) @ later
-    np.testing.assert_allclose(ready[-1][:M], fields, atol=1e-3)
+    np.testing.assert_allclose(conditionals[-1][:M], fields, atol=1e-3)
     np.testing.assert_allclose(data.scores[:M], products - gram @ data.effects, atol=1e-3)
 
 
 def test_a_lone_marker_is_in_each_component_as_often_as_its_evidence_says(case, rng):
-    (data, gram, _), ready, lone, seen = case, make_conditionals(3, M), SIZES[0], np.zeros(3)
+    (data, gram, _), conditionals, lone, seen = case, make_conditionals(3, M), SIZES[0], np.zeros(3)
     data.residual_variance, data.scores[lone] = 3.0, 20
     variances, shares = np.array([0, 0.03, 1]), np.array([0.5, 0.3, 0.2])
     for _ in range(4000):
-        data.sweep(mixture_of(variances, shares), ready, rng)
+        data.sweep(mixture_of(variances, shares), conditionals, rng)
         seen[data.components[lone]] += 1
     evidence = shares * stats.norm.pdf(20, scale=np.sqrt(3 * gram[lone, lone] + variances * gram[lone, lone] ** 2))
     assert seen / 4000 == pytest.approx(evidence / evidence.sum(), abs=0.03)
@@ -59,8 +59,8 @@ def test_a_lone_marker_is_in_each_component_as_often_as_its_evidence_says(case, 
 
 def test_a_refused_leap_leaves_the_scores_as_they_were(case, rng):
     (data, gram, products), mixture = case, mixture_of([0, 0.05], [0.5, 0.5])
-    prior = SimpleNamespace(leap=lambda _direction, _distance: -np.inf, mixture=lambda: mixture)
-    assert data.leap(prior, 0, 1.0, make_conditionals(2, M), rng) == 0
+    prior = SimpleNamespace(shift=lambda _direction, _distance: -np.inf, mixture=lambda: mixture)
+    assert data.propose_shift(prior, 0, 1.0, make_conditionals(2, M), rng) == 0
     np.testing.assert_allclose(data.scores[:M], products - gram @ data.effects, atol=1e-3)
 
 
@@ -84,7 +84,7 @@ def test_a_stretch_draws_the_size_of_the_effects_from_their_likelihood(case, rng
     data.effects[:] = direction = products / 200
     data.rebuild()
     for _ in range(2000):
-        factor, _ = data.stretch(data.effects.copy(), lambda log_factor: log_factor, rng)
+        factor, _ = data.rescale(data.effects.copy(), lambda log_factor: log_factor, rng)
         sizes.append(factor * (sizes[-1] if sizes else 1))
     precision = direction @ gram @ direction
     centre, sd = direction @ products / precision, precision**-0.5

@@ -13,7 +13,7 @@ from bayesgen_cli.inference.sampling import Sampling
 from bayesgen_cli.models.profile import chain as chains
 from bayesgen_cli.models.profile import selection
 from bayesgen_cli.models.profile.api import profile_regression
-from bayesgen_cli.models.profile.problem import Problem
+from bayesgen_cli.models.profile.problem import ProfileProblem
 from bayesgen_cli.models.profile.settings import ProfileSettings
 from bayesgen_cli.models.profile.simulate import Planted, simulate_profiles
 
@@ -103,7 +103,7 @@ def test_co_clustering_is_that_of_all_partitions(monkeypatch, rng, kind, alpha, 
     elif moves == "split-merge":
         monkeypatch.setattr(chains, "_SPLITS_AND_MERGES", 12)
         monkeypatch.setattr(chains, "sweep", lambda *_: None)
-    problem = Problem(profiles_of(ANSWERS), Response("y", kind, np.array(OUTCOMES[kind], float)))
+    problem = ProfileProblem(profiles_of(ANSWERS), Response("y", kind, np.array(OUTCOMES[kind], float)))
     chain, seen, relevant = chains.ProfileChain(problem, ProfileSettings(selecting, alpha), rng), [], []
     for _ in range(14_000):
         chain.update()
@@ -126,7 +126,7 @@ def test_the_reported_similarity_is_that_of_all_partitions():
 @pytest.mark.parametrize("kind", OUTCOMES)
 def test_effects_given_a_partition_are_those_of_quadrature(rng, kind):
     y, w = np.array(OUTCOMES[kind], float), np.array([6.0, 4, 8, 9, 0, -1, 2, 1])
-    problem = Problem(profiles_of(ANSWERS, confounders={"w": w}), Response("y", kind, y))
+    problem = ProfileProblem(profiles_of(ANSWERS, confounders={"w": w}), Response("y", kind, y))
     chain, draws = chains.ProfileChain(problem, ProfileSettings(), rng), []
     chain.labels[:] = labels = np.array([0, 0, 0, 0, 1, 1, 1, 1])
     chain.recount()

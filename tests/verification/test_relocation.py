@@ -6,7 +6,7 @@ from scipy import special, stats
 from bayesgen_cli.data.trait import Trait
 from bayesgen_cli.models.polygenic.gibbs.regression import Regression
 from bayesgen_cli.models.polygenic.gibbs.training import prepare_training
-from bayesgen_cli.models.polygenic.study import Study
+from bayesgen_cli.models.polygenic.study import PolygenicData
 from bayesgen_kernels.regression.mixture import Mixture
 from tests.support import make_genotypes, random_counts
 
@@ -15,7 +15,7 @@ def test_one_effect_visits_each_place_and_sign_as_often_as_it_should(rng):
     n, m, size, visits = 30, 150, 0.3, 20_000
     counts, design = random_counts(rng, n, m), np.column_stack([np.ones(n), rng.normal(size=n)])
     trait = Trait("y", rng.normal(size=n), False, design, ("intercept", "x"))
-    training = prepare_training(Study(make_genotypes(counts), trait).pose(np.arange(n), False, 1), 1)
+    training = prepare_training(PolygenicData(make_genotypes(counts), trait).make_problem(np.arange(n), False, 1), 1)
     data = Regression(training, 0.5, rng)
     data.effects[0], data.components[0], data.residual_variance = size, 1, 2.0
     data.rebuild()

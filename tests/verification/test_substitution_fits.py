@@ -12,7 +12,7 @@ from bayesgen_cli.io.newick import read_tree
 from bayesgen_cli.models.substitution.api import subst_em
 from bayesgen_cli.models.substitution.problem import prepare
 from bayesgen_cli.models.substitution.settings import SubstitutionSettings as Settings
-from bayesgen_cli.models.substitution.simulate import Design, simulate_alignment
+from bayesgen_cli.models.substitution.simulate import AlignmentDesign, simulate_alignment
 from tests.substitution_support import PAIR, TRIO, estimates, simulated
 
 
@@ -55,7 +55,7 @@ def test_an_ancestor_and_its_descendant_need_no_tree():
 
 def test_the_root_of_a_pair_at_equilibrium_seldom_leaves_the_middle():
     tree = read_tree("(a:0.02,b:0.02);")
-    pairs = (simulate_alignment(tree, Design(), seed).alignment for seed in range(20))
+    pairs = (simulate_alignment(tree, AlignmentDesign(), seed).alignment for seed in range(20))
     assert sum(prepare(pair, None, Settings()).model.shares[0] == 0.5 for pair in pairs) >= 15
 
 

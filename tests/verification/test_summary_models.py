@@ -24,7 +24,7 @@ from bayesgen_cli.models.polygenic.summary.api import polygenic_from_sumstats
 from bayesgen_cli.models.polygenic.summary.packing import block_matrix, empty_equations, put_block
 from bayesgen_cli.models.polygenic.summary.settings import LdSettings
 from bayesgen_cli.models.polygenic.summary.splitting import split
-from bayesgen_cli.models.polygenic.summary.study import pose, usable_study
+from bayesgen_cli.models.polygenic.summary.study import make_problem, usable_study
 from tests.ld_support import labelled, linked_counts, plain_r
 
 SHORT = Sampling(chains=2, iterations=600, burn_in=200)
@@ -210,7 +210,7 @@ def test_blocks_that_cut_through_ld_are_warned_of(population, rng):
 
 
 def posed(stats, panel, settings=Settings(), ld=LdSettings(), weights=None):
-    return pose(usable_study(stats, panel, ld, weights, 1), panel, settings, ld, marker_weights=weights)
+    return make_problem(usable_study(stats, panel, ld, weights, 1), panel, settings, ld, marker_weights=weights)
 
 
 def test_a_huge_effect_gets_its_correlation_and_each_variant_its_own_n_and_prior_scale(rng):

@@ -17,7 +17,7 @@ if TYPE_CHECKING:
     from bayesgen_cli.data.ld import LDPanel
     from bayesgen_cli.data.ld_matrix import LDMatrix
     from bayesgen_cli.models.finemap.genes import Genes
-    from bayesgen_cli.models.finemap.study import Study
+    from bayesgen_cli.models.finemap.study import FinemapStudy
 
 
 class _MatrixOptions(Options):
@@ -98,7 +98,7 @@ def _load_store_or_matrix(options: DataOptions, run: Run) -> LDPanel | LDMatrix:
     return matrix
 
 
-def load_study(options: DataOptions, run: Run) -> Study | Genes:
+def load_study(options: DataOptions, run: Run) -> FinemapStudy | Genes:
     """Read the study with its LD. A file of several genes gives a study for each."""
     from bayesgen_cli.models.finemap.study import study_of_genotypes, study_of_sumstats
 

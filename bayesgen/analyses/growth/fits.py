@@ -1,6 +1,6 @@
 """`growth by-age`, `lms`, `shift` and `mixed`."""
 
-from bayesgen.analyses.growth.visits import RegressionOptions, VisitOptions, load_visits
+from bayesgen.analyses.growth.visits import AdjustedVisitOptions, VisitOptions, load_visits
 from bayesgen.analysis import Work, analysis
 from bayesgen.inputs.common import SeedOptions, ShardOption, shard_option
 from bayesgen.options import DefaultNumbers, File, Numbers, Plain, choice, file, integer, listed, number, numbers
@@ -25,7 +25,7 @@ _MIXED_EXAMPLES = """
 """
 
 
-class BandOptions(RegressionOptions):
+class BandOptions(AdjustedVisitOptions):
     bands: Numbers = numbers("The bands' edges.", "AGE,...", shown_default=listed(BANDS))
     pooling: Plain[str] = choice(
         "Over cohorts: fixed effects, or random effects by REML or DerSimonian-Laird.", POOLING, BandSettings.pooling
@@ -71,8 +71,8 @@ def growth_lms(options: LmsOptions, run: Run) -> Work:
     return plan_lms(visits, settings, options.seed, run.threads)
 
 
-@analysis("growth shift", RegressionOptions, _SHIFT_EXAMPLES, checks=True, quick=True)
-def growth_shift(options: RegressionOptions, run: Run) -> Work:
+@analysis("growth shift", AdjustedVisitOptions, _SHIFT_EXAMPLES, checks=True, quick=True)
+def growth_shift(options: AdjustedVisitOptions, run: Run) -> Work:
     """The per-allele shift in developmental age, in percent, with the age by genotype interaction."""
     from bayesgen_cli.models.growth.shift import check_shift, shift
 
@@ -80,7 +80,7 @@ def growth_shift(options: RegressionOptions, run: Run) -> Work:
     return (check_shift if run.checking else shift)(visits)
 
 
-class MixedOptions(RegressionOptions):
+class MixedOptions(AdjustedVisitOptions):
     peak_window: DefaultNumbers = numbers("Ages of the first fit.", "FROM,TO", MixedSettings.peak_window)
     rebound_window: DefaultNumbers = numbers("Of the second.", "FROM,TO", MixedSettings.rebound_window)
     window: Numbers = numbers("Fit one curve over these ages, in place of those two.", "FROM,TO")

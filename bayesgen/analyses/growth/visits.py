@@ -49,7 +49,7 @@ class VisitOptions(_TableOptions, MissingCodeOptions, GenotypeOptions, OutputOpt
     """The inputs and output that every analysis of growth has."""
 
 
-class RegressionOptions(VisitOptions):
+class AdjustedVisitOptions(VisitOptions):
     scale: Plain[str] = choice(
         "Analyse the logarithm or the value. With auto, only scores that go below 0 are linear.",
         ["auto", "log", "linear"],
@@ -67,7 +67,7 @@ def load_visits(options: VisitOptions, run: Run, tables: Sequence[str], **more: 
     roles = columns_by_role([*options.column, *named], {"child": "id"})
     if filters_without_genotypes(options):
         raise SettingError("the filters of genotypes need --geno. Give it, or leave them out.")
-    if isinstance(options, RegressionOptions) and set(options.categorical) - set(options.covar_names):
+    if isinstance(options, AdjustedVisitOptions) and set(options.categorical) - set(options.covar_names):
         raise SettingError("--categorical is for columns of --covar-names. Name them there too.")
     run.add_inputs([options.data, *id_lists(options)])
     genotypes = load_genotypes(options, run) if options.geno else None

@@ -44,7 +44,7 @@ def _parse_chromosomes(given: str) -> tuple[int, ...]:
     return tuple(sorted(numbers))
 
 
-class ScoreOptions(LdOptions, CommonVariantOptions):
+class ScoreSourceOptions(LdOptions, CommonVariantOptions):
     ref_ld_chr: Prefixes = _prefix(
         "Or ldsc's LD scores: the chromosome follows the prefix, or stands at @. Commas join sets.", "PREFIX[,...]"
     )
@@ -69,7 +69,7 @@ class AnnotationOptions(Options):
     thin_annot: Switch = switch("Read --annot as ldsc's whatever its name. Thinness is seen.")
 
 
-class PartitionedScoreOptions(ScoreOptions, AnnotationOptions):
+class PartitionedScoreOptions(ScoreSourceOptions, AnnotationOptions):
     overlap_annot: Switch = switch("Read the .annot files, to allow for their overlap.")
     frqfile_chr: Prefixes = _prefix("PLINK's .frq, for overlap.", shown_default="beside the scores")
     frqfile: Prefixes = _prefix("As --frqfile-chr, for one file.")
@@ -78,7 +78,7 @@ class PartitionedScoreOptions(ScoreOptions, AnnotationOptions):
 class ScoreSource:
     """The LD scores that the options name. Making one checks that those options agree with each other."""
 
-    def __init__(self, options: ScoreOptions, run: Run) -> None:
+    def __init__(self, options: ScoreSourceOptions, run: Run) -> None:
         # An analysis without annotations gets the defaults of those options.
         own = {name: given for name, given in options.keywords.items() if name in PartitionedScoreOptions.declared()}
         self._options, self._run = PartitionedScoreOptions.checked(own), run

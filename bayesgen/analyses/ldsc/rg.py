@@ -16,7 +16,7 @@ from bayesgen.analyses.ldsc.options import (
     per_trait,
     write_too,
 )
-from bayesgen.analyses.ldsc.reference import ScoreOptions, ScoreSource
+from bayesgen.analyses.ldsc.reference import ScoreSource, ScoreSourceOptions
 from bayesgen.analysis import Work, analysis
 from bayesgen.inputs.common import OutputOptions, ShardOption, shard_option
 from bayesgen.inputs.ld import load_ld
@@ -42,7 +42,7 @@ _LDSC_FILES = ("print_cov", "print_delete_vals")
 _LDSC_ONLY = ("intercept_h2", "intercept_gencov", "no_intercept", "two_step", "chisq_max", "pairs", *_LDSC_FILES)
 
 
-class CorrelationOptions(SeveralSumstatsOptions, ScoreOptions, RegressionOptions, HdlOptions, OutputOptions):
+class CorrelationOptions(SeveralSumstatsOptions, ScoreSourceOptions, RegressionOptions, HdlOptions, OutputOptions):
     sumstats: Files = SeveralSumstatsOptions.sumstats.but(aliases=("--rg",), required=True)
     chisq_max: Plain[float | None] = RegressionOptions.chisq_max.but(help="Drop variants with a larger product of z.")
     pairs: Plain[str] = choice("Or the first trait with each other.", ["all", "first"], "all")

@@ -23,7 +23,7 @@ def simulate_growth(options: GrowthSimulationOptions, run: Run) -> Work:
     """Children's BMI at repeated visits, with an allele that shifts their development, for `bayesgen growth`."""
     from bayesgen_cli.models.growth import simulate
 
-    cohorts = options.settings(simulate.Cohorts)
+    cohorts = options.settings(simulate.GrowthCohorts)
     run.check_out(simulate.TABLES)
     return simulate.simulate_growth(cohorts, options.seed)
 

@@ -40,8 +40,8 @@ class HistoneSimulationOptions(TableSimulationOptions):
 )
 def simulate_histones(options: HistoneSimulationOptions, run: Run) -> Work:
     """Counts and presence calls from a known network, for `bayesgen histone-net`."""
-    from bayesgen_cli.models.histone.simulate import TABLES, Design, simulate_marks
+    from bayesgen_cli.models.histone.simulate import TABLES, NetworkDesign, simulate_marks
 
-    design = options.settings(Design)
+    design = options.settings(NetworkDesign)
     run.check_out(TABLES)
     return simulate_marks(design, options.seed)

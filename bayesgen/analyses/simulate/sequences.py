@@ -88,7 +88,7 @@ def simulate_alignment(options: AlignmentOptions, run: Run) -> Work:
     from bayesgen_cli.io.alignment.write import write_fasta
     from bayesgen_cli.models.substitution import simulate
 
-    design, tree = options.settings(simulate.Design), load_tree(options.tree, run)
+    design, tree = options.settings(simulate.AlignmentDesign), load_tree(options.tree, run)
     run.check_out(["truth"], others=(".nwk", ".fa", ".truth.fa"))
     simulated = simulate.simulate_alignment(tree, design, options.seed)
     run.also_write(".nwk", lambda path: path.write_text(simulated.result.record["tree"] + "\n", encoding="utf-8"))

@@ -46,6 +46,6 @@ def simulate_studies(options: StudiesOptions, run: Run) -> Work:
     """Several studies of one trait, for `bayesgen meta`."""
     from bayesgen_cli.models.meta import simulate
 
-    cohorts = options.settings(simulate.Cohorts)
+    cohorts = options.settings(simulate.SimulatedStudies)
     run.check_out(cohorts.tables)
     return simulate.simulate_studies(cohorts, Path(options.out or "sim").name, options.seed)

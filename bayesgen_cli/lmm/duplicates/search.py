@@ -24,6 +24,7 @@ _SAMPLES_TO_DESCRIBE, _PAIRS_AT_ONCE = 1000, 1 << 16
 @dataclass(frozen=True)
 class Duplicates:
     """The groups of samples that have the same genotypes."""
+
     group: Ints
     """A label for each sample, which only its duplicates share."""
     by_id: Ints
@@ -84,7 +85,7 @@ def _bit_planes(markers: Genotypes) -> np.ndarray:
 def _candidates(planes: np.ndarray, n_markers: int, by_id: Ints) -> Ints:
     """Return pairs whose calls agree throughout one of some random bands of variants (locality-sensitive hashing).
 
-    A band is just long enough that strangers seldom agree, so that duplicates with errors and gaps often do.
+    A band is just long enough that strangers seldom agree, while duplicates often do despite errors and missing calls.
     """
     n, generator = by_id.size, np.random.default_rng(0)
     one, other = (planes[:2, :, by_id[generator.integers(n, size=_SAMPLES_TO_DESCRIBE)]] for _ in range(2))

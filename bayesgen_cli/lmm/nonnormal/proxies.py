@@ -28,7 +28,7 @@ def restore_proxies(genotypes: Genotypes, mean: Floats, nominal: Floats, correct
     """Return the `corrected` statistics, but none below what LD with an association beyond doubt explains.
 
     A proxy of a real signal is not null: its expected statistic is r times the lead's. If the correction took that
-    away, fine-mapping would explain the gap by a second, false effect. No statistic is raised past its `nominal` one.
+    away, fine-mapping would explain the deficit by a second, false effect. None is raised past its `nominal` value.
     """
     sizes = np.abs(corrected)
     leads, shrunk = sizes > BEYOND_DOUBT_Z[0], np.abs(nominal) - sizes > _NEGLIGIBLE_CORRECTION

@@ -35,7 +35,7 @@ from bayesgen_cli.models.finemap.regions import (
 )
 from bayesgen_cli.models.finemap.settings import ASSUMED_PANEL_SIZE, MOST_LD_VARIANTS, Settings
 from bayesgen_cli.models.finemap.single import OneVariant
-from bayesgen_cli.models.finemap.study import Study
+from bayesgen_cli.models.finemap.study import FinemapStudy
 from bayesgen_cli.models.finemap.tables import gather_draws, gather_tables
 
 _SMALL_PANEL = 0.01
@@ -48,7 +48,7 @@ _WARNINGS_SHOWN = 5
 class StudyLoci:
     """The loci of one study, with the method and the job that will fit them."""
 
-    study: Study
+    study: FinemapStudy
     regions: list[Region]
     method: Method
     job: FinemapJob
@@ -58,7 +58,7 @@ class StudyLoci:
 
 
 def _choose_regions(
-    study: Study, texts: Sequence[str], method: Method, settings: Settings
+    study: FinemapStudy, texts: Sequence[str], method: Method, settings: Settings
 ) -> tuple[list[Region], list[str]]:
     """Return the regions that `texts` name, or else the significant loci, with any warnings."""
     table, ordered = study.table, study.ld is not None
@@ -100,7 +100,7 @@ def _choose_regions(
     return regions, warnings
 
 
-def _lost_leads(study: Study, regions: list[Region], chosen: bool, settings: Settings) -> Iterator[str]:
+def _lost_leads(study: FinemapStudy, regions: list[Region], chosen: bool, settings: Settings) -> Iterator[str]:
     """Warn of top variants that the LD lacks, since one may be causal.
 
     If the regions were `chosen`, only those within them count.
@@ -121,7 +121,7 @@ def _lost_leads(study: Study, regions: list[Region], chosen: bool, settings: Set
         )
 
 
-def _ld_notes(study: Study, method: Method, loci: pl.DataFrame) -> Iterator[str]:
+def _ld_notes(study: FinemapStudy, method: Method, loci: pl.DataFrame) -> Iterator[str]:
     """Warn where LD had to be inferred, or is from a small external panel or one of unknown size."""
     if study.ld is None or "ld" not in loci.columns:
         return
@@ -148,7 +148,7 @@ def _ld_notes(study: Study, method: Method, loci: pl.DataFrame) -> Iterator[str]
 def _digests(studies: Sequence[StudyLoci]) -> dict[str, str]:
     """Return the fingerprints of the data and the settings, which tie a checkpoint to this run."""
 
-    def data(study: Study, regions: list[Region]) -> Iterator[object]:
+    def data(study: FinemapStudy, regions: list[Region]) -> Iterator[object]:
         for region in regions:
             yield region.name
             yield study.table.select(pl.selectors.float())[region.rows].to_numpy()
@@ -226,7 +226,9 @@ def _locus_warnings(regions: list[Region], outcomes: list[LocusOutcome]) -> list
     ]
 
 
-def _describe(study: Study, regions: Sequence[str], method: Method, job: FinemapJob, loci: pl.DataFrame) -> Methods:
+def _describe(
+    study: FinemapStudy, regions: Sequence[str], method: Method, job: FinemapJob, loci: pl.DataFrame
+) -> Methods:
     """Write the methods paragraph."""
     settings, text = job.settings, []
     if not regions and not (study.ld and study.ld.plain):
@@ -245,7 +247,7 @@ def _describe(study: Study, regions: Sequence[str], method: Method, job: Finemap
     return study.methods + Methods(" ".join(text)) + method.describe(job)
 
 
-def _findings(study: Study, method: Method, unfitted: Result) -> Result:
+def _findings(study: FinemapStudy, method: Method, unfitted: Result) -> Result:
     """Make the result of `check` from that of a run in which no locus was fitted."""
     loci, values = unfitted.tables["loci"], {"method": method.name, "variants": study.table.height}
     if "score" in study.table.columns:
@@ -257,7 +259,7 @@ def _findings(study: Study, method: Method, unfitted: Result) -> Result:
     return replace(findings_result(findings, unfitted.dropped, unfitted.warnings), failures=unfitted.failures)
 
 
-def _require_usable(study: Study, method: Method, settings: Settings) -> None:
+def _require_usable(study: FinemapStudy, method: Method, settings: Settings) -> None:
     """Stop if the method or the settings do not suit the study, or if many of its signs contradict the LD."""
     if method.needs_ld and study.ld is None:
         raise SettingError(f"--method {method.name} needs LD. Give --ld, or the panel's genotypes with --geno.")
@@ -275,7 +277,7 @@ def _require_usable(study: Study, method: Method, settings: Settings) -> None:
         raise signs_error(study.source, problem, ld.name)
 
 
-def find_loci(study: Study, method: Method, regions: Sequence[str], job: FinemapJob) -> StudyLoci:
+def find_loci(study: FinemapStudy, method: Method, regions: Sequence[str], job: FinemapJob) -> StudyLoci:
     """Find the study's loci, and let the method estimate its prior from the whole study.
 
     The job that comes back with them has the study's prior SD.
@@ -303,7 +305,7 @@ def start_job(
 
 
 def plan_finemap(
-    study: Study,
+    study: FinemapStudy,
     method: Method,
     regions: Sequence[str] = (),
     *,
@@ -319,7 +321,7 @@ def plan_finemap(
 
 
 def finemap(
-    study: Study,
+    study: FinemapStudy,
     method: Method,
     regions: Sequence[str] = (),
     *,

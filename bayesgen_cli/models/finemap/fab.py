@@ -14,7 +14,7 @@ from bayesgen_cli.models.finemap.locus import Locus
 from bayesgen_cli.models.finemap.method import FinemapJob, LocusFit
 from bayesgen_cli.models.finemap.sets import softmax
 from bayesgen_cli.models.finemap.single import TAILS, OneVariant, in_pieces
-from bayesgen_cli.models.finemap.study import Study
+from bayesgen_cli.models.finemap.study import FinemapStudy
 from bayesgen_kernels.arrays import Floats
 
 MOST_CELLS = 50_000_000
@@ -130,7 +130,7 @@ class Fab(OneVariant):
     name = "fab"
     piece = 256
 
-    def prepare(self, study: Study, job: FinemapJob) -> "Fab":
+    def prepare(self, study: FinemapStudy, job: FinemapJob) -> "Fab":
         """Estimate the bins from the whole study, or normalise and mirror the ones that were given."""
         if self.bins is None:
             return Fab(estimate_bins(study.unfiltered), estimated=True)

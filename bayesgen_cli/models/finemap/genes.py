@@ -22,7 +22,7 @@ from bayesgen_cli.models.finemap.api import StudyLoci, find_loci, plan_locus_fit
 from bayesgen_cli.models.finemap.method import Method
 from bayesgen_cli.models.finemap.outcome import LocusOutcome
 from bayesgen_cli.models.finemap.regions import named_regions
-from bayesgen_cli.models.finemap.study import LdReference, Study, study_of_sumstats
+from bayesgen_cli.models.finemap.study import FinemapStudy, LdReference, study_of_sumstats
 from bayesgen_cli.models.finemap.tables import gather_draws
 
 _MOST_MESSAGES = 10
@@ -32,7 +32,7 @@ _MOST_MESSAGES = 10
 class Genes:
     """A study for each gene or trait of a long table."""
 
-    studies: Mapping[str, Study]
+    studies: Mapping[str, FinemapStudy]
     column: str
     """Tables name each study in this column, which is `gene` or `trait`."""
     errors: Mapping[str, InputError]
@@ -108,7 +108,7 @@ def genes_of_sumstats(
     return Genes(studies, column, errors, pl.concat([traits[0].dropped.clear(), *lost]))
 
 
-def _in_regions(study: Study, regions: Sequence[str]) -> list[str]:
+def _in_regions(study: FinemapStudy, regions: Sequence[str]) -> list[str]:
     """Return the regions that hold any of the gene's variants."""
 
     def holds_variants(text: str) -> bool:

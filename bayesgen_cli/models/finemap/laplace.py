@@ -19,7 +19,7 @@ from bayesgen_cli.data.sumstats import SumStats
 from bayesgen_cli.models.finemap.method import FinemapJob
 from bayesgen_cli.models.finemap.regions import lead_variants, z_threshold
 from bayesgen_cli.models.finemap.single import TAILS, OneVariant
-from bayesgen_cli.models.finemap.study import Study
+from bayesgen_cli.models.finemap.study import FinemapStudy
 from bayesgen_kernels.arrays import Floats
 
 FEWEST_HITS = 10
@@ -139,7 +139,7 @@ class Laplace(OneVariant):
         """Return the estimated rate, or else the one that gives the prior this SD."""
         return self.estimate[0] if self.estimate else _ROOT_2 / prior_sd
 
-    def prepare(self, study: Study, job: FinemapJob) -> "Laplace":
+    def prepare(self, study: FinemapStudy, job: FinemapJob) -> "Laplace":
         """Estimate the rate from the top hits, unless a prior SD was given or the hits are too few."""
         asked = self.top_hits is not None or self.undiscovered is not None
         if job.settings.prior_sd is not None:

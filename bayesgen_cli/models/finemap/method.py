@@ -19,7 +19,7 @@ from bayesgen_kernels.arrays import Floats, Ints
 
 if TYPE_CHECKING:
     from bayesgen_cli.inference.chains import ChainType, Posterior
-    from bayesgen_cli.models.finemap.study import Study
+    from bayesgen_cli.models.finemap.study import FinemapStudy
 
 
 @dataclass(frozen=True)
@@ -86,7 +86,7 @@ class Method(ABC):
     samples: ClassVar[bool] = False
     """A method that uses MCMC takes its loci in turn, with chains on the threads, and checkpoints each one."""
 
-    def prepare(self, study: "Study", job: FinemapJob) -> "Method":
+    def prepare(self, study: "FinemapStudy", job: FinemapJob) -> "Method":
         """Return the method with whatever it estimates from the whole study. This runs once, before any locus."""
         return self
 

@@ -17,7 +17,7 @@ from bayesgen_cli.models.finemap.method import FinemapJob, LocusFit, Method
 from bayesgen_cli.models.finemap.regions import Region, z_threshold
 from bayesgen_cli.models.finemap.sets import purity
 from bayesgen_cli.models.finemap.settings import MOST_LD_VARIANTS
-from bayesgen_cli.models.finemap.study import Study
+from bayesgen_cli.models.finemap.study import FinemapStudy
 from bayesgen_kernels.arrays import Floats
 
 FIT_COLUMNS = ("beta", "sd", "lower", "upper", "log10_bf", "pip")
@@ -70,7 +70,7 @@ class _CheckedRows:
     warnings: list[str] = field(default_factory=list)
 
 
-def _drop_outliers(checked: _CheckedRows, study: Study, job: FinemapJob) -> None:
+def _drop_outliers(checked: _CheckedRows, study: FinemapStudy, job: FinemapJob) -> None:
     """Remove from `checked` the variants whose z contradicts the LD, and record them."""
     assert study.ld is not None and checked.r is not None
     found = check_locus(checked.table, checked.r, study.ld, study.source, job.settings.max_outliers)
@@ -91,7 +91,7 @@ def _drop_outliers(checked: _CheckedRows, study: Study, job: FinemapJob) -> None
     )
 
 
-def _attach_ld(checked: _CheckedRows, study: Study, method: Method, job: FinemapJob) -> None:
+def _attach_ld(checked: _CheckedRows, study: FinemapStudy, method: Method, job: FinemapJob) -> None:
     """Give `checked` its LD matrix, check z against it, and decide whether it is in-sample."""
     assert study.ld is not None
     if checked.rows.size > MOST_LD_VARIANTS:
@@ -149,7 +149,7 @@ def _tables(locus: Locus, checked: _CheckedRows, fit: LocusFit) -> dict[str, pl.
     return tables | ({} if checked.outliers is None else {"outliers": checked.outliers}) | dict(fit.tables)
 
 
-def checked_locus(study: Study, region: Region, method: Method, job: FinemapJob) -> tuple[Locus, _CheckedRows]:
+def checked_locus(study: FinemapStudy, region: Region, method: Method, job: FinemapJob) -> tuple[Locus, _CheckedRows]:
     """Gather a region's statistics and LD, and check them. Raise `InputError` if the region cannot be fitted."""
     checked = _CheckedRows(region.rows, study.table[region.rows])
     if region.cut:
@@ -172,7 +172,7 @@ def checked_locus(study: Study, region: Region, method: Method, job: FinemapJob)
     return replace(locus, scores=scores, individuals=individuals), checked
 
 
-def fit_region(study: Study, region: Region, method: Method, job: FinemapJob) -> LocusOutcome:
+def fit_region(study: FinemapStudy, region: Region, method: Method, job: FinemapJob) -> LocusOutcome:
     """Check and fit one region. Input that cannot be fitted gives an outcome with a refusal, and raises nothing."""
     try:
         locus, checked = checked_locus(study, region, method, job)

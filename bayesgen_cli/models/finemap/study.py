@@ -48,7 +48,7 @@ class LdSource:
 
 
 @dataclass(frozen=True)
-class Study:
+class FinemapStudy:
     """One trait's marginal results, ready to be fine-mapped, with their LD and any individual data."""
 
     source: str
@@ -70,7 +70,7 @@ class Study:
     scale_is_known: bool = True
     """If not, `default_prior_sd` takes the effects for log odds ratios."""
 
-    def with_scores(self, scores: pl.DataFrame) -> "Study":
+    def with_scores(self, scores: pl.DataFrame) -> "FinemapStudy":
         """Add functional scores. `scores` has `variant`, which is unique, and `score`, which is null or at least 0."""
         table = self.table.drop("score", strict=False).join(scores, "variant", "left", maintain_order="left")
         absent = scores["variant"].filter(~scores["variant"].is_in(table["variant"].implode())).sort()
@@ -197,7 +197,7 @@ def study_of_sumstats(
     ld: LDPanel | LDMatrix | Genotypes | LdReference | None = None,
     in_sample: bool = False,
     threads: int = 1,
-) -> Study:
+) -> FinemapStudy:
     """Prepare summary statistics for fine-mapping, with LD from a store, a matrix or a panel's genotypes.
 
     `in_sample` says that `ld` is of the study's own samples, so that no allowance is made for its error.
@@ -216,7 +216,7 @@ def study_of_sumstats(
         unfiltered = table
     elif unfiltered["se"].count() == 0:
         unfiltered = unfiltered.drop("se").join(table.select("variant", "se"), "variant", "left", maintain_order="left")
-    return Study(
+    return FinemapStudy(
         stats.source,
         table.select(*VARIANT_COLUMNS, "freq", "z", "se", "n", *sorted({"panel_freq", "swapped"} & set(table.columns))),
         prior_sd,
@@ -229,7 +229,7 @@ def study_of_sumstats(
     )
 
 
-def study_of_genotypes(genotypes: Genotypes, trait: Trait, threads: int = 1) -> Study:
+def study_of_genotypes(genotypes: Genotypes, trait: Trait, threads: int = 1) -> FinemapStudy:
     """Prepare individual data for fine-mapping, by testing each variant with the trait's covariates."""
     from threadpoolctl import threadpool_limits
 
@@ -253,7 +253,7 @@ def study_of_genotypes(genotypes: Genotypes, trait: Trait, threads: int = 1) -> 
         return adjusted_correlations(tested.take_variants(rows), mean[rows], null), 1.0
 
     test = "logistic" if trait.binary else "linear"
-    return Study(
+    return FinemapStudy(
         tested.name,
         table,
         SD_OF_LOG_ODDS if trait.binary else SD_PER_TRAIT_SD * sd,

@@ -9,7 +9,7 @@ from bayesgen_cli.models.finemap.method import FinemapJob, Method
 from bayesgen_cli.models.finemap.outcome import FIT_COLUMNS, SETS_SCHEMA, LocusOutcome
 from bayesgen_cli.models.finemap.regions import Region
 from bayesgen_cli.models.finemap.single import EFFECT_COLUMNS
-from bayesgen_cli.models.finemap.study import Study
+from bayesgen_cli.models.finemap.study import FinemapStudy
 from bayesgen_kernels.arrays import Floats
 
 _LOCUS = {"locus": pl.String()}
@@ -27,7 +27,7 @@ _SCHEMAS = {
 }
 
 
-def _place(study: Study, region: Region, outcome: LocusOutcome) -> pl.DataFrame:
+def _place(study: FinemapStudy, region: Region, outcome: LocusOutcome) -> pl.DataFrame:
     """Make the columns of `loci` that give a locus's position, status and notes."""
     variants = study.table.select("chrom", "pos")[region.rows]
     notes = " ".join(filter(None, (outcome.refusal, *outcome.failures, *outcome.warnings)))
@@ -51,7 +51,7 @@ def _per_sd(table: pl.DataFrame) -> pl.DataFrame:
 
 
 def gather_tables(
-    study: Study, regions: list[Region], outcomes: list[LocusOutcome], method: Method, job: FinemapJob
+    study: FinemapStudy, regions: list[Region], outcomes: list[LocusOutcome], method: Method, job: FinemapJob
 ) -> dict[str, pl.DataFrame]:
     """Stack the loci's rows into the tables of the run, and add the counts of loci and sets to `summary`."""
     parts = {name: [pl.DataFrame(schema=schema)] for name, schema in _SCHEMAS.items()}

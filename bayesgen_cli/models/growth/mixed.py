@@ -166,8 +166,8 @@ class _Fitted:
         self.to_years = np.array([[1, (window.time.centre - self.children.centre) / spread], [0, 1 / spread]])
         self.value_name = "bmi" if self.visits.measure.lower() == "bmi" else "value"
 
-    def _measured(self, heights: Floats) -> Floats:
-        return np.exp(heights) if self.visits.logged else heights
+    def _measured(self, fitted: Floats) -> Floats:
+        return np.exp(fitted) if self.visits.logged else fitted
 
     def _mean_polynomial(self, copies: float | None = None) -> Floats:
         return self.window.polynomials(self.window.mean_child(copies), self.fit.coefficients)
@@ -263,7 +263,7 @@ def mixed(visits: Visits, settings: MixedSettings | None = None) -> Result:
         landmarks = landmarks.join(fit.landmarks(), ["id", "cohort"], "left", maintain_order="left")
         for landmark in fit.window.landmarks if fit.window.degree > 1 else ():
             rows += (own := fit.landmark_rows(landmark))
-            if not settings.window and shared.has_gaps(own):
+            if not settings.window and shared.has_missing(own):
                 warnings.append(f"the mean curves have no {landmark} in --{landmark}-window, so some estimates are NA.")
     spans = " and ".join(f"{own.visits.age.min():.3g} to {own.visits.age.max():.3g}" for own in windows)
     methods = Methods(

@@ -103,7 +103,7 @@ def percent_row(name: str, log_ratio: float, sd: float, df: float) -> Row:
     return {"parameter": name, **shown, "z": z}
 
 
-def has_gaps(rows: Sequence[Row]) -> bool:
+def has_missing(rows: Sequence[Row]) -> bool:
     """Say whether any row's estimate is NaN."""
     return pl.Series([row["estimate"] for row in rows]).is_nan().any()
 

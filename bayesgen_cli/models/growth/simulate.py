@@ -20,7 +20,7 @@ _TEMPO_SD = 0.1
 
 
 @dataclass(frozen=True)
-class Cohorts:
+class GrowthCohorts:
     """The sizes of the cohorts, and the allele's frequency and true effects on log BMI."""
 
     children: int = 8000
@@ -44,7 +44,7 @@ def typical_log_bmi(age: Floats) -> Floats:
     return 2.58 - 0.36 * np.expm1(-age / 0.25) + 0.27 * np.expm1(-age / 2.5) + 0.38 / (1 + np.exp((13 - age) / 3.2))
 
 
-def _landmark_effects(plan: Cohorts, slope: float) -> dict[str, float]:
+def _landmark_effects(plan: GrowthCohorts, slope: float) -> dict[str, float]:
     """Give the ages of the landmarks, and their changes per allele in percent, for children with this mean `slope`."""
     age, (nodes, weights) = np.geomspace(_YOUNGEST, _OLDEST, 20_001), np.polynomial.hermite_e.hermegauss(5)
     found = []
@@ -65,7 +65,7 @@ def as_visits(data: pl.DataFrame) -> Visits:
     return Visits("simulated", "bmi", data.rename({"bmi": "value"}).cast({"genotype": pl.Float64}), allele="A")
 
 
-def simulate_growth(plan: Cohorts, seed: int) -> Result:
+def simulate_growth(plan: GrowthCohorts, seed: int) -> Result:
     """Simulate children's BMI from infancy to 13 years, as the tables `data` and `truth`."""
     rng, n = np.random.default_rng(seed), plan.children
     cohort, male = np.arange(n) * plan.cohorts // n, rng.random(n) < 0.5

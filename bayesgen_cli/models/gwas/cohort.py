@@ -45,6 +45,7 @@ class GwasData:
 @dataclass(frozen=True)
 class Cohort:
     """Traits that have the same samples, covariates and kind of test, and so can share one pass over the genotypes."""
+
     samples: Ints
     """Among the genotyped ones. Every array has a row for each of these."""
     names: tuple[str, ...]

@@ -14,7 +14,7 @@ from bayesgen_cli.models.gwas.scan import BETA, EXTRA, SE, BlockTest, GroupModel
 from bayesgen_cli.models.gwas.settings import CHOICES, Settings
 from bayesgen_kernels.arrays import Floats
 from bayesgen_kernels.association import logistic
-from bayesgen_kernels.association.gaps import adjusted_sums, pad_sides
+from bayesgen_kernels.association.missing_calls import adjusted_sums, pad_sides
 
 _NEGLIGIBLE_RISK = 1e-8
 _CLEAR_OF_ROUNDING = 0.05

@@ -29,6 +29,7 @@ _TESTED_TOGETHER = 32
 @dataclass(frozen=True)
 class Haplotypes:
     """The common haplotypes of each fragment, coded as markers."""
+
     markers: Genotypes
     """One for each common haplotype: 2 in the lines that have it, and 0 in the others."""
     fragments: pl.Series
@@ -56,7 +57,7 @@ def windows(variants: pl.DataFrame, size: int) -> pl.Series:
 def _classes(alleles: Floats, letters: Floats) -> list[Bytes]:
     """`alleles` is sites by lines: 1, -1, or 0 if unknown. `letters` signs them so that order follows the letters.
 
-    A line with gaps joins the commonest haplotype that it fits. Rare haplotypes are pooled, and get no marker.
+    A line with missing calls joins the commonest haplotype that it fits. Rare haplotypes are pooled, with no marker.
     """
     alleles = (alleles * letters[:, None])[np.minimum((alleles > 0).sum(axis=1), (alleles < 0).sum(axis=1)) > 1]
     known = np.abs(alleles).sum(axis=0)

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, replace
 
 from bayesgen_cli.base.errors import SettingError, check_ranges, examples, flag
-from bayesgen_cli.models.polygenic.settings import DUPLICATES, check_prevalence
+from bayesgen_cli.lmm.settings import DUPLICATES, check_prevalence
 
 CHOICES = {
     "method": ("lmm", "linear", "logistic", "rank"),
@@ -70,7 +70,7 @@ class Settings:
         return self.min_carriers or (MIXED_CARRIERS if self.method == "lmm" else 1)
 
     def for_maf(self, maf: float, n_samples: int) -> "Settings":
-        """The default carriers give way to a frequency that the user chose, even in inbred lines with gaps."""
+        """Lower the default number of carriers to suit a chosen `--maf`, even in inbred lines with missing calls."""
         allowed = max(1, int(0.75 * maf * n_samples))
         return replace(self, min_carriers=self.min_carriers or min(self.fewest_carriers, allowed))
 

@@ -26,6 +26,7 @@ _CODES = np.array([3, 2, 0, 1], np.uint8)
 @dataclass(frozen=True)
 class Structure:
     """The populations, families and traits of a simulated cohort."""
+
     populations: int = 4
     fst: float = 0.1
     family_size: int = 2

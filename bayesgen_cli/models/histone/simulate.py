@@ -21,7 +21,7 @@ _SIZES = (8.0, 4.0)
 
 
 @dataclass(frozen=True)
-class Design:
+class NetworkDesign:
     """The numbers of marks and sites, the mean degree and strength of edges, and the fold enrichment of counts."""
 
     marks: int = 8
@@ -35,7 +35,7 @@ class Design:
         check_ranges(self, sites=(FEWEST_SITES, MOST_LATENT // self.marks))
 
 
-def simulate_marks(design: Design, seed: int = 1) -> Result:
+def simulate_marks(design: NetworkDesign, seed: int = 1) -> Result:
     """Draw a random graph, states from its field by Gibbs sampling, and negative binomial counts."""
     rng, m = np.random.default_rng(seed), design.marks
     centres, (first, second) = rng.uniform(0.15, 0.4, m), np.triu_indices(m, 1)

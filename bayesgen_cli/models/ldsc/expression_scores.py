@@ -17,6 +17,7 @@ from bayesgen_cli.data.ld import unbiased_r2
 from bayesgen_cli.data.ld_scores import BASE
 from bayesgen_cli.data.result import Methods
 from bayesgen_cli.execution.stages import Stages, over_items
+from bayesgen_cli.lmm.reml.spectrum import Spectrum
 from bayesgen_cli.models.ldsc.scored import Scored
 from bayesgen_kernels.arrays import Floats, Ints, Singles
 
@@ -25,7 +26,8 @@ CIS_KB = 500.0
 FEWEST_CIS_VARIANTS = 10
 """A gene with fewer cis variants is dropped."""
 _TOO_FEW = f"under {FEWEST_CIS_VARIANTS} of the regression's variants are near it"
-_H2_GRID = np.linspace(0, 0.995, 200)[:, None]
+_H2_GRID = np.linspace(0, 0.995, 200)
+"""Genes are only sorted into bins by their cis h2, so one evaluation on this grid is fine enough."""
 _SELECTED_Z = 2.0
 """A file in which nearly every |z| is above this holds only significant eQTLs, which would bias the scores."""
 
@@ -90,18 +92,13 @@ def from_eqtls(scored: Scored, eqtls: Eqtls) -> GeneScores:
 
 
 def cis_heritability(x: Floats, y: Floats, dof: int) -> float:
-    """By REML. The rows of `x`, and `y`, have length 1 and are free of the covariates, which leave `dof`."""
-    if len(x) < y.size:
-        values, vectors = np.linalg.eigh(x @ x.T)
-        squares = (x @ y @ vectors) ** 2 / np.maximum(values, 1e-12)
-    else:
-        values, vectors = np.linalg.eigh(x.T @ x)
-        squares = (y @ vectors) ** 2
-    real = values > 1e-9 * values[-1]
-    variances, rest = _H2_GRID * values[real] * dof / values.sum() + 1 - _H2_GRID, 1 - _H2_GRID[:, 0]
-    spread = (squares[real] / variances).sum(axis=1) + max(1 - squares[real].sum(), 0) / rest
-    deviance = dof * np.log(spread) + np.log(variances).sum(axis=1) + (dof - real.sum()) * np.log(rest)
-    return float(_H2_GRID[deviance.argmin(), 0])
+    """Estimate a gene's cis h2 by REML, to the nearest 0.005.
+
+    `x` is variants by samples. Its rows and the expression `y` must be free of the covariates, which leave `dof`
+    degrees of freedom.
+    """
+    log_likelihood = Spectrum.of_markers(x, y, dof).at(_H2_GRID / (1 - _H2_GRID)).log_likelihood
+    return float(_H2_GRID[log_likelihood.argmax()])
 
 
 def _unit_rows(rows: np.ndarray, basis: Floats) -> Floats:

@@ -20,7 +20,7 @@ _PAIRS = np.array([["A", "C"], ["A", "G"], ["T", "C"], ["T", "G"], ["A", "T"], [
 
 
 @dataclass(frozen=True)
-class Cohorts:
+class SimulatedStudies:
     """What to simulate.
 
     `n` is a typical study's size. A causal effect varies between studies with SD `tau`, and rises by `slope` for each
@@ -42,7 +42,7 @@ class Cohorts:
         return [*(f"study{number + 1}" for number in range(self.studies)), "truth", "moderators"]
 
 
-def simulate_studies(cohorts: Cohorts, prefix: str = "sim", seed: int = 1) -> Result:
+def simulate_studies(cohorts: SimulatedStudies, prefix: str = "sim", seed: int = 1) -> Result:
     """Simulate a table for each study, the true effects as `truth`, and the studies' ages as `moderators`."""
     rng, m = np.random.default_rng(seed), cohorts.variants
     first, second = (pl.Series(column).gather(kinds) for kinds in [rng.integers(6, size=m)] for column in _PAIRS.T)

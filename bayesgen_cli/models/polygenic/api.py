@@ -27,12 +27,12 @@ from bayesgen_cli.models.polygenic.catalogue import (
 from bayesgen_cli.models.polygenic.crossval import Comparison, plan_comparison, random_folds
 from bayesgen_cli.models.polygenic.fitter import Fitter, RunOptions
 from bayesgen_cli.models.polygenic.liability_scale import with_population_scale
-from bayesgen_cli.models.polygenic.problem import Fit, Problem
+from bayesgen_cli.models.polygenic.problem import Fit, RegressionProblem
 from bayesgen_cli.models.polygenic.settings import Settings
-from bayesgen_cli.models.polygenic.study import Study
+from bayesgen_cli.models.polygenic.study import PolygenicData
 
 
-def _begin_run(study: Study, models: Sequence[str], folds: pl.Series | None, options: RunOptions) -> None:
+def _begin_run(study: PolygenicData, models: Sequence[str], folds: pl.Series | None, options: RunOptions) -> None:
     """Refuse settings that no model would use, and tie the checkpoint to these data and settings."""
     check_settings(models, options.settings, study.annotations is not None, study.trait.binary)
     check_weighting(models, study.marker_weights is not None)
@@ -41,7 +41,7 @@ def _begin_run(study: Study, models: Sequence[str], folds: pl.Series | None, opt
     options.checkpoint.begin(lambda: {"data": study.fingerprint(), "settings": fingerprint(choices)})
 
 
-def _describe_data(study: Study, problem: Problem, settings: Settings) -> Methods:
+def _describe_data(study: PolygenicData, problem: RegressionProblem, settings: Settings) -> Methods:
     """Write the methods sentence on the samples, markers and covariates."""
     covariates = ", ".join(dict.fromkeys(name.partition("=")[0] for name in problem.design_names[1:]))
     return Methods(
@@ -53,7 +53,7 @@ def _describe_data(study: Study, problem: Problem, settings: Settings) -> Method
     )
 
 
-def _describe_prior(study: Study) -> Methods:
+def _describe_prior(study: PolygenicData) -> Methods:
     """Write the methods sentence on the LDAK weighting of the prior, if there is any."""
     factors = [f"the variance of its genotypes to the power {study.alpha}"] * (study.alpha is not None)
     factors += ["its weight"] * (study.marker_weights is not None)
@@ -61,11 +61,11 @@ def _describe_prior(study: Study) -> Methods:
     return Methods(text, ("speed2020",)) if factors else Methods()
 
 
-def _plan_full_fit(study: Study, model: str, options: RunOptions) -> Stages[Result]:
+def _plan_full_fit(study: PolygenicData, model: str, options: RunOptions) -> Stages[Result]:
     """Plan the fit of one model to every sample with a phenotype."""
     trait, settings = study.trait, options.settings
     with threadpool_limits(1):
-        problem = study.pose(trait.analysed, settings.standardise, options.threads)
+        problem = study.make_problem(trait.analysed, settings.standardise, options.threads)
     inference, n_variants = choose_inference(find_model(model), settings, trait.binary), problem.genotypes.n_variants
     log.info(f"Fitting {model} by {inference} to {problem.training.size:,} samples and {n_variants:,} variants.")
     if incomplete := np.isnan(trait.design).any(axis=1).sum():
@@ -73,7 +73,7 @@ def _plan_full_fit(study: Study, model: str, options: RunOptions) -> Stages[Resu
     return Fitter(problem, options).plan(model, model).then(partial(_tabulate, study, problem, model, options))
 
 
-def _tabulate(study: Study, problem: Problem, model: str, options: RunOptions, fit: Fit) -> Result:
+def _tabulate(study: PolygenicData, problem: RegressionProblem, model: str, options: RunOptions, fit: Fit) -> Result:
     """Label a fit's estimates with their variants and samples, and describe the methods."""
     trait, settings, genotypes = study.trait, options.settings, problem.genotypes
     effects = {"freq": problem.mean / 2, "beta": fit.beta, "sd": fit.beta_sd, "pip": fit.pip}
@@ -123,7 +123,7 @@ def plan_polygenic(
     checkpoint: Checkpoint | None = None,
 ) -> Stages[Result]:
     """Prepare the work of `polygenic`, which takes the same arguments. The units are chains."""
-    study = Study(genotypes, trait, annotations, settings.alpha, marker_weights).checked(settings)
+    study = PolygenicData(genotypes, trait, annotations, settings.alpha, marker_weights).checked(settings)
     options = RunOptions(settings, sampling, threads, checkpoint or Checkpoint())
     _begin_run(study, [model], None, options)
     return _plan_full_fit(study, model, options)
@@ -181,7 +181,7 @@ def plan_cross_validate(
 
     The units are folds, and the last stage fits the best model to all the data.
     """
-    study = Study(genotypes, trait, annotations, settings.alpha, marker_weights).checked(settings)
+    study = PolygenicData(genotypes, trait, annotations, settings.alpha, marker_weights).checked(settings)
     options = RunOptions(settings, sampling, threads, checkpoint or Checkpoint())
     labels = random_folds(study.trait, folds, sampling.seed) if isinstance(folds, int) else folds.cast(pl.String)
     _begin_run(study, models, labels, options)
@@ -190,7 +190,7 @@ def plan_cross_validate(
         if refit:
             result = _plan_full_fit(study, comparison.best, options).run()
         else:
-            result = Result({}, dropped=study.dropped(study.pose(study.trait.analysed, False, threads)))
+            result = Result({}, dropped=study.dropped(study.make_problem(study.trait.analysed, False, threads)))
         n_folds, chose = comparison.tables["cv"]["fold"].n_unique(), refit and len(models) > 1
         methods = Methods(
             f"The predictions of {', '.join(models)} were compared by {n_folds}-fold "

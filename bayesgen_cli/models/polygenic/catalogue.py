@@ -15,6 +15,7 @@ if TYPE_CHECKING:
 @dataclass(frozen=True)
 class Model:
     """One prior on marker effects: its name, where its code is, how to describe it, and which settings it reads."""
+
     title: str
     prior: str
     """`module.function` within `priors`."""

@@ -17,7 +17,7 @@ from bayesgen_cli.execution.stages import Stages
 from bayesgen_cli.inference.state import State
 from bayesgen_cli.models.polygenic.fitter import Fitter, RunOptions, estimate_folds
 from bayesgen_cli.models.polygenic.problem import Fit
-from bayesgen_cli.models.polygenic.study import Study
+from bayesgen_cli.models.polygenic.study import PolygenicData
 from bayesgen_kernels.arrays import Bools
 
 MAX_FOLDS = 1000
@@ -27,6 +27,7 @@ _FEWEST_FOR_A_CORRELATION = 3
 @dataclass(frozen=True)
 class Comparison:
     """The tables of a cross-validation, and the name of its most accurate model."""
+
     tables: dict[str, pl.DataFrame]
     best: str
     failures: tuple[str, ...]
@@ -49,7 +50,7 @@ def random_folds(trait: Trait, count: int, seed: int) -> pl.Series:
     return pl.Series("fold", numbers).replace(0, None).cast(pl.String)
 
 
-def check_folds(study: Study, folds: pl.Series) -> list[str]:
+def check_folds(study: PolygenicData, folds: pl.Series) -> list[str]:
     """Check that each fold leaves enough records to train on, and give the folds' labels."""
     values, folds = study.trait.values[study.trait.analysed], folds.gather(study.trait.analysed)
     labels = sorted_levels(folds)
@@ -65,7 +66,7 @@ def check_folds(study: Study, folds: pl.Series) -> list[str]:
     return labels
 
 
-def _predict(study: Study, held: Bools, fit: Fit) -> State:
+def _predict(study: PolygenicData, held: Bools, fit: Fit) -> State:
     """Give a fit's predictions of the `held` samples, with their trait adjusted for the fixed effects."""
     trait = study.trait
     if trait.binary:
@@ -73,12 +74,13 @@ def _predict(study: Study, held: Bools, fit: Fit) -> State:
     else:
         fixed = fit.predicted - fit.genetic_value
     columns = {"predicted": fit.predicted, "genetic_value": fit.genetic_value, "adjusted": trait.values - fixed}
-    notes = {"failures": json.dumps(fit.failures), "warnings": json.dumps(fit.warnings)}
-    return {name: values[held] for name, values in columns.items()} | notes
+    messages = {"failures": json.dumps(fit.failures), "warnings": json.dumps(fit.warnings)}
+    return {name: values[held] for name, values in columns.items()} | messages
 
 
 def _accuracy(binary: bool) -> list[pl.Expr]:
     """Give the expressions for a fold's correlations, size, root mean squared error and, for a binary trait, AUC."""
+
     def correlation(first: str, second: str) -> pl.Expr:
         return pl.when(pl.len() >= _FEWEST_FOR_A_CORRELATION).then(pl.corr(first, second)).fill_nan(None)
 
@@ -113,7 +115,9 @@ def _tabulate(parts: dict[str, list[pl.DataFrame]], binary: bool) -> dict[str, p
     return {"cv": pl.concat(by_fold), "accuracy": pl.concat(overall), "held_out": held_out}
 
 
-def plan_comparison(study: Study, models: Sequence[str], folds: pl.Series, options: RunOptions) -> Stages[Comparison]:
+def plan_comparison(
+    study: PolygenicData, models: Sequence[str], folds: pl.Series, options: RunOptions
+) -> Stages[Comparison]:
     """Plan the cross-validation of `models`, with a unit for each fold.
 
     `folds` has a label for each genotyped sample. A sample with a phenotype and no fold is always trained on.
@@ -125,7 +129,7 @@ def plan_comparison(study: Study, models: Sequence[str], folds: pl.Series, optio
         return folds.eq_missing(labels[number]).to_numpy()
 
     def fitter_without(number: int) -> Fitter:
-        problem = study.pose(np.flatnonzero(~held_out(number)), options.settings.standardise, options.threads)
+        problem = study.make_problem(np.flatnonzero(~held_out(number)), options.settings.standardise, options.threads)
         return Fitter(problem, options, stream=(1, number))
 
     def predict(fitter: Callable[[], Fitter], number: int, model: str, label: str) -> State:
@@ -154,7 +158,11 @@ def plan_comparison(study: Study, models: Sequence[str], folds: pl.Series, optio
 
 
 def _compare(
-    study: Study, models: Sequence[str], folds: pl.Series, labels: Sequence[str], outcomes: Iterator[list[State]]
+    study: PolygenicData,
+    models: Sequence[str],
+    folds: pl.Series,
+    labels: Sequence[str],
+    outcomes: Iterator[list[State]],
 ) -> Comparison:
     """Score every model's predictions of every fold, and rank the models by their mean correlation."""
     samples = study.genotypes.samples.select("fid", "iid", fold=folds, observed=pl.Series(study.trait.values))

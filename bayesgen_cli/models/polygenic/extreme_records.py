@@ -11,11 +11,14 @@ from bayesgen_cli.data.trait import Trait, dominant_record
 from bayesgen_cli.lmm.glm import fit_null
 from bayesgen_cli.lmm.marginal import marginal_effects
 from bayesgen_cli.lmm.nonnormal.permutation_null import choose_permutation_null
-from bayesgen_cli.models.polygenic.problem import Problem
+from bayesgen_cli.models.polygenic.problem import RegressionProblem
 
 _LARGEST_OVERSTATEMENT = 4.0
-"""Of a chi-square. It makes a Bayes factor about 7 times too large."""
-_LEVEL, _NO_VARIANCE = 0.05, 1e-8
+"""A chi-square that is overstated by this much makes a Bayes factor about 7 times too large."""
+_LEVEL = 0.05
+"""A marker whose corrected p-value is significant at this level, after Bonferroni's correction, keeps its prior."""
+_NO_VARIANCE = 1e-8
+"""This factor on a prior variance stands for 0, which the samplers would divide by."""
 
 
 def refuse_a_dominant_record(trait: Trait, iids: pl.Series) -> None:
@@ -34,7 +37,7 @@ def refuse_a_dominant_record(trait: Trait, iids: pl.Series) -> None:
         )
 
 
-def without_overstated_markers(problem: Problem, threads: int) -> Problem:
+def without_overstated_markers(problem: RegressionProblem, threads: int) -> RegressionProblem:
     """Return the problem with no prior variance for markers whose evidence is only a skewed trait's long tail.
 
     A sparse or heavy-tailed prior would give a large effect to any rare allele of an extreme sample, and a confident

@@ -13,7 +13,7 @@ from bayesgen_cli.inference.checkpoint import Checkpoint
 from bayesgen_cli.inference.sampling import Sampling
 from bayesgen_cli.models.polygenic.catalogue import choose_inference, find_model
 from bayesgen_cli.models.polygenic.extreme_records import without_overstated_markers
-from bayesgen_cli.models.polygenic.problem import Fit, Problem
+from bayesgen_cli.models.polygenic.problem import Fit, RegressionProblem
 from bayesgen_cli.models.polygenic.settings import Settings
 
 
@@ -31,13 +31,13 @@ class RunOptions:
 class Fitter:
     """Fits any number of models to one training set. The samplers share one working copy of its genotypes."""
 
-    problem: Problem
+    problem: RegressionProblem
     options: RunOptions
     stream: tuple[int, ...] = ()
     """Sets the random numbers of these fits apart from those of other folds."""
 
     @cached_property
-    def _without_overstated_markers(self) -> Problem:
+    def _without_overstated_markers(self) -> RegressionProblem:
         return without_overstated_markers(self.problem, self.options.threads)
 
     @cached_property

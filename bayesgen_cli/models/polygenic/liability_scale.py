@@ -12,7 +12,7 @@ from bayesgen_cli.data.sumstats import SumStats
 from bayesgen_cli.linalg.genotype_operator import GenotypeOperator
 from bayesgen_cli.linalg.reproducible import SampleRandomness
 from bayesgen_cli.lmm.pcgc import describe_pcgc, h2_liability, population_risk
-from bayesgen_cli.models.polygenic.problem import Problem
+from bayesgen_cli.models.polygenic.problem import RegressionProblem
 
 
 def _with_second_row(result: Result, row: pl.DataFrame, methods: Methods) -> Result:
@@ -21,7 +21,9 @@ def _with_second_row(result: Result, row: pl.DataFrame, methods: Methods) -> Res
     return replace(result, tables=tables, methods=result.methods + methods)
 
 
-def with_population_scale(result: Result, problem: Problem, prevalence: float, seed: int, threads: int) -> Result:
+def with_population_scale(
+    result: Result, problem: RegressionProblem, prevalence: float, seed: int, threads: int
+) -> Result:
     """Add `h2_liability` by PCGC regression, and each sample's risk at the population's `prevalence`."""
     markers = GenotypeOperator(problem.genotypes, problem.mean, problem.marker_scale, np.float32).take_samples(
         problem.training

@@ -13,7 +13,7 @@ from bayesgen_kernels.arrays import Floats, Ints
 
 
 @dataclass(frozen=True)
-class Problem:
+class RegressionProblem:
     """The regression y = design @ fixed + (X - mean) @ beta + e, with var(e_i) = residual variance / weight_i."""
 
     genotypes: Genotypes
@@ -24,7 +24,7 @@ class Problem:
     """Per training sample."""
     binary: bool
     design: Floats
-    """Per sample, with no gaps. The intercept is first; the training rows have full rank."""
+    """Per sample, with no missing values. The intercept is first; the training rows have full rank."""
     design_names: tuple[str, ...]
     weights: Floats | None
     """Per training sample."""
@@ -40,6 +40,7 @@ class Problem:
 @dataclass(frozen=True)
 class Fit:
     """The estimates of any kind of inference. Effects are per allele, and all values are on the trait's scale."""
+
     beta: Floats
     beta_sd: Floats
     pip: Floats

@@ -4,6 +4,7 @@ import math
 from dataclasses import dataclass, fields
 
 from bayesgen_cli.base.errors import SettingError, flag
+from bayesgen_cli.lmm.settings import DUPLICATES, check_prevalence
 from bayesgen_cli.models.ld.ldak_settings import check_alpha
 
 DEFAULT_PRIOR_H2 = 0.5
@@ -11,13 +12,6 @@ DEFAULT_PI = 0.05
 DEFAULT_PI_PRIOR = (1.0, 1.0)
 DEFAULT_DF = 5.0
 DEFAULT_SCALES = (0.0, 0.01, 0.1, 1.0)
-DUPLICATES = ("auto", "drop", "keep")
-
-
-def check_prevalence(prevalence: float | None) -> None:
-    """Stop unless a prevalence, if there is one, is between 0 and 1."""
-    if prevalence is not None and not 0 < prevalence < 1:
-        raise SettingError(f"--pop-prev is {prevalence:g}. Give a number between 0 and 1: 0.01 for 1%.")
 
 
 @dataclass(frozen=True)

@@ -1,4 +1,4 @@
-"""The data of one analysis, and the `Problem` that any subset of its records poses."""
+"""The data of one analysis, and the `RegressionProblem` that any subset of its records poses."""
 
 from dataclasses import dataclass, replace
 from itertools import chain
@@ -16,7 +16,7 @@ from bayesgen_cli.lmm.duplicates.records import without_duplicates
 from bayesgen_cli.lmm.duplicates.search import find_duplicates
 from bayesgen_cli.lmm.pcgc import check_binary
 from bayesgen_cli.models.polygenic.extreme_records import refuse_a_dominant_record
-from bayesgen_cli.models.polygenic.problem import Problem
+from bayesgen_cli.models.polygenic.problem import RegressionProblem
 from bayesgen_cli.models.polygenic.settings import Settings
 from bayesgen_kernels.arrays import Bools, Floats, Ints
 
@@ -25,8 +25,9 @@ _LEAST_WEIGHT = 1e-8
 
 
 @dataclass(frozen=True)
-class Study:
+class PolygenicData:
     """The genotypes, trait and prior information of one analysis, from which each training set is cut."""
+
     genotypes: Genotypes
     trait: Trait
     annotations: Annotations | None = None
@@ -34,7 +35,7 @@ class Study:
     marker_weights: VariantValues | None = None
     """Factors on the effects' prior variances."""
 
-    def checked(self, settings: Settings) -> "Study":
+    def checked(self, settings: Settings) -> "PolygenicData":
         """Return the study without the records of duplicate samples, once its trait is known to suit the settings."""
         if settings.pop_prev is not None:
             check_binary([self.trait])
@@ -43,7 +44,7 @@ class Study:
         refuse_a_dominant_record(trait, iids)
         return replace(self, trait=trait)
 
-    def only_analysed(self) -> "Study":
+    def only_analysed(self) -> "PolygenicData":
         """Give the same data without the samples that have no usable record."""
         kept, trait = self.trait.analysed, self.trait
         weights = None if trait.weights is None else trait.weights[kept]
@@ -52,13 +53,13 @@ class Study:
 
     def fingerprint(self) -> str:
         """Give a checksum of all the data, by which a checkpoint recognises its run."""
-        genotypes, trait, notes = self.genotypes, self.trait, self.annotations
+        genotypes, trait, annotated = self.genotypes, self.trait, self.annotations
         numbers = [trait.values, trait.binary, trait.design, trait.weights]
-        numbers += [] if notes is None else [notes.classes, notes.values]
+        numbers += [] if annotated is None else [annotated.classes, annotated.values]
         numbers += [] if self.marker_weights is None else [self.marker_weights.values]
         return fingerprint(chain(numbers, map(genotypes.read_rows, genotypes.block_indices())))
 
-    def pose(self, training: Ints, standardise: bool, threads: int) -> Problem:
+    def make_problem(self, training: Ints, standardise: bool, threads: int) -> RegressionProblem:
         """Make the regression for these `training` samples, without variants that are constant in them or have no
         weight.
         """
@@ -83,7 +84,7 @@ class Study:
         # A sample that is only predicted may lack a covariate, and then has the average one.
         design = np.where(np.isnan(trait.design), trait.design[training].mean(axis=0), trait.design)
         usable = _independent_columns(design[training])
-        return Problem(
+        return RegressionProblem(
             genotypes=genotypes,
             training=training,
             y=trait.values[training],
@@ -98,13 +99,13 @@ class Study:
         )
 
     def _annotations_of(self, kept: Bools) -> Annotations | None:
-        if (notes := self.annotations) is None:
+        if (annotated := self.annotations) is None:
             return None
-        if not notes.variants.equals(self.genotypes.variants["variant"]):
+        if not annotated.variants.equals(self.genotypes.variants["variant"]):
             raise InputError("the annotations were read for other variants. Read them after filtering the genotypes.")
-        return notes.take(np.flatnonzero(kept))
+        return annotated.take(np.flatnonzero(kept))
 
-    def dropped(self, problem: Problem) -> pl.DataFrame:
+    def dropped(self, problem: RegressionProblem) -> pl.DataFrame:
         """List every sample, variant and annotation row that was left out."""
         lists = [problem.genotypes.dropped, self.trait.dropped]
         return pl.concat(lists + [each.dropped for each in (self.annotations, self.marker_weights) if each is not None])

@@ -17,7 +17,7 @@ from bayesgen_cli.models.findings import Finding, findings_result
 from bayesgen_cli.models.profile import tables
 from bayesgen_cli.models.profile.chain import ProfileChain
 from bayesgen_cli.models.profile.partition import adjusted_rand, representative
-from bayesgen_cli.models.profile.problem import Problem
+from bayesgen_cli.models.profile.problem import ProfileProblem
 from bayesgen_cli.models.profile.settings import MOST_FOR_PAIRS, ProfileSettings
 from bayesgen_kernels.profile.clusters import MOST_CLUSTERS
 
@@ -27,17 +27,17 @@ _FAIR_AGREEMENT = 0.8
 """Chains whose representative partitions have a lower adjusted Rand index get a warning."""
 
 
-def _prepare(profiles: Profiles, response: Response, settings: ProfileSettings) -> Problem:
+def _prepare(profiles: Profiles, response: Response, settings: ProfileSettings) -> ProfileProblem:
     """Check the limits and code the data."""
     if settings.similarity and profiles.ids.len() > MOST_FOR_PAIRS:
         raise InputError(
             f"{profiles.source}: --similarity lists the pairs of up to {MOST_FOR_PAIRS:,} subjects, and there are "
             f"{profiles.ids.len():,}. Leave it out: the similarity table gives it by cluster."
         )
-    return Problem(profiles, response)
+    return ProfileProblem(profiles, response)
 
 
-def _methods(problem: Problem, response: Response, settings: ProfileSettings) -> Methods:
+def _methods(problem: ProfileProblem, response: Response, settings: ProfileSettings) -> Methods:
     """Write the methods paragraph."""
     return Methods(
         f"The profiles of {problem.n_subjects:,} subjects on {problem.n_covariates:,} categorical covariates were "
@@ -98,7 +98,7 @@ def profile_regression(
 
 def _summarise(
     posterior: Posterior[ProfileChain],
-    problem: Problem,
+    problem: ProfileProblem,
     profiles: Profiles,
     response: Response,
     settings: ProfileSettings,

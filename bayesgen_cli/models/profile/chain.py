@@ -10,7 +10,7 @@ from bayesgen_cli.inference.chains import Chain
 from bayesgen_cli.inference.diagnostics import pooled_rhat
 from bayesgen_cli.inference.state import Stateful
 from bayesgen_cli.models.profile import selection
-from bayesgen_cli.models.profile.problem import Problem
+from bayesgen_cli.models.profile.problem import ProfileProblem
 from bayesgen_cli.models.profile.regression import ConfounderModel
 from bayesgen_cli.models.profile.settings import ProfileSettings
 from bayesgen_kernels.arrays import Bytes, Floats
@@ -49,7 +49,7 @@ class SavedDraws(Stateful):
 
     STATE = ("labels", "values", "count", "spacing")
 
-    def __init__(self, problem: Problem) -> None:
+    def __init__(self, problem: ProfileProblem) -> None:
         self.labels, self.count, self.spacing = np.zeros((_MOST_SAVED, problem.n_subjects), np.uint8), 0, 1
         self.ends = np.cumsum([SLOTS, problem.n_covariates, len(problem.names)])
         self.values = np.zeros((_MOST_SAVED, self.ends[-1]))
@@ -75,7 +75,7 @@ class ProfileChain(Chain):
 
     STATE = ("rng", "labels", "theta", "own", "relevance", "alpha", "regression", "saved", "kept", "sums")
 
-    def __init__(self, problem: Problem, settings: ProfileSettings, rng: np.random.Generator) -> None:
+    def __init__(self, problem: ProfileProblem, settings: ProfileSettings, rng: np.random.Generator) -> None:
         self.problem, self.settings, self.rng, n = problem, settings, rng, problem.n_subjects
         self.labels = (rng.permutation(n) % settings.start_clusters).astype(np.uint8)
         self.theta, self.own = np.zeros(SLOTS), np.ones((SLOTS, problem.n_covariates), bool)

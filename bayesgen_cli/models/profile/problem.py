@@ -36,7 +36,7 @@ def _answers(table: pl.DataFrame) -> Covariates:
     return Covariates(levels, starts, log_overall, np.log(np.maximum(whole, 1)).astype(np.float32), gammaln(whole + 1))
 
 
-class Problem:
+class ProfileProblem:
     """The coded data. Effects are relative to the outcome's overall `level`, in its `unit`, per SD of a confounder.
 
     One prior therefore suits data in any units.

@@ -8,7 +8,7 @@ from scipy.special import gammaln
 from bayesgen_cli.inference.newton import NewtonProposal
 from bayesgen_cli.inference.slice import slice_step
 from bayesgen_cli.inference.state import Stateful
-from bayesgen_cli.models.profile.problem import Problem
+from bayesgen_cli.models.profile.problem import ProfileProblem
 from bayesgen_kernels.arrays import Bytes, Floats
 from bayesgen_kernels.profile.outcome import DEGREES, SCALE, OutcomeTerms, about_cluster_means, derivatives, totals
 
@@ -27,7 +27,7 @@ class ConfounderModel(Stateful):
 
     STATE = ("beta", "spread")
 
-    def __init__(self, problem: Problem, rng: np.random.Generator) -> None:
+    def __init__(self, problem: ProfileProblem, rng: np.random.Generator) -> None:
         self.problem, self.rng, self.beta, self.spread = problem, rng, np.zeros(len(problem.names)), 1.0
 
     def _offset(self) -> np.ndarray:

@@ -9,7 +9,7 @@ from scipy.special import softmax
 from bayesgen_cli.data.profiles import Profiles, Response, levels_of
 from bayesgen_cli.models.profile.chain import PartitionDraw
 from bayesgen_cli.models.profile.partition import contingency_table, pair_similarity, spaced
-from bayesgen_cli.models.profile.problem import Problem, numbered
+from bayesgen_cli.models.profile.problem import ProfileProblem, numbered
 from bayesgen_cli.models.profile.selection import draw_own
 from bayesgen_kernels.arrays import Bytes, Floats
 from bayesgen_kernels.profile.clusters import evidence, tally
@@ -23,7 +23,7 @@ def _interval(name: str, values: np.ndarray) -> dict[str, Floats]:
     return dict(zip((name, "lower", "upper"), np.quantile(values, [0.5, 0.025, 0.975], axis=0), strict=True))
 
 
-def draw_probabilities(problem: Problem, draw: PartitionDraw, rng: np.random.Generator) -> Floats:
+def draw_probabilities(problem: ProfileProblem, draw: PartitionDraw, rng: np.random.Generator) -> Floats:
     """Draw each cluster's level probabilities given a partition, as clusters by levels, with 1 for missing."""
     answers, widths = problem.answers, np.diff(problem.answers.starts)
     counts = tally(answers, draw.labels, draw.theta.size)
@@ -36,7 +36,7 @@ def draw_probabilities(problem: Problem, draw: PartitionDraw, rng: np.random.Gen
 
 
 def cluster_tables(
-    problem: Problem, response: Response, groups: Bytes, draws: Sequence[PartitionDraw]
+    problem: ProfileProblem, response: Response, groups: Bytes, draws: Sequence[PartitionDraw]
 ) -> tuple[pl.DataFrame, pl.DataFrame]:
     """Make the tables `clusters` and `similarity`. In each draw, a group's risk is its members' mean."""
     sizes = np.bincount(groups)
@@ -57,7 +57,7 @@ def cluster_tables(
 
 
 def profile_table(
-    problem: Problem, profiles: Profiles, groups: Bytes, draws: Sequence[PartitionDraw], rng: np.random.Generator
+    problem: ProfileProblem, profiles: Profiles, groups: Bytes, draws: Sequence[PartitionDraw], rng: np.random.Generator
 ) -> pl.DataFrame:
     """Tabulate each group's probability of each level of each covariate."""
     starts, sizes = problem.answers.starts, np.bincount(groups)
@@ -91,7 +91,7 @@ def pair_table(ids: pl.Series, draws: Sequence[PartitionDraw]) -> pl.DataFrame:
 
 
 def prediction_table(
-    problem: Problem, new: Profiles, groups: Bytes, draws: Sequence[PartitionDraw], rng: np.random.Generator
+    problem: ProfileProblem, new: Profiles, groups: Bytes, draws: Sequence[PartitionDraw], rng: np.random.Generator
 ) -> pl.DataFrame:
     """Predict new subjects' outcomes and groups from their covariates and confounders alone."""
     levels, columns, parts = numbered(new.answers)[0], problem.standardised(new), []

@@ -23,7 +23,7 @@ _ROOT_BURN_IN = 3
 
 
 @dataclass(frozen=True)
-class Design:
+class AlignmentDesign:
     """The length, true parameters and fraction of missing bases of a simulated alignment."""
 
     length: int = 20_000
@@ -57,7 +57,7 @@ def _evolved(sequence: Bytes, table: Floats, length: float, rng: np.random.Gener
     return sequence, evolve(sequence, table, exits.max(), events, new_key(rng))
 
 
-def simulate_alignment(tree: Tree, design: Design, seed: int) -> SimulatedAlignment:
+def simulate_alignment(tree: Tree, design: AlignmentDesign, seed: int) -> SimulatedAlignment:
     """Draw a root sequence and evolve it along every branch, whose length is in substitutions per site."""
     tree, rng = tree.pruned_to(set(tree.tips)), np.random.default_rng(seed)
     lengths = tree.lengths[:-1]

@@ -95,7 +95,7 @@ def _add_products(work: Work, row: int, count: int, factors: Eight, origin: int)
 
 
 @jit_inline
-def _find_hats(work: Work, origin: int) -> None:
+def _find_leverages(work: Work, origin: int) -> None:
     """Set each sample's x' I^-1 x, which times its weight is its leverage."""
     zero = splat(0, float32)
     for at in range(0, _CHUNK, _LANES):
@@ -111,11 +111,11 @@ def _find_hats(work: Work, origin: int) -> None:
 
 
 @jit_borrowing
-def _sweep(work: Work, first_row: int | np.int64, hats: np.bool_, height: np.bool_) -> float:
+def _sweep(work: Work, first_row: int | np.int64, penalised: np.bool_, with_likelihood: np.bool_) -> float:
     """Fill `sums` with the score, and with the information from `first_row` on.
 
-    With `height`, it gives the log-likelihood. With `hats`, each sample counts 1 + h times for its leverage h, and h of
-    them as half a case, which is Firth's (1993) penalty.
+    With `with_likelihood`, it gives the log-likelihood. If `penalised`, each sample counts 1 + h times for its leverage
+    h, and h of them as half a case, which is Firth's (1993) penalty.
     """
     columns, samples, chunk, lanes, sums = work.columns, work.samples, work.chunk, work.lanes, work.sums
     k, one, log_likelihood = columns.shape[1], float32(1), 0.0
@@ -129,18 +129,18 @@ def _sweep(work: Work, first_row: int | np.int64, hats: np.bool_, height: np.boo
         for part in odds:
             store(chunk, at, part)
             at += _LANES
-        if hats:
-            _find_hats(work, origin)
+        if penalised:
+            _find_leverages(work, origin)
         y, called = samples[_OUTCOME, first:], samples[_CALLED, first:]
         flat = chunk[_ODDS]  # The later rows follow it.
         for i in range(_CHUNK):
             small = elementary.exp(-abs(flat[i]))
             large = one / (one + small)
-            chance, weight = large if flat[i] > 0 else small * large, small * large * large * called[i]
+            probability, weight = large if flat[i] > 0 else small * large, small * large * large * called[i]
             hat = flat[_HAT * _CHUNK + i] * weight
             flat[_WEIGHT * _CHUNK + i] = weight + weight * hat
-            flat[_RESIDUAL * _CHUNK + i] = (y[i] - chance) * called[i] + hat * (float32(0.5) - chance)
-        if height:
+            flat[_RESIDUAL * _CHUNK + i] = (y[i] - probability) * called[i] + hat * (float32(0.5) - probability)
+        if with_likelihood:
             for i in range(_CHUNK):
                 against = flat[i] * (one - y[i] - y[i])
                 loss = max(against, float32(0)) + elementary.log(one + elementary.exp(-abs(against)))
@@ -200,15 +200,15 @@ def _maximise_penalised(work: Work, free: int, reach: float) -> float:
     """Give the maximum of Firth's penalised log-likelihood over the first `free` coefficients, or NaN."""
     k = len(work.lower)
     for _ in range(_MOST_FIRTH_STEPS):
-        height = _sweep(work, _EVERY_ROW, _NO, _YES)
+        log_likelihood = _sweep(work, _EVERY_ROW, _NO, _YES)
         work.inverse[:] = 0
         for a in range(k):
-            height -= np.log(work.lower[a, a]) if work.lower[a, a] > 0 else 0.0
+            log_likelihood -= np.log(work.lower[a, a]) if work.lower[a, a] > 0 else 0.0
             work.inverse[a, a] = 1
             forward(work.lower, k, work.inverse[a])
         _sweep(work, _EVERY_ROW, _YES, _NO)
         if _step(work, free, reach) < _SETTLED:
-            return height
+            return log_likelihood
     return np.nan
 
 

@@ -1,4 +1,4 @@
-"""Tail chances of a score: a weighted sum of centred Bernoulli outcomes, plus a normal part."""
+"""Tail probabilities of a score: a weighted sum of centred Bernoulli outcomes, plus a normal part."""
 
 import math
 
@@ -17,7 +17,7 @@ _LEAST_NORMAL_SHARE = 1e-4
 
 
 @jit_borrowing
-def _cumulants(weights: Floats, chance: Floats, normal: float, t: float) -> tuple[float, float, float, float]:
+def _cumulants(weights: Floats, probability: Floats, normal: float, t: float) -> tuple[float, float, float, float]:
     """Give the score's cumulant generating function at t, and its first three derivatives."""
     k0, k1, k2, k3 = normal * t * t / 2, normal * t, normal, 0.0
     far = 0
@@ -25,8 +25,8 @@ def _cumulants(weights: Floats, chance: Floats, normal: float, t: float) -> tupl
     for i in range(weights.size):
         near = abs(t * weights[i]) < _SERIES_WITHIN
         x = weights[i] if near else 0.0
-        u, c2 = t * x, chance[i] * (1 - chance[i])
-        c3, c4 = c2 * (1 - 2 * chance[i]), c2 * (1 - 6 * c2)
+        u, c2 = t * x, probability[i] * (1 - probability[i])
+        c3, c4 = c2 * (1 - 2 * probability[i]), c2 * (1 - 6 * c2)
         c5 = c3 * (1 - 12 * c2)
         k0 += u * u * (c2 / 2 + u * (c3 / 6 + u * (c4 / 24 + u * c5 / 120)))
         k1 += x * u * (c2 + u * (c3 / 2 + u * (c4 / 6 + u * c5 / 24)))
@@ -36,7 +36,7 @@ def _cumulants(weights: Floats, chance: Floats, normal: float, t: float) -> tupl
     if far == 0:
         return k0, k1, k2, k3
     for i in range(weights.size):
-        x, p, u = weights[i], chance[i], t * weights[i]
+        x, p, u = weights[i], probability[i], t * weights[i]
         if abs(u) >= _SERIES_WITHIN:
             small = math.exp(-abs(u))
             case, control = (p, (1 - p) * small) if u > 0 else (p * small, 1 - p)
@@ -49,7 +49,7 @@ def _cumulants(weights: Floats, chance: Floats, normal: float, t: float) -> tupl
 
 @jit_borrowing
 def _solve(
-    weights: Floats, chance: Floats, normal: float, score: float, t: float, penalty: float
+    weights: Floats, probability: Floats, normal: float, score: float, t: float, penalty: float
 ) -> tuple[float, float, float]:
     """Find the tilt at which the score's mean is `score`, and give it with the function and its curvature there.
 
@@ -57,26 +57,30 @@ def _solve(
     """
     low, high, k0, k2 = -np.inf, np.inf, 0.0, 0.0
     for _ in range(_MOST_STEPS):
-        k0, k1, k2, k3 = _cumulants(weights, chance, normal, t)
-        gap = score - k1 + penalty * k3 / k2
-        if gap * gap < 1e-10 * k2:
+        k0, k1, k2, k3 = _cumulants(weights, probability, normal, t)
+        shortfall = score - k1 + penalty * k3 / k2
+        if shortfall * shortfall < 1e-10 * k2:
             break
-        low, high = (t, high) if gap > 0 else (low, t)
-        tried = t + min(max(gap / k2, -1 - abs(t)), 1 + abs(t))
+        low, high = (t, high) if shortfall > 0 else (low, t)
+        tried = t + min(max(shortfall / k2, -1 - abs(t)), 1 + abs(t))
         t = tried if low < tried < high else (low + high) / 2
     return t, k0, k2
 
 
 @jit_borrowing
-def _normal_score(weights: Floats, chance: Floats, normal: float, score: float, start: float) -> tuple[float, float]:
+def _normal_score(
+    weights: Floats, probability: Floats, normal: float, score: float, start: float
+) -> tuple[float, float]:
     """Give Barndorff-Nielsen's r*, which is the score's z by the saddlepoint approximation, and the saddlepoint."""
-    t, k0, k2 = _solve(weights, chance, normal, score, start, 0.0)
+    t, k0, k2 = _solve(weights, probability, normal, score, start, 0.0)
     root = math.sqrt(max(2 * (t * score - k0), 1e-12))
     return math.copysign(min(max(root + math.log(abs(t) * math.sqrt(k2) / root) / root, 0.0), root + 1), score), t
 
 
 @jit_borrowing
-def correct_scores(adjusted: Floats, chance: Floats, scores: Floats, full: Floats, mixed: Floats, out: Floats) -> None:
+def correct_scores(
+    adjusted: Floats, probability: Floats, scores: Floats, full: Floats, mixed: Floats, out: Floats
+) -> None:
     """A row of `out` gets z and the log odds ratio.
 
     `adjusted` has rows of allele counts less the covariates' fit, `full` their variances given the random effects,
@@ -86,13 +90,15 @@ def correct_scores(adjusted: Floats, chance: Floats, scores: Floats, full: Float
     for j in range(len(adjusted)):
         share = min(mixed[j] / full[j], 1 - _LEAST_NORMAL_SHARE)
         normal, score = mixed[j] / np.square(share) - full[j], scores[j] / share
-        out[j, 0], t = _normal_score(adjusted[j], chance, normal, score, min(max(score / (full[j] + normal), -1), 1))
-        out[j, 1] = _solve(adjusted[j], chance, normal, score, min(max(t, -3), 3), 0.5)[0] / share
+        out[j, 0], t = _normal_score(
+            adjusted[j], probability, normal, score, min(max(score / (full[j] + normal), -1), 1)
+        )
+        out[j, 1] = _solve(adjusted[j], probability, normal, score, min(max(t, -3), 3), 0.5)[0] / share
 
 
 @jit_borrowing
-def raise_maxima(adjusted: Floats, chance: Floats, full: Floats, z: Floats, maxima: Floats) -> None:
-    """Raise each draw's largest corrected |z|. `z` is draws by variants, and is spoilt.
+def raise_maxima(adjusted: Floats, probability: Floats, full: Floats, z: Floats, maxima: Floats) -> None:
+    """Raise each draw's largest corrected |z|. `z` is draws by variants, and is overwritten.
 
     Variants are corrected from the largest down, until those that are left are too small to matter.
     """
@@ -106,5 +112,7 @@ def raise_maxima(adjusted: Floats, chance: Floats, full: Floats, z: Floats, maxi
                 break
             if size > NORMAL_WITHIN:
                 score, normal = z[draw, best] * math.sqrt(full[best]), _LEAST_NORMAL_SHARE * full[best]
-                size = abs(_normal_score(adjusted[best], chance, normal, score, min(max(score / full[best], -1), 1))[0])
+                size = abs(
+                    _normal_score(adjusted[best], probability, normal, score, min(max(score / full[best], -1), 1))[0]
+                )
             maxima[draw], z[draw, best] = max(maxima[draw], size), 0

@@ -59,13 +59,15 @@ def subtract_product(blocks: Blocks, effects: Singles, scores: Singles) -> None:
 
 
 @jit_inline
-def _stays_out(ready: Conditionals, j: np.uint64, old: float32, field: float32) -> bool:
+def _stays_out(conditionals: Conditionals, j: np.uint64, old: float32, rhs: float32) -> bool:
     """Tell whether marker j had no effect and draws none, so that nothing needs updating."""
-    return (old == 0) & (field * field < ready.cut[j]) & (ready.shrink[0, j] == 0)
+    return (old == 0) & (rhs * rhs < conditionals.cut[j]) & (conditionals.shrink[0, j] == 0)
 
 
 @jit_borrowing
-def _fetch_likely_rows(blocks: Blocks, block: int, ready: Conditionals, effects: Singles, scores: Singles) -> None:
+def _fetch_likely_rows(
+    blocks: Blocks, block: int, conditionals: Conditionals, effects: Singles, scores: Singles
+) -> None:
     """Prefetch the rows of a block that the sweep is likely to need.
 
     A genome's LD is far larger than the cache. Asked for together, its rows arrive in the time of a few.
@@ -75,7 +77,7 @@ def _fetch_likely_rows(blocks: Blocks, block: int, ready: Conditionals, effects:
     length = (size + PADDING - 1) & -PADDING
     for place in range(size):
         j = np.uint64(first + place)
-        if not _stays_out(ready, j, effects[j], scores[j]):
+        if not _stays_out(conditionals, j, effects[j], scores[j]):
             for k in range(0, length, 64 // data.itemsize):
                 simd.prefetch(data, offsets[block] + place * length + k)
 
@@ -83,7 +85,7 @@ def _fetch_likely_rows(blocks: Blocks, block: int, ready: Conditionals, effects:
 @jit_borrowing
 def sweep(
     blocks: Blocks,
-    ready: Conditionals,
+    conditionals: Conditionals,
     residual_variance: float,
     backwards: bool,
     effects: Singles,
@@ -91,21 +93,21 @@ def sweep(
     scores: Singles,
 ) -> None:
     """Draw every effect in turn. `scores` is X'e."""
-    shrink, fields = ready.shrink, ready.field
+    shrink, all_rhs = conditionals.shrink, conditionals.rhs
     bounds, squares, half_precision = blocks.bounds, blocks.squares, float32(0.5 / residual_variance)
     for turn in range(bounds.size - 1):
         block = bounds.size - 2 - turn if backwards else turn
         first, end = bounds[block], bounds[block + 1]
         if shrink[0, first] == 0:
-            _fetch_likely_rows(blocks, block, ready, effects, scores)
+            _fetch_likely_rows(blocks, block, conditionals, effects, scores)
         for place in range(end - first):
             # Unsigned, which spares numba's test for a negative index.
             j = np.uint64(end - 1 - place if backwards else first + place)
             old = effects[j]
-            fields[j] = field = scores[j] + squares[j] * old
-            if _stays_out(ready, j, old, field):
+            all_rhs[j] = rhs = scores[j] + squares[j] * old
+            if _stays_out(conditionals, j, old, rhs):
                 continue
-            components[j], effects[j] = draw_effect(ready, j, field, half_precision)
+            components[j], effects[j] = draw_effect(conditionals, j, rhs, half_precision)
             _subtract_row(blocks, block, np.int64(j), effects[j] - old, scores)
 
 
@@ -121,8 +123,7 @@ def relocate(
     components: Components,
     scores: Singles,
 ) -> None:
-    """Redraw the marker and sign of each picked effect within its block of LD, as `sweep.relocate` does on genotypes.
-    """
+    """Redraw the marker and sign of each picked effect within its block of LD, as `sweep.relocate` does."""
     bounds, local = blocks.bounds, mixture.local
     for move in range(picks.size):
         old, block = places[picks[move]], 0

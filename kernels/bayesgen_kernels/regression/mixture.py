@@ -1,7 +1,9 @@
 """One marker's effect under a mixture of normals, whatever the data behind it.
 
-With c = x'x, a *field* r = x'e + c b and a component of variance v, let h = v / (c v + s2e). Then the effect is
-N(r h, s2e h), and the component's log odds are log(weight) - log(1 + c v / s2e) / 2 + r^2 h / (2 s2e).
+With c = x'x, the right-hand side r = x'e + c b (`rhs`) and a component of variance v, let h = v / (c v + s2e).
+Then the effect is N(r h, s2e h), and the component's log odds are
+
+    log(weight) - log(1 + c v / s2e) / 2 + r^2 h / (2 s2e).
 """
 
 from typing import NamedTuple
@@ -43,25 +45,25 @@ class Conditionals(NamedTuple):
     """
 
     shrink: Singles
-    """h."""
+    """This is h in the module's formulas."""
     log_odds: Singles
-    """At r = 0."""
-    lottery: Singles
+    """Each component's log odds at r = 0."""
+    gumbel_odds: Singles
     """`log_odds` plus Gumbel noise, so that the largest total is a draw of the component."""
     cut: Singles
-    """Component 0 wins while the field's square is below this."""
+    """Component 0 wins while r² is below this."""
     noise: Singles
-    field: Singles
+    rhs: Singles
 
 
 def make_conditionals(n_components: int, n_markers: int) -> Conditionals:
     """Allocate the working arrays of one sweep."""
-    shrink, log_odds, lottery = np.zeros((3, n_components, n_markers), float32)
-    return Conditionals(shrink, log_odds, lottery, *np.zeros((3, n_markers), float32))
+    shrink, log_odds, gumbel_odds = np.zeros((3, n_components, n_markers), float32)
+    return Conditionals(shrink, log_odds, gumbel_odds, *np.zeros((3, n_markers), float32))
 
 
 @jit_borrowing
-def weigh(mixture: Mixture, squares: Singles, residual_variance: float, out: Conditionals) -> None:
+def fill_log_odds(mixture: Mixture, squares: Singles, residual_variance: float, out: Conditionals) -> None:
     """Fill `shrink` and `log_odds`. `squares` holds each marker's c."""
     variances, log_weights, all_classes, marker_scale, local = mixture
     for start in range(0, squares.size, _CHUNK):
@@ -85,19 +87,19 @@ def weigh(mixture: Mixture, squares: Singles, residual_variance: float, out: Con
 
 
 @jit_borrowing
-def randomise(key: int, residual_variance: float, out: Conditionals) -> None:
-    """Fill `lottery`, `cut` and `noise`."""
-    shrinks, all_odds, lotteries, cuts, noise, _ = out
+def fill_noise(key: int, residual_variance: float, out: Conditionals) -> None:
+    """Fill `gumbel_odds`, `cut` and `noise`."""
+    shrinks, all_odds, all_gumbel_odds, cuts, noise, _ = out
     for start in range(0, noise.size, _CHUNK):
         part = slice(start, start + _CHUNK)
-        cut, first_lottery, first_shrink = cuts[part], lotteries[0][part], shrinks[0][part]
+        cut, first_odds, first_shrink = cuts[part], all_gumbel_odds[0][part], shrinks[0][part]
         cut.fill(np.inf)
-        for k in range(len(lotteries) if len(lotteries) > 1 else 0):
-            lottery, log_odds, shrink = lotteries[k][part], all_odds[k][part], shrinks[k][part]
+        for k in range(len(all_gumbel_odds) if len(all_gumbel_odds) > 1 else 0):
+            gumbel_odds, log_odds, shrink = all_gumbel_odds[k][part], all_odds[k][part], shrinks[k][part]
             for j in range(cut.size):
-                lottery[j] = log_odds[j] + variates.gumbel(key, start + j + (k + 1) * variates.STREAM)
+                gumbel_odds[j] = log_odds[j] + variates.gumbel(key, start + j + (k + 1) * variates.STREAM)
             for j in range(cut.size if k else 0):
-                lead, gain = first_lottery[j] - lottery[j], max(shrink[j] - first_shrink[j], float32(1e-30))
+                lead, gain = first_odds[j] - gumbel_odds[j], max(shrink[j] - first_shrink[j], float32(1e-30))
                 cut[j] = min(cut[j], float32(2 * residual_variance) * lead / gain)
     sd = float32(np.sqrt(residual_variance))
     for j in range(noise.size):
@@ -105,95 +107,99 @@ def randomise(key: int, residual_variance: float, out: Conditionals) -> None:
 
 
 @jit_inline
-def draw_effect(ready: Conditionals, j: np.uint64, field: float32, half_precision: float32) -> tuple[int, float32]:
+def draw_effect(conditionals: Conditionals, j: np.uint64, rhs: float32, half_precision: float32) -> tuple[int, float32]:
     """Draw marker j's component and effect, given its right-hand side r.
 
     The Gumbel-max trick needs no exponential, which matters since the next marker waits on this one.
     """
-    shrink, _, lottery, cut, noise, _ = ready
+    shrink, _, gumbel_odds, cut, noise, _ = conditionals
     last = len(shrink) - 1
     if last == 0:
-        return 0, field * shrink[0, j] + np.sqrt(shrink[0, j]) * noise[j]
-    best, h, evidence = last, shrink[last, j], field * field * half_precision
-    top = lottery[last, j] + evidence * h
+        return 0, rhs * shrink[0, j] + np.sqrt(shrink[0, j]) * noise[j]
+    best, h, evidence = last, shrink[last, j], rhs * rhs * half_precision
+    top = gumbel_odds[last, j] + evidence * h
     for k in range(1, last):
-        total = lottery[k, j] + evidence * shrink[k, j]
+        total = gumbel_odds[k, j] + evidence * shrink[k, j]
         best, h = (k, shrink[k, j]) if total > top else (best, h)
         top = max(top, total)
-    smallest = field * shrink[0, j] + np.sqrt(shrink[0, j]) * noise[j]
-    larger = field * h + np.sqrt(h) * noise[j]
-    return (0, smallest) if field * field < cut[j] else (best, larger)
+    smallest = rhs * shrink[0, j] + np.sqrt(shrink[0, j]) * noise[j]
+    larger = rhs * h + np.sqrt(h) * noise[j]
+    return (0, smallest) if rhs * rhs < cut[j] else (best, larger)
 
 
 @jit_borrowing
-def _evidence_of_chunk(ready: Conditionals, residual_variance: float, start: int) -> float:
+def _evidence_of_chunk(conditionals: Conditionals, residual_variance: float, start: int) -> float:
     """Give `log_evidence` for one chunk of markers.
 
-    It leaves each component's probability in `lottery`, and overwrites the start of `noise`.
+    It leaves each component's probability in `gumbel_odds`, and overwrites the start of `noise`.
     """
-    shrinks, all_odds, chances, _, noise, fields = ready
+    shrinks, all_odds, probabilities, _, noise, all_rhs = conditionals
     part, half_precision, total = slice(start, start + _CHUNK), float32(0.5 / residual_variance), 0.0
-    field = fields[part]
-    spare = noise[: field.size]
+    rhs = all_rhs[part]
+    spare = noise[: rhs.size]
     spare.fill(-np.inf)
-    for k in range(len(chances)):
-        odds, log_odds, shrink = chances[k][part], all_odds[k][part], shrinks[k][part]
-        for j in range(field.size):
-            odds[j] = log_odds[j] + field[j] * field[j] * half_precision * shrink[j]
+    for k in range(len(probabilities)):
+        odds, log_odds, shrink = probabilities[k][part], all_odds[k][part], shrinks[k][part]
+        for j in range(rhs.size):
+            odds[j] = log_odds[j] + rhs[j] * rhs[j] * half_precision * shrink[j]
             spare[j] = odds[j] if odds[j] > spare[j] else spare[j]
-    for k in range(len(chances)):
-        odds = chances[k][part]
-        for j in range(field.size):
+    for k in range(len(probabilities)):
+        odds = probabilities[k][part]
+        for j in range(rhs.size):
             odds[j] = elementary.exp(odds[j] - spare[j])
-    for j in range(field.size):
+    for j in range(rhs.size):
         total += spare[j]
         spare[j] = 0
-    for k in range(len(chances)):
-        odds = chances[k][part]
-        for j in range(field.size):
+    for k in range(len(probabilities)):
+        odds = probabilities[k][part]
+        for j in range(rhs.size):
             spare[j] += odds[j]
-    for j in range(field.size):
+    for j in range(rhs.size):
         total += float(elementary.log(spare[j]))
-    for k in range(len(chances)):
-        odds = chances[k][part]
-        for j in range(field.size):
+    for k in range(len(probabilities)):
+        odds = probabilities[k][part]
+        for j in range(rhs.size):
             odds[j] /= spare[j]
     return total
 
 
 @jit_borrowing
-def log_evidence(ready: Conditionals, residual_variance: float) -> float:
+def log_evidence(conditionals: Conditionals, residual_variance: float) -> float:
     """Sum over markers the log marginal likelihood of each one's right-hand side, relative to no effect.
 
-    It overwrites `lottery` and `noise`.
+    It overwrites `gumbel_odds` and `noise`.
     """
     total = 0.0
-    for start in range(0, ready.field.size, _CHUNK):
-        total += _evidence_of_chunk(ready, residual_variance, start)
+    for start in range(0, conditionals.rhs.size, _CHUNK):
+        total += _evidence_of_chunk(conditionals, residual_variance, start)
     return total
 
 
 @jit_borrowing
-def add_expectations(ready: Conditionals, residual_variance: float, sums: Floats) -> None:
-    """Add each effect's conditional mean, mean square and chance of leaving component 0 to the rows of `sums`.
+def add_expectations(conditionals: Conditionals, residual_variance: float, sums: Floats) -> None:
+    """Add each effect's conditional mean, mean square and probability of leaving component 0 to the rows of `sums`.
 
     These are less noisy than the draws. A single component counts as left.
     """
-    shrinks, _, chances, _, _, fields = ready
-    for start in range(0, fields.size, _CHUNK):
+    shrinks, _, probabilities, _, _, all_rhs = conditionals
+    for start in range(0, all_rhs.size, _CHUNK):
         part = slice(start, start + _CHUNK)
-        if len(chances) > 1:
-            _evidence_of_chunk(ready, residual_variance, start)
+        if len(probabilities) > 1:
+            _evidence_of_chunk(conditionals, residual_variance, start)
         else:
-            chances[0][part].fill(1)
-        field, means, mean_squares, included = fields[part], sums[0][part], sums[1][part], sums[2][part]
-        for k in range(len(chances)):
-            counted, chance, shrink = float32(k > 0 or len(chances) == 1), chances[k][part], shrinks[k][part]
-            for j in range(field.size):
-                mean = field[j] * shrink[j]
-                means[j] += chance[j] * mean
-                mean_squares[j] += chance[j] * (mean * mean + float32(residual_variance) * shrink[j])
-                included[j] += chance[j] * counted
+            probabilities[0][part].fill(1)
+        rhs, means, mean_squares, included = all_rhs[part], sums[0][part], sums[1][part], sums[2][part]
+        for k in range(len(probabilities)):
+            counted, probability, shrink = (
+                float32(k > 0 or len(probabilities) == 1),
+                probabilities[k][part],
+                shrinks[k][part],
+            )
+            for j in range(rhs.size):
+                mean = rhs[j] * shrink[j]
+                means[j] += probability[j] * mean
+                mean_squares[j] += probability[j] * (mean * mean + float32(residual_variance) * shrink[j])
+                included[j] += probability[j] * counted
 
 
 @jit_borrowing

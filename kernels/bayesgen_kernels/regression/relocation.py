@@ -9,7 +9,7 @@ from bayesgen_kernels.jit import jit_inline
 from bayesgen_kernels.regression.mixture import Components, Mixture
 
 Place = tuple[int, float32, float]
-"""A marker, the signed effect there, and its ticket in the lottery."""
+"""A marker, the signed effect there, and its log probability plus Gumbel noise."""
 
 
 @jit_inline
@@ -50,10 +50,10 @@ def best_place(
         base -= 0.5 * effect * effect * squares[j] / residual_variance
         for side in range(2):
             signed = -effect if side else effect
-            ticket = base + signed * scores[j - first] / residual_variance
+            score = base + signed * scores[j - first] / residual_variance
             # Gumbel noise is below 23, so most places cannot win.
-            if ticket + 23 > top:
-                ticket += variates.gumbel(key, stream + 2 * j + side)
-            if ticket > top:
-                new, moved, top = j, signed, ticket
+            if score + 23 > top:
+                score += variates.gumbel(key, stream + 2 * j + side)
+            if score > top:
+                new, moved, top = j, signed, score
     return new, moved, top

@@ -68,7 +68,7 @@ def variance(values: Singles, weights: Singles) -> float:
 
 
 @jit_borrowing
-def stretch(factor: float, effects: Singles, part: Singles, residual: Singles) -> None:
+def rescale(factor: float, effects: Singles, part: Singles, residual: Singles) -> None:
     """Multiply some effects and their genetic values `part` by `factor`; the residual makes up the difference."""
     for j in range(effects.size):
         effects[j] *= float32(factor)

@@ -23,7 +23,7 @@ from bayesgen_kernels.regression.tiles import Tiles
 _WIDTH = simd.VECTOR_BYTES // 4
 
 
-class Design(NamedTuple):
+class SweepData(NamedTuple):
     """The training data, which chains share. Vectors over samples are in slots; a spare slot has weight 0."""
 
     tiles: Tiles
@@ -45,7 +45,7 @@ def _subtract_multiple(target: Singles, source: Singles, at: int, factor: float3
 
 
 @jit_borrowing
-def fill_gram(design: Design, start: int, stop: int, vector: Singles, scores: Singles, scratch: Scratch) -> None:
+def fill_gram(design: SweepData, start: int, stop: int, vector: Singles, scores: Singles, scratch: Scratch) -> None:
     """Work out `loadings`, `gram` and `squares` for whole blocks of markers. `vector` and `scores` are spare."""
     tiles, weights, basis, loadings, gram, squares = design
     block, digits = gram.shape[1], scratch.digits
@@ -70,7 +70,7 @@ def fill_gram(design: Design, start: int, stop: int, vector: Singles, scores: Si
 
 @jit_borrowing
 def _score_block(
-    design: Design, first: int, scratch: Scratch, step: float, total: float, projection: Floats, scores: Singles
+    design: SweepData, first: int, scratch: Scratch, step: float, total: float, projection: Floats, scores: Singles
 ) -> None:
     """Set `scores` to one block's x'e, with the fixed effects projected out."""
     dot_block(design.tiles, first, scratch.digits, step, total, scores)
@@ -80,7 +80,7 @@ def _score_block(
 
 @jit_borrowing
 def _apply_block(
-    design: Design, first: int, changes: Singles, residual: Singles, projection: Floats, scratch: Scratch
+    design: SweepData, first: int, changes: Singles, residual: Singles, projection: Floats, scratch: Scratch
 ) -> float:
     """Update e and Q'We for one block's changes of effect, and give what `subtract_block` gives."""
     loadings = design.loadings[first // changes.size]
@@ -94,8 +94,8 @@ def _apply_block(
 
 @jit_borrowing
 def sweep(
-    design: Design,
-    ready: Conditionals,
+    design: SweepData,
+    conditionals: Conditionals,
     residual_variance: float,
     backwards: bool,
     effects: Singles,
@@ -107,7 +107,7 @@ def sweep(
 ) -> None:
     """Draw every effect in turn. `projection` is Q'We, and `work` is two spare rows of a block's length."""
     _, weights, _, _, gram, squares = design
-    shrink, _, _, cut, _, fields = ready
+    shrink, _, _, cut, _, all_rhs = conditionals
     scores, changes = work[0], work[1]
     block, half_precision = scores.size, float32(0.5 / residual_variance)
     peak = peak_of(residual, weights)
@@ -125,11 +125,11 @@ def sweep(
             k = np.uint64(count - 1 - place if backwards else place)
             j = np.uint64(first) + k
             old = effects[j]
-            fields[j] = field = scores[k] + squares[j] * old
+            all_rhs[j] = rhs = scores[k] + squares[j] * old
             # The usual case under a sparse prior: no effect before, and none now.
-            if (old == 0) & (field * field < cut[j]) & (shrink[0, j] == 0):
+            if (old == 0) & (rhs * rhs < cut[j]) & (shrink[0, j] == 0):
                 continue
-            components[j], effects[j] = draw_effect(ready, j, field, half_precision)
+            components[j], effects[j] = draw_effect(conditionals, j, rhs, half_precision)
             changes[k] = effects[j] - old
             _subtract_multiple(scores, gram, np.int64(j) * block, changes[k])
         peak = _apply_block(design, first, changes, residual, projection, scratch)
@@ -138,7 +138,7 @@ def sweep(
 @jit_borrowing
 def relocate(
     key: int,
-    design: Design,
+    design: SweepData,
     mixture: Mixture,
     residual_variance: float,
     places: Ints,

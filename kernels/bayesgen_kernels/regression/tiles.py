@@ -21,6 +21,7 @@ MAX_SAMPLES = 1_000_000
 
 class Tiles(NamedTuple):
     """Genotypes in the layout that the module describes, with what is needed to impute and centre them."""
+
     data: Bytes
     """Quads by tiles by 4 markers by the bytes of a tile."""
     values: Bytes

@@ -26,7 +26,7 @@ from bayesgen_cli.models.finemap.normal_gamma.settings import (
     MOST_SIGNALS,
 )
 from bayesgen_cli.models.finemap.settings import require_between
-from bayesgen_cli.models.finemap.study import Study
+from bayesgen_cli.models.finemap.study import FinemapStudy
 
 _TRACED_EFFECTS = 10
 """The draws of this many of a locus's largest effects are written."""
@@ -118,7 +118,7 @@ class ScoredNormalGamma(NormalGamma):
                 "the lowest scores up."
             )
 
-    def prepare(self, study: Study, job: FinemapJob) -> Method:
+    def prepare(self, study: FinemapStudy, job: FinemapJob) -> Method:
         """Check that the study has scores, and set the default cuts from them."""
         if "score" not in study.table.columns:
             raise SettingError("--method ngfs needs functional scores. Give --scores, or use --method ng.")

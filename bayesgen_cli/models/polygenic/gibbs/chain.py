@@ -18,8 +18,8 @@ from bayesgen_cli.models.polygenic.gibbs.effect_chain import (
 from bayesgen_cli.models.polygenic.gibbs.liability import Liability
 from bayesgen_cli.models.polygenic.gibbs.regression import Regression
 from bayesgen_cli.models.polygenic.gibbs.training import Training
-from bayesgen_cli.models.polygenic.priors.base import Markers, Prior
-from bayesgen_cli.models.polygenic.problem import Fit, Problem
+from bayesgen_cli.models.polygenic.priors.base import EffectPrior, Markers
+from bayesgen_cli.models.polygenic.problem import Fit, RegressionProblem
 from bayesgen_cli.models.polygenic.settings import DEFAULT_PRIOR_H2, Settings
 from bayesgen_kernels.arrays import Floats, aligned_zeros
 from bayesgen_kernels.regression.mixture import Conditionals
@@ -30,12 +30,18 @@ from bayesgen_kernels.regression.tiles import slot_count, slots_of
 
 class PolygenicChain(EffectChain[Regression]):
     """A Gibbs chain on genotypes, which also accumulates every sample's genetic value and risk."""
+
     STATE = (*EffectChain.STATE, "predictions", "training_sums", "other_sums", "risk_sums")
 
     def __init__(
-        self, problem: Problem, data: Regression, prior: Prior, rng: Generator, spare: list[Conditionals]
+        self,
+        problem: RegressionProblem,
+        data: Regression,
+        prior: EffectPrior,
+        rng: Generator,
+        workspaces: list[Conditionals],
     ) -> None:
-        super().__init__(data, prior, rng, spare)
+        super().__init__(data, prior, rng, workspaces)
         self.problem, self.training = problem, data.training
         n_others = self.training.other_samples.size
         self.other_slots, self.other_values = slots_of(n_others), aligned_zeros((slot_count(n_others),))
@@ -105,7 +111,7 @@ class PolygenicChain(EffectChain[Regression]):
 
 
 def chain_maker(
-    model: Model, problem: Problem, training: Training, settings: Settings
+    model: Model, problem: RegressionProblem, training: Training, settings: Settings
 ) -> Callable[[Generator], PolygenicChain]:
     """Give a function that starts a chain from a random generator. The chains share `training`."""
     h2 = settings.prior_h2 or DEFAULT_PRIOR_H2
@@ -113,10 +119,12 @@ def chain_maker(
     scale = problem.marker_scale.astype(np.float32)
     markers = Markers(problem.variance, problem.mean / 2, scale, genetic_variance, problem.annotations)
     make_prior, make_data = model.load_prior(), Liability if problem.binary else Regression
-    spare: list[Conditionals] = []
+    workspaces: list[Conditionals] = []
 
     def make_chain(rng: Generator) -> PolygenicChain:
-        return PolygenicChain(problem, make_data(training, h2, rng), make_prior(markers, settings, rng), rng, spare)
+        return PolygenicChain(
+            problem, make_data(training, h2, rng), make_prior(markers, settings, rng), rng, workspaces
+        )
 
     return make_chain
 

@@ -12,16 +12,18 @@ from numpy.random import Generator
 from bayesgen_cli.data.result import Methods
 from bayesgen_cli.inference.chains import Chain
 from bayesgen_cli.models.polygenic.catalogue import Model
-from bayesgen_cli.models.polygenic.gibbs.effects import Effects
-from bayesgen_cli.models.polygenic.priors.base import Prior
+from bayesgen_cli.models.polygenic.gibbs.effects import EffectState
+from bayesgen_cli.models.polygenic.priors.base import EffectPrior
 from bayesgen_kernels.arrays import Floats
 from bayesgen_kernels.regression.mixture import Conditionals, add_expectations, make_conditionals
 
-Data = TypeVar("Data", bound=Effects)
+Data = TypeVar("Data", bound=EffectState)
 
-_SWEEPS_PER_LEAP = 2
-_LEAP_CHANCE, _LONGEST_LEAP = 0.55, 1.5
-"""Leaps are tuned during burn-in, to be taken this often."""
+_SWEEPS_PER_SHIFT = 2
+_TARGET_ACCEPTANCE = 0.55
+"""During burn-in, the size of each shift of the prior is tuned for this acceptance rate."""
+_LONGEST_SHIFT = 1.5
+"""A shift is at most this many units of the logarithm or log odds that it moves."""
 
 
 class EffectChain(Chain, Generic[Data]):
@@ -30,39 +32,41 @@ class EffectChain(Chain, Generic[Data]):
     The rows of `effect_sums` add up each effect's conditional mean, mean square and inclusion probability. Those
     Rao-Blackwellised averages are less noisy than averages of the draws.
     """
+
     STATE: ClassVar[tuple[str, ...]] = ("rng", "prior", "data", "leap_sizes", "kept", "averaged", "effect_sums")
 
-    def __init__(self, data: Data, prior: Prior, rng: Generator, spare: list[Conditionals]) -> None:
-        """`spare` is shared by the chains, so that there is working memory for each thread and not for each chain."""
-        self.data, self.prior, self.rng, self.spare = data, prior, rng, spare
+    def __init__(self, data: Data, prior: EffectPrior, rng: Generator, workspaces: list[Conditionals]) -> None:
+        """The chains share `workspaces`, so that there is working memory for each thread and not for each chain."""
+        self.data, self.prior, self.rng, self.workspaces = data, prior, rng, workspaces
         self.leap_sizes = np.full(prior.n_directions, 0.3)
+        """The typical size of a shift in each direction. Checkpoints store it under this name."""
         self.kept = self.averaged = 0
         self.effect_sums = np.zeros((3, data.effects.size))
 
-    def _sweep(self, ready: Conditionals, keep: bool) -> None:
+    def _sweep(self, conditionals: Conditionals, keep: bool) -> None:
         """Draw every effect. In every other iteration, a shift of the prior's parameters is proposed with that."""
         data, rng = self.data, self.rng
-        if self.leap_sizes.size and data.sweeps % _SWEEPS_PER_LEAP == 1:
+        if self.leap_sizes.size and data.sweeps % _SWEEPS_PER_SHIFT == 1:
             direction = int(rng.random() * self.leap_sizes.size)
             distance = float(self.leap_sizes[direction]) * rng.uniform(0.5, 1.5) * (1 if rng.random() < 0.5 else -1)
-            chance = data.leap(self.prior, direction, distance, ready, rng)
+            acceptance = data.propose_shift(self.prior, direction, distance, conditionals, rng)
             if not keep:
-                tuned = self.leap_sizes[direction] * math.exp(0.3 * (chance - _LEAP_CHANCE))
-                self.leap_sizes[direction] = min(tuned, _LONGEST_LEAP)
+                tuned = self.leap_sizes[direction] * math.exp(0.3 * (acceptance - _TARGET_ACCEPTANCE))
+                self.leap_sizes[direction] = min(tuned, _LONGEST_SHIFT)
             return
-        data.sweep(self.prior.mixture(), ready, rng)
+        data.sweep(self.prior.mixture(), conditionals, rng)
         if keep:
-            add_expectations(ready, data.residual_variance, self.effect_sums)
+            add_expectations(conditionals, data.residual_variance, self.effect_sums)
             self.averaged += 1
 
     def move(self, keep: bool) -> None:
         """Make one iteration's draws: the effects, then the prior's parameters, then the residual variance."""
         try:
-            ready = self.spare.pop()
+            conditionals = self.workspaces.pop()
         except IndexError:
-            ready = make_conditionals(self.prior.ratios.size, self.data.effects.size)
-        self._sweep(ready, keep)
-        self.spare.append(ready)
+            conditionals = make_conditionals(self.prior.ratios.size, self.data.effects.size)
+        self._sweep(conditionals, keep)
+        self.workspaces.append(conditionals)
         self.prior.update(self.data, self.rng)
         self.data.finish(self.prior, self.rng)
 
@@ -88,7 +92,7 @@ def sd_of(mean: Floats, mean_square: Floats) -> Floats:
 
 def average_effects(chains: Sequence[EffectChain]) -> tuple[Floats, Floats, Floats]:
     """Give each effect's posterior mean, SD and inclusion probability over all the chains."""
-    chains[0].spare.clear()
+    chains[0].workspaces.clear()
     mean, square, pip = average(chains, "effect_sums", "averaged")
     return mean, sd_of(mean, square), np.minimum(pip, 1)
 

@@ -10,9 +10,9 @@ from numpy.random import Generator
 
 from bayesgen_cli.inference.slice import slice_step
 from bayesgen_cli.inference.state import Stateful
-from bayesgen_cli.models.polygenic.priors.base import Prior
+from bayesgen_cli.models.polygenic.priors.base import EffectPrior
 from bayesgen_kernels.arrays import Ints, Singles, aligned_zeros
-from bayesgen_kernels.regression.mixture import Conditionals, Mixture, log_evidence, randomise, weigh
+from bayesgen_kernels.regression.mixture import Conditionals, Mixture, fill_log_odds, fill_noise, log_evidence
 from bayesgen_kernels.variates import new_key
 
 RESIDUAL_DF = 2.0
@@ -28,12 +28,13 @@ ChooseFactor = Callable[[float, float, float], float]
 """From e'e, e'g and g'g, for the residual e and some effects' genetic values g."""
 
 
-class Effects(Stateful, ABC):
+class EffectState(Stateful, ABC):
     """The current effects, their mixture components and the residual variance of one chain.
 
     A subclass keeps the residual, either over samples or as X'e, and supplies the arithmetic of each move. `drift`
     counts the sweeps' worth of rounding error that the residual holds.
     """
+
     STATE: ClassVar[tuple[str, ...]] = ("effects", "components", "residual_variance", "drift", "sweeps")
 
     def __init__(self, squares: Singles, prior_squares: float, dof: float, rng: Generator) -> None:
@@ -48,7 +49,7 @@ class Effects(Stateful, ABC):
         """Work out the residual afresh from the effects, and set `drift` to 0."""
 
     @abstractmethod
-    def _sweep(self, ready: Conditionals, backwards: bool) -> None:
+    def _sweep(self, conditionals: Conditionals, backwards: bool) -> None:
         """Draw every effect in turn from its full conditional, and update the residual."""
 
     @abstractmethod
@@ -60,22 +61,24 @@ class Effects(Stateful, ABC):
         """Redraw the marker of each picked effect. `places` lists the markers that have one."""
 
     @abstractmethod
-    def _stretch(self, part: Singles, choose: ChooseFactor) -> tuple[float, float]:
+    def _rescale(self, part: Singles, choose: ChooseFactor) -> tuple[float, float]:
         """Multiply `part` by a chosen factor and update the residual. Give the factor and the part's variance."""
 
     @abstractmethod
     def _whole_variance(self) -> float:
         """Give the genetic variance that the current residual implies."""
 
-    def sweep(self, mixture: Mixture, ready: Conditionals, rng: Generator, backwards: bool = False) -> None:
+    def sweep(self, mixture: Mixture, conditionals: Conditionals, rng: Generator, backwards: bool = False) -> None:
         """Draw every effect once under the `mixture` prior."""
-        weigh(mixture, self.squares, self.residual_variance, ready)
-        randomise(new_key(rng), self.residual_variance, ready)
-        self._sweep(ready, backwards)
+        fill_log_odds(mixture, self.squares, self.residual_variance, conditionals)
+        fill_noise(new_key(rng), self.residual_variance, conditionals)
+        self._sweep(conditionals, backwards)
         self.sweeps += 1
         self.drift += 1
 
-    def leap(self, prior: Prior, direction: int, distance: float, ready: Conditionals, rng: Generator) -> float:
+    def propose_shift(
+        self, prior: EffectPrior, direction: int, distance: float, conditionals: Conditionals, rng: Generator
+    ) -> float:
         """Propose a shift of the prior's parameters together with a sweep under them, and give the acceptance
         probability.
 
@@ -85,19 +88,19 @@ class Effects(Stateful, ABC):
         """
         moved = [self.effects, self.components, *self._fitted_state()]
         before = [array.copy() for array in moved]
-        log_ratio = prior.leap(direction, distance)
-        self.sweep(prior.mixture(), ready, rng, backwards=rng.random() < 0.5)
-        log_ratio += log_evidence(ready, self.residual_variance)
-        prior.leap(direction, -distance)
-        weigh(prior.mixture(), self.squares, self.residual_variance, ready)
-        log_ratio -= log_evidence(ready, self.residual_variance)
-        chance = math.exp(min(log_ratio, 0)) if math.isfinite(log_ratio) else 0.0
-        if rng.random() < chance:
-            prior.leap(direction, distance)
+        log_ratio = prior.shift(direction, distance)
+        self.sweep(prior.mixture(), conditionals, rng, backwards=rng.random() < 0.5)
+        log_ratio += log_evidence(conditionals, self.residual_variance)
+        prior.shift(direction, -distance)
+        fill_log_odds(prior.mixture(), self.squares, self.residual_variance, conditionals)
+        log_ratio -= log_evidence(conditionals, self.residual_variance)
+        acceptance = math.exp(min(log_ratio, 0)) if math.isfinite(log_ratio) else 0.0
+        if rng.random() < acceptance:
+            prior.shift(direction, distance)
         else:
             for array, old in zip(moved, before, strict=True):
                 array[:] = old
-        return chance
+        return acceptance
 
     def relocate(self, part: Singles, mixture: Mixture, rng: Generator) -> None:
         """In every eighth sweep, let a few large effects move to other markers in LD with their own."""
@@ -129,7 +132,7 @@ class Effects(Stateful, ABC):
             def log_density(x: float) -> float:
                 return log_prior(x) + self.log_likelihood(squares(-math.expm1(x)))
 
-            # The width uses only what a stretch leaves alone: how well these values can fit at their best size.
+            # The width uses only what rescaling leaves alone: how well these values can fit at their best size.
             total, explained = squares(1), (eg + gg) ** 2 / gg if gg > 0 else 0.0
             width = 6 / math.sqrt(4 + self.residual_df * explained / (1 + abs(total - explained)))
             factor = math.exp(slice_step(log_density, 0.0, width, rng))
@@ -138,23 +141,23 @@ class Effects(Stateful, ABC):
 
         return draw
 
-    def stretch(self, part: Singles, log_prior: Callable[[float], float], rng: Generator) -> tuple[float, float]:
+    def rescale(self, part: Singles, log_prior: Callable[[float], float], rng: Generator) -> tuple[float, float]:
         """Rescale one term of the effects by a drawn factor. Give the factor and the term's share of the variance."""
         self.effects -= part
-        factor, variance = self._stretch(part, self._factor_drawer(log_prior, rng))
+        factor, variance = self._rescale(part, self._factor_drawer(log_prior, rng))
         self.effects += part
         whole = self._whole_variance()
         return factor, variance / whole if whole else 0.0
 
-    def finish(self, prior: Prior, rng: Generator) -> None:
+    def finish(self, prior: EffectPrior, rng: Generator) -> None:
         """End an iteration: rescale all the effects with their prior, then draw the residual variance."""
         if self.drift > _MOST_DRIFT:
             self.rebuild()
-        factor, self.genetic_variance = self._stretch(self.effects, self._factor_drawer(prior.stretch_prior(), rng))
+        factor, self.genetic_variance = self._rescale(self.effects, self._factor_drawer(prior.rescaling_prior(), rng))
         if self.genetic_variance < _ROUNDING_VARIANCE and not self.effects.any():
             self.genetic_variance = 0.0
         self.drift *= max(factor, 1.0)
-        prior.stretch(factor)
+        prior.rescale(factor)
         self.draw_residual_variance(self._residual_squares, rng)
 
     def draw_residual_variance(self, squares: float, rng: Generator) -> None:

@@ -10,8 +10,11 @@ from bayesgen_kernels.arrays import Floats
 WIDE_SD = 4.0
 """Per standardised covariate. A flat prior would let a covariate that separates the cases run away."""
 _FEWEST_IN_A_GROUP = 8
+"""A variance is estimated only for this many effects or more, since fewer would hardly determine it."""
 _CASES_PER_FREE_EFFECT = 10
+"""With fewer cases for each covariate, their effects need shrinking (Peduzzi et al. 1996)."""
 _NARROWEST_SD = 0.1
+"""An estimated prior SD stops here, so that no group of covariates is shrunk away altogether."""
 _ROUNDS = 25
 
 

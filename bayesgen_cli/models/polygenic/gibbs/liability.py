@@ -12,7 +12,7 @@ from numpy.random import Generator
 from bayesgen_cli.inference.slice import slice_step
 from bayesgen_cli.models.polygenic.gibbs.regression import Regression
 from bayesgen_cli.models.polygenic.gibbs.training import Training
-from bayesgen_cli.models.polygenic.priors.base import Prior
+from bayesgen_cli.models.polygenic.priors.base import EffectPrior
 from bayesgen_kernels.arrays import Floats, Ints, Singles, aligned_zeros
 from bayesgen_kernels.regression import probit
 from bayesgen_kernels.regression.mixture import Mixture
@@ -20,7 +20,7 @@ from bayesgen_kernels.variates import new_key, signed_normal
 
 _LARGE = 0.05
 """An effect is large if its prior expects it to explain this much variance of the liability."""
-_MOST_TURNS = 4
+_MOST_ELLIPTICAL_STEPS = 4
 
 
 class Liability(Regression):
@@ -42,30 +42,30 @@ class Liability(Regression):
     def draw_residual_variance(self, squares: float, rng: Generator) -> None:
         pass
 
-    def finish(self, prior: Prior, rng: Generator) -> None:
+    def finish(self, prior: EffectPrior, rng: Generator) -> None:
         """End an iteration with the moves that integrate the liabilities out, and then draw those afresh."""
         super().finish(prior, rng)
-        self._turn_large_effects(prior.mixture(), rng)
-        self._stretch_freely(prior, rng)
+        self._update_large_effects(prior.mixture(), rng)
+        self._rescale_without_liabilities(prior, rng)
         signed_normal(new_key(rng), self._fixed_part() + self.genetic, self.signs, self.response)
         self.set_residual()
 
     def _fixed_part(self) -> Singles:
         return self.coefficients.astype(np.float32) @ self.design.basis
 
-    def _turn_large_effects(self, mixture: Mixture, rng: Generator) -> None:
+    def _update_large_effects(self, mixture: Mixture, rng: Generator) -> None:
         """Update the effects with a large prior variance jointly, by elliptical slice sampling."""
         variances = mixture.variances.astype(np.float32).take(self.components) * mixture.marker_scale * mixture.local
         explained = variances * self.design.squares / self.training.slots.size
         large = np.flatnonzero(explained > _LARGE)
         if not large.size:
             return
-        # The larger these effects are expected to be, the more certain the outcomes, and the more turns are needed.
-        for _ in range(min(_MOST_TURNS, 1 + int(explained[large].sum() / 2))):
-            self._turn(large, np.sqrt(variances[large]) * rng.standard_normal(large.size), rng)
+        # The larger these effects are expected to be, the more certain the outcomes, and the more steps are needed.
+        for _ in range(min(_MOST_ELLIPTICAL_STEPS, 1 + int(explained[large].sum() / 2))):
+            self._elliptical_step(large, np.sqrt(variances[large]) * rng.standard_normal(large.size), rng)
         self.genetic_variance = self.variance_of(self.genetic)
 
-    def _turn(self, markers: Ints, fresh: Floats, rng: Generator) -> None:
+    def _elliptical_step(self, markers: Ints, fresh: Floats, rng: Generator) -> None:
         """Do one step of elliptical slice sampling (Murray et al. 2010) of some effects, towards a `fresh` prior draw.
 
         The intercept follows, so that the rarer outcome keeps its mean, since that is where the likelihood is tightest.
@@ -98,12 +98,12 @@ class Liability(Regression):
         self.coefficients[0] += shift
         self.drift += abs(a) + abs(b)
 
-    def _stretch_freely(self, prior: Prior, rng: Generator) -> None:
+    def _rescale_without_liabilities(self, prior: EffectPrior, rng: Generator) -> None:
         """Rescale all the effects with the liabilities integrated out.
 
         The fixed effects grow with the liability's total SD, which keeps the prevalence.
         """
-        fixed, variance, log_prior = self._fixed_part(), self.genetic_variance, prior.stretch_prior()
+        fixed, variance, log_prior = self._fixed_part(), self.genetic_variance, prior.rescaling_prior()
         means = fixed + self.genetic
         penalty = float(self.coefficients @ self.training.fixed_precision @ self.coefficients) / 2
 
@@ -122,4 +122,4 @@ class Liability(Regression):
         self.coefficients *= growth(x)
         self.genetic_variance *= factor**2
         self.drift *= max(factor, 1.0)
-        prior.stretch(factor)
+        prior.rescale(factor)

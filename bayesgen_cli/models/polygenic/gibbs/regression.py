@@ -5,9 +5,9 @@ import math
 import numpy as np
 from numpy.random import Generator
 
-from bayesgen_cli.models.polygenic.gibbs.effects import ChooseFactor, Effects
+from bayesgen_cli.models.polygenic.gibbs.effects import ChooseFactor, EffectState
 from bayesgen_cli.models.polygenic.gibbs.training import Training
-from bayesgen_cli.models.polygenic.priors.base import Prior
+from bayesgen_cli.models.polygenic.priors.base import EffectPrior
 from bayesgen_kernels.arrays import Ints, Singles, aligned_zeros
 from bayesgen_kernels.regression import residuals
 from bayesgen_kernels.regression.mixture import Conditionals, Mixture
@@ -16,10 +16,10 @@ from bayesgen_kernels.regression.sweep import relocate, sweep
 from bayesgen_kernels.regression.tiles import Tiles
 
 
-class Regression(Effects):
+class Regression(EffectState):
     """The linear model of a quantitative trait, whose residual is kept for each training sample."""
 
-    STATE = (*Effects.STATE, "response", "residual", "projection")
+    STATE = (*EffectState.STATE, "response", "residual", "projection")
 
     def __init__(self, training: Training, prior_h2: float, rng: Generator) -> None:
         self.training, self.design = training, training.design
@@ -48,9 +48,9 @@ class Regression(Effects):
         np.subtract(self.response, self.genetic, out=self.residual)
         residuals.project(self.design.basis, self.design.weights, self.residual, self.projection)
 
-    def _sweep(self, ready: Conditionals, backwards: bool) -> None:
+    def _sweep(self, conditionals: Conditionals, backwards: bool) -> None:
         state = self.effects, self.components, self.residual, self.projection, self.work, self.scratch
-        sweep(self.design, ready, self.residual_variance, backwards, *state)
+        sweep(self.design, conditionals, self.residual_variance, backwards, *state)
 
     def _fitted_state(self) -> list[np.ndarray]:
         return [self.residual, self.projection]
@@ -59,14 +59,14 @@ class Regression(Effects):
         state = part, self.components, self.residual, self.projection, self.work, self.scratch
         relocate(key, self.design, mixture, self.residual_variance, places, picks, *state)
 
-    def _stretch(self, part: Singles, choose: ChooseFactor) -> tuple[float, float]:
+    def _rescale(self, part: Singles, choose: ChooseFactor) -> tuple[float, float]:
         if part is self.effects:
             values = np.subtract(self.response, self.residual, out=self.genetic)
         else:
             self.multiply(self.design.tiles, part, values := self._part)
         vectors = self.design.basis, self.design.weights, self.residual, values
         factor = choose(*residuals.moments(*vectors, self.projection, self._part_projection))
-        residuals.stretch(factor, part, values, self.residual)
+        residuals.rescale(factor, part, values, self.residual)
         self.projection += (1 - factor) * self._part_projection
         return factor, self.variance_of(values)
 
@@ -77,7 +77,7 @@ class Regression(Effects):
         """Give the variance of values over the training samples."""
         return residuals.variance(values, self.design.weights)
 
-    def finish(self, prior: Prior, rng: Generator) -> None:
+    def finish(self, prior: EffectPrior, rng: Generator) -> None:
         """End an iteration, and draw the fixed effects, which the other moves integrate out."""
         super().finish(prior, rng)
         self.coefficients = self.projection + math.sqrt(self.residual_variance) * rng.standard_normal(

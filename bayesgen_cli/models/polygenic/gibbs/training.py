@@ -8,10 +8,10 @@ from bayesgen_cli.base.errors import InputError
 from bayesgen_cli.base.threads import map_in_order
 from bayesgen_cli.data.genotypes import Genotypes
 from bayesgen_cli.models.polygenic.gibbs import fixed_effects
-from bayesgen_cli.models.polygenic.problem import Problem
+from bayesgen_cli.models.polygenic.problem import RegressionProblem
 from bayesgen_kernels.arrays import Floats, Ints, Singles, aligned_zeros, row_bytes
 from bayesgen_kernels.regression.products import digit_rows, make_scratch
-from bayesgen_kernels.regression.sweep import Design, fill_gram
+from bayesgen_kernels.regression.sweep import SweepData, fill_gram
 from bayesgen_kernels.regression.tiles import MAX_SAMPLES, Tiles, empty_tiles, fill_tiles, slot_count, slots_of
 
 _CHUNK_BYTES = 2 << 20
@@ -20,7 +20,8 @@ _CHUNK_BYTES = 2 << 20
 @dataclass(frozen=True)
 class Training:
     """The training samples' genotypes, trait and covariates, scaled and laid out for the sweep."""
-    design: Design
+
+    design: SweepData
     others: Tiles | None
     """The samples that are only predicted."""
     slots: Ints
@@ -59,7 +60,7 @@ def _chunks(genotypes: Genotypes, block: int) -> list[Ints]:
     return list(genotypes.block_indices(block * max(1, _CHUNK_BYTES // per_block)))
 
 
-def _load_tiles(problem: Problem, samples: Ints, block: int, threads: int) -> Tiles:
+def _load_tiles(problem: RegressionProblem, samples: Ints, block: int, threads: int) -> Tiles:
     """Read these samples' genotypes into the layout of the integer products."""
     genotypes = problem.genotypes.take_samples(samples)
     tiles = empty_tiles(samples.size, problem.mean, genotypes.dosages, block)
@@ -71,24 +72,24 @@ def _load_tiles(problem: Problem, samples: Ints, block: int, threads: int) -> Ti
     return tiles
 
 
-def _build_design(problem: Problem, weights: Singles, basis: Singles, threads: int) -> Design:
+def _build_design(problem: RegressionProblem, weights: Singles, basis: Singles, threads: int) -> SweepData:
     """Load the training genotypes, and compute each block's Gram matrix with the covariates projected out."""
     block = block_size(problem.training.size, problem.mean.size)
     tiles = _load_tiles(problem, problem.training, block, threads)
     padded = tiles.centre.size
     loadings, gram = aligned_zeros((padded // block, len(basis), block)), aligned_zeros((padded, block))
-    design = Design(tiles, weights, basis, loadings, gram, aligned_zeros(problem.mean.shape))
+    design = SweepData(tiles, weights, basis, loadings, gram, aligned_zeros(problem.mean.shape))
     rows = digit_rows(weights)
 
     def fill(index: Ints) -> None:
-        spare = aligned_zeros(weights.shape), aligned_zeros((block,)), make_scratch(weights.size, rows)
-        fill_gram(design, index[0], index[-1] + 1, *spare)
+        workspaces = aligned_zeros(weights.shape), aligned_zeros((block,)), make_scratch(weights.size, rows)
+        fill_gram(design, index[0], index[-1] + 1, *workspaces)
 
     list(map_in_order(fill, _chunks(problem.genotypes, block), threads))
     return design
 
 
-def prepare_training(problem: Problem, threads: int) -> Training:
+def prepare_training(problem: RegressionProblem, threads: int) -> Training:
     """Orthonormalise the covariates, scale the trait to unit variance, and load the genotypes for the sweep."""
     n = problem.training.size
     if problem.genotypes.n_samples > MAX_SAMPLES:

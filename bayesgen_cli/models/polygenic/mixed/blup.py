@@ -14,8 +14,8 @@ from bayesgen_cli.linalg.genotype_operator import UNPACKED_BLOCK
 from bayesgen_cli.linalg.tiles import Matrix, spans, squared_norms
 from bayesgen_cli.lmm.reml.one_component import MAX_EM_STEPS, Interval, VarianceEstimates, heritability
 from bayesgen_cli.lmm.reml.tridiagonal import TridiagonalReml
-from bayesgen_cli.models.polygenic.mixed.model import MixedModel, Posterior, Row, check_size
-from bayesgen_cli.models.polygenic.problem import Fit, Problem
+from bayesgen_cli.models.polygenic.mixed.model import MixedModel, PosteriorMoments, Row, check_size
+from bayesgen_cli.models.polygenic.problem import Fit, RegressionProblem
 from bayesgen_kernels.arrays import Floats
 
 _METHODS = Methods(
@@ -47,7 +47,7 @@ def estimate_cost(n_training: int, n_samples: int, n_variants: int) -> tuple[flo
     return seconds, 3e8 + 16 * side**2 + blocks + n_samples * m / 4
 
 
-def fit_blup(problem: Problem, method: Literal["reml", "em"] = "reml", threads: int = 1) -> Fit:
+def fit_blup(problem: RegressionProblem, method: Literal["reml", "em"] = "reml", threads: int = 1) -> Fit:
     """Estimate the two variances by REML, and give the BLUPs of effects and genetic values with their SDs."""
     genotypes = problem.genotypes
     check_size(problem, "BLUP", estimate_cost(problem.training.size, genotypes.n_samples, genotypes.n_variants)[1])
@@ -79,7 +79,7 @@ def fit_blup(problem: Problem, method: Literal["reml", "em"] = "reml", threads: 
     return replace(fit, failures=tuple(failures), warnings=tuple(warnings), record=record)
 
 
-def _posterior(model: MixedModel, ratio: float, residual_variance: float) -> Posterior:
+def _posterior(model: MixedModel, ratio: float, residual_variance: float) -> PosteriorMoments:
     """Solve the mixed-model equations at this variance ratio, on whichever side of the genotypes is smaller."""
     posterior = (_solve_by_samples if model.by_samples else _solve_by_markers)(model, ratio)
     for moments in (posterior.effects, posterior.genetic, posterior.fixed_shift):
@@ -87,7 +87,9 @@ def _posterior(model: MixedModel, ratio: float, residual_variance: float) -> Pos
     return posterior
 
 
-def _allow_for_bound(posterior: Posterior, model: MixedModel, likelihood: TridiagonalReml, ratio: Interval) -> None:
+def _allow_for_bound(
+    posterior: PosteriorMoments, model: MixedModel, likelihood: TridiagonalReml, ratio: Interval
+) -> None:
     """At an h2 of 0 or 1, genetic values would have an SD of 0. Give their mean squared errors at a typical h2."""
     unit = model.genetic_scale / model.mean_weight
     odds = unit * np.array([ratio.estimate, ratio.upper if ratio.estimate == 0 else ratio.lower])
@@ -102,6 +104,7 @@ def _allow_for_bound(posterior: Posterior, model: MixedModel, likelihood: Tridia
 
 def _summary_rows(model: MixedModel, estimates: VarianceEstimates, log_likelihood: float) -> list[Row]:
     """Give h2, the variances on the trait's scale and the restricted log-likelihood, with their intervals."""
+
     def scaled(name: str, interval: Interval, factor: float) -> Row:
         return name, interval.estimate * factor, interval.sd * factor, interval.lower * factor, interval.upper * factor
 
@@ -131,7 +134,7 @@ def _inverse_root(model: MixedModel, ratio: float) -> tuple[Floats, Floats]:
     return lapack.dtrtri(root, lower=1, overwrite_c=1)[0], solution
 
 
-def _solve_by_markers(model: MixedModel, ratio: float) -> Posterior:
+def _solve_by_markers(model: MixedModel, ratio: float) -> PosteriorMoments:
     """Solve through the markers' matrix. The effects' covariance is ratio (I + ratio A' M A)^-1 residual variances."""
     inverse_root, solution = _inverse_root(model, ratio)
     effects = ratio * np.array([solution, np.einsum("ij,ij->j", inverse_root, inverse_root)])
@@ -141,10 +144,10 @@ def _solve_by_markers(model: MixedModel, ratio: float) -> Posterior:
 
     rounded = [array.astype(model.markers.precision, copy=False) for array in (solution, inverse_root)]
     genetic = model.everyone.over_samples(lambda _, block: moments(block.T, *rounded), "Predictions", model.threads)
-    return Posterior(effects, np.hstack(list(genetic)), moments(model.fixed_loadings, solution, inverse_root))
+    return PosteriorMoments(effects, np.hstack(list(genetic)), moments(model.fixed_loadings, solution, inverse_root))
 
 
-def _solve_by_samples(model: MixedModel, ratio: float) -> Posterior:
+def _solve_by_samples(model: MixedModel, ratio: float) -> PosteriorMoments:
     """Solve through the GRM.
 
     With P = M (I + ratio M A A' M)^-1 M and k = A z, any z'u has mean ratio k' P D y and variance ratio (z'z - ratio k'
@@ -164,12 +167,12 @@ def _solve_by_samples(model: MixedModel, ratio: float) -> Posterior:
             rows[part] -= np.dot(products[part, 1:], back)
         return ratio * np.array([products[:, 0], own - ratio * squared_norms(rows, whitener)])
 
-    def of_samples(kinships: Matrix, own: Matrix) -> Floats:
+    def of_samples(grm_rows: Matrix, own: Matrix) -> Floats:
         # In double precision: as h2 nears 1, the variance is a small difference.
         def of_span(rows: slice) -> Floats:
-            return moments(kinships[rows].astype(float), own[rows].astype(float), *doubles)
+            return moments(grm_rows[rows].astype(float), own[rows].astype(float), *doubles)
 
-        return np.hstack(list(map_in_order(of_span, spans(len(kinships)), model.threads)))
+        return np.hstack(list(map_in_order(of_span, spans(len(grm_rows)), model.threads)))
 
     genetic = np.empty((2, model.problem.genotypes.n_samples))
     genetic[:, training] = of_samples(kinship, kinship.diagonal())
@@ -184,4 +187,4 @@ def _solve_by_samples(model: MixedModel, ratio: float) -> Posterior:
 
     rounded = [array.astype(model.markers.precision, copy=False) for array in doubles]
     effects = model.markers.over_variants(lambda _, block: moments(block, 1.0, *rounded), "Effects", model.threads)
-    return Posterior(np.hstack(list(effects)), genetic, fixed_shift)
+    return PosteriorMoments(np.hstack(list(effects)), genetic, fixed_shift)

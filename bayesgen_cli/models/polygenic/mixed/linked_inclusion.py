@@ -7,8 +7,13 @@ from bayesgen_cli.models.polygenic.mixed.lower_bound import Approximation
 from bayesgen_cli.models.polygenic.mixed.rotated import Rotated
 from bayesgen_kernels.arrays import Floats
 
-_LEAST_PROBABILITY, _MOST_SIGNALS, _SIGNALS_AT_ONCE = 0.1, 512, 32
+_LEAST_PROBABILITY = 0.1
+"""Only markers likelier than this to have a large effect are shared out, since each costs a pass over the genotypes."""
+_MOST_SIGNALS = 512
+"""The prior expects at most 316 large effects, so this limit on that cost is seldom reached."""
+_SIGNALS_AT_ONCE = 32
 _LEAST_R2 = 0.25
+"""An effect is shared only among markers with |r| above 0.5, which is SuSiE's least purity (Wang et al. 2020)."""
 
 
 def inclusion_probabilities(data: Rotated, fit: Approximation) -> Floats:

@@ -23,6 +23,7 @@ _TOLERANCE = 1e-5
 @dataclass
 class Approximation:
     """The state of coordinate ascent at one prior `inclusion` probability. `noise` is the residual variance."""
+
     inclusion: float
     ratio: float
     """The small effects' variance, in residual variances."""
@@ -55,7 +56,7 @@ def log_prior(small: Floats | float, large: Floats | float) -> Floats:
 
 
 def _update_variances(data: Rotated, state: Approximation, spread: Floats) -> float:
-    """Maximise over the three variances, and over a stretch of all the large effects, which speeds up the ascent.
+    """Maximise over the three variances, and over a common factor on all the large effects, which speeds up the ascent.
 
     Returns the bound, short of the inclusion indicators' divergence.
     """
@@ -65,18 +66,18 @@ def _update_variances(data: Rotated, state: Approximation, spread: Floats) -> fl
     ratio_scale, slab_scale = data.genetic_scale, data.genetic_scale * state.inclusion
 
     def evaluate(point: Floats) -> tuple[float, Floats, float]:
-        small, large, stretch = np.exp(point)
+        small, large, expansion = np.exp(point)
         weights = data.weights(small / ratio_scale)
-        residual = data.y - stretch * fitted
-        misfit = weights * (residual**2 + stretch**2 * spread)
-        penalty = stretch**2 * squares * slab_scale / large
+        residual = data.y - expansion * fitted
+        misfit = weights * (residual**2 + expansion**2 * spread)
+        penalty = expansion**2 * squares * slab_scale / large
         noise = (misfit.sum() + data.leftover + penalty) / total
-        value = np.log(weights).sum() - total * (np.log(noise) + 1) - count * np.log(large / slab_scale / stretch**2)
+        value = np.log(weights).sum() - total * (np.log(noise) + 1) - count * np.log(large / slab_scale / expansion**2)
         shared = 1 / (small + large) + 2 / (1 + small + large)
         gradient = [
             (1 - weights) @ (misfit / noise - 1) / 2 + 1 - small * shared,
             (penalty / noise - count) / 2 + 1 - large * shared,
-            (stretch * weights @ (residual * fitted - stretch * spread) - penalty) / noise + count,
+            (expansion * weights @ (residual * fitted - expansion * spread) - penalty) / noise + count,
         ]
         return -float(value / 2 + log_prior(small, large)), -np.array(gradient), noise
 
@@ -85,11 +86,11 @@ def _update_variances(data: Rotated, state: Approximation, spread: Floats) -> fl
     options = {"ftol": 1e-14, "gtol": 1e-5}
     best = minimize(lambda x: evaluate(x)[:2], start, jac=True, method="L-BFGS-B", bounds=limits, options=options).x
     loss, _, state.noise = evaluate(best)
-    small, large, stretch = np.exp(best)
+    small, large, expansion = np.exp(best)
     state.ratio, state.slab = small / ratio_scale, large / slab_scale
     entropy = alpha @ (1 + np.log(variance)) / 2
-    state.factors[1:] *= [[stretch], [stretch**2]]
-    state.residual = data.y - stretch * fitted
+    state.factors[1:] *= [[expansion], [expansion**2]]
+    state.residual = data.y - expansion * fitted
     return float(entropy - loss - data.df * np.log(2 * np.pi) / 2)
 
 

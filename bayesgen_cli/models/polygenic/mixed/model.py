@@ -18,7 +18,7 @@ from bayesgen_cli.data.result import SUMMARY_SCHEMA, Methods
 from bayesgen_cli.linalg.genotype_operator import GenotypeOperator, precision_for
 from bayesgen_cli.linalg.tiles import Matrix, add_gram, mirror, spans
 from bayesgen_cli.lmm.glm import projection_factors, residualise
-from bayesgen_cli.models.polygenic.problem import Fit, Problem
+from bayesgen_cli.models.polygenic.problem import Fit, RegressionProblem
 from bayesgen_kernels.arrays import Floats
 
 MAX_SIDE = 40_000
@@ -28,7 +28,7 @@ Row = tuple[str, float, float | None, float | None, float | None]
 """Of the summary: parameter, estimate, sd, lower, upper."""
 
 
-def check_size(problem: Problem, method: str, peak_bytes: float) -> None:
+def check_size(problem: RegressionProblem, method: str, peak_bytes: float) -> None:
     """Stop at once if the dense matrix would pass its limit of size, or the job's memory."""
     n, m = problem.training.size, problem.genotypes.n_variants
     start = f"{problem.genotypes.name}: {method} on {n:,} phenotyped samples and {m:,} variants"
@@ -68,7 +68,7 @@ class Gram:
 
 
 @dataclass(frozen=True)
-class Posterior:
+class PosteriorMoments:
     """Posterior means (row 0) and variances (row 1), in the model's inner units."""
 
     effects: Floats
@@ -79,7 +79,8 @@ class Posterior:
 
 class MixedModel:
     """The weighted genotypes and trait with the covariates projected out, in the module's notation."""
-    def __init__(self, problem: Problem, threads: int) -> None:
+
+    def __init__(self, problem: RegressionProblem, threads: int) -> None:
         n, m = problem.training.size, problem.genotypes.n_variants
         self.problem, self.threads = problem, threads
         self.by_samples = n <= m
@@ -141,7 +142,7 @@ class MixedModel:
         return np.linalg.solve(self.triangle, self.gram.left.T)
 
     def finish(
-        self, posterior: Posterior, residual_variance: float, pip: Floats, rows: list[Row], methods: Methods
+        self, posterior: PosteriorMoments, residual_variance: float, pip: Floats, rows: list[Row], methods: Methods
     ) -> Fit:
         """Put the estimates back on the trait's scale, and add the fixed effects to the summary."""
         fixed = self.least_squares - self.unit * posterior.fixed_shift[0]

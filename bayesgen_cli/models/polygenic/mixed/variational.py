@@ -13,9 +13,9 @@ from bayesgen_cli.linalg.tiles import Matrix, spans
 from bayesgen_cli.models.polygenic.mixed.genetic_variance import GeneticVariance
 from bayesgen_cli.models.polygenic.mixed.linked_inclusion import inclusion_probabilities
 from bayesgen_cli.models.polygenic.mixed.lower_bound import MAX_ODDS, Approximation, log_prior, maximise_bound
-from bayesgen_cli.models.polygenic.mixed.model import MixedModel, Posterior, Row, check_size
+from bayesgen_cli.models.polygenic.mixed.model import MixedModel, PosteriorMoments, Row, check_size
 from bayesgen_cli.models.polygenic.mixed.rotated import Rotated, rotate
-from bayesgen_cli.models.polygenic.problem import Fit, Problem
+from bayesgen_cli.models.polygenic.problem import Fit, RegressionProblem
 from bayesgen_kernels.arrays import Floats
 
 _METHODS = Methods(
@@ -39,7 +39,7 @@ def estimate_cost(n_training: int, n_samples: int, n_variants: int) -> tuple[flo
     return seconds, 3.5e8 + max(28 * side**2, 4 * side * m + 16 * side**2) + blocks + n_samples * m / 2
 
 
-def fit_variational(problem: Problem, threads: int = 1) -> Fit:
+def fit_variational(problem: RegressionProblem, threads: int = 1) -> Fit:
     """Fit BSLMM at each share of large effects on a grid, and average the fits by their lower bounds."""
     n_samples, m = problem.genotypes.n_samples, problem.genotypes.n_variants
     check_size(problem, "variational BSLMM", estimate_cost(problem.training.size, n_samples, m)[1])
@@ -84,7 +84,7 @@ def _fit_grid(data: Rotated, threads: int) -> list[Approximation]:
     return fits
 
 
-def _posterior(model: MixedModel, data: Rotated, fits: list[Approximation], weights: Floats) -> Posterior:
+def _posterior(model: MixedModel, data: Rotated, fits: list[Approximation], weights: Floats) -> PosteriorMoments:
     """Give the means and variances of the effects, genetic values and fixed effects, averaged over the grid.
 
     The whole effect is b = beta + u, and given beta, u has mean ratio x W (y - x'beta). So z'b moves with beta as
@@ -122,7 +122,7 @@ def _posterior(model: MixedModel, data: Rotated, fits: list[Approximation], weig
 
     within = np.concatenate(list(map_in_order(effect_variances, spans(mean.size, UNPACKED_BLOCK), model.threads)))
     fixed_shift = moments(np.linalg.solve(model.triangle, data.loadings).T)
-    return Posterior(np.array([mean, within + (departures**2).sum(0)]), genetic, fixed_shift)
+    return PosteriorMoments(np.array([mean, within + (departures**2).sum(0)]), genetic, fixed_shift)
 
 
 def _draw_variances(
@@ -170,7 +170,7 @@ def _summary_rows(model: MixedModel, data: Rotated, fits: list[Approximation], w
     def draw_batch(index: int) -> Floats:
         # These draws only integrate over a fixed distribution, so their seeds are fixed too.
         (fit, count), rng = batches[index], np.random.default_rng(index)
-        # A grid point stands for the stretch of the log-uniform prior around it.
+        # A grid point stands for the interval of the log-uniform prior around it.
         inclusion = fit.inclusion * _GRID_STEP ** rng.uniform(-0.5, 0.5, count)
         return np.vstack([_draw_variances(data, variance, fit, count, rng), inclusion])
 

@@ -3,7 +3,7 @@
 import numpy as np
 from numpy.random import Generator
 
-from bayesgen_cli.models.polygenic.priors.base import Markers, Prior
+from bayesgen_cli.models.polygenic.priors.base import EffectPrior, Markers
 from bayesgen_cli.models.polygenic.priors.tails import LaplaceTails, NegTails, StudentTails, Tails
 from bayesgen_cli.models.polygenic.priors.weights import DirichletWeights, TwoSlabWeights, Weights
 from bayesgen_cli.models.polygenic.settings import DEFAULT_DF, DEFAULT_PI, DEFAULT_PI_PRIOR, DEFAULT_SCALES, Settings
@@ -30,49 +30,49 @@ def _student(markers: Markers, settings: Settings) -> Tails:
     return StudentTails(markers.variance.size, settings.df or DEFAULT_DF)
 
 
-def ridge(markers: Markers, settings: Settings, rng: Generator) -> Prior:
+def ridge(markers: Markers, settings: Settings, rng: Generator) -> EffectPrior:
     """Make ridge regression's prior: every effect is normal, with one variance."""
-    return Prior(markers, _ONE, Weights(_ONE), _normal(markers), rng)
+    return EffectPrior(markers, _ONE, Weights(_ONE), _normal(markers), rng)
 
 
-def bayes_a(markers: Markers, settings: Settings, rng: Generator) -> Prior:
+def bayes_a(markers: Markers, settings: Settings, rng: Generator) -> EffectPrior:
     """Make BayesA's prior: every effect has Student's t distribution (Meuwissen et al. 2001)."""
-    return Prior(markers, _ONE, Weights(_ONE), _student(markers, settings), rng)
+    return EffectPrior(markers, _ONE, Weights(_ONE), _student(markers, settings), rng)
 
 
-def bayes_b(markers: Markers, settings: Settings, rng: Generator) -> Prior:
+def bayes_b(markers: Markers, settings: Settings, rng: Generator) -> EffectPrior:
     """Make BayesB's prior: a fixed share pi of effects are t, and the rest are zero (Meuwissen et al. 2001)."""
-    return Prior(markers, _SPIKE_AND_SLAB, _fixed_pi(settings), _student(markers, settings), rng)
+    return EffectPrior(markers, _SPIKE_AND_SLAB, _fixed_pi(settings), _student(markers, settings), rng)
 
 
-def bayes_c(markers: Markers, settings: Settings, rng: Generator) -> Prior:
+def bayes_c(markers: Markers, settings: Settings, rng: Generator) -> EffectPrior:
     """Make BayesC's prior: a fixed share pi of effects are normal, and the rest are zero (Habier et al. 2011)."""
-    return Prior(markers, _SPIKE_AND_SLAB, _fixed_pi(settings), _normal(markers), rng)
+    return EffectPrior(markers, _SPIKE_AND_SLAB, _fixed_pi(settings), _normal(markers), rng)
 
 
-def bayes_c_pi(markers: Markers, settings: Settings, rng: Generator) -> Prior:
+def bayes_c_pi(markers: Markers, settings: Settings, rng: Generator) -> EffectPrior:
     """Make the prior of BayesCπ, which is BayesC's with pi estimated (Habier et al. 2011)."""
-    return Prior(markers, _SPIKE_AND_SLAB, learnt_pi(settings, rng), _normal(markers), rng)
+    return EffectPrior(markers, _SPIKE_AND_SLAB, learnt_pi(settings, rng), _normal(markers), rng)
 
 
-def bayes_d_pi(markers: Markers, settings: Settings, rng: Generator) -> Prior:
+def bayes_d_pi(markers: Markers, settings: Settings, rng: Generator) -> EffectPrior:
     """Make the prior of BayesDπ, which is BayesB's with pi estimated (Habier et al. 2011)."""
-    return Prior(markers, _SPIKE_AND_SLAB, learnt_pi(settings, rng), _student(markers, settings), rng)
+    return EffectPrior(markers, _SPIKE_AND_SLAB, learnt_pi(settings, rng), _student(markers, settings), rng)
 
 
-def two_t(markers: Markers, settings: Settings, rng: Generator) -> Prior:
+def two_t(markers: Markers, settings: Settings, rng: Generator) -> EffectPrior:
     """Make a mixture of two t distributions whose variances differ a hundredfold (Verbyla et al. 2009)."""
-    return Prior(markers, (0.01, 1), learnt_pi(settings, rng, TwoSlabWeights), _student(markers, settings), rng)
+    return EffectPrior(markers, (0.01, 1), learnt_pi(settings, rng, TwoSlabWeights), _student(markers, settings), rng)
 
 
-def lasso(markers: Markers, settings: Settings, rng: Generator) -> Prior:
+def lasso(markers: Markers, settings: Settings, rng: Generator) -> EffectPrior:
     """Make the Bayesian Lasso's prior: every effect has a Laplace distribution (Park and Casella 2008)."""
-    return Prior(markers, _ONE, Weights(_ONE), LaplaceTails(markers.variance.size), rng)
+    return EffectPrior(markers, _ONE, Weights(_ONE), LaplaceTails(markers.variance.size), rng)
 
 
-def neg(markers: Markers, settings: Settings, rng: Generator) -> Prior:
+def neg(markers: Markers, settings: Settings, rng: Generator) -> EffectPrior:
     """Make the normal-exponential-gamma prior of shape 2 (Hoggart et al. 2008)."""
-    return Prior(markers, _ONE, Weights(_ONE), NegTails(markers.variance.size), rng)
+    return EffectPrior(markers, _ONE, Weights(_ONE), NegTails(markers.variance.size), rng)
 
 
 def graded_components(settings: Settings) -> tuple[list[float], list[float], list[str]]:
@@ -88,6 +88,6 @@ def graded_weights(settings: Settings, rng: Generator, first_count: float = 1) -
     return ratios, DirichletWeights(typical, [first_count] + [1] * (len(ratios) - 1), labels, rng)
 
 
-def bayes_r(markers: Markers, settings: Settings, rng: Generator) -> Prior:
+def bayes_r(markers: Markers, settings: Settings, rng: Generator) -> EffectPrior:
     """Make BayesR's prior: a mixture of normals with fixed relative variances (Erbe et al. 2012)."""
-    return Prior(markers, *graded_weights(settings, rng), _normal(markers), rng)
+    return EffectPrior(markers, *graded_weights(settings, rng), _normal(markers), rng)

@@ -6,7 +6,7 @@ import numpy as np
 from numpy.random import Generator
 
 from bayesgen_cli.models.polygenic.priors.alphabet import graded_components
-from bayesgen_cli.models.polygenic.priors.base import Markers, Prior
+from bayesgen_cli.models.polygenic.priors.base import EffectPrior, Markers
 from bayesgen_cli.models.polygenic.priors.probit_weights import Predictors, ProbitWeights
 from bayesgen_cli.models.polygenic.priors.tails import Tails
 from bayesgen_cli.models.polygenic.priors.weights import DirichletWeights, Weights
@@ -50,8 +50,8 @@ def _weights(markers: Markers, start: Sequence[float], labels: Sequence[str], rn
     return ProbitWeights(start, labels, markers.shared["predictors"], annotations.names, rng)
 
 
-def bayes_rc(markers: Markers, settings: Settings, rng: Generator) -> Prior:
+def bayes_rc(markers: Markers, settings: Settings, rng: Generator) -> EffectPrior:
     """Make BayesRC's prior (MacLeod et al. 2016)."""
     ratios, start, labels = graded_components(settings)
     weights = _weights(markers, start, labels, rng)
-    return Prior(markers, ratios, weights, Tails(markers.variance.size), rng)
+    return EffectPrior(markers, ratios, weights, Tails(markers.variance.size), rng)

@@ -50,11 +50,11 @@ class Likelihood(Protocol):
     def relocate(self, part: Singles, mixture: Mixture, rng: Generator) -> None:
         """Move the entries of `part`, which is `effects` or a sparse term of them, among linked markers."""
 
-    def stretch(self, part: Singles, log_prior: Callable[[float], float], rng: Generator) -> tuple[float, float]:
+    def rescale(self, part: Singles, log_prior: Callable[[float], float], rng: Generator) -> tuple[float, float]:
         """Multiply a term of the effects by a drawn factor. Give the factor, and the term's share of the variance."""
 
 
-class Prior(Stateful):
+class EffectPrior(Stateful):
     """A mixture of normals on each effect, with the Gibbs updates of its scale, weights and tails.
 
     The scale's prior is put on the genetic variance that it implies, so that every model expects the same h2.
@@ -119,24 +119,24 @@ class Prior(Stateful):
 
     @property
     def n_directions(self) -> int:
-        """The number of directions in which `leap` can move the parameters."""
+        """The number of directions in which `shift` can move the parameters."""
         return self.weights.n_directions
 
-    def leap(self, direction: int, distance: float) -> float:
+    def shift(self, direction: int, distance: float) -> float:
         """Shift parameters that the data hardly pin down, at the same expected genetic variance.
 
         The opposite distance must undo it. The result is the change in the log prior, in coordinates where the move is
         a translation.
         """
-        mean_variance, change = self.mean_variance(), self.weights.leap(direction, distance)
+        mean_variance, change = self.mean_variance(), self.weights.shift(direction, distance)
         self.scale = mean_variance / self.mean_ratio()
         return change
 
-    def stretch(self, factor: float) -> None:
+    def rescale(self, factor: float) -> None:
         """Rescale the prior to follow effects that were all multiplied by `factor`."""
         self.scale *= factor * factor
 
-    def stretch_prior(self) -> Callable[[float], float]:
+    def rescaling_prior(self) -> Callable[[float], float]:
         """Give the log prior as a function of the logarithm of such a factor."""
         mean_variance = self.mean_variance()
         return lambda log_factor: self.log_variance_prior(mean_variance * math.exp(2 * log_factor))
@@ -146,4 +146,4 @@ class Prior(Stateful):
         return self.weights.parameters()
 
 
-PriorMaker = Callable[[Markers, Settings, Generator], Prior]
+PriorMaker = Callable[[Markers, Settings, Generator], EffectPrior]

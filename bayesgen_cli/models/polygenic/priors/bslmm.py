@@ -10,7 +10,7 @@ import numpy as np
 from numpy.random import Generator
 
 from bayesgen_cli.inference.slice import slice_step
-from bayesgen_cli.models.polygenic.priors.base import Likelihood, Markers, Prior
+from bayesgen_cli.models.polygenic.priors.base import EffectPrior, Likelihood, Markers
 from bayesgen_cli.models.polygenic.priors.tails import Tails
 from bayesgen_cli.models.polygenic.priors.weights import Weights
 from bayesgen_cli.models.polygenic.settings import Settings
@@ -20,9 +20,10 @@ MOST_LARGE_EFFECTS = 300
 """In expectation. With more, large effects could not be told from small ones."""
 
 
-class Bslmm(Prior):
+class Bslmm(EffectPrior):
     """The prior of the Bayesian sparse linear mixed model (Zhou et al. 2013)."""
-    STATE = (*Prior.STATE, "large", "pi")
+
+    STATE = (*EffectPrior.STATE, "large", "pi")
 
     def __init__(self, markers: Markers, settings: Settings, rng: Generator) -> None:
         size = markers.variance.size
@@ -50,7 +51,7 @@ class Bslmm(Prior):
     def n_directions(self) -> int:
         return 2
 
-    def leap(self, direction: int, distance: float) -> float:
+    def shift(self, direction: int, distance: float) -> float:
         """Trade pi against the large variance (direction 0), or the sparse term against the dense one (direction 1)."""
         before, factor = self._log_prior(self.scale, self.large, self.pi), math.exp(distance)
         if direction == 0:
@@ -96,8 +97,8 @@ class Bslmm(Prior):
         sparse[included] = share * data.effects[included] + noise
 
         data.relocate(sparse, self.mixture()._replace(variances=np.array([0, self.large])), rng)
-        # With the chain's stretch of all effects, this lets each of the two terms grow at the other's expense.
-        factor, self.pge = data.stretch(
+        # With the chain's rescaling of all effects, this lets each of the two terms grow at the other's expense.
+        factor, self.pge = data.rescale(
             sparse, lambda x: self._log_prior(self.scale, self.large * math.exp(2 * x), self.pi), rng
         )
         self.large *= factor * factor
@@ -105,8 +106,8 @@ class Bslmm(Prior):
     def mean_variance(self) -> float:
         return self.scale + self.pi * self.large
 
-    def stretch(self, factor: float) -> None:
-        super().stretch(factor)
+    def rescale(self, factor: float) -> None:
+        super().rescale(factor)
         self.large *= factor * factor
 
     def parameters(self, h2: float) -> dict[str, float]:

@@ -9,7 +9,7 @@ from numpy.random import Generator
 
 from bayesgen_cli.inference.slice import slice_step
 from bayesgen_cli.models.polygenic.priors.alphabet import graded_weights, learnt_pi
-from bayesgen_cli.models.polygenic.priors.base import Likelihood, Markers, Prior
+from bayesgen_cli.models.polygenic.priors.base import EffectPrior, Likelihood, Markers
 from bayesgen_cli.models.polygenic.priors.tails import Tails
 from bayesgen_cli.models.polygenic.priors.weights import Weights
 from bayesgen_cli.models.polygenic.settings import Settings
@@ -25,9 +25,10 @@ def _log_prior(s: float) -> float:
     return -s * s / 2 if abs(s) < _LARGEST_S else -math.inf
 
 
-class BayesS(Prior):
+class BayesS(EffectPrior):
     """A mixture prior whose variances go as (2 f (1 - f))^S, with S estimated (Zeng et al. 2018)."""
-    STATE = (*Prior.STATE, "s", "marker_scale")
+
+    STATE = (*EffectPrior.STATE, "s", "marker_scale")
 
     def __init__(self, markers: Markers, ratios: Sequence[float], weights: Weights, rng: Generator) -> None:
         size = markers.variance.size
@@ -48,9 +49,9 @@ class BayesS(Prior):
     def n_directions(self) -> int:
         return self.weights.n_directions + 1
 
-    def leap(self, direction: int, distance: float) -> float:
+    def shift(self, direction: int, distance: float) -> float:
         if direction < self.weights.n_directions:
-            return super().leap(direction, distance)
+            return super().shift(direction, distance)
         before, total = self._log_priors(), float(self.variance @ self.marker_scale)
         self._set_s(self.s + distance)
         self.scale *= total / float(self.variance @ self.marker_scale)
@@ -79,11 +80,11 @@ class BayesS(Prior):
         return super().parameters(h2) | {"s": self.s}
 
 
-def bayes_s(markers: Markers, settings: Settings, rng: Generator) -> Prior:
+def bayes_s(markers: Markers, settings: Settings, rng: Generator) -> EffectPrior:
     """Make BayesS's prior, which has a spike at zero and one normal slab."""
     return BayesS(markers, (0, 1), learnt_pi(settings, rng), rng)
 
 
-def bayes_rs(markers: Markers, settings: Settings, rng: Generator) -> Prior:
+def bayes_rs(markers: Markers, settings: Settings, rng: Generator) -> EffectPrior:
     """Make BayesR's mixture with BayesS's dependence on allele frequency."""
     return BayesS(markers, *graded_weights(settings, rng, NULL_COUNT), rng)

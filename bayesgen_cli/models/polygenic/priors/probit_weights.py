@@ -97,7 +97,7 @@ class ProbitWeights(DirichletWeights):
         spreads = np.log(COEFFICIENT_SQUARES + (slopes**2).sum(axis=1)).sum()
         return float(-offsets @ offsets / 2 - (COEFFICIENT_DF + slopes.shape[1]) / 2 * spreads)
 
-    def leap(self, direction: int, distance: float) -> float:
+    def shift(self, direction: int, distance: float) -> float:
         before, steps = self._log_prior(), self.centres.size
         self.coefficients[(direction, 0) if direction < steps else (0, 1 + direction - steps)] += distance / 2
         self.refresh()

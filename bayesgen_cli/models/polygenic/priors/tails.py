@@ -21,11 +21,11 @@ class Tails(Stateful):
 
     def update(self, effects: Singles, components: Components, mixture: Mixture, rng: Generator) -> None:
         """Draw each effect's factor, given the effect."""
-        pass
 
 
 class StudentTails(Tails):
     """Inverse gamma factors, which give each effect a t distribution with `df` degrees of freedom."""
+
     def __init__(self, n_markers: int, df: float) -> None:
         super().__init__(n_markers)
         self.df = float(df)
@@ -36,6 +36,7 @@ class StudentTails(Tails):
 
 class LaplaceTails(Tails):
     """Exponential factors, which give each effect a Laplace distribution."""
+
     def __init__(self, n_markers: int) -> None:
         super().__init__(n_markers)
         self.rates = np.ones(n_markers, np.float32)

@@ -21,7 +21,7 @@ class Weights(Stateful):
 
     STATE: ClassVar[tuple[str, ...]] = ("shares",)
     n_directions = 0
-    """For `leap`. Weights with none are never updated."""
+    """For `shift`. Weights with none are never updated."""
 
     def __init__(self, start: Sequence[float], classes: Ints | None = None, n_classes: int = 1) -> None:
         self.classes = np.zeros(1, np.int32) if classes is None else classes.astype(np.int32)
@@ -52,7 +52,7 @@ class Weights(Stateful):
         self.shares = self.previous
         self._derive()
 
-    def leap(self, direction: int, distance: float) -> float:
+    def shift(self, direction: int, distance: float) -> float:
         """Shift the weights in one direction, and give the change in their log prior. See `Prior.leap`."""
         raise IndexError("fixed weights have no direction to move in")
 
@@ -62,6 +62,7 @@ class Weights(Stateful):
 
 class DirichletWeights(Weights):
     """Mixture weights with a Dirichlet prior, which for two components is a Beta prior on pi."""
+
     def __init__(
         self,
         start: Sequence[float],
@@ -84,9 +85,13 @@ class DirichletWeights(Weights):
         # One at a time, since numpy takes longer to check an array of shapes than to draw a few.
         self.set(np.array([[rng.standard_gamma(shape)] for shape in (self.counts[:, 0] + counts).tolist()]))
 
-    def leap(self, direction: int, distance: float) -> float:
+    def shift(self, direction: int, distance: float) -> float:
         amounts = self.shares.copy()
         amounts[self.directions[direction]] *= math.exp(distance)
+        return self._move_to(amounts)
+
+    def _move_to(self, amounts: Floats) -> float:
+        """Set the weights, and give the change in the log prior density of their logarithms."""
         self.set(amounts)
         return float((self.counts * np.log(self.shares / self.previous)).sum())
 
@@ -105,8 +110,7 @@ class TwoSlabWeights(DirichletWeights):
         super().__init__(start, counts, labels, rng)
         self.n_directions += 1
 
-    def leap(self, direction: int, distance: float) -> float:
+    def shift(self, direction: int, distance: float) -> float:
         if direction < len(self.directions):
-            return super().leap(direction, distance)
-        self.set(self.shares[::-1])  # This is its own inverse, whatever the distance.
-        return float((self.counts * np.log(self.shares / self.previous)).sum())
+            return super().shift(direction, distance)
+        return self._move_to(self.shares[::-1])  # This is its own inverse, whatever the distance.

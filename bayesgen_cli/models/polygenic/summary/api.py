@@ -35,10 +35,13 @@ from bayesgen_cli.models.polygenic.summary.chain import SummaryChain, chain_make
 from bayesgen_cli.models.polygenic.summary.likelihood import Equations
 from bayesgen_cli.models.polygenic.summary.settings import LdSettings
 from bayesgen_cli.models.polygenic.summary.splitting import MAX_FOLDS, Fold, split
-from bayesgen_cli.models.polygenic.summary.study import SummaryProblem, pose, usable_study
+from bayesgen_cli.models.polygenic.summary.study import SummaryProblem, make_problem, usable_study
 from bayesgen_kernels.arrays import Floats
 
-_MOST_OVERSHOOT, _LEAST_CHI2_TO_DIVERGE = 2.0, 100.0
+_MOST_OVERSHOOT = 2.0
+"""LD normally makes marginal effects larger than joint ones. A block with the reverse by this factor has diverged."""
+_LEAST_CHI2_TO_DIVERGE = 100.0
+"""A block with less signal than this chi-square can pass that factor by chance, and is not judged."""
 _ROUNDING = 1e-3
 _OWN_PAPERS = {"bayess": ("zeng2021",), "bayesrs": ("zeng2021",), "bayesrc": ("zheng2024",)}
 
@@ -72,11 +75,13 @@ def _failures(
         return (f"{sign}, so the LD or N does not fit the study. {cure}",)
     starts = problem.equations.blocks.bounds[:-1]
     joint, marginal = (np.add.reduceat(x, starts) for x in (effects**2 * problem.markers.variance, problem.marginal**2))
-    ruined = starts[(joint > _MOST_OVERSHOOT * marginal) & (joint * problem.equations.block_n > _LEAST_CHI2_TO_DIVERGE)]
-    if not ruined.size:
+    diverged = starts[
+        (joint > _MOST_OVERSHOOT * marginal) & (joint * problem.equations.block_n > _LEAST_CHI2_TO_DIVERGE)
+    ]
+    if not diverged.size:
         return posterior.failures
-    _, chrom, pos, *_ = problem.variants.row(int(ruined[0]))
-    return (f"the effects diverged in {ruined.size} block(s) of LD, the first from {chrom}:{pos}. {cure}",)
+    _, chrom, pos, *_ = problem.variants.row(int(diverged[0]))
+    return (f"the effects diverged in {diverged.size} block(s) of LD, the first from {chrom}:{pos}. {cure}",)
 
 
 def _plan_full_fit(problem: SummaryProblem, model: str, options: RunOptions, ld: LdSettings) -> Stages[Result]:
@@ -203,12 +208,12 @@ def plan_polygenic_from_sumstats(
     options.checkpoint.refuse_to_overwrite()
     with threadpool_limits(1):
         study = usable_study(stats, panel, ld, marker_weights, threads)
-        problem = pose(study, panel, settings, ld, annotations, marker_weights, threads)
-    notes = problem.markers.annotations
+        problem = make_problem(study, panel, settings, ld, annotations, marker_weights, threads)
+    annotated = problem.markers.annotations
     # The equations are left out of the fingerprint, since their last bits depend on the CPU.
     numbers: list[object] = [problem.marginal, problem.markers.variance]
     numbers += [panel.variants["freq"].to_numpy(), panel.block_bounds, marker_weights and marker_weights.values]
-    numbers += [] if notes is None else [notes.classes, notes.values]
+    numbers += [] if annotated is None else [annotated.classes, annotated.values]
     choices = [models, cv, *map(chosen_fields, (settings, ld, sampling))]
     options.checkpoint.begin(lambda: {"data": fingerprint(numbers), "settings": fingerprint(choices)})
 

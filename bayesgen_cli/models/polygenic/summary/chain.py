@@ -10,7 +10,7 @@ from bayesgen_cli.data.annotations import Annotations
 from bayesgen_cli.inference.diagnostics import pooled_rhat
 from bayesgen_cli.models.polygenic.catalogue import Model
 from bayesgen_cli.models.polygenic.gibbs.effect_chain import EffectChain
-from bayesgen_cli.models.polygenic.priors.base import Markers, Prior
+from bayesgen_cli.models.polygenic.priors.base import EffectPrior, Markers
 from bayesgen_cli.models.polygenic.settings import DEFAULT_PRIOR_H2, Settings
 from bayesgen_cli.models.polygenic.summary.likelihood import Equations, LinkedRegression
 from bayesgen_kernels.arrays import Floats, Singles
@@ -18,7 +18,7 @@ from bayesgen_kernels.regression.mixture import Conditionals
 from bayesgen_kernels.regression.residuals import add_powers
 
 _MOST_WATCHED = 50_000
-_HOPELESS = 100.0
+_DIVERGED_H2 = 100.0
 
 
 class Enrichment:
@@ -58,13 +58,19 @@ class Enrichment:
 
 class SummaryChain(EffectChain[LinkedRegression]):
     """A Gibbs chain on X'X and X'y. Its convergence is judged on h2 and on X'Xb at up to 50,000 variants."""
+
     STATE = (*EffectChain.STATE, "fitted_sums")
     monitored = ("h2",)
 
     def __init__(
-        self, data: LinkedRegression, prior: Prior, rng: Generator, spare: list[Conditionals], enrichment: Enrichment
+        self,
+        data: LinkedRegression,
+        prior: EffectPrior,
+        rng: Generator,
+        workspaces: list[Conditionals],
+        enrichment: Enrichment,
     ) -> None:
-        super().__init__(data, prior, rng, spare)
+        super().__init__(data, prior, rng, workspaces)
         self.enrichment, self.watched = enrichment, slice(0, data.effects.size, 1 + data.effects.size // _MOST_WATCHED)
         self.fitted_sums = np.zeros((2, data.effects[self.watched].size))
         residual = ["residual_variance"] * data.equations.exact
@@ -77,7 +83,7 @@ class SummaryChain(EffectChain[LinkedRegression]):
             add_powers(data.fitted[self.watched] / data.equations.blocks.scale[self.watched], self.fitted_sums)
             self.kept += 1
         h2 = data.genetic_variance
-        if not -_HOPELESS < h2 < _HOPELESS:  # This ends the run, which would otherwise go on to its cap.
+        if not -_DIVERGED_H2 < h2 < _DIVERGED_H2:  # This ends the run, which would otherwise go on to its cap.
             return [math.nan] * len(self.parameters)
         if data.equations.exact:
             h2, residual = h2 / (h2 + data.residual_variance), [data.residual_variance]
@@ -98,10 +104,10 @@ def chain_maker(
     """Give a function that starts a chain from a random generator. The chains share `equations`."""
     make_prior, h2 = model.load_prior(), settings.prior_h2 or DEFAULT_PRIOR_H2
     enrichment = Enrichment(markers.annotations if model.needs_annotations else None, markers.variance)
-    spare: list[Conditionals] = []
+    workspaces: list[Conditionals] = []
 
     def make_chain(rng: Generator) -> SummaryChain:
         data = LinkedRegression(equations, h2, rng)
-        return SummaryChain(data, make_prior(markers, settings, rng), rng, spare, enrichment)
+        return SummaryChain(data, make_prior(markers, settings, rng), rng, workspaces, enrichment)
 
     return make_chain

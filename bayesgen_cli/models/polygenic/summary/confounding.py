@@ -8,8 +8,15 @@ from bayesgen_cli.data.ld import LDPanel
 from bayesgen_cli.models.ld.score_regression import Response, regress
 from bayesgen_cli.models.ldsc.scored import with_panel
 
-_FEWEST_VARIANTS, _FEWEST_BLOCKS, _MOST_BLOCKS = 1000, 10, 200
-_TOLERATED, _STANDARD_ERRORS = 1.2, 3.0
+_FEWEST_VARIANTS = 1000
+_FEWEST_BLOCKS = 10
+"""With fewer variants or blocks of LD, the intercept's jackknife standard error cannot be trusted."""
+_MOST_BLOCKS = 200
+"""The jackknife has at most as many blocks as ldsc's (Bulik-Sullivan et al. 2015)."""
+_TOLERATED = 1.2
+"""An intercept up to this is common in large, sound studies, and is left alone. The value is our own choice."""
+_STANDARD_ERRORS = 3.0
+"""The intercept must pass what is tolerated by this many standard errors, so that chance seldom shrinks a study."""
 
 
 def noise_variance(study: Harmonised, panel: LDPanel, threads: int) -> float:

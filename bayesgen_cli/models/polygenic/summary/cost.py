@@ -11,11 +11,11 @@ from bayesgen_cli.data.harmonise import Harmonised
 from bayesgen_cli.data.ld import LDPanel
 from bayesgen_cli.inference.sampling import Sampling
 from bayesgen_cli.models.polygenic.catalogue import find_model
-from bayesgen_cli.models.polygenic.cost import Cost, chains_cost
+from bayesgen_cli.models.polygenic.cost import FitCost, chains_cost
 from bayesgen_cli.models.polygenic.settings import Settings
 from bayesgen_cli.models.polygenic.summary.chain import chain_maker
 from bayesgen_cli.models.polygenic.summary.settings import LdSettings
-from bayesgen_cli.models.polygenic.summary.study import pose, takes_rounded
+from bayesgen_cli.models.polygenic.summary.study import make_problem, takes_rounded
 
 _TRIAL_BLOCKS = 7
 _WORKING_MATRICES, _BYTES_PER_VARIANT, _BYTES_PER_ANNOTATION = 5, 600, 20
@@ -30,7 +30,7 @@ def estimate(
     sampling: Sampling,
     annotations: Annotations | None,
     threads: int,
-) -> tuple[float, list[Cost]]:
+) -> tuple[float, list[FitCost]]:
     """Give the seconds that preparing the LD takes, and each model's cost, from a trial on blocks of all sizes."""
     parts = sorted((part for _, part in panel.by_block(study.index)), key=lambda part: part.stop - part.start)
     sizes, m = np.array([part.stop - part.start for part in parts], float), study.index.size
@@ -39,13 +39,13 @@ def estimate(
     rows = np.sort(np.concatenate([np.arange(parts[k].start, parts[k].stop) for k in tried]))
     few = replace(study, index=study.index[rows], stats=replace(study.stats, table=study.stats.table[rows]))
     began = time.perf_counter()
-    trial = pose(few, panel, settings, ld, annotations)
+    trial = make_problem(few, panel, settings, ld, annotations)
     preparing = (time.perf_counter() - began) * m / rows.size / min(threads, sizes.size)
 
-    notes = 0 if annotations is None or annotations.values is None else len(annotations.names)
+    n_annotations = 0 if annotations is None or annotations.values is None else len(annotations.names)
     held = (2 if takes_rounded(sizes.tolist(), ld) else 4) * np.sum(sizes**2)
     held += _WORKING_MATRICES * 8 * np.sum(sizes[-threads:] ** 2)
-    held += panel.n_variants * (_BYTES_PER_VARIANT + _BYTES_PER_ANNOTATION * notes)
+    held += panel.n_variants * (_BYTES_PER_VARIANT + _BYTES_PER_ANNOTATION * n_annotations)
     costs = []
     for model in models:
         make_chain = chain_maker(find_model(model), trial.equations, trial.markers, settings)

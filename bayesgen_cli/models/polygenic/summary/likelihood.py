@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.random import Generator
 
-from bayesgen_cli.models.polygenic.gibbs.effects import ChooseFactor, Effects
+from bayesgen_cli.models.polygenic.gibbs.effects import ChooseFactor, EffectState
 from bayesgen_kernels.arrays import Floats, Ints, Singles, aligned_zeros
 from bayesgen_kernels.regression import linked, residuals
 from bayesgen_kernels.regression.mixture import Conditionals, Mixture
@@ -41,9 +41,10 @@ class Equations:
         return sums
 
 
-class LinkedRegression(Effects):
+class LinkedRegression(EffectState):
     """The linear model on summary statistics, which keeps X'e for every marker in place of a residual."""
-    STATE = (*Effects.STATE, "scores")
+
+    STATE = (*EffectState.STATE, "scores")
 
     def __init__(self, equations: Equations, prior_h2: float, rng: Generator) -> None:
         self.equations, self.total = equations, float(equations.block_n[0]) if equations.exact else _ANY_LARGE_SUM
@@ -57,9 +58,9 @@ class LinkedRegression(Effects):
         np.subtract(self.equations.products, self.equations.multiply(self.effects), out=self.scores)
         self.drift = 0.0
 
-    def _sweep(self, ready: Conditionals, backwards: bool) -> None:
+    def _sweep(self, conditionals: Conditionals, backwards: bool) -> None:
         state = self.effects, self.components, self.scores
-        linked.sweep(self.equations.blocks, ready, self.residual_variance, backwards, *state)
+        linked.sweep(self.equations.blocks, conditionals, self.residual_variance, backwards, *state)
 
     def _fitted_state(self) -> list[np.ndarray]:
         return [self.scores]
@@ -68,7 +69,7 @@ class LinkedRegression(Effects):
         state = part, self.components, self.scores
         linked.relocate(key, self.equations.blocks, mixture, self.residual_variance, places, picks, *state)
 
-    def _stretch(self, part: Singles, choose: ChooseFactor) -> tuple[float, float]:
+    def _rescale(self, part: Singles, choose: ChooseFactor) -> tuple[float, float]:
         equations, whole = self.equations, part is self.effects
         fitted = np.subtract(equations.products, self.scores, out=self.fitted) if whole else equations.multiply(part)
         with_residual, with_itself = equations.by_block(part, self.scores, fitted)
@@ -76,7 +77,7 @@ class LinkedRegression(Effects):
         if not whole:
             explained = equations.by_block(self.effects + part, self.scores, equations.products).sum()
         factor = choose(self.total - explained, with_residual.sum(), max(with_itself.sum(), 0.0))
-        residuals.stretch(factor, part, fitted, self.scores)
+        residuals.rescale(factor, part, fitted, self.scores)
         return factor, factor**2 * float((with_itself / equations.block_n).sum()) + self._unseen(part)
 
     def _whole_variance(self) -> float:

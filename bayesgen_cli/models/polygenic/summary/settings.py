@@ -10,6 +10,7 @@ DEFAULT_LD_NOISE = 0.05
 @dataclass(frozen=True)
 class LdSettings:
     """The settings that say how closely the panel's LD is taken to match the study's."""
+
     in_sample: bool = False
     """The LD is of the study's own samples, so it is taken as it is."""
     ld_noise: float | None = None

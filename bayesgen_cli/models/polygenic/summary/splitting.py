@@ -17,6 +17,7 @@ _JITTER = 1e-5
 @dataclass(frozen=True)
 class Fold:
     """One pseudo-fold: the equations to train on, and the held-out X'y to score against."""
+
     training: Equations
     held_out: Singles
     """Its X'y, scaled up to the whole study's size."""

@@ -30,6 +30,10 @@ from bayesgen_kernels.arrays import Floats
 
 FEWEST_VARIANTS = 2
 _SD_RANGE = (0.5, 1.5)
+"""A variant is dropped if the SD that its standard error implies is outside this range of the SD from its frequency.
+
+The comparison and its lower limit follow LDpred2's quality control (Privé et al. 2020).
+"""
 _LEAST_WEIGHT = 1e-8
 _MOST_UNROUNDED = 1 << 26
 """Entries of LD that an in-sample fit keeps in single precision."""
@@ -59,8 +63,7 @@ def _frequency(study: Harmonised, panel: LDPanel) -> Floats:
 
 
 def _scales(study: Harmonised, panel: LDPanel) -> tuple[Floats, Floats, float | None]:
-    """Give each variant's SD as its standard error implies it, its ratio to the SD from frequency, and the trait's SD.
-    """
+    """Give each variant's SD as its standard error implies it, that over the SD from frequency, and the trait's SD."""
     z, n, se = (study.stats.table[name].to_numpy() for name in ("z", "n", "se"))
     freq = _frequency(study, panel)
     by_frequency, trait_over_variant = np.sqrt(2 * freq * (1 - freq)), se * np.sqrt(z * z + n - 2)
@@ -135,7 +138,7 @@ def all_dropped(study: Harmonised, *more: Annotations | VariantValues | None) ->
     return pl.concat([study.stats.dropped, *(given.dropped for given in more if given)])
 
 
-def pose(
+def make_problem(
     study: Harmonised,
     panel: LDPanel,
     settings: Settings,
@@ -159,8 +162,8 @@ def pose(
 
     scale = (sd**2) ** (-1 if settings.standardise else settings.alpha or 0)
     scale *= 1 if weights is None else weights[study.index] / weights.max()
-    notes = None if annotations is None else annotations.take(study.index)
-    markers = Markers(sd**2, freq, scale.astype(np.float32), settings.prior_h2 or DEFAULT_PRIOR_H2, notes)
+    annotated = None if annotations is None else annotations.take(study.index)
+    markers = Markers(sd**2, freq, scale.astype(np.float32), settings.prior_h2 or DEFAULT_PRIOR_H2, annotated)
     raised = int((noise > (ld.ld_noise or DEFAULT_LD_NOISE)).sum())
     warnings = [*study.warnings, *ld_cut_short(panel, study.index)]
     if inflation > 1:

@@ -16,7 +16,7 @@ from bayesgen_cli.models.growth.lms import lms
 from bayesgen_cli.models.growth.mixed import mixed
 from bayesgen_cli.models.growth.settings import BandSettings, LmsSettings, MixedSettings
 from bayesgen_cli.models.growth.shift import shift
-from bayesgen_cli.models.growth.simulate import Cohorts, as_visits, simulate_growth, typical_log_bmi
+from bayesgen_cli.models.growth.simulate import GrowthCohorts, as_visits, simulate_growth, typical_log_bmi
 from bayesgen_cli.models.verify.case import (
     Case,
     Claim,
@@ -30,7 +30,7 @@ from bayesgen_cli.models.verify.case import (
 )
 from bayesgen_kernels.arrays import Floats
 
-_PAPER = Cohorts(children=600, cohorts=3, visits=10)
+_PAPER = GrowthCohorts(children=600, cohorts=3, visits=10)
 _NO_EFFECT = replace(_PAPER, shift=0, interaction=0, at_birth=0)
 _AGES = (0.25, 0.75, 2, 5, 10)
 _BAND_EDGES = (0, 1.5, 5.5, 13)
@@ -38,7 +38,7 @@ _SD_BETWEEN_COHORTS = 0.02
 """The SD of the allele's effect on log BMI among cohorts is a few times one cohort's standard error."""
 
 
-def _simulated(plan: Cohorts, rng: Generator) -> tuple[Visits, dict[str, float]]:
+def _simulated(plan: GrowthCohorts, rng: Generator) -> tuple[Visits, dict[str, float]]:
     data, truth = simulate_growth(plan, seed_from(rng)).tables.values()
     return as_visits(data), dict(truth.rows())
 
@@ -143,7 +143,7 @@ def _centile(age: Floats, z: Floats | float) -> Floats:
 
 def _centiles(bootstraps: int, rng: Generator) -> Iterator[Observation]:
     """Check the standard errors of LMS curves."""
-    visits = _simulated(Cohorts(children=200, cohorts=1, visits=6), rng)[0]
+    visits = _simulated(GrowthCohorts(children=200, cohorts=1, visits=6), rng)[0]
     z = 0.8 * rng.normal(size=visits.starts.size)[visits.child] + 0.6 * rng.normal(size=visits.age.size)
     rows = visits.rows.with_columns(value=_centile(visits.age, z), sex=pl.lit(ALL), genotype=pl.lit(None, pl.Float64))
     settings = LmsSettings((3, 10, 90, 97), _AGES, bootstraps=bootstraps)

@@ -12,7 +12,7 @@ from bayesgen_cli.data.design import Design
 from bayesgen_cli.data.sumstats import SUMSTATS_SCHEMA, SumStats
 from bayesgen_cli.models.meta.api import meta_analyse
 from bayesgen_cli.models.meta.settings import MetaSettings
-from bayesgen_cli.models.meta.simulate import Cohorts, simulate_studies
+from bayesgen_cli.models.meta.simulate import SimulatedStudies, simulate_studies
 from bayesgen_cli.models.verify.case import (
     Case,
     Claim,
@@ -42,7 +42,7 @@ def _pooled(
     and has more variants to measure it by.
     """
     settings = MetaSettings(method, genomic_control=inflation > 1)
-    cohorts = Cohorts(n_studies, _VARIANTS * (20 if settings.genomic_control else 1))
+    cohorts = SimulatedStudies(n_studies, _VARIANTS * (20 if settings.genomic_control else 1))
     *tables, truth, moderators = simulate_studies(cohorts, seed=seed_from(rng)).tables.values()
     truth, ages = truth.select("variant", first="effect_allele", truth=pl.col("beta") + mean), moderators["age"] - 50
     sign, studies = 2 * (pl.col("effect_allele") == pl.col("first")) - 1, []

@@ -12,7 +12,7 @@ from bayesgen_cli.data.tree import Tree
 from bayesgen_cli.inference.sampling import Sampling
 from bayesgen_cli.models.substitution.api import subst_em
 from bayesgen_cli.models.substitution.settings import SubstitutionSettings
-from bayesgen_cli.models.substitution.simulate import Design, simulate_alignment
+from bayesgen_cli.models.substitution.simulate import AlignmentDesign, simulate_alignment
 from bayesgen_cli.models.verify.case import (
     Case,
     Observation,
@@ -31,7 +31,7 @@ _A, _C, _G, _T = range(4)
 _SITES, _FEWEST_VARYING, _MOST_VARYING = 300, 15, 75
 
 
-def _fit_by_em(design: Design, cpg: str, rng: Generator) -> tuple[Result, dict[str, float]]:
+def _fit_by_em(design: AlignmentDesign, cpg: str, rng: Generator) -> tuple[Result, dict[str, float]]:
     made = simulate_alignment(_TREE, design, seed_from(rng))
     settings = SubstitutionSettings(cpg=cpg, tolerance=0.5, ancestors="none")
     result = trusted(subst_em(made.alignment, _TREE, settings, Sampling(seed_from(rng))))
@@ -46,19 +46,19 @@ def _intervals(result: Result, truth: dict[str, float], *names: str) -> Iterator
 
 def _em(rng: Generator) -> Iterator[Observation]:
     """Check the intervals of EM under a CpG effect."""
-    result, truth = _fit_by_em(Design(6000, missing=0.02), "transitions", rng)
+    result, truth = _fit_by_em(AlignmentDesign(6000, missing=0.02), "transitions", rng)
     return _intervals(result, truth, "cpg_ratio", "freq_a", "freq_c")
 
 
 def _null(rng: Generator) -> Iterator[Observation]:
     """Check the tests when there is no CpG effect."""
-    result, _ = _fit_by_em(Design(6000, cpg_ratio=1, root="independent"), "transitions", rng)
+    result, _ = _fit_by_em(AlignmentDesign(6000, cpg_ratio=1, root="independent"), "transitions", rng)
     return (null_p(name, p) for name, p in result.tables["tests"].select("null", "p").iter_rows())
 
 
 def _independent(rng: Generator) -> Iterator[Observation]:
     """Check the intervals of the independent-sites model."""
-    design = Design(6000, cpg_ratio=1, gc=0.5, root="independent")
+    design = AlignmentDesign(6000, cpg_ratio=1, gc=0.5, root="independent")
     result, truth = _fit_by_em(design, "none", rng)
     yield from _intervals(result, truth)
     for old, new, lower, upper in result.tables["rates"].select("from", "to", "lower", "upper").iter_rows():

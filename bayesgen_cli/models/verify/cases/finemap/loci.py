@@ -10,7 +10,7 @@ from bayesgen_cli.data.genotypes import Genotypes
 from bayesgen_cli.data.ld_matrix import LDMatrix
 from bayesgen_cli.data.sumstats import SUMSTATS_SCHEMA, SumStats
 from bayesgen_cli.data.trait import Trait
-from bayesgen_cli.models.finemap.study import Study, study_of_genotypes
+from bayesgen_cli.models.finemap.study import FinemapStudy, study_of_genotypes
 from bayesgen_cli.models.simulate import simulate_genotypes
 from bayesgen_kernels.arrays import Floats
 
@@ -73,7 +73,7 @@ class SimulatedLocus:
         shrink = np.sqrt(1 - z**2 / n)
         return sumstats(z / shrink, se * shrink, n)
 
-    def cohort(self, effects: Floats, binary: bool, rng: np.random.Generator) -> tuple[Study, Floats]:
+    def cohort(self, effects: Floats, binary: bool, rng: np.random.Generator) -> tuple[FinemapStudy, Floats]:
         """Simulate a trait with a covariate that is correlated with the locus. Return the study and the trait."""
         design = np.column_stack([np.ones(STUDY_SIZE), rng.standard_normal(STUDY_SIZE) + self.centred[:, 0] / 2])
         mean = self.centred @ effects + design @ COVARIATE_EFFECTS

@@ -12,7 +12,7 @@ from bayesgen_cli.inference.sampling import Sampling
 from bayesgen_cli.models.finemap.api import finemap
 from bayesgen_cli.models.finemap.normal_gamma.methods import NormalGamma, ScoredNormalGamma
 from bayesgen_cli.models.finemap.settings import Settings
-from bayesgen_cli.models.finemap.study import Study, study_of_sumstats
+from bayesgen_cli.models.finemap.study import FinemapStudy, study_of_sumstats
 from bayesgen_cli.models.verify.case import Claim, Observation, among_draws, interval, posterior, probability, seed_from
 from bayesgen_cli.models.verify.cases.finemap.loci import COVARIATE_EFFECTS, SimulatedLocus, matrix
 from bayesgen_kernels.arrays import Floats
@@ -23,7 +23,7 @@ _SCORES, _CUT = np.tile([0.2, np.nan, 0.8, 0.2, 0.2], _VARIANTS // 5), 0.5
 _SHARES, _WEIGHTS = np.array([0.75, 0.25]), np.array([0.2, 0.8])
 
 
-def _fit(study: Study, method: NormalGamma, prior_sd: float, rng: Generator) -> Result:
+def _fit(study: FinemapStudy, method: NormalGamma, prior_sd: float, rng: Generator) -> Result:
     """Run one short chain, which leaves ranks uniform though it would not pass the diagnostics."""
     sampling = Sampling(seed_from(rng), chains=1, iterations=650, burn_in=50)
     return finemap(study, method, ["1"], settings=Settings(prior_sd), sampling=sampling)
@@ -45,7 +45,7 @@ def _effects(result: Result, effects: Floats, r: Floats, rng: Generator) -> Iter
         yield interval(name, truth, row["lower"] - 1e-30, row["upper"] + 1e-30, Claim.AT_LEAST)
 
 
-def _chi_square(study: Study, genetic: Floats) -> float:
+def _chi_square(study: FinemapStudy, genetic: Floats) -> float:
     """Return the sum of squares of the genetic values, beyond the covariates, over the trait's variance."""
     if (individuals := study.individuals) is None:
         return _N * float(genetic.var())

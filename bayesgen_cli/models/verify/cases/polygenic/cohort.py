@@ -14,7 +14,7 @@ from bayesgen_cli.data.result import Result
 from bayesgen_cli.inference.sampling import Sampling
 from bayesgen_cli.models.simulate.genotypes import simulate_genotypes
 from bayesgen_cli.models.verify.case import Observation, posterior, probability, seed_from
-from bayesgen_cli.models.verify.cases.polygenic.priors import TWINS, Drawn, Known
+from bayesgen_cli.models.verify.cases.polygenic.priors import TWINS, Drawn, KnownMarkers
 from bayesgen_kernels.arrays import Floats
 
 SAMPLES, MARKERS = 150, 72
@@ -32,10 +32,11 @@ def common_variants(n_samples: int, n_variants: int, n_chromosomes: int = 1) -> 
 
 
 @dataclass(frozen=True)
-class Cohort:
+class SmallCohort:
     """The genotypes and covariates on which every replicate's trait is drawn."""
+
     genotypes: Genotypes
-    markers: Known
+    markers: KnownMarkers
     """Of the first `SAMPLES`. The rest have no phenotype."""
     centred: Floats
     design: Floats
@@ -47,15 +48,15 @@ class Cohort:
 
 
 @functools.cache
-def cohort() -> Cohort:
+def cohort() -> SmallCohort:
     """Make the one cohort that all the cases share."""
     genotypes, rng, places = common_variants(SAMPLES + 10, MARKERS), np.random.default_rng(0), np.arange(MARKERS)
     counts = genotypes.to_array()
-    markers = Known(counts[:SAMPLES], places % 3 // 2, np.column_stack([places % 2, rng.normal(size=MARKERS)]))
+    markers = KnownMarkers(counts[:SAMPLES], places % 3 // 2, np.column_stack([places % 2, rng.normal(size=MARKERS)]))
     covariate = rng.normal(size=len(counts)) + counts[:, 2]
     covariate = (covariate - covariate[:SAMPLES].mean()) / (2 * covariate[:SAMPLES].std())
     design = np.column_stack([np.ones(len(counts)), covariate])
-    return Cohort(genotypes, markers, counts - 2 * markers.frequency, design)
+    return SmallCohort(genotypes, markers, counts - 2 * markers.frequency, design)
 
 
 def trait_of_unit_variance(twin: str, design: Floats, rng: Generator) -> tuple[Drawn, float, Floats]:

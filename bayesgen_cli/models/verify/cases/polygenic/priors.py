@@ -15,7 +15,7 @@ _RATIOS = (0, 0.01, 0.1, 1)
 
 
 @dataclass(frozen=True)
-class Known:
+class KnownMarkers:
     """All that a prior knows of the markers."""
 
     counts: Floats
@@ -49,17 +49,18 @@ class Known:
 
 class Drawn(NamedTuple):
     """One draw from a prior: the effects, their mixture components and its parameters."""
+
     effects: Floats
     components: Ints
     named: dict[str, float]
     """As in the fit's summary."""
 
 
-Twin = Callable[[Generator, Known, float], Drawn]
+Twin = Callable[[Generator, KnownMarkers, float], Drawn]
 """Takes the prior median of the genetic variance."""
 
 
-def _mean_variance(rng: Generator, markers: Known, median: float) -> float:
+def _mean_variance(rng: Generator, markers: KnownMarkers, median: float) -> float:
     """V has density (1 + V / spread)^-3, so 1 - (1 + V / spread)^-2 is uniform."""
     spread = median / (np.sqrt(2) - 1)
     return spread * (rng.random() ** -0.5 - 1) / markers.total_variance
@@ -77,7 +78,7 @@ def _unit_tails(rng: Generator, kind: str, m: int) -> Floats:
 
 
 def _mixture(
-    rng: Generator, markers: Known, median: float, ratios: Sequence[float], shares: Floats, tails: str = "normal"
+    rng: Generator, markers: KnownMarkers, median: float, ratios: Sequence[float], shares: Floats, tails: str = "normal"
 ) -> Drawn:
     sizes, shares = np.array(ratios, float), np.broadcast_to(shares, (markers.size, len(ratios)))
     components = (rng.random((markers.size, 1)) > np.cumsum(shares, axis=1)[:, :-1]).sum(axis=1)
@@ -97,7 +98,8 @@ def dense(tails: str) -> Twin:
 
 def two_components(small: float, tails: str, pi: float | None = None) -> Twin:
     """Draw from two components, with the first's variance `small` times the second's. By default pi is uniform."""
-    def draw(rng: Generator, markers: Known, median: float) -> Drawn:
+
+    def draw(rng: Generator, markers: KnownMarkers, median: float) -> Drawn:
         share = rng.random() if pi is None else pi
         return _mixture(rng, markers, median, [small, 1], np.array([1 - share, share]), tails)
 
@@ -106,21 +108,22 @@ def two_components(small: float, tails: str, pi: float | None = None) -> Twin:
 
 def graded(null_count: float = 1) -> Twin:
     """Draw from BayesR's four components, with Dirichlet weights."""
-    def draw(rng: Generator, markers: Known, median: float) -> Drawn:
+
+    def draw(rng: Generator, markers: KnownMarkers, median: float) -> Drawn:
         shares = rng.dirichlet([null_count, 1, 1, 1])
         return _with(_mixture(rng, markers, median, _RATIOS, shares), {"share:1": shares[3], "share:0.01": shares[1]})
 
     return draw
 
 
-def by_class(rng: Generator, markers: Known, median: float) -> Drawn:
+def by_class(rng: Generator, markers: KnownMarkers, median: float) -> Drawn:
     """Draw from BayesRC's prior, with weights of its own for each of two classes."""
     shares = rng.dirichlet(np.ones(4), 2)
     drawn = _mixture(rng, markers, median, _RATIOS, shares[markers.classes])
     return _with(drawn, {"pi:a": 1 - shares[0, 0], "pi:b": 1 - shares[1, 0]})
 
 
-def by_probit(rng: Generator, markers: Known, median: float) -> Drawn:
+def by_probit(rng: Generator, markers: KnownMarkers, median: float) -> Drawn:
     """Draw from BayesRC's prior, with weights that follow two annotations through a probit."""
     centres = ndtri([0.05, 4 / 13, 1 / 4])
     slopes = rng.normal(size=(3, 2)) / np.sqrt(rng.chisquare(4, (3, 1)))
@@ -134,7 +137,8 @@ def by_probit(rng: Generator, markers: Known, median: float) -> Drawn:
 
 def with_power(twin: Twin) -> Twin:
     """Multiply a prior's variances by heterozygosity to a drawn power S, as BayesS does."""
-    def draw(rng: Generator, markers: Known, median: float) -> Drawn:
+
+    def draw(rng: Generator, markers: KnownMarkers, median: float) -> Drawn:
         effects, components, named = twin(rng, markers, median)
         s, heterozygosity = np.clip(rng.normal(), -4, 4), 2 * markers.frequency * (1 - markers.frequency)
         relative = heterozygosity / np.exp(np.log(heterozygosity).mean())
@@ -143,7 +147,7 @@ def with_power(twin: Twin) -> Twin:
     return draw
 
 
-def bslmm(rng: Generator, markers: Known, median: float) -> Drawn:
+def bslmm(rng: Generator, markers: KnownMarkers, median: float) -> Drawn:
     """Draw from BSLMM's prior: a small effect at every marker, and a large one at a share pi."""
     m, total, rho = markers.size, _mean_variance(rng, markers, median), rng.random()
     pi = np.exp(rng.uniform(np.log(1 / m), np.log(min(0.5, 300 / m))))

@@ -30,7 +30,7 @@ def _list_calls(words: Ints, starts: Ints, spare: Ints, samples: Ints) -> None:
                 at, flags = at + 1, flags & (flags - 1)
 
 
-def list_gaps(rows: Bytes, dosages: bool, missing: Ints) -> tuple[Ints, Ints]:
+def list_missing(rows: Bytes, dosages: bool, missing: Ints) -> tuple[Ints, Ints]:
     """List each variant's samples with a missing call. `missing` counts them.
 
     Those of row j are `samples[starts[j]:starts[j + 1]]`.
@@ -47,7 +47,7 @@ def list_gaps(rows: Bytes, dosages: bool, missing: Ints) -> tuple[Ints, Ints]:
 
 
 @jit_borrowing
-def _cross(sides: Floats, gaps: Ints, cross: Floats) -> None:
+def _cross(sides: Floats, missing_samples: Ints, cross: Floats) -> None:
     """Set `cross` to minus the missing samples' products of each covariate with every column.
 
     A last row gets minus their squares.
@@ -55,12 +55,12 @@ def _cross(sides: Floats, gaps: Ints, cross: Floats) -> None:
     c, width = len(cross) - 1, sides.shape[1]
     for first in range(0, width, _LANES):
         squares = zero = splat(0, float64)
-        for i in gaps:
+        for i in missing_samples:
             squares = squares - load(sides, i * width + first) * load(sides, i * width + first)
         for a in range(0, c, 4):
             b, d, e = min(a + 1, c - 1), min(a + 2, c - 1), min(a + 3, c - 1)
             s0 = s1 = s2 = s3 = zero
-            for i in gaps:
+            for i in missing_samples:
                 row, part = sides[np.uint64(i)], load(sides, i * width + first)
                 s0, s1 = s0 - part * row[a], s1 - part * row[np.uint64(b)]
                 s2, s3 = s2 - part * row[np.uint64(d)], s3 - part * row[np.uint64(e)]
@@ -114,7 +114,7 @@ def pad_sides(basis: Floats, residuals: Floats) -> Floats:
 
 
 def adjusted_sums(
-    sides: Floats, totals: Floats, gaps: tuple[Ints, Ints], products: Floats, squares: Floats
+    sides: Floats, totals: Floats, missing_samples: tuple[Ints, Ints], products: Floats, squares: Floats
 ) -> tuple[Floats, Floats, Floats, Ints]:
     """Give each variant's x'x, x'y and y'y over its called samples with the covariates removed, and their rank.
 
@@ -123,5 +123,5 @@ def adjusted_sums(
     m, c = len(products), products.shape[1] - totals.size
     sums = squares.copy(), products[:, c:].copy(), np.tile(totals, (m, 1)), np.full(m, c)
     room = aligned_zeros((c + 1, sides.shape[1]), float64), np.zeros((c, c)), np.full(c, _NOTHING_LEFT)
-    _adjust(read_only(sides), *gaps, products, room, sums)
+    _adjust(read_only(sides), *missing_samples, products, room, sums)
     return sums
