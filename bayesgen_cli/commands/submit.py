@@ -39,7 +39,12 @@ Examples:
 """
 _DEFAULT_MOST_SHARDS, _SECONDS_PER_SHARD = 50, 600
 _LONGEST_CHECK = 900
-_TIME_MARGIN, _SPARE_MINUTES, _MEMORY_MARGIN, _SPARE_MB = 3, 10, 2, 500
+_TIME_MARGIN = 3
+"""A job asks for this multiple of its estimate, since a node may be slower than the login node."""
+_SPARE_MINUTES = 10
+_MEMORY_MARGIN = 2
+"""A job asks for this multiple of its estimated memory, since passing the limit kills it."""
+_SPARE_MB = 500
 
 
 def _estimate(arguments: Sequence[str], prefix: str) -> dict[str, float]:

@@ -14,11 +14,13 @@ from bisect import bisect_right
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import wraps
 from itertools import accumulate, groupby, islice
-from typing import Any, Generic, TypeVar
+from typing import Any, Generic, ParamSpec, TypeVar
 
 from bayesgen_cli.base.threads import map_in_order
 
+Arguments = ParamSpec("Arguments")
 Item = TypeVar("Item")
 Outcome = TypeVar("Outcome")
 Value = TypeVar("Value")
@@ -78,6 +80,17 @@ class Stages(Generic[Value]):
         typical = times[1:] or times or [0.0]  # The first unit also loads the kernels.
         rounds = self.n_units / max(1, min(threads, self.n_units))
         return Cost(rounds * sum(typical) / len(typical)) + self.combining_cost
+
+
+def run_whole(plan: Callable[Arguments, Stages[Value]]) -> Callable[Arguments, Value]:
+    """Turn a function `plan_NAME` into the function `NAME`, which also runs all the stages in this process."""
+
+    @wraps(plan)
+    def whole(*arguments: Arguments.args, **keywords: Arguments.kwargs) -> Value:
+        return plan(*arguments, **keywords).run()
+
+    whole.__name__ = whole.__qualname__ = plan.__name__.removeprefix("plan_")
+    return whole
 
 
 def over_items(

@@ -9,7 +9,10 @@ MAX_DRAWS = 20_000_000
 """Chains times iterations."""
 FEWEST_KEPT = 4
 CHECKPOINT_SECONDS = 5.0
-_BURN_IN, _TYPICAL_ITERATIONS = 500, 3000
+_BURN_IN = 500
+"""Burn-in starts at this many iterations. A run with no set length adds more if its chains have not settled."""
+_TYPICAL_ITERATIONS = 3000
+"""An estimate of time assumes this length for a run that stops when it has converged."""
 
 
 @dataclass(frozen=True)

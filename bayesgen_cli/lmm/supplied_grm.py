@@ -8,7 +8,12 @@ from bayesgen_cli.base.progress import log
 from bayesgen_cli.data.kinship import Kinship
 from bayesgen_kernels.arrays import Floats, Ints
 
-_ASYMMETRY, _ROUNDING, _MOST_NEGATIVE = 1e-3, 1e-6, 0.05
+_ASYMMETRY = 1e-3
+"""A GRM saved with a few digits may be asymmetric by this share of its largest entry."""
+_ROUNDING = 1e-6
+"""Entries and eigenvalues smaller than this share of the largest are single-precision rounding."""
+_MOST_NEGATIVE = 0.05
+"""Negative eigenvalues may add up to this share of the positive ones, as pairwise missing calls can cause."""
 _USUAL_DIAGONAL = (0.02, 20)
 _COMPUTE = "or leave out --kinship to have it computed."
 

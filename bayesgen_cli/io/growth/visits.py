@@ -36,7 +36,10 @@ _SEXES = dict.fromkeys(("male", "m", "boy", "boys", "1"), "male") | dict.fromkey
     ("female", "f", "girl", "girls", "2"), "female"
 )
 _CHILD = ("cohort", "id")
-_POSSIBLE_BMI, _MOST_ALIKE = (5, 100), 20
+_POSSIBLE_BMI = (5, 100)
+"""A value outside this range, in kg/m², is in another unit or is a code for a missing value."""
+_MOST_ALIKE = 20
+"""More visits than this with one and the same value point to the wrong column."""
 _SHARE_NEGATIVE_IN_SCORES = 0.02
 """If more of the values than this are negative, they are z-scores, and no logarithm is taken."""
 _MOST_LEVELS = 200

@@ -19,7 +19,7 @@ from bayesgen_cli.base.hdf5 import Format
 from bayesgen_cli.base.progress import progress
 from bayesgen_cli.base.threads import map_in_order
 from bayesgen_cli.data.ld import PANEL_SCHEMA, Eigen, LDPanel
-from bayesgen_cli.execution.stages import Stages, over_items
+from bayesgen_cli.execution.stages import Stages, over_items, run_whole
 from bayesgen_cli.io.checksums import BlockChecker, BlockHasher, damage, read_dataset, write_dataset
 from bayesgen_cli.io.frames import read_frame, write_frame
 from bayesgen_cli.io.stores import check_store, staged_store
@@ -90,7 +90,12 @@ def plan_write_ld(
     provenance: Mapping[str, Any] | None = None,
     inputs: Sequence[Path] = (),
 ) -> Stages[None]:
-    """Plan `write_ld`. A unit computes one strip of r, and the last stage writes the file."""
+    """Write a panel as an LD store, with `bits` to each r, and write the dropped variants beside it.
+
+    With `eigen`, each block's leading eigenpairs are stored too. It refuses to replace the panel's files or `inputs`.
+
+    A unit computes one strip of r, and the last stage writes the file.
+    """
     target, kind, starts = Path(out), _TYPES[bits], _row_starts(panel)
     check_store(STORE, out, [*panel.sources, *inputs])
     if (size := starts[-1] * kind.itemsize) > (free := shutil.disk_usage(target.parent).free):
@@ -117,21 +122,7 @@ def plan_write_ld(
     return over_items("strips", partial(_packed_strip, panel, starts, kind), panel.strips(), threads, write)
 
 
-def write_ld(
-    panel: LDPanel,
-    out: str | Path,
-    *,
-    bits: int = 16,
-    eigen: bool = False,
-    threads: int = 1,
-    provenance: Mapping[str, Any] | None = None,
-    inputs: Sequence[Path] = (),
-) -> None:
-    """Write a panel as an LD store, with `bits` to each r, and write the dropped variants beside it.
-
-    With `eigen`, each block's leading eigenpairs are stored too. It refuses to replace the panel's files or `inputs`.
-    """
-    plan_write_ld(panel, out, bits=bits, eigen=eigen, threads=threads, provenance=provenance, inputs=inputs).run()
+write_ld = run_whole(plan_write_ld)
 
 
 class _MappedValues:

@@ -13,9 +13,15 @@ from bayesgen_cli.lmm.duplicates.search import Duplicates
 from bayesgen_kernels.arrays import Floats, Ints
 
 REASON = "duplicate of another sample"
-_FEWEST_PAIRS, _LEAST_VARIANCE_WITHIN = 10, 0.01
+_FEWEST_PAIRS = 10
+"""With fewer pairs of duplicates, the variance within them is too noisy to judge."""
+_LEAST_VARIANCE_WITHIN = 0.01
+"""Pairs whose records differ by less than this share of the variance are copies, not repeated measurements."""
 _EXCESS_OF_TIES = 10
-_NEGLIGIBLE_SHARE, _LEVEL = 0.01, 0.01
+_NEGLIGIBLE_SHARE = 0.01
+"""Duplicates that make up less of the records than this matter only if their records are unusually alike."""
+_LEVEL = 0.01
+"""This is the level of the test that duplicates' records are more alike than chance allows."""
 _PAIRS_SHOWN = 5
 
 

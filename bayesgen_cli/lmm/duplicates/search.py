@@ -10,14 +10,23 @@ from bayesgen_cli.linalg.reproducible import SampleRandomness, evenly_spaced
 from bayesgen_kernels.arrays import Bools, Floats, Ints
 from bayesgen_kernels.genotypes.rows import unpack_centred
 
-_SAME_INDIVIDUAL, _SAME_LINE = 0.1, 0.03
-"""The largest squared distance between duplicates, relative to that between random samples. The first is a KING kinship
-of 0.45. Distinct inbred lines can be nearer than that."""
+_SAME_INDIVIDUAL = 0.1
+"""Duplicates are within this squared distance, relative to that between random samples. By KING it is 0.45."""
+_SAME_LINE = 0.03
+"""Distinct inbred lines can be nearer than that, so replicates of a line must be within this."""
 _INBRED_UP_TO = 0.5
 """Heterozygosity, as a share of what random mating would give."""
 _FEWEST_EFFECTIVE_MARKERS = 30
-_CONSIDERED, _COMPARED, _FEWEST_COMPARED = 4096, 512, 64
-_BANDS, _CHANCE_OF_COLLISION = 48, 0.02
+_CONSIDERED = 4096
+"""This many evenly spaced variants are candidates for comparing samples."""
+_COMPARED = 512
+"""Of those, this many of the most informative are compared, which keeps the search quick."""
+_FEWEST_COMPARED = 64
+"""A pair with fewer calls in common could agree by chance, and is not judged."""
+_BANDS = 48
+"""Samples are hashed on this many bands of variants. A pair is examined if it agrees on any one."""
+_CHANCE_OF_COLLISION = 0.02
+"""A band is long enough that a sample matches some unrelated one with about this probability."""
 _SAMPLES_TO_DESCRIBE, _PAIRS_AT_ONCE = 1000, 1 << 16
 
 

@@ -7,7 +7,10 @@ from bayesgen_kernels.arrays import Floats, Ints
 _LEVEL = 0.01 / 3
 """Of each of the three tests, so that 99% of normal traits pass them all."""
 _FEWEST_SAMPLES = 8
-_MOST_STRATA, _SMALLEST_STRATUM = 6, 20
+_MOST_STRATA = 6
+"""Residuals of unequal variance are cut into at most this many strata, since each adds to every test's cost."""
+_SMALLEST_STRATUM = 20
+"""Residuals are permuted within a stratum, which needs this many samples to have a distribution of its own."""
 
 
 def midranks(values: Floats) -> Floats:

@@ -19,7 +19,12 @@ and its own effect is in the residuals, so the model's standard error serves met
 MAX_VARIANCE_PCS = 10
 """The residual variance may differ along at most this many PCs, which hold most of the population structure."""
 _SAMPLES_PER_PC = 20
-_NODES, _OUTLIERS, _SAMPLES_PER_OUTLIER = 20, 3, 10
+_NODES = 20
+"""A stratum's residuals are replaced by a Gauss quadrature of this many nodes, which keeps their first 39 moments."""
+_OUTLIERS = 3
+"""The most extreme residuals are enumerated exactly. Each one triples that work, so there are few."""
+_SAMPLES_PER_OUTLIER = 10
+"""A small sample gets fewer such outliers, so that enough residuals are left for the saddlepoint."""
 _LARGEST_EDGEWORTH_TERM = 0.1
 """Relative to the normal tail. Up to here the expansion is within a few percent, and far cheaper than a saddlepoint."""
 

@@ -14,7 +14,7 @@ from bayesgen_cli.base.errors import InputError, SettingError
 from bayesgen_cli.base.progress import log
 from bayesgen_cli.data.result import Result
 from bayesgen_cli.execution.contexts import within
-from bayesgen_cli.execution.stages import Cost, Stages, single_unit, without_units
+from bayesgen_cli.execution.stages import Cost, Stages, run_whole, single_unit, without_units
 from bayesgen_cli.inference.sampling import Sampling
 from bayesgen_cli.models.abc import checks, rejection
 from bayesgen_cli.models.abc.adjust import Adjustment
@@ -264,10 +264,14 @@ def plan_abc(
     threads: int = 1,
     checkpoint: "Checkpoint | None" = None,
 ) -> Stages[Result]:
-    """Plan `abc`. The units are chains for MCMC, batches for rejection with a known budget, and else the whole fit.
+    """Fit the problem's model, or compare its models, by approximate Bayesian computation.
 
-    The pilot simulations wait for the first stage where they can, since an estimate for a slow simulator should not
-    have to pay for them.
+    `settings` chooses the sampler, tolerance and adjustment. Rejection and SMC use only the seed of `sampling`; MCMC
+    uses all of it, and saves its chains to `checkpoint`. The result does not depend on `threads`.
+
+    The units are chains for MCMC, batches for rejection with a known budget, and else the whole fit. The pilot
+    simulations wait for the first stage where they can, since an estimate for a slow simulator should not have to pay
+    for them.
     """
     settings, findings = settings or AbcSettings(), FitReport()
     for model in problem.models:
@@ -304,19 +308,7 @@ def plan_abc(
     return within(replace(stages, estimator=estimator), engine.running)
 
 
-def abc(
-    problem: Problem,
-    settings: AbcSettings | None = None,
-    sampling: Sampling = Sampling(),
-    threads: int = 1,
-    checkpoint: "Checkpoint | None" = None,
-) -> Result:
-    """Fit the problem's model, or compare its models, by approximate Bayesian computation.
-
-    `settings` chooses the sampler, tolerance and adjustment. Rejection and SMC use only the seed of `sampling`; MCMC
-    uses all of it, and saves its chains to `checkpoint`. The result does not depend on `threads`.
-    """
-    return plan_abc(problem, settings, sampling, threads, checkpoint).run()
+abc = run_whole(plan_abc)
 
 
 def check_abc(problem: Problem, settings: AbcSettings | None = None, seed: int = 1, threads: int = 1) -> Result:

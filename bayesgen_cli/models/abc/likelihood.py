@@ -15,7 +15,12 @@ MOST_PARAMETERS = 5
 """Density estimation from a few thousand draws is too rough in more dimensions."""
 _INTERVAL_DROP = Z_95**2 / 2
 """The fall in log-likelihood at the ends of a 95% profile interval."""
-_CANDIDATES, _MOST_DRAWS, _ROWS_AT_ONCE, _BINS = 2000, 20_000, 100, 40
+_CANDIDATES = 2000
+"""The search for the maximum starts from this many resampled draws."""
+_MOST_DRAWS = 20_000
+"""The density is estimated from at most this many draws, since each evaluation passes over them all."""
+_ROWS_AT_ONCE = 100
+_BINS = 40
 _SPARSE_FRACTION = 0.01
 """The sparsest fraction of the draws is ignored, since no density can be estimated there."""
 

@@ -11,7 +11,7 @@ from bayesgen_cli.data.methylation import Methylation, ReferencePanel
 from bayesgen_cli.data.result import Methods, Result
 from bayesgen_cli.data.trait import Trait
 from bayesgen_cli.execution.contexts import within
-from bayesgen_cli.execution.stages import Stages, joined, without_units
+from bayesgen_cli.execution.stages import Stages, joined, run_whole, without_units
 from bayesgen_cli.models.ewas import published, reference, tables
 from bayesgen_cli.models.ewas.bootstrap import Bootstrap, with_errors
 from bayesgen_cli.models.ewas.regression import ProbeEffects, ProbeRegression
@@ -105,7 +105,12 @@ def plan_refree_ewas(
     panel: ReferencePanel | None = None,
     threads: int = 1,
 ) -> Stages[Result]:
-    """Plan `refree_ewas`: fit every probe, and make a unit of each batch of bootstrap replicates."""
+    """Estimate the trait's effect on each probe's methylation, adjusted for cell mixture by latent factors.
+
+    With a reference `panel`, the result also has the cell proportions and the fit that adjusts for them.
+
+    The plan is to fit every probe, and make a unit of each batch of bootstrap replicates.
+    """
     settings = settings or Settings()
     settings.check_reference(panel is not None)
     keep_freed_memory()
@@ -114,18 +119,7 @@ def plan_refree_ewas(
     return within(stages, lambda: threadpool_limits(1))
 
 
-def refree_ewas(
-    methylation: Methylation,
-    trait: Trait,
-    settings: Settings | None = None,
-    panel: ReferencePanel | None = None,
-    threads: int = 1,
-) -> Result:
-    """Estimate the trait's effect on each probe's methylation, adjusted for cell mixture by latent factors.
-
-    With a reference `panel`, the result also has the cell proportions and the fit that adjusts for them.
-    """
-    return plan_refree_ewas(methylation, trait, settings, panel, threads).run()
+refree_ewas = run_whole(plan_refree_ewas)
 
 
 def _prepare(

@@ -25,7 +25,10 @@ _CLIP = 1e-5
 """Fitted means are kept this far from 0 and 1, where S would be 0."""
 _PATTERN_ERROR = 0.003
 """Patterns are added until the RMS error that they leave in S is below this."""
-_MOST_PATTERNS, _MOST_COLUMNS = 6, 6000
+_MOST_PATTERNS = 6
+"""At most this many patterns are kept, since each adds a column for every sample."""
+_MOST_COLUMNS = 6000
+"""The number of those columns is limited too, to bound the memory."""
 _DIRECT_ERROR = 0.1
 """A probe whose S the patterns miss by more than this relative error is resampled directly."""
 _MOST_DIRECT = 256

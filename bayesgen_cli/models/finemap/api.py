@@ -19,7 +19,7 @@ from bayesgen_cli.data.proxy_signs import signs_error, wrong_signs
 from bayesgen_cli.data.result import Methods, Result
 from bayesgen_cli.data.z_check import CONTRADICTS_LD
 from bayesgen_cli.execution.blas import with_one_blas_thread
-from bayesgen_cli.execution.stages import Cost, Stages, over_items
+from bayesgen_cli.execution.stages import Cost, Stages, over_items, run_whole
 from bayesgen_cli.inference.checkpoint import Checkpoint, chosen_fields, fingerprint
 from bayesgen_cli.inference.sampling import Sampling
 from bayesgen_cli.models.findings import Finding, findings_result
@@ -315,37 +315,18 @@ def plan_finemap(
     threads: int = 1,
     checking: bool = False,
 ) -> Stages[Result]:
-    """Plan `finemap`, with a unit for each locus."""
-    mapped = find_loci(study, method, regions, start_job(method, settings, sampling, checkpoint, threads, checking))
-    return plan_locus_fits([mapped]).then(lambda outcomes: result_of(mapped, outcomes[0]))
-
-
-def finemap(
-    study: FinemapStudy,
-    method: Method,
-    regions: Sequence[str] = (),
-    *,
-    settings: Settings | None = None,
-    sampling: Sampling = Sampling(),
-    checkpoint: Checkpoint | None = None,
-    threads: int = 1,
-    checking: bool = False,
-) -> Result:
     """Fine-map each of `regions`, written `chr:from-to`, or else every significant locus of the study.
 
     The tables are `variants`, `sets`, `loci` and `summary`, and any of the method's own. With `checking`, nothing is
     fitted, and the one table is `findings`.
+
+    There is a unit for each locus.
     """
-    return plan_finemap(
-        study,
-        method,
-        regions,
-        settings=settings,
-        sampling=sampling,
-        checkpoint=checkpoint,
-        threads=threads,
-        checking=checking,
-    ).run()
+    mapped = find_loci(study, method, regions, start_job(method, settings, sampling, checkpoint, threads, checking))
+    return plan_locus_fits([mapped]).then(lambda outcomes: result_of(mapped, outcomes[0]))
+
+
+finemap = run_whole(plan_finemap)
 
 
 def result_of(mapped: StudyLoci, outcomes: list[LocusOutcome]) -> Result:

@@ -17,7 +17,7 @@ from bayesgen_cli.data.ld import LDPanel
 from bayesgen_cli.data.ld_matrix import LDMatrix
 from bayesgen_cli.data.result import Result
 from bayesgen_cli.data.sumstats import SumStats
-from bayesgen_cli.execution.stages import Stages
+from bayesgen_cli.execution.stages import Stages, run_whole
 from bayesgen_cli.models.finemap.api import StudyLoci, find_loci, plan_locus_fits, result_of, start_job
 from bayesgen_cli.models.finemap.method import Method
 from bayesgen_cli.models.finemap.outcome import LocusOutcome
@@ -145,7 +145,12 @@ def _stacked(results: Mapping[str, Result], column: str) -> dict[str, pl.DataFra
 
 
 def plan_finemap_genes(genes: Genes, method: Method, regions: Sequence[str] = (), **options: Any) -> Stages[Result]:
-    """Plan `finemap_genes`, with a unit for each locus of each gene."""
+    """Fine-map each gene by itself, in those of `regions` where it has variants. The options are those of `finemap`.
+
+    Every table gains a column for the gene, whose name also starts the name of each of its loci.
+
+    There is a unit for each locus of each gene.
+    """
     job, by_gene, errors = start_job(method, **options), dict[str, StudyLoci](), dict(genes.errors)
     used: set[str] = set()
     for name, study in genes.studies.items():
@@ -192,9 +197,4 @@ def _summarise(
     )
 
 
-def finemap_genes(genes: Genes, method: Method, regions: Sequence[str] = (), **options: Any) -> Result:
-    """Fine-map each gene by itself, in those of `regions` where it has variants. The options are those of `finemap`.
-
-    Every table gains a column for the gene, whose name also starts the name of each of its loci.
-    """
-    return plan_finemap_genes(genes, method, regions, **options).run()
+finemap_genes = run_whole(plan_finemap_genes)

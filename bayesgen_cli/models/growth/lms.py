@@ -12,7 +12,7 @@ from bayesgen_cli.base.errors import InputError, examples
 from bayesgen_cli.data.dropped import dropped_rows
 from bayesgen_cli.data.growth import ALL, LmsReference, Visits
 from bayesgen_cli.data.result import Methods, Result
-from bayesgen_cli.execution.stages import Stages, over_items, without_units
+from bayesgen_cli.execution.stages import Stages, over_items, run_whole, without_units
 from bayesgen_cli.models.growth import shared
 from bayesgen_cli.models.growth.lms_fit import LmsCurves, LmsGroup, M, value_at, z_scores
 from bayesgen_cli.models.growth.settings import LmsSettings
@@ -120,7 +120,12 @@ def check_lms(visits: Visits, settings: LmsSettings, reference: LmsReference | N
 
 
 def plan_lms(visits: Visits, settings: LmsSettings | None = None, seed: int = 1, threads: int = 1) -> Stages[Result]:
-    """Plan `lms`: fit each group's curves, and make a unit of each batch of bootstrap replicates."""
+    """Fit LMS centile curves (Cole and Green 1992) for each sex and genotype, and give each visit's z-score.
+
+    `seed` and `threads` matter only for the bootstrap.
+
+    The plan is to fit each group's curves, and make a unit of each batch of bootstrap replicates.
+    """
     settings, (groups, small), fits = settings or LmsSettings(), _groups(visits), []
     for (sex, genotype), members in groups.items():
         own = visits.take(members)
@@ -130,12 +135,7 @@ def plan_lms(visits: Visits, settings: LmsSettings | None = None, seed: int = 1,
     return bootstrap.then(lambda errors: _summarise(visits, fits, errors, small, settings))
 
 
-def lms(visits: Visits, settings: LmsSettings | None = None, seed: int = 1, threads: int = 1) -> Result:
-    """Fit LMS centile curves (Cole and Green 1992) for each sex and genotype, and give each visit's z-score.
-
-    `seed` and `threads` matter only for the bootstrap.
-    """
-    return plan_lms(visits, settings, seed, threads).run()
+lms = run_whole(plan_lms)
 
 
 def _summarise(

@@ -15,7 +15,7 @@ from bayesgen_cli.data.genotypes import Genotypes
 from bayesgen_cli.data.kinship import Kinship
 from bayesgen_cli.data.result import Result
 from bayesgen_cli.data.trait import Trait
-from bayesgen_cli.execution.stages import Cost, Preparation, Stages, joined
+from bayesgen_cli.execution.stages import Cost, Preparation, Stages, joined, run_whole
 from bayesgen_cli.lmm.duplicates.records import without_duplicates
 from bayesgen_cli.lmm.duplicates.search import find_duplicates
 from bayesgen_cli.lmm.pcgc import check_binary
@@ -173,7 +173,16 @@ def plan_gwas(
     threads: int = 1,
     preparation: Preparation = _UNSAVED,
 ) -> Stages[Result]:
-    """Prepare the work of `gwas`, which takes the same arguments. `plan_scans` describes `preparation`."""
+    """Test each variant for association with each trait, by default in a mixed model with LOCO.
+
+    `kinship` is a GRM to use in place of one computed from the genotypes. `regions` limit which variants are tested,
+    but not which make the GRM. `fragments` names each variant's fragment, to test haplotypes of inbred lines instead.
+
+    The tables are `assoc`, `summary` and `qq`, with `components` if PCs were fitted and `fragments` for haplotypes.
+    With several traits every table has a `trait` column, and a trait that cannot be tested is among the failures.
+
+    `plan_scans` describes `preparation`.
+    """
     checked = prepare(
         genotypes,
         traits,
@@ -186,24 +195,4 @@ def plan_gwas(
     return plan_scans(checked, preparation)
 
 
-def gwas(
-    genotypes: Genotypes,
-    traits: Trait | Sequence[Trait],
-    settings: Settings | None = None,
-    *,
-    kinship: Kinship | None = None,
-    regions: Sequence[str] = (),
-    fragments: pl.Series | None = None,
-    threads: int = 1,
-) -> Result:
-    """Test each variant for association with each trait, by default in a mixed model with LOCO.
-
-    `kinship` is a GRM to use in place of one computed from the genotypes. `regions` limit which variants are tested,
-    but not which make the GRM. `fragments` names each variant's fragment, to test haplotypes of inbred lines instead.
-
-    The tables are `assoc`, `summary` and `qq`, with `components` if PCs were fitted and `fragments` for haplotypes.
-    With several traits every table has a `trait` column, and a trait that cannot be tested is among the failures.
-    """
-    return plan_gwas(
-        genotypes, traits, settings, kinship=kinship, regions=regions, fragments=fragments, threads=threads
-    ).run()
+gwas = run_whole(plan_gwas)

@@ -10,7 +10,10 @@ from bayesgen_cli.models.gwas.analysis import CohortResult
 from bayesgen_cli.models.gwas.cohort import GwasData
 from bayesgen_cli.models.gwas.mixed import MAX_CALIBRATION_ERROR
 
-_INFLATED, _UNUSABLE_ERROR = 1.3, 0.2
+_INFLATED = 1.3
+"""A scan that ignores relatedness is warned of when its genomic inflation factor is above this."""
+_UNUSABLE_ERROR = 0.2
+"""The iterative solver's scan fails if its approximate variances are off by more than this share."""
 _FEWEST_TO_JUDGE = 1000
 _FEWEST_MARKERS = 500
 _REGION = 10**7

@@ -14,7 +14,7 @@ from bayesgen_cli.base.progress import log
 from bayesgen_cli.data.dropped import dropped_rows
 from bayesgen_cli.data.marks import MISSING, Marks
 from bayesgen_cli.data.result import Methods, Result
-from bayesgen_cli.execution.stages import Stages, joined
+from bayesgen_cli.execution.stages import Stages, joined, run_whole
 from bayesgen_cli.inference.chains import Posterior, plan_chains
 from bayesgen_cli.inference.checkpoint import Checkpoint, chosen_fields, fingerprint
 from bayesgen_cli.inference.sampling import Sampling
@@ -251,7 +251,13 @@ def plan_histone_net(
     threads: int = 1,
     checkpoint: Checkpoint | None = None,
 ) -> Stages[Result]:
-    """Plan `histone_net`: run each condition's pilot fit, and make a unit of each of its chains."""
+    """Infer which histone marks are conditionally dependent, by the graphical model of Mitra et al. (2013).
+
+    `versus` is a second condition, or set of regions, which is fitted separately and compared edge by edge.
+    `known_edges` lists pairs of marks that get a prior inclusion rate of their own.
+
+    The plan is to run each condition's pilot fit, and make a unit of each of its chains.
+    """
     settings = settings or NetworkSettings()
     conditions, known, dropped = _prepare(marks, versus, known_edges, settings)
     job = _Job(settings, sampling, known, threads, checkpoint or Checkpoint())
@@ -265,24 +271,7 @@ def plan_histone_net(
     return chains.then(lambda posteriors: _summarise(marks, conditions, posteriors, dropped, job))
 
 
-def histone_net(
-    marks: Marks,
-    settings: NetworkSettings | None = None,
-    sampling: Sampling = Sampling(),
-    *,
-    versus: Marks | None = None,
-    known_edges: Edges = (),
-    threads: int = 1,
-    checkpoint: Checkpoint | None = None,
-) -> Result:
-    """Infer which histone marks are conditionally dependent, by the graphical model of Mitra et al. (2013).
-
-    `versus` is a second condition, or set of regions, which is fitted separately and compared edge by edge.
-    `known_edges` lists pairs of marks that get a prior inclusion rate of their own.
-    """
-    return plan_histone_net(
-        marks, settings, sampling, versus=versus, known_edges=known_edges, threads=threads, checkpoint=checkpoint
-    ).run()
+histone_net = run_whole(plan_histone_net)
 
 
 def _summarise(

@@ -7,7 +7,7 @@ import numpy as np
 
 from bayesgen_cli.base.progress import progress
 from bayesgen_cli.data.ld import LDPanel
-from bayesgen_cli.execution.stages import Stages, over_items
+from bayesgen_cli.execution.stages import Stages, over_items, run_whole
 from bayesgen_kernels.arrays import Floats, Singles
 
 Total = TypeVar("Total", bound=np.ndarray)
@@ -49,7 +49,13 @@ def window_totals(panel: LDPanel, weights: np.ndarray) -> Floats:
 
 
 def plan_ld_scores(panel: LDPanel, weights: np.ndarray, threads: int = 1) -> Stages[Floats]:
-    """Plan `ld_scores`, with a unit for each strip of the panel."""
+    """Compute LD scores for each column of `weights`. Both it and the result are variants by columns.
+
+    The score of variant j is the sum over its window, itself included, of w_k (r² - (1 - r²) / (n - 2)), where n is the
+    panel's sample size (Bulik-Sullivan et al. 2015).
+
+    There is a unit for each strip of the panel.
+    """
 
     def weighted_r2(start: int, strip: Singles) -> Singles:
         # A strip holds each pair once, so it adds to the scores of its columns as well as of its rows.
@@ -69,10 +75,4 @@ def plan_ld_scores(panel: LDPanel, weights: np.ndarray, threads: int = 1) -> Sta
     return plan_strip_sums(panel, weighted_r2, lambda: np.zeros(weights.shape), "LD scores", threads).then(remove_bias)
 
 
-def ld_scores(panel: LDPanel, weights: np.ndarray, threads: int = 1) -> Floats:
-    """Compute LD scores for each column of `weights`. Both it and the result are variants by columns.
-
-    The score of variant j is the sum over its window, itself included, of w_k (r² - (1 - r²) / (n - 2)), where n is the
-    panel's sample size (Bulik-Sullivan et al. 2015).
-    """
-    return plan_ld_scores(panel, weights, threads).run()
+ld_scores = run_whole(plan_ld_scores)

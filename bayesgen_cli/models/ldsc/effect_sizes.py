@@ -11,7 +11,7 @@ from bayesgen_cli.base.errors import SettingError
 from bayesgen_cli.data.ld import LDPanel
 from bayesgen_cli.data.result import SUMMARY_SCHEMA, Methods, Result
 from bayesgen_cli.data.sumstats import SumStats
-from bayesgen_cli.execution.stages import Stages, joined
+from bayesgen_cli.execution.stages import Stages, joined, run_whole
 from bayesgen_cli.inference.jackknife import Jackknifed
 from bayesgen_cli.models.ldsc.checks import dominated_by_major_loci, h2_above_one, too_many_blocks
 from bayesgen_cli.models.ldsc.fourier import FourierRegression, ZMoments, plan_fourier_scores
@@ -158,7 +158,13 @@ def plan_effect_sizes(
     common_only: bool = True,
     threads: int = 1,
 ) -> Stages[Result]:
-    """Plan `effect_sizes`. Each strip of the panel is two units: its LD scores and its Fourier scores."""
+    """Estimate the distribution of effect sizes by Fourier mixture regression (O'Connor 2021).
+
+    The result has `TABLES`. `discoveries` predicts the loci that reach significance `p` at each of `factors` times the
+    study's N. `published` asks for the paper's estimating equation in place of the exact one.
+
+    Each strip of the panel is two units: its LD scores and its Fourier scores.
+    """
     if not factors or not all(0 < factor < 1e9 for factor in factors):
         raise SettingError("--n-factors are multiples of the study's N, each above 0, such as 2,5,10.")
     study = match_study(stats, panel.variants, panel.name, signed=False)
@@ -174,29 +180,4 @@ def plan_effect_sizes(
     return joined(passes).then(fit)
 
 
-def effect_sizes(
-    stats: SumStats,
-    panel: LDPanel,
-    *,
-    settings: Settings = DEFAULTS,
-    factors: Sequence[float] = FACTORS,
-    p: float = SIGNIFICANCE,
-    published: bool = False,
-    common_only: bool = True,
-    threads: int = 1,
-) -> Result:
-    """Estimate the distribution of effect sizes by Fourier mixture regression (O'Connor 2021).
-
-    The result has `TABLES`. `discoveries` predicts the loci that reach significance `p` at each of `factors` times the
-    study's N. `published` asks for the paper's estimating equation in place of the exact one.
-    """
-    return plan_effect_sizes(
-        stats,
-        panel,
-        settings=settings,
-        factors=factors,
-        p=p,
-        published=published,
-        common_only=common_only,
-        threads=threads,
-    ).run()
+effect_sizes = run_whole(plan_effect_sizes)

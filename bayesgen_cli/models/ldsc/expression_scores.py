@@ -16,7 +16,7 @@ from bayesgen_cli.data.genotypes import VARIANT_COLUMNS, Genotypes
 from bayesgen_cli.data.ld import unbiased_r2
 from bayesgen_cli.data.ld_scores import BASE
 from bayesgen_cli.data.result import Methods
-from bayesgen_cli.execution.stages import Stages, over_items
+from bayesgen_cli.execution.stages import Stages, over_items, run_whole
 from bayesgen_cli.lmm.reml.spectrum import Spectrum
 from bayesgen_cli.models.ldsc.scored import Scored
 from bayesgen_kernels.arrays import Floats, Ints, Singles
@@ -129,7 +129,12 @@ def _windows(variants: pl.DataFrame, genes: pl.DataFrame, reach: float) -> Itera
 def plan_from_individuals(
     scored: Scored, genotypes: Genotypes, expression: Expression, cis_kb: float = CIS_KB, threads: int = 1
 ) -> Stages[GeneScores]:
-    """Plan `from_individuals`, with a unit for each gene."""
+    """Compute expression scores at the regression's variants from the donors' genotypes and expression.
+
+    A gene's cis variants lie within `cis_kb` of it, and its cis h2 is estimated by REML.
+
+    There is a unit for each gene.
+    """
     pairs = match_alleles(scored.study.stats.table.select(VARIANT_COLUMNS), genotypes.variants, blind=True).pairs
     if pairs.is_empty():
         raise InputError(f"{genotypes.name}: none of its variants is in the study and the LD scores. Check the IDs.")
@@ -173,11 +178,4 @@ def plan_from_individuals(
     return over_items("genes", fit, _windows(shared.variants, expression.genes, 1000 * cis_kb), threads, gather)
 
 
-def from_individuals(
-    scored: Scored, genotypes: Genotypes, expression: Expression, cis_kb: float = CIS_KB, threads: int = 1
-) -> GeneScores:
-    """Compute expression scores at the regression's variants from the donors' genotypes and expression.
-
-    A gene's cis variants lie within `cis_kb` of it, and its cis h2 is estimated by REML.
-    """
-    return plan_from_individuals(scored, genotypes, expression, cis_kb, threads).run()
+from_individuals = run_whole(plan_from_individuals)

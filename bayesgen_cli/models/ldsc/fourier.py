@@ -21,7 +21,7 @@ import numpy as np
 from scipy.optimize import nnls
 
 from bayesgen_cli.data.ld import LDPanel, unbiased_r2
-from bayesgen_cli.execution.stages import Stages
+from bayesgen_cli.execution.stages import Stages, run_whole
 from bayesgen_cli.inference.jackknife import Jackknifed, block_bounds, block_products, leave_one_out, solve_blocks
 from bayesgen_cli.models.ld.sums import plan_strip_sums
 from bayesgen_cli.models.ldsc.mixture_bounds import MixtureProfile
@@ -43,16 +43,13 @@ _LEAST_INSTRUMENT = 1e-4
 _ROWS_AT_ONCE = 1 << 13
 
 
-def fourier_scores(panel: LDPanel, threads: int = 1) -> Singles:
+def plan_fourier_scores(panel: LDPanel, threads: int = 1) -> Stages[Singles]:
     """Compute each variant's Fourier LD scores, corrected so that a pair in LD only by chance adds 0 on average.
 
     The result has a row per variant. Its columns are F at each of `_ARGUMENTS`, the sums of r² and of r⁴, and 1.
+
+    There is a unit for each strip of the panel.
     """
-    return plan_fourier_scores(panel, threads).run()
-
-
-def plan_fourier_scores(panel: LDPanel, threads: int = 1) -> Stages[Singles]:
-    """Plan `fourier_scores`, with a unit for each strip of the panel."""
     r2, df = np.linspace(0, 1, _STEPS + 1)[:, None] ** 2, panel.n_samples - 2
     arguments = np.append(_ARGUMENTS, 0)
     table = aligned_zeros((_STEPS + 1, N_FUNCTIONS))
@@ -181,3 +178,6 @@ def _non_negative(xtx: Floats, xty: Floats) -> Floats:
     real = values > 1e-14 * values[-1]
     roots, vectors = np.sqrt(values[real]), vectors[:, real]
     return nnls((vectors * roots).T, xty / scale @ vectors / roots, maxiter=1000)[0] / scale
+
+
+fourier_scores = run_whole(plan_fourier_scores)

@@ -14,7 +14,7 @@ from bayesgen_cli.data.liability import QUANTITATIVE, Prevalence
 from bayesgen_cli.data.result import Methods, Result
 from bayesgen_cli.data.sumstats import SumStats
 from bayesgen_cli.execution.blas import with_one_blas_thread
-from bayesgen_cli.execution.stages import Stages, joined
+from bayesgen_cli.execution.stages import Stages, joined, run_whole
 from bayesgen_cli.inference.jackknife import N_BLOCKS, Jackknifed, block_bounds, leave_one_out
 from bayesgen_cli.models.ld.blocks import find_blocks
 from bayesgen_cli.models.ldsc.checks import h2_above_one, lacking_chromosomes
@@ -233,7 +233,12 @@ def plan_hdl_h2(
     n_blocks: int | None = None,
     threads: int = 1,
 ) -> Stages[Result]:
-    """Plan `hdl_h2`, with a unit for each LD block."""
+    """Estimate heritability by the high-definition likelihood (Ning et al. 2020). The table is `summary`.
+
+    It is that of the panel's common variants, or of all its variants if `settings.common_only` is off.
+
+    There is a unit for each LD block.
+    """
     factor = prevalence.factor(stats)
 
     def tabulate(found: tuple[dict[TraitPair, HdlFit], Result]) -> Result:
@@ -245,20 +250,7 @@ def plan_hdl_h2(
     return _plan_fits(line_up([stats], panel), panel, [(0, 0)], settings, n_blocks, threads).then(tabulate)
 
 
-def hdl_h2(
-    stats: SumStats,
-    panel: LDPanel,
-    *,
-    prevalence: Prevalence = QUANTITATIVE,
-    settings: HdlSettings = HdlSettings(),
-    n_blocks: int | None = None,
-    threads: int = 1,
-) -> Result:
-    """Estimate heritability by the high-definition likelihood (Ning et al. 2020). The table is `summary`.
-
-    It is that of the panel's common variants, or of all its variants if `settings.common_only` is off.
-    """
-    return plan_hdl_h2(stats, panel, prevalence=prevalence, settings=settings, n_blocks=n_blocks, threads=threads).run()
+hdl_h2 = run_whole(plan_hdl_h2)
 
 
 def _correlation(each: HdlFit, names: tuple[str, str]) -> PairEstimates:
@@ -281,7 +273,10 @@ def plan_hdl_rg(
     n_blocks: int | None = None,
     threads: int = 1,
 ) -> Stages[Result]:
-    """Plan `hdl_rg`, with a unit for each LD block of each group of traits."""
+    """Estimate the genetic correlation of every pair of studies by HDL. The tables are `pairs` and `summary`.
+
+    There is a unit for each LD block of each group of traits.
+    """
     traits = line_up(studies, panel, prevalences)
     if len(names := traits.names) < 2:
         raise SettingError("a genetic correlation needs two traits. Give --sumstats for each.")
@@ -305,16 +300,4 @@ def _with_pair_tables(
     return replace(result, tables=tables, warnings=result.warnings + pair_notes(pairs))
 
 
-def hdl_rg(
-    studies: Iterable[SumStats | HdlTraits],
-    panel: LDPanel,
-    *,
-    prevalences: Sequence[Prevalence] | None = None,
-    settings: HdlSettings = HdlSettings(),
-    n_blocks: int | None = None,
-    threads: int = 1,
-) -> Result:
-    """Estimate the genetic correlation of every pair of studies by HDL. The tables are `pairs` and `summary`."""
-    return plan_hdl_rg(
-        studies, panel, prevalences=prevalences, settings=settings, n_blocks=n_blocks, threads=threads
-    ).run()
+hdl_rg = run_whole(plan_hdl_rg)

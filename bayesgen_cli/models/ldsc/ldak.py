@@ -12,7 +12,7 @@ from bayesgen_cli.data.liability import QUANTITATIVE, Prevalence
 from bayesgen_cli.data.result import Methods, Result
 from bayesgen_cli.data.sumstats import SumStats
 from bayesgen_cli.execution.blas import with_one_blas_thread
-from bayesgen_cli.execution.stages import Stages
+from bayesgen_cli.execution.stages import Stages, run_whole
 from bayesgen_cli.inference.jackknife import Jackknifed, independent_blocks
 from bayesgen_cli.models.ldsc.checks import dominated_by_major_loci, h2_above_one, too_many_blocks
 from bayesgen_cli.models.ldsc.ldak_model import FittedLdakModel, LdakModel, LdakRegression, plan_candidates
@@ -94,7 +94,13 @@ def plan_ldak_h2(
     n_blocks: int | None = None,
     threads: int = 1,
 ) -> Stages[Result]:
-    """Plan `ldak_h2`, with a unit for each strip. Annotations need a second pass, which the last stage makes."""
+    """Estimate the heritability of all the panel's variants under the LDAK model (SumHer; Speed et al. 2020).
+
+    The tables are `summary`, `models` and, with annotations, `enrichment`. The intercept is estimated unless it is
+    given. Variants with a chi-square of `chisq_max` or more are left out.
+
+    There is a unit for each strip. Annotations need a second pass, which the last stage makes.
+    """
     factor, matched = prevalence.factor(stats), _match(stats, panel, chisq_max)
     info = _information(model, matched, panel)
     with threadpool_limits(1):
@@ -140,31 +146,4 @@ def _summarise(
     return Result(tables, {}, dropped, methods, failures, warnings, record)
 
 
-def ldak_h2(
-    stats: SumStats,
-    panel: LDPanel,
-    model: LdakModel = LdakModel(),
-    *,
-    annotations: Annotations | None = None,
-    intercept: float | None = None,
-    chisq_max: float | None = None,
-    prevalence: Prevalence = QUANTITATIVE,
-    n_blocks: int | None = None,
-    threads: int = 1,
-) -> Result:
-    """Estimate the heritability of all the panel's variants under the LDAK model (SumHer; Speed et al. 2020).
-
-    The tables are `summary`, `models` and, with annotations, `enrichment`. The intercept is estimated unless it is
-    given. Variants with a chi-square of `chisq_max` or more are left out.
-    """
-    return plan_ldak_h2(
-        stats,
-        panel,
-        model,
-        annotations=annotations,
-        intercept=intercept,
-        chisq_max=chisq_max,
-        prevalence=prevalence,
-        n_blocks=n_blocks,
-        threads=threads,
-    ).run()
+ldak_h2 = run_whole(plan_ldak_h2)

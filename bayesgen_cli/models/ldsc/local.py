@@ -16,7 +16,7 @@ from bayesgen_cli.data.p_values import p_columns
 from bayesgen_cli.data.result import Methods, Result
 from bayesgen_cli.data.sumstats import SumStats
 from bayesgen_cli.execution.blas import with_one_blas_thread
-from bayesgen_cli.execution.stages import Stages, joined
+from bayesgen_cli.execution.stages import Stages, joined, run_whole
 from bayesgen_cli.models.ldsc.checks import h2_above_one
 from bayesgen_cli.models.ldsc.hdl_bands import COUNT, EigenBands, band_edges
 from bayesgen_cli.models.ldsc.hdl_fit import fit, free_entries, ld_is_in_sample, make_cells, mismatch, starting_point
@@ -199,7 +199,13 @@ def plan_local(
     settings: HdlSettings = HdlSettings(),
     threads: int = 1,
 ) -> Stages[Result]:
-    """Plan `local`, with a unit for each LD block of each group of traits."""
+    """Estimate local h2 and rg by HDL-L (Li et al. 2025), in the LD blocks that meet `regions`, or in all blocks.
+
+    A region is written `chr:from-to`. For one trait, the table `regions` has its h2. For several, it has each pair's
+    rg, and `heritability` has each trait's h2.
+
+    There is a unit for each LD block of each group of traits.
+    """
     blocks = _block_table(panel)
     picked, traits = _pick(blocks, regions, panel), line_up(studies, panel)
     groups = group_pairs(traits, list(combinations(range(len(traits.names)), 2)) or [(0, 0)])
@@ -258,17 +264,4 @@ def _summarise(
     )
 
 
-def local(
-    studies: Iterable[SumStats | HdlTraits],
-    panel: LDPanel,
-    *,
-    regions: Sequence[str] = (),
-    settings: HdlSettings = HdlSettings(),
-    threads: int = 1,
-) -> Result:
-    """Estimate local h2 and rg by HDL-L (Li et al. 2025), in the LD blocks that meet `regions`, or in all blocks.
-
-    A region is written `chr:from-to`. For one trait, the table `regions` has its h2. For several, it has each pair's
-    rg, and `heritability` has each trait's h2.
-    """
-    return plan_local(studies, panel, regions=regions, settings=settings, threads=threads).run()
+local = run_whole(plan_local)

@@ -13,7 +13,7 @@ from bayesgen_cli.data.harmonise import Harmonised, harmonise
 from bayesgen_cli.data.ld import LDPanel
 from bayesgen_cli.data.ld_scores import BASE, Categories, LDScores
 from bayesgen_cli.data.sumstats import SumStats, require_genome_wide
-from bayesgen_cli.execution.stages import Stages
+from bayesgen_cli.execution.stages import Stages, run_whole
 from bayesgen_cli.inference.jackknife import FEWEST_BLOCKS, N_BLOCKS, independent_blocks
 from bayesgen_cli.models.ld.score_regression import LDScoreDesign
 from bayesgen_cli.models.ldsc.checks import lacking_chromosomes
@@ -130,7 +130,13 @@ def plan_with_panel(
     common_only: bool = True,
     threads: int = 1,
 ) -> Stages[list[Scored]]:
-    """Plan `with_panel`, with a unit for each strip of the panel."""
+    """Give each study the LD scores of its variants, computed from `panel`. `studies` come from `match_study`.
+
+    One pass gives the regressors, and each study's regression weight scores, which sum r² over its own variants only.
+    With `common_only`, h2 is that of the variants with MAF above 5%.
+
+    There is a unit for each strip of the panel.
+    """
     studies = list(studies)
     subsets = np.zeros((len(studies), panel.n_variants), bool)
     for subset, study in zip(subsets, studies, strict=True):
@@ -152,17 +158,4 @@ def plan_with_panel(
     return plan_panel_scores(panel, annotations, wanted=wanted, subsets=list(subsets), threads=threads).then(attach)
 
 
-def with_panel(
-    studies: Iterable[Harmonised],
-    panel: LDPanel,
-    annotations: pl.DataFrame | None = None,
-    *,
-    common_only: bool = True,
-    threads: int = 1,
-) -> list[Scored]:
-    """Give each study the LD scores of its variants, computed from `panel`. `studies` come from `match_study`.
-
-    One pass gives the regressors, and each study's regression weight scores, which sum r² over its own variants only.
-    With `common_only`, h2 is that of the variants with MAF above 5%.
-    """
-    return plan_with_panel(studies, panel, annotations, common_only=common_only, threads=threads).run()
+with_panel = run_whole(plan_with_panel)

@@ -15,7 +15,7 @@ from bayesgen_cli.data.ld import LDPanel
 from bayesgen_cli.data.ld_scores import AnnotationOverlap, Categories, LDScores, is_common
 from bayesgen_cli.data.lookup import rows_of
 from bayesgen_cli.data.result import Methods, Result
-from bayesgen_cli.execution.stages import Stages, joined, without_units
+from bayesgen_cli.execution.stages import Stages, joined, run_whole, without_units
 from bayesgen_cli.models.ld.sums import plan_ld_scores
 from bayesgen_kernels.arrays import Bools, Floats, Ints
 
@@ -126,7 +126,12 @@ def plan_score_tables(
     pq_exp: float = 0,
     threads: int = 1,
 ) -> Stages[tuple[Result, PanelScores]]:
-    """Plan `score_tables`, with a unit for each strip of the panel."""
+    """Compute LD scores, and return them both as a `Result` and as `PanelScores`.
+
+    The table `scores` has a row for each variant, or for each of the `listed` IDs. `counts` has each annotation's M.
+
+    There is a unit for each strip of the panel.
+    """
     wanted = None if listed is None else panel.variants["variant"].is_in(listed.implode()).to_numpy()
     if wanted is not None and not wanted.any():
         raise InputError(
@@ -157,16 +162,4 @@ def _tabulate(panel: LDPanel, found: PanelScores, annotated: bool) -> Result:
     return replace(result, methods=methods, record=record, warnings=(warning,) * bool(empty))
 
 
-def score_tables(
-    panel: LDPanel,
-    annotations: pl.DataFrame | None = None,
-    *,
-    listed: pl.Series | None = None,
-    pq_exp: float = 0,
-    threads: int = 1,
-) -> tuple[Result, PanelScores]:
-    """Compute LD scores, and return them both as a `Result` and as `PanelScores`.
-
-    The table `scores` has a row for each variant, or for each of the `listed` IDs. `counts` has each annotation's M.
-    """
-    return plan_score_tables(panel, annotations, listed=listed, pq_exp=pq_exp, threads=threads).run()
+score_tables = run_whole(plan_score_tables)

@@ -14,7 +14,7 @@ from bayesgen_cli.data.genotypes import VARIANT_COLUMNS, Genotypes
 from bayesgen_cli.data.result import Methods, Result
 from bayesgen_cli.data.trait import Trait
 from bayesgen_cli.data.variant_values import VariantValues
-from bayesgen_cli.execution.stages import Stages
+from bayesgen_cli.execution.stages import Stages, run_whole
 from bayesgen_cli.inference.checkpoint import Checkpoint, chosen_fields, fingerprint
 from bayesgen_cli.inference.sampling import Sampling
 from bayesgen_cli.models.polygenic.catalogue import (
@@ -122,45 +122,24 @@ def plan_polygenic(
     threads: int = 1,
     checkpoint: Checkpoint | None = None,
 ) -> Stages[Result]:
-    """Prepare the work of `polygenic`, which takes the same arguments. The units are chains."""
+    """Regress a trait on all markers at once, and predict every genotyped sample.
+
+    `model` names the prior on marker effects, and is one of `catalogue.MODELS`. `settings` adjusts that prior, and
+    `sampling` sets the number and length of the chains. Only BayesRC takes `annotations`. `marker_weights` multiply the
+    effects' prior variances, as in the LDAK model. A `checkpoint` lets an interrupted run resume.
+
+    The result's tables are `effects` (per copy of the effect allele, in the trait's units), `summary` and
+    `predictions`.
+
+    The units are chains.
+    """
     study = PolygenicData(genotypes, trait, annotations, settings.alpha, marker_weights).checked(settings)
     options = RunOptions(settings, sampling, threads, checkpoint or Checkpoint())
     _begin_run(study, [model], None, options)
     return _plan_full_fit(study, model, options)
 
 
-def polygenic(
-    genotypes: Genotypes,
-    trait: Trait,
-    model: str = DEFAULT_MODEL,
-    *,
-    settings: Settings = Settings(),
-    sampling: Sampling = Sampling(),
-    annotations: Annotations | None = None,
-    marker_weights: VariantValues | None = None,
-    threads: int = 1,
-    checkpoint: Checkpoint | None = None,
-) -> Result:
-    """Regress a trait on all markers at once, and predict every genotyped sample.
-
-    `model` names the prior on marker effects, and is one of `catalogue.MODELS`. `settings` adjusts that prior, and
-    `sampling` sets the number and length of the chains. Only BayesRC takes `annotations`. `marker_weights` multiply
-    the effects' prior variances, as in the LDAK model. A `checkpoint` lets an interrupted run resume.
-
-    The result's tables are `effects` (per copy of the effect allele, in the trait's units), `summary` and
-    `predictions`.
-    """
-    return plan_polygenic(
-        genotypes,
-        trait,
-        model,
-        settings=settings,
-        sampling=sampling,
-        annotations=annotations,
-        marker_weights=marker_weights,
-        threads=threads,
-        checkpoint=checkpoint,
-    ).run()
+polygenic = run_whole(plan_polygenic)
 
 
 def plan_cross_validate(
@@ -177,7 +156,11 @@ def plan_cross_validate(
     threads: int = 1,
     checkpoint: Checkpoint | None = None,
 ) -> Stages[Result]:
-    """Prepare the work of `cross_validate`, which takes the same arguments.
+    """Compare the predictive accuracy of models by cross-validation.
+
+    `folds` is a number of random folds, or a fold label for each genotyped sample. The other arguments are those of
+    `polygenic`. The tables are `cv`, `accuracy` and `held_out`. With `refit`, the most accurate model is then fitted to
+    all the data, and its tables follow.
 
     The units are folds, and the last stage fits the best model to all the data.
     """
@@ -208,36 +191,4 @@ def plan_cross_validate(
     return plan_comparison(study, models, labels, options).then(finish)
 
 
-def cross_validate(
-    genotypes: Genotypes,
-    trait: Trait,
-    models: Sequence[str],
-    folds: int | pl.Series,
-    *,
-    refit: bool = True,
-    settings: Settings = Settings(),
-    sampling: Sampling = Sampling(),
-    annotations: Annotations | None = None,
-    marker_weights: VariantValues | None = None,
-    threads: int = 1,
-    checkpoint: Checkpoint | None = None,
-) -> Result:
-    """Compare the predictive accuracy of models by cross-validation.
-
-    `folds` is a number of random folds, or a fold label for each genotyped sample. The other arguments are those of
-    `polygenic`. The tables are `cv`, `accuracy` and `held_out`. With `refit`, the most accurate model is then fitted
-    to all the data, and its tables follow.
-    """
-    return plan_cross_validate(
-        genotypes,
-        trait,
-        models,
-        folds,
-        refit=refit,
-        settings=settings,
-        sampling=sampling,
-        annotations=annotations,
-        marker_weights=marker_weights,
-        threads=threads,
-        checkpoint=checkpoint,
-    ).run()
+cross_validate = run_whole(plan_cross_validate)

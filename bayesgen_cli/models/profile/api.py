@@ -9,7 +9,7 @@ from threadpoolctl import threadpool_limits
 from bayesgen_cli.base.errors import InputError
 from bayesgen_cli.data.profiles import Profiles, Response, levels_of
 from bayesgen_cli.data.result import Methods, Result
-from bayesgen_cli.execution.stages import Stages
+from bayesgen_cli.execution.stages import Stages, run_whole
 from bayesgen_cli.inference.chains import Posterior, plan_chains
 from bayesgen_cli.inference.checkpoint import Checkpoint, chosen_fields, fingerprint
 from bayesgen_cli.inference.sampling import Sampling
@@ -61,7 +61,13 @@ def plan_profile_regression(
     threads: int = 1,
     checkpoint: Checkpoint | None = None,
 ) -> Stages[Result]:
-    """Plan `profile_regression`, with a unit for each chain."""
+    """Cluster subjects by their categorical covariates, jointly with an outcome (Molitor et al. 2010).
+
+    The result describes one representative partition, with each cluster's risk and profile averaged over all draws.
+    `predict` holds the profiles of new subjects, whose outcomes are then predicted.
+
+    There is a unit for each chain.
+    """
     settings, checkpoint = settings or ProfileSettings(), checkpoint or Checkpoint()
     problem = _prepare(profiles, response, settings)
     checkpoint.begin(
@@ -76,24 +82,7 @@ def plan_profile_regression(
     return chains.then(lambda found: _summarise(found, problem, profiles, response, settings, predict, sampling.seed))
 
 
-def profile_regression(
-    profiles: Profiles,
-    response: Response,
-    settings: ProfileSettings | None = None,
-    sampling: Sampling = Sampling(),
-    *,
-    predict: Profiles | None = None,
-    threads: int = 1,
-    checkpoint: Checkpoint | None = None,
-) -> Result:
-    """Cluster subjects by their categorical covariates, jointly with an outcome (Molitor et al. 2010).
-
-    The result describes one representative partition, with each cluster's risk and profile averaged over all draws.
-    `predict` holds the profiles of new subjects, whose outcomes are then predicted.
-    """
-    return plan_profile_regression(
-        profiles, response, settings, sampling, predict=predict, threads=threads, checkpoint=checkpoint
-    ).run()
+profile_regression = run_whole(plan_profile_regression)
 
 
 def _summarise(

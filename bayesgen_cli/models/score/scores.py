@@ -13,7 +13,7 @@ from bayesgen_cli.data.frequencies import could_be_mafs, mirrored_share, recoded
 from bayesgen_cli.data.genotypes import COUNTED, Genotypes
 from bayesgen_cli.data.result import Methods, Result
 from bayesgen_cli.data.weights import GENOTYPE_WEIGHTS, ScoreWeights, weights_from_effects
-from bayesgen_cli.execution.stages import Stages
+from bayesgen_cli.execution.stages import Stages, run_whole
 from bayesgen_cli.models.score import coverage
 from bayesgen_cli.models.score.multiallelic import counting_reference, ready_to_match
 from bayesgen_cli.models.score.sums import frequencies, plan_weighted_sums
@@ -89,7 +89,13 @@ def _warnings(covered: coverage.ScoreCoverage, other_build: bool) -> tuple[str, 
 def plan_score(
     genotypes: Genotypes, weights: ScoreWeights | pl.DataFrame, *, min_matched: float = 0.5, threads: int = 1
 ) -> Stages[Result]:
-    """Plan `score`, with a unit for each block of matched variants."""
+    """Compute polygenic scores. The table `scores` has each sample's sum of weights times copies of the effect allele.
+
+    `weights` come from `read_weights`, or are the `effects` table of a fit. A missing call counts as the mean of the
+    called samples. It is an error if under `min_matched` of the absolute weight on the genotypes' chromosomes is used.
+
+    There is a unit for each block of matched variants.
+    """
     if not 0 <= min_matched <= 1:
         raise SettingError(f"--min-matched is a share from 0 to 1, not {min_matched}.")
     if isinstance(weights, pl.DataFrame):
@@ -162,12 +168,4 @@ def _summarise(
     )
 
 
-def score(
-    genotypes: Genotypes, weights: ScoreWeights | pl.DataFrame, *, min_matched: float = 0.5, threads: int = 1
-) -> Result:
-    """Compute polygenic scores. The table `scores` has each sample's sum of weights times copies of the effect allele.
-
-    `weights` come from `read_weights`, or are the `effects` table of a fit. A missing call counts as the mean of the
-    called samples. It is an error if under `min_matched` of the absolute weight on the genotypes' chromosomes is used.
-    """
-    return plan_score(genotypes, weights, min_matched=min_matched, threads=threads).run()
+score = run_whole(plan_score)

@@ -11,7 +11,7 @@ from bayesgen_cli.data.alignment import BASES, Alignment
 from bayesgen_cli.data.result import Methods, Result
 from bayesgen_cli.data.tree import Tree
 from bayesgen_cli.execution.contexts import within
-from bayesgen_cli.execution.stages import Cost, Stages, single_unit
+from bayesgen_cli.execution.stages import Cost, Stages, run_whole, single_unit
 from bayesgen_cli.inference.checkpoint import Checkpoint, chosen_fields, fingerprint
 from bayesgen_cli.inference.sampling import Sampling
 from bayesgen_cli.models.findings import Finding, findings_result
@@ -88,7 +88,13 @@ def plan_subst_em(
     threads: int = 1,
     checkpoint: Checkpoint | None = None,
 ) -> Stages[Result]:
-    """Plan `subst_em`. The units are the chains of a Bayesian fit, and EM is a single unit."""
+    """Estimate substitution rates that depend on the neighbouring bases, with branch lengths and ancestral states.
+
+    Without a `tree`, one is built by neighbour joining. EM uses only the seed of `sampling`, and a Bayesian fit uses
+    all of it. The result's table `sequences` holds each ancestor's most probable bases.
+
+    The units are the chains of a Bayesian fit, and EM is a single unit.
+    """
     settings, checkpoint = settings or SubstitutionSettings(), checkpoint or Checkpoint()
     with threadpool_limits(1):
         problem = prepare(alignment, tree, settings)
@@ -121,21 +127,7 @@ def plan_subst_em(
     return within(replace(stages, estimator=estimator), lambda: _fitting(alignment.source))
 
 
-def subst_em(
-    alignment: Alignment,
-    tree: Tree | None = None,
-    settings: SubstitutionSettings | None = None,
-    sampling: Sampling = Sampling(),
-    *,
-    threads: int = 1,
-    checkpoint: Checkpoint | None = None,
-) -> Result:
-    """Estimate substitution rates that depend on the neighbouring bases, with branch lengths and ancestral states.
-
-    Without a `tree`, one is built by neighbour joining. EM uses only the seed of `sampling`, and a Bayesian fit uses
-    all of it. The result's table `sequences` holds each ancestor's most probable bases.
-    """
-    return plan_subst_em(alignment, tree, settings, sampling, threads=threads, checkpoint=checkpoint).run()
+subst_em = run_whole(plan_subst_em)
 
 
 def _summarise(problem: SubstitutionProblem, fit: SubstitutionFit, gain: float, error: float) -> Result:

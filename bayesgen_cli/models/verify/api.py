@@ -10,7 +10,7 @@ from bayesgen_cli.base.progress import log, progress
 from bayesgen_cli.base.threads import map_in_order
 from bayesgen_cli.data.dropped import dropped_rows, nothing_dropped
 from bayesgen_cli.data.result import Methods, Result
-from bayesgen_cli.execution.stages import Stages
+from bayesgen_cli.execution.stages import Stages, run_whole
 from bayesgen_cli.models.verify.catalogue import choose_methods, find_case
 from bayesgen_cli.models.verify.judge import Verdict, judge
 from bayesgen_cli.models.verify.simulations import BATCH_SIZE, CHECK_COLUMNS, Replicates, batches, by_method, simulator
@@ -147,23 +147,6 @@ def _undecided_warnings(calibration: pl.DataFrame, quick: bool) -> tuple[str, ..
     return (f"{count}. Leave out --replicates for a verdict on each.",) if undecided else ()
 
 
-def verify(
-    methods: Sequence[str] = (),
-    replicates: int | None = None,
-    *,
-    quick: bool = False,
-    seed: int = 1,
-    threads: int = 1,
-    false_alarm: float = FALSE_ALARM,
-) -> Result:
-    """Check these methods, or all. The tables are `calibration` and `ranks`.
-
-    A full run adds replicates until every check has passed or failed. `replicates` sets their number instead, and
-    `quick` makes a smoke test of 10 to 40. With several threads, a script needs `if __name__ == "__main__"`.
-    """
-    return plan_verify(methods, replicates, quick=quick, seed=seed, threads=threads, false_alarm=false_alarm).run()
-
-
 def plan_verify(
     methods: Sequence[str] = (),
     replicates: int | None = None,
@@ -173,7 +156,13 @@ def plan_verify(
     threads: int = 1,
     false_alarm: float = FALSE_ALARM,
 ) -> Stages[Result]:
-    """Plan `verify`. The units are methods in a full run, and otherwise batches of replicates."""
+    """Check these methods, or all. The tables are `calibration` and `ranks`.
+
+    A full run adds replicates until every check has passed or failed. `replicates` sets their number instead, and
+    `quick` makes a smoke test of 10 to 40. With several threads, a script needs `if __name__ == "__main__"`.
+
+    The units are methods in a full run, and otherwise batches of replicates.
+    """
     if replicates is not None and not FEWEST_REPLICATES <= replicates <= MOST_REPLICATES:
         raise SettingError(f"--replicates is {replicates}. Give {FEWEST_REPLICATES} to {MOST_REPLICATES:,}.")
     if replicates is not None and quick:
@@ -200,3 +189,6 @@ def _summarise(runs: Sequence[Replicates], false_alarm_each: float, full_run: bo
         failures=tuple(text for run, own in zip(runs, checks, strict=True) for text in _failures(run, own, full_run)),
         warnings=() if full_run else _undecided_warnings(calibration, quick),
     )
+
+
+verify = run_whole(plan_verify)

@@ -21,9 +21,16 @@ FAILED, WALD, FIRTH, COLLINEAR = 0, 1, 2, 3
 
 _LANES = VECTOR_BYTES // 4
 _CHUNK = 8 * _LANES
-_ROUGH_STEPS, _MOST_STEPS, _MOST_FIRTH_STEPS = 2, 30, 200
-_LONGEST_STEP, _SETTLED, _SEPARATED = 2.0, 4e-5, 11.0
-"""In log odds, between no copy and the most copies."""
+_ROUGH_STEPS = 2
+"""The first Newton steps reuse the null model's information for the covariates, which is much cheaper."""
+_MOST_STEPS = 30
+_MOST_FIRTH_STEPS = 200
+_LONGEST_STEP = 2.0
+"""A step is cut to this change in log odds between no copy and the most copies, so that it cannot overshoot."""
+_SETTLED = 4e-5
+"""A step that changes those log odds by less than this is within the rounding of single precision."""
+_SEPARATED = 11.0
+"""Log odds beyond this, a ratio of 60,000, mean that the variant separates cases from controls."""
 _ROUNDING = 2e-5
 _OUTCOME, _OFFSET, _PRESENT, _CALLED = range(4)
 _ODDS, _WEIGHT, _RESIDUAL, _HAT = range(4)
