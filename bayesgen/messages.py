@@ -1,4 +1,4 @@
-"""Messages are written with the shell's flags. In Python they name keywords instead."""
+"""Rewording errors and log lines for the Python API, so that they name keyword arguments, not command-line flags."""
 
 from __future__ import annotations
 
@@ -14,24 +14,27 @@ from bayesgen_cli.base.errors import InputError
 from bayesgen_cli.base.progress import log
 
 _FLAG = re.compile(r"(?<![\w-])(--[A-Za-z][\w-]*)(?:([ =])([^\s`'\"]*[^\s`'\".,;:)]))?")
+"""The groups are a long flag, the space or `=` after it, and the next word without any closing punctuation."""
 _NUMBER = re.compile(r"-?\d[\d.e+-]*")
 
 
 def with_keywords(message: str, options: type[Options]) -> str:
     """Rewrite `--method linear` as `method='linear'`. Any other program's flags stay as they are."""
-    known = {flag: own for own in options.declared().values() for flag in (own.flag, *own.aliases)}
+    known = {flag: option for option in options.declared().values() for flag in (option.flag, *option.aliases)}
 
     def rewrite(hit: re.Match[str]) -> str:
-        flag, joint, word = hit[1], hit[2] or "", hit[3] or ""
+        """Rewrite one flag. The next word becomes its value only if it looks like one; otherwise it stays as prose."""
+        flag, separator, word = hit[1], hit[2] or "", hit[3] or ""
         if (option := known.get(flag)) is None:
             negated = known.get(flag.replace("--no-", "--"))
-            return f"{negated.name}=False{joint}{word}" if negated and negated.negatable else hit[0]
+            return f"{negated.name}=False{separator}{word}" if negated and negated.negatable else hit[0]
         if option.is_switch or not word:
-            return f"{option.name}{'=True' * option.is_switch}{joint}{with_keywords(word, options)}"
+            return f"{option.name}{'=True' * option.is_switch}{separator}{with_keywords(word, options)}"
+        # A number, or a placeholder in capitals such as FILE, takes no quotes.
         if _NUMBER.fullmatch(word) or (word.isupper() and "=" not in word and word != "NA"):
             return f"{option.name}={word}"
         is_choice = isinstance(option.kind, click.Choice) and word in option.kind.choices
-        if is_choice or joint == "=" or "=" in word or word in ("NA", "none"):
+        if is_choice or separator == "=" or "=" in word or word in ("NA", "none"):
             return f"{option.name}={word!r}"
         return f"{option.name} {with_keywords(word, options)}"
 

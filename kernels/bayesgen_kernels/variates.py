@@ -14,7 +14,7 @@ from bayesgen_kernels.arrays import Singles
 from bayesgen_kernels.jit import jit_borrowing, jit_inline
 
 STREAM = 1 << 40
-"""Indices this far apart serve different purposes under one key."""
+"""A variate that needs more random numbers, as after a rejection, takes them at its index plus multiples of this."""
 
 
 def new_key(rng: np.random.Generator) -> int:
@@ -48,12 +48,14 @@ def uniform(key: int, index: int) -> float32:
 @jit_inline
 def exponential(key: int, index: int) -> float32:
     """Draw an exponential variate of rate 1. Both tails are resolved to a probability of about 1e-9."""
+    # Single precision is finest near 0, so u is a tail probability of at most 1/2, and `side` chooses the tail.
     u, side = _uniform_pair(key, index)
     u *= float32(0.5)
     upper = side < float32(0.5)
-    small = u * (float32(1) + u * (float32(1 / 2) + u * (float32(1 / 3) + u * float32(1 / 4))))
+    # This Taylor series of -log(1 - u) serves for small u, whose digits 1 - u would lose.
+    series = u * (float32(1) + u * (float32(1 / 2) + u * (float32(1 / 3) + u * float32(1 / 4))))
     value = -elementary.log(u if upper else float32(1) - u)
-    return value if upper or u > float32(0.02) else small
+    return value if upper or u > float32(0.02) else series
 
 
 @jit_inline
@@ -84,6 +86,7 @@ def _try_gamma(key: int, index: int, shape: float32) -> float32:
 @jit_borrowing
 def gamma_in_place(key: int, shapes: Singles) -> None:
     """Replace each shape, which is at least 1, by a gamma variate of rate 1."""
+    # The first loop tries each shape once, and marks a rejection by negating the shape. The second retries those.
     for i in range(shapes.size):
         value = _try_gamma(key, i, shapes[i])
         shapes[i] = value if value > 0 else -shapes[i]
@@ -99,19 +102,19 @@ def gamma_in_place(key: int, shapes: Singles) -> None:
 def _normal_above(key: int, index: int, floor: float32) -> float32:
     """Draw a standard normal variate truncated to values above `floor`.
 
-    This uses plain rejection where most draws pass, and else Robert's (1995) exponential proposal, which holds far in
-    the tail.
+    This uses plain rejection where most draws pass (a floor below -0.4), and otherwise Robert's (1995) exponential
+    proposal, which stays efficient far in the tail.
     """
     rate = float32(0.5) * (floor + np.sqrt(floor * floor + float32(4)))
-    value, refused = floor, True
-    while refused:
+    value, rejected = floor, True
+    while rejected:
         if floor < float32(-0.4):
             value = normal(key, index)
-            refused = bool(value <= floor)
+            rejected = bool(value <= floor)
         else:
             value = floor + exponential(key, index) / rate
             # Written so that NaN ends the loop.
-            refused = np.square(value - rate) > float32(2) * exponential(key, index + STREAM)
+            rejected = np.square(value - rate) > float32(2) * exponential(key, index + STREAM)
         index += 2 * STREAM
     return value
 

@@ -33,7 +33,7 @@ if TYPE_CHECKING:
     from bayesgen_cli.models.ldsc.scored import Scored
 
 Errors = dict[str, InputError]
-"""Why each study that is left out could not be used, by its name."""
+"""This maps the name of each study that is left out to the error that made it unusable."""
 _EXAMPLES = """
     bayesgen ldsc rg --sumstats bmi.gz --sumstats t2d.gz --ref-ld-chr eur_w_ld_chr/ --w-ld-chr eur_w_ld_chr/
     bayesgen ldsc rg --sumstats bmi.gz,t2d.gz,cad.gz --ld panel.h5 --method hdl --out metabolic
@@ -63,6 +63,7 @@ class CorrelationOptions(SeveralSumstatsOptions, ScoreSourceOptions, RegressionO
 
 
 def _refuse_unused(options: CorrelationOptions) -> None:
+    """Stop at options that contradict one another, or that the chosen method would ignore."""
     options.refuse(options.no_intercept, "contradicts --no-intercept", "intercept_h2", "intercept_gencov")
     options.refuse(not options.out, "writes files, so it needs --out", *_LDSC_FILES)
     options.refuse(options.method != "hdl", "is for --method hdl", "ld_sample", "min_eigenvalue")
@@ -71,7 +72,7 @@ def _refuse_unused(options: CorrelationOptions) -> None:
         raise SettingError("--method hdl needs the LD itself, not its scores. Give --ld LD.h5.")
 
 
-def _cross_intercepts(options: CorrelationOptions, count: int) -> PerTrait:
+def _gencov_intercepts(options: CorrelationOptions, count: int) -> PerTrait:
     """Give each trait's fixed intercept of genetic covariance, or None where it is estimated."""
     given = (0.0,) if options.no_intercept else options.intercept_gencov
     if len(given) == 1:
@@ -84,49 +85,57 @@ def _cross_intercepts(options: CorrelationOptions, count: int) -> PerTrait:
 def _plan_scored(
     options: CorrelationOptions, run: Run, source: ScoreSource, given: StudyFiles
 ) -> tuple[Stages[dict[int, Scored]], Errors]:
-    """Plan the lining up of each usable study with its LD scores. The studies come out by their number."""
+    """Plan the matching of each usable study's variants to LD scores, from an LD panel or from LD score files.
+
+    The plan's result maps a study's position in `--sumstats`, from 0, to the matched study.
+    """
     from bayesgen_cli.data.proxy_signs import require_consistent_signs
     from bayesgen_cli.models.ldsc.scored import match_study, plan_with_panel, with_scores
     from bayesgen_cli.models.ldsc.signs import SharedDrops, with_common_signs
 
     studies, names, shared_drops = given.each(), given.names, SharedDrops()
 
-    def compact(study: Harmonised) -> Harmonised:
+    def align_signs(study: Harmonised) -> Harmonised:
+        """Sign z for the same allele in every study. With over two studies, list each dropped variant only once."""
         return with_common_signs(shared_drops(study) if len(names) > 2 else study)
 
-    def match(stats: SumStats) -> Harmonised:
+    def match_to_panel(stats: SumStats) -> Harmonised:
         require_consistent_signs(study := match_study(stats, panel.variants, panel.name), panel)
-        return compact(study)
+        return align_signs(study)
 
-    def line_up(stats: SumStats) -> Scored:
+    def match_to_scores(stats: SumStats) -> Scored:
         scored = with_scores(stats, scores)
-        return replace(scored, study=compact(scored.study))
+        return replace(scored, study=align_signs(scored.study))
 
     if options.ld:
         panel = load_ld(options, run)
-        matched, errors = those_that_load(studies, names, match, options.first_only)
+        matched, errors = those_that_load(studies, names, match_to_panel, options.first_only)
         stages = plan_with_panel(matched.values(), panel, common_only=not options.not_m_5_50, threads=run.threads)
         return stages.then(lambda scored: dict(zip(matched, scored, strict=True))), errors
     scores = source.read_files()
-    lined_up, errors = those_that_load(studies, names, line_up, options.first_only)
-    return without_units(lambda: lined_up), errors
+    with_ld_scores, errors = those_that_load(studies, names, match_to_scores, options.first_only)
+    return without_units(lambda: with_ld_scores), errors
 
 
 def _plan_regression(
     options: CorrelationOptions, run: Run, source: ScoreSource, given: StudyFiles
 ) -> tuple[Stages[Result], Errors]:
+    """Plan cross-trait LD score regression of the pairs, with any files of covariances or jackknife delete values."""
     from bayesgen_cli.io.ldsc.write import matrix_files
     from bayesgen_cli.models.ldsc.correlation import Trait, correlations_with_fits
     from bayesgen_cli.models.ldsc.heritability import Settings
 
     count, settings = len(given.paths), options.settings(Settings)
-    prevalences, cross = options.prevalences(count), _cross_intercepts(options, count)
-    own = (1.0,) * count if options.no_intercept else per_trait(options.intercept_h2, count, "--intercept-h2")
-    for intercept in own:
+    prevalences, gencov_intercepts = options.prevalences(count), _gencov_intercepts(options, count)
+    h2_intercepts = (1.0,) * count if options.no_intercept else per_trait(options.intercept_h2, count, "--intercept-h2")
+    for intercept in h2_intercepts:
         replace(settings, intercept=intercept)  # This checks the intercept's range.
 
     def correlate(scored: dict[int, Scored]) -> Result:
-        traits = [Trait(one, own[number], prevalences[number], cross[number]) for number, one in scored.items()]
+        traits = [
+            Trait(one, h2_intercepts[number], prevalences[number], gencov_intercepts[number])
+            for number, one in scored.items()
+        ]
         result, fits = correlations_with_fits(traits, settings, first_only=options.first_only, threads=run.threads)
         for (first, second), by_part in fits.items():
             for part, fit in by_part.items():
@@ -142,6 +151,7 @@ def _plan_regression(
 
 
 def _plan_hdl(options: CorrelationOptions, run: Run, given: StudyFiles) -> tuple[Stages[Result], Errors]:
+    """Plan the fit of every pair of usable studies by high-definition likelihood (HDL)."""
     from bayesgen_cli.models.ldsc.hdl import plan_hdl_rg
     from bayesgen_cli.models.ldsc.hdl_study import one_trait
 
@@ -153,7 +163,7 @@ def _plan_hdl(options: CorrelationOptions, run: Run, given: StudyFiles) -> tuple
 
 
 def _with_failed_pairs(result: Result, names: list[str], errors: Errors, first_only: bool) -> Result:
-    """Give every pair that was asked for a row, with a note if one of its studies could not be used."""
+    """Add a row of missing values, with a note, for each requested pair that has an unusable study."""
     import polars as pl
 
     wanted = [(names[0], name) for name in names[1:]] if first_only else list(combinations(names, 2))

@@ -12,7 +12,12 @@ _EDGE_COLUMNS = {"probability": "double", "beta": "double", "sd": "double", "sig
 
 
 def write_graphml(path: Path, marks: Sequence[str], edges: pl.DataFrame, blocks: pl.DataFrame | None) -> None:
-    """Write every mark and the selected edges. Names are attributes, since GraphML's IDs cannot hold any text."""
+    """Write an undirected graph with a node for each mark, and an edge for each row of `edges` that is `selected`.
+
+    `edges` names an edge's ends in `mark1` and `mark2`, and its `_EDGE_COLUMNS` become attributes. `blocks`, if given,
+    has a row for each mark, in the order of `marks`. A mark's name is an attribute, since a GraphML ID cannot hold
+    arbitrary text. Characters that XML forbids are replaced by U+FFFD.
+    """
     root = Element("graphml", xmlns="http://graphml.graphdrawing.org/xmlns")
     node_columns = {"name": "string"} | ({} if blocks is None else {"block": "int"})
     for owner, columns in (("node", node_columns), ("edge", _EDGE_COLUMNS)):

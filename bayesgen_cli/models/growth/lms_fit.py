@@ -17,33 +17,34 @@ from bayesgen_kernels.arrays import Floats, Ints
 
 L, M, S = range(3)
 _State = tuple[Floats, Floats, Floats, Floats]
-_CHOOSING_CYCLES = 15
-"""The smoothing is chosen anew in so many first cycles, and then held so that the fit can converge."""
+"""These are L, S, log(y / M) and z, each with an entry for each visit."""
+_SMOOTHING_CYCLES = 15
+"""The smoothing is chosen anew in this many first cycles, and then held fixed so that the fit can converge."""
 _MOST_CYCLES = 500
 _MOST_HALVINGS = 20
 _TOLERANCE = 1e-5
 """The fit has converged when a cycle lowers the penalised deviance by less than this."""
 # A normal prior of SD 3 on L's root mean square, which matters only where a few children leave L undetermined.
 _RIDGES = np.array([1 / (9 * SIZE), 0, 0])
-_TINY = 1e-7
+_SMALLEST_POWER = 1e-7
 _LARGEST_STEP = 1.0
 """One step may change L, log M or log S by at most this at any age."""
 
 
-def _off_zero(power: Floats) -> Floats:
+def _away_from_zero(power: Floats) -> Floats:
     """Move powers away from 0, where the formula for z is 0 / 0."""
-    return np.where(np.abs(power) < _TINY, _TINY, power)
+    return np.where(np.abs(power) < _SMALLEST_POWER, _SMALLEST_POWER, power)
 
 
 def z_scores(values: Floats, curves: Floats) -> Floats:
     """Give each value's z-score. `curves` has the rows L, M and S, with a column for each value."""
-    power = _off_zero(curves[L])
+    power = _away_from_zero(curves[L])
     return np.expm1(power * np.log(values / curves[M])) / (power * curves[S])
 
 
 def value_at(z: float, curves: Floats) -> Floats:
     """Give the value with z-score `z` at each age, or NaN where the skew is so strong that none has it."""
-    power = _off_zero(curves[L])
+    power = _away_from_zero(curves[L])
     with np.errstate(all="ignore"):
         values = curves[M] * np.exp(np.log1p(power * curves[S] * z) / power)
     return np.where(np.isfinite(values), values, np.nan)
@@ -71,34 +72,39 @@ class LmsGroup:
     """The visits of one sex and genotype. Those at one age share a row of the spline basis."""
 
     def __init__(self, ages: Floats, values: Floats, power: float) -> None:
-        distinct, self.place = np.unique(ages, return_inverse=True)
+        """Take each visit's age and positive measurement. The knots are evenly spaced in age to this `power`."""
+        distinct, self.age_index = np.unique(ages, return_inverse=True)
         self.basis = SplineBasis(distinct[0], distinct[-1], power)
         self.splines, self.logs = self.basis.at(distinct), np.log(values)
 
     def _state(self, coefficients: Floats) -> _State:
         """Give L, S, log(y / M) and z at each visit."""
-        power, log_median, log_spread = coefficients @ self.splines.T
-        power, spread = _off_zero(power)[self.place], np.exp(log_spread)[self.place]
-        log_ratio = self.logs - log_median[self.place]
-        return power, spread, log_ratio, np.expm1(power * log_ratio) / (power * spread)
+        power, log_median, log_cv = coefficients @ self.splines.T
+        power, cv = _away_from_zero(power)[self.age_index], np.exp(log_cv)[self.age_index]
+        log_ratio = self.logs - log_median[self.age_index]
+        return power, cv, log_ratio, np.expm1(power * log_ratio) / (power * cv)
 
     @staticmethod
-    def _score(curve: int, power: Floats, spread: Floats, log_ratio: Floats, z: Floats) -> tuple[Floats, Floats]:
-        """Give each visit's score for one curve, and its expected information."""
+    def _score(curve: int, power: Floats, cv: Floats, log_ratio: Floats, z: Floats) -> tuple[Floats, Floats]:
+        """Give each visit's score and expected information for one curve: L, log M or log S.
+
+        The score is the derivative of the log-likelihood. The information for L is approximated by 7 S^2 / 4.
+        """
         excess = z * z - 1
         if curve == M:
-            return z / spread + power * excess, 1 / spread**2 + 2 * power**2
+            return z / cv + power * excess, 1 / cv**2 + 2 * power**2
         if curve == S:
             return excess, np.full(z.size, 2.0)
-        return z / power * (z - log_ratio / spread) - log_ratio * excess, 1.75 * spread**2
+        return z / power * (z - log_ratio / cv) - log_ratio * excess, 1.75 * cv**2
 
     def _gram(self, weights: Floats) -> Floats:
-        return self.splines.T @ (np.bincount(self.place, weights)[:, None] * self.splines)
+        """Give X'WX, where X is the spline basis at each visit and the diagonal W holds the visits' `weights`."""
+        return self.splines.T @ (np.bincount(self.age_index, weights)[:, None] * self.splines)
 
     def _deviance(self, state: _State, counts: Floats) -> float:
         """Give minus twice the log-likelihood, with each visit weighted by `counts`."""
-        power, spread, log_ratio, z = state
-        return float(counts @ (z * z + 2 * (np.log(spread) + self.logs - power * log_ratio) + np.log(2 * np.pi)))
+        power, cv, log_ratio, z = state
+        return float(counts @ (z * z + 2 * (np.log(cv) + self.logs - power * log_ratio) + np.log(2 * np.pi)))
 
     def _penalised(
         self, coefficients: Floats, curve: int, penalty: Floats, counts: Floats, tried: Floats
@@ -111,15 +117,18 @@ class LmsGroup:
         return -deviance - float(tried @ penalty @ tried), (state, deviance)
 
     def _first_guess(self) -> Floats:
+        """Give starting coefficients: L is 0, log M is a smooth of log y, and S is the SD of its residuals."""
         gram, coefficients = self._gram(np.ones(self.logs.size)), np.zeros((3, SIZE))
-        coefficients[M] = np.linalg.solve(gram + PENALTY, self.splines.T @ np.bincount(self.place, self.logs))
+        coefficients[M] = np.linalg.solve(gram + PENALTY, self.splines.T @ np.bincount(self.age_index, self.logs))
         coefficients[S] = np.log(max(self._state(coefficients)[2].std(), 1e-6))
         return coefficients
 
     def fit(self, edf: Numbers | None = None, like: LmsCurves | None = None, counts: Floats | None = None) -> LmsCurves:
         """Fit by Fisher scoring, one curve at a time.
 
-        `like` gives the start and smoothing; `counts` weight the visits.
+        `edf` fixes the effective degrees of freedom of L, M and S; otherwise marginal likelihood chooses the smoothing.
+        `like` is an earlier fit, whose coefficients are the start and whose smoothing parameters are kept. `counts` are
+        the visits' frequency weights, as in a bootstrap.
         """
         counts = np.ones(self.logs.size) if counts is None else counts
         coefficients = self._first_guess() if like is None else like.coefficients.copy()
@@ -130,25 +139,28 @@ class LmsGroup:
             gain = 0.0
             for curve in (M, S, L):
                 score, weights = self._score(curve, *state)
-                gram, own = self._gram(weights * counts), coefficients[curve].copy()
-                slope, ridge = self.splines.T @ np.bincount(self.place, score * counts), _RIDGES[curve] * np.eye(SIZE)
-                if like is None and cycle < _CHOOSING_CYCLES:
+                gram, current = self._gram(weights * counts), coefficients[curve].copy()
+                gradient, ridge = (
+                    self.splines.T @ np.bincount(self.age_index, score * counts),
+                    _RIDGES[curve] * np.eye(SIZE),
+                )
+                if like is None and cycle < _SMOOTHING_CYCLES:
                     # Outliers make scores vary more than the model expects, which would pass for a rough curve.
-                    excess = max(1, float(np.mean(score**2 / weights)))
+                    dispersion = max(1, float(np.mean(score**2 / weights)))
                     wanted = edf[curve] if edf else None
-                    smoothing[curve] = excess * choose_smoothing(
-                        gram / excess, (slope + gram @ own) / excess, edf=wanted
+                    smoothing[curve] = dispersion * choose_smoothing(
+                        gram / dispersion, (gradient + gram @ current) / dispersion, edf=wanted
                     )
                 penalty = smoothing[curve] * PENALTY + ridge
                 inverse = np.linalg.inv(gram + penalty)
-                step, degrees[curve] = inverse @ (slope - penalty @ own), np.sum(inverse * gram)
+                step, degrees[curve] = inverse @ (gradient - penalty @ current), np.sum(inverse * gram)
                 step /= max(1, np.abs(self.splines @ step).max() / _LARGEST_STEP)
                 objective = partial(self._penalised, coefficients, curve, penalty, counts)
-                before = -deviance - own @ penalty @ own
-                if better := halve_step(objective, own, before, step, max_halvings=_MOST_HALVINGS):
+                before = -deviance - current @ penalty @ current
+                if better := halve_step(objective, current, before, step, max_halvings=_MOST_HALVINGS):
                     coefficients[curve], (state, deviance) = better.parameters, better.state
                     gain += better.value - before
-            # A curve that passes through every value has no spread left, and its likelihood has no maximum.
+            # A curve that passes through every value has S near 0, and its likelihood has no maximum.
             if state[1].min() < 1e-5 or state[1].max() > 1e3:
                 break
             if converged := gain < _TOLERANCE:
@@ -156,12 +168,13 @@ class LmsGroup:
         return LmsCurves(self.basis, coefficients, smoothing, degrees, deviance, converged)
 
     def median_errors(self, curves: LmsCurves, starts: Ints, ages: Floats) -> tuple[Floats, Floats]:
-        """Give the SD of log M by a sandwich over children, whose visits begin at `starts`, and that of its bias.
+        """Give the standard error of log M at each of `ages`, and the SD of its smoothing bias there.
 
-        The penalty is a prior on the true curve, and so says how much of that smoothing takes away (Wahba 1983).
+        The standard error is a sandwich estimate, clustered by child; `starts` indexes each child's first visit. The
+        bias is found by reading the penalty as a prior on the true curve (Wahba 1983).
         """
         score, weights = self._score(M, *self._state(curves.coefficients))
         bread = np.linalg.inv(self._gram(weights) + (penalty := curves.smoothing[M] * PENALTY))
-        covariance = sandwich(bread, np.add.reduceat(self.splines[self.place] * score[:, None], starts))
+        covariance = sandwich(bread, np.add.reduceat(self.splines[self.age_index] * score[:, None], starts))
         splines = self.basis.at(ages)
         return standard_errors(splines, covariance), standard_errors(splines, bread @ penalty @ bread)

@@ -1,4 +1,4 @@
-"""A scan of cell types: each one's annotation is added in turn to a baseline."""
+"""Cell-type-specific stratified LD score regression, which adds each cell type in turn to the baseline annotations."""
 
 from collections.abc import Callable, Mapping
 from dataclasses import replace
@@ -18,24 +18,27 @@ from bayesgen_cli.models.ldsc.heritability import DEFAULTS, Settings, fit_scored
 from bayesgen_cli.models.ldsc.scored import Scored
 from bayesgen_cli.models.ldsc.tables import as_normal
 
-# Each holds a copy of the baseline's scores.
+# Each thread holds a copy of the baseline's LD scores.
 _MOST_THREADS = 4
 _Row = tuple[str, float | None, float | None]
 _SCHEMA = {"cell_type": pl.String, "coefficient": pl.Float64, "coefficient_se": pl.Float64}
 
 
-def _test(baseline: Scored, name: str, scores: LDScores, settings: Settings) -> list[_Row]:
-    """Fit the baseline with one cell type's scores, and return the coefficient and error of each of its columns."""
+def _fit_cell_type(baseline: Scored, name: str, scores: LDScores, settings: Settings) -> list[_Row]:
+    """Regress on the baseline's LD scores and one cell type's together.
+
+    Return a row for each of the cell type's annotations: a name, the coefficient tau and its standard error.
+    """
     ids, design = baseline.study.stats.table["variant"], baseline.design
     if ((rows := rows_of(ids, scores.variants["variant"])) < 0).any():
         raise InputError(
             f"{scores.source}: it lacks {np.count_nonzero(rows < 0):,} of the baseline's variants "
             f"({examples(ids.filter(rows < 0))}). Make both with the same --print-snps."
         )
-    # The baseline has its own.
+    # The baseline already has the base annotation, so the cell type's is left out unless it is its only one.
     columns = np.array([i for i, label in enumerate(scores.categories.names) if label != BASE] or [0])
-    own, values = scores.categories.take(columns), scores.values[columns].take(rows, axis=1)
-    both = Categories(own.names + design.categories.names, np.append(own.counts, design.categories.counts))
+    added, values = scores.categories.take(columns), scores.values[columns].take(rows, axis=1)
+    both = Categories(added.names + design.categories.names, np.append(added.counts, design.categories.counts))
     total = design.total + values.sum(axis=0, dtype=float)
     design = replace(
         design, values=np.vstack([values, design.values]), total=total, categories=both, source=scores.source
@@ -58,11 +61,12 @@ def scan_cell_types(
     tested, and `all_columns` reports its control columns too. The table `cell_types` has the most significant first.
     """
     baseline = without_outliers(baseline, settings, partitioned=True)
-    fit_scored(baseline, settings)  # A fault of the baseline's is not blamed on every cell type.
+    # The baseline is fitted alone first, so that an error in it is not blamed on every cell type.
+    fit_scored(baseline, settings)
 
     def attempt(name: str) -> list[_Row] | InputError:
         try:
-            return _test(baseline, name, cell_types[name](), settings)[: None if all_columns else 1]
+            return _fit_cell_type(baseline, name, cell_types[name](), settings)[: None if all_columns else 1]
         except InputError as error:
             return error
 
@@ -80,8 +84,8 @@ def scan_cell_types(
         raise next(iter(errors.values()))
     table = pl.DataFrame(rows, _SCHEMA, orient="row").with_columns(z=pl.col("coefficient") / pl.col("coefficient_se"))
     n_blocks = settings.blocks(baseline.design)
-    scores = pl.Series([as_normal(z, n_blocks) for z in table["z"].to_numpy()])
-    table = table.with_columns(p_columns(scores, sides=1))
+    z_scores = pl.Series([as_normal(z, n_blocks) for z in table["z"].to_numpy()])
+    table = table.with_columns(p_columns(z_scores, sides=1))
     methods = Methods(
         f"Each of {len(cell_types)} cell-type annotations was added in turn to a stratified LD score regression on "
         f"{len(baseline.design.values)} baseline annotations, and its coefficient was tested for being positive.",

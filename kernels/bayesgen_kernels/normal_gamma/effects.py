@@ -1,6 +1,10 @@
-"""The effects given their variances, under a normal likelihood.
+"""The posterior of the variants' effects b, given their prior variances, under a normal likelihood.
 
-With L the Cholesky factor of their posterior precision, the *noise* L'(b - mean) is standard normal.
+The log-likelihood is precision * (b'products - b'gram b / 2). In a linear regression, `gram` is X'X (variants by
+variants), `products` is X'y and `precision` is 1 / residual variance. `effects` and `variances` have an entry for each
+variant. `members` are the indices of the variants with a positive variance; all other effects are zero.
+
+With L the Cholesky factor of the members' posterior precision, the *noise* L'(b - mean) is standard normal.
 """
 
 import math
@@ -17,33 +21,39 @@ from bayesgen_kernels.normal_gamma.prior import above_floor
 def factorise(
     members: Ints, variances: Floats, gram: Floats, products: Floats, precision: float
 ) -> tuple[Floats, Floats]:
-    """Return L, where LL' = precision * gram + diag(1 / variances) over the members, and L' times the mean."""
+    """Return the Cholesky factor L of the members' posterior precision, and L' times their posterior mean.
+
+    LL' = precision * gram + diag(1 / variances) over the k members. L is k by k, and only its lower triangle is set.
+    """
     k = members.size
     factor, centre = np.empty((k, k)), np.empty(k)
     for a in range(k):
         j = members[a]
         for c in range(a + 1):
-            left = precision * gram[j, members[c]]
+            remainder = precision * gram[j, members[c]]
             for i in range(c):
-                left -= factor[a, i] * factor[c, i]
-            factor[a, c] = left / factor[c, c] if c < a else math.sqrt(max(left, 0.0) + 1 / variances[j])
-        left = precision * products[j]
+                remainder -= factor[a, i] * factor[c, i]
+            factor[a, c] = remainder / factor[c, c] if c < a else math.sqrt(max(remainder, 0.0) + 1 / variances[j])
+        remainder = precision * products[j]
         for i in range(a):
-            left -= factor[a, i] * centre[i]
-        centre[a] = left / factor[a, a]
+            remainder -= factor[a, i] * centre[i]
+        centre[a] = remainder / factor[a, a]
     return factor, centre
 
 
 @jit
 def solve(factor: Floats, target: Floats, members: Ints, effects: Floats) -> None:
-    """Set the members' effects so that L'b is `target`, and the rest to zero."""
+    """Solve L'b = `target` by back substitution, where L is `factor` and `target` has an entry for each member.
+
+    The solution goes into the members' entries of `effects`, and the other entries are set to zero.
+    """
     for j in range(effects.size):
         effects[j] = 0
     for a in range(members.size - 1, -1, -1):
-        left = target[a]
+        remainder = target[a]
         for c in range(a + 1, members.size):
-            left -= factor[c, a] * effects[members[c]]
-        effects[members[a]] = left / factor[a, a]
+            remainder -= factor[c, a] * effects[members[c]]
+        effects[members[a]] = remainder / factor[a, a]
 
 
 @jit
@@ -60,7 +70,7 @@ def draw_effects(
 
 @jit
 def linear_and_quadratic(effects: Floats, variances: Floats, gram: Floats, products: Floats) -> tuple[float, float]:
-    """Return b'products and b'gram b for the effects b."""
+    """Return b'products and b'gram b, the linear and quadratic forms of the effects b in the log-likelihood."""
     members, linear, square = above_floor(variances), 0.0, 0.0
     for j in members:
         linear += effects[j] * products[j]
@@ -71,9 +81,9 @@ def linear_and_quadratic(effects: Floats, variances: Floats, gram: Floats, produ
 
 @jit
 def record(effects: Floats, number: int, entries: Floats, used: int) -> int:
-    """Add a row of draw `number`, variant and effect to `entries` for each effect that is not zero.
+    """Store a draw sparsely, as a row (draw `number`, variant index, effect) of `entries` for each nonzero effect.
 
-    Return the rows now used.
+    The first `used` rows are already filled. Return the number of rows that are filled afterwards.
     """
     for j in range(effects.size):
         if effects[j] != 0:

@@ -1,4 +1,4 @@
-"""`polygenic_from_sumstats`: a study and a panel in, a `Result` out."""
+"""Fitting polygenic models to GWAS summary statistics and an LD panel, and comparing them by cross-validation."""
 
 import json
 from collections.abc import Iterator, Sequence
@@ -38,12 +38,14 @@ from bayesgen_cli.models.polygenic.summary.splitting import MAX_FOLDS, Fold, spl
 from bayesgen_cli.models.polygenic.summary.study import SummaryProblem, make_problem, usable_study
 from bayesgen_kernels.arrays import Floats
 
-_MOST_OVERSHOOT = 2.0
+_MAX_JOINT_TO_MARGINAL = 2.0
 """LD normally makes marginal effects larger than joint ones. A block with the reverse by this factor has diverged."""
 _LEAST_CHI2_TO_DIVERGE = 100.0
 """A block with less signal than this chi-square can pass that factor by chance, and is not judged."""
-_ROUNDING = 1e-3
-_OWN_PAPERS = {"bayess": ("zeng2021",), "bayesrs": ("zeng2021",), "bayesrc": ("zheng2024",)}
+_NEGATIVE_H2_TOLERANCE = 1e-3
+"""A posterior mean of h2 may fall below zero by less than this without failing the fit."""
+_MODEL_CITATIONS = {"bayess": ("zeng2021",), "bayesrs": ("zeng2021",), "bayesrc": ("zheng2024",)}
+"""These are the keys of the papers that the methods text cites for particular models."""
 
 
 def _plan_sampling(
@@ -54,6 +56,7 @@ def _plan_sampling(
     label: str,
     stream: tuple[int, ...] = (),
 ) -> Stages[Posterior[SummaryChain]]:
+    """Plan the MCMC chains of one model on `equations`, which are the whole study's or a fold's training set's."""
     make_chain = chain_maker(find_model(model), equations, problem.markers, options.settings)
     return plan_chains(make_chain, options.sampling, options.threads, options.checkpoint, label, stream)
 
@@ -63,25 +66,25 @@ def _failures(
 ) -> tuple[str, ...]:
     """Say why a fit cannot be trusted: an impossible h2, or effects that diverged in some block of LD.
 
-    One diverged block can hide in a plausible total, so each is judged. Its effects then cancel one another, and dwarf
-    its z.
+    One diverged block can hide in a plausible total h2, so each block is judged. Diverged effects cancel one another,
+    so the sum of squares of the standardised joint effects far exceeds that of the marginal effects.
     """
-    cure = (
+    advice = (
         "Leave --in-sample out." if in_sample else "Check N and the panel's ancestry and blocks, or raise --ld-noise."
     )
     h2 = posterior.draws["h2"].mean()
-    if not (np.isfinite(effects).all() and -_ROUNDING < h2 < 1):
-        sign = f"h2 is {h2:.3g}" if np.isfinite(h2) else "the effects diverged"
-        return (f"{sign}, so the LD or N does not fit the study. {cure}",)
+    if not (np.isfinite(effects).all() and -_NEGATIVE_H2_TOLERANCE < h2 < 1):
+        symptom = f"h2 is {h2:.3g}" if np.isfinite(h2) else "the effects diverged"
+        return (f"{symptom}, so the LD or N does not fit the study. {advice}",)
     starts = problem.equations.blocks.bounds[:-1]
     joint, marginal = (np.add.reduceat(x, starts) for x in (effects**2 * problem.markers.variance, problem.marginal**2))
     diverged = starts[
-        (joint > _MOST_OVERSHOOT * marginal) & (joint * problem.equations.block_n > _LEAST_CHI2_TO_DIVERGE)
+        (joint > _MAX_JOINT_TO_MARGINAL * marginal) & (joint * problem.equations.block_n > _LEAST_CHI2_TO_DIVERGE)
     ]
     if not diverged.size:
         return posterior.failures
     _, chrom, pos, *_ = problem.variants.row(int(diverged[0]))
-    return (f"the effects diverged in {diverged.size} block(s) of LD, the first from {chrom}:{pos}. {cure}",)
+    return (f"the effects diverged in {diverged.size} block(s) of LD, the first from {chrom}:{pos}. {advice}",)
 
 
 def _plan_full_fit(problem: SummaryProblem, model: str, options: RunOptions, ld: LdSettings) -> Stages[Result]:
@@ -92,12 +95,12 @@ def _plan_full_fit(problem: SummaryProblem, model: str, options: RunOptions, ld:
 
 def _tabulate(problem: SummaryProblem, model: str, ld: LdSettings, posterior: Posterior[SummaryChain]) -> Result:
     """Average the chains' effects, and put them on the trait's scale if the study gives it."""
-    (mean, sd, pip), unit = average_effects(posterior.chains), problem.unit or 1.0
+    (mean, sd, pip), trait_sd = average_effects(posterior.chains), problem.unit or 1.0
     failures = _failures(problem, mean, posterior, ld.in_sample)
     if np.isnan(posterior.draws["h2"]).any():  # The run was cut short, and has no averages.
         mean = sd = pip = np.full(mean.size, np.nan)
     tables = {
-        "effects": problem.variants.with_columns(beta=mean * unit, sd=sd * unit, pip=pip).fill_nan(None),
+        "effects": problem.variants.with_columns(beta=mean * trait_sd, sd=sd * trait_sd, pip=pip).fill_nan(None),
         "summary": posterior.summary,
     }
     methods = describe(find_model(model), False, posterior.record)
@@ -110,9 +113,13 @@ def _tabulate(problem: SummaryProblem, model: str, ld: LdSettings, posterior: Po
 def _plan_comparison(
     problem: SummaryProblem, models: Sequence[str], count: int, options: RunOptions, ld: LdSettings
 ) -> Stages[Result]:
-    """Plan the cross-validation of `models` on `count` pseudo-folds of the statistics, with a unit for each."""
+    """Plan the cross-validation of `models`, with one unit of work for each of `count` folds.
+
+    The folds are simulated from the summary statistics by `split`, so they need no individual-level data.
+    """
 
     def score(fold: Fold, model: str, label: str, number: int) -> State:
+        """Fit a model to the fold's training set, and return its held-out correlation and its failures as JSON."""
         posterior = _plan_sampling(problem, fold.training, model, options, label, (1, number)).run()
         effects = average_effects(posterior.chains)[0]
         failures = _failures(problem, effects, posterior, ld.in_sample)
@@ -128,7 +135,7 @@ def _plan_comparison(
                     ]
 
     def plan_one_fold() -> list[Stages[Posterior[SummaryChain]]]:
-        # A fold's equations are as large as the whole study's.
+        # This plan only estimates the cost of a fold, whose equations are as large as the whole study's.
         return [_plan_sampling(problem, problem.equations, model, options, model) for model in models]
 
     estimator = partial(estimate_folds, plan_one_fold, count, options.threads)
@@ -161,7 +168,7 @@ def _describe_data(
     stats: SumStats, problem: SummaryProblem, panel: LDPanel, ld: LdSettings, models: Sequence[str]
 ) -> Methods:
     """Write the methods sentences on the study and its LD."""
-    papers = [paper for model in models for paper in _OWN_PAPERS.get(ALIASES.get(model, model), ())]
+    papers = [paper for model in models for paper in _MODEL_CITATIONS.get(ALIASES.get(model, model), ())]
     source = "the study's own samples" if ld.in_sample else f"a panel of {panel.n_samples:,} samples"
     return Methods(
         f"Joint effects of {problem.variants.height:,} variants on {stats.name} were estimated from summary "
@@ -200,7 +207,7 @@ def plan_polygenic_from_sumstats(
 ) -> Stages[Result]:
     """Prepare the work of `polygenic_from_sumstats`, which takes the same arguments.
 
-    The units are folds if there is `cv`, and otherwise chains.
+    The units of work are cross-validation folds if `cv` is given, and otherwise MCMC chains.
     """
     models = [models] if isinstance(models, str) else list(models)
     check_request(models, settings, annotations is not None, marker_weights is not None, cv)

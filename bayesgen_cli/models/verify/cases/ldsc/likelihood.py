@@ -29,9 +29,12 @@ from bayesgen_cli.models.verify.cases.ldsc.regression import PREVALENCE, TO_LIAB
 
 _H2, _RG, _ALPHA = 0.3, 0.5, -0.25
 _NUGGETS = (0, 0, 0.03, 0.1)
-"""The faint one is too small to be detected, and large enough to bias a fit that leaves it out."""
-_FEW, _MANY = (4000, 5000), (2500, 12_000)
-"""These are samples and variants. HDL's time goes with the variants, and the LDAK model's jackknife needs many."""
+"""These are four traits' nuggets: the variances of noise in z that is independent between variants, whatever their LD.
+
+The nugget of 0.03 is too small to be detected, and large enough to bias a fit that leaves it out.
+"""
+_HDL_SIZE, _LDAK_SIZE = (4000, 5000), (2500, 12_000)
+"""Each is a count of samples and of variants. HDL's time grows with the variants; the LDAK jackknife needs many."""
 _cohort = cache(GwasCohort)
 
 
@@ -47,40 +50,42 @@ def _studies(cohort: GwasCohort, scans: Scans, external: bool, rng: Generator) -
     return [as_sumstats(panel, own, n, index, str(number)) for number, own in enumerate(z.T)], panel
 
 
-def _common(panel: LDPanel) -> np.ndarray:
+def _is_common(panel: LDPanel) -> np.ndarray:
+    """Return a mask of the variants whose minor allele frequency is above 0.05."""
     return np.abs(panel.variants["freq"].to_numpy() - 0.5).round(9) < 0.45
 
 
 def genome_wide(external: bool, rng: Generator) -> Iterator[Observation]:
-    """Check HDL on four traits, of which 0 and 1 are related, and so are 2 and 3.
+    """Check HDL on four traits, of which 0 and 1 are genetically correlated, and so are 2 and 3.
 
-    Uneven N makes a nugget, and with even N traits 2 and 3 are given one.
+    With an `external` panel, N varies between variants, which gives every trait a nugget (see `_NUGGETS`). With
+    in-sample LD, N is constant, and independent noise is added to the z of traits 2 and 3.
     """
-    cohort = _cohort(*_FEW)
+    cohort = _cohort(*_HDL_SIZE)
     scans = cohort.pairs(2, _H2, _RG, 0.3, rng)
     scans = scans if external else replace(scans, z=rng.normal(scans.z, np.sqrt(_NUGGETS)))
     studies, panel = _studies(cohort, scans, external, rng)
-    result, h2 = trusted(hdl_rg(studies, panel, prevalences=[PREVALENCE] * 4)), _H2 * _common(panel).mean()
-    # The other blocks' effects are noise to a block, and its own are not.
-    own = _H2 * np.sum(np.square(np.diff(panel.block_bounds) / panel.n_variants))
-    shared, nuggets = (UNEVEN_N_NOISE[0], [UNEVEN_N_NOISE[1]] * 4) if external else (1, _NUGGETS)
-    intercept = shared * (1 - own)
+    result, h2 = trusted(hdl_rg(studies, panel, prevalences=[PREVALENCE] * 4)), _H2 * _is_common(panel).mean()
+    # The other blocks' effects are noise to a block, and its own are not, so the intercept excludes a block's own h2.
+    block_h2 = _H2 * np.sum(np.square(np.diff(panel.block_bounds) / panel.n_variants))
+    inflation, nuggets = (UNEVEN_N_NOISE[0], [UNEVEN_N_NOISE[1]] * 4) if external else (1, _NUGGETS)
+    intercept = inflation * (1 - block_h2)
     for trait, nugget in enumerate(nuggets):
         truths = {"h2": h2, "h2_liability": h2 * TO_LIABILITY, "intercept": intercept, "nugget": nugget}
         yield from (replace(estimate(result, f"{name}[{trait}]", x), parameter=name) for name, x in truths.items())
     truths = {"rg": _RG, "gencov": _RG * h2, "h2_1": h2, "h2_2": h2, "intercept_1": intercept, "intercept_2": intercept}
-    truths["gencov_intercept"] = shared * (RESIDUAL_CORRELATION * (1 - _H2) + _RG * (_H2 - own))
+    truths["gencov_intercept"] = inflation * (RESIDUAL_CORRELATION * (1 - _H2) + _RG * (_H2 - block_h2))
     for row in result.tables["pairs"].rename({"se": "rg_se"}).drop_nulls("p").rows(named=True):
-        related = int(row["trait1"]) // 2 == int(row["trait2"]) // 2
-        yield from within_errors(row, panel.n_blocks, **truths) if related else [null_p("p", row["p"])]
+        correlated = int(row["trait1"]) // 2 == int(row["trait2"]) // 2
+        yield from within_errors(row, panel.n_blocks, **truths) if correlated else [null_p("p", row["p"])]
 
 
 def by_block(external: bool, rng: Generator) -> Iterator[Observation]:
-    """Check HDL-L on two traits, which are related half of the time."""
-    cohort, rg = _cohort(*_FEW), _RG * rng.integers(2)
+    """Check HDL-L's h2 and rg in each LD block, on two traits that are genetically correlated half of the time."""
+    cohort, rg = _cohort(*_HDL_SIZE), _RG * rng.integers(2)
     studies, panel = _studies(cohort, cohort.pairs(1, _H2, rg, 1.0, rng), external, rng)
     tables = trusted(local(studies, panel)).tables
-    truths = _H2 * np.add.reduceat(_common(panel), panel.block_bounds[:-1], dtype=int) / panel.n_variants
+    truths = _H2 * np.add.reduceat(_is_common(panel), panel.block_bounds[:-1], dtype=int) / panel.n_variants
     for truth, ends in zip(np.repeat(truths, 2), tables["heritability"].select("lower", "upper").rows(), strict=True):
         yield interval("h2", truth, *ends)
     for row in tables["regions"].drop_nulls("rg").rows(named=True):
@@ -89,20 +94,24 @@ def by_block(external: bool, rng: Generator) -> Iterator[Observation]:
 
 def by_block_without_h2(rng: Generator) -> Iterator[Observation]:
     """Check HDL-L under the null. Half of the estimates are 0, with a p of 1, so only the test's size can be judged."""
-    cohort = _cohort(*_FEW)
+    cohort = _cohort(*_HDL_SIZE)
     (study, _), panel = _studies(cohort, cohort.pairs(1, 0, 0, 1.0, rng), True, rng)
     for passes in trusted(local([study], panel)).tables["regions"].select(pl.col("p") > 0.05).to_series():
         yield Observation("p", None, passes, Claim.AT_LEAST)
 
 
 def _ldak_blocks(study: SumStats, panel: LDPanel) -> int:
+    """Count the independent blocks of the study's variants, which set the degrees of freedom of the intervals."""
     present = panel.variants["variant"].is_in(study.table["variant"].implode())
     return independent_blocks(panel.window_ends, np.flatnonzero(present))
 
 
 def ldak(external: bool, rng: Generator) -> Iterator[Observation]:
-    """Check the LDAK model's h2, intercept and estimate of alpha."""
-    cohort = _cohort(*_MANY)
+    """Check the LDAK model's h2, intercept and alpha, where a variant's h2 is proportional to (p (1 - p))^(1 + alpha).
+
+    Here p is the allele frequency.
+    """
+    cohort = _cohort(*_LDAK_SIZE)
     (study,), panel = _studies(cohort, cohort.by_frequency(1, _H2, _ALPHA, rng), external, rng)
     result = trusted(ldak_h2(study, panel, LdakModel(alpha=None), prevalence=PREVALENCE))
     yield estimate(result, "h2", _H2)
@@ -116,8 +125,12 @@ def ldak(external: bool, rng: Generator) -> Iterator[Observation]:
 
 
 def ldak_annotated(rng: Generator) -> Iterator[Observation]:
-    """Check the enrichment of a fifth of the variants, which half of the time explain five times their share."""
-    cohort, slope = _cohort(*_MANY), 4 * rng.integers(2)
+    """Check the enrichment of an annotation that holds about a fifth of the variants, in runs of ten.
+
+    Half of the time, a variant inside it has five times the expected h2 of one outside with the same frequency.
+    Otherwise there is no enrichment.
+    """
+    cohort, slope = _cohort(*_LDAK_SIZE), 4 * rng.integers(2)
     inside = np.repeat(rng.random(cohort.m // 10 + 1) < 0.2, 10)[: cohort.m].astype(float)
     (study,), panel = _studies(cohort, cohort.by_frequency(1, _H2, _ALPHA, rng, 1 + slope * inside), False, rng)
     annotations = Annotations(panel.variants["variant"], ("inside",), None, inside[:, None], nothing_dropped())
