@@ -16,7 +16,7 @@ from bayesgen_cli.data.ld import LDPanel
 from bayesgen_cli.data.result import Methods, Result
 from bayesgen_cli.data.sumstats import SumStats
 from bayesgen_cli.data.variant_values import VariantValues
-from bayesgen_cli.execution.stages import Stages
+from bayesgen_cli.execution.stages import Stages, run_whole
 from bayesgen_cli.inference.chains import Posterior, plan_chains
 from bayesgen_cli.inference.checkpoint import Checkpoint, chosen_fields, fingerprint
 from bayesgen_cli.inference.sampling import Sampling
@@ -205,7 +205,11 @@ def plan_polygenic_from_sumstats(
     threads: int = 1,
     checkpoint: Checkpoint | None = None,
 ) -> Stages[Result]:
-    """Prepare the work of `polygenic_from_sumstats`, which takes the same arguments.
+    """Estimate the joint effects of all variants from a GWAS's summary statistics and an LD panel.
+
+    `ld` says how far the panel is trusted. The arguments that `polygenic` also has mean the same as there. The tables
+    are `effects` and `summary`. With `cv` folds, several `models` may be compared: the tables are then `cv` and
+    `accuracy`, and with `refit` those of the most accurate model follow.
 
     The units of work are cross-validation folds if `cv` is given, and otherwise MCMC chains.
     """
@@ -247,38 +251,4 @@ def plan_polygenic_from_sumstats(
     return _plan_comparison(problem, models, cv, options, ld).then(refit_best)
 
 
-def polygenic_from_sumstats(
-    stats: SumStats,
-    panel: LDPanel,
-    models: str | Sequence[str] = DEFAULT_SUMMARY_MODEL,
-    *,
-    cv: int | None = None,
-    refit: bool = True,
-    settings: Settings = Settings(),
-    ld: LdSettings = LdSettings(),
-    sampling: Sampling = Sampling(),
-    annotations: Annotations | None = None,
-    marker_weights: VariantValues | None = None,
-    threads: int = 1,
-    checkpoint: Checkpoint | None = None,
-) -> Result:
-    """Estimate the joint effects of all variants from a GWAS's summary statistics and an LD panel.
-
-    `ld` says how far the panel is trusted. The arguments that `polygenic` also has mean the same as there. The tables
-    are `effects` and `summary`. With `cv` folds, several `models` may be compared: the tables are then `cv` and
-    `accuracy`, and with `refit` those of the most accurate model follow.
-    """
-    return plan_polygenic_from_sumstats(
-        stats,
-        panel,
-        models,
-        cv=cv,
-        refit=refit,
-        ld=ld,
-        settings=settings,
-        sampling=sampling,
-        annotations=annotations,
-        marker_weights=marker_weights,
-        threads=threads,
-        checkpoint=checkpoint,
-    ).run()
+polygenic_from_sumstats = run_whole(plan_polygenic_from_sumstats)
