@@ -130,7 +130,7 @@ class SavedInputs:
         if keyword not in (*_COLUMN_OF_SAMPLES, "kinship") or _has_row_labels(value):
             return frame
         # A frame's IDs may be under any heading, and the reader finds them by their values.
-        is_frame = hasattr(value, "columns") or isinstance(value, Mapping | Result)
+        is_frame = isinstance(value, Mapping | Result | pl.LazyFrame) or hasattr(value, "columns")
         if is_frame and (_id_column(frame, self.keywords.get("id")) or not self._unlabelled):
             return frame
         if self.genotypes is None:

@@ -9,7 +9,7 @@ from bayesgen_cli.data.chromosomes import genome_order
 from bayesgen_kernels.arrays import Floats, Ints
 
 PCA_STREAM, PROBE_STREAM, PERMUTATION_STREAM = range(3)
-"""The streams."""
+"""Each use of random numbers has its own stream, so that one never shifts another's."""
 
 
 @dataclass(frozen=True)
@@ -28,17 +28,18 @@ class SampleRandomness:
         return np.random.default_rng(np.random.SeedSequence(self.seed, spawn_key=key))
 
     def placed(self, drawn: np.ndarray) -> np.ndarray:
-        """Row k goes to the sample with the kth ID."""
+        """Reorder drawn rows so that row k goes to the sample with the kth ID."""
         values = np.empty_like(drawn)
         values[self.by_id] = drawn
         return values
 
     def signs(self, stream: int, columns: int) -> Floats:
+        """Draw a matrix of random signs, as samples by `columns`."""
         return self.placed(self.generator(stream).choice([-1.0, 1.0], (self.by_id.size, columns)))
 
 
 def evenly_spaced(variants: pl.DataFrame, most: int) -> Ints:
-    """At most that many, spread evenly through the genome, in ascending order."""
+    """Choose the rows of at most `most` variants, spread evenly through the genome, in ascending order."""
     if variants.height <= most:
         return np.arange(variants.height)
     return np.sort(genome_order(variants)[((np.arange(most) + 0.5) * variants.height / most).astype(np.int64)])

@@ -38,9 +38,8 @@ def test_the_estimate_is_unbiased_and_its_sd_is_right(rng, covariate_sd):
         counts, y, covariate = ascertained(rng, 500, 160, covariate_sd)
         z, design = counts - counts.mean(axis=0), np.column_stack([np.ones(500), covariate])
         grm = z @ z.T
-        rows.append(
-            h2_liability(y, design, grm.dot, grm.diagonal(), PREVALENCE, SampleRandomness(seed, np.arange(500)))[1:3]
-        )
+        h2 = h2_liability(y, design, grm.dot, grm.diagonal(), PREVALENCE, SampleRandomness(seed, np.arange(500)))
+        rows.append((h2.estimate, h2.sd))
     found, sd = np.transpose(rows)
     assert found.mean() == pytest.approx(H2, abs=3 * sd.mean() / 50**0.5)
     assert found.std() == pytest.approx(sd.mean(), rel=0.3)
