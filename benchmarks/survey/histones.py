@@ -10,8 +10,8 @@ from benchmarks.survey import Job, Suite, bayesgen, survey
 
 _SAMPLER, _MARKS = "--chains 1 --iterations 300 --out net", "abcd"
 _SIMULATOR = """
-from bayesgen_cli.models.histone.simulate import Design, simulate_marks
-simulate_marks(Design(7, {size}))
+from bayesgen_cli.models.histone.simulate import NetworkDesign, simulate_marks
+simulate_marks(NetworkDesign(7, {size}))
 """
 _SCRIPT = """
 from pathlib import Path

@@ -11,8 +11,8 @@ _BLOCK = 60
 _SIMULATE = f"simulate alignment --tree '{_TREE}' --length {{size}} --out"
 _SIMULATOR = f"""
 from bayesgen_cli.io.newick import read_tree
-from bayesgen_cli.models.substitution.simulate import Design, simulate_alignment
-simulate_alignment(read_tree("{_TREE}"), Design({{size}}), 1)
+from bayesgen_cli.models.substitution.simulate import AlignmentDesign, simulate_alignment
+simulate_alignment(read_tree("{_TREE}"), AlignmentDesign({{size}}), 1)
 """
 _SCRIPT = """
 from bayesgen_cli.inference.sampling import Sampling

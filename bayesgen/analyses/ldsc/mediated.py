@@ -35,7 +35,7 @@ class MediationOptions(
     SumstatsOptions, PartitionedScoreOptions, _ExpressionOptions, GenotypeOptions, PrevalenceOptions, OutputOptions
 ):
     sumstats: Files = SumstatsOptions.sumstats.but(aliases=("--h2med",), required=True)
-    bins: Plain[int] = integer("Bins of genes, by cis h2, each with its own effect.", 5, 1, 50)
+    bins: Plain[int] = integer("Bins of genes, by the strength of their lead eQTL, each with its own effect.", 5, 1, 50)
     intercept_h2: Plain[float | None] = number("Fix the intercept.", shown_default="estimated")
     chisq_max: Plain[float | None] = number("Drop larger chi-squares.", shown_default="no limit")
     n_blocks: Plain[int | None] = jackknife_blocks(200)

@@ -27,7 +27,7 @@ FEWEST_CIS_VARIANTS = 10
 """A gene with fewer cis variants is dropped."""
 _TOO_FEW = f"under {FEWEST_CIS_VARIANTS} of the regression's variants are near it"
 _H2_GRID = np.linspace(0, 0.995, 200)
-"""Genes are only sorted into bins by their cis h2, so one evaluation on this grid is fine enough."""
+"""Only the mean cis h2 of a bin of genes is used, so one evaluation on this grid is fine enough."""
 _SELECTED_Z = 2.0
 """A file in which nearly every |z| is above this holds only significant eQTLs, which would bias the scores."""
 

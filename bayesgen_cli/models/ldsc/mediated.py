@@ -103,7 +103,7 @@ def mediated(
     warnings = [*scored.study.warnings, *too_many_blocks(n_blocks, design.independent_blocks)]
     warnings += [] if has_share else ["h2 is not clearly positive, so the mediated share is undefined."]
     methods = scores.methods + Methods(
-        f"The heritability mediated by the expression of {genes.height:,} genes, in {n_bins} bins of cis heritability, "
+        f"The heritability mediated by the expression of {genes.height:,} genes, in {n_bins} bins by their lead eQTL, "
         f"was estimated by mediated expression score regression on {scored.study.index.size:,} variants, "
         f"allowing for the scores' sampling error. Standard errors are from a jackknife over {n_blocks} blocks.",
         ("yao2020",),
