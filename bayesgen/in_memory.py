@@ -40,7 +40,7 @@ def _is_pandas(value: Any) -> bool:
 
 
 def _has_row_labels(value: Any) -> bool:
-    """Tell whether a pandas index names its rows. One of unnamed whole numbers only counts them."""
+    """Tell whether a pandas index names its rows. One of unnamed whole numbers is taken to count them."""
     return _is_pandas(value) and (any(value.index.names) or value.index.dtype.kind not in "iu")
 
 
@@ -99,7 +99,20 @@ class SavedInputs:
     """The genotypes in memory, whose rows an input without IDs follows."""
     _unlabelled: bool = False
     """Those genotypes came with no sample IDs of their own."""
+    _row_numbers: np.ndarray | None = None
+    """The pandas index of those genotypes, if it is of unnamed whole numbers."""
     _folder: Path | None = None
+
+    def _check_row_order(self, keyword: str, value: Any) -> None:
+        """Refuse to join a pandas input by row if its index shows that it was sorted or filtered by itself."""
+        if not _is_pandas(value) or _has_row_labels(value):
+            return
+        if not np.array_equal(value.index, np.arange(len(value)) if self._row_numbers is None else self._row_numbers):
+            raise InputError(
+                f"--{keyword} has an index of whole numbers that are not the row numbers of --geno, so its rows may be "
+                "in another order. Name the index to join by it as IDs, as with rename_axis('IID'), or reset it to "
+                "join by row."
+            )
 
     def stand_in(self, keyword: str, value: Any, number: int = 0) -> Any:
         """Give the name that stands for one input. `number` counts the inputs of an option that has several."""
@@ -144,6 +157,7 @@ class SavedInputs:
                 f"--{keyword} has {frame.height:,} rows and no sample IDs, and --geno has {iids.len():,} samples. "
                 "Give a row for each sample, or label both with IDs."
             )
+        self._check_row_order(keyword, value)
         frame.columns = iids.to_list() if keyword == "kinship" and frame.width == iids.len() else frame.columns
         return iids.alias("IID").to_frame().hstack(frame)
 
@@ -154,6 +168,8 @@ class SavedInputs:
             samples, value = value[:, 0], value[:, 1:]
         elif _is_pandas(value) and samples is None and value.dtypes.iloc[0].kind == "O":
             samples, value = value.iloc[:, 0], value.iloc[:, 1:]
+        if _is_pandas(value) and not _has_row_labels(value):
+            self._row_numbers = value.index.to_numpy()
         self._unlabelled, pheno = samples is None, self.keywords.get("pheno")
         if self._unlabelled and _is_path(pheno):
             raise SettingError(
@@ -166,6 +182,7 @@ class SavedInputs:
                     f"--pheno has {frame.height:,} rows, and --geno has {len(value):,} rows and no sample IDs. "
                     "Give genotypes as samples by markers, or label them with Genotypes.from_array."
                 )
+            self._check_row_order("pheno", pheno)
             column = frame.columns[0] if _has_row_labels(pheno) else _id_column(frame, self.keywords.get("id"))
             if column is not None:
                 log.info("The genotypes have no sample IDs, so their rows are taken to be those of the phenotypes.")

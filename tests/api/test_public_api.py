@@ -91,6 +91,21 @@ def test_arrays_give_the_fit_of_the_files():
         np.testing.assert_allclose(blup(geno=geno, pheno=trait), expected, rtol=1e-3, atol=1e-6)
 
 
+def test_a_pandas_input_that_was_sorted_by_itself_is_not_joined_by_row():
+    genotypes, y = bg.read_genotypes("sim"), pd.Series(table("pheno")[:, -1].to_numpy())
+    counts, ordered = pd.DataFrame(genotypes.to_array()), y.sort_values()
+    for geno, pheno in [(counts, ordered), (counts.to_numpy(), ordered), (genotypes, ordered), (counts[::-1], y)]:
+        with pytest.raises(bg.InputError, match="rows may be in another order"):
+            blup(geno=geno, pheno=pheno)
+    expected = blup(geno=counts, pheno=y)
+    np.testing.assert_allclose(blup(geno=counts.loc[ordered.index], pheno=ordered), expected, rtol=1e-6, atol=1e-9)
+    named = {
+        "geno": counts.set_axis(counts.index + 100).rename_axis("IID"),
+        "pheno": ordered.set_axis(ordered.index + 100),
+    }
+    np.testing.assert_allclose(blup(geno=named["geno"], pheno=named["pheno"].rename_axis("IID")), expected, rtol=1e-6)
+
+
 def test_labelled_arrays_survive_a_store(rng):
     counts = rng.uniform(0, 2, (7, 3))
     counts[2, 1] = np.nan
