@@ -9,7 +9,7 @@ import pytest
 
 from tests.commands.test_shards import FIT, RUNS, folder, inputs, results  # noqa: F401
 from tests.slurm.conftest import call, wait_until
-from tests.support import status_of
+from tests.support import overridden, status_of
 from tests.test_docs import ROOT
 
 SUBMIT = ("submit", "--config", ROOT / "configs" / "slurm.toml", "--minutes", 10, "--memory-mb", 1000, "--shards")
@@ -51,7 +51,7 @@ def test_each_kind_of_job_gives_the_local_result(bayesgen, name):
 def test_requests_come_from_check_and_odd_names_stay_text(bayesgen):
     name, command = "a b 'c' \"d\" $(touch made) `touch made` %j\n#SBATCH --hold", shlex.split(RUNS["folds"])
     Path(f"{name}.in").write_text(Path("in/sim.pheno.tsv").read_text())
-    bayesgen("submit", "--shards", 3, "--", *command, "--pheno", f"{name}.in", "--out", name)
+    bayesgen("submit", "--shards", 3, "--", *overridden(command, "--pheno", f"{name}.in"), "--out", name)
     bayesgen(*command, "--out", "whole", status=3)
     wait_for_all()
     assert Path(f"{name}.cv.tsv").read_text() == Path("whole.cv.tsv").read_text() and not Path("made").exists()
