@@ -110,6 +110,7 @@ class AbcOptions(_DataOptions, MutationOptions, SamplerOptions, OutputOptions):
 
 
 def _refuse_unused(options: AbcOptions, settings: AbcSettings) -> None:
+    """Require one source of data, and refuse each option that the chosen source and model would ignore."""
     if len(options.given("alignment", "vcf", "observed")) != 1:
         raise SettingError("Give the data as one of --alignment, --vcf and --observed.")
     own_model = options.model or options.table
@@ -183,6 +184,7 @@ def _model_of_function(options: AbcOptions, simulate: Callable[..., Any]) -> Pro
 
 
 def _from_table(options: AbcOptions, run: Run, path: str, settings: AbcSettings) -> Work:
+    """Plan an analysis of the user's own table of simulations, which needs no simulator."""
     from bayesgen_cli.io.abc.tables import read_observed, read_simulations
     from bayesgen_cli.models.abc.table import abc_from_table, plan_abc_from_table
 

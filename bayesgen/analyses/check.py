@@ -53,6 +53,7 @@ def _check_studies(options: CheckOptions, run: Run) -> Work:
 
 
 def _check_fit(options: CheckOptions, run: Run, genotypes: Genotypes) -> Work:
+    """Read the inputs of a polygenic fit, and plan the report on them and on the fit's cost."""
     from bayesgen_cli.models.check import check_polygenic
 
     trait, folds = inputs.load_trait_and_folds(options, run, genotypes)

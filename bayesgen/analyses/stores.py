@@ -42,6 +42,7 @@ def _is_ld_panel(name: str) -> bool:
 
 
 def _import_ld(options: ImportOptions, run: Run) -> Work:
+    """Plan the import of a published LD panel. A panel that comes without LD blocks is divided into them first."""
     from bayesgen_cli.io.ld.formats import read_published
     from bayesgen_cli.models.ld.build import with_window_and_blocks
 

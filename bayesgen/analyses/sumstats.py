@@ -88,6 +88,7 @@ def _munge_columns(options: _MungeOptions) -> list[str]:
 
 
 def _check_options(options: ConversionOptions) -> None:
+    """Require one study and at most one reference, and refuse options that lack what they depend on."""
     if len(options.sumstats) != 1:
         raise SettingError("give one FILE of summary statistics.")
     if bool(options.ld) + bool(options.geno) + bool(options.merge_alleles) > 1:

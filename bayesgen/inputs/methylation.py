@@ -46,6 +46,7 @@ def sample_sheet(options: MethylationOptions) -> str | None:
 
 
 def _read(options: MethylationOptions) -> Methylation:
+    """Read the methylation values, unless they are in memory. `--pheno` is passed on if it is a GEO series file."""
     from bayesgen_cli.io.methylation.read import read_methylation
     from bayesgen_cli.io.methylation.values import ReadSettings
 

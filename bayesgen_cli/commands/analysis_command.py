@@ -67,6 +67,7 @@ class AnalysisCommand(Command):
         return rest
 
     def _with_a_flag_for_each_file(self, args: list[str]) -> list[str]:
+        """Repeat the flag before each of several files, so that click accepts a list that the shell expanded."""
         lists = {own.flag for own in self.analysis.options.declared().values() if own.metavar == _MANY_FILES}
         spelled, flag = list[str](), None
         for arg in args:
@@ -95,6 +96,7 @@ class AnalysisCommand(Command):
         return given
 
     def invoke(self, ctx: click.Context) -> None:
+        """Run the analysis, print its main table if there is no `--out`, and exit with status 3 if the fit failed."""
         options: Options = ctx.obj
         prints = ctx.meta.get("estimate") or getattr(options, "out", None) is None
         if prints and sys.stdout is None:

@@ -36,6 +36,7 @@ class _Check(AnalysisCommand):
     def make_context(
         self, info_name: str | None, args: list[str], parent: click.Context | None = None, **extra: Any
     ) -> click.Context:
+        """Hand the arguments to the command that is to be checked. Where none is named, its options identify it."""
         assert parent is not None
         first = args[0] if args else None
         if args[:2] == ["--estimate", "polygenic"]:  # The check of a polygenic fit has formulas for its cost.

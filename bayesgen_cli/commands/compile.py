@@ -33,6 +33,7 @@ def _write_vcf(path: Path) -> None:
 
 
 def _write_inputs(folder: Path) -> None:
+    """Write the small VCF, BCF, marker table and functional scores that the compiling examples read."""
     from pysam import VariantFile
 
     _write_vcf(folder / "few.vcf")
@@ -47,6 +48,7 @@ def _write_inputs(folder: Path) -> None:
 
 
 def _run_examples(name: str) -> str:
+    """Run one group of example commands in a temporary folder, which fills numba's cache, and return its name."""
     with tempfile.TemporaryDirectory() as folder:
         _write_inputs(Path(folder))
         for line in EXAMPLES[name]:

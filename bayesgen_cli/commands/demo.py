@@ -27,6 +27,7 @@ def _steps(sim: str, fit: str, computing: list[str]) -> list[list[str]]:
 
 
 def _compare_with_truth(sim: str, fit: str) -> None:
+    """Print the fitted h² beside the simulated one, and the accuracy of prediction for unphenotyped samples."""
     import polars as pl
 
     from bayesgen_cli.io.result import read_result

@@ -49,6 +49,7 @@ class LazyGroup(click.Group):
         return list(self.table)
 
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        """Import a command only when it is asked for, which keeps start-up short."""
         if cmd_name not in self.table:
             return None
         command = _load_command(self.prefix + cmd_name)
@@ -70,6 +71,7 @@ class _Commands(LazyGroup):
         return super().parse_args(ctx, args)
 
     def invoke(self, ctx: click.Context) -> Any:
+        """Run a command, and turn each expected exception into one message and an exit status."""
         try:
             return super().invoke(ctx)
         except SettingError as error:

@@ -25,6 +25,7 @@ class _Messages(logging.Handler):
     """Writes the log to stderr, with the time unless that is a terminal."""
 
     def emit(self, record: logging.LogRecord) -> None:
+        """Write a message to stderr, with a time stamp unless stderr is a terminal."""
         prefix = "Warning: " if record.levelno == logging.WARNING else ""
         # It is looked up each time, since a progress bar stands in for stderr while it shows.
         if sys.stderr is not None:

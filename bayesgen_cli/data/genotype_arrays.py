@@ -25,6 +25,7 @@ def _labels(given: Iterable[Any] | None, count: int, keyword: str, stem: str) ->
 
 
 def _column(given: Iterable[Any], count: int, keyword: str, kind: pl.DataType) -> pl.Series:
+    """Make a column of `count` labels from the argument `keyword`. A single value is repeated."""
     values = [given] * count if isinstance(given, str | int) else list(given)
     if len(values) != count:
         raise InputError(

@@ -74,6 +74,7 @@ def _decode_record(module: str, name: str, members: dict[str, Any]) -> Any:
 
 
 def _decode(layout: Any, group: h5py.Group) -> Any:
+    """Rebuild a value from its JSON `layout`, reading its arrays and tables from `group`."""
     if not isinstance(layout, dict):
         return layout
     ((kind, content),) = layout.items()

@@ -77,6 +77,7 @@ class _SavedPreparation(Preparation):
         self.folder, self._header = folder, header
 
     def once(self, name: str, compute: Callable[[], Value]) -> Value:
+        """Read the value called `name` if it was saved for these same inputs, and otherwise compute and save it."""
         path, header = self.folder / f"{hashlib.sha256(name.encode()).hexdigest()[:16]}.h5", self._header()
         if (saved := parts.read_header(path)) is not None and not _differences(saved, header):
             log.info(f"Read {name} from {self.folder}.")
@@ -153,6 +154,7 @@ class Shard(_Job):
             batch.clear()
 
     def _run_units(self, stages: Stages[Any], numbers: Sequence[int]) -> None:
+        """Run the numbered units, and save their outcomes at intervals and when interrupted."""
         batch, saved_at = dict[int, Any](), time.monotonic()
         try:
             with progress(f"Shard {self.number}, {stages.unit_name}") as update:
@@ -166,6 +168,7 @@ class Shard(_Job):
             self._save(batch)
 
     def execute(self, stages: Stages[Value]) -> None:
+        """Run those of this shard's units that are not yet saved, then gather all its outcomes into its part file."""
         header = self.header() | {"shard": self.number, "units": [stages.unit_name, stages.n_units]}
         own, saved = range(self.number - 1, stages.n_units, self.count), self._saved_units(header)
         log.info(f"Shard {self.number} of {self.count} has {len(own):,} of the {stages.n_units:,} {stages.unit_name}.")

@@ -19,6 +19,7 @@ class Stateful:
     STATE: ClassVar[tuple[str, ...]] = ()
 
     def state(self, prefix: str = "") -> State:
+        """Collect the attributes named in `STATE` for a checkpoint. Those of nested objects get dotted names."""
         saved: State = {}
         for name in self.STATE:
             value = getattr(self, name)
@@ -31,6 +32,7 @@ class Stateful:
         return saved
 
     def restore(self, saved: Mapping[str, Any], prefix: str = "") -> None:
+        """Set the attributes named in `STATE` from a checkpoint that `state` made."""
         for name in self.STATE:
             value = getattr(self, name)
             if isinstance(value, Stateful):

@@ -51,6 +51,7 @@ class RowFile:
         return rows
 
     def _fill(self, rows: Bytes, first: int) -> Bytes:
+        """Fill `rows` from the file, starting at row `first`, and verify their checksums if the file has any."""
         rest, offset = rows.reshape(-1).data, self.offset + first * self.width
         while rest:
             size = os.preadv(self.descriptor, [rest[: 1 << 30]], offset)

@@ -30,6 +30,7 @@ def write_frame(file: h5py.File, name: str, table: pl.DataFrame) -> None:
 
 
 def _read_column(group: h5py.Group, name: str, kind: pl.DataType) -> pl.Series:
+    """Read one column of a stored table. A text column is stored as UTF-8, with one value on each line."""
     values = read_dataset(group[name])
     if kind != pl.String:
         return pl.Series(name, values, kind)

@@ -12,6 +12,7 @@ _SCORE_NAMES = ("score", "fs", "fs_score", "functional_score", "prior", "prior_w
 
 
 def _score_column(table: Table, key: str, name: str | None) -> str:
+    """Choose the column of scores: the one named, or else one with a usual name, or else the only candidate."""
     if name is not None:
         return table.require(name, "--score-column")
     others = other_columns(table, key)

@@ -64,6 +64,7 @@ def _numbers(path: Path) -> Iterator[Floats]:
 
 
 def _square(values: Floats, n: int, path: Path, listed: str) -> Floats:
+    """Make a symmetric `n` by `n` matrix from values that list either a square or its lower triangle, row by row."""
     if values.size == n * n:
         matrix = values.reshape(n, n)
         # PLINK's `square0` has zeros above the diagonal.
@@ -104,6 +105,7 @@ def _read_values(path: Path, n: int, listed: str) -> Floats:
 
 
 def _from_table(path: Path, samples: pl.DataFrame, filtered: pl.DataFrame) -> Kinship:
+    """Read a square kinship matrix with sample IDs in its header and in one column, and match it to `samples`."""
     table = read_table(path, set(samples["iid"]))
     _refuse_large(table.cells.height, table.source)
     known, headings = set(samples["iid"]), set(table.columns)

@@ -118,6 +118,7 @@ class Prefix:
                 self._check_replaceable(ending, (written or {}).get(ending))
 
     def _check_replaceable(self, ending: str, new: Path | None) -> None:
+        """Allow a file to be overwritten only if it is a result of an earlier run and has not been changed since."""
         owners = [run for run in self.runs if ending in run.files and run.path(ending) == self.path(ending)]
         if owners and not any(run.is_unchanged(ending) for run in owners):
             raise InputError(

@@ -116,6 +116,7 @@ def write_result(
 
 
 def _read_table(path: Path, kinds: Mapping[str, str]) -> pl.DataFrame:
+    """Read a result's TSV table with the column types that its run record lists."""
     schema = {column: getattr(pl, kind, pl.String) for column, kind in kinds.items()}
     # A sample may be called NA.
     missing = {column: "NA" for column, kind in schema.items() if kind != pl.String}

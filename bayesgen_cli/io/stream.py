@@ -73,6 +73,7 @@ def look_ahead(stream: IO[bytes], size: int) -> tuple[bytes, io.BufferedReader]:
 
 
 def _bgzf_blocks(stream: IO[bytes]) -> Iterator[bytes]:
+    """Yield the compressed blocks of a BGZF file, and raise `EOFError` if it is cut short or a header is damaged."""
     block = b""
     while header := stream.read(_BGZF_HEADER):
         size = int.from_bytes(header[-2:], "little") + 1

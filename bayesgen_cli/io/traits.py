@@ -106,6 +106,7 @@ class _Request:
         return bool(self.covar) and not self.covar_names
 
     def _check(self, names: Sequence[str]) -> None:
+        """Refuse an unknown trait type, and options that pick columns when no table was given."""
         if self.trait_type not in TRAIT_TYPES:
             raise SettingError(f"--trait-type is one of {examples(TRAIT_TYPES)}, not {self.trait_type!r}.")
         if (

@@ -40,6 +40,11 @@ class Downdate:
         """By node: in the log determinant and in log x'Px, and by trait in log y'Py and in beta."""
 
     def _changes_at(self, node: int) -> tuple[Floats, ...]:
+        """Compute what leaving out the variants changes at the variance ratio `RATIOS[node]`.
+
+        With A the left-out variants, whitened under the whole GRM, and w the ratio per remaining variant, the four
+        changes described at `changes` follow from the Cholesky factor of I - w A'A, by the Woodbury identity.
+        """
         shrinkage, weight, usable = self.shrinkage[node], RATIOS[node] / self.n_remaining, self.usable
         # At high ratios the subtraction below cancels most digits.
         precision = self.rotated.dtype if shrinkage.mean() > 0.1 else np.float64

@@ -19,6 +19,7 @@ _COMPUTE = "or leave out --kinship to have it computed."
 
 
 def _refuse_bad_cells(matrix: Floats, iids: pl.Series, name: str) -> None:
+    """Refuse a kinship matrix that has a missing value or is not symmetric, and name the first such pair of samples."""
     for bad, problem in (
         (lambda: ~np.isfinite(matrix), "is missing or infinite. Drop one of them with --remove,"),
         (

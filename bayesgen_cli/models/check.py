@@ -35,6 +35,7 @@ _GENOME_WIDE_Z = 5.45131
 
 
 def _of_genotypes(genotypes: Genotypes, threads: int) -> list[Finding]:
+    """Report the genotypes' size, rate of missing calls, and numbers of monomorphic and rare variants."""
     stats = genotypes.variant_stats(threads)
     rare = (np.minimum(stats.mean, 2 - stats.mean) < 0.02) & (stats.variance > 0)
     values = {
@@ -61,6 +62,7 @@ def check_score(genotypes: Genotypes, scored: Result, threads: int = 1) -> Resul
 
 
 def _of_study(stats: SumStats) -> dict[str, object]:
+    """Report how a study was read, with its sample sizes, chi-squared statistics and genomic inflation factor."""
     chi2, n = pl.col("z") ** 2, pl.col("n")
     numbers = stats.table.select(
         n_lowest=n.min(),
@@ -88,6 +90,7 @@ def _of_study(stats: SumStats) -> dict[str, object]:
 def _of_studies(
     studies: Iterable[SumStats], panel: LDPanel | None, max_outliers: float | None, threads: int
 ) -> tuple[list[Finding], pl.DataFrame, list[str]]:
+    """Check each study, against the LD panel if there is one. Return the findings, dropped variants and warnings."""
     findings: list[Finding] = []
     if panel is not None:
         sizes = {"samples": panel.n_samples, "variants": panel.n_variants, "blocks": panel.n_blocks}

@@ -37,6 +37,7 @@ def _grid(names: Sequence[str]) -> tuple[Figure, list[tuple[Any, str]]]:
 
 
 def _posterior_panels(result: Result) -> Iterator[Panel]:
+    """Draw a histogram of each parameter's weighted posterior draws, with one colour for each model."""
     draws = result.tables["draws"]
     figure, plots = _grid([name for name in draws.columns if name not in ("chain", "model", "weight", "distance")])
     groups = draws.partition_by("model", maintain_order=True) if "model" in draws else [draws]
@@ -74,6 +75,7 @@ def _chain_panels(result: Result) -> Iterator[Panel]:
 
 
 def _predictive_panels(result: Result) -> Iterator[Panel]:
+    """Show the posterior predictive check, which sets each observed summary against its simulated range."""
     table = result.tables["predictive"]
     figure, plots = _grid(table["summary"].to_list())
     figure.set_figheight(figure.get_figheight() * 0.42)
@@ -89,6 +91,7 @@ def _predictive_panels(result: Result) -> Iterator[Panel]:
 
 
 def _coverage_panels(result: Result) -> Iterator[Panel]:
+    """Show the ranks of the true values among the draws, and the intervals' coverage, on held-out simulations."""
     ranks = result.tables["ranks"]
     figure, plots = _grid(ranks["parameter"].unique(maintain_order=True).to_list())
     for plot, name in plots:

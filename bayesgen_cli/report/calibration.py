@@ -39,6 +39,7 @@ def _checks(result: Result) -> pl.DataFrame:
 
 
 def _verdict_panels(result: Result) -> Iterator[Panel]:
+    """Tabulate the verdicts by family of methods, and list the ten checks that are nearest to failing."""
     rows = _checks(result)
     families = rows.group_by(_FAMILY, maintain_order=True).agg(
         pl.col("method").n_unique().alias("methods"),
@@ -51,6 +52,7 @@ def _verdict_panels(result: Result) -> Iterator[Panel]:
 
 
 def _coverage_panels(result: Result) -> Iterator[Panel]:
+    """Plot each check's coverage with its confidence limits, in one figure for each family of methods."""
     rows = _checks(result).drop_nulls("coverage")
     for (family,), own in rows.group_by(_FAMILY, maintain_order=True):
         axes = (figure := new_figure(0.9 + 0.17 * own.height)).subplots()
@@ -83,6 +85,7 @@ def _draw_ranks(axes: Axes, name: str, ranks: pl.DataFrame) -> None:
 
 
 def _rank_panels(result: Result) -> Iterator[Panel]:
+    """Plot how far the ranks of the true values are from uniform, in one figure for each family of methods."""
     for (family,), own in result.tables["ranks"].drop_nulls("rank").group_by(_FAMILY, maintain_order=True):
         methods = own.partition_by("method")
         figure = new_figure(1.9 * (down := math.ceil(len(methods) / _ACROSS)))

@@ -62,6 +62,7 @@ def _calibration_panel(assoc: pl.DataFrame, summary: dict[str, float]) -> Panel:
 
 
 def _genome_panel(placed: pl.DataFrame) -> Panel:
+    """Draw the Manhattan plot of the probes that have a position."""
     figure, axis = new_figure(3), genome_axis(placed)
     axes = figure.subplots()
     axis.plot(axes, floats(placed["neg_log10_p"]))

@@ -102,6 +102,7 @@ def _check(axes: Axes, variants: pl.DataFrame, outliers: pl.DataFrame | None) ->
 
 
 def _locus_panel(result: Result, locus: dict, explain: bool) -> Panel:
+    """Draw one locus: the marginal associations, the posterior below them, and the check of z-scores against LD."""
     parts = {
         name: result.tables[name].filter(pl.col("locus") == locus["locus"])
         for name in ("variants", "sets", "outliers")

@@ -65,6 +65,7 @@ def _genotype_panel(result: Result, curves: pl.DataFrame, column: str, caption: 
 
 
 def _band_panels(result: Result) -> Iterator[Panel]:
+    """Show the variant's effect in each age band, pooled and by cohort."""
     bands, cohorts, figure = result.tables["bands"], result.tables["cohorts"], new_figure(3.6)
     axes = figure.subplots()
     axes.axhline(0, color=GREY, linewidth=0.6)
@@ -78,6 +79,7 @@ def _band_panels(result: Result) -> Iterator[Panel]:
 
 
 def _centile_panels(result: Result) -> Iterator[Panel]:
+    """Show the centile curves over the measurements, and the mean and SD of the z-scores by decile of age."""
     curves, scores = result.tables["curves"], result.tables["zscores"]
     whole, shown = curves.filter(genotype=ALL), scores.gather_every(1 + scores.height // _MOST_POINTS)
     centiles = [name for name in curves.columns if name.startswith("p") and not name.endswith("_se")]
@@ -97,6 +99,7 @@ def _centile_panels(result: Result) -> Iterator[Panel]:
 
 
 def _shift_panels(result: Result) -> Iterator[Panel]:
+    """Show the variant's effect by age, split into a shift and an interaction, and each genotype's fitted curve."""
     effects, figure = result.tables["age_effects"], new_figure(3.6)
     age, beta, se = (floats(effects[name]) for name in ("age", "beta", "se"))
     axes = figure.subplots()
@@ -112,6 +115,7 @@ def _shift_panels(result: Result) -> Iterator[Panel]:
 
 
 def _landmark_panels(result: Result) -> Iterator[Panel]:
+    """Show the mean curves, and the distributions of the children's ages at the peak and the rebound."""
     landmarks, figure = result.tables["landmarks"], new_figure(3.4)
     found = [name for name in ("peak_age", "rebound_age") if name in landmarks.columns and landmarks[name].count()]
     first, *others = figure.subplots(1, 1 + len(found), squeeze=False, width_ratios=[1.6, *[1] * len(found)])[0]

@@ -33,6 +33,7 @@ def _order(strengths: Floats) -> list[int]:
 
 
 def _draw_ring(axes: Axes, labels: Sequence[str], strengths: Floats, colours: Sequence[str], size: float) -> None:
+    """Draw a network with its marks on a circle. An edge is wider if it is stronger, and dashed if it is negative."""
     angles = 2 * np.pi * np.arange(len(labels)) / len(labels)
     x, y, largest = np.cos(angles), np.sin(angles), np.abs(strengths).max()
     for i, j in zip(*np.nonzero(np.triu(strengths)), strict=True):

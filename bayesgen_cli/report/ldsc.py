@@ -182,6 +182,7 @@ def cell_type_panels(result: Result) -> Iterator[Panel]:
 
 
 def _matrix_panel(pairs: pl.DataFrame, traits: list[str]) -> Panel:
+    """Draw the genetic correlations between traits as a heat map."""
     count, place = len(traits), {trait: number for number, trait in enumerate(traits)}
     values, figure = np.where(np.eye(count), 1, np.nan), new_figure(min(8.5, 2.2 + 0.45 * count))
     axes = figure.subplots()

@@ -35,6 +35,7 @@ def _most_distinctive(profiles: pl.DataFrame) -> pl.DataFrame:
 
 
 def _risk_panels(result: Result) -> Iterator[Panel]:
+    """Show each cluster's risk above a heat map of the covariate levels that distinguish it."""
     clusters = result.tables["clusters"].head(_MOST_CLUSTERS).sort("risk", maintain_order=True)
     profiles = clusters.select("cluster", "n").join(result.tables["profiles"], "cluster", maintain_order="left_right")
     profiles = _most_distinctive(profiles.with_columns(excess=pl.col("probability") - pl.col("overall")))

@@ -164,6 +164,8 @@ def to_float(_typing: Any, vector: Any) -> tuple[Any, Codegen]:
 
 
 def _define_operator(function: Any, on_integers: str, on_floats: str = "") -> None:
+    """Make a Python operator work on SIMD vectors, given the names of LLVM's instructions for it."""
+
     @intrinsic
     def apply(_typing: Any, left: Any, right: Any) -> tuple[Any, Codegen]:
         def codegen(context: Any, builder: Any, _signature: Any, args: Any) -> Any:
@@ -270,6 +272,7 @@ def _add_neighbours(builder: Any, vector: Any) -> Any:
 
 
 def _dot_bytes(builder: Any, sums: Any, unsigned: Any, signed: Any) -> Any:
+    """Emit code that adds four products of unsigned and signed bytes to each 32-bit sum, as the CPU best allows."""
     if _HAS_BYTE_DOT:
         return _call(builder, f"llvm.x86.avx512.vpdpbusd.{_BITS}", sums.type, sums, unsigned, signed)
     if _X86_PREFIX:
@@ -293,6 +296,7 @@ def dot_bytes(_typing: Any, sums: Any, unsigned: Any, signed: Any) -> tuple[Any,
 
 
 def _dot_counts(builder: Any, sums: Any, first: Any, second: Any) -> Any:
+    """Emit the code of `dot_counts`, with the best instruction that this CPU has for it."""
     first, second = (builder.bitcast(vector, _of(_I8)) for vector in (first, second))
     if _HAS_BYTE_DOT:
         return _dot_bytes(builder, sums, first, second)

@@ -52,6 +52,7 @@ class FinemapOptions(_MethodChoice, DataOptions, MethodOptions, SamplerOptions, 
 
 
 def _refuse_unused(options: FinemapOptions, method: str) -> None:
+    """Refuse the options that `method` would ignore, and require the inputs that it needs."""
     of_other_methods = {name for entry in METHODS.values() for name in entry.uses} - set(METHODS[method].uses)
     options.refuse(True, f"does not apply to --method {method}", *sorted(of_other_methods))
     checks_z = options.sumstats and options.has_ld

@@ -81,6 +81,7 @@ def check_data_options(options: DataOptions) -> None:
 
 
 def _load_store_or_matrix(options: DataOptions, run: Run) -> LDPanel | LDMatrix:
+    """Open `--ld`, which is either an LD panel or a plain correlation matrix with a list of its variants."""
     from bayesgen_cli.io.ld_matrix import is_plain_matrix, read_ld_matrix
 
     if isinstance(options.ld[0], Loaded) or not is_plain_matrix(options.ld):

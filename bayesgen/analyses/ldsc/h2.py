@@ -83,6 +83,7 @@ class HeritabilityOptions(
 
 
 def _refuse_unused(options: HeritabilityOptions) -> None:
+    """Refuse the options that the chosen method would ignore, and require the inputs that it needs."""
     method, scanning = options.method, options.ref_ld_chr_cts is not None
     if not (options.sumstats or options.h2_cts):
         raise SettingError("Missing option '--sumstats'.")
@@ -138,6 +139,7 @@ def _plan_ldak(
     settings: Settings,
     prevalence: Prevalence,
 ) -> Work:
+    """Load the LD panel, annotations, LD weights and imputation quality scores, and plan the fit of the LDAK model."""
     from bayesgen_cli.data.annotations import Annotations
     from bayesgen_cli.models.ldsc.ldak import plan_ldak_h2
     from bayesgen_cli.models.ldsc.ldak_model import LdakModel

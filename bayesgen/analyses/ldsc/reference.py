@@ -85,6 +85,7 @@ class ScoreSource:
         self._check()
 
     def _check(self) -> None:
+        """Require LD scores from either an LD store or ldsc's files, with only the options that suit that source."""
         options = self._options
         for name in ("ref_ld", "w_ld", "frqfile"):
             if getattr(options, name) and getattr(options, f"{name}_chr"):

@@ -60,6 +60,7 @@ def _plan_on_sumstats(options: PolygenicOptions, run: Run, checkpoint: Checkpoin
 
 
 def _plan_on_genotypes(options: PolygenicOptions, run: Run, checkpoint: Checkpoint) -> Stages[Result]:
+    """Load the genotypes and the trait, and plan one fit or, if there are folds, a cross-validation."""
     from bayesgen_cli.models.polygenic.api import plan_cross_validate, plan_polygenic
 
     genotypes = load_genotypes(options, run)

@@ -83,6 +83,7 @@ def _widths(table: Table) -> Floats | None:
 
 
 def _read_one(path: str | Path, binary: bool) -> Marks:
+    """Read one table of sites by marks, whose cells are presence calls if `binary` and otherwise read counts."""
     table = _with_mark_names(read_table(path, _PLACES))
     names = tuple(column for column in table.columns if not _is_label(table, column))
     if not names:

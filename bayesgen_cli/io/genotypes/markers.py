@@ -129,6 +129,7 @@ def read_counts(
 
 
 def _read(lines: Iterator[str], path: Path, reading: Reading) -> Genotypes:
+    """Parse a marker table that has either samples or markers in its rows. Dominance columns are dropped."""
     source, settings = source_name(path), reading.settings
     first = _first_lines(lines)
     layout = find_marker_layout(first, source, settings.marker_rows)

@@ -49,6 +49,7 @@ class _Recording(io.RawIOBase):
         return len(data)
 
     def readinto(self, buffer: Any) -> int:
+        """Read back what has been written at the current position, with zeros where nothing has."""
         found = bytearray(len(buffer))
         for start, data in self.writes:
             first, last = max(start, self.place), min(start + len(data), self.place + len(found))

@@ -108,6 +108,7 @@ def read_sexes(table: Table, column: str, missing: Sequence[str] | None) -> pl.S
 
 
 def _read_cohorts(table: Table, column: str, missing: Sequence[str] | None) -> pl.Series:
+    """Read each visit's cohort, and refuse missing labels, too many cohorts, and one cohort spelled in two ways."""
     cells = codings.labels(table, column, missing)
     table.refuse(column, cells.is_null(), "is no cohort. Name one in every row, or give --column cohort=none.")
     if cells.n_unique() > MOST_COHORTS:

@@ -19,6 +19,7 @@ _GENE_NAMES = ("gene", "ucsc_refgene_name", "symbol", "gene_symbol", "genes")
 
 
 def _places(block: Table, probe: str, chrom: str | None, pos: str | None, gene: str | None) -> pl.DataFrame:
+    """Take each probe's chromosome, position and genes from a block of rows. An absent column gives missing values."""
     columns = {
         "chrom": block.text(chrom) if chrom else None,
         "pos": block.whole_numbers(pos) if pos else None,

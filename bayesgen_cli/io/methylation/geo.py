@@ -152,6 +152,7 @@ class _SampleTables:
         self.lengths: dict[str, int] = {}
 
     def add(self, iid: str, file: TableFile) -> None:
+        """Add one sample's values, in the order of the probes seen so far and with any new probes last."""
         source = f"{self.spool.source}, sample {iid}"
         probe, value = file.header.find("id_ref"), file.header.find("value")
         if probe is None or value is None or iid in self.lengths:

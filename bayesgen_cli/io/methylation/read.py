@@ -22,6 +22,7 @@ _GEO_READERS = {"series": geo.read_series_matrix, "soft": geo.read_soft}
 
 
 def _read_values(path: Path, settings: ReadSettings) -> Methylation:
+    """Read methylation values from a GEO file, a plain matrix or a store, which are told apart by their first bytes."""
     source = source_name(path)
     with open_inflated(path) as raw:
         head, stream = look_ahead(raw, HEAD_BYTES)

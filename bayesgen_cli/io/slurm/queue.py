@@ -23,6 +23,7 @@ _ARRAY_TOO_LARGE = "Invalid job array specification"
 
 
 def _call(*command: str) -> str:
+    """Run a SLURM program and return its output, or raise an error that quotes its complaint."""
     variables = {name: value for name, value in os.environ.items() if not name.startswith(_NOT_PASSED_ON)}
     try:
         done = subprocess.run(command, capture_output=True, text=True, stdin=subprocess.DEVNULL, env=variables)

@@ -93,6 +93,11 @@ class PermutationNull:
         return spans * np.exp(-2 * np.pi**2 * self._off_lattice * variance / np.maximum(spans**2, 1e-100))
 
     def _saddlepoint_p(self, genotypes: Floats, counts: Floats, scores: Floats, spans: Floats) -> Floats:
+        """Return each score's two-sided p-value under permutation, by a double saddlepoint approximation.
+
+        `genotypes` and `counts` are variants by strata by genotype classes. `spans` holds the step between neighbouring
+        values of each score, half of which is the continuity correction.
+        """
         # Covariates and relatives can put a score a little past any that a permutation gives.
         edges = np.where(scores > 0, *(self._largest_scores(genotypes, counts, side) for side in (1.0, -1.0)))
         sizes = np.maximum(np.minimum(np.abs(scores) - spans / 2, edges - np.maximum(spans / 2, 1e-3 * edges)), 0)

@@ -101,6 +101,7 @@ class _HeldOut:
         return fit_tilt(features, self.summaries[used], shares, self.draws * shares.sum())
 
     def reweighting(self) -> Floats:
+        """Score the reweighting adjustment by fitting it to all folds but one, and predicting the fold left out."""
         # A chain's neighbouring draws are alike, so they share a fold.
         folds = np.arange(self.shares.size) // round(self.shares.size / self.draws) % _FOLDS
         probabilities = np.empty((len(self.limits), folds.size))

@@ -107,6 +107,7 @@ class Coalescent(Simulator):
         return float(criterion.observed[k] - margin), float(criterion.observed[k] + margin)
 
     def run(self, parameters: Floats, seeds: Ints, criterion: Criterion | None = None) -> Outcome:
+        """Simulate a data set for each row of `parameters`. Return the summaries, and the cause of each failure."""
         from bayesgen_kernels.coalescent.simulate import simulate
 
         design, full = self.design, self._parameters(parameters)

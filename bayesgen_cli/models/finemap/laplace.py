@@ -181,6 +181,7 @@ class Laplace(OneVariant):
         return {"summary": pl.DataFrame(rows, SUMMARY_SCHEMA, orient="row").fill_nan(None)}
 
     def describe(self, job: FinemapJob) -> Methods:
+        """Write the methods paragraph for the Laplace prior."""
         origin = ""
         if self.estimate:
             origin = f", estimated by maximum likelihood from {self.estimate[2]:,} top hits, "

@@ -80,6 +80,10 @@ class Student(OneVariant):
         return softmax(self._terms(z, se, prior_sd)[1])[1]
 
     def posterior(self, z: Floats, se: Floats, prior_sd: float) -> Floats:
+        """Return each effect's posterior mean, SD and 95% limits, in standard errors, as an array of 4 by variants.
+
+        The t prior is a scale mixture of normals, so the posterior is a mixture of normals too.
+        """
         variances, terms = self._terms(z, se, prior_sd)
         weights, kept = softmax(terms)[0], variances / (1 + variances)
         means = kept * z[:, None]

@@ -93,6 +93,7 @@ class _Window:
 
 
 def _window(prefix: str, landmarks: tuple[str, ...], visits: Visits, time: _Time, degree: int) -> _Window:
+    """Build the fixed effects of one age window: a polynomial in age, the covariates and the genotype's terms."""
     base, cohorts = shared.adjustments(visits, visits.age - time.centre), visits.rows["cohort"]
     slopes = {f"cohort={cohort}:age": cohort for cohort in cohorts.unique()}
     curve, (level, slope) = list(zip(time.names, np.eye(_POWERS), strict=True))[: degree + 1], time.line
@@ -173,6 +174,7 @@ class _Fitted:
         return self.window.polynomials(self.window.mean_child(copies), self.fit.coefficients)
 
     def landmarks(self) -> pl.DataFrame:
+        """Tabulate the age and measurement at each landmark of each child's own predicted curve."""
         polynomials, columns = (
             self.window.polynomials(self.window.child_values, self.fit.coefficients),
             dict[str, Floats](),
@@ -185,6 +187,7 @@ class _Fitted:
         return self.visits.children.select("id", "cohort").with_columns(visits, **columns).fill_nan(None)
 
     def curves(self) -> pl.DataFrame:
+        """Tabulate the mean curve on a grid of ages, for each genotype if a variant was given."""
         ages, tables = shared.age_grid(self.visits.age), []
         powers, name = np.vander(self.window.time.at(ages), _POWERS, increasing=True), self.window.prefix[:-1] or ALL
         for copies in range(3) if self.visits.allele else [None]:
@@ -196,6 +199,7 @@ class _Fitted:
         return pl.concat(tables)
 
     def model_rows(self) -> list[shared.Row]:
+        """List the fixed effects, and the random effects' SDs and correlation with age in years, as summary rows."""
         fit, design, prefix = self.fit, self.window.design, self.window.prefix
         fixed = zip(design.names, design.covariates, fit.coefficients, np.sqrt(np.diag(fit.covariance)), strict=True)
         random = fit.residual_variance * self.to_years @ fit.relative @ self.to_years.T

@@ -102,6 +102,11 @@ class CohortPlanner:
         return []
 
     def _plan(self, cohort: Cohort, name: str) -> Stages[CohortResult]:
+        """Plan the scan of the traits that share one set of samples.
+
+        The null model is fitted here. Simpler models are also scanned, on a subset of the variants, so that the result
+        can show what each correction for population structure does to the inflation.
+        """
         data, settings = self.data, self.data.settings
         tested = data.tested.take_samples(cohort.samples)
         randomness = SampleRandomness.of(tested.samples, settings.seed)

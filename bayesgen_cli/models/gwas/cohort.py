@@ -90,6 +90,7 @@ def restrict_to_kinship(trait: Trait, genotypes: Genotypes, kinship: Kinship) ->
 
 
 def _as_tested(trait: Trait, settings: Settings) -> Floats:
+    """Return the analysed samples' trait values on the scale that is tested: as given, as ranks, or rank-normalised."""
     y = trait.values[trait.analysed]
     if settings.method == "logistic" and not trait.binary:
         raise InputError(f"the trait {trait.name!r} is not binary, so it has no log odds. Give --method linear or lmm.")

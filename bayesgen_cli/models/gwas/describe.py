@@ -25,6 +25,7 @@ _FIRTH = {"never": "", "auto": " where maximum likelihood had no finite estimate
 
 
 def _mixed(data: GwasData, results: Sequence[CohortResult]) -> Iterator[Methods]:
+    """Yield the sentences of the methods paragraph that describe the mixed model."""
     if not all(result.cohort.binary for result in results):
         yield Methods("A linear mixed model was fitted by REML, and gave Wald tests.", ("zhou2012",))
     if any(result.cohort.binary for result in results):
@@ -41,6 +42,7 @@ def _mixed(data: GwasData, results: Sequence[CohortResult]) -> Iterator[Methods]
 
 
 def _sentences(data: GwasData, results: Sequence[CohortResult]) -> Iterator[Methods]:
+    """Yield a sentence of the methods paragraph for each step that this scan used."""
     settings = data.settings
     if data.fragments is not None:
         yield Methods("The markers were the common haplotypes of short fragments.", ("aranzana2005",))

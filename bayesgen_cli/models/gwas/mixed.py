@@ -135,6 +135,8 @@ class MixedModelFitter:
         )
 
     def _exact_linear(self) -> tuple[ScanModel, list[NullEstimates]]:
+        """Fit each trait's null model by REML, through the GRM's eigendecomposition, and prepare the LOCO tests."""
+
         def fit_whole() -> tuple[list[NullEstimates], list[Floats], Floats]:
             whole, estimates, whitened = self._eigenbasis(NO_GROUP), [], []
             for trait in range(len(self._fits)):
@@ -250,6 +252,7 @@ class MixedModelFitter:
         return _IterativeFit(estimates, factor, list(solved.T.copy()), log_odds, whole)
 
     def _iterative(self, trait: int) -> tuple[ScanModel, list[NullEstimates]]:
+        """Fit one trait's null model by conjugate gradients, without forming the GRM, and prepare its score tests."""
         groups, sketch = np.unique(self.relatedness.groups).tolist(), self._sketch
         null = self.relatedness.once(f"null{trait}", partial(self._solve_iteratively, trait, groups, sketch))
 

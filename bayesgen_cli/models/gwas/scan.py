@@ -190,6 +190,8 @@ class Scan:
         return map_in_order(lambda block: work(GenotypeBlock(self.genotypes, block)), blocks, min(threads, len(blocks)))
 
     def _test_unit(self, model: ScanModel, fitted: GroupModel, index: Ints, threads: int) -> UnitTests:
+        """Test the variants in `index`, which share one null model, with any permutations and fragment tests."""
+
         def test(block: GenotypeBlock) -> tuple[np.ndarray, ...]:
             tests = fitted.test(block)
             for trait, of_trait in zip(model.traits, tests, strict=True):
@@ -225,6 +227,7 @@ class Scan:
     def _combine(
         self, model: ScanModel, units: Sequence[Ints], outcomes: Iterator[UnitTests | FailedUnit]
     ) -> dict[int, TraitScan]:
+        """Assemble the units' tests into one scan for each trait, in the order of the variants."""
         m, n_traits, done = self.genotypes.n_variants, len(model.traits), 0
         called, mean, carriers, tests = np.empty(m, np.int64), np.empty(m), np.empty(m), np.empty((n_traits, 4, m))
         maxima, fragments = np.zeros((n_traits, self.permutations)), list[list[pl.DataFrame]]()

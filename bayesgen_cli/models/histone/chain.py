@@ -58,6 +58,7 @@ class NetworkChain(Chain):
             sums[:] = 0
 
     def step(self, keep: bool) -> Sequence[float]:
+        """Update the prior, the network and the latent states once each, and return the monitored parameters."""
         terms, field, m = self.terms, self.field, self.terms.n_marks
         counts = self.start.fixed_counts + self.latent.count(terms.members)
         field.update(counts, self.prior.update(field.active[terms.pairs], self.rng))

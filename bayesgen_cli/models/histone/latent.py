@@ -248,6 +248,11 @@ class MissingCalls(LatentStates):
         return sum(parts, np.zeros(len(members)))
 
     def draw(self, mark: int, others: Ints, theta: Floats) -> None:
+        """Redraw one mark's missing calls from their full conditional distribution.
+
+        `theta` holds the coefficients of the terms that contain the mark, and `others` holds, as bit masks, the other
+        marks of each term. The log odds of presence is the sum over terms whose other marks are all present.
+        """
         bit = np.int64(1) << mark
         if not (missing := self.rows[1] & bit != 0).any():
             return

@@ -70,6 +70,7 @@ class Fitter:
         return chains.then(average)
 
     def _optimise(self, inference: str) -> Fit:
+        """Fit the model without sampling: by variational inference, or as BLUP with variances from EM or REML."""
         if inference == "variational":
             from bayesgen_cli.models.polygenic.mixed.variational import fit_variational
 

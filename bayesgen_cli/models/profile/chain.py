@@ -145,6 +145,7 @@ class ProfileChain(Chain):
         return found
 
     def step(self, keep: bool) -> Sequence[float]:
+        """Run one iteration, add it to the saved draws if `keep` is set, and return the monitored parameters."""
         found, problem, regression = self.update(), self.problem, self.regression
         if keep:
             self.saved.offer(self.kept, self.labels, self.theta, self.relevance, regression.beta)

@@ -151,6 +151,7 @@ def _summarise(problem: SubstitutionProblem, fit: SubstitutionFit, gain: float, 
 
 
 def _sizes(problem: SubstitutionProblem) -> list[Finding]:
+    """Report the alignment's numbers of sequences, columns and blocks."""
     study = problem.study
     sizes = {
         "sequences": len(study.rows),

@@ -25,6 +25,10 @@ _ROWS_AHEAD = 12
 
 @jit_borrowing
 def _gather(rows: Bytes, values: Floats, panel: Floats, tables: Floats, out: Floats) -> None:
+    """Add the product of the calls and `panel` to `out`, which is variants by vectors.
+
+    `panel` is samples by vectors, and `values` gives the number that each of the four 2-bit codes stands for.
+    """
     n_rows, width = rows.shape
     for first in range(0, width, _RUN):
         size = min(_RUN, width - first)
@@ -79,6 +83,7 @@ def _scatter(rows: Bytes, values: Floats, panel: Floats, tables: Floats, out: Fl
 
 
 def _by_panels(rows: Bytes, values: Floats, vectors: Floats, over_samples: bool) -> Floats:
+    """Multiply the calls by `vectors`, one panel at a time, summing over samples or else over variants."""
     kernel, sizes = _gather if over_samples else _scatter, (len(rows), 4 * rows.shape[1])
     n_out, n_in = sizes if over_samples else sizes[::-1]
     tables, product = aligned_zeros((_RUN, _ENTRIES, _PANEL), float64), np.empty((n_out, vectors.shape[1]))

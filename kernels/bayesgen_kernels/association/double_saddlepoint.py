@@ -79,6 +79,7 @@ def _evaluate(strata: Strata, tilt: float, offsets: Floats, steps: Floats) -> tu
 
 @jit
 def _normal_tail(z: float) -> float:
+    """Return the probability that a standard normal variable exceeds `z`."""
     return math.erfc(z / math.sqrt(2)) / 2
 
 

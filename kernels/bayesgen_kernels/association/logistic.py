@@ -75,6 +75,7 @@ def make_work(y: Floats, log_odds: Floats, covariates: Floats, present: Floats) 
 
 @jit_inline
 def _load(array: Singles, at: int) -> Eight:
+    """Load eight consecutive SIMD vectors, starting at element `at`."""
     a, b, c, d = load(array, at), load(array, at + _LANES), load(array, at + 2 * _LANES), load(array, at + 3 * _LANES)
     at += 4 * _LANES
     e, f, g, h = load(array, at), load(array, at + _LANES), load(array, at + 2 * _LANES), load(array, at + 3 * _LANES)
@@ -83,11 +84,13 @@ def _load(array: Singles, at: int) -> Eight:
 
 @jit_inline
 def _times(x: Eight, y: Eight) -> Eight:
+    """Multiply two sets of eight SIMD vectors, element by element."""
     return x[0] * y[0], x[1] * y[1], x[2] * y[2], x[3] * y[3], x[4] * y[4], x[5] * y[5], x[6] * y[6], x[7] * y[7]
 
 
 @jit_inline
 def _add_scaled(total: Eight, x: Eight, factor: float) -> Eight:
+    """Return `total` + `factor` * `x`, for sets of eight SIMD vectors."""
     (a, b, c, d, e, f, g, h), by = total, splat(factor, float32)
     a, b, c, d = a + x[0] * by, b + x[1] * by, c + x[2] * by, d + x[3] * by
     return a, b, c, d, e + x[4] * by, f + x[5] * by, g + x[6] * by, h + x[7] * by

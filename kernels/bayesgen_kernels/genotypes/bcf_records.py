@@ -20,6 +20,7 @@ _VECTOR_END = 0x81
 
 @jit_inline
 def _integer(data: Bytes, at: int) -> tuple[int, int]:
+    """Read the non-negative BCF typed integer at byte `at`. Return it and the position of the next byte."""
     width = _WIDTHS[load8(data, at) & 15]
     return load32(data, at + 1) & ((1 << 8 * width) - 1), at + 1 + width
 

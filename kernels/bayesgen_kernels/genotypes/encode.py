@@ -41,6 +41,7 @@ def _four_calls(word: int) -> int:
 
 @jit
 def _narrow(dosages: Bytes, calls: Bytes) -> bool:
+    """Pack dosage bytes into 2-bit `calls`. Stop and return False at the first variant with a fractional dosage."""
     n = dosages.shape[1]
     for j in range(dosages.shape[0]):
         fractional = False

@@ -102,6 +102,7 @@ def tally(rows: Bytes, n_samples: int, dosages: bool) -> Ints:
 
 @jit
 def _tally_calls(rows: Bytes, n_samples: int, totals: Ints) -> None:
+    """Fill `totals` as `tally` describes, for 2-bit calls, by counting the set bits of 32 calls at a time."""
     words = n_samples // _CALLS_PER_WORD
     for j in range(rows.shape[0]):
         start = j * rows.shape[1]
@@ -125,6 +126,7 @@ def _tally_calls(rows: Bytes, n_samples: int, totals: Ints) -> None:
 
 @jit
 def _tally_dosages(rows: Bytes, n_samples: int, totals: Ints) -> None:
+    """Add to `totals` the sums that `tally` describes, for rows of dosage bytes."""
     for j in range(rows.shape[0]):
         for first in range(0, n_samples, _DOSAGES_PER_SUM):
             size, start = min(_DOSAGES_PER_SUM, n_samples - first), j * rows.shape[1] + first
@@ -150,6 +152,7 @@ def count_missing(rows: Bytes, n_samples: int, dosages: bool) -> Ints:
 
 @jit
 def _count_missing_calls(rows: Bytes, counts: NDArray[np.int32]) -> None:
+    """Add each sample's missing calls to `counts`, in which sample 4 k + i has the cell [i, k]."""
     for j in range(rows.shape[0]):
         for place in range(4):
             mask, missing = np.uint8(3 << 2 * place), np.uint8(1 << 2 * place)
@@ -187,6 +190,7 @@ def _unpack_calls(rows: Bytes, values: Singles | Floats, out: Singles | Floats) 
 
 @jit
 def _unpack_dosages(rows: Bytes, centre: Floats, missing: float, out: Singles | Floats) -> None:
+    """Write each dosage less its variant's `centre` into `out`, and `missing` where there is no dosage."""
     for j in range(rows.shape[0]):
         mean = centre[j]
         for i in range(out.shape[1]):

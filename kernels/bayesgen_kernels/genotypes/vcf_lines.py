@@ -59,6 +59,7 @@ def _find(text: Text, at: int, end: int, byte: int) -> int:
 
 @jit_inline
 def _count(text: Text, start: int, end: int, lowest: int, highest: int) -> int:
+    """Count the bytes of `text[start:end]` whose values lie from `lowest` to `highest`."""
     count = 0
     for at in range(start, end):
         count += lowest <= text[at] <= highest
@@ -233,6 +234,7 @@ def _find_end(text: Text, at: int, end: int) -> tuple[int, int]:
 
 @jit_borrowing
 def _copy(text: Text, start: int, end: int, labels: Pointer, at: int) -> int:
+    """Copy `text[start:end]` and a tab into `labels` at position `at`, and return the position after them."""
     for k in range(end - start):
         labels[at + k] = text[start + k]
     labels[at + end - start] = TAB

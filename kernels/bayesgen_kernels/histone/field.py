@@ -70,6 +70,7 @@ def summed_moments(masks: Ints, theta: Floats, weights: Floats) -> tuple[float, 
 
 @jit_reordered
 def _dot(first: Floats, second: Floats, size: int) -> float:
+    """Return the dot product of the first `size` elements of two vectors."""
     total = 0.0
     for i in range(size):
         total += first[i] * second[i]

@@ -64,6 +64,7 @@ def make_scratch(n_slots: int, rows: int) -> Scratch:
 
 @jit_inline
 def _peak(so_far: Vector, values: Vector) -> Vector:
+    """Update a running maximum of absolute values, which is held as the bits of a float32 in each lane."""
     # Without their signs, floats order as integers do, and NaN comes out on top.
     return simd.maximum(so_far, view(values, int32) & 0x7FFFFFFF)
 
@@ -136,11 +137,13 @@ def _dot_tile(sums: tuple[Vector, Vector], x: Four, digits: Digits, at: int) -> 
 
 @jit_inline
 def _joined(sums: tuple[Vector, Vector]) -> Vector:
+    """Combine the sums over the high and the low 7-bit digits into floating-point numbers."""
     return simd.to_float(sums[0]) * 128 + simd.to_float(sums[1])
 
 
 @jit_inline
 def _fold(first: Vector, second: Vector) -> Vector:
+    """Interleave two vectors and add the halves, which is one step in summing each vector's lanes."""
     return interleave(first, second, False) + interleave(first, second, True)
 
 
@@ -200,6 +203,7 @@ def _transposed(data: Bytes, starts: Ints, k: int, at: int, quarter: int) -> Vec
 
 @jit_inline
 def _transposed_planes(data: Bytes, starts: Ints, values: Bytes, k: int, at: int, quarter: int, dosages: bool) -> Four:
+    """Load four vectors of dosage bytes for markers `k` to `k` + 3. Each 32-bit word is one sample's four markers."""
     words = _transposed(data, starts, k, at, quarter)
     if dosages:
         second, third = _transposed(data, starts, k, at + 64, quarter), _transposed(data, starts, k, at + 128, quarter)
@@ -216,6 +220,7 @@ def _transposed_planes(data: Bytes, starts: Ints, values: Bytes, k: int, at: int
 
 @jit_inline
 def _dot_planes(sums: Four, x: Four, factor: Vector) -> Four:
+    """Add the byte dot products of each of four vectors with `factor` to that vector's sums."""
     first, second = dot_bytes(sums[0], x[0], factor), dot_bytes(sums[1], x[1], factor)
     return first, second, dot_bytes(sums[2], x[2], factor), dot_bytes(sums[3], x[3], factor)
 

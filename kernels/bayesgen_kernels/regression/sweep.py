@@ -40,6 +40,7 @@ class SweepData(NamedTuple):
 
 @jit_inline
 def _subtract_multiple(target: Singles, source: Singles, at: int, factor: float32) -> None:
+    """Subtract from `target` a multiple of the stretch of `source` that starts at `at`."""
     for i in range(0, target.size, _WIDTH):
         simd.store(target, i, simd.load(target, i) - simd.load(source, at + i) * factor)
 

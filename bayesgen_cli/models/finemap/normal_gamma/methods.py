@@ -83,6 +83,7 @@ class NormalGamma(Method):
         return plan_attempt(locus, job, units, one_group(locus.z.size), self.expected_signals)
 
     def describe(self, job: FinemapJob) -> Methods:
+        """Write the methods paragraph for the normal-gamma prior."""
         return Methods(
             "Effects were fitted jointly under a normal-gamma prior: each was normal, with a variance from a gamma "
             f"distribution. Its shapes had exponential priors whose means summed to {self.expected_signals:g} over a "

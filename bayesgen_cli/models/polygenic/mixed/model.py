@@ -126,6 +126,7 @@ class MixedModel:
         return Gram(kinship, self.root_weights, *projection_factors(self.basis, along), self.response)
 
     def _marker_gram(self) -> Gram:
+        """Accumulate the markers-by-markers Gram matrix, which is the smaller one when samples outnumber markers."""
         m, precision = self.problem.genotypes.n_variants, self.markers.precision
         vectors = np.column_stack([self.response, self.basis])
         total, products = np.zeros((m, m), precision), np.zeros((m, vectors.shape[1]))

@@ -77,6 +77,7 @@ class SummaryChain(EffectChain[LinkedRegression]):
         self.parameters = ("h2", *residual, *prior.parameters(0.5), *enrichment.names)
 
     def step(self, keep: bool) -> Sequence[float]:
+        """Run one iteration and return the monitored parameters, which are all NaN if the chain has diverged."""
         self.move(keep)
         data, residual = self.data, []
         if keep:

@@ -73,6 +73,7 @@ def _beta(result: Result, variant: str, truth: float, claim: Claim) -> Observati
 
 
 def _quantitative(settings: Settings, rng: Generator) -> Iterator[Observation]:
+    """Simulate a quantitative trait with and without a causal variant, and observe the null tests and the effect."""
     mixed = settings.method == "lmm"
     genotypes, counts, region = _panel(_SIBS) if mixed else _panel(_UNRELATED, 0.02)
     age, causal = rng.normal(size=_SAMPLES), _causal(counts, rng)

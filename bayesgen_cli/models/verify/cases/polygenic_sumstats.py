@@ -45,6 +45,7 @@ def _own_ld() -> LDPanel:
 
 
 def _in_sample(name: str, rng: Generator) -> Iterator[Observation]:
+    """Draw a trait from the prior, fit its summary statistics with in-sample LD, and pair the fit with the truth."""
     markers = cohort().markers
     drawn, residual_variance, y = trait_of_unit_variance(name, np.ones((SAMPLES, 1)), rng)
     result = polygenic_from_sumstats(

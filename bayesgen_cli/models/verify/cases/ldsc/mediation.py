@@ -85,6 +85,7 @@ def from_expression(rng: np.random.Generator) -> Iterator[Observation]:
 
 
 def _observe(genes: SimulatedGenes, scores: GeneScores, rng: np.random.Generator) -> Iterator[Observation]:
+    """Simulate a trait that is partly mediated by expression, fit it, and pair each estimate with its true value."""
     result = trusted(mediated(genes.genome.scored(genes.trait(_THROUGH, rng)), scores, prevalence=PREVALENCE))
     truths = {"h2_mediated": _THROUGH, "h2_not_mediated": _H2 - _THROUGH, "h2": _H2}
     truths |= {f"{name}_liability": truth * TO_LIABILITY for name, truth in truths.items()}

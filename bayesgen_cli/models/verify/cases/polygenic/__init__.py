@@ -30,6 +30,7 @@ _LIABILITY_FIXED_SD = 4
 
 
 def _fit(name: str, y: Floats, binary: bool, inference: str, sampling: Sampling = Sampling()) -> Result:
+    """Fit the model `name` to the simulated trait `y`. The cohort's remaining samples are left to be predicted."""
     known = cohort()
     values = np.append(y, np.full(known.genotypes.n_samples - SAMPLES, np.nan))
     result = polygenic(
@@ -64,6 +65,7 @@ def _quantitative(name: str, rng: Generator) -> Iterator[Observation]:
 
 
 def _binary(name: str, rng: Generator) -> Iterator[Observation]:
+    """Draw a binary trait from the probit model's own prior, fit it, and pair the posterior with the true values."""
     known = cohort()
     while True:
         drawn = TWINS[name](rng, known.markers, PRIOR_H2 / (1 - PRIOR_H2))
@@ -77,6 +79,7 @@ def _binary(name: str, rng: Generator) -> Iterator[Observation]:
 
 
 def _without_sampling(name: str, inference: str, rng: Generator) -> Iterator[Observation]:
+    """Simulate a trait, fit it by a deterministic method, and pair each estimate with its true value."""
     known, h2, fixed = cohort(), rng.uniform(0.2, 0.8), rng.normal(size=2)
     variances = np.full(MARKERS, h2 / known.markers.total_variance)
     if name == "bslmm":

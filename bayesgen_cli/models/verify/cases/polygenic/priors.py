@@ -67,6 +67,7 @@ def _mean_variance(rng: Generator, markers: KnownMarkers, median: float) -> floa
 
 
 def _unit_tails(rng: Generator, kind: str, m: int) -> Floats:
+    """Draw `m` effects of variance 1 from a t, Laplace, normal-exponential-gamma or normal distribution."""
     if kind.startswith("t"):
         df = float(kind[1:] or 5)
         return rng.standard_t(df, m) * np.sqrt((df - 2) / df)
