@@ -102,10 +102,12 @@ class Analysis:
         return findings_result([("fit", item, value) for item, value in found.items()], nothing_dropped())
 
     def _plan(self, options: Options, run: Run) -> Stages[ModelResult]:
+        """Call the analysis's body. A result that it computed at once is wrapped as a plan without units."""
         work = self.body(options, run)
         return work if isinstance(work, Stages) else without_units(lambda: work)
 
     def _executor(self, options: Options, caller: Caller) -> Executor:
+        """Choose what runs the plan: all of it, only its preparation, or one shard of it."""
         if (shard := getattr(options, "shard", None)) is None or caller.checking:
             return Executor()
         if (out := getattr(options, "out", None)) is None:
@@ -154,6 +156,7 @@ def python_name(words: str) -> str:
 
 
 def _default_in_words(option: Option[Any, Any]) -> str:
+    """Word an option's default as a numpydoc parameter line ends."""
     if option.required:
         return ""
     if option.shown_default:

@@ -36,6 +36,7 @@ _LOADED_TYPES = {"geno": "Genotypes", "ld": "LDPanel", "methylation": "Methylati
 
 
 def _is_pandas(value: Any) -> bool:
+    """Tell whether `value` is a pandas series or frame, without importing pandas."""
     return "pandas" in sys.modules and isinstance(value, sys.modules["pandas"].Series | sys.modules["pandas"].DataFrame)
 
 
@@ -72,6 +73,7 @@ def _as_frame(value: Any, column: str) -> pl.DataFrame:
 
 
 def _id_column(frame: pl.DataFrame, named: str | None) -> str | None:
+    """Find the column of sample IDs: the one `named`, or else one with a usual name."""
     by_name = {plain_name(name): name for name in frame.columns}
     return next((by_name[name] for name in map(plain_name, [named] if named else IID_NAMES) if name in by_name), None)
 

@@ -126,6 +126,7 @@ class Option(Generic[Given, Value]):
         return self._one_as_text(given)
 
     def _one_as_text(self, given: Any) -> str:
+        """Write one value that was given in Python as it would be typed in the shell."""
         if isinstance(given, list | tuple | Mapping):
             raise SettingError(f"{self.flag} takes one value, not several. Give one.")
         if isinstance(given, str | os.PathLike):
@@ -141,6 +142,7 @@ class Option(Generic[Given, Value]):
             raise SettingError(f"Invalid value for '{self.flag}': {error.message}") from None
 
     def _check_one(self, typed: str) -> Any:
+        """Convert and check one typed value. An input that is already in memory passes unchanged."""
         return typed if isinstance(typed, Loaded) else self.kind(typed)
 
 
@@ -244,6 +246,7 @@ def split_in_lower_case(given: Sequence[str]) -> tuple[str, ...]:
 
 
 def _parse_numbers(given: str) -> tuple[float, ...]:
+    """Parse a list of numbers with commas between them."""
     try:
         return tuple(map(float, given.split(",")))
     except ValueError:

@@ -66,6 +66,7 @@ class Result(model.Result):
         return render_report(self)
 
     def _repr_html_(self) -> str:
+        """Show the HTML report in a notebook."""
         # A frame keeps the page's styles apart from the notebook's.
         page = html.escape(self.to_html())
         return f'<iframe sandbox srcdoc="{page}" style="width: 100%; height: 48em; border: 0"></iframe>'

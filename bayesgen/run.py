@@ -58,6 +58,7 @@ class Caller:
 
 
 def _describe_input(path: Path) -> dict[str, Any]:
+    """Give an input's path, size and checksum for the run record. A pipe has only a path."""
     if not path.is_file() or str(path) == "-":
         return {"path": str(path), "bytes": None, "xxh3_128": None}
     return {"path": str(path), **describe_file(path)}

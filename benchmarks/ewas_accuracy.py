@@ -5,7 +5,7 @@ from pathlib import Path
 import polars as pl
 
 from bayesgen_cli.models.ewas.api import refree_ewas
-from bayesgen_cli.models.ewas.settings import Settings
+from bayesgen_cli.models.ewas.settings import EwasSettings
 from bayesgen_cli.models.simulate.methylation import Mixtures, as_inputs, simulate_methylation
 from benchmarks.harness import markdown_table
 
@@ -26,7 +26,7 @@ def _one(mixtures: Mixtures, seed: int) -> pl.DataFrame:
     tables = simulate_methylation(mixtures, seed).tables
     data, trait, panel = as_inputs(tables)
     found = refree_ewas(data, trait, panel=panel).tables["assoc"]
-    published = refree_ewas(data, trait, Settings("published", bootstraps=100)).tables["assoc"]["p"]
+    published = refree_ewas(data, trait, EwasSettings("published", bootstraps=100)).tables["assoc"]["p"]
     return tables["true_effects"].hstack([published.alias("p_published"), *found["p", "p_reference", "p_unadjusted"]])
 
 

@@ -8,7 +8,7 @@ import polars as pl
 
 from bayesgen_cli.models.finemap.laplace import Laplace
 from bayesgen_cli.models.finemap.method import FinemapJob
-from bayesgen_cli.models.finemap.settings import Settings
+from bayesgen_cli.models.finemap.settings import FinemapSettings
 from bayesgen_cli.models.finemap.single import Wakefield
 from benchmarks.harness import BAYESGEN, markdown_table, run_once
 
@@ -28,7 +28,7 @@ def run(folder: Path) -> str:
     read, rows = run_once([*one_thread, "-c", _READ], folder).seconds, []
     for method in (Wakefield(), Laplace()):
         began = time.perf_counter()
-        log10_bf = method.log10_bfs(z, se, FinemapJob(Settings(), 0.05))
+        log10_bf = method.log10_bfs(z, se, FinemapJob(FinemapSettings(), 0.05))
         seconds = time.perf_counter() - began
         options = ["--method", method.name, "--prior-sd", 0.05, "--all-variants", "--threads", 1, "--out", "fit"]
         whole = run_once([BAYESGEN, "finemap", "--sumstats", "gwas.tsv", *options], folder)

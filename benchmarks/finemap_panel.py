@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 
 from bayesgen_cli.models.finemap.api import finemap
-from bayesgen_cli.models.finemap.settings import Settings
+from bayesgen_cli.models.finemap.settings import FinemapSettings
 from bayesgen_cli.models.finemap.study import study_of_sumstats
 from bayesgen_cli.models.finemap.susie import Susie
 from bayesgen_cli.models.verify.cases.finemap.loci import matrix, sumstats
@@ -32,7 +32,7 @@ def measure(sources: list[np.ndarray], loci: int, variants: int) -> dict[str, Co
         stats = sumstats(z / np.sqrt(1 - z**2 / _STUDY), 1 / sd / np.sqrt(_STUDY), _STUDY)
         for name, counts, in_sample in ((DEFAULT, panel, False), (AS_EXACT, panel, True), (OWN, people, True)):
             study = study_of_sumstats(stats, matrix(counts), in_sample)
-            totals[name].update(tally(finemap(study, Susie(), settings=Settings(max_outliers=1)), causal))
+            totals[name].update(tally(finemap(study, Susie(), settings=FinemapSettings(max_outliers=1)), causal))
     return totals
 
 

@@ -9,7 +9,7 @@ from threadpoolctl import threadpool_limits
 
 from bayesgen_cli.models.finemap.locus import Locus
 from bayesgen_cli.models.finemap.method import FinemapJob
-from bayesgen_cli.models.finemap.settings import Settings
+from bayesgen_cli.models.finemap.settings import FinemapSettings
 from bayesgen_cli.models.finemap.susie import Susie
 from bayesgen_cli.models.verify.cases.finemap.loci import labels, regress
 from benchmarks.finemap_coverage import simulate
@@ -26,7 +26,7 @@ def _fit_seconds(table: pl.DataFrame, r: np.ndarray) -> float:
     with threadpool_limits(1):
         for _ in range(_REPEATS):
             began = time.perf_counter()
-            Susie().fit(locus, FinemapJob(Settings(), 1.0))
+            Susie().fit(locus, FinemapJob(FinemapSettings(), 1.0))
             times.append(time.perf_counter() - began)
     return min(times)
 

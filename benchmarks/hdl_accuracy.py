@@ -9,11 +9,11 @@ from scipy.special import stdtrit
 
 from bayesgen_cli.data.dropped import nothing_dropped
 from bayesgen_cli.data.ld import LDPanel
-from bayesgen_cli.models.ldsc.correlation import Trait, correlations
+from bayesgen_cli.models.ldsc.correlation import CorrelatedStudy, correlations
 from bayesgen_cli.models.ldsc.hdl import plan_group
 from bayesgen_cli.models.ldsc.hdl_settings import HdlSettings
 from bayesgen_cli.models.ldsc.hdl_study import HdlTraits, TraitGroup
-from bayesgen_cli.models.ldsc.heritability import Settings
+from bayesgen_cli.models.ldsc.heritability import LdscSettings
 from bayesgen_cli.models.ldsc.scored import match_study, with_panel
 from bayesgen_cli.models.ldsc.tables import correlate, value_and_se
 from bayesgen_cli.models.verify.cases.ldsc.cohort import MOST_PANELS, GwasCohort, Scans, as_sumstats
@@ -90,11 +90,11 @@ def ldsc_rg(batch: Batch) -> Floats:
     panel = batch.panel
     [scored] = with_panel([match_study(as_sumstats(panel, batch.scores[:, 0], batch.n), panel.variants, "")], panel)
 
-    def trait(column: int) -> Trait:
+    def trait(column: int) -> CorrelatedStudy:
         stats = as_sumstats(panel, batch.scores[:, column], batch.n, name=str(column))
-        return Trait(replace(scored, study=replace(scored.study, stats=stats)))
+        return CorrelatedStudy(replace(scored, study=replace(scored.study, stats=stats)))
 
-    found = [correlations(list(map(trait, pair)), Settings(n_blocks=10)) for pair in batch.group.pairs]
+    found = [correlations(list(map(trait, pair)), LdscSettings(n_blocks=10)) for pair in batch.group.pairs]
     return np.array([result.tables["pairs"]["rg"][0] for result in found], float)
 
 

@@ -5,7 +5,7 @@ from pathlib import Path
 import numpy as np
 
 from bayesgen_cli.data.p_values import Z_95
-from bayesgen_cli.models.ldsc.heritability import Settings, heritability
+from bayesgen_cli.models.ldsc.heritability import LdscSettings, heritability
 from bayesgen_cli.models.verify.cases.ldsc.genome import TiledGenome
 from bayesgen_cli.models.verify.cases.ldsc.regression import H2, INTERCEPT, RG, Annotated, one_study, three_traits
 from bayesgen_kernels.arrays import Floats
@@ -18,7 +18,7 @@ _RUNS = 500
 def plain(genome: TiledGenome, runs: int, causal: float, two_step: bool | None) -> Floats:
     """h2 and the intercept, by runs, by the estimate and its bounds."""
     studies = (genome.scored(one_study(genome, causal, rng)) for rng in np.random.default_rng(1).spawn(runs))
-    summaries = (heritability(study, Settings(two_step=two_step)).tables["summary"] for study in studies)
+    summaries = (heritability(study, LdscSettings(two_step=two_step)).tables["summary"] for study in studies)
     return np.stack([summary.select("estimate", "lower", "upper").rows()[:2] for summary in summaries], axis=1)
 
 

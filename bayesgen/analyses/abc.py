@@ -51,10 +51,12 @@ _OF_THE_COALESCENT = ("alignment", "vcf", "regions", "spectrum", "demography", *
 
 
 def _setting(name: str, help: str) -> Any:
+    """Declare an option whose choices and default come from the setting of the same name."""
     return choice(help, CHOICES[name], getattr(AbcSettings, name))
 
 
 def _parse_priors(given: Sequence[str]) -> tuple[tuple[str, ...], ...]:
+    """Split each `NAME=PRIOR` into its name and its prior."""
     pairs = tuple(tuple(part.strip() for part in item.partition("=")[::2]) for item in given)
     if not all(map(all, pairs)) or len({name for name, _ in pairs}) < len(pairs):
         raise click.BadParameter("give NAME=PRIOR, such as 'theta=uniform(0,36)', once for each name.")

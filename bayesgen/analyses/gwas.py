@@ -20,6 +20,7 @@ _EXAMPLES = """
 
 
 def _setting(name: str, help: str) -> Any:
+    """Declare an option whose choices and default come from the setting of the same name."""
     return choice(help, CHOICES[name], getattr(Settings, name))
 
 
@@ -64,6 +65,7 @@ class GwasOptions(RequiredGenotypeOptions, TraitsOptions, SampleOptions, SeedOpt
 
 
 def _refuse_unused(options: GwasOptions, settings: Settings) -> None:
+    """Refuse each option that the chosen method would ignore."""
     computed = ("kinship_scale", "kinship_variants")
     options.refuse(settings.method != "logistic", "is only for --method logistic", "firth")
     options.refuse(settings.method != "lmm", "is only for --method lmm", "loco", "binary_model")

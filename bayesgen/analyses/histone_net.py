@@ -24,6 +24,7 @@ _FIT_TABLES = ("edges", "summary", "triples", "predictive", "blocks", "comembers
 
 
 def _setting(name: str, help: str) -> Any:
+    """Declare an option whose choices and default come from the setting of the same name."""
     return choice(help, CHOICES[name], getattr(NetworkSettings, name))
 
 

@@ -6,7 +6,7 @@ from bayesgen.inputs.methylation import MethylationOptions, load_methylation, me
 from bayesgen.inputs.traits import CodingOptions, OneTraitOptions, coding_arguments
 from bayesgen.options import File, Plain, Text, choice, file, integer, number, text
 from bayesgen.run import Run
-from bayesgen_cli.models.ewas.settings import METHODS, PUBLISHED_BOOTSTRAPS, Settings
+from bayesgen_cli.models.ewas.settings import METHODS, PUBLISHED_BOOTSTRAPS, EwasSettings
 
 _EXAMPLES = """
     bayesgen refree-ewas --methylation betas.tsv.gz --pheno samples.tsv --trait case --covar-names age,sex
@@ -22,7 +22,7 @@ class EwasOptions(MethylationOptions, OneTraitOptions, CodingOptions, SeedOption
     method: Plain[str] = choice(
         "`robust` and `published` (Houseman 2014) need no reference. `published` gives more false positives.",
         METHODS,
-        Settings.method,
+        EwasSettings.method,
     )
     dim: Plain[int | None] = integer("Number of latent factors.", shown_default="by random matrix theory")
     bootstraps: Plain[int | None] = integer(
@@ -34,7 +34,9 @@ class EwasOptions(MethylationOptions, OneTraitOptions, CodingOptions, SeedOption
         "Convert to betas or to M values before fitting.", ["beta", "m"], shown_default="as the file has them"
     )
     max_sample_missing: Plain[float] = number("Drop samples that lack more than this.", 0.2, 0, 1)
-    max_probe_missing: Plain[float] = number("Drop probes that lack more than this.", Settings.max_probe_missing, 0, 1)
+    max_probe_missing: Plain[float] = number(
+        "Drop probes that lack more than this.", EwasSettings.max_probe_missing, 0, 1
+    )
     shard: ShardOption = shard_option("bootstraps")
 
 
@@ -49,7 +51,7 @@ def refree_ewas(options: EwasOptions, run: Run) -> Work:
     of_a_fit = options.given("trait", "covar", "covar_names", "cluster", "reference")
     if run.checking and not (of_a_fit or sample_sheet(options)):
         return check_methylation(load_methylation(options, run), run.threads)
-    settings = options.settings(Settings)
+    settings = options.settings(EwasSettings)
     settings.check_reference(options.reference is not None)
     run.add_inputs([*methylation_files(options), *options.covar, options.reference])
     run.check_out(_TABLES)

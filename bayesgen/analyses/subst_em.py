@@ -26,6 +26,7 @@ _TREE, _ANCESTORS = ".tree.nwk", ".ancestors.fa"
 
 
 def _setting(name: str, help: str) -> Any:
+    """Declare an option whose choices and default come from the setting of the same name."""
     return choice(help, CHOICES[name], getattr(SubstitutionSettings, name))
 
 

@@ -42,10 +42,12 @@ _ROLES = {
 
 
 def _column(name: str, spelling: str | None = None) -> Any:
+    """Declare one of ldsc's options that name a column."""
     return text(f"ldsc's name for --column {_ROLES[name]}=NAME.", spelling=spelling)
 
 
 def _only_for_ldsc(option: Any) -> Any:
+    """Copy a filter's option, with help which says that its default is only for ldsc's format."""
     return option.but(shown_default=option.shown_default.replace("munged files", "formats other than ldsc's"))
 
 

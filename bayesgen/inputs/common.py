@@ -17,18 +17,21 @@ PREPARE = "prepare"
 
 
 def _check_prefix(prefix: str) -> str:
+    """Refuse an `--out` prefix that names a folder or standard output."""
     if os.path.basename(prefix) in ("", ".", "..", "-"):
         raise click.BadParameter(f"{prefix!r} does not start a file name. Give one, as in results/yield.")
     return prefix
 
 
 def _check_store_name(name: str) -> str:
+    """Refuse standard output as the place for a store."""
     if name == "-":
         raise click.BadParameter("a store cannot go to standard output. Give a file name.")
     return name
 
 
 def _parse_shard(given: str) -> tuple[int, int] | str:
+    """Parse `--shard`, which is either `I/N` or `prepare`."""
     if given.strip().lower() == PREPARE:
         return PREPARE
     hit = re.fullmatch(r"(\d{1,9})/(\d{1,9})", given.strip())

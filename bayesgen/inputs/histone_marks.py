@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 from bayesgen.options import File, Files, Options, Plain, Switch, Texts, file, files, integer, names, switch
 from bayesgen.run import Run
 from bayesgen_cli.base.errors import SettingError
-from bayesgen_cli.io.chip.settings import ReadSettings
+from bayesgen_cli.io.chip.settings import CountingSettings
 from bayesgen_cli.io.patterns import named_files
 
 if TYPE_CHECKING:
@@ -23,6 +23,7 @@ _SUFFIXES = re.compile(r"\.(bam|sam|bed|tagalign)(\.(b?gz|zst))?$", re.IGNORECAS
 
 
 def _file_list(help: str) -> Any:
+    """Declare an option that takes several files after one flag."""
     return files(help, "FILE...")
 
 
@@ -34,9 +35,9 @@ class MarkOptions(Options):
     )
     control: Files = _file_list("The input control: files of reads, or the name of a column of --counts.")
     regions: File = file("Where to count reads.", "BED", shown_default="wherever there are reads")
-    bin_size: Plain[int] = integer("In bp. 0 takes each region whole.", ReadSettings.bin_size)
-    shift: Plain[int] = integer("Half the fragment length, for single reads.", ReadSettings.shift)
-    min_mapq: Plain[int] = integer("Least mapping quality, in BAM files.", ReadSettings.min_mapq)
+    bin_size: Plain[int] = integer("In bp. 0 takes each region whole.", CountingSettings.bin_size)
+    shift: Plain[int] = integer("Half the fragment length, for single reads.", CountingSettings.shift)
+    min_mapq: Plain[int] = integer("Least mapping quality, in BAM files.", CountingSettings.min_mapq)
     keep_duplicates: Switch = switch("Count every read with the same 5' end and strand.")
     marks: Texts = names("Use only these marks.", "A,B,...")
     exclude: Texts = names("Leave out these marks.", "A,B,...")
@@ -48,7 +49,7 @@ class MarkOptions(Options):
 
 def check_mark_options(options: MarkOptions) -> None:
     """Stop at options that contradict the kind of input."""
-    options.settings(ReadSettings)
+    options.settings(CountingSettings)
     if sum(map(bool, (options.counts, options.binary, options.reads))) != 1:
         raise SettingError("give exactly one of --counts, --binary and --reads.")
     options.refuse(not options.reads, "is only for --reads", *_ONLY_FOR_READS)
@@ -97,7 +98,7 @@ def _read_condition(
     if not reads:
         raise SettingError("every file of reads is a control. Give the marks' files too.")
     run.add_inputs([regions, *controls, *(path for own in reads.values() for path in own)])
-    marks, sites = count_reads(reads, options.settings(ReadSettings), regions, controls)
+    marks, sites = count_reads(reads, options.settings(CountingSettings), regions, controls)
     columns = dict(zip(marks.names, marks.values, strict=True))
     if marks.control is not None:
         columns["control"] = marks.control.astype(int)

@@ -48,14 +48,14 @@ def sample_sheet(options: MethylationOptions) -> str | None:
 def _read(options: MethylationOptions) -> Methylation:
     """Read the methylation values, unless they are in memory. `--pheno` is passed on if it is a GEO series file."""
     from bayesgen_cli.io.methylation.read import read_methylation
-    from bayesgen_cli.io.methylation.values import ReadSettings
+    from bayesgen_cli.io.methylation.values import MethylationSettings
 
     series = None if sample_sheet(options) else options.pheno
     if (loaded := already_loaded([options.methylation])) is not None:
         unused = ["annotation", "scale", "detection_p", "platform", *["pheno"] * bool(series)]
         options.refuse(True, "is for reading a file, and --methylation is in memory", *unused)
         return loaded
-    settings = ReadSettings(options.scale, options.detection_p, options.platform)
+    settings = MethylationSettings(options.scale, options.detection_p, options.platform)
     return read_methylation(options.methylation, settings, series=series, annotation=options.annotation)
 
 

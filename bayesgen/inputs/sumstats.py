@@ -29,10 +29,12 @@ _PER_FILE = " Give one for all files, or one for each, with NA to leave a file a
 
 
 def _limit(help: str, high: float | None, default: str) -> Any:
+    """Declare a numeric limit for filtering summary statistics."""
     return number(help, None, 0, high, metavar="X", shown_default=f"{default}; none for munged files")
 
 
 def _with_help(option: Any, more: str) -> Any:
+    """Copy an option with `more` added to its help."""
     return option.but(help=option.help + more)
 
 
@@ -107,6 +109,7 @@ class StudyFiles:
         return None if value.lower() in ("na", "nan") else value
 
     def _sample_size(self, option: str, index: int) -> float | None:
+        """Parse the sample size that `option` gives for study number `index`, if it gives one."""
         text = self._value(option, index)
         try:
             if text is None or 1 <= float(text) < math.inf:
@@ -124,6 +127,7 @@ class StudyFiles:
         return common | columns_by_role((hit[2] for hit in numbered if int(hit[1]) == index + 1), _ROLE_ALIASES)
 
     def _settings(self, index: int, filtered: bool, **more: bool) -> SumStatsSettings:
+        """Collect the options that apply to reading study number `index`."""
         from bayesgen_cli.data.sumstats_filters import QualityFilters
         from bayesgen_cli.io.sumstats import SumStatsSettings
 
@@ -187,6 +191,7 @@ class StudyFiles:
         return list(map(self._with_min_overlap, traits))
 
     def _require_one(self) -> None:
+        """Refuse several studies, for a command that takes one."""
         if len(self.paths) != 1:
             raise SettingError(
                 f"this command takes one study, not {len(self.paths)}. Give --sumstats once; "
@@ -194,5 +199,6 @@ class StudyFiles:
             )
 
     def _with_min_overlap(self, stats: SumStats) -> SumStats:
+        """Attach `--min-overlap` to a study, to be applied when it is matched to a reference."""
         least = self._options.min_overlap
         return stats if least is None else replace(stats, min_overlap=least)

@@ -46,6 +46,7 @@ def not_ours(target: Path) -> InputError:
 
 
 def _stem(target: Path) -> str:
+    """Give the start of the names of this host's temporary files for `target`."""
     return f".{target.name}.{socket.gethostname()}."
 
 

@@ -15,6 +15,7 @@ from bayesgen_cli.base.errors import InputError
 
 
 def _declared_kind(file: h5py.File) -> str | None:
+    """Read the `format` attribute, by which each of our HDF5 files says what it is."""
     kind = file.attrs.get("format")
     return kind.decode(errors="replace") if isinstance(kind, bytes) else kind
 
@@ -28,12 +29,13 @@ def kind_of(path: Path) -> str | None:
         return None
 
 
-class _Patient(io.FileIO):
+class _ErrorDeferringFile(io.FileIO):
     """Keeps a write's error for later: HDF5 cannot recover from a full disk, and may crash as it closes."""
 
     failure: OSError | None = None
 
     def write(self, data: Any) -> int:
+        """Write all of `data`, and keep any error in `failure` instead of raising it."""
         rest = whole = memoryview(data).cast("B")
         try:
             while rest and not self.failure:
@@ -43,6 +45,7 @@ class _Patient(io.FileIO):
         return len(whole)
 
     def truncate(self, size: int | None = None) -> int:
+        """Set the file's size, and keep any error in `failure` instead of raising it."""
         try:
             return super().truncate(size)
         except OSError as error:
@@ -72,7 +75,7 @@ class Format:
     @contextmanager
     def create(self, path: Path, **options: Any) -> Iterator[h5py.File]:
         """Create a stamped file. A failed write is raised as an `OSError` once HDF5 has closed it."""
-        with _Patient(path, "w+") as stream, h5py.File(stream, "w", track_order=True, **options) as file:
+        with _ErrorDeferringFile(path, "w+") as stream, h5py.File(stream, "w", track_order=True, **options) as file:
             self.stamp(file)
             yield file
         if stream.failure:

@@ -45,6 +45,7 @@ def _as_click_option(option: Option[Any, Any]) -> click.Option:
 
 
 def _as_click_argument(option: Option[Any, Any], name: str) -> click.Argument:
+    """Let an option be given as a positional argument too. A plural `name` takes several values."""
     several = name.endswith("s")
     metavar = f"[{name.removesuffix('s').upper()}]{'...' * several}"
     return click.Argument([name], nargs=-1 if several else 1, required=False, metavar=metavar)

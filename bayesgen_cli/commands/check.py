@@ -17,6 +17,7 @@ _CHECK_THEMSELVES = ("finemap", "refree-ewas", "histone-net", "gwas", "meta", "p
 
 
 def _flags(command: click.Command) -> set[str]:
+    """Collect every flag that `command` accepts."""
     return {"--help", *(flag for option in command.params for flag in (*option.opts, *option.secondary_opts))}
 
 

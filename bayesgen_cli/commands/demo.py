@@ -17,6 +17,7 @@ _MARKER = ".bayesgen-demo"
 
 
 def _steps(sim: str, fit: str, computing: list[str]) -> list[list[str]]:
+    """List the demo's commands, which simulate a trait, fit it and write a report."""
     data = ["--geno", sim, "--pheno", f"{sim}.pheno.tsv", "--covar", f"{sim}.covar.tsv"]
     size = ["--samples", "2000", "--variants", "5000", "--causal", "50", "--unphenotyped", "0.2"]
     return [

@@ -31,6 +31,7 @@ class _Import(AnalysisCommand):
     def make_context(
         self, info_name: str | None, args: list[str], parent: click.Context | None = None, **extra: Any
     ) -> click.Context:
+        """Hand the arguments to `import methylation` if they ask for it or name methylation data."""
         if (named := args[:1] == ["methylation"]) or _names_methylation(args):
             return methylation_command.make_context(f"{info_name} methylation", args[named:], parent, **extra)
         return super().make_context(info_name, args, parent, **extra)

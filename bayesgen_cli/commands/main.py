@@ -67,6 +67,7 @@ class LazyGroup(click.Group):
 
 class _Commands(LazyGroup):
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        """Keep the arguments as they were typed, for the run record."""
         ctx.meta["arguments"] = list(args)
         return super().parse_args(ctx, args)
 

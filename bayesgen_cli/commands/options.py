@@ -21,7 +21,7 @@ def without(arguments: Sequence[str], *flags: str) -> list[str]:
     return [word for before, word in pairs if before not in flags and word.partition("=")[0] not in flags]
 
 
-class _Messages(logging.Handler):
+class _StderrHandler(logging.Handler):
     """Writes the log to stderr, with the time unless that is a terminal."""
 
     def emit(self, record: logging.LogRecord) -> None:
@@ -37,11 +37,13 @@ class _Messages(logging.Handler):
 
 
 def _set_up_messages(_ctx: click.Context, _option: click.Parameter, quiet: bool) -> None:
-    log.handlers = [_Messages()]
+    """Send log messages to stderr, and only warnings if `--quiet` was given."""
+    log.handlers = [_StderrHandler()]
     log.setLevel(logging.WARNING if quiet else logging.INFO)
 
 
 def _remember_config(ctx: click.Context, option: click.Parameter, path: str | None) -> None:
+    """Load the `--config` file, and keep it for the run record."""
     ctx.meta["config"] = load_config(ctx, option, path)
 
 

@@ -12,6 +12,7 @@ class Command(click.Command):
     """A command that refuses a second value for an option that takes one, where click would keep only the last."""
 
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        """Parse the arguments, refuse an option that may not repeat, and combine them with the configuration file."""
         if ctx.resilient_parsing:  # The shell is completing a word.
             return super().parse_args(ctx, args)
         self._refuse_repeats(ctx, list(args))

@@ -119,6 +119,7 @@ def _merged_failures(prefix: str, count: int, analysis: Analysis, planned: Optio
 
 
 def _complete(context: click.Context, _argument: click.Parameter, incomplete: str) -> list[CompletionItem]:
+    """Offer shell completions for the bayesgen command that follows `--`."""
     return ShellComplete(cli, {}, "bayesgen", "").get_completions(list(context.params["arguments"] or ()), incomplete)
 
 

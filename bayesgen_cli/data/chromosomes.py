@@ -38,6 +38,7 @@ def chromosomes_in(labels: pl.Series) -> set[str]:
 
 
 def _numbers_among(keys: set[str]) -> set[int]:
+    """Pick out the chromosome names that are numbers."""
     return {int(key) for key in keys if key.isdecimal()}
 
 

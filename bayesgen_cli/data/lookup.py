@@ -34,6 +34,7 @@ def _look_up(ours: pl.Series, theirs: pl.Series) -> tuple[pl.DataFrame, pl.DataF
 
 
 def _joined(ours: pl.Series, rest: pl.DataFrame) -> pl.DataFrame:
+    """Join `ours` to the `value` column of `rest`, and give each match its `row` in `ours`."""
     return ours.to_frame("value").with_row_index("row").join(rest, "value").drop("value")
 
 

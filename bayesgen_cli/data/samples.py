@@ -51,6 +51,7 @@ def without_number_format(ids: pl.Series) -> pl.Series:
 
 
 def _without_case(ids: pl.Series) -> pl.Series:
+    """Normalise IDs for a comparison that ignores letter case and the formatting of numbers."""
     return without_number_format(ids).str.to_lowercase()
 
 
@@ -101,10 +102,12 @@ def _has_families(ids: pl.DataFrame) -> bool:
 
 
 def _labels(ids: pl.DataFrame, keys: list[str]) -> pl.Series:
+    """Join each sample's ID columns into one label for messages."""
     return ids.select(pl.concat_str(keys, separator=" ", ignore_nulls=True)).to_series()
 
 
 def _refuse_repeats(ids: pl.DataFrame, keys: list[str], source: str, cure: str) -> None:
+    """Refuse duplicate sample IDs, and name the lines of the first pair if they are known."""
     repeated = ids.filter(ids.select(keys).is_duplicated())
     if repeated.height:
         labels = _labels(repeated, keys)

@@ -19,6 +19,7 @@ class Executor:
         """Gives the run's settings and the stamps of the inputs that it has read so far."""
 
     def checkpoint_path(self, out: str | None) -> Path | None:
+        """Name the checkpoint of a run with the prefix `out`. A run without a prefix has none."""
         return None if out is None else Path(f"{out}.checkpoint.h5")
 
     def execute(self, stages: Stages[Value]) -> Value | None:

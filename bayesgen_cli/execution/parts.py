@@ -29,6 +29,7 @@ _PACKAGES = ("bayesgen_cli.", "bayesgen_kernels.")
 
 
 def _is_record_type(kind: object) -> bool:
+    """Tell whether `kind` is a dataclass or a named tuple."""
     return isinstance(kind, type) and (dataclasses.is_dataclass(kind) or hasattr(kind, "_fields"))
 
 
@@ -97,6 +98,7 @@ def _decode(layout: Any, group: h5py.Group) -> Any:
 
 
 def _as_bytes(content: Any) -> np.ndarray:
+    """Encode `content` as JSON in an array of bytes."""
     return np.frombuffer(json.dumps(content, default=str).encode(), np.uint8)
 
 
@@ -113,6 +115,7 @@ def get(path: Path, name: str) -> Any:
 
 
 def _checksum(stream: io.BufferedIOBase) -> bytes:
+    """Hash a part file from the end of its HDF5 user block, and give the line that is kept in that block."""
     digest = xxhash.xxh3_128()
     stream.seek(_USER_BLOCK)
     while piece := stream.read(1 << 20):

@@ -33,10 +33,12 @@ def shard_path(prefix: str, number: int, count: int) -> Path:
 
 
 def _checkpoint_of(shard: Path) -> Path:
+    """Name a shard's checkpoint file."""
     return Path(f"{shard}.checkpoint.h5")
 
 
 def _unfinished_of(shard: Path) -> Path:
+    """Name the folder that holds a running shard's finished units."""
     return Path(f"{shard}.unfinished")
 
 
@@ -52,6 +54,7 @@ def _differences(first: Header, second: Header) -> str:
 
 
 def _batches(shard: Path) -> list[Path]:
+    """List the files of finished units that a running shard has saved."""
     return sorted(_unfinished_of(shard).glob("units-*.h5"))
 
 
@@ -89,7 +92,7 @@ class _SavedPreparation(Preparation):
         return value
 
 
-class _Job(Executor):
+class _ClusterJob(Executor):
     """One of the jobs of a divided run."""
 
     resumes = True
@@ -106,7 +109,7 @@ class _Job(Executor):
         return self._header
 
 
-class Preparer(_Job):
+class Preparer(_ClusterJob):
     """Stops after the preparation, so that the shards which follow find it saved."""
 
     def checkpoint_path(self, out: str | None) -> None:
@@ -116,7 +119,7 @@ class Preparer(_Job):
         log.info(f"Prepared {stages.n_units:,} {stages.unit_name}. The shards of {self.prefix} can now run.")
 
 
-class Shard(_Job):
+class Shard(_ClusterJob):
     """Does every `count`th unit. A job that was cut short goes on after the last unit that it saved."""
 
     def __init__(self, prefix: str, number: int, count: int) -> None:
@@ -146,6 +149,7 @@ class Shard(_Job):
         return saved
 
     def _save(self, batch: dict[int, Any]) -> None:
+        """Write the outcomes in `batch` to a file of their own, and empty it."""
         if batch:
             path = _unfinished_of(self.path) / f"units-{min(batch):09}.h5"
             with parts.create(path, {"units": list(batch)}) as file:
@@ -236,6 +240,7 @@ def _shard_files(prefix: str) -> list[Path]:
 
 
 def _header_of_shard(path: Path, number: int, count: int) -> Header:
+    """Read a shard's header, and refuse a shard that is damaged, misnumbered or from another release."""
     if (header := parts.read_header(path)) is None:
         raise InputError(f"{path}: the shard is damaged, cut short or of an earlier release. {parts.FORMAT.cure}")
     if header["release"] != __version__:
@@ -245,7 +250,7 @@ def _header_of_shard(path: Path, number: int, count: int) -> Header:
     return header
 
 
-class Merge(_Job):
+class Merge(_ClusterJob):
     """Reads the shards' outcomes one at a time, in place of running the units, and combines them."""
 
     def __init__(self, prefix: str) -> None:
@@ -272,6 +277,7 @@ class Merge(_Job):
         return header
 
     def _outcomes(self, n_units: int) -> Iterator[Any]:
+        """Yield each unit's outcome in order, reading one at a time from the shard that ran it."""
         for number in range(n_units):
             yield parts.get(self._absolute[number % len(self.paths)], str(number))
 

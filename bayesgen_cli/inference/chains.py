@@ -95,12 +95,14 @@ class _Run(Stateful, Generic[ChainType]):
         self.diverged = False
 
     def save(self) -> State:
+        """Collect the run's state, its trace so far and each chain's state for a checkpoint."""
         saved = self.state() | {"trace": self.trace[:, : self.done.max()]}
         for number, chain in enumerate(self.chains):
             saved |= chain.state(f"chain{number}.")
         return saved
 
     def load(self, saved: State) -> None:
+        """Restore what `save` collected."""
         self.restore(saved)
         self.trace[:, : self.done.max()] = saved["trace"]
         for number, chain in enumerate(self.chains):
@@ -126,6 +128,7 @@ class _Run(Stateful, Generic[ChainType]):
         self.done[number] = iteration
 
     def draws(self) -> dict[str, Floats]:
+        """Give each parameter's draws after burn-in, as chains by iterations."""
         return {name: self.trace[:, self.burn_in : self.target, k] for k, name in enumerate(self.parameters)}
 
     def diagnose(self) -> list[tuple[str, float, float]]:

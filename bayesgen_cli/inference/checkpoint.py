@@ -65,10 +65,12 @@ class Checkpoint:
 
     @cached_property
     def _identity(self) -> dict[str, str]:
+        """Give the fingerprints that a checkpoint must match in order to be resumed."""
         origin = self._origin()
         return dict(self._identify()) | ({} if origin is None else {"origin": fingerprint([origin])})
 
     def refuse_to_overwrite(self) -> None:
+        """Stop a fresh run that would overwrite an unfinished run's checkpoint."""
         if self.path is not None and self.path.exists() and not self.resume:
             raise InputError(
                 f"{self.path}: an unfinished run left this checkpoint. Add --resume, or delete it to start again."
@@ -137,6 +139,7 @@ class Checkpoint:
         return stopping.postponed() if self.path else nullcontext()
 
     def discard(self) -> None:
+        """Delete the checkpoint, and any temporary files that a killed run left beside it."""
         if self.path is not None:
             self.path.unlink(missing_ok=True)
             remove_abandoned(self.path)

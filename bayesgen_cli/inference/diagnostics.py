@@ -14,15 +14,18 @@ from bayesgen_kernels.arrays import Floats
 
 
 def _undefined(draws: Floats) -> bool:
+    """Tell whether the draws are too few, not finite or constant, so that R-hat and ESS have no value."""
     return draws.shape[1] < 4 or not np.isfinite(draws).all() or draws.min() == draws.max()
 
 
-def _split(draws: Floats) -> Floats:
+def _split_chains(draws: Floats) -> Floats:
+    """Split each chain into its two halves, as split R-hat requires."""
     half = draws.shape[1] // 2
     return np.vstack([draws[:, :half], draws[:, -half:]])
 
 
-def _normal_scores(draws: Floats) -> Floats:
+def _rank_normalised(draws: Floats) -> Floats:
+    """Rank-normalise the pooled draws with Blom's offsets, as in Vehtari et al. (2021)."""
     _, inverse, counts = np.unique(draws, return_inverse=True, return_counts=True)
     mean_ranks = np.cumsum(counts) - (counts - 1) / 2
     return ndtri((mean_ranks - 3 / 8) / (draws.size + 1 / 4))[inverse].reshape(draws.shape)
@@ -46,8 +49,8 @@ def rhat(draws: Floats) -> float:
     """The worse of the R-hats for location and for spread."""
     if _undefined(draws):
         return np.nan
-    halves = _split(draws)
-    scores = [_normal_scores(values) for values in (halves, abs(halves - np.median(halves))) if np.ptp(values) > 0]
+    halves = _split_chains(draws)
+    scores = [_rank_normalised(values) for values in (halves, abs(halves - np.median(halves))) if np.ptp(values) > 0]
     values = [rhat_from_moments(z.var(axis=1, ddof=1).mean(), z.mean(axis=1).var(ddof=1), z.shape[1]) for z in scores]
     return max(values, default=np.nan)
 
@@ -56,7 +59,7 @@ def effective_size(draws: Floats) -> float:
     """Give the bulk effective sample size of draws that are chains by iterations (Vehtari et al. 2021)."""
     if _undefined(draws):
         return np.nan
-    z = _normal_scores(_split(draws))
+    z = _rank_normalised(_split_chains(draws))
     length = z.shape[1]
     padded = 1 << (2 * length - 1).bit_length()
     power = abs(np.fft.rfft(z - z.mean(axis=1, keepdims=True), padded)) ** 2

@@ -21,10 +21,12 @@ class NewtonProposal:
         self.newton = self.axes @ (gradient @ self.axes / self.scales**2)
 
     def propose(self, renewal: float, rng: np.random.Generator) -> Floats:
+        """Draw a change of the parameters, which is a whole Newton step plus noise if `renewal` is 1."""
         noise = self.axes @ (rng.standard_normal(self.scales.size) / self.scales)
         return (1 - math.sqrt(1 - renewal**2)) * self.newton + renewal * noise
 
     def _log_proposal(self, change: Floats, renewal: float) -> float:
+        """Give the log density with which `propose` draws `change`, up to a constant."""
         z = (change - (1 - math.sqrt(1 - renewal**2)) * self.newton) @ self.axes * self.scales / renewal
         return float(np.log(self.scales).sum() - z @ z / 2)
 

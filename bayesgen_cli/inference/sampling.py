@@ -53,6 +53,7 @@ class Sampling:
 
     @property
     def first_kept(self) -> int:
+        """Give the number of burn-in iterations, which is also the index of the first draw that is kept."""
         if self.burn_in is not None:
             return self.burn_in
         return max(min(_BURN_IN, self.longest // 2), (self.iterations or 0) // 5)

@@ -109,6 +109,7 @@ def _class_labels(columns: list[pl.Series]) -> pl.Series | None:
 
 
 def _check_count(count: int, source: str) -> None:
+    """Refuse more annotations than the limit."""
     if count > MOST_ANNOTATIONS:
         raise InputError(
             f"{source}: {count:,} classes or annotations, and the limit is {MOST_ANNOTATIONS:,}. "

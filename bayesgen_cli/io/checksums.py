@@ -22,6 +22,7 @@ _FIRST_VERSION_WITH_CHECKSUMS = 2
 
 
 def _bytes_of(values: NDArray[Any]) -> memoryview:
+    """View an array as its raw bytes."""
     return np.ascontiguousarray(values).reshape(-1).view(np.uint8).data
 
 
@@ -53,6 +54,7 @@ class BlockHasher:
 
 
 def _hashed(values: NDArray[Any]) -> BlockHasher:
+    """Hash an array's bytes, block by block."""
     hasher = BlockHasher()
     hasher.update(values)
     return hasher

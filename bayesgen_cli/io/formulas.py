@@ -11,6 +11,7 @@ _HARMLESS = r"^(?:[-+?0]*|[-+]?\d*\.?\d+(?:[eE][-+]?\d+)?)$"
 
 
 def _needs_apostrophe(cells: pl.Series) -> pl.Series:
+    """Mark the cells that a spreadsheet would take for formulas."""
     return (cells.str.contains(_FORMULA) & ~cells.str.contains(_HARMLESS)).fill_null(False)
 
 
@@ -21,6 +22,7 @@ def _may_start_a_formula(cells: pl.Series) -> bool:
 
 
 def _escaped(cells: pl.Series) -> pl.Series:
+    """Put an apostrophe before each cell that a spreadsheet would take for a formula."""
     cells = cells.cast(pl.String)
     if not _may_start_a_formula(cells):
         return cells

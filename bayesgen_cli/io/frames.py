@@ -13,6 +13,7 @@ _PIECE_BYTES = 1 << 18
 
 
 def _write_column(group: h5py.Group, column: pl.Series) -> None:
+    """Store one column of a table. A text column is stored as UTF-8, with one value on each line."""
     if column.dtype != pl.String:
         write_dataset(group, column.name, column.to_numpy())
         return

@@ -41,6 +41,7 @@ def _counts_rows(cells: pl.Series) -> bool:
 
 
 def _counted_rows_before_sorting(cells: pl.Series) -> bool:
+    """Tell whether the cells are row numbers in a shuffled order."""
     return _counts_rows(cells.cast(pl.Int64, strict=False).sort())
 
 
@@ -69,6 +70,7 @@ class _Candidates:
         self.named = list(dict.fromkeys(column for name in IID_NAMES if (column := table.find(name))))
 
     def cells(self, column: str) -> pl.Series:
+        """Give a column's cells as IDs, without any formatting as numbers."""
         return without_number_format(self.table.cells[column])
 
     def shared(self, column: str) -> int:

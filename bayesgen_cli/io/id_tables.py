@@ -133,6 +133,7 @@ def variant_column(table: Table, variants: pl.Series) -> str:
 
 
 def _variants_listed(path: str, variants: pl.Series, known: KnownIds) -> pl.Series:
+    """Read one file of variant IDs, which may be a column of a table or a single row."""
     table = read_table(path, VARIANT_NAMES, known)
     if table.cells.height == 1 and not table.has_header:
         row = pl.Series(table.cells.row(0), dtype=pl.String)

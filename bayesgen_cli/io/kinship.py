@@ -42,6 +42,7 @@ def _locate(path: str) -> Path:
 
 
 def _refuse_large(n: int, source: object) -> None:
+    """Refuse a kinship matrix of more samples than the limit."""
     if n > LARGEST_KINSHIP:
         raise InputError(
             f"{source}: {n:,} samples, and the limit for a matrix is {LARGEST_KINSHIP:,}. Leave out --kinship."
@@ -95,6 +96,7 @@ def _from_pairs(values: Floats, n: int, path: Path) -> Floats:
 
 
 def _read_values(path: Path, n: int, listed: str) -> Floats:
+    """Read the `n` by `n` kinship matrix from a binary or text file, as a square, a triangle or a list of pairs."""
     _refuse_large(n, path)
     if path.suffix == ".bin":
         doubles = path.name.endswith(".rel.bin") and path.stat().st_size in (8 * n * n, 4 * n * (n + 1))

@@ -53,6 +53,7 @@ def codes_for(column: str, missing: Sequence[str] | None) -> Sequence[str] | Non
 
 
 def _split(item: str) -> tuple[str, str]:
+    """Split `COLUMN=CODE` into its parts. A code by itself has an empty column name."""
     name, _, code = item.rpartition("=")
     return (name, code) if name else ("", item)
 
@@ -68,6 +69,7 @@ def check_missing_columns(missing: Sequence[str] | None, columns: Iterable[str])
 
 
 def _text(value: float) -> str:
+    """Format a numeric code for a message."""
     return f"{value:.12g}"
 
 

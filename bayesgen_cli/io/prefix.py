@@ -50,9 +50,11 @@ class _EarlierRun:
         return dict.fromkeys([*map(table_ending, self.record["tables"]), *[DRAWS_ENDING] * bool(self.record["draws"])])
 
     def path(self, ending: str) -> Path:
+        """Give the path of this run's file with the given ending."""
         return file_of_run(self.prefix, self.record, ending)
 
     def is_unchanged(self, ending: str) -> bool:
+        """Tell whether a file still has the size and checksum that this run recorded for it, if it recorded any."""
         written, path = self.files[ending], self.path(ending)
         if written is None:
             return ending != DRAWS_ENDING or _holds_draws(path)
@@ -60,12 +62,14 @@ class _EarlierRun:
 
 
 def _holds_draws(path: Path) -> bool:
+    """Tell whether a file is one of our HDF5 files of posterior draws."""
     from bayesgen_cli.base.hdf5 import kind_of
 
     return kind_of(path) == DRAWS_KIND
 
 
 def _earlier_run(prefix: str) -> _EarlierRun | None:
+    """Load the record of an earlier run with this prefix, or give None if there is no readable one."""
     try:
         too_large = Path(f"{prefix}.json").stat().st_size > _LARGEST_RECORD
         return None if too_large else _EarlierRun(prefix, read_record(prefix))
@@ -74,6 +78,7 @@ def _earlier_run(prefix: str) -> _EarlierRun | None:
 
 
 def _first_columns(path: Path) -> list[bytes]:
+    """Read the first two column names of a TSV file."""
     with path.open("rb") as stream:
         return stream.readline(1000).rstrip(b"\n").split(b"\t")[:2]
 
@@ -97,10 +102,15 @@ class Prefix:
         self.prefix, self.job, self.inputs = prefix, job, list(inputs)
         self.latest = _earlier_run(prefix)
         others = (_earlier_run(path.removesuffix(".json")) for path in glob.glob(f"{glob.escape(prefix)}.*.json"))
-        self.runs = [run for run in others if run and "set_aside" in run.record and run.prefix == self._aside(run)]
+        self.runs = [
+            run
+            for run in others
+            if run and "set_aside" in run.record and run.prefix == self._prefix_for_earlier_run(run)
+        ]
         self.runs += filter(None, [self.latest])
 
-    def _aside(self, run: _EarlierRun) -> str:
+    def _prefix_for_earlier_run(self, run: _EarlierRun) -> str:
+        """Give the prefix under which an earlier run of another job is kept."""
         return f"{self.prefix}.{job_of(run.record)}"
 
     def path(self, ending: str) -> Path:
@@ -143,10 +153,10 @@ class Prefix:
 
     def _check_room_for(self, run: _EarlierRun) -> None:
         """The prefix that a run is set aside to may be one that the user chose for another run."""
-        record = Path(f"{self._aside(run)}.json")
+        record = Path(f"{self._prefix_for_earlier_run(run)}.json")
         if not record.exists():
             return
-        there = _earlier_run(self._aside(run))
+        there = _earlier_run(self._prefix_for_earlier_run(run))
         # Release 0.1.0 set records aside as plain copies, which still name their first prefix.
         first_prefix = Path(str((there.record.get("settings") or {}).get("out"))).name if there else None
         if there is None or not ("set_aside" in there.record or first_prefix == Path(self.prefix).name):
@@ -177,7 +187,10 @@ class Prefix:
 
     def _set_aside(self, run: _EarlierRun, endings: Collection[str], stage: Stage) -> dict[Path, Path]:
         """Write a run's record under its new prefix. Returns the files to rename, with their new names."""
-        aside, present = self._aside(run), [ending for ending in run.files if run.path(ending).is_file()]
+        aside, present = (
+            self._prefix_for_earlier_run(run),
+            [ending for ending in run.files if run.path(ending).is_file()],
+        )
         # `dropped` would be read as the new run's, also if that drops nothing.
         in_the_way = [
             ending

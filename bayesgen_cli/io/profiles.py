@@ -97,6 +97,7 @@ def _in_bins(values: pl.Series, edges: Floats) -> pl.Series:
 
 
 def _with_levels(cells: pl.Series) -> pl.Series:
+    """Make a column categorical, with its levels in sorted order."""
     return cells.cast(pl.Enum(sorted_levels(cells)))
 
 
@@ -157,6 +158,7 @@ def _outcome(table: Table, column: str, given: Columns) -> tuple[Floats, str]:
 
 
 def _exposure(table: Table, given: Columns) -> Floats | None:
+    """Read each row's exposure for a count outcome, which must be positive."""
     if given.exposure is None:
         return None
     values = codings.measurements(table, column := table.require(given.exposure, "--exposure"), given.missing)

@@ -56,6 +56,7 @@ def print_table(table: pl.DataFrame) -> None:
 
 
 def _write_draws(result: Result, path: Path) -> None:
+    """Write the posterior draws to HDF5, as parameters by chains by iterations."""
     from bayesgen_cli.base.hdf5 import Format
 
     with Format(*_DRAWS).create(path) as file:

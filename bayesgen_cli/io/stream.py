@@ -27,8 +27,8 @@ _WORTH_A_PROGRESS_BAR = 100 << 20
 _claimed: WeakSet[Any] = WeakSet()
 
 
-class _Pieces(io.RawIOBase):
-    """Some bytes, and then a stream's."""
+class _ChainedStream(io.RawIOBase):
+    """A stream that gives some pieces of bytes first, and then the bytes of another stream."""
 
     def __init__(self, pieces: Iterator[bytes | bytearray], then: Any = None) -> None:
         self._pieces, self._then, self._rest = pieces, then, memoryview(b"")
@@ -37,6 +37,7 @@ class _Pieces(io.RawIOBase):
         return True
 
     def readinto(self, buffer: Any) -> int:
+        """Fill `buffer` from the pieces, and after the last of them from the stream that follows."""
         while not self._rest:
             if (piece := next(self._pieces, None)) is None:
                 return self._then.readinto(buffer) if self._then else 0
@@ -46,7 +47,9 @@ class _Pieces(io.RawIOBase):
         return size
 
 
-class _Watched(io.RawIOBase):
+class _ProgressStream(io.RawIOBase):
+    """A file that reports how many megabytes of it have been read."""
+
     def __init__(self, file: Any, update: Callable[[float, float], None], size: int) -> None:
         self._file, self._update, self._size, self._done = file, update, size, 0
 
@@ -54,6 +57,7 @@ class _Watched(io.RawIOBase):
         return True
 
     def readinto(self, buffer: Any) -> int:
+        """Read from the file, and advance the progress bar with each megabyte."""
         before, size = self._done, self._file.readinto(buffer)
         self._done += size
         if self._done >> 20 > before >> 20:
@@ -63,13 +67,13 @@ class _Watched(io.RawIOBase):
 
 def stream_of(pieces: Iterator[bytes]) -> io.BufferedReader:
     """Make a readable stream of consecutive pieces of bytes."""
-    return io.BufferedReader(_Pieces(pieces))
+    return io.BufferedReader(_ChainedStream(pieces))
 
 
 def look_ahead(stream: IO[bytes], size: int) -> tuple[bytes, io.BufferedReader]:
     """The first bytes, and a stream that still has them. `peek` may give fewer, from a pipe."""
     head = stream.read(size)
-    return head, io.BufferedReader(_Pieces(iter([head]), stream))
+    return head, io.BufferedReader(_ChainedStream(iter([head]), stream))
 
 
 def _bgzf_blocks(stream: IO[bytes]) -> Iterator[bytes]:
@@ -102,6 +106,7 @@ def _inflate_bgzf(stream: IO[bytes], threads: int) -> Iterator[bytearray]:
 
 
 def _claim_stdin() -> IO[bytes]:
+    """Give standard input to the first reader that asks for it, and refuse any other."""
     if sys.stdin is None:
         raise SettingError("standard input is closed. Give a file in place of `-`.")
     if sys.stdin in _claimed:
@@ -118,6 +123,7 @@ def _gzip() -> tuple[Any, Any]:
 
 
 def _zstd() -> tuple[Any, Any]:
+    """Give the function that opens Zstandard files, and the errors that it raises for a damaged one."""
     if sys.version_info >= (3, 14):
         from compression import zstd
     else:
@@ -132,7 +138,9 @@ def open_inflated(path: Path, threads: int = 1) -> Iterator[IO[bytes]]:
     with ExitStack() as stack:
         file = _claim_stdin() if str(path) == "-" else stack.enter_context(path.open("rb"))
         if path.is_file() and (size := path.stat().st_size) > _WORTH_A_PROGRESS_BAR:
-            file = io.BufferedReader(_Watched(file, stack.enter_context(progress(f"Reading {path.name} (MB)")), size))
+            file = io.BufferedReader(
+                _ProgressStream(file, stack.enter_context(progress(f"Reading {path.name} (MB)")), size)
+            )
         head, stream = look_ahead(file, _BGZF_HEADER)
         if head.startswith(_WORKBOOKS):
             from bayesgen_cli.io.workbook import sheet_as_text
@@ -144,7 +152,7 @@ def open_inflated(path: Path, threads: int = 1) -> Iterator[IO[bytes]]:
         opener, damage = _zstd() if head.startswith(_ZSTD) else _gzip()
         try:
             if head[10:16] == _BGZF_FIELD:
-                yield io.BufferedReader(_Pieces(_inflate_bgzf(stream, threads)))
+                yield io.BufferedReader(_ChainedStream(_inflate_bgzf(stream, threads)))
             else:
                 yield stack.enter_context(opener(stream, "rb"))
         except damage as error:

@@ -82,6 +82,7 @@ class TableFile:
         )
 
     def _line(self) -> str:
+        """Read one line, and refuse it if it is over the limit of length."""
         line = self._stream.readline(_LONGEST_LINE)
         if len(line) == _LONGEST_LINE:
             raise InputError(f"{self._source}: a line is over {_LONGEST_LINE >> 20} MB long. Give a text table.")

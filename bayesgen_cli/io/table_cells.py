@@ -15,6 +15,7 @@ _MAYBE_THOUSANDS = r"^[-+]?[1-9]\d{0,2}[,.]\d{3}$"
 
 
 def _with_decimal_points(cells: pl.Series) -> pl.Series:
+    """Parse numbers that may have decimal commas or typographic minus signs. Any other cell becomes null."""
     return cells.str.replace_many(["\N{MINUS SIGN}", ","], ["-", "."]).cast(pl.Float64, strict=False)
 
 

@@ -64,10 +64,12 @@ def sole_separator(text: str) -> str | None:
 
 
 def _without_empty_end(cells: list[str]) -> list[str]:
+    """Remove the empty cells at the end of a row."""
     return cells[: max((i + 1 for i, cell in enumerate(cells) if cell), default=0)]
 
 
 def _fits(cells: list[str], width: int) -> bool:
+    """Tell whether a row has `width` cells, apart from empty ones at its end."""
     return len(cells) >= width and not any(cells[width:])
 
 
@@ -87,6 +89,7 @@ def _under_header(separator: str, start: int, cells: list[str], body: list[list[
 
 
 def _share_fitting(layout: TableLayout, body: list[list[str]]) -> float:
+    """Give the fraction of the rows of `body` that have the layout's number of columns."""
     return sum(_fits(row, layout.width) for row in body) / len(body) if body else 0.0
 
 

@@ -65,12 +65,13 @@ TRAIT_TYPES = ("auto", "quantitative", "binary")
 
 
 def _same_file(first: str | Path, second: str | Path) -> bool:
+    """Tell whether two paths name the same file."""
     both_exist = os.path.exists(first) and os.path.exists(second)
     return str(first) == str(second) or (both_exist and os.path.samefile(first, second))
 
 
 @dataclass(frozen=True)
-class _Request:
+class _TraitRequest:
     """The arguments of `read_trait`."""
 
     data: Genotypes | Methylation
@@ -140,6 +141,7 @@ class _Request:
         return traits, others
 
     def trait_column(self, traits: SampleTable, name: str | None) -> str:
+        """Find the column of the trait `name`, in the phenotype table or the .fam file."""
         return trait_column(traits, fam_column(name) if self.from_fam else name, self.other_uses)
 
 
@@ -165,7 +167,7 @@ def _named(sheets: Sequence[SampleTable], names: Iterable[str | None]) -> set[tu
 
 
 def _line_up(
-    request: _Request, traits: SampleTable, others: Sequence[SampleTable], name: str, beside: Sequence[str] = ()
+    request: _TraitRequest, traits: SampleTable, others: Sequence[SampleTable], name: str, beside: Sequence[str] = ()
 ) -> Trait:
     """Match one trait and its covariates to the samples, and check the design.
 
@@ -247,7 +249,7 @@ def read_trait(
     `missing` replaces -9 as the codes for a missing value, beside `NA` and its like.
     """
     columns = covar_names, categorical, record_weights, cluster, id_column
-    request = _Request(data, pheno, as_names(covar), trait_type, case, missing, *columns)
+    request = _TraitRequest(data, pheno, as_names(covar), trait_type, case, missing, *columns)
     traits, others = request.open([] if trait is None else [trait])
     return _line_up(request, traits, others, request.trait_column(traits, trait))
 
@@ -263,7 +265,7 @@ def read_traits(
 
     Also gives why any of several could not be read.
     """
-    request = _Request(genotypes, pheno, as_names(covar), **options)
+    request = _TraitRequest(genotypes, pheno, as_names(covar), **options)
     traits, others = request.open(names or [])
     if names is None:
         if request.every_covariate and any(sheet is traits for sheet in others):

@@ -19,6 +19,7 @@ _HIGHEST_WEIGHT = 1e12
 
 
 def _value_column(table: Table, key: str, names: tuple[str, ...]) -> str | None:
+    """Choose the column of values: one of `names`, or else the only one beside the variant IDs."""
     others = other_columns(table, key)
     if (named := table.find(*names)) or len(others) <= 1:
         return named or next(iter(others), None)

@@ -32,6 +32,7 @@ def _only_sheet(workbook: CalamineWorkbook, source: str) -> str:
 
 
 def _merged_ranges(sheet: CalamineSheet) -> list[tuple[tuple[int, int], tuple[int, int]]]:
+    """List a sheet's merged ranges by their corner cells, where its format records them."""
     try:
         return sheet.merged_cell_ranges
     except MergedCellsNotSupported:  # OpenDocument.

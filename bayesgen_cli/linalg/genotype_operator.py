@@ -73,6 +73,7 @@ class GenotypeOperator:
         return layout
 
     def _packed(self, number: int) -> GenotypeBlock:
+        """Give the packed genotypes of block `number`, which are kept for later products if they fit in memory."""
         if (block := self._held.get(number)) is None:
             index = self._layout[number][1]
             block = GenotypeBlock(self.genotypes, index, self.mean[index])
@@ -115,6 +116,7 @@ class GenotypeOperator:
         return sum(map_in_order(product, wanted, threads), np.zeros(vectors.shape))
 
     def _unpack(self, rows: Bytes, variants: slice, n_samples: int) -> Matrix:
+        """Unpack stored rows into centred and scaled allele counts, variants by samples. A missing call becomes 0."""
         block: Any = np.empty((len(rows), n_samples), self.precision)
         unpack_centred(rows, self.genotypes.dosages, self.mean[variants], 0.0, block)
         if (self.scale[variants] != 1).any():
@@ -170,6 +172,7 @@ class GenotypeOperator:
 def _with_progress(
     work: Callable[[slice], Outcome], blocks: list[slice], label: str, threads: int
 ) -> Iterator[Outcome]:
+    """Yield `work` of each block in order, computed on several threads, while showing progress."""
     with progress(label) as update:
         for block, outcome in zip(blocks, map_in_order(work, blocks, threads), strict=True):
             yield outcome

@@ -22,9 +22,11 @@ class SampleRandomness:
 
     @classmethod
     def of(cls, samples: pl.DataFrame, seed: int) -> "SampleRandomness":
+        """Order the samples by ID, so that their random numbers do not depend on the order of the file."""
         return cls(seed, samples.select(pl.arg_sort_by("iid", "fid")).to_series().to_numpy().astype(np.int64))
 
     def generator(self, *key: int) -> np.random.Generator:
+        """Make a random number generator that is determined by the seed and `key` alone."""
         return np.random.default_rng(np.random.SeedSequence(self.seed, spawn_key=key))
 
     def placed(self, drawn: np.ndarray) -> np.ndarray:

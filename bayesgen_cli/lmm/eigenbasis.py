@@ -64,6 +64,7 @@ class Eigenbasis:
 
     @cached_property
     def _rotation(self) -> tuple[Matrix, Matrix]:
+        """Give the eigenvectors times the records' root weights, and the weights, in the working precision."""
         root = self.fits[0].root_weights
         return (self.eigenvectors * root[:, None]).astype(self.precision), (root**2).astype(self.precision)
 

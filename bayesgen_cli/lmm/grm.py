@@ -103,6 +103,7 @@ class ImplicitGrm:
         self._leading: tuple[Floats, Floats] | None = None
 
     def _count_without(self, group: int) -> int:
+        """Count the GRM's variants outside the LOCO group `group`, as a divisor of at least 1."""
         left_out = 0 if group == NO_GROUP else int(np.count_nonzero(self.markers.groups == group))
         return max(1, self.markers.n_variants - left_out)
 

@@ -23,6 +23,7 @@ _SEGMENTS = 16
 
 
 def _chromosome_keys(variants: pl.DataFrame) -> pl.Series:
+    """Give each variant's normalised chromosome name, which is 0 where it has none."""
     return variants.select(chromosome_key("chrom").fill_null("0")).to_series()
 
 

@@ -34,7 +34,7 @@ _MEDIAN_CHI2 = 0.454936
 _GENOME_WIDE_Z = 5.45131
 
 
-def _of_genotypes(genotypes: Genotypes, threads: int) -> list[Finding]:
+def _genotype_findings(genotypes: Genotypes, threads: int) -> list[Finding]:
     """Report the genotypes' size, rate of missing calls, and numbers of monomorphic and rare variants."""
     stats = genotypes.variant_stats(threads)
     rare = (np.minimum(stats.mean, 2 - stats.mean) < 0.02) & (stats.variance > 0)
@@ -52,16 +52,16 @@ def _of_genotypes(genotypes: Genotypes, threads: int) -> list[Finding]:
 
 def check_genotypes(genotypes: Genotypes, threads: int = 1) -> Result:
     """Report on genotypes that come with no trait."""
-    return findings_result(_of_genotypes(genotypes, threads), genotypes.dropped)
+    return findings_result(_genotype_findings(genotypes, threads), genotypes.dropped)
 
 
 def check_score(genotypes: Genotypes, scored: Result, threads: int = 1) -> Result:
     """Scoring is one pass over the genotypes, so its own account of the match serves as the check."""
     matched = [("weights", item, value) for item, value in scored.record["matching"].items()]
-    return findings_result([*_of_genotypes(genotypes, threads), *matched], scored.dropped, scored.warnings)
+    return findings_result([*_genotype_findings(genotypes, threads), *matched], scored.dropped, scored.warnings)
 
 
-def _of_study(stats: SumStats) -> dict[str, object]:
+def _study_findings(stats: SumStats) -> dict[str, object]:
     """Report how a study was read, with its sample sizes, chi-squared statistics and genomic inflation factor."""
     chi2, n = pl.col("z") ** 2, pl.col("n")
     numbers = stats.table.select(
@@ -87,7 +87,7 @@ def _of_study(stats: SumStats) -> dict[str, object]:
     }
 
 
-def _of_studies(
+def _check_studies(
     studies: Iterable[SumStats], panel: LDPanel | None, max_outliers: float | None, threads: int
 ) -> tuple[list[Finding], pl.DataFrame, list[str]]:
     """Check each study, against the LD panel if there is one. Return the findings, dropped variants and warnings."""
@@ -99,7 +99,7 @@ def _of_studies(
     warnings: list[str] = []
     for stats in studies:
         require_genome_wide(stats)
-        values = _of_study(stats)
+        values = _study_findings(stats)
         if panel is not None:
             cleaned = match_to_panel(stats, panel, max_outliers, threads)
             stats, values = cleaned.stats, values | cleaned.matching
@@ -115,7 +115,7 @@ def check_studies(
     studies: Iterable[SumStats], panel: LDPanel | None = None, max_outliers: float | None = None, threads: int = 1
 ) -> Result:
     """Raises what a genome-wide analysis of each would raise, and tests each against the panel's LD."""
-    return findings_result(*_of_studies(studies, panel, max_outliers, threads))
+    return findings_result(*_check_studies(studies, panel, max_outliers, threads))
 
 
 def _of_fit(
@@ -165,7 +165,7 @@ def check_polygenic(
         *_of_fit(models, costs, n_folds, max(n_folds - 1, 0), 0, sampling if sampled else None, threads),
     ]
     return findings_result(
-        [*_of_genotypes(genotypes, threads), *trait_findings(trait), *of_fit], study.dropped(problem)
+        [*_genotype_findings(genotypes, threads), *trait_findings(trait), *of_fit], study.dropped(problem)
     )
 
 
@@ -189,7 +189,7 @@ def check_summary_fit(
     with threadpool_limits(1):
         usable = study.usable_study(stats, panel, ld, marker_weights, threads)
         preparing, costs = cost.estimate(usable, panel, models, settings, ld, sampling, annotations, threads)
-    findings, _, warnings = _of_studies([stats], panel, 1.0, threads)
+    findings, _, warnings = _check_studies([stats], panel, 1.0, threads)
     findings += [("fit", "variants_analysed", usable.index.size)]
     findings += _of_fit(models, costs, cv or 0, cv or 0, preparing, sampling, threads)
     dropped = study.all_dropped(usable, annotations, marker_weights)

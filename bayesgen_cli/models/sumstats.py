@@ -47,6 +47,7 @@ class Cleaned:
 
 
 def _cleaned(study: Harmonised, source: str) -> Cleaned:
+    """Report a study that was matched to a reference by allele alone, with no check against LD."""
     counts = {"matched": study.index.size, "swapped": study.swapped, "on_other_strand": study.flipped}
     return Cleaned(study.stats, counts, None, study.warnings, Methods(_MATCHED.format(source)), study.own_positions)
 
@@ -104,6 +105,7 @@ def on_build(cleaned: Cleaned, study_build: str | None, wanted: str | None) -> C
 
 
 def _whole_if_possible(sizes: pl.Series) -> pl.Series:
+    """Convert sample sizes to integers if all of them are whole numbers."""
     whole = sizes.cast(pl.Int64, strict=False)
     return whole if whole.eq_missing(sizes).all() else sizes
 

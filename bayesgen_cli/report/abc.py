@@ -57,6 +57,7 @@ def _posterior_panels(result: Result) -> Iterator[Panel]:
 
 
 def _likelihood_panels(result: Result) -> Iterator[Panel]:
+    """Plot each parameter's profile log-likelihood."""
     table = result.tables["likelihood"]
     figure, plots = _grid(table["parameter"].unique(maintain_order=True).to_list())
     for plot, name in plots:
@@ -67,10 +68,12 @@ def _likelihood_panels(result: Result) -> Iterator[Panel]:
 
 
 def _round_panels(result: Result) -> Iterator[Panel]:
+    """Tabulate the rounds of sequential Monte Carlo."""
     yield table_panel(result.tables["rounds"], "Round 0 is the pilot. Where the scales adapt, a tolerance can rise.")
 
 
 def _chain_panels(result: Result) -> Iterator[Panel]:
+    """Tabulate how well each MCMC chain moved."""
     yield table_panel(result.tables["chains"], "A stuck chain has few distinct states and a long stay, in iterations.")
 
 
@@ -103,6 +106,7 @@ def _coverage_panels(result: Result) -> Iterator[Panel]:
 
 
 def _confusion_panels(result: Result) -> Iterator[Panel]:
+    """Tabulate the confusion matrix of model choice."""
     yield table_panel(
         result.tables["confusion"], "The most probable model for pseudo-observed data from each true one."
     )

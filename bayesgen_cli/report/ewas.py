@@ -4,7 +4,6 @@ from collections.abc import Iterator
 
 import numpy as np
 import polars as pl
-from matplotlib.axes import Axes
 from matplotlib.ticker import LogLocator
 
 from bayesgen_cli.data.result import Result
@@ -18,20 +17,14 @@ from bayesgen_cli.report.panels import (
     figure_panel,
     floats,
     new_figure,
+    plot_points,
     short_label,
     table_panel,
-    visible,
 )
-from bayesgen_kernels.arrays import Floats
 
 _FITS = (("_unadjusted", "Unadjusted", ORANGE), ("_reference", "Reference-based", COLOURS[2]), ("", "Adjusted", BLUE))
 _FDR = 0.05
 _TOP_PROBES, _COMPONENTS_PAST_DIM = 15, 25
-
-
-def _points(axes: Axes, x: Floats, y: Floats, colour: str, label: str) -> None:
-    shown = visible(x, y)
-    axes.plot(x[shown], y[shown], ".", color=colour, markersize=4.5, markeredgewidth=0, label=label)
 
 
 def _calibration_panel(assoc: pl.DataFrame, summary: dict[str, float]) -> Panel:
@@ -42,15 +35,14 @@ def _calibration_panel(assoc: pl.DataFrame, summary: dict[str, float]) -> Panel:
         if f"lambda_gc{suffix}" in summary:
             observed = floats(assoc[f"neg_log10_p{suffix}"].drop_nulls().sort(descending=True))
             expected = -np.log10((np.arange(observed.size) + 0.5) / observed.size)
-            _points(quantiles, expected, observed, colour, f"{label}, λ = {summary[f'lambda_gc{suffix}']:.2f}")
+            plot_points(quantiles, expected, observed, colour, 4.5, f"{label}, λ = {summary[f'lambda_gc{suffix}']:.2f}")
     quantiles.axline((0, 0), slope=1, color=GREY, linewidth=0.7)
     quantiles.set(xlabel="Expected -log10 p", ylabel="Observed -log10 p")
     quantiles.legend(markerscale=2, loc="upper left")
     found = (assoc["q"] < _FDR).fill_null(False)
     for part, colour, label in ((~found, "#b0b0b0", ""), (found, BLUE, f"q < {_FDR}")):
-        _points(
-            effects, floats(assoc["beta_unadjusted"].filter(part)), floats(assoc["beta"].filter(part)), colour, label
-        )
+        unadjusted, adjusted = (floats(assoc[name].filter(part)) for name in ("beta_unadjusted", "beta"))
+        plot_points(effects, unadjusted, adjusted, colour, 4.5, label)
     effects.axline((0, 0), slope=1, color=GREY, linewidth=0.7)
     effects.set(xlabel="Unadjusted effect", ylabel="Adjusted effect")
     effects.legend(markerscale=2, loc="upper left")

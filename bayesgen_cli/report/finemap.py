@@ -16,6 +16,7 @@ from bayesgen_cli.report.panels import (
     figure_panel,
     floats,
     new_figure,
+    plot_points,
     short_label,
     table_panel,
     visible,
@@ -51,11 +52,6 @@ _MOST_LOCI, _MOST_SETS = 10, 7
 _FAINT, _RED = "#bbbbbb", COLOURS[5]
 
 
-def _dots(axes: Axes, x: Floats, y: Floats, colour: str, size: float = 5, label: str | None = None) -> None:
-    shown = visible(x, y)
-    axes.plot(x[shown], y[shown], ".", color=colour, markersize=size, markeredgewidth=0, label=label)
-
-
 def _association(axes: Axes, x: Floats, variants: pl.DataFrame, lead: str) -> None:
     """Plot the marginal -log10 p, coloured by r² with the lead variant."""
     neg_log10_p = floats(neg_log10_p_of(variants["z"]))
@@ -66,7 +62,7 @@ def _association(axes: Axes, x: Floats, variants: pl.DataFrame, lead: str) -> No
         bar = axes.inset_axes((1.01, 0, 0.015, 1))
         axes.figure.colorbar(points, cax=bar, ticks=[0, 0.5, 1], label=f"r² with {short_label(lead, 18)}")
     else:
-        _dots(axes, x, neg_log10_p, COLOURS[0])
+        plot_points(axes, x, neg_log10_p, COLOURS[0], 5)
     axes.set(ylabel="-log10 p", ylim=(0, 1.08 * max(neg_log10_p.max(), 1)))
 
 
@@ -75,16 +71,16 @@ def _posterior(axes: Axes, x: Floats, variants: pl.DataFrame, sets: pl.DataFrame
     if not variants["pip"].count():
         effects = variants["beta"] if variants["beta"].count() else variants["std_beta"]
         axes.axhline(0, color=GREY, linewidth=0.5)
-        _dots(axes, x, floats(effects), COLOURS[0])
+        plot_points(axes, x, floats(effects), COLOURS[0], 5)
         axes.set_ylabel("Joint effect")
         return
     pip, numbers = floats(variants["pip"]), floats(variants["credible_set"])
-    _dots(axes, x, pip, _FAINT)
+    plot_points(axes, x, pip, _FAINT, 5)
     for (number, lead, size), colour in zip(
         sets.select("credible_set", "lead", "size").head(_MOST_SETS).iter_rows(), COLOURS, strict=False
     ):
         label = short_label(lead, 18) + (f" + {size - 1:,}" if size > 1 else "")
-        _dots(axes, x[numbers == number], pip[numbers == number], colour, 9, f"{number}: {label}")
+        plot_points(axes, x[numbers == number], pip[numbers == number], colour, 9, f"{number}: {label}")
     if sets.height:
         axes.legend(loc="upper left", bbox_to_anchor=(1, 1), fontsize="small", handletextpad=0, borderaxespad=0)
     top = max(float(pip.max()), 0.05)
@@ -94,7 +90,7 @@ def _posterior(axes: Axes, x: Floats, variants: pl.DataFrame, sets: pl.DataFrame
 def _check(axes: Axes, variants: pl.DataFrame, outliers: pl.DataFrame | None) -> None:
     """Plot each z-score against what the LD predicts from the others, and mark the outliers that were dropped."""
     axes.axline((0, 0), slope=1, color=GREY, linewidth=0.5)
-    _dots(axes, floats(variants["z_expected"]), floats(variants["z"]), COLOURS[0], 4)
+    plot_points(axes, floats(variants["z_expected"]), floats(variants["z"]), COLOURS[0], 4)
     if outliers is not None and outliers.height:
         axes.plot(floats(outliers["z_expected"]), floats(outliers["z"]), "x", color=_RED, markersize=5)
     axes.set(xlabel="z predicted by LD", ylabel="z")

@@ -30,10 +30,12 @@ _COLOUR_OF_GENOTYPE = {ALL: BLUE, "0": BLUE, "1": COLOURS[2], "2": COLOURS[5]}
 
 
 def _measure(result: Result) -> str:
+    """Give the name of the measurement, shortened for an axis."""
     return short_label(result.record.get("measure", "value"), 24)
 
 
 def _effect_label(result: Result) -> str:
+    """Label the axis of a variant's effect on the measurement."""
     return f"Effect per allele on {'log ' * bool(result.record.get('logged'))}{_measure(result)}"
 
 
@@ -59,6 +61,7 @@ def _axes_by_sex(figure: Figure, result: Result, curves: pl.DataFrame) -> list[t
 
 
 def _genotype_panel(result: Result, curves: pl.DataFrame, column: str, caption: str) -> Panel:
+    """Plot `column` against age for each genotype, with one plot for each sex."""
     for sex, axes in _axes_by_sex(figure := new_figure(3.6), result, curves):
         _genotype_lines(axes, curves.filter(sex=sex), column)
     return figure_panel(figure, caption)

@@ -19,6 +19,7 @@ from bayesgen_cli.report.panels import (
     figure_panel,
     floats,
     new_figure,
+    plot_points,
     short_label,
     table_panel,
     visible,
@@ -57,6 +58,7 @@ def manhattan(axes: Axes, tests: pl.DataFrame, summary: dict[str, float]) -> Non
 
 
 def _curves(qq: pl.DataFrame, summary: dict[str, float]) -> QqCurves:
+    """Give the label, points and colour of the QQ curve under each correction for population structure."""
     curves = {}
     for (correction,), curve in qq.group_by("correction", maintain_order=True):
         label, colour = _CORRECTIONS[str(correction)]
@@ -88,6 +90,7 @@ def scan_panel(tests: pl.DataFrame, caption: str) -> Panel:
 
 
 def _top(tests: pl.DataFrame) -> pl.DataFrame:
+    """Pick the variants with the smallest p-values, for the report's table."""
     best = tests.drop_nulls("p").sort("neg_log10_p", descending=True, maintain_order=True).head(_TOP_VARIANTS)
     return best.drop("neg_log10_p", "case_share", "z", strict=False)
 
@@ -140,9 +143,7 @@ def component_panels(result: Result) -> Iterator[Panel]:
         return
     figure = new_figure(3)
     for axes, across, up in zip(figure.subplots(1, len(names) // 2, squeeze=False)[0], names[::2], names[1::2]):  # noqa: B905
-        x, y = floats(table[across]), floats(table[up])
-        shown = visible(x, y)
-        axes.plot(x[shown], y[shown], ".", color=BLUE, markersize=4, markeredgewidth=0)
+        plot_points(axes, floats(table[across]), floats(table[up]), BLUE, 4)
         axes.set(xlabel=across.upper(), ylabel=up.upper())
     yield figure_panel(figure, f"The samples analysed for {trait}, on the GRM's principal components.")
 

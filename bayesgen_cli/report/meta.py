@@ -46,6 +46,7 @@ def _forest_panel(result: Result) -> Panel:
 
 
 def _panels(result: Result) -> Iterator[Panel]:
+    """Show the Manhattan and QQ plots of the pooled tests, the forest plot and the table of studies."""
     yield scan_panel(result.tables["meta"], "The pooled tests along the genome, and against their null quantiles.")
     yield _forest_panel(result)
     yield table_panel(result.tables["studies"], "scale is the trait's SD, as the standard errors imply it.")

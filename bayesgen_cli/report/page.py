@@ -30,6 +30,7 @@ from bayesgen_cli.report.polygenic import fold_panels, prediction_panels, score_
 
 
 def _summary_panels(result: Result) -> Iterator[Panel]:
+    """Tabulate the summary of parameters, without its empty columns."""
     summary = result.tables["summary"].with_columns(pl.col("ess").round().cast(pl.Int64, strict=False))
     yield table_panel(
         summary.select(column.name for column in summary if column.count()),
@@ -86,6 +87,7 @@ _MAX_MESSAGES = 20
 
 
 def _dropped_panel(dropped: pl.DataFrame) -> Panel:
+    """Tabulate what was dropped, by reason, with a few examples of each."""
     counts = dropped.group_by("kind", "reason", maintain_order=True).agg(
         count=pl.len(), examples=pl.col("id").head(3).str.join(", ")
     )

@@ -11,6 +11,7 @@ from dataclasses import dataclass
 import matplotlib.style
 import numpy as np
 import polars as pl
+from matplotlib.axes import Axes
 from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.figure import Figure
 
@@ -66,6 +67,7 @@ class Section:
     """A column that the table must have, where several commands use the same name for different tables."""
 
     def applies_to(self, result: Result) -> bool:
+        """Tell whether the result has rows in this section's table, and its column if it names one."""
         table = result.tables.get(self.table)
         return table is not None and table.height > 0 and self.column in (None, *table.columns)
 
@@ -131,3 +133,11 @@ def visible(x: Floats, y: Floats) -> Ints:
         for values, count in zip((x[finite], y[finite]), _CELLS, strict=True)
     )
     return finite[np.unique(x_cells * (_CELLS[1] + 1) + y_cells, return_index=True)[1]]
+
+
+def plot_points(
+    axes: Axes, x: Floats, y: Floats, colour: str, size: float, label: str | None = None, alpha: float | None = None
+) -> None:
+    """Draw a scatter plot of the points that would be visible, with markers of `size` points."""
+    shown = visible(x, y)
+    axes.plot(x[shown], y[shown], ".", color=colour, markersize=size, markeredgewidth=0, alpha=alpha, label=label)

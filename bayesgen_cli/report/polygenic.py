@@ -16,9 +16,9 @@ from bayesgen_cli.report.panels import (
     figure_panel,
     floats,
     new_figure,
+    plot_points,
     short_label,
     table_panel,
-    visible,
 )
 from bayesgen_kernels.arrays import Floats
 
@@ -28,12 +28,13 @@ _DENSITY = LinearSegmentedColormap.from_list("density", ["#bcd9ea", BLUE, "#002a
 
 
 def _scatter(axes: Axes, x: Floats, y: Floats, colour: str, label: str | None = None) -> None:
-    shown = visible(x, y)
+    """Draw a scatter plot whose points are smaller and fainter the more there are."""
     size, alpha = (8, 0.8) if x.size < 300 else (5.5, 0.6) if x.size < _MAX_POINTS else (4, 0.5)
-    axes.plot(x[shown], y[shown], ".", color=colour, markersize=size, markeredgewidth=0, alpha=alpha, label=label)
+    plot_points(axes, x, y, colour, size, label, alpha)
 
 
 def _observed_against_predicted(axes: Axes, observed: Floats, predicted: Floats) -> None:
+    """Plot observed against predicted values, as a density if they are too many for points."""
     if observed.size > _MAX_POINTS:
         axes.hexbin(predicted, observed, gridsize=60, mincnt=1, cmap=_DENSITY, linewidths=0.1)
     else:
@@ -44,6 +45,7 @@ def _observed_against_predicted(axes: Axes, observed: Floats, predicted: Floats)
 
 
 def _risk_by_status(axes: Axes, observed: Floats, risk: Floats) -> None:
+    """Draw histograms of the predicted risk of cases and of controls."""
     cases = observed == observed.max()
     for label, colour, members in (("Controls", BLUE, ~cases), ("Cases", ORANGE, cases)):
         counts, edges = np.histogram(risk[members], 30, (0, min(1, risk.max() * 1.05) or 1))

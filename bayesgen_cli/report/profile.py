@@ -74,6 +74,7 @@ def _risk_panels(result: Result) -> Iterator[Panel]:
 
 
 def _selection_panels(result: Result) -> Iterator[Panel]:
+    """Tabulate the covariates in order of their posterior inclusion probabilities."""
     table = result.tables["selection"].sort("pip", "relevance", descending=True, maintain_order=True)
     yield table_panel(table, "pip is the probability that a covariate tells any clusters apart.")
 

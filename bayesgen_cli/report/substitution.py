@@ -26,6 +26,7 @@ _MOST_LABELS = 80
 
 
 def _plain_ticks(*log_axes: Axis) -> None:
+    """Label logarithmic axes with ordinary numbers in place of powers of ten."""
     for axis in log_axes:
         low, high = axis.get_view_interval()
         axis.set_major_locator(LogLocator(subs=(1, 2, 5) if high < 1000 * low else (1,)))

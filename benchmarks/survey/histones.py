@@ -17,7 +17,7 @@ _SCRIPT = """
 from pathlib import Path
 from bayesgen_cli.inference.sampling import Sampling
 from bayesgen_cli.io.chip.bins import count_reads
-from bayesgen_cli.io.chip.settings import ReadSettings
+from bayesgen_cli.io.chip.settings import CountingSettings
 from bayesgen_cli.io.chip.tables import read_marks
 from bayesgen_cli.models.histone.api import histone_net
 from bayesgen_cli.models.histone.settings import NetworkSettings
@@ -54,7 +54,7 @@ def _table(name: str, kind: str, marks: int, options: str = "", settings: str = 
 def _reads(suffix: str) -> Job:
     files = f"dict((mark, [Path(mark + '.{suffix}')]) for mark in {_MARKS!r})"
     arguments = f"histone-net --reads {' '.join(f'{mark}.{suffix}' for mark in _MARKS)} --binarise {_SAMPLER}"
-    script = _SCRIPT % (f"count_reads({files}, ReadSettings())[0]", "binarise=True")
+    script = _SCRIPT % (f"count_reads({files}, CountingSettings())[0]", "binarise=True")
     return Job(f"4 marks as {suffix.upper()}, `--binarise`", arguments, script)
 
 

@@ -92,7 +92,7 @@ SUITES = [
             Job(
                 "`rg`",
                 f"ldsc rg {_TWO} --ld ld.h5 --out o",
-                _script("correlation", "correlations(list(map(Trait, scored(*studies))))"),
+                _script("correlation", "correlations(list(map(CorrelatedStudy, scored(*studies))))"),
                 report="o",
             ),
             Job(

@@ -18,7 +18,7 @@ _SCRIPT = """
 from bayesgen_cli.io.methylation.read import read_methylation, read_reference
 from bayesgen_cli.io.traits import read_trait
 from bayesgen_cli.models.ewas.api import refree_ewas
-from bayesgen_cli.models.ewas.settings import Settings
+from bayesgen_cli.models.ewas.settings import EwasSettings
 data = read_methylation("sim.h5")
 refree_ewas(data, read_trait(data, None, "case", covar_names=["age"]), %s)
 """
@@ -46,12 +46,12 @@ _JOBS = (
     Job("`import`, a matrix", "import sim.betas.tsv --out again.h5", _IMPORT % "sim.betas.tsv"),
     Job("`import`, a series matrix", "import series.txt --out again.h5", _IMPORT % "series.txt"),
     Job("`import`, SOFT", "import family.soft --out again.h5", _IMPORT % "family.soft"),
-    Job("`refree-ewas`", f"{_FIT} --out fit", _SCRIPT % "Settings()", report="fit"),
-    Job("`published`", f"{_FIT} --method published --out fit", _SCRIPT % "Settings('published')"),
+    Job("`refree-ewas`", f"{_FIT} --out fit", _SCRIPT % "EwasSettings()", report="fit"),
+    Job("`published`", f"{_FIT} --method published --out fit", _SCRIPT % "EwasSettings('published')"),
     Job(
         "`reference`",
         f"{_FIT} --method reference --reference sim.reference.tsv --out fit",
-        _SCRIPT % "Settings('reference'), read_reference('sim.reference.tsv')",
+        _SCRIPT % "EwasSettings('reference'), read_reference('sim.reference.tsv')",
     ),
 )
 SUITES = [Suite("48 samples at 3,000, 40,000 and 400,000 probes.", (3000, 40_000, 400_000), _prepare, _JOBS)]

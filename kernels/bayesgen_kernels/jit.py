@@ -51,6 +51,7 @@ def _host_features() -> str:
 
 
 def _cpu_name() -> str:
+    """Name the CPU for which numba compiles."""
     return numba.config.CPU_NAME or llvmlite.binding.get_host_cpu_name()
 
 
@@ -175,6 +176,7 @@ def _compile_publicly(function: Callable[..., Any], folder: str, **options: Any)
 
 
 def _compile(function: Function, borrowing: bool = False, **options: Any) -> Function:
+    """Compile a kernel that releases the GIL and is cached on disk, through numba's private API if that is usable."""
     folder = _cache_folder(Path(function.__code__.co_filename).parent)
     options |= {"nogil": True, "error_model": "numpy"}
     if compile_privately := _private_compiler():

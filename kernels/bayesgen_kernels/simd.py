@@ -43,15 +43,18 @@ class _VectorModel(models.PrimitiveModel):
 
 
 def _of(element: Any) -> Any:
+    """Give the LLVM type of one full register of such elements."""
     return ir.VectorType(element, _BITS // element.width)
 
 
 def _call(builder: Any, name: str, returns: Any, *arguments: Any) -> Any:
+    """Emit a call of the LLVM intrinsic `name`, declaring it first if necessary."""
     kind = ir.FunctionType(returns, [argument.type for argument in arguments])
     return builder.call(cgutils.get_or_insert_function(builder.module, kind, name), arguments)
 
 
 def _shuffle(builder: Any, first: Any, second: Any, picks: list[int]) -> Any:
+    """Emit a shuffle that picks the numbered lanes from two vectors laid end to end."""
     return builder.shuffle_vector(first, second, ir.Constant(ir.VectorType(_I32, len(picks)), picks))
 
 
@@ -267,6 +270,7 @@ def look_up(_typing: Any, table: Any, index: Any) -> tuple[Any, Codegen]:
 
 
 def _add_neighbours(builder: Any, vector: Any) -> Any:
+    """Emit code that adds each pair of neighbouring lanes, which gives a vector of half the length."""
     count = vector.type.count
     return builder.add(*(_shuffle(builder, vector, vector, list(range(at, count, 2))) for at in (0, 1)))
 

@@ -9,7 +9,7 @@ import pytest
 from bayesgen_cli.base.errors import InputError
 from bayesgen_cli.io.chip.bins import count_reads
 from bayesgen_cli.io.chip.graphml import write_graphml
-from bayesgen_cli.io.chip.settings import ReadSettings
+from bayesgen_cli.io.chip.settings import CountingSettings
 from bayesgen_cli.io.chip.tables import read_edges, read_marks
 
 
@@ -90,10 +90,10 @@ def test_bam_and_bed_give_the_same_bins(tmp_path, write):
     reads = [(99, 0), (100, 0), (100, 0), (450, 16), (451, 16)]
     bed = "".join(f"1\t{start}\t{start + 50}\t.\t0\t{'-' if flag else '+'}\n" for start, flag in reads[::-1])
     files = {"bam": [write_bam(tmp_path / "a.bam", reads)], "bed": [write(bed, "b.bed")]}
-    marks, sites = count_reads(files, ReadSettings())
+    marks, sites = count_reads(files, CountingSettings())
     assert marks.values.tolist() == [[1, 2, 1]] * 2
     assert sites.rows() == [("chr1", 0, 200), ("chr1", 200, 400), ("chr1", 400, 600)]
-    assert count_reads(files, ReadSettings(keep_duplicates=True))[0].values.tolist() == [[1, 3, 1]] * 2
+    assert count_reads(files, CountingSettings(keep_duplicates=True))[0].values.tolist() == [[1, 3, 1]] * 2
 
 
 def test_a_fragment_counts_once_and_unwanted_reads_not_at_all(tmp_path, write):
@@ -101,26 +101,26 @@ def test_a_fragment_counts_once_and_unwanted_reads_not_at_all(tmp_path, write):
     other_way = [(400, 163, 30, 550, 200), (550, 83, 30, 400, -200)]
     unwanted = [(1, 4), (2, 256), (3, 512), (4, 1024), (5, 2048), (6, 0, 3, -1, 0)]
     bam = write_bam(tmp_path / "a.bam", pair + other_way + unwanted)
-    marks, _ = count_reads({"a": [bam]}, ReadSettings(), write("chr1\t0\t600\n", "regions.bed"))
+    marks, _ = count_reads({"a": [bam]}, CountingSettings(), write("chr1\t0\t600\n", "regions.bed"))
     assert marks.values.tolist() == [[0, 1, 1]]
     assert sorted(text.split()[0] for text in marks.dropped["id"]) == ["1", "1", "4"]
 
 
 def test_paired_and_single_files_go_together(tmp_path):
     paired = write_bam(tmp_path / "a.bam", [(150, 99, 30, 300, 200), (300, 147, 30, 150, -200)])
-    marks, sites = count_reads({"a": [paired], "b": [write_bam(tmp_path / "b.bam", [(150, 0)])]}, ReadSettings())
+    marks, sites = count_reads({"a": [paired], "b": [write_bam(tmp_path / "b.bam", [(150, 0)])]}, CountingSettings())
     assert marks.values.tolist() == [[1], [1]] and sites["start"].to_list() == [200]
 
 
 def test_whole_regions_replicates_and_a_control(tmp_path, write):
     one, two, control = (write_bam(tmp_path / f"{k}.bam", [(k, 0), (2000 + k, 0)][:k]) for k in (1, 2, 3))
     regions = write("1\t2000\t3000\n1\t0\t500\n", "regions.bed")
-    marks, _ = count_reads({"a": [one, two]}, ReadSettings(bin_size=0), regions, [control])
+    marks, _ = count_reads({"a": [one, two]}, CountingSettings(bin_size=0), regions, [control])
     assert (marks.values.tolist(), marks.control.tolist(), marks.widths.tolist()) == ([[2, 1]], [1, 1], [500, 1000])
 
 
 def test_long_stretches_without_reads_are_not_sites(tmp_path):
-    _, sites = count_reads({"a": [write_bam(tmp_path / "a.bam", [(0, 0), (400, 0), (90_000, 0)])]}, ReadSettings())
+    _, sites = count_reads({"a": [write_bam(tmp_path / "a.bam", [(0, 0), (400, 0), (90_000, 0)])]}, CountingSettings())
     assert sites["start"].to_list() == [0, 200, 400, 90_000]
 
 
@@ -136,14 +136,14 @@ def test_long_stretches_without_reads_are_not_sites(tmp_path):
 def test_files_that_do_not_go_together(tmp_path, other, message):
     files = {"a": [write_bam(tmp_path / "a.bam", [(5, 0)])], "b": [write_bam(tmp_path / "b.bam", **other)]}
     with pytest.raises(InputError, match=message):
-        count_reads(files, ReadSettings())
+        count_reads(files, CountingSettings())
 
 
 def test_a_cut_bam_is_refused_quietly(tmp_path, capfd):
     path = write_bam(tmp_path / "a.bam", [(k, 0) for k in range(5000)])
     path.write_bytes(path.read_bytes()[:-3000])
     with pytest.raises(InputError, match="not a whole BAM"):
-        count_reads({"a": [path]}, ReadSettings())
+        count_reads({"a": [path]}, CountingSettings())
     assert capfd.readouterr().err == ""
 
 
@@ -152,7 +152,7 @@ def test_real_reads_give_the_published_counts(shared, suffix):
     folder = shared / "histone-reads-chr21"
     expected = pl.read_csv(gzip.decompress((folder / "expected_counts.tsv.gz").read_bytes()), separator="\t")
     files = {name: [folder / f"{name}.{suffix}"] for name in expected.columns[3:]}
-    marks, sites = count_reads(files, ReadSettings(shift=75, keep_duplicates=True), folder / "regions.bed")
+    marks, sites = count_reads(files, CountingSettings(shift=75, keep_duplicates=True), folder / "regions.bed")
     assert sites.equals(expected[:, :3]) and np.array_equal(marks.values.T, expected[:, 3:].to_numpy())
 
 

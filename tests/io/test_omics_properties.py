@@ -13,7 +13,7 @@ from bayesgen_cli.data.alignment import decode
 from bayesgen_cli.io.abc.vcf import read_vcf_loci
 from bayesgen_cli.io.alignment import read_alignment
 from bayesgen_cli.io.chip.reads import read_fragments
-from bayesgen_cli.io.chip.settings import ReadSettings
+from bayesgen_cli.io.chip.settings import CountingSettings
 from bayesgen_cli.io.chip.tables import read_marks
 from bayesgen_cli.io.methylation.read import read_methylation
 from bayesgen_cli.io.newick import parse_newick
@@ -139,7 +139,7 @@ READS = st.tuples(st.sampled_from(["chr1", "1", "X"]), st.integers(100, 999), st
 @given(st.lists(READS, min_size=1, max_size=8), st.sampled_from("\t "), ENDS, st.data())
 def test_bed_reads(save, reads, separator, end, data):
     text = "".join(f"{chrom} {start} {start + 36} r 0 {strand}{end}" for chrom, start, strand in reads)
-    text, settings = text.replace(" ", separator), ReadSettings(shift=50, keep_duplicates=True)
+    text, settings = text.replace(" ", separator), CountingSettings(shift=50, keep_duplicates=True)
     expected = Counter((chrom[-1], start + {"+": 50, "-": -15, ".": 18}[strand]) for chrom, start, strand in reads)
     found = read_fragments(save(text), settings).centres
     assert Counter((key, centre) for key, centres in found.items() for centre in centres) == expected

@@ -5,7 +5,7 @@ import polars as pl
 import pytest
 
 from bayesgen_cli.models.ewas.api import refree_ewas
-from bayesgen_cli.models.ewas.settings import Settings
+from bayesgen_cli.models.ewas.settings import EwasSettings
 from tests.ewas_support import labelled, simulated
 from tests.support import read_tsv
 
@@ -55,7 +55,7 @@ def test_faint_cell_types_are_found_where_all_probes_are_equally_noisy(rng):
 def test_faint_loadings_leave_no_confounding_in(rng):
     x, loadings = np.arange(100) % 2, rng.normal(0, 0.15, 10_000)
     values = np.outer(loadings, rng.normal(size=100) + 3 * x) + rng.normal(size=(10_000, 100))
-    assoc = refree_ewas(*labelled(values, x, scale="m"), Settings(dim=1)).tables["assoc"]
+    assoc = refree_ewas(*labelled(values, x, scale="m"), EwasSettings(dim=1)).tables["assoc"]
     assert abs(assoc["beta"].to_numpy() @ loadings) < 0.18 * assoc["beta_unadjusted"].to_numpy() @ loadings
 
 
@@ -71,7 +71,7 @@ def test_repeated_samples_of_a_person_are_not_taken_for_more_people(rng, method,
     values, x, *_ = simulated(samples=90, probes=3000, causal=0, confounding=0.3)
     person = np.repeat(np.arange(90), np.resize(sizes, 90))
     values = (values[:, person] + rng.normal(0, 0.005, (3000, person.size))).clip(0, 1)
-    settings = Settings(method, 5, 100 * (method == "published"))
+    settings = EwasSettings(method, 5, 100 * (method == "published"))
     rates = [
         (refree_ewas(*labelled(values, x[person], clusters=clusters), settings).tables["assoc"]["p"] < 0.05).mean()
         for clusters in (None, person)

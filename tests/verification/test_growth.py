@@ -11,7 +11,7 @@ from scipy.interpolate import BSpline
 
 from bayesgen_cli.data.growth import Visits
 from bayesgen_cli.io.growth.reference import read_reference
-from bayesgen_cli.io.growth.visits import Columns, read_visits
+from bayesgen_cli.io.growth.visits import VisitColumns, read_visits
 from bayesgen_cli.lmm.reml.random_slopes import RandomSlopes, fit_random_slopes
 from bayesgen_cli.models.growth.by_age import by_age
 from bayesgen_cli.models.growth.lms import lms, reference_scores
@@ -294,7 +294,7 @@ def test_centiles_of_dutch_boys_are_gamlss_s(shared):
     ],
 )
 def test_mixed_models_of_real_cohorts_are_lme4_s(shared, name, measure, settings, expected):
-    visits = read_visits(shared / f"growth-{name}/growth.tsv", Columns({"measure": measure}))
+    visits = read_visits(shared / f"growth-{name}/growth.tsv", VisitColumns({"measure": measure}))
     estimates = mixed(visits, settings).tables["summary"]["estimate"].to_list()
     assert estimates[-len(expected) - 1 : -1] == pytest.approx(expected, 1e-4)
 

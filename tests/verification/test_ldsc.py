@@ -5,8 +5,8 @@ import math
 import numpy as np
 import pytest
 
-from bayesgen_cli.models.ldsc.correlation import Trait, correlations
-from bayesgen_cli.models.ldsc.heritability import Settings, heritability
+from bayesgen_cli.models.ldsc.correlation import CorrelatedStudy, correlations
+from bayesgen_cli.models.ldsc.heritability import LdscSettings, heritability
 from bayesgen_cli.models.verify.cases.ldsc.genome import TiledGenome
 from bayesgen_cli.models.verify.cases.ldsc.regression import H2, INTERCEPT, Annotated, confounded_z, one_study
 from benchmarks.ldsc_accuracy import plain
@@ -24,7 +24,9 @@ def test_a_partitioned_h2_keeps_the_large_chi_squares_that_ldsc_drops(rng):
     like = Annotated(genome).scored
     studies = [genome.scored(one_study(genome, 0.02, rng), like) for _ in range(40)]
     default, as_ldsc = (
-        np.array([heritability(study, Settings(two_step=two_step)).tables["summary"][0, 1] - H2 for study in studies])
+        np.array(
+            [heritability(study, LdscSettings(two_step=two_step)).tables["summary"][0, 1] - H2 for study in studies]
+        )
         for two_step in (None, True)
     )
     error = default.std() / math.sqrt(40)
@@ -41,7 +43,7 @@ def test_a_major_locus_counts_for_h2_and_does_not_move_the_intercept(rng, partit
         effects.flat[rng.integers(effects.size)] += math.sqrt(0.1)
         scored = genome.scored(confounded_z(genome, effects, genome.noise(genome.shape, rng)), like)
         for two_step, rows in found.items():
-            rows.append(heritability(scored, Settings(two_step=two_step)).tables["summary"]["estimate"][:2])
+            rows.append(heritability(scored, LdscSettings(two_step=two_step)).tables["summary"]["estimate"][:2])
     default, plain_one_step = (np.array(rows) - [0.15, INTERCEPT] for rows in found.values())
     assert (np.abs(default.mean(axis=0)) < 3.5 * default.std(axis=0) / math.sqrt(60)).all()
     assert (default.std(axis=0) < plain_one_step.std(axis=0) / 2).all()
@@ -53,7 +55,9 @@ def test_wrong_signs_in_one_study_fail_its_correlation(rng):
 
     def fit(wrong):
         z = second * np.where(rng.random(second.shape) < wrong, -1, 1)
-        return correlations([Trait(genome.scored(first, name="a")), Trait(genome.scored(z, name="b"))])
+        return correlations(
+            [CorrelatedStudy(genome.scored(first, name="a")), CorrelatedStudy(genome.scored(z, name="b"))]
+        )
 
     assert not fit(0).failures and not fit(0.01).failures
     assert "a with b: the studies disagree on the signs" in (result := fit(0.25)).failures[0]

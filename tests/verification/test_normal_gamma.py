@@ -14,7 +14,7 @@ from bayesgen_cli.inference.sampling import Sampling
 from bayesgen_cli.models.finemap.api import finemap
 from bayesgen_cli.models.finemap.normal_gamma.draws import NEGLIGIBLE, SparseDraws
 from bayesgen_cli.models.finemap.normal_gamma.methods import NormalGamma, ScoredNormalGamma
-from bayesgen_cli.models.finemap.settings import Settings
+from bayesgen_cli.models.finemap.settings import FinemapSettings
 from bayesgen_cli.models.finemap.study import study_of_genotypes, study_of_sumstats
 from bayesgen_cli.models.verify.cases.finemap.loci import labels, matrix, regress, sumstats
 from bayesgen_kernels.normal_gamma.prior import gamma_cdf
@@ -28,7 +28,7 @@ PLAIN = NormalGamma()
 
 def fit(study, method=PLAIN, iterations=4000, prior_sd=SD):
     sampling = Sampling(chains=2, iterations=iterations, burn_in=iterations and 100)
-    result = finemap(study, method, ["1"], settings=Settings(prior_sd), sampling=sampling)
+    result = finemap(study, method, ["1"], settings=FinemapSettings(prior_sd), sampling=sampling)
     assert not result.failures
     return result.tables
 

@@ -12,7 +12,7 @@ from bayesgen.options import File, Options, Plain, Switch, Text, choice, file, n
 from bayesgen.run import Run
 from bayesgen_cli.base.errors import SettingError
 from bayesgen_cli.base.progress import log
-from bayesgen_cli.models.finemap.settings import SD_OF_LOG_ODDS, SD_PER_TRAIT_SD, Settings
+from bayesgen_cli.models.finemap.settings import SD_OF_LOG_ODDS, SD_PER_TRAIT_SD, FinemapSettings
 
 if TYPE_CHECKING:
     from bayesgen_cli.data.result import Result
@@ -35,8 +35,8 @@ class _MethodChoice(Options):
 
 
 class FinemapOptions(_MethodChoice, DataOptions, MethodOptions, SamplerOptions, OutputOptions):
-    p_threshold: Plain[float] = number("What makes a variant a hit.", Settings.p_threshold)
-    flank_kb: Plain[float] = number("A locus reaches this far from each hit.", Settings.flank_kb)
+    p_threshold: Plain[float] = number("What makes a variant a hit.", FinemapSettings.p_threshold)
+    flank_kb: Plain[float] = number("A locus reaches this far from each hit.", FinemapSettings.flank_kb)
     prior_sd: Plain[float | None] = number(
         "The prior SD of a causal effect per allele, on the trait's scale.",
         shown_default=f"estimated by susie and laplace; else {SD_PER_TRAIT_SD} trait SDs, "
@@ -44,7 +44,9 @@ class FinemapOptions(_MethodChoice, DataOptions, MethodOptions, SamplerOptions, 
     )
     scores: File = file("A table of variant and functional score. Variants may lack one.")
     score_column: Text = text("The scores' column, if it is not clear.")
-    coverage: Plain[float] = number("Of the credible sets, and of the intervals that ng selects by.", Settings.coverage)
+    coverage: Plain[float] = number(
+        "Of the credible sets, and of the intervals that ng selects by.", FinemapSettings.coverage
+    )
     all_variants: Switch = switch(
         "Make the main table `bayes_factors`, with every variant of the study. For the one-variant methods."
     )
@@ -65,6 +67,7 @@ def _refuse_unused(options: FinemapOptions, method: str) -> None:
 
 
 def _log_headline(result: Result) -> Result:
+    """Log the numbers of credible sets and loci, and pass the result on."""
     loci, sets = result.tables["loci"].height, result.tables["sets"].height
     if loci and result.tables["variants"]["pip"].count():
         log.info(f"{sets:,} credible set{'s' * (sets != 1)} in {loci:,} {'locus' if loci == 1 else 'loci'}.")
@@ -81,7 +84,7 @@ def finemap(options: FinemapOptions, run: Run) -> Work:
     check_data_options(options)
     name = options.method or ("susie" if options.has_ld else "wakefield")
     _refuse_unused(options, name)
-    entry, common = METHODS[name], dict[str, Any](settings=options.settings(Settings), sampling=options.sampling)
+    entry, common = METHODS[name], dict[str, Any](settings=options.settings(FinemapSettings), sampling=options.sampling)
     tables, samples = (*_TABLES, *entry.tables), "chains" in entry.uses
     common |= {"checkpoint": run.checkpoint() if samples else None, "threads": run.threads, "checking": run.checking}
     run.check_out(tables, samples)

@@ -58,6 +58,7 @@ class DataOptions(UnfilteredSumstatsOptions, _LocusLdOptions, OutlierOptions, Ge
 
 
 def _refuse_matrix_options(options: DataOptions) -> None:
+    """Refuse the options that describe a plain LD matrix, since none was given."""
     options.refuse(True, "describes a plain matrix in --ld, and there is none", *_MatrixOptions.declared())
 
 

@@ -71,6 +71,7 @@ def _wakefield(_options: MethodOptions, _run: Run) -> Method:
 
 
 def _laplace(options: MethodOptions, run: Run) -> Method:
+    """Build the Laplace prior, reading the top hits from which its rate is estimated if they were given."""
     from bayesgen_cli.io.sumstats import SumStatsSettings, read_sumstats
     from bayesgen_cli.models.finemap.laplace import Laplace
 
@@ -87,6 +88,7 @@ def _student(options: MethodOptions, _run: Run) -> Method:
 
 
 def _fab(options: MethodOptions, run: Run) -> Method:
+    """Build the prior over bins of effect size, from the user's bins or the default ones."""
     from bayesgen_cli.io.effect_bins import read_effect_bins
     from bayesgen_cli.models.finemap.fab import Fab
 

@@ -60,8 +60,8 @@ class AdjustedVisitOptions(VisitOptions):
 
 
 def load_visits(options: VisitOptions, run: Run, tables: Sequence[str], **more: Any) -> Visits:
-    """Check that the run can write these `tables`, and read the visits. `more` are fields of `Columns`."""
-    from bayesgen_cli.io.growth.visits import Columns, read_visits
+    """Check that the run can write these `tables`, and read the visits. `more` are fields of `VisitColumns`."""
+    from bayesgen_cli.io.growth.visits import VisitColumns, read_visits
 
     named = [f"{role}={name}" for role, name in (("measure", options.measure), ("id", options.id)) if name]
     roles = columns_by_role([*options.column, *named], {"child": "id"})
@@ -72,4 +72,4 @@ def load_visits(options: VisitOptions, run: Run, tables: Sequence[str], **more: 
     run.add_inputs([options.data, *id_lists(options)])
     genotypes = load_genotypes(options, run) if options.geno else None
     run.check_out(tables)
-    return read_visits(options.data, options.settings(Columns, column=roles, **more), genotypes)
+    return read_visits(options.data, options.settings(VisitColumns, column=roles, **more), genotypes)

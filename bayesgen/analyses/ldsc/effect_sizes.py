@@ -32,9 +32,9 @@ def ldsc_effect_sizes(options: EffectSizeOptions, run: Run) -> Work:
     The main table is the mixture. With --out, `summary` and `discoveries` are written too.
     """
     from bayesgen_cli.models.ldsc.effect_sizes import TABLES, plan_effect_sizes
-    from bayesgen_cli.models.ldsc.heritability import Settings
+    from bayesgen_cli.models.ldsc.heritability import LdscSettings
 
-    settings = options.settings(Settings, intercept=options.intercept_h2)
+    settings = options.settings(LdscSettings, intercept=options.intercept_h2)
     run.check_out(TABLES)
     return plan_effect_sizes(
         StudyFiles(options, run).one(),

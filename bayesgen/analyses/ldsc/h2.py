@@ -23,7 +23,7 @@ if TYPE_CHECKING:
     from bayesgen_cli.data.result import Result
     from bayesgen_cli.data.sumstats import SumStats
     from bayesgen_cli.io.ldsc.scores import CellType
-    from bayesgen_cli.models.ldsc.heritability import Settings
+    from bayesgen_cli.models.ldsc.heritability import LdscSettings
     from bayesgen_cli.models.ldsc.scored import Scored
 
 _EXAMPLES = """
@@ -105,7 +105,7 @@ def _refuse_unused(options: HeritabilityOptions) -> None:
 
 
 def _scan_cell_types(
-    options: HeritabilityOptions, run: Run, source: ScoreSource, stats: SumStats, settings: Settings
+    options: HeritabilityOptions, run: Run, source: ScoreSource, stats: SumStats, settings: LdscSettings
 ) -> Work:
     """Add each cell type's annotations to the baseline in turn. Their files are read one at a time."""
     from bayesgen_cli.io.ldsc.scores import read_cell_types, read_scores
@@ -136,7 +136,7 @@ def _plan_ldak(
     run: Run,
     source: ScoreSource,
     stats: SumStats,
-    settings: Settings,
+    settings: LdscSettings,
     prevalence: Prevalence,
 ) -> Work:
     """Load the LD panel, annotations, LD weights and imputation quality scores, and plan the fit of the LDAK model."""
@@ -169,7 +169,7 @@ def _plan_ldak(
 
 
 def _regress(
-    options: HeritabilityOptions, run: Run, settings: Settings, prevalence: Prevalence, scored: Scored
+    options: HeritabilityOptions, run: Run, settings: LdscSettings, prevalence: Prevalence, scored: Scored
 ) -> Result:
     """Fit LD score regression, and have any of ldsc's own files that were asked for written too."""
     from bayesgen_cli.io.ldsc.write import matrix_files, results_file
@@ -191,12 +191,12 @@ def ldsc_h2(options: HeritabilityOptions, run: Run) -> Work:
 
     Raw GWAS results need no munging. With several annotations, --out also writes their enrichment.
     """
-    from bayesgen_cli.models.ldsc.heritability import Settings
+    from bayesgen_cli.models.ldsc.heritability import LdscSettings
 
     source, hdl = ScoreSource(options, run), options.hdl
     _refuse_unused(options)
     intercept = 1.0 if options.no_intercept else per_trait(options.intercept_h2, 1, "--intercept-h2")[0]
-    settings, (prevalence,) = options.settings(Settings, intercept=intercept), options.prevalences(1)
+    settings, (prevalence,) = options.settings(LdscSettings, intercept=intercept), options.prevalences(1)
     run.check_out(["summary", "enrichment", "bins", "cell_types", "models"])
     stats = StudyFiles(options, run, more_files=options.h2_cts).one()
     prevalence.factor(stats)  # A missing share of cases is found before the LD is read.

@@ -43,6 +43,7 @@ class MediationOptions(
 
 
 def _check_source(options: MediationOptions) -> None:
+    """Require either eQTL summary statistics or expression with genotypes, and refuse the other's options."""
     if bool(options.eqtl) == bool(options.expression) or bool(options.expression) != bool(options.geno):
         raise SettingError("expression scores need one source. Give --eqtl, or both --expression and --geno.")
     if options.eqtl and options.changed(GenotypeOptions):
@@ -59,12 +60,12 @@ def ldsc_mediated(options: MediationOptions, run: Run) -> Work:
     """
     from bayesgen_cli.io.expression import read_eqtls, read_expression
     from bayesgen_cli.models.ldsc.expression_scores import from_eqtls, plan_from_individuals
-    from bayesgen_cli.models.ldsc.heritability import Settings
+    from bayesgen_cli.models.ldsc.heritability import LdscSettings
     from bayesgen_cli.models.ldsc.mediated import TABLES, mediated
 
     source = ScoreSource(options, run)
     _check_source(options)
-    settings, (prevalence,) = options.settings(Settings, intercept=options.intercept_h2), options.prevalences(1)
+    settings, (prevalence,) = options.settings(LdscSettings, intercept=options.intercept_h2), options.prevalences(1)
     run.add_inputs([options.expression, options.covar, *options.eqtl])
     run.check_out(TABLES)
     stats = StudyFiles(options, run).one()

@@ -23,7 +23,7 @@ if TYPE_CHECKING:
     from bayesgen_cli.data.ld import LDPanel
     from bayesgen_cli.data.ld_scores import LDScores
     from bayesgen_cli.data.sumstats import SumStats
-    from bayesgen_cli.io.ldsc.prefixes import Prefix
+    from bayesgen_cli.io.ldsc.prefixes import LdscPrefix
     from bayesgen_cli.models.ldsc.scored import Scored
 
 Prefixes = Option[FilePath | Sequence[FilePath] | None, str | None]
@@ -31,10 +31,12 @@ _OF_LDSC_FILES = ("ref_ld", "ref_ld_chr", "w_ld", "w_ld_chr", "chromosomes", "m"
 
 
 def _prefix(help: str, metavar: str = "PREFIX", **more: Any) -> Any:
+    """Declare an option that names the prefix of a set of ldsc's files."""
     return text(help, metavar, accepted="path", **more)
 
 
 def _parse_chromosomes(given: str) -> tuple[int, ...]:
+    """Expand a list of numbers and ranges, such as `1-5,7`, into sorted chromosome numbers."""
     numbers: set[int] = set()
     for item in given.split(","):
         ends = re.fullmatch(r"([0-9]{1,2})(?:-([0-9]{1,2}))?", item.strip())
@@ -112,7 +114,7 @@ class ScoreSource:
                 "--M counts variants. Give one number for each column of LD scores, with a positive sum."
             )
 
-    def _prefixes(self, name: str) -> list[Prefix]:
+    def _prefixes(self, name: str) -> list[LdscPrefix]:
         """List the sets of files in an option, or in its twin for files by chromosome."""
         from bayesgen_cli.io.ldsc.prefixes import prefixes
 
@@ -163,7 +165,7 @@ class ScoreSource:
         log.info(f"LD scores of {scores.variants.height:,} variants, in {len(scores.values)} column(s).")
         return scores
 
-    def _with_overlap(self, scores: LDScores, sets: list[Prefix], numbers: Sequence[int | None]) -> LDScores:
+    def _with_overlap(self, scores: LDScores, sets: list[LdscPrefix], numbers: Sequence[int | None]) -> LDScores:
         """Count the annotations' overlap from the .annot and .frq files, if those are asked for or are all there."""
         from bayesgen_cli.io.ldsc.overlap import with_overlap, with_overlap_if_plain
         from bayesgen_cli.io.ldsc.prefixes import ANNOT, FRQ

@@ -122,10 +122,10 @@ def _plan_regression(
 ) -> tuple[Stages[Result], Errors]:
     """Plan cross-trait LD score regression of the pairs, with any files of covariances or jackknife delete values."""
     from bayesgen_cli.io.ldsc.write import matrix_files
-    from bayesgen_cli.models.ldsc.correlation import Trait, correlations_with_fits
-    from bayesgen_cli.models.ldsc.heritability import Settings
+    from bayesgen_cli.models.ldsc.correlation import CorrelatedStudy, correlations_with_fits
+    from bayesgen_cli.models.ldsc.heritability import LdscSettings
 
-    count, settings = len(given.paths), options.settings(Settings)
+    count, settings = len(given.paths), options.settings(LdscSettings)
     prevalences, gencov_intercepts = options.prevalences(count), _gencov_intercepts(options, count)
     h2_intercepts = (1.0,) * count if options.no_intercept else per_trait(options.intercept_h2, count, "--intercept-h2")
     for intercept in h2_intercepts:
@@ -133,7 +133,7 @@ def _plan_regression(
 
     def correlate(scored: dict[int, Scored]) -> Result:
         traits = [
-            Trait(one, h2_intercepts[number], prevalences[number], gencov_intercepts[number])
+            CorrelatedStudy(one, h2_intercepts[number], prevalences[number], gencov_intercepts[number])
             for number, one in scored.items()
         ]
         result, fits = correlations_with_fits(traits, settings, first_only=options.first_only, threads=run.threads)

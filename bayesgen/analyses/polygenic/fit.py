@@ -50,6 +50,7 @@ def _log_headline(result: Result, sampling: Sampling) -> Result:
 
 
 def _plan_on_sumstats(options: PolygenicOptions, run: Run, checkpoint: Checkpoint) -> Stages[Result]:
+    """Plan a fit to summary statistics, which adds h² on the liability scale if a prevalence was given."""
     from bayesgen_cli.models.polygenic.liability_scale import factor_for_sumstats, with_converted_h2
     from bayesgen_cli.models.polygenic.summary.api import plan_polygenic_from_sumstats
 

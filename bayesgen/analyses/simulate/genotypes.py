@@ -64,6 +64,7 @@ class StructureOptions(PanelOptions):
 
 
 def _make_panel(options: PanelOptions) -> Genotypes:
+    """Simulate genotypes of the size that the options ask for."""
     from bayesgen_cli.models.simulate import simulate_genotypes
 
     chromosomes = options.chromosomes or min(_DEFAULT_CHROMOSOMES, options.variants)

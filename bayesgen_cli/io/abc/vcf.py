@@ -67,6 +67,7 @@ def _bcf_lines(stream: IO[bytes], source: str) -> Iterator[str]:
 
 
 def _lines(path: str | Path) -> Iterator[str]:
+    """Yield the lines of a VCF file, or those that a BCF file would have as text."""
     with open_inflated(Path(path)) as raw:
         head, stream = look_ahead(raw, 4)
         if head.startswith(b"BCF\x02"):

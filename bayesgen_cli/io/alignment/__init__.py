@@ -19,6 +19,7 @@ _LONGEST_PREAMBLE = 1000
 
 
 def _read_fasta(lines: Iterable[str], source: str) -> Alignment:
+    """Parse a FASTA alignment. Each sequence is named by the first word of its title."""
     from Bio.SeqIO.FastaIO import SimpleFastaParser
 
     records = SimpleFastaParser(line.lstrip() or "\n" for line in lines if not line.startswith((";", "#")))

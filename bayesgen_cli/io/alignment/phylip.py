@@ -13,6 +13,7 @@ class _LongNames:
     """Relaxed PHYLIP, in which a name ends at the first space and may have a line to itself."""
 
     def _split_id(self, line: str) -> tuple[str, str]:
+        """Split a line into the sequence's name and its bases, at the first white space."""
         name, *pieces = line.split() or [""]
         return name, "".join(pieces)
 

@@ -13,7 +13,7 @@ from bayesgen_cli.data.chromosomes import chromosome_key
 from bayesgen_cli.data.dropped import dropped_rows, nothing_dropped
 from bayesgen_cli.data.marks import Marks
 from bayesgen_cli.io.chip.reads import Fragments, read_fragments
-from bayesgen_cli.io.chip.settings import ReadSettings
+from bayesgen_cli.io.chip.settings import CountingSettings
 from bayesgen_cli.io.intervals import read_intervals
 from bayesgen_kernels.arrays import Ints
 
@@ -100,7 +100,7 @@ def _count(files: Sequence[Fragments], sites: Mapping[tuple[str, ...], pl.DataFr
 
 def count_reads(
     reads: Mapping[str, Sequence[Path]],
-    settings: ReadSettings,
+    settings: CountingSettings,
     regions: str | Path | None = None,
     control: Sequence[Path] = (),
 ) -> tuple[Marks, pl.DataFrame]:

@@ -10,7 +10,7 @@ import polars as pl
 
 from bayesgen_cli.base.errors import InputError
 from bayesgen_cli.data.chromosomes import chromosome_key
-from bayesgen_cli.io.chip.settings import ReadSettings
+from bayesgen_cli.io.chip.settings import CountingSettings
 from bayesgen_cli.io.table import Table, open_table
 from bayesgen_kernels.arrays import Ints
 
@@ -37,7 +37,7 @@ def keys_of(labels: list[str]) -> list[str]:
     return pl.DataFrame({"chrom": labels}, {"chrom": pl.String}).select(chromosome_key("chrom")).to_series().to_list()
 
 
-def _from_bam(path: Path, settings: ReadSettings, lost: Counter[str]) -> tuple[pl.DataFrame, dict[str, int]]:
+def _from_bam(path: Path, settings: CountingSettings, lost: Counter[str]) -> tuple[pl.DataFrame, dict[str, int]]:
     """Read each fragment's centre, and the chromosomes' lengths. Duplicates are those equal in centre and `kind`."""
     import pysam
 
@@ -101,7 +101,7 @@ def _from_bed(path: Path, shift: int) -> pl.DataFrame:
         return pl.concat(_bed_block(block, shift) for block in file.blocks(columns[:3] + strand))
 
 
-def read_fragments(path: Path, settings: ReadSettings) -> Fragments:
+def read_fragments(path: Path, settings: CountingSettings) -> Fragments:
     """Read a BAM, SAM or BED file, leaving out duplicates and poor alignments as the settings say."""
     lost: Counter[str] = Counter()
     if path.suffix.lower() == ".cram":

@@ -6,7 +6,7 @@ from bayesgen_cli.base.errors import SettingError, flag
 
 
 @dataclass(frozen=True)
-class ReadSettings:
+class CountingSettings:
     """The options for counting reads. `shift` is the bases from a single read's start to its fragment's centre."""
 
     bin_size: int = 200

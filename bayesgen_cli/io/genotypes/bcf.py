@@ -28,6 +28,7 @@ _BUFFER_BYTES, _LARGEST_RECORD = 1 << 20, 1 << 30
 
 
 def _exactly(stream: IO[bytes], size: int) -> bytes:
+    """Read exactly `size` bytes, or raise `ValueError` if the file is cut short or the size is impossible."""
     if size > _LARGEST_RECORD or len(data := stream.read(size)) < size:
         raise ValueError
     return data
@@ -57,6 +58,7 @@ def _descriptor(record: bytes, at: int) -> tuple[np.dtype, int, int]:
 
 
 def _strings(record: bytes, at: int, count: int) -> list[str]:
+    """Decode `count` consecutive BCF typed strings from byte `at`. An empty one becomes a full stop."""
     strings = []
     for _ in range(count):
         _, length, start = _descriptor(record, at)

@@ -24,6 +24,7 @@ class CellError(Exception):
 
 
 def _refuse(bad: Bools | np.bool_, fault: int) -> None:
+    """Raise the error numbered `fault` for the first `bad` cell, if there is one."""
     if bad.any():
         raise CellError(fault, int(bad.argmax()))
 

@@ -20,8 +20,9 @@ from bayesgen_kernels.arrays import Singles
 from bayesgen_kernels.genotypes.encode import genotype_copies, round_dosages
 
 
-class _Refuse(logging.Handler):
+class _RaisingHandler(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
+        """Turn a message that the BGEN library logs into an exception."""
         if record.name == "root":
             raise ValueError(record.getMessage())
 
@@ -29,7 +30,7 @@ class _Refuse(logging.Handler):
 @contextmanager
 def _warnings_as_errors() -> Iterator[None]:
     """Raise a ValueError for malformed data, which the library only reports to the root logger."""
-    handler = _Refuse(logging.WARNING)
+    handler = _RaisingHandler(logging.WARNING)
     logging.root.addHandler(handler)
     try:
         yield

@@ -28,6 +28,7 @@ _HEAD_BYTES = 4096
 
 
 def _reader(name: str) -> Any:
+    """Import the reader of one genotype format."""
     return importlib.import_module(f"{__package__}.{name}").read
 
 

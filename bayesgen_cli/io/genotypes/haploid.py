@@ -45,6 +45,7 @@ _LEAST_SHARE_OF_A_SEX = 0.2
 
 
 def _over_one_copy(rows: Bytes) -> Bools:
+    """Mark the dosage bytes that stand for more than one copy of the allele."""
     return (rows > _ONE_COPY) & (rows != MISSING_DOSAGE)
 
 

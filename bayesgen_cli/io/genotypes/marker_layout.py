@@ -62,6 +62,7 @@ class MarkerLayout:
 
 
 def _are_codes(cells: list[str]) -> bool:
+    """Tell whether every cell is a genotype code or a missing value."""
     return all(_CODE.fullmatch(cell.strip()) or cell.strip().lower() in MISSING_WORDS for cell in cells)
 
 
@@ -100,6 +101,7 @@ def _n_labels(header: list[str], body: list[list[str]], rows: str) -> int:
 
 
 def _look_like_markers(names: list[str]) -> bool:
+    """Tell whether most of the names have the usual form of a marker's name."""
     return 2 * sum(bool(_MARKER_NAME.fullmatch(name)) for name in names) > len(names)
 
 
@@ -174,6 +176,7 @@ def _refuse_other_matrices(header: list[str], body: list[list[str]], source: str
 
 
 def _are_whole(cells: list[str]) -> bool:
+    """Tell whether no cell is a fractional number."""
     return not any(cell_number(cell) % 1 > 0 for cell in cells)
 
 

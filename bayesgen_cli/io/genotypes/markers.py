@@ -31,6 +31,7 @@ _TILE_BLOCKS = 4
 
 
 def _lines(text: IO[str], source: str) -> Iterator[str]:
+    """Yield the table's lines, and refuse one that is over the limit of length."""
     while line := text.readline(_LONGEST_LINE):
         if len(line) == _LONGEST_LINE:
             raise InputError(
@@ -70,6 +71,7 @@ def _spool_transposed(blocks: Iterator[Bytes], n_markers: int, reading: Reading)
 
 
 def _spool(blocks: Iterator[Bytes], n_samples: int, reading: Reading) -> tuple[RowFile, bool]:
+    """Write blocks of dosage bytes to a spool file. Return its reader, and whether it holds dosages or only calls."""
     with Spool(n_samples, reading) as spool:
         for block in blocks:
             spool.append(*compact(block))

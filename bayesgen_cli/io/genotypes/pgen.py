@@ -58,7 +58,7 @@ def _holds_dosages(path: Path) -> bool:
     return False
 
 
-class _Rows:
+class _PgenRows:
     """Reads rows of calls or dosages on demand, with a row for each ALT."""
 
     def __init__(self, files: tuple[Path, Path, Path], n_samples: int, n_alts: Ints) -> None:
@@ -127,10 +127,11 @@ def read(path: Path, _reading: Reading) -> Genotypes:
         raise InputError(f"{pvar}: a site has {most:,} ALT alleles, and a .pgen holds {_MOST_ALTS}. Export it again.")
     if most > 1:
         variants = variants.with_columns(pl.col("effect_allele").str.split(",")).explode("effect_allele")
-    rows = _Rows((path, pvar, psam), samples.height, n_alts)
+    rows = _PgenRows((path, pvar, psam), samples.height, n_alts)
     return drop_symbolic(Genotypes(samples, variants, rows.dosages, rows, (path, pvar, psam)))
 
 
 def _cause(error: Exception) -> str:
+    """Extract the message of an error from pgenlib, on one line."""
     text = error.args[0].decode(errors="replace") if isinstance(error.args[0], bytes) else str(error)
     return " ".join(text.split()).removeprefix("Error: ").rstrip(".")

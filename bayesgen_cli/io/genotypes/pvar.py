@@ -34,6 +34,7 @@ def read_psam(path: Path) -> pl.DataFrame:
 
 
 def _column_names(header: list[str], path: Path) -> list[str]:
+    """Check the header of a .pvar file, and translate its column names into ours."""
     if not _REQUIRED.keys() <= set(header) or len(set(header)) < len(header):
         raise InputError(
             f"{path}: the header needs the columns {' '.join(_REQUIRED)}, separated by tabs or spaces, and no name "

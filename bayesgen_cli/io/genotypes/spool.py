@@ -53,6 +53,7 @@ class Spool:
             self._append_waiting()
 
     def _append_waiting(self) -> None:
+        """Append the rows that have been buffered, packed as calls if they have no fractional dosage."""
         waiting, self._waiting = self._waiting, bytearray()
         if waiting:
             self.append(*compact(np.frombuffer(waiting, np.uint8).reshape(-1, self.n_samples)))
@@ -64,6 +65,7 @@ class Spool:
         return RowFile(self._file, self._offset, row_bytes(self.n_samples, self.dosages))
 
     def _write(self, rows: Bytes, first: int) -> None:
+        """Write `rows` into the file, starting at variant number `first`."""
         self._file.seek(self._offset + first * rows.shape[1])
         self._file.write(rows.reshape(-1).data)
 

@@ -26,7 +26,7 @@ _ENCODINGS = (b"calls", b"dosages")
 _ALIGNMENT = 4096
 
 
-class _Recording(io.RawIOBase):
+class _WriteRecorder(io.RawIOBase):
     """A stand-in file that records HDF5's writes of its structure, and takes no memory for the genotypes' hole."""
 
     def __init__(self) -> None:
@@ -60,7 +60,7 @@ class _Recording(io.RawIOBase):
         return len(found)
 
 
-def _start(recording: _Recording, shape: tuple[int, int]) -> tuple[h5py.File, int]:
+def _start(recording: _WriteRecorder, shape: tuple[int, int]) -> tuple[h5py.File, int]:
     """Begin a store, and give the offset of its genotypes.
 
     They are allocated first, so it is the same for any shape.
@@ -75,7 +75,7 @@ def _start(recording: _Recording, shape: tuple[int, int]) -> tuple[h5py.File, in
 
 def rows_offset() -> int:
     """Give the offset at which a store's rows begin, so that they can be written before their number is known."""
-    file, offset = _start(_Recording(), (1, 1))
+    file, offset = _start(_WriteRecorder(), (1, 1))
     file.close()
     return offset
 
@@ -98,7 +98,7 @@ def write_store(genotypes: Genotypes, file: IO[bytes], provenance: Mapping[str, 
             update(done := done + len(rows), genotypes.n_variants)
     file.truncate(offset + shape[0] * shape[1])
 
-    recording = _Recording()
+    recording = _WriteRecorder()
     store, actual_offset = _start(recording, shape)
     with store:
         if actual_offset != offset:
@@ -119,6 +119,7 @@ def write_store(genotypes: Genotypes, file: IO[bytes], provenance: Mapping[str, 
 
 
 def _read_samples(group: h5py.Group) -> pl.DataFrame:
+    """Read a store's table of samples, with any further phenotype columns that its .fam file had."""
     more = [f"phenotype{number}" for number in range(2, 2 + len(group) - len(SAMPLE_SCHEMA))]
     schema = pl.Schema({**SAMPLE_SCHEMA, **dict.fromkeys(more, pl.String())})
     return read_frame(group, schema).with_columns(pl.exclude("fid", "iid").replace("", None))

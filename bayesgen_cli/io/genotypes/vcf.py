@@ -54,7 +54,7 @@ CELL_FAULTS = {
 
 
 @dataclass
-class _Parsed:
+class _ParsedBuffer:
     """The rows and labels of one buffer of lines."""
 
     blocks: list[tuple[Bytes, bool]] = field(default_factory=list)
@@ -128,9 +128,9 @@ def _describe(fault: int, line: bytes, sample: int, ids: list[str]) -> str:
     )
 
 
-def _parse(buffer: Bytes, size: int, ids: list[str], wanted: int) -> _Parsed:
+def _parse(buffer: Bytes, size: int, ids: list[str], wanted: int) -> _ParsedBuffer:
     """Parse a buffer of lines, enlarging the output arrays if a site with many ALTs needs that."""
-    parsed, start, room = _Parsed(), 0, 1
+    parsed, start, room = _ParsedBuffer(), 0, 1
     scratch = np.empty((2, len(ids) + vcf_lines.SPARE), np.int64)
     flags = np.empty(scratch.shape[1], bool)
     while True:

@@ -38,6 +38,7 @@ _CURE = "Convert them to one unit, or give each row's unit in a column called ag
 
 
 def _unit_of(table: Table, column: str, given: str | None) -> str | None:
+    """Find the unit of age from the column's name or from `--age-unit`, and refuse a contradiction."""
     named = {plain_name(name): unit for name, unit in _UNIT_OF_NAME.items()}.get(plain_name(column))
     if given and named and given != named:
         raise SettingError(f"--age-unit is {given}, and {table.source} has the column {column!r}. Leave it out.")
@@ -45,6 +46,7 @@ def _unit_of(table: Table, column: str, given: str | None) -> str | None:
 
 
 def _units_by_row(table: Table, column: str, ages: pl.Series) -> pl.Series:
+    """Read a column of age units, and give for each row the number of such units in a year."""
     units = table.text(column).str.to_lowercase().replace_strict(_UNIT_OF_WORD, default=None, return_dtype=pl.String)
     table.refuse(column, units.is_null() & ages.is_not_null(), "is no unit. Write years, months, weeks or days.")
     return units.replace_strict(PER_YEAR, default=None, return_dtype=pl.Float64)

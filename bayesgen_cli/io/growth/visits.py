@@ -46,7 +46,7 @@ _MOST_LEVELS = 200
 
 
 @dataclass(frozen=True)
-class Columns:
+class VisitColumns:
     """How to read the table of visits, by the names of the `growth` options."""
 
     column: Mapping[str, str] = field(default_factory=dict)
@@ -62,7 +62,7 @@ class Columns:
     remove: Sequence[str] = ()
 
 
-def _find_roles(table: Table, given: Columns, has_file: bool) -> dict[str, str]:
+def _find_roles(table: Table, given: VisitColumns, has_file: bool) -> dict[str, str]:
     """Give the column of each role that the table has."""
     for role in set(given.column) - set(ROLES):
         raise SettingError(f"--column has no role {role!r}. Give one of {', '.join(ROLES)}.")
@@ -94,6 +94,7 @@ def _distinct(table: Table, column: str) -> Table:
 
 
 def _for_every_row(table: Table, distinct: Table, column: str, values: pl.Series) -> pl.Series:
+    """Spread `values`, which were computed once for each distinct cell of `column`, over all rows of `table`."""
     return table.cells[column].replace_strict(distinct.cells[column], values, return_dtype=values.dtype)
 
 
@@ -120,7 +121,7 @@ def _read_cohorts(table: Table, column: str, missing: Sequence[str] | None) -> p
     return cells
 
 
-def _read_values(table: Table, column: str, given: Columns) -> tuple[pl.Series, bool]:
+def _read_values(table: Table, column: str, given: VisitColumns) -> tuple[pl.Series, bool]:
     """Read the measure, and decide whether to analyse its logarithm."""
     values = codings.measurements(table, column, given.missing)
     are_scores = (values < 0).sum() > _SHARE_NEGATIVE_IN_SCORES * values.count()
@@ -165,12 +166,12 @@ def _usable(rows: pl.DataFrame, needed: Mapping[str, str], source: str) -> tuple
     return rows, pl.concat(dropped)
 
 
-def read_visits(path: str | Path, given: Columns | None = None, genotypes: "Genotypes | None" = None) -> Visits:
+def read_visits(path: str | Path, given: VisitColumns | None = None, genotypes: "Genotypes | None" = None) -> Visits:
     """Read a table with a row for each visit of each child, and check its ages' units.
 
     The genotype comes from `genotypes` if they are given, and else from a column if there is one.
     """
-    given = given or Columns()
+    given = given or VisitColumns()
     table = read_table(path, [*ROLES["id"], "age", *given.column.values()])
     source, roles = table.source, _find_roles(table, given, genotypes is not None)
     if table.cells.height > MOST_VISITS:

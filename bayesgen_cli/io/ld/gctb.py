@@ -42,6 +42,7 @@ def _variants(path: Path, more: dict[str, str]) -> pl.DataFrame:
 
 
 def _n_samples(variants: pl.DataFrame, given: int | None) -> int:
+    """Give the panel's sample size: the one `given`, or else the median of its variants' sizes."""
     return given or int(np.median(variants["n"].to_numpy()))
 
 

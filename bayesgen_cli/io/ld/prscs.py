@@ -28,6 +28,7 @@ _PUBLISHED_SIZES = {
 
 @contextmanager
 def _open(path: Path) -> Iterator[h5py.File]:
+    """Open one chromosome's PRS-CS file, and turn any failure to read it into an input error."""
     if not path.is_file():
         raise InputError(f"{path}: no such file. Restore it, or name the chromosomes' .hdf5 files that you have.")
     try:

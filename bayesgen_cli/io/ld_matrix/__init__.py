@@ -23,6 +23,7 @@ _SIGNED = "Give signed r (plink --r square, not --r2)"
 
 
 def _magic(path: str | Path) -> bytes:
+    """Read the first four bytes of a file, or none if it is not a regular file."""
     if not os.path.isfile(path):
         return b""
     with open(path, "rb") as file:

@@ -16,7 +16,7 @@ from bayesgen_cli.data.ld_scores import BASE, AnnotationOverlap, LDScores, is_co
 from bayesgen_cli.data.lookup import rows_of
 from bayesgen_cli.io.ldsc.annot import in_order_of
 from bayesgen_cli.io.ldsc.numbers import FILES_AT_ONCE, read_numbers
-from bayesgen_cli.io.ldsc.prefixes import ANNOT, FRQ, Prefix
+from bayesgen_cli.io.ldsc.prefixes import ANNOT, FRQ, LdscPrefix
 from bayesgen_kernels.arrays import Bools
 
 _ALLOWED_SHARE, _ALLOWED_COUNT = 0.03, 5
@@ -37,7 +37,7 @@ def _read_common(path: Path) -> tuple[pl.Series, Bools]:
 
 
 def _of_chromosome(
-    sets: Sequence[Prefix], frq: Prefix | None, chromosome: int | None
+    sets: Sequence[LdscPrefix], frq: LdscPrefix | None, chromosome: int | None
 ) -> tuple[AnnotationOverlap, list[Path]]:
     """Sum one chromosome's overlap, and list the files that were read."""
     paths = [prefix.file(chromosome, ANNOT, "--overlap-annot needs it beside the LD scores.") for prefix in sets]
@@ -63,8 +63,8 @@ def _of_chromosome(
 
 def with_overlap(
     scores: LDScores,
-    sets: Sequence[Prefix],
-    frq: Prefix | None,
+    sets: Sequence[LdscPrefix],
+    frq: LdscPrefix | None,
     chromosomes: Sequence[int | None],
     *,
     check_counts: bool = True,
@@ -96,7 +96,7 @@ def with_overlap(
     return replace(scores, categories=replace(scores.categories, overlap=overlap), sources=sources)
 
 
-def with_overlap_if_plain(scores: LDScores, sets: Sequence[Prefix], chromosome: int | None) -> LDScores:
+def with_overlap_if_plain(scores: LDScores, sets: Sequence[LdscPrefix], chromosome: int | None) -> LDScores:
     """Add a diagonal overlap if the annotations are disjoint, which needs no frequencies.
 
     That is judged from one chromosome's `.annot` files, or else from the scores themselves.

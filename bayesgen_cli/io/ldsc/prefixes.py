@@ -16,7 +16,7 @@ _HUMAN_AUTOSOMES = 22
 
 
 @dataclass(frozen=True)
-class Prefix:
+class LdscPrefix:
     """A set of ldsc's files, as the user named it."""
 
     text: str
@@ -71,11 +71,11 @@ class Prefix:
         return found if len(found) == 1 else range(1, last + 1)
 
 
-def prefixes(text: str, by_chromosome: bool, option: str) -> list[Prefix]:
+def prefixes(text: str, by_chromosome: bool, option: str) -> list[LdscPrefix]:
     """Split an option's value at commas, into a prefix for each set of annotations.
 
     A `-chr` option may also name files of all chromosomes, as `ldsc scores` writes them.
     """
     parts = [part.strip() for part in text.split(",") if part.strip()] or [text]
-    given, whole = ([Prefix(part, split, option) for part in parts] for split in (by_chromosome, False))
+    given, whole = ([LdscPrefix(part, split, option) for part in parts] for split in (by_chromosome, False))
     return whole if all(prefix.find(None, SCORES) for prefix in whole) and not given[0].present() else given

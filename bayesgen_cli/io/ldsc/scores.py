@@ -16,7 +16,7 @@ from bayesgen_cli.data.dropped import dropped_rows, nothing_dropped
 from bayesgen_cli.data.ld_scores import Categories, LDScores, distinct_names
 from bayesgen_cli.data.lookup import rows_of
 from bayesgen_cli.io.ldsc.numbers import FILES_AT_ONCE, NumericTable, read_numbers
-from bayesgen_cli.io.ldsc.prefixes import COMMON_COUNTS, SCORES, Prefix, prefixes
+from bayesgen_cli.io.ldsc.prefixes import COMMON_COUNTS, SCORES, LdscPrefix, prefixes
 from bayesgen_cli.io.text import open_text
 from bayesgen_kernels.arrays import Floats
 
@@ -55,7 +55,7 @@ def _read_counts(path: Path, expected: int) -> Floats:
     return counts
 
 
-def _chromosome(sets: Sequence[Prefix], chromosome: int | None) -> tuple[list[Path], list[NumericTable]]:
+def _chromosome(sets: Sequence[LdscPrefix], chromosome: int | None) -> tuple[list[Path], list[NumericTable]]:
     """Read one chromosome of every set, in the order of the first set's variants."""
     paths = [prefix.file(chromosome, SCORES, _MISSING_CHROMOSOME if chromosome else "") for prefix in sets]
     first, *others = (_read_file(path) for path in paths)
@@ -80,7 +80,7 @@ def _without_repeats(variants: pl.DataFrame, values: np.ndarray) -> tuple[pl.Dat
 
 
 def read_scores(
-    sets: Sequence[Prefix],
+    sets: Sequence[LdscPrefix],
     chromosomes: Sequence[int | None],
     counts: str | Sequence[float] | None = COMMON_COUNTS,
     threads: int = 1,
@@ -137,14 +137,14 @@ class CellType:
     """One line of an `.ldcts` file."""
 
     name: str
-    sets: list[Prefix]
+    sets: list[LdscPrefix]
     """The first set is tested, and any others are controls."""
 
 
-def _sets_beside(path: str, text: str, number: int) -> list[Prefix]:
+def _sets_beside(path: str, text: str, number: int) -> list[LdscPrefix]:
     """Resolve a line's prefixes against the working folder, or else against the folder of the file at `path`."""
     sets = prefixes(text, True, f"line {number} of {path}")
-    beside = (Prefix(f"{Path(path).parent}/{prefix.text}", True, prefix.option) for prefix in sets)
+    beside = (LdscPrefix(f"{Path(path).parent}/{prefix.text}", True, prefix.option) for prefix in sets)
     return [near if near.present() and not given.present() else given for given, near in zip(sets, beside, strict=True)]
 
 

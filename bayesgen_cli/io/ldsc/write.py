@@ -45,6 +45,7 @@ def _table(table: pl.DataFrame, decimals: int | None = None, packed: bool = Fals
 
 
 def _matrix(values: Floats, form: str = "%.18e", separator: str = " ") -> Callable[[Path], None]:
+    """Make a function that writes `values` to a path as a text matrix."""
     return lambda path: np.savetxt(path, values, form, separator)
 
 

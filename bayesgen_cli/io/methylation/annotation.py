@@ -18,7 +18,7 @@ _POS_NAMES = ("pos", "mapinfo", "position")
 _GENE_NAMES = ("gene", "ucsc_refgene_name", "symbol", "gene_symbol", "genes")
 
 
-def _places(block: Table, probe: str, chrom: str | None, pos: str | None, gene: str | None) -> pl.DataFrame:
+def _probe_positions(block: Table, probe: str, chrom: str | None, pos: str | None, gene: str | None) -> pl.DataFrame:
     """Take each probe's chromosome, position and genes from a block of rows. An absent column gives missing values."""
     columns = {
         "chrom": block.text(chrom) if chrom else None,
@@ -35,7 +35,7 @@ def places_in(file: TableFile) -> pl.DataFrame | None:
     probe = probe_column(file.header)
     chrom, pos, gene = (file.header.find(*names) for names in (_CHROM_NAMES, _POS_NAMES, _GENE_NAMES))
     wanted = [probe, *filter(None, (chrom, pos, gene))]
-    places = pl.concat(_places(block, probe, chrom, pos, gene) for block in file.blocks(wanted))
+    places = pl.concat(_probe_positions(block, probe, chrom, pos, gene) for block in file.blocks(wanted))
     places = places.unique(maintain_order=True)
     if (repeated := places["probe"].filter(places["probe"].is_duplicated())).len():
         raise InputError(f"{file.header.source}: the probe {repeated[0]!r} has two different rows. Keep one.")

@@ -18,7 +18,7 @@ from bayesgen_cli.io.methylation.matrix import read_matrix
 from bayesgen_cli.io.methylation.sections import Sections
 from bayesgen_cli.io.methylation.values import (
     BARE_DETECTION,
-    ReadSettings,
+    MethylationSettings,
     ValueSpool,
     check_sample_count,
     check_unique,
@@ -92,14 +92,17 @@ def _characteristics(attributes: Attributes) -> dict[str, str]:
 
 
 def _platform(attributes: Attributes) -> str:
+    """Give the ID of a GEO sample's platform."""
     return attributes.get("platform_id", [""])[0]
 
 
-def _is_wanted(attributes: Attributes, settings: ReadSettings) -> bool:
+def _is_wanted(attributes: Attributes, settings: MethylationSettings) -> bool:
+    """Tell whether a sample is on the platform that was asked for, if one was."""
     return settings.platform is None or _platform(attributes).casefold() == settings.platform.casefold()
 
 
-def _check_platforms(series: Series, settings: ReadSettings) -> None:
+def _check_platforms(series: Series, settings: MethylationSettings) -> None:
+    """Require `--platform` for a series with several platforms, and require that some sample is on it."""
     platforms = dict.fromkeys(map(_platform, series.samples.values()))
     if settings.platform is None and len(platforms) > 1:
         raise InputError(f"{series.source}: there are platforms {examples(platforms, 10)}. Choose one with --platform.")
@@ -110,6 +113,7 @@ def _check_platforms(series: Series, settings: ReadSettings) -> None:
 
 
 def _cells(line: str) -> list[str]:
+    """Split a tab-separated line of a GEO file into cells, without their quotes."""
     cells = next(csv.reader([line.replace("\r", " ").strip(" ")], delimiter="\t"), [""])
     # A stray quote would swallow the tabs after it.
     if len(cells) != line.count("\t") + 1:
@@ -117,7 +121,7 @@ def _cells(line: str) -> list[str]:
     return [cell.strip() for cell in cells]
 
 
-def read_series_matrix(file: Sections, settings: ReadSettings | None) -> Series:
+def read_series_matrix(file: Sections, settings: MethylationSettings | None) -> Series:
     """Read a series matrix. With no `settings`, only the samples' descriptions are read."""
     series, rows, has_table = Series(file.source), [], False
     for line in file.lines():
@@ -147,7 +151,7 @@ def read_series_matrix(file: Sections, settings: ReadSettings | None) -> Series:
 class _SampleTables:
     """SOFT's tables, one for each sample and each in its own order, which are spooled and then transposed."""
 
-    def __init__(self, source: str, settings: ReadSettings) -> None:
+    def __init__(self, source: str, settings: MethylationSettings) -> None:
         self.spool, self.probes = ValueSpool(source, settings), pl.Series("probe", [], pl.String)
         self.lengths: dict[str, int] = {}
 
@@ -189,13 +193,14 @@ class _SampleTables:
             return rows_in(transposed.file, 0, lengths.size)
 
     def finish(self) -> Methylation:
+        """Assemble the samples' tables into one matrix of probes by samples."""
         scale, iids = self.spool.finish(), pl.Series("iid", list(self.lengths))
         return Methylation(self.spool.source, self.probes.to_frame(), iids, self._by_probe(), scale)
 
 
-def read_soft(file: Sections, settings: ReadSettings | None) -> Series:
+def read_soft(file: Sections, settings: MethylationSettings | None) -> Series:
     """Read a SOFT family file. With no `settings`, only the samples' descriptions are read."""
-    series, tables = Series(file.source), _SampleTables(file.source, settings or ReadSettings())
+    series, tables = Series(file.source), _SampleTables(file.source, settings or MethylationSettings())
     entity, places = "", {}
     attributes: Attributes = {}
     with tables.spool.file:

@@ -15,7 +15,7 @@ from bayesgen_cli.data.methylation import Methylation
 from bayesgen_cli.io.methylation.values import (
     BARE_DETECTION,
     DETECTION,
-    ReadSettings,
+    MethylationSettings,
     ValueSpool,
     check_sample_count,
     check_unique,
@@ -59,6 +59,7 @@ class _Columns:
     """Each sample's columns, by role."""
 
     def of(self, role: str) -> list[str]:
+        """List the columns that have this role, one for each sample that has such a column."""
         return [roles[role] for roles in self.by_sample.values() if role in roles]
 
 
@@ -118,6 +119,7 @@ def _columns(header: Table) -> _Columns:
 
 
 def _block_size(file: TableFile) -> int:
+    """Choose how many of the usual blocks of text to parse at once, which is more for a wide matrix."""
     return min(1 + len(file.header.columns) // 200, 16)
 
 
@@ -140,7 +142,7 @@ def open_matrix(stream: TextIO, source: str) -> TableFile:
     return TableFile(stream, source, PROBE_NAMES, _ProbeIds(), may_repeat=BARE_DETECTION)
 
 
-def read_matrix(file: TableFile, settings: ReadSettings) -> Methylation:
+def read_matrix(file: TableFile, settings: MethylationSettings) -> Methylation:
     """Read betas, M values or signals to a temporary file, and set failed detections to missing."""
     source = file.header.source
     if file.header.has_header:

@@ -14,14 +14,14 @@ from bayesgen_cli.io.methylation.kinds import HEAD_BYTES, kind_of_head
 from bayesgen_cli.io.methylation.matrix import open_matrix, read_matrix
 from bayesgen_cli.io.methylation.sections import Sections
 from bayesgen_cli.io.methylation.sheets import with_series
-from bayesgen_cli.io.methylation.values import ReadSettings
+from bayesgen_cli.io.methylation.values import MethylationSettings
 from bayesgen_cli.io.stream import look_ahead, open_inflated
 from bayesgen_cli.io.text import as_text
 
 _GEO_READERS = {"series": geo.read_series_matrix, "soft": geo.read_soft}
 
 
-def _read_values(path: Path, settings: ReadSettings) -> Methylation:
+def _read_values(path: Path, settings: MethylationSettings) -> Methylation:
     """Read methylation values from a GEO file, a plain matrix or a store, which are told apart by their first bytes."""
     source = source_name(path)
     with open_inflated(path) as raw:
@@ -38,7 +38,7 @@ def _read_values(path: Path, settings: ReadSettings) -> Methylation:
     if not path.is_file():
         raise InputError(f"{source}: a store cannot be read from a pipe. Give its file name.")
     stored = read_store(path)
-    if replace(settings, scale="auto") != ReadSettings() or settings.scale not in ("auto", stored.scale):
+    if replace(settings, scale="auto") != MethylationSettings() or settings.scale not in ("auto", stored.scale):
         raise SettingError(f"--scale, --detection-p and --platform were settled as {source} was made. Leave them out.")
     return stored
 
@@ -54,7 +54,7 @@ def _read_series(path: str | Path) -> geo.Series:
 
 def read_methylation(
     path: str | Path,
-    settings: ReadSettings | None = None,
+    settings: MethylationSettings | None = None,
     *,
     series: str | Path | None = None,
     annotation: str | Path | None = None,
@@ -67,7 +67,7 @@ def read_methylation(
     # The small files first, so that a fault in one is found at once.
     described = None if series is None else _read_series(series)
     places = None if annotation is None else read_annotation(annotation)
-    data = _read_values(Path(path), settings or ReadSettings())
+    data = _read_values(Path(path), settings or MethylationSettings())
     scale = "Beta" if data.scale == "beta" else "M"
     log.info(f"{scale} values at {data.n_probes:,} probes in {data.n_samples:,} samples, from {data.name}.")
     if described is not None:
@@ -81,7 +81,7 @@ def read_methylation(
 
 def read_reference(path: str | Path) -> ReferencePanel:
     """Read a reference panel: probes by cell types, with each type's mean as a beta or an M value."""
-    data = _read_values(Path(path), ReadSettings()).on_scale("beta")
+    data = _read_values(Path(path), MethylationSettings()).on_scale("beta")
     if data.n_samples < 2 or "iid" in data.iids.str.to_lowercase():
         raise InputError(f"{data.name}: a panel has a column for each of two or more cell types. Give one like that.")
     data = data.drop_probes(np.isnan(data.to_array().sum(axis=1)), "a cell type has no value", "--reference")

@@ -18,6 +18,7 @@ STORE = Format(STORE_KIND, 2, "Make a methylation store with `bayesgen import`."
 
 
 def _text(*names: str) -> pl.Schema:
+    """Make a schema of text columns."""
     return pl.Schema(dict.fromkeys(names, pl.String()))
 
 

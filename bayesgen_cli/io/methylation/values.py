@@ -28,7 +28,7 @@ _LEAST_OUTSIDE_FOR_M = 0.2
 
 
 @dataclass(frozen=True)
-class ReadSettings:
+class MethylationSettings:
     """How to read methylation: its `scale`, the detection p-value above which a value is missing, and GEO's
     `platform`.
     """
@@ -87,7 +87,7 @@ def probe_ids(table: Table, column: str) -> pl.Series:
 class ValueSpool:
     """Writes values to a temporary file as they are read, masks failed detections, and infers their scale."""
 
-    def __init__(self, source: str, settings: ReadSettings) -> None:
+    def __init__(self, source: str, settings: MethylationSettings) -> None:
         self.source, self.settings = source, settings
         self.file = tempfile.TemporaryFile()  # noqa: SIM115 (its readers keep it)
         self.present = self.outside = self.failed = self.infinite = 0

@@ -55,6 +55,7 @@ def _eqtl_alleles(block: Table, alt_count: str, allele_count: str) -> tuple[pl.S
 
 
 def _eqtl_frequency(block: Table, *counts: str) -> pl.Series:
+    """Compute the ALT allele's frequency from an eQTL table's allele counts."""
     alt, alleles = _eqtl_alleles(block, *counts)
     return alt / alleles
 

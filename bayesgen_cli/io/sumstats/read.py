@@ -57,10 +57,12 @@ def trait_name(path: str | Path) -> str:
 
 
 def _open_table(path: str, settings: SumStatsSettings) -> AbstractContextManager[TableFile]:
+    """Open a table of summary statistics, whose header is known by the usual column names or the user's own."""
     return open_table(path, HEADER_NAMES | set(settings.columns.values()))
 
 
 def _several_traits(source: str, column: str, names: Iterable[object]) -> InputError:
+    """Word the error for a file that holds several traits when none was chosen."""
     return InputError(
         f"{source}: it holds several traits, which column {column!r} names. Give --study one of {examples(names, 20)}."
     )
@@ -203,7 +205,7 @@ def _drop_repeats(rows: _KeptRows, source: str, n_files: int) -> None:
 
 
 @dataclass(frozen=True)
-class _File:
+class _SumStatsFile:
     """What all the traits of one file, or of one file's parts, have in common."""
 
     source: str
@@ -264,7 +266,10 @@ def _read(path: str | Path, settings: SumStatsSettings, threads: int, several: b
     if not settings.keep_p:
         rows.table = rows.table.drop("neg_log10_p", strict=False)
 
-    whole, traits = _File(source, paths, header, metadata, settings), _rows_of_each_trait(rows.table, header, settings)
+    whole, traits = (
+        _SumStatsFile(source, paths, header, metadata, settings),
+        _rows_of_each_trait(rows.table, header, settings),
+    )
     name_column = "trait" if plain_name(trait or "") in _NOT_GENES else "gene"
     if len(traits) > 1 and not several:
         raise _several_traits(source, str(trait), traits)

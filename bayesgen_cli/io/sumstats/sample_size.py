@@ -35,10 +35,12 @@ class SampleSizes:
 
 
 def _has(table: pl.DataFrame, column: str) -> bool:
+    """Tell whether `column` exists and has any value that is not missing."""
     return column in table.columns and table[column].count() > 0
 
 
 def _with_counts(table: pl.DataFrame, cases: float | None, controls: float | None) -> pl.DataFrame:
+    """Give every variant the same numbers of cases and controls."""
     return table.with_columns(n_cases=pl.lit(cases, pl.Float64), n_controls=pl.lit(controls, pl.Float64))
 
 

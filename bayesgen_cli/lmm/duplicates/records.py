@@ -67,6 +67,7 @@ def _copied_records(duplicates: Duplicates, values: Floats, analysed: Ints) -> t
 
 
 def _listed(iids: pl.Series, later: Ints, firsts: Ints) -> str:
+    """List the first few pairs of duplicate samples for a message."""
     pairs = zip(iids.gather(later[:_PAIRS_SHOWN]), iids.gather(firsts[:_PAIRS_SHOWN]), strict=True)
     return ", ".join(f"{copy!r} = {first!r}" for copy, first in pairs) + ", ..." * (later.size > _PAIRS_SHOWN)
 

@@ -19,6 +19,10 @@ class GenotypeClasses:
         self._masks = np.packbits(member.repeat(2, axis=1), axis=1, bitorder="little")
 
     def _of_calls(self, rows: Bytes, mean: Floats) -> tuple[Floats, Floats]:
+        """Give the genotypes 0, 1 and 2 and their counts, as variants by strata by 3.
+
+        A missing call is counted as the genotype that is nearest to the variant's mean.
+        """
         sums = [tally(rows & mask | ~mask & _ALL_MISSING, self.strata.size, False) for mask in self._masks]
         called, copies, squares = (np.array(sums) / [1, DOSAGE_UNIT, DOSAGE_UNIT**2]).T
         twos = (squares - copies) / 2
@@ -27,6 +31,7 @@ class GenotypeClasses:
         return np.broadcast_to(np.arange(3.0), counts.shape), counts
 
     def _of_dosages(self, rows: Bytes, mean: Floats) -> tuple[Floats, Floats]:
+        """Reduce the dosages of each variant in each stratum to three values and their weights, by Gauss quadrature."""
         counts = np.zeros((len(rows), self.sizes.size, 256))
         count_dosages(np.array(rows), self.strata, counts)
         counts[np.arange(len(rows)), :, np.rint(mean * DOSAGE_UNIT).astype(np.int64)] += counts[..., MISSING_DOSAGE]

@@ -15,6 +15,8 @@ _CELLS_AT_ONCE = 1 << 20
 
 
 def _correlations(genotypes: Genotypes, mean: Floats, lead: int, others: Ints) -> Floats:
+    """Compute the correlation of variant `lead` with each of the `others`, with missing calls set to the mean."""
+
     def standardised(index: Ints) -> Floats:
         counts = np.empty((index.size, genotypes.n_samples))
         unpack_centred(genotypes.read_rows(index), genotypes.dosages, mean[index], 0.0, counts)

@@ -31,6 +31,7 @@ def variant_log_likelihoods(log_det: Floats, xx: Floats, xy: Floats, yy: Floats,
 
 
 def _best_nodes(log_likelihoods: Floats) -> Ints:
+    """Find each variant's best variance ratio on the grid, among those with room to interpolate on both sides."""
     return log_likelihoods[:, REACH:-REACH].argmax(axis=1) + REACH
 
 

@@ -87,9 +87,11 @@ class _HeldOut:
         return np.maximum(within, 0) / (1 - weights)
 
     def unadjusted(self) -> Floats:
+        """Score the accepted draws as they are."""
         return np.array(list(map(self._share_of_others, self.values.T, self.limits)))
 
     def regression(self, fits: list[Regressed]) -> Floats:
+        """Score the regression adjustment, by moving each held-out bin to the scale of the adjusted residuals."""
         probabilities = []
         for fit, limits in zip(fits, self.limits, strict=True):
             standardised = (limits - fit.centres[self.rows]) / fit.scales[self.rows]
@@ -97,6 +99,7 @@ class _HeldOut:
         return np.array(probabilities)
 
     def _tilt(self, used: Bools) -> Floats:
+        """Fit the reweighting's coefficients to the simulations marked in `used`."""
         features, shares = self.features[self.rows][used], self.shares[used]
         return fit_tilt(features, self.summaries[used], shares, self.draws * shares.sum())
 
@@ -126,6 +129,7 @@ class _HeldOut:
 
 
 def _best_on_held_out(held_out: _HeldOut, fits: list[Regressed]) -> Adjustment:
+    """Choose the adjustment, if any, whose posterior best predicts the parameters of held-out simulations."""
     predictions = {
         Adjustment.NONE: held_out.unadjusted(),
         Adjustment.REGRESSION: held_out.regression(fits),

@@ -59,6 +59,7 @@ class FailedSimulations:
         return failed
 
     def add(self, other: "FailedSimulations") -> None:
+        """Add another batch's failures, of which only the first few are kept for the message."""
         self.count += other.count
         self.listed += other.listed[: MOST_LISTED - len(self.listed)]
 

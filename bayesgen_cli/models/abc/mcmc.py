@@ -57,6 +57,7 @@ class _AbcChain(Chain):
         self.failures = FailedSimulations(self.failed, [(at, why) for at, why in json.loads(saved[f"{prefix}listed"])])
 
     def _trace(self) -> list[float]:
+        """Give the values that are monitored: the latent parameters, then the traced outputs of the simulation."""
         return [*self.latent.tolist(), *self.outputs[self.traced].tolist()]
 
     def forget(self) -> None:

@@ -29,22 +29,26 @@ def normal_cdf(z: Floats) -> Floats:
 
 
 def _uniform(z: Floats, low: Any, high: Any) -> Floats:
+    """Map standard normal values to a uniform distribution, through its quantile function."""
     return low + (high - low) * normal_cdf(z)
 
 
 def _gamma(z: Floats, shape: Any, rate: Any) -> Floats:
+    """Map standard normal values to a gamma distribution, through its quantile function."""
     from scipy.special import gammaincinv
 
     return gammaincinv(shape, np.minimum(normal_cdf(z), 1 - 1e-16)) / rate
 
 
 def _beta(z: Floats, a: Any, b: Any) -> Floats:
+    """Map standard normal values to a beta distribution, through its quantile function."""
     from scipy.special import betaincinv
 
     return betaincinv(a, b, normal_cdf(z))
 
 
 def _truncated_normal(z: Floats, mean: Any, sd: Any, low: Any, high: Any) -> Floats:
+    """Map standard normal values to a normal distribution that is truncated to [`low`, `high`]."""
     from scipy.special import ndtri
 
     side = np.where(low > mean, -1, 1)  # The lower tail keeps its digits.
@@ -63,6 +67,7 @@ class PriorFamily:
 
 
 def _positive(*arguments: Any) -> Any:
+    """Tell whether a distribution's first and last arguments are both positive."""
     return np.minimum(arguments[0], arguments[-1]) > 0
 
 
@@ -142,6 +147,7 @@ class Prior:
         self.transform(np.zeros((1, len(self.drawn))))
 
     def _error(self, name: str, problem: str) -> InputError:
+        """Word an error about the prior of the parameter `name`."""
         return InputError(f"{self.source}: the prior {name} = {self.texts[name][:80]!r} {problem}")
 
     def _parse(self, name: str) -> tuple[str | None, list[ast.expr]]:

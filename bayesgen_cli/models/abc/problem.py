@@ -87,6 +87,7 @@ class Problem:
 
 
 def _plain(name: str) -> str:
+    """Reduce a name to lower-case letters and digits, for matching."""
     return "".join(filter(str.isalnum, name.casefold()))
 
 

@@ -20,6 +20,7 @@ from bayesgen_kernels.arrays import Floats, Ints
 
 
 def _number(cell: str) -> float:
+    """Parse a cell of the simulator's output, which is NaN if it is not a number."""
     try:
         return float(cell)
     except ValueError:

@@ -51,6 +51,7 @@ class _Proposal:
         self.root = covariance_root(sample.latent, sample.weights) * min(2, 4 / size) ** 0.5
 
     def propose(self, rng: np.random.Generator, _first: int, count: int) -> Floats:
+        """Draw latent parameters from a mixture of narrow and wide normals around the centres, and the prior."""
         noise = rng.standard_normal((count, len(self.root)))
         widths = np.where(rng.random((count, 1)) < _WIDE_SHARE, _WIDE, 1)
         moved = self.centres[rng.integers(_CENTRES, size=count)] + noise @ self.root.T * widths

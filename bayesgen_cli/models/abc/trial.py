@@ -22,7 +22,7 @@ _BEFORE_CHAINS = 20_000
 
 
 @dataclass(frozen=True)
-class _Pace:
+class _SimulatorTiming:
     """The seconds that a call of the simulator takes, those of each simulation in it, and the simulations timed."""
 
     call: float
@@ -30,7 +30,7 @@ class _Pace:
     sample: Sample
 
 
-def _pace(engine: Engine, propose: Proposal, tolerance: float, seconds: float) -> _Pace:
+def _pace(engine: Engine, propose: Proposal, tolerance: float, seconds: float) -> _SimulatorTiming:
     """Time ever larger calls until the time is up. The first, which may compile the simulator, does not count."""
     times, parts, count, done = list[tuple[int, float]](), [], 1, 0
     while len(times) < 3 or (sum(spent for _, spent in times[1:]) < seconds and done < _MOST_TIMED):
@@ -40,7 +40,7 @@ def _pace(engine: Engine, propose: Proposal, tolerance: float, seconds: float) -
         count, done = batches.size * (3 if len(times) > 1 else 1), done + batches.size
     sizes, spent = np.array(times[1:]).T
     call = float(np.clip(np.polyfit(sizes, spent, 1)[1], 0, spent.min())) if sizes.max() > 1 else 0.0
-    return _Pace(call, float((spent - call).sum() / sizes.sum()), join(parts))
+    return _SimulatorTiming(call, float((spent - call).sum() / sizes.sum()), join(parts))
 
 
 def estimate_cost(

@@ -16,7 +16,7 @@ from bayesgen_cli.models.ewas import published, reference, tables
 from bayesgen_cli.models.ewas.bootstrap import Bootstrap, with_errors
 from bayesgen_cli.models.ewas.regression import ProbeEffects, ProbeRegression
 from bayesgen_cli.models.ewas.robust import latent_factors
-from bayesgen_cli.models.ewas.settings import Settings
+from bayesgen_cli.models.ewas.settings import EwasSettings
 from bayesgen_cli.models.ewas.study import EwasStudy, prepare_study
 from bayesgen_kernels.arrays import Floats
 
@@ -29,7 +29,7 @@ Fits = dict[str, ProbeEffects]
 
 
 def _plan_with_covariates(
-    suffix: str, study: EwasStudy, design: Floats, settings: Settings, threads: int
+    suffix: str, study: EwasStudy, design: Floats, settings: EwasSettings, threads: int
 ) -> Stages[Fits]:
     """Regress each probe on a design whose factors or cell proportions are taken as known, in a bootstrap too."""
     regression = ProbeRegression(design)
@@ -49,7 +49,7 @@ def _plan_as_published(
     unadjusted: ProbeEffects,
     gram: Floats,
     dim: int,
-    settings: Settings,
+    settings: EwasSettings,
     threads: int,
 ) -> Stages[Fits]:
     """Plan the estimator of Houseman et al. (2014). Its bootstrap also gives the unadjusted fit's errors."""
@@ -66,7 +66,9 @@ def _plan_as_published(
     )
 
 
-def _describe(study: EwasStudy, trait: Trait, settings: Settings, dim: int, panel: ReferencePanel | None) -> Methods:
+def _describe(
+    study: EwasStudy, trait: Trait, settings: EwasSettings, dim: int, panel: ReferencePanel | None
+) -> Methods:
     """Write the methods paragraph."""
     data, covariates = study.samples, len(trait.design_names) - 1
     methods = Methods(
@@ -101,7 +103,7 @@ def _describe(study: EwasStudy, trait: Trait, settings: Settings, dim: int, pane
 def plan_refree_ewas(
     methylation: Methylation,
     trait: Trait,
-    settings: Settings | None = None,
+    settings: EwasSettings | None = None,
     panel: ReferencePanel | None = None,
     threads: int = 1,
 ) -> Stages[Result]:
@@ -111,7 +113,7 @@ def plan_refree_ewas(
 
     The plan is to fit every probe, and make a unit of each batch of bootstrap replicates.
     """
-    settings = settings or Settings()
+    settings = settings or EwasSettings()
     settings.check_reference(panel is not None)
     keep_freed_memory()
     with threadpool_limits(1):
@@ -123,7 +125,7 @@ refree_ewas = run_whole(plan_refree_ewas)
 
 
 def _prepare(
-    study: EwasStudy, trait: Trait, settings: Settings, panel: ReferencePanel | None, threads: int
+    study: EwasStudy, trait: Trait, settings: EwasSettings, panel: ReferencePanel | None, threads: int
 ) -> Stages[Result]:
     """Estimate the cell proportions and latent factors, and plan each fit that the settings ask for."""
     data, plain = study.data, ProbeRegression(study.design)

@@ -7,7 +7,7 @@ from bayesgen_cli.data.methylation import Methylation, ReferencePanel
 from bayesgen_cli.data.result import Result
 from bayesgen_cli.data.trait import Trait
 from bayesgen_cli.models.ewas.reference import overlap
-from bayesgen_cli.models.ewas.settings import Settings
+from bayesgen_cli.models.ewas.settings import EwasSettings
 from bayesgen_cli.models.ewas.study import prepare_study
 from bayesgen_cli.models.findings import Finding, findings_result, trait_findings
 
@@ -37,7 +37,11 @@ def check_methylation(methylation: Methylation, threads: int = 1) -> Result:
 
 
 def check_ewas(
-    methylation: Methylation, trait: Trait, settings: Settings, panel: ReferencePanel | None = None, threads: int = 1
+    methylation: Methylation,
+    trait: Trait,
+    settings: EwasSettings,
+    panel: ReferencePanel | None = None,
+    threads: int = 1,
 ) -> Result:
     """Report on the data, the trait and any reference panel, and stop where a fit would."""
     study = prepare_study(methylation, trait, settings, threads)

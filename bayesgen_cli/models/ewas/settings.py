@@ -11,7 +11,7 @@ _MOST_BOOTSTRAPS = 10_000
 
 
 @dataclass(frozen=True)
-class Settings:
+class EwasSettings:
     """The options of `refree-ewas`, under the same names. `method` is one of `METHODS`."""
 
     method: str = "robust"

@@ -11,7 +11,7 @@ from bayesgen_cli.data.design import level_codes, sorted_levels
 from bayesgen_cli.data.methylation import Methylation
 from bayesgen_cli.data.trait import Trait
 from bayesgen_cli.models.ewas.regression import TRAIT, independent_columns
-from bayesgen_cli.models.ewas.settings import Settings
+from bayesgen_cli.models.ewas.settings import EwasSettings
 from bayesgen_kernels.arrays import Floats, Ints
 
 FEWEST_DF = 2
@@ -42,7 +42,7 @@ class EwasStudy:
     def df(self) -> int:
         return self.design.shape[0] - self.design.shape[1]
 
-    def most_dimensions(self, settings: Settings) -> int:
+    def most_dimensions(self, settings: EwasSettings) -> int:
         """Give the most latent factors that the data allow.
 
         An automatic choice, or the published bootstrap, may use only half of the degrees of freedom. A replicate lacks
@@ -99,7 +99,7 @@ def _clustered(study: EwasStudy, labels: pl.Series, resampled: bool) -> EwasStud
     return _of_cluster_means(study, members, levels)
 
 
-def prepare_study(methylation: Methylation, trait: Trait, settings: Settings, threads: int) -> EwasStudy:
+def prepare_study(methylation: Methylation, trait: Trait, settings: EwasSettings, threads: int) -> EwasStudy:
     """Select the samples and probes and build the design. Stop if they cannot be fitted."""
     if trait.weights is not None:
         raise SettingError("record weights do not apply to methylation. Leave them out.")

@@ -33,7 +33,7 @@ from bayesgen_cli.models.finemap.regions import (
     significant_regions,
     whole_region,
 )
-from bayesgen_cli.models.finemap.settings import ASSUMED_PANEL_SIZE, MOST_LD_VARIANTS, Settings
+from bayesgen_cli.models.finemap.settings import ASSUMED_PANEL_SIZE, MOST_LD_VARIANTS, FinemapSettings
 from bayesgen_cli.models.finemap.single import OneVariant
 from bayesgen_cli.models.finemap.study import FinemapStudy
 from bayesgen_cli.models.finemap.tables import gather_draws, gather_tables
@@ -58,7 +58,7 @@ class StudyLoci:
 
 
 def _choose_regions(
-    study: FinemapStudy, texts: Sequence[str], method: Method, settings: Settings
+    study: FinemapStudy, texts: Sequence[str], method: Method, settings: FinemapSettings
 ) -> tuple[list[Region], list[str]]:
     """Return the regions that `texts` name, or else the significant loci, with any warnings."""
     table, ordered = study.table, study.ld is not None
@@ -100,7 +100,7 @@ def _choose_regions(
     return regions, warnings
 
 
-def _lost_leads(study: FinemapStudy, regions: list[Region], chosen: bool, settings: Settings) -> Iterator[str]:
+def _lost_leads(study: FinemapStudy, regions: list[Region], chosen: bool, settings: FinemapSettings) -> Iterator[str]:
     """Warn of top variants that the LD lacks, since one may be causal.
 
     If the regions were `chosen`, only those within them count.
@@ -259,7 +259,7 @@ def _findings(study: FinemapStudy, method: Method, unfitted: Result) -> Result:
     return replace(findings_result(findings, unfitted.dropped, unfitted.warnings), failures=unfitted.failures)
 
 
-def _require_usable(study: FinemapStudy, method: Method, settings: Settings) -> None:
+def _require_usable(study: FinemapStudy, method: Method, settings: FinemapSettings) -> None:
     """Stop if the method or the settings do not suit the study, or if many of its signs contradict the LD."""
     if method.needs_ld and study.ld is None:
         raise SettingError(f"--method {method.name} needs LD. Give --ld, or the panel's genotypes with --geno.")
@@ -291,14 +291,14 @@ def find_loci(study: FinemapStudy, method: Method, regions: Sequence[str], job: 
 
 def start_job(
     method: Method,
-    settings: Settings | None = None,
+    settings: FinemapSettings | None = None,
     sampling: Sampling = Sampling(),
     checkpoint: Checkpoint | None = None,
     threads: int = 1,
     checking: bool = False,
 ) -> FinemapJob:
     """Gather the options of a run into the job that `find_loci` takes. It has no prior SD yet."""
-    job = FinemapJob(settings or Settings(), np.nan, sampling, checkpoint or Checkpoint(), threads, checking)
+    job = FinemapJob(settings or FinemapSettings(), np.nan, sampling, checkpoint or Checkpoint(), threads, checking)
     if method.samples:
         job.checkpoint.refuse_to_overwrite()
     return job
@@ -309,7 +309,7 @@ def plan_finemap(
     method: Method,
     regions: Sequence[str] = (),
     *,
-    settings: Settings | None = None,
+    settings: FinemapSettings | None = None,
     sampling: Sampling = Sampling(),
     checkpoint: Checkpoint | None = None,
     threads: int = 1,

@@ -14,7 +14,7 @@ from bayesgen_cli.execution.stages import Stages
 from bayesgen_cli.inference.checkpoint import Checkpoint
 from bayesgen_cli.inference.sampling import Sampling
 from bayesgen_cli.models.finemap.locus import Locus
-from bayesgen_cli.models.finemap.settings import Settings
+from bayesgen_cli.models.finemap.settings import FinemapSettings
 from bayesgen_kernels.arrays import Floats, Ints
 
 if TYPE_CHECKING:
@@ -54,7 +54,7 @@ class LocusFit:
 class FinemapJob:
     """The options of a run, which a method is given at every locus."""
 
-    settings: Settings
+    settings: FinemapSettings
     prior_sd: float
     """This is `settings.prior_sd`, or else the default for this trait, in the unit of `Locus.se`."""
     sampling: Sampling = field(default_factory=Sampling)

@@ -10,7 +10,7 @@ import polars as pl
 from bayesgen_cli.base.errors import InputError
 from bayesgen_cli.data.chromosomes import chromosome_key, genome_order
 from bayesgen_cli.data.filters import parse_region
-from bayesgen_cli.models.finemap.settings import Settings
+from bayesgen_cli.models.finemap.settings import FinemapSettings
 from bayesgen_kernels.arrays import Ints
 
 _CHROMOSOME_STRIDE = 1 << 42
@@ -49,7 +49,7 @@ def genome_coordinates(table: pl.DataFrame) -> Ints:
     return table.select(place.fill_null(-1)).to_series().to_numpy()
 
 
-def lead_variants(table: pl.DataFrame, settings: Settings) -> pl.DataFrame:
+def lead_variants(table: pl.DataFrame, settings: FinemapSettings) -> pl.DataFrame:
     """Keep the significant variants that have no stronger one within the flank, or that have no position."""
     hits = table.filter(pl.col("z").abs() > z_threshold(settings.p_threshold)).sort("variant")
     at, size, flank = genome_coordinates(hits), hits["z"].abs().rank("ordinal").to_numpy(), 1000 * settings.flank_kb
@@ -113,7 +113,9 @@ def _spans(hits: Ints, start: int, end: int, at: Ints, flank: int, most: float) 
     yield from _spans(hits[k:], middle + 1, end, at, flank, most)
 
 
-def significant_regions(table: pl.DataFrame, at: Ints, settings: Settings, most: float, ordered: bool) -> list[Region]:
+def significant_regions(
+    table: pl.DataFrame, at: Ints, settings: FinemapSettings, most: float, ordered: bool
+) -> list[Region]:
     """Make a locus of a flank on each side of every significant variant, and merge those that overlap.
 
     `at` is `genome_coordinates(table)`. A merged locus with more than `most` variants is cut between its hits.

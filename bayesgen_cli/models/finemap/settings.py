@@ -22,7 +22,7 @@ DEFAULT_DF = 3.0
 
 
 @dataclass(frozen=True)
-class Settings:
+class FinemapSettings:
     """The options that all fine-mapping methods share."""
 
     prior_sd: float | None = None

@@ -95,6 +95,7 @@ def _trait_sd(table: pl.DataFrame) -> float | None:
 
 
 def _is_binary(stats: SumStats) -> bool:
+    """Tell whether a study is of a binary trait, since it has a fraction of cases or odds ratios."""
     return stats.case_share is not None or "odds_ratio=" in stats.reading
 
 

@@ -20,7 +20,7 @@ _ESTIMATORS = {"fixed": "fixed effects", "random": "random effects (REML)", "dl"
 
 
 @dataclass(frozen=True)
-class _Cell:
+class _CohortEffect:
     """One cohort's per-allele effect in one age band."""
 
     cohort: str
@@ -42,7 +42,7 @@ def _edges(visits: Visits, settings: BandSettings) -> Floats:
     return np.array([*edges, BANDS[len(edges)] if len(edges) < len(BANDS) else np.ceil(oldest)], float)
 
 
-def _regress(visits: Visits, band: int, child: Ints) -> _Cell | None:
+def _regress(visits: Visits, band: int, child: Ints) -> _CohortEffect | None:
     """Regress each child's mean in the band on genotype and covariates, so that it counts once however often it came.
 
     The result is None if the children are too few, or their genotype hardly varies.
@@ -66,10 +66,10 @@ def _regress(visits: Visits, band: int, child: Ints) -> _Cell | None:
     if not (se := np.sqrt(residual @ residual / df / information)) > 0:
         return None
     influence = genotype * residual / information
-    return _Cell(visits.rows["cohort"][0], band, visits.age.mean(), beta, se, child[visits.starts], influence)
+    return _CohortEffect(visits.rows["cohort"][0], band, visits.age.mean(), beta, se, child[visits.starts], influence)
 
 
-def _cells(visits: Visits, settings: BandSettings) -> tuple[Visits, Floats, list[_Cell], int]:
+def _cells(visits: Visits, settings: BandSettings) -> tuple[Visits, Floats, list[_CohortEffect], int]:
     """Fit every cohort in every band. Also give the visits used, the bands' edges, and the number of children."""
     visits = shared.with_genotypes(visits)
     edges = _edges(visits, settings)
@@ -91,7 +91,7 @@ def _cells(visits: Visits, settings: BandSettings) -> tuple[Visits, Floats, list
     return visits.drop(unused, reason), edges, cells, visits.starts.size
 
 
-def _trend(bands: pl.DataFrame, cells: list[_Cell], n_children: int) -> list[shared.Row]:
+def _trend(bands: pl.DataFrame, cells: list[_CohortEffect], n_children: int) -> list[shared.Row]:
     """Estimate the weighted slope of the effect on age, allowing for the children that bands share."""
     if bands.height < 2:
         return []

@@ -25,7 +25,7 @@ _FARTHEST_MEDIAN_Z = 4
 
 
 @dataclass(frozen=True)
-class _Fitted:
+class _FittedGroup:
     """One group's visits and fitted curves, and the ages at which to report them."""
 
     sex: str
@@ -61,15 +61,18 @@ def _ages(settings: LmsSettings, seen: Floats) -> Floats:
 
 
 def _centiles(curves: Floats, settings: LmsSettings) -> dict[str, Floats]:
+    """Compute the measurement at each requested centile from the L, M and S curves."""
     return {f"p{centile:g}": value_at(NormalDist().inv_cdf(centile / 100), curves) for centile in settings.centiles}
 
 
 def _curve_table(sex: str, genotype: str, ages: Floats, curves: Floats, settings: LmsSettings) -> pl.DataFrame:
+    """Tabulate the L, M and S curves and the centiles by age, for one sex and genotype."""
     table = pl.DataFrame({"age": ages, **dict(zip("LMS", curves, strict=True)), **_centiles(curves, settings)})
     return table.select(pl.lit(sex).alias("sex"), pl.lit(genotype).alias("genotype"), pl.all()).fill_nan(None)
 
 
 def _joined(curves: list[pl.DataFrame], source: str) -> pl.DataFrame:
+    """Stack the tables of curves, and refuse an empty result."""
     if (table := pl.concat(curves)).is_empty():
         raise InputError(f"{source}: none of --ages is within the ages that it covers. Give them in years.")
     return table
@@ -82,13 +85,13 @@ def _score_table(visits: Visits, z: Floats) -> pl.DataFrame:
     return table if visits.allele else table.drop("genotype")
 
 
-def _plan_bootstrap(fits: list[_Fitted], settings: LmsSettings, seed: int, threads: int) -> Stages[list[Floats]]:
+def _plan_bootstrap(fits: list[_FittedGroup], settings: LmsSettings, seed: int, threads: int) -> Stages[list[Floats]]:
     """Plan each group's SDs of the median and centiles, over resamples of whole children."""
 
     def batch(number: int) -> list[Floats]:
         rng = np.random.default_rng(np.random.SeedSequence(seed, spawn_key=(number,)))
 
-        def replicate(fit: _Fitted) -> Floats:
+        def replicate(fit: _FittedGroup) -> Floats:
             n = fit.visits.starts.size
             counts = np.bincount(rng.integers(n, size=n), minlength=n)[fit.visits.child].astype(float)
             curves = fit.group.fit(like=fit.curves, counts=counts).at(fit.ages)
@@ -130,7 +133,7 @@ def plan_lms(visits: Visits, settings: LmsSettings | None = None, seed: int = 1,
     for (sex, genotype), members in groups.items():
         own = visits.take(members)
         group = LmsGroup(own.age, own.rows["value"].to_numpy(), settings.age_power)
-        fits.append(_Fitted(sex, genotype, members, own, group, group.fit(settings.edf), _ages(settings, own.age)))
+        fits.append(_FittedGroup(sex, genotype, members, own, group, group.fit(settings.edf), _ages(settings, own.age)))
     bootstrap = _plan_bootstrap(fits, settings, seed, threads)
     return bootstrap.then(lambda errors: _summarise(visits, fits, errors, small, settings))
 
@@ -139,7 +142,7 @@ lms = run_whole(plan_lms)
 
 
 def _summarise(
-    visits: Visits, fits: list[_Fitted], errors: list[Floats], small: pl.DataFrame, settings: LmsSettings
+    visits: Visits, fits: list[_FittedGroup], errors: list[Floats], small: pl.DataFrame, settings: LmsSettings
 ) -> Result:
     """Tabulate the curves and z-scores. Without bootstrap `errors`, only the median gets a (sandwich) error."""
     z, curves, rows, failures = np.full((2, visits.rows.height), np.nan), [], [], []

@@ -42,16 +42,18 @@ def turning_point(polynomials: Floats, curvature: int, low: float, high: float) 
 
 
 @dataclass(frozen=True)
-class _Time:
+class _TimeScale:
     """What the polynomial is in: age or its square root, which is 0 at `centre`."""
 
     centre: float
     root: bool
 
     def at(self, age: Floats) -> Floats:
+        """Convert ages in years to the model's centred time scale."""
         return np.sqrt(age) - self.centre**0.5 if self.root else age - self.centre
 
     def age(self, time: Floats) -> Floats:
+        """Convert the model's time scale back to ages in years."""
         return (time + self.centre**0.5) ** 2 if self.root else time + self.centre
 
     @property
@@ -66,10 +68,12 @@ class _Time:
 
 @dataclass(frozen=True)
 class _Window:
+    """The visits of one range of ages, and the fixed effects that model them."""
+
     prefix: str
     landmarks: tuple[str, ...]
     visits: Visits
-    time: _Time
+    time: _TimeScale
     design: Design
     child_values: Floats
     """Children by columns: what multiplies the column's function of age."""
@@ -78,21 +82,24 @@ class _Window:
     degree: int
 
     def polynomials(self, values: Floats, coefficients: Floats) -> Floats:
+        """Combine each row of covariate `values` with the fixed effects into a polynomial in time."""
         return values * coefficients @ self.powers
 
-    def turn(self, polynomials: Floats, landmark: str) -> tuple[Floats, Floats]:
+    def landmark_of(self, polynomials: Floats, landmark: str) -> tuple[Floats, Floats]:
+        """Find the age and value of each curve's peak or rebound, within the ages that were observed."""
         ages = self.time.at(self.visits.age)
         place, height = turning_point(polynomials, _CURVATURE[landmark], ages.min(), ages.max())
         return self.time.age(place), height
 
     def mean_child(self, copies: float | None = None) -> Floats:
+        """Give the average child's covariate values as one row, with `copies` of the allele if that is given."""
         values = self.child_values.mean(axis=0, keepdims=True)
         if copies is not None:
             values[:, [own == "genotype" for own in self.design.covariates]] = copies
         return values
 
 
-def _window(prefix: str, landmarks: tuple[str, ...], visits: Visits, time: _Time, degree: int) -> _Window:
+def _window(prefix: str, landmarks: tuple[str, ...], visits: Visits, time: _TimeScale, degree: int) -> _Window:
     """Build the fixed effects of one age window: a polynomial in age, the covariates and the genotype's terms."""
     base, cohorts = shared.adjustments(visits, visits.age - time.centre), visits.rows["cohort"]
     slopes = {f"cohort={cohort}:age": cohort for cohort in cohorts.unique()}
@@ -121,7 +128,8 @@ def _degree(visits: Visits, settings: MixedSettings) -> int:
     return settings.degree or (4 if has_room else 3)
 
 
-def _why_not(visits: Visits, degree: int) -> str | None:
+def _reason_not_to_fit(visits: Visits, degree: int) -> str | None:
+    """Give the reason why these visits cannot support a mixed model of this degree, or None if they can."""
     followed = visits.rows.group_by("cohort", "id").agg(pl.col("age").n_unique())["age"].gt(2).sum()
     if followed < _FEWEST_FOLLOWED:
         return f"{followed} children were measured at three ages or more, where {_FEWEST_FOLLOWED} are needed"
@@ -142,12 +150,12 @@ def _windows(visits: Visits, settings: MixedSettings) -> tuple[Visits, list[_Win
     for prefix, landmarks, (low, high) in [("", tuple(_CURVATURE), settings.window)] if settings.window else plan:
         inside = (visits.age >= low) & (visits.age <= high)
         degree = _degree(own := visits.take(inside), settings)
-        if problem := _why_not(own, degree):
+        if problem := _reason_not_to_fit(own, degree):
             skipped.append(f"no curve is fitted from {low:g} to {high:g} years: {problem}.")
             continue
         centre = round((own.age.min() + own.age.max()) / 2, 2) if settings.centre is None else settings.centre
         # BMI moves fastest at the start of each default window, which a cubic in plain age cannot follow.
-        time = _Time(centre, root=not settings.window and degree >= 3)
+        time = _TimeScale(centre, root=not settings.window and degree >= 3)
         windows.append(_window(prefix, landmarks, own, time, degree))
         used |= inside
     if not windows:
@@ -158,7 +166,9 @@ def _windows(visits: Visits, settings: MixedSettings) -> tuple[Visits, list[_Win
     return replace(visits, dropped=visits.drop(~used, "outside the fitted windows").dropped), windows, skipped
 
 
-class _Fitted:
+class _FittedWindow:
+    """The mixed model of one age window, and the tables that come from it."""
+
     def __init__(self, window: _Window) -> None:
         self.window, self.visits = window, window.visits
         self.children = RandomSlopes(self.visits.starts, self.visits.age)
@@ -168,9 +178,11 @@ class _Fitted:
         self.value_name = "bmi" if self.visits.measure.lower() == "bmi" else "value"
 
     def _measured(self, fitted: Floats) -> Floats:
+        """Return fitted values to the scale of measurement."""
         return np.exp(fitted) if self.visits.logged else fitted
 
     def _mean_polynomial(self, copies: float | None = None) -> Floats:
+        """Give the average child's curve as the coefficients of a polynomial in time."""
         return self.window.polynomials(self.window.mean_child(copies), self.fit.coefficients)
 
     def landmarks(self) -> pl.DataFrame:
@@ -181,7 +193,7 @@ class _Fitted:
         )
         polynomials += self.fit.lines @ self.to_years.T @ self.window.time.line
         for landmark in self.window.landmarks:
-            age, height = self.window.turn(polynomials, landmark)
+            age, height = self.window.landmark_of(polynomials, landmark)
             columns |= {f"{landmark}_age": age, f"{landmark}_{self.value_name}": self._measured(height)}
         visits = pl.Series(f"{self.window.prefix.replace(':', '_')}visits", self.children.counts)
         return self.visits.children.select("id", "cohort").with_columns(visits, **columns).fill_nan(None)
@@ -220,7 +232,7 @@ class _Fitted:
         window = self.window
         middle = self.visits.genotype[self.visits.starts].mean() if self.visits.allele else 0
         values = np.vstack([window.mean_child(middle + change) for change in (0, -0.5, 0.5)])
-        age, height = window.turn(window.polynomials(values, coefficients), landmark)
+        age, height = window.landmark_of(window.polynomials(values, coefficients), landmark)
         return np.array([age[0], self._measured(height)[0], np.log(age[2] / age[1]), height[2] - height[1]])
 
     def landmark_rows(self, landmark: str) -> list[shared.Row]:
@@ -261,7 +273,7 @@ def mixed(visits: Visits, settings: MixedSettings | None = None) -> Result:
     """Fit a mixed-effects polynomial in each window of age, and estimate the adiposity peak and rebound."""
     settings = settings or MixedSettings()
     visits, windows, warnings = _windows(visits, settings)
-    fits, rows = [_Fitted(window) for window in windows], []
+    fits, rows = [_FittedWindow(window) for window in windows], []
     landmarks = visits.children if visits.allele else visits.children.drop("genotype")
     for fit in fits:
         landmarks = landmarks.join(fit.landmarks(), ["id", "cohort"], "left", maintain_order="left")

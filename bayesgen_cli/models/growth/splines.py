@@ -31,6 +31,7 @@ class SplineBasis:
         return (self.oldest**self.power - self.youngest**self.power) / _INTERVALS
 
     def _spread(self, ages: Floats, pieces: Floats) -> Floats:
+        """Evaluate the basis as ages by functions, from the polynomial `pieces` of an interval's four B-splines."""
         places = (ages**self.power - self.youngest**self.power) / self._step
         first = np.clip(places, 0, _INTERVALS - 1).astype(np.int64)
         matrix = np.zeros((ages.size, SIZE))

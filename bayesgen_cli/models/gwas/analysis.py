@@ -144,6 +144,7 @@ class CohortPlanner:
         return joined([*main, *(self._glm_scan(thinned, own) for own in simpler.values())]).then(collect)
 
     def _glm_scan(self, scan: Scan, cohort: Cohort) -> Stages[Scans]:
+        """Plan a scan by linear or logistic regression, without a GRM."""
         return scan.plan(glm_scan_model(cohort, self.data.settings), np.full(scan.genotypes.n_variants, NO_GROUP))
 
     def _pcs(self, cohort: Cohort, relatedness: Relatedness, randomness: SampleRandomness) -> Floats | None:

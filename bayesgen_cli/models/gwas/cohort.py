@@ -61,10 +61,12 @@ class Cohort:
     """When a linear model's tests are corrected for the residuals' distribution."""
 
     def fits(self) -> list[NullModel]:
+        """Fit each trait on the covariates alone."""
         pairs = zip(self.values, self.names, strict=True)
         return [fit_null(y, self.design.matrix, self.binary, self.weights, name) for y, name in pairs]
 
     def with_pcs(self, vectors: Floats) -> "Cohort":
+        """Add the principal components in `vectors` to the covariates, and check the design again."""
         names, old = tuple(f"--pcs {k + 1}" for k in range(vectors.shape[1])), self.design
         design = Design(np.hstack([old.matrix, vectors]), old.names + names, old.covariates + names)
         for name, y in zip(self.names, self.values, strict=True):
@@ -72,6 +74,7 @@ class Cohort:
         return replace(self, design=design)
 
     def only(self, traits: Sequence[int]) -> "Cohort":
+        """Keep only the numbered traits."""
         return replace(self, names=tuple(self.names[k] for k in traits), values=tuple(self.values[k] for k in traits))
 
 

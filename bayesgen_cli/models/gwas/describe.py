@@ -24,7 +24,7 @@ _PLAIN = {
 _FIRTH = {"never": "", "auto": " where maximum likelihood had no finite estimate", "always": " throughout"}
 
 
-def _mixed(data: GwasData, results: Sequence[CohortResult]) -> Iterator[Methods]:
+def _mixed_model_sentences(data: GwasData, results: Sequence[CohortResult]) -> Iterator[Methods]:
     """Yield the sentences of the methods paragraph that describe the mixed model."""
     if not all(result.cohort.binary for result in results):
         yield Methods("A linear mixed model was fitted by REML, and gave Wald tests.", ("zhou2012",))
@@ -49,7 +49,7 @@ def _sentences(data: GwasData, results: Sequence[CohortResult]) -> Iterator[Meth
     if settings.rank_normal:
         yield Methods("Quantitative traits were replaced by the normal quantiles of their ranks.")
     if settings.method == "lmm":
-        yield from _mixed(data, results)
+        yield from _mixed_model_sentences(data, results)
     elif settings.method == "logistic":
         yield Methods("Each variant was tested by logistic regression, on the samples in which it was called.")
         if where := _FIRTH[settings.firth]:
@@ -120,7 +120,7 @@ def scan_warnings(data: GwasData, result: CohortResult, trait: int, inflation: f
             "them. --method lmm allows for it."
         )
     if MAX_CALIBRATION_ERROR < _calibration_error(result, trait) <= _UNUSABLE_ERROR:
-        yield _uneven(result, trait)
+        yield _uneven_relatedness_warning(result, trait)
 
 
 def scan_failures(
@@ -128,7 +128,7 @@ def scan_failures(
 ) -> Iterator[str]:
     """Give the reasons, if any, why a trait's tests cannot be trusted."""
     if _calibration_error(result, trait) > _UNUSABLE_ERROR:
-        yield _uneven(result, trait)
+        yield _uneven_relatedness_warning(result, trait)
     if data.settings.method == "lmm" and data.settings.loco and (span := _short_span(data)) and loses_every_hit():
         yield (
             f"the GRM rests on one region of {span / 1e6:.2g} Mb, and absorbed its significant association with "
@@ -138,10 +138,12 @@ def scan_failures(
 
 
 def _calibration_error(result: CohortResult, trait: int) -> float:
+    """Give the relative error of a trait's chi-squares under the iterative solver, and 0 if there is no such fit."""
     return result.estimates[trait].calibration_error if trait in result.estimates else 0.0
 
 
-def _uneven(result: CohortResult, trait: int) -> str:
+def _uneven_relatedness_warning(result: CohortResult, trait: int) -> str:
+    """Word the warning that the iterative solver's single variance ratio fits the variants poorly."""
     return (
         f"relatedness is uneven, so the iterative solver's chi-squares for {result.cohort.names[trait]!r} are off by "
         f"about {_calibration_error(result, trait):.0%} either way. The p-values allow for that, at some "

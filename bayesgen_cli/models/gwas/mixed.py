@@ -188,9 +188,11 @@ class MixedModelFitter:
         return look_up
 
     def _logistic(self, trait: int) -> LogisticMixedModel:
+        """Set up the logistic mixed model of one binary trait."""
         return LogisticMixedModel(self.cohort.names[trait], self.cohort.values[trait], self.cohort.design.matrix)
 
     def _spectrum(self, fit: NullModel) -> Spectrum:
+        """Give the GRM's spectrum for REML: exactly if the matrix is formed and small, and otherwise as an estimate."""
         relatedness = self.relatedness
         if relatedness.dense and len(fit.basis) <= _EXACT_BINARY_SPECTRUM_UP_TO:
             return Eigenbasis(*decompose(relatedness.dense_grm.matrix, fit), [fit]).spectrum(0)
@@ -210,6 +212,8 @@ class MixedModelFitter:
         return NullEstimates(h2, variance), fit
 
     def _exact_logistic(self, trait: int) -> tuple[ScanModel, list[NullEstimates]]:
+        """Fit a binary trait's null model with the whole GRM, and prepare to refit it for each LOCO group."""
+
         def fit_whole() -> tuple[NullEstimates, Floats]:
             estimates, fit = self._estimate(trait)
             return estimates, np.asarray(fit.log_odds)

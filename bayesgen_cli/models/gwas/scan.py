@@ -147,6 +147,7 @@ class Scan:
         return replace(stages, estimator=estimator)
 
     def _block_size(self, packed: bool) -> int:
+        """Choose the number of variants that are tested together, for packed or unpacked genotypes."""
         unpacked = int(np.clip(_UNPACKED_CELLS // self.genotypes.n_samples, 32, 1024))
         return packed_block_size(self.genotypes) if packed else unpacked
 
@@ -186,6 +187,7 @@ class Scan:
     def _over_blocks(
         self, work: Callable[[GenotypeBlock], Outcome], index: Ints, packed: bool, threads: int
     ) -> Iterator[Outcome]:
+        """Apply `work` to the variants in `index`, block by block on several threads, and yield each outcome."""
         blocks = [index[span] for span in spans(index.size, self._block_size(packed))]
         return map_in_order(lambda block: work(GenotypeBlock(self.genotypes, block)), blocks, min(threads, len(blocks)))
 

@@ -44,7 +44,7 @@ _NEIGHBOURS = 1 << 23
 
 
 @dataclass(frozen=True)
-class _Job:
+class _NetworkJob:
     """The settings that all conditions share. `known` is a mask over the pairs of marks."""
 
     settings: NetworkSettings
@@ -54,9 +54,11 @@ class _Job:
     checkpoint: Checkpoint
 
     def rng(self, *stream: int) -> np.random.Generator:
+        """Make a random number generator that is determined by the seed and `stream` alone."""
         return np.random.default_rng(np.random.SeedSequence(self.sampling.seed, spawn_key=stream))
 
     def prior(self, n_marks: int, rng: np.random.Generator) -> GraphPrior:
+        """Build the prior over graphs that the settings name."""
         if self.settings.graph_prior == "uniform":
             return BetaBernoulli(self.known)
         return (BlockModel if self.settings.graph_prior == "blocks" else MixedMembership)(
@@ -102,11 +104,12 @@ def _prepare(
     return conditions, np.array([pair in listed for pair in pairs]), dropped
 
 
-def _cure(binary: bool) -> str:
+def _constant_advice(binary: bool) -> str:
+    """Word the advice on options with which the normalising constant can be computed."""
     return f"Give {'--binarise, or ' * (not binary)}--constant exact with up to {MOST_SUMMED} --marks."
 
 
-def _plan_condition(marks: Marks, job: _Job, number: int) -> Stages[Posterior[NetworkChain]]:
+def _plan_condition(marks: Marks, job: _NetworkJob, number: int) -> Stages[Posterior[NetworkChain]]:
     """Run one condition's pilot, first screening the triples if they are too many, and plan its chains."""
     observed, m = observe(marks), len(marks.names)
     triples: list[tuple[int, ...]] = list(combinations(range(m), 3)) if job.settings.triples else []
@@ -124,7 +127,7 @@ def _plan_condition(marks: Marks, job: _Job, number: int) -> Stages[Posterior[Ne
         if not (start.settled or start.constant.n_states):
             cause = "the posterior is too wide for the Monte Carlo constant, as when marks are rare or tightly linked"
             if m > MOST_SUMMED or job.settings.constant != "auto":
-                raise InputError(f"{marks.source}: {cause}. {_cure(marks.binary)}")
+                raise InputError(f"{marks.source}: {cause}. {_constant_advice(marks.binary)}")
             log.info(f"Summing the constant, which is slower, since {cause}. --binarise is quick.")
             start = find_start(observed, replace(job.settings, constant="exact"), triples, job.rng(_PILOT, number))
     return plan_chains(
@@ -133,13 +136,15 @@ def _plan_condition(marks: Marks, job: _Job, number: int) -> Stages[Posterior[Ne
     )
 
 
-def _judge_expansion(chains: Sequence[NetworkChain], job: _Job, number: int) -> tuple[float, list[str], list[str]]:
+def _judge_expansion(
+    chains: Sequence[NetworkChain], job: _NetworkJob, number: int
+) -> tuple[float, list[str], list[str]]:
     """Give the error of the Monte Carlo constant at the posterior mean, with any failures and warnings."""
     start, terms = chains[0].start, chains[0].terms
     assert isinstance(start.constant, MonteCarloConstant)
     theta = np.mean([chain.sums[0] / chain.kept for chain in chains], axis=0)
     error = start.constant.error(start.expansion, theta, job.rng(_CHECK, number))
-    cure = _cure(start.observed.binary)
+    cure = _constant_advice(start.observed.binary)
     failure = f"the Monte Carlo estimate of the constant is off by {error:.2g} SDs, over {_WORST_EXPANSION:g}. {cure}"
     counts = start.fixed_counts + start.latent.count(terms.members)
     both, (one, other, _) = counts[terms.pairs], counts[terms.members[terms.pairs].T]
@@ -154,7 +159,7 @@ def _judge_expansion(chains: Sequence[NetworkChain], job: _Job, number: int) -> 
 
 
 def _allow_for_neighbours(
-    marks: Marks, posterior: Posterior[NetworkChain], job: _Job, number: int
+    marks: Marks, posterior: Posterior[NetworkChain], job: _NetworkJob, number: int
 ) -> tuple[Posterior[NetworkChain], Floats | None]:
     """Give the posterior, widened if neighbouring sites are correlated, and then also the factors on its variances."""
     with threadpool_limits(1):
@@ -174,7 +179,7 @@ def _allow_for_neighbours(
 
 
 def _describe(
-    names: Sequence[str], posterior: Posterior[NetworkChain], inflation: Floats | None, job: _Job, number: int
+    names: Sequence[str], posterior: Posterior[NetworkChain], inflation: Floats | None, job: _NetworkJob, number: int
 ) -> Result:
     """Make one condition's tables, warnings and record."""
     chains, terms, fdr = posterior.chains, posterior.chains[0].terms, job.settings.fdr
@@ -215,7 +220,7 @@ def _describe(
     return Result(found, posterior.draws, failures=tuple(failures), warnings=tuple(warnings), record=record)
 
 
-def _methods(marks: Marks, job: _Job, exact: bool, compared: bool, widened: bool) -> Methods:
+def _methods(marks: Marks, job: _NetworkJob, exact: bool, compared: bool, widened: bool) -> Methods:
     """Write the methods paragraph."""
     settings = job.settings
     priors = {
@@ -260,7 +265,7 @@ def plan_histone_net(
     """
     settings = settings or NetworkSettings()
     conditions, known, dropped = _prepare(marks, versus, known_edges, settings)
-    job = _Job(settings, sampling, known, threads, checkpoint or Checkpoint())
+    job = _NetworkJob(settings, sampling, known, threads, checkpoint or Checkpoint())
     job.checkpoint.begin(
         lambda: {
             "data": fingerprint(part for c in conditions for part in (c.names, c.values, c.widths, c.control)),
@@ -279,7 +284,7 @@ def _summarise(
     conditions: Sequence[Marks],
     posteriors: Sequence[Posterior[NetworkChain]],
     dropped: pl.DataFrame,
-    job: _Job,
+    job: _NetworkJob,
 ) -> Result:
     """Tabulate each condition's posterior, and the differences between the two if there are two."""
     names, settings = conditions[0].names, job.settings

@@ -59,6 +59,7 @@ class CollapsedPosterior:
         self.precision = np.empty((0, 0))
 
     def _tables(self, emission: Floats) -> list[Floats]:
+        """Tabulate each mark's log-likelihood and its derivatives in both states, at the `emission` parameters."""
         return [
             count_table(*mark) for mark in zip(self.observed.values, self.observed.exposures, emission, strict=True)
         ]

@@ -138,6 +138,7 @@ class MonteCarloConstant(NormalisingConstant):
         return replace(expansion, sample=sample, sample_slope=slope, sample_curvature=curvature)
 
     def _covariance(self, states: Ints) -> Floats:
+        """Estimate the covariance of the terms' indicators over sampled `states`, which is the Hessian of log Z."""
         planes, members = bit_planes(states, self.terms.n_marks), self.terms.members
         first, second = np.triu_indices(self.terms.size)
         products = np.empty((self.terms.size, self.terms.size))

@@ -85,7 +85,7 @@ def log_prior(emission: Floats, gradient: Floats, information: Floats) -> float:
     return add_prior(emission, EMISSION_MEAN, EMISSION_SD, BARRIER, gradient, information)
 
 
-class _Point(NewtonProposal):
+class _EmissionProposal(NewtonProposal):
     """A mark's log posterior at some parameters, and a normal approximation to it from there."""
 
     def __init__(
@@ -120,7 +120,7 @@ def fit_alone(observed: Observed, mark: int) -> tuple[Floats, float]:
         share, prior = 1 / (1 + np.exp(-x[4:])), INTERCEPT_SD**-2
         value = -n * np.logaddexp(0, x[4]) - prior * x[4] ** 2 / 2
         field = value, -n * share - prior * x[4:], n * share * (1 - share) + prior
-        point = _Point(observed, mark, cells, np.zeros(1, np.int64), x[:4], x[4:], field)
+        point = _EmissionProposal(observed, mark, cells, np.zeros(1, np.int64), x[:4], x[4:], field)
         return point.log_density, point.newton
 
     def find_mode(share: float, low: float) -> tuple[float, list[float]]:
@@ -198,8 +198,8 @@ class CountStates(LatentStates):
         """Make a Metropolis-Hastings move from a Newton step. Give each cell's probability of presence."""
         directions, log_posterior = field.along(block, counts)
 
-        def point(emission: Floats, theta: Floats) -> _Point:
-            return _Point(self.observed, mark, cells, others, emission, theta[block], log_posterior(theta))
+        def point(emission: Floats, theta: Floats) -> _EmissionProposal:
+            return _EmissionProposal(self.observed, mark, cells, others, emission, theta[block], log_posterior(theta))
 
         here, renewal = point(self.emission[mark], field.theta), _RENEWALS[self.rng.integers(len(_RENEWALS))]
         change = here.propose(renewal, self.rng)

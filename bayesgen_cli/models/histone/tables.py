@@ -25,6 +25,7 @@ def select(probabilities: Floats, fdr: float) -> np.ndarray:
 
 
 def _labels(names: Sequence[str], members: Ints) -> dict[str, pl.Series]:
+    """Name the marks of each term, in columns `mark1`, `mark2` and so on."""
     return {f"mark{k + 1}": pl.Series(names).gather(column) for k, column in enumerate(members.T)}
 
 

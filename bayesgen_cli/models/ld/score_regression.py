@@ -108,7 +108,7 @@ def _check_rank(xtx: Floats, design: LDScoreDesign, intercept: bool) -> None:
 
 
 @dataclass(frozen=True)
-class Response:
+class RegressionResponse:
     """The regression's response for each variant, which is z² or the product of two traits' z."""
 
     y: Floats
@@ -117,9 +117,9 @@ class Response:
     margins: tuple[tuple[Floats, LDScoreFit], ...] = ()
     """For a product, these are each trait's N and the fit of its z²."""
 
-    def take(self, index: Ints) -> "Response":
+    def take(self, index: Ints) -> "RegressionResponse":
         """Keep the variants in `index`."""
-        return Response(self.y[index], self.n[index], tuple((n[index], fit) for n, fit in self.margins))
+        return RegressionResponse(self.y[index], self.n[index], tuple((n[index], fit) for n, fit in self.margins))
 
 
 @dataclass(frozen=True)
@@ -127,7 +127,7 @@ class _WeightedRegression:
     """One response on one design, with its jackknife blocks."""
 
     design: LDScoreDesign
-    response: Response
+    response: RegressionResponse
     mean_n: float
     bounds: Ints
     compiled: bool
@@ -230,7 +230,7 @@ class _WeightedRegression:
 
 def regress(
     design: LDScoreDesign,
-    response: Response,
+    response: RegressionResponse,
     intercept: float | None = None,
     n_blocks: int = N_BLOCKS,
     *,
@@ -281,4 +281,4 @@ def ldsc_intercept(study: Harmonised, panel: LDPanel, n_blocks: int, threads: in
     categories = Categories(("all",), np.array([float(panel.n_variants)]))
     z, n = (study.stats.table[column].to_numpy() for column in ("z", "n"))
     design = LDScoreDesign(scores[None], scores, weight_scores, categories, panel.name)
-    return regress(design, Response(z * z, n), n_blocks=n_blocks).intercept
+    return regress(design, RegressionResponse(z * z, n), n_blocks=n_blocks).intercept

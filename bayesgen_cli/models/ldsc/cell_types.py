@@ -14,7 +14,7 @@ from bayesgen_cli.data.lookup import rows_of
 from bayesgen_cli.data.p_values import p_columns
 from bayesgen_cli.data.result import Methods, Result
 from bayesgen_cli.models.ldsc.checks import too_many_blocks
-from bayesgen_cli.models.ldsc.heritability import DEFAULTS, Settings, fit_scored, without_outliers
+from bayesgen_cli.models.ldsc.heritability import DEFAULTS, LdscSettings, fit_scored, without_outliers
 from bayesgen_cli.models.ldsc.scored import Scored
 from bayesgen_cli.models.ldsc.tables import as_normal
 
@@ -24,7 +24,7 @@ _Row = tuple[str, float | None, float | None]
 _SCHEMA = {"cell_type": pl.String, "coefficient": pl.Float64, "coefficient_se": pl.Float64}
 
 
-def _fit_cell_type(baseline: Scored, name: str, scores: LDScores, settings: Settings) -> list[_Row]:
+def _fit_cell_type(baseline: Scored, name: str, scores: LDScores, settings: LdscSettings) -> list[_Row]:
     """Regress on the baseline's LD scores and one cell type's together.
 
     Return a row for each of the cell type's annotations: a name, the coefficient tau and its standard error.
@@ -50,7 +50,7 @@ def _fit_cell_type(baseline: Scored, name: str, scores: LDScores, settings: Sett
 def scan_cell_types(
     baseline: Scored,
     cell_types: Mapping[str, Callable[[], LDScores]],
-    settings: Settings = DEFAULTS,
+    settings: LdscSettings = DEFAULTS,
     *,
     all_columns: bool = False,
     threads: int = 1,

@@ -15,9 +15,9 @@ from bayesgen_cli.data.dropped import dropped_rows
 from bayesgen_cli.data.harmonise import Harmonised
 from bayesgen_cli.data.liability import Prevalence
 from bayesgen_cli.data.result import Methods, Result
-from bayesgen_cli.models.ld.score_regression import LDScoreDesign, LDScoreFit, Response, regress
+from bayesgen_cli.models.ld.score_regression import LDScoreDesign, LDScoreFit, RegressionResponse, regress
 from bayesgen_cli.models.ldsc.checks import dominated_by_major_loci, h2_above_one, too_many_blocks
-from bayesgen_cli.models.ldsc.heritability import DEFAULTS, Settings, check_count, first_step, intercept_of
+from bayesgen_cli.models.ldsc.heritability import DEFAULTS, LdscSettings, check_count, first_step, intercept_of
 from bayesgen_cli.models.ldsc.scored import Scored
 from bayesgen_cli.models.ldsc.signs import discord_of_signs, require_same_effect_alleles, with_common_signs
 from bayesgen_cli.models.ldsc.tables import (
@@ -35,7 +35,7 @@ UNCLEAR_STRAND = "A/T, C/G or without both alleles, and the LD scores have none"
 
 
 @dataclass(frozen=True)
-class Trait:
+class CorrelatedStudy:
     """One study with its LD scores, and the options of `correlations` that apply to it alone."""
 
     scored: Scored
@@ -53,7 +53,7 @@ class _SignedStudy:
     `factor` converts its h2 to the liability scale.
     """
 
-    trait: Trait
+    trait: CorrelatedStudy
     study: Harmonised
     z: Floats
     n: Floats
@@ -62,7 +62,7 @@ class _SignedStudy:
     factor: float | None
 
     @classmethod
-    def of(cls, trait: Trait, size: int) -> "_SignedStudy":
+    def of(cls, trait: CorrelatedStudy, size: int) -> "_SignedStudy":
         """Prepare a trait whose reference has `size` variants."""
         study, alleles = with_common_signs(trait.scored.study), np.zeros(size, np.uint32)
         z, n, alleles[study.index] = (study.stats.table[column].to_numpy() for column in ("z", "n", "alleles"))
@@ -81,10 +81,10 @@ class _SignedStudy:
 class _Fitter:
     """Runs the regressions of one trait or of a pair, under the run's settings."""
 
-    settings: Settings
+    settings: LdscSettings
 
     def __call__(
-        self, design: LDScoreDesign, response: Response, sides: list[_SignedStudy], fixed: float | None
+        self, design: LDScoreDesign, response: RegressionResponse, sides: list[_SignedStudy], fixed: float | None
     ) -> LDScoreFit:
         """Regress the response of these `sides` on the design.
 
@@ -103,7 +103,7 @@ class _Fitter:
 
     def heritability(self, side: _SignedStudy, design: LDScoreDesign) -> LDScoreFit:
         """Regress one trait's z² on the design."""
-        return self(design, Response(np.square(side.z), side.n), [side], side.trait.intercept)
+        return self(design, RegressionResponse(np.square(side.z), side.n), [side], side.trait.intercept)
 
 
 def _shared_rows(first: _SignedStudy, second: _SignedStudy, chisq_max: float | None) -> tuple[Ints, Ints]:
@@ -139,7 +139,7 @@ def _pair(
         # From a panel, each trait has weight scores over its own variants.
         design = replace(design, weight_scores=np.minimum(design.weight_scores, other.weight_scores[theirs]))
     fits = [own[side.name] if whole and side.name in own else fitter.heritability(side, design) for side in (one, two)]
-    product = Response(one.z * two.z, np.sqrt(one.n * two.n), ((one.n, fits[0]), (two.n, fits[1])))
+    product = RegressionResponse(one.z * two.z, np.sqrt(one.n * two.n), ((one.n, fits[0]), (two.n, fits[1])))
     cross = fitter(design, product, [one, two], second.trait.cross_intercept)
     more: dict[str, Estimate] = {
         "gencov_intercept": intercept_of(cross),
@@ -187,7 +187,7 @@ def _left_out_of_many(sides: list[_SignedStudy]) -> list[pl.DataFrame]:
 
 
 def correlations_with_fits(
-    traits: Sequence[Trait], settings: Settings = DEFAULTS, *, first_only: bool = False, threads: int = 1
+    traits: Sequence[CorrelatedStudy], settings: LdscSettings = DEFAULTS, *, first_only: bool = False, threads: int = 1
 ) -> tuple[Result, dict[tuple[str, str], dict[str, LDScoreFit]]]:
     """Run `correlations`, and also return each pair's three regressions as `hsq1`, `hsq2` and `gencov`."""
     if len(traits) < 2:
@@ -263,7 +263,7 @@ def correlations_with_fits(
 
 
 def correlations(
-    traits: Sequence[Trait], settings: Settings = DEFAULTS, *, first_only: bool = False, threads: int = 1
+    traits: Sequence[CorrelatedStudy], settings: LdscSettings = DEFAULTS, *, first_only: bool = False, threads: int = 1
 ) -> Result:
     """Estimate the genetic correlation of every pair of traits, whose names must differ.
 

@@ -15,7 +15,7 @@ from bayesgen_cli.execution.stages import Stages, joined, run_whole
 from bayesgen_cli.inference.jackknife import Jackknifed
 from bayesgen_cli.models.ldsc.checks import dominated_by_major_loci, h2_above_one, too_many_blocks
 from bayesgen_cli.models.ldsc.fourier import FourierRegression, ZMoments, plan_fourier_scores
-from bayesgen_cli.models.ldsc.heritability import DEFAULTS, Settings, check_count
+from bayesgen_cli.models.ldsc.heritability import DEFAULTS, LdscSettings, check_count
 from bayesgen_cli.models.ldsc.mixture_bounds import MixtureProfile
 from bayesgen_cli.models.ldsc.scored import Scored, match_study, plan_with_panel
 from bayesgen_cli.models.ldsc.tables import Estimate, summary_table
@@ -96,7 +96,7 @@ def _mixture_problems(moments: ZMoments) -> tuple[str | None, list[str]]:
 def fit_effect_sizes(
     scored: Scored,
     scores: Singles,
-    settings: Settings,
+    settings: LdscSettings,
     factors: Sequence[float] = FACTORS,
     p: float = SIGNIFICANCE,
     published: bool = False,
@@ -151,7 +151,7 @@ def plan_effect_sizes(
     stats: SumStats,
     panel: LDPanel,
     *,
-    settings: Settings = DEFAULTS,
+    settings: LdscSettings = DEFAULTS,
     factors: Sequence[float] = FACTORS,
     p: float = SIGNIFICANCE,
     published: bool = False,

@@ -221,6 +221,7 @@ def _describe(fits: Sequence[HdlFit], panel: LDPanel, settings: HdlSettings) -> 
 
 
 def _with_liability(estimates: dict[str, Estimate], factor: float | None) -> dict[str, Estimate]:
+    """Add h² on the liability scale to the estimates, if there is a conversion `factor`."""
     return estimates | ({} if factor is None else {"h2_liability": scaled(estimates["h2"], factor)})
 
 

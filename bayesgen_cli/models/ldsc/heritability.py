@@ -12,7 +12,7 @@ from bayesgen_cli.data.ld_scores import BASE
 from bayesgen_cli.data.liability import QUANTITATIVE, Prevalence
 from bayesgen_cli.data.result import Methods, Result
 from bayesgen_cli.models.ld.major_loci import NO_BLOCKS, major_blocks
-from bayesgen_cli.models.ld.score_regression import LDScoreDesign, LDScoreFit, Response, regress
+from bayesgen_cli.models.ld.score_regression import LDScoreDesign, LDScoreFit, RegressionResponse, regress
 from bayesgen_cli.models.ldsc.checks import dominated_by_major_loci, h2_above_one, outlier_limit, too_many_blocks
 from bayesgen_cli.models.ldsc.enrichment import enrichment_table
 from bayesgen_cli.models.ldsc.scored import Scored
@@ -28,7 +28,7 @@ _BINS, _MOST_BINNED = 50, 250_000
 
 
 @dataclass(frozen=True)
-class Settings:
+class LdscSettings:
     """The options of LD score regression.
 
     By default no variant is left out for its chi-square, since any such cut biases the regression.
@@ -82,7 +82,7 @@ class Settings:
         return self.two_step or math.inf
 
 
-DEFAULTS = Settings()
+DEFAULTS = LdscSettings()
 
 
 def check_count(count: int, n_blocks: int, design: LDScoreDesign, what: str, cure: str = "") -> None:
@@ -101,7 +101,7 @@ def first_step(below: Bools, n_blocks: int, design: LDScoreDesign, source: str) 
     return below
 
 
-def without_outliers(scored: Scored, settings: Settings, partitioned: bool) -> Scored:
+def without_outliers(scored: Scored, settings: LdscSettings, partitioned: bool) -> Scored:
     """Apply --chisq-max, or the limit that ldsc sets for a partitioned fit if its figures are asked for."""
     default = outlier_limit(scored.column("n")) if partitioned and settings.follows_ldsc else math.inf
     limit = settings.chisq_max or default
@@ -111,13 +111,13 @@ def without_outliers(scored: Scored, settings: Settings, partitioned: bool) -> S
     return Scored(study, scored.design.take(np.flatnonzero(kept)))
 
 
-def fit_scored(scored: Scored, settings: Settings = DEFAULTS) -> LDScoreFit:
+def fit_scored(scored: Scored, settings: LdscSettings = DEFAULTS) -> LDScoreFit:
     """Regress a study's z² on its LD scores, after `without_outliers`.
 
     As in ldsc, a model with several annotations is fitted once, with weights from the moments.
     """
     design, source, blocks = scored.design, scored.study.stats.source, settings.blocks(scored.design)
-    response = Response(np.square(scored.column("z")), scored.column("n"))
+    response = RegressionResponse(np.square(scored.column("z")), scored.column("n"))
     check_count(response.y.size, blocks, design, source, "Raise --chisq-max. " * bool(settings.chisq_max))
     cut = settings.cut(design, settings.intercept is not None, TWO_STEP)
     major = settings.major_blocks(response.y, blocks)
@@ -146,7 +146,7 @@ def _bins(scored: Scored, fit: LDScoreFit, chi2: Floats) -> pl.DataFrame:
     return table.with_columns(n_variants=counts).filter(counts > 0)
 
 
-def _methods(scored: Scored, settings: Settings, fit: LDScoreFit, liability: bool) -> Methods:
+def _methods(scored: Scored, settings: LdscSettings, fit: LDScoreFit, liability: bool) -> Methods:
     """Write the methods paragraph."""
     count = len(scored.design.values)
     cut = settings.cut(scored.design, settings.intercept is not None, TWO_STEP)
@@ -164,7 +164,7 @@ def _methods(scored: Scored, settings: Settings, fit: LDScoreFit, liability: boo
 
 
 def heritability_with_fit(
-    scored: Scored, settings: Settings = DEFAULTS, prevalence: Prevalence = QUANTITATIVE
+    scored: Scored, settings: LdscSettings = DEFAULTS, prevalence: Prevalence = QUANTITATIVE
 ) -> tuple[Result, LDScoreFit]:
     """Run `heritability`, and also return the regression with its jackknife replicates."""
     factor, partitioned = prevalence.factor(scored.study.stats), len(scored.design.values) > 1
@@ -205,7 +205,7 @@ def heritability_with_fit(
     return Result(tables, {}, stats.dropped, methods, failures, tuple(warnings), record), fit
 
 
-def heritability(scored: Scored, settings: Settings = DEFAULTS, prevalence: Prevalence = QUANTITATIVE) -> Result:
+def heritability(scored: Scored, settings: LdscSettings = DEFAULTS, prevalence: Prevalence = QUANTITATIVE) -> Result:
     """Estimate SNP heritability by LD score regression, stratified if there are several annotations.
 
     `scored` comes from `with_panel` or `with_scores`. The tables are `summary`, `bins` and, with several annotations,

@@ -12,7 +12,7 @@ from bayesgen_cli.data.result import Methods, Result
 from bayesgen_cli.inference.jackknife import Jackknifed
 from bayesgen_cli.models.ldsc.checks import h2_above_one, too_many_blocks
 from bayesgen_cli.models.ldsc.expression_scores import GeneScores
-from bayesgen_cli.models.ldsc.heritability import DEFAULTS, Settings, fit_scored, intercept_of, without_outliers
+from bayesgen_cli.models.ldsc.heritability import DEFAULTS, LdscSettings, fit_scored, intercept_of, without_outliers
 from bayesgen_cli.models.ldsc.scored import Scored
 from bayesgen_cli.models.ldsc.tables import Estimate, scaled, summary_table
 from bayesgen_kernels.arrays import Floats
@@ -63,7 +63,7 @@ def mediated(
     scored: Scored,
     scores: GeneScores,
     n_bins: int = N_BINS,
-    settings: Settings = DEFAULTS,
+    settings: LdscSettings = DEFAULTS,
     prevalence: Prevalence = QUANTITATIVE,
 ) -> Result:
     """Estimate the heritability that is mediated by gene expression (Yao et al. 2020). The result has `TABLES`.

@@ -44,6 +44,7 @@ class VariantExcerpt:
 
 
 def _joined(parts: Sequence[VariantExcerpt]) -> VariantExcerpt:
+    """Concatenate excerpts of different variants."""
     numbers = {name: np.hstack([part.numbers[name] for part in parts]) for name in parts[0].numbers}
     return VariantExcerpt(np.concatenate([part.index for part in parts]), numbers)
 

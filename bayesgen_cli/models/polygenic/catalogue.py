@@ -13,7 +13,7 @@ if TYPE_CHECKING:
 
 
 @dataclass(frozen=True)
-class Model:
+class ModelEntry:
     """One prior on marker effects: its name, where its code is, how to describe it, and which settings it reads."""
 
     title: str
@@ -38,46 +38,76 @@ class Model:
 _PI = ("pi", "pi_prior")
 _FIXED, _LEARNT = "with a fixed share of non-zero effects", "with an estimated share of non-zero effects"
 
-# fmt: off
 MODELS = {
-    "bayesa": Model("BayesA", "alphabet.bayes_a", "a t prior", ("meuwissen2001",), ("df",)),
-    "bayesb": Model("BayesB", "alphabet.bayes_b", f"a point-t prior {_FIXED}", ("meuwissen2001",), ("pi", "df")),
-    "bayesc": Model("BayesC", "alphabet.bayes_c", f"a point-normal prior {_FIXED}", ("habier2011",), ("pi",)),
-    "bayesc-t": Model("BayesC with two t's", "alphabet.two_t", "a mixture of two t priors whose variances differ a "
-                      "hundredfold", ("verbyla2009",), (*_PI, "df")),
-    "bayescpi": Model("BayesCπ", "alphabet.bayes_c_pi", f"a point-normal prior {_LEARNT}", ("habier2011",), _PI),
-    "bayesdpi": Model("BayesDπ", "alphabet.bayes_d_pi", f"a point-t prior {_LEARNT}", ("habier2011",), (*_PI, "df")),
-    "lasso": Model("the Bayesian Lasso", "alphabet.lasso", "a Laplace prior", ("park2008",)),
-    "neg": Model("NEG", "alphabet.neg", "a normal-exponential-gamma prior of shape 2", ("hoggart2008",)),
-    "bayesr": Model("BayesR", "alphabet.bayes_r", "a mixture of normal priors with estimated weights", ("erbe2012",),
-                    ("scales",)),
-    "bayesrc": Model("BayesRC", "annotated.bayes_rc", "a mixture of normal priors whose weights depended on "
-                     "annotations", ("macleod2016",), ("scales",), needs_annotations=True),
-    "bayess": Model("BayesS", "frequency.bayes_s", f"a point-normal prior {_LEARNT}, and a variance that followed an "
-                    "estimated power of heterozygosity", ("zeng2018",), _PI, estimates_s=True),
-    "bayesrs": Model("BayesR with BayesS's power", "frequency.bayes_rs", "a mixture of normal priors with estimated "
-                     "weights, whose variances followed an estimated power of heterozygosity", ("erbe2012", "zeng2018"),
-                     ("scales",), estimates_s=True),
-    "bslmm": Model("BSLMM", "bslmm.Bslmm", "a normal prior, with larger normal effects added at an estimated share of "
-                   "markers", ("zhou2013",), inference=("gibbs", "variational")),
-    "blup": Model("ridge regression", "alphabet.ridge", "one normal prior", ("meuwissen2001",),
-                  inference=("reml", "em", "gibbs")),
+    "bayesa": ModelEntry("BayesA", "alphabet.bayes_a", "a t prior", ("meuwissen2001",), ("df",)),
+    "bayesb": ModelEntry("BayesB", "alphabet.bayes_b", f"a point-t prior {_FIXED}", ("meuwissen2001",), ("pi", "df")),
+    "bayesc": ModelEntry("BayesC", "alphabet.bayes_c", f"a point-normal prior {_FIXED}", ("habier2011",), ("pi",)),
+    "bayesc-t": ModelEntry(
+        "BayesC with two t's",
+        "alphabet.two_t",
+        "a mixture of two t priors whose variances differ a hundredfold",
+        ("verbyla2009",),
+        (*_PI, "df"),
+    ),
+    "bayescpi": ModelEntry("BayesCπ", "alphabet.bayes_c_pi", f"a point-normal prior {_LEARNT}", ("habier2011",), _PI),
+    "bayesdpi": ModelEntry(
+        "BayesDπ", "alphabet.bayes_d_pi", f"a point-t prior {_LEARNT}", ("habier2011",), (*_PI, "df")
+    ),
+    "lasso": ModelEntry("the Bayesian Lasso", "alphabet.lasso", "a Laplace prior", ("park2008",)),
+    "neg": ModelEntry("NEG", "alphabet.neg", "a normal-exponential-gamma prior of shape 2", ("hoggart2008",)),
+    "bayesr": ModelEntry(
+        "BayesR", "alphabet.bayes_r", "a mixture of normal priors with estimated weights", ("erbe2012",), ("scales",)
+    ),
+    "bayesrc": ModelEntry(
+        "BayesRC",
+        "annotated.bayes_rc",
+        "a mixture of normal priors whose weights depended on annotations",
+        ("macleod2016",),
+        ("scales",),
+        needs_annotations=True,
+    ),
+    "bayess": ModelEntry(
+        "BayesS",
+        "frequency.bayes_s",
+        f"a point-normal prior {_LEARNT}, and a variance that followed an estimated power of heterozygosity",
+        ("zeng2018",),
+        _PI,
+        estimates_s=True,
+    ),
+    "bayesrs": ModelEntry(
+        "BayesR with BayesS's power",
+        "frequency.bayes_rs",
+        "a mixture of normal priors with estimated "
+        "weights, whose variances followed an estimated power of heterozygosity",
+        ("erbe2012", "zeng2018"),
+        ("scales",),
+        estimates_s=True,
+    ),
+    "bslmm": ModelEntry(
+        "BSLMM",
+        "bslmm.Bslmm",
+        "a normal prior, with larger normal effects added at an estimated share of markers",
+        ("zhou2013",),
+        inference=("gibbs", "variational"),
+    ),
+    "blup": ModelEntry(
+        "ridge regression", "alphabet.ridge", "one normal prior", ("meuwissen2001",), inference=("reml", "em", "gibbs")
+    ),
 }
-# fmt: on
 ALIASES = {"bvsr": "bayescpi", "ridge": "blup", "lmm": "blup"}
 ALIASES |= {f"s{name}": name for name in ("bayesr", "bayesrc", "bayess", "bayesrs")}
 DEFAULT_MODEL, DEFAULT_SUMMARY_MODEL = "bayescpi", "sbayesrs"
 INFERENCE = tuple(dict.fromkeys(name for model in MODELS.values() for name in model.inference))
 
 
-def find_model(name: str) -> Model:
+def find_model(name: str) -> ModelEntry:
     """Find a model by its name or an alias, or stop and list the names."""
     if (model := MODELS.get(ALIASES.get(name, name))) is None:
         raise SettingError(f"--model {name!r} is unknown. Choose from {', '.join([*MODELS, *ALIASES])}.")
     return model
 
 
-def choose_inference(model: Model, settings: Settings, binary: bool) -> str:
+def choose_inference(model: ModelEntry, settings: Settings, binary: bool) -> str:
     """Choose how to fit a model.
 
     `--inference` applies to the models that offer it, and the others of a comparison keep their default.

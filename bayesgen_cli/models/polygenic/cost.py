@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from bayesgen_cli.inference.sampling import Sampling
-from bayesgen_cli.models.polygenic.catalogue import Model, choose_inference
+from bayesgen_cli.models.polygenic.catalogue import ModelEntry, choose_inference
 from bayesgen_cli.models.polygenic.gibbs.chain import chain_maker
 from bayesgen_cli.models.polygenic.gibbs.effect_chain import EffectChain
 from bayesgen_cli.models.polygenic.gibbs.training import block_size, prepare_training
@@ -54,7 +54,7 @@ def chains_cost(chain: EffectChain, tried: int, m: int, sampling: Sampling, thre
 
 
 def _sampler_cost(
-    model: Model, problem: RegressionProblem, settings: Settings, sampling: Sampling, threads: int
+    model: ModelEntry, problem: RegressionProblem, settings: Settings, sampling: Sampling, threads: int
 ) -> FitCost:
     """Estimate a Gibbs fit's cost by timing it on some of the markers, since CPUs differ severalfold."""
     genotypes, n, m = problem.genotypes, problem.training.size, problem.genotypes.n_variants
@@ -73,7 +73,9 @@ def _sampler_cost(
     return FitCost(sampled.seconds + seconds, sampled.peak_bytes + m * per_marker + genotypes.n_samples * per_sample)
 
 
-def estimate(model: Model, problem: RegressionProblem, settings: Settings, sampling: Sampling, threads: int) -> FitCost:
+def estimate(
+    model: ModelEntry, problem: RegressionProblem, settings: Settings, sampling: Sampling, threads: int
+) -> FitCost:
     """Estimate the time and memory of fitting one model by the inference that applies to it."""
     inference = choose_inference(model, settings, problem.binary)
     if inference == "gibbs":

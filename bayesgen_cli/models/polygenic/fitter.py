@@ -42,6 +42,7 @@ class Fitter:
 
     @cached_property
     def _training(self) -> Any:
+        """Prepare the data in the form that the Gibbs sampler reads."""
         from bayesgen_cli.models.polygenic.gibbs.training import prepare_training
 
         return prepare_training(self.problem, self.options.threads)

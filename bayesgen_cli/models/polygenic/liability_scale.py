@@ -16,6 +16,7 @@ from bayesgen_cli.models.polygenic.problem import RegressionProblem
 
 
 def _with_second_row(result: Result, row: pl.DataFrame, methods: Methods) -> Result:
+    """Insert `row` into the summary after its first row, and add its sentences to the methods."""
     summary = result.tables["summary"]
     tables = {**result.tables, "summary": pl.concat([summary.head(1), row, summary.slice(1)])}
     return replace(result, tables=tables, methods=result.methods + methods)

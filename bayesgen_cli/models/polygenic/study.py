@@ -99,6 +99,7 @@ class PolygenicData:
         )
 
     def _annotations_of(self, kept: Bools) -> Annotations | None:
+        """Give the annotations of the `kept` variants, after checking that they belong to these genotypes."""
         if (annotated := self.annotations) is None:
             return None
         if not annotated.variants.equals(self.genotypes.variants["variant"]):

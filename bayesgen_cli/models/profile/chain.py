@@ -111,6 +111,7 @@ class ProfileChain(Chain):
         self.kept, self.sums[:], self.saved.count, self.saved.spacing = 0, 0, 0, 1
 
     def _update_effects(self, climbing: bool = False) -> None:
+        """Update each cluster's effect on the outcome, and then the confounders' coefficients."""
         update_theta(new_key(self.rng), self.clusters, self.n_clusters, self.regression.outcome())
         self.regression.update(self.labels, self.theta[: self.n_clusters], climbing)
 

@@ -31,6 +31,7 @@ class ConfounderModel(Stateful):
         self.problem, self.rng, self.beta, self.spread = problem, rng, np.zeros(len(problem.names)), 1.0
 
     def _offset(self) -> np.ndarray:
+        """Give each subject's linear predictor without the effect of its cluster."""
         problem = self.problem
         return problem.base + np.dot(self.beta.astype(np.float32), problem.columns) if self.beta.size else problem.base
 

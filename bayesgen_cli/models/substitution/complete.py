@@ -62,6 +62,7 @@ class TreeModel:
 
     @cached_property
     def _prior(self) -> Floats:
+        """Give the shape and rate of the Gamma prior on each branch length and rate parameter, as 2 by parameters."""
         rates = self.rates
         counts = self.branches.stop, len(rates.exchanges), len(rates.weights), len(rates.contexts)
         # The branches split one prior, or a large tree's would add up to many substitutions that were never seen.
@@ -93,6 +94,7 @@ class TreeModel:
         return np.concatenate([jumps.sum(axis=1) @ self._members, jumps.sum(axis=0) @ self.rates.design])
 
     def _root_score(self, theta: Floats, pairs: Floats) -> Floats:
+        """Give the gradient of the root sequence's log-likelihood in its log odds, from counts of adjacent bases."""
         pairs = pairs.reshape(-1, 5, 5)[:, :4, :4]
         score = pairs - pairs.sum(axis=2, keepdims=True) * self.root(theta)[:4]
         return score[:, :, 1:].reshape(-1, 12)[:, : self.size - self.odds.start]
@@ -137,6 +139,7 @@ class TreeModel:
         return matrix
 
     def _root_counts(self, sums: SufficientStatistics) -> Floats:
+        """Give the counts of neighbouring pairs of bases at the root, with the prior's pseudocount added."""
         return sums.pairs.reshape(5, 5)[:4, :4] + ROOT_PSEUDOCOUNT
 
     def maximise(self, theta: Floats, sums: SufficientStatistics) -> Floats:

@@ -82,6 +82,7 @@ class RateModel:
 
     @cached_property
     def _distinct(self) -> tuple[Ints, Ints]:
+        """Group the possible substitutions that share a rate. Return the distinct classes, and the class of each."""
         masks = [*self.exchanges.values(), *self.weights.values(), *self.contexts.values()]
         return np.unique(np.stack([OLD, NEW, *masks], -1)[CHANGES], axis=0, return_inverse=True)
 

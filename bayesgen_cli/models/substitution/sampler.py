@@ -86,12 +86,14 @@ class Sampler(Stateful):
         self._make_room()
 
     def _zeros(self) -> SufficientStatistics:
+        """Make sufficient statistics that are all zero, to be added to."""
         branches = len(self.model.groups)
         return SufficientStatistics(
             np.zeros((branches, len(self.model.rates.design))), np.zeros((branches, TRIPLETS)), np.zeros(PAIRS)
         )
 
     def _make_room(self) -> None:
+        """Allocate each unit's work arrays at the current capacity."""
         self._scratch = [new_scratch(self.layout.states.shape[1], self.room) for _ in self.units]
 
     def _add_spare_jumps(self, units: list[int]) -> None:

@@ -62,6 +62,7 @@ def seed_from(rng: Generator) -> int:
 
 
 def _summary_row(result: Result, parameter: str) -> dict[str, float]:
+    """Give one parameter's row of a result's summary."""
     return result.tables["summary"].row(by_predicate=pl.col("parameter") == parameter, named=True)
 
 

@@ -27,6 +27,7 @@ FAMILIES = (
 
 
 def _cases(family: str) -> dict[str, "Case"]:
+    """Import the calibration cases of one family of methods."""
     return importlib.import_module(f"{__package__}.cases.{family.replace('-', '_')}").CASES
 
 
@@ -37,6 +38,7 @@ def find_case(method: str) -> "Case":
 
 
 def _methods(families: Sequence[str]) -> list[str]:
+    """List the methods of these families, each as `family:method`."""
     return [f"{family}:{name}" for family in families for name in _cases(family)]
 
 

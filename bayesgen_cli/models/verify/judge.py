@@ -78,6 +78,7 @@ class _Statistic:
     """The slope of the likelihood ratio of a right method against an unacceptable one."""
 
     def _excess(self, mean: float) -> Floats:
+        """Give each replicate's sum less what it would be if every observation had this mean."""
         # One divisor for all replicates gives every observation the same weight, and keeps the excess within bounds.
         return (self.sums - mean * self.counts) / self.counts.max()
 

@@ -16,6 +16,7 @@ _BYTE, _WORD = ir.IntType(8), ir.IntType(64)
 
 
 def _pointer(context: Any, builder: Any, signature: Any, arguments: Any, kind: Any) -> Any:
+    """Emit a pointer of type `kind`, from arguments that are an array or pointer and an offset in bytes."""
     data = arguments[0]
     if isinstance(signature.args[0], types.Array):
         data = context.make_array(signature.args[0])(context, builder, data).data
@@ -24,6 +25,7 @@ def _pointer(context: Any, builder: Any, signature: Any, arguments: Any, kind: A
 
 
 def _spread(builder: Any, value: Any, lanes: int) -> Any:
+    """Emit code that repeats a scalar in every lane of a vector."""
     first = builder.insert_element(ir.Constant(ir.VectorType(value.type, lanes), None), value, _WORD(0))
     return builder.shuffle_vector(first, first, ir.Constant(ir.VectorType(ir.IntType(32), lanes), None))
 

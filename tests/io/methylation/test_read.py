@@ -6,7 +6,7 @@ import pytest
 from bayesgen_cli.base.errors import InputError
 from bayesgen_cli.io.methylation import sections
 from bayesgen_cli.io.methylation.read import read_methylation, read_reference
-from bayesgen_cli.io.methylation.values import ReadSettings
+from bayesgen_cli.io.methylation.values import MethylationSettings
 
 NAN = np.nan
 VALUES = [[0.1, 0.2, 0.3], [0.4, NAN, 0.6]]
@@ -92,7 +92,7 @@ def test_betas_a_little_out_of_range_are_read_only_on_request(save):
     path = save(MATRIX.replace("0.6", "1.02").replace("NA", "0.5"))
     with pytest.raises(InputError, match=r"probe 'cg00000002', sample 'c': 1\.02 is out of range.*--scale beta"):
         read_methylation(path)
-    assert read_methylation(path, ReadSettings("beta")).to_array().max() == 1.02
+    assert read_methylation(path, MethylationSettings("beta")).to_array().max() == 1.02
 
 
 def test_a_panels_cell_types_keep_their_names(save):
@@ -139,7 +139,7 @@ def test_a_series_matrix_keys_each_characteristic_by_its_tag(save, chunked, endi
 
 
 def test_soft_tables_are_joined_by_probe(save, chunked):
-    data = read_methylation(save(SOFT + OTHER_PLATFORM), ReadSettings(platform="gpl1"))
+    data = read_methylation(save(SOFT + OTHER_PLATFORM), MethylationSettings(platform="gpl1"))
     np.testing.assert_array_equal(data.to_array(), [[0.1, 0.2], [NAN, NAN], [NAN, 0.9]])
     assert data.probes.rows() == [
         ("cg00000001", "1", 10, "5 A"),
@@ -184,7 +184,7 @@ def test_an_annotation_is_joined_by_probe(save, text):
     ],
 )
 def test_real_geo_files(shared, name, shape, total):
-    values = read_methylation(shared / "geo-formats" / name, ReadSettings(detection_p=1)).to_array()
+    values = read_methylation(shared / "geo-formats" / name, MethylationSettings(detection_p=1)).to_array()
     assert values.shape == shape and values.sum() == pytest.approx(total, abs=1e-6)
 
 

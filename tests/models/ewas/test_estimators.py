@@ -8,7 +8,7 @@ from bayesgen_cli.data.p_values import neg_log10_p_of_t, q_values
 from bayesgen_cli.models.ewas.api import refree_ewas
 from bayesgen_cli.models.ewas.bootstrap import batch_draws, draw
 from bayesgen_cli.models.ewas.reference import project
-from bayesgen_cli.models.ewas.settings import Settings
+from bayesgen_cli.models.ewas.settings import EwasSettings
 from bayesgen_cli.models.simulate.methylation import Mixtures, as_inputs, simulate_methylation
 from tests.ewas_support import bootstrap_by_svd, by_svd, labelled, simulated
 
@@ -34,7 +34,7 @@ def ordinary(design, row):
 def test_each_fit_is_least_squares_on_a_probes_own_samples(small, rng):
     values, x, panel, _ = small
     values, age = with_gaps(values, rng, 0.05), rng.normal(50, 10, 40)
-    tables = refree_ewas(*labelled(values, x, [age]), Settings(dim=3), panel).tables
+    tables = refree_ewas(*labelled(values, x, [age]), EwasSettings(dim=3), panel).tables
     shares = tables["proportions"].drop("iid", "cell1").to_numpy()
     for suffix, more in (
         ("", tables["factors"].drop("iid").to_numpy()),
@@ -50,7 +50,7 @@ def test_each_fit_is_least_squares_on_a_probes_own_samples(small, rng):
 def test_the_published_coefficients_are_those_of_the_svd(small, rng):
     values, x, *_ = small
     values, age = with_gaps(values, rng), rng.normal(50, 10, 40)
-    assoc = refree_ewas(*labelled(values, x, [age]), Settings("published", 4, 0)).tables["assoc"]
+    assoc = refree_ewas(*labelled(values, x, [age]), EwasSettings("published", 4, 0)).tables["assoc"]
     expected = by_svd(values, np.column_stack([np.ones(40), x, age]), 4)[0][:, 1]
     np.testing.assert_allclose(assoc["beta"], expected, atol=1e-10)
     assert assoc["p"].is_null().all()
@@ -66,7 +66,7 @@ def test_the_bootstrap_equals_an_svd_of_each_replicate(small, rng, scale, cluste
     values = np.vstack([values, (0.02 * age + rng.normal(0, 0.01, (3, 40))).clip(0)])
     values = values if scale == "beta" else 8 * values - 4
     data, trait = labelled(values, x, [age], clusters, scale)
-    assoc = refree_ewas(data, trait, Settings("published", 4, 30, seed=5)).tables["assoc"]
+    assoc = refree_ewas(data, trait, EwasSettings("published", 4, 30, seed=5)).tables["assoc"]
     draws = batch_draws(5, 0, 30, 40, clusters) + batch_draws(5, 1, 30, 40, clusters)
     expected = bootstrap_by_svd(values, np.column_stack([np.ones(40), x, age]), 4, draws, scale)
     np.testing.assert_allclose(assoc.select("se", "se_unadjusted").to_numpy().T, expected, rtol=0.02)
@@ -85,7 +85,9 @@ def test_clusters_are_drawn_whole_wherever_their_samples_lie(rng):
 def test_a_bootstrap_of_the_default_agrees_with_its_formula(small, rng):
     values, x, *_ = small
     data, trait = labelled(with_gaps(values, rng, 0.1), x)
-    formula, resampled = (refree_ewas(data, trait, Settings(dim=3, bootstraps=b)).tables["assoc"] for b in (None, 1000))
+    formula, resampled = (
+        refree_ewas(data, trait, EwasSettings(dim=3, bootstraps=b)).tables["assoc"] for b in (None, 1000)
+    )
     assert formula["beta"].equals(resampled["beta"]) and not formula["se"].equals(resampled["se"])
     np.testing.assert_allclose(resampled["se"], formula["se"], rtol=0.12)
     assert (resampled["se"] / formula["se"]).mean() == pytest.approx(1, abs=0.02)
@@ -96,7 +98,7 @@ def test_pairs_give_the_paired_t_test_even_when_one_is_missing_whole(rng):
     values = rng.normal(size=(30, 12))[:, person] + rng.normal(size=(30, 24))
     values[0, :2] = np.nan
     sex = (person < 5) * 1.0
-    assoc = refree_ewas(*labelled(values, x, [sex], person, "m"), Settings(dim=0)).tables["assoc"]
+    assoc = refree_ewas(*labelled(values, x, [sex], person, "m"), EwasSettings(dim=0)).tables["assoc"]
     expected = stats.ttest_rel(values[:, 1::2], values[:, ::2], axis=1, nan_policy="omit")
     np.testing.assert_allclose(assoc["beta"] / assoc["se"], expected.statistic, rtol=1e-6)
     np.testing.assert_allclose(assoc["p"][1:], expected.pvalue[1:], rtol=1e-6)
@@ -121,7 +123,7 @@ def test_the_default_does_not_depend_on_the_traits_units(small):
 def test_probes_that_cannot_be_tested_have_no_p_and_harm_no_other(small, method):
     values, x, *_ = small
     odd = np.vstack([np.zeros(40), np.full(40, 0.3), np.where(x, np.nan, values[0])])
-    settings = Settings(method, 3, 20 * (method == "published"), max_probe_missing=0.6)
+    settings = EwasSettings(method, 3, 20 * (method == "published"), max_probe_missing=0.6)
     assoc = refree_ewas(*labelled(np.vstack([values, odd]), x), settings).tables["assoc"]
     assert assoc["p"].is_null().to_list() == [False] * 400 + [True] * 3 and assoc["beta"][402] is None
     np.testing.assert_allclose(
@@ -132,12 +134,12 @@ def test_probes_that_cannot_be_tested_have_no_p_and_harm_no_other(small, method)
 def test_the_published_method_needs_complete_probes(small, rng):
     data, trait = labelled(with_gaps(small[0], rng, 0.12), small[1])
     with pytest.raises(InputError, match="Use --method robust"):
-        refree_ewas(data, trait, Settings("published"))
+        refree_ewas(data, trait, EwasSettings("published"))
 
 
 def test_the_published_method_refuses_to_adjust_the_trait_away(small):
     with pytest.raises(InputError, match="Rescale the trait"):
-        refree_ewas(*labelled(small[0], small[1] * 1e-4), Settings("published"))
+        refree_ewas(*labelled(small[0], small[1] * 1e-4), EwasSettings("published"))
 
 
 def test_projection_returns_exact_mixtures_and_heeds_its_bounds(rng):
@@ -163,4 +165,4 @@ def test_q_and_very_small_p(rng):
 def test_candidate_probes_alone_cannot_be_adjusted_without_a_reference():
     data, trait, panel = as_inputs(simulate_methylation(Mixtures(samples=60, probes=150), 1).tables)
     assert "too few to learn cell mixture" in refree_ewas(data, trait).failures[0]
-    assert not refree_ewas(data, trait, Settings("reference"), panel).failures
+    assert not refree_ewas(data, trait, EwasSettings("reference"), panel).failures

@@ -11,14 +11,14 @@ from bayesgen_cli.models.finemap.api import finemap
 from bayesgen_cli.models.finemap.method import LocusFit, Method
 from bayesgen_cli.models.finemap.regions import genome_coordinates, lead_variants, significant_regions
 from bayesgen_cli.models.finemap.sets import smallest_set
-from bayesgen_cli.models.finemap.settings import Settings
+from bayesgen_cli.models.finemap.settings import FinemapSettings
 from bayesgen_cli.models.finemap.study import study_of_sumstats
 from bayesgen_cli.models.finemap.susie import Susie
 from bayesgen_cli.models.ld.completion import completed_matrix
 from bayesgen_cli.models.verify.cases.finemap.loci import labels, regress, sumstats
 from tests.finemap_support import example
 
-FLANK = Settings(flank_kb=1)
+FLANK = FinemapSettings(flank_kb=1)
 
 
 def genome(hits):

@@ -11,7 +11,13 @@ from bayesgen_cli.data.liability import Prevalence
 from bayesgen_cli.data.sumstats import SumStats
 from bayesgen_cli.inference.jackknife import Jackknifed, block_bounds
 from bayesgen_cli.models.ld.build import ld_from_genotypes
-from bayesgen_cli.models.ld.score_regression import LDScoreDesign, LDScoreFit, Response, ldsc_intercept, regress
+from bayesgen_cli.models.ld.score_regression import (
+    LDScoreDesign,
+    LDScoreFit,
+    RegressionResponse,
+    ldsc_intercept,
+    regress,
+)
 from bayesgen_cli.models.ldsc.enrichment import enrichment_table
 from bayesgen_cli.models.ldsc.scored import match_study, with_panel
 from bayesgen_cli.models.ldsc.tables import correlate, pairs_table
@@ -32,7 +38,7 @@ def design_of(values, counts=None):
 def test_chi_squares_without_noise_give_the_parameters(rng, columns, intercept, two_step):
     values, n, tau = rng.gamma(2, 10, (columns, 20_000)), rng.uniform(5e3, 1e4, 20_000), np.array([2e-5, 1e-5, 0])
     y = 1.2 + n * (tau[:columns] @ values)
-    fit = regress(design_of(values), Response(y, n), intercept, 2, first_step=y < 6 if two_step else None)
+    fit = regress(design_of(values), RegressionResponse(y, n), intercept, 2, first_step=y < 6 if two_step else None)
     np.testing.assert_allclose(fit.tau.values, np.tile(tau[:columns], (3, 1)), atol=1e-13)
     np.testing.assert_allclose(fit.intercept.values, 1.2)
     np.testing.assert_allclose(fit.total.values, 1e4 * tau[:columns].sum())
@@ -41,7 +47,7 @@ def test_chi_squares_without_noise_give_the_parameters(rng, columns, intercept, 
 def test_the_jackknife_is_refitting_with_the_same_weights(rng):
     values, n = rng.gamma(2, 10, (2, 503)), rng.uniform(500, 900, 503)
     y, total = rng.chisquare(1, 503) * 2, values.sum(axis=0)
-    fit = regress(design_of(values), Response(y, n), n_blocks=7, updates=0)
+    fit = regress(design_of(values), RegressionResponse(y, n), n_blocks=7, updates=0)
     h2 = np.clip(2e4 * (y.mean() - 1) / np.mean(n * total), 0, 1)
     root = 1 / (1 + h2 * n * np.maximum(total, 1) / 2e4) / np.sqrt(1 + values[0] / 3)
     x = np.column_stack([*(values * n), np.ones(503)]) * root[:, None]
@@ -67,7 +73,7 @@ def test_scores_that_cannot_be_told_apart_are_named(rng, spoil, message):
     with pytest.raises(InputError, match=message):
         regress(
             design_of(np.vstack([values, spoil(values)])),
-            Response(rng.chisquare(1, 2000), np.full(2000, 1e3)),
+            RegressionResponse(rng.chisquare(1, 2000), np.full(2000, 1e3)),
             None,
             20,
         )
@@ -75,14 +81,14 @@ def test_scores_that_cannot_be_told_apart_are_named(rng, spoil, message):
 
 def test_two_steps_that_cut_nothing_have_the_errors_of_one(rng):
     values, n = rng.gamma(2, 10, (1, 20_000)), np.full(20_000, 1e3)
-    response = Response(rng.chisquare(1, 20_000) * (1 + 0.03 * values[0]), n)
+    response = RegressionResponse(rng.chisquare(1, 20_000) * (1 + 0.03 * values[0]), n)
     one, two = (regress(design_of(values), response, None, 50, first_step=step) for step in (None, n > 0))
     np.testing.assert_allclose(two.total.deleted, one.total.deleted, atol=0.05 * one.total.se)
 
 
 def test_a_small_scale_is_not_collinearity(rng):
     values = rng.gamma(2, 10, (2, 2000))
-    response = Response(1 + 0.1 * values[1], np.full(2000, 1e3))
+    response = RegressionResponse(1 + 0.1 * values[1], np.full(2000, 1e3))
     assert regress(design_of(values * [[1], [1e-6]]), response, None, 20).tau.estimate[1] == pytest.approx(100)
 
 
@@ -128,8 +134,12 @@ def test_compiled_sums_are_the_plain_ones(rng, product):
         rng.uniform(500, 900, (2, 999)),
         rng.normal(0, 1.2, (2, 999)),
     )
-    fits = [regress(design, Response(z**2, n), None, 9) for z, n in ((z1, n1), (z2, n2))]
-    response = Response(z1 * z2, np.sqrt(n1 * n2), ((n1, fits[0]), (n2, fits[1]))) if product else Response(z1**2, n1)
+    fits = [regress(design, RegressionResponse(z**2, n), None, 9) for z, n in ((z1, n1), (z2, n2))]
+    response = (
+        RegressionResponse(z1 * z2, np.sqrt(n1 * n2), ((n1, fits[0]), (n2, fits[1])))
+        if product
+        else RegressionResponse(z1**2, n1)
+    )
     plain, quick = (regress(design, response, None, 9, first_step=z1**2 < 5, compiled=flag) for flag in (False, True))
     np.testing.assert_allclose(quick.tau.values, plain.tau.values, rtol=1e-9)
     np.testing.assert_allclose(quick.intercept.values, plain.intercept.values, rtol=1e-9)
@@ -149,5 +159,5 @@ def test_the_intercept_alone_is_that_of_the_whole_regression(rng):
     index = np.flatnonzero(rng.random(panel.n_variants) < 0.8)
     study = match_study(as_sumstats(panel, rng.normal(0, 1.3, index.size), 5000, index), panel.variants, "the panel")
     [scored] = with_panel([study], panel, common_only=False)
-    whole = regress(scored.design, Response(scored.column("z") ** 2, scored.column("n")), n_blocks=10)
+    whole = regress(scored.design, RegressionResponse(scored.column("z") ** 2, scored.column("n")), n_blocks=10)
     np.testing.assert_allclose(ldsc_intercept(study, panel, 10).values, whole.intercept.values, rtol=1e-5)

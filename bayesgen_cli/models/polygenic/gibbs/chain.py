@@ -7,7 +7,7 @@ from numpy.random import Generator
 
 from bayesgen_cli.inference.chains import Posterior
 from bayesgen_cli.inference.diagnostics import pooled_rhat
-from bayesgen_cli.models.polygenic.catalogue import Model
+from bayesgen_cli.models.polygenic.catalogue import ModelEntry
 from bayesgen_cli.models.polygenic.gibbs.effect_chain import (
     EffectChain,
     average,
@@ -111,7 +111,7 @@ class PolygenicChain(EffectChain[Regression]):
 
 
 def chain_maker(
-    model: Model, problem: RegressionProblem, training: Training, settings: Settings
+    model: ModelEntry, problem: RegressionProblem, training: Training, settings: Settings
 ) -> Callable[[Generator], PolygenicChain]:
     """Give a function that starts a chain from a random generator. The chains share `training`."""
     h2 = settings.prior_h2 or DEFAULT_PRIOR_H2
@@ -129,7 +129,7 @@ def chain_maker(
     return make_chain
 
 
-def average_chains(model: Model, posterior: Posterior[PolygenicChain]) -> Fit:
+def average_chains(model: ModelEntry, posterior: Posterior[PolygenicChain]) -> Fit:
     """Average the chains' effects and predictions, and put them on the trait's scale."""
     chains = posterior.chains
     problem, training = chains[0].problem, chains[0].training

@@ -11,7 +11,7 @@ from numpy.random import Generator
 
 from bayesgen_cli.data.result import Methods
 from bayesgen_cli.inference.chains import Chain
-from bayesgen_cli.models.polygenic.catalogue import Model
+from bayesgen_cli.models.polygenic.catalogue import ModelEntry
 from bayesgen_cli.models.polygenic.gibbs.effects import EffectState
 from bayesgen_cli.models.polygenic.priors.base import EffectPrior
 from bayesgen_kernels.arrays import Floats
@@ -97,7 +97,7 @@ def average_effects(chains: Sequence[EffectChain]) -> tuple[Floats, Floats, Floa
     return mean, sd_of(mean, square), np.minimum(pip, 1)
 
 
-def describe(model: Model, binary: bool, record: Mapping[str, int]) -> Methods:
+def describe(model: ModelEntry, binary: bool, record: Mapping[str, int]) -> Methods:
     """Write the methods sentences on the prior and the sampler."""
     methods = Methods(f"Marker effects had {model.description} ({model.title}).", model.citations)
     if binary:

@@ -51,6 +51,7 @@ class Liability(Regression):
         self.set_residual()
 
     def _fixed_part(self) -> Singles:
+        """Give the covariates' contribution to each sample's liability."""
         return self.coefficients.astype(np.float32) @ self.design.basis
 
     def _update_large_effects(self, mixture: Mixture, rng: Generator) -> None:

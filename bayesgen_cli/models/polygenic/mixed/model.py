@@ -119,6 +119,7 @@ class MixedModel:
         return gram
 
     def _sample_gram(self) -> Gram:
+        """Compute the samples-by-samples Gram matrix, with record weights and with the covariates projected out."""
         kinship = self.markers.gram(self.threads)
         weighted_basis = self.basis * self.root_weights[:, None]
         along = np.concatenate([kinship[rows] @ weighted_basis for rows in spans(len(kinship), 64)])

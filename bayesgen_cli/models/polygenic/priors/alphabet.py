@@ -12,6 +12,7 @@ _ONE, _SPIKE_AND_SLAB = (1,), (0, 1)
 
 
 def _fixed_pi(settings: Settings) -> Weights:
+    """Give mixture weights that stay fixed, with a fraction pi of markers having an effect."""
     pi = settings.pi or DEFAULT_PI
     return Weights((1 - pi, pi))
 
@@ -23,10 +24,12 @@ def learnt_pi(settings: Settings, rng: Generator, kind: type[DirichletWeights] =
 
 
 def _normal(markers: Markers) -> Tails:
+    """Give normally distributed effects."""
     return Tails(markers.variance.size)
 
 
 def _student(markers: Markers, settings: Settings) -> Tails:
+    """Give effects that have Student's t distribution."""
     return StudentTails(markers.variance.size, settings.df or DEFAULT_DF)
 
 

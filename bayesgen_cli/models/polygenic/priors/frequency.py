@@ -22,6 +22,7 @@ _LARGEST_S = 4.0
 
 
 def _log_prior(s: float) -> float:
+    """Give the log density, up to a constant, of the truncated standard normal prior on the exponent S."""
     return -s * s / 2 if abs(s) < _LARGEST_S else -math.inf
 
 
@@ -42,6 +43,7 @@ class BayesS(EffectPrior):
         self._set_s(rng.uniform(-1, 0))
 
     def _set_s(self, s: float) -> None:
+        """Set S, and with it each marker's relative effect variance, which is its heterozygosity to the power S."""
         self.s = s
         np.exp(s * self.log_h, out=self.marker_scale)
 
@@ -58,6 +60,7 @@ class BayesS(EffectPrior):
         return self._log_priors() - before
 
     def _log_priors(self) -> float:
+        """Give the joint log prior of the mean effect variance and of S."""
         return self.log_variance_prior(self.mean_variance()) + _log_prior(self.s)
 
     def update_scale(self, shape: float, rate: float, half_squares: float, data: Likelihood, rng: Generator) -> None:

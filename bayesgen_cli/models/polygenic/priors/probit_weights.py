@@ -93,6 +93,7 @@ class ProbitWeights(DirichletWeights):
         self.overall = overall.tolist()
 
     def _log_prior(self) -> float:
+        """Give the log prior of the probit coefficients, with the variance of the slopes integrated out."""
         slopes, offsets = self.coefficients[:, 1:], self.coefficients[:, 0] - self.centres
         spreads = np.log(COEFFICIENT_SQUARES + (slopes**2).sum(axis=1)).sum()
         return float(-offsets @ offsets / 2 - (COEFFICIENT_DF + slopes.shape[1]) / 2 * spreads)

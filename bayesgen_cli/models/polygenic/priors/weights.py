@@ -36,6 +36,7 @@ class Weights(Stateful):
         self._derive()
 
     def _derive(self) -> None:
+        """Refresh the log weights and the overall weights after `shares` has changed."""
         self.log = np.log(self.shares).astype(np.float32)
         self.overall: list[float] = self.shares.dot(self.sizes).tolist()
         """Each component's share of all markers."""
@@ -57,6 +58,7 @@ class Weights(Stateful):
         raise IndexError("fixed weights have no direction to move in")
 
     def parameters(self) -> dict[str, float]:
+        """Give the parameters to monitor, of which fixed weights have none."""
         return {}
 
 

@@ -8,7 +8,7 @@ from numpy.random import Generator
 
 from bayesgen_cli.data.annotations import Annotations
 from bayesgen_cli.inference.diagnostics import pooled_rhat
-from bayesgen_cli.models.polygenic.catalogue import Model
+from bayesgen_cli.models.polygenic.catalogue import ModelEntry
 from bayesgen_cli.models.polygenic.gibbs.effect_chain import EffectChain
 from bayesgen_cli.models.polygenic.priors.base import EffectPrior, Markers
 from bayesgen_cli.models.polygenic.settings import DEFAULT_PRIOR_H2, Settings
@@ -100,7 +100,7 @@ class SummaryChain(EffectChain[LinkedRegression]):
 
 
 def chain_maker(
-    model: Model, equations: Equations, markers: Markers, settings: Settings
+    model: ModelEntry, equations: Equations, markers: Markers, settings: Settings
 ) -> Callable[[Generator], SummaryChain]:
     """Give a function that starts a chain from a random generator. The chains share `equations`."""
     make_prior, h2 = model.load_prior(), settings.prior_h2 or DEFAULT_PRIOR_H2

@@ -5,7 +5,7 @@ import numpy as np
 from bayesgen_cli.base.errors import InputError
 from bayesgen_cli.data.harmonise import Harmonised
 from bayesgen_cli.data.ld import LDPanel
-from bayesgen_cli.models.ld.score_regression import Response, regress
+from bayesgen_cli.models.ld.score_regression import RegressionResponse, regress
 from bayesgen_cli.models.ldsc.scored import with_panel
 
 _FEWEST_VARIANTS = 1000
@@ -25,7 +25,7 @@ def noise_variance(study: Harmonised, panel: LDPanel, threads: int) -> float:
     if study.index.size < _FEWEST_VARIANTS or n_blocks < _FEWEST_BLOCKS:
         return 1.0
     [scored] = with_panel([study], panel, common_only=False, threads=threads)
-    response = Response(np.square(scored.column("z")), scored.column("n"))
+    response = RegressionResponse(np.square(scored.column("z")), scored.column("n"))
     try:
         intercept = regress(scored.design, response, n_blocks=n_blocks).intercept
     except InputError:  # With no LD, an intercept cannot be told from h2.

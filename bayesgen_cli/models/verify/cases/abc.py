@@ -83,6 +83,7 @@ def _adjusted(rng: Generator) -> Iterator[Observation]:
 
 
 def _normal_summaries(mu: Any, sigma2: Any, rng: Generator) -> dict[str, Any]:
+    """Draw the mean and the log variance of a normal sample, directly from their sampling distributions."""
     n, shape = _OBSERVATIONS, np.shape(mu)
     return {
         "mean": rng.normal(mu, np.sqrt(sigma2 / n)),
@@ -91,6 +92,7 @@ def _normal_summaries(mu: Any, sigma2: Any, rng: Generator) -> dict[str, Any]:
 
 
 def _normal_priors(rng: Generator, count: int | None = None) -> dict[str, Any]:
+    """Draw a mean from its normal prior and a variance from its inverse gamma prior."""
     return {"mu": rng.normal(0, 2, count), "sigma2": 3 / rng.standard_gamma(4, count)}
 
 
@@ -107,6 +109,7 @@ def _own_model(method: str, tolerance: float, rng: Generator) -> Iterator[Observ
 
 
 def _shifted(mu: Floats, rng: Generator) -> Floats:
+    """Simulate one normal observation of variance 1 around each mean."""
     return rng.normal(mu)
 
 

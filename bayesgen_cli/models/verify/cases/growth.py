@@ -39,12 +39,9 @@ _SD_BETWEEN_COHORTS = 0.02
 
 
 def _simulated(plan: GrowthCohorts, rng: Generator) -> tuple[Visits, dict[str, float]]:
+    """Simulate growth cohorts, and return their visits and the true parameters."""
     data, truth = simulate_growth(plan, seed_from(rng)).tables.values()
     return as_visits(data), dict(truth.rows())
-
-
-def _normal(name: str, truth: float, found: float, se: float) -> Observation:
-    return normal_interval(name, truth, found, se)
 
 
 def _shift(rng: Generator) -> Iterator[Observation]:
@@ -54,7 +51,7 @@ def _shift(rng: Generator) -> Iterator[Observation]:
     yield from (estimate(result, name, truth[name]) for name in result.tables["summary"]["parameter"])
     for age, beta, se in result.tables["age_effects"].filter(pl.col("age").is_in(_AGES))["age", "beta", "se"].rows():
         fewer, more = typical_log_bmi(age * (1 + _PAPER.shift / 100) ** np.array([-0.5, 0.5]))
-        yield _normal("beta at an age", more - fewer + _PAPER.at_birth + _PAPER.interaction * age, beta, se)
+        yield normal_interval("beta at an age", more - fewer + _PAPER.at_birth + _PAPER.interaction * age, beta, se)
 
 
 def _landmarks(rng: Generator) -> Iterator[Observation]:
@@ -112,7 +109,8 @@ def _bands(rng: Generator) -> Iterator[Observation]:
     result = trusted(by_age(_simulated(plan, rng)[0], BandSettings(_BAND_EDGES, "fixed")))
     for table in ("bands", "cohorts"):
         yield from (
-            _normal(f"beta of {table}", plan.at_birth, *row) for row in result.tables[table]["beta", "se"].rows()
+            normal_interval(f"beta of {table}", plan.at_birth, *row)
+            for row in result.tables[table]["beta", "se"].rows()
         )
     for ends in result.tables["bands"]["percent_lower", "percent_upper"].rows():
         yield interval("percent", 100 * np.expm1(plan.at_birth), *ends)
@@ -151,7 +149,7 @@ def _centiles(bootstraps: int, rng: Generator) -> Iterator[Observation]:
     for name, share in {"M": 0.5, "p3": 0.03, "p10": 0.1, "p90": 0.9, "p97": 0.97}.items():
         if f"{name}_se" in curves.columns:
             truths = _centile(curves["age"].to_numpy(), NormalDist().inv_cdf(share))
-            yield from map(partial(_normal, name), truths, curves[name], curves[f"{name}_se"])
+            yield from map(partial(normal_interval, name), truths, curves[name], curves[f"{name}_se"])
 
 
 CASES = {

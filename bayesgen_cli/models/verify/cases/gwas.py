@@ -51,6 +51,7 @@ def _liability(structure: Structure, rng: Generator) -> Floats:
 
 
 def _trait(values: Floats | Bools, age: Floats, name: str = "null") -> Trait:
+    """Make a trait that has age as its covariate, and that is binary if `values` is Boolean."""
     return Trait(
         name, values.astype(np.float64), values.dtype == bool, np.column_stack([age**0, age]), ("intercept", "age")
     )
@@ -62,6 +63,7 @@ def _causal(counts: Floats, rng: Generator) -> int:
 
 
 def _null_tests(table: pl.DataFrame, claim: Claim = Claim.APPROXIMATE, name: str = "p") -> Iterator[Observation]:
+    """Observe every p-value of `table` as a test of a true null hypothesis."""
     return (null_p(name, p, claim) for p in table["p"].drop_nulls())
 
 
@@ -147,6 +149,7 @@ def _heritability(solver: str, binary: bool, rng: Generator) -> Iterator[Observa
 
 
 def _binary_mixed(structure: Structure, share: float, rng: Generator) -> Iterator[Observation]:
+    """Scan a binary trait with a fraction `share` of cases in a structured sample, and observe the null tests."""
     (genotypes, _, region), age = _panel(structure), rng.normal(size=_SAMPLES)
     liability = 0.3 * age + _liability(structure, rng)
     trait = _trait(liability > np.quantile(liability, 1 - share), age)
@@ -169,6 +172,7 @@ def _binary_effect(structure: Structure, rng: Generator) -> Iterator[Observation
 
 
 def _logistic(firth: str, rng: Generator) -> Iterator[Observation]:
+    """Scan binary traits with and without a causal variant by logistic regression, and observe tests and effect."""
     (genotypes, counts, region), age = _panel(_UNRELATED, 0.02), rng.normal(size=_SAMPLES)
     causal, liability = _causal(counts, rng), 0.5 * age - 0.5 + rng.logistic(size=_SAMPLES)
     traits = [_trait(liability > 0, age), _trait(liability + _EFFECT * counts[:, causal] > 0, age, "causal")]
@@ -192,6 +196,7 @@ def _ranked(settings: Settings, rng: Generator) -> Iterator[Observation]:
 
 
 def _permuted(binary: bool, rng: Generator) -> Iterator[Observation]:
+    """Scan a null trait in sibs with permutations, and observe the smallest genome-wide p-value."""
     (genotypes, _, region), age = _panel(_SIBS), rng.normal(size=_SAMPLES)
     y, settings = 0.3 * age + _liability(_SIBS, rng), Settings(permutations=_PERMUTATIONS, seed=seed_from(rng))
     trait = _trait(y > np.quantile(y, 0.7) if binary else y, age)
@@ -200,6 +205,7 @@ def _permuted(binary: bool, rng: Generator) -> Iterator[Observation]:
 
 
 def _haplotypes(rng: Generator) -> Iterator[Observation]:
+    """Scan a null trait in inbred lines by haplotype, and observe the tests of haplotypes and of fragments."""
     (genotypes, _, region), age = _panel(_LINES), rng.normal(size=_SAMPLES)
     trait, fragments = _trait(age + _liability(_LINES, rng), age), windows(genotypes.variants, 4)
     result = trusted(gwas(genotypes, trait, regions=[region], fragments=fragments))

@@ -58,26 +58,31 @@ def _pooled(
 
 
 def _intervals(table: pl.DataFrame, term: str, truth: pl.Expr, claim: Claim) -> Iterator[Observation]:
+    """Observe whether each variant's interval for the coefficient `term` covers the truth."""
     for value, beta, se in table.select(pl.col("sign") * truth, f"beta{term}", f"se{term}").drop_nulls().rows():
         yield normal_interval(f"beta{term}", value, beta, se, claim)
 
 
 def _tests(table: pl.DataFrame, claim: Claim, *names: str) -> Iterator[Observation]:
+    """Observe every p-value in the named columns as a test of a true null hypothesis."""
     return (null_p(name, p, claim) for name in names for p in table[name].drop_nulls())
 
 
 def _fixed(rng: Generator) -> Iterator[Observation]:
+    """Pool three studies of one common effect, and observe the intervals and the test of heterogeneity."""
     table = _pooled("fixed", 3, rng, _MEAN)
     yield from _intervals(table, "", pl.col("truth"), Claim.EXACT)
     yield from _tests(table, Claim.EXACT, "p_het")
 
 
 def _null(method: str, rng: Generator) -> Iterator[Observation]:
+    """Pool four studies, and observe the tests at the variants that have no effect."""
     table = _pooled(method, 4, rng, slope=0 if method == "fixed" else None)
     yield from _tests(table.filter(truth=0), Claim.EXACT, "p", *["p:age", "p_moderators"] * (method == "fixed"))
 
 
 def _moderated(rng: Generator) -> Iterator[Observation]:
+    """Pool five studies whose effects change with age, and observe the meta-regression."""
     table = _pooled("fixed", 5, rng, _MEAN, slope=_SLOPE)
     yield from _intervals(table, ":intercept", pl.col("truth"), Claim.EXACT)
     yield from _intervals(table, ":age", pl.lit(_SLOPE), Claim.EXACT)
@@ -85,6 +90,7 @@ def _moderated(rng: Generator) -> Iterator[Observation]:
 
 
 def _controlled(rng: Generator) -> Iterator[Observation]:
+    """Pool three studies with inflated statistics, and observe the intervals and null tests after genomic control."""
     table = _pooled("fixed", 3, rng, inflation=1.5).head(_VARIANTS)
     yield from _intervals(table, "", pl.col("truth"), Claim.APPROXIMATE)
     yield from _tests(table.filter(truth=0), Claim.APPROXIMATE, "p")

@@ -40,6 +40,7 @@ def _scan(panel: LDPanel, centred: Floats, frequency: Floats, y: Floats) -> SumS
 
 @functools.cache
 def _own_ld() -> LDPanel:
+    """Compute the cohort's in-sample LD as one block."""
     whole = pl.DataFrame({"chrom": ["1"], "start": [0], "stop": [1 << 40]})
     return ld_from_genotypes(cohort().genotypes.take_samples(np.arange(SAMPLES)), blocks=whole)
 
@@ -61,6 +62,7 @@ def _in_sample(name: str, rng: Generator) -> Iterator[Observation]:
 
 @functools.cache
 def _study_and_panel() -> tuple[Floats, Floats, LDPanel]:
+    """Simulate a study and a separate panel. Return the study's centred genotypes and frequencies, and the LD."""
     genotypes = common_variants(_STUDY + _PANEL, _VARIANTS, _CHROMOSOMES)
     counts = genotypes.take_samples(np.arange(_STUDY)).to_array()
     panel = ld_from_genotypes(genotypes.take_samples(np.arange(_STUDY, _STUDY + _PANEL)), blocks="auto")
@@ -68,6 +70,7 @@ def _study_and_panel() -> tuple[Floats, Floats, LDPanel]:
 
 
 def _outside_panel(rng: Generator) -> Iterator[Observation]:
+    """Fit a sparse trait's summary statistics with LD from an external panel, and observe h²."""
     centred, frequency, panel = _study_and_panel()
     genetic = centred[:, rng.choice(_VARIANTS, _CAUSAL, replace=False)] @ rng.normal(size=_CAUSAL)
     y = genetic * np.sqrt(_H2) / genetic.std() + rng.normal(0, np.sqrt(1 - _H2), _STUDY)

@@ -84,12 +84,14 @@ def _answers(probabilities: Floats, labels: Ints, rng: Generator) -> Ints:
 
 
 def _fit(kind: str, truth: _Truth, profiles: Profiles, rng: Generator, new: Profiles | None = None) -> Result:
+    """Fit a profile regression with one short chain, with variable selection unless there are profiles to predict."""
     settings = ProfileSettings(select_variables=new is None, similarity=True)
     response, sampling = Response("y", kind, truth.outcome), Sampling(seed_from(rng), 1, 430, 30)
     return profile_regression(profiles, response, settings, sampling, predict=new)
 
 
 def _in_first_row(result: Result, table: str, truth: float) -> Observation:
+    """Observe whether the interval in the first row of `table` covers the truth."""
     lower, upper = result.tables[table]["lower", "upper"].row(0)
     return interval(table, truth, lower, upper, Claim.EXACT)
 

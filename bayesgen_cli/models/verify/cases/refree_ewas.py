@@ -9,7 +9,7 @@ from numpy.random import Generator
 
 from bayesgen_cli.data.methylation import methylation_of
 from bayesgen_cli.models.ewas.api import refree_ewas
-from bayesgen_cli.models.ewas.settings import Settings
+from bayesgen_cli.models.ewas.settings import EwasSettings
 from bayesgen_cli.models.simulate.methylation import Mixtures, as_inputs, simulate_methylation
 from bayesgen_cli.models.verify.case import Case, Claim, Observation, normal_interval, null_p, seed_from
 
@@ -25,7 +25,7 @@ def _observe(assoc: pl.DataFrame, truth: pl.DataFrame) -> Iterator[Observation]:
         yield normal_interval("beta", effect, beta, se)
 
 
-def _scan(settings: Settings, study: Mixtures, rng: Generator) -> Iterator[Observation]:
+def _scan(settings: EwasSettings, study: Mixtures, rng: Generator) -> Iterator[Observation]:
     """Check one method's p-values and effects."""
     tables = simulate_methylation(study, seed_from(rng)).tables
     data, trait, panel = as_inputs(tables)
@@ -60,11 +60,11 @@ def _clustered(within: bool, rng: Generator) -> Iterator[Observation]:
 
 
 CASES = {
-    "robust": Case(partial(_scan, Settings(), replace(_STUDY, missing_rate=0.001)), 100),
-    "bootstrap": Case(partial(_scan, Settings(bootstraps=100), _STUDY), 100),
-    "reference": Case(partial(_scan, Settings("reference"), _STUDY), 100),
+    "robust": Case(partial(_scan, EwasSettings(), replace(_STUDY, missing_rate=0.001)), 100),
+    "bootstrap": Case(partial(_scan, EwasSettings(bootstraps=100), _STUDY), 100),
+    "reference": Case(partial(_scan, EwasSettings("reference"), _STUDY), 100),
     # The published estimator leaves part of any confounding in, so only its bootstrap can be checked.
-    "published": Case(partial(_scan, Settings("published", bootstraps=50), replace(_STUDY, confounding=0)), 100),
+    "published": Case(partial(_scan, EwasSettings("published", bootstraps=50), replace(_STUDY, confounding=0)), 100),
     "no-effect": Case(_no_effect, 100),
     "paired": Case(partial(_clustered, True), 100),
     "clustered": Case(partial(_clustered, False), 100),

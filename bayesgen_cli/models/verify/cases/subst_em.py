@@ -32,6 +32,7 @@ _SITES, _FEWEST_VARYING, _MOST_VARYING = 300, 15, 75
 
 
 def _fit_by_em(design: AlignmentDesign, cpg: str, rng: Generator) -> tuple[Result, dict[str, float]]:
+    """Simulate an alignment on the test tree and fit it by EM. Return the result and the true parameters."""
     made = simulate_alignment(_TREE, design, seed_from(rng))
     settings = SubstitutionSettings(cpg=cpg, tolerance=0.5, ancestors="none")
     result = trusted(subst_em(made.alignment, _TREE, settings, Sampling(seed_from(rng))))
@@ -39,6 +40,7 @@ def _fit_by_em(design: AlignmentDesign, cpg: str, rng: Generator) -> tuple[Resul
 
 
 def _intervals(result: Result, truth: dict[str, float], *names: str) -> Iterator[Observation]:
+    """Observe the intervals of the named parameters, of kappa, of the tree's length and of each branch length."""
     yield from (estimate(result, name, truth[name]) for name in (*names, "kappa", "tree_length"))
     for name, lower, upper in result.tables["branches"].select("branch", "lower", "upper").iter_rows():
         yield interval("length", truth[f"length:{name}"], lower, upper)

@@ -47,6 +47,7 @@ def matrix(counts: np.ndarray) -> LDMatrix:
 
 @cache
 def _chromosome() -> tuple[Genotypes, Floats]:
+    """Simulate the common variants of one chromosome, for the study and the LD panel together."""
     genotypes = filter_genotypes(simulate_genotypes(STUDY_SIZE + PANEL, 3000), Filters(maf=0.03))
     return genotypes, genotypes.to_array()
 

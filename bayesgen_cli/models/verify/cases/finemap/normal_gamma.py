@@ -11,7 +11,7 @@ from bayesgen_cli.data.result import Result
 from bayesgen_cli.inference.sampling import Sampling
 from bayesgen_cli.models.finemap.api import finemap
 from bayesgen_cli.models.finemap.normal_gamma.methods import NormalGamma, ScoredNormalGamma
-from bayesgen_cli.models.finemap.settings import Settings
+from bayesgen_cli.models.finemap.settings import FinemapSettings
 from bayesgen_cli.models.finemap.study import FinemapStudy, study_of_sumstats
 from bayesgen_cli.models.verify.case import Claim, Observation, among_draws, interval, posterior, probability, seed_from
 from bayesgen_cli.models.verify.cases.finemap.loci import COVARIATE_EFFECTS, SimulatedLocus, matrix
@@ -26,7 +26,7 @@ _SHARES, _WEIGHTS = np.array([0.75, 0.25]), np.array([0.2, 0.8])
 def _fit(study: FinemapStudy, method: NormalGamma, prior_sd: float, rng: Generator) -> Result:
     """Run one short chain, which leaves ranks uniform though it would not pass the diagnostics."""
     sampling = Sampling(seed_from(rng), chains=1, iterations=650, burn_in=50)
-    return finemap(study, method, ["1"], settings=Settings(prior_sd), sampling=sampling)
+    return finemap(study, method, ["1"], settings=FinemapSettings(prior_sd), sampling=sampling)
 
 
 def _effects(result: Result, effects: Floats, r: Floats, rng: Generator) -> Iterator[Observation]:

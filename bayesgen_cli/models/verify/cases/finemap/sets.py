@@ -12,7 +12,7 @@ from bayesgen_cli.models.finemap.api import finemap
 from bayesgen_cli.models.finemap.fab import Fab
 from bayesgen_cli.models.finemap.laplace import Laplace
 from bayesgen_cli.models.finemap.method import Method
-from bayesgen_cli.models.finemap.settings import Settings
+from bayesgen_cli.models.finemap.settings import FinemapSettings
 from bayesgen_cli.models.finemap.single import Wakefield
 from bayesgen_cli.models.finemap.student import Student
 from bayesgen_cli.models.finemap.study import study_of_sumstats
@@ -26,6 +26,7 @@ _BINS = pl.DataFrame({"lower": [0.0, 0.01, 0.03], "upper": [0.01, 0.03, 0.06], "
 
 
 def _from_bins(rng: Generator) -> float:
+    """Draw one effect from the prior over bins of effect size, with a random sign."""
     lower, upper, _ = _BINS.row(rng.choice(_BINS.height, p=_BINS["probability"]))
     return rng.choice([-1, 1]) * rng.uniform(lower, upper)
 
@@ -59,7 +60,7 @@ def one_variant(prior: str, rng: Generator) -> Iterator[Observation]:
     effects[causal] = draw(rng)
     study = study_of_sumstats(locus.large_study(effects, _N, rng))
     study = study.with_scores(study.table.select("variant", score=scores))
-    result = trusted(finemap(study, method, ["1"], settings=Settings(None if prior == "fab" else _PRIOR_SD)))
+    result = trusted(finemap(study, method, ["1"], settings=FinemapSettings(None if prior == "fab" else _PRIOR_SD)))
     yield from _sets_and_pips(result, effects, study.table["variant"], rng, Claim.EXACT)
     lower, upper = result.tables["variants"].select("lower", "upper").row(causal)
     yield interval("beta", effects[causal], lower, upper, Claim.EXACT)
@@ -69,7 +70,9 @@ def laplace_rate(rng: Generator) -> Iterator[Observation]:
     """Check the Laplace rate that is estimated from the significant ones of 300 unlinked effects."""
     se, rate = rng.uniform(0.004, 0.01, 300), math.sqrt(2) / _PRIOR_SD
     stats = sumstats(rng.normal(rng.laplace(0, 1 / rate, se.size), se) / se, se, _N)
-    result = trusted(finemap(study_of_sumstats(stats), Laplace(stats), ["1:1-100"], settings=Settings(flank_kb=0.01)))
+    result = trusted(
+        finemap(study_of_sumstats(stats), Laplace(stats), ["1:1-100"], settings=FinemapSettings(flank_kb=0.01))
+    )
     yield estimate(result, "laplace_rate", rate)
 
 

@@ -45,6 +45,7 @@ class TiledGenome:
         return with_panel([study], self.panel, annotations)[0]
 
     def _times(self, values: Floats, matrices: Sequence[np.ndarray]) -> Floats:
+        """Multiply `values`, whose last axis is variants, by the block-diagonal matrix made of `matrices`."""
         return np.concatenate([values[..., block] @ r for block, r in zip(self.blocks, matrices, strict=True)], axis=-1)
 
     def marginal(self, effects: Floats) -> Floats:

@@ -40,6 +40,7 @@ _cohort = cache(GwasCohort)
 
 @cache
 def _external_panel(cohort: GwasCohort, number: int) -> LDPanel:
+    """Give the cohort's external LD panel of this number."""
     return cohort.external_panel(number)
 
 

@@ -69,6 +69,7 @@ def _genome() -> TiledGenome:
 
 @cache
 def _expression_study(number: int) -> tuple[SimulatedGenes, GeneScores]:
+    """Simulate the expression study of this number, and return its true genes and its estimated expression scores."""
     genes = SimulatedGenes(_genome(), rng := np.random.default_rng(number))
     return genes, genes.scores("Expression", _DONORS, rng)
 

@@ -15,7 +15,7 @@ from bayesgen_cli.data.liability import Prevalence
 from bayesgen_cli.data.p_values import Z_95
 from bayesgen_cli.data.result import Result
 from bayesgen_cli.models.ldsc.cell_types import scan_cell_types
-from bayesgen_cli.models.ldsc.correlation import Trait, correlations
+from bayesgen_cli.models.ldsc.correlation import CorrelatedStudy, correlations
 from bayesgen_cli.models.ldsc.heritability import heritability
 from bayesgen_cli.models.ldsc.scored import Scored
 from bayesgen_cli.models.ldsc.scores import plan_panel_scores
@@ -79,7 +79,7 @@ def three_traits(genome: TiledGenome, rng: Generator) -> Result:
     effects[1] = RG * effects[0] + math.sqrt(1 - RG**2) * effects[1]
     noise = genome.noise((4, *genome.shape), rng)
     z = confounded_z(genome, effects, math.sqrt(SHARED_NOISE) * noise[3] + math.sqrt(1 - SHARED_NOISE) * noise[:3])
-    traits = [Trait(genome.scored(own, name=name)) for own, name in zip(z, "abc", strict=True)]
+    traits = [CorrelatedStudy(genome.scored(own, name=name)) for own, name in zip(z, "abc", strict=True)]
     return correlations(traits, first_only=True)
 
 

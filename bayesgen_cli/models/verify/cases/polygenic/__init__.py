@@ -45,6 +45,7 @@ def _fit(name: str, y: Floats, binary: bool, inference: str, sampling: Sampling 
 
 
 def _named(fixed: Floats) -> dict[str, float]:
+    """Name the true fixed effects as the summary names them."""
     return {f"fixed:{name}": value for name, value in zip(_FIXED, fixed, strict=True)}
 
 
@@ -56,6 +57,7 @@ def _predictions(result: Result, effects: Floats) -> Iterator[Observation]:
 
 
 def _quantitative(name: str, rng: Generator) -> Iterator[Observation]:
+    """Draw a quantitative trait from the model's own prior, fit it, and pair the posterior with the true values."""
     design, fixed = cohort().design[:SAMPLES], rng.normal(size=2)
     drawn, residual_variance, y = trait_of_unit_variance(name, design, rng)
     result = _fit(name, y + design @ fixed, False, "gibbs", short_chain(rng, name))

@@ -66,7 +66,7 @@ def _mean_variance(rng: Generator, markers: KnownMarkers, median: float) -> floa
     return spread * (rng.random() ** -0.5 - 1) / markers.total_variance
 
 
-def _unit_tails(rng: Generator, kind: str, m: int) -> Floats:
+def _unit_variance_effects(rng: Generator, kind: str, m: int) -> Floats:
     """Draw `m` effects of variance 1 from a t, Laplace, normal-exponential-gamma or normal distribution."""
     if kind.startswith("t"):
         df = float(kind[1:] or 5)
@@ -81,14 +81,16 @@ def _unit_tails(rng: Generator, kind: str, m: int) -> Floats:
 def _mixture(
     rng: Generator, markers: KnownMarkers, median: float, ratios: Sequence[float], shares: Floats, tails: str = "normal"
 ) -> Drawn:
+    """Draw marker effects from a mixture with relative variances `ratios` and mixing proportions `shares`."""
     sizes, shares = np.array(ratios, float), np.broadcast_to(shares, (markers.size, len(ratios)))
     components = (rng.random((markers.size, 1)) > np.cumsum(shares, axis=1)[:, :-1]).sum(axis=1)
     scale = _mean_variance(rng, markers, median) / (shares.mean(axis=0) @ sizes)
-    effects = np.sqrt(scale * sizes[components] * markers.scale) * _unit_tails(rng, tails, markers.size)
+    effects = np.sqrt(scale * sizes[components] * markers.scale) * _unit_variance_effects(rng, tails, markers.size)
     return Drawn(effects, components, {"pi": 1 - shares[:, 0].mean()})
 
 
-def _with(drawn: Drawn, more: dict[str, float]) -> Drawn:
+def _with_parameters(drawn: Drawn, more: dict[str, float]) -> Drawn:
+    """Add more true parameter values to a draw from the prior."""
     return drawn._replace(named=drawn.named | more)
 
 
@@ -112,7 +114,9 @@ def graded(null_count: float = 1) -> Twin:
 
     def draw(rng: Generator, markers: KnownMarkers, median: float) -> Drawn:
         shares = rng.dirichlet([null_count, 1, 1, 1])
-        return _with(_mixture(rng, markers, median, _RATIOS, shares), {"share:1": shares[3], "share:0.01": shares[1]})
+        return _with_parameters(
+            _mixture(rng, markers, median, _RATIOS, shares), {"share:1": shares[3], "share:0.01": shares[1]}
+        )
 
     return draw
 
@@ -121,7 +125,7 @@ def by_class(rng: Generator, markers: KnownMarkers, median: float) -> Drawn:
     """Draw from BayesRC's prior, with weights of its own for each of two classes."""
     shares = rng.dirichlet(np.ones(4), 2)
     drawn = _mixture(rng, markers, median, _RATIOS, shares[markers.classes])
-    return _with(drawn, {"pi:a": 1 - shares[0, 0], "pi:b": 1 - shares[1, 0]})
+    return _with_parameters(drawn, {"pi:a": 1 - shares[0, 0], "pi:b": 1 - shares[1, 0]})
 
 
 def by_probit(rng: Generator, markers: KnownMarkers, median: float) -> Drawn:
@@ -133,7 +137,7 @@ def by_probit(rng: Generator, markers: KnownMarkers, median: float) -> Drawn:
     ones = np.ones((markers.size, 1))
     shares = np.hstack([ones, np.cumprod(onward, axis=1)]) * np.hstack([1 - onward, ones])
     drawn = _mixture(rng, markers, median, _RATIOS, shares)
-    return _with(drawn, {"annotation:a": slopes[0, 0], "annotation:b": slopes[0, 1]})
+    return _with_parameters(drawn, {"annotation:a": slopes[0, 0], "annotation:b": slopes[0, 1]})
 
 
 def with_power(twin: Twin) -> Twin:
