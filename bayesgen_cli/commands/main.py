@@ -99,7 +99,10 @@ class _Commands(LazyGroup):
 
 
 def discard(stream: TextIO | None) -> None:
-    """Python flushes a broken stream as it exits, and would complain a second time."""
+    """Redirect stdout or stderr to the null device, after writing to it has failed.
+
+    Otherwise Python would flush the broken stream as it exits, and complain a second time.
+    """
     for number, original in enumerate((sys.__stdout__, sys.__stderr__), 1):
         if stream is original:
             os.dup2(os.open(os.devnull, os.O_WRONLY), number)

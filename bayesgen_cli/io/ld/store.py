@@ -1,4 +1,8 @@
-"""The HDF5 store of LD. docs/ld.md gives its layout, which every later release must read."""
+"""The HDF5 store of LD. docs/ld.md gives its layout, which every later release must read.
+
+The dataset `/r` holds the rows of the correlation matrix end to end. Row j runs from the diagonal up to column
+`reach[j]`, exclusive. A *strip* is a run of consecutive rows that are computed or read together.
+"""
 
 import json
 import mmap
@@ -32,13 +36,13 @@ _TYPES: dict[int, np.dtype] = {8: np.dtype("i1"), 16: np.dtype("<i2"), 32: np.dt
 _ALIGNMENT = 4096
 
 
-def _unit(kind: np.dtype) -> float:
+def _stored_scale(kind: np.dtype) -> float:
     """Return the stored value of r = 1."""
     return float(np.iinfo(kind).max) if kind.kind == "i" else 1.0
 
 
 def _row_starts(panel: LDPanel) -> Ints:
-    """Return the index in `/r` at which each variant's row starts, and then its length."""
+    """Return the index in `/r` at which each variant's row starts, followed by the total length of `/r`."""
     return np.append(0, np.cumsum(panel.reach - np.arange(panel.n_variants)))
 
 
@@ -48,7 +52,7 @@ def _packed_strip(panel: LDPanel, starts: Ints, kind: np.dtype, span: tuple[int,
 
     start, stop = span
     values, ends = np.empty(starts[stop] - starts[start], kind), panel.reach[start:stop]
-    pack(panel.read_strip(start, stop, ends), ends - start, _unit(kind), values)
+    pack(panel.read_strip(start, stop, ends), ends - start, _stored_scale(kind), values)
     return start, values
 
 
@@ -90,11 +94,10 @@ def plan_write_ld(
     provenance: Mapping[str, Any] | None = None,
     inputs: Sequence[Path] = (),
 ) -> Stages[None]:
-    """Write a panel as an LD store, with `bits` to each r, and write the dropped variants beside it.
+    """Plan to write a panel as an LD store, with `bits` to each r, and to list the dropped variants beside it.
 
     With `eigen`, each block's leading eigenpairs are stored too. It refuses to replace the panel's files or `inputs`.
-
-    A unit computes one strip of r, and the last stage writes the file.
+    Each strip of r is one unit of work, which a shard can compute alone, and the last stage writes the file.
     """
     target, kind, starts = Path(out), _TYPES[bits], _row_starts(panel)
     check_store(STORE, out, [*panel.sources, *inputs])
@@ -152,7 +155,10 @@ def _is_consistent(panel: LDPanel) -> bool:
 
 
 def read_store(path: Path) -> LDPanel:
-    """Open one LD store. Its r is read on demand, and its list of dropped variants is no part of a later run."""
+    """Open one LD store. Its correlations are read on demand, and its list of dropped variants is not loaded.
+
+    An inconsistent store raises `OSError` inside `STORE.open`, which reports that as a damaged file.
+    """
 
     def read_strip(start: int, stop: int, ends: Ints) -> Singles:
         from bayesgen_kernels.ld.packing import unpack
@@ -161,7 +167,7 @@ def read_store(path: Path) -> LDPanel:
         # A variant's r with itself is never 0, which shows most damage in a store of version 1 too.
         if not stored[starts[start:stop] - starts[start]].all():
             raise damage(path, "/r")
-        unpack(stored, starts[start:stop] - starts[start], ends - start, _unit(stored.dtype), strip)
+        unpack(stored, starts[start:stop] - starts[start], ends - start, _stored_scale(stored.dtype), strip)
         return strip
 
     def stored_eigen(block: int) -> Eigen | None:

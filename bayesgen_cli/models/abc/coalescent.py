@@ -64,11 +64,19 @@ class Coalescent(Simulator):
 
     @contextmanager
     def started(self, prior: Prior, summaries: Sequence[str], threads: int) -> Iterator[None]:
-        """Build the kernel's description of the loci and of the wanted summaries."""
+        """Build the kernel's description of the loci and of the wanted summaries, for use within this context.
+
+        In coalescent time a lineage mutates at theta / 2, times the locus's share. A length of 0 tells the kernel to
+        use the infinite-sites model.
+        """
         self.prior, self.summaries = prior, tuple(summaries)
         classes = list(dict.fromkeys(filter(None, map(spectrum_class, summaries))))
 
         def column(name: str) -> int:
+            """Locate a summary in the kernel's output, which has the means over loci and then their SDs.
+
+            Each half lists the fixed summaries first, and the classes of the frequency spectrum from `FIRST_CLASS` on.
+            """
             span = spectrum_class(name)
             place = FIRST_CLASS + classes.index(span) if span else SUMMARIES.index(name.removesuffix("_sd"))
             return place + name.endswith("_sd") * (FIRST_CLASS + len(classes))
@@ -107,7 +115,11 @@ class Coalescent(Simulator):
         return float(criterion.observed[k] - margin), float(criterion.observed[k] + margin)
 
     def run(self, parameters: Floats, seeds: Ints, criterion: Criterion | None = None) -> Outcome:
-        """Simulate a data set for each row of `parameters`. Return the summaries, and the cause of each failure."""
+        """Simulate a data set for each row of `parameters`. Return the summaries, and the cause of each failure.
+
+        The last column is the TMRCA. With a `criterion`, a simulation stops early once its number of segregating sites
+        is certain to be outside the tolerance.
+        """
         from bayesgen_kernels.coalescent.simulate import simulate
 
         design, full = self.design, self._parameters(parameters)
@@ -122,7 +134,7 @@ class Coalescent(Simulator):
             new_workspace(design),
             outputs,
         )
-        reasons = "a locus had over a million mutations", "a parameter of the coalescent was negative"
+        reasons = "a locus had over a million mutations", "a parameter was negative, or the bottleneck size was 0"
         return outputs, {row: reasons[int(impossible[row])] for row in np.flatnonzero(np.isnan(outputs[:, 0])).tolist()}
 
     def walker(
@@ -130,8 +142,9 @@ class Coalescent(Simulator):
     ) -> tuple[Ints, Callable[[Floats, int, int, Floats], tuple[int, int]]]:
         """Prepare MCMC over genealogies, starting from the simulation that had this seed.
 
-        This gives that simulation's random keys, which are the chain's state, and a function that takes Metropolis
-        steps on them in place.
+        A simulation is a fixed function of its *keys*, which are the seeds of each waiting time, split and set of
+        mutations. So the keys are the chain's state, and redrawing a few changes the genealogy a little. This gives the
+        keys, and a function that takes Metropolis steps on them in place.
         """
         from bayesgen_kernels.coalescent.simulate import simulate, walk
 
@@ -145,6 +158,11 @@ class Coalescent(Simulator):
         )
 
         def step(candidates: Floats, seed: int, steps: int, outputs: Floats) -> tuple[int, int]:
+            """Take `steps` steps among the `candidates`, which are parameter values of equal prior density.
+
+            The chain starts at the first row, and `outputs` is updated to its current summaries. This returns the row
+            at which it ends and the number of steps accepted.
+            """
             rows[0] = outputs
             moved = walk(design, self._parameters(candidates), seed, steps, target, sites_range, keys, undo, work, rows)
             outputs[:] = rows[0]
@@ -153,4 +171,5 @@ class Coalescent(Simulator):
         return keys, step
 
     def identity(self) -> object:
+        """Give the design of the loci, by which a checkpoint is matched to this simulator."""
         return self.samples.tolist(), self.lengths.tolist(), self.shares.tolist(), self.substitution

@@ -82,30 +82,31 @@ def genes_of_sumstats(
 ) -> Genes:
     """Make a study of each of `traits`, which come from `read_traits`, as `study_of_sumstats` does for one.
 
-    A gene that has no variant left, or none in the LD, is counted as dropped.
+    A gene that has no variant left, or none in the LD, is counted as dropped. An error in one gene is kept, to be
+    reported with the results. It is raised only if no gene is usable, or if no gene matches the LD at all.
     """
     reference, column = None if ld is None else LdReference.of(ld, threads), traits[0].name_column or "trait"
     spans = {} if reference is None else _spans(traits, reference.variants)
-    lost = [] if reference is None else [reference.ld.dropped]
+    dropped = [] if reference is None else [reference.ld.dropped]
     if reference is not None:
         # Otherwise every gene would list them.
-        reference = replace(reference, ld=replace(reference.ld, dropped=lost[0].clear()))
+        reference = replace(reference, ld=replace(reference.ld, dropped=dropped[0].clear()))
     studies, errors = {}, {}
     for number, stats in enumerate(traits):
-        # With no match at all, matching is left to say why.
+        # If no gene matches the LD, `study_of_sumstats` goes on to raise an error that names the cause.
         if stats.table.is_empty() or (spans and number not in spans):
-            lost += [stats.dropped, dropped_rows(column, [stats.name], "no variant is left, or is in the LD")]
+            dropped += [stats.dropped, dropped_rows(column, [stats.name], "no variant is left, or is in the LD")]
             continue
-        near = replace(reference, span=spans[number]) if reference and spans else reference
+        local_ld = replace(reference, span=spans[number]) if reference and spans else reference
         try:
-            studies[stats.name] = study_of_sumstats(stats, near, in_sample, threads)
+            studies[stats.name] = study_of_sumstats(stats, local_ld, in_sample, threads)
         except InputError as error:
             if reference and not spans:
                 raise
             errors[stats.name] = error
     if not studies:
         raise next(iter(errors.values()))
-    return Genes(studies, column, errors, pl.concat([traits[0].dropped.clear(), *lost]))
+    return Genes(studies, column, errors, pl.concat([traits[0].dropped.clear(), *dropped]))
 
 
 def _in_regions(study: FinemapStudy, regions: Sequence[str]) -> list[str]:
@@ -145,11 +146,10 @@ def _stacked(results: Mapping[str, Result], column: str) -> dict[str, pl.DataFra
 
 
 def plan_finemap_genes(genes: Genes, method: Method, regions: Sequence[str] = (), **options: Any) -> Stages[Result]:
-    """Fine-map each gene by itself, in those of `regions` where it has variants. The options are those of `finemap`.
+    """Plan to fine-map each gene by itself, in those of `regions` where it has variants.
 
-    Every table gains a column for the gene, whose name also starts the name of each of its loci.
-
-    There is a unit for each locus of each gene.
+    The options are those of `finemap`. Each locus of each gene is one unit of work, which a shard can run alone. Every
+    table of the result gains a column for the gene, whose name also starts the name of each of its loci.
     """
     job, by_gene, errors = start_job(method, **options), dict[str, StudyLoci](), dict(genes.errors)
     used: set[str] = set()
@@ -180,20 +180,22 @@ def _summarise(
 ) -> Result:
     """Stack the results of the genes. `errors` are those of the genes that could not be mapped."""
     results = {name: result_of(mapped, own) for (name, mapped), own in zip(by_gene.items(), outcomes, strict=True)}
-    tables, first = _stacked(results, genes.column), max(results.values(), key=lambda one: len(one.methods.text))
+    tables = _stacked(results, genes.column)
+    # The longest methods paragraph stands for all, since some sentences apply only to some genes.
+    fullest = max(results.values(), key=lambda one: len(one.methods.text))
     failures = {name: [str(error)] for name, error in errors.items()}
     failures |= {name: list(result.failures) for name, result in results.items()}
-    totals = {key: sum(one.record[key] for one in results.values()) for key in first.record if key.startswith("n_")}
+    totals = {key: sum(one.record[key] for one in results.values()) for key in fullest.record if key.startswith("n_")}
     return Result(
         tables,
         gather_draws(
             [one for mapped in by_gene.values() for one in mapped.regions], [one for own in outcomes for one in own]
         ),
         pl.concat([genes.dropped, *(result.dropped for result in results.values())]),
-        first.methods,
+        fullest.methods,
         tuple(_by_gene(failures, genes.column)),
         tuple(_by_gene({name: result.warnings for name, result in results.items()}, genes.column)),
-        {**first.record, **totals},
+        {**fullest.record, **totals},
     )
 
 

@@ -94,16 +94,17 @@ def _add_allele_flips(found: ZCheck, z: Floats, r: Floats, panel_size: float) ->
     if kept.size < _FEWEST_TO_PREDICT or np.abs(z[kept]).max() < _LEAST_FLIPPED_Z:
         return found
     z, precision = z[kept], np.linalg.inv(r[kept][:, kept] + _RIDGE * np.eye(kept.size))
-    outlier, expected, left = found.outlier.copy(), found.expected.copy(), np.ones(kept.size, bool)
-    while (diagonal := np.where(left, precision.diagonal(), 1)).min() > 0:
-        apart, sd = precision @ z / diagonal, diagonal**-0.5
-        typical = np.quantile(np.abs(apart / sd), 0.9) / 1.645
-        sd *= max(typical, np.sqrt(1 + np.abs(z).max() ** 2 / panel_size))
-        allele_flipped = left & (np.abs(z) > _LEAST_FLIPPED_Z) & (np.abs(2 * z - apart) < _FLIP_FIT * sd)
-        worst = int((scores := np.abs(apart / sd) * allele_flipped).argmax())
+    outlier, expected, remaining = found.outlier.copy(), found.expected.copy(), np.ones(kept.size, bool)
+    while (diagonal := np.where(remaining, precision.diagonal(), 1)).min() > 0:
+        residual, sd = precision @ z / diagonal, diagonal**-0.5
+        robust_scale = np.quantile(np.abs(residual / sd), 0.9) / 1.645
+        # Widen the SD to the residuals' own spread, or to the error in r that a panel of this size leaves.
+        sd *= max(robust_scale, np.sqrt(1 + np.abs(z).max() ** 2 / panel_size))
+        allele_flipped = remaining & (np.abs(z) > _LEAST_FLIPPED_Z) & (np.abs(2 * z - residual) < _FLIP_FIT * sd)
+        worst = int((scores := np.abs(residual / sd) * allele_flipped).argmax())
         if scores[worst] < _FLIP_SCORE:
             break
-        outlier[kept[worst]], expected[kept[worst]], left[worst] = True, z[worst] - apart[worst], False
+        outlier[kept[worst]], expected[kept[worst]], remaining[worst] = True, z[worst] - residual[worst], False
         precision -= np.outer(precision[worst], precision[worst] / diagonal[worst])
     return ZCheck(expected, found.score, found.testable | outlier, outlier)
 
@@ -119,20 +120,24 @@ def _add_exchanged(found: ZCheck, z: Floats, r: Floats) -> ZCheck:
         : min(_MOST_SWAP_CANDIDATES, np.count_nonzero(size > _SWAP_CANDIDATE_SCORE))
     ]
     distances = np.abs(z[rows, None] - found.expected[rows])
-    left = (distances + distances.T) / (distances.diagonal() + distances.diagonal()[:, None])
+    after_exchange = (distances + distances.T) / (distances.diagonal() + distances.diagonal()[:, None])
     # Two causal variants in LD that offset each other predict each other's z too.
-    left[(np.abs(r[np.ix_(rows, rows)]) > 0.3) | (np.maximum.outer(size[rows], size[rows]) < _SWAP_SCORE)] = np.inf
-    if not (left < _SWAP_RESIDUAL).any():
+    after_exchange[(np.abs(r[np.ix_(rows, rows)]) > 0.3) | (np.maximum.outer(size[rows], size[rows]) < _SWAP_SCORE)] = (
+        np.inf
+    )
+    if not (after_exchange < _SWAP_RESIDUAL).any():
         return found
     outlier = found.outlier.copy()
-    outlier[rows[list(divmod(int(left.argmin()), rows.size))]] = True
+    outlier[rows[list(divmod(int(after_exchange.argmin()), rows.size))]] = True
     return ZCheck(found.expected, found.score, found.testable | outlier, outlier)
 
 
 def _frequencies(table: pl.DataFrame) -> Floats:
     """Return the allele frequencies, which show the rare variants whose LD a panel knows poorly.
 
-    Where there is none, it is inferred from the standard error.
+    A missing one is replaced by the minor allele frequency p that its standard error implies, since 1 / (n se²) is
+    proportional to p (1 - p) and its largest value is taken for p = 0.5. It stays NaN if the standard errors hardly
+    vary.
     """
     information = 1 / table["se"].to_numpy() ** 2 / np.nan_to_num(table["n"].to_numpy(), posinf=1)
     given = table.get_column("panel_freq", default=table["freq"]).to_numpy()
@@ -142,10 +147,11 @@ def _frequencies(table: pl.DataFrame) -> Floats:
     return np.where(np.isnan(given), (1 - np.sqrt(1 - information / information.max())) / 2, given)
 
 
-def check_locus(table: pl.DataFrame, r: Floats, ld: LdSource, source: str, most: float | None) -> ZCheck:
+def check_locus(table: pl.DataFrame, r: Floats, ld: LdSource, source: str, max_outliers: float | None) -> ZCheck:
     """Find the variants of a locus whose z contradicts `r`.
 
-    Stop if they are over the share `most`, since the rest cannot then be trusted either.
+    Stop if they are over the fraction `max_outliers`, or a default if that is None, since the rest cannot then be
+    trusted either. A plain matrix (`ld.plain`) has no labels of its own, so it is also checked for exchanged rows.
     """
     z, n = table["z"].to_numpy(), table["n"].to_numpy()
     freq, parts, size = _frequencies(table), [], ld.n_samples or ASSUMED_PANEL_SIZE
@@ -156,7 +162,9 @@ def check_locus(table: pl.DataFrame, r: Floats, ld: LdSource, source: str, most:
         parts.append(vars(_add_allele_flips(found, z[piece], r[piece, piece], size)))
     found = ZCheck(**{name: np.concatenate([part[name] for part in parts]) for name in parts[0]})
     found = _add_exchanged(found, z, r) if ld.plain else found
-    if problem := found.too_many(z, most) or wrong_signs(table, lambda rows: r[np.ix_(rows, rows)], most):
+    if problem := found.too_many(z, max_outliers) or wrong_signs(
+        table, lambda rows: r[np.ix_(rows, rows)], max_outliers
+    ):
         causes = "the effects may not belong to the effect allele, or the panel may be of another ancestry"
         if ld.plain:
             squared = "it has no negative entry, so it may be r2 and not r; " * bool(r.min() >= 0)
@@ -187,7 +195,10 @@ def _fits_exactly(z: Floats, r: Floats) -> bool | None:
 def external_panel_size(table: pl.DataFrame, r: Floats, ld: LdSource, complete: bool) -> int | None:
     """Return the size of the external panel that `r` is from, or None if it can be taken as in-sample LD.
 
-    For that, the panel's size, its frequencies and z must all agree. `complete` says that no r had to be inferred.
+    `complete` says that no r had to be inferred. A matrix that is far from positive semi-definite is always external.
+    Otherwise the LD is in-sample in three cases: it is declared so and complete; its size is unknown and z fits it
+    exactly; or it is complete, its size and frequencies match the study's, and z does not contradict it. An external
+    panel of unknown size is taken to have `ASSUMED_PANEL_SIZE` samples.
     """
     z, n = table["z"].to_numpy(), float(table["n"].to_numpy().max())
     start = max(0, min(int(np.abs(z).argmax()) - _NEAR_LEAD // 2, z.size - _NEAR_LEAD))
@@ -201,11 +212,13 @@ def external_panel_size(table: pl.DataFrame, r: Floats, ld: LdSource, complete: 
     z = (z / np.sqrt(1 + z**2 / table["n"].to_numpy()))[near]
     if ld.n_samples is None:
         return None if _fits_exactly(z, r) else ASSUMED_PANEL_SIZE
-    apart = (table["freq"] - table.get_column("panel_freq", default=table["freq"])).abs().drop_nulls().to_numpy()
-    if not complete or (apart.size and apart.mean() > _SAME_FREQ):
+    freq_differences = (
+        (table["freq"] - table.get_column("panel_freq", default=table["freq"])).abs().drop_nulls().to_numpy()
+    )
+    if not complete or (freq_differences.size and freq_differences.mean() > _SAME_FREQ):
         return ld.n_samples
     if np.isfinite(n):
-        own = abs(ld.n_samples - n) <= _SAME_SIZE * n and _fits_exactly(z, r) is not False
+        in_sample = abs(ld.n_samples - n) <= _SAME_SIZE * n and _fits_exactly(z, r) is not False
     else:
-        own = bool(_fits_exactly(z, r))
-    return None if own else ld.n_samples
+        in_sample = bool(_fits_exactly(z, r))
+    return None if in_sample else ld.n_samples

@@ -27,7 +27,7 @@ class Settings:
     pi_prior: tuple[float, ...] | None = None
     """The two counts of pi's Beta prior: markers with an effect, and without."""
     df: float | None = None
-    """Of t-distributed effects."""
+    """The degrees of freedom of t-distributed effects."""
     scales: tuple[float, ...] | None = None
     """The relative variances of a mixture's components."""
     alpha: float | None = None
@@ -60,6 +60,6 @@ class Settings:
                 )
 
     def given(self) -> set[str]:
-        """Name the settings of a prior that are not at their defaults."""
+        """Name the settings that were supplied and that only some priors use, so that the others can refuse them."""
         chosen = {field.name for field in fields(self) if getattr(self, field.name) is not None}
         return chosen - {"inference", "standardise", "alpha", "duplicates", "pop_prev"}

@@ -1,4 +1,9 @@
-"""One mark's likelihood, with its own states summed out.
+"""One histone mark's likelihood, with its own states summed out.
+
+The marks at a site follow a binary Markov random field, and `states` holds them as the bits of one integer for each
+site. A *term* is a set of marks with a coefficient theta. The log odds that a mark is present is the sum of theta over
+its terms whose other marks are all present, and those other marks are its *neighbours*. Sets of marks, such as
+`neighbours` and `others`, are bit masks too.
 
 Sites with the same observation (a *code*) and the same states of the mark's neighbours make one *cell*.
 """
@@ -56,8 +61,9 @@ def _digamma_trigamma(x: float) -> tuple[float, float]:
 def count_table(counts: Floats, exposures: Floats, emission: Floats) -> Floats:
     """Tabulate the negative binomial log-likelihood and its derivatives, as codes by 2 states by 6 values.
 
-    The values are the log mass less log(count!), its derivatives in log mean and log size, and its second derivatives
-    (mean, both, size). `emission` is the two log means and the two log sizes. A negative count is missing.
+    The values are the log mass without its constant term -log(count!), its derivatives in log mean and log size, and
+    its second derivatives (mean, both, size). `emission` is the two log means and the two log sizes, and each code's
+    exposure multiplies the mean. A negative count is missing.
     """
     table = np.zeros((counts.size, 2, 6))
     for state in range(2):
@@ -94,13 +100,13 @@ def score_cells(cells: Ints, table: Floats, others: Ints, theta: Floats) -> tupl
     contrast, place = np.ones(size), np.arange(size + 1)
     for cell in range(cells.shape[0]):
         pattern, code, weight = cells[cell, 0], cells[cell, 1], cells[cell, 2]
-        field, used = 0.0, 4
+        log_odds, used = 0.0, 4
         for term in range(theta.size):
             holds = (pattern & others[term]) == others[term]
-            field += theta[term] * holds
+            log_odds += theta[term] * holds
             place[used] = 4 + term
             used += holds
-        off, on = table[code, 0, 0], table[code, 1, 0] + field
+        off, on = table[code, 0, 0], table[code, 1, 0] + log_odds
         lesser = math.exp(-abs(on - off))
         total += weight * (max(off, on) + math.log(1 + lesser))
         probabilities[cell] = probability = (1.0 if on > off else lesser) / (1 + lesser)
@@ -116,9 +122,9 @@ def score_cells(cells: Ints, table: Floats, others: Ints, theta: Floats) -> tupl
             gradient[uint64(place[i])] += weight * probability
         # What is lost by not seeing the state (Louis's identity).
         for i in range(used):
-            row, lost = uint64(place[i]), weight * probability * (1 - probability) * contrast[i]
+            row, missing_information = uint64(place[i]), weight * probability * (1 - probability) * contrast[i]
             for j in range(i + 1):
-                information[row, uint64(place[j])] -= lost * contrast[j]
+                information[row, uint64(place[j])] -= missing_information * contrast[j]
     for i in range(size):
         for j in range(i):
             information[j, i] = information[i, j]
@@ -129,18 +135,22 @@ def score_cells(cells: Ints, table: Floats, others: Ints, theta: Floats) -> tupl
 def redraw(
     key: int, states: Ints, mark: int, cell_of: np.ndarray, cells: Ints, probabilities: Floats, others: Ints
 ) -> Floats:
-    """Draw the mark's state at every site from its cell's probability, and give the new counts of its terms."""
-    bit, ons = 1 << mark, np.zeros(probabilities.size, np.int64)
+    """Draw the mark's state at every site from its cell's probability, changing `states` in place.
+
+    `key` seeds the random numbers. This returns, for each term that contains the mark, the number of sites at which all
+    of the term's marks are now present.
+    """
+    bit, n_present = 1 << mark, np.zeros(probabilities.size, np.int64)
     drawn = np.empty(states.size, np.float32)
     for site in range(states.size):
         drawn[site] = uniform(key, site)
     for site in range(states.size):
-        own = uint64(cell_of[site])
-        on = np.int64(drawn[site] <= probabilities[own])
+        site_cell = uint64(cell_of[site])
+        on = np.int64(drawn[site] <= probabilities[site_cell])
         states[site] = (states[site] & ~bit) | (on << mark)
-        ons[own] += on
+        n_present[site_cell] += on
     counts = np.zeros(others.size)
-    for cell in range(ons.size):
+    for cell in range(n_present.size):
         for term in range(others.size):
-            counts[term] += ons[cell] * ((cells[cell, 0] & others[term]) == others[term])
+            counts[term] += n_present[cell] * ((cells[cell, 0] & others[term]) == others[term])
     return counts

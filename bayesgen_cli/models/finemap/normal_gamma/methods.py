@@ -56,6 +56,7 @@ class NormalGamma(Method):
         units, names, level = effect_units(locus, job.prior_sd), locus.variants["variant"], job.settings.coverage
         posterior = sample(locus, job, units, groups, self.expected_signals)
         effects = draws_of(posterior.chains)
+        # The sampler's effects are rescaled, so they return here to the unit of the trait.
         effects = replace(effects, values=effects.values * units[effects.quantities])
         columns = effects.summary(level)
         clusters, columns["cluster"] = cluster_table(effects, columns["rank"], locus.r, names, self.cluster_r2, level)
@@ -79,6 +80,7 @@ class NormalGamma(Method):
         return self._sample(locus, job, one_group(locus.z.size))[0]
 
     def plan_sampler(self, locus: Locus, job: FinemapJob) -> Stages[Any]:
+        """Plan one locus's chains without running them, so that `check` can time them. Scores are ignored for this."""
         units = effect_units(locus, job.prior_sd)
         return plan_attempt(locus, job, units, one_group(locus.z.size), self.expected_signals)
 
@@ -132,7 +134,9 @@ class ScoredNormalGamma(NormalGamma):
         groups = group_by_score(locus.scores, self.score_cuts, self.group_weights)
         fit, posterior = self._sample(locus, job, groups)
         probabilities = np.zeros((len(self.score_cuts) + 1, locus.z.size))
+        # A variant with a score takes its group probabilities from the prior.
         probabilities[groups.numbers - 1] = groups.shares[groups.kinds].T
+        # One without a score takes the fraction of draws that it spent in each group.
         totals = np.sum([chain.memberships for chain in posterior.chains], axis=0)[:, groups.unscored]
         with np.errstate(invalid="ignore"):
             probabilities[np.ix_(groups.numbers - 1, groups.unscored)] = totals / totals.sum(axis=0)

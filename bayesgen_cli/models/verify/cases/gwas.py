@@ -30,7 +30,7 @@ _UNRELATED = Structure(populations=1, family_size=1)
 
 @cache
 def _panel(structure: Structure, missing_rate: float = 0.0) -> tuple[Genotypes, Floats, str]:
-    """With its centred counts, and the region of the last `_TESTED` variants."""
+    """Simulate genotypes. Return them, their centred counts, and the region of the last `_TESTED` variants."""
     made = structured_genotypes(simulate_genotypes(_SAMPLES, _VARIANTS, _CHROMOSOMES), structure, missing_rate)
     genotypes = replace(made, read_rows=made.read_rows(np.arange(_VARIANTS)).__getitem__)
     counts, pos = genotypes.to_array(), genotypes.variants["pos"]
@@ -43,7 +43,7 @@ def _polygenes(counts: Floats, rng: Generator) -> Floats:
 
 
 def _liability(structure: Structure, rng: Generator) -> Floats:
-    """Polygenes on the other chromosomes, and an environment for each population."""
+    """Simulate a trait from polygenes on the untested chromosomes, an effect of each population, and noise."""
     family, population = structure.origins(_SAMPLES)
     genetic = _polygenes(_panel(structure)[1][:, : -_VARIANTS // _CHROMOSOMES], rng)
     environment = rng.normal(0, structure.stratification**0.5, structure.populations)[population][family]
@@ -58,7 +58,7 @@ def _trait(values: Floats | Bools, age: Floats, name: str = "null") -> Trait:
 
 
 def _causal(counts: Floats, rng: Generator) -> int:
-    """A common one of the tested variants."""
+    """Pick a common variant among those that are tested, and return its index."""
     return int(_VARIANTS - _TESTED + rng.choice(np.flatnonzero(counts[:, -_TESTED:].var(axis=0) > 0.2)))
 
 
@@ -88,14 +88,17 @@ def _quantitative(settings: Settings, rng: Generator) -> Iterator[Observation]:
 
 
 def _skewed(rng: Generator) -> Iterator[Observation]:
-    """Only p-values below 0.05 are corrected, so their ranks are not judged."""
+    """Scan a log-normal null trait, and check that the saddlepoint-corrected tests hold their level.
+
+    Only p-values below 0.05 are corrected, so the p-values are not also checked for uniformity.
+    """
     (genotypes, _, region), age = _panel(_SIBS), rng.normal(size=_SAMPLES)
     result = trusted(gwas(genotypes, _trait(np.exp(_liability(_SIBS, rng)), age), regions=[region]))
     yield from (replace(test, rank=None) for test in _null_tests(result.tables["assoc"], Claim.AT_LEAST))
 
 
 def _oversampled(rng: Generator) -> Iterator[Observation]:
-    """Half of the sample are cases, and one in 20 of the population."""
+    """Check h² on the liability scale where half of the sample are cases, but one in 20 of the population."""
     effects, shape = rng.normal(size=_TESTED), (int(0.8 * _SAMPLES / _PREVALENCE), _TESTED)
     calls = rng.binomial(2, 0.5, shape)
     genetic = (calls - 1) @ effects / np.sqrt(effects @ effects / 2)
@@ -110,7 +113,10 @@ def _oversampled(rng: Generator) -> Iterator[Observation]:
 
 
 def _weighted(settings: Settings, rng: Generator) -> Iterator[Observation]:
-    """Records are means of 1 to 8 measurements. The mixed model is given the kinship of the polygenes, in any order."""
+    """Check the null tests, the effect and h² when each record is a weighted mean of 1 to 8 measurements.
+
+    The mixed model is given the polygenes' kinship with its rows shuffled, so it must match them to the samples.
+    """
     mixed, weights, order = settings.method == "lmm", rng.integers(1, 9, _SAMPLES) / 4, rng.permutation(_SAMPLES)
     genotypes, counts, region = _panel(_SIBS) if mixed else _panel(_UNRELATED, 0.02)
     age, causal, others = rng.normal(size=_SAMPLES), _causal(counts, rng), counts[:, : -_VARIANTS // _CHROMOSOMES]
@@ -128,8 +134,8 @@ def _weighted(settings: Settings, rng: Generator) -> Iterator[Observation]:
         yield estimate(replace(result, tables={"summary": result.tables["summary"].filter(trait="null")}), "h2", _H2)
 
 
-def _controlled(rng: Generator) -> Iterator[Observation]:
-    """A plain regression that the families and populations inflate. Lambda is from the whole genome."""
+def _genomic_control(rng: Generator) -> Iterator[Observation]:
+    """Check the tests and the effect after genomic control of a linear scan that relatedness inflates."""
     (genotypes, counts, _), age = _panel(_SIBS), rng.normal(size=_SAMPLES)
     y, causal = age + _liability(_SIBS, rng), _causal(counts, rng)
     traits = [_trait(y, age), _trait(y + _EFFECT * counts[:, causal], age, "causal")]
@@ -139,7 +145,7 @@ def _controlled(rng: Generator) -> Iterator[Observation]:
 
 
 def _heritability(solver: str, binary: bool, rng: Generator) -> Iterator[Observation]:
-    """Under the model of one kinship, where every variant has its share of the variance."""
+    """Check the estimate of h² against its true value, for a trait to which every variant contributes."""
     (genotypes, counts, region), age, h2 = _panel(_SIBS), rng.normal(size=_SAMPLES), rng.uniform(0.2, 0.8)
     y = age + h2**0.5 * _polygenes(counts, rng) + rng.normal(0, (1 - h2) ** 0.5, _SAMPLES)
     settings = Settings(loco=False, solver=solver, seed=seed_from(rng))
@@ -159,7 +165,11 @@ def _binary_mixed(structure: Structure, share: float, rng: Generator) -> Iterato
 
 
 def _binary_effect(structure: Structure, rng: Generator) -> Iterator[Observation]:
-    """In log odds given the polygenes; or for inbred lines, which get the linear model, in risk."""
+    """Check that the interval of a variant's effect on a binary trait covers the truth.
+
+    The effect is a log odds ratio given the polygenes. Inbred lines get the linear model, so theirs is a risk
+    difference: each allele makes a case of 10% of the 70% who would otherwise be controls.
+    """
     (genotypes, counts, region), age = _panel(structure), rng.normal(size=_SAMPLES)
     causal, liability = _causal(counts, rng), 0.3 * age + _liability(structure, rng)
     if structure.inbred:
@@ -182,7 +192,10 @@ def _logistic(firth: str, rng: Generator) -> Iterator[Observation]:
 
 
 def _ranked(settings: Settings, rng: Generator) -> Iterator[Observation]:
-    """The true `beta` is the slope of the expected ranks, or of the normal variable behind the trait."""
+    """Check the rank test or the rank-normal transformation on a log-normal trait.
+
+    The true `beta` is the slope of the expected ranks, or of the normal variable behind the trait.
+    """
     (genotypes, counts, region), age = _panel(_UNRELATED, 0.02), rng.normal(size=_SAMPLES)
     noise, causal = rng.normal(size=_SAMPLES), _causal(counts, rng)
     mean = 0.3 * age + _EFFECT * counts[:, causal]
@@ -201,7 +214,9 @@ def _permuted(binary: bool, rng: Generator) -> Iterator[Observation]:
     y, settings = 0.3 * age + _liability(_SIBS, rng), Settings(permutations=_PERMUTATIONS, seed=seed_from(rng))
     trait = _trait(y > np.quantile(y, 0.7) if binary else y, age)
     least = trusted(gwas(genotypes, trait, settings, regions=[region])).tables["assoc"]["p_genome"].to_numpy().min()
-    yield Observation("p_genome", least - rng.random() / (_PERMUTATIONS + 1), bool(least > 0.05), Claim.APPROXIMATE)
+    # A permutation p-value is discrete, and is uniform only once it is spread over its step.
+    uniform_p = least - rng.random() / (_PERMUTATIONS + 1)
+    yield Observation("p_genome", rank=uniform_p, covered=bool(least > 0.05), claim=Claim.APPROXIMATE)
 
 
 def _haplotypes(rng: Generator) -> Iterator[Observation]:
@@ -228,7 +243,7 @@ CASES = {
     "lmm-binary-inbred-beta": Case(partial(_binary_effect, _LINES), 100),
     "lmm-weights-kinship": Case(partial(_weighted, Settings()), 100),
     "linear-weights": Case(partial(_weighted, Settings("linear")), 100),
-    "genomic-control": Case(_controlled, 100),
+    "genomic-control": Case(_genomic_control, 100),
     "linear": Case(partial(_quantitative, Settings("linear"))),
     "logistic": Case(partial(_logistic, "auto")),
     "firth": Case(partial(_logistic, "always")),
