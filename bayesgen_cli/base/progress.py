@@ -56,7 +56,7 @@ def progress(label: str, start: float = 0) -> Iterator[Callable[[float, float], 
 
 @functools.cache
 def _bars() -> "Progress":
-    """One display, so that a step's bar shows under that of the whole."""
+    """Make the one shared progress display, so that a step's bar shows under that of the whole run."""
     from rich.console import Console
     from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn
 

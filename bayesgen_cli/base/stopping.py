@@ -28,7 +28,10 @@ def handle(_number: int, _frame: FrameType | None) -> None:
 
 @contextmanager
 def postponed() -> Iterator[None]:
-    """Within this, a signal only sets `requested`. The work must look at that often, save itself and exit."""
+    """Postpone the signals that stop a run, so that it can first write a checkpoint.
+
+    Within this, a signal only sets `requested`. The work must look at that often, save itself and exit.
+    """
     global _can_save
     before, _can_save = _can_save, True
     try:

@@ -21,7 +21,7 @@ _SAMPLES, _VARIANTS = 60, 120
 
 
 def _write_vcf(path: Path) -> None:
-    """With calls and dosages, which have kernels of their own, and a trait."""
+    """Write a small VCF file with both calls and dosages, since each has kernels of its own."""
     chance, names = random.Random(1), [f"s{number}" for number in range(_SAMPLES)]
     lines = ["##fileformat=VCFv4.2", "##contig=<ID=1>", "##FORMAT=<ID=GT,Number=1,Type=String,Description=Call>"]
     lines += ["##FORMAT=<ID=DS,Number=A,Type=Float,Description=Dosage>"]

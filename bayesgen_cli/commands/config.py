@@ -14,7 +14,10 @@ EXCLUSION_OPTIONS = ("remove", "exclude", "exclude_chr")
 
 
 def load_config(ctx: click.Context, _option: click.Parameter, path: str | None) -> str | None:
-    """Keys are long option names, at the top of the file or in a table named after the command."""
+    """Load a TOML configuration file as the defaults of the command's options.
+
+    Keys are long option names, at the top of the file or in a table named after the command.
+    """
     if path is None:
         return None
     import difflib
@@ -51,14 +54,14 @@ def load_config(ctx: click.Context, _option: click.Parameter, path: str | None) 
 
 
 def _nested_tables(table: dict[str, Any], words: list[str]) -> Iterator[dict[str, Any]]:
-    """The top of the file, then the command's table, then its subcommand's."""
+    """Yield the top level of the file, then the command's table, then its subcommand's."""
     yield table
     if words and isinstance(table.get(words[0]), dict):
         yield from _nested_tables(table[words[0]], words[1:])
 
 
 def _checked(ctx: click.Context, option: click.Parameter, value: object, place: str) -> object:
-    """As text, so that each value meets the same checks as on the command line."""
+    """Check a configured value and return it as text, so that it is treated as it would be on the command line."""
     if isinstance(value, bool) and not getattr(option, "is_flag", False):
         raise SettingError(f"{place} takes a value, not true or false. Give one, or leave the line out.")
     items = [str(item) for item in (value if isinstance(value, list) else [value])]

@@ -41,7 +41,10 @@ class Command(click.Command):
             )
 
     def _combine_with_config(self, ctx: click.Context) -> None:
-        """The command line overrides a config file, except that what either of them excludes stays excluded."""
+        """Merge the options that may repeat with their values in the configuration file.
+
+        The command line overrides a config file, except that what either of them excludes stays excluded.
+        """
         for option in self.params:
             name, configured = str(option.name), (ctx.default_map or {}).get(str(option.name))
             if configured is None or ctx.get_parameter_source(name) != click.core.ParameterSource.COMMANDLINE:

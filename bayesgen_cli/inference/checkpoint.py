@@ -23,7 +23,7 @@ _FORMAT = ("bayesgen checkpoint", 1, "Delete it to start again.")
 
 
 def fingerprint(parts: Iterable[Any]) -> str:
-    """A digest of arrays, and of anything else by its `repr`."""
+    """Hash a sequence of values: arrays by their bytes, and anything else by its `repr`."""
     digest = xxhash.xxh3_128()
     for part in parts:
         digest.update(np.ascontiguousarray(part).data if isinstance(part, np.ndarray) else repr(part).encode())
@@ -31,13 +31,16 @@ def fingerprint(parts: Iterable[Any]) -> str:
 
 
 def chosen_fields(settings: Any) -> dict[str, Any]:
-    """A dataclass's fields that are not at their defaults, so that a later release's new ones change no fingerprint."""
+    """Give a dataclass's fields that are not at their defaults.
+
+    A later release can then add fields without changing any fingerprint.
+    """
     values = {field.name: (getattr(settings, field.name), field.default) for field in fields(settings)}
     return {name: value for name, (value, default) in sorted(values.items()) if value != default}
 
 
 def _digest(units: Mapping[str, State]) -> str:
-    """Of the contents, since HDF5 does not notice changed bytes in a dataset."""
+    """Hash a checkpoint's contents, since HDF5 does not notice changed bytes in a dataset."""
     entries = sorted((f"{unit}/{name}", value) for unit, state in units.items() for name, value in state.items())
     return fingerprint(
         part for name, value in entries for part in (name, value if isinstance(value, str) else np.asarray(value))
@@ -57,7 +60,10 @@ class Checkpoint:
         seconds: float = CHECKPOINT_SECONDS,
         origin: Callable[[], object] = lambda: None,
     ) -> None:
-        """`origin` gives the files and options that the data came from, or None if they are not known."""
+        """Set up a checkpoint that is written to `path` at intervals of `seconds`.
+
+        `origin` gives the files and options that the data came from, or None if they are not known.
+        """
         self.path, self.resume, self.seconds, self._origin = path, resume, seconds, origin
         self._units: dict[str, State] = {}
         self._identify: Callable[[], Mapping[str, str]] = dict

@@ -32,12 +32,12 @@ def _rank_normalised(draws: Floats) -> Floats:
 
 
 def rhat_from_moments(within: float, between: float, length: int) -> float:
-    """From the chains' mean variance, and the variance of their means."""
+    """Compute R-hat from the chains' mean variance, the variance of their means, and their length."""
     return float(np.sqrt((length - 1) / length + between / within)) if within > 0 else np.inf
 
 
 def pooled_rhat(sums: Sequence[Floats], length: int, name: str = "genetic_value") -> Mapping[str, float]:
-    """One R-hat for all of many values, from each chain's sums of them and of their squares."""
+    """Compute one R-hat for a whole vector of values, from each chain's sums of them and of their squares."""
     if len(sums) == 1:
         return {}
     means = np.stack([chain[0] for chain in sums]) / length
@@ -46,7 +46,10 @@ def pooled_rhat(sums: Sequence[Floats], length: int, name: str = "genetic_value"
 
 
 def rhat(draws: Floats) -> float:
-    """The worse of the R-hats for location and for spread."""
+    """Compute the rank-normalised split R-hat of Vehtari et al. (2021), for draws that are chains by iterations.
+
+    This is the worse of the R-hats for location and for spread.
+    """
     if _undefined(draws):
         return np.nan
     halves = _split_chains(draws)
@@ -77,7 +80,7 @@ def effective_size(draws: Floats) -> float:
 
 
 def summarise(draws: Mapping[str, Floats]) -> pl.DataFrame:
-    """The `summary` table: posterior means and SDs, central 95% intervals and diagnostics."""
+    """Make the `summary` table, with posterior means and SDs, central 95% intervals and diagnostics."""
     rows = [
         (name, x.mean(), x.std(), *np.quantile(x, [0.025, 0.975]), rhat(x), effective_size(x))
         for name, x in draws.items()

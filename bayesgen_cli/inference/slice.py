@@ -8,7 +8,7 @@ _MOST_SHRINKS = 200
 
 
 def slice_step(log_density: Callable[[float], float], start: float, width: float, rng: Generator) -> float:
-    """A draw that leaves the density unchanged, from an interval of `width` laid at random over `start`.
+    """Take one slice-sampling step (Neal 2003), from an interval of `width` laid at random over `start`.
 
     The interval only shrinks, so make it a few standard deviations wide or more. Its width must not depend on `start`.
     """

@@ -152,7 +152,7 @@ def covariate(table: Table, column: str, missing: Sequence[str] | None, categori
 
 
 def complete_covariate(table: Table, column: str) -> pl.Series:
-    """As `covariate`, for a table that may have no missing value, and has no --missing or --categorical."""
+    """Read a covariate as `covariate` does, but refuse missing values. No --missing or --categorical applies."""
     fill = "Fill it in, or remove the column"
     rescale = f"{fill}; if it is a value, write the column in other units."
     if _is_text(table, column, values := labels(table, column, None)):

@@ -16,7 +16,11 @@ def _needs_apostrophe(cells: pl.Series) -> pl.Series:
 
 
 def _may_start_a_formula(cells: pl.Series) -> bool:
-    """Letters sort after every character that starts a formula, and digits sort between them."""
+    """Tell whether any cell starts as a spreadsheet formula does.
+
+    Most columns are settled by their least and greatest cells, since letters sort after every character that starts a
+    formula, and digits sort between them.
+    """
     lowest, highest = str(cells.min()), str(cells.max())
     return not (lowest >= "A" or (lowest >= "0" and highest < ":")) and cells.str.contains(_FORMULA).any()
 

@@ -28,7 +28,7 @@ _NOT_GENOTYPED = "in the kinship, and not among the genotypes used"
 
 
 def _locate(path: str) -> Path:
-    """A prefix, or any file of the set, names the matrix."""
+    """Find the file of a kinship matrix from its prefix, or from the name of any file of its set."""
     if path == "-" or Path(path).is_fifo() or (Path(path).is_file() and not path.endswith((".id", ".N.bin"))):
         return Path(path)
     stem = re.sub(r"\.(grm|rel)(\.id|\.N\.bin)?$", "", path)
@@ -50,7 +50,7 @@ def _refuse_large(n: int, source: object) -> None:
 
 
 def _numbers(path: Path) -> Iterator[Floats]:
-    """Every number of a text file in turn. Lines may differ in length, as a triangle's do."""
+    """Yield the numbers of a text file in order, a block at a time. Lines may differ in length, as a triangle's do."""
     with open_text(path) as stream:
         first = 1
         while lines := stream.readlines(_CHARACTERS_AT_ONCE):
@@ -82,7 +82,7 @@ def _square(values: Floats, n: int, path: Path, listed: str) -> Floats:
 
 
 def _from_pairs(values: Floats, n: int, path: Path) -> Floats:
-    """GCTA's text: two sample numbers, a count of variants, and the kinship."""
+    """Build the matrix from GCTA's text format, whose rows are two sample numbers, a variant count and a kinship."""
     pairs = values[: values.size // 4 * 4].reshape(-1, 4)
     if values.size != 2 * n * (n + 1) or not np.isin(pairs[:, :2], np.arange(1, n + 1)).all():
         raise InputError(
@@ -113,7 +113,10 @@ def _from_table(path: Path, samples: pl.DataFrame, filtered: pl.DataFrame) -> Ki
     known, headings = set(samples["iid"]), set(table.columns)
 
     def fitness(column: pl.Series) -> tuple[int, bool, int]:
-        """Where samples are numbered, row numbers match them too."""
+        """Score a column as the one that labels the rows.
+
+        A column of row numbers ranks lower, since it also matches the header wherever samples are numbered.
+        """
         first = set(column.head(_ROWS_TO_JUDGE))
         return len(first & headings), not holds_row_numbers(table, column.name), len(first & known)
 
@@ -130,7 +133,10 @@ def _from_table(path: Path, samples: pl.DataFrame, filtered: pl.DataFrame) -> Ki
 
 
 def read_kinship(path: str | Path, samples: pl.DataFrame, unfiltered: pl.DataFrame | None = None) -> Kinship:
-    """GEMMA's matrix has no IDs, and follows the `unfiltered` samples of the genotype file."""
+    """Read a kinship matrix written by PLINK, GCTA or GEMMA, or a labelled table, and match its rows to `samples`.
+
+    GEMMA's matrix has no IDs, and follows the `unfiltered` samples of the genotype file.
+    """
     file, everyone = _locate(str(path)), samples if unfiltered is None else unfiltered
     # A sample that a filter took out has been counted already.
     filtered = dropped_rows("sample", everyone["iid"], "")

@@ -49,7 +49,10 @@ def in_natural_order(name: str) -> list[str | int]:
 
 
 def _check_no_gap(pattern: str, names: list[str]) -> None:
-    """Files that differ only in a number are taken to be chromosomes, and a wildcard would hide a lost one."""
+    """Refuse a wildcard whose matches skip a number.
+
+    Files that differ only in a number are taken to be chromosomes, and a wildcard would hide a lost one.
+    """
     parts = list(map(in_natural_order, names))
     if len({len(each) for each in parts}) > 1:
         return

@@ -139,7 +139,10 @@ class Prefix:
             raise not_ours(self.path(ending))
 
     def _is_an_unlisted_result(self, ending: str, new: Path | None) -> bool:
-        """A workflow manager deletes the record before a rerun, which leaves results to be known by their content."""
+        """Tell whether a file that no run record lists is nevertheless a result of an earlier run.
+
+        A workflow manager deletes the record before a rerun, which leaves results to be known by their content.
+        """
         if ending == DRAWS_ENDING:
             return _holds_draws(self.path(ending))
         # The records of release 0.1.0 list only tables.
@@ -152,7 +155,10 @@ class Prefix:
         return bool(_RESULT_COLUMN.fullmatch(columns[0])) and (new is None or columns == _first_columns(new))
 
     def _check_room_for(self, run: _EarlierRun) -> None:
-        """The prefix that a run is set aside to may be one that the user chose for another run."""
+        """Stop if the earlier run cannot be renamed without overwriting another run's record.
+
+        The prefix that a run is set aside to may be one that the user chose for another run.
+        """
         record = Path(f"{self._prefix_for_earlier_run(run)}.json")
         if not record.exists():
             return

@@ -29,7 +29,11 @@ def table_path(prefix: str, table: str) -> Path:
 
 
 def _rounded(column: pl.Series) -> pl.Series:
-    """Rounding by arithmetic leaves stray digits where the power of ten is inexact, as for small p-values."""
+    """Round a column to the significant digits that are written.
+
+    Rounding by arithmetic leaves stray digits where the power of ten is inexact, so tiny values, such as small
+    p-values, are rounded as text.
+    """
     rounded = column.fill_nan(None).round_sig_figs(_DIGITS)
     tiny = (column.abs() < _SMALLEST_ROUNDED_EXACTLY) & (column != 0)
     if not tiny.any():

@@ -71,7 +71,7 @@ def stream_of(pieces: Iterator[bytes]) -> io.BufferedReader:
 
 
 def look_ahead(stream: IO[bytes], size: int) -> tuple[bytes, io.BufferedReader]:
-    """The first bytes, and a stream that still has them. `peek` may give fewer, from a pipe."""
+    """Return a stream's first bytes, and a stream that still starts with them. `peek` may give fewer from a pipe."""
     head = stream.read(size)
     return head, io.BufferedReader(_ChainedStream(iter([head]), stream))
 
@@ -91,7 +91,7 @@ def _bgzf_blocks(stream: IO[bytes]) -> Iterator[bytes]:
 
 
 def _inflate_bgzf(stream: IO[bytes], threads: int) -> Iterator[bytearray]:
-    """libdeflate is faster than isal, but takes only whole blocks."""
+    """Decompress a BGZF stream on several threads, by libdeflate, which is faster than isal but needs whole blocks."""
     from deflate import DeflateError, gzip_decompress
 
     def inflate(blocks: list[bytes]) -> list[bytearray]:
@@ -116,7 +116,7 @@ def _claim_stdin() -> IO[bytes]:
 
 
 def _gzip() -> tuple[Any, Any]:
-    """Its opener, and the errors that mean damage."""
+    """Give the function that opens gzip files, and the errors that it raises for a damaged one."""
     from isal import igzip, isal_zlib
 
     return igzip.open, (EOFError, igzip.BadGzipFile, isal_zlib.error)

@@ -44,10 +44,12 @@ class TableFile:
         lines_above: int = 0,
         later_files: Sequence[str] = (),
     ) -> None:
-        """A column whose name matches `may_repeat` gets its position added, as in `Detection Pval.3`.
+        """Find the table's header and separator from its first lines.
 
-        `lines_above` are those of the file that come before the stream. `later_files` hold more rows of the same
-        table, as for a file per chromosome.
+        A column whose name matches `may_repeat` gets its position added, as in `Detection Pval.3`.
+
+        `lines_above` are those of the file that come before the stream. `later_files` hold more rows of the same table,
+        as for a file per chromosome.
         """
         self._stream, self._source, self._known_ids = stream, source, known_ids
         self._names, self._later_files = names, later_files

@@ -261,9 +261,10 @@ def read_traits(
     covar: Names | None = None,
     **options: Any,
 ) -> tuple[list[Trait], list[str]]:
-    """As `read_trait`, for several from one reading of the tables. With `names` None, every column not used otherwise.
+    """Read several traits as `read_trait` reads one, with a single reading of the tables.
 
-    Also gives why any of several could not be read.
+    If `names` is None, every column that has no other use is a trait. This returns the traits, and the reason for each
+    one that could not be read.
     """
     request = _TraitRequest(genotypes, pheno, as_names(covar), **options)
     traits, others = request.open(names or [])

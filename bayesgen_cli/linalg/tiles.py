@@ -28,7 +28,7 @@ def for_each_span(work: Callable[[slice], None], size: int, threads: int) -> Non
 
 
 def add_product(total: Matrix, left: Matrix, right: Matrix, threads: int) -> None:
-    """total += left' right."""
+    """Add left' right to `total`, in place and on several threads."""
 
     def add_rows(rows: slice) -> None:
         total[rows] += left[:, rows].T @ right
@@ -37,7 +37,7 @@ def add_product(total: Matrix, left: Matrix, right: Matrix, threads: int) -> Non
 
 
 def add_gram(total: Matrix, block: Matrix, threads: int) -> None:
-    """total += block' block, leaving out the tiles above the diagonal for `mirror` to fill."""
+    """Add block' block to `total` in place, leaving out the tiles above the diagonal for `mirror` to fill."""
 
     def add_rows(rows: slice) -> None:
         own = block[:, rows]
@@ -56,7 +56,10 @@ def mirror(total: Matrix) -> Matrix:
 
 
 def squared_norms(vectors: Matrix, lower: Matrix) -> Floats:
-    """|lower @ v|^2 for each row v, skipping the zeros of the triangle. Unlike scipy's `trmm`, it frees the GIL."""
+    """Compute |lower @ v|² for each row v of `vectors`, skipping the zeros of the triangular matrix.
+
+    Unlike scipy's `trmm`, this releases the GIL.
+    """
     norms = np.zeros(len(vectors))
     for rows in spans(len(lower), _TRIANGLE_ROWS):
         part = vectors[:, : rows.stop] @ lower[rows, : rows.stop].T

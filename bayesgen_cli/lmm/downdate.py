@@ -20,7 +20,7 @@ _STENCIL = 5
 
 
 def _interpolation(known: Ints) -> tuple[Ints, Floats]:
-    """The nodes within reach of the `known` ones, and their weights on those: Lagrange's, from the nearest few."""
+    """Return the grid nodes within reach of the `known` ones, and their Lagrange weights on the nearest known nodes."""
     nodes = np.unique(np.clip(known[:, None] + np.arange(1 - REACH, REACH), 0, RATIOS.size - 1))
     weights = np.zeros((known.size, nodes.size))
     for own, node in zip(weights.T, nodes, strict=True):

@@ -21,7 +21,10 @@ _NEWTON_STEPS = 50
 
 
 def _likelihood_ratio(adjusted: Floats, scores: Floats, log_odds: Floats) -> Floats:
-    """Chi-squares, for rows of allele counts from which the covariates have been removed."""
+    """Compute each variant's likelihood-ratio chi-square in a logistic model, with the null's `log_odds` as offset.
+
+    The rows of `adjusted` are allele counts from which the covariates have been removed.
+    """
     null = expit(log_odds)
     observed, effects = scores + adjusted @ null, np.zeros(scores.size)
     longest = 2 / np.abs(adjusted).max(axis=1)
@@ -86,7 +89,10 @@ def marginal_effects(genotypes: Genotypes, mean: Floats, null: NullModel, thread
 
 
 def adjusted_correlations(genotypes: Genotypes, mean: Floats, null: NullModel) -> Floats:
-    """Of the variants' z under the null: between weighted allele counts, with the covariates removed."""
+    """Compute the correlations of the variants' z-scores under the null hypothesis, as variants by variants.
+
+    They are the correlations of the weighted allele counts after the covariates have been removed.
+    """
     m, n, dosages = genotypes.n_variants, genotypes.n_samples, genotypes.dosages
     rows, products, explained = genotypes.read_rows(np.arange(m)), np.zeros((m, m)), np.zeros((m, null.basis.shape[1]))
     for start in range(0, n, step := 4 * max(256, _CELLS_TO_MULTIPLY // m // 4)):

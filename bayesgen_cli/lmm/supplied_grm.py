@@ -33,7 +33,10 @@ def _refuse_bad_cells(matrix: Floats, iids: pl.Series, name: str) -> None:
 
 
 def usable_matrix(kinship: Kinship, samples: Ints, iids: pl.Series) -> Floats:
-    """Centred, and with no negative eigenvalue. Pairwise treatment of missing calls leaves small ones."""
+    """Return the kinship of `samples`, centred and with no negative eigenvalue.
+
+    Pairwise treatment of missing calls leaves small negative ones, which are repaired. Large ones are an error.
+    """
     rows, name = kinship.rows[samples], kinship.name
     matrix = kinship.matrix[np.ix_(rows, rows)].astype(np.float64)
     _refuse_bad_cells(matrix, iids, name)

@@ -56,7 +56,10 @@ def check_genotypes(genotypes: Genotypes, threads: int = 1) -> Result:
 
 
 def check_score(genotypes: Genotypes, scored: Result, threads: int = 1) -> Result:
-    """Scoring is one pass over the genotypes, so its own account of the match serves as the check."""
+    """Report on the genotypes, and on how the weights of a score matched them.
+
+    Scoring is one pass over the genotypes, so its own account of the match serves as the check.
+    """
     matched = [("weights", item, value) for item, value in scored.record["matching"].items()]
     return findings_result([*_genotype_findings(genotypes, threads), *matched], scored.dropped, scored.warnings)
 
@@ -114,7 +117,7 @@ def _check_studies(
 def check_studies(
     studies: Iterable[SumStats], panel: LDPanel | None = None, max_outliers: float | None = None, threads: int = 1
 ) -> Result:
-    """Raises what a genome-wide analysis of each would raise, and tests each against the panel's LD."""
+    """Report on each study, test it against the panel's LD, and raise what a genome-wide analysis would raise."""
     return findings_result(*_check_studies(studies, panel, max_outliers, threads))
 
 
@@ -127,7 +130,10 @@ def _of_fit(
     sampling: Sampling | None,
     threads: int,
 ) -> list[Finding]:
-    """A model's folds cost as much as `passes` whole fits. Then one model is fitted to all the data."""
+    """Report the expected time and memory of a fit or a cross-validation.
+
+    A model's folds cost as much as `passes` whole fits. Then one model is fitted to all the data.
+    """
     seconds = preparing + passes * sum(cost.seconds for cost in costs) + max(cost.seconds for cost in costs)
     values: dict[str, object] = {"models": ",".join(models), "fits": n_folds * len(models) + 1, "threads": threads}
     values["units"] = n_folds or (sampling.chains if sampling else 1)
@@ -149,7 +155,7 @@ def check_polygenic(
     annotations: Annotations | None = None,
     threads: int = 1,
 ) -> Result:
-    """Raises what the fit would raise of its inputs. The table `findings` has the counts and the cost."""
+    """Check a polygenic fit's inputs, and raise what the fit would. The table `findings` has the counts and cost."""
     check_settings(models, settings, annotations is not None, trait.binary)
     study = PolygenicData(genotypes, trait, annotations).checked(settings)
     trait = study.trait
@@ -182,7 +188,7 @@ def check_summary_fit(
     marker_weights: VariantValues | None = None,
     threads: int = 1,
 ) -> Result:
-    """As `check_studies`, with what `polygenic_from_sumstats` would raise, drop and cost."""
+    """Check a study as `check_studies` does, and add what `polygenic_from_sumstats` would raise, drop and cost."""
     from bayesgen_cli.models.polygenic.summary import api, cost, study
 
     api.check_request(models, settings, annotations is not None, marker_weights is not None, cv)

@@ -190,10 +190,10 @@ def jit(function: Function) -> Function:
 
 
 def jit_reordered(function: Function) -> Function:
-    """As `jit`, and floating-point sums may be reordered so that they vectorise.
+    """Compile as `jit` does, but let floating-point sums be reordered so that they vectorise.
 
-    Square with `np.square`, here and below. numba compiles `**` once per process, with its first caller's flags,
-    so the last bit of a result would depend on which kernel was compiled first.
+    Square with `np.square`, here and below. numba compiles `**` once per process, with its first caller's flags, so the
+    last bit of a result would depend on which kernel was compiled first.
     """
     return _compile(function, fastmath=_REORDER)
 
@@ -204,7 +204,7 @@ def jit_inline(function: Function) -> Function:
 
 
 def jit_borrowing(function: Function) -> Function:
-    """As `jit_reordered`, for a kernel that allocates no array.
+    """Compile as `jit_reordered` does, for a kernel that allocates no array.
 
     On a tested numba it does no reference counting, whose atomic updates would make threads wait for each other.
     """

@@ -59,14 +59,14 @@ def _shuffle(builder: Any, first: Any, second: Any, picks: list[int]) -> Any:
 
 
 def _address(context: Any, builder: Any, kind: Any, args: Any, pointee: Any) -> Any:
-    """`args` starts with an array and an index."""
+    """Emit a pointer to one element of an array. `args` starts with the array and the index."""
     array, index = args[:2]
     data = context.make_array(kind)(context, builder, array).data
     return builder.bitcast(builder.gep(data, [index]), pointee.as_pointer())
 
 
 def _spread(context: Any, builder: Any, value: Any, kind: Any, target: _VectorType) -> Any:
-    """`value` as it is if it is a vector, else in every element."""
+    """Return `value` as it is if it is a vector, and otherwise emit a vector that has it in every element."""
     if isinstance(kind, _VectorType):
         return value
     empty = ir.Constant(context.get_value_type(target), ir.Undefined)
@@ -94,7 +94,7 @@ def load(_typing: Any, array: Any, index: Any) -> tuple[Any, Codegen]:
 
 @intrinsic
 def load_as_float(_typing: Any, array: Any, index: Any) -> tuple[Any, Codegen]:
-    """Enough signed integers, or singles, to fill a vector of singles."""
+    """Load enough signed integers, or single-precision numbers, to fill a vector, as single-precision numbers."""
     kind = _VectorType(types.float32)
 
     def codegen(context: Any, builder: Any, _signature: Any, args: Any) -> Any:
@@ -107,7 +107,7 @@ def load_as_float(_typing: Any, array: Any, index: Any) -> tuple[Any, Codegen]:
 
 @intrinsic(prefer_literal=True)
 def load_repeated(_typing: Any, array: Any, index: Any, size: Any) -> tuple[Any, Codegen]:
-    """`size` bytes (4 or 16), repeated to fill a vector."""
+    """Load `size` bytes (4 or 16), and repeat them to fill a vector."""
     kind, words = _VectorType(array.dtype), size.literal_value // 4
 
     def codegen(context: Any, builder: Any, _signature: Any, args: Any) -> Any:
@@ -154,7 +154,7 @@ def prefetch(_typing: Any, array: Any, index: Any) -> tuple[Any, Codegen]:
 
 @intrinsic
 def view(_typing: Any, vector: Any, dtype: Any) -> tuple[Any, Codegen]:
-    """The same bits as another element type."""
+    """Reinterpret a vector's bits as another element type."""
     kind = _VectorType(dtype.instance_type)
     return kind(vector, dtype), lambda context, builder, _, args: builder.bitcast(args[0], context.get_value_type(kind))
 
@@ -235,7 +235,7 @@ def interleave(_typing: Any, first: Any, second: Any, upper: Any) -> tuple[Any, 
 
 @intrinsic
 def narrow(_typing: Any, first: Any, second: Any) -> tuple[Any, Codegen]:
-    """In each lane, the low half of each element of `first`, then of `second`."""
+    """Pack into each lane the low half of each element of `first`, and then of `second`."""
     kind = _VectorType(types.Integer.from_bitwidth(first.dtype.bitwidth // 2))
     per_lane = 128 // kind.dtype.bitwidth
     picks = [
@@ -316,5 +316,5 @@ def _dot_counts(builder: Any, sums: Any, first: Any, second: Any) -> Any:
 
 @intrinsic
 def dot_counts(_typing: Any, sums: Any, first: Any, second: Any) -> tuple[Any, Codegen]:
-    """As `dot_bytes`, for bytes of 0 to 2, and quicker: the products may go to either 16-bit half of their sum."""
+    """Work as `dot_bytes` does, but faster, for bytes of 0 to 2. Products may go to either 16-bit half of a sum."""
     return sums(sums, first, second), lambda _c, builder, _s, args: _dot_counts(builder, *args)

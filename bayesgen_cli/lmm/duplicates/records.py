@@ -47,7 +47,10 @@ def _variance_within(values: Floats, later: Ints, firsts: Ints) -> float:
 
 
 def _would_sway_the_fit(values: Floats, later: Ints, firsts: Ints) -> bool:
-    """A few duplicates with unrelated records, as after a mix-up of tubes, have little weight among all the pairs."""
+    """Tell whether duplicate samples are many enough, or their records alike enough, to change a fit.
+
+    A few duplicates with unrelated records, as after a mix-up of tubes, have little weight among all the pairs.
+    """
     from scipy.special import chdtr
 
     p_of_likeness = chdtr(later.size, later.size * _variance_within(values, later, firsts))

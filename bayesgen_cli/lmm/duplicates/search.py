@@ -164,7 +164,10 @@ def _near_in_matrix(kinship: Kinship) -> tuple[Ints, Floats]:
 
 
 def find_duplicates(genotypes: Genotypes, kinship: Kinship | None = None) -> Duplicates:
-    """A `kinship` that was made elsewhere decides, since the genotypes may then be of one region only."""
+    """Find the groups of samples that have the same genotypes.
+
+    A `kinship` that was made elsewhere decides, since the genotypes may then be of one region only.
+    """
     by_id, (markers, variance) = SampleRandomness.of(genotypes.samples, 0).by_id, _informative(genotypes)
     pairs, distances = _near_by_hashing(markers, variance, by_id) if kinship is None else _near_in_matrix(kinship)
     individuals = bool((distances <= _SAME_INDIVIDUAL).any() and variance.size) and _identifies_individuals(

@@ -41,7 +41,10 @@ def kurtosis_z(standardised: Floats) -> float:
 
 
 def is_skewed_or_heavy_tailed(residuals: Floats) -> bool:
-    """Light tails only make a t test conservative, so they do not count."""
+    """Test whether residuals are significantly skewed or heavy-tailed.
+
+    Light tails only make a t test conservative, so they do not count.
+    """
     from scipy.special import ndtr
 
     if residuals.size < _FEWEST_SAMPLES:

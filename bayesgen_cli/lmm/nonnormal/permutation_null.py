@@ -51,7 +51,10 @@ class PermutationNull:
     """
 
     def __init__(self, residuals: Floats, root_weights: Floats, strata: Ints, trait: Floats) -> None:
-        """`residuals` are weighted and whitened. The `trait` itself shows whether they lie on a lattice."""
+        """Summarise the residuals of each stratum by quadrature nodes, keeping the most extreme ones as they are.
+
+        `residuals` are weighted and whitened. The `trait` itself shows whether they lie on a lattice.
+        """
         self.strata, self._classes = strata, GenotypeClasses(strata)
         sizes = self._sizes = self._classes.sizes
         terms = residuals * root_weights / np.sqrt(np.bincount(strata, root_weights**2) / sizes)[strata]

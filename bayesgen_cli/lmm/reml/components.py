@@ -149,7 +149,10 @@ class GrmComponents:
         return parameters**2 / self._mean_diagonals
 
     def weighted_products(self, columns: Floats) -> Callable[[Floats], WeightedProducts]:
-        """Each evaluation inverts V, in time that grows as the cube of the records."""
+        """Make the function that gives log|V| and the V⁻¹-weighted cross-products of `columns` at any variance ratios.
+
+        Each evaluation inverts V, in time that grows as the cube of the records.
+        """
 
         def at(parameters: Floats) -> WeightedProducts:
             covariance = np.eye(len(columns))

@@ -61,7 +61,7 @@ class _AbcChain(Chain):
         return [*self.latent.tolist(), *self.outputs[self.traced].tolist()]
 
     def forget(self) -> None:
-        """There are no running averages."""
+        """Do nothing, since this chain keeps no running averages."""
 
 
 class RandomWalkChain(_AbcChain):

@@ -129,7 +129,10 @@ class Prior:
     """A joint prior. Each parameter has a distribution, a number or a formula, which may use the other parameters."""
 
     def __init__(self, texts: Mapping[str, str | float], source: str = "--prior", capped: Collection[str] = ()) -> None:
-        """`capped` names the parameters whose upper limit is only a default, and not the user's belief."""
+        """Parse each parameter's prior, and order the parameters so that each follows those on which it depends.
+
+        `capped` names the parameters whose upper limit is only a default, and not the user's belief.
+        """
         self.capped = frozenset(capped)
         self.texts = {name: str(text).strip() for name, text in texts.items()}
         self.source, self.names = source, tuple(texts)

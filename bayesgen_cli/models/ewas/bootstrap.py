@@ -79,7 +79,10 @@ class Bootstrap:
     def __init__(
         self, data: Methylation, regression: ProbeRegression, threads: int, as_published: bool = False
     ) -> None:
-        """Where a fitted mean reaches 0 or 1, E / S is huge. Only `as_published` follows the paper there."""
+        """Prepare the bootstrap of a regression of the probes.
+
+        Where a fitted mean reaches 0 or 1, E / S is huge. Only `as_published` follows the paper there.
+        """
         self.data, self.regression, self.threads = data, regression, threads
         self.n, self.n_fixed = regression.design.shape
         self.patterns = np.ones((1, self.n))

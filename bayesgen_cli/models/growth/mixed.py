@@ -123,7 +123,10 @@ def _window(prefix: str, landmarks: tuple[str, ...], visits: Visits, time: _Time
 
 
 def _degree(visits: Visits, settings: MixedSettings) -> int:
-    """The default windows take a quartic, since a cubic misplaces the flat peak of infancy by weeks."""
+    """Choose the degree of the polynomial in age.
+
+    The default windows take a quartic, since a cubic misplaces the flat peak of infancy by weeks.
+    """
     has_room = not settings.window and visits.rows["age"].n_unique() >= _FEWEST_AGES_FOR_A_QUARTIC
     return settings.degree or (4 if has_room else 3)
 
@@ -140,7 +143,7 @@ def _reason_not_to_fit(visits: Visits, degree: int) -> str | None:
 
 
 def _windows(visits: Visits, settings: MixedSettings) -> tuple[Visits, list[_Window], list[str]]:
-    """With the children to list, and why any window is not fitted."""
+    """Set up the age windows. Return the visits of the children to list, the windows, and why any was skipped."""
     visits = visits.genotyped() if visits.allele else visits
     plan: list[tuple[str, tuple[str, ...], Numbers]] = [
         ("infancy:", ("peak",), settings.peak_window),
@@ -228,7 +231,7 @@ class _FittedWindow:
         return rows + [shared.estimate_row(prefix + name, value) for name, value in others.items()]
 
     def _on_mean_curve(self, coefficients: Floats, landmark: str) -> Floats:
-        """Its age and height; then the change per allele in log age and in height, about the mean genotype."""
+        """Give a landmark's age and value on the mean curve, then the change per allele in log age and in value."""
         window = self.window
         middle = self.visits.genotype[self.visits.starts].mean() if self.visits.allele else 0
         values = np.vstack([window.mean_child(middle + change) for change in (0, -0.5, 0.5)])

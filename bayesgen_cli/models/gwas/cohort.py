@@ -109,7 +109,10 @@ def _as_tested(trait: Trait, settings: Settings) -> Floats:
 
 
 def _is_logistic(trait: Trait, settings: Settings, genotypes: Genotypes) -> bool:
-    """A trait of inbred lines is often wholly heritable, which quasi-likelihood cannot fit and a linear model can."""
+    """Decide whether a trait is tested in a logistic model.
+
+    A trait of inbred lines is often wholly heritable, which quasi-likelihood cannot fit and a linear model can.
+    """
     if not trait.binary or settings.method != "lmm":
         return settings.method == "logistic"
     if settings.binary_model != "auto":
@@ -122,7 +125,10 @@ def _is_logistic(trait: Trait, settings: Settings, genotypes: Genotypes) -> bool
 
 
 def _when_to_correct(trait: Trait, settings: Settings) -> str:
-    """A binary trait is known not to be normal, but `--binary-model linear` asks for GEMMA's test."""
+    """Decide when a linear model's p-values get the saddlepoint correction: never, always or as the residuals need.
+
+    A binary trait is known not to be normal, but `--binary-model linear` asks for GEMMA's test.
+    """
     if settings.saddlepoint == "auto" and trait.binary:
         return "never" if settings.binary_model == "linear" else "always"
     return settings.saddlepoint

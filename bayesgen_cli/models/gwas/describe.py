@@ -94,7 +94,7 @@ def scan_notes(result: CohortResult, trait: int) -> Iterator[str]:
 
 
 def _short_span(data: GwasData) -> float | None:
-    """In base pairs, if a computed kinship has only one short region."""
+    """Give the span in base pairs of the GRM's variants if they cover only one short region, and otherwise None."""
     variants = data.genotypes.variants
     if data.kinship is not None or variants["chrom"].n_unique() > 1 or variants["pos"].n_unique() < 2:
         return None

@@ -21,7 +21,7 @@ _CLEAR_OF_ROUNDING = 0.05
 
 
 def linear_test(fits: Sequence[NullModel]) -> BlockTest:
-    """The fits share their weights and covariates."""
+    """Make the least-squares test of a block of variants, for traits whose `fits` share weights and covariates."""
     root, basis = fits[0].root_weights, fits[0].basis
     residuals = np.column_stack([fit.residuals for fit in fits])
     sides, totals, weighted = pad_sides(basis, residuals), (residuals**2).sum(axis=0), np.ptp(root) > 0
@@ -40,7 +40,10 @@ def linear_test(fits: Sequence[NullModel]) -> BlockTest:
 
 
 def _reranked(counts: Floats, y: Floats) -> Floats:
-    """Beta, se, t and df, with ranks among each variant's called samples. `counts` are centred, or NaN."""
+    """Compute beta, se, t and df with the trait ranked afresh among each variant's called samples.
+
+    `counts` are centred allele counts, with NaN for a missing call.
+    """
     order = np.argsort(y)
     counts, firsts = counts[:, order], np.unique(y[order], return_index=True)[1]
     called = ~np.isnan(counts)
@@ -53,7 +56,7 @@ def _reranked(counts: Floats, y: Floats) -> Floats:
 
 
 def rank_test(fits: Sequence[NullModel], ranks: Sequence[Floats]) -> BlockTest:
-    """Spearman's, partial if there are covariates. Between two classes it is Wilcoxon's."""
+    """Make Spearman's rank test, which is partial if there are covariates. Between two classes it is Wilcoxon's."""
     linear = linear_test(fits)
 
     def test(block: GenotypeBlock) -> Floats:
@@ -72,7 +75,10 @@ def rank_test(fits: Sequence[NullModel], ranks: Sequence[Floats]) -> BlockTest:
 
 
 def _logistic_data(y: Floats, fit: NullModel, design: Floats) -> tuple[Floats, Floats, Floats, Floats]:
-    """A level with no cases says nothing of a variant, so its samples and its column are left out."""
+    """Give the logistic kernel's inputs: outcomes, null log odds, an orthogonal design and a mask of samples.
+
+    A covariate level with no cases says nothing of a variant, so its samples and its column are left out.
+    """
     assert fit.log_odds is not None
     present = expit(-np.abs(fit.log_odds)) > _NEGLIGIBLE_RISK
     columns = (design - np.append(0, design[:, 1:].mean(axis=0))) * present[:, None]
@@ -81,7 +87,10 @@ def _logistic_data(y: Floats, fit: NullModel, design: Floats) -> tuple[Floats, F
 
 
 def _match_firth_errors(tests: Floats) -> None:
-    """Other programs test by beta / se, so Firth's `se` is made to give its likelihood ratio. That is noise near 0."""
+    """Set the standard error of each Firth fit, in place, so that beta / se gives its likelihood-ratio test.
+
+    Other programs test by that ratio. Where z is near 0 the ratio is only rounding error, so the se is kept.
+    """
     own = tests[firth := tests[..., EXTRA] == logistic.FIRTH]
     clear = np.abs(own[:, Z]) > _CLEAR_OF_ROUNDING
     own[clear, SE] = own[clear, BETA] / own[clear, Z]

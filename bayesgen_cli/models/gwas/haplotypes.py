@@ -44,7 +44,7 @@ def relative_heterozygosity(genotypes: Genotypes) -> float:
 
 
 def windows(variants: pl.DataFrame, size: int) -> pl.Series:
-    """Each variant's fragment: runs of `size` along each chromosome, named after their first variant."""
+    """Assign each variant to a fragment of `size` consecutive variants, which is named after its first variant."""
     if not 2 <= size <= LONGEST_FRAGMENT:
         raise SettingError(f"--haplotype-window must be from 2 to {LONGEST_FRAGMENT:,} variants, not {size:,}.")
     order = genome_order(variants)
@@ -55,7 +55,9 @@ def windows(variants: pl.DataFrame, size: int) -> pl.Series:
 
 
 def _classes(alleles: Floats, letters: Floats) -> list[Bytes]:
-    """`alleles` is sites by lines: 1, -1, or 0 if unknown. `letters` signs them so that order follows the letters.
+    """Sort the lines into haplotype classes, and give a marker for each common class.
+
+    `alleles` is sites by lines: 1, -1, or 0 if unknown. `letters` signs them so that order follows the letters.
 
     A line with missing calls joins the commonest haplotype that it fits. Rare haplotypes are pooled, with no marker.
     """
@@ -85,7 +87,10 @@ def _classes(alleles: Floats, letters: Floats) -> list[Bytes]:
 
 
 def build_haplotypes(genotypes: Genotypes, fragments: pl.Series) -> Haplotypes:
-    """`fragments` names each variant's, or is null. Singletons are ignored, and heterozygous calls count as missing."""
+    """Turn each fragment's common haplotypes into markers, for inbred lines.
+
+    `fragments` names each variant's, or is null. Singletons are ignored, and heterozygous calls count as missing.
+    """
     if (share := relative_heterozygosity(genotypes)) > INBRED_UP_TO:
         raise InputError(
             f"{genotypes.name}: these are not inbred lines (heterozygosity is {share:.0%} of that under random "
@@ -123,10 +128,10 @@ def build_haplotypes(genotypes: Genotypes, fragments: pl.Series) -> Haplotypes:
 def _joint_test(
     model: ScoreModel, counts: Matrix, rows: Floats, whitened: Matrix, ranks: bool, null: PermutationNull | None
 ) -> tuple[int, float, float]:
-    """Degrees of freedom, statistic and p, for all of a fragment's haplotypes at once.
+    """Test all of a fragment's haplotypes at once, and return the degrees of freedom, statistic and p-value.
 
-    `rows` and `whitened` are the `counts` after `null.adjust` and `null.shrink`. The chi-square is the squared score
-    of the strongest contrast. For a trait that is binary or not normal, the saddlepoint corrects that score.
+    `rows` and `whitened` are the `counts` after `null.adjust` and `null.shrink`. The chi-square is the squared score of
+    the strongest contrast. For a trait that is binary or not normal, the saddlepoint corrects that score.
     """
     from scipy.special import chdtrc, fdtrc
 
@@ -154,7 +159,7 @@ def _joint_test(
 def fragment_tests(
     model: ScoreModel, markers: Genotypes, fragments: pl.Series, index: Ints, ranks: bool, null: PermutationNull | None
 ) -> pl.DataFrame:
-    """Those of the markers in `index`, with the row of each fragment's first marker as `first`."""
+    """Tabulate the joint test of each fragment among the markers in `index`. `first` is its first marker's row."""
     members = pl.DataFrame({"fragment": fragments.gather(index), "row": index}).group_by("fragment").agg("row")
     rows = []
     for batch in members.sort("fragment").iter_slices(_TESTED_TOGETHER):

@@ -44,7 +44,10 @@ def _corrected_maxima(t: Floats, df: int, variants: StoredVariants, null: Permut
 def _shuffled(
     model: ScoreModel, null: PermutationNull | None, randomness: SampleRandomness, numbers: range
 ) -> LargestStatistics:
-    """Shuffling the trait would destroy its structure. Its whitened residuals have none, and keep its tails."""
+    """Make the function that gives the largest statistic under each numbered permutation of a quantitative trait.
+
+    Shuffling the trait would destroy its structure. Its whitened residuals have none, and keep its tails.
+    """
     white, df = model.whitened_residuals[randomness.by_id], model.fixed.degrees_of_freedom - 1
     strata = np.zeros(white.size, np.int64) if null is None else null.strata[randomness.by_id]
     members = [np.flatnonzero(strata == stratum) for stratum in np.unique(strata)]
@@ -74,7 +77,10 @@ def _shuffled(
 
 
 def _redrawn(model: ScoreModel, log_odds: Floats, randomness: SampleRandomness, numbers: range) -> LargestStatistics:
-    """Binary residuals cannot be exchanged, so cases are drawn afresh from each sample's fitted chance."""
+    """Make the function that gives the largest statistic under each numbered parametric bootstrap of a binary trait.
+
+    Binary residuals cannot be exchanged, so cases are drawn afresh from each sample's fitted chance.
+    """
     risk, root = expit(log_odds), model.fixed.root_weights
     uniforms = randomness.placed(
         np.column_stack([randomness.generator(PERMUTATION_STREAM, k).random(risk.size) for k in numbers])
@@ -111,7 +117,7 @@ def largest_statistics(
 
 
 def threshold(maxima: Floats, level: float) -> float:
-    """The -log10 p that a variant must pass, for that chance of any false positive."""
+    """Give the -log10 p that a variant must pass for a family-wise error rate of `level`, from permuted maxima."""
     return float(np.sort(maxima)[-int(level * (maxima.size + 1) + 1e-9)])
 
 

@@ -54,7 +54,7 @@ class Structure:
 def structured_genotypes(
     labels: Genotypes, structure: Structure, missing_rate: float = 0.0, seed: int = 1
 ) -> Genotypes:
-    """New calls for the samples and variants of `labels`, made as they are read."""
+    """Simulate calls with populations and families for the samples and variants of `labels`, as they are read."""
     n, (family, population) = labels.n_samples, structure.origins(labels.n_samples)
 
     def segment(number: int) -> Bytes:
@@ -80,7 +80,10 @@ def structured_genotypes(
 
 
 def structured_traits(genotypes: Genotypes, structure: Structure, seed: int = 1, threads: int = 1) -> Result:
-    """The result has `TABLES`. Of several chromosomes, the last has no causal variant, so its tests are all null."""
+    """Simulate polygenic traits with a shift in each population.
+
+    The result has `TABLES`. Of several chromosomes, the last has no causal variant, so its tests are all null.
+    """
     family, population = structure.origins(genotypes.n_samples)
     chrom = genotypes.variants["chrom"]
     eligible = genotypes.take_variants(np.flatnonzero((chrom != chrom[-1]).to_numpy() | (chrom.n_unique() == 1)))

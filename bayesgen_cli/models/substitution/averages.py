@@ -27,7 +27,7 @@ class Averages(Stateful):
     STATE = ("count", "jumps", "times", "seen")
 
     def __init__(self, sampler: Sampler, nodes: Ints) -> None:
-        """`nodes` are the ancestors to follow."""
+        """Start the running sums at zero. `nodes` are the ancestors whose bases are recorded."""
         branches, self.nodes, self.count = len(sampler.model.groups), nodes, 0
         self.jumps, self.times = np.zeros((branches, len(sampler.model.rates.design))), np.zeros((branches, TRIPLETS))
         self.seen = np.zeros((len(sampler.layout.states), nodes.size, 3), np.uint32)

@@ -130,10 +130,11 @@ def _shift_score(bias: float) -> float:
 
 
 def _rank_statistics(ranks: Floats, replicates: pl.Series, claim: Claim) -> Iterator[_Statistic]:
-    """Neyman's smooth test: the first three Legendre polynomials find a shift, a wrong width and a wrong skew.
+    """Yield the statistics of Neyman's smooth test of uniform ranks.
 
-    For uniform ranks each score has mean 0 and variance 1. A method that is not exact is allowed, in each of them, the
-    mean that the lowest approximate coverage implies for the width.
+    The first three Legendre polynomials find a shift, a wrong width and a wrong skew. For uniform ranks each score has
+    mean 0 and variance 1. A method that is not exact is allowed, in each of them, the mean that the lowest approximate
+    coverage implies for the width.
     """
     scores = np.polynomial.legendre.legvander(2 * ranks - 1, 3).T[1:] * _LEGENDRE_NORMS[:, None]
     allowed = 0.0 if claim is Claim.EXACT else _width_score(ALLOWED_COVERAGE[Claim.APPROXIMATE][0])

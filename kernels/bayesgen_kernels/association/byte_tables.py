@@ -54,7 +54,10 @@ def _gather(rows: Bytes, values: Floats, panel: Floats, tables: Floats, out: Flo
 
 @jit_borrowing
 def _scatter(rows: Bytes, values: Floats, panel: Floats, tables: Floats, out: Floats) -> None:
-    """`tables` starts and ends as zeros."""
+    """Add the transposed product of the calls and `panel` into `out`, which is samples by vectors.
+
+    `panel` is variants by vectors. `tables` starts and ends as zeros.
+    """
     (n_rows, width), zero = rows.shape, splat(0, float64)
     for first in range(0, width, _RUN):
         size = min(_RUN, width - first)
@@ -97,10 +100,10 @@ def _by_panels(rows: Bytes, values: Floats, vectors: Floats, over_samples: bool)
 
 
 def sum_over_samples(rows: Bytes, vectors: Floats, values: Floats = COPIES) -> Floats:
-    """X'V, for V with a row per sample. `values` are what each code stands for."""
+    """Compute X'V, for V with a row for each sample. `values` gives the number that each 2-bit code stands for."""
     return _by_panels(rows, values, vectors, True)
 
 
 def sum_over_variants(rows: Bytes, vectors: Floats, n_samples: int) -> Floats:
-    """XV, for V with a row per variant."""
+    """Compute XV, for V with a row for each variant."""
     return _by_panels(rows, COPIES, vectors, False)[:n_samples]

@@ -85,7 +85,10 @@ def _normal_tail(z: float) -> float:
 
 @jit
 def _tail(strata: Strata, score: float, side: float, span: float) -> float:
-    """The probability beyond `score`: above it if `side` is 1, and below it if -1. `span` is the lattice's, or 0."""
+    """Approximate the probability beyond `score`: above it if `side` is 1, and below it if -1.
+
+    `span` is the step between the score's possible values, or 0 if it is continuous.
+    """
     counts = strata[3]
     offsets, tried = np.zeros((len(counts), 2)), np.zeros((len(counts), 2))
     steps, tried_steps = np.zeros((len(counts), 4)), np.zeros((len(counts), 4))
@@ -126,7 +129,10 @@ def _tail(strata: Strata, score: float, side: float, span: float) -> float:
 
 @jit
 def _tails_given_outliers(strata: Strata, outliers: Ints, score: float, span: float) -> float:
-    """Both tails, summed exactly over the genotypes that the `outliers` can have. Each is a stratum and a column."""
+    """Give the probability of both tails, summed exactly over the genotypes that the `outliers` can have.
+
+    Each outlier is given by its stratum and its column of the residuals.
+    """
     residuals, residual_counts, genotypes, genotype_counts = strata
     others, counts, total = residual_counts.copy(), genotype_counts.copy(), 0.0
     for k in range(len(outliers)):

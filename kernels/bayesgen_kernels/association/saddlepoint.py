@@ -81,11 +81,11 @@ def _normal_score(
 def correct_scores(
     adjusted: Floats, probability: Floats, scores: Floats, full: Floats, mixed: Floats, out: Floats
 ) -> None:
-    """A row of `out` gets z and the log odds ratio.
+    """Correct each variant's score by the saddlepoint approximation. Its row of `out` gets z and the log odds ratio.
 
-    `adjusted` has rows of allele counts less the covariates' fit, `full` their variances given the random effects,
-    and `mixed` the scores' variances. The outcomes reach the score shrunk by mixed / full, and the rest of its
-    variance is from the random effects, which are normal.
+    `adjusted` has rows of allele counts less the covariates' fit, `full` their variances given the random effects, and
+    `mixed` the scores' variances. The outcomes reach the score shrunk by mixed / full, and the rest of its variance is
+    from the random effects, which are normal.
     """
     for j in range(len(adjusted)):
         share = min(mixed[j] / full[j], 1 - _LEAST_NORMAL_SHARE)

@@ -8,10 +8,11 @@ from bayesgen_kernels.jit import jit
 
 @jit
 def eliminate(diagonal: Floats, couplings: Floats, ratio: float) -> tuple[float, float, float, float, float, float]:
-    """The log determinant, then the first element of the inverse, each followed by its first two derivatives.
+    """For I + ratio T, with T tridiagonal, give the log determinant and the first element of the inverse.
 
-    `couplings` are the squared off-diagonal elements, and a final 0. From the last row up, the pivots are
-    p_i = 1 + ratio a_i - ratio^2 b_i^2 / p_(i+1). The log determinant is NaN if one is negative.
+    Each is followed by its first two derivatives in `ratio`. `couplings` are the squared off-diagonal elements, and a
+    final 0. From the last row up, the pivots are p_i = 1 + ratio a_i - ratio^2 b_i^2 / p_(i+1). The log determinant is
+    NaN if one is negative.
     """
     log_det = log_det1 = log_det2 = 0.0
     inverse, inverse1, inverse2 = 1.0, 0.0, 0.0

@@ -29,7 +29,9 @@ def add_risks(means: Floats, sums: Floats) -> None:
 
 @jit_borrowing
 def fill_stick_weights(linear: Singles, intercepts: Floats, log_weights: Singles, overall: Floats) -> None:
-    """A marker that has reached component k goes on with probability Phi(intercepts[k] + linear[k]).
+    """Compute each marker's log mixture weights under a probit stick-breaking prior.
+
+    A marker that has reached component k goes on with probability Phi(intercepts[k] + linear[k]).
 
     Fills components by markers of `log_weights`, and each component's mean weight.
     """

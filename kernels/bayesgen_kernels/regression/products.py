@@ -261,10 +261,10 @@ def _subtract_quarter(
 def subtract_block(
     tiles: Tiles, first: int, amounts: Singles, vector: Singles, weights: Singles, scratch: Scratch
 ) -> float:
-    """vector -= sum of amounts[k] x_(first + k), in time that follows the amounts that are not zero.
+    """Subtract from `vector` the sum of amounts[k] x_(first + k), in time that follows the non-zero amounts.
 
-    Gives the new `peak_of(vector, weights)`, or -1 if there was nothing to subtract. Each amount is left holding
-    what rounding kept back.
+    Gives the new `peak_of(vector, weights)`, or -1 if there was nothing to subtract. Each amount is left holding what
+    rounding kept back.
     """
     data, marker_values, centre = tiles
     _, starts, values, factors, _ = scratch

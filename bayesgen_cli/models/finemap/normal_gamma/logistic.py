@@ -86,7 +86,7 @@ def _posterior_mode(rows: Floats, y: Floats, n_covariates: int, start: Floats) -
         return gradient, np.linalg.solve(information, gradient).astype(float)
 
     def step_size(step: Floats) -> float:
-        """No step may move a sample's log odds by more than 2."""
+        """Measure a step against the limit that it may move no sample's log odds by more than 2."""
         return float(np.abs(step @ rows).max() / 2)
 
     found = maximise(evaluate, propose, start, tolerance=1e-3, max_steps=49, step_size=step_size)

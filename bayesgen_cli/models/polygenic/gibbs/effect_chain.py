@@ -36,7 +36,10 @@ class EffectChain(Chain, Generic[Data]):
     STATE: ClassVar[tuple[str, ...]] = ("rng", "prior", "data", "leap_sizes", "kept", "averaged", "effect_sums")
 
     def __init__(self, data: Data, prior: EffectPrior, rng: Generator, workspaces: list[Conditionals]) -> None:
-        """The chains share `workspaces`, so that there is working memory for each thread and not for each chain."""
+        """Start one chain of the Gibbs sampler of marker effects.
+
+        The chains share `workspaces`, so that there is working memory for each thread and not for each chain.
+        """
         self.data, self.prior, self.rng, self.workspaces = data, prior, rng, workspaces
         self.leap_sizes = np.full(prior.n_directions, 0.3)
         """The typical size of a shift in each direction. Checkpoints store it under this name."""

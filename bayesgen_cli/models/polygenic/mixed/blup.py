@@ -90,7 +90,11 @@ def _posterior(model: MixedModel, ratio: float, residual_variance: float) -> Pos
 def _allow_for_bound(
     posterior: PosteriorMoments, model: MixedModel, likelihood: TridiagonalReml, ratio: Interval
 ) -> None:
-    """At an h2 of 0 or 1, genetic values would have an SD of 0. Give their mean squared errors at a typical h2."""
+    """Replace the posterior variances, in place, for a fit whose h² is estimated at 0 or 1.
+
+    Genetic values would have an SD of 0 there, so they get their mean squared errors at a typical h² within its
+    interval.
+    """
     unit = model.genetic_scale / model.mean_weight
     odds = unit * np.array([ratio.estimate, ratio.upper if ratio.estimate == 0 else ratio.lower])
     bound, limit = odds / (1 + odds)
@@ -161,7 +165,10 @@ def _solve_by_samples(model: MixedModel, ratio: float) -> PosteriorMoments:
     doubles: list[Matrix] = [onto, model.basis.T / root_weights, whitener]
 
     def moments(rows: Matrix, own: Floats | float, onto: Matrix, back: Matrix, whitener: Matrix) -> Floats:
-        """`rows` are Z z, and are overwritten; `own` are z'z."""
+        """Give the posterior means and variances of genetic values, for genotypes z.
+
+        `rows` are Z z, and are overwritten; `own` are z'z.
+        """
         products = rows @ onto
         for part in spans(len(rows), 64):
             rows[part] -= np.dot(products[part, 1:], back)

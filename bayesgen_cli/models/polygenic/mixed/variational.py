@@ -104,7 +104,7 @@ def _posterior(model: MixedModel, data: Rotated, fits: list[Approximation], weig
     shrink = (ratio * data.weights(ratio)).astype(np.float32)
 
     def moments(z: Matrix) -> Floats:
-        """For each column of z."""
+        """Give the posterior mean and variance of the genetic value for each column of genotypes in `z`."""
         s = z - data.x @ (shrink[:, None] * (data.x.T @ z.astype(np.float32, copy=False)))
         within = noise * ratio * np.einsum("ji,ji->i", z, s, dtype=float) + np.einsum("j,ji,ji->i", variances, s, s)
         values = np.vstack([mean, departures]).astype(z.dtype) @ z
@@ -114,7 +114,7 @@ def _posterior(model: MixedModel, data: Rotated, fits: list[Approximation], weig
     covariance = data.covariance_of(variances, model.threads)
 
     def effect_variances(markers: slice) -> Floats:
-        """The same for z = one marker, with s'Vs expanded so that nothing is markers by markers."""
+        """Give each marker effect's posterior variance, as in `moments` but with no markers-by-markers matrix."""
         shrunk = data.x[markers] * shrink
         taken = np.vecdot(shrunk, data.x[markers]).astype(float)
         through_others = np.vecdot(shrunk @ covariance, shrunk)
@@ -128,7 +128,7 @@ def _posterior(model: MixedModel, data: Rotated, fits: list[Approximation], weig
 def _draw_variances(
     data: Rotated, genetic_variance: GeneticVariance, fit: Approximation, count: int, rng: np.random.Generator
 ) -> Floats:
-    """Draws of the variances of all genetic values and of their sparse part, and of the residual variance.
+    """Draw the variance of all genetic values, the variance of their sparse part, and the residual variance.
 
     The large effects come from the approximation; given those, the rest comes from its exact conditional.
     """

@@ -74,7 +74,10 @@ class DirichletWeights(Weights):
         classes: Ints | None = None,
         n_classes: int = 1,
     ) -> None:
-        """`labels` names the components for the summary, where there are more than two."""
+        """Start the mixture weights near `start`, under a Dirichlet prior with these `counts`.
+
+        `labels` names the components for the summary, where there are more than two.
+        """
         size = len(start)
         super().__init__((start * np.exp(rng.uniform(-0.5, 0.5, size))).tolist(), classes, n_classes)
         self.counts, self.labels = np.array(counts, float)[:, None], [f"share:{label}" for label in labels]

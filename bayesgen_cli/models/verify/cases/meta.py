@@ -108,7 +108,10 @@ def _random(n_studies: int, rng: Generator) -> Iterator[Observation]:
 
 
 def _dersimonian_laird(rng: Generator) -> Iterator[Observation]:
-    """These intervals take the variance between studies as known, so they need many studies."""
+    """Check the DerSimonian-Laird intervals in a meta-analysis of 25 studies.
+
+    These intervals take the variance between studies as known, so they need many studies.
+    """
     table = _pooled("dl", 25, rng, _MEAN, _TAU, slope=0)
     yield from _intervals(table, "", pl.col("truth"), Claim.APPROXIMATE)
     yield from _intervals(table, ":intercept", pl.col("truth"), Claim.APPROXIMATE)

@@ -30,7 +30,7 @@ _H2, _CAUSAL = 0.03, 20
 
 
 def _scan(panel: LDPanel, centred: Floats, frequency: Floats, y: Floats) -> SumStats:
-    """Least squares, one variant at a time."""
+    """Compute summary statistics by least squares, one variant at a time."""
     y, n, squares = y - y.mean(), y.size, np.einsum("ij,ij->j", centred, centred)
     beta = y @ centred / squares
     se = np.sqrt((y @ y / squares - beta**2) / (n - 2))

@@ -50,7 +50,7 @@ def _named(fixed: Floats) -> dict[str, float]:
 
 
 def _predictions(result: Result, effects: Floats) -> Iterator[Observation]:
-    """Of the samples with no phenotype, as two SDs either side."""
+    """Observe whether the true genetic values of the unphenotyped samples lie within their 95% normal intervals."""
     table = result.tables["predictions"][SAMPLES:]
     for truth, mean, sd in zip(cohort().centred[SAMPLES:] @ effects, table["genetic_value"], table["sd"], strict=True):
         yield normal_interval("genetic_value", truth, mean, sd)

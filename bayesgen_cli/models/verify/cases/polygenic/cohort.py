@@ -61,7 +61,7 @@ def cohort() -> SmallCohort:
 
 
 def trait_of_unit_variance(twin: str, design: Floats, rng: Generator) -> tuple[Drawn, float, Floats]:
-    """The effects, the residual variance, and the trait less its fixed effects.
+    """Draw from the prior, and return the effects, the residual variance, and the trait less its fixed effects.
 
     A fit's prior is in units of the trait's variance after covariates, so it is the prior drawn from here only if that
     is 1. Other traits are thrown away: choosing by the data leaves each posterior as it was.

@@ -61,7 +61,10 @@ Twin = Callable[[Generator, KnownMarkers, float], Drawn]
 
 
 def _mean_variance(rng: Generator, markers: KnownMarkers, median: float) -> float:
-    """V has density (1 + V / spread)^-3, so 1 - (1 + V / spread)^-2 is uniform."""
+    """Draw the genetic variance V from its prior, and return the variance of an average marker's effect.
+
+    V has density (1 + V / spread)^-3, so 1 - (1 + V / spread)^-2 is uniform.
+    """
     spread = median / (np.sqrt(2) - 1)
     return spread * (rng.random() ** -0.5 - 1) / markers.total_variance
 
