@@ -3,7 +3,7 @@ PYTHON ?= python3
 UV := .tools/bin/uv
 RUN := $(UV) run --locked
 
-.PHONY: install demo test test-slurm lint wheel bench clean
+.PHONY: install demo test test-all test-slurm lint wheel bench clean
 
 $(UV):
 	$(PYTHON) -m venv .tools
@@ -17,6 +17,9 @@ demo: install
 	.venv/bin/bayesgen demo demo
 
 test: $(UV)
+	$(RUN) pytest -n auto -m "not slow"
+
+test-all: $(UV)
 	$(RUN) pytest -n auto
 
 test-slurm: $(UV)

@@ -199,6 +199,7 @@ def test_model_choice_gives_the_exact_probability_and_intervals_cover():
     assert tables["confusion"]["data_sets"].sum() == 400
 
 
+@pytest.mark.slow
 def test_the_papers_analysis_runs_from_its_config(bayesgen, tmp_path, monkeypatch):
     monkeypatch.chdir(CONFIGS.parent)
     bayesgen(

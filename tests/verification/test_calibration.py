@@ -1,6 +1,7 @@
 """`verify`: its judge's power and false alarms, a few methods at full power, and a smoke test of the rest."""
 
 from collections import Counter
+from contextlib import suppress
 
 import numpy as np
 import polars as pl
@@ -14,11 +15,12 @@ from bayesgen_cli.models.verify import api
 from bayesgen_cli.models.verify.api import FALSE_ALARM, FULL_RUN_CAP, verify
 from bayesgen_cli.models.verify.case import Case, Claim, Observation, RefusedFitError, among_draws, probability
 from bayesgen_cli.models.verify.cases import polygenic
-from bayesgen_cli.models.verify.catalogue import FAMILIES, choose_methods
+from bayesgen_cli.models.verify.catalogue import FAMILIES, choose_methods, find_case
 from bayesgen_cli.models.verify.judge import Verdict, judge
 from tests.support import read_tsv
 
 AT_FULL_POWER = ["polygenic:reml", "polygenic:blup", "finemap:wakefield", "ldsc:h2", "meta:fixed", "abc:table"]
+OTHERS = [method for method in choose_methods([]) if method not in AT_FULL_POWER]
 IN_A_WHOLE_RUN = FALSE_ALARM / (150 * 10)
 """The false-alarm rate of one of a method's ten checks, in a run of 150 methods."""
 
@@ -147,7 +149,21 @@ def test_calibration_at_full_power(method):
     assert set(verify([method], false_alarm=1e-3).tables["calibration"]["verdict"]) == {"passed"}
 
 
-@pytest.mark.parametrize("method", [method for method in choose_methods([]) if method not in AT_FULL_POWER])
+@pytest.mark.parametrize("method", OTHERS)
+def test_smoke_test_sees_most_intervals_cover_the_truth(method, rng):
+    """So few fits show only that the case runs, and that the method is not wrong throughout."""
+    observations = []
+    for _ in range(20):
+        with suppress(RefusedFitError):
+            observations += find_case(method).replicate(rng)
+        if len(observations) >= 5:
+            break
+    covered = [0.025 < own.rank < 0.975 if own.covered is None else own.covered for own in observations]
+    assert len(covered) >= 5 and np.mean(covered) > 0.5
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("method", OTHERS)
 def test_smoke_test_finds_no_gross_error(method):
     assert verify([method], quick=True, false_alarm=1e-4).failures == ()
 

@@ -96,28 +96,34 @@ def draw_products(rng, known, effects):
     return np.concatenate([y @ x for y, x in zip(ys, parts, strict=True)]), sum(ys)
 
 
-def features(known, named, effects, components, residual_variance, y):
-    """Of the parameters, and of how they sit with the data."""
-    genetic = known.centred @ effects
+def features(known, states):
+    """Tabulate features of the parameters, and of how they sit with the data, with a row for each state.
+
+    A state holds the named parameters, the effects, their components, the residual variance and the trait.
+    """
+    named, *arrays = zip(*states, strict=True)
+    named, (effects, components, residual_variance, y) = pl.DataFrame(list(named)), map(np.array, arrays)
+    genetic = effects @ known.centred.T
     noise = (y - genetic) * known.root
-    noise -= known.basis @ (known.basis.T @ noise)
-    sizes = np.abs(effects)
+    noise -= noise @ known.basis @ known.basis.T
+    sizes, genetic_sd = np.abs(effects), genetic.std(axis=1)
+    total_size = sizes.sum(axis=1) + 1e-30
     rarity = -np.log(known.frequency * (1 - known.frequency))
     rarity -= rarity.mean()
-    return named | {
-        "size_by_rarity": sizes @ rarity / (sizes.sum() + 1e-30),
-        "s_by_rarity": named.get("s", 0) * rarity[components > 0].sum(),
-        "genetic_sd": genetic.std(),
-        "residual_variance": residual_variance,
-        "misfit": noise @ noise / residual_variance,
-        "alignment": noise @ (genetic * known.root) / np.sqrt(residual_variance) / (genetic.std() + 1e-9),
-        "count": np.count_nonzero(components),
-        "top_component": components.max(),
-        "rare_effect": sizes[0] / (sizes.sum() + 1e-30),
-        "last_effect": sizes[-1],
-        "linked_pair": effects[2] * effects[3],
-        "concentration": sizes.max() / (sizes.sum() + 1e-30),
-    }
+    return named.with_columns(
+        size_by_rarity=sizes @ rarity / total_size,
+        s_by_rarity=(named["s"].to_numpy() if "s" in named else 0) * ((components > 0) @ rarity),
+        genetic_sd=genetic_sd,
+        residual_variance=residual_variance,
+        misfit=np.vecdot(noise, noise) / residual_variance,
+        alignment=np.vecdot(noise, genetic * known.root) / np.sqrt(residual_variance) / (genetic_sd + 1e-9),
+        count=np.count_nonzero(components, axis=1),
+        top_component=components.max(axis=1),
+        rare_effect=sizes[:, 0] / total_size,
+        last_effect=sizes[:, -1],
+        linked_pair=effects[:, 2] * effects[:, 3],
+        concentration=sizes.max(axis=1) / total_size,
+    )
 
 
 def draw_forwards(rng, twin, known, binary, count):
@@ -126,13 +132,13 @@ def draw_forwards(rng, twin, known, binary, count):
         effects, components, named = twin(rng, known.markers, PRIOR_H2 / (1 - PRIOR_H2) if binary else PRIOR_H2)
         if hasattr(known, "halves"):
             named.pop("pge", None)
-            rows.append(features(known, named, effects, components, 1.0, draw_products(rng, known, effects)[1]))
+            rows.append((named, effects, components, 1.0, draw_products(rng, known, effects)[1]))
             continue
         residual_variance = 1.0 if binary else (1 - PRIOR_H2) / np.mean(1 / known.weights) / rng.chisquare(2)
         y = known.centred @ effects + rng.normal(size=SAMPLES) * np.sqrt(residual_variance) / known.root
         fixed = {"fixed:intercept": rng.normal(), "fixed:x": rng.normal()} if binary else {}
-        rows.append(features(known, named | fixed, effects, components, residual_variance, y))
-    return pl.DataFrame(rows)
+        rows.append((named | fixed, effects, components, residual_variance, y))
+    return features(known, rows)
 
 
 def draw_from_summaries(rng, chain, known, count):
@@ -141,8 +147,8 @@ def draw_from_summaries(rng, chain, known, count):
         data.equations.products[: known.count], y = draw_products(rng, known, data.effects)
         data.rebuild()
         named = dict(zip(chain.parameters, chain.step(keep=True), strict=True))
-        rows.append(features(known, named, data.effects.astype(float), data.components, 1.0, y))
-    return pl.DataFrame(rows[count // 30 :])
+        rows.append((named, data.effects.astype(float), data.components.copy(), 1.0, y))
+    return features(known, rows[count // 30 :])
 
 
 def draw_by_sampler(rng, chain, known, binary, count):
@@ -157,16 +163,16 @@ def draw_by_sampler(rng, chain, known, binary, count):
         data.response[slots] = y
         data.rebuild()
         named = dict(zip(chain.parameters, chain.step(keep=True), strict=True))
-        state = data.effects.astype(float), data.components, data.residual_variance, data.response[slots]
-        rows.append(features(known, named, *state))
-    return pl.DataFrame(rows[count // 30 :])
+        state = data.effects.astype(float), data.components.copy(), data.residual_variance, data.response[slots]
+        rows.append((named, *state))
+    return features(known, rows[count // 30 :])
 
 
-def worst_mismatch(case):
+def worst_mismatch(case, steps=STEPS):
     """The largest z-score, with its name, among the first two moments of each feature's rank under the prior."""
     model, twin, options = CASES[case]
     options, rng = dict(options), np.random.default_rng(7)
-    steps, binary = options.pop("steps", STEPS), options.get("binary", False)
+    steps, binary = options.pop("steps", steps), options.get("binary", False)
     chain, known = build(rng, model, **options)
     forward = draw_forwards(rng, twin, known, binary, steps // 2)
     sampled = draw_by_sampler(rng, chain, known, binary, steps)
@@ -243,4 +249,4 @@ FAULTS = {
 def test_a_planted_fault_is_caught(monkeypatch, fault):
     case, owner, name, spoil = FAULTS[fault]
     monkeypatch.setattr(owner, name, spoil(getattr(owner, name)))
-    assert worst_mismatch(case)[0] > LIMIT
+    assert worst_mismatch(case, steps=8000)[0] > LIMIT

@@ -30,6 +30,7 @@ def test_albinism_maps_to_chromosome_7(bayesgen, shared):
     assert effects.sort("pip")["chrom"][-1] == "7"
 
 
+@pytest.mark.slow
 def test_wheat_lasso_accuracy_is_near_the_published(bayesgen, shared):
     folder = shared / "wheat"
     data = "--geno", folder / "wheat", "--pheno", folder / "pheno.tsv", "--folds", folder / "folds.tsv"
