@@ -156,7 +156,7 @@ def python_name(words: str) -> str:
 
 
 def _default_in_words(option: Option[Any, Any]) -> str:
-    """Word an option's default as a numpydoc parameter line ends."""
+    """Give the end of an option's numpydoc line, which states its default or says that it is optional."""
     if option.required:
         return ""
     if option.shown_default:

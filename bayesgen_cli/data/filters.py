@@ -56,14 +56,14 @@ def _listed(genotypes: Genotypes, ids: Collection[str] | SampleMatch, option: st
 
 
 def _drop_samples(genotypes: Genotypes, unwanted: Bools, reason: str) -> Genotypes:
-    """Drop the `unwanted` samples, unless that would leave none."""
+    """Drop the `unwanted` samples, or raise an error if that would leave none."""
     if unwanted.all():
         raise InputError(f"{genotypes.name}: no sample is left, as all the rest are {reason}. Loosen that filter.")
     return genotypes.drop_samples(unwanted, reason)
 
 
 def _drop_variants(genotypes: Genotypes, unwanted: Bools, reason: str, hint: str = "") -> Genotypes:
-    """Drop the `unwanted` variants, unless that would leave none."""
+    """Drop the `unwanted` variants, or raise an error if that would leave none."""
     if unwanted.all():
         raise InputError(f"{genotypes.name}: no variant is left; all have gone as: {reason}. {hint}Change that filter.")
     return genotypes.drop_variants(unwanted, reason)

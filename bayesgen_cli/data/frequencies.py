@@ -84,7 +84,7 @@ def mirrored_error(source: str, other: str, share: float) -> InputError:
 
 
 def _other_ancestry(source: str, other: str, far: float, what: str) -> InputError:
-    """Word the error for a study whose allele frequencies suggest another ancestry than the reference's."""
+    """Make the error for a study whose allele frequencies suggest another ancestry than the reference's."""
     return InputError(
         f"{source}: {far:.0%} of {what} from those of {other}, as between ancestries, whose LD differs "
         "too. Use a reference of the study's ancestry, or ignore the frequencies with --column freq=none."

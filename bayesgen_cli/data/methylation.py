@@ -105,7 +105,7 @@ class Methylation:
         return replace(kept, probes=self.probes[rows], read=lambda index: self.read(rows[index]))
 
     def _with_dropped(self, kind: str, ids: pl.Series, unwanted: Bools, reason: str, option: str) -> "Methylation":
-        """Record the `unwanted` probes or samples as dropped, unless that would leave none."""
+        """Record the `unwanted` probes or samples as dropped, or raise an error if that would leave none."""
         if unwanted.all():
             raise InputError(f"{self.name}: every {kind} is dropped ({reason}). Change {option}.")
         return replace(self, dropped=pl.concat([self.dropped, dropped_rows(kind, ids.filter(unwanted), reason)]))

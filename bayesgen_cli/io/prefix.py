@@ -102,14 +102,11 @@ class Prefix:
         self.prefix, self.job, self.inputs = prefix, job, list(inputs)
         self.latest = _earlier_run(prefix)
         others = (_earlier_run(path.removesuffix(".json")) for path in glob.glob(f"{glob.escape(prefix)}.*.json"))
-        self.runs = [
-            run
-            for run in others
-            if run and "set_aside" in run.record and run.prefix == self._prefix_for_earlier_run(run)
-        ]
+        set_aside = (run for run in others if run and "set_aside" in run.record)
+        self.runs = [run for run in set_aside if run.prefix == self._set_aside_prefix(run)]
         self.runs += filter(None, [self.latest])
 
-    def _prefix_for_earlier_run(self, run: _EarlierRun) -> str:
+    def _set_aside_prefix(self, run: _EarlierRun) -> str:
         """Give the prefix under which an earlier run of another job is kept."""
         return f"{self.prefix}.{job_of(run.record)}"
 
@@ -159,10 +156,10 @@ class Prefix:
 
         The prefix that a run is set aside to may be one that the user chose for another run.
         """
-        record = Path(f"{self._prefix_for_earlier_run(run)}.json")
+        record = Path(f"{self._set_aside_prefix(run)}.json")
         if not record.exists():
             return
-        there = _earlier_run(self._prefix_for_earlier_run(run))
+        there = _earlier_run(self._set_aside_prefix(run))
         # Release 0.1.0 set records aside as plain copies, which still name their first prefix.
         first_prefix = Path(str((there.record.get("settings") or {}).get("out"))).name if there else None
         if there is None or not ("set_aside" in there.record or first_prefix == Path(self.prefix).name):
@@ -193,10 +190,8 @@ class Prefix:
 
     def _set_aside(self, run: _EarlierRun, endings: Collection[str], stage: Stage) -> dict[Path, Path]:
         """Write a run's record under its new prefix. Returns the files to rename, with their new names."""
-        aside, present = (
-            self._prefix_for_earlier_run(run),
-            [ending for ending in run.files if run.path(ending).is_file()],
-        )
+        aside = self._set_aside_prefix(run)
+        present = [ending for ending in run.files if run.path(ending).is_file()]
         # `dropped` would be read as the new run's, also if that drops nothing.
         in_the_way = [
             ending

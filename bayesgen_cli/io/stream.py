@@ -138,9 +138,8 @@ def open_inflated(path: Path, threads: int = 1) -> Iterator[IO[bytes]]:
     with ExitStack() as stack:
         file = _claim_stdin() if str(path) == "-" else stack.enter_context(path.open("rb"))
         if path.is_file() and (size := path.stat().st_size) > _WORTH_A_PROGRESS_BAR:
-            file = io.BufferedReader(
-                _ProgressStream(file, stack.enter_context(progress(f"Reading {path.name} (MB)")), size)
-            )
+            update = stack.enter_context(progress(f"Reading {path.name} (MB)"))
+            file = io.BufferedReader(_ProgressStream(file, update, size))
         head, stream = look_ahead(file, _BGZF_HEADER)
         if head.startswith(_WORKBOOKS):
             from bayesgen_cli.io.workbook import sheet_as_text

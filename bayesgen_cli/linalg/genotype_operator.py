@@ -73,7 +73,7 @@ class GenotypeOperator:
         return layout
 
     def _packed(self, number: int) -> GenotypeBlock:
-        """Give the packed genotypes of block `number`, which are kept for later products if they fit in memory."""
+        """Give the packed genotypes of block `number`, which are kept for later products if `in_memory` is set."""
         if (block := self._held.get(number)) is None:
             index = self._layout[number][1]
             block = GenotypeBlock(self.genotypes, index, self.mean[index])

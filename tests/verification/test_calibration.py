@@ -20,7 +20,7 @@ from bayesgen_cli.models.verify.judge import Verdict, judge
 from tests.support import read_tsv
 
 AT_FULL_POWER = ["polygenic:reml", "polygenic:blup", "finemap:wakefield", "ldsc:h2", "meta:fixed", "abc:table"]
-OTHERS = [method for method in choose_methods([]) if method not in AT_FULL_POWER]
+SMOKE_TESTED = [method for method in choose_methods([]) if method not in AT_FULL_POWER]
 IN_A_WHOLE_RUN = FALSE_ALARM / (150 * 10)
 """The false-alarm rate of one of a method's ten checks, in a run of 150 methods."""
 
@@ -149,10 +149,11 @@ def test_calibration_at_full_power(method):
     assert set(verify([method], false_alarm=1e-3).tables["calibration"]["verdict"]) == {"passed"}
 
 
-@pytest.mark.parametrize("method", OTHERS)
+@pytest.mark.parametrize("method", SMOKE_TESTED)
 def test_smoke_test_sees_most_intervals_cover_the_truth(method, rng):
     """So few fits show only that the case runs, and that the method is not wrong throughout."""
     observations = []
+    # A case may give only one observation for each fit, and a fit may be refused.
     for _ in range(20):
         with suppress(RefusedFitError):
             observations += find_case(method).replicate(rng)
@@ -163,7 +164,7 @@ def test_smoke_test_sees_most_intervals_cover_the_truth(method, rng):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("method", OTHERS)
+@pytest.mark.parametrize("method", SMOKE_TESTED)
 def test_smoke_test_finds_no_gross_error(method):
     assert verify([method], quick=True, false_alarm=1e-4).failures == ()
 

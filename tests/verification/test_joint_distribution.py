@@ -24,6 +24,8 @@ from bayesgen_kernels.regression import linked
 from tests.support import make_genotypes, random_counts
 
 SAMPLES, STEPS, BATCHES, LIMIT = 9, 30_000, 40, 5
+STEPS_FOR_A_FAULT = 8000
+"""A fault that shows in this shorter run shows all the more clearly in one of `STEPS`."""
 PRIOR_H2 = 0.6
 
 # Model, forward twin and options. 70 markers make two blocks.
@@ -249,4 +251,4 @@ FAULTS = {
 def test_a_planted_fault_is_caught(monkeypatch, fault):
     case, owner, name, spoil = FAULTS[fault]
     monkeypatch.setattr(owner, name, spoil(getattr(owner, name)))
-    assert worst_mismatch(case, steps=8000)[0] > LIMIT
+    assert worst_mismatch(case, STEPS_FOR_A_FAULT)[0] > LIMIT

@@ -62,7 +62,7 @@ def _open_table(path: str, settings: SumStatsSettings) -> AbstractContextManager
 
 
 def _several_traits(source: str, column: str, names: Iterable[object]) -> InputError:
-    """Word the error for a file that holds several traits when none was chosen."""
+    """Make the error for a file that holds several traits when none was chosen."""
     return InputError(
         f"{source}: it holds several traits, which column {column!r} names. Give --study one of {examples(names, 20)}."
     )
@@ -266,10 +266,8 @@ def _read(path: str | Path, settings: SumStatsSettings, threads: int, several: b
     if not settings.keep_p:
         rows.table = rows.table.drop("neg_log10_p", strict=False)
 
-    whole, traits = (
-        _SumStatsFile(source, paths, header, metadata, settings),
-        _rows_of_each_trait(rows.table, header, settings),
-    )
+    whole = _SumStatsFile(source, paths, header, metadata, settings)
+    traits = _rows_of_each_trait(rows.table, header, settings)
     name_column = "trait" if plain_name(trait or "") in _NOT_GENES else "gene"
     if len(traits) > 1 and not several:
         raise _several_traits(source, str(trait), traits)

@@ -27,7 +27,7 @@ from bayesgen_kernels.arrays import Floats, Ints
 
 
 def _reason(error: BaseException) -> str:
-    """Word an exception from the user's simulator on one short line."""
+    """Describe an exception from the user's simulator on one short line."""
     return f"the simulator raised {type(error).__name__}: {' '.join(str(error).split())[:200]}"
 
 
@@ -116,7 +116,7 @@ class Function(Simulator):
         return answer
 
     def _stopped(self, problem: str, values: Floats, cure: str) -> InputError:
-        """Word the error for a simulator that could not go on at the parameters `values`."""
+        """Make the error for a simulator that could not go on at the parameters `values`."""
         return InputError(f"{self.source}: the simulator {problem} at {describe(self.prior.names, values)}. {cure}")
 
     def _serve(self, ours: Connection, pipe: Connection, at: memoryview) -> None:

@@ -150,7 +150,7 @@ class Prior:
         self.transform(np.zeros((1, len(self.drawn))))
 
     def _error(self, name: str, problem: str) -> InputError:
-        """Word an error about the prior of the parameter `name`."""
+        """Make an error about the prior of the parameter `name`."""
         return InputError(f"{self.source}: the prior {name} = {self.texts[name][:80]!r} {problem}")
 
     def _parse(self, name: str) -> tuple[str | None, list[ast.expr]]:

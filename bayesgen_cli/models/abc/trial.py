@@ -30,7 +30,7 @@ class _SimulatorTiming:
     sample: Sample
 
 
-def _pace(engine: Engine, propose: Proposal, tolerance: float, seconds: float) -> _SimulatorTiming:
+def _time_simulator(engine: Engine, propose: Proposal, tolerance: float, seconds: float) -> _SimulatorTiming:
     """Time ever larger calls until the time is up. The first, which may compile the simulator, does not count."""
     times, parts, count, done = list[tuple[int, float]](), [], 1, 0
     while len(times) < 3 or (sum(spent for _, spent in times[1:]) < seconds and done < _MOST_TIMED):
@@ -52,7 +52,7 @@ def estimate_cost(
     model checks make `checks` more, each to its end.
     """
     seconds = budget_seconds / 2
-    whole = _pace(engine, engine.from_prior, np.inf, seconds)
+    whole = _time_simulator(engine, engine.from_prior, np.inf, seconds)
     seen, count, tolerance = whole.sample, most, settings.tolerance
     near = seen
     if len(seen) > 1:
@@ -70,7 +70,7 @@ def estimate_cost(
         return near.latent[rng.integers(len(near), size=rows)]
 
     propose = near_data if settings.sampler != "rejection" and len(near) else engine.from_prior
-    cut = _pace(engine, propose, np.inf if tolerance is None else tolerance, seconds)
+    cut = _time_simulator(engine, propose, np.inf if tolerance is None else tolerance, seconds)
     count = min(count, _BEFORE_CHAINS) if settings.sampler == "mcmc" else count
     batches = len(engine.batches(count, propose, -(-count // FEWEST_BATCHES)))
     work = count * cut.each + checks * whole.each + (batches + 16) * cut.call

@@ -38,6 +38,8 @@ _SWAP_CANDIDATE_SCORE = 2.5
 """Both variants of an exchanged pair lie more than this many SDs from their predictions."""
 _SWAP_SCORE = 5.45
 """One of them lies this many SDs away, which is a two-sided p of 5e-8."""
+_SWAP_MOST_LD = 0.3
+"""Their |r| is at most this, since two causal variants in LD that offset each other predict each other's z too."""
 _SWAP_RESIDUAL = 1 / 3
 """Exchanging the two must leave under this share of their residuals."""
 _NEAR_LEAD = 300
@@ -97,6 +99,7 @@ def _add_allele_flips(found: ZCheck, z: Floats, r: Floats, panel_size: float) ->
     outlier, expected, remaining = found.outlier.copy(), found.expected.copy(), np.ones(kept.size, bool)
     while (diagonal := np.where(remaining, precision.diagonal(), 1)).min() > 0:
         residual, sd = precision @ z / diagonal, diagonal**-0.5
+        # For a standard normal variable, the 90th percentile of the absolute value is 1.645.
         robust_scale = np.quantile(np.abs(residual / sd), 0.9) / 1.645
         # Widen the SD to the residuals' own spread, or to the error in r that a panel of this size leaves.
         sd *= max(robust_scale, np.sqrt(1 + np.abs(z).max() ** 2 / panel_size))
@@ -121,10 +124,9 @@ def _add_exchanged(found: ZCheck, z: Floats, r: Floats) -> ZCheck:
     ]
     distances = np.abs(z[rows, None] - found.expected[rows])
     after_exchange = (distances + distances.T) / (distances.diagonal() + distances.diagonal()[:, None])
-    # Two causal variants in LD that offset each other predict each other's z too.
-    after_exchange[(np.abs(r[np.ix_(rows, rows)]) > 0.3) | (np.maximum.outer(size[rows], size[rows]) < _SWAP_SCORE)] = (
-        np.inf
-    )
+    in_ld = np.abs(r[np.ix_(rows, rows)]) > _SWAP_MOST_LD
+    both_near = np.maximum.outer(size[rows], size[rows]) < _SWAP_SCORE
+    after_exchange[in_ld | both_near] = np.inf
     if not (after_exchange < _SWAP_RESIDUAL).any():
         return found
     outlier = found.outlier.copy()
@@ -162,9 +164,8 @@ def check_locus(table: pl.DataFrame, r: Floats, ld: LdSource, source: str, max_o
         parts.append(vars(_add_allele_flips(found, z[piece], r[piece, piece], size)))
     found = ZCheck(**{name: np.concatenate([part[name] for part in parts]) for name in parts[0]})
     found = _add_exchanged(found, z, r) if ld.plain else found
-    if problem := found.too_many(z, max_outliers) or wrong_signs(
-        table, lambda rows: r[np.ix_(rows, rows)], max_outliers
-    ):
+    problem = found.too_many(z, max_outliers) or wrong_signs(table, lambda rows: r[np.ix_(rows, rows)], max_outliers)
+    if problem:
         causes = "the effects may not belong to the effect allele, or the panel may be of another ancestry"
         if ld.plain:
             squared = "it has no negative entry, so it may be r2 and not r; " * bool(r.min() >= 0)
@@ -212,9 +213,8 @@ def external_panel_size(table: pl.DataFrame, r: Floats, ld: LdSource, complete: 
     z = (z / np.sqrt(1 + z**2 / table["n"].to_numpy()))[near]
     if ld.n_samples is None:
         return None if _fits_exactly(z, r) else ASSUMED_PANEL_SIZE
-    freq_differences = (
-        (table["freq"] - table.get_column("panel_freq", default=table["freq"])).abs().drop_nulls().to_numpy()
-    )
+    panel_freq = table.get_column("panel_freq", default=table["freq"])
+    freq_differences = (table["freq"] - panel_freq).abs().drop_nulls().to_numpy()
     if not complete or (freq_differences.size and freq_differences.mean() > _SAME_FREQ):
         return ld.n_samples
     if np.isfinite(n):

@@ -69,36 +69,36 @@ def _regress(visits: Visits, band: int, child: Ints) -> _CohortEffect | None:
     return _CohortEffect(visits.rows["cohort"][0], band, visits.age.mean(), beta, se, child[visits.starts], influence)
 
 
-def _cells(visits: Visits, settings: BandSettings) -> tuple[Visits, Floats, list[_CohortEffect], int]:
+def _cohort_effects(visits: Visits, settings: BandSettings) -> tuple[Visits, Floats, list[_CohortEffect], int]:
     """Fit every cohort in every band. Also give the visits used, the bands' edges, and the number of children."""
     visits = shared.with_genotypes(visits)
     edges = _edges(visits, settings)
     visits = visits.drop((visits.age < edges[0]) | (visits.age > edges[-1]), "outside --bands")
     places = visits.rows.select("cohort", band=pl.Series(edges[1:-1].searchsorted(visits.age, "right")))
     groups = places.with_row_index().group_by("band", "cohort").agg("index").sort("band", "cohort")
-    cells, unused = [], np.ones(visits.rows.height, bool)
+    effects, unused = [], np.ones(visits.rows.height, bool)
     for band, index in zip(groups["band"], groups["index"], strict=True):
         own = replace(visits, rows=visits.rows[index], covariates=[column[index] for column in visits.covariates])
-        if cell := _regress(own, band, visits.child[index.to_numpy()]):
-            cells.append(cell)
+        if effect := _regress(own, band, visits.child[index.to_numpy()]):
+            effects.append(effect)
             unused[index.to_numpy()] = False
-    if not cells:
+    if not effects:
         raise InputError(
             f"{visits.source}: no age band has {shared.FEWEST_CHILDREN} children of one cohort who differ in "
             "genotype. Widen --bands, or check --age-unit and the covariates."
         )
     reason = f"its cohort has under {shared.FEWEST_CHILDREN} children in the band, or their genotype does not vary"
-    return visits.drop(unused, reason), edges, cells, visits.starts.size
+    return visits.drop(unused, reason), edges, effects, visits.starts.size
 
 
-def _trend(bands: pl.DataFrame, cells: list[_CohortEffect], n_children: int) -> list[shared.Row]:
+def _trend(bands: pl.DataFrame, effects: list[_CohortEffect], n_children: int) -> list[shared.Row]:
     """Estimate the weighted slope of the effect on age, allowing for the children that bands share."""
     if bands.height < 2:
         return []
     influence, place = np.zeros((bands.height, n_children)), {band: row for row, band in enumerate(bands["band"])}
     between = bands["tau2"].fill_null(0).to_numpy()
-    for cell in cells:
-        influence[place[cell.band], cell.children] = cell.influence / (cell.se**2 + between[place[cell.band]])
+    for effect in effects:
+        influence[place[effect.band], effect.children] = effect.influence / (effect.se**2 + between[place[effect.band]])
     age, beta, se = bands["age", "beta", "se"].to_numpy().T
     influence *= (se / np.linalg.norm(influence, axis=1))[:, None]
     weights = (age - np.average(age, weights=se**-2)) / se**2
@@ -116,8 +116,8 @@ def _pool_cohorts(cohorts: pl.DataFrame, pooling: str) -> pl.DataFrame:
 
 def check_by_age(visits: Visits, settings: BandSettings) -> Result:
     """Report the data, and how many cohorts each band has."""
-    visits, edges, cells, _ = _cells(visits, settings)
-    counts = np.bincount([cell.band for cell in cells], minlength=edges.size - 1)
+    visits, edges, effects, _ = _cohort_effects(visits, settings)
+    counts = np.bincount([effect.band for effect in effects], minlength=edges.size - 1)
     plan = [("band", f"{edges[i]:g} to {edges[i + 1]:g}", f"{count} cohorts") for i, count in enumerate(counts)]
     return shared.checked(visits, plan)
 
@@ -125,9 +125,12 @@ def check_by_age(visits: Visits, settings: BandSettings) -> Result:
 def by_age(visits: Visits, settings: BandSettings | None = None) -> Result:
     """Estimate the per-allele effect in each cohort and age band, pool the cohorts, and test for a trend with age."""
     settings = settings or BandSettings()
-    visits, edges, cells, n_children = _cells(visits, settings)
+    visits, edges, effects, n_children = _cohort_effects(visits, settings)
     cohorts = pl.DataFrame(
-        [(own.band, *edges[own.band :][:2], own.cohort, own.age, own.children.size, own.beta, own.se) for own in cells],
+        [
+            (own.band, *edges[own.band :][:2], own.cohort, own.age, own.children.size, own.beta, own.se)
+            for own in effects
+        ],
         ["band", "age_from", "age_to", "cohort", "age", "n", "beta", "se"],
         orient="row",
     )
@@ -140,7 +143,7 @@ def by_age(visits: Visits, settings: BandSettings | None = None) -> Result:
         lower, upper = map(pl.col, ("lower", "upper")) if "lower" in table.columns else (beta - margin, beta + margin)
         ends = {"percent": beta, "percent_lower": lower, "percent_upper": upper}
         table = table.with_columns(**{name: 100 * (end.exp() - 1) for name, end in ends.items()})
-    trend = _trend(table.with_columns(pl.col("tau2") * (settings.pooling != "fixed")), cells, n_children)
+    trend = _trend(table.with_columns(pl.col("tau2") * (settings.pooling != "fixed")), effects, n_children)
     methods = Methods(
         f"In each cohort and age band, each child's mean {visits.response_name} was regressed on copies of "
         f"{visits.allele}, sex, age and its square{', with covariates' * bool(visits.covariates)}. Cohorts were "

@@ -231,7 +231,10 @@ class _FittedWindow:
         return rows + [shared.estimate_row(prefix + name, value) for name, value in others.items()]
 
     def _on_mean_curve(self, coefficients: Floats, landmark: str) -> Floats:
-        """Give a landmark's age and value on the mean curve, then the change per allele in log age and in value."""
+        """Give a landmark's age and value on the mean curve, then the change per allele in log age and in value.
+
+        The change is taken about the mean genotype.
+        """
         window = self.window
         middle = self.visits.genotype[self.visits.starts].mean() if self.visits.allele else 0
         values = np.vstack([window.mean_child(middle + change) for change in (0, -0.5, 0.5)])

@@ -143,7 +143,7 @@ def _calibration_error(result: CohortResult, trait: int) -> float:
 
 
 def _uneven_relatedness_warning(result: CohortResult, trait: int) -> str:
-    """Word the warning that the iterative solver's single variance ratio fits the variants poorly."""
+    """Write the warning that the iterative solver's single variance ratio fits the variants poorly."""
     return (
         f"relatedness is uneven, so the iterative solver's chi-squares for {result.cohort.names[trait]!r} are off by "
         f"about {_calibration_error(result, trait):.0%} either way. The p-values allow for that, at some "

@@ -89,7 +89,8 @@ def _classes(alleles: Floats, letters: Floats) -> list[Bytes]:
 def build_haplotypes(genotypes: Genotypes, fragments: pl.Series) -> Haplotypes:
     """Turn each fragment's common haplotypes into markers, for inbred lines.
 
-    `fragments` names each variant's, or is null. Singletons are ignored, and heterozygous calls count as missing.
+    `fragments` names each variant's fragment, and is null for a variant in none. Singletons are ignored, and
+    heterozygous calls count as missing.
     """
     if (share := relative_heterozygosity(genotypes)) > INBRED_UP_TO:
         raise InputError(
@@ -130,8 +131,8 @@ def _joint_test(
 ) -> tuple[int, float, float]:
     """Test all of a fragment's haplotypes at once, and return the degrees of freedom, statistic and p-value.
 
-    `rows` and `whitened` are the `counts` after `null.adjust` and `null.shrink`. The chi-square is the squared score of
-    the strongest contrast. For a trait that is binary or not normal, the saddlepoint corrects that score.
+    `rows` and `whitened` are the `counts` after `model.adjust` and `model.whiten`. The chi-square is the squared score
+    of the strongest contrast. For a trait that is binary or not normal, the saddlepoint corrects that score.
     """
     from scipy.special import chdtrc, fdtrc
 

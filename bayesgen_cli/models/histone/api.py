@@ -105,7 +105,7 @@ def _prepare(
 
 
 def _constant_advice(binary: bool) -> str:
-    """Word the advice on options with which the normalising constant can be computed."""
+    """Suggest the options with which the normalising constant can be computed."""
     return f"Give {'--binarise, or ' * (not binary)}--constant exact with up to {MOST_SUMMED} --marks."
 
 

@@ -135,7 +135,7 @@ class StudyChecks:
         return np.nan_to_num(z) @ common / np.maximum(np.isfinite(z) @ common**2, 1e-12)
 
     def _other_units(self, ratios: Floats, typical: int, source: str) -> InputError:
-        """Word the error for the study whose unit of measurement is furthest from the typical study's."""
+        """Make the error for the study whose unit of measurement is furthest from the typical study's."""
         odd = int(np.abs(np.log(ratios)).argmax())
         return InputError(
             f"{self._names(odd)}: by its {source}, its unit makes the trait {ratios[odd]:.3g} times as large as in "
@@ -176,7 +176,7 @@ class StudyChecks:
             raise self._other_units(ratios, typical, "effects")
 
     def _reversed(self, studies: Bools | int, finding: str) -> InputError:
-        """Word the error for studies whose effects have reversed signs."""
+        """Make the error for studies whose effects have reversed signs."""
         return InputError(
             f"{self._names(studies)}: {finding}, so the effect allele or the coding of the trait is reversed. Name the "
             "right columns with --column effect_allele=NAME and other_allele=NAME, after the file's number and a "

@@ -114,7 +114,10 @@ def _posterior(model: MixedModel, data: Rotated, fits: list[Approximation], weig
     covariance = data.covariance_of(variances, model.threads)
 
     def effect_variances(markers: slice) -> Floats:
-        """Give each marker effect's posterior variance, as in `moments` but with no markers-by-markers matrix."""
+        """Give each marker effect's posterior variance, as `moments` would for one marker.
+
+        The term s'Vs is expanded, so that no matrix is markers by markers.
+        """
         shrunk = data.x[markers] * shrink
         taken = np.vecdot(shrunk, data.x[markers]).astype(float)
         through_others = np.vecdot(shrunk @ covariance, shrunk)

@@ -135,7 +135,10 @@ def _weighted(settings: Settings, rng: Generator) -> Iterator[Observation]:
 
 
 def _genomic_control(rng: Generator) -> Iterator[Observation]:
-    """Check the tests and the effect after genomic control of a linear scan that relatedness inflates."""
+    """Check the tests and the effect after genomic control of a linear scan that relatedness inflates.
+
+    The inflation factor is estimated from the whole genome.
+    """
     (genotypes, counts, _), age = _panel(_SIBS), rng.normal(size=_SAMPLES)
     y, causal = age + _liability(_SIBS, rng), _causal(counts, rng)
     traits = [_trait(y, age), _trait(y + _EFFECT * counts[:, causal], age, "causal")]

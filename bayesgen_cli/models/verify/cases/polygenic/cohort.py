@@ -43,7 +43,7 @@ class SmallCohort:
     """The intercept, and a covariate that goes with a marker. It is centred, and has an SD of a half."""
 
     def annotations(self, twin: str) -> Annotations | None:
-        """Give the annotations that the model `twin` needs, or None if it needs none."""
+        """Give the annotations that the prior named `twin` needs, or None if it needs none."""
         parts = {"bayesrc": (self.markers.classes, None), "bayesrc-probit": (None, self.markers.values)}.get(twin)
         return parts and Annotations(self.genotypes.variants["variant"], ("a", "b"), *parts, nothing_dropped())
 
