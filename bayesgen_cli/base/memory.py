@@ -21,7 +21,10 @@ def allocated_bytes() -> int:
 
 
 def keep_freed_memory() -> None:
-    """Have glibc keep freed arrays of some megabytes, which long loops would otherwise map afresh each time."""
+    """Have glibc keep freed arrays of some megabytes, which long loops would otherwise map afresh each time.
+
+    The setting lasts for the whole process, so only the shell command makes it, and never a user's script.
+    """
     if mallopt := getattr(ctypes.CDLL(None), "mallopt", None):
         mallopt(_M_MMAP_THRESHOLD, 32 << 20)
         mallopt(_M_TRIM_THRESHOLD, 256 << 20)

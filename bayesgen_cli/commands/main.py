@@ -14,6 +14,7 @@ import click
 from bayesgen_cli import __version__
 from bayesgen_cli.base import stopping
 from bayesgen_cli.base.errors import InputError, SettingError
+from bayesgen_cli.base.memory import keep_freed_memory
 from bayesgen_cli.base.progress import log
 from bayesgen_cli.commands.catalogue import COMMANDS, GROUPS, WITH_OWN_MODULE
 
@@ -21,7 +22,7 @@ FAILED = 3
 """The exit status of a run that did not converge, or failed in part."""
 PROGRAM = (sys.executable, "-P", "-m", "bayesgen_cli")
 """This installation, as a command line."""
-_NO_FILES = ("NAME", "LABEL", "CODE", "CHR", "ROLE", "ID", "I/N")
+_METAVARS_NOT_PATHS = ("NAME", "LABEL", "CODE", "CHR", "ROLE", "ID", "I/N")
 
 
 def _load_command(name: str) -> click.Command:
@@ -56,7 +57,7 @@ class LazyGroup(click.Group):
         if ctx.resilient_parsing:
             # The shell is completing a word, and offers files only for paths.
             for option in command.params:
-                if option.type is click.STRING and not (option.metavar or "").startswith(_NO_FILES):
+                if option.type is click.STRING and not (option.metavar or "").startswith(_METAVARS_NOT_PATHS):
                     option.type = click.Path()
         return command
 
@@ -145,6 +146,7 @@ def main() -> None:
     # Work is spread over our own threads in fixed pieces, so that results do not depend on their number.
     for pool in ("OPENBLAS", "OMP", "MKL"):
         os.environ[f"{pool}_NUM_THREADS"] = "1"
+    keep_freed_memory()
     for number in stopping.SIGNALS:
         signal.signal(number, stopping.handle)
     # Importing numba makes a great many objects that all stay, and searching them for cycles slows start-up and exit.

@@ -180,13 +180,11 @@ def ldsc_rg(options: CorrelationOptions, run: Run) -> Work:
 
     The studies may share samples. If one of many cannot be used, the other pairs are written and the status is 3.
     """
-    from bayesgen_cli.base.memory import keep_freed_memory
 
     source, given = ScoreSource(options, run), StudyFiles(options, run)
     if len(given.paths) < 2:
         raise SettingError("a genetic correlation needs at least two traits. Repeat --sumstats.")
     _refuse_unused(options)
-    keep_freed_memory()
     run.check_out(["pairs", "summary"])
     if options.method == "hdl":
         stages, errors = _plan_hdl(options, run, given)

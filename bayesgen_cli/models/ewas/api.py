@@ -5,7 +5,6 @@ import polars as pl
 from threadpoolctl import threadpool_limits
 
 from bayesgen_cli.base.errors import InputError
-from bayesgen_cli.base.memory import keep_freed_memory
 from bayesgen_cli.base.progress import log
 from bayesgen_cli.data.methylation import Methylation, ReferencePanel
 from bayesgen_cli.data.result import Methods, Result
@@ -115,7 +114,6 @@ def plan_refree_ewas(
     """
     settings = settings or EwasSettings()
     settings.check_reference(panel is not None)
-    keep_freed_memory()
     with threadpool_limits(1):
         stages = _prepare(prepare_study(methylation, trait, settings, threads), trait, settings, panel, threads)
     return within(stages, lambda: threadpool_limits(1))

@@ -8,7 +8,6 @@ import polars as pl
 from threadpoolctl import threadpool_limits
 
 from bayesgen_cli.base.errors import SettingError
-from bayesgen_cli.base.memory import keep_freed_memory
 from bayesgen_cli.base.progress import log
 from bayesgen_cli.data.filters import Filters, filter_genotypes
 from bayesgen_cli.data.genotypes import Genotypes
@@ -109,7 +108,6 @@ def plan_scans(checked: CheckedGwas, preparation: Preparation = _UNSAVED) -> Sta
 
     The GRMs, PCs and null fits come through `preparation`, which can save them for other shards.
     """
-    keep_freed_memory()
     checked = replace(checked, failures=replace(checked.failures, messages=list(checked.failures.messages)))
     planner = CohortPlanner(checked.data, checked.failures, preparation)
     with threadpool_limits(1):
