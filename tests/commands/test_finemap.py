@@ -134,7 +134,7 @@ def test_an_empty_region_fails_alone(bayesgen, fit):
 
 
 def test_the_limit_on_a_locus(fit, monkeypatch):
-    monkeypatch.setattr(outcome, "MOST_LD_VARIANTS", 100)
+    monkeypatch.setattr(outcome, "MAX_LD_VARIANTS", 100)
     assert "the limit for an LD matrix is 100" in fit(*STATS, *MATRIX, status=1)
     assert fit(*STATS, *MATRIX, "--method", "t").height == 120
 

@@ -169,5 +169,5 @@ def test_limits_are_named(fit, monkeypatch):
     assert "--prior-sd" in fit(
         *SOURCES["summary"], "--method", "ng", "--prior-sd", 1e9, "--checkpoint-seconds", 0, status=1
     )
-    monkeypatch.setattr("bayesgen_cli.models.finemap.normal_gamma.logistic.MOST_CELLS", 1000)
+    monkeypatch.setattr("bayesgen_cli.models.finemap.normal_gamma.logistic.MAX_CELLS", 1000)
     assert "Narrow --region" in fit(*SOURCES["logistic"], "--method", "ng", status=1)

@@ -57,7 +57,7 @@ def test_with_one_effect_the_bound_is_the_evidence(rng):
     data = example(rng, {20: 0.2})
     z = (data.stats["beta"] / data.stats["se"]).to_numpy()
     found = fit_single_effects(data.r, z, np.full(120, -np.log(120)), 1, np.full(120, 24.0))
-    assert found.bound == pytest.approx(np.log(np.mean(np.exp(z**2 * 0.48) / 5)))
+    assert found.elbo == pytest.approx(np.log(np.mean(np.exp(z**2 * 0.48) / 5)))
 
 
 @pytest.mark.parametrize("pip", [0.01, 0.04, 0.5, 0.98, 1.0])

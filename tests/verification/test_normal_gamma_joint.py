@@ -109,7 +109,7 @@ def test_the_sampler_keeps_the_joint_distribution(rng, prior, kind):
     for _ in range(STEPS):
         data.observe(chain.effects, chain).advance(chain)
         totals = np.zeros((groups.numbers.size, M))
-        add_memberships(chain.hyper, chain.variances, groups.shares[-1], model.floor, totals)
+        add_memberships(chain.hyper, chain.variances, groups.group_priors[-1], model.floor, totals)
         rows.append(
             (chain.hyper.copy(), chain.variances.copy(), chain.effects.copy(), data.own(chain), totals[1:, 2].sum())
         )

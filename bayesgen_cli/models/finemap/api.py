@@ -33,7 +33,7 @@ from bayesgen_cli.models.finemap.regions import (
     significant_regions,
     whole_region,
 )
-from bayesgen_cli.models.finemap.settings import ASSUMED_PANEL_SIZE, MOST_LD_VARIANTS, FinemapSettings
+from bayesgen_cli.models.finemap.settings import ASSUMED_PANEL_SIZE, MAX_LD_VARIANTS, FinemapSettings
 from bayesgen_cli.models.finemap.single import OneVariant
 from bayesgen_cli.models.finemap.study import FinemapStudy
 from bayesgen_cli.models.finemap.tables import gather_draws, gather_tables
@@ -52,45 +52,47 @@ class StudyLoci:
     regions: list[Region]
     method: Method
     job: FinemapJob
-    asked: Sequence[str]
+    requested_regions: Sequence[str]
     """These are the regions that the user named."""
     warnings: Sequence[str]
 
 
 def _choose_regions(
-    study: FinemapStudy, texts: Sequence[str], method: Method, settings: FinemapSettings
+    study: FinemapStudy, requested: Sequence[str], method: Method, settings: FinemapSettings
 ) -> tuple[list[Region], list[str]]:
-    """Return the regions that `texts` name, or else the significant loci, with any warnings."""
+    """Return the regions that `requested` names, or else the significant loci, with any warnings."""
     table, ordered = study.table, study.ld is not None
-    if texts and study.ld and study.ld.other_build:
+    if requested and study.ld and study.ld.other_build:
         raise SettingError(
             f"--region: {study.source} and {study.ld.name} are on different genome builds, so a region could mean "
             "either. Give it on the LD's build with --column pos=none, or leave it out."
         )
-    if texts:
-        return named_regions(table, texts, study.source, ordered), []
-    if study.ld and study.ld.plain and (whole := whole_region(table, ordered)):
-        return [whole], []
-    at = genome_coordinates(table)
-    if at.max() < 0 and table.height > MOST_LD_VARIANTS and not settings.all_variants:
+    if requested:
+        return named_regions(table, requested, study.source, ordered), []
+    if study.ld and study.ld.is_matrix and (single_region := whole_region(table, ordered)):
+        return [single_region], []
+    coordinates = genome_coordinates(table)
+    if coordinates.max() < 0 and table.height > MAX_LD_VARIANTS and not settings.all_variants:
         raise InputError(
             f"{study.source}: its {table.height:,} variants have no positions, so they cannot be divided into loci. "
             "Give --column chrom=NAME and --column pos=NAME, a panel with --ld, or one locus's variants."
         )
-    if at.max() < 0:
+    if coordinates.max() < 0:
         note = f"{study.source} has no positions, so all its variants are taken as one locus."
         return [region for region in [whole_region(table, ordered)] if region], [note]
-    regions = significant_regions(table, at, settings, MOST_LD_VARIANTS if method.needs_ld else np.inf, ordered)
+    regions = significant_regions(table, coordinates, settings, MAX_LD_VARIANTS if method.needs_ld else np.inf, ordered)
     warnings = []
-    if count := int((at < 0).sum()):
-        hits = lead_variants(table.filter(pl.Series(at < 0)), settings)["variant"]
+    if n_unplaced := int((coordinates < 0).sum()):
+        hits = lead_variants(table.filter(pl.Series(coordinates < 0)), settings)["variant"]
         among = f" Some are significant: {examples(hits)}." if hits.len() else ""
-        warnings.append(f"{study.source}: {count:,} variants have no position, and so are in no locus.{among}")
-    if not regions and (unused := lead_variants(study.unfiltered, settings)["variant"]).len():
-        lack = "have no position" if count else f"could not be matched to {study.ld.name if study.ld else 'the LD'}"
+        warnings.append(f"{study.source}: {n_unplaced:,} variants have no position, and so are in no locus.{among}")
+    if not regions and (unusable_leads := lead_variants(study.unfiltered, settings)["variant"]).len():
+        reason = (
+            "have no position" if n_unplaced else f"could not be matched to {study.ld.name if study.ld else 'the LD'}"
+        )
         raise InputError(
-            f"{study.source}: all the significant variants {lack} ({examples(unused)}), so there is no locus to map. "
-            "Give positions and LD that cover them, or name a --region."
+            f"{study.source}: all the significant variants {reason} ({examples(unusable_leads)}), so there is no locus "
+            f"to map. Give positions and LD that cover them, or name a --region."
         )
     if not regions:
         warnings.append(
@@ -100,36 +102,41 @@ def _choose_regions(
     return regions, warnings
 
 
-def _lost_leads(study: FinemapStudy, regions: list[Region], chosen: bool, settings: FinemapSettings) -> Iterator[str]:
+def _unmatched_lead_warnings(
+    study: FinemapStudy, regions: list[Region], within_regions: bool, settings: FinemapSettings
+) -> Iterator[str]:
     """Warn of top variants that the LD lacks, since one may be causal.
 
-    If the regions were `chosen`, only those within them count.
+    With `within_regions`, only the variants that lie in one of `regions` count.
     """
     if study.ld is None or study.unfiltered.height == study.table.height:
         return
     leads = lead_variants(study.unfiltered, settings)
-    lost = leads.filter(pl.col("variant").is_in(study.dropped["id"].implode())).sort(-pl.col("z").abs(), "variant")
-    if chosen:
+    unmatched = leads.filter(pl.col("variant").is_in(study.dropped["id"].implode())).sort(-pl.col("z").abs(), "variant")
+    if within_regions:
         ends = [study.table.select("chrom", "pos")[region.rows[[0, -1]]] for region in regions if region.rows.size]
-        at = genome_coordinates(pl.concat([lost.select("chrom", "pos"), *ends]))
-        own, bounds = at[: lost.height, None], at[lost.height :]
-        lost = lost.filter(np.count_nonzero((own >= bounds[::2]) & (own <= bounds[1::2]), axis=1) > 0)
-    if lost.height:
+        coordinates = genome_coordinates(pl.concat([unmatched.select("chrom", "pos"), *ends]))
+        lead_coordinates = coordinates[: unmatched.height, None]
+        starts, stops = coordinates[unmatched.height :].reshape(-1, 2).T
+        inside = (lead_coordinates >= starts) & (lead_coordinates <= stops)
+        unmatched = unmatched.filter(np.count_nonzero(inside, axis=1) > 0)
+    if unmatched.height:
         yield (
-            f"{lost.height:,} of the study's top variants could not be matched to {study.ld.name} "
-            f"({examples(lost['variant'])}), so their signals are missed or credited to proxies. Use LD that has them."
+            f"{unmatched.height:,} of the study's top variants could not be matched to {study.ld.name} "
+            f"({examples(unmatched['variant'])}), so their signals are missed or credited to proxies. "
+            "Use LD that has them."
         )
 
 
-def _ld_notes(study: FinemapStudy, method: Method, loci: pl.DataFrame) -> Iterator[str]:
+def _ld_warnings(study: FinemapStudy, method: Method, loci: pl.DataFrame) -> Iterator[str]:
     """Warn where LD had to be inferred, or is from a small external panel or one of unknown size."""
     if study.ld is None or "ld" not in loci.columns:
         return
-    if (gapped := loci.filter(pl.col("ld_known") < 1)).height:
+    if (incomplete := loci.filter(pl.col("ld_known") < 1)).height:
         yield (
-            f"{study.ld.name} lacks the LD of distant pairs in {gapped.height:,} of {loci.height:,} loci "
-            f"({examples(gapped['locus'])}), so it was inferred from the variants between them, and as 0 where none "
-            "links them. For exact LD, give the panel's genotypes with --geno, or widen the store's window."
+            f"{study.ld.name} lacks the LD of distant pairs in {incomplete.height:,} of {loci.height:,} loci "
+            f"({examples(incomplete['locus'])}), so it was inferred from the variants between them, and as 0 where "
+            f"none links them. For exact LD, give the panel's genotypes with --geno, or widen the store's window."
         )
     if not (method.needs_ld and (loci["ld"] == "outside").any()):
         return
@@ -152,50 +159,54 @@ def _digests(studies: Sequence[StudyLoci]) -> dict[str, str]:
         for region in regions:
             yield region.name
             yield study.table.select(pl.selectors.float())[region.rows].to_numpy()
-            if study.ld and 0 < region.rows.size <= MOST_LD_VARIANTS:
+            if study.ld and 0 < region.rows.size <= MAX_LD_VARIANTS:
                 yield study.ld.correlate(region.rows)[0]
         if study.ld:
             yield study.ld.n_samples, study.ld.in_sample
 
     settings = [studies[0].method, chosen_fields(studies[0].job.settings), chosen_fields(studies[0].job.sampling)]
-    inputs = (item for mapped in studies for item in data(mapped.study, mapped.regions))
+    inputs = (item for study_loci in studies for item in data(study_loci.study, study_loci.regions))
     return {"data": fingerprint(inputs), "settings": fingerprint(settings)}
 
 
-def _estimate_sampling(units: Sequence[tuple[StudyLoci, Region]], budget_seconds: float) -> Cost:
+def _estimate_sampling(loci: Sequence[tuple[StudyLoci, Region]], budget_seconds: float) -> Cost:
     """Estimate the cost of sampling all the loci from a few iterations at each of a few."""
     began, costs = time.perf_counter(), list[Cost]()
-    for mapped, region in random.Random(0).sample(units, len(units)):
+    for study_loci, region in random.Random(0).sample(loci, len(loci)):
         start = time.perf_counter()
         try:
-            locus, _ = checked_locus(mapped.study, region, mapped.method, mapped.job)
-            chains = mapped.method.plan_sampler(locus, mapped.job)
+            locus, _ = checked_locus(study_loci.study, region, study_loci.method, study_loci.job)
+            chains = study_loci.method.plan_sampler(locus, study_loci.job)
         except InputError:
             continue
-        costs.append(Cost(time.perf_counter() - start) + chains.estimate(budget_seconds / 4, mapped.job.threads))
+        costs.append(Cost(time.perf_counter() - start) + chains.estimate(budget_seconds / 4, study_loci.job.threads))
         if len(costs) > 1 and time.perf_counter() - began > budget_seconds:
             break
     typical = costs[1:] or costs or [Cost()]  # The first locus also loads the kernels.
-    return replace(typical[0], seconds=len(units) * sum(cost.seconds for cost in typical) / len(typical))
+    return replace(typical[0], seconds=len(loci) * sum(cost.seconds for cost in typical) / len(typical))
 
 
 def plan_locus_fits(studies: Sequence[StudyLoci]) -> Stages[list[list[LocusOutcome]]]:
-    """Make a unit of each locus of each study. The value is each study's outcomes."""
-    job, units = studies[0].job, [(mapped, region) for mapped in studies for region in mapped.regions]
-    samples = studies[0].method.samples and not job.checking
-    if units and not job.checking:
-        log.info(f"Fine-mapping {len(units):,} {'locus' if len(units) == 1 else 'loci'} by {studies[0].method.name}.")
+    """Plan the fit of every locus of every study, each as a unit of work that can run alone.
 
-    def fit(unit: tuple[StudyLoci, Region]) -> LocusOutcome:
-        mapped, region = unit
-        work = partial(fit_region, mapped.study, region, mapped.method, mapped.job)
-        if not samples:
+    The plan's result has a list of outcomes for each study. A locus that is fitted by MCMC is checkpointed when done.
+    """
+    job = studies[0].job
+    loci = [(study_loci, region) for study_loci in studies for region in study_loci.regions]
+    uses_mcmc = studies[0].method.samples and not job.checking
+    if loci and not job.checking:
+        log.info(f"Fine-mapping {len(loci):,} {'locus' if len(loci) == 1 else 'loci'} by {studies[0].method.name}.")
+
+    def fit(locus: tuple[StudyLoci, Region]) -> LocusOutcome:
+        study_loci, region = locus
+        work = partial(fit_region, study_loci.study, region, study_loci.method, study_loci.job)
+        if not uses_mcmc:
             return work()
         return LocusOutcome.restored(
             job.checkpoint.finished(f"finished {unit_name(region.name)}", lambda: work().state())
         )
 
-    if samples:
+    if uses_mcmc:
         job.checkpoint.begin(lambda: _digests(studies))
 
     def gather(fitted: Iterator[LocusOutcome]) -> list[list[LocusOutcome]]:
@@ -203,16 +214,16 @@ def plan_locus_fits(studies: Sequence[StudyLoci]) -> Stages[list[list[LocusOutco
         with progress("Loci") as update:
             for outcome in fitted:
                 outcomes.append(outcome)
-                update(len(outcomes), len(units))
+                update(len(outcomes), len(loci))
         if outcomes and all(outcome.refusal for outcome in outcomes):
             job.checkpoint.discard()  # It holds only refusals, and would stand in the way of the corrected run.
             raise InputError(outcomes[0].refusal)
         remaining = iter(outcomes)
-        return [list(islice(remaining, len(mapped.regions))) for mapped in studies]
+        return [list(islice(remaining, len(study_loci.regions))) for study_loci in studies]
 
     # A sampler puts its chains on the threads, so its loci go one at a time.
-    stages = with_one_blas_thread(over_items("loci", fit, units, 1 if samples else job.threads, gather))
-    return replace(stages, estimator=partial(_estimate_sampling, units)) if samples else stages
+    stages = with_one_blas_thread(over_items("loci", fit, loci, 1 if uses_mcmc else job.threads, gather))
+    return replace(stages, estimator=partial(_estimate_sampling, loci)) if uses_mcmc else stages
 
 
 def _locus_warnings(regions: list[Region], outcomes: list[LocusOutcome]) -> list[str]:
@@ -231,7 +242,7 @@ def _describe(
 ) -> Methods:
     """Write the methods paragraph."""
     settings, text = job.settings, []
-    if not regions and not (study.ld and study.ld.plain):
+    if not regions and not (study.ld and study.ld.is_matrix):
         text.append(
             f"Loci reached {settings.flank_kb:g} kb from each variant with p < {settings.p_threshold:g}, and were "
             "merged where they overlapped."
@@ -266,15 +277,17 @@ def _require_usable(study: FinemapStudy, method: Method, settings: FinemapSettin
     if settings.all_variants and not isinstance(method, OneVariant):
         raise SettingError(f"--all-variants does not apply to --method {method.name}. Leave it out.")
     # Errors this large are of a trait in its own units, or of a tiny study. The prior would shrink every effect.
-    guessed = not study.scale_is_known and settings.prior_sd is None and isinstance(method, OneVariant)
-    if guessed and np.quantile(study.table["se"].to_numpy(), 0.05) > study.default_prior_sd / 2:
+    prior_is_guessed = not study.scale_is_known and settings.prior_sd is None and isinstance(method, OneVariant)
+    if prior_is_guessed and np.quantile(study.table["se"].to_numpy(), 0.05) > study.default_prior_sd / 2:
         raise SettingError(
             f"{study.source} has no sample size, so the trait's scale is unknown, and its standard errors are too "
             "large for the default prior, which is that for log odds ratios. Give --n or --prior-sd."
         )
     ld = study.ld
-    if ld and ld.known_pairs and (problem := wrong_signs(study.table, ld.known_pairs, settings.max_outliers)):
-        raise signs_error(study.source, problem, ld.name)
+    if ld and ld.known_pairs:
+        problem = wrong_signs(study.table, ld.known_pairs, settings.max_outliers)
+        if problem:
+            raise signs_error(study.source, problem, ld.name)
 
 
 def find_loci(study: FinemapStudy, method: Method, regions: Sequence[str], job: FinemapJob) -> StudyLoci:
@@ -284,9 +297,9 @@ def find_loci(study: FinemapStudy, method: Method, regions: Sequence[str], job: 
     """
     _require_usable(study, method, job.settings)
     job = replace(job, prior_sd=job.settings.prior_sd or study.default_prior_sd)
-    found, warnings = _choose_regions(study, regions, method, job.settings)
+    loci, warnings = _choose_regions(study, regions, method, job.settings)
     with threadpool_limits(1):
-        return StudyLoci(study, found, method.prepare(study, job), job, regions, warnings)
+        return StudyLoci(study, loci, method.prepare(study, job), job, regions, warnings)
 
 
 def start_job(
@@ -320,20 +333,21 @@ def plan_finemap(
     The tables are `variants`, `sets`, `loci` and `summary`, and any of the method's own. With `checking`, nothing is
     fitted, and the one table is `findings`.
 
-    There is a unit for each locus.
+    Each locus is a unit of work that a shard can run alone.
     """
-    mapped = find_loci(study, method, regions, start_job(method, settings, sampling, checkpoint, threads, checking))
-    return plan_locus_fits([mapped]).then(lambda outcomes: result_of(mapped, outcomes[0]))
+    study_loci = find_loci(study, method, regions, start_job(method, settings, sampling, checkpoint, threads, checking))
+    return plan_locus_fits([study_loci]).then(lambda outcomes: result_of(study_loci, outcomes[0]))
 
 
 finemap = run_whole(plan_finemap)
 
 
-def result_of(mapped: StudyLoci, outcomes: list[LocusOutcome]) -> Result:
+def result_of(study_loci: StudyLoci, outcomes: list[LocusOutcome]) -> Result:
     """Make one study's result from the outcomes of its loci."""
-    study, found, method, job, regions = mapped.study, mapped.regions, mapped.method, mapped.job, mapped.asked
-    settings, warnings = job.settings, list(mapped.warnings)
-    tables = gather_tables(study, found, outcomes, method, job)
+    study, method, job = study_loci.study, study_loci.method, study_loci.job
+    regions, requested = study_loci.regions, study_loci.requested_regions
+    settings, warnings = job.settings, list(study_loci.warnings)
+    tables = gather_tables(study, regions, outcomes, method, job)
     if settings.all_variants and isinstance(method, OneVariant):
         log10_bf = method.log10_bfs(study.table["z"].to_numpy(), study.table["se"].to_numpy(), job)
         tables = {"bayes_factors": study.table.select(VARIANT_COLUMNS).with_columns(log10_bf=log10_bf)} | tables
@@ -341,21 +355,21 @@ def result_of(mapped: StudyLoci, outcomes: list[LocusOutcome]) -> Result:
     outliers: pl.Series | list[str] = (
         tables["outliers"]["variant"].unique(maintain_order=True) if "outliers" in tables else []
     )
-    warnings += _lost_leads(study, found, bool(regions or (study.ld and study.ld.plain)), settings)
-    warnings += [*_ld_notes(study, method, tables["loci"]), *_locus_warnings(found, outcomes)]
+    warnings += _unmatched_lead_warnings(study, regions, bool(requested or (study.ld and study.ld.is_matrix)), settings)
+    warnings += [*_ld_warnings(study, method, tables["loci"]), *_locus_warnings(regions, outcomes)]
     failures = [
         f"{region.name}: {failure}"
-        for region, outcome in zip(found, outcomes, strict=True)
+        for region, outcome in zip(regions, outcomes, strict=True)
         for failure in (outcome.refusal, *outcome.failures)
         if failure
     ]
     result = Result(
         tables,
-        gather_draws(found, outcomes),
+        gather_draws(regions, outcomes),
         pl.concat([study.dropped, dropped_rows("variant", outliers, CONTRADICTS_LD)]),
-        _describe(study, regions, method, job, tables["loci"]),
+        _describe(study, requested, method, job, tables["loci"]),
         tuple(failures),
         (*study.warnings, *warnings),
-        {"model": method.name, "n_variants": tables["variants"].height, "n_loci": len(found)},
+        {"model": method.name, "n_variants": tables["variants"].height, "n_loci": len(regions)},
     )
     return _findings(study, method, result) if job.checking else result

@@ -25,7 +25,7 @@ from bayesgen_cli.models.finemap.regions import named_regions
 from bayesgen_cli.models.finemap.study import FinemapStudy, LdReference, study_of_sumstats
 from bayesgen_cli.models.finemap.tables import gather_draws
 
-_MOST_MESSAGES = 10
+_MAX_MESSAGES = 10
 
 
 @dataclass(frozen=True)
@@ -45,15 +45,15 @@ class Genes:
         return pl.concat(study.table["variant"] for study in self.studies.values()).unique(maintain_order=True)
 
     def with_scores(self, scores: pl.DataFrame) -> "Genes":
-        """Give each gene's study its functional scores, as `Study.with_scores` does."""
+        """Give each gene's study its functional scores, as `FinemapStudy.with_scores` does."""
         used = scores["variant"].is_in(self.variants.implode())
-        lost = dropped_rows("scored variant", scores["variant"].filter(~used).sort(), "not in the data")
+        dropped = dropped_rows("scored variant", scores["variant"].filter(~used).sort(), "not in the data")
         scores = scores.filter(used)
         studies = {
             name: study.with_scores(scores.filter(pl.col("variant").is_in(study.table["variant"].implode())))
             for name, study in self.studies.items()
         }
-        return replace(self, studies=studies, dropped=pl.concat([self.dropped, lost]))
+        return replace(self, studies=studies, dropped=pl.concat([self.dropped, dropped]))
 
 
 def _spans(traits: Sequence[SumStats], variants: pl.DataFrame) -> dict[int, tuple[int, int]]:
@@ -68,8 +68,8 @@ def _spans(traits: Sequence[SumStats], variants: pl.DataFrame) -> dict[int, tupl
     variants = variants.with_row_index("index")
     matches = [rows.join(variants, "variant").select("gene", "index")]
     if {"chrom", "pos"} <= set(variants.columns):
-        ours, theirs = (table.with_columns(chromosome_keys(table["chrom"])) for table in (rows, variants))
-        matches.append(ours.join(theirs, ["chrom", "pos"]).select("gene", "index"))
+        gene_rows, reference_rows = (table.with_columns(chromosome_keys(table["chrom"])) for table in (rows, variants))
+        matches.append(gene_rows.join(reference_rows, ["chrom", "pos"]).select("gene", "index"))
     spans = pl.concat(matches).group_by("gene").agg(start=pl.col("index").min(), stop=pl.col("index").max() + 1)
     return {gene: (start, stop) for gene, start, stop in spans.iter_rows()}
 
@@ -85,11 +85,12 @@ def genes_of_sumstats(
     A gene that has no variant left, or none in the LD, is counted as dropped. An error in one gene is kept, to be
     reported with the results. It is raised only if no gene is usable, or if no gene matches the LD at all.
     """
-    reference, column = None if ld is None else LdReference.of(ld, threads), traits[0].name_column or "trait"
+    reference = None if ld is None else LdReference.of(ld, threads)
+    column = traits[0].name_column or "trait"
     spans = {} if reference is None else _spans(traits, reference.variants)
     dropped = [] if reference is None else [reference.ld.dropped]
     if reference is not None:
-        # Otherwise every gene would list them.
+        # Clear the reference's dropped variants, or else every gene would list them.
         reference = replace(reference, ld=replace(reference.ld, dropped=dropped[0].clear()))
     studies, errors = {}, {}
     for number, stats in enumerate(traits):
@@ -126,13 +127,13 @@ def _in_regions(study: FinemapStudy, regions: Sequence[str]) -> list[str]:
 def _by_gene(messages: Mapping[str, Sequence[str]], column: str) -> Iterator[str]:
     """Give each message once, with the genes that have it."""
     genes: dict[str, list[str]] = {}
-    for name, own in messages.items():
-        for message in own:
+    for name, gene_messages in messages.items():
+        for message in gene_messages:
             genes.setdefault(message, []).append(name)
-    for message, names in list(genes.items())[:_MOST_MESSAGES]:
+    for message, names in list(genes.items())[:_MAX_MESSAGES]:
         yield f"{len(names):,} {column}{'s' * (len(names) != 1)} ({examples(names)}): {message}"
-    if len(genes) > _MOST_MESSAGES:
-        yield f"{len(genes) - _MOST_MESSAGES:,} more are not shown. Give --study for those of one {column}."
+    if len(genes) > _MAX_MESSAGES:
+        yield f"{len(genes) - _MAX_MESSAGES:,} more are not shown. Give --study for those of one {column}."
 
 
 def _stacked(results: Mapping[str, Result], column: str) -> dict[str, pl.DataFrame]:
@@ -151,21 +152,26 @@ def plan_finemap_genes(genes: Genes, method: Method, regions: Sequence[str] = ()
     The options are those of `finemap`. Each locus of each gene is one unit of work, which a shard can run alone. Every
     table of the result gains a column for the gene, whose name also starts the name of each of its loci.
     """
-    job, by_gene, errors = start_job(method, **options), dict[str, StudyLoci](), dict(genes.errors)
+    job = start_job(method, **options)
+    by_gene: dict[str, StudyLoci] = {}
+    errors = dict(genes.errors)
     used: set[str] = set()
     for name, study in genes.studies.items():
-        used.update(own := _in_regions(study, regions))
+        gene_regions = _in_regions(study, regions)
+        used.update(gene_regions)
         # Where the builds differ, planning stops the run.
-        if regions and not own and not (study.ld and study.ld.other_build):
+        if regions and not gene_regions and not (study.ld and study.ld.other_build):
             continue
         try:
-            mapped = find_loci(study, method, own or regions, job)
+            study_loci = find_loci(study, method, gene_regions or regions, job)
         except SettingError:
             raise
         except InputError as error:
             errors[name] = error
             continue
-        by_gene[name] = replace(mapped, regions=[replace(one, name=f"{name}@{one.name}") for one in mapped.regions])
+        by_gene[name] = replace(
+            study_loci, regions=[replace(region, name=f"{name}@{region.name}") for region in study_loci.regions]
+        )
     if empty := [text for text in regions if text not in used]:
         raise InputError(f"--region {empty[0]} holds no variant of any {genes.column}. Check it and the genome build.")
     if not by_gene:
@@ -179,23 +185,31 @@ def _summarise(
     genes: Genes, by_gene: Mapping[str, StudyLoci], errors: Mapping[str, InputError], outcomes: list[list[LocusOutcome]]
 ) -> Result:
     """Stack the results of the genes. `errors` are those of the genes that could not be mapped."""
-    results = {name: result_of(mapped, own) for (name, mapped), own in zip(by_gene.items(), outcomes, strict=True)}
+    results = {
+        name: result_of(study_loci, gene_outcomes)
+        for (name, study_loci), gene_outcomes in zip(by_gene.items(), outcomes, strict=True)
+    }
     tables = _stacked(results, genes.column)
     # The longest methods paragraph stands for all, since some sentences apply only to some genes.
-    fullest = max(results.values(), key=lambda one: len(one.methods.text))
+    representative = max(results.values(), key=lambda gene_result: len(gene_result.methods.text))
     failures = {name: [str(error)] for name, error in errors.items()}
     failures |= {name: list(result.failures) for name, result in results.items()}
-    totals = {key: sum(one.record[key] for one in results.values()) for key in fullest.record if key.startswith("n_")}
+    totals = {
+        key: sum(gene_result.record[key] for gene_result in results.values())
+        for key in representative.record
+        if key.startswith("n_")
+    }
     return Result(
         tables,
         gather_draws(
-            [one for mapped in by_gene.values() for one in mapped.regions], [one for own in outcomes for one in own]
+            [region for study_loci in by_gene.values() for region in study_loci.regions],
+            [outcome for gene_outcomes in outcomes for outcome in gene_outcomes],
         ),
         pl.concat([genes.dropped, *(result.dropped for result in results.values())]),
-        fullest.methods,
+        representative.methods,
         tuple(_by_gene(failures, genes.column)),
         tuple(_by_gene({name: result.warnings for name, result in results.items()}, genes.column)),
-        {**fullest.record, **totals},
+        {**representative.record, **totals},
     )
 
 

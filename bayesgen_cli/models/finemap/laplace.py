@@ -22,19 +22,22 @@ from bayesgen_cli.models.finemap.single import TAILS, OneVariant
 from bayesgen_cli.models.finemap.study import FinemapStudy
 from bayesgen_kernels.arrays import Floats
 
-FEWEST_HITS = 10
+MIN_HITS = 10
 """With fewer top hits, the rate is not estimated unless the user asks for that."""
 _ROOT_2 = math.sqrt(2)
 _PHI_IS_ONE = 25.0
 """Above this x, Phi(x) is 1 in double precision, and erfcx would soon overflow."""
 _FAR_TAIL = 100.0
 """This many SDs into a normal's tail, its moments come from asymptotic series."""
-_SEARCHED = 7.0
+_SEARCH_RADIUS = 7.0
 """The rate is looked for within this many natural logs of a rough estimate."""
 
 
 def _log_mass(x: Floats) -> Floats:
-    """Compute log(2 Phi(x)) + x² / 2 without overflow."""
+    """Compute log(2 Phi(x)) + x² / 2 without overflow, where Phi is the standard normal CDF.
+
+    Up to a constant, this is the log posterior mass on one side of 0, with x = z - a or x = -z - a.
+    """
     return np.log(erfcx(np.minimum(x, _PHI_IS_ONE) / -_ROOT_2)) + (np.maximum(x, _PHI_IS_ONE) ** 2 - _PHI_IS_ONE**2) / 2
 
 
@@ -43,17 +46,21 @@ def laplace_log_bf(z: Floats, a: Floats) -> Floats:
 
     BF = a sqrt(pi / 2) (Phi(z - a) exp((z - a)² / 2) + Phi(-z - a) exp((z + a)² / 2)).
     """
-    near = np.abs(z) - a
-    both = erfcx(np.minimum(near, _PHI_IS_ONE) / -_ROOT_2) + erfcx((np.abs(z) + a) / _ROOT_2)
-    return np.log(both * a * math.sqrt(math.pi / 8)) + (np.maximum(near, _PHI_IS_ONE) ** 2 - _PHI_IS_ONE**2) / 2
+    shrunk_z = np.abs(z) - a
+    erfcx_sum = erfcx(np.minimum(shrunk_z, _PHI_IS_ONE) / -_ROOT_2) + erfcx((np.abs(z) + a) / _ROOT_2)
+    return (
+        np.log(erfcx_sum * a * math.sqrt(math.pi / 8)) + (np.maximum(shrunk_z, _PHI_IS_ONE) ** 2 - _PHI_IS_ONE**2) / 2
+    )
 
 
-def _positive_part(x: Floats, log_mass: Floats) -> tuple[Floats, Floats]:
+def _truncated_moments(x: Floats, log_mass: Floats) -> tuple[Floats, Floats]:
     """Return the mean and variance of N(x, 1) truncated to above 0. Far out, a series avoids cancellation."""
-    hazard, t = math.sqrt(2 / math.pi) * np.exp(-log_mass), 1 / np.maximum(-x, _FAR_TAIL)
-    far, s = x < -_FAR_TAIL, t * t
-    mean = np.where(far, t * (1 - s * (2 - 10 * s)), x + hazard)
-    return mean, np.where(far, s * (1 - s * (6 - 50 * s)), 1 - hazard * mean)
+    hazard = math.sqrt(2 / math.pi) * np.exp(-log_mass)  # This is phi(x) / Phi(x), the inverse Mills ratio.
+    in_far_tail = x < -_FAR_TAIL
+    t = 1 / np.maximum(-x, _FAR_TAIL)
+    t2 = t * t
+    mean = np.where(in_far_tail, t * (1 - t2 * (2 - 10 * t2)), x + hazard)
+    return mean, np.where(in_far_tail, t2 * (1 - t2 * (6 - 50 * t2)), 1 - hazard * mean)
 
 
 def _truncated_quantile(x: Floats, log_probability: Floats) -> Floats:
@@ -69,41 +76,46 @@ def laplace_posterior(z: Floats, a: Floats) -> Floats:
     The posterior is N(z - a, 1) on the positive side, and the mirror of N(-z - a, 1) on the negative side.
     """
     centres = np.array([z - a, -z - a])
-    masses = _log_mass(centres)
-    log_weights = masses - np.logaddexp(*masses)
-    weights, (means, variances) = np.exp(log_weights), _positive_part(centres, masses)
+    log_masses = _log_mass(centres)
+    log_weights = log_masses - np.logaddexp(*log_masses)
+    weights = np.exp(log_weights)
+    means, variances = _truncated_moments(centres, log_masses)
     variance = (weights * variances).sum(axis=0) + weights.prod(axis=0) * means.sum(axis=0) ** 2
-    ends = []
-    for below in TAILS:
-        negative = weights[1] > below
-        log_probability = np.where(negative, math.log(below) - log_weights[1], math.log1p(-below) - log_weights[0])
-        size = _truncated_quantile(np.where(negative, centres[1], centres[0]), np.minimum(log_probability, 0))
-        ends.append(np.where(negative, -1, 1) * np.maximum(size, 0))
-    return np.array([weights[0] * means[0] - weights[1] * means[1], np.sqrt(variance), *ends])
+    limits = []
+    for level in TAILS:
+        negative = weights[1] > level
+        log_probability = np.where(negative, math.log(level) - log_weights[1], math.log1p(-level) - log_weights[0])
+        magnitude = _truncated_quantile(np.where(negative, centres[1], centres[0]), np.minimum(log_probability, 0))
+        limits.append(np.where(negative, -1, 1) * np.maximum(magnitude, 0))
+    return np.array([weights[0] * means[0] - weights[1] * means[1], np.sqrt(variance), *limits])
 
 
 def log_selection_probability(a: Floats, threshold: float) -> Floats:
-    """Return the log of the prior probability that a variant's |z| passes `threshold`."""
-    inner, outer = _log_mass(threshold - a), _log_mass(-threshold - a)
-    extra = inner + np.log1p(-np.exp(outer - inner)) - threshold**2 / 2 - math.log(2)
-    return np.logaddexp(math.log(2 * ndtr(-threshold)), extra)
+    """Return the log of the prior probability that a variant's |z| passes `threshold`.
+
+    With t the threshold, it is 2 Phi(-t) + exp(a² / 2) (exp(-a t) Phi(t - a) - exp(a t) Phi(-t - a)).
+    """
+    same_sign, opposite_sign = _log_mass(threshold - a), _log_mass(-threshold - a)
+    log_excess = same_sign + np.log1p(-np.exp(opposite_sign - same_sign)) - threshold**2 / 2 - math.log(2)
+    return np.logaddexp(math.log(2 * ndtr(-threshold)), log_excess)
 
 
-def _maximise(log_likelihood: Callable[[float], float], rough: float) -> tuple[float, float] | None:
+def _maximise(log_likelihood: Callable[[float], float], initial_rate: float) -> tuple[float, float] | None:
     """Maximise over the rate by ever finer grids.
 
     Return it and the standard error of its log, or None if the likelihood has no clear maximum.
     """
-    best, reach = math.log(rough), _SEARCHED
-    while reach > 1e-6:
-        grid = best + np.linspace(-reach, reach, 21)
-        top = int(np.argmax([log_likelihood(math.exp(x)) for x in grid]))
-        if reach == _SEARCHED and top in (0, grid.size - 1):
+    log_rate, radius = math.log(initial_rate), _SEARCH_RADIUS
+    while radius > 1e-6:
+        grid = log_rate + np.linspace(-radius, radius, 21)
+        best = int(np.argmax([log_likelihood(math.exp(x)) for x in grid]))
+        if radius == _SEARCH_RADIUS and best in (0, grid.size - 1):
             return None
-        best, reach = grid[top], reach / 10
-    left, middle, right = (log_likelihood(math.exp(best + step)) for step in (-0.01, 0, 0.01))
+        log_rate, radius = grid[best], radius / 10
+    left, middle, right = (log_likelihood(math.exp(log_rate + step)) for step in (-0.01, 0, 0.01))
     information = (2 * middle - left - right) / 0.01**2
-    return (math.exp(best), information**-0.5) if information > 0.25 else None
+    # A standard error of 2 or more on the log scale counts as no clear maximum.
+    return (math.exp(log_rate), information**-0.5) if information > 0.25 else None
 
 
 def estimate_rate(z: Floats, se: Floats, threshold: float, undiscovered: int | None) -> tuple[float, float] | None:
@@ -118,8 +130,8 @@ def estimate_rate(z: Floats, se: Floats, threshold: float, undiscovered: int | N
         return float(np.sum(laplace_log_bf(z, rate * se) - log_selection_probability(rate * se, threshold)))
 
     def with_undiscovered(rate: float) -> float:
-        smaller = math.log(-math.expm1(-rate * sizes.min()))
-        return sizes.size * math.log(rate) - rate * sizes.sum() + (undiscovered or 0) * smaller
+        log_p_smaller = math.log(-math.expm1(-rate * sizes.min()))
+        return sizes.size * math.log(rate) - rate * sizes.sum() + (undiscovered or 0) * log_p_smaller
 
     return _maximise(given_selection if undiscovered is None else with_undiscovered, 1 / sizes.mean())
 
@@ -141,25 +153,25 @@ class Laplace(OneVariant):
 
     def prepare(self, study: FinemapStudy, job: FinemapJob) -> "Laplace":
         """Estimate the rate from the top hits, unless a prior SD was given or the hits are too few."""
-        asked = self.top_hits is not None or self.undiscovered is not None
+        estimate_requested = self.top_hits is not None or self.undiscovered is not None
         if job.settings.prior_sd is not None:
-            if asked:
+            if estimate_requested:
                 raise SettingError("--prior-sd fixes the rate, so --top-hits and --undiscovered have no use. Give one.")
             return self
         table, source = (
             (self.top_hits.table, self.top_hits.source) if self.top_hits else (study.unfiltered, study.source)
         )
         hits = lead_variants(table.drop_nulls("se"), job.settings)
-        found = None
-        if hits.height >= (2 if asked else FEWEST_HITS):
+        estimate = None
+        if hits.height >= (2 if estimate_requested else MIN_HITS):
             threshold = z_threshold(job.settings.p_threshold)
-            found = estimate_rate(hits["z"].to_numpy(), hits["se"].to_numpy(), threshold, self.undiscovered)
+            estimate = estimate_rate(hits["z"].to_numpy(), hits["se"].to_numpy(), threshold, self.undiscovered)
         count = f"{hits.height:,} independent hit{'s' * (hits.height != 1)}"
-        if found:
-            log.info(f"The Laplace rate is {found[0]:.4g}, from {count}.")
-            return replace(self, estimate=(*found, hits.height))
+        if estimate:
+            log.info(f"The Laplace rate is {estimate[0]:.4g}, from {count}.")
+            return replace(self, estimate=(*estimate, hits.height))
         problem = f"{source}: {count} with standard errors cannot give the Laplace rate"
-        if asked:
+        if estimate_requested:
             raise InputError(f"{problem}. Give more hits, the --p-threshold that chose them, or --prior-sd.")
         log.info(f"{problem}, so the prior has the default SD. --top-hits or --prior-sd would set it.")
         return self

@@ -88,5 +88,7 @@ class Locus:
             return JointLikelihood(self.r, self.z * shrink, self.se / shrink)
         from bayesgen_cli.models.ld.mismatch import allow_for_mismatch
 
-        found = allow_for_mismatch(self.r, self.z * shrink / np.sqrt(n), n, int(self.panel_size), _EXTERNAL_LD_NOISE)
-        return JointLikelihood(found.gram, found.products * np.sqrt(found.n), self.se / shrink * np.sqrt(n / found.n))
+        adjusted = allow_for_mismatch(self.r, self.z * shrink / np.sqrt(n), n, int(self.panel_size), _EXTERNAL_LD_NOISE)
+        return JointLikelihood(
+            adjusted.gram, adjusted.products * np.sqrt(adjusted.n), self.se / shrink * np.sqrt(n / adjusted.n)
+        )

@@ -38,7 +38,7 @@ class LocusFit:
     """What a method finds at one locus."""
 
     columns: Mapping[str, np.ndarray]
-    """These go in the table `variants`: `beta sd lower upper`, perhaps `log10_bf` and `pip`, and any of its own."""
+    """These go in the table `variants`: `beta sd lower upper`, and perhaps `log10_bf`, `pip` and others."""
     sets: Sequence[CredibleSet] = ()
     tables: Mapping[str, pl.DataFrame] = field(default_factory=dict)
     """Each is stacked over the loci, after a column `locus`. So is `summary`, where that column comes last."""

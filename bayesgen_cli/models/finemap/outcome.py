@@ -11,12 +11,12 @@ from bayesgen_cli.base.errors import InputError, examples
 from bayesgen_cli.data.genotypes import VARIANT_COLUMNS
 from bayesgen_cli.data.p_values import neg_log10_p_of
 from bayesgen_cli.inference.state import State
-from bayesgen_cli.models.finemap.ld_checks import check_locus, external_panel_size, made_definite
+from bayesgen_cli.models.finemap.ld_checks import check_locus, external_panel_size, repair_ld
 from bayesgen_cli.models.finemap.locus import Locus
 from bayesgen_cli.models.finemap.method import FinemapJob, LocusFit, Method
 from bayesgen_cli.models.finemap.regions import Region, z_threshold
 from bayesgen_cli.models.finemap.sets import purity
-from bayesgen_cli.models.finemap.settings import MOST_LD_VARIANTS
+from bayesgen_cli.models.finemap.settings import MAX_LD_VARIANTS
 from bayesgen_cli.models.finemap.study import FinemapStudy
 from bayesgen_kernels.arrays import Floats
 
@@ -26,7 +26,7 @@ SETS_SCHEMA = pl.Schema(
     | dict.fromkeys(("coverage", "lead_pip", "min_abs_r", "log10_bf"), pl.Float64())
     | {"variants": pl.String()}
 )
-_MOST_LISTED = 20_000
+_MAX_LISTED = 20_000
 """A larger credible set's variants are not listed in `sets`."""
 
 
@@ -73,78 +73,78 @@ class _CheckedRows:
 def _drop_outliers(checked: _CheckedRows, study: FinemapStudy, job: FinemapJob) -> None:
     """Remove from `checked` the variants whose z contradicts the LD, and record them."""
     assert study.ld is not None and checked.r is not None
-    found = check_locus(checked.table, checked.r, study.ld, study.source, job.settings.max_outliers)
-    table = checked.table.with_columns(z_expected=pl.Series(np.where(found.testable, found.expected, np.nan)))
-    checked.table, kept = table.filter(~found.outlier), np.flatnonzero(~found.outlier)
+    check = check_locus(checked.table, checked.r, study.ld, study.source, job.settings.max_outliers)
+    table = checked.table.with_columns(z_expected=pl.Series(np.where(check.testable, check.expected, np.nan)))
+    checked.table, kept = table.filter(~check.outlier), np.flatnonzero(~check.outlier)
     checked.facts["outliers"] = table.height - kept.size
     if kept.size == table.height:
         return
     checked.rows, checked.r = checked.rows[kept], checked.r[kept].take(kept, 1)
-    checked.outliers = table.filter(found.outlier).select(*VARIANT_COLUMNS, "z", "z_expected")
+    checked.outliers = table.filter(check.outlier).select(*VARIANT_COLUMNS, "z", "z_expected")
     by_size = checked.outliers.sort(pl.col("z").abs(), descending=True, maintain_order=True)
     significant = abs(by_size["z"][0]) > z_threshold(job.settings.p_threshold)
-    checked.warnings.append(
+    warning = (
         f"z contradicts the LD for {examples(by_size['variant'])}, as after an allele flip, so "
         f"{by_size.height:,} variant{' was' if by_size.height == 1 else 's were'} dropped."
-        + " If a dropped one is causal, the sets hold only its proxies."
-        * significant
     )
+    if significant:
+        warning += " If a dropped one is causal, the sets hold only its proxies."
+    checked.warnings.append(warning)
 
 
 def _attach_ld(checked: _CheckedRows, study: FinemapStudy, method: Method, job: FinemapJob) -> None:
     """Give `checked` its LD matrix, check z against it, and decide whether it is in-sample."""
     assert study.ld is not None
-    if checked.rows.size > MOST_LD_VARIANTS:
-        problem = (
-            f"the locus has {checked.rows.size:,} variants, and the limit for an LD matrix is {MOST_LD_VARIANTS:,}"
-        )
+    if checked.rows.size > MAX_LD_VARIANTS:
+        problem = f"the locus has {checked.rows.size:,} variants, and the limit for an LD matrix is {MAX_LD_VARIANTS:,}"
         if method.needs_ld:
-            rare = "--maf" if study.individuals else "--maf-min"
-            raise InputError(f"{study.source}: {problem}. Narrow --region or --flank-kb, or filter with {rare}.")
+            maf_option = "--maf" if study.individuals else "--maf-min"
+            raise InputError(f"{study.source}: {problem}. Narrow --region or --flank-kb, or filter with {maf_option}.")
         checked.warnings.append(f"{problem}, so its LD was not used.")
         return
-    checked.r, known = study.ld.correlate(checked.rows)
-    checked.facts["ld_known"] = known
+    checked.r, fraction_known = study.ld.correlate(checked.rows)
+    checked.facts["ld_known"] = fraction_known
     if study.individuals is None:
-        if study.ld.plain:
-            repair = made_definite(checked.r, study.ld.name)
+        if study.ld.is_matrix:
+            repair = repair_ld(checked.r, study.ld.name)
             checked.r = repair.r
-            if repair.least_eigenvalue is not None:
+            if repair.min_eigenvalue is not None:
                 checked.warnings.append(
                     f"the LD matrix was not quite positive semi-definite (least eigenvalue "
-                    f"{repair.least_eigenvalue:.2g}), so its negative eigenvalues were set to 0."
+                    f"{repair.min_eigenvalue:.2g}), so its negative eigenvalues were set to 0."
                 )
         _drop_outliers(checked, study, job)
-        checked.panel_size = external_panel_size(checked.table, checked.r, study.ld, known == 1)
+        checked.panel_size = external_panel_size(checked.table, checked.r, study.ld, fraction_known == 1)
     checked.facts["ld"] = "outside" if checked.panel_size else "in-sample"
 
 
 def _tables(locus: Locus, checked: _CheckedRows, fit: LocusFit) -> dict[str, pl.DataFrame]:
     """Make the locus's rows of `variants`, `sets`, `loci` and `outliers`, beside the method's own tables."""
-    names, lead, m = locus.variants["variant"], int(np.abs(locus.z).argmax()), locus.z.size
-    numbers, likeliest, sets = np.zeros(m, np.int64), np.zeros(m), []
-    for number, each in enumerate(fit.sets, 1):
-        better = each.probabilities > likeliest[each.members]
-        numbers[each.members[better]], likeliest[each.members[better]] = number, each.probabilities[better]
-        first, size = int(each.members[0]), each.members.size
-        figures = (
-            each.probabilities.sum(),
-            each.probabilities[0],
-            None if locus.r is None else purity(locus.r, each.members),
-        )
-        listed = ",".join(names.gather(each.members)) if size <= _MOST_LISTED else None
-        sets.append((number, names[first], size, *figures, each.log10_bf, listed))
+    names, m = locus.variants["variant"], locus.z.size
+    lead = int(np.abs(locus.z).argmax())
+    # A variant in several credible sets is labelled with the one in which it is most probable.
+    set_numbers, best_probability = np.zeros(m, np.int64), np.zeros(m)
+    sets = []
+    for number, credible_set in enumerate(fit.sets, 1):
+        members, probabilities = credible_set.members, credible_set.probabilities
+        better = probabilities > best_probability[members]
+        set_numbers[members[better]] = number
+        best_probability[members[better]] = probabilities[better]
+        min_abs_r = None if locus.r is None else purity(locus.r, members)
+        figures = probabilities.sum(), probabilities[0], min_abs_r, credible_set.log10_bf
+        listed = ",".join(names.gather(members)) if members.size <= _MAX_LISTED else None
+        sets.append((number, names[int(members[0])], members.size, *figures, listed))
     # Adding 0 turns -0 into 0.
     fitted = [pl.Series(name, fit.columns.get(name, np.full(m, np.nan)) + 0.0) for name in FIT_COLUMNS]
-    more = [pl.Series("credible_set", numbers).replace(0, None)]
-    more += [pl.Series(name, values) for name, values in fit.columns.items() if name not in FIT_COLUMNS]
-    more += [checked.table[name] for name in ("z", "z_expected", "score") if name in checked.table.columns]
-    more += [] if locus.r is None else [pl.Series("r2_lead", locus.r[lead] ** 2)]
-    top = {"lead": names[lead], "neg_log10_p": neg_log10_p_of(pl.Series([locus.z[lead]]))[0], "n_sets": len(sets)}
+    extra_columns = [pl.Series("credible_set", set_numbers).replace(0, None)]
+    extra_columns += [pl.Series(name, values) for name, values in fit.columns.items() if name not in FIT_COLUMNS]
+    extra_columns += [checked.table[name] for name in ("z", "z_expected", "score") if name in checked.table.columns]
+    extra_columns += [] if locus.r is None else [pl.Series("r2_lead", locus.r[lead] ** 2)]
+    overview = {"lead": names[lead], "neg_log10_p": neg_log10_p_of(pl.Series([locus.z[lead]]))[0], "n_sets": len(sets)}
     tables = {
-        "variants": locus.variants.select(VARIANT_COLUMNS).hstack(fitted + more),
+        "variants": locus.variants.select(VARIANT_COLUMNS).hstack(fitted + extra_columns),
         "sets": pl.DataFrame(sets, SETS_SCHEMA, orient="row"),
-        "loci": pl.DataFrame([{"n_variants": m, **top, **checked.facts, **fit.facts}]),
+        "loci": pl.DataFrame([{"n_variants": m, **overview, **checked.facts, **fit.facts}]),
     }
     return tables | ({} if checked.outliers is None else {"outliers": checked.outliers}) | dict(fit.tables)
 

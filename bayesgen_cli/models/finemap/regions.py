@@ -42,27 +42,38 @@ def genome_coordinates(table: pl.DataFrame) -> Ints:
     )
     if labels.is_empty():
         return np.full(table.height, -1)
-    number = pl.col("chrom").replace_strict(labels["chrom"], labels["key"].rle_id().cast(pl.Int64) + 1, default=None)
-    place = pl.when(pl.col("pos").is_between(1, _CHROMOSOME_STRIDE // 2)).then(
-        number * _CHROMOSOME_STRIDE + pl.col("pos")
+    chromosome_number = pl.col("chrom").replace_strict(
+        labels["chrom"], labels["key"].rle_id().cast(pl.Int64) + 1, default=None
     )
-    return table.select(place.fill_null(-1)).to_series().to_numpy()
+    coordinate = pl.when(pl.col("pos").is_between(1, _CHROMOSOME_STRIDE // 2)).then(
+        chromosome_number * _CHROMOSOME_STRIDE + pl.col("pos")
+    )
+    return table.select(coordinate.fill_null(-1)).to_series().to_numpy()
 
 
 def lead_variants(table: pl.DataFrame, settings: FinemapSettings) -> pl.DataFrame:
     """Keep the significant variants that have no stronger one within the flank, or that have no position."""
     hits = table.filter(pl.col("z").abs() > z_threshold(settings.p_threshold)).sort("variant")
-    at, size, flank = genome_coordinates(hits), hits["z"].abs().rank("ordinal").to_numpy(), 1000 * settings.flank_kb
-    order = np.argsort(at, kind="stable")
-    at, size = at[order], size[order]
-    spans = zip(np.searchsorted(at, at - flank), np.searchsorted(at, at + flank, "right"), strict=True)
-    return hits[order[[at[k] < 0 or size[k] == size[start:stop].max() for k, (start, stop) in enumerate(spans)]]]
+    coordinates = genome_coordinates(hits)
+    rank = hits["z"].abs().rank("ordinal").to_numpy()
+    flank = 1000 * settings.flank_kb
+    order = np.argsort(coordinates, kind="stable")
+    coordinates, rank = coordinates[order], rank[order]
+    windows = zip(
+        np.searchsorted(coordinates, coordinates - flank),
+        np.searchsorted(coordinates, coordinates + flank, "right"),
+        strict=True,
+    )
+    is_lead = [coordinates[k] < 0 or rank[k] == rank[start:stop].max() for k, (start, stop) in enumerate(windows)]
+    return hits[order[is_lead]]
 
 
 def _in_order(table: pl.DataFrame, rows: Ints, ordered: bool) -> Ints:
     """Sort `rows` into genome order. `ordered` says that the table is in that order already."""
-    if ordered or not rows.size or (np.diff(table["pos"].gather(rows).to_numpy()) > 0).all():
-        return np.sort(rows) if ordered else rows
+    if ordered:
+        return np.sort(rows)
+    if not rows.size or (np.diff(table["pos"].gather(rows).to_numpy()) > 0).all():
+        return rows
     return rows[genome_order(table.select("variant", "chrom", "pos")[rows])]
 
 
@@ -79,8 +90,8 @@ def named_regions(table: pl.DataFrame, texts: Sequence[str], source: str, ordere
         )
     regions = {}
     for text in texts:
-        same, span = parse_region(text, labels)
-        rows = table.select(pl.arg_where(pl.col("chrom").is_in(same.implode()) & span)).to_series()
+        chromosome_labels, in_range = parse_region(text, labels)
+        rows = table.select(pl.arg_where(pl.col("chrom").is_in(chromosome_labels.implode()) & in_range)).to_series()
         name = text.replace(",", "").replace(" ", "")
         regions[name] = Region(name, _in_order(table, rows.to_numpy().astype(np.int64), ordered))
     return list(regions.values())
@@ -88,48 +99,66 @@ def named_regions(table: pl.DataFrame, texts: Sequence[str], source: str, ordere
 
 def whole_region(table: pl.DataFrame, ordered: bool) -> Region | None:
     """Take all the variants as one locus, or return None if they have positions on several chromosomes."""
-    at = genome_coordinates(table)
-    rows, placed = _in_order(table, np.arange(table.height), ordered), np.flatnonzero(at > 0)
+    coordinates = genome_coordinates(table)
+    rows = _in_order(table, np.arange(table.height), ordered)
+    placed = np.flatnonzero(coordinates > 0)
     if not placed.size:
         return Region("all", rows)
-    if np.ptp(at[placed] // _CHROMOSOME_STRIDE):
+    if np.ptp(coordinates[placed] // _CHROMOSOME_STRIDE):
         return None
-    start, end = at[placed].min() % _CHROMOSOME_STRIDE, at[placed].max() % _CHROMOSOME_STRIDE
+    start, end = coordinates[placed].min() % _CHROMOSOME_STRIDE, coordinates[placed].max() % _CHROMOSOME_STRIDE
     return Region(f"{table['chrom'][int(placed[0])]}:{start}-{end}", rows)
 
 
-def _spans(hits: Ints, start: int, end: int, at: Ints, flank: int, most: float) -> Iterator[tuple[int, int]]:
-    """Cut `start` to `end` in the widest gaps between `hits`, until no part holds more than `most` of `at`."""
+def _spans(
+    hits: Ints, start: int, end: int, coordinates: Ints, flank: int, max_variants: float
+) -> Iterator[tuple[int, int]]:
+    """Split the interval `start` to `end` in the widest gaps between `hits`, until no part has over `max_variants`.
+
+    `coordinates` are those of all the variants, in order. A part whose hits are too close together is left whole.
+    """
     gaps = np.diff(hits)
-    count = np.searchsorted(at, end, "right") - np.searchsorted(at, start)
-    if count <= most or not gaps.size or gaps.max() < max(2, _NARROWEST_CUT * flank):
+    count = np.searchsorted(coordinates, end, "right") - np.searchsorted(coordinates, start)
+    if count <= max_variants or not gaps.size or gaps.max() < max(2, _NARROWEST_CUT * flank):
         yield start, end
         return
-    # Of equal gaps the middle one, which keeps the recursion shallow.
+    # Among equal gaps, take the middle one, which keeps the recursion shallow.
     widest = np.flatnonzero(gaps == gaps.max())
     k = int(widest[widest.size // 2]) + 1
     middle = int(hits[k - 1] + hits[k]) // 2
-    yield from _spans(hits[:k], start, middle, at, flank, most)
-    yield from _spans(hits[k:], middle + 1, end, at, flank, most)
+    yield from _spans(hits[:k], start, middle, coordinates, flank, max_variants)
+    yield from _spans(hits[k:], middle + 1, end, coordinates, flank, max_variants)
 
 
 def significant_regions(
-    table: pl.DataFrame, at: Ints, settings: FinemapSettings, most: float, ordered: bool
+    table: pl.DataFrame, coordinates: Ints, settings: FinemapSettings, max_variants: float, ordered: bool
 ) -> list[Region]:
     """Make a locus of a flank on each side of every significant variant, and merge those that overlap.
 
-    `at` is `genome_coordinates(table)`. A merged locus with more than `most` variants is cut between its hits.
+    `coordinates` is `genome_coordinates(table)`. A merged locus with over `max_variants` is cut between its hits.
     """
-    hits = np.sort(at[(table["z"].abs() > z_threshold(settings.p_threshold)).to_numpy() & (at > 0)])
+    hits = np.sort(coordinates[(table["z"].abs() > z_threshold(settings.p_threshold)).to_numpy() & (coordinates > 0)])
     if not hits.size:
         return []
-    flank, order, regions = int(1000 * settings.flank_kb), np.argsort(at, kind="stable"), []
-    at = at[order]
+    flank, regions = int(1000 * settings.flank_kb), []
+    order = np.argsort(coordinates, kind="stable")
+    coordinates = coordinates[order]
     for group in np.split(hits, np.flatnonzero(np.diff(hits) > 2 * flank) + 1):
-        origin = int(group[0]) // _CHROMOSOME_STRIDE * _CHROMOSOME_STRIDE
-        spans = list(_spans(group, max(origin + 1, int(group[0]) - flank), int(group[-1]) + flank, at, flank, most))
+        chromosome_start = int(group[0]) // _CHROMOSOME_STRIDE * _CHROMOSOME_STRIDE
+        spans = list(
+            _spans(
+                group,
+                max(chromosome_start + 1, int(group[0]) - flank),
+                int(group[-1]) + flank,
+                coordinates,
+                flank,
+                max_variants,
+            )
+        )
         for start, end in spans:
-            rows = _in_order(table, order[np.searchsorted(at, start) : np.searchsorted(at, end, "right")], ordered)
-            name = f"{table['chrom'][int(rows[0])]}:{start - origin}-{end - origin}"
+            rows = _in_order(
+                table, order[np.searchsorted(coordinates, start) : np.searchsorted(coordinates, end, "right")], ordered
+            )
+            name = f"{table['chrom'][int(rows[0])]}:{start - chromosome_start}-{end - chromosome_start}"
             regions.append(Region(name, rows, len(spans) > 1))
     return regions

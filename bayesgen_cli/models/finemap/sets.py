@@ -5,7 +5,7 @@ import numpy as np
 from bayesgen_cli.models.finemap.locus import Locus
 from bayesgen_kernels.arrays import Floats, Ints
 
-_LEAST_WEIGHT = 0.01
+_MIN_WEIGHT = 0.01
 """A functional score counts as at least this share of the locus's largest, so that 0 rules no variant out."""
 _TIED = 1e-6
 """Probabilities that differ by less than this share are equal but for rounding, as those of perfect proxies are."""
@@ -20,7 +20,7 @@ def log_prior(locus: Locus) -> Floats:
     scores = locus.scores
     if scores is None or not (scores > 0).any():
         return np.full(locus.z.size, -np.log(locus.z.size))
-    weights = np.maximum(scores / np.nanmax(scores), _LEAST_WEIGHT)
+    weights = np.maximum(scores / np.nanmax(scores), _MIN_WEIGHT)
     weights[np.isnan(weights)] = np.nanmean(weights)
     return np.log(weights / weights.sum())
 
@@ -42,11 +42,11 @@ def smallest_set(probabilities: Floats, coverage: float) -> Ints:
     return order[probabilities[order] >= probabilities[order[last]] * (1 - _TIED)]
 
 
-def purity(r: Floats, members: Ints, enough: float = 0.0) -> float:
-    """Return the least |r| between a set's members, or the first one found that is under `enough`."""
-    least = float(np.abs(r[members[0], members]).min())
+def purity(r: Floats, members: Ints, stop_below: float = 0.0) -> float:
+    """Return the smallest |r| between a set's members. The search ends early at a value under `stop_below`."""
+    min_abs_r = float(np.abs(r[members[0], members]).min())
     for start in range(0, members.size, _ROWS_AT_ONCE):
-        if least < enough:
+        if min_abs_r < stop_below:
             break
-        least = min(least, float(np.abs(r[np.ix_(members[start : start + _ROWS_AT_ONCE], members)]).min()))
-    return least
+        min_abs_r = min(min_abs_r, float(np.abs(r[np.ix_(members[start : start + _ROWS_AT_ONCE], members)]).min()))
+    return min_abs_r

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from bayesgen_cli.base.errors import SettingError, flag
 
-MOST_LD_VARIANTS = 15_000
+MAX_LD_VARIANTS = 15_000
 """A locus whose LD is needed has at most this many variants, whose matrix takes 1.8 GB."""
 SD_PER_TRAIT_SD = 0.15
 """For a quantitative trait, the default prior SD of a causal effect is this many trait SDs, as in coloc."""

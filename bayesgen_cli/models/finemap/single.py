@@ -18,13 +18,13 @@ from bayesgen_kernels.arrays import Floats
 EFFECT_COLUMNS = ("beta", "sd", "lower", "upper")
 TAILS = (0.025, 0.975)
 """A 95% posterior interval runs between these quantiles."""
-_LEAST_UNEXPLAINED = 0.1
+_MIN_UNEXPLAINED = 0.1
 """In the test for a second signal, 1 - r² with the lead counts as at least this, since a close proxy's conditional z
 would be mostly LD error.
 """
 
 
-def in_pieces(work: Callable[[Floats, Floats], Floats], z: Floats, se: Floats, size: int) -> Floats:
+def in_chunks(work: Callable[[Floats, Floats], Floats], z: Floats, se: Floats, size: int) -> Floats:
     """Apply `work` to `size` variants at a time, which keeps temporary arrays in the cache.
 
     The variants are the result's last axis.
@@ -35,7 +35,7 @@ def in_pieces(work: Callable[[Floats, Floats], Floats], z: Floats, se: Floats, s
 class OneVariant(Method):
     """A method that supposes one causal variant, whose probability is in proportion to prior times Bayes factor."""
 
-    piece = 1 << 14
+    chunk_size = 1 << 14
 
     @abstractmethod
     def log_bf(self, z: Floats, se: Floats, prior_sd: float) -> Floats:
@@ -47,20 +47,20 @@ class OneVariant(Method):
 
     def log10_bfs(self, z: Floats, se: Floats, job: FinemapJob) -> Floats:
         """Return each variant's log10 Bayes factor, under the job's prior SD."""
-        return in_pieces(lambda z, se: self.log_bf(z, se, job.prior_sd) / np.log(10), z, se, self.piece)
+        return in_chunks(lambda z, se: self.log_bf(z, se, job.prior_sd) / np.log(10), z, se, self.chunk_size)
 
     def fit(self, locus: Locus, job: FinemapJob) -> LocusFit:
         """Give each variant its PIP and its effect if it is causal, and give the locus one credible set."""
         log10_bf = self.log10_bfs(locus.z, locus.se, job)
-        effects = in_pieces(lambda z, se: self.posterior(z, se, job.prior_sd) * se, locus.z, locus.se, self.piece)
-        pip, evidence = softmax(log10_bf * np.log(10) + log_prior(locus))
+        effects = in_chunks(lambda z, se: self.posterior(z, se, job.prior_sd) * se, locus.z, locus.se, self.chunk_size)
+        pip, locus_log_bf = softmax(log10_bf * np.log(10) + log_prior(locus))
         members = smallest_set(pip, job.settings.coverage)
         warnings = _second_signal(locus, int(members[0]), job)
-        if evidence < 0:
-            warnings += ("the data favour no causal variant over one, and pip and the set suppose that there is one.",)
+        if locus_log_bf < 0:
+            warnings += ("the data favour no causal variant, but pip and the credible set assume that there is one.",)
         return LocusFit(
             dict(zip(EFFECT_COLUMNS, effects, strict=True)) | {"log10_bf": log10_bf, "pip": pip},
-            [CredibleSet(members, pip[members], float(evidence / np.log(10)))],
+            [CredibleSet(members, pip[members], float(locus_log_bf / np.log(10)))],
             warnings=warnings,
         )
 
@@ -70,14 +70,14 @@ def _second_signal(locus: Locus, lead: int, job: FinemapJob) -> tuple[str, ...]:
     if locus.r is None:
         return ()
     r, z = locus.r[lead], locus.z
-    unexplained = np.maximum(1 - r**2, _LEAST_UNEXPLAINED) * (1 + z[lead] ** 2 / (locus.panel_size or np.inf))
-    given_lead = np.abs(z - r * z[lead]) / np.sqrt(unexplained)
-    if given_lead.max() < z_threshold(job.settings.p_threshold):
+    conditional_variance = np.maximum(1 - r**2, _MIN_UNEXPLAINED) * (1 + z[lead] ** 2 / (locus.panel_size or np.inf))
+    conditional_z = np.abs(z - r * z[lead]) / np.sqrt(conditional_variance)
+    if conditional_z.max() < z_threshold(job.settings.p_threshold):
         return ()
     names = locus.variants["variant"]
     return (
-        f"{names[int(given_lead.argmax())]} is still significant given {names[lead]}, so there may be several causal "
-        "variants, and this method supposes one. Use --method susie.",
+        f"{names[int(conditional_z.argmax())]} is still significant given {names[lead]}, so there may be several "
+        f"causal variants, and this method supposes one. Use --method susie.",
     )
 
 
@@ -104,8 +104,8 @@ class Wakefield(OneVariant):
         return normal_log_bf(z, np.square(prior_sd / se))
 
     def posterior(self, z: Floats, se: Floats, prior_sd: float) -> Floats:
-        kept = 1 / (1 + np.square(se / prior_sd))
-        mean, sd = kept * z, np.sqrt(kept)
+        shrinkage = 1 / (1 + np.square(se / prior_sd))
+        mean, sd = shrinkage * z, np.sqrt(shrinkage)
         return np.array([mean, sd, mean - Z_95 * sd, mean + Z_95 * sd])
 
     def describe(self, job: FinemapJob) -> Methods:

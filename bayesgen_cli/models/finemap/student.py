@@ -17,7 +17,7 @@ from bayesgen_kernels.arrays import Floats
 
 _NEGLIGIBLE = 30.0
 """The grid of variances ends where a term is this many natural logs below the largest."""
-_MOST_STEPS = 60
+_MAX_STEPS = 60
 
 
 def _quantile(weights: Floats, means: Floats, sds: Floats, level: float, start: Floats) -> Floats:
@@ -28,18 +28,24 @@ def _quantile(weights: Floats, means: Floats, sds: Floats, level: float, start: 
     from scipy.special import ndtr
 
     low, high = (means - 3 * sds).min(axis=1), (means + 3 * sds).max(axis=1)
-    found, rows = np.clip(start, low, high), np.arange(start.size)
-    for _ in range(_MOST_STEPS):
-        now = found[rows]
-        scores = (now[:, None] - means[rows]) / sds[rows]
-        excess = (weights[rows] * ndtr(scores)).sum(axis=1) - level
-        density = (weights[rows] * np.exp(-(scores**2) / 2) / sds[rows]).sum(axis=1) / math.sqrt(2 * math.pi)
-        low[rows], high[rows] = np.where(excess < 0, now, low[rows]), np.where(excess > 0, now, high[rows])
-        tried = now - excess / np.maximum(density, 1e-300)
-        found[rows] = np.where((tried >= low[rows]) & (tried <= high[rows]), tried, (low[rows] + high[rows]) / 2)
-        if not (rows := rows[np.abs(excess) > 1e-9]).size:
+    quantiles, active = np.clip(start, low, high), np.arange(start.size)
+    for _ in range(_MAX_STEPS):
+        current = quantiles[active]
+        scores = (current[:, None] - means[active]) / sds[active]
+        excess = (weights[active] * ndtr(scores)).sum(axis=1) - level
+        density = (weights[active] * np.exp(-(scores**2) / 2) / sds[active]).sum(axis=1) / math.sqrt(2 * math.pi)
+        low[active], high[active] = (
+            np.where(excess < 0, current, low[active]),
+            np.where(excess > 0, current, high[active]),
+        )
+        newton = current - excess / np.maximum(density, 1e-300)
+        quantiles[active] = np.where(
+            (newton >= low[active]) & (newton <= high[active]), newton, (low[active] + high[active]) / 2
+        )
+        active = active[np.abs(excess) > 1e-9]
+        if not active.size:
             break
-    return found
+    return quantiles
 
 
 @dataclass(frozen=True)
@@ -48,7 +54,7 @@ class Student(OneVariant):
 
     df: float = DEFAULT_DF
     name = "t"
-    piece = 512
+    chunk_size = 512
 
     def __post_init__(self) -> None:
         require_between("df", self.df, 0.5, 1000)
@@ -66,14 +72,16 @@ class Student(OneVariant):
         Both are variants by grid points. The t is a normal whose variance is inverse gamma, and the grid is the
         trapezium rule in the log of that variance.
         """
-        half, scale = self.df / 2, self.scale(prior_sd)
-        step = min(0.25, 0.7 / math.sqrt(half + 0.5))
-        # The log of the variance over the scale's square. Its density falls double-exponentially on the left.
-        lowest = -math.log(2 + 2 * _NEGLIGIBLE / half)
-        highest = 2 * math.log1p(((1 + np.abs(z)) * se).max() / scale) + 2 + _NEGLIGIBLE / (half + 0.5)
-        x = step * np.arange(math.floor(lowest / step), math.ceil(highest / step))
-        log_weights = half * (math.log(half) - x - np.exp(-x)) - math.lgamma(half) + math.log(step)
-        variances = np.square(scale / se)[:, None] * np.exp(x)
+        shape, scale = self.df / 2, self.scale(prior_sd)
+        step = min(0.25, 0.7 / math.sqrt(shape + 0.5))
+        # The grid is of log(variance / scale²), whose density falls double-exponentially on the left.
+        lowest = -math.log(2 + 2 * _NEGLIGIBLE / shape)
+        highest = 2 * math.log1p(((1 + np.abs(z)) * se).max() / scale) + 2 + _NEGLIGIBLE / (shape + 0.5)
+        log_variance = step * np.arange(math.floor(lowest / step), math.ceil(highest / step))
+        log_weights = (
+            shape * (math.log(shape) - log_variance - np.exp(-log_variance)) - math.lgamma(shape) + math.log(step)
+        )
+        variances = np.square(scale / se)[:, None] * np.exp(log_variance)
         return variances, normal_log_bf(z[:, None], variances) + log_weights
 
     def log_bf(self, z: Floats, se: Floats, prior_sd: float) -> Floats:
@@ -85,13 +93,13 @@ class Student(OneVariant):
         The t prior is a scale mixture of normals, so the posterior is a mixture of normals too.
         """
         variances, terms = self._terms(z, se, prior_sd)
-        weights, kept = softmax(terms)[0], variances / (1 + variances)
-        means = kept * z[:, None]
+        weights, shrinkage = softmax(terms)[0], variances / (1 + variances)
+        means = shrinkage * z[:, None]
         mean = (weights * means).sum(axis=1)
-        sd = np.sqrt((weights * (kept + (means - mean[:, None]) ** 2)).sum(axis=1))
+        sd = np.sqrt((weights * (shrinkage + (means - mean[:, None]) ** 2)).sum(axis=1))
         starts = (mean - Z_95 * sd, mean + Z_95 * sd)
-        ends = [_quantile(weights, means, np.sqrt(kept), *each) for each in zip(TAILS, starts, strict=True)]
-        return np.array([mean, sd, *ends])
+        limits = [_quantile(weights, means, np.sqrt(shrinkage), *each) for each in zip(TAILS, starts, strict=True)]
+        return np.array([mean, sd, *limits])
 
     def describe(self, job: FinemapJob) -> Methods:
         return Methods(

@@ -20,12 +20,12 @@ from bayesgen_cli.data.result import Methods
 from bayesgen_cli.data.sumstats import SumStats, require_signal
 from bayesgen_cli.data.trait import Trait
 from bayesgen_cli.models.finemap.locus import Individuals
-from bayesgen_cli.models.finemap.settings import MOST_LD_VARIANTS, SD_OF_LOG_ODDS, SD_PER_TRAIT_SD
+from bayesgen_cli.models.finemap.settings import MAX_LD_VARIANTS, SD_OF_LOG_ODDS, SD_PER_TRAIT_SD
 from bayesgen_cli.models.ld.completion import completed_matrix
 from bayesgen_cli.models.ld.window import Window
 from bayesgen_kernels.arrays import Floats, Ints
 
-_LEAST_SD_OF_LOG_ODDS = 1.2
+_MIN_SD_OF_LOG_ODDS = 1.2
 """The errors of log odds ratios imply a trait SD of 2 or more; those of a linear fit to 0 and 1, 0.5 or less."""
 
 
@@ -39,7 +39,7 @@ class LdSource:
     n_samples: int | None = None
     in_sample: bool = False
     """The LD is known to be of the study's own samples. Otherwise each locus is judged by its z."""
-    plain: bool = False
+    is_matrix: bool = False
     """The LD is one locus's matrix, from another program."""
     other_build: bool = False
     """Its positions, which the study has taken, are of another genome build than the study's own."""
@@ -74,8 +74,8 @@ class FinemapStudy:
         """Add functional scores. `scores` has `variant`, which is unique, and `score`, which is null or at least 0."""
         table = self.table.drop("score", strict=False).join(scores, "variant", "left", maintain_order="left")
         absent = scores["variant"].filter(~scores["variant"].is_in(table["variant"].implode())).sort()
-        lost = dropped_rows("scored variant", absent, "not in the data")
-        return replace(self, table=table, dropped=pl.concat([self.dropped, lost]))
+        dropped = dropped_rows("scored variant", absent, "not in the data")
+        return replace(self, table=table, dropped=pl.concat([self.dropped, dropped]))
 
 
 def _usable_freq(table: pl.DataFrame) -> pl.Expr:
@@ -104,17 +104,21 @@ def _with_standard_errors(stats: SumStats, table: pl.DataFrame) -> tuple[pl.Data
 
     Return the table, the default prior SD, whether effects are per allele, and warnings.
     """
-    table, freq, warnings = table.with_columns(pl.col("n").fill_null(pl.col("n").median())), _usable_freq(table), []
+    table = table.with_columns(pl.col("n").fill_null(pl.col("n").median()))
+    freq, warnings = _usable_freq(table), []
     binary, has_se = _is_binary(stats), table["se"].count() > 0
     if not has_se and table["n"].count() == 0:
         raise InputError(
             f"{stats.source}: there are no standard errors and no sample size, so the effects have no scale. "
             "Give --n, or --n-cases and --n-controls."
         )
-    share = stats.case_share
-    sd = _trait_sd(table) if has_se else 1.0 if share is None else (share * (1 - share)) ** -0.5
+    case_fraction = stats.case_share
+    if has_se:
+        trait_sd = _trait_sd(table)
+    else:
+        trait_sd = 1.0 if case_fraction is None else (case_fraction * (1 - case_fraction)) ** -0.5
     per_allele = has_se or table.select(freq.count()).item() > 0
-    if sd is None and not binary:
+    if trait_sd is None and not binary:
         warnings.append(
             f"{stats.source} has no sample size, so the trait's scale is unknown, and a default prior is that for log "
             "odds ratios. Give --n or --prior-sd."
@@ -125,20 +129,28 @@ def _with_standard_errors(stats: SumStats, table: pl.DataFrame) -> tuple[pl.Data
             "and any prior are per SD of the allele count."
         )
     elif not has_se:
-        log.info(f"{stats.source} has no standard errors, so effects are {'log odds' if share else 'in trait SDs'}.")
-    if sd is not None and table["se"].has_nulls():
-        spread = 2 * freq * (1 - freq) if per_allele else 1
-        table = table.with_columns(pl.col("se").fill_null(sd / (spread * (pl.col("n") + pl.col("z") ** 2)).sqrt()))
+        unit = "log odds" if case_fraction else "in trait SDs"
+        log.info(f"{stats.source} has no standard errors, so effects are {unit}.")
+    if trait_sd is not None and table["se"].has_nulls():
+        genotype_variance = 2 * freq * (1 - freq) if per_allele else 1
+        table = table.with_columns(
+            pl.col("se").fill_null(trait_sd / (genotype_variance * (pl.col("n") + pl.col("z") ** 2)).sqrt())
+        )
     table = table.with_columns(pl.col("se").fill_null(pl.col("se").median()), pl.col("n").fill_null(np.inf))
-    prior_sd = SD_OF_LOG_ODDS if sd is None or (binary and sd > _LEAST_SD_OF_LOG_ODDS) else SD_PER_TRAIT_SD * sd
+    prior_sd = (
+        SD_OF_LOG_ODDS
+        if trait_sd is None or (binary and trait_sd > _MIN_SD_OF_LOG_ODDS)
+        else SD_PER_TRAIT_SD * trait_sd
+    )
     return table, prior_sd, per_allele, warnings
 
 
-def _varying(genotypes: Genotypes, threads: int) -> tuple[Genotypes, Floats]:
+def _polymorphic(genotypes: Genotypes, threads: int) -> tuple[Genotypes, Floats]:
     """Return the polymorphic variants in genome order, with each one's mean allele count."""
     genotypes = genotypes.take_variants(genome_order(genotypes.variants))
     stats = genotypes.variant_stats(threads)
-    if not (varies := stats.variance > 0).any():
+    varies = stats.variance > 0
+    if not varies.any():
         raise InputError(f"{genotypes.name}: no variant varies in the analysed samples. Check them and the filters.")
     return genotypes.drop_variants(~varies, "constant in the analysed samples"), stats.mean[varies]
 
@@ -157,7 +169,7 @@ class LdReference:
         """Prepare any source of LD. Genotypes lose their monomorphic variants, and gain frequencies."""
         if not isinstance(ld, Genotypes):
             return cls(ld, ld.variants)
-        ld, mean = _varying(ld, threads)
+        ld, mean = _polymorphic(ld, threads)
         return cls(ld, ld.variants.with_columns(freq=mean / 2))
 
 
@@ -171,16 +183,16 @@ def _match_to_ld(stats: SumStats, reference: LdReference, threads: int) -> tuple
     if isinstance(ld, LDMatrix):
         order, r = genome_order(table), ld.r
         table, index = table[order], index[order]
-        source = LdSource(ld.name, lambda rows: (_square(r, index[rows]), 1.0), ld.n_samples, plain=True)
+        source = LdSource(ld.name, lambda rows: (_submatrix(r, index[rows]), 1.0), ld.n_samples, is_matrix=True)
     else:
-        panel, places = ld, index
+        panel, panel_rows = ld, index
         if isinstance(panel, Genotypes):
             from bayesgen_cli.models.ld.build import ld_from_genotypes
 
-            panel = ld_from_genotypes(panel.take_variants(index), Window(variants=MOST_LD_VARIANTS), None, threads)
-            places = np.arange(index.size)
-        source = LdSource(ld.name, lambda rows: completed_matrix(panel, places[rows]), ld.n_samples)
-        source = replace(source, known_pairs=lambda rows: panel.matrix(places[rows]))
+            panel = ld_from_genotypes(panel.take_variants(index), Window(variants=MAX_LD_VARIANTS), None, threads)
+            panel_rows = np.arange(index.size)
+        source = LdSource(ld.name, lambda rows: completed_matrix(panel, panel_rows[rows]), ld.n_samples)
+        source = replace(source, known_pairs=lambda rows: panel.matrix(panel_rows[rows]))
     return (
         replace(matched.stats, table=table, dropped=pl.concat([matched.stats.dropped, ld.dropped])),
         replace(source, other_build=matched.own_positions is not None),
@@ -188,7 +200,7 @@ def _match_to_ld(stats: SumStats, reference: LdReference, threads: int) -> tuple
     )
 
 
-def _square(r: np.ndarray, index: Ints) -> Floats:
+def _submatrix(r: np.ndarray, index: Ints) -> Floats:
     """Copy the rows and columns `index` of `r`, in double precision."""
     return np.array(r, float) if np.array_equal(index, np.arange(len(r))) else r[index].take(index, 1).astype(float)
 
@@ -204,7 +216,7 @@ def study_of_sumstats(
     `in_sample` says that `ld` is of the study's own samples, so that no allowance is made for its error.
     """
     require_signal(stats)
-    stats = whole = replace(stats, table=stats.table.with_columns(variant=variant_labels(stats.table)))
+    stats = before_matching = replace(stats, table=stats.table.with_columns(variant=variant_labels(stats.table)))
     source, notes = None, tuple[str, ...]()
     if ld is not None:
         stats, source, notes = _match_to_ld(
@@ -212,7 +224,7 @@ def study_of_sumstats(
         )
         source = replace(source, in_sample=in_sample)
     table, prior_sd, per_allele, warnings = _with_standard_errors(stats, stats.table)
-    unfiltered = whole.table
+    unfiltered = before_matching.table
     if ld is None:
         unfiltered = table
     elif unfiltered["se"].count() == 0:
@@ -238,15 +250,17 @@ def study_of_genotypes(genotypes: Genotypes, trait: Trait, threads: int = 1) -> 
     from bayesgen_cli.lmm.marginal import adjusted_correlations, marginal_effects
 
     kept = trait.analysed
-    y, design, weights = trait.values[kept], trait.design[kept], None if trait.weights is None else trait.weights[kept]
-    genotypes, mean = _varying(genotypes.take_samples(kept), threads)
+    y, design = trait.values[kept], trait.design[kept]
+    weights = None if trait.weights is None else trait.weights[kept]
+    genotypes, mean = _polymorphic(genotypes.take_samples(kept), threads)
     with threadpool_limits(1):
         null = fit_null(y, design, trait.binary, weights, trait.name)
         tests = marginal_effects(genotypes, mean, null, threads).select("z", "se")
-    if not (free := tests["z"].is_not_null().to_numpy()).any():
+    testable = tests["z"].is_not_null().to_numpy()
+    if not testable.any():
         raise InputError(f"{genotypes.name}: the covariates explain every variant. Choose fewer with --covar-names.")
-    tested, mean = genotypes.drop_variants(~free, "explained by the covariates"), mean[free]
-    table = tested.variants.select(VARIANT_COLUMNS).hstack(tests.filter(free))
+    tested, mean = genotypes.drop_variants(~testable, "explained by the covariates"), mean[testable]
+    table = tested.variants.select(VARIANT_COLUMNS).hstack(tests.filter(testable))
     table = table.with_columns(freq=mean / 2, n=null.degrees_of_freedom + 1.0)
     sd = float(np.sqrt(null.residuals @ null.residuals / null.degrees_of_freedom))
 

@@ -13,10 +13,10 @@ from bayesgen_cli.models.finemap.regions import z_threshold
 from bayesgen_cli.models.finemap.sets import log_prior, purity, smallest_set
 from bayesgen_cli.models.finemap.settings import DEFAULT_EFFECTS, DEFAULT_PURITY, require_between
 from bayesgen_cli.models.finemap.single import TAILS
-from bayesgen_cli.models.finemap.susie_fit import MOST_ITERATIONS, SingleEffect, fit_single_effects
+from bayesgen_cli.models.finemap.susie_fit import MAX_ITERATIONS, SingleEffect, fit_single_effects
 from bayesgen_kernels.arrays import Floats
 
-_LEAST_TESTED_EVIDENCE = 8.0
+_MIN_TESTED_EVIDENCE = 8.0
 """For a binary trait, a signal is retested by logistic regression if twice its log Bayes factor is above this."""
 _SURE_CHI_SQUARE = 30.0
 """It is kept if its likelihood-ratio chi-square is above half of that evidence, or above this, which is p = 4e-8."""
@@ -24,32 +24,37 @@ _SURE_CHI_SQUARE = 30.0
 
 def _interval(pip: Floats, mean: Floats, variance: Floats) -> Floats:
     """Return 95% limits for a spike at 0 beside a normal slab of weight `pip`, from their joint mean and variance."""
-    ends = np.zeros((2, pip.size))
+    limits = np.zeros((2, pip.size))
     if (rows := np.flatnonzero(pip > TAILS[0])).size:
         from scipy.special import ndtri
 
-        pip, centre = pip[rows], mean[rows] / pip[rows]
-        sd = np.sqrt(np.maximum((variance[rows] + mean[rows] ** 2) / pip - centre**2, 0))
+        pip, slab_mean = pip[rows], mean[rows] / pip[rows]
+        slab_sd = np.sqrt(np.maximum((variance[rows] + mean[rows] ** 2) / pip - slab_mean**2, 0))
         # Each end is in the slab's tail on its own side of 0, or else in its tail on the other side, or else is 0.
-        own, other = sd * ndtri(TAILS[0] / pip), sd * ndtri(np.minimum(TAILS[1] / pip, 1 - 1e-16))
-        other[pip <= TAILS[1]] = np.inf
-        ends[0, rows] = np.where(centre + own < 0, centre + own, np.maximum(centre - other, 0))
-        ends[1, rows] = np.where(centre - own > 0, centre - own, np.minimum(centre + other, 0))
-    return ends
+        tail_offset = slab_sd * ndtri(TAILS[0] / pip)
+        opposite_offset = slab_sd * ndtri(np.minimum(TAILS[1] / pip, 1 - 1e-16))
+        opposite_offset[pip <= TAILS[1]] = np.inf
+        limits[0, rows] = np.where(
+            slab_mean + tail_offset < 0, slab_mean + tail_offset, np.maximum(slab_mean - opposite_offset, 0)
+        )
+        limits[1, rows] = np.where(
+            slab_mean - tail_offset > 0, slab_mean - tail_offset, np.minimum(slab_mean + opposite_offset, 0)
+        )
+    return limits
 
 
 def _columns(effects: list[SingleEffect], scale: Floats) -> dict[str, Floats]:
     """Combine the single effects into each variant's PIP, Bayes factor and posterior effect per allele."""
-    absent, (mean, variance, likeliest, log_bf) = np.ones(scale.size), np.zeros((4, scale.size))
-    pip = np.zeros(scale.size)
+    mean, variance, pip, max_alpha, log_bf = np.zeros((5, scale.size))
+    p_excluded = np.ones(scale.size)
     for effect in effects:
-        part = effect.alpha * effect.mean
-        mean += part
+        mean += effect.alpha * effect.mean
         variance += effect.alpha * (effect.variance + (1 - effect.alpha) * effect.mean**2)
-        log_bf = np.where(effect.alpha >= likeliest, effect.log_bf, log_bf)
-        likeliest = np.maximum(likeliest, effect.alpha)
-        pip += absent * effect.alpha
-        absent *= 1 - effect.alpha
+        # A variant reports the Bayes factor of the single effect in which it is most probable.
+        log_bf = np.where(effect.alpha >= max_alpha, effect.log_bf, log_bf)
+        max_alpha = np.maximum(max_alpha, effect.alpha)
+        pip += p_excluded * effect.alpha
+        p_excluded *= 1 - effect.alpha
     pip = np.minimum(pip, 1)
     lower, upper = _interval(pip, mean, variance) * scale
     columns = {"beta": mean * scale, "sd": np.sqrt(variance) * scale, "lower": lower, "upper": upper}
@@ -67,7 +72,7 @@ def _prune_by_logistic_lrt(effects: list[SingleEffect], individuals: Individuals
     for lead, effect in zip(leads, effects, strict=True):
         evidence_at[lead] = max(evidence_at.get(lead, 0), 2 * effect.log_bf[lead])
     tested = sorted(
-        (lead for lead in evidence_at if evidence_at[lead] > _LEAST_TESTED_EVIDENCE), key=evidence_at.__getitem__
+        (lead for lead in evidence_at if evidence_at[lead] > _MIN_TESTED_EVIDENCE), key=evidence_at.__getitem__
     )
     if len(tested) < 2:
         return effects
@@ -76,13 +81,14 @@ def _prune_by_logistic_lrt(effects: list[SingleEffect], individuals: Individuals
     def deviance() -> float:
         return fit_logistic(individuals.y, np.hstack([individuals.design, counts[:, kept]]))[1]
 
-    best = deviance()
+    current_deviance = deviance()
     for number, lead in enumerate(tested[:-1]):
         kept[number] = False
-        if (without := deviance()) - best > min(evidence_at[lead] / 2, _SURE_CHI_SQUARE):
+        reduced_deviance = deviance()
+        if reduced_deviance - current_deviance > min(evidence_at[lead] / 2, _SURE_CHI_SQUARE):
             kept[number] = True
         else:
-            best = without
+            current_deviance = reduced_deviance
     return [effect for lead, effect in zip(leads, effects, strict=True) if lead not in np.array(tested)[~kept]]
 
 
@@ -102,47 +108,52 @@ class Susie(Method):
 
     def _sets(self, effects: list[SingleEffect], r: Floats, coverage: float) -> list[CredibleSet]:
         """Return the distinct credible sets that are pure enough, with the strongest first."""
-        found: dict[frozenset[int], CredibleSet] = {}
+        sets: dict[frozenset[int], CredibleSet] = {}
         for effect in sorted(effects, key=lambda effect: -effect.evidence):
             members = smallest_set(effect.alpha, coverage)
             if effect.evidence > 0 and purity(r, members, self.min_abs_r) >= self.min_abs_r - 1e-9:
-                each = CredibleSet(members, effect.alpha[members], effect.evidence / np.log(10))
-                found.setdefault(frozenset(members.tolist()), each)
-        return list(found.values())
+                credible_set = CredibleSet(members, effect.alpha[members], effect.evidence / np.log(10))
+                sets.setdefault(frozenset(members.tolist()), credible_set)
+        return list(sets.values())
 
     def fit(self, locus: Locus, job: FinemapJob) -> LocusFit:
         """Fit the sum of single effects, and make a credible set of each effect that is pure enough."""
         assert locus.r is not None
-        likelihood, count, n = locus.likelihood(), min(self.max_effects, locus.z.size), float(locus.n.max())
-        fixed = None if job.settings.prior_sd is None else np.square(job.prior_sd / likelihood.scale)
+        likelihood = locus.likelihood()
+        n_effects = min(self.max_effects, locus.z.size)
+        n = float(locus.n.max())
+        prior_variance = None if job.settings.prior_sd is None else np.square(job.prior_sd / likelihood.scale)
         # Only the study's own genotypes fix the residual sum of squares well enough.
-        exact = locus.individuals is not None and not locus.individuals.binary
-        fit = partial(fit_single_effects, likelihood.gram, likelihood.products, log_prior(locus), fixed=fixed)
-        found = fit(count, n=n if exact else None)
-        effects, failures, warnings = found.effects, [], []
+        estimate_residual_variance = locus.individuals is not None and not locus.individuals.binary
+        fit = partial(
+            fit_single_effects, likelihood.gram, likelihood.products, log_prior(locus), prior_variance=prior_variance
+        )
+        model = fit(n_effects, n=n if estimate_residual_variance else None)
+        effects, failures, warnings = model.effects, [], []
         if locus.individuals is not None and locus.individuals.binary:
             effects = _prune_by_logistic_lrt(effects, locus.individuals)
-            if not found.converged and len(effects) < len(found.effects):  # False effects chase each other.
-                found = fit(len(effects))
-                effects = _prune_by_logistic_lrt(found.effects, locus.individuals)
+            # False effects can keep the fit from converging, so refit without room for them.
+            if not model.converged and len(effects) < len(model.effects):
+                model = fit(len(effects))
+                effects = _prune_by_logistic_lrt(model.effects, locus.individuals)
         sets = self._sets(effects, locus.r, job.settings.coverage)
-        if not found.converged:
+        if not model.converged:
             failures.append(
-                f"SuSiE had not converged after {MOST_ITERATIONS} iterations. Check that the LD fits the study, or "
+                f"SuSiE had not converged after {MAX_ITERATIONS} iterations. Check that the LD fits the study, or "
                 "lower --max-effects."
             )
-        elif locus.individuals is None and found.explained > 1.05 * n:
+        elif locus.individuals is None and model.explained > 1.05 * n:
             failures.append(
                 "the effects explain more than all of the trait. Check --n, and that the LD fits the study."
             )
         if len(sets) == self.max_effects < locus.z.size and self.max_effects > 1:
-            warnings.append(f"all {count} effects have a credible set, so there may be more. Raise --max-effects.")
+            warnings.append(f"all {n_effects} effects have a credible set, so there may be more. Raise --max-effects.")
         if not sets and np.abs(locus.z).max() > z_threshold(job.settings.p_threshold):
             warnings.append(
                 "it is significant, but no signal could be narrowed to variants in close LD. See the column pip, or "
                 "lower --min-abs-r or --coverage."
             )
-        facts = {"iterations": found.iterations}
+        facts = {"iterations": model.iterations}
         return LocusFit(_columns(effects, likelihood.scale), sets, {}, {}, facts, tuple(failures), tuple(warnings))
 
     def describe(self, job: FinemapJob) -> Methods:

@@ -10,10 +10,10 @@ import numpy as np
 
 from bayesgen_kernels.arrays import Floats
 
-MOST_ITERATIONS = 200
+MAX_ITERATIONS = 200
 _TOLERANCE = 1e-3
 """The fit has converged when the ELBO rises by less than this, as in susieR."""
-_MOST_VARIANCE_STEPS = 50
+_MAX_VARIANCE_STEPS = 50
 _NEGLIGIBLE = 1e-9
 """A smaller change in an effect, on the scale of z, is left for a later update."""
 
@@ -39,7 +39,7 @@ class SumOfEffects:
 
     effects: list[SingleEffect]
     """Only the effects whose prior variance is above 0 are listed."""
-    bound: float
+    elbo: float
     """This is the ELBO, a lower bound on the log of the evidence."""
     explained: float
     """This is u'gram u at the posterior mean."""
@@ -47,14 +47,15 @@ class SumOfEffects:
     converged: bool
 
 
-def _best_variance(squares: Floats, diagonal: Floats | float, log_prior: Floats) -> float:
-    """Return the largest prior variance at which a single effect's evidence has a peak, or 0.
+def _estimate_prior_variance(squares: Floats, diagonal: Floats | float, log_prior: Floats) -> float:
+    """Return the largest prior variance at which a single effect's Bayes factor has a maximum, or 0 if it has none.
 
-    Fisher scoring falls to it from above.
+    `squares` are the variants' (x'r)² over the residual variance, and `diagonal` their x'x. Fisher scoring starts at
+    the largest single-variant estimate, and descends.
     """
     variance = float(((squares / diagonal - 1) / diagonal).max())
-    before = step_before = 0.0
-    for _ in range(_MOST_VARIANCE_STEPS):
+    previous = previous_step = 0.0
+    for _ in range(_MAX_VARIANCE_STEPS):
         if variance <= 0:
             return 0.0
         shrink = 1 / (1 + variance * diagonal)
@@ -66,92 +67,113 @@ def _best_variance(squares: Floats, diagonal: Floats | float, log_prior: Floats)
             weights = np.exp(weights - weights.max()) * np.sqrt(shrink) * shrink**2
             step = weights @ (squares - diagonal / shrink) / (weights @ diagonal**2)
         # The steps shrink geometrically, and a secant jumps to where they would end.
-        slope = (step - step_before) / (variance - before) if before else -1.0
-        before, step_before = variance, step
+        slope = (step - previous_step) / (variance - previous) if previous else -1.0
+        previous, previous_step = variance, step
         variance += step / -slope if slope < 0 else step
-        if abs(variance - before) < 1e-5 * (1 + before):
+        if abs(variance - previous) < 1e-5 * (1 + previous):
             break
     return max(variance, 0.0)
 
 
 def _single_effect(
-    products: Floats, diagonal: Floats | float, residual_variance: float, log_prior: Floats, fixed: Floats | None
+    products: Floats,
+    diagonal: Floats | float,
+    residual_variance: float,
+    log_prior: Floats,
+    fixed_prior_variance: Floats | None,
 ) -> SingleEffect | None:
     """Fit the single-effect regression to the residual `products`. Return None if the effect is better left out."""
     squares = products * products / residual_variance
-    prior = _best_variance(squares, diagonal, log_prior) if fixed is None else fixed / residual_variance
-    if fixed is None and not prior:
+    prior_variance = (
+        _estimate_prior_variance(squares, diagonal, log_prior)
+        if fixed_prior_variance is None
+        else fixed_prior_variance / residual_variance
+    )
+    if fixed_prior_variance is None and not prior_variance:
         return None
-    kept = prior / (1 + prior * diagonal)
-    log_bf = (squares * kept - np.log1p(prior * diagonal)) / 2
+    posterior_variance = prior_variance / (1 + prior_variance * diagonal)
+    log_bf = (squares * posterior_variance - np.log1p(prior_variance * diagonal)) / 2
     alpha = log_bf + log_prior
-    top = alpha.max()
-    total = np.exp(alpha - top, out=alpha).sum()
-    evidence = float(top + math.log(total))
-    if fixed is None and evidence <= 0:
+    log_max = alpha.max()
+    total = np.exp(alpha - log_max, out=alpha).sum()
+    evidence = float(log_max + math.log(total))
+    if fixed_prior_variance is None and evidence <= 0:
         return None
-    return SingleEffect(alpha / total, kept * products, kept * residual_variance, log_bf, evidence)
+    return SingleEffect(
+        alpha / total, posterior_variance * products, posterior_variance * residual_variance, log_bf, evidence
+    )
 
 
 class _FittedValues:
     """Keeps gram times each effect's posterior mean. An effect that has found its variants changes only their rows."""
 
-    def __init__(self, gram: Floats, count: int) -> None:
+    def __init__(self, gram: Floats, n_effects: int) -> None:
         self.gram = gram
-        self.means, self.of_each = np.zeros((2, count, len(gram)))
+        self.means, self.gram_times_means = np.zeros((2, n_effects, len(gram)))
 
     def move(self, number: int, mean: Floats) -> None:
         """Set the posterior mean of effect `number`, and update its product with gram."""
         change = mean - self.means[number]
         rows = np.flatnonzero(np.abs(change) > _NEGLIGIBLE)
         if 4 * rows.size > mean.size:
-            self.means[number], self.of_each[number] = mean, self.gram @ mean if mean.any() else 0
+            self.means[number] = mean
+            self.gram_times_means[number] = self.gram @ mean if mean.any() else 0
         else:
             self.means[number, rows] = mean[rows]
-            self.of_each[number] += change[rows] @ self.gram[rows]
+            self.gram_times_means[number] += change[rows] @ self.gram[rows]
 
 
 def fit_single_effects(
-    gram: Floats, products: Floats, log_prior: Floats, count: int, fixed: Floats | None = None, n: float | None = None
+    gram: Floats,
+    products: Floats,
+    log_prior: Floats,
+    n_effects: int,
+    prior_variance: Floats | None = None,
+    n: float | None = None,
 ) -> SumOfEffects:
-    """Fit up to `count` single effects, given `gram`, which is variants by variants, and `products`.
+    """Fit up to `n_effects` single effects, given `gram`, which is variants by variants, and `products`.
 
-    `log_prior` has each variant's log prior probability. `fixed` has its prior variance, which is otherwise estimated
-    for each effect. Given the sample size `n`, the residual variance is estimated too, and otherwise it is 1.
+    `log_prior` has each variant's log prior probability. `prior_variance` has one for each variant, or is None to
+    estimate one for each effect. Given the sample size `n`, the residual variance is estimated, and otherwise it is 1.
     """
     diagonal: Floats | float = np.maximum(gram.diagonal(), 1e-12)
     if np.ptp(diagonal) < 1e-9:
         diagonal = float(gram[0, 0])
-    effects: list[SingleEffect | None] = [None] * count
-    fitted, left = _FittedValues(gram, count), products.copy()
-    residual_variance, bound, iterations, converged = 1.0, -math.inf, 0, False
-    while not converged and iterations < MOST_ITERATIONS:
+    effects: list[SingleEffect | None] = [None] * n_effects
+    fitted, residual_products = _FittedValues(gram, n_effects), products.copy()
+    residual_variance, elbo = 1.0, -math.inf
+    iterations, converged = 0, False
+    while not converged and iterations < MAX_ITERATIONS:
         iterations += 1
-        spread = divergence = 0.0
-        nothing_left = False
-        for number, before in enumerate(effects):
-            if before is None and nothing_left:
+        posterior_variance_term = kl_divergence = 0.0
+        no_signal_left = False
+        for number, previous_effect in enumerate(effects):
+            if previous_effect is None and no_signal_left:
                 continue
-            left += fitted.of_each[number]
-            effects[number] = effect = _single_effect(left, diagonal, residual_variance, log_prior, fixed)
-            nothing_left = effect is None
+            residual_products += fitted.gram_times_means[number]
+            effects[number] = effect = _single_effect(
+                residual_products, diagonal, residual_variance, log_prior, prior_variance
+            )
+            no_signal_left = effect is None
             if effect is not None:
                 mean = effect.alpha * effect.mean
-                second = float(effect.alpha @ (diagonal * (effect.variance + effect.mean**2)))
-                divergence += (float(mean @ left) - second / 2) / residual_variance - effect.evidence
+                second_moment = float(effect.alpha @ (diagonal * (effect.variance + effect.mean**2)))
+                kl_divergence += (
+                    float(mean @ residual_products) - second_moment / 2
+                ) / residual_variance - effect.evidence
                 fitted.move(number, mean)
-                spread += second - float(mean @ fitted.of_each[number])
+                posterior_variance_term += second_moment - float(mean @ fitted.gram_times_means[number])
             else:
-                fitted.means[number] = fitted.of_each[number] = 0
-            left -= fitted.of_each[number]
-        total = fitted.means.sum(axis=0)
-        explained = float(total @ (products - left))
-        squares = explained - 2 * float(total @ products) + spread + (0 if n is None else n - 1)
-        previous, bound = (
-            bound,
-            -squares / (2 * residual_variance) - divergence - (n or 0) * math.log(residual_variance) / 2,
+                fitted.means[number] = fitted.gram_times_means[number] = 0
+            residual_products -= fitted.gram_times_means[number]
+        total_mean = fitted.means.sum(axis=0)
+        explained = float(total_mean @ (products - residual_products))
+        expected_rss = (
+            explained - 2 * float(total_mean @ products) + posterior_variance_term + (0 if n is None else n - 1)
         )
-        converged = bound - previous < _TOLERANCE
+        previous_elbo = elbo
+        elbo = -expected_rss / (2 * residual_variance) - kl_divergence - (n or 0) * math.log(residual_variance) / 2
+        converged = elbo - previous_elbo < _TOLERANCE
         if n is not None and not converged:
-            residual_variance = max(squares / n, 1e-6)
-    return SumOfEffects([effect for effect in effects if effect], bound, explained, iterations, converged)
+            residual_variance = max(expected_rss / n, 1e-6)
+    return SumOfEffects([effect for effect in effects if effect], elbo, explained, iterations, converged)

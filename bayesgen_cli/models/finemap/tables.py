@@ -27,7 +27,7 @@ _SCHEMAS = {
 }
 
 
-def _place(study: FinemapStudy, region: Region, outcome: LocusOutcome) -> pl.DataFrame:
+def _position_and_status(study: FinemapStudy, region: Region, outcome: LocusOutcome) -> pl.DataFrame:
     """Make the columns of `loci` that give a locus's position, status and notes."""
     variants = study.table.select("chrom", "pos")[region.rows]
     notes = " ".join(filter(None, (outcome.refusal, *outcome.failures, *outcome.warnings)))
@@ -59,7 +59,7 @@ def gather_tables(
         parts.setdefault(name, []).append(table)
     for region, outcome in zip(regions, outcomes, strict=True):
         for name, table in outcome.tables.items():
-            table = table.hstack(_place(study, region, outcome)) if name == "loci" else table
+            table = table.hstack(_position_and_status(study, region, outcome)) if name == "loci" else table
             named = table.with_columns(pl.repeat(region.name, table.height, dtype=pl.String, eager=True).alias("locus"))
             parts.setdefault(name, []).append(named.select("locus", *table.columns))
     tables = {name: pl.concat(each, how="diagonal_relaxed").fill_nan(None) for name, each in parts.items()}
@@ -79,5 +79,5 @@ def gather_draws(regions: list[Region], outcomes: list[LocusOutcome]) -> dict[st
         for region, outcome in zip(regions, outcomes, strict=True)
         for name, values in outcome.draws.items()
     }
-    kept = min((values.shape[1] for values in draws.values()), default=0)
-    return {name: values[:, np.arange(kept) * values.shape[1] // kept] for name, values in draws.items()}
+    n_draws = min((values.shape[1] for values in draws.values()), default=0)
+    return {name: values[:, np.arange(n_draws) * values.shape[1] // n_draws] for name, values in draws.items()}

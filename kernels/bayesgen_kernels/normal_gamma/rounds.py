@@ -1,4 +1,4 @@
-"""All of a round's moves under a normal likelihood, in one call: passing a generator costs as much as a move."""
+"""One round of the sampler under a normal likelihood. It is one kernel, since passing in a generator is slow."""
 
 from numpy.random import Generator
 
@@ -12,10 +12,13 @@ from bayesgen_kernels.normal_gamma.variances import relocate, sweep
 @jit
 def one_round(
     rng: Generator, effects: Floats, variances: Floats, gram: Floats, products: Floats, precision: float,
-    hyper: Floats, kinds: Ints, shares: Floats, floor: float, sizes: Ints, mean_shapes: Floats,
+    hyper: Floats, categories: Ints, group_priors: Floats, floor: float, sizes: Ints, mean_shapes: Floats,
 ) -> None:  # fmt: skip
-    """Update the variances, their places, the effects and the prior's parameters once each, in place."""
-    sweep(rng, variances, gram, products, precision, hyper, kinds, shares, floor)
-    relocate(rng, variances, gram, products, precision, hyper, kinds, shares, floor)
+    """Update the variances, the variants that carry them, the effects and the prior's parameters once, in place.
+
+    The arguments of the likelihood are described in `effects.py`, and those of the prior in `prior.py`.
+    """
+    sweep(rng, variances, gram, products, precision, hyper, categories, group_priors, floor)
+    relocate(rng, variances, gram, products, precision, hyper, categories, group_priors, floor)
     draw_effects(rng, effects, variances, gram, products, precision)
-    update_hyper(rng, hyper, variances, kinds, shares, floor, sizes, mean_shapes)
+    update_hyper(rng, hyper, variances, categories, group_priors, floor, sizes, mean_shapes)

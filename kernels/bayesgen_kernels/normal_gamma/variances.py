@@ -1,8 +1,9 @@
 """Moves of the variances, with every effect integrated out of exp(precision (b'products - b'gram b / 2)).
 
-They keep the normal posterior (`mean`, `covariance`) of the k effects in `members` current by rank-one changes. Given
-those, what the data say of one more effect is a curvature and a slope. Each move is reversible, so that it can serve
-as the proposal for a likelihood that is only nearly normal.
+The *members* are the k variants whose variance is above the floor. The moves keep the normal posterior (`mean`,
+`covariance`) of their effects current by rank-one updates. With the members' effects integrated out, the log-likelihood
+of one more effect b is slope * b - curvature * b² / 2. Each move is reversible, so that it can serve as the proposal
+for a likelihood that is only nearly normal. `prior.py` describes `hyper`, `categories`, `group_priors` and `floor`.
 """
 
 import math
@@ -16,9 +17,10 @@ from bayesgen_kernels.arrays import Floats, Ints
 from bayesgen_kernels.jit import jit, jit_borrowing
 from bayesgen_kernels.normal_gamma.prior import above_floor, log_odds, tabulate
 
-LARGE = 200.0
+_MIN_FLOORS_TO_RELOCATE = 200.0
 """A variance of this many floors can carry a signal, so `relocate` moves it."""
-_SPARE = 8
+_EXTRA_CAPACITY = 8
+"""The members' covariance starts with room for this many more members."""
 
 
 @jit_borrowing
@@ -34,10 +36,10 @@ def _given_members(
     for a in range(k):
         loadings[a] = 0
     for a in range(k):
-        link = gram[members[a], j]
-        slope -= link * mean[a]
+        cross_product = gram[members[a], j]
+        slope -= cross_product * mean[a]
         for c in range(k):
-            loadings[c] += precision * link * covariance[a, c]
+            loadings[c] += precision * cross_product * covariance[a, c]
     for a in range(k):
         curvature -= gram[members[a], j] * loadings[a]
     return precision * max(curvature, 0.0), precision * slope
@@ -95,34 +97,36 @@ def _widened(covariance: Floats) -> Floats:
 
 
 @jit
-def _log_evidence(variance: float, curvature: float, slope: float) -> float:
+def _log_bayes_factor(variance: float, curvature: float, slope: float) -> float:
     """Return the log Bayes factor of an effect with this prior variance, given its curvature and slope."""
     return 0.5 * (variance * slope * slope / (1 + variance * curvature) - math.log1p(variance * curvature))
 
 
 @jit
 def sweep(
-    rng: Generator, variances: Floats, gram: Floats, products: Floats, precision: float, hyper: Floats, kinds: Ints,
-    shares: Floats, floor: float,
+    rng: Generator, variances: Floats, gram: Floats, products: Floats, precision: float, hyper: Floats,
+    categories: Ints, group_priors: Floats, floor: float,
 ) -> None:  # fmt: skip
-    """Update each variant's variance in place by Metropolis-Hastings: resize it, try a birth or death across the floor,
-    and resize it again.
+    """Update each variant's variance in place by three Metropolis-Hastings steps.
+
+    The first and last are random walks on its log. The second is a birth (from 0 to above the floor) or a death.
     """
-    m, first = variances.size, above_floor(variances)
+    m, initial_members = variances.size, above_floor(variances)
     members, mean, loadings = np.empty(m, np.int64), np.empty(m), np.empty(m)
-    covariance, k = np.empty((first.size + _SPARE, first.size + _SPARE)), 0
-    for j in first:
+    covariance, k = np.empty((initial_members.size + _EXTRA_CAPACITY, initial_members.size + _EXTRA_CAPACITY)), 0
+    for j in initial_members:
         curvature, slope = _given_members(j, gram, products, precision, members, k, mean, covariance, loadings)
         _insert(j, 1 / (1 / variances[j] + curvature), slope, members, k, mean, covariance, loadings)
         k += 1
-    negligible, coefficients = tabulate(hyper, shares, floor)
-    # A variance is born with an even logarithm, within `span` of the floor's, about as often as the prior has it.
+    p_under_floor, coefficients = tabulate(hyper, group_priors, floor)
+    # A birth proposes a log variance that is uniform from the floor's to `span` above it.
     span = max(math.log(2 * hyper[-1] / floor), 1.0)
     forwards = rng.random() < 0.5
     for position in range(m):
         j = position if forwards else m - 1 - position
-        variance, kind = variances[j], kinds[j]
-        birth = min(1.3 * (1 / negligible[kind] - 1), 0.9)
+        variance, category = variances[j], categories[j]
+        # A birth is proposed a little more often than the prior odds of being above the floor.
+        birth = min(1.3 * (1 / p_under_floor[category] - 1), 0.9)
         if variance > 0:
             _remove(j, members, k, mean, covariance)
             k -= 1
@@ -130,10 +134,11 @@ def sweep(
             continue
         curvature, slope = _given_members(j, gram, products, precision, members, k, mean, covariance, loadings)
         # On the scale of the Metropolis ratio, this stands for all variances under the floor.
-        empty = math.log(birth / span)
-        density = empty
+        log_density_at_zero = math.log(birth / span)
+        log_density = log_density_at_zero
         if variance > 0:
-            density = log_odds(variance, kind, hyper, coefficients) + _log_evidence(variance, curvature, slope)
+            log_density = log_odds(variance, category, hyper, coefficients)
+            log_density += _log_bayes_factor(variance, curvature, slope)
         for stage in range(3):
             if stage != 1:
                 proposed = variance * math.exp(2 * rng.standard_normal())
@@ -145,11 +150,12 @@ def sweep(
                 proposed = 0.0
             else:
                 continue
-            other = empty
+            proposed_log_density = log_density_at_zero
             if proposed > 0:
-                other = log_odds(proposed, kind, hyper, coefficients) + _log_evidence(proposed, curvature, slope)
-            if other > density - rng.standard_exponential():
-                variance, density = proposed, other
+                proposed_log_density = log_odds(proposed, category, hyper, coefficients)
+                proposed_log_density += _log_bayes_factor(proposed, curvature, slope)
+            if proposed_log_density > log_density - rng.standard_exponential():
+                variance, log_density = proposed, proposed_log_density
         variances[j] = variance
         if variance > 0:
             if k == len(covariance):
@@ -161,96 +167,101 @@ def sweep(
 @jit_borrowing
 def _update_conditionals(
     j: int, variance_j: float, slope: float, gram: Floats, precision: float, members: Ints, k: int, loadings: Floats,
-    curvatures: Floats, slopes: Floats, links: Floats,
+    curvatures: Floats, slopes: Floats, residual_gram: Floats,
 ) -> None:  # fmt: skip
     """Update every variant's curvature and slope as j joins the members or, with `variance_j` negated, leaves."""
-    own = gram[j]
-    for i in range(links.size):
-        links[i] = own[i]
-    # Four rows to a pass, since the stores are what cost.
+    gram_row = gram[j]
+    for i in range(residual_gram.size):
+        residual_gram[i] = gram_row[i]
+    # Subtract four rows in each pass, since writing to memory takes most of the time.
     for a in range(0, k - 3, 4):
         r0, r1, r2, r3 = gram[members[a]], gram[members[a + 1]], gram[members[a + 2]], gram[members[a + 3]]
         l0, l1, l2, l3 = loadings[a], loadings[a + 1], loadings[a + 2], loadings[a + 3]
-        for i in range(links.size):
-            links[i] -= l0 * r0[i] + l1 * r1[i] + l2 * r2[i] + l3 * r3[i]
+        for i in range(residual_gram.size):
+            residual_gram[i] -= l0 * r0[i] + l1 * r1[i] + l2 * r2[i] + l3 * r3[i]
     for a in range(k - k % 4, k):
         row, loading = gram[members[a]], loadings[a]
-        for i in range(links.size):
-            links[i] -= loading * row[i]
-    for i in range(links.size):
-        link = precision * links[i]
-        curvatures[i] -= variance_j * link * link
-        slopes[i] -= variance_j * slope * link
+        for i in range(residual_gram.size):
+            residual_gram[i] -= loading * row[i]
+    for i in range(residual_gram.size):
+        cross_product = precision * residual_gram[i]
+        curvatures[i] -= variance_j * cross_product * cross_product
+        slopes[i] -= variance_j * slope * cross_product
 
 
 @jit_borrowing
-def _choose_place(
-    uniform: float, variance: float, variances: Floats, curvatures: Floats, slopes: Floats, kinds: Ints, odds: Floats,
-    weights: Floats,
+def _draw_variant(
+    uniform: float, variance: float, variances: Floats, curvatures: Floats, slopes: Floats, categories: Ints,
+    odds: Floats, weights: Floats,
 ) -> int:  # fmt: skip
-    """Draw a variant that is not a member, in proportion to its evidence times its prior odds for this variance."""
+    """Draw a variant that is not a member, in proportion to its Bayes factor times its prior odds for `variance`.
+
+    `odds` has each category's log prior odds, `uniform` is a draw from U(0, 1), and `weights` is scratch space.
+    """
     for i in range(weights.size):
-        widening = 1 + variance * max(curvatures[i], 0.0)
-        evidence = 0.5 * (variance * slopes[i] * slopes[i] / widening - elementary.log(float32(widening)))
-        weights[i] = evidence if variances[i] == 0 else -1e300
-    best, top = 0, -math.inf
+        variance_ratio = 1 + variance * max(curvatures[i], 0.0)
+        log_bf = 0.5 * (variance * slopes[i] * slopes[i] / variance_ratio - elementary.log(float32(variance_ratio)))
+        weights[i] = log_bf if variances[i] == 0 else -1e300
+    best, max_weight = 0, -math.inf
     for i in range(weights.size):
-        weights[i] += odds[kinds[i]]
-        if weights[i] > top:
-            best, top = i, weights[i]
+        weights[i] += odds[categories[i]]
+        if weights[i] > max_weight:
+            best, max_weight = i, weights[i]
     total = 0.0
     for i in range(weights.size):
-        weights[i] = elementary.exp(float32(max(weights[i] - top, -100.0)))
+        weights[i] = elementary.exp(float32(max(weights[i] - max_weight, -100.0)))
         total += weights[i]
-    left = uniform * total
+    remaining = uniform * total
     for i in range(weights.size):
-        left -= weights[i]
-        if left < 0:
+        remaining -= weights[i]
+        if remaining < 0:
             return i
     return best
 
 
 @jit
 def relocate(
-    rng: Generator, variances: Floats, gram: Floats, products: Floats, precision: float, hyper: Floats, kinds: Ints,
-    shares: Floats, floor: float,
+    rng: Generator, variances: Floats, gram: Floats, products: Floats, precision: float, hyper: Floats,
+    categories: Ints, group_priors: Floats, floor: float,
 ) -> None:  # fmt: skip
     """Draw the variant of each large variance afresh from the whole locus, by Gibbs steps in a random order.
 
     This moves a signal between variants in tight LD.
     """
-    m, waiting = variances.size, above_floor(variances)
-    k = waiting.size
+    m, unvisited = variances.size, above_floor(variances)
+    k = unvisited.size
     members, mean, loadings, covariance = np.empty(k, np.int64), np.empty(k), np.empty(k), np.empty((k, k))
-    curvatures, slopes, scratch, odds = np.empty(m), np.empty(m), np.empty(m), np.empty(len(shares))
-    coefficients = tabulate(hyper, shares, floor)[1]
+    curvatures, slopes, scratch, odds = np.empty(m), np.empty(m), np.empty(m), np.empty(len(group_priors))
+    coefficients = tabulate(hyper, group_priors, floor)[1]
     for i in range(m):
         curvatures[i], slopes[i] = precision * gram[i, i], precision * products[i]
     # The first k turns gather the members. In each of the rest, one leaves and joins again.
     for turn in range(2 * k):
-        others = min(turn, k - 1)
+        n_others = min(turn, k - 1)
         if turn < k:
-            j = waiting[turn]
+            j = unvisited[turn]
         else:
             pick = int(rng.random() * (2 * k - turn))
-            j, waiting[pick] = waiting[pick], waiting[2 * k - turn - 1]
+            j, unvisited[pick] = unvisited[pick], unvisited[2 * k - turn - 1]
             variance = variances[j]
-            if variance < LARGE * floor:
+            if variance < _MIN_FLOORS_TO_RELOCATE * floor:
                 continue
             _remove(j, members, k, mean, covariance)
-            curvature, slope = _given_members(j, gram, products, precision, members, others, mean, covariance, loadings)
+            curvature, slope = _given_members(
+                j, gram, products, precision, members, n_others, mean, covariance, loadings
+            )
             variance_j = 1 / (1 / variance + curvature)
             _update_conditionals(
-                j, -variance_j, slope, gram, precision, members, others, loadings, curvatures, slopes, scratch
+                j, -variance_j, slope, gram, precision, members, n_others, loadings, curvatures, slopes, scratch
             )
-            for kind in range(odds.size):
-                odds[kind] = log_odds(variance, kind, hyper, coefficients)
+            for category in range(odds.size):
+                odds[category] = log_odds(variance, category, hyper, coefficients)
             variances[j] = 0
-            j = _choose_place(rng.random(), variance, variances, curvatures, slopes, kinds, odds, scratch)
+            j = _draw_variant(rng.random(), variance, variances, curvatures, slopes, categories, odds, scratch)
             variances[j] = variance
-        curvature, slope = _given_members(j, gram, products, precision, members, others, mean, covariance, loadings)
+        curvature, slope = _given_members(j, gram, products, precision, members, n_others, mean, covariance, loadings)
         variance_j = 1 / (1 / variances[j] + curvature)
         _update_conditionals(
-            j, variance_j, slope, gram, precision, members, others, loadings, curvatures, slopes, scratch
+            j, variance_j, slope, gram, precision, members, n_others, loadings, curvatures, slopes, scratch
         )
-        _insert(j, variance_j, slope, members, others, mean, covariance, loadings)
+        _insert(j, variance_j, slope, members, n_others, mean, covariance, loadings)

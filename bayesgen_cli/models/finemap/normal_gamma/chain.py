@@ -17,14 +17,15 @@ from bayesgen_kernels.normal_gamma.prior import add_memberships
 
 ROUNDS = 3
 """An iteration has this many rounds of all the moves, and the effects are kept from each."""
-_FLOOR_SHARE = 0.01
+_FLOOR_FRACTION = 0.01
 """A variance under this share of both the least se² and the prior's variance is too small for the data to see."""
 _ROUNDS_TO_START = 20
 """A chain starts with this many rounds under the normal approximation, to get near the mode."""
 _NOISE_BUDGET = 1000.0
-"""A chain is stopped as divergent once its effects have implied this much excess noise in z.
+"""A chain is stopped as divergent once the noise in z that its effects imply has exceeded the allowed noise by this.
 
-The unit is one iteration of the noise that the likelihood allows. The chain's `credit` is what is left.
+The excess is summed over iterations, in multiples of the allowed noise. The chain's `credit` is the budget that
+remains.
 """
 
 
@@ -42,7 +43,7 @@ class NormalGammaModel:
     @cached_property
     def floor(self) -> float:
         """Return the variance below which an effect is held at 0 and not drawn."""
-        return _FLOOR_SHARE / max(float(self.likelihood.gram.diagonal().max()), 1.0)
+        return _FLOOR_FRACTION / max(float(self.likelihood.gram.diagonal().max()), 1.0)
 
 
 class NormalGammaChain(Chain):
@@ -56,20 +57,25 @@ class NormalGammaChain(Chain):
     STATE = ("rng", "variances", "effects", "hyper", "precision", "nuisance", "log", "memberships", "credit")
 
     def __init__(self, model: NormalGammaModel, rng: np.random.Generator) -> None:
-        self.model, self.rng, groups, likelihood = model, rng, model.groups, model.likelihood
-        m, mean_shapes = groups.kinds.size, groups.mean_shapes(model.signals)
-        self.variances, self.effects, self.nuisance = np.zeros(m), np.zeros(m), np.zeros(likelihood.n_nuisance)
-        self.hyper, self.precision = np.append(mean_shapes, 1) * rng.lognormal(0, 0.5, mean_shapes.size + 1), 1.0
-        self.prior = self.hyper, groups.kinds, groups.shares, model.floor
+        self.model, self.rng = model, rng
+        groups, likelihood = model.groups, model.likelihood
+        self.variances, self.effects = np.zeros(groups.categories.size), np.zeros(groups.categories.size)
+        self.nuisance = np.zeros(likelihood.n_nuisance)
+        self.precision = 1.0
+        # The shapes and the scale start scattered about their prior means.
+        mean_shapes = groups.mean_shapes(model.signals)
+        self.hyper = np.append(mean_shapes, 1) * rng.lognormal(0, 0.5, mean_shapes.size + 1)
+        # The kernels take these two tuples as arguments.
+        self.prior = self.hyper, groups.categories, groups.group_priors, model.floor
         self.hyperprior = groups.sizes, mean_shapes
-        self._chances: Floats | None = groups.shares[-1] if groups.unscored.any() else None
+        self._unscored_group_priors: Floats | None = groups.group_priors[-1] if groups.unscored.any() else None
         self.credit = _NOISE_BUDGET
         self.forget()
         shapes = [f"shape:{number}" for number in groups.numbers] if groups.cuts else ["shape"]
-        self._own = isinstance(likelihood, LinearLikelihood)
-        self.monitored = ("chi_square", *shapes, "effect_scale", *["residual_share"] * self._own)
+        self._has_residual_variance = isinstance(likelihood, LinearLikelihood)
+        self.monitored = ("chi_square", *shapes, "effect_scale", *["residual_share"] * self._has_residual_variance)
         self.parameters = self.monitored
-        # Far from the mode, a correction would refuse nearly every move.
+        # Start under the normal approximation, since far from the mode the exact likelihood rejects most proposals.
         normal = NormalLikelihood(likelihood.gram, likelihood.products)
         for _ in range(_ROUNDS_TO_START):
             normal.advance(self)
@@ -81,14 +87,19 @@ class NormalGammaChain(Chain):
             likelihood.advance(self)
             if keep:
                 self.log.add(self.effects)
-        if keep and self._chances is not None:
-            add_memberships(self.hyper, self.variances, self._chances, self.model.floor, self.memberships)
-        self.credit += 1 - likelihood.noise_called_for(self.effects)
+        if keep and self._unscored_group_priors is not None:
+            add_memberships(self.hyper, self.variances, self._unscored_group_priors, self.model.floor, self.memberships)
+        self.credit += 1 - likelihood.implied_noise(self.effects)
         if self.effects_diverged:
             return [np.nan] * len(self.parameters)
-        explained = linear_and_quadratic(self.effects, self.variances, likelihood.gram, likelihood.products)[1]
+        chi_square = linear_and_quadratic(self.effects, self.variances, likelihood.gram, likelihood.products)[1]
         *shapes, scale = self.hyper.tolist()
-        return explained, *shapes, self.model.prior_sd * scale**0.5, *[1 / self.precision] * self._own
+        return (
+            chi_square,
+            *shapes,
+            self.model.prior_sd * scale**0.5,
+            *[1 / self.precision] * self._has_residual_variance,
+        )
 
     @property
     def effects_diverged(self) -> bool:

@@ -16,7 +16,7 @@ NEGLIGIBLE = 1e-40
 
 
 class EffectLog(Stateful):
-    """One chain's draws, as rows of draw number, variant and effect."""
+    """One chain's `count` draws, as rows (draw number, variant, effect) in the first `used` rows of `entries`."""
 
     def __init__(self) -> None:
         self.entries, self.used, self.count = np.empty((1024, 3)), 0, 0
@@ -43,10 +43,12 @@ class SparseDraws:
     numbers: Ints
     """This is each entry's draw. The draws of a chain are numbered after those of the one before."""
     quantities: Ints
+    """This is each entry's quantity, such as a variant or a cluster."""
     values: Floats
     n_quantities: int
     n_chains: int
     length: int
+    """This is the number of draws in each chain."""
 
     @classmethod
     def of(cls, logs: Sequence[EffectLog], n_variants: int) -> "SparseDraws":
@@ -59,15 +61,15 @@ class SparseDraws:
     def sums(self, targets: Ints, factors: Floats) -> "SparseDraws":
         """Return draws of sums, in which each quantity times its factor is added to its target."""
         size = int(targets.max()) + 1
-        cells, places = np.unique(self.numbers * size + targets[self.quantities], return_inverse=True)
-        values = np.bincount(places, self.values * factors[self.quantities]).astype(float)
+        cells, cell_of_entry = np.unique(self.numbers * size + targets[self.quantities], return_inverse=True)
+        values = np.bincount(cell_of_entry, self.values * factors[self.quantities]).astype(float)
         return SparseDraws(cells // size, cells % size, values, size, self.n_chains, self.length)
 
     def trace(self, quantity: int) -> Floats:
         """Return one quantity's values, as chains by draws."""
-        own = self.quantities == quantity
+        selected = self.quantities == quantity
         trace = np.zeros(self.n_chains * self.length)
-        trace[self.numbers[own]] = self.values[own]
+        trace[self.numbers[selected]] = self.values[selected]
         return trace.reshape(self.n_chains, -1)
 
     def _means(self, values: np.ndarray) -> Floats:
@@ -76,10 +78,12 @@ class SparseDraws:
 
     def rhats(self) -> Floats:
         """Return each quantity's split R-hat, from means and variances. It is 1 for one that was always negligible."""
-        half, (chains, places) = max(self.length // 2, 1), np.divmod(self.numbers, self.length)
-        cells = (2 * chains + (places >= half)) * self.n_quantities + self.quantities
+        half = max(self.length // 2, 1)
+        chains, iterations = np.divmod(self.numbers, self.length)
+        # There is a cell for each quantity in each half of each chain.
+        cells = (2 * chains + (iterations >= half)) * self.n_quantities + self.quantities
         means, squares = (
-            np.bincount(cells, values * (places < 2 * half) / half, 2 * self.n_chains * self.n_quantities).reshape(
+            np.bincount(cells, values * (iterations < 2 * half) / half, 2 * self.n_chains * self.n_quantities).reshape(
                 -1, self.n_quantities
             )
             for values in (self.values, self.values**2)
@@ -92,46 +96,56 @@ class SparseDraws:
 
         A negligible value counts as positive half of the time.
         """
-        mean, total = self._means(self.values), self.n_chains * self.length
+        mean, n_draws = self._means(self.values), self.n_chains * self.length
         sd = np.sqrt(np.maximum(self._means(self.values**2) - mean**2, 0))
-        # Past the end, so that quantities without entries have something to index.
+        # Sort the entries by quantity and value. A 0 is appended so that quantities without entries have something to
+        # index.
         ordered = np.append(self.values[np.lexsort((self.values, self.quantities))], 0)
         counts = np.bincount(self.quantities, minlength=self.n_quantities)
-        negative = np.bincount(self.quantities[self.values < 0], minlength=self.n_quantities)
-        starts, unseen = np.cumsum(counts) - counts, total - counts
+        n_negative = np.bincount(self.quantities[self.values < 0], minlength=self.n_quantities)
+        starts, n_negligible = np.cumsum(counts) - counts, n_draws - counts
 
-        def at(place: int) -> Floats:
-            inside = (place >= negative) & (place < negative + unseen)
-            index = np.where(inside, -1, starts + np.where(place < negative, place, place - unseen))
-            return np.where(inside, np.copysign(NEGLIGIBLE, place + 0.5 - negative - unseen / 2), ordered[index])
+        def order_statistic(position: int) -> Floats:
+            """Return each quantity's draw at this position in sorted order, with negligible draws in the middle."""
+            is_negligible = (position >= n_negative) & (position < n_negative + n_negligible)
+            index = np.where(
+                is_negligible, -1, starts + np.where(position < n_negative, position, position - n_negligible)
+            )
+            return np.where(
+                is_negligible, np.copysign(NEGLIGIBLE, position + 0.5 - n_negative - n_negligible / 2), ordered[index]
+            )
 
-        tail = int(total * (1 - level) / 2)
-        lower, upper = at(tail), at(total - 1 - tail)
-        p_sign = 0.5 + np.abs(counts - 2 * negative) / (2 * total)
+        tail = int(n_draws * (1 - level) / 2)
+        lower, upper = order_statistic(tail), order_statistic(n_draws - 1 - tail)
+        p_sign = 0.5 + np.abs(counts - 2 * n_negative) / (2 * n_draws)
         rank = np.lexsort((-np.abs(mean) / np.maximum(sd, 1e-300), -p_sign)).argsort() + 1
-        chosen = {"p_sign": p_sign, "selected": (lower > 0) | (upper < 0), "rank": rank}
-        return {"beta": mean, "sd": sd, "lower": lower, "upper": upper} | chosen
+        selected = (lower > 0) | (upper < 0)
+        estimates = {"beta": mean, "sd": sd, "lower": lower, "upper": upper}
+        return estimates | {"p_sign": p_sign, "selected": selected, "rank": rank}
 
 
 def cluster_table(
-    effects: SparseDraws, ranks: Ints, r: Floats, names: pl.Series, least_r2: float, level: float
+    effects: SparseDraws, ranks: Ints, r: Floats, names: pl.Series, min_r2: float, level: float
 ) -> tuple[pl.DataFrame, Ints]:
     """Cluster the variants by LD, and summarise each cluster's signed sum of effects.
 
     Variants in tight LD share a signal, so their sum may be far from zero when none of them surely is. The best-ranked
-    variant that is left leads the next cluster, of those with r² of at least `least_r2` to it. With the table comes
+    variant that is left leads the next cluster, of those with r² of at least `min_r2` to it. With the table comes
     each variant's cluster, counting from 1.
     """
-    order, targets, signs, leads = ranks.argsort(), np.full(ranks.size, -1), np.ones(ranks.size), list[int]()
+    order = ranks.argsort()
+    cluster_of = np.full(ranks.size, -1)
+    signs = np.ones(ranks.size)
+    leads: list[int] = []
     for lead in order.tolist():
-        if targets[lead] < 0:
-            members = (targets < 0) & (r[lead] ** 2 >= least_r2)
+        if cluster_of[lead] < 0:
+            members = (cluster_of < 0) & (r[lead] ** 2 >= min_r2)
             members[lead] = True
-            targets[members], signs[members] = len(leads), np.sign(r[lead, members])
+            cluster_of[members], signs[members] = len(leads), np.sign(r[lead, members])
             leads.append(lead)
-    summary = effects.sums(targets, signs).summary(level)
+    summary = effects.sums(cluster_of, signs).summary(level)
     numbers = summary.pop("rank")
-    listed = pl.DataFrame({"cluster": numbers[targets], "variants": names})[order]
+    listed = pl.DataFrame({"cluster": numbers[cluster_of], "variants": names})[order]
     listed = listed.group_by("cluster").agg(pl.col("variants").str.join(","))
-    table = pl.DataFrame({"cluster": numbers, "lead": names.gather(leads), "size": np.bincount(targets), **summary})
-    return table.join(listed, "cluster").sort("cluster"), numbers[targets]
+    table = pl.DataFrame({"cluster": numbers, "lead": names.gather(leads), "size": np.bincount(cluster_of), **summary})
+    return table.join(listed, "cluster").sort("cluster"), numbers[cluster_of]

@@ -32,7 +32,7 @@ class NormalLikelihood:
         """Return the variance that each z is allowed apart from its neighbours. Individual data need none."""
         return 0.0
 
-    def noise_called_for(self, effects: Floats) -> float:
+    def implied_noise(self, effects: Floats) -> float:
         """Return the noise in z that these effects imply, as a multiple of what is allowed."""
         return 0.0
 
@@ -58,9 +58,11 @@ class LinearLikelihood(NormalLikelihood):
     def advance(self, chain: "NormalGammaChain") -> None:
         """Make the moves of a normal likelihood, and then draw the residual precision from its gamma posterior."""
         super().advance(chain)
-        linear, square = linear_and_quadratic(chain.effects, chain.variances, self.gram, self.products)
-        left = max(self.total - 2 * linear + square, 0.0)
-        chain.precision = chain.rng.gamma(self.prior_shape + self.degrees_of_freedom / 2) / (self.prior_rate + left / 2)
+        linear, quadratic = linear_and_quadratic(chain.effects, chain.variances, self.gram, self.products)
+        residual_ss = max(self.total - 2 * linear + quadratic, 0.0)
+        chain.precision = chain.rng.gamma(self.prior_shape + self.degrees_of_freedom / 2) / (
+            self.prior_rate + residual_ss / 2
+        )
 
 
 def rescaled(gram: Floats, products: Floats, factors: Floats) -> tuple[Floats, Floats]:
@@ -72,8 +74,10 @@ def rescaled(gram: Floats, products: Floats, factors: Floats) -> tuple[Floats, F
 
 def linear_likelihood(locus: Locus, units: Floats) -> LinearLikelihood:
     """Return a quantitative trait's likelihood for the effects per allele divided by `units`."""
-    found, left = locus.likelihood(), float(locus.n[0] - 1)
-    return LinearLikelihood(*rescaled(found.gram, found.products, units / found.scale), left, left)
+    joint = locus.likelihood()
+    df = float(locus.n[0] - 1)
+    # The trait has unit variance on this scale, so its sum of squares equals its degrees of freedom.
+    return LinearLikelihood(*rescaled(joint.gram, joint.products, units / joint.scale), total=df, degrees_of_freedom=df)
 
 
 _ROUNDING_OF_R = 1e-4
@@ -89,13 +93,14 @@ class SummaryLikelihood(NormalLikelihood):
     """The likelihood of summary statistics, made safe for a prior with long tails.
 
     Such a prior can explain a slight mismatch of z and LD by huge effects that cancel. Those would magnify `r_error`,
-    the error in the correlations, far beyond the noise that each z is allowed. They therefore call for more noise,
-    which removes them.
+    the error in the correlations, far beyond the noise that each z is allowed. The chain is then stopped, and is
+    run again with more noise allowed, which removes them.
     """
 
     to_z: Floats
     """This turns an effect to the scale of z."""
     top_chi_square: float
+    """This is the largest z² of the locus."""
     r_error: float
     noise: float
     """This is the variance that each z is allowed apart from its neighbours."""
@@ -104,22 +109,23 @@ class SummaryLikelihood(NormalLikelihood):
     def allowed_noise(self) -> float:
         return self.noise
 
-    def noise_called_for(self, effects: Floats) -> float:
+    def implied_noise(self, effects: Floats) -> float:
         """Judge the noise by the part of each effect that exceeds the largest z, since that part must be cancelling."""
         excess = np.square(effects * self.to_z) - self.top_chi_square
         return float(np.maximum(excess, 0).sum() * self.r_error**2 / self.noise)
 
 
-def summary_likelihood(locus: Locus, units: Floats, tolerance: float = 1.0) -> SummaryLikelihood:
-    """Return the likelihood for the effects per allele divided by `units`, with `tolerance` times the usual noise."""
+def summary_likelihood(locus: Locus, units: Floats, noise_multiplier: float = 1.0) -> SummaryLikelihood:
+    """Return the likelihood for the effects per allele divided by `units`, with a multiple of the usual noise in z."""
     from bayesgen_cli.models.ld.mismatch import allow_for_mismatch
 
-    found = locus.likelihood()
-    gram, products, to_z = found.gram, found.products, units / found.scale
-    noise = tolerance * (_ROUNDING_NOISE if locus.panel_size is None else _PANEL_NOISE)
-    if locus.panel_size is None or tolerance > 1:
-        bounded = allow_for_mismatch(gram, products, np.ones(products.size), 10**9, noise)
-        gram, products, noise = bounded.gram, bounded.products, bounded.noise
+    joint = locus.likelihood()
+    gram, products, to_z = joint.gram, joint.products, units / joint.scale
+    noise = noise_multiplier * (_ROUNDING_NOISE if locus.panel_size is None else _PANEL_NOISE)
+    if locus.panel_size is None or noise_multiplier > 1:
+        # A panel of 10**9 samples has no sampling error, so this adds only the noise.
+        with_noise = allow_for_mismatch(gram, products, np.ones(products.size), 10**9, noise)
+        gram, products, noise = with_noise.gram, with_noise.products, with_noise.noise
     # One haplotype changes a panel's r by this much. LD that is said to be the study's own is judged by its misfit.
     r_error = _ROUNDING_OF_R + (2 / locus.panel_size if locus.panel_size else min(noise / 10, 2 / ASSUMED_PANEL_SIZE))
     return SummaryLikelihood(*rescaled(gram, products, to_z), to_z, float(np.square(products).max()), r_error, noise)

@@ -10,7 +10,7 @@ from bayesgen_cli.base.errors import InputError
 from bayesgen_cli.linalg.newton import maximise
 from bayesgen_cli.models.finemap.locus import Individuals
 from bayesgen_cli.models.finemap.normal_gamma.likelihoods import NormalLikelihood
-from bayesgen_cli.models.finemap.normal_gamma.settings import MOST_CELLS
+from bayesgen_cli.models.finemap.normal_gamma.settings import MAX_CELLS
 from bayesgen_kernels.arrays import Floats, Singles
 from bayesgen_kernels.normal_gamma.logistic import correct, elliptical_slice, move_singly, rescale_all
 from bayesgen_kernels.normal_gamma.prior import SCALE_RATE, SCALE_SHAPE, update_hyper
@@ -22,7 +22,7 @@ if TYPE_CHECKING:
 COVARIATE_SD = 10.0
 """This is the prior SD of the intercept, and of the effect of one SD of a covariate. It keeps separation finite."""
 _CELLS_AT_ONCE = 1 << 23
-_MOST_LEADS = 30
+_MAX_LEADS = 30
 """The search for the mode adds at most this many variants."""
 _LEAD_CHI_SQUARE = 14.0
 """It stops when no variant's score test reaches this, which is p = 2e-4."""
@@ -34,9 +34,13 @@ class LogisticLikelihood(NormalLikelihood):
 
     columns: Singles
     expansion: Singles
-    reach: Floats
+    max_abs: Floats
     origin: Floats
-    """The kernels in `bayesgen_kernels.normal_gamma.logistic` describe these four arrays."""
+    """`columns` has a row of samples for each variant and covariate, and `max_abs` the largest size in each row.
+
+    `expansion` describes the point of expansion, and `origin` has the covariates' coordinates at log odds of 0.
+    `bayesgen_kernels.normal_gamma.logistic` defines them in full.
+    """
 
     @property
     def n_nuisance(self) -> int:
@@ -50,7 +54,7 @@ class LogisticLikelihood(NormalLikelihood):
             correct(chain.rng, chain.effects, chain.variances, before, chain.nuisance, *self._arrays)
         arguments = chain.rng, chain.effects, chain.variances, chain.nuisance, *self._arrays
         elliptical_slice(*arguments)
-        move_singly(*arguments, self.reach, *chain.prior)
+        move_singly(*arguments, self.max_abs, *chain.prior)
         rescale_all(*arguments, self.origin, *chain.prior)
         update_hyper(chain.rng, chain.hyper, chain.variances, *chain.prior[1:], *chain.hyperprior)
 
@@ -65,46 +69,48 @@ def _chunks(length: int, width: int) -> list[slice]:
     return [slice(start, min(start + step, length)) for start in range(0, length, step)]
 
 
-def _posterior_mode(rows: Floats, y: Floats, n_covariates: int, start: Floats) -> tuple[Floats, Floats]:
-    """Return rough coefficients for the predictors in `rows`, covariates first, and each sample's weight p(1 - p).
+def _posterior_mode(predictors: Floats, y: Floats, n_covariates: int, start: Floats) -> tuple[Floats, Floats]:
+    """Return rough coefficients for the rows of `predictors`, covariates first, and each sample's weight p(1 - p).
 
     A variant's prior is the t distribution that a lone large effect has under the normal-gamma prior.
     """
 
-    def evaluate(values: Floats) -> tuple[float, Floats]:
-        log_odds, fixed, effects = values @ rows, values[:n_covariates], values[n_covariates:]
+    def evaluate(coefficients: Floats) -> tuple[float, Floats]:
+        log_odds = coefficients @ predictors
+        fixed, effects = coefficients[:n_covariates], coefficients[n_covariates:]
         penalty = (
             fixed @ fixed / (2 * COVARIATE_SD**2) + (SCALE_SHAPE + 0.5) * np.log(SCALE_RATE + effects**2 / 2).sum()
         )
         return float(y @ log_odds - np.logaddexp(0, log_odds).sum() - penalty), expit(log_odds)
 
-    def propose(values: Floats, fitted: Floats) -> tuple[Floats, Floats]:
-        precisions = (SCALE_SHAPE + 0.5) / (SCALE_RATE + values**2 / 2)
+    def propose(coefficients: Floats, fitted: Floats) -> tuple[Floats, Floats]:
+        precisions = (SCALE_SHAPE + 0.5) / (SCALE_RATE + coefficients**2 / 2)
         precisions[:n_covariates] = COVARIATE_SD**-2
-        gradient = rows @ (y - fitted) - precisions * values
-        information = (rows * (fitted * (1 - fitted))) @ rows.T + np.diag(precisions)
+        gradient = predictors @ (y - fitted) - precisions * coefficients
+        information = (predictors * (fitted * (1 - fitted))) @ predictors.T + np.diag(precisions)
         return gradient, np.linalg.solve(information, gradient).astype(float)
 
     def step_size(step: Floats) -> float:
         """Measure a step against the limit that it may move no sample's log odds by more than 2."""
-        return float(np.abs(step @ rows).max() / 2)
+        return float(np.abs(step @ predictors).max() / 2)
 
-    found = maximise(evaluate, propose, start, tolerance=1e-3, max_steps=49, step_size=step_size)
-    last = propose(found.parameters, found.state)[1]
-    return found.parameters + last / max(1, step_size(last)), found.state * (1 - found.state)
+    mode = maximise(evaluate, propose, start, tolerance=1e-3, max_steps=49, step_size=step_size)
+    last_step = propose(mode.parameters, mode.state)[1]
+    return mode.parameters + last_step / max(1, step_size(last_step)), mode.state * (1 - mode.state)
 
 
 def _log_odds_near_mode(counts: Singles, y: Floats, design: Floats) -> Floats:
-    """Fit each sample's log odds by forward selection. A rough fit slows the sampler, but keeps its posterior."""
-    rows, values = design.T, np.zeros(design.shape[1])
-    for _ in range(_MOST_LEADS):
-        values, weights = _posterior_mode(rows, y, design.shape[1], values)
-        log_odds = values @ rows
+    """Fit each sample's log odds by forward selection. A poor fit slows the sampler but does not bias it."""
+    predictors, coefficients = design.T, np.zeros(design.shape[1])
+    for _ in range(_MAX_LEADS):
+        coefficients, weights = _posterior_mode(predictors, y, design.shape[1], coefficients)
+        log_odds = coefficients @ predictors
         scores = counts @ (y - expit(log_odds)).astype(np.float32)
         chi_squares = scores**2 / (np.einsum("ji,ji,i->j", counts, counts, weights.astype(np.float32)) + 1)
-        if chi_squares[lead := chi_squares.argmax()] < _LEAD_CHI_SQUARE:
+        lead = chi_squares.argmax()
+        if chi_squares[lead] < _LEAD_CHI_SQUARE:
             break
-        rows, values = np.vstack([rows, counts[lead]]), np.append(values, 0)
+        predictors, coefficients = np.vstack([predictors, counts[lead]]), np.append(coefficients, 0)
     return log_odds
 
 
@@ -113,38 +119,39 @@ def expand(
 ) -> LogisticLikelihood:
     """Expand the logistic log-likelihood to second order about the samples' `log_odds`.
 
-    `columns` has a row of samples for each variant, and a spare row for each column of `design`. It is overwritten, and
-    becomes part of the result.
+    `columns` has a row of samples for each variant, and an empty row for each column of `design`. It is overwritten,
+    and becomes part of the result.
     """
     m, fitted = len(columns) - design.shape[1], expit(log_odds)
     expansion = np.array([log_odds, fitted, fitted * (1 - fitted), log_odds], np.float32)
     log_odds, fitted, weights, _ = expansion.astype(float)
     working, weighted = y - fitted + weights * log_odds, design * weights[:, None]
     covariance = np.linalg.inv(design.T @ weighted + np.eye(design.shape[1]) / design_sd**2)
-    # The covariates' effects follow the variants', so as to be independent of them under the normal part.
-    following, products = np.empty((m, design.shape[1])), np.empty(m)
+    # Regress the covariates out of each variant, so that the two sets of effects are independent in the approximation.
+    on_covariates, products = np.empty((m, design.shape[1])), np.empty(m)
     for rows in _chunks(m, y.size):
-        following[rows] = columns[rows] @ weighted @ covariance
-        columns[rows] -= following[rows] @ design.T
+        on_covariates[rows] = columns[rows] @ weighted @ covariance
+        columns[rows] -= on_covariates[rows] @ design.T
         products[rows] = columns[rows] @ working
-    gram = following @ following.T / design_sd**2
+    gram = on_covariates @ on_covariates.T / design_sd**2
     for samples in _chunks(y.size, m):
         part = columns[:m, samples] * np.sqrt(weights[samples])
         gram += part @ part.T
     whitened = design @ np.linalg.cholesky(covariance)
-    columns[m:], origin = whitened.T, -working @ whitened
+    columns[m:] = whitened.T
+    origin = -working @ whitened
     expansion[3] = -whitened @ origin - log_odds
-    reach = np.maximum(columns.max(axis=1), -columns.min(axis=1)).astype(float)
-    return LogisticLikelihood(gram, products, columns, expansion, reach, origin)
+    max_abs = np.maximum(columns.max(axis=1), -columns.min(axis=1)).astype(float)
+    return LogisticLikelihood(gram, products, columns, expansion, max_abs, origin)
 
 
 def logistic_likelihood(individuals: Individuals, units: Floats) -> LogisticLikelihood:
     """Return a binary trait's likelihood for the log odds ratios per allele divided by `units`."""
     m, y, covariates = units.size, individuals.y, individuals.design[:, 1:]
-    if m * y.size > MOST_CELLS:
+    if m * y.size > MAX_CELLS:
         raise InputError(
             f"{individuals.genotypes.name}: the locus has {m:,} variants in {y.size:,} samples, and the limit for the "
-            f"logistic likelihood is {MOST_CELLS:,} genotypes. Narrow --region, or give summary statistics."
+            f"logistic likelihood is {MAX_CELLS:,} genotypes. Narrow --region, or give summary statistics."
         )
     design = np.column_stack([np.ones(y.size), (covariates - covariates.mean(axis=0)) / covariates.std(axis=0)])
     columns = np.empty((m + design.shape[1], y.size), np.float32)

@@ -18,12 +18,12 @@ from bayesgen_cli.models.finemap.method import FinemapJob, LocusFit, Method
 from bayesgen_cli.models.finemap.normal_gamma.chain import ROUNDS, NormalGammaChain, draws_of
 from bayesgen_cli.models.finemap.normal_gamma.draws import cluster_table
 from bayesgen_cli.models.finemap.normal_gamma.groups import ScoreGroups, group_by_score, one_group
-from bayesgen_cli.models.finemap.normal_gamma.sampling import effect_units, plan_attempt, sample
+from bayesgen_cli.models.finemap.normal_gamma.sampling import effect_units, plan_locus_chains, sample
 from bayesgen_cli.models.finemap.normal_gamma.settings import (
     DEFAULT_CLUSTER_R2,
     DEFAULT_SIGNALS,
-    MOST_GROUPS,
-    MOST_SIGNALS,
+    MAX_GROUPS,
+    MAX_SIGNALS,
 )
 from bayesgen_cli.models.finemap.settings import require_between
 from bayesgen_cli.models.finemap.study import FinemapStudy
@@ -45,7 +45,7 @@ class NormalGamma(Method):
     needs_ld = samples = True
 
     def __post_init__(self) -> None:
-        require_between("expected_signals", self.expected_signals, 1e-3, MOST_SIGNALS)
+        require_between("expected_signals", self.expected_signals, 1e-3, MAX_SIGNALS)
         require_between("cluster_r2", self.cluster_r2, 0, 1)
 
     def _sample(
@@ -53,7 +53,8 @@ class NormalGamma(Method):
     ) -> tuple[LocusFit, Posterior[NormalGammaChain]]:
         """Sample a locus with these groups of variants, and summarise its effects and clusters."""
         assert locus.r is not None
-        units, names, level = effect_units(locus, job.prior_sd), locus.variants["variant"], job.settings.coverage
+        units = effect_units(locus, job.prior_sd)
+        names, level = locus.variants["variant"], job.settings.coverage
         posterior = sample(locus, job, units, groups, self.expected_signals)
         effects = draws_of(posterior.chains)
         # The sampler's effects are rescaled, so they return here to the unit of the trait.
@@ -82,7 +83,7 @@ class NormalGamma(Method):
     def plan_sampler(self, locus: Locus, job: FinemapJob) -> Stages[Any]:
         """Plan one locus's chains without running them, so that `check` can time them. Scores are ignored for this."""
         units = effect_units(locus, job.prior_sd)
-        return plan_attempt(locus, job, units, one_group(locus.z.size), self.expected_signals)
+        return plan_locus_chains(locus, job, units, one_group(locus.z.size), self.expected_signals)
 
     def describe(self, job: FinemapJob) -> Methods:
         """Write the methods paragraph for the normal-gamma prior."""
@@ -112,8 +113,8 @@ class ScoredNormalGamma(NormalGamma):
     def __post_init__(self) -> None:
         super().__post_init__()
         cuts, weights = self.score_cuts, self.group_weights
-        if len(cuts) >= MOST_GROUPS or not all(a < b for a, b in pairwise((0, *cuts, math.inf))):
-            raise SettingError(f"--score-cuts must be at most {MOST_GROUPS - 1} rising numbers above 0, as 0.25,0.75.")
+        if len(cuts) >= MAX_GROUPS or not all(a < b for a, b in pairwise((0, *cuts, math.inf))):
+            raise SettingError(f"--score-cuts must be at most {MAX_GROUPS - 1} rising numbers above 0, as 0.25,0.75.")
         count = len(cuts) + 1 if cuts else 3
         if weights and (len(weights) != count or not all(1e-6 <= weight <= 1e6 for weight in weights)):
             raise SettingError(
@@ -135,7 +136,7 @@ class ScoredNormalGamma(NormalGamma):
         fit, posterior = self._sample(locus, job, groups)
         probabilities = np.zeros((len(self.score_cuts) + 1, locus.z.size))
         # A variant with a score takes its group probabilities from the prior.
-        probabilities[groups.numbers - 1] = groups.shares[groups.kinds].T
+        probabilities[groups.numbers - 1] = groups.group_priors[groups.categories].T
         # One without a score takes the fraction of draws that it spent in each group.
         totals = np.sum([chain.memberships for chain in posterior.chains], axis=0)[:, groups.unscored]
         with np.errstate(invalid="ignore"):
@@ -147,12 +148,12 @@ class ScoredNormalGamma(NormalGamma):
             tables["groups"] = groups.table(self.expected_signals).hstack(shapes)
         else:
             probabilities[:] = np.nan
-        alike = "its scores are all in one group" if groups.cuts else "no variant has a score"
-        note = f"{alike}, so the fit is that of --method ng. Check --scores and --score-cuts."
+        warnings = fit.warnings
+        if groups.numbers.size == 1:
+            reason = "its scores are all in one group" if groups.cuts else "no variant has a score"
+            warnings += (f"{reason}, so the fit is that of --method ng. Check --scores and --score-cuts.",)
         columns = {**fit.columns, **{f"p_group{number}": row for number, row in enumerate(probabilities, 1)}}
-        return replace(
-            fit, columns=columns, tables=tables, warnings=fit.warnings + (note,) * (groups.numbers.size == 1)
-        )
+        return replace(fit, columns=columns, tables=tables, warnings=warnings)
 
     def describe(self, job: FinemapJob) -> Methods:
         return super().describe(job) + Methods(

@@ -15,9 +15,10 @@ from bayesgen_cli.models.finemap.normal_gamma.groups import ScoreGroups
 from bayesgen_cli.models.finemap.normal_gamma.likelihoods import NormalLikelihood, linear_likelihood, summary_likelihood
 from bayesgen_kernels.arrays import Floats
 
-_MOST_ERRORS_IN_PRIOR_SD = 1e6
-_TOLERANCES = [4**power for power in range(10)]
-"""Each attempt at a locus of summary statistics allows this many times the usual noise in z."""
+_MAX_PRIOR_SD_OVER_SE = 1e6
+"""A prior SD of more standard errors than this is refused as being on the wrong scale."""
+_NOISE_MULTIPLIERS = [4**power for power in range(10)]
+"""Summary statistics are sampled with these multiples of the usual noise in z in turn, until no chain diverges."""
 
 
 def effect_units(locus: Locus, prior_sd: float) -> Floats:
@@ -27,7 +28,7 @@ def effect_units(locus: Locus, prior_sd: float) -> Floats:
     names.
     """
     assert locus.r is not None
-    if prior_sd > _MOST_ERRORS_IN_PRIOR_SD * locus.se.min():
+    if prior_sd > _MAX_PRIOR_SD_OVER_SE * locus.se.min():
         raise InputError(
             f"the prior SD, {prior_sd:g}, is over a million times a standard error ({locus.se.min():g}). "
             "Give --prior-sd on the scale of the effects, and check that the trait is not a variant's own count."
@@ -35,25 +36,25 @@ def effect_units(locus: Locus, prior_sd: float) -> Floats:
     return np.copysign(prior_sd, np.where(locus.z == 0, locus.r @ locus.z, locus.z))
 
 
-def _likelihood(locus: Locus, units: Floats, tolerance: float) -> NormalLikelihood:
-    """Choose the likelihood that suits the locus's data. `tolerance` scales the noise allowed to summary statistics."""
+def _likelihood(locus: Locus, units: Floats, noise_multiplier: float) -> NormalLikelihood:
+    """Choose the likelihood that suits the locus's data. `noise_multiplier` applies only to summary statistics."""
     if locus.individuals and locus.individuals.binary:
         from bayesgen_cli.models.finemap.normal_gamma.logistic import logistic_likelihood
 
         return logistic_likelihood(locus.individuals, units)
     if locus.individuals:
         return linear_likelihood(locus, units)
-    return summary_likelihood(locus, units, tolerance)
+    return summary_likelihood(locus, units, noise_multiplier)
 
 
-def plan_attempt(
-    locus: Locus, job: FinemapJob, units: Floats, groups: ScoreGroups, signals: float, tolerance: float = 1
+def plan_locus_chains(
+    locus: Locus, job: FinemapJob, units: Floats, groups: ScoreGroups, signals: float, noise_multiplier: float = 1
 ) -> Stages[Posterior[NormalGammaChain]]:
-    """Start the chains of one attempt at a locus. Each attempt has its own name in the checkpoint."""
+    """Plan the chains of one locus. Each `noise_multiplier` has its own entry in the checkpoint."""
     names = locus.variants["variant"].to_list()
-    model = NormalGammaModel(_likelihood(locus, units, tolerance), groups, signals, job.prior_sd, names)
+    model = NormalGammaModel(_likelihood(locus, units, noise_multiplier), groups, signals, job.prior_sd, names)
     return job.plan_chains(
-        locus.name + f", noise times {tolerance}" * (tolerance > 1), partial(NormalGammaChain, model)
+        locus.name + f", noise times {noise_multiplier}" * (noise_multiplier > 1), partial(NormalGammaChain, model)
     )
 
 
@@ -64,13 +65,13 @@ def sample(
 
     If the effects diverge, which only summary statistics allow, the chains start again with more noise in each z.
     """
-    for tolerance in _TOLERANCES:
-        posterior = plan_attempt(locus, job, units, groups, signals, tolerance).run()
+    for noise_multiplier in _NOISE_MULTIPLIERS:
+        posterior = plan_locus_chains(locus, job, units, groups, signals, noise_multiplier).run()
         if not any(chain.effects_diverged for chain in posterior.chains):
             noise = posterior.chains[0].model.likelihood.allowed_noise
             note = (
                 "z and the LD agree only if huge effects cancel, so each z was allowed more noise of its own (a "
                 f"variance of {noise:.2g}). Check that the LD is of the study's ancestry."
             )
-            return replace(posterior, warnings=(note,) * (tolerance > 1) + posterior.warnings)
+            return replace(posterior, warnings=(note,) * (noise_multiplier > 1) + posterior.warnings)
     raise InputError("z does not fit the LD, and the effects diverge. Use the study's own LD, or --method susie.")

@@ -2,7 +2,7 @@
 
 DEFAULT_SIGNALS = 1.0
 DEFAULT_CLUSTER_R2 = 0.5
-MOST_SIGNALS = 100
-MOST_GROUPS = 10
-MOST_CELLS = 2_000_000_000
+MAX_SIGNALS = 100
+MAX_GROUPS = 10
+MAX_CELLS = 2_000_000_000
 """The logistic likelihood holds 4 bytes for each genotype of a locus, and takes at most this many."""
