@@ -66,7 +66,8 @@ def _plan_full_fit(study: PolygenicData, model: str, options: RunOptions) -> Sta
     trait, settings = study.trait, options.settings
     with threadpool_limits(1):
         problem = study.make_problem(trait.analysed, settings.standardise, options.threads)
-    inference, n_variants = choose_inference(find_model(model), settings, trait.binary), problem.genotypes.n_variants
+    inference = choose_inference(find_model(model), settings, trait.binary)
+    n_variants = problem.genotypes.n_variants
     log.info(f"Fitting {model} by {inference} to {problem.training.size:,} samples and {n_variants:,} variants.")
     if incomplete := np.isnan(trait.design).any(axis=1).sum():
         log.info(f"{incomplete:,} samples lack a covariate: they are not trained on, and are predicted at its average.")
@@ -131,7 +132,7 @@ def plan_polygenic(
     The result's tables are `effects` (per copy of the effect allele, in the trait's units), `summary` and
     `predictions`.
 
-    The units are chains.
+    Each chain is a unit of work that a shard can run alone.
     """
     study = PolygenicData(genotypes, trait, annotations, settings.alpha, marker_weights).checked(settings)
     options = RunOptions(settings, sampling, threads, checkpoint or Checkpoint())
@@ -162,7 +163,7 @@ def plan_cross_validate(
     `polygenic`. The tables are `cv`, `accuracy` and `held_out`. With `refit`, the most accurate model is then fitted to
     all the data, and its tables follow.
 
-    The units are folds, and the last stage fits the best model to all the data.
+    Each fold is a unit of work that a shard can run alone, and the last stage fits the best model to all the data.
     """
     study = PolygenicData(genotypes, trait, annotations, settings.alpha, marker_weights).checked(settings)
     options = RunOptions(settings, sampling, threads, checkpoint or Checkpoint())
@@ -174,11 +175,12 @@ def plan_cross_validate(
             result = _plan_full_fit(study, comparison.best, options).run()
         else:
             result = Result({}, dropped=study.dropped(study.make_problem(study.trait.analysed, False, threads)))
-        n_folds, chose = comparison.tables["cv"]["fold"].n_unique(), refit and len(models) > 1
+        n_folds = comparison.tables["cv"]["fold"].n_unique()
+        chose_best = refit and len(models) > 1
         methods = Methods(
             f"The predictions of {', '.join(models)} were compared by {n_folds}-fold "
             f"cross-validation on {'random' if isinstance(folds, int) else 'given'} folds"
-            + (f", and the most accurate, {comparison.best}, was then fitted to all the data." if chose else ".")
+            + (f", and the most accurate, {comparison.best}, was then fitted to all the data." if chose_best else ".")
         )
         return replace(
             result,

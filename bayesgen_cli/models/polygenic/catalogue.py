@@ -18,16 +18,17 @@ class ModelEntry:
 
     title: str
     prior: str
-    """`module.function` within `priors`."""
+    """This names the function that makes the prior, as `module.function` within `priors`."""
     description: str
-    """Completes "Marker effects had ..."."""
+    """This completes the sentence "Marker effects had ..." in the methods paragraph."""
     citations: tuple[str, ...]
     settings: tuple[str, ...] = ()
-    """Those that it reads, beside `prior_h2`."""
+    """These are the fields of `Settings` that the prior reads, beside `prior_h2`."""
     inference: tuple[str, ...] = ("gibbs",)
     """The first is the default for a quantitative trait. A binary trait always needs "gibbs"."""
     needs_annotations: bool = False
     estimates_s: bool = False
+    """The prior estimates S, the power of heterozygosity that an effect's variance follows."""
 
     def load_prior(self) -> "PriorMaker":
         """Import and give the function that makes this prior."""
@@ -36,7 +37,8 @@ class ModelEntry:
 
 
 _PI = ("pi", "pi_prior")
-_FIXED, _LEARNT = "with a fixed share of non-zero effects", "with an estimated share of non-zero effects"
+_FIXED = "with a fixed share of non-zero effects"
+_LEARNT = "with an estimated share of non-zero effects"
 
 MODELS = {
     "bayesa": ModelEntry("BayesA", "alphabet.bayes_a", "a t prior", ("meuwissen2001",), ("df",)),
@@ -96,7 +98,8 @@ MODELS = {
 }
 ALIASES = {"bvsr": "bayescpi", "ridge": "blup", "lmm": "blup"}
 ALIASES |= {f"s{name}": name for name in ("bayesr", "bayesrc", "bayess", "bayesrs")}
-DEFAULT_MODEL, DEFAULT_SUMMARY_MODEL = "bayescpi", "sbayesrs"
+DEFAULT_MODEL = "bayescpi"
+DEFAULT_SUMMARY_MODEL = "sbayesrs"
 INFERENCE = tuple(dict.fromkeys(name for model in MODELS.values() for name in model.inference))
 
 
@@ -123,7 +126,10 @@ def choose_inference(model: ModelEntry, settings: Settings, binary: bool) -> str
 
 
 def check_settings(names: Sequence[str], settings: Settings, annotated: bool, binary: bool = True) -> None:
-    """Refuse what no chosen model would use. Before the trait is known, `binary` allows the most."""
+    """Refuse any setting that none of the models `names` would use.
+
+    Before the trait is known, leave `binary` true: a binary trait is always sampled, so the most settings apply to it.
+    """
     models, chosen = [find_model(name) for name in names], ", ".join(names)
     if not names or len(set(names)) < len(names):
         raise SettingError("--model must list at least one model, and none twice.")
@@ -147,8 +153,9 @@ def check_settings(names: Sequence[str], settings: Settings, annotated: bool, bi
 
 def check_weighting(names: Sequence[str], weighted: bool) -> None:
     """Refuse LD weights for a model that estimates how variance depends on allele frequency."""
-    if weighted and (own := [name for name in names if find_model(name).estimates_s]):
+    estimating_s = [name for name in names if find_model(name).estimates_s]
+    if weighted and estimating_s:
         raise SettingError(
-            f"{own[0]} sets each marker's variance itself. Use another --model, such as bayesr, "
+            f"{estimating_s[0]} sets each marker's variance itself. Use another --model, such as bayesr, "
             "or leave out --ld-weights and --info-scores."
         )

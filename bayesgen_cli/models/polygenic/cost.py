@@ -15,8 +15,12 @@ from bayesgen_cli.models.polygenic.settings import Settings
 from bayesgen_kernels.arrays import row_bytes
 from bayesgen_kernels.regression.tiles import slot_count
 
-_START_SECONDS, _START_BYTES = 1.0, 2.6e8
-_TRIAL_GENOTYPES, _TRIAL_ITERATIONS = 2e8, 24
+_START_SECONDS = 1.0
+_START_BYTES = 2.6e8
+"""These are the time and memory that a fit takes before it touches any data."""
+_TRIAL_GENOTYPES = 2e8
+"""The timed trial uses as many markers as hold this many genotypes."""
+_TRIAL_ITERATIONS = 24
 
 
 @dataclass(frozen=True)
@@ -40,17 +44,21 @@ def _first_variants(problem: RegressionProblem, count: int) -> RegressionProblem
     )
 
 
-def chains_cost(chain: EffectChain, tried: int, m: int, sampling: Sampling, threads: int) -> FitCost:
-    """Estimate the cost of sampling `m` markers, from a short trial of a chain that has `tried` of them."""
-    steps = []
+def chains_cost(chain: EffectChain, n_trial_markers: int, n_markers: int, sampling: Sampling, threads: int) -> FitCost:
+    """Estimate the cost of sampling `n_markers`, by timing a few iterations of a chain that has `n_trial_markers`."""
+    step_seconds = []
     for _ in range(_TRIAL_ITERATIONS):
         began = time.perf_counter()
         chain.step(keep=True)
-        steps.append(time.perf_counter() - began)
-    iterations, at_once = sampling.assumed * sampling.chains, min(threads, sampling.chains)
-    per_marker = 37 * sampling.chains + 12 * (1 + chain.prior.ratios.size) * at_once
-    seconds = float(np.median(steps)) * iterations / at_once * m / tried
-    return FitCost(_START_SECONDS + seconds, _START_BYTES + m * per_marker + 24 * iterations * len(chain.parameters))
+        step_seconds.append(time.perf_counter() - began)
+    iterations = sampling.assumed * sampling.chains
+    parallel_chains = min(threads, sampling.chains)
+    # Each chain has its effects and their running sums, and each running chain has the sweep's working arrays.
+    bytes_per_marker = 37 * sampling.chains + 12 * (1 + chain.prior.ratios.size) * parallel_chains
+    seconds = float(np.median(step_seconds)) * iterations / parallel_chains * n_markers / n_trial_markers
+    return FitCost(
+        _START_SECONDS + seconds, _START_BYTES + n_markers * bytes_per_marker + 24 * iterations * len(chain.parameters)
+    )
 
 
 def _sampler_cost(
@@ -62,15 +70,17 @@ def _sampler_cost(
     prepare_training(_first_variants(problem, 1), 1)  # Compiling is not to be timed.
     began = time.perf_counter()
     training = prepare_training(trial, 1)
-    preparing = time.perf_counter() - began
+    preparation_seconds = time.perf_counter() - began
     chain = chain_maker(model, trial, training, settings)(np.random.default_rng(sampling.seed))
     sampled = chains_cost(chain, trial.genotypes.n_variants, m, sampling, threads)
-    seconds = preparing / threads * m / trial.genotypes.n_variants
+    seconds = preparation_seconds / threads * m / trial.genotypes.n_variants
 
-    stored = row_bytes(slot_count(n) + slot_count(genotypes.n_samples - n), genotypes.dosages)
-    per_marker = stored + 4 * (block_size(n, m) + problem.design.shape[1]) + 200
-    per_sample = 200 + 60 * sampling.chains + 40 * problem.design.shape[1]
-    return FitCost(sampled.seconds + seconds, sampled.peak_bytes + m * per_marker + genotypes.n_samples * per_sample)
+    genotype_bytes = row_bytes(slot_count(n) + slot_count(genotypes.n_samples - n), genotypes.dosages)
+    bytes_per_marker = genotype_bytes + 4 * (block_size(n, m) + problem.design.shape[1]) + 200
+    bytes_per_sample = 200 + 60 * sampling.chains + 40 * problem.design.shape[1]
+    return FitCost(
+        sampled.seconds + seconds, sampled.peak_bytes + m * bytes_per_marker + genotypes.n_samples * bytes_per_sample
+    )
 
 
 def estimate(

@@ -21,7 +21,7 @@ from bayesgen_cli.models.polygenic.study import PolygenicData
 from bayesgen_kernels.arrays import Bools
 
 MAX_FOLDS = 1000
-_FEWEST_FOR_A_CORRELATION = 3
+_MIN_SAMPLES_FOR_CORRELATION = 3
 
 
 @dataclass(frozen=True)
@@ -59,30 +59,30 @@ def check_folds(study: PolygenicData, folds: pl.Series) -> list[str]:
             f"the samples with a phenotype are in {len(labels):,} folds. Give 1 to {MAX_FOLDS:,} in --folds."
         )
     for label in labels:
-        rest = values[folds.ne_missing(label).to_numpy()]
-        check_enough_samples(rest.size, len(study.trait.design_names), f"without fold {label!r}")
-        if np.ptp(rest) == 0:
+        training_values = values[folds.ne_missing(label).to_numpy()]
+        check_enough_samples(training_values.size, len(study.trait.design_names), f"without fold {label!r}")
+        if np.ptp(training_values) == 0:
             raise InputError(f"without fold {label!r} the trait is constant. Use other folds, or more of them.")
     return labels
 
 
-def _predict(study: PolygenicData, held: Bools, fit: Fit) -> State:
-    """Give a fit's predictions of the `held` samples, with their trait adjusted for the fixed effects."""
+def _predict(study: PolygenicData, held_out: Bools, fit: Fit) -> State:
+    """Give a fit's predictions of the `held_out` samples, with their trait adjusted for the fixed effects."""
     trait = study.trait
     if trait.binary:
-        fixed = trait.design @ np.linalg.lstsq(trait.design[~held], trait.values[~held])[0]
+        fixed = trait.design @ np.linalg.lstsq(trait.design[~held_out], trait.values[~held_out])[0]
     else:
         fixed = fit.predicted - fit.genetic_value
     columns = {"predicted": fit.predicted, "genetic_value": fit.genetic_value, "adjusted": trait.values - fixed}
     messages = {"failures": json.dumps(fit.failures), "warnings": json.dumps(fit.warnings)}
-    return {name: values[held] for name, values in columns.items()} | messages
+    return {name: values[held_out] for name, values in columns.items()} | messages
 
 
 def _accuracy(binary: bool) -> list[pl.Expr]:
     """Give the expressions for a fold's correlations, size, root mean squared error and, for a binary trait, AUC."""
 
     def correlation(first: str, second: str) -> pl.Expr:
-        return pl.when(pl.len() >= _FEWEST_FOR_A_CORRELATION).then(pl.corr(first, second)).fill_nan(None)
+        return pl.when(pl.len() >= _MIN_SAMPLES_FOR_CORRELATION).then(pl.corr(first, second)).fill_nan(None)
 
     cases = pl.col("observed").sum()
     rank_sum = (pl.col("predicted").rank() * pl.col("observed")).sum()
@@ -98,7 +98,7 @@ def _accuracy(binary: bool) -> list[pl.Expr]:
 
 def _tabulate(parts: dict[str, list[pl.DataFrame]], binary: bool) -> dict[str, pl.DataFrame]:
     """Make the tables `cv`, `accuracy` and `held_out` from each model's predictions of each fold."""
-    # One small frame at a time, so that no sum depends on how polars would split the work.
+    # Summarise one small frame at a time, so that no sum depends on how polars would split the work.
     measures = _accuracy(binary)
     by_fold, overall = [], []
     for model, frames in parts.items():
@@ -118,7 +118,7 @@ def _tabulate(parts: dict[str, list[pl.DataFrame]], binary: bool) -> dict[str, p
 def plan_comparison(
     study: PolygenicData, models: Sequence[str], folds: pl.Series, options: RunOptions
 ) -> Stages[Comparison]:
-    """Plan the cross-validation of `models`, with a unit for each fold.
+    """Plan the cross-validation of `models`, in which each fold is a unit of work that can run alone.
 
     `folds` has a label for each genotyped sample. A sample with a phenotype and no fold is always trained on.
     """
@@ -167,15 +167,17 @@ def _compare(
     """Score every model's predictions of every fold, and rank the models by their mean correlation."""
     samples = study.genotypes.samples.select("fid", "iid", fold=folds, observed=pl.Series(study.trait.values))
     parts: dict[str, list[pl.DataFrame]] = {model: [] for model in models}
-    failures, warned = [], []
+    failures, fold_warnings = [], []
     with progress("Cross-validation, fits") as update:
-        for label, of_fold in zip(labels, outcomes, strict=True):
-            held = folds.eq_missing(label).to_numpy()
-            for model, outcome in zip(models, of_fold, strict=True):
+        for label, fold_outcomes in zip(labels, outcomes, strict=True):
+            held_out = folds.eq_missing(label).to_numpy()
+            for model, outcome in zip(models, fold_outcomes, strict=True):
                 failures += [f"{model}, fold {label}: {failure}" for failure in json.loads(outcome["failures"])]
-                warned += [f"{model}, fold {label}: {warning}" for warning in json.loads(outcome["warnings"])[:1]]
+                fold_warnings += [
+                    f"{model}, fold {label}: {warning}" for warning in json.loads(outcome["warnings"])[:1]
+                ]
                 columns = [pl.Series(name, outcome[name]) for name in ("predicted", "genetic_value", "adjusted")]
-                parts[model].append(samples.filter(held).select(pl.lit(model).alias("model"), pl.all(), *columns))
+                parts[model].append(samples.filter(held_out).select(pl.lit(model).alias("model"), pl.all(), *columns))
                 update(sum(map(len, parts.values())), len(labels) * len(models))
 
     tables = _tabulate(parts, study.trait.binary)
@@ -183,5 +185,5 @@ def _compare(
         by_fold = "" if r is None or se is None else f"r = {r:.3f} ± {se:.3f} over folds, "
         log.info(f"{model}: {by_fold}{'no r' if pooled is None else f'{pooled:.3f}'} pooled.")
     ranked = tables["accuracy"].sort("r", "pooled_r", descending=True, nulls_last=True, maintain_order=True)
-    warnings = [f"{len(warned)} of the folds' fits warned. The first was {first}" for first in warned[:1]]
+    warnings = [f"{len(fold_warnings)} of the folds' fits warned. The first was {first}" for first in fold_warnings[:1]]
     return Comparison(tables, ranked["model"][0], tuple(failures), tuple(warnings))

@@ -34,7 +34,7 @@ class Fitter:
     problem: RegressionProblem
     options: RunOptions
     stream: tuple[int, ...] = ()
-    """Sets the random numbers of these fits apart from those of other folds."""
+    """This key gives these fits other random numbers than those of other folds."""
 
     @cached_property
     def _without_overstated_markers(self) -> RegressionProblem:
@@ -48,9 +48,9 @@ class Fitter:
         return prepare_training(self.problem, self.options.threads)
 
     def plan(self, model_name: str, label: str) -> Stages[Fit]:
-        """Plan the fit of one model, whose units are its chains. `label` names it in progress lines and checkpoints.
+        """Plan the fit of one model. `label` names it in progress lines and checkpoints.
 
-        A fit that samples nothing is a single unit.
+        Each chain is a unit of work that can run alone. A fit without MCMC is a single unit.
         """
         model, options = find_model(model_name), self.options
         inference = choose_inference(model, options.settings, self.problem.binary)

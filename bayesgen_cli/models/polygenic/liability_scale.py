@@ -1,4 +1,4 @@
-"""A binary trait's fit describes the sample. With the prevalence, these add what holds in the population."""
+"""Liability-scale h2 and population risks for a binary trait, from its prevalence in the population."""
 
 from dataclasses import replace
 

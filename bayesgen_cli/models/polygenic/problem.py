@@ -17,23 +17,21 @@ class RegressionProblem:
     """The regression y = design @ fixed + (X - mean) @ beta + e, with var(e_i) = residual variance / weight_i."""
 
     genotypes: Genotypes
-    """Every sample, and only the variants that vary among the training samples."""
+    """These have every sample, and only the variants that vary among the training samples."""
     training: Ints
-    """The samples with a usable record, ascending."""
+    """These index the samples with a usable record, in ascending order. `y` and `weights` have an entry for each."""
     y: Floats
-    """Per training sample."""
     binary: bool
     design: Floats
-    """Per sample, with no missing values. The intercept is first; the training rows have full rank."""
+    """It has a row for every sample, with no missing values. The intercept is first; training rows have full rank."""
     design_names: tuple[str, ...]
     weights: Floats | None
-    """Per training sample."""
     mean: Floats
-    """Per variant, the training samples' mean allele count. A missing call takes this value."""
+    """This is each variant's mean allele count in the training samples. A missing call takes this value."""
     variance: Floats
-    """Per variant, the variance of the training samples' allele counts."""
+    """This is the variance of each variant's allele counts in the training samples."""
     marker_scale: Floats
-    """Per variant, a factor on its effect's prior variance: 1, 1 / variance if standardised, or the LDAK model's."""
+    """This factor on each effect's prior variance is 1, or 1 / variance if standardised, or the LDAK model's."""
     annotations: Annotations | None = None
 
 
@@ -45,12 +43,12 @@ class Fit:
     beta_sd: Floats
     pip: Floats
     genetic_value: Floats
-    """Per sample: (X - mean) @ beta."""
+    """This is (X - mean) @ beta, for every sample."""
     genetic_sd: Floats
     predicted: Floats
-    """Per sample: the fixed effects plus the genetic value, or for a binary trait the risk."""
+    """This is each sample's fixed effects plus the genetic value, or for a binary trait the risk."""
     summary: pl.DataFrame
-    """`SUMMARY_SCHEMA`: `h2`, `genetic_variance`, `residual_variance`, the model's own, then `fixed:<name>`."""
+    """The rows are `h2`, `genetic_variance`, `residual_variance`, the model's parameters, and each `fixed:<name>`."""
     methods: Methods
     draws: Mapping[str, Floats] = field(default_factory=dict)
     failures: tuple[str, ...] = ()

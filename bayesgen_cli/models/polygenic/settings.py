@@ -46,7 +46,8 @@ class Settings:
             raise SettingError("--standardise is --alpha -1. Give one of the two.")
         ranges = {"prior_h2": (0, 1), "pi": (0, 1), "df": (2, 1000)}
         for name, (low, high) in ranges.items():
-            if (value := getattr(self, name)) is not None and not low < value < high:
+            value = getattr(self, name)
+            if value is not None and not low < value < high:
                 raise SettingError(f"{flag(name)} is {value}. Give a number above {low} and below {high:g}.")
         if self.pi_prior is not None and not (len(self.pi_prior) == 2 and all(0.1 <= n < 1e12 for n in self.pi_prior)):
             raise SettingError("--pi-prior needs two counts of at least 0.1. An example is 1,19.")

@@ -20,8 +20,10 @@ from bayesgen_cli.models.polygenic.problem import RegressionProblem
 from bayesgen_cli.models.polygenic.settings import Settings
 from bayesgen_kernels.arrays import Bools, Floats, Ints
 
-_ROUNDING = 1e-7
-_LEAST_WEIGHT = 1e-8
+_COLLINEARITY_TOLERANCE = 1e-7
+"""A covariate is dropped if the others leave less than this fraction of its norm unexplained."""
+_MIN_WEIGHT = 1e-8
+"""A variant whose weight is under this fraction of the largest is dropped."""
 
 
 @dataclass(frozen=True)
@@ -60,9 +62,7 @@ class PolygenicData:
         return fingerprint(chain(numbers, map(genotypes.read_rows, genotypes.block_indices())))
 
     def make_problem(self, training: Ints, standardise: bool, threads: int) -> RegressionProblem:
-        """Make the regression for these `training` samples, without variants that are constant in them or have no
-        weight.
-        """
+        """Make the regression for these `training` samples, without variants that are constant or have no weight."""
         trait = self.trait
         if not 1e-100 < np.ptp(trait.values[training]) < 1e100:
             raise InputError(f"the trait {trait.name!r} spans too much or too little to be squared. Change its unit.")
@@ -73,12 +73,14 @@ class PolygenicData:
                 f"{self.genotypes.name}: no variant varies among the {training.size:,} samples with a phenotype. "
                 "Check the genotypes and the filters."
             )
-        unusable = self.genotypes.drop_variants(stats.called == 0, "no calls in the analysed samples")
-        genotypes = unusable.drop_variants(~varies[stats.called > 0], "constant in the analysed samples")
+        called = self.genotypes.drop_variants(stats.called == 0, "no calls in the analysed samples")
+        genotypes = called.drop_variants(~varies[stats.called > 0], "constant in the analysed samples")
         scale = np.ones(varies.size) if self.marker_weights is None else self.marker_weights.of(self.genotypes.variants)
-        if not (weighted := scale[varies] > _LEAST_WEIGHT * scale.max()).any():
+        weighted = scale[varies] > _MIN_WEIGHT * scale.max()
+        if not weighted.any():
             raise InputError(f"{self.genotypes.name}: no variant that varies has any weight. Check --ld-weights.")
-        genotypes, used = genotypes.drop_variants(~weighted, "LD weight or information score of 0"), varies.copy()
+        genotypes = genotypes.drop_variants(~weighted, "LD weight or information score of 0")
+        used = varies.copy()
         used[varies] = weighted
         variance, scale = stats.variance[used], scale[used] / scale.max()
         # A sample that is only predicted may lack a covariate, and then has the average one.
@@ -120,8 +122,8 @@ def _independent_columns(design: Floats) -> Bools:
         columns = centred[:, usable] / np.linalg.norm(centred[:, usable], axis=0)
         pivots = np.zeros(columns.shape[1])
         pivots[: min(columns.shape)] = np.abs(np.diag(np.linalg.qr(columns, mode="r")))
-        if pivots.min() > _ROUNDING:
+        if pivots.min() > _COLLINEARITY_TOLERANCE:
             break
         # Only the first small pivot can be trusted.
-        usable[np.flatnonzero(usable)[np.argmax(pivots <= _ROUNDING)]] = False
+        usable[np.flatnonzero(usable)[np.argmax(pivots <= _COLLINEARITY_TOLERANCE)]] = False
     return np.append(True, usable)

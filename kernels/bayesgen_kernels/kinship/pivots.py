@@ -14,6 +14,7 @@ def eliminate(diagonal: Floats, couplings: Floats, ratio: float) -> tuple[float,
     final 0. From the last row up, the pivots are p_i = 1 + ratio a_i - ratio^2 b_i^2 / p_(i+1). The log determinant is
     NaN if one is negative.
     """
+    # A suffix of 1 or 2 marks a first or second derivative.
     log_det = log_det1 = log_det2 = 0.0
     inverse, inverse1, inverse2 = 1.0, 0.0, 0.0
     for i in range(diagonal.size - 1, -1, -1):
@@ -21,9 +22,9 @@ def eliminate(diagonal: Floats, couplings: Floats, ratio: float) -> tuple[float,
         pivot1 = diagonal[i] - couplings[i] * ratio * (2 * inverse + ratio * inverse1)
         pivot2 = -couplings[i] * (2 * inverse + ratio * (4 * inverse1 + ratio * inverse2))
         inverse = 1 / pivot
-        slope, bend = pivot1 * inverse, pivot2 * inverse
-        inverse1, inverse2 = -slope * inverse, (2 * slope * slope - bend) * inverse
+        relative1, relative2 = pivot1 * inverse, pivot2 * inverse
+        inverse1, inverse2 = -relative1 * inverse, (2 * relative1 * relative1 - relative2) * inverse
         log_det += np.log(pivot)
-        log_det1 += slope
-        log_det2 += bend - slope * slope
+        log_det1 += relative1
+        log_det2 += relative2 - relative1 * relative1
     return log_det, log_det1, log_det2, inverse, inverse1, inverse2

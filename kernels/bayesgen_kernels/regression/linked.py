@@ -1,7 +1,7 @@
 """The Gibbs sweep over blocks of an LD matrix.
 
 X'X is known only within blocks, and X'e is kept for every marker. So a marker that stays at zero costs one comparison,
-and one whose effect changes costs a row of its block.
+and one whose effect changes costs a row of its block. Here e is the residual, and X'e is called `scores`.
 """
 
 from typing import NamedTuple
@@ -17,18 +17,21 @@ from bayesgen_kernels.regression.mixture import Components, Conditionals, Mixtur
 from bayesgen_kernels.regression.relocation import best_place, span_of_move
 
 PADDING = 16
-"""Rows end in zeros, up to a multiple of this. Vectors over markers that rows are added to have this many spare."""
+"""Rows are padded with zeros to a multiple of this. A vector that rows are added to needs this many extra entries."""
 _LANES = simd.VECTOR_BYTES // 4
 _HALF_SPAN = 64
+"""`relocate` moves an effect within a window of twice this many markers."""
 
 
 class Blocks(NamedTuple):
     """X'X within blocks of LD. Entry j, k is scale[j] scale[k] times the stored one."""
 
     data: NDArray
-    """Whole square matrices of 16-bit integers or singles, end to end."""
+    """This holds the blocks' square matrices end to end, as 16-bit integers or single-precision floats."""
     offsets: Ints
+    """This is where each block starts in `data`."""
     bounds: Ints
+    """Block b has the markers from bounds[b] up to bounds[b + 1]."""
     scale: Singles
     squares: Singles
     """The diagonal of X'X."""
@@ -43,8 +46,10 @@ def padded(size: Ints | int) -> Ints:
 def _subtract_row(blocks: Blocks, block: int, j: int | np.int64, change: float32, scores: Singles) -> None:
     """Take `change` times row j of X'X from `scores`."""
     data, offsets, bounds, scale, _ = blocks
-    first, length = bounds[block], (bounds[block + 1] - bounds[block] + PADDING - 1) & -PADDING
-    row, factor = offsets[block] + (j - first) * length - first, change * scale[j]
+    first = bounds[block]
+    length = (bounds[block + 1] - first + PADDING - 1) & -PADDING  # This rounds up to a multiple of PADDING.
+    row = offsets[block] + (j - first) * length - first
+    factor = change * scale[j]
     for k in range(first, first + length, _LANES):
         simd.store(scores, k, simd.load(scores, k) - simd.load_as_float(data, row + k) * simd.load(scale, k) * factor)
 
@@ -75,11 +80,11 @@ def _fetch_likely_rows(
     data, offsets, bounds, _, _ = blocks
     first, size = bounds[block], bounds[block + 1] - bounds[block]
     length = (size + PADDING - 1) & -PADDING
-    for place in range(size):
-        j = np.uint64(first + place)
+    for position in range(size):
+        j = np.uint64(first + position)
         if not _stays_out(conditionals, j, effects[j], scores[j]):
             for k in range(0, length, 64 // data.itemsize):
-                simd.prefetch(data, offsets[block] + place * length + k)
+                simd.prefetch(data, offsets[block] + position * length + k)
 
 
 @jit_borrowing
@@ -100,9 +105,9 @@ def sweep(
         first, end = bounds[block], bounds[block + 1]
         if shrink[0, first] == 0:
             _fetch_likely_rows(blocks, block, conditionals, effects, scores)
-        for place in range(end - first):
-            # Unsigned, which spares numba's test for a negative index.
-            j = np.uint64(end - 1 - place if backwards else first + place)
+        for position in range(end - first):
+            # An unsigned index avoids numba's test for a negative index.
+            j = np.uint64(end - 1 - position if backwards else first + position)
             old = effects[j]
             all_rhs[j] = rhs = scores[j] + squares[j] * old
             if _stays_out(conditionals, j, old, rhs):
@@ -123,10 +128,14 @@ def relocate(
     components: Components,
     scores: Singles,
 ) -> None:
-    """Redraw the marker and sign of each picked effect within its block of LD, as `sweep.relocate` does."""
+    """Redraw the marker and sign of each picked effect within its block of LD, as `sweep.relocate` does.
+
+    `places` lists the markers that have an effect, and `picks` indexes those of them to move.
+    """
     bounds, local = blocks.bounds, mixture.local
     for move in range(picks.size):
         old, block = places[picks[move]], 0
+        # Find the marker's block by binary search.
         step = bounds.size
         while step > 1:
             step = (step + 1) // 2
@@ -136,11 +145,14 @@ def relocate(
         effects[old], components[old] = 0, 0
         start = span_of_move(key, move, old, _HALF_SPAN)
         first, end = max(start, bounds[block]), min(start + 2 * _HALF_SPAN, bounds[block + 1])
-        among, taken = (first, end, scores[first:], blocks.squares, components), (old, effect, component)
-        new, moved, _ = best_place(key, move, mixture, residual_variance, taken, among, (old, effect, -np.inf))
-        effects[new], components[new], places[picks[move]] = moved, component, new
+        candidates = first, end, scores[first:], blocks.squares, components
+        removed = old, effect, component
+        new, new_effect, _ = best_place(
+            key, move, mixture, residual_variance, removed, candidates, (old, effect, -np.inf)
+        )
+        effects[new], components[new], places[picks[move]] = new_effect, component, new
         local[new], local[old] = local[old], local[new]
-        _subtract_row(blocks, block, new, moved, scores)
+        _subtract_row(blocks, block, new, new_effect, scores)
 
 
 @jit_borrowing

@@ -1,6 +1,7 @@
 """One marker's effect under a mixture of normals, whatever the data behind it.
 
-With c = x'x, the right-hand side r = x'e + c b (`rhs`) and a component of variance v, let h = v / (c v + s2e).
+A marker has genotypes x and current effect b, and the residual e has variance s2e. With c = x'x, the right-hand side
+r = x'e + c b (`rhs`) and a component of variance v, let h = v / (c v + s2e).
 Then the effect is N(r h, s2e h), and the component's log odds are
 
     log(weight) - log(1 + c v / s2e) / 2 + r^2 h / (2 s2e).
@@ -31,11 +32,11 @@ class Mixture(NamedTuple):
     variances: Floats
     log_weights: Singles
     classes: NDArray[np.int32]
-    """Not read if there is only one."""
+    """This is each marker's annotation class. It is not read if there is only one class."""
     marker_scale: Singles
-    """Belongs to the marker: its frequency, say."""
+    """This factor is fixed for a marker, as by its allele frequency."""
     local: Singles
-    """Belongs to the effect: drawn alike for every marker, to give heavy tails."""
+    """This factor is drawn for each effect, to give heavy tails, and moves with the effect if that is relocated."""
 
 
 class Conditionals(NamedTuple):
@@ -53,7 +54,9 @@ class Conditionals(NamedTuple):
     cut: Singles
     """Component 0 wins while r² is below this."""
     noise: Singles
+    """This is a draw from N(0, s2e)."""
     rhs: Singles
+    """The sweep records each marker's r here."""
 
 
 def make_conditionals(n_components: int, n_markers: int) -> Conditionals:
@@ -67,20 +70,23 @@ def fill_log_odds(mixture: Mixture, squares: Singles, residual_variance: float, 
     """Fill `shrink` and `log_odds`. `squares` holds each marker's c."""
     variances, log_weights, all_classes, marker_scale, local = mixture
     for start in range(0, squares.size, _CHUNK):
-        part = slice(start, start + _CHUNK)
-        own_squares, scales, tails, classes = squares[part], marker_scale[part], local[part], all_classes[part]
+        chunk = slice(start, start + _CHUNK)
+        chunk_squares, scales, tails, classes = squares[chunk], marker_scale[chunk], local[chunk], all_classes[chunk]
         for k in range(variances.size):
             ratio = float32(variances[k] / residual_variance)
-            shrink, log_odds = out.shrink[k][part], out.log_odds[k][part]
-            shared = log_weights[k, 0] if log_weights.shape[1] == 1 else float32(0)
+            shrink, log_odds = out.shrink[k][chunk], out.log_odds[k][chunk]
+            common_log_weight = log_weights[k, 0] if log_weights.shape[1] == 1 else float32(0)
             if ratio == 0:
                 shrink.fill(0)
-                log_odds.fill(shared)
+                log_odds.fill(common_log_weight)
             else:
                 for j in range(shrink.size):
-                    relative = ratio * scales[j] * tails[j]
-                    growth = float32(1) + own_squares[j] * relative
-                    shrink[j], log_odds[j] = relative / growth, shared - float32(0.5) * elementary.log(growth)
+                    relative_variance = ratio * scales[j] * tails[j]
+                    variance_inflation = float32(1) + chunk_squares[j] * relative_variance
+                    shrink[j], log_odds[j] = (
+                        relative_variance / variance_inflation,
+                        common_log_weight - float32(0.5) * elementary.log(variance_inflation),
+                    )
             if log_weights.shape[1] > 1:
                 for j in range(shrink.size):
                     log_odds[j] += log_weights[k, classes[j]]
@@ -91,16 +97,17 @@ def fill_noise(key: int, residual_variance: float, out: Conditionals) -> None:
     """Fill `gumbel_odds`, `cut` and `noise`."""
     shrinks, all_odds, all_gumbel_odds, cuts, noise, _ = out
     for start in range(0, noise.size, _CHUNK):
-        part = slice(start, start + _CHUNK)
-        cut, first_odds, first_shrink = cuts[part], all_gumbel_odds[0][part], shrinks[0][part]
+        chunk = slice(start, start + _CHUNK)
+        cut, first_odds, first_shrink = cuts[chunk], all_gumbel_odds[0][chunk], shrinks[0][chunk]
         cut.fill(np.inf)
         for k in range(len(all_gumbel_odds) if len(all_gumbel_odds) > 1 else 0):
-            gumbel_odds, log_odds, shrink = all_gumbel_odds[k][part], all_odds[k][part], shrinks[k][part]
+            gumbel_odds, log_odds, shrink = all_gumbel_odds[k][chunk], all_odds[k][chunk], shrinks[k][chunk]
             for j in range(cut.size):
                 gumbel_odds[j] = log_odds[j] + variates.gumbel(key, start + j + (k + 1) * variates.STREAM)
+            # Component k overtakes component 0 once r² is large enough, and `cut` is the first such point.
             for j in range(cut.size if k else 0):
-                lead, gain = first_odds[j] - gumbel_odds[j], max(shrink[j] - first_shrink[j], float32(1e-30))
-                cut[j] = min(cut[j], float32(2 * residual_variance) * lead / gain)
+                odds_gap, shrink_gap = first_odds[j] - gumbel_odds[j], max(shrink[j] - first_shrink[j], float32(1e-30))
+                cut[j] = min(cut[j], float32(2 * residual_variance) * odds_gap / shrink_gap)
     sd = float32(np.sqrt(residual_variance))
     for j in range(noise.size):
         noise[j] = sd * variates.normal(key, j)
@@ -110,21 +117,22 @@ def fill_noise(key: int, residual_variance: float, out: Conditionals) -> None:
 def draw_effect(conditionals: Conditionals, j: np.uint64, rhs: float32, half_precision: float32) -> tuple[int, float32]:
     """Draw marker j's component and effect, given its right-hand side r.
 
-    The Gumbel-max trick needs no exponential, which matters since the next marker waits on this one.
+    `half_precision` is 1 / (2 s2e). The Gumbel-max trick needs no exponential, which matters since the next marker
+    waits on this one.
     """
     shrink, _, gumbel_odds, cut, noise, _ = conditionals
     last = len(shrink) - 1
     if last == 0:
         return 0, rhs * shrink[0, j] + np.sqrt(shrink[0, j]) * noise[j]
     best, h, evidence = last, shrink[last, j], rhs * rhs * half_precision
-    top = gumbel_odds[last, j] + evidence * h
+    best_total = gumbel_odds[last, j] + evidence * h
     for k in range(1, last):
         total = gumbel_odds[k, j] + evidence * shrink[k, j]
-        best, h = (k, shrink[k, j]) if total > top else (best, h)
-        top = max(top, total)
-    smallest = rhs * shrink[0, j] + np.sqrt(shrink[0, j]) * noise[j]
-    larger = rhs * h + np.sqrt(h) * noise[j]
-    return (0, smallest) if rhs * rhs < cut[j] else (best, larger)
+        best, h = (k, shrink[k, j]) if total > best_total else (best, h)
+        best_total = max(best_total, total)
+    effect_in_first = rhs * shrink[0, j] + np.sqrt(shrink[0, j]) * noise[j]
+    effect_in_best = rhs * h + np.sqrt(h) * noise[j]
+    return (0, effect_in_first) if rhs * rhs < cut[j] else (best, effect_in_best)
 
 
 @jit_borrowing
@@ -134,32 +142,33 @@ def _evidence_of_chunk(conditionals: Conditionals, residual_variance: float, sta
     It leaves each component's probability in `gumbel_odds`, and overwrites the start of `noise`.
     """
     shrinks, all_odds, probabilities, _, noise, all_rhs = conditionals
-    part, half_precision, total = slice(start, start + _CHUNK), float32(0.5 / residual_variance), 0.0
-    rhs = all_rhs[part]
-    spare = noise[: rhs.size]
-    spare.fill(-np.inf)
+    chunk, half_precision, total = slice(start, start + _CHUNK), float32(0.5 / residual_variance), 0.0
+    rhs = all_rhs[chunk]
+    # This is a log-sum-exp over components. `work` holds each marker's largest term, and then its sum.
+    work = noise[: rhs.size]
+    work.fill(-np.inf)
     for k in range(len(probabilities)):
-        odds, log_odds, shrink = probabilities[k][part], all_odds[k][part], shrinks[k][part]
+        odds, log_odds, shrink = probabilities[k][chunk], all_odds[k][chunk], shrinks[k][chunk]
         for j in range(rhs.size):
             odds[j] = log_odds[j] + rhs[j] * rhs[j] * half_precision * shrink[j]
-            spare[j] = odds[j] if odds[j] > spare[j] else spare[j]
+            work[j] = odds[j] if odds[j] > work[j] else work[j]
     for k in range(len(probabilities)):
-        odds = probabilities[k][part]
+        odds = probabilities[k][chunk]
         for j in range(rhs.size):
-            odds[j] = elementary.exp(odds[j] - spare[j])
+            odds[j] = elementary.exp(odds[j] - work[j])
     for j in range(rhs.size):
-        total += spare[j]
-        spare[j] = 0
+        total += work[j]
+        work[j] = 0
     for k in range(len(probabilities)):
-        odds = probabilities[k][part]
+        odds = probabilities[k][chunk]
         for j in range(rhs.size):
-            spare[j] += odds[j]
+            work[j] += odds[j]
     for j in range(rhs.size):
-        total += float(elementary.log(spare[j]))
+        total += float(elementary.log(work[j]))
     for k in range(len(probabilities)):
-        odds = probabilities[k][part]
+        odds = probabilities[k][chunk]
         for j in range(rhs.size):
-            odds[j] /= spare[j]
+            odds[j] /= work[j]
     return total
 
 
@@ -179,27 +188,24 @@ def log_evidence(conditionals: Conditionals, residual_variance: float) -> float:
 def add_expectations(conditionals: Conditionals, residual_variance: float, sums: Floats) -> None:
     """Add each effect's conditional mean, mean square and probability of leaving component 0 to the rows of `sums`.
 
-    These are less noisy than the draws. A single component counts as left.
+    These are less noisy than the draws. With only one component, that probability is taken as 1.
     """
     shrinks, _, probabilities, _, _, all_rhs = conditionals
     for start in range(0, all_rhs.size, _CHUNK):
-        part = slice(start, start + _CHUNK)
+        chunk = slice(start, start + _CHUNK)
         if len(probabilities) > 1:
             _evidence_of_chunk(conditionals, residual_variance, start)
         else:
-            probabilities[0][part].fill(1)
-        rhs, means, mean_squares, included = all_rhs[part], sums[0][part], sums[1][part], sums[2][part]
+            probabilities[0][chunk].fill(1)
+        rhs, means, mean_squares, included = all_rhs[chunk], sums[0][chunk], sums[1][chunk], sums[2][chunk]
         for k in range(len(probabilities)):
-            counted, probability, shrink = (
-                float32(k > 0 or len(probabilities) == 1),
-                probabilities[k][part],
-                shrinks[k][part],
-            )
+            counts_as_included = float32(k > 0 or len(probabilities) == 1)
+            probability, shrink = probabilities[k][chunk], shrinks[k][chunk]
             for j in range(rhs.size):
                 mean = rhs[j] * shrink[j]
                 means[j] += probability[j] * mean
                 mean_squares[j] += probability[j] * (mean * mean + float32(residual_variance) * shrink[j])
-                included[j] += probability[j] * counted
+                included[j] += probability[j] * counts_as_included
 
 
 @jit_borrowing

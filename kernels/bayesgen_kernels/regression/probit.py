@@ -11,7 +11,7 @@ from bayesgen_kernels.jit import jit_borrowing
 def log_likelihood(signs: Singles, means: Singles, first: Singles, a: float, second: Singles, b: float) -> float:
     """Sum log Phi(sign (means + a first + b second)) over the samples.
 
-    A sign is 1 for a case, -1 for a control and 0 for a slot with no sample.
+    A sign is 1 for a case, -1 for a control and 0 for a padding entry.
     """
     total = 0.0
     for i in range(signs.size):
@@ -33,16 +33,16 @@ def fill_stick_weights(linear: Singles, intercepts: Floats, log_weights: Singles
 
     A marker that has reached component k goes on with probability Phi(intercepts[k] + linear[k]).
 
-    Fills components by markers of `log_weights`, and each component's mean weight.
+    It fills `log_weights`, which is components by markers, and sets `overall` to each component's mean weight.
     """
-    reached = log_weights[-1]
-    reached.fill(0)
+    log_p_reached = log_weights[-1]
+    log_p_reached.fill(0)
     for k in range(len(linear)):
-        row, stays, intercept = linear[k], log_weights[k], float32(intercepts[k])
-        for j in range(reached.size):
-            stays[j] = reached[j] + elementary.log_normal_cdf(-intercept - row[j])
-        for j in range(reached.size):
-            reached[j] += elementary.log_normal_cdf(intercept + row[j])
+        row, log_p_stops, intercept = linear[k], log_weights[k], float32(intercepts[k])
+        for j in range(log_p_reached.size):
+            log_p_stops[j] = log_p_reached[j] + elementary.log_normal_cdf(-intercept - row[j])
+        for j in range(log_p_reached.size):
+            log_p_reached[j] += elementary.log_normal_cdf(intercept + row[j])
     for k in range(len(log_weights)):
         row, total = log_weights[k], 0.0
         for j in range(row.size):

@@ -3,6 +3,10 @@
 Genotypes become dosage bytes through a per-marker table, which is also how a missing call takes the mean. The other
 factor is rounded to 14 bits of its largest value and split into two 7-bit *digits*. One instruction then does up to
 64 multiplications, and the rounding error is about 1e-4 of a typical value.
+
+`tiles.py` defines the layout: a *tile* is 256 samples of one marker, in four *planes* of 64, and a *quad* is four
+markers whose tiles alternate in memory. A *step* is the value of 1 in the rounded vector, and the *peak* is the largest
+absolute value of the weighted vector, which sets the step.
 """
 
 from typing import NamedTuple
@@ -18,14 +22,15 @@ from bayesgen_kernels.regression.tiles import TILE, Tiles
 from bayesgen_kernels.simd import VECTOR_BYTES, Vector, dot_bytes, interleave, load, look_up, view
 
 MAX_BLOCK = 128
-_LARGEST = 64 * 128 - 65
+_MAX_STEPS = 64 * 128 - 65
 """The largest value whose two digits both lie within ±64."""
 _ROUNDER = 1.5 * 2**23
 """Adding this to a float32 leaves its nearest integer in the low bits."""
 _ROUNDER_BITS = int(float32(_ROUNDER).view(int32))
-_MOST_UNEVEN = 8
-_FINER = 16_000
-"""Steps of the second row of digits in one of the first."""
+_MAX_WEIGHT_RATIO = 8
+"""If a record's weight is over this many times the median, a second row of digits is used."""
+_REFINEMENT = 16_000
+"""One step of the first row of digits is this many steps of the second."""
 _TILES_PER_FLUSH = 1024
 """32-bit sums cannot overflow within this many tiles."""
 
@@ -37,18 +42,19 @@ class Scratch(NamedTuple):
     """One thread's working memory."""
 
     digits: Digits
-    """Of a vector over samples: per tile and plane, 64 high digits and 64 low. A second row refines the first."""
+    """This is a rounded vector over samples, as 64 high digits and 64 low per plane. A second row refines the first."""
     starts: Ints
-    """For the markers being subtracted: where each begins in the data."""
+    """This is where each of the markers being subtracted begins in the data."""
     values: Bytes
+    """These are those markers' dosage bytes for each 2-bit code."""
     factors: Digits
-    """For each four of those markers: four high digits and four low ones."""
+    """These are their multipliers, as four high digits and four low ones for each four markers."""
     ones: Singles
 
 
 def digit_rows(weights: Singles) -> int:
     """Choose one row of digits, or two if a few heavy records would leave the others too few bits."""
-    return 2 if weights.max() > _MOST_UNEVEN * np.median(weights[weights > 0]) else 1
+    return 2 if weights.max() > _MAX_WEIGHT_RATIO * np.median(weights[weights > 0]) else 1
 
 
 def make_scratch(n_slots: int, rows: int) -> Scratch:
@@ -63,10 +69,10 @@ def make_scratch(n_slots: int, rows: int) -> Scratch:
 
 
 @jit_inline
-def _peak(so_far: Vector, values: Vector) -> Vector:
+def _peak(maximum: Vector, values: Vector) -> Vector:
     """Update a running maximum of absolute values, which is held as the bits of a float32 in each lane."""
     # Without their signs, floats order as integers do, and NaN comes out on top.
-    return simd.maximum(so_far, view(values, int32) & 0x7FFFFFFF)
+    return simd.maximum(maximum, view(values, int32) & 0x7FFFFFFF)
 
 
 @jit_borrowing
@@ -83,7 +89,7 @@ def _rounded(vector: Singles, weights: Singles, i: int, scale: float32, row: int
     """Round weighted values to whole steps. The low bits hold the steps plus 64, which centres the low digit."""
     steps = load(vector, i) * load(weights, i) * scale
     if row:
-        steps = (steps - simd.to_float(view(steps + (_ROUNDER + 64), int32) - (_ROUNDER_BITS + 64))) * _FINER
+        steps = (steps - simd.to_float(view(steps + (_ROUNDER + 64), int32) - (_ROUNDER_BITS + 64))) * _REFINEMENT
     return view(steps + (_ROUNDER + 64), int32)
 
 
@@ -91,7 +97,7 @@ def _rounded(vector: Singles, weights: Singles, i: int, scale: float32, row: int
 def quantise(vector: Singles, weights: Singles, peak: float, digits: Digits) -> tuple[float, float]:
     """Write the digits of the weighted vector. Give the size of one step, and the rounded values' sum in steps."""
     peak = max(peak, 1e-30)
-    scale, whole = float32(_LARGEST / peak), 0.0
+    scale, sum_of_steps = float32(_MAX_STEPS / peak), 0.0
     for row in range(len(digits) - 1, -1, -1):
         total = simd.splat(0, int32)
         for plane in range(0, vector.size, 64):
@@ -103,8 +109,8 @@ def quantise(vector: Singles, weights: Singles, peak: float, digits: Digits) -> 
                 first, second = simd.narrow(a, b), simd.narrow(c, d)
                 simd.store(digits, at, simd.narrow(first >> 7, second >> 7))
                 simd.store(digits, at + 64, (simd.narrow(first, second) & 127) - 64)
-        whole = whole / _FINER + simd.total(total)
-    return peak / _LARGEST, whole
+        sum_of_steps = sum_of_steps / _REFINEMENT + simd.total(total)
+    return peak / _MAX_STEPS, sum_of_steps
 
 
 @jit_inline
@@ -182,9 +188,9 @@ def dot_block(tiles: Tiles, first: int, digits: Digits, step: float, total: floa
         for row in range(len(digits) - 1, -1, -1):
             # Two calls, so that each encoding gets a loop of its own.
             if data.shape[3] == TILE:
-                sums = sums * (1 / _FINER) + _dot_quad(data, values, first + k, digits, row, True)
+                sums = sums * (1 / _REFINEMENT) + _dot_quad(data, values, first + k, digits, row, True)
             else:
-                sums = sums * (1 / _FINER) + _dot_quad(data, values, first + k, digits, row, False)
+                sums = sums * (1 / _REFINEMENT) + _dot_quad(data, values, first + k, digits, row, False)
         simd.store_lane_sum(out, k, sums)
     means = centre[first : first + out.size]
     for k in range(out.size):
@@ -194,7 +200,7 @@ def dot_block(tiles: Tiles, first: int, digits: Digits, step: float, total: floa
 @jit_inline
 def _transposed(data: Bytes, starts: Ints, k: int, at: int, quarter: int) -> Vector:
     """Gather a quarter of each lane's bytes, as words that hold the same byte of four markers."""
-    # Unsigned, which spares numba's test for a negative index.
+    # An unsigned index avoids numba's test for a negative index.
     a, b, c, d = starts[uint64(k)], starts[uint64(k + 1)], starts[uint64(k + 2)], starts[uint64(k + 3)]
     ab = interleave(load(data, a + at), load(data, b + at), quarter >= 2)
     cd = interleave(load(data, c + at), load(data, d + at), quarter >= 2)
@@ -263,30 +269,32 @@ def subtract_block(
 ) -> float:
     """Subtract from `vector` the sum of amounts[k] x_(first + k), in time that follows the non-zero amounts.
 
-    Gives the new `peak_of(vector, weights)`, or -1 if there was nothing to subtract. Each amount is left holding what
-    rounding kept back.
+    Give the new `peak_of(vector, weights)`, or -1 if there was nothing to subtract. Each amount is left holding its
+    rounding error, which a second call can subtract.
     """
     data, marker_values, centre = tiles
     _, starts, values, factors, _ = scratch
     largest = peak_of(amounts, scratch.ones)
     if largest < 1e-30:
         return -1.0
-    scale, step = float32(_LARGEST / largest), float32(largest / _LARGEST)
+    scale, step = float32(_MAX_STEPS / largest), float32(largest / _MAX_STEPS)
     n_tiles, size = data.shape[1], data.shape[3]
     count, offset = 0, 0.0
     for k in range(amounts.size):
         marker, steps = first + k, int32(np.rint(amounts[k] * scale))
         amounts[k] -= float32(steps) * step
         offset -= steps * centre[marker]
+        # List the marker. It is overwritten by the next one if its amount rounds to 0.
         starts[count] = ((marker & -4) * n_tiles + (marker & 3)) * size
         for code in range(4):
             values[count, code] = marker_values[marker, code]
-        place = 2 * (count & -4) + (count & 3)
-        factors[place], factors[place + 4] = (steps + 64) >> 7, ((steps + 64) & 127) - 64
+        position = 2 * (count & -4) + (count & 3)
+        factors[position], factors[position + 4] = (steps + 64) >> 7, ((steps + 64) & 127) - 64
         count += steps != 0
-    for spare in range(count, (count + 3) & -4):
-        starts[spare], place = starts[0], 2 * (spare & -4) + (spare & 3)
-        factors[place] = factors[place + 4] = 0
+    # Pad the list to a multiple of four with amounts of 0.
+    for padding in range(count, (count + 3) & -4):
+        starts[padding], position = starts[0], 2 * (padding & -4) + (padding & 3)
+        factors[position] = factors[position + 4] = 0
 
     common = data, scratch, count, int(np.rint(offset)), step / float32(DOSAGE_UNIT), vector, weights
     peak = simd.splat(0, int32)

@@ -1,4 +1,4 @@
-"""Drawing a new place and sign for one effect, whatever the data behind it. Its size and component go with it."""
+"""Moving one effect to another marker, for genotypes or LD alike. It keeps its size and its mixture component."""
 
 import numpy as np
 from numpy import float32
@@ -9,7 +9,9 @@ from bayesgen_kernels.jit import jit_inline
 from bayesgen_kernels.regression.mixture import Components, Mixture
 
 Place = tuple[int, float32, float]
-"""A marker, the signed effect there, and its log probability plus Gumbel noise."""
+"""This is a marker, the signed effect there, and its log probability plus Gumbel noise."""
+_MAX_GUMBEL = 23
+"""No draw of `variates.gumbel` reaches this."""
 
 
 @jit_inline
@@ -28,32 +30,35 @@ def best_place(
     move: int,
     mixture: Mixture,
     residual_variance: float,
-    taken: tuple[int, float32, int],
-    among: tuple[int, int, Singles, Singles, Components],
+    removed: tuple[int, float32, int],
+    candidates: tuple[int, int, Singles, Singles, Components],
     best: Place,
 ) -> Place:
     """Draw an effect's new marker and sign from their full conditional, by the Gumbel-max trick.
 
-    `taken` is the effect's old marker, value and component. `among` is the first candidate and the end; their x'e
-    without the effect, from the first; and all markers' x'x and components. `best` is the winner among earlier
-    candidates.
+    `removed` is the effect's old marker, value and component. `candidates` has the first candidate marker and the end
+    of their range, their x'e without the effect, and the x'x and components of all markers. `best` is the winner among
+    earlier candidates. `key` and `move` choose the random numbers.
     """
     variances, log_weights, classes, marker_scale, local = mixture
-    (old, effect, component), (first, end, scores, squares, components), (new, moved, top) = taken, among, best
-    spread, stream = effect * effect / (2 * variances[component] * local[old]), (move + 1) * variates.STREAM
+    old, effect, component = removed
+    first, end, scores, squares, components = candidates
+    new, new_effect, best_score = best
+    prior_penalty = effect * effect / (2 * variances[component] * local[old])
+    stream = (move + 1) * variates.STREAM
     for j in range(first, end):
         if components[j] != 0:
             continue
-        group = classes[j] if log_weights.shape[1] > 1 else 0
-        base = log_weights[component, group] - log_weights[0, group]
-        base -= 0.5 * np.log(marker_scale[j]) + spread / marker_scale[j]
-        base -= 0.5 * effect * effect * squares[j] / residual_variance
+        annotation_class = classes[j] if log_weights.shape[1] > 1 else 0
+        unsigned_score = log_weights[component, annotation_class] - log_weights[0, annotation_class]
+        unsigned_score -= 0.5 * np.log(marker_scale[j]) + prior_penalty / marker_scale[j]
+        unsigned_score -= 0.5 * effect * effect * squares[j] / residual_variance
         for side in range(2):
             signed = -effect if side else effect
-            score = base + signed * scores[j - first] / residual_variance
-            # Gumbel noise is below 23, so most places cannot win.
-            if score + 23 > top:
+            score = unsigned_score + signed * scores[j - first] / residual_variance
+            # Most candidates cannot win whatever their noise, so it is not drawn for them.
+            if score + _MAX_GUMBEL > best_score:
                 score += variates.gumbel(key, stream + 2 * j + side)
-            if score > top:
-                new, moved, top = j, signed, score
-    return new, moved, top
+            if score > best_score:
+                new, new_effect, best_score = j, signed, score
+    return new, new_effect, best_score

@@ -1,4 +1,4 @@
-"""Work on whole vectors over samples, between sweeps."""
+"""Operations on vectors over samples, between Gibbs sweeps. The vectors are padded with entries of weight 0."""
 
 import numpy as np
 from numpy import float32
@@ -25,7 +25,7 @@ def multiply(tiles: Tiles, effects: Singles, passes: int, out: Singles, amounts:
 
 @jit_borrowing
 def project(basis: Singles, weights: Singles, vector: Singles, out: Floats) -> None:
-    """Set `out` to Q'Wv, the vector's coefficients on the covariates' orthonormal basis."""
+    """Set `out` to the vector's coefficients on `basis`, whose rows span the covariates and are orthonormal."""
     for c in range(out.size):
         total = 0.0
         for i in range(vector.size):
@@ -39,7 +39,7 @@ def moments(
 ) -> tuple[float, float, float]:
     """Give e'e, e'g and g'g for the residual e and genetic values g, with the fixed effects integrated out.
 
-    It also fills both projections.
+    `part` is g. The coefficients of e and g on the covariates' basis go in `projection` and `part_projection`.
     """
     ee = eg = gg = 0.0
     for i in range(residual.size):
@@ -57,13 +57,13 @@ def moments(
 
 @jit_borrowing
 def variance(values: Singles, weights: Singles) -> float:
-    """Give the unweighted variance over the slots that hold a sample."""
+    """Give the unweighted variance over the samples, leaving out the padding."""
     count = total = squares = 0.0
     for i in range(values.size):
-        real = 1.0 if weights[i] > 0 else 0.0
-        count += real
-        total += real * values[i]
-        squares += real * values[i] * values[i]
+        is_sample = 1.0 if weights[i] > 0 else 0.0
+        count += is_sample
+        total += is_sample * values[i]
+        squares += is_sample * values[i] * values[i]
     return max(squares / count - np.square(total / count), 0.0)
 
 

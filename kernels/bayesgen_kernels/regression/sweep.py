@@ -5,6 +5,9 @@ stored Gram matrix; one more product updates e. The chain is the same as if e we
 
 The fixed effects are integrated out. With W the record weights and Q the `basis`, the likelihood is
 exp(-(e'We - |Q'We|^2) / (2 s2e)), so covariates that correlate with markers do not slow the chain.
+
+Here e is the residual and s2e its variance. For the integer products, `quantise` rounds We to multiples of `step`,
+whose sum is `total`. `peak` is the largest absolute value of We, or -1 if e is unchanged since it was last rounded.
 """
 
 from typing import NamedTuple
@@ -24,18 +27,18 @@ _WIDTH = simd.VECTOR_BYTES // 4
 
 
 class SweepData(NamedTuple):
-    """The training data, which chains share. Vectors over samples are in slots; a spare slot has weight 0."""
+    """The training data, which chains share. Vectors over samples are in the order of `tiles`, padded with weight 0."""
 
     tiles: Tiles
     weights: Singles
     basis: Singles
-    """Q, a row per fixed effect."""
+    """This is Q, with a row for each fixed effect."""
     loadings: Singles
-    """Q'WX: blocks by fixed effects by the markers of a block."""
+    """This is Q'WX, as blocks by fixed effects by the markers of a block."""
     gram: Singles
-    """X'WX less the loadings' product: markers by the markers of their block."""
+    """This is X'WX less the loadings' product, as markers by the markers of their block."""
     squares: Singles
-    """The diagonal of that."""
+    """This is the diagonal of `gram`."""
 
 
 @jit_inline
@@ -47,7 +50,7 @@ def _subtract_multiple(target: Singles, source: Singles, at: int, factor: float3
 
 @jit_borrowing
 def fill_gram(design: SweepData, start: int, stop: int, vector: Singles, scores: Singles, scratch: Scratch) -> None:
-    """Work out `loadings`, `gram` and `squares` for whole blocks of markers. `vector` and `scores` are spare."""
+    """Work out `loadings`, `gram` and `squares` for whole blocks of markers. `vector` and `scores` are scratch."""
     tiles, weights, basis, loadings, gram, squares = design
     block, digits = gram.shape[1], scratch.digits
     for c in range(basis.shape[0]):
@@ -56,6 +59,7 @@ def fill_gram(design: SweepData, start: int, stop: int, vector: Singles, scores:
             dot_block(tiles, first, digits, step, total, loadings[first // block, c])
     for j in range(start, min(stop, squares.size)):
         k = j % block
+        # Decode marker j into `vector`, by subtracting -1 times it from zeros. `j & -16` rounds j down to 16.
         vector.fill(0)
         scores.fill(0)
         scores[j % 16] = -1
@@ -106,7 +110,7 @@ def sweep(
     work: Singles,
     scratch: Scratch,
 ) -> None:
-    """Draw every effect in turn. `projection` is Q'We, and `work` is two spare rows of a block's length."""
+    """Draw every effect in turn. `projection` is Q'We, and `work` is two scratch rows of a block's length."""
     _, weights, _, _, gram, squares = design
     shrink, _, _, cut, _, all_rhs = conditionals
     scores, changes = work[0], work[1]
@@ -121,9 +125,9 @@ def sweep(
             step, total = quantise(residual, weights, peak, scratch.digits)
         _score_block(design, first, scratch, step, total, projection, scores)
         changes.fill(0)
-        for place in range(count):
-            # Unsigned, which spares numba's test for a negative index.
-            k = np.uint64(count - 1 - place if backwards else place)
+        for position in range(count):
+            # An unsigned index avoids numba's test for a negative index.
+            k = np.uint64(count - 1 - position if backwards else position)
             j = np.uint64(first) + k
             old = effects[j]
             all_rhs[j] = rhs = scores[k] + squares[j] * old
@@ -153,7 +157,7 @@ def relocate(
 ) -> None:
     """Move effects among linked markers, which a sweep does slowly. Component 0 must be a spike at zero.
 
-    `places` lists the markers that have an effect. For each of `picks`, that effect's place and sign are drawn
+    `places` lists the markers that have an effect. For each of `picks`, that effect's marker and sign are drawn
     afresh among the free markers of two blocks. Its size, component and local variance go with it.
     """
     local, scores, changes = mixture.local, work[0], work[1]
@@ -169,15 +173,16 @@ def relocate(
         step, total = quantise(residual, design.weights, peak, scratch.digits)
         effects[old], components[old] = 0, 0
 
-        start, best = span_of_move(key, move, old, block), (old, effect, -np.inf)
+        start = span_of_move(key, move, old, block)
+        best = (old, effect, -np.inf)
         for first in range(max(start, 0), min(start + 2 * block, effects.size), block):
             _score_block(design, first, scratch, step, total, projection, scores)
-            among = first, min(first + block, effects.size), scores, design.squares, components
-            best = best_place(key, move, mixture, residual_variance, (old, effect, component), among, best)
-        new, moved, _ = best
+            candidates = first, min(first + block, effects.size), scores, design.squares, components
+            best = best_place(key, move, mixture, residual_variance, (old, effect, component), candidates, best)
+        new, new_effect, _ = best
 
         changes.fill(0)
-        changes[new % block] = effects[new] = moved
+        changes[new % block] = effects[new] = new_effect
         components[new], places[picks[move]] = component, new
         local[new], local[old] = local[old], local[new]
         _apply_block(design, new & -block, changes, residual, projection, scratch)

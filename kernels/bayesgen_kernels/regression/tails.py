@@ -8,7 +8,7 @@ from bayesgen_kernels.arrays import Singles
 from bayesgen_kernels.jit import jit_borrowing
 from bayesgen_kernels.regression.mixture import Components, Mixture
 
-_SMALLEST = 1e-12
+_FLOOR = 1e-12
 """A floor that keeps quotients within single precision."""
 
 
@@ -25,32 +25,35 @@ def _standard_squares(effects: Singles, components: Components, mixture: Mixture
 
 @jit_borrowing
 def update_student(
-    key: int, effects: Singles, components: Components, mixture: Mixture, df: float, spare: Singles
+    key: int, effects: Singles, components: Components, mixture: Mixture, df: float, squares: Singles
 ) -> None:
-    """Draw each `local` given its effect, under the prior (df - 2) / chi2(df), which makes the effect t."""
+    """Draw each `local` given its effect, under the prior (df - 2) / chi2(df), which gives the effect a t prior.
+
+    `squares` is scratch space, with an entry for each marker.
+    """
     local = mixture.local
-    _standard_squares(effects, components, mixture, spare)
+    _standard_squares(effects, components, mixture, squares)
     for j in range(local.size):
-        local[j] = float32(df / 2) + (float32(0.5) if spare[j] >= 0 else float32(0))
+        local[j] = float32(df / 2) + (float32(0.5) if squares[j] >= 0 else float32(0))
     variates.gamma_in_place(key, local)
     for j in range(local.size):
-        local[j] = (float32(df - 2) + max(spare[j], float32(0))) / (float32(2) * max(local[j], float32(_SMALLEST)))
+        local[j] = (float32(df - 2) + max(squares[j], float32(0))) / (float32(2) * max(local[j], float32(_FLOOR)))
 
 
 @jit_borrowing
 def update_exponential(
-    key: int, effects: Singles, components: Components, mixture: Mixture, rates: Singles, spare: Singles
+    key: int, effects: Singles, components: Components, mixture: Mixture, rates: Singles, squares: Singles
 ) -> None:
     """Draw each `local` given its effect, under an exponential prior, which makes the effect Laplace.
 
     No effect may be fixed at zero. 1 / local is inverse Gaussian (Park and Casella 2008). Its two roots are taken in a
-    form that neither subtracts nor divides by the effect.
+    form that neither subtracts nor divides by the effect. `squares` is scratch space.
     """
     local = mixture.local
-    _standard_squares(effects, components, mixture, spare)
+    _standard_squares(effects, components, mixture, squares)
     for j in range(local.size):
-        centre = np.sqrt(spare[j] / (float32(2) * rates[j]))
+        centre = np.sqrt(squares[j] / (float32(2) * rates[j]))
         half = np.square(variates.normal(key, j)) / (float32(4) * rates[j])
-        upper = max(centre + half + np.sqrt(half * (half + float32(2) * centre)), float32(_SMALLEST))
+        upper = max(centre + half + np.sqrt(half * (half + float32(2) * centre)), float32(_FLOOR))
         takes_upper = variates.uniform(key, j + variates.STREAM) * (upper + centre) <= upper
-        local[j] = max(upper if takes_upper else centre * centre / upper, float32(_SMALLEST))
+        local[j] = max(upper if takes_upper else centre * centre / upper, float32(_FLOOR))

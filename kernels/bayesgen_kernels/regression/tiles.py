@@ -23,11 +23,11 @@ class Tiles(NamedTuple):
     """Genotypes in the layout that the module describes, with what is needed to impute and centre them."""
 
     data: Bytes
-    """Quads by tiles by 4 markers by the bytes of a tile."""
+    """The array is quads by tiles by 4 markers by the bytes of a tile."""
     values: Bytes
-    """Per marker, the dosage byte of each 2-bit code. A missing call has the mean's."""
+    """This is each marker's dosage byte for each 2-bit code. A missing call has the mean's."""
     centre: Singles
-    """Per marker, the mean as a dosage byte, not rounded."""
+    """This is each marker's mean as a dosage byte, not rounded."""
 
 
 def slot_count(n_samples: int) -> int:

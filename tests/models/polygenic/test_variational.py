@@ -32,10 +32,15 @@ def enumerate_subsets(problem, model, fit):
     subsets = np.array(list(product([0, 1], repeat=problem.mean.size)))
     inner = replace(problem, y=problem.y / model.unit)
     heights = np.array(
-        [restricted_log_likelihood(inner, fit.noise * (fit.ratio + fit.slab * chosen), fit.noise) for chosen in subsets]
+        [
+            restricted_log_likelihood(
+                inner, fit.residual_variance * (fit.ratio + fit.slab_ratio * chosen), fit.residual_variance
+            )
+            for chosen in subsets
+        ]
     )
     heights += subsets.sum(1) * np.log(fit.inclusion) + (1 - subsets).sum(1) * np.log1p(-fit.inclusion)
-    prior = log_prior(fit.ratio * model.genetic_scale, fit.slab * fit.inclusion * model.genetic_scale)
+    prior = log_prior(fit.ratio * model.genetic_scale, fit.slab_ratio * fit.inclusion * model.genetic_scale)
     return logsumexp(heights) + prior, np.exp(heights - logsumexp(heights)) @ subsets
 
 
@@ -47,7 +52,7 @@ def test_bound_is_exact_for_orthogonal_markers_and_below_the_evidence_otherwise(
     fit = maximise_bound(rotate(model), 0.2, np.arange(6))
     evidence, pip = enumerate_subsets(problem, model, fit)
     assert fit.factors[0] == pytest.approx(pip, abs=2e-3 if orthogonal else 0.05)
-    assert -1e-5 < evidence - fit.bounds[-1] < (1e-4 if orthogonal else 0.3)
+    assert -1e-5 < evidence - fit.elbos[-1] < (1e-4 if orthogonal else 0.3)
 
 
 @pytest.mark.parametrize(("n", "m"), [(200, 600), (600, 200)])
@@ -60,7 +65,7 @@ def test_bound_never_falls_in_strong_ld(monkeypatch, rng, n, m, inclusion):
     y = simulate_trait(genotypes, Architecture(causal=8)).tables["pheno"]["trait"].to_numpy()
     data = rotate(MixedModel(make_problem(genotypes, y), 1))
     fit = maximise_bound(data, inclusion, rng.permutation(genotypes.n_variants))
-    assert np.diff(fit.bounds).min() > -1e-9 and fit.bounds[-1] > fit.bounds[0]
+    assert np.diff(fit.elbos).min() > -1e-9 and fit.elbos[-1] > fit.elbos[0]
     assert fit.residual == pytest.approx(data.y - (fit.factors[0] * fit.factors[1]) @ data.x, abs=1e-9)
 
 
@@ -71,7 +76,7 @@ def test_moments_are_those_of_the_approximation(rng, monkeypatch, n, m):
     problem = awkward_problem(rng, n, m, causal=5)
     model = MixedModel(problem, 1)
     (state,) = variational._fit_grid(rotate(model), 1)
-    noise, per_allele = state.noise * model.unit**2, model.unit * np.sqrt(problem.marker_scale)
+    noise, per_allele = state.residual_variance * model.unit**2, model.unit * np.sqrt(problem.marker_scale)
     large, variances = per_allele * state.factors[0] * state.factors[1], per_allele**2 * state.large_variances
     x = centred(problem)
     rest = replace(problem, y=np.column_stack([problem.y, x[problem.training]]))

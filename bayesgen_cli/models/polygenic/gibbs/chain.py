@@ -29,7 +29,12 @@ from bayesgen_kernels.regression.tiles import slot_count, slots_of
 
 
 class PolygenicChain(EffectChain[Regression]):
-    """A Gibbs chain on genotypes, which also accumulates every sample's genetic value and risk."""
+    """A Gibbs chain on genotypes, which also accumulates every sample's genetic value and risk.
+
+    The *other* samples are those that are predicted but not trained on. `training_sums` and `other_sums` add up genetic
+    values (row 0) and their squares (row 1), in the kernels' order of samples (`slots`). `kept` counts the draws in the
+    first, and `predictions` those in the second and in `risk_sums`.
+    """
 
     STATE = (*EffectChain.STATE, "predictions", "training_sums", "other_sums", "risk_sums")
 
@@ -46,10 +51,11 @@ class PolygenicChain(EffectChain[Regression]):
         n_others = self.training.other_samples.size
         self.other_slots, self.other_values = slots_of(n_others), aligned_zeros((slot_count(n_others),))
         # Predicting costs a product of its own, so many new samples are predicted less often.
-        self.spacing = min(10, 1 + 8 * n_others // problem.training.size)
+        self.prediction_interval = min(10, 1 + 8 * n_others // problem.training.size)
 
         self.predictions = 0
-        self.training_sums, self.other_sums = np.zeros((2, data.genetic.size)), np.zeros((2, self.other_values.size))
+        self.training_sums = np.zeros((2, data.genetic.size))
+        self.other_sums = np.zeros((2, self.other_values.size))
         self.risk_sums = np.zeros(problem.genotypes.n_samples if problem.binary else 0)
 
         self.monitored = ("h2",) if problem.binary else ("h2", "residual_variance")
@@ -64,10 +70,11 @@ class PolygenicChain(EffectChain[Regression]):
         if keep:
             add_powers(data.genetic, self.training_sums)
             # Early draws are all used, so that a short run has enough.
-            if self.kept < 50 or self.kept % self.spacing == 0:
+            if self.kept < 50 or self.kept % self.prediction_interval == 0:
                 self._predict(fixed)
             self.kept += 1
-        genetic, residual = data.genetic_variance * training.unit**2, data.residual_variance * training.residual_unit
+        genetic = data.genetic_variance * training.unit**2
+        residual = data.residual_variance * training.residual_unit
         h2 = genetic / (genetic + residual)
         return [h2, genetic, residual, *prior.parameters(h2).values(), *fixed.tolist()]
 
@@ -118,7 +125,8 @@ def chain_maker(
     genetic_variance = h2 / (1 - h2) if problem.binary else h2
     scale = problem.marker_scale.astype(np.float32)
     markers = Markers(problem.variance, problem.mean / 2, scale, genetic_variance, problem.annotations)
-    make_prior, make_data = model.load_prior(), Liability if problem.binary else Regression
+    make_prior = model.load_prior()
+    make_data = Liability if problem.binary else Regression
     workspaces: list[Conditionals] = []
 
     def make_chain(rng: Generator) -> PolygenicChain:

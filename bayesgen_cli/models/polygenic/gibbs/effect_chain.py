@@ -1,4 +1,7 @@
-"""A chain of effects under any prior and any likelihood, and the averages that it keeps."""
+"""A chain of effects under any prior and any likelihood, and the averages that it keeps.
+
+A *shift* is a Metropolis-Hastings move of the prior's parameters, such as pi, that is proposed together with a sweep.
+"""
 
 import math
 import operator
@@ -22,7 +25,7 @@ Data = TypeVar("Data", bound=EffectState)
 _SWEEPS_PER_SHIFT = 2
 _TARGET_ACCEPTANCE = 0.55
 """During burn-in, the size of each shift of the prior is tuned for this acceptance rate."""
-_LONGEST_SHIFT = 1.5
+_MAX_SHIFT = 1.5
 """A shift is at most this many units of the logarithm or log odds that it moves."""
 
 
@@ -30,7 +33,8 @@ class EffectChain(Chain, Generic[Data]):
     """A chain that alternates a sweep over the effects with updates of the prior and of the variances.
 
     The rows of `effect_sums` add up each effect's conditional mean, mean square and inclusion probability. Those
-    Rao-Blackwellised averages are less noisy than averages of the draws.
+    Rao-Blackwellised averages are less noisy than averages of the draws. `averaged` counts the sweeps in them, and
+    `kept` the iterations since burn-in.
     """
 
     STATE: ClassVar[tuple[str, ...]] = ("rng", "prior", "data", "leap_sizes", "kept", "averaged", "effect_sums")
@@ -55,7 +59,7 @@ class EffectChain(Chain, Generic[Data]):
             acceptance = data.propose_shift(self.prior, direction, distance, conditionals, rng)
             if not keep:
                 tuned = self.leap_sizes[direction] * math.exp(0.3 * (acceptance - _TARGET_ACCEPTANCE))
-                self.leap_sizes[direction] = min(tuned, _LONGEST_SHIFT)
+                self.leap_sizes[direction] = min(tuned, _MAX_SHIFT)
             return
         data.sweep(self.prior.mixture(), conditionals, rng)
         if keep:

@@ -17,32 +17,38 @@ from bayesgen_kernels.variates import new_key
 
 RESIDUAL_DF = 2.0
 """The residual variance's prior is (1 - prior h2) / chi2(RESIDUAL_DF), which the data soon outweigh."""
-_MOST_DRIFT = 50.0
+_MAX_DRIFT = 50.0
 """The residual is rebuilt from the effects once it holds this many sweeps' worth of rounding."""
 _ROUNDING_VARIANCE = 1e-3
 """With no effect left, the residual's rounding passes for a genetic variance far below this."""
 _SWEEPS_PER_RELOCATION = 8
 _MARKERS_PER_MOVE = 600
+"""A relocation moves two effects, and one more for each this many markers."""
 
 ChooseFactor = Callable[[float, float, float], float]
-"""From e'e, e'g and g'g, for the residual e and some effects' genetic values g."""
+"""This draws a scale factor from e'e, e'g and g'g, for the residual e and some effects' genetic values g."""
 
 
 class EffectState(Stateful, ABC):
     """The current effects, their mixture components and the residual variance of one chain.
 
     A subclass keeps the residual, either over samples or as X'e, and supplies the arithmetic of each move. `drift`
-    counts the sweeps' worth of rounding error that the residual holds.
+    counts the sweeps' worth of rounding error that the residual holds. An argument `part` is either all the effects
+    or one additive term of them, such as BSLMM's sparse term.
     """
 
     STATE: ClassVar[tuple[str, ...]] = ("effects", "components", "residual_variance", "drift", "sweeps")
 
     def __init__(self, squares: Singles, prior_squares: float, dof: float, rng: Generator) -> None:
         """Start with no effects. `squares` are the markers' x'x, and `dof` is the records less the fixed effects."""
-        self.squares, self.prior_squares, self.residual_df = squares, prior_squares, RESIDUAL_DF + dof
+        self.squares = squares
+        self.prior_squares = prior_squares
+        """The prior of the residual variance adds this to the residual sum of squares."""
+        self.residual_df = RESIDUAL_DF + dof
         self.effects, self.components = aligned_zeros(squares.shape), np.zeros(squares.size, np.int8)
         self.residual_variance, self.genetic_variance = rng.uniform(0.3, 1), 0.0
-        self.drift, self.sweeps, self._residual_squares = 0.0, 0, 0.0
+        self.drift, self.sweeps = 0.0, 0
+        self._residual_squares = 0.0
 
     @abstractmethod
     def rebuild(self) -> None:
@@ -79,8 +85,7 @@ class EffectState(Stateful, ABC):
     def propose_shift(
         self, prior: EffectPrior, direction: int, distance: float, conditionals: Conditionals, rng: Generator
     ) -> float:
-        """Propose a shift of the prior's parameters together with a sweep under them, and give the acceptance
-        probability.
+        """Propose new prior parameters together with a sweep under them, and give the acceptance probability.
 
         This is one Metropolis-Hastings move. A sweep in the opposite order would meet the same right-hand sides, so the
         effects cancel from the ratio, and only each marker's marginal likelihood is left. A Gibbs draw given the
@@ -104,15 +109,21 @@ class EffectState(Stateful, ABC):
 
     def relocate(self, part: Singles, mixture: Mixture, rng: Generator) -> None:
         """In every eighth sweep, let a few large effects move to other markers in LD with their own."""
-        if self.sweeps % _SWEEPS_PER_RELOCATION or not (places := np.flatnonzero(self.components != 0)).size:
+        if self.sweeps % _SWEEPS_PER_RELOCATION:
             return
-        # Only large effects get stuck. Sizes do not change in these moves, so choosing by size keeps them exact.
-        sizes = np.cumsum(np.square(np.square(part[places], dtype=float)))
-        picks = np.searchsorted(sizes, sizes[-1] * rng.random(2 + part.size // _MARKERS_PER_MOVE))
-        rest = None if part is self.effects else self.effects - part
+        places = np.flatnonzero(self.components != 0)
+        if not places.size:
+            return
+        # Only large effects get stuck, so they are picked in proportion to their fourth power. The moves leave sizes
+        # unchanged, so picking by size keeps the posterior exact.
+        cumulative_weights = np.cumsum(np.square(np.square(part[places], dtype=float)))
+        picks = np.searchsorted(
+            cumulative_weights, cumulative_weights[-1] * rng.random(2 + part.size // _MARKERS_PER_MOVE)
+        )
+        other_terms = None if part is self.effects else self.effects - part
         self._relocate(new_key(rng), part, mixture, places, picks)
-        if rest is not None:
-            np.add(rest, part, out=self.effects)
+        if other_terms is not None:
+            np.add(other_terms, part, out=self.effects)
 
     def log_likelihood(self, squares: float) -> float:
         """Give the log-likelihood of a residual sum of squares, with the residual variance integrated out."""
@@ -126,14 +137,16 @@ class EffectState(Stateful, ABC):
         """
 
         def draw(ee: float, eg: float, gg: float) -> float:
-            def squares(loss: float) -> float:
-                return max(ee + loss * (2 * eg + loss * gg), 0.0)
+            def squares(reduction: float) -> float:
+                """Give the residual sum of squares once g is multiplied by 1 - `reduction`."""
+                return max(ee + reduction * (2 * eg + reduction * gg), 0.0)
 
-            def log_density(x: float) -> float:
-                return log_prior(x) + self.log_likelihood(squares(-math.expm1(x)))
+            def log_density(log_factor: float) -> float:
+                return log_prior(log_factor) + self.log_likelihood(squares(-math.expm1(log_factor)))
 
-            # The width uses only what rescaling leaves alone: how well these values can fit at their best size.
-            total, explained = squares(1), (eg + gg) ** 2 / gg if gg > 0 else 0.0
+            # The slice's width must not depend on the current factor, so it uses the best fit over all factors.
+            total = squares(1)
+            explained = (eg + gg) ** 2 / gg if gg > 0 else 0.0
             width = 6 / math.sqrt(4 + self.residual_df * explained / (1 + abs(total - explained)))
             factor = math.exp(slice_step(log_density, 0.0, width, rng))
             self._residual_squares = squares(1 - factor)
@@ -146,12 +159,12 @@ class EffectState(Stateful, ABC):
         self.effects -= part
         factor, variance = self._rescale(part, self._factor_drawer(log_prior, rng))
         self.effects += part
-        whole = self._whole_variance()
-        return factor, variance / whole if whole else 0.0
+        total_variance = self._whole_variance()
+        return factor, variance / total_variance if total_variance else 0.0
 
     def finish(self, prior: EffectPrior, rng: Generator) -> None:
         """End an iteration: rescale all the effects with their prior, then draw the residual variance."""
-        if self.drift > _MOST_DRIFT:
+        if self.drift > _MAX_DRIFT:
             self.rebuild()
         factor, self.genetic_variance = self._rescale(self.effects, self._factor_drawer(prior.rescaling_prior(), rng))
         if self.genetic_variance < _ROUNDING_VARIANCE and not self.effects.any():

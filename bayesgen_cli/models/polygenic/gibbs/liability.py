@@ -18,9 +18,9 @@ from bayesgen_kernels.regression import probit
 from bayesgen_kernels.regression.mixture import Mixture
 from bayesgen_kernels.variates import new_key, signed_normal
 
-_LARGE = 0.05
+_LARGE_EFFECT_VARIANCE = 0.05
 """An effect is large if its prior expects it to explain this much variance of the liability."""
-_MOST_ELLIPTICAL_STEPS = 4
+_MAX_ELLIPTICAL_STEPS = 4
 
 
 class Liability(Regression):
@@ -31,9 +31,10 @@ class Liability(Regression):
         self.residual_variance = 1.0
         self.signs = training.response
         rarer = min(self.signs > 0, self.signs < 0, key=np.count_nonzero)
-        self.width = 4 / math.sqrt(rarer.sum() + 4)
-        self.rarer_mean = (rarer / rarer.sum()).astype(np.float32)
-        self._along, self._across = aligned_zeros((2, self.signs.size))
+        self.slice_width = 4 / math.sqrt(rarer.sum() + 4)
+        self.rarer_weights = (rarer / rarer.sum()).astype(np.float32)
+        """A product with these is the mean over the samples that have the rarer outcome."""
+        self._current_values, self._fresh_values = aligned_zeros((2, self.signs.size))
 
     def log_likelihood(self, squares: float) -> float:
         """Give the log-likelihood of a residual sum of squares. The residual variance is fixed at 1."""
@@ -58,45 +59,47 @@ class Liability(Regression):
         """Update the effects with a large prior variance jointly, by elliptical slice sampling."""
         variances = mixture.variances.astype(np.float32).take(self.components) * mixture.marker_scale * mixture.local
         explained = variances * self.design.squares / self.training.slots.size
-        large = np.flatnonzero(explained > _LARGE)
+        large = np.flatnonzero(explained > _LARGE_EFFECT_VARIANCE)
         if not large.size:
             return
         # The larger these effects are expected to be, the more certain the outcomes, and the more steps are needed.
-        for _ in range(min(_MOST_ELLIPTICAL_STEPS, 1 + int(explained[large].sum() / 2))):
+        for _ in range(min(_MAX_ELLIPTICAL_STEPS, 1 + int(explained[large].sum() / 2))):
             self._elliptical_step(large, np.sqrt(variances[large]) * rng.standard_normal(large.size), rng)
         self.genetic_variance = self.variance_of(self.genetic)
 
     def _elliptical_step(self, markers: Ints, fresh: Floats, rng: Generator) -> None:
         """Do one step of elliptical slice sampling (Murray et al. 2010) of some effects, towards a `fresh` prior draw.
 
-        The intercept follows, so that the rarer outcome keeps its mean, since that is where the likelihood is tightest.
+        The intercept moves too, so that the rarer outcome keeps its mean, since that is where the likelihood is
+        tightest.
         """
-        effects, along, across = np.zeros_like(self.effects), self._along, self._across
-        for values, out in ((self.effects[markers], along), (fresh, across)):
+        # Compute the genetic values of these markers' current effects, and of the fresh draw.
+        effects = np.zeros_like(self.effects)
+        current_values, fresh_values = self._current_values, self._fresh_values
+        for values, out in ((self.effects[markers], current_values), (fresh, fresh_values)):
             effects[markers] = values
             self.multiply(self.design.tiles, effects, out)
-        means, centres = (
-            self._fixed_part() + self.genetic,
-            (float(along @ self.rarer_mean), float(across @ self.rarer_mean)),
-        )
-        centred = along - centres[0], across - centres[1]
+        means = self._fixed_part() + self.genetic
+        rarer_means = float(current_values @ self.rarer_weights), float(fresh_values @ self.rarer_weights)
+        centred = current_values - rarer_means[0], fresh_values - rarer_means[1]
         # The first row of the basis is constant, and slot 0 holds a sample.
-        level, precision = float(self.design.basis[0, 0]), self.training.fixed_precision[0]
+        intercept_basis, precision = float(self.design.basis[0, 0]), self.training.fixed_precision[0]
         slope, curvature = float(precision @ self.coefficients), float(precision[0])
 
         def step(angle: float) -> tuple[float, float, float]:
+            """Give the multiples of the current and fresh effects to add at this angle, and the intercept's change."""
             a, b = math.cos(angle) - 1, math.sin(angle)
-            return a, b, -(a * centres[0] + b * centres[1]) / level
+            return a, b, -(a * rarer_means[0] + b * rarer_means[1]) / intercept_basis
 
         def log_density(angle: float) -> float:
-            a, b, shift = step(angle)
+            a, b, intercept_shift = step(angle)
             fit = probit.log_likelihood(self.signs, means, centred[0], a, centred[1], b)
-            return fit - shift * (slope + shift * curvature / 2)
+            return fit - intercept_shift * (slope + intercept_shift * curvature / 2)
 
-        a, b, shift = step(slice_step(log_density, 0.0, 2 * math.pi, rng))
+        a, b, intercept_shift = step(slice_step(log_density, 0.0, 2 * math.pi, rng))
         self.effects[markers] += a * self.effects[markers] + b * fresh
-        self.genetic += a * along + b * across
-        self.coefficients[0] += shift
+        self.genetic += a * current_values + b * fresh_values
+        self.coefficients[0] += intercept_shift
         self.drift += abs(a) + abs(b)
 
     def _rescale_without_liabilities(self, prior: EffectPrior, rng: Generator) -> None:
@@ -104,23 +107,25 @@ class Liability(Regression):
 
         The fixed effects grow with the liability's total SD, which keeps the prevalence.
         """
-        fixed, variance, log_prior = self._fixed_part(), self.genetic_variance, prior.rescaling_prior()
+        fixed = self._fixed_part()
+        variance = self.genetic_variance
+        log_prior = prior.rescaling_prior()
         means = fixed + self.genetic
         penalty = float(self.coefficients @ self.training.fixed_precision @ self.coefficients) / 2
 
-        def growth(x: float) -> float:
-            return math.sqrt((1 + variance * math.exp(2 * x)) / (1 + variance))
+        def liability_sd_ratio(log_factor: float) -> float:
+            return math.sqrt((1 + variance * math.exp(2 * log_factor)) / (1 + variance))
 
-        def log_density(x: float) -> float:
-            grown = growth(x)
-            fit = probit.log_likelihood(self.signs, means, fixed, grown - 1, self.genetic, math.expm1(x))
-            return fit + log_prior(x) + self.coefficients.size * math.log(grown) - penalty * grown**2
+        def log_density(log_factor: float) -> float:
+            sd_ratio = liability_sd_ratio(log_factor)
+            fit = probit.log_likelihood(self.signs, means, fixed, sd_ratio - 1, self.genetic, math.expm1(log_factor))
+            return fit + log_prior(log_factor) + self.coefficients.size * math.log(sd_ratio) - penalty * sd_ratio**2
 
-        x = slice_step(log_density, 0.0, self.width, rng)
-        factor = math.exp(x)
+        log_factor = slice_step(log_density, 0.0, self.slice_width, rng)
+        factor = math.exp(log_factor)
         self.effects *= factor
         self.genetic *= factor
-        self.coefficients *= growth(x)
+        self.coefficients *= liability_sd_ratio(log_factor)
         self.genetic_variance *= factor**2
         self.drift *= max(factor, 1.0)
         prior.rescale(factor)

@@ -1,4 +1,4 @@
-"""One chain's effects and residuals on genotypes. All is in the training data's `unit`."""
+"""One chain's effects and residuals on genotypes. The trait is scaled to unit variance, by `Training.unit`."""
 
 import math
 
@@ -17,7 +17,12 @@ from bayesgen_kernels.regression.tiles import Tiles
 
 
 class Regression(EffectState):
-    """The linear model of a quantitative trait, whose residual is kept for each training sample."""
+    """The linear model of a quantitative trait, whose residual is kept for each training sample.
+
+    `residual` is `response` less the `genetic` values, and still holds the fixed effects. `projection` has its
+    coefficients on the covariates' orthonormal basis, and `coefficients` is the latest draw of the fixed effects on
+    that basis. Vectors over samples are padded and reordered for the kernels, as `Training.slots` says.
+    """
 
     STATE = (*EffectState.STATE, "response", "residual", "projection")
 
@@ -63,7 +68,8 @@ class Regression(EffectState):
         if part is self.effects:
             values = np.subtract(self.response, self.residual, out=self.genetic)
         else:
-            self.multiply(self.design.tiles, part, values := self._part)
+            values = self._part
+            self.multiply(self.design.tiles, part, values)
         vectors = self.design.basis, self.design.weights, self.residual, values
         factor = choose(*residuals.moments(*vectors, self.projection, self._part_projection))
         residuals.rescale(factor, part, values, self.residual)
@@ -80,6 +86,5 @@ class Regression(EffectState):
     def finish(self, prior: EffectPrior, rng: Generator) -> None:
         """End an iteration, and draw the fixed effects, which the other moves integrate out."""
         super().finish(prior, rng)
-        self.coefficients = self.projection + math.sqrt(self.residual_variance) * rng.standard_normal(
-            self.projection.size
-        )
+        noise = rng.standard_normal(self.projection.size)
+        self.coefficients = self.projection + math.sqrt(self.residual_variance) * noise

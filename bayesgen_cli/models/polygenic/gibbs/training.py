@@ -1,4 +1,8 @@
-"""The training data as the sweep wants them. Built once, and shared by every chain and every model."""
+"""The training data in the form that the Gibbs sweep reads, built once and shared by every chain and model.
+
+*Tiles* are genotypes rearranged for the sweep's integer products. Those products also reorder and pad the samples, and
+a sample's position in that order is its *slot*.
+"""
 
 from dataclasses import dataclass
 
@@ -23,20 +27,22 @@ class Training:
 
     design: SweepData
     others: Tiles | None
-    """The samples that are only predicted."""
+    """These are the genotypes of the samples that are only predicted."""
     slots: Ints
+    """This is each training sample's slot."""
     other_samples: Ints
     response: Singles
-    """In slots: the trait in `unit`s, less its least-squares fit; for a binary trait, +1 or -1."""
+    """By slot, this is the trait less its least-squares fit, divided by `unit`. A binary trait is +1 or -1."""
     binary: bool
     unit: float
+    """This is the trait's SD after the covariates, or 1 for a binary trait."""
     residual_unit: float
-    """Turns the sampler's residual variance into that of a record of weight 1."""
+    """This factor turns the sampler's residual variance into that of a record of weight 1."""
     fixed_offset: Floats
     fixed_map: Floats
     """Fixed effects are fixed_offset + fixed_map @ (coefficients on the basis)."""
     fixed_precision: Floats
-    """The prior precision of those coefficients."""
+    """This is the prior precision of those coefficients."""
 
 
 def block_size(n_samples: int, n_variants: int) -> int:
@@ -99,19 +105,20 @@ def prepare_training(problem: RegressionProblem, threads: int) -> Training:
 
     standardiser = fixed_effects.standardiser(problem.design[problem.training])
     covariates = problem.design[problem.training] @ standardiser
+    # A binary trait's prior on the fixed effects enters the QR decomposition as extra rows.
     prior_rows = np.zeros((0, len(standardiser)))
     if problem.binary:
         precision = fixed_effects.liability_precision(covariates, problem.design_names, 2 * problem.y - 1)
         prior_rows = np.asarray(np.linalg.cholesky(precision, upper=True))
-    triangle = np.linalg.qr(np.vstack([covariates * np.sqrt(weights)[:, None], prior_rows]), mode="r")
-    to_covariates = np.linalg.inv(triangle)
+    r_factor = np.linalg.qr(np.vstack([covariates * np.sqrt(weights)[:, None], prior_rows]), mode="r")
+    to_covariates = np.linalg.inv(r_factor)
     basis = covariates @ to_covariates
     if problem.binary:
-        response, fitted, unit = 2 * problem.y - 1, np.zeros(len(triangle)), 1.0
+        response, fitted, unit = 2 * problem.y - 1, np.zeros(len(r_factor)), 1.0
     else:
         fitted = basis.T @ (weights * problem.y)
         residual = problem.y - basis @ fitted
-        unit = float(np.sqrt(weights @ residual**2 / (n - len(triangle))))
+        unit = float(np.sqrt(weights @ residual**2 / (n - len(r_factor))))
         response = residual / unit
 
     slots = slots_of(n)

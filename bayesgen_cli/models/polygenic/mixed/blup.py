@@ -1,4 +1,8 @@
-"""BLUP: every effect is normal with one variance, and the variances are estimated by REML."""
+"""BLUP: every effect is normal with one variance, and the variances are estimated by REML.
+
+`ratio` is the effects' variance over the residual variance. Z are the centred genotypes, D the root record weights,
+A = D Z, and M the projection that removes the covariates.
+"""
 
 from dataclasses import replace
 from typing import Literal
@@ -30,6 +34,7 @@ _EM_METHODS = Methods(
     ("dempster1977", "salakhutdinov2003"),
 )
 _CROSS_KINSHIP_SIZE = 1 << 25
+"""About this many relationships between new and training samples are held at once."""
 _MEAN_OF_HALF_NORMAL = np.sqrt(2 / np.pi)
 
 
@@ -37,14 +42,14 @@ def estimate_cost(n_training: int, n_samples: int, n_variants: int) -> tuple[flo
     """Give the expected seconds on one thread, and the peak bytes."""
     side, n, m = float(min(n_training, n_variants)), float(n_training), float(n_variants)
     if n <= m:
-        products, blocks = (
-            2 * n * m * n_samples,
-            12 * UNPACKED_BLOCK * n + 8 * min(_CROSS_KINSHIP_SIZE, n * (n_samples - n)),
-        )
+        flops = 2 * n * m * n_samples
+        block_bytes = 12 * UNPACKED_BLOCK * n + 8 * min(_CROSS_KINSHIP_SIZE, n * (n_samples - n))
     else:
-        products, blocks = m * m * (n + n_samples), 12 * UNPACKED_BLOCK * m + m * n_samples / 4
-    seconds = 1.5 + products / 1.2e11 + side**3 / 1e10 + n_samples * m / 5e8
-    return seconds, 3e8 + 16 * side**2 + blocks + n_samples * m / 4
+        flops = m * m * (n + n_samples)
+        block_bytes = 12 * UNPACKED_BLOCK * m + m * n_samples / 4
+    # The divisors are rough rates for the matrix products, the decomposition and unpacking the genotypes.
+    seconds = 1.5 + flops / 1.2e11 + side**3 / 1e10 + n_samples * m / 5e8
+    return seconds, 3e8 + 16 * side**2 + block_bytes + n_samples * m / 4
 
 
 def fit_blup(problem: RegressionProblem, method: Literal["reml", "em"] = "reml", threads: int = 1) -> Fit:
@@ -95,15 +100,16 @@ def _allow_for_bound(
     Genetic values would have an SD of 0 there, so they get their mean squared errors at a typical h² within its
     interval.
     """
-    unit = model.genetic_scale / model.mean_weight
-    odds = unit * np.array([ratio.estimate, ratio.upper if ratio.estimate == 0 else ratio.lower])
-    bound, limit = odds / (1 + odds)
-    h2 = bound + (limit - bound) * _MEAN_OF_HALF_NORMAL / Z_95
-    typical = h2 / (1 - h2) / unit
-    other = _posterior(model, typical, likelihood.at(typical).residual_variance)
+    odds_per_ratio = model.genetic_scale / model.mean_weight
+    odds = odds_per_ratio * np.array([ratio.estimate, ratio.upper if ratio.estimate == 0 else ratio.lower])
+    h2_at_bound, h2_limit = odds / (1 + odds)
+    h2 = h2_at_bound + (h2_limit - h2_at_bound) * _MEAN_OF_HALF_NORMAL / Z_95
+    typical_ratio = h2 / (1 - h2) / odds_per_ratio
+    typical_posterior = _posterior(model, typical_ratio, likelihood.at(typical_ratio).residual_variance)
     for name in ("effects", "genetic", "fixed_shift"):
-        own, (means, variances) = getattr(posterior, name), getattr(other, name)
-        own[1] = variances + (own[0] - means) ** 2
+        moments = getattr(posterior, name)
+        means, variances = getattr(typical_posterior, name)
+        moments[1] = variances + (moments[0] - means) ** 2
 
 
 def _summary_rows(model: MixedModel, estimates: VarianceEstimates, log_likelihood: float) -> list[Row]:
@@ -112,43 +118,43 @@ def _summary_rows(model: MixedModel, estimates: VarianceEstimates, log_likelihoo
     def scaled(name: str, interval: Interval, factor: float) -> Row:
         return name, interval.estimate * factor, interval.sd * factor, interval.lower * factor, interval.upper * factor
 
-    square = model.unit**2
-    # The density of orthonormal contrasts of y itself, which is what GEMMA reports.
-    plain_triangle = np.linalg.qr(model.problem.design[model.problem.training]).R
+    trait_variance = model.unit**2
+    # Convert it to the density of orthonormal contrasts of y itself, which is what GEMMA reports.
+    unweighted_r = np.linalg.qr(model.problem.design[model.problem.training]).R
     log_likelihood += np.log(model.root_weights).sum() - model.df * np.log(model.unit)
-    log_likelihood += np.log(np.abs(plain_triangle.diagonal() / model.triangle.diagonal())).sum()
+    log_likelihood += np.log(np.abs(unweighted_r.diagonal() / model.triangle.diagonal())).sum()
     return [
         ("h2", *heritability(estimates.ratio, model.genetic_scale / model.mean_weight)),
-        scaled("genetic_variance", estimates.effect_variance, square * model.genetic_scale),
-        scaled("residual_variance", estimates.residual_variance, square * model.mean_weight),
-        scaled("kinship_variance", estimates.effect_variance, square * model.problem.genotypes.n_variants),
+        scaled("genetic_variance", estimates.effect_variance, trait_variance * model.genetic_scale),
+        scaled("residual_variance", estimates.residual_variance, trait_variance * model.mean_weight),
+        scaled("kinship_variance", estimates.effect_variance, trait_variance * model.problem.genotypes.n_variants),
         ("log_likelihood", log_likelihood, None, None, None),
     ]
 
 
-def _inverse_root(model: MixedModel, ratio: float) -> tuple[Floats, Floats]:
+def _inverse_cholesky(model: MixedModel, ratio: float) -> tuple[Floats, Floats]:
     """Factorise I + ratio gram as L L', and give the inverse of L and the solution for the response."""
     size = model.gram.response.size
     matrix = model.gram.write(np.empty((size, size)), ratio)
     matrix.flat[:: size + 1] += 1
-    root, failed = lapack.dpotrf(matrix.T, lower=1, overwrite_a=1)
+    cholesky_factor, failed = lapack.dpotrf(matrix.T, lower=1, overwrite_a=1)
     if failed:
         raise ArithmeticError("the likelihood is finite at this ratio, so its matrix should have been positive")
-    solution = lapack.dpotrs(root, model.gram.response, lower=1)[0]
-    return lapack.dtrtri(root, lower=1, overwrite_c=1)[0], solution
+    solution = lapack.dpotrs(cholesky_factor, model.gram.response, lower=1)[0]
+    return lapack.dtrtri(cholesky_factor, lower=1, overwrite_c=1)[0], solution
 
 
 def _solve_by_markers(model: MixedModel, ratio: float) -> PosteriorMoments:
     """Solve through the markers' matrix. The effects' covariance is ratio (I + ratio A' M A)^-1 residual variances."""
-    inverse_root, solution = _inverse_root(model, ratio)
-    effects = ratio * np.array([solution, np.einsum("ij,ij->j", inverse_root, inverse_root)])
+    inverse_factor, solution = _inverse_cholesky(model, ratio)
+    effects = ratio * np.array([solution, np.einsum("ij,ij->j", inverse_factor, inverse_factor)])
 
-    def moments(loadings: Matrix, solution: Matrix, inverse_root: Matrix) -> Floats:
-        return ratio * np.array([loadings @ solution, squared_norms(loadings, inverse_root)])
+    def moments(loadings: Matrix, solution: Matrix, inverse_factor: Matrix) -> Floats:
+        return ratio * np.array([loadings @ solution, squared_norms(loadings, inverse_factor)])
 
-    rounded = [array.astype(model.markers.precision, copy=False) for array in (solution, inverse_root)]
-    genetic = model.everyone.over_samples(lambda _, block: moments(block.T, *rounded), "Predictions", model.threads)
-    return PosteriorMoments(effects, np.hstack(list(genetic)), moments(model.fixed_loadings, solution, inverse_root))
+    rounded = [array.astype(model.markers.precision, copy=False) for array in (solution, inverse_factor)]
+    genetic = model.all_samples.over_samples(lambda _, block: moments(block.T, *rounded), "Predictions", model.threads)
+    return PosteriorMoments(effects, np.hstack(list(genetic)), moments(model.fixed_loadings, solution, inverse_factor))
 
 
 def _solve_by_samples(model: MixedModel, ratio: float) -> PosteriorMoments:
@@ -158,26 +164,32 @@ def _solve_by_samples(model: MixedModel, ratio: float) -> PosteriorMoments:
     P k), in residual variances. A marker, a sample and a fixed effect each have their own z.
     """
     root_weights, training, kinship = model.root_weights, model.problem.training, model.gram.raw
-    whitener, solution = _inverse_root(model, ratio)
+    whitener, solution = _inverse_cholesky(model, ratio)
     # Folding D into these lets the rows below stay unweighted.
     whitener *= root_weights
-    onto = root_weights[:, None] * np.column_stack([solution, model.basis])
-    doubles: list[Matrix] = [onto, model.basis.T / root_weights, whitener]
+    solution_and_basis = root_weights[:, None] * np.column_stack([solution, model.basis])
+    matrices: list[Matrix] = [solution_and_basis, model.basis.T / root_weights, whitener]
 
-    def moments(rows: Matrix, own: Floats | float, onto: Matrix, back: Matrix, whitener: Matrix) -> Floats:
+    def moments(
+        rows: Matrix,
+        squared_lengths: Floats | float,
+        solution_and_basis: Matrix,
+        unweighted_basis: Matrix,
+        whitener: Matrix,
+    ) -> Floats:
         """Give the posterior means and variances of genetic values, for genotypes z.
 
-        `rows` are Z z, and are overwritten; `own` are z'z.
+        `rows` are Z z, and are overwritten; `squared_lengths` are z'z.
         """
-        products = rows @ onto
+        products = rows @ solution_and_basis
         for part in spans(len(rows), 64):
-            rows[part] -= np.dot(products[part, 1:], back)
-        return ratio * np.array([products[:, 0], own - ratio * squared_norms(rows, whitener)])
+            rows[part] -= np.dot(products[part, 1:], unweighted_basis)
+        return ratio * np.array([products[:, 0], squared_lengths - ratio * squared_norms(rows, whitener)])
 
-    def of_samples(grm_rows: Matrix, own: Matrix) -> Floats:
-        # In double precision: as h2 nears 1, the variance is a small difference.
+    def of_samples(grm_rows: Matrix, squared_lengths: Matrix) -> Floats:
+        # Use double precision, since as h2 nears 1, the variance is a small difference.
         def of_span(rows: slice) -> Floats:
-            return moments(grm_rows[rows].astype(float), own[rows].astype(float), *doubles)
+            return moments(grm_rows[rows].astype(float), squared_lengths[rows].astype(float), *matrices)
 
         return np.hstack(list(map_in_order(of_span, spans(len(grm_rows)), model.threads)))
 
@@ -185,13 +197,13 @@ def _solve_by_samples(model: MixedModel, ratio: float) -> PosteriorMoments:
     genetic[:, training] = of_samples(kinship, kinship.diagonal())
     others = np.delete(np.arange(genetic.shape[1]), training)
     for group in spans(others.size, max(UNPACKED_BLOCK, _CROSS_KINSHIP_SIZE // training.size)):
-        newcomers = model.everyone.take_samples(others[group])
-        genetic[:, others[group]] = of_samples(*newcomers.gram_with(model.markers, model.threads))
+        new_samples = model.all_samples.take_samples(others[group])
+        genetic[:, others[group]] = of_samples(*new_samples.gram_with(model.markers, model.threads))
 
     dual = model.dual * root_weights[:, None]
-    along = np.concatenate([kinship[rows] @ dual for rows in spans(len(kinship), 64)])
-    fixed_shift = moments(along.T, (along * dual).sum(0), *doubles)
+    kinship_dual = np.concatenate([kinship[rows] @ dual for rows in spans(len(kinship), 64)])
+    fixed_shift = moments(kinship_dual.T, (kinship_dual * dual).sum(0), *matrices)
 
-    rounded = [array.astype(model.markers.precision, copy=False) for array in doubles]
+    rounded = [array.astype(model.markers.precision, copy=False) for array in matrices]
     effects = model.markers.over_variants(lambda _, block: moments(block, 1.0, *rounded), "Effects", model.threads)
     return PosteriorMoments(np.hstack(list(effects)), genetic, fixed_shift)

@@ -12,14 +12,15 @@ from bayesgen_kernels.arrays import Floats
 
 
 class GeneticVariance:
-    """Computes the variance of genetic values from a draw's coordinates: x'b, then `Rotated.loadings` b."""
+    """This computes the variance of genetic values from a draw's coordinates: x'b, then `Rotated.loadings` b."""
 
     def __init__(self, model: MixedModel, data: Rotated) -> None:
         self._n_training = model.problem.training.size
+        # Regress the part along the covariates on the rotated values, and take the root of the residual covariance.
         self._slopes = (data.loadings.astype(np.float32) @ data.x) / data.eigenvalues
         unexplained = data.loadings @ data.loadings.T - (self._slopes * data.eigenvalues) @ self._slopes.T
         values, vectors = np.linalg.eigh(unexplained)
-        self._spread = (vectors * np.sqrt(np.maximum(values, 0))) @ vectors.T
+        self._unexplained_root = (vectors * np.sqrt(np.maximum(values, 0))) @ vectors.T
         self._products = None if model.problem.weights is None else self._unweighted_products(model, data)
 
     def _unweighted_products(self, model: MixedModel, data: Rotated) -> Matrix:
@@ -40,10 +41,14 @@ class GeneticVariance:
 
         The fixed effects absorb the part along the covariates, so that part comes from the prior.
         """
-        unseen = np.sqrt(effect_variances[:, None]) * rng.normal(size=(len(rotated), len(self._spread))) @ self._spread
-        return np.hstack([rotated, rotated @ self._slopes.T + unseen])
+        from_prior = (
+            np.sqrt(effect_variances[:, None])
+            * rng.normal(size=(len(rotated), len(self._unexplained_root)))
+            @ self._unexplained_root
+        )
+        return np.hstack([rotated, rotated @ self._slopes.T + from_prior])
 
     def of(self, coordinates: Floats) -> Floats:
         """Give the variance of the genetic values for each row of coordinates."""
-        other = coordinates if self._products is None else coordinates.astype(np.float32) @ self._products
-        return np.vecdot(coordinates, other) / self._n_training
+        transformed = coordinates if self._products is None else coordinates.astype(np.float32) @ self._products
+        return np.vecdot(coordinates, transformed) / self._n_training

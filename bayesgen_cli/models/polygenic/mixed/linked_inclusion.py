@@ -7,30 +7,32 @@ from bayesgen_cli.models.polygenic.mixed.lower_bound import Approximation
 from bayesgen_cli.models.polygenic.mixed.rotated import Rotated
 from bayesgen_kernels.arrays import Floats
 
-_LEAST_PROBABILITY = 0.1
+_MIN_PROBABILITY = 0.1
 """Only markers likelier than this to have a large effect are shared out, since each costs a pass over the genotypes."""
-_MOST_SIGNALS = 512
+_MAX_SIGNALS = 512
 """The prior expects at most 316 large effects, so this limit on that cost is seldom reached."""
 _SIGNALS_AT_ONCE = 32
-_LEAST_R2 = 0.25
+_MIN_R2 = 0.25
 """An effect is shared only among markers with |r| above 0.5, which is SuSiE's least purity (Wang et al. 2020)."""
 
 
 def inclusion_probabilities(data: Rotated, fit: Approximation) -> Floats:
     """Share each likely effect among the markers in LD with its own, by their Bayes factors given all other effects."""
     alpha, mean, _ = fit.factors
-    signals = np.argsort(-alpha, kind="stable")[: min(_MOST_SIGNALS, np.count_nonzero(alpha > _LEAST_PROBABILITY))]
-    weights, absent = data.weights(fit.ratio), 1 - alpha
-    squares, products = data.weighted_squares(weights), data.marker_products(weights * fit.residual)
-    precisions = squares + 1 / fit.slab
-    absent[signals] = 1
+    signals = np.argsort(-alpha, kind="stable")[: min(_MAX_SIGNALS, np.count_nonzero(alpha > _MIN_PROBABILITY))]
+    weights = data.weights(fit.ratio)
+    squares = data.weighted_squares(weights)
+    products = data.marker_products(weights * fit.residual)
+    p_excluded = 1 - alpha
+    precisions = squares + 1 / fit.slab_ratio
+    p_excluded[signals] = 1
     for batch in spans(signals.size, _SIGNALS_AT_ONCE):
-        crossed = (data.x[signals[batch]] * weights.astype(np.float32)) @ data.x.T
-        for signal, own in zip(signals[batch], crossed, strict=True):
-            linked = np.union1d(np.flatnonzero(own**2 > _LEAST_R2 * squares * squares[signal]), [signal])
-            scores = products[linked] + own[linked] * alpha[signal] * mean[signal]
-            log_bf = (scores**2 / (fit.noise * precisions[linked]) - np.log(precisions[linked])) / 2
+        cross_products = (data.x[signals[batch]] * weights.astype(np.float32)) @ data.x.T
+        for signal, with_signal in zip(signals[batch], cross_products, strict=True):
+            linked = np.union1d(np.flatnonzero(with_signal**2 > _MIN_R2 * squares * squares[signal]), [signal])
+            scores = products[linked] + with_signal[linked] * alpha[signal] * mean[signal]
+            log_bf = (scores**2 / (fit.residual_variance * precisions[linked]) - np.log(precisions[linked])) / 2
             # A marker that has an effect of its own cannot take this one too.
             odds = np.exp(log_bf - log_bf.max()) * np.where(linked == signal, 1, 1 - alpha[linked]) + 1e-300
-            absent[linked] *= 1 - alpha[signal] * odds / odds.sum()
-    return np.clip(1 - absent, 0, 1)
+            p_excluded[linked] *= 1 - alpha[signal] * odds / odds.sum()
+    return np.clip(1 - p_excluded, 0, 1)

@@ -15,30 +15,31 @@ from bayesgen_kernels.kinship.ascent import sweep
 
 MAX_SWEEPS = 2000
 MAX_ODDS = 1e4
-"""Of either genetic variance to the residual one."""
+"""This limits the ratio of either genetic variance, from small or from large effects, to the residual one."""
 
 _TOLERANCE = 1e-5
+"""The ascent has converged when a sweep raises the bound by less than this."""
 
 
 @dataclass
 class Approximation:
-    """The state of coordinate ascent at one prior `inclusion` probability. `noise` is the residual variance."""
+    """The state of coordinate ascent at one prior `inclusion` probability."""
 
     inclusion: float
     ratio: float
-    """The small effects' variance, in residual variances."""
-    slab: float
-    """The same for a large effect."""
-    noise: float
+    """This is the variance of a small effect over the residual variance."""
+    slab_ratio: float
+    """This is the variance of a large effect over the residual variance."""
+    residual_variance: float
     factors: Floats
-    """Rows: each marker's probability of a large effect, and that effect's mean and variance."""
+    """The rows are each marker's probability of a large effect, and that effect's mean and variance."""
     residual: Floats
-    bounds: list[float]
-    """After each sweep."""
+    elbos: list[float]
+    """This lists the lower bound after each sweep."""
 
     @property
     def converged(self) -> bool:
-        return len(self.bounds) > 1 and self.bounds[-1] - self.bounds[-2] < _TOLERANCE
+        return len(self.elbos) > 1 and self.elbos[-1] - self.elbos[-2] < _TOLERANCE
 
     @property
     def large_variances(self) -> Floats:
@@ -55,43 +56,50 @@ def log_prior(small: Floats | float, large: Floats | float) -> Floats:
     return np.log(small * large / (small + large)) - 2 * np.log1p(np.add(small, large))
 
 
-def _update_variances(data: Rotated, state: Approximation, spread: Floats) -> float:
+def _update_variances(data: Rotated, state: Approximation, fitted_variances: Floats) -> float:
     """Maximise over the three variances, and over a common factor on all the large effects, which speeds up the ascent.
 
-    Returns the bound, short of the inclusion indicators' divergence.
+    `fitted_variances` is Var[x'beta] for each observation. Return the bound without the Kullback-Leibler divergence of
+    the inclusion indicators, which the sweep supplies.
     """
     alpha, mean, variance = state.factors
-    count, squares = alpha.sum(), alpha @ (mean**2 + variance)
-    fitted, total = data.y - state.residual, data.df + count
+    n_large, large_squares = alpha.sum(), alpha @ (mean**2 + variance)
+    fitted, df = data.y - state.residual, data.df + n_large
     ratio_scale, slab_scale = data.genetic_scale, data.genetic_scale * state.inclusion
 
     def evaluate(point: Floats) -> tuple[float, Floats, float]:
+        """Give minus the bound, its gradient and the best residual variance, at the logs of these three values."""
         small, large, expansion = np.exp(point)
         weights = data.weights(small / ratio_scale)
         residual = data.y - expansion * fitted
-        misfit = weights * (residual**2 + expansion**2 * spread)
-        penalty = expansion**2 * squares * slab_scale / large
-        noise = (misfit.sum() + data.leftover + penalty) / total
-        value = np.log(weights).sum() - total * (np.log(noise) + 1) - count * np.log(large / slab_scale / expansion**2)
-        shared = 1 / (small + large) + 2 / (1 + small + large)
+        weighted_squares = weights * (residual**2 + expansion**2 * fitted_variances)
+        penalty = expansion**2 * large_squares * slab_scale / large
+        residual_variance = (weighted_squares.sum() + data.null_space_ss + penalty) / df
+        value = (
+            np.log(weights).sum()
+            - df * (np.log(residual_variance) + 1)
+            - n_large * np.log(large / slab_scale / expansion**2)
+        )
+        prior_slope = 1 / (small + large) + 2 / (1 + small + large)
         gradient = [
-            (1 - weights) @ (misfit / noise - 1) / 2 + 1 - small * shared,
-            (penalty / noise - count) / 2 + 1 - large * shared,
-            (expansion * weights @ (residual * fitted - expansion * spread) - penalty) / noise + count,
+            (1 - weights) @ (weighted_squares / residual_variance - 1) / 2 + 1 - small * prior_slope,
+            (penalty / residual_variance - n_large) / 2 + 1 - large * prior_slope,
+            (expansion * weights @ (residual * fitted - expansion * fitted_variances) - penalty) / residual_variance
+            + n_large,
         ]
-        return -float(value / 2 + log_prior(small, large)), -np.array(gradient), noise
+        return -float(value / 2 + log_prior(small, large)), -np.array(gradient), residual_variance
 
-    start = np.log([state.ratio * ratio_scale, state.slab * slab_scale, 1])
+    start = np.log([state.ratio * ratio_scale, state.slab_ratio * slab_scale, 1])
     limits = [(-20, np.log(MAX_ODDS))] * 2 + [(-1, 1)]
     options = {"ftol": 1e-14, "gtol": 1e-5}
     best = minimize(lambda x: evaluate(x)[:2], start, jac=True, method="L-BFGS-B", bounds=limits, options=options).x
-    loss, _, state.noise = evaluate(best)
+    negative_bound, _, state.residual_variance = evaluate(best)
     small, large, expansion = np.exp(best)
-    state.ratio, state.slab = small / ratio_scale, large / slab_scale
+    state.ratio, state.slab_ratio = small / ratio_scale, large / slab_scale
     entropy = alpha @ (1 + np.log(variance)) / 2
     state.factors[1:] *= [[expansion], [expansion**2]]
     state.residual = data.y - expansion * fitted
-    return float(entropy - loss - data.df * np.log(2 * np.pi) / 2)
+    return float(entropy - negative_bound - data.df * np.log(2 * np.pi) / 2)
 
 
 def maximise_bound(data: Rotated, inclusion: float, order: Ints) -> Approximation:
@@ -100,11 +108,23 @@ def maximise_bound(data: Rotated, inclusion: float, order: Ints) -> Approximatio
     The markers are updated in this `order`. No step can lower the bound.
     """
     ratio = 0.5 / data.genetic_scale
-    noise = float(data.weights(ratio) @ data.y**2 + data.leftover) / data.df
-    state = Approximation(inclusion, ratio, ratio / inclusion, noise, np.zeros((3, order.size)), data.y.copy(), [])
-    spread = np.empty(data.y.size)
-    while len(state.bounds) < MAX_SWEEPS and not state.converged:
+    residual_variance = float(data.weights(ratio) @ data.y**2 + data.null_space_ss) / data.df
+    state = Approximation(
+        inclusion, ratio, ratio / inclusion, residual_variance, np.zeros((3, order.size)), data.y.copy(), []
+    )
+    fitted_variances = np.empty(data.y.size)
+    while len(state.elbos) < MAX_SWEEPS and not state.converged:
         weights = data.weights(state.ratio)
-        bound = sweep(data.x, order, weights, state.noise, state.slab, inclusion, state.factors, state.residual, spread)
-        state.bounds.append(bound + _update_variances(data, state, spread))
+        bound = sweep(
+            data.x,
+            order,
+            weights,
+            state.residual_variance,
+            state.slab_ratio,
+            inclusion,
+            state.factors,
+            state.residual,
+            fitted_variances,
+        )
+        state.elbos.append(bound + _update_variances(data, state, fitted_variances))
     return state

@@ -1,8 +1,9 @@
 """What BLUP and variational BSLMM share: the mixed model with its fixed effects projected out.
 
-With D the root weights, A = D Z, and M the projection that removes D design, the data are M D y = M A u + M e. The
-spectrum that matters is that of M A A' M (samples by samples) or equally of A' M A (markers by markers), so the smaller
-of the two is used. Inside, the weights have mean 1 and M D y has mean square 1 per degree of freedom.
+With Z the centred genotypes, u their effects, D the root record weights, A = D Z, and M the projection that removes D
+design, the data are M D y = M A u + M e. The spectrum that matters is that of M A A' M (samples by samples) or equally
+of A' M A (markers by markers), so the smaller of the two is used. Inside, the weights have mean 1 and M D y has mean
+square 1 per degree of freedom.
 """
 
 from dataclasses import dataclass
@@ -22,21 +23,21 @@ from bayesgen_cli.models.polygenic.problem import Fit, RegressionProblem
 from bayesgen_kernels.arrays import Floats
 
 MAX_SIDE = 40_000
-"""Of the smaller matrix. LAPACK's 32-bit indices give out soon after."""
+"""This limits the order of the smaller Gram matrix, since LAPACK's 32-bit indices overflow not far above it."""
 
 Row = tuple[str, float, float | None, float | None, float | None]
-"""Of the summary: parameter, estimate, sd, lower, upper."""
+"""A row of the summary has the parameter, estimate, sd, lower and upper."""
 
 
 def check_size(problem: RegressionProblem, method: str, peak_bytes: float) -> None:
     """Stop at once if the dense matrix would pass its limit of size, or the job's memory."""
     n, m = problem.training.size, problem.genotypes.n_variants
-    start = f"{problem.genotypes.name}: {method} on {n:,} phenotyped samples and {m:,} variants"
-    cure = "Use --inference gibbs, which needs little more memory than the genotypes."
+    subject = f"{problem.genotypes.name}: {method} on {n:,} phenotyped samples and {m:,} variants"
+    advice = "Use --inference gibbs, which needs little more memory than the genotypes."
     if min(n, m) > MAX_SIDE:
-        raise InputError(f"{start} is past its limit: one of the two must be at most {MAX_SIDE:,}. {cure}")
+        raise InputError(f"{subject} is past its limit: one of the two must be at most {MAX_SIDE:,}. {advice}")
     if peak_bytes > (memory := allocated_bytes()):
-        raise InputError(f"{start} needs {peak_bytes / 1e9:.1f} GB, and this job has {memory / 1e9:.1f}. {cure}")
+        raise InputError(f"{subject} needs {peak_bytes / 1e9:.1f} GB, and this job has {memory / 1e9:.1f}. {advice}")
 
 
 @dataclass(frozen=True)
@@ -48,7 +49,7 @@ class Gram:
     left: Floats
     right: Floats
     response: Floats
-    """M D y, or A' M D y."""
+    """This is M D y if the matrix is samples by samples, and otherwise A' M D y."""
 
     def write(self, out: Floats, factor: float = 1.0) -> Floats:
         """Write `factor` times the matrix into `out`, a few rows at a time."""
@@ -74,7 +75,7 @@ class PosteriorMoments:
     effects: Floats
     genetic: Floats
     fixed_shift: Floats
-    """Of `MixedModel.dual`' A u: what the markers take from the least-squares fixed effects."""
+    """This is `MixedModel.dual`' A u, the part of the least-squares fixed effects that the markers explain."""
 
 
 class MixedModel:
@@ -86,8 +87,8 @@ class MixedModel:
         self.by_samples = n <= m
         self.df = n - problem.design.shape[1]
         precision = precision_for(min(n, m) * n * m)
-        self.everyone = GenotypeOperator(problem.genotypes, problem.mean, problem.marker_scale, precision)
-        self.markers = self.everyone.take_samples(problem.training)
+        self.all_samples = GenotypeOperator(problem.genotypes, problem.mean, problem.marker_scale, precision)
+        self.markers = self.all_samples.take_samples(problem.training)
         self.genetic_scale = float(problem.variance @ problem.marker_scale)
         """The mean diagonal of Z Z': the genetic variance that a unit of effect variance makes."""
 
@@ -95,9 +96,10 @@ class MixedModel:
         self.mean_weight = float(weights.mean())
         self.root_weights = np.sqrt(weights / self.mean_weight)
         self.basis, self.triangle = np.linalg.qr(problem.design[problem.training] * self.root_weights[:, None])
+        """These are Q and R of the QR decomposition of the weighted covariates."""
         self.dual = np.linalg.solve(self.triangle, self.basis.T).T
         """dual' D y are the least-squares fixed effects."""
-        # Without its origin, so that a large one costs no digits.
+        # Centre the trait first, so that a large mean costs no precision.
         centred = (problem.y - problem.y.mean()) * self.root_weights
         self.least_squares = self.dual.T @ centred
         self.least_squares[0] += problem.y.mean()
@@ -122,9 +124,9 @@ class MixedModel:
         """Compute the samples-by-samples Gram matrix, with record weights and with the covariates projected out."""
         kinship = self.markers.gram(self.threads)
         weighted_basis = self.basis * self.root_weights[:, None]
-        along = np.concatenate([kinship[rows] @ weighted_basis for rows in spans(len(kinship), 64)])
-        along *= self.root_weights[:, None]
-        return Gram(kinship, self.root_weights, *projection_factors(self.basis, along), self.response)
+        kinship_times_basis = np.concatenate([kinship[rows] @ weighted_basis for rows in spans(len(kinship), 64)])
+        kinship_times_basis *= self.root_weights[:, None]
+        return Gram(kinship, self.root_weights, *projection_factors(self.basis, kinship_times_basis), self.response)
 
     def _marker_gram(self) -> Gram:
         """Accumulate the markers-by-markers Gram matrix, which is the smaller one when samples outnumber markers."""

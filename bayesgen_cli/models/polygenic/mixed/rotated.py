@@ -12,18 +12,22 @@ from bayesgen_kernels.arrays import Floats, Singles
 
 @dataclass(frozen=True)
 class Rotated:
-    """y = x'b + e. If b is normal with `ratio` residual variances, y_i has 1 + ratio * eigenvalues[i] of them."""
+    """The regression y = x'b + e, rotated by the eigenvectors of the kinship matrix.
+
+    If b is normal with variance `ratio` and e with variance 1, y_i has variance 1 + ratio * eigenvalues[i].
+    """
 
     x: Singles
-    """Markers by components."""
+    """These genotypes are markers by eigenvectors."""
     y: Floats
     eigenvalues: Floats
-    leftover: float
-    """The trait's sum of squares in the directions that no marker reaches."""
+    null_space_ss: float
+    """This is the trait's sum of squares along the eigenvectors of eigenvalue 0, which are left out."""
     df: int
     genetic_scale: float
+    """This is the genetic variance that an effect variance of 1 gives."""
     loadings: Floats
-    """`MixedModel.basis`' A: what was projected out of each marker."""
+    """These are the markers' coefficients on the covariates' orthonormal basis, which was projected out of `x`."""
 
     def weights(self, ratio: float) -> Floats:
         """Give each rotated observation's precision at this variance ratio."""
@@ -49,17 +53,18 @@ def rotate(model: MixedModel) -> Rotated:
     """Decompose the Gram matrix, and express the markers and the trait in its eigenvectors."""
     gram, precision = model.gram, model.markers.precision
     matrix = gram.write(np.empty((gram.response.size,) * 2))
-    eigenvalues, vectors = eigh(matrix.T, overwrite_a=True, check_finite=False, driver="evd")
-    # The rest are rounding error: the fixed effects, duplicate samples, and markers in perfect LD.
+    eigenvalues, eigenvectors = eigh(matrix.T, overwrite_a=True, check_finite=False, driver="evd")
+    # Drop the eigenvalues that are 0 but for rounding, which come from fixed effects, duplicate samples, and markers in
+    # perfect LD.
     first = int(np.searchsorted(eigenvalues, max(1e-12, np.finfo(precision).eps) * eigenvalues[-1]))
-    eigenvalues, vectors = eigenvalues[first:], vectors[:, first:]
+    eigenvalues, eigenvectors = eigenvalues[first:], eigenvectors[:, first:]
 
     if model.by_samples:
-        vectors -= model.basis @ (model.basis.T @ vectors)
-        y = model.response @ vectors
+        eigenvectors -= model.basis @ (model.basis.T @ eigenvectors)
+        y = model.response @ eigenvectors
         x = np.empty((model.problem.genotypes.n_variants, y.size), np.float32)
-        vectors *= model.root_weights[:, None]
-        rotation, basis = vectors.astype(precision), (model.basis * model.root_weights[:, None]).astype(precision)
+        eigenvectors *= model.root_weights[:, None]
+        rotation, basis = eigenvectors.astype(precision), (model.basis * model.root_weights[:, None]).astype(precision)
 
         def rotate_block(markers: slice, block: Matrix) -> Matrix:
             x[markers] = block @ rotation
@@ -67,8 +72,8 @@ def rotate(model: MixedModel) -> Rotated:
 
         loadings = np.concatenate(list(model.markers.over_variants(rotate_block, "Rotating", model.threads))).T
     else:
-        y = gram.response @ vectors / np.sqrt(eigenvalues)
-        x = np.ascontiguousarray(vectors * np.sqrt(eigenvalues), np.float32)
+        y = gram.response @ eigenvectors / np.sqrt(eigenvalues)
+        x = np.ascontiguousarray(eigenvectors * np.sqrt(eigenvalues), np.float32)
         loadings = gram.left.T
-    leftover = max(0.0, model.df - float(y @ y))
-    return Rotated(x, y, eigenvalues, leftover, model.df, model.genetic_scale, loadings.astype(float))
+    null_space_ss = max(0.0, model.df - float(y @ y))
+    return Rotated(x, y, eigenvalues, null_space_ss, model.df, model.genetic_scale, loadings.astype(float))

@@ -26,17 +26,22 @@ _METHODS = Methods(
 )
 _GRID_STEP = np.sqrt(10)
 _EXPECTED_COUNTS = _GRID_STEP ** np.arange(6)
+"""The grid has these prior expected numbers of large effects, from 1 to 316."""
 _NEGLIGIBLE_WEIGHT = 1e-3
-_DRAWS, _DRAW_BATCH = 2000, 100
+"""A grid point with less posterior weight is not checked for convergence, nor are its PIPs adjusted for LD."""
+_DRAWS = 2000
+"""The summary's means and intervals come from this many draws of the approximate posterior."""
+_DRAW_BATCH = 100
 
 
 def estimate_cost(n_training: int, n_samples: int, n_variants: int) -> tuple[float, float]:
     """Give the expected seconds on one thread, and the peak bytes."""
     side, m = float(min(n_training, n_variants)), float(n_variants)
-    products = side * m * (n_training + 5 * side + 4 * n_samples)
-    seconds = 2 + products / 1.2e11 + side**3 / 8e9 + 120 * side * m / 2e9 + n_samples * m / 2e8
-    blocks = 12 * UNPACKED_BLOCK * (side + (m if m <= 32 * UNPACKED_BLOCK else m / 8))
-    return seconds, 3.5e8 + max(28 * side**2, 4 * side * m + 16 * side**2) + blocks + n_samples * m / 2
+    flops = side * m * (n_training + 5 * side + 4 * n_samples)
+    # The divisors are rough rates for the products, the decomposition, the sweeps and unpacking the genotypes.
+    seconds = 2 + flops / 1.2e11 + side**3 / 8e9 + 120 * side * m / 2e9 + n_samples * m / 2e8
+    block_bytes = 12 * UNPACKED_BLOCK * (side + (m if m <= 32 * UNPACKED_BLOCK else m / 8))
+    return seconds, 3.5e8 + max(28 * side**2, 4 * side * m + 16 * side**2) + block_bytes + n_samples * m / 2
 
 
 def fit_variational(problem: RegressionProblem, threads: int = 1) -> Fit:
@@ -47,24 +52,29 @@ def fit_variational(problem: RegressionProblem, threads: int = 1) -> Fit:
         model = MixedModel(problem, threads)
         data = rotate(model)
         fits = _fit_grid(data, threads)
-        bounds = np.array([fit.bounds[-1] for fit in fits])
-        weights = np.exp(bounds - bounds.max())
+        elbos = np.array([fit.elbos[-1] for fit in fits])
+        weights = np.exp(elbos - elbos.max())
         weights /= weights.sum()
-        noise = float(weights @ [fit.noise for fit in fits])
+        residual_variance = float(weights @ [fit.residual_variance for fit in fits])
         pips = [
             inclusion_probabilities(data, fit) if weight > _NEGLIGIBLE_WEIGHT else fit.factors[0]
             for fit, weight in zip(fits, weights, strict=True)
         ]
         pip = np.minimum(weights @ np.array(pips), 1)
-        posterior, rows = _posterior(model, data, fits, weights), _summary_rows(model, data, fits, weights)
-        fitted = model.finish(posterior, noise, pip, rows, _METHODS)
+        posterior = _posterior(model, data, fits, weights)
+        rows = _summary_rows(model, data, fits, weights)
+        fitted = model.finish(posterior, residual_variance, pip, rows, _METHODS)
 
-    stuck = any(weight > _NEGLIGIBLE_WEIGHT and not fit.converged for fit, weight in zip(fits, weights, strict=True))
+    unconverged = any(
+        weight > _NEGLIGIBLE_WEIGHT and not fit.converged for fit, weight in zip(fits, weights, strict=True)
+    )
     grid = [
-        {"pi": fit.inclusion, "elbo": fit.bounds[-1], "weight": weight, "sweeps": len(fit.bounds)}
+        {"pi": fit.inclusion, "elbo": fit.elbos[-1], "weight": weight, "sweeps": len(fit.elbos)}
         for fit, weight in zip(fits, weights.tolist(), strict=True)
     ]
-    failures = ("the variational bound was still rising at the last sweep. Use --inference gibbs.",) if stuck else ()
+    failures = (
+        ("the variational bound was still rising at the last sweep. Use --inference gibbs.",) if unconverged else ()
+    )
     return replace(fitted, failures=failures, record={"variational_grid": grid})
 
 
@@ -74,8 +84,8 @@ def _fit_grid(data: Rotated, threads: int) -> list[Approximation]:
     inclusions = (_EXPECTED_COUNTS[m / 2 >= _EXPECTED_COUNTS] / m).tolist() or [0.5]
     # The first marker of a linked group to be visited tends to keep the signal, so the strongest go first.
     weights = data.weights(1 / data.genetic_scale)
-    strength = data.marker_products(weights * data.y) ** 2 / (data.weighted_squares(weights) + 1e-30)
-    order = np.argsort(-strength.astype(np.float32), kind="stable")
+    marginal_chi_square = data.marker_products(weights * data.y) ** 2 / (data.weighted_squares(weights) + 1e-30)
+    order = np.argsort(-marginal_chi_square.astype(np.float32), kind="stable")
     fits = []
     with progress("Variational fits") as update:
         for fit in map_in_order(lambda inclusion: maximise_bound(data, inclusion, order), inclusions, threads):
@@ -87,9 +97,10 @@ def _fit_grid(data: Rotated, threads: int) -> list[Approximation]:
 def _posterior(model: MixedModel, data: Rotated, fits: list[Approximation], weights: Floats) -> PosteriorMoments:
     """Give the means and variances of the effects, genetic values and fixed effects, averaged over the grid.
 
-    The whole effect is b = beta + u, and given beta, u has mean ratio x W (y - x'beta). So z'b moves with beta as
-    s'beta does, where s = z - ratio x W x'z, and has variance noise ratio z's + s'Vs. That is taken at the grid's
-    average ratio, noise and V = Var(beta), and the variance between the grid's means is added.
+    An effect b is a large effect beta plus a small one u. With W = `data.weights(ratio)`, u has mean
+    ratio x W (y - x'beta) given beta. So for genotypes z, z'b moves with beta as s'beta does, where
+    s = z - ratio x W x'z, and has variance residual_variance ratio z's + s'Vs. That is taken at the grid's average
+    ratio, residual variance and V = Var(beta), and the variance between the grid's means is added.
     """
     means = np.array(
         [
@@ -99,18 +110,20 @@ def _posterior(model: MixedModel, data: Rotated, fits: list[Approximation], weig
     )
     mean = weights @ means
     departures = np.sqrt(weights[:, None]) * (means - mean)
-    ratio, noise = weights @ np.array([(fit.ratio, fit.noise) for fit in fits])
+    ratio, residual_variance = weights @ np.array([(fit.ratio, fit.residual_variance) for fit in fits])
     variances = weights @ np.array([fit.large_variances for fit in fits])
     shrink = (ratio * data.weights(ratio)).astype(np.float32)
 
     def moments(z: Matrix) -> Floats:
         """Give the posterior mean and variance of the genetic value for each column of genotypes in `z`."""
         s = z - data.x @ (shrink[:, None] * (data.x.T @ z.astype(np.float32, copy=False)))
-        within = noise * ratio * np.einsum("ji,ji->i", z, s, dtype=float) + np.einsum("j,ji,ji->i", variances, s, s)
+        within = residual_variance * ratio * np.einsum("ji,ji->i", z, s, dtype=float) + np.einsum(
+            "j,ji,ji->i", variances, s, s
+        )
         values = np.vstack([mean, departures]).astype(z.dtype) @ z
         return np.array([values[0], within + (values[1:] ** 2).sum(0)])
 
-    genetic = np.hstack(list(model.everyone.over_samples(lambda _, z: moments(z), "Predictions", model.threads)))
+    genetic = np.hstack(list(model.all_samples.over_samples(lambda _, z: moments(z), "Predictions", model.threads)))
     covariance = data.covariance_of(variances, model.threads)
 
     def effect_variances(markers: slice) -> Floats:
@@ -119,9 +132,9 @@ def _posterior(model: MixedModel, data: Rotated, fits: list[Approximation], weig
         The term s'Vs is expanded, so that no matrix is markers by markers.
         """
         shrunk = data.x[markers] * shrink
-        taken = np.vecdot(shrunk, data.x[markers]).astype(float)
+        leverage = np.vecdot(shrunk, data.x[markers]).astype(float)
         through_others = np.vecdot(shrunk @ covariance, shrunk)
-        return noise * ratio * (1 - taken) + variances[markers] * (1 - 2 * taken) + through_others
+        return residual_variance * ratio * (1 - leverage) + variances[markers] * (1 - 2 * leverage) + through_others
 
     within = np.concatenate(list(map_in_order(effect_variances, spans(mean.size, UNPACKED_BLOCK), model.threads)))
     fixed_shift = moments(np.linalg.solve(model.triangle, data.loadings).T)
@@ -129,36 +142,38 @@ def _posterior(model: MixedModel, data: Rotated, fits: list[Approximation], weig
 
 
 def _draw_variances(
-    data: Rotated, genetic_variance: GeneticVariance, fit: Approximation, count: int, rng: np.random.Generator
+    data: Rotated, genetic_variance: GeneticVariance, fit: Approximation, n_draws: int, rng: np.random.Generator
 ) -> Floats:
     """Draw the variance of all genetic values, the variance of their sparse part, and the residual variance.
 
     The large effects come from the approximation; given those, the rest comes from its exact conditional.
     """
     alpha, mean, variance = fit.factors
-    sparse, penalty, included = np.empty((count, data.y.size)), np.empty(count), np.empty(count)
-    projected = np.empty((count, len(data.loadings)))
-    for draw in range(count):
+    sparse, penalty, included = np.empty((n_draws, data.y.size)), np.empty(n_draws), np.empty(n_draws)
+    projected = np.empty((n_draws, len(data.loadings)))
+    for draw in range(n_draws):
         chosen = np.flatnonzero(rng.random(alpha.size) < alpha)
         beta = rng.normal(mean[chosen], np.sqrt(variance[chosen]))
-        sparse[draw], projected[draw] = beta.astype(np.float32) @ data.x[chosen], data.loadings[:, chosen] @ beta
-        penalty[draw], included[draw] = beta @ beta / fit.slab, chosen.size
-    residuals, total = data.y - sparse, data.df + included
+        sparse[draw] = beta.astype(np.float32) @ data.x[chosen]
+        projected[draw] = data.loadings[:, chosen] @ beta
+        penalty[draw], included[draw] = beta @ beta / fit.slab_ratio, chosen.size
+    residuals, df = data.y - sparse, data.df + included
 
+    # Draw the small effects' genetic variance from a grid by the Gumbel-max trick, and then the residual variance.
     small = np.geomspace(1 / MAX_ODDS, MAX_ODDS, 800)
     weights = 1 / (1 + np.outer(small / data.genetic_scale, data.eigenvalues))
-    squares = weights @ (residuals**2).T + data.leftover + penalty
-    prior = log_prior(small, fit.slab * fit.inclusion * data.genetic_scale)
-    log_density = (prior + np.log(weights).sum(1) / 2)[:, None] - total * np.log(squares) / 2
+    squares = weights @ (residuals**2).T + data.null_space_ss + penalty
+    prior = log_prior(small, fit.slab_ratio * fit.inclusion * data.genetic_scale)
+    log_density = (prior + np.log(weights).sum(1) / 2)[:, None] - df * np.log(squares) / 2
     picked = (log_density + rng.gumbel(size=log_density.shape)).argmax(0)
-    noise = squares[picked, np.arange(count)] / rng.chisquare(total)
-    shares = 1 - weights[picked]
+    residual_variance = squares[picked, np.arange(n_draws)] / rng.chisquare(df)
+    shrinkage = 1 - weights[picked]
     # An eigenvector's sign is arbitrary; y's sign follows it, and so keeps the draws from depending on it.
-    errors = rng.normal(size=shares.shape) * np.copysign(1, data.y)
-    rotated = shares * residuals + np.sqrt(shares * noise[:, None]) * errors
-    dense = genetic_variance.complete(rotated, small[picked] / data.genetic_scale * noise, rng)
+    errors = rng.normal(size=shrinkage.shape) * np.copysign(1, data.y)
+    rotated = shrinkage * residuals + np.sqrt(shrinkage * residual_variance[:, None]) * errors
+    dense = genetic_variance.complete(rotated, small[picked] / data.genetic_scale * residual_variance, rng)
     large = np.hstack([sparse, projected])
-    return np.array([genetic_variance.of(large + dense), genetic_variance.of(large), noise])
+    return np.array([genetic_variance.of(large + dense), genetic_variance.of(large), residual_variance])
 
 
 def _summary_rows(model: MixedModel, data: Rotated, fits: list[Approximation], weights: Floats) -> list[Row]:
@@ -172,14 +187,17 @@ def _summary_rows(model: MixedModel, data: Rotated, fits: list[Approximation], w
 
     def draw_batch(index: int) -> Floats:
         # These draws only integrate over a fixed distribution, so their seeds are fixed too.
-        (fit, count), rng = batches[index], np.random.default_rng(index)
+        fit, count = batches[index]
+        rng = np.random.default_rng(index)
         # A grid point stands for the interval of the log-uniform prior around it.
         inclusion = fit.inclusion * _GRID_STEP ** rng.uniform(-0.5, 0.5, count)
         return np.vstack([_draw_variances(data, variance, fit, count, rng), inclusion])
 
-    genetic, sparse, noise, pi = np.hstack(list(map_in_order(draw_batch, range(len(batches)), model.threads)))
+    genetic, sparse, scaled_residual_variance, pi = np.hstack(
+        list(map_in_order(draw_batch, range(len(batches)), model.threads))
+    )
     genetic_variance = genetic * model.unit**2
-    residual_variance = noise * model.mean_weight * model.unit**2
+    residual_variance = scaled_residual_variance * model.mean_weight * model.unit**2
     pve = genetic_variance / (genetic_variance + residual_variance)
     draws = {
         "h2": pve,

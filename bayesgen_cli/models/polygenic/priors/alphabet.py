@@ -1,4 +1,4 @@
-"""The priors that are no more than a choice of components, weights and tails."""
+"""The "Bayesian alphabet": priors that differ only in their mixture components, mixture weights and tails."""
 
 import numpy as np
 from numpy.random import Generator
@@ -8,7 +8,9 @@ from bayesgen_cli.models.polygenic.priors.tails import LaplaceTails, NegTails, S
 from bayesgen_cli.models.polygenic.priors.weights import DirichletWeights, TwoSlabWeights, Weights
 from bayesgen_cli.models.polygenic.settings import DEFAULT_DF, DEFAULT_PI, DEFAULT_PI_PRIOR, DEFAULT_SCALES, Settings
 
-_ONE, _SPIKE_AND_SLAB = (1,), (0, 1)
+# These are the relative variances of the components.
+_ONE = (1,)
+_SPIKE_AND_SLAB = (0, 1)
 
 
 def _fixed_pi(settings: Settings) -> Weights:
@@ -81,14 +83,15 @@ def neg(markers: Markers, settings: Settings, rng: Generator) -> EffectPrior:
 def graded_components(settings: Settings) -> tuple[list[float], list[float], list[str]]:
     """Give BayesR's relative variances from the smallest up, their starting weights, and their labels."""
     ratios = sorted(settings.scales or DEFAULT_SCALES)
+    # Each larger slab starts with a third of the weight of the one before.
     slabs = 3.0 ** -np.arange(len(ratios) - 1)
     return ratios, [1 - DEFAULT_PI, *(DEFAULT_PI * slabs / slabs.sum())], [f"{ratio:g}" for ratio in ratios]
 
 
 def graded_weights(settings: Settings, rng: Generator, first_count: float = 1) -> tuple[list[float], Weights]:
     """Give BayesR's relative variances and Dirichlet weights. `first_count` is the smallest one's prior count."""
-    ratios, typical, labels = graded_components(settings)
-    return ratios, DirichletWeights(typical, [first_count] + [1] * (len(ratios) - 1), labels, rng)
+    ratios, start, labels = graded_components(settings)
+    return ratios, DirichletWeights(start, [first_count] + [1] * (len(ratios) - 1), labels, rng)
 
 
 def bayes_r(markers: Markers, settings: Settings, rng: Generator) -> EffectPrior:

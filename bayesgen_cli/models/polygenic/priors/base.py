@@ -21,24 +21,28 @@ from bayesgen_cli.models.polygenic.settings import Settings
 from bayesgen_kernels.arrays import Floats, Singles
 from bayesgen_kernels.regression.mixture import Components, Mixture, tally_components
 
-_TAIL = 2.0
-"""The prior density of the expected genetic variance V is (1 + V / spread)^-(1 + _TAIL): flat near 0, heavy beyond."""
-_SPREAD_PER_MEDIAN = 1 / (2 ** (1 / _TAIL) - 1)
+_TAIL_INDEX = 2.0
+"""The expected genetic variance V has a Lomax prior, (1 + V / lomax_scale)^-(1 + _TAIL_INDEX).
+
+It is flat near 0, and has a heavy tail.
+"""
+_LOMAX_SCALE_PER_MEDIAN = 1 / (2 ** (1 / _TAIL_INDEX) - 1)
 
 
 @dataclass(frozen=True)
 class Markers:
-    """All that a prior may know of the data. `variance` is that of each marker's allele counts."""
+    """All that a prior may know of the data."""
 
     variance: Floats
-    """Of the allele counts."""
+    """This is the variance of each marker's allele counts."""
     frequency: Floats
     marker_scale: Singles
+    """This is a fixed factor on each effect's prior variance."""
     genetic_variance: float
-    """The prior median."""
+    """This is the prior median of the genetic variance."""
     annotations: Annotations | None = None
     shared: dict[str, Any] = field(default_factory=dict)
-    """What a prior works out from these once, for all its chains."""
+    """A prior keeps here what it computes once for all its chains."""
 
 
 class Likelihood(Protocol):
@@ -68,10 +72,11 @@ class EffectPrior(Stateful):
         self.ratios, self.weights, self.tails = np.array(ratios, float), weights, tails
         self.marker_scale = markers.marker_scale
         median = markers.genetic_variance / float(markers.variance @ markers.marker_scale)
-        self.spread = median * _SPREAD_PER_MEDIAN
+        self.lomax_scale = median * _LOMAX_SCALE_PER_MEDIAN
         # Chains start apart, so that R-hat can tell whether they have met.
         self.scale = median / self.mean_ratio() * math.exp(rng.uniform(-1.5, 0.7))
         self.tally = np.zeros((2, self.ratios.size))
+        """For each component, row 0 counts its effects and row 1 sums their scaled squares."""
 
     def mean_ratio(self) -> float:
         """Give the components' relative variances, averaged by their weights."""
@@ -83,7 +88,7 @@ class EffectPrior(Stateful):
 
     def log_variance_prior(self, mean_variance: float) -> float:
         """Give the log prior density of that variance's logarithm, up to a constant."""
-        return math.log(mean_variance) - (1 + _TAIL) * math.log1p(mean_variance / self.spread)
+        return math.log(mean_variance) - (1 + _TAIL_INDEX) * math.log1p(mean_variance / self.lomax_scale)
 
     def mixture(self) -> Mixture:
         """Give the current prior in the form that the sweep takes."""
@@ -100,11 +105,14 @@ class EffectPrior(Stateful):
         if self.weights.n_directions:
             self._update_weights(data.components, rng)
         # Effects fixed at zero say nothing of the scale; counting prior draws of them would only slow the chain.
-        slabs = [row for row in zip(*self.tally.tolist(), self.ratios.tolist(), strict=True) if row[2]]
-        count, squares = sum(row[0] for row in slabs), sum(row[1] / row[2] for row in slabs)
+        counts, sums_of_squares = self.tally.tolist()
+        ratios = self.ratios.tolist()
+        slabs = [k for k, ratio in enumerate(ratios) if ratio]
+        count = sum(counts[k] for k in slabs)
+        squares = sum(sums_of_squares[k] / ratios[k] for k in slabs)
         # The scale is inverse gamma given a gamma variable, which makes both draws exact.
-        rate = rng.standard_gamma(1 + _TAIL) / (self.mean_ratio() / self.spread + 1 / self.scale)
-        self.update_scale(_TAIL + count / 2, rate, squares / 2, data, rng)
+        rate = rng.standard_gamma(1 + _TAIL_INDEX) / (self.mean_ratio() / self.lomax_scale + 1 / self.scale)
+        self.update_scale(_TAIL_INDEX + count / 2, rate, squares / 2, data, rng)
 
     def _update_weights(self, components: Components, rng: Generator) -> None:
         """Draw the weights as a Metropolis proposal, since the scale's prior depends on them. It is seldom refused."""
@@ -128,7 +136,8 @@ class EffectPrior(Stateful):
         The opposite distance must undo it. The result is the change in the log prior, in coordinates where the move is
         a translation.
         """
-        mean_variance, change = self.mean_variance(), self.weights.shift(direction, distance)
+        mean_variance = self.mean_variance()
+        change = self.weights.shift(direction, distance)
         self.scale = mean_variance / self.mean_ratio()
         return change
 
@@ -137,7 +146,7 @@ class EffectPrior(Stateful):
         self.scale *= factor * factor
 
     def rescaling_prior(self) -> Callable[[float], float]:
-        """Give the log prior as a function of the logarithm of such a factor."""
+        """Give the log prior as a function of the logarithm of the factor that `rescale` takes."""
         mean_variance = self.mean_variance()
         return lambda log_factor: self.log_variance_prior(mean_variance * math.exp(2 * log_factor))
 

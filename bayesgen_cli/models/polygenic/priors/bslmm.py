@@ -16,8 +16,8 @@ from bayesgen_cli.models.polygenic.priors.weights import Weights
 from bayesgen_cli.models.polygenic.settings import Settings
 from bayesgen_kernels.regression.mixture import Mixture, tally_components
 
-MOST_LARGE_EFFECTS = 300
-"""In expectation. With more, large effects could not be told from small ones."""
+MAX_LARGE_EFFECTS = 300
+"""The prior expects at most this many large effects. With more, large effects could not be told from small ones."""
 
 
 class Bslmm(EffectPrior):
@@ -26,10 +26,10 @@ class Bslmm(EffectPrior):
     STATE = (*EffectPrior.STATE, "large", "pi")
 
     def __init__(self, markers: Markers, settings: Settings, rng: Generator) -> None:
-        size = markers.variance.size
-        super().__init__(markers, (1, 1), Weights((0.5, 0.5)), Tails(size), rng)
-        highest = min(0.5, MOST_LARGE_EFFECTS / size)
-        self.log_pi_range = math.log(min(1 / size, highest / 2)), math.log(highest)
+        n_markers = markers.variance.size
+        super().__init__(markers, (1, 1), Weights((0.5, 0.5)), Tails(n_markers), rng)
+        max_pi = min(0.5, MAX_LARGE_EFFECTS / n_markers)
+        self.log_pi_range = math.log(min(1 / n_markers, max_pi / 2)), math.log(max_pi)
         self.pi = math.exp(rng.uniform(sum(self.log_pi_range) / 2, self.log_pi_range[1]))
         sparse_share = rng.uniform(0.2, 0.8)
         self.scale, self.large = self.scale * (1 - sparse_share), self.scale * sparse_share / self.pi
@@ -67,9 +67,9 @@ class Bslmm(EffectPrior):
         (n_small, n_large), (squares_small, squares_large) = self.tally.tolist()
 
         def log_density(small: float, large: float, pi: float) -> float:
-            fit = n_small * math.log(small) + squares_small / small
-            fit += n_large * math.log(small + large) + squares_large / (small + large)
-            return self._log_prior(small, large, pi) - fit / 2 + n_large * math.log(pi) + n_small * math.log1p(-pi)
+            deviance = n_small * math.log(small) + squares_small / small
+            deviance += n_large * math.log(small + large) + squares_large / (small + large)
+            return self._log_prior(small, large, pi) - deviance / 2 + n_large * math.log(pi) + n_small * math.log1p(-pi)
 
         def of_pi(x: float) -> float:
             return log_density(self.scale, self.large, math.exp(x)) if x < 0 else -math.inf
@@ -91,10 +91,10 @@ class Bslmm(EffectPrior):
         self._draw_parameters(rng)
 
         included = np.flatnonzero(data.components != 0)
-        share = self.large / (self.large + self.scale)
-        noise = np.sqrt(share * self.scale * self.marker_scale[included]) * rng.standard_normal(included.size)
+        shrinkage = self.large / (self.large + self.scale)
+        noise = np.sqrt(shrinkage * self.scale * self.marker_scale[included]) * rng.standard_normal(included.size)
         sparse = np.zeros_like(data.effects)
-        sparse[included] = share * data.effects[included] + noise
+        sparse[included] = shrinkage * data.effects[included] + noise
 
         data.relocate(sparse, self.mixture()._replace(variances=np.array([0, self.large])), rng)
         # With the chain's rescaling of all effects, this lets each of the two terms grow at the other's expense.

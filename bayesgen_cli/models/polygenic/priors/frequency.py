@@ -15,15 +15,17 @@ from bayesgen_cli.models.polygenic.priors.weights import Weights
 from bayesgen_cli.models.polygenic.settings import Settings
 
 NULL_COUNT = 100.0
-"""The smallest component's prior count in `bayes_rs`. A flat prior expects most markers to have an effect, which a weak
-study cannot overrule, and which costs it accuracy."""
-_LARGEST_S = 4.0
+"""This is the Dirichlet prior's count for the smallest component in `bayes_rs`.
+
+A flat prior expects most markers to have an effect, which a weak study cannot overrule, and which costs it accuracy.
+"""
+_MAX_ABS_S = 4.0
 """S is N(0, 1), cut off here so that rare markers' variances stay within single precision."""
 
 
 def _log_prior(s: float) -> float:
     """Give the log density, up to a constant, of the truncated standard normal prior on the exponent S."""
-    return -s * s / 2 if abs(s) < _LARGEST_S else -math.inf
+    return -s * s / 2 if abs(s) < _MAX_ABS_S else -math.inf
 
 
 class BayesS(EffectPrior):
@@ -33,8 +35,8 @@ class BayesS(EffectPrior):
 
     def __init__(self, markers: Markers, ratios: Sequence[float], weights: Weights, rng: Generator) -> None:
         size = markers.variance.size
-        plain = replace(markers, marker_scale=np.ones(size, np.float32))
-        super().__init__(plain, ratios, weights, Tails(size), rng)
+        unscaled = replace(markers, marker_scale=np.ones(size, np.float32))
+        super().__init__(unscaled, ratios, weights, Tails(size), rng)
         log_heterozygosity = np.log(2 * markers.frequency * (1 - markers.frequency))
         # Centred, so that S and the scale are nearly independent.
         self.log_h = (log_heterozygosity - log_heterozygosity.mean()).astype(np.float32)
@@ -67,17 +69,17 @@ class BayesS(EffectPrior):
         """Draw S with the scale integrated out, and then the scale."""
         included = np.flatnonzero(data.components >= (self.ratios[0] == 0))
         log_h, effects = self.log_h[included].astype(float), data.effects[included].astype(float)
-        halves = effects**2 / (2 * self.ratios[data.components[included]])
+        half_squares_of_effects = effects**2 / (2 * self.ratios[data.components[included]])
         total = float(log_h.sum())
 
-        def spread(s: float) -> float:
-            return float(halves @ np.exp(-s * log_h))
+        def scaled_half_squares(s: float) -> float:
+            return float(half_squares_of_effects @ np.exp(-s * log_h))
 
         def log_density(s: float) -> float:
-            return _log_prior(s) - s * total / 2 - shape * math.log(rate + spread(s))
+            return _log_prior(s) - s * total / 2 - shape * math.log(rate + scaled_half_squares(s))
 
         self._set_s(slice_step(log_density, self.s, 6 / math.sqrt(1 + included.size * self.log_h_variance / 2), rng))
-        super().update_scale(shape, rate, spread(self.s), data, rng)
+        super().update_scale(shape, rate, scaled_half_squares(self.s), data, rng)
 
     def parameters(self, h2: float) -> dict[str, float]:
         return super().parameters(h2) | {"s": self.s}

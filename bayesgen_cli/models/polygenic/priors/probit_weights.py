@@ -1,4 +1,7 @@
-"""Mixture weights for annotations that overlap or are continuous."""
+"""Mixture weights for annotations that overlap or are continuous, by probit stick-breaking.
+
+*Step* k is the probit regression, among the markers in component k or above, of whether a marker is above k.
+"""
 
 import math
 from collections.abc import Mapping, Sequence
@@ -60,17 +63,20 @@ class ProbitWeights(DirichletWeights):
     ) -> None:
         super().__init__(start, [], labels, rng)
         self.predictors, self.names = predictors, [f"annotation:{name}" for name in names]
-        reached, (size, width) = np.cumsum(start[::-1])[::-1], predictors.design.shape
-        self.centres = ndtri(reached[1:] / reached[:-1])
-        """Each step's intercept is N(centre, 1)."""
-        self.coefficients = np.zeros((self.centres.size, width))
-        self.coefficients[:, 0] = self.centres + rng.uniform(-0.25, 0.25, self.centres.size)
-        self.linear, self._slopes = np.zeros((self.centres.size, size), np.float32), np.zeros_like(self.coefficients)
-        """Each step's sum over the annotations, and the coefficients that it was made from."""
+        reached = np.cumsum(start[::-1])[::-1]
+        size, width = predictors.design.shape
+        self.prior_intercepts = ndtri(reached[1:] / reached[:-1])
+        """Each step's intercept has a normal prior with this mean and variance 1."""
+        self.coefficients = np.zeros((self.prior_intercepts.size, width))
+        self.coefficients[:, 0] = self.prior_intercepts + rng.uniform(-0.25, 0.25, self.prior_intercepts.size)
+        self.linear = np.zeros((self.prior_intercepts.size, size), np.float32)
+        """This is each step's linear predictor without its intercept, as computed from `_slopes`."""
+        self._slopes = np.zeros_like(self.coefficients)
+        # Each marker is a class of its own.
         self.classes, self.log = np.arange(size, dtype=np.int32), np.zeros((len(start), size), np.float32)
         self.refresh()
-        # Each step's intercept, then the first step's annotations.
-        self.n_directions = self.centres.size + len(names)
+        # `shift` can move each step's intercept, and then each of the first step's slopes.
+        self.n_directions = self.prior_intercepts.size + len(names)
 
     def restore(self, saved: Mapping[str, Any], prefix: str = "") -> None:
         Stateful.restore(self, saved, prefix)
@@ -85,55 +91,56 @@ class ProbitWeights(DirichletWeights):
 
     def refresh(self) -> None:
         """Recompute every marker's log weights from the coefficients."""
-        for step in range(self.centres.size):
+        for step in range(self.prior_intercepts.size):
             self._linear(step)
-        probit.fill_stick_weights(
-            self.linear, self.coefficients[:, 0].copy(), self.log, overall := np.empty(len(self.log))
-        )
+        overall = np.empty(len(self.log))
+        probit.fill_stick_weights(self.linear, self.coefficients[:, 0].copy(), self.log, overall)
         self.overall = overall.tolist()
 
     def _log_prior(self) -> float:
         """Give the log prior of the probit coefficients, with the variance of the slopes integrated out."""
-        slopes, offsets = self.coefficients[:, 1:], self.coefficients[:, 0] - self.centres
-        spreads = np.log(COEFFICIENT_SQUARES + (slopes**2).sum(axis=1)).sum()
-        return float(-offsets @ offsets / 2 - (COEFFICIENT_DF + slopes.shape[1]) / 2 * spreads)
+        slopes, offsets = self.coefficients[:, 1:], self.coefficients[:, 0] - self.prior_intercepts
+        log_squares = np.log(COEFFICIENT_SQUARES + (slopes**2).sum(axis=1)).sum()
+        return float(-offsets @ offsets / 2 - (COEFFICIENT_DF + slopes.shape[1]) / 2 * log_squares)
 
     def shift(self, direction: int, distance: float) -> float:
-        before, steps = self._log_prior(), self.centres.size
+        before, steps = self._log_prior(), self.prior_intercepts.size
         self.coefficients[(direction, 0) if direction < steps else (0, 1 + direction - steps)] += distance / 2
         self.refresh()
         return self._log_prior() - before
 
     def update(self, counts: Floats, components: Components, rng: Generator) -> None:
         """Draw each step's coefficients, given which markers reached that step and which went on."""
-        self.earlier = self.coefficients.copy()
+        self.previous_coefficients = self.coefficients.copy()
         for step, coefficients in enumerate(self.coefficients):
             reached = np.flatnonzero(components >= step) if step else slice(None)
             signs = (components[reached] > step) * np.float32(2) - np.float32(1)
             rows = self.predictors.design[reached]
-            # In either order with equal chance, which makes the pair reversible.
+            # The two moves go in either order with equal chance, which makes the pair reversible.
             for by_latents in (True, False) if rng.random() < 0.5 else (False, True):
                 linear = rows[:, 1:] @ coefficients[1:].astype(np.float32) if step else self._linear(step)
                 if by_latents:
-                    self._draw_by_latents(step, rows, linear, signs, rng)
+                    self._draw_with_latents(step, rows, linear, signs, rng)
                 else:
                     self._shift_intercept(step, linear, signs, rng)
         self.refresh()
 
     def undo(self) -> None:
-        self.coefficients = self.earlier
+        self.coefficients = self.previous_coefficients
         self.refresh()
 
-    def _draw_by_latents(self, step: int, rows: Singles, linear: Singles, signs: Singles, rng: Generator) -> None:
+    def _draw_with_latents(self, step: int, rows: Singles, linear: Singles, signs: Singles, rng: Generator) -> None:
         """Draw one step's coefficients by Albert and Chib's (1993) latent normals."""
         coefficients, latents = self.coefficients[step], np.empty_like(signs)
-        signed_normal(new_key(rng), means := linear + np.float32(coefficients[0]), signs, latents)
-        slopes, gram = coefficients[1:], _gram(rows) if step else self.predictors.gram
+        means = linear + np.float32(coefficients[0])
+        signed_normal(new_key(rng), means, signs, latents)
+        slopes = coefficients[1:]
+        gram = _gram(rows) if step else self.predictors.gram
         ridge = rng.chisquare(COEFFICIENT_DF + slopes.size) / (COEFFICIENT_SQUARES + slopes @ slopes)
         precision = gram + np.diag([1, *[ridge] * slopes.size])
         # The latents' departures from their means are small enough to add up in single precision.
         target = (latents - means) @ rows + gram @ coefficients
-        target[0] += self.centres[step]
+        target[0] += self.prior_intercepts[step]
         noise = np.linalg.cholesky(precision) @ rng.standard_normal(target.size)
         coefficients[:] = np.linalg.solve(precision, target + noise)
 
@@ -142,13 +149,13 @@ class ProbitWeights(DirichletWeights):
 
         They would pin it down when few markers go on.
         """
-        ones, going = np.ones_like(signs), np.count_nonzero(signs > 0)
+        ones, n_above = np.ones_like(signs), np.count_nonzero(signs > 0)
 
         def log_density(intercept: float) -> float:
             fit = probit.log_likelihood(signs, linear, ones, intercept, ones, 0.0)
-            return fit - (intercept - self.centres[step]) ** 2 / 2
+            return fit - (intercept - self.prior_intercepts[step]) ** 2 / 2
 
-        width = 4 / math.sqrt(1 + min(going, signs.size - going))
+        width = 4 / math.sqrt(1 + min(n_above, signs.size - n_above))
         self.coefficients[step, 0] = slice_step(log_density, float(self.coefficients[step, 0]), width, rng)
 
     def parameters(self) -> dict[str, float]:

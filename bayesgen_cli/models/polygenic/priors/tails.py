@@ -17,7 +17,7 @@ class Tails(Stateful):
 
     def __init__(self, n_markers: int) -> None:
         self.local = np.ones(n_markers, np.float32)
-        self.spare = np.zeros(n_markers, np.float32)
+        self.scratch = np.zeros(n_markers, np.float32)
 
     def update(self, effects: Singles, components: Components, mixture: Mixture, rng: Generator) -> None:
         """Draw each effect's factor, given the effect."""
@@ -31,7 +31,7 @@ class StudentTails(Tails):
         self.df = float(df)
 
     def update(self, effects: Singles, components: Components, mixture: Mixture, rng: Generator) -> None:
-        update_student(new_key(rng), effects, components, mixture, self.df, self.spare)
+        update_student(new_key(rng), effects, components, mixture, self.df, self.scratch)
 
 
 class LaplaceTails(Tails):
@@ -42,13 +42,14 @@ class LaplaceTails(Tails):
         self.rates = np.ones(n_markers, np.float32)
 
     def update(self, effects: Singles, components: Components, mixture: Mixture, rng: Generator) -> None:
-        update_exponential(new_key(rng), effects, components, mixture, self.rates, self.spare)
+        update_exponential(new_key(rng), effects, components, mixture, self.rates, self.scratch)
 
 
 class NegTails(LaplaceTails):
     """Laplace tails in which each effect's rate is drawn from a gamma of shape 2."""
 
     def update(self, effects: Singles, components: Components, mixture: Mixture, rng: Generator) -> None:
+        # Given its factor, a rate is gamma with shape 2 + 1 and rate 1 + local.
         self.rates.fill(3)
         gamma_in_place(new_key(rng), self.rates)
         self.rates /= 1 + self.local

@@ -11,17 +11,25 @@ from bayesgen_cli.inference.state import Stateful
 from bayesgen_kernels.arrays import Floats, Ints
 from bayesgen_kernels.regression.mixture import Components
 
-_SMALLEST = 1e-300
-_MOST_CLASSES = 30
-"""With more, each class is small enough for plain draws to mix."""
+_MIN_WEIGHT = 1e-300
+"""This floor keeps the log of a weight finite."""
+_MAX_CLASSES = 30
+"""Up to this many annotation classes each get a `shift` move.
+
+With more, each is small enough for Gibbs draws to mix.
+"""
 
 
 class Weights(Stateful):
-    """Fixed mixture weights, which are alike for all markers."""
+    """Fixed mixture weights, which are alike for all markers.
+
+    `shares` holds the weights, as components by annotation classes. `classes` has each marker's class, or a single 0 if
+    there is one class, and `sizes` has each class's fraction of the markers.
+    """
 
     STATE: ClassVar[tuple[str, ...]] = ("shares",)
     n_directions = 0
-    """For `shift`. Weights with none are never updated."""
+    """This counts the directions in which `shift` can move. Weights with none are never updated."""
 
     def __init__(self, start: Sequence[float], classes: Ints | None = None, n_classes: int = 1) -> None:
         self.classes = np.zeros(1, np.int32) if classes is None else classes.astype(np.int32)
@@ -29,10 +37,10 @@ class Weights(Stateful):
         self.shares = np.zeros((len(start), n_classes))
         self.set(np.outer(start, np.ones(n_classes)))
 
-    def set(self, amounts: Floats) -> None:
-        """Set the weights from `amounts`, which are components by classes and need not sum to 1."""
-        amounts = np.maximum(amounts, _SMALLEST)
-        self.previous, self.shares = self.shares, amounts / amounts.sum(axis=0)
+    def set(self, unnormalised: Floats) -> None:
+        """Set the weights from `unnormalised`, which are components by classes and need not sum to 1."""
+        unnormalised = np.maximum(unnormalised, _MIN_WEIGHT)
+        self.previous, self.shares = self.shares, unnormalised / unnormalised.sum(axis=0)
         self._derive()
 
     def _derive(self) -> None:
@@ -54,7 +62,7 @@ class Weights(Stateful):
         self._derive()
 
     def shift(self, direction: int, distance: float) -> float:
-        """Shift the weights in one direction, and give the change in their log prior. See `Prior.leap`."""
+        """Shift the weights in one direction, and give the change in their log prior. See `EffectPrior.shift`."""
         raise IndexError("fixed weights have no direction to move in")
 
     def parameters(self) -> dict[str, float]:
@@ -81,23 +89,23 @@ class DirichletWeights(Weights):
         size = len(start)
         super().__init__((start * np.exp(rng.uniform(-0.5, 0.5, size))).tolist(), classes, n_classes)
         self.counts, self.labels = np.array(counts, float)[:, None], [f"share:{label}" for label in labels]
-        # All components but the smallest together; each of them alone; and all together in one class.
+        # A shift scales the weights of all components but the smallest, of one of them, or of all of them in one class.
         self.directions: list[Any] = [np.s_[1:, :], *(np.s_[k : k + 1, :] for k in range(1, size) if size > 2)]
-        self.directions += [np.s_[1:, c : c + 1] for c in range(n_classes if 1 < n_classes <= _MOST_CLASSES else 0)]
+        self.directions += [np.s_[1:, c : c + 1] for c in range(n_classes if 1 < n_classes <= _MAX_CLASSES else 0)]
         self.n_directions = len(self.directions)
 
     def update(self, counts: Floats, components: Components, rng: Generator) -> None:
-        # One at a time, since numpy takes longer to check an array of shapes than to draw a few.
+        # Draw them one at a time, since numpy takes longer to check an array of shapes than to draw a few.
         self.set(np.array([[rng.standard_gamma(shape)] for shape in (self.counts[:, 0] + counts).tolist()]))
 
     def shift(self, direction: int, distance: float) -> float:
-        amounts = self.shares.copy()
-        amounts[self.directions[direction]] *= math.exp(distance)
-        return self._move_to(amounts)
+        unnormalised = self.shares.copy()
+        unnormalised[self.directions[direction]] *= math.exp(distance)
+        return self._move_to(unnormalised)
 
-    def _move_to(self, amounts: Floats) -> float:
+    def _move_to(self, unnormalised: Floats) -> float:
         """Set the weights, and give the change in the log prior density of their logarithms."""
-        self.set(amounts)
+        self.set(unnormalised)
         return float((self.counts * np.log(self.shares / self.previous)).sum())
 
     def parameters(self) -> dict[str, float]:
