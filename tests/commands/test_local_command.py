@@ -32,7 +32,7 @@ def test_regions_are_written_and_drawn(bayesgen, files, tmp_path):
 
 
 def test_one_failed_region_gives_status_3_and_the_rest(bayesgen, files, monkeypatch):
-    monkeypatch.setattr(local, "MOST_IN_BLOCK", 100)
+    monkeypatch.setattr(local, "MAX_BLOCK_VARIANTS", 100)
     outcome = bayesgen("ldsc", "local", *files, status=3)
     assert read_tsv(outcome.stdout)["rg"].is_null().to_list() == [block == 2 for block in range(8)]
     assert "1:201000-301000" in outcome.stderr

@@ -19,7 +19,7 @@ from bayesgen_cli.models.ldsc.scored import Scored
 from bayesgen_cli.models.ldsc.tables import as_normal
 
 # Each thread holds a copy of the baseline's LD scores.
-_MOST_THREADS = 4
+_MAX_THREADS = 4
 _Row = tuple[str, float | None, float | None]
 _SCHEMA = {"cell_type": pl.String, "coefficient": pl.Float64, "coefficient_se": pl.Float64}
 
@@ -30,7 +30,8 @@ def _fit_cell_type(baseline: Scored, name: str, scores: LDScores, settings: Ldsc
     Return a row for each of the cell type's annotations: a name, the coefficient tau and its standard error.
     """
     ids, design = baseline.study.stats.table["variant"], baseline.design
-    if ((rows := rows_of(ids, scores.variants["variant"])) < 0).any():
+    rows = rows_of(ids, scores.variants["variant"])
+    if (rows < 0).any():
         raise InputError(
             f"{scores.source}: it lacks {np.count_nonzero(rows < 0):,} of the baseline's variants "
             f"({examples(ids.filter(rows < 0))}). Make both with the same --print-snps."
@@ -38,10 +39,10 @@ def _fit_cell_type(baseline: Scored, name: str, scores: LDScores, settings: Ldsc
     # The baseline already has the base annotation, so the cell type's is left out unless it is its only one.
     columns = np.array([i for i, label in enumerate(scores.categories.names) if label != BASE] or [0])
     added, values = scores.categories.take(columns), scores.values[columns].take(rows, axis=1)
-    both = Categories(added.names + design.categories.names, np.append(added.counts, design.categories.counts))
+    categories = Categories(added.names + design.categories.names, np.append(added.counts, design.categories.counts))
     total = design.total + values.sum(axis=0, dtype=float)
     design = replace(
-        design, values=np.vstack([values, design.values]), total=total, categories=both, source=scores.source
+        design, values=np.vstack([values, design.values]), total=total, categories=categories, source=scores.source
     )
     tau = fit_scored(replace(baseline, design=design), settings).tau
     return [(f"{name}_{i}" if i else name, tau.estimate[i], tau.se[i]) for i in range(columns.size)]
@@ -64,7 +65,7 @@ def scan_cell_types(
     # The baseline is fitted alone first, so that an error in it is not blamed on every cell type.
     fit_scored(baseline, settings)
 
-    def attempt(name: str) -> list[_Row] | InputError:
+    def try_fit(name: str) -> list[_Row] | InputError:
         try:
             return _fit_cell_type(baseline, name, cell_types[name](), settings)[: None if all_columns else 1]
         except InputError as error:
@@ -74,11 +75,13 @@ def scan_cell_types(
     errors = {}
     with progress("Cell types") as update:
         for done, (name, outcome) in enumerate(
-            zip(cell_types, map_in_order(attempt, cell_types, min(threads, _MOST_THREADS)), strict=True)
+            zip(cell_types, map_in_order(try_fit, cell_types, min(threads, _MAX_THREADS)), strict=True)
         ):
             if isinstance(outcome, InputError):
                 errors[name] = outcome
-            rows += [(name, None, None)] if isinstance(outcome, InputError) else outcome
+                rows.append((name, None, None))
+            else:
+                rows += outcome
             update(done + 1, len(cell_types))
     if len(errors) == len(cell_types):
         raise next(iter(errors.values()))

@@ -23,11 +23,11 @@ def lacking_chromosomes(stats: SumStats, reference: pl.DataFrame, source: str) -
 
     References seldom have sex chromosomes, so those do not count.
     """
-    ours, theirs = (chromosomes_in(table["chrom"]) for table in (stats.table, reference))
-    lost = sorted(int(key) for key in ours - theirs if key.isdecimal() and 0 < int(key) <= _AUTOSOMES)
-    if not (lost and ours & theirs):
+    in_study, in_reference = (chromosomes_in(table["chrom"]) for table in (stats.table, reference))
+    missing = sorted(int(key) for key in in_study - in_reference if key.isdecimal() and 0 < int(key) <= _AUTOSOMES)
+    if not (missing and in_study & in_reference):
         return ()
-    return (f"{source} lacks chromosome(s) {', '.join(map(str, lost))} of {stats.name}, so h2 leaves them out.",)
+    return (f"{source} lacks chromosome(s) {', '.join(map(str, missing))} of {stats.name}, so h2 leaves them out.",)
 
 
 def too_many_blocks(n_blocks: int, independent: int) -> tuple[str, ...]:
@@ -63,8 +63,8 @@ def h2_above_one(name: str, h2: Estimate, to_liability: float | None = None) -> 
     `to_liability` is the factor between them.
     """
     value, se = value_and_se(scaled(h2, min(to_liability or 1, 1)))
-    message = (
+    failure = (
         f"{name}: h2 is {value:.2f}, well above 1. Check N (--n), that the LD is of the study's population, and that "
         "the GWAS allowed for relatives." + " For a rare disease, give --pop-prev to h2 or rg." * (not to_liability)
     )
-    return (message,) if value - 2 * se > 1 else ()
+    return (failure,) if value - 2 * se > 1 else ()

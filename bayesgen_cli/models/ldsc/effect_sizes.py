@@ -22,14 +22,15 @@ from bayesgen_cli.models.ldsc.tables import Estimate, summary_table
 from bayesgen_kernels.arrays import Floats, Singles
 
 TABLES = ("mixture", "summary", "discoveries")
-_MOST_BLOCKS = 100
+_MAX_BLOCKS = 100
 """The mixture is fitted again for each jackknife block, so there are at most this many by default."""
 FACTORS = (1.0, 2.0, 5.0, 10.0, 100.0)
+"""By default, discoveries are predicted at these multiples of the study's sample size."""
 SIGNIFICANCE = 5e-8
 _QUANTILES = (10, 50, 90)
-_LEAST_INTERCEPT = 0.5
+_MIN_INTERCEPT = 0.5
 """A lower intercept fails the run. The mixture is what remains once that noise is removed, so it would be wrong."""
-_MIXTURE = (
+_MIXTURE_COLUMNS = (
     "variance",
     "h2_per_locus",
     "share",
@@ -39,7 +40,7 @@ _MIXTURE = (
     "cumulative_lower",
     "cumulative_upper",
 )
-_DISCOVERIES = ("factor", "n", "loci", "loci_se", "h2_share", "h2_share_se")
+_DISCOVERY_COLUMNS = ("factor", "n", "loci", "loci_se", "h2_share", "h2_share_se")
 
 
 def _quantile_rows(variances: Floats, shares: Jackknifed, profile: MixtureProfile) -> pl.DataFrame:
@@ -49,13 +50,14 @@ def _quantile_rows(variances: Floats, shares: Jackknifed, profile: MixtureProfil
     Each interval spans both.
     """
     grid = np.linspace(np.log(variances[0]) - 5, np.log(variances[-1]) + 5, 1000)
-    below = 1 - chdtrc(3, np.exp(grid)[:, None] / variances)
-    cumulative, rows = shares.values @ below.T, []
+    # Weighted by its own size, a normal effect's square is its variance times a chi-square with 3 degrees of freedom.
+    cdf = 1 - chdtrc(3, np.exp(grid)[:, None] / variances)
+    cumulative, rows = shares.values @ cdf.T, []
     for q in _QUANTILES:
-        found = Jackknifed(np.array([np.interp(q / 100, row, grid) for row in cumulative]))
-        limits = np.exp(np.append(found.satterthwaite_interval(), profile.quantile_limits(grid, below, q / 100)))
-        estimate = np.exp(found.estimate)
-        rows.append((f"locus_h2_q{q}", estimate, estimate * found.se, limits.min(), limits.max(), None, None))
+        log_quantile = Jackknifed(np.array([np.interp(q / 100, row, grid) for row in cumulative]))
+        limits = np.exp(np.append(log_quantile.satterthwaite_interval(), profile.quantile_limits(grid, cdf, q / 100)))
+        estimate = np.exp(log_quantile.estimate)
+        rows.append((f"locus_h2_q{q}", estimate, estimate * log_quantile.se, limits.min(), limits.max(), None, None))
     return pl.DataFrame(rows, SUMMARY_SCHEMA, orient="row")
 
 
@@ -66,15 +68,15 @@ def _cumulative_limits(cumulative: Jackknifed, profile: MixtureProfile) -> tuple
     return limits.min(axis=0), limits.max(axis=0)
 
 
-def _discoveries(variances: Floats, shares: Jackknifed, total: Floats, factor: float, p: float) -> list[float]:
+def _discoveries(variances: Floats, shares: Jackknifed, n_times_h2: Floats, factor: float, p: float) -> list[float]:
     """Predict the significant loci at `factor` times N, and their share of h2, each with its standard error.
 
-    `total` is N times h2. A component of variance s holds total * share / s loci, whose z have variance 1 + factor * s.
+    A component of variance s holds n_times_h2 * share / s loci, whose z have variance 1 + factor * s.
     """
-    spread = 1 + factor * variances
-    passing, passing_by_size = (chdtrc(df, chdtri(1, p) / spread) for df in (1, 3))
-    loci = Jackknifed(total * (shares.values @ (passing / variances)))
-    explained = Jackknifed(shares.values @ (passing / spread + (1 - 1 / spread) * passing_by_size))
+    z_variance = 1 + factor * variances
+    power, weighted_power = (chdtrc(df, chdtri(1, p) / z_variance) for df in (1, 3))
+    loci = Jackknifed(n_times_h2 * (shares.values @ (power / variances)))
+    explained = Jackknifed(shares.values @ (power / z_variance + (1 - 1 / z_variance) * weighted_power))
     return [float(value) for estimate in (loci, explained) for value in (estimate.estimate, estimate.se)]
 
 
@@ -102,34 +104,38 @@ def fit_effect_sizes(
     published: bool = False,
 ) -> Result:
     """Fit the mixture and make the result of `effect_sizes`. `scores` has the study's rows of `fourier_scores`."""
-    z, n, design = scored.column("z"), float(scored.column("n").mean()), scored.design
-    n_blocks = settings.n_blocks or min(design.n_blocks, _MOST_BLOCKS)
+    z, design = scored.column("z"), scored.design
+    n = float(scored.column("n").mean())
+    n_blocks = settings.n_blocks or min(design.n_blocks, _MAX_BLOCKS)
     check_count(z.size, n_blocks, design, scored.study.stats.source)
     regression = FourierRegression(z, scores, design.weight_scores, n_blocks)
     moments = regression.moments(settings.intercept)
-    total = moments.slope.values * design.categories.counts.sum()
-    noise: Estimate = moments.noise if settings.intercept is None else (settings.intercept, None)
-    summary = summary_table({"h2": Jackknifed(total / n), "intercept": noise}, n_blocks)
+    n_times_h2 = moments.slope.values * design.categories.counts.sum()
+    intercept: Estimate = moments.noise if settings.intercept is None else (settings.intercept, None)
+    summary = summary_table({"h2": Jackknifed(n_times_h2 / n), "intercept": intercept}, n_blocks)
     undefined, warnings = _mixture_problems(moments)
     failures: tuple[str, ...] = ()
-    if moments.noise.values.min() < _LEAST_INTERCEPT:
+    if moments.noise.values.min() < _MIN_INTERCEPT:
         failures = (
             f"the intercept is {moments.noise.estimate:.2f}, so the noise is misjudged. Give --intercept-h2 1.",
         )
     if undefined or failures:
         warnings += [undefined] if undefined else []
         mixture, discoveries = (
-            pl.DataFrame([pl.Series(name, [None], pl.Float64) for name in names]) for names in (_MIXTURE, _DISCOVERIES)
+            pl.DataFrame([pl.Series(name, [None], pl.Float64) for name in names])
+            for names in (_MIXTURE_COLUMNS, _DISCOVERY_COLUMNS)
         )
         summary = pl.concat([summary, summary_table({"polygenicity": (None, None)})])
     else:
         variances, shares, profile = regression.shares(moments, published)
         cumulative = Jackknifed(shares.values.cumsum(axis=1))
         columns = variances, variances / n, shares.estimate, shares.se, cumulative.estimate, cumulative.se
-        mixture = pl.DataFrame(dict(zip(_MIXTURE, (*columns, *_cumulative_limits(cumulative, profile)), strict=True)))
-        rows = [[factor, factor * n, *_discoveries(variances, shares, total, factor, p)] for factor in factors]
-        discoveries = pl.DataFrame(rows, _DISCOVERIES, orient="row")
-        logarithms = {"polygenicity": Jackknifed(np.log(total / (shares.values @ variances)))}
+        mixture = pl.DataFrame(
+            dict(zip(_MIXTURE_COLUMNS, (*columns, *_cumulative_limits(cumulative, profile)), strict=True))
+        )
+        rows = [[factor, factor * n, *_discoveries(variances, shares, n_times_h2, factor, p)] for factor in factors]
+        discoveries = pl.DataFrame(rows, _DISCOVERY_COLUMNS, orient="row")
+        logarithms = {"polygenicity": Jackknifed(np.log(n_times_h2 / (shares.values @ variances)))}
         summary = pl.concat(
             [summary, _positive_rows(logarithms, n_blocks), _quantile_rows(variances / n, shares, profile)]
         )
@@ -140,7 +146,7 @@ def fit_effect_sizes(
         ("oconnor2021",),
     )
     warnings = [*scored.study.warnings, *too_many_blocks(n_blocks, design.independent_blocks), *warnings]
-    failures += h2_above_one(scored.study.stats.name, Jackknifed(total / n))
+    failures += h2_above_one(scored.study.stats.name, Jackknifed(n_times_h2 / n))
     failures += dominated_by_major_loci(scored.study.stats) if undefined else ()
     tables = dict(zip(TABLES, (mixture, summary, discoveries), strict=True))
     record = {"model": "FMR", "n_variants": z.size}
@@ -163,7 +169,7 @@ def plan_effect_sizes(
     The result has `TABLES`. `discoveries` predicts the loci that reach significance `p` at each of `factors` times the
     study's N. `published` asks for the paper's estimating equation in place of the exact one.
 
-    Each strip of the panel is two units: its LD scores and its Fourier scores.
+    Each strip (a run of rows of the LD matrix) gives two units of work: its LD scores and its Fourier scores.
     """
     if not factors or not all(0 < factor < 1e9 for factor in factors):
         raise SettingError("--n-factors are multiples of the study's N, each above 0, such as 2,5,10.")
@@ -173,8 +179,8 @@ def plan_effect_sizes(
         plan_fourier_scores(panel, threads),
     ]
 
-    def fit(both: list[Any]) -> Result:
-        [scored], scores = both
+    def fit(both_passes: list[Any]) -> Result:
+        [scored], scores = both_passes
         return fit_effect_sizes(scored, scores[scored.study.index], settings, factors, p, published)
 
     return joined(passes).then(fit)

@@ -16,8 +16,8 @@ _SHARE_COLUMNS = ("share_variants", "h2", "h2_se", "share_h2", "share_h2_se", "e
 
 def _with_se(name: str, values: Floats) -> dict[str, Floats]:
     """Turn a jackknife's rows into the columns `name` and `name_se`."""
-    found = Jackknifed(values)
-    return {name: found.estimate, f"{name}_se": found.se}
+    jackknifed = Jackknifed(values)
+    return {name: jackknifed.estimate, f"{name}_se": jackknifed.se}
 
 
 def _shares(fit: LDScoreFit, categories: Categories) -> dict[str, Floats]:
@@ -30,17 +30,18 @@ def _shares(fit: LDScoreFit, categories: Categories) -> dict[str, Floats]:
     counts, overlap = categories.counts, categories.overlap
     if overlap is None:
         return dict.fromkeys((*_SHARE_COLUMNS, "p", "neg_log10_p"), np.full(counts.size, math.nan))
-    total, inside = fit.total.values[:, None], fit.tau.values @ overlap.products
-    whole = overlap.binary & (overlap.sums == overlap.n_variants)
-    inside = np.where(whole & (counts == overlap.n_variants), total, inside)  # Rounding would give its share an error.
-    share = inside / total if fit.total.estimate > 0 else np.full_like(inside, math.nan)
-    outside = overlap.n_variants - counts
+    total_h2, annotation_h2 = fit.total.values[:, None], fit.tau.values @ overlap.products
+    covers_all = overlap.binary & (overlap.sums == overlap.n_variants)
+    # An annotation of every variant gets exactly the total, or else rounding would give its share a standard error.
+    annotation_h2 = np.where(covers_all & (counts == overlap.n_variants), total_h2, annotation_h2)
+    share = annotation_h2 / total_h2 if fit.total.estimate > 0 else np.full_like(annotation_h2, math.nan)
+    n_outside = overlap.n_variants - counts
     # The test is of the difference in h2 per variant, which is nearer normal than their ratio.
-    difference = Jackknifed(inside / counts - (total - inside) / outside)
-    p = np.where(whole, math.nan, 2 * stdtr(len(difference.deleted), -np.abs(difference.estimate / difference.se)))
+    difference = Jackknifed(annotation_h2 / counts - (total_h2 - annotation_h2) / n_outside)
+    p = np.where(covers_all, math.nan, 2 * stdtr(len(difference.deleted), -np.abs(difference.estimate / difference.se)))
     return {
         "share_variants": counts / overlap.n_variants,
-        **_with_se("h2", inside),
+        **_with_se("h2", annotation_h2),
         **_with_se("share_h2", share),
         **_with_se("enrichment", share * overlap.n_variants / counts),
         "p": p.clip(SMALLEST_P),

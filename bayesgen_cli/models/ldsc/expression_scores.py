@@ -23,9 +23,9 @@ from bayesgen_kernels.arrays import Floats, Ints, Singles
 
 CIS_KB = 500.0
 """By default, a gene's cis variants lie within this distance of it."""
-FEWEST_CIS_VARIANTS = 10
+MIN_CIS_VARIANTS = 10
 """A gene with fewer cis variants is dropped."""
-_TOO_FEW = f"under {FEWEST_CIS_VARIANTS} of the regression's variants are near it"
+_TOO_FEW = f"under {MIN_CIS_VARIANTS} of the regression's variants are near it"
 _H2_GRID = np.linspace(0, 0.995, 200)
 """Only the mean cis h2 of a bin of genes is used, so one evaluation on this grid is fine enough."""
 _SELECTED_Z = 2.0
@@ -71,23 +71,24 @@ def from_eqtls(scored: Scored, eqtls: Eqtls) -> GeneScores:
     design, index, names = scored.design, scored.study.index, scored.design.categories.names
     base = slice(names.index(BASE), names.index(BASE) + 1) if BASE in names else slice(None)
     scores = np.maximum(design.values[base].sum(axis=0), 1)
+    # h2 refers to the M variants that the LD scores sum over, of which there are this many per reference variant.
     counted_per_row = design.categories.counts[base].sum() / scored.study.n_reference
     pairs = eqtls.pairs.sort(pl.col("gene").to_physical(), "index")
-    runs = pairs["gene"].rle().struct.unnest()
-    cuts = runs["len"].cum_sum().to_numpy()[:-1]
-    y, n = pairs["z"].to_numpy() ** 2, pairs["n"].to_numpy()
-    by_gene = np.split(pairs["index"].to_numpy(), cuts), np.split(unbiased_r2(y / (y + n - 2), n - 2), cuts)
-    genes, lost = [], []
-    for name, rows, terms, sizes in zip(runs["value"].cast(pl.String), *by_gene, np.split(n, cuts), strict=True):
-        if rows.size < FEWEST_CIS_VARIANTS:
-            lost.append(name)
+    gene_runs = pairs["gene"].rle().struct.unnest()
+    cuts = gene_runs["len"].cum_sum().to_numpy()[:-1]
+    chi2, n = pairs["z"].to_numpy() ** 2, pairs["n"].to_numpy()
+    by_gene = np.split(pairs["index"].to_numpy(), cuts), np.split(unbiased_r2(chi2 / (chi2 + n - 2), n - 2), cuts)
+    genes, too_few_variants = [], []
+    for name, rows, terms, sizes in zip(gene_runs["value"].cast(pl.String), *by_gene, np.split(n, cuts), strict=True):
+        if rows.size < MIN_CIS_VARIANTS:
+            too_few_variants.append(name)
             continue
-        counted = counted_per_row * (index[rows[-1]] - index[rows[0]] + 1)
+        n_cis_variants = counted_per_row * (index[rows[-1]] - index[rows[0]] + 1)
         genes.append(
-            GeneTerms(name, float(counted * np.mean(terms / scores[rows])), rows, terms, 1 / np.mean(1 / sizes))
+            GeneTerms(name, float(n_cis_variants * np.mean(terms / scores[rows])), rows, terms, 1 / np.mean(1 / sizes))
         )
     methods = Methods("Expression scores and cis heritabilities came from eQTL summary statistics.")
-    dropped = pl.concat([eqtls.dropped, dropped_rows("gene", sorted(lost), _TOO_FEW)])
+    dropped = pl.concat([eqtls.dropped, dropped_rows("gene", sorted(too_few_variants), _TOO_FEW)])
     return GeneScores(genes, dropped, methods, eqtls.source)
 
 
@@ -106,23 +107,22 @@ def _unit_rows(rows: np.ndarray, basis: Floats) -> Floats:
 
     A row that the covariates explain becomes 0.
     """
-    known = ~np.isnan(rows)
-    means = np.where(known, rows, 0).sum(axis=1, dtype=float) / known.sum(axis=1).clip(1)
-    centred = np.where(known, rows - means[:, None], 0)
-    left = centred - centred @ basis @ basis.T
-    lengths = np.linalg.norm(left, axis=1, keepdims=True)
-    return np.ascontiguousarray(
-        left / np.where(lengths > 1e-6 * np.linalg.norm(centred, axis=1, keepdims=True), lengths, np.inf)
-    )
+    observed = ~np.isnan(rows)
+    means = np.where(observed, rows, 0).sum(axis=1, dtype=float) / observed.sum(axis=1).clip(1)
+    centred = np.where(observed, rows - means[:, None], 0)
+    residuals = centred - centred @ basis @ basis.T
+    lengths = np.linalg.norm(residuals, axis=1, keepdims=True)
+    varies = lengths > 1e-6 * np.linalg.norm(centred, axis=1, keepdims=True)
+    return np.ascontiguousarray(residuals / np.where(varies, lengths, np.inf))
 
 
-def _windows(variants: pl.DataFrame, genes: pl.DataFrame, reach: float) -> Iterator[tuple[int, Ints]]:
-    """Yield each gene's number, and the rows of the variants within `reach` bases of it."""
+def _windows(variants: pl.DataFrame, genes: pl.DataFrame, cis_bases: float) -> Iterator[tuple[int, Ints]]:
+    """Yield each gene's number, and the rows of the variants within `cis_bases` of it."""
     placed = variants.select("pos", key=chromosome_keys(variants["chrom"])).with_row_index().sort("pos", "index")
     chromosomes = {key: (part["pos"].to_numpy(), part["index"].to_numpy()) for (key,), part in placed.group_by("key")}
     for number, (key, pos) in enumerate(genes.select(chromosome_key("chrom"), "pos").iter_rows()):
         positions, index = chromosomes.get(key, (np.zeros(0), np.zeros(0)))
-        near = slice(np.searchsorted(positions, pos - reach), np.searchsorted(positions, pos + reach, "right"))
+        near = slice(np.searchsorted(positions, pos - cis_bases), np.searchsorted(positions, pos + cis_bases, "right"))
         yield number, index[near]
 
 
@@ -133,7 +133,7 @@ def plan_from_individuals(
 
     A gene's cis variants lie within `cis_kb` of it, and its cis h2 is estimated by REML.
 
-    There is a unit for each gene.
+    Each gene is a unit of work that can run alone.
     """
     pairs = match_alleles(scored.study.stats.table.select(VARIANT_COLUMNS), genotypes.variants, blind=True).pairs
     if pairs.is_empty():
@@ -145,19 +145,18 @@ def plan_from_individuals(
     dof = len(basis) - basis.shape[1]
 
     def fit(window: tuple[int, Ints]) -> GeneTerms | str:
-        number, near = window
-        if near.size < FEWEST_CIS_VARIANTS:
+        """Fit one gene, or return the reason why it is dropped."""
+        number, cis_rows = window
+        if cis_rows.size < MIN_CIS_VARIANTS:
             return _TOO_FEW
-        x, y = (
-            _unit_rows(shared.take_variants(near.astype(np.int64)).to_array().T, basis),
-            _unit_rows(expression.values[[number]], basis)[0],
-        )
+        x = _unit_rows(shared.take_variants(cis_rows.astype(np.int64)).to_array().T, basis)
+        y = _unit_rows(expression.values[[number]], basis)[0]
         if not (x.any() and y.any()):
             return "its expression, or every variant near it, is constant"
         if (h2 := cis_heritability(x, y, dof)) == 0:
             return "its cis h2 is 0"
         terms = unbiased_r2((x @ y) ** 2, dof - 1) * x.any(axis=1)
-        return GeneTerms(expression.genes["gene"][number], h2, rows[near], terms.astype(np.float32), dof)
+        return GeneTerms(expression.genes["gene"][number], h2, rows[cis_rows], terms.astype(np.float32), dof)
 
     methods = Methods(
         f"Expression scores came from each gene's correlations with the variants within {cis_kb:g} kb, in "
@@ -171,9 +170,11 @@ def plan_from_individuals(
                 outcomes.append(outcome)
                 update(len(outcomes), expression.genes.height)
         reasons = pl.Series([outcome if isinstance(outcome, str) else None for outcome in outcomes], dtype=pl.String)
-        lost = expression.genes.select(kind=pl.lit("gene"), id="gene", reason=reasons).drop_nulls().sort("id")
+        dropped_genes = expression.genes.select(kind=pl.lit("gene"), id="gene", reason=reasons).drop_nulls().sort("id")
         genes = [outcome for outcome in outcomes if isinstance(outcome, GeneTerms)]
-        return GeneScores(genes, pl.concat([genotypes.dropped, expression.dropped, lost]), methods, expression.source)
+        return GeneScores(
+            genes, pl.concat([genotypes.dropped, expression.dropped, dropped_genes]), methods, expression.source
+        )
 
     return over_items("genes", fit, _windows(shared.variants, expression.genes, 1000 * cis_kb), threads, gather)
 

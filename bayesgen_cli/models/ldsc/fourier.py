@@ -10,6 +10,8 @@ Its second and fourth moments give two more:
     z^2 - v = h l2
     (z^4 - 6 v z^2 + 3 v^2) / 3 - (z^2 - v) h l2 = h l4 sum_K w_K s_K
 
+Here l2 and l4 are a variant's sums of r^2 and r^4 with its neighbours.
+
 A marginal effect adds to these the background that linked variants give. The published form has exp(-v t^2 / 2) for
 the last cos tz, and fits marginal effects directly, as if a variant's background were in proportion to r.
 """
@@ -38,7 +40,7 @@ _STEPS = 512
 """The functions of r are tabulated at this many steps of |r|."""
 _MOMENT_WEIGHT = 1e4
 """The two moments' equations have this much more weight than the others, which makes them constraints."""
-_LEAST_INSTRUMENT = 1e-4
+_MIN_INSTRUMENT = 1e-4
 """The scores are nearly collinear, so directions with a smaller relative eigenvalue are not used as instruments."""
 _ROWS_AT_ONCE = 1 << 13
 
@@ -48,7 +50,7 @@ def plan_fourier_scores(panel: LDPanel, threads: int = 1) -> Stages[Singles]:
 
     The result has a row per variant. Its columns are F at each of `_ARGUMENTS`, the sums of r² and of r⁴, and 1.
 
-    There is a unit for each strip of the panel.
+    Each strip (a run of rows of the LD matrix) is a unit of work that can run alone.
     """
     r2, df = np.linspace(0, 1, _STEPS + 1)[:, None] ** 2, panel.n_samples - 2
     arguments = np.append(_ARGUMENTS, 0)
@@ -97,8 +99,8 @@ class FourierRegression:
     def moments(self, intercept: float | None) -> ZMoments:
         """Fit the equations of the second and fourth moments. `intercept` is None if it is to be estimated."""
         y, l2, l4, ones = self.z**2, self.l2, self.l4, np.ones(self.z.size)
-        left = np.column_stack([l2, ones, l4]) * self.weights[:, None]
-        sums = block_products(left, np.column_stack([l2, ones, y, y * y, y * l2, l4]), self.bounds)
+        instruments = np.column_stack([l2, ones, l4]) * self.weights[:, None]
+        sums = block_products(instruments, np.column_stack([l2, ones, y, y * y, y * l2, l4]), self.bounds)
         if intercept is None:
             h, v = solve_blocks(sums[:, :2, :2], sums[:, :2, 2]).values.T
         else:
@@ -116,43 +118,50 @@ class FourierRegression:
         with F cos tz, cos tz and z sin tz. Last comes the mean square of each time's left side.
         """
         size, width, n_blocks = _GRID.size, self.scores.shape[1], self.bounds.size - 1
-        gram, waves = np.zeros((n_blocks, width, width)), np.zeros((n_blocks, times.size, size, size + 2))
+        gram, trig_products = np.zeros((n_blocks, width, width)), np.zeros((n_blocks, times.size, size, size + 2))
         squares = np.zeros(times.size)
         for block, (first, end) in enumerate(pairwise(self.bounds.tolist())):
             for start in range(first, end, _ROWS_AT_ONCE):
                 rows = slice(start, min(end, start + _ROWS_AT_ONCE))
                 scores, z = np.array(self.scores[rows].T, float, order="C"), np.abs(self.z[rows])
-                weighted, angles = scores * self.weights[rows], np.outer(times, z).astype(np.float32)
-                sines, cosines, right = z * np.sin(angles), np.cos(angles), np.empty((size + 2, z.size))
+                weighted = scores * self.weights[rows]
+                angles = np.outer(times, z).astype(np.float32)
+                sines, cosines = z * np.sin(angles), np.cos(angles)
+                right = np.empty((size + 2, z.size))
                 gram[block] += weighted @ scores.T
                 squares += np.square(sines - v * times[:, None] * cosines).sum(axis=1)
                 for k in range(times.size):
                     np.multiply(scores[k : k + size], cosines[k], out=right[:size])
                     right[size:] = cosines[k], sines[k]
-                    waves[block, k] += weighted[k : k + size] @ right.T
-        return leave_one_out(gram), leave_one_out(waves), squares / self.z.size
+                    trig_products[block, k] += weighted[k : k + size] @ right.T
+        return leave_one_out(gram), leave_one_out(trig_products), squares / self.z.size
 
     def shares(self, moments: ZMoments, published: bool = False) -> tuple[Floats, Jackknifed, MixtureProfile]:
         """Fit the mixture by non-negative least squares.
 
         It returns the components' variances, their shares of h2, and the profile of the other mixtures that fit.
         """
-        v, h, signal, y = moments.noise.values, moments.slope.values, moments.mean_signal.values, self.z**2
+        # Every array of estimates has the full-data value first, and then one for each block left out.
+        v, h = moments.noise.values, moments.slope.values
+        signal, y = moments.mean_signal.values, self.z**2
         background = h[0] * max(self.l2.mean() - 1, 0)
         # No distribution is narrower than that of equal effects at every variant.
         scale = max(moments.fourth.estimate / h[0], 0) + h[0] + background
         variances, times = _GRID * scale, np.sqrt(_GRID / scale)
-        gram, waves, squares = self._block_sums(times, v[0])
+        gram, trig_products, squares = self._block_sums(times, v[0])
         xtx, xty = np.zeros((v.size, _GRID.size, _GRID.size)), np.zeros((v.size, _GRID.size))
         for k, t in enumerate(times):
-            own = gram[:, k : k + _GRID.size, k : k + _GRID.size]
-            left = waves[:, k, :, -1] - t * v[:, None] * waves[:, k, :, -2]
-            right = t * (own * np.exp(-v[:, None, None] * t * t / 2) if published else waves[:, k, :, :-2])
+            time_gram = gram[:, k : k + _GRID.size, k : k + _GRID.size]
+            left = trig_products[:, k, :, -1] - t * v[:, None] * trig_products[:, k, :, -2]
+            right = t * (
+                time_gram * np.exp(-v[:, None, None] * t * t / 2) if published else trig_products[:, k, :, :-2]
+            )
             # cos tz is as noisy as the left side, so the scores serve as its instruments.
-            projected = right.mT @ np.linalg.pinv(own[0], rtol=_LEAST_INSTRUMENT, hermitian=True) / squares[k]
+            projected = right.mT @ np.linalg.pinv(time_gram[0], rtol=_MIN_INSTRUMENT, hermitian=True) / squares[k]
             xtx += projected @ right
             xty += np.einsum("rab,rb->ra", projected, left)
 
+        # Add the equations of the second and fourth moments, with weights that make them constraints.
         fourth_left = _fourth_cumulant(y * y, y, 1, v[0]) - h[0] * (y - v[0]) * self.l2
         for score, factors, slope, response in (
             (_L2, np.ones((v.size, _GRID.size)), h, y - v[0]),
@@ -161,9 +170,9 @@ class FourierRegression:
             weighted = _MOMENT_WEIGHT / np.mean(response**2) * gram[:, score, score, None] * factors
             xtx += weighted[:, :, None] * factors[:, None, :]
             xty += weighted * slope[:, None]
-        amounts = np.array(list(map(_non_negative, xtx, xty)))
-        shares = Jackknifed(amounts / np.maximum(amounts.sum(axis=1, keepdims=True), 1e-300))
-        return variances + (0 if published else background), shares, MixtureProfile(xtx, xty, amounts[0])
+        coefficients = np.array(list(map(_non_negative, xtx, xty)))
+        shares = Jackknifed(coefficients / np.maximum(coefficients.sum(axis=1, keepdims=True), 1e-300))
+        return variances + (0 if published else background), shares, MixtureProfile(xtx, xty, coefficients[0])
 
 
 def _fourth_cumulant(yy: Floats, y: Floats, one: Floats | float, v: Floats | float) -> Floats:
@@ -174,10 +183,10 @@ def _fourth_cumulant(yy: Floats, y: Floats, one: Floats | float, v: Floats | flo
 def _non_negative(xtx: Floats, xty: Floats) -> Floats:
     """Solve the normal equations under the constraint that no coefficient is negative."""
     scale = np.sqrt(xtx.diagonal())
-    values, vectors = np.linalg.eigh(xtx / scale / scale[:, None])
-    real = values > 1e-14 * values[-1]
-    roots, vectors = np.sqrt(values[real]), vectors[:, real]
-    return nnls((vectors * roots).T, xty / scale @ vectors / roots, maxiter=1000)[0] / scale
+    eigenvalues, eigenvectors = np.linalg.eigh(xtx / scale / scale[:, None])
+    nonzero = eigenvalues > 1e-14 * eigenvalues[-1]
+    roots, eigenvectors = np.sqrt(eigenvalues[nonzero]), eigenvectors[:, nonzero]
+    return nnls((eigenvectors * roots).T, xty / scale @ eigenvectors / roots, maxiter=1000)[0] / scale
 
 
 fourier_scores = run_whole(plan_fourier_scores)

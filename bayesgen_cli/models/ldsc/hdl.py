@@ -1,4 +1,9 @@
-"""HDL: heritability and genetic correlation from the likelihood of all the z scores."""
+"""HDL: heritability and genetic correlation from the likelihood of all the z scores.
+
+In an LD block with matrix R, z has covariance c RR + a R + b I. Here c is the genetic *signal*, a the intercept, and b
+the *nugget*, which is noise that neighbours do not share. The likelihood needs only sums over *bands* of R's
+eigenvalues. A *group* is a set of traits that are analysed on the same variants.
+"""
 
 import math
 from collections.abc import Iterable, Iterator, Sequence
@@ -19,7 +24,7 @@ from bayesgen_cli.inference.jackknife import N_BLOCKS, Jackknifed, block_bounds,
 from bayesgen_cli.models.ld.blocks import find_blocks
 from bayesgen_cli.models.ldsc.checks import h2_above_one, lacking_chromosomes
 from bayesgen_cli.models.ldsc.hdl_bands import EigenBands, band_edges
-from bayesgen_cli.models.ldsc.hdl_fit import CURE, fit, ld_is_in_sample, make_cells, mismatch, refit
+from bayesgen_cli.models.ldsc.hdl_fit import MISMATCH_ADVICE, fit, ld_is_in_sample, make_cells, mismatch, refit
 from bayesgen_cli.models.ldsc.hdl_settings import HdlSettings
 from bayesgen_cli.models.ldsc.hdl_study import (
     HdlTraits,
@@ -43,9 +48,9 @@ from bayesgen_cli.models.ldsc.tables import (
     with_panel_error,
 )
 
-FEWEST_BLOCKS = 5
+MIN_LD_BLOCKS = 5
 """The jackknife needs this many LD blocks."""
-_SMALLEST_CUT = 80
+_MIN_RECUT_VARIANTS = 80
 """A panel with too few is cut again only if that leaves room for blocks of this many variants."""
 
 
@@ -70,7 +75,7 @@ class HdlFit:
         return Jackknifed(self.theta.values[:, entry])
 
     @property
-    def found(self) -> bool:
+    def has_maximum(self) -> bool:
         """Tell whether the likelihood had a maximum, with all the data and without each block."""
         return bool(np.isfinite(self.theta.values).all())
 
@@ -78,7 +83,7 @@ class HdlFit:
         """Return an h2 or genetic covariance, with the panel's error added to its standard error."""
         return with_panel_error(self[entry], self.n_panel)
 
-    def alone(self) -> dict[str, Estimate]:
+    def first_trait_estimates(self) -> dict[str, Estimate]:
         """Return the first trait's h2, intercept and nugget."""
         return {"h2": self.genetic(0), "intercept": self[3], "nugget": self[6]}
 
@@ -88,17 +93,17 @@ def _plan_jackknife_sums(
 ) -> Stages[EigenBands]:
     """Plan the sums of the bands over all LD blocks, followed by the sums without each jackknife run of blocks."""
     blocks, edges = blocks_of(group, panel), band_edges(settings.min_eigenvalue)
-    if len(blocks) < FEWEST_BLOCKS:
+    if len(blocks) < MIN_LD_BLOCKS:
         sources = " and ".join(traits.sources[trait] for trait in group.pairs[0][: len(set(group.pairs[0]))])
         raise InputError(
             f"{sources}: the usable variants lie in {len(blocks)} of the blocks of {panel.name}, and HDL's standard "
-            f"errors need {FEWEST_BLOCKS}. Use `ldsc local` for a few regions, or a store with more blocks."
+            f"errors need {MIN_LD_BLOCKS}. Use `ldsc local` for a few regions, or a store with more blocks."
         )
-    count = min(n_blocks, len(blocks))
-    runs = np.repeat(np.arange(count), np.diff(block_bounds(len(blocks), count)))
+    n_runs = min(n_blocks, len(blocks))
+    runs = np.repeat(np.arange(n_runs), np.diff(block_bounds(len(blocks), n_runs)))
 
     def add_up(by_block: Iterator[EigenBands]) -> EigenBands:
-        loadings, products = np.zeros((count, edges.size, 5)), np.zeros((count, edges.size, len(group.columns)))
+        loadings, products = np.zeros((n_runs, edges.size, 5)), np.zeros((n_runs, edges.size, len(group.columns)))
         for run, bands in zip(runs, by_block, strict=True):
             loadings[run] += bands.loadings
             products[run] += bands.products
@@ -108,18 +113,17 @@ def _plan_jackknife_sums(
 
 
 def _fit_group(
-    panel: LDPanel, traits: HdlTraits, group: TraitGroup, settings: HdlSettings, counted: int, bands: EigenBands
+    panel: LDPanel, traits: HdlTraits, group: TraitGroup, settings: HdlSettings, n_counted: int, bands: EigenBands
 ) -> Iterator[HdlFit]:
-    """Fit each trait and pair of a group from its jackknifed `bands`. h2 is that of `counted` variants."""
-    for pair, in_sample in ld_is_in_sample(
-        EigenBands(bands.loadings[0], bands.products[0]), panel, traits, group, settings
-    ).items():
+    """Fit each trait and pair of a group from its jackknifed `bands`. h2 is that of `n_counted` variants."""
+    total = EigenBands(bands.loadings[0], bands.products[0])
+    for pair, in_sample in ld_is_in_sample(total, panel, traits, group, settings).items():
         stack = make_cells(bands, group, pair, in_sample)
         thetas = refit(stack, fit(stack[0], pair)[0], pair)
-        fault = mismatch(thetas[0], float(Jackknifed(thetas[:, 6]).se), traits.names[pair[0]], panel)
-        thetas[:, :3] *= traits.to_heritability(pair, counted)
+        failure = mismatch(thetas[0], float(Jackknifed(thetas[:, 6]).se), traits.names[pair[0]], panel)
+        thetas[:, :3] *= traits.to_heritability(pair, n_counted)
         yield HdlFit(
-            pair, in_sample, group.index.size, Jackknifed(thetas), math.inf if in_sample else panel.n_samples, fault
+            pair, in_sample, group.index.size, Jackknifed(thetas), math.inf if in_sample else panel.n_samples, failure
         )
 
 
@@ -134,8 +138,8 @@ def plan_group(
 
 def with_enough_blocks(panel: LDPanel, threads: int) -> LDPanel:
     """Cut a panel that has too few blocks again, where LD is least. The fit allows for effects across the new edges."""
-    largest = panel.n_variants // (FEWEST_BLOCKS + 1)
-    if panel.n_blocks >= FEWEST_BLOCKS or largest < _SMALLEST_CUT:
+    largest = panel.n_variants // (MIN_LD_BLOCKS + 1)
+    if panel.n_blocks >= MIN_LD_BLOCKS or largest < _MIN_RECUT_VARIANTS:
         return panel
     bounds = np.unique(find_blocks(panel, None, largest, threads))
     return replace(panel, block_bounds=bounds, window_ends=panel.reach)
@@ -156,7 +160,7 @@ def _plan_fits(
         panel = with_enough_blocks(panel, threads)
 
     def gather(by_group: list[list[HdlFit]]) -> tuple[dict[TraitPair, HdlFit], Result]:
-        fits = {each.pair: each for own in by_group for each in own}
+        fits = {hdl_fit.pair: hdl_fit for group_fits in by_group for hdl_fit in group_fits}
         return fits, _result_without_tables(fits, traits, groups, panel, settings)
 
     by_group = [plan_group(panel, traits, group, settings, n_blocks or N_BLOCKS, threads) for group in groups]
@@ -171,27 +175,35 @@ def _result_without_tables(
     settings: HdlSettings,
 ) -> Result:
     """Make the part of the result that h2 and rg share: its messages, methods, dropped variants and record."""
-    alone = [fits[trait, trait] for trait in range(len(traits.names))]
-    failures = traits.dominated + tuple(fault for each in fits.values() if (fault := _fault(each, traits, panel)))
+    single_trait_fits = [fits[trait, trait] for trait in range(len(traits.names))]
+    fit_failures = (_failure(hdl_fit, traits, panel) for hdl_fit in fits.values())
+    failures = traits.major_locus_failures + tuple(filter(None, fit_failures))
     record = {
         "method": "hdl",
-        "n_variants": max(each.n_variants for each in alone),
+        "n_variants": max(hdl_fit.n_variants for hdl_fit in single_trait_fits),
         "n_panel_variants": panel.n_variants,
         "n_panel_samples": panel.n_samples,
-        "ld_sample": {traits.names[each.pair[0]]: "same" if each.in_sample else "other" for each in alone},
+        "ld_sample": {
+            traits.names[hdl_fit.pair[0]]: "same" if hdl_fit.in_sample else "other" for hdl_fit in single_trait_fits
+        },
     }
     dropped, methods = all_dropped(traits, groups, panel), _describe(list(fits.values()), panel, settings)
     return Result({}, {}, dropped, methods, failures, traits.warnings + _coverage_warnings(groups, panel), record)
 
 
-def _fault(each: HdlFit, traits: HdlTraits, panel: LDPanel) -> str | None:
+def _failure(hdl_fit: HdlFit, traits: HdlTraits, panel: LDPanel) -> str | None:
     """Return a fit's failure, if it has no maximum, contradicts the LD or has an h2 well above 1."""
-    first, second = each.pair
-    name = " with ".join(traits.names[trait] for trait in dict.fromkeys(each.pair))
-    if not each.found:
-        return f"{name}: the likelihood has no clear maximum, as happens when {panel.name} has hardly any LD. {CURE}"
-    too_high = h2_above_one(name, each.genetic(0), traits.factors[first] if traits.factors else None)
-    return None if first != second else each.mismatch or next(iter(too_high), None)
+    first, second = hdl_fit.pair
+    name = " with ".join(traits.names[trait] for trait in dict.fromkeys(hdl_fit.pair))
+    if not hdl_fit.has_maximum:
+        return (
+            f"{name}: the likelihood has no clear maximum, as happens when {panel.name} has hardly any LD. "
+            f"{MISMATCH_ADVICE}"
+        )
+    if first != second:
+        return None
+    too_high = h2_above_one(name, hdl_fit.genetic(0), traits.factors[first] if traits.factors else None)
+    return hdl_fit.mismatch or next(iter(too_high), None)
 
 
 def _coverage_warnings(groups: Sequence[TraitGroup], panel: LDPanel) -> tuple[str, ...]:
@@ -208,7 +220,7 @@ def _coverage_warnings(groups: Sequence[TraitGroup], panel: LDPanel) -> tuple[st
 
 def _describe(fits: Sequence[HdlFit], panel: LDPanel, settings: HdlSettings) -> Methods:
     """Write the methods paragraph."""
-    corrected = not all(each.in_sample for each in fits)
+    corrected = not all(hdl_fit.in_sample for hdl_fit in fits)
     return Methods(
         f"The high-definition likelihood (HDL) of the z scores was maximised, with the LD of {panel.n_variants:,} "
         f"variants in {panel.n_samples:,} people, in {panel.n_blocks:,} blocks, and eigenvalues above "
@@ -238,13 +250,15 @@ def plan_hdl_h2(
 
     It is that of the panel's common variants, or of all its variants if `settings.common_only` is off.
 
-    There is a unit for each LD block.
+    Each LD block is a unit of work that can run alone.
     """
     factor = prevalence.factor(stats)
 
-    def tabulate(found: tuple[dict[TraitPair, HdlFit], Result]) -> Result:
-        fits, result = found
-        summary = summary_table(_with_liability(fits[0, 0].alone(), factor), len(fits[0, 0].theta.deleted))
+    def tabulate(fits_and_result: tuple[dict[TraitPair, HdlFit], Result]) -> Result:
+        fits, result = fits_and_result
+        summary = summary_table(
+            _with_liability(fits[0, 0].first_trait_estimates(), factor), len(fits[0, 0].theta.deleted)
+        )
         warnings = result.warnings + lacking_chromosomes(stats, panel.variants, panel.name)
         return replace(result, tables={"summary": summary}, warnings=warnings)
 
@@ -254,15 +268,15 @@ def plan_hdl_h2(
 hdl_h2 = run_whole(plan_hdl_h2)
 
 
-def _correlation(each: HdlFit, names: tuple[str, str]) -> PairEstimates:
+def _correlation(hdl_fit: HdlFit, names: tuple[str, str]) -> PairEstimates:
     """Turn a pair's fit into its row of `pairs`."""
-    if not each.found:
+    if not hdl_fit.has_maximum:
         return PairEstimates(
-            *names, n_variants=each.n_variants, note="rg is undefined: the likelihood has no clear maximum"
+            *names, n_variants=hdl_fit.n_variants, note="rg is undefined: the likelihood has no clear maximum"
         )
-    more = {name: each.genetic(entry) for name, entry in (("h2_1", 0), ("h2_2", 2), ("gencov", 1))}
-    more |= {"gencov_intercept": each[4], "intercept_1": each[3], "intercept_2": each[5]}
-    return correlate(names, (each[0], each[2]), each[1], each.n_variants, more)
+    other_estimates = {name: hdl_fit.genetic(entry) for name, entry in (("h2_1", 0), ("h2_2", 2), ("gencov", 1))}
+    other_estimates |= {"gencov_intercept": hdl_fit[4], "intercept_1": hdl_fit[3], "intercept_2": hdl_fit[5]}
+    return correlate(names, (hdl_fit[0], hdl_fit[2]), hdl_fit[1], hdl_fit.n_variants, other_estimates)
 
 
 def plan_hdl_rg(
@@ -276,27 +290,27 @@ def plan_hdl_rg(
 ) -> Stages[Result]:
     """Estimate the genetic correlation of every pair of studies by HDL. The tables are `pairs` and `summary`.
 
-    There is a unit for each LD block of each group of traits.
+    Each LD block of each group of traits is a unit of work that can run alone.
     """
     traits = line_up(studies, panel, prevalences)
-    if len(names := traits.names) < 2:
+    if len(traits.names) < 2:
         raise SettingError("a genetic correlation needs two traits. Give --sumstats for each.")
-    wanted = list(combinations(range(len(names)), 2))
-    stages = _plan_fits(traits, panel, wanted, settings, n_blocks, threads)
-    return stages.then(lambda found: _with_pair_tables(traits, wanted, *found))
+    pairs = list(combinations(range(len(traits.names)), 2))
+    stages = _plan_fits(traits, panel, pairs, settings, n_blocks, threads)
+    return stages.then(lambda fits_and_result: _with_pair_tables(traits, pairs, *fits_and_result))
 
 
 def _with_pair_tables(
-    traits: HdlTraits, wanted: Sequence[TraitPair], fits: dict[TraitPair, HdlFit], result: Result
+    traits: HdlTraits, trait_pairs: Sequence[TraitPair], fits: dict[TraitPair, HdlFit], result: Result
 ) -> Result:
     """Add the tables `pairs` and `summary` to the result."""
     names = traits.names
-    pairs = [_correlation(fits[pair], (names[pair[0]], names[pair[1]])) for pair in wanted]
+    pairs = [_correlation(fits[pair], (names[pair[0]], names[pair[1]])) for pair in trait_pairs]
     estimates: dict[str, Estimate] = {"rg": pairs[0].rg} if len(pairs) == 1 else {}
     for trait, (name, factor) in enumerate(zip(names, traits.factors, strict=True)):
-        own = _with_liability(fits[trait, trait].alone(), factor)
-        estimates |= {f"{parameter}[{name}]": estimate for parameter, estimate in own.items()}
-    summary = summary_table(estimates, min(len(each.theta.deleted) for each in fits.values()))
+        trait_estimates = _with_liability(fits[trait, trait].first_trait_estimates(), factor)
+        estimates |= {f"{parameter}[{name}]": estimate for parameter, estimate in trait_estimates.items()}
+    summary = summary_table(estimates, min(len(hdl_fit.theta.deleted) for hdl_fit in fits.values()))
     tables = {"pairs": pairs_table(pairs), "summary": summary}
     return replace(result, tables=tables, warnings=result.warnings + pair_notes(pairs))
 

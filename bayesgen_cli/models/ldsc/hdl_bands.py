@@ -28,9 +28,9 @@ _TOP_EDGE = 1500.0
 """The last band holds all the eigenvalues above about this."""
 _POLES = np.exp(1j * np.pi * np.arange(1, _STEEPNESS, 2) / _STEEPNESS)
 """These and their conjugates are the poles of a step at 1."""
-_EMPTY = 1e-3
+_MIN_BAND_COUNT = 1e-3
 """A band with less than this count of eigenvalues is left out."""
-_MOST_FLANKING = 256
+_MAX_FLANKING = 256
 """This many variants beyond each edge of a block add their effects to RR."""
 
 
@@ -60,38 +60,39 @@ def _between_steps(above: Floats) -> Floats:
     return above - np.append(above[1:], np.zeros_like(above[:1]), axis=0)
 
 
-def membership(values: Floats, edges: Floats) -> Floats:
+def membership(eigenvalues: Floats, edges: Floats) -> Floats:
     """Return each eigenvalue's share in each band, as bands by eigenvalues.
 
     A column adds up to 1, unless its eigenvalue is near or below the lowest edge.
     """
-    odds = (values / edges[:, None]) ** _STEEPNESS
+    odds = (eigenvalues / edges[:, None]) ** _STEEPNESS
     return _between_steps(odds / (1 + odds))
 
 
-def _population_loadings(values: Floats, signal: Floats, edges: Floats, n_samples: int) -> Floats:
+def _population_loadings(eigenvalues: Floats, signal: Floats, edges: Floats, n_samples: int) -> Floats:
     """Return each band's loadings of RR and of R in the population, from an external panel's eigenvalues.
 
     `signal` is the diagonal of PP - mP/n in the basis of its eigenvectors.
     """
-    poles, sums = (edges[:, None] * _POLES).ravel(), np.column_stack([signal, values])
-    traces = (1 / (values - poles[:, None])) @ sums
+    poles, sums = (edges[:, None] * _POLES).ravel(), np.column_stack([signal, eigenvalues])
+    traces = (1 / (eigenvalues - poles[:, None])) @ sums
     k = 1 - traces[:, 1:] / n_samples
     terms = (poles[:, None] * traces / k ** np.array([2, 1])).real.reshape(edges.size, _POLES.size, 2)
     return _between_steps(sums.sum(axis=0) + terms.mean(axis=1))
 
 
 def _flanking_signal(
-    panel: LDPanel, index: Ints, flanks: Ints, correlations: Floats, vectors: Floats, ld: Floats
+    panel: LDPanel, index: Ints, flanks: Ints, correlations: Floats, eigenvectors: Floats, ld: Floats
 ) -> Floats:
-    """Return what the variants just outside a block add to the diagonal of RR in that basis, less sampling noise.
+    """Return what the variants just outside a block add to the diagonal of RR in its eigenvectors, less sampling noise.
 
-    Their r with the block is known only within the window.
+    `correlations` has the r of those `flanks` with the block's variants `index`. The panel holds a variant's r only
+    with the variants before its `panel.reach`.
     """
     known = np.maximum(flanks[:, None], index) < panel.reach[np.minimum(flanks[:, None], index)]
-    known32, vectors32 = known.astype(np.float32), vectors.astype(np.float32)
-    sampling = np.einsum("ij,ij->j", vectors32, (known32.T @ known32 * ld.astype(np.float32)) @ vectors32)
-    return np.square(correlations.astype(np.float32) @ vectors32).sum(axis=0) - sampling / (panel.n_samples - 1)
+    known32, vectors32 = known.astype(np.float32), eigenvectors.astype(np.float32)
+    sampling_noise = np.einsum("ij,ij->j", vectors32, (known32.T @ known32 * ld.astype(np.float32)) @ vectors32)
+    return np.square(correlations.astype(np.float32) @ vectors32).sum(axis=0) - sampling_noise / (panel.n_samples - 1)
 
 
 def block_bands(panel: LDPanel, block: int, index: Ints, scores: Floats, pairs: Ints, edges: Floats) -> EigenBands:
@@ -100,24 +101,29 @@ def block_bands(panel: LDPanel, block: int, index: Ints, scores: Floats, pairs: 
     `scores` has z, as the block's variants `index` by traits. Each row of `pairs` names two of its columns.
     """
     start, stop = panel.block_bounds[block : block + 2]
-    first = max(start - _MOST_FLANKING, np.searchsorted(panel.reach, index[0], "right"))
-    around = np.arange(min(first, start), max(stop, min(stop + _MOST_FLANKING, panel.reach[index[-1]])))
-    inside, columns = (around >= start) & (around < stop), index - around[0]
-    wide = panel.matrix(around)[:, columns]
-    ld = wide[columns]
-    values, vectors = np.linalg.eigh(ld)
-    values = np.maximum(values, 0)
+    first = max(start - _MAX_FLANKING, np.searchsorted(panel.reach, index[0], "right"))
+    with_flanks = np.arange(min(first, start), max(stop, min(stop + _MAX_FLANKING, panel.reach[index[-1]])))
+    inside = (with_flanks >= start) & (with_flanks < stop)
+    columns = index - with_flanks[0]
+    ld_with_flanks = panel.matrix(with_flanks)[:, columns]
+    ld = ld_with_flanks[columns]
+    eigenvalues, eigenvectors = np.linalg.eigh(ld)
+    eigenvalues = np.maximum(eigenvalues, 0)
 
     # Variants that the study lacks still have effects.
     absent = inside.copy()
     absent[columns] = False
-    signal = values**2 + np.square(wide[absent] @ vectors).sum(axis=0)
+    signal = eigenvalues**2 + np.square(ld_with_flanks[absent] @ eigenvectors).sum(axis=0)
     if not inside.all():
-        signal += _flanking_signal(panel, index, around[~inside], wide[~inside], vectors, ld)
+        signal += _flanking_signal(panel, index, with_flanks[~inside], ld_with_flanks[~inside], eigenvectors, ld)
 
-    shares, projections = membership(values, edges), vectors.T @ scores
-    debiased = signal - (stop - start) * values / (panel.n_samples - 1)
-    other = _population_loadings(values, debiased, edges, panel.n_samples - 1)
-    loadings = np.column_stack([shares @ signal, shares @ values, other, shares.sum(axis=1)])
-    used = loadings[:, COUNT:] > _EMPTY
-    return EigenBands(loadings * used, shares @ (projections[:, pairs[:, 0]] * projections[:, pairs[:, 1]]) * used)
+    band_weights, projections = membership(eigenvalues, edges), eigenvectors.T @ scores
+    debiased = signal - (stop - start) * eigenvalues / (panel.n_samples - 1)
+    external_loadings = _population_loadings(eigenvalues, debiased, edges, panel.n_samples - 1)
+    loadings = np.column_stack(
+        [band_weights @ signal, band_weights @ eigenvalues, external_loadings, band_weights.sum(axis=1)]
+    )
+    used = loadings[:, COUNT:] > _MIN_BAND_COUNT
+    return EigenBands(
+        loadings * used, band_weights @ (projections[:, pairs[:, 0]] * projections[:, pairs[:, 1]]) * used
+    )

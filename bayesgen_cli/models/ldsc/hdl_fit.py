@@ -1,7 +1,10 @@
 """Maximising HDL's likelihood over bands of eigenvalues, and choosing between in-sample and external LD.
 
 The parameters, theta, are the entries 11, 12 and 22 of three covariance matrices between two traits: the genetic signal
-(0 to 2), the intercept (3 to 5) and the nugget (6 to 8). A *cell* is one band, as the kernel takes it.
+(0 to 2), the intercept (3 to 5) and the nugget (6 to 8). The nugget is noise in z that neighbours do not share.
+
+A band's *loadings* are the coefficients of those three in its expected sum of squares. A *cell* is one band as the
+kernel takes it: a count of eigenvalues, three mean loadings, and three sums of products of projected z.
 """
 
 import numpy as np
@@ -20,12 +23,12 @@ from bayesgen_cli.models.ldsc.hdl_study import HdlTraits, TraitGroup, TraitPair
 from bayesgen_kernels.arrays import Bools, Floats
 from bayesgen_kernels.hdl import newton
 
-CURE = "Use a panel of the study's ancestry and check the alleles, or use LD score regression."
-_LEAST_LOADING = 0.2
+MISMATCH_ADVICE = "Use a panel of the study's ancestry and check the alleles, or use LD score regression."
+_MIN_LOADING = 0.2
 """A loading that is corrected for an external panel is kept above this share of the uncorrected one."""
 _LOWER_BOUNDS = {6: -0.02, 3: 0.7}
 """By their entries in theta, these are the lowest nugget and intercept that real data could have."""
-_MOST_NUGGET = 0.25
+_MAX_NUGGET = 0.25
 """A nugget fails the fit if it is clearly above this share of the intercept, or of a tenth of a very strong signal."""
 _CROSS_SHRINKAGE = 1 - 1e-5
 """Cross-products are multiplied by this, so that two copies of one trait have a likelihood with a maximum."""
@@ -45,11 +48,11 @@ def make_cells(bands: EigenBands, group: TraitGroup, pair: TraitPair, in_sample:
 
     For a trait with itself, the second trait is a stand-in that the fit leaves alone.
     """
-    count, same = bands.loadings[..., COUNT:], bands.loadings[..., [IN_SAMPLE_SIGNAL, IN_SAMPLE_NOISE]]
-    # In a nearly empty band, the correction for the panel is mostly noise.
-    sums = (
-        same if in_sample else np.maximum(bands.loadings[..., [EXTERNAL_SIGNAL, EXTERNAL_NOISE]], _LEAST_LOADING * same)
-    )
+    count = bands.loadings[..., COUNT:]
+    sums = bands.loadings[..., [IN_SAMPLE_SIGNAL, IN_SAMPLE_NOISE]]
+    if not in_sample:
+        # In a nearly empty band, the correction for the panel is mostly noise, so it is limited.
+        sums = np.maximum(bands.loadings[..., [EXTERNAL_SIGNAL, EXTERNAL_NOISE]], _MIN_LOADING * sums)
     first, second = pair
     columns = group.columns
     products = bands.products[..., [columns[first, first], columns[pair], columns[second, second]]]
@@ -84,11 +87,11 @@ def refit(stack: Floats, theta: Floats, pair: TraitPair) -> Floats:
 
 def mismatch(theta: Floats, nugget_se: float, name: str, panel: LDPanel) -> str | None:
     """Return a failure if one trait's nugget is too large to be noise, which means that z does not follow the LD."""
-    if not theta[6] - 2 * nugget_se > _MOST_NUGGET * max(theta[3], 1, abs(theta[0]) / 10):
+    if not theta[6] - 2 * nugget_se > _MAX_NUGGET * max(theta[3], 1, abs(theta[0]) / 10):
         return None
     return (
         f"{name}: the z scores do not follow the LD of {panel.name}, since noise that neighbours do not share "
-        f"(the nugget) has variance {theta[6]:.2f}. {CURE}"
+        f"(the nugget) has variance {theta[6]:.2f}. {MISMATCH_ADVICE}"
     )
 
 
@@ -99,13 +102,15 @@ def _bounded_log_likelihood(cells: Floats, pair: TraitPair, nugget: bool = True)
     """
     free, start = free_entries(pair), starting_point(cells, pair)
     free[6] = nugget
-    stand_in = newton.log_likelihood(cells * [1, 1, 1, 1, 0, 0, 1], np.array([0.0, 0, 0, 0, 0, 1, 1, 0, 0]))
+    # The kernel always takes two traits, so the term of the stand-in for the second is subtracted.
+    second_trait_term = newton.log_likelihood(cells * [1, 1, 1, 1, 0, 0, 1], np.array([0.0, 0, 0, 0, 0, 1, 1, 0, 0]))
     while True:
         theta = start.copy()
         value = newton.maximise(cells, theta, free, np.nan, 0.0, 1e-8)
-        if (low := next((entry for entry in _LOWER_BOUNDS if theta[entry] < _LOWER_BOUNDS[entry]), None)) is None:
-            return -np.inf if np.isnan(value) else value - stand_in
-        start[low], free[low] = _LOWER_BOUNDS[low], False
+        violated = next((entry for entry, bound in _LOWER_BOUNDS.items() if theta[entry] < bound), None)
+        if violated is None:
+            return -np.inf if np.isnan(value) else value - second_trait_term
+        start[violated], free[violated] = _LOWER_BOUNDS[violated], False
 
 
 def _support(
@@ -113,13 +118,15 @@ def _support(
 ) -> tuple[float, float]:
     """Return one trait's log-likelihood with in-sample LD and with external LD, including the prior odds."""
     pair = (trait, trait)
-    same, other = (make_cells(total, group, pair, in_sample) for in_sample in (True, False))
+    in_sample_cells, external_cells = (make_cells(total, group, pair, in_sample) for in_sample in (True, False))
     if panel.could_be_in_sample(traits.sizes[trait]):
-        return _bounded_log_likelihood(same, pair), _bounded_log_likelihood(other, pair) - _LOG_PRIOR_ODDS
+        return _bounded_log_likelihood(in_sample_cells, pair), _bounded_log_likelihood(
+            external_cells, pair
+        ) - _LOG_PRIOR_ODDS
     # A nugget can pass for a panel's noise. So a smaller panel is in-sample only if it fits without one.
-    external = _bounded_log_likelihood(other, pair) + _LOG_PRIOR_ODDS
-    fits_without_nugget = _bounded_log_likelihood(same, pair, nugget=False) >= external
-    return _bounded_log_likelihood(same, pair) if fits_without_nugget else -np.inf, external
+    external = _bounded_log_likelihood(external_cells, pair) + _LOG_PRIOR_ODDS
+    fits_without_nugget = _bounded_log_likelihood(in_sample_cells, pair, nugget=False) >= external
+    return _bounded_log_likelihood(in_sample_cells, pair) if fits_without_nugget else -np.inf, external
 
 
 def ld_is_in_sample(

@@ -23,11 +23,11 @@ from bayesgen_cli.models.ldsc.hdl_bands import EigenBands, block_bands
 from bayesgen_cli.models.ldsc.hdl_settings import HdlSettings
 from bayesgen_kernels.arrays import Bools, Floats, Ints
 
-MOST_IN_BLOCK = 15_000
+MAX_BLOCK_VARIANTS = 15_000
 """A block has at most this many variants, since its decomposition takes time in their cube."""
-FEWEST_IN_PANEL = 300
+MIN_PANEL_SAMPLES = 300
 """The correction for a panel's sampling noise is not trusted with fewer samples than this."""
-_LEAST_KEPT = 0.75
+_MIN_FRACTION_KEPT = 0.75
 """A pair of traits keeps at least this share of its variants when it joins a group."""
 
 TraitPair = tuple[int, int]
@@ -47,7 +47,7 @@ class HdlTraits:
     warnings: tuple[str, ...] = ()
     factors: tuple[float | None, ...] = ()
     """These convert h2 to the liability scale."""
-    dominated: tuple[str, ...] = ()
+    major_locus_failures: tuple[str, ...] = ()
     """There is a failure here for each trait with most of its signal in a few loci, which spoils a genome-wide fit."""
 
     def to_heritability(self, pair: TraitPair, n_variants: int) -> Floats:
@@ -84,10 +84,11 @@ def one_trait(stats: SumStats, panel: LDPanel, prevalence: Prevalence = QUANTITA
         raise InputError(f"{stats.source}: some variants have no sample size. Give it with --n.")
     require_consistent_signs(matched, panel)
     z, n = (matched.stats.table[column].to_numpy() for column in ("z", "n"))
-    size, scores = np.median(n), np.full(panel.n_variants, np.nan)
-    scores[matched.index] = z * np.sqrt(size / n)
+    median_n = np.median(n)
+    scores = np.full(panel.n_variants, np.nan)
+    scores[matched.index] = z * np.sqrt(median_n / n)
     notes = matched.warnings, (factor,), dominated_by_major_loci(matched.stats)
-    return HdlTraits([stats.name], [stats.source], [scores], np.array([size]), matched.stats.dropped, *notes)
+    return HdlTraits([stats.name], [stats.source], [scores], np.array([median_n]), matched.stats.dropped, *notes)
 
 
 def line_up(
@@ -97,9 +98,9 @@ def line_up(
 
     `studies` may be a generator, since only one is needed in full at a time.
     """
-    if panel.n_samples < FEWEST_IN_PANEL:
+    if panel.n_samples < MIN_PANEL_SAMPLES:
         raise InputError(
-            f"{panel.name}: HDL needs LD from at least {FEWEST_IN_PANEL} people, and this is from {panel.n_samples}. "
+            f"{panel.name}: HDL needs LD from at least {MIN_PANEL_SAMPLES} people, and this is from {panel.n_samples}. "
             "Use a larger panel, or `--method ldsc`."
         )
     parts = [
@@ -116,7 +117,7 @@ def line_up(
         pl.concat(part.dropped.with_columns(pl.col("reason") + f" ({part.names[0]})") for part in parts),
         tuple(warning for part in parts for warning in part.warnings),
         tuple(part.factors[0] for part in parts),
-        tuple(message for part in parts for message in part.dominated),
+        tuple(message for part in parts for message in part.major_locus_failures),
     )
 
 
@@ -145,8 +146,11 @@ def group_pairs(traits: HdlTraits, pairs: Sequence[TraitPair]) -> list[TraitGrou
         members, shared = set(seed), present[seed[0]] & present[seed[1]]
         for trait in by_coverage:
             useful = any(trait in pair and members.intersection(pair) for pair in pending)
-            if useful and np.count_nonzero(fewer := shared & present[trait]) >= _LEAST_KEPT * pending[seed]:
-                members, shared = members | {trait}, fewer
+            if not useful:
+                continue
+            narrowed = shared & present[trait]
+            if np.count_nonzero(narrowed) >= _MIN_FRACTION_KEPT * pending[seed]:
+                members, shared = members | {trait}, narrowed
         groups.append(TraitGroup(np.flatnonzero(shared), [pair for pair in pending if members.issuperset(pair)]))
         pending = {pair: count for pair, count in pending.items() if not members.issuperset(pair)}
     return groups
@@ -156,9 +160,9 @@ def all_dropped(traits: HdlTraits, groups: Sequence[TraitGroup], panel: LDPanel)
     """List the variants that the traits lost in matching, and those that a group left out."""
     unshared: Bools = np.zeros(panel.n_variants, bool)
     for group in groups:
-        lacking = np.logical_or.reduce([np.isfinite(traits.scores[trait]) for trait in group.traits])
-        lacking[group.index] = False
-        unshared |= lacking
+        left_out = np.logical_or.reduce([np.isfinite(traits.scores[trait]) for trait in group.traits])
+        left_out[group.index] = False
+        unshared |= left_out
     reason = "absent from another trait of a pair, or of the group that was analysed with it"
     return pl.concat([traits.dropped, dropped_rows("variant", panel.variants["variant"].filter(unshared), reason)])
 
@@ -167,9 +171,9 @@ def blocks_of(group: TraitGroup, panel: LDPanel) -> dict[int, Ints]:
     """Return the group's variants in each block that has any. Stop if such a block is too large."""
     blocks = {block: group.index[part] for block, part in panel.by_block(group.index)}
     sizes = np.diff(panel.block_bounds)[list(blocks)]
-    if sizes.size and sizes.max() > MOST_IN_BLOCK:
+    if sizes.size and sizes.max() > MAX_BLOCK_VARIANTS:
         raise InputError(
-            f"{panel.name}: a block has {sizes.max():,} variants, and HDL's limit is {MOST_IN_BLOCK:,}. "
+            f"{panel.name}: a block has {sizes.max():,} variants, and HDL's limit is {MAX_BLOCK_VARIANTS:,}. "
             "Build the store with smaller --blocks, or on fewer variants."
         )
     return blocks
@@ -184,7 +188,7 @@ def over_blocks(
     threads: int,
     combine: Callable[[Iterator[EigenBands]], Value],
 ) -> Stages[Value]:
-    """Make a unit of each of `blocks`, which reduces it to bands of eigenvalues. `combine` gets those in order."""
+    """Plan the reduction of each of `blocks` to sums over bands of eigenvalues, which `combine` then gets in order."""
     members = group.traits
     pairs = np.searchsorted(members, np.array(list(group.columns)))
 

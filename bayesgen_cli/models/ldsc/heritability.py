@@ -23,8 +23,10 @@ TWO_STEP = 30.0
 """ldsc's two-step estimator takes the intercept from the chi-squares below this."""
 _MEDIAN_CHI2 = 0.4549
 """This is the null median of a chi-square, rounded as in ldsc, so that lambda_gc agrees with its figure."""
-_BINS, _MOST_BINNED = 50, 250_000
-"""The table `bins` has this many rows, whose edges are placed by a sample of at most this many variants."""
+_BINS = 50
+"""The table `bins` has this many rows."""
+_MAX_BINNED = 250_000
+"""The edges of its bins are quantiles of at most this many variants."""
 
 
 @dataclass(frozen=True)
@@ -45,7 +47,7 @@ class LdscSettings:
     chisq_max: float | None = None
     """Variants with a chi-square of this or more are left out."""
     n_blocks: int | None = None
-    """By default the jackknife has as many blocks as are longer than the reach of LD, up to 200."""
+    """By default the jackknife has as many blocks as are longer than the range of LD, up to 200."""
 
     def __post_init__(self) -> None:
         for option, value in (("--two-step", self.two_step), ("--chisq-max", self.chisq_max)):
@@ -69,9 +71,9 @@ class LdscSettings:
         """Return the blocks that the intercept is estimated without. Any --two-step, even `inf`, keeps them all."""
         return NO_BLOCKS if self.two_step else major_blocks(chi2, n_blocks)
 
-    def cut(self, design: LDScoreDesign, fixed: bool, ldsc_default: float = math.inf) -> float:
+    def two_step_cutoff(self, design: LDScoreDesign, fixed_intercept: bool, ldsc_default: float = math.inf) -> float:
         """Return the chi-square that limits the first of two steps, or infinity for a fit in one step."""
-        possible = len(design.values) == 1 and not fixed
+        possible = len(design.values) == 1 and not fixed_intercept
         if self.two_step is True:
             return ldsc_default if possible else math.inf
         if self.follows_ldsc and not possible:
@@ -85,12 +87,12 @@ class LdscSettings:
 DEFAULTS = LdscSettings()
 
 
-def check_count(count: int, n_blocks: int, design: LDScoreDesign, what: str, cure: str = "") -> None:
+def check_count(count: int, n_blocks: int, design: LDScoreDesign, source: str, advice: str = "") -> None:
     """Stop if `count` variants are too few for the jackknife blocks and the regressors."""
     if count < max(n_blocks, 2 * len(design.values) + 4):
         raise InputError(
-            f"{what}: only {count:,} variants are left, too few for {n_blocks:,} jackknife blocks and "
-            f"{len(design.values)} LD score{'s' * (len(design.values) > 1)}. {cure}Give genome-wide results, or "
+            f"{source}: only {count:,} variants are left, too few for {n_blocks:,} jackknife blocks and "
+            f"{len(design.values)} LD score{'s' * (len(design.values) > 1)}. {advice}Give genome-wide results, or "
             "lower --n-blocks."
         )
 
@@ -105,7 +107,8 @@ def without_outliers(scored: Scored, settings: LdscSettings, partitioned: bool) 
     """Apply --chisq-max, or the limit that ldsc sets for a partitioned fit if its figures are asked for."""
     default = outlier_limit(scored.column("n")) if partitioned and settings.follows_ldsc else math.inf
     limit = settings.chisq_max or default
-    if (kept := np.square(scored.column("z")) < limit).all():
+    kept = np.square(scored.column("z")) < limit
+    if kept.all():
         return scored
     study = scored.study.without(~kept, f"chi-square of {limit:g} or more")
     return Scored(study, scored.design.take(np.flatnonzero(kept)))
@@ -116,15 +119,16 @@ def fit_scored(scored: Scored, settings: LdscSettings = DEFAULTS) -> LDScoreFit:
 
     As in ldsc, a model with several annotations is fitted once, with weights from the moments.
     """
-    design, source, blocks = scored.design, scored.study.stats.source, settings.blocks(scored.design)
+    design, source = scored.design, scored.study.stats.source
+    n_blocks = settings.blocks(design)
     response = RegressionResponse(np.square(scored.column("z")), scored.column("n"))
-    check_count(response.y.size, blocks, design, source, "Raise --chisq-max. " * bool(settings.chisq_max))
-    cut = settings.cut(design, settings.intercept is not None, TWO_STEP)
-    major = settings.major_blocks(response.y, blocks)
+    check_count(response.y.size, n_blocks, design, source, "Raise --chisq-max. " * bool(settings.chisq_max))
+    cutoff = settings.two_step_cutoff(design, settings.intercept is not None, TWO_STEP)
+    major = settings.major_blocks(response.y, n_blocks)
     if len(design.values) > 1:
-        return regress(design, response, settings.intercept, blocks, updates=0, major=major)
-    below = first_step(response.y < cut, blocks, design, source) if cut < math.inf else None
-    return regress(design, response, settings.intercept, blocks, major=major, first_step=below)
+        return regress(design, response, settings.intercept, n_blocks, updates=0, major=major)
+    below = first_step(response.y < cutoff, n_blocks, design, source) if cutoff < math.inf else None
+    return regress(design, response, settings.intercept, n_blocks, major=major, first_step=below)
 
 
 def intercept_of(fit: LDScoreFit) -> Estimate:
@@ -137,7 +141,7 @@ def _bins(scored: Scored, fit: LDScoreFit, chi2: Floats) -> pl.DataFrame:
     design, n = scored.design, scored.column("n")
     names = design.categories.names
     scores = design.values[names.index(BASE)] if BASE in names else design.total
-    edges = np.quantile(scores[:: 1 + scores.size // _MOST_BINNED], np.arange(1, _BINS) / _BINS)
+    edges = np.quantile(scores[:: 1 + scores.size // _MAX_BINNED], np.arange(1, _BINS) / _BINS)
     bins = np.searchsorted(edges, scores)
     expected = fit.intercept.estimate + n * (fit.tau.estimate.astype(design.values.dtype) @ design.values)
     counts = np.bincount(bins)
@@ -148,19 +152,21 @@ def _bins(scored: Scored, fit: LDScoreFit, chi2: Floats) -> pl.DataFrame:
 
 def _methods(scored: Scored, settings: LdscSettings, fit: LDScoreFit, liability: bool) -> Methods:
     """Write the methods paragraph."""
-    count = len(scored.design.values)
-    cut = settings.cut(scored.design, settings.intercept is not None, TWO_STEP)
-    intercept = "a free intercept" if cut == math.inf else f"the intercept estimated from chi-squares below {cut:g}"
+    n_annotations = len(scored.design.values)
+    cutoff = settings.two_step_cutoff(scored.design, settings.intercept is not None, TWO_STEP)
+    intercept = (
+        "a free intercept" if cutoff == math.inf else f"the intercept estimated from chi-squares below {cutoff:g}"
+    )
     if fit.major_blocks.size:
         intercept += f", estimated without the {fit.major_blocks.size} jackknife block(s) with a major locus"
     intercept = intercept if settings.intercept is None else f"the intercept fixed at {settings.intercept:g}"
     text = (
-        f"Heritability was estimated by {'stratified ' * (count > 1)}LD score regression on "
-        f"{scored.study.index.size:,} variants{f' and {count} annotations' * (count > 1)}, with {intercept}. "
-        f"Standard errors are from a jackknife over {settings.blocks(scored.design)} blocks."
+        f"Heritability was estimated by {'stratified ' * (n_annotations > 1)}LD score regression on "
+        f"{scored.study.index.size:,} variants{f' and {n_annotations} annotations' * (n_annotations > 1)}, with "
+        f"{intercept}. Standard errors are from a jackknife over {settings.blocks(scored.design)} blocks."
     )
     text += " The estimate was also converted to the liability scale." * liability
-    return Methods(text, ("buliksullivan2015a", *["finucane2015"] * (count > 1)))
+    return Methods(text, ("buliksullivan2015a", *["finucane2015"] * (n_annotations > 1)))
 
 
 def heritability_with_fit(
@@ -170,7 +176,8 @@ def heritability_with_fit(
     factor, partitioned = prevalence.factor(scored.study.stats), len(scored.design.values) > 1
     scored = without_outliers(scored, settings, partitioned)
     fit, categories = fit_scored(scored, settings), scored.design.categories
-    chi2, (intercept, intercept_se) = np.square(scored.column("z")), value_and_se(intercept_of(fit))
+    chi2 = np.square(scored.column("z"))
+    intercept, intercept_se = value_and_se(intercept_of(fit))
     inflation = chi2.mean() - 1
     has_ratio = inflation > 0 and not fit.fixed_intercept
     estimates: dict[str, Estimate] = {
@@ -181,14 +188,14 @@ def heritability_with_fit(
         "mean_chi2": (chi2.mean(), None),
         "lambda_gc": (float(np.median(chi2)) / _MEDIAN_CHI2, None),
     }
-    stats, blocks = scored.study.stats, settings.blocks(scored.design)
+    stats, n_blocks = scored.study.stats, settings.blocks(scored.design)
     if fit.major_blocks.size and not fit.fixed_intercept:
         log.info(
             f"{fit.major_blocks.size} jackknife block(s) hold a major locus, led by "
             f"{stats.table['variant'][int(chi2.argmax())]}. They count for h2, but not for the intercept."
         )
-    tables = {"summary": summary_table(estimates, blocks)}
-    warnings = [*scored.study.warnings, *too_many_blocks(blocks, scored.design.independent_blocks)]
+    tables = {"summary": summary_table(estimates, n_blocks)}
+    warnings = [*scored.study.warnings, *too_many_blocks(n_blocks, scored.design.independent_blocks)]
     warnings += dominated_by_major_loci(stats) if settings.two_step else ()
     if partitioned:
         tables["enrichment"] = enrichment_table(fit, categories)
@@ -200,8 +207,9 @@ def heritability_with_fit(
         elif not fit.total.estimate > 0:
             warnings.append("h2 is not positive, so its shares and the enrichments are undefined.")
     tables["bins"] = _bins(scored, fit, chi2)
-    record = {"model": "S-LDSC" if partitioned else "LDSC", "n_variants": chi2.size, "n_blocks": blocks}
-    methods, failures = _methods(scored, settings, fit, factor is not None), h2_above_one(stats.name, fit.total, factor)
+    record = {"model": "S-LDSC" if partitioned else "LDSC", "n_variants": chi2.size, "n_blocks": n_blocks}
+    methods = _methods(scored, settings, fit, factor is not None)
+    failures = h2_above_one(stats.name, fit.total, factor)
     return Result(tables, {}, stats.dropped, methods, failures, tuple(warnings), record), fit
 
 

@@ -22,7 +22,7 @@ from bayesgen_kernels.arrays import Floats
 
 __all__ = ["LdakModel", "ldak_h2", "plan_ldak_h2"]
 
-FEWEST_VARIANTS = 100
+MIN_VARIANTS = 100
 """With fewer variants the model is not fitted."""
 
 
@@ -32,9 +32,9 @@ def _match(stats: SumStats, panel: LDPanel, chisq_max: float | None) -> Harmonis
     if matched.stats.table["n"].null_count():
         raise InputError(f"{stats.source}: some variants have no sample size. Give it with --n.")
     kept = np.square(matched.stats.table["z"].to_numpy()) < (chisq_max or np.inf)
-    if kept.sum() < FEWEST_VARIANTS:
+    if kept.sum() < MIN_VARIANTS:
         raise InputError(
-            f"{stats.source}: only {kept.sum()} variants are left to fit, and the LDAK model needs {FEWEST_VARIANTS}. "
+            f"{stats.source}: only {kept.sum()} variants are left to fit, and the LDAK model needs {MIN_VARIANTS}. "
             "Give whole chromosomes, or loosen the filters."
         )
     return matched.without(~kept, "chi-square above --chisq-max")
@@ -59,8 +59,15 @@ def _models_table(fitted: list[FittedLdakModel], h2: list[Estimate]) -> pl.DataF
     schema = {"model": pl.String, "ld_weights": pl.String, "alpha": pl.Float64, "parameters": pl.Int64}
     schema |= dict.fromkeys(("h2", "se", "log_likelihood"), pl.Float64)
     rows = [
-        (each.name, each.weights, value_and_se(each.alpha)[0], each.size, *value_and_se(own), each.log_likelihood)
-        for each, own in zip(fitted, h2, strict=True)
+        (
+            model.name,
+            model.weights,
+            value_and_se(model.alpha)[0],
+            model.n_parameters,
+            *value_and_se(model_h2),
+            model.log_likelihood,
+        )
+        for model, model_h2 in zip(fitted, h2, strict=True)
     ]
     aic = 2 * (pl.col("parameters") - pl.col("log_likelihood"))
     return pl.DataFrame(rows, schema, orient="row").with_columns(aic=aic, delta_aic=aic - aic.min()).fill_nan(None)
@@ -99,15 +106,16 @@ def plan_ldak_h2(
     The tables are `summary`, `models` and, with annotations, `enrichment`. The intercept is estimated unless it is
     given. Variants with a chi-square of `chisq_max` or more are left out.
 
-    There is a unit for each strip. Annotations need a second pass, which the last stage makes.
+    Each strip (a run of rows of the LD matrix) is a unit of work that can run alone. Annotations need a second pass,
+    which the last stage makes.
     """
     factor, matched = prevalence.factor(stats), _match(stats, panel, chisq_max)
     info = _information(model, matched, panel)
     with threadpool_limits(1):
         stages = plan_candidates(model, panel, matched, info, intercept, n_blocks, threads)
 
-    def finish(found: tuple[LdakRegression, list[FittedLdakModel]]) -> Result:
-        regression, fitted = found
+    def finish(candidates: tuple[LdakRegression, list[FittedLdakModel]]) -> Result:
+        regression, fitted = candidates
         if annotations is not None:
             fitted.insert(0, regression.annotated(fitted[0], annotations, threads))
         return _summarise(model, regression, fitted, matched, annotations, factor)
@@ -126,7 +134,7 @@ def _summarise(
     """Make the result. The first of `fitted` is the chosen model, and `factor` converts h2 to the liability scale."""
     panel = regression.panel
     n_panel = np.inf if panel.could_be_in_sample(np.median(regression.sizes)) else panel.n_samples
-    chosen, h2 = fitted[0], [with_panel_error(each.h2, n_panel) for each in fitted]
+    chosen, h2 = fitted[0], [with_panel_error(candidate.h2, n_panel) for candidate in fitted]
     estimates: dict[str, Estimate] = {"h2": h2[0]}
     estimates |= {} if factor is None else {"h2_liability": scaled(h2[0], factor)}
     estimates |= {"intercept": chosen.intercept, "alpha": chosen.alpha}
@@ -134,8 +142,8 @@ def _summarise(
     tables = {"summary": summary_table(estimates, regression.squares.n_blocks), "models": _models_table(fitted, h2)}
     tables |= {} if chosen.enrichment is None else {"enrichment": chosen.enrichment}
 
-    lost = ("the likelihood's maximum was not found. Drop the largest statistics with --chisq-max.",)
-    failures = h2_above_one(matched.stats.name, h2[0], factor) if chosen.converged else lost
+    not_converged = ("the likelihood's maximum was not found. Drop the largest statistics with --chisq-max.",)
+    failures = h2_above_one(matched.stats.name, h2[0], factor) if chosen.converged else not_converged
     failures += dominated_by_major_loci(matched.stats)
     warnings = matched.warnings + chosen.warnings
     warnings += too_many_blocks(regression.squares.n_blocks, independent_blocks(panel.window_ends, matched.index))

@@ -18,8 +18,9 @@ _TOLERANCE = 1e-7
 """Fisher scoring stops when the gradient times the step is under this."""
 _NEARLY_CONVERGED = 1e-3
 """A fit that stalls with that product under this still counts as converged."""
-_MIDDLE, _HALF = sum(ALPHA_RANGE) / 2, (ALPHA_RANGE[1] - ALPHA_RANGE[0]) / 2
-ALPHA_NODES = _MIDDLE + _HALF * chebyshev.chebpts1(_NODES)
+_ALPHA_MIDPOINT = sum(ALPHA_RANGE) / 2
+_ALPHA_HALF_RANGE = (ALPHA_RANGE[1] - ALPHA_RANGE[0]) / 2
+ALPHA_NODES = _ALPHA_MIDPOINT + _ALPHA_HALF_RANGE * chebyshev.chebpts1(_NODES)
 
 Predictor = Callable[[Floats], tuple[Floats, Floats]]
 """From the parameters, it returns each variant's expected z² less the intercept, and the derivatives of that as
@@ -80,12 +81,12 @@ def maximise(squares: SquaredZ, predict: Predictor, start: Floats) -> LdakFit:
         return gradient, np.linalg.solve(design @ design.T, gradient).astype(float)
 
     initial = np.append(start, [1.0] * (squares.intercept is None))
-    found = newton.maximise(evaluate, propose, initial, tolerance=_TOLERANCE, armijo=0.25)
-    design, residuals = linearised(*found.state)
+    optimum = newton.maximise(evaluate, propose, initial, tolerance=_TOLERANCE, armijo=0.25)
+    design, residuals = linearised(*optimum.state)
     bounds = block_bounds(residuals.size, squares.n_blocks)
     steps = solve_blocks(block_products(design.T, design.T, bounds), block_products(design.T, residuals, bounds))
-    parameters = Jackknifed(found.parameters + (steps.values - steps.estimate))
-    return LdakFit(parameters, found.value, found.decrement < _NEARLY_CONVERGED)
+    parameters = Jackknifed(optimum.parameters + (steps.values - steps.estimate))
+    return LdakFit(parameters, optimum.value, optimum.decrement < _NEARLY_CONVERGED)
 
 
 def linear(regressors: Floats) -> Predictor:
@@ -107,15 +108,22 @@ class AlphaSeries:
 
     @cached_property
     def _coefficients(self) -> Floats:
-        return np.linalg.inv(chebyshev.chebvander((ALPHA_NODES - _MIDDLE) / _HALF, _NODES - 1)).astype(float)
+        return np.linalg.inv(
+            chebyshev.chebvander((ALPHA_NODES - _ALPHA_MIDPOINT) / _ALPHA_HALF_RANGE, _NODES - 1)
+        ).astype(float)
 
     def at(self, alpha: float) -> Floats:
         """Return two rows: the regressor for an h2 of 1, and its derivative in alpha."""
-        x, coefficients = (alpha - _MIDDLE) / _HALF, self._coefficients
-        mix, slope = chebyshev.chebval(x, coefficients), chebyshev.chebval(x, chebyshev.chebder(coefficients)) / _HALF
-        total = mix @ self.totals
-        both = np.array([mix, slope - mix * (slope @ self.totals) / total]) / total @ self.regressors
-        return both * (both[0] > 0)
+        x, coefficients = (alpha - _ALPHA_MIDPOINT) / _ALPHA_HALF_RANGE, self._coefficients
+        node_weights = chebyshev.chebval(x, coefficients)
+        node_slopes = chebyshev.chebval(x, chebyshev.chebder(coefficients)) / _ALPHA_HALF_RANGE
+        total = node_weights @ self.totals
+        value_and_slope = (
+            np.array([node_weights, node_slopes - node_weights * (node_slopes @ self.totals) / total])
+            / total
+            @ self.regressors
+        )
+        return value_and_slope * (value_and_slope[0] > 0)
 
     def predict(self, parameters: Floats) -> tuple[Floats, Floats]:
         """Act as the `Predictor` for the parameters h2 and alpha. Outside alpha's range the prediction is NaN."""

@@ -22,9 +22,10 @@ from bayesgen_cli.models.ldsc.ldak_fit import ALPHA_NODES, AlphaSeries, LdakFit,
 from bayesgen_cli.models.ldsc.tables import Estimate
 from bayesgen_kernels.arrays import Floats, Ints
 
-_LEAST_Z_FOR_ALPHA = 2.0
+_MIN_Z_FOR_ALPHA = 2.0
 """alpha is estimated only if h2 is this many standard errors above 0, since it has no meaning at h2 = 0."""
 _SINGULAR = 1e-9
+"""An annotation with a smaller pivot in the scaled cross-products is taken as collinear with the earlier ones."""
 
 
 @dataclass(frozen=True)
@@ -46,7 +47,7 @@ class LdakModel:
 
 @dataclass(frozen=True)
 class FittedLdakModel:
-    """One fitted heritability model. `size` counts its parameters."""
+    """One fitted heritability model. `weights` names its kind of LD weights."""
 
     name: str
     weights: str
@@ -55,7 +56,7 @@ class FittedLdakModel:
     alpha: Estimate
     h2: Jackknifed
     intercept: Estimate
-    size: int
+    n_parameters: int
     log_likelihood: float
     converged: bool
     enrichment: pl.DataFrame | None = None
@@ -94,31 +95,31 @@ class LdakRegression:
         return fit, Jackknifed(fit.parameters.values[:, -1]) if fixed is None else (fixed, None)
 
     def fixed(self, name: str, weights: str, base: Floats, alpha: float, regressor: Floats) -> FittedLdakModel:
-        """Fit h2 with alpha held. `regressor` is each variant's expected excess of z² for an h2 of 1."""
+        """Fit h2 with alpha fixed. `regressor` is each variant's expected excess of z² for an h2 of 1."""
         excess = self.squares.weights @ (self.squares.values - 1) / (self.squares.weights @ regressor)
         fit, intercept = self._maximise(linear(regressor[None]), np.array([max(excess, 0)]))
-        h2, size = Jackknifed(fit.parameters.values[:, 0]), fit.parameters.estimate.size
+        h2, n_parameters = Jackknifed(fit.parameters.values[:, 0]), fit.parameters.estimate.size
         return FittedLdakModel(
-            name, weights, base, (alpha, None), h2, intercept, size, fit.log_likelihood, fit.converged
+            name, weights, base, (alpha, None), h2, intercept, n_parameters, fit.log_likelihood, fit.converged
         )
 
     def with_alpha(self, start: FittedLdakModel, series: AlphaSeries) -> FittedLdakModel:
         """Fit h2 and alpha together, from the fit `start` at the default alpha."""
-        if not start.h2.estimate > _LEAST_Z_FOR_ALPHA * start.h2.se:
+        if not start.h2.estimate > _MIN_Z_FOR_ALPHA * start.h2.se:
             note = f"h2 is not clearly above 0, so alpha cannot be estimated. It was left at {DEFAULT_ALPHA}."
             return replace(start, warnings=(note,))
         fit, intercept = self._maximise(series.predict, np.array([start.h2.estimate, DEFAULT_ALPHA]))
         h2, alpha = (Jackknifed(fit.parameters.values[:, column]) for column in (0, 1))
-        found = replace(start, name="ldak-alpha", alpha=alpha, size=start.size + 1)
+        fitted = replace(start, name="ldak-alpha", alpha=alpha, n_parameters=start.n_parameters + 1)
         for edge in ALPHA_RANGE:
             if abs(alpha.estimate - edge) < 1e-3:
                 note = f"alpha's estimate is at the end of its range, {edge:g}, so the data say little about it."
-                held = self.fixed(found.name, start.weights, start.base, edge, series.at(edge)[0])
-                return replace(held, size=found.size, warnings=(note,))
-        return replace(found, h2=h2, intercept=intercept, log_likelihood=fit.log_likelihood, converged=fit.converged)
+                at_edge = self.fixed(fitted.name, start.weights, start.base, edge, series.at(edge)[0])
+                return replace(at_edge, n_parameters=fitted.n_parameters, warnings=(note,))
+        return replace(fitted, h2=h2, intercept=intercept, log_likelihood=fit.log_likelihood, converged=fit.converged)
 
     def annotated(self, plain: FittedLdakModel, annotations: Annotations, threads: int) -> FittedLdakModel:
-        """Fit a coefficient for each annotation, which scales the shares of the `plain` model. Its alpha is held."""
+        """Fit a coefficient for each annotation, which scales the shares of the `plain` model. Its alpha is kept."""
         names, columns = _columns(annotations, self.panel)
         alpha = float(plain.alpha.estimate) if isinstance(plain.alpha, Jackknifed) else plain.alpha[0] or 0.0
         share, m = expected_shares(self.panel, plain.base, alpha), self.panel.n_variants
@@ -133,9 +134,9 @@ class LdakRegression:
         h2 = Jackknifed(tau.values @ overlap.sums)
         overlap = replace(overlap, sums=np.where((columns == 1).all(axis=0), m, overlap.sums))
         table = enrichment_table(LDScoreFit(tau, h2, h2, True), Categories(names, overlap.sums, overlap))
-        found = replace(plain, name=f"{plain.name}+annotations", h2=h2, intercept=intercept, enrichment=table)
-        size = plain.size + len(names) - 1
-        return replace(found, size=size, log_likelihood=fit.log_likelihood, converged=fit.converged)
+        fitted = replace(plain, name=f"{plain.name}+annotations", h2=h2, intercept=intercept, enrichment=table)
+        n_parameters = plain.n_parameters + len(names) - 1
+        return replace(fitted, n_parameters=n_parameters, log_likelihood=fit.log_likelihood, converged=fit.converged)
 
 
 def _columns(annotations: Annotations, panel: LDPanel) -> tuple[tuple[str, ...], Floats]:
@@ -192,6 +193,8 @@ def plan_candidates(
     models.append(("uniform", "none", np.ones(panel.n_variants), -1.0))
     nodes = ALPHA_NODES if model.alpha is None else ()
 
+    # One pass over the LD sums r² times each column: the shares of each model, those at each node of alpha, and an
+    # indicator of the study's variants, which gives the regression weights.
     columns = np.zeros((panel.n_variants, len(models) + len(nodes) + 1), np.float32, order="F")
     for column, (base, power) in enumerate([*(spec[2:] for spec in models), *((bases[chosen], x) for x in nodes)]):
         columns[:, column] = expected_shares(panel, base, power)
@@ -209,8 +212,17 @@ def plan_candidates(
             raise InputError(f"{matched.stats.source}: no variant is near one that has weight. Check --ld-weights.")
         fitted = [regression.fixed(*spec, np.maximum(tagging[k], 0) / totals[k]) for k, spec in enumerate(models)]
         if model.alpha is None:
-            found = regression.with_alpha(fitted[0], AlphaSeries(tagging[len(models) : -1], totals[len(models) : -1]))
-            fitted = [found, *(each for each in fitted if (each.name, each.weights) != (found.name, found.weights))]
+            with_alpha = regression.with_alpha(
+                fitted[0], AlphaSeries(tagging[len(models) : -1], totals[len(models) : -1])
+            )
+            fitted = [
+                with_alpha,
+                *(
+                    candidate
+                    for candidate in fitted
+                    if (candidate.name, candidate.weights) != (with_alpha.name, with_alpha.weights)
+                ),
+            ]
         return regression, fitted
 
     return plan_ld_scores(panel, columns, threads).then(fit)

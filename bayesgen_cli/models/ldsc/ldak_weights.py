@@ -20,11 +20,11 @@ from bayesgen_kernels.ldak.weights import classic_weights, thin
 
 THIN_R2 = 0.98
 """LDAK-Thin removes a variant whose r² with one that is kept is above this."""
-_WEAKEST_R2 = 0.01
+_MIN_R2 = 0.01
 """For the classic weights, a smaller r² is taken as 0, which keeps the matrix sparse."""
 _TOLERANCE = 1e-4
-"""Coordinate descent stops when no weight moves by this much, or after `_MOST_SWEEPS` sweeps."""
-_MOST_SWEEPS = 1000
+"""Coordinate descent stops when no weight moves by this much, or after `_MAX_SWEEPS` sweeps."""
+_MAX_SWEEPS = 1000
 
 
 def _check_positions(source: Genotypes | LDPanel) -> None:
@@ -40,21 +40,24 @@ def _check_positions(source: Genotypes | LDPanel) -> None:
 def _of_chromosome(panel: LDPanel, first: int, end: int, kind: str, threads: int) -> Floats:
     """Compute the weights of the panel's variants from `first` up to `end`, which make up one chromosome."""
     positions = panel.variants["pos"][first:end].to_numpy()
-    near = first + np.searchsorted(positions, positions + 1000 * WEIGHTS_KB, "right")
-    ends, weakest = np.minimum(near, panel.reach[first:end]), THIN_R2 if kind == "thin" else _WEAKEST_R2
+    distance_ends = first + np.searchsorted(positions, positions + 1000 * WEIGHTS_KB, "right")
+    # A variant's neighbours end at that distance, or sooner if the panel holds no more of its LD.
+    ends = np.minimum(distance_ends, panel.reach[first:end])
+    min_r2 = THIN_R2 if kind == "thin" else _MIN_R2
 
-    def neighbours(top: int) -> tuple[Ints, Ints, Singles]:
-        own_ends = ends[top : top + STRIP_ROWS]
-        squares = np.square(panel.read_strip(first + top, first + top + own_ends.size, own_ends))
-        np.fill_diagonal(squares, 0)
-        rows, columns = np.nonzero(squares > weakest)
-        return np.bincount(rows, minlength=own_ends.size), top + columns, squares[rows, columns]
+    def neighbours(strip_start: int) -> tuple[Ints, Ints, Singles]:
+        """For a run of variants, return each one's number of later neighbours, and their indices and r²."""
+        strip_ends = ends[strip_start : strip_start + STRIP_ROWS]
+        r2 = np.square(panel.read_strip(first + strip_start, first + strip_start + strip_ends.size, strip_ends))
+        np.fill_diagonal(r2, 0)
+        rows, columns = np.nonzero(r2 > min_r2)
+        return np.bincount(rows, minlength=strip_ends.size), strip_start + columns, r2[rows, columns]
 
     strips = map_in_order(neighbours, range(0, end - first, STRIP_ROWS), threads)
-    counts, others, squares = map(np.concatenate, zip(*strips, strict=True))
+    counts, neighbour_index, r2 = map(np.concatenate, zip(*strips, strict=True))
     starts = np.append(0, np.cumsum(counts))
-    kept = thin(starts, others, squares, THIN_R2)
-    return kept if kind == "thin" else classic_weights(starts, others, squares, kept, _TOLERANCE, _MOST_SWEEPS)
+    kept = thin(starts, neighbour_index, r2, THIN_R2)
+    return kept if kind == "thin" else classic_weights(starts, neighbour_index, r2, kept, _TOLERANCE, _MAX_SWEEPS)
 
 
 def ld_weights(panel: LDPanel, kind: str, threads: int = 1) -> Floats:

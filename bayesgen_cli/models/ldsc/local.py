@@ -1,4 +1,8 @@
-"""HDL-L: heritability and genetic correlation in each LD block, with likelihood-ratio intervals."""
+"""HDL-L: heritability and genetic correlation in each LD block, with likelihood-ratio intervals.
+
+The likelihood needs only sums over *bands* of a block's eigenvalues, which the kernel takes as *cells*. The *nugget* is
+noise in z that neighbours do not share, and a *group* is a set of traits that are analysed on the same variants.
+"""
 
 from collections.abc import Iterable, Iterator, Sequence
 from functools import partial
@@ -22,7 +26,7 @@ from bayesgen_cli.models.ldsc.hdl_bands import COUNT, EigenBands, band_edges
 from bayesgen_cli.models.ldsc.hdl_fit import fit, free_entries, ld_is_in_sample, make_cells, mismatch, starting_point
 from bayesgen_cli.models.ldsc.hdl_settings import HdlSettings
 from bayesgen_cli.models.ldsc.hdl_study import (
-    MOST_IN_BLOCK,
+    MAX_BLOCK_VARIANTS,
     HdlTraits,
     TraitGroup,
     TraitPair,
@@ -36,28 +40,28 @@ from bayesgen_cli.models.ldsc.tables import summary_table
 from bayesgen_kernels.arrays import Floats, Ints
 from bayesgen_kernels.hdl import newton, profile
 
-FEWEST_IN_REGION = 20
+MIN_REGION_VARIANTS = 20
 """A block is fitted only if the study has this many of its variants."""
 _BLOCKS_TO_JUDGE_PANEL = 30
 """Whether the LD is in-sample is judged from about this many blocks, spread over the genome."""
-_ROUGH_ERROR = 3.0
+_NUGGET_ERROR_FACTOR = 3.0
 """There is no jackknife here, so the nugget's relative error is taken as this over the root of the number of
 eigenvalues. That is about twice the relative error of a variance.
 """
 _H2_RELATIVE_ERROR = 0.25
 """For the same reason h2's standard error is taken as this share of it, so a trait fails only at an h2 above 2."""
-_FOUND = ["estimate", "lower", "upper", "z", "h2_1", "gencov", "h2_2"]
+_PROFILE_COLUMNS = ["estimate", "lower", "upper", "z", "h2_1", "gencov", "h2_2"]
 _ROW_SCHEMA = pl.Schema(
     {
         **dict.fromkeys(("block", "first", "second", "n_variants"), pl.Int64()),
         "note": pl.String(),
         "failed": pl.Boolean(),
-        **dict.fromkeys(_FOUND, pl.Float64()),
+        **dict.fromkeys(_PROFILE_COLUMNS, pl.Float64()),
     }
 )
-_PLACE = ["region", "chrom", "start", "end"]
+_POSITION_COLUMNS = ["region", "chrom", "start", "end"]
 _NO_MAXIMUM = "the likelihood has no clear maximum"
-_TOO_LARGE = f"the block has over {MOST_IN_BLOCK:,} variants"
+_TOO_LARGE = f"the block has over {MAX_BLOCK_VARIANTS:,} variants"
 
 
 def _block_table(panel: LDPanel) -> pl.DataFrame:
@@ -83,25 +87,30 @@ def _pick(blocks: pl.DataFrame, regions: Sequence[str], panel: LDPanel) -> set[i
 
 
 def profile_region(cells: Floats, pair: TraitPair, min_eigenvalue: float) -> Floats:
-    """Fit one block by profile likelihood, and return the values that `_FOUND` names, on the scale of z scores.
+    """Fit one block by profile likelihood, and return the values of `_PROFILE_COLUMNS`, on the scale of z scores.
 
     The estimate is h2 for a trait with itself, and otherwise rg.
     """
     barriers = np.zeros((profile.BARRIERS, newton.WIDTH))
     # The nugget may be negative, since holding it at 0 would bias the rest. The noise as a whole may not.
     barriers[:, newton.LOADINGS : newton.PRODUCTS] = np.array([[0, min_eigenvalue / 2, 1], [0, 1, 0], [1, 0, 0]])
-    start, found = starting_point(cells, pair), np.empty(len(_FOUND))
+    start, estimates = starting_point(cells, pair), np.empty(len(_PROFILE_COLUMNS))
     if pair[0] == pair[1]:
         start[2] = 1
     used = np.vstack([cells[cells[:, newton.COUNT] > 0], barriers])
-    profile.profile(used, start, free_entries(pair), int(pair[0] != pair[1]), found)
-    return found
+    profile.profile(used, start, free_entries(pair), int(pair[0] != pair[1]), estimates)
+    return estimates
 
 
 def _judge_panel(
-    sampled: list[EigenBands], size: int, panel: LDPanel, traits: HdlTraits, group: TraitGroup, settings: HdlSettings
+    sampled: list[EigenBands],
+    n_counted: int,
+    panel: LDPanel,
+    traits: HdlTraits,
+    group: TraitGroup,
+    settings: HdlSettings,
 ) -> tuple[dict[TraitPair, bool], list[str]]:
-    """Decide for each pair whether the LD is in-sample, from some blocks whose h2 refers to `size` variants.
+    """Decide for each pair whether the LD is in-sample, from some blocks whose h2 refers to `n_counted` variants.
 
     With that come the failures of any trait that contradicts the LD, or has an h2 well above 1.
     """
@@ -114,8 +123,8 @@ def _judge_panel(
     for trait in group.traits:
         pair, name = (trait, trait), traits.names[trait]
         theta = fit(make_cells(total, group, pair, in_sample[pair]), pair)[0]
-        h2 = theta[0] * traits.to_heritability(pair, size)[0]
-        nugget_se = abs(theta[6]) * _ROUGH_ERROR / np.sqrt(1 + total.loadings[:, COUNT].sum())
+        h2 = theta[0] * traits.to_heritability(pair, n_counted)[0]
+        nugget_se = abs(theta[6]) * _NUGGET_ERROR_FACTOR / np.sqrt(1 + total.loadings[:, COUNT].sum())
         failure = mismatch(theta, nugget_se, name, panel)
         failures += [failure] if failure else h2_above_one(name, (h2, h2 * _H2_RELATIVE_ERROR))
     return in_sample, failures
@@ -130,36 +139,39 @@ def plan_regions(
     """
     sizes, counted = np.diff(panel.block_bounds), counted_variants(panel, settings)
     blocks: dict[int, Ints] = {block: group.index[part] for block, part in panel.by_block(group.index)}
-    blocks = {block: index for block, index in blocks.items() if index.size >= FEWEST_IN_REGION and counted[block]}
-    feasible = [block for block in blocks if sizes[block] <= MOST_IN_BLOCK]
-    # The same blocks whatever is picked, so that a region's result does not depend on --region.
+    blocks = {block: index for block, index in blocks.items() if index.size >= MIN_REGION_VARIANTS and counted[block]}
+    feasible = [block for block in blocks if sizes[block] <= MAX_BLOCK_VARIANTS]
+    # The panel is judged on the same blocks whatever is picked, so that a region's result does not depend on --region.
     sample = feasible[:: max(1, -(-len(feasible) // _BLOCKS_TO_JUDGE_PANEL))]
     needed = {block: blocks[block] for block in feasible if block in picked or block in sample}
 
     def rows_of(bands: dict[int, EigenBands], in_sample: dict[TraitPair, bool], block: int) -> list[tuple]:
         """Fit one block for each trait and pair. A block that is not in `bands` was too large to decompose."""
-        found: dict[TraitPair, Floats] = {}
+        estimates: dict[TraitPair, Floats] = {}
         rows = []
         for pair in group.columns:
             first, second = pair
-            found[pair], note = np.full(len(_FOUND), np.nan), _TOO_LARGE
+            estimates[pair], note = np.full(len(_PROFILE_COLUMNS), np.nan), _TOO_LARGE
             if block in bands:
                 cells = make_cells(bands[block], group, pair, in_sample[pair])
-                found[pair] = profile_region(cells, pair, settings.min_eigenvalue)
+                estimates[pair] = profile_region(cells, pair, settings.min_eigenvalue)
                 scale = traits.to_heritability(pair, counted[block])
-                found[pair][4:] *= scale
-                found[pair][:3] *= scale[0] if first == second else 1
-                note = _NO_MAXIMUM if np.isnan(found[pair]).any() else ""
+                # Put h2_1, gencov and h2_2 on the scale of h2, and the estimate and its limits too if that is an h2.
+                estimates[pair][4:] *= scale
+                estimates[pair][:3] *= scale[0] if first == second else 1
+                note = _NO_MAXIMUM if np.isnan(estimates[pair]).any() else ""
             failed = bool(note)
-            null = [traits.names[trait] for trait in pair if found[trait, trait][0] == 0]
-            if first != second and null and not failed:
-                found[pair][:3], note = np.nan, f"rg is undefined: the local h2 of {' and of '.join(null)} is 0"
-            rows.append((block, first, second, blocks[block].size, note or None, failed, *found[pair]))
+            zero_h2 = [traits.names[trait] for trait in pair if estimates[trait, trait][0] == 0]
+            if first != second and zero_h2 and not failed:
+                estimates[pair][:3], note = np.nan, f"rg is undefined: the local h2 of {' and of '.join(zero_h2)} is 0"
+            rows.append((block, first, second, blocks[block].size, note or None, failed, *estimates[pair]))
         return rows
 
     def fit_blocks(by_block: Iterator[EigenBands]) -> tuple[pl.DataFrame, list[str]]:
-        bands, size = dict(zip(needed, by_block, strict=True)), int(counted[sample].sum())
-        in_sample, failures = _judge_panel([bands[block] for block in sample], size, panel, traits, group, settings)
+        bands, n_counted = dict(zip(needed, by_block, strict=True)), int(counted[sample].sum())
+        in_sample, failures = _judge_panel(
+            [bands[block] for block in sample], n_counted, panel, traits, group, settings
+        )
         by_region = map_in_order(partial(rows_of, bands, in_sample), sorted(picked & set(blocks)), threads)
         rows = [row for part in by_region for row in part]
         return pl.DataFrame(rows, _ROW_SCHEMA, orient="row").fill_nan(None), failures
@@ -173,21 +185,26 @@ def _tables(rows: pl.DataFrame, names: list[str]) -> dict[str, pl.DataFrame]:
     def name(column: str) -> pl.Expr:
         return pl.col(column).replace_strict(dict(enumerate(names)), return_dtype=pl.String)
 
-    alone, pairs = rows.filter(pl.col("first") == pl.col("second")), rows.filter(pl.col("first") != pl.col("second"))
+    single_traits, pairs = (
+        rows.filter(pl.col("first") == pl.col("second")),
+        rows.filter(pl.col("first") != pl.col("second")),
+    )
     # h2 = 0 is on the boundary, so half of the null's deviances are 0.
-    tests = p_columns(alone["z"].replace(0, -np.inf), sides=1)
-    each = [
+    tests = p_columns(single_traits["z"].replace(0, -np.inf), sides=1)
+    columns = [
         name("first").alias("trait"),
         pl.col("n_variants"),
         pl.col("estimate").alias("h2"),
         pl.col("lower", "upper"),
     ]
-    heritability = alone.select(*_PLACE, *each, *tests, "note")
+    heritability = single_traits.select(*_POSITION_COLUMNS, *columns, *tests, "note")
     if len(names) == 1:
         return {"regions": heritability}
-    each = [name("first").alias("trait1"), name("second").alias("trait2"), pl.col("n_variants")]
-    each.append(pl.col("estimate").alias("rg"))
-    regions = pairs.select(*_PLACE, *each, "lower", "upper", *p_columns(pairs["z"]), "h2_1", "h2_2", "gencov", "note")
+    columns = [name("first").alias("trait1"), name("second").alias("trait2"), pl.col("n_variants")]
+    columns.append(pl.col("estimate").alias("rg"))
+    regions = pairs.select(
+        *_POSITION_COLUMNS, *columns, "lower", "upper", *p_columns(pairs["z"]), "h2_1", "h2_2", "gencov", "note"
+    )
     return {"regions": regions, "heritability": heritability}
 
 
@@ -204,7 +221,7 @@ def plan_local(
     A region is written `chr:from-to`. For one trait, the table `regions` has its h2. For several, it has each pair's
     rg, and `heritability` has each trait's h2.
 
-    There is a unit for each LD block of each group of traits.
+    Each LD block of each group of traits is a unit of work that can run alone.
     """
     blocks = _block_table(panel)
     picked, traits = _pick(blocks, regions, panel), line_up(studies, panel)
@@ -223,14 +240,16 @@ def _summarise(
     fits: list[tuple[pl.DataFrame, list[str]]],
 ) -> Result:
     """Make the result from each group's rows and failures."""
-    rows, faults = pl.concat(rows for rows, _ in fits), dict.fromkeys(fault for _, own in fits for fault in own)
+    rows = pl.concat(rows for rows, _ in fits)
+    trait_failures = dict.fromkeys(failure for _, group_failures in fits for failure in group_failures)
     # A trait's own row is from the group with the most variants.
     rows = rows.sort("block", "first", "second", -pl.col("n_variants"), maintain_order=True)
     rows = rows.unique(["block", "first", "second"], keep="first", maintain_order=True)
     if rows.is_empty():
         raise InputError(
-            f"{', '.join(traits.sources)}: no {'picked ' * bool(regions)}block of {panel.name} has {FEWEST_IN_REGION} "
-            "variants with summary statistics. Use a store with larger blocks, or another --region."
+            f"{', '.join(traits.sources)}: no {'picked ' * bool(regions)}block of {panel.name} has "
+            f"{MIN_REGION_VARIANTS} variants with summary statistics. Use a store with larger blocks, or another "
+            f"--region."
         )
     rows = rows.join(blocks, "block", maintain_order="left")
     tables = _tables(rows, traits.names)
@@ -240,15 +259,15 @@ def _summarise(
 
     skipped = blocks.filter(pl.col("block").is_in(sorted(picked - set(rows["block"]))))["region"]
     sparse = dropped_rows(
-        "region", skipped, f"fewer than {FEWEST_IN_REGION} variants with summary statistics, or none common"
+        "region", skipped, f"fewer than {MIN_REGION_VARIANTS} variants with summary statistics, or none common"
     )
     failed = (
         rows.filter("failed").group_by("note", maintain_order=True).agg(pl.col("region").unique(maintain_order=True))
     )
-    failures = tuple(faults) + tuple(
-        f"in {len(places):,} region(s), {examples(places)}, {note}. They are NA, and the rest are not affected. "
-        "Build the store with other --blocks, or leave them out with --region."
-        for note, places in failed.iter_rows()
+    failures = tuple(trait_failures) + tuple(
+        f"in {len(failed_regions):,} region(s), {examples(failed_regions)}, {note}. They are NA, and the rest are not "
+        f"affected. Build the store with other --blocks, or leave them out with --region."
+        for note, failed_regions in failed.iter_rows()
     )
     n_regions = rows["block"].n_unique()
     what = "heritability and genetic correlation were" if len(traits.names) > 1 else "heritability was"

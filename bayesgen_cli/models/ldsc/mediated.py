@@ -20,9 +20,9 @@ from bayesgen_kernels.arrays import Floats
 TABLES = ("summary", "gene_bins", "genes")
 N_BINS = 5
 """By default, genes go into this many bins, each with its own mean squared effect."""
-_FEWEST_GENES_IN_A_BIN = 10
+_MIN_GENES_PER_BIN = 10
 """With fewer genes for each bin, the run stops."""
-_MOST_UNCORRECTED = 0.25
+_MAX_UNCORRECTED = 0.25
 """At most this share of the cis h2 may lie in bins whose noise is too large to be corrected in full."""
 
 
@@ -32,13 +32,14 @@ def _binned(scores: GeneScores, n_variants: int, n_bins: int) -> tuple[pl.DataFr
     Genes are ranked by the r² of their lead eQTL. The estimate of cis h2 also errs with the eQTLs' LD, so a ranking by
     it would put that error into each bin's total.
     """
-    if len(scores.genes) < _FEWEST_GENES_IN_A_BIN * n_bins:
+    if len(scores.genes) < _MIN_GENES_PER_BIN * n_bins:
         raise InputError(
             f"{scores.source}: only {len(scores.genes):,} of its genes can be used, and each of {n_bins} bins needs "
-            f"{_FEWEST_GENES_IN_A_BIN}. Give more genes, on the variants' genome build, or lower --bins."
+            f"{_MIN_GENES_PER_BIN}. Give more genes, on the variants' genome build, or lower --bins."
         )
     genes = sorted(scores.genes, key=lambda gene: (round(float(gene.terms.max()), 6), gene.name))
-    bins, (values, noise) = np.arange(len(genes)) * n_bins // len(genes), np.zeros((2, n_bins, n_variants))
+    bins = np.arange(len(genes)) * n_bins // len(genes)
+    values, noise = np.zeros((2, n_bins, n_variants))
     for gene, number in zip(genes, bins, strict=True):
         values[number, gene.rows] += gene.terms
         noise[number, gene.rows] += gene.noise
@@ -75,7 +76,7 @@ def mediated(
     genes, values, noise = _binned(scores, design.total.size, n_bins)
     shrunk = pl.col("gene").replace_strict(_shrunk_cis_h2(scores, design.weight_scores), return_dtype=pl.Float64)
     bins = genes.group_by("bin", maintain_order=True).agg(n_genes=pl.len(), mean_cis_h2=shrunk.mean())
-    # With no variants to their name, the bins take no part in the weights.
+    # The bins have a variant count M of 0, so they take no part in the regression weights.
     names = (*design.categories.names, *(f"expression bin {number}" for number in bins["bin"]))
     categories = Categories(names, np.pad(design.categories.counts, (0, n_bins)))
     values = np.vstack([design.values, values.astype(design.values.dtype)])
@@ -83,22 +84,22 @@ def mediated(
     scored = without_outliers(replace(scored, design=design), settings, partitioned=True)
     fit = fit_scored(scored, settings)
 
-    # The other part of h2 is that of every chromosome in the LD scores.
-    amounts = (bins["n_genes"] * bins["mean_cis_h2"]).to_numpy() / scored.study.covered
+    # Scale up to every chromosome in the LD scores, as the h2 that is not mediated is.
+    bin_cis_h2 = (bins["n_genes"] * bins["mean_cis_h2"]).to_numpy() / scored.study.covered
     squared_effects = Jackknifed(fit.tau.values[:, -n_bins:])
-    by_bin = Jackknifed(squared_effects.values * amounts)
-    through = Jackknifed(by_bin.values.sum(axis=1))
-    total = Jackknifed(through.values + fit.total.values)
+    by_bin = Jackknifed(squared_effects.values * bin_cis_h2)
+    h2_mediated = Jackknifed(by_bin.values.sum(axis=1))
+    total = Jackknifed(h2_mediated.values + fit.total.values)
     has_share = bool((total.values > 0).all())
-    estimates: dict[str, Estimate] = {"h2_mediated": through, "h2_not_mediated": fit.total, "h2": total}
+    estimates: dict[str, Estimate] = {"h2_mediated": h2_mediated, "h2_not_mediated": fit.total, "h2": total}
     estimates |= {f"{name}_liability": scaled(value, factor) for name, value in estimates.items() if factor}
-    estimates["share_mediated"] = Jackknifed(through.values / total.values) if has_share else (None, None)
+    estimates["share_mediated"] = Jackknifed(h2_mediated.values / total.values) if has_share else (None, None)
     estimates["intercept"] = intercept_of(fit)
     by_name = {"squared_effect": squared_effects, "h2_mediated": by_bin}
-    for name, found in by_name.items():
-        bins = bins.with_columns(pl.Series(name, found.estimate), pl.Series(f"{name}_se", found.se))
-    for name, found in by_name.items():
-        bins = bins.with_columns(map(pl.Series, (f"{name}_lower", f"{name}_upper"), found.satterthwaite_interval()))
+    for name, estimate in by_name.items():
+        bins = bins.with_columns(pl.Series(name, estimate.estimate), pl.Series(f"{name}_se", estimate.se))
+    for name, estimate in by_name.items():
+        bins = bins.with_columns(map(pl.Series, (f"{name}_lower", f"{name}_upper"), estimate.satterthwaite_interval()))
     n_blocks = settings.blocks(design)
     warnings = [*scored.study.warnings, *too_many_blocks(n_blocks, design.independent_blocks)]
     warnings += [] if has_share else ["h2 is not clearly positive, so the mediated share is undefined."]
@@ -112,7 +113,8 @@ def mediated(
     record = {"model": "MESC", "n_variants": scored.study.index.size, "n_genes": genes.height}
     dropped = pl.concat([scored.study.stats.dropped, scores.dropped])
     failures = h2_above_one(scored.study.stats.name, total, factor)
-    if (uncorrected := amounts[fit.too_noisy].sum() / amounts.sum()) > _MOST_UNCORRECTED:
+    uncorrected = bin_cis_h2[fit.too_noisy].sum() / bin_cis_h2.sum()
+    if uncorrected > _MAX_UNCORRECTED:
         failures += (
             f"{scores.source}: in bins with {uncorrected:.0%} of the cis h2, the expression scores are mostly sampling "
             "noise, so h2_mediated is only a lower bound. Use an eQTL study with more samples.",

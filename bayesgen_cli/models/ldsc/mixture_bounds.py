@@ -1,7 +1,10 @@
-"""Confidence limits for the cumulative share of a mixture whose amounts cannot be negative.
+"""Confidence limits for the cumulative share of a mixture whose coefficients cannot be negative.
 
-Most fitted amounts are at their bound of 0, where a jackknife sees neither the bias nor the other mixtures that fit as
-well. So these limits invert a test: they span every mixture whose chi-square is within the 95% point of the least.
+Most fitted coefficients are at their bound of 0, where a jackknife sees neither the bias nor the other mixtures that
+fit as well. So these limits invert a test: they span every mixture whose chi-square is within the 95% point of the
+minimum.
+
+An argument `parts` gives the fraction of each component that counts towards a share, such as the part below some size.
 """
 
 from collections.abc import Callable
@@ -22,22 +25,23 @@ _BISECTIONS = 10
 class MixtureProfile:
     """Tests mixtures by the chi-square of the normal equations, whose covariance is the jackknife's."""
 
-    def __init__(self, xtx: Floats, xty: Floats, amounts: Floats) -> None:
-        """Whiten the normal equations. `xtx` and `xty` have a jackknife's rows, and `amounts` is the estimate."""
-        covariance, df = Jackknifed(xty - xtx @ amounts).covariance, max(len(xty) - 2, 2)
+    def __init__(self, xtx: Floats, xty: Floats, coefficients: Floats) -> None:
+        """Whiten the normal equations. `xtx` and `xty` have a jackknife's rows, and `coefficients` is the estimate."""
+        covariance = Jackknifed(xty - xtx @ coefficients).covariance
+        df = max(len(xty) - 2, 2)
         scale = np.sqrt(covariance.diagonal())
-        values, vectors = np.linalg.eigh(covariance / scale / scale[:, None])
+        eigenvalues, eigenvectors = np.linalg.eigh(covariance / scale / scale[:, None])
         # A few blocks can give the covariance of only a few directions.
-        kept = min(df // 2, int(np.count_nonzero(values > 1e-12)))
-        whiten = (vectors[:, -kept:] / np.sqrt(values[-kept:])).T / scale
-        self._left, self._right = whiten @ xtx[0], whiten @ xty[0]
-        self._best, least = nnls(self._left, self._right, maxiter=2000)
-        self._limit = least**2 + stdtrit(df - kept, 0.975) ** 2 * df / (df - kept)
+        n_directions = min(df // 2, int(np.count_nonzero(eigenvalues > 1e-12)))
+        whiten = (eigenvectors[:, -n_directions:] / np.sqrt(eigenvalues[-n_directions:])).T / scale
+        self._design, self._target = whiten @ xtx[0], whiten @ xty[0]
+        self._best, min_residual_norm = nnls(self._design, self._target, maxiter=2000)
+        self._max_chi_square = min_residual_norm**2 + stdtrit(df - n_directions, 0.975) ** 2 * df / (df - n_directions)
 
     def allows(self, parts: Floats, share: float) -> bool:
         """Tell whether a mixture fits in which these `parts` of each component add up to `share` of the whole."""
-        left = np.vstack([self._left, _CONSTRAINT_WEIGHT * (parts - share)])
-        return bool(nnls(left, np.append(self._right, 0), maxiter=2000)[1] ** 2 <= self._limit)
+        design = np.vstack([self._design, _CONSTRAINT_WEIGHT * (parts - share)])
+        return bool(nnls(design, np.append(self._target, 0), maxiter=2000)[1] ** 2 <= self._max_chi_square)
 
     def share(self, parts: Floats) -> Floats:
         """Return the share that the best mixture gives, for each row of `parts`."""
@@ -46,16 +50,18 @@ class MixtureProfile:
     def share_limits(self, parts: Floats) -> list[float]:
         """Return the least and the greatest share that `parts` can have."""
         best = float(self.share(parts))
-        return [_furthest(lambda share: self.allows(parts, share), best, end) for end in (0.0, 1.0)]
+        return [_bisect_boundary(lambda share: self.allows(parts, share), best, end) for end in (0.0, 1.0)]
 
     def quantile_limits(self, grid: Floats, below: Floats, share: float) -> list[float]:
         """Return limits for the point of `grid` that has `share` below it. `below` is points by components."""
         best = float(np.searchsorted(self.share(below), share).clip(0, grid.size - 1))
-        ends = [_furthest(lambda at: self.allows(below[round(at)], share), best, end) for end in (0, grid.size - 1)]
+        ends = [
+            _bisect_boundary(lambda at: self.allows(below[round(at)], share), best, end) for end in (0, grid.size - 1)
+        ]
         return [grid[round(end)] for end in ends]
 
 
-def _furthest(allowed: Callable[[float], bool], inside: float, outside: float) -> float:
+def _bisect_boundary(allowed: Callable[[float], bool], inside: float, outside: float) -> float:
     """Bisect for the edge of the allowed values, between one that is `inside` and one that is `outside`."""
     for _ in range(_BISECTIONS):
         middle = (inside + outside) / 2

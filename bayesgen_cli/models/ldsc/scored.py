@@ -52,14 +52,14 @@ def match_study(stats: SumStats, variants: pl.DataFrame, source: str, signed: bo
     lacking = lacking_chromosomes(stats, labels.select(chrom="value"), source)
     ends = labels["len"].cum_sum().to_numpy()
     studied = labels.filter(np.diff(np.searchsorted(study.index, ends), prepend=0) > 0)
-    share = float(studied["len"].sum()) / variants.height
-    study = replace(study, n_reference=variants.height, covered=share, warnings=study.warnings + lacking)
-    if share > 0.99:
+    covered = float(studied["len"].sum()) / variants.height
+    study = replace(study, n_reference=variants.height, covered=covered, warnings=study.warnings + lacking)
+    if covered > 0.99:
         return study
     names = studied["value"].unique(maintain_order=True)
     warning = (
         f"{stats.name} covers only chromosome{'s' * (names.len() > 1)} {', '.join(names)} of {source}. Its h2 is that "
-        f"of a whole genome with the same h2 per variant; the part that was studied has about {share:.3g} of it."
+        f"of a whole genome with the same h2 per variant; the part that was studied has about {covered:.3g} of it."
     )
     return replace(study, warnings=(*study.warnings, warning))
 
@@ -68,13 +68,14 @@ def _scored(
     study: Harmonised, values: np.ndarray, weight_scores: Floats, categories: Categories, source: str
 ) -> Scored:
     """Pair a study with its scores. Empty annotations, a second base, and variants with no weight score are dropped."""
-    lost, warnings, kept = [study.stats.dropped], list(study.warnings), []
+    dropped, warnings = [study.stats.dropped], list(study.warnings)
+    kept = []
     for number, (name, row) in enumerate(zip(categories.names, values, strict=True)):
         if not row.any():
-            lost.append(dropped_rows("annotation", [name], "empty: its LD scores are all 0"))
+            dropped.append(dropped_rows("annotation", [name], "empty: its LD scores are all 0"))
             warnings.append(f"The annotation {name!r} is empty near the study's variants, and is left out.")
         elif name.rstrip("0123456789") == f"{BASE}_" and BASE in categories.names and _is_base(categories, number):
-            lost.append(dropped_rows("annotation", [name], f"a repeat of {BASE}"))
+            dropped.append(dropped_rows("annotation", [name], f"a repeat of {BASE}"))
         else:
             kept.append(number)
     if not kept:
@@ -85,14 +86,15 @@ def _scored(
         raise InputError(f"{source}: M, the number of common variants, is 0. Count all variants with --not-M-5-50.")
     design = LDScoreDesign(values, values.sum(axis=0, dtype=float), weight_scores, categories, source)
     table, index = study.stats.table, study.index
-    if (unweighted := np.isnan(weight_scores)).all():
+    unweighted = np.isnan(weight_scores)
+    if unweighted.all():
         raise InputError(
             f"{study.stats.source}: none of its variants is in the files of --w-ld-chr. Check that prefix."
         )
     if unweighted.any():
-        lost.append(dropped_rows("variant", table["variant"].filter(unweighted), "has no regression weight"))
+        dropped.append(dropped_rows("variant", table["variant"].filter(unweighted), "has no regression weight"))
         table, index, design = table.filter(~unweighted), index[~unweighted], design.take(np.flatnonzero(~unweighted))
-    stats = replace(study.stats, table=table, dropped=pl.concat(lost))
+    stats = replace(study.stats, table=table, dropped=pl.concat(dropped))
     return Scored(replace(study, index=index, stats=stats, warnings=tuple(warnings)), design)
 
 
@@ -109,8 +111,8 @@ def with_scores(stats: SumStats, scores: LDScores, *, overwrite: bool = False) -
     study = match_study(stats, scores.variants, scores.source)
     size = study.index.size
     values = scores.values[:, :size] if overwrite else np.empty((len(scores.values), size), scores.values.dtype)
-    for row, whole in zip(values, scores.values, strict=True):
-        row[:] = whole[study.index]
+    for row, reference_row in zip(values, scores.values, strict=True):
+        row[:] = reference_row[study.index]
     weights = values.sum(axis=0, dtype=float) if scores.weight_scores is None else scores.weight_scores[study.index]
     study = replace(study, stats=replace(study.stats, dropped=pl.concat([study.stats.dropped, scores.dropped])))
     scored = _scored(study, values, weights, scores.categories, scores.source)
@@ -135,7 +137,7 @@ def plan_with_panel(
     One pass gives the regressors, and each study's regression weight scores, which sum r² over its own variants only.
     With `common_only`, h2 is that of the variants with MAF above 5%.
 
-    There is a unit for each strip of the panel.
+    Each strip (a run of rows of the LD matrix) is a unit of work that can run alone.
     """
     studies = list(studies)
     subsets = np.zeros((len(studies), panel.n_variants), bool)
@@ -143,16 +145,16 @@ def plan_with_panel(
         subset[study.index] = True
     wanted = np.logical_or.reduce(subsets)
 
-    def attach(found: PanelScores) -> list[Scored]:
-        categories, scored = found.scores.categories if common_only else found.over_all, []
-        for study, own, weights in zip(studies, subsets[:, wanted], found.subset_scores, strict=True):
-            one = _scored(study, found.scores.values.compress(own, axis=1), weights[own], categories, panel.name)
-            independent = independent_blocks(panel.window_ends, study.index)
-            scored.append(
-                replace(
-                    one, design=replace(one.design, n_blocks=min(independent, N_BLOCKS), independent_blocks=independent)
-                )
+    def attach(panel_scores: PanelScores) -> list[Scored]:
+        categories = panel_scores.scores.categories if common_only else panel_scores.over_all
+        scored = []
+        for study, in_study, weights in zip(studies, subsets[:, wanted], panel_scores.subset_scores, strict=True):
+            paired = _scored(
+                study, panel_scores.scores.values.compress(in_study, axis=1), weights[in_study], categories, panel.name
             )
+            independent = independent_blocks(panel.window_ends, study.index)
+            design = replace(paired.design, n_blocks=min(independent, N_BLOCKS), independent_blocks=independent)
+            scored.append(replace(paired, design=design))
         return scored
 
     return plan_panel_scores(panel, annotations, wanted=wanted, subsets=list(subsets), threads=threads).then(attach)

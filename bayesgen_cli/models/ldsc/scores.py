@@ -30,8 +30,10 @@ def _chromosomes(panel: LDPanel) -> Iterator[tuple[slice, LDPanel]]:
         def read_strip(start: int, stop: int, ends: Ints, first: int = first) -> np.ndarray:
             return panel.read_strip(start + first, stop + first, ends + first)
 
-        ends, singly = panel.window_ends[first:end] - first, np.arange(end - first + 1)
-        yield slice(first, end), LDPanel(panel.variants[first:end], panel.n_samples, ends, singly, read_strip)
+        ends = panel.window_ends[first:end] - first
+        # LD scores use only windows, so each variant is made a block of its own.
+        block_bounds = np.arange(end - first + 1)
+        yield slice(first, end), LDPanel(panel.variants[first:end], panel.n_samples, ends, block_bounds, read_strip)
 
 
 @dataclass(frozen=True)
@@ -55,7 +57,7 @@ def plan_panel_scores(
     pq_exp: float = 0,
     threads: int = 1,
 ) -> Stages[PanelScores]:
-    """Plan the LD scores of a panel's variants for each annotation, with a unit for each strip.
+    """Plan the LD scores of a panel's variants for each annotation, a strip of rows of the LD matrix at a time.
 
     `annotations` has the column `variant` and a column of numbers for each annotation. Only the scores of `wanted`
     variants are kept, though all variants add to them. Each of `subsets` marks variants over which a further plain
@@ -70,38 +72,42 @@ def plan_panel_scores(
             f"{panel.name}: {np.count_nonzero(rows < 0):,} variants have no annotations "
             f"({examples(ids.filter(rows < 0))}). Give --annot a row for every variant."
         )
-    numbers = annotations.drop("variant")
+    annotation_values = annotations.drop("variant")
     wanted = np.ones(panel.n_variants, bool) if wanted is None else wanted
-    values = np.empty((numbers.width, np.count_nonzero(wanted)), np.float32)
-    subset_scores, chromosomes = np.empty((len(subsets), values.shape[1])), list(_chromosomes(panel))
+    values = np.empty((annotation_values.width, np.count_nonzero(wanted)), np.float32)
+    subset_scores = np.empty((len(subsets), values.shape[1]))
+    chromosomes = list(_chromosomes(panel))
 
     # The annotations of a whole genome take gigabytes as floats, so only one chromosome's are held.
     @lru_cache(maxsize=1)
     def plan_chromosome(number: int) -> Stages[tuple[AnnotationOverlap, AnnotationOverlap]]:
-        span, part = chromosomes[number]
-        columns = numbers[rows[span]].cast(pl.Float32).to_numpy().T
+        span, chromosome_panel = chromosomes[number]
+        columns = annotation_values[rows[span]].cast(pl.Float32).to_numpy().T
         if pq_exp:
             columns = (columns * (freq[span] * (1 - freq[span])) ** pq_exp).astype(np.float32)
 
         def overlaps() -> tuple[AnnotationOverlap, AnnotationOverlap]:
-            return AnnotationOverlap.of(columns, is_common(freq[span])), AnnotationOverlap.of(
-                columns, np.ones(part.n_variants, bool)
-            )
+            """Return the annotations' overlap among the common variants, and among all."""
+            everything = np.ones(chromosome_panel.n_variants, bool)
+            return AnnotationOverlap.of(columns, is_common(freq[span])), AnnotationOverlap.of(columns, everything)
 
         def store(scores: Floats) -> tuple[AnnotationOverlap, AnnotationOverlap]:
             kept = slice(np.count_nonzero(wanted[: span.start]), np.count_nonzero(wanted[: span.stop]))
-            values[:, kept], subset_scores[:, kept] = np.split(scores[wanted[span]].T, [numbers.width])
+            values[:, kept], subset_scores[:, kept] = np.split(scores[wanted[span]].T, [annotation_values.width])
             return overlaps()
 
         if not wanted[span].any():
             return without_units(overlaps)
-        return plan_ld_scores(part, np.vstack([columns, *(subset[span] for subset in subsets)]).T, threads).then(store)
+        return plan_ld_scores(
+            chromosome_panel, np.vstack([columns, *(subset[span] for subset in subsets)]).T, threads
+        ).then(store)
 
     def deferred(number: int) -> Stages[tuple[AnnotationOverlap, AnnotationOverlap]]:
-        span, part = chromosomes[number]
+        """Wrap a chromosome's plan, so that it is made only when its work begins."""
+        span, chromosome_panel = chromosomes[number]
         return Stages(
             "windows",
-            len(list(part.strips())) if wanted[span].any() else 0,
+            len(list(chromosome_panel.strips())) if wanted[span].any() else 0,
             lambda strips: plan_chromosome(number).run_units(strips),
             lambda outcomes: plan_chromosome(number).combine(outcomes),
             lambda seconds: plan_chromosome(number).estimate(seconds, threads),
@@ -110,7 +116,7 @@ def plan_panel_scores(
     def assemble(overlaps: list[tuple[AnnotationOverlap, AnnotationOverlap]]) -> PanelScores:
         plan_chromosome.cache_clear()
         totals = (reduce(add, by_chromosome) for by_chromosome in zip(*overlaps, strict=True))
-        over_common, over_all = (Categories(tuple(numbers.columns), total.sums, total) for total in totals)
+        over_common, over_all = (Categories(tuple(annotation_values.columns), total.sums, total) for total in totals)
         variants = panel.variants.select("variant", "chrom", "pos").filter(wanted)
         scores = LDScores(variants, values, over_common, None, panel.name, panel.sources, panel.dropped)
         return PanelScores(scores, over_all, subset_scores)
@@ -130,7 +136,7 @@ def plan_score_tables(
 
     The table `scores` has a row for each variant, or for each of the `listed` IDs. `counts` has each annotation's M.
 
-    There is a unit for each strip of the panel.
+    Each strip (a run of rows of the LD matrix) is a unit of work that can run alone.
     """
     wanted = None if listed is None else panel.variants["variant"].is_in(listed.implode()).to_numpy()
     if wanted is not None and not wanted.any():
@@ -140,16 +146,18 @@ def plan_score_tables(
         )
     subsets = [] if annotations is None else [np.ones(panel.n_variants, bool)]
     stages = plan_panel_scores(panel, annotations, wanted=wanted, subsets=subsets, pq_exp=pq_exp, threads=threads)
-    return stages.then(lambda found: (_tabulate(panel, found, annotated=annotations is not None), found))
+    return stages.then(
+        lambda panel_scores: (_tabulate(panel, panel_scores, annotated=annotations is not None), panel_scores)
+    )
 
 
-def _tabulate(panel: LDPanel, found: PanelScores, annotated: bool) -> Result:
+def _tabulate(panel: LDPanel, panel_scores: PanelScores, annotated: bool) -> Result:
     """Make the tables. With annotations, the plain score `l2` is that of the one subset, which holds every variant."""
-    scores, names = found.scores, found.over_all.names
-    columns = [pl.Series("l2", (found.subset_scores if annotated else scores.values)[0], pl.Float32)]
+    scores, names = panel_scores.scores, panel_scores.over_all.names
+    columns = [pl.Series("l2", (panel_scores.subset_scores if annotated else scores.values)[0], pl.Float32)]
     if annotated:
         columns += [pl.Series(f"l2_{name}", values) for name, values in zip(names, scores.values, strict=True)]
-    counts = pl.DataFrame({"annotation": names, "m": found.over_all.counts, "m_5_50": scores.categories.counts})
+    counts = pl.DataFrame({"annotation": names, "m": panel_scores.over_all.counts, "m_5_50": scores.categories.counts})
     methods = Methods(
         f"LD scores were computed from {panel.n_samples:,} samples, with each squared correlation corrected for "
         "sampling noise.",

@@ -14,70 +14,74 @@ from bayesgen_cli.data.harmonise import Harmonised
 from bayesgen_cli.data.sumstats import SumStats
 from bayesgen_kernels.arrays import Floats, Ints
 
-_MOST_NEIGHBOURS = 50_000
-_CLEAR = 1.5
+_MAX_NEIGHBOURS = 50_000
+"""The checks look at no more than this many variants, evenly spaced."""
+_MIN_Z_IN_MEDIANS = 1.5
 """Only a variant whose |z| is this many times the study's median shows its sign."""
-_ALIKE = 0.2
+_PROXY_TOLERANCE = 0.2
 """Two neighbours look like proxies if their |z| differ by less than this many medians."""
-_TOLERATED_DISCORD = 0.1
+_MAX_DISCORDANT = 0.1
 """One wrong sign in twenty gives this share of discordant proxies, and lowers rg by a tenth."""
-_SURE = 4.0
+_MIN_STANDARD_ERRORS = 4.0
 """The discordant count must exceed that share by this many standard errors."""
 
 
 def with_common_signs(study: Harmonised) -> Harmonised:
-    """Reduce a study's table to `variant z n alleles`. Two studies' z can be multiplied where `alleles` is equal and
-    not 0.
+    """Reduce a study's table to `variant z n alleles`, where `alleles` is a code for the two alleles.
 
-    If the reference has no alleles to check the study's frequencies by, `freq` is kept too, for the same allele as z.
+    Two studies' z can be multiplied where that code is equal and not 0. If the reference has no alleles to check the
+    study's frequencies by, `freq` is kept too, for the same allele as z.
     """
     stats, table = study.stats, study.stats.table
     if "alleles" in table:
         return study
-    keys, signs = np.ones(table.height, np.uint32), np.ones(1)
+    allele_codes, signs = np.ones(table.height, np.uint32), np.ones(1)
     if not study.oriented:
-        keys, signs = unordered_alleles(table)
-        if not keys.any():
+        allele_codes, signs = unordered_alleles(table)
+        if not allele_codes.any():
             raise InputError(
                 f"{stats.source}: no variant has two alleles that show its strand, so the signs of z mean nothing. "
                 "Give a file with A1 and A2, or use --ld."
             )
-    columns = [pl.Series("z", table["z"].to_numpy() * signs), table["n"], pl.Series("alleles", keys)]
+    columns = [pl.Series("z", table["z"].to_numpy() * signs), table["n"], pl.Series("alleles", allele_codes)]
     if not study.oriented and not could_be_mafs(freq := table["freq"].to_numpy()):
         columns.append(pl.Series("freq", np.where(signs > 0, freq, 1 - freq), pl.Float32))
     table = table.select("variant", *columns)
     return replace(study, stats=replace(stats, table=table))
 
 
-def require_same_effect_alleles(first: SumStats, second: SumStats, ours: Ints, theirs: Ints) -> None:
+def require_same_effect_alleles(first: SumStats, second: SumStats, rows1: Ints, rows2: Ints) -> None:
     """Stop if the frequencies at these rows of two studies from `with_common_signs` belong to opposite alleles."""
     if "freq" in first.table.columns and "freq" in second.table.columns:
-        step = 1 + ours.size // _MOST_NEIGHBOURS
-        one, two = (stats.table["freq"].gather(rows[::step]) for stats, rows in ((first, ours), (second, theirs)))
-        if share := mirrored_share(one.to_numpy(), two.to_numpy()):
+        step = 1 + rows1.size // _MAX_NEIGHBOURS
+        freq1, freq2 = (stats.table["freq"].gather(rows[::step]) for stats, rows in ((first, rows1), (second, rows2)))
+        if share := mirrored_share(freq1.to_numpy(), freq2.to_numpy()):
             raise mirrored_error(first.source, second.source, share)
 
 
-def discord_of_signs(first: Floats, second: Floats) -> float | None:
+def discordant_fraction(first: Floats, second: Floats) -> float | None:
     """Return the share of proxies whose relative sign differs between two studies, if that is surely too many.
 
     The arguments are z in genome order, and no LD is needed. Neighbours whose |z| are alike in both studies are mostly
     proxies, and their z then have the sign of r between them in each. Distant variants show how many pass for proxies
     by chance.
     """
-    rows = np.arange(0, first.size - 1, 1 + first.size // _MOST_NEIGHBOURS)
+    rows = np.arange(0, first.size - 1, 1 + first.size // _MAX_NEIGHBOURS)
     studies = [(z, float(np.median(np.abs(z[rows])))) for z in (first, second)]
-    rows = rows[np.logical_and(*(np.abs(z[rows]) > _CLEAR * unit for z, unit in studies))]
+    rows = rows[np.logical_and(*(np.abs(z[rows]) > _MIN_Z_IN_MEDIANS * median_z for z, median_z in studies))]
 
     def count(others: Ints) -> Ints:
-        alike = np.logical_and(*(np.abs(np.abs(z[rows]) - np.abs(z[others])) < _ALIKE * unit for z, unit in studies))
+        """Count the pairs of `rows` and `others` that look like proxies, and those of them that are discordant."""
+        alike = np.logical_and(
+            *(np.abs(np.abs(z[rows]) - np.abs(z[others])) < _PROXY_TOLERANCE * median_z for z, median_z in studies)
+        )
         opposed = first[rows] * first[others] * second[rows] * second[others] < 0
         return np.array([np.count_nonzero(alike), np.count_nonzero(alike & opposed)])
 
-    near, far = count(rows + 1), count((rows + first.size // 2) % first.size)
-    proxies, discordant = near - far
-    surely = discordant - _SURE * np.sqrt(near[1] + far[1])
-    return float(discordant / proxies) if surely > _TOLERATED_DISCORD * proxies > 0 else None
+    adjacent, distant = count(rows + 1), count((rows + first.size // 2) % first.size)
+    proxies, discordant = adjacent - distant
+    lower_bound = discordant - _MIN_STANDARD_ERRORS * np.sqrt(adjacent[1] + distant[1])
+    return float(discordant / proxies) if lower_bound > _MAX_DISCORDANT * proxies > 0 else None
 
 
 class SharedDrops:

@@ -47,13 +47,15 @@ def with_panel_error(estimate: Estimate, n_panel: float) -> Estimate:
 
 def summary_table(estimates: Mapping[str, Estimate], n_blocks: int = _MANY_BLOCKS) -> pl.DataFrame:
     """Make the table `summary`, with 95% intervals that are normal, or Student's for a jackknife over few blocks."""
-    width = Z_95
+    critical_value = Z_95
     if n_blocks < _MANY_BLOCKS:
         from scipy.special import stdtrit
 
-        width = float(stdtrit(n_blocks - 1, 0.975))
+        critical_value = float(stdtrit(n_blocks - 1, 0.975))
     pairs = {name: value_and_se(estimate) for name, estimate in estimates.items()}
-    rows = [(name, x, se, x - width * se, x + width * se, None, None) for name, (x, se) in pairs.items()]
+    rows = [
+        (name, x, se, x - critical_value * se, x + critical_value * se, None, None) for name, (x, se) in pairs.items()
+    ]
     return pl.DataFrame(rows, SUMMARY_SCHEMA, orient="row").fill_nan(None)
 
 
@@ -73,7 +75,7 @@ class PairEstimates:
     trait1: str
     trait2: str
     rg: Estimate = (None, None)
-    more: Mapping[str, Estimate] = field(default_factory=dict)
+    other_estimates: Mapping[str, Estimate] = field(default_factory=dict)
     """Each gives two columns, NAME and NAME_se."""
     n_variants: int | None = None
     note: str | None = None
@@ -86,24 +88,27 @@ def correlate(
     heritabilities: tuple[Jackknifed, Jackknifed],
     covariance: Jackknifed,
     n_variants: int,
-    more: Mapping[str, Estimate] | None = None,
+    other_estimates: Mapping[str, Estimate] | None = None,
 ) -> PairEstimates:
     """Jackknife rg = covariance / sqrt(h2_1 h2_2), from estimates that were jackknifed over the same blocks.
 
-    rg is undefined if an h2 is not positive. `more` adds columns, or replaces h2_1, h2_2 and gencov.
+    rg is undefined if an h2 is not positive. `other_estimates` adds columns, or replaces h2_1, h2_2 and gencov.
     """
     first, second = heritabilities
     rg: Estimate = (None, None)
     note = None
-    if null := [name for name, h2 in zip(traits, heritabilities, strict=True) if not h2.estimate > 0]:
-        note = f"rg is undefined: the h2 of {' and of '.join(null)} is not positive"
-    elif weak := [name for name, h2 in zip(traits, heritabilities, strict=True) if not (h2.deleted > 0).all()]:
+    h2_by_name = list(zip(traits, heritabilities, strict=True))
+    not_positive = [name for name, h2 in h2_by_name if not h2.estimate > 0]
+    unstable = [name for name, h2 in h2_by_name if not (h2.deleted > 0).all()]
+    if not_positive:
+        note = f"rg is undefined: the h2 of {' and of '.join(not_positive)} is not positive"
+    elif unstable:
         rg = (float(covariance.estimate / (first.estimate * second.estimate) ** 0.5), None)
-        note = f"se is undefined: the h2 of {' and of '.join(weak)} is not positive once a block is left out"
+        note = f"se is undefined: the h2 of {' and of '.join(unstable)} is not positive once a block is left out"
     else:
         rg = Jackknifed(covariance.values / (first.values * second.values) ** 0.5)
     return PairEstimates(
-        *traits, rg, {"h2_1": first, "h2_2": second, "gencov": covariance, **(more or {})}, n_variants, note
+        *traits, rg, {"h2_1": first, "h2_2": second, "gencov": covariance, **(other_estimates or {})}, n_variants, note
     )
 
 
@@ -118,8 +123,8 @@ def pairs_table(pairs: Sequence[PairEstimates]) -> pl.DataFrame:
     columns = [pl.Series("trait1", [pair.trait1 for pair in pairs]), pl.Series("trait2", [p.trait2 for p in pairs])]
     blocks = [len(pair.rg.deleted) if isinstance(pair.rg, Jackknifed) else _MANY_BLOCKS for pair in pairs]
     columns += [rg, se, *p_columns(pl.Series(map(as_normal, z.fill_null(math.nan), blocks))), z]
-    for name in dict.fromkeys(name for pair in pairs for name in pair.more):
-        columns += two_columns([name, f"{name}_se"], [pair.more.get(name, (None, None)) for pair in pairs])
+    for name in dict.fromkeys(name for pair in pairs for name in pair.other_estimates):
+        columns += two_columns([name, f"{name}_se"], [pair.other_estimates.get(name, (None, None)) for pair in pairs])
     columns.append(pl.Series("n_variants", [pair.n_variants for pair in pairs], pl.Int64))
     columns.append(pl.Series("note", [pair.note for pair in pairs], pl.String))
     return pl.DataFrame(columns).fill_nan(None)

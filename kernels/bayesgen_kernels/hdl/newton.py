@@ -13,7 +13,9 @@ from bayesgen_kernels.jit import jit
 COUNT, LOADINGS, PRODUCTS, WIDTH = 0, 1, 4, 7
 """These are the first column of each part of a cell, and its width."""
 SIZE = 9
-_MOST_STEPS, _MOST_HALVINGS = 200, 40
+"""This is the length of `theta`."""
+_MAX_STEPS = 200
+_MAX_HALVINGS = 40
 _NEARLY_CONVERGED = 1e-3
 """A search that stalls with the gradient times the step under this still counts as converged."""
 
@@ -42,8 +44,8 @@ def log_likelihood(cells: Floats, theta: Floats) -> float:
             det = a * c - b * b
             if not (a > 0 and det > 0):
                 return -np.inf
-            distance = c * cells[row, PRODUCTS] - 2 * b * cells[row, PRODUCTS + 1] + a * cells[row, PRODUCTS + 2]
-            total -= 0.5 * (cells[row, COUNT] * np.log(det) + distance / det)
+            trace_times_det = c * cells[row, PRODUCTS] - 2 * b * cells[row, PRODUCTS + 1] + a * cells[row, PRODUCTS + 2]
+            total -= 0.5 * (cells[row, COUNT] * np.log(det) + trace_times_det / det)
     return total
 
 
@@ -56,29 +58,29 @@ def _derivatives(cells: Floats, theta: Floats, observed: bool, gradient: Floats,
         if count == 0:
             continue
         a, b, c = _covariance(cells, row, theta)
-        inverse = 1 / (a * c - b * b)
-        p, q, r = c * inverse, -b * inverse, a * inverse
+        inverse_det = 1 / (a * c - b * b)
+        p, q, r = c * inverse_det, -b * inverse_det, a * inverse_det
         s, t, u = cells[row, PRODUCTS], cells[row, PRODUCTS + 1], cells[row, PRODUCTS + 2]
-        # The products, between two copies of the precision (p, q, r).
+        # With (p, q, r) the entries of V⁻¹ and (s, t, u) those of S, these are the entries of V⁻¹ S V⁻¹.
         x = p * p * s + 2 * p * q * t + q * q * u
         y = p * q * s + (p * r + q * q) * t + q * r * u
         z = q * q * s + 2 * q * r * t + r * r * u
-        first = (0.5 * (x - count * p), y - count * q, 0.5 * (z - count * r))
+        cell_gradient = (0.5 * (x - count * p), y - count * q, 0.5 * (z - count * r))
         if observed:
             x, y, z = x - 0.5 * count * p, y - 0.5 * count * q, z - 0.5 * count * r
         else:
             x, y, z = 0.5 * abs(count) * p, 0.5 * abs(count) * q, 0.5 * abs(count) * r
         left, right = p * y + q * x, q * z + r * y
-        second = (p * x, left, q * y, left, p * z + 2 * q * y + r * x, right, q * y, right, r * z)
+        cell_information = (p * x, left, q * y, left, p * z + 2 * q * y + r * x, right, q * y, right, r * z)
         for i in range(SIZE):
             loading = cells[row, LOADINGS + i // 3]
-            gradient[i] += loading * first[i % 3]
+            gradient[i] += loading * cell_gradient[i % 3]
             for j in range(SIZE):
-                information[i, j] += loading * cells[row, LOADINGS + j // 3] * second[i % 3 * 3 + j % 3]
+                information[i, j] += loading * cells[row, LOADINGS + j // 3] * cell_information[i % 3 * 3 + j % 3]
 
 
 @jit
-def _tie(
+def _fix_correlation(
     theta: Floats, correlation: float, barrier: float, observed: bool, gradient: Floats, information: Floats
 ) -> None:
     """Apply the chain rule for theta[1] = correlation * sqrt(theta[0] * theta[2]) to the derivatives.
@@ -87,17 +89,17 @@ def _tie(
     """
     covariance = correlation * np.sqrt(theta[0] * theta[2])
     for i in (0, 2):
-        share = 0.5 * covariance / theta[i]
-        gradient[i] += share * gradient[1]
+        slope = 0.5 * covariance / theta[i]
+        gradient[i] += slope * gradient[1]
         for j in range(SIZE):
-            information[i, j] += share * information[1, j]
+            information[i, j] += slope * information[1, j]
         for j in range(SIZE):
-            information[j, i] += share * information[j, 1]
-    bend = 0.25 * covariance * gradient[1]
-    if observed or bend > 0:
+            information[j, i] += slope * information[j, 1]
+    curvature = 0.25 * covariance * gradient[1]
+    if observed or curvature > 0:
         for i in (0, 2):
             for j in (0, 2):
-                information[i, j] += (bend if i == j else -bend) / (theta[i] * theta[j])
+                information[i, j] += (curvature if i == j else -curvature) / (theta[i] * theta[j])
     for i in (0, 2):
         gradient[i] += 0.5 * barrier / theta[i]
         information[i, i] += 0.5 * barrier / theta[i] ** 2
@@ -145,44 +147,45 @@ def maximise(cells: Floats, theta: Floats, free: Bools, correlation: float, barr
     """Move the `free` entries of a valid `theta` to the maximum, and return its value, or NaN if none is found.
 
     It takes Fisher scoring and then Newton steps, with step-halving, until the gradient times the step is under
-    `tolerance`. Unless it is NaN, `correlation` is held for the first component. Entry 1 must then not be free, and
+    `tolerance`. Unless it is NaN, `correlation` is fixed for the first component. Entry 1 must then not be free, and
     `barrier` is the strength of a barrier on that component's variances.
     """
-    tied = not np.isnan(correlation)
+    correlation_is_fixed = not np.isnan(correlation)
     gradient, step, trial, information = np.empty(SIZE), np.empty(SIZE), np.empty(SIZE), np.empty((SIZE, SIZE))
     value = _objective(cells, theta, correlation, barrier)
     if not np.isfinite(value):
         return np.nan
-    gain = np.inf
-    for number in range(_MOST_STEPS):
+    decrement = np.inf
+    for iteration in range(_MAX_STEPS):
         solved = False
         # Scoring is the better guide far from the maximum, and Newton's method near it.
-        for observed in (number > 1, False):
+        for observed in (iteration > 1, False):
             if not solved:
                 _derivatives(cells, theta, observed, gradient, information)
-                if tied:
-                    _tie(theta, correlation, barrier, observed, gradient, information)
+                if correlation_is_fixed:
+                    _fix_correlation(theta, correlation, barrier, observed, gradient, information)
                 solved = _solve(information, gradient, free, step)
         if not solved:
             return np.nan
-        gain, length = 0.0, 1.0
+        decrement, length = 0.0, 1.0
         for i in range(SIZE):
-            gain += gradient[i] * step[i]
-        for _ in range(_MOST_HALVINGS):
+            decrement += gradient[i] * step[i]
+        for _ in range(_MAX_HALVINGS):
             for i in range(SIZE):
                 trial[i] = theta[i] + length * step[i]
-            reached = _objective(cells, trial, correlation, barrier)
-            if reached >= value + 0.1 * length * gain - 1e-13 * abs(value):
+            trial_value = _objective(cells, trial, correlation, barrier)
+            # This is Armijo's condition, with an allowance for rounding.
+            if trial_value >= value + 0.1 * length * decrement - 1e-13 * abs(value):
                 break
             length *= 0.5
         else:
             break
-        value = reached
+        value = trial_value
         for i in range(SIZE):
             theta[i] = trial[i]
-        if gain < tolerance:
+        if decrement < tolerance:
             return value
-    return value if gain < _NEARLY_CONVERGED else np.nan
+    return value if decrement < _NEARLY_CONVERGED else np.nan
 
 
 @jit

@@ -1,6 +1,7 @@
-"""Likelihood-ratio tests and intervals for the first component, with all else profiled out.
+"""HDL's likelihood-ratio tests and intervals for the genetic variance or correlation, with all else profiled out.
 
-The last `BARRIERS` cells are barriers, the first component's own last of all. Their counts are set here.
+`cells` and `theta` are as in `newton.py`, and the first component of theta is the genetic one. The last `BARRIERS`
+cells are log barriers that keep covariances positive definite, the genetic one last of all. Their counts are set here.
 """
 
 import numpy as np
@@ -22,7 +23,7 @@ _NEGLIGIBLE_ROOT_DEVIANCE = 0.02
 
 
 @jit
-def _bounded(cells: Floats, theta: Floats, free: Bools, correlation: float) -> float:
+def _maximise_within_barriers(cells: Floats, theta: Floats, free: Bools, correlation: float) -> float:
     """Move `theta` to the maximum within the barriers, and return its log-likelihood without them, or NaN."""
     for strength in _STRENGTHS:
         for row in range(len(cells) - BARRIERS, len(cells)):
@@ -35,59 +36,74 @@ def _bounded(cells: Floats, theta: Floats, free: Bools, correlation: float) -> f
 
 
 @jit
-def _root_deviance(cells: Floats, start: Floats, free: Bools, entry: int, value: float, top: float) -> float:
-    """Return the root of the deviance from the maximum `top`, with a variance (entry 0) or correlation (entry 1) held
-    at `value`.
-    """
-    theta, others = start.copy(), free.copy()
-    others[entry] = False
+def _root_deviance(
+    cells: Floats, start: Floats, free: Bools, entry: int, value: float, max_log_likelihood: float
+) -> float:
+    """Return the root of the deviance with the genetic variance (`entry` 0) or correlation (`entry` 1) at `value`."""
+    theta, still_free = start.copy(), free.copy()
+    still_free[entry] = False
     if entry == 0:
         theta[0] = value
-    deviance = 2 * (top - _bounded(cells, theta, others, value if entry == 1 else np.nan))
+    deviance = 2 * (
+        max_log_likelihood - _maximise_within_barriers(cells, theta, still_free, value if entry == 1 else np.nan)
+    )
     return 0.0 if deviance < 0 else np.sqrt(deviance / (BARTLETT if entry == 1 else 1))
 
 
 @jit
 def _limit(
-    cells: Floats, start: Floats, free: Bools, entry: int, top: float, near: float, far: float, distance: float
+    cells: Floats,
+    start: Floats,
+    free: Bools,
+    entry: int,
+    max_log_likelihood: float,
+    inner: float,
+    outer: float,
+    root_deviance: float,
 ) -> float:
     """Find the end of the 95% interval by the Illinois form of false position.
 
-    It lies between the estimate `near` and `far`, whose root deviance is `distance`.
+    It lies between the estimate `inner` and `outer`, whose root deviance is `root_deviance`.
     """
-    inside, outside, last, middle = -_Z_95, distance - _Z_95, 0.0, far
+    # An excess is a root deviance less its critical value.
+    inner_excess, outer_excess = -_Z_95, root_deviance - _Z_95
+    last_excess, middle = 0.0, outer
     for _ in range(50):
-        middle = (near * outside - far * inside) / (outside - inside)
-        excess = _root_deviance(cells, start, free, entry, middle, top) - _Z_95
-        if np.isnan(excess):  # Between two modes. Widening the interval is the safe side.
-            excess = inside
+        middle = (inner * outer_excess - outer * inner_excess) / (outer_excess - inner_excess)
+        excess = _root_deviance(cells, start, free, entry, middle, max_log_likelihood) - _Z_95
+        if np.isnan(excess):  # There is no maximum between two modes, so err towards a wider interval.
+            excess = inner_excess
         if abs(excess) < 2e-3:
             break
         if excess > 0:
-            far, outside, inside = middle, excess, inside * (0.5 if last > 0 else 1)
+            outer, outer_excess = middle, excess
+            inner_excess *= 0.5 if last_excess > 0 else 1
         else:
-            near, inside, outside = middle, excess, outside * (0.5 if last < 0 else 1)
-        last = excess
+            inner, inner_excess = middle, excess
+            outer_excess *= 0.5 if last_excess < 0 else 1
+        last_excess = excess
     return middle
 
 
 @jit
-def _furthest(cells: Floats, start: Floats, free: Bools, top: float, near: float, end: float) -> tuple[float, float]:
+def _bracket_correlation(
+    cells: Floats, start: Floats, free: Bools, max_log_likelihood: float, inner: float, end: float
+) -> tuple[float, float]:
     """Return a correlation that is at `end` or outside the interval, with its root deviance.
 
     An absurd correlation may have no maximum, so it is then moved inwards.
     """
-    far = unsolved = end
+    outer = unsolved = end
     for _ in range(12):
-        distance = _root_deviance(cells, start, free, 1, far, top)
-        if np.isnan(distance):
-            unsolved = far
-        elif distance > _Z_95 or abs(far - end) < 1e-2:
-            return (far if distance > _Z_95 else end), distance
+        root_deviance = _root_deviance(cells, start, free, 1, outer, max_log_likelihood)
+        if np.isnan(root_deviance):
+            unsolved = outer
+        elif root_deviance > _Z_95 or abs(outer - end) < 1e-2:
+            return (outer if root_deviance > _Z_95 else end), root_deviance
         else:
-            near = far
-        far = (near + unsolved) / 2
-    return far, np.nan
+            inner = outer
+        outer = (inner + unsolved) / 2
+    return outer, np.nan
 
 
 @jit
@@ -98,31 +114,30 @@ def profile(cells: Floats, start: Floats, free: Bools, entry: int, out: Floats) 
     could not be found is NaN.
     """
     theta = start.copy()
-    top = _bounded(cells, theta, free, np.nan)
+    max_log_likelihood = _maximise_within_barriers(cells, theta, free, np.nan)
     out[:] = np.nan
-    if np.isnan(top):
+    if np.isnan(max_log_likelihood):
         return
-    at_zero = _root_deviance(cells, start, free, entry, 0.0, top)
-    estimate = (
-        theta[1] / np.sqrt(theta[0] * theta[2])
-        if entry == 1
-        else 0.0
-        if at_zero < _NEGLIGIBLE_ROOT_DEVIANCE
-        else theta[0]
-    )
+    at_zero = _root_deviance(cells, start, free, entry, 0.0, max_log_likelihood)
+    if entry == 1:
+        estimate = theta[1] / np.sqrt(theta[0] * theta[2])
+    else:
+        estimate = 0.0 if at_zero < _NEGLIGIBLE_ROOT_DEVIANCE else theta[0]
     for side in (-1.0, 1.0):
         if entry == 1:
-            far, distance = _furthest(cells, start, free, top, estimate, side)
-            if distance < _NEGLIGIBLE_ROOT_DEVIANCE and side * estimate > 0.9:
+            outer, root_deviance = _bracket_correlation(cells, start, free, max_log_likelihood, estimate, side)
+            if root_deviance < _NEGLIGIBLE_ROOT_DEVIANCE and side * estimate > 0.9:
                 estimate = side
         elif side < 0:
-            far, distance = 0.0, at_zero
+            outer, root_deviance = 0.0, at_zero
         else:
-            far, distance = 0.5 * max(estimate, start[0]), 0.0
-            while distance <= _Z_95 and far < 1e12:
-                far *= 4
-                distance = _root_deviance(cells, start, free, entry, far, top)
-        if distance > _Z_95:
-            far = _limit(cells, start, free, entry, top, estimate, far, distance)
-        out[1 + (side > 0)] = np.nan if np.isnan(distance) else far
-    out[0], out[3], out[4], out[5], out[6] = estimate, at_zero * (estimate != 0), theta[0], theta[1], theta[2]
+            outer, root_deviance = 0.5 * max(estimate, start[0]), 0.0
+            while root_deviance <= _Z_95 and outer < 1e12:
+                outer *= 4
+                root_deviance = _root_deviance(cells, start, free, entry, outer, max_log_likelihood)
+        if root_deviance > _Z_95:
+            outer = _limit(cells, start, free, entry, max_log_likelihood, estimate, outer, root_deviance)
+        out[1 + (side > 0)] = np.nan if np.isnan(root_deviance) else outer
+    out[0] = estimate
+    out[3] = at_zero * (estimate != 0)
+    out[4], out[5], out[6] = theta[0], theta[1], theta[2]

@@ -18,9 +18,9 @@ def block_sums(
 ) -> Floats:
     """Return each jackknife block's weighted cross-products of (n * regressor, 1, y), as blocks by 3 by 3.
 
-    Only the first two rows are filled. The weight is 1 / ((A1 A2 + C²) max(recounts, 1)), where C is the expectation of
-    y, and A1 and A2 are those of the two traits' z². Each row of `lines` is an intercept and a slope on N max(scores,
-    1): first for C, with `n`, and then for A1 and A2, if their `sizes` are given.
+    Only the first two rows are filled. The weight is 1 / ((A1 A2 + C²) max(weight_scores, 1)), where C is the
+    expectation of y, and A1 and A2 are those of the two traits' z². Each row of `lines` is an intercept and a slope on
+    N max(scores, 1): first for C, with `n`, and then for A1 and A2, if their `sizes` are given.
     """
     arrays = [
         np.ascontiguousarray(values).view() for values in (regressor, y, n, scores, weight_scores, *(sizes or (n, n)))
@@ -42,8 +42,8 @@ def _add(arrays: tuple[Floats, ...], bounds: Ints, lines: Floats, sums: Floats) 
         for j in range(np.uint64(bounds[block]), np.uint64(bounds[block + 1])):
             score = scores[j] if scores[j] > 1 else 1.0
             mean = a + b * n[j] * score
-            apart = abs((a1 + b1 * n1[j] * score) * (a2 + b2 * n2[j] * score))
-            weight = 1 / ((apart + mean * mean) * (weight_scores[j] if weight_scores[j] > 1 else 1.0))
+            variance_product = abs((a1 + b1 * n1[j] * score) * (a2 + b2 * n2[j] * score))
+            weight = 1 / ((variance_product + mean * mean) * (weight_scores[j] if weight_scores[j] > 1 else 1.0))
             x = regressor[j] * n[j]
             xx += weight * x * x
             x1 += weight * x

@@ -75,7 +75,7 @@ def test_an_rg_with_no_local_h2_is_missing_with_its_reason(genome, studies):
 
 def test_a_failed_region_leaves_the_rest(monkeypatch, rng):
     genome = Blocks([decaying(size, 0.8) for size in (60, 90, 60, 5)])
-    monkeypatch.setattr(module, "MOST_IN_BLOCK", 80)
+    monkeypatch.setattr(module, "MAX_BLOCK_VARIANTS", 80)
     result = local([genome.stats(genome.z(rng)[:, 0])], genome.panel)
     assert result.tables["regions"]["h2"].is_null().to_list() == [False, True, False]
     assert "1:61000-150000" in result.failures[0]
