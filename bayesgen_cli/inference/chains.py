@@ -1,4 +1,4 @@
-"""Running chains on threads until they agree.
+"""Running MCMC chains on threads until they converge.
 
 What a chain draws, and when the run stops, depend only on the seed and on iteration numbers. Clocks decide nothing
 but when to show progress and to save, so threads and interruptions cannot change a result.
@@ -36,6 +36,7 @@ _UNSETTLED_RHAT = 1.1
 _FIRST_CHECK = 400
 """Convergence is first checked after this many kept iterations."""
 _SECONDS_PER_TURN = 0.25
+"""Each chain runs for this long between chances to show progress and to save."""
 
 
 class Chain(Stateful, ABC):
@@ -111,7 +112,7 @@ class _Run(Stateful, Generic[ChainType]):
     def adopt(self, number: int, state: State, trace: Floats) -> None:
         """Take over the state and trace of a chain that another process ran."""
         self.chains[number].restore(
-            {name: own if isinstance(own, str) else np.asarray(own) for name, own in state.items()}
+            {name: value if isinstance(value, str) else np.asarray(value) for name, value in state.items()}
         )
         self.trace[number, : len(trace)], self.done[number] = trace, len(trace)
         self.diverged |= not np.isfinite(trace).all()
@@ -121,10 +122,13 @@ class _Run(Stateful, Generic[ChainType]):
         chain, trace, iteration = self.chains[number], self.trace[number], int(self.done[number])
         deadline = time.monotonic() + _SECONDS_PER_TURN
         while iteration < self.target and time.monotonic() < deadline:
-            trace[iteration] = values = chain.step(iteration >= self.burn_in)
+            values = chain.step(iteration >= self.burn_in)
+            trace[iteration] = values
             iteration += 1
             if not math.isfinite(sum(values)):
-                trace[iteration : self.target], iteration, self.diverged = np.nan, self.target, True
+                trace[iteration : self.target] = np.nan
+                iteration = self.target
+                self.diverged = True
         self.done[number] = iteration
 
     def draws(self) -> dict[str, Floats]:
@@ -142,32 +146,35 @@ class _Run(Stateful, Generic[ChainType]):
         """Set a further target, unless the run is over."""
         if self.target == self.sampling.longest or self.diverged:
             return False
-        _, rhats, sizes = zip(*self.diagnose(), strict=True)
-        if max(rhats) <= GOAL_RHAT and min(sizes) >= GOAL_ESS:
+        _, rhats, effective_sizes = zip(*self.diagnose(), strict=True)
+        if max(rhats) <= GOAL_RHAT and min(effective_sizes) >= GOAL_ESS:
             return False
-        kept = self.target - self.burn_in
-        wanted = kept * min(2.0, max(1.3, 1.1 * GOAL_ESS / max(min(sizes), 1)))
+        n_kept = self.target - self.burn_in
+        # Aim a tenth past the goal's effective sample size, but lengthen the kept draws by a factor of 1.3 to 2.
+        n_wanted = n_kept * min(2.0, max(1.3, 1.1 * GOAL_ESS / max(min(effective_sizes), 1)))
         if max(rhats) > _UNSETTLED_RHAT and self.sampling.burn_in is None and 2 * self.target <= self.sampling.longest:
-            # The chains are still on their way, and what they have drawn would bias the averages.
+            # The chains have not yet reached the posterior, and what they have drawn would bias the averages.
             self.burn_in = self.target
             for chain in self.chains:
                 chain.forget()
-        self.target = min(self.burn_in + int(wanted), self.sampling.longest)
+        self.target = min(self.burn_in + int(n_wanted), self.sampling.longest)
         return True
 
     def verdict(self, summary: pl.DataFrame) -> tuple[tuple[str, ...], tuple[str, ...]]:
         """Give the failures and the warnings that the diagnostics call for."""
         if self.diverged:
             return ("a chain diverged to values that are not finite. Check the data for extreme values.",), ()
-        cure = "Raise --max-iterations." if self.sampling.iterations is None else "Raise --iterations, or leave it out."
-        failed, short = [], []
-        for name, r, ess in self.diagnose():
-            text = f"{name} has R-hat {r:.3f}" + (f" and {ess:.0f} effective samples" if ess < math.inf else "")
-            if r > FAILING_RHAT or ess < FAILING_ESS:
+        advice = (
+            "Raise --max-iterations." if self.sampling.iterations is None else "Raise --iterations, or leave it out."
+        )
+        failed, below_goal = [], []
+        for name, r_hat, ess in self.diagnose():
+            text = f"{name} has R-hat {r_hat:.3f}" + (f" and {ess:.0f} effective samples" if ess < math.inf else "")
+            if r_hat > FAILING_RHAT or ess < FAILING_ESS:
                 failed.append(text)
-            elif r > GOAL_RHAT or ess < GOAL_ESS:
-                short.append(text)
-        warnings = [f"{'; '.join(short)}, short of {GOAL_RHAT} and {GOAL_ESS}. {cure}"] if short else []
+            elif r_hat > GOAL_RHAT or ess < GOAL_ESS:
+                below_goal.append(text)
+        warnings = [f"{'; '.join(below_goal)}, short of {GOAL_RHAT} and {GOAL_ESS}. {advice}"] if below_goal else []
         poor = summary.filter((pl.col("rhat") > FAILING_RHAT) | (pl.col("ess") < FAILING_ESS))["parameter"]
         slow = [name for name in poor if name not in self.chains[0].monitored]
         if slow and not failed:
@@ -177,19 +184,24 @@ class _Run(Stateful, Generic[ChainType]):
                 f"The chains were slow to mix for {names}, so those estimates and any probabilities that depend on "
                 f"them are imprecise. {longer}"
             )
-        return ((f"{'; '.join(failed)}. {cure}",) if failed else ()), tuple(warnings)
+        return ((f"{'; '.join(failed)}. {advice}",) if failed else ()), tuple(warnings)
 
 
 def _time_steps(chains: Sequence[Chain], sampling: Sampling, threads: int, budget_seconds: float) -> Cost:
     """Estimate a run's time from one chain's later steps, since its first are far from the posterior."""
-    began, steps = time.perf_counter(), list[float]()
+    began, step_seconds = time.perf_counter(), list[float]()
     with threadpool_limits(1):
-        while len(steps) < 2 or (time.perf_counter() - began < budget_seconds and len(steps) < sampling.assumed):
+        while len(step_seconds) < 2 or (
+            time.perf_counter() - began < budget_seconds and len(step_seconds) < sampling.assumed
+        ):
             start = time.perf_counter()
             chains[0].step(keep=True)
-            steps.append(time.perf_counter() - start)
-    turns = sampling.assumed * len(chains) / min(threads, len(chains))
-    return Cost(turns * float(np.mean(steps[len(steps) // 2 :])), assumed={"iterations_assumed": sampling.assumed})
+            step_seconds.append(time.perf_counter() - start)
+    n_steps = sampling.assumed * len(chains) / min(threads, len(chains))
+    return Cost(
+        n_steps * float(np.mean(step_seconds[len(step_seconds) // 2 :])),
+        assumed={"iterations_assumed": sampling.assumed},
+    )
 
 
 def plan_chains(
@@ -200,7 +212,7 @@ def plan_chains(
     unit: str = "fit",
     stream: tuple[int, ...] = (),
 ) -> Stages[Posterior[ChainType]]:
-    """Start the chains, and make a unit of each one's iterations up to the first check of convergence.
+    """Start the chains, and plan their run. Up to the first check of convergence, each can run in its own process.
 
     Past that check the chains decide together when to stop, so the last stage does the rest. `unit` names this work in
     progress lines and in the checkpoint, and `stream` sets its random numbers apart from those of other work.
@@ -211,14 +223,18 @@ def plan_chains(
         run = _Run([make_chain(np.random.default_rng(seed)) for seed in seeds], sampling)
 
     def advance(numbers: Sequence[int], extend: Callable[[], bool]) -> None:
+        """Run the chains `numbers` to the target, and on to each further target that `extend` sets."""
         if saved := checkpoint.take(unit):
             run.load(saved)
-        shown = progress(f"{unit}, iterations", run.done[numbers].mean())
-        with threadpool_limits(1), checkpoint.guarding(), shown as update:
+        progress_bar = progress(f"{unit}, iterations", run.done[numbers].mean())
+        with threadpool_limits(1), checkpoint.guarding(), progress_bar as update:
             if saved:
                 log.info(f"Resuming {unit} from iteration {run.done[numbers].min():,}.")
-            while (behind := [number for number in numbers if run.done[number] < run.target]) or extend():
-                list(map_in_order(run.take_turn, behind, threads))
+            while True:
+                unfinished = [number for number in numbers if run.done[number] < run.target]
+                if not unfinished and not extend():
+                    break
+                list(map_in_order(run.take_turn, unfinished, threads))
                 update(run.done[numbers].mean(), run.target)
                 if not run.diverged:
                     checkpoint.offer(unit, run.save)

@@ -1,4 +1,4 @@
-"""The file from which a killed run goes on."""
+"""The checkpoint file, from which an interrupted run resumes."""
 
 import sys
 import time
@@ -99,16 +99,18 @@ class Checkpoint:
             if file.attrs["digest"] != _digest(self._units):
                 raise InputError(f"{self.path}: the checkpoint is damaged. {_FORMAT[2]}")
         changed = [name for name, digest in self._identity.items() if stored.get(name) != digest]
-        # The data's digest covers computed numbers, which another kind of CPU rounds differently.
+        # The data's digest covers computed numbers, which another kind of CPU rounds differently. So it is enough
+        # that either the data or their origin is unchanged.
         excused = "data" if "origin" in self._identity and "origin" not in changed else "origin"
-        if changed := [name for name in changed if name != excused]:
+        changed = [name for name in changed if name != excused]
+        if changed:
             raise InputError(
                 f"{self.path}: this run differs from the one that wrote the checkpoint in its {' and '.join(changed)}. "
                 "Repeat that run's command, or delete the checkpoint to start again."
             )
 
     def take(self, unit: str) -> State | None:
-        """Hand over what was saved for a unit that is now going on, and so will be saved afresh."""
+        """Remove and give the saved state of a unit that is being resumed, or None if it has none."""
         return self._units.pop(unit, None)
 
     def finished(self, unit: str, work: Callable[[], State]) -> State:

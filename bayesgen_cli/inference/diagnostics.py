@@ -75,8 +75,8 @@ def effective_size(draws: Floats) -> float:
     # Geyer's rule: sum pairs of lags while they are positive, and never let them rise.
     pairs = correlation[: max(2, (length - 1) // 2 * 2)].reshape(-1, 2).sum(axis=1)
     end = int(np.argmax(pairs <= 0)) if (pairs <= 0).any() else pairs.size - 1
-    time = -1 + 2 * np.minimum.accumulate(pairs[:end]).sum() + max(correlation[2 * end], 0)
-    return float(z.size / max(time, 1 / np.log10(z.size)))
+    autocorrelation_time = -1 + 2 * np.minimum.accumulate(pairs[:end]).sum() + max(correlation[2 * end], 0)
+    return float(z.size / max(autocorrelation_time, 1 / np.log10(z.size)))
 
 
 def summarise(draws: Mapping[str, Floats]) -> pl.DataFrame:

@@ -9,7 +9,7 @@ from bayesgen_kernels.arrays import Floats, Ints
 
 N_BLOCKS = 200
 """This is ldsc's number of jackknife blocks, and the most that are used by default."""
-FEWEST_BLOCKS = 20
+MIN_BLOCKS = 20
 """With fewer blocks, a standard error would itself be too noisy."""
 _WINDOWS_PER_BLOCK = 2
 """A block spans at least this many LD windows, so that blocks are nearly independent."""
@@ -57,13 +57,13 @@ class Jackknifed:
 
 
 def independent_blocks(window_ends: Ints, index: Ints) -> int:
-    """Return the most jackknife blocks that keep each longer than the reach of LD, for a panel's variants `index`.
+    """Return the most jackknife blocks that keep each longer than the range of LD, for a panel's variants `index`.
 
-    Shorter blocks are correlated, and give too small a standard error.
+    Shorter blocks are correlated, and give too small a standard error. `window_ends` is where each variant's LD ends.
     """
     rows = np.arange(0, index.size, 1 + index.size // 10_000)
-    reach = np.median(np.searchsorted(index, window_ends[index[rows]]) - rows)
-    return max(FEWEST_BLOCKS, int(index.size / max(reach, 1) / _WINDOWS_PER_BLOCK))
+    window_size = np.median(np.searchsorted(index, window_ends[index[rows]]) - rows)
+    return max(MIN_BLOCKS, int(index.size / max(window_size, 1) / _WINDOWS_PER_BLOCK))
 
 
 def block_bounds(count: int, n_blocks: int) -> Ints:

@@ -45,11 +45,13 @@ def _weighted_means(effects: Effects) -> tuple[Floats, ...]:
     This closed form needs no kernel, whose loading takes longer than a small meta-analysis does. tau² is DerSimonian
     and Laird's.
     """
-    present, df = ~np.isnan(effects.estimates), effects.n_studies - 1.0
+    present = ~np.isnan(effects.estimates)
+    df = effects.n_studies - 1.0
     y, weights = np.where(present, effects.estimates, 0), np.where(present, 1 / effects.variances, 0)
     total = np.where(df < 0, np.nan, weights.sum(axis=0))
     df[df < 1] = np.nan
-    beta, trace = (weights * y).sum(axis=0) / total, (weights * (1 - weights / total)).sum(axis=0)
+    beta = (weights * y).sum(axis=0) / total
+    trace = (weights * (1 - weights / total)).sum(axis=0)
     q = np.where(np.isnan(df), np.nan, (weights * (y - beta) ** 2).sum(axis=0))
     excess = np.maximum(q - df, 0)
     return beta, total**-0.5, q, excess / np.where(trace > 0, trace, np.nan), 100 * excess / (excess + df)
@@ -68,17 +70,19 @@ def pooled(effects: Effects, method: str = "fixed", wald: bool = False) -> pl.Da
     The table has `beta se z p neg_log10_p`, and `i2 q p_het tau2` for the heterogeneity. Unless `wald` is set, random
     has the tests of `knapp_hartung`, and adds their interval and the fixed-effect p.
     """
-    design, more = np.ones((1, len(effects.estimates))), {}
+    design, extra_columns = np.ones((1, len(effects.estimates))), {}
     if method in ("random", "dl"):
         (beta,), (se,), (q, tau2, i2, _) = _least_squares(effects, design, method)
     else:
         beta, se, q, tau2, i2 = _weighted_means(effects)
     if method == "random" and not wald:
         tests, fixed = knapp_hartung(*effects, design, beta[None], se[None], tau2), pooled(effects)
-        se, more = tests.se[0], {"lower": tests.lower[0], "upper": tests.upper[0], "p_fixed": fixed["p"]}
+        se, extra_columns = tests.se[0], {"lower": tests.lower[0], "upper": tests.upper[0], "p_fixed": fixed["p"]}
     table = pl.DataFrame({"beta": beta, "se": se, "z": beta / se})
-    spread = pl.DataFrame({"i2": i2, "q": q, "p_het": _chi_square_p(effects.n_studies - 1, q), "tau2": tau2} | more)
-    return table.hstack([*p_columns(table["z"]), *spread]).fill_nan(None)
+    heterogeneity = pl.DataFrame(
+        {"i2": i2, "q": q, "p_het": _chi_square_p(effects.n_studies - 1, q), "tau2": tau2} | extra_columns
+    )
+    return table.hstack([*p_columns(table["z"]), *heterogeneity]).fill_nan(None)
 
 
 def meta_regression(effects: Effects, moderators: Design, method: str, wald: bool = False) -> pl.DataFrame:
@@ -87,18 +91,18 @@ def meta_regression(effects: Effects, moderators: Design, method: str, wald: boo
     The table has `beta`, `se` and `p` for each moderator, a joint test of their slopes, and a test of the heterogeneity
     that is left. `method` and `wald` are as for `pooled`.
     """
-    design, size = moderators.matrix.T.copy(), len(moderators.names)
-    beta, se, (q, tau2, _, slopes) = _least_squares(effects, design, method)
-    p_moderators, limits = _chi_square_p(size - 1, slopes), {}
+    design, n_coefficients = moderators.matrix.T.copy(), len(moderators.names)
+    beta, se, (q, tau2, _, slopes_chi2) = _least_squares(effects, design, method)
+    p_moderators, limits = _chi_square_p(n_coefficients - 1, slopes_chi2), {}
     if method == "random" and not wald:
         tests = knapp_hartung(*effects, design, beta, se, tau2)
         se, limits = tests.se, {"lower": tests.lower, "upper": tests.upper}
         p_moderators = np.maximum(p_moderators, tests.p_slopes)
     columns = dict[str, Floats]()
     for row, name in enumerate(moderators.names):
-        own = {"beta": beta, "se": se, "p": _chi_square_p(1, (beta / se) ** 2)} | limits
-        columns |= {f"{kind}:{name}": values[row] for kind, values in own.items()}
-    columns |= {"p_moderators": p_moderators, "p_residual": _chi_square_p(effects.n_studies - size, q)}
+        statistics = {"beta": beta, "se": se, "p": _chi_square_p(1, (beta / se) ** 2)} | limits
+        columns |= {f"{kind}:{name}": values[row] for kind, values in statistics.items()}
+    columns |= {"p_moderators": p_moderators, "p_residual": _chi_square_p(effects.n_studies - n_coefficients, q)}
     return pl.DataFrame(columns | {"tau2_residual": tau2}, nan_to_null=True)
 
 
@@ -138,16 +142,23 @@ def knapp_hartung(
 
     n_studies = np.count_nonzero(~np.isnan(estimates), axis=0)
     typical_variance = n_studies / np.maximum(np.nansum(1 / variances, axis=0), 1e-300)
-    every_df, df_index = np.append(np.nan, np.arange(1, len(estimates))), np.maximum(n_studies - len(design), 0)
+    # Quantiles are computed once for each possible df, and looked up by variant.
+    every_df = np.append(np.nan, np.arange(1, len(estimates)))
+    df_index = np.maximum(n_studies - len(design), 0)
     df, critical = every_df[df_index], stdtrit(every_df, 0.975)[df_index]
-    t, f, lower, upper = np.full(beta.shape, np.inf), np.full(df.size, np.inf), beta - Z_95 * se, beta + Z_95 * se
+    # Keep the weakest t and F statistics and the widest interval over the plausible values of tau².
+    t, f = np.full(beta.shape, np.inf), np.full(df.size, np.inf)
+    lower, upper = beta - Z_95 * se, beta + Z_95 * se
     for factor in (1.0, *((every_df / chdtri(every_df, quantile))[df_index] for quantile in _QUANTILES)):
-        tried = np.nan_to_num(np.maximum((tau2 + typical_variance) * factor - typical_variance, 0))
-        own, error, (q, _, _, slopes) = pool(estimates, variances + tried, design, FIXED)
+        trial_tau2 = np.nan_to_num(np.maximum((tau2 + typical_variance) * factor - typical_variance, 0))
+        trial_beta, trial_se, (q, _, _, slopes_chi2) = pool(estimates, variances + trial_tau2, design, FIXED)
         dispersion = np.maximum(q / df, 1e-30)
-        error *= np.sqrt(dispersion)
-        t, f = np.minimum(t, np.abs(own) / error), np.minimum(f, slopes / dispersion)
-        lower, upper = np.minimum(lower, own - critical * error), np.maximum(upper, own + critical * error)
+        trial_se *= np.sqrt(dispersion)
+        t, f = np.minimum(t, np.abs(trial_beta) / trial_se), np.minimum(f, slopes_chi2 / dispersion)
+        lower, upper = (
+            np.minimum(lower, trial_beta - critical * trial_se),
+            np.maximum(upper, trial_beta + critical * trial_se),
+        )
     log_p = -np.log(10) * np.array([neg_log10_p_of_t(row, df).to_numpy() for row in t])
     z = np.maximum(-ndtri_exp(log_p - np.log(2)), 1e-9)
     n_slopes = max(1, len(design) - 1)

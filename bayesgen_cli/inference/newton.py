@@ -6,18 +6,25 @@ import numpy as np
 
 from bayesgen_kernels.arrays import Floats
 
-_LEAST_CURVATURE = 0.3
+_MIN_CURVATURE = 0.3
+"""This floor on the curvature limits the size of a proposal where the density is nearly flat."""
 
 
 class NewtonProposal:
-    """A normal approximation to a density, from one point. A `renewal` of 1 draws from it, and less stays nearer."""
+    """A normal approximation to a density, from its gradient and information at one point.
+
+    `newton` is the step to its mean. A proposal's `renewal` is the scale of its noise, from 0 to 1. At 1 the proposal
+    is an independent draw from the approximation, and below that it is an autoregressive step towards the mean.
+    """
 
     def __init__(self, log_density: float, gradient: Floats, information: Floats) -> None:
         if not math.isfinite(log_density + information.trace()):
-            log_density, gradient, information = -math.inf, np.zeros(gradient.size), np.eye(gradient.size)
+            log_density = -math.inf
+            gradient, information = np.zeros(gradient.size), np.eye(gradient.size)
         # Away from the mode the curvature can have either sign, and only its size is of use.
         curvatures, self.axes = np.linalg.eigh(information)
-        self.log_density, self.scales = log_density, np.sqrt(np.maximum(np.abs(curvatures), _LEAST_CURVATURE))
+        self.log_density = log_density
+        self.scales = np.sqrt(np.maximum(np.abs(curvatures), _MIN_CURVATURE))
         self.newton = self.axes @ (gradient @ self.axes / self.scales**2)
 
     def propose(self, renewal: float, rng: np.random.Generator) -> Floats:
@@ -30,7 +37,7 @@ class NewtonProposal:
         z = (change - (1 - math.sqrt(1 - renewal**2)) * self.newton) @ self.axes * self.scales / renewal
         return float(np.log(self.scales).sum() - z @ z / 2)
 
-    def log_ratio(self, there: "NewtonProposal", change: Floats, renewal: float) -> float:
-        """Give the log Metropolis-Hastings ratio of the move from here to `there`."""
-        hastings = there._log_proposal(-change, renewal) - self._log_proposal(change, renewal)
-        return there.log_density - self.log_density + hastings
+    def log_ratio(self, proposed: "NewtonProposal", change: Floats, renewal: float) -> float:
+        """Give the log Metropolis-Hastings ratio of the move by `change`, to the point of `proposed`."""
+        hastings = proposed._log_proposal(-change, renewal) - self._log_proposal(change, renewal)
+        return proposed.log_density - self.log_density + hastings

@@ -6,8 +6,9 @@ from bayesgen_cli.base.errors import SettingError
 
 MAX_CHAINS = 256
 MAX_DRAWS = 20_000_000
-"""Chains times iterations."""
+"""This limits the chains times the iterations."""
 FEWEST_KEPT = 4
+"""Split R-hat needs this many draws from each chain."""
 CHECKPOINT_SECONDS = 5.0
 _BURN_IN = 500
 """Burn-in starts at this many iterations. A run with no set length adds more if its chains have not settled."""
@@ -22,7 +23,10 @@ class Sampling:
     seed: int = 1
     chains: int = 4
     iterations: int | None = None
-    """Per chain, burn-in included. None runs until the diagnostics pass, or to `max_iterations`."""
+    """This is the length of each chain, with its burn-in.
+
+    None runs until the diagnostics pass, or to `max_iterations`.
+    """
     burn_in: int | None = None
     max_iterations: int = 20_000
 
@@ -44,11 +48,12 @@ class Sampling:
 
     @property
     def longest(self) -> int:
+        """Give the most iterations that a chain may run."""
         return self.max_iterations if self.iterations is None else self.iterations
 
     @property
     def assumed(self) -> int:
-        """The length to plan for."""
+        """Give the number of iterations that an estimate of the run's time assumes."""
         return self.iterations or min(_TYPICAL_ITERATIONS, self.longest)
 
     @property

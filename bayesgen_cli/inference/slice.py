@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 from numpy.random import Generator
 
-_MOST_SHRINKS = 200
+_MAX_SHRINKS = 200
 
 
 def slice_step(log_density: Callable[[float], float], start: float, width: float, rng: Generator) -> float:
@@ -15,7 +15,7 @@ def slice_step(log_density: Callable[[float], float], start: float, width: float
     level = log_density(start) - rng.standard_exponential()
     lower = start - width * rng.random()
     upper = lower + width
-    for _ in range(_MOST_SHRINKS):
+    for _ in range(_MAX_SHRINKS):
         point = lower + (upper - lower) * rng.random()
         if log_density(point) > level:
             return point

@@ -25,11 +25,11 @@ def ancestry_axes(eigenvalues: Floats, eigenvectors: Floats, covariates: Floats)
 
     The result is orthonormal and samples by axes. It has no columns if there is no clear eigengap.
     """
-    most = min(_MAX_ANCESTRY_PCS, (len(eigenvectors) - covariates.shape[1]) // _SAMPLES_PER_PC)
+    max_pcs = min(_MAX_ANCESTRY_PCS, (len(eigenvectors) - covariates.shape[1]) // _SAMPLES_PER_PC)
     factor = eigenvectors * np.sqrt(np.maximum(eigenvalues, 0))
     axes, singular_values, _ = np.linalg.svd(residualise(covariates, factor), full_matrices=False)
     # An axis that the covariates took leaves a false eigengap at the end, where the GRM's next eigenvalue would be.
-    variances = np.maximum(singular_values[: most + 1] ** 2, max(eigenvalues[-1], 1e-6 * eigenvalues[0]))
+    variances = np.maximum(singular_values[: max_pcs + 1] ** 2, max(eigenvalues[-1], 1e-6 * eigenvalues[0]))
     eigengaps = np.flatnonzero(variances[:-1] > _CLEAR_EIGENGAP * variances[1:])
     return axes[:, : eigengaps[-1] + 1 if eigengaps.size else 0]
 
@@ -65,23 +65,30 @@ def leading_pcs(grm: Grm, count: int, design: Floats, distinct: Bools, randomnes
 
     `distinct` marks one sample of each set of duplicates.
     """
-    n, room = len(design), len(design) - design.shape[1] - 3
-    most = max(1, min(count, room))
+    n = len(design)
+    available_df = n - design.shape[1] - 3
+    n_computed = max(1, min(count, available_df))
     eigenvalues, vectors = (
-        grm.eigenvectors(most, randomness) if distinct.all() else _without_duplicates(grm, most, distinct, randomness)
+        grm.eigenvectors(n_computed, randomness)
+        if distinct.all()
+        else _without_duplicates(grm, n_computed, distinct, randomness)
     )
-    if (possible := min(room, int(np.sum(eigenvalues > 1e-6 * eigenvalues[0])))) < count:
-        raise InputError(f"--pcs is {count}, and these {n:,} samples and their GRM allow {possible}. Lower it.")
+    n_possible = min(available_df, int(np.sum(eigenvalues > 1e-6 * eigenvalues[0])))
+    if n_possible < count:
+        raise InputError(f"--pcs is {count}, and these {n:,} samples and their GRM allow {n_possible}. Lower it.")
     return _as_covariates(vectors)
 
 
 def _genome_wide(axes: Floats, loadings: Floats, chromosomes: Ints) -> Floats:
-    """Drop the directions that one chromosome makes, as an inversion or a cross does. They would absorb its effects."""
-    loadings, triangle = np.linalg.qr(loadings)
-    axes = axes @ np.linalg.inv(triangle)
+    """Drop the axes whose variant `loadings` lie mostly on one chromosome, as from an inversion or a cross.
+
+    As covariates, they would absorb that chromosome's effects.
+    """
+    loadings, r_factor = np.linalg.qr(loadings)
+    axes = axes @ np.linalg.inv(r_factor)
     for chromosome in np.unique(chromosomes):
-        own = loadings[chromosomes == chromosome]
-        shares, rotation = np.linalg.eigh(own.T @ own)
+        chromosome_loadings = loadings[chromosomes == chromosome]
+        shares, rotation = np.linalg.eigh(chromosome_loadings.T @ chromosome_loadings)
         rotation = rotation[:, 1 - shares > _MIN_GENOME_WIDE_SHARE * np.mean(chromosomes != chromosome)]
         axes, loadings = axes @ rotation, loadings @ rotation
     return np.linalg.svd(axes, full_matrices=False)[0][:, ::-1]
@@ -101,7 +108,8 @@ def ancestry_pcs(
     if not np.ptp(chromosomes):
         return None
     leading = grm.leading(randomness) if distinct.all() else _without_duplicates(grm, N_LEADING, distinct, randomness)
-    if not (axes := ancestry_axes(*leading, weighted_basis(design, np.ones(len(design))))).size:
+    axes = ancestry_axes(*leading, weighted_basis(design, np.ones(len(design))))
+    if not axes.size:
         return None
     axes = _genome_wide(axes, markers.transposed_times(axes, threads), chromosomes)
     return _as_covariates(axes) if axes.size else None

@@ -17,7 +17,7 @@ from bayesgen_kernels.association.eigen import single_eigh
 def decompose(grm: Matrix, fit: NullModel, single_precision: bool = False) -> tuple[Floats, Floats]:
     """Give the rising eigenvalues of the weighted GRM without the covariates, and its eigenvectors as columns.
 
-    There are as many as `fit` has degrees of freedom. Single precision is twice as quick, and leaves z four decimals.
+    There are as many as `fit` has degrees of freedom. Single precision is twice as quick, and gives z to four decimals.
     """
     # The covariates get an eigenvalue below all others, so that they can be cut off.
     matrix = projected_grm(grm, fit, -1 - float(grm.diagonal() @ fit.root_weights**2) / len(grm))
@@ -52,11 +52,12 @@ class Eigenbasis:
 
     def spectrum(self, trait: int) -> Spectrum:
         """Give the restricted likelihood of a trait's model without any variant."""
-        squares, logistic = (self.norms[trait] * self.responses[trait]) ** 2, self.fits[trait].log_odds is not None
+        squares = (self.norms[trait] * self.responses[trait]) ** 2
+        logistic = self.fits[trait].log_odds is not None
         return Spectrum(self.eigenvalues, np.ones(self.eigenvalues.size), self.eigenvalues, squares, logistic)
 
     def score_model(self, trait: int, ratio: float | None = None) -> ScoreModel:
-        """Give that model at a variance ratio, which by default is its REML estimate."""
+        """Give a trait's null model at a variance ratio, which by default is its REML estimate."""
         shrinkage = 1 / (1 + (self.spectrum(trait).best_ratio if ratio is None else ratio) * self.eigenvalues)
         vectors = self.eigenvectors
         solved = vectors @ (shrinkage * self.norms[trait] * self.responses[trait])
@@ -82,8 +83,10 @@ class Eigenbasis:
 
     def test(self, counts: Matrix) -> Floats:
         """Give Wald tests as traits by (beta, se, t) by variants, with the ratio estimated afresh for each variant."""
-        (shrinkage, log_det, totals), (rotated, usable) = self._on_grid, self.rotate(counts)
-        rows, tests = rotated if usable.all() else rotated[usable], np.full((len(self.fits), 3, len(counts)), np.nan)
+        shrinkage, log_det, totals = self._on_grid
+        rotated, usable = self.rotate(counts)
+        rows = rotated if usable.all() else rotated[usable]
+        tests = np.full((len(self.fits), 3, len(counts)), np.nan)
         xx = ((rows * rows) @ shrinkage.astype(rows.dtype)).astype(np.float64)
         for of_trait, response, yy in zip(tests, self.responses, totals, strict=True):
             xy = (rows @ (shrinkage * response[:, None]).astype(rows.dtype)).astype(np.float64)

@@ -1,4 +1,7 @@
-"""The genomic relationship matrix, K = Z Z' / m for m variants: as a matrix, or only through products with it."""
+"""The genomic relationship matrix, K = Z Z' / m for m variants: as a matrix, or only through products with it.
+
+A *LOCO group* is a set of variants, usually a chromosome, that is left out of the GRM when its variants are tested.
+"""
 
 from dataclasses import dataclass
 
@@ -14,7 +17,7 @@ from bayesgen_cli.lmm.loco import NO_GROUP
 from bayesgen_kernels.arrays import Floats, Ints
 
 N_LEADING = 28
-"""The number of leading eigenvectors in which ancestry is sought. With 4 spare, they fill a Krylov block of 32."""
+"""The number of leading eigenvectors in which ancestry is sought. With 4 extra, they fill a Krylov block of 32."""
 _MIN_STANDARDISED_MAF = 0.01
 """Standardising a rarer variant would give its few carriers huge relationships."""
 
@@ -35,10 +38,15 @@ class GrmVariants:
         return GenotypeOperator(genotypes.take_variants(self.index), self.mean, self.scale, precision)
 
 
-def choose_grm_variants(genotypes: Genotypes, standardised: bool, most: int | None, threads: int) -> GrmVariants:
-    """Choose the polymorphic variants among at `most` evenly spaced ones. If `standardised`, each gets variance 1."""
-    index = np.arange(genotypes.n_variants) if most is None else evenly_spaced(genotypes.variants, most)
-    stats = (genotypes if most is None else genotypes.take_variants(index)).variant_stats(threads)
+def choose_grm_variants(
+    genotypes: Genotypes, standardised: bool, max_variants: int | None, threads: int
+) -> GrmVariants:
+    """Choose the polymorphic variants among `max_variants` evenly spaced ones, or among all if that is None.
+
+    If `standardised`, each is weighted to variance 1.
+    """
+    index = np.arange(genotypes.n_variants) if max_variants is None else evenly_spaced(genotypes.variants, max_variants)
+    stats = (genotypes if max_variants is None else genotypes.take_variants(index)).variant_stats(threads)
     usable = stats.variance > 0
     if standardised:
         usable &= np.minimum(stats.mean, 2 - stats.mean) >= 2 * _MIN_STANDARDISED_MAF - 1e-12
@@ -68,7 +76,8 @@ class DenseGrm:
 
     def without(self, group: int) -> "DenseGrm":
         """Give the GRM of all the variants outside a LOCO group."""
-        if (left_out := self.group_markers(group)) is None or self.markers is None:
+        left_out = self.group_markers(group)
+        if left_out is None or self.markers is None:
             return self
         m = self.markers.n_variants
         return DenseGrm((self.matrix * m - left_out.gram(1)) / (m - left_out.n_variants))
@@ -117,10 +126,10 @@ class ImplicitGrm:
 
     def downdate_product(self, vectors: Floats, product: Floats, group: int) -> Floats:
         """Compute K V without a LOCO group, from the whole GRM's `product` and a pass over that group alone."""
-        own = self.markers.gram_times(
+        group_product = self.markers.gram_times(
             vectors, self.threads, lambda other: np.full(1, float(other == group != NO_GROUP))
         )
-        return (product * self.markers.n_variants - own) / self._count_without(group)
+        return (product * self.markers.n_variants - group_product) / self._count_without(group)
 
     def diagonal(self) -> Floats:
         """Compute the diagonal of K."""

@@ -1,4 +1,7 @@
-"""Solving the mixed model's equations, and estimating its variances, from products with the GRM alone."""
+"""Solving the mixed model's equations, and estimating its variances, from products with the GRM alone.
+
+The covariance is V = I + ratio K, for the GRM K, and P is V⁻¹ with the covariates projected out.
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -24,7 +27,7 @@ _LOG_LIKELIHOOD_ERROR = 0.05
 """A ratio is trusted once the quadrature's error in the log-likelihood there is bounded by about this."""
 _LOG_LIKELIHOOD_DROP = 3.0
 """Lanczos stops once the trusted ratios reach this far below the maximum, which is past the 95% interval's 1.92."""
-_HIGHEST_ODDS = 100
+_MAX_VARIANCE_RATIO = 100
 """The highest genetic over residual variance. Beyond it the steps needed grow, and the tests hardly change."""
 
 
@@ -59,9 +62,10 @@ class ProjectedGrms:
 
 
 def _highest_trusted_ratio(nodes: Floats, first: Floats, remainder: Floats, n_samples: int) -> float:
-    """Find how far the response's quadrature holds. Too few steps overstate the likelihood of high ratios.
+    """Find the highest variance ratio at which the Lanczos quadrature of y'Py is accurate enough.
 
-    The error in y'Py is at most the squared residual that conjugate gradients would leave after as many steps.
+    Too few steps overstate the likelihood of high ratios. The error in y'Py is at most the squared residual that
+    conjugate gradients would leave after as many steps. The arrays are those that `lanczos_quadratures` yields.
     """
     shrinkage = 1 / (1 + np.outer(RATIOS, nodes))
     residual = RATIOS * (shrinkage @ (first * remainder))
@@ -75,7 +79,9 @@ def estimate_spectrum(grm: Grm, fit: NullModel, mean_diagonal: float, randomness
     The quadrature from the residuals gives y'Py, and those from random sign vectors give log|V| (Ubaru et al. 2017).
     """
     start = np.column_stack([fit.residuals, residualise(fit.basis, randomness.signs(PROBE_STREAM, _PROBES))])
-    columns, squares, highest = np.arange(_PROBES + 1), (start**2).sum(axis=0), _HIGHEST_ODDS / mean_diagonal
+    columns = np.arange(_PROBES + 1)
+    squares = (start**2).sum(axis=0)
+    highest = _MAX_VARIANCE_RATIO / mean_diagonal
     projected = ProjectedGrms(grm, [fit] * columns.size, np.full(columns.size, NO_GROUP))
     for nodes, first, remainder in lanczos_quadratures(
         lambda vectors: projected.times(vectors, columns),

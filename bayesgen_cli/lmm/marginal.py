@@ -15,8 +15,10 @@ from bayesgen_kernels.genotypes.rows import unpack_centred
 
 _CELLS_AT_ONCE = 1 << 19
 _CELLS_TO_MULTIPLY = 1 << 24
-_ROUNDING = 1e-6
-_EXACT_BEYOND = 2.0
+_COLLINEAR = 1e-6
+"""A variant is not tested if the covariates leave less than this share of its variance."""
+_LIKELIHOOD_RATIO_Z = 2.0
+"""For a binary trait, a score test with a larger |z| is replaced by the likelihood-ratio test."""
 _NEWTON_STEPS = 50
 
 
@@ -25,36 +27,42 @@ def _likelihood_ratio(adjusted: Floats, scores: Floats, log_odds: Floats) -> Flo
 
     The rows of `adjusted` are allele counts from which the covariates have been removed.
     """
-    null = expit(log_odds)
-    observed, effects = scores + adjusted @ null, np.zeros(scores.size)
-    longest = 2 / np.abs(adjusted).max(axis=1)
-    lowest, highest = np.where(scores > 0, 0, -np.inf), np.where(scores > 0, np.inf, 0)
-    rows = np.arange(scores.size)
+    null_risk = expit(log_odds)
+    observed, effects = scores + adjusted @ null_risk, np.zeros(scores.size)
+    max_step = 2 / np.abs(adjusted).max(axis=1)
+    lower, upper = np.where(scores > 0, 0, -np.inf), np.where(scores > 0, np.inf, 0)
+    # Newton's method finds each effect, and bisects where a step would leave the bracket.
+    active = np.arange(scores.size)
     for _ in range(_NEWTON_STEPS):
-        counts, now = adjusted[rows], effects[rows]
-        chance = expit(log_odds + now[:, None] * counts)
-        slope = observed[rows] - np.einsum("ji,ji->j", counts, chance)
-        step = slope / np.einsum("ji,ji,ji->j", counts, counts, chance * (1 - chance))
-        lowest[rows], highest[rows] = np.where(slope > 0, now, lowest[rows]), np.where(slope < 0, now, highest[rows])
-        tried = now + np.clip(step, -longest[rows], longest[rows])
-        inside = (tried >= lowest[rows]) & (tried <= highest[rows])
-        effects[rows] = np.where(inside, tried, (lowest[rows] + highest[rows]) / 2)
-        if not (rows := rows[slope * step > 1e-5]).size:
+        counts, current = adjusted[active], effects[active]
+        risk = expit(log_odds + current[:, None] * counts)
+        slope = observed[active] - np.einsum("ji,ji->j", counts, risk)
+        step = slope / np.einsum("ji,ji,ji->j", counts, counts, risk * (1 - risk))
+        lower[active], upper[active] = (
+            np.where(slope > 0, current, lower[active]),
+            np.where(slope < 0, current, upper[active]),
+        )
+        proposed = current + np.clip(step, -max_step[active], max_step[active])
+        inside = (proposed >= lower[active]) & (proposed <= upper[active])
+        effects[active] = np.where(inside, proposed, (lower[active] + upper[active]) / 2)
+        active = active[slope * step > 1e-5]
+        if not active.size:
             break
-    gained = np.logaddexp(0, log_odds + effects[:, None] * adjusted).sum(axis=1) - np.logaddexp(0, log_odds).sum()
-    return 2 * (effects * observed - gained)
+    cumulant = np.logaddexp(0, log_odds + effects[:, None] * adjusted).sum(axis=1) - np.logaddexp(0, log_odds).sum()
+    return 2 * (effects * observed - cumulant)
 
 
 def marginal_effects(genotypes: Genotypes, mean: Floats, null: NullModel, threads: int = 1) -> pl.DataFrame:
     """Return `z`, `se` and `uncorrected_z`, null where the covariates explain a variant. Missing calls take `mean`.
 
     A quantitative trait gets least squares, with the saddlepoint's correction if its residuals are not normal.
-    A binary one gets the score test, and past a z of 2 the likelihood ratio,
-    which holds better for rare variants and few cases. Its `se` is that of the normal likelihood with the same slope
-    at 0 and the same height, which stays finite if every carrier is a case.
+    A binary one gets the score test, and past a z of 2 the likelihood ratio, which holds better for rare variants and
+    few cases. Its `se` is that of the normal likelihood with the same slope at 0 and the same maximum, which stays
+    finite if every carrier is a case.
     """
-    sides = np.column_stack([null.basis, null.residuals])
-    total, weighted = null.residuals @ null.residuals, np.ptp(null.root_weights) > 0 or null.log_odds is not None
+    basis_and_residuals = np.column_stack([null.basis, null.residuals])
+    null_ss = null.residuals @ null.residuals
+    weighted = np.ptp(null.root_weights) > 0 or null.log_odds is not None
 
     permutation_null = choose_permutation_null(null)
 
@@ -63,22 +71,24 @@ def marginal_effects(genotypes: Genotypes, mean: Floats, null: NullModel, thread
         unpack_centred(rows, genotypes.dosages, mean[index], 0.0, counts)
         if weighted:
             counts *= null.root_weights
-        products, squares = counts @ sides, np.einsum("ji,ji->j", counts, counts)
-        scores, spread = products[:, -1], squares - np.square(products[:, :-1]).sum(axis=1)
-        spread[spread <= _ROUNDING * squares] = np.nan
+        products, squares = counts @ basis_and_residuals, np.einsum("ji,ji->j", counts, counts)
+        scores = products[:, -1]
+        adjusted_squares = squares - np.square(products[:, :-1]).sum(axis=1)
+        adjusted_squares[adjusted_squares <= _COLLINEAR * squares] = np.nan
         if null.log_odds is None:
-            left = np.maximum(total - scores**2 / spread, 1e-14 * total)
-            se = np.sqrt(left / (null.degrees_of_freedom - 1) / spread)
-            t = scores / spread / se
+            residual_ss = np.maximum(null_ss - scores**2 / adjusted_squares, 1e-14 * null_ss)
+            se = np.sqrt(residual_ss / (null.degrees_of_freedom - 1) / adjusted_squares)
+            t = scores / adjusted_squares / se
             if permutation_null is None:
                 return np.column_stack([t, se, t])
             variants, df = StoredVariants(rows, genotypes.dosages, mean[index]), null.degrees_of_freedom - 1.0
             return np.column_stack([t, se, permutation_null.corrected_t(variants, t, np.full(t.size, df))])
-        z, se = scores / np.sqrt(spread), 1 / np.sqrt(spread)
-        if (far := np.abs(z) > _EXACT_BEYOND).any():
-            adjusted = (counts[far] - products[far, :-1] @ null.basis.T) / null.root_weights
-            z[far] = np.sign(z[far]) * np.sqrt(_likelihood_ratio(adjusted, scores[far], null.log_odds))
-            se[far] = z[far] / scores[far]
+        z, se = scores / np.sqrt(adjusted_squares), 1 / np.sqrt(adjusted_squares)
+        large = np.abs(z) > _LIKELIHOOD_RATIO_Z
+        if large.any():
+            adjusted = (counts[large] - products[large, :-1] @ null.basis.T) / null.root_weights
+            z[large] = np.sign(z[large]) * np.sqrt(_likelihood_ratio(adjusted, scores[large], null.log_odds))
+            se[large] = z[large] / scores[large]
         return np.column_stack([z, se, z])
 
     blocks = genotypes.block_indices(max(8, _CELLS_AT_ONCE // genotypes.n_samples))
@@ -94,8 +104,10 @@ def adjusted_correlations(genotypes: Genotypes, mean: Floats, null: NullModel) -
     They are the correlations of the weighted allele counts after the covariates have been removed.
     """
     m, n, dosages = genotypes.n_variants, genotypes.n_samples, genotypes.dosages
-    rows, products, explained = genotypes.read_rows(np.arange(m)), np.zeros((m, m)), np.zeros((m, null.basis.shape[1]))
-    for start in range(0, n, step := 4 * max(256, _CELLS_TO_MULTIPLY // m // 4)):
+    rows = genotypes.read_rows(np.arange(m))
+    products, explained = np.zeros((m, m)), np.zeros((m, null.basis.shape[1]))
+    step = 4 * max(256, _CELLS_TO_MULTIPLY // m // 4)  # A byte holds four samples' calls.
+    for start in range(0, n, step):
         stop = min(start + step, n)
         counts = np.empty((m, stop - start), np.float32)
         unpack_centred(rows[:, row_bytes(start, dosages) : row_bytes(stop, dosages)], dosages, mean, 0.0, counts)

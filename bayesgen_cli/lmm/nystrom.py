@@ -39,7 +39,7 @@ class NystromSketch:
         return cls(vectors, grm.times(vectors))
 
     def whitener(self, grm: ImplicitGrm, fit: NullModel, ratio: float, group: int, factor: float) -> LowRankWhitener:
-        """Approximate P for the GRM without a LOCO group, in a way that owes nothing to that group's own LD.
+        """Approximate P for the GRM without a LOCO group, in a way that does not depend on that group's LD.
 
         With Q the vectors, Nyström's approximation is K Q (Q'K Q)⁻¹ Q'K. `factor` is the result of `calibrate`.
         """
@@ -56,19 +56,22 @@ class NystromSketch:
         """Fit the factor to a few variants' exact x'Px. Give it and the relative SD of the error that it leaves."""
         markers = grm.markers
         assert markers.groups is not None
-        copies = np.minimum(markers.mean, 2 - markers.mean) * markers.genotypes.n_samples
-        common = np.flatnonzero(copies >= min(_MIN_ALLELE_COUNT, np.median(copies)))
+        minor_allele_counts = np.minimum(markers.mean, 2 - markers.mean) * markers.genotypes.n_samples
+        common = np.flatnonzero(minor_allele_counts >= min(_MIN_ALLELE_COUNT, np.median(minor_allele_counts)))
         chosen = common[evenly_spaced(markers.genotypes.variants[common], _CALIBRATION_VARIANTS)]
         rows, squares = ScoreModel(fit, fit.residuals).adjust(GenotypeBlock(markers.genotypes, chosen).centred())
-        if not (usable := np.isfinite(squares)).any():
+        usable = np.isfinite(squares)
+        if not usable.any():
             return 1.0, 0.0
         rows, groups = rows[usable], markers.groups[chosen[usable]]
         solved = ProjectedGrms(grm, [fit] * len(rows), groups).solve(ratio, rows.T, _CALIBRATION_TOLERANCE)
-        exact, leading, rest = np.vecdot(rows, solved.T), np.zeros(len(rows)), squares[usable]
+        exact = np.vecdot(rows, solved.T)
+        # The approximation to x'Px is leading + factor * remaining_squares.
+        leading, remaining_squares = np.zeros(len(rows)), squares[usable]
         for group in np.unique(groups).tolist():
             whitener = self.whitener(grm, fit, ratio, group, 1.0)
-            along = (rows[groups == group] @ whitener.eigenvectors) ** 2
-            leading[groups == group] = along @ whitener.shrinkage
-            rest[groups == group] -= along.sum(axis=1)
-        factor = float(np.clip(np.sum(1 - leading / exact) / max(np.sum(rest / exact), 1e-9), 1e-6, 1))
-        return factor, float(np.std((leading + factor * rest) / exact))
+            projected_squares = (rows[groups == group] @ whitener.eigenvectors) ** 2
+            leading[groups == group] = projected_squares @ whitener.shrinkage
+            remaining_squares[groups == group] -= projected_squares.sum(axis=1)
+        factor = float(np.clip(np.sum(1 - leading / exact) / max(np.sum(remaining_squares / exact), 1e-9), 1e-6, 1))
+        return factor, float(np.std((leading + factor * remaining_squares) / exact))

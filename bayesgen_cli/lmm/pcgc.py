@@ -27,7 +27,9 @@ from bayesgen_cli.lmm.reml.one_component import Interval
 from bayesgen_kernels.arrays import Floats
 
 _N_PROBES = 48
-_LARGEST_LOG_ODDS = 18.0
+"""This many random vectors estimate the sum of the squared relationships."""
+_MAX_LOG_ODDS = 18.0
+"""Fitted log odds are clipped to this, so that no risk is exactly 0 or 1."""
 
 
 def describe_pcgc(prevalence: float) -> Methods:
@@ -49,7 +51,8 @@ def sample_scale_note(case_share: float) -> str:
 
 def check_binary(traits: list[Trait]) -> None:
     """Stop unless exactly one of the traits is binary, as `--pop-prev` requires."""
-    if (count := sum(trait.binary for trait in traits)) != 1:
+    count = sum(trait.binary for trait in traits)
+    if count != 1:
         raise SettingError(
             f"--pop-prev is the prevalence of one binary trait, and {count} are analysed. Choose one with --trait, "
             "or leave --pop-prev out."
@@ -57,27 +60,30 @@ def check_binary(traits: list[Trait]) -> None:
 
 
 def population_risk(risk: Floats, case_share: float, prevalence: float) -> Floats:
-    """Convert risks in the sample. Sampling by status multiplies everyone's odds by the same factor."""
+    """Convert risks in the sample to the population. Sampling by status multiplies all odds by the same factor."""
     cases = risk * prevalence / case_share
     return cases / (cases + (1 - risk) * (1 - prevalence) / (1 - case_share))
 
 
 def _standardised(y: Floats, design: Floats, prevalence: float) -> tuple[Floats, Floats]:
-    """Return z and q."""
+    """Return each sample's standardised trait z and its factor q, as the module defines them."""
     from scipy.special import ndtri
 
     log_odds = fit_logistic(y, design)[0].log_odds
     assert log_odds is not None
-    risk = expit(np.clip(log_odds, -_LARGEST_LOG_ODDS, _LARGEST_LOG_ODDS))
-    true_risk, sd = population_risk(risk, float(y.mean()), prevalence), np.sqrt(risk * (1 - risk))
-    density = np.exp(-(ndtri(true_risk) ** 2) / 2) / np.sqrt(2 * np.pi)
-    return (y - risk) / sd, density * sd / (true_risk * (1 - true_risk))
+    risk = expit(np.clip(log_odds, -_MAX_LOG_ODDS, _MAX_LOG_ODDS))
+    risk_in_population, sd = population_risk(risk, float(y.mean()), prevalence), np.sqrt(risk * (1 - risk))
+    density = np.exp(-(ndtri(risk_in_population) ** 2) / 2) / np.sqrt(2 * np.pi)
+    return (y - risk) / sd, density * sd / (risk_in_population * (1 - risk_in_population))
 
 
 def h2_liability(
     y: Floats, design: Floats, times: Product, diagonal: Floats, prevalence: float, randomness: SampleRandomness
 ) -> Interval:
-    """Estimate h2 given the covariates and within populations. `times` and `diagonal` are the GRM's, on any scale."""
+    """Estimate h2 of liability, given the covariates and within populations.
+
+    `times` multiplies vectors by the GRM, and `diagonal` is its diagonal. The GRM may be on any scale.
+    """
     z, q = _standardised(y, design, prevalence)
     # One axis of ancestry would outweigh every other pair's relatedness.
     covariates = weighted_basis(design, np.ones(y.size))
@@ -88,17 +94,23 @@ def h2_liability(
     # A = M Q G Q M, where M projects off the basis. Its diagonal says nothing of h2, since every z has variance 1.
     z, probes = project(z), randomness.signs(PROBE_STREAM, _N_PROBES)
     products = q[:, None] * times(q[:, None] * np.column_stack([z, project(probes), basis]))
-    along, of_basis = project(products[:, : 1 + _N_PROBES]), products[:, 1 + _N_PROBES :]
-    own = q**2 * diagonal - np.vecdot(basis, of_basis + project(of_basis))
-    kept = np.maximum(1 - np.vecdot(basis, basis), 1e-6)
-    crossed = z * (along[:, 0] - own * z / kept)
-    squared = np.mean((along[:, 1:] - own[:, None] * probes) ** 2, axis=1) - own**2 * (1 / kept - 1)
-    if not (information := squared.sum()) > 0:
+    a_times, of_basis = project(products[:, : 1 + _N_PROBES]), products[:, 1 + _N_PROBES :]
+    a_diagonal = q**2 * diagonal - np.vecdot(basis, of_basis + project(of_basis))
+    m_diagonal = np.maximum(1 - np.vecdot(basis, basis), 1e-6)
+    # For each sample i, sum z_i z_j A_ij and A_ij² over the other samples j.
+    cross_products = z * (a_times[:, 0] - a_diagonal * z / m_diagonal)
+    squares = np.mean((a_times[:, 1:] - a_diagonal[:, None] * probes) ** 2, axis=1) - a_diagonal**2 * (
+        1 / m_diagonal - 1
+    )
+    information = squares.sum()
+    if not information > 0:
         raise InputError("there are too few samples to estimate the heritability of liability. Leave out --pop-prev.")
-    slope = crossed.sum() / information
+    slope = cross_products.sum() / information
     # The jackknife of a sum over pairs counts the variance under the null, 2 / information, twice.
-    variance = max(4 * np.sum((crossed - slope * squared) ** 2) / information**2 - 2 / information, 2 / information)
-    unit = own.sum() / (q**2 @ kept)
-    estimate, sd = float(slope * unit), float(np.sqrt(variance) * unit)
+    variance = max(
+        4 * np.sum((cross_products - slope * squares) ** 2) / information**2 - 2 / information, 2 / information
+    )
+    to_h2 = a_diagonal.sum() / (q**2 @ m_diagonal)
+    estimate, sd = float(slope * to_h2), float(np.sqrt(variance) * to_h2)
     estimate, lower, upper = np.clip([estimate, estimate - Z_95 * sd, estimate + Z_95 * sd], 0, 1)
     return Interval(estimate, sd, lower, upper)

@@ -64,15 +64,18 @@ class LogisticMixedModel:
         """Take a Newton step from each fit. Give Py at the old fits, the new fits, and the largest weighted change."""
         fits = grms.fits
         if start is not None:
-            start = np.column_stack([residualise(fit.basis, own) for fit, own in zip(fits, start.T, strict=True)])
+            start = np.column_stack([residualise(fit.basis, column) for fit, column in zip(fits, start.T, strict=True)])
         solved = grms.solve(variance, np.column_stack([fit.residuals for fit in fits]), tolerance, start)
         roots = np.column_stack([fit.root_weights for fit in fits])
-        random_effects, change, new_fits = variance * grms.grm.times(roots * solved, grms.left_out), 0.0, []
+        random_effects = variance * grms.grm.times(roots * solved, grms.left_out)
+        change, new_fits = 0.0, []
         for fit, effects in zip(fits, random_effects.T, strict=True):
             assert fit.log_odds is not None
             root = fit.root_weights
-            rest = root * (fit.log_odds - effects) + (self.y - expit(fit.log_odds)) / root
-            target = np.clip(effects + fit.basis @ (fit.basis.T @ rest) / root, -_MAX_LOG_ODDS, _MAX_LOG_ODDS)
+            working_response = root * (fit.log_odds - effects) + (self.y - expit(fit.log_odds)) / root
+            target = np.clip(
+                effects + fit.basis @ (fit.basis.T @ working_response) / root, -_MAX_LOG_ODDS, _MAX_LOG_ODDS
+            )
             step = target - fit.log_odds
             new_fits.append(self.linearise(fit.log_odds + step * min(1, _MAX_STEP / max(np.abs(step).max(), 1))))
             change = max(change, np.abs(step * root).max())
@@ -91,12 +94,15 @@ class LogisticMixedModel:
 
         The search starts from the `log_odds` of the fixed effects alone. `spectrum_of` gives a fit's likelihood.
         """
-        fit, variance, change = self.linearise(np.clip(log_odds, -_MAX_LOG_ODDS, _MAX_LOG_ODDS)), 0.0, 0.0
+        fit = self.linearise(np.clip(log_odds, -_MAX_LOG_ODDS, _MAX_LOG_ODDS))
+        variance = change = 0.0
         damping = 1.0
         for _ in range(_MAX_STEPS):
-            before, change = change, min(spectrum_of(fit).best_ratio, _MAX_VARIANCE / mean_diagonal) - variance
+            previous_change = change
+            change = min(spectrum_of(fit).best_ratio, _MAX_VARIANCE / mean_diagonal) - variance
             # The estimate can oscillate about its fixed point.
-            damping = damping / 2 if before * change < 0 and abs(change) > abs(before) / 2 else damping
+            if previous_change * change < 0 and abs(change) > abs(previous_change) / 2:
+                damping /= 2
             variance += damping * change
             if abs(damping * change) < _VARIANCE_TOLERANCE * variance + 1e-4 / mean_diagonal:
                 return fit, variance

@@ -38,12 +38,12 @@ class LowRankWhitener:
     """Those few directions, as samples by directions."""
     shrinkage: Floats
     """The matrix's eigenvalue along each of them."""
-    rest: float
+    other_shrinkage: float
     """Its eigenvalue in every other direction."""
 
     def __call__(self, rows: Matrix) -> Matrix:
-        along = rows @ self.eigenvectors * (np.sqrt(self.shrinkage) - np.sqrt(self.rest))
-        return np.sqrt(self.rest) * rows + along @ self.eigenvectors.T
+        projections = rows @ self.eigenvectors * (np.sqrt(self.shrinkage) - np.sqrt(self.other_shrinkage))
+        return np.sqrt(self.other_shrinkage) * rows + projections @ self.eigenvectors.T
 
 
 @dataclass(frozen=True)
@@ -65,10 +65,10 @@ class ScoreModel:
         The second result is each row's squared length, which is NaN where the covariates explain the variant.
         """
         rows, basis = counts * self.fixed.root_weights, self.fixed.basis
-        before = np.vecdot(rows, rows)
+        raw_squares = np.vecdot(rows, rows)
         rows -= (rows @ basis) @ basis.T
-        after = np.vecdot(rows, rows)
-        return rows, np.where(after > COLLINEAR * before, after, np.nan)
+        adjusted_squares = np.vecdot(rows, rows)
+        return rows, np.where(adjusted_squares > COLLINEAR * raw_squares, adjusted_squares, np.nan)
 
     @property
     def whitened_residuals(self) -> Floats:
@@ -84,13 +84,19 @@ class ScoreModel:
 
     def _scores(self, counts: Matrix) -> tuple[Floats, Floats, Floats]:
         """Give the scores, their variances conditional on the random effects, and their marginal variances x'Px."""
-        n_fixed, root, whiten = self.fixed.basis.shape[1], self.fixed.root_weights, self.whiten
-        products, before = counts @ self._columns, np.einsum("ji,ji,i->j", counts, counts, root**2)
+        root, whiten = self.fixed.root_weights, self.whiten
+        n_fixed = self.fixed.basis.shape[1]
+        products = counts @ self._columns
+        raw_squares = np.einsum("ji,ji,i->j", counts, counts, root**2)
         scores, fitted, leading = products[:, 0], products[:, 1 : 1 + n_fixed], products[:, 1 + n_fixed :]
-        conditional = before - np.vecdot(fitted, fitted)
-        conditional[conditional <= COLLINEAR * before] = np.nan
+        conditional = raw_squares - np.vecdot(fitted, fitted)
+        conditional[conditional <= COLLINEAR * raw_squares] = np.nan
         if isinstance(whiten, LowRankWhitener):
-            return scores, conditional, whiten.rest * conditional + leading**2 @ (whiten.shrinkage - whiten.rest)
+            return (
+                scores,
+                conditional,
+                whiten.other_shrinkage * conditional + leading**2 @ (whiten.shrinkage - whiten.other_shrinkage),
+            )
         if whiten is _unchanged:
             return scores, conditional, conditional
         whitened = whiten(counts * root - fitted @ self.fixed.basis.T)
@@ -108,11 +114,15 @@ class ScoreModel:
             beta, se = least_squares(marginal, scores, squares, self.fixed.degrees_of_freedom - 1)
             return np.array([beta, se, beta / se])
         beta, se, z = scores / marginal, marginal**-0.5, scores * marginal**-0.5
-        if (far := np.abs(z) > NORMAL_WITHIN).any():
-            out, adjusted = np.empty((np.count_nonzero(far), 2)), self.adjust(counts[far])[0] / self.fixed.root_weights
-            correct_scores(adjusted, expit(self.fixed.log_odds), scores[far], conditional[far], marginal[far], out)
-            z[far] = np.copysign(np.maximum(np.abs(out[:, 0]), 1e-3), scores[far])
+        large = np.abs(z) > NORMAL_WITHIN
+        if large.any():
+            adjusted = self.adjust(counts[large])[0] / self.fixed.root_weights
+            out = np.empty((np.count_nonzero(large), 2))  # The columns are the saddlepoint z and Firth's beta.
+            correct_scores(
+                adjusted, expit(self.fixed.log_odds), scores[large], conditional[large], marginal[large], out
+            )
+            z[large] = np.copysign(np.maximum(np.abs(out[:, 0]), 1e-3), scores[large])
             # Firth's penalty can carry a weak effect past 0.
-            beta[far] = np.where(out[:, 1] * z[far] > 0, out[:, 1], z[far] * se[far])
-            se[far] = beta[far] / z[far]
+            beta[large] = np.where(out[:, 1] * z[large] > 0, out[:, 1], z[large] * se[large])
+            se[large] = beta[large] / z[large]
         return np.array([beta, se, z])

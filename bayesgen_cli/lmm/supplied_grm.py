@@ -12,24 +12,23 @@ _ASYMMETRY = 1e-3
 """A GRM saved with a few digits may be asymmetric by this share of its largest entry."""
 _ROUNDING = 1e-6
 """Entries and eigenvalues smaller than this share of the largest are single-precision rounding."""
-_MOST_NEGATIVE = 0.05
+_MAX_NEGATIVE_SHARE = 0.05
 """Negative eigenvalues may add up to this share of the positive ones, as pairwise missing calls can cause."""
 _USUAL_DIAGONAL = (0.02, 20)
-_COMPUTE = "or leave out --kinship to have it computed."
+"""A matrix whose mean diagonal is outside this range is rescaled to a mean diagonal of 1."""
+_ADVICE = "or leave out --kinship to have it computed."
 
 
 def _refuse_bad_cells(matrix: Floats, iids: pl.Series, name: str) -> None:
     """Refuse a kinship matrix that has a missing value or is not symmetric, and name the first such pair of samples."""
-    for bad, problem in (
-        (lambda: ~np.isfinite(matrix), "is missing or infinite. Drop one of them with --remove,"),
-        (
-            lambda: np.abs(matrix - matrix.T) > _ASYMMETRY * np.abs(matrix).max(),
-            "differs above and below the diagonal. Give a symmetric matrix,",
-        ),
-    ):
-        if (cells := bad()).any():
-            first, second = divmod(int(cells.argmax()), len(matrix))
-            raise InputError(f"{name}: the kinship of {iids[first]!r} and {iids[second]!r} {problem} {_COMPUTE}")
+    bad = ~np.isfinite(matrix)
+    problem = "is missing or infinite. Drop one of them with --remove,"
+    if not bad.any():
+        bad = np.abs(matrix - matrix.T) > _ASYMMETRY * np.abs(matrix).max()
+        problem = "differs above and below the diagonal. Give a symmetric matrix,"
+    if bad.any():
+        first, second = divmod(int(bad.argmax()), len(matrix))
+        raise InputError(f"{name}: the kinship of {iids[first]!r} and {iids[second]!r} {problem} {_ADVICE}")
 
 
 def usable_matrix(kinship: Kinship, samples: Ints, iids: pl.Series) -> Floats:
@@ -40,25 +39,26 @@ def usable_matrix(kinship: Kinship, samples: Ints, iids: pl.Series) -> Floats:
     rows, name = kinship.rows[samples], kinship.name
     matrix = kinship.matrix[np.ix_(rows, rows)].astype(np.float64)
     _refuse_bad_cells(matrix, iids, name)
-    largest, matrix = np.abs(matrix).max(), (matrix + matrix.T) / 2
+    largest = np.abs(matrix).max()
+    matrix = (matrix + matrix.T) / 2
     matrix -= matrix.mean(axis=0)
     matrix -= matrix.mean(axis=1)[:, None]
     if np.abs(matrix).max() <= _ROUNDING * largest:
         raise InputError(
             f"{name}: the kinship is singular: it is the same for every pair of analysed samples, so it cannot tell "
-            f"them apart. Check the step that made it, {_COMPUTE}"
+            f"them apart. Check the step that made it, {_ADVICE}"
         )
     diagonal = abs(matrix.diagonal().mean())
     try:
         np.linalg.cholesky(matrix + _ROUNDING * diagonal * np.eye(len(matrix)))
     except np.linalg.LinAlgError:
-        values, vectors = np.linalg.eigh(matrix)
-        if -values[values < 0].sum() > _MOST_NEGATIVE * values[values > 0].sum():
+        eigenvalues, eigenvectors = np.linalg.eigh(matrix)
+        if -eigenvalues[eigenvalues < 0].sum() > _MAX_NEGATIVE_SHARE * eigenvalues[eigenvalues > 0].sum():
             raise InputError(
-                f"{name}: this is no kinship, as it is far from positive semi-definite (eigenvalues from "
-                f"{values[0]:.3g} to {values[-1]:.3g}). Give covariances, not distances, {_COMPUTE}"
+                f"{name}: this is not a kinship matrix, as it is far from positive semi-definite (eigenvalues from "
+                f"{eigenvalues[0]:.3g} to {eigenvalues[-1]:.3g}). Give covariances, not distances, {_ADVICE}"
             ) from None
-        log.info(f"{name}: negative eigenvalues, down to {values[0]:.2g}, were set to 0.")
-        matrix = (vectors * np.maximum(values, 0)) @ vectors.T
+        log.info(f"{name}: negative eigenvalues, down to {eigenvalues[0]:.2g}, were set to 0.")
+        matrix = (eigenvectors * np.maximum(eigenvalues, 0)) @ eigenvectors.T
     # The variance ratio is searched over a fixed range, which suits the usual scales.
     return matrix if _USUAL_DIAGONAL[0] < diagonal < _USUAL_DIAGONAL[1] else matrix / diagonal

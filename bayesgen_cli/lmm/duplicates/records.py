@@ -1,4 +1,8 @@
-"""Which records of duplicate samples a model may take as independent."""
+"""Which records of duplicate samples a model may take as independent.
+
+Throughout, `copies` are the samples that have the genotypes of one with an earlier ID, and `originals` has the first
+such sample for each copy.
+"""
 
 from dataclasses import replace
 
@@ -13,22 +17,23 @@ from bayesgen_cli.lmm.duplicates.search import Duplicates
 from bayesgen_kernels.arrays import Floats, Ints
 
 REASON = "duplicate of another sample"
-_FEWEST_PAIRS = 10
+_MIN_PAIRS = 10
 """With fewer pairs of duplicates, the variance within them is too noisy to judge."""
-_LEAST_VARIANCE_WITHIN = 0.01
+_MIN_VARIANCE_WITHIN = 0.01
 """Pairs whose records differ by less than this share of the variance are copies, not repeated measurements."""
 _EXCESS_OF_TIES = 10
+"""Equal records within groups of duplicates are copies if they are this many times as common as by chance."""
 _NEGLIGIBLE_SHARE = 0.01
 """Duplicates that make up less of the records than this matter only if their records are unusually alike."""
-_LEVEL = 0.01
+_SIGNIFICANCE_LEVEL = 0.01
 """This is the level of the test that duplicates' records are more alike than chance allows."""
 _PAIRS_SHOWN = 5
 
 
-def without_samples(trait: Trait, lost: Ints, dropped: pl.DataFrame, place: str) -> Trait:
-    """Return the trait without the records of the `lost` samples, and without any level that only they had."""
+def without_samples(trait: Trait, removed: Ints, dropped: pl.DataFrame, place: str) -> Trait:
+    """Return the trait without the records of the `removed` samples, and without any level that only they had."""
     values = trait.values.copy()
-    values[lost] = np.nan
+    values[removed] = np.nan
     varies = np.append(True, np.ptp(trait.design[~np.isnan(values), 1:], axis=0) > 0)
     design, names = trait.design[:, varies], tuple(np.array(trait.design_names)[varies].tolist())
     check_design(Design(design, names, names), trait.name, values, place)
@@ -41,38 +46,40 @@ def _is_replicated_design(groups: Ints) -> bool:
     return bool(np.mean(sizes > 1) >= 0.5 or np.median(sizes[sizes > 1]) > 2)
 
 
-def _variance_within(values: Floats, later: Ints, firsts: Ints) -> float:
+def _variance_within(values: Floats, copies: Ints, originals: Ints) -> float:
     """Return the variance between duplicates, as a share of the trait's."""
-    return float(np.mean((values[later] - values[firsts]) ** 2) / 2 / np.nanvar(values))
+    return float(np.mean((values[copies] - values[originals]) ** 2) / 2 / np.nanvar(values))
 
 
-def _would_sway_the_fit(values: Floats, later: Ints, firsts: Ints) -> bool:
+def _would_affect_the_fit(values: Floats, copies: Ints, originals: Ints) -> bool:
     """Tell whether duplicate samples are many enough, or their records alike enough, to change a fit.
 
     A few duplicates with unrelated records, as after a mix-up of tubes, have little weight among all the pairs.
     """
     from scipy.special import chdtr
 
-    p_of_likeness = chdtr(later.size, later.size * _variance_within(values, later, firsts))
-    return bool(later.size > _NEGLIGIBLE_SHARE * np.count_nonzero(~np.isnan(values)) or p_of_likeness < _LEVEL)
+    p_of_likeness = chdtr(copies.size, copies.size * _variance_within(values, copies, originals))
+    return bool(
+        copies.size > _NEGLIGIBLE_SHARE * np.count_nonzero(~np.isnan(values)) or p_of_likeness < _SIGNIFICANCE_LEVEL
+    )
 
 
 def _copied_records(duplicates: Duplicates, values: Floats, analysed: Ints) -> tuple[Ints, Ints]:
     """Return the replicates that only repeat another's record, and the samples that they repeat."""
-    later, firsts = duplicates.repeats(analysed)
-    if later.size >= _FEWEST_PAIRS and _variance_within(values, later, firsts) < _LEAST_VARIANCE_WITHIN:
-        return later, firsts
+    copies, originals = duplicates.repeats(analysed)
+    if copies.size >= _MIN_PAIRS and _variance_within(values, copies, originals) < _MIN_VARIANCE_WITHIN:
+        return copies, originals
     _, levels, counts = np.unique(np.nan_to_num(values, nan=np.inf), return_inverse=True, return_counts=True)
-    later, firsts = duplicates.repeats(analysed, duplicates.group * counts.size + levels)
+    copies, originals = duplicates.repeats(analysed, duplicates.group * counts.size + levels)
     groups = duplicates.group[analysed]
     ties_by_chance = counts[levels[analysed]] / analysed.size @ (np.bincount(groups)[groups] - 1) / 2
-    return (later, firsts) if later.size > _EXCESS_OF_TIES * ties_by_chance else (later[:0], firsts[:0])
+    return (copies, originals) if copies.size > _EXCESS_OF_TIES * ties_by_chance else (copies[:0], originals[:0])
 
 
-def _listed(iids: pl.Series, later: Ints, firsts: Ints) -> str:
+def _listed(iids: pl.Series, copies: Ints, originals: Ints) -> str:
     """List the first few pairs of duplicate samples for a message."""
-    pairs = zip(iids.gather(later[:_PAIRS_SHOWN]), iids.gather(firsts[:_PAIRS_SHOWN]), strict=True)
-    return ", ".join(f"{copy!r} = {first!r}" for copy, first in pairs) + ", ..." * (later.size > _PAIRS_SHOWN)
+    pairs = zip(iids.gather(copies[:_PAIRS_SHOWN]), iids.gather(originals[:_PAIRS_SHOWN]), strict=True)
+    return ", ".join(f"{copy!r} = {first!r}" for copy, first in pairs) + ", ..." * (copies.size > _PAIRS_SHOWN)
 
 
 def without_duplicates(trait: Trait, duplicates: Duplicates, iids: pl.Series, choice: str) -> Trait:
@@ -82,28 +89,29 @@ def without_duplicates(trait: Trait, duplicates: Duplicates, iids: pl.Series, ch
     line or a clone have residuals of their own, so they stay unless their records are copies.
     """
     analysed = trait.analysed
-    later, firsts = duplicates.repeats(analysed)
-    if not later.size:
+    copies, originals = duplicates.repeats(analysed)
+    if not copies.size:
         return trait
-    lost, kept = later, firsts
+    removed, kept = copies, originals
     if choice == "keep":
-        lost = later[:0]
+        removed = copies[:0]
     elif choice == "auto" and not (
         duplicates.identifies_individuals
         and not _is_replicated_design(duplicates.group[analysed])
-        and _would_sway_the_fit(trait.values, later, firsts)
+        and _would_affect_the_fit(trait.values, copies, originals)
     ):
-        lost, kept = _copied_records(duplicates, trait.values, analysed)
-    if (stay := ~np.isin(later, lost)).any():
+        removed, kept = _copied_records(duplicates, trait.values, analysed)
+    retained = ~np.isin(copies, removed)
+    if retained.any():
         log.info(
-            f"{trait.name}: {stay.sum():,} sample(s) have nearly the genotypes of another, and are fitted as its "
-            f"replicates: {_listed(iids, later[stay], firsts[stay])}. --duplicates drop keeps one of each."
+            f"{trait.name}: {retained.sum():,} sample(s) have nearly the genotypes of another, and are fitted as its "
+            f"replicates: {_listed(iids, copies[retained], originals[retained])}. --duplicates drop keeps one of each."
         )
-    if not lost.size:
+    if not removed.size:
         return trait
     log.info(
-        f"{trait.name}: {lost.size:,} sample(s) are duplicates or identical twins of another, and are not analysed: "
-        f"{_listed(iids, lost, kept)}. If they are clones with their own environments, give --duplicates keep."
+        f"{trait.name}: {removed.size:,} sample(s) are duplicates or identical twins of another, and are not analysed: "
+        f"{_listed(iids, removed, kept)}. If they are clones with their own environments, give --duplicates keep."
     )
-    dropped = dropped_rows("sample", iids.gather(lost), REASON)
-    return without_samples(trait, lost, dropped, "without the duplicate samples")
+    dropped = dropped_rows("sample", iids.gather(removed), REASON)
+    return without_samples(trait, removed, dropped, "without the duplicate samples")

@@ -10,24 +10,27 @@ from bayesgen_cli.linalg.reproducible import SampleRandomness, evenly_spaced
 from bayesgen_kernels.arrays import Bools, Floats, Ints
 from bayesgen_kernels.genotypes.rows import unpack_centred
 
-_SAME_INDIVIDUAL = 0.1
-"""Duplicates are within this squared distance, relative to that between random samples. By KING it is 0.45."""
-_SAME_LINE = 0.03
+_MAX_INDIVIDUAL_DISTANCE = 0.1
+"""Duplicates are within this squared distance, relative to that between random samples. That is KING kinship 0.45."""
+_MAX_LINE_DISTANCE = 0.03
 """Distinct inbred lines can be nearer than that, so replicates of a line must be within this."""
-_INBRED_UP_TO = 0.5
-"""Heterozygosity, as a share of what random mating would give."""
-_FEWEST_EFFECTIVE_MARKERS = 30
-_CONSIDERED = 4096
+_MAX_INBRED_HETEROZYGOSITY = 0.5
+"""Samples count as inbred if their heterozygosity is at most this share of what random mating would give."""
+_MIN_EFFECTIVE_MARKERS = 30
+"""Equal genotypes identify an individual only if LD leaves the equivalent of this many independent markers."""
+_CANDIDATE_VARIANTS = 4096
 """This many evenly spaced variants are candidates for comparing samples."""
-_COMPARED = 512
+_COMPARED_VARIANTS = 512
 """Of those, this many of the most informative are compared, which keeps the search quick."""
-_FEWEST_COMPARED = 64
+_MIN_SHARED_CALLS = 64
 """A pair with fewer calls in common could agree by chance, and is not judged."""
 _BANDS = 48
 """Samples are hashed on this many bands of variants. A pair is examined if it agrees on any one."""
 _CHANCE_OF_COLLISION = 0.02
 """A band is long enough that a sample matches some unrelated one with about this probability."""
-_SAMPLES_TO_DESCRIBE, _PAIRS_AT_ONCE = 1000, 1 << 16
+_SAMPLES_TO_DESCRIBE = 1000
+"""Heterozygosity, LD and the typical difference between samples are estimated from about this many."""
+_PAIRS_AT_ONCE = 1 << 16
 
 
 @dataclass(frozen=True)
@@ -44,9 +47,9 @@ class Duplicates:
     def repeats(self, among: Ints, labels: Ints | None = None) -> tuple[Ints, Ints]:
         """Return those `among` that share a group (or one of `labels`) with an earlier ID, and each group's first."""
         ordered = self.by_id[np.isin(self.by_id, among)]
-        own = (self.group if labels is None else labels)[ordered]
-        _, places, kinds = np.unique(own, return_index=True, return_inverse=True)
-        firsts = ordered[places[kinds]]
+        ordered_labels = (self.group if labels is None else labels)[ordered]
+        _, first_positions, label_index = np.unique(ordered_labels, return_index=True, return_inverse=True)
+        firsts = ordered[first_positions[label_index]]
         return ordered[firsts != ordered], firsts[firsts != ordered]
 
     def distinct(self, among: Ints) -> Bools:
@@ -72,12 +75,15 @@ def _counts(genotypes: Genotypes, index: Ints) -> np.ndarray:
 
 def _informative(genotypes: Genotypes) -> tuple[Genotypes, Floats]:
     """Return common, well-called variants from all over the genome, and the variances of their allele counts."""
-    spread = genotypes.take_variants(evenly_spaced(genotypes.variants, _CONSIDERED))
-    stats = spread.variant_stats(1)
+    candidates = genotypes.take_variants(evenly_spaced(genotypes.variants, _CANDIDATE_VARIANTS))
+    stats = candidates.variant_stats(1)
     variance = np.nan_to_num(stats.variance)
-    worth = (variance * (stats.called / genotypes.n_samples) ** 8).round(9)
-    best = np.sort(np.argsort(-worth, kind="stable")[: min(_COMPARED, np.count_nonzero(worth))])
-    return spread.take_variants(best), variance[best]
+    # The high power of the call rate strongly favours variants with few missing calls.
+    informativeness = (variance * (stats.called / genotypes.n_samples) ** 8).round(9)
+    best = np.sort(
+        np.argsort(-informativeness, kind="stable")[: min(_COMPARED_VARIANTS, np.count_nonzero(informativeness))]
+    )
+    return candidates.take_variants(best), variance[best]
 
 
 def _bit_planes(markers: Genotypes) -> np.ndarray:
@@ -94,14 +100,17 @@ def _bit_planes(markers: Genotypes) -> np.ndarray:
 def _candidates(planes: np.ndarray, n_markers: int, by_id: Ints) -> Ints:
     """Return pairs whose calls agree throughout one of some random bands of variants (locality-sensitive hashing).
 
-    A band is just long enough that strangers seldom agree, while duplicates often do despite errors and missing calls.
+    A band is just long enough that unrelated samples seldom agree, while duplicates often do despite errors and missing
+    calls.
     """
     n, generator = by_id.size, np.random.default_rng(0)
-    one, other = (planes[:2, :, by_id[generator.integers(n, size=_SAMPLES_TO_DESCRIBE)]] for _ in range(2))
-    differing = np.bitwise_count(np.bitwise_or(*(one ^ other))).sum(axis=0).mean() / n_markers
+    first, second = (planes[:2, :, by_id[generator.integers(n, size=_SAMPLES_TO_DESCRIBE)]] for _ in range(2))
+    differing = np.bitwise_count(np.bitwise_or(*(first ^ second))).sum(axis=0).mean() / n_markers
     length = min(int(np.log(_CHANCE_OF_COLLISION / n) / np.log1p(-max(differing, 1e-6))) + 1, n_markers // 4)
-    multipliers, found = generator.integers(1, 2**63, planes.shape[:2], np.uint64) | np.uint64(1), []
-    # A key's low bits hold the sample's rank by ID, so that one plain sort lines up each set of equal keys.
+    multipliers = generator.integers(1, 2**63, planes.shape[:2], np.uint64) | np.uint64(1)
+    pair_codes = []
+    # A sample's key is a hash of its calls in the band. The low bits hold the sample's rank by ID, so that one plain
+    # sort lines up each set of equal keys.
     ranks, shift = np.argsort(by_id).astype(np.uint64), np.uint64(n.bit_length())
     for _ in range(_BANDS):
         band, keys = generator.choice(n_markers, length, replace=False), np.zeros(n, np.uint64)
@@ -113,18 +122,18 @@ def _candidates(planes: np.ndarray, n_markers: int, by_id: Ints) -> Ints:
                 keys ^= keys >> np.uint64(32)
         keys = np.sort(keys << shift | ranks)
         same = np.flatnonzero((keys[1:] ^ keys[:-1]) >> shift == 0)
-        one, other = by_id[np.array([keys[same], keys[same + 1]]) % (np.uint64(1) << shift)]
-        found.append(one * n + other)
-    return np.column_stack(np.divmod(np.unique(np.concatenate(found)), n))
+        first, second = by_id[np.array([keys[same], keys[same + 1]]) % (np.uint64(1) << shift)]
+        pair_codes.append(first * n + second)
+    return np.column_stack(np.divmod(np.unique(np.concatenate(pair_codes)), n))
 
 
 def _distances(planes: np.ndarray, pairs: Ints) -> Floats:
     """Return the mean squared difference of allele counts over shared calls, or infinity if there are too few."""
-    one, other = planes[..., pairs[:, 0]], planes[..., pairs[:, 1]]
-    called = one[2] & other[2]
-    low, high = (one[:2] ^ other[:2]) & called
+    first, second = planes[..., pairs[:, 0]], planes[..., pairs[:, 1]]
+    called = first[2] & second[2]
+    low, high = (first[:2] ^ second[:2]) & called
     differ, opposite, shared = (np.bitwise_count(bits).sum(axis=0) for bits in (low | high, low & high, called))
-    return np.where(shared >= _FEWEST_COMPARED, (differ + 3 * opposite) / np.maximum(shared, 1), np.inf)
+    return np.where(shared >= _MIN_SHARED_CALLS, (differ + 3 * opposite) / np.maximum(shared, 1), np.inf)
 
 
 def _identifies_individuals(markers: Genotypes, samples: Ints) -> bool:
@@ -132,16 +141,16 @@ def _identifies_individuals(markers: Genotypes, samples: Ints) -> bool:
     samples = np.sort(samples[:: -(-samples.size // _SAMPLES_TO_DESCRIBE)])
     counts = np.ma.masked_equal(_counts(markers.take_samples(samples), np.arange(markers.n_variants)), 3)
     mean = counts.mean(axis=1).filled(0)
-    if (counts == 1).mean() <= _INBRED_UP_TO * np.mean(mean * (1 - mean / 2)):
+    if (counts == 1).mean() <= _MAX_INBRED_HETEROZYGOSITY * np.mean(mean * (1 - mean / 2)):
         return False
     centred = (counts - mean[:, None]).filled(0)
     centred /= np.maximum(np.linalg.norm(centred, axis=1), 1e-9)[:, None]
-    return bool(np.mean((centred @ centred.T) ** 2) - 1 / samples.size < 1 / _FEWEST_EFFECTIVE_MARKERS)
+    return bool(np.mean((centred @ centred.T) ** 2) - 1 / samples.size < 1 / _MIN_EFFECTIVE_MARKERS)
 
 
 def _near_by_hashing(markers: Genotypes, variance: Floats, by_id: Ints) -> tuple[Ints, Floats]:
     """Return pairs that may be duplicates, and their relative distances."""
-    if variance.size < _FEWEST_COMPARED:
+    if variance.size < _MIN_SHARED_CALLS:
         return np.empty((0, 2), np.int64), np.empty(0)
     planes = _bit_planes(markers)
     pairs = _candidates(planes, variance.size, by_id)
@@ -152,11 +161,14 @@ def _near_by_hashing(markers: Genotypes, variance: Floats, by_id: Ints) -> tuple
 def _near_in_matrix(kinship: Kinship) -> tuple[Ints, Floats]:
     """Return each sample with its nearest earlier one, and their relative distances."""
     samples = np.flatnonzero(kinship.rows >= 0)
-    rows, pairs, distances, total = kinship.rows[samples], np.zeros((samples.size, 2), np.int64), [np.inf], 0.0
+    rows = kinship.rows[samples]
+    pairs = np.zeros((samples.size, 2), np.int64)
+    distances, total = [np.inf], 0.0
     diagonal = kinship.matrix.diagonal()[rows]
     for k in range(1, samples.size):
         squares = np.abs(diagonal[k] + diagonal[:k] - 2 * kinship.matrix[rows[k], rows[:k]])
-        pairs[k], total = (samples[k], samples[squares.argmin()]), total + np.nansum(squares)
+        pairs[k] = samples[k], samples[squares.argmin()]
+        total += np.nansum(squares)
         distances.append(squares.min())
     if not 0 < total < np.inf:  # Such a matrix is refused where it is checked.
         return pairs[:0], np.empty(0)
@@ -168,10 +180,10 @@ def find_duplicates(genotypes: Genotypes, kinship: Kinship | None = None) -> Dup
 
     A `kinship` that was made elsewhere decides, since the genotypes may then be of one region only.
     """
-    by_id, (markers, variance) = SampleRandomness.of(genotypes.samples, 0).by_id, _informative(genotypes)
+    by_id = SampleRandomness.of(genotypes.samples, 0).by_id
+    markers, variance = _informative(genotypes)
     pairs, distances = _near_by_hashing(markers, variance, by_id) if kinship is None else _near_in_matrix(kinship)
-    individuals = bool((distances <= _SAME_INDIVIDUAL).any() and variance.size) and _identifies_individuals(
-        markers, by_id
-    )
-    near = distances <= (_SAME_INDIVIDUAL if individuals else _SAME_LINE)
+    any_near = bool((distances <= _MAX_INDIVIDUAL_DISTANCE).any() and variance.size)
+    individuals = any_near and _identifies_individuals(markers, by_id)
+    near = distances <= (_MAX_INDIVIDUAL_DISTANCE if individuals else _MAX_LINE_DISTANCE)
     return Duplicates(_groups(pairs[near], by_id.size), by_id, individuals)

@@ -4,12 +4,13 @@ import numpy as np
 
 from bayesgen_kernels.arrays import Floats, Ints
 
-_LEVEL = 0.01 / 3
-"""Of each of the three tests, so that 99% of normal traits pass them all."""
-_FEWEST_SAMPLES = 8
-_MOST_STRATA = 6
+_SIGNIFICANCE_LEVEL = 0.01 / 3
+"""This is the level of each of the three tests, so that 99% of normal traits pass them all."""
+_MIN_SAMPLES = 8
+"""With fewer samples, the normal score of the skewness is undefined."""
+_MAX_STRATA = 6
 """Residuals of unequal variance are cut into at most this many strata, since each adds to every test's cost."""
-_SMALLEST_STRATUM = 20
+_MIN_STRATUM_SIZE = 20
 """Residuals are permuted within a stratum, which needs this many samples to have a distribution of its own."""
 
 
@@ -19,7 +20,7 @@ def midranks(values: Floats) -> Floats:
     return ((np.cumsum(counts) - counts / 2) / values.size)[tie]
 
 
-# These two tests are in scipy.stats, whose import would take longer than many a scan.
+# These two tests are in scipy.stats, whose import would take longer than a small scan does.
 def skewness_z(standardised: Floats) -> float:
     """Return D'Agostino's (1970) normal score for the sample skewness."""
     n = standardised.size
@@ -47,10 +48,10 @@ def is_skewed_or_heavy_tailed(residuals: Floats) -> bool:
     """
     from scipy.special import ndtr
 
-    if residuals.size < _FEWEST_SAMPLES:
+    if residuals.size < _MIN_SAMPLES:
         return False
     standardised = (residuals - residuals.mean()) / residuals.std()
-    return bool(min(2 * ndtr(-abs(skewness_z(standardised))), ndtr(-kurtosis_z(standardised))) < _LEVEL)
+    return bool(min(2 * ndtr(-abs(skewness_z(standardised))), ndtr(-kurtosis_z(standardised))) < _SIGNIFICANCE_LEVEL)
 
 
 def variance_strata(residuals: Floats, predictors: Floats) -> Ints:
@@ -62,24 +63,26 @@ def variance_strata(residuals: Floats, predictors: Floats) -> Ints:
     """
     from scipy.special import fdtrc
 
-    n, single = residuals.size, np.zeros(residuals.size, np.int64)
-    if n < 2 * _SMALLEST_STRATUM:
-        return single
+    n, one_stratum = residuals.size, np.zeros(residuals.size, np.int64)
+    if n < 2 * _MIN_STRATUM_SIZE:
+        return one_stratum
     # Rounding keeps tied residuals tied.
     ranks = midranks(np.abs(residuals / residuals.std()).round(4)) - 0.5
     centred = predictors - predictors.mean(axis=0)
-    squares, axes = np.linalg.eigh(centred.T @ centred)
-    real = squares > 1e-9 * np.max(np.sum(predictors**2, axis=0))
-    fitted = centred @ (axes[:, real] @ (ranks @ centred @ axes[:, real] / squares[real]))
-    df, explained = int(real.sum()), fitted @ fitted
+    eigenvalues, eigenvectors = np.linalg.eigh(centred.T @ centred)
+    nonzero = eigenvalues > 1e-9 * np.max(np.sum(predictors**2, axis=0))
+    fitted = centred @ (eigenvectors[:, nonzero] @ (ranks @ centred @ eigenvectors[:, nonzero] / eigenvalues[nonzero]))
+    df, explained = int(nonzero.sum()), fitted @ fitted
     if not 0 < df < n - 1 or explained == 0:
-        return single
-    if fdtrc(df, n - 1 - df, explained / df / max((ranks @ ranks - explained) / (n - 1 - df), 1e-300)) >= _LEVEL:
-        return single
+        return one_stratum
+    residual_variance = max((ranks @ ranks - explained) / (n - 1 - df), 1e-300)
+    if fdtrc(df, n - 1 - df, explained / df / residual_variance) >= _SIGNIFICANCE_LEVEL:
+        return one_stratum
     ordered = np.sort(fitted)
-    cuts, below = [], 0
-    for cut in np.linspace(ordered[_SMALLEST_STRATUM - 1], ordered[-_SMALLEST_STRATUM], _MOST_STRATA + 1)[1:-1]:
-        if below + _SMALLEST_STRATUM <= (count := int(np.searchsorted(ordered, cut))) <= n - _SMALLEST_STRATUM:
+    cuts, n_below = [], 0
+    for cut in np.linspace(ordered[_MIN_STRATUM_SIZE - 1], ordered[-_MIN_STRATUM_SIZE], _MAX_STRATA + 1)[1:-1]:
+        count = int(np.searchsorted(ordered, cut))
+        if n_below + _MIN_STRATUM_SIZE <= count <= n - _MIN_STRATUM_SIZE:
             cuts.append(cut)
-            below = count
+            n_below = count
     return np.searchsorted(cuts, fitted, side="right").astype(np.int64)

@@ -8,6 +8,7 @@ from bayesgen_kernels.association.double_saddlepoint import count_dosages
 from bayesgen_kernels.genotypes.rows import tally
 
 _ALL_MISSING = 0b01010101
+"""This byte holds four missing calls, in PLINK's 2-bit code."""
 
 
 class GenotypeClasses:
@@ -23,6 +24,7 @@ class GenotypeClasses:
 
         A missing call is counted as the genotype that is nearest to the variant's mean.
         """
+        # Each stratum is tallied with the calls of all other samples set to missing.
         sums = [tally(rows & mask | ~mask & _ALL_MISSING, self.strata.size, False) for mask in self._masks]
         called, copies, squares = (np.array(sums) / [1, DOSAGE_UNIT, DOSAGE_UNIT**2]).T
         twos = (squares - copies) / 2

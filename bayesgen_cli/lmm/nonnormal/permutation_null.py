@@ -13,9 +13,12 @@ from bayesgen_kernels.association.double_saddlepoint import two_sided_tails
 
 CORRECTED_BEYOND_Z = 1.95
 """Every test with p below 0.05 is corrected."""
-BEYOND_DOUBT_Z = (8.03, 11.52)
-"""Of p = 1e-15 and 1e-30. Between these permutation p-values the correction fades out. Such an association is real,
-and its own effect is in the residuals, so the model's standard error serves meta-analysis and fine-mapping better."""
+FADE_OUT_Z = (8.03, 11.52)
+"""These z have p = 1e-15 and 1e-30, and between those permutation p-values the correction fades out.
+
+Such an association is real, and its own effect is in the residuals, so the model's standard error serves meta-analysis
+and fine-mapping better.
+"""
 MAX_VARIANCE_PCS = 10
 """The residual variance may differ along at most this many PCs, which hold most of the population structure."""
 _SAMPLES_PER_PC = 20
@@ -25,8 +28,11 @@ _OUTLIERS = 3
 """The most extreme residuals are enumerated exactly. Each one triples that work, so there are few."""
 _SAMPLES_PER_OUTLIER = 10
 """A small sample gets fewer such outliers, so that enough residuals are left for the saddlepoint."""
-_LARGEST_EDGEWORTH_TERM = 0.1
-"""Relative to the normal tail. Up to here the expansion is within a few percent, and far cheaper than a saddlepoint."""
+_MAX_EDGEWORTH_TERM = 0.1
+"""The Edgeworth expansion is used while its terms are under this share of the normal tail.
+
+It is then within a few percent, and far cheaper than a saddlepoint.
+"""
 
 
 def score_of_t(t: Floats, df: Floats | int) -> Floats:
@@ -34,7 +40,7 @@ def score_of_t(t: Floats, df: Floats | int) -> Floats:
     return t * np.sqrt((df + 1) / (df + t * t))
 
 
-def _central_moments(values: Floats, counts: Floats) -> tuple[Floats, Floats, Floats]:
+def _cumulants_of(values: Floats, counts: Floats) -> tuple[Floats, Floats, Floats]:
     """Return the second, third and fourth cumulants of the distributions along the last axis."""
     shares = counts / counts.sum(axis=-1, keepdims=True)
     centred = values - np.vecdot(values, shares)[..., None]
@@ -60,6 +66,7 @@ class PermutationNull:
         terms = residuals * root_weights / np.sqrt(np.bincount(strata, root_weights**2) / sizes)[strata]
         terms -= (np.bincount(strata, terms) / sizes)[strata]
         terms /= terms.std()
+        # A binary trait or a count puts the terms near a lattice, with this step and this variance about it.
         correlation = np.corrcoef(terms, trait)[0, 1]
         self._step = abs(correlation) * np.diff(np.unique(trait)).min() / trait.std()
         self._off_lattice = 1 - correlation**2
@@ -68,24 +75,25 @@ class PermutationNull:
         ordinary[extreme] = False
         self._values, self._counts = np.zeros((2, sizes.size, extreme.size + _NODES))
         for stratum in range(sizes.size):
-            own = terms[ordinary & (strata == stratum)]
-            nodes = gauss_quadrature(own, np.ones(own.size), _NODES)
+            stratum_terms = terms[ordinary & (strata == stratum)]
+            nodes = gauss_quadrature(stratum_terms, np.ones(stratum_terms.size), _NODES)
             self._values[stratum, extreme.size :], self._counts[stratum, extreme.size :] = nodes
         self._outliers = np.column_stack([strata[extreme], np.arange(extreme.size)])
         self._values[*self._outliers.T], self._counts[*self._outliers.T] = terms[extreme], 1
-        self._cumulants = _central_moments(self._values, self._counts)
+        self._cumulants = _cumulants_of(self._values, self._counts)
 
     def _largest_scores(self, genotypes: Floats, counts: Floats, side: float) -> Floats:
         """Return the edge of the support, where the highest genotypes have the most extreme residuals on one side."""
-        steps, above = np.diff(genotypes), np.cumsum(counts[..., :0:-1], axis=-1)[..., ::-1]
+        steps = np.diff(genotypes)
+        n_above = np.cumsum(counts[..., :0:-1], axis=-1)[..., ::-1]
         largest = np.zeros(len(genotypes))
-        for stratum, (values, own) in enumerate(zip(side * self._values, self._counts, strict=True)):
+        for stratum, (values, value_counts) in enumerate(zip(side * self._values, self._counts, strict=True)):
             order = np.argsort(-values)
-            sizes, sums = (np.append(0, np.cumsum(terms[order])) for terms in (own, own * values))
-            largest += np.vecdot(steps[:, stratum], np.interp(above[:, stratum], sizes, sums))
+            sizes, sums = (np.append(0, np.cumsum(terms[order])) for terms in (value_counts, value_counts * values))
+            largest += np.vecdot(steps[:, stratum], np.interp(n_above[:, stratum], sizes, sums))
         return largest
 
-    def _spans(self, counts: Floats, variance: Floats) -> Floats:
+    def _lattice_spans(self, counts: Floats, variance: Floats) -> Floats:
         """Return the span for each score's continuity correction, which matters for a binary trait or a count.
 
         Covariates and relatives blur the lattice. By Poisson's summation formula, normal noise of variance v leaves
@@ -103,11 +111,12 @@ class PermutationNull:
         """
         # Covariates and relatives can put a score a little past any that a permutation gives.
         edges = np.where(scores > 0, *(self._largest_scores(genotypes, counts, side) for side in (1.0, -1.0)))
-        sizes = np.maximum(np.minimum(np.abs(scores) - spans / 2, edges - np.maximum(spans / 2, 1e-3 * edges)), 0)
+        abs_scores = np.maximum(np.minimum(np.abs(scores) - spans / 2, edges - np.maximum(spans / 2, 1e-3 * edges)), 0)
         order = np.argsort(-counts, axis=-1, kind="stable")
         genotypes, counts = (np.take_along_axis(array, order, axis=-1) for array in (genotypes, counts))
-        strata, p = (self._values, self._counts, genotypes - genotypes[..., :1], counts), np.empty(scores.size)
-        two_sided_tails(strata, self._outliers, sizes, spans, p)
+        strata = self._values, self._counts, genotypes - genotypes[..., :1], counts
+        p = np.empty(scores.size)
+        two_sided_tails(strata, self._outliers, abs_scores, spans, p)
         return p
 
     def p_values(self, variants: StoredVariants, z: Floats) -> Floats:
@@ -115,23 +124,31 @@ class PermutationNull:
         from scipy.special import ndtr
 
         genotypes, counts = self._classes(variants.rows, variants.dosages, variants.mean)
-        (x2, x3, x4), (r2, r3, r4), sizes = _central_moments(genotypes, counts), self._cumulants, self._sizes
+        # These are each stratum's cumulants of the genotypes x and of the residuals r.
+        x2, x3, x4 = _cumulants_of(genotypes, counts)
+        r2, r3, r4 = self._cumulants
+        sizes = self._sizes
         corrected_sizes = sizes**2 / np.maximum(sizes - 1, 1)
         scores, variance = z * np.sqrt(x2 @ corrected_sizes), (x2 * r2) @ corrected_sizes
         # A variant that is constant within every stratum has no permutations, and keeps its normal p.
         p, varies = 2 * ndtr(-np.abs(z)), variance > 1e-9
         variance = np.where(varies, variance, np.nan)
-        size = np.abs(scores) / np.sqrt(variance)
+        abs_z = np.abs(scores) / np.sqrt(variance)
         skewness = (x3 * r3) @ sizes / variance**1.5
         kurtosis = (x4 * r4 - 6 * (x2 * r2) ** 2) @ sizes / variance**2
-        square = size * size
-        terms = skewness**2 / 72 * size * (square * (square - 10) + 15) + kurtosis / 24 * size * (square - 3)
-        nearly_normal = skewness**2 * square**3 / 72 + np.abs(kurtosis) * square**2 / 24 < _LARGEST_EDGEWORTH_TERM
-        spans = self._spans(counts, variance)
-        nearly_normal &= spans * size < _LARGEST_EDGEWORTH_TERM * np.sqrt(variance)
-        p[nearly_normal] = 2 * (ndtr(-size) + np.exp(-square / 2) / np.sqrt(2 * np.pi) * terms)[nearly_normal]
-        if (rest := varies & ~nearly_normal).any():
-            p[rest] = self._saddlepoint_p(genotypes[rest], counts[rest], scores[rest], spans[rest])
+        square = abs_z * abs_z
+        edgeworth_terms = skewness**2 / 72 * abs_z * (square * (square - 10) + 15) + kurtosis / 24 * abs_z * (
+            square - 3
+        )
+        nearly_normal = skewness**2 * square**3 / 72 + np.abs(kurtosis) * square**2 / 24 < _MAX_EDGEWORTH_TERM
+        spans = self._lattice_spans(counts, variance)
+        nearly_normal &= spans * abs_z < _MAX_EDGEWORTH_TERM * np.sqrt(variance)
+        p[nearly_normal] = (
+            2 * (ndtr(-abs_z) + np.exp(-square / 2) / np.sqrt(2 * np.pi) * edgeworth_terms)[nearly_normal]
+        )
+        rows = varies & ~nearly_normal
+        if rows.any():
+            p[rows] = self._saddlepoint_p(genotypes[rows], counts[rows], scores[rows], spans[rows])
         return np.clip(p, 1e-300, 1)
 
     def corrected_z(self, variants: StoredVariants, scores: Floats, nominal: Floats) -> Floats:
@@ -139,15 +156,17 @@ class PermutationNull:
         from scipy.special import ndtri
 
         z = np.clip(-ndtri(self.p_values(variants, scores) / 2), 1e-3, nominal)
-        return z + (nominal - z) * np.interp(z, BEYOND_DOUBT_Z, (0, 1))
+        return z + (nominal - z) * np.interp(z, FADE_OUT_Z, (0, 1))
 
     def corrected_t(self, variants: StoredVariants, t: Floats, df: Floats) -> Floats:
         """Shrink each Wald t whose p is too small to the t that has the right p, on the same degrees of freedom."""
         corrected = t.copy()
-        if (far := np.flatnonzero(np.abs(t) > CORRECTED_BEYOND_Z)).size:
-            nominal = normal_scores(t[far], df[far])
-            z = self.corrected_z(variants.take(far), score_of_t(t[far], df[far]), nominal)
-            shrunk = far[smaller := z < nominal * (1 - 1e-9)]
+        large = np.flatnonzero(np.abs(t) > CORRECTED_BEYOND_Z)
+        if large.size:
+            nominal = normal_scores(t[large], df[large])
+            z = self.corrected_z(variants.take(large), score_of_t(t[large], df[large]), nominal)
+            smaller = z < nominal * (1 - 1e-9)
+            shrunk = large[smaller]
             corrected[shrunk] = np.copysign(t_of_normal_scores(z[smaller], df[shrunk]), t[shrunk])
         return corrected
 
@@ -162,7 +181,8 @@ def choose_permutation_null(
     """
     if when == "never" or fit.values is None:
         return None
-    residuals, predictors = fit.residuals if whitened is None else whitened, fit.basis / fit.root_weights[:, None]
+    residuals = fit.residuals if whitened is None else whitened
+    predictors = fit.basis / fit.root_weights[:, None]
     if pcs is not None:
         predictors = np.hstack([predictors, pcs[:, : min(MAX_VARIANCE_PCS, residuals.size // _SAMPLES_PER_PC)]])
     strata = variance_strata(residuals, predictors)

@@ -4,13 +4,16 @@ import numpy as np
 import polars as pl
 
 from bayesgen_cli.data.genotypes import Genotypes
-from bayesgen_cli.lmm.nonnormal.permutation_null import BEYOND_DOUBT_Z
+from bayesgen_cli.lmm.nonnormal.permutation_null import FADE_OUT_Z
 from bayesgen_kernels.arrays import Floats, Ints
 from bayesgen_kernels.genotypes.rows import unpack_centred
 
 _WINDOW = 1_000_000
+"""Proxies are sought within this many bases of a lead variant."""
 _SAME_SIGNAL_R2 = 0.5
+"""A strong variant with a higher r² to a stronger one is not taken as a lead itself."""
 _NEGLIGIBLE_CORRECTION = 0.1
+"""A variant whose |z| was lowered by less than this is left alone."""
 _CELLS_AT_ONCE = 1 << 20
 
 
@@ -22,24 +25,28 @@ def _correlations(genotypes: Genotypes, mean: Floats, lead: int, others: Ints) -
         unpack_centred(genotypes.read_rows(index), genotypes.dosages, mean[index], 0.0, counts)
         return counts / np.linalg.norm(counts, axis=1)[:, None]
 
-    own, size = standardised(np.array([lead]))[0], max(1, _CELLS_AT_ONCE // genotypes.n_samples)
-    return np.concatenate([standardised(others[k : k + size]) @ own for k in range(0, others.size, size)])
+    lead_counts = standardised(np.array([lead]))[0]
+    chunk_size = max(1, _CELLS_AT_ONCE // genotypes.n_samples)
+    return np.concatenate(
+        [standardised(others[k : k + chunk_size]) @ lead_counts for k in range(0, others.size, chunk_size)]
+    )
 
 
 def restore_proxies(genotypes: Genotypes, mean: Floats, nominal: Floats, corrected: Floats) -> Floats:
-    """Return the `corrected` statistics, but none below what LD with an association beyond doubt explains.
+    """Return the `corrected` statistics, but none below what LD with a very strong association explains.
 
     A proxy of a real signal is not null: its expected statistic is r times the lead's. If the correction took that
     away, fine-mapping would explain the deficit by a second, false effect. None is raised past its `nominal` value.
     """
-    sizes = np.abs(corrected)
-    leads, shrunk = sizes > BEYOND_DOUBT_Z[0], np.abs(nominal) - sizes > _NEGLIGIBLE_CORRECTION
+    abs_z = np.abs(corrected)
+    leads, shrunk = abs_z > FADE_OUT_Z[0], np.abs(nominal) - abs_z > _NEGLIGIBLE_CORRECTION
     if not (leads.any() and shrunk.any()):
         return corrected
     rows = np.flatnonzero(leads | shrunk)
-    places = genotypes.variants[rows].select(pl.col("chrom").fill_null("").rank("dense"), pl.col("pos").fill_null(0))
-    (chrom, pos), leads, shrunk = places.to_numpy().T, leads[rows], shrunk[rows]
-    for lead in np.flatnonzero(leads)[np.argsort(-sizes[rows][leads], kind="stable")]:
+    positions = genotypes.variants[rows].select(pl.col("chrom").fill_null("").rank("dense"), pl.col("pos").fill_null(0))
+    chrom, pos = positions.to_numpy().T
+    leads, shrunk = leads[rows], shrunk[rows]
+    for lead in np.flatnonzero(leads)[np.argsort(-abs_z[rows][leads], kind="stable")]:
         if not leads[lead]:
             continue
         near = np.flatnonzero((chrom == chrom[lead]) & (np.abs(pos - pos[lead]) <= _WINDOW) & (leads | shrunk))
@@ -47,6 +54,6 @@ def restore_proxies(genotypes: Genotypes, mean: Floats, nominal: Floats, correct
             index = rows[near]
             r = _correlations(genotypes, mean, rows[lead], index)
             explained = r * corrected[rows[lead]] * np.sign(nominal[index])
-            sizes[index] = np.clip(explained, sizes[index], np.abs(nominal[index]))
+            abs_z[index] = np.clip(explained, abs_z[index], np.abs(nominal[index]))
             leads[near[r * r > _SAME_SIGNAL_R2]] = False
-    return np.copysign(sizes, corrected)
+    return np.copysign(abs_z, corrected)

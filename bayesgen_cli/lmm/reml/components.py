@@ -65,13 +65,14 @@ class RemlLikelihood:
     def __init__(self, random_effects: RandomEffects, design: Floats, response: Floats) -> None:
         # A nearly orthonormal design and its residual keep the digits that cross-products would lose.
         gram = design.T @ design
-        triangle = np.linalg.cholesky(gram + 1e-12 * np.diag(np.diag(gram))).T
-        self._to_design, columns = np.linalg.inv(triangle), np.empty((len(design), len(gram) + 1), order="F")
+        r_factor = np.linalg.cholesky(gram + 1e-12 * np.diag(np.diag(gram))).T
+        self._to_design = np.linalg.inv(r_factor)
+        columns = np.empty((len(design), len(gram) + 1), order="F")
         orthonormal = np.matmul(design, self._to_design, out=columns[:, :-1])
         self._least_squares = orthonormal.T @ response
         columns[:, -1] = response - orthonormal @ self._least_squares
-        self._least_sum_of_squares = 1e-14 * float(columns[:, -1] @ columns[:, -1])
-        self._design_log_det = 2 * np.log(np.abs(np.diag(triangle))).sum()
+        self._min_sum_of_squares = 1e-14 * float(columns[:, -1] @ columns[:, -1])
+        self._design_log_det = 2 * np.log(np.abs(np.diag(r_factor))).sum()
         self._products, self._start = random_effects.weighted_products(columns), random_effects.start
         self.df = design.shape[0] - design.shape[1]
 
@@ -81,7 +82,7 @@ class RemlLikelihood:
         inverse = np.linalg.inv(cross[:-1, :-1])
         # The columns times this contrast are the residuals.
         contrast = np.append(-inverse @ cross[:-1, -1], 1)
-        squares = max(float(contrast @ cross[-1]), self._least_sum_of_squares)
+        squares = max(float(contrast @ cross[-1]), self._min_sum_of_squares)
         log_det += np.linalg.slogdet(cross[:-1, :-1])[1] + self._design_log_det
         # This is the derivative of -2 log L with respect to `cross`.
         by_cross = self.df / squares * np.outer(contrast, contrast)
@@ -95,35 +96,41 @@ class RemlLikelihood:
             -gradient(by_cross) / 2,
         )
 
-    def _inverse_information(self, fit: RemlFit, size: float) -> Floats:
+    def _inverse_information(self, fit: RemlFit, parameter_scale: float) -> Floats:
         """Invert the curvature, from differences of the gradient. Its eigenvalues are made positive to go uphill."""
-        nudges = _DIFFERENCE_STEP * size * np.eye(fit.parameters.size)
-        changes = np.array([self.at(fit.parameters + nudge).gradient for nudge in nudges]) - fit.gradient
-        curvatures, vectors = np.linalg.eigh((changes + changes.T) / (2 * _DIFFERENCE_STEP * size))
+        offsets = _DIFFERENCE_STEP * parameter_scale * np.eye(fit.parameters.size)
+        changes = np.array([self.at(fit.parameters + offset).gradient for offset in offsets]) - fit.gradient
+        curvatures, vectors = np.linalg.eigh((changes + changes.T) / (2 * _DIFFERENCE_STEP * parameter_scale))
         return vectors / np.maximum(np.abs(curvatures), 5e-10) @ vectors.T
 
     def maximise(self) -> RemlFit:
         """Find the REML estimates."""
-        visited, inverse, size = list[Floats](), np.empty(0), 1.0
+        visited: list[Floats] = []
+        inverse_information, parameter_scale = np.empty(0), 1.0
 
         def evaluate(parameters: Floats) -> tuple[float, RemlFit]:
-            return (fit := self.at(parameters)).log_likelihood, fit
+            fit = self.at(parameters)
+            return fit.log_likelihood, fit
 
         def propose(parameters: Floats, fit: RemlFit) -> tuple[Floats, Floats]:
-            nonlocal inverse, size
-            size = max(1, np.abs(parameters).max())
+            nonlocal inverse_information, parameter_scale
+            parameter_scale = max(1, np.abs(parameters).max())
             # After a short step the last curvature still serves.
-            if len(visited) % 3 == 0 or np.abs(parameters - visited[-1]).max() > 0.1 * size:
-                inverse = self._inverse_information(fit, size)
+            if len(visited) % 3 == 0 or np.abs(parameters - visited[-1]).max() > 0.1 * parameter_scale:
+                inverse_information = self._inverse_information(fit, parameter_scale)
             visited.append(parameters)
-            return fit.gradient, inverse @ fit.gradient
+            return fit.gradient, inverse_information @ fit.gradient
 
         tolerance = _TOLERANCE * self.df**0.5
-        found = maximise(
-            evaluate, propose, self._start, tolerance=tolerance, step_size=lambda step: np.abs(step).max() / size
+        optimum = maximise(
+            evaluate,
+            propose,
+            self._start,
+            tolerance=tolerance,
+            step_size=lambda step: np.abs(step).max() / parameter_scale,
         )
-        fit, last_step = found.state, inverse @ found.state.gradient
-        if not found.converged:
+        fit, last_step = optimum.state, inverse_information @ optimum.state.gradient
+        if not optimum.converged:
             return replace(fit, converged=bool(np.abs(fit.gradient).max() < _STALLED_GRADIENT))
         # The last step gains too little to be checked, but it doubles the correct digits.
         return self.at(fit.parameters + last_step) if np.abs(last_step).max() < 1e-3 else fit
@@ -159,7 +166,8 @@ class GrmComponents:
             for ratio, grm in zip(self.ratios(parameters), self.grms, strict=True):
                 covariance += ratio * grm
             log_det = 2 * np.log(np.linalg.cholesky(covariance).diagonal()).sum()
-            weighted = (inverse := np.linalg.inv(covariance)) @ columns
+            inverse = np.linalg.inv(covariance)
+            weighted = inverse @ columns
 
             def gradient(by_cross: Floats) -> Floats:
                 by_covariance = inverse - weighted @ by_cross @ weighted.T
@@ -180,7 +188,8 @@ def fit_variance_components(grms: Sequence[Floats], design: Floats, response: Fl
     if len(grms) > 1:
         fit = likelihood.maximise()
     else:
-        fixed, n_fixed = NullModel(np.ones(response.size), np.linalg.qr(design)[0], response), design.shape[1]
+        fixed = NullModel(np.ones(response.size), np.linalg.qr(design)[0], response)
+        n_fixed = design.shape[1]
         # The covariates get an eigenvalue of -1, so that they come first and can be cut off.
         eigenvalues, vectors = np.linalg.eigh(projected_grm(grms[0] / grms[0].diagonal().mean(), fixed, -1.0))
         eigenvalues, squares = np.maximum(eigenvalues[n_fixed:], 0), (response @ vectors[:, n_fixed:]) ** 2

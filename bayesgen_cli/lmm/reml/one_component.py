@@ -145,12 +145,12 @@ class OneComponentReml(ABC):
         # At an end of the range the curvature can have either sign.
         interior = self.grid[0] < ratio < self.grid[-1] and best.observed_information > 0
         information = best.observed_information if interior else best.expected_information
-        floor = best.log_likelihood - _HALF_CHI2_95
+        threshold = best.log_likelihood - _HALF_CHI2_95
 
         def is_inside(other: float) -> bool:
-            return self.at(other).log_likelihood >= floor
+            return self.at(other).log_likelihood >= threshold
 
-        inside = np.append(self.grid[self._on_grid >= floor], [ratio, *filter(is_inside, self.limits)])
+        inside = np.append(self.grid[self._on_grid >= threshold], [ratio, *filter(is_inside, self.limits)])
         nodes = np.union1d(self.grid, self.limits)
         below, above = nodes[nodes < inside.min()], nodes[nodes > inside.max()]
         lower = _bisect(is_inside, inside.min(), below[-1]) if below.size else inside.min()
@@ -160,7 +160,8 @@ class OneComponentReml(ABC):
     def variances(self, ratio: float) -> VarianceEstimates:
         """Give both variances at the estimate `ratio`, with delta-method standard errors and profile intervals."""
         best, interval = self.at(ratio), self.ratio_interval(ratio)
-        residual, slope, sd_given_ratio = best.residual_variance, best.residual_log_slope, np.sqrt(2 / self.df)
+        residual, slope = best.residual_variance, best.residual_log_slope
+        sd_given_ratio = np.sqrt(2 / self.df)  # This is the relative SD of the residual variance at a fixed ratio.
         residual_sd = residual * np.hypot(slope * interval.sd, sd_given_ratio)
         effect_sd = residual * np.hypot((1 + ratio * slope) * interval.sd, ratio * sd_given_ratio)
         ratios, residuals = self._confidence_region(interval, best.log_likelihood - _HALF_CHI2_95)
@@ -171,14 +172,14 @@ class OneComponentReml(ABC):
             Interval(residual, residual_sd, residuals.min(), residuals.max()),
         )
 
-    def _confidence_region(self, interval: Interval, floor: float) -> tuple[Floats, Floats]:
-        """Give ratios across `interval`, and for each the two residual variances at which the likelihood is `floor`."""
+    def _confidence_region(self, interval: Interval, threshold: float) -> tuple[Floats, Floats]:
+        """Give ratios across `interval`, and for each the two residual variances with log-likelihood `threshold`."""
         # The extremes lie close to the ends, where cosines are dense.
-        spread = interval.lower + (interval.upper - interval.lower) * (1 - np.cos(np.linspace(0, np.pi, 101))) / 2
-        ratios = np.concatenate([spread, self.grid[self._on_grid >= floor], [interval.estimate]])
+        cosine_grid = interval.lower + (interval.upper - interval.lower) * (1 - np.cos(np.linspace(0, np.pi, 101))) / 2
+        ratios = np.concatenate([cosine_grid, self.grid[self._on_grid >= threshold], [interval.estimate]])
         points = self.at(ratios)
         # A residual variance e^x times the best costs df (x + e^-x - 1) / 2; Newton's method finds both roots.
-        slack = np.maximum(2 * (points.log_likelihood - floor) / self.df, 1e-14)
+        slack = np.maximum(2 * (points.log_likelihood - threshold) / self.df, 1e-14)
         x = np.sqrt(2 * slack) * np.array([[-1], [1]])
         for _ in range(20):
             x += (x + np.expm1(-x) - slack) / np.expm1(-x)

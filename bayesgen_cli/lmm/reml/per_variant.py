@@ -9,12 +9,12 @@ import numpy as np
 from bayesgen_cli.lmm.reml.likelihood import reml_log_likelihood
 from bayesgen_kernels.arrays import Floats, Ints
 
-REACH = 4
+NODES_PER_SIDE = 4
 """The number of nodes on each side of the best one through which the polynomial passes."""
-RATIOS = np.exp(np.log(10) / 8 * np.arange(-40 - REACH, 41 + REACH))
+RATIOS = np.exp(np.log(10) / 8 * np.arange(-40 - NODES_PER_SIDE, 41 + NODES_PER_SIDE))
 """The search runs from 1e-5 to 1e5. The likelihood is so smooth in the log ratio that these nodes give 7 digits."""
 
-_OFFSETS = np.arange(-REACH, REACH + 1)
+_OFFSETS = np.arange(-NODES_PER_SIDE, NODES_PER_SIDE + 1)
 _TO_COEFFICIENTS = np.linalg.inv(np.vander(_OFFSETS, increasing=True))
 _BISECTIONS = 24
 
@@ -32,11 +32,11 @@ def variant_log_likelihoods(log_det: Floats, xx: Floats, xy: Floats, yy: Floats,
 
 def _best_nodes(log_likelihoods: Floats) -> Ints:
     """Find each variant's best variance ratio on the grid, among those with room to interpolate on both sides."""
-    return log_likelihoods[:, REACH:-REACH].argmax(axis=1) + REACH
+    return log_likelihoods[:, NODES_PER_SIDE:-NODES_PER_SIDE].argmax(axis=1) + NODES_PER_SIDE
 
 
 def nodes_around_maxima(log_likelihoods: Floats) -> Ints:
-    """List the places in `RATIOS` that are the best for some variant, or next to such a place."""
+    """List the indices of `RATIOS` that are the best for some variant, or next to one that is."""
     return np.unique(np.unique(_best_nodes(log_likelihoods))[:, None] + np.arange(-1, 2))
 
 
@@ -51,10 +51,12 @@ def wald_tests(log_det: Floats, xx: Floats, xy: Floats, yy: Floats, df: int) -> 
     def near_best(curves: Floats) -> Floats:
         return np.take_along_axis(curves, best[:, None] + _OFFSETS, axis=1)
 
+    # Bisect for the root of each polynomial's derivative, within one node of the best.
     slope = (near_best(log_likelihoods) @ _TO_COEFFICIENTS.T * np.arange(_OFFSETS.size))[:, 1:].T
-    low, high = np.where(best > REACH, -1.0, 0), np.where(best < RATIOS.size - REACH - 1, 1.0, 0)
+    low, high = np.where(best > NODES_PER_SIDE, -1.0, 0), np.where(best < RATIOS.size - NODES_PER_SIDE - 1, 1.0, 0)
     for _ in range(_BISECTIONS):
-        rising = np.polyval(slope[::-1], offset := (low + high) / 2) > 0
+        offset = (low + high) / 2
+        rising = np.polyval(slope[::-1], offset) > 0
         low, high = np.where(rising, offset, low), np.where(rising, high, offset)
     at_maximum = np.vander(offset, _OFFSETS.size, increasing=True) @ _TO_COEFFICIENTS
     beta = np.vecdot(near_best(xy / xx), at_maximum)

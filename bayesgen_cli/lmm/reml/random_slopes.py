@@ -61,12 +61,13 @@ class RandomSlopes:
     def weighted_products(self, columns: Floats) -> Callable[[Floats], WeightedProducts]:
         """Reduce the columns to each subject's moments, after which an evaluation does not touch the records."""
         unweighted = columns.T @ columns
-        level, slope = moments = self.moments(columns).transpose(1, 2, 0).copy()
+        moments = self.moments(columns).transpose(1, 2, 0).copy()
+        level, slope = moments
 
         def at(parameters: Floats) -> WeightedProducts:
             factor = _cholesky_factor(parameters)
             shrinkage, determinants = self.shrinkage(factor @ factor.T)
-            (a, b), (_, c) = shrinkage.transpose(1, 2, 0).copy()
+            (a, b), (_, c) = shrinkage.transpose(1, 2, 0).copy()  # Each subject's A is [[a, b], [b, c]].
             between = (level * b) @ slope.T
             cross = unweighted - (level * a) @ level.T - between - between.T - (slope * c) @ slope.T
 
@@ -96,7 +97,8 @@ class RandomSlopesFit(RemlFit):
 def fit_random_slopes(subjects: RandomSlopes, design: Floats, response: Floats) -> tuple[RandomSlopesFit, bool]:
     """Fit `response` by REML, with the fixed effects of `design`. Give the fit and whether it converged."""
     fit = RemlLikelihood(subjects, design, response).maximise()
-    relative = (factor := _cholesky_factor(fit.parameters)) @ factor.T
+    factor = _cholesky_factor(fit.parameters)
+    relative = factor @ factor.T
     shrinkage = subjects.shrinkage(relative)[0]
     lines = shrinkage @ subjects.moments((response - design @ fit.coefficients)[:, None])
     return RandomSlopesFit(**vars(fit), relative=relative, shrinkage=shrinkage, lines=lines[..., 0]), fit.converged

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from bayesgen_cli.lmm.reml.one_component import Interval, OneComponentReml, heritability
-from bayesgen_cli.lmm.reml.per_variant import RATIOS, REACH
+from bayesgen_cli.lmm.reml.per_variant import NODES_PER_SIDE, RATIOS
 from bayesgen_kernels.arrays import Floats
 
 _NEAR_BOUND = 1e-3
@@ -30,12 +30,12 @@ class Spectrum(OneComponentReml):
     response_squares: Floats
     """The response's sum of squares along each of `response_eigenvalues`."""
     known_scale: bool = False
-    highest: float = 1e5
+    max_ratio: float = 1e5
     """The highest ratio that is considered."""
 
     def __post_init__(self) -> None:
         self.df = float(self.counts.sum())
-        self.grid = RATIOS[REACH:-REACH][RATIOS[REACH:-REACH] <= self.highest]
+        self.grid = RATIOS[NODES_PER_SIDE:-NODES_PER_SIDE][RATIOS[NODES_PER_SIDE:-NODES_PER_SIDE] <= self.max_ratio]
 
     @classmethod
     def of_markers(cls, x: Floats, y: Floats, df: int) -> "Spectrum":
@@ -72,12 +72,12 @@ class Spectrum(OneComponentReml):
     @cached_property
     def limits(self) -> tuple[float, float]:
         """An interval may reach down to 0, although the search stops just short of it."""
-        return 0.0, self.highest
+        return 0.0, self.max_ratio
 
     def heritability(self, mean_diagonal: float) -> Interval:
         """Estimate h2 for a GRM with this mean diagonal. Every figure is NaN if the likelihood is flat."""
         if self.is_flat:
             return Interval(*[np.nan] * 4)
         h2 = heritability(self.ratio_interval(self.best_ratio), mean_diagonal)
-        most = 1 - 1 / (1 + self.highest * mean_diagonal)
-        return h2 if _NEAR_BOUND < h2.estimate < most - _NEAR_BOUND else h2._replace(sd=np.nan)
+        max_h2 = 1 - 1 / (1 + self.max_ratio * mean_diagonal)
+        return h2 if _NEAR_BOUND < h2.estimate < max_h2 - _NEAR_BOUND else h2._replace(sd=np.nan)

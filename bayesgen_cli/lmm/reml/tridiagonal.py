@@ -10,7 +10,7 @@ from bayesgen_cli.lmm.reml.one_component import OneComponentReml
 from bayesgen_kernels.arrays import Floats
 from bayesgen_kernels.kinship.pivots import eliminate
 
-_ODDS = np.append(0, np.logspace(-4, 4, 65))
+_VARIANCE_RATIOS = np.append(0, np.logspace(-4, 4, 65))
 """The grid of genetic over residual variance. Past its end, a GRM in single precision would not be accurate enough."""
 
 
@@ -32,15 +32,21 @@ class TridiagonalReml(OneComponentReml):
         _, diagonal, off_diagonal, _, _ = lapack.dsytrd(bordered.T, lower=1, lwork=32 * size, overwrite_a=1)
         self._diagonal, self._couplings = diagonal[1:], np.append(off_diagonal[1:] ** 2, 0)
         self._response_square, self._by_samples, self.df = float(response @ response), by_samples, df
-        grid = _ODDS * df / trace
+        grid = _VARIANCE_RATIOS * df / trace
         self.grid = grid[np.logical_and.accumulate(np.isfinite(self.at(grid).log_likelihood))]
 
     def terms(self, ratio: Any) -> tuple[Any, ...]:
         """Give log|V|, y'Py and their derivatives. By markers, y'Py comes from Woodbury's identity."""
-        rows = [eliminate(self._diagonal, self._couplings, float(one)) for one in np.ravel(ratio)]
-        *log_dets, first, first1, first2 = np.transpose(rows).reshape(6, *np.shape(ratio))
+        rows = [eliminate(self._diagonal, self._couplings, float(value)) for value in np.ravel(ratio)]
+        # `corner` is the first element of the inverse, and a suffix marks its first or second derivative.
+        *log_dets, corner, corner1, corner2 = np.transpose(rows).reshape(6, *np.shape(ratio))
         if self._by_samples:
-            return *log_dets, self.df * first, self.df * first1, self.df * first2
-        size = self._response_square
-        squares = self.df - size * ratio * first
-        return *log_dets, squares, -size * (first + ratio * first1), -size * (2 * first1 + ratio * first2)
+            return *log_dets, self.df * corner, self.df * corner1, self.df * corner2
+        response_square = self._response_square
+        squares = self.df - response_square * ratio * corner
+        return (
+            *log_dets,
+            squares,
+            -response_square * (corner + ratio * corner1),
+            -response_square * (2 * corner1 + ratio * corner2),
+        )

@@ -5,7 +5,7 @@ import polars as pl
 
 from bayesgen_cli.data.chromosomes import chromosomes_in
 from bayesgen_cli.data.sumstats import SumStats
-from bayesgen_cli.inference.jackknife import FEWEST_BLOCKS
+from bayesgen_cli.inference.jackknife import MIN_BLOCKS
 from bayesgen_cli.models.ld.major_loci import LEAST_OUTLIER, in_blocks, major_blocks
 from bayesgen_cli.models.ldsc.tables import Estimate, scaled, value_and_se
 from bayesgen_kernels.arrays import Floats
@@ -45,7 +45,7 @@ def dominated_by_major_loci(stats: SumStats) -> tuple[str, ...]:
     `stats` has the variants that were fitted.
     """
     chi2, limit = np.square(stats.table["z"].to_numpy()), outlier_limit(stats.table["n"].to_numpy())
-    n_blocks = min(FEWEST_BLOCKS, chi2.size)
+    n_blocks = min(MIN_BLOCKS, chi2.size)
     large = chi2[(chi2 >= limit) & in_blocks(major_blocks(chi2, n_blocks), chi2.size, n_blocks)]
     if not large.size or large.sum() < (chi2.sum() - chi2.size) / 2:
         return ()

@@ -14,7 +14,7 @@ from bayesgen_cli.data.ld import LDPanel
 from bayesgen_cli.data.ld_scores import BASE, Categories, LDScores
 from bayesgen_cli.data.sumstats import SumStats, require_genome_wide
 from bayesgen_cli.execution.stages import Stages, run_whole
-from bayesgen_cli.inference.jackknife import FEWEST_BLOCKS, N_BLOCKS, independent_blocks
+from bayesgen_cli.inference.jackknife import MIN_BLOCKS, N_BLOCKS, independent_blocks
 from bayesgen_cli.models.ld.score_regression import LDScoreDesign
 from bayesgen_cli.models.ldsc.checks import lacking_chromosomes
 from bayesgen_cli.models.ldsc.scores import PanelScores, plan_panel_scores
@@ -118,9 +118,7 @@ def with_scores(stats: SumStats, scores: LDScores, *, overwrite: bool = False) -
     scored = _scored(study, values, weights, scores.categories, scores.source)
     span = int(study.stats.table["pos"].diff().clip(0).sum())
     weights = scored.design.weight_scores
-    independent = max(
-        FEWEST_BLOCKS, span / _BASES_PER_BLOCK, weights.size / max(weights.mean(), 1) / _LD_SCORES_PER_BLOCK
-    )
+    independent = max(MIN_BLOCKS, span / _BASES_PER_BLOCK, weights.size / max(weights.mean(), 1) / _LD_SCORES_PER_BLOCK)
     return replace(scored, design=replace(scored.design, independent_blocks=int(independent)))
 
 
