@@ -31,7 +31,9 @@ from bayesgen_cli.models.polygenic.summary.settings import LdSettings
 from bayesgen_cli.models.sumstats import match_to_panel
 
 _MEDIAN_CHI2 = 0.454936
+"""This is the median of a chi-square with one degree of freedom."""
 _GENOME_WIDE_Z = 5.45131
+"""This is |z| at p = 5e-8."""
 
 
 def _genotype_findings(genotypes: Genotypes, threads: int) -> list[Finding]:
@@ -58,7 +60,7 @@ def check_genotypes(genotypes: Genotypes, threads: int = 1) -> Result:
 def check_score(genotypes: Genotypes, scored: Result, threads: int = 1) -> Result:
     """Report on the genotypes, and on how the weights of a score matched them.
 
-    Scoring is one pass over the genotypes, so its own account of the match serves as the check.
+    Scoring is one pass over the genotypes, so the check is to score them and report the matching.
     """
     matched = [("weights", item, value) for item, value in scored.record["matching"].items()]
     return findings_result([*_genotype_findings(genotypes, threads), *matched], scored.dropped, scored.warnings)
@@ -121,12 +123,12 @@ def check_studies(
     return findings_result(*_check_studies(studies, panel, max_outliers, threads))
 
 
-def _of_fit(
+def _cost_findings(
     models: Sequence[str],
     costs: Sequence[FitCost],
     n_folds: int,
     passes: int,
-    preparing: float,
+    preparation_seconds: float,
     sampling: Sampling | None,
     threads: int,
 ) -> list[Finding]:
@@ -134,7 +136,7 @@ def _of_fit(
 
     A model's folds cost as much as `passes` whole fits. Then one model is fitted to all the data.
     """
-    seconds = preparing + passes * sum(cost.seconds for cost in costs) + max(cost.seconds for cost in costs)
+    seconds = preparation_seconds + passes * sum(cost.seconds for cost in costs) + max(cost.seconds for cost in costs)
     values: dict[str, object] = {"models": ",".join(models), "fits": n_folds * len(models) + 1, "threads": threads}
     values["units"] = n_folds or (sampling.chains if sampling else 1)
     if sampling is not None:
@@ -164,14 +166,14 @@ def check_polygenic(
     n_folds = 0 if labels is None else len(check_folds(study, labels))
     costs = [estimate(find_model(model), problem, settings, sampling, threads) for model in models]
     sampled = any(choose_inference(find_model(model), settings, trait.binary) == "gibbs" for model in models)
-    # The folds together train on all the data once less than there are folds.
-    of_fit = [
+    # Each of k folds trains on (k - 1) / k of the data, so together they cost k - 1 whole fits.
+    fit_findings = [
         ("fit", "variants_analysed", problem.genotypes.n_variants),
         ("fit", "fixed_effects", len(problem.design_names)),
-        *_of_fit(models, costs, n_folds, max(n_folds - 1, 0), 0, sampling if sampled else None, threads),
+        *_cost_findings(models, costs, n_folds, max(n_folds - 1, 0), 0, sampling if sampled else None, threads),
     ]
     return findings_result(
-        [*_genotype_findings(genotypes, threads), *trait_findings(trait), *of_fit], study.dropped(problem)
+        [*_genotype_findings(genotypes, threads), *trait_findings(trait), *fit_findings], study.dropped(problem)
     )
 
 
@@ -197,6 +199,6 @@ def check_summary_fit(
         preparing, costs = cost.estimate(usable, panel, models, settings, ld, sampling, annotations, threads)
     findings, _, warnings = _check_studies([stats], panel, 1.0, threads)
     findings += [("fit", "variants_analysed", usable.index.size)]
-    findings += _of_fit(models, costs, cv or 0, cv or 0, preparing, sampling, threads)
+    findings += _cost_findings(models, costs, cv or 0, cv or 0, preparing, sampling, threads)
     dropped = study.all_dropped(usable, annotations, marker_weights)
     return findings_result(findings, dropped, [*warnings, *ld_cut_short(panel, usable.index)])

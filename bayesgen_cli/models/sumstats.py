@@ -63,17 +63,17 @@ def match_to_panel(stats: SumStats, panel: LDPanel, max_outliers: float | None =
     It stops if those are over the share `max_outliers`.
     """
     study = harmonise(stats, panel.variants, panel.name)
-    found = check_z_in_panel(study, panel, threads)
+    z_check = check_z_in_panel(study, panel, threads)
     outliers = study.stats.table.select(
-        *VARIANT_COLUMNS, "z", expected_z=pl.Series(found.expected), score=pl.Series(found.score)
-    ).filter(found.outlier)
-    kept = without_outliers(study, found, panel.name, max_outliers).stats
+        *VARIANT_COLUMNS, "z", expected_z=pl.Series(z_check.expected), score=pl.Series(z_check.score)
+    ).filter(z_check.outlier)
+    kept = without_outliers(study, z_check, panel.name, max_outliers).stats
     require_consistent_signs(study, panel, max_outliers)
     cleaned = _cleaned(study, f"an LD panel of {panel.n_samples:,} samples")
     return replace(
         cleaned,
         stats=kept,
-        matching=cleaned.matching | {"testable_by_ld": int(found.testable.sum()), "ld_outliers": outliers.height},
+        matching=cleaned.matching | {"testable_by_ld": int(z_check.testable.sum()), "ld_outliers": outliers.height},
         outliers=outliers,
         methods=cleaned.methods + Methods(_CHECKED),
     )
@@ -85,13 +85,13 @@ def on_build(cleaned: Cleaned, study_build: str | None, wanted: str | None) -> C
     Positions are never lifted. They are the study's own, or the reference's if a different build is wanted and the
     reference is on a different one.
     """
-    stats, own = cleaned.stats, cleaned.own_positions
-    if own is None and wanted and stats.build not in (None, wanted):
+    stats, study_positions = cleaned.stats, cleaned.own_positions
+    if study_positions is None and wanted and stats.build not in (None, wanted):
         raise SettingError(
             f"--build {wanted}: {stats.source} is on {stats.build}, and positions are not lifted. Leave --build out. "
             "If you lifted them yourself, correct the file's metadata, or name their column with --column pos=NAME."
         )
-    if own is None or (study_build and wanted not in (None, study_build)):
+    if study_positions is None or (study_build and wanted not in (None, study_build)):
         return replace(cleaned, stats=replace(stats, build=wanted or stats.build))
     if study_build is None:
         raise SettingError(
@@ -99,15 +99,19 @@ def on_build(cleaned: Cleaned, study_build: str | None, wanted: str | None) -> C
             "positions cannot be labelled. For the study's own, leave the reference out. For the reference's, give "
             "--column pos=none and its --build."
         )
-    table = stats.table.drop("pos").join(own, "variant", "left", maintain_order="left").select(stats.table.columns)
+    table = (
+        stats.table.drop("pos")
+        .join(study_positions, "variant", "left", maintain_order="left")
+        .select(stats.table.columns)
+    )
     warnings = [warning.replace(TOOK_POSITIONS, "keep their own positions") for warning in cleaned.warnings]
     return replace(cleaned, stats=replace(stats, table=table, build=study_build), warnings=tuple(warnings))
 
 
-def _whole_if_possible(sizes: pl.Series) -> pl.Series:
+def _integers_if_possible(sizes: pl.Series) -> pl.Series:
     """Convert sample sizes to integers if all of them are whole numbers."""
-    whole = sizes.cast(pl.Int64, strict=False)
-    return whole if whole.eq_missing(sizes).all() else sizes
+    integers = sizes.cast(pl.Int64, strict=False)
+    return integers if integers.eq_missing(sizes).all() else sizes
 
 
 def sumstats_table(stats: SumStats) -> pl.DataFrame:
@@ -116,13 +120,17 @@ def sumstats_table(stats: SumStats) -> pl.DataFrame:
     neg_log10_p = table.get_column("neg_log10_p", default=None)
     if neg_log10_p is None:
         neg_log10_p = neg_log10_p_of(table["z"])
-    elif not (known := neg_log10_p.is_finite().fill_null(False)).all():
-        neg_log10_p = neg_log10_p.clone().scatter((~known).arg_true(), neg_log10_p_of(table["z"].filter(~known)))
-    n = _whole_if_possible(table["n"])
-    more = [name for name in ("info", "maf", "low_confidence") if name in table.columns and table[name].count()]
+    else:
+        unknown = ~neg_log10_p.is_finite().fill_null(False)
+        if unknown.any():
+            neg_log10_p = neg_log10_p.clone().scatter(unknown.arg_true(), neg_log10_p_of(table["z"].filter(unknown)))
+    n = _integers_if_possible(table["n"])
+    optional_columns = [
+        name for name in ("info", "maf", "low_confidence") if name in table.columns and table[name].count()
+    ]
     columns = [*table.select(*VARIANT_COLUMNS, "freq", "beta", "se", "z"), p_of(neg_log10_p), n, neg_log10_p]
-    written = pl.DataFrame([*columns, *table.select(more)])
+    written = pl.DataFrame([*columns, *table.select(optional_columns)])
     if stats.case_share is not None:
         written = written.with_columns(case_share=stats.case_share)
-    sizes = [_whole_if_possible(table[name]) for name in SIZE_COLUMNS if name in table.columns]
+    sizes = [_integers_if_possible(table[name]) for name in SIZE_COLUMNS if name in table.columns]
     return written.with_columns(*sizes, *[n.alias("n_effective")] * stats.n_is_effective)

@@ -152,6 +152,6 @@ def test_a_bad_moderator_has_a_cure_that_meta_can_take(bayesgen, cell, cure):
 
 
 def test_too_many_studies_are_refused_before_any_is_read(bayesgen, monkeypatch):
-    monkeypatch.setattr("bayesgen_cli.models.meta.settings.MOST_STUDIES", 3)
+    monkeypatch.setattr("bayesgen_cli.models.meta.settings.MAX_STUDIES", 3)
     printed = bayesgen("meta", *FILES, status=2).stderr
     assert "the limit is 3 studies" in printed and "of them new" not in printed

@@ -27,39 +27,45 @@ from bayesgen_cli.models.meta.settings import METHODS, MetaSettings
 from bayesgen_kernels.arrays import Bools, Floats
 
 _SIGNS = np.frombuffer(b"?-0+", np.uint8)
-_LEADS, _LEAD_SPACING, _LEAD_CANDIDATES = 6, 1_000_000, 5000
-"""The table `forest` has this many loci, at least this many bases apart, from among this many top variants."""
+"""The column `direction` shows each study's effect as absent, negative, zero or positive."""
+_LEADS = 6
+"""The table `forest` has this many loci."""
+_LEAD_SPACING = 1_000_000
+"""Their lead variants are at least this many bases apart."""
+_LEAD_CANDIDATES = 5000
+"""They are chosen from this many top variants."""
 
 
-def _sizes(gathered: GatheredStudies, found: dict[str, Floats], present: Bools) -> list[pl.Series]:
+def _sizes(gathered: GatheredStudies, results: dict[str, Floats], present: Bools) -> list[pl.Series]:
     """Sum each kind of sample size that every study gives. A total is never added to an effective size."""
 
     def summed(name: str, values: Floats) -> pl.Series:
         return pl.Series(name, values.sum(axis=0, where=present), nan_to_null=True)
 
-    common = [name for name in SIZES[1:] if all(name in own.names for own in gathered.row_types)]
-    counted = np.array([["n_effective" in own.names] for own in gathered.row_types])
-    totals = np.where(counted, found.get("n_total", np.nan), found["n"])
-    if counted.all() and not all("n_total" in own.names for own in gathered.row_types):
-        totals = found["n_effective"]
-    return [summed("n", totals), *(summed(name, found[name]) for name in common)]
+    common = [name for name in SIZES[1:] if all(name in row_type.names for row_type in gathered.row_types)]
+    is_case_control = np.array([["n_effective" in row_type.names] for row_type in gathered.row_types])
+    totals = np.where(is_case_control, results.get("n_total", np.nan), results["n"])
+    if is_case_control.all() and not all("n_total" in row_type.names for row_type in gathered.row_types):
+        totals = results["n_effective"]
+    return [summed("n", totals), *(summed(name, results[name]) for name in common)]
 
 
 def _pool_chunk(
     gathered: GatheredStudies, settings: MetaSettings, moderators: Design | None, chunk: int
 ) -> tuple[pl.DataFrame, CheckEvidence]:
     """Pool one chunk of variants. Return its rows of the table `meta`, and its evidence for the checks of studies."""
-    found = gathered.read(chunk)
-    effects = Effects(found["effect"], found["variance"])
-    present, table = ~np.isnan(effects.estimates), pooled(effects, settings.method, settings.wald)
+    results = gathered.read(chunk)
+    effects = Effects(results["effect"], results["variance"])
+    present = ~np.isnan(effects.estimates)
+    table = pooled(effects, settings.method, settings.wald)
     if settings.by_size:
         table = table.with_columns(pl.lit(None, pl.Float64).alias(name) for name in ("beta", "se", "tau2"))
-    weights = np.divide(1, effects.variances, out=np.zeros(present.shape), where=~np.isnan(found["freq"]))
+    weights = np.divide(1, effects.variances, out=np.zeros(present.shape), where=~np.isnan(results["freq"]))
     with np.errstate(invalid="ignore"):
-        freq = (weights * np.nan_to_num(found["freq"])).sum(axis=0) / weights.sum(axis=0)
+        freq = (weights * np.nan_to_num(results["freq"])).sum(axis=0) / weights.sum(axis=0)
     directions = np.sign(np.where(present, effects.estimates, 0)).astype(np.int8)
     signs = _SIGNS.take((directions + 2) * present).T.copy().view(f"S{len(present)}").ravel()
-    n, *counts = _sizes(gathered, found, present)
+    n, *counts = _sizes(gathered, results, present)
     table = table.select(
         pl.Series("freq", freq, nan_to_null=True),
         *table.columns[:5],
@@ -72,21 +78,27 @@ def _pool_chunk(
     )
     if moderators is not None:
         table = table.hstack(meta_regression(effects, moderators, settings.method, settings.wald))
-    return table, CheckEvidence.of_chunk(gathered, chunk, found)
+    return table, CheckEvidence.of_chunk(gathered, chunk, results)
 
 
 def _forest(gathered: GatheredStudies, table: pl.DataFrame, settings: MetaSettings) -> pl.DataFrame:
     """Tabulate each study's own result at the lead variants of the best loci."""
     best = table.with_row_index().top_k(_LEAD_CANDIDATES, by=["neg_log10_p", "variant"])
-    best, parts = best.sort("neg_log10_p", "variant", descending=True), list[pl.DataFrame]()
+    best = best.sort("neg_log10_p", "variant", descending=True)
+    parts: list[pl.DataFrame] = []
     while best.height and len(parts) < _LEADS:
         lead = best.row(0, named=True)
-        found, place = gathered.read(lead["index"] // CHUNK), lead["index"] % CHUNK
-        beta, se = found["effect"][:, place], np.sqrt(found["variance"][:, place])
-        shown = np.nan if settings.by_size else 1
-        own = {"variant": lead["variant"], "study": gathered.studies["study"], "beta": shown * beta, "se": shown * se}
-        own["z"] = beta / se
-        parts.append(pl.DataFrame(own).fill_nan(None).drop_nulls("z"))
+        results, column = gathered.read(lead["index"] // CHUNK), lead["index"] % CHUNK
+        beta, se = results["effect"][:, column], np.sqrt(results["variance"][:, column])
+        effect_scale = np.nan if settings.by_size else 1  # Pooling by sample size has no effect sizes to show.
+        by_study = {
+            "variant": lead["variant"],
+            "study": gathered.studies["study"],
+            "beta": effect_scale * beta,
+            "se": effect_scale * se,
+        }
+        by_study["z"] = beta / se
+        parts.append(pl.DataFrame(by_study).fill_nan(None).drop_nulls("z"))
         near = (pl.col("chrom") == pl.lit(lead["chrom"])) & (
             (pl.col("pos") - pl.lit(lead["pos"])).abs() < _LEAD_SPACING
         )
@@ -133,22 +145,29 @@ def meta_analyse(
         variants = gathered.variants.drop("freq").with_columns(variant=variant_labels(gathered.variants))
         table = variants.hstack(pl.concat(parts))
         del parts, evidence
-        if not (enough := table["n_studies"] >= settings.fewest_studies).any():
-            raise InputError(f"no variant is in {settings.fewest_studies} studies. Check the files and --min-studies.")
+        enough = table["n_studies"] >= settings.required_studies
+        if not enough.any():
+            raise InputError(
+                f"no variant is in {settings.required_studies} studies. Check the files and --min-studies."
+            )
         # With few studies, random effects give no locus a small p.
         strength = -pl.col("p_fixed").log10() if "p_fixed" in table.columns else pl.col("neg_log10_p")
         forest = _forest(gathered, table.with_columns(neg_log10_p=pl.when(enough).then(strength)), settings)
-    lost = dropped_rows("variant", table["variant"].filter(~enough), f"in fewer than {settings.fewest_studies} studies")
+    too_few_studies = dropped_rows(
+        "variant", table["variant"].filter(~enough), f"in fewer than {settings.required_studies} studies"
+    )
     order = genome_order(variants)
     order = order[enough.to_numpy()[order]]
     if not np.array_equal(order, np.arange(table.height)):
         table = pl.DataFrame([table.drop_in_place(name).gather(order) for name in table.columns])
     inflation = table.select((pl.col("z") ** 2).median()).item() / MEDIAN_CHI_SQUARE
-    found = {"n_studies": gathered.studies.height, "n_variants": table.height, "lambda_gc": inflation}
-    summary = pl.from_dicts([{"parameter": name, "estimate": value} for name, value in found.items()], SUMMARY_SCHEMA)
+    estimates = {"n_studies": gathered.studies.height, "n_variants": table.height, "lambda_gc": inflation}
+    summary = pl.from_dicts(
+        [{"parameter": name, "estimate": value} for name, value in estimates.items()], SUMMARY_SCHEMA
+    )
     return Result(
         {"meta": table, "summary": summary, "studies": gathered.studies, "forest": forest},
-        dropped=pl.concat([gathered.dropped, lost]),
+        dropped=pl.concat([gathered.dropped, too_few_studies]),
         methods=_describe(gathered.studies.height, settings, moderators),
         warnings=tuple(gathered.warnings),
         record={"model": settings.method, "n_variants": table.height},

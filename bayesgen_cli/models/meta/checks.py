@@ -1,6 +1,6 @@
 """Checks for studies that cannot be pooled: those in other units, with reversed signs, or with overlapping samples.
 
-The rules are this package's own, and docs/meta.md states them.
+The rules are this package's own, and docs/meta.md states them. The *leads* are the top variants of the associated loci.
 """
 
 from dataclasses import dataclass
@@ -21,30 +21,30 @@ _FALSE_ALARM = 1e-4
 """The test of correlations stops sound studies with this probability, over all their pairs."""
 _DECISIVE_Q = 25.0
 """A change in Cochran's Q, which is twice a log-likelihood ratio, is decisive from this size."""
-_MOST_HETEROGENEITY_LEFT = 0.25
+_MAX_HETEROGENEITY_LEFT = 0.25
 """A correction explains the heterogeneity if it leaves under this share of the excess Q."""
-_FEWEST_LOCI = 3
+_MIN_LOCI = 3
 """This many loci must agree, since a single one may be an error in one variant's alleles."""
 _CLEAR_Z = 3.0
 """A study shows the direction of the leads' common signal if its z along that signal is beyond this."""
-_OTHER_SD = 1.5
+_SUSPECT_SD_RATIO = 1.5
 """Past this ratio of two studies' implied trait SDs, the lead variants decide whether their units differ."""
-_OTHER_EFFECTS = 2.0
+_SUSPECT_EFFECT_RATIO = 2.0
 """Without sample sizes, the same holds past this ratio of their effects at the leads."""
-_IMPOSSIBLE_SD = 5.0
+_DECISIVE_SD_RATIO = 5.0
 """Past this ratio of SDs, no support from the leads is needed.
 
 A smaller one can be real, as between a cohort that excludes patients and one that does not.
 """
 _SCALES_OF_LOG_ODDS = (1.5, 50.0)
 """Log odds imply a scale of 2 with an effective N, and 1 / sqrt(P(1 - P)) with a total N of which P are cases."""
-_FEWEST_FOR_A_SCALE = 10
+_MIN_VARIANTS_FOR_SCALE = 10
 """Two studies' scales are compared only if they share this many variants."""
-_FEWEST_TO_CORRELATE = 200
+_MIN_VARIANTS_FOR_CORRELATION = 200
 """Their z are correlated only if they share this many."""
 _BLOCKS = 20
 """The jackknife of a correlation has this many blocks."""
-_LARGEST_CORRELATED_Z = 5.0
+_MAX_CORRELATED_Z = 5.0
 """Variants with a larger |z| are left out of it."""
 _HARMLESS_CORRELATION = 0.05
 """A smaller correlation of two studies' errors passes. It inflates the pooled chi-squares by at most this share."""
@@ -53,8 +53,10 @@ _HARMLESS_CORRELATION = 0.05
 def _relative(values: Floats) -> Floats:
     """Return each study's median ratio to the study with the most values, or NaN if they share too few variants."""
     ratios = values / values[np.isfinite(values).sum(axis=1).argmax()]
-    shared = (own[np.isfinite(own)] for own in ratios)
-    return np.array([np.median(own) if own.size >= _FEWEST_FOR_A_SCALE else np.nan for own in shared])
+    shared = (study_ratios[np.isfinite(study_ratios)] for study_ratios in ratios)
+    return np.array(
+        [np.median(study_ratios) if study_ratios.size >= _MIN_VARIANTS_FOR_SCALE else np.nan for study_ratios in shared]
+    )
 
 
 def _to_typical(scales: Floats) -> tuple[Floats, int]:
@@ -116,31 +118,32 @@ class StudyChecks:
 
     def _excess_q(self, factors: Floats | float = 1.0) -> float:
         """Return the leads' heterogeneity beyond chance, once each study's effects are multiplied by its factor."""
-        (estimates, variances), factors = self.evidence.leads.effects, np.reshape(factors, (-1, 1))
+        estimates, variances = self.evidence.leads.effects
+        factors = np.reshape(factors, (-1, 1))
         q, df = residual_q(Effects(estimates * factors, variances * factors**2), self.moderators)
         return float(np.nansum(q - df))
 
     def _explain_heterogeneity(self, factors: Floats) -> bool:
         """Tell whether multiplying each study's effects by its factor removes most of the leads' heterogeneity."""
         before, after = self._excess_q(), self._excess_q(factors)
-        return before - after > _DECISIVE_Q and after < _MOST_HETEROGENEITY_LEFT * before
+        return before - after > _DECISIVE_Q and after < _MAX_HETEROGENEITY_LEFT * before
 
     @cached_property
     def _loadings(self) -> Floats:
         """Return each study's z along the leads' first singular vector. With no signal it is about standard normal."""
         z = self.evidence.leads.effects.z
-        if z.shape[1] < _FEWEST_LOCI:
+        if z.shape[1] < _MIN_LOCI:
             return np.zeros(len(z))
         common = np.linalg.svd(np.nan_to_num(z), full_matrices=False)[2][0]
         return np.nan_to_num(z) @ common / np.maximum(np.isfinite(z) @ common**2, 1e-12)
 
-    def _other_units(self, ratios: Floats, typical: int, source: str) -> InputError:
+    def _units_error(self, ratios: Floats, typical: int, source: str) -> InputError:
         """Make the error for the study whose unit of measurement is furthest from the typical study's."""
-        odd = int(np.abs(np.log(ratios)).argmax())
+        outlier = int(np.abs(np.log(ratios)).argmax())
         return InputError(
-            f"{self._names(odd)}: by its {source}, its unit makes the trait {ratios[odd]:.3g} times as large as in "
-            f"{self._names(typical)}. Convert its beta and se, or give --method sample-size, which needs no common "
-            "unit. If the units are the same, check N or give --skip-checks units."
+            f"{self._names(outlier)}: by its {source}, its unit makes the trait {ratios[outlier]:.3g} times as large "
+            f"as in {self._names(typical)}. Convert its beta and se, or give --method sample-size, which needs no "
+            f"common unit. If the units are the same, check N or give --skip-checks units."
         )
 
     def _check_units_by_errors(self) -> None:
@@ -153,17 +156,20 @@ class StudyChecks:
         heterozygosity = np.where(heterozygosity > 0, heterozygosity, np.where(borrowed > 0, borrowed, np.nan))
         scales = np.sqrt(numbers["variance"] / self.gathered.inflations[:, None] * numbers["n"] * heterozygosity)
         ratios, typical = _to_typical(_relative(scales))
-        if not (odd := _beyond(ratios, _OTHER_SD)).any():
+        outlying = _beyond(ratios, _SUSPECT_SD_RATIO)
+        if not outlying.any():
             return
-        implied, (low, high) = ratios * np.nanmedian(scales[typical]), _SCALES_OF_LOG_ODDS
-        counted = np.array(["n_effective" in own.names for own in self.gathered.row_types])
+        implied = ratios * np.nanmedian(scales[typical])
+        low, high = _SCALES_OF_LOG_ODDS
+        has_case_counts = np.array(["n_effective" in row_type.names for row_type in self.gathered.row_types])
         # Without counts of cases, studies of a disease imply different scales for the same unit.
         may_be_log_odds = (low < implied) & (implied < high) & (low < implied[typical] < high)
-        excused = may_be_log_odds & ~(counted & counted[typical])
-        factors = np.where(odd, 1 / ratios, 1)
+        excused = may_be_log_odds & ~(has_case_counts & has_case_counts[typical])
+        factors = np.where(outlying, 1 / ratios, 1)
         refuted = self._excess_q(factors) - self._excess_q() > _DECISIVE_Q
-        if self._explain_heterogeneity(factors) or ((_beyond(ratios, _IMPOSSIBLE_SD) & ~excused).any() and not refuted):
-            raise self._other_units(ratios, typical, "standard errors")
+        decisive = (_beyond(ratios, _DECISIVE_SD_RATIO) & ~excused).any()
+        if self._explain_heterogeneity(factors) or (decisive and not refuted):
+            raise self._units_error(ratios, typical, "standard errors")
 
     def _check_units_by_effects(self) -> None:
         """Compare the effects at the leads, which alone show a study's unit if it has no N."""
@@ -172,10 +178,11 @@ class StudyChecks:
             return
         scales = np.where(sizes**2 > _DECISIVE_Q, sizes, np.nan) * np.sqrt(_relative(numbers["variance"]))
         ratios, typical = _to_typical(scales)
-        if (odd := _beyond(ratios, _OTHER_EFFECTS)).any() and self._explain_heterogeneity(np.where(odd, 1 / ratios, 1)):
-            raise self._other_units(ratios, typical, "effects")
+        outlying = _beyond(ratios, _SUSPECT_EFFECT_RATIO)
+        if outlying.any() and self._explain_heterogeneity(np.where(outlying, 1 / ratios, 1)):
+            raise self._units_error(ratios, typical, "effects")
 
-    def _reversed(self, studies: Bools | int, finding: str) -> InputError:
+    def _signs_error(self, studies: Bools | int, finding: str) -> InputError:
         """Make the error for studies whose effects have reversed signs."""
         return InputError(
             f"{self._names(studies)}: {finding}, so the effect allele or the coding of the trait is reversed. Name the "
@@ -185,21 +192,22 @@ class StudyChecks:
 
     def _check_signs_at_leads(self) -> None:
         """Stop if some studies' effects are opposite to the others' at several loci."""
-        sides = np.sign(self._loadings) * (np.abs(self._loadings) > _CLEAR_Z)
-        if np.ptp(sides) < 2:
+        directions = np.sign(self._loadings) * (np.abs(self._loadings) > _CLEAR_Z)
+        if np.ptp(directions) < 2:
             return
-        minority = sides == -(np.sign(sides.sum()) or sides[sides != 0][0])
+        minority = directions == -(np.sign(directions.sum()) or directions[directions != 0][0])
         estimates, variances = self.evidence.leads.effects
-        own, others = (
-            pooled(Effects(estimates[side], variances[side]))["z"].to_numpy() for side in (minority, ~minority)
+        minority_z, majority_z = (
+            pooled(Effects(estimates[studies], variances[studies]))["z"].to_numpy() for studies in (minority, ~minority)
         )
         # Both sides must show the signal. A single locus may be an error in one variant's alleles.
-        opposed = np.count_nonzero((own * others < 0) & (np.minimum(np.abs(own), np.abs(others)) > 2))
-        if opposed >= _FEWEST_LOCI and self._explain_heterogeneity(np.where(minority, -1.0, 1.0)):
-            finding = (
-                f"at {opposed:,} of {own.size:,} associated loci, effects are opposite to {self._names(~minority)}"
-            )
-            raise self._reversed(minority, finding)
+        opposed = np.count_nonzero(
+            (minority_z * majority_z < 0) & (np.minimum(np.abs(minority_z), np.abs(majority_z)) > 2)
+        )
+        if opposed >= _MIN_LOCI and self._explain_heterogeneity(np.where(minority, -1.0, 1.0)):
+            majority = self._names(~minority)
+            finding = f"at {opposed:,} of {minority_z.size:,} associated loci, effects are opposite to {majority}"
+            raise self._signs_error(minority, finding)
 
     def _check_correlations(self, signs: bool, overlap: bool) -> None:
         """Stop if two studies' z correlate negatively, or by more than true effects can explain.
@@ -210,19 +218,26 @@ class StudyChecks:
         z = effects.z * np.sqrt(self.gathered.inflations)[:, None]
         # A few strong signals would swamp the sums.
         largest = np.fmax(np.fmax.reduce(np.abs(z), axis=0), np.abs(pooled(effects)["z"].to_numpy()))
-        z = z[:, (effects.n_studies > 1) & (largest < _LARGEST_CORRELATED_Z)]
+        z = z[:, (effects.n_studies > 1) & (largest < _MAX_CORRELATED_Z)]
         sums, moments = _pair_sums(z), np.zeros((2, len(z), len(z)))
         for block in np.array_split(z, _BLOCKS, axis=1):
-            without = _unexplained_correlations(sums - _pair_sums(block))
-            moments += np.array([without, without**2]) / _BLOCKS
-        r, se = _unexplained_correlations(sums), np.sqrt((_BLOCKS - 1) * np.maximum(moments[1] - moments[0] ** 2, 0))
+            leave_one_out = _unexplained_correlations(sums - _pair_sums(block))
+            moments += np.array([leave_one_out, leave_one_out**2]) / _BLOCKS
+        r = _unexplained_correlations(sums)
+        se = np.sqrt((_BLOCKS - 1) * np.maximum(moments[1] - moments[0] ** 2, 0))
         critical = -stdtrit(_BLOCKS - 1, _FALSE_ALARM / (len(z) * (len(z) - 1)))
-        clear = (sums[2] >= _FEWEST_TO_CORRELATE) & (np.abs(r) > np.maximum(critical * se, _HARMLESS_CORRELATION))
-        opposition, r = np.minimum(r, 0).sum(axis=1), np.where(clear & ~np.eye(len(z), dtype=bool), r, 0)
+        significant = (sums[2] >= _MIN_VARIANTS_FOR_CORRELATION) & (
+            np.abs(r) > np.maximum(critical * se, _HARMLESS_CORRELATION)
+        )
+        opposition = np.minimum(r, 0).sum(axis=1)
+        r = np.where(significant & ~np.eye(len(z), dtype=bool), r, 0)
         if signs and r.min() < 0:
-            odd = int(min(np.flatnonzero(r.min(axis=1) < 0)[::-1], key=opposition.__getitem__))
-            other = int(r[odd].argmin())
-            raise self._reversed(odd, f"its z correlate by {r[odd, other]:.2f} with those of {self._names(other)}")
+            # Blame the study that correlates most negatively with all the others, or the later one in a tie.
+            suspect = int(min(np.flatnonzero(r.min(axis=1) < 0)[::-1], key=opposition.__getitem__))
+            other = int(r[suspect].argmin())
+            raise self._signs_error(
+                suspect, f"its z correlate by {r[suspect, other]:.2f} with those of {self._names(other)}"
+            )
         if overlap and r.max() > 0:
             one, other = divmod(int(r.argmax()), len(r))
             raise InputError(

@@ -12,15 +12,15 @@ from bayesgen_cli.inference.meta_analysis import Effects
 from bayesgen_cli.models.meta.gather import GatheredStudies
 from bayesgen_kernels.arrays import Floats, Ints
 
-_MOST_SAMPLED = 100_000
+_MAX_SAMPLED = 100_000
 """The even sample has at most this many variants."""
-_MOST_SAMPLED_CELLS = 5_000_000
+_MAX_SAMPLED_CELLS = 5_000_000
 """With many studies it has fewer, so that it holds at most this many results."""
-_LARGEST_LEAD_P = 1e-5
+_MAX_LEAD_P = 1e-5
 """A lead variant's sum of chi-squares has at most this p."""
 _CHANCE_LEADS = 0.1
 """Its p is also small enough that only this many leads are expected by chance."""
-_MOST_LEADS = 500
+_MAX_LEADS = 500
 """At most this many leads are kept in all."""
 _LEADS_PER_CHUNK = 100
 _LOCUS_RADIUS = 500_000
@@ -49,20 +49,22 @@ def _joined(parts: Sequence[VariantExcerpt]) -> VariantExcerpt:
     return VariantExcerpt(np.concatenate([part.index for part in parts]), numbers)
 
 
-def _strength(effects: Effects) -> Floats:
+def _sum_of_chi_squares(effects: Effects) -> Floats:
     """Return the sum of the studies' chi-squares, which no study's sign or unit can change."""
     return np.nansum(effects.z**2, axis=0)
 
 
-def _one_per_locus(candidates: VariantExcerpt, variants: pl.DataFrame, most: int) -> VariantExcerpt:
-    """Clump the candidates by distance, into at most `most` leads. One with no position is a locus of its own."""
-    places = variants[candidates.index].select(pl.col("chrom").rank("dense"), "pos").cast(pl.Float64)
-    chrom, pos = places.to_numpy().T
-    left, leads = np.argsort(-_strength(candidates.effects), kind="stable"), list[int]()
-    while left.size and len(leads) < most:
-        leads.append(lead := left[0])
-        left = left[1:]
-        left = left[~((chrom[left] == chrom[lead]) & (np.abs(pos[left] - pos[lead]) < _LOCUS_RADIUS))]
+def _one_per_locus(candidates: VariantExcerpt, variants: pl.DataFrame, max_leads: int) -> VariantExcerpt:
+    """Clump the candidates by distance, into at most `max_leads`. One with no position is a locus of its own."""
+    positions = variants[candidates.index].select(pl.col("chrom").rank("dense"), "pos").cast(pl.Float64)
+    chrom, pos = positions.to_numpy().T
+    remaining, leads = np.argsort(-_sum_of_chi_squares(candidates.effects), kind="stable"), list[int]()
+    while remaining.size and len(leads) < max_leads:
+        lead, remaining = remaining[0], remaining[1:]
+        leads.append(lead)
+        remaining = remaining[
+            ~((chrom[remaining] == chrom[lead]) & (np.abs(pos[remaining] - pos[lead]) < _LOCUS_RADIUS))
+        ]
     return candidates.take(np.array(leads, np.int64))
 
 
@@ -74,19 +76,20 @@ class CheckEvidence:
     leads: VariantExcerpt
 
     @classmethod
-    def of_chunk(cls, gathered: GatheredStudies, chunk: int, found: dict[str, Floats]) -> "CheckEvidence":
-        """Pick them from one chunk of variants, whose numbers are in `found`."""
+    def of_chunk(cls, gathered: GatheredStudies, chunk: int, results: dict[str, Floats]) -> "CheckEvidence":
+        """Pick the sample and the leads from one chunk of variants, given its `results` from `gathered.read`."""
         n_variants, n_studies = gathered.variants.height, gathered.studies.height
-        numbers = {name: found[name] for name in ("effect", "variance", "n", "freq")}
-        whole = VariantExcerpt(gathered.variants_in(chunk), numbers)
-        stride, counts = -(-n_variants // min(_MOST_SAMPLED, _MOST_SAMPLED_CELLS // n_studies)), whole.effects.n_studies
-        limits = chdtri(np.arange(n_studies + 1), min(_LARGEST_LEAD_P, _CHANCE_LEADS / n_variants))
-        strong = whole.take(np.flatnonzero((counts > 1) & (_strength(whole.effects) > limits[counts])))
-        sample = whole.take(np.arange(-whole.index[0] % stride, whole.index.size, stride))
+        numbers = {name: results[name] for name in ("effect", "variance", "n", "freq")}
+        excerpt = VariantExcerpt(gathered.variants_in(chunk), numbers)
+        stride = -(-n_variants // min(_MAX_SAMPLED, _MAX_SAMPLED_CELLS // n_studies))
+        counts = excerpt.effects.n_studies
+        limits = chdtri(np.arange(n_studies + 1), min(_MAX_LEAD_P, _CHANCE_LEADS / n_variants))
+        strong = excerpt.take(np.flatnonzero((counts > 1) & (_sum_of_chi_squares(excerpt.effects) > limits[counts])))
+        sample = excerpt.take(np.arange(-excerpt.index[0] % stride, excerpt.index.size, stride))
         return cls(sample, _one_per_locus(strong, gathered.variants, _LEADS_PER_CHUNK))
 
     @classmethod
     def of_genome(cls, chunks: Sequence["CheckEvidence"], variants: pl.DataFrame) -> "CheckEvidence":
         """Join those of all the chunks. The sample is put in genome order, so that variants in LD lie together."""
         sample, leads = _joined([chunk.sample for chunk in chunks]), _joined([chunk.leads for chunk in chunks])
-        return cls(sample.take(genome_order(variants[sample.index])), _one_per_locus(leads, variants, _MOST_LEADS))
+        return cls(sample.take(genome_order(variants[sample.index])), _one_per_locus(leads, variants, _MAX_LEADS))

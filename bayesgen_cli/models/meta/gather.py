@@ -1,4 +1,4 @@
-"""Matching the studies one at a time. Their numbers wait in a temporary file, so memory does not grow with them."""
+"""Matching the studies one at a time. Their results wait in a temporary file, the *spool*, to save memory."""
 
 import os
 from collections.abc import Iterable
@@ -23,7 +23,8 @@ _FIELDS = [("index", "u4"), ("freq", "f4"), ("effect", "f8"), ("variance", "f8")
 SIZES = ("n_total", "n_cases", "n_controls", "n_effective")
 """A case-control study has these fields too."""
 _SAMPLED = 100_000
-_FEWEST_TO_RECOGNISE = 10
+"""A study's median N and trait SD are taken over about this many of its variants."""
+_MIN_TO_RECOGNISE = 10
 """A study with fewer variants is never taken for a copy of another."""
 
 
@@ -54,14 +55,16 @@ class GatheredStudies:
     def read(self, chunk: int) -> dict[str, Floats]:
         """Return each field that any study has, as studies by variants, with NaN where absent."""
         shape = len(self.starts), min(CHUNK, self.variants.height - chunk * CHUNK)
-        found = {name: np.full(shape, np.nan) for name in {name for own in self.row_types for name in own.names[1:]}}
+        results = {
+            name: np.full(shape, np.nan) for name in {name for dtype in self.row_types for name in dtype.names[1:]}
+        }
         for study, (starts, row_type) in enumerate(zip(self.starts, self.row_types, strict=True)):
             start, stop = starts.take([chunk, chunk + 1], mode="clip")
             rows = np.frombuffer(os.pread(self.spool.fileno(), stop - start, start), row_type)
-            places = rows["index"].astype(np.intp) - chunk * CHUNK
+            columns = rows["index"].astype(np.intp) - chunk * CHUNK
             for name in row_type.names[1:]:
-                found[name][study, places] = rows[name]
-        return found
+                results[name][study, columns] = rows[name]
+        return results
 
 
 def _usable(stats: SumStats, settings: MetaSettings) -> SumStats:
@@ -70,18 +73,18 @@ def _usable(stats: SumStats, settings: MetaSettings) -> SumStats:
     if settings.by_size:
         # The file's p may be of an exact test, or have more digits than its effect.
         if "neg_log10_p" in table.columns:
-            size = z_of_p(table.drop_in_place("neg_log10_p"))
-            table = table.with_columns((table["z"].sign() * size).fill_null(table["z"]))
+            abs_z = z_of_p(table.drop_in_place("neg_log10_p"))
+            table = table.with_columns((table["z"].sign() * abs_z).fill_null(table["z"]))
         return replace(stats, table=table)
     faults = {"no effect size or standard error": table["beta"].is_null() | table["se"].is_null()}
     faults["a standard error too large or small to square"] = ~table["se"].is_between(1e-100, 1e100).fill_null(True)
-    table, lost = without_rows(table, faults)
+    table, dropped = without_rows(table, faults)
     if table.is_empty():
         raise InputError(
             f"{stats.source}: there are no effect sizes with standard errors. Name them with --column, or give "
             "--method sample-size, which needs only z and N."
         )
-    return replace(stats, table=table, dropped=pl.concat([stats.dropped, *lost]))
+    return replace(stats, table=table, dropped=pl.concat([stats.dropped, *dropped]))
 
 
 def _rows(index: Ints, stats: SumStats, settings: MetaSettings, inflation: float) -> np.ndarray:
@@ -103,34 +106,42 @@ def _rows(index: Ints, stats: SumStats, settings: MetaSettings, inflation: float
     return rows
 
 
-def _facts(stats: SumStats) -> dict[str, Any]:
+def _study_summary(stats: SumStats) -> dict[str, Any]:
     """Return a study's median N, its genomic inflation, and the trait SD that its standard errors imply."""
-    spread = pl.col("se") * (2 * pl.col("freq") * (1 - pl.col("freq")) * pl.col("n")).sqrt()
-    spread *= np.sqrt(stats.case_share * (1 - stats.case_share)) if stats.case_share else 1
-    some = stats.table.gather_every(1 + stats.table.height // _SAMPLED)
+    implied_sd = pl.col("se") * (2 * pl.col("freq") * (1 - pl.col("freq")) * pl.col("n")).sqrt()
+    implied_sd *= np.sqrt(stats.case_share * (1 - stats.case_share)) if stats.case_share else 1
+    sampled = stats.table.gather_every(1 + stats.table.height // _SAMPLED)
     inflation = stats.table.select((pl.col("z") ** 2).median()).item() / MEDIAN_CHI_SQUARE
-    return {"n": some["n"].median(), "lambda_gc": inflation, "scale": some.select(spread.median()).item()}
+    return {"n": sampled["n"].median(), "lambda_gc": inflation, "scale": sampled.select(implied_sd.median()).item()}
 
 
 def _refuse_repeat(study: SumStats, seen: dict[object, str]) -> None:
     """Stop if the study was given before. It is known by its |z|, in any order."""
-    if study.table.height >= _FEWEST_TO_RECOGNISE:
-        if (key := study.table["z"].abs().hash().sum()) in seen:
-            raise InputError(f"{study.source}: this has the results of {seen[key]}, which would count twice. Give one.")
-        seen[key] = study.source
+    if study.table.height < _MIN_TO_RECOGNISE:
+        return
+    digest = study.table["z"].abs().hash().sum()
+    if digest in seen:
+        raise InputError(f"{study.source}: this has the results of {seen[digest]}, which would count twice. Give one.")
+    seen[digest] = study.source
 
 
 def gather(studies: Iterable[SumStats], settings: MetaSettings, spool: BinaryIO) -> GatheredStudies:
     """Match each study to the earlier ones, and write its results to `spool`."""
-    union, facts, dropped, warnings, starts = VariantUnion(), [], [], list[str](), list[Ints]()
+    union = VariantUnion()
+    study_rows, dropped = [], []
+    warnings: list[str] = []
+    starts: list[Ints] = []
     seen: dict[object, str] = {}
     row_types, inflations = [], []
     for study in studies:
         check_study_count(len(starts) + 1)
         _refuse_repeat(study, seen)
-        before, joined = union.variants.height, union.add(_usable(study, settings))
-        stats, own, added = joined.stats, _facts(joined.stats), union.variants.height - before
-        inflation = max(1.0, own["lambda_gc"]) if settings.genomic_control else 1.0
+        n_before = union.variants.height
+        joined = union.add(_usable(study, settings))
+        added = union.variants.height - n_before
+        stats = joined.stats
+        summary = _study_summary(stats)
+        inflation = max(1.0, summary["lambda_gc"]) if settings.genomic_control else 1.0
         bounds = joined.index.searchsorted(np.arange(0, union.variants.height + CHUNK, CHUNK))
         rows = _rows(joined.index, stats, settings, inflation)
         starts.append(bounds * rows.itemsize + spool.tell())
@@ -138,7 +149,7 @@ def gather(studies: Iterable[SumStats], settings: MetaSettings, spool: BinaryIO)
         row_types.append(rows.dtype)
         inflations.append(inflation)
         counts = {"variants": joined.index.size, "added": added, "swapped": joined.swapped, "flipped": joined.flipped}
-        facts.append({"study": study.name, **counts, "dropped": stats.dropped.height, **own})
+        study_rows.append({"study": study.name, **counts, "dropped": stats.dropped.height, **summary})
         dropped.append(stats.dropped.with_columns(reason=pl.col("reason") + f", in {study.name}"))
         warnings += joined.warnings
         log.info(f"{study.name}: {joined.index.size:,} variants, {added:,} of them new.")
@@ -146,7 +157,7 @@ def gather(studies: Iterable[SumStats], settings: MetaSettings, spool: BinaryIO)
     if len(starts) < 2:
         raise SettingError(f"a meta-analysis needs two studies or more, and there is {len(starts)}. Give more files.")
     spool.flush()
-    table = pl.DataFrame(facts, schema_overrides={"n": pl.Float64, "scale": pl.Float64})
+    table = pl.DataFrame(study_rows, schema_overrides={"n": pl.Float64, "scale": pl.Float64})
     return GatheredStudies(
         union.variants, table, pl.concat(dropped), warnings, spool, starts, row_types, np.array(inflations)
     )

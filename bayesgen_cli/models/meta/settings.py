@@ -11,13 +11,13 @@ METHODS = {
     "sample-size": "z-scores weighted by the root of the effective sample size",
 }
 CHECKS = ("units", "signs", "overlap")
-MOST_STUDIES = 1000
+MAX_STUDIES = 1000
 
 
 def check_study_count(count: int) -> None:
-    """Stop if there are more than `MOST_STUDIES` studies."""
-    if count > MOST_STUDIES:
-        raise SettingError(f"the limit is {MOST_STUDIES:,} studies. Combine them in groups, and then the groups.")
+    """Stop if there are more than `MAX_STUDIES` studies."""
+    if count > MAX_STUDIES:
+        raise SettingError(f"the limit is {MAX_STUDIES:,} studies. Combine them in groups, and then the groups.")
 
 
 @dataclass(frozen=True)
@@ -40,7 +40,7 @@ class MetaSettings:
             raise SettingError(f"--skip-checks takes {', '.join(CHECKS)}, not {min(unknown)!r}.")
 
     @property
-    def fewest_studies(self) -> int:
+    def required_studies(self) -> int:
         """Return how many studies a variant needs. One study says nothing of the variance between studies."""
         return max(self.min_studies, 2 if self.method == "random" and not self.wald else 1)
 

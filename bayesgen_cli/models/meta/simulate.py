@@ -8,7 +8,7 @@ import polars as pl
 from bayesgen_cli.base.errors import check_ranges
 from bayesgen_cli.data.p_values import p_columns
 from bayesgen_cli.data.result import Result
-from bayesgen_cli.models.meta.settings import MOST_STUDIES
+from bayesgen_cli.models.meta.settings import MAX_STUDIES
 
 _CAUSAL_SHARE = 0.01
 """This share of the variants has an effect."""
@@ -16,7 +16,7 @@ _EFFECT_SD = 0.05
 """This is the SD of those effects, in trait SDs per allele."""
 _PRESENT = 0.95
 """Each study has this share of the variants."""
-_PAIRS = np.array([["A", "C"], ["A", "G"], ["T", "C"], ["T", "G"], ["A", "T"], ["C", "G"]])
+_ALLELE_PAIRS = np.array([["A", "C"], ["A", "G"], ["T", "C"], ["T", "G"], ["A", "T"], ["C", "G"]])
 
 
 @dataclass(frozen=True)
@@ -34,7 +34,7 @@ class SimulatedStudies:
     slope: float = 0.0
 
     def __post_init__(self) -> None:
-        check_ranges(self, studies=(2, MOST_STUDIES), variants=(1, 10**8), n=(10, 10**8), tau=(0, 10), slope=(-10, 10))
+        check_ranges(self, studies=(2, MAX_STUDIES), variants=(1, 10**8), n=(10, 10**8), tau=(0, 10), slope=(-10, 10))
 
     @property
     def tables(self) -> list[str]:
@@ -45,24 +45,29 @@ class SimulatedStudies:
 def simulate_studies(cohorts: SimulatedStudies, prefix: str = "sim", seed: int = 1) -> Result:
     """Simulate a table for each study, the true effects as `truth`, and the studies' ages as `moderators`."""
     rng, m = np.random.default_rng(seed), cohorts.variants
-    first, second = (pl.Series(column).gather(kinds) for kinds in [rng.integers(6, size=m)] for column in _PAIRS.T)
-    row, causal, freq = pl.int_range(m, eager=True), rng.random(m) < _CAUSAL_SHARE, rng.uniform(0.02, 0.98, m)
+    pair_index = rng.integers(6, size=m)
+    first, second = (pl.Series(column).gather(pair_index) for column in _ALLELE_PAIRS.T)
+    row = pl.int_range(m, eager=True)
+    causal = rng.random(m) < _CAUSAL_SHARE
+    freq = rng.uniform(0.02, 0.98, m)
     labels = pl.DataFrame(
         {"variant": "rs" + (row + 1).cast(pl.String), "chrom": row * 22 // m + 1, "pos": 300 * row + 1}
     )
-    beta, ages = causal * rng.normal(0, _EFFECT_SD, m), np.linspace(30, 70, cohorts.studies)
+    beta = causal * rng.normal(0, _EFFECT_SD, m)
+    ages = np.linspace(30, 70, cohorts.studies)
     tables = {}
     for name, age in zip(cohorts.tables, ages, strict=False):
-        n, swapped = round(cohorts.n * rng.uniform(0.5, 1.5)), pl.Series(rng.random(m) < 0.5)
+        n = round(cohorts.n * rng.uniform(0.5, 1.5))
+        swapped = pl.Series(rng.random(m) < 0.5)
         se = 1 / np.sqrt(2 * n * freq * (1 - freq))
-        own = beta + causal * (cohorts.slope * (age - 50) + rng.normal(0, cohorts.tau, m)) + rng.normal(0, se)
+        estimates = beta + causal * (cohorts.slope * (age - 50) + rng.normal(0, cohorts.tau, m)) + rng.normal(0, se)
         table = labels.with_columns(
             effect_allele=second.zip_with(swapped, first),
             other_allele=first.zip_with(swapped, second),
             freq=np.where(swapped, 1 - freq, freq).round(4),
-            beta=pl.Series(np.where(swapped, -own, own)).round_sig_figs(6),
+            beta=pl.Series(np.where(swapped, -estimates, estimates)).round_sig_figs(6),
             se=pl.Series(se).round_sig_figs(6),
-            p=p_columns(pl.Series(own / se))[0].round_sig_figs(6),
+            p=p_columns(pl.Series(estimates / se))[0].round_sig_figs(6),
             n=n,
         )
         tables[name] = table.filter((rng.random(m) < _PRESENT) | (row == 0).to_numpy())

@@ -1,4 +1,4 @@
-"""How much of a score the genotypes can give."""
+"""A polygenic score's coverage: how many of its variants, and how much of its weight, the genotypes have."""
 
 from dataclasses import dataclass
 
@@ -22,8 +22,8 @@ def mark_other_chromosomes(reasons: pl.Series, chrom: pl.Series, genotypes: Geno
     labels = chrom.filter(absent).drop_nulls().unique().to_frame("chrom")
     if labels.is_empty():
         return reasons
-    theirs = pl.concat([genotypes.variants["chrom"].unique(), chrom.filter(reasons.is_null()).unique()])
-    covered = {"0", *theirs.to_frame("chrom").select(chromosome_key("chrom")).to_series().drop_nulls()}
+    genotyped = pl.concat([genotypes.variants["chrom"].unique(), chrom.filter(reasons.is_null()).unique()])
+    covered = {"0", *genotyped.to_frame("chrom").select(chromosome_key("chrom")).to_series().drop_nulls()}
     lacking = labels.filter(~chromosome_key("chrom").is_in(covered))["chrom"]
     return reasons.set(absent & chrom.is_in(lacking.implode()).fill_null(False), ELSEWHERE)
 
@@ -42,7 +42,8 @@ def refuse_reference_blocks(weights: ScoreWeights, absent: pl.DataFrame, genotyp
     blocks = blocks.select(chromosome_keys(blocks["chrom"]), "pos", last=last).drop_nulls().sort("pos")
     placed = absent.with_columns(chromosome_keys(absent["chrom"])).drop_nulls(["chrom", "pos"]).sort("pos")
     placed = placed.join_asof(blocks, on="pos", by="chrom", check_sortedness=False)
-    if (inside := variant_labels(placed.filter(pl.col("pos") <= pl.col("last")))).len():
+    inside = variant_labels(placed.filter(pl.col("pos") <= pl.col("last")))
+    if inside.len():
         raise InputError(
             f"{genotypes.name}: {inside.len():,} variants of {weights.source} ({examples(inside)}) lie "
             "inside reference blocks, which do not say what the reference base is. Expand the blocks first, with "
@@ -59,24 +60,27 @@ class ScoreCoverage:
     elsewhere: int
     """This counts the variants on chromosomes that the genotypes lack."""
     share: float
-    """This is the matched share of the absolute weight on the other chromosomes."""
+    """This is the matched share of the absolute weight on the chromosomes that the genotypes have."""
     share_of_all: float
+    """This is the matched share of all the absolute weight."""
 
 
 def measure(weights: ScoreWeights, reasons: pl.Series) -> ScoreCoverage:
     """Measure the coverage. `reasons` says why each weight was not used, and is null for those that were."""
-    none, one, two = map(pl.col, GENOTYPE_WEIGHTS)
-    size = weights.table.select(pl.max_horizontal((one - none).abs(), (two - none).abs()).fill_null(0)).to_series()
+    weight0, weight1, weight2 = map(pl.col, GENOTYPE_WEIGHTS)
+    abs_weights = weights.table.select(
+        pl.max_horizontal((weight1 - weight0).abs(), (weight2 - weight0).abs()).fill_null(0)
+    ).to_series()
     counted, matched = reasons.ne_missing(EXACT_COPY), reasons.is_null()
     elsewhere = reasons.eq_missing(ELSEWHERE)
 
     def share(among: pl.Series) -> float:
         # Sorted, so that the order of rows cannot move the last digit.
-        part, whole = (float(size.filter(rows).sort().sum()) for rows in (matched, among))
-        return part / whole if whole else int(matched.sum()) / max(int(among.sum()), 1)
+        matched_weight, total_weight = (float(abs_weights.filter(rows).sort().sum()) for rows in (matched, among))
+        return matched_weight / total_weight if total_weight else int(matched.sum()) / max(int(among.sum()), 1)
 
     if matched.all():
-        return ScoreCoverage(size.len(), size.len(), 0, 1.0, 1.0)
+        return ScoreCoverage(abs_weights.len(), abs_weights.len(), 0, 1.0, 1.0)
     return ScoreCoverage(
         int(counted.sum()), int(matched.sum()), int(elsewhere.sum()), share(counted & ~elsewhere), share(counted)
     )
@@ -88,28 +92,29 @@ def require(weights: ScoreWeights, genotypes: Genotypes, reasons: pl.Series, min
     if coverage.matched and coverage.share >= min_matched:
         return coverage
     counts = reasons.drop_nulls().value_counts().sort("count", "reason", descending=True)
-    lost = "; ".join(f"{count:,} {reason}" for reason, count in counts.iter_rows())
+    unused = "; ".join(f"{count:,} {reason}" for reason, count in counts.iter_rows())
     build = f" (the weights are on {weights.build})" if weights.build else ""
     advice = f"Check the IDs, the alleles and the genome build{build}"
     if not coverage.matched:
         raise InputError(
-            f"{weights.source}: no variant can be scored in {genotypes.name} ({lost}). The weights have "
-            f"{_shown(weights.table)}; the genotypes have {_shown(genotypes.variants)}. {advice}, or give --column."
+            f"{weights.source}: no variant can be scored in {genotypes.name} ({unused}). The weights have "
+            f"{_first_variants(weights.table)}; the genotypes have {_first_variants(genotypes.variants)}. {advice}, or "
+            f"give --column."
         )
     unplaced = weights.table["chrom"].is_null().all()
     where = "" if unplaced else " on the genotypes' chromosomes"
-    why = " The weights name no chromosomes, so all of them count." if unplaced else ""
+    explanation = " The weights name no chromosomes, so all of them count." if unplaced else ""
     raise InputError(
         f"{weights.source}: only {coverage.share:.1%} of the weight{where} matches {genotypes.name} "
-        f"(variants: {coverage.matched:,} matched; {lost}).{why} {advice}, or accept it by lowering "
+        f"(variants: {coverage.matched:,} matched; {unused}).{explanation} {advice}, or accept it by lowering "
         f"--min-matched from {min_matched:g}."
     )
 
 
-def _shown(variants: pl.DataFrame) -> str:
+def _first_variants(variants: pl.DataFrame) -> str:
     """List the first few variants, for a message."""
     first = variants.head(3)
-    places = variant_labels(first.with_columns(variant=pl.lit(None, pl.String)))
+    positions = variant_labels(first.with_columns(variant=pl.lit(None, pl.String)))
     return examples(
-        f"{name} ({place})" if name else place for name, place in zip(first["variant"], places, strict=True)
+        f"{name} ({position})" if name else position for name, position in zip(first["variant"], positions, strict=True)
     )

@@ -1,4 +1,7 @@
-"""Weights at sites with several ALT alleles, where the copies of REF are not two less those of one ALT."""
+"""Weights at sites with several ALT alleles, where the copies of REF are not two less those of one ALT.
+
+`Genotypes.multiallelic` holds a row for each ALT of such sites, in one or more *parts*.
+"""
 
 from dataclasses import replace
 
@@ -12,7 +15,7 @@ from bayesgen_kernels.arrays import DOSAGE_UNIT, MISSING_DOSAGE, Bytes, Ints
 _SITE = ["chrom", "pos", "other_allele"]
 _ALT = [*_SITE, "effect_allele"]
 # Imputed dosages of a site's alleles may add up to a little over two copies.
-_MOST_COPIES = round(2.2 * DOSAGE_UNIT)
+_MAX_COPIES = round(2.2 * DOSAGE_UNIT)
 
 
 def _alts(genotypes: Genotypes) -> pl.DataFrame:
@@ -32,7 +35,8 @@ def ready_to_match(weights: pl.DataFrame, genotypes: Genotypes) -> tuple[pl.Data
     variants = genotypes.variants
     if not genotypes.multiallelic:
         return weights, variants
-    alts, wanted = _alts(genotypes).unique(_ALT, keep="first", maintain_order=True), weights["variant"].implode()
+    alts = _alts(genotypes).unique(_ALT, keep="first", maintain_order=True)
+    wanted = weights["variant"].implode()
     shared_ids = alts.filter(pl.col("variant").is_in(wanted)).select(*_ALT, shared_id="variant")
     if shared_ids.height:
         variants = variants.join(shared_ids, _ALT, "left", maintain_order="left").with_columns(
@@ -55,18 +59,20 @@ def ready_to_match(weights: pl.DataFrame, genotypes: Genotypes) -> tuple[pl.Data
 
 
 def _other_alts(variants: pl.DataFrame, genotypes: Genotypes) -> dict[int, tuple[int, Ints]]:
-    """Map the `place` of each variant to the part and the rows of its site's other ALTs, if it has any.
+    """Map each variant's index, `place`, to the part and the rows of its site's other ALTs, if it has any.
 
     A site that was split into lines with IDs of their own is known by its position and REF. There an SNP and an indel
-    are left apart, since one haplotype can carry both.
+    are not combined, since one haplotype can carry both.
     """
     alts = _alts(genotypes)
     pairs = alts.join(variants.select("place", *_ALT), _ALT).join(alts, [*_SITE, "part"], suffix="_other")
-    own, other = pl.col("effect_allele"), pl.col("effect_allele_other")
-    size = pl.col("other_allele").str.len_bytes()
-    same_kind = (own.str.len_bytes() == size) == (other.str.len_bytes() == size)
-    same_site = (pl.col("variant") == pl.col("variant_other")) | same_kind | other.str.contains(SYMBOLIC_ALLELE)
-    groups = pairs.filter(own != other, same_site).group_by("place", "part").agg(pl.col("row_other").unique().sort())
+    alt, other_alt = pl.col("effect_allele"), pl.col("effect_allele_other")
+    ref_length = pl.col("other_allele").str.len_bytes()
+    same_kind = (alt.str.len_bytes() == ref_length) == (other_alt.str.len_bytes() == ref_length)
+    same_site = (pl.col("variant") == pl.col("variant_other")) | same_kind | other_alt.str.contains(SYMBOLIC_ALLELE)
+    groups = (
+        pairs.filter(alt != other_alt, same_site).group_by("place", "part").agg(pl.col("row_other").unique().sort())
+    )
     return {place: (part, np.array(rows)) for place, part, rows in groups.sort("part", descending=True).iter_rows()}
 
 
@@ -74,23 +80,23 @@ def counting_reference(matched: Genotypes, of_reference: np.ndarray) -> Genotype
     """Make the rows marked `of_reference` count all of their site's ALTs, so that the rest are copies of REF."""
     if not matched.multiallelic:
         return matched
-    others = _other_alts(matched.variants.with_row_index("place").filter(of_reference), matched)
-    if not others:
+    other_alts = _other_alts(matched.variants.with_row_index("place").filter(of_reference), matched)
+    if not other_alts:
         return matched
     from bayesgen_kernels.genotypes.encode import narrow
 
     affected = np.zeros(matched.n_variants, bool)
-    affected[list(others)] = True
+    affected[list(other_alts)] = True
 
     def read_rows(index: Ints) -> Bytes:
         rows = matched.read_rows(index).copy()
         for k in np.flatnonzero(affected[index]):
-            part, alts = others[int(index[k])]
-            each = np.vstack([matched.read_dosages(index[[k]]), matched.multiallelic[part].read_dosages(alts)])
-            missing = each == MISSING_DOSAGE
-            total = np.where(missing, 0, each).sum(axis=0)
+            part, alts = other_alts[int(index[k])]
+            dosages = np.vstack([matched.read_dosages(index[[k]]), matched.multiallelic[part].read_dosages(alts)])
+            missing = dosages == MISSING_DOSAGE
+            total = np.where(missing, 0, dosages).sum(axis=0)
             # Alleles of one site cannot add up to more than two copies. Markers on a coarse map can share a position.
-            if total.max() <= _MOST_COPIES:
+            if total.max() <= _MAX_COPIES:
                 row = np.where(missing[0], MISSING_DOSAGE, np.minimum(total, 2 * DOSAGE_UNIT)).astype(np.uint8)[None]
                 calls = None if matched.dosages else narrow(row)
                 rows[k] = row if calls is None else calls

@@ -20,20 +20,20 @@ from bayesgen_cli.models.score.sums import frequencies, plan_weighted_sums
 from bayesgen_kernels.arrays import Bools, Floats
 
 _PLINK_HUMAN_CODES = {"X": "23", "Y": "24", "XY": "25", "MT": "26"}
-_MOST_FREQUENCIES_COMPARED = 2000
+_MAX_FREQUENCIES_COMPARED = 2000
 
 
 def _with_plink_codes(table: pl.DataFrame, genotypes: Genotypes) -> pl.DataFrame:
     """Relabel X, Y, XY and MT as PLINK's 23 to 26, where the genotypes use those numbers."""
-    theirs = set(genotypes.variants.select(chromosome_key(pl.col("chrom").unique())).to_series())
-    codes = {name: code for name, code in _PLINK_HUMAN_CODES.items() if code in theirs and name not in theirs}
+    genotyped = set(genotypes.variants.select(chromosome_key(pl.col("chrom").unique())).to_series())
+    codes = {name: code for name, code in _PLINK_HUMAN_CODES.items() if code in genotyped and name not in genotyped}
     return table.with_columns(pl.col("chrom").replace(codes)) if codes else table
 
 
 def _check_additive(weights: ScoreWeights, genotypes: Genotypes, rows: pl.Series, by_genotype: Floats) -> None:
     """Stop if any weights are not linear in the allele count, since dosages cannot give those."""
-    none, one, two = by_genotype.T
-    non_additive = np.abs(none + two - 2 * one) > 1e-9 * np.abs(by_genotype).max(axis=1, initial=0)
+    weight0, weight1, weight2 = by_genotype.T
+    non_additive = np.abs(weight0 + weight2 - 2 * weight1) > 1e-9 * np.abs(by_genotype).max(axis=1, initial=0)
     if non_additive.any():
         raise InputError(
             f"{weights.source}: {examples(variant_labels(weights.table[rows.filter(non_additive)]))}: dominant, "
@@ -44,26 +44,30 @@ def _check_additive(weights: ScoreWeights, genotypes: Genotypes, rows: pl.Series
 
 def _compare_frequencies(weights: ScoreWeights, genotypes: Genotypes, pairs: pl.DataFrame, threads: int) -> None:
     """Stop if the weights' frequencies show that the genotypes count the other allele of many variants."""
-    as_written, unnamed = weights.table["freq"].to_numpy(), genotypes.variants["effect_allele"][0] == COUNTED
+    as_written = weights.table["freq"].to_numpy()
+    alleles_unnamed = genotypes.variants["effect_allele"][0] == COUNTED
     pairs = pairs.filter(np.isfinite(as_written[pairs["row"].to_numpy()]))
     # Lettered alleles are better evidence than a column that may hold MAFs.
-    if pairs.is_empty() or (could_be_mafs(as_written) and not unnamed):
+    if pairs.is_empty() or (could_be_mafs(as_written) and not alleles_unnamed):
         return
-    pairs = pairs.gather_every(1 + pairs.height // _MOST_FREQUENCIES_COMPARED)
-    ours = as_written[pairs["row"].to_numpy()]
-    theirs = frequencies(genotypes, pairs["index"].to_numpy().astype(np.int64), threads, fewest_calls=1)
-    ours = np.where(pairs["swapped"].to_numpy(), 1 - ours, ours)
-    if share := mirrored_share(ours, theirs) or (unnamed and recoded_to_minor_share(ours, theirs)):
-        cure = (
+    pairs = pairs.gather_every(1 + pairs.height // _MAX_FREQUENCIES_COMPARED)
+    weight_freq = as_written[pairs["row"].to_numpy()]
+    genotype_freq = frequencies(genotypes, pairs["index"].to_numpy().astype(np.int64), threads, min_calls=1)
+    weight_freq = np.where(pairs["swapped"].to_numpy(), 1 - weight_freq, weight_freq)
+    share = mirrored_share(weight_freq, genotype_freq)
+    if not share and alleles_unnamed:
+        share = recoded_to_minor_share(weight_freq, genotype_freq)
+    if share:
+        advice = (
             "The table does not name its alleles, and must count the same ones as the table that was fitted, whether "
             "or not they are its minor ones. Recode it, or give both tables a column `effect_allele`."
-            if unnamed
+            if alleles_unnamed
             else "Check --column effect_allele= and the genotypes' alleles; if only the frequencies are at fault, give "
             "--column freq=none."
         )
         raise InputError(
             f"{weights.source}: the allele frequencies disagree with {genotypes.name}, which counts the other allele "
-            f"at about {share:.0%} of the variants, so those weights would have the wrong sign. {cure}"
+            f"at about {share:.0%} of the variants, so those weights would have the wrong sign. {advice}"
         )
 
 
@@ -94,14 +98,14 @@ def plan_score(
     `weights` come from `read_weights`, or are the `effects` table of a fit. A missing call counts as the mean of the
     called samples. It is an error if under `min_matched` of the absolute weight on the genotypes' chromosomes is used.
 
-    There is a unit for each block of matched variants.
+    Each block of matched variants is a unit of work that can run alone.
     """
     if not 0 <= min_matched <= 1:
         raise SettingError(f"--min-matched is a share from 0 to 1, not {min_matched}.")
     if isinstance(weights, pl.DataFrame):
         weights = weights_from_effects(weights)
     table = _with_plink_codes(weights.table, genotypes) if weights.human else weights.table
-    # A row that names nothing matches nothing, and keeps its place.
+    # An unusable row has its ID and position blanked, so that it matches nothing but keeps its row number.
     usable = pl.when(pl.col("unusable").is_null()).then(pl.col("variant", "pos"))
     match = match_alleles(
         *ready_to_match(table.with_columns(usable), genotypes),
@@ -127,13 +131,12 @@ def plan_score(
         totals, uncalled = sums
         if not uncalled.any():
             return _summarise(genotypes, weights, match, reasons, covered, totals)
-        final = reasons.scatter(pairs["row"].filter(uncalled).sort(), "no sample is called")
-        left = coverage.require(weights, genotypes, final, min_matched)
-        return _summarise(genotypes, weights, match, final, left, totals)
+        final_reasons = reasons.scatter(pairs["row"].filter(uncalled).sort(), "no sample is called")
+        final_coverage = coverage.require(weights, genotypes, final_reasons, min_matched)
+        return _summarise(genotypes, weights, match, final_reasons, final_coverage, totals)
 
-    return plan_weighted_sums(counting_reference(matched, pairs["swapped"].to_numpy()), by_genotype, threads).then(
-        finish
-    )
+    recounted = counting_reference(matched, pairs["swapped"].to_numpy())
+    return plan_weighted_sums(recounted, by_genotype, threads).then(finish)
 
 
 def _summarise(
@@ -151,9 +154,9 @@ def _summarise(
         f"{' on the chromosomes covered' * bool(covered.elsewhere)}: {match.pairs.height - by_id:,} by position, "
         f"{swapped:,} with alleles swapped, {flipped:,} on the other strand."
     )
-    lost = reasons.is_not_null()
-    dropped = pl.DataFrame({"kind": "weight", "id": variant_labels(weights.table.filter(lost))})
-    dropped = dropped.with_columns(reason=reasons.filter(lost)).sort("reason", "id")
+    unused = reasons.is_not_null()
+    dropped = pl.DataFrame({"kind": "weight", "id": variant_labels(weights.table.filter(unused))})
+    dropped = dropped.with_columns(reason=reasons.filter(unused)).sort("reason", "id")
     methods = Methods(
         f"Scores were the sum, over {covered.matched:,} of {covered.variants:,} variants ({covered.share_of_all:.1%} "
         "of the absolute weight), of each weight times the copies of its effect allele. Variants were matched by ID "

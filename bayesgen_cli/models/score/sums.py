@@ -12,16 +12,16 @@ from bayesgen_kernels.arrays import DOSAGE_UNIT, Bools, Floats, Ints, row_bytes
 
 _BLOCK_BYTES = 1 << 20
 # A block's totals take 32 times the space of one row of calls.
-_FEWEST_ROWS = 128
+_MIN_ROWS = 128
 
 
 def _blocks(genotypes: Genotypes, index: Ints) -> list[Ints]:
     """Split the variants in `index` into blocks whose packed genotypes stay in the cache."""
-    size = max(_FEWEST_ROWS, _BLOCK_BYTES // row_bytes(genotypes.n_samples, genotypes.dosages) // 16 * 16)
+    size = max(_MIN_ROWS, _BLOCK_BYTES // row_bytes(genotypes.n_samples, genotypes.dosages) // 16 * 16)
     return [index[start : start + size] for start in range(0, index.size, size)]
 
 
-def frequencies(genotypes: Genotypes, index: Ints, threads: int, fewest_calls: int = 10) -> Floats:
+def frequencies(genotypes: Genotypes, index: Ints, threads: int, min_calls: int = 10) -> Floats:
     """Return the effect allele frequencies of the variants in `index`, or NaN where too few samples are called."""
     from bayesgen_kernels.genotypes.rows import tally
 
@@ -29,7 +29,7 @@ def frequencies(genotypes: Genotypes, index: Ints, threads: int, fewest_calls: i
         return tally(genotypes.read_rows(block), genotypes.n_samples, genotypes.dosages)
 
     called, total, _ = np.concatenate(list(map_in_order(tally_block, _blocks(genotypes, index), threads))).T
-    return total / (2 * DOSAGE_UNIT * np.where(called >= fewest_calls, called, np.nan))
+    return total / (2 * DOSAGE_UNIT * np.where(called >= min_calls, called, np.nan))
 
 
 def plan_weighted_sums(genotypes: Genotypes, genotype_weights: Floats, threads: int) -> Stages[tuple[Floats, Bools]]:
@@ -47,11 +47,12 @@ def plan_weighted_sums(genotypes: Genotypes, genotype_weights: Floats, threads: 
         packed = genotypes.read_rows(block), genotypes.n_samples, genotypes.dosages
         called, total, squares = tally(*packed).T
         # With dosages these are not counts, but they give linear weights their exact mean.
-        twos = (squares - DOSAGE_UNIT * total) / (2 * DOSAGE_UNIT**2)
-        ones = total / DOSAGE_UNIT - 2 * twos
-        none, one, two = genotype_weights[block].T
-        mean = (((called - ones - twos) * none + twos * two) + ones * one) / np.maximum(called, 1)
-        return sum_rows(*packed, np.column_stack([two, mean, one, none])), called == 0
+        n_hom = (squares - DOSAGE_UNIT * total) / (2 * DOSAGE_UNIT**2)
+        n_het = total / DOSAGE_UNIT - 2 * n_hom
+        weight0, weight1, weight2 = genotype_weights[block].T
+        mean = (((called - n_het - n_hom) * weight0 + n_hom * weight2) + n_het * weight1) / np.maximum(called, 1)
+        # The kernel takes the weights in the order of PLINK's 2-bit codes.
+        return sum_rows(*packed, np.column_stack([weight2, mean, weight1, weight0])), called == 0
 
     def add_up(outcomes: Iterator[tuple[Floats, Bools]]) -> tuple[Floats, Bools]:
         totals, uncalled = np.zeros(genotypes.n_samples), np.zeros(genotypes.n_variants, bool)

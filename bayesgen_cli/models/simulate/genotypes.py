@@ -20,9 +20,9 @@ _MEAN_SPACING_BP = 5_000
 """The mean distance between variants, which is about that of a human genotyping array."""
 _MAX_CHROMOSOME_BP = 2_000_000_000  # PLINK's positions are 32-bit.
 _BP_PER_SWAP = 1_500
-"""The founders' genealogy changes once in so many bases on average, which sets how fast LD decays."""
+"""The founders' genealogy changes once in this many bases on average, which sets how fast LD decays."""
 _SWAPS_TO_FORGET = 20 * FOUNDERS
-"""So many changes make a new chromosome's genealogy independent of the last one's."""
+"""This many changes make a new chromosome's genealogy independent of the last one's."""
 # No A/T or C/G pairs, so that a strand is never in doubt.
 _ALLELE_PAIRS = pl.Series(["AG", "GA", "CT", "TC", "AC", "CA", "GT", "TG"])
 

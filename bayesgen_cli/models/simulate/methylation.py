@@ -1,4 +1,4 @@
-"""Methylation of mixed cells, whose proportions go with the trait."""
+"""Simulated methylation of a mixed tissue, whose cell proportions differ between cases and controls."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -13,7 +13,7 @@ from bayesgen_cli.data.trait import Trait
 from bayesgen_kernels.arrays import Floats
 
 TABLES = ("betas", "pheno", "reference", "annotation", "true_effects", "true_proportions")
-_MOST_VALUES = 100_000_000
+_MAX_VALUES = 100_000_000
 _MARKERS = 400
 """The reference panel has the probes that differ most between cell types."""
 _CELL_SD = 1.5
@@ -42,8 +42,8 @@ class Mixtures:
     missing_rate: float = 0.0
 
     def __post_init__(self) -> None:
-        if self.samples < 10 or self.probes < 100 or self.samples * self.probes > _MOST_VALUES:
-            raise SettingError(f"give at least 10 --samples and 100 --probes, for at most {_MOST_VALUES:,} values.")
+        if self.samples < 10 or self.probes < 100 or self.samples * self.probes > _MAX_VALUES:
+            raise SettingError(f"give at least 10 --samples and 100 --probes, for at most {_MAX_VALUES:,} values.")
         check_ranges(self, cell_types=(2, 20), cell_probes=(0, 1), causal=(0, 1), missing_rate=(0, 1))
         check_ranges(self, effect=(-10, 10), confounding=(-10, 10))
 
@@ -63,11 +63,12 @@ def simulate_methylation(mixtures: Mixtures, seed: int = 1) -> Result:
 
     differs = rng.permutation(m) < round(mixtures.cell_probes * m)
     causal = rng.permutation(m) < round(mixtures.causal * m)
+    # A probe's logit is near one of three levels: unmethylated, intermediate or methylated.
     base = rng.choice([-2.5, 0, 2], m, p=[0.35, 0.25, 0.4]) + rng.normal(0, 0.6, m)
     logits = base[:, None] + _CELL_SD * differs[:, None] * rng.normal(size=(m, k))
-    cells = _logistic(logits)
-    change = _logistic(logits + (mixtures.effect * causal * rng.choice([-1, 1], m))[:, None]) - cells
-    means = cells @ proportions.T + change @ (proportions.T * case)
+    cell_betas = _logistic(logits)
+    case_shift = _logistic(logits + (mixtures.effect * causal * rng.choice([-1, 1], m))[:, None]) - cell_betas
+    means = cell_betas @ proportions.T + case_shift @ (proportions.T * case)
     noise = _NOISE_SD * rng.lognormal(0, 0.3, (m, 1)) * rng.normal(size=(m, n))
     betas = _logistic(np.log(means / (1 - means)) + noise).round(6)
     betas[rng.random((m, n)) < mixtures.missing_rate] = np.nan
@@ -75,15 +76,15 @@ def simulate_methylation(mixtures: Mixtures, seed: int = 1) -> Result:
     number = pl.int_range(m, eager=True)
     probes = ("cg" + number.cast(pl.String).str.zfill(8)).to_frame("probe")
     iids, types = [f"s{i + 1:04}" for i in range(n)], [f"cell{j + 1}" for j in range(k)]
-    markers = np.sort(np.argsort(-cells.std(axis=1), kind="stable")[:_MARKERS])
+    markers = np.sort(np.argsort(-cell_betas.std(axis=1), kind="stable")[:_MARKERS])
     tables = (
         probes.hstack(pl.DataFrame(betas, iids, orient="row")),
         pl.DataFrame({"IID": iids, "case": case, "age": rng.integers(20, 80, n)}),
-        probes.hstack(pl.DataFrame(cells.round(6), types, orient="row"))[markers],
+        probes.hstack(pl.DataFrame(cell_betas.round(6), types, orient="row"))[markers],
         probes.with_columns(
             chrom=number * 22 // m + 1, pos=(number + 1) * 5000, gene="gene" + (number // 10).cast(pl.String)
         ),
-        probes.with_columns(beta=change @ proportions[case == 1].mean(axis=0), causal=causal, cell_probe=differs),
+        probes.with_columns(beta=case_shift @ proportions[case == 1].mean(axis=0), causal=causal, cell_probe=differs),
         pl.DataFrame({"IID": iids}).hstack(pl.DataFrame(proportions, types, orient="row")),
     )
     text = f"Beta values of mixtures of {k} cell types were simulated at {m:,} probes in {n:,} samples."

@@ -14,7 +14,7 @@ from bayesgen_cli.data.ld_scores import is_common
 from bayesgen_cli.data.result import Methods, Result
 from bayesgen_kernels.arrays import Floats
 
-MOST_TRAITS = 100
+MAX_TRAITS = 100
 
 
 @dataclass(frozen=True)
@@ -33,9 +33,9 @@ class Studies:
     """The correlation between two studies' errors: the share of samples in both, times the traits' correlation."""
 
     def __post_init__(self) -> None:
-        lowest = -1 / max(self.traits - 1, 1)
-        check_ranges(self, n=(10, 1e15), h2=(0, 1), polygenicity=(1e-9, 1), s=(-5, 5), traits=(1, MOST_TRAITS))
-        check_ranges(self, rg=(lowest, 1), overlap=(lowest, 1))
+        min_correlation = -1 / max(self.traits - 1, 1)
+        check_ranges(self, n=(10, 1e15), h2=(0, 1), polygenicity=(1e-9, 1), s=(-5, 5), traits=(1, MAX_TRAITS))
+        check_ranges(self, rg=(min_correlation, 1), overlap=(min_correlation, 1))
 
     @property
     def tables(self) -> list[str]:
@@ -53,6 +53,7 @@ def _marginal(panel: LDPanel, effects: Floats, threads: int) -> Floats:
     """Give the marginal effects R b, over every pair of variants whose r is known, even across a block's edge."""
 
     def both_sides(span: tuple[int, int]) -> Floats:
+        """Give the terms from one strip of rows of R's upper triangle, and from its mirror image."""
         start, stop = span
         strip = panel.read_strip(start, stop, panel.reach[start:stop]).astype(float)
         np.fill_diagonal(strip, 0)
@@ -71,7 +72,8 @@ def simulate_sumstats(panel: LDPanel, studies: Studies, seed: int = 1, threads: 
 
     The squares of the standardised effects b add up to h2. The result has a table for each trait, and the true effects.
     """
-    rng, m = np.random.default_rng(np.random.SeedSequence(seed, spawn_key=(2,))), panel.n_variants
+    rng = np.random.default_rng(np.random.SeedSequence(seed, spawn_key=(2,)))
+    m = panel.n_variants
     freq = panel.variants["freq"].to_numpy()
     sd = np.sqrt(2 * freq * (1 - freq))
     causal = np.sort(rng.choice(m, max(1, round(studies.polygenicity * m)), replace=False))

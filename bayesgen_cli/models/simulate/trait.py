@@ -35,9 +35,13 @@ class Architecture:
     s: float = 0.0
     """An effect's variance goes as (2f(1-f))^s."""
     enrichment: float = 20.0
+    """A coding variant is this many times as likely to be causal as one with no annotation."""
     covariate_variance: float = 0.05
+    """Age and batch add this much variance to the trait."""
     prevalence: float | None = None
+    """If this is given, the trait is binary."""
     unphenotyped: float = 0.0
+    """This share of the samples has a missing trait."""
 
     def __post_init__(self) -> None:
         check_ranges(self, h2=(0, 1), causal=(1, 1e9), s=(-5, 5), enrichment=(1, 1e6), covariate_variance=(0, 100))
@@ -66,7 +70,7 @@ def _genetic_values(causal: Genotypes, stats: VariantStats, beta: Floats, thread
     def contribution(index: Ints) -> Floats:
         centred = np.empty((index.size, causal.n_samples))
         unpack_centred(causal.read_rows(index), causal.dosages, stats.mean[index], 0.0, centred)
-        # Not BLAS, whose sums depend on its threads.
+        # This avoids BLAS, whose rounding depends on its number of threads.
         return np.einsum("j,ji->i", beta[index], centred)
 
     blocks = causal.block_indices(max(1, _BLOCK_CALLS // causal.n_samples))
@@ -76,6 +80,7 @@ def _genetic_values(causal: Genotypes, stats: VariantStats, beta: Floats, thread
 def _covariates(n_samples: int, variance: float, rng: np.random.Generator) -> tuple[pl.DataFrame, Floats]:
     """Simulate age and batch, and their joint effect. Each explains half of `variance`."""
     age, batch = rng.integers(20, 71, n_samples), rng.integers(3, size=n_samples)
+    # Each is divided by the SD of its uniform distribution, on 51 ages and on 3 batches.
     standardised = (age - 45) / np.sqrt((51**2 - 1) / 12) + (batch - 1) / np.sqrt(2 / 3)
     return pl.DataFrame({"age": age, "batch": _BATCHES.gather(batch)}), standardised * np.sqrt(variance / 2)
 

@@ -33,16 +33,16 @@ def _fill_table(weights: Floats, first: int, table: Floats) -> None:
     for low in range(16):
         table[low] = weights[first, low & 3] + weights[first + 1, low >> 2]
     for high in range(15, -1, -1):
-        rest = weights[first + 2, high & 3] + weights[first + 3, high >> 2]
+        high_sum = weights[first + 2, high & 3] + weights[first + 3, high >> 2]
         for low in range(16):
-            table[16 * high + low] = table[low] + rest
+            table[16 * high + low] = table[low] + high_sum
 
 
 @jit
 def _transpose(a: Bytes, b: Bytes, c: Bytes, d: Bytes, out: Bytes) -> None:
     """Turn bytes of four samples of a variant into bytes of four variants of a sample.
 
-    `out` has one tile for each of the four places that a sample can have in a byte.
+    `out` has one tile for each of the four positions that a sample can have in a byte.
     """
     for k in range(a.size):
         even_ab, odd_ab = (a[k] & 0x33) | (b[k] & 0x33) << 2, (a[k] & 0xCC) >> 2 | (b[k] & 0xCC)
@@ -54,20 +54,20 @@ def _transpose(a: Bytes, b: Bytes, c: Bytes, d: Bytes, out: Bytes) -> None:
 
 
 @jit
-def _add_looked_up(tables: Floats, keys: Bytes, totals: Floats) -> None:
+def _add_looked_up(tables: Floats, codes: Bytes, totals: Floats) -> None:
     """Add sixteen variants to `totals`, by looking up each sample's four bytes in the four tables."""
     step = 4 * _TILE_BYTES
     for k in range(totals.size):
-        totals[k] += (tables[0, keys[k]] + tables[1, keys[k + step]]) + (
-            tables[2, keys[k + 2 * step]] + tables[3, keys[k + 3 * step]]
+        totals[k] += (tables[0, codes[k]] + tables[1, codes[k + step]]) + (
+            tables[2, codes[k + 2 * step]] + tables[3, codes[k + 3 * step]]
         )
 
 
 @jit
-def _add_calls(rows: Bytes, weights: Floats, tables: Floats, keys: Bytes, planes: Floats) -> None:
+def _add_calls(rows: Bytes, weights: Floats, tables: Floats, codes: Bytes, planes: Floats) -> None:
     """Add hard calls, so that sample i's total is `planes[i % 4, i // 4]`.
 
-    `tables` and `keys` are scratch space. Past the last row, `weights` is 0, so any row will do.
+    `tables` and `codes` are scratch space. Past the last row, `weights` is 0, so any row will do.
     """
     last = rows.shape[0] - 1
     for first in range(0, rows.shape[0], _ROWS_PER_PASS):
@@ -82,10 +82,10 @@ def _add_calls(rows: Bytes, weights: Floats, tables: Floats, keys: Bytes, planes
                     rows[min(j + 1, last)][start:stop],
                     rows[min(j + 2, last)][start:stop],
                     rows[min(j + 3, last)][start:stop],
-                    keys[4 * t * _TILE_BYTES :],
+                    codes[4 * t * _TILE_BYTES :],
                 )
-            for place in range(4):
-                _add_looked_up(tables, keys[place * _TILE_BYTES :], planes[place][start:stop])
+            for position in range(4):
+                _add_looked_up(tables, codes[position * _TILE_BYTES :], planes[position][start:stop])
 
 
 @jit

@@ -10,11 +10,13 @@ from bayesgen_kernels.jit import jit
 from bayesgen_kernels.variates import bits
 
 FOUNDERS = 256
-RAREST = 3
+_MIN_CARRIERS = 3
 """The fewest founders that carry an allele: like an array, the panel leaves out the rarest variants."""
 WINDOW = 32
 """A mosaic changes founder only between runs of this many variants."""
-_SHORTEST_SEGMENT, _SEGMENT_SPREAD = 2, 16  # In windows.
+_SHORTEST_SEGMENT = 2
+_SEGMENT_SPREAD = 16
+"""A haplotype's segments are `_SHORTEST_SEGMENT` windows long, plus a uniform number of windows under this."""
 
 
 @jit
@@ -41,36 +43,37 @@ def fill_founders(key: np.uint64, swaps: Ints, carriers: Bytes) -> None:
     for leaf in range(FOUNDERS):
         leaves[leaf] = ranks[leaf] = leaf
     ranks[FOUNDERS] = 0  # The gap before leaf i is ranks[i]; both ends are older than any other.
-    used = 0
+    counter = 0
     for j in range(swaps.size):
         for _ in range(swaps[j]):
-            a, b = int(_uniform(key, used) * FOUNDERS), int(_uniform(key, used + 1) * FOUNDERS)
+            a, b = int(_uniform(key, counter) * FOUNDERS), int(_uniform(key, counter + 1) * FOUNDERS)
             leaves[a], leaves[b] = leaves[b], leaves[a]
-            a, b = int(_uniform(key, used + 2) * (FOUNDERS - 1)), int(_uniform(key, used + 3) * (FOUNDERS - 1))
+            a, b = int(_uniform(key, counter + 2) * (FOUNDERS - 1)), int(_uniform(key, counter + 3) * (FOUNDERS - 1))
             ranks[a + 1], ranks[b + 1] = ranks[b + 1], ranks[a + 1]
-            used += 4
+            counter += 4
         first = last = 0
-        while not RAREST <= last - first <= FOUNDERS - RAREST:
-            cuts = int(FOUNDERS ** _uniform(key, used))
-            lineage = int(_uniform(key, used + 1) * (cuts + 1))
-            used += 2
+        while not _MIN_CARRIERS <= last - first <= FOUNDERS - _MIN_CARRIERS:
+            # Draw the number of lineages in proportion to their total length, then one of them, and find its leaves.
+            n_cuts = int(FOUNDERS ** _uniform(key, counter))
+            lineage = int(_uniform(key, counter + 1) * (n_cuts + 1))
+            counter += 2
             last = 0
             for _ in range(lineage + 1):
                 first, last = last, last + 1
-                while ranks[last] > cuts:
+                while ranks[last] > n_cuts:
                     last += 1
-        for place in range(first, last):
-            carriers[j, leaves[place] >> 3] |= 1 << (leaves[place] & 7)
+        for position in range(first, last):
+            carriers[j, leaves[position] >> 3] |= 1 << (leaves[position] & 7)
 
 
 @jit
 def _choose_founders(key: np.uint64, window: int, founders: Bytes) -> None:
     """Give each haplotype's founder in a window. Each has segments of its own length and phase."""
     for haplotype in range(founders.size):
-        own = _hash(key, haplotype)
-        length = _SHORTEST_SEGMENT + int(_uniform(own, 0) * _SEGMENT_SPREAD)
-        segment = int(window / length + _uniform(own, 1))
-        founders[haplotype] = _hash(own, 2 + segment) & np.uint64(FOUNDERS - 1)
+        haplotype_key = _hash(key, haplotype)
+        length = _SHORTEST_SEGMENT + int(_uniform(haplotype_key, 0) * _SEGMENT_SPREAD)
+        segment = int(window / length + _uniform(haplotype_key, 1))
+        founders[haplotype] = _hash(haplotype_key, 2 + segment) & np.uint64(FOUNDERS - 1)
 
 
 @jit
@@ -90,18 +93,19 @@ def fill_rows(
         for byte in range(rows.shape[1]):
             either = both = 0
             for slot in range(4):
-                one, other = alleles[founders[8 * byte + 2 * slot]], alleles[founders[8 * byte + 2 * slot + 1]]
-                either |= (one | other) << (2 * slot)
-                both |= (one & other) << (2 * slot)
-            rows[row, byte] = ~(either | both << 1)
+                first, second = alleles[founders[8 * byte + 2 * slot]], alleles[founders[8 * byte + 2 * slot + 1]]
+                either |= (first | second) << (2 * slot)
+                both |= (first & second) << (2 * slot)
+            rows[row, byte] = ~(either | both << 1)  # PLINK codes 0, 1 and 2 copies as 11, 10 and 00.
         if n_samples & 3:
             rows[row, -1] &= (1 << (2 * (n_samples & 3))) - 1
 
         # The distance to the next missing call is geometric.
-        own, sample, used = _hash(key, 2 * j + 1), -1, 0
+        variant_key = _hash(key, 2 * j + 1)
+        sample, counter = -1, 0
         while missing_rate > 0:
-            sample += 1 + int(min(np.log(_uniform(own, used)) / np.log1p(-missing_rate), float(n_samples)))
-            used += 1
+            sample += 1 + int(min(np.log(_uniform(variant_key, counter)) / np.log1p(-missing_rate), float(n_samples)))
+            counter += 1
             if sample >= n_samples:
                 break
             shift = 2 * (sample & 3)
