@@ -119,7 +119,9 @@ class _Run(Stateful, Generic[ChainType]):
 
     def take_turn(self, number: int) -> None:
         """Advance one chain for a quarter of a second, or up to the target."""
-        chain, trace, iteration = self.chains[number], self.trace[number], int(self.done[number])
+        chain = self.chains[number]
+        trace = self.trace[number]
+        iteration = int(self.done[number])
         deadline = time.monotonic() + _SECONDS_PER_TURN
         while iteration < self.target and time.monotonic() < deadline:
             values = chain.step(iteration >= self.burn_in)

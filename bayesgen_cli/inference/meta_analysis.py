@@ -47,7 +47,8 @@ def _weighted_means(effects: Effects) -> tuple[Floats, ...]:
     """
     present = ~np.isnan(effects.estimates)
     df = effects.n_studies - 1.0
-    y, weights = np.where(present, effects.estimates, 0), np.where(present, 1 / effects.variances, 0)
+    y = np.where(present, effects.estimates, 0)
+    weights = np.where(present, 1 / effects.variances, 0)
     total = np.where(df < 0, np.nan, weights.sum(axis=0))
     df[df < 1] = np.nan
     beta = (weights * y).sum(axis=0) / total
@@ -76,8 +77,10 @@ def pooled(effects: Effects, method: str = "fixed", wald: bool = False) -> pl.Da
     else:
         beta, se, q, tau2, i2 = _weighted_means(effects)
     if method == "random" and not wald:
-        tests, fixed = knapp_hartung(*effects, design, beta[None], se[None], tau2), pooled(effects)
-        se, extra_columns = tests.se[0], {"lower": tests.lower[0], "upper": tests.upper[0], "p_fixed": fixed["p"]}
+        tests = knapp_hartung(*effects, design, beta[None], se[None], tau2)
+        fixed = pooled(effects)
+        se = tests.se[0]
+        extra_columns = {"lower": tests.lower[0], "upper": tests.upper[0], "p_fixed": fixed["p"]}
     table = pl.DataFrame({"beta": beta, "se": se, "z": beta / se})
     heterogeneity = pl.DataFrame(
         {"i2": i2, "q": q, "p_het": _chi_square_p(effects.n_studies - 1, q), "tau2": tau2} | extra_columns
@@ -154,11 +157,10 @@ def knapp_hartung(
         trial_beta, trial_se, (q, _, _, slopes_chi2) = pool(estimates, variances + trial_tau2, design, FIXED)
         dispersion = np.maximum(q / df, 1e-30)
         trial_se *= np.sqrt(dispersion)
-        t, f = np.minimum(t, np.abs(trial_beta) / trial_se), np.minimum(f, slopes_chi2 / dispersion)
-        lower, upper = (
-            np.minimum(lower, trial_beta - critical * trial_se),
-            np.maximum(upper, trial_beta + critical * trial_se),
-        )
+        t = np.minimum(t, np.abs(trial_beta) / trial_se)
+        f = np.minimum(f, slopes_chi2 / dispersion)
+        lower = np.minimum(lower, trial_beta - critical * trial_se)
+        upper = np.maximum(upper, trial_beta + critical * trial_se)
     log_p = -np.log(10) * np.array([neg_log10_p_of_t(row, df).to_numpy() for row in t])
     z = np.maximum(-ndtri_exp(log_p - np.log(2)), 1e-9)
     n_slopes = max(1, len(design) - 1)

@@ -40,13 +40,13 @@ def _interpolation(known: Ints) -> tuple[Ints, Floats]:
 class Downdate:
     """Exact mixed-model tests of the variants `left_out`, under the GRM of the other variants.
 
-    `whole` is the eigenbasis of the GRM of all `n_markers`. The variants are centred and not scaled.
+    `eigenbasis` is that of the full GRM, of all `n_markers`. The variants are centred and not scaled.
     """
 
-    def __init__(self, whole: Eigenbasis, left_out: GenotypeOperator, n_markers: int) -> None:
-        self.whole, self.n_remaining = whole, n_markers - left_out.n_variants
-        self.shrinkage = 1 / (1 + np.outer(RATIOS, whole.eigenvalues * n_markers / self.n_remaining))
-        self.rotated, self.usable = whole.rotate(left_out.unpacked(slice(0, left_out.n_variants)))
+    def __init__(self, eigenbasis: Eigenbasis, left_out: GenotypeOperator, n_markers: int) -> None:
+        self.eigenbasis, self.n_remaining = eigenbasis, n_markers - left_out.n_variants
+        self.shrinkage = 1 / (1 + np.outer(RATIOS, eigenbasis.eigenvalues * n_markers / self.n_remaining))
+        self.rotated, self.usable = eigenbasis.rotate(left_out.unpacked(slice(0, left_out.n_variants)))
         self.changes: dict[int, tuple[Floats, ...]] = {}
         """For each node, these are the changes in log|V|, in log x'Px, and for each trait in log y'Py and beta."""
 
@@ -61,7 +61,7 @@ class Downdate:
         # At high ratios the subtraction below cancels most digits.
         precision = self.rotated.dtype if shrinkage.mean() > 0.1 else np.float64
         scaled = self.rotated * np.sqrt(shrinkage).astype(precision)
-        responses = self.whole.responses * np.sqrt(shrinkage)
+        responses = self.eigenbasis.responses * np.sqrt(shrinkage)
         inner, xy = (scaled @ scaled.T).T, scaled @ responses.T.astype(precision)
         xx = inner.diagonal().astype(np.float64)
         inner *= -weight
@@ -84,17 +84,17 @@ class Downdate:
 
     def tests(self) -> Floats:
         """Test each variant as `Eigenbasis.test` does, under the downdated GRM."""
-        whole = self.whole
-        df = whole.eigenvalues.size - 1
-        tests = np.full((len(whole.responses), 3, self.usable.size), np.nan)
+        eigenbasis = self.eigenbasis
+        df = eigenbasis.eigenvalues.size - 1
+        tests = np.full((len(eigenbasis.responses), 3, self.usable.size), np.nan)
         rows = self.rotated[self.usable]
         shrinkage = self.shrinkage.T.astype(rows.dtype)
-        whole_xx = (rows * rows) @ shrinkage
-        whole_log_det = -np.log(self.shrinkage).sum(axis=1)
-        for trait, response in enumerate(whole.responses) if rows.size else ():
-            whole_beta = rows @ (shrinkage * response[:, None].astype(rows.dtype)) / whole_xx
-            whole_yy = self.shrinkage @ response**2
-            log_det, xx, yy, beta = whole_log_det, whole_xx, whole_yy, whole_beta
+        full_xx = (rows * rows) @ shrinkage
+        full_log_det = -np.log(self.shrinkage).sum(axis=1)
+        for trait, response in enumerate(eigenbasis.responses) if rows.size else ():
+            full_beta = rows @ (shrinkage * response[:, None].astype(rows.dtype)) / full_xx
+            full_yy = self.shrinkage @ response**2
+            log_det, xx, yy, beta = full_log_det, full_xx, full_yy, full_beta
             # Start at the maximum under the full GRM, and add nodes until every variant's maximum is among them.
             log_likelihoods = -(log_det + df * np.log(yy))[None]
             visited: set[int] = set()
@@ -110,13 +110,13 @@ class Downdate:
                 d_log_det, d_log_xx, d_log_yy, d_beta = (
                     np.array(values).T @ to_grid for values in zip(*of_trait, strict=True)
                 )
-                log_det = np.where(to_grid.any(axis=0), whole_log_det + d_log_det, np.inf)
-                xx = whole_xx * np.exp(d_log_xx)
-                yy = whole_yy * np.exp(d_log_yy)
-                beta = whole_beta + d_beta
+                log_det = np.where(to_grid.any(axis=0), full_log_det + d_log_det, np.inf)
+                xx = full_xx * np.exp(d_log_xx)
+                yy = full_yy * np.exp(d_log_yy)
+                beta = full_beta + d_beta
                 log_likelihoods = variant_log_likelihoods(log_det, xx, beta * xx, yy, df)[0]
             tests[trait][:, self.usable] = wald_tests(log_det, xx, beta * xx, yy, df)
-        return whole.to_trait_units(tests)
+        return eigenbasis.to_trait_units(tests)
 
 
 def _squares_off_diagonal(triangle: np.ndarray) -> Floats:

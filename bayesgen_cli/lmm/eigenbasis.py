@@ -40,7 +40,10 @@ class Eigenbasis:
         fits: Sequence[NullModel],
         precision: type[np.floating] = np.float64,
     ) -> None:
-        self.eigenvalues, self.eigenvectors, self.fits, self.precision = eigenvalues, eigenvectors, fits, precision
+        self.eigenvalues = eigenvalues
+        self.eigenvectors = eigenvectors
+        self.fits = fits
+        self.precision = precision
         self.norms = np.array([np.linalg.norm(fit.residuals) for fit in fits])
         self.responses = np.array([fit.residuals @ eigenvectors for fit in fits]) / self.norms[:, None]
         """Each trait's rotated residuals, scaled to length 1 so that single precision holds them in any unit."""

@@ -38,10 +38,8 @@ def _likelihood_ratio(adjusted: Floats, scores: Floats, log_odds: Floats) -> Flo
         risk = expit(log_odds + current[:, None] * counts)
         slope = observed[active] - np.einsum("ji,ji->j", counts, risk)
         step = slope / np.einsum("ji,ji,ji->j", counts, counts, risk * (1 - risk))
-        lower[active], upper[active] = (
-            np.where(slope > 0, current, lower[active]),
-            np.where(slope < 0, current, upper[active]),
-        )
+        lower[active] = np.where(slope > 0, current, lower[active])
+        upper[active] = np.where(slope < 0, current, upper[active])
         proposed = current + np.clip(step, -max_step[active], max_step[active])
         inside = (proposed >= lower[active]) & (proposed <= upper[active])
         effects[active] = np.where(inside, proposed, (lower[active] + upper[active]) / 2)
@@ -81,7 +79,8 @@ def marginal_effects(genotypes: Genotypes, mean: Floats, null: NullModel, thread
             t = scores / adjusted_squares / se
             if permutation_null is None:
                 return np.column_stack([t, se, t])
-            variants, df = StoredVariants(rows, genotypes.dosages, mean[index]), null.degrees_of_freedom - 1.0
+            variants = StoredVariants(rows, genotypes.dosages, mean[index])
+            df = null.degrees_of_freedom - 1.0
             return np.column_stack([t, se, permutation_null.corrected_t(variants, t, np.full(t.size, df))])
         z, se = scores / np.sqrt(adjusted_squares), 1 / np.sqrt(adjusted_squares)
         large = np.abs(z) > _LIKELIHOOD_RATIO_Z

@@ -72,7 +72,8 @@ def _standardised(y: Floats, design: Floats, prevalence: float) -> tuple[Floats,
     log_odds = fit_logistic(y, design)[0].log_odds
     assert log_odds is not None
     risk = expit(np.clip(log_odds, -_MAX_LOG_ODDS, _MAX_LOG_ODDS))
-    risk_in_population, sd = population_risk(risk, float(y.mean()), prevalence), np.sqrt(risk * (1 - risk))
+    risk_in_population = population_risk(risk, float(y.mean()), prevalence)
+    sd = np.sqrt(risk * (1 - risk))
     density = np.exp(-(ndtri(risk_in_population) ** 2) / 2) / np.sqrt(2 * np.pi)
     return (y - risk) / sd, density * sd / (risk_in_population * (1 - risk_in_population))
 

@@ -1,7 +1,7 @@
 """Which records of duplicate samples a model may take as independent.
 
-Throughout, `copies` are the samples that have the genotypes of one with an earlier ID, and `originals` has the first
-such sample for each copy.
+Throughout, `repeats` are the samples that have the genotypes of one with an earlier ID, and `originals` has the first
+such sample for each repeat.
 """
 
 from dataclasses import replace
@@ -35,7 +35,8 @@ def without_samples(trait: Trait, removed: Ints, dropped: pl.DataFrame, place: s
     values = trait.values.copy()
     values[removed] = np.nan
     varies = np.append(True, np.ptp(trait.design[~np.isnan(values), 1:], axis=0) > 0)
-    design, names = trait.design[:, varies], tuple(np.array(trait.design_names)[varies].tolist())
+    design = trait.design[:, varies]
+    names = tuple(np.array(trait.design_names)[varies].tolist())
     check_design(Design(design, names, names), trait.name, values, place)
     return replace(trait, values=values, design=design, design_names=names, dropped=pl.concat([trait.dropped, dropped]))
 
@@ -46,40 +47,40 @@ def _is_replicated_design(groups: Ints) -> bool:
     return bool(np.mean(sizes > 1) >= 0.5 or np.median(sizes[sizes > 1]) > 2)
 
 
-def _variance_within(values: Floats, copies: Ints, originals: Ints) -> float:
+def _variance_within(values: Floats, repeats: Ints, originals: Ints) -> float:
     """Return the variance between duplicates, as a share of the trait's."""
-    return float(np.mean((values[copies] - values[originals]) ** 2) / 2 / np.nanvar(values))
+    return float(np.mean((values[repeats] - values[originals]) ** 2) / 2 / np.nanvar(values))
 
 
-def _would_affect_the_fit(values: Floats, copies: Ints, originals: Ints) -> bool:
+def _would_affect_the_fit(values: Floats, repeats: Ints, originals: Ints) -> bool:
     """Tell whether duplicate samples are many enough, or their records alike enough, to change a fit.
 
     A few duplicates with unrelated records, as after a mix-up of tubes, have little weight among all the pairs.
     """
     from scipy.special import chdtr
 
-    p_of_likeness = chdtr(copies.size, copies.size * _variance_within(values, copies, originals))
+    p_of_likeness = chdtr(repeats.size, repeats.size * _variance_within(values, repeats, originals))
     return bool(
-        copies.size > _NEGLIGIBLE_SHARE * np.count_nonzero(~np.isnan(values)) or p_of_likeness < _SIGNIFICANCE_LEVEL
+        repeats.size > _NEGLIGIBLE_SHARE * np.count_nonzero(~np.isnan(values)) or p_of_likeness < _SIGNIFICANCE_LEVEL
     )
 
 
 def _copied_records(duplicates: Duplicates, values: Floats, analysed: Ints) -> tuple[Ints, Ints]:
     """Return the replicates that only repeat another's record, and the samples that they repeat."""
-    copies, originals = duplicates.repeats(analysed)
-    if copies.size >= _MIN_PAIRS and _variance_within(values, copies, originals) < _MIN_VARIANCE_WITHIN:
-        return copies, originals
+    repeats, originals = duplicates.repeats(analysed)
+    if repeats.size >= _MIN_PAIRS and _variance_within(values, repeats, originals) < _MIN_VARIANCE_WITHIN:
+        return repeats, originals
     _, levels, counts = np.unique(np.nan_to_num(values, nan=np.inf), return_inverse=True, return_counts=True)
-    copies, originals = duplicates.repeats(analysed, duplicates.group * counts.size + levels)
+    repeats, originals = duplicates.repeats(analysed, duplicates.group * counts.size + levels)
     groups = duplicates.group[analysed]
     ties_by_chance = counts[levels[analysed]] / analysed.size @ (np.bincount(groups)[groups] - 1) / 2
-    return (copies, originals) if copies.size > _EXCESS_OF_TIES * ties_by_chance else (copies[:0], originals[:0])
+    return (repeats, originals) if repeats.size > _EXCESS_OF_TIES * ties_by_chance else (repeats[:0], originals[:0])
 
 
-def _listed(iids: pl.Series, copies: Ints, originals: Ints) -> str:
+def _listed(iids: pl.Series, repeats: Ints, originals: Ints) -> str:
     """List the first few pairs of duplicate samples for a message."""
-    pairs = zip(iids.gather(copies[:_PAIRS_SHOWN]), iids.gather(originals[:_PAIRS_SHOWN]), strict=True)
-    return ", ".join(f"{copy!r} = {first!r}" for copy, first in pairs) + ", ..." * (copies.size > _PAIRS_SHOWN)
+    pairs = zip(iids.gather(repeats[:_PAIRS_SHOWN]), iids.gather(originals[:_PAIRS_SHOWN]), strict=True)
+    return ", ".join(f"{copy!r} = {first!r}" for copy, first in pairs) + ", ..." * (repeats.size > _PAIRS_SHOWN)
 
 
 def without_duplicates(trait: Trait, duplicates: Duplicates, iids: pl.Series, choice: str) -> Trait:
@@ -89,23 +90,23 @@ def without_duplicates(trait: Trait, duplicates: Duplicates, iids: pl.Series, ch
     line or a clone have residuals of their own, so they stay unless their records are copies.
     """
     analysed = trait.analysed
-    copies, originals = duplicates.repeats(analysed)
-    if not copies.size:
+    repeats, originals = duplicates.repeats(analysed)
+    if not repeats.size:
         return trait
-    removed, kept = copies, originals
+    removed, kept = repeats, originals
     if choice == "keep":
-        removed = copies[:0]
+        removed = repeats[:0]
     elif choice == "auto" and not (
         duplicates.identifies_individuals
         and not _is_replicated_design(duplicates.group[analysed])
-        and _would_affect_the_fit(trait.values, copies, originals)
+        and _would_affect_the_fit(trait.values, repeats, originals)
     ):
         removed, kept = _copied_records(duplicates, trait.values, analysed)
-    retained = ~np.isin(copies, removed)
+    retained = ~np.isin(repeats, removed)
     if retained.any():
         log.info(
             f"{trait.name}: {retained.sum():,} sample(s) have nearly the genotypes of another, and are fitted as its "
-            f"replicates: {_listed(iids, copies[retained], originals[retained])}. --duplicates drop keeps one of each."
+            f"replicates: {_listed(iids, repeats[retained], originals[retained])}. --duplicates drop keeps one of each."
         )
     if not removed.size:
         return trait

@@ -73,7 +73,8 @@ class RemlLikelihood:
         columns[:, -1] = response - orthonormal @ self._least_squares
         self._min_sum_of_squares = 1e-14 * float(columns[:, -1] @ columns[:, -1])
         self._design_log_det = 2 * np.log(np.abs(np.diag(r_factor))).sum()
-        self._products, self._start = random_effects.weighted_products(columns), random_effects.start
+        self._products = random_effects.weighted_products(columns)
+        self._start = random_effects.start
         self.df = design.shape[0] - design.shape[1]
 
     def at(self, parameters: Floats) -> RemlFit:
@@ -192,7 +193,8 @@ def fit_variance_components(grms: Sequence[Floats], design: Floats, response: Fl
         n_fixed = design.shape[1]
         # The covariates get an eigenvalue of -1, so that they come first and can be cut off.
         eigenvalues, vectors = np.linalg.eigh(projected_grm(grms[0] / grms[0].diagonal().mean(), fixed, -1.0))
-        eigenvalues, squares = np.maximum(eigenvalues[n_fixed:], 0), (response @ vectors[:, n_fixed:]) ** 2
+        eigenvalues = np.maximum(eigenvalues[n_fixed:], 0)
+        squares = (response @ vectors[:, n_fixed:]) ** 2
         spectrum = Spectrum(eigenvalues, np.ones(eigenvalues.size), eigenvalues, squares)
         fit = likelihood.at(np.sqrt([spectrum.best_ratio]))
     return fit.residual_variance * components.ratios(fit.parameters), fit

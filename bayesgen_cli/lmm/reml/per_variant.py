@@ -53,7 +53,8 @@ def wald_tests(log_det: Floats, xx: Floats, xy: Floats, yy: Floats, df: int) -> 
 
     # Bisect for the root of each polynomial's derivative, within one node of the best.
     slope = (near_best(log_likelihoods) @ _TO_COEFFICIENTS.T * np.arange(_OFFSETS.size))[:, 1:].T
-    low, high = np.where(best > NODES_PER_SIDE, -1.0, 0), np.where(best < RATIOS.size - NODES_PER_SIDE - 1, 1.0, 0)
+    low = np.where(best > NODES_PER_SIDE, -1.0, 0)
+    high = np.where(best < RATIOS.size - NODES_PER_SIDE - 1, 1.0, 0)
     for _ in range(_BISECTIONS):
         offset = (low + high) / 2
         rising = np.polyval(slope[::-1], offset) > 0

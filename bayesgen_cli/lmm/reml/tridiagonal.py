@@ -31,7 +31,9 @@ class TridiagonalReml(OneComponentReml):
         trace = float(bordered.trace())
         _, diagonal, off_diagonal, _, _ = lapack.dsytrd(bordered.T, lower=1, lwork=32 * size, overwrite_a=1)
         self._diagonal, self._couplings = diagonal[1:], np.append(off_diagonal[1:] ** 2, 0)
-        self._response_square, self._by_samples, self.df = float(response @ response), by_samples, df
+        self._response_square = float(response @ response)
+        self._by_samples = by_samples
+        self.df = df
         grid = _VARIANCE_RATIOS * df / trace
         self.grid = grid[np.logical_and.accumulate(np.isfinite(self.at(grid).log_likelihood))]
 

@@ -86,7 +86,10 @@ def _choose_regions(
         hits = lead_variants(table.filter(pl.Series(coordinates < 0)), settings)["variant"]
         among = f" Some are significant: {examples(hits)}." if hits.len() else ""
         warnings.append(f"{study.source}: {n_unplaced:,} variants have no position, and so are in no locus.{among}")
-    if not regions and (unusable_leads := lead_variants(study.unfiltered, settings)["variant"]).len():
+    if regions:
+        return regions, warnings
+    unusable_leads = lead_variants(study.unfiltered, settings)["variant"]
+    if unusable_leads.len():
         reason = (
             "have no position" if n_unplaced else f"could not be matched to {study.ld.name if study.ld else 'the LD'}"
         )
@@ -94,11 +97,10 @@ def _choose_regions(
             f"{study.source}: all the significant variants {reason} ({examples(unusable_leads)}), so there is no locus "
             f"to map. Give positions and LD that cover them, or name a --region."
         )
-    if not regions:
-        warnings.append(
-            f"No variant has p under {settings.p_threshold:g}, so there is no significant locus to fine-map. "
-            "To look further, give --region or raise --p-threshold."
-        )
+    warnings.append(
+        f"No variant has p under {settings.p_threshold:g}, so there is no significant locus to fine-map. "
+        "To look further, give --region or raise --p-threshold."
+    )
     return regions, warnings
 
 
@@ -228,7 +230,9 @@ def plan_locus_fits(studies: Sequence[StudyLoci]) -> Stages[list[list[LocusOutco
 
 def _locus_warnings(regions: list[Region], outcomes: list[LocusOutcome]) -> list[str]:
     """Return the loci's warnings, or the first few of many. The table `loci` has them all."""
-    notes = [f"{region.name}: {note}" for region, each in zip(regions, outcomes, strict=True) for note in each.warnings]
+    notes = [
+        f"{region.name}: {note}" for region, outcome in zip(regions, outcomes, strict=True) for note in outcome.warnings
+    ]
     if len(notes) <= 2 * _WARNINGS_SHOWN:
         return notes
     return [
@@ -260,7 +264,8 @@ def _describe(
 
 def _findings(study: FinemapStudy, method: Method, unfitted: Result) -> Result:
     """Make the result of `check` from that of a run in which no locus was fitted."""
-    loci, values = unfitted.tables["loci"], {"method": method.name, "variants": study.table.height}
+    loci = unfitted.tables["loci"]
+    values = {"method": method.name, "variants": study.table.height}
     if "score" in study.table.columns:
         values["scored_variants"] = study.table["score"].count()
     findings: list[Finding] = [("finemap", item, value) for item, value in (values | {"loci": loci.height}).items()]

@@ -114,7 +114,7 @@ def estimate_bins(table: pl.DataFrame) -> pl.DataFrame:
         sampling_weights.append(np.full(n_sampled, part.height / n_sampled))
     z, se = pl.concat(parts).to_numpy().T
     weight = np.concatenate(sampling_weights)
-    # The bins run from a small standard error to twice the largest effect that is 2 standard errors short of its beta.
+    # The bins run from the tenth percentile of se to twice the largest of the variants' |beta| - 2 se.
     smallest = float(np.quantile(se, 0.1))
     largest = 2 * max(float(((table["z"] - 2) * table["se"]).to_numpy().max()), 4 * smallest)
     n_bins = min(math.ceil(math.log(largest / smallest, _BIN_RATIO)), _MAX_BINS)

@@ -73,7 +73,7 @@ def repair_ld(r: Floats, name: str) -> RepairedLD:
     if is_definite(r, _ROUNDING):
         return RepairedLD(r)
     eigenvalues, eigenvectors = np.linalg.eigh(r)
-    # Independent errors in the entries move the eigenvalues in proportion to the root of the number of variants.
+    # This limit is a choice. Like the effect of independent errors in r, it grows as the root of the matrix's size.
     if eigenvalues[0] < -max(0.1, 0.007 * np.sqrt(len(r))):
         raise InputError(
             f"{name}: the LD matrix is far from positive semi-definite (its least eigenvalue is {eigenvalues[0]:.3g}), "
@@ -97,7 +97,9 @@ def _add_allele_flips(check: ZCheck, z: Floats, r: Floats, panel_size: float) ->
     if kept.size < _MIN_VARIANTS_FOR_FLIPS or np.abs(z[kept]).max() < _MIN_FLIPPED_Z:
         return check
     z, precision = z[kept], np.linalg.inv(r[kept][:, kept] + _RIDGE * np.eye(kept.size))
-    outlier, expected, remaining = check.outlier.copy(), check.expected.copy(), np.ones(kept.size, bool)
+    outlier = check.outlier.copy()
+    expected = check.expected.copy()
+    remaining = np.ones(kept.size, bool)
     while (diagonal := np.where(remaining, precision.diagonal(), 1)).min() > 0:
         residual, sd = precision @ z / diagonal, diagonal**-0.5
         # For a standard normal variable, the 90th percentile of the absolute value is 1.645.

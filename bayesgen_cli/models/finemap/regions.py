@@ -106,7 +106,8 @@ def whole_region(table: pl.DataFrame, ordered: bool) -> Region | None:
         return Region("all", rows)
     if np.ptp(coordinates[placed] // _CHROMOSOME_STRIDE):
         return None
-    start, end = coordinates[placed].min() % _CHROMOSOME_STRIDE, coordinates[placed].max() % _CHROMOSOME_STRIDE
+    start = coordinates[placed].min() % _CHROMOSOME_STRIDE
+    end = coordinates[placed].max() % _CHROMOSOME_STRIDE
     return Region(f"{table['chrom'][int(placed[0])]}:{start}-{end}", rows)
 
 

@@ -34,10 +34,8 @@ def _quantile(weights: Floats, means: Floats, sds: Floats, level: float, start: 
         scores = (current[:, None] - means[active]) / sds[active]
         excess = (weights[active] * ndtr(scores)).sum(axis=1) - level
         density = (weights[active] * np.exp(-(scores**2) / 2) / sds[active]).sum(axis=1) / math.sqrt(2 * math.pi)
-        low[active], high[active] = (
-            np.where(excess < 0, current, low[active]),
-            np.where(excess > 0, current, high[active]),
-        )
+        low[active] = np.where(excess < 0, current, low[active])
+        high[active] = np.where(excess > 0, current, high[active])
         newton = current - excess / np.maximum(density, 1e-300)
         quantiles[active] = np.where(
             (newton >= low[active]) & (newton <= high[active]), newton, (low[active] + high[active]) / 2

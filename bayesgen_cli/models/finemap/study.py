@@ -89,7 +89,8 @@ def _trait_sd(table: pl.DataFrame) -> float | None:
 
     Without frequencies, the smallest errors are taken to be those of the commonest variants.
     """
-    freq, variance = _usable_freq(table), pl.col("se") ** 2 * (pl.col("n") + pl.col("z") ** 2)
+    freq = _usable_freq(table)
+    variance = pl.col("se") ** 2 * (pl.col("n") + pl.col("z") ** 2)
     implied = pl.coalesce((variance * 2 * freq * (1 - freq)).median(), variance.quantile(0.05) / 2)
     return table.select(implied.sqrt()).item()
 
@@ -177,7 +178,8 @@ def _match_to_ld(stats: SumStats, reference: LdReference, threads: int) -> tuple
     """Harmonise a study with the LD. Return the matched study, its source of LD, and warnings."""
     ld, variants, (start, stop) = reference.ld, reference.variants, reference.span
     matched = harmonise(stats, variants[start:stop], ld.name)
-    table, index = matched.stats.table.with_columns(swapped=matched.was_swapped), matched.index + start
+    table = matched.stats.table.with_columns(swapped=matched.was_swapped)
+    index = matched.index + start
     if "freq" in variants.columns:
         table = table.with_columns(panel_freq=variants["freq"].gather(index).fill_nan(None))
     if isinstance(ld, LDMatrix):
@@ -259,7 +261,8 @@ def study_of_genotypes(genotypes: Genotypes, trait: Trait, threads: int = 1) -> 
     testable = tests["z"].is_not_null().to_numpy()
     if not testable.any():
         raise InputError(f"{genotypes.name}: the covariates explain every variant. Choose fewer with --covar-names.")
-    tested, mean = genotypes.drop_variants(~testable, "explained by the covariates"), mean[testable]
+    tested = genotypes.drop_variants(~testable, "explained by the covariates")
+    mean = mean[testable]
     table = tested.variants.select(VARIANT_COLUMNS).hstack(tests.filter(testable))
     table = table.with_columns(freq=mean / 2, n=null.degrees_of_freedom + 1.0)
     sd = float(np.sqrt(null.residuals @ null.residuals / null.degrees_of_freedom))

@@ -68,7 +68,8 @@ def _prune_by_logistic_lrt(effects: list[SingleEffect], individuals: Individuals
     """
     from bayesgen_cli.lmm.glm import fit_logistic
 
-    leads, evidence_at = [int(effect.alpha.argmax()) for effect in effects], dict[int, float]()
+    leads = [int(effect.alpha.argmax()) for effect in effects]
+    evidence_at = dict[int, float]()
     for lead, effect in zip(leads, effects, strict=True):
         evidence_at[lead] = max(evidence_at.get(lead, 0), 2 * effect.log_bf[lead])
     tested = sorted(

@@ -38,7 +38,8 @@ def _fit_cell_type(baseline: Scored, name: str, scores: LDScores, settings: Ldsc
         )
     # The baseline already has the base annotation, so the cell type's is left out unless it is its only one.
     columns = np.array([i for i, label in enumerate(scores.categories.names) if label != BASE] or [0])
-    added, values = scores.categories.take(columns), scores.values[columns].take(rows, axis=1)
+    added = scores.categories.take(columns)
+    values = scores.values[columns].take(rows, axis=1)
     categories = Categories(added.names + design.categories.names, np.append(added.counts, design.categories.counts))
     total = design.total + values.sum(axis=0, dtype=float)
     design = replace(

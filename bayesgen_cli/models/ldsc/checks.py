@@ -44,7 +44,8 @@ def dominated_by_major_loci(stats: SumStats) -> tuple[str, ...]:
 
     `stats` has the variants that were fitted.
     """
-    chi2, limit = np.square(stats.table["z"].to_numpy()), outlier_limit(stats.table["n"].to_numpy())
+    chi2 = np.square(stats.table["z"].to_numpy())
+    limit = outlier_limit(stats.table["n"].to_numpy())
     n_blocks = min(MIN_BLOCKS, chi2.size)
     large = chi2[(chi2 >= limit) & in_blocks(major_blocks(chi2, n_blocks), chi2.size, n_blocks)]
     if not large.size or large.sum() < (chi2.sum() - chi2.size) / 2:

@@ -189,7 +189,8 @@ def _left_out_of_pair(studies: list[_SignedStudy], chisq_max: float | None) -> l
     for signed, other, rows in zip(
         studies, studies[::-1], _shared_rows(studies[0], studies[1], chisq_max), strict=True
     ):
-        ids, unused = signed.study.stats.table["variant"], np.delete(np.arange(signed.z.size), rows)
+        ids = signed.study.stats.table["variant"]
+        unused = np.delete(np.arange(signed.z.size), rows)
         alleles, other_alleles = (member.alleles[signed.study.index[unused]] for member in (signed, other))
         reasons = {
             UNCLEAR_STRAND: alleles == 0,

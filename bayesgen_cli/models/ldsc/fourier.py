@@ -118,7 +118,8 @@ class FourierRegression:
         with F cos tz, cos tz and z sin tz. Last comes the mean square of each time's left side.
         """
         size, width, n_blocks = _GRID.size, self.scores.shape[1], self.bounds.size - 1
-        gram, trig_products = np.zeros((n_blocks, width, width)), np.zeros((n_blocks, times.size, size, size + 2))
+        gram = np.zeros((n_blocks, width, width))
+        trig_products = np.zeros((n_blocks, times.size, size, size + 2))
         squares = np.zeros(times.size)
         for block, (first, end) in enumerate(pairwise(self.bounds.tolist())):
             for start in range(first, end, _ROWS_AT_ONCE):

@@ -103,7 +103,8 @@ def _plan_jackknife_sums(
     runs = np.repeat(np.arange(n_runs), np.diff(block_bounds(len(blocks), n_runs)))
 
     def add_up(by_block: Iterator[EigenBands]) -> EigenBands:
-        loadings, products = np.zeros((n_runs, edges.size, 5)), np.zeros((n_runs, edges.size, len(group.columns)))
+        loadings = np.zeros((n_runs, edges.size, 5))
+        products = np.zeros((n_runs, edges.size, len(group.columns)))
         for run, bands in zip(runs, by_block, strict=True):
             loadings[run] += bands.loadings
             products[run] += bands.products
@@ -187,7 +188,8 @@ def _result_without_tables(
             traits.names[hdl_fit.pair[0]]: "same" if hdl_fit.in_sample else "other" for hdl_fit in single_trait_fits
         },
     }
-    dropped, methods = all_dropped(traits, groups, panel), _describe(list(fits.values()), panel, settings)
+    dropped = all_dropped(traits, groups, panel)
+    methods = _describe(list(fits.values()), panel, settings)
     return Result({}, {}, dropped, methods, failures, traits.warnings + _coverage_warnings(groups, panel), record)
 
 

@@ -173,7 +173,8 @@ def heritability_with_fit(
     scored: Scored, settings: LdscSettings = DEFAULTS, prevalence: Prevalence = QUANTITATIVE
 ) -> tuple[Result, LDScoreFit]:
     """Run `heritability`, and also return the regression with its jackknife replicates."""
-    factor, partitioned = prevalence.factor(scored.study.stats), len(scored.design.values) > 1
+    factor = prevalence.factor(scored.study.stats)
+    partitioned = len(scored.design.values) > 1
     scored = without_outliers(scored, settings, partitioned)
     fit, categories = fit_scored(scored, settings), scored.design.categories
     chi2 = np.square(scored.column("z"))

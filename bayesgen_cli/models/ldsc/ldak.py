@@ -134,7 +134,8 @@ def _summarise(
     """Make the result. The first of `fitted` is the chosen model, and `factor` converts h2 to the liability scale."""
     panel = regression.panel
     n_panel = np.inf if panel.could_be_in_sample(np.median(regression.sizes)) else panel.n_samples
-    chosen, h2 = fitted[0], [with_panel_error(candidate.h2, n_panel) for candidate in fitted]
+    chosen = fitted[0]
+    h2 = [with_panel_error(candidate.h2, n_panel) for candidate in fitted]
     estimates: dict[str, Estimate] = {"h2": h2[0]}
     estimates |= {} if factor is None else {"h2_liability": scaled(h2[0], factor)}
     estimates |= {"intercept": chosen.intercept, "alpha": chosen.alpha}

@@ -66,7 +66,8 @@ _TOO_LARGE = f"the block has over {MAX_BLOCK_VARIANTS:,} variants"
 
 def _block_table(panel: LDPanel) -> pl.DataFrame:
     """Tabulate each block's chromosome, first and last position, name and number."""
-    firsts, lasts = panel.variants[panel.block_bounds[:-1]], panel.variants[panel.block_bounds[1:] - 1]
+    firsts = panel.variants[panel.block_bounds[:-1]]
+    lasts = panel.variants[panel.block_bounds[1:] - 1]
     table = pl.DataFrame({"chrom": firsts["chrom"], "start": firsts["pos"], "end": lasts["pos"]})
     return table.with_columns(region=pl.format("{}:{}-{}", "chrom", "start", "end"), block=pl.int_range(pl.len()))
 
@@ -119,7 +120,8 @@ def _judge_panel(
     total = EigenBands(
         np.sum([bands.loadings for bands in sampled], 0), np.sum([bands.products for bands in sampled], 0)
     )
-    in_sample, failures = ld_is_in_sample(total, panel, traits, group, settings), list[str]()
+    in_sample = ld_is_in_sample(total, panel, traits, group, settings)
+    failures = list[str]()
     for trait in group.traits:
         pair, name = (trait, trait), traits.names[trait]
         theta = fit(make_cells(total, group, pair, in_sample[pair]), pair)[0]
@@ -163,7 +165,8 @@ def plan_regions(
             failed = bool(note)
             zero_h2 = [traits.names[trait] for trait in pair if estimates[trait, trait][0] == 0]
             if first != second and zero_h2 and not failed:
-                estimates[pair][:3], note = np.nan, f"rg is undefined: the local h2 of {' and of '.join(zero_h2)} is 0"
+                estimates[pair][:3] = np.nan
+                note = f"rg is undefined: the local h2 of {' and of '.join(zero_h2)} is 0"
             rows.append((block, first, second, blocks[block].size, note or None, failed, *estimates[pair]))
         return rows
 
@@ -185,10 +188,8 @@ def _tables(rows: pl.DataFrame, names: list[str]) -> dict[str, pl.DataFrame]:
     def name(column: str) -> pl.Expr:
         return pl.col(column).replace_strict(dict(enumerate(names)), return_dtype=pl.String)
 
-    single_traits, pairs = (
-        rows.filter(pl.col("first") == pl.col("second")),
-        rows.filter(pl.col("first") != pl.col("second")),
-    )
+    single_traits = rows.filter(pl.col("first") == pl.col("second"))
+    pairs = rows.filter(pl.col("first") != pl.col("second"))
     # h2 = 0 is on the boundary, so half of the null's deviances are 0.
     tests = p_columns(single_traits["z"].replace(0, -np.inf), sides=1)
     columns = [

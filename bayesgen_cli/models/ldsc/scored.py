@@ -93,7 +93,9 @@ def _scored(
         )
     if unweighted.any():
         dropped.append(dropped_rows("variant", table["variant"].filter(unweighted), "has no regression weight"))
-        table, index, design = table.filter(~unweighted), index[~unweighted], design.take(np.flatnonzero(~unweighted))
+        table = table.filter(~unweighted)
+        index = index[~unweighted]
+        design = design.take(np.flatnonzero(~unweighted))
     stats = replace(study.stats, table=table, dropped=pl.concat(dropped))
     return Scored(replace(study, index=index, stats=stats, warnings=tuple(warnings)), design)
 

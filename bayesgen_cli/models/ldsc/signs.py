@@ -44,8 +44,10 @@ def with_common_signs(study: Harmonised) -> Harmonised:
                 "Give a file with A1 and A2, or use --ld."
             )
     columns = [pl.Series("z", table["z"].to_numpy() * signs), table["n"], pl.Series("alleles", allele_codes)]
-    if not study.oriented and not could_be_mafs(freq := table["freq"].to_numpy()):
-        columns.append(pl.Series("freq", np.where(signs > 0, freq, 1 - freq), pl.Float32))
+    if not study.oriented:
+        freq = table["freq"].to_numpy()
+        if not could_be_mafs(freq):
+            columns.append(pl.Series("freq", np.where(signs > 0, freq, 1 - freq), pl.Float32))
     table = table.select("variant", *columns)
     return replace(study, stats=replace(stats, table=table))
 

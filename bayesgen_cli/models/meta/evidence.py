@@ -58,7 +58,8 @@ def _one_per_locus(candidates: VariantExcerpt, variants: pl.DataFrame, max_leads
     """Clump the candidates by distance, into at most `max_leads`. One with no position is a locus of its own."""
     positions = variants[candidates.index].select(pl.col("chrom").rank("dense"), "pos").cast(pl.Float64)
     chrom, pos = positions.to_numpy().T
-    remaining, leads = np.argsort(-_sum_of_chi_squares(candidates.effects), kind="stable"), list[int]()
+    remaining = np.argsort(-_sum_of_chi_squares(candidates.effects), kind="stable")
+    leads = list[int]()
     while remaining.size and len(leads) < max_leads:
         lead, remaining = remaining[0], remaining[1:]
         leads.append(lead)
@@ -91,5 +92,6 @@ class CheckEvidence:
     @classmethod
     def of_genome(cls, chunks: Sequence["CheckEvidence"], variants: pl.DataFrame) -> "CheckEvidence":
         """Join those of all the chunks. The sample is put in genome order, so that variants in LD lie together."""
-        sample, leads = _joined([chunk.sample for chunk in chunks]), _joined([chunk.leads for chunk in chunks])
+        sample = _joined([chunk.sample for chunk in chunks])
+        leads = _joined([chunk.leads for chunk in chunks])
         return cls(sample.take(genome_order(variants[sample.index])), _one_per_locus(leads, variants, _MAX_LEADS))

@@ -102,7 +102,8 @@ def _rows(index: Ints, stats: SumStats, settings: MetaSettings, inflation: float
     if settings.by_size:
         rows["effect"], rows["variance"] = table["z"].to_numpy() / np.sqrt(rows["n"] * inflation), 1 / rows["n"]
     else:
-        rows["effect"], rows["variance"] = table["beta"].to_numpy(), table["se"].to_numpy() ** 2 * inflation
+        rows["effect"] = table["beta"].to_numpy()
+        rows["variance"] = table["se"].to_numpy() ** 2 * inflation
     return rows
 
 

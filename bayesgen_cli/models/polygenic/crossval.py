@@ -52,7 +52,8 @@ def random_folds(trait: Trait, count: int, seed: int) -> pl.Series:
 
 def check_folds(study: PolygenicData, folds: pl.Series) -> list[str]:
     """Check that each fold leaves enough records to train on, and give the folds' labels."""
-    values, folds = study.trait.values[study.trait.analysed], folds.gather(study.trait.analysed)
+    values = study.trait.values[study.trait.analysed]
+    folds = folds.gather(study.trait.analysed)
     labels = sorted_levels(folds)
     if not 1 <= len(labels) <= MAX_FOLDS:
         raise InputError(

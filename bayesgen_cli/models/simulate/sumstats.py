@@ -89,7 +89,8 @@ def simulate_sumstats(panel: LDPanel, studies: Studies, seed: int = 1, threads: 
 
     z = np.concatenate(list(map_in_order(noise_of, range(panel.n_blocks), threads)))
     z += np.sqrt(studies.n) * _marginal(panel, effects, threads)
-    se, labels = 1 / (sd * np.sqrt(studies.n)), panel.variants.select(*VARIANT_COLUMNS, "freq")
+    se = 1 / (sd * np.sqrt(studies.n))
+    labels = panel.variants.select(*VARIANT_COLUMNS, "freq")
     tables = [labels.with_columns(beta=column * se, se=se, z=column, n=studies.n) for column in z.T]
     true_effects = pl.DataFrame(effects[causal] / sd[causal, None] + 0.0, studies.tables[:-1], orient="row")
     tables.append(labels[causal].drop("freq").hstack(true_effects))

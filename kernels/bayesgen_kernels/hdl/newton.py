@@ -151,7 +151,10 @@ def maximise(cells: Floats, theta: Floats, free: Bools, correlation: float, barr
     `barrier` is the strength of a barrier on that component's variances.
     """
     correlation_is_fixed = not np.isnan(correlation)
-    gradient, step, trial, information = np.empty(SIZE), np.empty(SIZE), np.empty(SIZE), np.empty((SIZE, SIZE))
+    gradient = np.empty(SIZE)
+    step = np.empty(SIZE)
+    trial = np.empty(SIZE)
+    information = np.empty((SIZE, SIZE))
     value = _objective(cells, theta, correlation, barrier)
     if not np.isfinite(value):
         return np.nan

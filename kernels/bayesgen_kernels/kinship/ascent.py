@@ -37,7 +37,8 @@ def sweep(
             product += weighted * residual[i]
         old_mean = factors[0, j] * factors[1, j]
         precision = square + 1 / slab_ratio
-        mean, variance = (product + square * old_mean) / precision, residual_variance / precision
+        mean = (product + square * old_mean) / precision
+        variance = residual_variance / precision
         log_bayes_factor = (mean * mean / variance - np.log1p(slab_ratio * square)) / 2
         log_odds = prior_log_odds + log_bayes_factor
         alpha = 1 / (1 + np.exp(-log_odds))

@@ -23,7 +23,8 @@ def eliminate(diagonal: Floats, couplings: Floats, ratio: float) -> tuple[float,
         pivot2 = -couplings[i] * (2 * inverse + ratio * (4 * inverse1 + ratio * inverse2))
         inverse = 1 / pivot
         relative1, relative2 = pivot1 * inverse, pivot2 * inverse
-        inverse1, inverse2 = -relative1 * inverse, (2 * relative1 * relative1 - relative2) * inverse
+        inverse1 = -relative1 * inverse
+        inverse2 = (2 * relative1 * relative1 - relative2) * inverse
         log_det += np.log(pivot)
         log_det1 += relative1
         log_det2 += relative2 - relative1 * relative1

@@ -116,7 +116,9 @@ def pool(effects: Floats, variances: Floats, design: Floats, estimator: int) -> 
     beta, se = np.full((p, n_variants), np.nan), np.full((p, n_variants), np.nan)
     statistics = np.full((4, n_variants), np.nan)
     y, v, x = np.empty(n_studies), np.empty(n_studies), np.empty((p, n_studies))
-    basis, r_factor, inverse = np.empty((p + 2, n_studies)), np.zeros((p, p + 1)), np.empty(p)
+    basis = np.empty((p + 2, n_studies))
+    r_factor = np.zeros((p, p + 1))
+    inverse = np.empty(p)
     for variant in range(n_variants):
         k = 0
         for study in range(n_studies):

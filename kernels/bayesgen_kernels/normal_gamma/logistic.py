@@ -89,10 +89,8 @@ def correct(
         target[a] += whitened[slot] if old_variances[new_members[a]] > 0 else rng.standard_normal()
     proposed = np.empty(effects.size)
     solve(factor, target, new_members, proposed)
-    current_shift, proposed_shift = (
-        _shift(effects, old_members, nuisance, columns, expansion),
-        _shift(proposed, new_members, nuisance, columns, expansion),
-    )
+    current_shift = _shift(effects, old_members, nuisance, columns, expansion)
+    proposed_shift = _shift(proposed, new_members, nuisance, columns, expansion)
     log_ratio = _remainder(expansion, proposed_shift, proposed_shift, 0.0) - _remainder(
         expansion, current_shift, current_shift, 0.0
     )
@@ -170,7 +168,7 @@ def move_singly(
 ) -> None:  # fmt: skip
     """Update each effect and covariate by slice sampling, and each variance by Metropolis, one at a time.
 
-    These moves do not rely on the normal part, so they max_abs the long tails that separation gives. `max_abs` is the
+    These moves do not rely on the normal part, so they reach the long tails that separation gives. `max_abs` is the
     largest absolute entry in each row of `columns`.
     """
     members, coefficients = above_floor(variances), tabulate(hyper, group_priors, floor)[1]
@@ -217,7 +215,8 @@ def rescale_all(
     log_ratio = (factor - 1) * linear - 0.5 * (factor**2 - 1) * square + nuisance.size * change
     log_ratio += SCALE_RATE * (1 / hyper[-1] - 1 / proposed_hyper[-1]) - 2 * SCALE_SHAPE * change
     # The densities of the variances over the floor are unchanged, but not the probabilities of being under it.
-    before, after = tabulate(hyper, group_priors, floor)[0], tabulate(proposed_hyper, group_priors, floor)[0]
+    before = tabulate(hyper, group_priors, floor)[0]
+    after = tabulate(proposed_hyper, group_priors, floor)[0]
     for category in range(after.size):
         after[category] = math.log(after[category] / before[category])
     for j in range(variances.size):

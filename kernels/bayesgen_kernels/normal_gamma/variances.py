@@ -113,7 +113,8 @@ def sweep(
     """
     m, initial_members = variances.size, above_floor(variances)
     members, mean, loadings = np.empty(m, np.int64), np.empty(m), np.empty(m)
-    covariance, k = np.empty((initial_members.size + _EXTRA_CAPACITY, initial_members.size + _EXTRA_CAPACITY)), 0
+    covariance = np.empty((initial_members.size + _EXTRA_CAPACITY, initial_members.size + _EXTRA_CAPACITY))
+    k = 0
     for j in initial_members:
         curvature, slope = _given_members(j, gram, products, precision, members, k, mean, covariance, loadings)
         _insert(j, 1 / (1 / variances[j] + curvature), slope, members, k, mean, covariance, loadings)
@@ -230,8 +231,14 @@ def relocate(
     """
     m, unvisited = variances.size, above_floor(variances)
     k = unvisited.size
-    members, mean, loadings, covariance = np.empty(k, np.int64), np.empty(k), np.empty(k), np.empty((k, k))
-    curvatures, slopes, scratch, odds = np.empty(m), np.empty(m), np.empty(m), np.empty(len(group_priors))
+    members = np.empty(k, np.int64)
+    mean = np.empty(k)
+    loadings = np.empty(k)
+    covariance = np.empty((k, k))
+    curvatures = np.empty(m)
+    slopes = np.empty(m)
+    scratch = np.empty(m)
+    odds = np.empty(len(group_priors))
     coefficients = tabulate(hyper, group_priors, floor)[1]
     for i in range(m):
         curvatures[i], slopes[i] = precision * gram[i, i], precision * products[i]

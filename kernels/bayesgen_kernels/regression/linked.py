@@ -99,7 +99,9 @@ def sweep(
 ) -> None:
     """Draw every effect in turn. `scores` is X'e."""
     shrink, all_rhs = conditionals.shrink, conditionals.rhs
-    bounds, squares, half_precision = blocks.bounds, blocks.squares, float32(0.5 / residual_variance)
+    bounds = blocks.bounds
+    squares = blocks.squares
+    half_precision = float32(0.5 / residual_variance)
     for turn in range(bounds.size - 1):
         block = bounds.size - 2 - turn if backwards else turn
         first, end = bounds[block], bounds[block + 1]

@@ -71,7 +71,10 @@ def fill_log_odds(mixture: Mixture, squares: Singles, residual_variance: float, 
     variances, log_weights, all_classes, marker_scale, local = mixture
     for start in range(0, squares.size, _CHUNK):
         chunk = slice(start, start + _CHUNK)
-        chunk_squares, scales, tails, classes = squares[chunk], marker_scale[chunk], local[chunk], all_classes[chunk]
+        chunk_squares = squares[chunk]
+        scales = marker_scale[chunk]
+        tails = local[chunk]
+        classes = all_classes[chunk]
         for k in range(variances.size):
             ratio = float32(variances[k] / residual_variance)
             shrink, log_odds = out.shrink[k][chunk], out.log_odds[k][chunk]
@@ -83,10 +86,8 @@ def fill_log_odds(mixture: Mixture, squares: Singles, residual_variance: float, 
                 for j in range(shrink.size):
                     relative_variance = ratio * scales[j] * tails[j]
                     variance_inflation = float32(1) + chunk_squares[j] * relative_variance
-                    shrink[j], log_odds[j] = (
-                        relative_variance / variance_inflation,
-                        common_log_weight - float32(0.5) * elementary.log(variance_inflation),
-                    )
+                    shrink[j] = relative_variance / variance_inflation
+                    log_odds[j] = common_log_weight - float32(0.5) * elementary.log(variance_inflation)
             if log_weights.shape[1] > 1:
                 for j in range(shrink.size):
                     log_odds[j] += log_weights[k, classes[j]]
@@ -106,7 +107,8 @@ def fill_noise(key: int, residual_variance: float, out: Conditionals) -> None:
                 gumbel_odds[j] = log_odds[j] + variates.gumbel(key, start + j + (k + 1) * variates.STREAM)
             # Component k overtakes component 0 once r² is large enough, and `cut` is the first such point.
             for j in range(cut.size if k else 0):
-                odds_gap, shrink_gap = first_odds[j] - gumbel_odds[j], max(shrink[j] - first_shrink[j], float32(1e-30))
+                odds_gap = first_odds[j] - gumbel_odds[j]
+                shrink_gap = max(shrink[j] - first_shrink[j], float32(1e-30))
                 cut[j] = min(cut[j], float32(2 * residual_variance) * odds_gap / shrink_gap)
     sd = float32(np.sqrt(residual_variance))
     for j in range(noise.size):
@@ -142,7 +144,9 @@ def _evidence_of_chunk(conditionals: Conditionals, residual_variance: float, sta
     It leaves each component's probability in `gumbel_odds`, and overwrites the start of `noise`.
     """
     shrinks, all_odds, probabilities, _, noise, all_rhs = conditionals
-    chunk, half_precision, total = slice(start, start + _CHUNK), float32(0.5 / residual_variance), 0.0
+    chunk = slice(start, start + _CHUNK)
+    half_precision = float32(0.5 / residual_variance)
+    total = 0.0
     rhs = all_rhs[chunk]
     # This is a log-sum-exp over components. `work` holds each marker's largest term, and then its sum.
     work = noise[: rhs.size]

@@ -103,8 +103,10 @@ def quantise(vector: Singles, weights: Singles, peak: float, digits: Digits) -> 
         for plane in range(0, vector.size, 64):
             for byte in range(0, 64, VECTOR_BYTES):
                 i, at = plane + byte // 4, 2 * (row * vector.size + plane) + byte
-                a, b = _rounded(vector, weights, i, scale, row), _rounded(vector, weights, i + 16, scale, row)
-                c, d = _rounded(vector, weights, i + 32, scale, row), _rounded(vector, weights, i + 48, scale, row)
+                a = _rounded(vector, weights, i, scale, row)
+                b = _rounded(vector, weights, i + 16, scale, row)
+                c = _rounded(vector, weights, i + 32, scale, row)
+                d = _rounded(vector, weights, i + 48, scale, row)
                 total = total + (a + b + c + d - 4 * (_ROUNDER_BITS + 64))
                 first, second = simd.narrow(a, b), simd.narrow(c, d)
                 simd.store(digits, at, simd.narrow(first >> 7, second >> 7))
@@ -157,8 +159,10 @@ def _fold(first: Vector, second: Vector) -> Vector:
 def _dot_quad(data: Bytes, values: Bytes, marker: int, digits: Digits, row: int, dosages: bool) -> Vector:
     """Give four markers' dot products with one row of digits. Each lane holds a part of the four sums."""
     n_tiles, size = data.shape[1], TILE if dosages else TILE // 4
-    tables0, tables1 = _nibble_tables(values, marker), _nibble_tables(values, marker + 1)
-    tables2, tables3 = _nibble_tables(values, marker + 2), _nibble_tables(values, marker + 3)
+    tables0 = _nibble_tables(values, marker)
+    tables1 = _nibble_tables(values, marker + 1)
+    tables2 = _nibble_tables(values, marker + 2)
+    tables3 = _nibble_tables(values, marker + 3)
     folded, zero = simd.splat(0, float32), simd.splat(0, int32)
     for first_tile in range(0, n_tiles, _TILES_PER_FLUSH):
         a = b = c = d = zero, zero
@@ -212,10 +216,13 @@ def _transposed_planes(data: Bytes, starts: Ints, values: Bytes, k: int, at: int
     """Load four vectors of dosage bytes for markers `k` to `k` + 3. Each 32-bit word is one sample's four markers."""
     words = _transposed(data, starts, k, at, quarter)
     if dosages:
-        second, third = _transposed(data, starts, k, at + 64, quarter), _transposed(data, starts, k, at + 128, quarter)
+        second = _transposed(data, starts, k, at + 64, quarter)
+        third = _transposed(data, starts, k, at + 128, quarter)
         return words, second, third, _transposed(data, starts, k, at + 192, quarter)
     # One table serves the four markers: each byte's code is offset to its own marker's entries.
-    table, codes, offsets = simd.load_repeated(values, 4 * k, 16), view(words, int32), 0x0C080400
+    table = simd.load_repeated(values, 4 * k, 16)
+    codes = view(words, int32)
+    offsets = 0x0C080400
     return (
         look_up(table, codes & 0x03030303 | offsets),
         look_up(table, codes >> 2 & 0x03030303 | offsets),

@@ -46,9 +46,11 @@ def fill_founders(key: np.uint64, swaps: Ints, carriers: Bytes) -> None:
     counter = 0
     for j in range(swaps.size):
         for _ in range(swaps[j]):
-            a, b = int(_uniform(key, counter) * FOUNDERS), int(_uniform(key, counter + 1) * FOUNDERS)
+            a = int(_uniform(key, counter) * FOUNDERS)
+            b = int(_uniform(key, counter + 1) * FOUNDERS)
             leaves[a], leaves[b] = leaves[b], leaves[a]
-            a, b = int(_uniform(key, counter + 2) * (FOUNDERS - 1)), int(_uniform(key, counter + 3) * (FOUNDERS - 1))
+            a = int(_uniform(key, counter + 2) * (FOUNDERS - 1))
+            b = int(_uniform(key, counter + 3) * (FOUNDERS - 1))
             ranks[a + 1], ranks[b + 1] = ranks[b + 1], ranks[a + 1]
             counter += 4
         first = last = 0
@@ -93,7 +95,8 @@ def fill_rows(
         for byte in range(rows.shape[1]):
             either = both = 0
             for slot in range(4):
-                first, second = alleles[founders[8 * byte + 2 * slot]], alleles[founders[8 * byte + 2 * slot + 1]]
+                first = alleles[founders[8 * byte + 2 * slot]]
+                second = alleles[founders[8 * byte + 2 * slot + 1]]
                 either |= (first | second) << (2 * slot)
                 both |= (first & second) << (2 * slot)
             rows[row, byte] = ~(either | both << 1)  # PLINK codes 0, 1 and 2 copies as 11, 10 and 00.

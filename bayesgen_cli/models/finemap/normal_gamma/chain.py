@@ -59,7 +59,8 @@ class NormalGammaChain(Chain):
     def __init__(self, model: NormalGammaModel, rng: np.random.Generator) -> None:
         self.model, self.rng = model, rng
         groups, likelihood = model.groups, model.likelihood
-        self.variances, self.effects = np.zeros(groups.categories.size), np.zeros(groups.categories.size)
+        self.variances = np.zeros(groups.categories.size)
+        self.effects = np.zeros(groups.categories.size)
         self.nuisance = np.zeros(likelihood.n_nuisance)
         self.precision = 1.0
         # The shapes and the scale start scattered about their prior means.
@@ -108,7 +109,8 @@ class NormalGammaChain(Chain):
 
     def forget(self) -> None:
         """Discard the draws that have been kept so far."""
-        self.log, self.memberships = EffectLog(), np.zeros((self.hyper.size - 1, self.effects.size))
+        self.log = EffectLog()
+        self.memberships = np.zeros((self.hyper.size - 1, self.effects.size))
 
     @classmethod
     def other_rhats(cls, chains: Sequence[Any]) -> Mapping[str, float]:

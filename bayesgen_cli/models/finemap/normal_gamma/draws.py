@@ -32,7 +32,8 @@ class EffectLog(Stateful):
         return {f"{prefix}entries": self.entries[: self.used], f"{prefix}count": self.count}
 
     def restore(self, saved: Mapping[str, Any], prefix: str = "") -> None:
-        self.entries, self.count = np.array(saved[f"{prefix}entries"]), int(saved[f"{prefix}count"])
+        self.entries = np.array(saved[f"{prefix}entries"])
+        self.count = int(saved[f"{prefix}count"])
         self.used = len(self.entries)
 
 

@@ -110,7 +110,8 @@ def _log_odds_near_mode(counts: Singles, y: Floats, design: Floats) -> Floats:
         lead = chi_squares.argmax()
         if chi_squares[lead] < _LEAD_CHI_SQUARE:
             break
-        predictors, coefficients = np.vstack([predictors, counts[lead]]), np.append(coefficients, 0)
+        predictors = np.vstack([predictors, counts[lead]])
+        coefficients = np.append(coefficients, 0)
     return log_odds
 
 

@@ -49,7 +49,8 @@ class PolygenicChain(EffectChain[Regression]):
         super().__init__(data, prior, rng, workspaces)
         self.problem, self.training = problem, data.training
         n_others = self.training.other_samples.size
-        self.other_slots, self.other_values = slots_of(n_others), aligned_zeros((slot_count(n_others),))
+        self.other_slots = slots_of(n_others)
+        self.other_values = aligned_zeros((slot_count(n_others),))
         # Predicting costs a product of its own, so many new samples are predicted less often.
         self.prediction_interval = min(10, 1 + 8 * n_others // problem.training.size)
 
@@ -142,7 +143,8 @@ def average_chains(model: ModelEntry, posterior: Posterior[PolygenicChain]) -> F
     chains = posterior.chains
     problem, training = chains[0].problem, chains[0].training
     mean, sd, pip = average_effects(chains)
-    on_training, on_others = average(chains, "training_sums", "kept"), average(chains, "other_sums", "predictions")
+    on_training = average(chains, "training_sums", "kept")
+    on_others = average(chains, "other_sums", "predictions")
 
     genetic = chains[0].genetic_values(mean) * training.unit
     fixed = np.array([posterior.draws[f"fixed:{name}"].mean() for name in problem.design_names])

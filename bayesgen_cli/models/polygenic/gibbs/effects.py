@@ -45,7 +45,8 @@ class EffectState(Stateful, ABC):
         self.prior_squares = prior_squares
         """The prior of the residual variance adds this to the residual sum of squares."""
         self.residual_df = RESIDUAL_DF + dof
-        self.effects, self.components = aligned_zeros(squares.shape), np.zeros(squares.size, np.int8)
+        self.effects = aligned_zeros(squares.shape)
+        self.components = np.zeros(squares.size, np.int8)
         self.residual_variance, self.genetic_variance = rng.uniform(0.3, 1), 0.0
         self.drift, self.sweeps = 0.0, 0
         self._residual_squares = 0.0

@@ -26,10 +26,10 @@ def standardiser(covariates: Floats) -> Floats:
     """
     low, high = covariates.min(axis=0), covariates.max(axis=0)
     two_valued = ((covariates == low) | (covariates == high)).all(axis=0)
-    spread = np.where(two_valued, high - low, 2 * covariates.std(axis=0))
-    spread[0] = 1
-    mapping = np.diag(1 / spread)
-    mapping[0, 1:] = -(covariates.mean(axis=0) / spread)[1:]
+    scale = np.where(two_valued, high - low, 2 * covariates.std(axis=0))
+    scale[0] = 1
+    mapping = np.diag(1 / scale)
+    mapping[0, 1:] = -(covariates.mean(axis=0) / scale)[1:]
     return mapping
 
 
@@ -48,9 +48,9 @@ def _groups(names: Sequence[str], n_rarer: int) -> list[tuple[list[int], Floats]
         for factor, group in columns.items()
         if len(group) >= _MIN_GROUP_SIZE
     ]
-    rest = sorted(column for group in columns.values() if len(group) < _MIN_GROUP_SIZE for column in group)
-    if len(rest) > 1 and n_rarer < _CASES_PER_FREE_EFFECT * (len(rest) + 1):
-        groups.append((rest, np.eye(len(rest))))
+    ungrouped = sorted(column for group in columns.values() if len(group) < _MIN_GROUP_SIZE for column in group)
+    if len(ungrouped) > 1 and n_rarer < _CASES_PER_FREE_EFFECT * (len(ungrouped) + 1):
+        groups.append((ungrouped, np.eye(len(ungrouped))))
     return groups
 
 

@@ -83,7 +83,8 @@ class Liability(Regression):
         rarer_means = float(current_values @ self.rarer_weights), float(fresh_values @ self.rarer_weights)
         centred = current_values - rarer_means[0], fresh_values - rarer_means[1]
         # The first row of the basis is constant, and slot 0 holds a sample.
-        intercept_basis, precision = float(self.design.basis[0, 0]), self.training.fixed_precision[0]
+        intercept_basis = float(self.design.basis[0, 0])
+        precision = self.training.fixed_precision[0]
         slope, curvature = float(precision @ self.coefficients), float(precision[0])
 
         def step(angle: float) -> tuple[float, float, float]:

@@ -83,7 +83,8 @@ def _build_design(problem: RegressionProblem, weights: Singles, basis: Singles, 
     block = block_size(problem.training.size, problem.mean.size)
     tiles = _load_tiles(problem, problem.training, block, threads)
     padded = tiles.centre.size
-    loadings, gram = aligned_zeros((padded // block, len(basis), block)), aligned_zeros((padded, block))
+    loadings = aligned_zeros((padded // block, len(basis), block))
+    gram = aligned_zeros((padded, block))
     design = SweepData(tiles, weights, basis, loadings, gram, aligned_zeros(problem.mean.shape))
     rows = digit_rows(weights)
 

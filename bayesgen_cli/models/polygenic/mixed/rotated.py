@@ -64,7 +64,8 @@ def rotate(model: MixedModel) -> Rotated:
         y = model.response @ eigenvectors
         x = np.empty((model.problem.genotypes.n_variants, y.size), np.float32)
         eigenvectors *= model.root_weights[:, None]
-        rotation, basis = eigenvectors.astype(precision), (model.basis * model.root_weights[:, None]).astype(precision)
+        rotation = eigenvectors.astype(precision)
+        basis = (model.basis * model.root_weights[:, None]).astype(precision)
 
         def rotate_block(markers: slice, block: Matrix) -> Matrix:
             x[markers] = block @ rotation

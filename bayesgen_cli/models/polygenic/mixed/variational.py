@@ -149,7 +149,9 @@ def _draw_variances(
     The large effects come from the approximation; given those, the rest comes from its exact conditional.
     """
     alpha, mean, variance = fit.factors
-    sparse, penalty, included = np.empty((n_draws, data.y.size)), np.empty(n_draws), np.empty(n_draws)
+    sparse = np.empty((n_draws, data.y.size))
+    penalty = np.empty(n_draws)
+    included = np.empty(n_draws)
     projected = np.empty((n_draws, len(data.loadings)))
     for draw in range(n_draws):
         chosen = np.flatnonzero(rng.random(alpha.size) < alpha)

@@ -68,7 +68,8 @@ class BayesS(EffectPrior):
     def update_scale(self, shape: float, rate: float, half_squares: float, data: Likelihood, rng: Generator) -> None:
         """Draw S with the scale integrated out, and then the scale."""
         included = np.flatnonzero(data.components >= (self.ratios[0] == 0))
-        log_h, effects = self.log_h[included].astype(float), data.effects[included].astype(float)
+        log_h = self.log_h[included].astype(float)
+        effects = data.effects[included].astype(float)
         half_squares_of_effects = effects**2 / (2 * self.ratios[data.components[included]])
         total = float(log_h.sum())
 

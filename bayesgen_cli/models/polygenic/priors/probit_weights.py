@@ -73,7 +73,8 @@ class ProbitWeights(DirichletWeights):
         """This is each step's linear predictor without its intercept, as computed from `_slopes`."""
         self._slopes = np.zeros_like(self.coefficients)
         # Each marker is a class of its own.
-        self.classes, self.log = np.arange(size, dtype=np.int32), np.zeros((len(start), size), np.float32)
+        self.classes = np.arange(size, dtype=np.int32)
+        self.log = np.zeros((len(start), size), np.float32)
         self.refresh()
         # `shift` can move each step's intercept, and then each of the first step's slopes.
         self.n_directions = self.prior_intercepts.size + len(names)
@@ -99,7 +100,8 @@ class ProbitWeights(DirichletWeights):
 
     def _log_prior(self) -> float:
         """Give the log prior of the probit coefficients, with the variance of the slopes integrated out."""
-        slopes, offsets = self.coefficients[:, 1:], self.coefficients[:, 0] - self.prior_intercepts
+        slopes = self.coefficients[:, 1:]
+        offsets = self.coefficients[:, 0] - self.prior_intercepts
         log_squares = np.log(COEFFICIENT_SQUARES + (slopes**2).sum(axis=1)).sum()
         return float(-offsets @ offsets / 2 - (COEFFICIENT_DF + slopes.shape[1]) / 2 * log_squares)
 

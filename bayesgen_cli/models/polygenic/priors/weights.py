@@ -88,7 +88,8 @@ class DirichletWeights(Weights):
         """
         size = len(start)
         super().__init__((start * np.exp(rng.uniform(-0.5, 0.5, size))).tolist(), classes, n_classes)
-        self.counts, self.labels = np.array(counts, float)[:, None], [f"share:{label}" for label in labels]
+        self.counts = np.array(counts, float)[:, None]
+        self.labels = [f"share:{label}" for label in labels]
         # A shift scales the weights of all components but the smallest, of one of them, or of all of them in one class.
         self.directions: list[Any] = [np.s_[1:, :], *(np.s_[k : k + 1, :] for k in range(1, size) if size > 2)]
         self.directions += [np.s_[1:, c : c + 1] for c in range(n_classes if 1 < n_classes <= _MAX_CLASSES else 0)]
