@@ -1,101 +1,125 @@
 """Products of 2-bit calls with many vectors at once, in double precision.
 
 A byte holds four samples, so a table of its 256 values turns four multiplications into one addition. Making a table
-costs as much as a few hundred variants do, so give thousands at a time. A *panel* is two registers' worth of vectors.
+costs as much as a few hundred variants do, so give thousands at a time. A *panel* is the vectors that are multiplied
+together: as many as fill one SIMD register, or two.
 """
 
 import numpy as np
 from numpy import float64
 
 from bayesgen_kernels.arrays import Bytes, Floats, aligned_zeros, read_only
-from bayesgen_kernels.jit import jit_borrowing
+from bayesgen_kernels.jit import jit_borrowing, jit_inline
 from bayesgen_kernels.simd import VECTOR_BYTES, load, prefetch, splat, store
 
 COPIES = np.array([2.0, 0, 1, 0])
-"""By code. A missing call counts as 0."""
+"""The allele count of each 2-bit code. A missing call counts as 0."""
 
 _LANES = VECTOR_BYTES // 8
-_PANEL = 2 * _LANES
-_RUN = 32
-"""Bytes of a row whose tables are held together. They fit the second-level cache."""
+_TABLES_AT_ONCE = 32
+"""The tables of this many consecutive bytes of a row are held together. They fit the second-level cache."""
 _ENTRIES = 257
-"""One to spare, so that the common bytes of different tables do not compete for the same lines of the cache."""
+"""A table has one unused entry, so that the common bytes of different tables do not compete for lines of the cache."""
 _ROWS_AHEAD = 12
 
 
-@jit_borrowing
-def _gather(rows: Bytes, values: Floats, panel: Floats, tables: Floats, out: Floats) -> None:
-    """Add the product of the calls and `panel` to `out`, which is variants by vectors.
+@jit_inline
+def _gather(rows: Bytes, values: Floats, panel: Floats, tables: Floats, out: Floats, width: int) -> None:
+    """Add the product of the calls and `panel` to `out`, which is variants by `width` vectors.
 
     `panel` is samples by vectors, and `values` gives the number that each of the four 2-bit codes stands for.
     """
-    n_rows, width = rows.shape
-    for first in range(0, width, _RUN):
-        size = min(_RUN, width - first)
-        for k in range(size):
-            for side in range(0, _PANEL, _LANES):
-                at = 4 * (first + k) * _PANEL + side
-                a, b = load(panel, at), load(panel, at + _PANEL)
-                c, d = load(panel, at + 2 * _PANEL), load(panel, at + 3 * _PANEL)
+    n_rows, n_bytes = rows.shape
+    last = width - _LANES  # The start of the panel's last register, which in a narrow panel is also its first.
+    for first in range(0, n_bytes, _TABLES_AT_ONCE):
+        n_tables = min(_TABLES_AT_ONCE, n_bytes - first)
+        for k in range(n_tables):
+            for register in range(0, width, _LANES):
+                at = 4 * (first + k) * width + register
+                # The vectors' values for the byte's four samples.
+                a, b = load(panel, at), load(panel, at + width)
+                c, d = load(panel, at + 2 * width), load(panel, at + 3 * width)
                 for high in range(16):
                     upper = c * values[high & 3] + d * values[high >> 2]
                     for low in range(16):
                         entry = upper + (a * values[low & 3] + b * values[low >> 2])
-                        store(tables, (_ENTRIES * k + 16 * high + low) * _PANEL + side, entry)
+                        store(tables, (_ENTRIES * k + 16 * high + low) * width + register, entry)
         for j in range(n_rows):
-            prefetch(rows, (j + _ROWS_AHEAD) * width + first + _RUN - 1)
-            left, right = load(out, j * _PANEL), load(out, j * _PANEL + _LANES)
-            for k in range(size):
-                at = (_ENTRIES * k + rows[j, np.uint64(first + k)]) * _PANEL
-                left, right = left + load(tables, at), right + load(tables, at + _LANES)
-            store(out, j * _PANEL, left)
-            store(out, j * _PANEL + _LANES, right)
+            prefetch(rows, (j + _ROWS_AHEAD) * n_bytes + first + _TABLES_AT_ONCE - 1)
+            left, right = load(out, j * width), load(out, j * width + last)
+            for k in range(n_tables):
+                at = (_ENTRIES * k + rows[j, np.uint64(first + k)]) * width
+                left, right = left + load(tables, at), right + load(tables, at + last)
+            store(out, j * width, left)
+            store(out, j * width + last, right)
 
 
-@jit_borrowing
-def _scatter(rows: Bytes, values: Floats, panel: Floats, tables: Floats, out: Floats) -> None:
-    """Add the transposed product of the calls and `panel` into `out`, which is samples by vectors.
+@jit_inline
+def _scatter(rows: Bytes, values: Floats, panel: Floats, tables: Floats, out: Floats, width: int) -> None:
+    """Write the transposed product of the calls and `panel` into `out`, which is samples by `width` vectors.
 
-    `panel` is variants by vectors. `tables` starts and ends as zeros.
+    `panel` is variants by vectors. Each variant's row of it is added to the table entry of the variant's byte, and the
+    entries are then shared among the byte's four samples. `tables` starts and ends as zeros.
     """
-    (n_rows, width), zero = rows.shape, splat(0, float64)
-    for first in range(0, width, _RUN):
-        size = min(_RUN, width - first)
+    n_rows, n_bytes = rows.shape
+    last, zero = width - _LANES, splat(0, float64)
+    for first in range(0, n_bytes, _TABLES_AT_ONCE):
+        n_tables = min(_TABLES_AT_ONCE, n_bytes - first)
         for j in range(n_rows):
-            prefetch(rows, (j + _ROWS_AHEAD) * width + first + _RUN - 1)
-            left, right = load(panel, j * _PANEL), load(panel, j * _PANEL + _LANES)
-            for k in range(size):
-                at = (_ENTRIES * k + rows[j, np.uint64(first + k)]) * _PANEL
+            prefetch(rows, (j + _ROWS_AHEAD) * n_bytes + first + _TABLES_AT_ONCE - 1)
+            left, right = load(panel, j * width), load(panel, j * width + last)
+            for k in range(n_tables):
+                at = (_ENTRIES * k + rows[j, np.uint64(first + k)]) * width
                 store(tables, at, load(tables, at) + left)
-                store(tables, at + _LANES, load(tables, at + _LANES) + right)
-        for k in range(size):
-            for side in range(0, _PANEL, _LANES):
+                if last:
+                    store(tables, at + last, load(tables, at + last) + right)
+        for k in range(n_tables):
+            for register in range(0, width, _LANES):
                 a = b = c = d = zero
                 for high in range(16):
                     upper = zero
                     for low in range(16):
-                        at = (_ENTRIES * k + 16 * high + low) * _PANEL + side
+                        at = (_ENTRIES * k + 16 * high + low) * width + register
                         entry = load(tables, at)
                         store(tables, at, zero)
                         a, b, upper = a + entry * values[low & 3], b + entry * values[low >> 2], upper + entry
                     c, d = c + upper * values[high & 3], d + upper * values[high >> 2]
-                at = 4 * (first + k) * _PANEL + side
+                at = 4 * (first + k) * width + register
                 for sums in (a, b, c, d):
                     store(out, at, sums)
-                    at += _PANEL
+                    at += width
+
+
+@jit_borrowing
+def _multiply_panel(
+    rows: Bytes, values: Floats, panel: Floats, tables: Floats, out: Floats, over_samples: bool
+) -> None:
+    """Call `_gather` or `_scatter` with the panel's width as a constant, so that each width gets a loop of its own."""
+    narrow = panel.shape[1] == _LANES
+    if over_samples and narrow:
+        _gather(rows, values, panel, tables, out, _LANES)
+    elif over_samples:
+        _gather(rows, values, panel, tables, out, 2 * _LANES)
+    elif narrow:
+        _scatter(rows, values, panel, tables, out, _LANES)
+    else:
+        _scatter(rows, values, panel, tables, out, 2 * _LANES)
 
 
 def _by_panels(rows: Bytes, values: Floats, vectors: Floats, over_samples: bool) -> Floats:
     """Multiply the calls by `vectors`, one panel at a time, summing over samples or else over variants."""
-    kernel, sizes = _gather if over_samples else _scatter, (len(rows), 4 * rows.shape[1])
-    n_out, n_in = sizes if over_samples else sizes[::-1]
-    tables, product = aligned_zeros((_RUN, _ENTRIES, _PANEL), float64), np.empty((n_out, vectors.shape[1]))
-    for first in range(0, vectors.shape[1], _PANEL):
-        part = vectors[:, first : first + _PANEL]
-        panel, out = aligned_zeros((n_in, _PANEL), float64), aligned_zeros((n_out, _PANEL), float64)
-        panel[: len(part), : part.shape[1]] = part
-        kernel(read_only(rows), values, panel, tables, out)
-        product[:, first : first + _PANEL] = out[:, : part.shape[1]]
+    n_variants, n_samples = len(rows), 4 * rows.shape[1]
+    n_in, n_out = (n_samples, n_variants) if over_samples else (n_variants, n_samples)
+    product = np.empty((n_out, vectors.shape[1]))
+    for first in range(0, vectors.shape[1], 2 * _LANES):
+        columns = vectors[:, first : first + 2 * _LANES]
+        n_vectors = columns.shape[1]
+        width = _LANES if n_vectors <= _LANES else 2 * _LANES
+        panel, out = aligned_zeros((n_in, width), float64), aligned_zeros((n_out, width), float64)
+        panel[: len(columns), :n_vectors] = columns
+        tables = aligned_zeros((_TABLES_AT_ONCE, _ENTRIES, width), float64)
+        _multiply_panel(read_only(rows), values, panel, tables, out, over_samples)
+        product[:, first : first + n_vectors] = out[:, :n_vectors]
     return product
 
 
