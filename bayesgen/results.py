@@ -37,8 +37,10 @@ class Result(model.Result):
 
     @classmethod
     def of(cls, result: model.Result) -> Result:
-        """Wrap what a model returned."""
-        return cls(**{field.name: getattr(result, field.name) for field in fields(result)})
+        """Wrap what a model returned, with all its tables in memory."""
+        values: dict[str, Any] = {field.name: getattr(result, field.name) for field in fields(result)}
+        values["tables"] = dict(result.tables)
+        return cls(**values)
 
     def __repr__(self) -> str:
         title = " ".join(str(self.record[key]) for key in ("subcommand", "model") if self.record.get(key))
@@ -102,9 +104,9 @@ class FitError(Exception):
 
 def finished(result: model.Result | None, name: str, reword: Callable[[str], str]) -> Result:
     """Make a script's result from a model's, or raise if it cannot be trusted. A shard's result has no tables."""
-    own = Result({}) if result is None else Result.of(result)
-    warnings, failures = (tuple(map(reword, messages)) for messages in (own.warnings, own.failures))
-    own = replace(own, warnings=warnings, failures=failures, record={"subcommand": name, **own.record})
+    wrapped = Result({}) if result is None else Result.of(result)
+    warnings, failures = (tuple(map(reword, messages)) for messages in (wrapped.warnings, wrapped.failures))
+    wrapped = replace(wrapped, warnings=warnings, failures=failures, record={"subcommand": name, **wrapped.record})
     if failures:
-        raise FitError(own)
-    return own
+        raise FitError(wrapped)
+    return wrapped

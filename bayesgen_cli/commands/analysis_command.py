@@ -29,18 +29,20 @@ _MANY_FILES = "FILE..."
 def _as_click_option(option: Option[Any, Any]) -> click.Option:
     """Translate a declaration. click shows its default in the help, but the analysis supplies that default itself."""
     flag = f"{option.flag}/--no-{option.flag[2:]}" if option.negatable else option.flag
-    more: dict[str, Any] = {"is_flag": True} if option.is_switch else {"type": option.kind, "metavar": option.metavar}
+    kind_settings: dict[str, Any] = (
+        {"is_flag": True} if option.is_switch else {"type": option.kind, "metavar": option.metavar}
+    )
     if option.bare_value is not None:
-        more |= {"is_flag": False, "flag_value": option.bare_value}
+        kind_settings |= {"is_flag": False, "flag_value": option.bare_value}
     if option.shown_default is None and option.default not in (None, ()):
-        more["default"] = option.default
+        kind_settings["default"] = option.default
     return click.Option(
         [flag, *option.aliases, option.name],
         multiple=option.repeatable,
         required=(option.required or option.required_in_shell) and not option.argument,
         show_default=option.shown_default,
         help=option.help,
-        **more,
+        **kind_settings,
     )
 
 
@@ -56,7 +58,9 @@ class AnalysisCommand(Command):
 
     def __init__(self, analysis: Analysis) -> None:
         self.analysis, declared = analysis, analysis.options.declared().values()
-        params: list[click.Parameter] = [_as_click_argument(own, own.argument) for own in declared if own.argument]
+        params: list[click.Parameter] = [
+            _as_click_argument(declaration, declaration.argument) for declaration in declared if declaration.argument
+        ]
         params += [*map(_as_click_option, declared), *shell_options.config_and_quiet()]
         examples = f"\b\nExamples:\n{textwrap.indent(analysis.examples, '  ')}"
         super().__init__(analysis.name.split()[-1], params=params, help=inspect.getdoc(analysis.body), epilog=examples)
@@ -69,7 +73,11 @@ class AnalysisCommand(Command):
 
     def _with_a_flag_for_each_file(self, args: list[str]) -> list[str]:
         """Repeat the flag before each of several files, so that click accepts a list that the shell expanded."""
-        lists = {own.flag for own in self.analysis.options.declared().values() if own.metavar == _MANY_FILES}
+        lists = {
+            declaration.flag
+            for declaration in self.analysis.options.declared().values()
+            if declaration.metavar == _MANY_FILES
+        }
         spelled, flag = list[str](), None
         for arg in args:
             if arg.startswith("--"):
@@ -82,7 +90,9 @@ class AnalysisCommand(Command):
     def _keywords(self, ctx: click.Context) -> dict[str, Any]:
         """Give the options that were typed or configured. Positional arguments join the option that they stand for."""
         given = {
-            name: own for name, own in ctx.params.items() if ctx.get_parameter_source(name) != ParameterSource.DEFAULT
+            name: value
+            for name, value in ctx.params.items()
+            if ctx.get_parameter_source(name) != ParameterSource.DEFAULT
         }
         for name, option in self.analysis.options.declared().items():
             if not option.argument:
@@ -116,6 +126,6 @@ class AnalysisCommand(Command):
 
     def show(self, result: Result) -> None:
         """Print the main table."""
-        from bayesgen_cli.io.result import print_table
+        from bayesgen_cli.io.result import print_main_table
 
-        print_table(next(iter(result.tables.values())))
+        print_main_table(result)

@@ -1,6 +1,6 @@
 """What every model returns."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -26,14 +26,53 @@ class Methods:
 
 
 @dataclass(frozen=True)
+class StreamedTable:
+    """A table that can be written piece by piece, and so is never in memory whole."""
+
+    schema: pl.Schema
+    pieces: Callable[[], Iterable[pl.DataFrame]]
+    """Gives the rows in order, as one or more frames with that schema."""
+
+    @classmethod
+    def of(cls, tables: Mapping[str, pl.DataFrame], name: str) -> "StreamedTable":
+        """Give one of a result's tables for writing, without collecting it if it is streamed."""
+        table = tables.stored[name] if isinstance(tables, Tables) else tables[name]
+        return table if isinstance(table, StreamedTable) else cls(table.schema, lambda: [table])
+
+
+class Tables(Mapping[str, pl.DataFrame]):
+    """A result's tables by name, where a streamed one is collected into a frame when it is first looked up."""
+
+    def __init__(self, stored: Mapping[str, pl.DataFrame | StreamedTable]) -> None:
+        self.stored = dict(stored)
+
+    def __getitem__(self, name: str) -> pl.DataFrame:
+        table = self.stored[name]
+        if isinstance(table, StreamedTable):
+            table = self.stored[name] = pl.concat(table.pieces())
+        return table
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self.stored)
+
+    def __len__(self) -> int:
+        return len(self.stored)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Pickle as a plain dict, since a streamed table's pieces are in a temporary file of this process."""
+        return dict, (dict(self),)
+
+
+@dataclass(frozen=True)
 class Result:
     """What every model returns: its tables, and all that is needed to judge and describe them."""
 
     tables: Mapping[str, pl.DataFrame]
-    """By name, the main table first."""
+    """The tables by name, with the main table first."""
     draws: Mapping[str, Floats] = field(default_factory=dict)
-    """By parameter, chains by kept iterations."""
+    """Each parameter's posterior draws, as chains by kept iterations."""
     dropped: pl.DataFrame = field(default_factory=nothing_dropped)
+    """The kind, ID and reason of every record that was left out."""
     methods: Methods = Methods()
     failures: tuple[str, ...] = ()
     """Why the tables cannot be trusted, with the cure. Any gives exit status 3."""

@@ -1,6 +1,7 @@
 """Executors that divide a run's units among jobs, and the one that merges their outcomes.
 
-Shard I of N does every Nth unit. While it works it saves batches of outcomes in the folder
+A unit is an independent piece of work, such as a chain or a locus, and a shard is one job. Shard I of N does every
+Nth unit. While it works it saves batches of outcomes in the folder
 `PREFIX.shard-I-of-N.unfinished`, and at the end it gathers them into the file `PREFIX.shard-I-of-N`. The values that
 all shards need are in the folder `PREFIX.shard-prepared`.
 """
@@ -174,11 +175,13 @@ class Shard(_ClusterJob):
     def execute(self, stages: Stages[Value]) -> None:
         """Run those of this shard's units that are not yet saved, then gather all its outcomes into its part file."""
         header = self.header() | {"shard": self.number, "units": [stages.unit_name, stages.n_units]}
-        own, saved = range(self.number - 1, stages.n_units, self.count), self._saved_units(header)
-        log.info(f"Shard {self.number} of {self.count} has {len(own):,} of the {stages.n_units:,} {stages.unit_name}.")
+        numbers, saved = range(self.number - 1, stages.n_units, self.count), self._saved_units(header)
+        log.info(
+            f"Shard {self.number} of {self.count} has {len(numbers):,} of the {stages.n_units:,} {stages.unit_name}."
+        )
         if saved:
             log.info(f"Resuming shard {self.number} after {len(saved):,} of its units.")
-        self._run_units(stages, [number for number in own if number not in saved])
+        self._run_units(stages, [number for number in numbers if number not in saved])
         with parts.create(self.path, header) as file:
             for path in _batches(self.path):
                 with parts.FORMAT.open(path) as batch:
@@ -260,13 +263,17 @@ class Merge(_ClusterJob):
         self._headers = [_header_of_shard(path, k, len(self.paths)) for k, path in enumerate(self.paths, 1)]
         # The message should name the few shards that are unlike the many.
         unlike = [
-            [number for number, other in enumerate(self._headers) if _differences(own, other)]
-            for own in self._headers[:5]
+            [number for number, other in enumerate(self._headers) if _differences(header, other)]
+            for header in self._headers[:5]
         ]
-        self.call = self._headers[unlike.index(fewest := min(unlike, key=len))]
+        odd_shards = min(unlike, key=len)
+        self.call = self._headers[unlike.index(odd_shards)]
         """The header that says which analysis the shards ran, with which keywords and in which folder."""
-        if fewest:
-            names, changed = (str(self.paths[k]) for k in fewest), _differences(self.call, self._headers[fewest[0]])
+        if odd_shards:
+            names, changed = (
+                (str(self.paths[k]) for k in odd_shards),
+                _differences(self.call, self._headers[odd_shards[0]]),
+            )
             raise InputError(f"{', '.join(names)}: unlike the other shards in {changed}. Run them all alike.")
 
     def header(self) -> Header:

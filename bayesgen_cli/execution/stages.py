@@ -122,14 +122,15 @@ def joined(parts: Sequence[Stages[Value]]) -> Stages[list[Value]]:
     starts = [0, *accumulate(part.n_units for part in parts)]
 
     def run_units(numbers: Sequence[int]) -> Iterator[Any]:
-        for index, own in groupby(numbers, lambda number: bisect_right(starts, number) - 1):
-            yield from parts[index].run_units([number - starts[index] for number in own])
+        for index, of_part in groupby(numbers, lambda number: bisect_right(starts, number) - 1):
+            yield from parts[index].run_units([number - starts[index] for number in of_part])
 
     def combine(outcomes: Iterator[Any]) -> list[Value]:
         values = []
         for part in parts:
-            values.append(part.combine(own := islice(outcomes, part.n_units)))
-            deque(own, maxlen=0)  # A piece that stopped early must not leave its outcomes to the next.
+            of_part = islice(outcomes, part.n_units)
+            values.append(part.combine(of_part))
+            deque(of_part, maxlen=0)  # A piece that stopped early must not leave its outcomes to the next.
         return values
 
     def estimator(budget_seconds: float) -> Cost:

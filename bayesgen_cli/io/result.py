@@ -12,12 +12,13 @@ import polars as pl
 from bayesgen_cli.base.atomic import WriteMore, staging
 from bayesgen_cli.base.errors import InputError
 from bayesgen_cli.data.dropped import count_dropped, nothing_dropped
-from bayesgen_cli.data.result import Methods, Result
+from bayesgen_cli.data.result import Methods, Result, StreamedTable
 from bayesgen_cli.io.formulas import escape_formulas, unescape_formulas
 from bayesgen_cli.io.prefix import DRAWS_ENDING, DRAWS_KIND, Prefix, file_of_run, table_ending
 from bayesgen_cli.io.run_record import RECORD_KIND, RECORD_VERSION, describe_file, job_of, read_record, write_record
 
-_DRAWS = (DRAWS_KIND, 1, "Run the analysis again.")
+_DRAWS_VERSION = 1
+_CURE = "Run the analysis again."
 _ROWS_PER_WRITE = 100_000
 _DIGITS = 10
 _SMALLEST_ROUNDED_EXACTLY = 1e-12
@@ -41,21 +42,26 @@ def _rounded(column: pl.Series) -> pl.Series:
     return rounded.scatter(tiny.arg_true(), [float(f"{value:.{_DIGITS}g}") for value in column.filter(tiny)])
 
 
-def write_table(table: pl.DataFrame, stream: BinaryIO) -> None:
+def write_table(table: pl.DataFrame, stream: BinaryIO, header: bool = True) -> None:
     """Write a table as TSV, with rounded numbers, `NA` for missing values, and no cell that is a formula."""
     # Python does the writing, so a full disk or a closed pipe is an ordinary OSError.
     for start in range(0, max(table.height, 1), _ROWS_PER_WRITE):
         rows = table.slice(start, _ROWS_PER_WRITE)
         rows = rows.with_columns(_rounded(column) for column in rows if column.dtype == pl.Float64)
-        escape_formulas(rows).write_csv(
-            text := io.BytesIO(), separator="\t", null_value="NA", include_header=start == 0
-        )
+        text = io.BytesIO()
+        escape_formulas(rows).write_csv(text, separator="\t", null_value="NA", include_header=header and start == 0)
         stream.write(text.getbuffer())
 
 
-def print_table(table: pl.DataFrame) -> None:
-    """Write a table to standard output."""
-    write_table(table, sys.stdout.buffer)
+def _write_pieces(table: StreamedTable, stream: BinaryIO) -> None:
+    """Write a table's pieces one after another, under one header."""
+    for number, piece in enumerate(table.pieces()):
+        write_table(piece, stream, header=number == 0)
+
+
+def print_main_table(result: Result) -> None:
+    """Write a result's first table to standard output."""
+    _write_pieces(StreamedTable.of(result.tables, next(iter(result.tables))), sys.stdout.buffer)
     sys.stdout.buffer.flush()
 
 
@@ -63,7 +69,7 @@ def _write_draws(result: Result, path: Path) -> None:
     """Write the posterior draws to HDF5, as parameters by chains by iterations."""
     from bayesgen_cli.base.hdf5 import Format
 
-    with Format(*_DRAWS).create(path) as file:
+    with Format(DRAWS_KIND, _DRAWS_VERSION, _CURE).create(path) as file:
         # Parameters carry users' column names, which HDF5 would read as paths.
         file["parameters"] = list(result.draws)
         file["draws"] = list(result.draws.values())
@@ -77,7 +83,9 @@ def write_result(
     write_more: WriteMore | None = None,
 ) -> None:
     """Write every file or none. `write_more(stage)` adds a command's own files to that promise."""
-    tables = {**result.tables, **({"dropped": result.dropped} if result.dropped.height else {})}
+    tables = {name: StreamedTable.of(result.tables, name) for name in result.tables}
+    if result.dropped.height:
+        tables["dropped"] = StreamedTable(result.dropped.schema, lambda: [result.dropped])
     record = {
         "format": RECORD_KIND,
         "format_version": RECORD_VERSION,
@@ -94,8 +102,9 @@ def write_result(
         },
         "draws": list(result.draws),
     }
-    place, written = Prefix(prefix, job_of(record), inputs), dict[str, Path]()
-    place.check([])
+    destination = Prefix(prefix, job_of(record), inputs)
+    written: dict[str, Path] = {}  # Each file's temporary path, by the ending of its name.
+    destination.check([])
     with staging() as stage:
 
         def stage_listed(target: Path) -> Path:
@@ -106,16 +115,16 @@ def write_result(
             write_more(stage_listed)
         for name, table in tables.items():
             with stage_listed(table_path(prefix, name)).open("wb") as stream:
-                write_table(table, stream)
+                _write_pieces(table, stream)
         if result.draws:
-            _write_draws(result, stage_listed(place.path(DRAWS_ENDING)))
-        place.check(written, written)
-        changes = place.plan(written, stage)
+            _write_draws(result, stage_listed(destination.path(DRAWS_ENDING)))
+        destination.check(written, written)
+        changes = destination.plan(written, stage)
         record["files"] = changes.staying | {ending: describe_file(path) for ending, path in written.items()}
         # Last, so that a record means that the run's other files are there.
-        write_record(record, stage(place.path(".json")))
-        for path, aside in changes.renamed.items():
-            path.replace(aside)
+        write_record(record, stage(destination.path(".json")))
+        for path, new_path in changes.renamed.items():
+            path.replace(new_path)
     for path in changes.outdated:
         path.unlink(missing_ok=True)
 
@@ -138,7 +147,7 @@ def _read_table(path: Path, kinds: Mapping[str, str]) -> pl.DataFrame:
         )
         return unescape_formulas(table)
     except pl.exceptions.PolarsError as error:
-        raise InputError(f"{path}: the table is not as its run wrote it. Run the analysis again.") from error
+        raise InputError(f"{path}: the table is not as its run wrote it. {_CURE}") from error
 
 
 def read_result(prefix: str) -> Result:
@@ -152,9 +161,10 @@ def read_result(prefix: str) -> Result:
     if record["draws"]:
         from bayesgen_cli.base.hdf5 import Format
 
-        with Format(*_DRAWS).open(path := file_of_run(prefix, record, DRAWS_ENDING)) as file:
+        path = file_of_run(prefix, record, DRAWS_ENDING)
+        with Format(DRAWS_KIND, _DRAWS_VERSION, _CURE).open(path) as file:
             if "files" in record and describe_file(path) != record["files"][DRAWS_ENDING]:
-                raise InputError(f"{path}: the draws are damaged, or are another run's. {_DRAWS[2]}")
+                raise InputError(f"{path}: the draws are damaged, or are another run's. {_CURE}")
             draws = dict(zip(file["parameters"].asstr()[:], file["draws"][:], strict=True))
     dropped = tables.pop("dropped", nothing_dropped())
     methods = Methods(record["methods"]["text"], tuple(record["methods"]["citations"]))

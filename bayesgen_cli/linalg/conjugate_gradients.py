@@ -20,12 +20,14 @@ def conjugate_gradients(
     together, so that one pass over the genotypes serves them all. A system drops out once the length of its residual
     is `tolerance` times that of its target. `LinAlgError` is raised if some are left after `max_steps`.
     """
-    active, goal = np.arange(targets.shape[1]), tolerance**2 * (targets**2).sum(axis=0)
+    active = np.arange(targets.shape[1])
+    goal = tolerance**2 * (targets**2).sum(axis=0)
     solution = np.zeros(targets.shape) if start is None else start.copy()
     residual = targets.copy() if start is None else targets - times(start, active)
     directions, squares = residual.copy(), (residual**2).sum(axis=0)
     for _ in range(max_steps):
-        if not (active := active[squares[active] > goal[active]]).size:
+        active = active[squares[active] > goal[active]]
+        if not active.size:
             return solution
         direction = directions[:, active]
         product = times(direction, active)

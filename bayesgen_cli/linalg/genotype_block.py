@@ -20,8 +20,8 @@ _PACKED_BYTES = 8 << 20
 
 def packed_block_size(genotypes: Genotypes) -> int:
     """Give a number of variants that is large enough to repay the look-up tables of `byte_tables`."""
-    fewest = 16 if genotypes.dosages else 1024
-    return int(np.clip(_PACKED_BYTES // row_bytes(genotypes.n_samples, genotypes.dosages), fewest, 4096))
+    min_size = 16 if genotypes.dosages else 1024
+    return int(np.clip(_PACKED_BYTES // row_bytes(genotypes.n_samples, genotypes.dosages), min_size, 4096))
 
 
 @dataclass(frozen=True)

@@ -46,7 +46,7 @@ class GenotypeOperator:
     """A label for each variant, such as its chromosome, by which `gram_times` can weight it."""
     in_memory: bool = False
     """Whether the stored bytes are kept once read. Otherwise every product streams them again."""
-    _held: dict[int, GenotypeBlock] = field(default_factory=dict, init=False, repr=False)
+    _blocks_read: dict[int, GenotypeBlock] = field(default_factory=dict, init=False, repr=False)
 
     @property
     def n_variants(self) -> int:
@@ -65,7 +65,8 @@ class GenotypeOperator:
     @cached_property
     def _layout(self) -> list[tuple[int, Ints]]:
         """List each packed block's group and variants. A group is cut into blocks of nearly equal size."""
-        groups, layout = np.zeros(self.n_variants, np.int64) if self.groups is None else self.groups, []
+        groups = np.zeros(self.n_variants, np.int64) if self.groups is None else self.groups
+        layout = []
         for group in np.unique(groups).tolist():
             members = np.flatnonzero(groups == group)
             n_blocks = -(-members.size // _PACKED_BLOCK)
@@ -74,11 +75,11 @@ class GenotypeOperator:
 
     def _packed(self, number: int) -> GenotypeBlock:
         """Give the packed genotypes of block `number`, which are kept for later products if `in_memory` is set."""
-        if (block := self._held.get(number)) is None:
+        if (block := self._blocks_read.get(number)) is None:
             index = self._layout[number][1]
             block = GenotypeBlock(self.genotypes, index, self.mean[index])
             if self.in_memory:
-                self._held[number] = block
+                self._blocks_read[number] = block
         return block
 
     def times(self, vectors: Floats, threads: int = 1) -> Floats:
@@ -86,7 +87,8 @@ class GenotypeOperator:
         scaled = vectors * np.sqrt(self.scale)[:, None]
 
         def product(number: int) -> Floats:
-            return (block := self._packed(number)).times(scaled[block.index])
+            block = self._packed(number)
+            return block.times(scaled[block.index])
 
         products = map_in_order(product, range(len(self._layout)), threads)
         return sum(products, np.zeros((self.genotypes.n_samples, vectors.shape[1])))
@@ -141,8 +143,8 @@ class GenotypeOperator:
             rows[index] = self.genotypes.read_rows(index)
 
         def work_on(samples: slice) -> Outcome:
-            own = np.ascontiguousarray(rows[:, row_bytes(samples.start, dosages) : row_bytes(samples.stop, dosages)])
-            return work(samples, self._unpack(own, slice(0, m), samples.stop - samples.start))
+            stored = np.ascontiguousarray(rows[:, row_bytes(samples.start, dosages) : row_bytes(samples.stop, dosages)])
+            return work(samples, self._unpack(stored, slice(0, m), samples.stop - samples.start))
 
         size = UNPACKED_BLOCK if m <= 32 * UNPACKED_BLOCK else UNPACKED_BLOCK // 8
         return _with_progress(work_on, spans(n, size), label, threads)

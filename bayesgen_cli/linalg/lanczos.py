@@ -32,7 +32,8 @@ def lanczos_quadratures(
     vectors belong, out of which rounding would otherwise carry them.
     """
     vectors = start / np.sqrt(np.maximum((start**2).sum(axis=0), 1e-300))
-    previous, diagonal, off_diagonal = np.zeros(start.shape), [], [np.zeros(start.shape[1])]
+    previous = np.zeros(start.shape)
+    diagonal, off_diagonal = [], [np.zeros(start.shape[1])]
     for step in range(1, max_steps + 1):
         following = times(vectors) - off_diagonal[-1] * previous
         diagonal.append((following * vectors).sum(axis=0))
@@ -52,21 +53,21 @@ def gauss_quadrature(values: Floats, counts: Floats, n_nodes: int) -> tuple[Floa
     """Replace the distribution along the last axis by ascending nodes and counts with the same first moments.
 
     This is Golub and Welsch's method: the nodes are the eigenvalues of the Lanczos matrix, and match 2 n_nodes - 1
-    moments. An isolated value gets a node of its own. If there are too few distinct values, spare nodes have count 0.
+    moments. An isolated value gets a node of its own. If there are too few distinct values, extra nodes have count 0.
     """
     total = counts.sum(axis=-1, keepdims=True)
     basis, scale = [np.sqrt(counts / total)], np.abs(values).max()
     matrix = np.zeros((*counts.shape[:-1], n_nodes, n_nodes))
     for k in range(n_nodes):
-        ahead = values * basis[k]
-        matrix[..., k, k] = np.vecdot(ahead, basis[k])
+        following = values * basis[k]
+        matrix[..., k, k] = np.vecdot(following, basis[k])
         if k + 1 == n_nodes:
             break
         for earlier in basis[::-1]:
-            ahead -= np.vecdot(ahead, earlier)[..., None] * earlier
-        length = np.linalg.norm(ahead, axis=-1)
+            following -= np.vecdot(following, earlier)[..., None] * earlier
+        length = np.linalg.norm(following, axis=-1)
         matrix[..., k + 1, k] = np.where(length > 1e-6 * scale, length, 0)
-        basis.append(ahead / np.where(length > 1e-6 * scale, length, np.inf)[..., None])
+        basis.append(following / np.where(length > 1e-6 * scale, length, np.inf)[..., None])
     nodes, vectors = np.linalg.eigh(matrix)
     node_counts = vectors[..., 0, :] ** 2 * total
     return nodes, np.where(node_counts > 1e-6, node_counts, 0)

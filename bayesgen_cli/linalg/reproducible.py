@@ -40,8 +40,10 @@ class SampleRandomness:
         return self.placed(self.generator(stream).choice([-1.0, 1.0], (self.by_id.size, columns)))
 
 
-def evenly_spaced(variants: pl.DataFrame, most: int) -> Ints:
-    """Choose the rows of at most `most` variants, spread evenly through the genome, in ascending order."""
-    if variants.height <= most:
+def evenly_spaced(variants: pl.DataFrame, max_variants: int) -> Ints:
+    """Choose the rows of at most `max_variants` variants, spread evenly through the genome, in ascending order."""
+    if variants.height <= max_variants:
         return np.arange(variants.height)
-    return np.sort(genome_order(variants)[((np.arange(most) + 0.5) * variants.height / most).astype(np.int64)])
+    return np.sort(
+        genome_order(variants)[((np.arange(max_variants) + 0.5) * variants.height / max_variants).astype(np.int64)]
+    )

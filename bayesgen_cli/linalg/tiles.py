@@ -40,9 +40,9 @@ def add_gram(total: Matrix, block: Matrix, threads: int) -> None:
     """Add block' block to `total` in place, leaving out the tiles above the diagonal for `mirror` to fill."""
 
     def add_rows(rows: slice) -> None:
-        own = block[:, rows]
-        total[rows, rows] += own.T @ own
-        total[rows, : rows.start] += own.T @ block[:, : rows.start]
+        columns = block[:, rows]
+        total[rows, rows] += columns.T @ columns
+        total[rows, : rows.start] += columns.T @ block[:, : rows.start]
 
     for_each_span(add_rows, len(total), threads)
 

@@ -1,8 +1,10 @@
+import tracemalloc
 from pathlib import Path
 
 import pytest
 
 from bayesgen_cli.base.errors import InputError
+from bayesgen_cli.execution import spool
 from bayesgen_cli.lmm.grm import DenseGrm
 from bayesgen_cli.models.gwas import analysis, mixed, scan
 from tests.support import read_tsv
@@ -89,3 +91,26 @@ def test_a_damaged_shard_is_not_taken_for_a_failed_trait(bayesgen):
     bayesgen(*OUTBRED.split(), "--all-traits", "--shard", "1/1", "--out", "cut")
     (shard := Path("cut.shard-1-of-1")).write_bytes(shard.read_bytes()[:-9])
     assert "the shard is damaged" in bayesgen("merge", "cut", status=1).stderr and not tables("cut")
+
+
+def test_a_spool_on_disk_gives_the_same_tables(bayesgen, monkeypatch):
+    line = f"{OUTBRED} --all-traits --method linear".split()
+    bayesgen(*line, "--out", "memory")
+    monkeypatch.setattr(spool, "IN_MEMORY_BYTES", 1000)
+    bayesgen(*line, "--out", "disk")
+    assert tables("memory") and tables("memory") == tables("disk")
+
+
+def test_a_merge_holds_one_trait_at_a_time(bayesgen, monkeypatch):
+    monkeypatch.setattr(spool, "IN_MEMORY_BYTES", 1000)
+    monkeypatch.setattr(scan.Scan, "_block_size", lambda self, packed: 1000)
+    bayesgen("simulate", "structured", "--samples", 40, "--variants", 20_000, "--traits", 30, "--out", "many")
+    line = "gwas --geno many --pheno many.pheno.tsv --all-traits --method linear --shard 1/1 --out cut"
+    bayesgen(*line.split())
+    tracemalloc.start()
+    bayesgen("merge", "cut")
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    # The four numbers of every test would take this much.
+    assert peak < 30 * 20_000 * 4 * 8
+    assert read_tsv(Path("cut.assoc.tsv"))["trait"].n_unique() == 30

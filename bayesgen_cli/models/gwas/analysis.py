@@ -1,4 +1,7 @@
-"""Planning one cohort's analysis: its PCs, null fits and scans, and the simpler scans that the QQ plot compares."""
+"""Planning one cohort's analysis: its PCs, null fits and scans, and the simpler scans that the QQ plot compares.
+
+A cohort is a set of traits that have the same samples and covariates.
+"""
 
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -110,7 +113,7 @@ class CohortPlanner:
         data, settings = self.data, self.data.settings
         tested = data.tested.take_samples(cohort.samples)
         randomness = SampleRandomness.of(tested.samples, settings.seed)
-        basic = Scan(tested, data.threads, randomness, settings.fewest_carriers, settings.method == "rank")
+        basic = Scan(tested, data.spool, data.threads, randomness, settings.carriers_needed, settings.method == "rank")
         scan = replace(basic, permutations=settings.permutations, fragments=data.fragments)
         if not settings.needs_kinship:
             return self._glm_scan(scan, cohort).then(partial(CohortResult, cohort))
@@ -124,24 +127,27 @@ class CohortPlanner:
             "kinship_variants": None if relatedness.markers is None else relatedness.markers.n_variants,
             "parts_left_out": np.setdiff1d(relatedness.groups, NO_GROUP).size,
         }
-        simpler, estimates = {"unadjusted": cohort}, dict[int, NullEstimates]()
+        simpler = {"unadjusted": cohort}
+        estimates: dict[int, NullEstimates] = {}
         if settings.method != "lmm":
             main = [self._glm_scan(scan, adjusted)]
         elif (mixed := self._mixed_scans(scan, adjusted, relatedness)) is not None:
             main, estimates = mixed
             simpler |= {} if pcs is None else {"pcs": adjusted}
-            record["calibration_error"] = max((own.calibration_error for own in estimates.values()), default=0.0)
+            record["calibration_error"] = max((fit.calibration_error for fit in estimates.values()), default=0.0)
         else:
             log.info("Relatedness is too uneven for the iterative solver, so the exact one takes over.")
             return replace(self, data=replace(data, settings=replace(settings, solver="exact")))._plan(cohort, name)
 
         def collect(scanned: list[Scans]) -> CohortResult:
-            scans = {trait: own for batch in scanned[: len(main)] for trait, own in batch.items()}
+            scans = {trait: of_trait for batch in scanned[: len(main)] for trait, of_trait in batch.items()}
             compared = dict(zip(simpler, scanned[len(main) :], strict=True))
             return CohortResult(cohort, scans, compared, pcs, estimates, liabilities, record)
 
         thinned = replace(basic, genotypes=tested.take_variants(evenly_spaced(tested.variants, COMPARED_VARIANTS)))
-        return joined([*main, *(self._glm_scan(thinned, own) for own in simpler.values())]).then(collect)
+        return joined([*main, *(self._glm_scan(thinned, simpler_cohort) for simpler_cohort in simpler.values())]).then(
+            collect
+        )
 
     def _glm_scan(self, scan: Scan, cohort: Cohort) -> Stages[Scans]:
         """Plan a scan by linear or logistic regression, without a GRM."""
@@ -186,13 +192,16 @@ class CohortPlanner:
         fitter = MixedModelFitter(cohort, relatedness, scan.randomness, precision_for(n**2 * tested.n_variants), ids)
         may_switch = settings.solver == "auto" and n <= _EXACT_IF_NEEDED_UP_TO and matrix_fits(n)
         # A failure under a solver that is then abandoned does not count.
-        failures, plans, estimates = replace(self.failures, messages=[]), [], dict[int, NullEstimates]()
+        failures = replace(self.failures, messages=[])
+        plans = []
+        estimates: dict[int, NullEstimates] = {}
         for traits in fitter.batches:
-            with failures.tolerated(names := [cohort.names[trait] for trait in traits]):
-                model, found = fitter.fit(traits)
-                if may_switch and found[0].calibration_error > MAX_CALIBRATION_ERROR:
+            names = [cohort.names[trait] for trait in traits]
+            with failures.tolerated(names):
+                model, batch_estimates = fitter.fit(traits)
+                if may_switch and batch_estimates[0].calibration_error > MAX_CALIBRATION_ERROR:
                     return None
-                estimates |= dict(zip(traits, found, strict=True))
+                estimates |= dict(zip(traits, batch_estimates, strict=True))
                 plans.append(self._tolerating_failure(scan.plan(model, relatedness.groups), names))
         self.failures.messages += failures.messages
         return plans, estimates

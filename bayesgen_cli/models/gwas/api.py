@@ -12,13 +12,14 @@ from bayesgen_cli.base.progress import log
 from bayesgen_cli.data.filters import Filters, filter_genotypes
 from bayesgen_cli.data.genotypes import Genotypes
 from bayesgen_cli.data.kinship import Kinship
-from bayesgen_cli.data.result import Result
+from bayesgen_cli.data.result import Result, StreamedTable, Tables
 from bayesgen_cli.data.trait import Trait
 from bayesgen_cli.execution.stages import Cost, Preparation, Stages, joined, run_whole
 from bayesgen_cli.lmm.duplicates.records import without_duplicates
 from bayesgen_cli.lmm.duplicates.search import find_duplicates
 from bayesgen_cli.lmm.pcgc import check_binary
 from bayesgen_cli.models.gwas.analysis import CohortPlanner, CohortResult, TraitFailures
+from bayesgen_cli.models.gwas.assoc import SpooledAssoc, assoc_table
 from bayesgen_cli.models.gwas.cohort import Cohort, GwasData, add_to_cohorts, restrict_to_kinship
 from bayesgen_cli.models.gwas.describe import describe_methods, scan_failures, scan_notes, scan_warnings
 from bayesgen_cli.models.gwas.haplotypes import build_haplotypes
@@ -27,7 +28,9 @@ from bayesgen_cli.models.gwas.tables import TraitTables
 
 TABLES = ("assoc", "summary", "qq", "fragments", "components")
 
-_COST_OF_TABULATING_A_TEST = Cost(seconds=8e-7, megabytes=2.2e-4)
+# Measured costs of making and writing the tables, for `check --estimate`.
+_SECONDS_TO_TABULATE_A_TEST = 8e-7
+_MEGABYTES_PER_VARIANT = 2.2e-4
 _UNSAVED = Preparation()
 
 
@@ -40,18 +43,20 @@ class CheckedGwas:
     cohorts: list[Cohort]
     failures: TraitFailures
 
-    def dropped(self, untested: Mapping[str, pl.DataFrame]) -> pl.DataFrame:
-        """List all that was dropped, given each trait's `untested` variants. What only some traits lose says so."""
-        by_trait = [
-            pl.concat([trait.dropped, untested.get(trait.name, trait.dropped.clear())]).with_columns(
-                trait=pl.lit(trait.name)
-            )
-            for trait in self.traits
-        ]
-        groups = pl.concat(by_trait).group_by("kind", "id", "reason", maintain_order=True)
-        rows = groups.agg(pl.col("trait").first(), count=pl.col("trait").n_unique())
+    def dropped(self, assoc: Mapping[str, SpooledAssoc]) -> pl.DataFrame:
+        """List all that was dropped, with the variants that have no test in each trait's `assoc`.
+
+        The reason names the trait if a record was not dropped from all of them.
+        """
+        rows = pl.DataFrame()  # Each distinct record, with the first trait that lost it and the number that did.
+        for trait in self.traits:
+            untested = [assoc[trait.name].dropped(self.data.tested.variants["variant"])] if assoc else []
+            of_trait = pl.concat([trait.dropped, *untested]).unique(maintain_order=True)
+            rows = pl.concat([rows, of_trait.with_columns(trait=pl.lit(trait.name), count=1)], how="diagonal")
+            groups = rows.group_by("kind", "id", "reason", maintain_order=True)
+            rows = groups.agg(pl.col("trait").first(), pl.col("count").sum())
         whose = pl.when(pl.col("count") == 1).then("trait").otherwise(pl.lit("several of the traits"))
-        only_some = pl.col("count") < len(by_trait)
+        only_some = pl.col("count") < len(self.traits)
         reason = pl.when(only_some).then(pl.format("{}, for {}", "reason", whose)).otherwise("reason")
         of_grm = [] if self.data.kinship is None else [self.data.kinship.dropped]
         return pl.concat([self.data.tested.dropped, *of_grm, rows.select("kind", "id", reason=reason)])
@@ -77,7 +82,9 @@ def prepare(
         raise SettingError("give one or more traits, each with a name of its own.")
     if kinship is not None and not settings.needs_kinship:
         raise SettingError("--kinship is only for --method lmm and --pcs. Leave it out.")
-    failures, kept, cohorts = TraitFailures(len(given) + len(unread) > 1, list(unread)), [], list[Cohort]()
+    failures = TraitFailures(several=len(given) + len(unread) > 1, messages=list(unread))
+    kept: list[Trait] = []
+    cohorts: list[Cohort] = []
     duplicates = find_duplicates(genotypes, kinship)
     for trait in given:
         with failures.tolerated([trait.name]):
@@ -113,25 +120,28 @@ def plan_scans(checked: CheckedGwas, preparation: Preparation = _UNSAVED) -> Sta
     with threadpool_limits(1):
         plans = [plan for k, cohort in enumerate(checked.cohorts) for plan in planner.plan(cohort, f"cohort{k + 1}")]
     checked.failures.require_any(plans)
-    n_tests, each = checked.data.tested.n_variants * len(checked.traits), _COST_OF_TABULATING_A_TEST
-    stages = joined(plans).then(partial(_tabulate, checked))
-    return replace(stages, combining_cost=Cost(n_tests * each.seconds, n_tests * each.megabytes))
+    n_variants = checked.data.tested.n_variants
+    cost = Cost(n_variants * len(checked.traits) * _SECONDS_TO_TABULATE_A_TEST, n_variants * _MEGABYTES_PER_VARIANT)
+    return replace(joined(plans).then(partial(_tabulate, checked)), combining_cost=cost)
 
 
 def _tabulate(checked: CheckedGwas, results: Sequence[CohortResult]) -> Result:
     """Make each trait's tables and join them, with the warnings, the methods and the run record."""
     data, failures = checked.data, checked.failures
-    tables, untested, warnings = {}, {}, list[str]()
+    assoc: dict[str, SpooledAssoc] = {}
+    tables: dict[str, dict[str, pl.DataFrame]] = {}
+    warnings: list[str] = []
     for result in results:
         for trait in result.scans:
-            with failures.tolerated([name := result.cohort.names[trait]]):
+            name = result.cohort.names[trait]
+            with failures.tolerated([name]):
                 builder = TraitTables(result, trait, data.settings)
-                tables[name], untested[name] = builder.build()
-                inflation, assoc = tables[name]["summary"]["estimate"][0], tables[name]["assoc"]
-                log.info(f"Tested {assoc.height:,} variants against {name}: lambda_gc {inflation:.3f}.")
+                assoc[name], tables[name] = builder.build()
+                inflation = tables[name]["summary"]["estimate"][0]
+                log.info(f"Tested {assoc[name].n_tests:,} variants against {name}: lambda_gc {inflation:.3f}.")
                 for note in scan_notes(result, trait):
                     log.info(note)
-                warnings += scan_warnings(data, result, trait, inflation, assoc.height)
+                warnings += scan_warnings(data, result, trait, inflation, assoc[name].n_tests)
                 failures.messages += scan_failures(data, result, trait, builder.loses_every_hit)
     failures.require_any(tables)
     tested = [trait for trait in checked.traits if trait.name in tables]
@@ -140,24 +150,33 @@ def _tabulate(checked: CheckedGwas, results: Sequence[CohortResult]) -> Result:
     def labelled(name: str, kind: str) -> pl.DataFrame:
         return tables[name][kind].with_columns(trait=pl.lit(name)) if failures.several else tables[name][kind]
 
-    of_all_traits = {
-        kind: pl.concat([labelled(name, kind) for name in names if kind in tables[name]], how="diagonal_relaxed")
-        for kind in TABLES
-        if any(kind in of_trait for of_trait in tables.values())
+    of_all_traits: dict[str, pl.DataFrame | StreamedTable] = {
+        "assoc": assoc_table(data.tested.variants, {name: assoc[name] for name in names}, failures.several)
     }
+    for kind in TABLES:
+        if pieces := [labelled(name, kind) for name in names if kind in tables[name]]:
+            of_all_traits[kind] = pl.concat(pieces, how="diagonal_relaxed")
     record = {
         "model": data.settings.method,
         "traits": names,
-        "saddlepoint": [one.cohort.names[k] for one in results for k, scan in one.scans.items() if scan.saddlepoint],
+        "saddlepoint": [
+            result.cohort.names[k] for result in results for k, scan in result.scans.items() if scan.saddlepoint
+        ],
         "n_samples": max(result.cohort.samples.size for result in results),
-        "n_variants": max(of_trait["assoc"].height for of_trait in tables.values()),
+        "n_variants": max(of_trait.n_tests for of_trait in assoc.values()),
         "cohorts": [
-            {"traits": one.cohort.names, "n": one.cohort.samples.size, "pcs": one.n_pcs, **one.record}
-            for one in results
+            {"traits": result.cohort.names, "n": result.cohort.samples.size, "pcs": result.n_pcs, **result.record}
+            for result in results
         ],
     }
-    dropped, methods = replace(checked, traits=tested).dropped(untested), describe_methods(data, results)
-    return Result(of_all_traits, {}, dropped, methods, tuple(failures.messages), tuple(dict.fromkeys(warnings)), record)
+    return Result(
+        Tables(of_all_traits),
+        dropped=replace(checked, traits=tested).dropped(assoc),
+        methods=describe_methods(data, results),
+        failures=tuple(failures.messages),
+        warnings=tuple(dict.fromkeys(warnings)),
+        record=record,
+    )
 
 
 def plan_gwas(

@@ -28,7 +28,7 @@ def check_gwas(checked: CheckedGwas) -> Result:
     ]
     if settings.needs_kinship:
         dense = {uses_matrix(cohort.samples.size, settings, data.kinship) for cohort in checked.cohorts}
-        findings.append(("scan", "solver", " and ".join(sorted("exact" if one else "iterative" for one in dense))))
+        findings.append(("scan", "solver", " and ".join(sorted("exact" if exact else "iterative" for exact in dense))))
     if data.kinship is not None:
         for cohort in checked.cohorts:
             usable_matrix(data.kinship, cohort.samples, genotypes.samples["iid"].gather(cohort.samples))

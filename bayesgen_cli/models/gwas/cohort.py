@@ -1,7 +1,7 @@
 """Traits that share their samples and covariates, and so one pass over the genotypes."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 import polars as pl
@@ -14,6 +14,7 @@ from bayesgen_cli.data.dropped import dropped_rows
 from bayesgen_cli.data.genotypes import Genotypes
 from bayesgen_cli.data.kinship import LARGEST_KINSHIP, Kinship
 from bayesgen_cli.data.trait import Trait
+from bayesgen_cli.execution.spool import Spool
 from bayesgen_cli.lmm.duplicates.records import without_samples
 from bayesgen_cli.lmm.duplicates.search import Duplicates
 from bayesgen_cli.lmm.glm import NullModel, fit_null
@@ -23,6 +24,7 @@ from bayesgen_cli.models.gwas.settings import EXACT_UP_TO, LINEAR_FROM_SHARE, Se
 from bayesgen_kernels.arrays import Floats, Ints
 
 _MATRICES_HELD = 8
+"""At its peak the exact solver holds about this many samples-by-samples matrices of doubles."""
 
 
 @dataclass(frozen=True)
@@ -40,6 +42,8 @@ class GwasData:
     fragments: pl.Series | None = None
     """Each tested haplotype's fragment."""
     threads: int = 1
+    spool: Spool = field(default_factory=Spool)
+    """Holds the finished tests until they are written, so that memory does not grow with the number of traits."""
 
 
 @dataclass(frozen=True)
@@ -47,16 +51,16 @@ class Cohort:
     """Traits that have the same samples, covariates and kind of test, and so can share one pass over the genotypes."""
 
     samples: Ints
-    """Among the genotyped ones. Every array has a row for each of these."""
+    """The analysed samples' indices among the genotyped ones. Every array has a row for each of these."""
     names: tuple[str, ...]
     values: tuple[Floats, ...]
-    """As they are tested: ranked, if the method or `rank_normal` says so."""
+    """Each trait's values as they are tested, which are ranks if the method or `rank_normal` says so."""
     binary: bool
-    """Fitted by a logistic model."""
+    """Whether the traits are fitted by a logistic model."""
     design: Design
     weights: Floats | None
     inbred_binary: bool = False
-    """Binary traits of inbred lines, which the default fits by a linear mixed model."""
+    """Whether these are binary traits of inbred lines, which the default fits by a linear mixed model."""
     saddlepoint: str = "never"
     """When a linear model's tests are corrected for the residuals' distribution."""
 
@@ -88,8 +92,8 @@ def restrict_to_kinship(trait: Trait, genotypes: Genotypes, kinship: Kinship) ->
         raise InputError(
             f"{kinship.name}: {trait.name!r} does not vary among its {kept.size:,} samples. Check the IDs."
         )
-    lost = dropped_rows("sample", genotypes.samples["iid"].filter(absent), "not in the kinship")
-    return without_samples(trait, np.flatnonzero(absent), lost, kinship.name)
+    dropped = dropped_rows("sample", genotypes.samples["iid"].filter(absent), "not in the kinship")
+    return without_samples(trait, np.flatnonzero(absent), dropped, kinship.name)
 
 
 def _as_tested(trait: Trait, settings: Settings) -> Floats:
@@ -142,16 +146,16 @@ def add_to_cohorts(cohorts: list[Cohort], trait: Trait, settings: Settings, geno
     inbred_binary = trait.binary and not binary and (settings.method, settings.binary_model) == ("lmm", "auto")
     saddlepoint = "never" if binary else _when_to_correct(trait, settings)
     weights = None if trait.weights is None else trait.weights[samples]
-    own = Cohort(samples, (trait.name,), (y,), binary, design, weights, inbred_binary, saddlepoint)
-    own.fits()  # A trait that cannot be fitted is refused before any long work.
+    new = Cohort(samples, (trait.name,), (y,), binary, design, weights, inbred_binary, saddlepoint)
+    new.fits()  # A trait that cannot be fitted is refused before any long work.
     for place, other in enumerate(cohorts):
         if (other.binary, other.inbred_binary, other.saddlepoint) == (binary, inbred_binary, saddlepoint) and all(
             np.array_equal(*pair)
-            for pair in ((other.samples, samples), (other.design.matrix, design.matrix), (other.weights, own.weights))
+            for pair in ((other.samples, samples), (other.design.matrix, design.matrix), (other.weights, new.weights))
         ):
             cohorts[place] = replace(other, names=(*other.names, trait.name), values=(*other.values, y))
             return
-    cohorts.append(own)
+    cohorts.append(new)
 
 
 def matrix_fits(n_samples: int) -> bool:

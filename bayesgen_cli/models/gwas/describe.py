@@ -10,18 +10,25 @@ from bayesgen_cli.models.gwas.analysis import CohortResult
 from bayesgen_cli.models.gwas.cohort import GwasData
 from bayesgen_cli.models.gwas.mixed import MAX_CALIBRATION_ERROR
 
-_INFLATED = 1.3
+_INFLATED_LAMBDA = 1.3
 """A scan that ignores relatedness is warned of when its genomic inflation factor is above this."""
 _UNUSABLE_ERROR = 0.2
 """The iterative solver's scan fails if its approximate variances are off by more than this share."""
-_FEWEST_TO_JUDGE = 1000
-_FEWEST_MARKERS = 500
-_REGION = 10**7
-_PLAIN = {
+_MIN_TESTS_FOR_LAMBDA = 1000
+"""With fewer tests, the inflation factor is too noisy to warn of."""
+_MIN_GRM_VARIANTS = 500
+"""A GRM of fewer variants gets a warning."""
+_SHORT_REGION_BP = 10**7
+"""A GRM whose variants all lie within so many base pairs is taken to cover one region and not a genome."""
+_METHODS_WITHOUT_GRM = {
     "linear": Methods("Each variant was tested by linear regression, on the samples in which it was called."),
     "rank": Methods("Each variant was tested by the correlation of its allele count with the trait's ranks."),
 }
-_FIRTH = {"never": "", "auto": " where maximum likelihood had no finite estimate", "always": " throughout"}
+_WHERE_FIRTH_IS_USED = {
+    "never": "",
+    "auto": " where maximum likelihood had no finite estimate",
+    "always": " throughout",
+}
 
 
 def _mixed_model_sentences(data: GwasData, results: Sequence[CohortResult]) -> Iterator[Methods]:
@@ -52,10 +59,10 @@ def _sentences(data: GwasData, results: Sequence[CohortResult]) -> Iterator[Meth
         yield from _mixed_model_sentences(data, results)
     elif settings.method == "logistic":
         yield Methods("Each variant was tested by logistic regression, on the samples in which it was called.")
-        if where := _FIRTH[settings.firth]:
+        if where := _WHERE_FIRTH_IS_USED[settings.firth]:
             yield Methods(f"Firth's penalised likelihood ratio was used{where}.", ("firth1993",))
     else:
-        yield _PLAIN[settings.method]
+        yield _METHODS_WITHOUT_GRM[settings.method]
     if any(scan.saddlepoint for result in results for scan in result.scans.values()):
         yield Methods(
             "Where a linear model's residuals were not normal, a p-value was raised to that of a double saddlepoint "
@@ -64,8 +71,8 @@ def _sentences(data: GwasData, results: Sequence[CohortResult]) -> Iterator[Meth
         )
     if settings.pcs:
         yield Methods(f"The kinship's first {settings.pcs} principal components were covariates.", ("price2006",))
-    elif most := max(result.n_pcs for result in results):
-        yield Methods(f"Ancestry principal components (up to {most}) were covariates.", ("price2006",))
+    elif n_pcs := max(result.n_pcs for result in results):
+        yield Methods(f"Ancestry principal components (up to {n_pcs}) were covariates.", ("price2006",))
     if settings.pop_prev is not None:
         yield describe_pcgc(settings.pop_prev)
     if settings.genomic_control:
@@ -98,13 +105,15 @@ def _short_span(data: GwasData) -> float | None:
     variants = data.genotypes.variants
     if data.kinship is not None or variants["chrom"].n_unique() > 1 or variants["pos"].n_unique() < 2:
         return None
-    return span if variants.height * 2 < (span := np.ptp(variants["pos"].drop_nulls().to_numpy())) < _REGION else None
+    span = np.ptp(variants["pos"].drop_nulls().to_numpy())
+    # Positions that are nearly consecutive only number the variants, and are no base pairs.
+    return span if variants.height * 2 < span < _SHORT_REGION_BP else None
 
 
 def scan_warnings(data: GwasData, result: CohortResult, trait: int, inflation: float, n_tests: int) -> Iterator[str]:
     """Give the warnings about one trait's scan, such as a GRM from too little of the genome."""
     name, markers = result.cohort.names[trait], result.record.get("kinship_variants")
-    if isinstance(markers, int) and markers < _FEWEST_MARKERS:
+    if isinstance(markers, int) and markers < _MIN_GRM_VARIANTS:
         yield (
             f"the kinship rests on only {markers:,} variants, so it absorbs their effects and misses structure. "
             "Give the whole genome, and choose what is tested with --region."
@@ -114,7 +123,7 @@ def scan_warnings(data: GwasData, result: CohortResult, trait: int, inflation: f
             f"the kinship rests on one region of {span / 1e6:.2g} Mb, so it absorbs that region's effects and misses "
             "structure. Unless that is the whole genome, give the whole and use --region, or give --kinship."
         )
-    if data.settings.method != "lmm" and inflation > _INFLATED and n_tests >= _FEWEST_TO_JUDGE:
+    if data.settings.method != "lmm" and inflation > _INFLATED_LAMBDA and n_tests >= _MIN_TESTS_FOR_LAMBDA:
         yield (
             f"the tests of {name!r} are inflated (lambda_gc {inflation:.2f}), as population structure would make "
             "them. --method lmm allows for it."

@@ -14,26 +14,32 @@ from bayesgen_cli.models.gwas.scan import BETA, EXTRA, SE, BlockTest, GroupModel
 from bayesgen_cli.models.gwas.settings import CHOICES, Settings
 from bayesgen_kernels.arrays import Floats
 from bayesgen_kernels.association import logistic
-from bayesgen_kernels.association.missing_calls import adjusted_sums, pad_sides
+from bayesgen_kernels.association.missing_calls import adjusted_sums, padded_columns
 
 _NEGLIGIBLE_RISK = 1e-8
+"""A sample whose fitted risk is this near 0 or 1 is in a covariate level that has only cases or only controls."""
 _CLEAR_OF_ROUNDING = 0.05
+"""Below this |z|, a likelihood ratio in single precision is mostly rounding error."""
 
 
 def linear_test(fits: Sequence[NullModel]) -> BlockTest:
     """Make the least-squares test of a block of variants, for traits whose `fits` share weights and covariates."""
-    root, basis = fits[0].root_weights, fits[0].basis
+    root_weights, basis = fits[0].root_weights, fits[0].basis
     residuals = np.column_stack([fit.residuals for fit in fits])
-    sides, totals, weighted = pad_sides(basis, residuals), (residuals**2).sum(axis=0), np.ptp(root) > 0
-    vectors = np.hstack([basis, residuals]) * root[:, None]
+    columns = padded_columns(basis, residuals)
+    total_yy = (residuals**2).sum(axis=0)
+    weighted = np.ptp(root_weights) > 0
+    vectors = np.hstack([basis, residuals]) * root_weights[:, None]
 
     def test(block: GenotypeBlock) -> Floats:
-        squares = block.count_products(root[:, None] ** 2, 2)[:, 0] if weighted else block.squares
-        xx, xy, yy, rank = adjusted_sums(sides, totals, block.missing, block.count_products(vectors), squares)
-        df, spread = block.called - rank - 1.0, block.squares - block.called * block.mean**2
-        usable = block.varies & (df > 0) & (xx > COLLINEAR * spread * root.min() ** 2)
+        squares = block.count_products(root_weights[:, None] ** 2, 2)[:, 0] if weighted else block.squares
+        # Sums of squares and products of the variant x and the traits y, after regression on the covariates.
+        xx, xy, yy, rank = adjusted_sums(columns, total_yy, block.missing, block.count_products(vectors), squares)
+        df = block.called - rank - 1.0
+        centred_xx = block.squares - block.called * block.mean**2
+        usable = block.varies & (df > 0) & (xx > COLLINEAR * centred_xx * root_weights.min() ** 2)
         xx, df = np.where(usable, xx, np.nan), np.where(usable, df, np.nan)
-        beta, se = least_squares(xx, xy.T, np.where(yy > 1e-10 * totals, yy, np.nan).T, df)
+        beta, se = least_squares(xx, xy.T, np.where(yy > 1e-10 * total_yy, yy, np.nan).T, df)
         return np.stack([beta, se, beta / se, np.broadcast_to(df, beta.shape)], axis=1)
 
     return test
@@ -45,12 +51,12 @@ def _reranked(counts: Floats, y: Floats) -> Floats:
     `counts` are centred allele counts, with NaN for a missing call.
     """
     order = np.argsort(y)
-    counts, firsts = counts[:, order], np.unique(y[order], return_index=True)[1]
+    counts, tie_starts = counts[:, order], np.unique(y[order], return_index=True)[1]
     called = ~np.isnan(counts)
     counts[~called] = 0
-    tied, n = np.add.reduceat(called, firsts, axis=1, dtype=np.int64), called.sum(axis=1)
-    ranks = (np.cumsum(tied, axis=1) - tied / 2) / n[:, None] - 0.5
-    xy, yy = np.vecdot(np.add.reduceat(counts, firsts, axis=1), ranks), np.vecdot(tied, ranks**2)
+    tie_sizes, n = np.add.reduceat(called, tie_starts, axis=1, dtype=np.int64), called.sum(axis=1)
+    ranks = (np.cumsum(tie_sizes, axis=1) - tie_sizes / 2) / n[:, None] - 0.5
+    xy, yy = np.vecdot(np.add.reduceat(counts, tie_starts, axis=1), ranks), np.vecdot(tie_sizes, ranks**2)
     beta, se = least_squares(np.vecdot(counts, counts), xy, yy, n - 2)
     return np.array([beta, se, beta / se, n - 2])
 
@@ -63,9 +69,9 @@ def rank_test(fits: Sequence[NullModel], ranks: Sequence[Floats]) -> BlockTest:
         tests = linear(block)
         if fits[0].basis.shape[1] == 1 and (block.called < block.n_samples).any():
             for span, counts in block.chunks(block.mean, np.nan):
-                for own, y in zip(tests[:, :, span], ranks, strict=True):
-                    again = np.isfinite(own[Z]) & (block.called[span] < block.n_samples)
-                    own[:, again] = _reranked(counts[again], y)
+                for of_trait, y in zip(tests[:, :, span], ranks, strict=True):
+                    incomplete = np.isfinite(of_trait[Z]) & (block.called[span] < block.n_samples)
+                    of_trait[:, incomplete] = _reranked(counts[incomplete], y)
         z = score_of_t(tests[:, Z], tests[:, EXTRA])
         tests[:, SE] *= np.sqrt((tests[:, EXTRA] + tests[:, Z] ** 2) / (tests[:, EXTRA] + 1))
         tests[:, Z] = z
@@ -82,8 +88,10 @@ def _logistic_data(y: Floats, fit: NullModel, design: Floats) -> tuple[Floats, F
     assert fit.log_odds is not None
     present = expit(-np.abs(fit.log_odds)) > _NEGLIGIBLE_RISK
     columns = (design - np.append(0, design[:, 1:].mean(axis=0))) * present[:, None]
-    axes, sizes, _ = np.linalg.svd(columns / np.maximum(np.linalg.norm(columns, axis=0), 1e-300), full_matrices=False)
-    return y, fit.log_odds, axes[:, sizes > 1e-8] * np.sqrt(present.sum()), present.astype(np.float64)
+    basis, singular_values, _ = np.linalg.svd(
+        columns / np.maximum(np.linalg.norm(columns, axis=0), 1e-300), full_matrices=False
+    )
+    return y, fit.log_odds, basis[:, singular_values > 1e-8] * np.sqrt(present.sum()), present.astype(np.float64)
 
 
 def _match_firth_errors(tests: Floats) -> None:
@@ -91,11 +99,12 @@ def _match_firth_errors(tests: Floats) -> None:
 
     Other programs test by that ratio. Where z is near 0 the ratio is only rounding error, so the se is kept.
     """
-    own = tests[firth := tests[..., EXTRA] == logistic.FIRTH]
-    clear = np.abs(own[:, Z]) > _CLEAR_OF_ROUNDING
-    own[clear, SE] = own[clear, BETA] / own[clear, Z]
-    own[:, Z] = own[:, BETA] / own[:, SE]
-    tests[firth] = own
+    firth = tests[..., EXTRA] == logistic.FIRTH
+    firth_tests = tests[firth]
+    clear = np.abs(firth_tests[:, Z]) > _CLEAR_OF_ROUNDING
+    firth_tests[clear, SE] = firth_tests[clear, BETA] / firth_tests[clear, Z]
+    firth_tests[:, Z] = firth_tests[:, BETA] / firth_tests[:, SE]
+    tests[firth] = firth_tests
 
 
 def logistic_test(traits: Sequence[Floats], fits: Sequence[NullModel], design: Floats, firth: str) -> BlockTest:
@@ -104,11 +113,12 @@ def logistic_test(traits: Sequence[Floats], fits: Sequence[NullModel], design: F
 
     def test(block: GenotypeBlock) -> Floats:
         # Counting the rarer allele keeps most of the column at exactly 0, which single precision needs.
-        flipped, tests = block.mean > 1, np.empty((len(data), len(block), 4))
-        for own, arrays in zip(tests, data, strict=True):
+        flipped = block.mean > 1
+        tests = np.empty((len(data), len(block), 4))
+        for of_trait, arrays in zip(tests, data, strict=True):
             work = logistic.make_work(*arrays)
             for span, counts in block.chunks(np.where(flipped, 2.0, 0.0), np.nan, np.float32):
-                logistic.fit_variants(work, counts, CHOICES["firth"].index(firth), own[span])
+                logistic.fit_variants(work, counts, CHOICES["firth"].index(firth), of_trait[span])
         _match_firth_errors(tests)
         tests[:, flipped, BETA] *= -1
         tests[:, flipped, Z] *= -1

@@ -18,11 +18,13 @@ from bayesgen_cli.lmm.score_test import ScoreModel
 from bayesgen_kernels.arrays import DOSAGE_UNIT, MISSING_DOSAGE, Bytes, Floats, Ints
 
 INBRED_UP_TO = 0.1
-"""Heterozygosity, as a share of what random mating would give."""
+"""Lines count as inbred if their heterozygosity is at most this share of what random mating would give."""
 LONGEST_FRAGMENT = 1000
+"""A fragment may have this many variants."""
 
-_RAREST = 0.05
-_VARIANTS_TO_JUDGE = 500
+_MIN_HAPLOTYPE_FREQUENCY = 0.05
+"""Rarer haplotypes get no marker of their own."""
+_VARIANTS_FOR_HETEROZYGOSITY = 500
 _TESTED_TOGETHER = 32
 
 
@@ -31,16 +33,18 @@ class Haplotypes:
     """The common haplotypes of each fragment, coded as markers."""
 
     markers: Genotypes
-    """One for each common haplotype: 2 in the lines that have it, and 0 in the others."""
+    """There is one for each common haplotype, with 2 in the lines that have it, and 0 in the others."""
     fragments: pl.Series
-    """Each marker's."""
+    """The name of each marker's fragment."""
 
 
 def relative_heterozygosity(genotypes: Genotypes) -> float:
     """Give the observed over the expected heterozygosity of evenly spaced variants. Inbred lines have near 0."""
-    rows = GenotypeBlock(genotypes, evenly_spaced(genotypes.variants, _VARIANTS_TO_JUDGE))
-    seen = sum(np.count_nonzero(np.abs(counts) < 0.5) for _, counts in rows.chunks(np.ones(len(rows)), np.nan))
-    return seen / max(float(rows.called @ (rows.mean * (1 - rows.mean / 2))), 1e-9)
+    block = GenotypeBlock(genotypes, evenly_spaced(genotypes.variants, _VARIANTS_FOR_HETEROZYGOSITY))
+    heterozygotes = sum(
+        np.count_nonzero(np.abs(counts) < 0.5) for _, counts in block.chunks(np.ones(len(block)), np.nan)
+    )
+    return heterozygotes / max(float(block.called @ (block.mean * (1 - block.mean / 2))), 1e-9)
 
 
 def windows(variants: pl.DataFrame, size: int) -> pl.Series:
@@ -54,33 +58,34 @@ def windows(variants: pl.DataFrame, size: int) -> pl.Series:
     return variants["variant"].gather(first)
 
 
-def _classes(alleles: Floats, letters: Floats) -> list[Bytes]:
+def _classes(alleles: Floats, signs: Floats) -> list[Bytes]:
     """Sort the lines into haplotype classes, and give a marker for each common class.
 
-    `alleles` is sites by lines: 1, -1, or 0 if unknown. `letters` signs them so that order follows the letters.
+    `alleles` is sites by lines: 1, -1, or 0 if unknown. `signs` turns each site so that 1 is the allele that comes
+    first in the alphabet, and so the classes do not depend on which allele a file counts.
 
     A line with missing calls joins the commonest haplotype that it fits. Rare haplotypes are pooled, with no marker.
     """
-    alleles = (alleles * letters[:, None])[np.minimum((alleles > 0).sum(axis=1), (alleles < 0).sum(axis=1)) > 1]
-    known = np.abs(alleles).sum(axis=0)
-    typed = (2 * known >= len(alleles)) & (known > 0)
+    alleles = (alleles * signs[:, None])[np.minimum((alleles > 0).sum(axis=1), (alleles < 0).sum(axis=1)) > 1]
+    n_called = np.abs(alleles).sum(axis=0)
+    typed = (2 * n_called >= len(alleles)) & (n_called > 0)
     if not typed.any():
         return []
     # As strings, which sort ten times as fast as rows do.
-    words = np.ascontiguousarray(alleles.T[typed] + 2, np.uint8).view(f"S{len(alleles)}").ravel()
-    _, firsts, kind_of, counts = np.unique(words, return_index=True, return_inverse=True, return_counts=True)
-    kinds = alleles.T[typed][firsts]
-    founders, classes = np.zeros(kinds.shape), np.zeros(len(kinds), np.int64)
-    found = 0
-    for kind in np.lexsort((-counts, -np.abs(kinds).sum(axis=1))):
-        fits = (founders[:found] * kinds[kind]).min(axis=1) >= 0
-        classes[kind] = fits.argmax() if fits.any() else found
-        if not fits.any():
-            founders[found], found = kinds[kind], found + 1
-    of_line = classes[kind_of]
+    strings = np.ascontiguousarray(alleles.T[typed] + 2, np.uint8).view(f"S{len(alleles)}").ravel()
+    _, firsts, pattern_of_line, counts = np.unique(strings, return_index=True, return_inverse=True, return_counts=True)
+    patterns = alleles.T[typed][firsts]
+    founders, classes = np.zeros(patterns.shape), np.zeros(len(patterns), np.int64)
+    n_classes = 0
+    for pattern in np.lexsort((-counts, -np.abs(patterns).sum(axis=1))):
+        compatible = (founders[:n_classes] * patterns[pattern]).min(axis=1) >= 0
+        classes[pattern] = compatible.argmax() if compatible.any() else n_classes
+        if not compatible.any():
+            founders[n_classes], n_classes = patterns[pattern], n_classes + 1
+    of_line = classes[pattern_of_line]
     sizes, markers = np.bincount(of_line), []
     for label in np.argsort(-sizes, kind="stable"):
-        if max(2, _RAREST * of_line.size) <= sizes[label] < of_line.size:
+        if max(2, _MIN_HAPLOTYPE_FREQUENCY * of_line.size) <= sizes[label] < of_line.size:
             markers.append(np.full(typed.size, MISSING_DOSAGE, np.uint8))
             markers[-1][typed] = (of_line == label) * 2 * DOSAGE_UNIT
     return markers
@@ -98,9 +103,7 @@ def build_haplotypes(genotypes: Genotypes, fragments: pl.Series) -> Haplotypes:
             "mating), so the calls do not give haplotypes. Leave out --haplotypes and --haplotype-window."
         )
     variants = genotypes.variants.with_row_index().with_columns(fragment=fragments)[genome_order(genotypes.variants)]
-    letters = np.where(
-        (genotypes.variants["effect_allele"] < genotypes.variants["other_allele"]).fill_null(True), 1, -1
-    )
+    signs = np.where((genotypes.variants["effect_allele"] < genotypes.variants["other_allele"]).fill_null(True), 1, -1)
     groups = variants.drop_nulls("fragment").group_by("fragment", maintain_order=True)
     labels, rows, empty = [], [], []
     for name, index, chroms, pos in groups.agg("index", pl.col("chrom").unique(), pl.col("pos").first()).iter_rows():
@@ -110,20 +113,20 @@ def build_haplotypes(genotypes: Genotypes, fragments: pl.Series) -> Haplotypes:
                 f"{LONGEST_FRAGMENT:,} on one. Split it in the --haplotypes table."
             )
         counts = GenotypeBlock(genotypes, np.array(index)).unpack(np.ones(len(index)), 0.0)
-        markers = _classes(np.rint(counts), letters[index])
+        markers = _classes(np.rint(counts), signs[index])
         labels += [(f"{name}:h{k + 1}", chroms[0], pos, f"h{k + 1}", "other", 0.0, name) for k in range(len(markers))]
         rows += markers
         empty += [name] * (not markers)
     if not rows:
         raise InputError(f"{genotypes.name}: no fragment has two haplotypes, one of them common. Use shorter ones.")
     table, data = pl.DataFrame(labels, {**VARIANT_SCHEMA, "fragment": pl.String}, orient="row"), np.array(rows)
-    lost = [
+    dropped = [
         genotypes.dropped,
         dropped_rows("variant", genotypes.variants["variant"].filter(fragments.is_null()), "in no fragment"),
         dropped_rows("fragment", empty, "no common haplotype that varies"),
     ]
     changes = {"variants": table.drop("fragment"), "dosages": True, "read_rows": data.__getitem__}
-    return Haplotypes(replace(genotypes, **changes, dropped=pl.concat(lost)), table["fragment"])  # type: ignore[arg-type]
+    return Haplotypes(replace(genotypes, **changes, dropped=pl.concat(dropped)), table["fragment"])  # type: ignore[arg-type]
 
 
 def _joint_test(
@@ -136,19 +139,22 @@ def _joint_test(
     """
     from scipy.special import chdtrc, fdtrc
 
-    values, rotation = np.linalg.eigh(whitened @ whitened.T)
-    real = values > 1e-6 * values.max(initial=0)
-    df, left = int(real.sum()), model.fixed.degrees_of_freedom - int(real.sum())
-    if not (df and left):
+    eigenvalues, rotation = np.linalg.eigh(whitened @ whitened.T)
+    nonzero = eigenvalues > 1e-6 * eigenvalues.max(initial=0)
+    df, residual_df = int(nonzero.sum()), model.fixed.degrees_of_freedom - int(nonzero.sum())
+    if not (df and residual_df):
         return 0, np.nan, np.nan
-    along = rows @ model.solved @ rotation[:, real]
-    explained, contrast = float(np.sum(along**2 / values[real])), rotation[:, real] @ (along / values[real]) @ counts
+    rotated_scores = rows @ model.solved @ rotation[:, nonzero]
+    explained, contrast = (
+        float(np.sum(rotated_scores**2 / eigenvalues[nonzero])),
+        rotation[:, nonzero] @ (rotated_scores / eigenvalues[nonzero]) @ counts,
+    )
     contrast = contrast[None] * (2 / max(np.ptp(contrast), 1e-300))
     if model.fixed.log_odds is not None:
         return df, (chi2 := float(np.nan_to_num(model.test(contrast)[2, 0])) ** 2), chdtrc(df, chi2)
-    share = min(explained / float(model.fixed.residuals @ model.solved), 1 - 1e-14)
-    chi2, f = share * (df + left), share / df / ((1 - share) / left)
-    statistic, p = (chi2, chdtrc(df, chi2)) if ranks else (f, fdtrc(df, left, f))
+    r2 = min(explained / float(model.fixed.residuals @ model.solved), 1 - 1e-14)
+    chi2, f = r2 * (df + residual_df), r2 / df / ((1 - r2) / residual_df)
+    statistic, p = (chi2, chdtrc(df, chi2)) if ranks else (f, fdtrc(df, residual_df, f))
     if null is not None and chi2 > CORRECTED_BEYOND_Z**2:
         dosage, score = contrast - contrast.min(), np.array([chi2**0.5])
         variant = StoredVariants(np.rint(dosage * DOSAGE_UNIT).astype(np.uint8), True, dosage.mean(axis=1))
@@ -167,14 +173,14 @@ def fragment_tests(
         counts = GenotypeBlock(markers, np.concatenate(batch["row"].to_list())).centred()
         adjusted, squares = model.adjust(counts)
         whitened, stop = model.whiten(adjusted), 0
-        for name, own in batch.iter_rows():
-            start, stop = stop, stop + len(own)
+        for name, member_rows in batch.iter_rows():
+            start, stop = stop, stop + len(member_rows)
             kept = start + np.flatnonzero(np.isfinite(squares[start:stop]))
             test = _joint_test(model, counts[kept], adjusted[kept], whitened[kept], ranks, null)
-            rows.append((own[0], name, len(own), *test))
+            rows.append((member_rows[0], name, len(member_rows), *test))
     table = pl.DataFrame(rows, ["first", "fragment", "haplotypes", "df", "statistic", "p"], orient="row").fill_nan(None)
-    size = table["p"].cast(pl.Float64).clip(SMALLEST_P).log10().abs().alias("neg_log10_p")
+    neg_log10_p = table["p"].cast(pl.Float64).clip(SMALLEST_P).log10().abs().alias("neg_log10_p")
     place = markers.variants.select("chrom", "pos")[table["first"]]
     return table.hstack(place).select(
-        "first", "fragment", *place.columns, "haplotypes", "df", "statistic", p_of(size), size
+        "first", "fragment", *place.columns, "haplotypes", "df", "statistic", p_of(neg_log10_p), neg_log10_p
     )

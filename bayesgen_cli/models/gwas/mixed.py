@@ -41,7 +41,9 @@ MAX_CALIBRATION_ERROR = 0.06
 _EXACT_BINARY_SPECTRUM_UP_TO = 600
 """PQL needs a new spectrum at every step, so with more samples than this even the exact solver uses Lanczos."""
 _MAX_CONCURRENT_CELLS = 2e8
+"""The decompositions that run at once hold at most so many numbers, at four matrices each."""
 _ITERATIVE_UNIT = 1 << 15
+"""Under the iterative solver, shards divide a chromosome into runs of this many variants."""
 
 
 @dataclass(frozen=True)
@@ -60,7 +62,9 @@ class _IterativeFit(NamedTuple):
 
     estimates: NullEstimates
     calibration_factor: float
+    """The factor that corrects the Nyström approximation of x'Px."""
     solved: list[Floats]
+    """Py, where P is the inverse covariance with the covariates projected out."""
     log_odds: list[Floats]
     """The fitted log odds, in a logistic model."""
     blup_residuals: Floats | None
@@ -78,8 +82,8 @@ def _score_tests(model: ScoreModel, variance_error: float = 0.0) -> GroupModel:
     def test(block: GenotypeBlock) -> Floats:
         tests = model.test(block.centred())
         if variance_error > MAX_CALIBRATION_ERROR:
-            sizes = normal_scores(tests[Z], np.full(len(block), 2 / variance_error**2))
-            factors = np.divide(sizes, np.abs(tests[Z]), out=np.ones(sizes.size), where=sizes > 0)
+            abs_z = normal_scores(tests[Z], np.full(len(block), 2 / variance_error**2))
+            factors = np.divide(abs_z, np.abs(tests[Z]), out=np.ones(abs_z.size), where=abs_z > 0)
             tests[Z], tests[SE] = tests[Z] * factors, tests[SE] / factors
         return _with_df(tests[None], model.fixed)
 
@@ -116,7 +120,7 @@ class MixedModelFitter:
 
     @property
     def _max_concurrent(self) -> int:
-        """Decompositions share the threads, as far as their matrices are small."""
+        """How many LOCO groups' GRMs may be decomposed at once, within the limit of memory."""
         return max(1, int(_MAX_CONCURRENT_CELLS // (4 * self.cohort.samples.size**2)))
 
     def _eigenbasis(self, group: int) -> Eigenbasis:
@@ -138,9 +142,11 @@ class MixedModelFitter:
         """Fit each trait's null model by REML, through the GRM's eigendecomposition, and prepare the LOCO tests."""
 
         def fit_whole() -> tuple[list[NullEstimates], list[Floats], Floats]:
-            whole, estimates, whitened = self._eigenbasis(NO_GROUP), [], []
+            whole = self._eigenbasis(NO_GROUP)
+            estimates, whitened = [], []
             for trait in range(len(self._fits)):
-                ratio = (spectrum := whole.spectrum(trait)).best_ratio
+                spectrum = whole.spectrum(trait)
+                ratio = spectrum.best_ratio
                 estimates.append(NullEstimates(spectrum.heritability(self.relatedness.mean_diagonal), ratio))
                 whitened.append(whole.score_model(trait, ratio).whitened_residuals)
             return estimates, whitened, whole.eigenvectors[:, ::-1][:, :MAX_VARIANCE_PCS].copy()
@@ -242,18 +248,20 @@ class MixedModelFitter:
 
     def _solve_iteratively(self, trait: int, groups: Sequence[int], sketch: NystromSketch) -> _IterativeFit:
         """Estimate a trait's variances, and solve its equations for all LOCO groups together."""
-        grm, (estimates, fit), whole = self.relatedness.implicit_grm, self._estimate(trait), None
+        grm = self.relatedness.implicit_grm
+        estimates, fit = self._estimate(trait)
+        blup_residuals = None
         if self.cohort.binary:
             fits, solved = self._logistic(trait).refit(grm, fit, estimates.ratio, groups, 3e-3)
-            log_odds = [np.asarray(own.log_odds) for own in fits]
+            log_odds = [np.asarray(group_fit.log_odds) for group_fit in fits]
         else:
             left_out = np.array([NO_GROUP, *groups])
             targets = np.tile(fit.residuals[:, None], left_out.size)
             solved = ProjectedGrms(grm, [fit] * left_out.size, left_out).solve(estimates.ratio, targets, 1e-4)
-            whole, solved, log_odds = solved[:, 0].copy(), solved[:, 1:], []
+            blup_residuals, solved, log_odds = solved[:, 0].copy(), solved[:, 1:], []
         factor, error = sketch.calibrate(grm, fit, estimates.ratio)
         estimates = replace(estimates, calibration_error=error)
-        return _IterativeFit(estimates, factor, list(solved.T.copy()), log_odds, whole)
+        return _IterativeFit(estimates, factor, list(solved.T.copy()), log_odds, blup_residuals)
 
     def _iterative(self, trait: int) -> tuple[ScanModel, list[NullEstimates]]:
         """Fit one trait's null model by conjugate gradients, without forming the GRM, and prepare its score tests."""

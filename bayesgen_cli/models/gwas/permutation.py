@@ -1,4 +1,4 @@
-"""The largest statistic of a whole scan, under the null."""
+"""The null distribution of a scan's largest statistic, which gives a genome-wide threshold."""
 
 from collections.abc import Callable
 
@@ -31,31 +31,31 @@ def _corrected_maxima(t: Floats, df: int, variants: StoredVariants, null: Permut
 
     The correction only shrinks, so variants are corrected from the largest down until none that is left can win.
     """
-    maxima, going = np.zeros(t.shape[1]), np.arange(t.shape[1])
-    while going.size:
-        best = np.abs(t[:, going]).argmax(axis=0)
-        larger = np.abs(t[best, going]) > maxima[going]
-        best, going = best[larger], going[larger]
-        corrected = null.corrected_t(variants.take(best), t[best, going], np.full(going.size, float(df)))
-        maxima[going], t[best, going] = np.maximum(maxima[going], np.abs(corrected)), 0
+    maxima, unsettled = np.zeros(t.shape[1]), np.arange(t.shape[1])
+    while unsettled.size:
+        best = np.abs(t[:, unsettled]).argmax(axis=0)
+        larger = np.abs(t[best, unsettled]) > maxima[unsettled]
+        best, unsettled = best[larger], unsettled[larger]
+        corrected = null.corrected_t(variants.take(best), t[best, unsettled], np.full(unsettled.size, float(df)))
+        maxima[unsettled], t[best, unsettled] = np.maximum(maxima[unsettled], np.abs(corrected)), 0
     return maxima
 
 
-def _shuffled(
+def _permuted(
     model: ScoreModel, null: PermutationNull | None, randomness: SampleRandomness, numbers: range
 ) -> LargestStatistics:
     """Make the function that gives the largest statistic under each numbered permutation of a quantitative trait.
 
     Shuffling the trait would destroy its structure. Its whitened residuals have none, and keep its tails.
     """
-    white, df = model.whitened_residuals[randomness.by_id], model.fixed.degrees_of_freedom - 1
-    strata = np.zeros(white.size, np.int64) if null is None else null.strata[randomness.by_id]
+    residuals, df = model.whitened_residuals[randomness.by_id], model.fixed.degrees_of_freedom - 1
+    strata = np.zeros(residuals.size, np.int64) if null is None else null.strata[randomness.by_id]
     members = [np.flatnonzero(strata == stratum) for stratum in np.unique(strata)]
-    shuffles = np.empty((white.size, len(numbers)))
+    shuffles = np.empty((residuals.size, len(numbers)))
     for column, number in zip(shuffles.T, numbers, strict=True):
         generator = randomness.generator(PERMUTATION_STREAM, number)
-        for own in members:
-            column[own] = generator.permutation(white[own])
+        for in_stratum in members:
+            column[in_stratum] = generator.permutation(residuals[in_stratum])
     shuffles = randomness.placed(shuffles)
     shuffles = (
         residualise(model.fixed.basis, shuffles) if model.eigenvectors is None else model.eigenvectors.T @ shuffles
@@ -67,7 +67,8 @@ def _shuffled(
 
     def largest(counts: Matrix, variants: StoredVariants) -> Floats:
         rows, squares = model.adjust(counts)
-        whitened = model.whiten(rows[usable := np.flatnonzero(np.isfinite(squares))])
+        usable = np.flatnonzero(np.isfinite(squares))
+        whitened = model.whiten(rows[usable])
         r = (whitened / np.linalg.norm(whitened, axis=1)[:, None]).astype(np.float32) @ shuffles
         if null is None or not usable.size:
             return t_of(np.abs(r).max(axis=0, initial=0).astype(np.float64))
@@ -76,12 +77,14 @@ def _shuffled(
     return largest
 
 
-def _redrawn(model: ScoreModel, log_odds: Floats, randomness: SampleRandomness, numbers: range) -> LargestStatistics:
+def _bootstrapped(
+    model: ScoreModel, log_odds: Floats, randomness: SampleRandomness, numbers: range
+) -> LargestStatistics:
     """Make the function that gives the largest statistic under each numbered parametric bootstrap of a binary trait.
 
-    Binary residuals cannot be exchanged, so cases are drawn afresh from each sample's fitted chance.
+    Binary residuals cannot be exchanged, so cases are drawn afresh from each sample's fitted risk.
     """
-    risk, root = expit(log_odds), model.fixed.root_weights
+    risk, root_weights = expit(log_odds), model.fixed.root_weights
     uniforms = randomness.placed(
         np.column_stack([randomness.generator(PERMUTATION_STREAM, k).random(risk.size) for k in numbers])
     )
@@ -89,11 +92,9 @@ def _redrawn(model: ScoreModel, log_odds: Floats, randomness: SampleRandomness, 
 
     def largest(counts: Matrix, _variants: StoredVariants) -> Floats:
         rows, squares = model.adjust(counts)
-        adjusted, squares, maxima = (
-            rows[np.isfinite(squares)] / root,
-            squares[np.isfinite(squares)],
-            np.zeros(len(numbers)),
-        )
+        usable = np.isfinite(squares)
+        adjusted, squares = rows[usable] / root_weights, squares[usable]
+        maxima = np.zeros(len(numbers))
         if squares.size:
             raise_maxima(adjusted, risk, squares, residuals @ adjusted.T.astype(np.float32) / np.sqrt(squares), maxima)
         return maxima
@@ -110,9 +111,9 @@ def largest_statistics(
     """
     log_odds = model.fixed.log_odds
     return (
-        _shuffled(model, null, randomness, numbers)
+        _permuted(model, null, randomness, numbers)
         if log_odds is None
-        else _redrawn(model, log_odds, randomness, numbers)
+        else _bootstrapped(model, log_odds, randomness, numbers)
     )
 
 

@@ -34,20 +34,20 @@ class MatrixCache:
     """
 
     def __init__(self) -> None:
-        self._held: dict[tuple[str, str], tuple[Any, float]] = {}
+        self._cached: dict[tuple[str, str], tuple[Any, float]] = {}
         self._lock = RLock()
 
     def get(self, cohort: str, name: str, n_bytes: float, fetch: Callable[[], Value]) -> Value:
         """Give a cohort's value, whose size is about `n_bytes`."""
         with self._lock:
-            if (cohort, name) not in self._held:
+            if (cohort, name) not in self._cached:
                 room = min(_MAX_CACHED_BYTES, allocated_bytes() / 4) - n_bytes
                 # The cohorts are scanned in the order in which they were fitted, so the latest make room.
-                for key in [key for key in reversed(self._held) if key[0] != cohort]:
-                    if sum(size for _, size in self._held.values()) > room:
-                        del self._held[key]
-                self._held[cohort, name] = fetch(), n_bytes
-            return self._held[cohort, name][0]
+                for key in [key for key in reversed(self._cached) if key[0] != cohort]:
+                    if sum(size for _, size in self._cached.values()) > room:
+                        del self._cached[key]
+                self._cached[cohort, name] = fetch(), n_bytes
+            return self._cached[cohort, name][0]
 
 
 class Relatedness:
@@ -70,9 +70,11 @@ class Relatedness:
             )
             self.mean_diagonal = self.once("mean_diagonal", lambda: float(self.grm.diagonal().mean()))
             return
-        most = settings.kinship_variants or (None if self.dense else ITERATIVE_VARIANTS)
+        max_variants = settings.kinship_variants or (None if self.dense else ITERATIVE_VARIANTS)
         standardised = settings.kinship_scale == "standardised"
-        chosen = self.once("variants", partial(choose_grm_variants, genotypes, standardised, most, data.threads))
+        chosen = self.once(
+            "variants", partial(choose_grm_variants, genotypes, standardised, max_variants, data.threads)
+        )
         markers, groups = chosen.operator(genotypes), np.full(chosen.index.size, NO_GROUP)
         if settings.loco and settings.method == "lmm":
             groups, self.groups = loco_groups(markers.genotypes.variants, data.tested.variants)

@@ -1,4 +1,8 @@
-"""A pass over the variants that tests each against some traits, in units that shards can share."""
+"""A pass over the variants that tests each against some traits.
+
+The pass is divided into units of work, which shards can share. A unit is a set of variants that have one null model:
+a LOCO group (usually a chromosome), or a part of one.
+"""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -12,7 +16,8 @@ from threadpoolctl import threadpool_limits
 from bayesgen_cli.base.errors import InputError
 from bayesgen_cli.base.progress import progress
 from bayesgen_cli.base.threads import map_in_order
-from bayesgen_cli.data.genotypes import VARIANT_COLUMNS, Genotypes
+from bayesgen_cli.data.genotypes import Genotypes
+from bayesgen_cli.execution.spool import Spool, SpooledArray
 from bayesgen_cli.execution.stages import Cost, Stages
 from bayesgen_cli.linalg.genotype_block import GenotypeBlock, packed_block_size
 from bayesgen_cli.linalg.reproducible import SampleRandomness
@@ -23,7 +28,7 @@ from bayesgen_cli.lmm.score_test import ScoreModel
 from bayesgen_cli.models.gwas import permutation
 from bayesgen_cli.models.gwas.haplotypes import fragment_tests
 from bayesgen_cli.models.gwas.settings import UNIT_NAME
-from bayesgen_kernels.arrays import Bools, Floats, Ints
+from bayesgen_kernels.arrays import Floats, Ints
 
 Outcome = TypeVar("Outcome")
 
@@ -35,6 +40,7 @@ BlockTest = Callable[[GenotypeBlock], Floats]
 """A function that tests a block of variants. It gives traits by those rows by variants, with NaN for no test."""
 
 _UNPACKED_CELLS = 1 << 21
+"""A block that is unpacked to floats has about this many genotypes."""
 _PERMUTED_TOGETHER = 1 << 14
 """With permutations a unit has this many variants, since each unit draws the permutations afresh."""
 
@@ -70,11 +76,10 @@ class ScanModel:
 
 
 class UnitTests(NamedTuple):
-    """One unit's share of each array of `TraitScan`. The last three fields have an item for each trait."""
+    """The outcome of one unit. The fields are as in `VariantTests` and `TraitScan`, with an item for each trait."""
 
-    called: Ints
-    mean: Floats
-    carriers: Floats
+    counts: Floats
+    """The rows `called`, `mean` and `carriers`, by variants. All the traits share these."""
     tests: Floats
     maxima: list[Floats]
     fragments: list[pl.DataFrame]
@@ -86,12 +91,18 @@ class FailedUnit(NamedTuple):
     message: str
 
 
-@dataclass(frozen=True)
-class TraitScan:
+class _SpooledUnit(NamedTuple):
+    """A unit's variants, and the places of its `counts` and `tests` in the spool."""
+
+    variants: Ints
+    counts: SpooledArray
+    tests: SpooledArray
+
+
+class VariantTests(NamedTuple):
     """One trait's tests of all the variants of a scan."""
 
-    scan: "Scan"
-    called: Ints
+    called: Floats
     """Each variant's number of samples with a call."""
     mean: Floats
     """Each variant's mean allele count."""
@@ -99,6 +110,15 @@ class TraitScan:
     """Each variant's number of carriers of the minor allele."""
     tests: Floats
     """The rows `BETA`, `SE`, `Z` and `EXTRA`, by variants."""
+
+
+@dataclass(frozen=True)
+class TraitScan:
+    """All that a scan found for one trait."""
+
+    scan: "Scan"
+    read: Callable[[], VariantTests]
+    """Reads the variants' tests from the spool."""
     maxima: Floats
     """Each permutation's largest statistic."""
     fragments: list[pl.DataFrame]
@@ -107,11 +127,12 @@ class TraitScan:
     """Whether the tests follow the residuals' own distribution."""
 
 
-@dataclass
+@dataclass(frozen=True)
 class Scan:
     """The variants to test in a cohort's samples, and what to compute beside each one's test."""
 
     genotypes: Genotypes
+    spool: Spool
     threads: int
     randomness: SampleRandomness
     min_carriers: int
@@ -120,15 +141,6 @@ class Scan:
     permutations: int = 0
     fragments: pl.Series | None = None
     """Each marker's fragment, if the markers are haplotypes."""
-
-    def __post_init__(self) -> None:
-        self._labels = np.ones(self.genotypes.n_variants, bool), self.genotypes.variants.select(VARIANT_COLUMNS)
-
-    def labels(self, chosen: Bools) -> pl.DataFrame:
-        """Give the identifying columns of some variants. Traits mostly choose alike, and then share one copy."""
-        if not np.array_equal(chosen, self._labels[0]):
-            self._labels = chosen, self.genotypes.variants.select(VARIANT_COLUMNS).filter(chosen)
-        return self._labels[1]
 
     def plan(self, model: ScanModel, groups: Ints) -> Stages[dict[int, TraitScan]]:
         """Plan the tests of the model's traits, where `groups` has each variant's LOCO group.
@@ -153,22 +165,22 @@ class Scan:
 
     def _units(self, model: ScanModel, groups: Ints) -> list[Ints]:
         """List each unit's variants. They do not depend on the threads or the shards, so neither does any rounding."""
-        longest = model.unit_size or groups.size
+        max_size = model.unit_size or groups.size
         if self.fragments is not None:
-            longest = groups.size
+            max_size = groups.size
         elif not np.ptp(groups):
-            longest = _PERMUTED_TOGETHER if self.permutations else self._block_size(model.packed)
+            max_size = _PERMUTED_TOGETHER if self.permutations else self._block_size(model.packed)
         members = (np.flatnonzero(groups == group) for group in np.unique(groups))
-        return [index[span] for index in members for span in spans(index.size, longest)]
+        return [index[span] for index in members for span in spans(index.size, max_size)]
 
     def _run_units(
         self, groups: Ints, units: Sequence[Ints], model: ScanModel, numbers: Sequence[int]
     ) -> Iterator[UnitTests | FailedUnit]:
         """Run several units at once if memory allows, and share the remaining threads among their blocks."""
         one_group = not np.ptp(groups)
-        most = self.threads if one_group else model.max_concurrent or self.threads
-        together = max(1, min(self.threads, len(numbers), most))
-        threads = min(self.threads, (2 * self.threads - 1) // together)
+        max_concurrent = self.threads if one_group else model.max_concurrent or self.threads
+        concurrent = max(1, min(self.threads, len(numbers), max_concurrent))
+        threads = min(self.threads, (2 * self.threads - 1) // concurrent)
 
         def fit(group: int) -> GroupModel | FailedUnit:
             try:
@@ -182,7 +194,7 @@ class Scan:
 
         with threadpool_limits(1):
             shared = fit(int(groups[0])) if one_group and numbers else None
-            yield from map_in_order(run, (units[number] for number in numbers), together)
+            yield from map_in_order(run, (units[number] for number in numbers), concurrent)
 
     def _over_blocks(
         self, work: Callable[[GenotypeBlock], Outcome], index: Ints, packed: bool, threads: int
@@ -194,22 +206,22 @@ class Scan:
     def _test_unit(self, model: ScanModel, fitted: GroupModel, index: Ints, threads: int) -> UnitTests:
         """Test the variants in `index`, which share one null model, with any permutations and fragment tests."""
 
-        def test(block: GenotypeBlock) -> tuple[np.ndarray, ...]:
+        def test(block: GenotypeBlock) -> tuple[Floats, Floats]:
             tests = fitted.test(block)
             for trait, of_trait in zip(model.traits, tests, strict=True):
                 if (null := model.permutation_nulls.get(trait)) is not None:
                     _correct_statistics(of_trait, block, null, self.ranks)
-            return block.called, block.mean, block.carriers, tests
+            return np.array([block.called, block.mean, block.carriers], np.float64), tests
 
         by_field = zip(*self._over_blocks(test, index, model.packed, threads), strict=True)
-        called, mean, carriers, tests = (np.concatenate(own, axis=-1) if own[1:] else own[0] for own in by_field)
+        counts, tests = (np.concatenate(blocks, axis=-1) if len(blocks) > 1 else blocks[0] for blocks in by_field)
         maxima, fragments = [], []
         for trait in model.traits if self.permutations or self.fragments is not None else ():
             score_model, null = fitted.score_model(trait), model.permutation_nulls.get(trait)
             maxima.append(self._permuted_maxima(score_model, null, index, threads))
             if self.fragments is not None:
                 fragments.append(fragment_tests(score_model, self.genotypes, self.fragments, index, self.ranks, null))
-        return UnitTests(called, mean, carriers, tests, maxima, fragments)
+        return UnitTests(counts, tests, maxima, fragments)
 
     def _permuted_maxima(self, model: ScoreModel, null: PermutationNull | None, index: Ints, threads: int) -> Floats:
         """Give each permutation's largest statistic among those variants at `index` that have enough carriers."""
@@ -222,44 +234,58 @@ class Scan:
         for numbers in permutation.batches(self.permutations, self.genotypes.n_samples):
             largest = permutation.largest_statistics(model, null, self.randomness, numbers)
             of_batch = maxima[numbers.start : numbers.stop]
-            for found in self._over_blocks(partial(of_block, largest), index, False, threads):
-                np.maximum(of_batch, found, out=of_batch)
+            for of_block_maxima in self._over_blocks(partial(of_block, largest), index, False, threads):
+                np.maximum(of_batch, of_block_maxima, out=of_batch)
         return maxima
 
     def _combine(
         self, model: ScanModel, units: Sequence[Ints], outcomes: Iterator[UnitTests | FailedUnit]
     ) -> dict[int, TraitScan]:
-        """Assemble the units' tests into one scan for each trait, in the order of the variants."""
-        m, n_traits, done = self.genotypes.n_variants, len(model.traits), 0
-        called, mean, carriers, tests = np.empty(m, np.int64), np.empty(m), np.empty(m), np.empty((n_traits, 4, m))
-        maxima, fragments = np.zeros((n_traits, self.permutations)), list[list[pl.DataFrame]]()
+        """Move each unit's tests to the spool as it arrives, and give one scan for each trait."""
+        spooled: list[_SpooledUnit] = []
+        fragments: list[list[pl.DataFrame]] = []
+        maxima = np.zeros((len(model.traits), self.permutations))
+        n_done = 0
         with progress("Tests") as update:
             for index, unit in zip(units, outcomes, strict=True):
                 if isinstance(unit, FailedUnit):
                     raise NullFitError(unit.message)
-                place = slice(index[0], index[-1] + 1) if index[-1] - index[0] < index.size else index
-                called[place], mean[place], carriers[place], tests[..., place] = unit[:4]
+                spooled.append(_SpooledUnit(index, self.spool.save(unit.counts), self.spool.save(unit.tests)))
                 if self.permutations:
                     np.maximum(maxima, unit.maxima, out=maxima)
                 fragments += [unit.fragments] if unit.fragments else []
-                update(done := done + index.size, m)
+                n_done += index.size
+                update(n_done, self.genotypes.n_variants)
         scans = {}
         for k, trait in enumerate(model.traits):
-            if saddlepoint := model.permutation_nulls.get(trait) is not None:
-                with threadpool_limits(1):
-                    _finish_corrections(tests[k], self.genotypes, mean)
-            joint = [of_unit[k] for of_unit in fragments]
-            scans[trait] = TraitScan(self, called, mean, carriers, tests[k], maxima[k], joint, saddlepoint)
+            saddlepoint = model.permutation_nulls.get(trait) is not None
+            read = partial(self._read_tests, spooled, k, saddlepoint)
+            scans[trait] = TraitScan(self, read, maxima[k], [of_unit[k] for of_unit in fragments], saddlepoint)
         return scans
+
+    def _read_tests(self, units: Sequence[_SpooledUnit], row: int, saddlepoint: bool) -> VariantTests:
+        """Assemble the tests of the trait in this `row` of the units, in the order of the variants."""
+        counts = np.empty((3, self.genotypes.n_variants))
+        tests = np.empty((4, self.genotypes.n_variants))
+        for index, spooled_counts, spooled_tests in units:
+            consecutive = index[-1] - index[0] < index.size
+            place = slice(index[0], index[-1] + 1) if consecutive else index
+            counts[:, place] = spooled_counts.read()
+            tests[:, place] = spooled_tests[row].read()
+        called, mean, carriers = counts
+        if saddlepoint:
+            with threadpool_limits(1):
+                _finish_corrections(tests, self.genotypes, mean)
+        return VariantTests(called, mean, carriers, tests)
 
 
 def _correct_statistics(tests: Floats, block: GenotypeBlock, null: PermutationNull, ranks: bool) -> None:
     """Shrink a trait's statistics in place by the saddlepoint. `BETA` and `SE` stay the model's own for now."""
     if not ranks:
         tests[Z] = null.corrected_t(block.stored, tests[Z], tests[EXTRA])
-    elif (far := np.flatnonzero(np.abs(tests[Z]) > CORRECTED_BEYOND_Z)).size:
-        z = tests[Z, far]
-        tests[Z, far] = np.copysign(null.corrected_z(block.stored.take(far), z, np.abs(z)), z)
+    elif (extreme := np.flatnonzero(np.abs(tests[Z]) > CORRECTED_BEYOND_Z)).size:
+        z = tests[Z, extreme]
+        tests[Z, extreme] = np.copysign(null.corrected_z(block.stored.take(extreme), z, np.abs(z)), z)
 
 
 def _finish_corrections(tests: Floats, genotypes: Genotypes, mean: Floats) -> None:

@@ -1,4 +1,4 @@
-"""The choices of a scan. Light to import, since `--help` shows their defaults."""
+"""The settings of a scan. This module imports no numerical code, since `--help` shows their defaults."""
 
 from dataclasses import dataclass, replace
 
@@ -17,19 +17,22 @@ CHOICES = {
 UNIT_NAME = "stretches of the genome"
 """What the units are that shards divide a scan into."""
 EXACT_UP_TO = 5000
-"""Samples, for `solver="auto"`."""
+"""Up to this many samples, `solver="auto"` chooses the exact solver."""
 ITERATIVE_VARIANTS = 100_000
+"""By default the iterative solver's GRM has at most this many variants."""
 MIXED_CARRIERS = 5
-"""With fewer, a test follows the tails of the trait and not its own distribution."""
+"""The carriers that a mixed model needs by default. With fewer, a statistic follows the tails of the trait itself."""
 LINEAR_FROM_SHARE = 0.15
-"""Of the rarer class, for `binary_model="auto"` in inbred lines."""
-MOST_PCS = 200
-FEWEST_PERMUTATIONS, MOST_PERMUTATIONS = 19, 100_000
+"""In inbred lines, `binary_model="auto"` is linear if the rarer class has at least this share of the samples."""
+MAX_PCS = 200
+MIN_PERMUTATIONS = 19
+"""With fewer, no permutation p-value can reach 0.05."""
+MAX_PERMUTATIONS = 100_000
 
 
 @dataclass(frozen=True)
 class Settings:
-    """The options of the same names."""
+    """The settings of a scan. Each field is the `gwas` option of the same name, which `--help` describes."""
 
     method: str = "lmm"
     loco: bool = True
@@ -53,12 +56,12 @@ class Settings:
             if getattr(self, name) not in choices:
                 raise SettingError(f"{flag(name)} is one of {examples(choices, 5)}, not {getattr(self, name)!r}.")
         optional = {
-            "permutations": (FEWEST_PERMUTATIONS, MOST_PERMUTATIONS),
+            "permutations": (MIN_PERMUTATIONS, MAX_PERMUTATIONS),
             "min_carriers": (1, 10**9),
             "kinship_variants": (100, 10**9),
         }
         given = {name: ends for name, ends in optional.items() if getattr(self, name) != getattr(Settings, name)}
-        check_ranges(self, pcs=(0, MOST_PCS), **given)
+        check_ranges(self, pcs=(0, MAX_PCS), **given)
         check_prevalence(self.pop_prev)
         if self.pop_prev is not None and not self.needs_kinship:
             raise SettingError("--pop-prev is for h2, which needs a GRM. Give --method lmm, or leave it out.")
@@ -66,14 +69,16 @@ class Settings:
             raise SettingError(f"--rank-normal does nothing with --method {self.method}. Leave it out.")
 
     @property
-    def fewest_carriers(self) -> int:
+    def carriers_needed(self) -> int:
+        """How many samples must carry a variant's minor allele for it to be tested."""
         return self.min_carriers or (MIXED_CARRIERS if self.method == "lmm" else 1)
 
     def for_maf(self, maf: float, n_samples: int) -> "Settings":
         """Lower the default number of carriers to suit a chosen `--maf`, even in inbred lines with missing calls."""
         allowed = max(1, int(0.75 * maf * n_samples))
-        return replace(self, min_carriers=self.min_carriers or min(self.fewest_carriers, allowed))
+        return replace(self, min_carriers=self.min_carriers or min(self.carriers_needed, allowed))
 
     @property
     def needs_kinship(self) -> bool:
+        """Whether the scan needs a GRM, for a mixed model or for PCs."""
         return self.method == "lmm" or bool(self.pcs)

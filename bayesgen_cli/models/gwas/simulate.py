@@ -17,10 +17,10 @@ GENOTYPE_METHODS = Methods(
 )
 
 _SEGMENT = 32
-"""Variants that a child inherits together."""
-_RAREST = 0.005
+"""A child inherits this many consecutive variants together."""
+_MIN_ANCESTRAL_FREQUENCY = 0.005
 _CODES = np.array([3, 2, 0, 1], np.uint8)
-"""Of 0, 1 and 2 copies, and of a missing call."""
+"""PLINK's 2-bit codes of 0, 1 and 2 copies, and of a missing call."""
 
 
 @dataclass(frozen=True)
@@ -59,11 +59,15 @@ def structured_genotypes(
 
     def segment(number: int) -> Bytes:
         rng = np.random.default_rng(np.random.SeedSequence(seed, spawn_key=(2, number)))
-        ancestral, size = _RAREST * (0.5 / _RAREST) ** np.sqrt(rng.random((_SEGMENT, 1))), 1 / structure.fst - 1
-        own = rng.beta(ancestral * size, (1 - ancestral) * size, (_SEGMENT, structure.populations)).astype(np.float32)
-        founders = (rng.random((_SEGMENT, 4 * population.size), np.float32) < own[:, population.repeat(4)]).view(
-            np.uint8
+        ancestral = _MIN_ANCESTRAL_FREQUENCY * (0.5 / _MIN_ANCESTRAL_FREQUENCY) ** np.sqrt(rng.random((_SEGMENT, 1)))
+        # Each population's allele frequency is a beta variate around the ancestral one (Balding and Nichols).
+        concentration = 1 / structure.fst - 1
+        drifted = rng.beta(
+            ancestral * concentration, (1 - ancestral) * concentration, (_SEGMENT, structure.populations)
         )
+        # A family has four parental haplotypes, and each child takes one from each parent.
+        frequency = drifted.astype(np.float32)[:, population.repeat(4)]
+        founders = (rng.random(frequency.shape, np.float32) < frequency).view(np.uint8)
         first, second = (founders.take(4 * family + 2 * parent + rng.integers(2, size=n), axis=1) for parent in (0, 1))
         codes = np.zeros((_SEGMENT, 4 * row_bytes(n, False)), np.uint8)
         copies = first + (first if structure.inbred else second)
@@ -89,15 +93,16 @@ def structured_traits(genotypes: Genotypes, structure: Structure, seed: int = 1,
     eligible = genotypes.take_variants(np.flatnonzero((chrom != chrom[-1]).to_numpy() | (chrom.n_unique() == 1)))
     architecture = Architecture(structure.h2, structure.causal, -1.0, 1.0, 0.0)
     rng = np.random.default_rng(np.random.SeedSequence(seed, spawn_key=(3,)))
-    age, traits, effects = rng.integers(20, 71, family.size), {}, []
+    age = rng.integers(20, 71, family.size)
+    traits, effects = {}, []
     for name in ["trait"] if structure.traits == 1 else [f"trait{k + 1}" for k in range(structure.traits)]:
-        own = simulate_trait(eligible, architecture, int(rng.integers(2**62)), threads).tables
+        simulated = simulate_trait(eligible, architecture, int(rng.integers(2**62)), threads).tables
         shift = rng.normal(size=structure.populations)[population][family]
         shift = (shift - shift.mean()) * np.sqrt(structure.stratification) / (shift.std() if np.ptp(shift) else np.inf)
-        traits[name] = values = own["pheno"]["trait"].to_numpy() + shift + 0.01 * (age - 45)
+        traits[name] = values = simulated["pheno"]["trait"].to_numpy() + shift + 0.01 * (age - 45)
         if structure.prevalence:
             traits[name] = (values > np.quantile(values, 1 - structure.prevalence)).astype(np.int64)
-        effects.append(own["true_effects"].with_columns(trait=pl.lit(name)))
+        effects.append(simulated["true_effects"].with_columns(trait=pl.lit(name)))
     ids = genotypes.samples.select(FID="fid", IID="iid")
     tables = (
         ids.with_columns(**traits),

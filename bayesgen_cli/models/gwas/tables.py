@@ -1,24 +1,25 @@
 """From a scan's arrays to a trait's tables."""
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 import polars as pl
 
 from bayesgen_cli.base.errors import InputError
-from bayesgen_cli.data.dropped import dropped_rows
 from bayesgen_cli.data.p_values import MEDIAN_CHI_SQUARE, neg_log10_p_of, normal_scores, p_of
 from bayesgen_cli.data.result import SUMMARY_SCHEMA
 from bayesgen_cli.lmm.nonnormal.permutation_null import score_of_t
 from bayesgen_cli.models.gwas import permutation
 from bayesgen_cli.models.gwas.analysis import CohortResult
-from bayesgen_cli.models.gwas.scan import BETA, EXTRA, SE, TraitScan, Z
+from bayesgen_cli.models.gwas.assoc import SpooledAssoc
+from bayesgen_cli.models.gwas.scan import BETA, EXTRA, SE, TraitScan, VariantTests, Z
 from bayesgen_cli.models.gwas.settings import Settings
 from bayesgen_kernels.arrays import Bools, Floats
 from bayesgen_kernels.association import logistic
 
-LEVEL = 0.05
-"""The family-wise error rate of the Bonferroni and permutation thresholds."""
+FAMILY_WISE_ERROR = 0.05
+"""The error rate of the Bonferroni and permutation thresholds."""
 _QQ_POINTS = 250
 _GENOME_WIDE_Z = 5.4513
 """The z-score of a two-sided p-value of 5e-8."""
@@ -39,89 +40,93 @@ def _qq_points(abs_z: Floats, correction: str) -> pl.DataFrame:
 
 @dataclass(frozen=True)
 class TraitTables:
-    """Builds the tables of one of a cohort's traits."""
+    """Builds the tables of one of a cohort's traits. It holds the trait's tests, so only one is kept at a time."""
 
     result: CohortResult
     trait: int
     settings: Settings
 
     @property
-    def _main(self) -> TraitScan:
+    def _scan(self) -> TraitScan:
         return self.result.scans[self.trait]
+
+    @cached_property
+    def _variants(self) -> VariantTests:
+        return self._scan.read()
 
     @property
     def _is_t(self) -> bool:
+        """Whether the statistics follow Student's t and not the normal distribution."""
         return not self.result.cohort.binary and self.settings.method != "rank"
 
-    def _abs_z(self, scanned: TraitScan) -> tuple[Bools, Floats]:
+    def _abs_z(self, variants: VariantTests) -> tuple[Bools, Floats]:
         """Mark the variants that have a test, and give their |z| on the normal scale."""
-        tested = (scanned.carriers >= scanned.scan.min_carriers) & np.isfinite(scanned.tests[Z])
-        z = scanned.tests[Z][tested]
-        return tested, normal_scores(z, scanned.tests[EXTRA][tested]) if self._is_t else np.abs(z)
+        tested = (variants.carriers >= self._scan.scan.min_carriers) & np.isfinite(variants.tests[Z])
+        z = variants.tests[Z][tested]
+        return tested, normal_scores(z, variants.tests[EXTRA][tested]) if self._is_t else np.abs(z)
 
-    def _dropped(self, tested: Bools) -> pl.DataFrame:
-        """List the variants without a test, each with its reason. It is an error if none has a test."""
-        carriers, scan = self._main.carriers, self._main.scan
-        failed = (self._main.tests[EXTRA] == logistic.FAILED) & (self.settings.method == "logistic")
+    def _untested(self, tested: Bools) -> dict[str, Bools]:
+        """Mark the variants without a test, by reason. It is an error if none has a test."""
+        carriers, scan = self._variants.carriers, self._scan.scan
+        failed = (self._variants.tests[EXTRA] == logistic.FAILED) & (self.settings.method == "logistic")
         enough = carriers >= scan.min_carriers
-        reasons = {
+        by_reason = {
             "constant in the analysed samples": carriers == 0,
             f"under --min-carriers {scan.min_carriers}": ~enough & (carriers > 0),
             "no finite logistic estimate": enough & failed,
             "explained by the covariates, or too few calls": enough & ~tested & ~failed,
         }
-        ids = scan.genotypes.variants["variant"]
         if not tested.any():
-            counts = "; ".join(f"{reason}: {lost.sum():,}" for reason, lost in reasons.items() if lost.any())
+            counts = "; ".join(f"{reason}: {mask.sum():,}" for reason, mask in by_reason.items() if mask.any())
             raise InputError(
                 f"{scan.genotypes.name}: no variant can be tested against {self.result.cohort.names[self.trait]!r} "
                 f"({counts}). Check the filters, --min-carriers and --covar."
             )
-        return pl.concat(
-            dropped_rows("variant", ids.gather(np.flatnonzero(lost)), reason) for reason, lost in reasons.items()
-        )
+        return by_reason
 
     def loses_every_hit(self) -> bool:
         """Tell whether the unadjusted scan has a genome-wide significant variant, and the adjusted scan has none."""
         if (unadjusted := self.result.simpler.get("unadjusted")) is None:
             return False
-        before, after = (self._abs_z(scanned)[1].max(initial=0) for scanned in (unadjusted[self.trait], self._main))
+        before = self._abs_z(unadjusted[self.trait].read())[1].max(initial=0)
+        after = self._abs_z(self._variants)[1].max(initial=0)
         return bool(after < _GENOME_WIDE_Z < before)
 
     def _permuted_maxima(self) -> Floats:
         """Give each permutation's largest -log10 p."""
-        cohort, maxima = self.result.cohort, self._main.maxima
+        cohort, maxima = self.result.cohort, self._scan.maxima
         df = cohort.samples.size - len(cohort.design.names) - self.result.n_pcs - 1.0
         if not cohort.binary:
             maxima = normal_scores(maxima, np.full(maxima.size, df)) if self._is_t else score_of_t(maxima, int(df))
         return neg_log10_p_of(pl.Series(maxima)).to_numpy()
 
-    def _assoc(self, tested: Bools, abs_z: Floats, deflation: float) -> pl.DataFrame:
-        """Tabulate the tests. Genomic control has divided `abs_z` by `deflation`, and widens each se by as much."""
-        scanned, cohort = self._main, self.result.cohort
+    def _assoc_columns(self, tested: Bools, abs_z: Floats, deflation: float) -> dict[str, np.ndarray]:
+        """Give the numbers of `assoc`. Genomic control has divided `abs_z` by `deflation`, and widens se by as much."""
+        variants, cohort = self._variants, self.result.cohort
         chosen = slice(None) if tested.all() else tested
-        tests = [row[chosen] for row in scanned.tests]
+        tests = [row[chosen] for row in variants.tests]
         neg_log10_p = neg_log10_p_of(pl.Series(abs_z))
         se, z = (tests[SE], tests[Z]) if deflation == 1 else (tests[SE] * deflation, tests[Z] / deflation)
         # Seven digits are plenty, and halve the memory and much of the time that millions of rows take to write.
         precision = np.float32 if 1e-25 < se.min() <= se.max() < 1e25 else np.float64
-        rounded = {"freq": scanned.mean[chosen] / 2, "beta": tests[BETA], "se": se, "z": z}
-        numbers = {name: values.astype(precision) for name, values in rounded.items()} | {"p": p_of(neg_log10_p)}
-        table = scanned.scan.labels(tested).hstack(
-            pl.DataFrame(numbers | {"n": scanned.called[chosen], "neg_log10_p": neg_log10_p.cast(pl.Float32)})
-        )
+        rounded = {"freq": variants.mean[chosen] / 2, "beta": tests[BETA], "se": se, "z": z}
+        columns: dict[str, np.ndarray] = {name: values.astype(precision) for name, values in rounded.items()}
+        columns["p"] = p_of(neg_log10_p).to_numpy()
+        columns["n"] = variants.called[chosen].astype(np.int64)
+        columns["neg_log10_p"] = neg_log10_p.cast(pl.Float32).to_numpy()
         if cohort.binary:
-            table = table.with_columns(case_share=float(cohort.values[self.trait].mean()))
+            columns["case_share"] = np.full(abs_z.size, cohort.values[self.trait].mean(), np.float64)
         if self.settings.method == "logistic":
-            table = table.with_columns(firth=pl.Series(tests[EXTRA] == logistic.FIRTH).cast(pl.Int64))
-        return table
+            columns["firth"] = (tests[EXTRA] == logistic.FIRTH).astype(np.int64)
+        return columns
 
-    def build(self) -> tuple[dict[str, pl.DataFrame], pl.DataFrame]:
-        """Give the trait's tables by name, and the list of its untested variants."""
+    def build(self) -> tuple[SpooledAssoc, dict[str, pl.DataFrame]]:
+        """Give the trait's `assoc` table, which waits in the spool, and its other tables by name."""
         result, settings, trait = self.result, self.settings, self.trait
-        tested, abs_z = self._abs_z(self._main)
-        dropped = self._dropped(tested)
-        curves = {name: self._abs_z(scans[trait])[1] for name, scans in result.simpler.items()}
+        tested, abs_z = self._abs_z(self._variants)
+        untested = self._untested(tested)
+        # The |z| of each QQ curve, by the name of its correction for population structure.
+        curves = {name: self._abs_z(scans[trait].read())[1] for name, scans in result.simpler.items()}
         curves["mixed" if settings.method == "lmm" else "pcs" if settings.pcs else "unadjusted"] = abs_z
         deflation = 1.0
         if settings.genomic_control:
@@ -133,21 +138,20 @@ class TraitTables:
         rows += [("h2", *estimates.h2)] if estimates else []
         rows += [("h2_liability", *result.h2_liability[trait])] if trait in result.h2_liability else []
         rows += [("kinship_variance", estimates.ratio)] if estimates and result.cohort.binary else []
-        rows += [*inflations.items(), ("p_bonferroni", LEVEL / abs_z.size)]
-        assoc = self._assoc(tested, abs_z, deflation)
+        rows += [*inflations.items(), ("p_bonferroni", FAMILY_WISE_ERROR / abs_z.size)]
+        columns = self._assoc_columns(tested, abs_z, deflation)
         if settings.permutations:
             maxima = self._permuted_maxima()
-            rows.append(("p_permutation", 10 ** -permutation.threshold(maxima, LEVEL)))
-            assoc = assoc.with_columns(p_genome=permutation.genome_wide_p(maxima, assoc["neg_log10_p"].to_numpy()))
+            rows.append(("p_permutation", 10 ** -permutation.threshold(maxima, FAMILY_WISE_ERROR)))
+            columns["p_genome"] = permutation.genome_wide_p(maxima, columns["neg_log10_p"])
         padded = [(*row, *[None] * (len(SUMMARY_SCHEMA) - len(row))) for row in rows]
         tables = {
-            "assoc": assoc,
             "summary": pl.DataFrame(padded, SUMMARY_SCHEMA, orient="row").fill_nan(None),
             "qq": pl.concat(_qq_points(curve, name) for name, curve in curves.items() if curve.size),
         }
-        if self._main.fragments:
-            tables["fragments"] = pl.concat(self._main.fragments).sort("first").drop("first")
+        if self._scan.fragments:
+            tables["fragments"] = pl.concat(self._scan.fragments).sort("first").drop("first")
         if result.pcs is not None:
-            columns = {f"pc{k + 1}": column for k, column in enumerate(result.pcs.T)}
-            tables["components"] = self._main.scan.genotypes.samples.select("fid", "iid", **columns)
-        return tables, dropped
+            pcs = {f"pc{k + 1}": column for k, column in enumerate(result.pcs.T)}
+            tables["components"] = self._scan.scan.genotypes.samples.select("fid", "iid", **pcs)
+        return SpooledAssoc.save(self._scan.scan.spool, tested, columns, untested), tables

@@ -16,7 +16,7 @@ import numpy as np
 from bayesgen_kernels.arrays import Bytes, Floats, Ints
 from bayesgen_kernels.jit import jit
 
-_MOST_EVALUATIONS = 400
+_MAX_EVALUATIONS = 400
 _CONVERGED = 1e-6
 """Newton's decrement, which is twice the error in the log probability."""
 _RIDGE = 1e-10
@@ -101,22 +101,22 @@ def _tail(strata: Strata, score: float, side: float, span: float) -> float:
         return _normal_tail(z)
 
     value, log_det, tilt, length = null_value, null_log_det, 0.0, 1.0
-    for _ in range(_MOST_EVALUATIONS):
+    for _ in range(_MAX_EVALUATIONS):
         step = (score - mean) / variance
         if length * (decrement + step * step * variance) < _CONVERGED:
             break
         for h in range(len(counts)):
             for c in range(2):
                 tried[h, c] = offsets[h, c] + length * (steps[h, c] + step * steps[h, c + 2])
-        found = _evaluate(strata, tilt + length * step, tried, tried_steps)
-        lower = found[0] - (tilt + length * step) * score
-        if not lower < value:
+        evaluated = _evaluate(strata, tilt + length * step, tried, tried_steps)
+        new_value = evaluated[0] - (tilt + length * step) * score
+        if not new_value < value:
             length /= 2
             continue
-        if lower < -_CONVERGED:  # The least F is an entropy, so it is negative only outside the support.
+        if new_value < -_CONVERGED:  # The least F is an entropy, so it is negative only outside the support.
             return 0.0
-        value, tilt, length = lower, tilt + length * step, 1.0
-        _, mean, variance, log_det, decrement = found
+        value, tilt, length = new_value, tilt + length * step, 1.0
+        _, mean, variance, log_det, decrement = evaluated
         offsets, tried, steps, tried_steps = tried, offsets, tried_steps, steps
 
     root, half_log_ratio = math.sqrt(2 * (null_value - value)), (log_det - null_log_det) / 2

@@ -18,22 +18,24 @@ from bayesgen_kernels.simd import VECTOR_BYTES, Vector, load, splat, store
 NEVER, WHERE_NEEDED, ALWAYS = 0, 1, 2
 """When Firth's penalty is used."""
 FAILED, WALD, FIRTH, COLLINEAR = 0, 1, 2, 3
+"""The kind of test that a variant got, or why it got none."""
 
 _LANES = VECTOR_BYTES // 4
 _CHUNK = 8 * _LANES
 _ROUGH_STEPS = 2
 """The first Newton steps reuse the null model's information for the covariates, which is much cheaper."""
-_MOST_STEPS = 30
-_MOST_FIRTH_STEPS = 200
-_LONGEST_STEP = 2.0
+_MAX_STEPS = 30
+_MAX_FIRTH_STEPS = 200
+_MAX_STEP = 2.0
 """A step is cut to this change in log odds between no copy and the most copies, so that it cannot overshoot."""
-_SETTLED = 4e-5
+_CONVERGED = 4e-5
 """A step that changes those log odds by less than this is within the rounding of single precision."""
 _SEPARATED = 11.0
 """Log odds beyond this, a ratio of 60,000, mean that the variant separates cases from controls."""
 _ROUNDING = 2e-5
+"""A Cholesky pivot below this share of its diagonal element is rounding error, and its column is collinear."""
 _OUTCOME, _OFFSET, _PRESENT, _CALLED = range(4)
-_ODDS, _WEIGHT, _RESIDUAL, _HAT = range(4)
+_LOG_ODDS, _WEIGHT, _RESIDUAL, _LEVERAGE = range(4)
 # Not plain literals, for each of which numba would compile a function again.
 _EVERY_ROW, _YES, _NO = np.int64(0), np.bool_(True), np.bool_(False)
 
@@ -44,16 +46,19 @@ class Work(NamedTuple):
     """One thread's copy of the data, and its working memory."""
 
     columns: Singles
+    """The covariates and the variant, as chunks by columns by samples."""
     samples: Singles
-    """Rows `_OUTCOME` to `_CALLED`."""
+    """Each sample's outcome and offset, whether it is used at all, and whether it is used for this variant."""
     chunk: Singles
-    """Rows `_ODDS` to `_HAT`."""
+    """The log odds, weight, residual and leverage of each sample of the current chunk."""
     lanes: Singles
     """Unsummed registers of the information, and in a last row of the score."""
     sums: Floats
+    """The information matrix, and in a last row the score."""
     start: Floats
     """The covariates' information without the variant."""
     lower: Floats
+    """The information's Cholesky factor, with the reciprocals of its pivots on the diagonal."""
     inverse: Floats
     """Its row k is a column of the inverse of `lower`."""
     vectors: Floats
@@ -109,12 +114,12 @@ def _find_leverages(work: Work, origin: int) -> None:
     """Set each sample's x' I^-1 x, which times its weight is its leverage."""
     zero = splat(0, float32)
     for at in range(0, _CHUNK, _LANES):
-        store(work.chunk, _HAT * _CHUNK + at, zero)
+        store(work.chunk, _LEVERAGE * _CHUNK + at, zero)
     for a in range(len(work.lower)):
         whitened = zero, zero, zero, zero, zero, zero, zero, zero
         for b in range(a + 1):
             whitened = _add_scaled(whitened, _load(work.columns, origin + b * _CHUNK), work.inverse[b, a])
-        at = _HAT * _CHUNK
+        at = _LEVERAGE * _CHUNK
         for part in whitened:
             store(work.chunk, at, load(work.chunk, at) + part * part)
             at += _LANES
@@ -129,31 +134,31 @@ def _sweep(work: Work, first_row: int | np.int64, penalised: np.bool_, with_like
     """
     columns, samples, chunk, lanes, sums = work.columns, work.samples, work.chunk, work.lanes, work.sums
     k, one, log_likelihood = columns.shape[1], float32(1), 0.0
-    lanes[:], chunk[_HAT] = 0, 0
+    lanes[:], chunk[_LEVERAGE] = 0, 0
     for index in range(len(columns)):
         origin, first = index * k * _CHUNK, index * _CHUNK
-        odds = _load(samples, _OFFSET * samples.shape[1] + first)
+        log_odds = _load(samples, _OFFSET * samples.shape[1] + first)
         for b in range(k):
-            odds = _add_scaled(odds, _load(columns, origin + b * _CHUNK), work.vectors[0, b])
+            log_odds = _add_scaled(log_odds, _load(columns, origin + b * _CHUNK), work.vectors[0, b])
         at = 0
-        for part in odds:
+        for part in log_odds:
             store(chunk, at, part)
             at += _LANES
         if penalised:
             _find_leverages(work, origin)
         y, called = samples[_OUTCOME, first:], samples[_CALLED, first:]
-        flat = chunk[_ODDS]  # The later rows follow it.
+        flat = chunk[_LOG_ODDS]  # The later rows follow it.
         for i in range(_CHUNK):
             small = elementary.exp(-abs(flat[i]))
             large = one / (one + small)
             probability, weight = large if flat[i] > 0 else small * large, small * large * large * called[i]
-            hat = flat[_HAT * _CHUNK + i] * weight
-            flat[_WEIGHT * _CHUNK + i] = weight + weight * hat
-            flat[_RESIDUAL * _CHUNK + i] = (y[i] - probability) * called[i] + hat * (float32(0.5) - probability)
+            leverage = flat[_LEVERAGE * _CHUNK + i] * weight
+            flat[_WEIGHT * _CHUNK + i] = weight + weight * leverage
+            flat[_RESIDUAL * _CHUNK + i] = (y[i] - probability) * called[i] + leverage * (float32(0.5) - probability)
         if with_likelihood:
             for i in range(_CHUNK):
-                against = flat[i] * (one - y[i] - y[i])
-                loss = max(against, float32(0)) + elementary.log(one + elementary.exp(-abs(against)))
+                wrong_log_odds = flat[i] * (one - y[i] - y[i])
+                loss = max(wrong_log_odds, float32(0)) + elementary.log(one + elementary.exp(-abs(wrong_log_odds)))
                 log_likelihood -= loss * called[i]
         _add_products(work, k, k, _load(chunk, _RESIDUAL * _CHUNK), origin)
         for a in range(first_row, k):
@@ -172,8 +177,11 @@ def _sweep(work: Work, first_row: int | np.int64, penalised: np.bool_, with_like
 
 
 @jit_borrowing
-def _step(work: Work, free: int, reach: float) -> float:
-    """Take a Newton step in the first `free` coefficients. Give its size in log odds, before it was shortened."""
+def _step(work: Work, free: int, max_count: float) -> float:
+    """Take a Newton step in the first `free` coefficients. Give its size in log odds, before it was shortened.
+
+    `max_count` is the variant's largest allele count, which turns its coefficient into a change in log odds.
+    """
     coefficients, step, k = work.vectors[0], work.vectors[1], len(work.lower)
     for a in range(k):
         step[a] = work.sums[k, a] if a < free else 0.0
@@ -183,33 +191,33 @@ def _step(work: Work, free: int, reach: float) -> float:
     squares = 0.0
     for a in range(k - 1):
         squares += np.square(step[a])
-    size = max(abs(step[k - 1]) * reach, np.sqrt(squares))
+    size = max(abs(step[k - 1]) * max_count, np.sqrt(squares))
     for a in range(free):
-        coefficients[a] += step[a] * min(1.0, _LONGEST_STEP / size)
+        coefficients[a] += step[a] * min(1.0, _MAX_STEP / size)
     return size
 
 
 @jit_borrowing
-def _maximise(work: Work, reach: float) -> bool:
+def _maximise(work: Work, max_count: float) -> bool:
     """Maximise the likelihood, and tell whether the estimate converged and is finite."""
     k = len(work.lower)
-    for steps in range(_MOST_STEPS):
+    for steps in range(_MAX_STEPS):
         rough = steps < _ROUGH_STEPS
         _sweep(work, (k - 1) * rough, _NO, _NO)
         if work.lower[k - 1, k - 1] == 0 and not rough:
             return False
-        if _step(work, k, reach) < _SETTLED and not rough:
+        if _step(work, k, max_count) < _CONVERGED and not rough:
             return True
-        if not abs(work.vectors[0, k - 1]) * reach < _SEPARATED:
+        if not abs(work.vectors[0, k - 1]) * max_count < _SEPARATED:
             return False
     return False
 
 
 @jit_borrowing
-def _maximise_penalised(work: Work, free: int, reach: float) -> float:
+def _maximise_penalised(work: Work, free: int, max_count: float) -> float:
     """Give the maximum of Firth's penalised log-likelihood over the first `free` coefficients, or NaN."""
     k = len(work.lower)
-    for _ in range(_MOST_FIRTH_STEPS):
+    for _ in range(_MAX_FIRTH_STEPS):
         log_likelihood = _sweep(work, _EVERY_ROW, _NO, _YES)
         work.inverse[:] = 0
         for a in range(k):
@@ -217,20 +225,20 @@ def _maximise_penalised(work: Work, free: int, reach: float) -> float:
             work.inverse[a, a] = 1
             forward(work.lower, k, work.inverse[a])
         _sweep(work, _EVERY_ROW, _YES, _NO)
-        if _step(work, free, reach) < _SETTLED:
+        if _step(work, free, max_count) < _CONVERGED:
             return log_likelihood
     return np.nan
 
 
 @jit_borrowing
-def _place(work: Work, counts: Singles) -> tuple[float, bool]:
+def _load_variant(work: Work, counts: Singles) -> tuple[float, bool]:
     """Copy a variant into the last column.
 
     Give its largest count, and whether cases and controls both have carriers.
     """
     columns, samples, k = work.columns, work.samples, len(work.lower)
     in_cases = in_controls = float32(0)
-    most = np.int32(0)
+    largest_bits = np.int32(0)
     for index in range(len(columns)):
         first = index * _CHUNK
         given, column, y = counts[first:], columns[index, k - 1], samples[_OUTCOME, first:]
@@ -241,8 +249,8 @@ def _place(work: Work, counts: Singles) -> tuple[float, bool]:
             column[i] = copies
             in_cases += copies * y[i]
             in_controls += copies * (float32(1) - y[i])
-            most = max(most, float32(copies).view(np.int32))
-    return float(np.int32(most).view(float32)), bool(in_cases > 0 and in_controls > 0)
+            largest_bits = max(largest_bits, float32(copies).view(np.int32))
+    return float(np.int32(largest_bits).view(float32)), bool(in_cases > 0 and in_controls > 0)
 
 
 @jit_borrowing
@@ -253,9 +261,9 @@ def fit_variants(work: Work, counts: Singles, firth: int, out: Floats) -> None:
     """
     k, coefficients = len(work.lower), work.vectors[0]
     for j in range(len(counts)):
-        reach, mixed = _place(work, counts[j])
+        max_count, in_both_classes = _load_variant(work, counts[j])
         coefficients[:], out[j], out[j, 3] = 0, np.nan, FAILED
-        if firth != ALWAYS and mixed and _maximise(work, reach):
+        if firth != ALWAYS and in_both_classes and _maximise(work, max_count):
             out[j, 0], out[j, 1], out[j, 3] = coefficients[k - 1], work.lower[k - 1, k - 1], WALD
             out[j, 2] = out[j, 0] / out[j, 1]
             continue
@@ -264,8 +272,8 @@ def fit_variants(work: Work, counts: Singles, firth: int, out: Floats) -> None:
         if work.lower[k - 1, k - 1] == 0:
             out[j, 3] = COLLINEAR
         elif firth != NEVER:
-            without = _maximise_penalised(work, k - 1, reach)
-            gain = _maximise_penalised(work, k, reach) - without
+            without = _maximise_penalised(work, k - 1, max_count)
+            gain = _maximise_penalised(work, k, max_count) - without
             _sweep(work, _EVERY_ROW, _NO, _NO)  # The standard error is from the plain information.
             if gain == gain and work.lower[k - 1, k - 1] > 0:
                 out[j, 0], out[j, 1], out[j, 3] = coefficients[k - 1], work.lower[k - 1, k - 1], FIRTH

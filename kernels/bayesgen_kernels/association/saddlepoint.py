@@ -8,11 +8,12 @@ from bayesgen_kernels.arrays import Floats
 from bayesgen_kernels.jit import jit_borrowing
 
 NORMAL_WITHIN = 1.6
-"""Of z. Nearer 0 the normal approximation serves, and the saddlepoint's formula loses its digits."""
+"""Below this |z| the normal approximation serves, and the saddlepoint's formula loses its digits."""
 
 _SERIES_WITHIN = 0.15
-_MOST_STEPS = 100
-_LEAST_NORMAL_SHARE = 1e-4
+"""Where a sample's weight times the tilt is below this, five Bernoulli cumulants stand for its exact function."""
+_MAX_STEPS = 100
+_MIN_NORMAL_SHARE = 1e-4
 """Keeps the saddlepoint finite when a variant separates cases from controls."""
 
 
@@ -20,11 +21,11 @@ _LEAST_NORMAL_SHARE = 1e-4
 def _cumulants(weights: Floats, probability: Floats, normal: float, t: float) -> tuple[float, float, float, float]:
     """Give the score's cumulant generating function at t, and its first three derivatives."""
     k0, k1, k2, k3 = normal * t * t / 2, normal * t, normal, 0.0
-    far = 0
+    n_beyond_series = 0
     # Most samples are near enough 0 for the series, whose loop vectorises.
     for i in range(weights.size):
-        near = abs(t * weights[i]) < _SERIES_WITHIN
-        x = weights[i] if near else 0.0
+        in_series = abs(t * weights[i]) < _SERIES_WITHIN
+        x = weights[i] if in_series else 0.0
         u, c2 = t * x, probability[i] * (1 - probability[i])
         c3, c4 = c2 * (1 - 2 * probability[i]), c2 * (1 - 6 * c2)
         c5 = c3 * (1 - 12 * c2)
@@ -32,18 +33,18 @@ def _cumulants(weights: Floats, probability: Floats, normal: float, t: float) ->
         k1 += x * u * (c2 + u * (c3 / 2 + u * (c4 / 6 + u * c5 / 24)))
         k2 += x * x * (c2 + u * (c3 + u * (c4 / 2 + u * c5 / 6)))
         k3 += x * x * x * (c3 + u * (c4 + u * c5 / 2))
-        far += not near
-    if far == 0:
+        n_beyond_series += not in_series
+    if n_beyond_series == 0:
         return k0, k1, k2, k3
     for i in range(weights.size):
         x, p, u = weights[i], probability[i], t * weights[i]
         if abs(u) >= _SERIES_WITHIN:
-            small = math.exp(-abs(u))
-            case, control = (p, (1 - p) * small) if u > 0 else (p * small, 1 - p)
+            exp_minus = math.exp(-abs(u))
+            case, control = (p, (1 - p) * exp_minus) if u > 0 else (p * exp_minus, 1 - p)
             tilted = case / (case + control)
-            spread = tilted * control / (case + control)
+            variance = tilted * control / (case + control)
             k0 += max(u, 0.0) + math.log(case + control) - u * p
-            k1, k2, k3 = k1 + x * (tilted - p), k2 + x * x * spread, k3 + x * x * x * spread * (1 - 2 * tilted)
+            k1, k2, k3 = k1 + x * (tilted - p), k2 + x * x * variance, k3 + x * x * x * variance * (1 - 2 * tilted)
     return k0, k1, k2, k3
 
 
@@ -56,7 +57,7 @@ def _solve(
     A `penalty` of 1/2 is Firth's.
     """
     low, high, k0, k2 = -np.inf, np.inf, 0.0, 0.0
-    for _ in range(_MOST_STEPS):
+    for _ in range(_MAX_STEPS):
         k0, k1, k2, k3 = _cumulants(weights, probability, normal, t)
         shortfall = score - k1 + penalty * k3 / k2
         if shortfall * shortfall < 1e-10 * k2:
@@ -88,7 +89,7 @@ def correct_scores(
     from the random effects, which are normal.
     """
     for j in range(len(adjusted)):
-        share = min(mixed[j] / full[j], 1 - _LEAST_NORMAL_SHARE)
+        share = min(mixed[j] / full[j], 1 - _MIN_NORMAL_SHARE)
         normal, score = mixed[j] / np.square(share) - full[j], scores[j] / share
         out[j, 0], t = _normal_score(
             adjusted[j], probability, normal, score, min(max(score / (full[j] + normal), -1), 1)
@@ -111,7 +112,7 @@ def raise_maxima(adjusted: Floats, probability: Floats, full: Floats, z: Floats,
             if size <= maxima[draw]:
                 break
             if size > NORMAL_WITHIN:
-                score, normal = z[draw, best] * math.sqrt(full[best]), _LEAST_NORMAL_SHARE * full[best]
+                score, normal = z[draw, best] * math.sqrt(full[best]), _MIN_NORMAL_SHARE * full[best]
                 size = abs(
                     _normal_score(adjusted[best], probability, normal, score, min(max(score / full[best], -1), 1))[0]
                 )
