@@ -10,10 +10,10 @@ from pathlib import Path
 from bayesgen_cli.base.errors import InputError
 
 Stage = Callable[[Path], Path]
-"""Gives the temporary path at which to write a file."""
+"""A function that takes a file's final path, and gives the temporary path at which to write it."""
 WriteMore = Callable[[Stage], None]
-"""Writes a command's own files beside its tables."""
-_MARK_WITHIN = 4096
+"""A function that writes a command's extra files, beside its tables."""
+_SIGNATURE_SEARCH_BYTES = 4096
 
 
 def check_writable(targets: Iterable[Path], inputs: Iterable[str | Path]) -> None:
@@ -30,30 +30,31 @@ def check_writable(targets: Iterable[Path], inputs: Iterable[str | Path]) -> Non
             raise InputError(f"{target}: this output would overwrite an input. Change --out.")
 
 
-def check_replaceable(target: Path, mark: bytes) -> None:
-    """Refuse to replace a file unless it has, near its start, the `mark` that our own files of that kind carry."""
+def check_replaceable(target: Path, signature: bytes) -> None:
+    """Refuse to replace a file unless it has, near its start, the `signature` of bayesgen's files of that kind."""
     if target.is_file() and target.stat().st_size:
         with target.open("rb") as stream:
-            if mark not in stream.read(_MARK_WITHIN):
-                raise not_ours(target)
+            if signature not in stream.read(_SIGNATURE_SEARCH_BYTES):
+                raise foreign_file_error(target)
 
 
-def not_ours(target: Path) -> InputError:
+def foreign_file_error(target: Path) -> InputError:
     """Make the error for an output that would replace a file which no run wrote."""
     return InputError(
         f"{target}: this run would overwrite this file, which holds other data. Change --out, or delete the file."
     )
 
 
-def _stem(target: Path) -> str:
+def _temporary_prefix(target: Path) -> str:
     """Give the start of the names of this host's temporary files for `target`."""
     return f".{target.name}.{socket.gethostname()}."
 
 
 def remove_abandoned(target: Path) -> None:
-    """Delete what killed processes on this host left half-written beside `target`."""
-    for leftover in target.parent.glob(f"{glob.escape(_stem(target))}*.partial"):
+    """Delete the temporary files for `target` that were left by processes on this host which no longer run."""
+    for leftover in target.parent.glob(f"{glob.escape(_temporary_prefix(target))}*.partial"):
         try:
+            # The name ends with the writer's process ID. Signal 0 only tests whether that process exists.
             os.kill(int(leftover.name.split(".")[-2]), 0)
         except ProcessLookupError:
             leftover.unlink(missing_ok=True)
@@ -68,7 +69,7 @@ def staging() -> Iterator[Stage]:
 
     def stage(target: Path) -> Path:
         remove_abandoned(target)
-        staged[target] = target.with_name(f"{_stem(target)}{os.getpid()}.partial")
+        staged[target] = target.with_name(f"{_temporary_prefix(target)}{os.getpid()}.partial")
         return staged[target]
 
     try:
@@ -76,8 +77,8 @@ def staging() -> Iterator[Stage]:
         for target, temporary in staged.items():
             temporary.replace(target)
     except OSError as error:
-        ours = error.filename is None or Path(os.fsdecode(error.filename)) in staged.values()
-        if not (staged and ours):
+        is_staged_file = error.filename is None or Path(os.fsdecode(error.filename)) in staged.values()
+        if not (staged and is_staged_file):
             raise
         cause = os.strerror(error.errno) if error.errno else str(error)
         raise InputError(

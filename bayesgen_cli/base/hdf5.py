@@ -30,19 +30,19 @@ def kind_of(path: Path) -> str | None:
 
 
 class _ErrorDeferringFile(io.FileIO):
-    """Keeps a write's error for later: HDF5 cannot recover from a full disk, and may crash as it closes."""
+    """A file that defers write errors, since HDF5 cannot recover from a full disk and may crash as it closes."""
 
     failure: OSError | None = None
 
     def write(self, data: Any) -> int:
         """Write all of `data`, and keep any error in `failure` instead of raising it."""
-        rest = whole = memoryview(data).cast("B")
+        unwritten = content = memoryview(data).cast("B")
         try:
-            while rest and not self.failure:
-                rest = rest[super().write(rest) :]
+            while unwritten and not self.failure:
+                unwritten = unwritten[super().write(unwritten) :]
         except OSError as error:
             self.failure = error
-        return len(whole)
+        return len(content)
 
     def truncate(self, size: int | None = None) -> int:
         """Set the file's size, and keep any error in `failure` instead of raising it."""
@@ -60,7 +60,7 @@ class Format:
     kind: str
     version: int
     cure: str
-    """What to do about a damaged file."""
+    """The advice that ends the error message for a damaged file."""
 
     def stamp(self, file: h5py.File) -> None:
         """Mark a file with its kind, its version and the release that wrote it."""
@@ -88,8 +88,8 @@ class Format:
         try:
             # Cluster file systems often have no locks.
             with h5py.File(path, "r", locking=False) as file:
-                if (found := _declared_kind(file) or "another program's data") != self.kind:
-                    raise InputError(f"{path}: this HDF5 file holds {found}, not {self.kind}. {self.cure}")
+                if (declared := _declared_kind(file) or "another program's data") != self.kind:
+                    raise InputError(f"{path}: this HDF5 file holds {declared}, not {self.kind}. {self.cure}")
                 if (version := file.attrs["format_version"]) > self.version:
                     raise InputError(
                         f"{path}: format version {version} is newer than this release reads "

@@ -11,6 +11,7 @@ from bayesgen_cli.base.progress import log
 SIGNALS = (signal.SIGTERM, signal.SIGUSR1)
 """SLURM ends a job with the first, and is asked to warn with the second."""
 STOPPED = 128 + signal.SIGTERM
+"""The exit status after a signal, which is the one that a shell gives a process ended by SIGTERM."""
 
 _can_save = False
 requested = False
@@ -33,10 +34,10 @@ def postponed() -> Iterator[None]:
     Within this, a signal only sets `requested`. The work must look at that often, save itself and exit.
     """
     global _can_save
-    before, _can_save = _can_save, True
+    could_save, _can_save = _can_save, True
     try:
         yield
     finally:
-        _can_save = before
+        _can_save = could_save
     if requested:
         sys.exit(STOPPED)

@@ -21,7 +21,10 @@ def allocated_cpus() -> int:
 
 
 def map_in_order(work: Callable[[Item], Outcome], items: Iterable[Item], threads: int) -> Iterator[Outcome]:
-    """Map on threads, in order. Only a few items are in flight at once, so a stream stays a stream."""
+    """Apply `work` to each item on a pool of threads, and yield the outcomes in the order of the items.
+
+    At most `threads` + 1 items are pending at once, so `items` may be a stream that does not fit in memory.
+    """
     if threads == 1:
         yield from map(work, items)
         return

@@ -15,7 +15,9 @@ BASES = "ACGT"
 LETTERS = "-ACMGRSVTWYHKDBN"
 """The IUPAC letter of each code. Bits 0 to 3 of a code say whether the letter allows A, C, G and T."""
 GAP, UNKNOWN = 0, 15
+"""The codes of `-` and `N`."""
 NO_BASE = 4
+"""Where bases are numbered 0 to 3, this stands for a gap or an ambiguous letter."""
 NOT_A_LETTER = 255
 
 _MEANINGS = {letter: code for code, letter in enumerate(LETTERS)} | {"U": 8, "?": UNKNOWN, "X": UNKNOWN, "~": GAP}

@@ -1,4 +1,10 @@
-"""The one place where a table's variants and alleles are matched to those of genotypes or of a panel."""
+"""The one place where a table's variants and alleles are matched to those of a reference.
+
+The table is a GWAS or a score, and the reference is a set of genotypes or an LD panel. A pair is a `row` of the table
+with an `index` in the reference. In frames of pairs, `effect_allele` and `other_allele` are the table's alleles, and
+`first` and `second` are the reference's effect and other allele. A pair is swapped if the two list the alleles in
+opposite order, flipped if they are on opposite strands, and palindromic if the alleles are A/T or C/G.
+"""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -23,16 +29,16 @@ _UNKNOWN_ALLELES = ["0", ".", ANY_OTHER_ALLELE]
 _BASES, _COMPLEMENTS = list("ACGT"), list("TGCA")
 _MAX_PALINDROMIC_MAF = 0.4
 """Above this MAF, an A/T or C/G variant's frequency is too near a half to show its strand."""
-_FEWEST_TO_SHOW_ONE_STRAND = 10
+_MIN_VARIANTS_TO_INFER_STRAND = 10
 """This many unambiguous variants must all need a strand flip before the A/T and C/G variants are flipped too."""
 _FREQUENCY_CONTROLS = 2000
 """About this many variants of known strand are sampled, to test whether frequencies can be trusted."""
-_MOST_CONTROLS_CONTRADICTED = 0.02
+_MAX_CONTROLS_CONTRADICTED = 0.02
 """If the frequencies contradict a larger share of those, they are not used to orient any variant."""
 
 _EFFECT, _OTHER = pl.col("effect_allele"), pl.col("other_allele")
 _FIRST, _SECOND = pl.col("first"), pl.col("second")
-_FIT = ["row", "index", "by_id", "swapped", "flipped", "palindromic"]
+_PAIR_COLUMNS = ["row", "index", "by_id", "swapped", "flipped", "palindromic"]
 
 Frequencies = Callable[[Ints], Floats]
 """It returns the effect allele frequency of the given reference variants, which are ascending, or NaN if unknown."""
@@ -73,8 +79,8 @@ def _other_strand(allele: pl.Expr) -> pl.Expr:
 def _agrees(first: pl.Expr, second: pl.Expr) -> pl.Expr:
     """Test that the effect allele is `first` and the other allele is `second`. A null agrees with anything."""
     effect, other = first == _EFFECT, second == _OTHER
-    lone_effect_is_unseen = first.is_null() & _OTHER.is_null() & (second != _EFFECT)
-    return (pl.coalesce(effect & other, effect, other) | lone_effect_is_unseen).fill_null(False)
+    effect_could_be_unknown_allele = first.is_null() & _OTHER.is_null() & (second != _EFFECT)
+    return (pl.coalesce(effect & other, effect, other) | effect_could_be_unknown_allele).fill_null(False)
 
 
 def _indels_by_length(pairs: pl.DataFrame) -> pl.DataFrame:
@@ -83,10 +89,10 @@ def _indels_by_length(pairs: pl.DataFrame) -> pl.DataFrame:
     This needs a shared ID, since nothing else shows that the two are the same indel.
     """
 
-    def is_coded(a: pl.Expr, b: pl.Expr) -> pl.Expr:
+    def uses_indel_codes(a: pl.Expr, b: pl.Expr) -> pl.Expr:
         return (a + "/" + b).str.contains(r"^(I\d*/D|D/I\d*|-/[ACGT]+|[ACGT]+/-)$")
 
-    def size(allele: pl.Expr) -> pl.Expr:
+    def allele_length(allele: pl.Expr) -> pl.Expr:
         spelled = pl.when(allele.str.contains(r"^([ACGT]+|I\d*)$")).then(allele.str.len_bytes())
         return pl.when(allele.is_in(["D", "-"])).then(0).otherwise(spelled)
 
@@ -95,10 +101,14 @@ def _indels_by_length(pairs: pl.DataFrame) -> pl.DataFrame:
     ).item():
         return pairs
     sides = (_EFFECT, _OTHER), (_FIRST, _SECOND)
-    coded = pl.any_horizontal(is_coded(*side) for side in sides)
-    wanted = pl.col("by_id") & coded & pl.all_horizontal(size(a) != size(b) for a, b in sides)
+    coded = pl.any_horizontal(uses_indel_codes(*side) for side in sides)
+    recode = pl.col("by_id") & coded & pl.all_horizontal(allele_length(a) != allele_length(b) for a, b in sides)
     return pairs.with_columns(
-        pl.when(~wanted.fill_null(False)).then(a).when(size(a) > size(b)).then(pl.lit("I")).otherwise(pl.lit("D"))
+        pl.when(~recode.fill_null(False))
+        .then(a)
+        .when(allele_length(a) > allele_length(b))
+        .then(pl.lit("I"))
+        .otherwise(pl.lit("D"))
         for side in sides
         for a, b in (side, side[::-1])
     )
@@ -113,29 +123,29 @@ def orient_pairs(candidates: pl.DataFrame) -> pl.DataFrame:
     swapped = (_EFFECT == _SECOND) & (_OTHER == _FIRST).fill_null(True)
     exact = swapped | ((_EFFECT == _FIRST) & (_OTHER == _SECOND).fill_null(True))
     candidates = candidates.with_columns(exact=exact.fill_null(False), swapped=swapped.fill_null(False), flipped=False)
-    spelled_alike = candidates.filter("exact").with_columns(palindromic=is_palindromic(_FIRST, _SECOND))
+    exact_pairs = candidates.filter("exact").with_columns(palindromic=is_palindromic(_FIRST, _SECOND))
 
     alleles = pl.col("effect_allele", "other_allele", "first", "second")
-    rest = candidates.filter(~pl.col("exact"))
-    if rest.is_empty():
-        return spelled_alike.select(_FIT)
+    inexact = candidates.filter(~pl.col("exact"))
+    if inexact.is_empty():
+        return exact_pairs.select(_PAIR_COLUMNS)
     # One base of REF does not show whether A/AT is an insertion or a deletion.
     is_indel = _EFFECT.str.len_bytes() != _OTHER.str.len_bytes()
-    rest = rest.filter(~((_FIRST == ANY_OTHER_ALLELE) & is_indel).fill_null(False))
-    rest = rest.with_columns(pl.when(~alleles.is_in(_UNKNOWN_ALLELES)).then(alleles.str.to_uppercase()))
-    rest = _indels_by_length(rest)
-    rest = rest.with_columns(first_flipped=_other_strand(_FIRST), second_flipped=_other_strand(_SECOND))
+    inexact = inexact.filter(~((_FIRST == ANY_OTHER_ALLELE) & is_indel).fill_null(False))
+    inexact = inexact.with_columns(pl.when(~alleles.is_in(_UNKNOWN_ALLELES)).then(alleles.str.to_uppercase()))
+    inexact = _indels_by_length(inexact)
+    inexact = inexact.with_columns(first_flipped=_other_strand(_FIRST), second_flipped=_other_strand(_SECOND))
     first_flipped, second_flipped = pl.col("first_flipped"), pl.col("second_flipped")
     has_strands = first_flipped.ne_missing("?") & second_flipped.ne_missing("?")
     same, swap = _agrees(_FIRST, _SECOND), _agrees(_SECOND, _FIRST)
     flip = has_strands & _agrees(first_flipped, second_flipped)
     flip_swap = has_strands & _agrees(second_flipped, first_flipped)
-    rest = rest.filter(same | swap | flip | flip_swap).with_columns(
+    inexact = inexact.filter(same | swap | flip | flip_swap).with_columns(
         swapped=pl.when(same | swap).then(~same).otherwise(~flip),
         flipped=~(same | swap),
         palindromic=(same & flip_swap) | (swap & flip),
     )
-    return pl.concat([spelled_alike.select(_FIT), rest.select(_FIT)])
+    return pl.concat([exact_pairs.select(_PAIR_COLUMNS), inexact.select(_PAIR_COLUMNS)])
 
 
 def is_palindromic(first: pl.Expr, second: pl.Expr) -> pl.Expr:
@@ -152,36 +162,44 @@ def _with_positions(variants: pl.DataFrame) -> pl.DataFrame:
 
 def _unoriented(candidates: pl.DataFrame) -> pl.DataFrame:
     """Accept every candidate pair, without looking at its alleles."""
-    return candidates.with_columns(swapped=False, flipped=False, palindromic=False).select(_FIT)
+    return candidates.with_columns(swapped=False, flipped=False, palindromic=False).select(_PAIR_COLUMNS)
 
 
-def _candidates(table: pl.DataFrame, reference: pl.DataFrame, blind: bool) -> tuple[pl.DataFrame, pl.Series, bool]:
-    """Return the pairs whose alleles fit, the rows that had any candidate, and whether the genome builds differ."""
-    orient, ours = (_unoriented, []) if blind else (orient_pairs, ["effect_allele", "other_allele"])
-    table = table.select("variant", "chrom", "pos", *ours).with_row_index("row")
-    theirs = [] if blind else [_EFFECT.alias("first"), _OTHER.alias("second")]
-    reference = reference.select("variant", "chrom", "pos", *theirs).with_row_index("index")
-    left, right = table.drop("variant", "chrom"), reference.drop("variant", "chrom").rename({"pos": "their_pos"})
+def _candidates(
+    table: pl.DataFrame, reference: pl.DataFrame, ignore_alleles: bool
+) -> tuple[pl.DataFrame, pl.Series, bool]:
+    """Pair rows with reference variants by ID, and then by position for the rows with no match on the same strand.
+
+    It returns the pairs whose alleles fit, the rows that had any candidate, and whether the genome builds differ. They
+    are taken to differ if most shared IDs have different positions, and positions are then not used.
+    """
+    orient = _unoriented if ignore_alleles else orient_pairs
+    table_alleles = [] if ignore_alleles else ["effect_allele", "other_allele"]
+    table = table.select("variant", "chrom", "pos", *table_alleles).with_row_index("row")
+    reference_alleles = [] if ignore_alleles else [_EFFECT.alias("first"), _OTHER.alias("second")]
+    reference = reference.select("variant", "chrom", "pos", *reference_alleles).with_row_index("index")
+    table_side = table.drop("variant", "chrom")
+    reference_side = reference.drop("variant", "chrom").rename({"pos": "reference_pos"})
     if table["variant"].equals(reference["variant"]) and not table["variant"].has_nulls():
-        named = left.hstack(right)
+        id_pairs = table_side.hstack(reference_side)
     else:
         same_id = equal_pairs(table["variant"], reference["variant"])
-        named = left[same_id["row"]].hstack(right[same_id["index"]])
-    fits = orient(named.with_columns(by_id=True))
-    moved = named.select(
-        (pl.col("pos") != pl.col("their_pos")).filter(pl.col("their_pos") > 0, pl.col("pos") > 0).mean()
+        id_pairs = table_side[same_id["row"]].hstack(reference_side[same_id["index"]])
+    pairs = orient(id_pairs.with_columns(by_id=True))
+    share_moved = id_pairs.select(
+        (pl.col("pos") != pl.col("reference_pos")).filter(pl.col("reference_pos") > 0, pl.col("pos") > 0).mean()
     ).item()
-    other_build = moved is not None and moved > 0.5
+    other_build = share_moved is not None and share_moved > 0.5
 
-    unsettled = np.ones(table.height, bool)
-    unsettled[fits["row"].filter(~fits["flipped"]).to_numpy()] = False
-    rest = table.drop("variant").filter(unsettled)
-    if other_build or rest["pos"].count() == 0 or reference["pos"].count() == 0:
-        return fits, named["row"], other_build
-    nearby = reference.drop("variant").filter(pl.col("pos").is_in(rest["pos"].implode()))
-    placed = _with_positions(rest).join(_with_positions(nearby), on=["chrom", "pos"])
-    fits = pl.concat([fits, orient(placed.with_columns(by_id=False))])
-    return fits, pl.concat([named["row"], placed["row"]]), other_build
+    needs_position_match = np.ones(table.height, bool)
+    needs_position_match[pairs["row"].filter(~pairs["flipped"]).to_numpy()] = False
+    unmatched = table.drop("variant").filter(needs_position_match)
+    if other_build or unmatched["pos"].count() == 0 or reference["pos"].count() == 0:
+        return pairs, id_pairs["row"], other_build
+    same_position = reference.drop("variant").filter(pl.col("pos").is_in(unmatched["pos"].implode()))
+    position_pairs = _with_positions(unmatched).join(_with_positions(same_position), on=["chrom", "pos"])
+    pairs = pl.concat([pairs, orient(position_pairs.with_columns(by_id=False))])
+    return pairs, pl.concat([id_pairs["row"], position_pairs["row"]]), other_build
 
 
 def _repeats(pairs: pl.DataFrame, column: str) -> pl.Series:
@@ -190,30 +208,31 @@ def _repeats(pairs: pl.DataFrame, column: str) -> pl.Series:
     return pl.Series(np.bincount(numbers)[numbers] > 1)
 
 
-def _best_fits(fits: pl.DataFrame) -> tuple[pl.DataFrame, pl.Series]:
+def _best_pairs(pairs: pl.DataFrame) -> tuple[pl.DataFrame, pl.Series]:
     """Choose one pair for each row, and list the rows that have two equally good ones.
 
     A match on the same strand beats a strand flip, and after that a match by ID beats one by position.
     """
-    contested = _repeats(fits, "row")
+    has_several_matches = _repeats(pairs, "row")
     rank = 2 * pl.col("flipped").cast(pl.Int8) + (~pl.col("by_id")).cast(pl.Int8)
-    best = fits.filter(contested).filter(rank == rank.min().over("row"))
+    best = pairs.filter(has_several_matches).filter(rank == rank.min().over("row"))
     tied = _repeats(best, "row")
-    return pl.concat([fits.filter(~contested), best.filter(~tied)]), best["row"].filter(tied)
+    return pl.concat([pairs.filter(~has_several_matches), best.filter(~tied)]), best["row"].filter(tied)
 
 
-def _frequency_verdicts(pairs: pl.DataFrame, freq: pl.Series, reference_freq: Frequencies) -> Floats:
+def _frequency_agreement(pairs: pl.DataFrame, freq: pl.Series, reference_freq: Frequencies) -> Floats:
     """Give each pair 1 if the two frequencies support its orientation, -1 if they contradict it, and otherwise 0."""
 
-    def side(frequencies: Floats) -> Floats:
+    def major_or_minor(frequencies: Floats) -> Floats:
+        """Give 1 for a clearly major allele, -1 for a clearly minor one, and 0 for a frequency near a half."""
         return (frequencies >= 1 - _MAX_PALINDROMIC_MAF) * 1.0 - (frequencies <= _MAX_PALINDROMIC_MAF)
 
-    verdicts = side(freq.gather(pairs["row"]).to_numpy()) * np.where(pairs["swapped"].to_numpy(), -1, 1)
-    informative = verdicts != 0
+    agreement = major_or_minor(freq.gather(pairs["row"]).to_numpy()) * np.where(pairs["swapped"].to_numpy(), -1, 1)
+    informative = agreement != 0
     if informative.any():
         index, inverse = np.unique(pairs["index"].to_numpy()[informative].astype(np.int64), return_inverse=True)
-        verdicts[informative] *= side(reference_freq(index))[inverse]
-    return verdicts
+        agreement[informative] *= major_or_minor(reference_freq(index))[inverse]
+    return agreement
 
 
 def _orient_palindromic(
@@ -223,28 +242,28 @@ def _orient_palindromic(
 
     It returns the pairs kept, the rows dropped, and the reason for dropping them.
     """
-    palindromic, sure = pairs.filter("palindromic"), pairs.filter(~pl.col("palindromic"))
+    palindromic, unambiguous = pairs.filter("palindromic"), pairs.filter(~pl.col("palindromic"))
     if palindromic.is_empty():
         return pairs, palindromic["row"], STRAND_UNKNOWN
-    all_flipped = sure.height >= _FEWEST_TO_SHOW_ONE_STRAND and sure["flipped"].all()
+    all_flipped = unambiguous.height >= _MIN_VARIANTS_TO_INFER_STRAND and unambiguous["flipped"].all()
     if all_flipped:
         palindromic = palindromic.with_columns(swapped=~pl.col("swapped"), flipped=True)
 
-    verdicts = np.zeros(palindromic.height)
+    agreement = np.zeros(palindromic.height)
     if freq is not None and reference_freq is not None and freq.is_not_null().any():
         # Another population, or a column of MAFs, contradicts variants whose strand is beyond doubt too.
-        controls = sure.sort("index").gather_every(1 + sure.height // _FREQUENCY_CONTROLS)
-        control_verdicts = _frequency_verdicts(controls, freq, reference_freq)
-        if (control_verdicts < 0).sum() <= _MOST_CONTROLS_CONTRADICTED * np.count_nonzero(control_verdicts):
-            verdicts = _frequency_verdicts(palindromic, freq, reference_freq)
+        controls = unambiguous.sort("index").gather_every(1 + unambiguous.height // _FREQUENCY_CONTROLS)
+        control_agreement = _frequency_agreement(controls, freq, reference_freq)
+        if (control_agreement < 0).sum() <= _MAX_CONTROLS_CONTRADICTED * np.count_nonzero(control_agreement):
+            agreement = _frequency_agreement(palindromic, freq, reference_freq)
 
-    if all_flipped or not sure["flipped"].any():
-        lost, reason = verdicts < 0, FREQUENCY_CONTRADICTS
+    if all_flipped or not unambiguous["flipped"].any():
+        is_dropped, reason = agreement < 0, FREQUENCY_CONTRADICTS
     else:
-        contradicted = pl.Series(verdicts < 0)
+        contradicted = pl.Series(agreement < 0)
         palindromic = palindromic.with_columns(swapped=pl.col("swapped") ^ contradicted, flipped=contradicted)
-        lost, reason = verdicts == 0, STRAND_UNKNOWN
-    return pl.concat([sure, palindromic.filter(~lost)]), palindromic["row"].filter(lost), reason
+        is_dropped, reason = agreement == 0, STRAND_UNKNOWN
+    return pl.concat([unambiguous, palindromic.filter(~is_dropped)]), palindromic["row"].filter(is_dropped), reason
 
 
 def _without_duplicates(
@@ -284,8 +303,8 @@ def match_alleles(
     variants. Rows that match one variant are copies if their `values` are equal, and otherwise conflict, unless they
     differ in a column of `terms`. If `blind` is set, alleles play no part.
     """
-    fits, compared, other_build = _candidates(table, reference, blind)
-    pairs, tied = _best_fits(fits)
+    candidates, compared, other_build = _candidates(table, reference, blind)
+    pairs, tied = _best_pairs(candidates)
     pairs, unoriented, why_unoriented = _orient_palindromic(
         pairs, table.get_column("freq", default=None), reference_freq
     )
@@ -313,7 +332,7 @@ def unordered_alleles(table: pl.DataFrame) -> tuple[np.ndarray, Floats]:
     if the effect allele comes first in one fixed order, and otherwise -1.
     """
     hashes = (table["effect_allele"].hash(1) ^ table["other_allele"].hash(2)).to_frame("hash")
-    firsts = hashes["hash"].arg_unique()
+    first_rows = hashes["hash"].arg_unique()
     effect, other = _EFFECT.str.to_uppercase(), _OTHER.str.to_uppercase()
     spellings = [(effect, other), (_other_strand(effect), _other_strand(other))]
     has_strands = (spellings[1][0] != "?") & (spellings[1][1] != "?")
@@ -322,10 +341,10 @@ def unordered_alleles(table: pl.DataFrame) -> tuple[np.ndarray, Floats]:
         for (a, b), (c, d) in (spellings, [pair[::-1] for pair in spellings])
     )
     known = (forward != backward) & ~effect.is_in(_UNKNOWN_ALLELES) & ~other.is_in(_UNKNOWN_ALLELES)
-    kinds = table.select(_EFFECT, _OTHER)[firsts].select(
-        hash=hashes["hash"][firsts],
+    distinct_pairs = table.select(_EFFECT, _OTHER)[first_rows].select(
+        hash=hashes["hash"][first_rows],
         key=pl.when(known).then(pl.min_horizontal(forward, backward).hash() % (2**32 - 1) + 1).otherwise(0),
         sign=pl.when(forward < backward).then(1.0).otherwise(-1.0),
     )
-    rows = hashes.join(kinds, "hash", "left", maintain_order="left")
+    rows = hashes.join(distinct_pairs, "hash", "left", maintain_order="left")
     return rows["key"].cast(pl.UInt32).to_numpy(), rows["sign"].to_numpy()

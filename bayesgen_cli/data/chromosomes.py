@@ -1,4 +1,4 @@
-"""Chromosome labels are kept as the file has them, and compared by a key."""
+"""Chromosome labels are kept as the file has them, and compared by a key, which is the label in a normal form."""
 
 import numpy as np
 import polars as pl
@@ -22,8 +22,8 @@ def chromosome_key(label: pl.Expr | str) -> pl.Expr:
     A string names a column. Numbers are never translated: 23 is X in a human PLINK file and an autosome in cattle.
     """
     text = (pl.col(label) if isinstance(label, str) else label).cast(pl.String)
-    bare = text.str.strip_chars().str.to_uppercase().str.replace(r"^(?:CHR(?:OM(?:OSOME)?)?_?)?0*(.)", "${1}")
-    return bare.str.replace(r"^(\d+)\.0$", "${1}").replace("M", "MT")
+    unprefixed = text.str.strip_chars().str.to_uppercase().str.replace(r"^(?:CHR(?:OM(?:OSOME)?)?_?)?0*(.)", "${1}")
+    return unprefixed.str.replace(r"^(\d+)\.0$", "${1}").replace("M", "MT")
 
 
 def chromosome_keys(labels: pl.Series) -> pl.Series:
@@ -44,7 +44,8 @@ def _numbers_among(keys: set[str]) -> set[int]:
 
 def human_alias(label: str, labels: pl.Series) -> str | None:
     """Give the other name of a human chromosome, 23 for X or X for 23, if `labels` use that convention."""
-    keys, key = chromosomes_in(labels), pl.select(chromosome_key(pl.lit(label))).item()
+    keys = chromosomes_in(labels)
+    key = pl.select(chromosome_key(pl.lit(label))).item()
     highest = max(_numbers_among(keys), default=0)
     if key in _HUMAN_CODES and highest <= int(_HUMAN_CODES["MT"]) and "X" not in keys:
         return _HUMAN_CODES[key]
@@ -54,17 +55,21 @@ def human_alias(label: str, labels: pl.Series) -> str | None:
 
 def check_sex_chromosome_is_known(text: str, variants: pl.DataFrame, source: str) -> None:
     """Stop if a user names X, Y or MT where chromosomes are all numbered, and the numbers are not the human ones."""
-    asked = chromosomes_in(pl.Series(text.split(","))) & set(_HUMAN_CODES)
-    if not asked or (keys := chromosomes_in(variants["chrom"])) & {"X", *asked}:
+    requested = chromosomes_in(pl.Series(text.split(","))) & set(_HUMAN_CODES)
+    if not requested:
         return
-    highest, key, pos = max(_numbers_among(keys), default=0), chromosome_keys(variants["chrom"]), variants["pos"]
+    keys = chromosomes_in(variants["chrom"])
+    if keys & {"X", *requested}:
+        return
+    highest = max(_numbers_among(keys), default=0)
+    key, pos = chromosome_keys(variants["chrom"]), variants["pos"]
     # Sheep and many fish have autosomes 25 and 26, which fill a range that the human codes leave empty.
     has_autosome = ((key == "26") & (pos > _HUMAN_MT_LENGTH)) | ((key == "25") & pos.is_between(*_BETWEEN_HUMAN_PARS))
     if highest in _X_OF_OTHER_SPECIES or highest > int(_HUMAN_CODES["MT"]) or has_autosome.any():
         known = ", ".join(f"{number} in {species}" for number, species in _X_OF_OTHER_SPECIES.items())
         raise InputError(
             f"{source}: the chromosomes are numbered up to {highest}, and not as human ones are, so it is not known "
-            f"which is {min(asked)}. Give its number, or leave it out if it is absent. PLINK calls X {known}."
+            f"which is {min(requested)}. Give its number, or leave it out if it is absent. PLINK calls X {known}."
         )
 
 

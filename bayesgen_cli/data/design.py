@@ -9,7 +9,7 @@ import polars as pl
 from bayesgen_cli.base.errors import InputError, examples
 from bayesgen_kernels.arrays import Bools, Floats
 
-MOST_COLUMNS = 2000
+MAX_COLUMNS = 2000
 _MIN_RESIDUAL_DF = 3
 """The fewest residual degrees of freedom with which a model is fitted."""
 # A column is collinear with others if its residual from them is below this fraction of its SD.
@@ -51,20 +51,20 @@ def build_design(covariates: Sequence[pl.Series], analysed: Bools, source: str) 
     """
     blocks, names, origins = [np.ones((analysed.size, 1))], ["intercept"], ["intercept"]
     for covariate in covariates:
-        name, seen = covariate.name, covariate.filter(analysed)
-        if seen.n_unique() == 1:
-            if seen[0] == 1:
+        name, observed = covariate.name, covariate.filter(analysed)
+        if observed.n_unique() == 1:
+            if observed[0] == 1:
                 continue
             raise InputError(
-                f"{source}: the covariate {name!r} is {seen[0]!r} in every analysed sample, "
+                f"{source}: the covariate {name!r} is {observed[0]!r} in every analysed sample, "
                 f"so it is collinear with the intercept. {_LEAVE_OUT}"
             )
-        levels = sorted_levels(seen) if covariate.dtype == pl.String else []
+        levels = sorted_levels(observed) if covariate.dtype == pl.String else []
         added = [f"{name}={level}" for level in levels[1:]] or [name]
-        if len(names) + len(added) > MOST_COLUMNS:
+        if len(names) + len(added) > MAX_COLUMNS:
             raise InputError(
                 f"{source}: {name!r} takes the fixed effects to {len(names) + len(added):,} columns, "
-                f"and the limit is {MOST_COLUMNS:,}. {_LEAVE_OUT}"
+                f"and the limit is {MAX_COLUMNS:,}. {_LEAVE_OUT}"
             )
         if clashes := sorted(set(added) & set(names)):
             raise InputError(f"{source}: two fixed effects would be called {clashes[0]!r}. Rename the column {name!r}.")
@@ -75,7 +75,10 @@ def build_design(covariates: Sequence[pl.Series], analysed: Bools, source: str) 
 
 
 def check_enough_samples(n_samples: int, n_columns: int, source: str, measured: str = "genotypes") -> None:
-    """Stop unless the samples outnumber the fixed effects by enough to estimate a residual variance."""
+    """Stop unless the samples outnumber the fixed effects by enough to estimate a residual variance.
+
+    `source` names the file in the message, and `measured` the kind of data that the samples have.
+    """
     if n_samples < n_columns + _MIN_RESIDUAL_DF:
         raise InputError(
             f"{source}: too few samples: {n_samples} with {measured}, the trait and every covariate, where "
@@ -93,11 +96,12 @@ def check_design(design: Design, trait: str, values: Floats, source: str, measur
     columns /= np.abs(columns).max(axis=0)
     columns -= columns.mean(axis=0)
     columns /= np.linalg.norm(columns, axis=0)
+    # In a QR factorisation, |R[j, j]| is the norm of column j's residual from the columns before it.
     r_factor = np.asarray(np.linalg.qr(columns, mode="r"))
-    determined = np.flatnonzero(np.abs(np.diag(r_factor)) < _COLLINEAR)
-    if not determined.size:
+    collinear = np.flatnonzero(np.abs(np.diag(r_factor)) < _COLLINEAR)
+    if not collinear.size:
         return
-    first = determined[0]
+    first = collinear[0]
     slopes = np.linalg.solve(r_factor[:first, :first], r_factor[:first, first])
     involved = np.flatnonzero(np.abs(slopes) > 100 * _COLLINEAR)
     others = examples(dict.fromkeys(design.covariates[1 + j] for j in involved), 10)

@@ -47,7 +47,7 @@ class Filters:
                 raise SettingError(f"{name} takes a list, such as [{value!r}].")
 
 
-def _listed(genotypes: Genotypes, ids: Collection[str] | SampleMatch, option: str) -> SampleMatch:
+def _match_sample_list(genotypes: Genotypes, ids: Collection[str] | SampleMatch, option: str) -> SampleMatch:
     """Match a list of sample IDs to the genotypes, unless that was done already."""
     if isinstance(ids, SampleMatch):
         return ids
@@ -58,21 +58,21 @@ def _listed(genotypes: Genotypes, ids: Collection[str] | SampleMatch, option: st
 def _drop_samples(genotypes: Genotypes, unwanted: Bools, reason: str) -> Genotypes:
     """Drop the `unwanted` samples, or raise an error if that would leave none."""
     if unwanted.all():
-        raise InputError(f"{genotypes.name}: no sample is left, as all the rest are {reason}. Loosen that filter.")
+        raise InputError(f"{genotypes.name}: no sample is left, as all others are {reason}. Loosen that filter.")
     return genotypes.drop_samples(unwanted, reason)
 
 
 def _drop_variants(genotypes: Genotypes, unwanted: Bools, reason: str, hint: str = "") -> Genotypes:
     """Drop the `unwanted` variants, or raise an error if that would leave none."""
     if unwanted.all():
-        raise InputError(f"{genotypes.name}: no variant is left; all have gone as: {reason}. {hint}Change that filter.")
+        raise InputError(f"{genotypes.name}: no variant is left; all are dropped ({reason}). {hint}Change that filter.")
     return genotypes.drop_variants(unwanted, reason)
 
 
-def _by_sample_lists(genotypes: Genotypes, filters: Filters) -> Genotypes:
+def _filter_by_sample_lists(genotypes: Genotypes, filters: Filters) -> Genotypes:
     """Apply --keep and --remove."""
-    kept = None if filters.keep is None else _listed(genotypes, filters.keep, "--keep")
-    removed = None if filters.remove is None else _listed(genotypes, filters.remove, "--remove")
+    kept = None if filters.keep is None else _match_sample_list(genotypes, filters.keep, "--keep")
+    removed = None if filters.remove is None else _match_sample_list(genotypes, filters.remove, "--remove")
     if kept:
         genotypes = _drop_samples(genotypes, ~kept.found, NOT_KEPT)
         absent = kept.dropped("in the --keep list but not genotyped")
@@ -85,11 +85,11 @@ def _by_sample_lists(genotypes: Genotypes, filters: Filters) -> Genotypes:
 def _id_styles(ids: pl.Series) -> set[str]:
     """Tell rsIDs, IDs made of a position, and all others apart."""
     is_rsid, is_position = ids.str.contains(r"^rs\d+$"), ids.str.contains(r"^\w+[:_]\d+([:_]|$)")
-    found = {"rsID": is_rsid, "position": is_position, "other": ~(is_rsid | is_position)}
-    return {style for style, matches in found.items() if matches.any()}
+    styles = {"rsID": is_rsid, "position": is_position, "other": ~(is_rsid | is_position)}
+    return {style for style, matches in styles.items() if matches.any()}
 
 
-def _by_variant_lists(genotypes: Genotypes, filters: Filters) -> Genotypes:
+def _filter_by_variant_lists(genotypes: Genotypes, filters: Filters) -> Genotypes:
     """Apply --extract and --exclude, and report the listed IDs that the genotypes lack."""
     all_ids = genotypes.variants["variant"]
     for option, given in (("--extract", filters.extract), ("--exclude", filters.exclude)):
@@ -107,43 +107,47 @@ def _by_variant_lists(genotypes: Genotypes, filters: Filters) -> Genotypes:
         if absent.len() == ids.len() > 0 and not _id_styles(ids) & _id_styles(all_ids):
             raise InputError(f"{option}: no ID matches, and they are of another kind. {hint}Give the genotypes' IDs.")
         if absent.len():
-            say = log.warning if absent.len() == ids.len() else log.info
-            say(f"{option}: {absent.len():,} of {ids.len():,} IDs are not in the genotypes ({examples(absent)}).")
+            report = log.warning if absent.len() == ids.len() else log.info
+            report(f"{option}: {absent.len():,} of {ids.len():,} IDs are not in the genotypes ({examples(absent)}).")
     return genotypes
 
 
-def _on_chromosome(label: str, labels: pl.Series) -> pl.Series:
+def _labels_of_chromosome(label: str, labels: pl.Series) -> pl.Series:
     """Pick those of `labels` that mean the same as `label`."""
     return labels.filter(
         labels.to_frame("chrom").select(chromosome_key("chrom") == chromosome_key(pl.lit(label)))[:, 0]
     )
 
 
-def _on_chromosomes(text: str, labels: pl.Series) -> pl.Series:
+def _labels_of_chromosomes(text: str, labels: pl.Series) -> pl.Series:
     """Pick those of `labels` that a label, a range such as `1-22`, or a list of those with commas stands for."""
-    if (same := _on_chromosome(text, labels)).len():
-        return same
+    if (matching := _labels_of_chromosome(text, labels)).len():
+        return matching
     if "," in text:
-        return pl.concat(_on_chromosomes(part, labels) for part in text.split(",") if part.strip())
+        return pl.concat(_labels_of_chromosomes(part, labels) for part in text.split(",") if part.strip())
     if ends := _CHROMOSOME_RANGE.fullmatch(text.strip()):
         numbers = chromosome_keys(labels).cast(pl.Int64, strict=False)
         return labels.filter(numbers.is_between(int(ends[1]), int(ends[2])))
     other_name = human_alias(text, labels)
-    return same if other_name is None else _on_chromosome(other_name, labels)
+    return matching if other_name is None else _labels_of_chromosome(other_name, labels)
 
 
 def parse_region(text: str, labels: pl.Series) -> tuple[pl.Series, pl.Expr]:
-    """Find a region's chromosomes as the data label them, and its positions. A label may itself hold a colon."""
-    if (same := _on_chromosome(text, labels)).len() or ":" not in text:
-        return same if same.len() else _on_chromosomes(text, labels), pl.lit(True)
+    """Parse a region into those of the data's chromosome `labels` that it covers, and a test of the column `pos`.
+
+    The whole text is tried as a label first, since a label may itself hold a colon.
+    """
+    if _labels_of_chromosome(text, labels).len() or ":" not in text:
+        return _labels_of_chromosomes(text, labels), pl.lit(True)
     if span := _SPAN.fullmatch(text.replace(" ", "")):
         start, end = (int(number.replace(",", "")) for number in (span[2], span[3] or span[2]))
-        if start <= end and (same := _on_chromosomes(span[1], labels)).len() < 2:
-            return same, pl.col("pos").is_between(start, end)
+        matching = _labels_of_chromosomes(span[1], labels)
+        if start <= end and matching.len() < 2:
+            return matching, pl.col("pos").is_between(start, end)
     raise SettingError(f"--region {text!r}: write CHR or CHR:FROM-TO, with FROM no greater than TO, as in 7:1000-2000.")
 
 
-def _by_region(genotypes: Genotypes, filters: Filters) -> Genotypes:
+def _filter_by_region(genotypes: Genotypes, filters: Filters) -> Genotypes:
     """Apply --region and --exclude-chr."""
     if not (filters.regions or filters.exclude_chr):
         return genotypes
@@ -154,16 +158,16 @@ def _by_region(genotypes: Genotypes, filters: Filters) -> Genotypes:
     if filters.regions:
         inside = np.zeros(genotypes.n_variants, bool)
         for text in filters.regions:
-            same, span = parse_region(text, labels)
-            found = genotypes.variants.select(pl.col("chrom").is_in(same.implode()) & span)[:, 0].to_numpy()
-            if not same.len():
+            matching, span = parse_region(text, labels)
+            in_region = genotypes.variants.select(pl.col("chrom").is_in(matching.implode()) & span)[:, 0].to_numpy()
+            if not matching.len():
                 raise InputError(f"{genotypes.name}: no chromosome matches --region {text}. {hint}Name one of them.")
-            inside |= found
+            inside |= in_region
         genotypes = _drop_variants(genotypes, ~inside, "outside every --region")
     for label in filters.exclude_chr:
-        if not (same := _on_chromosomes(label, labels)).len():
+        if not (matching := _labels_of_chromosomes(label, labels)).len():
             log.warning(f"--exclude-chr {label} matches nothing. {hint}".strip())
-        unwanted = genotypes.variants["chrom"].is_in(same.implode()).to_numpy()
+        unwanted = genotypes.variants["chrom"].is_in(matching.implode()).to_numpy()
         genotypes = _drop_variants(genotypes, unwanted, "on a chromosome in --exclude-chr")
     return genotypes
 
@@ -178,21 +182,21 @@ def _missing_per_sample(genotypes: Genotypes, threads: int) -> Ints:
     return sum(map_in_order(count, genotypes.block_indices(), threads), np.zeros(genotypes.n_samples, np.int64))
 
 
-def _by_calls(genotypes: Genotypes, filters: Filters, threads: int) -> Genotypes:
+def _filter_by_missingness_and_maf(genotypes: Genotypes, filters: Filters, threads: int) -> Genotypes:
     """Apply the limits on missing rates, first of samples and then of variants, and on minor allele frequency."""
     if (limit := filters.max_sample_missing) is not None:
-        share = _missing_per_sample(genotypes, threads) / genotypes.n_variants
-        genotypes = _drop_samples(genotypes, share > limit + _ROUNDING, f"over --max-sample-missing {limit:g}")
+        missing_rate = _missing_per_sample(genotypes, threads) / genotypes.n_variants
+        genotypes = _drop_samples(genotypes, missing_rate > limit + _ROUNDING, f"over --max-sample-missing {limit:g}")
     if filters.max_variant_missing is None and filters.maf is None:
         return genotypes
     stats = genotypes.variant_stats(threads)
-    frequency = np.minimum(stats.mean, 2 - stats.mean) / 2
+    maf = np.minimum(stats.mean, 2 - stats.mean) / 2
     if (limit := filters.max_variant_missing) is not None:
         too_missing = 1 - stats.called / genotypes.n_samples > limit + _ROUNDING
         genotypes = _drop_variants(genotypes, too_missing, f"over --max-variant-missing {limit:g}")
-        frequency = frequency[~too_missing]
+        maf = maf[~too_missing]
     if filters.maf is not None:
-        genotypes = _drop_variants(genotypes, frequency < filters.maf - _ROUNDING, f"under --maf {filters.maf:g}")
+        genotypes = _drop_variants(genotypes, maf < filters.maf - _ROUNDING, f"under --maf {filters.maf:g}")
     return genotypes
 
 
@@ -201,5 +205,5 @@ def filter_genotypes(genotypes: Genotypes, filters: Filters, threads: int = 1) -
 
     It is an error if no sample or no variant is left.
     """
-    genotypes = _by_variant_lists(_by_sample_lists(genotypes, filters), filters)
-    return _by_calls(_by_region(genotypes, filters), filters, threads)
+    genotypes = _filter_by_variant_lists(_filter_by_sample_lists(genotypes, filters), filters)
+    return _filter_by_missingness_and_maf(_filter_by_region(genotypes, filters), filters, threads)

@@ -11,7 +11,8 @@ from bayesgen_cli.data.genotypes import COUNTED, SAMPLE_SCHEMA, UNCOUNTED, VARIA
 from bayesgen_kernels.arrays import MISSING_DOSAGE, Bytes
 
 _CELLS_PER_BLOCK = 1 << 22
-_FEWEST_TO_JUDGE_SYMMETRY = 5
+_MIN_SIZE_TO_CHECK_SYMMETRY = 5
+"""A symmetric array of at least this size is refused as a GRM. A smaller one could be symmetric by chance."""
 
 
 def _labels(given: Iterable[Any] | None, count: int, keyword: str, stem: str) -> pl.Series:
@@ -42,7 +43,8 @@ def _dosage_rows(counts: np.ndarray) -> Bytes:
     """Encode allele counts, samples by variants, as a row of dosage bytes for each variant."""
     from bayesgen_kernels.genotypes.encode import round_dosages
 
-    rows, step = np.full(counts.shape[::-1], MISSING_DOSAGE, np.uint8), max(1, _CELLS_PER_BLOCK // len(counts))
+    rows = np.full(counts.shape[::-1], MISSING_DOSAGE, np.uint8)
+    step = max(1, _CELLS_PER_BLOCK // len(counts))
     for start in range(0, counts.shape[1], step):
         try:
             block = np.ascontiguousarray(counts[:, start : start + step].T, np.float32)
@@ -69,22 +71,26 @@ def genotypes_from_array(
         raise InputError(f"the genotypes have the shape {counts.shape}. Give a matrix of samples by variants.")
     if (given["effect_allele"] is None) != (given["other_allele"] is None):
         raise InputError("`effect_allele` and `other_allele` go together. Give both, or neither.")
-    n, m = counts.shape
-    if n == m >= _FEWEST_TO_JUDGE_SYMMETRY and counts.dtype.kind == "f" and np.allclose(counts, counts.T):
+    n_samples, n_variants = counts.shape
+    if (
+        n_samples == n_variants >= _MIN_SIZE_TO_CHECK_SYMMETRY
+        and counts.dtype.kind == "f"
+        and np.allclose(counts, counts.T)
+    ):
         raise InputError("the genotypes are symmetric, as a relationship matrix is. Give allele counts.")
     rows = _dosage_rows(counts)
-    calls = narrow(rows)
+    calls = narrow(rows)  # These are 2-bit calls, or None if any count is a fraction.
     stored = rows if calls is None else calls
 
-    unknown: dict[str, Any] = {"chrom": "0", "pos": 0, "effect_allele": COUNTED, "other_allele": UNCOUNTED, "cm": 0}
+    defaults: dict[str, Any] = {"chrom": "0", "pos": 0, "effect_allele": COUNTED, "other_allele": UNCOUNTED, "cm": 0}
     columns = {
-        name: _column(default if given.get(name) is None else given[name], m, name, VARIANT_SCHEMA[name])
-        for name, default in unknown.items()
+        name: _column(default if given.get(name) is None else given[name], n_variants, name, VARIANT_SCHEMA[name])
+        for name, default in defaults.items()
     }
-    iids = _labels(samples, n, "samples", "sample")
+    iids = _labels(samples, n_samples, "samples", "sample")
     return Genotypes(
         pl.select(fid=pl.lit("0"), iid=iids, sex=None, phenotype=None).cast(SAMPLE_SCHEMA),
-        pl.DataFrame({"variant": _labels(variants, m, "variants", "variant"), **columns}),
+        pl.DataFrame({"variant": _labels(variants, n_variants, "variants", "variant"), **columns}),
         dosages=calls is None,
         read_rows=lambda index: stored[index],
     )

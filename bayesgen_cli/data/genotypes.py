@@ -144,13 +144,13 @@ class Genotypes:
         """Remove variants and list them in `dropped`, under `ids` if those are given."""
         if not unwanted.any():
             return self
-        lost = dropped_rows("variant", (self.variants["variant"] if ids is None else ids).filter(unwanted), reason)
-        return replace(self.take_variants(np.flatnonzero(~unwanted)), dropped=pl.concat([self.dropped, lost]))
+        dropped = dropped_rows("variant", (self.variants["variant"] if ids is None else ids).filter(unwanted), reason)
+        return replace(self.take_variants(np.flatnonzero(~unwanted)), dropped=pl.concat([self.dropped, dropped]))
 
     def drop_samples(self, unwanted: Bools, reason: str) -> "Genotypes":
         """Remove samples and list them in `dropped`."""
-        lost = dropped_rows("sample", self.samples["iid"].filter(unwanted), reason)
-        return replace(self.take_samples(np.flatnonzero(~unwanted)), dropped=pl.concat([self.dropped, lost]))
+        dropped = dropped_rows("sample", self.samples["iid"].filter(unwanted), reason)
+        return replace(self.take_samples(np.flatnonzero(~unwanted)), dropped=pl.concat([self.dropped, dropped]))
 
     def variant_stats(self, threads: int = 1) -> VariantStats:
         """Compute every variant's call count, mean and variance in one pass, from exact integer sums."""
@@ -161,9 +161,10 @@ class Genotypes:
 
         blocks = map_in_order(tally_block, self.block_indices(), threads)
         called, total, squares = np.concatenate([np.empty((0, 3), np.int64), *blocks]).T
+        # The sums are in dosage bytes, with `DOSAGE_UNIT` to one copy of the allele.
         divisor = np.maximum(called, 1) * float(DOSAGE_UNIT)
-        spread = called * squares - total * total
-        return VariantStats(called, total / divisor, spread / (divisor * DOSAGE_UNIT * self.n_samples))
+        scaled_variance = called * squares - total * total
+        return VariantStats(called, total / divisor, scaled_variance / (divisor * DOSAGE_UNIT * self.n_samples))
 
     def to_array(self) -> Floats:
         """Give allele counts as samples by variants, with NaN for missing. This is 32 times the packed size."""

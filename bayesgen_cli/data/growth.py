@@ -73,13 +73,13 @@ class Visits:
 
     def drop(self, unwanted: Bools, reason: str) -> "Visits":
         """Remove visits and list them in `dropped`."""
-        lost = dropped_rows("visit", visit_labels(self.rows.filter(unwanted)), reason)
-        return replace(self.take(~unwanted), dropped=pl.concat([self.dropped, lost]))
+        dropped = dropped_rows("visit", visit_labels(self.rows.filter(unwanted)), reason)
+        return replace(self.take(~unwanted), dropped=pl.concat([self.dropped, dropped]))
 
     def genotyped(self) -> "Visits":
         """Remove the children who have no genotype, and list them in `dropped`."""
-        lost = dropped_rows("sample", self.children.filter(pl.col("genotype").is_null())["id"], "no genotype")
-        return replace(self.take(~np.isnan(self.genotype)), dropped=pl.concat([self.dropped, lost]))
+        dropped = dropped_rows("sample", self.children.filter(pl.col("genotype").is_null())["id"], "no genotype")
+        return replace(self.take(~np.isnan(self.genotype)), dropped=pl.concat([self.dropped, dropped]))
 
 
 @dataclass(frozen=True)

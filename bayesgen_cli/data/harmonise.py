@@ -55,19 +55,19 @@ class Harmonised:
     def without(self, unwanted: Bools, reason: str) -> "Harmonised":
         """Move the `unwanted` rows to `stats.dropped`, under `reason`."""
         stats = self.stats
-        lost = dropped_rows("variant", stats.table["variant"].filter(unwanted), reason)
-        stats = replace(stats, table=stats.table.filter(~unwanted), dropped=pl.concat([stats.dropped, lost]))
+        dropped = dropped_rows("variant", stats.table["variant"].filter(unwanted), reason)
+        stats = replace(stats, table=stats.table.filter(~unwanted), dropped=pl.concat([stats.dropped, dropped]))
         return replace(self, index=self.index[~unwanted], stats=stats)
 
 
-def _has(table: pl.DataFrame, column: str) -> bool:
+def _has_values(table: pl.DataFrame, column: str) -> bool:
     """Tell whether the table has this column, with at least one value in it."""
     return column in table.columns and table[column].null_count() < table.height
 
 
 def _mafs(table: pl.DataFrame) -> Floats | None:
     """Return the minor allele frequencies, or None if the table has no frequencies."""
-    given = next((table[name].to_numpy() for name in ("freq", "maf") if _has(table, name)), None)
+    given = next((table[name].to_numpy() for name in ("freq", "maf") if _has_values(table, name)), None)
     return None if given is None else np.minimum(given, 1 - given)
 
 
@@ -77,37 +77,45 @@ def with_reference_x_label(stats: SumStats, reference: pl.DataFrame) -> SumStats
     This is PLINK's code for humans, so it is done only if each side uses one of the labels and neither has a chromosome
     above 26.
     """
-    ours, theirs = (chromosomes_in(table["chrom"]) for table in (stats.table, reference))
-    mine, wanted = ours & {"23", "X"}, theirs & {"23", "X"}
-    human = not any(key.isdecimal() and int(key) > _LAST_HUMAN_CODE for key in ours | theirs)
-    if not (human and len(mine) == len(wanted) == 1 and mine != wanted):
+    study_chromosomes, reference_chromosomes = (chromosomes_in(table["chrom"]) for table in (stats.table, reference))
+    study_label, reference_label = study_chromosomes & {"23", "X"}, reference_chromosomes & {"23", "X"}
+    human = not any(
+        key.isdecimal() and int(key) > _LAST_HUMAN_CODE for key in study_chromosomes | reference_chromosomes
+    )
+    if not (human and len(study_label) == len(reference_label) == 1 and study_label != reference_label):
         return stats
-    labels = stats.table.select(pl.col("chrom").unique()).filter(chromosome_key("chrom") == mine.pop())
-    codes = dict.fromkeys(labels["chrom"], wanted.pop())
+    labels = stats.table.select(pl.col("chrom").unique()).filter(chromosome_key("chrom") == study_label.pop())
+    codes = dict.fromkeys(labels["chrom"], reference_label.pop())
     return replace(stats, table=stats.table.with_columns(pl.col("chrom").replace(codes)))
 
 
-def _on_shared_chromosomes(variants: pl.DataFrame, others: pl.DataFrame) -> int:
+def _count_on_shared_chromosomes(variants: pl.DataFrame, others: pl.DataFrame) -> int:
     """Count the `variants` that lie on a chromosome of `others`, or on an unknown one."""
-    if not (_has(variants, "chrom") and _has(others, "chrom")):
+    if not (_has_values(variants, "chrom") and _has_values(others, "chrom")):
         return variants.height
-    theirs, counts = list(chromosomes_in(others["chrom"])), variants["chrom"].value_counts()
-    return int(counts.filter(chromosome_key("chrom").is_in(theirs).fill_null(True))["count"].sum())
+    chromosomes, counts = list(chromosomes_in(others["chrom"])), variants["chrom"].value_counts()
+    return int(counts.filter(chromosome_key("chrom").is_in(chromosomes).fill_null(True))["count"].sum())
 
 
 def _explain_poor_overlap(stats: SumStats, reference: pl.DataFrame, match: AlleleMatch) -> str:
     """Describe the likeliest reason why few variants matched, and its cure."""
     reasons = match.reasons.drop_nulls()
-    found = reasons.filter(reasons != ABSENT)
-    if found.len() > max(match.pairs.height, 0.1 * min(reasons.len(), reference.height)):
-        reason, count = found.value_counts(sort=True).row(0)
+    rejected = reasons.filter(reasons != ABSENT)
+    # Rows that were found and then rejected are blamed if they outnumber the matches and a tenth of the failures.
+    if rejected.len() > max(match.pairs.height, 0.1 * min(reasons.len(), reference.height)):
+        reason, count = rejected.value_counts(sort=True).row(0)
         reason = reason.replace(ALLELES_DIFFER, OTHER_ALLELES)
         return f"{count:,} were found and then dropped ({reason}). Check the allele columns"
-    if _on_shared_chromosomes(stats.table, reference) == 0:
-        ours, theirs = (examples(table["chrom"].unique(maintain_order=True)) for table in (stats.table, reference))
-        return f"The study is of chromosomes {ours} and the reference of {theirs}. Use a reference that covers it"
+    if _count_on_shared_chromosomes(stats.table, reference) == 0:
+        study_labels, reference_labels = (
+            examples(table["chrom"].unique(maintain_order=True)) for table in (stats.table, reference)
+        )
+        return (
+            f"The study is of chromosomes {study_labels} and the reference of {reference_labels}. "
+            "Use a reference that covers it"
+        )
     ids = f"IDs are like {examples(variant_labels(stats.table.head(2)))} and {examples(reference['variant'].head(2))}"
-    if not (_has(stats.table, "pos") and _has(reference, "pos")):
+    if not (_has_values(stats.table, "pos") and _has_values(reference, "pos")):
         return (
             f"{ids}, and there are no positions to match by. Check that both cover the same variants, by one kind of ID"
         )
@@ -118,15 +126,17 @@ def _explain_poor_overlap(stats: SumStats, reference: pl.DataFrame, match: Allel
     )
 
 
-def check_overlap(stats: SumStats, reference: pl.DataFrame, match: AlleleMatch, source: str, least: float) -> None:
-    """Stop if under the share `least` of the variants that could match did.
+def check_overlap(stats: SumStats, reference: pl.DataFrame, match: AlleleMatch, source: str, min_share: float) -> None:
+    """Stop if less than `min_share` of the variants that could match did.
 
     Those that could are the fewer of the study's and the reference's, on the chromosomes that both have.
     """
     matched, possible = match.pairs.height, min(stats.table.height, reference.height)
-    if matched < least * possible:
-        possible = min(_on_shared_chromosomes(stats.table, reference), _on_shared_chromosomes(reference, stats.table))
-    if matched == 0 or matched < least * possible:
+    if matched < min_share * possible:
+        possible = min(
+            _count_on_shared_chromosomes(stats.table, reference), _count_on_shared_chromosomes(reference, stats.table)
+        )
+    if matched == 0 or matched < min_share * possible:
         count = f"only {matched:,} of a possible {possible:,} variants match" if matched else "no variant matches"
         # A handful match by chance.
         share = int(1000 * matched / max(possible, 1)) / 1000
@@ -144,11 +154,11 @@ def apply_match(stats: SumStats, match: AlleleMatch, labels: pl.DataFrame) -> Su
             pl.when(swapped).then(1 - pl.col("freq")).otherwise("freq").alias("freq"),
             pl.col("beta", "z") * (1 - 2 * swapped.cast(pl.Float64)) + 0.0,
         )
-    gone = match.reasons.is_not_null()
-    reasons = match.reasons.filter(gone).replace({ABSENT: NOT_IN_REFERENCE, ALLELES_DIFFER: OTHER_ALLELES})
-    lost = pl.DataFrame({"id": variant_labels(stats.table, gone), "reason": reasons})
-    lost = lost.select(pl.repeat("variant", lost.height).alias("kind"), "id", "reason")
-    return replace(stats, table=table.select(stats.table.columns), dropped=pl.concat([stats.dropped, lost]))
+    is_dropped = match.reasons.is_not_null()
+    reasons = match.reasons.filter(is_dropped).replace({ABSENT: NOT_IN_REFERENCE, ALLELES_DIFFER: OTHER_ALLELES})
+    dropped = pl.DataFrame({"id": variant_labels(stats.table, is_dropped), "reason": reasons})
+    dropped = dropped.select(pl.repeat("variant", dropped.height).alias("kind"), "id", "reason")
+    return replace(stats, table=table.select(stats.table.columns), dropped=pl.concat([stats.dropped, dropped]))
 
 
 def harmonise(
@@ -159,22 +169,24 @@ def harmonise(
     `reference` has `variant`, and may have the other variant columns and `freq`. `source` names it in messages. A
     caller that uses only z² gives `signed=False`, and can then take a study that has no alleles.
     """
-    oriented = _has(reference, "effect_allele") and (signed or _has(stats.table, "effect_allele"))
-    labels = [name for name in VARIANT_COLUMNS if _has(reference, name) and (oriented or name not in _ALLELES)]
-    unknown = {name: pl.lit(None, stats.table.schema[name]) for name in VARIANT_COLUMNS if name not in labels}
-    reference = reference.with_columns(**unknown)
+    oriented = _has_values(reference, "effect_allele") and (signed or _has_values(stats.table, "effect_allele"))
+    labels = [name for name in VARIANT_COLUMNS if _has_values(reference, name) and (oriented or name not in _ALLELES)]
+    empty_columns = {name: pl.lit(None, stats.table.schema[name]) for name in VARIANT_COLUMNS if name not in labels}
+    reference = reference.with_columns(**empty_columns)
     stats = with_reference_x_label(stats, reference)
-    freq = reference["freq"].to_numpy() if oriented and _has(reference, "freq") else None
-    if oriented and not _has(stats.table, "effect_allele"):
+    freq = reference["freq"].to_numpy() if oriented and _has_values(reference, "freq") else None
+    if oriented and not _has_values(stats.table, "effect_allele"):
         raise InputError(
             f"{stats.source}: there are no alleles, so the signs of z mean nothing. "
             "Give the study's own file, or one with A1 and A2."
         )
-    match = match_alleles(stats.table, reference, ["z", "n"], None if freq is None else freq.take, blind=not oriented)
+    reference_freq = None if freq is None else freq.take
+    match = match_alleles(stats.table, reference, ["z", "n"], reference_freq, blind=not oriented)
     check_overlap(stats, reference, match, source, stats.min_overlap if min_overlap is None else min_overlap)
 
     index = match.pairs["index"].to_numpy().astype(np.int64)
-    lined_up, warnings = apply_match(stats, match, reference.select(labels)), []
+    aligned = apply_match(stats, match, reference.select(labels))
+    warnings = []
     own_positions = None
     if match.other_build:
         warnings.append(
@@ -182,16 +194,16 @@ def harmonise(
             f"({f'the first is on {stats.build}' if stats.build else _BUILDS}). Variants were matched by ID, "
             f"and {TOOK_POSITIONS}."
         )
-        own_positions = lined_up.table.select("variant", stats.table["pos"].gather(match.pairs["row"]))
-    if match.other_build or not _has(stats.table, "pos"):
-        lined_up = replace(lined_up, build=None)
-    if freq is not None and _has(stats.table, "freq"):
-        lined_up, notes = compare_frequencies(lined_up, freq[index], match.pairs["swapped"].to_numpy(), source)
+        own_positions = aligned.table.select("variant", stats.table["pos"].gather(match.pairs["row"]))
+    if match.other_build or not _has_values(stats.table, "pos"):
+        aligned = replace(aligned, build=None)
+    if freq is not None and _has_values(stats.table, "freq"):
+        aligned, notes = compare_frequencies(aligned, freq[index], match.pairs["swapped"].to_numpy(), source)
         warnings += notes
-    if freq is None or not _has(lined_up.table, "freq"):
-        theirs = _mafs(reference)
-        if theirs is not None and (ours := _mafs(lined_up.table)) is not None:
-            compare_mafs(ours, theirs[index], stats.source, source)
+    if freq is None or not _has_values(aligned.table, "freq"):
+        study_maf, reference_maf = _mafs(aligned.table), _mafs(reference)
+        if study_maf is not None and reference_maf is not None:
+            compare_mafs(study_maf, reference_maf[index], stats.source, source)
     swapped, flipped = (int(match.pairs[column].sum()) for column in ("swapped", "flipped"))
-    study = Harmonised(index, lined_up, tuple(warnings), oriented, swapped, flipped)
+    study = Harmonised(index, aligned, tuple(warnings), oriented, swapped, flipped)
     return replace(study, own_positions=own_positions, swapped_index=index[match.pairs["swapped"].to_numpy()])

@@ -9,7 +9,7 @@ from bayesgen_cli.data.dropped import nothing_dropped
 from bayesgen_kernels.arrays import Floats, Ints
 
 LARGEST_KINSHIP = 40_000
-"""Samples. LAPACK's 32-bit indices give out soon after."""
+"""A GRM may have this many samples. LAPACK's 32-bit indices overflow not far above it."""
 
 
 @dataclass(frozen=True)

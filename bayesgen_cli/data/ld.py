@@ -1,4 +1,7 @@
-"""An LD panel: the correlations between nearby variants, which are read or computed a strip of rows at a time."""
+"""An LD panel: the correlations between nearby variants, which are read or computed a strip at a time.
+
+A strip is a run of consecutive rows of the LD matrix's upper triangle, from the diagonal to the last known column.
+"""
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
@@ -20,7 +23,7 @@ STRIP_ROWS = 256
 """A strip of the LD matrix has this many rows. It is the unit in which a panel is read and sharded."""
 FEWEST_SAMPLES = 3
 """The unbiased r² divides by the number of samples less 2."""
-LARGEST_MATRIX = 20_000
+MAX_MATRIX_VARIANTS = 20_000
 """A dense matrix of this many variants takes 3.2 GB."""
 
 Eigen = tuple[Floats, Floats]
@@ -32,8 +35,8 @@ def count_leading(values: Floats, total: float, share: float) -> int:
 
     Those under a millionth of the largest are rounding error, and never count.
     """
-    real = int(np.count_nonzero(values > 1e-6 * values[0]))
-    return min(real, int(np.searchsorted(np.cumsum(values[:real]), share * total)) + 1)
+    rank = int(np.count_nonzero(values > 1e-6 * values[0]))
+    return min(rank, int(np.searchsorted(np.cumsum(values[:rank]), share * total)) + 1)
 
 
 def banded(strip: Singles, ends: Ints) -> Singles:
@@ -100,22 +103,23 @@ class LDPanel:
 
     def matrix(self, index: Ints) -> Floats:
         """Return the dense LD matrix of the variants in `index`, which is ascending. An unknown r is 0."""
-        if index.size > LARGEST_MATRIX:
+        if index.size > MAX_MATRIX_VARIANTS:
             raise InputError(
                 f"{self.name}: {index.size:,} variants from {self.variants['variant'][int(index[0])]} would form one "
-                f"matrix, and the limit is {LARGEST_MATRIX:,}. Use smaller blocks or regions, or fewer variants."
+                f"matrix, and the limit is {MAX_MATRIX_VARIANTS:,}. Use smaller blocks or regions, or fewer variants."
             )
         upper = np.zeros((index.size, index.size), np.float32)
-        for start in range(index[0], end := index[-1] + 1, STRIP_ROWS):
+        end = index[-1] + 1
+        for start in range(index[0], end, STRIP_ROWS):
             stop = min(start + STRIP_ROWS, end)
             ends = np.minimum(self.reach[start:stop], end)
-            first, last_row, last = np.searchsorted(index, [start, stop, ends[-1]])
-            if last_row > first:
-                rows = self.read_strip(start, stop, ends)[index[first:last_row] - start]
-                upper[first:last_row, first:last] = rows[:, index[first:last] - start]
-        whole = np.add(upper, upper.T, dtype=float)
-        np.fill_diagonal(whole, 1)
-        return whole
+            first_row, last_row, last_column = np.searchsorted(index, [start, stop, ends[-1]])
+            if last_row > first_row:
+                rows = self.read_strip(start, stop, ends)[index[first_row:last_row] - start]
+                upper[first_row:last_row, first_row:last_column] = rows[:, index[first_row:last_column] - start]
+        symmetric = np.add(upper, upper.T, dtype=float)
+        np.fill_diagonal(symmetric, 1)
+        return symmetric
 
     def eigen(self, block: int, index: Ints, share: float) -> Eigen:
         """Return the leading eigenpairs of `matrix(index)`, which make up `share` of its trace.
@@ -129,10 +133,11 @@ class LDPanel:
         elif index.size == len(stored[1]):
             values, vectors = stored
         else:
-            # The stored rank is a fraction of the block's size, so this is the smaller problem.
+            # The LD is F F', which has the eigenvalues of the smaller F'F, and eigenvectors F v / sqrt(value).
             factor = stored[1][index - self.block_bounds[block]] * np.sqrt(stored[0])
             values, rotation = np.linalg.eigh(factor.T @ factor)
-            values, vectors = values[::-1], factor @ rotation[:, ::-1] / np.sqrt(np.maximum(values[::-1], 1e-30))
+            values = values[::-1]
+            vectors = factor @ rotation[:, ::-1] / np.sqrt(np.maximum(values, 1e-30))
         kept = count_leading(values, index.size, share)
         return values[:kept], np.ascontiguousarray(vectors[:, :kept])
 
@@ -146,8 +151,10 @@ def panel_of_blocks(
     def read_strip(start: int, stop: int, ends: Ints) -> Singles:
         strip = np.zeros((stop - start, ends[-1] - start), np.float32)
         for block in range(np.searchsorted(bounds, start, "right") - 1, np.searchsorted(bounds, stop)):
-            first, top, end = bounds[block], max(bounds[block], start), min(bounds[block + 1], ends[-1])
-            part = read_block(block)[top - first : stop - first, top - first : end - first]
+            block_start = bounds[block]
+            top = max(block_start, start)
+            end = min(bounds[block + 1], ends[-1])
+            part = read_block(block)[top - block_start : stop - block_start, top - block_start : end - block_start]
             strip[top - start : top - start + len(part), top - start : end - start] = part
         return banded(strip, ends - start)
 

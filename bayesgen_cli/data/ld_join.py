@@ -10,22 +10,22 @@ from bayesgen_cli.data.chromosomes import chromosomes_in, genome_order
 from bayesgen_cli.data.ld import Eigen, LDPanel
 from bayesgen_kernels.arrays import Ints, Singles
 
-_MOST_UNEVEN_SAMPLES = 1.01
+_MAX_SAMPLE_SIZE_RATIO = 1.01
 """Quality control by chromosome may drop a few samples, so the sizes of the parts may differ by this ratio."""
 
 
-def _check_fit(parts: Sequence[LDPanel]) -> None:
+def _check_compatible(parts: Sequence[LDPanel]) -> None:
     """Stop if two parts share a chromosome, or cannot be from the same samples."""
     owners: dict[str, LDPanel] = {}
     for part in parts:
         for key in sorted(chromosomes_in(part.variants["chrom"])):
             if (owner := owners.setdefault(key, part)) is not part:
                 raise InputError(f"{part.name}: chromosome {key} is in {owner.name} too. Name each chromosome once.")
-    few, many = (pick(parts, key=lambda part: part.n_samples) for pick in (min, max))
-    if many.n_samples > _MOST_UNEVEN_SAMPLES * few.n_samples:
+    smallest, largest = (pick(parts, key=lambda part: part.n_samples) for pick in (min, max))
+    if largest.n_samples > _MAX_SAMPLE_SIZE_RATIO * smallest.n_samples:
         raise InputError(
-            f"{few.name}: this LD is of {few.n_samples:,} samples, and that in {many.name} of {many.n_samples:,}. "
-            "Build every chromosome from the same samples."
+            f"{smallest.name}: this LD is of {smallest.n_samples:,} samples, and that in {largest.name} of "
+            f"{largest.n_samples:,}. Build every chromosome from the same samples."
         )
 
 
@@ -33,23 +33,25 @@ def join_panels(parts: Sequence[LDPanel]) -> LDPanel:
     """Join panels of different chromosomes in genome order. An ID that is in two is replaced by its position."""
     if len(parts) == 1:
         return parts[0]
-    _check_fit(parts)
+    _check_compatible(parts)
     parts = [parts[k] for k in genome_order(pl.concat(part.variants.head(1) for part in parts))]
-    firsts = np.cumsum([0, *(part.n_variants for part in parts)])
+    first_variants = np.cumsum([0, *(part.n_variants for part in parts)])
     first_blocks = np.cumsum([0, *(part.n_blocks for part in parts)])
     variants = pl.concat((part.variants for part in parts), rechunk=True)
     if variants["variant"].n_unique() < variants.height:
-        place = pl.concat_str("chrom", "pos", "other_allele", "effect_allele", separator=":")
+        position_id = pl.concat_str("chrom", "pos", "other_allele", "effect_allele", separator=":")
         variants = variants.with_columns(
-            variant=pl.when(pl.col("variant").is_duplicated()).then(place).otherwise("variant")
+            variant=pl.when(pl.col("variant").is_duplicated()).then(position_id).otherwise("variant")
         )
 
     def read_strip(start: int, stop: int, ends: Ints) -> Singles:
         pieces = []
-        for k in range(np.searchsorted(firsts, start, "right") - 1, np.searchsorted(firsts, stop)):
-            top, bottom = max(start, firsts[k]), min(stop, firsts[k + 1])
-            own_ends = ends[top - start : bottom - start] - firsts[k]
-            pieces.append((top - start, parts[k].read_strip(top - firsts[k], bottom - firsts[k], own_ends)))
+        for k in range(np.searchsorted(first_variants, start, "right") - 1, np.searchsorted(first_variants, stop)):
+            top, bottom = max(start, first_variants[k]), min(stop, first_variants[k + 1])
+            part_ends = ends[top - start : bottom - start] - first_variants[k]
+            pieces.append(
+                (top - start, parts[k].read_strip(top - first_variants[k], bottom - first_variants[k], part_ends))
+            )
         if len(pieces) == 1:
             return pieces[0][1]
         strip = np.zeros((stop - start, ends[-1] - start), np.float32)
@@ -61,12 +63,12 @@ def join_panels(parts: Sequence[LDPanel]) -> LDPanel:
         k = int(np.searchsorted(first_blocks, block, "right")) - 1
         return parts[k].stored_eigen(int(block - first_blocks[k]))
 
-    placed = list(zip(firsts, parts, strict=False))
+    offset_parts = list(zip(first_variants, parts, strict=False))
     return LDPanel(
         variants,
         round(np.mean([part.n_samples for part in parts])),
-        np.concatenate([first + part.window_ends for first, part in placed]),
-        np.concatenate([[0], *(first + part.block_bounds[1:] for first, part in placed)]),
+        np.concatenate([first + part.window_ends for first, part in offset_parts]),
+        np.concatenate([[0], *(first + part.block_bounds[1:] for first, part in offset_parts)]),
         read_strip,
         tuple(path for part in parts for path in part.sources),
         pl.concat(part.dropped for part in parts),

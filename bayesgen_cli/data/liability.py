@@ -6,7 +6,7 @@ from statistics import NormalDist
 from bayesgen_cli.base.errors import SettingError
 from bayesgen_cli.data.sumstats import SumStats
 
-_SAME_SHARE = 1.05
+_CASE_SHARE_TOLERANCE = 1.05
 """Shares of cases whose P(1 - P) are within this factor give much the same heritability."""
 # The standard errors of log odds ratios give the effective sample size to within about this factor.
 _PRECISION_OF_IMPLIED_SIZE = 1.3
@@ -24,23 +24,25 @@ def liability_factor(population: float, sample: float) -> float:
 
 
 def _check_against_standard_errors(stats: SumStats, sample: float) -> None:
-    """Stop if a bare N is plainly of the other kind than `sample` takes it for.
+    """Stop if `sample`, the share of cases, treats an effective N as a total, or a total N as an effective one.
 
     The standard errors of log odds ratios imply a trait SD of 1 / sqrt(P(1 - P)) with a total N, and 2 with an
     effective one. Those of a linear model imply 1 or less, and tell nothing here.
     """
     if stats.implied_trait_sd is None:
         return
-    implied, stated = 4 / stats.implied_trait_sd**2, 4 * sample * (1 - sample)
+    # Each is the ratio of the effective sample size to N.
+    implied_ratio = 4 / stats.implied_trait_sd**2
+    stated_ratio = 4 * sample * (1 - sample)
     margin = _PRECISION_OF_IMPLIED_SIZE
-    if 1 / margin < implied < margin and stated < implied / margin**2:
+    if 1 / margin < implied_ratio < margin and stated_ratio < implied_ratio / margin**2:
         raise SettingError(
             f"{stats.source}: by the standard errors, N is an effective size, so --samp-prev {sample:g} would give "
             "too high an h2. Give --samp-prev 0.5, or the total with --n-cases and --n-controls."
         )
-    if sample == 0.5 and implied < 1 / margin**2:
+    if sample == 0.5 and implied_ratio < 1 / margin**2:
         raise SettingError(
-            f"{stats.source}: by the standard errors, the effective sample size is only {implied:.2g} of N, so "
+            f"{stats.source}: by the standard errors, the effective sample size is only {implied_ratio:.2g} of N, so "
             "--samp-prev 0.5 would give too low an h2. Give the true share of cases, or --n-cases and --n-controls."
         )
 
@@ -62,27 +64,27 @@ class Prevalence:
             return None
         if not all(0 < share < 1 for share in (self.population, self.sample) if share is not None):
             raise SettingError("--pop-prev and --samp-prev must be between 0 and 1: give 0.01 for 1%.")
-        return liability_factor(self.population, self._share_that_goes_with_n(stats))
+        return liability_factor(self.population, self._case_share(stats))
 
-    def _share_that_goes_with_n(self, stats: SumStats) -> float:
+    def _case_share(self, stats: SumStats) -> float:
         """Return the share of cases that fits the study's kind of N, and check the given one against it."""
-        given, own = self.sample, stats.case_share
+        given, in_study = self.sample, stats.case_share
         if stats.n_is_effective:
             # The share of cases is already in an effective size, and must not be allowed for twice.
             return 0.5
         if given is None:
-            if own is None:
+            if in_study is None:
                 raise SettingError(
                     f"{stats.source} does not give the share of cases, which --pop-prev needs. "
                     "Give --samp-prev: 0.5 if N is an effective sample size."
                 )
-            return own
-        if own is None:
+            return in_study
+        if in_study is None:
             _check_against_standard_errors(stats, given)
-        elif not 1 / _SAME_SHARE < given * (1 - given) / (own * (1 - own)) < _SAME_SHARE:
+        elif not 1 / _CASE_SHARE_TOLERANCE < given * (1 - given) / (in_study * (1 - in_study)) < _CASE_SHARE_TOLERANCE:
             raise SettingError(
-                f"{stats.source}: its N goes with a share of cases of {own:.3g}, so --samp-prev {given:g} would give "
-                "a wrong h2. Leave --samp-prev out, or correct the sizes with --n-cases and --n-controls."
+                f"{stats.source}: its N goes with a share of cases of {in_study:.3g}, so --samp-prev {given:g} would "
+                "give a wrong h2. Leave --samp-prev out, or correct the sizes with --n-cases and --n-controls."
             )
         return given
 

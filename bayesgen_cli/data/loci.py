@@ -50,12 +50,13 @@ def summarise_alleles(alleles: Bytes) -> dict[str, float]:
     """
     n = len(alleles)
     alleles = alleles[:, (alleles != alleles[0]).any(axis=0)]
-    counts, sites = np.array([(alleles == allele).sum(axis=0) for allele in range(4)]), alleles.shape[1]
+    n_segregating = alleles.shape[1]
+    counts = np.array([(alleles == allele).sum(axis=0) for allele in range(4)])
     diversity = float((n * n - (counts**2).sum(axis=0)).sum() / (n * (n - 1)))
     a1, e1, e2 = tajima_constants(n)
-    variance = e1 * sites + e2 * sites * (sites - 1)
-    tajimas_d = (diversity - sites / a1) / variance**0.5 if variance > 0 else 0.0
-    values = sites, len({row.tobytes() for row in alleles}), diversity, tajimas_d
+    variance = e1 * n_segregating + e2 * n_segregating * (n_segregating - 1)
+    tajimas_d = (diversity - n_segregating / a1) / variance**0.5 if variance > 0 else 0.0
+    values = n_segregating, len({row.tobytes() for row in alleles}), diversity, tajimas_d
     spectrum = np.bincount(n - counts.max(axis=0), minlength=n // 2 + 1).tolist()
     classes = {f"sfs_{k}": count for k, count in enumerate(spectrum) if k}
     return {"samples": n, **dict(zip(SUMMARIES, values, strict=True)), **classes}
@@ -68,24 +69,27 @@ def loci_table(rows: list[dict[str, float]]) -> pl.DataFrame:
 
 def loci_of(alignments: list[Alignment]) -> Loci:
     """Summarise each alignment as a locus. Columns with a gap or unknown base are left out, in the simulations too."""
-    rows, dropped, counts, changes = [], [], np.zeros(4, np.int64), np.zeros(2, np.int64)
+    rows, dropped = [], []
+    base_counts = np.zeros(4, np.int64)
+    changes = np.zeros(2, np.int64)
     for alignment in alignments:
         bases, source = alignment.bases(), alignment.source
         if len(bases) < 2:
             raise InputError(f"{source}: there is one sequence. Give a sample of two or more.")
         unknown = bases == NO_BASE
-        whole = ~unknown.any(axis=0)
-        if not whole.any():
+        complete = ~unknown.any(axis=0)
+        if not complete.any():
             worst = alignment.names[unknown.sum(axis=1).argmax()]
             raise InputError(f"{source}: every column has a gap or an unknown base. Remove {worst!r}, which has most.")
-        ids = [f"{source}:{column + 1}" for column in np.flatnonzero(~whole)]
+        ids = [f"{source}:{column + 1}" for column in np.flatnonzero(~complete)]
         dropped += [alignment.dropped, dropped_rows("column", ids, "gap or unknown base")]
-        bases = bases[:, whole]
-        rows.append({"length": alignment.length, "share": float(whole.mean()), **summarise_alleles(bases)})
+        bases = bases[:, complete]
+        rows.append({"length": alignment.length, "share": float(complete.mean()), **summarise_alleles(bases)})
         by_site = np.array([(bases == base).sum(axis=0) for base in range(4)])
-        counts += by_site.sum(axis=1)
-        a, c, g, t = pairs = (by_site > 0)[:, (by_site > 0).sum(axis=0) == 2]
-        transitions = ((a & g) | (c & t)).sum()
-        changes += transitions, pairs.shape[1] - transitions
+        base_counts += by_site.sum(axis=1)
+        is_biallelic = (by_site > 0).sum(axis=0) == 2
+        has_a, has_c, has_g, has_t = by_site[:, is_biallelic] > 0
+        transitions = ((has_a & has_g) | (has_c & has_t)).sum()
+        changes += transitions, is_biallelic.sum() - transitions
     source = alignments[0].source + " and the others" * (len(alignments) > 1)
-    return Loci(loci_table(rows), source, tuple(counts.tolist()), tuple(changes.tolist()), pl.concat(dropped))
+    return Loci(loci_table(rows), source, tuple(base_counts.tolist()), tuple(changes.tolist()), pl.concat(dropped))

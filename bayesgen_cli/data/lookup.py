@@ -1,4 +1,4 @@
-"""Finding a million IDs among a million others."""
+"""Finding a million IDs among a million others, by sorting their hashes."""
 
 import numpy as np
 import polars as pl
@@ -6,10 +6,10 @@ import polars as pl
 from bayesgen_kernels.arrays import Ints
 
 
-def _by_hash(values: pl.Series, row_bits: int) -> tuple[Ints, Ints]:
+def _sorted_hashes(values: pl.Series, row_bits: int) -> tuple[Ints, Ints]:
     """Return the values' hashes in ascending order, and their rows.
 
-    Sorting the two as one number is several times faster than a hash join.
+    Each hash's low `row_bits` bits are replaced by its row. Sorting those is several times faster than a hash join.
     """
     packed = values.hash().to_numpy().view(np.int64) >> row_bits << row_bits
     packed |= np.arange(packed.size)
@@ -17,31 +17,32 @@ def _by_hash(values: pl.Series, row_bits: int) -> tuple[Ints, Ints]:
     return packed >> row_bits, packed & ((1 << row_bits) - 1)
 
 
-def _look_up(ours: pl.Series, theirs: pl.Series) -> tuple[pl.DataFrame, pl.DataFrame]:
-    """Pair each of `ours` with the first of `theirs` that has its hash, if the two are equal.
+def _look_up(queries: pl.Series, targets: pl.Series) -> tuple[pl.DataFrame, pl.DataFrame]:
+    """Pair each of `queries` with the first of `targets` that has its hash, if the two are equal.
 
-    It also returns the rest of `theirs`, by rising `index`, which still need a join.
+    It also returns the `targets` that repeat an earlier one's hash, by rising `index`, which still need a join.
     """
-    if ours.count() == 0 or theirs.count() == 0:
+    if queries.count() == 0 or targets.count() == 0:
         return pl.DataFrame(schema={"row": pl.UInt32, "index": pl.UInt32}), pl.DataFrame()
-    row_bits = max(ours.len(), theirs.len()).bit_length()
-    (wanted, rows), (hashes, index) = _by_hash(ours, row_bits), _by_hash(theirs, row_bits)
-    first = np.empty(ours.len(), np.uint32)
-    first[rows] = index[np.minimum(np.searchsorted(hashes, wanted), hashes.size - 1)]
-    pairs = pl.DataFrame({"index": first}).with_row_index("row").filter(theirs.gather(first) == ours)
-    later = np.sort(index[1:][hashes[1:] == hashes[:-1]]).astype(np.uint32)
-    return pairs, pl.DataFrame({"value": theirs[later], "index": later})
+    row_bits = max(queries.len(), targets.len()).bit_length()
+    query_hashes, rows = _sorted_hashes(queries, row_bits)
+    target_hashes, index = _sorted_hashes(targets, row_bits)
+    first = np.empty(queries.len(), np.uint32)
+    first[rows] = index[np.minimum(np.searchsorted(target_hashes, query_hashes), target_hashes.size - 1)]
+    pairs = pl.DataFrame({"index": first}).with_row_index("row").filter(targets.gather(first) == queries)
+    repeats = np.sort(index[1:][target_hashes[1:] == target_hashes[:-1]]).astype(np.uint32)
+    return pairs, pl.DataFrame({"value": targets[repeats], "index": repeats})
 
 
-def _joined(ours: pl.Series, rest: pl.DataFrame) -> pl.DataFrame:
-    """Join `ours` to the `value` column of `rest`, and give each match its `row` in `ours`."""
-    return ours.to_frame("value").with_row_index("row").join(rest, "value").drop("value")
+def _joined(queries: pl.Series, repeats: pl.DataFrame) -> pl.DataFrame:
+    """Join `queries` to the `value` column of `repeats`, and give each match its `row` in `queries`."""
+    return queries.to_frame("value").with_row_index("row").join(repeats, "value").drop("value")
 
 
-def equal_pairs(ours: pl.Series, theirs: pl.Series) -> pl.DataFrame:
-    """Return every `row` of `ours` and `index` of `theirs` that hold the same value. A null equals nothing."""
-    pairs, rest = _look_up(ours, theirs)
-    return pl.concat([pairs, _joined(ours, rest)]) if rest.height else pairs
+def equal_pairs(queries: pl.Series, targets: pl.Series) -> pl.DataFrame:
+    """Return every `row` of `queries` and `index` of `targets` that hold the same value. A null equals nothing."""
+    pairs, repeats = _look_up(queries, targets)
+    return pl.concat([pairs, _joined(queries, repeats)]) if repeats.height else pairs
 
 
 def rows_of(wanted: pl.Series, ids: pl.Series) -> Ints:
@@ -53,8 +54,10 @@ def rows_of(wanted: pl.Series, ids: pl.Series) -> Ints:
 
 def first_rows(wanted: pl.Series, ids: pl.Series) -> Ints:
     """Return the first row of `ids` that holds each wanted ID, or -1, even if the two lists are equal."""
-    pairs, rest = _look_up(wanted, ids)
+    pairs, repeats = _look_up(wanted, ids)
     rows = np.full(wanted.len(), -1)
-    for found in [_joined(wanted, rest.unique("value", keep="first")), pairs] if rest.height else [pairs]:
-        rows[found["row"].to_numpy()] = found["index"].to_numpy()
+    if repeats.height:
+        later = _joined(wanted, repeats.unique("value", keep="first"))
+        rows[later["row"].to_numpy()] = later["index"].to_numpy()
+    rows[pairs["row"].to_numpy()] = pairs["index"].to_numpy()
     return rows

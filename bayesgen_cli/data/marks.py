@@ -49,8 +49,8 @@ class Marks:
 
     def keep(self, rows: Sequence[int], reason: str | None = None) -> "Marks":
         """Select marks by row. With a `reason`, the others are listed in `dropped`."""
-        lost = [name for row, name in enumerate(self.names) if reason and row not in rows]
-        dropped = pl.concat([self.dropped, dropped_rows("mark", lost, reason or "")])
+        removed = [name for row, name in enumerate(self.names) if reason and row not in rows]
+        dropped = pl.concat([self.dropped, dropped_rows("mark", removed, reason or "")])
         names = tuple(self.names[row] for row in rows)
         return replace(self, names=names, values=self.values[list(rows)], dropped=dropped)
 

@@ -21,7 +21,7 @@ MEASURED = "methylation values"
 MOST_SAMPLES = 10_000
 PLACE_SCHEMA = pl.Schema({"chrom": pl.String(), "pos": pl.Int64(), "gene": pl.String()})
 _BLOCK_PROBES, _BLOCK_VALUES = 2048, 1 << 22
-_CLIP = 1e-3
+_BETA_MARGIN = 1e-3
 """Betas are kept this far from 0 and 1 before they become M values, which therefore stay within about ±10."""
 
 
@@ -110,26 +110,27 @@ class Methylation:
             raise InputError(f"{self.name}: every {kind} is dropped ({reason}). Change {option}.")
         return replace(self, dropped=pl.concat([self.dropped, dropped_rows(kind, ids.filter(unwanted), reason)]))
 
-    def without_failed_samples(self, most_missing: float, threads: int = 1) -> "Methylation":
-        """Drop samples whose missing rate is over `most_missing`.
+    def without_failed_samples(self, max_missing: float, threads: int = 1) -> "Methylation":
+        """Drop samples whose missing rate is over `max_missing`.
 
         Probes that are missing in most samples say nothing about any one sample, and are not counted.
         """
 
         def count(values: Floats, _index: Ints) -> tuple[Ints, int]:
-            counts = count_missing(missing := np.isnan(values))
+            missing = np.isnan(values)
+            counts = count_missing(missing)
             informative = counts <= self.n_samples / 2
             return missing[informative & (counts > 0)].sum(axis=0), int(informative.sum())
 
         missing, counted = map(sum, zip(*self.each_block(count, threads), strict=True))
-        failed = np.asarray(missing) > most_missing * counted
-        return self.drop_samples(failed, f"over {most_missing:.0%} of its values are missing", "--max-sample-missing")
+        failed = np.asarray(missing) > max_missing * counted
+        return self.drop_samples(failed, f"over {max_missing:.0%} of its values are missing", "--max-sample-missing")
 
     def on_scale(self, scale: str) -> "Methylation":
         """Convert to "beta" or "m" values, as they are read."""
 
         def to_m(index: Ints) -> Floats:
-            beta = self.read(index).clip(_CLIP, 1 - _CLIP)
+            beta = self.read(index).clip(_BETA_MARGIN, 1 - _BETA_MARGIN)
             return np.log2(beta / (1 - beta))
 
         def to_beta(index: Ints) -> Floats:
@@ -145,8 +146,8 @@ class Methylation:
                 f"{source}: no probe is shared with {self.name}. It has {examples(places['probe'])}, and the values "
                 f"have {examples(self.probes['probe'])}. Give --annotation the file of this platform."
             )
-        found = places.select(pl.col(*PLACE_SCHEMA).gather(rows))
-        return replace(self, probes=self.probes.select("probe").hstack(found))
+        annotation = places.select(pl.col(*PLACE_SCHEMA).gather(rows))
+        return replace(self, probes=self.probes.select("probe").hstack(annotation))
 
 
 def find_probes(probes: pl.Series, among: pl.Series) -> pl.Series:
@@ -155,11 +156,11 @@ def find_probes(probes: pl.Series, among: pl.Series) -> pl.Series:
     def with_stems(ids: pl.Series) -> pl.DataFrame:
         return ids.to_frame("id").with_columns(stem=pl.col("id").str.replace(r"_[TB][CO][12]\d+$", ""))
 
-    ours, theirs = with_stems(probes), with_stems(among).with_row_index("row").sort("id", "row")
+    queries, targets = with_stems(probes), with_stems(among).with_row_index("row").sort("id", "row")
     for key in ("id", "stem"):
-        first = theirs.unique(key, keep="first").select(key, pl.col("row").alias(f"by_{key}"))
-        ours = ours.join(first, on=key, how="left", maintain_order="left")
-    return ours["by_id"].fill_null(ours["by_stem"])
+        first = targets.unique(key, keep="first").select(key, pl.col("row").alias(f"by_{key}"))
+        queries = queries.join(first, on=key, how="left", maintain_order="left")
+    return queries["by_id"].fill_null(queries["by_stem"])
 
 
 def methylation_of(values: Floats, probes: list[str], iids: list[str], scale: str = "beta") -> Methylation:

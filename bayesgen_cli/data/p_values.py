@@ -33,38 +33,47 @@ def neg_log10_p_of_t(t: Floats, df: Floats) -> pl.Series:
 
     p = 2 * stdtr(df, -np.abs(t))
     log_p = np.log(np.maximum(p, SMALLEST_P))
-    # That far out, the incomplete beta function is its series' first term times a nearly geometric sum.
-    far = p < SMALLEST_P
-    half, x = df[far] / 2, df[far] / (df[far] + t[far] ** 2)
-    log_sum = -np.log1p(-x * (half + 0.5) / (half + 1))
-    log_p[far] = half * np.log(x) + np.log1p(-x) / 2 - np.log(half) - betaln(half, 0.5) + log_sum
+    # p is the incomplete beta function I_x(df / 2, 1 / 2) at x = df / (df + t²). Where it underflows, it is taken as
+    # its series' first term times a nearly geometric sum.
+    underflows = p < SMALLEST_P
+    half_df = df[underflows] / 2
+    x = df[underflows] / (df[underflows] + t[underflows] ** 2)
+    log_sum = -np.log1p(-x * (half_df + 0.5) / (half_df + 1))
+    log_p[underflows] = half_df * np.log(x) + np.log1p(-x) / 2 - np.log(half_df) - betaln(half_df, 0.5) + log_sum
     return pl.Series("neg_log10_p", np.abs(log_p) / math.log(10)).fill_nan(None)
 
 
 def normal_scores(t: Floats, df: Floats) -> Floats:
     """Return the |z| that has the same p as each t.
 
-    Hill's series is good to nine digits where it is used, and is ten times as fast as the exact route.
+    Hill's series expands z in y = a log(1 + t² / df), where a = df - 1/2, and its coefficients are the numbers below.
+    It is good to nine digits where it is used, and is ten times as fast as the exact route through p.
     """
-    half = df - 0.5
-    y, b = half * np.log1p(t * t / df), 48 * half * half
+    a = df - 0.5
+    b = 48 * a * a
+    y = a * np.log1p(t * t / df)
     z = (((((-0.4 * y - 3.3) * y - 24) * y - 85.5) / (0.8 * y * y + 100 + b) + y + 3) / b + 1) * np.sqrt(y)
-    if (hard := (df < _SERIES_DF) | (np.abs(t) > _SERIES_T)).any():
+    if (needs_exact := (df < _SERIES_DF) | (np.abs(t) > _SERIES_T)).any():
         from scipy.special import ndtri_exp
 
-        z[hard] = np.abs(ndtri_exp(-np.log(10) * neg_log10_p_of_t(t[hard], df[hard]).to_numpy() - np.log(2)))
+        z[needs_exact] = np.abs(
+            ndtri_exp(-np.log(10) * neg_log10_p_of_t(t[needs_exact], df[needs_exact]).to_numpy() - np.log(2))
+        )
     return z
 
 
 def t_of_normal_scores(z: Floats, df: Floats) -> Floats:
-    """Invert `normal_scores`, for positive z. The square of z is nearly proportional to log(1 + t² / df)."""
-    logs = z * z / df
+    """Invert `normal_scores`, for positive z.
+
+    The square of z is nearly proportional to log(1 + t² / df), so that term is rescaled until the z of t is right.
+    """
+    log_term = z * z / df
     for _ in range(20):
-        t = np.sqrt(df * np.expm1(logs))
+        t = np.sqrt(df * np.expm1(log_term))
         ratios = z / normal_scores(t, df)
         if np.all(np.abs(ratios - 1) < 1e-8):
             break
-        logs *= ratios**2
+        log_term *= ratios**2
     return t
 
 

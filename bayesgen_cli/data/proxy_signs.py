@@ -21,15 +21,15 @@ from bayesgen_kernels.arrays import Bools, Floats, Ints
 
 _PROXY_R = 0.8
 """Two variants are proxies from this |r|."""
-_CLEAR_Z = 1.5
+_MIN_ABS_Z = 1.5
 """Only variants with at least this |z| are paired. Chance then opposes the signs of under one pair in a thousand."""
 _WINDOW = 128
 """Proxies are sought within windows of this many variants."""
-_MOST_WINDOWS = 128
+_MAX_WINDOWS = 128
 """At most this many windows are sampled, which bounds the time."""
 _ENOUGH_PAIRS = 4000
 """This many pairs give the discordant share to within about a hundredth."""
-_FEWEST_DISCORDANT = 10
+_MIN_DISCORDANT = 10
 """Fewer discordant pairs never stop a run, since a few bad variants could cause them."""
 
 
@@ -38,37 +38,43 @@ def _proxy_pairs(z: Floats, r: Floats, swapped: Bools) -> Ints:
 
     There is a row for each of four classes: by the sign of r, and by whether just one of the two was `swapped`.
     """
-    later = np.triu(r, 1)
-    partner = np.abs(later).argmax(axis=1)
-    best = later[np.arange(z.size), partner]
-    cells = 4 * (best < 0) + 2 * (swapped != swapped[partner]) + (best * z * z[partner] < 0)
-    return np.bincount(cells[np.abs(best) >= _PROXY_R], minlength=8).reshape(4, 2)
+    upper_triangle = np.triu(r, 1)
+    partner = np.abs(upper_triangle).argmax(axis=1)
+    partner_r = upper_triangle[np.arange(z.size), partner]
+    is_discordant = partner_r * z * z[partner] < 0
+    cells = 4 * (partner_r < 0) + 2 * (swapped != swapped[partner]) + is_discordant
+    return np.bincount(cells[np.abs(partner_r) >= _PROXY_R], minlength=8).reshape(4, 2)
 
 
-def _clearly_over(share: float, counts: Ints) -> bool:
+def _discordance_exceeds(share: float, counts: Ints) -> bool:
     """Tell whether the discordant pairs exceed `share` by three standard errors. They are the second of `counts`."""
     # A wrong sign spoils about two pairs, which doubles the variance of the count.
     expected = share * counts.sum()
-    return bool(counts[1] >= _FEWEST_DISCORDANT and counts[1] > expected + 3 * np.sqrt(2 * expected * (1 - share)))
+    return bool(counts[1] >= _MIN_DISCORDANT and counts[1] > expected + 3 * np.sqrt(2 * expected * (1 - share)))
 
 
-def wrong_signs(table: pl.DataFrame, correlate: Callable[[Ints], Floats], most: float | None = None) -> str:
-    """Describe the discordant pairs of proxies, if they are clearly over the share `most` or follow a rule.
+def wrong_signs(table: pl.DataFrame, correlate: Callable[[Ints], Floats], max_share: float | None = None) -> str:
+    """Describe the discordant pairs of proxies, if they are clearly over `max_share` or follow a rule, or return "".
 
     `table` has `z`, `n` and `swapped` in genome order, and `correlate` gives the LD of some of its rows. Windows are
     taken from all over it until there are enough pairs.
     """
-    most = MOST_OUTLIERS if most is None else most
+    max_share = MOST_OUTLIERS if max_share is None else max_share
+    if max_share >= 1:
+        return ""
     z, n, swapped = (table[name].to_numpy() for name in ("z", "n", "swapped"))
-    counts, starts = np.zeros((4, 2), np.int64), np.arange(0, z.size if most < 1 else 0, _WINDOW)
-    for start in np.random.default_rng(0).permutation(starts)[:_MOST_WINDOWS]:
-        rows = start + np.flatnonzero(np.abs(z[start : start + _WINDOW]) >= _CLEAR_Z)
+    counts = np.zeros((4, 2), np.int64)
+    starts = np.arange(0, z.size, _WINDOW)
+    for start in np.random.default_rng(0).permutation(starts)[:_MAX_WINDOWS]:
+        rows = start + np.flatnonzero(np.abs(z[start : start + _WINDOW]) >= _MIN_ABS_Z)
         if rows.size > 1:
             r = in_overlapping_samples(correlate(rows), n[rows]) if np.isfinite(n[rows]).all() else correlate(rows)
             counts += _proxy_pairs(z[rows], r, swapped[rows])
         if counts.sum() >= _ENOUGH_PAIRS:
             break
-    if not (_clearly_over(most, counts.sum(axis=0)) or any(_clearly_over(max(most, 0.5), row) for row in counts)):
+    too_many = _discordance_exceeds(max_share, counts.sum(axis=0))
+    follows_a_rule = any(_discordance_exceeds(max(max_share, 0.5), row) for row in counts)
+    if not (too_many or follows_a_rule):
         return ""
     return f"for {counts[:, 1].sum():,} of {counts.sum():,} pairs of close proxies, the signs of z contradict the LD"
 
@@ -81,8 +87,8 @@ def signs_error(source: str, problem: str, panel_name: str) -> InputError:
     )
 
 
-def require_consistent_signs(study: Harmonised, panel: LDPanel, most: float | None = None) -> None:
+def require_consistent_signs(study: Harmonised, panel: LDPanel, max_share: float | None = None) -> None:
     """Stop if too many of the study's signs are wrong for the panel's LD."""
     table = study.stats.table.select("z", "n", swapped=study.was_swapped)
-    if problem := wrong_signs(table, lambda rows: panel.matrix(study.index[rows]), most):
+    if problem := wrong_signs(table, lambda rows: panel.matrix(study.index[rows]), max_share):
         raise signs_error(study.stats.source, problem, panel.name)

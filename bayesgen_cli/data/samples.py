@@ -33,8 +33,9 @@ class SampleMatch:
     def dropped(self, reason: str, already: pl.DataFrame | None = None) -> pl.DataFrame:
         """Record the table's unmatched rows. A sample that a filter has `already` dropped is not counted again."""
         ids = self.unmatched
-        if already is not None and (gone := already.filter(pl.col("kind") == "sample")["id"]).len():
-            ids = ids.filter(~_without_case(ids).is_in(_without_case(gone).implode()))
+        recorded = None if already is None else already.filter(pl.col("kind") == "sample")["id"]
+        if recorded is not None and recorded.len():
+            ids = ids.filter(~_without_case(ids).is_in(_without_case(recorded).implode()))
         return dropped_rows("sample", ids, reason)
 
 
@@ -42,12 +43,13 @@ def without_number_format(ids: pl.Series) -> pl.Series:
     """Spell numeric IDs as a spreadsheet or R does on reading them: `007`, `7.0` and `7e+00` all become `7`."""
     number = ids.cast(pl.Float64, strict=False)
     digits = number.cast(pl.Int64, strict=False).cast(pl.String)
-    if (rows := ((number % 1 == 0) & (digits != ids)).arg_true()).is_empty():
+    rows = ((number % 1 == 0) & (digits != ids)).arg_true()
+    if rows.is_empty():
         return ids
     # R writes round numbers as 1e+05. A spreadsheet's 1.23457E+11 has lost digits, and is left as it is.
-    by_r = ids[rows].str.contains(r"^\d(\.\d+)?e\+\d\d$")
+    is_r_notation = ids[rows].str.contains(r"^\d(\.\d+)?e\+\d\d$")
     plain = ids[rows].str.replace(r"^0*(\d+)(?:\.0)?$", "${1}")
-    return ids.clone().scatter(rows, digits[rows].fill_null(plain).zip_with(by_r, plain))
+    return ids.clone().scatter(rows, digits[rows].fill_null(plain).zip_with(is_r_notation, plain))
 
 
 def _without_case(ids: pl.Series) -> pl.Series:
@@ -69,30 +71,30 @@ _RESPELLINGS: dict[str, Callable[[pl.Series], pl.Series]] = {
 
 def _respelled(samples: pl.DataFrame, ids: pl.DataFrame, key: str, source: str, measured: str) -> pl.DataFrame:
     """Give the table's unmatched IDs the samples' spelling, where a program has changed it and no two then collide."""
-    ours = samples[key].drop_nulls().unique(maintain_order=True)
+    sample_ids = samples[key].drop_nulls().unique(maintain_order=True)
     for change, respell in _RESPELLINGS.items():
-        theirs = ids[key].drop_nulls().unique(maintain_order=True)
-        unmatched_ours, unmatched_theirs = (
-            ours.filter(~ours.is_in(theirs.implode())),
-            theirs.filter(~theirs.is_in(ours.implode())),
-        )
-        if unmatched_ours.is_empty() or unmatched_theirs.is_empty():
+        table_ids = ids[key].drop_nulls().unique(maintain_order=True)
+        unmatched_samples = sample_ids.filter(~sample_ids.is_in(table_ids.implode()))
+        unmatched_rows = table_ids.filter(~table_ids.is_in(sample_ids.implode()))
+        if unmatched_samples.is_empty() or unmatched_rows.is_empty():
             break
-        pairs = pl.DataFrame({"stray": unmatched_theirs, "key": respell(unmatched_theirs)}).join(
-            pl.DataFrame({"sample": unmatched_ours, "key": respell(unmatched_ours)}), on="key", maintain_order="left"
+        pairs = pl.DataFrame({"table": unmatched_rows, "key": respell(unmatched_rows)}).join(
+            pl.DataFrame({"sample": unmatched_samples, "key": respell(unmatched_samples)}),
+            on="key",
+            maintain_order="left",
         )
         if pairs.is_empty():
             continue
-        example = f"{pairs['stray'][0]!r} and {pairs['sample'][0]!r}"
-        for side in (ours, theirs):
-            if (alike := side.filter(respell(side).is_duplicated())).len():
-                same = alike.filter(respell(alike) == respell(alike)[0])
+        example = f"{pairs['table'][0]!r} and {pairs['sample'][0]!r}"
+        for side in (sample_ids, table_ids):
+            if (colliding := side.filter(respell(side).is_duplicated())).len():
+                same = colliding.filter(respell(colliding) == respell(colliding)[0])
                 raise InputError(
                     f"{source}: some IDs differ from those of the {measured} only in {change}, as {example} do. They "
                     f"cannot be joined, since {examples(same)} would then be one sample. Make the IDs agree exactly."
                 )
         log.info(f"{source}: matched {pairs.height:,} IDs that differ only in {change}, as {example} do.")
-        ids = ids.with_columns(pl.col(key).replace(pairs["stray"], pairs["sample"]))
+        ids = ids.with_columns(pl.col(key).replace(pairs["table"], pairs["sample"]))
     return ids
 
 

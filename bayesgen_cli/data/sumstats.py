@@ -16,8 +16,8 @@ SUMSTATS_SCHEMA = pl.Schema(
     | dict.fromkeys(("freq", "beta", "se", "z", "n", "info"), pl.Float64())
 )
 SIZE_COLUMNS = ("n_cases", "n_controls", "n_total")
-_FEWEST_TO_JUDGE = 10
-_LEAST_SHARE_OF_SMALL_Z = 0.005
+_MIN_VARIANTS_TO_CHECK_Z = 10
+_MIN_SHARE_OF_SMALL_Z = 0.005
 """With a smaller share of |z| under 1, a file holds only top hits. Under the null, that share is 68%."""
 
 
@@ -75,9 +75,11 @@ class SumStats:
             cases = (n * self.case_share).round()
             controls = n - cases
         if self.n_is_effective:
-            total, effective = pl.col("n_total") if "n_total" in self.table.columns else cases + controls, n
+            total = pl.col("n_total") if "n_total" in self.table.columns else cases + controls
+            effective = n
         else:
-            total, effective = pl.coalesce(cases + controls, n), effective_size(cases, controls)
+            total = pl.coalesce(cases + controls, n)
+            effective = effective_size(cases, controls)
         sizes = {"n_total": total, "n_cases": cases, "n_controls": controls, "n_effective": effective}
         return self.table.with_columns(**sizes).select(*sizes)
 
@@ -87,15 +89,15 @@ def without_rows(table: pl.DataFrame, faults: Mapping[str, pl.Series]) -> tuple[
 
     `table` is emptied a column at a time, so that it is never in memory twice.
     """
-    gone, lost = None, []
+    is_dropped, dropped = None, []
     for reason, rows in faults.items():
         if rows.any():
-            rows = rows.fill_null(False) if gone is None else rows.fill_null(False) & ~gone
-            gone = rows if gone is None else gone | rows
-            lost.append(dropped_rows("variant", variant_labels(table, rows), reason))
-    if gone is None:
-        return table, lost
-    return pl.DataFrame([table.drop_in_place(name).filter(~gone) for name in table.columns]), lost
+            rows = rows.fill_null(False) if is_dropped is None else rows.fill_null(False) & ~is_dropped
+            is_dropped = rows if is_dropped is None else is_dropped | rows
+            dropped.append(dropped_rows("variant", variant_labels(table, rows), reason))
+    if is_dropped is None:
+        return table, dropped
+    return pl.DataFrame([table.drop_in_place(name).filter(~is_dropped) for name in table.columns]), dropped
 
 
 def require_signal(stats: SumStats) -> None:
@@ -115,9 +117,9 @@ def require_signal(stats: SumStats) -> None:
 def require_genome_wide(stats: SumStats) -> None:
     """Stop if the study holds only top hits. Even a huge study has many small z among all its variants."""
     require_signal(stats)
-    size = stats.table["z"].abs()
-    if size.len() >= _FEWEST_TO_JUDGE and int((size < 1).sum()) < _LEAST_SHARE_OF_SMALL_Z * size.len():
+    abs_z = stats.table["z"].abs()
+    if abs_z.len() >= _MIN_VARIANTS_TO_CHECK_Z and int((abs_z < 1).sum()) < _MIN_SHARE_OF_SMALL_Z * abs_z.len():
         raise InputError(
-            f"{stats.source}: hardly any of its {size.len():,} variants has |z| under 1, so it holds only the top "
+            f"{stats.source}: hardly any of its {abs_z.len():,} variants has |z| under 1, so it holds only the top "
             "hits, and any estimate would be far too high. Give the study's full results."
         )

@@ -10,9 +10,11 @@ import polars as pl
 
 from bayesgen_cli.data.alleles import CONFLICT, EXACT_COPY
 
+_DEFAULT_INFO_MIN = 0.9
+_DEFAULT_MAF_MIN = 0.01
 _LOW_N_QUANTILE = 0.9
 _LOW_N_SHARE = 2 / 3
-"""As in ldsc's munge_sumstats.py, the default least N is this share of the quantile `_LOW_N_QUANTILE` of N."""
+"""As in ldsc's munge_sumstats.py, the default minimum N is this share of the quantile `_LOW_N_QUANTILE` of N."""
 _ROWS_AT_ONCE = 1 << 20
 
 
@@ -30,8 +32,8 @@ class QualityFilters:
 
     def failures(self, table: pl.DataFrame) -> dict[str, pl.Series]:
         """Return a mask of the rows that fail each filter, under its reason. A missing value passes."""
-        info_min = 0.9 if self.info_min is None and self.by_default else self.info_min
-        maf_min = 0.01 if self.maf_min is None and self.by_default else self.maf_min
+        info_min = _DEFAULT_INFO_MIN if self.info_min is None and self.by_default else self.info_min
+        maf_min = _DEFAULT_MAF_MIN if self.maf_min is None and self.by_default else self.maf_min
         failed, passed = {}, pl.repeat(True, table.height, eager=True)
         if info_min:
             failed[f"INFO under {info_min:g}"] = (table["info"] < info_min).fill_null(False)
@@ -52,20 +54,20 @@ class QualityFilters:
 
 def _possible_repeats(table: pl.DataFrame) -> pl.Series | None:
     """Mark the rows that share a position, or else an ID, with another row. Return None if there are none."""
-    clues = table.select(["variant"] if table["pos"].has_nulls() else ["chrom", "pos"])
+    keys = table.select(["variant"] if table["pos"].has_nulls() else ["chrom", "pos"])
 
     def hashes() -> Iterator[pl.Series]:
         return (
             reduce(xor, (column.hash(seed) for seed, column in enumerate(rows)))
-            for rows in clues.iter_slices(_ROWS_AT_ONCE)
+            for rows in keys.iter_slices(_ROWS_AT_ONCE)
         )
 
-    ordered = np.empty(table.height, np.uint64)
+    sorted_hashes = np.empty(table.height, np.uint64)
     for number, part in enumerate(hashes()):
-        ordered[number * _ROWS_AT_ONCE :][: part.len()] = part.to_numpy()
-    ordered.sort()
-    shared = pl.Series(ordered[1:][ordered[1:] == ordered[:-1]])
-    return pl.concat(part.is_in(shared.implode()) for part in hashes()) if shared.len() else None
+        sorted_hashes[number * _ROWS_AT_ONCE :][: part.len()] = part.to_numpy()
+    sorted_hashes.sort()
+    repeated_hashes = pl.Series(sorted_hashes[1:][sorted_hashes[1:] == sorted_hashes[:-1]])
+    return pl.concat(part.is_in(repeated_hashes.implode()) for part in hashes()) if repeated_hashes.len() else None
 
 
 def repeated_rows(table: pl.DataFrame, within: Sequence[str] = ()) -> dict[str, pl.Series]:
@@ -74,11 +76,11 @@ def repeated_rows(table: pl.DataFrame, within: Sequence[str] = ()) -> dict[str, 
     Rows that differ in a column of `within` are never repeats. A result that is listed under several IDs, as the eQTL
     Catalogue does for merged rsIDs, stays under the lowest.
     """
-    if (suspect := _possible_repeats(table)) is None:
+    if (candidates := _possible_repeats(table)) is None:
         return {}
     effect, other = pl.col("effect_allele"), pl.col("other_allele")
     in_order = (effect <= other).fill_null(True)
-    rows = table.with_row_index("row").filter(suspect)
+    rows = table.with_row_index("row").filter(candidates)
     rows = rows.select(
         "row",
         "variant",
@@ -87,8 +89,11 @@ def repeated_rows(table: pl.DataFrame, within: Sequence[str] = ()) -> dict[str, 
         name=pl.when(pl.col("pos").fill_null(0) <= 0).then("variant"),
     ).with_columns(conflict=pl.col("values").n_unique().over("variant", "site") > 1)
     agreed = rows.filter(~pl.col("conflict")).sort(pl.col("variant").str.len_bytes(), "variant", "row", nulls_last=True)
-    found = {
+    rows_by_reason = {
         CONFLICT: rows.filter("conflict")["row"],
         EXACT_COPY: agreed.filter(~pl.struct("site", "values", "name").is_first_distinct())["row"],
     }
-    return {reason: pl.repeat(False, table.height, eager=True).scatter(at.sort(), True) for reason, at in found.items()}
+    return {
+        reason: pl.repeat(False, table.height, eager=True).scatter(numbers.sort(), True)
+        for reason, numbers in rows_by_reason.items()
+    }

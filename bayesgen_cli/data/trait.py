@@ -9,13 +9,13 @@ import polars as pl
 from bayesgen_cli.data.dropped import nothing_dropped
 from bayesgen_kernels.arrays import Floats, Ints
 
-_FEWEST_TO_JUDGE_AN_OUTLIER = 50
+_MIN_RECORDS_FOR_OUTLIER_CHECK = 50
 
 
 def dominant_record(deviations: Floats) -> tuple[int, float] | None:
     """Find an outlier that makes over half of the sum of squares, and give its row and share. NaN is skipped."""
     sizes = np.abs(deviations)
-    if np.count_nonzero(sizes > 0) < _FEWEST_TO_JUDGE_AN_OUTLIER:
+    if np.count_nonzero(sizes > 0) < _MIN_RECORDS_FOR_OUTLIER_CHECK:
         return None
     row = int(np.nanargmax(sizes))
     share = float(1 / np.nansum((sizes / sizes[row]) ** 2))

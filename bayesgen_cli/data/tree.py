@@ -40,39 +40,43 @@ class Tree:
         An ancestor without a name of its own is named after two tips whose last common ancestor it is.
         """
         lengths, is_tip = self.lengths.copy(), self.is_tip
-        below: list[list[tuple[str, int]]] = [[] for _ in range(len(self.names) + 1)]
+        # Each node's surviving children, as (first tip name under the child, child). The last entry holds the root.
+        kept_children: list[list[tuple[str, int]]] = [[] for _ in range(len(self.names) + 1)]
         for node, parent in enumerate(self.parents):
-            below[node].sort()
+            kept_children[node].sort()
             if is_tip[node] and self.names[node] in tips:
-                below[parent].append((self.names[node], node))
-            elif len(below[node]) == 1:
-                lengths[below[node][0][1]] += lengths[node]
-                below[parent].append(below[node][0])
-            elif below[node]:
-                below[parent].append((below[node][0][0], node))
-        order, waiting = [], [(below[-1][0][1], -1)]
-        while waiting:
-            order.append(waiting.pop())
-            waiting += [(child, order[-1][0]) for _, child in below[order[-1][0]]]
+                kept_children[parent].append((self.names[node], node))
+            elif len(kept_children[node]) == 1:
+                lengths[kept_children[node][0][1]] += lengths[node]
+                kept_children[parent].append(kept_children[node][0])
+            elif kept_children[node]:
+                kept_children[parent].append((kept_children[node][0][0], node))
+        # List (node, parent) from the root down, and reverse that, so that children come before their parents.
+        _, root = kept_children[-1][0]
+        order, stack = [], [(root, -1)]
+        while stack:
+            node, parent = stack.pop()
+            order.append((node, parent))
+            stack += [(child, node) for _, child in kept_children[node]]
         order.reverse()
-        place = {node: number for number, (node, _) in enumerate(order)} | {-1: -1}
+        new_number = {node: number for number, (node, _) in enumerate(order)} | {-1: -1}
         names, taken = [], set(tips)
         for node, _ in order:
             name = self.names[node]
             if not is_tip[node] and (not name or name in taken):
-                name = "-".join(first for first, _ in below[node][:2])
+                name = "-".join(first for first, _ in kept_children[node][:2])
                 while name in taken:
                     name += "+"
             names.append(name)
             taken.add(name)
-        parents = np.array([place[parent] for _, parent in order])
+        parents = np.array([new_number[parent] for _, parent in order])
         return Tree(tuple(names), parents, lengths[[node for node, _ in order]], self.source)
 
     def newick(self, lengths: Sequence[float] | Floats) -> str:
         """Write the tree in Newick format, with these lengths for the branches above all nodes but the root."""
-        inside: list[list[str]] = [[] for _ in range(len(self.names) + 1)]
+        subtrees: list[list[str]] = [[] for _ in range(len(self.names) + 1)]
         for node, (name, length) in enumerate(zip(self.names, [*lengths, math.nan], strict=True)):
             label = name if _PLAIN_NAME.fullmatch(name) else "'" + name.replace("'", "''") + "'"
-            text = f"({','.join(inside[node])}){label}" if inside[node] else label
-            inside[self.parents[node]].append(text if math.isnan(length) else f"{text}:{length:.6g}")
-        return inside[-1][0] + ";"
+            text = f"({','.join(subtrees[node])}){label}" if subtrees[node] else label
+            subtrees[self.parents[node]].append(text if math.isnan(length) else f"{text}:{length:.6g}")
+        return subtrees[-1][0] + ";"

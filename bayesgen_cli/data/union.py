@@ -49,11 +49,14 @@ class VariantUnion:
 
     def add(self, stats: SumStats) -> Harmonised:
         """Return the study on the union's alleles, and add its new variants to the union."""
-        stats, known, warnings = _in_letters(stats), self.variants, []
+        stats = _in_letters(stats)
+        known = self.variants
+        warnings = []
         if known.is_empty():
             self.variants = stats.table.select(*VARIANT_COLUMNS, "freq")
             return Harmonised(np.arange(stats.table.height), stats)
-        stats, freq = with_reference_x_label(stats, known), known["freq"].to_numpy()
+        stats = with_reference_x_label(stats, known)
+        freq = known["freq"].to_numpy()
         match = match_alleles(stats.table, known, ["z", "n"], freq.take)
         check_overlap(stats, known, match, _EARLIER, stats.min_overlap)
         if match.other_build:
@@ -66,7 +69,8 @@ class VariantUnion:
             warnings.append(
                 f"{stats.source}: {other_alleles:,} variants have other alleles than in {_EARLIER}, and are kept apart."
             )
-        index, swapped = match.pairs["index"].to_numpy().astype(np.int64), match.pairs["swapped"].to_numpy()
+        index = match.pairs["index"].to_numpy().astype(np.int64)
+        swapped = match.pairs["swapped"].to_numpy()
         shared = apply_match(stats, match, known.select(_ALLELES))
         shared, notes = compare_frequencies(shared, freq[index], swapped, _EARLIER, one_ancestry=False)
         new = stats.table.filter(match.reasons.is_in([ABSENT, ALLELES_DIFFER]))
@@ -77,8 +81,8 @@ class VariantUnion:
                 known = known.with_columns(known[name].scatter(index, known[name][index].fill_null(shared.table[name])))
         self.variants = pl.concat([known, new.select(known.columns)], rechunk=True)
         dropped = shared.dropped.filter(~pl.col("reason").is_in([NOT_IN_REFERENCE, OTHER_ALLELES]))
-        whole = replace(shared, table=pl.concat([shared.table.select(new.columns), new]), dropped=dropped)
+        aligned = replace(shared, table=pl.concat([shared.table.select(new.columns), new]), dropped=dropped)
         index = np.append(index, np.arange(known.height, self.variants.height))
         return Harmonised(
-            index, whole, (*warnings, *notes), True, int(swapped.sum()), int(match.pairs["flipped"].sum())
+            index, aligned, (*warnings, *notes), True, int(swapped.sum()), int(match.pairs["flipped"].sum())
         )

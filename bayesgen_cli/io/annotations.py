@@ -19,12 +19,12 @@ from bayesgen_cli.io.table_layout import plain_name
 from bayesgen_kernels.arrays import Floats, Ints
 
 UNANNOTATED = "unannotated"
-MOST_ANNOTATIONS = 1000
+MAX_ANNOTATIONS = 1000
 # A column with more whole numbers than this is a count or a distance.
-_MOST_CLASS_CODES = 50
-_PLACES = ("chr", "chrom", "chromosome", "bp", "pos", "position", "cm")
+_MAX_CLASS_CODES = 50
+_POSITION_NAMES = ("chr", "chrom", "chromosome", "bp", "pos", "position", "cm")
 _ALLELES = ("a1", "a2", "ref", "alt", "allele1", "allele2", "effect_allele", "other_allele")
-_NOT_ANNOTATIONS = {plain_name(name) for name in (*VARIANT_NAMES, *_PLACES)}
+_NOT_ANNOTATIONS = {plain_name(name) for name in (*VARIANT_NAMES, *_POSITION_NAMES)}
 _MAYBE_ALLELES = set(map(plain_name, _ALLELES))
 
 
@@ -32,32 +32,35 @@ def _read_genotyped_rows(path: str | Path, genotypes: Genotypes | LDPanel) -> tu
     """Return the rows of genotyped variants, the name of their ID column, and the other rows' IDs."""
     variants = genotypes.variants["variant"]
     known = KnownIds(variants)
-    kept, absent, key = [], [], ""
+    kept, absent = [], []
+    id_column = ""
     with open_table(path, VARIANT_NAMES, known) as file:
         for block in file.blocks():
-            key = key or variant_column(block, variants)
-            block.refuse(key, block.cells[key].is_null(), "is an empty variant ID. Fill it in, or remove the row.")
-            genotyped = known.holds(block.cells[key])
+            id_column = id_column or variant_column(block, variants)
+            block.refuse(
+                id_column, block.cells[id_column].is_null(), "is an empty variant ID. Fill it in, or remove the row."
+            )
+            genotyped = known.holds(block.cells[id_column])
             kept.append(block.filter(genotyped))
-            absent.append(block.cells[key].filter(~genotyped))
+            absent.append(block.cells[id_column].filter(~genotyped))
     table = Table.concat(kept)
     if table.cells.is_empty():
         raise InputError(
-            f"{table.source}: no variant ID is shared with the genotypes. Column {key!r} has "
+            f"{table.source}: no variant ID is shared with the genotypes. Column {id_column!r} has "
             f"{examples(pl.concat(absent))}; the genotypes have {examples(variants)}. "
             "Give the table a column `variant` with the genotypes' IDs."
         )
-    if table.cells[key].is_duplicated().any():
+    if table.cells[id_column].is_duplicated().any():
         table = table.filter(table.cells.select(pl.struct(pl.all()).is_first_distinct()).to_series())
         table.refuse(
-            key,
-            ~table.cells[key].is_first_distinct(),
+            id_column,
+            ~table.cells[id_column].is_first_distinct(),
             "is listed before with other annotations. Give each variant one row, with a 0/1 column per annotation.",
         )
-    return table, key, pl.concat(absent).unique().sort()
+    return table, id_column, pl.concat(absent).unique().sort()
 
 
-def _parse(table: Table, column: str) -> pl.Series:
+def _parse_annotation(table: Table, column: str) -> pl.Series:
     """Read a column as numbers or as labels.
 
     Labels such as RegulomeDB's `1a`, `2b` and `4` mix the two, and are commoner than a typing error among numbers.
@@ -70,8 +73,8 @@ def _parse(table: Table, column: str) -> pl.Series:
         return (lower == "true").cast(pl.Float64)
     is_number = table.is_number(column)
     codes, words = cells.filter(is_number).unique(), cells.filter(~is_number).drop_nulls().unique()
-    like_codes = codes.len() <= _MOST_CLASS_CODES and codes.str.contains(r"^\d+$").all()
-    if words.len() < min(2, codes.len()) or not like_codes or codings.has_spoilt_numbers(words):
+    like_codes = codes.len() <= _MAX_CLASS_CODES and codes.str.contains(r"^\d+$").all()
+    if words.len() < min(2, codes.len()) or not like_codes or codings.has_malformed_numbers(words):
         return table.numbers(column)
     codings.check_spelling(table, cells)
     return cells
@@ -82,18 +85,19 @@ def _holds_alleles(cells: pl.Series) -> bool:
     if plain_name(cells.name) not in _MAYBE_ALLELES:
         return False
     numbers = cells.cast(pl.Float64, strict=False)
-    like_codes = numbers.drop_nulls().is_in([0.0, 1.0, 2.0, 3.0, 4.0]).all() and not _is_flag(numbers)
+    like_codes = numbers.drop_nulls().is_in([0.0, 1.0, 2.0, 3.0, 4.0]).all() and not _is_indicator(numbers)
+    # The letter N is left out, since it starts NA and NaN.
     return cells.str.contains("(?i)^[a-mo-z]").any() or like_codes
 
 
-def _is_flag(column: pl.Series) -> bool:
+def _is_indicator(column: pl.Series) -> bool:
     """Tell whether a column holds only 0 and 1."""
     return column.dtype == pl.Float64 and column.is_in([0.0, 1.0]).all()
 
 
 def _class_labels(columns: list[pl.Series]) -> pl.Series | None:
     """Return a label for each variant if the columns put it in at most one class, and otherwise None."""
-    if all(map(_is_flag, columns)):
+    if all(map(_is_indicator, columns)):
         flags = pl.DataFrame(columns)
         if (flags.sum_horizontal() > 1).any():
             return None
@@ -103,16 +107,16 @@ def _class_labels(columns: list[pl.Series]) -> pl.Series | None:
         return None
     if column.dtype == pl.String:
         return column
-    if (column == column.round()).all() and column.drop_nulls().n_unique() <= _MOST_CLASS_CODES:
+    if (column == column.round()).all() and column.drop_nulls().n_unique() <= _MAX_CLASS_CODES:
         return f"{column.name}=" + column.cast(pl.String).str.strip_suffix(".0")
     return None
 
 
 def _check_count(count: int, source: str) -> None:
     """Refuse more annotations than the limit."""
-    if count > MOST_ANNOTATIONS:
+    if count > MAX_ANNOTATIONS:
         raise InputError(
-            f"{source}: {count:,} classes or annotations, and the limit is {MOST_ANNOTATIONS:,}. "
+            f"{source}: {count:,} classes or annotations, and the limit is {MAX_ANNOTATIONS:,}. "
             "Remove columns of names, or merge classes."
         )
 
@@ -128,7 +132,7 @@ def _as_classes(labels: pl.Series, source: str) -> tuple[tuple[str, ...], Ints]:
 def _as_values(columns: list[pl.Series], source: str) -> tuple[tuple[str, ...], Floats]:
     """Return the names and a matrix of variants by annotations, with an indicator for each label but the first.
 
-    A missing value is outside every set, and at the mean of a measurement.
+    A missing value becomes 0 in an indicator column, and the mean in any other numeric column.
     """
     _check_count(sum(column.n_unique() - 1 if column.dtype == pl.String else 1 for column in columns), source)
     names, blocks = [], []
@@ -140,7 +144,7 @@ def _as_values(columns: list[pl.Series], source: str) -> tuple[tuple[str, ...], 
             blocks.append(indicators(labels, levels))
         else:
             names.append(column.name)
-            blocks.append(column.fill_null(0.0 if _is_flag(column) else column.mean()).to_numpy()[:, None])
+            blocks.append(column.fill_null(0.0 if _is_indicator(column) else column.mean()).to_numpy()[:, None])
     return tuple(names), np.hstack(blocks)
 
 
@@ -151,17 +155,17 @@ def read_annotations(path: str | Path, genotypes: Genotypes | LDPanel) -> Annota
     intercept.
     """
     variants = genotypes.variants["variant"]
-    table, key, absent = _read_genotyped_rows(path, genotypes)
+    table, id_column, absent = _read_genotyped_rows(path, genotypes)
     rows = variants.to_frame("id").join(
-        table.cells.select(id=key).with_row_index("row"), on="id", how="left", maintain_order="left"
+        table.cells.select(id=id_column).with_row_index("row"), on="id", how="left", maintain_order="left"
     )["row"]
-    not_annotations = {key, *table.filler}
+    not_annotations = {id_column, *table.filler}
     names = [name for name in table.columns if name not in not_annotations and plain_name(name) not in _NOT_ANNOTATIONS]
     names = [name for name in names if not _holds_alleles(table.cells[name])]
-    parsed = [_parse(table, name) for name in names]
+    parsed = [_parse_annotation(table, name) for name in names]
     # A constant column is the intercept, unless all that the table says is which variants it lists.
     varying = [column for column in parsed if column.n_unique() > 1] or parsed[:1]
-    columns = [listed.gather(rows) for listed in varying]
+    columns = [column.gather(rows) for column in varying]
     dropped = dropped_rows("annotated variant", absent, "not in the genotypes")
     return annotations_of(variants, columns, table.source, dropped, rows.null_count())
 
@@ -178,8 +182,10 @@ def annotations_of(
     unlisted = f"; {n_unlisted:,} variants are not listed" if n_unlisted else ""
     if (labels := _class_labels(columns)) is not None:
         class_names, classes = _as_classes(labels, source)
-        log.info(f"Annotations: {len(class_names)} classes{unlisted and f'{unlisted}, and are {UNANNOTATED}'}.")
+        note = f"{unlisted}, and are {UNANNOTATED}" if n_unlisted else ""
+        log.info(f"Annotations: {len(class_names)} classes{note}.")
         return Annotations(variants, class_names, classes, None, dropped)
     value_names, values = _as_values(columns, source)
-    log.info(f"Annotations: {len(value_names)} columns{unlisted and f'{unlisted}, and get 0 or the mean'}.")
+    note = f"{unlisted}, and get 0 or the mean" if n_unlisted else ""
+    log.info(f"Annotations: {len(value_names)} columns{note}.")
     return Annotations(variants, value_names, None, values, dropped)

@@ -37,7 +37,8 @@ class BlockHasher:
         """Take the next values."""
         rest = _bytes_of(values)
         while rest:
-            piece, rest = rest[: BLOCK_BYTES - self._filled], rest[BLOCK_BYTES - self._filled :]
+            room = BLOCK_BYTES - self._filled
+            piece, rest = rest[:room], rest[room:]
             self._block.update(piece)
             self._filled = (self._filled + len(piece)) % BLOCK_BYTES
             if not self._filled:
@@ -103,9 +104,10 @@ class BlockChecker:
 
     def __call__(self, start: int, values: NDArray[Any]) -> None:
         """Verify `values`, which were read from byte `start` of the dataset."""
-        data, first = _bytes_of(values), start // BLOCK_BYTES
+        data = _bytes_of(values)
         stop = start + len(data)
-        for block in (first + np.flatnonzero(self._unchecked[first : -(-stop // BLOCK_BYTES)])).tolist():
+        first_block, end_block = start // BLOCK_BYTES, -(-stop // BLOCK_BYTES)
+        for block in (first_block + np.flatnonzero(self._unchecked[first_block:end_block])).tolist():
             begin, end = block * BLOCK_BYTES, min((block + 1) * BLOCK_BYTES, self._size)
             if start <= begin and end <= stop:
                 digest = xxh3_64_intdigest(data[begin - start : end - start])

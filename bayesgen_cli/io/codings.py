@@ -48,8 +48,8 @@ def _refuse_likely_codes(
     is_covariate: bool = False,
 ) -> None:
     """Stop at values that look like missing-value codes. `cure` gets them as `--missing` takes them."""
-    found = likely_codes(values) or (codes_beside_two_levels(values.alias(column)) if is_covariate else [])
-    if codes := [code for code in found if code or not zero_is_a_value]:
+    candidates = likely_codes(values) or (codes_beside_two_levels(values.alias(column)) if is_covariate else [])
+    if codes := [code for code in candidates if code or not zero_is_a_value]:
         is_code = values.is_in(codes)
         others = values.filter(~is_code).to_numpy()
         table.refuse(
@@ -68,7 +68,11 @@ def measurements(
     zero_is_a_value: bool = False,
     is_covariate: bool = False,
 ) -> pl.Series:
-    """Read a column as floats. Unless the user has given the `missing` codes, -9 is one where it cannot be a value."""
+    """Read a numeric column as floats, with null for missing values, and stop at values that look like missing codes.
+
+    `missing` holds the user's `--missing` codes. Without any, PLINK's -9 is missing, unless the other values go so low
+    that it could be real, which is an error. `cure` is added to the message for a cell that is not a number.
+    """
     option = "--missing=" + "".join(f"{code}," for code in missing or ())
     missing = codes_for(column, missing)
     values = table.numbers(
@@ -78,6 +82,7 @@ def measurements(
         is_code = (values == PLINK_MISSING).fill_null(False)
         values = values.set(is_code, None)
         present = values.drop_nulls().to_numpy()
+        # -9 could be a real value if some value is negative and is under 2 SDs above it.
         if present.size and is_code.any() and present.min() < min(0, PLINK_MISSING + 2 * present.std()):
             table.refuse(
                 column,
@@ -103,14 +108,14 @@ def labels(table: Table, column: str, missing: Sequence[str] | None) -> pl.Serie
     """Read a column as text, in which a whole number is one label whether it is written `3`, `3.0` or `3e+00`."""
     cells = table.text(column).str.normalize("NFKC")
     number = cells.str.replace(",", ".", literal=True).cast(pl.Float64, strict=False)
-    whole = (number == number.round()) & (number.abs() < 2**53) & cells.str.contains(r"[.,]0+$|[eE][-+]")
-    cells = number.cast(pl.Int64, strict=False).cast(pl.String).zip_with(whole.fill_null(False), cells)
+    is_formatted_integer = (number == number.round()) & (number.abs() < 2**53) & cells.str.contains(r"[.,]0+$|[eE][-+]")
+    cells = number.cast(pl.Int64, strict=False).cast(pl.String).zip_with(is_formatted_integer.fill_null(False), cells)
     missing = codes_for(column, missing)
     codes = [code.lower() for code in ([str(PLINK_MISSING)] if missing is None else missing)]
     return cells.set(cells.str.to_lowercase().is_in(codes).fill_null(False), None)
 
 
-def has_spoilt_numbers(cells: pl.Series) -> bool:
+def has_malformed_numbers(cells: pl.Series) -> bool:
     """Say whether any cell is a number with marks that keep it from being read, such as `<0.1` or `45%`."""
     return bool(cells.str.contains(_MALFORMED_NUMBER).any())
 
@@ -118,7 +123,7 @@ def has_spoilt_numbers(cells: pl.Series) -> bool:
 def _is_text(table: Table, column: str, cells: pl.Series) -> bool:
     """Say whether a column holds only labels, with no number among them."""
     present = cells.is_not_null()
-    return present.any() and not (present & table.is_number(column)).any() and not has_spoilt_numbers(cells)
+    return present.any() and not (present & table.is_number(column)).any() and not has_malformed_numbers(cells)
 
 
 def check_spelling(table: Table, cells: pl.Series, otherwise: str = "") -> None:
@@ -142,7 +147,8 @@ def covariate(table: Table, column: str, missing: Sequence[str] | None, categori
     """Read a covariate: floats for a measurement, text for a factor. A number among text never makes a factor."""
     if categorical:
         return labels(table, column, missing)
-    if table.is_number(column).all() or not _is_text(table, column, cells := labels(table, column, missing)):
+    cells = None if table.is_number(column).all() else labels(table, column, missing)
+    if cells is None or not _is_text(table, column, cells):
         values = measurements(
             table, column, missing, f"; if the column holds labels, give --categorical {column}", is_covariate=True
         )
@@ -155,7 +161,8 @@ def complete_covariate(table: Table, column: str) -> pl.Series:
     """Read a covariate as `covariate` does, but refuse missing values. No --missing or --categorical applies."""
     fill = "Fill it in, or remove the column"
     rescale = f"{fill}; if it is a value, write the column in other units."
-    if _is_text(table, column, values := labels(table, column, None)):
+    values = labels(table, column, None)
+    if _is_text(table, column, values):
         check_spelling(table, values)
     else:
         values = table.numbers(column, cure="Correct it; if the column holds labels, start each with a letter.")

@@ -1,4 +1,4 @@
-"""Rows of one width that lie end to end in a file."""
+"""Reading fixed-width rows, such as the variants of a `.bed`, that lie end to end in a file."""
 
 import os
 import weakref
@@ -14,6 +14,7 @@ from bayesgen_kernels.arrays import Bytes, Ints
 Check = Callable[[int, Bytes], None]
 """A function of a byte offset from the first row and the bytes read there, which raises if they are damaged."""
 
+# A read of scattered rows covers at most about this much of the file, which bounds its buffer.
 _WINDOW_BYTES = 8 << 20
 # Reading through a gap of this size costs about as much as one more system call.
 _GAP_BYTES = 32 << 10
@@ -39,8 +40,8 @@ class RowFile:
         steps = np.diff(index)
         if (steps == 1).all():
             return self._fill(rows, int(index[0]))
-        far = (steps <= 0) | ((steps - 1) * self.width > _GAP_BYTES)
-        cuts = np.flatnonzero(far | (np.diff(index * self.width // _WINDOW_BYTES) != 0)) + 1
+        is_jump = (steps <= 0) | ((steps - 1) * self.width > _GAP_BYTES)
+        cuts = np.flatnonzero(is_jump | (np.diff(index * self.width // _WINDOW_BYTES) != 0)) + 1
         for start, stop in pairwise([0, *cuts.tolist(), len(index)]):
             first, span = int(index[start]), int(index[stop - 1] - index[start]) + 1
             if span == stop - start:

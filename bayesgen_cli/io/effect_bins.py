@@ -7,7 +7,7 @@ import polars as pl
 from bayesgen_cli.base.errors import InputError, examples
 from bayesgen_cli.io.table import read_table
 
-MOST_BINS = 20_000
+MAX_BINS = 20_000
 _NAMES = {
     "lower": ("lower", "from", "effect", "beta"),
     "upper": ("upper", "to", "effect", "beta"),
@@ -17,7 +17,8 @@ _NAMES = {
 
 def read_effect_bins(path: str | Path) -> pl.DataFrame:
     """Read sorted bins as `lower upper probability`. A table of `effect probability` gives point masses."""
-    table, columns = read_table(path, {name for names in _NAMES.values() for name in names}), {}
+    table = read_table(path, {name for names in _NAMES.values() for name in names})
+    columns = {}
     for role, names in _NAMES.items():
         if (column := table.find(*names)) is None:
             raise InputError(
@@ -26,16 +27,18 @@ def read_effect_bins(path: str | Path) -> pl.DataFrame:
             )
         values = table.numbers(column)
         table.refuse(column, values.is_null(), "is missing. Give a number.")
-        columns[role] = values + 0.0
+        columns[role] = values + 0.0  # This turns -0 into 0.
         if role == "upper":
             table.refuse(column, values < columns["lower"], "is below the bin's lower end. Correct it.")
         elif role == "probability":
             table.refuse(column, values < 0, "is below 0. Correct it.")
     bins = pl.DataFrame(columns).with_columns(line=table.lines).sort("lower", "upper")
-    if bins.height > MOST_BINS:
-        raise InputError(f"{table.source}: {bins.height:,} bins, and the limit is {MOST_BINS:,}. Merge some.")
+    if bins.height > MAX_BINS:
+        raise InputError(f"{table.source}: {bins.height:,} bins, and the limit is {MAX_BINS:,}. Merge some.")
     lower, upper = pl.col("lower"), pl.col("upper")
-    if (overlaps := bins.filter(lower < upper.shift() - 1e-6 * (upper - lower))).height:
+    # An overlap of under a millionth of the bin's width is rounding error.
+    overlaps = bins.filter(lower < upper.shift() - 1e-6 * (upper - lower))
+    if overlaps.height:
         raise InputError(
             f"{table.source}, line {overlaps['line'][0]}: the bin starts inside another. Split that one in two there."
         )

@@ -25,12 +25,12 @@ _POS = ("gene_coord", "gene_loc", "tss", "pos", "position", "gene_pos", "start")
 _NOT_SAMPLES = ("end", "stop", "gid", "strand")
 _Z, _BETA, _SE = ("z", "zscore", "t", "t_stat"), ("beta", "slope", "b"), ("se", "slope_se")
 _N = ("n", "nrsamples", "sample_size")
-_FEWEST_SAMPLES = 23
+_MIN_SAMPLES = 23
 """This many samples are needed beyond the number of covariates."""
 _ROWS_PER_JOIN = 2_000_000
 
 
-def _needed(table: Table, names: Sequence[str], what: str) -> str:
+def _require_column(table: Table, names: Sequence[str], what: str) -> str:
     """Find the column that has any of `names`, or stop and say that it should hold `what`."""
     if (column := table.find(*names)) is None:
         raise InputError(
@@ -45,7 +45,7 @@ def _sample_size(table: Table, given: float | None) -> pl.Series | float:
         return given
     if (column := table.find(*_N, "an")) is None:
         raise InputError(f"{table.source}: there is no column of sample sizes. Give --eqtl-n.")
-    # The eQTL Catalogue counts alleles.
+    # The eQTL Catalogue's column `an` counts alleles, of which a sample has two.
     n = table.numbers(column) / (2 if column == table.find("an") else 1)
     table.refuse(column, n < 3, "is too small for a sample size. Correct it, or give --eqtl-n.")
     return n
@@ -54,16 +54,21 @@ def _sample_size(table: Table, given: float | None) -> pl.Series | float:
 def _eqtl_blocks(path: str, variants: pl.Series, n: float | None) -> Iterator[pl.DataFrame]:
     """Yield blocks of `gene variant z n`, with IDs from the column that best matches `variants`."""
     with open_table(path, _GENE) as file:
-        header, key = file.header, ""
-        gene, z = _needed(header, _GENE, "the gene"), header.find(*_Z)
-        effects = [z] if z else [_needed(header, _BETA, "z or the effect"), _needed(header, _SE, "the standard error")]
-        _needed(header, VARIANT_NAMES, "the variant's ID")
+        header, id_column = file.header, ""
+        gene = _require_column(header, _GENE, "the gene")
+        z = header.find(*_Z)
+        effects = (
+            [z]
+            if z
+            else [_require_column(header, _BETA, "z or the effect"), _require_column(header, _SE, "the standard error")]
+        )
+        _require_column(header, VARIANT_NAMES, "the variant's ID")
         others = [column for name in (*VARIANT_NAMES, *_N, "an") if (column := header.find(name))]
         for block in file.blocks([gene, *effects, *others]):
-            key = key or variant_column(block, variants)
+            id_column = id_column or variant_column(block, variants)
             block.refuse(gene, block.cells[gene].is_null(), "names no gene. Fill it in, or remove the row.")
             scores = block.numbers(z) if z else block.numbers(effects[0]) / block.numbers(effects[1])
-            table = block.cells.select(gene=gene, variant=key).with_columns(z=scores, n=_sample_size(block, n))
+            table = block.cells.select(gene=gene, variant=id_column).with_columns(z=scores, n=_sample_size(block, n))
             yield table.cast({"z": pl.Float32, "n": pl.Float32})
 
 
@@ -75,14 +80,17 @@ def _in_batches(blocks: Iterator[pl.DataFrame]) -> Iterator[pl.DataFrame]:
         if (rows := rows + block.height) >= _ROWS_PER_JOIN:
             yield pl.concat(batch)
             batch, rows = [], 0
-    yield from [pl.concat(batch)] if batch else []
+    if batch:
+        yield pl.concat(batch)
 
 
 def read_eqtls(patterns: Sequence[str | Path], variants: pl.Series, n: float | None = None) -> Eqtls:
     """Read every tested pair of a gene and one of `variants`. Only z² is used, so alleles are not read."""
     paths = [name for pattern in patterns for name in matching_files(str(pattern))]
-    known, source = variants.to_frame("variant").with_row_index("index"), ", ".join(map(str, patterns))
-    kept, absent, genes, n_rows = [], [], [], 0
+    known = variants.to_frame("variant").with_row_index("index")
+    source = ", ".join(map(str, patterns))
+    kept, absent, genes = [], [], []
+    n_rows = 0
     for batch in _in_batches(block for path in paths for block in _eqtl_blocks(path, variants, n)):
         batch = batch.join(known, "variant", "left")
         kept.append(
@@ -98,27 +106,25 @@ def read_eqtls(patterns: Sequence[str | Path], variants: pl.Series, n: float | N
             f"they have {examples(variants)}. Add a column `rsid` with their IDs."
         )
     usable = (pl.col("z").is_finite() & pl.col("n").is_not_null()).fill_null(False)
-    # Some tables repeat a pair for each allele of a site. Copies are one pair, and rows that differ are none.
+    # Some tables repeat a pair for each allele of a site. Exact copies are kept once, and rows that differ are dropped.
     distinct = pairs.filter(usable).with_columns(pl.col("z").abs()).unique()
     if distinct.is_empty():
         raise InputError(f"{source}: no pair has both z and N. Check those columns.")
     conflict = distinct.select("gene", "index").is_duplicated()
 
-    def listed(rows: pl.DataFrame, reason: str) -> pl.DataFrame:
+    def dropped_pairs(rows: pl.DataFrame, reason: str) -> pl.DataFrame:
         labels = rows["gene"].cast(pl.String) + " " + variants.gather(rows["index"])
         return dropped_rows("eQTL pair", labels.unique().sort(), reason)
 
-    every_gene, distinct, differing = (
-        pl.concat(genes).unique().sort(),
-        distinct.filter(~conflict),
-        distinct.filter(conflict),
-    )
-    unseen = every_gene.filter(~every_gene.is_in(distinct["gene"].unique().cast(pl.String).implode()))
+    every_gene = pl.concat(genes).unique().sort()
+    differing = distinct.filter(conflict)
+    distinct = distinct.filter(~conflict)
+    unused_genes = every_gene.filter(~every_gene.is_in(distinct["gene"].unique().cast(pl.String).implode()))
     dropped = [
         dropped_rows("eQTL variant", unknown, "not among the regression's variants"),
-        listed(pairs.filter(~usable), "no z or N"),
-        listed(differing, "listed more than once, with different values"),
-        dropped_rows("gene", unseen, "none of its variants is in the regression"),
+        dropped_pairs(pairs.filter(~usable), "no z or N"),
+        dropped_pairs(differing, "listed more than once, with different values"),
+        dropped_rows("gene", unused_genes, "none of its variants is in the regression"),
     ]
     log.info(f"{source}: {distinct.height:,} of {n_rows:,} pairs of a gene and a variant are used.")
     return Eqtls(distinct, source, pl.concat(dropped))
@@ -134,8 +140,9 @@ def read_expression(path: str | Path, genotypes: Genotypes, covar: str | Path | 
         raise SettingError("--covar must be a table of its own, with a row per sample.")
     with open_table(path, (*_GENE, *_CHROM)) as file:
         header = file.header
-        gene, chrom = _needed(header, (*_GENE, "id"), "the gene"), _needed(header, _CHROM, "the gene's chromosome")
-        pos = _needed(header, _POS, "the gene's position")
+        gene = _require_column(header, (*_GENE, "id"), "the gene")
+        chrom = _require_column(header, _CHROM, "the gene's chromosome")
+        pos = _require_column(header, _POS, "the gene's position")
         labels = {header.find(name) for name in (*_GENE, *_CHROM, *_POS, *_NOT_SAMPLES, "id")} | header.filler
         names = [column for column in header.columns if column not in labels]
         ids = pl.DataFrame({"iid": names}, {"iid": pl.String}).with_columns(fid=pl.lit(None, pl.String))
@@ -148,7 +155,7 @@ def read_expression(path: str | Path, genotypes: Genotypes, covar: str | Path | 
     empty = np.zeros_like(analysed)
     empty[analysed] = [not column.count() for column in numbers]
     analysed &= ~empty
-    if analysed.sum() < (needed := _FEWEST_SAMPLES + len(covariates)):
+    if analysed.sum() < (needed := _MIN_SAMPLES + len(covariates)):
         raise InputError(
             f"{header.source}: too few samples: {analysed.sum()} have expression, genotypes and every covariate, and "
             f"{needed} are needed. Check the IDs and the missing values."
@@ -162,7 +169,8 @@ def read_expression(path: str | Path, genotypes: Genotypes, covar: str | Path | 
             f"{header.source}: no gene is on a chromosome that {genotypes.name} has. Check column {chrom!r}."
         )
     values = np.column_stack([column.to_numpy() for column in numbers if column.count()])
-    design, iids = build_design(covariates, analysed, str(covar)).matrix[analysed], genotypes.samples["iid"]
+    design = build_design(covariates, analysed, str(covar)).matrix[analysed]
+    iids = genotypes.samples["iid"]
     dropped = [
         dropped_rows("sample", iids.filter(~match.found | empty), "no expression"),
         dropped_rows("sample", iids.filter(match.found & ~empty & ~analysed), "a covariate is missing"),

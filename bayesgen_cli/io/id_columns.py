@@ -34,15 +34,15 @@ def count_shared(cells: pl.Series, known: pl.Series) -> int:
     return int(cells.unique().is_in(known.implode()).sum())
 
 
-def _counts_rows(cells: pl.Series) -> bool:
+def _is_row_sequence(cells: pl.Series) -> bool:
     """Say whether the cells run 1, 2, 3 ... as R numbers rows, or 0, 1, 2 ... as pandas does."""
     numbers = cells.cast(pl.Int64, strict=False)
     return not numbers.has_nulls() and numbers[0] in (0, 1) and bool((numbers.diff().drop_nulls() == 1).all())
 
 
-def _counted_rows_before_sorting(cells: pl.Series) -> bool:
+def _is_shuffled_row_sequence(cells: pl.Series) -> bool:
     """Tell whether the cells are row numbers in a shuffled order."""
-    return _counts_rows(cells.cast(pl.Int64, strict=False).sort())
+    return _is_row_sequence(cells.cast(pl.Int64, strict=False).sort())
 
 
 def holds_row_numbers(table: Table, column: str) -> bool:
@@ -62,7 +62,10 @@ def numbered_rows(table: Table, has_genotypes: bool) -> pl.Series:
 
 
 class _Candidates:
-    """The columns of one table, and how well each matches the samples' IDs."""
+    """The columns of one table, and how well each matches the samples' IDs.
+
+    `known` holds those IDs, and `named` lists the columns whose heading is one of `IID_NAMES`.
+    """
 
     def __init__(self, table: Table, iids: pl.Series, fid: str | None, is_list: bool) -> None:
         self.table, self.is_list, self._fid = table, is_list, fid
@@ -73,7 +76,7 @@ class _Candidates:
         """Give a column's cells as IDs, without any formatting as numbers."""
         return without_number_format(self.table.cells[column])
 
-    def shared(self, column: str) -> int:
+    def n_shared(self, column: str) -> int:
         """Count the column's distinct cells that are sample IDs."""
         return count_shared(self.cells(column), self.known)
 
@@ -81,7 +84,7 @@ class _Candidates:
         """Say whether a column names each row once, and matches half of the rows or of the samples."""
         cells = self.table.cells[column]
         is_key = not cells.has_nulls() and (self.is_list or cells.n_unique() == cells.len())
-        return is_key and 2 * self.shared(column) >= min(cells.n_unique(), self.known.len())
+        return is_key and 2 * self.n_shared(column) >= min(cells.n_unique(), self.known.len())
 
     def labels_each_row(self, column: str) -> bool:
         """Say whether a column is called an ID or is text, and names each row once, matched or not."""
@@ -89,7 +92,7 @@ class _Candidates:
         is_label = column in self.named or not self.table.is_number(column).any()
         return is_label and not cells.has_nulls() and cells.n_unique() == cells.len()
 
-    def besides(self, chosen: str) -> list[str]:
+    def other_id_candidates(self, chosen: str) -> list[str]:
         """List the other columns that would match rows to samples differently."""
         others = dict.fromkeys([*self.named, *self.table.columns[:COLUMNS_SEARCHED]])
         return [
@@ -99,7 +102,7 @@ class _Candidates:
             if not (holds_row_numbers(self.table, column) or self.cells(column).equals(self.cells(chosen)))
         ]
 
-    def ambiguous(self, chosen: str, alternatives: Sequence[str]) -> InputError:
+    def ambiguity_error(self, chosen: str, alternatives: Sequence[str]) -> InputError:
         """Make the error for a table in which the IDs could be in several columns, or in none."""
         table, cure = self.table, "Name the column of sample IDs with --id, or call it IID."
         shown = [f"{column!r} ({examples(table.cells[column])})" for column in (chosen, *alternatives[:2])]
@@ -111,36 +114,47 @@ class _Candidates:
         )
 
 
-def _instead_of_row_numbers(found: _Candidates, chosen: str) -> str:
-    """Settle a table whose best match is a column of row numbers, which in a matrix from R can be the IDs."""
-    others, counts_rows = found.besides(chosen), _counts_rows(found.table.cells[chosen])
-    if named := [column for column in others if column in found.named and found.shared(column)]:
-        return _unless_ambiguous(found, max(named, key=found.shared))
-    alternatives = [column for column in others if found.could_be_ids(column)]
-    if found.is_list and len(others) == 1 and (alternatives or counts_rows):
+def _resolve_row_numbers(candidates: _Candidates, chosen: str) -> str:
+    """Choose the ID column of a table whose best match, `chosen`, is a column of row numbers.
+
+    Another column with an ID's heading is preferred. The row numbers are accepted only if nothing else could be the
+    IDs, as in a matrix from R whose samples are numbered.
+    """
+    others = candidates.other_id_candidates(chosen)
+    is_sequence = _is_row_sequence(candidates.table.cells[chosen])
+    if named := [column for column in others if column in candidates.named and candidates.n_shared(column)]:
+        return _require_unambiguous(candidates, max(named, key=candidates.n_shared))
+    alternatives = [column for column in others if candidates.could_be_ids(column)]
+    if candidates.is_list and len(others) == 1 and (alternatives or is_sequence):
         return others[0]
     alternatives += [
         column
         for column in others
-        if column not in alternatives and found.labels_each_row(column) and (counts_rows or column in found.named)
+        if column not in alternatives
+        and candidates.labels_each_row(column)
+        and (is_sequence or column in candidates.named)
     ]
-    if alternatives or (counts_rows and found.shared(chosen) < found.known.n_unique()):
-        raise found.ambiguous(chosen, alternatives)
+    if alternatives or (is_sequence and candidates.n_shared(chosen) < candidates.known.n_unique()):
+        raise candidates.ambiguity_error(chosen, alternatives)
     return chosen
 
 
-def _unless_ambiguous(found: _Candidates, chosen: str) -> str:
-    """Stop if another column has as good a claim, as `animal` has beside an `id` that only numbers the records."""
-    counts_rows, is_named = _counted_rows_before_sorting(found.table.cells[chosen]), chosen in found.named
+def _require_unambiguous(candidates: _Candidates, chosen: str) -> str:
+    """Return the ID column, and stop if another could equally hold the IDs.
+
+    An example is a column `animal` beside an `id` that only numbers the records.
+    """
+    is_sequence = _is_shuffled_row_sequence(candidates.table.cells[chosen])
     alternatives = [
         column
-        for column in found.besides(chosen)
-        if (counts_rows or column in found.named) and found.could_be_ids(column)
+        for column in candidates.other_id_candidates(chosen)
+        if (is_sequence or column in candidates.named) and candidates.could_be_ids(column)
     ]
-    if not is_named and (named := [column for column in alternatives if column in found.named]):
-        return _unless_ambiguous(found, named[0])
-    if alternatives and found.table.cells.height > 1:
-        raise found.ambiguous(chosen, alternatives)
+    named = [column for column in alternatives if column in candidates.named]
+    if named and chosen not in candidates.named:
+        return _require_unambiguous(candidates, named[0])
+    if alternatives and candidates.table.cells.height > 1:
+        raise candidates.ambiguity_error(chosen, alternatives)
     return chosen
 
 
@@ -154,19 +168,23 @@ def find_id_columns(
     fid = table.find(*FID_NAMES)
     if iid := table.find(*filter(None, [id_column]), "iid"):
         return None if fid == iid else fid, iid
-    found = _Candidates(table, iids, fid, is_list)
+    candidates = _Candidates(table, iids, fid, is_list)
     first, *rest = table.columns
     # PLINK's own order is FID, IID, values.
-    second = rest[:1] if len(rest) > (not is_list) or not found.shared(first) else []
-    iid = max([*found.named, *second, first], key=found.shared)
-    if not found.shared(iid):
-        iid = first if not found.named and rest and table.is_number(rest[0]).all() else iid
+    n_value_columns = 0 if is_list else 1
+    second = rest[:1] if len(rest) > n_value_columns or not candidates.n_shared(first) else []
+    iid = max([*candidates.named, *second, first], key=candidates.n_shared)
+    if not candidates.n_shared(iid):
+        # Nothing matches, so this only chooses the column that an error will quote.
+        if not candidates.named and rest and table.is_number(rest[0]).all():
+            iid = first
     elif not table.has_header:
-        iid = second[0] if second and _counts_rows(table.cells[first]) and found.could_be_ids(second[0]) else iid
+        if second and _is_row_sequence(table.cells[first]) and candidates.could_be_ids(second[0]):
+            iid = second[0]
     elif holds_row_numbers(table, iid):
-        iid = _instead_of_row_numbers(found, iid)
+        iid = _resolve_row_numbers(candidates, iid)
     else:
-        iid = _unless_ambiguous(found, iid)
+        iid = _require_unambiguous(candidates, iid)
     if fid is None and [iid] == second and not table.has_header:
         fid = first
     return None if fid == iid else fid, iid

@@ -43,7 +43,7 @@ def _plink_ids(columns: Sequence[str], iid: str) -> list[str]:
 def _read_ids(
     path: str | Path, samples: pl.DataFrame, wanted: Sequence[str] | None, is_list: bool, id_column: str | None
 ) -> tuple[Table, pl.DataFrame, list[str]]:
-    """Read a table, and give it, its `fid iid line`, and the names of its columns of values."""
+    """Read a table, and return it with its IDs, as columns `fid iid line`, and the names of its columns of values."""
     id_names = (*FID_NAMES, *IID_NAMES, *filter(None, [id_column]))
     with open_table(path, id_names, set(samples["iid"])) as file:
         columns = file.header.columns
@@ -122,14 +122,13 @@ def variant_column(table: Table, variants: pl.Series) -> str:
     candidates = list(dict.fromkeys(named or table.columns[:3]))
     if len(candidates) == 1:
         return candidates[0]
+
     # Where markers are numbered, row numbers would match them too.
-    return max(
-        candidates,
-        key=lambda column: (
-            (shared := count_shared(table.cells[column], variants)) > 0 and not holds_row_numbers(table, column),
-            shared,
-        ),
-    )
+    def rank(column: str) -> tuple[bool, int]:
+        n_shared = count_shared(table.cells[column], variants)
+        return n_shared > 0 and not holds_row_numbers(table, column), n_shared
+
+    return max(candidates, key=rank)
 
 
 def _variants_listed(path: str, variants: pl.Series, known: KnownIds) -> pl.Series:

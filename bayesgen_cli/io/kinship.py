@@ -23,7 +23,7 @@ _ENDINGS = (".grm.bin", ".grm.gz", ".grm", ".rel.bin", ".rel", ".rel.gz", ".rel.
 _WITH_IDS = re.compile(r"(.*\.(?:grm|rel))(?:\.(?:bin|gz|zst|id|N\.bin))?")
 _GEMMA = re.compile(r".*\.[cs]XX\.txt(?:\.gz)?")
 _CHARACTERS_AT_ONCE = 1 << 22
-_ROWS_TO_JUDGE = 200
+_ROWS_SAMPLED_FOR_LABELS = 200
 _NOT_GENOTYPED = "in the kinship, and not among the genotypes used"
 
 
@@ -33,12 +33,12 @@ def _locate(path: str) -> Path:
         return Path(path)
     stem = re.sub(r"\.(grm|rel)(\.id|\.N\.bin)?$", "", path)
     kind = path[len(stem) : len(stem) + 4]
-    found = [file for ending in _ENDINGS if ending.startswith(kind) and (file := Path(stem + ending)).is_file()]
-    if not found:
+    files = [file for ending in _ENDINGS if ending.startswith(kind) and (file := Path(stem + ending)).is_file()]
+    if not files:
         raise InputError(f"{path}: there is no such file, nor one that adds {', '.join(_ENDINGS)}. Check --kinship.")
-    if len(found) > 1:
-        raise InputError(f"{path}: this could be any of {examples(found)}. Give --kinship the whole name.")
-    return found[0]
+    if len(files) > 1:
+        raise InputError(f"{path}: this could be any of {examples(files)}. Give --kinship the whole name.")
+    return files[0]
 
 
 def _refuse_large(n: int, source: object) -> None:
@@ -55,6 +55,7 @@ def _numbers(path: Path) -> Iterator[Floats]:
         first = 1
         while lines := stream.readlines(_CHARACTERS_AT_ONCE):
             text = pl.DataFrame({"value": lines}).with_row_index("line", first)
+            # A comma separates values, unless the lines have no decimal point and show another separator.
             commas = "," if "." in lines[-1] + lines[0] or not re.search(r"\d[;\t ]+-?\d", lines[-1]) else ""
             cells = (
                 text.with_columns(pl.col("value").str.extract_all(rf'[^\s;"{commas}]+')).explode("value").drop_nulls()
@@ -64,7 +65,7 @@ def _numbers(path: Path) -> Iterator[Floats]:
             first += len(lines)
 
 
-def _square(values: Floats, n: int, path: Path, listed: str) -> Floats:
+def _as_square(values: Floats, n: int, path: Path, sample_origin: str) -> Floats:
     """Make a symmetric `n` by `n` matrix from values that list either a square or its lower triangle, row by row."""
     if values.size == n * n:
         matrix = values.reshape(n, n)
@@ -72,7 +73,7 @@ def _square(values: Floats, n: int, path: Path, listed: str) -> Floats:
         return matrix if np.triu(matrix, 1).any() else matrix + np.tril(matrix, -1).T
     if values.size != n * (n + 1) // 2:
         raise InputError(
-            f"{path}: {values.size:,} values, where the {n:,} samples {listed} need {n * (n + 1) // 2:,} for a "
+            f"{path}: {values.size:,} values, where the {n:,} samples {sample_origin} need {n * (n + 1) // 2:,} for a "
             f"triangle or {n * n:,} for a square. The file is cut short or belongs to other samples; make it again."
         )
     matrix = np.empty((n, n), values.dtype)
@@ -95,15 +96,18 @@ def _from_pairs(values: Floats, n: int, path: Path) -> Floats:
     return matrix
 
 
-def _read_values(path: Path, n: int, listed: str) -> Floats:
-    """Read the `n` by `n` kinship matrix from a binary or text file, as a square, a triangle or a list of pairs."""
+def _read_values(path: Path, n: int, sample_origin: str) -> Floats:
+    """Read the `n` by `n` kinship matrix from a binary or text file, as a square, a triangle or a list of pairs.
+
+    `sample_origin` says in an error message where the samples are listed.
+    """
     _refuse_large(n, path)
     if path.suffix == ".bin":
         doubles = path.name.endswith(".rel.bin") and path.stat().st_size in (8 * n * n, 4 * n * (n + 1))
-        return _square(np.fromfile(path, "<f8" if doubles else "<f4"), n, path, listed)
+        return _as_square(np.fromfile(path, "<f8" if doubles else "<f4"), n, path, sample_origin)
     values = np.concatenate(list(chain([np.empty(0)], _numbers(path))))
     is_pairs = path.name.endswith((".grm", ".grm.gz"))
-    return _from_pairs(values, n, path) if is_pairs else _square(values, n, path, listed)
+    return _from_pairs(values, n, path) if is_pairs else _as_square(values, n, path, sample_origin)
 
 
 def _from_table(path: Path, samples: pl.DataFrame, filtered: pl.DataFrame) -> Kinship:
@@ -112,15 +116,15 @@ def _from_table(path: Path, samples: pl.DataFrame, filtered: pl.DataFrame) -> Ki
     _refuse_large(table.cells.height, table.source)
     known, headings = set(samples["iid"]), set(table.columns)
 
-    def fitness(column: pl.Series) -> tuple[int, bool, int]:
+    def label_rank(column: pl.Series) -> tuple[int, bool, int]:
         """Score a column as the one that labels the rows.
 
         A column of row numbers ranks lower, since it also matches the header wherever samples are numbered.
         """
-        first = set(column.head(_ROWS_TO_JUDGE))
+        first = set(column.head(_ROWS_SAMPLED_FOR_LABELS))
         return len(first & headings), not holds_row_numbers(table, column.name), len(first & known)
 
-    labels = max(table.cells, key=fitness)
+    labels = max(table.cells, key=label_rank)
     table.refuse(labels.name, labels.is_null(), "names no sample. Fill it in, or remove the row.")
     if absent := list(islice((label for label in labels if not table.find(label)), 4)):
         raise InputError(
@@ -137,11 +141,12 @@ def read_kinship(path: str | Path, samples: pl.DataFrame, unfiltered: pl.DataFra
 
     GEMMA's matrix has no IDs, and follows the `unfiltered` samples of the genotype file.
     """
-    file, everyone = _locate(str(path)), samples if unfiltered is None else unfiltered
+    file = _locate(str(path))
+    all_samples = samples if unfiltered is None else unfiltered
     # A sample that a filter took out has been counted already.
-    filtered = dropped_rows("sample", everyone["iid"], "")
+    filtered = dropped_rows("sample", all_samples["iid"], "")
     if _GEMMA.fullmatch(file.name):
-        ids = everyone.select("fid", "iid")
+        ids = all_samples.select("fid", "iid")
         matrix = _read_values(file, ids.height, "of the genotypes")
         log.info(f"{file}: GEMMA's matrix has no IDs, so its rows are taken to be in the order of the genotypes.")
         return Kinship(matrix, match_samples(samples, ids, str(file)).rows, str(file), (file,))

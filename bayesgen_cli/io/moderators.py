@@ -16,19 +16,19 @@ def read_moderators(path: str | Path, names: Sequence[str], files: Sequence[str]
 
     The table's first column holds a study's name, or that of its file in `files`.
     """
-    spellings = {own: place for place, file in enumerate(files) for own in (Path(file).name, file)}
-    spellings |= {name: place for place, name in enumerate(names)}
-    table = read_table(path, ["study", "file", "cohort"], spellings)
+    study_numbers = {name: number for number, file in enumerate(files) for name in (Path(file).name, file)}
+    study_numbers |= {name: number for number, name in enumerate(names)}
+    table = read_table(path, ["study", "file", "cohort"], study_numbers)
     key = table.find("study", "file", "cohort") or table.columns[0]
-    places = table.cells[key].replace_strict(spellings, default=None)
-    table.refuse(key, places.is_not_null() & ~places.is_first_distinct(), "repeats a study. Give each one row.")
-    if absent := [name for place, name in enumerate(names) if place not in places]:
+    numbers = table.cells[key].replace_strict(study_numbers, default=None)
+    table.refuse(key, numbers.is_not_null() & ~numbers.is_first_distinct(), "repeats a study. Give each one row.")
+    if absent := [name for number, name in enumerate(names) if number not in numbers]:
         raise InputError(
             f"{table.source}: no row is of {examples(absent)}; column {key!r} has {examples(table.cells[key])}. "
             "Name each study as its file is named."
         )
-    table = table.take(places.arg_sort(nulls_last=True).head(len(names)))
-    columns = [codings.complete_covariate(table, own) for own in table.columns if own not in {key, *table.filler}]
+    table = table.take(numbers.arg_sort(nulls_last=True).head(len(names)))
+    columns = [codings.complete_covariate(table, name) for name in table.columns if name not in {key, *table.filler}]
     for column in columns:
         if column.n_unique() == 1:
             raise InputError(f"{table.source}: {column.name!r} is the same in all studies. Remove the column.")

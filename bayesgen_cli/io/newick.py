@@ -23,6 +23,7 @@ def parse_newick(text: str, source: str) -> Tree:
 
     # Biopython passes over what it cannot read, so spaces go first and the lengths are checked here.
     parts = _QUOTED_OR_COMMENT.split(re.sub(r'"([^"\n(),]*)"', r"'\1'", text))
+    # Even parts are the tree's structure, and odd parts are quoted names and comments.
     parts[::2] = ["".join(part.split()) for part in parts[::2]]
     if bad := _LENGTH.search("".join(parts[::2])):
         raise InputError(f"{source}: the branch length {bad[3][:20]!r} is not a number. Mend it, or leave lengths out.")
@@ -39,20 +40,24 @@ def parse_newick(text: str, source: str) -> Tree:
         raise InputError(
             f"{source}: this is not one whole Newick tree ({str(error).rstrip('.')}). Give one such as ((a,b),c);"
         ) from error
-    clades, above = [tree.root], [-1]
+    # List the nodes breadth first. Reversing that at the end puts children before their parents.
+    clades, parent_numbers = [tree.root], [-1]
     for number, clade in enumerate(clades):
         clade.name = clade.name and clade.name.replace(_APOSTROPHE, "'")
         clades += clade.clades
-        above += [number] * len(clade.clades)
+        parent_numbers += [number] * len(clade.clades)
     tips = Counter(clade.name for clade in clades if not clade.clades)
     name, count = tips.most_common(1)[0]
     if not all(tips) or count > 1:
         cause = "a tip has no name" if not all(tips) else f"{count} tips are named {name!r}"
         raise InputError(f"{source}: {cause}. Give each tip its own name, and write decimals with a point.")
     # Labels such as 95/100 are support values.
-    names = [c.name if c.name and not (c.clades and re.fullmatch(r"[\d./]+", c.name)) else "" for c in clades]
-    parents = np.array([-1 if parent < 0 else len(clades) - 1 - parent for parent in above[::-1]])
-    return Tree(tuple(names[::-1]), parents, np.array([c.branch_length for c in clades[::-1]], float), source)
+    names = [
+        clade.name if clade.name and not (clade.clades and re.fullmatch(r"[\d./]+", clade.name)) else ""
+        for clade in clades
+    ]
+    parents = np.array([-1 if parent < 0 else len(clades) - 1 - parent for parent in parent_numbers[::-1]])
+    return Tree(tuple(names[::-1]), parents, np.array([clade.branch_length for clade in clades[::-1]], float), source)
 
 
 def is_written_out(tree: str | Path) -> bool:

@@ -13,7 +13,7 @@ Names = str | Path | Sequence[str | Path]
 """One file or pattern, or several."""
 
 MOST_FILES = 1000
-_MOST_CHROMOSOMES = 99
+_MAX_CHROMOSOME_NUMBER = 99
 
 _BRACES = re.compile(r"\{([^{}]*(?:,|\.\.)[^{}]*)\}")
 _SHEET = re.compile(r"(.+\.(?:xls[xmb]?|ods)):([^:/]+)", re.IGNORECASE)
@@ -36,7 +36,8 @@ def expand_braces(pattern: str) -> Iterator[str]:
         words: Iterator[str] = iter([item])
         if ends := _RANGE.fullmatch(item):
             first, last = int(ends[1]), int(ends[2])
-            step, width = 1 if first <= last else -1, len(ends[1]) * ends[1].startswith("0")
+            step = 1 if first <= last else -1
+            width = len(ends[1]) if ends[1].startswith("0") else 0
             words = (str(number).zfill(width) for number in range(first, last + step, step))
         for word in words:
             for rest in expand_braces(pattern[braces.end() :]):
@@ -58,10 +59,12 @@ def _check_no_gap(pattern: str, names: list[str]) -> None:
         return
     varying = [set(column) for column in zip(*parts, strict=True) if len(set(column)) > 1]
     numbers = {part for part in varying[0] if isinstance(part, int)} if len(varying) == 1 else set()
-    if numbers and max(numbers) <= _MOST_CHROMOSOMES and (lost := set(range(min(numbers), max(numbers))) - numbers):
+    if not numbers or max(numbers) > _MAX_CHROMOSOME_NUMBER:
+        return
+    if skipped := set(range(min(numbers), max(numbers))) - numbers:
         raise InputError(
-            f"{pattern}: the file numbered {min(lost)} is missing. Restore it, or name the others with braces, as in "
-            "{1..5,7..22}."
+            f"{pattern}: the file numbered {min(skipped)} is missing. Restore it, or name the others with braces, "
+            "as in {1..5,7..22}."
         )
 
 
@@ -71,11 +74,12 @@ def matching_files(pattern: str) -> list[str]:
     matches = (
         [name] if os.path.exists(name) else sorted(glob.glob(name), key=in_natural_order) or [name] for name in names
     )
-    if len(found := list(chain.from_iterable(matches))) > MOST_FILES:
+    files = list(chain.from_iterable(matches))
+    if len(files) > MOST_FILES:
         raise InputError(f"{pattern}: this names over {MOST_FILES:,} files. Put several chromosomes in each.")
     if "{" not in pattern:
-        _check_no_gap(pattern, found)
-    return found
+        _check_no_gap(pattern, files)
+    return files
 
 
 def as_names(given: Names | None) -> list[str]:

@@ -4,6 +4,7 @@ A run's record lists its files by ending, such as `.summary.tsv`, with their che
 that a record lists and that have not changed since. If they are another command's, they are not replaced but renamed:
 after `polygenic --out height` and `gwas --out height`, the first run is whole under the prefix `height.polygenic`.
 Only its record and the files that the second run needs the names of are renamed, so that scripts still find the rest.
+Such a run is said to be set aside, and its record lists the renamed endings under `set_aside`.
 """
 
 import glob
@@ -13,7 +14,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from bayesgen_cli.base.atomic import Stage, check_writable, not_ours
+from bayesgen_cli.base.atomic import Stage, check_writable, foreign_file_error
 from bayesgen_cli.base.errors import InputError
 from bayesgen_cli.base.progress import log
 from bayesgen_cli.io.run_record import Record, describe_file, job_of, read_record, write_record
@@ -21,7 +22,7 @@ from bayesgen_cli.io.run_record import Record, describe_file, job_of, read_recor
 DRAWS_KIND = "bayesgen draws"
 DRAWS_ENDING = ".h5"
 _RESULT_COLUMN = re.compile(rb"[a-z][a-z0-9_]*")
-_LARGEST_RECORD = 64 << 20
+_MAX_RECORD_BYTES = 64 << 20
 
 
 def table_ending(table: str) -> str:
@@ -38,8 +39,10 @@ def file_of_run(prefix: str, record: Record, ending: str) -> Path:
 
 @dataclass(frozen=True)
 class _EarlierRun:
+    """A finished run, as its record describes it."""
+
     prefix: str
-    """That of its record, which is `PREFIX.<command>` once the run has been set aside."""
+    """The prefix of its record, which is `PREFIX.<command>` once the run has been set aside."""
     record: Record
 
     @property
@@ -71,7 +74,7 @@ def _holds_draws(path: Path) -> bool:
 def _earlier_run(prefix: str) -> _EarlierRun | None:
     """Load the record of an earlier run with this prefix, or give None if there is no readable one."""
     try:
-        too_large = Path(f"{prefix}.json").stat().st_size > _LARGEST_RECORD
+        too_large = Path(f"{prefix}.json").stat().st_size > _MAX_RECORD_BYTES
         return None if too_large else _EarlierRun(prefix, read_record(prefix))
     except (InputError, OSError):
         return None
@@ -117,9 +120,9 @@ class Prefix:
         """Stop unless these files can be written with no loss. `written` has their new contents, once those exist."""
         check_writable(map(self.path, [*endings, ".json"]), self.inputs)
         if self.path(".json").exists() and self.latest is None:
-            raise not_ours(self.path(".json"))
+            raise foreign_file_error(self.path(".json"))
         if self.latest is not None and job_of(self.latest.record) != self.job:
-            self._check_room_for(self.latest)
+            self._check_can_set_aside(self.latest)
         for ending in endings:
             if (path := self.path(ending)).exists() and path.stat().st_size:
                 self._check_replaceable(ending, (written or {}).get(ending))
@@ -133,7 +136,7 @@ class Prefix:
                 "Change --out, or delete the file."
             )
         if not (owners or self._is_an_unlisted_result(ending, new)):
-            raise not_ours(self.path(ending))
+            raise foreign_file_error(self.path(ending))
 
     def _is_an_unlisted_result(self, ending: str, new: Path | None) -> bool:
         """Tell whether a file that no run record lists is nevertheless a result of an earlier run.
@@ -151,7 +154,7 @@ class Prefix:
         columns = _first_columns(self.path(ending))
         return bool(_RESULT_COLUMN.fullmatch(columns[0])) and (new is None or columns == _first_columns(new))
 
-    def _check_room_for(self, run: _EarlierRun) -> None:
+    def _check_can_set_aside(self, run: _EarlierRun) -> None:
         """Stop if the earlier run cannot be renamed without overwriting another run's record.
 
         The prefix that a run is set aside to may be one that the user chose for another run.
@@ -159,10 +162,10 @@ class Prefix:
         record = Path(f"{self._set_aside_prefix(run)}.json")
         if not record.exists():
             return
-        there = _earlier_run(self._set_aside_prefix(run))
+        occupant = _earlier_run(self._set_aside_prefix(run))
         # Release 0.1.0 set records aside as plain copies, which still name their first prefix.
-        first_prefix = Path(str((there.record.get("settings") or {}).get("out"))).name if there else None
-        if there is None or not ("set_aside" in there.record or first_prefix == Path(self.prefix).name):
+        first_prefix = Path(str((occupant.record.get("settings") or {}).get("out"))).name if occupant else None
+        if occupant is None or not ("set_aside" in occupant.record or first_prefix == Path(self.prefix).name):
             raise InputError(
                 f"{self.prefix}.json is the record of another command, and cannot be renamed to {record}, which "
                 "exists. Change --out."
@@ -170,7 +173,8 @@ class Prefix:
 
     def plan(self, endings: Collection[str], stage: Stage) -> Changes:
         """Work out what happens to earlier runs' files when files with these `endings` are put in place."""
-        inputs, changes = {Path(path).resolve() for path in self.inputs}, Changes({}, [], {})
+        inputs = {Path(path).resolve() for path in self.inputs}
+        changes = Changes({}, [], {})
         for run in self.runs:
             if job_of(run.record) != self.job:
                 changes.renamed.update(self._set_aside(run, endings, stage))
@@ -193,19 +197,19 @@ class Prefix:
         aside = self._set_aside_prefix(run)
         present = [ending for ending in run.files if run.path(ending).is_file()]
         # `dropped` would be read as the new run's, also if that drops nothing.
-        in_the_way = [
+        clashing = [
             ending
             for ending in present
             if run.path(ending) == self.path(ending) and (ending in endings or ending == table_ending("dropped"))
         ]
-        if not in_the_way and run is not self.latest:
+        if not clashing and run is not self.latest:
             return {}
-        moves = {self.path(ending): Path(aside + ending) for ending in in_the_way}
+        moves = {self.path(ending): Path(aside + ending) for ending in clashing}
         if run is not self.latest or not Path(f"{aside}.json").exists():
             for taken in filter(Path.exists, moves.values()):
                 raise InputError(f"{taken}: a file of the earlier run would be renamed to this one. Change --out.")
         files = {ending: run.files[ending] or describe_file(run.path(ending)) for ending in present}
-        renamed = [*run.record.get("set_aside", ()), *in_the_way]
+        renamed = [*run.record.get("set_aside", ()), *clashing]
         write_record({**run.record, "files": files, "set_aside": renamed}, stage(Path(f"{aside}.json")))
         names = ", ".join(["its record", *(path.name for path in moves)])
         log.info(f"The earlier {job_of(run.record)} run is kept under the prefix {aside}, with new names for {names}.")

@@ -22,10 +22,10 @@ from bayesgen_cli.io.subject_lists import listed_subjects
 from bayesgen_cli.io.table import Table, read_table
 from bayesgen_kernels.arrays import Bools, Floats
 
-_MOST_CODES = 12
+_MAX_NUMERIC_LEVELS = 12
 """A column with more distinct numbers than this is continuous, and not categorical."""
 _MEASURED = "profiles"
-_SUMS = ("total", "totals", "grand total", "sum", "mean", "average")
+_SUMMARY_ROW_LABELS = ("total", "totals", "grand total", "sum", "mean", "average")
 
 
 @dataclass(frozen=True)
@@ -52,40 +52,43 @@ class Columns:
     remove: Sequence[str] = ()
 
 
-def _id_columns(table: Table, given: Columns, genotypes: Genotypes | None) -> list[str]:
+def _id_columns(table: Table, options: Columns, genotypes: Genotypes | None) -> list[str]:
     """Find the columns that are IDs and not data, with the subjects' own first. A table may have none."""
-    if given.id_column is not None and given.id_column.lower() == "none" and not table.find("none"):
+    if options.id_column is not None and options.id_column.lower() == "none" and not table.find("none"):
         return []
     first, second, *_ = [*table.columns, ""]
-    others = [first] * holds_row_numbers(table, first) + [first] * (first.lower() == "fid" and second.lower() == "iid")
+    is_fid = first.lower() == "fid" and second.lower() == "iid"
+    others = [first] if holds_row_numbers(table, first) or is_fid else []
     named = table.find("id", "iid")
-    roles = (given.outcome, *given.covariates, *given.confounders, *filter(None, [given.exposure]))
+    roles = (options.outcome, *options.covariates, *options.confounders, *filter(None, [options.exposure]))
     has_role = first in map(table.find, roles)
-    if given.id_column is not None:
-        named = table.require(given.id_column, "--id")
+    if options.id_column is not None:
+        named = table.require(options.id_column, "--id")
     elif genotypes is not None:
         named = find_id_columns(table, genotypes.samples["iid"])[1]
     elif not (named and (others or has_role or first in table.filler or table.cells[first].is_duplicated().any())):
+        # The first column holds the IDs, unless another is called ID and the first cannot be them.
         named = None if has_role else first
     return list(dict.fromkeys([named, *others])) if named else []
 
 
-def _by_id(table: Table, given: Columns, genotypes: Genotypes | None) -> tuple[Table, pl.Series, list[str]]:
+def _sort_by_id(table: Table, options: Columns, genotypes: Genotypes | None) -> tuple[Table, pl.Series, list[str]]:
     """Sort the table by ID, so that the file's order changes nothing. Returns it, the IDs, and their columns."""
     if table.cells.height > MOST_SUBJECTS:
         raise InputError(
             f"{table.source}: {table.cells.height:,} subjects are over the limit of {MOST_SUBJECTS:,}. Give fewer."
         )
-    if not (keys := _id_columns(table, given, genotypes)):
-        return table, numbered_rows(table, genotypes is not None), keys
-    if str(table.cells[keys[0]][-1]).lower() in _SUMS:
-        log.info(f"{table.source}: the last row, {table.cells[keys[0]][-1]!r}, is no subject and was left out.")
+    id_columns = _id_columns(table, options, genotypes)
+    if not id_columns:
+        return table, numbered_rows(table, genotypes is not None), id_columns
+    if str(table.cells[id_columns[0]][-1]).lower() in _SUMMARY_ROW_LABELS:
+        log.info(f"{table.source}: the last row, {table.cells[id_columns[0]][-1]!r}, is no subject and was left out.")
         table = table.filter(table.lines < table.lines[-1])
-    ids = table.cells[keys[0]]
+    ids = table.cells[id_columns[0]]
     cure = "Name the subjects' column with --id, or give --id none if there is none."
-    table.refuse(keys[0], ids.is_null(), f"is an empty ID. Fill it in, or remove the row. {cure}")
-    table.refuse(keys[0], ~ids.is_first_distinct(), f"is a repeated ID, and each subject needs one row. {cure}")
-    return table.take(ids.arg_sort()), ids.sort(), keys
+    table.refuse(id_columns[0], ids.is_null(), f"is an empty ID. Fill it in, or remove the row. {cure}")
+    table.refuse(id_columns[0], ~ids.is_first_distinct(), f"is a repeated ID, and each subject needs one row. {cure}")
+    return table.take(ids.arg_sort()), ids.sort(), id_columns
 
 
 def _in_bins(values: pl.Series, edges: Floats) -> pl.Series:
@@ -101,32 +104,33 @@ def _with_levels(cells: pl.Series) -> pl.Series:
     return cells.cast(pl.Enum(sorted_levels(cells)))
 
 
-def _answers(table: Table, column: str, given: Columns, edges: dict[str, Floats]) -> pl.Series:
+def _read_covariate(table: Table, column: str, options: Columns, edges: dict[str, Floats]) -> pl.Series:
     """Read a covariate as categories. A continuous one is binned if that was asked for, and its `edges` recorded."""
-    cells = codings.labels(table, column, given.missing)
+    cells = codings.labels(table, column, options.missing)
     n_levels, n_given = cells.drop_nulls().n_unique(), cells.count()
-    declared = column in map(table.find, given.categorical)
-    continuous = n_levels > _MOST_CODES and not declared and table.is_number(column).filter(cells.is_not_null()).all()
-    if continuous and given.bins:
-        values = codings.measurements(table, column, given.missing)
-        shares = np.arange(1, given.bins) / given.bins
+    declared = column in map(table.find, options.categorical)
+    continuous = (
+        n_levels > _MAX_NUMERIC_LEVELS and not declared and table.is_number(column).filter(cells.is_not_null()).all()
+    )
+    if continuous and options.bins:
+        values = codings.measurements(table, column, options.missing)
+        shares = np.arange(1, options.bins) / options.bins
         edges[column] = np.unique(np.quantile(values.drop_nulls(), shares, method="inverted_cdf"))
         return _in_bins(values, edges[column])
-    if continuous or n_levels > MOST_LEVELS or n_levels == n_given > _MOST_CODES:
+    if continuous or n_levels > MOST_LEVELS or n_levels == n_given > _MAX_NUMERIC_LEVELS:
         what = "a level for each subject" if n_levels == n_given else f"{n_levels:,} levels"
         cure = "Cut it into groups with --bins, name it in --confounders," if continuous else "Merge them,"
+        hint = " If the numbers are labels, give --categorical." if continuous and n_levels <= MOST_LEVELS else ""
         raise InputError(
             f"{table.source}: the covariate {column!r} has {what} ({examples(cells.drop_nulls().unique().sort())}), "
-            f"and a profile is made of categories. {cure} or leave it out with --ignore."
-            + " If the numbers are labels, give --categorical."
-            * (continuous and n_levels <= MOST_LEVELS)
+            f"and a profile is made of categories. {cure} or leave it out with --ignore.{hint}"
         )
     if not declared:
         codings.check_spelling(table, cells, f", or give --categorical {column} if they are different")
     return _with_levels(cells)
 
 
-def _genotype_answers(genotypes: Genotypes, ids: pl.Series, source: str) -> tuple[list[pl.Series], pl.DataFrame]:
+def _genotype_covariates(genotypes: Genotypes, ids: pl.Series, source: str) -> tuple[list[pl.Series], pl.DataFrame]:
     """Give each variant as a categorical covariate. Dosages are rounded, and the ungenotyped are missing."""
     counts, untyped, dropped = counts_by_subject(genotypes, ids, source)
     columns, variants = [], genotypes.variants.select("variant", "effect_allele", "other_allele").rows()
@@ -139,48 +143,51 @@ def _genotype_answers(genotypes: Genotypes, ids: pl.Series, source: str) -> tupl
     return columns, dropped
 
 
-def _outcome(table: Table, column: str, given: Columns) -> tuple[Floats, str]:
+def _outcome(table: Table, column: str, options: Columns) -> tuple[Floats, str]:
     """Read the outcome, and decide whether it is binary, quantitative or a count."""
-    kind = given.trait_type
-    if given.exposure is not None:
+    kind = options.trait_type
+    if options.exposure is not None:
         if kind not in ("auto", "count"):
             raise SettingError("--exposure is only for a count. Leave it out, or change --trait-type.")
         kind = "count"
     values, binary = codings.trait_values(
-        table, column, given.missing, "quantitative" if kind == "count" else kind, given.case, from_fam=False
+        table, column, options.missing, "quantitative" if kind == "count" else kind, options.case, from_fam=False
     )
-    no_count = (values < 0) | (values % 1 != 0)
+    is_not_count = (values < 0) | (values % 1 != 0)
     if kind == "count":
-        table.refuse(column, no_count, "is not a count. Correct it, or change --trait-type.")
+        table.refuse(column, is_not_count, "is not a count. Correct it, or change --trait-type.")
+    elif kind == "auto" and binary:
+        kind = "binary"
     elif kind == "auto":
-        kind = "binary" if binary else "count" if values.min() == 0 and not no_count.any() else "quantitative"
+        kind = "count" if values.min() == 0 and not is_not_count.any() else "quantitative"
     return values.to_numpy(writable=True), kind
 
 
-def _exposure(table: Table, given: Columns) -> Floats | None:
+def _exposure(table: Table, options: Columns) -> Floats | None:
     """Read each row's exposure for a count outcome, which must be positive."""
-    if given.exposure is None:
+    if options.exposure is None:
         return None
-    values = codings.measurements(table, column := table.require(given.exposure, "--exposure"), given.missing)
+    column = table.require(options.exposure, "--exposure")
+    values = codings.measurements(table, column, options.missing)
     table.refuse(column, values <= 0, "is not a positive exposure. Correct it, or write NA.")
     return values.to_numpy()
 
 
-def _roles(table: Table, keys: list[str], given: Columns) -> tuple[str, list[str], list[str]]:
+def _roles(table: Table, id_columns: list[str], options: Columns) -> tuple[str, list[str], list[str]]:
     """Give the columns of the outcome, the confounders and the covariates. No column may have two roles."""
     named = {
         option: list(dict.fromkeys(table.require(name, option) for name in names))
         for option, names in (
-            ("--outcome", [given.outcome]),
-            ("--confounders", given.confounders),
-            ("--covariates", given.covariates),
-            ("--ignore", given.ignore),
-            ("--exposure", [given.exposure] if given.exposure else []),
+            ("--outcome", [options.outcome]),
+            ("--confounders", options.confounders),
+            ("--covariates", options.covariates),
+            ("--ignore", options.ignore),
+            ("--exposure", [options.exposure] if options.exposure else []),
         )
     }
-    for name in given.categorical:
+    for name in options.categorical:
         table.require(name, "--categorical")
-    taken = dict.fromkeys(keys, "the ID")
+    taken = dict.fromkeys(id_columns, "the ID")
     for option, columns in named.items():
         for column in columns:
             if taken.setdefault(column, f"in {option}") != f"in {option}":
@@ -189,7 +196,7 @@ def _roles(table: Table, keys: list[str], given: Columns) -> tuple[str, list[str
     return named["--outcome"][0], named["--confounders"], named["--covariates"] or rest
 
 
-def _usable(
+def _mask_incomplete_outcomes(
     table: Table, name: str, values: Floats, missing_by_reason: dict[str, Bools], ids: pl.Series
 ) -> list[pl.DataFrame]:
     """Set to NaN the outcomes of subjects with anything in `missing_by_reason` missing, and list them as dropped."""
@@ -207,25 +214,27 @@ def _usable(
 
 
 def read_profiles(
-    path: str | Path, given: Columns, genotypes: Genotypes | None = None, predict: str | Path | None = None
+    path: str | Path, options: Columns, genotypes: Genotypes | None = None, predict: str | Path | None = None
 ) -> tuple[Profiles, Response, Profiles | None]:
     """Read the subjects' profiles and outcome, and any subjects to `predict`, in the same coding.
 
     The variants of `genotypes` join the covariates.
     """
-    table, ids, keys = _by_id(read_table(path, [given.outcome]), given, genotypes)
-    listed, unlisted = listed_subjects(ids, given.keep, given.remove, genotypes, table.source)
+    table, ids, id_columns = _sort_by_id(read_table(path, [options.outcome]), options, genotypes)
+    listed, unlisted = listed_subjects(ids, options.keep, options.remove, genotypes, table.source)
     table, ids = table.filter(listed), ids.filter(listed)
-    check_missing_columns(given.missing, table.columns)
-    name, adjusted_for, covariates = _roles(table, keys, given)
+    check_missing_columns(options.missing, table.columns)
+    name, adjusted_for, covariates = _roles(table, id_columns, options)
     edges: dict[str, Floats] = {}
     if (count := len(covariates) + (genotypes.n_variants if genotypes else 0)) > MOST_COVARIATES:
         raise InputError(
             f"{table.source}: {count:,} covariates are over the limit of {MOST_COVARIATES:,}. "
             f"Choose some with {'--extract or --region' if genotypes else '--covariates'}."
         )
-    columns = [_answers(table, column, given, edges) for column in covariates]
-    variants, lost = _genotype_answers(genotypes, ids, table.source) if genotypes else ([], nothing_dropped())
+    columns = [_read_covariate(table, column, options, edges) for column in covariates]
+    variants, dropped_genotypes = (
+        _genotype_covariates(genotypes, ids, table.source) if genotypes else ([], nothing_dropped())
+    )
     if clashes := set(covariates) & {variant.name for variant in variants}:
         raise InputError(f"{table.source}: the column {min(clashes)!r} is a variant too. Leave it out with --ignore.")
     constant = [column.name for column in columns + variants if column.drop_nulls().n_unique() < 2]
@@ -233,64 +242,76 @@ def read_profiles(
     if not answers.width:
         raise InputError(f"{table.source}: no covariate varies between subjects. Add some, or change --covariates.")
 
-    (values, kind), exposure = _outcome(table, name, given), _exposure(table, given)
-    factors = [table.find(factor) for factor in given.categorical]
-    confounders = [codings.covariate(table, column, given.missing, column in factors) for column in adjusted_for]
-    missing_by_reason = {"missing": np.isnan(values)} | {
-        f"no {own.name}": own.is_null().to_numpy() for own in confounders
-    }
-    dropped = _usable(
-        table, name, values, missing_by_reason | ({} if exposure is None else {"no exposure": np.isnan(exposure)}), ids
-    )
-    design = build_design(confounders, used := ~np.isnan(values), table.source)
+    values, kind = _outcome(table, name, options)
+    exposure = _exposure(table, options)
+    factors = [table.find(factor) for factor in options.categorical]
+    confounders = [codings.covariate(table, column, options.missing, column in factors) for column in adjusted_for]
+    missing_by_reason = {"missing": np.isnan(values)}
+    missing_by_reason |= {f"no {column.name}": column.is_null().to_numpy() for column in confounders}
+    if exposure is not None:
+        missing_by_reason["no exposure"] = np.isnan(exposure)
+    dropped = _mask_incomplete_outcomes(table, name, values, missing_by_reason, ids)
+    used = ~np.isnan(values)
+    design = build_design(confounders, used, table.source)
     check_design(design, name, values, table.source, _MEASURED)
     log.info(f"Outcome {name}: {kind}, in {used.sum():,} of {ids.len():,} subjects; {answers.width:,} covariates.")
-    dropped += [lost, unlisted, dropped_rows("covariate", constant, "it does not vary")]
-    adjusting = dict(zip(design.names[1:], design.matrix.T[1:], strict=True))
-    profiles = Profiles(table.source, ids, answers, adjusting, exposure, pl.concat(dropped))
+    dropped += [dropped_genotypes, unlisted, dropped_rows("covariate", constant, "it does not vary")]
+    confounder_columns = dict(zip(design.names[1:], design.matrix.T[1:], strict=True))
+    profiles = Profiles(table.source, ids, answers, confounder_columns, exposure, pl.concat(dropped))
     if predict is None:
         return profiles, Response(name, kind, values), None
-    seen = [confounder.filter(used) for confounder in confounders]
-    return profiles, Response(name, kind, values), _read_new(predict, given, profiles, edges, seen, genotypes)
+    fitted_confounders = [confounder.filter(used) for confounder in confounders]
+    return (
+        profiles,
+        Response(name, kind, values),
+        _read_subjects_to_predict(predict, options, profiles, edges, fitted_confounders, genotypes),
+    )
 
 
-def _known_labels(table: Table, column: str, levels: Sequence[str], given: Columns) -> pl.Series:
+def _known_labels(table: Table, column: str, levels: Sequence[str], options: Columns) -> pl.Series:
     """Read a column whose labels must all be among the fitted `levels`."""
-    cells = codings.labels(table, column, given.missing)
+    cells = codings.labels(table, column, options.missing)
     table.refuse(column, ~cells.is_in(levels), f"is none of the fitted levels, {examples(levels, 8)}. Correct it.")
     return cells
 
 
-def _read_new(
+def _read_subjects_to_predict(
     path: str | Path,
-    given: Columns,
+    options: Columns,
     fitted: Profiles,
     edges: dict[str, Floats],
     confounders: Sequence[pl.Series],
     genotypes: Genotypes | None,
 ) -> Profiles:
     """Read the subjects to predict, with the levels, bins and confounders of the `fitted` ones."""
-    roles = replace(given, covariates=fitted.answers.columns)
-    table, ids, _ = _by_id(read_table(path, fitted.answers.columns), roles, genotypes)
-    found = {own.name: own for own in _genotype_answers(genotypes, ids, table.source)[0]} if genotypes else {}
-    for old in fitted.answers:
-        if (column := table.find(old.name)) and old.name in edges:
-            found[old.name] = _in_bins(codings.measurements(table, column, given.missing), edges[old.name])
+    roles = replace(options, covariates=fitted.answers.columns)
+    table, ids, _ = _sort_by_id(read_table(path, fitted.answers.columns), roles, genotypes)
+    covariate_columns = (
+        {column.name: column for column in _genotype_covariates(genotypes, ids, table.source)[0]} if genotypes else {}
+    )
+    for fitted_column in fitted.answers:
+        column = table.find(fitted_column.name)
+        if column and fitted_column.name in edges:
+            covariate_columns[fitted_column.name] = _in_bins(
+                codings.measurements(table, column, options.missing), edges[fitted_column.name]
+            )
         elif column:
-            found[old.name] = _known_labels(table, column, levels_of(old), given).cast(old.dtype)
-    if absent := [name for name in fitted.answers.columns if name not in found]:
+            covariate_columns[fitted_column.name] = _known_labels(
+                table, column, levels_of(fitted_column), options
+            ).cast(fitted_column.dtype)
+    if absent := [name for name in fitted.answers.columns if name not in covariate_columns]:
         raise InputError(f"{table.source}: there is no column for {examples(absent)}. Add it, with NA where unknown.")
     matrix = [np.empty((ids.len(), 0))]
-    for old in confounders:
-        levels = sorted_levels(old) if old.dtype == pl.String else []
-        if old.n_unique() == 1:
+    for fitted_column in confounders:
+        levels = sorted_levels(fitted_column) if fitted_column.dtype == pl.String else []
+        if fitted_column.n_unique() == 1:
             continue
-        if (column := table.find(old.name)) is None:
+        if (column := table.find(fitted_column.name)) is None:
             matrix.append(np.full((ids.len(), max(len(levels) - 1, 1)), np.nan))
         elif levels:
-            matrix.append(indicators(_known_labels(table, column, levels, given), levels))
+            matrix.append(indicators(_known_labels(table, column, levels, options), levels))
         else:
-            matrix.append(codings.measurements(table, column, given.missing).to_numpy()[:, None])
-    adjusting = dict(zip(fitted.confounders, np.hstack(matrix).T, strict=True))
-    answers = pl.DataFrame({name: found[name] for name in fitted.answers.columns})
-    return Profiles(table.source, ids, answers, adjusting)
+            matrix.append(codings.measurements(table, column, options.missing).to_numpy()[:, None])
+    confounder_columns = dict(zip(fitted.confounders, np.hstack(matrix).T, strict=True))
+    answers = pl.DataFrame({name: covariate_columns[name] for name in fitted.answers.columns})
+    return Profiles(table.source, ids, answers, confounder_columns)

@@ -1,4 +1,7 @@
-"""The columns of a table of samples: which is the trait, and which are its covariates and weights."""
+"""The columns of a table of samples: which is the trait, and which are its covariates and weights.
+
+A sheet is a sample sheet: a `SampleTable`, which has a row for each sample and is matched to the samples of the data.
+"""
 
 from collections.abc import Collection, Sequence
 from pathlib import Path
@@ -16,7 +19,7 @@ from bayesgen_cli.io.table import Table
 from bayesgen_kernels.arrays import Floats
 
 COLUMNS_SHOWN = 40
-_MOST_WEIGHT = 10_000
+_MAX_RELATIVE_WEIGHT = 10_000
 """The largest record weight, as a multiple of the median. The samplers' precision is tested up to this."""
 
 
@@ -76,25 +79,25 @@ def weights_in(sheet: SampleTable, column: str, missing: Sequence[str] | None) -
     """Read record weights in the order of the samples, with NaN where there is none."""
     weights = codings.measurements(sheet.table, column, missing, zero_is_a_value=True)
     sheet.table.refuse(column, weights < 0, "is a negative weight. Write NA to leave the record out.")
-    if typical := weights.filter(weights > 0).median():
-        problem = f"is over {_MOST_WEIGHT:,} times the median weight, and would drown the other records. Lower it."
-        sheet.table.refuse(column, weights / typical > _MOST_WEIGHT, problem)
+    if median := weights.filter(weights > 0).median():
+        problem = f"is over {_MAX_RELATIVE_WEIGHT:,} times the median weight, and would dominate the fit. Lower it."
+        sheet.table.refuse(column, weights / median > _MAX_RELATIVE_WEIGHT, problem)
     return sheet.match.take(weights).to_numpy(writable=True)
 
 
-def _add_covariate(found: dict[str, pl.Series], covariate: pl.Series, sheet: SampleTable) -> None:
+def _add_covariate(covariates: dict[str, pl.Series], covariate: pl.Series, sheet: SampleTable) -> None:
     """Add a covariate. A column that two tables both have, such as sex, is one covariate if they agree."""
     name = covariate.name
-    if name in found and name in sheet.table.unnamed:
+    if name in covariates and name in sheet.table.unnamed:
         name = f"{Path(sheet.table.source).name}:{name}"
-    if (earlier := found.get(name)) is not None:
+    if (earlier := covariates.get(name)) is not None:
         if earlier.dtype != covariate.dtype or (earlier != covariate).any():
             raise InputError(
                 f"{sheet.table.source}: the covariate {name!r} is in an earlier --covar table too, with other values. "
                 "Rename or remove one."
             )
         covariate = earlier.fill_null(covariate)
-    found[name] = covariate.alias(name)
+    covariates[name] = covariate.alias(name)
 
 
 def covariates_in(
@@ -109,19 +112,20 @@ def covariates_in(
     `names` is None for every column but the `reserved` ones, such as the trait, each given by its file and its name.
     """
 
-    def wherever(wanted: Sequence[str], option: str) -> list[tuple[int, str]]:
+    def locate(wanted: Sequence[str], option: str) -> list[tuple[int, str]]:
+        """List every occurrence of the `wanted` names as (sheet number, column), and stop if a name has none."""
         for name in wanted:
             sheet_with(sheets, name, option)
         pairs = ((k, sheet.table.find(name)) for name in wanted for k, sheet in enumerate(sheets))
         return [(k, str(column)) for k, column in pairs if column in sheets[k].columns]
 
-    factors = wherever(categorical, "--categorical")
+    factors = locate(categorical, "--categorical")
     if names is None:
         chosen = [(k, column) for k, sheet in enumerate(sheets) for column in sheet.columns]
         chosen = [(k, column) for k, column in chosen if (sheets[k].table.source, column) not in reserved]
     else:
-        chosen = wherever(names, "--covar-names")
-    found: dict[str, pl.Series] = {}
+        chosen = locate(names, "--covar-names")
+    covariates: dict[str, pl.Series] = {}
     for k, column in dict.fromkeys([*chosen, *factors]):
         sheet = sheets[k]
         covariate = sheet.match.take(codings.covariate(sheet.table, column, missing, (k, column) in factors))
@@ -130,5 +134,5 @@ def covariates_in(
                 f"{sheet.table.source}: the covariate {column!r} is missing for every sample that matches. "
                 "Choose the covariates with --covar-names."
             )
-        _add_covariate(found, covariate, sheet)
-    return list(found.values())
+        _add_covariate(covariates, covariate, sheet)
+    return list(covariates.values())

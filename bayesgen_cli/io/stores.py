@@ -6,7 +6,7 @@ from pathlib import Path
 
 import polars as pl
 
-from bayesgen_cli.base.atomic import check_writable, not_ours, staging
+from bayesgen_cli.base.atomic import check_writable, foreign_file_error, staging
 from bayesgen_cli.base.hdf5 import Format
 from bayesgen_cli.io.result import table_path, write_table
 
@@ -22,7 +22,7 @@ def check_store(kind: Format, out: str | Path, inputs: Iterable[str | Path], *ta
         if (path := table_path(str(out), name)).is_file() and path.stat().st_size:
             with path.open("rb") as stream:
                 if not stream.read(100).startswith(_HEADER_STARTS[name]):
-                    raise not_ours(path)
+                    raise foreign_file_error(path)
 
 
 @contextmanager
@@ -31,11 +31,13 @@ def staged_store(out: str | Path) -> Iterator[tuple[Path, dict[str, pl.DataFrame
 
     An empty table removes the one that an earlier run left.
     """
-    beside: dict[str, pl.DataFrame] = {}
+    tables: dict[str, pl.DataFrame] = {}
     with staging() as stage:
-        yield stage(Path(out)), beside
-        for name in (name for name, table in beside.items() if table.height):
-            with stage(table_path(str(out), name)).open("wb") as stream:
-                write_table(beside[name], stream)
-    for name in (name for name, table in beside.items() if not table.height):
-        table_path(str(out), name).unlink(missing_ok=True)
+        yield stage(Path(out)), tables
+        for name, table in tables.items():
+            if table.height:
+                with stage(table_path(str(out), name)).open("wb") as stream:
+                    write_table(table, stream)
+    for name, table in tables.items():
+        if not table.height:
+            table_path(str(out), name).unlink(missing_ok=True)

@@ -22,9 +22,9 @@ _BGZF_FIELD = b"\x06\x00BC\x02\x00"
 _BGZF_HEADER = 18
 _BGZF_BLOCK = 1 << 16
 _BLOCKS_PER_TASK = 16
-_WORTH_A_PROGRESS_BAR = 100 << 20
+_MIN_BYTES_FOR_PROGRESS_BAR = 100 << 20
 
-_claimed: WeakSet[Any] = WeakSet()
+_used_stdin: WeakSet[Any] = WeakSet()
 
 
 class _ChainedStream(io.RawIOBase):
@@ -58,7 +58,8 @@ class _ProgressStream(io.RawIOBase):
 
     def readinto(self, buffer: Any) -> int:
         """Read from the file, and advance the progress bar with each megabyte."""
-        before, size = self._done, self._file.readinto(buffer)
+        before = self._done
+        size = self._file.readinto(buffer)
         self._done += size
         if self._done >> 20 > before >> 20:
             self._update(self._done >> 20, self._size >> 20)
@@ -86,6 +87,7 @@ def _bgzf_blocks(stream: IO[bytes]) -> Iterator[bytes]:
         block = header + stream.read(size - _BGZF_HEADER)
         yield block
     # Writers end a block at the end of a line, so only the empty last block shows that a file is whole.
+    # A block's last four bytes give its decompressed size.
     if any(block[-4:]):
         raise EOFError
 
@@ -105,13 +107,13 @@ def _inflate_bgzf(stream: IO[bytes], threads: int) -> Iterator[bytearray]:
     return chain.from_iterable(map_in_order(inflate, tasks, threads))
 
 
-def _claim_stdin() -> IO[bytes]:
+def _take_stdin() -> IO[bytes]:
     """Give standard input to the first reader that asks for it, and refuse any other."""
     if sys.stdin is None:
         raise SettingError("standard input is closed. Give a file in place of `-`.")
-    if sys.stdin in _claimed:
+    if sys.stdin in _used_stdin:
         raise SettingError("only one input can be `-`, since standard input is read once.")
-    _claimed.add(sys.stdin)
+    _used_stdin.add(sys.stdin)
     return sys.stdin.buffer
 
 
@@ -136,8 +138,8 @@ def open_inflated(path: Path, threads: int = 1) -> Iterator[IO[bytes]]:
     """Open a file, a pipe or `-` as plain bytes, decompressing it or converting a workbook's sheet to text."""
     path, sheet = split_sheet(path)
     with ExitStack() as stack:
-        file = _claim_stdin() if str(path) == "-" else stack.enter_context(path.open("rb"))
-        if path.is_file() and (size := path.stat().st_size) > _WORTH_A_PROGRESS_BAR:
+        file = _take_stdin() if str(path) == "-" else stack.enter_context(path.open("rb"))
+        if path.is_file() and (size := path.stat().st_size) > _MIN_BYTES_FOR_PROGRESS_BAR:
             update = stack.enter_context(progress(f"Reading {path.name} (MB)"))
             file = io.BufferedReader(_ProgressStream(file, update, size))
         head, stream = look_ahead(file, _BGZF_HEADER)
@@ -148,13 +150,13 @@ def open_inflated(path: Path, threads: int = 1) -> Iterator[IO[bytes]]:
         if not head.startswith((_GZIP, _ZSTD)):
             yield stream
             return
-        opener, damage = _zstd() if head.startswith(_ZSTD) else _gzip()
+        opener, decompression_errors = _zstd() if head.startswith(_ZSTD) else _gzip()
         try:
             if head[10:16] == _BGZF_FIELD:
                 yield io.BufferedReader(_ChainedStream(_inflate_bgzf(stream, threads)))
             else:
                 yield stack.enter_context(opener(stream, "rb"))
-        except damage as error:
+        except decompression_errors as error:
             raise InputError(
                 f"{source_name(path)}: the compressed file is truncated or damaged. Copy or make it again."
             ) from error

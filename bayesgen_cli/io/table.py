@@ -24,10 +24,12 @@ from bayesgen_cli.io.text import open_text
 __all__ = ["Table", "TableFile", "open_table", "read_table"]
 
 _BLOCK_CHARACTERS = 2 << 20
+# The layout is judged from up to 60 rows, or from as few as 5 if they are very long.
+_MIN_LAYOUT_LINES = 5
 _LAYOUT_LINES = 60
 _LAYOUT_CHARACTERS = 1 << 20
-_LONGEST_LINE = 256 << 20
-_MOST_LINES_IN_A_CELL = 100
+_MAX_LINE_CHARACTERS = 256 << 20
+_MAX_LINES_PER_CELL = 100
 _NEWLINE = ord("\n")
 
 
@@ -85,28 +87,30 @@ class TableFile:
 
     def _line(self) -> str:
         """Read one line, and refuse it if it is over the limit of length."""
-        line = self._stream.readline(_LONGEST_LINE)
-        if len(line) == _LONGEST_LINE:
-            raise InputError(f"{self._source}: a line is over {_LONGEST_LINE >> 20} MB long. Give a text table.")
+        line = self._stream.readline(_MAX_LINE_CHARACTERS)
+        if len(line) == _MAX_LINE_CHARACTERS:
+            raise InputError(f"{self._source}: a line is over {_MAX_LINE_CHARACTERS >> 20} MB long. Give a text table.")
         return line
 
     def _first_lines(self) -> list[str]:
         """Read enough lines to find the layout."""
         lines: list[str] = []
         rows = characters = 0
-        while (rows < 5 or (rows < _LAYOUT_LINES and characters < _LAYOUT_CHARACTERS)) and (line := self._line()):
+        while rows < _MIN_LAYOUT_LINES or (rows < _LAYOUT_LINES and characters < _LAYOUT_CHARACTERS):
+            if not (line := self._line()):
+                break
             lines.append(line)
             rows += not (line.isspace() or line.startswith("#"))
             characters += len(line)
         return lines
 
-    def _texts(self, size: int) -> Iterator[str]:
+    def _row_chunks(self, size: int) -> Iterator[str]:
         """Yield runs of whole rows. A quoted cell may span lines."""
         start = self._first_rows
         while text := start + self._stream.read(_BLOCK_CHARACTERS * size) + self._line():
             start = ""
             quotes = text.count('"') if '"' in text else 0
-            for _ in range(_MOST_LINES_IN_A_CELL):
+            for _ in range(_MAX_LINES_PER_CELL):
                 if quotes % 2 == 0 or not (line := self._line()):
                     break
                 text += line
@@ -123,8 +127,9 @@ class TableFile:
         """
         names = self.header.columns
         wanted = [i for i, name in enumerate(names) if columns is None or name in columns]
-        n_rows, floats = 0, {i for i, name in enumerate(names) if name in numeric}
-        for text in self._texts(size):
+        n_rows = 0
+        floats = {i for i, name in enumerate(names) if name in numeric}
+        for text in self._row_chunks(size):
             if (cells := self._parse_regular(text, wanted, floats)) is not None:
                 lines = pl.int_range(1, cells.height + 1, dtype=pl.UInt32, eager=True) + self._lines_before
                 self._lines_before += cells.height
@@ -138,9 +143,9 @@ class TableFile:
             raise InputError(f"{self._source}: the table has a header and no rows. Check the step that made it.")
         for path in self._later_files:
             with open_table(path, self._names, self._known_ids) as later:
-                if odd := set(later.header.columns) ^ set(names):
+                if unshared := set(later.header.columns) ^ set(names):
                     raise InputError(
-                        f"{path}: only one of it and {self._source} has the columns {examples(sorted(odd))}. "
+                        f"{path}: only one of it and {self._source} has the columns {examples(sorted(unshared))}. "
                         "Give the files of one pattern the same columns."
                     )
                 for block in later.blocks(columns, numeric, size):
@@ -161,6 +166,7 @@ class TableFile:
             return None
         data = _single_spaced(text) if separator == SPACES else text.encode()
         codes = np.frombuffer(data, np.uint8)
+        # In regular text, every `width`-th separator or newline is a newline, and no other is.
         is_newline = codes == _NEWLINE
         breaks = np.flatnonzero(is_newline | (codes == ord(separator)))
         row_ends = breaks[width - 1 :: width]
@@ -168,7 +174,8 @@ class TableFile:
             return None
         padded = separator != SPACES and (" " in text or not text.isascii() or (separator != "\t" and "\t" in text))
         quoted = '"' in text
-        if (padded and quoted and ' "' in text) or (np.diff(row_ends, prepend=-1) == width).any():
+        has_empty_row = (np.diff(row_ends, prepend=-1) == width).any()
+        if has_empty_row or (padded and quoted and ' "' in text):
             return None
         typed = () if padded or quoted else tuple(floats)
         schema = {str(i): pl.Float64() if i in typed else pl.String() for i in range(width)}
@@ -199,13 +206,14 @@ class TableFile:
         reader = csv.reader(
             map(blank_if_comment, io.StringIO(text)), delimiter=separator, skipinitialspace=True, strict=True
         )
-        rows, lines, line = [], [], self._lines_before + 1
+        rows, lines = [], []
+        line = self._lines_before + 1
         try:
             for row in reader:
                 cells = [cell.strip() for cell in row]
                 if any(cells) and not (header and cells[: len(header)] == header):
                     if len(cells) < width or any(cells[width:]):
-                        raise self._ragged(line, cells)
+                        raise self._ragged_row_error(line, cells)
                     rows.append([cells[i] or None for i in wanted])
                     lines.append(line)
                 line = self._lines_before + reader.line_num + 1
@@ -216,7 +224,7 @@ class TableFile:
         schema = {str(i): pl.String for i in wanted}
         return pl.DataFrame(rows, schema, orient="row"), pl.Series(lines, dtype=pl.UInt32)
 
-    def _ragged(self, line: int, cells: list[str]) -> InputError:
+    def _ragged_row_error(self, line: int, cells: list[str]) -> InputError:
         """Make the error for a row with the wrong number of cells."""
         width = self._layout.width
         shown = self._layout.separator.join(chain(cells[:6], ["..."] * (len(cells) > 6)))[:80]

@@ -145,9 +145,9 @@ class Table:
     def whole_numbers(self, column: str) -> pl.Series:
         """Give a column as integers, with null for missing, and stop at any fraction."""
         cells = self.cells[column]
-        quick = cells.cast(pl.Int64, strict=False)
-        if quick.null_count() == cells.null_count() and (cells.dtype == pl.String or (quick == cells).all()):
-            return quick
+        integers = cells.cast(pl.Int64, strict=False)
+        if integers.null_count() == cells.null_count() and (cells.dtype == pl.String or (integers == cells).all()):
+            return integers
         values = self.numbers(column)
         self.refuse(column, (values != values.round()) | (values.abs() > 2**53), "is not a whole number. Correct it.")
         if cells.dtype == pl.String:
@@ -164,12 +164,12 @@ class Table:
         if not (marked.any() and cells.filter(marked).str.contains(_MAYBE_THOUSANDS).all()):
             return
         # 999 is more likely a code for a missing value, which has a check of its own.
-        plain = values.abs().filter(~marked & (values.abs() != 999)).drop_nulls().to_numpy()
-        if (plain >= 100).any() and np.median(plain[plain >= 100]) > np.median(values.abs().filter(marked)):
+        unmarked = values.abs().filter(~marked & (values.abs() != 999)).drop_nulls().to_numpy()
+        if (unmarked >= 100).any() and np.median(unmarked[unmarked >= 100]) > np.median(values.abs().filter(marked)):
             self.refuse(
                 column,
                 marked,
-                f"has a mark that could separate thousands, since other values are like {plain.max():g}. "
+                f"has a mark that could separate thousands, since other values are like {unmarked.max():g}. "
                 "Write the numbers with no thousands marks.",
             )
 

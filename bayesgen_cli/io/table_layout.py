@@ -15,11 +15,12 @@ MISSING_WORDS = frozenset({"", ".", "na", "nan", "-nan", "n/a", "#na", "#n/a", "
 _SPREADSHEET_ERROR = re.compile(r"#(DIV/0!|VALUE!|REF!|NUM!|NULL!|SPILL!|CALC!|NAME\?)")
 _SEPARATORS = ("\t", ";", ",", "|", SPACES)
 _COMMENTS_SEARCHED = 50
-_FEWEST_FRACTIONS = 20
+_MIN_FRACTIONS = 20
 """With fewer values than this, a first row could be the only one of whole numbers by chance."""
 _NUMBER = re.compile(r"[-+]?(\d+[.,]?\d*|[.,]\d+)([eE][-+]?\d+)?")
 
 _Rows = list[tuple[int, list[str]]]
+"""Each line's index and its cells."""
 
 
 @dataclass(frozen=True)
@@ -60,7 +61,9 @@ def split_line(line: str, separator: str) -> list[str]:
 def sole_separator(text: str) -> str | None:
     """Give the tab or the space if it alone separates the fields of `text`, or None if both occur or any is quoted."""
     has_tabs = "\t" in text
-    return None if '"' in text or (has_tabs and " " in text) else "\t" if has_tabs else " "
+    if '"' in text or (has_tabs and " " in text):
+        return None
+    return "\t" if has_tabs else " "
 
 
 def _without_empty_end(cells: list[str]) -> list[str]:
@@ -77,7 +80,7 @@ def _has_number(cells: list[str]) -> bool:
     return any(_NUMBER.fullmatch(cell) for cell in cells)
 
 
-def _under_header(separator: str, start: int, cells: list[str], body: list[list[str]]) -> TableLayout:
+def _layout_from_header(separator: str, start: int, cells: list[str], body: list[list[str]]) -> TableLayout:
     """Give the layout that these header cells imply for the rows below."""
     # `# FID IID` has the same columns as `#FID IID`.
     header = _without_empty_end(cells[1:] if separator == SPACES and not cells[0].strip("#") else cells)
@@ -93,23 +96,23 @@ def _share_fitting(layout: TableLayout, body: list[list[str]]) -> float:
     return sum(_fits(row, layout.width) for row in body) / len(body) if body else 0.0
 
 
-def _by_names(splits: dict[str, _Rows], names: Collection[str], known_ids: Container[str]) -> TableLayout | None:
+def _layout_by_names(splits: dict[str, _Rows], names: Collection[str], known_ids: Container[str]) -> TableLayout | None:
     """Find the best header among the lines with an expected name, since titles and comments may have one too."""
     ranked = []
     for separator, rows in splits.items():
         for position, (start, cells) in enumerate(rows):
-            if _is_row(cells, known_ids):
+            if _is_data_row(cells, known_ids):
                 break
-            if hits := len({plain_name(cell) for cell in cells}.intersection(names)):
+            if n_names := len({plain_name(cell) for cell in cells}.intersection(names)):
                 body = [row for _, row in rows[position + 1 :] if not is_comment(row[0], known_ids)]
-                layout = _under_header(separator, start, cells, body)
+                layout = _layout_from_header(separator, start, cells, body)
                 share = _share_fitting(layout, body)
-                ties = separator != SPACES, any(map(_has_number, body[:1]))
-                ranked.append(((share > 0.5, hits, layout.width > 1, share, *ties), layout))
+                tie_breakers = separator != SPACES, any(map(_has_number, body[:1]))
+                ranked.append(((share > 0.5, n_names, layout.width > 1, share, *tie_breakers), layout))
     return max(ranked, key=lambda entry: entry[0])[1] if ranked else None
 
 
-def _is_row(cells: list[str], known_ids: Container[str]) -> bool:
+def _is_data_row(cells: list[str], known_ids: Container[str]) -> bool:
     """Say whether a line is surely data, which ends the search for a header. A title may hold a date or a count."""
     if is_comment(cells[0], known_ids):
         return False
@@ -122,49 +125,49 @@ def _is_header_of_numbers(cells: list[str], body: list[list[str]], known_ids: Co
     Those are distinct whole numbers. The cell above the IDs is then absent or empty, or else is a word above columns
     that all hold fractions.
     """
-    no_corner = bool(body) and all(len(row) == len(cells) + 1 for row in body)
-    names = cells if no_corner else cells[1:]
+    lacks_id_heading = bool(body) and all(len(row) == len(cells) + 1 for row in body)
+    names = cells if lacks_id_heading else cells[1:]
     if not (body and names and len(set(names)) == len(names) and any(name.isdecimal() for name in names)):
         return False
     if any((_NUMBER.fullmatch(name) and not name.isdecimal()) or name.lower() in MISSING_WORDS for name in names):
         return False
-    if no_corner and not (len(names) > 1 and all(map(str.isdecimal, names))):
+    if lacks_id_heading and not (len(names) > 1 and all(map(str.isdecimal, names))):
         return False  # This may be a title, such as "Trial 2024".
-    if no_corner or not cells[0]:
+    if lacks_id_heading or not cells[0]:
         return all(row[0] for row in body) and len({row[0] for row in body}) == len(body)
     if cells[0] in known_ids or _has_number(cells[:1]) or not all(row[0] in known_ids for row in body[:1]):
         return False
     values = [row[k] for row in body for k in range(1, min(len(row), len(cells))) if cells[k].isdecimal()]
-    return len(values) > _FEWEST_FRACTIONS and not any(value.lstrip("-").isdecimal() for value in values)
+    return len(values) > _MIN_FRACTIONS and not any(value.lstrip("-").isdecimal() for value in values)
 
 
-def _by_shape(separator: str, rows: _Rows, known_ids: Container[str]) -> tuple[float, TableLayout]:
+def _layout_by_shape(separator: str, rows: _Rows, known_ids: Container[str]) -> tuple[float, TableLayout]:
     """Find the layout by the first line that is as wide as most are. Also give the fraction of rows that fit it."""
-    plain = [(start, cells) for start, cells in rows if not is_comment(cells[0], known_ids)] or rows
-    width = Counter(len(cells) for _, cells in reversed(plain)).most_common(1)[0][0]
+    uncommented = [(start, cells) for start, cells in rows if not is_comment(cells[0], known_ids)] or rows
+    width = Counter(len(cells) for _, cells in reversed(uncommented)).most_common(1)[0][0]
 
-    for position, (start, cells) in enumerate(plain):
-        body = [row for _, row in plain[position + 1 :]]
+    for position, (start, cells) in enumerate(uncommented):
+        body = [row for _, row in uncommented[position + 1 :]]
         if len(cells) >= width - 1 and width > 1 and _is_header_of_numbers(cells, body, known_ids):
-            layout = _under_header(separator, start, cells, body)
+            layout = _layout_from_header(separator, start, cells, body)
             return _share_fitting(layout, body), layout
         if len(cells) == width and sum(map(bool, cells)) > 1:
             break
 
     def begins_table(cells: list[str]) -> bool:
         wide = len(cells) == width and sum(map(bool, cells)) >= min(width, 2)
-        return wide or _is_row(cells, known_ids)
+        return wide or _is_data_row(cells, known_ids)
 
-    position = next((i for i, (_, cells) in enumerate(plain) if begins_table(cells)), 0)
-    start, first = plain[position]
-    body = [cells for _, cells in plain[position + 1 :]]
+    position = next((i for i, (_, cells) in enumerate(uncommented) if begins_table(cells)), 0)
+    start, first = uncommented[position]
+    body = [cells for _, cells in uncommented[position + 1 :]]
     share = sum(len(cells) == width for cells in [first, *body]) / (1 + len(body))
     has_value = _has_number(first) or any(cell in known_ids or cell == "NA" for cell in first)
     if width > 1 and body and not has_value:
-        return share, _under_header(separator, start, first, body)
+        return share, _layout_from_header(separator, start, first, body)
     above = next(((i, cells) for i, cells in reversed(rows) if i < start), None)
     if width > 1 and above and not _has_number(above[1]):
-        layout = _under_header(separator, *above, [first, *body])
+        layout = _layout_from_header(separator, *above, [first, *body])
         # A comment as wide as the rows, or a header over R's row names, whose cells R quotes.
         if layout.width == width and len(above[1]) > 1 and not above[1][0].endswith("#"):
             return share, layout
@@ -177,26 +180,20 @@ def find_layout(lines: list[str], names: Collection[str], known_ids: Container[s
 
     Any of `names`, normalised by `plain_name`, marks the header, and any of `known_ids` marks a row of data.
     """
-    filled = [(start, line) for start, line in enumerate(lines) if line.strip().strip(',;|" \t')]
+    nonblank = [(start, line) for start, line in enumerate(lines) if line.strip().strip(',;|" \t')]
     # A commented header is at one end of a long run of comments.
-    comments = [start for start, line in filled if line.startswith("#")]
+    comments = [start for start, line in nonblank if line.startswith("#")]
     ignored = set(comments[_COMMENTS_SEARCHED:-_COMMENTS_SEARCHED])
-    filled = [(start, line) for start, line in filled if start not in ignored]
-    splits = {
-        separator: rows
-        for separator in _SEPARATORS
-        if separator == SPACES or any(separator in line for _, line in filled)
-        if (
-            rows := [
-                (start, cells)
-                for start, line in filled
-                if any(cells := [c.strip() for c in split_line(line, separator)])
-            ]
-        )
-    }
+    nonblank = [(start, line) for start, line in nonblank if start not in ignored]
+    splits: dict[str, _Rows] = {}
+    for separator in _SEPARATORS:
+        if separator == SPACES or any(separator in line for _, line in nonblank):
+            split = ((start, [cell.strip() for cell in split_line(line, separator)]) for start, line in nonblank)
+            if rows := [(start, cells) for start, cells in split if any(cells)]:
+                splits[separator] = rows
     if not splits:
         return None
-    if layout := _by_names(splits, names, known_ids):
+    if layout := _layout_by_names(splits, names, known_ids):
         return layout
 
     def rank(candidate: tuple[float, TableLayout]) -> tuple[bool, bool, float]:
@@ -204,4 +201,4 @@ def find_layout(lines: list[str], names: Collection[str], known_ids: Container[s
         has_id = any(cell in known_ids for _, cells in splits[layout.separator] for cell in cells[:2])
         return has_id, layout.width > 1 and share > 0.5, share
 
-    return max((_by_shape(separator, rows, known_ids) for separator, rows in splits.items()), key=rank)[1]
+    return max((_layout_by_shape(separator, rows, known_ids) for separator, rows in splits.items()), key=rank)[1]

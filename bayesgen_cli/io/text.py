@@ -14,7 +14,7 @@ from bayesgen_cli.io.stream import look_ahead, open_inflated
 
 _ENCODINGS = ["utf_8", "utf_16", "cp1252"]
 """In order of preference, since UTF-8 text can nearly always be read as Windows-1252 too."""
-_BYTES_JUDGED = 8 << 20
+_BYTES_FOR_ENCODING = 8 << 20
 """A file may be a pipe, so its encoding is judged from its start."""
 _CONTROL_CHARACTER = re.compile("[\x00-\x08\x0e-\x19\x1c-\x1f]")
 """No text has these, though every encoding decodes them. Old editors leave 0x1A, and terminals 0x1B."""
@@ -31,9 +31,9 @@ def open_text(path: str | Path) -> Iterator[TextIO]:
 @contextmanager
 def as_text(stream: IO[bytes], source: str) -> Iterator[TextIO]:
     """Decode UTF-8, UTF-16 or Windows-1252, with any line ends."""
-    head, stream = look_ahead(stream, _BYTES_JUDGED)
-    whole_lines = head.rpartition(b"\n")[0] if len(head) == _BYTES_JUDGED else head
-    # Tables look like noise to a judge of prose, so no amount of noise may rule an encoding out.
+    head, stream = look_ahead(stream, _BYTES_FOR_ENCODING)
+    whole_lines = head.rpartition(b"\n")[0] if len(head) == _BYTES_FOR_ENCODING else head
+    # charset_normalizer expects prose, and scores tables as noise, so its threshold is set to reject nothing for that.
     fits = from_bytes(whole_lines, cp_isolation=_ENCODINGS, threshold=100, preemptive_behaviour=False)
     encoding = min((fit.encoding for fit in fits), key=_ENCODINGS.index, default="utf_8").replace("_8", "_8_sig")
     if _CONTROL_CHARACTER.search(head[:_BYTES_SEARCHED_FOR_CONTROLS].decode(encoding, errors="replace")):

@@ -41,9 +41,9 @@ def describe_trait(name: str, values: Floats, binary: bool, design: Design) -> s
     """Describe a trait that has been read, and how each covariate was taken, in one line for the log."""
     n_samples, n_cases = np.count_nonzero(~np.isnan(values)), np.count_nonzero(values == 1)
     kind = f"binary, {n_cases:,} cases and {n_samples - n_cases:,} controls" if binary else "quantitative"
-    # Herd numbers that were taken for amounts show here.
+    # This lets the user see that a factor with numeric codes, such as herd, was read as a number.
     covariates = [
-        f"{covariate} ({'a number' if covariate in design.names else f'{count + 1:,} levels'})"
+        f"{covariate} (a number)" if covariate in design.names else f"{covariate} ({count + 1:,} levels)"
         for covariate, count in Counter(design.covariates[1:]).items()
     ]
     shown = ", ".join(covariates[:_COVARIATES_SHOWN]) + " ..." * (len(covariates) > _COVARIATES_SHOWN)
@@ -53,8 +53,8 @@ def describe_trait(name: str, values: Floats, binary: bool, design: Design) -> s
 
 def warn_of_an_outlier(place: str, values: Floats, iids: pl.Series) -> None:
     """Warn of a record that makes most of the trait's variance, which costs association tests their power."""
-    if found := dominant_record(values - np.nanmean(values)):
-        row, share = found
+    if outlier := dominant_record(values - np.nanmean(values)):
+        row, share = outlier
         log.warning(
             f"{place}: the value {values[row]:g}, of sample {iids[row]!r}, makes {share:.0%} of the trait's variance "
             "and can hide real effects. Correct it, drop it with --remove, or transform the trait."
@@ -110,11 +110,8 @@ class _TraitRequest:
         """Refuse an unknown trait type, and options that pick columns when no table was given."""
         if self.trait_type not in TRAIT_TYPES:
             raise SettingError(f"--trait-type is one of {examples(TRAIT_TYPES)}, not {self.trait_type!r}.")
-        if (
-            self.from_fam
-            and self.data.samples.width == len(SAMPLE_SCHEMA)
-            and set(map(fam_column, names)) - {"phenotype"}
-        ):
+        has_one_phenotype = self.from_fam and self.data.samples.width == len(SAMPLE_SCHEMA)
+        if has_one_phenotype and set(map(fam_column, names)) - {"phenotype"}:
             raise SettingError("--trait picks a column of the --pheno table. Give --pheno too.")
         if self.from_fam and not self.covar and self.other_uses:
             raise SettingError(
@@ -133,30 +130,34 @@ class _TraitRequest:
         else:
             traits = sheet_of_fam(data) if isinstance(data, Genotypes) else sheet_of_phenotypes(data)
         wanted = None if self.every_covariate else self.other_uses
-        others = [traits if same else read(path, wanted=wanted) for path, same in is_pheno.items()] or [traits]
-        sheets = [traits, *others]
+        covariate_sheets = [traits if same else read(path, wanted=wanted) for path, same in is_pheno.items()] or [
+            traits
+        ]
+        sheets = [traits, *covariate_sheets]
         if self.id_column is not None and not any(sheet.table.find(self.id_column) for sheet in sheets):
-            (others[0] if pheno is None else traits).table.require(self.id_column, "--id")
+            (covariate_sheets[0] if pheno is None else traits).table.require(self.id_column, "--id")
         check_missing_columns(self.missing, (column for sheet in sheets for column in sheet.columns))
-        return traits, others
+        return traits, covariate_sheets
 
     def trait_column(self, traits: SampleTable, name: str | None) -> str:
         """Find the column of the trait `name`, in the phenotype table or the .fam file."""
         return trait_column(traits, fam_column(name) if self.from_fam else name, self.other_uses)
 
 
-def _occurrences(traits: SampleTable, others: Sequence[SampleTable], names: Iterable[str]) -> set[tuple[str, str]]:
+def _trait_columns_among(
+    traits: SampleTable, covariate_sheets: Sequence[SampleTable], names: Iterable[str]
+) -> set[tuple[str, str]]:
     """Find the traits' columns among the tables of covariates, each by its file and its name."""
     return {
         (sheet.table.source, column)
-        for sheet in others
+        for sheet in covariate_sheets
         for name in names
         # Two tables without headers both have a `column3`, and it is not the same one.
         if (sheet is traits or name not in traits.table.unnamed) and (column := sheet.table.find(name))
     }
 
 
-def _named(sheets: Sequence[SampleTable], names: Iterable[str | None]) -> set[tuple[str, str]]:
+def _columns_named(sheets: Sequence[SampleTable], names: Iterable[str | None]) -> set[tuple[str, str]]:
     """Find the columns that have these names, each by its file and its name."""
     return {
         (sheet.table.source, column)
@@ -166,46 +167,57 @@ def _named(sheets: Sequence[SampleTable], names: Iterable[str | None]) -> set[tu
     }
 
 
-def _line_up(
-    request: _TraitRequest, traits: SampleTable, others: Sequence[SampleTable], name: str, beside: Sequence[str] = ()
+def _align_trait(
+    request: _TraitRequest,
+    traits: SampleTable,
+    covariate_sheets: Sequence[SampleTable],
+    name: str,
+    other_traits: Sequence[str] = (),
 ) -> Trait:
     """Match one trait and its covariates to the samples, and check the design.
 
-    The traits `beside` it are not covariates.
+    `traits` is the table that holds the trait `name`. The `other_traits` of the same run are never covariates.
     """
     data, missing, measured = request.data, request.missing, request.measured
     column, binary = codings.trait_values(
         traits.table, name, missing, request.trait_type, request.case, request.from_fam
     )
     values = traits.match.take(column).to_numpy(writable=True)
-    lacking = {"no phenotype": np.isnan(values)}
+    missing_by_reason = {"no phenotype": np.isnan(values)}
 
-    if _occurrences(traits, others, [name]) & _named(others, request.other_uses):
+    if _trait_columns_among(traits, covariate_sheets, [name]) & _columns_named(covariate_sheets, request.other_uses):
         raise SettingError(f"{name!r} is the trait, so it cannot be a covariate or a weight too. Leave it out there.")
     weights = clusters = None
-    sheets = others if request.from_fam else [traits, *others]
+    sheets = covariate_sheets if request.from_fam else [traits, *covariate_sheets]
     if request.record_weights is not None:
         weights = weights_in(*sheet_with(sheets, request.record_weights, "--record-weights"), missing)
-        lacking["no record weight"] = np.isnan(weights)
-        lacking["record weight of 0"] = weights == 0
+        missing_by_reason["no record weight"] = np.isnan(weights)
+        missing_by_reason["record weight of 0"] = weights == 0
     if request.cluster is not None:
         sheet, cluster = sheet_with(sheets, request.cluster, "--cluster")
         clusters = sheet.match.take(codings.labels(sheet.table, cluster, missing))
-        lacking["no cluster"] = clusters.is_null().to_numpy()
-    reserved = _occurrences(traits, others, [name, *beside]) | _named(others, [request.record_weights, request.cluster])
+        missing_by_reason["no cluster"] = clusters.is_null().to_numpy()
+    reserved = _trait_columns_among(traits, covariate_sheets, [name, *other_traits]) | _columns_named(
+        covariate_sheets, [request.record_weights, request.cluster]
+    )
     if (key := frozenset(reserved)) not in request.parsed:
         names = None if request.every_covariate else request.covar_names
-        request.parsed[key] = covariates_in(others, names, request.categorical, missing, reserved)
+        request.parsed[key] = covariates_in(covariate_sheets, names, request.categorical, missing, reserved)
     covariates = request.parsed[key]
-    lacking["not in the covariate table"] = ~np.all([sheet.match.found for sheet in others], axis=0)
-    lacking |= {f"covariate {covariate.name} is missing": covariate.is_null().to_numpy() for covariate in covariates}
+    missing_by_reason["not in the covariate table"] = ~np.all([sheet.match.found for sheet in covariate_sheets], axis=0)
+    missing_by_reason |= {
+        f"covariate {covariate.name} is missing": covariate.is_null().to_numpy() for covariate in covariates
+    }
 
     analysed = np.ones(data.n_samples, bool)
     dropped = []
-    for reason, lacks in lacking.items():
-        dropped.append(dropped_rows("sample", data.samples["iid"].filter(lacks & analysed), reason))
-        analysed &= ~lacks
-    for sheet, role in [(traits, "phenotype"), *((sheet, "covariate") for sheet in others if sheet is not traits)]:
+    for reason, is_missing in missing_by_reason.items():
+        dropped.append(dropped_rows("sample", data.samples["iid"].filter(is_missing & analysed), reason))
+        analysed &= ~is_missing
+    for sheet, role in [
+        (traits, "phenotype"),
+        *((sheet, "covariate") for sheet in covariate_sheets if sheet is not traits),
+    ]:
         already = pl.concat([data.dropped, *dropped])
         dropped.append(sheet.match.dropped(f"in the {role} table, with no {measured}", already))
     values[~analysed] = np.nan
@@ -217,7 +229,7 @@ def _line_up(
             f"{place}: the trait is constant in the {analysed.sum():,} analysed samples. "
             "Check its coding and --missing, or choose another with --trait."
         )
-    source = " and ".join(sheet.table.source for sheet in others)
+    source = " and ".join(sheet.table.source for sheet in covariate_sheets)
     design = build_design(covariates, analysed, source)
     check_design(design, name, values, source, measured)
     log.info(describe_trait(name, values, binary, design))
@@ -250,8 +262,8 @@ def read_trait(
     """
     columns = covar_names, categorical, record_weights, cluster, id_column
     request = _TraitRequest(data, pheno, as_names(covar), trait_type, case, missing, *columns)
-    traits, others = request.open([] if trait is None else [trait])
-    return _line_up(request, traits, others, request.trait_column(traits, trait))
+    traits, covariate_sheets = request.open([] if trait is None else [trait])
+    return _align_trait(request, traits, covariate_sheets, request.trait_column(traits, trait))
 
 
 def read_traits(
@@ -267,26 +279,28 @@ def read_traits(
     one that could not be read.
     """
     request = _TraitRequest(genotypes, pheno, as_names(covar), **options)
-    traits, others = request.open(names or [])
+    traits, covariate_sheets = request.open(names or [])
     if names is None:
-        if request.every_covariate and any(sheet is traits for sheet in others):
+        if request.every_covariate and any(sheet is traits for sheet in covariate_sheets):
             raise SettingError("with --all-traits and one table, say which are the covariates with --covar-names.")
-        covariates = (column for sheet in others for column in sheet.columns if column not in sheet.table.unnamed)
+        covariates = (
+            column for sheet in covariate_sheets for column in sheet.columns if column not in sheet.table.unnamed
+        )
         used = [*request.other_uses, *(covariates if request.every_covariate else ())]
         taken = {traits.table.find(name) for name in used}
         columns = [column for column in traits.columns if column not in taken] or traits.columns
     else:
-        asked: list[str | None] = [*names] or [None]
-        columns = list(dict.fromkeys(request.trait_column(traits, name) for name in asked))
-    found, unread = [], []
+        requested: list[str | None] = [*names] or [None]
+        columns = list(dict.fromkeys(request.trait_column(traits, name) for name in requested))
+    readable, problems = [], []
     for column in columns:
         try:
-            found.append(_line_up(request, traits, others, column, columns))
+            readable.append(_align_trait(request, traits, covariate_sheets, column, columns))
         except InputError as error:
             if len(columns) == 1 or isinstance(error, SettingError):
                 raise
-            unread.append(f"the trait {column!r} was not tested: {error}")
-    return found, unread
+            problems.append(f"the trait {column!r} was not tested: {error}")
+    return readable, problems
 
 
 def read_folds(path: str | Path, genotypes: Genotypes, id_column: str | None = None) -> tuple[pl.Series, pl.DataFrame]:

@@ -46,7 +46,8 @@ _CATALOG = (
 _TRUE, _FALSE = ["true", "t", "1"], ["false", "f", "0"]
 _RATIO = re.compile(r"(?i)\b(OR|HR|RR)\b|odds|hazard|relative.risk")
 _LOGARITHM = re.compile(r"(?i)log|\bln|beta")
-_FEWEST_TO_LOOK_LIKE_RATIOS, _FEWEST_IF_ALL_NEAR_ONE = 10, 5
+_MIN_WEIGHTS_MOSTLY_NEAR_ONE = 10
+_MIN_WEIGHTS_ALL_NEAR_ONE = 5
 """Weights are suspected of being odds ratios from this many that are mostly near 1, or this many that all are."""
 
 
@@ -63,10 +64,10 @@ def _chosen_columns(header: Table, given: Mapping[str, str]) -> dict[str, str]:
 
 def _find_columns(header: Table, given: Mapping[str, str]) -> dict[str, str]:
     """Find the column of each role, with the user's choices first. Stop if one that is needed is missing or unclear."""
-    found = {role: header.find(*names) for role, names in COLUMN_NAMES.items() if role not in given}
-    found |= {name: header.find(name) for name in _CATALOG}
+    detected = {role: header.find(*names) for role, names in COLUMN_NAMES.items() if role not in given}
+    detected |= {name: header.find(name) for name in _CATALOG}
     if not header.has_header and len(header.columns) == len(_PLINK_ORDER) and given.keys() <= {"weight", "odds_ratio"}:
-        found |= dict(zip(_PLINK_ORDER, header.columns, strict=True))
+        detected |= dict(zip(_PLINK_ORDER, header.columns, strict=True))
     chosen = _chosen_columns(header, given)
     overridden = {
         "variant": ["hm_rsID"],
@@ -79,25 +80,27 @@ def _find_columns(header: Table, given: Mapping[str, str]) -> dict[str, str]:
         overridden["effect_allele"] = ["freq", "other_allele"]
     unwanted = {role for name in chosen for role in overridden.get(name, [])}
     roles = {
-        role: name for role, name in found.items() if name and role not in unwanted and name not in chosen.values()
+        role: name for role, name in detected.items() if name and role not in unwanted and name not in chosen.values()
     }
     roles |= chosen
     if "weight" in roles:
         roles.pop("odds_ratio", None)
 
-    def stop(problem: str, cure: str) -> InputError:
+    def column_error(problem: str, cure: str) -> InputError:
         columns = examples(header.columns, 20) if header.has_header else f"1 to {len(header.columns)}, with no header"
         return InputError(f"{header.source}: {problem}. The columns are {columns}. Give --column {cure}.")
 
     if not ({"variant", "hm_rsID"} & roles.keys() or {"chrom", "pos"} <= roles.keys()):
-        raise stop("no column names the variants", "variant=NAME, or chrom=NAME and pos=NAME (a number does for NAME)")
+        raise column_error(
+            "no column names the variants", "variant=NAME, or chrom=NAME and pos=NAME (a number does for NAME)"
+        )
     if "effect_allele" not in roles:
-        raise stop("no column is clearly the allele that the weights count", "effect_allele=NAME")
+        raise column_error("no column is clearly the allele that the weights count", "effect_allele=NAME")
     if not ({"weight", "odds_ratio"} & roles.keys() or roles.keys() >= set(_BY_DOSAGE)):
-        raise stop("no column is clearly the weight", "weight=NAME")
+        raise column_error("no column is clearly the weight", "weight=NAME")
     conflicting = [column for name in COLUMN_NAMES["weight"] if (column := header.find(name))]
     if len(conflicting) > 1 and not header.find("effect_weight") and not {"weight", "odds_ratio"} & chosen.keys():
-        raise stop(f"any of {examples(conflicting)} could be the weight", "weight=NAME")
+        raise column_error(f"any of {examples(conflicting)} could be the weight", "weight=NAME")
     return roles
 
 
@@ -108,7 +111,7 @@ def _flag(block: Table, column: str) -> pl.Series:
     return cells.is_in(_TRUE).fill_null(False)
 
 
-def _typed(block: Table, role: str, column: str) -> pl.Series:
+def _parse_column(block: Table, role: str, column: str) -> pl.Series:
     """Read and check a column, as the type that its role has."""
     if role == "pos":
         return block.whole_numbers(column)
@@ -139,8 +142,8 @@ def _as_weights(table: pl.DataFrame) -> pl.DataFrame:
     if set(_BY_DOSAGE) <= set(table.columns):
         by_dosage = pl.all_horizontal(pl.col(_BY_DOSAGE).is_not_null())
         by_genotype = {
-            name: pl.when(by_dosage).then(own).otherwise(by_genotype[name])
-            for name, own in zip(GENOTYPE_WEIGHTS, _BY_DOSAGE, strict=True)
+            name: pl.when(by_dosage).then(dosage_column).otherwise(by_genotype[name])
+            for name, dosage_column in zip(GENOTYPE_WEIGHTS, _BY_DOSAGE, strict=True)
         }
     other = pl.coalesce(column("other_allele", pl.String), column("hm_inferOtherAllele", pl.String))
     unusable = (
@@ -167,7 +170,7 @@ def _as_weights(table: pl.DataFrame) -> pl.DataFrame:
     )
 
 
-def _catalog_facts(preamble: list[str]) -> dict[str, str]:
+def _catalog_metadata(preamble: list[str]) -> dict[str, str]:
     """Read the PGS Catalog's header: `#genome_build=GRCh37` in format 2.0, or `# Original Genome Build = GRCh37`."""
     pairs = (line.strip('#\t," ').partition("=") for line in preamble)
     return {re.sub(r"\W+", "_", key.strip().lower()): value.strip() for key, _, value in pairs}
@@ -184,9 +187,10 @@ def _holds_ratios(values: pl.Series, weight_type: str, source: str, column: str)
     median = float(np.median(weights))
     if _RATIO.search(weight_type) and not _LOGARITHM.search(weight_type):
         return median > 0.5
-    # Effects that are all given for the raising allele are positive too, but many of them lie near 0.
-    mostly_near = weights.size >= _FEWEST_TO_LOOK_LIKE_RATIOS and np.mean(weights > 0.5) >= 0.8 and 0.8 < median < 2
-    all_near = weights.size >= _FEWEST_IF_ALL_NEAR_ONE and 0.6 < weights.min() < weights.max() < 1.7
+    # Effects that are all given for the raising allele are positive too, but many of them lie near 0. The bounds
+    # here are chosen, and only decide whether to ask the user. Scores in whole or half points are never ratios.
+    mostly_near = weights.size >= _MIN_WEIGHTS_MOSTLY_NEAR_ONE and np.mean(weights > 0.5) >= 0.8 and 0.8 < median < 2
+    all_near = weights.size >= _MIN_WEIGHTS_ALL_NEAR_ONE and 0.6 < weights.min() < weights.max() < 1.7
     if (mostly_near or all_near) and np.unique(weights[weights % 0.5 != 0]).size >= 3:
         raise InputError(
             f"{source}: the weights in {column!r} are all positive and lie near 1, as odds ratios do. If they are, "
@@ -197,15 +201,15 @@ def _holds_ratios(values: pl.Series, weight_type: str, source: str, column: str)
 
 @dataclass(frozen=True)
 class _WeightsFile:
-    """The weights of one file, with the facts in its header."""
+    """The weights of one file, with the metadata in its header."""
 
     weights: ScoreWeights
-    facts: dict[str, str]
+    metadata: dict[str, str]
 
     @property
-    def promised_variants(self) -> int:
+    def declared_variants(self) -> int:
         """Return the number of variants that the header states, or 0."""
-        count = self.facts.get("variants_number", self.facts.get("number_of_variants", ""))
+        count = self.metadata.get("variants_number", self.metadata.get("number_of_variants", ""))
         return int(count) if count.isdecimal() else 0
 
 
@@ -214,21 +218,22 @@ def _read_part(path: str, columns: Mapping[str, str]) -> _WeightsFile:
     with open_table(path, [*_HEADER_MARKS, *(name for name in columns.values() if not name.isdecimal())]) as file:
         source, roles = file.header.source, _find_columns(file.header, columns)
         table = pl.concat(
-            pl.DataFrame({role: _typed(block, role, column) for role, column in roles.items()})
+            pl.DataFrame({role: _parse_column(block, role, column) for role, column in roles.items()})
             for block in file.blocks(list(roles.values()))
         )
-    facts, ratios = _catalog_facts(file.preamble), roles.get("odds_ratio")
+    metadata = _catalog_metadata(file.preamble)
+    ratio_column = roles.get("odds_ratio")
     for role in sorted(roles.keys() & {"weight", "odds_ratio"}):
         refuse_codes_among_estimates(table[role], source, roles[role])
     if "weight" in roles and "weight" not in columns:
         types = table["weight_type"].drop_nulls().unique().to_list() if "weight_type" in roles else []
-        if _holds_ratios(table["weight"], " ".join([facts.get("weight_type", ""), *types]), source, roles["weight"]):
-            table, ratios = table.rename({"weight": "odds_ratio"}), roles["weight"]
-    if ratios:
-        log.info(f"{source}: the weights are the logarithms of {ratios!r}.")
-    build = facts.get("hmpos_build") or facts.get("genome_build") or facts.get("original_genome_build")
+        if _holds_ratios(table["weight"], " ".join([metadata.get("weight_type", ""), *types]), source, roles["weight"]):
+            table, ratio_column = table.rename({"weight": "odds_ratio"}), roles["weight"]
+    if ratio_column:
+        log.info(f"{source}: the weights are the logarithms of {ratio_column!r}.")
+    build = metadata.get("hmpos_build") or metadata.get("genome_build") or metadata.get("original_genome_build")
     return _WeightsFile(
-        ScoreWeights(_as_weights(table), source, "pgs_id" in facts, None if build == "NR" else build), facts
+        ScoreWeights(_as_weights(table), source, "pgs_id" in metadata, None if build == "NR" else build), metadata
     )
 
 
@@ -236,7 +241,7 @@ def _require_one_score(parts: list[_WeightsFile]) -> None:
     """Stop if the files name different scores or builds, or give one variant different weights."""
     cure = "Give the parts of one score, and run `score` again for another."
     for what, values in (
-        ("scores", {part.facts.get("pgs_id") for part in parts}),
+        ("scores", {part.metadata.get("pgs_id") for part in parts}),
         ("genome builds", {part.weights.build for part in parts}),
     ):
         if len(known := sorted(filter(None, values))) > 1:
@@ -275,9 +280,9 @@ def read_weights(paths: Names, columns: Mapping[str, str] | None = None) -> Scor
         _require_one_score(parts)
         source = f"{weights.source} and {len(parts) - 1} more"
         weights = replace(weights, table=pl.concat(part.weights.table for part in parts), source=source)
-    if weights.table.height < (promised := max(part.promised_variants for part in parts)):
+    if weights.table.height < (declared := max(part.declared_variants for part in parts)):
         raise InputError(
-            f"{weights.source}: the header promises {promised:,} variants, and there are {weights.table.height:,}. "
+            f"{weights.source}: the header promises {declared:,} variants, and there are {weights.table.height:,}. "
             "Fetch the file again or, if rows were removed on purpose, delete that line of the header."
         )
     return weights

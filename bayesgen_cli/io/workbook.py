@@ -8,7 +8,7 @@ from python_calamine import CalamineError, CalamineSheet, CalamineWorkbook, Merg
 
 from bayesgen_cli.base.errors import InputError, examples
 
-LARGEST_WORKBOOK_MB = 200
+MAX_WORKBOOK_MB = 200
 
 
 def _cell_text(cell: object) -> object:
@@ -54,9 +54,9 @@ def _cells(workbook: CalamineWorkbook, name: str) -> list[list[Any]]:
 
 def sheet_as_text(stream: IO[bytes], source: str, sheet: str | None) -> bytes:
     """Read the named sheet, or else the only one with a table. Line numbers in the text are the sheet's row numbers."""
-    content = stream.read((LARGEST_WORKBOOK_MB << 20) + 1)
-    if len(content) > LARGEST_WORKBOOK_MB << 20:
-        raise InputError(f"{source}: the limit for a workbook is {LARGEST_WORKBOOK_MB} MB. Save it as CSV or TSV.")
+    content = stream.read((MAX_WORKBOOK_MB << 20) + 1)
+    if len(content) > MAX_WORKBOOK_MB << 20:
+        raise InputError(f"{source}: the limit for a workbook is {MAX_WORKBOOK_MB} MB. Save it as CSV or TSV.")
     try:
         workbook = CalamineWorkbook.from_filelike(io.BytesIO(content))
         if sheet is not None and sheet not in workbook.sheet_names:

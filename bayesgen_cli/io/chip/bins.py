@@ -17,7 +17,7 @@ from bayesgen_cli.io.chip.settings import CountingSettings
 from bayesgen_cli.io.intervals import read_intervals
 from bayesgen_kernels.arrays import Ints
 
-MOST_BINS = 50_000_000
+MAX_BINS = 50_000_000
 _LONGEST_GAP = 50_000
 """A longer run of bases with no read of any mark is taken as unmappable. It would make all marks correlate."""
 _LEAST_SHARED = 0.5
@@ -82,8 +82,8 @@ def _cut(regions: pl.DataFrame, width: int) -> pl.DataFrame:
     regions = regions.group_by("key", run=apart.cum_sum(), maintain_order=True).agg(pl.min("start"), pl.max("stop"))
     if width == 0:
         return regions
-    if (count := int((regions["stop"] - regions["start"]).sum()) // width) > MOST_BINS:
-        raise InputError(f"{count:,} bins are over the limit of {MOST_BINS:,}. Raise --bin-size, or give --regions.")
+    if (count := int((regions["stop"] - regions["start"]).sum()) // width) > MAX_BINS:
+        raise InputError(f"{count:,} bins are over the limit of {MAX_BINS:,}. Raise --bin-size, or give --regions.")
     bins = regions.with_columns(start=pl.int_ranges("start", "stop", width)).explode("start")
     return bins.with_columns(stop=pl.min_horizontal("stop", pl.col("start") + width))
 

@@ -9,7 +9,7 @@ import numpy as np
 import polars as pl
 
 from bayesgen_cli.base.errors import InputError, source_name
-from bayesgen_cli.data.ld import LARGEST_MATRIX
+from bayesgen_cli.data.ld import MAX_MATRIX_VARIANTS
 from bayesgen_cli.io.table import Table
 from bayesgen_cli.io.table_layout import MISSING_WORDS, SPACES, find_layout, is_comment, plain_name
 from bayesgen_cli.io.text import open_text
@@ -30,8 +30,10 @@ class LabelledMatrix:
 
 def refuse_large(size: int, source: str) -> None:
     """Stop if a matrix of this many variants is over the limit."""
-    if size > LARGEST_MATRIX:
-        raise InputError(f"{source}: {size:,} variants, and the limit for a matrix is {LARGEST_MATRIX:,}. Give fewer.")
+    if size > MAX_MATRIX_VARIANTS:
+        raise InputError(
+            f"{source}: {size:,} variants, and the limit for a matrix is {MAX_MATRIX_VARIANTS:,}. Give fewer."
+        )
 
 
 def _tidied(lines: Iterator[tuple[int, str]], separator: str) -> Iterator[tuple[int, str]]:

@@ -19,7 +19,7 @@ from bayesgen_cli.data.genotypes import Genotypes
 from bayesgen_cli.data.ld import LDPanel
 from bayesgen_cli.data.ld_scores import BASE, distinct_names
 from bayesgen_cli.data.lookup import first_rows, rows_of
-from bayesgen_cli.io.annotations import MOST_ANNOTATIONS, annotations_of, read_annotations
+from bayesgen_cli.io.annotations import MAX_ANNOTATIONS, annotations_of, read_annotations
 from bayesgen_cli.io.id_tables import VARIANT_NAMES
 from bayesgen_cli.io.intervals import read_intervals
 from bayesgen_cli.io.ldsc.numbers import NumericTable, read_numbers
@@ -207,9 +207,9 @@ def _read_set(
             complete |= table.values is None
             sources.append(Path(name))
             dropped.append(table.dropped)
-    if len(columns) > MOST_ANNOTATIONS:
+    if len(columns) > MAX_ANNOTATIONS:
         raise InputError(
-            f"--annot gives {len(columns):,} annotations, and the limit is {MOST_ANNOTATIONS:,}. Give fewer."
+            f"--annot gives {len(columns):,} annotations, and the limit is {MAX_ANNOTATIONS:,}. Give fewer."
         )
     complete = complete or any((column == 1).all() for column in columns) or _is_partition(columns)
     if base is None:
