@@ -20,7 +20,7 @@ from bayesgen_cli.io.stores import check_store, staged_store
 __all__ = ["ReadSettings", "import_genotypes", "read_genotypes", "write_plink"]
 
 # One thread reads and writes for all, and more than these would only wait for it while holding buffers.
-_MOST_THREADS = 8
+_MAX_THREADS = 8
 
 
 def _read(files: list[Path], reading: Reading) -> Genotypes:
@@ -42,7 +42,7 @@ def read_genotypes(paths: Names, *, threads: int = 1, settings: ReadSettings | N
     `paths` is one file, or several with the same samples; each may be a PLINK prefix, a pattern or `-`. Formats with
     random access are read in place, and the others are first decoded to a temporary file.
     """
-    return _read(locate(paths), Reading(settings or ReadSettings(), min(threads, _MOST_THREADS)))
+    return _read(locate(paths), Reading(settings or ReadSettings(), min(threads, _MAX_THREADS)))
 
 
 def import_genotypes(
@@ -61,11 +61,13 @@ def import_genotypes(
     """
     from bayesgen_cli.io.genotypes.store import STORE, rows_offset, write_store
 
-    files, target = [] if isinstance(paths, Genotypes) else locate(paths), Path(out)
-    settings, threads = settings or ReadSettings(), min(threads, _MOST_THREADS)
+    files = [] if isinstance(paths, Genotypes) else locate(paths)
+    target = Path(out)
+    settings = settings or ReadSettings()
+    threads = min(threads, _MAX_THREADS)
     check_store(STORE, target, [*(paths.sources if isinstance(paths, Genotypes) else files), *other_inputs])
-    with staged_store(target) as (staged, beside), staged.open("w+b") as file:
-        # A lone file is decoded straight into the store, where filters then only close the gaps.
+    with staged_store(target) as (staged, tables), staged.open("w+b") as file:
+        # A single file is decoded straight into the store. Filtering then moves the kept rows up, in place.
         destination = (file, rows_offset()) if len(files) == 1 else None
         reading = Reading(settings, threads, target.parent, destination)
         genotypes = select(paths if isinstance(paths, Genotypes) else _read(files, reading))
@@ -74,5 +76,5 @@ def import_genotypes(
         ]
         provenance = {"inputs": inputs, "settings": asdict(settings), **(record or {})}
         read_rows = write_store(genotypes, file, provenance, threads)
-        beside["dropped"] = genotypes.dropped
+        tables["dropped"] = genotypes.dropped
     return replace(genotypes, read_rows=read_rows, sources=(target,), multiallelic=())

@@ -1,4 +1,7 @@
-"""A BCF record's GT, DS and GP vectors as dosage bytes, by the rules that the VCF kernel applies to text."""
+"""A BCF record's GT, DS and GP vectors as dosage bytes, by the rules that the VCF kernel applies to text.
+
+A dosage byte is `DOSAGE_UNIT` times the count of an ALT allele, or `MISSING_DOSAGE`. A haploid's count is doubled.
+"""
 
 from collections.abc import Mapping
 
@@ -17,6 +20,7 @@ from bayesgen_kernels.genotypes.vcf_cells import (
 )
 
 _FLOAT_END = 0x7F800002
+"""The bit pattern with which BCF pads a short vector of floats."""
 
 
 class CellError(Exception):
@@ -52,8 +56,11 @@ def _calls(codes: np.ndarray, n_alts: int) -> tuple[Bytes, Ints]:
     """Give GT as dosage bytes, ALTs by samples, and each sample's ploidy, which is 0 for a lone `.`."""
     if codes.dtype.kind != "i":
         raise CellError(BAD_CALL, 0)
-    present, alleles = _is_present(codes).T, (codes.T >> 1).astype(np.int32, order="C") - 1
-    ploidy, missing = present.sum(axis=0), ((alleles < 0) & present).any(axis=0)
+    present = _is_present(codes).T
+    # A GT code is 2 (allele + 1), plus 1 if phased. So a missing allele becomes -1.
+    alleles = (codes.T >> 1).astype(np.int32, order="C") - 1
+    ploidy = present.sum(axis=0)
+    missing = ((alleles < 0) & present).any(axis=0)
     _refuse(ploidy > 2, POLYPLOID)
     _refuse((alleles > n_alts).any(axis=0), BAD_CALL)
     copies = (alleles == np.arange(1, n_alts + 1)[:, None, None]).sum(axis=1) * (3 - ploidy)
@@ -63,6 +70,7 @@ def _calls(codes: np.ndarray, n_alts: int) -> tuple[Bytes, Ints]:
 
 def biallelic_pairs() -> Bytes:
     """Tabulate the dosage byte of each pair of one-byte GT codes, indexed by the pair as a 16-bit number."""
+    # Codes 0 to 5 are missing, REF and ALT, each unphased or phased. -127 pads a haploid call.
     codes = np.array([(first, second) for first in range(6) for second in (*range(6), -127)], np.int8)
     table = np.full(1 << 16, NOT_A_CALL, np.uint8)
     table[codes.view("<u2")[:, 0]] = _calls(codes, 1)[0][0]
@@ -94,13 +102,17 @@ def _dosages(values: np.ndarray, n_alts: int, haploid: Bools | bool, has_calls: 
 def _expected_counts(values: np.ndarray, n_alts: int) -> Floats:
     """Give GP as expected allele counts, ALTs by samples."""
     present = _is_present(values)
-    probabilities, lengths = np.where(present, _numbers(values, BAD_PROBABILITIES), 0), present.sum(axis=1)
+    probabilities = np.where(present, _numbers(values, BAD_PROBABILITIES), 0)
+    lengths = present.sum(axis=1)
     totals = probabilities.sum(axis=1)
     known = ~np.isnan(totals) & (totals != 0)
     counts = np.full((len(values), 1 + n_alts), np.nan)
+    # The number of probabilities shows whether a sample is diploid or haploid.
     for copies in (genotype_copies(1 + n_alts), 2 * np.eye(1 + n_alts)):
-        if (fit := known & (lengths == len(copies))).any():
-            counts[fit] = probabilities[fit, : len(copies)] @ copies / totals[fit, None]
+        if (has_this_ploidy := known & (lengths == len(copies))).any():
+            counts[has_this_ploidy] = (
+                probabilities[has_this_ploidy, : len(copies)] @ copies / totals[has_this_ploidy, None]
+            )
     wrong = np.isnan(counts[:, 0]) | (abs(totals - 1) > PROBABILITY_SLACK) | (probabilities < -DOSAGE_SLACK).any(axis=1)
     _refuse(known & wrong, BAD_PROBABILITIES)
     return np.maximum(counts.T[1:], 0)

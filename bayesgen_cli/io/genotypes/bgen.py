@@ -53,20 +53,21 @@ def _read_sample_file(path: Path) -> pl.DataFrame:
 
 def _samples(file: BgenReader, path: Path, sample_path: Path | None) -> pl.DataFrame:
     """Take the sample IDs from the `.sample` file or else the BGEN, and stop if the two conflict."""
-    own = file.samples if file.header.has_sample_ids else None
+    embedded_ids = file.samples if file.header.has_sample_ids else None
     if sample_path is None:
-        if own is None:
+        if embedded_ids is None:
             raise InputError(
                 f"{path}: it holds no sample IDs, and there is no {path.stem}.sample. Name one with --bgen-sample."
             )
-        return sample_table(own)
+        return sample_table(embedded_ids)
     samples = _read_sample_file(sample_path)
     if samples.height != file.header.nsamples:
         raise InputError(
             f"{sample_path}: {samples.height:,} samples where {path.name} has {file.header.nsamples:,}. "
             "Name the right file with --bgen-sample."
         )
-    if own and own != (listed := samples["iid"].to_list()) and sorted(own) == sorted(listed):
+    listed = samples["iid"].to_list()
+    if embedded_ids and embedded_ids != listed and sorted(embedded_ids) == sorted(listed):
         raise InputError(
             f"{sample_path}: it lists the samples of {path.name} in another order than that file does. "
             "Remove it to use the BGEN's own IDs, or name the right one with --bgen-sample."
@@ -77,18 +78,19 @@ def _samples(file: BgenReader, path: Path, sample_path: Path | None) -> pl.DataF
 def _counts(variant: BgenVar, n_alleles: int, path: Path) -> Singles:
     """Give expected counts, as the alleles after the first by samples. A haploid's are doubled."""
     ploidy = variant.ploidy
-    if n_alleles == 2 and not ploidy.tobytes().strip(b"\2"):
+    all_diploid = not ploidy.tobytes().strip(b"\2")
+    if n_alleles == 2 and all_diploid:
         return variant.alt_dosage[None]
-    if (highest := ploidy.max()) > 2:
+    if (max_ploidy := ploidy.max()) > 2:
         raise InputError(
             f"{path}, variant {variant.rsid} ({variant.chrom}:{variant.pos}): a sample is polyploid, and only "
             "diploids and haploids are read. Scale the counts to dosages from 0 to 2, in a marker table."
         )
     probabilities = variant.probabilities
     counts = np.full((ploidy.size, n_alleles), np.nan, np.float32)
-    if highest:
+    if max_ploidy:
         counts[ploidy == 1] = 2 * probabilities[ploidy == 1, :n_alleles]
-    if highest == 2:
+    if max_ploidy == 2:
         diploid = probabilities[ploidy == 2]
         by_allele = np.tile(np.eye(n_alleles), (2, 1)) if variant.is_phased else genotype_copies(n_alleles)
         counts[ploidy == 2] = diploid @ by_allele
@@ -96,7 +98,7 @@ def _counts(variant: BgenVar, n_alleles: int, path: Path) -> Singles:
 
 
 def _decode(file: BgenReader, path: Path, spool: Spool, update: Callable[[float, float], None]) -> Iterator[Site]:
-    """Spool the rows, and yield their labels."""
+    """Append each variant's rows to `spool`, and yield the labels of each row."""
     for number, variant in enumerate(file):
         if number % 100 == 0:
             update(number, file.header.nvariants)
@@ -108,9 +110,12 @@ def _decode(file: BgenReader, path: Path, spool: Spool, update: Callable[[float,
 
 
 def read(path: Path, reading: Reading) -> Genotypes:
-    """Decode a BGEN to a spool."""
-    beside, named = path.with_suffix(".sample"), reading.settings.bgen_sample
-    sample_path = Path(named) if named else beside if beside.is_file() else None
+    """Decode a BGEN into a spool, which is a temporary file of rows that can be read in any order."""
+    companion = path.with_suffix(".sample")
+    if reading.settings.bgen_sample:
+        sample_path: Path | None = Path(reading.settings.bgen_sample)
+    else:
+        sample_path = companion if companion.is_file() else None
     path.open("rb").close()  # A forbidden file gets the system's own message.
     try:
         with _warnings_as_errors(), BgenReader(str(path.absolute()), delay_parsing=True) as file:

@@ -42,7 +42,8 @@ def join(parts: Sequence[Genotypes]) -> Genotypes:
     parts = [_in_order_of(first, part) for part in parts]
     dosages = any(part.dosages for part in parts)
     readers = [(part.read_rows, part.dosages) for part in parts]
-    n_samples, starts = first.n_samples, np.cumsum([0, *(part.n_variants for part in parts)])
+    n_samples = first.n_samples
+    starts = np.cumsum([0, *(part.n_variants for part in parts)])
 
     def read_part(k: int, index: Ints) -> Bytes:
         read, has_dosages = readers[k]
@@ -53,13 +54,13 @@ def join(parts: Sequence[Genotypes]) -> Genotypes:
         return widen(read(index - starts[k]), n_samples)
 
     def read_rows(index: Ints) -> Bytes:
-        owners = np.searchsorted(starts, index, side="right") - 1
-        present = np.flatnonzero(np.bincount(owners)).tolist()
+        file_of_row = np.searchsorted(starts, index, side="right") - 1
+        present = np.flatnonzero(np.bincount(file_of_row)).tolist()
         if len(present) == 1:
             return read_part(present[0], index)
         rows = np.empty((len(index), row_bytes(n_samples, dosages)), np.uint8)
         for k in present:
-            rows[owners == k] = read_part(k, index[owners == k])
+            rows[file_of_row == k] = read_part(k, index[file_of_row == k])
         return rows
 
     joined = replace(

@@ -22,7 +22,7 @@ Site = tuple[str, str, int, str, str]
 
 UNSPECIFIED_ALLELES = ["<NON_REF>", "<X>", ANY_OTHER_ALLELE]
 _NO_ID = pl.col("variant").is_in([".", ""])
-_KEY = pl.concat_str("chrom", "pos", "other_allele", "effect_allele", separator=":")
+_POSITION_ID = pl.concat_str("chrom", "pos", "other_allele", "effect_allele", separator=":")
 
 
 def sample_table(iids: Sequence[str] | pl.Series, **columns: Sequence[str] | pl.Series) -> pl.DataFrame:
@@ -47,10 +47,12 @@ def site_table(sites: Iterator[Site]) -> pl.DataFrame:
 
 
 def drop_sites(genotypes: Genotypes, unwanted: pl.Series, reason: str) -> Genotypes:
-    """Drop variants whose IDs are not yet unique."""
+    """Drop variants before their IDs are made unique. Those with no usable ID are recorded by position and alleles."""
     if not unwanted.any():
         return genotypes
-    return genotypes.drop_variants(unwanted.to_numpy(), reason, genotypes.variants.select(_unique_enough()).to_series())
+    return genotypes.drop_variants(
+        unwanted.to_numpy(), reason, genotypes.variants.select(_id_or_position()).to_series()
+    )
 
 
 def _shares_its_position(variants: pl.DataFrame) -> pl.Series:
@@ -80,11 +82,11 @@ def drop_symbolic(genotypes: Genotypes) -> Genotypes:
     return drop_sites(with_multiallelic(genotypes), symbolic, "symbolic allele")
 
 
-def _unique_enough() -> pl.Expr:
+def _id_or_position() -> pl.Expr:
     """Give each variant's ID, or `chrom:pos:other:effect` where that is absent or repeated."""
-    # Without a position, a repeated name still says more than the key would.
-    keyed = _NO_ID | (pl.col("variant").is_duplicated() & (pl.col("pos") > 0))
-    return pl.when(keyed).then(_KEY).otherwise("variant").alias("variant")
+    # Without a position, a repeated name still says more than `chrom:pos:other:effect` would.
+    use_position = _NO_ID | (pl.col("variant").is_duplicated() & (pl.col("pos") > 0))
+    return pl.when(use_position).then(_POSITION_ID).otherwise("variant").alias("variant")
 
 
 def _may_repeat(ids: pl.Series) -> bool:
@@ -97,7 +99,7 @@ def with_unique_ids(genotypes: Genotypes) -> Genotypes:
     """Replace absent or repeated IDs by `chrom:pos:other:effect`, adding `#2`, `#3` ... if those repeat too."""
     variants = genotypes.variants
     if _may_repeat(variants["variant"]) or variants.select(_NO_ID.any()).item():
-        variants = variants.with_columns(_unique_enough())
+        variants = variants.with_columns(_id_or_position())
         copy = pl.int_range(1, pl.len() + 1).over("variant")
         while _may_repeat(variants["variant"]) and (repeated := variants["variant"].is_duplicated()).any():
             numbered = pl.when(copy > 1).then(pl.format("{}#{}", "variant", copy)).otherwise("variant")

@@ -37,10 +37,10 @@ def _existing(name: str) -> str | None:
     """Give the file that a name or a PLINK prefix stands for, if it exists."""
     if name == "-" or (split_sheet(_main_file(name))[0].exists() and not os.path.isdir(name)):
         return _main_file(name)
-    found = [name + suffix for suffix in _MAIN_SUFFIXES[:2] if os.path.isfile(name + suffix)]
-    if len(found) > 1:
-        log.info(f"Reading {found[0]}. Name {found[1]} in full to read that instead.")
-    return found[0] if found else None
+    files = [name + suffix for suffix in _MAIN_SUFFIXES[:2] if os.path.isfile(name + suffix)]
+    if len(files) > 1:
+        log.info(f"Reading {files[0]}. Name {files[1]} in full to read that instead.")
+    return files[0] if files else None
 
 
 def _matches(pattern: str) -> list[str]:
@@ -56,8 +56,8 @@ def _files(pattern: str) -> Iterator[str]:
     for name in [pattern] if "{" in pattern and _existing(pattern) else expand_braces(pattern):
         is_glob = glob.escape(name) != name and not os.path.exists(name) and not os.path.exists(f"{name}.bed")
         for file in (_matches(name) if is_glob else None) or [name]:
-            if found := _existing(file):
-                yield found
+            if existing := _existing(file):
+                yield existing
             elif re.match(r"[a-z0-9]+://", file):
                 raise InputError(f"{file}: only local files are read. Download it, or pipe it in as `-`.")
             elif os.path.isdir(file):

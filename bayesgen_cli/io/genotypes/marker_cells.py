@@ -1,4 +1,4 @@
-"""The rows of a marker table, as labels and dosage bytes."""
+"""The rows of a marker table, as labels and dosage bytes, which are `DOSAGE_UNIT` times the allele count."""
 
 import math
 import string
@@ -15,7 +15,7 @@ from bayesgen_kernels.arrays import DOSAGE_UNIT, MISSING_DOSAGE
 from bayesgen_kernels.genotypes.marker_rows import UNUSUAL, read_cells
 from bayesgen_kernels.genotypes.vcf_cells import DOSAGE_SLACK
 
-_MOST_REMEMBERED = 1 << 18
+_MAX_CACHED_CELLS = 1 << 18
 _SHORT_CELLS = (
     "",
     *string.digits,
@@ -41,7 +41,7 @@ class Codes(dict[str, int]):
             byte = int(min(max(value - self.lowest, 0), 2) * DOSAGE_UNIT + 0.5)
         else:
             raise KeyError(cell)
-        if len(self) < _MOST_REMEMBERED:
+        if len(self) < _MAX_CACHED_CELLS:
             self[cell] = byte
         return byte
 
@@ -74,19 +74,28 @@ def read_rows(
 ) -> Iterator[tuple[int, list[str], bytes]]:
     """Yield each row's line number, labels and dosage bytes. `lines` start under the header."""
     separator, n_labels, n_values = layout.separator, layout.n_labels, len(layout.names)
-    width, short, usual = n_labels + n_values, codes.short_cells(), np.empty(n_values, np.uint8)
-    short[0] = UNUSUAL if separator == SPACES else short[0]
-    decimals = codes.lowest == 0 and not any(0 <= number <= 2 for number in codes.numbers)
+    width = n_labels + n_values
+    row_buffer = np.empty(n_values, np.uint8)
+    short_cell_bytes = codes.short_cells()
+    if separator == SPACES:
+        short_cell_bytes[0] = UNUSUAL  # Two spaces in a row are not an empty cell.
+    parse_decimals = codes.lowest == 0 and not any(0 <= number <= 2 for number in codes.numbers)
 
-    def read_usual_cells(line: str) -> tuple[list[str], bytes] | None:
+    def read_by_kernel(line: str) -> tuple[list[str], bytes] | None:
+        """Parse a line of common cells quickly, or give None if it needs the general parser."""
         *labels, rest = line.rstrip("\n").split(separator, n_labels)
         text = np.frombuffer((rest + separator).encode(), np.uint8)
-        if not (labels and labels[0].strip() and read_cells(text, ord(separator), short, decimals, usual)):
+        if not (
+            labels
+            and labels[0].strip()
+            and read_cells(text, ord(separator), short_cell_bytes, parse_decimals, row_buffer)
+        ):
             return None
         labels = split_line(separator.join(labels), separator)
-        return (labels, usual.tobytes()) if len(labels) == n_labels and not line.startswith("#") else None
+        return (labels, row_buffer.tobytes()) if len(labels) == n_labels and not line.startswith("#") else None
 
-    def read_any_cells(line: str, number: int) -> tuple[list[str], bytes] | None:
+    def read_by_python(line: str, number: int) -> tuple[list[str], bytes] | None:
+        """Parse any line, or give None for a blank line, a comment or a repeat of the header."""
         cells = split_line(line, separator)
         if not any(map(str.strip, cells)) or (line.startswith("#") and len(cells) < width):
             return None
@@ -106,5 +115,6 @@ def read_rows(
             raise InputError(f"{place}: {cell[:40]!r} {codes.cure(cell)}") from None
 
     for number, line in enumerate(lines, layout.header_line + 2):
-        if found := read_usual_cells(line) or read_any_cells(line, number):
-            yield number, [label.strip() for label in found[0]], found[1]
+        if parsed := read_by_kernel(line) or read_by_python(line, number):
+            labels, dosages = parsed
+            yield number, [label.strip() for label in labels], dosages

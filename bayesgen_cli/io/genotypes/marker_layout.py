@@ -34,7 +34,7 @@ _ROLES = {
     for rows, labels in (("samples", _SAMPLE_LABELS), ("markers", _MARKER_LABELS))
 }
 _HEADINGS = {*_SAMPLE_LABELS["iid"].split(), *_MARKER_LABELS["variant"].split(), *_MARKER_LABELS["chrom"].split()}
-_EITHER = {"id", "name"}
+_AMBIGUOUS_HEADINGS = {"id", "name"}
 _NEVER_GENOTYPES = {"id", "iid", "fid", "sample", "sex", "phenotype", "marker", "snp", "chr", "chrom", "pos"}
 _MARKER_NAME = re.compile(
     r"(rs|ss|snp|marker|mrk|mk|m|locus|loc|qtl|ax|affx)[-_. ]?\d+([-_.].*)?|\w+:\d+(:.*)?|(s|chr)\d+[a-z]?_\d{3,}"
@@ -42,7 +42,8 @@ _MARKER_NAME = re.compile(
     re.IGNORECASE,
 )
 _COMPONENT_NAME = re.compile(r"(pc|pca|pcoa|mds|ev|eigenvector|dim|comp|axis|q|k|cluster)[-_. ]?\d{1,3}(_avg)?", re.I)
-_FEWEST_TO_JUDGE_SYMMETRY = 5
+# A smaller table could be symmetric by chance.
+_MIN_SIZE_TO_CHECK_SYMMETRY = 5
 _CODE = re.compile(r"-?[0-29]([.,]\d*)?")
 
 
@@ -105,26 +106,30 @@ def _look_like_markers(names: list[str]) -> bool:
     return 2 * sum(bool(_MARKER_NAME.fullmatch(name)) for name in names) > len(names)
 
 
-def _what_rows_are(header: list[str], body: list[list[str]], source: str) -> str:
+def _infer_orientation(header: list[str], body: list[list[str]], source: str) -> str:
     """Decide from the headings and names whether rows are "samples" or "markers", and stop if unsure."""
     row_names = [cells[0] for cells in body]
-    named = {
+    by_headings = {
         rows
         for rows, roles in _ROLES.items()
-        if any(plain_name(name) in roles.keys() - _EITHER for name in header[: _n_labels(header, body, rows)])
+        if any(
+            plain_name(name) in roles.keys() - _AMBIGUOUS_HEADINGS for name in header[: _n_labels(header, body, rows)]
+        )
     }
-    across, down = _look_like_markers(header[1:][-50:]), _look_like_markers(row_names)
+    markers_in_header, markers_in_first_column = _look_like_markers(header[1:][-50:]), _look_like_markers(row_names)
     # Mice are called m1 as often as markers are, so names that look like markers count for less than a heading.
-    looks = {"samples" if across else "markers"} if across != down else set()
-    clues = named if named == {"samples"} else named | looks
-    if not clues and plain_name(header[0]) == "id" and not down:
-        clues = {"samples"}
-    if len(clues) != 1:
+    by_names = set()
+    if markers_in_header != markers_in_first_column:
+        by_names.add("samples" if markers_in_header else "markers")
+    candidates = by_headings if by_headings == {"samples"} else by_headings | by_names
+    if not candidates and plain_name(header[0]) == "id" and not markers_in_first_column:
+        candidates = {"samples"}
+    if len(candidates) != 1:
         raise InputError(
             f"{source}: the rows ({examples(row_names)}) could be samples or markers, and so could the columns "
             f"({examples(header[1:])}). Give --marker-rows samples or --marker-rows markers."
         )
-    return clues.pop()
+    return candidates.pop()
 
 
 def _refuse_late_labels(header: list[str], body: list[list[str]], place: str) -> None:
@@ -134,18 +139,19 @@ def _refuse_late_labels(header: list[str], body: list[list[str]], place: str) ->
         raise InputError(f"{place}: the column {late[0]!r} comes after genotypes. Move IDs and other labels first.")
 
 
-def _pairwise_clue(corner: Floats) -> str | None:
+def _evidence_of_pairwise_matrix(corner: Floats) -> str | None:
     """Say why the top left corner of a table is that of relationships or distances between samples, if it is."""
-    above, below = corner[pairs := np.triu_indices(len(corner), 1)], corner.T[pairs]
-    symmetric, diagonal = np.allclose(above, below, atol=1e-6), corner.diagonal()
+    pairs = np.triu_indices(len(corner), 1)
+    above, below, diagonal = corner[pairs], corner.T[pairs], corner.diagonal()
+    symmetric = np.allclose(above, below, atol=1e-6)
     # Unlike genotypes, each sample is on average more like itself than like the others.
-    related = (diagonal > 0).all() and np.median(diagonal) > np.median(np.fmax(above, below))
-    distant = not diagonal.any() and np.mean(np.fmax(above, below) % 1 > 0) > 0.5
-    if symmetric and (related or distant):
+    like_kinship = (diagonal > 0).all() and np.median(diagonal) > np.median(np.fmax(above, below))
+    like_distances = not diagonal.any() and np.mean(np.fmax(above, below) % 1 > 0) > 0.5
+    if symmetric and (like_kinship or like_distances):
         return "it is symmetric"
-    halves = sorted(np.mean(np.nan_to_num(half) % 1 > 0) for half in (above, below))
+    fractional_shares = sorted(np.mean(np.nan_to_num(half) % 1 > 0) for half in (above, below))
     one_is_empty = not (np.nan_to_num(above).any() and np.nan_to_num(below).any())
-    return "it is triangular" if one_is_empty and halves[1] > 0.5 else None
+    return "it is triangular" if one_is_empty and fractional_shares[1] > 0.5 else None
 
 
 def _refuse_other_matrices(header: list[str], body: list[list[str]], source: str) -> None:
@@ -162,13 +168,14 @@ def _refuse_other_matrices(header: list[str], body: list[list[str]], source: str
             "markers. Give --geno the genotypes, and this table to --covar."
         )
     size = min(len(body), len(names), *(len(cells) - first for cells in body))
-    if size < _FEWEST_TO_JUDGE_SYMMETRY:
+    if size < _MIN_SIZE_TO_CHECK_SYMMETRY:
         return
     row_names = [cells[first - 1].strip() for cells in body]
     # Samples and markers may both be numbered, so numbers alone say nothing.
     named_alike = set(row_names) <= set(names) and not all(name.isdecimal() for name in row_names)
     corner = np.array([[cell_number(cell) for cell in cells[first:][:size]] for cells in body[:size]])
-    if clue := "its rows and columns have the same names" if named_alike else _pairwise_clue(corner):
+    clue = "its rows and columns have the same names" if named_alike else _evidence_of_pairwise_matrix(corner)
+    if clue:
         raise InputError(
             f"{source}: this is a relationship matrix or a distance matrix between samples, since {clue}, and not a "
             "table of markers. Give --geno the genotypes. `gwas` takes a relationship matrix as --kinship."
@@ -183,6 +190,7 @@ def _are_whole(cells: list[str]) -> bool:
 def cell_number(cell: str) -> float:
     """Read a cell with a decimal point or comma. Anything else is NaN."""
     try:
+        # Python would read 1_0 as 10.
         return float(cell.replace(",", ".").replace("\N{MINUS SIGN}", "-").replace("_", "?"))
     except ValueError:
         return math.nan
@@ -195,7 +203,7 @@ def find_marker_layout(lines: list[str], source: str, rows: str | None) -> Marke
     body = [cells for cells in body if cells and cells[0].strip() and [cell.strip() for cell in cells] != header]
     _refuse_late_labels(header, body, f"{source}, line {start + 1}")
     _refuse_other_matrices(header, body, source)
-    rows = rows or _what_rows_are(header, body, source)
+    rows = rows or _infer_orientation(header, body, source)
     n_labels = _n_labels(header, body, rows)
     places = {plain_name(name): k for k, name in enumerate(header[:n_labels])}
     labels: dict[str, int] = {}

@@ -1,4 +1,7 @@
-"""Breeders' tables of allele counts, with samples or markers in rows; also PLINK's `.raw` and `.traw`."""
+"""Breeders' tables of allele counts, with samples or markers in rows; also PLINK's `.raw` and `.traw`.
+
+A table is decoded to a spool, which is a temporary file with a row of genotypes for each marker.
+"""
 
 import csv
 from collections.abc import Iterable, Iterator
@@ -22,20 +25,20 @@ from bayesgen_cli.io.genotypes.spool import Spool, block_rows, compact
 from bayesgen_cli.io.text import as_text
 from bayesgen_kernels.arrays import Bytes
 
-# They match each other from table to table, and never a lettered allele.
+# This is PLINK's code for an allele that the file does not give.
 _UNKNOWN_ALLELE = "0"
 
-_LONGEST_LINE = 256 << 20
+_MAX_LINE_CHARACTERS = 256 << 20
 _LAYOUT_LINES = 30
 _TILE_BLOCKS = 4
 
 
 def _lines(text: IO[str], source: str) -> Iterator[str]:
     """Yield the table's lines, and refuse one that is over the limit of length."""
-    while line := text.readline(_LONGEST_LINE):
-        if len(line) == _LONGEST_LINE:
+    while line := text.readline(_MAX_LINE_CHARACTERS):
+        if len(line) == _MAX_LINE_CHARACTERS:
             raise InputError(
-                f"{source}: a line is over {_LONGEST_LINE >> 20} MB long. Split the table's columns in two."
+                f"{source}: a line is over {_MAX_LINE_CHARACTERS >> 20} MB long. Split the table's columns in two."
             )
         yield line
 
@@ -43,12 +46,12 @@ def _lines(text: IO[str], source: str) -> Iterator[str]:
 def _first_lines(lines: Iterator[str]) -> list[str]:
     """Take enough lines to find the header. A few wide lines say as much as many narrow ones."""
     first: list[str] = []
-    filled = wide = 0
+    n_data_lines = n_wide_lines = 0
     for line in lines:
         first.append(line)
-        filled += not (line.isspace() or line.startswith("#"))
-        wide += len(line) > 10_000 and bool(line.strip(" \t\n,;"))
-        if filled == _LAYOUT_LINES or wide == 5:
+        n_data_lines += not (line.isspace() or line.startswith("#"))
+        n_wide_lines += len(line) > 10_000 and bool(line.strip(" \t\n,;"))
+        if n_data_lines == _LAYOUT_LINES or n_wide_lines == 5:
             break
     return first
 
@@ -106,7 +109,8 @@ def _variants(table: pl.DataFrame, source: str) -> pl.DataFrame:
     unplaced = table.filter(pl.col("pos") == 0, pl.col("effect_allele") != "HET")["variant"]
     if (nameless := (table["variant"] == "").arg_true()).len():
         raise InputError(f"{source}: marker number {nameless[0] + 1} has no name. Name it.")
-    if (repeated := unplaced.filter(unplaced.is_duplicated() & (table["effect_allele"][0] == COUNTED))).len():
+    repeated = unplaced.filter(unplaced.is_duplicated() & (table["effect_allele"][0] == COUNTED))
+    if repeated.len():
         raise InputError(f"{source}: duplicate marker name {examples(repeated.unique().sort())}. Rename or remove one.")
     return table
 
@@ -122,11 +126,12 @@ def read_counts(
     def blocks() -> Iterator[Bytes]:
         size = min(block_rows(width) * _TILE_BLOCKS, 1 << 15)
         while block := list(islice(rows, size)):
-            found = [(number, *(cells[k] for k in layout.labels.values())) for number, cells, _ in block]
-            labels.append(pl.DataFrame(found, schema, orient="row"))
+            block_labels = [(number, *(cells[k] for k in layout.labels.values())) for number, cells, _ in block]
+            labels.append(pl.DataFrame(block_labels, schema, orient="row"))
             yield np.frombuffer(b"".join(row for _, _, row in block), np.uint8).reshape(-1, width)
 
-    reader, dosages = (_spool_transposed if layout.samples_in_rows else _spool)(blocks(), width, reading)
+    spool_blocks = _spool_transposed if layout.samples_in_rows else _spool
+    reader, dosages = spool_blocks(blocks(), width, reading)
     return pl.concat(labels), reader, dosages
 
 

@@ -19,7 +19,7 @@ from bayesgen_kernels.arrays import Bytes, Ints, row_bytes
 
 # Small enough to stay in the processor's cache between pgenlib's writing and our reading.
 _BUFFER_BYTES = 1 << 19
-_MOST_ALTS = 254
+_MAX_ALTS = 254
 # The storage mode, the counts of variants and samples, and the header's layout (PGEN specification, 2.2).
 _HEADER = struct.Struct("<2xBIIB")
 _FIXED_WIDTH_DOSAGES = (3, 4)
@@ -29,7 +29,7 @@ _VARIANTS_PER_BLOCK = 1 << 16
 _DOSAGE_BITS = 0x60
 
 
-def _beside(path: Path, *suffixes: str) -> Path:
+def _companion_file(path: Path, *suffixes: str) -> Path:
     """Find the companion file that has the first of these suffixes."""
     choices = [path.with_suffix(suffix) for suffix in suffixes]
     if not any(choice.is_file() for choice in choices):
@@ -48,7 +48,10 @@ def _holds_dosages(path: Path) -> bool:
         if layout & 12 != 4:  # Types of 4 bits or fewer have no room for phase or dosage.
             return False
         blocks = range(0, n_variants, _VARIANTS_PER_BLOCK)
-        length_bytes, count_bytes, flag_bits = 1 + (layout & 3), layout >> 4 & 3, layout >> 6 == 3
+        # After a block's record types come each record's length, allele count and "provisional REF" flag.
+        length_bytes = 1 + (layout & 3)
+        count_bytes = layout >> 4 & 3
+        flag_bits = layout >> 6 == 3
         file.seek(8 * len(blocks), os.SEEK_CUR)
         for first in blocks:
             types = np.frombuffer(file.read(min(_VARIANTS_PER_BLOCK, n_variants - first)), np.uint8)
@@ -116,16 +119,19 @@ class _PgenRows:
 
 def read(path: Path, _reading: Reading) -> Genotypes:
     """Open a `.pgen` with its `.pvar` and `.psam`."""
-    pvar, psam = _beside(path, ".pvar", ".pvar.zst", ".bim"), _beside(path, ".psam", ".fam")
+    pvar, psam = _companion_file(path, ".pvar", ".pvar.zst", ".bim"), _companion_file(path, ".psam", ".fam")
     samples, variants = read_psam(psam), read_pvar(pvar)
     if not (samples.height and variants.height):
         raise InputError(
             f"{pvar if samples.height else psam}: it lists nothing below its header. Export the set again."
         )
     n_alts = variants["effect_allele"].str.count_matches(",", literal=True).to_numpy().astype(np.int64) + 1
-    if (most := n_alts.max()) > _MOST_ALTS:
-        raise InputError(f"{pvar}: a site has {most:,} ALT alleles, and a .pgen holds {_MOST_ALTS}. Export it again.")
-    if most > 1:
+    max_alts = n_alts.max()
+    if max_alts > _MAX_ALTS:
+        raise InputError(
+            f"{pvar}: a site has {max_alts:,} ALT alleles, and a .pgen holds {_MAX_ALTS}. Export it again."
+        )
+    if max_alts > 1:
         variants = variants.with_columns(pl.col("effect_allele").str.split(",")).explode("effect_allele")
     rows = _PgenRows((path, pvar, psam), samples.height, n_alts)
     return drop_symbolic(Genotypes(samples, variants, rows.dosages, rows, (path, pvar, psam)))

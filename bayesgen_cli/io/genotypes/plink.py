@@ -30,7 +30,8 @@ BIM_COLUMNS = ("chrom", "variant", "cm", "pos", "effect_allele", "other_allele")
 
 def read_fam(path: Path) -> pl.DataFrame:
     """Read the samples. GEMMA keeps more phenotypes after the sixth column, the same number on every line."""
-    lines, names = read_lines(path), ["fid", "iid", "father", "mother", "sex", "phenotype"]
+    lines = read_lines(path)
+    names = ["fid", "iid", "father", "mother", "sex", "phenotype"]
     by_tabs = lines["text"].str.count_matches("\t", literal=True) + 1
     widths = by_tabs if (by_tabs >= len(names)).all() else lines["text"].str.count_matches(r"[^ \t]+")
     n_more = widths[0] - len(names) if widths.n_unique() == 1 else 0
@@ -55,7 +56,8 @@ def read_variants(pieces: Iterable[tuple[str, int]], names: Sequence[str], path:
 def _padding_holds_calls(genotypes: Genotypes) -> bool:
     """Say whether the bits after the last sample hold calls, as they do if the `.fam` lacks up to three lines.
 
-    Padding is one code throughout, or else noise, of which a quarter reads as missing. A sample is neither.
+    Padding is one code throughout, or else noise, of which a quarter reads as missing (code 1). A real sample has
+    several codes, and under 5% missing.
     """
     if genotypes.n_samples % 4 == 0 or genotypes.n_variants < _PADDING_PROBES // 2:
         return False
@@ -63,8 +65,8 @@ def _padding_holds_calls(genotypes: Genotypes) -> bool:
         np.linspace(0, genotypes.n_variants - 1, min(_PADDING_PROBES, genotypes.n_variants)).round().astype(np.int64)
     )
     last_bytes = np.concatenate([genotypes.read_rows(probe)[:, -1] for probe in probes[:, None]])
-    seen = np.bincount(last_bytes >> 2 * (genotypes.n_samples % 4) & 3, minlength=4)
-    return bool(np.count_nonzero(seen) > 1 and seen[1] < probes.size / 20)
+    code_counts = np.bincount(last_bytes >> 2 * (genotypes.n_samples % 4) & 3, minlength=4)
+    return bool(np.count_nonzero(code_counts) > 1 and code_counts[1] < probes.size / 20)
 
 
 def read(bed: Path, _reading: Reading) -> Genotypes:
@@ -78,7 +80,8 @@ def read(bed: Path, _reading: Reading) -> Genotypes:
             raise InputError(f"{bed}: a PLINK .bed starts with the bytes 6c 1b 01, and this does not. Export it again.")
         samples, variants = read_fam(fam), read_variants(read_pieces(bim), BIM_COLUMNS, bim)
         width = row_bytes(samples.height, False)
-        expected, size = len(_MAGIC) + variants.height * width, bed.stat().st_size
+        expected = len(_MAGIC) + variants.height * width
+        size = bed.stat().st_size
         if size != expected:
             raise InputError(
                 f"{bed}: {size:,} bytes where {expected:,} are expected for the {variants.height:,} variants in "

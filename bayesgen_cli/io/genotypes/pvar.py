@@ -29,8 +29,8 @@ def read_psam(path: Path) -> pl.DataFrame:
     table = split_columns(lines[headers[0] + 1 :], names, path)
     traits = [name for name in names if name not in _NOT_TRAITS]
     # Of several traits, none is the obvious one.
-    found = {"fid": "FID", "sex": "SEX", "phenotype": traits[0] if len(traits) == 1 else ""}
-    return sample_table(table["IID"], **{key: table[name] for key, name in found.items() if name in names})
+    optional_columns = {"fid": "FID", "sex": "SEX", "phenotype": traits[0] if len(traits) == 1 else ""}
+    return sample_table(table["IID"], **{key: table[name] for key, name in optional_columns.items() if name in names})
 
 
 def _column_names(header: list[str], path: Path) -> list[str]:
@@ -48,9 +48,12 @@ def read_pvar(path: Path) -> pl.DataFrame:
     pieces = read_pieces(path)
     for text, number in pieces:
         if line := _HEADER.search(text):
-            names, start = _column_names(line[0].upper().replace('"', "").split(), path), line.end()
+            names = _column_names(line[0].upper().replace('"', "").split(), path)
+            start = line.end()
         elif line := _VARIANT.search(text):
-            names, start = [name for name in BIM_COLUMNS if name != "cm" or len(line[0].split()) != 5], line.start()
+            # A .bim with five columns lacks the genetic position.
+            names = [name for name in BIM_COLUMNS if name != "cm" or len(line[0].split()) != 5]
+            start = line.start()
         else:
             continue
         return read_variants(chain([(text[start:], number + text.count("\n", 0, start))], pieces), names, path)

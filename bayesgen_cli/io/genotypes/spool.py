@@ -1,4 +1,7 @@
-"""A file of rows decoded from a format with no random access. They are 2-bit calls until a fractional dosage comes."""
+"""The spool: a temporary file of genotypes, a row for each variant, decoded from a format with no random access.
+
+Rows are stored as 2-bit calls. At the first fractional dosage, all are converted to a byte for each genotype.
+"""
 
 from types import TracebackType
 
@@ -30,7 +33,7 @@ class Spool:
         self._temporary = reading.destination is None
         self._file, self._offset = reading.destination or (reading.temporary_file(), 0)
         self.n_samples, self.n_rows, self.dosages = n_samples, 0, False
-        self._waiting = bytearray()
+        self._buffer = bytearray()
 
     def __enter__(self) -> "Spool":
         return self
@@ -48,19 +51,19 @@ class Spool:
 
     def append_rows(self, dosages: Bytes) -> None:
         """Buffer a few rows of dosages. This must not be mixed with `append`."""
-        self._waiting += dosages.tobytes()
-        if len(self._waiting) >= _BLOCK_GENOTYPES:
-            self._append_waiting()
+        self._buffer += dosages.tobytes()
+        if len(self._buffer) >= _BLOCK_GENOTYPES:
+            self._flush_buffer()
 
-    def _append_waiting(self) -> None:
+    def _flush_buffer(self) -> None:
         """Append the rows that have been buffered, packed as calls if they have no fractional dosage."""
-        waiting, self._waiting = self._waiting, bytearray()
-        if waiting:
-            self.append(*compact(np.frombuffer(waiting, np.uint8).reshape(-1, self.n_samples)))
+        buffered, self._buffer = self._buffer, bytearray()
+        if buffered:
+            self.append(*compact(np.frombuffer(buffered, np.uint8).reshape(-1, self.n_samples)))
 
     def reader(self) -> RowFile:
         """Give a reader of the rows, which outlives the spool. Call this before reading `dosages`, which it may set."""
-        self._append_waiting()
+        self._flush_buffer()
         self._file.flush()
         return RowFile(self._file, self._offset, row_bytes(self.n_samples, self.dosages))
 

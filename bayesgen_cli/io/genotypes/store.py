@@ -27,40 +27,40 @@ _ALIGNMENT = 4096
 
 
 class _WriteRecorder(io.RawIOBase):
-    """A stand-in file that records HDF5's writes of its structure, and takes no memory for the genotypes' hole."""
+    """A stand-in file that records HDF5's writes of its metadata. The space reserved for genotypes takes no memory."""
 
     def __init__(self) -> None:
         self.writes: list[tuple[int, bytes]] = []
-        self.place = self.size = 0
+        self.position = self.size = 0
 
     def seek(self, offset: int, whence: int = io.SEEK_SET) -> int:
-        self.place = offset + (0, self.place, self.size)[whence]
-        return self.place
+        self.position = offset + (0, self.position, self.size)[whence]
+        return self.position
 
     def truncate(self, size: int | None = None) -> int:
-        self.size = self.place if size is None else size
+        self.size = self.position if size is None else size
         return self.size
 
     def write(self, buffer: Any) -> int:
         data = bytes(buffer)
-        self.writes.append((self.place, data))
-        self.place += len(data)
-        self.size = max(self.size, self.place)
+        self.writes.append((self.position, data))
+        self.position += len(data)
+        self.size = max(self.size, self.position)
         return len(data)
 
     def readinto(self, buffer: Any) -> int:
         """Read back what has been written at the current position, with zeros where nothing has."""
-        found = bytearray(len(buffer))
+        content = bytearray(len(buffer))
         for start, data in self.writes:
-            first, last = max(start, self.place), min(start + len(data), self.place + len(found))
+            first, last = max(start, self.position), min(start + len(data), self.position + len(content))
             if first < last:
-                found[first - self.place : last - self.place] = data[first - start : last - start]
-        memoryview(buffer)[:] = found
-        self.place += len(found)
-        return len(found)
+                content[first - self.position : last - self.position] = data[first - start : last - start]
+        memoryview(buffer)[:] = content
+        self.position += len(content)
+        return len(content)
 
 
-def _start(recording: _WriteRecorder, shape: tuple[int, int]) -> tuple[h5py.File, int]:
+def _create_store(recording: _WriteRecorder, shape: tuple[int, int]) -> tuple[h5py.File, int]:
     """Begin a store, and give the offset of its genotypes.
 
     They are allocated first, so it is the same for any shape.
@@ -75,7 +75,7 @@ def _start(recording: _WriteRecorder, shape: tuple[int, int]) -> tuple[h5py.File
 
 def rows_offset() -> int:
     """Give the offset at which a store's rows begin, so that they can be written before their number is known."""
-    file, offset = _start(_WriteRecorder(), (1, 1))
+    file, offset = _create_store(_WriteRecorder(), (1, 1))
     file.close()
     return offset
 
@@ -88,18 +88,21 @@ def write_store(genotypes: Genotypes, file: IO[bytes], provenance: Mapping[str, 
     """
     shape = genotypes.n_variants, row_bytes(genotypes.n_samples, genotypes.dosages)
     offset, source = rows_offset(), genotypes.read_rows
-    in_place, hasher, done = isinstance(source, RowFile) and source.is_in(file), BlockHasher(), 0
+    in_place = isinstance(source, RowFile) and source.is_in(file)
+    hasher = BlockHasher()
+    n_written = 0
     file.seek(offset)
     with progress("Writing variants") as update:
         for rows in map_in_order(source, genotypes.block_indices(), threads):
             if not in_place:
                 file.write(rows.reshape(-1).data)
             hasher.update(rows)
-            update(done := done + len(rows), genotypes.n_variants)
+            n_written += len(rows)
+            update(n_written, genotypes.n_variants)
     file.truncate(offset + shape[0] * shape[1])
 
     recording = _WriteRecorder()
-    store, actual_offset = _start(recording, shape)
+    store, actual_offset = _create_store(recording, shape)
     with store:
         if actual_offset != offset:
             raise RuntimeError(f"HDF5 put the genotypes at {actual_offset}, not {offset}")
@@ -111,8 +114,8 @@ def write_store(genotypes: Genotypes, file: IO[bytes], provenance: Mapping[str, 
         write_dataset(store, "provenance", np.frombuffer(json.dumps(provenance, default=str).encode(), np.uint8))
         for name in ("samples", "variants", "dropped"):
             write_frame(store, name, getattr(genotypes, name))
-    for place, data in recording.writes:
-        file.seek(place)
+    for position, data in recording.writes:
+        file.seek(position)
         file.write(data)
     file.truncate(recording.size)
     return RowFile(file, offset, shape[1])
@@ -136,6 +139,7 @@ def read(path: Path, _reading: Reading) -> Genotypes:
         except (ValueError, TypeError, pl.exceptions.PolarsError) as error:
             raise OSError from error
         width, offset = row_bytes(samples.height, dosages), rows.id.get_offset()
+        # `STORE.open` reports an OSError as a damaged file.
         if (rows.shape, rows.dtype, rows.attrs["n_samples"]) != ((variants.height, width), np.uint8, samples.height):
             raise OSError
         if offset is None:

@@ -1,4 +1,8 @@
-"""VCF, as a stream. A kernel parses the lines, a few megabytes at a time."""
+"""Reading VCF as a stream.
+
+A compiled kernel parses the lines, a few megabytes at a time. The rows go to a spool, which is a temporary file of
+decoded genotypes.
+"""
 
 import io
 from collections.abc import Iterator, Mapping
@@ -29,7 +33,7 @@ from bayesgen_kernels.genotypes import vcf_cells, vcf_lines
 from bayesgen_kernels.genotypes.words import SEARCH_BYTES
 
 _BUFFER_BYTES = 2 << 20
-_LONGEST_LINE = 1 << 30
+_MAX_BUFFER_BYTES = 1 << 30
 _FIXED_COLUMNS = ["#CHROM", "POS", "ID", "REF", "ALT", "QUAL", "FILTER", "INFO", "FORMAT"]
 _LABELS = pl.Schema(
     {
@@ -66,7 +70,7 @@ class _ParsedBuffer:
 
 def read_header(stream: IO[bytes], name: str) -> tuple[list[str], int]:
     """Read up to the #CHROM line, and give the sample IDs and the number of lines read."""
-    for number, raw in enumerate(iter(lambda: stream.readline(_LONGEST_LINE), b""), 1):
+    for number, raw in enumerate(iter(lambda: stream.readline(_MAX_BUFFER_BYTES), b""), 1):
         line = raw.removeprefix(b"\xef\xbb\xbf").strip()
         if line.startswith(b"##") and b"\r#" in line:
             raise InputError(f"{name}: the lines end in carriage returns alone. Save it with Unix line ends.")
@@ -88,29 +92,30 @@ def read_header(stream: IO[bytes], name: str) -> tuple[list[str], int]:
 
 def _whole_lines(stream: Any, name: str) -> Iterator[tuple[Bytes, int]]:
     """Yield buffers of whole lines, each with its size. There is room after that for the kernel to read past it."""
-    rest = np.empty(0, np.uint8)
+    partial_line = np.empty(0, np.uint8)
     while True:
-        capacity = max(_BUFFER_BYTES, 2 * rest.size)
-        if capacity > _LONGEST_LINE:
-            raise InputError(f"{name}: a line is over {_LONGEST_LINE >> 21} MB long. Check that the file is a VCF.")
+        capacity = max(_BUFFER_BYTES, 2 * partial_line.size)
+        if capacity > _MAX_BUFFER_BYTES:
+            raise InputError(f"{name}: a line is over {_MAX_BUFFER_BYTES >> 21} MB long. Check that the file is a VCF.")
         buffer = np.empty(capacity + 2 * SEARCH_BYTES, np.uint8)
-        buffer[: rest.size] = rest
-        size = rest.size + stream.readinto(buffer.data[rest.size : capacity])
+        buffer[: partial_line.size] = partial_line
+        size = partial_line.size + stream.readinto(buffer.data[partial_line.size : capacity])
         if size < capacity:
             buffer[size] = vcf_cells.NEWLINE
             yield buffer, size + 1
             return
-        end, found = size, -1
-        while end and found < 0:
+        # Search backwards for the last newline, a small piece at a time.
+        end, last_newline = size, -1
+        while end and last_newline < 0:
             stop, end = end, max(0, end - (1 << 15))
-            found = buffer[end:stop].tobytes().rfind(b"\n")
-        end += found + 1
-        rest = buffer[end:size]
+            last_newline = buffer[end:stop].tobytes().rfind(b"\n")
+        end += last_newline + 1
+        partial_line = buffer[end:size]
         if end:
             yield buffer, end
 
 
-def _describe(fault: int, line: bytes, sample: int, ids: list[str]) -> str:
+def _describe_fault(fault: int, line: bytes, sample: int, ids: list[str]) -> str:
     """Say what is wrong with a line, given the kernel's code for the fault."""
     cells = line.decode(errors="replace").rstrip().split("\t")
     if fault in CELL_FAULTS:
@@ -121,34 +126,35 @@ def _describe(fault: int, line: bytes, sample: int, ids: list[str]) -> str:
     if fault == vcf_lines.BAD_POSITION:
         return f"has the position {cells[1][:40]!r}, which is not a whole number. Correct it."
     if fault == vcf_lines.TOO_MANY_ALTS:
-        return f"has over {vcf_lines.MOST_ALTS:,} ALT alleles, which is the limit. Remove it."
+        return f"has over {vcf_lines.MAX_ALTS:,} ALT alleles, which is the limit. Remove it."
     return (
         f"has {len(cells):,} tab-separated columns where the header has {len(_FIXED_COLUMNS) + len(ids):,}. "
         "If the file is truncated, copy or make it again."
     )
 
 
-def _parse(buffer: Bytes, size: int, ids: list[str], wanted: int) -> _ParsedBuffer:
+def _parse(buffer: Bytes, size: int, ids: list[str], field_mask: int) -> _ParsedBuffer:
     """Parse a buffer of lines, enlarging the output arrays if a site with many ALTs needs that."""
-    parsed, start, room = _ParsedBuffer(), 0, 1
-    scratch = np.empty((2, len(ids) + vcf_lines.SPARE), np.int64)
+    parsed, start, size_factor = _ParsedBuffer(), 0, 1
+    scratch = np.empty((2, len(ids) + vcf_lines.SCRATCH_PADDING), np.int64)
     flags = np.empty(scratch.shape[1], bool)
     while True:
-        rows = np.empty((room * (size // (4 * len(ids) + 16) + 1), len(ids)), np.uint8)
-        labels = np.empty(room * size, np.uint8)
+        # A line takes at least about 4 bytes for each sample, and 16 for its fixed columns.
+        rows = np.empty((size_factor * (size // (4 * len(ids) + 16) + 1), len(ids)), np.uint8)
+        labels = np.empty(size_factor * size, np.uint8)
         outcome, start, n_lines, n_rows, n_bytes, sample = vcf_lines.read_lines(
-            buffer, start, size, wanted, rows, labels, scratch, flags
+            buffer, start, size, field_mask, rows, labels, scratch, flags
         )
         parsed.n_lines += n_lines
         if outcome < 0:
-            parsed.fault = _describe(outcome, buffer[start:size].tobytes().partition(b"\n")[0], sample, ids)
+            parsed.fault = _describe_fault(outcome, buffer[start:size].tobytes().partition(b"\n")[0], sample, ids)
             return parsed
         parsed.blocks.append(compact(rows[:n_rows]))
         parsed.labels.append(labels[:n_bytes].tobytes())
         if outcome == vcf_lines.DONE:
             return parsed
         if not n_rows:
-            room *= 2
+            size_factor *= 2
 
 
 def read_labels(text: bytes, schema: Mapping[str, pl.DataType]) -> pl.DataFrame:
@@ -159,15 +165,15 @@ def read_labels(text: bytes, schema: Mapping[str, pl.DataType]) -> pl.DataFrame:
 
 def read(stream: IO[bytes], path: Path, reading: Reading) -> Genotypes:
     """Decode a VCF to a spool, parsing buffers of lines on threads."""
-    name, chosen = source_name(path), reading.settings.vcf_field
+    name, chosen_field = source_name(path), reading.settings.vcf_field
     ids, n_lines = read_header(stream, name)
     samples = sample_table(ids)
     check_samples(samples, name)
-    wanted = sum(1 << bit for bit, key in enumerate(vcf_lines.FIELDS) if chosen in (None, key))
+    field_mask = sum(1 << bit for bit, key in enumerate(vcf_lines.FIELDS) if chosen_field in (None, key))
     labels = io.BytesIO()
     with Spool(len(ids), reading) as spool:
         buffers = _whole_lines(stream, name)
-        for parsed in map_in_order(lambda lines: _parse(*lines, ids, wanted), buffers, reading.threads):
+        for parsed in map_in_order(lambda lines: _parse(*lines, ids, field_mask), buffers, reading.threads):
             n_lines += parsed.n_lines
             if parsed.fault:
                 raise InputError(f"{name}, line {n_lines + 1} {parsed.fault}")
@@ -179,7 +185,7 @@ def read(stream: IO[bytes], path: Path, reading: Reading) -> Genotypes:
         table = read_labels(labels.getvalue(), _LABELS)
     except pl.exceptions.PolarsError as error:
         raise InputError(f"{name}: the variants' names are not UTF-8 text. Save the file as UTF-8.") from error
-    return assemble(Genotypes(samples, variant_table(table), spool.dosages, read_rows, (path,)), table, chosen)
+    return assemble(Genotypes(samples, variant_table(table), spool.dosages, read_rows, (path,)), table, chosen_field)
 
 
 def _with_reference_blocks(genotypes: Genotypes, ends: pl.Series) -> Genotypes:
@@ -196,16 +202,17 @@ def _with_reference_blocks(genotypes: Genotypes, ends: pl.Series) -> Genotypes:
     return replace(genotypes, variants=variants)
 
 
-def assemble(genotypes: Genotypes, labels: pl.DataFrame, chosen: str | None) -> Genotypes:
+def assemble(genotypes: Genotypes, labels: pl.DataFrame, chosen_field: str | None) -> Genotypes:
     """Finish a VCF or BCF: double haploid dosages, and drop symbolic alleles and the lines with no genotypes.
 
     `labels` has each row's `end`, and the `field` that it was read from: 1, 2 or 3 for GT, DS or GP, and 0 for none.
     """
     fields = labels["field"]
     if fields.len() and not fields.max():
-        cure = "Choose another --vcf-field." if chosen else "Give a file that holds genotypes."
-        raise InputError(f"{genotypes.name}: no variant has a {chosen or 'GT, DS or GP'} field. {cure}")
-    if used := [key for number, key in enumerate(vcf_lines.FIELDS[1:], 2) if not chosen and (fields == number).any()]:
+        cure = "Choose another --vcf-field." if chosen_field else "Give a file that holds genotypes."
+        raise InputError(f"{genotypes.name}: no variant has a {chosen_field or 'GT, DS or GP'} field. {cure}")
+    used = [key for number, key in enumerate(vcf_lines.FIELDS[1:], 2) if (fields == number).any()]
+    if used and not chosen_field:
         log.info(f"{genotypes.name}: read dosages from {' and '.join(used)}. --vcf-field GT reads calls instead.")
     genotypes = with_haploids_doubled(_with_reference_blocks(genotypes, labels["end"]), fields == 2)
-    return drop_symbolic(drop_sites(genotypes, fields == 0, f"no {chosen or 'GT, DS or GP'} field"))
+    return drop_symbolic(drop_sites(genotypes, fields == 0, f"no {chosen_field or 'GT, DS or GP'} field"))

@@ -24,7 +24,9 @@ def read(path: Path, reading: Reading) -> Genotypes:
         variant=pl.format("{}:{}", "chrom", "pos"), effect_allele=pl.lit(COUNTED), other_allele=pl.lit(UNCOUNTED)
     )
     iids = read_lines(sample_file)["text"]
-    layout = MarkerLayout("\t", -1, True, {"iid": 0}, 1, sites["variant"].to_list())
+    layout = MarkerLayout(
+        "\t", header_line=-1, samples_in_rows=True, labels={"iid": 0}, n_labels=1, names=sites["variant"].to_list()
+    )
     with open_text(path) as text:
         labels, read_rows, dosages = read_counts(text, layout, Codes(None, ["-1"]), str(path), reading)
     if labels["iid"].to_list() != [str(number) for number in range(iids.len())]:

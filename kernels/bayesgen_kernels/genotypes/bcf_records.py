@@ -1,6 +1,7 @@
-"""The usual records of a BCF as rows of dosage bytes: two alleles, with pairs of one-byte calls or a DS, or both.
+"""Decoding the usual records of a BCF to rows of dosage bytes, which are 127 times the ALT count, or 255 if missing.
 
-The reader decodes every other record itself, and so is the one to find any damage.
+A usual record has two alleles, with a GT of two one-byte codes or a DS, or both. The Python reader decodes every other
+record itself, and so is the one to find any damage. `at` is always an offset in bytes into `data`.
 """
 
 import numpy as np
@@ -12,7 +13,13 @@ from bayesgen_kernels.genotypes.words import load8, load16, load32, load_float
 from bayesgen_kernels.jit import jit_borrowing, jit_inline
 
 NOT_A_CALL = 1
-_SIZES_BYTES, _FIXED_BYTES, _LONGEST_DESCRIPTOR = 8, 24, 11
+"""This marks an invalid pair of GT codes in the look-up table. No call has 1 as its dosage byte."""
+# A record starts with the sizes of its shared and individual parts, and then the fixed fields from CHROM to n_fmt.
+_SIZES_BYTES = 8
+_FIXED_BYTES = 24
+# Decoding stops this far before the end of `data`, so that reading a key and a descriptor cannot pass it.
+_LONGEST_DESCRIPTOR = 11
+# These are BCF's type codes, the bytes per value of each code, and the int8 that pads a short vector.
 _INT8, _FLOAT, _TEXT = 1, 5, 7
 _WIDTHS = (1, 1, 2, 4, 0, 4, 0, 1, *[0] * 8)
 _VECTOR_END = 0x81
@@ -52,15 +59,17 @@ def _copy_names(data: Bytes, at: int, end: int, names: Bytes, size: int) -> int:
 
 
 @jit_borrowing
-def _find_fields(data: Bytes, at: int, end: int, count: int, n: int, keys: Ints) -> tuple[int, int, bool]:
+def _find_fields(data: Bytes, at: int, end: int, n_fields: int, n_samples: int, keys: Ints) -> tuple[int, int, bool]:
     """Give the offsets of GT and DS, or 0, and whether there is a GP. Both are 0 if the record is unusual."""
     gt, ds, has_gp = 0, 0, False
-    for _ in range(count):
+    for _ in range(n_fields):
         key, at = _integer(data, at)
         kind, length, at = _descriptor(data, at)
-        gt, ds, has_gp = at if key == keys[0] else gt, at if key == keys[1] else ds, has_gp or key == keys[2]
+        gt = at if key == keys[0] else gt
+        ds = at if key == keys[1] else ds
+        has_gp = has_gp or key == keys[2]
         unusual = (at == gt and (kind != _INT8 or length != 2)) or (at == ds and (kind != _FLOAT or length != 1))
-        at += n * length * _WIDTHS[kind]
+        at += n_samples * length * _WIDTHS[kind]
         if unusual or at > end or not _WIDTHS[kind]:
             return 0, 0, False
     return gt, ds, has_gp
@@ -76,10 +85,11 @@ def _read_row(data: Bytes, gt: int, ds: int, has_gp: bool, use_calls: bool, call
             unusual |= call == NOT_A_CALL
     if not ds:
         return use_calls and not (unusual or has_gp)
-    for i in range(row.size if gt else 0):
+    for i in range(row.size if gt else 0):  # A haploid's DS needs doubling, which is left to the general decoder.
         unusual |= load16(data, gt + 2 * i) >> 8 == _VECTOR_END
     for i in range(row.size):
         count = load_float(data, ds + 4 * i)
+        # A missing DS is NaN, which differs from itself. The call from GT then stands, if calls are used.
         unusual |= (count < 0) | (count > 2) | (has_gp & (count != count))
         row[i] = round_dosage(count) if count == count else row[i] if use_calls & (gt > 0) else MISSING_DOSAGE
     return not unusual
@@ -95,18 +105,22 @@ def read_usual(
     `sites` gets the contig, the position from 0, 1 for GT or 2 for DS, and the length on the reference.
     Returns where that record starts, and the rows and the bytes of `names` that were written.
     """
-    n, n_rows, n_bytes, size = rows.shape[1], 0, 0, data.size - _LONGEST_DESCRIPTOR
+    n_samples = rows.shape[1]
+    size = data.size - _LONGEST_DESCRIPTOR
+    n_rows = n_bytes = 0
     while n_rows < len(rows) and at + _SIZES_BYTES + _FIXED_BYTES <= size:
         fixed = at + _SIZES_BYTES
-        own = fixed + load32(data, at)
-        end, counts = own + load32(data, at + 4), load32(data, fixed + 20)
-        if end > size or counts & 0xFFFFFF != n or load16(data, fixed + 18) != 2:
+        individual = fixed + load32(data, at)
+        end = individual + load32(data, at + 4)
+        n_alleles = load16(data, fixed + 18)
+        counts = load32(data, fixed + 20)  # The low 24 bits count the samples, and the high 8 the FORMAT fields.
+        if end > size or counts & 0xFFFFFF != n_samples or n_alleles != 2:
             break
-        gt, ds, has_gp = _find_fields(data, own, end, counts // (1 << 24), n, keys)
-        named = _copy_names(data, fixed + _FIXED_BYTES, own, names, n_bytes)
-        if named < 0 or not (gt or ds) or not _read_row(data, gt, ds, has_gp, use_calls, calls, rows[n_rows]):
+        gt, ds, has_gp = _find_fields(data, individual, end, counts // (1 << 24), n_samples, keys)
+        new_n_bytes = _copy_names(data, fixed + _FIXED_BYTES, individual, names, n_bytes)
+        if new_n_bytes < 0 or not (gt or ds) or not _read_row(data, gt, ds, has_gp, use_calls, calls, rows[n_rows]):
             break
         sites[n_rows, 0], sites[n_rows, 1] = np.int32(load32(data, fixed)), np.int32(load32(data, fixed + 4))
         sites[n_rows, 2], sites[n_rows, 3] = 2 if ds else 1, np.int32(load32(data, fixed + 8))
-        at, n_rows, n_bytes = end, n_rows + 1, named
+        at, n_rows, n_bytes = end, n_rows + 1, new_n_bytes
     return at, n_rows, n_bytes

@@ -1,4 +1,8 @@
-"""Conversions between allele counts, dosage bytes and packed 2-bit calls."""
+"""Conversions between allele counts, dosage bytes and packed 2-bit calls.
+
+A dosage byte is 127 times the allele count, or 255 if missing. Calls are packed as in a PLINK `.bed`, four to a byte,
+where the codes 0, 1, 2 and 3 mean 2 copies, missing, 1 copy and none.
+"""
 
 import functools
 
@@ -36,6 +40,7 @@ def _four_calls(word: int) -> int:
     """Pack four dosage bytes into one byte of calls. Their top and bottom bits tell 254, 255, 127 and 0 apart."""
     top, bottom = (word >> 7) & 0x01010101, word & 0x01010101
     codes = (top << 1 | (top ^ bottom)) ^ 0x03030303
+    # The product shifts each byte's 2-bit code into the top byte, side by side.
     return np.uint32(codes * 0x01041040) >> 24  # type: ignore[return-value]
 
 

@@ -1,4 +1,7 @@
-"""The usual cells of a marker table as dosage bytes. The reader takes any row that has others."""
+"""Parsing the usual cells of a marker table to dosage bytes, which are `DOSAGE_UNIT` times the allele count.
+
+A usual cell has at most two characters, or is a decimal such as 1.25. The Python reader parses any row that has others.
+"""
 
 import numpy as np
 from numpy.typing import NDArray
@@ -9,18 +12,20 @@ from bayesgen_kernels.genotypes.words import load8
 from bayesgen_kernels.jit import jit_borrowing
 
 UNUSUAL = -1
-_MOST_DECIMALS = 17
-_SCALES = tuple(10.0**power for power in range(_MOST_DECIMALS + 1))
+_MAX_DECIMALS = 17
+_SCALES = tuple(10.0**power for power in range(_MAX_DECIMALS + 1))
 
 
 @jit_borrowing
 def _decimal(text: Bytes, start: int, end: int) -> int:
     """Give the dosage byte of a digit, a point and decimals, from 0 to 2, or else `UNUSUAL`."""
-    digits, valid = 0, load8(text, start + 1) == DOT and end - start - 2 <= _MOST_DECIMALS
+    digits = 0
+    valid = load8(text, start + 1) == DOT and end - start - 2 <= _MAX_DECIMALS
     for at in range(start, end):
         if at != start + 1:
             digit = load8(text, at) - ZERO
-            digits, valid = 10 * digits + digit, valid & (0 <= digit <= 9)
+            digits = 10 * digits + digit
+            valid &= 0 <= digit <= 9
     if not valid:
         return UNUSUAL
     count = digits / _SCALES[end - start - 2]
@@ -28,20 +33,27 @@ def _decimal(text: Bytes, start: int, end: int) -> int:
 
 
 @jit_borrowing
-def read_cells(text: Bytes, separator: int, short: NDArray[np.int16], decimals: bool, row: Bytes) -> bool:
+def read_cells(
+    text: Bytes, separator: int, short_cell_bytes: NDArray[np.int16], parse_decimals: bool, row: Bytes
+) -> bool:
     """Fill `row` from a line's genotype cells, and give False if any is unusual or their number is wrong.
 
-    `text` ends with a separator. `short` has the dosage byte of each cell of up to two characters, indexed by its bytes
-    with the first lowest.
+    `text` ends with a separator. `short_cell_bytes` has the dosage byte of each cell of up to two characters, indexed
+    by its bytes with the first lowest. Longer cells are unusual unless `parse_decimals` is set.
     """
     start = 0
     for i in range(row.size):
         if start >= text.size:
             return False
-        end, key = start, 0
+        end, cell_bytes = start, 0
         while load8(text, end) != separator:
-            end, key = end + 1, key | load8(text, end) << 8 * ((end - start) & 1)
-        row[i] = value = short[key] if end - start <= 2 else _decimal(text, start, end) if decimals else UNUSUAL
+            cell_bytes |= load8(text, end) << 8 * ((end - start) & 1)
+            end += 1
+        if end - start <= 2:
+            value = short_cell_bytes[cell_bytes]
+        else:
+            value = _decimal(text, start, end) if parse_decimals else UNUSUAL
+        row[i] = value
         if value == UNUSUAL:
             return False
         start = end + 1

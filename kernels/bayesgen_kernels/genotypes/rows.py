@@ -1,4 +1,7 @@
-"""Operations on stored rows of calls or dosages; `arrays` describes the encodings.
+"""Subsetting, counting and unpacking stored genotypes, which have a row for each variant.
+
+Calls take 2 bits each, low bits first, as in a PLINK `.bed`: codes 0, 1, 2 and 3 are 2 copies, missing, 1 copy and
+none. Dosages take a byte each: `DOSAGE_UNIT` per copy, or `MISSING_DOSAGE`. A word is 64 bits, or 32 calls.
 
 Each public function picks a kernel, so that a run compiles only those that its data need.
 """
@@ -15,7 +18,8 @@ Words = NDArray[np.uint64]
 _LOW_BITS = np.uint64(0x5555555555555555)
 _ONE = np.uint64(1)
 _CALLS_PER_WORD = 32
-_MOVES = 5
+# Within a word, a call moves by at most 31 places, which has five binary digits.
+_SHIFT_STEPS = 5
 # Squares of this many dosage bytes fit in 32 bits, which doubles the vector lanes.
 _DOSAGES_PER_SUM = 1 << 15
 
@@ -26,10 +30,10 @@ def select_calls(rows: Bytes, samples: Ints) -> Bytes:
     selected = np.empty((len(rows), row_bytes(samples.size, False)), np.uint8)
     if samples.size and (samples[1:] > samples[:-1]).all():
         words = int(samples[-1]) // _CALLS_PER_WORD + 1
-        masks, counts = np.zeros((_MOVES + 1, words), np.uint64), np.zeros(words, np.uint64)
-        _plan_squeeze(samples, masks, counts)
+        masks, counts = np.zeros((_SHIFT_STEPS + 1, words), np.uint64), np.zeros(words, np.uint64)
+        _plan_compaction(samples, masks, counts)
         source, target = np.zeros((2, words + 1), np.uint64)
-        _squeeze(read_only(rows), masks, counts, source, source.view(np.uint8), target, selected)
+        _compact_calls(read_only(rows), masks, counts, source, source.view(np.uint8), target, selected)
     else:
         padded = np.pad(samples, (0, -samples.size % 4))
         _gather(read_only(rows), padded >> 2, (padded & 3) * 2, selected)
@@ -37,7 +41,7 @@ def select_calls(rows: Bytes, samples: Ints) -> Bytes:
 
 
 @jit
-def _plan_squeeze(samples: Ints, masks: Words, counts: Words) -> None:
+def _plan_compaction(samples: Ints, masks: Words, counts: Words) -> None:
     """Plan the compression of each word: a kept call moves down by one binary digit of its distance at each step.
 
     `masks[step]` marks the calls that move in a step, and `masks[-1]` those kept; `counts` are the bits kept.
@@ -47,15 +51,15 @@ def _plan_squeeze(samples: Ints, masks: Words, counts: Words) -> None:
         rank = rank + 1 if sample >> 5 == word else 0
         word, place = sample >> 5, sample & 31
         distance = place - rank
-        masks[_MOVES, word] |= np.uint64(3 << (2 * place))
+        masks[_SHIFT_STEPS, word] |= np.uint64(3 << (2 * place))
         counts[word] = 2 * rank + 2
-        for step in range(_MOVES):
+        for step in range(_SHIFT_STEPS):
             masks[step, word] |= np.uint64((3 * ((distance >> step) & 1)) << (2 * place))
             place -= distance & (1 << step)
 
 
 @jit
-def _squeeze(
+def _compact_calls(
     rows: Bytes, masks: Words, counts: Words, source: Words, source_bytes: Bytes, target: Words, selected: Bytes
 ) -> None:
     """Keep an ascending subset of calls. The masks do the work of x86's `pext`, which ARM lacks."""
@@ -63,11 +67,12 @@ def _squeeze(
         for k in range(min(rows.shape[1], source_bytes.size)):
             source_bytes[k] = rows[j, k]
         for w in range(counts.size):
-            word = source[w] & masks[_MOVES, w]
-            for step in range(_MOVES):
+            word = source[w] & masks[_SHIFT_STEPS, w]
+            for step in range(_SHIFT_STEPS):
                 moving = word & masks[step, w]
                 word = (word ^ moving) | (moving >> np.uint64(2 << step))
             source[w] = word
+        # Each word's kept calls now lie at its low end. Concatenate those runs of bits into `target`.
         pending = filled = np.uint64(0)
         for w in range(counts.size):
             word, used = source[w], filled & np.uint64(63)
@@ -94,7 +99,7 @@ def _gather(rows: Bytes, places: Ints, shifts: Ints, selected: Bytes) -> None:
 
 
 def tally(rows: Bytes, n_samples: int, dosages: bool) -> Ints:
-    """Give rows by 3: the samples called, and the sum and the sum of squares of their dosage bytes."""
+    """Give three columns for each row: the samples called, and the sum and sum of squares of their dosage bytes."""
     totals = np.zeros((len(rows), 3), np.int64)
     (_tally_dosages if dosages else _tally_calls)(read_only(rows), int(n_samples), totals)
     return totals
@@ -106,22 +111,25 @@ def _tally_calls(rows: Bytes, n_samples: int, totals: Ints) -> None:
     words = n_samples // _CALLS_PER_WORD
     for j in range(rows.shape[0]):
         start = j * rows.shape[1]
-        last = np.uint64(0)
+        partial_word = np.uint64(0)
         for k in range(8 * words, (n_samples + 3) // 4):
-            last |= np.uint64(load8(rows, start + k)) << np.uint64(8 * (k & 7))
-        last &= (_ONE << np.uint64(2 * (n_samples % _CALLS_PER_WORD))) - _ONE
-        bits, low, both = popcount(last), popcount(last & _LOW_BITS), popcount(last & (last >> _ONE) & _LOW_BITS)
+            partial_word |= np.uint64(load8(rows, start + k)) << np.uint64(8 * (k & 7))
+        partial_word &= (_ONE << np.uint64(2 * (n_samples % _CALLS_PER_WORD))) - _ONE
+        # Count all set bits, the calls with the low bit set (codes 1 and 3), and those with both set (code 3).
+        bits = popcount(partial_word)
+        low = popcount(partial_word & _LOW_BITS)
+        both = popcount(partial_word & (partial_word >> _ONE) & _LOW_BITS)
         for w in range(words):
             word = load64(rows, start + 8 * w)
             bits += popcount(word)
             low += popcount(word & _LOW_BITS)
             both += popcount(word & (word >> _ONE) & _LOW_BITS)
         called = n_samples - (low - both)
-        ones = bits - low - both
-        twos = called - ones - both
+        n_heterozygous = bits - low - both
+        n_homozygous = called - n_heterozygous - both
         totals[j, 0] = called
-        totals[j, 1] = (ones + 2 * twos) * DOSAGE_UNIT
-        totals[j, 2] = (ones + 4 * twos) * DOSAGE_UNIT**2
+        totals[j, 1] = (n_heterozygous + 2 * n_homozygous) * DOSAGE_UNIT
+        totals[j, 2] = (n_heterozygous + 4 * n_homozygous) * DOSAGE_UNIT**2
 
 
 @jit
@@ -166,9 +174,9 @@ def unpack_centred(rows: Bytes, dosages: bool, centre: Floats, missing: float, o
     if dosages:
         _unpack_dosages(read_only(rows), centre, float(missing), out)
     elif not out.flags.c_contiguous:
-        whole = np.empty(out.shape, out.dtype)
-        unpack_centred(rows, dosages, centre, missing, whole)  # type: ignore[arg-type]
-        out[:] = whole
+        contiguous = np.empty(out.shape, out.dtype)
+        unpack_centred(rows, dosages, centre, missing, contiguous)  # type: ignore[arg-type]
+        out[:] = contiguous
     else:
         values = (np.array([2.0, 0, 1, 0]) - centre[:, None]).astype(out.dtype)
         values[:, 1] = missing
@@ -181,10 +189,10 @@ def _unpack_calls(rows: Bytes, values: Singles | Floats, out: Singles | Floats) 
     for j in range(rows.shape[0]):
         start, row = j * rows.shape[1], out[j]
         table = (values[j, 0], values[j, 1], values[j, 2], values[j, 3])
-        whole = row.size // CALLS_PER_LOOK_UP
-        for k in range(whole):
+        n_groups = row.size // CALLS_PER_LOOK_UP
+        for k in range(n_groups):
             look_up(row, CALLS_PER_LOOK_UP * k, load32(rows, start + 4 * k), table)
-        for i in range(CALLS_PER_LOOK_UP * whole, row.size):
+        for i in range(CALLS_PER_LOOK_UP * n_groups, row.size):
             row[i] = values[j, (load8(rows, start + (i >> 2)) >> (2 * (i & 3))) & 3]
 
 

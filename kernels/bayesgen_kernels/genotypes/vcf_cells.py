@@ -1,6 +1,8 @@
-"""One sample's cell in a line of a VCF, as a dosage byte or a negative fault.
+"""Parsing one sample's cell in a line of a VCF, to a dosage byte or a negative error code.
 
-`text` is a pointer into whole lines, with `SEARCH_BYTES` readable bytes after the last. Numbers are in millionths.
+A dosage byte is `DOSAGE_UNIT` times the count of an ALT allele, or `MISSING_DOSAGE`. `text` is a pointer into whole
+lines, with `SEARCH_BYTES` readable bytes after the last, and `at` is an offset into it. Parsed numbers are integers, in
+millionths. `allele` numbers the ALTs from 1.
 """
 
 from typing import Any
@@ -56,14 +58,18 @@ def short_number(word: Any) -> tuple[int, int, int]:
 
     This gives its value, its length, and the byte after it. Without a first digit, the length is 0.
     """
-    units, has_point = (word & 0xFF) ^ ZERO, (word >> 8) & 0xFF == DOT
+    # XOR with "0" (0x30) turns a digit's character into its value.
+    units = (word & 0xFF) ^ ZERO
+    has_point = (word >> 8) & 0xFF == DOT
     digits = ((word >> 16) & 0xFFFFFFFFFFFF) ^ 0x303030303030
+    # Adding 0x76 sets the top bit of any byte over 9. The first such byte ends the decimals.
     not_digits = ((digits + 0x767676767676) | digits) & 0x808080808080
-    count = (lowest_bit(not_digits | 1 << 40) >> 3) * has_point
-    digits &= (1 << 8 * count) - 1
+    n_decimals = (lowest_bit(not_digits | 1 << 40) >> 3) * has_point
+    digits &= (1 << 8 * n_decimals) - 1
+    # Each two neighbouring digits become one number from 0 to 99, in 16 bits of its own.
     pairs = (digits * 10 + (digits >> 8)) & 0x00FF00FF00FF
     value = units * ONE + (pairs & 0xFF) * 10_000 + ((pairs >> 16) & 0xFF) * 100 + (pairs >> 32)
-    length = (1 + has_point + count) * (units <= 9)
+    length = (1 + has_point + n_decimals) * (units <= 9)
     return value, length, (word >> 8 * length) & 0xFF
 
 
@@ -72,6 +78,7 @@ def _long_number(text: Text, at: int) -> tuple[int, int]:
     """Parse any decimal number, `.` or NaN, and give its value and the offset after it."""
     start, negative = at, text[at] == MINUS
     at += negative | (text[at] == PLUS)
+    # Setting bit 32 makes a letter lower case.
     if text[at] | 32 == ord("n") and text[at + 1] | 32 == ord("a"):
         return _NO_VALUE, at + 2 + (text[at + 2] | 32 == ord("n"))
     value, scale, digits, has_point = 0.0, 1.0, 0, False
@@ -135,7 +142,7 @@ def read_call(text: Text, at: int, allele: int, n_alts: int) -> tuple[int, int]:
         return POLYPLOID, 0
     if missing:
         return MISSING_DOSAGE, 2 * (ploidy - 1)
-    return copies * (3 - ploidy) * DOSAGE_UNIT, ploidy
+    return copies * (3 - ploidy) * DOSAGE_UNIT, ploidy  # A haploid's count is doubled.
 
 
 @jit
@@ -177,6 +184,7 @@ def read_probabilities(text: Text, at: int, allele: int, n_alts: int) -> int:
         as_diploid += value * ((first == allele) + (second == allele))
         as_haploid += 2 * value * (count == allele)
         count += 1
+        # Move to the two alleles of the next genotype.
         first, second = (0, second + 1) if first == second else (first + 1, second)
         if text[at] != COMMA:
             break

@@ -1,5 +1,6 @@
-"""Machine words and byte searches, in portable LLVM code.
+"""Low-level operations that the genotype parsers need and numba lacks: unaligned loads, bit counts and byte searches.
 
+Each is a numba intrinsic: it returns its type signature and a function that emits portable LLVM code. In all of them,
 `array` is a C-contiguous array or a `pointer`, and offsets count bytes.
 """
 
@@ -24,7 +25,7 @@ def _pointer(context: Any, builder: Any, signature: Any, arguments: Any, kind: A
     return builder.bitcast(byte, kind.as_pointer())
 
 
-def _spread(builder: Any, value: Any, lanes: int) -> Any:
+def _broadcast(builder: Any, value: Any, lanes: int) -> Any:
     """Emit code that repeats a scalar in every lane of a vector."""
     first = builder.insert_element(ir.Constant(ir.VectorType(value.type, lanes), None), value, _WORD(0))
     return builder.shuffle_vector(first, first, ir.Constant(ir.VectorType(ir.IntType(32), lanes), None))
@@ -82,7 +83,7 @@ def matches(_typing: Any, array: Any, offset: Any, byte: Any) -> Any:
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         vector = ir.VectorType(_BYTE, SEARCH_BYTES)
         text = builder.load(_pointer(context, builder, signature, arguments, vector), align=1, typ=vector)
-        wanted = _spread(builder, builder.trunc(arguments[2], _BYTE), SEARCH_BYTES)
+        wanted = _broadcast(builder, builder.trunc(arguments[2], _BYTE), SEARCH_BYTES)
         return builder.bitcast(builder.icmp_unsigned("==", text, wanted), _WORD)
 
     return types.int64(array, types.int64, types.int64), generate
@@ -93,10 +94,12 @@ def look_up(_typing: Any, array: Any, first: Any, codes: Any, table: Any) -> Any
     """Set `array[first + k]` to `table[k-th pair of bits in codes]`, for 16 pairs, without a branch."""
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
-        spread = _spread(builder, arguments[2], CALLS_PER_LOOK_UP)
-        entries = [_spread(builder, builder.extract_value(arguments[3], code), CALLS_PER_LOOK_UP) for code in range(4)]
-        masks = (ir.Constant(spread.type, [bit << 2 * k for k in range(CALLS_PER_LOOK_UP)]) for bit in (1, 2))
-        low, high = (builder.icmp_unsigned("==", builder.and_(spread, mask), mask) for mask in masks)
+        broadcast_codes = _broadcast(builder, arguments[2], CALLS_PER_LOOK_UP)
+        entries = [
+            _broadcast(builder, builder.extract_value(arguments[3], code), CALLS_PER_LOOK_UP) for code in range(4)
+        ]
+        masks = (ir.Constant(broadcast_codes.type, [bit << 2 * k for k in range(CALLS_PER_LOOK_UP)]) for bit in (1, 2))
+        low, high = (builder.icmp_unsigned("==", builder.and_(broadcast_codes, mask), mask) for mask in masks)
         values = builder.select(
             high, builder.select(low, entries[3], entries[2]), builder.select(low, entries[1], entries[0])
         )
