@@ -35,7 +35,9 @@ def _inputs(name: str) -> list[str]:
 
 def read_published(patterns: Sequence[str | Path], n_samples: int | None = None) -> LDPanel:
     """Read panels of GCTB or PRS-CS as one. `n_samples` is the panel's size, where its files omit or misstate it."""
-    names = (found for pattern in patterns for name in matching_files(str(pattern)) for found in _inputs(name))
+    names = (
+        panel_name for pattern in patterns for name in matching_files(str(pattern)) for panel_name in _inputs(name)
+    )
     panels, matrices = [], defaultdict(list)
     for path in map(Path, dict.fromkeys(names)):
         if gctb.MATRIX_FILE.fullmatch(path.name):

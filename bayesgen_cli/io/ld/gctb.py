@@ -24,16 +24,16 @@ _COLUMNS = {"variant": "ID", "chrom": "Chrom", "pos": "PhysPos", "effect_allele"
 _EITHER_FREQUENCY = {"freq": "A1Freq", "older_freq": "A2Freq"}
 _PART = re.compile(r"\.snp\d+-\d+(?=\.ldm\.)")
 # Those releases scale by 2pq in place of the variance, which is at most twice that if no call is missing.
-_LARGEST_DIAGONAL = 2.001
+_MAX_DIAGONAL = 2.001
 _BLOCK_TYPES = {"ldm.bin": ("<f4", 1), "ldm.q16.bin": ("<i2", 32767), "ldm.q8.bin": ("i1", 127)}
 """By a block file's ending, these are the type of its values and the stored value of r = 1."""
 _EIGEN_HEADER = 4
 """The header has this many 4-byte words: the variants, the eigenvalues, their sum, and the share that was kept."""
 
 
-def _variants(path: Path, more: dict[str, str]) -> pl.DataFrame:
-    """Read a list of variants, with the `more` columns that its kind of panel has."""
-    variants = read_variants(path, _COLUMNS | {"cm": "GenPos"} | more, _EITHER_FREQUENCY)
+def _variants(path: Path, extra_columns: dict[str, str]) -> pl.DataFrame:
+    """Read a list of variants, with the `extra_columns` columns that its kind of panel has."""
+    variants = read_variants(path, _COLUMNS | {"cm": "GenPos"} | extra_columns, _EITHER_FREQUENCY)
     if "freq" in variants:
         return variants
     if "older_freq" not in variants:
@@ -52,7 +52,8 @@ class _LowRank:
     def __init__(self, path: Path, size: int) -> None:
         words = np.fromfile(path, "<f4")
         declared, rank = words[:2].view("<i4").tolist() if words.size > _EIGEN_HEADER else (size, 1)
-        if (declared, words.size) != (size, expected := _EIGEN_HEADER + rank * (size + 1)):
+        expected = _EIGEN_HEADER + rank * (size + 1)
+        if declared != size or words.size != expected:
             raise wrong_size(path, 4 * expected)
         values, vectors = words[_EIGEN_HEADER:][:rank], words[_EIGEN_HEADER + rank :].reshape(rank, size)
         with np.errstate(all="ignore"):
@@ -81,9 +82,9 @@ def _read_block(path: Path, size: int) -> Any:
 def _block_file(folder: Path, block: int) -> Path:
     """Find a block's file, preferring the full matrix to its eigendecomposition."""
     choices = [folder / f"block{block}.{ending}" for ending in (*_BLOCK_TYPES, "eigen.bin")]
-    if (found := next(filter(Path.is_file, choices), None)) is None:
+    if (path := next(filter(Path.is_file, choices), None)) is None:
         raise InputError(f"{choices[-1]}: no such file, nor {choices[0].name}. Unpack the whole panel again.")
-    return found
+    return path
 
 
 def read_folder(folder: Path, n_samples: int | None) -> LDPanel:
@@ -94,7 +95,8 @@ def read_folder(folder: Path, n_samples: int | None) -> LDPanel:
     )
     blocks = pl.concat(_variants(path, {"block": "Block"}) for path in lists).partition_by("block")
     blocks = [blocks[k] for k in genome_order(pl.concat(block.head(1) for block in blocks))]
-    variants, files = pl.concat(blocks), [_block_file(folder, block["block"][0]) for block in blocks]
+    variants = pl.concat(blocks)
+    files = [_block_file(folder, block["block"][0]) for block in blocks]
     read_block = functools.lru_cache(maxsize=4)(lambda number: _read_block(files[number], blocks[number].height))
     sizes = [block.height for block in blocks]
     panel = panel_of_blocks(variants.select(PANEL_SCHEMA.names()), _n_samples(variants, n_samples), sizes, read_block)
@@ -110,7 +112,8 @@ class _MatrixFile:
     def __init__(self, path: Path) -> None:
         named = MATRIX_FILE.fullmatch(str(path))
         assert named
-        self.info, self.path, self.sparse = Path(f"{named[1]}.info"), Path(f"{named[1]}.bin"), named[2] == "sparse"
+        self.info, self.path = Path(f"{named[1]}.info"), Path(f"{named[1]}.bin")
+        self.sparse = named[2] == "sparse"
         places = {"index": "Index", "first": "WindStart", "last": "WindEnd", "length": "WindSize"}
         self.variants = _variants(self.info, places)
         self.start = int(self.variants["index"][0])
@@ -134,7 +137,7 @@ class _MatrixFile:
         with self.path.open("rb") as stream:
             rows = ((index, *self.row(stream, index)) for index in range(self.start, self.stop))
             diagonal = np.array([values[columns == index].sum() for index, columns, values in rows], np.float32)
-        if not (valid := (diagonal > 0) & (diagonal <= _LARGEST_DIAGONAL)).all():
+        if not (valid := (diagonal > 0) & (diagonal <= _MAX_DIAGONAL)).all():
             raise InputError(
                 f"{self.path}: the entry of {self.variants['variant'][int(valid.argmin())]} with itself is "
                 f"{diagonal[valid.argmin()]:g}, so these are not the correlations that {self.info.name} describes. "
@@ -149,8 +152,9 @@ def whole_matrix_name(path: Path) -> str:
 
 
 def _strip_reader(files: Sequence[_MatrixFile]) -> Callable[[int, int, Ints], Singles]:
-    """Make the panel's `read_strip`, which rescales the matrix to a diagonal of 1."""
-    origin, scale = files[0].start, np.concatenate([file.diagonal() for file in files]) ** -0.5
+    """Make `LDPanel.read_strip`, which reads consecutive rows of the upper triangle, rescaled to a diagonal of 1."""
+    origin = files[0].start
+    scale = np.concatenate([file.diagonal() for file in files]) ** -0.5
 
     def read_strip(start: int, stop: int, ends: Ints) -> Singles:
         strip = np.zeros((stop - start, ends[-1] - start), np.float32)
@@ -183,14 +187,14 @@ def read_matrix(paths: Sequence[Path], n_samples: int | None) -> LDPanel:
     steps_back = np.flatnonzero(np.diff(variants["pos"].to_numpy()) < 0) + 1
     if np.setdiff1d(steps_back, chromosomes).size or len(chromosomes) - 1 > variants["chrom"].n_unique():
         raise InputError(f"{info}: the variants are not in order of position. Make the matrix from sorted genotypes.")
-    place = np.arange(variants.height)
-    ends = np.maximum.accumulate(np.maximum(variants["last"].to_numpy() - files[0].start, place) + 1)
+    rows = np.arange(variants.height)
+    ends = np.maximum.accumulate(np.maximum(variants["last"].to_numpy() - files[0].start, rows) + 1)
     ends = np.minimum(ends, np.repeat(chromosomes[1:], np.diff(chromosomes)))
     return LDPanel(
         variants.select(PANEL_SCHEMA.names()),
         _n_samples(variants, n_samples),
         ends,
-        np.append(place, place.size),
+        np.append(rows, rows.size),
         _strip_reader(files),
         tuple(path for file in files for path in (file.info, file.path)),
     )

@@ -52,15 +52,19 @@ def _members(path: Path) -> Iterator[pl.DataFrame]:
 def read(path: Path, n_samples: int | None) -> LDPanel:
     """Read a PRS-CS panel. `path` is its folder, or one chromosome's file in that folder."""
     folder = path if path.is_dir() else path.parent
-    if not (lists := sorted(folder.glob("snpinfo_*_hm3*"), key=lambda found: "_mult_" in found.name)):
+    # A list for one population is preferred to PRS-CSx's list for several.
+    snpinfo_files = sorted(folder.glob("snpinfo_*_hm3*"), key=lambda file: "_mult_" in file.name)
+    if not snpinfo_files:
         raise InputError(f"{folder}: there is no snpinfo file, which names the alleles. Unpack the whole panel.")
-    if (n_samples := n_samples or _PUBLISHED_SIZES.get(folder.resolve().name)) is None:
+    n_samples = n_samples or _PUBLISHED_SIZES.get(folder.resolve().name)
+    if n_samples is None:
         raise InputError(f"{folder}: PRS-CS's files do not say how many samples they are from. Give --ld-samples.")
-    listed = read_variants(lists[0], _COLUMNS, {}).with_columns(cm=0.0)
+    listed = read_variants(snpinfo_files[0], _COLUMNS, {}).with_columns(cm=0.0)
     if named := BLOCK_FILE.fullmatch(path.name):
         files, listed = [path], listed.filter(pl.col("chrom") == named[2])
     else:
-        source, chromosomes = lists[0].name.split("_")[-2], sorted(listed["chrom"].unique(), key=in_natural_order)
+        source = snpinfo_files[0].name.split("_")[-2]
+        chromosomes = sorted(listed["chrom"].unique(), key=in_natural_order)
         files = [folder / f"ldblk_{source}_chr{chrom}.hdf5" for chrom in chromosomes]
 
     members = pl.concat(block for file in files for block in _members(file))
@@ -68,7 +72,9 @@ def read(path: Path, n_samples: int | None) -> LDPanel:
         "variant", keep="first", maintain_order=True
     )
     if variants.is_empty():
-        raise InputError(f"{lists[0]}: it lists none of the variants in {files[0].name}. Unpack the whole panel again.")
+        raise InputError(
+            f"{snpinfo_files[0]}: it lists none of the variants in {files[0].name}. Unpack the whole panel again."
+        )
     blocks = variants.group_by("file", "block", maintain_order=True).agg("place")
 
     @functools.lru_cache(maxsize=4)
@@ -83,4 +89,4 @@ def read(path: Path, n_samples: int | None) -> LDPanel:
         dropped_rows("variant", listed.join(members, "variant", "anti")["variant"].sort(), "in no LD block"),
     ]
     panel = panel_of_blocks(variants.select(PANEL_SCHEMA.names()), n_samples, sizes, read_block)
-    return replace(panel, sources=(*files, lists[0]), dropped=pl.concat(dropped))
+    return replace(panel, sources=(*files, snpinfo_files[0]), dropped=pl.concat(dropped))

@@ -20,24 +20,21 @@ def read_variants(path: Path, names: Mapping[str, str], optional: Mapping[str, s
     Columns that are neither text nor fractions are whole numbers.
     """
     table, columns = read_table(path, names.values()), {}
-    for ours, theirs in {**names, **optional}.items():
-        if (column := table.find(theirs)) is None:
-            if ours in optional:
+    for role, name in {**names, **optional}.items():
+        if (column := table.find(name)) is None:
+            if role in optional:
                 continue
-            raise InputError(f"{path}: there is no column {theirs}. Give the panel as it was published.")
-        values = (
-            table.cells[column]
-            if ours in _TEXT
-            else table.numbers(column)
-            if ours in _FRACTIONS
-            else table.whole_numbers(column)
-        )
+            raise InputError(f"{path}: there is no column {name}. Give the panel as it was published.")
+        if role in _TEXT:
+            values = table.cells[column]
+        else:
+            values = table.numbers(column) if role in _FRACTIONS else table.whole_numbers(column)
         table.refuse(column, values.is_null(), "is missing. Give the panel as it was published.")
-        if ours.endswith("freq"):
+        if role.endswith("freq"):
             table.refuse(column, (values <= 0) | (values >= 1), "is not between 0 and 1. Leave this variant out.")
-        elif ours == "variant":
+        elif role == "variant":
             table.refuse(column, ~values.is_first_distinct(), "is listed before. Give each variant an ID of its own.")
-        columns[ours] = values
+        columns[role] = values
     return pl.DataFrame(columns)
 
 

@@ -76,10 +76,11 @@ def _write_eigen(file: h5py.File, panel: LDPanel, threads: int) -> None:
     def decompose(block: int) -> Eigen:
         return panel.eigen(block, np.arange(*panel.block_bounds[block : block + 2]), STORED_EIGEN_SHARE)
 
-    blocks = file.create_group("eigen")  # A group made by the way, as part of a path, would hold the time of day.
+    blocks = file.create_group("eigen")  # A group made implicitly, as part of a path, would get a timestamp.
     with progress("Eigendecompositions, blocks") as update:
         for block, (values, vectors) in enumerate(map_in_order(decompose, range(panel.n_blocks), threads)):
-            write_dataset(group := blocks.create_group(str(block)), "values", values)
+            group = blocks.create_group(str(block))
+            write_dataset(group, "values", values)
             write_dataset(group, "vectors", vectors.astype(np.float32))
             update(block, panel.n_blocks)
 
@@ -101,7 +102,9 @@ def plan_write_ld(
     """
     target, kind, starts = Path(out), _TYPES[bits], _row_starts(panel)
     check_store(STORE, out, [*panel.sources, *inputs])
-    if (size := starts[-1] * kind.itemsize) > (free := shutil.disk_usage(target.parent).free):
+    size = starts[-1] * kind.itemsize
+    free = shutil.disk_usage(target.parent).free
+    if size > free:
         raise InputError(
             f"{target}: the store needs {size / 1e9:,.1f} GB, and {free / 1e9:,.1f} GB are free. "
             "Narrow the window, filter with --maf or --extract, or change --out."
@@ -110,7 +113,7 @@ def plan_write_ld(
     layout = {"libver": ("v108", "v108"), "alignment_threshold": 1 << 16, "alignment_interval": _ALIGNMENT}
 
     def write(strips: Iterator[tuple[int, np.ndarray]]) -> None:
-        with staged_store(target) as (staged, beside), STORE.create(staged, **layout) as file:
+        with staged_store(target) as (staged, tables), STORE.create(staged, **layout) as file:
             file.attrs["n_samples"] = panel.n_samples
             _write_correlations(file, starts, kind, strips)
             write_dataset(file, "window_ends", panel.window_ends)
@@ -120,7 +123,7 @@ def plan_write_ld(
             write_dataset(file, "provenance", np.frombuffer(json.dumps(record, default=str).encode(), np.uint8))
             if eigen:
                 _write_eigen(file, panel, threads)
-            beside["dropped"] = panel.dropped
+            tables["dropped"] = panel.dropped
 
     return over_items("strips", partial(_packed_strip, panel, starts, kind), panel.strips(), threads, write)
 
@@ -141,7 +144,8 @@ class _MappedValues:
         first, last = (self.offset + place * self.kind.itemsize for place in (start, stop))
         page = first - first % mmap.ALLOCATIONGRANULARITY
         mapped = mmap.mmap(self.descriptor, last - page, offset=page, access=mmap.ACCESS_READ)
-        self.check(first - self.offset, values := np.frombuffer(mapped, self.kind, offset=first - page))
+        values = np.frombuffer(mapped, self.kind, offset=first - page)
+        self.check(first - self.offset, values)
         return values
 
 
@@ -163,7 +167,8 @@ def read_store(path: Path) -> LDPanel:
     def read_strip(start: int, stop: int, ends: Ints) -> Singles:
         from bayesgen_kernels.ld.packing import unpack
 
-        strip, stored = np.zeros((stop - start, ends[-1] - start), np.float32), mapped(starts[start], starts[stop])
+        strip = np.zeros((stop - start, ends[-1] - start), np.float32)
+        stored = mapped(starts[start], starts[stop])
         # A variant's r with itself is never 0, which shows most damage in a store of version 1 too.
         if not stored[starts[start:stop] - starts[start]].all():
             raise damage(path, "/r")

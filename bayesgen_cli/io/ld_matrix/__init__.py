@@ -35,12 +35,12 @@ def is_plain_matrix(names: Sequence[str]) -> bool:
 
     Otherwise it names stores, or files that their reader will refuse.
     """
-    there = len(names) == 1 and (names[0] == "-" or (os.path.exists(names[0]) and not os.path.isdir(names[0])))
-    return there and not names[0].endswith(".h5") and _magic(names[0]) != _HDF5
+    is_one_file = len(names) == 1 and (names[0] == "-" or (os.path.exists(names[0]) and not os.path.isdir(names[0])))
+    return is_one_file and not names[0].endswith(".h5") and _magic(names[0]) != _HDF5
 
 
-def _read_values(path: Path, listed: int | None) -> LabelledMatrix:
-    """Read the numbers in whichever format the file has. `listed` is the length of its list of variants, if known."""
+def _read_values(path: Path, n_listed: int | None) -> LabelledMatrix:
+    """Read the numbers in whichever format the file has. `n_listed` is the length of its list of variants, if known."""
     if (magic := _magic(path)) == _ZIP:
         raise InputError(f"{path}: this is a zip or .npz archive. Save the matrix with numpy.save, or as text.")
     if magic == _NPY:
@@ -51,23 +51,26 @@ def _read_values(path: Path, listed: int | None) -> LabelledMatrix:
         if values.ndim != 2 or values.dtype.kind not in "fiu":
             raise InputError(f"{path}: this holds {values.dtype} of shape {values.shape}. Give a square matrix of r.")
     elif path.suffix == ".bin":
-        if listed is None:
+        if n_listed is None:
             raise InputError(f"{path}: a binary matrix does not name its variants. List them with --ld-variants.")
-        kind = {4 * listed**2: "<f4", 8 * listed**2: "<f8"}.get(size := path.stat().st_size)
+        size = path.stat().st_size
+        kind = {4 * n_listed**2: "<f4", 8 * n_listed**2: "<f8"}.get(size)
         if kind is None:
             raise InputError(
-                f"{path}: {size:,} bytes, where a square matrix of the {listed:,} listed variants has "
-                f"{4 * listed**2:,} or twice that. Give its own list with --ld-variants, and use plink --r square."
+                f"{path}: {size:,} bytes, where a square matrix of the {n_listed:,} listed variants has "
+                f"{4 * n_listed**2:,} or twice that. Give its own list with --ld-variants, and use plink --r square."
             )
-        values = np.memmap(path, kind, "r", shape=(listed, listed))
+        values = np.memmap(path, kind, "r", shape=(n_listed, n_listed))
     else:
-        return read_text_matrix(path, listed)
+        return read_text_matrix(path, n_listed)
     refuse_large(max(values.shape), str(path))
     with np.errstate(over="ignore"):
         return LabelledMatrix(np.array(values, np.float32, order="C"))
 
 
-def _by_names(matrix: LabelledMatrix, variants: pl.DataFrame | None, source: str) -> tuple[np.ndarray, pl.DataFrame]:
+def _align_with_variants(
+    matrix: LabelledMatrix, variants: pl.DataFrame | None, source: str
+) -> tuple[np.ndarray, pl.DataFrame]:
     """Return the matrix and its variants in one order. The matrix's own row names outrank the order of the list."""
     r, rows, columns = matrix.values, matrix.rows, matrix.columns
     if rows and columns and rows != columns and sorted(rows) == sorted(columns):
@@ -91,7 +94,9 @@ def _by_names(matrix: LabelledMatrix, variants: pl.DataFrame | None, source: str
 def _complete_rows(r: np.ndarray, source: str) -> np.ndarray:
     """Mark the variants to keep so that no r is missing. Those with the most missing entries are dropped first."""
     unknown = np.isnan(r)
-    counts, kept = (unknown := unknown | unknown.T).sum(axis=1), np.ones(len(r), bool)
+    unknown = unknown | unknown.T
+    counts = unknown.sum(axis=1)
+    kept = np.ones(len(r), bool)
     while counts.max() > 0:
         worst = int(counts.argmax())
         counts -= unknown[worst]
@@ -101,11 +106,13 @@ def _complete_rows(r: np.ndarray, source: str) -> np.ndarray:
     return kept
 
 
-def _symmetric(r: np.ndarray, ids: pl.Series, source: str) -> np.ndarray:
+def _checked_symmetric(r: np.ndarray, ids: pl.Series, source: str) -> np.ndarray:
     """Check that `r` is a correlation matrix up to rounding, and remove that rounding in place."""
-    if (off := np.flatnonzero(np.abs(r.diagonal() - 1) > _ROUNDING)).size:
+    bad_diagonal = np.flatnonzero(np.abs(r.diagonal() - 1) > _ROUNDING)
+    if bad_diagonal.size:
+        row = int(bad_diagonal[0])
         raise InputError(
-            f"{source}: the diagonal has {r[off[0], off[0]]:g} for {ids[int(off[0])]}, so this is not a matrix of "
+            f"{source}: the diagonal has {r[row, row]:g} for {ids[row]}, so this is not a matrix of "
             f"correlations, or its rows and columns are in different orders. {_SIGNED}."
         )
     if max(r.max(), -r.min()) > 1 + _ROUNDING:
@@ -113,8 +120,8 @@ def _symmetric(r: np.ndarray, ids: pl.Series, source: str) -> np.ndarray:
         raise InputError(f"{source}: r is {r[row, column]:g} for {ids[row]} and {ids[column]}. {_SIGNED}.")
     for start in range(0, len(r), _TILE):
         upper, lower = r[start : start + _TILE, start:], r[start:, start : start + _TILE].T
-        if (apart := np.abs(upper - lower)).max() > _ROUNDING:
-            row, column = (start + k for k in divmod(int(apart.argmax()), apart.shape[1]))
+        if (asymmetry := np.abs(upper - lower)).max() > _ROUNDING:
+            row, column = (start + k for k in divmod(int(asymmetry.argmax()), asymmetry.shape[1]))
             raise InputError(
                 f"{source}: the matrix is not symmetric: r is {r[row, column]:g} and {r[column, row]:g} for "
                 f"{ids[row]} and {ids[column]}. Give rows and columns in one order."
@@ -133,8 +140,10 @@ def _from_triangle(r: np.ndarray) -> np.ndarray:
 
 
 def _looks_squared(r: np.ndarray) -> bool:
-    """Tell whether the matrix seems to hold r² or |r|. A sample's weakest correlations fall on both sides of 0, whereas
-    a matrix that was made by formula has few distinct values.
+    """Tell whether the matrix seems to hold r² or |r|.
+
+    A sample's weakest correlations fall on both sides of 0, so a minimum just above 0 is suspect. A matrix that was
+    made by formula passes, and is known by its few distinct values or by its constant diagonals.
     """
     if not 0 <= r.min() < _NEAR_ZERO:
         return False
@@ -156,29 +165,33 @@ def read_ld_matrix(
     matrix with no negative entry.
     """
     path, source = Path(path), source_name(path)
-    listed = list_beside(path) if variants is None and str(path) != "-" else variants
-    table = None if listed is None else read_matrix_variants(listed)
+    list_path = list_beside(path) if variants is None and str(path) != "-" else variants
+    table = None if list_path is None else read_matrix_variants(list_path)
     matrix = _read_values(path, None if table is None else table.height)
     rows, columns = matrix.values.shape
     if rows != columns or not rows:
         raise InputError(f"{source}: {rows:,} rows and {columns:,} columns. Give the whole square matrix of signed r.")
-    r, table = _by_names(matrix, table, source)
+    r, table = _align_with_variants(matrix, table, source)
     if "effect_allele" not in table.columns and not study_alleles:
         raise InputError(
-            f"{source_name(listed or path)}: there are no alleles, so the signs of r mean nothing. Give --ld-variants "
-            "a .bim or a table of variant, effect_allele and other_allele; or, if the matrix counts the study's effect "
-            "alleles, give --ld-study-alleles."
+            f"{source_name(list_path or path)}: there are no alleles, so the signs of r mean nothing. Give "
+            "--ld-variants a .bim or a table of variant, effect_allele and other_allele; or, if the matrix counts the "
+            "study's effect alleles, give --ld-study-alleles."
         )
     if study_alleles:
         table = table.drop("effect_allele", "other_allele", "freq", strict=False)
-    r, lost = _from_triangle(r), table["variant"].clear()
+    r = _from_triangle(r)
+    dropped_ids = table["variant"].clear()
     if np.isnan(r).any():
         kept = _complete_rows(r, source)
-        r, lost, table = r[kept][:, kept], table["variant"].filter(~kept), table.filter(kept)
-    r = _symmetric(r, table["variant"], source)
+        dropped_ids = table["variant"].filter(~kept)
+        r, table = r[kept][:, kept], table.filter(kept)
+    r = _checked_symmetric(r, table["variant"], source)
     if not signed and _looks_squared(r):
         raise InputError(
             f"{source}: no entry is negative, so this looks like r2 or |r|. {_SIGNED}, or --ld-signed if it is that."
         )
-    sources = (path, *([] if listed is None else [Path(listed)]))
-    return LDMatrix(table, r, n_samples, source, sources, dropped_rows("variant", lost, "r is NA in the LD matrix"))
+    sources = (path, *([] if list_path is None else [Path(list_path)]))
+    return LDMatrix(
+        table, r, n_samples, source, sources, dropped_rows("variant", dropped_ids, "r is NA in the LD matrix")
+    )

@@ -55,22 +55,24 @@ def _is_value(cell: str) -> bool:
     return True
 
 
-def _is_count(cells: list[str]) -> bool:
+def _is_default_index(cells: list[str]) -> bool:
     """Tell whether the cells count up from 0 or 1, as the default labels of pandas and R do."""
     return len(cells) > 2 and any(cells == [str(k) for k in range(first, first + len(cells))] for first in (0, 1))
 
 
-def _parse(batch: list[tuple[int, str]], separator: str, skip: int, width: int, source: str) -> np.ndarray:
-    """Parse numbered lines into rows of `width` numbers, after `skip` cells of row names."""
+def _parse(batch: list[tuple[int, str]], separator: str, n_name_columns: int, width: int, source: str) -> np.ndarray:
+    """Parse numbered lines into rows of `width` numbers, after `n_name_columns` cells of row names."""
     numbers, lines = zip(*batch, strict=True)
     cells = pl.Series(lines).str.split(separator)
-    if (ragged := (cells.list.len() < skip + width) | (cells.list.slice(skip + width).list.join("") != "")).any():
+    n_cells = n_name_columns + width
+    ragged = (cells.list.len() < n_cells) | (cells.list.slice(n_cells).list.join("") != "")
+    if ragged.any():
         row = ragged.arg_true()[0]
         raise InputError(
-            f"{source}, line {numbers[row]}: {cells.list.len()[row] - skip:,} values, and the first row has "
+            f"{source}, line {numbers[row]}: {cells.list.len()[row] - n_name_columns:,} values, and the first row has "
             f"{width:,}. Give the whole square matrix (plink --r square)."
         )
-    flat = cells.list.slice(skip, width).explode()
+    flat = cells.list.slice(n_name_columns, width).explode()
     if (values := flat.cast(pl.Float64, strict=False)).has_nulls():
         places = pl.Series(np.repeat(numbers, width))
         # No correlation has thousands, so a comma marks decimals.
@@ -79,23 +81,24 @@ def _parse(batch: list[tuple[int, str]], separator: str, skip: int, width: int, 
     return values.to_numpy().astype(np.float32).reshape(len(lines), width)
 
 
-def _squared_up(values: np.ndarray, listed: int | None) -> np.ndarray:
+def _restore_square(values: np.ndarray, n_listed: int | None) -> np.ndarray:
     """Make the matrix square again, where its writer added empty columns or lost empty rows.
 
     Spreadsheets pad rows with empty cells, and pandas writes a row of NaN as nothing but separators.
     """
-    size, empty = max(len(values), min(listed or 0, values.shape[1])), np.isnan(values).all(axis=0)
+    size = max(len(values), min(n_listed or 0, values.shape[1]))
+    empty = np.isnan(values).all(axis=0)
     if not empty[size:].all():
         return values
     if len(values) == size or len(values) + empty[:size].sum() != size:
         return values[:, : len(values)] if empty[len(values) :].all() else values
-    whole = np.full((size, size), np.nan, np.float32)
-    whole[~empty[:size]] = values[:, :size]
-    return whole
+    square = np.full((size, size), np.nan, np.float32)
+    square[~empty[:size]] = values[:, :size]
+    return square
 
 
-def read_text_matrix(path: str | Path, listed: int | None) -> LabelledMatrix:
-    """Read a square matrix from text, whose separator `find_layout` detects. It should have `listed` variants."""
+def read_text_matrix(path: str | Path, n_listed: int | None) -> LabelledMatrix:
+    """Read a square matrix from text, whose separator `find_layout` detects. It should have `n_listed` variants."""
     source = source_name(path)
     with open_text(path) as stream:
         head = list(islice(stream, _LAYOUT_LINES))
@@ -114,22 +117,28 @@ def read_text_matrix(path: str | Path, listed: int | None) -> LabelledMatrix:
         if rows and (
             not _is_value(rows[0][-1])
             or not all(map(_is_value, rows[0][1:3]))
-            or _is_count([cell for cell in rows[0] if cell])
+            or _is_default_index([cell for cell in rows[0] if cell])
         ):
             header, rows, top = [cell for cell in rows[0] if cell], rows[1:], top[1:]
         if not rows:
             raise InputError(f"{source}: this holds no correlations. Give a square matrix of signed r.")
-        firsts = [row[0] for row in rows]
-        counted = header is not None and firsts in (["0", "1"], ["1", "2"]) and len(rows[0]) > len(header)
-        skip = int(not any(map(_is_value, firsts)) or (counted and (bool(rows[0][-1]) or _is_count(header or []))))
-        width = len(rows[0]) - skip
+        first_cells = [row[0] for row in rows]
+        rows_are_numbered = (
+            header is not None and first_cells in (["0", "1"], ["1", "2"]) and len(rows[0]) > len(header)
+        )
+        rows_are_named = not any(map(_is_value, first_cells))
+        has_index = rows_are_numbered and (bool(rows[0][-1]) or _is_default_index(header or []))
+        n_name_columns = int(rows_are_named or has_index)
+        width = len(rows[0]) - n_name_columns
         refuse_large(width, source)
-        parts, names, lines, count = [], [], chain(top, lines), 0
-        while count <= width and (batch := list(islice(lines, 1 + _CELLS_AT_ONCE // max(width, 1)))):
-            parts.append(_parse(batch, separator, skip, width, source))
+        lines = chain(top, lines)
+        parts, names = [], []
+        n_rows = 0
+        while n_rows <= width and (batch := list(islice(lines, 1 + _CELLS_AT_ONCE // max(width, 1)))):
+            parts.append(_parse(batch, separator, n_name_columns, width, source))
             names += [line.partition(separator)[0].strip() for _, line in batch]
-            count += len(batch)
-    if count > width:
+            n_rows += len(batch)
+    if n_rows > width:
         raise InputError(f"{source}: there are more rows than its {width:,} columns. Give a square matrix of signed r.")
-    values = _squared_up(np.concatenate(parts), listed)
-    return LabelledMatrix(values, names if skip else None, header[-values.shape[1] :] if header else None)
+    values = _restore_square(np.concatenate(parts), n_listed)
+    return LabelledMatrix(values, names if n_name_columns else None, header[-values.shape[1] :] if header else None)

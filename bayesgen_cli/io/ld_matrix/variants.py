@@ -52,16 +52,18 @@ def _columns(table: Table) -> dict[str, str]:
                 "`variant effect_allele other_allele`."
             )
         return {role: column for role, column in zip(_BY_WIDTH[len(columns)], columns, strict=True) if role != "cm"}
-    found = {role: column for role, names in _NAMES.items() if (column := table.find(*names))}
-    if "variant" not in found and len(found) < 2:
+    roles = {role: column for role, names in _NAMES.items() if (column := table.find(*names))}
+    if "variant" not in roles and len(roles) < 2:
         raise InputError(
             f"{table.source}: none of {examples(table.columns, 10)} names the variants. Call it `variant`."
         )
     for effect, other in ((table.find(first), table.find(second)) for first, second in _ALLELE_PAIRS):
         if effect and other:
-            found |= {"effect_allele": effect, "other_allele": other}
-            return found | ({"freq": freq} if (freq := table.find(*_FREQ_NAMES)) else {})
-    return found
+            roles |= {"effect_allele": effect, "other_allele": other}
+            if freq := table.find(*_FREQ_NAMES):
+                roles["freq"] = freq
+            break
+    return roles
 
 
 def read_matrix_variants(path: str | Path) -> pl.DataFrame:
@@ -85,11 +87,11 @@ def read_matrix_variants(path: str | Path) -> pl.DataFrame:
         values[role] = cells.str.to_uppercase() if role.endswith("allele") else cells
     variants = pl.DataFrame(values)
     if {"chrom", "pos"} <= set(values):
-        place = pl.concat_str(
+        position_id = pl.concat_str(
             [name for name in ("chrom", "pos", "other_allele", "effect_allele") if name in values], separator=":"
         )
         given = pl.col("variant").replace(".", None) if "variant" in values else pl.lit(None, pl.String)
-        variants = variants.with_columns(variant=pl.coalesce(given, place))
+        variants = variants.with_columns(variant=pl.coalesce(given, position_id))
     repeated = ~variants.select(pl.struct(pl.all()).is_first_distinct()).to_series()
     table.refuse(
         columns.get("variant") or columns["pos"], repeated, "is listed before. Give each variant one row and column."

@@ -1,4 +1,7 @@
-"""Annotations for LD scores and priors: ldsc's `.annot` files, BED files and tables."""
+"""Annotations for LD scores and priors: ldsc's `.annot` files, BED files and tables.
+
+A thin `.annot` file, as ldsc calls it, has no variant IDs, and its rows follow those of a `.bim` file.
+"""
 
 import re
 import shutil
@@ -41,30 +44,34 @@ class AnnotationSet:
     dropped: pl.DataFrame
 
 
-def in_order_of(ids: pl.Series, annot: NumericTable, path: Path, whose: str) -> np.ndarray:
+def in_order_of(ids: pl.Series, annot: NumericTable, path: Path, ids_source: str) -> np.ndarray:
     """Return a file's values for the variants `ids`, as annotations by variants.
 
-    They are matched by ID, or by row if the file is thin. `whose` names the source of `ids` in messages.
+    They are matched by ID, or by row if the file is thin. `ids_source` names the source of `ids` in messages.
     """
     if "variant" not in annot.labels:
         if annot.values.shape[1] != ids.len():
             raise InputError(
-                f"{path}: this thin annotation file has {annot.values.shape[1]:,} rows, but {whose} has "
+                f"{path}: this thin annotation file has {annot.values.shape[1]:,} rows, but {ids_source} has "
                 f"{ids.len():,} variants. Make it from the same .bim file, or add a column SNP."
             )
         return annot.values
-    own = annot.labels["variant"]
-    if own.equals(ids):
+    file_ids = annot.labels["variant"]
+    if file_ids.equals(ids):
         return annot.values
-    rows, firsts = rows_of(ids, own), first_rows(own, own)
-    repeats = np.flatnonzero(firsts != np.arange(own.len()))
-    conflicts = repeats[(annot.values[:, repeats] != annot.values[:, firsts[repeats]]).any(axis=0)]
-    if (conflicts := conflicts[np.isin(firsts[conflicts], rows)]).size:
-        raise InputError(f"{path}: {examples(own[conflicts])} is listed twice, with other annotations. Keep one row.")
+    rows, first_occurrence = rows_of(ids, file_ids), first_rows(file_ids, file_ids)
+    repeats = np.flatnonzero(first_occurrence != np.arange(file_ids.len()))
+    conflicts = repeats[(annot.values[:, repeats] != annot.values[:, first_occurrence[repeats]]).any(axis=0)]
+    conflicts = conflicts[np.isin(first_occurrence[conflicts], rows)]
+    if conflicts.size:
+        raise InputError(
+            f"{path}: {examples(file_ids[conflicts])} is listed twice, with other annotations. Keep one row."
+        )
     if (rows < 0).any():
         raise InputError(
-            f"{path}: it lacks {np.count_nonzero(rows < 0):,} variants of {whose} ({examples(ids.filter(rows < 0))}). "
-            "Make it from the same .bim file. For a file per chromosome, put @ in the name."
+            f"{path}: it lacks {np.count_nonzero(rows < 0):,} variants of {ids_source} "
+            f"({examples(ids.filter(rows < 0))}). Make it from the same .bim file. "
+            "For a file per chromosome, put @ in the name."
         )
     return annot.values.take(rows, axis=1)
 
@@ -82,13 +89,14 @@ def _annot_file(path: Path, variants: pl.DataFrame, wanted: pl.Series, source: s
     """
     annot = read_numbers(path, ["variant", "pos"])
     ids, absent = variants["variant"], pl.Series(dtype=pl.String)
-    if "variant" in annot.labels and not (own := annot.labels["variant"]).equals(ids):
-        known = own.is_in(ids.implode())
+    if "variant" in annot.labels and not annot.labels["variant"].equals(ids):
+        file_ids = annot.labels["variant"]
+        known = file_ids.is_in(ids.implode())
         if "pos" in annot.labels and annot.labels["pos"].equals(variants["pos"]):
             # The genotypes' reader renames variants whose ID is `.` or repeated.
-            annot = NumericTable(own.zip_with(known, ids).to_frame(), annot.names, annot.values)
+            annot = NumericTable(file_ids.zip_with(known, ids).to_frame(), annot.names, annot.values)
         else:
-            absent = own.filter(~known)
+            absent = file_ids.filter(~known)
         ids, wanted = ids.filter(wanted), wanted.filter(wanted)
     values = in_order_of(ids, annot, path, source)
     table = pl.DataFrame([_compact(name, row) for name, row in zip(annot.names, values, strict=True)])
@@ -113,22 +121,24 @@ def _annot_files(name: str, variants: pl.DataFrame, ids: pl.Series, source: str)
             absent.append(unknown)
             order.append(part["variant"].filter(part["wanted"]))
     table = pl.concat(tables, how="vertical_relaxed")
-    table = table if (found := pl.concat(order)).equals(ids) else table[rows_of(ids, found)]
+    read_ids = pl.concat(order)
+    if not read_ids.equals(ids):
+        table = table[rows_of(ids, read_ids)]
     return AnnotationSet(table, tuple(paths), dropped_rows("annotated variant", pl.concat(absent), f"not in {source}"))
 
 
 def _covered(variants: pl.DataFrame, path: str) -> Bools:
     """Mark the variants that lie in any interval of a BED file."""
     intervals = read_intervals(path).with_columns(key=chromosome_key("chrom"))
-    covered, found = np.zeros(variants.height, bool), False
+    covered, shares_a_chromosome = np.zeros(variants.height, bool), False
     for (label,), part in variants.select("chrom", "pos").with_row_index().group_by("chrom"):
-        own = intervals.filter(pl.col("key") == chromosome_key(pl.lit(label)))
-        opened, closed = (
-            np.searchsorted(own[end].sort().to_numpy(), part["pos"].to_numpy()) for end in ("start", "stop")
+        on_chromosome = intervals.filter(pl.col("key") == chromosome_key(pl.lit(label)))
+        n_started, n_ended = (
+            np.searchsorted(on_chromosome[end].sort().to_numpy(), part["pos"].to_numpy()) for end in ("start", "stop")
         )
-        covered[part["index"].to_numpy()] = opened > closed
-        found |= own.height > 0
-    if not found and variants["chrom"].n_unique() > 1:
+        covered[part["index"].to_numpy()] = n_started > n_ended
+        shares_a_chromosome |= on_chromosome.height > 0
+    if not shares_a_chromosome and variants["chrom"].n_unique() > 1:
         raise InputError(
             f"{path}: its chromosomes ({examples(intervals['chrom'].unique(maintain_order=True))}) are not those of "
             f"the variants ({examples(variants['chrom'].unique(maintain_order=True))}). Rename them."
@@ -146,10 +156,8 @@ def _as_files(names: Sequence[str]) -> Iterator[list[str]]:
         files = list(names)
         for number, name in enumerate(names):
             if name == "-" or Path(name).is_fifo():
-                with (
-                    open_inflated(Path(name)) as stream,
-                    (path := Path(folder, f"input{number + 1}")).open("wb") as copy,
-                ):
+                path = Path(folder, f"input{number + 1}")
+                with open_inflated(Path(name)) as stream, path.open("wb") as copy:
                     shutil.copyfileobj(stream, copy)
                 with open_table(path, VARIANT_NAMES) as file:
                     rows = next(file.blocks())
@@ -168,53 +176,56 @@ def _as_given(sources: Sequence[Path], files: Sequence[str], names: Sequence[str
 
 def read_annotation_set(
     names: Sequence[str],
-    holder: Genotypes | LDPanel,
+    reference: Genotypes | LDPanel,
     *,
     thin: bool = False,
     thin_rows: pl.DataFrame | None = None,
     base: bool | None = None,
 ) -> AnnotationSet:
-    """Read annotations for each of `holder`'s variants, from `.annot` files, BED files and tables.
+    """Read annotations for each of `reference`'s variants, from `.annot` files, BED files and tables.
 
     A thin file's rows are `thin_rows`, the variants before any filter. By default a `base` annotation is added, unless
     all the files are ldsc's or the annotations already add up to a constant.
     """
     with _as_files(names) as files:
-        found = _read_set(files, holder, thin, thin_rows, base)
-    return replace(found, sources=_as_given(found.sources, files, names))
+        annotations = _read_set(files, reference, thin, thin_rows, base)
+    return replace(annotations, sources=_as_given(annotations.sources, files, names))
 
 
 def _read_set(
-    names: Sequence[str], holder: Genotypes | LDPanel, thin: bool, thin_rows: pl.DataFrame | None, base: bool | None
+    names: Sequence[str], reference: Genotypes | LDPanel, thin: bool, thin_rows: pl.DataFrame | None, base: bool | None
 ) -> AnnotationSet:
     """Do the work of `read_annotation_set`, on inputs that are all files."""
-    ids, columns, sources, dropped = holder.variants["variant"], [], [], [nothing_dropped()]
-    complete = False
+    ids = reference.variants["variant"]
+    columns, sources, dropped = [], [], [nothing_dropped()]
+    spans_constant = False
     for name in names:
         if _BED.search(name):
-            columns.append(_compact(_BED.sub("", Path(name).name), _covered(holder.variants, name)))
+            columns.append(_compact(_BED.sub("", Path(name).name), _covered(reference.variants, name)))
             sources.append(Path(name))
         elif thin or _ANNOT.search(name):
-            found = _annot_files(name, holder.variants if thin_rows is None else thin_rows, ids, holder.name)
-            columns += found.table.get_columns()
-            sources += found.sources
-            dropped.append(found.dropped)
+            annotations = _annot_files(
+                name, reference.variants if thin_rows is None else thin_rows, ids, reference.name
+            )
+            columns += annotations.table.get_columns()
+            sources += annotations.sources
+            dropped.append(annotations.dropped)
         else:
-            table = read_annotations(name, holder)
+            table = read_annotations(name, reference)
             for number, label in enumerate(table.names):
                 values = np.asarray(table.classes) == number if table.values is None else table.values[:, number]
                 columns.append(_compact(label, values))
-            complete |= table.values is None
+            spans_constant |= table.values is None
             sources.append(Path(name))
             dropped.append(table.dropped)
     if len(columns) > MAX_ANNOTATIONS:
         raise InputError(
             f"--annot gives {len(columns):,} annotations, and the limit is {MAX_ANNOTATIONS:,}. Give fewer."
         )
-    complete = complete or any((column == 1).all() for column in columns) or _is_partition(columns)
+    spans_constant = spans_constant or any((column == 1).all() for column in columns) or _is_partition(columns)
     if base is None:
         base = any(_BED.search(name) or not (thin or _ANNOT.search(name)) for name in names)
-    if base and not complete:
+    if base and not spans_constant:
         columns.insert(0, _compact(BASE, np.ones(ids.len(), bool)))
     # ldsc's files are split at spaces.
     labels = distinct_names(["variant", *(re.sub(r"\s+", "_", column.name) for column in columns)])
@@ -230,16 +241,17 @@ def _lists_variants(name: str) -> bool:
         return file.header.find(*VARIANT_NAMES) is not None
 
 
-def read_prior_annotations(names: Sequence[str], holder: Genotypes | LDPanel) -> tuple[Annotations, tuple[Path, ...]]:
+def read_prior_annotations(
+    names: Sequence[str], reference: Genotypes | LDPanel
+) -> tuple[Annotations, tuple[Path, ...]]:
     """Read the same kinds of file as annotations of a polygenic prior. With them come the paths that were read."""
     with _as_files(names) as files:
         if len(files) == 1 and _lists_variants(files[0]):
-            return read_annotations(files[0], holder), (Path(names[0]),)
-        found = read_annotation_set(files, holder, base=False)
-    columns = found.table.drop("variant").cast(pl.Float64).get_columns()
-    return annotations_of(found.table["variant"], columns, ", ".join(names), found.dropped), _as_given(
-        found.sources, files, names
-    )
+            return read_annotations(files[0], reference), (Path(names[0]),)
+        annotations = read_annotation_set(files, reference, base=False)
+    columns = annotations.table.drop("variant").cast(pl.Float64).get_columns()
+    sources = _as_given(annotations.sources, files, names)
+    return annotations_of(annotations.table["variant"], columns, ", ".join(names), annotations.dropped), sources
 
 
 def _is_partition(columns: list[pl.Series]) -> bool:

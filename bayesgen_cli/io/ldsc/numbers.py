@@ -23,8 +23,8 @@ _ROLE_OF = {name: role for role, names in _ROLES.items() for name in names}
 _KINDS = {"variant": pl.String(), "chrom": pl.String(), "pos": pl.Int64(), "maf": pl.Float64()}
 FILES_AT_ONCE = 4
 """At most this many files are read at once, since one chromosome's annotations can take half a gigabyte."""
-_LARGEST_HELD_WHOLE = 256 << 20
-_LARGEST = 1e30
+_MAX_BYTES_IN_MEMORY = 256 << 20
+_MAX_ABS_VALUE = 1e30
 _PLAIN_NAME = re.compile(r"[A-Za-z][\w.:=+()-]*", re.ASCII)
 
 
@@ -39,29 +39,33 @@ class NumericTable:
     """The shape is columns by rows, in single precision."""
 
 
-def _split(header: list[str], roles: Collection[str], ignored: Collection[str]) -> tuple[dict[str, str], list[str]]:
+def _split_header(
+    header: list[str], roles: Collection[str], ignored: Collection[str]
+) -> tuple[dict[str, str], list[str]]:
     """Split a header into the label columns, with their roles, and the columns of numbers."""
     known = _ROLE_OF | ({"maf": "maf"} if "maf" in roles else {})
     role_of = {name: known.get(plain_name(name)) for name in header if plain_name(name) not in ignored}
     labels = {name: role for name, role in role_of.items() if role is not None and role in roles}
-    labels = {name: role for role, name in {role: name for name, role in reversed(labels.items())}.items()}
+    first_of_role = {role: name for name, role in reversed(labels.items())}
+    labels = {name: role for role, name in first_of_role.items()}
     return labels, [name for name, role in role_of.items() if role is None]
 
 
 def _whole_file(path: Path) -> bytes | bytearray | None:
-    """Read and unzip a whole file, or return None if it is too large or has several gzip members. libdeflate is the
-    fastest, but takes only one member, held in memory.
+    """Read and decompress a whole file, or return None if it is too large or has several gzip members.
+
+    libdeflate is the fastest decompressor, but takes only one member, held in memory.
     """
     from deflate import DeflateError, crc32, gzip_decompress
 
-    if not 0 < path.stat().st_size <= _LARGEST_HELD_WHOLE:
+    if not 0 < path.stat().st_size <= _MAX_BYTES_IN_MEMORY:
         return None
-    packed = path.read_bytes()
-    if not packed.startswith(b"\x1f\x8b"):
-        return packed
-    crc, size = (int.from_bytes(packed[part], "little") for part in (slice(-8, -4), slice(-4, None)))
+    raw = path.read_bytes()
+    if not raw.startswith(b"\x1f\x8b"):
+        return raw
+    crc, size = (int.from_bytes(raw[part], "little") for part in (slice(-8, -4), slice(-4, None)))
     try:
-        data = gzip_decompress(packed) if 0 < size <= 4 * _LARGEST_HELD_WHOLE else b""
+        data = gzip_decompress(raw) if 0 < size <= 4 * _MAX_BYTES_IN_MEMORY else b""
     except (DeflateError, ValueError):
         return None
     return data if data and (len(data), crc32(data)) == (size, crc) else None
@@ -83,10 +87,11 @@ def _read_typed(path: Path, roles: Collection[str], ignored: Collection[str]) ->
     if (data := _whole_file(path)) is None or b"#" in data:
         return None
     header = data[: data.find(b"\n") + 1].decode("latin-1").split()
-    labels, names = _split(header, roles, ignored)
+    labels, names = _split_header(header, roles, ignored)
     if not (names and all(map(_PLAIN_NAME.fullmatch, header)) and len(set(header)) == len(header)):
         return None
-    if (spaced := b" " in data) and b"\t" in data:
+    spaced = b" " in data
+    if spaced and b"\t" in data:
         return None
     kinds = {name: _KINDS[role] for name, role in labels.items()} | dict.fromkeys(names, pl.Float32())
     options: dict[str, Any] = {"infer_schema": False, "columns": list(kinds), "schema_overrides": kinds}
@@ -95,10 +100,13 @@ def _read_typed(path: Path, roles: Collection[str], ignored: Collection[str]) ->
         table = pl.read_csv(text, separator=" " if spaced else "\t", **options)
     except pl.exceptions.PolarsError:
         return None
-    values, found = table.select(names).to_numpy().T, table.select(list(labels)).rename(labels).rechunk()
-    if not (values.size and max(values.max(), -values.min()) <= _LARGEST) or any(label.has_nulls() for label in found):
+    values = table.select(names).to_numpy().T
+    label_table = table.select(list(labels)).rename(labels).rechunk()
+    if not (values.size and max(values.max(), -values.min()) <= _MAX_ABS_VALUE) or any(
+        label.has_nulls() for label in label_table
+    ):
         return None
-    return NumericTable(found, names, values)
+    return NumericTable(label_table, names, values)
 
 
 def _convert(
@@ -114,7 +122,7 @@ def _convert(
             block.refuse(name, column.is_null(), "is missing. Give a value, or remove the variant.")
     table = pl.DataFrame(columns | {name: block.numbers(name) for name, role in labels.items() if role == "maf"})
     for name in names:
-        block.refuse(name, table[name].abs() > _LARGEST, "is too large. Rescale the column.")
+        block.refuse(name, table[name].abs() > _MAX_ABS_VALUE, "is too large. Rescale the column.")
     return table.select(list(labels)).rename(labels), table.select(names).cast(pl.Float32).to_numpy().T
 
 
@@ -126,11 +134,11 @@ def read_numbers(
     `roles` are the labels to read, and `ignored` has the plain names of further columns that are not numbers. A missing
     number becomes `fill_missing`, or is refused if that is None.
     """
-    if (quick := _read_typed(path, roles, ignored)) is not None:
-        return quick
+    if (table := _read_typed(path, roles, ignored)) is not None:
+        return table
     with open_table(path, _ROLE_OF) as file:
         header = file.header
-        labels, names = _split([name for name in header.columns if name not in header.unnamed], roles, ignored)
+        labels, names = _split_header([name for name in header.columns if name not in header.unnamed], roles, ignored)
         blocks = file.blocks()
         if len(header.columns) == 1 and not header.has_header:
             # The table reader cannot tell a lone column's name from a value.

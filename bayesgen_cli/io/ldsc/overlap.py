@@ -19,7 +19,8 @@ from bayesgen_cli.io.ldsc.numbers import FILES_AT_ONCE, read_numbers
 from bayesgen_cli.io.ldsc.prefixes import ANNOT, FRQ, LdscPrefix
 from bayesgen_kernels.arrays import Bools
 
-_ALLOWED_SHARE, _ALLOWED_COUNT = 0.03, 5
+_ALLOWED_SHARE = 0.03
+_ALLOWED_COUNT = 5
 """The counts from `.annot` and `.frq` files may differ from `.M_5_50` by this share plus this number."""
 
 
@@ -36,7 +37,7 @@ def _read_common(path: Path) -> tuple[pl.Series, Bools]:
     return ids, is_common(freq)
 
 
-def _of_chromosome(
+def _chromosome_overlap(
     sets: Sequence[LdscPrefix], frq: LdscPrefix | None, chromosome: int | None
 ) -> tuple[AnnotationOverlap, list[Path]]:
     """Sum one chromosome's overlap, and list the files that were read."""
@@ -45,20 +46,21 @@ def _of_chromosome(
     named = [(annot.labels["variant"], path) for annot, path in zip(annots, paths, strict=True) if annot.labels.width]
     if frq is not None:
         frq_path = frq.file(chromosome, FRQ)
-        frq_ids, counted = _read_common(frq_path)
+        frq_ids, common = _read_common(frq_path)
         named.append((frq_ids, frq_path))
     ids, source = named[0] if named else (pl.int_range(annots[0].values.shape[1], eager=True), paths[0])
     columns = [in_order_of(ids, annot, path, str(source)) for annot, path in zip(annots, paths, strict=True)]
+    values = columns[0] if len(columns) == 1 else np.vstack(columns)
     if frq is None:
-        counted = np.ones(ids.len(), bool)
-    elif (absent := (rows := rows_of(ids, frq_ids)) < 0).mean() > _ALLOWED_SHARE:
+        return AnnotationOverlap.of(values, np.ones(ids.len(), bool)), paths
+    rows = rows_of(ids, frq_ids)
+    absent = rows < 0
+    if absent.mean() > _ALLOWED_SHARE:
         raise InputError(
             f"{frq_path}: it lacks {np.count_nonzero(absent):,} variants of {source} ({examples(ids.filter(absent))}). "
             f"Give {frq.option} the frequencies of the panel that the LD scores came from."
         )
-    else:
-        counted, paths = counted[rows] & ~absent, [*paths, frq_path]
-    return AnnotationOverlap.of(columns[0] if len(columns) == 1 else np.vstack(columns), counted), paths
+    return AnnotationOverlap.of(values, common[rows] & ~absent), [*paths, frq_path]
 
 
 def with_overlap(
@@ -72,7 +74,7 @@ def with_overlap(
 ) -> LDScores:
     """Add the annotations' overlap to `scores`, over the common variants, or over all if there are no frequencies."""
     parts = list(
-        map_in_order(lambda number: _of_chromosome(sets, frq, number), chromosomes, min(threads, FILES_AT_ONCE))
+        map_in_order(lambda number: _chromosome_overlap(sets, frq, number), chromosomes, min(threads, FILES_AT_ONCE))
     )
     names, counts = scores.categories.names, scores.categories.counts
     for part, paths in parts:
@@ -103,13 +105,15 @@ def with_overlap_if_plain(scores: LDScores, sets: Sequence[LdscPrefix], chromoso
     """
     counts = scores.categories.counts
     if all(prefix.find(chromosome, ANNOT) for prefix in sets):
-        seen, _ = _of_chromosome(sets, None, chromosome)
-        disjoint = seen.binary.all() and np.count_nonzero(np.triu(seen.products, 1)) == 0
+        observed, _ = _chromosome_overlap(sets, None, chromosome)
+        disjoint = observed.binary.all() and np.count_nonzero(np.triu(observed.products, 1)) == 0
     else:
         # An annotation that holds all the others has the largest score nearly everywhere.
         sample = scores.values[:, :: 1 + scores.values.shape[1] // 20_000]
         has_base = BASE in scores.categories.names or np.mean(sample[counts.argmax()] >= sample.max(axis=0)) > 0.9
-        if disjoint := not has_base and (counts >= 0).all() and np.mean(sample < -1) < 0.01:
+        # Negative counts, or many clearly negative scores, show a continuous annotation.
+        disjoint = not has_base and (counts >= 0).all() and np.mean(sample < -1) < 0.01
+        if disjoint:
             log.info("There are no .annot files, so no variant is taken to be in two annotations.")
     overlap = AnnotationOverlap(np.diag(counts), counts, counts.sum(), np.ones(counts.size, bool)) if disjoint else None
     return replace(scores, categories=replace(scores.categories, overlap=overlap))

@@ -48,8 +48,8 @@ class LdscPrefix:
         """Return the file with this ending, or stop with `cure` if it is missing."""
         if (path := self.find(chromosome, ending)) is not None:
             return path
-        whose = "the file" if chromosome is None else f"chromosome {chromosome}'s file"
-        raise InputError(f"{self.stem(chromosome)}{ending}[.gz]: {whose} is missing. {cure or f'Check {self.option}.'}")
+        which = "the file" if chromosome is None else f"chromosome {chromosome}'s file"
+        raise InputError(f"{self.stem(chromosome)}{ending}[.gz]: {which} is missing. {cure or f'Check {self.option}.'}")
 
     def present(self) -> list[int]:
         """List the chromosomes that have scores or counts."""
@@ -62,13 +62,14 @@ class LdscPrefix:
             return [None]
         if chosen:
             return chosen
-        if not (found := self.present()):
+        if not (present := self.present()):
             raise InputError(
                 f"{self.stem(1)}{SCORES}.gz: there is no such file, for any chromosome. Give {self.option} the part "
                 "of the name before the chromosome."
             )
-        last = _HUMAN_AUTOSOMES if found[-1] == _HUMAN_AUTOSOMES - 1 else found[-1]
-        return found if len(found) == 1 else range(1, last + 1)
+        # Files that end at chromosome 21 are taken to be human, with 22 missing.
+        last = _HUMAN_AUTOSOMES if present[-1] == _HUMAN_AUTOSOMES - 1 else present[-1]
+        return present if len(present) == 1 else range(1, last + 1)
 
 
 def prefixes(text: str, by_chromosome: bool, option: str) -> list[LdscPrefix]:
@@ -77,5 +78,5 @@ def prefixes(text: str, by_chromosome: bool, option: str) -> list[LdscPrefix]:
     A `-chr` option may also name files of all chromosomes, as `ldsc scores` writes them.
     """
     parts = [part.strip() for part in text.split(",") if part.strip()] or [text]
-    given, whole = ([LdscPrefix(part, split, option) for part in parts] for split in (by_chromosome, False))
-    return whole if all(prefix.find(None, SCORES) for prefix in whole) and not given[0].present() else given
+    given, genome_wide = ([LdscPrefix(part, split, option) for part in parts] for split in (by_chromosome, False))
+    return genome_wide if all(prefix.find(None, SCORES) for prefix in genome_wide) and not given[0].present() else given

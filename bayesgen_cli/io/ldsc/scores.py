@@ -1,4 +1,7 @@
-"""Reading `.l2.ldscore.gz` files, their counts, and the lists of them for cell types."""
+"""Reading `.l2.ldscore.gz` files, their counts, and the lists of them for cell types.
+
+A set is the files under one prefix. Several sets cover the same variants, and their annotations are joined.
+"""
 
 import re
 from collections.abc import Sequence
@@ -55,12 +58,14 @@ def _read_counts(path: Path, expected: int) -> Floats:
     return counts
 
 
-def _chromosome(sets: Sequence[LdscPrefix], chromosome: int | None) -> tuple[list[Path], list[NumericTable]]:
+def _read_chromosome(sets: Sequence[LdscPrefix], chromosome: int | None) -> tuple[list[Path], list[NumericTable]]:
     """Read one chromosome of every set, in the order of the first set's variants."""
     paths = [prefix.file(chromosome, SCORES, _MISSING_CHROMOSOME if chromosome else "") for prefix in sets]
     first, *others = (_read_file(path) for path in paths)
     for number, (path, other) in enumerate(zip(paths[1:], others, strict=True)):
-        if (absent := (rows := rows_of(first.labels["variant"], other.labels["variant"])) < 0).any():
+        rows = rows_of(first.labels["variant"], other.labels["variant"])
+        absent = rows < 0
+        if absent.any():
             raise InputError(
                 f"{path}: it lacks {np.count_nonzero(absent):,} variants of {paths[0]} "
                 f"({examples(first.labels['variant'].filter(absent))}). Make both with the same --print-snps."
@@ -75,8 +80,8 @@ def _without_repeats(variants: pl.DataFrame, values: np.ndarray) -> tuple[pl.Dat
     if not (hashes[1:] == hashes[:-1]).any():
         return variants, values, nothing_dropped()
     first = variants["variant"].is_first_distinct()
-    lost = dropped_rows("LD score", variants["variant"].filter(~first), "its ID is at an earlier position too")
-    return variants.filter(first), values.compress(first.to_numpy(), axis=1), lost
+    dropped = dropped_rows("LD score", variants["variant"].filter(~first), "its ID is at an earlier position too")
+    return variants.filter(first), values.compress(first.to_numpy(), axis=1), dropped
 
 
 def read_scores(
@@ -89,27 +94,30 @@ def read_scores(
 
     `counts` gives M. It is the ending of the files that hold it, or the numbers themselves, or None if none are needed.
     """
-    labels, sources, values, filled = [], [], np.empty((0, 0), np.float32), 0
+    labels, sources = [], []
+    values, n_filled = np.empty((0, 0), np.float32), 0
     headers: list[list[str]] = []
-    for paths, found in map_in_order(
-        lambda number: _chromosome(sets, number), chromosomes, min(threads, FILES_AT_ONCE)
+    for paths, tables in map_in_order(
+        lambda number: _read_chromosome(sets, number), chromosomes, min(threads, FILES_AT_ONCE)
     ):
-        headers = headers or [numbers.names for numbers in found]
-        labels.append(found[0].labels)
+        headers = headers or [numbers.names for numbers in tables]
+        labels.append(tables[0].labels)
         sources += paths
-        for path, numbers, header, first_path in zip(paths, found, headers, sources, strict=False):
+        for path, numbers, header, first_path in zip(paths, tables, headers, sources, strict=False):
             if numbers.names != header:
                 raise InputError(
                     f"{path}: its columns are not those of {first_path}. Make both from one annotation set."
                 )
-        stop = filled + labels[-1].height
+        stop = n_filled + labels[-1].height
         if stop > values.shape[1]:
-            # Room that is never written takes no memory, and so no chromosome need be held twice.
-            earlier, room = values, stop + (1 + labels[-1].height * 9 // 8) * (len(chromosomes) - len(labels))
-            values = np.empty((sum(map(len, headers)), room), np.float32)
-            values[: len(earlier), :filled] = earlier[:, :filled]
-        np.concatenate([numbers.values for numbers in found], out=values[:, filled:stop])
-        filled = stop
+            # Allow each later chromosome 9/8 of this one's size. Pages that are never written take no memory, and so
+            # no chromosome need be held twice.
+            earlier = values
+            capacity = stop + (1 + labels[-1].height * 9 // 8) * (len(chromosomes) - len(labels))
+            values = np.empty((sum(map(len, headers)), capacity), np.float32)
+            values[: len(earlier), :n_filled] = earlier[:, :n_filled]
+        np.concatenate([numbers.values for numbers in tables], out=values[:, n_filled:stop])
+        n_filled = stop
     columns = [(name, number) for number, header in enumerate(headers) for name in header]
     totals = np.ones(len(columns)) if counts is None or isinstance(counts, str) else np.array(counts, float)
     if isinstance(counts, str):
@@ -121,7 +129,7 @@ def read_scores(
     elif totals.size != len(columns):
         raise SettingError(f"--M needs one number for each column of LD scores, {len(columns)} in all.")
 
-    variants, values, dropped = _without_repeats(pl.concat(labels, how="diagonal", rechunk=True), values[:, :filled])
+    variants, values, dropped = _without_repeats(pl.concat(labels, how="diagonal", rechunk=True), values[:, :n_filled])
     # A file of one annotation does not name it.
     names = [
         name.removesuffix("L2").strip() or Path(sets[number].text.replace("@", "")).name.strip("._") or name
@@ -141,11 +149,14 @@ class CellType:
     """The first set is tested, and any others are controls."""
 
 
-def _sets_beside(path: str, text: str, number: int) -> list[LdscPrefix]:
+def _resolve_prefixes(path: str, text: str, number: int) -> list[LdscPrefix]:
     """Resolve a line's prefixes against the working folder, or else against the folder of the file at `path`."""
     sets = prefixes(text, True, f"line {number} of {path}")
-    beside = (LdscPrefix(f"{Path(path).parent}/{prefix.text}", True, prefix.option) for prefix in sets)
-    return [near if near.present() and not given.present() else given for given, near in zip(sets, beside, strict=True)]
+    relative_sets = (LdscPrefix(f"{Path(path).parent}/{prefix.text}", True, prefix.option) for prefix in sets)
+    return [
+        relative if relative.present() and not given.present() else given
+        for given, relative in zip(sets, relative_sets, strict=True)
+    ]
 
 
 def read_cell_types(path: str) -> list[CellType]:
@@ -157,11 +168,12 @@ def read_cell_types(path: str) -> list[CellType]:
         if not line.strip() or line.lstrip().startswith("#"):
             continue
         line = line.strip()
-        cells = (
-            line.split("\t") if "\t" in line else line.split() if " " in line else re.split("[;,]", line, maxsplit=1)
-        )
+        if "\t" in line:
+            cells = line.split("\t")
+        else:
+            cells = line.split() if " " in line else re.split("[;,]", line, maxsplit=1)
         words = [cell.strip(' "') for cell in cells]
-        sets = _sets_beside(path, words[1], number) if len(words) == 2 else []
+        sets = _resolve_prefixes(path, words[1], number) if len(words) == 2 else []
         # A title or a header is above all cell types, and names no files. A mistyped prefix has a dot or a slash.
         if not (cell_types or any(prefix.present() for prefix in sets) or re.search("[./@]", line)):
             log.info(f"{path}, line {number} names no files, so it was taken as a title.")

@@ -1,4 +1,7 @@
-"""Values that a format gives only indirectly, such as alleles inside an ID or a frequency as a count."""
+"""Values that a format gives only indirectly, such as alleles inside an ID or a frequency as a count.
+
+A role is what a column means, such as `beta`. A plain name is a column's name in lower case, without word breaks.
+"""
 
 import math
 from collections.abc import Callable
@@ -32,14 +35,14 @@ def _parts_of_id(column: str, pattern: str) -> dict[str, Derived]:
     return {role: part(name, group) for group, (role, name) in enumerate(roles.items(), 1)}
 
 
-def _ratio(block: Table, count: str, total: str) -> pl.Series:
-    """Divide an allele count by twice a number of samples."""
+def _divide_by_twice(block: Table, count: str, total: str) -> pl.Series:
+    """Divide the column `count` by twice the column `total`, as an allele count is divided by twice the samples."""
     return block.numbers(count) / (2 * block.numbers(total))
 
 
 def _neale_cases(block: Table, expected_count: str, maf: str) -> pl.Series:
     """Derive the number of cases from the minor allele's expected count in them, which is 2 * MAF * cases."""
-    return _ratio(block, expected_count, maf).round().fill_nan(None)
+    return _divide_by_twice(block, expected_count, maf).round().fill_nan(None)
 
 
 def _pan_ukb_p(block: Table, column: str) -> pl.Series:
@@ -67,8 +70,8 @@ def _mtag_size(block: Table, se: str, freq: str) -> pl.Series:
     """
     per_sd, frequency = 1 / block.numbers(se) ** 2, block.numbers(freq)
     per_allele = per_sd / (2 * frequency * (1 - frequency))
-    spreads = pl.DataFrame({"per_allele": per_allele, "per_sd": per_sd}).select(pl.all().log().fill_nan(None).std())
-    return (per_sd if spreads.select(pl.col("per_sd") < pl.col("per_allele")).item() else per_allele).round()
+    log_sds = pl.DataFrame({"per_allele": per_allele, "per_sd": per_sd}).select(pl.all().log().fill_nan(None).std())
+    return (per_sd if log_sds.select(pl.col("per_sd") < pl.col("per_allele")).item() else per_allele).round()
 
 
 def _htp_info(block: Table, info: str, key: str) -> pl.Series:
@@ -101,7 +104,7 @@ def _htp_total(block: Table, cases: str, controls: str) -> pl.Series:
 
 
 NEALE = _parts_of_id("variant", r"^(\w+):(\d+):([A-Za-z]+):([A-Za-z]+)$") | {
-    "freq": Derived("AC / 2N", "ac ncompletesamples", _ratio),
+    "freq": Derived("AC / 2N", "ac ncompletesamples", _divide_by_twice),
     "n_cases": Derived("expected_case_minor_AC / 2 minor_AF", "expectedcaseminorac minoraf", _neale_cases),
 }
 # Other studies use these columns with IDs of their own. Only GTEx's, which end in the build, promise REF before ALT.
@@ -109,7 +112,9 @@ GTEX = _parts_of_id("variantid", r"^(?:chr)?([^_]+)_(\d+)_([A-Za-z]+)_([A-Za-z]+
 PAN_UKB = {"neg_log10_p": Derived("-log10 of pval", "pval{}", _pan_ukb_p)}
 EQTL_CATALOGUE = {
     "variant": Derived(
-        "rsid or variant", "rsid variant", lambda block, rs, own: block.text(rs).fill_null(block.text(own))
+        "rsid or variant",
+        "rsid variant",
+        lambda block, rs, variant_id: block.text(rs).fill_null(block.text(variant_id)),
     ),
     "freq": Derived("ac / an", "ac an", _eqtl_frequency),
     "n": Derived("an / 2", "ac an", lambda block, *counts: _eqtl_alleles(block, *counts)[1] / 2),

@@ -16,10 +16,10 @@ class SumStatsFormat:
     """One program's layout. Columns are given by their plain names, in lower case and without word breaks."""
 
     name: str
-    marks: str
+    signature: str
     """A header must have all of these columns."""
     roles: str = ""
-    """Its items are `ROLE=NAME,NAME`, the best name first.
+    """Its items are `ROLE=NAME,NAME`, the best name first. A role is what a column means, such as `beta`.
 
     `{}` stands for the population, in a file that has several.
     """

@@ -11,7 +11,7 @@ from bayesgen_cli.io.sumstats.settings import SumStatsSettings
 from bayesgen_cli.io.table import Table
 from bayesgen_cli.io.table_layout import plain_name
 
-# Plain names, the best first.
+# For each role, the usual column names, the best first. They are plain names: in lower case, without word breaks.
 _NAMES = {
     "variant": "rsid rsids rs snp rsnumber snpid markername markerid marker variant id variantid snpname predictor",
     "chrom": "chrom chr chromosome hg19chr hg19chrc",
@@ -61,7 +61,7 @@ _FREQUENCY_OF = {
 }
 """By an allele's column, these are the plain names under which its frequency may stand."""
 # These may name the trait of each row, or only annotate a variant, as with its nearest gene.
-_PERHAPS_TRAIT = "phenotype pheno phenocode geneid gene genename genesymbol probeid probe protein"
+_POSSIBLE_TRAIT_NAMES = "phenotype pheno phenocode geneid gene genename genesymbol probeid probe protein"
 _POPULATION = re.compile(r"(?i)beta_(AFR|AMR|CSA|EAS|EUR|MID|meta|meta_hq)")
 
 
@@ -99,11 +99,13 @@ class SumStatsHeader:
 
     def with_derived(self, block: Table) -> Table:
         """Add the derived columns to a block."""
-        values = {how.description: how.compute(block, *inputs) for how, inputs in self.derived.values()}
+        values = {
+            derivation.description: derivation.compute(block, *inputs) for derivation, inputs in self.derived.values()
+        }
         return replace(block, cells=block.cells.with_columns(**values)) if values else block
 
 
-def _named(table: Table, role: str, name: str) -> str:
+def _user_column(table: Table, role: str, name: str) -> str:
     """Find the column that the user gave for a role, by name or by number."""
     if role not in ROLES:
         raise SettingError(f"--column {role}={name}: there is no role {role!r}. Give one of {', '.join(ROLES)}.")
@@ -119,16 +121,17 @@ def _recognise(table: Table, population: str) -> SumStatsFormat:
     if set(names) - {"a1", "a2"} - kept_maf == {"snp", "z", "n"}:
         return SumStatsFormat(MUNGED, "")
     for layout in FORMATS:
-        first, marks = layout.starts_with.split(), layout.marks.replace("{}", population or "?").split()
-        if names[: len(first)] == first and set(names).issuperset(marks):
+        first = layout.starts_with.split()
+        signature = layout.signature.replace("{}", population or "?").split()
+        if names[: len(first)] == first and set(names).issuperset(signature):
             return layout
     return SumStatsFormat("table", "")
 
 
 def _choose_population(table: Table, chosen: Mapping[str, str], study: str | None) -> str | None:
     """Choose among Pan-UKB's sets of columns, one for each ancestry and their meta-analysis. Other files give None."""
-    populations = {hit[0]: hit[1] for hit in map(_POPULATION.fullmatch, table.columns) if hit}
-    if not populations or "{}" not in _recognise(table, plain_name(next(iter(populations.values())))).marks:
+    populations = {match[0]: match[1] for match in map(_POPULATION.fullmatch, table.columns) if match}
+    if not populations or "{}" not in _recognise(table, plain_name(next(iter(populations.values())))).signature:
         return None
     if study is None and "beta" in chosen:
         return populations.get(chosen["beta"])
@@ -143,17 +146,21 @@ def _ignored_roles(given: Mapping[str, str], chosen: Mapping[str, str]) -> set[s
     """Return the roles that the user turned off, and those that would be preferred to the ones that the user named."""
     ignored = set(given) - set(chosen)
     for alternatives in _ALTERNATIVE_ROLES:
-        ignored |= set(alternatives) - set(chosen) if set(alternatives) & set(chosen) else set()
+        if set(alternatives) & set(chosen):
+            ignored |= set(alternatives) - set(chosen)
     if {"n", "n_cases", "n_controls"} & set(chosen):
         ignored |= set(SIZE_ROLES[:3]) - set(chosen)
-    ignored |= {"neg_log10_p"} if "p" in ignored and "neg_log10_p" not in chosen else set()
-    return ignored | ({"se", "p", "neg_log10_p"} - set(chosen) if "z" in chosen else set())
+    if "p" in ignored and "neg_log10_p" not in chosen:
+        ignored.add("neg_log10_p")
+    if "z" in chosen:
+        ignored |= {"se", "p", "neg_log10_p"} - set(chosen)
+    return ignored
 
 
 def _complete_alleles(table: Table, columns: dict[str, str], ignored: set[str]) -> None:
     """Add to `columns` the effect allele's partner as the other allele, and a frequency that is named after either."""
     effect = plain_name(columns["effect_allele"])
-    partners = [pair[pair[0] == effect] for pair in _ALLELE_PAIRS if effect in pair]
+    partners = [second if first == effect else first for first, second in _ALLELE_PAIRS if effect in (first, second)]
     if "other_allele" not in {*columns, *ignored}:
         if other := table.find(*partners):
             columns["other_allele"] = other
@@ -161,39 +168,43 @@ def _complete_alleles(table: Table, columns: dict[str, str], ignored: set[str]) 
             columns |= {"ref": ref, "alt": alt}
     if not {*columns, *ignored} & {"freq", "other_freq"}:
         for role, allele in (("other_freq", plain_name(columns.get("other_allele", ""))), ("freq", effect)):
-            if found := table.find(*_FREQUENCY_OF.get(allele, "").split()):
-                columns[role] = found
+            if column := table.find(*_FREQUENCY_OF.get(allele, "").split()):
+                columns[role] = column
 
 
-def _require(table: Table, columns: Mapping[str, str], file_format: str, a1_inc: bool) -> None:
+def _require_essential_roles(table: Table, columns: Mapping[str, str], file_format: str, a1_inc: bool) -> None:
     """Stop unless the columns give the variant, the effect allele, and a way to a signed z."""
 
-    def missing(problem: str, cure: str) -> InputError:
+    def missing_error(problem: str, cure: str) -> InputError:
         return InputError(f"{table.source}: {problem}. Give {cure}; the columns are {examples(table.columns, 40)}.")
 
     if "variant" not in columns and not {"chrom", "pos"} <= set(columns):
-        raise missing("no column names the variants", "--column variant=NAME, or chrom=NAME and pos=NAME")
+        raise missing_error("no column names the variants", "--column variant=NAME, or chrom=NAME and pos=NAME")
     if "effect_allele" not in columns and file_format != MUNGED:
-        raise missing(
+        raise missing_error(
             "the header does not say which allele the effects belong to, and programs differ",
             "--column effect_allele=NAME, as the study's own notes say",
         )
-    has_effect, has_p = bool({"beta", "odds_ratio"} & set(columns)), bool({"p", "neg_log10_p"} & set(columns))
+    has_effect = bool({"beta", "odds_ratio"} & set(columns))
+    has_p = bool({"p", "neg_log10_p"} & set(columns))
     if "z" not in columns and not has_effect and not (a1_inc and has_p):
-        raise missing("no column has a signed effect", "--column beta=NAME, odds_ratio=NAME or z=NAME")
+        raise missing_error("no column has a signed effect", "--column beta=NAME, odds_ratio=NAME or z=NAME")
     if "z" not in columns and "se" not in columns and not has_p:
-        raise missing("the effects have no standard error, z or p", "--column se=NAME, z=NAME or p=NAME")
+        raise missing_error("the effects have no standard error, z or p", "--column se=NAME, z=NAME or p=NAME")
 
 
 def read_header(table: Table, settings: SumStatsSettings) -> SumStatsHeader:
     """Recognise a table's format, and find the column of each role. The user's choices come first."""
     given = settings.columns
     chosen = {
-        role: _named(table, role, name) for role, name in given.items() if name.lower() != "none" or role not in ROLES
+        role: _user_column(table, role, name)
+        for role, name in given.items()
+        if name.lower() != "none" or role not in ROLES
     }
     if len(set(chosen.values())) < len(chosen):
         raise SettingError(f"{table.source}: --column gives one column two roles. Give each its own.")
-    ignored, population = _ignored_roles(given, chosen), _choose_population(table, chosen, settings.study)
+    ignored = _ignored_roles(given, chosen)
+    population = _choose_population(table, chosen, settings.study)
     suffix = plain_name(population or "")
     layout = _recognise(table, suffix)
     if "effect_allele" in layout.computed and plain_name(chosen.get("effect_allele", "")) == "minorallele":
@@ -203,26 +214,31 @@ def read_header(table: Table, settings: SumStatsSettings) -> SumStatsHeader:
         )
 
     names = _NAMES | {"test": ""}
-    for role, _, own in (item.partition("=") for item in layout.roles.replace("{}", suffix).split()):
-        names[role] = own.replace(",", " ")
+    for role, _, format_names in (item.partition("=") for item in layout.roles.replace("{}", suffix).split()):
+        names[role] = format_names.replace(",", " ")
     columns, derived = dict(chosen), {}
     for role in (role for role in names if role not in {*chosen, *ignored}):
-        if how := layout.computed.get(role):
-            inputs = [table.find(*name.split(",")) for name in how.inputs.replace("{}", suffix).split()]
+        if derivation := layout.computed.get(role):
+            inputs = [table.find(*name.split(",")) for name in derivation.inputs.replace("{}", suffix).split()]
             if all(inputs):
-                columns[role], derived[role] = how.description, (how, list(map(str, inputs)))
+                columns[role], derived[role] = derivation.description, (derivation, list(map(str, inputs)))
                 continue
-        found = [col for name in names[role].split() if (col := table.find(name)) and col not in chosen.values()]
-        if role == "beta" and len(found) > 1:
-            raise InputError(f"{table.source}: {examples(found)} could each be the effect. Give --column beta=NAME.")
-        columns |= {role: found[0]} if found else {}
+        matches = [col for name in names[role].split() if (col := table.find(name)) and col not in chosen.values()]
+        if role == "beta" and len(matches) > 1:
+            raise InputError(f"{table.source}: {examples(matches)} could each be the effect. Give --column beta=NAME.")
+        if matches:
+            columns[role] = matches[0]
     if "effect_allele" in columns:
         _complete_alleles(table, columns, ignored)
 
     file_format, counts = layout.name, None
-    daner = {hit[1].upper(): hit for name in table.columns if (hit := re.fullmatch(r"(?i)FRQ_([AU])_(\d+)", name))}
+    # The PGC's daner format has FRQ_A_<cases> and FRQ_U_<controls>, the frequencies in the affected and unaffected.
+    daner = {
+        match[1].upper(): match for name in table.columns if (match := re.fullmatch(r"(?i)FRQ_([AU])_(\d+)", name))
+    }
     if len(daner) == 2:
-        file_format, counts = "daner", (float(daner["A"][2]), float(daner["U"][2]))
+        file_format = "daner"
+        counts = (float(daner["A"][2]), float(daner["U"][2]))
         if "freq" not in {*columns, *ignored}:
             columns["freq" if plain_name(columns.get("effect_allele", "")) == "a1" else "other_freq"] = daner["U"][0]
     # A file may have both columns and fill only one.
@@ -231,10 +247,10 @@ def read_header(table: Table, settings: SumStatsSettings) -> SumStatsHeader:
             del columns[surplus]
     trait_is_certain = "trait" in columns
     if "trait" not in {*columns, *ignored}:
-        candidates = (table.find(name) for name in _PERHAPS_TRAIT.split())
+        candidates = (table.find(name) for name in _POSSIBLE_TRAIT_NAMES.split())
         if trait := next((column for column in candidates if column and column not in columns.values()), None):
             columns["trait"] = trait
-    _require(table, columns, file_format, settings.a1_inc)
+    _require_essential_roles(table, columns, file_format, settings.a1_inc)
     flags = {column: flag for flag in FAILURE_FLAGS if (column := table.find(flag.column))}
     # Positions that the user points to may have been lifted to another build.
     build = None if "pos" in chosen else layout.build

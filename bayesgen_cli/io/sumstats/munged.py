@@ -35,11 +35,13 @@ def usable_by_ldsc(stats: SumStats) -> SumStats:
         "not an SNP with two known alleles, which ldsc needs": ~is_snp,
         "A/T or C/G, which ldsc refuses": ambiguous,
     }
-    table, lost = without_rows(table, faults)
+    table, dropped = without_rows(table, faults)
     if table["variant"].hash().sort().n_unique() < table.height:
-        table, more = without_rows(table, {"shares its ID with another variant": table["variant"].is_duplicated()})
-        lost += more
-    return replace(stats, table=table, dropped=pl.concat([stats.dropped, *lost]))
+        table, duplicates = without_rows(
+            table, {"shares its ID with another variant": table["variant"].is_duplicated()}
+        )
+        dropped += duplicates
+    return replace(stats, table=table, dropped=pl.concat([stats.dropped, *dropped]))
 
 
 def munged_table(stats: SumStats, listed: pl.DataFrame | None = None) -> pl.DataFrame:

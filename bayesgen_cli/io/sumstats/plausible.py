@@ -1,4 +1,7 @@
-"""Checks, from a whole study's numbers, that each column is what its name says."""
+"""Checks, from a whole study's numbers, that each column is what its name says.
+
+`columns` maps each role, such as `beta` or `se`, to the name of the file's column that was read for it.
+"""
 
 from collections.abc import Mapping
 from statistics import NormalDist
@@ -9,13 +12,14 @@ import polars as pl
 from bayesgen_cli.base.errors import InputError
 from bayesgen_cli.io.missing_codes import refuse_codes_among_estimates
 
-_FEWEST_TO_JUDGE = 20
-_FEWEST_TO_JUDGE_SIGNS = 30
+_MIN_VARIANTS = 20
+"""A check that rests on a median or a majority needs at least this many variants, which is a chosen number."""
+_MIN_VARIANTS_FOR_SIGNS = 30
 """This many effects share one sign by chance about once in 500 million."""
-_FEWEST_TO_EXPECT_A_SMALL_P = 200
+_MIN_VARIANTS_FOR_SMALL_P = 200
 """Among this many null tests, some p is under 0.1 all but once in a billion."""
 _ROWS_SAMPLED = 2000
-_HALVES = (1.6, 2.5)
+_HALVED_N_RANGE = (1.6, 2.5)
 """The stated effective N is a half if the standard errors imply between these multiples of it."""
 
 
@@ -36,7 +40,7 @@ def check_p_is_logged(table: pl.DataFrame, columns: Mapping[str, str], source: s
     if "neg_log10_p" not in columns or {"se", "z"} & columns.keys():
         return
     values, column = table["neg_log10_p"], columns["neg_log10_p"]
-    if values.count() >= _FEWEST_TO_EXPECT_A_SMALL_P and (values <= 1).all():
+    if values.count() >= _MIN_VARIANTS_FOR_SMALL_P and (values <= 1).all():
         raise InputError(
             f"{source}: no value in {column!r} is over 1, so it holds p and not -log10 p. Give --column p={column}."
         )
@@ -48,14 +52,14 @@ def check_signs(table: pl.DataFrame, columns: Mapping[str, str], source: str, a1
     if negative and positive:
         return
     column = next((columns[role] for role in ("beta", "odds_ratio", "z") if role in columns), None)
-    if "beta" in columns and positive >= _FEWEST_TO_JUDGE:
+    if "beta" in columns and positive >= _MIN_VARIANTS:
         beta = table["beta"].drop_nulls().to_numpy()
         if beta.size and 0.8 < np.median(beta) < 1.25 and beta.min() < 1 < beta.max():
             raise InputError(
                 f"{source}: the effects in {column!r} are all positive and centre on 1, as odds ratios do. "
                 f"If they are, give --column odds_ratio={column}."
             )
-    if negative + positive >= _FEWEST_TO_JUDGE_SIGNS and not a1_inc:
+    if negative + positive >= _MIN_VARIANTS_FOR_SIGNS and not a1_inc:
         cure = (
             "If the effect allele is always the one that raises the trait, give --a1-inc; else get"
             if positive
@@ -78,10 +82,11 @@ def check_z_against_p(table: pl.DataFrame, columns: Mapping[str, str], source: s
     quantile = NormalDist().inv_cdf
     implied = np.array([-quantile(value / 2) for value in p.tolist()])
     larger = np.maximum(z, implied)
-    apart = (np.abs(z - implied) > 0.1 + 0.25 * larger)[larger > 1]
-    if apart.size >= _FEWEST_TO_JUDGE and apart.mean() > 0.5:
+    # The two |z| may differ by 0.1 plus a quarter of the larger, a chosen margin. Those under 1 are not compared.
+    disagrees = (np.abs(z - implied) > 0.1 + 0.25 * larger)[larger > 1]
+    if disagrees.size >= _MIN_VARIANTS and disagrees.mean() > 0.5:
         raise InputError(
-            f"{source}: for {apart.mean():.0%} of variants the p-value does not follow from the effect and "
+            f"{source}: for {disagrees.mean():.0%} of variants the p-value does not follow from the effect and "
             f"{columns[role]!r}, so a column is not what its name says. Name the right ones with --column, or "
             f"ignore one side with --column {role}=none or --column p=none."
         )
@@ -92,10 +97,12 @@ def implied_trait_sd(table: pl.DataFrame) -> float | None:
     freq = pl.col("maf" if "maf" in table.columns else "freq")
     variance = 2 * freq * (1 - freq) * pl.col("n") * pl.col("info").fill_null(1) * pl.col("se") ** 2
     implied = _sample(table).filter(freq.is_between(0.05, 0.95)).select(variance.sqrt()).drop_nulls().to_numpy()
-    return float(np.median(implied)) or None if implied.size >= _FEWEST_TO_JUDGE else None
+    if implied.size < _MIN_VARIANTS:
+        return None
+    return float(np.median(implied)) or None
 
 
 def effective_n_is_halved(table: pl.DataFrame) -> bool:
     """Tell whether N is half the effective size, for which a log odds ratio's variance is near 4 / (2f(1 - f) N)."""
     sd = implied_trait_sd(table)
-    return sd is not None and _HALVES[0] < 4 / sd**2 < _HALVES[1]
+    return sd is not None and _HALVED_N_RANGE[0] < 4 / sd**2 < _HALVED_N_RANGE[1]

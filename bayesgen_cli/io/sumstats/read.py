@@ -1,4 +1,7 @@
-"""Reading a file into checked summary statistics, with a record of every row that is left out."""
+"""Reading a file into checked summary statistics, with a record of every row that is left out.
+
+A role is what a column means, such as `beta`. A block is a few megabytes of the file's rows, still as text.
+"""
 
 import re
 from collections.abc import Iterable, Iterator, Mapping
@@ -28,9 +31,9 @@ from bayesgen_cli.io.sumstats.ssf import CHROMOSOME_NAMES
 from bayesgen_cli.io.table import Table, TableFile, open_table
 from bayesgen_cli.io.table_layout import plain_name
 
-_MOST_IMPOSSIBLE = 0.05
+_MAX_INVALID_SHARE = 0.05
 """If a larger share of the rows is out of range or in conflict, a column has been misread."""
-_FEWEST_CONFLICTS_TO_STOP = 20
+_MIN_CONFLICTS_TO_STOP = 20
 _NOT_GENES = ("trait", "phenotype", "pheno", "phenocode")
 _ENDINGS = (
     r"(?i)(\.(b?gz|zst|txt|[tc]sv|vcf|tbl|sumstats|raw|h|ma|fastgwa|regenie|stats|assoc|glm|linear|logistic|hybrid))+$"
@@ -46,14 +49,15 @@ class _KeptRows:
 
     def drop(self, faults: Mapping[str, pl.Series]) -> None:
         """Drop the rows that have any of these faults."""
-        self.table, lost = without_rows(self.table, faults)
-        self.dropped += lost
+        self.table, dropped = without_rows(self.table, faults)
+        self.dropped += dropped
 
 
 def trait_name(path: str | Path) -> str:
     """Name a trait after its file, without the endings or a pattern of chromosomes."""
     name = re.sub(r"(?i)([._-]?chr)?[._-]?(\{.*\}|\*)", "", Path(path).name)
-    return "stdin" if str(path) == "-" else re.sub(_ENDINGS, "", name).strip("._-") or Path(path).name
+    name = re.sub(_ENDINGS, "", name).strip("._-") or Path(path).name
+    return "stdin" if str(path) == "-" else name
 
 
 def _open_table(path: str, settings: SumStatsSettings) -> AbstractContextManager[TableFile]:
@@ -61,7 +65,7 @@ def _open_table(path: str, settings: SumStatsSettings) -> AbstractContextManager
     return open_table(path, HEADER_NAMES | set(settings.columns.values()))
 
 
-def _several_traits(source: str, column: str, names: Iterable[object]) -> InputError:
+def _several_traits_error(source: str, column: str, names: Iterable[object]) -> InputError:
     """Make the error for a file that holds several traits when none was chosen."""
     return InputError(
         f"{source}: it holds several traits, which column {column!r} names. Give --study one of {examples(names, 20)}."
@@ -74,7 +78,7 @@ def _of_one_trait(blocks: Iterator[Table], column: str, study: str | None, sourc
     for block in blocks:
         names |= dict.fromkeys(block.text(column).drop_nulls().unique(maintain_order=True))
         if study is None and len(names) > 1:
-            raise _several_traits(source, column, names)
+            raise _several_traits_error(source, column, names)
         if study is None:
             yield block
         elif (rows := block.cells[column].eq_missing(study)).any():
@@ -120,7 +124,7 @@ def _later_blocks(paths: list[str], first: SumStatsHeader, settings: SumStatsSet
             yield from blocks
 
 
-def _gather(
+def _convert_blocks(
     blocks: Iterator[Table], header: SumStatsHeader, metadata: Metadata, a1_inc: bool, threads: int
 ) -> _KeptRows:
     """Convert the blocks on threads, and join the rows that are usable."""
@@ -144,7 +148,7 @@ def _refuse_if_mostly_dropped(rows: _KeptRows, header: SumStatsHeader, source: s
     """Stop if many values of a column are out of range for its role, or if no row is left."""
     counts = count_dropped(pl.concat(rows.dropped)).select("reason", "count").rows()
     for reason, count in counts:
-        if (role := IMPOSSIBLE.get(reason)) and count > max(1, _MOST_IMPOSSIBLE * rows.table.height):
+        if (role := IMPOSSIBLE.get(reason)) and count > max(1, _MAX_INVALID_SHARE * rows.table.height):
             raise InputError(
                 f"{source}: {count:,} values in column {header.columns[role]!r} are out of range for {role}. "
                 f"Give that column its true role with --column ROLE={header.columns[role]}, or ignore it with "
@@ -180,8 +184,14 @@ def _rows_of_each_trait(
     if "trait" not in table.columns:
         return {}
     if not header.trait_is_certain and settings.study is None:
-        pooled, apart = (repeated_rows(table, within).get(CONFLICT) for within in ((), ["trait"]))
-        if pooled is None or apart is None or 2 * apart.sum() >= pooled.sum():
+        conflicts_overall, conflicts_within_traits = (
+            repeated_rows(table, within).get(CONFLICT) for within in ((), ["trait"])
+        )
+        if (
+            conflicts_overall is None
+            or conflicts_within_traits is None
+            or 2 * conflicts_within_traits.sum() >= conflicts_overall.sum()
+        ):
             return {}
     parts = table.partition_by("trait", as_dict=True, include_key=False)
     return {"NA" if name is None else str(name): rows for (name,), rows in parts.items()}
@@ -191,12 +201,12 @@ def _drop_repeats(rows: _KeptRows, source: str, n_files: int) -> None:
     """Drop repeated variants. Stop if so many conflict that the input must hold several studies."""
     repeats = repeated_rows(rows.table)
     conflicts = repeats[CONFLICT].sum() if repeats else 0
-    if conflicts > _MOST_IMPOSSIBLE * rows.table.height:
+    if conflicts > _MAX_INVALID_SHARE * rows.table.height:
         if n_files > 1:
             raise InputError(
                 f"{source}: these files are different studies of the same variants. Give --sumstats for each."
             )
-        if conflicts >= _FEWEST_CONFLICTS_TO_STOP:
+        if conflicts >= _MIN_CONFLICTS_TO_STOP:
             raise InputError(
                 f"{source}: {conflicts:,} of {rows.table.height:,} rows repeat a variant with another result, so the "
                 "file holds several traits or tests. Name the column that tells them apart with --column trait=NAME."
@@ -252,10 +262,11 @@ def _read(path: str | Path, settings: SumStatsSettings, threads: int, several: b
     source, paths = source_name(path), matching_files(str(path))
     with _open_table(paths[0], settings) as file:
         header, metadata, blocks = _open(file, paths[0], settings)
-        blocks, trait = chain(blocks, _later_blocks(paths, header, settings)), header.columns.get("trait")
+        blocks = chain(blocks, _later_blocks(paths, header, settings))
+        trait = header.columns.get("trait")
         if trait and not header.population and (settings.study or (header.trait_is_certain and not several)):
             blocks = _of_one_trait(blocks, trait, settings.study, source)
-        rows = _gather(blocks, header, metadata, settings.a1_inc, threads)
+        rows = _convert_blocks(blocks, header, metadata, settings.a1_inc, threads)
     _refuse_if_mostly_dropped(rows, header, source)
     plausible.check_missing_codes(rows.table, header.columns, source)
     plausible.check_p_is_logged(rows.table, header.columns, source)
@@ -266,19 +277,21 @@ def _read(path: str | Path, settings: SumStatsSettings, threads: int, several: b
     if not settings.keep_p:
         rows.table = rows.table.drop("neg_log10_p", strict=False)
 
-    whole = _SumStatsFile(source, paths, header, metadata, settings)
+    shared = _SumStatsFile(source, paths, header, metadata, settings)
     traits = _rows_of_each_trait(rows.table, header, settings)
     name_column = "trait" if plain_name(trait or "") in _NOT_GENES else "gene"
     if len(traits) > 1 and not several:
-        raise _several_traits(source, str(trait), traits)
+        raise _several_traits_error(source, str(trait), traits)
     if len(traits) > 1 or (traits and several and name_column == "gene"):
         # The rows that were dropped as they were read are listed once, with the first trait.
-        lost = chain([rows.dropped], repeat([nothing_dropped()]))
-        studies = [whole.study(_KeptRows(table, [*next(lost)]), name, name_column) for name, table in traits.items()]
+        dropped = chain([rows.dropped], repeat([nothing_dropped()]))
+        studies = [
+            shared.study(_KeptRows(table, [*next(dropped)]), name, name_column) for name, table in traits.items()
+        ]
     else:
         del traits
         rows.table = rows.table.drop("trait", strict=False)
-        studies = [whole.study(rows, settings.study or trait_name(path), None)]
+        studies = [shared.study(rows, settings.study or trait_name(path), None)]
     if all(study.table.is_empty() for study in studies):
         _refuse_if_mostly_dropped(_KeptRows(studies[0].table, [study.dropped for study in studies]), header, source)
     return studies

@@ -1,4 +1,7 @@
-"""Converting a block of a table's text into summary statistics."""
+"""Converting a block of a table's text into summary statistics.
+
+A role is what a column means, such as `beta`. With `a1_inc`, the effect allele is the one that raises the trait.
+"""
 
 import math
 from collections.abc import Mapping
@@ -18,7 +21,7 @@ TEXT_ROLES = frozenset(
 )
 """These roles are read as text. `p` is among them, since it may be too small for a float."""
 
-_PLACE_IN_ID = r"^(?i:chr)?(\d{1,2}|X|Y|MT?)[:_](\d{1,10})(?:[:_]|$)"
+_POSITION_IN_ID = r"^(?i:chr)?(\d{1,2}|X|Y|MT?)[:_](\d{1,10})(?:[:_]|$)"
 _ADDITIVE_TEST = r"^ADD(-(WGR|LR|LOG|SPA|FIRTH|POISSON|COX|CONDTL))*$"
 _SMALLEST_EXACT_P = 1e-300
 _RANGES = {"freq": (0, 1), "other_freq": (0, 1), "maf": (0, 1), "p": (0, 1), "neg_log10_p": (0, math.inf)}
@@ -42,19 +45,19 @@ def _alleles(block: Table, column: str) -> pl.Series:
 
 def _labels(block: Table, columns: Mapping[str, str]) -> dict[str, pl.Series]:
     """Read the ID, position and alleles. Without a position, one is taken from an ID such as `1:12345`."""
-    found = {role: block.text(columns[role]) for role in ("variant", "chrom") if role in columns}
-    found |= {role: _alleles(block, columns[role]) for role in ("effect_allele", "other_allele") if role in columns}
+    labels = {role: block.text(columns[role]) for role in ("variant", "chrom") if role in columns}
+    labels |= {role: _alleles(block, columns[role]) for role in ("effect_allele", "other_allele") if role in columns}
     if "ref" in columns:
         ref, alt = _alleles(block, columns["ref"]), _alleles(block, columns["alt"])
-        found["other_allele"] = alt.zip_with(found["effect_allele"].eq_missing(ref), ref)
+        labels["other_allele"] = alt.zip_with(labels["effect_allele"].eq_missing(ref), ref)
     if columns.get("variant", "").lower() == "rsids":
-        found["variant"] = found["variant"].str.replace(",.*", "")
+        labels["variant"] = labels["variant"].str.replace(",.*", "")
     if "pos" in columns:
-        found["pos"] = block.whole_numbers(columns["pos"])
-    elif not found["variant"].str.starts_with("rs").all():
-        chrom, pos = found["variant"].str.extract_groups(_PLACE_IN_ID).struct.unnest()
-        found = {"chrom": chrom, "pos": pos.cast(pl.Int64)} | found
-    return found
+        labels["pos"] = block.whole_numbers(columns["pos"])
+    elif not labels["variant"].str.starts_with("rs").all():
+        chrom, pos = labels["variant"].str.extract_groups(_POSITION_IN_ID).struct.unnest()
+        labels = {"chrom": chrom, "pos": pos.cast(pl.Int64)} | labels
+    return labels
 
 
 def _neg_log10(p: pl.Series, cells: pl.Series) -> pl.Series:
@@ -67,21 +70,21 @@ def _neg_log10(p: pl.Series, cells: pl.Series) -> pl.Series:
     return values
 
 
-def _either(first: pl.Series | None, second: pl.Series) -> pl.Series:
+def _coalesce(first: pl.Series | None, second: pl.Series) -> pl.Series:
     """Take `first`, and `second` where that is missing."""
     return second if first is None else first.fill_null(second)
 
 
-def _z(values: Mapping[str, pl.Series], unknown: pl.Series, a1_inc: bool) -> pl.Series:
+def _z_scores(values: Mapping[str, pl.Series], unknown: pl.Series, a1_inc: bool) -> pl.Series:
     """Take z as beta / se, or else the file's z, or else from p and the effect's sign."""
     beta = values.get("beta", unknown)
     z = values.get("z", unknown)
     if "beta" in values and "se" in values:
-        z = _either(beta / values["se"], z)
+        z = _coalesce(beta / values["se"], z)
     if z.has_nulls() and "neg_log10_p" in values:
         sign = beta.sign() if "beta" in values or not a1_inc else unknown.fill_null(1)
         if (z.is_null() & sign.is_not_null() & values["neg_log10_p"].is_not_null()).any():
-            z = _either(z, sign * z_of_p(values["neg_log10_p"]))
+            z = _coalesce(z, sign * z_of_p(values["neg_log10_p"]))
     return z
 
 
@@ -103,30 +106,30 @@ def convert(block: Table, header: SumStatsHeader, a1_inc: bool) -> tuple[pl.Data
             faults[impossible(role)] = (values[role] < lowest) | (values[role] > highest)
     if "p" in values:
         from_p = _neg_log10(values.pop("p"), block.cells[columns["p"]])
-        values["neg_log10_p"] = _either(values.get("neg_log10_p"), from_p)
+        values["neg_log10_p"] = _coalesce(values.get("neg_log10_p"), from_p)
     if "odds_ratio" in values:
-        values["beta"] = _either(values.get("beta"), values.pop("odds_ratio").log())
+        values["beta"] = _coalesce(values.get("beta"), values.pop("odds_ratio").log())
     if "other_freq" in values:
         values["freq"] = 1 - values.pop("other_freq")
     if "n_eff_half" in values:
         values["n_eff"] = 2 * values.pop("n_eff_half")
 
     unknown = pl.repeat(None, block.cells.height, dtype=pl.Float64, eager=True)
-    values["z"] = _z(values, unknown, a1_inc)
+    values["z"] = _z_scores(values, unknown, a1_inc)
     labels = _labels(block, columns)
     if "se" in values:
         faults["standard error of 0 or infinity"] = (values["se"] == 0) | values["se"].is_infinite()
     if "beta" in values and values.get("se", unknown).has_nulls():
         implied = values["beta"] / values["z"]
-        values["se"] = _either(values.get("se"), implied.zip_with(implied.is_finite() & (implied > 0), unknown))
+        values["se"] = _coalesce(values.get("se"), implied.zip_with(implied.is_finite() & (implied > 0), unknown))
     faults[NO_RESULT] = ~values["z"].is_finite().fill_null(False)
     if "effect_allele" in labels:
         faults["no effect allele"] = labels["effect_allele"].is_null()
     if "other_allele" in labels:
         faults["the two alleles are the same"] = labels["effect_allele"] == labels["other_allele"]
     if "variant" not in labels or labels["variant"].has_nulls():
-        place = labels.get("chrom", unknown).is_null() | labels.get("pos", unknown).is_null()
-        faults["no ID or position"] = labels.get("variant", unknown).is_null() & place
+        has_no_position = labels.get("chrom", unknown).is_null() | labels.get("pos", unknown).is_null()
+        faults["no ID or position"] = labels.get("variant", unknown).is_null() & has_no_position
     for role in values.keys() & {"n", "n_eff"}:
         values[role] = values[role].set(((values[role] <= 0) | values[role].is_infinite()).fill_null(False), None)
     if "low_confidence" in columns:
@@ -135,5 +138,5 @@ def convert(block: Table, header: SumStatsHeader, a1_inc: bool) -> tuple[pl.Data
     if "trait" in columns:
         values["trait"] = block.text(columns["trait"]).cast(pl.Categorical)
     empty = {name: unknown.cast(kind) for name, kind in SUMSTATS_SCHEMA.items() if name not in {*labels, *values}}
-    found = empty | labels | values
-    return pl.DataFrame({name: found[name] for name in dict.fromkeys([*SUMSTATS_SCHEMA, *values])}), faults
+    all_columns = empty | labels | values
+    return pl.DataFrame({name: all_columns[name] for name in dict.fromkeys([*SUMSTATS_SCHEMA, *values])}), faults

@@ -18,9 +18,9 @@ _FILE_COLUMNS = ("n_eff", "n_cases", "n_controls", "case_share")
 # Sizes that differ by less than this share are the same but for rounding.
 _ROUNDING = 0.01
 # A few more samples than the stated counts is common. This many more means that the counts are of something else.
-_MOST_SURPLUS = 1.25
+_MAX_RATIO_TO_COUNTS = 1.25
 # Counts are often those of the whole study, which only the best-covered variants reach.
-_BEST_COVERED = 0.99
+_BEST_COVERED_QUANTILE = 0.99
 
 _N, _CASES, _CONTROLS = pl.col("n"), pl.col("n_cases"), pl.col("n_controls")
 
@@ -34,7 +34,7 @@ class SampleSizes:
     n_is_effective: bool = False
 
 
-def _has(table: pl.DataFrame, column: str) -> bool:
+def _has_values(table: pl.DataFrame, column: str) -> bool:
     """Tell whether `column` exists and has any value that is not missing."""
     return column in table.columns and table[column].count() > 0
 
@@ -46,7 +46,7 @@ def _with_counts(table: pl.DataFrame, cases: float | None, controls: float | Non
 
 def _share_of_cases(table: pl.DataFrame) -> float | None:
     """Return the median share of cases, or None if it is not known."""
-    if _has(table, "n_cases"):
+    if _has_values(table, "n_cases"):
         share = table.select((_CASES / (_CASES + _CONTROLS)).median()).item()
     else:
         share = table["case_share"].median() if "case_share" in table.columns else None
@@ -55,16 +55,16 @@ def _share_of_cases(table: pl.DataFrame) -> float | None:
 
 def _complete_counts(table: pl.DataFrame) -> pl.DataFrame:
     """Keep the columns of cases and controls only as a pair. Beside N, the cases give the controls."""
-    if _has(table, "n_cases") and not _has(table, "n_controls"):
+    if _has_values(table, "n_cases") and not _has_values(table, "n_controls"):
         table = table.with_columns(n_controls=pl.when(_N > _CASES).then(_N - _CASES))
-    if _has(table, "n_cases") and _has(table, "n_controls") and _share_of_cases(table):
+    if _has_values(table, "n_cases") and _has_values(table, "n_controls") and _share_of_cases(table):
         return table
     return table.drop("n_cases", "n_controls", strict=False)
 
 
 def _ratio(table: pl.DataFrame, size: pl.Expr, other: pl.Expr) -> float:
     """Return the ratio of two sizes at the best-covered variants, or 1 if it is not known."""
-    ratio = table.select((size / other).fill_nan(None).quantile(_BEST_COVERED)).item()
+    ratio = table.select((size / other).fill_nan(None).quantile(_BEST_COVERED_QUANTILE)).item()
     return 1.0 if ratio is None else ratio
 
 
@@ -73,26 +73,27 @@ def _n_is_total(table: pl.DataFrame, column: str, source: str) -> bool:
 
     An effective size that is summed over cohorts is at most that of the pooled counts, so any larger N is a total.
     """
-    of_total = _ratio(table, _N, _CASES + _CONTROLS)
-    if of_total > _MOST_SURPLUS:
+    ratio_to_total = _ratio(table, _N, _CASES + _CONTROLS)
+    if ratio_to_total > _MAX_RATIO_TO_COUNTS:
         raise InputError(
-            f"{source}: {column!r} is {of_total:.3g} times the sum of the cases and controls, so one of them is not "
-            "what its name says. Give the right sizes with --n-cases and --n-controls, or with --n."
+            f"{source}: {column!r} is {ratio_to_total:.3g} times the sum of the cases and controls, so one of them is "
+            "not what its name says. Give the right sizes with --n-cases and --n-controls, or with --n."
         )
-    return of_total > 1 - _ROUNDING or _ratio(table, _N, effective_size(_CASES, _CONTROLS)) > 1 + _ROUNDING
+    return ratio_to_total > 1 - _ROUNDING or _ratio(table, _N, effective_size(_CASES, _CONTROLS)) > 1 + _ROUNDING
 
 
 def _is_half(table: pl.DataFrame, column: str, columns: Mapping[str, str], source: str) -> bool:
     """Tell whether the effective size in `n` is 2 / (1/cases + 1/controls), which some consortia report."""
-    if counted := _has(table, "n_cases"):
-        of_pooled = _ratio(table, _N, effective_size(_CASES, _CONTROLS))
-        if round(of_pooled, 3) == 0.5:
+    has_counts = _has_values(table, "n_cases")
+    if has_counts:
+        ratio_to_effective = _ratio(table, _N, effective_size(_CASES, _CONTROLS))
+        if round(ratio_to_effective, 3) == 0.5:
             return True
-        if of_pooled > 0.5 + _ROUNDING:
+        if ratio_to_effective > 0.5 + _ROUNDING:
             return False
     if not plausible.effective_n_is_halved(table):
         return False
-    if not (counted or "odds_ratio" in columns):
+    if not (has_counts or "odds_ratio" in columns):
         raise InputError(
             f"{source}: by the standard errors, {column!r} is half the effective sample size, if the effects are log "
             f"odds ratios. If they are, give --column n_eff_half={column}; if not, --column n={column}."
@@ -100,7 +101,9 @@ def _is_half(table: pl.DataFrame, column: str, columns: Mapping[str, str], sourc
     return True
 
 
-def _effective(table: pl.DataFrame, column: str, header: SumStatsHeader, as_stated: bool, source: str) -> SampleSizes:
+def _as_effective(
+    table: pl.DataFrame, column: str, header: SumStatsHeader, as_stated: bool, source: str
+) -> SampleSizes:
     """Take `n` as an effective size, and double it if it proves to be a half, unless it is to be taken `as_stated`."""
     if not as_stated and _is_half(table, column, header.columns, source):
         log.warning(
@@ -111,13 +114,13 @@ def _effective(table: pl.DataFrame, column: str, header: SumStatsHeader, as_stat
     return SampleSizes(table, 0.5, n_is_effective=True)
 
 
-def _total(table: pl.DataFrame, for_analysis: bool) -> SampleSizes:
+def _as_total(table: pl.DataFrame, for_analysis: bool) -> SampleSizes:
     """Take `n` as a total. `for_analysis` rescales each variant's to the same power at the median share of cases."""
     share = _share_of_cases(table)
-    if share and for_analysis and _has(table, "n_cases"):
+    if share and for_analysis and _has_values(table, "n_cases"):
         # In a meta-analysis, a variant that lacks a cohort rich in cases has lost more power than its total shows.
-        own_share = _CASES / (_CASES + _CONTROLS)
-        power = (own_share * (1 - own_share) / (share * (1 - share))).fill_nan(None).fill_null(1)
+        variant_share = _CASES / (_CASES + _CONTROLS)
+        power = (variant_share * (1 - variant_share) / (share * (1 - share))).fill_nan(None).fill_null(1)
         table = table.with_columns(n=pl.when(power > 0).then(_N * power))
     return SampleSizes(table, share)
 
@@ -127,29 +130,28 @@ def _from_file(
 ) -> SampleSizes:
     """Settle the sizes from the file's columns and metadata, by the rules in docs/sumstats.md."""
     table, columns = _complete_counts(table), header.columns
-    of_whole_study = not _has(table, "n_cases") and metadata.cases is not None
-    if of_whole_study:
+    if not _has_values(table, "n_cases") and metadata.cases is not None:
         table = _with_counts(table, metadata.cases, metadata.controls)
-    counted = _has(table, "n_cases")
+    has_counts = _has_values(table, "n_cases")
 
-    if _has(table, "n_eff"):
-        if not counted and table.select((pl.col("n_eff") < _N).any()).item():
+    if _has_values(table, "n_eff"):
+        if not has_counts and table.select((pl.col("n_eff") < _N).any()).item():
             table = table.with_columns(n_total=_N)
         as_stated = "n_eff" not in columns or "n_eff" in settings.columns or header.file_format == BAYESGEN
-        return _effective(table.with_columns(n="n_eff"), columns.get("n_eff", ""), header, as_stated, source)
-    if not _has(table, "n"):
-        table = table.with_columns(n=_CASES + _CONTROLS if counted else pl.lit(metadata.n, pl.Float64))
-    elif counted and not _n_is_total(table, columns["n"], source):
+        return _as_effective(table.with_columns(n="n_eff"), columns.get("n_eff", ""), header, as_stated, source)
+    if not _has_values(table, "n"):
+        table = table.with_columns(n=_CASES + _CONTROLS if has_counts else pl.lit(metadata.n, pl.Float64))
+    elif has_counts and not _n_is_total(table, columns["n"], source):
         log.info(f"{source}: {columns['n']!r} is not the sum of the cases and controls, so it is an effective size.")
-        return _effective(table, columns["n"], header, False, source)
-    elif counted:
+        return _as_effective(table, columns["n"], header, False, source)
+    elif has_counts:
         # Where the counts are those of the whole study, a variant with fewer samples has fewer of each.
         table = table.with_columns(_N.fill_null(_CASES + _CONTROLS))
         if table["n_cases"].min() == table["n_cases"].max() and table["n"].min() != table["n"].max():
             cases = (_CASES * _N / (_CASES + _CONTROLS)).round()
             scaled = table.with_columns(n_cases=cases, n_controls=_N - cases)
             return SampleSizes(scaled, _share_of_cases(table))
-    return _total(table, settings.need_n)
+    return _as_total(table, settings.need_n)
 
 
 def settle_sample_sizes(
@@ -159,14 +161,14 @@ def settle_sample_sizes(
     if settings.n is None and settings.n_cases is None:
         sizes = _from_file(table, header, metadata, settings, source)
     else:
-        if any(_has(table, column) for column in ("n", *_FILE_COLUMNS)):
+        if any(_has_values(table, column) for column in ("n", *_FILE_COLUMNS)):
             log.info(f"{source}: the sample size that was given replaces the file's own.")
         table = _with_counts(table.drop(_FILE_COLUMNS, strict=False), settings.n_cases, settings.n_controls)
         table = table.with_columns(n=pl.lit(settings.n, pl.Float64).fill_null(_CASES + _CONTROLS))
         sizes = SampleSizes(table, _share_of_cases(table))
-    if settings.need_n and not _has(sizes.table, "n"):
+    if settings.need_n and not _has_values(sizes.table, "n"):
         raise InputError(
             f"{source}: there is no sample size. Give --n, or --n-cases and --n-controls, or --column n=NAME."
         )
-    unused = ["n_eff", "case_share", *(name for name in SIZE_COLUMNS if not _has(sizes.table, name))]
+    unused = ["n_eff", "case_share", *(name for name in SIZE_COLUMNS if not _has_values(sizes.table, name))]
     return SampleSizes(sizes.table.drop(unused, strict=False), sizes.case_share, sizes.n_is_effective)

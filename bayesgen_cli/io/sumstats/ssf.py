@@ -32,16 +32,16 @@ def usable_in_ssf(stats: SumStats) -> SumStats:
         raise InputError(f"{stats.source}: GWAS-SSF needs positions. Take them from a panel with --ld or --geno.")
     if stats.build is None:
         raise InputError(f"{stats.source}: GWAS-SSF must name the genome build of the positions. Give --build.")
-    spelled = pl.all_horizontal(pl.col("effect_allele", "other_allele").str.contains("^[ACGT]+$"))
+    is_acgt = pl.all_horizontal(pl.col("effect_allele", "other_allele").str.contains("^[ACGT]+$"))
     faults = {
         "not placed on a human chromosome, as GWAS-SSF needs": _codes(table).is_null()
         | (table["pos"].fill_null(0) < 1),
-        "alleles not spelled in ACGT, as GWAS-SSF needs": ~table.select(spelled).to_series().fill_null(False),
+        "alleles not spelled in ACGT, as GWAS-SSF needs": ~table.select(is_acgt).to_series().fill_null(False),
     }
     if table["se"].count():
         faults["no standard error, which GWAS-SSF needs"] = table["se"].is_null()
-    table, lost = without_rows(table, faults)
-    return replace(stats, table=table, dropped=pl.concat([stats.dropped, *lost]))
+    table, dropped = without_rows(table, faults)
+    return replace(stats, table=table, dropped=pl.concat([stats.dropped, *dropped]))
 
 
 def ssf_table(table: pl.DataFrame) -> pl.DataFrame:
