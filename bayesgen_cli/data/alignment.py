@@ -41,7 +41,7 @@ def encode_checked(text: str, where: str) -> Bytes:
     if codes.size and codes.max() == NOT_A_LETTER:
         column = int(codes.argmax())
         cure = "Write - for a gap, and spell out matches." if text[column] == "." else "Give aligned DNA, not protein."
-        raise InputError(f"{where} has {text[column]!r} in column {column + 1:,}, which is no DNA letter. {cure}")
+        raise InputError(f"{where} has {text[column]!r} in column {column + 1:,}, which is not a DNA letter. {cure}")
     return codes
 
 

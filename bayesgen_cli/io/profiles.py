@@ -82,7 +82,9 @@ def _sort_by_id(table: Table, options: Columns, genotypes: Genotypes | None) -> 
     if not id_columns:
         return table, numbered_rows(table, genotypes is not None), id_columns
     if str(table.cells[id_columns[0]][-1]).lower() in _SUMMARY_ROW_LABELS:
-        log.info(f"{table.source}: the last row, {table.cells[id_columns[0]][-1]!r}, is no subject and was left out.")
+        log.info(
+            f"{table.source}: the last row, {table.cells[id_columns[0]][-1]!r}, is not a subject and was left out."
+        )
         table = table.filter(table.lines < table.lines[-1])
     ids = table.cells[id_columns[0]]
     cure = "Name the subjects' column with --id, or give --id none if there is none."

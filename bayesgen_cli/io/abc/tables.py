@@ -22,29 +22,29 @@ _LOCUS_COLUMNS = {plain_name(name): name for name in ("samples", "length", *SUMM
     "tajima'sd": "tajimas_d",
 }
 _LABELS = ("locus", "name", "id")
-_LARGEST = 1e9
+_MAX_COUNT = 1e9
 _CURE = "Correct it, write NA, or leave the column out of --parameters."
 
 
-def _named(table: Table) -> list[str]:
+def _data_columns(table: Table) -> list[str]:
     """List a table's columns, which must have a header."""
     if not table.has_header:
         raise InputError(f"{table.source}: there is no header. Name each column in the first row.")
     return [column for column in table.columns if column not in table.filler]
 
 
-def _complete(table: Table, column: str) -> pl.Series:
+def _complete_numbers(table: Table, column: str) -> pl.Series:
     """Read a column of numbers that may have no missing value."""
     values = table.numbers(column, cure="Correct it.")
     table.refuse(column, values.is_null(), "is missing. Fill it in, or remove the column.")
     return values
 
 
-def _counts(table: Table, column: str, least: int, whole: bool = True) -> pl.Series:
-    """Read a column of counts, none of which may be missing or below `least`."""
-    values = _complete(table, column)
-    bad = ~values.is_between(least, _LARGEST) | ((values != values.round()) & whole)
-    table.refuse(column, bad, f"is not a {'whole ' * whole}number from {least} to {_LARGEST:,.0f}. Correct it.")
+def _counts(table: Table, column: str, minimum: int, whole: bool = True) -> pl.Series:
+    """Read a column of counts, none of which may be missing or below `minimum`."""
+    values = _complete_numbers(table, column)
+    bad = ~values.is_between(minimum, _MAX_COUNT) | ((values != values.round()) & whole)
+    table.refuse(column, bad, f"is not a {'whole ' * whole}number from {minimum} to {_MAX_COUNT:,.0f}. Correct it.")
     return values
 
 
@@ -62,8 +62,8 @@ def read_observed(path: str | Path, expected: Collection[str] = (), row: str | N
     table = read_table(path, [*expected, "value"])
     if row is None and not table.has_header and table.cells.shape == (2, 1) and not table.is_number("column1")[0]:
         # One column gives the reader no sign of a header.
-        return {table.cells.item(0, 0): _complete(table.filter(pl.Series([False, True])), "column1")[0]}
-    columns = _named(table)
+        return {table.cells.item(0, 0): _complete_numbers(table.filter(pl.Series([False, True])), "column1")[0]}
+    columns = _data_columns(table)
     if (
         row is None
         and len(columns) == 2
@@ -72,46 +72,50 @@ def read_observed(path: str | Path, expected: Collection[str] = (), row: str | N
     ):
         names = table.cells[columns[0]]
         table.refuse(columns[0], names.is_null() | ~names.is_first_distinct(), "is empty or repeated. Correct it.")
-        return dict(zip(names, _complete(table, columns[1]), strict=True))
-    first, shown = columns[0], ""
+        return dict(zip(names, _complete_numbers(table, columns[1]), strict=True))
+    first, hint = columns[0], ""
     if columns[1:] and first not in expected and _is_label(table, first):
-        log.info(f"{table.source}: the column {columns.pop(0)!r} is a label, and no summary.")
-        shown = f", or pick one of {examples(table.cells[first], 10)} with --row"
+        columns.pop(0)
+        log.info(f"{table.source}: the column {first!r} holds labels, so it is not a summary.")
+        hint = f", or pick one of {examples(table.cells[first], 10)} with --row"
         table = table if row is None else table.filter(table.cells[first] == row)
     elif row is not None:
         raise InputError(f"{table.source}: no first column labels the rows. Leave out --row.")
     if (count := table.cells.height) != 1:
         called = "" if row is None else f" called {row!r}"
-        raise InputError(f"{table.source}: there are {count:,} rows{called}. Give one row of summaries{shown}.")
-    return {column: _complete(table, column)[0] for column in columns}
+        raise InputError(f"{table.source}: there are {count:,} rows{called}. Give one row of summaries{hint}.")
+    return {column: _complete_numbers(table, column)[0] for column in columns}
 
 
 def read_loci(path: str | Path, spectrum: str | Path | None = None) -> Loci:
     """Read the coalescent's observed summaries, with a row for each locus, and optionally one locus's `spectrum`."""
     table = read_table(path, [name for name in _LOCUS_COLUMNS if len(name) > 2])
-    found: dict[str, pl.Series] = {}
-    for column in _named(table):
+    summaries: dict[str, pl.Series] = {}
+    for column in _data_columns(table):
         plain = plain_name(column)
         name = f"sfs_{int(plain[3:])}" if re.fullmatch(r"sfs[1-9]\d{0,5}", plain) else _LOCUS_COLUMNS.get(plain)
         if name is None and (plain in _LABELS or not table.is_number(column).any()):
             continue
-        if name is None or name in found:
+        if name is None or name in summaries:
             raise InputError(
                 f"{table.source}: column {column!r} is repeated, or is none of samples, length, "
                 f"{', '.join(SUMMARIES)} and sfs_K. Remove it, or give your own --model or --table."
             )
-        least = {"samples": 2, "length": 1, "haplotypes": 1}.get(name, 0)
+        minimum = {"samples": 2, "length": 1, "haplotypes": 1}.get(name, 0)
         signed = name == "tajimas_d"
-        found[name] = _complete(table, column) if signed else _counts(table, column, least, name != "diversity")
-    if "samples" not in found or not (spectrum or set(found) - {"samples", "length"}):
+        is_whole = name != "diversity"
+        summaries[name] = _complete_numbers(table, column) if signed else _counts(table, column, minimum, is_whole)
+    if "samples" not in summaries or not (spectrum or set(summaries) - {"samples", "length"}):
         raise InputError(f"{table.source}: give a column `samples`, and one or more of {', '.join(SUMMARIES)}.")
-    if table.cells.height > 2 and all(math.isclose(own[:-1].sum(), own[-1], rel_tol=1e-3) for own in found.values()):
-        raise InputError(f"{table.source}, line {table.lines[-1]}: this row holds totals, and is no locus. Remove it.")
+    if table.cells.height > 2 and all(
+        math.isclose(values[:-1].sum(), values[-1], rel_tol=1e-3) for values in summaries.values()
+    ):
+        raise InputError(f"{table.source}, line {table.lines[-1]}: this row holds totals, not a locus. Remove it.")
     if spectrum:
         if table.cells.height > 1:
             raise InputError(f"{table.source}: --spectrum is for one locus. Give columns sfs_1, sfs_2 ... here.")
-        found |= _read_spectrum(spectrum, int(found["samples"][0]))
-    return Loci(pl.DataFrame(found), table.source)
+        summaries |= _read_spectrum(spectrum, int(summaries["samples"][0]))
+    return Loci(pl.DataFrame(summaries), table.source)
 
 
 def _read_spectrum(path: str | Path, samples: int) -> dict[str, pl.Series]:
@@ -141,9 +145,10 @@ def read_simulations(path: str | Path, summaries: Sequence[str], parameters: Seq
         others = [column for column in columns if column not in {*names, model, *header.unnamed}]
         names |= {column: column for column in [header.require(name, "--parameters") for name in parameters] or others}
         parts = []
-        for block in file.blocks([*names, *[model] * bool(model)], names):  # type: ignore[list-item]
+        for block in file.blocks([*names, model] if model else [*names], names):
             part = {name: block.numbers(column, cure=_CURE, finite=False) for column, name in names.items()}
             if model:
                 block.refuse(model, block.text(model).is_null(), "is missing. Name the row's model.")
-            parts.append(pl.DataFrame(part | ({"model": block.cells[model]} if model else {})))
+                part["model"] = block.cells[model]
+            parts.append(pl.DataFrame(part))
     return pl.concat(parts)

@@ -25,22 +25,24 @@ from bayesgen_cli.io.text import as_text
 _MISSING = 255
 _BASES = "ACGT"
 _MISSING_CALL, _NOT_SNP, _OUTSIDE = "missing call", "not a SNP", "outside --regions"
-_TOO_MANY_TO_MISS = 20
+_MAX_SNPS_EXPECTED_IF_ABSENT = 20
 """Regions on a chromosome with no records are refused if more SNPs than this are expected in them."""
-_MOST_MISSED = 0.05
+_MAX_UNSEEN_LOCUS_SHARE = 0.05
 """The share of the loci that may be absent because they do not vary. It raises theta by about as much."""
 _CONTIG = re.compile("^##contig=<(?:.*,)?ID=([^,>]+)")
 _OTHER_FIELDS = re.compile(":[^\t]*")
 
 
-def _calls(text: str, codes: bytes) -> tuple[bytes, bool] | None:
+def _parse_calls(text: str, codes: bytes) -> tuple[bytes, bool] | None:
     """Parse a line's GT calls into each sequence's base, and whether any heterozygote is unphased; None if invalid.
 
-    A SNP has at most four, so alleles and separators alternate, and no loop over the samples is needed.
+    `codes` has the base, from 0 to 3, of each of the line's alleles. A SNP has at most four, so each is one digit.
+    Alleles and separators then alternate, and no loop over the samples is needed.
     """
     calls = f"\t{_OTHER_FIELDS.sub('', text) if ':' in text else text}\t".encode()
     calls = calls.replace(b"\t|", b"\t").replace(b"\t/", b"\t")  # VCF 4.4 may mark the first allele's phase too.
-    alleles, separators, known = calls[1::2], calls[::2], b"0123"[: len(codes)] + b"."
+    alleles, separators = calls[1::2], calls[::2]
+    known = b"0123"[: len(codes)] + b"."
     if alleles.translate(None, known) or separators.translate(None, b"/|\t"):
         return None
     numbers, between = np.frombuffer(alleles, np.uint8), np.frombuffer(separators[1:-1], np.uint8)
@@ -102,12 +104,13 @@ class _Locus:
 
     sites: dict[int, tuple[int, bytes]] = field(default_factory=dict)
     """By position: the reference base, and each sequence's."""
-    deviations: dict[int, bool] = field(default_factory=dict)
+    incomplete_sites: dict[int, bool] = field(default_factory=dict)
     """The positions with a missing call, and whether the other calls vary."""
 
     def add(self, position: int, reference: int, bases: bytes) -> str:
         """Add a SNP, joining the records of a site that was split by ALT. Give what is wrong, or an empty string."""
-        if len(next(iter(self.sites.values()), (0, bases))[1]) != len(bases):
+        _, first_bases = next(iter(self.sites.values()), (reference, bases))
+        if len(first_bases) != len(bases):
             return "the ploidy changes within the locus. Give one ploidy to each of the --regions."
         if position in self.sites:
             other, earlier = self.sites[position]
@@ -118,22 +121,24 @@ class _Locus:
         self.sites[position] = reference, bases
         return ""
 
-    def summaries(self, usual_samples: int) -> dict[str, float]:
-        """Summarise the SNPs that have no missing call. A locus with none has `usual_samples` sequences."""
-        columns = [bases for position, (_, bases) in self.sites.items() if position not in self.deviations]
-        columns = columns or [bytes(usual_samples)]
+    def summaries(self, default_size: int) -> dict[str, float]:
+        """Summarise the SNPs that have no missing call. A locus with none has `default_size` sequences."""
+        columns = [bases for position, (_, bases) in self.sites.items() if position not in self.incomplete_sites]
+        columns = columns or [bytes(default_size)]
         return summarise_alleles(np.frombuffer(b"".join(columns), np.uint8).reshape(len(columns), -1).T)
 
 
-def _with_lengths(table: pl.DataFrame, spans: pl.DataFrame, seen: set[str], regions: str | Path) -> pl.DataFrame:
+def _with_lengths(
+    table: pl.DataFrame, spans: pl.DataFrame, vcf_chromosomes: set[str], regions: str | Path
+) -> pl.DataFrame:
     """Add each region's length, and stop if the VCF seems not to cover some regions' chromosomes."""
     table = table.with_columns(length=(spans["stop"] - spans["start"]).clip(1).cast(pl.Float64))
     absent = ~spans["chrom"].is_in(
-        pl.DataFrame({"chrom": list(seen)}).select(chromosome_key("chrom"))["chrom"].to_list()
+        pl.DataFrame({"chrom": list(vcf_chromosomes)}).select(chromosome_key("chrom"))["chrom"].to_list()
     )
-    there = table.filter(~absent)
-    density = there["segregating_sites"].to_numpy().sum() / there["length"].to_numpy().sum()
-    if density * table.filter(absent)["length"].to_numpy().sum() > _TOO_MANY_TO_MISS:
+    covered = table.filter(~absent)
+    density = covered["segregating_sites"].to_numpy().sum() / covered["length"].to_numpy().sum()
+    if density * table.filter(absent)["length"].to_numpy().sum() > _MAX_SNPS_EXPECTED_IF_ABSENT:
         raise InputError(
             f"{regions}: the VCF has nothing on chromosome {examples(spans['chrom'].filter(absent).unique().sort())}, "
             "whose regions would count as having no variation. Remove them, or give a VCF that covers them."
@@ -147,11 +152,8 @@ def _check_no_locus_is_missed(table: pl.DataFrame, source: str) -> None:
     Under the coalescent they are about as common as loci with one SNP.
     """
     sites = table["segregating_sites"].to_numpy()
-    if (
-        sites.size > 1
-        and sites.min() > 0
-        and (single := np.count_nonzero(sites == 1)) > max(1, _MOST_MISSED * sites.size)
-    ):
+    single = np.count_nonzero(sites == 1)
+    if sites.size > 1 and sites.min() > 0 and single > max(1, _MAX_UNSEEN_LOCUS_SHARE * sites.size):
         raise InputError(
             f"{source}: {single:,} of its {sites.size:,} loci have only one SNP, so others probably have none and no "
             "record. Without them, theta would be too high. List every locus in a BED file, and give it as --regions."
@@ -174,12 +176,13 @@ def read_vcf_loci(paths: Names, regions: str | Path | None = None) -> Loci:
         return spans.with_row_index().filter(on_it).select("index", "start", "stop").to_numpy().T
 
     loci: dict[object, _Locus] = defaultdict(_Locus, {k: _Locus() for k in range(0 if spans is None else len(spans))})
-    lost: dict[str, list[str]] = defaultdict(list)
+    dropped_ids: dict[str, list[str]] = defaultdict(list)
     phased, diploid, chromosomes = True, False, set()
     declared: set[str] = set()
     file_of: dict[object, str] = {}
     for file, cells in ((source_name(path), cells) for path in files for cells in _records(path, declared)):
-        place, position, key = f"{cells[0]}:{cells[1]}", int(cells[1]), cells[0]
+        place, position = f"{cells[0]}:{cells[1]}", int(cells[1])
+        locus_id = cells[0]
         if len(cells) < 10 or not cells[8].startswith("GT"):
             raise InputError(f"{file}, {place}: there are no GT calls. Give a VCF with genotypes.")
         chromosomes.add(cells[0])
@@ -188,42 +191,43 @@ def read_vcf_loci(paths: Names, regions: str | Path | None = None) -> Loci:
             if (inside := numbers[(starts < position) & (position <= stops)]).size > 1:
                 raise InputError(f"{regions}: two regions hold {place}. Loci must not overlap.")
             if not inside.size:
-                lost[_OUTSIDE].append(place)
+                dropped_ids[_OUTSIDE].append(place)
                 continue
-            key = inside[0]
-        if file_of.setdefault(key, file) != file:
+            locus_id = inside[0]
+        if file_of.setdefault(locus_id, file) != file:
             raise InputError(
-                f"{file}, {place}: this locus has records in {file_of[key]} too. Give each locus in one file, or "
+                f"{file}, {place}: this locus has records in {file_of[locus_id]} too. Give each locus in one file, or "
                 "separate the loci of one chromosome with --regions."
             )
-        locus = loci[key]
+        locus = loci[locus_id]
         letters = [letter for letter in (cells[3].upper(), *cells[4].upper().split(",")) if letter != "."]
         if not 0 < len(letters) <= 4 or not set(_BASES).issuperset(letters):
-            lost[_NOT_SNP].append(place)
+            dropped_ids[_NOT_SNP].append(place)
             continue
-        if (found := _calls(cells[9], bytes(map(_BASES.index, letters)))) is None:
+        if (parsed := _parse_calls(cells[9], bytes(map(_BASES.index, letters)))) is None:
             raise InputError(f"{file}, {place}: a GT is not a call of this line's alleles. Correct it.")
-        bases, unphased = found
+        bases, unphased = parsed
         if _MISSING in bases:
-            lost[_MISSING_CALL].append(place)
-            locus.deviations[position] = locus.deviations.get(position) or len(set(bases) - {_MISSING}) > 1
+            dropped_ids[_MISSING_CALL].append(place)
+            locus.incomplete_sites[position] = locus.incomplete_sites.get(position) or len(set(bases) - {_MISSING}) > 1
             continue
         if fault := locus.add(position, _BASES.index(letters[0]), bases):
             raise InputError(f"{file}, {place}: {fault}")
-        phased, diploid = phased and not unphased, diploid or len(bases) > cells[9].count("\t") + 1
-    usual = max((len(bases) for locus in loci.values() for _, bases in locus.sites.values()), default=0)
-    if usual < 2:
-        why = f" ({', '.join(lost)})" if lost else ""
+        phased = phased and not unphased
+        diploid = diploid or len(bases) > cells[9].count("\t") + 1
+    n_sequences = max((len(bases) for locus in loci.values() for _, bases in locus.sites.values()), default=0)
+    if n_sequences < 2:
+        why = f" ({', '.join(dropped_ids)})" if dropped_ids else ""
         raise InputError(f"{source}: no SNP is called in every one of two or more sequences{why}. Check the input.")
-    table, warnings = loci_table([locus.summaries(usual) for locus in loci.values()]), []
-    # One share for all: a locus's own would be 1 wherever it has no SNP, and so too high where SNPs are few.
-    seen, deviations = (
-        table["segregating_sites"].to_numpy().sum(),
-        sum(sum(locus.deviations.values()) for locus in loci.values()),
-    )
-    if deviations and not seen:
+    table = loci_table([locus.summaries(n_sequences) for locus in loci.values()])
+    warnings = []
+    # The observed share of the length is pooled over loci. A locus's own would be 1 wherever it has no SNP, and so too
+    # high where SNPs are few.
+    n_complete = table["segregating_sites"].to_numpy().sum()
+    n_incomplete = sum(sum(locus.incomplete_sites.values()) for locus in loci.values())
+    if n_incomplete and not n_complete:
         raise InputError(f"{source}: every SNP that varies has a missing call. Remove the samples that have most.")
-    table = table.with_columns(share=pl.lit(seen / (seen + deviations) if deviations else 1.0))
+    table = table.with_columns(share=pl.lit(n_complete / (n_complete + n_incomplete) if n_incomplete else 1.0))
     if regions and spans is not None:
         table = _with_lengths(table, spans, chromosomes, regions)
     elif declared != chromosomes:
@@ -231,5 +235,5 @@ def read_vcf_loci(paths: Names, regions: str | Path | None = None) -> Loci:
     if not phased:
         table = table.drop("haplotypes")
         warnings.append(f"{source} has unphased calls, so haplotypes are not counted.")
-    dropped = pl.concat([nothing_dropped(), *(dropped_rows("variant", ids, why) for why, ids in lost.items())])
+    dropped = pl.concat([nothing_dropped(), *(dropped_rows("variant", ids, why) for why, ids in dropped_ids.items())])
     return Loci(table, source, dropped=dropped, warnings=tuple(warnings), recombining=diploid)

@@ -15,7 +15,7 @@ from bayesgen_cli.io.text import open_text
 
 _PHYLIP_HEADER = re.compile(r"(\d+)\s+(\d+)(\s+[IS])?", re.IGNORECASE)
 _MAF_START = re.compile(r"##maf|a(\s+\w+=|$)")
-_LONGEST_PREAMBLE = 1000
+_MAX_PREAMBLE_LINES = 1000
 
 
 def _read_fasta(lines: Iterable[str], source: str) -> Alignment:
@@ -55,7 +55,7 @@ def _read_file(path: str) -> Alignment:
     """Read one alignment, skipping any titles and comments above the data."""
     source = source_name(path)
     with open_text(path) as text:
-        for number, line in zip(range(1, _LONGEST_PREAMBLE), map(str.strip, text), strict=False):
+        for number, line in zip(range(1, _MAX_PREAMBLE_LINES), map(str.strip, text), strict=False):
             if line.startswith(">"):
                 return _read_fasta(chain([line], text), source)
             if header := _PHYLIP_HEADER.fullmatch(line):

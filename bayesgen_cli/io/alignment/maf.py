@@ -1,4 +1,7 @@
-"""MAF. Rows on the minus strand are stored reverse-complemented, so every row is taken as it stands."""
+"""UCSC's multiple alignment format (MAF).
+
+Rows on the minus strand are stored reverse-complemented, so every row is taken as it stands.
+"""
 
 from collections import Counter
 from collections.abc import Iterable, Iterator
@@ -11,7 +14,7 @@ from bayesgen_cli.data.alignment import UNKNOWN, Alignment, encode_checked
 from bayesgen_cli.data.dropped import dropped_rows
 from bayesgen_kernels.arrays import Bytes
 
-_MOST_LETTERS = 4_000_000_000
+_MAX_LETTERS = 4_000_000_000
 _CURE = "Copy or make the file again."
 
 
@@ -26,8 +29,8 @@ def _row(fields: list[str], where: str) -> _Row:
     if len(fields) != 7 or not (fields[2].isdecimal() and fields[3].isdecimal()):
         raise InputError(f"{where}: an `s` line has 7 fields, of which the third and fourth are numbers. {_CURE}")
     codes = encode_checked(fields[6], f"{where}: row {fields[1]!r}")
-    if (found := np.count_nonzero(codes)) != int(fields[3]):
-        raise InputError(f"{where}: row {fields[1]!r} has {found:,} bases but states {fields[3]}. {_CURE}")
+    if (n_bases := np.count_nonzero(codes)) != int(fields[3]):
+        raise InputError(f"{where}: row {fields[1]!r} has {n_bases:,} bases but states {fields[3]}. {_CURE}")
     return _Row(fields[1], fields[2], codes)
 
 
@@ -35,7 +38,8 @@ def _blocks(lines: Iterable[tuple[int, str]], source: str) -> Iterator[list[_Row
     """Yield each block's rows. A block ends only at the next `a` line, so empty lines are ignored."""
     block: list[_Row] = []
     for number, line in lines:
-        kind = (fields := line.split() or ["#"])[0]
+        fields = line.split() or ["#"]
+        kind = fields[0]
         if kind == "s":
             block.append(_row(fields, f"{source}, line {number}"))
             if block[-1].codes.size != block[0].codes.size:
@@ -62,8 +66,8 @@ def read_maf(lines: Iterable[tuple[int, str]], source: str) -> Alignment:
             else:
                 repeated.append(f"{row.name} in {labels[-1]}")
         starts.append(starts[-1] + block[0].codes.size)
-        if len(pieces) * starts[-1] > _MOST_LETTERS:
-            raise InputError(f"{source}: there are over {_MOST_LETTERS:,} letters. Give a part of the blocks.")
+        if len(pieces) * starts[-1] > _MAX_LETTERS:
+            raise InputError(f"{source}: there are over {_MAX_LETTERS:,} letters. Give a part of the blocks.")
     if not pieces:
         raise InputError(f"{source}: no block has a species just once. Name the rows species.chromosome.")
     table = np.full((len(pieces), starts[-1]), UNKNOWN, np.uint8)

@@ -26,7 +26,7 @@ class _Sequential(_LongNames, SequentialPhylipIterator):
     pass
 
 
-def _printed(text: str) -> int:
+def _count_visible(text: str) -> int:
     """Count the characters that are not spaces or line ends."""
     return len(text) - text.count(" ") - text.count("\n")
 
@@ -34,7 +34,7 @@ def _printed(text: str) -> int:
 def read_phylip(lines: Iterable[str], count: int, length: int, source: str) -> Alignment:
     """Read `count` sequences of `length` columns, sequential or interleaved, with strict or relaxed names."""
     text = "".join(line.expandtabs(1) for line in lines if line.strip())
-    printed, refusal = _printed(text), None
+    n_visible, first_error = _count_visible(text), None
     for layout in (_Sequential, _Interleaved, SequentialPhylipIterator, PhylipIterator):
         reader = layout(io.StringIO(f"{count} {length}\n{text}"))
         try:
@@ -42,13 +42,13 @@ def read_phylip(lines: Iterable[str], count: int, length: int, source: str) -> A
         except (ValueError, StopIteration):
             continue
         # A second data set, or rows beyond the stated number, must not be lost in silence.
-        whole = sum(_printed(name) for name, _ in rows) + count * length == printed
-        if whole and all(len(row) == length for _, row in rows):
+        uses_all_text = sum(_count_visible(name) for name, _ in rows) + count * length == n_visible
+        if uses_all_text and all(len(row) == length for _, row in rows):
             try:
                 return Alignment.of(rows, source)
             except InputError as error:
-                refusal = refusal or error
-    raise refusal or InputError(
+                first_error = first_error or error
+    raise first_error or InputError(
         f"{source}: the PHYLIP header states {count:,} sequences of {length:,} columns, but the rest is not that: "
         "the sequences are of unequal length, have dots for matches, or are too few or too many. "
         "Mend the file, or save one alignment as FASTA."

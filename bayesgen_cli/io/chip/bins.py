@@ -1,4 +1,4 @@
-"""Reads counted into bins or regions."""
+"""Counting ChIP-seq reads in bins or regions. A `key` is a chromosome's label in normal form, such as 1 for chr1."""
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
@@ -18,9 +18,11 @@ from bayesgen_cli.io.intervals import read_intervals
 from bayesgen_kernels.arrays import Ints
 
 MAX_BINS = 50_000_000
-_LONGEST_GAP = 50_000
+_MAX_GAP_BASES = 50_000
 """A longer run of bases with no read of any mark is taken as unmappable. It would make all marks correlate."""
-_LEAST_SHARED = 0.5
+_MIN_GAP_BINS = 25
+"""With wide bins, such a run must also span more than this chosen number of bins."""
+_MIN_SHARED_READS = 0.5
 """At least this fraction of each file's reads must be on chromosomes that all files have."""
 
 
@@ -49,7 +51,7 @@ def _shared_chromosomes(files: Sequence[Fragments], among: set[str] | None) -> t
             )
     for file, keys in zip(files, wanted, strict=True):
         sizes = {key: file.centres[key].size for key in sorted(keys)}
-        if sum(sizes[key] for key in shared) < _LEAST_SHARED * sum(sizes.values()):
+        if sum(sizes[key] for key in shared) < _MIN_SHARED_READS * sum(sizes.values()):
             key = max(sorted(keys - shared), key=sizes.__getitem__)
             other = next(other for other in files if key not in other.centres)
             raise InputError(
@@ -61,28 +63,31 @@ def _shared_chromosomes(files: Sequence[Fragments], among: set[str] | None) -> t
     )
 
 
-def _covered(files: Sequence[Fragments], keys: set[str], width: int) -> pl.DataFrame:
+def _covered_intervals(files: Sequence[Fragments], keys: set[str], width: int) -> pl.DataFrame:
     """Find the intervals, in whole bins, that have reads."""
     parts = []
     for key in keys:
         bins = np.unique(np.concatenate([np.unique(file.centres[key] // width) for file in files]))
-        gaps = np.flatnonzero(np.diff(bins) > max(_LONGEST_GAP // width, 25))
+        gaps = np.flatnonzero(np.diff(bins) > max(_MAX_GAP_BASES // width, _MIN_GAP_BINS))
         starts, stops = bins[np.append(0, gaps + 1)], bins[np.append(gaps, -1)] + 1
         parts.append(pl.DataFrame({"start": starts * width, "stop": stops * width}).with_columns(key=pl.lit(key)))
     return pl.concat(parts)
 
 
-def _cut(regions: pl.DataFrame, width: int) -> pl.DataFrame:
+def _cut_into_bins(regions: pl.DataFrame, width: int) -> pl.DataFrame:
     """Cut regions into bins of `width`, or leave them whole at 0.
 
     Overlaps are merged first, so no read counts twice.
     """
     regions = regions.sort("key", "start", "stop")
-    apart = (pl.col("start") >= pl.col("stop").cum_max().shift().over("key")).fill_null(True)
-    regions = regions.group_by("key", run=apart.cum_sum(), maintain_order=True).agg(pl.min("start"), pl.max("stop"))
+    starts_new_run = (pl.col("start") >= pl.col("stop").cum_max().shift().over("key")).fill_null(True)
+    regions = regions.group_by("key", run=starts_new_run.cum_sum(), maintain_order=True).agg(
+        pl.min("start"), pl.max("stop")
+    )
     if width == 0:
         return regions
-    if (count := int((regions["stop"] - regions["start"]).sum()) // width) > MAX_BINS:
+    count = int((regions["stop"] - regions["start"]).sum()) // width
+    if count > MAX_BINS:
         raise InputError(f"{count:,} bins are over the limit of {MAX_BINS:,}. Raise --bin-size, or give --regions.")
     bins = regions.with_columns(start=pl.int_ranges("start", "stop", width)).explode("start")
     return bins.with_columns(stop=pl.min_horizontal("stop", pl.col("start") + width))
@@ -110,28 +115,33 @@ def count_reads(
     """
     if regions is None and settings.bin_size == 0:
         raise SettingError("--bin-size 0 takes each region whole. Give --regions too.")
-    given = None if regions is None else read_intervals(regions).with_columns(key=chromosome_key("chrom"))
-    paths, by_path = [path for paths in (*reads.values(), control) for path in paths], {}
+    intervals = None if regions is None else read_intervals(regions).with_columns(key=chromosome_key("chrom"))
+    paths = [path for paths in (*reads.values(), control) for path in paths]
+    by_path = {}
     with progress("Reading files") as update:
         for path in paths:
             by_path[path] = read_fragments(path, settings)
             update(len(by_path), len(paths))
     files = list(by_path.values())
     _check_genomes(files)
-    keys, lost = _shared_chromosomes(files, None if given is None else set(given["key"]))
-    if given is None:
-        given = _covered([file for path, file in by_path.items() if path not in control], keys, settings.bin_size)
-    sites = _cut(given.filter(pl.col("key").is_in(keys), pl.col("stop") > pl.col("start")), settings.bin_size)
+    keys, dropped_chromosomes = _shared_chromosomes(files, None if intervals is None else set(intervals["key"]))
+    if intervals is None:
+        intervals = _covered_intervals(
+            [file for path, file in by_path.items() if path not in control], keys, settings.bin_size
+        )
+    sites = _cut_into_bins(
+        intervals.filter(pl.col("key").is_in(keys), pl.col("stop") > pl.col("start")), settings.bin_size
+    )
     if sites.height == 0:
         raise InputError(f"{regions}: every region is empty. Give chromosome, start and end.")
     parts = sites.partition_by("key", as_dict=True)
     values = np.array([_count([by_path[path] for path in paths], parts) for paths in reads.values()])
     background = _count([by_path[path] for path in control], parts).astype(float) if control else None
 
-    dropped = [nothing_dropped(), lost]
+    dropped = [nothing_dropped(), dropped_chromosomes]
     for file in files:
         outside = sum(centres.size for centres in file.centres.values()) - int(_count([file], parts).sum())
-        for reason, count in sorted((file.lost + Counter({"outside the sites": outside})).items()):
+        for reason, count in sorted((file.excluded + Counter({"outside the sites": outside})).items()):
             dropped.append(dropped_rows("read set", [f"{count} reads of {file.source}"], reason))
             log.info(f"{file.source}: left out {count:,} of the reads ({reason}).")
     widths = (sites["stop"] - sites["start"]).cast(pl.Float64).to_numpy()

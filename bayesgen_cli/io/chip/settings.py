@@ -1,4 +1,4 @@
-"""How reads become counts. Light enough for the command to read its defaults from."""
+"""The settings for counting reads. This imports little, so that the command can read its defaults quickly."""
 
 from dataclasses import dataclass
 
@@ -16,6 +16,6 @@ class CountingSettings:
     keep_duplicates: bool = False
 
     def __post_init__(self) -> None:
-        for name, most in (("bin_size", 10_000_000), ("shift", 5000), ("min_mapq", 255)):
-            if not 0 <= getattr(self, name) <= most:
-                raise SettingError(f"{flag(name)} is {getattr(self, name)}. Give 0 to {most:,}.")
+        for name, maximum in (("bin_size", 10_000_000), ("shift", 5000), ("min_mapq", 255)):
+            if not 0 <= getattr(self, name) <= maximum:
+                raise SettingError(f"{flag(name)} is {getattr(self, name)}. Give 0 to {maximum:,}.")

@@ -13,12 +13,26 @@ from bayesgen_cli.data.marks import MISSING, Marks
 from bayesgen_cli.io.table import Table, read_table
 from bayesgen_kernels.arrays import Floats
 
-_PLACES = ("chrom", "chr", "chromosome", "seqnames", "start", "chromstart", "end", "stop", "chromend")
-_LABELS = {*_PLACES, "pos", "position", "strand", "length", "width", "site", "bin", "id", "name", "region", "peak"}
+_POSITION_NAMES = ("chrom", "chr", "chromosome", "seqnames", "start", "chromstart", "end", "stop", "chromend")
+_LABELS = {
+    *_POSITION_NAMES,
+    "pos",
+    "position",
+    "strand",
+    "length",
+    "width",
+    "site",
+    "bin",
+    "id",
+    "name",
+    "region",
+    "peak",
+}
 _LABELS |= {"gene", "geneid", "gene_id", "index", "window"}
 _CHROMHMM_MISSING = 2
-_LARGEST_COUNT = 2**31 - 1
-_FEWEST_IN_AN_INDEX = 20
+_MAX_COUNT = 2**31 - 1
+_MIN_ROWS_FOR_PATTERN = 20
+"""In fewer rows, counts could rise like an index, or add up to the last row, by chance."""
 
 
 def _with_mark_names(table: Table) -> Table:
@@ -43,7 +57,7 @@ def _is_label(table: Table, column: str) -> bool:
         return False
     numbers = table.cells[column].cast(pl.Int64, strict=False)
     if numbers.null_count() == 0:
-        return numbers.len() >= _FEWEST_IN_AN_INDEX and bool((numbers.diff().drop_nulls() > 0).all())
+        return numbers.len() >= _MIN_ROWS_FOR_PATTERN and bool((numbers.diff().drop_nulls() > 0).all())
     words = table.text(column).str.to_lowercase()
     return words.count() > 0 and not (table.is_number(column).any() or words.is_in(["true", "false"]).any())
 
@@ -64,7 +78,7 @@ def _values(table: Table, column: str, binary: bool) -> np.ndarray:
         return values.replace(_CHROMHMM_MISSING, None).fill_null(MISSING).cast(pl.Int8).to_numpy()
     table.refuse(column, values < 0, "is a negative count. Give raw read counts, and any input as --control.")
     table.refuse(column, values != values.round(), "is not a whole number. Give raw read counts, not normalised ones.")
-    table.refuse(column, values > _LARGEST_COUNT, "is too large for a read count. Correct it.")
+    table.refuse(column, values > _MAX_COUNT, "is too large for a read count. Correct it.")
     return values.fill_null(MISSING).cast(pl.Int32).to_numpy()
 
 
@@ -73,8 +87,9 @@ def _widths(table: Table) -> Floats | None:
     start, end = table.find("start", "chromStart"), table.find("end", "stop", "chromEnd")
     if column := table.find("length", "width"):
         widths = table.numbers(column)
-    elif start and (column := end):
-        table.refuse(start, (starts := table.numbers(start)).is_null(), "is missing. Fill it in, or remove the row.")
+    elif start and end:
+        column, starts = end, table.numbers(start)
+        table.refuse(start, starts.is_null(), "is missing. Fill it in, or remove the row.")
         widths = table.numbers(column) - starts
     else:
         return None
@@ -84,17 +99,17 @@ def _widths(table: Table) -> Floats | None:
 
 def _read_one(path: str | Path, binary: bool) -> Marks:
     """Read one table of sites by marks, whose cells are presence calls if `binary` and otherwise read counts."""
-    table = _with_mark_names(read_table(path, _PLACES))
+    table = _with_mark_names(read_table(path, _POSITION_NAMES))
     names = tuple(column for column in table.columns if not _is_label(table, column))
     if not names:
         raise InputError(f"{table.source}: no column holds a mark. Give a row per site and a column per mark.")
     values = np.array([_values(table, name, binary) for name in names])
     if (
-        values.shape[1] > _FEWEST_IN_AN_INDEX
+        values.shape[1] > _MIN_ROWS_FOR_PATTERN
         and values.any()
         and (values[:, :-1].clip(0).sum(1) == values[:, -1]).all()
     ):
-        raise InputError(f"{table.source}, line {table.lines[-1]}: this row holds totals, and is no site. Remove it.")
+        raise InputError(f"{table.source}, line {table.lines[-1]}: this row holds totals, not a site. Remove it.")
     return Marks(table.source, names, values, binary, None if binary else _widths(table))
 
 
@@ -104,8 +119,10 @@ def read_marks(paths: Sequence[str | Path], binary: bool) -> Marks:
         raise InputError(f"{examples(paths)}: a file is given twice, so its sites would count twice. Give it once.")
     first, *others = parts = [_read_one(path, binary) for path in paths]
     for part in others:
-        if odd := sorted(set(first.names) ^ set(part.names)):
-            raise InputError(f"{part.source}: only one of it and {first.source} has {examples(odd)}. Name marks alike.")
+        if unshared := sorted(set(first.names) ^ set(part.names)):
+            raise InputError(
+                f"{part.source}: only one of it and {first.source} has {examples(unshared)}. Name marks alike."
+            )
         if (part.widths is None) != (first.widths is None):
             raise InputError(f"{part.source}: only one of it and {first.source} has positions. Give both or neither.")
     values = np.hstack([part.values[[part.names.index(name) for name in first.names]] for part in parts])
@@ -121,7 +138,8 @@ def read_edges(path: str | Path, marks: Sequence[str]) -> list[tuple[str, str]]:
     """Read pairs of marks from the first two columns, or the selected rows of a fit's `edges` table."""
     table = read_table(path, ("mark1", "mark2", "from", "source"), {*marks, *map(str.lower, marks)})
     named = [column for name in ("mark1", "mark2") if (column := table.find(name))]
-    if len(columns := named if len(named) == 2 else table.columns[:2]) < 2:
+    columns = named if len(named) == 2 else table.columns[:2]
+    if len(columns) < 2:
         raise InputError(f"{table.source}: there is one column. Give two marks on each row.")
     if column := table.find("selected", "edge"):
         table = table.filter(~table.cells[column].str.to_lowercase().is_in(["false", "0", "no"]).fill_null(False))

@@ -41,10 +41,10 @@ def from_file(
 ) -> tuple[pl.Series, Alleles, pl.DataFrame]:
     """Give each visit's count of one variant, its alleles, and the genotyped samples that the table lacks."""
     names = genotypes.variants["variant"]
-    found = np.arange(names.len()) if variant is None else np.flatnonzero((names == variant).to_numpy())
-    if found.size != 1:
+    index = np.arange(names.len()) if variant is None else np.flatnonzero((names == variant).to_numpy())
+    if index.size != 1:
         raise InputError(
-            f"{genotypes.name}: {found.size:,} variants{f' are called {variant!r}' if variant else ''}, where one is "
+            f"{genotypes.name}: {index.size:,} variants{f' are called {variant!r}' if variant else ''}, where one is "
             f"needed. Give --variant an ID that occurs once, such as {examples(names.filter(names.is_unique()))}."
         )
     ids = rows.select("cohort", "id").unique()["id"].sort()
@@ -53,9 +53,9 @@ def from_file(
             f"{source}: the ID {repeated[0]!r} is in two cohorts, so it cannot be matched to the genotypes. "
             "Give each child an ID of its own."
         )
-    counts, _, dropped = counts_by_subject(genotypes.take_variants(found), ids, source)
+    counts, _, dropped = counts_by_subject(genotypes.take_variants(index), ids, source)
     by_row = rows["id"].replace_strict(ids, pl.Series(counts[:, 0], nan_to_null=True), return_dtype=pl.Float64)
-    alleles = genotypes.variants.select("effect_allele", "other_allele").row(int(found[0]))
+    alleles = genotypes.variants.select("effect_allele", "other_allele").row(int(index[0]))
     return by_row, (alleles[0], alleles[1]), dropped
 
 
@@ -67,8 +67,10 @@ def orient(rows: pl.DataFrame, alleles: Alleles | None, wanted: str | None) -> t
         return rows, "the counted allele"
     if wanted is None:
         mean = float(np.nanmean(rows.unique(["cohort", "id"], maintain_order=True)["genotype"].to_numpy()))
-        wanted = min(alleles) if abs(mean - 1) < 1e-9 else alleles[mean > 1]
+        minor = alleles[1] if mean > 1 else alleles[0]
+        wanted = min(alleles) if abs(mean - 1) < 1e-9 else minor  # A tie goes to the first in the alphabet.
     if wanted.upper() not in (allele.upper() for allele in alleles):
         raise InputError(f"the variant has no allele {wanted!r}. Give --effect-allele one of {examples(alleles)}.")
-    swap = wanted.upper() != alleles[0].upper()
-    return rows.with_columns(genotype=2 - pl.col("genotype")) if swap else rows, f"allele {alleles[swap]}"
+    if wanted.upper() == alleles[0].upper():
+        return rows, f"allele {alleles[0]}"
+    return rows.with_columns(genotype=2 - pl.col("genotype")), f"allele {alleles[1]}"

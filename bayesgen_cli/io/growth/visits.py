@@ -38,11 +38,11 @@ _SEXES = dict.fromkeys(("male", "m", "boy", "boys", "1"), "male") | dict.fromkey
 _CHILD = ("cohort", "id")
 _POSSIBLE_BMI = (5, 100)
 """A value outside this range, in kg/m², is in another unit or is a code for a missing value."""
-_MOST_ALIKE = 20
+_MAX_IDENTICAL_VISITS = 20
 """More visits than this with one and the same value point to the wrong column."""
 _SHARE_NEGATIVE_IN_SCORES = 0.02
 """If more of the values than this are negative, they are z-scores, and no logarithm is taken."""
-_MOST_LEVELS = 200
+_MAX_LEVELS = 200
 
 
 @dataclass(frozen=True)
@@ -62,30 +62,29 @@ class VisitColumns:
     remove: Sequence[str] = ()
 
 
-def _find_roles(table: Table, given: VisitColumns, has_file: bool) -> dict[str, str]:
+def _find_roles(table: Table, options: VisitColumns, has_file: bool) -> dict[str, str]:
     """Give the column of each role that the table has."""
-    for role in set(given.column) - set(ROLES):
+    for role in set(options.column) - set(ROLES):
         raise SettingError(f"--column has no role {role!r}. Give one of {', '.join(ROLES)}.")
-    named = dict(given.column)
+    named = dict(options.column)
     if has_file and named.get("genotype", "none") != "none":
         raise SettingError("the genotype is given both as a column and by --geno. Leave one out.")
-    if has_file or given.variant:
-        named.setdefault("genotype", "none" if has_file else str(given.variant))
-    found = {role: table.require(name, f"--column {role}=") for role, name in named.items() if name != "none"}
-    if len(set(found.values())) < len(found):
+    if has_file or options.variant:
+        named.setdefault("genotype", "none" if has_file else str(options.variant))
+    roles = {role: table.require(name, f"--column {role}=") for role, name in named.items() if name != "none"}
+    if len(set(roles.values())) < len(roles):
         raise SettingError("one column is given two roles. Change --column or --measure.")
     for role, names in ROLES.items():
-        if role not in named and (column := table.find(*names)) and column not in found.values():
-            found[role] = column
-        if role in _NEEDED and role not in found and (role, named.get(role)) != ("id", "none"):
+        if role not in named and (column := table.find(*names)) and column not in roles.values():
+            roles[role] = column
+        if role in _NEEDED and role not in roles and (role, named.get(role)) != ("id", "none"):
             option = "--measure NAME" if role == "measure" else f"--column {role}=NAME"
+            hint = " If each child was seen once, give --column id=none." if role == "id" else ""
             raise InputError(
                 f"{table.source}: no column is called {examples(names)}, so the {role} is not known. "
-                f"Give {option}, with one of {examples(table.columns, 20)}. The table needs a row for each visit."
-                + " If each child was seen once, give --column id=none."
-                * (role == "id")
+                f"Give {option}, with one of {examples(table.columns, 20)}. The table needs a row for each visit.{hint}"
             )
-    return found
+    return roles
 
 
 def _distinct(table: Table, column: str) -> Table:
@@ -104,14 +103,14 @@ def read_sexes(table: Table, column: str, missing: Sequence[str] | None) -> pl.S
     if (levels := set(cells.drop_nulls())) <= {"0", "1"} and "0" in levels:
         return cells
     known = cells.is_in([*_SEXES, "0"])
-    table.refuse(column, ~known, "is no sex. Write male or female, M or F, or 1 or 2, or give it to --missing.")
+    table.refuse(column, ~known, "is not a sex. Write male or female, M or F, or 1 or 2, or give it to --missing.")
     return cells.replace_strict(_SEXES, default=None, return_dtype=pl.String)
 
 
 def _read_cohorts(table: Table, column: str, missing: Sequence[str] | None) -> pl.Series:
     """Read each visit's cohort, and refuse missing labels, too many cohorts, and one cohort spelled in two ways."""
     cells = codings.labels(table, column, missing)
-    table.refuse(column, cells.is_null(), "is no cohort. Name one in every row, or give --column cohort=none.")
+    table.refuse(column, cells.is_null(), "is not a cohort. Name one in every row, or give --column cohort=none.")
     if cells.n_unique() > MOST_COHORTS:
         raise InputError(
             f"{table.source}, column {column!r}: {cells.n_unique():,} cohorts are over the limit of {MOST_COHORTS}. "
@@ -121,17 +120,17 @@ def _read_cohorts(table: Table, column: str, missing: Sequence[str] | None) -> p
     return cells
 
 
-def _read_values(table: Table, column: str, given: VisitColumns) -> tuple[pl.Series, bool]:
+def _read_values(table: Table, column: str, options: VisitColumns) -> tuple[pl.Series, bool]:
     """Read the measure, and decide whether to analyse its logarithm."""
-    values = codings.measurements(table, column, given.missing)
+    values = codings.measurements(table, column, options.missing)
     are_scores = (values < 0).sum() > _SHARE_NEGATIVE_IN_SCORES * values.count()
-    logged = given.scale == "log" or (given.scale == "auto" and not are_scores)
+    logged = options.scale == "log" or (options.scale == "auto" and not are_scores)
     if logged:
         cure = "Correct it, or give it to --missing. Scores need --scale linear, and have no LMS curves."
         table.refuse(column, values <= 0, f"is not positive, so it has no logarithm. {cure}")
     if logged and column.lower() == "bmi":
         cure = "Correct it, give it to --missing, or rename the column if it is something else."
-        table.refuse(column, ~values.is_between(*_POSSIBLE_BMI), f"is no possible BMI in kg/m2. {cure}")
+        table.refuse(column, ~values.is_between(*_POSSIBLE_BMI), f"is not a possible BMI in kg/m2. {cure}")
     return values, logged
 
 
@@ -148,7 +147,9 @@ def _one_per_child(rows: pl.DataFrame, role: str, source: str) -> pl.DataFrame:
     return filled
 
 
-def _usable(rows: pl.DataFrame, needed: Mapping[str, str], source: str) -> tuple[pl.DataFrame, pl.DataFrame]:
+def _drop_unusable_visits(
+    rows: pl.DataFrame, needed: Mapping[str, str], source: str
+) -> tuple[pl.DataFrame, pl.DataFrame]:
     """Drop the visits that lack any `needed` column, and those that copy another row."""
     dropped = [nothing_dropped()]
     for column, name in needed.items():
@@ -157,11 +158,13 @@ def _usable(rows: pl.DataFrame, needed: Mapping[str, str], source: str) -> tuple
             rows = rows.drop_nulls(column)
         if rows.is_empty():
             raise InputError(f"{source}: no visit is left that has a value for {name!r}. Check it and --missing.")
-    again = rows.select(pl.all_horizontal(pl.col(name) == pl.col(name).shift() for name in (*_CHILD, "age", "value")))
-    if (repeats := again.to_series().fill_null(False)).any():
+    same_as_previous = rows.select(
+        pl.all_horizontal(pl.col(name) == pl.col(name).shift() for name in (*_CHILD, "age", "value"))
+    )
+    if (repeats := same_as_previous.to_series().fill_null(False)).any():
         dropped.append(dropped_rows("visit", visit_labels(rows.filter(repeats)), "a copy of another row"))
         rows = rows.filter(~repeats)
-    if rows["value"].n_unique() == 1 and rows.height > _MOST_ALIKE:
+    if rows["value"].n_unique() == 1 and rows.height > _MAX_IDENTICAL_VISITS:
         raise InputError(f"{source}: {needed['value']!r} is the same at every visit. Choose another with --measure.")
     return rows, pl.concat(dropped)
 
@@ -173,26 +176,31 @@ def read_visits(path: str | Path, given: VisitColumns | None = None, genotypes: 
     """
     given = given or VisitColumns()
     table = read_table(path, [*ROLES["id"], "age", *given.column.values()])
-    source, roles = table.source, _find_roles(table, given, genotypes is not None)
+    source = table.source
+    roles = _find_roles(table, given, genotypes is not None)
     if table.cells.height > MOST_VISITS:
         raise InputError(f"{source}: {table.cells.height:,} visits are over the limit of {MOST_VISITS:,}. Give fewer.")
     check_missing_columns(given.missing, table.columns)
     if "id" in roles:
         ids = table.cells[roles["id"]]
-        table.refuse(roles["id"], ids.is_null() | (ids == "NA"), "is no ID. Write the child's ID in every row.")
+        table.refuse(roles["id"], ids.is_null() | (ids == "NA"), "is not an ID. Write the child's ID in every row.")
     else:
         ids = numbered_rows(table, genotypes is not None)
     listed, unlisted = listed_subjects(ids, given.keep, given.remove, genotypes, source)
     table, ids = table.filter(listed), ids.filter(listed)
     values, logged = _read_values(table, roles["measure"], given)
-    labels, alleles = {"cohort": pl.lit(ALL), "sex": pl.lit(ALL), "genotype": pl.lit(None, pl.Float64)}, None
+    labels = {"cohort": pl.lit(ALL), "sex": pl.lit(ALL), "genotype": pl.lit(None, pl.Float64)}
+    alleles = None
     for role in (role for role in labels if role in roles):
-        distinct = _distinct(table, column := roles[role])
+        column = roles[role]
+        distinct = _distinct(table, column)
         if role == "genotype":
-            read, alleles = genotype.from_column(distinct, column, given.missing)
+            parsed, alleles = genotype.from_column(distinct, column, given.missing)
+        elif role == "sex":
+            parsed = read_sexes(distinct, column, given.missing)
         else:
-            read = (read_sexes if role == "sex" else _read_cohorts)(distinct, column, given.missing)
-        labels[role] = pl.lit(_for_every_row(table, distinct, column, read))
+            parsed = _read_cohorts(distinct, column, given.missing)
+        labels[role] = pl.lit(_for_every_row(table, distinct, column, parsed))
     factors = [table.require(name, "--categorical") for name in given.categorical]
     adjusted = list(dict.fromkeys(table.require(name, "--covar-names") for name in given.covar_names))
     for role in (role for role, column in roles.items() if column in adjusted):
@@ -210,9 +218,11 @@ def read_visits(path: str | Path, given: VisitColumns | None = None, genotypes: 
         rows = _one_per_child(rows, role, source) if role in roles else rows
     dropped = [unlisted]
     if genotypes is not None:
-        copies, alleles, lost = genotype.from_file(rows, genotypes, given.variant, source)
-        rows, dropped = rows.with_columns(genotype=copies), [lost, unlisted]
-    rows, lost = _usable(rows, {"age": roles["age"], "value": roles["measure"], "sex": "sex", **covariates}, source)
+        copies, alleles, removed = genotype.from_file(rows, genotypes, given.variant, source)
+        rows, dropped = rows.with_columns(genotype=copies), [removed, unlisted]
+    rows, removed = _drop_unusable_visits(
+        rows, {"age": roles["age"], "value": roles["measure"], "sex": "sex", **covariates}, source
+    )
     if not table.find("age_unit"):
         check_cohort_units(rows, source)
         check_heights(table, rows)
@@ -228,11 +238,11 @@ def read_visits(path: str | Path, given: VisitColumns | None = None, genotypes: 
         rows, allele = genotype.orient(rows, alleles, given.effect_allele)
     elif given.effect_allele:
         raise SettingError("--effect-allele needs a genotype. Give --geno, or --column genotype=NAME.")
-    adjusting = [rows[key].alias(name) for key, name in covariates.items()]
+    covariate_columns = [rows[key].alias(name) for key, name in covariates.items()]
     rows = rows.drop("line", *covariates)
-    visits = Visits(source, roles["measure"], rows, logged, allele, adjusting, pl.concat([*dropped, lost]))
-    for factor in (own for own in adjusting if own.dtype == pl.String):
-        if factor.n_unique() > min(_MOST_LEVELS, visits.starts.size / 2):
+    visits = Visits(source, roles["measure"], rows, logged, allele, covariate_columns, pl.concat([*dropped, removed]))
+    for factor in (column for column in covariate_columns if column.dtype == pl.String):
+        if factor.n_unique() > min(_MAX_LEVELS, visits.starts.size / 2):
             what = "a level for each child" if factor.n_unique() >= visits.starts.size else "too many levels"
             raise InputError(
                 f"{source}: the covariate {factor.name!r} has {what} ({factor.n_unique():,}). Merge them, or take it "

@@ -30,7 +30,7 @@ def _probe_positions(block: Table, probe: str, chrom: str | None, pos: str | Non
     return table.cast(dict(PLACE_SCHEMA)).drop_nulls("probe")  # type: ignore[arg-type]
 
 
-def places_in(file: TableFile) -> pl.DataFrame | None:
+def read_probe_annotation(file: TableFile) -> pl.DataFrame | None:
     """Read `probe chrom pos gene`, or give None if the table has none of the last three. It is read to its end."""
     probe = probe_column(file.header)
     chrom, pos, gene = (file.header.find(*names) for names in (_CHROM_NAMES, _POS_NAMES, _GENE_NAMES))
@@ -50,9 +50,11 @@ def _open_table(head: bytes, file: Sections) -> TableFile | None:
     # A manifest has [Heading], [Assay] and [Controls].
     if b"\n[Assay]" in head:
         next(line for line in file.lines() if line.startswith("[Assay]"))
-    above = file.line
-    text = io.TextIOWrapper(stream_of(file.chunks(b"[" if above else b"")), "utf-8-sig", errors="replace")
-    return TableFile(text, file.source, (*PROBE_NAMES, *_CHROM_NAMES, *_POS_NAMES, *_GENE_NAMES), (), lines_above=above)
+    lines_above = file.line
+    text = io.TextIOWrapper(stream_of(file.chunks(b"[" if lines_above else b"")), "utf-8-sig", errors="replace")
+    return TableFile(
+        text, file.source, (*PROBE_NAMES, *_CHROM_NAMES, *_POS_NAMES, *_GENE_NAMES), (), lines_above=lines_above
+    )
 
 
 def read_annotation(path: str | Path) -> pl.DataFrame:
@@ -60,7 +62,7 @@ def read_annotation(path: str | Path) -> pl.DataFrame:
     with open_inflated(Path(path)) as raw:
         head, stream = look_ahead(raw, HEAD_BYTES)
         table = _open_table(head, Sections(stream, source_name(path)))
-        if table is None or (places := places_in(table)) is None:
+        if table is None or (places := read_probe_annotation(table)) is None:
             raise InputError(
                 f"{source_name(path)}: there is no table of probes with a column chrom, pos or gene (or Illumina's "
                 "CHR, MAPINFO or UCSC_RefGene_Name). Give --annotation the platform's full table."

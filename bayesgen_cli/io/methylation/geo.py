@@ -13,7 +13,7 @@ from bayesgen_cli.base.errors import InputError, examples
 from bayesgen_cli.data.dropped import dropped_rows
 from bayesgen_cli.data.methylation import Methylation, find_probes
 from bayesgen_cli.io.disk import RowFile
-from bayesgen_cli.io.methylation.annotation import places_in
+from bayesgen_cli.io.methylation.annotation import read_probe_annotation
 from bayesgen_cli.io.methylation.matrix import read_matrix
 from bayesgen_cli.io.methylation.sections import Sections
 from bayesgen_cli.io.methylation.values import (
@@ -63,8 +63,8 @@ class Series:
         """Give the values with their samples' characteristics, or stop and say where GEO keeps them."""
         if self.values is not None:
             return replace(self.values, phenotypes=self.phenotypes(self.values.iids))
-        own = (name for sample in self.samples.values() for name in sample.get("supplementary_file", []))
-        files = self.supplements or [name for name in own if name.upper() != "NONE"][:2]
+        sample_files = (name for sample in self.samples.values() for name in sample.get("supplementary_file", []))
+        files = self.supplements or [name for name in sample_files if name.upper() != "NONE"][:2]
         where = f"They are in {', '.join(files)}" if files else "Look among the series' supplementary files"
         raise InputError(
             f"{self.source}: this describes {len(self.samples):,} samples but has no table of values. {where}. "
@@ -74,21 +74,25 @@ class Series:
 
 def _characteristics(attributes: Attributes) -> dict[str, str]:
     """Parse a sample's `tag: value` cells. Each is keyed by its own tag, as cells shift when one is absent."""
-    found: dict[str, str] = {}
+    characteristics: dict[str, str] = {}
 
     def add(key: str, value: str) -> None:
-        taken = {name.casefold() for name in found}
-        names = (key if count == 1 else f"{key}.{count}" for count in range(1, len(found) + 2))
+        """Record a value under `key`, or under `key.2`, `key.3` and so on if that is taken."""
+        taken = {name.casefold() for name in characteristics}
+        names = (key if count == 1 else f"{key}.{count}" for count in range(1, len(characteristics) + 2))
         if value:
-            found[next(name for name in names if name.casefold() not in taken)] = value
+            characteristics[next(name for name in names if name.casefold() not in taken)] = value
 
     for cell in attributes.get("characteristics_ch1", []):
         key, colon, value = (part.strip() for part in cell.partition(":"))
-        add(*((key.lstrip("^") or "characteristics", value) if colon else ("characteristics", key)))
+        if colon:
+            add(key.lstrip("^") or "characteristics", value)
+        else:
+            add("characteristics", key)
     for attribute, name in _KEPT_ATTRIBUTES.items():
         for value in attributes.get(attribute, []):
             add(name, value)
-    return found
+    return characteristics
 
 
 def _platform(attributes: Attributes) -> str:
@@ -123,10 +127,13 @@ def _cells(line: str) -> list[str]:
 
 def read_series_matrix(file: Sections, settings: MethylationSettings | None) -> Series:
     """Read a series matrix. With no `settings`, only the samples' descriptions are read."""
-    series, rows, has_table = Series(file.source), [], False
+    series = Series(file.source)
+    rows = []
+    has_table = False
     for line in file.lines():
         name = line.partition("\t")[0].strip('" ').lower()
-        if has_table := name == "!series_matrix_table_begin":
+        if name == "!series_matrix_table_begin":
+            has_table = True
             break
         if name == "!series_supplementary_file":
             series.supplements += filter(None, _cells(line)[1:])
@@ -138,7 +145,9 @@ def read_series_matrix(file: Sections, settings: MethylationSettings | None) -> 
     for name, cells in rows:
         for attributes, cell in zip(series.samples.values(), cells, strict=False):
             attributes[name] += filter(None, [cell])
-    series.samples = {iid: {name: cells for name, cells in own.items() if cells} for iid, own in series.samples.items()}
+    series.samples = {
+        iid: {name: cells for name, cells in sample.items() if cells} for iid, sample in series.samples.items()
+    }
     if settings is not None:
         if not has_table:
             raise InputError(f"{file.source}: there is no !series_matrix_table_begin line. Download it again.")
@@ -149,7 +158,7 @@ def read_series_matrix(file: Sections, settings: MethylationSettings | None) -> 
 
 
 class _SampleTables:
-    """SOFT's tables, one for each sample and each in its own order, which are spooled and then transposed."""
+    """SOFT's tables, one for each sample and each in its own order, kept in a temporary file and then transposed."""
 
     def __init__(self, source: str, settings: MethylationSettings) -> None:
         self.spool, self.probes = ValueSpool(source, settings), pl.Series("probe", [], pl.String)
@@ -161,11 +170,11 @@ class _SampleTables:
         probe, value = file.header.find("id_ref"), file.header.find("value")
         if probe is None or value is None or iid in self.lengths:
             raise InputError(f"{source}: a sample needs one table, with columns ID_REF and VALUE. Download it again.")
-        tests = [column for column in file.header.columns if BARE_DETECTION.fullmatch(column)][:1]
+        detection_columns = [column for column in file.header.columns if BARE_DETECTION.fullmatch(column)][:1]
         ids, parts = [], []
-        for block in file.blocks([probe, value, *tests], numeric=[value, *tests]):
+        for block in file.blocks([probe, value, *detection_columns], numeric=[value, *detection_columns]):
             ids.append(probe_ids(block, probe))
-            detection = self.spool.detection(block, tests) if tests else None
+            detection = self.spool.detection(block, detection_columns) if detection_columns else None
             parts.append(self.spool.clean(numbers(block, [value]), detection, ids[-1], [iid])[:, 0])
         probes, values = pl.concat(ids), np.concatenate(parts)
         if not probes.equals(self.probes):
@@ -179,7 +188,8 @@ class _SampleTables:
 
     def _by_probe(self) -> Callable[[Ints], Floats]:
         """Transpose the spooled values on disk, and give their reader."""
-        transposed, cells = ValueSpool(self.spool.source, self.spool.settings), RowFile(self.spool.file, 0, 8)
+        transposed = ValueSpool(self.spool.source, self.spool.settings)
+        cells = RowFile(self.spool.file, offset=0, width=8)  # Each of its rows is one double.
         lengths = np.array(list(self.lengths.values()))
         step = _TRANSPOSED_VALUES // lengths.size
         for start in range(0, self.probes.len(), step):
@@ -200,8 +210,9 @@ class _SampleTables:
 
 def read_soft(file: Sections, settings: MethylationSettings | None) -> Series:
     """Read a SOFT family file. With no `settings`, only the samples' descriptions are read."""
-    series, tables = Series(file.source), _SampleTables(file.source, settings or MethylationSettings())
-    entity, places = "", {}
+    series = Series(file.source)
+    tables = _SampleTables(file.source, settings or MethylationSettings())
+    entity, annotations = "", {}
     attributes: Attributes = {}
     with tables.spool.file:
         for line in file.lines():
@@ -213,9 +224,9 @@ def read_soft(file: Sections, settings: MethylationSettings | None) -> Series:
                     raise InputError(
                         f"{file.source}, line {file.line}: the sample {entity!r} is there twice. Keep one."
                     )
-            elif begun := re.fullmatch("!(sample|platform)_table_begin", name):
-                end = f"!{begun[1]}_table_end"
-                if settings and begun[1] == "sample":
+            elif table_start := re.fullmatch("!(sample|platform)_table_begin", name):
+                end = f"!{table_start[1]}_table_end"
+                if settings and table_start[1] == "sample":
                     if settings.platform is None:
                         _check_platforms(series, settings)
                     if _is_wanted(attributes, settings):
@@ -223,10 +234,10 @@ def read_soft(file: Sections, settings: MethylationSettings | None) -> Series:
                             tables.add(entity, table)
                         continue
                 elif settings:
-                    if (table := file.table(end)) and (found := places_in(table)) is not None:
-                        places[entity] = found
+                    if (table := file.table(end)) and (annotation := read_probe_annotation(table)) is not None:
+                        annotations[entity] = annotation
                     continue
-                for _ in file.chunks(b"!^", end):
+                for _ in file.chunks(b"!^", end):  # Skip a table that is not wanted.
                     pass
             elif name == "!series_supplementary_file":
                 series.supplements.append(value)
@@ -235,15 +246,15 @@ def read_soft(file: Sections, settings: MethylationSettings | None) -> Series:
         if settings:
             _check_platforms(series, settings)
         if tables.lengths:
-            series.values = _with_platform(series, tables.finish(), places)
+            series.values = _with_platform(series, tables.finish(), annotations)
     return series
 
 
-def _with_platform(series: Series, values: Methylation, places: dict[str, pl.DataFrame]) -> Methylation:
+def _with_platform(series: Series, values: Methylation, annotations: dict[str, pl.DataFrame]) -> Methylation:
     """Annotate the probes from their platform's table, and list the samples that have no values."""
     others = sorted(set(series.samples) - set(values.iids))
     values = replace(values, dropped=dropped_rows("sample", others, "no table of values on this platform"))
-    found = places.get(_platform(series.samples.get(values.iids[0], {})))
-    if found is None or find_probes(values.probes["probe"], found["probe"]).is_null().all():
+    annotation = annotations.get(_platform(series.samples.get(values.iids[0], {})))
+    if annotation is None or find_probes(values.probes["probe"], annotation["probe"]).is_null().all():
         return values
-    return values.annotated(found, series.source)
+    return values.annotated(annotation, series.source)

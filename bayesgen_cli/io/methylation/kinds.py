@@ -17,7 +17,9 @@ def kind_of_head(head: bytes) -> str:
     """Tell the format from a file's first bytes: "store", "soft", "series" or "matrix"."""
     if head.startswith(b"\x89HDF"):
         return "store"
-    return "soft" if _SOFT.search(head) else "series" if _SERIES.search(head) else "matrix"
+    if _SOFT.search(head):
+        return "soft"
+    return "series" if _SERIES.search(head) else "matrix"
 
 
 def _head(path: str | Path) -> bytes:
@@ -40,4 +42,5 @@ def looks_like_methylation(path: str | Path) -> bool:
         from bayesgen_cli.base.hdf5 import kind_of
 
         return kind_of(Path(path)) == STORE_KIND
-    return kind != "matrix" or not (head.startswith(b"##") or b"\0" in head or _PROBES.search(head) is None)
+    is_vcf_or_binary = head.startswith(b"##") or b"\0" in head
+    return kind != "matrix" or (not is_vcf_or_binary and _PROBES.search(head) is not None)

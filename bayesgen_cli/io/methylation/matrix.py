@@ -48,6 +48,8 @@ _SIGNAL_OFFSET = 100
 
 
 class _ProbeIds:
+    """A container of every ID that has the form of an Illumina probe's."""
+
     def __contains__(self, cell: object) -> bool:
         return _ILLUMINA_PROBE.fullmatch(str(cell)) is not None
 
@@ -66,8 +68,8 @@ class _Columns:
 def _role(column: str) -> tuple[str | None, str]:
     """Give the sample that a column's name refers to, if any, and what the column holds."""
     for role, ending in _ENDINGS.items():
-        if found := ending.fullmatch(column):
-            return found[1], role
+        if match := ending.fullmatch(column):
+            return match[1], role
     return column, "value"
 
 
@@ -81,28 +83,29 @@ def _columns(header: Table) -> _Columns:
     source, probe = header.source, probe_column(header)
     if sum(column in _ProbeIds() for column in header.columns) > len(header.columns) / 2:
         raise InputError(f"{source}: the columns are probes. Transpose it, so that probes are in rows.")
-    place = header.columns.index(probe)
-    others = [column for column in header.columns[:place] if not _ROW_NUMBERS.fullmatch(column)]
-    others += header.columns[place + 1 :]
+    probe_position = header.columns.index(probe)
+    others = [column for column in header.columns[:probe_position] if not _ROW_NUMBERS.fullmatch(column)]
+    others += header.columns[probe_position + 1 :]
     if labels := [column for column in others if plain_name(column) in _NOT_SAMPLES]:
         log.info(f"{source}: the columns {examples(labels, 10)} are not samples, and were left out.")
     by_sample: dict[str, dict[str, str]] = {}
     previous = None
-    plain = {column for column in others if column not in labels and _role(column) == (column, "value")}
+    unsuffixed = {column for column in others if column not in labels and _role(column) == (column, "value")}
     for column in others:
         if column in header.unnamed:
             raise InputError(f"{source}: {column} has no name. Give every sample's column its ID.")
         if column not in labels:
             sample, role = _role(column)
             # Beside `islet_alpha`, `islet_beta` is a whole name.
-            if plain and role != "detection" and sample not in plain:
+            if unsuffixed and role != "detection" and sample not in unsuffixed:
                 sample = column
             # A bare `Detection Pval` belongs to the sample before it.
             if role == "detection" and not (sample or previous):
                 raise InputError(f"{source}: {column!r} follows no sample. Start its name with its sample's ID.")
             previous = sample or (previous if role == "detection" else None) or column
             role = "value" if previous == column else role
-            if (first := by_sample.setdefault(previous, {}).setdefault(role, column)) != column and role != "other":
+            first = by_sample.setdefault(previous, {}).setdefault(role, column)
+            if first != column and role != "other":
                 raise InputError(f"{source}: {first!r} and {column!r} are both of the sample {previous!r}. Keep one.")
     if not by_sample:
         raise InputError(f"{source}: there is no column of values beside {probe!r}. Give probes by samples.")
@@ -123,7 +126,7 @@ def _block_size(file: TableFile) -> int:
     return min(1 + len(file.header.columns) // 200, 16)
 
 
-def _under_first_row(file: TableFile) -> tuple[Table, Iterator[Table]]:
+def _with_first_row_as_header(file: TableFile) -> tuple[Table, Iterator[Table]]:
     """Take the first row as the header, since sample IDs that are numbers make it look like data."""
     blocks = file.blocks(size=_block_size(file))
     first = next(blocks)
@@ -150,10 +153,12 @@ def read_matrix(file: TableFile, settings: MethylationSettings) -> Methylation:
         numeric = {column for roles in columns.by_sample.values() for column in roles.values()}
         blocks = file.blocks(numeric=numeric, size=_block_size(file))
     else:
-        header, blocks = _under_first_row(file)
+        header, blocks = _with_first_row_as_header(file)
         columns = _columns(header)
-    iids, spool, probes = list(columns.by_sample), ValueSpool(source, settings), []
-    tested = [i for i, roles in enumerate(columns.by_sample.values()) if "detection" in roles]
+    iids = list(columns.by_sample)
+    spool = ValueSpool(source, settings)
+    probes = []
+    with_detection = [i for i, roles in enumerate(columns.by_sample.values()) if "detection" in roles]
     if not columns.of("value"):
         log.info(f"{source} holds signals, so betas are methylated / (methylated + unmethylated + {_SIGNAL_OFFSET}).")
     for block in blocks:
@@ -163,12 +168,14 @@ def read_matrix(file: TableFile, settings: MethylationSettings) -> Methylation:
             values = numbers(block, columns.of("value"))
         else:
             # Subtracting the background can leave a signal below 0.
-            on, off = (numbers(block, columns.of(role)).clip(0, 1e300) for role in ("methylated", "unmethylated"))
-            values = on / (on + off + _SIGNAL_OFFSET)
+            methylated, unmethylated = (
+                numbers(block, columns.of(role)).clip(0, 1e300) for role in ("methylated", "unmethylated")
+            )
+            values = methylated / (methylated + unmethylated + _SIGNAL_OFFSET)
         detection = None
-        if tested:
+        if with_detection:
             detection = np.zeros_like(values)
-            detection[:, tested] = spool.detection(block, columns.of("detection"))
+            detection[:, with_detection] = spool.detection(block, columns.of("detection"))
         probes.append(probe_ids(block, columns.probe))
         spool.write(spool.clean(values, detection, probes[-1], iids))
     with spool.file:

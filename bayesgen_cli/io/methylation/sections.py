@@ -1,4 +1,4 @@
-"""Files in which tables lie between lines of attributes."""
+"""Reading files in which tables lie between lines of attributes, as in GEO's formats and Illumina's manifests."""
 
 import io
 import re
@@ -30,19 +30,19 @@ class Sections:
 
     def __init__(self, stream: IO[bytes], source: str) -> None:
         self.source, self.line = source, 0
-        self._stream, self._ahead = stream, io.BytesIO()
+        self._stream, self._unread = stream, io.BytesIO()
 
     def lines(self) -> Iterator[str]:
         """Yield decoded lines from the present position."""
-        while line := self._ahead.readline() or self._stream.readline():
+        while line := self._unread.readline() or self._stream.readline():
             self.line += 1
             yield line.decode("utf-8-sig", "replace").rstrip("\r\n")
 
     def chunks(self, marks: bytes, end: str | None = None) -> Iterator[bytes]:
         """Yield whole lines, up to the first that starts with one of `marks`. That line must be `end`, if given."""
-        while chunk := self._ahead.read() or self._stream.read(_CHUNK_BYTES) + self._stream.readline():
+        while chunk := self._unread.read() or self._stream.read(_CHUNK_BYTES) + self._stream.readline():
             stop = min((_line_starting(chunk, mark) for mark in marks), default=len(chunk))
-            self._ahead = io.BytesIO(chunk[stop:])
+            self._unread = io.BytesIO(chunk[stop:])
             self.line += chunk.count(b"\n", 0, stop)
             if stop == len(chunk) and end and not chunk.endswith(b"\n"):
                 break
@@ -55,10 +55,10 @@ class Sections:
     def table(self, end: str, may_repeat: re.Pattern[str] | None = None) -> TableFile | None:
         """Open the GEO table that starts here, or give None if it has no rows. Its quotes are ignored."""
         chunks = (chunk.replace(b'"', b"").replace(b"\r", b"") for chunk in self.chunks(b"!^", end))
-        above, start = self.line, b""
+        lines_above, start = self.line, b""
         while b"\n" not in start.strip():
             if (chunk := next(chunks, None)) is None:
                 return None
             start += chunk
         text = io.TextIOWrapper(stream_of(chain([start], chunks)), encoding="utf-8", errors="replace")
-        return TableFile(text, self.source, ("id_ref", "id"), (), may_repeat, lines_above=above)
+        return TableFile(text, self.source, ("id_ref", "id"), (), may_repeat, lines_above=lines_above)

@@ -18,7 +18,7 @@ from bayesgen_cli.io.methylation.geo import Series
 _ARRAY_POSITION = re.compile(r"\d{9,}_R\d\dC\d\d")
 
 
-def _plain(label: str | None) -> str:
+def _normalised(label: str | None) -> str:
     """Normalise a label, since R turns punctuation in a column's name into dots and puts an X before a digit."""
     return re.sub(r"[\W_]+", ".", re.sub(r"^X(?=\d)", "", label or "")).strip(".").casefold()
 
@@ -29,20 +29,20 @@ def _fields(series: Series) -> Iterator[tuple[str, list[str | None]]]:
     yield "accession", list(series.samples)
     yield from ((column.name, column.to_list()) for column in phenotypes)
     texts = (" ".join(text for texts in sample.values() for text in texts) for sample in series.samples.values())
-    yield "array position", [found[0] if (found := _ARRAY_POSITION.search(text)) else None for text in texts]
+    yield "array position", [match[0] if (match := _ARRAY_POSITION.search(text)) else None for text in texts]
 
 
 def with_series(methylation: Methylation, series: Series) -> Methylation:
     """Attach a series' characteristics, matching columns to samples by the field that names most of them once."""
     matches = {}
     for name, labels in _fields(series):
-        owners = defaultdict(list)
+        samples_by_label = defaultdict(list)
         for iid, label in zip(series.samples, labels, strict=True):
-            owners[_plain(label)].append(iid)
-        named = [owners.get(_plain(column) or "?", []) for column in methylation.iids]
-        found = [iids[0] for iids in named if iids]
-        if all(len(iids) <= 1 for iids in named) and len(set(found)) == len(found):
-            matches[name] = [iids[0] if iids else None for iids in named]
+            samples_by_label[_normalised(label)].append(iid)
+        candidates = [samples_by_label.get(_normalised(column) or "?", []) for column in methylation.iids]
+        matched = [iids[0] for iids in candidates if iids]
+        if all(len(iids) <= 1 for iids in candidates) and len(set(matched)) == len(matched):
+            matches[name] = [iids[0] if iids else None for iids in candidates]
     counts = {name: sum(map(bool, iids)) for name, iids in matches.items()}
     best = [name for name, count in counts.items() if count == max(counts.values()) > 0]
     # A few numbered columns could equal a few ages by chance.

@@ -34,7 +34,7 @@ def write_store(methylation: Methylation, path: Path, threads: int = 1) -> None:
         write_frame(file, "phenotypes", pl.concat([pl.Series("value", [], pl.String), *cells]).to_frame())
         values = file.create_dataset("values", (methylation.n_probes, methylation.n_samples), "<f8", fill_time="never")
         hasher = BlockHasher()
-        for block, index in methylation.each_block(lambda *given: given, threads, "Writing"):
+        for block, index in methylation.each_block(lambda block, index: (block, index), threads, "Writing"):
             values[index[0] : index[-1] + 1] = block
             hasher.update(block.astype("<f8", copy=False))
         hasher.attach_to(values)

@@ -22,15 +22,17 @@ DETECTION = r"det(?:ection)?[\s._-]*p(?:[\s._-]*val(?:ue)?s?)?|p[\s._-]*val(?:ue
 BARE_DETECTION = re.compile(DETECTION, re.I)
 # Batch correction takes some betas a little past 0 and 1.
 _BETA_SLACK = 0.5
-_LARGEST_M = 50
-_LEAST_OUTSIDE_FOR_M = 0.2
+_MAX_ABS_M = 50
+_MIN_SHARE_OUTSIDE_FOR_M = 0.2
 """Values are taken for M values if at least this fraction lie outside 0 to 1."""
 
 
 @dataclass(frozen=True)
 class MethylationSettings:
-    """How to read methylation: its `scale`, the detection p-value above which a value is missing, and GEO's
-    `platform`.
+    """How to read methylation values.
+
+    `scale` is "beta", "m" or "auto". A value whose detection p-value is above `detection_p` is missing. `platform`
+    chooses among the platforms of a GEO series.
     """
 
     scale: str = "auto"
@@ -91,8 +93,9 @@ class ValueSpool:
         self.source, self.settings = source, settings
         self.file = tempfile.TemporaryFile()  # noqa: SIM115 (its readers keep it)
         self.present = self.outside = self.failed = self.infinite = 0
+        """These count the values that are present, are outside 0 to 1, failed detection, and were infinite."""
         self.lowest, self.highest = np.inf, -np.inf
-        self._worst = (0.5, "")
+        self._most_extreme = (0.5, "")
         """The largest distance from 0.5, and its place."""
 
     def detection(self, table: Table, columns: Sequence[str]) -> Floats:
@@ -117,7 +120,7 @@ class ValueSpool:
             self.outside += int(outside)
             row, column = np.unravel_index(np.nanargmax(np.abs(values - 0.5)), values.shape)
             place = f"probe {probes[int(row)]!r}, sample {iids[int(column)]!r}: {values[row, column]:g}"
-            self._worst = max(self._worst, (abs(values[row, column] - 0.5), place))
+            self._most_extreme = max(self._most_extreme, (abs(values[row, column] - 0.5), place))
         self.lowest = np.fmin.reduce(values, axis=None, initial=self.lowest)
         self.highest = np.fmax.reduce(values, axis=None, initial=self.highest)
         return values
@@ -136,9 +139,10 @@ class ValueSpool:
             log.info(f"Set {self.failed:,} of the values to missing: detection p above {self.settings.detection_p:g}.")
         if self.infinite:
             log.info(f"Set {self.infinite:,} of the values to missing: infinite.")
-        given, (distance, place) = self.settings.scale, self._worst
+        given = self.settings.scale
+        distance, place = self._most_extreme
         span = f"values run from {self.lowest:g} to {self.highest:g}"
-        mostly_outside = self.outside >= _LEAST_OUTSIDE_FOR_M * self.present
+        mostly_outside = self.outside >= _MIN_SHARE_OUTSIDE_FOR_M * self.present
         if given == "beta" or (given == "auto" and not mostly_outside):
             if distance > 0.5 + _BETA_SLACK * (given == "beta"):
                 slight = distance <= 0.5 + _BETA_SLACK
@@ -150,6 +154,6 @@ class ValueSpool:
                 f"{self.source}: {span}, so they are intensities or percentages, not betas or M values. "
                 "Give betas from 0 to 1, or --scale m if they are M values."
             )
-        if distance > _LARGEST_M:
+        if distance > _MAX_ABS_M:
             raise InputError(f"{self.source}, {place} is out of range for an M value; {span}. Give betas or M values.")
         return "m"

@@ -26,17 +26,18 @@ def _call(*command: str) -> str:
     """Run a SLURM program and return its output, or raise an error that quotes its complaint."""
     variables = {name: value for name, value in os.environ.items() if not name.startswith(_NOT_PASSED_ON)}
     try:
-        done = subprocess.run(command, capture_output=True, text=True, stdin=subprocess.DEVNULL, env=variables)
+        process = subprocess.run(command, capture_output=True, text=True, stdin=subprocess.DEVNULL, env=variables)
     except FileNotFoundError as error:
         raise InputError(
             f"{command[0]} is not on the PATH. Run this on a SLURM login node, or give --dry-run to see the script."
         ) from error
-    if done.returncode:
-        cause, cure = " ".join(done.stderr.split()) or f"{command[0]} failed", "Check the profile and the cluster."
+    if process.returncode:
+        cause = " ".join(process.stderr.split()) or f"{command[0]} failed"
+        cure = "Check the profile and the cluster."
         if _ARRAY_TOO_LARGE in cause:
             cure = "Give fewer --shards than the MaxArraySize in `scontrol show config`, which is usually 1001."
         raise InputError(f"{cause}. {cure}")
-    return done.stdout.strip()
+    return process.stdout.strip()
 
 
 def queued(name: str) -> list[str]:

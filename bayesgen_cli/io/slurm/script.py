@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from bayesgen_cli.base.errors import SettingError, flag
 from bayesgen_cli.base.stopping import STOPPED
 
-_MOST_REQUEUES = 20
+_MAX_REQUEUES = 20
 _WARNING_SECONDS = 180
 _WORD = r"[\w.,:@+=/%&|*\[\]()-]+"
 
@@ -88,8 +88,9 @@ def batch_script(
     assert request.minutes is not None
     directives = [f"--job-name={name}", "--ntasks=1", f"--cpus-per-task={request.cpus}", f"--time={request.minutes}"]
     directives += [f"--mem={request.memory_mb}M", "--requeue", "--open-mode=append"]
+    # SLURM warns the job this long before its time limit, but after at least three quarters of its time.
     directives.append(f"--signal=B:USR1@{min(_WARNING_SECONDS, 15 * request.minutes)}")
-    directives += [f"--{own}={value}" for own in ("partition", "account") if (value := getattr(request, own))]
+    directives += [f"--{option}={value}" for option in ("partition", "account") if (value := getattr(request, option))]
     words = shlex.join(arguments)
     choose = _SHARDED.format(arguments=words, count=count, prefix=shlex.quote(prefix))
     body = _BODY.format(
@@ -98,7 +99,9 @@ def batch_script(
         program=shlex.join(program),
         choose=choose if count else f'job=("${{bayesgen[@]}}" {words})\n',
         stopped=STOPPED,
-        requeues=_MOST_REQUEUES,
+        requeues=_MAX_REQUEUES,
     )
     header = "".join(f"#SBATCH {directive}\n" for directive in (*directives, *request.sbatch))
-    return f"#!/bin/bash\n{header}\n{body if count else body.partition(chr(10))[2]}"
+    if not count:
+        body = body.partition("\n")[2]  # The first line is a comment about shards.
+    return f"#!/bin/bash\n{header}\n{body}"
