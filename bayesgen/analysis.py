@@ -1,4 +1,8 @@
-"""An analysis: its options and its body, run in the same way for a script and for the shell."""
+"""An analysis: its options and its body, run in the same way for a script and for the shell.
+
+The body is the function that reads the inputs and calls a model. A long run is planned as independent units of work,
+such as chains or chromosomes, and a shard is a job that runs some of them.
+"""
 
 from __future__ import annotations
 
@@ -90,16 +94,17 @@ class Analysis:
 
         if not (self.has_shards or self.quick):
             raise SettingError(f"there is no estimate for `bayesgen {self.name}`, which only reads and writes.")
-        began, run = time.perf_counter(), Run(self.name, options, caller, Estimator())
+        began = time.perf_counter()
+        run = Run(self.name, options, caller, Estimator())
         stages = self._plan(options, run)
         if not stages.n_units and stages.estimator is None:
             stages.run()
         preparing = _START_SECONDS + time.perf_counter() - began
         cost = stages.estimate(Estimator.BUDGET_SECONDS, run.threads)
-        found: dict[str, float] = {"threads": run.threads, "units": max(1, stages.n_units), **cost.assumed}
-        found["estimated_seconds"] = round(preparing + cost.seconds, 1)
-        found["estimated_memory_mb"] = round(peak_memory_mb() + cost.megabytes)
-        return findings_result([("fit", item, value) for item, value in found.items()], nothing_dropped())
+        findings: dict[str, float] = {"threads": run.threads, "units": max(1, stages.n_units), **cost.assumed}
+        findings["estimated_seconds"] = round(preparing + cost.seconds, 1)
+        findings["estimated_memory_mb"] = round(peak_memory_mb() + cost.megabytes)
+        return findings_result([("fit", item, value) for item, value in findings.items()], nothing_dropped())
 
     def _plan(self, options: Options, run: Run) -> Stages[ModelResult]:
         """Call the analysis's body. A result that it computed at once is wrapped as a plan without units."""
@@ -117,14 +122,19 @@ class Analysis:
         return Preparer(out) if shard == PREPARE else Shard(out, *shard)
 
     def by_own_names(self, keywords: Mapping[str, Any]) -> dict[str, Any]:
-        """Put a Python call's keywords under the options' own names, since other programs' flags are keywords too."""
-        declared, given = self.options.declared(), dict[str, Any]()
-        known = {python_name(flag): own for own in declared.values() for flag in (own.flag, *own.aliases)} | declared
+        """Translate a Python call's keywords to the options' main names, from aliases and `no_` forms."""
+        declared = self.options.declared()
+        given: dict[str, Any] = {}
+        known = {
+            python_name(flag): option for option in declared.values() for flag in (option.flag, *option.aliases)
+        } | declared
         for keyword, value in keywords.items():
-            if (negated := known.get(keyword.removeprefix("no_"))) and negated.negatable and keyword not in known:
-                keyword, value = negated.name, False if value else None
+            negated = known.get(keyword.removeprefix("no_"))
+            if negated and negated.negatable and keyword not in known:
+                keyword = negated.name
+                value = False if value else None
             if (option := known.get(keyword)) is None:
-                hint = "".join(f" Did you mean {near!r}?" for near in difflib.get_close_matches(keyword, known, 1))
+                hint = "".join(f" Did you mean {close!r}?" for close in difflib.get_close_matches(keyword, known, 1))
                 raise TypeError(f"{python_name(self.name)}() has no keyword {keyword!r}.{hint}")
             if option.name in given:
                 raise TypeError(f"{python_name(self.name)}() got {option.name!r} twice, once as {keyword!r}.")
@@ -206,22 +216,23 @@ def call_from_python(
 
 
 def analysis(
-    name: str, options: Callable[Keywords, OwnOptions], examples: str, **traits: bool
+    name: str, options: Callable[Keywords, OwnOptions], examples: str, **switches: bool
 ) -> Callable[[Callable[[OwnOptions, Run], Work]], Callable[Keywords, Result]]:
     """Turn a body into the public function whose keywords are these options. The shell's command is made from it.
 
-    `traits` are the switches of `Analysis`, such as `checks`.
+    `switches` are the switches of `Analysis`, such as `checks`.
     """
 
     def decorate(body: Callable[[OwnOptions, Run], Work]) -> Callable[Keywords, Result]:
-        own = Analysis(name, cast(type[Options], options), body, textwrap.dedent(examples).strip(), **traits)
+        definition = Analysis(name, cast(type[Options], options), body, textwrap.dedent(examples).strip(), **switches)
 
         def function(**keywords: Any) -> Result:
-            return call_from_python(own, keywords)
+            return call_from_python(definition, keywords)
 
         function.__name__ = function.__qualname__ = body.__name__
-        function.__module__, function.__doc__ = body.__module__, own.docstring()
-        vars(function).update(analysis=own, __signature__=own.signature())
+        function.__module__ = body.__module__
+        function.__doc__ = definition.docstring()
+        vars(function).update(analysis=definition, __signature__=definition.signature())
         return cast("Callable[Keywords, Result]", function)
 
     return decorate

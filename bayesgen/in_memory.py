@@ -69,7 +69,7 @@ def _as_frame(value: Any, column: str) -> pl.DataFrame:
         raise SettingError(f"a {type(value).__name__} cannot be read as a table. Give a path, an array or a frame.")
     columns = array.reshape(len(array), -1).T
     labels = [column] if array.ndim == 1 else [f"{column}{k}" for k in range(1, len(columns) + 1)]
-    return pl.DataFrame({label: own.tolist() for label, own in zip(labels, columns, strict=True)}, strict=False)
+    return pl.DataFrame({label: values.tolist() for label, values in zip(labels, columns, strict=True)}, strict=False)
 
 
 def _id_column(frame: pl.DataFrame, named: str | None) -> str | None:
@@ -117,18 +117,23 @@ class SavedInputs:
             )
 
     def stand_in(self, keyword: str, value: Any, number: int = 0) -> Any:
-        """Give the name that stands for one input. `number` counts the inputs of an option that has several."""
+        """Give the name that stands for one input, after saving it to a temporary file if it is a table in memory.
+
+        `number` counts from 1 the inputs of an option that has several, and is otherwise 0.
+        """
         if _is_path(value):
             return value
         label = f"{keyword}[{number - 1}]" if number else keyword
         if type(value).__name__ == _LOADED_TYPES.get(keyword) or (keyword == "model" and callable(value)):
-            self.labels[name := Loaded(f"{label} (a {type(value).__name__} object)", value)] = label
+            name = Loaded(f"{label} (a {type(value).__name__} object)", value)
+            self.labels[name] = label
             return name
         if self._folder is None:
             self._folder = Path(self._stack.enter_context(tempfile.TemporaryDirectory(prefix="bayesgen-")))
         path = self._folder / f"{keyword}{number or ''}.tsv"
         if keyword == "ld":
-            np.save(path := path.with_suffix(".npy"), np.asarray(value, float))
+            path = path.with_suffix(".npy")
+            np.save(path, np.asarray(value, float))
         else:
             frame = self._labelled(keyword, value, number)
             frame = frame.with_columns(pl.selectors.boolean().cast(pl.Int8), pl.selectors.float().fill_nan(None))
@@ -160,7 +165,8 @@ class SavedInputs:
                 "Give a row for each sample, or label both with IDs."
             )
         self._check_row_order(keyword, value)
-        frame.columns = iids.to_list() if keyword == "kinship" and frame.width == iids.len() else frame.columns
+        if keyword == "kinship" and frame.width == iids.len():
+            frame.columns = iids.to_list()
         return iids.alias("IID").to_frame().hstack(frame)
 
     def read_genotypes(self, value: Any) -> Genotypes:
@@ -172,7 +178,8 @@ class SavedInputs:
             samples, value = value.iloc[:, 0], value.iloc[:, 1:]
         if _is_pandas(value) and not _has_row_labels(value):
             self._row_numbers = value.index.to_numpy()
-        self._unlabelled, pheno = samples is None, self.keywords.get("pheno")
+        self._unlabelled = samples is None
+        pheno = self.keywords.get("pheno")
         if self._unlabelled and _is_path(pheno):
             raise SettingError(
                 "--geno has no sample IDs to join the file in --pheno by. Label it with Genotypes.from_array."

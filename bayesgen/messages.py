@@ -22,12 +22,12 @@ def with_keywords(message: str, options: type[Options]) -> str:
     """Rewrite `--method linear` as `method='linear'`. Any other program's flags stay as they are."""
     known = {flag: option for option in options.declared().values() for flag in (option.flag, *option.aliases)}
 
-    def rewrite(hit: re.Match[str]) -> str:
+    def rewrite(match: re.Match[str]) -> str:
         """Rewrite one flag. The next word becomes its value only if it looks like one; otherwise it stays as prose."""
-        flag, separator, word = hit[1], hit[2] or "", hit[3] or ""
+        flag, separator, word = match[1], match[2] or "", match[3] or ""
         if (option := known.get(flag)) is None:
             negated = known.get(flag.replace("--no-", "--"))
-            return f"{negated.name}=False{separator}{word}" if negated and negated.negatable else hit[0]
+            return f"{negated.name}=False{separator}{word}" if negated and negated.negatable else match[0]
         if option.is_switch or not word:
             return f"{option.name}{'=True' * option.is_switch}{separator}{with_keywords(word, options)}"
         # A number, or a placeholder in capitals such as FILE, takes no quotes.

@@ -164,15 +164,17 @@ RequiredFile: TypeAlias = "Option[Source, str]"
 Files: TypeAlias = "Option[Source | None, tuple[str, ...]]"
 
 
-def switch(help: str, default: bool | None = False, **more: Any) -> Any:
+def switch(help: str, default: bool | None = False, **extra: Any) -> Any:
     """Declare an option that is on or off."""
-    return Option(help, default, click.BOOL, accepted="bool", **more)
+    return Option(help, default, click.BOOL, accepted="bool", **extra)
 
 
-def integer(help: str, default: int | None = None, low: int | None = None, high: int | None = None, **more: Any) -> Any:
+def integer(
+    help: str, default: int | None = None, low: int | None = None, high: int | None = None, **extra: Any
+) -> Any:
     """Declare a whole number, with optional limits that it may equal."""
     kind = click.INT if low is None and high is None else click.IntRange(low, high)
-    return Option(help, default, kind, accepted="int", **more)
+    return Option(help, default, kind, accepted="int", **extra)
 
 
 def number(
@@ -181,50 +183,50 @@ def number(
     low: float | None = None,
     high: float | None = None,
     exclusive: bool = False,
-    **more: Any,
+    **extra: Any,
 ) -> Any:
     """Declare a number, with optional limits that it may equal unless they are `exclusive`."""
     kind = click.FLOAT if low is None and high is None else click.FloatRange(low, high, exclusive, exclusive)
-    return Option(help, default, kind, accepted="float", **more)
+    return Option(help, default, kind, accepted="float", **extra)
 
 
-def choice(help: str, choices: Iterable[Any], default: Any = None, **more: Any) -> Any:
+def choice(help: str, choices: Iterable[Any], default: Any = None, **extra: Any) -> Any:
     """Declare an option that takes one of a few values, in any letter case."""
     listed = list(choices)
     accepted = "{" + ", ".join(map(repr, listed)) + "}"
-    return Option(help, default, click.Choice(listed, case_sensitive=False), accepted=accepted, **more)
+    return Option(help, default, click.Choice(listed, case_sensitive=False), accepted=accepted, **extra)
 
 
-def text(help: str, metavar: str = "NAME", default: str | None = None, **more: Any) -> Any:
+def text(help: str, metavar: str = "NAME", default: str | None = None, **extra: Any) -> Any:
     """Declare one piece of text, such as a column's name."""
-    return Option(help, default, metavar=metavar, **{"accepted": "str", **more})
+    return Option(help, default, metavar=metavar, **{"accepted": "str", **extra})
 
 
-def texts(help: str, metavar: str, default: Any = (), **more: Any) -> Any:
+def texts(help: str, metavar: str, default: Any = (), **extra: Any) -> Any:
     """Declare a repeatable option, whose values are kept whole."""
-    return Option(help, default, metavar=metavar, repeatable=True, **{"accepted": "str or list of str", **more})
+    return Option(help, default, metavar=metavar, repeatable=True, **{"accepted": "str or list of str", **extra})
 
 
-def names(help: str, metavar: str = "NAME,...", default: Any = (), **more: Any) -> Any:
+def names(help: str, metavar: str = "NAME,...", default: Any = (), **extra: Any) -> Any:
     """Declare a list whose items may be repeated options, or be separated by commas."""
-    return texts(help, metavar, default, **{"convert": split_at_commas, **more})
+    return texts(help, metavar, default, **{"convert": split_at_commas, **extra})
 
 
-def numbers(help: str, metavar: str, default: Sequence[float] | None = None, **more: Any) -> Any:
+def numbers(help: str, metavar: str, default: Sequence[float] | None = None, **extra: Any) -> Any:
     """Declare a list of numbers, which the shell separates by commas."""
-    more = {"shown_default": listed(default) if default else None, "convert": _parse_numbers, **more}
-    return Option(help, default, metavar=metavar, accepted="float or list of float", **more)
+    extra = {"shown_default": listed(default) if default else None, "convert": _parse_numbers, **extra}
+    return Option(help, default, metavar=metavar, accepted="float or list of float", **extra)
 
 
-def file(help: str, metavar: str = "FILE", **more: Any) -> Any:
+def file(help: str, metavar: str = "FILE", **extra: Any) -> Any:
     """Declare one input file, for which Python may give a table in memory."""
-    return Option(help, metavar=metavar, reads_files=True, **{"accepted": "path or frame", **more})
+    return Option(help, metavar=metavar, reads_files=True, **{"accepted": "path or frame", **extra})
 
 
-def files(help: str, metavar: str = "FILE", **more: Any) -> Any:
+def files(help: str, metavar: str = "FILE", **extra: Any) -> Any:
     """Declare any number of input files, all of which apply."""
-    more = {"accepted": "path or frame, or a list of them", **more}
-    return Option(help, (), metavar=metavar, repeatable=True, reads_files=True, **more)
+    extra = {"accepted": "path or frame, or a list of them", **extra}
+    return Option(help, (), metavar=metavar, repeatable=True, reads_files=True, **extra)
 
 
 def listed(values: Iterable[float]) -> str:
@@ -288,8 +290,8 @@ class Options(_Typed):
             return [*(each for base in group.__bases__ for each in with_bases(base)), group]
 
         groups = sorted(with_bases(cls), key=lambda group: vars(group).get("SHOWN_LAST", False))
-        own = (name for group in groups for name, value in vars(group).items() if isinstance(value, Option))
-        return {name: getattr(cls, name) for name in own}
+        names = (name for group in groups for name, value in vars(group).items() if isinstance(value, Option))
+        return {name: getattr(cls, name) for name in names}
 
     @classmethod
     def checked(cls: type[Value], keywords: Mapping[str, Any]) -> Value:
@@ -327,18 +329,20 @@ class Options(_Typed):
         options = (self.declared()[name] for name in group.declared() if name not in but)
         return [option.flag for option in options if getattr(self, option.name) != option.default]
 
-    def refuse(self, when: object, why: str, *names: str) -> None:
-        """Stop if one of these options was given `when` it would be ignored. `why` follows its flag in the message."""
-        for name in names if when else ():
+    def refuse(self, condition: object, reason: str, *names: str) -> None:
+        """Stop if `condition` holds and one of these options was given. `reason` follows its flag in the message."""
+        if not condition:
+            return
+        for name in names:
             for given in self.given(name):
                 negated = self.declared()[name].negatable and not getattr(self, name)
-                raise SettingError(f"{given.replace('--', '--no-') if negated else given} {why}. Leave it out.")
+                raise SettingError(f"{given.replace('--', '--no-') if negated else given} {reason}. Leave it out.")
 
-    def settings(self, kind: type[Settings], **more: Any) -> Settings:
-        """Fill a model's dataclass from the options of the same names, and from `more`.
+    def settings(self, kind: type[Settings], **extra: Any) -> Settings:
+        """Fill a model's dataclass from the options of the same names, and from `extra`.
 
         A value that is None or an empty list leaves the dataclass's default.
         """
-        own = (field.name for field in fields(kind) if field.name in self.declared())  # type: ignore[arg-type]
-        values = {name: getattr(self, name) for name in own} | more
+        names = (field.name for field in fields(kind) if field.name in self.declared())  # type: ignore[arg-type]
+        values = {name: getattr(self, name) for name in names} | extra
         return kind(**{name: value for name, value in values.items() if value is not None and value != ()})

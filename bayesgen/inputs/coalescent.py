@@ -10,6 +10,12 @@ class MutationOptions(Options):
         CHOICES["mutation"],
         CoalescentSettings.mutation,
     )
-    kappa: Plain[float | None] = number("Bias to transitions.", shown_default="from an alignment, else 2 for hky")
-    base_frequencies: Numbers = numbers("For finite sites.", "A,C,G,T", shown_default="from an alignment, else equal")
-    gamma_shape: Plain[float | None] = number("Of the variation of rates among sites.", shown_default="one rate")
+    kappa: Plain[float | None] = number(
+        "The transition/transversion rate ratio.", shown_default="from an alignment, else 2 for hky"
+    )
+    base_frequencies: Numbers = numbers(
+        "The base frequencies of a finite-sites model.", "A,C,G,T", shown_default="from an alignment, else equal"
+    )
+    gamma_shape: Plain[float | None] = number(
+        "The shape of the gamma distribution of rates among sites.", shown_default="one rate"
+    )

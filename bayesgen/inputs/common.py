@@ -34,10 +34,10 @@ def _parse_shard(given: str) -> tuple[int, int] | str:
     """Parse `--shard`, which is either `I/N` or `prepare`."""
     if given.strip().lower() == PREPARE:
         return PREPARE
-    hit = re.fullmatch(r"(\d{1,9})/(\d{1,9})", given.strip())
-    if not (hit and 1 <= int(hit[1]) <= int(hit[2]) <= MOST_SHARDS):
+    match = re.fullmatch(r"(\d{1,9})/(\d{1,9})", given.strip())
+    if not (match and 1 <= int(match[1]) <= int(match[2]) <= MOST_SHARDS):
         raise click.BadParameter(f"{given!r}: give I/N, where I runs from 1 to N, and N is at most {MOST_SHARDS:,}.")
-    return int(hit[1]), int(hit[2])
+    return int(match[1]), int(match[2])
 
 
 def prefix_option(help: str, **more: Any) -> Any:
@@ -85,13 +85,13 @@ class SamplerOptions(SeedOptions):
     SHOWN_LAST = True
     chains: Plain[int] = integer("Independent chains, which run on threads.", Sampling.chains)
     iterations: Plain[int | None] = integer(
-        "Per chain, burn-in included.",
+        "Iterations per chain, burn-in included.",
         shown_default="until R-hat is at most 1.01 and there are 400 effective samples",
     )
     burn_in: Plain[int | None] = integer("Iterations to discard.", shown_default="500, or more as needed")
-    max_iterations: Plain[int] = integer("Where a run without --iterations gives up.", Sampling.max_iterations)
-    resume: Switch = switch("Go on from PREFIX.checkpoint.h5, if there is one.")
-    checkpoint_seconds: Plain[float] = number("The least time between checkpoints.", CHECKPOINT_SECONDS, 0)
+    max_iterations: Plain[int] = integer("The most iterations for a run without --iterations.", Sampling.max_iterations)
+    resume: Switch = switch("Resume from PREFIX.checkpoint.h5, if there is one.")
+    checkpoint_seconds: Plain[float] = number("The minimum time between checkpoints.", CHECKPOINT_SECONDS, 0)
 
     @property
     def sampling(self) -> Sampling:

@@ -27,7 +27,7 @@ if TYPE_CHECKING:
     from bayesgen_cli.data.genotypes import Genotypes
     from bayesgen_cli.io.genotypes import ReadSettings
 
-_OF_FILE_FORMATS = ("vcf_field", "marker_rows", "marker_coding", "marker_missing", "bgen_sample")
+_FILE_FORMAT_OPTIONS = ("vcf_field", "marker_rows", "marker_coding", "marker_missing", "bgen_sample")
 
 
 class GenotypeOptions(Options):
@@ -44,10 +44,10 @@ class GenotypeOptions(Options):
     region: Texts = texts("Keep only variants here, or on chromosomes such as 1-22. Repeatable.", "CHR[:FROM-TO]")
     exclude_chr: Texts = texts("Drop these chromosomes.", "CHR,...")
     max_sample_missing: Plain[float | None] = number(
-        "Drop samples that lack more of their calls than this.", None, 0, 1, metavar="SHARE"
+        "Drop samples with a higher missing call rate.", None, 0, 1, metavar="SHARE"
     )
     max_variant_missing: Plain[float | None] = number(
-        "Drop variants that lack more of their calls than this.", None, 0, 1, metavar="SHARE"
+        "Drop variants with a higher missing call rate.", None, 0, 1, metavar="SHARE"
     )
     maf: Plain[float | None] = number(
         "Drop variants with a lower minor allele frequency.", None, 0, 0.5, metavar="SHARE"
@@ -56,7 +56,7 @@ class GenotypeOptions(Options):
         "The FORMAT field to read.", ["GT", "DS", "GP"], metavar="GT|DS|GP", shown_default="DS, else GP, else GT"
     )
     marker_rows: Text = choice(
-        "What a marker table has in its rows.", ["samples", "markers"], shown_default="told from its names"
+        "What a marker table has in its rows.", ["samples", "markers"], shown_default="inferred from its names"
     )
     marker_coding: Text = choice(
         "A marker table's codes for none, one and two copies.", ["012", "-101"], shown_default="012"
@@ -86,7 +86,9 @@ def read_settings(options: GenotypeOptions) -> ReadSettings:
     """Give the options that say how to read a genotype file."""
     from bayesgen_cli.io.genotypes import ReadSettings
 
-    options.refuse(already_loaded(options.geno), "is for reading a file, and --geno is in memory", *_OF_FILE_FORMATS)
+    options.refuse(
+        already_loaded(options.geno), "is for reading a file, and --geno is in memory", *_FILE_FORMAT_OPTIONS
+    )
     for path in id_lists(options):
         if path != "-":
             os.stat(split_sheet(path)[0])  # A mistyped list is found before the genotypes are read.
@@ -110,7 +112,8 @@ def apply_filters(
     from bayesgen_cli.data.filters import Filters, filter_genotypes
     from bayesgen_cli.io.id_tables import read_sample_list, read_variant_list
 
-    samples, variants, id_column = genotypes.samples, genotypes.variants["variant"], getattr(options, "id", None)
+    samples, variants = genotypes.samples, genotypes.variants["variant"]
+    id_column = getattr(options, "id", None)
     filters = Filters(
         keep=read_sample_list(options.keep, samples, id_column=id_column) if options.keep else None,
         remove=read_sample_list(options.remove, samples, id_column=id_column) if options.remove else None,

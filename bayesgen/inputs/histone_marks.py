@@ -35,13 +35,13 @@ class MarkOptions(Options):
     )
     control: Files = _file_list("The input control: files of reads, or the name of a column of --counts.")
     regions: File = file("Where to count reads.", "BED", shown_default="wherever there are reads")
-    bin_size: Plain[int] = integer("In bp. 0 takes each region whole.", CountingSettings.bin_size)
+    bin_size: Plain[int] = integer("The bin width in bp. 0 takes each region whole.", CountingSettings.bin_size)
     shift: Plain[int] = integer("Half the fragment length, for single reads.", CountingSettings.shift)
-    min_mapq: Plain[int] = integer("Least mapping quality, in BAM files.", CountingSettings.min_mapq)
+    min_mapq: Plain[int] = integer("The minimum mapping quality, in BAM files.", CountingSettings.min_mapq)
     keep_duplicates: Switch = switch("Count every read with the same 5' end and strand.")
     marks: Texts = names("Use only these marks.", "A,B,...")
     exclude: Texts = names("Leave out these marks.", "A,B,...")
-    thin: Plain[int] = integer("Use every Nth site, since neighbours are alike.", 1, 1)
+    thin: Plain[int] = integer("Use every Nth site, since neighbouring sites are correlated.", 1, 1)
     versus: Files = _file_list("A second condition to compare with, in files of the same kind.")
     versus_control: Files = _file_list("The second condition's control, for --reads.")
     versus_regions: File = file("A second set of regions to compare with, for --reads.", "BED")
@@ -63,19 +63,21 @@ def check_mark_options(options: MarkOptions) -> None:
 
 def _by_mark(given: Sequence[str]) -> dict[str, list[Path]]:
     """Gather files of reads by mark. An item is a file or pattern, whose names are the marks', or `MARK=FILE`."""
-    found: dict[str, list[Path]] = {}
+    files_by_mark: dict[str, list[Path]] = {}
     for item in given:
         mark, _, pattern = item.partition("=")
         if not pattern or Path(item).exists():
             mark, pattern = "", item
         for path in map(Path, named_files([pattern])):
             name = mark.strip() or _SUFFIXES.sub("", path.name)
-            if not mark and name in found:
-                raise SettingError(f"{path} and {found[name][0]} give one name. Name their marks, as in MARK=FILE.")
-            if any(path.resolve() == other.resolve() for others in found.values() for other in others):
+            if not mark and name in files_by_mark:
+                raise SettingError(
+                    f"{path} and {files_by_mark[name][0]} give one name. Name their marks, as in MARK=FILE."
+                )
+            if any(path.resolve() == other.resolve() for others in files_by_mark.values() for other in others):
                 raise SettingError(f"{path} is given twice. Give it once.")
-            found.setdefault(name, []).append(path)
-    return found
+            files_by_mark.setdefault(name, []).append(path)
+    return files_by_mark
 
 
 def _read_condition(
@@ -93,11 +95,13 @@ def _read_condition(
         return marks.with_control(options.control[0]) if options.control else marks, None
     controls = [Path(path) for path in named_files(control)]
     # `--reads *.bam` takes in the control too.
-    apart = {path.resolve() for path in controls}
-    reads = {name: own for name, own in _by_mark(paths).items() if own[0].resolve() not in apart}
+    control_paths = {path.resolve() for path in controls}
+    reads = {
+        name: mark_files for name, mark_files in _by_mark(paths).items() if mark_files[0].resolve() not in control_paths
+    }
     if not reads:
         raise SettingError("every file of reads is a control. Give the marks' files too.")
-    run.add_inputs([regions, *controls, *(path for own in reads.values() for path in own)])
+    run.add_inputs([regions, *controls, *(path for mark_files in reads.values() for path in mark_files)])
     marks, sites = count_reads(reads, options.settings(CountingSettings), regions, controls)
     columns = dict(zip(marks.names, marks.values, strict=True))
     if marks.control is not None:

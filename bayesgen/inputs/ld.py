@@ -37,7 +37,7 @@ class ReferenceOptions(LdOptions, GenotypeOptions):
 
 class OutlierOptions(Options):
     max_outliers: Plain[float | None] = number(
-        "Stop if z contradicts the LD for more of the variants, or pairs of proxies, that can be tested.",
+        "Stop if z contradicts the LD for a larger share of the testable variants, or of the pairs of proxies.",
         low=0,
         high=1,
         metavar="SHARE",
@@ -47,14 +47,18 @@ class OutlierOptions(Options):
 
 class WindowOptions(Options):
     window_cm: Plain[float | None] = number(
-        "LD reaches this many centimorgans to either side.",
+        "The LD window, in centimorgans to either side.",
         aliases=("--ld-wind-cm",),
         shown_default=f"{DEFAULT_CM:g}, if the genotypes have a genetic map",
     )
     window_kb: Plain[float | None] = number(
-        "Or kilobases.", aliases=("--ld-wind-kb",), shown_default=f"{DEFAULT_KB:g}, if not"
+        "The LD window, in kilobases to either side.",
+        aliases=("--ld-wind-kb",),
+        shown_default=f"{DEFAULT_KB:g}, if not",
     )
-    window_variants: Plain[int | None] = integer("Or variants.", aliases=("--ld-wind-snps",))
+    window_variants: Plain[int | None] = integer(
+        "The LD window, in variants to either side.", aliases=("--ld-wind-snps",)
+    )
 
     @property
     def window(self) -> Window:
@@ -63,7 +67,7 @@ class WindowOptions(Options):
 
 class StoreOptions(Options):
     bits: Plain[int | None] = choice(
-        "Room for each stored r: steps of 1/127, steps of 1/32767, or single precision.",
+        "Bits for each stored r: steps of 1/127, steps of 1/32767, or single precision.",
         [8, 16, 32],
         shown_default=str(_DEFAULT_BITS),
     )

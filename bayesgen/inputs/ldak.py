@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 
 class LdakWeightOptions(Options):
     ld_weights: File = file(
-        "LDAK: expect less of variants that many others tag. A file has IDs and weights.",
+        "LDAK: down-weight variants that are in LD with many others. A file has IDs and weights.",
         "none|thin|classic|FILE",
         shown_default="none",
     )

@@ -65,13 +65,13 @@ def load_methylation(options: MethylationOptions, run: Run) -> Methylation:
     from bayesgen_cli.io.id_tables import read_sample_list, read_variant_list
 
     run.add_inputs(methylation_files(options))
-    whole = data = _read(options)
-    for flag, lists, wanted in (("--keep", options.keep, True), ("--remove", options.remove, False)):
+    unfiltered = data = _read(options)
+    for flag, lists, is_keep_list in (("--keep", options.keep, True), ("--remove", options.remove, False)):
         if lists:
-            listed = whole.iids.filter(read_sample_list(lists, whole.samples, MEASURED, options.id).found)
-            data = data.drop_samples(data.iids.is_in(listed.implode()).to_numpy() != wanted, flag, flag)
-    for flag, lists, wanted in (("--extract", options.extract, True), ("--exclude", options.exclude, False)):
+            listed = unfiltered.iids.filter(read_sample_list(lists, unfiltered.samples, MEASURED, options.id).found)
+            data = data.drop_samples(data.iids.is_in(listed.implode()).to_numpy() != is_keep_list, flag, flag)
+    for flag, lists, is_keep_list in (("--extract", options.extract, True), ("--exclude", options.exclude, False)):
         if lists:
-            rows = find_probes(data.probes["probe"], read_variant_list(lists, whole.probes["probe"]))
-            data = data.drop_probes(rows.is_not_null().to_numpy() != wanted, flag, flag)
+            rows = find_probes(data.probes["probe"], read_variant_list(lists, unfiltered.probes["probe"]))
+            data = data.drop_probes(rows.is_not_null().to_numpy() != is_keep_list, flag, flag)
     return data

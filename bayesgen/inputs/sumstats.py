@@ -24,7 +24,7 @@ if TYPE_CHECKING:
 _ROLE_ALIASES = {"id": "variant", "snp": "variant", "or": "odds_ratio", "a1": "effect_allele", "a2": "other_allele"}
 _COMMA_OUTSIDE_BRACES = re.compile(r",(?![^{]*\})")
 _FILE_NUMBER = re.compile(r"\s*(\d+):(.*)")
-_ROLE_IN_A_CURE = re.compile(r"\b(?=\w+=NAME\b)|(?<=--column )(?=\w+=)")
+_ROLE_IN_ADVICE = re.compile(r"\b(?=\w+=NAME\b)|(?<=--column )(?=\w+=)")
 _PER_FILE = " Give one for all files, or one for each, with NA to leave a file alone."
 
 
@@ -89,7 +89,9 @@ class StudyFiles:
     def __init__(
         self, options: SumstatsOptions, run: Run, more_files: Sequence[str] = (), more_columns: Sequence[str] = ()
     ) -> None:
-        self._options, self._run, self._columns = options, run, (*options.column, *more_columns)
+        self._options = options
+        self._run = run
+        self._columns = (*options.column, *more_columns)
         # ldsc separates studies by commas, but commas in braces belong to a pattern.
         self.paths = [
             path
@@ -100,6 +102,7 @@ class StudyFiles:
     def _value(self, option: str, index: int) -> str | None:
         """Give one file's value of an option that takes a value for all files or one for each."""
         values = [value.strip() for item in getattr(self._options, option) for value in item.split(",")]
+        # A value such as 000 is the tail of a number that was written with thousands marks.
         if len(values) not in (0, 1, len(self.paths)) or any(re.fullmatch(r"0\d\d", value) for value in values):
             raise SettingError(
                 f"{flag(option)} has {len(values)} values for {len(self.paths)} file{'s' * (len(self.paths) != 1)}. "
@@ -110,21 +113,24 @@ class StudyFiles:
 
     def _sample_size(self, option: str, index: int) -> float | None:
         """Parse the sample size that `option` gives for study number `index`, if it gives one."""
-        text = self._value(option, index)
+        if (text := self._value(option, index)) is None:
+            return None
         try:
-            if text is None or 1 <= float(text) < math.inf:
-                return None if text is None else float(text)
+            if 1 <= float(text) < math.inf:
+                return float(text)
         except ValueError:
             pass
         raise SettingError(f"{flag(option)} {text}: this is not a sample size. Give a number of at least 1.")
 
     def _columns_of(self, index: int) -> dict[str, str]:
         """Give one file's column for each role, from the values of `--column` for all files and for that one."""
-        numbered = [hit for item in self._columns if (hit := _FILE_NUMBER.fullmatch(item))]
-        if stray := [hit[0] for hit in numbered if not 1 <= int(hit[1]) <= len(self.paths)]:
-            raise SettingError(f"--column {stray[0]}: there is no such file. Number them from 1 to {len(self.paths)}.")
+        numbered = [match for item in self._columns if (match := _FILE_NUMBER.fullmatch(item))]
+        if out_of_range := [match[0] for match in numbered if not 1 <= int(match[1]) <= len(self.paths)]:
+            raise SettingError(
+                f"--column {out_of_range[0]}: there is no such file. Number them from 1 to {len(self.paths)}."
+            )
         common = columns_by_role((item for item in self._columns if not _FILE_NUMBER.fullmatch(item)), _ROLE_ALIASES)
-        return common | columns_by_role((hit[2] for hit in numbered if int(hit[1]) == index + 1), _ROLE_ALIASES)
+        return common | columns_by_role((match[2] for match in numbered if int(match[1]) == index + 1), _ROLE_ALIASES)
 
     def _settings(self, index: int, filtered: bool, **more: bool) -> SumStatsSettings:
         """Collect the options that apply to reading study number `index`."""
@@ -143,11 +149,14 @@ class StudyFiles:
 
         names = [self._value("study", index) or trait_name(path) for index, path in enumerate(self.paths)]
         folders = [f"{Path(path).absolute().parent.name}/{name}" for path, name in zip(self.paths, names, strict=True)]
-        for longer in (folders, [f"{name}#{count}" for count, name in enumerate(names, 1)]):
-            tried = [long if names.count(name) > 1 else name for name, long in zip(names, longer, strict=True)]
-            if Counter(tried).most_common(1)[0][1] == 1:
+        for qualified_names in (folders, [f"{name}#{count}" for count, name in enumerate(names, 1)]):
+            candidates = [
+                qualified if names.count(name) > 1 else name
+                for name, qualified in zip(names, qualified_names, strict=True)
+            ]
+            if Counter(candidates).most_common(1)[0][1] == 1:
                 break
-        return tried
+        return candidates
 
     def each(self, filtered: bool = True, **more: bool) -> Iterator[SumStats]:
         """Read each file when it is asked for.
@@ -170,7 +179,7 @@ class StudyFiles:
                 if len(self.paths) == 1:
                     raise
                 # Without the file's number, the cure would apply to every file.
-                raise type(error)(_ROLE_IN_A_CURE.sub(f"{count}:", str(error))) from None
+                raise type(error)(_ROLE_IN_ADVICE.sub(f"{count}:", str(error))) from None
             self._run.add_inputs(stats.sources)
             return self._with_min_overlap(replace(stats, name=name))
 
@@ -200,5 +209,5 @@ class StudyFiles:
 
     def _with_min_overlap(self, stats: SumStats) -> SumStats:
         """Attach `--min-overlap` to a study, to be applied when it is matched to a reference."""
-        least = self._options.min_overlap
-        return stats if least is None else replace(stats, min_overlap=least)
+        min_overlap = self._options.min_overlap
+        return stats if min_overlap is None else replace(stats, min_overlap=min_overlap)

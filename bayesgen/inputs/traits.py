@@ -59,8 +59,8 @@ class TraitsOptions(_PhenotypeFile, _SeveralTraits, CodingOptions, _RecordWeight
 
 def coding_arguments(options: CodingOptions) -> dict[str, Any]:
     """Give the keywords of `read_trait` that say how a trait and its covariates are coded."""
-    own = {name: getattr(options, name) for name in ("trait_type", "case", "covar", "covar_names", "categorical")}
-    return own | {"missing": options.missing or None, "id_column": options.id}
+    arguments = {name: getattr(options, name) for name in ("trait_type", "case", "covar", "covar_names", "categorical")}
+    return arguments | {"missing": options.missing or None, "id_column": options.id}
 
 
 def load_trait(options: TraitOptions, run: Run, genotypes: Genotypes) -> Trait:

@@ -93,7 +93,8 @@ def _count_on_shared_chromosomes(variants: pl.DataFrame, others: pl.DataFrame) -
     """Count the `variants` that lie on a chromosome of `others`, or on an unknown one."""
     if not (_has_values(variants, "chrom") and _has_values(others, "chrom")):
         return variants.height
-    chromosomes, counts = list(chromosomes_in(others["chrom"])), variants["chrom"].value_counts()
+    chromosomes = list(chromosomes_in(others["chrom"]))
+    counts = variants["chrom"].value_counts()
     return int(counts.filter(chromosome_key("chrom").is_in(chromosomes).fill_null(True))["count"].sum())
 
 
@@ -131,7 +132,8 @@ def check_overlap(stats: SumStats, reference: pl.DataFrame, match: AlleleMatch, 
 
     Those that could are the fewer of the study's and the reference's, on the chromosomes that both have.
     """
-    matched, possible = match.pairs.height, min(stats.table.height, reference.height)
+    matched = match.pairs.height
+    possible = min(stats.table.height, reference.height)
     if matched < min_share * possible:
         possible = min(
             _count_on_shared_chromosomes(stats.table, reference), _count_on_shared_chromosomes(reference, stats.table)

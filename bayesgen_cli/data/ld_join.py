@@ -47,7 +47,8 @@ def join_panels(parts: Sequence[LDPanel]) -> LDPanel:
     def read_strip(start: int, stop: int, ends: Ints) -> Singles:
         pieces = []
         for k in range(np.searchsorted(first_variants, start, "right") - 1, np.searchsorted(first_variants, stop)):
-            top, bottom = max(start, first_variants[k]), min(stop, first_variants[k + 1])
+            top = max(start, first_variants[k])
+            bottom = min(stop, first_variants[k + 1])
             part_ends = ends[top - start : bottom - start] - first_variants[k]
             pieces.append(
                 (top - start, parts[k].read_strip(top - first_variants[k], bottom - first_variants[k], part_ends))

@@ -156,7 +156,8 @@ def find_probes(probes: pl.Series, among: pl.Series) -> pl.Series:
     def with_stems(ids: pl.Series) -> pl.DataFrame:
         return ids.to_frame("id").with_columns(stem=pl.col("id").str.replace(r"_[TB][CO][12]\d+$", ""))
 
-    queries, targets = with_stems(probes), with_stems(among).with_row_index("row").sort("id", "row")
+    queries = with_stems(probes)
+    targets = with_stems(among).with_row_index("row").sort("id", "row")
     for key in ("id", "stem"):
         first = targets.unique(key, keep="first").select(key, pl.col("row").alias(f"by_{key}"))
         queries = queries.join(first, on=key, how="left", maintain_order="left")

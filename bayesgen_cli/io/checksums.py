@@ -108,7 +108,8 @@ class BlockChecker:
         stop = start + len(data)
         first_block, end_block = start // BLOCK_BYTES, -(-stop // BLOCK_BYTES)
         for block in (first_block + np.flatnonzero(self._unchecked[first_block:end_block])).tolist():
-            begin, end = block * BLOCK_BYTES, min((block + 1) * BLOCK_BYTES, self._size)
+            begin = block * BLOCK_BYTES
+            end = min((block + 1) * BLOCK_BYTES, self._size)
             if start <= begin and end <= stop:
                 digest = xxh3_64_intdigest(data[begin - start : end - start])
             else:

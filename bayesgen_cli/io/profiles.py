@@ -135,7 +135,8 @@ def _read_covariate(table: Table, column: str, options: Columns, edges: dict[str
 def _genotype_covariates(genotypes: Genotypes, ids: pl.Series, source: str) -> tuple[list[pl.Series], pl.DataFrame]:
     """Give each variant as a categorical covariate. Dosages are rounded, and the ungenotyped are missing."""
     counts, untyped, dropped = counts_by_subject(genotypes, ids, source)
-    columns, variants = [], genotypes.variants.select("variant", "effect_allele", "other_allele").rows()
+    columns = []
+    variants = genotypes.variants.select("variant", "effect_allele", "other_allele").rows()
     for (name, effect, other), copies in zip(variants, counts.round().T, strict=True):
         pairs = [f"{other}/{other}", "/".join(sorted([effect, other])), f"{effect}/{effect}"]
         levels = pl.Series(name, pairs, pl.Enum(sorted(set(pairs))))

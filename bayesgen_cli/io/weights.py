@@ -228,7 +228,8 @@ def _read_part(path: str, columns: Mapping[str, str]) -> _WeightsFile:
     if "weight" in roles and "weight" not in columns:
         types = table["weight_type"].drop_nulls().unique().to_list() if "weight_type" in roles else []
         if _holds_ratios(table["weight"], " ".join([metadata.get("weight_type", ""), *types]), source, roles["weight"]):
-            table, ratio_column = table.rename({"weight": "odds_ratio"}), roles["weight"]
+            table = table.rename({"weight": "odds_ratio"})
+            ratio_column = roles["weight"]
     if ratio_column:
         log.info(f"{source}: the weights are the logarithms of {ratio_column!r}.")
     build = metadata.get("hmpos_build") or metadata.get("genome_build") or metadata.get("original_genome_build")

@@ -22,16 +22,19 @@ from bayesgen_cli.report.panels import (
     table_panel,
 )
 
-_MOST_PLOTS, _ACROSS = 12, 3
+_MAX_PLOTS = 12
+_PLOTS_PER_ROW = 3
+_LOG_LIKELIHOOD_DROP_95 = 1.92
+"""This is half the 95% point of a chi-square on one degree of freedom."""
 
 
 def _grid(names: Sequence[str]) -> tuple[Figure, list[tuple[Any, str]]]:
     """Make a figure with a titled plot for each name, up to a limit."""
-    names = names[:_MOST_PLOTS]
-    rows = -(-len(names) // _ACROSS)
+    names = names[:_MAX_PLOTS]
+    rows = -(-len(names) // _PLOTS_PER_ROW)
     figure, plots = new_figure(2.4 * rows), []
     for k, name in enumerate(names, 1):
-        plots.append((figure.add_subplot(rows, min(len(names), _ACROSS), k), name))
+        plots.append((figure.add_subplot(rows, min(len(names), _PLOTS_PER_ROW), k), name))
         plots[-1][0].set_title(short_label(name, 36), fontsize="medium")
     return figure, plots
 
@@ -45,9 +48,11 @@ def _posterior_panels(result: Result) -> Iterator[Panel]:
         values = floats(draws[name].drop_nulls())
         edges = np.histogram_bin_edges(values[values <= np.quantile(values, 0.998)], 40)
         for group, colour in zip(groups, COLOURS, strict=False):
-            if len(own := group.drop_nulls(name)):
-                shares = np.histogram(floats(own[name]), edges, weights=floats(own["weight"] / own["weight"].sum()))[0]
-                label = short_label(own["model"][0]) if "model" in own else None
+            rows = group.drop_nulls(name)
+            if rows.height:
+                weights = floats(rows["weight"] / rows["weight"].sum())
+                shares = np.histogram(floats(rows[name]), edges, weights=weights)[0]
+                label = short_label(rows["model"][0]) if "model" in rows else None
                 plot.stairs(shares, edges, fill=True, alpha=0.6, color=colour, label=label)
         plot.set_yticks([])
     if "model" in draws and plots:
@@ -61,9 +66,9 @@ def _likelihood_panels(result: Result) -> Iterator[Panel]:
     table = result.tables["likelihood"]
     figure, plots = _grid(table["parameter"].unique(maintain_order=True).to_list())
     for plot, name in plots:
-        own = table.filter(pl.col("parameter") == name)
-        plot.plot(floats(own["value"]), floats(own["log_likelihood"]), color=BLUE)
-        plot.axhline(-1.92, color=GREY, linestyle=":")
+        profile = table.filter(pl.col("parameter") == name)
+        plot.plot(floats(profile["value"]), floats(profile["log_likelihood"]), color=BLUE)
+        plot.axhline(-_LOG_LIKELIHOOD_DROP_95, color=GREY, linestyle=":")
     yield figure_panel(figure, "Profile log-likelihoods, less their maximum. The 95% interval is above the line.")
 
 
@@ -98,9 +103,9 @@ def _coverage_panels(result: Result) -> Iterator[Panel]:
     ranks = result.tables["ranks"]
     figure, plots = _grid(ranks["parameter"].unique(maintain_order=True).to_list())
     for plot, name in plots:
-        own = floats(ranks.filter(pl.col("parameter") == name)["rank"])
-        plot.hist(own, 10, range=(0, 1), color=BLUE)
-        plot.axhline(own.size / 10, color=GREY, linestyle=":")
+        values = floats(ranks.filter(pl.col("parameter") == name)["rank"])
+        plot.hist(values, 10, range=(0, 1), color=BLUE)
+        plot.axhline(values.size / 10, color=GREY, linestyle=":")
     yield figure_panel(figure, "Ranks of the truth among the draws. They are flat when the posterior is calibrated.")
     yield table_panel(result.tables["coverage"], "The prior covers too, so compare the intervals' width with its own.")
 

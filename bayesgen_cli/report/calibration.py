@@ -22,7 +22,7 @@ from bayesgen_cli.report.panels import (
 )
 
 _VERDICT_COLOURS = {"passed": BLUE, "failed": COLOURS[5], "too few replicates": GREY}
-_ACROSS = 4
+_PLOTS_PER_ROW = 4
 _GRID = np.linspace(0, 1, 101)
 _KOLMOGOROV_99 = 1.63
 """The 99% point of the Kolmogorov distribution."""
@@ -54,15 +54,17 @@ def _verdict_panels(result: Result) -> Iterator[Panel]:
 def _coverage_panels(result: Result) -> Iterator[Panel]:
     """Plot each check's coverage with its confidence limits, in one figure for each family of methods."""
     rows = _checks(result).drop_nulls("coverage")
-    for (family,), own in rows.group_by(_FAMILY, maintain_order=True):
-        axes = (figure := new_figure(0.9 + 0.17 * own.height)).subplots()
-        places, colours = np.arange(own.height), [_VERDICT_COLOURS[verdict] for verdict in own["verdict"]]
+    for (family,), checks in rows.group_by(_FAMILY, maintain_order=True):
+        figure = new_figure(0.9 + 0.17 * checks.height)
+        axes = figure.subplots()
+        y = np.arange(checks.height)
+        colours = [_VERDICT_COLOURS[verdict] for verdict in checks["verdict"]]
         axes.axvline(95, color=GREY, linewidth=0.8)
-        axes.hlines(places, 100 * floats(own["lower"]), 100 * floats(own["upper"]), colours, linewidth=1)
-        axes.scatter(100 * floats(own["coverage"]), places, 12, colours)
-        labels = [f"{method.partition(':')[2]}, {name}" for method, name in own["method", "parameter"].iter_rows()]
-        axes.set_yticks(places, [short_label(label, 48) for label in labels], fontsize=8)
-        axes.set(xlabel="Coverage, %", ylim=(own.height - 0.5, -0.5))
+        axes.hlines(y, 100 * floats(checks["lower"]), 100 * floats(checks["upper"]), colours, linewidth=1)
+        axes.scatter(100 * floats(checks["coverage"]), y, 12, colours)
+        labels = [f"{method.partition(':')[2]}, {name}" for method, name in checks["method", "parameter"].iter_rows()]
+        axes.set_yticks(y, [short_label(label, 48) for label in labels], fontsize=8)
+        axes.set(xlabel="Coverage, %", ylim=(checks.height - 0.5, -0.5))
         yield figure_panel(
             figure,
             f"{family}: how often each 95% interval held the truth, or a true null was kept at the 5% level. "
@@ -74,9 +76,9 @@ def _draw_ranks(axes: Axes, name: str, ranks: pl.DataFrame) -> None:
     """Plot each parameter's empirical distribution of ranks, less the uniform one, with a 99% band."""
     width = _KOLMOGOROV_99 / math.sqrt(ranks["replicate"].n_unique())
     axes.axhspan(-width, width, color=GREY, alpha=0.12, linewidth=0)
-    for number, ((parameter,), own) in enumerate(ranks.group_by("parameter", maintain_order=True)):
-        below = np.searchsorted(np.sort(floats(own["rank"])), _GRID, side="right") / own.height
-        axes.plot(_GRID, below - _GRID, color=COLOURS[number % len(COLOURS)], linewidth=1, label=short_label(parameter))
+    for number, ((parameter,), rows) in enumerate(ranks.group_by("parameter", maintain_order=True)):
+        ecdf = np.searchsorted(np.sort(floats(rows["rank"])), _GRID, side="right") / rows.height
+        axes.plot(_GRID, ecdf - _GRID, color=COLOURS[number % len(COLOURS)], linewidth=1, label=short_label(parameter))
     low, high = axes.get_ylim()
     axes.set(xlim=(0, 1), xticks=(0, 0.5, 1), ylim=(low, high + 0.55 * (high - low)))
     axes.set_title(name, fontsize=9)
@@ -86,11 +88,12 @@ def _draw_ranks(axes: Axes, name: str, ranks: pl.DataFrame) -> None:
 
 def _rank_panels(result: Result) -> Iterator[Panel]:
     """Plot how far the ranks of the true values are from uniform, in one figure for each family of methods."""
-    for (family,), own in result.tables["ranks"].drop_nulls("rank").group_by(_FAMILY, maintain_order=True):
-        methods = own.partition_by("method")
-        figure = new_figure(1.9 * (down := math.ceil(len(methods) / _ACROSS)))
+    for (family,), family_ranks in result.tables["ranks"].drop_nulls("rank").group_by(_FAMILY, maintain_order=True):
+        methods = family_ranks.partition_by("method")
+        n_rows = math.ceil(len(methods) / _PLOTS_PER_ROW)
+        figure = new_figure(1.9 * n_rows)
         for place, ranks in enumerate(methods, 1):
-            _draw_ranks(figure.add_subplot(down, _ACROSS, place), ranks["method"][0].partition(":")[2], ranks)
+            _draw_ranks(figure.add_subplot(n_rows, _PLOTS_PER_ROW, place), ranks["method"][0].partition(":")[2], ranks)
         yield figure_panel(
             figure,
             f"{family}: the share of ranks below each value, less the share expected. A calibrated curve stays in the "

@@ -17,9 +17,9 @@ _BINS = 200
 def diagnostic_panels(result: Result) -> Iterator[Panel]:
     """Show R-hat, the effective sample size and the Monte Carlo error of the worst-mixing parameters."""
     summary = result.tables.get("summary")
-    if summary is None or not (judged := summary.drop_nulls("rhat")).height:
+    if summary is None or not (with_rhat := summary.drop_nulls("rhat")).height:
         return
-    worst = judged.sort("rhat", descending=True, maintain_order=True).select(
+    worst = with_rhat.sort("rhat", descending=True, maintain_order=True).select(
         "parameter",
         "rhat",
         pl.col("ess").round().cast(pl.Int64, strict=False),
@@ -36,10 +36,11 @@ def diagnostic_panels(result: Result) -> Iterator[Panel]:
 def _density(values: Floats, edges: Floats) -> Floats:
     """Estimate a density by a normal kernel on binned draws, reflected at the ends to respect any bounds."""
     counts = np.histogram(values, edges)[0]
-    width = np.clip(values.std() * values.size**-0.2 / (edges[1] - edges[0]), 1, _BINS / 8)
-    reach = int(4 * width)
-    kernel = np.exp(-((np.arange(-reach, reach + 1) / width) ** 2) / 2)
-    return np.convolve(np.pad(counts, reach, "symmetric"), kernel / kernel.sum(), "valid") / values.size
+    # The bandwidth is Scott's rule, SD n^(-1/5), in bins.
+    bandwidth = np.clip(values.std() * values.size**-0.2 / (edges[1] - edges[0]), 1, _BINS / 8)
+    half_width = int(4 * bandwidth)
+    kernel = np.exp(-((np.arange(-half_width, half_width + 1) / bandwidth) ** 2) / 2)
+    return np.convolve(np.pad(counts, half_width, "symmetric"), kernel / kernel.sum(), "valid") / values.size
 
 
 def _shown_parameters(result: Result) -> list[str]:

@@ -24,7 +24,8 @@ from bayesgen_cli.report.panels import (
 
 _FITS = (("_unadjusted", "Unadjusted", ORANGE), ("_reference", "Reference-based", COLOURS[2]), ("", "Adjusted", BLUE))
 _FDR = 0.05
-_TOP_PROBES, _COMPONENTS_PAST_DIM = 15, 25
+_TOP_PROBES = 15
+_COMPONENTS_PAST_DIM = 25
 
 
 def _calibration_panel(assoc: pl.DataFrame, summary: dict[str, float]) -> Panel:
@@ -39,8 +40,8 @@ def _calibration_panel(assoc: pl.DataFrame, summary: dict[str, float]) -> Panel:
     quantiles.axline((0, 0), slope=1, color=GREY, linewidth=0.7)
     quantiles.set(xlabel="Expected -log10 p", ylabel="Observed -log10 p")
     quantiles.legend(markerscale=2, loc="upper left")
-    found = (assoc["q"] < _FDR).fill_null(False)
-    for part, colour, label in ((~found, "#b0b0b0", ""), (found, BLUE, f"q < {_FDR}")):
+    significant = (assoc["q"] < _FDR).fill_null(False)
+    for part, colour, label in ((~significant, "#b0b0b0", ""), (significant, BLUE, f"q < {_FDR}")):
         unadjusted, adjusted = (floats(assoc[name].filter(part)) for name in ("beta_unadjusted", "beta"))
         plot_points(effects, unadjusted, adjusted, colour, 4.5, label)
     effects.axline((0, 0), slope=1, color=GREY, linewidth=0.7)
@@ -53,15 +54,15 @@ def _calibration_panel(assoc: pl.DataFrame, summary: dict[str, float]) -> Panel:
     )
 
 
-def _genome_panel(placed: pl.DataFrame) -> Panel:
+def _genome_panel(mapped: pl.DataFrame) -> Panel:
     """Draw the Manhattan plot of the probes that have a position."""
-    figure, axis = new_figure(3), genome_axis(placed)
+    figure, axis = new_figure(3), genome_axis(mapped)
     axes = figure.subplots()
-    axis.plot(axes, floats(placed["neg_log10_p"]))
+    axis.plot(axes, floats(mapped["neg_log10_p"]))
     axes.set(xlabel=axis.label, ylabel="-log10 p")
     caption = "Adjusted p-values along the genome."
-    if (found := placed.filter(pl.col("q") < _FDR)).height:
-        axes.axhline(floats(found["neg_log10_p"]).min(), color=ORANGE, linewidth=0.8)
+    if (significant := mapped.filter(pl.col("q") < _FDR)).height:
+        axes.axhline(floats(significant["neg_log10_p"]).min(), color=ORANGE, linewidth=0.8)
         caption += f" The line marks a false discovery rate of {_FDR:.0%}."
     return figure_panel(figure, caption)
 
@@ -70,8 +71,8 @@ def association_panels(result: Result) -> Iterator[Panel]:
     """Show the QQ and Manhattan plots, and the most significant probes."""
     assoc = result.tables["assoc"]
     yield _calibration_panel(assoc, dict(result.tables["summary"].select("parameter", "estimate").rows()))
-    if "pos" in assoc and (placed := assoc.drop_nulls(["chrom", "pos", "p"])).height:
-        yield _genome_panel(placed)
+    if "pos" in assoc and (mapped := assoc.drop_nulls(["chrom", "pos", "p"])).height:
+        yield _genome_panel(mapped)
     top = assoc.drop_nulls("p").sort("neg_log10_p", descending=True, maintain_order=True).head(_TOP_PROBES)
     shown = ("probe", "chrom", "pos", "gene", "beta", "se", "p", "q", "beta_unadjusted", "beta_reference")
     if top.height:

@@ -24,7 +24,9 @@ from bayesgen_kernels.arrays import Bools, Floats
 
 _TOP_VARIANTS = 15
 _GAP = 0.006
+"""The space between chromosomes, as a share of the genome's length."""
 _CHARACTERS_ACROSS = 100
+"""About this many characters of tick labels fit along the axis."""
 
 
 @dataclass(frozen=True)
@@ -55,13 +57,16 @@ def genome_axis(variants: pl.DataFrame) -> GenomeAxis:
     unmapped = (pl.col("key") == "0") | (pl.col("pos").max() == pl.col("pos").min()).over("key")
     table = table.with_columns(unmapped=unmapped)
     if table["key"].n_unique() == 1:
-        x, label = (table["order"] + 1, "Variant, in file order (no map)")
+        x = table["order"] + 1
+        label = "Variant, in file order (no map)"
         if not table["unmapped"][0]:
-            x, label = table["pos"] / 1e6, f"Position on chromosome {short_label(variants['chrom'][0])} (Mb)"
+            x = table["pos"] / 1e6
+            label = f"Position on chromosome {short_label(variants['chrom'][0])} (Mb)"
         return GenomeAxis(floats(x), np.zeros(table.height, bool), label)
 
     from_start = pl.col("pos") - pl.col("pos").min().over("key")
     mapped = table.filter(~pl.col("unmapped"))
+    # Variants with no map are spaced as the mapped ones typically are.
     spacing = mapped.select(from_start.max().over("key").truediv(pl.len().over("key")).median()).item() or 1.0
     table = table.with_columns(offset=pl.when("unmapped").then(pl.col("order") * spacing).otherwise(from_start))
     chromosomes = table.group_by("key", maintain_order=True).agg(length=pl.col("offset").max() + spacing)
@@ -73,26 +78,27 @@ def genome_axis(variants: pl.DataFrame) -> GenomeAxis:
     x = placed.select(pl.col("start") + pl.col("share") * pl.col("offset") / pl.col("length")).to_series()
 
     ticks: dict[float, str] = {}
-    free_from = -np.inf
+    last_label_end = -np.inf
     for key, middle in chromosomes.select("key", pl.col("start") + pl.col("share") / 2).iter_rows():
         name = short_label(key, 12)
-        half = (len(name) + 0.6) / _CHARACTERS_ACROSS / 2
-        if middle - half >= free_from:
-            ticks[middle], free_from = name, middle + half
+        half_width = (len(name) + 0.6) / _CHARACTERS_ACROSS / 2
+        if middle - half_width >= last_label_end:
+            ticks[middle], last_label_end = name, middle + half_width
     return GenomeAxis(floats(x), (placed["index"] % 2 == 1).to_numpy(), "Chromosome", ticks)
 
 
 def effect_panels(result: Result) -> Iterator[Panel]:
     """Plot each variant's effect and inclusion probability, and list those that explain the most variance."""
     effects = result.tables["effects"]
-    selects = "pip" in effects.columns and bool((effects["pip"] < 1).any())
-    axis, figure = genome_axis(effects), new_figure(4.6 if selects else 3)
-    rows = figure.subplots(1 + selects, sharex=True, squeeze=False)[:, 0]
+    has_pip = "pip" in effects.columns and bool((effects["pip"] < 1).any())
+    axis = genome_axis(effects)
+    figure = new_figure(4.6 if has_pip else 3)
+    rows = figure.subplots(1 + has_pip, sharex=True, squeeze=False)[:, 0]
     rows[0].axhline(0, color=GREY, linewidth=0.5)
     axis.plot(rows[0], floats(effects["beta"]))
     rows[0].set_ylabel("Effect per allele")
     caption = "Each variant's estimated effect per copy of its effect allele"
-    if selects:
+    if has_pip:
         axis.plot(rows[1], floats(effects["pip"]))
         rows[1].set(ylabel="Inclusion probability", ylim=(-0.03, 1.05))
         caption += ", and its posterior inclusion probability (PIP), which linked variants share among them"

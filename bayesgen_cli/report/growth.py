@@ -25,7 +25,7 @@ from bayesgen_cli.report.panels import (
 )
 
 _AGE = "Age (years)"
-_MOST_POINTS = 4000
+_MAX_POINTS = 4000
 _COLOUR_OF_GENOTYPE = {ALL: BLUE, "0": BLUE, "1": COLOURS[2], "2": COLOURS[5]}
 
 
@@ -41,12 +41,14 @@ def _effect_label(result: Result) -> str:
 
 def _genotype_lines(axes: Axes, curves: pl.DataFrame, column: str, *split: str) -> None:
     """Draw a curve of `column` against age for each genotype, and for each value of the `split` columns."""
-    named = set()
-    for (genotype, *_), own in curves.group_by("genotype", *split, maintain_order=True):
-        label = None if genotype == ALL or genotype in named else f"{genotype} cop{'y' if genotype == '1' else 'ies'}"
-        axes.plot(floats(own["age"]), floats(own[column]), color=_COLOUR_OF_GENOTYPE[genotype], label=label, lw=1.3)
-        named.add(genotype)
-    if named - {ALL}:
+    in_legend = set()
+    for (genotype, *_), curve in curves.group_by("genotype", *split, maintain_order=True):
+        label = (
+            None if genotype == ALL or genotype in in_legend else f"{genotype} cop{'y' if genotype == '1' else 'ies'}"
+        )
+        axes.plot(floats(curve["age"]), floats(curve[column]), color=_COLOUR_OF_GENOTYPE[genotype], label=label, lw=1.3)
+        in_legend.add(genotype)
+    if in_legend - {ALL}:
         axes.legend()
 
 
@@ -62,14 +64,17 @@ def _axes_by_sex(figure: Figure, result: Result, curves: pl.DataFrame) -> list[t
 
 def _genotype_panel(result: Result, curves: pl.DataFrame, column: str, caption: str) -> Panel:
     """Plot `column` against age for each genotype, with one plot for each sex."""
-    for sex, axes in _axes_by_sex(figure := new_figure(3.6), result, curves):
+    figure = new_figure(3.6)
+    for sex, axes in _axes_by_sex(figure, result, curves):
         _genotype_lines(axes, curves.filter(sex=sex), column)
     return figure_panel(figure, caption)
 
 
 def _band_panels(result: Result) -> Iterator[Panel]:
     """Show the variant's effect in each age band, pooled and by cohort."""
-    bands, cohorts, figure = result.tables["bands"], result.tables["cohorts"], new_figure(3.6)
+    bands = result.tables["bands"]
+    cohorts = result.tables["cohorts"]
+    figure = new_figure(3.6)
     axes = figure.subplots()
     axes.axhline(0, color=GREY, linewidth=0.6)
     axes.plot(floats(cohorts["age"]), floats(cohorts["beta"]), ".", color=GREY, alpha=0.4, label="Cohorts")
@@ -84,26 +89,32 @@ def _band_panels(result: Result) -> Iterator[Panel]:
 def _centile_panels(result: Result) -> Iterator[Panel]:
     """Show the centile curves over the measurements, and the mean and SD of the z-scores by decile of age."""
     curves, scores = result.tables["curves"], result.tables["zscores"]
-    whole, shown = curves.filter(genotype=ALL), scores.gather_every(1 + scores.height // _MOST_POINTS)
+    overall = curves.filter(genotype=ALL)
+    shown = scores.gather_every(1 + scores.height // _MAX_POINTS)
     centiles = [name for name in curves.columns if name.startswith("p") and not name.endswith("_se")]
-    for sex, axes in _axes_by_sex(figure := new_figure(3.6), result, whole):
-        own, points = whole.filter(sex=sex), shown.filter(sex=sex)
+    figure = new_figure(3.6)
+    for sex, axes in _axes_by_sex(figure, result, overall):
+        sex_curves, points = overall.filter(sex=sex), shown.filter(sex=sex)
         axes.plot(floats(points["age"]), floats(points["value"]), ".", color=GREY, ms=2, alpha=0.25)
         for name in centiles:
-            axes.plot(floats(own["age"]), floats(own[name]), color=BLUE, lw=1.6 if name == "p50" else 0.8)
-            axes.annotate(f" {name[1:]}", (own["age"][-1], floats(own[name])[-1]), va="center", fontsize=7)
+            axes.plot(floats(sex_curves["age"]), floats(sex_curves[name]), color=BLUE, lw=1.6 if name == "p50" else 0.8)
+            axes.annotate(
+                f" {name[1:]}", (sex_curves["age"][-1], floats(sex_curves[name])[-1]), va="center", fontsize=7
+            )
     yield figure_panel(figure, f"Centiles, over {shown.height:,} of the visits.")
     if (by_genotype := curves.filter(pl.col("genotype") != ALL)).height:
         yield _genotype_panel(result, by_genotype, "M", "Each genotype's median.")
-    z, tenth = pl.col("z"), (pl.col("age").rank("min") * 10 // (pl.len() + 1)).alias("tenth")
+    z = pl.col("z")
+    decile = (pl.col("age").rank("min") * 10 // (pl.len() + 1)).alias("decile")
     ends = {"age_from": pl.col("age").min(), "age_to": pl.col("age").max()}
-    spread = scores.group_by(tenth).agg(**ends, visits=z.count(), mean=z.mean(), sd=z.std()).sort("tenth")
-    yield table_panel(spread.drop("tenth"), "z-scores by age. Where the curves fit, the mean is 0 and the SD is 1.")
+    by_decile = scores.group_by(decile).agg(**ends, visits=z.count(), mean=z.mean(), sd=z.std()).sort("decile")
+    yield table_panel(by_decile.drop("decile"), "z-scores by age. Where the curves fit, the mean is 0 and the SD is 1.")
 
 
 def _shift_panels(result: Result) -> Iterator[Panel]:
     """Show the variant's effect by age, split into a shift and an interaction, and each genotype's fitted curve."""
-    effects, figure = result.tables["age_effects"], new_figure(3.6)
+    effects = result.tables["age_effects"]
+    figure = new_figure(3.6)
     age, beta, se = (floats(effects[name]) for name in ("age", "beta", "se"))
     axes = figure.subplots()
     axes.axhline(0, color=GREY, linewidth=0.6)
@@ -119,19 +130,20 @@ def _shift_panels(result: Result) -> Iterator[Panel]:
 
 def _landmark_panels(result: Result) -> Iterator[Panel]:
     """Show the mean curves, and the distributions of the children's ages at the peak and the rebound."""
-    landmarks, figure = result.tables["landmarks"], new_figure(3.4)
-    found = [name for name in ("peak_age", "rebound_age") if name in landmarks.columns and landmarks[name].count()]
-    first, *others = figure.subplots(1, 1 + len(found), squeeze=False, width_ratios=[1.6, *[1] * len(found)])[0]
+    landmarks = result.tables["landmarks"]
+    figure = new_figure(3.4)
+    names = [name for name in ("peak_age", "rebound_age") if name in landmarks.columns and landmarks[name].count()]
+    first, *others = figure.subplots(1, 1 + len(names), squeeze=False, width_ratios=[1.6, *[1] * len(names)])[0]
     _genotype_lines(first, result.tables["curves"], "fitted", "window")
     first.set(xlabel=_AGE, ylabel=_measure(result))
     copies = pl.col("genotype").round().cast(pl.Int64).cast(pl.String) if "genotype" in landmarks.columns else None
     groups = landmarks.with_columns(genotype=pl.lit(ALL) if copies is None else copies).sort("genotype")
-    for name, axes in zip(found, others, strict=True):
+    for name, axes in zip(names, others, strict=True):
         edges = np.histogram_bin_edges(floats(landmarks[name].drop_nulls()), 25).tolist()
-        for (genotype,), own in groups.drop_nulls(name).group_by("genotype", maintain_order=True):
-            axes.hist(floats(own[name]), edges, density=True, histtype="step", color=_COLOUR_OF_GENOTYPE[genotype])
+        for (genotype,), children in groups.drop_nulls(name).group_by("genotype", maintain_order=True):
+            axes.hist(floats(children[name]), edges, density=True, histtype="step", color=_COLOUR_OF_GENOTYPE[genotype])
         axes.set(xlabel=f"Age at the {name.removesuffix('_age')} (years)", yticks=[])
-    counts = "".join(f" {landmarks[name].count():,} have a {name.removesuffix('_age')}." for name in found)
+    counts = "".join(f" {landmarks[name].count():,} have a {name.removesuffix('_age')}." for name in names)
     yield figure_panel(
         figure, f"The mean curves, and the predicted landmarks of {landmarks.height:,} children.{counts}"
     )

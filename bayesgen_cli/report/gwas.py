@@ -33,7 +33,8 @@ _CORRECTIONS = {
     "genomic_control": ("Genomic control", COLOURS[3]),
 }
 _THRESHOLDS = (("p_bonferroni", "Bonferroni", GREY), ("p_permutation", "Permutation", ORANGE))
-_MOST_TRAITS, _TOP_VARIANTS = 6, 12
+_MAX_TRAITS = 6
+_TOP_VARIANTS = 12
 
 QqCurves = dict[str, tuple[Floats, Floats, str]]
 """QQ curves by label: the expected and observed -log10 p, and a colour."""
@@ -57,7 +58,7 @@ def manhattan(axes: Axes, tests: pl.DataFrame, summary: dict[str, float]) -> Non
     axes.set(xlabel=axis.label, ylabel="-log10 p", ylim=(0, None))
 
 
-def _curves(qq: pl.DataFrame, summary: dict[str, float]) -> QqCurves:
+def _qq_curves(qq: pl.DataFrame, summary: dict[str, float]) -> QqCurves:
     """Give the label, points and colour of the QQ curve under each correction for population structure."""
     curves = {}
     for (correction,), curve in qq.group_by("correction", maintain_order=True):
@@ -79,7 +80,8 @@ def _qq_plot(axes: Axes, curves: QqCurves) -> None:
 
 def scan_panel(tests: pl.DataFrame, caption: str) -> Panel:
     """Make Manhattan and QQ plots of any table with `chrom`, `pos` and `neg_log10_p`."""
-    tests, figure = tests.drop_nulls("neg_log10_p"), new_figure(3.2)
+    tests = tests.drop_nulls("neg_log10_p")
+    figure = new_figure(3.2)
     genome, quantiles = figure.subplots(1, 2, width_ratios=(2.1, 1))
     manhattan(genome, tests, {"p_bonferroni": 0.05 / tests.height})
     observed = floats(tests["neg_log10_p"].sort(descending=True))
@@ -89,7 +91,7 @@ def scan_panel(tests: pl.DataFrame, caption: str) -> Panel:
     return figure_panel(figure, caption)
 
 
-def _top(tests: pl.DataFrame) -> pl.DataFrame:
+def _top_hits(tests: pl.DataFrame) -> pl.DataFrame:
     """Pick the variants with the smallest p-values, for the report's table."""
     best = tests.drop_nulls("p").sort("neg_log10_p", descending=True, maintain_order=True).head(_TOP_VARIANTS)
     return best.drop("neg_log10_p", "case_share", "z", strict=False)
@@ -110,29 +112,30 @@ def association_panels(result: Result) -> Iterator[Panel]:
         "Inflation (λ), as each correction is added to those on its left. It is 1 if most variants are null, and "
         "structure and polygenicity both raise it.",
     )
-    strongest = sorted(assoc, key=lambda trait: -floats(assoc[trait]["neg_log10_p"]).max())[:_MOST_TRAITS]
+    strongest = sorted(assoc, key=lambda trait: -floats(assoc[trait]["neg_log10_p"]).max())[:_MAX_TRAITS]
     for trait in (trait for trait in assoc if trait in strongest):
-        summary, figure = dict(summaries[trait].select("parameter", "estimate").rows()), new_figure(3.2)
+        summary = dict(summaries[trait].select("parameter", "estimate").rows())
+        figure = new_figure(3.2)
         genome, quantiles = figure.subplots(1, 2, width_ratios=(2.1, 1))
         manhattan(genome, assoc[trait], summary)
         genome.set_title(short_label(trait, 40), loc="left")
         genome.legend(loc="lower right", bbox_to_anchor=(1, 1), ncols=2, fontsize=8, borderaxespad=0)
-        _qq_plot(quantiles, _curves(qq[trait], summary))
-        shown = f" These are the {_MOST_TRAITS} traits with the strongest hits." * (len(assoc) > _MOST_TRAITS)
+        _qq_plot(quantiles, _qq_curves(qq[trait], summary))
+        shown = f" These are the {_MAX_TRAITS} traits with the strongest hits." * (len(assoc) > _MAX_TRAITS)
         yield figure_panel(
             figure,
             f"{trait}. Left: p-values along the genome, and thresholds for a 5% chance of any false positive. "
             f"Right: p-values against those of no association, with and without each correction.{shown}",
         )
-        yield table_panel(_top(assoc[trait]), f"The variants with the smallest p-values for {trait}.")
+        yield table_panel(_top_hits(assoc[trait]), f"The variants with the smallest p-values for {trait}.")
 
 
 def fragment_panels(result: Result) -> Iterator[Panel]:
     """Show the haplotype tests of each fragment."""
-    for trait, tests in list(_by_trait(result, "fragments").items())[:_MOST_TRAITS]:
+    for trait, tests in list(_by_trait(result, "fragments").items())[:_MAX_TRAITS]:
         if tests["p"].count():
             yield scan_panel(tests, f"{trait}: all haplotypes of each fragment tested together, and Bonferroni's line.")
-        yield table_panel(_top(tests), f"The fragments with the smallest p-values for {trait}.")
+        yield table_panel(_top_hits(tests), f"The fragments with the smallest p-values for {trait}.")
 
 
 def component_panels(result: Result) -> Iterator[Panel]:
@@ -142,9 +145,9 @@ def component_panels(result: Result) -> Iterator[Panel]:
     if len(names) < 2:
         return
     figure = new_figure(3)
-    for axes, across, up in zip(figure.subplots(1, len(names) // 2, squeeze=False)[0], names[::2], names[1::2]):  # noqa: B905
-        plot_points(axes, floats(table[across]), floats(table[up]), BLUE, 4)
-        axes.set(xlabel=across.upper(), ylabel=up.upper())
+    for axes, x_name, y_name in zip(figure.subplots(1, len(names) // 2, squeeze=False)[0], names[::2], names[1::2]):  # noqa: B905
+        plot_points(axes, floats(table[x_name]), floats(table[y_name]), BLUE, 4)
+        axes.set(xlabel=x_name.upper(), ylabel=y_name.upper())
     yield figure_panel(figure, f"The samples analysed for {trait}, on the GRM's principal components.")
 
 

@@ -27,7 +27,8 @@ from bayesgen_cli.report.panels import (
 
 def mixture_panels(result: Result) -> Iterator[Panel]:
     """Plot the distribution of h² over effect sizes, and the loci that larger studies would find."""
-    mixture, ahead = result.tables["mixture"].drop_nulls(), result.tables["discoveries"].drop_nulls().sort("n")
+    mixture = result.tables["mixture"].drop_nulls()
+    projections = result.tables["discoveries"].drop_nulls().sort("n")
     if mixture.is_empty():
         return
     figure = new_figure(3.2)
@@ -40,13 +41,15 @@ def mixture_panels(result: Result) -> Iterator[Panel]:
     left.fill_between(x, *limits, color=BLUE, alpha=0.2, linewidth=0)
     left.plot(x, share, ".-", color=BLUE)
     left.set(xscale="log", xlabel="A component's h² per locus", ylabel="Share of h² up to there", ylim=(-0.03, 1.03))
-    right.errorbar(floats(ahead["n"]), floats(ahead["loci"]), 2 * floats(ahead["loci_se"]), fmt=".-", color=BLUE)
+    right.errorbar(
+        floats(projections["n"]), floats(projections["loci"]), 2 * floats(projections["loci_se"]), fmt=".-", color=BLUE
+    )
     right.set(xscale="log", xlabel="Sample size", ylabel="Significant loci", ylim=(0, None))
     for axes in (left, right):
         axes.xaxis.set_major_formatter("{x:g}" if axes is left else "{x:,.0f}")
         axes.xaxis.set_minor_formatter("")
     yield figure_panel(figure, "How h² is spread over effect sizes, and what studies would find, with 95% limits.")
-    yield table_panel(ahead, "The loci that would be significant at each multiple of N, and their share of h².")
+    yield table_panel(projections, "The loci that would be significant at each multiple of N, and their share of h².")
 
 
 def gene_bin_panels(result: Result) -> Iterator[Panel]:
@@ -54,8 +57,10 @@ def gene_bin_panels(result: Result) -> Iterator[Panel]:
     yield table_panel(result.tables["gene_bins"], "Genes by the heritability of their expression, lowest first.")
 
 
-_MOST_TRACKS, _TOP_REGIONS, _MOST_WITH_INTERVALS = 4, 15, 150
-_LEVEL = 0.05
+_MAX_TRACKS = 4
+_TOP_REGIONS = 15
+_MAX_REGIONS_WITH_INTERVALS = 150
+_SIGNIFICANCE_LEVEL = 0.05
 
 
 def _track_panel(rows: pl.DataFrame, column: str, title: str, threshold: float) -> Panel:
@@ -67,7 +72,8 @@ def _track_panel(rows: pl.DataFrame, column: str, title: str, threshold: float) 
     figure, significant = new_figure(4.2), p < threshold
     top, bottom = figure.subplots(2, sharex=True, height_ratios=(3, 2))
     top.axhline(0, color=GREY, linewidth=0.5)
-    if all_intervals := rows.height <= _MOST_WITH_INTERVALS:
+    all_intervals = rows.height <= _MAX_REGIONS_WITH_INTERVALS
+    if all_intervals:
         top.vlines(axis.x, lower, upper, "#cccccc", linewidth=0.8)
     top.vlines(axis.x[significant], lower[significant], upper[significant], ORANGE, linewidth=1)
     bottom.axhline(-np.log10(threshold), color=GREY, linewidth=0.7, linestyle="--")
@@ -90,18 +96,20 @@ def local_panels(result: Result) -> Iterator[Panel]:
     """Show local heritability or genetic correlation, for the traits or pairs with the strongest signals."""
     regions = result.tables["regions"]
     keys, column = (["trait1", "trait2"], "rg") if "rg" in regions.columns else (["trait"], "h2")
-    threshold, ranked = _LEVEL / max(regions["p"].count(), 1), regions.drop_nulls("p")
+    threshold = _SIGNIFICANCE_LEVEL / max(regions["p"].count(), 1)
+    ranked = regions.drop_nulls("p")
     ranked = ranked.sort("neg_log10_p", descending=True, maintain_order=True)
     tracks = regions.partition_by(keys, as_dict=True)
-    for key in ranked.select(keys).unique(maintain_order=True).head(_MOST_TRACKS).iter_rows():
+    for key in ranked.select(keys).unique(maintain_order=True).head(_MAX_TRACKS).iter_rows():
         yield _track_panel(tracks[key], column, " with ".join(short_label(name, 40) for name in key), threshold)
     caption = "The blocks with the smallest p."
-    if len(tracks) > _MOST_TRACKS:
-        caption += f" The figures show the {_MOST_TRACKS} pairs, of {len(tracks):,}, that come first here."
+    if len(tracks) > _MAX_TRACKS:
+        caption += f" The figures show the {_MAX_TRACKS} pairs, of {len(tracks):,}, that come first here."
     yield table_panel(ranked.select("region", *keys, column, "lower", "upper", "p").head(_TOP_REGIONS), caption)
 
 
-_MOST_TRAITS, _MOST_NUMBERED = 60, 14
+_MAX_TRAITS = 60
+_MAX_TRAITS_WITH_NUMBERS = 14
 
 
 def ld_score_panels(result: Result) -> Iterator[Panel]:
@@ -131,13 +139,14 @@ def bin_panels(result: Result) -> Iterator[Panel]:
     )
 
 
-def _intervals(axes: Axes, table: pl.DataFrame, name: str, value: str, null: float, tests: int) -> None:
-    """Draw a forest plot of `value`, with the rows that pass a Bonferroni threshold for `tests` in orange."""
+def _forest_plot(axes: Axes, table: pl.DataFrame, name: str, value: str, null: float, n_tests: int) -> None:
+    """Draw a forest plot of `value`, with the rows that pass a Bonferroni threshold for `n_tests` in orange."""
     rows, x = -np.arange(table.height), floats(table[value])
-    passes = floats(table["p"]) < 0.05 / tests if "p" in table else np.zeros(table.height, bool)
-    colours, half = np.where(passes, ORANGE, BLUE).tolist(), Z_95 * floats(table[f"{value}_se"])
+    passes = floats(table["p"]) < 0.05 / n_tests if "p" in table else np.zeros(table.height, bool)
+    colours = np.where(passes, ORANGE, BLUE).tolist()
+    margins = Z_95 * floats(table[f"{value}_se"])
     axes.axvline(null, color=GREY, linewidth=0.6)
-    axes.hlines(rows, x - half, x + half, colours, linewidth=1.2)
+    axes.hlines(rows, x - margins, x + margins, colours, linewidth=1.2)
     axes.scatter(x, rows, 18, colours, zorder=3)
     axes.set_yticks(rows, [short_label(label, 40) for label in table[name]])
     axes.set_ylim(0.3 - table.height, 0.7)
@@ -152,7 +161,7 @@ def enrichment_panels(result: Result) -> Iterator[Panel]:
         best = sets.sort("p").head(MAX_ROWS) if "p" in table else sets.head(MAX_ROWS)
         figure = new_figure(0.9 + 0.2 * best.height)
         axes = figure.subplots()
-        _intervals(axes, best.sort("enrichment", descending=True), "annotation", "enrichment", 1, sets.height)
+        _forest_plot(axes, best.sort("enrichment", descending=True), "annotation", "enrichment", 1, sets.height)
         axes.set_xlabel("Enrichment: share of h² over share of variants")
         shown = f" These are the {MAX_ROWS} most significant of {sets.height}." * (sets.height > MAX_ROWS)
         yield figure_panel(figure, f"With 95% intervals. Orange is p < 0.05 after Bonferroni's correction.{shown}")
@@ -171,7 +180,7 @@ def cell_type_panels(result: Result) -> Iterator[Panel]:
     best = table.drop_nulls("z").head(MAX_ROWS // 2)
     figure = new_figure(0.9 + 0.2 * best.height)
     axes = figure.subplots()
-    _intervals(axes, best, "cell_type", "coefficient", 0, table.height)
+    _forest_plot(axes, best, "cell_type", "coefficient", 0, table.height)
     axes.set_xlabel("h² per variant, beyond the baseline")
     yield figure_panel(
         figure,
@@ -183,13 +192,15 @@ def cell_type_panels(result: Result) -> Iterator[Panel]:
 
 def _matrix_panel(pairs: pl.DataFrame, traits: list[str]) -> Panel:
     """Draw the genetic correlations between traits as a heat map."""
-    count, place = len(traits), {trait: number for number, trait in enumerate(traits)}
-    values, figure = np.where(np.eye(count), 1, np.nan), new_figure(min(8.5, 2.2 + 0.45 * count))
+    count = len(traits)
+    row_of = {trait: number for number, trait in enumerate(traits)}
+    values = np.where(np.eye(count), 1, np.nan)
+    figure = new_figure(min(8.5, 2.2 + 0.45 * count))
     axes = figure.subplots()
     shown = pairs.filter(pl.col("trait1").is_in(traits), pl.col("trait2").is_in(traits), pl.col("rg").is_not_null())
     for first, second, rg, p in shown.select("trait1", "trait2", "rg", "p").iter_rows():
-        text = f"{rg:z.2f}" * (count <= _MOST_NUMBERED) + "*" * (p is not None and p < 0.05 / pairs.height)
-        for row, column in ((place[first], place[second]), (place[second], place[first])):
+        text = f"{rg:z.2f}" * (count <= _MAX_TRAITS_WITH_NUMBERS) + "*" * (p is not None and p < 0.05 / pairs.height)
+        for row, column in ((row_of[first], row_of[second]), (row_of[second], row_of[first])):
             values[row, column] = rg
             if text:
                 colour = "white" if abs(rg) > 0.6 else "black"
@@ -197,7 +208,8 @@ def _matrix_panel(pairs: pl.DataFrame, traits: list[str]) -> Panel:
     figure.set_layout_engine("compressed")
     axes.set_facecolor("#bbbbbb")
     figure.colorbar(axes.imshow(values, "RdBu_r", vmin=-1, vmax=1), label="rg", shrink=0.8)
-    labels, size = [short_label(trait, 24) for trait in traits], 9 if count <= 30 else 6
+    labels = [short_label(trait, 24) for trait in traits]
+    size = 9 if count <= 30 else 6
     axes.set_xticks(range(count), labels, rotation=45, ha="right", rotation_mode="anchor", fontsize=size)
     axes.set_yticks(range(count), labels, fontsize=size)
     return figure_panel(figure, "* marks p < 0.05 after Bonferroni's correction. Grey is undefined or not estimated.")
@@ -207,8 +219,8 @@ def pair_panels(result: Result) -> Iterator[Panel]:
     """Show the genetic correlations, as a heat map and a table."""
     pairs = result.tables["pairs"]
     traits = pl.concat([pairs["trait1"], pairs["trait2"]]).unique(maintain_order=True)
-    yield _matrix_panel(pairs, traits.head(_MOST_TRAITS).to_list())
+    yield _matrix_panel(pairs, traits.head(_MAX_TRAITS).to_list())
     columns = ("trait1", "trait2", "rg", "se", "p", "gencov_intercept", "n_variants", "note")
     brief = pairs.sort("p", nulls_last=True).select(name for name in columns if name in pairs and pairs[name].count())
-    cut = f" The figure has the first {_MOST_TRAITS} traits." * (traits.len() > _MOST_TRAITS)
-    yield table_panel(brief, f"Most significant first.{cut}")
+    note = f" The figure has the first {_MAX_TRAITS} traits." * (traits.len() > _MAX_TRAITS)
+    yield table_panel(brief, f"Most significant first.{note}")

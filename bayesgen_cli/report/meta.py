@@ -21,24 +21,29 @@ from bayesgen_cli.report.panels import (
     table_panel,
 )
 
-_MOST_STUDIES = 40
+_MAX_STUDIES = 40
 
 
 def _forest_panel(result: Result) -> Panel:
     """Draw a forest plot of the studies at each of the lead variants."""
-    forest, names = result.tables["forest"], result.tables["studies"]["study"].head(_MOST_STUDIES)
-    leads, sized = forest["variant"].unique(maintain_order=True), forest["beta"].count() > 0
+    forest = result.tables["forest"]
+    names = result.tables["studies"]["study"].head(_MAX_STUDIES)
+    leads = forest["variant"].unique(maintain_order=True)
+    has_beta = forest["beta"].count() > 0
     pooled = result.tables["meta"].filter(pl.col("variant").is_in(leads.implode())).sort("p", maintain_order=True)
     figure = new_figure(1.3 + 0.2 * names.len())
     row = figure.subplots(1, leads.len(), sharey=True, squeeze=False)[0]
     for axes, lead in zip(row, leads, strict=True):
-        own = names.to_frame().join(forest.filter(variant=lead), "study", "left", maintain_order="left")
-        for table, top, colour in ((own, 0, BLUE), (pooled.filter(variant=lead).head(1), names.len(), ORANGE)):
-            centres, errors = (floats(table["beta"]), floats(table["se"])) if sized else (floats(table["z"]), 1)
-            axes.errorbar(centres, top + np.arange(table.height), xerr=Z_95 * errors, fmt="s", color=colour, ms=4)
+        studies = names.to_frame().join(forest.filter(variant=lead), "study", "left", maintain_order="left")
+        for table, first_row, colour in (
+            (studies, 0, BLUE),
+            (pooled.filter(variant=lead).head(1), names.len(), ORANGE),
+        ):
+            centres, errors = (floats(table["beta"]), floats(table["se"])) if has_beta else (floats(table["z"]), 1)
+            axes.errorbar(centres, first_row + np.arange(table.height), xerr=Z_95 * errors, fmt="s", color=colour, ms=4)
         axes.axvline(0, color=GREY, linewidth=0.6)
         allele = short_label(pooled.filter(variant=lead)["effect_allele"][0], 6)
-        axes.set(title=short_label(lead), xlabel=f"{'Effect' if sized else 'z'} of {allele}")
+        axes.set(title=short_label(lead), xlabel=f"{'Effect' if has_beta else 'z'} of {allele}")
         axes.locator_params("x", nbins=3)
     row[0].set_yticks(range(names.len() + 1), [*(short_label(name, 22) for name in names), "Pooled"])
     row[0].set_ylim(names.len() + 0.6, -0.6)

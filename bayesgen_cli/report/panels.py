@@ -32,8 +32,10 @@ _STYLE = {
     "axes.formatter.limits": (-4, 6),
     "legend.frameon": False,
 }
-_WIDTH_INCHES, _DPI = 9.5, 150
+_WIDTH_INCHES = 9.5
+_DPI = 150
 _CELLS = (900, 300)
+"""The grid on which `visible` thins points has this many cells across and up."""
 
 
 @dataclass(frozen=True)

@@ -29,7 +29,10 @@ _DENSITY = LinearSegmentedColormap.from_list("density", ["#bcd9ea", BLUE, "#002a
 
 def _scatter(axes: Axes, x: Floats, y: Floats, colour: str, label: str | None = None) -> None:
     """Draw a scatter plot whose points are smaller and fainter the more there are."""
-    size, alpha = (8, 0.8) if x.size < 300 else (5.5, 0.6) if x.size < _MAX_POINTS else (4, 0.5)
+    if x.size < 300:
+        size, alpha = 8.0, 0.8
+    else:
+        size, alpha = (5.5, 0.6) if x.size < _MAX_POINTS else (4, 0.5)
     plot_points(axes, x, y, colour, size, label, alpha)
 
 
@@ -57,12 +60,15 @@ def _risk_by_status(axes: Axes, observed: Floats, risk: Floats) -> None:
 
 def prediction_panels(result: Result) -> Iterator[Panel]:
     """Plot the training samples' predictions against their phenotypes, and their genetic values' SDs."""
-    table, binary = result.tables["predictions"], result.record.get("binary")
+    table = result.tables["predictions"]
+    binary = result.record.get("binary")
     observed, predicted, value, sd = (floats(table[name]) for name in ("observed", "predicted", "genetic_value", "sd"))
     figure = new_figure(3.7)
     left, right = figure.subplots(1, 2)
-    if (paired := np.isfinite(observed) & np.isfinite(predicted)).any():
-        (_risk_by_status if binary else _observed_against_predicted)(left, observed[paired], predicted[paired])
+    paired = np.isfinite(observed) & np.isfinite(predicted)
+    if paired.any():
+        plot = _risk_by_status if binary else _observed_against_predicted
+        plot(left, observed[paired], predicted[paired])
     known = np.isfinite(observed)
     for label, colour, members in (("Phenotyped", BLUE, known), ("Not phenotyped", ORANGE, ~known)):
         if members.any():

@@ -19,7 +19,8 @@ from bayesgen_cli.report.panels import (
     table_panel,
 )
 
-_MOST_CLUSTERS, _MOST_LEVELS = 30, 70
+_MAX_CLUSTERS = 30
+_MAX_LEVELS = 70
 _RISKS = {"binary": "Probability of", "quantitative": "Mean", "count": "Rate of"}
 
 
@@ -29,22 +30,23 @@ def _most_distinctive(profiles: pl.DataFrame) -> pl.DataFrame:
         levels=pl.col("level").n_unique(), spread=(pl.col("n") * pl.col("excess") ** 2).sum()
     )
     fitting = ranked.sort("spread", descending=True, maintain_order=True).filter(
-        pl.col("levels").cum_sum() <= _MOST_LEVELS
+        pl.col("levels").cum_sum() <= _MAX_LEVELS
     )
     return profiles.filter(pl.col("covariate").is_in(fitting["covariate"].implode()))
 
 
 def _risk_panels(result: Result) -> Iterator[Panel]:
     """Show each cluster's risk above a heat map of the covariate levels that distinguish it."""
-    clusters = result.tables["clusters"].head(_MOST_CLUSTERS).sort("risk", maintain_order=True)
+    clusters = result.tables["clusters"].head(_MAX_CLUSTERS).sort("risk", maintain_order=True)
     profiles = clusters.select("cluster", "n").join(result.tables["profiles"], "cluster", maintain_order="left_right")
     profiles = _most_distinctive(profiles.with_columns(excess=pl.col("probability") - pl.col("overall")))
     rows = profiles.head(profiles.height // clusters.height)
-    figure, places = new_figure(2.6 + 0.13 * rows.height), np.arange(clusters.height)
+    figure = new_figure(2.6 + 0.13 * rows.height)
+    x = np.arange(clusters.height)
     above, below = figure.subplots(2, sharex=True, height_ratios=[1.8, 0.13 * rows.height])
     above.axhline(np.average(clusters["risk"], weights=clusters["n"]), color=GREY, linewidth=0.6, linestyle=":")
-    above.vlines(places, floats(clusters["lower"]), floats(clusters["upper"]), BLUE)
-    above.plot(places, floats(clusters["risk"]), "o", color=BLUE)
+    above.vlines(x, floats(clusters["lower"]), floats(clusters["upper"]), BLUE)
+    above.plot(x, floats(clusters["risk"]), "o", color=BLUE)
     kind = result.record.get("kind", "")
     above.set(ylabel=f"{_RISKS.get(kind, '')}\n{short_label(result.record.get('outcome', ''), 20)}")
     if kind == "count":
@@ -53,14 +55,14 @@ def _risk_panels(result: Result) -> Iterator[Panel]:
         above.yaxis.set_major_formatter("{x:g}")
         above.yaxis.set_minor_formatter("")
 
-    clear = (pl.col("lower") > pl.col("overall")) | (pl.col("upper") < pl.col("overall"))
-    excess = floats(profiles.select(pl.col("excess") * clear).to_series()).reshape(clusters.height, -1).T
-    reach = max(np.abs(excess).max(), 0.1)
-    image = below.imshow(excess, "RdBu_r", aspect="auto", vmin=-reach, vmax=reach)
-    below.hlines(np.flatnonzero(rows["covariate"].is_first_distinct())[1:] - 0.5, -0.5, places[-1] + 0.5, GREY, lw=0.5)
+    excludes_overall = (pl.col("lower") > pl.col("overall")) | (pl.col("upper") < pl.col("overall"))
+    excess = floats(profiles.select(pl.col("excess") * excludes_overall).to_series()).reshape(clusters.height, -1).T
+    limit = max(np.abs(excess).max(), 0.1)
+    image = below.imshow(excess, "RdBu_r", aspect="auto", vmin=-limit, vmax=limit)
+    below.hlines(np.flatnonzero(rows["covariate"].is_first_distinct())[1:] - 0.5, -0.5, x[-1] + 0.5, GREY, lw=0.5)
     names = [f"{short_label(name, 20)}: {short_label(level)}" for name, level in rows["covariate", "level"].rows()]
     below.set_yticks(range(rows.height), names, fontsize=7)
-    below.set_xticks(places, [f"{cluster}\n{n}" for cluster, n in clusters["cluster", "n"].rows()], fontsize=6.5)
+    below.set_xticks(x, [f"{cluster}\n{n}" for cluster, n in clusters["cluster", "n"].rows()], fontsize=6.5)
     below.set(xlabel="Cluster, and its size")
     figure.colorbar(image, label="Probability, less the overall one", shrink=0.6)
     yield figure_panel(

@@ -121,7 +121,8 @@ def read(path: Path, reading: Reading) -> Genotypes:
         with _warnings_as_errors(), BgenReader(str(path.absolute()), delay_parsing=True) as file:
             samples = _samples(file, path, sample_path)
             with Spool(samples.height, reading) as spool, progress(f"Reading {path.name}") as update:
-                variants, read_rows = site_table(_decode(file, path, spool, update)), spool.reader()
+                variants = site_table(_decode(file, path, spool, update))
+                read_rows = spool.reader()
     except (ValueError, IndexError, RuntimeError) as error:
         raise InputError(f"{path}: the BGEN is truncated or damaged ({error}). Copy or make it again.") from error
     sources = (path, sample_path) if sample_path else (path,)

@@ -59,7 +59,8 @@ def _thinned(index: Ints, max_size: int) -> Ints:
 
 def _never_over_one_copy(genotypes: Genotypes) -> Bools:
     """Mark the samples that are mostly called, and have at most one copy of every variant."""
-    at_most_one, called = np.ones(genotypes.n_samples, bool), np.zeros(genotypes.n_samples, np.int64)
+    at_most_one = np.ones(genotypes.n_samples, bool)
+    called = np.zeros(genotypes.n_samples, np.int64)
     for index in genotypes.block_indices():
         rows = genotypes.read_dosages(index)
         at_most_one &= ~_over_one_copy(rows).any(axis=0)

@@ -73,7 +73,9 @@ def read_rows(
     lines: Iterable[str], layout: MarkerLayout, codes: Codes, source: str
 ) -> Iterator[tuple[int, list[str], bytes]]:
     """Yield each row's line number, labels and dosage bytes. `lines` start under the header."""
-    separator, n_labels, n_values = layout.separator, layout.n_labels, len(layout.names)
+    separator = layout.separator
+    n_labels = layout.n_labels
+    n_values = len(layout.names)
     width = n_labels + n_values
     row_buffer = np.empty(n_values, np.uint8)
     short_cell_bytes = codes.short_cells()

@@ -98,7 +98,8 @@ def _variants(table: pl.DataFrame, source: str) -> pl.DataFrame:
         alleles = {"other_allele": _UNKNOWN_ALLELE}
     else:
         # REF and ALT columns do not say which of the two was counted.
-        table, alleles = table.drop("other_allele", strict=False), {"effect_allele": COUNTED, "other_allele": UNCOUNTED}
+        table = table.drop("other_allele", strict=False)
+        alleles = {"effect_allele": COUNTED, "other_allele": UNCOUNTED}
     if "pos" in table and "cm" not in table and (numbers(table, "pos", source) % 1 != 0).any():
         log.warning(f"{source}: the positions have fractions, so they are read as centimorgans.")
         table = table.rename({"pos": "cm"})

@@ -78,7 +78,8 @@ def read(bed: Path, _reading: Reading) -> Genotypes:
             raise InputError(f"{bed}: the file is sample-major. Convert it with `plink --bfile PREFIX --make-bed`.")
         if magic != _MAGIC:
             raise InputError(f"{bed}: a PLINK .bed starts with the bytes 6c 1b 01, and this does not. Export it again.")
-        samples, variants = read_fam(fam), read_variants(read_pieces(bim), BIM_COLUMNS, bim)
+        samples = read_fam(fam)
+        variants = read_variants(read_pieces(bim), BIM_COLUMNS, bim)
         width = row_bytes(samples.height, False)
         expected = len(_MAGIC) + variants.height * width
         size = bed.stat().st_size

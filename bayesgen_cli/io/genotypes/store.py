@@ -52,7 +52,8 @@ class _WriteRecorder(io.RawIOBase):
         """Read back what has been written at the current position, with zeros where nothing has."""
         content = bytearray(len(buffer))
         for start, data in self.writes:
-            first, last = max(start, self.position), min(start + len(data), self.position + len(content))
+            first = max(start, self.position)
+            last = min(start + len(data), self.position + len(content))
             if first < last:
                 content[first - self.position : last - self.position] = data[first - start : last - start]
         memoryview(buffer)[:] = content

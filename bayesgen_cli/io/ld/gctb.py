@@ -55,7 +55,8 @@ class _LowRank:
         expected = _EIGEN_HEADER + rank * (size + 1)
         if declared != size or words.size != expected:
             raise wrong_size(path, 4 * expected)
-        values, vectors = words[_EIGEN_HEADER:][:rank], words[_EIGEN_HEADER + rank :].reshape(rank, size)
+        values = words[_EIGEN_HEADER:][:rank]
+        vectors = words[_EIGEN_HEADER + rank :].reshape(rank, size)
         with np.errstate(all="ignore"):
             factor = checked_correlations(vectors, path) * np.sqrt(values)[:, None]
             self.factor = checked_correlations(factor / np.linalg.norm(factor, axis=0), path)

@@ -51,7 +51,8 @@ def _packed_strip(panel: LDPanel, starts: Ints, kind: np.dtype, span: tuple[int,
     from bayesgen_kernels.ld.packing import pack
 
     start, stop = span
-    values, ends = np.empty(starts[stop] - starts[start], kind), panel.reach[start:stop]
+    values = np.empty(starts[stop] - starts[start], kind)
+    ends = panel.reach[start:stop]
     pack(panel.read_strip(start, stop, ends), ends - start, _stored_scale(kind), values)
     return start, values
 
@@ -135,7 +136,9 @@ class _MappedValues:
     """Maps only the values that are asked for, so that a pass over a store does not leave all of it resident."""
 
     def __init__(self, path: Path, dataset: h5py.Dataset) -> None:
-        self.descriptor, self.offset, self.kind = os.open(path, os.O_RDONLY), dataset.id.get_offset(), dataset.dtype
+        self.descriptor = os.open(path, os.O_RDONLY)
+        self.offset = dataset.id.get_offset()
+        self.kind = dataset.dtype
         self.check = BlockChecker(dataset)
         weakref.finalize(self, os.close, self.descriptor)
 

@@ -119,7 +119,9 @@ def read_text_matrix(path: str | Path, n_listed: int | None) -> LabelledMatrix:
             or not all(map(_is_value, rows[0][1:3]))
             or _is_default_index([cell for cell in rows[0] if cell])
         ):
-            header, rows, top = [cell for cell in rows[0] if cell], rows[1:], top[1:]
+            header = [cell for cell in rows[0] if cell]
+            rows = rows[1:]
+            top = top[1:]
         if not rows:
             raise InputError(f"{source}: this holds no correlations. Give a square matrix of signed r.")
         first_cells = [row[0] for row in rows]

@@ -32,7 +32,8 @@ def _read_file(path: Path) -> NumericTable:
     numbers = read_numbers(path, (*_LABELS, "maf"))
     if not set(_LABELS) <= set(numbers.labels.columns):
         raise InputError(f"{path}: LD scores need the columns CHR, SNP and BP. Give a file from `ldsc scores`.")
-    labels, values = numbers.labels.select(*_LABELS, pl.exclude(_LABELS)), numbers.values
+    labels = numbers.labels.select(*_LABELS, pl.exclude(_LABELS))
+    values = numbers.values
     # Some files have 1.000 for 1.
     keys = labels.select(pl.col("chrom").unique()).with_columns(
         key=chromosome_key(pl.col("chrom").str.replace(r"\.0+$", ""))

@@ -161,7 +161,8 @@ class _SampleTables:
     """SOFT's tables, one for each sample and each in its own order, kept in a temporary file and then transposed."""
 
     def __init__(self, source: str, settings: MethylationSettings) -> None:
-        self.spool, self.probes = ValueSpool(source, settings), pl.Series("probe", [], pl.String)
+        self.spool = ValueSpool(source, settings)
+        self.probes = pl.Series("probe", [], pl.String)
         self.lengths: dict[str, int] = {}
 
     def add(self, iid: str, file: TableFile) -> None:

@@ -29,7 +29,8 @@ def write_store(methylation: Methylation, path: Path, threads: int = 1) -> None:
         write_frame(file, "probes", methylation.probes.with_columns(pl.col(pl.Int64).fill_null(-1)))
         write_frame(file, "samples", methylation.iids.to_frame("iid"))
         # As values, since HDF5 would read users' column names as paths.
-        names, cells = methylation.phenotypes.columns, methylation.phenotypes.get_columns()
+        names = methylation.phenotypes.columns
+        cells = methylation.phenotypes.get_columns()
         write_frame(file, "phenotype_names", pl.DataFrame({"name": names}, _text("name")))
         write_frame(file, "phenotypes", pl.concat([pl.Series("value", [], pl.String), *cells]).to_frame())
         values = file.create_dataset("values", (methylation.n_probes, methylation.n_samples), "<f8", fill_time="never")

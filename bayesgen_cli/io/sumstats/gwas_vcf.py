@@ -62,7 +62,8 @@ def split_fields(block: Table, study: str) -> Table:
 
     A row with several ALTs gets no values.
     """
-    cells, values = block.cells, dict.fromkeys(KEYS.values(), pl.lit(None, pl.String))
+    cells = block.cells
+    values = dict.fromkeys(KEYS.values(), pl.lit(None, pl.String))
     layouts = {
         layout: [_SYNONYMS.get(key, key) for key in layout.split(":")]
         for layout in cells["FORMAT"].drop_nulls().unique()
