@@ -303,7 +303,8 @@ class Options(_Typed):
         vars(options)["_given"] = given = {}
         for name, option in options.declared().items():
             vars(options)[name] = option.default
-            if keywords.get(name) is not None and (typed := option.as_text(keywords[name])) != []:
+            typed = [] if keywords.get(name) is None else option.as_text(keywords[name])
+            if typed != []:
                 value = option.check(typed)
                 if value or not option.is_switch or option.negatable:
                     vars(options)[name], given[name] = value, typed

@@ -52,7 +52,9 @@ def _read(options: MethylationOptions) -> Methylation:
 
     series = None if sample_sheet(options) else options.pheno
     if (loaded := already_loaded([options.methylation])) is not None:
-        unused = ["annotation", "scale", "detection_p", "platform", *["pheno"] * bool(series)]
+        unused = ["annotation", "scale", "detection_p", "platform"]
+        if series:
+            unused.append("pheno")
         options.refuse(True, "is for reading a file, and --methylation is in memory", *unused)
         return loaded
     settings = MethylationSettings(options.scale, options.detection_p, options.platform)

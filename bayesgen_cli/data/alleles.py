@@ -240,7 +240,9 @@ def _orient_palindromic(
 ) -> tuple[pl.DataFrame, pl.Series, str]:
     """Orient the A/T and C/G pairs by the strand of the other pairs and by allele frequency.
 
-    It returns the pairs kept, the rows dropped, and the reason for dropping them.
+    If the other pairs are all on one strand, these are taken to be on it too, and are dropped only where the
+    frequencies contradict that. If the strands are mixed, only the frequencies can orient them. It returns the pairs
+    kept, the rows dropped, and the reason for dropping them.
     """
     palindromic, unambiguous = pairs.filter("palindromic"), pairs.filter(~pl.col("palindromic"))
     if palindromic.is_empty():

@@ -87,9 +87,9 @@ def mirrored_error(source: str, other: str, share: float) -> InputError:
             "only the frequencies are at fault, give --column freq=none."
         )
     return InputError(
-        f"{source}: judging by {other}, the frequencies are those of the other allele. Either they are, or the "
-        "allele columns are the wrong way round and so is every sign, as when MungeSumstats' A1 is taken for the "
-        "effect allele. Give --column effect_allele=NAME if so; if not, --column other_freq=NAME or --column freq=none."
+        f"{source}: judging by {other}, the frequencies are those of the other allele. If the allele columns are "
+        "swapped, as when MungeSumstats' A1 is taken for the effect allele, every sign is wrong: give --column "
+        "effect_allele=NAME. If only the frequencies are at fault, give --column other_freq=NAME or --column freq=none."
     )
 
 

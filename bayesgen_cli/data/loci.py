@@ -91,5 +91,5 @@ def loci_of(alignments: list[Alignment]) -> Loci:
         has_a, has_c, has_g, has_t = by_site[:, is_biallelic] > 0
         transitions = ((has_a & has_g) | (has_c & has_t)).sum()
         changes += transitions, is_biallelic.sum() - transitions
-    source = alignments[0].source + " and the others" * (len(alignments) > 1)
+    source = alignments[0].source + (" and the others" if len(alignments) > 1 else "")
     return Loci(loci_table(rows), source, tuple(base_counts.tolist()), tuple(changes.tolist()), pl.concat(dropped))

@@ -165,7 +165,8 @@ def match_samples(
             f"the {measured} have {examples(_labels(samples, keys))}. "
             f"{hint}Make them agree, or name the IDs' column with --id."
         )
-    if families and unique and (conflicts := joined.filter(pl.col("fid") != pl.col("fid_right"))).height:
+    conflicts = joined.filter(pl.col("fid") != pl.col("fid_right")) if families and unique else joined.clear()
+    if conflicts.height:
         log.warning(
             f"{source}: matched by IID, though the genotypes give another FID to {conflicts.height:,} of the samples "
             f"({examples(conflicts['iid'])})."

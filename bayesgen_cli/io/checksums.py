@@ -47,7 +47,8 @@ class BlockHasher:
 
     def digests(self) -> NDArray[np.uint64]:
         """Give the checksum of each block so far, including a last partial one."""
-        return np.array(self._digests + [self._block.intdigest()] * bool(self._filled), np.uint64)
+        partial = [self._block.intdigest()] if self._filled else []
+        return np.array(self._digests + partial, np.uint64)
 
     def attach_to(self, dataset: h5py.Dataset) -> None:
         """Store the checksums as the dataset's attribute."""

@@ -90,7 +90,8 @@ def measurements(
                 f"could be a value or the code for missing, as the column goes down to {present.min():g}. "
                 f"Give {option}-9 if it is missing, or {option.replace('=', ' ', 1)}NA if it is a value.",
             )
-        option += "-9," * is_code.any()
+        if is_code.any():
+            option += "-9,"
     # One code may have been named for one column, and says nothing of the others.
     if "na" not in map(str.lower, missing or ()):
         _refuse_likely_codes(

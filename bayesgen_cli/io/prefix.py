@@ -50,7 +50,8 @@ class _EarlierRun:
         """The size and checksum of each file, by its ending. The records of release 0.1.0 give neither."""
         if "files" in self.record:
             return self.record["files"]
-        return dict.fromkeys([*map(table_ending, self.record["tables"]), *[DRAWS_ENDING] * bool(self.record["draws"])])
+        draws = [DRAWS_ENDING] if self.record["draws"] else []
+        return dict.fromkeys([*map(table_ending, self.record["tables"]), *draws])
 
     def path(self, ending: str) -> Path:
         """Give the path of this run's file with the given ending."""

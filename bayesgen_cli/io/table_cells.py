@@ -81,11 +81,11 @@ class Table:
         for name in names:
             if name in self.columns:
                 return name
-            found = [column for column in self.columns if plain_name(column) == plain_name(name)]
-            if len(found) > 1:
-                raise InputError(f"{self.source}: columns {examples(found)} could each be {name!r}. Rename one.")
-            if found:
-                return found[0]
+            matches = [column for column in self.columns if plain_name(column) == plain_name(name)]
+            if len(matches) > 1:
+                raise InputError(f"{self.source}: columns {examples(matches)} could each be {name!r}. Rename one.")
+            if matches:
+                return matches[0]
         return None
 
     def require(self, name: str, option: str) -> str:

@@ -142,7 +142,11 @@ def _is_header_of_numbers(cells: list[str], body: list[list[str]], known_ids: Co
 
 
 def _layout_by_shape(separator: str, rows: _Rows, known_ids: Container[str]) -> tuple[float, TableLayout]:
-    """Find the layout by the first line that is as wide as most are. Also give the fraction of rows that fit it."""
+    """Find the layout when no line has an expected column name, and give the fraction of rows that fit it.
+
+    The table starts at the first line that has the commonest number of cells. That line is the header if it holds no
+    value. Otherwise the line above is, if it fits, and otherwise the table has no header.
+    """
     uncommented = [(start, cells) for start, cells in rows if not is_comment(cells[0], known_ids)] or rows
     width = Counter(len(cells) for _, cells in reversed(uncommented)).most_common(1)[0][0]
 

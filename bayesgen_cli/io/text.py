@@ -45,5 +45,7 @@ def as_text(stream: IO[bytes], source: str) -> Iterator[TextIO]:
         try:
             yield text
         except UnicodeDecodeError as error:
-            near = repr(error.object[max(0, error.start - 20) : error.end + 10])[1:]
-            raise InputError(f"{source}: this is not UTF-8 text (near {near}). Save it as UTF-8 CSV or TSV.") from error
+            context = repr(error.object[max(0, error.start - 20) : error.end + 10])[1:]
+            raise InputError(
+                f"{source}: this is not UTF-8 text (near {context}). Save it as UTF-8 CSV or TSV."
+            ) from error

@@ -36,7 +36,8 @@ def _measure(result: Result) -> str:
 
 def _effect_label(result: Result) -> str:
     """Label the axis of a variant's effect on the measurement."""
-    return f"Effect per allele on {'log ' * bool(result.record.get('logged'))}{_measure(result)}"
+    scale = "log " if result.record.get("logged") else ""
+    return f"Effect per allele on {scale}{_measure(result)}"
 
 
 def _genotype_lines(axes: Axes, curves: pl.DataFrame, column: str, *split: str) -> None:

@@ -121,7 +121,7 @@ def association_panels(result: Result) -> Iterator[Panel]:
         genome.set_title(short_label(trait, 40), loc="left")
         genome.legend(loc="lower right", bbox_to_anchor=(1, 1), ncols=2, fontsize=8, borderaxespad=0)
         _qq_plot(quantiles, _qq_curves(qq[trait], summary))
-        shown = f" These are the {_MAX_TRAITS} traits with the strongest hits." * (len(assoc) > _MAX_TRAITS)
+        shown = f" These are the {_MAX_TRAITS} traits with the strongest hits." if len(assoc) > _MAX_TRAITS else ""
         yield figure_panel(
             figure,
             f"{trait}. Left: p-values along the genome, and thresholds for a 5% chance of any false positive. "

@@ -69,7 +69,7 @@ def _network_panel(marks: Sequence[str], edges: pl.DataFrame, blocks: pl.DataFra
     grid.set_xticks(range(len(labels)), labels, rotation=90, size=size)
     grid.set_yticks(range(len(labels)), labels, size=size)
     figure.colorbar(image, label="Log odds ratio", shrink=0.5)
-    return figure_panel(figure, caption + " Marks are coloured by block." * (blocks is not None))
+    return figure_panel(figure, caption if blocks is None else f"{caption} Marks are coloured by block.")
 
 
 def network_panels(result: Result) -> Iterator[Panel]:

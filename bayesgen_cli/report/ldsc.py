@@ -163,7 +163,7 @@ def enrichment_panels(result: Result) -> Iterator[Panel]:
         axes = figure.subplots()
         _forest_plot(axes, best.sort("enrichment", descending=True), "annotation", "enrichment", 1, sets.height)
         axes.set_xlabel("Enrichment: share of h² over share of variants")
-        shown = f" These are the {MAX_ROWS} most significant of {sets.height}." * (sets.height > MAX_ROWS)
+        shown = f" These are the {MAX_ROWS} most significant of {sets.height}." if sets.height > MAX_ROWS else ""
         yield figure_panel(figure, f"With 95% intervals. Orange is p < 0.05 after Bonferroni's correction.{shown}")
     brief = table.drop("m", "h2", "h2_se", "share_h2_se", "neg_log10_p", "coefficient_se", strict=False)
     yield table_panel(brief, "Shares and enrichment mean little for an annotation that is not binary.")
@@ -199,7 +199,9 @@ def _matrix_panel(pairs: pl.DataFrame, traits: list[str]) -> Panel:
     axes = figure.subplots()
     shown = pairs.filter(pl.col("trait1").is_in(traits), pl.col("trait2").is_in(traits), pl.col("rg").is_not_null())
     for first, second, rg, p in shown.select("trait1", "trait2", "rg", "p").iter_rows():
-        text = f"{rg:z.2f}" * (count <= _MAX_TRAITS_WITH_NUMBERS) + "*" * (p is not None and p < 0.05 / pairs.height)
+        text = f"{rg:z.2f}" if count <= _MAX_TRAITS_WITH_NUMBERS else ""
+        if p is not None and p < _SIGNIFICANCE_LEVEL / pairs.height:
+            text += "*"
         for row, column in ((row_of[first], row_of[second]), (row_of[second], row_of[first])):
             values[row, column] = rg
             if text:
@@ -222,5 +224,5 @@ def pair_panels(result: Result) -> Iterator[Panel]:
     yield _matrix_panel(pairs, traits.head(_MAX_TRAITS).to_list())
     columns = ("trait1", "trait2", "rg", "se", "p", "gencov_intercept", "n_variants", "note")
     brief = pairs.sort("p", nulls_last=True).select(name for name in columns if name in pairs and pairs[name].count())
-    note = f" The figure has the first {_MAX_TRAITS} traits." * (traits.len() > _MAX_TRAITS)
+    note = f" The figure has the first {_MAX_TRAITS} traits." if traits.len() > _MAX_TRAITS else ""
     yield table_panel(brief, f"Most significant first.{note}")

@@ -52,7 +52,7 @@ def _rates_panel(rates: pl.DataFrame) -> Panel:
     axes.set(yscale="log", ylabel="Relative rate")
     _plain_ticks(axes.yaxis)
     axes.grid(axis="y", alpha=0.3)
-    note = f" These are the {MAX_ROWS} highest." * (rates.height > MAX_ROWS)
+    note = f" These are the {MAX_ROWS} highest." if rates.height > MAX_ROWS else ""
     return figure_panel(
         figure, f"Each change's rate over the mean site's, with its 95% interval. Orange ones are in a context.{note}"
     )

@@ -129,7 +129,7 @@ def read_marks(paths: Sequence[str | Path], binary: bool) -> Marks:
     widths = None if first.widths is None else np.hstack([part.widths for part in parts if part.widths is not None])
     blank = (values == MISSING).all(axis=0)
     dropped = dropped_rows("site", [f"row {row + 1}" for row in np.flatnonzero(blank)], "every mark is missing")
-    source = first.source + f" and {len(others)} more" * bool(others)
+    source = f"{first.source} and {len(others)} more" if others else first.source
     marks = Marks(source, first.names, values, binary, widths, dropped=dropped)
     return marks.sites(~blank) if blank.any() else marks
 

@@ -63,7 +63,10 @@ def _shares_its_position(variants: pl.DataFrame) -> pl.Series:
 
 def with_multiallelic(genotypes: Genotypes) -> Genotypes:
     """Fill `multiallelic`, unless that was done before some variants were dropped."""
-    if genotypes.multiallelic or not (shared := _shares_its_position(genotypes.variants)).any():
+    if genotypes.multiallelic:
+        return genotypes
+    shared = _shares_its_position(genotypes.variants)
+    if not shared.any():
         return genotypes
     return replace(genotypes, multiallelic=(genotypes.take_variants(np.flatnonzero(shared.to_numpy())),))
 

@@ -97,17 +97,17 @@ def _medians_by_age(rows: pl.DataFrame) -> _Curve:
     return _Curve(ages.to_numpy(), values.to_numpy(), errors.to_numpy())
 
 
-def _misfit(own: _Curve, others: _Curve, factor: float) -> float:
-    """Give the mean squared z between two curves, once the ages of `own` are multiplied by `factor`.
+def _misfit(curve: _Curve, reference: _Curve, factor: float) -> float:
+    """Give the mean squared z between two curves, once the ages of `curve` are multiplied by `factor`.
 
     A constant difference in level is removed first. The result is NaN if the curves hardly overlap.
     """
-    ages = own.age * factor
-    shared = (ages >= others.age[0]) & (ages <= others.age[-1])
-    if shared.sum() < max(_MIN_BINS, shared.size / 2) or not own.se.all():
+    ages = curve.age * factor
+    shared = (ages >= reference.age[0]) & (ages <= reference.age[-1])
+    if shared.sum() < max(_MIN_BINS, shared.size / 2) or not curve.se.all():
         return np.nan
-    differences = (own.value - np.interp(ages, others.age, others.value))[shared]
-    weights = 1 / (own.se**2 + np.interp(ages, others.age, others.se) ** 2)[shared]
+    differences = (curve.value - np.interp(ages, reference.age, reference.value))[shared]
+    weights = 1 / (curve.se**2 + np.interp(ages, reference.age, reference.se) ** 2)[shared]
     return float(np.mean(weights * (differences - np.average(differences, weights=weights)) ** 2))
 
 
@@ -115,19 +115,19 @@ def check_cohort_units(rows: pl.DataFrame, source: str) -> None:
     """Stop at a cohort whose curve has the others' shape only once its ages are converted."""
     rows = rows.select("cohort", "age", "value").gather_every(1 + rows.height // _MAX_VISITS_SAMPLED).sort("age")
     for cohort in rows["cohort"].unique().sort() if rows["cohort"].n_unique() > 1 else ():
-        is_own = pl.col("cohort") == cohort
-        own, others = _medians_by_age(rows.filter(is_own)), _medians_by_age(rows.filter(~is_own))
-        if min(own.age.size, others.age.size) < _MIN_BINS:
+        in_cohort = pl.col("cohort") == cohort
+        curve, reference = _medians_by_age(rows.filter(in_cohort)), _medians_by_age(rows.filter(~in_cohort))
+        if min(curve.age.size, reference.age.size) < _MIN_BINS:
             continue
-        as_given = _misfit(own, others, 1)
+        as_given = _misfit(curve, reference, 1)
         if np.isnan(as_given):
             # The ages overlap too little to compare. If the oldest ages differ over fivefold, the misfit to a flat
             # line stands in, and otherwise the cohort passes.
-            ends = sorted([own.age[-1], others.age[-1]])
+            ends = sorted([curve.age[-1], reference.age[-1]])
             flat = _Curve(np.array([0, np.inf]), np.zeros(2), np.zeros(2))
-            as_given = _misfit(own, flat, 1) if ends[1] > 5 * ends[0] else 0
+            as_given = _misfit(curve, flat, 1) if ends[1] > 5 * ends[0] else 0
         for factor in (ratio**sign for ratio in list(PER_YEAR.values())[1:] for sign in (-1, 1)):
-            if as_given > _MIN_IMPROVEMENT * np.maximum(_misfit(own, others, factor), 1):
+            if as_given > _MIN_IMPROVEMENT * np.maximum(_misfit(curve, reference, factor), 1):
                 raise InputError(
                     f"{source}: the ages are in mixed units. Cohort {cohort!r} follows the other cohorts' curve only "
                     f"if its ages are {'divided' if factor < 1 else 'multiplied'} by {max(factor, 1 / factor):.3g}. "

@@ -163,7 +163,9 @@ def _as_files(names: Sequence[str]) -> Iterator[list[str]]:
                     rows = next(file.blocks())
                 ends = [rows.cells[column].cast(pl.Int64, strict=False) for column in rows.columns[1:3]]
                 is_bed = len(ends) == 2 and (ends[1] > ends[0]).fill_null(False).all() and not rows.find(*VARIANT_NAMES)
-                ending = ".annot" if rows.find("CHR") and rows.find("BP") else ".bed" * is_bed
+                ending = ".bed" if is_bed else ""
+                if rows.find("CHR") and rows.find("BP"):
+                    ending = ".annot"
                 files[number] = str(path.rename(f"{path}{ending}"))
         yield files
 

@@ -79,7 +79,11 @@ def probe_column(header: Table) -> str:
 
 
 def _columns(header: Table) -> _Columns:
-    """Group the columns by sample, and check that every sample has a value or both signals."""
+    """Group the columns by sample, and check that every sample has a value or both signals.
+
+    A column's name is a sample's ID, perhaps followed by what it holds, which is its role: `S1.AVG_Beta`,
+    `S1 Methylated Signal` or `S1.Detection Pval`. A name with no such ending holds the sample's values.
+    """
     source, probe = header.source, probe_column(header)
     if sum(column in _ProbeIds() for column in header.columns) > len(header.columns) / 2:
         raise InputError(f"{source}: the columns are probes. Transpose it, so that probes are in rows.")

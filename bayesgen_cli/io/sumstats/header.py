@@ -193,6 +193,32 @@ def _require_essential_roles(table: Table, columns: Mapping[str, str], file_form
         raise missing_error("the effects have no standard error, z or p", "--column se=NAME, z=NAME or p=NAME")
 
 
+def _find_roles(
+    table: Table, layout: SumStatsFormat, suffix: str, chosen: Mapping[str, str], ignored: set[str]
+) -> tuple[dict[str, str], dict[str, tuple[Derived, list[str]]]]:
+    """Find the column or derivation of each role that the user has neither `chosen` nor turned off.
+
+    `suffix` is the population that fills `{}` in the format's names. It returns `SumStatsHeader`'s `columns` and
+    `derived`.
+    """
+    names = _NAMES | {"test": ""}
+    for role, _, format_names in (item.partition("=") for item in layout.roles.replace("{}", suffix).split()):
+        names[role] = format_names.replace(",", " ")
+    columns, derived = dict(chosen), {}
+    for role in (role for role in names if role not in {*chosen, *ignored}):
+        if derivation := layout.computed.get(role):
+            inputs = [table.find(*name.split(",")) for name in derivation.inputs.replace("{}", suffix).split()]
+            if all(inputs):
+                columns[role], derived[role] = derivation.description, (derivation, list(map(str, inputs)))
+                continue
+        matches = [col for name in names[role].split() if (col := table.find(name)) and col not in chosen.values()]
+        if role == "beta" and len(matches) > 1:
+            raise InputError(f"{table.source}: {examples(matches)} could each be the effect. Give --column beta=NAME.")
+        if matches:
+            columns[role] = matches[0]
+    return columns, derived
+
+
 def read_header(table: Table, settings: SumStatsSettings) -> SumStatsHeader:
     """Recognise a table's format, and find the column of each role. The user's choices come first."""
     given = settings.columns
@@ -213,21 +239,7 @@ def read_header(table: Table, settings: SumStatsSettings) -> SumStatsHeader:
             "one. Leave --column effect_allele out."
         )
 
-    names = _NAMES | {"test": ""}
-    for role, _, format_names in (item.partition("=") for item in layout.roles.replace("{}", suffix).split()):
-        names[role] = format_names.replace(",", " ")
-    columns, derived = dict(chosen), {}
-    for role in (role for role in names if role not in {*chosen, *ignored}):
-        if derivation := layout.computed.get(role):
-            inputs = [table.find(*name.split(",")) for name in derivation.inputs.replace("{}", suffix).split()]
-            if all(inputs):
-                columns[role], derived[role] = derivation.description, (derivation, list(map(str, inputs)))
-                continue
-        matches = [col for name in names[role].split() if (col := table.find(name)) and col not in chosen.values()]
-        if role == "beta" and len(matches) > 1:
-            raise InputError(f"{table.source}: {examples(matches)} could each be the effect. Give --column beta=NAME.")
-        if matches:
-            columns[role] = matches[0]
+    columns, derived = _find_roles(table, layout, suffix, chosen, ignored)
     if "effect_allele" in columns:
         _complete_alleles(table, columns, ignored)
 

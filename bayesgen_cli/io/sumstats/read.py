@@ -148,7 +148,8 @@ def _refuse_if_mostly_dropped(rows: _KeptRows, header: SumStatsHeader, source: s
     """Stop if many values of a column are out of range for its role, or if no row is left."""
     counts = count_dropped(pl.concat(rows.dropped)).select("reason", "count").rows()
     for reason, count in counts:
-        if (role := IMPOSSIBLE.get(reason)) and count > max(1, _MAX_INVALID_SHARE * rows.table.height):
+        role = IMPOSSIBLE.get(reason)
+        if role and count > max(1, _MAX_INVALID_SHARE * rows.table.height):
             raise InputError(
                 f"{source}: {count:,} values in column {header.columns[role]!r} are out of range for {role}. "
                 f"Give that column its true role with --column ROLE={header.columns[role]}, or ignore it with "
