@@ -100,9 +100,8 @@ def h2_liability(
     m_diagonal = np.maximum(1 - np.vecdot(basis, basis), 1e-6)
     # For each sample i, sum z_i z_j A_ij and A_ij² over the other samples j.
     cross_products = z * (a_times[:, 0] - a_diagonal * z / m_diagonal)
-    squares = np.mean((a_times[:, 1:] - a_diagonal[:, None] * probes) ** 2, axis=1) - a_diagonal**2 * (
-        1 / m_diagonal - 1
-    )
+    squares = np.mean((a_times[:, 1:] - a_diagonal[:, None] * probes) ** 2, axis=1)
+    squares = squares - a_diagonal**2 * (1 / m_diagonal - 1)
     information = squares.sum()
     if not information > 0:
         raise InputError("there are too few samples to estimate the heritability of liability. Leave out --pop-prev.")

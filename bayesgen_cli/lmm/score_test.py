@@ -92,11 +92,8 @@ class ScoreModel:
         conditional = raw_squares - np.vecdot(fitted, fitted)
         conditional[conditional <= COLLINEAR * raw_squares] = np.nan
         if isinstance(whiten, LowRankWhitener):
-            return (
-                scores,
-                conditional,
-                whiten.other_shrinkage * conditional + leading**2 @ (whiten.shrinkage - whiten.other_shrinkage),
-            )
+            other = whiten.other_shrinkage
+            return scores, conditional, other * conditional + leading**2 @ (whiten.shrinkage - other)
         if whiten is _unchanged:
             return scores, conditional, conditional
         whitened = whiten(counts * root - fitted @ self.fixed.basis.T)

@@ -137,9 +137,8 @@ class PermutationNull:
         skewness = (x3 * r3) @ sizes / variance**1.5
         kurtosis = (x4 * r4 - 6 * (x2 * r2) ** 2) @ sizes / variance**2
         square = abs_z * abs_z
-        edgeworth_terms = skewness**2 / 72 * abs_z * (square * (square - 10) + 15) + kurtosis / 24 * abs_z * (
-            square - 3
-        )
+        skewness_term = skewness**2 / 72 * abs_z * (square * (square - 10) + 15)
+        edgeworth_terms = skewness_term + kurtosis / 24 * abs_z * (square - 3)
         nearly_normal = skewness**2 * square**3 / 72 + np.abs(kurtosis) * square**2 / 24 < _MAX_EDGEWORTH_TERM
         spans = self._lattice_spans(counts, variance)
         nearly_normal &= spans * abs_z < _MAX_EDGEWORTH_TERM * np.sqrt(variance)

@@ -66,9 +66,8 @@ def _bin_likelihoods(z: Floats, se: Floats, lower: Floats, upper: Floats) -> _Bi
     log_cdf_high = log_ndtr(high)
     log_area = log_cdf_high + np.log(-np.expm1(np.where(point, -1, np.minimum(log_ndtr(low) - log_cdf_high, -1e-300))))
     log_mean_likelihood = log_area - np.log(np.where(point, 1, high - low))
-    return _BinLikelihoods(
-        low, high, sign, point, log_area, np.where(point, -(middle**2) / 2 - _LOG_ROOT_2_PI, log_mean_likelihood)
-    )
+    log_density = np.where(point, -(middle**2) / 2 - _LOG_ROOT_2_PI, log_mean_likelihood)
+    return _BinLikelihoods(low, high, sign, point, log_area, log_density)
 
 
 def _summarise(z: Floats, in_bins: _BinLikelihoods, weights: Floats) -> Floats:
@@ -86,9 +85,8 @@ def _summarise(z: Floats, in_bins: _BinLikelihoods, weights: Floats) -> Floats:
         quantile_bin = np.arange(z.size), (cumulative < level).sum(axis=1)
         fraction_above = (cumulative[quantile_bin] - level) / weights[quantile_bin]
         fraction = np.clip(np.where(in_bins.sign[quantile_bin] > 0, 1 - fraction_above, fraction_above), 1e-300, 1)
-        quantile = ndtri_exp(
-            np.minimum(np.logaddexp(log_ndtr(low[quantile_bin]), np.log(fraction) + in_bins.log_area[quantile_bin]), 0)
-        )
+        log_cdf = np.logaddexp(log_ndtr(low[quantile_bin]), np.log(fraction) + in_bins.log_area[quantile_bin])
+        quantile = ndtri_exp(np.minimum(log_cdf, 0))
         limits.append(z + in_bins.sign[quantile_bin] * np.clip(quantile, low[quantile_bin], high[quantile_bin]))
     return np.array([mean, sd, *limits])
 

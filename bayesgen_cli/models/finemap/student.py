@@ -37,9 +37,8 @@ def _quantile(weights: Floats, means: Floats, sds: Floats, level: float, start: 
         low[active] = np.where(excess < 0, current, low[active])
         high[active] = np.where(excess > 0, current, high[active])
         newton = current - excess / np.maximum(density, 1e-300)
-        quantiles[active] = np.where(
-            (newton >= low[active]) & (newton <= high[active]), newton, (low[active] + high[active]) / 2
-        )
+        in_bracket = (newton >= low[active]) & (newton <= high[active])
+        quantiles[active] = np.where(in_bracket, newton, (low[active] + high[active]) / 2)
         active = active[np.abs(excess) > 1e-9]
         if not active.size:
             break

@@ -138,11 +138,10 @@ def _with_standard_errors(stats: SumStats, table: pl.DataFrame) -> tuple[pl.Data
             pl.col("se").fill_null(trait_sd / (genotype_variance * (pl.col("n") + pl.col("z") ** 2)).sqrt())
         )
     table = table.with_columns(pl.col("se").fill_null(pl.col("se").median()), pl.col("n").fill_null(np.inf))
-    prior_sd = (
-        SD_OF_LOG_ODDS
-        if trait_sd is None or (binary and trait_sd > _MIN_SD_OF_LOG_ODDS)
-        else SD_PER_TRAIT_SD * trait_sd
-    )
+    if trait_sd is None or (binary and trait_sd > _MIN_SD_OF_LOG_ODDS):
+        prior_sd = SD_OF_LOG_ODDS
+    else:
+        prior_sd = SD_PER_TRAIT_SD * trait_sd
     return table, prior_sd, per_allele, warnings
 
 

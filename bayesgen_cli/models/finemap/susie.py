@@ -34,12 +34,9 @@ def _interval(pip: Floats, mean: Floats, variance: Floats) -> Floats:
         tail_offset = slab_sd * ndtri(TAILS[0] / pip)
         opposite_offset = slab_sd * ndtri(np.minimum(TAILS[1] / pip, 1 - 1e-16))
         opposite_offset[pip <= TAILS[1]] = np.inf
-        limits[0, rows] = np.where(
-            slab_mean + tail_offset < 0, slab_mean + tail_offset, np.maximum(slab_mean - opposite_offset, 0)
-        )
-        limits[1, rows] = np.where(
-            slab_mean - tail_offset > 0, slab_mean - tail_offset, np.minimum(slab_mean + opposite_offset, 0)
-        )
+        lower, upper = slab_mean + tail_offset, slab_mean - tail_offset
+        limits[0, rows] = np.where(lower < 0, lower, np.maximum(slab_mean - opposite_offset, 0))
+        limits[1, rows] = np.where(upper > 0, upper, np.minimum(slab_mean + opposite_offset, 0))
     return limits
 
 

@@ -158,9 +158,8 @@ def fit_single_effects(
             if effect is not None:
                 mean = effect.alpha * effect.mean
                 second_moment = float(effect.alpha @ (diagonal * (effect.variance + effect.mean**2)))
-                kl_divergence += (
-                    float(mean @ residual_products) - second_moment / 2
-                ) / residual_variance - effect.evidence
+                expected_log_likelihood = (float(mean @ residual_products) - second_moment / 2) / residual_variance
+                kl_divergence += expected_log_likelihood - effect.evidence
                 fitted.move(number, mean)
                 posterior_variance_term += second_moment - float(mean @ fitted.gram_times_means[number])
             else:

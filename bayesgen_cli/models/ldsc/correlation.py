@@ -150,12 +150,8 @@ def _pair(
     if first.study.oriented and not all_shared:
         # From a panel, each trait has weight scores over its own variants.
         design = replace(design, weight_scores=np.minimum(design.weight_scores, second_design.weight_scores[rows2]))
-    fits = [
-        single_trait_fits[study.name]
-        if all_shared and study.name in single_trait_fits
-        else fitter.heritability(study, design)
-        for study in (shared1, shared2)
-    ]
+    reusable = single_trait_fits if all_shared else {}
+    fits = [reusable.get(study.name) or fitter.heritability(study, design) for study in (shared1, shared2)]
     product = RegressionResponse(
         shared1.z * shared2.z, np.sqrt(shared1.n * shared2.n), ((shared1.n, fits[0]), (shared2.n, fits[1]))
     )

@@ -120,9 +120,8 @@ def _support(
     pair = (trait, trait)
     in_sample_cells, external_cells = (make_cells(total, group, pair, in_sample) for in_sample in (True, False))
     if panel.could_be_in_sample(traits.sizes[trait]):
-        return _bounded_log_likelihood(in_sample_cells, pair), _bounded_log_likelihood(
-            external_cells, pair
-        ) - _LOG_PRIOR_ODDS
+        external = _bounded_log_likelihood(external_cells, pair) - _LOG_PRIOR_ODDS
+        return _bounded_log_likelihood(in_sample_cells, pair), external
     # A nugget can pass for a panel's noise. So a smaller panel is in-sample only if it fits without one.
     external = _bounded_log_likelihood(external_cells, pair) + _LOG_PRIOR_ODDS
     fits_without_nugget = _bounded_log_likelihood(in_sample_cells, pair, nugget=False) >= external

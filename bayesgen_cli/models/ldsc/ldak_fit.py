@@ -118,11 +118,8 @@ class AlphaSeries:
         node_weights = chebyshev.chebval(x, coefficients)
         node_slopes = chebyshev.chebval(x, chebyshev.chebder(coefficients)) / _ALPHA_HALF_RANGE
         total = node_weights @ self.totals
-        value_and_slope = (
-            np.array([node_weights, node_slopes - node_weights * (node_slopes @ self.totals) / total])
-            / total
-            @ self.regressors
-        )
+        slope_weights = node_slopes - node_weights * (node_slopes @ self.totals) / total
+        value_and_slope = np.array([node_weights, slope_weights]) / total @ self.regressors
         return value_and_slope * (value_and_slope[0] > 0)
 
     def predict(self, parameters: Floats) -> tuple[Floats, Floats]:

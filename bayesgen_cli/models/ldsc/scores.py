@@ -98,9 +98,8 @@ def plan_panel_scores(
 
         if not wanted[span].any():
             return without_units(overlaps)
-        return plan_ld_scores(
-            chromosome_panel, np.vstack([columns, *(subset[span] for subset in subsets)]).T, threads
-        ).then(store)
+        with_subsets = np.vstack([columns, *(subset[span] for subset in subsets)])
+        return plan_ld_scores(chromosome_panel, with_subsets.T, threads).then(store)
 
     def deferred(number: int) -> Stages[tuple[AnnotationOverlap, AnnotationOverlap]]:
         """Wrap a chromosome's plan, so that it is made only when its work begins."""

@@ -226,9 +226,8 @@ class StudyChecks:
         r = _unexplained_correlations(sums)
         se = np.sqrt((_BLOCKS - 1) * np.maximum(moments[1] - moments[0] ** 2, 0))
         critical = -stdtrit(_BLOCKS - 1, _FALSE_ALARM / (len(z) * (len(z) - 1)))
-        significant = (sums[2] >= _MIN_VARIANTS_FOR_CORRELATION) & (
-            np.abs(r) > np.maximum(critical * se, _HARMLESS_CORRELATION)
-        )
+        significant = np.abs(r) > np.maximum(critical * se, _HARMLESS_CORRELATION)
+        significant &= sums[2] >= _MIN_VARIANTS_FOR_CORRELATION
         opposition = np.minimum(r, 0).sum(axis=1)
         r = np.where(significant & ~np.eye(len(z), dtype=bool), r, 0)
         if signs and r.min() < 0:

@@ -63,9 +63,8 @@ def _one_per_locus(candidates: VariantExcerpt, variants: pl.DataFrame, max_leads
     while remaining.size and len(leads) < max_leads:
         lead, remaining = remaining[0], remaining[1:]
         leads.append(lead)
-        remaining = remaining[
-            ~((chrom[remaining] == chrom[lead]) & (np.abs(pos[remaining] - pos[lead]) < _LOCUS_RADIUS))
-        ]
+        same_locus = (chrom[remaining] == chrom[lead]) & (np.abs(pos[remaining] - pos[lead]) < _LOCUS_RADIUS)
+        remaining = remaining[~same_locus]
     return candidates.take(np.array(leads, np.int64))
 
 

@@ -53,9 +53,8 @@ def without_overstated_markers(problem: RegressionProblem, threads: int) -> Regr
         return problem
     tests = marginal_effects(problem.genotypes.take_samples(problem.training), problem.mean, null, threads)
     corrected, nominal = (tests[name].to_numpy() ** 2 for name in ("z", "uncorrected_z"))
-    overstated = (nominal - corrected > _MAX_CHI_SQUARE_INFLATION) & (
-        corrected < ndtri(_SIGNIFICANCE_LEVEL / 2 / tests.height) ** 2
-    )
+    bonferroni_chi_square = ndtri(_SIGNIFICANCE_LEVEL / 2 / tests.height) ** 2
+    overstated = (nominal - corrected > _MAX_CHI_SQUARE_INFLATION) & (corrected < bonferroni_chi_square)
     if overstated.any():
         log.info(f"{overstated.sum():,} variant(s) owe their evidence to the trait's long tail, and get no effect.")
     return replace(problem, marker_scale=problem.marker_scale * np.where(overstated, _NO_VARIANCE, 1))

@@ -44,9 +44,8 @@ def _root_deviance(
     still_free[entry] = False
     if entry == 0:
         theta[0] = value
-    deviance = 2 * (
-        max_log_likelihood - _maximise_within_barriers(cells, theta, still_free, value if entry == 1 else np.nan)
-    )
+    correlation = value if entry == 1 else np.nan
+    deviance = 2 * (max_log_likelihood - _maximise_within_barriers(cells, theta, still_free, correlation))
     return 0.0 if deviance < 0 else np.sqrt(deviance / (BARTLETT if entry == 1 else 1))
 
 

@@ -91,9 +91,8 @@ def correct(
     solve(factor, target, new_members, proposed)
     current_shift = _shift(effects, old_members, nuisance, columns, expansion)
     proposed_shift = _shift(proposed, new_members, nuisance, columns, expansion)
-    log_ratio = _remainder(expansion, proposed_shift, proposed_shift, 0.0) - _remainder(
-        expansion, current_shift, current_shift, 0.0
-    )
+    log_ratio = _remainder(expansion, proposed_shift, proposed_shift, 0.0)
+    log_ratio -= _remainder(expansion, current_shift, current_shift, 0.0)
     accepted = log_ratio > -rng.standard_exponential()
     for j in range(effects.size):
         if accepted:
@@ -188,10 +187,8 @@ def move_singly(
         old, new = variances[j], variances[j] * math.exp(change)
         log_prior_ratio = log_odds(new, categories[j], hyper, coefficients)
         log_prior_ratio -= log_odds(old, categories[j], hyper, coefficients)
-        if (
-            new >= floor
-            and log_prior_ratio - 0.5 * (change + effects[j] ** 2 * (1 / new - 1 / old)) > -rng.standard_exponential()
-        ):
+        log_ratio = log_prior_ratio - 0.5 * (change + effects[j] ** 2 * (1 / new - 1 / old))
+        if new >= floor and log_ratio > -rng.standard_exponential():
             variances[j] = new
 
 
@@ -229,9 +226,8 @@ def rescale_all(
     shift = _shift(effects, members, nuisance, columns, expansion)
     full_log_odds = shift.copy()
     _add(full_log_odds, expansion[0], 1.0)
-    log_ratio += _remainder(expansion, shift, full_log_odds, factor - 1) - _remainder(
-        expansion, shift, full_log_odds, 0.0
-    )
+    proposed_remainder = _remainder(expansion, shift, full_log_odds, factor - 1)
+    log_ratio += proposed_remainder - _remainder(expansion, shift, full_log_odds, 0.0)
     if log_ratio > -rng.standard_exponential():
         hyper[-1] = proposed_hyper[-1]
         for j in members:

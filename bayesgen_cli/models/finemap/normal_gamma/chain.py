@@ -95,12 +95,8 @@ class NormalGammaChain(Chain):
             return [np.nan] * len(self.parameters)
         chi_square = linear_and_quadratic(self.effects, self.variances, likelihood.gram, likelihood.products)[1]
         *shapes, scale = self.hyper.tolist()
-        return (
-            chi_square,
-            *shapes,
-            self.model.prior_sd * scale**0.5,
-            *[1 / self.precision] * self._has_residual_variance,
-        )
+        residual_share = [1 / self.precision] if self._has_residual_variance else []
+        return chi_square, *shapes, self.model.prior_sd * scale**0.5, *residual_share
 
     @property
     def effects_diverged(self) -> bool:

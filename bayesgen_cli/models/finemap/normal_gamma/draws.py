@@ -109,12 +109,10 @@ class SparseDraws:
         def order_statistic(position: int) -> Floats:
             """Return each quantity's draw at this position in sorted order, with negligible draws in the middle."""
             is_negligible = (position >= n_negative) & (position < n_negative + n_negligible)
-            index = np.where(
-                is_negligible, -1, starts + np.where(position < n_negative, position, position - n_negligible)
-            )
-            return np.where(
-                is_negligible, np.copysign(NEGLIGIBLE, position + 0.5 - n_negative - n_negligible / 2), ordered[index]
-            )
+            among_stored = np.where(position < n_negative, position, position - n_negligible)
+            index = np.where(is_negligible, -1, starts + among_stored)
+            stand_in = np.copysign(NEGLIGIBLE, position + 0.5 - n_negative - n_negligible / 2)
+            return np.where(is_negligible, stand_in, ordered[index])
 
         tail = int(n_draws * (1 - level) / 2)
         lower, upper = order_statistic(tail), order_statistic(n_draws - 1 - tail)

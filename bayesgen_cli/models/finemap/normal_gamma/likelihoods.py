@@ -60,9 +60,8 @@ class LinearLikelihood(NormalLikelihood):
         super().advance(chain)
         linear, quadratic = linear_and_quadratic(chain.effects, chain.variances, self.gram, self.products)
         residual_ss = max(self.total - 2 * linear + quadratic, 0.0)
-        chain.precision = chain.rng.gamma(self.prior_shape + self.degrees_of_freedom / 2) / (
-            self.prior_rate + residual_ss / 2
-        )
+        shape = self.prior_shape + self.degrees_of_freedom / 2
+        chain.precision = chain.rng.gamma(shape) / (self.prior_rate + residual_ss / 2)
 
 
 def rescaled(gram: Floats, products: Floats, factors: Floats) -> tuple[Floats, Floats]:

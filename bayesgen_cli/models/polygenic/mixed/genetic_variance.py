@@ -41,11 +41,8 @@ class GeneticVariance:
 
         The fixed effects absorb the part along the covariates, so that part comes from the prior.
         """
-        from_prior = (
-            np.sqrt(effect_variances[:, None])
-            * rng.normal(size=(len(rotated), len(self._unexplained_root)))
-            @ self._unexplained_root
-        )
+        noise = rng.normal(size=(len(rotated), len(self._unexplained_root)))
+        from_prior = np.sqrt(effect_variances[:, None]) * noise @ self._unexplained_root
         return np.hstack([rotated, rotated @ self._slopes.T + from_prior])
 
     def of(self, coordinates: Floats) -> Floats:

@@ -117,9 +117,8 @@ def _posterior(model: MixedModel, data: Rotated, fits: list[Approximation], weig
     def moments(z: Matrix) -> Floats:
         """Give the posterior mean and variance of the genetic value for each column of genotypes in `z`."""
         s = z - data.x @ (shrink[:, None] * (data.x.T @ z.astype(np.float32, copy=False)))
-        within = residual_variance * ratio * np.einsum("ji,ji->i", z, s, dtype=float) + np.einsum(
-            "j,ji,ji->i", variances, s, s
-        )
+        from_small_effects = residual_variance * ratio * np.einsum("ji,ji->i", z, s, dtype=float)
+        within = from_small_effects + np.einsum("j,ji,ji->i", variances, s, s)
         values = np.vstack([mean, departures]).astype(z.dtype) @ z
         return np.array([values[0], within + (values[1:] ** 2).sum(0)])
 
