@@ -28,11 +28,11 @@ OUTSIDE = "the observed summaries lie outside the cloud of accepted ones"
 TOO_FEW = "there are too few draws for so many summaries"
 _BIN_EDGES = (0.01, 0.05, *np.linspace(0.1, 0.9, 9), 0.95, 0.99)
 """The quantiles that bound the bins of the score. The tails have finer bins, since intervals end there."""
-_LEAST_PROBABILITY = 1e-3
+_PROBABILITY_FLOOR = 1e-3
 """This is added to each probability before its logarithm, so that one miss cannot decide the score."""
 _FOLDS = 5
 """The folds of the cross-validation of reweighting. Regression has exact leave-one-out residuals instead."""
-_MOST_HELD_OUT = 1500
+_MAX_HELD_OUT = 1500
 """Reweighting takes time in proportion to the square of the number of held-out simulations."""
 
 
@@ -57,8 +57,8 @@ class Adjusted:
 def _bin_limits(y: Floats, weights: Floats) -> tuple[Floats, Floats]:
     """Give the ends of the bin that holds each value. Ends lie between distinct values, which suits integers."""
     distinct = np.append(np.unique(y), np.inf)
-    places = np.unique(np.searchsorted(distinct, quantiles(y, weights, _BIN_EDGES)))
-    edges = np.concatenate([[-np.inf], (distinct[places] + distinct[places + 1]) / 2, [np.inf]])
+    indices = np.unique(np.searchsorted(distinct, quantiles(y, weights, _BIN_EDGES)))
+    edges = np.concatenate([[-np.inf], (distinct[indices] + distinct[indices + 1]) / 2, [np.inf]])
     bins = np.searchsorted(edges, y)
     return edges[bins - 1], edges[bins]
 
@@ -72,46 +72,49 @@ class _HeldOut:
 
     def __init__(self, values: Floats, basis: SummaryBasis, weights: Floats, draws: float) -> None:
         self.values, self.weights = values, weights
-        self.rows = np.linspace(0, len(values), min(len(values), _MOST_HELD_OUT), endpoint=False).astype(np.int64)
-        self.shares = weights[self.rows] / weights[self.rows].sum()
-        self.draws = min(draws, 1 / (self.shares @ self.shares))
+        self.rows = np.linspace(0, len(values), min(len(values), _MAX_HELD_OUT), endpoint=False).astype(np.int64)
+        self.held_out_weights = weights[self.rows] / weights[self.rows].sum()
+        self.draws = min(draws, 1 / (self.held_out_weights @ self.held_out_weights))
         self.limits = [np.array(_bin_limits(y, weights))[:, self.rows] for y in values.T]
         self.features = rank_features(values, weights)
-        self.summaries = np.column_stack([np.ones(self.shares.size), basis.rows[self.rows]])
+        self.summaries = np.column_stack([np.ones(self.held_out_weights.size), basis.rows[self.rows]])
 
-    def _share_of_others(self, draws: Floats, limits: Floats) -> Floats:
+    def _leave_one_out_probability(self, draws: Floats, limits: Floats) -> Floats:
         """For each held-out simulation, give the weight of the other draws that is within its limits."""
-        own, weights = draws[self.rows], self.weights[self.rows]
+        held_out, weights = draws[self.rows], self.weights[self.rows]
         below_lower, below_upper = cumulative(draws, self.weights, limits)
-        within = below_upper - below_lower - weights * ((limits[0] < own) & (own < limits[1]))
+        within = below_upper - below_lower - weights * ((limits[0] < held_out) & (held_out < limits[1]))
         return np.maximum(within, 0) / (1 - weights)
 
     def unadjusted(self) -> Floats:
         """Score the accepted draws as they are."""
-        return np.array(list(map(self._share_of_others, self.values.T, self.limits)))
+        return np.array(list(map(self._leave_one_out_probability, self.values.T, self.limits)))
 
     def regression(self, fits: list[Regressed]) -> Floats:
         """Score the regression adjustment, by moving each held-out bin to the scale of the adjusted residuals."""
         probabilities = []
         for fit, limits in zip(fits, self.limits, strict=True):
             standardised = (limits - fit.centres[self.rows]) / fit.scales[self.rows]
-            probabilities.append(self._share_of_others(fit.adjusted - self.weights @ fit.adjusted, standardised))
+            probabilities.append(
+                self._leave_one_out_probability(fit.adjusted - self.weights @ fit.adjusted, standardised)
+            )
         return np.array(probabilities)
 
     def _tilt(self, used: Bools) -> Floats:
         """Fit the reweighting's coefficients to the simulations marked in `used`."""
-        features, shares = self.features[self.rows][used], self.shares[used]
-        return fit_tilt(features, self.summaries[used], shares, self.draws * shares.sum())
+        features = self.features[self.rows][used]
+        weights = self.held_out_weights[used]
+        return fit_tilt(features, self.summaries[used], weights, self.draws * weights.sum())
 
     def reweighting(self) -> Floats:
         """Score the reweighting adjustment by fitting it to all folds but one, and predicting the fold left out."""
         # A chain's neighbouring draws are alike, so they share a fold.
-        folds = np.arange(self.shares.size) // round(self.shares.size / self.draws) % _FOLDS
+        folds = np.arange(self.held_out_weights.size) // round(self.held_out_weights.size / self.draws) % _FOLDS
         probabilities = np.empty((len(self.limits), folds.size))
         for fold in range(_FOLDS):
             held_out, others = folds == fold, folds != fold
             factors = tilt_factors(self._tilt(others), self.summaries[held_out], self.features[self.rows][others])[0]
-            factors *= self.shares[others]
+            factors *= self.held_out_weights[others]
             for row, y, limits in zip(probabilities, self.values[self.rows][others].T, self.limits, strict=True):
                 lower, upper = limits[:, held_out, None]
                 row[held_out] = np.sum(factors * ((lower < y) & (y <= upper)), axis=1) / factors.sum(axis=1)
@@ -119,13 +122,13 @@ class _HeldOut:
 
     def weights_at(self, observed: Floats) -> Floats:
         """Give the draws' weights after exponential tilting to these summaries. They add up to 1."""
-        coefficients = self._tilt(self.shares > 0)
+        coefficients = self._tilt(self.held_out_weights > 0)
         weights = self.weights * tilt_factors(coefficients, np.append(1, observed)[None], self.features)[0][0]
         return weights / weights.sum()
 
     def log_score(self, probabilities: Floats) -> float:
         """Give the mean log predictive probability, summed over parameters. Higher is better."""
-        return float(np.log(probabilities + _LEAST_PROBABILITY).sum(axis=0) @ self.shares)
+        return float(np.log(probabilities + _PROBABILITY_FLOOR).sum(axis=0) @ self.held_out_weights)
 
 
 def _best_on_held_out(held_out: _HeldOut, fits: list[Regressed]) -> Adjustment:
@@ -139,33 +142,39 @@ def _best_on_held_out(held_out: _HeldOut, fits: list[Regressed]) -> Adjustment:
 
 
 def adjust(
-    sample: Sample, criterion: Criterion, size: int, draws: float | None = None, checked: bool = True
+    sample: Sample, criterion: Criterion, n_parameters: int, draws: float | None = None, checked: bool = True
 ) -> Adjusted:
-    """Adjust the draws of one model with `size` parameters. `draws` is their effective sample size.
+    """Adjust one model's accepted draws for the distance between their summaries and the observed ones.
 
-    If `checked`, the method is the one that does best on held-out simulations. Otherwise it is regression.
+    `draws` is their effective sample size. If `checked`, the method is the one that does best on held-out simulations,
+    and otherwise it is regression. Derived quantities are adjusted on the log scale.
     """
-    deviations, weights = criterion.deviations(sample.outputs), sample.weights / sample.weights.sum()
+    deviations = criterion.deviations(sample.outputs)
+    weights = sample.weights / sample.weights.sum()
     deviations[np.abs(deviations) <= criterion.within(0).limit] = 0
-    draws, linear, n_summaries = draws or sample.effective, whitened(deviations, weights), len(criterion.names)
-    if (terms := linear.observed.size) and draws < DRAWS_PER_TERM * (terms + 1):
+    draws = draws or sample.effective
+    linear = whitened(deviations, weights)
+    n_summaries = len(criterion.names)
+    n_predictors = linear.observed.size
+    if n_predictors and draws < DRAWS_PER_TERM * (n_predictors + 1):
         return Adjusted(sample, obstacle=TOO_FEW)
     if not linear.inside:
         return Adjusted(sample, obstacle=OUTSIDE)
-    values = np.hstack([sample.latent[:, :size], np.log(sample.outputs[:, n_summaries:])])
-    if not terms or not values.size:
+    values = np.hstack([sample.latent[:, :n_parameters], np.log(sample.outputs[:, n_summaries:])])
+    if not n_predictors or not values.size:
         return Adjusted(sample)
     bases = with_quadratic(linear, weights, draws)
     fits = [regress(y, bases, weights, draws) for y in values.T]
     if checked:
         with threadpool_limits(1):
-            best = _best_on_held_out(held_out := _HeldOut(values, linear, weights, draws), fits)
+            held_out = _HeldOut(values, linear, weights, draws)
+            best = _best_on_held_out(held_out, fits)
             if best is Adjustment.REWEIGHTING:
                 weights = held_out.weights_at(linear.observed) * sample.weights.sum()
                 return Adjusted(replace(sample, weights=weights), best)
         if best is Adjustment.NONE:
             return Adjusted(sample)
-    moved = np.column_stack([fit.adjusted for fit in fits])
-    latent = np.hstack([moved[:, :size], sample.latent[:, size:]])
-    outputs = np.hstack([sample.outputs[:, :n_summaries], np.exp(moved[:, size:])])
+    adjusted = np.column_stack([fit.adjusted for fit in fits])
+    latent = np.hstack([adjusted[:, :n_parameters], sample.latent[:, n_parameters:]])
+    outputs = np.hstack([sample.outputs[:, :n_summaries], np.exp(adjusted[:, n_parameters:])])
     return Adjusted(replace(sample, latent=latent, outputs=outputs), Adjustment.REGRESSION)

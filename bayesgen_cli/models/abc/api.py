@@ -28,8 +28,8 @@ from bayesgen_cli.models.abc.posterior import (
     adjust_each_model,
     check_draws,
     join_adjusted,
+    summaries_out_of_range,
     tabulate,
-    unreached,
 )
 from bayesgen_cli.models.abc.problem import Problem
 from bayesgen_cli.models.abc.sample import Sample, resample
@@ -57,8 +57,8 @@ SIMULATIONS_PER_DRAW = 100
 """By default, rejection keeps the closest 1% of simulations, or fewer at a higher effort."""
 MIN_ACCEPTANCE = 0.01
 """By default, SMC stops at this acceptance rate, divided by the effort."""
-_CLOSER = 5
-"""Divides the acceptance at which smc stops, if its draws turn out too far from the data to be reweighted."""
+_ACCEPTANCE_DIVISOR = 5
+"""SMC goes on to an acceptance rate this many times lower if its draws are too far from the data to reweight."""
 
 
 Accepted = tuple[Sample, float]
@@ -72,14 +72,14 @@ def _engine(problem: Problem, settings: AbcSettings, seed: int, threads: int) ->
     return Engine(problem.models, criterion, settings.simulations or BUDGET * problem.effort, seed, threads)
 
 
-def _check_sizes(budget: int, settings: AbcSettings) -> tuple[int, int]:
+def _budget_for_checks(budget: int, settings: AbcSettings) -> tuple[int, int]:
     """Give the simulations that are set aside for the posterior predictive check and for the coverage check."""
     return min(settings.predictive, budget // 20), min(REFERENCE, budget // 4) if settings.coverage else 0
 
 
 def _check_noise(engine: Engine, pilot: Sample, settings: AbcSettings, warnings: list[str]) -> None:
     """Stop if the simulator is deterministic, or only warn if a tolerance stands for the error of the data."""
-    if engine.derived or not engine.repeats_itself(pilot):
+    if engine.derived or not engine.is_deterministic(pilot):
         return
     text = (
         "The simulator gave the same summaries twice for the same parameters, so it has no noise or a fixed seed. "
@@ -95,21 +95,24 @@ def _plan_chains(
     pilot: Sample,
     settings: AbcSettings,
     sampling: Sampling,
-    saved: "Checkpoint | None",
-    found: FitReport,
+    checkpoint: "Checkpoint | None",
+    findings: FitReport,
 ) -> Stages[Accepted]:
     """Find starting points within the tolerance, using at most half of the budget, and plan ABC-MCMC from them."""
     from bayesgen_cli.inference.checkpoint import chosen_fields, fingerprint
     from bayesgen_cli.models.abc.mcmc import STARTS, Chains, default_thin, has_genealogy, plan_mcmc
 
-    model, tolerance, budget = engine.models[0], settings.tolerance, engine.budget
-    if saved:
+    model = engine.models[0]
+    tolerance = settings.tolerance
+    budget = engine.budget
+    if checkpoint:
         data = [engine.criterion.names, engine.criterion.observed, model.prior.texts, model.simulator.identity()]
-        chosen = [chosen_fields(settings), chosen_fields(sampling)]
-        saved.begin(lambda: {"data or model": fingerprint(data), "settings": fingerprint(chosen)})
+        settings_fields = [chosen_fields(settings), chosen_fields(sampling)]
+        checkpoint.begin(lambda: {"data or model": fingerprint(data), "settings": fingerprint(settings_fields)})
     engine.budget = max(budget // 2, engine.spent)
     if tolerance is not None and has_genealogy(model):
-        starts, rate = rejection.plan_within_tolerance(engine, pilot, sampling.chains, tolerance).run(), 1.0
+        starts = rejection.plan_within_tolerance(engine, pilot, sampling.chains, tolerance).run()
+        rate = 1.0
     else:
         starts, rounds = smc(engine, pilot, 2 * STARTS, settings, MIN_ACCEPTANCE * (0.2 if has_genealogy(model) else 2))
         tolerance = rounds[-1].tolerance if tolerance is None else tolerance
@@ -120,14 +123,14 @@ def _plan_chains(
         return without_units(lambda: (starts, tolerance))
 
     def accepted(chains: Chains) -> Accepted:
-        found.tables["chains"] = chains.table
-        found.failures += chains.failures
-        found.warnings += chains.warnings
-        found.record |= chains.record
+        findings.tables["chains"] = chains.table
+        findings.failures += chains.failures
+        findings.warnings += chains.warnings
+        findings.record |= chains.record
         return chains.sample, tolerance
 
     thin = settings.thin or default_thin(model, rate)
-    return plan_mcmc(engine, starts, tolerance, thin, sampling, saved).then(accepted)
+    return plan_mcmc(engine, starts, tolerance, thin, sampling, checkpoint).then(accepted)
 
 
 def _equally_weighted(sample: Sample, chains: int, rng: np.random.Generator) -> Sample:
@@ -137,9 +140,12 @@ def _equally_weighted(sample: Sample, chains: int, rng: np.random.Generator) -> 
     return replace(sample[rows], weights=np.ones(len(sample)))
 
 
-def _sizes(engine: Engine, settings: AbcSettings, effort: int) -> tuple[int, int, float]:
+def _run_sizes(engine: Engine, settings: AbcSettings, effort: int) -> tuple[int, int, float]:
     """Give the draws to keep, the simulations to plan for, and the acceptance rate at which SMC stops."""
-    draws, effort = (settings.draws or ML_DRAWS, 1) if settings.method == "ml" else (settings.draws or DRAWS, effort)
+    if settings.method == "ml":
+        draws, effort = settings.draws or ML_DRAWS, 1
+    else:
+        draws = settings.draws or DRAWS
     acceptance = settings.min_acceptance or MIN_ACCEPTANCE / effort
     if settings.sampler != "rejection":
         return draws, min(engine.budget, int(2 * draws / acceptance)), acceptance
@@ -166,11 +172,12 @@ def _needs_closer_draws(engine: Engine, sample: Sample, settings: AbcSettings) -
 
 def _run_smc(engine: Engine, pilot: Sample, settings: AbcSettings, effort: int, findings: FitReport) -> Accepted:
     """Run ABC-SMC, and go on to a lower tolerance if no regression adjustment suits its draws."""
-    tolerance, (draws, _, acceptance) = settings.tolerance, _sizes(engine, settings, effort)
+    tolerance = settings.tolerance
+    (draws, _, acceptance) = _run_sizes(engine, settings, effort)
     sample, rounds = smc(engine, pilot, draws, settings, acceptance, 0 if settings.draws else TARGET_ESS)
     if _needs_closer_draws(engine, sample, settings):
         log.info("A regression adjustment does not suit this posterior, so the tolerance is lowered further.")
-        sample, rounds = smc(engine, sample, draws, settings, acceptance / _CLOSER, TARGET_ESS, rounds)
+        sample, rounds = smc(engine, sample, draws, settings, acceptance / _ACCEPTANCE_DIVISOR, TARGET_ESS, rounds)
     findings.tables["rounds"] = pl.DataFrame(map(asdict, rounds)).with_row_index("round")
     if len(rounds) == 1 and tolerance is None:
         findings.failures.append("the budget ended before the first round did. Raise --simulations.")
@@ -186,7 +193,8 @@ def _plan_independent(
     engine: Engine, pilot: Sample, settings: AbcSettings, effort: int, findings: FitReport
 ) -> Stages[Accepted]:
     """Plan rejection or SMC, the samplers whose draws do not form chains."""
-    tolerance, (draws, total, _) = settings.tolerance, _sizes(engine, settings, effort)
+    tolerance = settings.tolerance
+    (draws, total, _) = _run_sizes(engine, settings, effort)
     if settings.sampler == "smc":
         stages = without_units(lambda: _run_smc(engine, pilot, settings, effort, findings))
     elif tolerance is not None:
@@ -197,7 +205,8 @@ def _plan_independent(
         stages = sampled.then(lambda sample: (sample, float(sample.distances.max())))
 
     def warn_if_short(accepted: Accepted) -> Accepted:
-        if 0 < (count := len(accepted[0])) < draws and not engine.left:
+        count = len(accepted[0])
+        if 0 < count < draws and not engine.left:
             findings.warnings.append(f"The budget gave {count:,} of {draws:,} draws. Raise --simulations for more.")
         return accepted
 
@@ -216,11 +225,12 @@ def _summarise(
     sample, tolerance = accepted
     priors = {model.name: model.prior for model in problem.models}
     engine.budget = settings.simulations or BUDGET * problem.effort
-    predictions, references = _check_sizes(engine.budget, settings)
-    criterion, chains = engine.criterion.within(tolerance), findings.record.get("chains", 0)
+    n_predictive, n_reference = _budget_for_checks(engine.budget, settings)
+    criterion = engine.criterion.within(tolerance)
+    chains = findings.record.get("chains", 0)
     findings.record |= {"sampler": settings.sampler, "simulations": engine.spent, "accepted": len(sample)}
-    seen = np.vstack([engine.lowest, engine.highest, sample.outputs[:, : len(criterion.names)]])
-    out_of_range = unreached(criterion, seen.min(axis=0), seen.max(axis=0))
+    simulated = np.vstack([engine.lowest, engine.highest, sample.outputs[:, : len(criterion.names)]])
+    out_of_range = summaries_out_of_range(criterion, simulated.min(axis=0), simulated.max(axis=0))
     check_draws(len(sample), sample.effective, out_of_range, engine.spent, findings)
     if len(sample):
         ess = findings.record.get("effective_draws")
@@ -233,12 +243,12 @@ def _summarise(
         if settings.method == "ml" and not findings.failures:
             prior = problem.models[0].prior
             add_maximum(sample, prior, standard_normal, findings, engine.rng, ess or sample.effective)
-        if predictions:
-            latent = sample.latent[resample(sample.weights, predictions, engine.rng)]
-            predicted = engine.gather(predictions, lambda _, at, count: latent[at : at + count], "Predictions")
+        if n_predictive:
+            latent = sample.latent[resample(sample.weights, n_predictive, engine.rng)]
+            predicted = engine.gather(n_predictive, lambda _, at, count: latent[at : at + count], "Predictions")
             checks.predictive(predicted.outputs, criterion, findings)
     if settings.coverage:
-        reference = engine.gather(references, engine.from_prior, "Simulations for the coverage check")
+        reference = engine.gather(n_reference, engine.from_prior, "Simulations for the coverage check")
         checks.coverage(reference, priors, engine.derived, pilot_criterion, settings, findings, engine.rng)
     findings.record["simulations_with_checks"] = engine.spent
     note_failures(engine.failures, engine.spent, settings, findings)
@@ -247,12 +257,16 @@ def _summarise(
 
 
 def _deferred(unit_name: str, n_units: int, plan: Callable[[], Stages[Result]]) -> Stages[Result]:
-    """Put off `plan` until a stage runs. `n_units` is an upper bound on its units, and any beyond them are empty."""
+    """Put off `plan` until a stage runs.
+
+    A unit is a piece of work that a shard can run by itself. `n_units` is an upper bound on the plan's units, and any
+    beyond those that it has are empty.
+    """
 
     def run_units(numbers: Sequence[int]) -> Iterator[Any]:
-        real = bisect_left(numbers, plan().n_units)
-        yield from plan().run_units(numbers[:real])
-        yield from repeat(None, len(numbers) - real)
+        n_planned = bisect_left(numbers, plan().n_units)
+        yield from plan().run_units(numbers[:n_planned])
+        yield from repeat(None, len(numbers) - n_planned)
 
     return Stages(unit_name, n_units, run_units, lambda outcomes: plan().combine(islice(outcomes, plan().n_units)))
 
@@ -277,9 +291,9 @@ def plan_abc(
     for model in problem.models:
         log.info(f"Priors of {model.name}: {'; '.join(f'{k} = {text}' for k, text in model.prior.texts.items())}.")
     engine = _engine(problem, settings, sampling.seed, threads)
-    for_checks = sum(_check_sizes(engine.budget, settings))
+    for_checks = sum(_budget_for_checks(engine.budget, settings))
     engine.budget -= for_checks
-    draws, most, _ = _sizes(engine, settings, problem.effort)
+    draws, max_simulations, _ = _run_sizes(engine, settings, problem.effort)
 
     @cache
     def after_pilot() -> Stages[Result]:
@@ -295,14 +309,14 @@ def plan_abc(
 
     def estimator(budget_seconds: float) -> Cost:
         still_to_finish = for_checks + (0 if engine.spent else PILOT)
-        return estimate_cost(engine, settings, sampling, draws, most, still_to_finish, budget_seconds)
+        return estimate_cost(engine, settings, sampling, draws, max_simulations, still_to_finish, budget_seconds)
 
     if not settings.splits:
         stages = single_unit("whole fits", lambda: after_pilot().run())
     elif settings.sampler == "mcmc":
         stages = _deferred("chains", sampling.chains, after_pilot)
     elif settings.tolerance is None:
-        stages = _deferred(rejection.UNIT_NAME, rejection.most_batches(engine, most), after_pilot)
+        stages = _deferred(rejection.UNIT_NAME, rejection.max_batches(engine, max_simulations), after_pilot)
     else:
         stages = after_pilot()  # The pilot's acceptance rate sets the size of the batches.
     return within(replace(stages, estimator=estimator), engine.running)
@@ -331,7 +345,8 @@ def check_abc(problem: Problem, settings: AbcSettings | None = None, seed: int =
             ("pilot", "within tolerance", criterion.within(settings.tolerance).accepts(pilot.outputs).sum())
         )
     warnings += [
-        f"The prior may not reach the data: {text}." for text in unreached(criterion, engine.lowest, engine.highest)
+        f"The prior may not reach the data: {text}."
+        for text in summaries_out_of_range(criterion, engine.lowest, engine.highest)
     ]
     return findings_result(
         findings, pl.concat([problem.dropped, engine.failures.dropped()]), [*problem.warnings, *warnings]

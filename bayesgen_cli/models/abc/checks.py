@@ -15,20 +15,20 @@ from bayesgen_kernels.arrays import Floats
 
 _PREDICTIVE_P = 0.005
 """A posterior predictive p-value below this gives a warning. It is small because many summaries are checked."""
-_FEWEST_ACCEPTED = 20
+_MIN_ACCEPTED = 20
 """A pseudo-observed data set with fewer accepted draws has no usable interval, and is left out."""
 
 
 def predictive(outputs: Floats, criterion: Criterion, findings: FitReport) -> None:
-    """Add the table `predictive`: each observed summary's place among simulations from the posterior."""
+    """Add the table `predictive`, which has a two-sided posterior predictive p-value for each summary."""
     rows: list[tuple[Any, ...]] = []
     for k, (name, observed) in enumerate(zip(criterion.names, criterion.observed, strict=True)):
         if (values := outputs[np.isfinite(outputs[:, k]), k]).size:
-            slack = 1e-9 * abs(observed)
-            beyond = min((values <= observed + slack).sum(), (values >= observed - slack).sum())
-            tail = min(1.0, 2 * (beyond + 1) / (values.size + 1))
-            spread = np.quantile(values, [0.025, 0.5, 0.975])
-            rows.append((name, k in criterion.used, observed, *spread, tail))
+            rounding = 1e-9 * abs(observed)
+            n_as_extreme = min((values <= observed + rounding).sum(), (values >= observed - rounding).sum())
+            p_value = min(1.0, 2 * (n_as_extreme + 1) / (values.size + 1))
+            interval_and_median = np.quantile(values, [0.025, 0.5, 0.975])
+            rows.append((name, k in criterion.used, observed, *interval_and_median, p_value))
     columns = ["summary", "matched", "observed", "lower", "median", "upper", "tail_probability"]
     findings.tables["predictive"] = pl.DataFrame(rows, columns, orient="row")
     if extreme := [row[0] for row in rows if row[-1] < _PREDICTIVE_P]:
@@ -62,45 +62,48 @@ def coverage(
     Each of `settings.coverage` simulations from the prior is in turn treated as the data, and fitted by rejection from
     the rest of `reference`.
     """
-    models, chosen, by_number = list(priors), model_of(reference.latent, len(priors)), list(priors.values())
+    models = list(priors)
+    model_numbers = model_of(reference.latent, len(priors))
+    model_priors = list(priors.values())
     confusion, rows = np.zeros((len(models), len(models)), np.int64), []
-    picks = rng.choice(len(reference), min(settings.coverage, len(reference)), replace=False)
-    for number, pick in enumerate(picks, 1):
-        pseudo = replace(criterion, observed=np.nan_to_num(reference.outputs[pick, : len(criterion.names)]))
+    pseudo_rows = rng.choice(len(reference), min(settings.coverage, len(reference)), replace=False)
+    for number, pseudo_row in enumerate(pseudo_rows, 1):
+        pseudo = replace(criterion, observed=np.nan_to_num(reference.outputs[pseudo_row, : len(criterion.names)]))
         distances = pseudo.distances(reference.outputs)
-        distances[pick] = np.inf
+        distances[pseudo_row] = np.inf
         kept = nearest_rows(distances, default_kept(len(reference)))
         if settings.tolerance is not None:
             kept = np.flatnonzero(distances <= pseudo.within(settings.tolerance).limit)
-        truth = chosen[pick]
-        if kept.size >= _FEWEST_ACCEPTED:
-            confusion[truth, np.bincount(chosen[kept], reference.weights[kept]).argmax()] += 1
-        if len(sample := reference[kept[chosen[kept] == truth]]) < _FEWEST_ACCEPTED:
+        true_model = model_numbers[pseudo_row]
+        if kept.size >= _MIN_ACCEPTED:
+            confusion[true_model, np.bincount(model_numbers[kept], reference.weights[kept]).argmax()] += 1
+        sample = reference[kept[model_numbers[kept] == true_model]]
+        if len(sample) < _MIN_ACCEPTED:
             continue
-        prior = by_number[truth]
+        prior = model_priors[true_model]
         if settings.adjusted:
             sample = adjust(sample, pseudo, len(prior.drawn), checked=settings.adjust == "auto").sample
-        true = quantities(reference[[pick]], prior, derived)
+        true_values = quantities(reference[[pseudo_row]], prior, derived)
         for name, values in quantities(sample, prior, derived).items():
-            below = (values < true[name]) + rng.random() * (values == true[name])
+            below = (values < true_values[name]) + rng.random() * (values == true_values[name])
             rank = np.average(below, weights=sample.weights)
-            label = f"{models[truth]}:" * (len(models) > 1) + name
-            rows.append((number, label, true[name][0], *quantiles(values, sample.weights, [0.5, 0.025, 0.975]), rank))
+            label = f"{models[true_model]}:" * (len(models) > 1) + name
+            rows.append(
+                (number, label, true_values[name][0], *quantiles(values, sample.weights, [0.5, 0.025, 0.975]), rank)
+            )
     if len(models) > 1:
         cells = [(true, given, int(confusion[i, j])) for i, true in enumerate(models) for j, given in enumerate(models)]
         findings.tables["confusion"] = pl.DataFrame(cells, ["true_model", "chosen_model", "data_sets"], orient="row")
-    if skipped := len(picks) - len({row[0] for row in rows}):
-        findings.warnings.append(
-            f"The coverage check left out {skipped} data sets with under {_FEWEST_ACCEPTED} draws."
-        )
+    if skipped := len(pseudo_rows) - len({row[0] for row in rows}):
+        findings.warnings.append(f"The coverage check left out {skipped} data sets with under {_MIN_ACCEPTED} draws.")
     if not rows:
         return
     ranks = pl.DataFrame(rows, ["data_set", "parameter", "truth", "median", "lower", "upper", "rank"], orient="row")
     widths = {
         f"{model}:" * (len(models) > 1) + name: float(np.ptp(np.quantile(values, [0.025, 0.975])))
         for k, (model, prior) in enumerate(priors.items())
-        if (chosen == k).any()
-        for name, values in quantities(reference[chosen == k], prior, derived).items()
+        if (model_numbers == k).any()
+        for name, values in quantities(reference[model_numbers == k], prior, derived).items()
     }
     table = ranks.group_by("parameter", maintain_order=True).agg(
         data_sets=pl.len(),
@@ -109,6 +112,7 @@ def coverage(
     )
     findings.tables["coverage"] = table.with_columns(prior_width=pl.col("parameter").replace_strict(widths))
     findings.tables["ranks"] = ranks
-    low = table.filter(pl.col("covered") < 0.95 - 3 * (0.95 * 0.05 / pl.col("data_sets")).sqrt())["parameter"]
-    if len(low):
-        findings.warnings.append(f"On pseudo-observed data, the intervals of {', '.join(low)} miss too often.")
+    # Coverage is too low if it is three binomial standard errors below 95%.
+    undercovered = table.filter(pl.col("covered") < 0.95 - 3 * (0.95 * 0.05 / pl.col("data_sets")).sqrt())["parameter"]
+    if len(undercovered):
+        findings.warnings.append(f"On pseudo-observed data, the intervals of {', '.join(undercovered)} miss too often.")

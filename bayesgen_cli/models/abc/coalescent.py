@@ -12,18 +12,20 @@ from bayesgen_cli.models.abc.distance import Criterion
 from bayesgen_cli.models.abc.priors import Prior
 from bayesgen_cli.models.abc.problem import Outcome, Simulator
 from bayesgen_kernels.arrays import Floats, Ints
-from bayesgen_kernels.coalescent.layout import FIRST_CLASS, HEIGHT, LociDesign, new_keys, new_workspace
+from bayesgen_kernels.coalescent.layout import FIRST_CLASS, TMRCA, LociDesign, new_keys, new_workspace
 
 NEUTRAL = {"theta": 0.0, "growth": 0.0, "bottleneck_time": 0.0, "bottleneck_length": 0.0, "bottleneck_size": 1.0}
 """The kernel's parameters, with the values that stand for their absence."""
 _LINEAGES_PER_BATCH = 500_000
-_MOST_KEYS_CHANGED = 32
+"""A batch of simulations has about this many sampled sequences in all."""
+_MAX_KEYS_CHANGED = 32
+"""An MCMC step redraws at most this many random keys (see `Coalescent.walker`) for each locus."""
 
 
 def spectrum_class(name: str) -> tuple[int, int] | None:
     """Give the range of minor allele counts in a summary's name, such as (3, 4) for `sfs_3_4`, or None."""
-    found = re.fullmatch(r"sfs_([1-9]\d{0,5})(?:_(\d{1,6}))?", name.removesuffix("_sd"))
-    return (int(found[1]), int(found[2] or found[1])) if found else None
+    match = re.fullmatch(r"sfs_([1-9]\d{0,5})(?:_(\d{1,6}))?", name.removesuffix("_sd"))
+    return (int(match[1]), int(match[2] or match[1])) if match else None
 
 
 @dataclass(frozen=True)
@@ -41,17 +43,18 @@ class MutationModel:
         This gives the cumulative probabilities of the base after an event (a row for each base before it, and a fifth
         for the root), and the expected number of events for each real substitution.
         """
-        pi, index = np.array(self.frequencies) / sum(self.frequencies), np.arange(4)
+        pi = np.array(self.frequencies) / sum(self.frequencies)
+        index = np.arange(4)
         transition = (index[:, None] - index) % 4 == 2
         transition_factor = self.kappa if self.model == "hky" else 1 + self.kappa / (pi + np.roll(pi, 2))
         rates = pi * np.where(transition, transition_factor, 1 - np.eye(4))
-        leaving = rates.sum(axis=1)
-        steps = rates / leaving.max() + np.diag(1 - leaving / leaving.max())
-        return np.vstack([steps, pi]).cumsum(axis=1), float(leaving.max() / (pi @ leaving))
+        exit_rates = rates.sum(axis=1)
+        jump_probabilities = rates / exit_rates.max() + np.diag(1 - exit_rates / exit_rates.max())
+        return np.vstack([jump_probabilities, pi]).cumsum(axis=1), float(exit_rates.max() / (pi @ exit_rates))
 
 
 class Coalescent(Simulator):
-    """Simulates the summaries of independent loci, which mutate at `shares` of theta.
+    """Simulates the summaries of independent loci. Each locus mutates at theta times its entry in `shares`.
 
     Summaries are means over loci, or SDs where the name ends in `_sd`.
     """
@@ -78,8 +81,8 @@ class Coalescent(Simulator):
             Each half lists the fixed summaries first, and the classes of the frequency spectrum from `FIRST_CLASS` on.
             """
             span = spectrum_class(name)
-            place = FIRST_CLASS + classes.index(span) if span else SUMMARIES.index(name.removesuffix("_sd"))
-            return place + name.endswith("_sd") * (FIRST_CLASS + len(classes))
+            index = FIRST_CLASS + classes.index(span) if span else SUMMARIES.index(name.removesuffix("_sd"))
+            return index + name.endswith("_sd") * (FIRST_CLASS + len(classes))
 
         finite = self.substitution.model != "infinite"
         bases, events = self.substitution.uniformised()
@@ -91,25 +94,24 @@ class Coalescent(Simulator):
             bases,
             float(self.substitution.gamma_shape or 0),
             np.array(classes, np.int64).reshape(-1, 2),
-            np.array([*map(column, summaries), HEIGHT]),
+            np.array([*map(column, summaries), TMRCA]),
         )
         yield
 
     def _parameters(self, values: Floats) -> Floats:
         """Expand the prior's parameters to the kernel's five, with `NEUTRAL` values for any that it lacks."""
         full = np.empty((len(values), len(NEUTRAL)))
-        for k, (name, absent) in enumerate(NEUTRAL.items()):
-            full[:, k] = values[:, self.prior.names.index(name)] if name in self.prior.names else absent
+        for k, (name, neutral_value) in enumerate(NEUTRAL.items()):
+            full[:, k] = values[:, self.prior.names.index(name)] if name in self.prior.names else neutral_value
         return full
 
     @staticmethod
     def _sites_range(criterion: Criterion | None) -> tuple[float, float]:
         """Give the range of segregating sites within the tolerance, outside which a simulation can stop early."""
-        if (
-            criterion is None
-            or SUMMARIES[0] not in criterion.names
-            or not criterion.weights[k := criterion.names.index(SUMMARIES[0])]
-        ):
+        if criterion is None or SUMMARIES[0] not in criterion.names:
+            return -np.inf, np.inf
+        k = criterion.names.index(SUMMARIES[0])
+        if not criterion.weights[k]:
             return -np.inf, np.inf
         margin = criterion.limit / criterion.weights[k] + 1e-6
         return float(criterion.observed[k] - margin), float(criterion.observed[k] + margin)
@@ -123,7 +125,8 @@ class Coalescent(Simulator):
         from bayesgen_kernels.coalescent.simulate import simulate
 
         design, full = self.design, self._parameters(parameters)
-        outputs, impossible = np.empty((len(full), design.columns.size)), (full < 0).any(axis=1) | (full[:, -1] == 0)
+        outputs = np.empty((len(full), design.columns.size))
+        impossible = (full < 0).any(axis=1) | (full[:, -1] == 0)
         full[impossible] = np.nan
         simulate(
             design,
@@ -149,13 +152,13 @@ class Coalescent(Simulator):
         from bayesgen_kernels.coalescent.simulate import simulate, walk
 
         design = self.design
-        keys, work, rows = new_keys(design), new_workspace(design), np.empty((2, design.columns.size))
+        keys = new_keys(design)
+        work = new_workspace(design)
+        rows = np.empty((2, design.columns.size))
         simulate(design, np.array([list(NEUTRAL.values())]), np.array([seed]), -np.inf, np.inf, keys, work, rows)
-        undo = np.empty((_MOST_KEYS_CHANGED * len(keys), 4), np.int64)
-        target, sites_range = (
-            (criterion.observed, criterion.weights, criterion.limit, criterion.max_norm),
-            self._sites_range(criterion),
-        )
+        undo = np.empty((_MAX_KEYS_CHANGED * len(keys), 4), np.int64)
+        target = (criterion.observed, criterion.weights, criterion.limit, criterion.max_norm)
+        sites_range = self._sites_range(criterion)
 
         def step(candidates: Floats, seed: int, steps: int, outputs: Floats) -> tuple[int, int]:
             """Take `steps` steps among the `candidates`, which are parameter values of equal prior density.

@@ -7,7 +7,7 @@ from bayesgen_cli.base.progress import log
 from bayesgen_cli.data.result import Methods, Result
 from bayesgen_cli.models.abc.distance import Criterion
 from bayesgen_cli.models.abc.engine import FailedSimulations
-from bayesgen_cli.models.abc.likelihood import MOST_PARAMETERS
+from bayesgen_cli.models.abc.likelihood import MAX_PARAMETERS
 from bayesgen_cli.models.abc.posterior import FitReport, Priors
 from bayesgen_cli.models.abc.problem import Problem
 from bayesgen_cli.models.abc.settings import AbcSettings
@@ -34,8 +34,8 @@ def check_method(settings: AbcSettings, priors: Priors) -> None:
     sizes = [len(prior.drawn) for prior in priors.values()]
     if sizes == [0]:
         raise SettingError("Every parameter is fixed. Give one a --prior, as in theta=uniform(0,10).")
-    if settings.method == "ml" and sizes[0] > MOST_PARAMETERS:
-        raise SettingError(f"--method ml takes at most {MOST_PARAMETERS} parameters. Fix some, or use smc.")
+    if settings.method == "ml" and sizes[0] > MAX_PARAMETERS:
+        raise SettingError(f"--method ml takes at most {MAX_PARAMETERS} parameters. Fix some, or use smc.")
 
 
 def note_failures(failures: FailedSimulations, simulations: int, settings: AbcSettings, findings: FitReport) -> None:
@@ -73,8 +73,8 @@ def conclude(problem: Problem, criterion: Criterion, settings: AbcSettings, find
         f"{units})."
     )
     used = set(findings.record.get("adjustment", {}).values())
-    how = " and ".join(method for method in ("regression", "reweighting") if method in used)
-    log.info(text[0].upper() + text[1:] + f" They were adjusted by {how}." * bool(how))
+    adjustments = " and ".join(method for method in ("regression", "reweighting") if method in used)
+    log.info(text[0].upper() + text[1:] + f" They were adjusted by {adjustments}." * bool(adjustments))
     methods = problem.methods + Methods(f"In approximate Bayesian computation, {text}", ("marjoram2003",))
     methods += Methods("", ("beaumont2009",) * (sampler == "smc"))
     if "regression" in used:

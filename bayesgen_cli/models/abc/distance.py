@@ -12,6 +12,7 @@ from bayesgen_kernels.arrays import Bools, Floats
 _MAD_TO_SD = 1.4826
 """The ratio of a normal distribution's SD to its median absolute deviation."""
 _ROUNDING = 1e-9
+"""The relative error that a summary may gain by being written to a file."""
 
 
 @dataclass(frozen=True)

@@ -1,7 +1,8 @@
-"""Running simulations: on threads, within a budget, and with every failure counted.
+"""Running simulations on threads, within a budget, and with every failure counted.
 
-Work is cut into numbered units with a random stream each. All that is started is also used, so neither the result nor
-the number of simulations depends on the threads.
+Work is cut into numbered batches with a random stream each. Every batch that is started is also used, so neither the
+result nor the number of simulations depends on the threads. Parameters are handled as *latent* values, which are
+independent standard normals under the prior (see `priors`).
 """
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
@@ -21,14 +22,18 @@ from bayesgen_cli.models.abc.sample import Sample, join, model_of
 from bayesgen_kernels.arrays import Bools, Floats, Ints
 
 Proposal = Callable[[np.random.Generator, int, int], Floats]
-"""Latent values, given a generator, the number of rows made before, and the number wanted."""
+"""A function that proposes rows of latent values, given a generator, the number made before, and the number wanted."""
 
-MOST_LISTED = 1000
+MAX_LISTED = 1000
 """The most failed simulations that are listed one by one."""
-_FEWEST_UNITS, _REPEATED = 8, 8
-_HOPELESS_AFTER = 1_000_000
+_MIN_BATCHES = 8
+"""A stream of simulations is cut into at least this many batches, so that several threads have work."""
+_REPEATED = 8
+"""This many simulations are repeated to find whether the simulator is deterministic."""
+_MIN_BEFORE_GIVING_UP = 1_000_000
 """A search that accepts nothing gives up after at least this many simulations."""
-_UNITS, _OTHER = 1, 2
+_BATCH_STREAMS, _MAIN_STREAM = 1, 2
+"""These spawn keys keep the batches' random streams separate from the engine's own."""
 
 
 def new_seeds(rng: np.random.Generator, count: int) -> Ints:
@@ -45,15 +50,16 @@ class FailedSimulations:
     """The parameters of the first ones, and the reason."""
 
     def note(
-        self, model: Model, criterion: Criterion, parameters: Floats, outputs: Floats, why: Mapping[int, str]
+        self, model: Model, criterion: Criterion, parameters: Floats, outputs: Floats, reasons: Mapping[int, str]
     ) -> Bools:
-        """Record the failures among these simulations, and give a mask of them. `why` has any known reasons."""
+        """Record the failures among these simulations, and give a mask of them. `reasons` is by row."""
         missing = np.isnan(outputs[:, criterion.used])
         failed = np.asarray(missing.any(axis=1))
         self.count += int(failed.sum())
-        for row in np.flatnonzero(failed)[: MOST_LISTED - len(self.listed)].tolist():
+        for row in np.flatnonzero(failed)[: MAX_LISTED - len(self.listed)].tolist():
             reason = (
-                why.get(row) or f"the simulator gave no finite {criterion.names[criterion.used[missing[row].argmax()]]}"
+                reasons.get(row)
+                or f"the simulator gave no finite {criterion.names[criterion.used[missing[row].argmax()]]}"
             )
             self.listed.append((describe(model.prior.names, parameters[row]), reason))
         return failed
@@ -61,7 +67,7 @@ class FailedSimulations:
     def add(self, other: "FailedSimulations") -> None:
         """Add another batch's failures, of which only the first few are kept for the message."""
         self.count += other.count
-        self.listed += other.listed[: MOST_LISTED - len(self.listed)]
+        self.listed += other.listed[: MAX_LISTED - len(self.listed)]
 
     def dropped(self) -> pl.DataFrame:
         """List the failures as a table of dropped items."""
@@ -85,7 +91,7 @@ class Batch:
     """The simulations within the tolerance."""
     simulations: int
     failures: FailedSimulations
-    ends: Floats
+    ranges: Floats
     """The lowest and the highest of each summary."""
 
 
@@ -107,8 +113,9 @@ class Batches:
         engine, criterion = self.engine, self.engine.criterion.within(tolerance)
 
         def work(number: int) -> Batch:
-            stream = np.random.SeedSequence(engine.seed, spawn_key=(_UNITS, self.first_stream + number))
-            rng, rows = np.random.default_rng(stream), min(self.size, self.count - number * self.size)
+            stream = np.random.SeedSequence(engine.seed, spawn_key=(_BATCH_STREAMS, self.first_stream + number))
+            rng = np.random.default_rng(stream)
+            rows = min(self.size, self.count - number * self.size)
             return engine.simulate(self.propose(rng, number * self.size, rows), new_seeds(rng, rows), criterion)
 
         return map_in_order(work, numbers, engine.threads)
@@ -121,11 +128,11 @@ class Engine:
         self.models, self.criterion, self.budget, self.seed, self.threads = models, criterion, budget, seed, threads
         self.size = max(len(model.prior.drawn) for model in models) + (len(models) > 1)
         self.derived = models[0].simulator.derived
-        self.rng = np.random.default_rng(np.random.SeedSequence(seed, spawn_key=(_OTHER, 0)))
-        self.spent = self._units = 0
+        self.rng = np.random.default_rng(np.random.SeedSequence(seed, spawn_key=(_MAIN_STREAM, 0)))
+        self.spent = self._streams_reserved = 0
         self.failures = FailedSimulations()
         self.lowest, self.highest = np.full(len(criterion.names), np.inf), np.full(len(criterion.names), -np.inf)
-        """Of each summary, over the simulations that were finished."""
+        """The range of each summary, over the simulations that did not stop early."""
         self._running = False
 
     @contextmanager
@@ -152,37 +159,38 @@ class Engine:
 
     def simulate(self, latent: Floats, seeds: Ints, criterion: Criterion) -> Batch:
         """Run one simulation for each row of `latent`, and keep those within the tolerance."""
-        outputs, failures = np.empty((len(latent), len(criterion.names) + len(self.derived))), FailedSimulations()
-        chosen = model_of(latent, len(self.models))
+        outputs = np.empty((len(latent), len(criterion.names) + len(self.derived)))
+        failures = FailedSimulations()
+        model_numbers = model_of(latent, len(self.models))
         for number, model in enumerate(self.models):
-            rows = chosen == number if len(self.models) > 1 else slice(None)
+            rows = model_numbers == number if len(self.models) > 1 else slice(None)
             if len(parameters := model.prior.transform(latent[rows])):
-                outputs[rows], why = model.simulator.run(parameters, seeds[rows], criterion)
-                failures.note(model, criterion, parameters, outputs[rows], why)
+                outputs[rows], reasons = model.simulator.run(parameters, seeds[rows], criterion)
+                failures.note(model, criterion, parameters, outputs[rows], reasons)
         distances = criterion.distances(outputs)
         finished = np.ascontiguousarray(outputs[np.isfinite(distances), : len(criterion.names)].T)
-        ends = np.array([finished.min(axis=1, initial=np.inf), finished.max(axis=1, initial=-np.inf)])
+        ranges = np.array([finished.min(axis=1, initial=np.inf), finished.max(axis=1, initial=-np.inf)])
         sample = Sample(latent, outputs, distances, np.ones(len(latent)), seeds)
-        return Batch(sample[np.flatnonzero(distances <= criterion.limit)], len(latent), failures, ends)
+        return Batch(sample[np.flatnonzero(distances <= criterion.limit)], len(latent), failures, ranges)
 
     def batches(self, count: int, propose: Proposal, size: int) -> Batches:
         """Plan `count` simulations in batches of at most `size`, and reserve a random stream for each."""
         size = max(1, min(size, *(model.simulator.batch for model in self.models)))
-        planned = Batches(self, propose, count, size, self._units)
-        self._units += len(planned)
+        planned = Batches(self, propose, count, size, self._streams_reserved)
+        self._streams_reserved += len(planned)
         return planned
 
     def take(self, batch: Batch) -> Sample:
         """Charge a batch to the budget, and give its accepted simulations."""
         self.spent += batch.simulations
         self.failures.add(batch.failures)
-        self.lowest, self.highest = np.fmin(self.lowest, batch.ends[0]), np.fmax(self.highest, batch.ends[1])
+        self.lowest, self.highest = np.fmin(self.lowest, batch.ranges[0]), np.fmax(self.highest, batch.ranges[1])
         return batch.sample
 
     def stream(self, count: int, propose: Proposal, tolerance: float = np.inf) -> Iterator[Sample]:
         """Run `count` simulations, or as many as the budget allows, and yield those within the tolerance."""
         count = min(count, self.left)
-        batches = self.batches(count, propose, -(-count // _FEWEST_UNITS))
+        batches = self.batches(count, propose, -(-count // _MIN_BATCHES))
         return map(self.take, batches.run(range(len(batches)), tolerance))
 
     def gather(self, count: int, propose: Proposal, label: str) -> Sample:
@@ -206,9 +214,12 @@ class Engine:
         distances = self.criterion.distances(sample.outputs)
         return Sample(sample.latent, sample.outputs, distances, sample.weights, sample.seeds)
 
-    def repeats_itself(self, pilot: Sample) -> bool:
-        """Say whether the pilot's first rows come out the same with other seeds, to many digits."""
-        first = pilot[: min(_REPEATED, -(-self.spent // _FEWEST_UNITS), self.left)]
+    def is_deterministic(self, pilot: Sample) -> bool:
+        """Say whether the pilot's first simulations give the same summaries when they are repeated with other seeds.
+
+        Integers and values of a few digits can repeat by chance, so they are no evidence.
+        """
+        first = pilot[: min(_REPEATED, -(-self.spent // _MIN_BATCHES), self.left)]
         values = first.outputs[:, self.criterion.used]
         if sum(float(f"{value:.4g}") != value and value % 1 != 0 for value in set(values.flat)) < _REPEATED / 2:
             return False
@@ -217,24 +228,31 @@ class Engine:
         return np.array_equal(again.outputs, first.outputs)
 
     def collect(
-        self, wanted: int, more: Callable[[int], Iterable[Sample]], tolerance: float, begun: Sample, rate: float
+        self,
+        wanted: int,
+        simulate_more: Callable[[int], Iterable[Sample]],
+        tolerance: float,
+        initial: Sample,
+        rate: float,
     ) -> Sample:
-        """Add simulations from `more(count)` to `begun`, until `wanted` are accepted or the budget ends.
+        """Add simulations from `simulate_more(count)` to `initial`, until `wanted` are accepted or the budget ends.
 
         `rate` is a first guess at the acceptance rate, from which each wave of simulations is sized.
         """
-        parts, found, start = [begun], len(begun), self.spent
-        # With nothing from a tenth of a large budget, the whole could not give enough.
-        patience = max(_HOPELESS_AFTER, self.left // 10)
+        parts, n_accepted, start = [initial], len(initial), self.spent
+        # If a tenth of a large budget gives no draw, the whole budget could not give enough.
+        give_up_after = max(_MIN_BEFORE_GIVING_UP, self.left // 10)
         with progress(f"Draws within {tolerance:.4g}") as update:
-            while found < wanted and self.left and (found or self.spent - start < patience):
-                tried, new = self.spent - start, found - len(begun)
-                rate = (new + 1) / tried if tried else 2 * rate  # A guess may be low, and surplus is waste.
-                needed = wanted - found
-                wave = min((needed + needed**0.5) / rate if rate else wanted, max(4 * tried, 10 * wanted))
-                wave = wave if found else min(wave, patience - tried)
-                for part in more(int(wave) + 1):
+            while n_accepted < wanted and self.left and (n_accepted or self.spent - start < give_up_after):
+                n_simulated = self.spent - start
+                n_newly_accepted = n_accepted - len(initial)
+                # The first guess is doubled, since it may be low and surplus simulations are wasted.
+                rate = (n_newly_accepted + 1) / n_simulated if n_simulated else 2 * rate
+                needed = wanted - n_accepted
+                wave = min((needed + needed**0.5) / rate if rate else wanted, max(4 * n_simulated, 10 * wanted))
+                wave = wave if n_accepted else min(wave, give_up_after - n_simulated)
+                for part in simulate_more(int(wave) + 1):
                     parts += [part] if len(part) else []
-                    found += len(part)
-                    update(min(found, wanted), wanted)
+                    n_accepted += len(part)
+                    update(min(n_accepted, wanted), wanted)
         return join(parts)

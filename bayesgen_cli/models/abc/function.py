@@ -21,7 +21,7 @@ from bayesgen_cli.base import stopping
 from bayesgen_cli.base.errors import InputError, examples
 from bayesgen_cli.models.abc.distance import Criterion
 from bayesgen_cli.models.abc.priors import Prior
-from bayesgen_cli.models.abc.problem import Outcome, Simulator, describe, output_places
+from bayesgen_cli.models.abc.problem import Outcome, Simulator, describe, output_columns
 from bayesgen_cli.models.abc.settings import TIMEOUT
 from bayesgen_kernels.arrays import Floats, Ints
 
@@ -47,7 +47,10 @@ class Function(Simulator):
         batch: int | None = None,
         source: str = "the simulator",
     ) -> None:
-        self.function, self.names, self.vectorised, self.timeout = function, tuple(names), vectorised, timeout
+        self.function = function
+        self.names = tuple(names)
+        self.vectorised = vectorised
+        self.timeout = timeout
         self.batch, self.source = batch or 10_000, source
 
     def identity(self) -> object:
@@ -61,67 +64,84 @@ class Function(Simulator):
     def started(self, prior: Prior, summaries: Sequence[str], threads: int) -> Iterator[None]:
         """Match the function's arguments to the prior's parameters, and fork a worker for each thread."""
         self.prior, self.summaries = prior, tuple(summaries)
-        taken = inspect.signature(getattr(self.function, "py_func", self.function)).parameters
+        signature = inspect.signature(getattr(self.function, "py_func", self.function)).parameters
         offered = (*prior.names, "rng", "seed")
-        loose = [name for name, kind in taken.items() if kind.kind in (kind.VAR_POSITIONAL, kind.VAR_KEYWORD)]
-        if absent := [k for k, kind in taken.items() if k not in (*offered, *loose) and kind.default is kind.empty]:
-            raise InputError(f"{self.source}: the function takes {examples(absent)}, which has no prior. Give it one.")
-        self._arguments = [name for name in taken if name in offered] + [
-            k for k in prior.names if loose and k not in taken
+        variadic = [
+            name
+            for name, parameter in signature.items()
+            if parameter.kind in (parameter.VAR_POSITIONAL, parameter.VAR_KEYWORD)
+        ]
+        if without_prior := [
+            k
+            for k, parameter in signature.items()
+            if k not in (*offered, *variadic) and parameter.default is parameter.empty
+        ]:
+            raise InputError(
+                f"{self.source}: the function takes {examples(without_prior)}, which has no prior. Give it one."
+            )
+        self._arguments = [name for name in signature if name in offered] + [
+            k for k in prior.names if variadic and k not in signature
         ]
         if not set(self._arguments) & set(prior.names):
             raise InputError(f"{self.source}: the function takes none of {examples(prior.names)}. Name them alike.")
-        plain = [name for name, kind in taken.items() if kind.kind == kind.POSITIONAL_OR_KEYWORD]
-        self._by_position = self._arguments == plain[: len(self._arguments)]
-        self._width = -1
-        held = getattr(self.function, "__globals__", {}).values()
-        self._generators = [own.bit_generator for own in held if isinstance(own, np.random.Generator)]
+        positional = [
+            name for name, parameter in signature.items() if parameter.kind == parameter.POSITIONAL_OR_KEYWORD
+        ]
+        self._by_position = self._arguments == positional[: len(self._arguments)]
+        self._n_outputs = -1
+        global_values = getattr(self.function, "__globals__", {}).values()
+        self._generators = [value.bit_generator for value in global_values if isinstance(value, np.random.Generator)]
         self._idle: queue.SimpleQueue[tuple[Connection, memoryview]] = queue.SimpleQueue()
         with ExitStack() as stack:
             for _ in range(threads):
-                ours, theirs = multiprocessing.Pipe()
-                at = memoryview(mmap.mmap(-1, 8)).cast("q")
-                worker = multiprocessing.get_context("fork").Process(target=self._serve, args=(ours, theirs, at))
+                parent_end, worker_end = multiprocessing.Pipe()
+                current_row = memoryview(mmap.mmap(-1, 8)).cast("q")
+                worker = multiprocessing.get_context("fork").Process(
+                    target=self._serve, args=(parent_end, worker_end, current_row)
+                )
                 worker.start()
-                theirs.close()
-                for close in (ours.close, worker.join, worker.kill):
+                worker_end.close()
+                for close in (parent_end.close, worker.join, worker.kill):
                     stack.callback(close)
-                self._idle.put((ours, at))
+                self._idle.put((parent_end, current_row))
             yield
 
     def run(self, parameters: Floats, seeds: Ints, criterion: Criterion | None = None) -> Outcome:
-        return self._ask(parameters, seeds, None)
+        return self._run_in_worker(parameters, seeds, None)
 
     def run_until(self, parameters: Floats, seeds: Ints, criterion: Criterion) -> Outcome:
-        return self._ask(parameters, seeds, criterion)
+        return self._run_in_worker(parameters, seeds, criterion)
 
-    def _ask(self, parameters: Floats, seeds: Ints, until: Criterion | None) -> Outcome:
-        """Send simulations to an idle worker and wait. `at` is shared memory that holds the row being simulated."""
-        pipe, at = worker = self._idle.get()
+    def _run_in_worker(self, parameters: Floats, seeds: Ints, stop_criterion: Criterion | None) -> Outcome:
+        """Send simulations to an idle worker, and wait for their outcome.
+
+        The worker writes the row that it is simulating to shared memory, so the timeout applies to each row.
+        """
+        pipe, current_row = worker = self._idle.get()
         try:
-            at[0] = row = 0
-            pipe.send((parameters, seeds, until))
+            current_row[0] = row = 0
+            pipe.send((parameters, seeds, stop_criterion))
             while not pipe.poll(self.timeout):
-                if at[0] == row:
+                if current_row[0] == row:
                     problem = f"gave no answer in {self.timeout:g} s"
-                    raise self._stopped(problem, parameters[row], "Correct it, narrow the prior, or raise --timeout.")
-                row = at[0]
+                    raise self._failure(problem, parameters[row], "Correct it, narrow the prior, or raise --timeout.")
+                row = current_row[0]
             answer = pipe.recv()
         except (EOFError, OSError) as error:
-            raise self._stopped("crashed", parameters[at[0]], "Correct it, or narrow the prior.") from error
+            raise self._failure("crashed", parameters[current_row[0]], "Correct it, or narrow the prior.") from error
         finally:
             self._idle.put(worker)
         if isinstance(answer, InputError):
             raise answer
         return answer
 
-    def _stopped(self, problem: str, values: Floats, cure: str) -> InputError:
+    def _failure(self, problem: str, values: Floats, remedy: str) -> InputError:
         """Make the error for a simulator that could not go on at the parameters `values`."""
-        return InputError(f"{self.source}: the simulator {problem} at {describe(self.prior.names, values)}. {cure}")
+        return InputError(f"{self.source}: the simulator {problem} at {describe(self.prior.names, values)}. {remedy}")
 
-    def _serve(self, ours: Connection, pipe: Connection, at: memoryview) -> None:
+    def _serve(self, parent_end: Connection, pipe: Connection, current_row: memoryview) -> None:
         """Run in a worker: simulate each batch that arrives, until the pipe closes."""
-        ours.close()
+        parent_end.close()
         signal.signal(signal.SIGINT, signal.SIG_DFL)
         for number in stopping.SIGNALS:  # A cluster signals every process, and the parent needs us until it has saved.
             signal.signal(number, signal.SIG_IGN)
@@ -129,13 +149,13 @@ class Function(Simulator):
         sys.stdout = sys.stderr
         with suppress(EOFError, OSError), np.errstate(all="ignore"):
             while True:
-                parameters, seeds, until = pipe.recv()
+                parameters, seeds, stop_criterion = pipe.recv()
                 try:
-                    pipe.send(self._work(parameters, seeds, until, at))
+                    pipe.send(self._simulate_rows(parameters, seeds, stop_criterion, current_row))
                 except InputError as error:
                     pipe.send(error)
 
-    def _columns(self, parameters: Floats, seeds: Ints) -> list[Any]:
+    def _batch_arguments(self, parameters: Floats, seeds: Ints) -> list[Any]:
         """Give the function's arguments for a batch, and seed the global generators, which forked workers share."""
         seed = int(seeds[0])
         random.seed(seed)
@@ -146,39 +166,46 @@ class Function(Simulator):
             from bayesgen_kernels.coalescent.simulate import seed_numba
 
             seed_numba(seed >> 31)
-        given: dict[str, Any] = {"rng": np.random.default_rng(seed), "seed": seeds >> 32}
+        available: dict[str, Any] = {"rng": np.random.default_rng(seed), "seed": seeds >> 32}
         for name, column in zip(self.prior.names, parameters.T, strict=True):
-            given[name] = column.astype(np.int64 if self.prior.is_whole(name) else float)
-        return [given[name] for name in self._arguments]
+            available[name] = column.astype(np.int64 if self.prior.is_integer(name) else float)
+        return [available[name] for name in self._arguments]
 
-    def _work(self, parameters: Floats, seeds: Ints, until: Criterion | None, at: memoryview) -> Outcome:
-        """Call the function for each row, or only until one is accepted by `until`."""
-        columns, answers, reasons = self._columns(parameters, seeds), [], {}
+    def _simulate_rows(
+        self, parameters: Floats, seeds: Ints, stop_criterion: Criterion | None, current_row: memoryview
+    ) -> Outcome:
+        """Call the function for each row. With a `stop_criterion`, stop after the first row that it accepts."""
+        columns = self._batch_arguments(parameters, seeds)
+        answers = []
+        reasons = {}
         call = self.function if self._by_position else self._by_name
         if self.vectorised:
-            return self._work_at_once(call, columns, len(parameters), until)
+            return self._simulate_vectorised(call, columns, len(parameters), stop_criterion)
         lists = [column.tolist() if isinstance(column, np.ndarray) else repeat(column) for column in columns]
-        blank: list[Any] = [np.nan] * len(self.summaries)
+        missing: list[Any] = [np.nan] * len(self.summaries)
         for row, arguments in enumerate(zip(*lists, strict=False)):
-            at[0] = row
+            current_row[0] = row
             try:
                 answer = call(*arguments)
             except (Exception, SystemExit) as error:
                 reasons[row] = _reason(error)
-                answers.append(blank)
+                answers.append(missing)
             else:
                 # An array may be a buffer that the next call fills again.
-                answers.append([own.copy() if type(own) is np.ndarray else own for own in self._ordered(answer)])
-            if until and until.accepts(self._numbers(answers[-1:], 1))[0]:
+                answers.append(
+                    [value.copy() if type(value) is np.ndarray else value for value in self._ordered(answer)]
+                )
+            if stop_criterion and stop_criterion.accepts(self._as_array(answers[-1:], 1))[0]:
                 break
-        return self._numbers(answers, len(answers)), reasons
+        return self._as_array(answers, len(answers)), reasons
 
-    def _work_at_once(
-        self, call: Callable[..., Any], columns: list[Any], rows: int, until: Criterion | None
+    def _simulate_vectorised(
+        self, call: Callable[..., Any], columns: list[Any], rows: int, stop_criterion: Criterion | None
     ) -> Outcome:
         """Call a vectorised function, on one row at a time if it must stop at the first accepted."""
         reasons: dict[int, str] = {}
-        outputs, size = np.full((rows, len(self.summaries)), np.nan), 1 if until else rows
+        outputs = np.full((rows, len(self.summaries)), np.nan)
+        size = 1 if stop_criterion else rows
         for first in range(0, rows, size):
             part = [c[first : first + size] if isinstance(c, np.ndarray) else c for c in columns]
             if "seed" in self._arguments:
@@ -189,8 +216,8 @@ class Function(Simulator):
                 reasons |= dict.fromkeys(range(first, first + size), _reason(error))
                 continue
             answer = answer.reshape(len(answer), -1).T if isinstance(answer, np.ndarray) and answer.ndim else answer
-            outputs[first : first + size] = self._numbers(self._ordered(answer), len(self.summaries), size).T
-            if until and until.accepts(outputs[first : first + 1])[0]:
+            outputs[first : first + size] = self._as_array(self._ordered(answer), len(self.summaries), size).T
+            if stop_criterion and stop_criterion.accepts(outputs[first : first + 1])[0]:
                 return outputs[: first + 1], reasons
         return outputs, reasons
 
@@ -204,16 +231,17 @@ class Function(Simulator):
             try:
                 return [answer[name] for name in self.summaries]
             except KeyError:
-                places = output_places(list(map(str, answer.keys())), self.summaries, self.source)
+                columns = output_columns(list(map(str, answer.keys())), self.summaries, self.source)
                 answer = list(answer.values()) if isinstance(answer, Mapping) else list(answer)
-                return [answer[place] for place in places]
+                return [answer[column] for column in columns]
         if isinstance(answer, float) or not (isinstance(answer, (tuple, list)) or np.ndim(answer)):
             answer = (answer,)
-        if len(answer) != self._width:
-            self._places, self._width = output_places(self.names, self.summaries, self.source, len(answer)), len(answer)
-        return [answer[place] for place in self._places]
+        if len(answer) != self._n_outputs:
+            self._columns = output_columns(self.names, self.summaries, self.source, len(answer))
+            self._n_outputs = len(answer)
+        return [answer[column] for column in self._columns]
 
-    def _numbers(self, answers: list[Any], rows: int, width: int | None = None) -> Floats:
+    def _as_array(self, answers: list[Any], rows: int, width: int | None = None) -> Floats:
         """Convert answers to an array, with NaN for any value that is not finite."""
         try:
             numbers = np.array(answers, float).reshape(rows, width or len(self.summaries))

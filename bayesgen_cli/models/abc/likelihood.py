@@ -8,19 +8,20 @@ import polars as pl
 
 from bayesgen_cli.data.p_values import Z_95
 from bayesgen_cli.models.abc.priors import LatentPrior
-from bayesgen_cli.models.abc.sample import Sample, covariance_root, moments, resample
+from bayesgen_cli.models.abc.sample import Sample, covariance_cholesky, moments, resample
 from bayesgen_kernels.arrays import Floats
 
-MOST_PARAMETERS = 5
+MAX_PARAMETERS = 5
 """Density estimation from a few thousand draws is too rough in more dimensions."""
 _INTERVAL_DROP = Z_95**2 / 2
 """The fall in log-likelihood at the ends of a 95% profile interval."""
 _CANDIDATES = 2000
 """The search for the maximum starts from this many resampled draws."""
-_MOST_DRAWS = 20_000
+_MAX_DRAWS = 20_000
 """The density is estimated from at most this many draws, since each evaluation passes over them all."""
 _ROWS_AT_ONCE = 100
 _BINS = 40
+"""The table of a profile likelihood has at most this many points for each parameter."""
 _SPARSE_FRACTION = 0.01
 """The sparsest fraction of the draws is ignored, since no density can be estimated there."""
 
@@ -32,30 +33,36 @@ def local_density(draws: Floats, weights: Floats, ess: float) -> LogDensity:
 
     This is a local log-quadratic fit under a normal kernel, which is exact for a normal distribution at any bandwidth.
     """
-    size = draws.shape[1]
-    middle = moments(draws, weights)[0]
-    whiten = np.linalg.inv(covariance_root(draws, weights)).T / (1.5 * ess ** (-1 / (size + 8)))
-    draws = (draws - middle) @ whiten
+    n_parameters = draws.shape[1]
+    centre = moments(draws, weights)[0]
+    bandwidth = 1.5 * ess ** (-1 / (n_parameters + 8))
+    whiten = np.linalg.inv(covariance_cholesky(draws, weights)).T / bandwidth
+    draws = (draws - centre) @ whiten
+    # Kernel-weighted sums of 1, x and xx' give the local mass, mean and covariance in one product.
     powers = np.hstack([np.ones((len(draws), 1)), draws, (draws[:, :, None] * draws[:, None]).reshape(len(draws), -1)])
-    powers, half_norms = powers * weights[:, None], (draws**2).sum(axis=1) / 2
+    powers = powers * weights[:, None]
+    half_norms = (draws**2).sum(axis=1) / 2
 
-    def piece(points: Floats) -> Floats:
+    def log_density_of_block(points: Floats) -> Floats:
         kernel = np.exp(np.maximum(points @ draws.T - half_norms - (points**2).sum(axis=1)[:, None] / 2, -200))
         sums = kernel @ powers
-        mean = sums[:, 1 : size + 1] / sums[:, :1]
-        spread = (sums[:, size + 1 :] / sums[:, :1]).reshape(-1, size, size) - mean[:, :, None] * mean[:, None]
+        mean = sums[:, 1 : n_parameters + 1] / sums[:, :1]
+        covariance = (sums[:, n_parameters + 1 :] / sums[:, :1]).reshape(-1, n_parameters, n_parameters) - mean[
+            :, :, None
+        ] * mean[:, None]
         # The few draws near an outlier have almost no spread, which would make a spike. The kernel's stands in.
-        shrinkage = ((size + 1) / (size + 1 + sums[:, 0] ** 2 / (np.square(kernel, out=kernel) @ weights**2)))[
-            :, None, None
-        ]
-        spread += shrinkage * (np.eye(size) - spread)
+        local_ess = sums[:, 0] ** 2 / (np.square(kernel, out=kernel) @ weights**2)
+        shrinkage = ((n_parameters + 1) / (n_parameters + 1 + local_ess))[:, None, None]
+        covariance += shrinkage * (np.eye(n_parameters) - covariance)
         shift = mean - points
-        squared = (shift * np.linalg.solve(spread, shift[:, :, None])[:, :, 0]).sum(axis=1)
-        return np.log(sums[:, 0]) - (np.linalg.slogdet(spread)[1] + squared) / 2
+        squared = (shift * np.linalg.solve(covariance, shift[:, :, None])[:, :, 0]).sum(axis=1)
+        return np.log(sums[:, 0]) - (np.linalg.slogdet(covariance)[1] + squared) / 2
 
     def log_density(points: Floats) -> Floats:
-        points = (points - middle) @ whiten
-        return np.concatenate([piece(points[k : k + _ROWS_AT_ONCE]) for k in range(0, len(points), _ROWS_AT_ONCE)])
+        points = (points - centre) @ whiten
+        return np.concatenate(
+            [log_density_of_block(points[k : k + _ROWS_AT_ONCE]) for k in range(0, len(points), _ROWS_AT_ONCE)]
+        )
 
     return log_density
 
@@ -82,14 +89,15 @@ def maximise_likelihood(
 
     The search starts from the draws, and is refined around the maximum and the ends of the intervals.
     """
-    sample = sample[:: -(-len(sample) // _MOST_DRAWS)]
+    sample = sample[:: -(-len(sample) // _MAX_DRAWS)]
     draws = sample.latent
     log_posterior = local_density(draws, sample.weights, min(ess, len(sample)))
     points = draws[resample(sample.weights, _CANDIDATES, rng)]
     density = log_posterior(points)
     floor, near_floor = np.quantile(density, [_SPARSE_FRACTION, 2 * _SPARSE_FRACTION])
     points, density = points[density >= floor], density[density >= floor]
-    log_likelihoods, root = density - log_prior(points), covariance_root(draws, sample.weights)
+    log_likelihoods = density - log_prior(points)
+    cholesky = covariance_cholesky(draws, sample.weights)
     for step in (0.5, 0.25, 0.1, 0.03):
         # Search around the top, and around the points that set each interval's ends.
         inside = points[log_likelihoods >= log_likelihoods.max() - _INTERVAL_DROP]
@@ -97,14 +105,20 @@ def maximise_likelihood(
         centres = np.vstack(
             [points[log_likelihoods.argmax()], inside[values.argmin(axis=0)], inside[values.argmax(axis=0)]]
         )
-        more = np.repeat(centres, 30, axis=0)
-        more += step * rng.standard_normal(more.shape) @ root.T
-        found = log_posterior(more)
-        more, found = more[found >= floor], found[found >= floor]
-        points, density = np.vstack([points, more]), np.concatenate([density, found])
-        log_likelihoods = np.concatenate([log_likelihoods, found - log_prior(more) if len(more) else found])
+        new_points = np.repeat(centres, 30, axis=0)
+        new_points += step * rng.standard_normal(new_points.shape) @ cholesky.T
+        new_density = log_posterior(new_points)
+        new_points = new_points[new_density >= floor]
+        new_density = new_density[new_density >= floor]
+        points = np.vstack([points, new_points])
+        density = np.concatenate([density, new_density])
+        log_likelihoods = np.concatenate(
+            [log_likelihoods, new_density - log_prior(new_points) if len(new_points) else new_density]
+        )
     log_likelihoods -= log_likelihoods.max()
-    best, inside, values = log_likelihoods.argmax(), log_likelihoods >= -_INTERVAL_DROP, prior.transform(points)
+    best = log_likelihoods.argmax()
+    inside = log_likelihoods >= -_INTERVAL_DROP
+    values = prior.transform(points)
     estimates, rows, open_ended = {}, [], []
     for name in prior.varying:
         column = values[:, prior.names.index(name)]

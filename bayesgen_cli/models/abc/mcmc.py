@@ -1,4 +1,7 @@
-"""MCMC without likelihoods (Marjoram and others 2003). An iteration is `thin` proposals."""
+"""MCMC without likelihoods (Marjoram and others 2003). An iteration is `thin` proposals.
+
+The chains move on *latent* values, which are independent standard normals under the prior (see `priors`).
+"""
 
 import json
 from collections.abc import Callable, Mapping, Sequence
@@ -18,17 +21,19 @@ from bayesgen_cli.models.abc.coalescent import Coalescent
 from bayesgen_cli.models.abc.distance import Criterion
 from bayesgen_cli.models.abc.engine import Engine, FailedSimulations, new_seeds
 from bayesgen_cli.models.abc.problem import Model
-from bayesgen_cli.models.abc.sample import Sample, covariance_root
+from bayesgen_cli.models.abc.sample import Sample, covariance_cholesky
 from bayesgen_kernels.arrays import Floats
 
 STARTS = 100
-"""Draws within the tolerance, from which the chains start and their proposals are scaled."""
+"""This many draws within the tolerance give the chains' starting points and the scale of their proposals."""
 _ELLIPSE_POINTS = 1024
 """The number of evenly spaced parameter values on the ellipse that one iteration moves around."""
 _LOCAL_THIN = 200
 """The default number of proposals in an iteration of `GenealogyChain`."""
-_LONGEST_THIN = 1000
+_MAX_THIN = 1000
+"""The default number of proposals in an iteration is at most this."""
 _LOOK_AHEAD = 256
+"""The random walk makes up to this many proposals at once."""
 _STUCK_SHARE = 0.2
 """A chain is stuck if it stays in one state for over this fraction of its kept iterations."""
 _STUCK_ITERATIONS = 50
@@ -42,7 +47,8 @@ class _AbcChain(Chain):
 
     def __init__(self, model: Model, criterion: Criterion, start: Sample, thin: int, rng: np.random.Generator) -> None:
         self.model, self.criterion, self.thin, self.rng = model, criterion, thin, rng
-        self.latent, self.outputs = start.latent[0].copy(), start.outputs[0].copy()
+        self.latent = start.latent[0].copy()
+        self.outputs = start.outputs[0].copy()
         self.spent = self.accepted = self.failed = 0
         self.failures = FailedSimulations()
         self.monitored = (*model.prior.drawn, *model.simulator.derived)
@@ -67,37 +73,38 @@ class _AbcChain(Chain):
 class RandomWalkChain(_AbcChain):
     """Random-walk ABC-MCMC for any model. A proposal is simulated only if it passes the prior's Metropolis test."""
 
-    root: Floats
+    cholesky: Floats
     """The Cholesky factor of the random walk's covariance."""
 
     def step(self, keep: bool) -> Sequence[float]:
         """Make `thin` proposals. Those that the prior refuses cost no simulation."""
-        left = self.thin
-        while left:
+        remaining = self.thin
+        while remaining:
             # Until one is accepted, all proposals start from the same place, so they are made together.
-            count = min(left, _LOOK_AHEAD)
-            proposed = self.latent + self.rng.standard_normal((count, self.latent.size)) @ self.root.T
+            count = min(remaining, _LOOK_AHEAD)
+            proposed = self.latent + self.rng.standard_normal((count, self.latent.size)) @ self.cholesky.T
             log_ratio = (self.latent @ self.latent - (proposed**2).sum(axis=1)) / 2
             passed = np.flatnonzero(-self.rng.standard_exponential(count) < log_ratio)
             if passed.size:
                 parameters = self.model.prior.transform(proposed[passed])
-                outputs, why = self.model.simulator.run_until(
+                outputs, reasons = self.model.simulator.run_until(
                     parameters, new_seeds(self.rng, passed.size), self.criterion
                 )
                 self.spent += len(outputs)
-                self.failed += int(self.failures.note(self.model, self.criterion, parameters, outputs, why).sum())
+                self.failed += int(self.failures.note(self.model, self.criterion, parameters, outputs, reasons).sum())
                 if self.criterion.accepts(outputs[-1:])[0]:
                     count = int(passed[len(outputs) - 1]) + 1
                     self.latent[:], self.outputs[:] = proposed[count - 1], outputs[-1]
                     self.accepted += 1
-            left -= count
+            remaining -= count
         return self._trace()
 
 
 class GenealogyChain(_AbcChain):
     """ABC-MCMC for the coalescent, whose genealogy and mutations are part of the state and change gradually.
 
-    Parameters move around an ellipse through the current latent values, on which the prior makes all places alike.
+    Parameters move around an ellipse through the current latent values, as in elliptical slice sampling. The
+    prior cancels from the acceptance ratio of such a move.
     """
 
     STATE = (*_AbcChain.STATE, "keys")
@@ -113,8 +120,8 @@ class GenealogyChain(_AbcChain):
         """Draw a new ellipse through the parameters, and make `thin` moves on it and on the genealogy."""
         ellipse = self._UNIT_CIRCLE @ np.array([self.latent, self.rng.standard_normal(self.latent.size)])
         seed = int(new_seeds(self.rng, 1)[0])
-        place, accepted = self.walk(self.model.prior.transform(ellipse), seed, self.thin, self.outputs)
-        self.latent[:] = ellipse[place]
+        position, accepted = self.walk(self.model.prior.transform(ellipse), seed, self.thin, self.outputs)
+        self.latent[:] = ellipse[position]
         self.spent += self.thin
         self.accepted += accepted
         return self._trace()
@@ -131,20 +138,20 @@ class Chains:
     record: dict[str, int]
 
 
-def _affordable(sampling: Sampling, thin: int, left: int) -> Sampling:
+def _affordable(sampling: Sampling, thin: int, budget: int) -> Sampling:
     """Cap the iterations at what the budget can pay for, or stop if it cannot pay for those asked for."""
-    most = left // (sampling.chains * thin)
-    if sampling.longest <= most:
+    max_iterations = budget // (sampling.chains * thin)
+    if sampling.longest <= max_iterations:
         return sampling
-    if sampling.iterations is not None or most < (sampling.burn_in or FEWEST_KEPT) + FEWEST_KEPT:
+    if sampling.iterations is not None or max_iterations < (sampling.burn_in or FEWEST_KEPT) + FEWEST_KEPT:
         raise SettingError(
-            f"{sampling.chains} chains of {thin:,} proposals an iteration can pay for {most:,} iterations from the "
-            f"{left:,} simulations left. Raise --simulations, or lower --iterations, --burn-in or --thin."
+            f"{sampling.chains} chains of {thin:,} proposals an iteration can pay for {max_iterations:,} iterations "
+            f"from the {budget:,} simulations left. Raise --simulations, or lower --iterations, --burn-in or --thin."
         )
-    return replace(sampling, max_iterations=most)
+    return replace(sampling, max_iterations=max_iterations)
 
 
-def _stays(trace: Floats) -> tuple[int, int]:
+def _state_counts(trace: Floats) -> tuple[int, int]:
     """Give the number of successive distinct states in a trace, and the most iterations spent in one."""
     moves = np.flatnonzero((trace[1:] != trace[:-1]).any(axis=1))
     return moves.size + 1, int(np.diff([-1, *moves, len(trace) - 1]).max())
@@ -157,23 +164,25 @@ def has_genealogy(model: Model) -> bool:
 
 def default_thin(model: Model, acceptance: float) -> int:
     """Choose the number of proposals in an iteration, so that an iteration makes about one move or more."""
-    return _LOCAL_THIN if has_genealogy(model) else int(np.clip(1 / acceptance, 1, _LONGEST_THIN))
+    return _LOCAL_THIN if has_genealogy(model) else int(np.clip(1 / acceptance, 1, _MAX_THIN))
 
 
 def plan_mcmc(
     engine: Engine, starts: Sample, tolerance: float, thin: int, sampling: Sampling, checkpoint: Checkpoint | None
 ) -> Stages[Chains]:
     """Start the chains from draws within the tolerance, whose covariance also scales the random-walk proposal."""
-    model, criterion, size = engine.models[0], engine.criterion.within(tolerance), engine.size
+    model = engine.models[0]
+    criterion = engine.criterion.within(tolerance)
+    size = engine.size
     afforded = _affordable(sampling, thin, engine.left)
-    root = covariance_root(starts.latent, starts.weights) if len(starts) > size else np.eye(size)
-    picks = iter(engine.rng.choice(len(starts), sampling.chains, p=starts.weights / starts.weights.sum()))
+    cholesky = covariance_cholesky(starts.latent, starts.weights) if len(starts) > size else np.eye(size)
+    start_rows = iter(engine.rng.choice(len(starts), sampling.chains, p=starts.weights / starts.weights.sum()))
 
     def make(rng: np.random.Generator) -> _AbcChain:
-        kind: Callable[..., _AbcChain] = GenealogyChain if has_genealogy(model) else RandomWalkChain
-        chain = kind(model, criterion, starts[[next(picks)]], thin, rng)
+        chain_class: Callable[..., _AbcChain] = GenealogyChain if has_genealogy(model) else RandomWalkChain
+        chain = chain_class(model, criterion, starts[[next(start_rows)]], thin, rng)
         if isinstance(chain, RandomWalkChain):
-            chain.root = root * 2 / size**0.5
+            chain.cholesky = cholesky * 2 / size**0.5
         return chain
 
     chains = plan_chains(make, afforded, engine.threads, checkpoint)
@@ -190,8 +199,8 @@ def _summarise(
     for number, chain in enumerate(posterior.chains):
         engine.spent += chain.spent
         engine.failures.add(FailedSimulations(chain.failed, chain.failures.listed))
-        share = chain.accepted / (thin * posterior.iterations)
-        rows.append((number + 1, chain.spent, share, *_stays(trace[number, :, :size])))
+        acceptance = chain.accepted / (thin * posterior.iterations)
+        rows.append((number + 1, chain.spent, acceptance, *_state_counts(trace[number, :, :size])))
     columns = ["chain", "simulations", "acceptance", "distinct_states", "longest_stay"]
     stuck = [
         f"chain {row[0]} is stuck: it stayed in one state for {row[-1]:,} of its {kept:,} kept iterations. "

@@ -12,7 +12,7 @@ from bayesgen_cli.models.abc.adjust import OUTSIDE, TOO_FEW, Adjusted, Adjustmen
 from bayesgen_cli.models.abc.distance import Criterion
 from bayesgen_cli.models.abc.priors import LatentPrior, Prior, normal_cdf
 from bayesgen_cli.models.abc.sample import Sample, ess_of_mean, join, model_of, moments, quantiles
-from bayesgen_cli.models.abc.settings import FEWEST_DRAWS, AbcSettings
+from bayesgen_cli.models.abc.settings import MIN_DRAWS, AbcSettings
 from bayesgen_kernels.arrays import Floats
 
 Priors = Mapping[str, LatentPrior]
@@ -55,32 +55,32 @@ def adjust_each_model(
     sample: Sample, priors: Priors, criterion: Criterion, settings: AbcSettings, ess: float | None = None
 ) -> dict[str, Adjusted]:
     """Adjust the draws of each model that has any. `ess` is the effective sample size of MCMC draws."""
-    chosen = model_of(sample.latent, len(priors))
+    model_numbers = model_of(sample.latent, len(priors))
     return {
         name: adjust(part, criterion, len(prior.drawn), ess, checked=settings.adjust == "auto")
         for number, (name, prior) in enumerate(priors.items())
-        if len(part := sample[chosen == number])
+        if len(part := sample[model_numbers == number])
     }
 
 
 def join_adjusted(models: Mapping[str, Adjusted], several: bool, criterion: Criterion, findings: FitReport) -> Sample:
     """Join the models' draws, and record how each was adjusted, or why it was not."""
-    best = max(models, key=lambda name: models[name].sample.weights.sum())
+    likeliest = max(models, key=lambda name: models[name].sample.weights.sum())
     for name, model in models.items():
-        whose = f" of {name}" * several
-        if model.obstacle == OUTSIDE and name == best:
-            findings.failures += [] if findings.failures else [_misfit(model.sample, criterion)]
-        elif model.obstacle == TOO_FEW and name == best:
-            findings.failures += (
-                [] if findings.failures else [f"the draws{whose} cannot be adjusted, since {TOO_FEW}. {_MORE_DRAWS}"]
-            )
-        elif model.obstacle and len(model.sample) >= FEWEST_DRAWS:
-            cure = "That model may not fit." if model.obstacle == OUTSIDE else "Raise --draws."
-            findings.warnings.append(f"The draws{whose} were not adjusted, since {model.obstacle}. {cure}")
-        elif model.method is Adjustment.REWEIGHTING and name == best and model.sample.effective < FEWEST_DRAWS / 2:
+        of_model = f" of {name}" * several
+        if model.obstacle == OUTSIDE and name == likeliest:
+            if not findings.failures:
+                findings.failures.append(_misfit(model.sample, criterion))
+        elif model.obstacle == TOO_FEW and name == likeliest:
+            if not findings.failures:
+                findings.failures.append(f"the draws{of_model} cannot be adjusted, since {TOO_FEW}. {_MORE_DRAWS}")
+        elif model.obstacle and len(model.sample) >= MIN_DRAWS:
+            remedy = "That model may not fit." if model.obstacle == OUTSIDE else "Raise --draws."
+            findings.warnings.append(f"The draws{of_model} were not adjusted, since {model.obstacle}. {remedy}")
+        elif model.method is Adjustment.REWEIGHTING and name == likeliest and model.sample.effective < MIN_DRAWS / 2:
             findings.failures.append(
-                f"the draws{whose} have an effective size of only {model.sample.effective:.0f} once reweighted to the "
-                "observed summaries. Raise --simulations, or match fewer --summaries."
+                f"the draws{of_model} have an effective size of only {model.sample.effective:.0f} once reweighted to "
+                "the observed summaries. Raise --simulations, or match fewer --summaries."
             )
     findings.record["adjustment"] = {name: model.method.value for name, model in models.items()}
     findings.record["adjusted"] = any(model.method is not Adjustment.NONE for model in models.values())
@@ -96,8 +96,10 @@ def _check_limits(sample: Sample, prior: Prior, findings: FitReport) -> None:
     for k, name in enumerate(prior.drawn):
         mean, variance = moments(normal_cdf(sample.latent[:, [k]]), sample.weights)
         sd = float(variance[0, 0]) ** 0.5
-        for end, cuts, distance in zip(("lower", "upper"), prior.limits(name), (mean[0], 1 - mean[0]), strict=True):
-            if not (cuts and sd < 0.2 and distance < 1.6 * sd):
+        for end, truncates, distance in zip(
+            ("lower", "upper"), prior.limits(name), (mean[0], 1 - mean[0]), strict=True
+        ):
+            if not (truncates and sd < 0.2 and distance < 1.6 * sd):
                 continue
             text = f"posterior of {name} is pressed against the {end} end of its"
             if end == "upper" and name in prior.capped:
@@ -108,21 +110,23 @@ def _check_limits(sample: Sample, prior: Prior, findings: FitReport) -> None:
 
 def tabulate(sample: Sample, priors: Priors, derived: tuple[str, ...], findings: FitReport, chains: int = 0) -> None:
     """Add the tables `summary` and `draws`. The draws of `chains` must be in order, and equal in number."""
-    chosen, several, total = model_of(sample.latent, len(priors)), len(priors) > 1, sample.weights.sum()
+    model_numbers = model_of(sample.latent, len(priors))
+    several = len(priors) > 1
+    total = sample.weights.sum()
     rows: list[tuple[Any, ...]] = []
     frames = []
     for number, (model, prior) in enumerate(priors.items()):
-        part = sample[chosen == number]
+        part = sample[model_numbers == number]
         if several:
-            share, ess = part.weights.sum() / total, sample.effective
-            error = (share * (1 - share) / ess) ** 0.5
-            rows.insert(number, (f"probability:{model}", share, error, None, None, None, ess))
+            probability, ess = part.weights.sum() / total, sample.effective
+            standard_error = (probability * (1 - probability) / ess) ** 0.5
+            rows.insert(number, (f"probability:{model}", probability, standard_error, None, None, None, ess))
         if not len(part):
             continue
         values = quantities(part, prior, derived)
         columns = values | {"weight": part.weights / total, "distance": part.distances}
         frames.append(pl.DataFrame({"model": [model] * len(part)} | columns if several else columns))
-        if isinstance(prior, Prior) and part.effective >= FEWEST_DRAWS:
+        if isinstance(prior, Prior) and part.effective >= MIN_DRAWS:
             _check_limits(part, prior, findings)
         for name, column in values.items():
             mean, variance = moments(column[:, None], part.weights)
@@ -147,18 +151,18 @@ def add_maximum(
     """Put maximum-likelihood estimates in the table `summary`. Derived quantities keep their posterior."""
     from bayesgen_cli.models.abc.likelihood import maximise_likelihood
 
-    found = maximise_likelihood(
+    maximum = maximise_likelihood(
         replace(sample, latent=sample.latent[:, : len(prior.drawn)]), prior, log_prior, ess, rng
     )
     rows = [
-        (name, *found.estimates.get(name, rest[:4]), *rest[4:]) for name, *rest in findings.tables["summary"].rows()
+        (name, *maximum.estimates.get(name, rest[:4]), *rest[4:]) for name, *rest in findings.tables["summary"].rows()
     ]
     findings.tables["summary"] = pl.DataFrame(rows, SUMMARY_SCHEMA, orient="row")
-    findings.tables["likelihood"] = found.profile
-    findings.warnings += found.warnings
+    findings.tables["likelihood"] = maximum.profile
+    findings.warnings += maximum.warnings
 
 
-def unreached(criterion: Criterion, lowest: Floats, highest: Floats) -> list[str]:
+def summaries_out_of_range(criterion: Criterion, lowest: Floats, highest: Floats) -> list[str]:
     """Describe each matched summary whose observed value is outside the range of all the simulations."""
     return [
         f"{criterion.names[k]} is {criterion.observed[k]:.6g}, and simulations gave {lowest[k]:.6g} to {highest[k]:.6g}"
@@ -179,7 +183,7 @@ def check_draws(accepted: int, ess: float, out_of_range: list[str], simulations:
             f"no draw was accepted in {simulations:,} simulations. Raise --tolerance or leave it out, match fewer "
             "--summaries, or raise --simulations."
         )
-    elif ess < FEWEST_DRAWS * 0.5:
+    elif ess < MIN_DRAWS * 0.5:
         findings.failures.append(
             f"only {ess:.0f} effective draws came from {simulations:,} simulations. "
             "Raise --tolerance, --simulations or --draws."

@@ -18,7 +18,7 @@ from bayesgen_kernels.arrays import Floats
 _RESERVED = {"weight", "distance", "model", "chain", "rng", "seed"}
 _FUNCTIONS = {"sqrt": np.sqrt, "exp": np.exp, "log": np.log, "log10": np.log10}
 _OPERATORS = {ast.Add: np.add, ast.Sub: np.subtract, ast.Mult: np.multiply, ast.Div: np.divide, ast.Pow: np.power}
-_LONGEST_TEXT = 500
+_MAX_TEXT_LENGTH = 500
 
 
 def normal_cdf(z: Floats) -> Floats:
@@ -51,19 +51,23 @@ def _truncated_normal(z: Floats, mean: Any, sd: Any, low: Any, high: Any) -> Flo
     """Map standard normal values to a normal distribution that is truncated to [`low`, `high`]."""
     from scipy.special import ndtri
 
-    side = np.where(low > mean, -1, 1)  # The lower tail keeps its digits.
-    share = _uniform(z, normal_cdf(side * (low - mean) / sd), normal_cdf(side * (high - mean) / sd))
-    return np.clip(mean + side * sd * ndtri(share), low, high)
+    side = np.where(low > mean, -1, 1)  # An upper tail is reflected, since Φ is more precise near 0 than near 1.
+    probability = _uniform(z, normal_cdf(side * (low - mean) / sd), normal_cdf(side * (high - mean) / sd))
+    return np.clip(mean + side * sd * ndtri(probability), low, high)
 
 
 @dataclass(frozen=True)
 class PriorFamily:
-    """A family of priors. `quantile(z, ...)` maps latent normals to it, if its arguments have `obeyed` the `rule`."""
+    """A family of prior distributions.
+
+    `quantile(z, *arguments)` maps standard normals to it. `is_valid(*arguments)` tests the condition on its arguments,
+    which `rule` states for messages.
+    """
 
     arguments: str
     quantile: Callable[..., Floats]
     rule: str
-    obeyed: Callable[..., Any]
+    is_valid: Callable[..., Any]
 
 
 def _positive(*arguments: Any) -> Any:
@@ -137,15 +141,15 @@ class Prior:
         self.texts = {name: str(text).strip() for name, text in texts.items()}
         self.source, self.names = source, tuple(texts)
         self._parts = {name: self._parse(name) for name in self.names}
-        needs = {name: self._needs(name) for name in self.names}
+        dependencies = {name: self._dependencies(name) for name in self.names}
         try:
-            self._order = tuple(graphlib.TopologicalSorter(needs).static_order())
+            self._order = tuple(graphlib.TopologicalSorter(dependencies).static_order())
         except graphlib.CycleError as error:
             raise self._error(error.args[1][0], "depends on itself. Break the circle.") from error
         self.drawn = tuple(name for name in self.names if self._parts[name][0])
         varying = set(self.drawn)
         for name in self._order:
-            varying |= {name} if varying.intersection(needs[name]) else set()
+            varying |= {name} if varying.intersection(dependencies[name]) else set()
         self.varying = tuple(name for name in self.names if name in varying)
         self.transform(np.zeros((1, len(self.drawn))))
 
@@ -158,7 +162,7 @@ class Prior:
         if not name.isidentifier() or name in _RESERVED:
             raise self._error(name, "has a name that is reserved, or is not letters, digits and _. Rename it.")
         try:
-            if len(self.texts[name]) > _LONGEST_TEXT:
+            if len(self.texts[name]) > _MAX_TEXT_LENGTH:
                 raise SyntaxError
             node = ast.parse(" ".join(self.texts[name].split()).replace("^", "**"), mode="eval").body
         except (SyntaxError, ValueError) as error:
@@ -167,12 +171,13 @@ class Prior:
             return None, [node]
         if (family := _SPELLINGS.get(node.func.id.lower().replace("_", ""))) is None:
             raise self._error(name, f"is no known distribution. Choose from {', '.join(FAMILIES)}.")
-        wanted, named = FAMILIES[family].arguments.split(", "), {word.arg: word.value for word in node.keywords}
+        wanted = FAMILIES[family].arguments.split(", ")
+        named = {word.arg: word.value for word in node.keywords}
         if len(node.args) + len(named) != len(wanted) or set(named) != set(wanted[len(node.args) :]):
             raise self._error(name, f"has the wrong arguments. Write {family}({', '.join(wanted)}).")
         return family, [*node.args, *(named[word] for word in wanted[len(node.args) :])]
 
-    def _needs(self, name: str) -> list[str]:
+    def _dependencies(self, name: str) -> list[str]:
         """List the other parameters that this one's prior depends on."""
         nodes = [node for argument in self._parts[name][1] for node in ast.walk(argument)]
         called = [node.func for node in nodes if isinstance(node, ast.Call)]
@@ -193,7 +198,7 @@ class Prior:
                 except (ValueError, OverflowError) as error:
                     allowed = f"numbers, parameters, + - * / ^ and {', '.join(_FUNCTIONS)}"
                     raise self._error(name, f"holds {str(error)!r}. Use only {allowed}.") from error
-                if family and not FAMILIES[family].obeyed(*arguments).all():
+                if family and not FAMILIES[family].is_valid(*arguments).all():
                     raise self._error(name, f"breaks the rule of {family}: {FAMILIES[family].rule}. Correct it.")
                 z = latent[:, self.drawn.index(name)] if family else None
                 values[name] = FAMILIES[family].quantile(z, *arguments) if family else arguments[0]
@@ -202,7 +207,7 @@ class Prior:
                 out[:, self.names.index(name)] = values[name]
         return out
 
-    def is_whole(self, name: str) -> bool:
+    def is_integer(self, name: str) -> bool:
         """Say whether the parameter is an integer."""
         return self._parts[name][0] == "integer" or self.texts[name].lstrip("-").isdecimal()
 

@@ -43,9 +43,9 @@ class Simulator(ABC):
         rows = []
         reasons: dict[int, str] = {}
         for row in range(len(parameters)):
-            outputs, why = self.run(parameters[row : row + 1], seeds[row : row + 1], criterion)
+            outputs, row_reasons = self.run(parameters[row : row + 1], seeds[row : row + 1], criterion)
             rows.append(outputs)
-            reasons |= {row: why[0]} if why else {}
+            reasons |= {row: row_reasons[0]} if row_reasons else {}
             if criterion.accepts(outputs)[0]:
                 break
         return np.concatenate(rows), reasons
@@ -86,25 +86,25 @@ class Problem:
     record: Mapping[str, Any] = field(default_factory=dict)
 
 
-def _plain(name: str) -> str:
+def _normalised(name: str) -> str:
     """Reduce a name to lower-case letters and digits, for matching."""
     return "".join(filter(str.isalnum, name.casefold()))
 
 
-def output_places(given: Sequence[str], wanted: Sequence[str], source: str, count: int | None = None) -> list[int]:
-    """Find each `wanted` summary among the `given` names of a simulator's `count` outputs."""
+def output_columns(given: Sequence[str], wanted: Sequence[str], source: str, count: int | None = None) -> list[int]:
+    """Give the column of each `wanted` summary among a simulator's `count` outputs, whose names are `given`."""
     if not given and len(wanted) > 1:
         raise InputError(
             f"{source}: the simulator does not name its outputs. List them in order under [simulator], as in "
             f"summaries = {list(wanted)[:6]}."
         )
-    keys = [_plain(name) for name in given or wanted]
+    keys = [_normalised(name) for name in given or wanted]
     if count not in (None, len(keys)):
         raise InputError(
             f"{source}: the simulator gave {count} values for {examples(given or wanted, 6)}. Correct `summaries`."
         )
-    if absent := [name for name in wanted if _plain(name) not in keys]:
+    if absent := [name for name in wanted if _normalised(name) not in keys]:
         raise InputError(
             f"{source}: the simulator gives {examples(given, 10)} and not the observed {examples(absent)}. Rename one."
         )
-    return [given.index(name) if name in given else keys.index(_plain(name)) for name in wanted]
+    return [given.index(name) if name in given else keys.index(_normalised(name)) for name in wanted]

@@ -14,7 +14,7 @@ import numpy as np
 from bayesgen_cli.base import stopping
 from bayesgen_cli.base.errors import InputError
 from bayesgen_cli.models.abc.distance import Criterion
-from bayesgen_cli.models.abc.problem import Outcome, Simulator, describe, output_places
+from bayesgen_cli.models.abc.problem import Outcome, Simulator, describe, output_columns
 from bayesgen_cli.models.abc.settings import TIMEOUT
 from bayesgen_kernels.arrays import Floats, Ints
 
@@ -44,7 +44,10 @@ class Program(Simulator):
         batch: int | None = None,
         source: str = "the simulator",
     ) -> None:
-        self.command, self.names, self.folder, self.timeout = tuple(command), tuple(names), folder, timeout
+        self.command = tuple(command)
+        self.names = tuple(names)
+        self.folder = folder
+        self.timeout = timeout
         self.batch, self.source = batch or 2000, source
 
     def identity(self) -> object:
@@ -87,9 +90,9 @@ class Program(Simulator):
         if process.returncode and stopping.requested:
             sys.exit(stopping.STOPPED)  # The program had the signal too, and is not at fault.
         if process.returncode:
-            said = "".join(f" It said: {line[:200]!r}." for line in messages.strip().splitlines()[-1:])
+            last_message = "".join(f" It said: {line[:200]!r}." for line in messages.strip().splitlines()[-1:])
             raise InputError(
-                f"{self.source}: the simulator ended with status {process.returncode} {batch}.{said} "
+                f"{self.source}: the simulator ended with status {process.returncode} {batch}.{last_message} "
                 "Correct it; --batch 1 finds the parameters."
             )
         return output
@@ -111,9 +114,11 @@ class Program(Simulator):
         widths = {len(cells) for cells in rows if len(cells) > 1 or not math.isnan(_number(cells[0]))}
         for width in sorted(widths) or [None]:  # type: ignore[list-item]
             try:
-                places = output_places(names, self.summaries, self.source, width)
+                columns = output_columns(names, self.summaries, self.source, width)
             except InputError as error:
                 line = " ".join(next((cells for cells in rows if len(cells) == width), rows[0]))
                 raise InputError(f"{error} One of its lines was read as {line[:80]!r}.") from error
-        outputs = np.array([[_number(cells[place] if cells[1:] else cells[0]) for cells in rows] for place in places]).T
+        outputs = np.array(
+            [[_number(cells[column] if cells[1:] else cells[0]) for cells in rows] for column in columns]
+        ).T
         return np.where(np.isfinite(outputs), outputs, np.nan), {}

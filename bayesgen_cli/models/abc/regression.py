@@ -12,8 +12,9 @@ from bayesgen_kernels.arrays import Floats
 
 DRAWS_PER_TERM = 10
 """A regression needs this many effective draws for each coefficient, by the usual rule of thumb."""
-_MOST_QUADRATIC_TERMS = 200
-_MOST_RESCALING = np.log(10)
+_MAX_QUADRATIC_TERMS = 200
+"""A quadratic regression is tried only if it has fewer coefficients than this."""
+_MAX_LOG_RESCALING = np.log(10)
 """The heteroscedastic correction scales a residual by at most a factor of 10, lest it extrapolate."""
 _ROUNDED = 0.1
 """Rounded observed summaries may miss an exact relation among simulated ones by this fraction of their range."""
@@ -41,14 +42,14 @@ class SummaryBasis:
 
 def whitened(deviations: Floats, weights: Floats) -> SummaryBasis:
     """Whiten the summaries' deviations from the observed values. Constant and collinear predictors drop out."""
-    size = np.abs(deviations).max(axis=0)
-    deviations = deviations / np.where(size > 0, size, 1)
+    largest = np.abs(deviations).max(axis=0)
+    deviations = deviations / np.where(largest > 0, largest, 1)
     mean = weights @ deviations
-    variances, directions = np.linalg.eigh((deviations - mean).T * weights @ (deviations - mean))
-    kept = variances > 1e-12
-    whiten = directions[:, kept] / np.sqrt(variances[kept])
+    eigenvalues, eigenvectors = np.linalg.eigh((deviations - mean).T * weights @ (deviations - mean))
+    kept = eigenvalues > 1e-12
+    whiten = eigenvectors[:, kept] / np.sqrt(eigenvalues[kept])
     rows, observed = (deviations - mean) @ whiten, -mean @ whiten
-    in_span = np.abs(mean @ directions[:, ~kept]).max(initial=0) < _ROUNDED
+    in_span = np.abs(mean @ eigenvectors[:, ~kept]).max(initial=0) < _ROUNDED
     return SummaryBasis(rows, observed, bool(in_span and observed @ observed <= 1.001 * (rows**2).sum(axis=1).max()))
 
 
@@ -64,17 +65,19 @@ class Regressed:
     adjusted: Floats
     """The draws, moved to the observed summaries."""
     centres: Floats
-    """For each simulation, the mean that the others predict at its summaries."""
+    """For each simulation, the leave-one-out prediction of the mean at its summaries."""
     scales: Floats
-    """Likewise the spread, as a multiple of that at the observed summaries."""
+    """For each simulation, the leave-one-out prediction of the SD, as a multiple of the SD at the observed
+    summaries."""
 
 
 def with_quadratic(linear: SummaryBasis, weights: Floats, draws: float) -> list[SummaryBasis]:
     """Add a quadratic basis, if there are draws enough for it and the observed summaries lie within it."""
     terms = linear.observed.size
-    if (terms + 1) * (terms + 2) / 2 >= min(draws / DRAWS_PER_TERM, _MOST_QUADRATIC_TERMS):
+    if (terms + 1) * (terms + 2) / 2 >= min(draws / DRAWS_PER_TERM, _MAX_QUADRATIC_TERMS):
         return [linear]
-    deviations, (first, second) = linear.rows - linear.observed, np.triu_indices(terms)
+    deviations = linear.rows - linear.observed
+    (first, second) = np.triu_indices(terms)
     quadratic = whitened(np.hstack([deviations, deviations[:, first] * deviations[:, second]]), weights)
     return [linear, quadratic] if quadratic.inside else [linear]
 
@@ -90,19 +93,20 @@ def regress(y: Floats, bases: list[SummaryBasis], weights: Floats, draws: float)
     )
     centres, scales = y - basis.held_out(residuals, weights), np.ones(y.size)
     residuals = residuals * np.sqrt(draws / (draws - basis.observed.size))
+    # A hundredth of the residual variance keeps the logarithm of a tiny residual from being an outlier.
     log_sd = np.log(residuals**2 + 0.01 * (weights @ residuals**2) + 1e-300) / 2
     log_sd_at_data, log_sd_residuals = bases[0].fit(log_sd, weights)
-    if _information_criterion(log_sd_residuals, weights, 2 * bases[0].observed.size, draws) < _information_criterion(
-        log_sd - weights @ log_sd, weights, 0, draws
-    ):
+    aic_varying_sd = _information_criterion(log_sd_residuals, weights, 2 * bases[0].observed.size, draws)
+    aic_constant_sd = _information_criterion(log_sd - weights @ log_sd, weights, 0, draws)
+    if aic_varying_sd < aic_constant_sd:
         residuals = residuals * np.exp(
-            np.clip(log_sd_at_data - (log_sd - log_sd_residuals), -_MOST_RESCALING, _MOST_RESCALING)
+            np.clip(log_sd_at_data - (log_sd - log_sd_residuals), -_MAX_LOG_RESCALING, _MAX_LOG_RESCALING)
         )
         scales = np.exp(
             np.clip(
                 log_sd - bases[0].held_out(log_sd_residuals, weights) - log_sd_at_data,
-                -_MOST_RESCALING,
-                _MOST_RESCALING,
+                -_MAX_LOG_RESCALING,
+                _MAX_LOG_RESCALING,
             )
         )
     return Regressed(centre + residuals - weights @ residuals, centres, scales)

@@ -12,9 +12,10 @@ from bayesgen_cli.models.abc.engine import Batch, Batches, Engine
 from bayesgen_cli.models.abc.sample import Sample, join
 
 UNIT_NAME = "simulation batches"
-FEWEST_BATCHES = 100
+MIN_BATCHES = 100
 """Simulations are divided into at least so many batches, so that threads and shards all have work."""
 _FIRST_WAVE = 4
+"""The number of batches that run before the bound on the distance is first tightened."""
 
 
 def _waves(numbers: Sequence[int]) -> Iterator[Sequence[int]]:
@@ -30,14 +31,14 @@ def plan_within_tolerance(
 ) -> Stages[Sample]:
     """Plan to simulate from the prior until `draws` simulations are within the tolerance, and to keep those.
 
-    If `divisible`, each batch is a unit. A shard cannot know when there are enough, so it spends its whole part of the
-    budget. Otherwise there are no units, and no simulation is started that will not be used.
+    If `divisible`, shards may divide the batches. A shard cannot know when there are enough, so it spends its whole
+    part of the budget. Otherwise no simulation is started that will not be used.
     """
-    begun = pilot[pilot.distances <= engine.criterion.within(tolerance).limit]
-    if len(begun) >= draws:
-        return without_units(lambda: begun[:draws])
-    likely = min(engine.left, draws * engine.spent // (len(begun) + 1))
-    batches = engine.batches(engine.left, engine.from_prior, likely // FEWEST_BATCHES)
+    initial = pilot[pilot.distances <= engine.criterion.within(tolerance).limit]
+    if len(initial) >= draws:
+        return without_units(lambda: initial[:draws])
+    expected_simulations = min(engine.left, draws * engine.spent // (len(initial) + 1))
+    batches = engine.batches(engine.left, engine.from_prior, expected_simulations // MIN_BATCHES)
 
     def run_batches(numbers: Sequence[int]) -> Iterator[Batch]:
         wanted = draws
@@ -46,20 +47,22 @@ def plan_within_tolerance(
             wanted = max(0, wanted - len(batch.sample))
 
     def collect(outcomes: Iterator[Batch] | None = None) -> Sample:
-        taken = 0
+        n_taken = 0
 
-        def more(simulations: int) -> Iterator[Sample]:
-            nonlocal taken
-            numbers = range(taken, taken := min(len(batches), taken - (-simulations // batches.size)))
+        def simulate_more(simulations: int) -> Iterator[Sample]:
+            nonlocal n_taken
+            first = n_taken
+            n_taken = min(len(batches), first - (-simulations // batches.size))
+            numbers = range(first, n_taken)
             return map(engine.take, run_batches(numbers) if outcomes is None else islice(outcomes, len(numbers)))
 
-        return engine.collect(draws, more, tolerance, begun, len(begun) / engine.spent)[:draws]
+        return engine.collect(draws, simulate_more, tolerance, initial, len(initial) / engine.spent)[:draws]
 
     return Stages(UNIT_NAME, len(batches), run_batches, collect) if divisible else without_units(collect)
 
 
 def _closest(batches: Batches, numbers: Sequence[int], known: Sample, draws: int) -> Iterator[Batch]:
-    """Run batches, and drop each simulation that `draws` earlier ones are closer than."""
+    """Run batches, and drop each simulation that cannot be among the `draws` closest, given those before it."""
     distances = known.distances
     for wave in _waves(numbers):
         for batch in batches.run(wave, distances.max() if len(distances) == draws else np.inf):
@@ -67,12 +70,12 @@ def _closest(batches: Batches, numbers: Sequence[int], known: Sample, draws: int
             if len(sample):
                 distances = np.sort(np.concatenate([distances, sample.distances]))[:draws]
             # Which simulations were finished depends on the bound, and so on the split. Their range is not used.
-            yield replace(batch, sample=sample, ends=batch.ends * np.nan)
+            yield replace(batch, sample=sample, ranges=batch.ranges * np.nan)
 
 
-def most_batches(engine: Engine, simulations: int) -> int:
+def max_batches(engine: Engine, simulations: int) -> int:
     """Give an upper bound on the number of batches into which `plan_nearest` divides so many simulations."""
-    return max(FEWEST_BATCHES, -(-simulations // min(model.simulator.batch for model in engine.models)))
+    return max(MIN_BATCHES, -(-simulations // min(model.simulator.batch for model in engine.models)))
 
 
 def plan_nearest(engine: Engine, pilot: Sample, draws: int, simulations: int) -> Stages[Sample]:
@@ -80,8 +83,10 @@ def plan_nearest(engine: Engine, pilot: Sample, draws: int, simulations: int) ->
 
     The search ends early once all that are kept match the observed summaries exactly.
     """
-    known, exact, count = pilot.nearest(draws), engine.criterion.within(0).limit, max(0, simulations - engine.spent)
-    batches = engine.batches(count, engine.from_prior, -(-count // FEWEST_BATCHES))
+    known = pilot.nearest(draws)
+    exact = engine.criterion.within(0).limit
+    count = max(0, simulations - engine.spent)
+    batches = engine.batches(count, engine.from_prior, -(-count // MIN_BATCHES))
 
     def keep_closest(outcomes: Iterator[Batch]) -> Sample:
         best = known

@@ -15,7 +15,8 @@ _DEGREE = 4
 """Polynomials up to this degree can change a posterior's location, spread, skew and number of modes."""
 _PRIOR_VARIANCE = 0.25
 """The variance of the normal prior on each coefficient in B, which keeps the weights moderate."""
-_MOST_STEPS = 20
+_MAX_ITERATIONS = 20
+"""The limit on the iterations of L-BFGS in the fit of B."""
 
 
 def rank_features(values: Floats, weights: Floats) -> Floats:
@@ -26,7 +27,10 @@ def rank_features(values: Floats, weights: Floats) -> Floats:
 
 
 def tilt_factors(coefficients: Floats, summaries: Floats, features: Floats) -> tuple[Singles, Floats]:
-    """Give exp(s'B f) for rows of summaries by draws, over each row's largest value; and the log of that value."""
+    """Give the tilting factors exp(s'B f), with a row for each s in `summaries` and a column for each draw.
+
+    Each row is divided by its largest value, whose logarithm is also returned.
+    """
     exponents = (summaries @ coefficients).astype(np.float32) @ features.T.astype(np.float32)
     largest = exponents.max(axis=1)
     exponents -= largest[:, None]
@@ -37,7 +41,8 @@ def fit_tilt(features: Floats, summaries: Floats, weights: Floats, draws: float)
     """Find the posterior mode of B, as summaries by features. `draws` is the simulations' effective sample size."""
     from scipy.optimize import minimize
 
-    weights, precision = weights / weights.sum(), 1 / (_PRIOR_VARIANCE * draws)
+    weights = weights / weights.sum()
+    precision = 1 / (_PRIOR_VARIANCE * draws)
     weighted = summaries.T * weights
     observed = weighted @ features
     terms = (np.column_stack([np.ones(weights.size), features]) * weights[:, None]).astype(np.float32)
@@ -48,6 +53,6 @@ def fit_tilt(features: Floats, summaries: Floats, weights: Floats, draws: float)
         value = weights @ (np.log(sums[:, 0]) + log_scales) - flat @ observed.ravel() + precision * (flat @ flat) / 2
         return float(value), (weighted @ (sums[:, 1:] / sums[:, :1]) - observed).ravel() + precision * flat
 
-    options = {"gtol": 0.2 / np.sqrt(draws), "maxiter": _MOST_STEPS}
-    found = minimize(loss, np.zeros(observed.size), jac=True, method="L-BFGS-B", options=options)
-    return found.x.reshape(observed.shape)
+    options = {"gtol": 0.2 / np.sqrt(draws), "maxiter": _MAX_ITERATIONS}
+    optimum = minimize(loss, np.zeros(observed.size), jac=True, method="L-BFGS-B", options=options)
+    return optimum.x.reshape(observed.shape)

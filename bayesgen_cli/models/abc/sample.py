@@ -50,11 +50,11 @@ def model_of(latent: Floats, models: int) -> Ints:
     return np.minimum((normal_cdf(latent[:, -1]) * models).astype(np.int64), models - 1)
 
 
-def quantiles(values: Floats, weights: Floats, shares: Sequence[float]) -> Floats:
+def quantiles(values: Floats, weights: Floats, probabilities: Sequence[float]) -> Floats:
     """Give weighted quantiles, without interpolation."""
     order = np.argsort(values, kind="stable")
-    places = np.searchsorted(np.cumsum(weights[order]), np.array(shares) * weights.sum())
-    return values[order[np.minimum(places, len(order) - 1)]]
+    ranks = np.searchsorted(np.cumsum(weights[order]), np.array(probabilities) * weights.sum())
+    return values[order[np.minimum(ranks, len(order) - 1)]]
 
 
 def cumulative(values: Floats, weights: Floats, points: Floats) -> Floats:
@@ -72,12 +72,14 @@ def moments(values: Floats, weights: Floats) -> tuple[Floats, Floats]:
 
 def ess_of_mean(values: Floats, weights: Floats) -> float:
     """Give the effective sample size for a weighted mean, which falls when heavy particles are in a tail."""
-    shares, (mean, variance) = weights / weights.sum(), moments(values[:, None], weights)
-    noise, plain = ((shares * (values - mean[0])) ** 2).sum(), weights.sum() ** 2 / (weights**2).sum()
-    return float(min(plain, variance[0, 0] / noise) if noise > 0 else plain)
+    normalised = weights / weights.sum()
+    (mean, variance) = moments(values[:, None], weights)
+    variance_of_mean = ((normalised * (values - mean[0])) ** 2).sum()
+    kish_ess = weights.sum() ** 2 / (weights**2).sum()
+    return float(min(kish_ess, variance[0, 0] / variance_of_mean) if variance_of_mean > 0 else kish_ess)
 
 
-def covariance_root(values: Floats, weights: Floats) -> Floats:
+def covariance_cholesky(values: Floats, weights: Floats) -> Floats:
     """Give the Cholesky factor of the weighted covariance, with a jitter that keeps it positive definite."""
     covariance = moments(values, weights)[1]
     return np.asarray(np.linalg.cholesky(covariance + np.diag(1e-10 * np.diag(covariance) + 1e-24)), float)
@@ -85,5 +87,5 @@ def covariance_root(values: Floats, weights: Floats) -> Floats:
 
 def resample(weights: Floats, count: int, rng: np.random.Generator) -> Ints:
     """Draw `count` row numbers in proportion to the weights, by systematic resampling."""
-    places = np.searchsorted(np.cumsum(weights), (np.arange(count) + rng.random()) / count * weights.sum())
-    return np.minimum(places, len(weights) - 1)
+    rows = np.searchsorted(np.cumsum(weights), (np.arange(count) + rng.random()) / count * weights.sum())
+    return np.minimum(rows, len(weights) - 1)

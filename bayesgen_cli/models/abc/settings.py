@@ -14,7 +14,8 @@ CHOICES = {
 }
 DEMOGRAPHIES = ("constant", "growth", "bottleneck")
 TIMEOUT = 120.0
-FEWEST_DRAWS = 100
+"""The default number of seconds to wait for a user's simulator."""
+MIN_DRAWS = 100
 """A fit with fewer effective draws has failed."""
 
 
@@ -49,7 +50,7 @@ class AbcSettings:
     def __post_init__(self) -> None:
         check_settings(
             self,
-            draws=(FEWEST_DRAWS, 1_000_000),
+            draws=(MIN_DRAWS, 1_000_000),
             tolerance=(0, 1e100),
             simulations=(200, 10**13),
             min_acceptance=(1e-9, 1),
@@ -80,7 +81,9 @@ class AbcSettings:
     @property
     def scaling(self) -> str:
         """How summaries are scaled. By default they are not if a tolerance is given, so it is in their units."""
-        return self.scale if self.scale != "auto" else "mad" if self.tolerance is None else "none"
+        if self.scale != "auto":
+            return self.scale
+        return "mad" if self.tolerance is None else "none"
 
     @property
     def adjusted(self) -> bool:
@@ -104,6 +107,6 @@ class CoalescentSettings:
         check_settings(self, kappa=(0, 1_000_000), gamma_shape=(0.01, 1000))
         if not self.demography or set(self.demography) - set(DEMOGRAPHIES):
             raise SettingError(f"--demography is {','.join(self.demography)!r}. Choose from {', '.join(DEMOGRAPHIES)}.")
-        shares = self.base_frequencies
-        if shares and not (len(shares) == 4 and min(shares) > 0 and abs(sum(shares) - 1) < 0.02):
+        frequencies = self.base_frequencies
+        if frequencies and not (len(frequencies) == 4 and min(frequencies) > 0 and abs(sum(frequencies) - 1) < 0.02):
             raise SettingError("--base-frequencies takes four numbers above 0, for A, C, G and T, that add up to 1.")

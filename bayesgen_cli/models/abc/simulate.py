@@ -1,4 +1,7 @@
-"""Samples with known truth. Whole sequences are made without the kernel, and so also check it."""
+"""Simulation of samples under the coalescent, with known parameters.
+
+Whole sequences are simulated without the compiled kernel, so they are also an independent check of it.
+"""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -9,7 +12,7 @@ import polars as pl
 from bayesgen_cli.base.errors import SettingError
 from bayesgen_cli.data.loci import SUMMARIES, Loci, summarise_alleles
 from bayesgen_cli.data.result import Result
-from bayesgen_cli.models.abc.ancestry import simulator_for, substitution_for
+from bayesgen_cli.models.abc.ancestry import mutation_model_for, simulator_for
 from bayesgen_cli.models.abc.coalescent import NEUTRAL, MutationModel
 from bayesgen_cli.models.abc.distance import unscaled_criterion
 from bayesgen_cli.models.abc.engine import Engine
@@ -18,7 +21,8 @@ from bayesgen_cli.models.abc.problem import Model
 from bayesgen_cli.models.abc.settings import CoalescentSettings
 from bayesgen_kernels.arrays import Bytes
 
-_MOST_BASES, _MOST_FILES = 500_000_000, 1000
+_MAX_BASES = 500_000_000
+_MAX_FILES = 1000
 
 
 @dataclass(frozen=True)
@@ -60,16 +64,21 @@ def simulate_locus(
     samples: int, length: int, truth: Mapping[str, float], substitution: MutationModel, rng: np.random.Generator
 ) -> tuple[Bytes, float]:
     """Simulate a genealogy and its mutations. Give sequences by sites, coded 0 to 3, and the TMRCA."""
-    truth, times, parents, lineages = NEUTRAL | dict(truth), [0.0] * samples, {}, list(range(samples))
+    truth = NEUTRAL | dict(truth)
+    times = [0.0] * samples
+    parents = {}
+    lineages = list(range(samples))
     while (k := len(lineages)) > 1:
         for _ in range(2):
             parents[lineages.pop(rng.integers(len(lineages)))] = len(times)
         lineages.append(len(times))
         times.append(_next_time(times[-1], rng.exponential(2 / (k * (k - 1))), truth))
     probabilities, events = substitution.uniformised()
-    shape, finite = substitution.gamma_shape, substitution.model != "infinite"
+    shape = substitution.gamma_shape
+    finite = substitution.model != "infinite"
     rates = np.cumsum(rng.gamma(shape, 1 / shape, length) if shape else np.ones(length))
-    unused, sequences = rng.permutation(length).tolist(), np.empty((len(times), length), np.uint8)
+    unused = rng.permutation(length).tolist()
+    sequences = np.empty((len(times), length), np.uint8)
     sequences[-1] = np.searchsorted(probabilities[-1, :3], rng.random(length))
     for node in range(len(times) - 2, -1, -1):
         sequence = sequences[node]
@@ -80,7 +89,7 @@ def simulate_locus(
                 site = np.searchsorted(rates, rng.random() * rates[-1])
                 sequence[site] = np.searchsorted(probabilities[sequence[site], :3], rng.random())
             elif unused:
-                sequence[unused.pop()] ^= 2
+                sequence[unused.pop()] ^= 2  # A transition: A and G, or C and T, differ in this bit.
             else:
                 raise SettingError("Infinite sites need a new site for each mutation. Raise --length.")
     return sequences[:samples], times[-1]
@@ -92,14 +101,14 @@ def simulate_sample(
     """Simulate loci. Give the tables `observed` and `truth`, a row a locus, and any sequences asked for."""
     n, length, loci, truth = population.samples, population.length, population.loci, population.truth
     design = pl.DataFrame({"samples": [n], "length": [length]})
-    substitution, made = substitution_for(Loci(design), settings), []
+    substitution, simulated = mutation_model_for(Loci(design), settings), []
     if sequences:
-        if n * length * loci > _MOST_BASES or loci > _MOST_FILES:
-            raise SettingError(f"That is over {_MOST_BASES:,} bases or {_MOST_FILES:,} files. Give --summaries-only.")
+        if n * length * loci > _MAX_BASES or loci > _MAX_FILES:
+            raise SettingError(f"That is over {_MAX_BASES:,} bases or {_MAX_FILES:,} files. Give --summaries-only.")
         streams = map(np.random.default_rng, np.random.SeedSequence(seed).spawn(loci))
-        made = [simulate_locus(n, length, truth, substitution, rng) for rng in streams]
-        rows = [(summarise_alleles(bases), height) for bases, height in made]
-        outputs = np.array([[*(row[name] for name in SUMMARIES), height] for row, height in rows])
+        simulated = [simulate_locus(n, length, truth, substitution, rng) for rng in streams]
+        rows = [(summarise_alleles(bases), tmrca) for bases, tmrca in simulated]
+        outputs = np.array([[*(row[name] for name in SUMMARIES), tmrca] for row, tmrca in rows])
     else:
         model = Model(Prior(truth), simulator_for(design, substitution))
         engine = Engine([model], unscaled_criterion(dict.fromkeys(SUMMARIES, 0.0), (), "max"), loci, seed, threads)
@@ -108,6 +117,6 @@ def simulate_sample(
         if engine.failures.count:
             raise SettingError(f"{engine.failures.first()} Lower --theta.")
     observed = pl.DataFrame(outputs[:, :-1], SUMMARIES, orient="row").cast(dict.fromkeys(SUMMARIES[:2], pl.Int64))
-    heights = pl.DataFrame({"tmrca": outputs[:, -1]}).with_row_index("locus", 1)
-    tables = {"observed": design.join(observed, how="cross", maintain_order="left_right"), "truth": heights}
-    return Result(tables, record={"truth": truth, "mutation": vars(substitution)}), [bases for bases, _ in made]
+    tmrcas = pl.DataFrame({"tmrca": outputs[:, -1]}).with_row_index("locus", 1)
+    tables = {"observed": design.join(observed, how="cross", maintain_order="left_right"), "truth": tmrcas}
+    return Result(tables, record={"truth": truth, "mutation": vars(substitution)}), [bases for bases, _ in simulated]

@@ -7,7 +7,7 @@ from functools import partial
 import numpy as np
 
 from bayesgen_cli.models.abc.engine import Engine
-from bayesgen_cli.models.abc.sample import Sample, covariance_root, ess_of_mean, quantiles, resample
+from bayesgen_cli.models.abc.sample import Sample, covariance_cholesky, ess_of_mean, quantiles, resample
 from bayesgen_cli.models.abc.settings import AbcSettings
 from bayesgen_kernels.arrays import Floats
 
@@ -19,11 +19,12 @@ _FROM_PRIOR = 0.02
 """This fraction of proposals comes from the prior, which bounds the importance weights."""
 _WIDE = 2.5
 """Some steps are this many times longer, or the posterior's tails would rest on a few heavy particles."""
-_WIDE_SHARE = 0.25
+_WIDE_FRACTION = 0.25
 """The fraction of steps that are wide."""
-_MOST_ROUNDS = 100
+_MAX_ROUNDS = 100
+"""SMC stops after this many rounds, whatever its tolerance."""
 _ROWS_AT_ONCE = 256
-_MOST_ADDED = 3
+_MAX_ADDED = 3
 """To reach the effective sample size, the last round may add this many times the draws asked for."""
 _RESCALED_ROUNDS = 6
 """Summaries are rescaled only in early rounds, so that later tolerances can be compared."""
@@ -48,33 +49,34 @@ class _Proposal:
         self.centres = sample.latent[resample(sample.weights, _CENTRES, rng)]
         size = self.centres.shape[1]
         # Twice the covariance, as in the paper, would waste most proposals when there are many parameters.
-        self.root = covariance_root(sample.latent, sample.weights) * min(2, 4 / size) ** 0.5
+        self.cholesky = covariance_cholesky(sample.latent, sample.weights) * min(2, 4 / size) ** 0.5
 
     def propose(self, rng: np.random.Generator, _first: int, count: int) -> Floats:
         """Draw latent parameters from a mixture of narrow and wide normals around the centres, and the prior."""
-        noise = rng.standard_normal((count, len(self.root)))
-        widths = np.where(rng.random((count, 1)) < _WIDE_SHARE, _WIDE, 1)
-        moved = self.centres[rng.integers(_CENTRES, size=count)] + noise @ self.root.T * widths
+        noise = rng.standard_normal((count, len(self.cholesky)))
+        widths = np.where(rng.random((count, 1)) < _WIDE_FRACTION, _WIDE, 1)
+        moved = self.centres[rng.integers(_CENTRES, size=count)] + noise @ self.cholesky.T * widths
         return np.where(rng.random((count, 1)) < _FROM_PRIOR, noise, moved)
 
-    def fill(self, engine: Engine, begun: Sample, wanted: int, tolerance: float, rate: float) -> tuple[Sample, int]:
+    def fill(self, engine: Engine, initial: Sample, wanted: int, tolerance: float, rate: float) -> tuple[Sample, int]:
         """Simulate until `wanted` draws are accepted. Give them with their weights, and the number found in all."""
-        more = partial(engine.stream, propose=self.propose, tolerance=tolerance)
-        found = engine.collect(wanted, more, tolerance, begun, rate)
-        return replace(found[:wanted], weights=self.weights(found.latent[:wanted])), len(found)
+        simulate_more = partial(engine.stream, propose=self.propose, tolerance=tolerance)
+        accepted = engine.collect(wanted, simulate_more, tolerance, initial, rate)
+        return replace(accepted[:wanted], weights=self.weights(accepted.latent[:wanted])), len(accepted)
 
     def weights(self, latent: Floats) -> Floats:
         """Give the importance weights, the prior's density over the proposal's, scaled to a maximum of 1."""
-        whiten, middle = np.linalg.inv(self.root).T, self.centres.mean(axis=0)
-        points, centres = (latent - middle) @ whiten, (self.centres - middle) @ whiten
-        offsets, log_ratio = (centres**2).sum(axis=1) / 2, np.empty(len(points))
+        whiten, mean = np.linalg.inv(self.cholesky).T, self.centres.mean(axis=0)
+        points, centres = (latent - mean) @ whiten, (self.centres - mean) @ whiten
+        offsets = (centres**2).sum(axis=1) / 2
+        log_ratio = np.empty(len(points))
         for first in range(0, len(points), _ROWS_AT_ONCE):
             rows = points[first : first + _ROWS_AT_ONCE]
             exponents = (rows @ centres.T - offsets - (rows**2).sum(axis=1)[:, None] / 2).astype(np.float32)
             narrow, wide = (np.exp(np.maximum(exponents / k**2, -80)).mean(axis=1, dtype=float) for k in (1, _WIDE))
-            density = (1 - _WIDE_SHARE) * narrow + _WIDE_SHARE * wide / _WIDE ** len(self.root)
+            density = (1 - _WIDE_FRACTION) * narrow + _WIDE_FRACTION * wide / _WIDE ** len(self.cholesky)
             log_ratio[first : first + _ROWS_AT_ONCE] = np.log(density)
-        log_ratio += (latent**2).sum(axis=1) / 2 - np.log(np.diag(self.root)).sum()
+        log_ratio += (latent**2).sum(axis=1) / 2 - np.log(np.diag(self.cholesky)).sum()
         log_weights = -np.logaddexp(log_ratio + np.log1p(-_FROM_PRIOR), np.log(_FROM_PRIOR))
         return np.exp(log_weights - log_weights.max(initial=-np.inf))
 
@@ -113,42 +115,51 @@ def smc(
     rate would fall below `min_acceptance`. The last round is then extended if a parameter has under `ess` effective
     draws. To continue a finished run, give its particles as `pilot` and its rounds as `earlier`.
     """
-    used: _Proposal | None = None
-    sample, target, enough = pilot, settings.tolerance, _PER_PARAMETER * engine.size
+    last_proposal: _Proposal | None = None
+    sample = pilot
+    target = settings.tolerance
+    min_particles = _PER_PARAMETER * engine.size
     rescaling = target is None and settings.scaling != "none"
     rounds = list(earlier) or [Round(float(pilot.distances.max()), engine.spent, len(pilot), pilot.effective)]
     if target is not None and rounds[0].tolerance <= target and len(pilot) >= draws:
         return pilot[:draws], [replace(rounds[0], tolerance=target)]
-    while engine.left and len(rounds) < _MOST_ROUNDS:
-        last, spent, before = rounds[-1], engine.spent, (engine.criterion, sample)
+    while engine.left and len(rounds) < _MAX_ROUNDS:
+        last = rounds[-1]
+        spent = engine.spent
+        previous_state = (engine.criterion, sample)
         reached = last.tolerance
         if rescaling and 1 < len(rounds) <= _RESCALED_ROUNDS and engine.left > draws + _FOR_SCALES:
             sample = _rescaled(engine, sample, settings.scaling)
             reached = float(sample.distances.max())
         tolerance = max(_next_tolerance(sample, reached), target or 0)
-        tolerance = tolerance if tolerance > engine.criterion.within(0).limit else target or 0.0
-        if target is not None and (sample.distances <= target).sum() >= enough:
+        if not tolerance > engine.criterion.within(0).limit:
+            tolerance = target or 0.0
+        if target is not None and (sample.distances <= target).sum() >= min_particles:
             tolerance = target
-        close = sample[sample.distances <= engine.criterion.within(tolerance).limit]
-        rate = last.accepted / last.simulations * len(close) / len(sample)
+        survivors = sample[sample.distances <= engine.criterion.within(tolerance).limit]
+        rate = last.accepted / last.simulations * len(survivors) / len(sample)
         if target is None and len(rounds) > 1 and (rate < min_acceptance or rate * engine.left < draws / 2):
-            engine.criterion, sample = before
+            engine.criterion, sample = previous_state
             break
-        proposal = _Proposal(close if close.effective >= enough else sample, engine.rng)
-        wanted = draws if target in (None, tolerance) else min(draws, 6 * enough)
-        found, accepted = proposal.fill(engine, sample[:0], wanted, tolerance, rate)
+        proposal = _Proposal(survivors if survivors.effective >= min_particles else sample, engine.rng)
+        wanted = draws if target in (None, tolerance) else min(draws, 6 * min_particles)
+        new_sample, accepted = proposal.fill(engine, sample[:0], wanted, tolerance, rate)
         # A round that the budget cut short is still a true sample, only a smaller one.
-        if len(found) < (1 if tolerance == target else wanted // 2):
-            engine.criterion, sample = before
+        if len(new_sample) < (1 if tolerance == target else wanted // 2):
+            engine.criterion, sample = previous_state
             break
-        sample, used = found, proposal
+        sample, last_proposal = new_sample, proposal
         rounds.append(Round(tolerance, engine.spent - spent, accepted, sample.effective))
         if tolerance == (target or 0):
             break
-    least = min(ess_of_mean(column, sample.weights) for column in sample.latent.T)
-    if used and least < ess and len(sample) == draws:
-        last, spent, wanted = rounds[-1], engine.spent, int(draws * min(1 + _MOST_ADDED, 1.3 * ess / least))
-        sample, found_in_all = used.fill(engine, sample, wanted, last.tolerance, last.accepted / last.simulations)
-        simulations, accepted = last.simulations + engine.spent - spent, last.accepted + found_in_all - draws
+    min_ess = min(ess_of_mean(column, sample.weights) for column in sample.latent.T)
+    if last_proposal and min_ess < ess and len(sample) == draws:
+        last = rounds[-1]
+        spent = engine.spent
+        wanted = int(draws * min(1 + _MAX_ADDED, 1.3 * ess / min_ess))
+        sample, n_accepted = last_proposal.fill(
+            engine, sample, wanted, last.tolerance, last.accepted / last.simulations
+        )
+        simulations, accepted = last.simulations + engine.spent - spent, last.accepted + n_accepted - draws
         rounds[-1] = Round(last.tolerance, simulations, accepted, sample.effective)
     return sample, rounds

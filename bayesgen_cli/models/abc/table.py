@@ -12,7 +12,7 @@ from bayesgen_cli.execution.stages import Stages, single_unit
 from bayesgen_cli.models.abc.checks import coverage, default_kept, nearest_rows
 from bayesgen_cli.models.abc.conclude import check_method, conclude, note_failures
 from bayesgen_cli.models.abc.distance import Criterion, unscaled_criterion
-from bayesgen_cli.models.abc.engine import MOST_LISTED, FailedSimulations
+from bayesgen_cli.models.abc.engine import MAX_LISTED, FailedSimulations
 from bayesgen_cli.models.abc.likelihood import local_density
 from bayesgen_cli.models.abc.posterior import (
     FitReport,
@@ -20,8 +20,8 @@ from bayesgen_cli.models.abc.posterior import (
     adjust_each_model,
     check_draws,
     join_adjusted,
+    summaries_out_of_range,
     tabulate,
-    unreached,
 )
 from bayesgen_cli.models.abc.problem import Problem
 from bayesgen_cli.models.abc.sample import Sample, join
@@ -30,7 +30,9 @@ from bayesgen_cli.models.findings import findings_result
 from bayesgen_kernels.arrays import Floats
 
 _PRIOR_DRAWS = 20_000
-_FEWEST_ROWS = 20
+"""Maximum likelihood estimates the prior's density from at most this many rows."""
+_MIN_ROWS = 20
+"""Each model needs this many complete rows."""
 _LONG_TAIL = 20
 """A prior has a long tail if its largest draw is this many interquartile ranges above the median."""
 
@@ -46,19 +48,19 @@ class EmpiricalPrior:
         for column in columns.values():
             values, inverse, counts = np.unique(column, return_inverse=True, return_counts=True)
             scores = ndtri((np.cumsum(counts) - counts / 2) / len(column))
-            low, middle, high = np.quantile(column, [0.25, 0.5, 0.75])
-            if high > low and values[-1] - middle > _LONG_TAIL * (high - low):
+            low, median, high = np.quantile(column, [0.25, 0.5, 0.75])
+            if high > low and values[-1] - median > _LONG_TAIL * (high - low):
                 # Such a prior has no upper bound to respect, and its ranks would bend a straight relation.
-                scores = np.log(values) if values[0] > 0 else (values - middle) / (high - low)
+                scores = np.log(values) if values[0] > 0 else (values - median) / (high - low)
             self._knots.append((scores, values, bool((values % 1 == 0).all())))
             self.scores.append(scores[inverse])
 
     def transform(self, latent: Floats) -> Floats:
         """Map latent values back to parameters, by interpolating between the table's values."""
         out = np.empty((len(latent), len(self.names)))
-        for k, (scores, values, whole) in enumerate(self._knots):
+        for k, (scores, values, is_integer) in enumerate(self._knots):
             out[:, k] = np.interp(latent[:, k], scores, values)
-            out[:, k] = np.rint(out[:, k]) if whole else out[:, k]
+            out[:, k] = np.rint(out[:, k]) if is_integer else out[:, k]
         return out
 
 
@@ -69,31 +71,35 @@ def _reference(
     from scipy.special import ndtri
 
     table = table.with_columns(pl.col("model").cast(pl.String) if "model" in table else pl.lit("model").alias("model"))
-    names, failures = [name for name in table.columns if name not in (*criterion.names, "model")], FailedSimulations()
+    names = [name for name in table.columns if name not in (*criterion.names, "model")]
+    failures = FailedSimulations()
     if reserved := {"weight", "distance"}.intersection(names):
         raise InputError(f"{source}: no parameter may be called {reserved.pop()!r}. Rename it, or give --parameters.")
     groups = sorted(table.with_row_index("#row", 1).partition_by("model", as_dict=True).items(), key=lambda x: x[0])
     parts, priors = [], {}
     for number, (key, rows) in enumerate(groups):
-        own = [name for name in names if rows[name].drop_nulls().n_unique() > 1]
-        needed = [*(criterion.names[k] for k in criterion.used), *own]
-        whole = np.isfinite(rows.select(needed).cast(pl.Float64).to_numpy()).all(axis=1)
-        lost = rows["#row"].filter(~whole)
+        varying = [name for name in names if rows[name].drop_nulls().n_unique() > 1]
+        needed = [*(criterion.names[k] for k in criterion.used), *varying]
+        complete = np.isfinite(rows.select(needed).cast(pl.Float64).to_numpy()).all(axis=1)
+        incomplete = rows["#row"].filter(~complete)
         failures.add(
-            FailedSimulations(len(lost), [(f"row {k}", "a value is missing or infinite") for k in lost[:MOST_LISTED]])
+            FailedSimulations(
+                len(incomplete), [(f"row {k}", "a value is missing or infinite") for k in incomplete[:MAX_LISTED]]
+            )
         )
-        rows = rows.filter(whole).sort(needed)
-        if len(rows) < _FEWEST_ROWS or not (own or len(groups) > 1):
+        rows = rows.filter(complete).sort(needed)
+        if len(rows) < _MIN_ROWS or not (varying or len(groups) > 1):
             raise InputError(
-                f"{source}: {key[0]} has under {_FEWEST_ROWS} whole rows, or no parameter that varies. "
+                f"{source}: {key[0]} has under {_MIN_ROWS} complete rows, or no parameter that varies. "
                 "Give a row of parameters and summaries for each of many simulations."
             )
-        priors[str(key[0])] = prior = EmpiricalPrior({name: rows[name].cast(pl.Float64).to_numpy() for name in own})
-        latent = np.zeros((len(rows), len(names) + 1 if len(groups) > 1 else len(own)))
+        priors[str(key[0])] = prior = EmpiricalPrior({name: rows[name].cast(pl.Float64).to_numpy() for name in varying})
+        latent = np.zeros((len(rows), len(names) + 1 if len(groups) > 1 else len(varying)))
         latent[:, -1] = ndtri((number + 0.5) / len(groups))
         for k, scores in enumerate(prior.scores):
             latent[:, k] = scores
-        outputs, zeros = rows.select(criterion.names).cast(pl.Float64).to_numpy(), np.zeros(len(rows))
+        outputs = rows.select(criterion.names).cast(pl.Float64).to_numpy()
+        zeros = np.zeros(len(rows))
         parts.append(Sample(latent, outputs, zeros, zeros + 1 / len(rows), zeros.astype(np.int64)))
     return join(parts), priors, failures
 
@@ -127,12 +133,14 @@ def abc_from_table(
         raise SettingError(f"A --table cannot simulate, as {settings.sampler} must. Give --method rejection or ml.")
     if settings.draws and settings.tolerance is not None:
         raise SettingError("With a --table, all rows within --tolerance are kept. Give that or --draws.")
-    criterion, findings = unscaled_criterion(observed, settings.summaries, settings.distance), FitReport()
+    criterion = unscaled_criterion(observed, settings.summaries, settings.distance)
+    findings = FitReport()
     reference, priors, failures = _reference(table, criterion, source)
     check_method(settings, priors)
-    criterion, rng = criterion.scaled(reference.outputs, settings.scaling), np.random.default_rng(seed)
+    criterion = criterion.scaled(reference.outputs, settings.scaling)
+    rng = np.random.default_rng(seed)
     reference = replace(reference, distances=criterion.distances(reference.outputs))
-    out_of_range = unreached(criterion, reference.outputs.min(axis=0), reference.outputs.max(axis=0))
+    out_of_range = summaries_out_of_range(criterion, reference.outputs.min(axis=0), reference.outputs.max(axis=0))
     if check_only:
         facts = [("parameters", model, ", ".join(prior.names)) for model, prior in priors.items()]
         warnings = [f"The prior may not reach the data: {text}." for text in out_of_range]
@@ -153,8 +161,8 @@ def abc_from_table(
             )
         tabulate(sample, priors, (), findings)
     if settings.method == "ml" and not findings.failures:
-        some = reference[rng.permutation(len(reference))[:_PRIOR_DRAWS]]
-        log_prior = local_density(some.latent, some.weights, len(some))
+        prior_draws = reference[rng.permutation(len(reference))[:_PRIOR_DRAWS]]
+        log_prior = local_density(prior_draws.latent, prior_draws.weights, len(prior_draws))
         add_maximum(sample, next(iter(priors.values())), log_prior, findings, rng, sample.effective)
     if settings.coverage:
         coverage(reference, priors, (), criterion, settings, findings, rng)

@@ -1,4 +1,7 @@
-"""A locus's genealogy, and the branches on which its mutation events fall. A pair of lineages coalesces at rate 1."""
+"""A locus's genealogy, and the branches on which its mutation events fall. A pair of lineages coalesces at rate 1.
+
+A *key* is the seed of one random choice, and `bits(key, i)` is the i-th 64 random bits that follow from it.
+"""
 
 import math
 
@@ -10,7 +13,7 @@ from bayesgen_kernels.coalescent.layout import (
     BOTTLENECK_SIZE,
     BOTTLENECK_TIME,
     GROWTH,
-    MOST_EVENTS,
+    MAX_EVENTS,
     MUTATIONS,
     SPLIT,
     WAIT,
@@ -20,18 +23,21 @@ from bayesgen_kernels.jit import jit_borrowing, jit_inline
 from bayesgen_kernels.variates import bits, exponential
 
 PARENT, LEAVES, FIRST_LEAF, HASH = range(4)
+"""The columns of `Workspace.nodes`."""
 NODE, SITE, BITS, AFTER, EARLIER = range(5)
+"""The columns of `Workspace.events`."""
 _POISSON_PIECE = 200.0
+"""A Poisson count with a larger mean is drawn as a sum of pieces, so that exp(-mean) does not underflow."""
 
 
 @jit_inline
-def fraction(random: uint64) -> float:
+def to_uniform(random: uint64) -> float:
     """Turn 64 random bits into a uniform variate in [0, 1)."""
     return int64(random >> uint64(11)) * 2.0**-53
 
 
 @jit_inline
-def below(random: uint64, count: int) -> int64:
+def to_integer(random: uint64, count: int) -> int64:
     """Turn the high 32 random bits into a uniform integer from 0 to `count` - 1."""
     return int64(((random >> uint64(32)) * uint64(count)) >> uint64(32))
 
@@ -44,7 +50,7 @@ def _poisson(key: int, mean: float) -> int:
         piece = min(mean, _POISSON_PIECE)
         mean -= piece
         index -= 1
-        u = fraction(bits(key, index))
+        u = to_uniform(bits(key, index))
         if u > 1 - piece:
             term, count = math.exp(-piece), 0
             while u > term > 0:
@@ -75,7 +81,7 @@ def count_events(n: int, rate: float, parameters: Floats, keys: Ints, work: Work
         else:
             time = at_constant_size - (1 - size) * min(max(at_constant_size - start, 0.0), length / size)
         mean = rate * k * (time - height)
-        if not total + mean < MOST_EVENTS / 2:
+        if not total + mean < MAX_EVENTS / 2:
             return -1, 0.0
         counts[k] = _poisson(keys[MUTATIONS, k], mean)
         total += counts[k]
@@ -92,12 +98,12 @@ def grow_tree(n: int, keys: Ints, work: Workspace) -> None:
     lineages, nodes, events = work.lineages, work.nodes, work.events
     lineages[0] = event = 0
     for k in range(2, n + 1):
-        chosen, child = below(uint64(keys[SPLIT, k]), k - 1), 2 * k - 3
+        chosen, child = to_integer(uint64(keys[SPLIT, k]), k - 1), 2 * k - 3
         nodes[child, PARENT] = lineages[chosen]
         lineages[chosen], lineages[k - 1] = child, child + 1
         for index in range(work.counts[k]):
             random = bits(keys[MUTATIONS, k], index)
-            events[event, NODE], events[event, BITS] = lineages[below(random, k)], int64(random)
+            events[event, NODE], events[event, BITS] = lineages[to_integer(random, k)], int64(random)
             event += 1
     for node in range(2 * n - 1):
         nodes[node, LEAVES], nodes[node, HASH] = 1, 0
@@ -112,18 +118,18 @@ def grow_tree(n: int, keys: Ints, work: Workspace) -> None:
 @jit_borrowing
 def count_haplotypes(n: int, work: Workspace) -> int:
     """Count the distinct sequences among n leaves. Each node's hash must cover its own branch's mutations."""
-    nodes, seen = work.nodes, work.seen
+    nodes, hash_table = work.nodes, work.seen
     for child in range(1, 2 * n - 1, 2):
         inherited = nodes[nodes[child, PARENT], HASH]
         nodes[child, HASH] ^= inherited
         nodes[child + 1, HASH] ^= inherited
-    seen[:] = 0
-    count, mask = 0, seen.size - 1
+    hash_table[:] = 0
+    count, mask = 0, hash_table.size - 1
     for leaf in range(n):
-        mark = nodes[work.lineages[leaf], HASH] | 1
-        place = (mark >> 1) & mask
-        while (seen[place] != 0) & (seen[place] != mark):
-            place = (place + 1) & mask
-        count += seen[place] == 0
-        seen[place] = mark
+        leaf_hash = nodes[work.lineages[leaf], HASH] | 1
+        slot = (leaf_hash >> 1) & mask
+        while (hash_table[slot] != 0) & (hash_table[slot] != leaf_hash):
+            slot = (slot + 1) & mask
+        count += hash_table[slot] == 0
+        hash_table[slot] = leaf_hash
     return count

@@ -1,4 +1,8 @@
-"""Whole data sets: many independent ones, or a Markov chain that changes one a little at a time."""
+"""Coalescent data sets: many independent ones, or a Markov chain that changes one a little at a time.
+
+A data set is a fixed function of its parameters and its *keys*, which are the seeds of each waiting time, each split
+and each set of mutations. `bits(key, i)` is the i-th 64 random bits that follow from a key.
+"""
 
 import math
 
@@ -6,15 +10,15 @@ import numpy as np
 from numpy import int64, uint64
 
 from bayesgen_kernels.arrays import Floats, Ints
-from bayesgen_kernels.coalescent.genealogy import below, count_events, count_haplotypes, fraction, grow_tree
+from bayesgen_kernels.coalescent.genealogy import count_events, count_haplotypes, grow_tree, to_integer, to_uniform
 from bayesgen_kernels.coalescent.layout import (
     DIVERSITY,
     FIRST_CLASS,
     HAPLOTYPES,
-    HEIGHT,
     SITES,
     TAJIMAS_D,
     THETA,
+    TMRCA,
     WAIT,
     LociDesign,
     Workspace,
@@ -43,36 +47,39 @@ def _summarise(n: int, differences: int, tajima: Floats, classes: Ints, work: Wo
 
 @jit_borrowing
 def _data_set(
-    design: LociDesign, parameters: Floats, keys: Ints, fewest: float, most: float, work: Workspace, out: Floats
+    design: LociDesign, parameters: Floats, keys: Ints, min_sites: float, max_sites: float, work: Workspace, out: Floats
 ) -> None:
     """Simulate every locus from its keys, and write the chosen summaries to `out`.
 
-    They are infinite as soon as the mean number of segregating sites must fall outside `fewest` to `most`, and NaN if a
-    locus has too many mutations.
+    They are infinite as soon as the mean number of segregating sites must fall outside `min_sites` to `max_sites`, and
+    NaN if a locus has too many mutations.
     """
     loci, width, sums = design.samples.size, work.locus.size, work.sums
     sums[:] = 0
     for locus in range(loci):
-        n, length, own = design.samples[locus], design.lengths[locus], keys[locus]
+        n = design.samples[locus]
+        length = design.lengths[locus]
+        locus_keys = keys[locus]
         rate = parameters[THETA] * design.rates[locus]
         shape = length * design.gamma_shape
         if shape > 0:
+            # The locus's mean rate is gamma with this shape, drawn as Gamma(shape + 1) times U^(1 / shape).
             work.waits[0] = shape + 1
-            gamma_in_place(own[WAIT, 0], work.waits[:1])
-            rate *= work.waits[0] * fraction(uint64(own[WAIT, 1])) ** (1 / shape) / shape
-        total, height = count_events(n, rate, parameters, own, work)
+            gamma_in_place(locus_keys[WAIT, 0], work.waits[:1])
+            rate *= work.waits[0] * to_uniform(uint64(locus_keys[WAIT, 1])) ** (1 / shape) / shape
+        total, height = count_events(n, rate, parameters, locus_keys, work)
         if total < 0:
             out[:] = np.nan
             return
-        too_few = locus == loci - 1 and sums[SITES] + total < fewest * loci
-        if too_few or sums[SITES] + (0 if length else total) > most * loci:
+        too_few = locus == loci - 1 and sums[SITES] + total < min_sites * loci
+        if too_few or sums[SITES] + (0 if length else total) > max_sites * loci:
             out[:] = np.inf
             return
-        grow_tree(n, own, work)
+        grow_tree(n, locus_keys, work)
         work.spectrum[:] = 0
         differences = finite_sites(n, total, length, design, work) if length else infinite_sites(n, total, work)
         _summarise(n, differences, design.tajima[locus], design.classes, work)
-        work.locus[HEIGHT] = height
+        work.locus[TMRCA] = height
         for k in range(width):
             sums[k] += work.locus[k]
             sums[width + k] += np.square(work.locus[k])
@@ -88,8 +95,8 @@ def simulate(
     design: LociDesign,
     parameters: Floats,
     seeds: Ints,
-    fewest: float,
-    most: float,
+    min_sites: float,
+    max_sites: float,
     keys: Ints,
     work: Workspace,
     out: Floats,
@@ -99,11 +106,11 @@ def simulate(
         seed, index = seeds[row], 0
         for locus in range(keys.shape[0]):
             for role in range(keys.shape[1]):
-                own = keys[locus, role]
-                for k in range(own.size):
-                    own[k] = int64(bits(seed, index + k))
-                index += own.size
-        _data_set(design, parameters[row], keys, fewest, most, work, out[row])
+                role_keys = keys[locus, role]
+                for k in range(role_keys.size):
+                    role_keys[k] = int64(bits(seed, index + k))
+                index += role_keys.size
+        _data_set(design, parameters[row], keys, min_sites, max_sites, work, out[row])
 
 
 @jit_borrowing
@@ -127,20 +134,22 @@ def walk(
     This returns the final row of `ellipse` and the number of steps accepted.
     """
     observed, weights, tolerance, max_norm = criterion
-    place = accepted = 0
+    position = accepted = 0
     for step in range(steps):
         key = bits(seed, step)
-        kind, proposed, changes = below(bits(key, 0), 4), place, 0
+        # A move of kind 0 changes only the parameters, 1 changes those and the keys, and 2 and 3 change only keys.
+        kind = to_integer(bits(key, 0), 4)
+        proposed, changes = position, 0
         if kind < 2:
-            jump = int((len(ellipse) / 2) ** fraction(bits(key, 1)))
-            proposed = (place + (jump if bits(key, 2) & uint64(1) else len(ellipse) - jump)) % len(ellipse)
+            jump = int((len(ellipse) / 2) ** to_uniform(bits(key, 1)))
+            proposed = (position + (jump if bits(key, 2) & uint64(1) else len(ellipse) - jump)) % len(ellipse)
         if kind > 0:
-            changes = int(len(undo) ** fraction(bits(key, 3)))
+            changes = int(len(undo) ** to_uniform(bits(key, 3)))
         for change in range(changes):
             first, second = bits(key, 4 + 3 * change), bits(key, 5 + 3 * change)
-            locus, role = below(first, len(keys)), below(first << uint64(32), 3)
+            locus, role = to_integer(first, len(keys)), to_integer(first << uint64(32), 3)
             # The few oldest stages hold much of a tree's length, so they are picked more often.
-            k = int((design.samples[locus] + 1) * np.square(fraction(second)))
+            k = int((design.samples[locus] + 1) * np.square(to_uniform(second)))
             undo[change, 0], undo[change, 1], undo[change, 2], undo[change, 3] = locus, role, k, keys[locus, role, k]
             keys[locus, role, k] = int64(bits(key, 6 + 3 * change))
         _data_set(design, ellipse[proposed], keys, sites_range[0], sites_range[1], work, outputs[1])
@@ -149,13 +158,13 @@ def walk(
             squared_deviation = np.square((outputs[1, k] - observed[k]) * weights[k])
             squared = max(squared, squared_deviation) if max_norm else squared + squared_deviation
         if math.isfinite(outputs[1, 0]) and squared <= np.square(tolerance):
-            place, accepted = proposed, accepted + 1
+            position, accepted = proposed, accepted + 1
             for k in range(outputs.shape[1]):
                 outputs[0, k] = outputs[1, k]
         else:
             for change in range(changes - 1, -1, -1):
                 keys[undo[change, 0], undo[change, 1], undo[change, 2]] = undo[change, 3]
-    return place, accepted
+    return position, accepted
 
 
 @jit
