@@ -19,7 +19,7 @@ from bayesgen_cli.models.ewas.settings import EwasSettings
 from bayesgen_cli.models.ewas.study import EwasStudy, prepare_study
 from bayesgen_kernels.arrays import Floats
 
-_FEW_PROBES = 200
+_MIN_PROBES = 200
 """In simulated mixtures, the false-positive rate at 5% is 6.6% with this many probes, and 9.5% with half as many."""
 
 
@@ -30,13 +30,14 @@ Fits = dict[str, ProbeEffects]
 def _plan_with_covariates(
     suffix: str, study: EwasStudy, design: Floats, settings: EwasSettings, threads: int
 ) -> Stages[Fits]:
-    """Regress each probe on a design whose factors or cell proportions are taken as known, in a bootstrap too."""
+    """Regress each probe on a design whose factors or cell proportions are taken as known, even by a bootstrap."""
     regression = ProbeRegression(design)
     estimates = regression.estimates(study.data, threads)
     if not settings.replicates:
         return without_units(lambda: {suffix: estimates})
     bootstrap = Bootstrap(study.data, regression, threads)
-    replicates, df_correction = settings.replicates, np.sqrt(len(design) / regression.df)
+    replicates = settings.replicates
+    df_correction = np.sqrt(len(design) / regression.df)
     return bootstrap.plan_standard_errors([bootstrap.fixed_weights], replicates, settings.seed, study.clusters).then(
         lambda errors: {suffix: with_errors(estimates, errors[0] * df_correction, replicates, study.clusters)}
     )
@@ -44,7 +45,7 @@ def _plan_with_covariates(
 
 def _plan_as_published(
     study: EwasStudy,
-    plain: ProbeRegression,
+    base_regression: ProbeRegression,
     unadjusted: ProbeEffects,
     gram: Floats,
     dim: int,
@@ -52,10 +53,10 @@ def _plan_as_published(
     threads: int,
 ) -> Stages[Fits]:
     """Plan the estimator of Houseman et al. (2014). Its bootstrap also gives the unadjusted fit's errors."""
-    adjusted = unadjusted._replace(beta=published.adjusted_effects(study.data, plain, gram, dim, threads))
+    adjusted = unadjusted._replace(beta=published.adjusted_effects(study.data, base_regression, gram, dim, threads))
     if not settings.replicates:
         return without_units(lambda: {"": adjusted._replace(se=adjusted.se * np.nan)})
-    bootstrap = Bootstrap(study.data, plain, threads, as_published=True)
+    bootstrap = Bootstrap(study.data, base_regression, threads, as_published=True)
     estimators = [bootstrap.published_weights(dim), bootstrap.fixed_weights]
     return bootstrap.plan_standard_errors(estimators, settings.replicates, settings.seed, study.clusters).then(
         lambda errors: {
@@ -110,7 +111,7 @@ def plan_refree_ewas(
 
     With a reference `panel`, the result also has the cell proportions and the fit that adjusts for them.
 
-    The plan is to fit every probe, and make a unit of each batch of bootstrap replicates.
+    Every probe is fitted at once. Only the bootstrap is left to run, in batches that shards may divide.
     """
     settings = settings or EwasSettings()
     settings.check_reference(panel is not None)
@@ -126,9 +127,9 @@ def _prepare(
     study: EwasStudy, trait: Trait, settings: EwasSettings, panel: ReferencePanel | None, threads: int
 ) -> Stages[Result]:
     """Estimate the cell proportions and latent factors, and plan each fit that the settings ask for."""
-    data, plain = study.data, ProbeRegression(study.design)
+    data, base_regression = study.data, ProbeRegression(study.design)
     plans: list[Stages[Fits]] = []
-    more: dict[str, pl.DataFrame] = {}
+    extra_tables: dict[str, pl.DataFrame] = {}
     failures: tuple[str, ...] = ()
     dropped, dim = data.dropped, 0
     if panel is not None:
@@ -137,45 +138,48 @@ def _prepare(
         design = reference.design_with(study, proportions, panel.name)
         suffix = "" if settings.method == "reference" else "_reference"
         plans.append(_plan_with_covariates(suffix, study, design, settings, threads))
-        more["proportions"] = tables.by_sample(study.samples.iids, proportions, panel.cell_types)
+        extra_tables["proportions"] = tables.by_sample(study.samples.iids, proportions, panel.cell_types)
         pooled = proportions if study.pooling is None else study.pooling.T @ proportions
-        more["composition"] = tables.composition_table(panel.cell_types, pooled, plain)
+        extra_tables["composition"] = tables.composition_table(panel.cell_types, pooled, base_regression)
         dropped = pl.concat([dropped, shared.dropped])
 
-    unadjusted = plain.estimates(data, threads)
-    if (untested := int(np.isnan(unadjusted.se).sum())) == data.n_probes:
+    unadjusted = base_regression.estimates(data, threads)
+    n_untested = int(np.isnan(unadjusted.se).sum())
+    if n_untested == data.n_probes:
         raise InputError(f"{data.name}: no probe varies among the analysed samples. Check the step that made the file.")
     if settings.method != "reference":
-        most = study.most_dimensions(settings)
+        max_dim = study.max_dimensions(settings)
         if settings.method == "published":
-            gram = published.complete_gram(data, plain, threads)
-            eigen = published.spectrum(gram, data.n_samples)
-            dim = min(eigen.dim, most) if settings.dim is None else settings.dim
-            plans.append(_plan_as_published(study, plain, unadjusted, gram, dim, settings, threads))
+            gram = published.complete_gram(data, base_regression, threads)
+            spectrum = published.spectrum(gram, data.n_samples)
+            dim = min(spectrum.dim, max_dim) if settings.dim is None else settings.dim
+            plans.append(_plan_as_published(study, base_regression, unadjusted, gram, dim, settings, threads))
         else:
-            factors, eigen = latent_factors(data, plain, settings.dim, most, threads)
+            factors, spectrum = latent_factors(data, base_regression, settings.dim, max_dim, threads)
             dim = factors.shape[1]
             plans.append(_plan_with_covariates("", study, np.hstack([study.design, factors]), settings, threads))
-            more["factors"] = tables.by_sample(data.iids, factors, [f"factor{k + 1}" for k in range(dim)])
-        log.info(f"Latent dimension: {dim}" + f" (random matrix theory gives {eigen.dim})" * (dim != eigen.dim) + ".")
-        more["spectrum"] = tables.spectrum_table(eigen, dim)
-        if data.n_probes < _FEW_PROBES and settings.dim is None:
+            extra_tables["factors"] = tables.by_sample(data.iids, factors, [f"factor{k + 1}" for k in range(dim)])
+        log.info(
+            f"Latent dimension: {dim}" + f" (random matrix theory gives {spectrum.dim})" * (dim != spectrum.dim) + "."
+        )
+        extra_tables["spectrum"] = tables.spectrum_table(spectrum, dim)
+        if data.n_probes < _MIN_PROBES and settings.dim is None:
             failures += (
                 f"{data.name}: {data.n_probes} probes are too few to learn cell mixture from, so p-values may be too "
                 "small. Give the whole array and pick your probes from the result, or give --method reference.",
             )
 
-    if untested:
-        log.info(f"No p-value for {untested:,} of the probes, which are constant or have too many missing values.")
+    if n_untested:
+        log.info(f"No p-value for {n_untested:,} of the probes, which are constant or have too many missing values.")
     sizes = {"n_samples": study.samples.n_samples, "n_probes": data.n_probes}
-    counts = ({} if settings.method == "reference" else {"dim": dim}) | sizes | {"untested": untested}
+    counts = ({} if settings.method == "reference" else {"dim": dim}) | sizes | {"untested": n_untested}
 
     def tabulate(parts: list[Fits]) -> Result:
-        found = {"_unadjusted": unadjusted} | {suffix: fit for part in parts for suffix, fit in part.items()}
-        fits: Fits = {suffix: found[suffix] for suffix in ("", "_unadjusted", "_reference") if suffix in found}
+        all_fits = {"_unadjusted": unadjusted} | {suffix: fit for part in parts for suffix, fit in part.items()}
+        fits: Fits = {suffix: all_fits[suffix] for suffix in ("", "_unadjusted", "_reference") if suffix in all_fits}
         assoc = tables.assoc_table(data.probes, fits, data.n_samples - data.missing_by_probe(threads))
         return Result(
-            {"assoc": assoc, "summary": tables.summary_table(assoc, list(fits), counts), **more},
+            {"assoc": assoc, "summary": tables.summary_table(assoc, list(fits), counts), **extra_tables},
             dropped=dropped,
             methods=_describe(study, trait, settings, dim, panel),
             failures=failures,

@@ -12,7 +12,7 @@ from bayesgen_cli.models.ewas.study import prepare_study
 from bayesgen_cli.models.findings import Finding, findings_result, trait_findings
 
 
-def _of_methylation(data: Methylation, threads: int) -> list[Finding]:
+def _methylation_findings(data: Methylation, threads: int) -> list[Finding]:
     """List the data's sizes and missing rates, and the sample characteristics that came with them."""
     missing = data.missing_by_probe(threads)
     values = {
@@ -33,7 +33,7 @@ def _of_methylation(data: Methylation, threads: int) -> list[Finding]:
 
 def check_methylation(methylation: Methylation, threads: int = 1) -> Result:
     """Report on methylation data for which no trait is given."""
-    return findings_result(_of_methylation(methylation, threads), methylation.dropped)
+    return findings_result(_methylation_findings(methylation, threads), methylation.dropped)
 
 
 def check_ewas(
@@ -49,10 +49,10 @@ def check_ewas(
         "method": settings.method,
         "probes_analysed": study.data.n_probes,
         "fixed_effects": study.design.shape[1],
-        "most_dimensions": study.most_dimensions(settings),
+        "most_dimensions": study.max_dimensions(settings),
         "bootstraps": settings.replicates,
     }
-    findings = _of_methylation(methylation, threads)
+    findings = _methylation_findings(methylation, threads)
     findings += [finding for finding in trait_findings(trait) if finding[1] != "samples_only_predicted"]
     findings += [("fit", item, value) for item, value in values.items()]
     dropped = study.data.dropped

@@ -7,11 +7,12 @@ from bayesgen_cli.data.methylation import Methylation
 from bayesgen_cli.models.ewas.regression import TRAIT, ProbeRegression, ResidualSpectrum, Subspace, top_eigenvectors
 from bayesgen_kernels.arrays import Floats, Ints
 
-_FEWEST_COMPLETE_SHARE = 0.05
+_MIN_COMPLETE_FRACTION = 0.05
 """The factors are learned from probes with no missing value, which must be at least this fraction."""
-_MOST_ABSORBED = 0.9
+_MAX_ABSORBED = 0.9
 """The fit is refused if the latent space holds more than this fraction of the trait's own column."""
 _NO_RESIDUAL = 1e-12
+"""A sample whose residual variance is below this fraction of the largest has only rounding error."""
 
 
 def complete_gram(data: Methylation, regression: ProbeRegression, threads: int) -> Floats:
@@ -23,7 +24,7 @@ def complete_gram(data: Methylation, regression: ProbeRegression, threads: int) 
         return rows.T @ rows
 
     gram = np.asarray(sum(data.each_block(of_block, threads, "Products of residuals")))
-    if (count := int(gram[0, 0])) < _FEWEST_COMPLETE_SHARE * data.n_probes:
+    if (count := int(gram[0, 0])) < _MIN_COMPLETE_FRACTION * data.n_probes:
         raise InputError(
             f"{data.name}: only {count:,} of {data.n_probes:,} probes have no missing value, and the published method "
             "learns from those alone. Use --method robust, or lower --max-probe-missing."
@@ -56,7 +57,7 @@ def adjusted_effects(
     The right singular vectors of [coefficients, residuals] are the eigenvectors of its small Gram matrix, `complete`.
     """
     latent = Subspace(top_eigenvectors(complete[1:, 1:], dim))
-    if latent.basis[TRAIT] @ latent.basis[TRAIT] > _MOST_ABSORBED:
+    if latent.basis[TRAIT] @ latent.basis[TRAIT] > _MAX_ABSORBED:
         raise InputError(
             f"{data.name}: the published method takes the trait's own effects for a latent factor, as it does when "
             "the trait's numbers are very small. Rescale the trait, lower --dim, or use --method robust."

@@ -9,7 +9,7 @@ from bayesgen_cli.base.errors import InputError, examples
 from bayesgen_cli.data.dropped import dropped_rows
 from bayesgen_cli.data.methylation import Methylation, ReferencePanel, find_probes
 from bayesgen_cli.models.ewas.regression import TRAIT, independent_columns
-from bayesgen_cli.models.ewas.study import FEWEST_DF, EwasStudy
+from bayesgen_cli.models.ewas.study import MIN_DF, EwasStudy
 from bayesgen_kernels.arrays import Floats, Ints
 
 _PROBES_PER_CELL_TYPE = 5
@@ -31,16 +31,21 @@ class SharedProbes:
 def overlap(data: Methylation, panel: ReferencePanel) -> SharedProbes:
     """Match the panel's probes to the data's, and stop if they are too few or the cell types are collinear."""
     rows = find_probes(data.probes["probe"], panel.probes)
-    probes, rows = rows.is_not_null().arg_true().to_numpy().astype(np.int64), rows.drop_nulls()
-    if rows.n_unique() < (needed := _PROBES_PER_CELL_TYPE * len(panel.cell_types)):
+    probes = rows.is_not_null().arg_true().to_numpy().astype(np.int64)
+    rows = rows.drop_nulls()
+    needed = _PROBES_PER_CELL_TYPE * len(panel.cell_types)
+    if rows.n_unique() < needed:
         raise InputError(
             f"{panel.name}: only {rows.n_unique():,} of its {panel.probes.len():,} probes are in {data.name}, and "
             f"{len(panel.cell_types)} cell types need {needed}. Give --reference a panel for this array."
         )
     means = panel.means[rows.to_numpy()]
-    if not (distinct := independent_columns(np.ones((len(means), 1)), means)).all():
-        alike = examples(name for name, kept in zip(panel.cell_types, distinct, strict=True) if not kept)
-        raise InputError(f"{panel.name}: at the shared probes, {alike} is a mixture of the other columns. Remove it.")
+    distinct = independent_columns(np.ones((len(means), 1)), means)
+    if not distinct.all():
+        collinear = examples(name for name, kept in zip(panel.cell_types, distinct, strict=True) if not kept)
+        raise InputError(
+            f"{panel.name}: at the shared probes, {collinear} is a mixture of the other columns. Remove it."
+        )
     unused = panel.probes.filter(~np.isin(np.arange(panel.probes.len()), rows))
     return SharedProbes(
         probes, means, pl.concat([panel.dropped, dropped_rows("reference probe", unused, "not analysed")])
@@ -65,9 +70,10 @@ def cell_proportions(data: Methylation, panel: ReferencePanel, shared: SharedPro
     betas = data.on_scale("beta").read(shared.probes)
     proportions = []
     for iid, values in zip(data.iids, betas.T, strict=True):
-        if (seen := ~np.isnan(values)).sum() < 2 * len(panel.cell_types):
+        observed = ~np.isnan(values)
+        if observed.sum() < 2 * len(panel.cell_types):
             raise InputError(f"{data.name}: the sample {iid!r} lacks most probes of {panel.name}. Give it to --remove.")
-        proportions.append(project(shared.means[seen], values[seen]))
+        proportions.append(project(shared.means[observed], values[observed]))
     error = np.sqrt(np.nanmean((betas - shared.means @ np.transpose(proportions)) ** 2))
     failure = f"mixtures of {panel.name} miss the betas by {error:.2f} (RMS). Give a panel of this tissue."
     return np.array(proportions), (failure,) * bool(error > _POOR_FIT)
@@ -79,7 +85,7 @@ def design_with(study: EwasStudy, proportions: Floats, source: str) -> Floats:
     columns = columns if study.pooling is None else study.pooling.T @ columns
     others = np.delete(study.design, TRAIT, axis=1)
     kept = independent_columns(others, np.column_stack([columns.round(12), study.design[:, TRAIT]]))
-    if not kept[-1] or study.df - kept[:-1].sum() < FEWEST_DF:
+    if not kept[-1] or study.df - kept[:-1].sum() < MIN_DF:
         raise InputError(
             f"{source}: with its cell proportions as covariates, {study.data.n_samples:,} samples leave nothing to "
             "estimate the trait's effect from. Give --reference a panel with fewer cell types."

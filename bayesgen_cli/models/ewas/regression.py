@@ -29,12 +29,15 @@ TRAIT = 1
 """The trait's column of a design, after the intercept."""
 # Keeps a missing value that nothing predicts, as when both of a pair are missing, from making its system singular.
 _RIDGE = 1e-11
-_MOST_VARIANCE_RATIO = 1e4
+_MAX_VARIANCE_RATIO = 1e4
 """An effect is not estimable if missing values multiply its variance by more than this."""
 _SYSTEM_ENTRIES = 1 << 22
+"""The linear systems for missing values are solved in batches of about this many entries, to bound the memory."""
 _COLLINEAR = 1e-6
-_ROUNDING = 1e-22
-_CANCELLED = 1e-7
+"""A column is collinear with others if its residual on them has under this fraction of its norm."""
+_MIN_SUM_OF_SQUARES = 1e-22
+"""A floor on the residual sum of squares, which keeps the standard error of an exact fit above 0."""
+_CANCELLATION = 1e-7
 """A residual sum of squares below this fraction of the total is recomputed, since subtraction loses it."""
 
 
@@ -48,31 +51,32 @@ class Subspace:
     def fill(self, values: Floats, missing: Bools, contrast: Floats | None = None) -> tuple[Floats, Floats, Ints]:
         """Impute each missing value by its row's fit, so that a fit to the whole row equals that to the observed.
 
-        This also gives what the missing values add to the variance of `contrast`, in residual variances, and the
-        degrees of freedom that they cost. A row with k missing takes one k by k system, however many columns the basis
-        has.
+        This returns the filled values, what the missing values add to the variance of `contrast` (in residual
+        variances), and the degrees of freedom that they cost. A row with k missing values takes one k by k system, (I -
+        H) x = Hy on those k entries, where H is the hat matrix and y has 0 for them.
         """
-        counts, added = count_missing(missing), np.zeros(len(values))
+        counts, added_variance = count_missing(missing), np.zeros(len(values))
         if not counts.any():
-            return values, added, counts
+            return values, added_variance, counts
         if self._hat is None:
             self._hat = self.basis @ self.basis.T
-        filled, lost = values.copy(), counts.copy()
+        filled, df_lost = values.copy(), counts.copy()
         for count in np.unique(counts[counts > 0]):
-            alike, step = np.flatnonzero(counts == count), max(1, _SYSTEM_ENTRIES // count**2)
-            for rows in np.split(alike, range(step, alike.size, step)):
-                at = np.nonzero(missing[rows])[1].reshape(-1, count)
-                filled[rows[:, None], at] = 0
-                predicted = np.take_along_axis(filled[rows] @ self.basis @ self.basis.T, at, axis=1)
-                weights = np.zeros_like(predicted) if contrast is None else contrast[at]
-                system = np.eye(count) * (1 + _RIDGE) - self._hat[at[:, :, None], at[:, None, :]]
+            same_count = np.flatnonzero(counts == count)
+            batch_size = max(1, _SYSTEM_ENTRIES // count**2)
+            for rows in np.split(same_count, range(batch_size, same_count.size, batch_size)):
+                columns = np.nonzero(missing[rows])[1].reshape(-1, count)
+                filled[rows[:, None], columns] = 0
+                predicted = np.take_along_axis(filled[rows] @ self.basis @ self.basis.T, columns, axis=1)
+                weights = np.zeros_like(predicted) if contrast is None else contrast[columns]
+                system = np.eye(count) * (1 + _RIDGE) - self._hat[columns[:, :, None], columns[:, None, :]]
                 identity = np.broadcast_to(np.eye(count), system.shape)
                 solved = np.linalg.solve(system, np.dstack([predicted, weights, identity]))
                 # A missing value that nothing predicts takes a parameter with it.
-                lost[rows] -= np.rint(_RIDGE * solved[:, :, 2:].trace(axis1=1, axis2=2)).astype(np.int64)
-                filled[rows[:, None], at] = solved[:, :, 0]
-                added[rows] = (weights * solved[:, :, 1]).sum(axis=1)
-        return filled, added, lost
+                df_lost[rows] -= np.rint(_RIDGE * solved[:, :, 2:].trace(axis1=1, axis2=2)).astype(np.int64)
+                filled[rows[:, None], columns] = solved[:, :, 0]
+                added_variance[rows] = (weights * solved[:, :, 1]).sum(axis=1)
+        return filled, added_variance, df_lost
 
 
 class ProbeEffects(NamedTuple):
@@ -122,10 +126,10 @@ class ProbeRegression:
 
     def __init__(self, design: Floats) -> None:
         self.design = design
-        self.basis, triangle = np.linalg.qr(design)
-        self._from_basis = np.linalg.inv(triangle).T
+        self.basis, r_factor = np.linalg.qr(design)
+        self._from_basis = np.linalg.inv(r_factor).T
         self.solver = self.basis @ self._from_basis
-        """Values times this are coefficients."""
+        """X(X'X)⁻¹, which turns rows of values into rows of coefficients."""
         self.contrast = self.solver[:, TRAIT]
         self.factor = float(self.contrast @ self.contrast)
         self.df = design.shape[0] - design.shape[1]
@@ -134,18 +138,26 @@ class ProbeRegression:
     def fit(self, values: Floats) -> BlockFit:
         """Fit a block of values that is probes by samples, with NaN for missing."""
         missing = np.isnan(values)
-        filled, added, lost = self._span.fill(values, missing, self.contrast)
-        scores, df = filled @ self.basis, self.df - lost
-        totals, varies = np.vecdot(filled, filled), np.ones(len(values), bool)
-        squares = totals - np.vecdot(scores, scores)
-        if (close := np.flatnonzero(squares <= _CANCELLED * totals)).size:
-            squares[close] = ((filled[close] - scores[close] @ self.basis.T) ** 2).sum(axis=1)
-            varies[close] = np.fmax.reduce(values[close], axis=1) > np.fmin.reduce(values[close], axis=1)
-        estimable = added < _MOST_VARIANCE_RATIO * self.factor
+        filled, added_variance, df_lost = self._span.fill(values, missing, self.contrast)
+        scores, df = filled @ self.basis, self.df - df_lost
+        total_ss, varies = np.vecdot(filled, filled), np.ones(len(values), bool)
+        residual_ss = total_ss - np.vecdot(scores, scores)
+        cancelled = np.flatnonzero(residual_ss <= _CANCELLATION * total_ss)
+        if cancelled.size:
+            residual_ss[cancelled] = ((filled[cancelled] - scores[cancelled] @ self.basis.T) ** 2).sum(axis=1)
+            varies[cancelled] = np.fmax.reduce(values[cancelled], axis=1) > np.fmin.reduce(values[cancelled], axis=1)
+        estimable = added_variance < _MAX_VARIANCE_RATIO * self.factor
         testable = varies & (df > 0) & estimable
-        variance = np.where(testable, np.maximum(squares, _ROUNDING) / np.maximum(df, 1), np.nan)
+        variance = np.where(testable, np.maximum(residual_ss, _MIN_SUM_OF_SQUARES) / np.maximum(df, 1), np.nan)
         return BlockFit(
-            self.design, filled, scores @ self._from_basis, missing, df, variance, self.factor + added, estimable
+            self.design,
+            filled,
+            scores @ self._from_basis,
+            missing,
+            df,
+            variance,
+            self.factor + added_variance,
+            estimable,
         )
 
     def estimates(self, data: Methylation, threads: int) -> ProbeEffects:
@@ -155,13 +167,14 @@ class ProbeRegression:
 
 def independent_columns(design: Floats, candidates: Floats) -> Bools:
     """Say which candidate columns are not collinear with the design and the earlier candidates."""
-    basis, kept = np.linalg.qr(design)[0], np.zeros(candidates.shape[1], bool)
+    basis = np.linalg.qr(design)[0]
+    kept = np.zeros(candidates.shape[1], bool)
     for j, column in enumerate(candidates.T):
-        rest = centred = column - column.mean()
-        for _ in range(2):
-            rest = rest - basis @ (basis.T @ rest)
-        if np.linalg.norm(rest) > _COLLINEAR * max(np.linalg.norm(centred), _COLLINEAR * np.linalg.norm(column)):
-            basis, kept[j] = np.column_stack([basis, rest / np.linalg.norm(rest)]), True
+        residual = centred = column - column.mean()
+        for _ in range(2):  # Gram-Schmidt is repeated to remove its own rounding error.
+            residual = residual - basis @ (basis.T @ residual)
+        if np.linalg.norm(residual) > _COLLINEAR * max(np.linalg.norm(centred), _COLLINEAR * np.linalg.norm(column)):
+            basis, kept[j] = np.column_stack([basis, residual / np.linalg.norm(residual)]), True
     return kept
 
 

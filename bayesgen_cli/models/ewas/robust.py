@@ -19,23 +19,26 @@ _ROUNDS = 4
 _EXTRA_FACTORS = 2
 """Each round follows so many factors beyond the significant ones, so that a faint one can gain weight and emerge."""
 _NOISE_STEPS = 10
-_LARGE = 2e9
+"""The fixed-point iterations that estimate each sample's noise variance."""
+_SINGLE_PRECISION_ABOVE = 2e9
 """Probes times samples squared, past which the products are made in single precision, at twice the speed."""
-_LEAST_NOISE = 1e-3
+_MIN_NOISE = 1e-3
 """A floor on a probe's noise, as a fraction of its variance. Without it, a factor can settle on one probe."""
-_LEAST_WEIGHT = 0.05
+_MIN_WEIGHT = 0.05
 """The weight of a probe that loads on no factor, beside 1 for one that clearly does."""
 _HUBER = 1.345
 """The usual tuning constant of Huber's loss, which gives 95% efficiency for normal errors."""
 _BISQUARE = 4.685
 """The same for Tukey's bisquare."""
-_MOST_STEPS, _TOLERANCE = 100, 1e-7
+_MAX_ITERATIONS = 100
+_TOLERANCE = 1e-7
+"""The robust regression has converged when no slope changes by more than this."""
 _EDGE_MARGIN = 1.25
 """A factor is kept if its eigenvalue exceeds 1 by this multiple of what the Marchenko-Pastur edge does.
 
 The margin is our choice, to allow for the edge's own fluctuation.
 """
-_LEAST_STRENGTH = 0.2
+_MIN_STRENGTH = 0.2
 """A floor, in the same units, on the eigenvalues that divide in `_slopes`, which bounds a weak factor's slope."""
 
 
@@ -52,12 +55,12 @@ class _Probes(NamedTuple):
 
 @dataclass(frozen=True)
 class _Factors:
-    """The latent factors at one round, with the regressions of probes without them (`plain`) and with them."""
+    """The latent factors at one round, with the regressions of probes without them (`base`) and with them."""
 
     n_probes: int
-    plain: ProbeRegression
+    base: ProbeRegression
     full: ProbeRegression
-    """On the design and then the factors."""
+    """The regression on the design and then the factors."""
     significant: Bools
     """Which factors are stronger than noise would make them."""
     noise_edge: float
@@ -66,22 +69,23 @@ class _Factors:
     @property
     def vectors(self) -> Floats:
         """The factors, as samples by factors."""
-        return self.full.design[:, self.plain.design.shape[1] :]
+        return self.full.design[:, self.base.design.shape[1] :]
 
     def _standardised(self, values: Floats) -> tuple[_Probes, Floats, Floats]:
         """Give a block's testable probes, their values, and their noise SDs."""
         fit = self.full.fit(values)
         usable = ~np.isnan(fit.variance)
-        loadings = fit.coefficients[usable, self.plain.design.shape[1] :]
-        noise = np.sqrt(np.maximum(fit.variance[usable], _LEAST_NOISE * (loadings**2).sum(axis=1) / self.plain.df))
-        z, loadings = fit.effects[usable] / noise / np.sqrt(fit.factor[usable]), loadings / noise[:, None]
+        loadings = fit.coefficients[usable, self.base.design.shape[1] :]
+        noise = np.sqrt(np.maximum(fit.variance[usable], _MIN_NOISE * (loadings**2).sum(axis=1) / self.base.df))
+        z = fit.effects[usable] / noise / np.sqrt(fit.factor[usable])
+        loadings = loadings / noise[:, None]
         weights, weight_slopes = np.ones(len(z)), np.zeros(len(z))
         if count := int(self.significant.sum()):
             # About the 99.5th percentile of the chi-square that a probe with no loadings has.
-            null_quantile = (count + 3 * np.sqrt(2 * count) + 2) * (1 + np.sqrt(self.plain.df / self.n_probes)) ** 2
+            null_quantile = (count + 3 * np.sqrt(2 * count) + 2) * (1 + np.sqrt(self.base.df / self.n_probes)) ** 2
             excess = (loadings[:, self.significant] ** 2).sum(axis=1) / null_quantile - 1
-            weights = _LEAST_WEIGHT + (1 - _LEAST_WEIGHT) * excess.clip(0, 1)
-            weight_slopes = 2 * (1 - _LEAST_WEIGHT) / null_quantile * ((excess > 0) & (excess < 1))
+            weights = _MIN_WEIGHT + (1 - _MIN_WEIGHT) * excess.clip(0, 1)
+            weight_slopes = 2 * (1 - _MIN_WEIGHT) / null_quantile * ((excess > 0) & (excess < 1))
         return _Probes(z, loadings, weights, weight_slopes), fit.filled if usable.all() else fit.filled[usable], noise
 
     def probes(self, values: Floats, _index: Ints) -> _Probes:
@@ -90,47 +94,55 @@ class _Factors:
     def products(self, values: Floats, _index: Ints) -> tuple[Floats, Floats]:
         """Give a block's weighted Gram matrix of residuals from the design alone, and its probes' weights."""
         probes, values, noise = self._standardised(values)
-        fitted = values @ self.plain.basis @ self.plain.basis.T
-        kind = np.float32 if self.n_probes * values.shape[1] ** 2 > _LARGE else np.float64
-        residuals = np.subtract(values, fitted, out=np.empty(values.shape, kind))
-        residuals *= (np.sqrt(probes.weights) / noise).astype(kind)[:, None]
+        fitted = values @ self.base.basis @ self.base.basis.T
+        dtype = np.float32 if self.n_probes * values.shape[1] ** 2 > _SINGLE_PRECISION_ABOVE else np.float64
+        residuals = np.subtract(values, fitted, out=np.empty(values.shape, dtype))
+        residuals *= (np.sqrt(probes.weights) / noise).astype(dtype)[:, None]
         return residuals.T @ residuals, probes.weights
 
     def _sample_noise(self, gram: Floats) -> Floats:
-        """Estimate each sample's noise SD from what the factors leave of `gram`, allowing for leverage."""
+        """Estimate each sample's noise SD from the part of `gram` that the factors do not explain.
+
+        With H the hat matrix, the expected residual sums of squares are (I - H)², squared by element, times the noise
+        variances. A multiplicative fixed-point iteration solves that and keeps the variances positive.
+        """
         basis, noise = self.full.basis, np.ones(len(gram))
-        along, floor = gram @ basis, _LEAST_NOISE * gram.diagonal().mean()
-        left = gram.diagonal() - ((2 * along - basis @ (basis.T @ along)) * basis).sum(axis=1)
+        projected, floor = gram @ basis, _MIN_NOISE * gram.diagonal().mean()
+        residual_ss = gram.diagonal() - ((2 * projected - basis @ (basis.T @ projected)) * basis).sum(axis=1)
         mixing = (np.eye(len(gram)) - basis @ basis.T) ** 2
-        noise *= max(left.sum() / self.full.df, floor)
+        noise *= max(residual_ss.sum() / self.full.df, floor)
         for _ in range(_NOISE_STEPS):
-            noise *= (left.clip(0) + floor) / (mixing @ noise + floor)
+            noise *= (residual_ss.clip(0) + floor) / (mixing @ noise + floor)
         return np.sqrt(noise)
 
     def improved(
-        self, data: Methylation, dim: int | None, most: int, threads: int, label: str
+        self, data: Methylation, dim: int | None, max_dim: int, threads: int, label: str
     ) -> tuple["_Factors", ResidualSpectrum]:
         """Do one round: take new factors from the eigenvectors of the weighted residuals, and give the spectrum."""
-        gram, total, squares = np.zeros((data.n_samples, data.n_samples)), 0.0, 0.0
+        gram = np.zeros((data.n_samples, data.n_samples))
+        weight_sum = 0.0
+        squared_weight_sum = 0.0
         for part, weights in data.each_block(self.products, threads, label):
             gram += part
-            total, squares = total + weights.sum(), squares + float(weights @ weights)
+            weight_sum = weight_sum + weights.sum()
+            squared_weight_sum = squared_weight_sum + float(weights @ weights)
         # Unless they are scaled alike, the noisier samples pass for factors.
-        noise, df = self._sample_noise(gram), self.plain.df
+        noise, df = self._sample_noise(gram), self.base.df
         eigenvalues, eigenvectors = np.linalg.eigh(gram / np.outer(noise, noise))
-        eigenvalues, noise_edge = eigenvalues[::-1][:df], (1 + np.sqrt(df * squares) / total) ** 2 - 1
-        found = ResidualSpectrum(
-            eigenvalues / max(eigenvalues[self.significant.sum() :].mean(), _LEAST_NOISE), 1 + _EDGE_MARGIN * noise_edge
+        eigenvalues = eigenvalues[::-1][:df]
+        noise_edge = (1 + np.sqrt(df * squared_weight_sum) / weight_sum) ** 2 - 1
+        spectrum = ResidualSpectrum(
+            eigenvalues / max(eigenvalues[self.significant.sum() :].mean(), _MIN_NOISE), 1 + _EDGE_MARGIN * noise_edge
         )
-        count = min(found.dim + _EXTRA_FACTORS, most) if dim is None else dim
-        vectors = np.linalg.qr(np.hstack([self.plain.basis, eigenvectors[:, ::-1][:, :count] * noise[:, None]]))[0]
-        vectors = vectors[:, self.plain.basis.shape[1] :]
+        count = min(spectrum.dim + _EXTRA_FACTORS, max_dim) if dim is None else dim
+        vectors = np.linalg.qr(np.hstack([self.base.basis, eigenvectors[:, ::-1][:, :count] * noise[:, None]]))[0]
+        vectors = vectors[:, self.base.basis.shape[1] :]
         vectors *= np.sign(vectors[np.abs(vectors).argmax(axis=0), np.arange(count)])
-        return replace(self, noise_edge=noise_edge).using(vectors, found.dim), found
+        return replace(self, noise_edge=noise_edge).using(vectors, spectrum.dim), spectrum
 
     def using(self, vectors: Floats, significant: int) -> "_Factors":
         """Give the same fit with these factors, of which the first `significant` are significant."""
-        full = ProbeRegression(np.hstack([self.plain.design, vectors]))
+        full = ProbeRegression(np.hstack([self.base.design, vectors]))
         return replace(self, full=full, significant=np.arange(vectors.shape[1]) < significant)
 
 
@@ -141,8 +153,8 @@ def _huber(residuals: Floats) -> tuple[Floats, Floats]:
 
 def _bisquare(residuals: Floats) -> tuple[Floats, Floats]:
     """Give the weights of Tukey's bisquare loss, and the derivative of its influence function."""
-    room = np.maximum(1 - (residuals / _BISQUARE) ** 2, 0)
-    return room**2, room * (5 * room - 4)
+    taper = np.maximum(1 - (residuals / _BISQUARE) ** 2, 0)
+    return taper**2, taper * (5 * taper - 4)
 
 
 def _slopes(blocks: list[_Probes], factors: _Factors) -> Floats:
@@ -151,12 +163,12 @@ def _slopes(blocks: list[_Probes], factors: _Factors) -> Floats:
     The loadings carry one unit of noise. Left in, it would shrink the slopes until probes that mark a cell type looked
     like true effects. Stein's lemma gives its share of the normal equations, whatever the true effects are, and
     allows for weights that the same noise has raised. That share is taken off for factors that stand clear of noise;
-    for the others, it would only make the slope wild.
+    for the others, it would only make the slope unstable.
     """
-    least = _LEAST_STRENGTH * factors.noise_edge * sum(block.weights.sum() for block in blocks)
+    eigenvalue_floor = _MIN_STRENGTH * factors.noise_edge * sum(block.weights.sum() for block in blocks)
     slopes = np.zeros(factors.significant.size)
     for loss in (_huber, _bisquare):
-        for _ in range(_MOST_STEPS):
+        for _ in range(_MAX_ITERATIONS):
             (gram, noise), products = np.zeros((2, slopes.size, slopes.size)), np.zeros(slopes.size)
             for z, loadings, weights, weight_slopes in blocks:
                 robust_weights, influence = loss((z - loadings @ slopes) / np.sqrt(1 + slopes @ slopes))
@@ -167,28 +179,29 @@ def _slopes(blocks: list[_Probes], factors: _Factors) -> Floats:
             eigenvalues, eigenvectors = np.linalg.eigh(
                 gram - noise * np.outer(factors.significant, factors.significant) * (noise.trace() > 0)
             )
-            previous, slopes = slopes, eigenvectors @ (products @ eigenvectors / np.maximum(eigenvalues, least))
+            previous = slopes
+            slopes = eigenvectors @ (products @ eigenvectors / np.maximum(eigenvalues, eigenvalue_floor))
             if np.abs(slopes - previous).max() < _TOLERANCE:
                 break
     return slopes
 
 
 def latent_factors(
-    data: Methylation, plain: ProbeRegression, dim: int | None, most: int, threads: int
+    data: Methylation, base: ProbeRegression, dim: int | None, max_dim: int, threads: int
 ) -> tuple[Floats, ResidualSpectrum]:
     """Estimate the factors, as samples by factors. As covariates beside the design, they adjust the effects.
 
-    With no `dim`, those that are stronger than noise are kept, up to `most`.
+    With no `dim`, those that are stronger than noise are kept, up to `max_dim`.
     """
-    factors = _Factors(data.n_probes, plain, plain, np.zeros(0, bool), 0.0)
+    factors = _Factors(data.n_probes, base, base, np.zeros(0, bool), 0.0)
     for round_number in range(1, _ROUNDS + 1):
-        factors, found = factors.improved(data, dim, most, threads, f"Factors, round {round_number} of {_ROUNDS}")
+        factors, spectrum = factors.improved(data, dim, max_dim, threads, f"Factors, round {round_number} of {_ROUNDS}")
         if dim == 0:
             break
     if dim is None:
-        factors = factors.using(factors.vectors[:, : found.dim], found.dim)
+        factors = factors.using(factors.vectors[:, : spectrum.dim], spectrum.dim)
     if not factors.significant.size:
-        return factors.vectors, found
+        return factors.vectors, spectrum
     slopes = _slopes(list(data.each_block(factors.probes, threads, "Loadings")), factors)
-    trait = plain.design[:, TRAIT]
-    return factors.vectors + np.outer(trait - trait.mean(), slopes * np.sqrt(plain.factor)), found
+    trait = base.design[:, TRAIT]
+    return factors.vectors + np.outer(trait - trait.mean(), slopes * np.sqrt(base.factor)), spectrum

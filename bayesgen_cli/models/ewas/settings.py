@@ -7,7 +7,7 @@ from bayesgen_cli.base.errors import SettingError, examples
 METHODS = ("robust", "published", "reference")
 PUBLISHED_BOOTSTRAPS = 500
 """The default replicates of the published method, which has no formula for its standard errors."""
-_MOST_BOOTSTRAPS = 10_000
+_MAX_BOOTSTRAPS = 10_000
 
 
 @dataclass(frozen=True)
@@ -29,8 +29,8 @@ class EwasSettings:
             raise SettingError("--dim cannot be negative. Give 0 for no adjustment.")
         if self.dim is not None and self.method == "reference":
             raise SettingError("--method reference has no latent dimension. Leave --dim out.")
-        if self.bootstraps and not 2 <= self.bootstraps <= _MOST_BOOTSTRAPS:
-            raise SettingError(f"--bootstraps is from 2 to {_MOST_BOOTSTRAPS:,}, or 0 for none.")
+        if self.bootstraps and not 2 <= self.bootstraps <= _MAX_BOOTSTRAPS:
+            raise SettingError(f"--bootstraps is from 2 to {_MAX_BOOTSTRAPS:,}, or 0 for none.")
 
     @property
     def replicates(self) -> int:

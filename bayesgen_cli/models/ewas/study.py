@@ -14,8 +14,9 @@ from bayesgen_cli.models.ewas.regression import TRAIT, independent_columns
 from bayesgen_cli.models.ewas.settings import EwasSettings
 from bayesgen_kernels.arrays import Floats, Ints
 
-FEWEST_DF = 2
-_FEWEST_CLUSTERS = 4
+MIN_DF = 2
+"""A fit needs at least this many residual degrees of freedom."""
+_MIN_CLUSTERS = 4
 """With fewer clusters than this, the column is a batch, and belongs among the covariates."""
 _PROBES_PER_DIMENSION = 5
 """Each latent factor needs at least so many probes."""
@@ -42,18 +43,21 @@ class EwasStudy:
     def df(self) -> int:
         return self.design.shape[0] - self.design.shape[1]
 
-    def most_dimensions(self, settings: EwasSettings) -> int:
+    def max_dimensions(self, settings: EwasSettings) -> int:
         """Give the most latent factors that the data allow.
 
         An automatic choice, or the published bootstrap, may use only half of the degrees of freedom. A replicate lacks
         about a third of the samples, so more would leave some replicates no noise.
         """
         halved = settings.replicates > 0 if settings.method == "published" else settings.dim is None
-        return min(self.df - FEWEST_DF, self.df // (1 + halved), self.data.n_probes // _PROBES_PER_DIMENSION)
+        return min(self.df - MIN_DF, self.df // (1 + halved), self.data.n_probes // _PROBES_PER_DIMENSION)
 
 
 def _with_cluster_effects(study: EwasStudy, members: Floats) -> EwasStudy:
-    """Give each cluster its own intercept, for a trait that varies within clusters."""
+    """Give each cluster its own intercept, for a trait that varies within clusters.
+
+    `members` is the indicator matrix of samples by clusters.
+    """
     covariates, trait = study.design[:, TRAIT + 1 :], study.design[:, TRAIT : TRAIT + 1]
     kept = independent_columns(members, np.hstack([covariates, trait]))
     if not kept[-1]:
@@ -85,9 +89,9 @@ def _of_cluster_means(study: EwasStudy, members: Floats, labels: list[str]) -> E
 def _clustered(study: EwasStudy, labels: pl.Series, resampled: bool) -> EwasStudy:
     """Allow for clusters: in the bootstrap if `resampled`, and else by fixed effects or by averaging."""
     levels = sorted_levels(labels)
-    if len(levels) < _FEWEST_CLUSTERS:
+    if len(levels) < _MIN_CLUSTERS:
         raise InputError(
-            f"{labels.name!r} makes {len(levels)} of the {_FEWEST_CLUSTERS} clusters that are needed. "
+            f"{labels.name!r} makes {len(levels)} of the {_MIN_CLUSTERS} clusters that are needed. "
             "For a batch, use --covar-names in place of --cluster."
         )
     codes = level_codes(labels, levels).astype(np.int64)
@@ -109,22 +113,23 @@ def prepare_study(methylation: Methylation, trait: Trait, settings: EwasSettings
     data = replace(methylation.take_samples(order), dropped=pl.concat([methylation.dropped, unlisted]))
     missing = data.missing_by_probe(threads) / data.n_samples
     data = data.drop_probes(missing == 1, "no values", "--methylation")
-    most = settings.max_probe_missing
-    too_few = missing[missing < 1] > most
-    data = data.drop_probes(too_few, f"over {most:.0%} of its values are missing", "--max-probe-missing")
+    max_missing = settings.max_probe_missing
+    too_sparse = missing[missing < 1] > max_missing
+    data = data.drop_probes(too_sparse, f"over {max_missing:.0%} of its values are missing", "--max-probe-missing")
     study = EwasStudy(data, data, np.insert(trait.design[order], TRAIT, trait.values[order], axis=1))
     if trait.clusters is not None:
         study = _clustered(study, trait.clusters[order], resampled=settings.method == "published")
         log.info(study.note)
-    if study.df < FEWEST_DF:
+    if study.df < MIN_DF:
         raise InputError(
             f"{data.name}: too few samples: {study.data.n_samples} for {study.design.shape[1]} fixed effects. "
             "Choose fewer covariates with --covar-names, or change --cluster."
         )
-    if (settings.dim or 0) > (most_dimensions := study.most_dimensions(settings)):
+    max_dimensions = study.max_dimensions(settings)
+    if (settings.dim or 0) > max_dimensions:
         raise InputError(
             f"{data.name}: --dim {settings.dim} is more dimensions than {study.data.n_samples:,} samples, "
             f"{study.design.shape[1]} fixed effects and {data.n_probes:,} probes allow. "
-            f"Give --dim {most_dimensions} or less."
+            f"Give --dim {max_dimensions} or less."
         )
     return study

@@ -40,10 +40,10 @@ def summary_table(assoc: pl.DataFrame, suffixes: Sequence[str], counts: Mapping[
     return pl.DataFrame(rows, SUMMARY_SCHEMA)
 
 
-def spectrum_table(found: ResidualSpectrum, dim: int) -> pl.DataFrame:
+def spectrum_table(spectrum: ResidualSpectrum, dim: int) -> pl.DataFrame:
     """Make the table `spectrum`: each eigenvalue, the threshold, and whether its factor was used."""
-    table = pl.DataFrame({"eigenvalue": found.eigenvalues.round(6) + 0.0}).with_row_index("component", 1)
-    return table.with_columns(threshold=found.threshold, used=pl.col("component") <= dim)
+    table = pl.DataFrame({"eigenvalue": spectrum.eigenvalues.round(6) + 0.0}).with_row_index("component", 1)
+    return table.with_columns(threshold=spectrum.threshold, used=pl.col("component") <= dim)
 
 
 def by_sample(iids: pl.Series, values: Floats, names: Sequence[str]) -> pl.DataFrame:

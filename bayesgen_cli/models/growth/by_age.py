@@ -47,15 +47,16 @@ def _regress(visits: Visits, band: int, child: Ints) -> _CohortEffect | None:
 
     The result is None if the children are too few, or their genotype hardly varies.
     """
-    if visits.starts.size < shared.FEWEST_CHILDREN:
+    if visits.starts.size < shared.MIN_CHILDREN:
         return None
     time = visits.age - visits.age.mean()
     columns = np.column_stack([shared.adjustments(visits).matrix, time, time**2, visits.genotype, visits.response])
     means = np.add.reduceat(columns, visits.starts) / np.bincount(visits.child)[:, None]
     means -= means.mean(axis=0)
-    spreads = np.linalg.norm(means, axis=0)
-    varies = spreads > 1e-9 * np.maximum(np.abs(columns).max(axis=0), 1e-3)
-    nuisance = means[:, :-2][:, varies[:-2]] / spreads[:-2][varies[:-2]]
+    norms = np.linalg.norm(means, axis=0)
+    varies = norms > 1e-9 * np.maximum(np.abs(columns).max(axis=0), 1e-3)
+    # The last two columns are the genotype and the response. The others are regressed out of both.
+    nuisance = means[:, :-2][:, varies[:-2]] / norms[:-2][varies[:-2]]
     slopes, _, rank, _ = np.linalg.lstsq(nuisance, means[:, -2:], rcond=1e-8)
     genotype, response = (means[:, -2:] - nuisance @ slopes).T
     information, df = genotype @ genotype, len(means) - rank - 2
@@ -63,7 +64,8 @@ def _regress(visits: Visits, band: int, child: Ints) -> _CohortEffect | None:
         return None
     beta = genotype @ response / information
     residual = response - beta * genotype
-    if not (se := np.sqrt(residual @ residual / df / information)) > 0:
+    se = np.sqrt(residual @ residual / df / information)
+    if not se > 0:
         return None
     influence = genotype * residual / information
     return _CohortEffect(visits.rows["cohort"][0], band, visits.age.mean(), beta, se, child[visits.starts], influence)
@@ -74,20 +76,22 @@ def _cohort_effects(visits: Visits, settings: BandSettings) -> tuple[Visits, Flo
     visits = shared.with_genotypes(visits)
     edges = _edges(visits, settings)
     visits = visits.drop((visits.age < edges[0]) | (visits.age > edges[-1]), "outside --bands")
-    places = visits.rows.select("cohort", band=pl.Series(edges[1:-1].searchsorted(visits.age, "right")))
-    groups = places.with_row_index().group_by("band", "cohort").agg("index").sort("band", "cohort")
+    cohort_and_band = visits.rows.select("cohort", band=pl.Series(edges[1:-1].searchsorted(visits.age, "right")))
+    groups = cohort_and_band.with_row_index().group_by("band", "cohort").agg("index").sort("band", "cohort")
     effects, unused = [], np.ones(visits.rows.height, bool)
     for band, index in zip(groups["band"], groups["index"], strict=True):
-        own = replace(visits, rows=visits.rows[index], covariates=[column[index] for column in visits.covariates])
-        if effect := _regress(own, band, visits.child[index.to_numpy()]):
+        group_visits = replace(
+            visits, rows=visits.rows[index], covariates=[column[index] for column in visits.covariates]
+        )
+        if effect := _regress(group_visits, band, visits.child[index.to_numpy()]):
             effects.append(effect)
             unused[index.to_numpy()] = False
     if not effects:
         raise InputError(
-            f"{visits.source}: no age band has {shared.FEWEST_CHILDREN} children of one cohort who differ in "
+            f"{visits.source}: no age band has {shared.MIN_CHILDREN} children of one cohort who differ in "
             "genotype. Widen --bands, or check --age-unit and the covariates."
         )
-    reason = f"its cohort has under {shared.FEWEST_CHILDREN} children in the band, or their genotype does not vary"
+    reason = f"its cohort has under {shared.MIN_CHILDREN} children in the band, or their genotype does not vary"
     return visits.drop(unused, reason), edges, effects, visits.starts.size
 
 
@@ -95,10 +99,13 @@ def _trend(bands: pl.DataFrame, effects: list[_CohortEffect], n_children: int) -
     """Estimate the weighted slope of the effect on age, allowing for the children that bands share."""
     if bands.height < 2:
         return []
-    influence, place = np.zeros((bands.height, n_children)), {band: row for row, band in enumerate(bands["band"])}
-    between = bands["tau2"].fill_null(0).to_numpy()
+    influence = np.zeros((bands.height, n_children))
+    row_of_band = {band: row for row, band in enumerate(bands["band"])}
+    tau2 = bands["tau2"].fill_null(0).to_numpy()
     for effect in effects:
-        influence[place[effect.band], effect.children] = effect.influence / (effect.se**2 + between[place[effect.band]])
+        influence[row_of_band[effect.band], effect.children] = effect.influence / (
+            effect.se**2 + tau2[row_of_band[effect.band]]
+        )
     age, beta, se = bands["age", "beta", "se"].to_numpy().T
     influence *= (se / np.linalg.norm(influence, axis=1))[:, None]
     weights = (age - np.average(age, weights=se**-2)) / se**2
@@ -128,8 +135,16 @@ def by_age(visits: Visits, settings: BandSettings | None = None) -> Result:
     visits, edges, effects, n_children = _cohort_effects(visits, settings)
     cohorts = pl.DataFrame(
         [
-            (own.band, *edges[own.band :][:2], own.cohort, own.age, own.children.size, own.beta, own.se)
-            for own in effects
+            (
+                effect.band,
+                *edges[effect.band :][:2],
+                effect.cohort,
+                effect.age,
+                effect.children.size,
+                effect.beta,
+                effect.se,
+            )
+            for effect in effects
         ],
         ["band", "age_from", "age_to", "cohort", "age", "n", "beta", "se"],
         orient="row",
@@ -141,8 +156,8 @@ def by_age(visits: Visits, settings: BandSettings | None = None) -> Result:
     if visits.logged:
         # The random-effects interval is Knapp and Hartung's, which does not follow from the standard error.
         lower, upper = map(pl.col, ("lower", "upper")) if "lower" in table.columns else (beta - margin, beta + margin)
-        ends = {"percent": beta, "percent_lower": lower, "percent_upper": upper}
-        table = table.with_columns(**{name: 100 * (end.exp() - 1) for name, end in ends.items()})
+        on_log_scale = {"percent": beta, "percent_lower": lower, "percent_upper": upper}
+        table = table.with_columns(**{name: 100 * (value.exp() - 1) for name, value in on_log_scale.items()})
     trend = _trend(table.with_columns(pl.col("tau2") * (settings.pooling != "fixed")), effects, n_children)
     methods = Methods(
         f"In each cohort and age band, each child's mean {visits.response_name} was regressed on copies of "

@@ -18,9 +18,13 @@ from bayesgen_cli.models.growth.lms_fit import LmsCurves, LmsGroup, M, value_at,
 from bayesgen_cli.models.growth.settings import LmsSettings
 from bayesgen_kernels.arrays import Bools, Floats
 
-_FEWEST_VISITS, _FEWEST_AGES, _BATCH = 50, 3, 10
-_NEEDS = f"{shared.FEWEST_CHILDREN} children, {_FEWEST_VISITS} visits and {_FEWEST_AGES} different ages"
-_FARTHEST_MEDIAN_Z = 4
+# A group's curves are fitted only if it has this many visits and different ages.
+_MIN_VISITS = 50
+_MIN_AGES = 3
+_BATCH = 10
+"""Bootstrap replicates come in batches of this many, each with its own random stream."""
+_REQUIREMENTS = f"{shared.MIN_CHILDREN} children, {_MIN_VISITS} visits and {_MIN_AGES} different ages"
+_MAX_MEDIAN_Z = 4
 """A median z-score beyond this means that the reference is for another measure or other units."""
 
 
@@ -39,25 +43,27 @@ class _FittedGroup:
 
 def _groups(visits: Visits) -> tuple[dict[tuple[str, str], Bools], pl.DataFrame]:
     """Give a mask of visits for each sex, as a whole and by genotype, and list the groups too small to fit."""
-    groups, small, copies = {}, [], np.rint(visits.genotype)
+    groups, too_small, copies = {}, [], np.rint(visits.genotype)
     for sex in visits.rows["sex"].unique().sort():
         of_sex = (visits.rows["sex"] == sex).to_numpy()
         for genotype, members in {ALL: of_sex, **{str(n): of_sex & (copies == n) for n in range(3)}}.items():
-            own = visits.take(members)
-            enough = own.starts.size >= shared.FEWEST_CHILDREN and own.rows.height >= _FEWEST_VISITS
-            if enough and own.rows["age"].n_unique() >= _FEWEST_AGES and own.rows["value"].n_unique() > 1:
+            group = visits.take(members)
+            enough = group.starts.size >= shared.MIN_CHILDREN and group.rows.height >= _MIN_VISITS
+            if enough and group.rows["age"].n_unique() >= _MIN_AGES and group.rows["value"].n_unique() > 1:
                 groups[sex, genotype] = members
             elif members.any():
-                small.append(f"sex {sex}, genotype {genotype}")
+                too_small.append(f"sex {sex}, genotype {genotype}")
     if not groups:
-        raise InputError(f"{visits.source}: LMS curves need {_NEEDS} in one sex. For fewer, give --reference.")
-    return groups, dropped_rows("curve", small, f"it needs {_NEEDS}")
+        raise InputError(f"{visits.source}: LMS curves need {_REQUIREMENTS} in one sex. For fewer, give --reference.")
+    return groups, dropped_rows("curve", too_small, f"it needs {_REQUIREMENTS}")
 
 
-def _ages(settings: LmsSettings, seen: Floats) -> Floats:
-    """Give the ages at which to report, within those `seen`, since curves are never extrapolated."""
-    ages = shared.age_grid(seen) if settings.ages is None else np.array(settings.ages, float)
-    return ages[(ages >= seen.min()) & (ages <= seen.max())]
+def _ages(settings: LmsSettings, observed: Floats) -> Floats:
+    """Give the ages at which to report, within the range of the `observed` ones, since curves are never
+    extrapolated.
+    """
+    ages = shared.age_grid(observed) if settings.ages is None else np.array(settings.ages, float)
+    return ages[(ages >= observed.min()) & (ages <= observed.max())]
 
 
 def _centiles(curves: Floats, settings: LmsSettings) -> dict[str, Floats]:
@@ -80,7 +86,7 @@ def _joined(curves: list[pl.DataFrame], source: str) -> pl.DataFrame:
 
 def _score_table(visits: Visits, z: Floats) -> pl.DataFrame:
     """Make the table `zscores`: each visit with its z-score and centile."""
-    centiles = [50 * math.erfc(-own / math.sqrt(2)) for own in z.tolist()]
+    centiles = [50 * math.erfc(-score / math.sqrt(2)) for score in z.tolist()]
     table = visits.rows.with_columns(z=z, centile=pl.Series(centiles)).fill_nan(None)
     return table if visits.allele else table.drop("genotype")
 
@@ -99,12 +105,12 @@ def _plan_bootstrap(fits: list[_FittedGroup], settings: LmsSettings, seed: int, 
 
         size = min(_BATCH, settings.bootstraps - number * _BATCH)
         draws = [np.array([replicate(fit) for _ in range(size)]) for fit in fits]
-        return [np.array([own.sum(axis=0), (own**2).sum(axis=0)]) for own in draws]
+        return [np.array([values.sum(axis=0), (values**2).sum(axis=0)]) for values in draws]
 
     def standard_deviations(batches: Iterator[list[Floats]]) -> list[Floats]:
         totals, count = [np.zeros(1)] * len(fits), settings.bootstraps
         for sums in batches:
-            totals = [total + own for total, own in zip(totals, sums, strict=True)]
+            totals = [total + values for total, values in zip(totals, sums, strict=True)]
         return [np.sqrt(np.maximum(squares - sums**2 / count, 0) / (count - 1)) for sums, squares in totals]
 
     if not settings.bootstraps:
@@ -115,11 +121,14 @@ def _plan_bootstrap(fits: list[_FittedGroup], settings: LmsSettings, seed: int, 
 def check_lms(visits: Visits, settings: LmsSettings, reference: LmsReference | None = None) -> Result:
     """Report the groups that would be fitted, or the median z-score against a `reference`."""
     if reference is not None:
-        visits, z = _against(visits, reference)
+        visits, z = _reference_z_scores(visits, reference)
         return shared.checked(visits, [("reference", "median z", f"{np.median(z):.3f}")])
-    groups, small = _groups(visits)
-    plan = [("curve", f"sex {sex}, genotype {copies}", f"{own.sum()} visits") for (sex, copies), own in groups.items()]
-    return shared.checked(visits, [*plan, *(("curve", name, "too small") for name in small["id"])])
+    groups, too_small = _groups(visits)
+    plan = [
+        ("curve", f"sex {sex}, genotype {copies}", f"{members.sum()} visits")
+        for (sex, copies), members in groups.items()
+    ]
+    return shared.checked(visits, [*plan, *(("curve", name, "too small") for name in too_small["id"])])
 
 
 def plan_lms(visits: Visits, settings: LmsSettings | None = None, seed: int = 1, threads: int = 1) -> Stages[Result]:
@@ -127,37 +136,46 @@ def plan_lms(visits: Visits, settings: LmsSettings | None = None, seed: int = 1,
 
     `seed` and `threads` matter only for the bootstrap.
 
-    The plan is to fit each group's curves, and make a unit of each batch of bootstrap replicates.
+    The curves are fitted at once. Only the bootstrap is left to run, in batches that shards may divide.
     """
-    settings, (groups, small), fits = settings or LmsSettings(), _groups(visits), []
+    settings = settings or LmsSettings()
+    groups, too_small = _groups(visits)
+    fits = []
     for (sex, genotype), members in groups.items():
-        own = visits.take(members)
-        group = LmsGroup(own.age, own.rows["value"].to_numpy(), settings.age_power)
-        fits.append(_FittedGroup(sex, genotype, members, own, group, group.fit(settings.edf), _ages(settings, own.age)))
+        group_visits = visits.take(members)
+        group = LmsGroup(group_visits.age, group_visits.rows["value"].to_numpy(), settings.age_power)
+        fits.append(
+            _FittedGroup(
+                sex, genotype, members, group_visits, group, group.fit(settings.edf), _ages(settings, group_visits.age)
+            )
+        )
     bootstrap = _plan_bootstrap(fits, settings, seed, threads)
-    return bootstrap.then(lambda errors: _summarise(visits, fits, errors, small, settings))
+    return bootstrap.then(lambda errors: _summarise(visits, fits, errors, too_small, settings))
 
 
 lms = run_whole(plan_lms)
 
 
 def _summarise(
-    visits: Visits, fits: list[_FittedGroup], errors: list[Floats], small: pl.DataFrame, settings: LmsSettings
+    visits: Visits, fits: list[_FittedGroup], errors: list[Floats], too_small: pl.DataFrame, settings: LmsSettings
 ) -> Result:
     """Tabulate the curves and z-scores. Without bootstrap `errors`, only the median gets a (sandwich) error."""
-    z, curves, rows, failures = np.full((2, visits.rows.height), np.nan), [], [], []
+    z = np.full((2, visits.rows.height), np.nan)
+    curves = []
+    rows = []
+    failures = []
     for number, fit in enumerate(fits):
         table = _curve_table(fit.sex, fit.genotype, fit.ages, fit.curves.at(fit.ages), settings)
-        noise, bias = fit.group.median_errors(fit.curves, fit.visits.starts, fit.ages)
+        log_median_se, bias = fit.group.median_errors(fit.curves, fit.visits.starts, fit.ages)
         names = ["M", *table.columns[-len(settings.centiles) :]]
-        pairs = zip(names, errors[number] if errors else [table["M"].to_numpy() * noise], strict=False)
+        pairs = zip(names, errors[number] if errors else [table["M"].to_numpy() * log_median_se], strict=False)
         ses = {f"{name}_se": np.hypot(sd, table[name].to_numpy() * bias) for name, sd in pairs}
         curves.append(table.hstack(pl.DataFrame(ses, nan_to_null=True)))
         scores = z_scores(fit.visits.rows["value"].to_numpy(), fit.curves.at(fit.visits.age))
         z[int(fit.genotype != ALL), fit.members] = scores
-        found = {"children": fit.visits.starts.size, "deviance": fit.curves.deviance}
-        found |= {f"edf_{name}": edf for name, edf in zip("LMS", fit.curves.edf, strict=True)}
-        rows += [shared.estimate_row(f"{fit.sex}:{fit.genotype}:{name}", value) for name, value in found.items()]
+        statistics = {"children": fit.visits.starts.size, "deviance": fit.curves.deviance}
+        statistics |= {f"edf_{name}": edf for name, edf in zip("LMS", fit.curves.edf, strict=True)}
+        rows += [shared.estimate_row(f"{fit.sex}:{fit.genotype}:{name}", value) for name, value in statistics.items()]
         if not fit.curves.converged:
             failures.append(f"the curves of sex {fit.sex}, genotype {fit.genotype} did not converge. Try --edf 2,6,3.")
     scored = _score_table(visits, z[0])
@@ -174,13 +192,14 @@ def _summarise(
         f"errors came from {f'{settings.bootstraps} bootstrap samples of' if errors else 'a sandwich over'} children.",
         ("cole1992", "eilers1996"),
     )
-    dropped = pl.concat([visits.dropped, small])
+    dropped = pl.concat([visits.dropped, too_small])
     return Result(tables, {}, dropped, methods, tuple(failures), record=shared.describe(visits))
 
 
 def _reference_at(rows: pl.DataFrame, ages: Floats) -> Floats:
     """Interpolate L, M and S linearly between the table's ages, with NaN outside them."""
     known = rows["age"].to_numpy(writable=True)
+    # A reference that lists an age twice has a step there.
     known[:-1] -= 1e-9 * (np.diff(known) == 0)
     return np.array([np.interp(ages, known, rows[name].to_numpy(), np.nan, np.nan) for name in "LMS"])
 
@@ -196,16 +215,17 @@ def _reference_for(reference: LmsReference, sex: str, source: str) -> pl.DataFra
     return rows
 
 
-def _against(visits: Visits, reference: LmsReference) -> tuple[Visits, Floats]:
+def _reference_z_scores(visits: Visits, reference: LmsReference) -> tuple[Visits, Floats]:
     """Give the visits within the reference's ages, and their z-scores."""
     z = np.empty(visits.rows.height)
     for sex in visits.rows["sex"].unique().sort():
-        own = (visits.rows["sex"] == sex).to_numpy()
-        curves = _reference_at(_reference_for(reference, sex, visits.source), visits.age[own])
-        z[own] = z_scores(visits.rows["value"].to_numpy()[own], curves)
+        of_sex = (visits.rows["sex"] == sex).to_numpy()
+        curves = _reference_at(_reference_for(reference, sex, visits.source), visits.age[of_sex])
+        z[of_sex] = z_scores(visits.rows["value"].to_numpy()[of_sex], curves)
     if (outside := np.isnan(z)).all():
         raise InputError(f"{reference.source} covers none of the ages in {visits.source}. Check --age-unit.")
-    if abs(median := np.median(z[~outside])) > _FARTHEST_MEDIAN_Z:
+    median = np.median(z[~outside])
+    if abs(median) > _MAX_MEDIAN_Z:
         raise InputError(
             f"{reference.source}: the median z of {visits.measure!r} would be {median:.3g}, so the reference is for "
             "another measure or other units. Change --reference or --measure."
@@ -215,7 +235,9 @@ def _against(visits: Visits, reference: LmsReference) -> tuple[Visits, Floats]:
 
 def reference_scores(visits: Visits, reference: LmsReference, settings: LmsSettings | None = None) -> Result:
     """Give each visit's z-score and centile against a published LMS reference, and that reference's curves."""
-    settings, (visits, z), curves = settings or LmsSettings(), _against(visits, reference), []
+    settings = settings or LmsSettings()
+    visits, z = _reference_z_scores(visits, reference)
+    curves = []
     for sex in visits.rows["sex"].unique().sort():
         rows = _reference_for(reference, sex, visits.source)
         ages = _ages(settings, rows["age"].to_numpy())

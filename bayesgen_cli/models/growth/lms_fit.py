@@ -12,7 +12,7 @@ import numpy as np
 from bayesgen_cli.linalg.newton import halve_step
 from bayesgen_cli.lmm.reml.random_slopes import sandwich, standard_errors
 from bayesgen_cli.models.growth.settings import Numbers
-from bayesgen_cli.models.growth.splines import PENALTY, SIZE, SplineBasis, choose_smoothing
+from bayesgen_cli.models.growth.splines import N_SPLINES, PENALTY, SplineBasis, choose_smoothing
 from bayesgen_kernels.arrays import Floats, Ints
 
 L, M, S = range(3)
@@ -20,20 +20,21 @@ _State = tuple[Floats, Floats, Floats, Floats]
 """These are L, S, log(y / M) and z, each with an entry for each visit."""
 _SMOOTHING_CYCLES = 15
 """The smoothing is chosen anew in this many first cycles, and then held fixed so that the fit can converge."""
-_MOST_CYCLES = 500
-_MOST_HALVINGS = 20
+_MAX_CYCLES = 500
+_MAX_HALVINGS = 20
 _TOLERANCE = 1e-5
 """The fit has converged when a cycle lowers the penalised deviance by less than this."""
 # A normal prior of SD 3 on L's root mean square, which matters only where a few children leave L undetermined.
-_RIDGES = np.array([1 / (9 * SIZE), 0, 0])
-_SMALLEST_POWER = 1e-7
-_LARGEST_STEP = 1.0
+_RIDGES = np.array([1 / (9 * N_SPLINES), 0, 0])
+_MIN_POWER = 1e-7
+"""L is kept at least this far from 0."""
+_MAX_STEP = 1.0
 """One step may change L, log M or log S by at most this at any age."""
 
 
 def _away_from_zero(power: Floats) -> Floats:
     """Move powers away from 0, where the formula for z is 0 / 0."""
-    return np.where(np.abs(power) < _SMALLEST_POWER, _SMALLEST_POWER, power)
+    return np.where(np.abs(power) < _MIN_POWER, _MIN_POWER, power)
 
 
 def z_scores(values: Floats, curves: Floats) -> Floats:
@@ -80,7 +81,8 @@ class LmsGroup:
     def _state(self, coefficients: Floats) -> _State:
         """Give L, S, log(y / M) and z at each visit."""
         power, log_median, log_cv = coefficients @ self.splines.T
-        power, cv = _away_from_zero(power)[self.age_index], np.exp(log_cv)[self.age_index]
+        power = _away_from_zero(power)[self.age_index]
+        cv = np.exp(log_cv)[self.age_index]
         log_ratio = self.logs - log_median[self.age_index]
         return power, cv, log_ratio, np.expm1(power * log_ratio) / (power * cv)
 
@@ -107,18 +109,22 @@ class LmsGroup:
         return float(counts @ (z * z + 2 * (np.log(cv) + self.logs - power * log_ratio) + np.log(2 * np.pi)))
 
     def _penalised(
-        self, coefficients: Floats, curve: int, penalty: Floats, counts: Floats, tried: Floats
+        self, coefficients: Floats, curve: int, penalty: Floats, counts: Floats, candidate: Floats
     ) -> tuple[float, tuple[_State, float]]:
-        """Give minus the penalised deviance with `tried` as one curve's coefficients, and the state and deviance."""
+        """Give minus the penalised deviance if one curve had the coefficients `candidate`, with the state and
+        deviance.
+        """
         coefficients = coefficients.copy()
-        coefficients[curve] = tried
+        coefficients[curve] = candidate
         with np.errstate(all="ignore"):
-            deviance = self._deviance(state := self._state(coefficients), counts)
-        return -deviance - float(tried @ penalty @ tried), (state, deviance)
+            state = self._state(coefficients)
+            deviance = self._deviance(state, counts)
+        return -deviance - float(candidate @ penalty @ candidate), (state, deviance)
 
     def _first_guess(self) -> Floats:
         """Give starting coefficients: L is 0, log M is a smooth of log y, and S is the SD of its residuals."""
-        gram, coefficients = self._gram(np.ones(self.logs.size)), np.zeros((3, SIZE))
+        gram = self._gram(np.ones(self.logs.size))
+        coefficients = np.zeros((3, N_SPLINES))
         coefficients[M] = np.linalg.solve(gram + PENALTY, self.splines.T @ np.bincount(self.age_index, self.logs))
         coefficients[S] = np.log(max(self._state(coefficients)[2].std(), 1e-6))
         return coefficients
@@ -132,40 +138,39 @@ class LmsGroup:
         """
         counts = np.ones(self.logs.size) if counts is None else counts
         coefficients = self._first_guess() if like is None else like.coefficients.copy()
-        smoothing, degrees = np.zeros(3) if like is None else like.smoothing, np.zeros(3)
+        smoothing = np.zeros(3) if like is None else like.smoothing
+        fitted_edf = np.zeros(3)
         state, converged = self._state(coefficients), False
         deviance = self._deviance(state, counts)
-        for cycle in range(_MOST_CYCLES):
+        for cycle in range(_MAX_CYCLES):
             gain = 0.0
             for curve in (M, S, L):
                 score, weights = self._score(curve, *state)
                 gram, current = self._gram(weights * counts), coefficients[curve].copy()
-                gradient, ridge = (
-                    self.splines.T @ np.bincount(self.age_index, score * counts),
-                    _RIDGES[curve] * np.eye(SIZE),
-                )
+                gradient = self.splines.T @ np.bincount(self.age_index, score * counts)
+                ridge = _RIDGES[curve] * np.eye(N_SPLINES)
                 if like is None and cycle < _SMOOTHING_CYCLES:
                     # Outliers make scores vary more than the model expects, which would pass for a rough curve.
                     dispersion = max(1, float(np.mean(score**2 / weights)))
-                    wanted = edf[curve] if edf else None
+                    target_edf = edf[curve] if edf else None
                     smoothing[curve] = dispersion * choose_smoothing(
-                        gram / dispersion, (gradient + gram @ current) / dispersion, edf=wanted
+                        gram / dispersion, (gradient + gram @ current) / dispersion, edf=target_edf
                     )
                 penalty = smoothing[curve] * PENALTY + ridge
                 inverse = np.linalg.inv(gram + penalty)
-                step, degrees[curve] = inverse @ (gradient - penalty @ current), np.sum(inverse * gram)
-                step /= max(1, np.abs(self.splines @ step).max() / _LARGEST_STEP)
+                step, fitted_edf[curve] = inverse @ (gradient - penalty @ current), np.sum(inverse * gram)
+                step /= max(1, np.abs(self.splines @ step).max() / _MAX_STEP)
                 objective = partial(self._penalised, coefficients, curve, penalty, counts)
-                before = -deviance - current @ penalty @ current
-                if better := halve_step(objective, current, before, step, max_halvings=_MOST_HALVINGS):
+                previous_value = -deviance - current @ penalty @ current
+                if better := halve_step(objective, current, previous_value, step, max_halvings=_MAX_HALVINGS):
                     coefficients[curve], (state, deviance) = better.parameters, better.state
-                    gain += better.value - before
+                    gain += better.value - previous_value
             # A curve that passes through every value has S near 0, and its likelihood has no maximum.
             if state[1].min() < 1e-5 or state[1].max() > 1e3:
                 break
             if converged := gain < _TOLERANCE:
                 break
-        return LmsCurves(self.basis, coefficients, smoothing, degrees, deviance, converged)
+        return LmsCurves(self.basis, coefficients, smoothing, fitted_edf, deviance, converged)
 
     def median_errors(self, curves: LmsCurves, starts: Ints, ages: Floats) -> tuple[Floats, Floats]:
         """Give the standard error of log M at each of `ages`, and the SD of its smoothing bias there.
@@ -174,7 +179,8 @@ class LmsGroup:
         bias is found by reading the penalty as a prior on the true curve (Wahba 1983).
         """
         score, weights = self._score(M, *self._state(curves.coefficients))
-        bread = np.linalg.inv(self._gram(weights) + (penalty := curves.smoothing[M] * PENALTY))
+        penalty = curves.smoothing[M] * PENALTY
+        bread = np.linalg.inv(self._gram(weights) + penalty)
         covariance = sandwich(bread, np.add.reduceat(self.splines[self.age_index] * score[:, None], starts))
         splines = self.basis.at(ages)
         return standard_errors(splines, covariance), standard_errors(splines, bread @ penalty @ bread)

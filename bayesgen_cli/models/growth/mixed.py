@@ -16,34 +16,45 @@ from bayesgen_cli.models.growth.settings import MixedSettings, Numbers
 from bayesgen_kernels.arrays import Floats
 
 _CURVATURE = {"peak": -1, "rebound": 1}
-_FEWEST_FOLLOWED = 10
+"""The sign of the second derivative at each *landmark*, or turning point, of a BMI curve."""
+_MIN_FOLLOWED = 10
+"""A window needs this many children who were measured at three ages or more."""
 _POWERS = 5
 """Polynomials in age are held as the coefficients of 1 to the fourth power."""
 _GENOTYPE_DEGREE = 3
-_FEWEST_AGES_FOR_A_QUARTIC = 6
-_CELLS_SEARCHED, _NEWTON_STEPS = 64, 8
+"""Genotype interacts with the polynomial's terms up to this degree."""
+_MIN_AGES_FOR_QUARTIC = 6
+# A turning point is located on a grid of this many cells, and then refined by Newton's method.
+_CELLS_SEARCHED = 64
+_NEWTON_STEPS = 8
 
 
 def turning_point(polynomials: Floats, curvature: int, low: float, high: float) -> tuple[Floats, Floats]:
-    """Give the place and height of each row's highest maximum (-1) or lowest minimum (1) between the ends, or NaN."""
+    """Give the location and value of each polynomial's turning point between `low` and `high`, or NaN if it has none.
+
+    Each row holds a polynomial's coefficients, lowest power first. A `curvature` of -1 finds the highest local maximum,
+    and 1 the lowest local minimum.
+    """
     curves = curvature * polynomials.T
-    slopes, bends = polyder(curves), polyder(curves, 2)
-    place, lowest = np.full(len(polynomials), np.nan), np.full(len(polynomials), np.inf)
+    slopes, second_derivatives = polyder(curves), polyder(curves, 2)
+    location, lowest = np.full(len(polynomials), np.nan), np.full(len(polynomials), np.inf)
     cell = (high - low) / _CELLS_SEARCHED
     for left in np.linspace(low, high, _CELLS_SEARCHED, endpoint=False):
-        height = polyval(left + cell / 2, curves)
-        better = (polyval(left, slopes) < 0) & (polyval(left + cell, slopes) >= 0) & (height < lowest)
-        place, lowest = np.where(better, left + cell / 2, place), np.where(better, height, lowest)
+        value = polyval(left + cell / 2, curves)
+        better = (polyval(left, slopes) < 0) & (polyval(left + cell, slopes) >= 0) & (value < lowest)
+        location, lowest = np.where(better, left + cell / 2, location), np.where(better, value, lowest)
     with np.errstate(all="ignore"):
         for _ in range(_NEWTON_STEPS):
-            place -= (polyval(place, slopes, tensor=False) / polyval(place, bends, tensor=False)).clip(-cell, cell)
-    place = np.where((place > low) & (place < high), place, np.nan)
-    return place, polyval(place, polynomials.T, tensor=False)
+            location -= (
+                polyval(location, slopes, tensor=False) / polyval(location, second_derivatives, tensor=False)
+            ).clip(-cell, cell)
+    location = np.where((location > low) & (location < high), location, np.nan)
+    return location, polyval(location, polynomials.T, tensor=False)
 
 
 @dataclass(frozen=True)
 class _TimeScale:
-    """What the polynomial is in: age or its square root, which is 0 at `centre`."""
+    """The time variable of the polynomial: age, or its square root if `root`, shifted to be 0 at the age `centre`."""
 
     centre: float
     root: bool
@@ -58,7 +69,7 @@ class _TimeScale:
 
     @property
     def line(self) -> Floats:
-        """1, and age less `centre`, as polynomials."""
+        """The constant 1, and age less `centre`, as two rows of polynomial coefficients in time."""
         return np.array([[1, 0, 0, 0, 0], [0, 2 * self.centre**0.5, 1, 0, 0] if self.root else [0, 1, 0, 0, 0]], float)
 
     @property
@@ -71,14 +82,15 @@ class _Window:
     """The visits of one range of ages, and the fixed effects that model them."""
 
     prefix: str
+    """The window's name and a colon, as it starts the names of parameters. It is empty for a single window."""
     landmarks: tuple[str, ...]
     visits: Visits
     time: _TimeScale
     design: Design
     child_values: Floats
-    """Children by columns: what multiplies the column's function of age."""
+    """Children by fixed effects. A column of the design is the child's value here times a polynomial in time."""
     powers: Floats
-    """Columns by powers of time, holding that function as a polynomial."""
+    """Fixed effects by powers of time: the coefficients of that polynomial."""
     degree: int
 
     def polynomials(self, values: Floats, coefficients: Floats) -> Floats:
@@ -88,35 +100,38 @@ class _Window:
     def landmark_of(self, polynomials: Floats, landmark: str) -> tuple[Floats, Floats]:
         """Find the age and value of each curve's peak or rebound, within the ages that were observed."""
         ages = self.time.at(self.visits.age)
-        place, height = turning_point(polynomials, _CURVATURE[landmark], ages.min(), ages.max())
-        return self.time.age(place), height
+        time, value = turning_point(polynomials, _CURVATURE[landmark], ages.min(), ages.max())
+        return self.time.age(time), value
 
     def mean_child(self, copies: float | None = None) -> Floats:
         """Give the average child's covariate values as one row, with `copies` of the allele if that is given."""
         values = self.child_values.mean(axis=0, keepdims=True)
         if copies is not None:
-            values[:, [own == "genotype" for own in self.design.covariates]] = copies
+            values[:, [covariate == "genotype" for covariate in self.design.covariates]] = copies
         return values
 
 
 def _window(prefix: str, landmarks: tuple[str, ...], visits: Visits, time: _TimeScale, degree: int) -> _Window:
     """Build the fixed effects of one age window: a polynomial in age, the covariates and the genotype's terms."""
-    base, cohorts = shared.adjustments(visits, visits.age - time.centre), visits.rows["cohort"]
+    base = shared.adjustments(visits, visits.age - time.centre)
+    cohorts = visits.rows["cohort"]
     slopes = {f"cohort={cohort}:age": cohort for cohort in cohorts.unique()}
-    curve, (level, slope) = list(zip(time.names, np.eye(_POWERS), strict=True))[: degree + 1], time.line
+    curve = list(zip(time.names, np.eye(_POWERS), strict=True))[: degree + 1]
+    (level, slope) = time.line
     terms = [(name or "intercept", "age", np.ones(visits.age.size), power) for name, power in curve]
     for name, origin, column in list(zip(base.names, base.covariates, base.matrix.T, strict=True))[1:]:
-        own = ((cohorts == slopes[name]).to_numpy(), slope) if name in slopes else (column, level)
-        terms.append((name, origin, *own))
+        value_and_power = ((cohorts == slopes[name]).to_numpy(), slope) if name in slopes else (column, level)
+        terms.append((name, origin, *value_and_power))
     if visits.allele:
         copies = shared.centred_genotype(visits) + visits.genotype[visits.starts].mean()
         for name, power in curve[: _GENOTYPE_DEGREE + 1]:
             terms.append((f"genotype:{name}".rstrip(":"), "genotype", copies, power))
     names, origins, columns, powers = zip(*terms, strict=True)
-    values, of_age = np.array(columns), np.vander(time.at(visits.age), _POWERS, increasing=True)
+    values = np.array(columns)
+    time_powers = np.vander(time.at(visits.age), _POWERS, increasing=True)
     means = np.add.reduceat(values, visits.starts, axis=1).T / np.bincount(visits.child)[:, None]
     for row, power in zip(values, powers, strict=True):
-        row *= of_age @ power
+        row *= time_powers @ power
     design = Design(values.T, names, origins)
     check_design(design, visits.measure, visits.response, visits.source, "ages")
     return _Window(prefix, landmarks, visits, time, design, means, np.array(powers), degree)
@@ -127,15 +142,15 @@ def _degree(visits: Visits, settings: MixedSettings) -> int:
 
     The default windows take a quartic, since a cubic misplaces the flat peak of infancy by weeks.
     """
-    has_room = not settings.window and visits.rows["age"].n_unique() >= _FEWEST_AGES_FOR_A_QUARTIC
-    return settings.degree or (4 if has_room else 3)
+    allows_quartic = not settings.window and visits.rows["age"].n_unique() >= _MIN_AGES_FOR_QUARTIC
+    return settings.degree or (4 if allows_quartic else 3)
 
 
 def _reason_not_to_fit(visits: Visits, degree: int) -> str | None:
     """Give the reason why these visits cannot support a mixed model of this degree, or None if they can."""
     followed = visits.rows.group_by("cohort", "id").agg(pl.col("age").n_unique())["age"].gt(2).sum()
-    if followed < _FEWEST_FOLLOWED:
-        return f"{followed} children were measured at three ages or more, where {_FEWEST_FOLLOWED} are needed"
+    if followed < _MIN_FOLLOWED:
+        return f"{followed} children were measured at three ages or more, where {_MIN_FOLLOWED} are needed"
     if (n_ages := visits.rows["age"].n_unique()) <= degree:
         return f"{n_ages} different ages are too few for --degree {degree}"
     problem = shared.too_few_carriers(visits) if visits.allele else None
@@ -152,14 +167,19 @@ def _windows(visits: Visits, settings: MixedSettings) -> tuple[Visits, list[_Win
     windows, skipped, used = [], [], np.zeros(visits.rows.height, bool)
     for prefix, landmarks, (low, high) in [("", tuple(_CURVATURE), settings.window)] if settings.window else plan:
         inside = (visits.age >= low) & (visits.age <= high)
-        degree = _degree(own := visits.take(inside), settings)
-        if problem := _reason_not_to_fit(own, degree):
+        window_visits = visits.take(inside)
+        degree = _degree(window_visits, settings)
+        if problem := _reason_not_to_fit(window_visits, degree):
             skipped.append(f"no curve is fitted from {low:g} to {high:g} years: {problem}.")
             continue
-        centre = round((own.age.min() + own.age.max()) / 2, 2) if settings.centre is None else settings.centre
+        centre = (
+            round((window_visits.age.min() + window_visits.age.max()) / 2, 2)
+            if settings.centre is None
+            else settings.centre
+        )
         # BMI moves fastest at the start of each default window, which a cubic in plain age cannot follow.
         time = _TimeScale(centre, root=not settings.window and degree >= 3)
-        windows.append(_window(prefix, landmarks, own, time, degree))
+        windows.append(_window(prefix, landmarks, window_visits, time, degree))
         used |= inside
     if not windows:
         raise InputError(
@@ -178,6 +198,7 @@ class _FittedWindow:
         self.fit, self.converged = fit_random_slopes(self.children, window.design.matrix, self.visits.response)
         spread = self.children.spread
         self.to_years = np.array([[1, (window.time.centre - self.children.centre) / spread], [0, 1 / spread]])
+        """Converts a line in standardised age to its value at the window's centre and its slope per year."""
         self.value_name = "bmi" if self.visits.measure.lower() == "bmi" else "value"
 
     def _measured(self, fitted: Floats) -> Floats:
@@ -190,26 +211,23 @@ class _FittedWindow:
 
     def landmarks(self) -> pl.DataFrame:
         """Tabulate the age and measurement at each landmark of each child's own predicted curve."""
-        polynomials, columns = (
-            self.window.polynomials(self.window.child_values, self.fit.coefficients),
-            dict[str, Floats](),
-        )
+        polynomials = self.window.polynomials(self.window.child_values, self.fit.coefficients)
+        columns = dict[str, Floats]()
         polynomials += self.fit.lines @ self.to_years.T @ self.window.time.line
         for landmark in self.window.landmarks:
-            age, height = self.window.landmark_of(polynomials, landmark)
-            columns |= {f"{landmark}_age": age, f"{landmark}_{self.value_name}": self._measured(height)}
+            age, value = self.window.landmark_of(polynomials, landmark)
+            columns |= {f"{landmark}_age": age, f"{landmark}_{self.value_name}": self._measured(value)}
         visits = pl.Series(f"{self.window.prefix.replace(':', '_')}visits", self.children.counts)
         return self.visits.children.select("id", "cohort").with_columns(visits, **columns).fill_nan(None)
 
     def curves(self) -> pl.DataFrame:
         """Tabulate the mean curve on a grid of ages, for each genotype if a variant was given."""
         ages, tables = shared.age_grid(self.visits.age), []
-        powers, name = np.vander(self.window.time.at(ages), _POWERS, increasing=True), self.window.prefix[:-1] or ALL
+        powers = np.vander(self.window.time.at(ages), _POWERS, increasing=True)
+        name = self.window.prefix[:-1] or ALL
         for copies in range(3) if self.visits.allele else [None]:
-            fitted, genotype = (
-                self._measured(powers @ self._mean_polynomial(copies)[0]),
-                ALL if copies is None else str(copies),
-            )
+            fitted = self._measured(powers @ self._mean_polynomial(copies)[0])
+            genotype = ALL if copies is None else str(copies)
             tables.append(pl.DataFrame({"window": name, "genotype": genotype, "age": ages, "fitted": fitted}))
         return pl.concat(tables)
 
@@ -236,10 +254,10 @@ class _FittedWindow:
         The change is taken about the mean genotype.
         """
         window = self.window
-        middle = self.visits.genotype[self.visits.starts].mean() if self.visits.allele else 0
-        values = np.vstack([window.mean_child(middle + change) for change in (0, -0.5, 0.5)])
-        age, height = window.landmark_of(window.polynomials(values, coefficients), landmark)
-        return np.array([age[0], self._measured(height)[0], np.log(age[2] / age[1]), height[2] - height[1]])
+        mean_genotype = self.visits.genotype[self.visits.starts].mean() if self.visits.allele else 0
+        values = np.vstack([window.mean_child(mean_genotype + change) for change in (0, -0.5, 0.5)])
+        age, value = window.landmark_of(window.polynomials(values, coefficients), landmark)
+        return np.array([age[0], self._measured(value)[0], np.log(age[2] / age[1]), value[2] - value[1]])
 
     def landmark_rows(self, landmark: str) -> list[shared.Row]:
         """Estimate a landmark, and the allele's effect on it, from the fixed effects.
@@ -249,9 +267,11 @@ class _FittedWindow:
         fit, matrix = self.fit, self.window.design.matrix
         residual = self.children.weighted((self.visits.response - matrix @ fit.coefficients)[:, None], fit.shrinkage)
         covariance = sandwich(fit.covariance / fit.residual_variance, self.children.totals(matrix * residual))
-        estimates, nudges = self._on_mean_curve(fit.coefficients, landmark), 1e-5 * np.sqrt(np.diag(fit.covariance))
-        nudged = np.array([self._on_mean_curve(fit.coefficients + own, landmark) for own in np.diag(nudges)])
-        errors = standard_errors((nudged - estimates).T / nudges, covariance)
+        estimates = self._on_mean_curve(fit.coefficients, landmark)
+        steps = 1e-5 * np.sqrt(np.diag(fit.covariance))
+        # The standard errors are by the delta method, with derivatives by finite differences.
+        perturbed = np.array([self._on_mean_curve(fit.coefficients + step, landmark) for step in np.diag(steps)])
+        errors = standard_errors((perturbed - estimates).T / steps, covariance)
         age, value = f"{landmark}_age", f"{landmark}_{self.value_name}"
         rows = [shared.estimate_row(name, estimates[i], errors[i]) for i, name in enumerate((age, value))]
         if self.visits.allele:
@@ -269,8 +289,12 @@ def check_mixed(visits: Visits, settings: MixedSettings) -> Result:
     """Report the data, and the children and visits in each window of age."""
     visits, windows, skipped = _windows(visits, settings)
     plan = [
-        ("window", " and ".join(own.landmarks), f"{own.visits.starts.size} children, {own.visits.rows.height} visits")
-        for own in windows
+        (
+            "window",
+            " and ".join(window.landmarks),
+            f"{window.visits.starts.size} children, {window.visits.rows.height} visits",
+        )
+        for window in windows
     ]
     return shared.checked(visits, plan, skipped)
 
@@ -284,10 +308,11 @@ def mixed(visits: Visits, settings: MixedSettings | None = None) -> Result:
     for fit in fits:
         landmarks = landmarks.join(fit.landmarks(), ["id", "cohort"], "left", maintain_order="left")
         for landmark in fit.window.landmarks if fit.window.degree > 1 else ():
-            rows += (own := fit.landmark_rows(landmark))
-            if not settings.window and shared.has_missing(own):
+            landmark_rows = fit.landmark_rows(landmark)
+            rows += landmark_rows
+            if not settings.window and shared.has_missing(landmark_rows):
                 warnings.append(f"the mean curves have no {landmark} in --{landmark}-window, so some estimates are NA.")
-    spans = " and ".join(f"{own.visits.age.min():.3g} to {own.visits.age.max():.3g}" for own in windows)
+    spans = " and ".join(f"{window.visits.age.min():.3g} to {window.visits.age.max():.3g}" for window in windows)
     methods = Methods(
         f"Over ages {spans} years, {visits.response_name} was fitted by REML (Bates et al. 2015) as a polynomial of "
         f"degree {max(own.degree for own in windows)} in {'the square root of ' * windows[0].time.root}age, with sex, "

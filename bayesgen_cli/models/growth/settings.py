@@ -10,17 +10,19 @@ Numbers = tuple[float, ...]
 POOLING = ("fixed", "random", "dl")
 BANDS = (0, 0.5, 1.5, 2.5, 3.5, 4.5, 5.5, 7, 9, 11, 13, 15, 18, 21)
 """The default edges of age bands, in years."""
-MOST_EDF = 20
+MAX_EDF = 20
 
 
-def _check_rising(settings: object, name: str, fewest: int, most: int, low: float = 0, high: float = 120) -> None:
-    """Stop unless a setting is None, or is `fewest` to `most` rising numbers within `low` and `high`."""
+def _check_rising(
+    settings: object, name: str, min_count: int, max_count: int, low: float = 0, high: float = 120
+) -> None:
+    """Stop unless a setting is None, or is `min_count` to `max_count` rising numbers within `low` and `high`."""
     values = getattr(settings, name)
     if values is None:
         return
     rising = all(first < second for first, second in pairwise(values))
-    if not (fewest <= len(values) <= most and rising and low <= values[0] and values[-1] <= high):
-        count = f"{fewest}" if fewest == most else f"{fewest} to {most:,}"
+    if not (min_count <= len(values) <= max_count and rising and low <= values[0] and values[-1] <= high):
+        count = f"{min_count}" if min_count == max_count else f"{min_count} to {max_count:,}"
         raise SettingError(f"{flag(name)} takes {count} rising numbers, between {low:g} and {high:g}.")
 
 
@@ -53,8 +55,8 @@ class LmsSettings:
         check_ranges(self, age_power=(0.1, 2))
         if self.bootstraps:
             check_ranges(self, bootstraps=(20, 100_000))
-        if self.edf is not None and not (len(self.edf) == 3 and all(2 <= own <= MOST_EDF for own in self.edf)):
-            raise SettingError(f"--edf takes three numbers, for L, M and S, each from 2 to {MOST_EDF}.")
+        if self.edf is not None and not (len(self.edf) == 3 and all(2 <= value <= MAX_EDF for value in self.edf)):
+            raise SettingError(f"--edf takes three numbers, for L, M and S, each from 2 to {MAX_EDF}.")
 
 
 @dataclass(frozen=True)

@@ -13,10 +13,12 @@ from bayesgen_cli.data.result import SUMMARY_SCHEMA, Result
 from bayesgen_cli.models.findings import Finding, findings_result
 from bayesgen_kernels.arrays import Floats
 
-FEWEST_CHILDREN = 20
-FEWEST_CARRIERS = 10
+MIN_CHILDREN = 20
+"""No regression or curve is fitted to fewer children than this."""
+MIN_CARRIERS = 10
 """A sandwich variance is unreliable if fewer children than this differ from the usual genotype."""
-_WIDEST_LOG_MARGIN = 200
+_MAX_LOG_MARGIN = 200
+"""The half-width of an interval on the log scale is capped at this, so that its exponential stays finite."""
 Row = dict[str, object]
 
 
@@ -39,24 +41,25 @@ def centred_genotype(visits: Visits) -> Floats:
 def too_few_carriers(visits: Visits) -> str | None:
     """Say what is wrong if too few children differ from their cohort's median genotype, and else give None."""
     differs = (pl.col("genotype") - pl.col("genotype").median().over("cohort")).abs() >= 0.5
-    if (count := visits.children.select(differs.sum()).item()) >= FEWEST_CARRIERS:
+    if (count := visits.children.select(differs.sum()).item()) >= MIN_CARRIERS:
         return None
-    return f"only {count} children differ from their cohort's usual genotype, where {FEWEST_CARRIERS} are needed"
+    return f"only {count} children differ from their cohort's usual genotype, where {MIN_CARRIERS} are needed"
 
 
 def adjustments(visits: Visits, time: Floats | None = None) -> Design:
     """Build the design of intercept, sex, cohort and covariates, and with `time` each cohort's slope too."""
-    cohorts, pairs = visits.rows["cohort"], set(visits.children.select("cohort", "sex").unique().rows())
+    cohorts = visits.rows["cohort"]
+    pairs = set(visits.children.select("cohort", "sex").unique().rows())
     if len(dict(pairs)) == len(pairs) > 1:
         # No cohort has both sexes, so sex already tells the first of each sex apart.
         firsts = list({sex: cohort for cohort, sex in sorted(pairs, reverse=True)}.values())
         cohorts = cohorts.replace(firsts, firsts[0])
-    given = [own for own in (visits.rows["sex"], cohorts, *visits.covariates) if own.n_unique() > 1]
+    covariates = [column for column in (visits.rows["sex"], cohorts, *visits.covariates) if column.n_unique() > 1]
     if time is not None and len(dict(pairs)) > 1:
         followed = visits.rows.group_by("cohort").agg(pl.col("age").n_unique()).filter(pl.col("age") > 1)
         for cohort in sorted_levels(followed["cohort"])[1:]:
-            given.append(pl.Series(f"cohort={cohort}:age", (visits.rows["cohort"] == cohort).to_numpy() * time))
-    return build_design(given, np.ones(visits.rows.height, bool), visits.source)
+            covariates.append(pl.Series(f"cohort={cohort}:age", (visits.rows["cohort"] == cohort).to_numpy() * time))
+    return build_design(covariates, np.ones(visits.rows.height, bool), visits.source)
 
 
 def age_grid(ages: Floats) -> Floats:
@@ -79,7 +82,8 @@ def _tested(estimate: float, sd: float, df: float | None) -> tuple[float, float,
     """
     if df is None:
         return sd, Z_95 * sd, estimate / sd
-    sd, scale = sd * np.sqrt(1 + 1 / df), (8 * df + 1) / (8 * df + 3) * np.sqrt(df)
+    sd = sd * np.sqrt(1 + 1 / df)
+    scale = (8 * df + 1) / (8 * df + 3) * np.sqrt(df)
     margin = sd * np.sqrt(df * np.expm1((Z_95 / scale) ** 2))
     return sd, margin, np.sign(estimate) * scale * np.sqrt(np.log1p((estimate / sd) ** 2 / df))
 
@@ -98,9 +102,9 @@ def estimate_row(
 def percent_row(name: str, log_ratio: float, sd: float, df: float) -> Row:
     """Make a tested row for a log ratio, expressed as a percentage change."""
     sd, margin, z = _tested(log_ratio, sd, df)
-    estimate, lower, upper = 100 * np.expm1(log_ratio + min(margin, _WIDEST_LOG_MARGIN) * np.array([0, -1, 1]))
-    shown = {"estimate": estimate, "sd": (100 + estimate) * sd, "lower": lower, "upper": upper}
-    return {"parameter": name, **shown, "z": z}
+    estimate, lower, upper = 100 * np.expm1(log_ratio + min(margin, _MAX_LOG_MARGIN) * np.array([0, -1, 1]))
+    percentages = {"estimate": estimate, "sd": (100 + estimate) * sd, "lower": lower, "upper": upper}
+    return {"parameter": name, **percentages, "z": z}
 
 
 def has_missing(rows: Sequence[Row]) -> bool:
@@ -124,7 +128,8 @@ def checked(visits: Visits, plan: Sequence[Finding], warnings: Sequence[str] = (
     """Make the result that `check` prints: the data, each cohort, and then `plan`."""
     findings: list[Finding] = [("data", item, value) for item, value in describe(visits).items() if value is not None]
     for (cohort,), rows in visits.rows.group_by("cohort", maintain_order=True):
-        ages, copies = rows["age"].to_numpy(), rows.unique("id")["genotype"].drop_nulls().to_numpy()
+        ages = rows["age"].to_numpy()
+        copies = rows.unique("id")["genotype"].drop_nulls().to_numpy()
         text = f"{rows['id'].n_unique()} children, {rows.height} visits, ages {ages.min():.3g} to {ages.max():.3g}"
         findings.append(
             ("cohort", cohort, text + (f", allele frequency {copies.mean() / 2:.3f}" if copies.size else ""))

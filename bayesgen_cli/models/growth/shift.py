@@ -1,6 +1,8 @@
 """A shift of developmental age and an age by genotype interaction, fitted together (after Sovio et al. 2011).
 
 y = f_sex(t exp(delta g)) + g (b0 + b1 t) + cohort (c0 + c1 t) + covariates + child (u0 + u1 t) + e
+
+Here t is age, g is the centred genotype, f is a penalised spline, and delta is the log shift per allele.
 """
 
 from dataclasses import dataclass
@@ -15,19 +17,26 @@ from bayesgen_cli.data.result import Methods, Result
 from bayesgen_cli.linalg.newton import maximise
 from bayesgen_cli.lmm.reml.random_slopes import RandomSlopes, fit_random_slopes, sandwich, standard_errors
 from bayesgen_cli.models.growth import shared
-from bayesgen_cli.models.growth.splines import PENALTY, SIZE, SplineBasis, choose_smoothing
+from bayesgen_cli.models.growth.splines import N_SPLINES, PENALTY, SplineBasis, choose_smoothing
 from bayesgen_kernels.arrays import Floats, Ints
 
-_FEWEST_CHILDREN, _FEWEST_AGES, _BLOCK = 50, 5, 256
-_MOST_STEPS, _MOST_HALVINGS, _TOLERANCE = 60, 12, 1e-6
-_LARGEST_SHIFT = 0.5
+# The fit needs this many genotyped children, and this many different ages in each sex.
+_MIN_CHILDREN = 50
+_MIN_AGES = 5
+_BLOCK = 256
+"""The number of children in a `_Block`."""
+# These end the Gauss-Newton iteration.
+_MAX_ITERATIONS = 60
+_MAX_HALVINGS = 12
+_TOLERANCE = 1e-6
+_MAX_SHIFT = 0.5
 """A fit whose log shift per allele passes this has diverged."""
-_LARGEST_STEP = 0.1
+_MAX_STEP = 0.1
 """One Gauss-Newton step may change the log shift by at most this."""
-_LARGEST_SE = 0.2
+_MAX_SE = 0.2
 """With a larger standard error of the log shift, it cannot be told from the interaction, and the fit fails."""
 _GENETIC = slice(-3, None)
-"""The places of b0, b1 and delta among the parameters."""
+"""The indices of b0, b1 and delta among the parameters."""
 
 
 @dataclass(frozen=True)
@@ -40,8 +49,9 @@ class _Block:
     genotype: Floats
     response: Floats
     linear: Floats
-    places: Ints
-    """The places of the block's columns: among the parameters, and then the residual's."""
+    """The terms that enter linearly, as terms by visits: the standardised adjustments, g and g t."""
+    indices: Ints
+    """The index of each of the block's columns among the parameters. The residual's comes after them all."""
 
 
 class _ShiftModel:
@@ -49,38 +59,40 @@ class _ShiftModel:
 
     def __init__(self, visits: Visits) -> None:
         self.age, genotype = visits.age, shared.centred_genotype(visits)
-        self.level, self.unit = visits.response.mean(), visits.response.std()
-        response = (visits.response - self.level) / self.unit
+        self.response_mean = visits.response.mean()
+        self.response_sd = visits.response.std()
+        response = (visits.response - self.response_mean) / self.response_sd
         self.basis, self.children = SplineBasis(self.age.min(), self.age.max()), RandomSlopes(visits.starts, self.age)
         self.sexes = visits.rows["sex"].unique().sort().to_list()
         self.of_sex = [(visits.rows["sex"] == sex).to_numpy() for sex in self.sexes]
         design = shared.adjustments(visits, self.children.time)
         names, origins = (*design.names, "genotype"), (*design.covariates, "genotype")
-        whole = Design(np.column_stack([design.matrix, genotype]), names, origins)
-        check_design(whole, visits.measure, response, visits.source, "ages")
+        with_genotype = Design(np.column_stack([design.matrix, genotype]), names, origins)
+        check_design(with_genotype, visits.measure, response, visits.source, "ages")
         adjusting = design.matrix[:, len(self.sexes) :]
-        means, spreads = adjusting.mean(axis=0), adjusting.std(axis=0)
-        self.n_splines = SIZE * len(self.sexes)
+        means, sds = adjusting.mean(axis=0), adjusting.std(axis=0)
+        self.n_splines = N_SPLINES * len(self.sexes)
         self.penalty = np.pad(np.kron(np.eye(len(self.sexes)), PENALTY), (0, adjusting.shape[1] + 3))
         self.blocks, self.rows = list[_Block](), list[Ints]()
-        for sex, own in enumerate(self.of_sex):
-            places = np.r_[sex * SIZE : (sex + 1) * SIZE, self.n_splines : len(self.penalty) + 1]
-            members = np.flatnonzero(own)
+        for sex, is_of_sex in enumerate(self.of_sex):
+            indices = np.r_[sex * N_SPLINES : (sex + 1) * N_SPLINES, self.n_splines : len(self.penalty) + 1]
+            members = np.flatnonzero(is_of_sex)
             starts = np.flatnonzero(np.diff(visits.child[members], prepend=-1))
             for rows in np.split(members, starts[_BLOCK::_BLOCK]):
                 age, copies = self.age[rows], genotype[rows]
                 children = RandomSlopes(np.flatnonzero(np.diff(visits.child[rows], prepend=-1)), age, self.children)
-                linear = np.column_stack([(adjusting[rows] - means) / spreads, copies, copies * age]).T.copy()
-                self.blocks.append(_Block(sex, children, age, copies, response[rows], linear, places))
+                linear = np.column_stack([(adjusting[rows] - means) / sds, copies, copies * age]).T.copy()
+                self.blocks.append(_Block(sex, children, age, copies, response[rows], linear, indices))
                 self.rows.append(rows)
 
     def linearise(self, block: _Block, parameters: Floats) -> Floats:
         """Give a block's visits by columns: the fit's derivative in each parameter, and then the residual."""
-        ages, own = block.age * np.exp(parameters[-1] * block.genotype), parameters[block.places[:-1]]
-        columns = np.empty((ages.size, block.places.size), order="F")
-        columns[:, :SIZE], columns[:, SIZE:-2] = self.basis.at(ages), block.linear.T
-        columns[:, -2] = block.genotype * (self.basis.by_log_age(ages) @ own[:SIZE])
-        columns[:, -1] = block.response - columns[:, :-2] @ own[:-1]
+        ages = block.age * np.exp(parameters[-1] * block.genotype)
+        block_parameters = parameters[block.indices[:-1]]
+        columns = np.empty((ages.size, block.indices.size), order="F")
+        columns[:, :N_SPLINES], columns[:, N_SPLINES:-2] = self.basis.at(ages), block.linear.T
+        columns[:, -2] = block.genotype * (self.basis.by_log_age(ages) @ block_parameters[:N_SPLINES])
+        columns[:, -1] = block.response - columns[:, :-2] @ block_parameters[:-1]
         return columns
 
     def products(self, parameters: Floats, relative: Floats) -> Floats:
@@ -90,18 +102,19 @@ class _ShiftModel:
         """
         cross = np.zeros((parameters.size + 1,) * 2)
         for block in self.blocks:
-            moments = block.children.moments(columns := self.linearise(block, parameters))
+            columns = self.linearise(block, parameters)
+            moments = block.children.moments(columns)
             within = np.tensordot(moments, block.children.shrinkage(relative)[0] @ moments, ((0, 1), (0, 1)))
-            cross[np.ix_(block.places, block.places)] += columns.T @ columns - within
+            cross[np.ix_(block.indices, block.indices)] += columns.T @ columns - within
         return cross
 
     def scores(self, parameters: Floats, relative: Floats) -> Floats:
         """Give each child's score, as children by parameters."""
         scores = [np.zeros((block.children.starts.size, parameters.size)) for block in self.blocks]
-        for block, own in zip(self.blocks, scores, strict=True):
+        for block, block_scores in zip(self.blocks, scores, strict=True):
             columns, children = self.linearise(block, parameters), block.children
             residual = children.weighted(columns[:, -1:], children.shrinkage(relative)[0])
-            own[:, block.places[:-1]] = children.totals(columns[:, :-1] * residual)
+            block_scores[:, block.indices[:-1]] = children.totals(columns[:, :-1] * residual)
         return np.vstack(scores)
 
 
@@ -123,7 +136,7 @@ def _working_covariance(model: _ShiftModel, ridge: Floats) -> tuple[Floats, floa
     parameters += np.linalg.solve(cross[:-1, :-1] + 0.1 * model.penalty + ridge, cross[:-1, -1])
     for block, rows in zip(model.blocks, model.rows, strict=True):
         residual[rows] = model.linearise(block, parameters)[:, -1]
-    if np.count_nonzero(model.children.counts > 2) < shared.FEWEST_CHILDREN:
+    if np.count_nonzero(model.children.counts > 2) < shared.MIN_CHILDREN:
         return independent, float(residual.var())
     fit, _ = fit_random_slopes(model.children, np.ones((residual.size, 1)), residual)
     return fit.relative, fit.residual_variance
@@ -131,10 +144,12 @@ def _working_covariance(model: _ShiftModel, ridge: Floats) -> tuple[Floats, floa
 
 def _fit(model: _ShiftModel) -> _ShiftFit:
     """Minimise the penalised generalised sum of squares by Gauss-Newton, and give the sandwich covariance."""
-    parameters, ridge = np.zeros(len(model.penalty)), 1e-7 * np.eye(len(model.penalty))
+    parameters = np.zeros(len(model.penalty))
+    ridge = 1e-7 * np.eye(len(model.penalty))
     relative, variance = _working_covariance(model, ridge)
     # With the splines at 0, delta's column is 0 too, so this is the linear fit with no shift.
-    cross, ridge = model.products(parameters, relative) / variance, ridge / variance
+    cross = model.products(parameters, relative) / variance
+    ridge = ridge / variance
     penalty = choose_smoothing(cross[:-1, :-1] + ridge, cross[:-1, -1], model.penalty) * model.penalty + ridge
     parameters += np.linalg.solve(cross[:-1, :-1] + penalty, cross[:-1, -1])
 
@@ -144,7 +159,7 @@ def _fit(model: _ShiftModel) -> _ShiftFit:
 
     def propose(parameters: Floats, cross: Floats) -> tuple[Floats, Floats]:
         gradient = cross[:-1, -1] - penalty @ parameters
-        if abs(parameters[-1]) > _LARGEST_SHIFT:
+        if abs(parameters[-1]) > _MAX_SHIFT:
             return gradient, np.zeros(gradient.size)
         return gradient, np.asarray(np.linalg.solve(cross[:-1, :-1] + penalty, gradient))
 
@@ -153,39 +168,43 @@ def _fit(model: _ShiftModel) -> _ShiftFit:
         propose,
         parameters,
         tolerance=_TOLERANCE,
-        max_steps=_MOST_STEPS,
-        max_halvings=_MOST_HALVINGS,
-        step_size=lambda step: abs(step[-1]) / _LARGEST_STEP,
+        max_steps=_MAX_ITERATIONS,
+        max_halvings=_MAX_HALVINGS,
+        step_size=lambda step: abs(step[-1]) / _MAX_STEP,
     )
     bread = np.asarray(np.linalg.inv(best.state[:-1, :-1] + penalty))
     covariance = sandwich(bread, model.scores(best.parameters, relative) / variance)
-    return _ShiftFit(best.parameters, covariance, best.converged and abs(best.parameters[-1]) <= _LARGEST_SHIFT)
+    return _ShiftFit(best.parameters, covariance, best.converged and abs(best.parameters[-1]) <= _MAX_SHIFT)
 
 
 def _by_age(model: _ShiftModel, fit: _ShiftFit, visits: Visits) -> dict[str, pl.DataFrame]:
     """Tabulate the per-allele effect at each age, split into shift and interaction, and each genotype's curve."""
-    ages, (level, slope, delta) = shared.age_grid(model.age), fit.parameters[_GENETIC]
-    splines = fit.parameters[: model.n_splines].reshape(-1, SIZE)
-    shares, by_log_age = np.mean(model.of_sex, axis=1), model.basis.by_log_age(ages)
-    pace = by_log_age @ (shares @ splines)
+    ages = shared.age_grid(model.age)
+    (intercept, slope, delta) = fit.parameters[_GENETIC]
+    splines = fit.parameters[: model.n_splines].reshape(-1, N_SPLINES)
+    sex_fractions = np.mean(model.of_sex, axis=1)
+    by_log_age = model.basis.by_log_age(ages)
+    slope_in_log_age = by_log_age @ (sex_fractions @ splines)
     gradient = np.zeros((ages.size, fit.parameters.size))
-    gradient[:, : model.n_splines] = delta * np.kron(shares, by_log_age)
-    gradient[:, _GENETIC] = np.column_stack([np.ones(ages.size), ages, pace])
+    gradient[:, : model.n_splines] = delta * np.kron(sex_fractions, by_log_age)
+    gradient[:, _GENETIC] = np.column_stack([np.ones(ages.size), ages, slope_in_log_age])
     effects = {
-        "beta": delta * pace + level + slope * ages,
+        "beta": delta * slope_in_log_age + intercept + slope * ages,
         "se": standard_errors(gradient, fit.covariance),
-        "from_shift": delta * pace,
-        "from_interaction": level + slope * ages,
+        "from_shift": delta * slope_in_log_age,
+        "from_interaction": intercept + slope * ages,
     }
     curves = []
-    for sex, own in zip(model.sexes, splines, strict=True):
+    for sex, coefficients in zip(model.sexes, splines, strict=True):
         for copies in range(3):
             centred = copies - visits.genotype[visits.starts].mean()
-            fitted = model.basis.at(ages * np.exp(delta * centred)) @ own + centred * effects["from_interaction"]
-            fitted = model.level + model.unit * fitted
+            fitted = (
+                model.basis.at(ages * np.exp(delta * centred)) @ coefficients + centred * effects["from_interaction"]
+            )
+            fitted = model.response_mean + model.response_sd * fitted
             fitted = np.exp(fitted) if visits.logged else fitted
             curves.append(pl.DataFrame({"sex": sex, "genotype": str(copies), "age": ages, "fitted": fitted}))
-    table = pl.DataFrame({"age": ages} | {name: model.unit * values for name, values in effects.items()})
+    table = pl.DataFrame({"age": ages} | {name: model.response_sd * values for name, values in effects.items()})
     return {"age_effects": table, "curves": pl.concat(curves)}
 
 
@@ -193,9 +212,9 @@ def _usable(visits: Visits) -> Visits:
     """Keep the genotyped children, and stop if they, their ages or the carriers are too few."""
     visits = shared.with_genotypes(visits)
     n_ages = visits.rows.group_by("sex").agg(pl.col("age").n_unique())["age"].to_numpy().min()
-    if visits.starts.size < _FEWEST_CHILDREN or n_ages < _FEWEST_AGES:
+    if visits.starts.size < _MIN_CHILDREN or n_ages < _MIN_AGES:
         raise InputError(
-            f"{visits.source}: a shift needs {_FEWEST_CHILDREN} genotyped children and {_FEWEST_AGES} different ages "
+            f"{visits.source}: a shift needs {_MIN_CHILDREN} genotyped children and {_MIN_AGES} different ages "
             f"in each sex, and there are {visits.starts.size} and {n_ages}. Use `growth by-age`."
         )
     if problem := shared.too_few_carriers(visits):
@@ -212,18 +231,22 @@ def check_shift(visits: Visits) -> Result:
 def shift(visits: Visits) -> Result:
     """Estimate how much each allele advances developmental age, and its separate effect on the level and slope."""
     visits = _usable(visits)
-    fit = _fit(model := _ShiftModel(visits))
-    (level, slope, delta), errors = fit.parameters[_GENETIC], np.sqrt(np.diag(fit.covariance)[_GENETIC])
+    model = _ShiftModel(visits)
+    fit = _fit(model)
+    (intercept, slope, delta) = fit.parameters[_GENETIC]
+    errors = np.sqrt(np.diag(fit.covariance)[_GENETIC])
     failures, df = [], shared.sandwich_df(visits)
-    if not fit.converged or errors[2] > _LARGEST_SE:
+    if not fit.converged or errors[2] > _MAX_SE:
         failures.append(
             "the shift cannot be told from the interaction: that takes a curve with clear bends, such as BMI's peak "
             "and rebound. Give more children or a wider range of ages, or use `growth by-age`."
         )
     rows = [
         shared.percent_row("shift_percent", delta, errors[2], df),
-        shared.estimate_row("genotype_by_age", model.unit * slope, model.unit * errors[1], True, df),
-        shared.estimate_row("genotype_at_birth", model.unit * level, model.unit * errors[0], True, df),
+        shared.estimate_row("genotype_by_age", model.response_sd * slope, model.response_sd * errors[1], True, df),
+        shared.estimate_row(
+            "genotype_at_birth", model.response_sd * intercept, model.response_sd * errors[0], True, df
+        ),
     ]
     methods = Methods(
         f"A shift in developmental age and an age by genotype interaction, per copy of {visits.allele}, were fitted "
@@ -233,8 +256,8 @@ def shift(visits: Visits) -> Result:
         ("sovio2011", "eilers1996"),
     )
     tables = {"summary": shared.summary_table(rows), **_by_age(model, fit, visits)}
-    pace = tables["age_effects"]["from_shift"].to_numpy()
-    turns = (pace > 0).any() and (pace < 0).any()
+    from_shift = tables["age_effects"]["from_shift"].to_numpy()
+    has_turning_point = (from_shift > 0).any() and (from_shift < 0).any()
     warning = "the curve has no peak or rebound at these ages, so only its bends tell the shift from the interaction."
-    warnings = () if turns or failures else (warning,)
+    warnings = () if has_turning_point or failures else (warning,)
     return Result(tables, {}, visits.dropped, methods, tuple(failures), warnings, shared.describe(visits))

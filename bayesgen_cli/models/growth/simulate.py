@@ -46,18 +46,19 @@ def typical_log_bmi(age: Floats) -> Floats:
 
 def _landmark_effects(plan: GrowthCohorts, slope: float) -> dict[str, float]:
     """Give the ages of the landmarks, and their changes per allele in percent, for children with this mean `slope`."""
-    age, (nodes, weights) = np.geomspace(_YOUNGEST, _OLDEST, 20_001), np.polynomial.hermite_e.hermegauss(5)
-    found = []
+    age = np.geomspace(_YOUNGEST, _OLDEST, 20_001)
+    (nodes, weights) = np.polynomial.hermite_e.hermegauss(5)
+    landmarks = []
     for copies in (-0.5, 0.5, 0):
         tempo = np.exp(np.log1p(plan.shift / 100) * copies + _TEMPO_SD * nodes)
         curve = np.average(typical_log_bmi(np.outer(age, tempo)), axis=1, weights=weights)
         curve += copies * (plan.at_birth + plan.interaction * age) + slope * age
         infancy = age.searchsorted(1.5)
         turns = [curve[:infancy].argmax(), infancy + curve[infancy:].argmin()]
-        found.append(np.column_stack([np.log(age[turns]), curve[turns]]).ravel())
+        landmarks.append(np.column_stack([np.log(age[turns]), curve[turns]]).ravel())
     names = [f"{landmark}_{what}_percent" for landmark in ("peak", "rebound") for what in ("age", "bmi")]
-    ages = dict(zip(("peak_age", "rebound_age"), np.exp(found[2][::2]), strict=True))
-    return dict(zip(names, 100 * np.expm1(found[1] - found[0]), strict=True)) | ages
+    ages = dict(zip(("peak_age", "rebound_age"), np.exp(landmarks[2][::2]), strict=True))
+    return dict(zip(names, 100 * np.expm1(landmarks[1] - landmarks[0]), strict=True)) | ages
 
 
 def as_visits(data: pl.DataFrame) -> Visits:
@@ -83,15 +84,15 @@ def simulate_growth(plan: GrowthCohorts, seed: int) -> Result:
         noise[:, visit] = 0.5 * noise[:, visit - 1] + 0.75**0.5 * noise[:, visit]
     genetic = centred * (plan.at_birth + plan.interaction * age)
     bmi = np.exp(typical_log_bmi(age * tempo) + genetic + level[:, None] + slope[:, None] * age + noise)
-    came = rng.random(age.shape) < _ATTENDANCE
-    came[np.arange(n), rng.integers(plan.visits, size=n)] = True
-    child = np.nonzero(came)[0]
+    attended = rng.random(age.shape) < _ATTENDANCE
+    attended[np.arange(n), rng.integers(plan.visits, size=n)] = True
+    child = np.nonzero(attended)[0]
     data = pl.select(
         id="child" + pl.Series(child + 1).cast(pl.String),
         cohort="cohort" + pl.Series(cohort[child] + 1).cast(pl.String),
         sex=pl.Series(["female", "male"]).gather(male[child].astype(np.int64)),
-        age=pl.Series(age[came]),
-        bmi=pl.Series(bmi[came].round(3)),
+        age=pl.Series(age[attended]),
+        bmi=pl.Series(bmi[attended].round(3)),
         genotype=pl.Series(copies[child]),
     )
     truth = {"shift_percent": plan.shift, "genotype_by_age": plan.interaction, "genotype_at_birth": plan.at_birth}

@@ -8,13 +8,13 @@ from bayesgen_kernels.arrays import Floats
 
 _INTERVALS = 20
 """The knots are many, so that the penalty and not their number sets the smoothness."""
-SIZE = _INTERVALS + 3
-PENALTY = np.diff(np.eye(SIZE), 2, axis=0).T @ np.diff(np.eye(SIZE), 2, axis=0)
+N_SPLINES = _INTERVALS + 3
+PENALTY = np.diff(np.eye(N_SPLINES), 2, axis=0).T @ np.diff(np.eye(N_SPLINES), 2, axis=0)
 """The sum of squared second differences of the coefficients, as a matrix."""
-# The four B-splines that are not 0 in an interval, as polynomials in the place within it.
+# The four B-splines that are not 0 in an interval, as polynomials in the position within it.
 _PIECES = np.array([[1, 4, 1, 0], [-3, 0, 3, 0], [3, -6, 3, 0], [-1, 3, -3, 1]]) / 6
 _SLOPES = _PIECES[1:] * np.arange(1, 4)[:, None]
-_RELATIVE_WEIGHTS = np.logspace(-6, 7, 521)
+_RELATIVE_SMOOTHING = np.logspace(-6, 7, 521)
 """The grid of smoothing parameters, 40 to a decade, relative to the scale of the data."""
 
 
@@ -30,22 +30,22 @@ class SplineBasis:
     def _step(self) -> float:
         return (self.oldest**self.power - self.youngest**self.power) / _INTERVALS
 
-    def _spread(self, ages: Floats, pieces: Floats) -> Floats:
+    def _evaluate(self, ages: Floats, pieces: Floats) -> Floats:
         """Evaluate the basis as ages by functions, from the polynomial `pieces` of an interval's four B-splines."""
-        places = (ages**self.power - self.youngest**self.power) / self._step
-        first = np.clip(places, 0, _INTERVALS - 1).astype(np.int64)
-        matrix = np.zeros((ages.size, SIZE))
-        values = np.vander(places - first, len(pieces), increasing=True) @ pieces
+        positions = (ages**self.power - self.youngest**self.power) / self._step
+        first = np.clip(positions, 0, _INTERVALS - 1).astype(np.int64)
+        matrix = np.zeros((ages.size, N_SPLINES))
+        values = np.vander(positions - first, len(pieces), increasing=True) @ pieces
         np.put_along_axis(matrix, first[:, None] + np.arange(4), values, axis=1)
         return matrix
 
     def at(self, ages: Floats) -> Floats:
         """Give the basis as ages by splines. Past either end, the last cubic continues."""
-        return self._spread(ages, _PIECES)
+        return self._evaluate(ages, _PIECES)
 
     def by_log_age(self, ages: Floats) -> Floats:
         """Give the derivative of `at` with respect to log age."""
-        return self._spread(ages, _SLOPES) * (self.power * ages**self.power / self._step)[:, None]
+        return self._evaluate(ages, _SLOPES) * (self.power * ages**self.power / self._step)[:, None]
 
 
 def choose_smoothing(gram: Floats, moments: Floats, penalty: Floats = PENALTY, edf: float | None = None) -> float:
@@ -55,15 +55,15 @@ def choose_smoothing(gram: Floats, moments: Floats, penalty: Floats = PENALTY, e
     each weight that is tried costs a sum.
     """
     penalised = np.diag(penalty) > 0
-    unit = np.diag(gram)[penalised].sum() / np.trace(penalty)
-    whiten = np.linalg.inv(np.linalg.cholesky(gram + unit * penalty))
-    roughness, eigenvectors = np.linalg.eigh(unit * whiten @ penalty @ whiten.T)
+    scale = np.diag(gram)[penalised].sum() / np.trace(penalty)
+    whiten = np.linalg.inv(np.linalg.cholesky(gram + scale * penalty))
+    roughness, eigenvectors = np.linalg.eigh(scale * whiten @ penalty @ whiten.T)
     roughness = np.where(roughness < 1e-11, 0, np.minimum(roughness, 1))
-    precisions = 1 - roughness + _RELATIVE_WEIGHTS[:, None] * roughness
+    precisions = 1 - roughness + _RELATIVE_SMOOTHING[:, None] * roughness
     if edf is not None:
-        degrees = ((1 - roughness) / precisions).sum(axis=1)
-        return unit * float(np.exp(np.interp(-edf, -degrees, np.log(_RELATIVE_WEIGHTS))))
+        edfs = ((1 - roughness) / precisions).sum(axis=1)
+        return scale * float(np.exp(np.interp(-edf, -edfs, np.log(_RELATIVE_SMOOTHING))))
     squares = (eigenvectors.T @ whiten @ moments) ** 2
     # Only penalised directions: the rest add a constant, which may be large enough to swamp them in rounding.
-    terms = (squares / precisions - np.log(precisions / _RELATIVE_WEIGHTS[:, None]))[:, roughness > 0]
-    return unit * float(_RELATIVE_WEIGHTS[terms.sum(axis=1).argmax()])
+    terms = (squares / precisions - np.log(precisions / _RELATIVE_SMOOTHING[:, None]))[:, roughness > 0]
+    return scale * float(_RELATIVE_SMOOTHING[terms.sum(axis=1).argmax()])

@@ -107,7 +107,7 @@ def test_pairs_give_the_paired_t_test_even_when_one_is_missing_whole(rng):
 
 def test_single_precision_moves_no_effect_by_a_thousandth_of_its_error(small, monkeypatch):
     double = refree_ewas(*labelled(*small[:2])).tables["assoc"]
-    monkeypatch.setattr("bayesgen_cli.models.ewas.robust._LARGE", 0)
+    monkeypatch.setattr("bayesgen_cli.models.ewas.robust._SINGLE_PRECISION_ABOVE", 0)
     single = refree_ewas(*labelled(*small[:2])).tables["assoc"]
     assert 0 < ((single["beta"] - double["beta"]).abs() / double["se"]).max() < 1e-3
 
