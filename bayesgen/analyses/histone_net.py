@@ -10,7 +10,7 @@ from bayesgen.inputs.common import OutputOptions, SamplerOptions, ShardOption, s
 from bayesgen.inputs.histone_marks import MarkOptions, check_mark_options, load_marks
 from bayesgen.options import File, Plain, Switch, choice, file, integer, number, switch
 from bayesgen.run import Run
-from bayesgen_cli.models.histone.settings import CHOICES, FASTER_SUMMED, NetworkSettings
+from bayesgen_cli.models.histone.settings import CHOICES, MAX_DEFAULT_EXACT_MARKS, NetworkSettings
 
 if TYPE_CHECKING:
     from bayesgen_cli.data.result import Result
@@ -40,7 +40,7 @@ class NetworkOptions(MarkOptions, SamplerOptions, OutputOptions):
     prior_sd: Plain[float] = number("Of an edge's log odds ratio.", NetworkSettings.prior_sd)
     form: Plain[str] = _setting("form", "Whether states are centred on each mark's frequency.")
     constant: Plain[str] = _setting(
-        "constant", f"How the normalising constant is found. auto is exact up to {FASTER_SUMMED} marks."
+        "constant", f"How the normalising constant is found. auto is exact up to {MAX_DEFAULT_EXACT_MARKS} marks."
     )
     shard: ShardOption = shard_option("chains")
 

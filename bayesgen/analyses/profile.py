@@ -28,7 +28,7 @@ from bayesgen.options import (
 )
 from bayesgen.run import Run
 from bayesgen_cli.base.errors import SettingError
-from bayesgen_cli.models.profile.settings import MOST_FOR_PAIRS, ProfileSettings
+from bayesgen_cli.models.profile.settings import MAX_SUBJECTS_FOR_PAIRS, ProfileSettings
 
 _EXAMPLES = """
     bayesgen profile --data survey.tsv --outcome diabetes --confounders age,sex --out risk
@@ -61,7 +61,7 @@ class ProfileOptions(_TableOptions, CaseOptions, MissingCodeOptions, GenotypeOpt
     alpha: Plain[float | None] = number("The concentration: more favours more clusters.", shown_default="estimated")
     start_clusters: Plain[int] = integer("Where each chain starts.", ProfileSettings.start_clusters)
     predict: File = file("New subjects' profiles, laid out as --data.")
-    similarity: Switch = switch(f"List every pair's chance of one cluster, for up to {MOST_FOR_PAIRS:,}.")
+    similarity: Switch = switch(f"List every pair's chance of one cluster, for up to {MAX_SUBJECTS_FOR_PAIRS:,}.")
     shard: ShardOption = shard_option("chains")
 
 

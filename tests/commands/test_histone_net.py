@@ -175,8 +175,8 @@ def test_a_poor_expansion_fails_the_run(monkeypatch):
 
 
 def test_an_unsettled_expansion_is_not_used(monkeypatch):
-    monkeypatch.setattr(pilot, "_MOST_ROUNDS", 1)
-    monkeypatch.setattr("bayesgen_cli.models.histone.settings.FASTER_SUMMED", 2)
+    monkeypatch.setattr(pilot, "_MAX_ROUNDS", 1)
+    monkeypatch.setattr("bayesgen_cli.models.histone.settings.MAX_DEFAULT_EXACT_MARKS", 2)
     marks = read_marks(["s.counts.tsv"], False)
     assert histone_net(marks, sampling=Sampling(chains=1, iterations=10)).record["constant"] == "exact"
     with pytest.raises(InputError, match="--binarise"):

@@ -26,21 +26,21 @@ from bayesgen_cli.models.histone.graph_priors import BetaBernoulli, BlockModel, 
 from bayesgen_cli.models.histone.latent import binarised
 from bayesgen_cli.models.histone.observed import check_marks, observe, pack, without_pile_ups
 from bayesgen_cli.models.histone.pilot import find_start
-from bayesgen_cli.models.histone.settings import MOST_SUMMED, MOST_TRIPLES, NetworkSettings
+from bayesgen_cli.models.histone.settings import MAX_EXACT_MARKS, MAX_TRIPLES, NetworkSettings
 from bayesgen_kernels.arrays import Floats
 
 Edges = Sequence[tuple[str, str]]
-_WORST_EXPANSION = 1.0
+_MAX_EXPANSION_ERROR = 1.0
 """A fit fails if the Monte Carlo constant's error is over this many sampling SDs."""
-_FEWEST_TOGETHER = 5
+_MIN_CELL_COUNT = 5
 """A pair's 2 x 2 table with a smaller cell makes the second-order expansion poor for that edge."""
 _UNINFORMATIVE_SD = 0.75
 """A mark's counts are uninformative if its intercept's posterior SD, with sites independent, is over this."""
-_PILOT = 1 << 20
-_SCREEN = 1 << 21
-_CHECK = 1 << 22
-_NEIGHBOURS = 1 << 23
-"""This and the three above number random streams apart from the chains'."""
+_PILOT_STREAM = 1 << 20
+_SCREEN_STREAM = 1 << 21
+_CHECK_STREAM = 1 << 22
+_NEIGHBOURS_STREAM = 1 << 23
+"""This and the three above are spawn keys, which keep these steps' random streams separate from the chains'."""
 
 
 @dataclass(frozen=True)
@@ -61,9 +61,8 @@ class _NetworkJob:
         """Build the prior over graphs that the settings name."""
         if self.settings.graph_prior == "uniform":
             return BetaBernoulli(self.known)
-        return (BlockModel if self.settings.graph_prior == "blocks" else MixedMembership)(
-            n_marks, self.settings.blocks, rng
-        )
+        model = BlockModel if self.settings.graph_prior == "blocks" else MixedMembership
+        return model(n_marks, self.settings.blocks, rng)
 
 
 def _prepare(
@@ -73,8 +72,8 @@ def _prepare(
     conditions = [marks.keep(sorted(range(len(marks.names)), key=marks.names.__getitem__))]
     names = conditions[0].names
     if versus is not None:
-        if odd := {name.lower() for name in names} ^ {name.lower() for name in versus.names}:
-            given = [name for name in (*names, *versus.names) if name.lower() in odd]
+        if unshared := {name.lower() for name in names} ^ {name.lower() for name in versus.names}:
+            given = [name for name in (*names, *versus.names) if name.lower() in unshared]
             raise InputError(
                 f"{versus.source}: only one of the two conditions has {examples(given)}. Name the marks alike, "
                 "or choose those in both with --marks."
@@ -89,7 +88,7 @@ def _prepare(
         conditions = [binarised(condition) for condition in conditions]
         for condition in conditions:
             check_marks(condition)
-    settings.is_exact(len(names))
+    settings.is_exact(len(names))  # This refuses --constant exact for too many marks.
     if settings.triples and len(names) < 3:
         raise SettingError("--triples needs three marks or more. Leave it out.")
     if known_edges and settings.graph_prior != "uniform":
@@ -99,14 +98,14 @@ def _prepare(
     unused = [label for pair, label in listed.items() if pair not in pairs]
     if listed and len(unused) == len(listed):
         raise InputError(f"--known-edges: no row joins two of the marks {examples(names)}. Name them as the data do.")
-    lost = dropped_rows("known edge", unused, "not a pair of the marks")
-    dropped = pl.concat([*(condition.dropped for condition in conditions), lost])
+    dropped_edges = dropped_rows("known edge", unused, "not a pair of the marks")
+    dropped = pl.concat([*(condition.dropped for condition in conditions), dropped_edges])
     return conditions, np.array([pair in listed for pair in pairs]), dropped
 
 
 def _constant_advice(binary: bool) -> str:
     """Suggest the options with which the normalising constant can be computed."""
-    return f"Give {'--binarise, or ' * (not binary)}--constant exact with up to {MOST_SUMMED} --marks."
+    return f"Give {'--binarise, or ' * (not binary)}--constant exact with up to {MAX_EXACT_MARKS} --marks."
 
 
 def _plan_condition(marks: Marks, job: _NetworkJob, number: int) -> Stages[Posterior[NetworkChain]]:
@@ -114,48 +113,61 @@ def _plan_condition(marks: Marks, job: _NetworkJob, number: int) -> Stages[Poste
     observed, m = observe(marks), len(marks.names)
     triples: list[tuple[int, ...]] = list(combinations(range(m), 3)) if job.settings.triples else []
     with threadpool_limits(1):
-        if len(triples) > MOST_TRIPLES:
-            first = find_start(observed, job.settings, [], job.rng(_SCREEN, number))
-            edges = {pair for pair, b in zip(first.constant.terms.sets, first.expansion.anchor, strict=True) if b}
+        if len(triples) > MAX_TRIPLES:
+            pairwise_fit = find_start(observed, job.settings, [], job.rng(_SCREEN_STREAM, number))
+            edges = {
+                pair
+                for pair, b in zip(pairwise_fit.constant.terms.sets, pairwise_fit.expansion.anchor, strict=True)
+                if b
+            }
             triples = [triple for triple in triples if edges.issuperset(combinations(triple, 2))]
-        if len(triples) > MOST_TRIPLES:
+        if len(triples) > MAX_TRIPLES:
             raise InputError(
-                f"{marks.source}: the graph has {len(triples):,} triangles, and --triples takes {MOST_TRIPLES:,}. "
+                f"{marks.source}: the graph has {len(triples):,} triangles, and --triples takes {MAX_TRIPLES:,}. "
                 "Choose fewer marks with --marks."
             )
-        start = find_start(observed, job.settings, triples, job.rng(_PILOT, number))
-        if not (start.settled or start.constant.n_states):
+        start = find_start(observed, job.settings, triples, job.rng(_PILOT_STREAM, number))
+        if not (start.converged or start.constant.n_states):
             cause = "the posterior is too wide for the Monte Carlo constant, as when marks are rare or tightly linked"
-            if m > MOST_SUMMED or job.settings.constant != "auto":
+            if m > MAX_EXACT_MARKS or job.settings.constant != "auto":
                 raise InputError(f"{marks.source}: {cause}. {_constant_advice(marks.binary)}")
             log.info(f"Summing the constant, which is slower, since {cause}. --binarise is quick.")
-            start = find_start(observed, replace(job.settings, constant="exact"), triples, job.rng(_PILOT, number))
+            start = find_start(
+                observed, replace(job.settings, constant="exact"), triples, job.rng(_PILOT_STREAM, number)
+            )
     return plan_chains(
         lambda rng: NetworkChain(marks.names, start, job.prior(m, rng), rng),
-        *(job.sampling, job.threads, job.checkpoint, ("network", "versus")[number], (number,)),
+        job.sampling,
+        job.threads,
+        job.checkpoint,
+        ("network", "versus")[number],
+        (number,),
     )
 
 
-def _judge_expansion(
+def _check_expansion(
     chains: Sequence[NetworkChain], job: _NetworkJob, number: int
 ) -> tuple[float, list[str], list[str]]:
     """Give the error of the Monte Carlo constant at the posterior mean, with any failures and warnings."""
     start, terms = chains[0].start, chains[0].terms
     assert isinstance(start.constant, MonteCarloConstant)
     theta = np.mean([chain.sums[0] / chain.kept for chain in chains], axis=0)
-    error = start.constant.error(start.expansion, theta, job.rng(_CHECK, number))
-    cure = _constant_advice(start.observed.binary)
-    failure = f"the Monte Carlo estimate of the constant is off by {error:.2g} SDs, over {_WORST_EXPANSION:g}. {cure}"
+    error = start.constant.error(start.expansion, theta, job.rng(_CHECK_STREAM, number))
+    advice = _constant_advice(start.observed.binary)
+    failure = (
+        f"the Monte Carlo estimate of the constant is off by {error:.2g} SDs, over {_MAX_EXPANSION_ERROR:g}. {advice}"
+    )
     counts = start.fixed_counts + start.latent.count(terms.members)
-    both, (one, other, _) = counts[terms.pairs], counts[terms.members[terms.pairs].T]
+    both = counts[terms.pairs]
+    one, other, _ = counts[terms.members[terms.pairs].T]
     cells = np.min([both, one - both, other - both, start.observed.n_sites - one - other + both], axis=0)
     warnings = ["The normalising constant was estimated by Monte Carlo, so the posterior is approximate."]
-    if sparse := int((cells < _FEWEST_TOGETHER).sum()):
+    if n_sparse := int((cells < _MIN_CELL_COUNT).sum()):
         warnings.append(
-            f"{sparse} pairs of marks have a combination seen at under {_FEWEST_TOGETHER} sites, which makes their "
+            f"{n_sparse} pairs of marks have a combination seen at under {_MIN_CELL_COUNT} sites, which makes their "
             "edges' estimates unreliable. Give more sites, or --constant exact."
         )
-    return error, [] if error <= _WORST_EXPANSION else [failure], warnings
+    return error, [] if error <= _MAX_EXPANSION_ERROR else [failure], warnings
 
 
 def _allow_for_neighbours(
@@ -172,7 +184,7 @@ def _allow_for_neighbours(
         f"{of_pairs.min():.1f} to {of_pairs.max():.1f}. If the rows are sorted by their values, and not by position, "
         "shuffle them."
     )
-    rng = job.rng(_NEIGHBOURS, number)
+    rng = job.rng(_NEIGHBOURS_STREAM, number)
     return autocorrelation.tempered_posterior(
         marks.names, posterior, inflation, job.prior(len(inflation), rng), rng
     ), inflation
@@ -183,9 +195,11 @@ def _describe(
 ) -> Result:
     """Make one condition's tables, warnings and record."""
     chains, terms, fdr = posterior.chains, posterior.chains[0].terms, job.settings.fdr
-    failures, warnings, exact = list(posterior.failures), list(posterior.warnings), chains[0].field.exact
+    failures = list(posterior.failures)
+    warnings = list(posterior.warnings)
+    exact = chains[0].field.exact
     edges = tables.term_table(names, posterior, terms.pairs, fdr)
-    found = {"edges": edges, "summary": posterior.summary.filter(~pl.col("parameter").str.starts_with("beta["))}
+    result_tables = {"edges": edges, "summary": posterior.summary.filter(~pl.col("parameter").str.starts_with("beta["))}
     record = {
         **posterior.record,
         "n_sites": chains[0].start.observed.n_sites,
@@ -195,29 +209,29 @@ def _describe(
     }
     factors = np.ones(len(names)) if inflation is None else inflation.diagonal()
     sds = np.array([posterior.draws[f"intercept:{name}"].std() for name in names]) / np.sqrt(factors)
-    if (uninformative := [name for name, sd in zip(names, sds, strict=True) if sd > _UNINFORMATIVE_SD]) and not chains[
-        0
-    ].start.observed.binary:
+    uninformative = [name for name, sd in zip(names, sds, strict=True) if sd > _UNINFORMATIVE_SD]
+    if uninformative and not chains[0].start.observed.binary:
         warnings.append(
             f"The counts of {examples(uninformative)} hardly tell enriched sites "
             "from the rest, so little is known of their edges, and their intercepts and means are unreliable. "
             "Use wider bins, or leave them out with --exclude."
         )
     if terms.size > terms.pairs.stop:
-        found["triples"] = tables.term_table(names, posterior, terms.triples, fdr)
+        result_tables["triples"] = tables.term_table(names, posterior, terms.triples, fdr)
     if len(names) > 2:
-        found["predictive"] = tables.predictive_table(names, chains, inflation)
-        if (misfits := int((found["predictive"]["p_adjusted"] < 0.01).sum())) and not job.settings.triples:
+        result_tables["predictive"] = tables.predictive_table(names, chains, inflation)
+        n_misfits = int((result_tables["predictive"]["p_adjusted"] < 0.01).sum())
+        if n_misfits and not job.settings.triples:
             warnings.append(
-                f"Pairs do not explain how often {misfits} sets of three marks occur together: see the predictive "
+                f"Pairs do not explain how often {n_misfits} sets of three marks occur together: see the predictive "
                 "table. --triples adds three-way terms."
             )
     if job.settings.graph_prior != "uniform":
-        found |= tables.block_tables(names, chains)
+        result_tables |= tables.block_tables(names, chains)
     if not exact:
-        record["expansion_error"], failed, expansion_warnings = _judge_expansion(chains, job, number)
+        record["expansion_error"], failed, expansion_warnings = _check_expansion(chains, job, number)
         failures, warnings = failures + failed, warnings + expansion_warnings
-    return Result(found, posterior.draws, failures=tuple(failures), warnings=tuple(warnings), record=record)
+    return Result(result_tables, posterior.draws, failures=tuple(failures), warnings=tuple(warnings), record=record)
 
 
 def _methods(marks: Marks, job: _NetworkJob, exact: bool, compared: bool, widened: bool) -> Methods:
@@ -261,7 +275,7 @@ def plan_histone_net(
     `versus` is a second condition, or set of regions, which is fitted separately and compared edge by edge.
     `known_edges` lists pairs of marks that get a prior inclusion rate of their own.
 
-    The plan is to run each condition's pilot fit, and make a unit of each of its chains.
+    Each condition's pilot fit is run at once. The chains are left to run, and shards may divide them.
     """
     settings = settings or NetworkSettings()
     conditions, known, dropped = _prepare(marks, versus, known_edges, settings)
@@ -292,16 +306,21 @@ def _summarise(
     result, *others = (_describe(names, *fit, job, number) for number, fit in enumerate(fits))
     for other in others:
         first, second = (tables.term_draws(names, fit, fit.chains[0].terms.pairs) for fit, _ in fits)
-        found = {"differences": tables.difference_table(names, first, second, settings.fdr)}
+        differences = {"differences": tables.difference_table(names, first, second, settings.fdr)}
         result = replace(
             result,
-            tables={**result.tables, **found, **{f"versus_{name}": table for name, table in other.tables.items()}},
+            tables={
+                **result.tables,
+                **differences,
+                **{f"versus_{name}": table for name, table in other.tables.items()},
+            },
             failures=(*result.failures, *(f"with --versus, {text}" for text in other.failures)),
             warnings=(*result.warnings, *(f"With --versus: {text}" for text in other.warnings)),
             record={**result.record, "versus": other.record},
         )
     record = {**result.record, "marks": names, "fdr": settings.fdr}
-    exact, widened = all(fit.chains[0].field.exact for fit in posteriors), any(own is not None for _, own in fits)
+    exact = all(fit.chains[0].field.exact for fit in posteriors)
+    widened = any(inflation is not None for _, inflation in fits)
     methods = _methods(marks, job, exact, bool(others), widened)
     return replace(result, dropped=dropped, methods=methods, record=record)
 
@@ -320,6 +339,7 @@ def check_network(marks: Marks, settings: NetworkSettings, versus: Marks | None,
         findings += [(topic, "sites", condition.n_sites), (topic, "missing", (condition.values == MISSING).sum())]
         if condition.binary:
             findings.append((topic, "distinct patterns", np.unique(pack(condition.values == 1)).size))
-        what, totals = "sites with" if condition.binary else "reads of", condition.values.clip(0).sum(axis=1)
+        what = "sites with" if condition.binary else "reads of"
+        totals = condition.values.clip(0).sum(axis=1)
         findings += [(topic, f"{what} {name}", total) for name, total in zip(condition.names, totals, strict=True)]
     return findings_result(findings, dropped)

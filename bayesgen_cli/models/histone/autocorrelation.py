@@ -19,25 +19,26 @@ from bayesgen_cli.inference.chains import Posterior
 from bayesgen_cli.inference.diagnostics import summarise
 from bayesgen_cli.models.histone.chain import NetworkChain, term_name
 from bayesgen_cli.models.histone.graph_priors import BlockModel, GraphPrior
-from bayesgen_cli.models.histone.latent import presence_alone
+from bayesgen_cli.models.histone.latent import single_mark_presence
 from bayesgen_cli.models.histone.terms import TRIPLE_RATE, Terms
 from bayesgen_kernels.arrays import Floats, Ints
 
-_FEWEST_BATCHES = 30
+_MIN_BATCHES = 30
 """Batch means need at least so many runs of sites."""
-_SHORTEST_BATCH = 5
+_MIN_BATCH_LENGTH = 5
 """With shorter runs than this, no autocorrelation is estimated."""
-_CLEAR_Z = 4
+_SIGNIFICANT_Z = 4
 """A lag-1 autocorrelation of this many standard errors is significant, even among 64 marks."""
-_FEWEST_DRAWS = 10
+_MIN_DRAWS = 10
 """With an edge in fewer draws than this, they do not give its coefficient's mean and variance."""
 _GRAPH_BURN_IN = 100
+"""The draws of the graph that are discarded when it is drawn again under the tempered likelihood."""
 
 
 def _batches(values: NDArray[Any]) -> Iterator[Floats]:
     """Cut marks by sites into runs of sites. Each mark is centred, and a missing value takes its mean."""
     means = np.array([[row[row != MISSING].mean(dtype=float)] for row in values])
-    for batch in np.array_split(values, max(_FEWEST_BATCHES, round(values.shape[1] ** (1 / 3))), axis=1):
+    for batch in np.array_split(values, max(_MIN_BATCHES, round(values.shape[1] ** (1 / 3))), axis=1):
         yield np.where(batch == MISSING, 0, batch - means)
 
 
@@ -45,9 +46,10 @@ def _are_autocorrelated(marks: Marks) -> bool:
     """Say whether two or more marks are clearly autocorrelated, as both marks of an affected pair must be."""
     lagged, variance = np.zeros((2, len(marks.names)))
     for x in _batches(marks.values):
-        lagged += (products := x[:, 1:] * x[:, :-1]).sum(axis=1)
+        products = x[:, 1:] * x[:, :-1]
+        lagged += products.sum(axis=1)
         variance += (products**2).sum(axis=1)
-    return int((lagged > _CLEAR_Z * np.sqrt(variance)).sum()) > 1
+    return int((lagged > _SIGNIFICANT_Z * np.sqrt(variance)).sum()) > 1
 
 
 def variance_inflation(marks: Marks) -> Floats | None:
@@ -56,12 +58,18 @@ def variance_inflation(marks: Marks) -> Floats | None:
     Off the diagonal it is that of a pair's partial correlation in presence, and on it that of a mark's frequency.
     Gives None if the sites are independent.
     """
-    if marks.n_sites < _FEWEST_BATCHES * _SHORTEST_BATCH or not _are_autocorrelated(marks):
+    if marks.n_sites < _MIN_BATCHES * _MIN_BATCH_LENGTH or not _are_autocorrelated(marks):
         return None
-    presence = marks.values if marks.binary else np.array([row.astype(np.float32) for row in presence_alone(marks)])
+    presence = (
+        marks.values if marks.binary else np.array([row.astype(np.float32) for row in single_mark_presence(marks)])
+    )
     gram = np.sum([x @ x.T for x in _batches(presence)], axis=0)
     # A row of `residuals` is a mark less its regression on the others, up to a factor.
-    precision, sums, totals, sizes, squares = np.linalg.pinv(gram / marks.n_sites), [], [], [], 0 * gram
+    precision = np.linalg.pinv(gram / marks.n_sites)
+    sums = []
+    totals = []
+    sizes = []
+    squares = 0 * gram
     for x in _batches(presence):
         residuals = precision @ x
         sums.append(residuals @ residuals.T)
@@ -77,19 +85,19 @@ def variance_inflation(marks: Marks) -> Floats | None:
 
 def inflation_of(members: Ints, inflation: Floats) -> Floats:
     """Give the variance inflation of each pair or triple of marks. A triple takes the largest of its pairs'."""
-    apart = inflation * ~np.eye(len(inflation), dtype=bool)
-    return apart[members[:, :, None], members[:, None]].max(axis=(1, 2))
+    off_diagonal = inflation * ~np.eye(len(inflation), dtype=bool)
+    return off_diagonal[members[:, :, None], members[:, None]].max(axis=(1, 2))
 
 
-def _tempered(draws: Floats, least_variance: Floats, prior_sd: Floats, inflation: Floats) -> tuple[Floats, Floats]:
+def _tempered(draws: Floats, min_variance: Floats, prior_sd: Floats, inflation: Floats) -> tuple[Floats, Floats]:
     """Give each coefficient's posterior mean and precision if its term is present, under the tempered likelihood.
 
     `draws` is terms by draws, with 0 where a term is absent. The likelihood is taken to be normal.
     """
     count = np.count_nonzero(draws, axis=1)
-    known = count >= _FEWEST_DRAWS
-    mean = np.where(known, draws.sum(axis=1) / count.clip(1), 0)
-    variance = np.where(known, (draws**2).sum(axis=1) / count.clip(1) - mean**2, 0).clip(least_variance)
+    estimable = count >= _MIN_DRAWS
+    mean = np.where(estimable, draws.sum(axis=1) / count.clip(1), 0)
+    variance = np.where(estimable, (draws**2).sum(axis=1) / count.clip(1) - mean**2, 0).clip(min_variance)
     precision = (1 / variance - prior_sd**-2).clip(0) / inflation + prior_sd**-2
     return mean / variance / inflation / precision, precision
 
@@ -97,7 +105,8 @@ def _tempered(draws: Floats, least_variance: Floats, prior_sd: Floats, inflation
 def _graphs(terms: Terms, log_bayes_factors: Floats, prior: GraphPrior, rng: np.random.Generator) -> Iterator[Floats]:
     """Draw which pairs and triples are present, in turn with the prior's own parameters."""
     n_pairs = terms.pairs.stop - terms.n_marks
-    present, parents = log_bayes_factors > 0, terms.parents[terms.triples] - terms.n_marks
+    present = log_bayes_factors > 0
+    parents = terms.parents[terms.triples] - terms.n_marks
     while True:
         log_odds = np.append(prior.update(present[:n_pairs], rng), np.full(len(parents), logit(TRIPLE_RATE)))
         present = log_odds + log_bayes_factors > rng.logistic(size=present.size)
@@ -113,15 +122,16 @@ def tempered_posterior(
     rng: np.random.Generator,
 ) -> Posterior[NetworkChain]:
     """Widen a posterior that took the sites as independent. R-hat and the effective sizes stay those of its chains."""
-    first, draws = posterior.chains[0], dict(posterior.draws)
-    terms, shape = first.terms, draws["n_edges"].shape
-    rest = slice(terms.n_marks, None)
-    labels, prior_sd = [term_name(names, marks) for marks in terms.sets[rest]], terms.sd[rest]
+    first_chain, draws = posterior.chains[0], dict(posterior.draws)
+    terms, shape = first_chain.terms, draws["n_edges"].shape
+    interactions = slice(terms.n_marks, None)
+    labels = [term_name(names, marks) for marks in terms.sets[interactions]]
+    prior_sd = terms.sd[interactions]
     mean, precision = _tempered(
         np.array([draws[label].ravel() for label in labels]),
-        1 / first.start.expansion.precision.diagonal()[rest],
+        1 / first_chain.start.expansion.precision.diagonal()[interactions],
         prior_sd,
-        inflation_of(terms.members[rest], inflation),
+        inflation_of(terms.members[interactions], inflation),
     )
     graphs = _graphs(terms, (mean**2 * precision - np.log(precision * prior_sd**2)) / 2, prior, rng)
     kept, same_block = islice(graphs, _GRAPH_BURN_IN, None), np.zeros(shape)
@@ -131,7 +141,7 @@ def tempered_posterior(
         for iteration in range(shape[1]):
             present[number * shape[1] + iteration] = next(kept)
             if isinstance(prior, BlockModel):
-                same_block[number, iteration] = chain.follow_blocks(prior)
+                same_block[number, iteration] = chain.record_blocks(prior)
     if isinstance(prior, BlockModel):
         draws["same_block"] = same_block
     beta = np.where(present, rng.normal(mean, precision**-0.5, present.shape), 0)
@@ -140,7 +150,8 @@ def tempered_posterior(
     draws["total_strength"] = np.abs(beta).sum(axis=1).reshape(shape)
 
     for name, factor in zip(names, inflation.diagonal(), strict=True):
-        values = draws[label := f"intercept:{name}"]
+        label = f"intercept:{name}"
+        values = draws[label]
         draws[label] = values.mean() + np.sqrt(factor) * (values - values.mean())
     summary = summarise(draws).with_columns(posterior.summary["rhat"], posterior.summary["ess"])
     return replace(posterior, draws=draws, summary=summary)

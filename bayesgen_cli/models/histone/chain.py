@@ -1,4 +1,7 @@
-"""One Markov chain over the graph, its coefficients, the latent states and the parameters of the read counts."""
+"""One Markov chain over the graph, its coefficients, the latent states and the parameters of the read counts.
+
+A *term* is a single mark, a pair or a triple, and has one coefficient in the Markov random field.
+"""
 
 from collections.abc import Mapping, Sequence
 from itertools import combinations
@@ -15,7 +18,7 @@ from bayesgen_cli.models.histone.terms import count, padded
 
 _ITERATIONS_PER_REPLICATE = 20
 """A data set for the posterior predictive check is simulated once in so many iterations."""
-_SHARE_COLLAPSED = 0.4
+_COLLAPSED_FRACTION = 0.4
 """The fraction of iterations that add the costly move with all states summed out, where it is needed."""
 
 
@@ -32,8 +35,9 @@ class NetworkChain(Chain):
     def __init__(self, names: Sequence[str], start: PilotFit, prior: GraphPrior, rng: np.random.Generator) -> None:
         self.start, self.prior, self.rng, self.terms = start, prior, rng, start.constant.terms
         self.field = Field(start.constant, start.expansion, rng)
-        self.field.theta = self.field.moved(self.field.shape.root @ rng.standard_normal(self.field.shape.terms.size))
-        self.latent = start.latent.branched(rng)
+        normal = self.field.normal
+        self.field.theta = self.field.moved(normal.cholesky @ rng.standard_normal(normal.terms.size))
+        self.latent = start.latent.copy_for_chain(rng)
         m = len(names)
         self.monitored = ("total_strength", *(f"intercept:{name}" for name in names))
         self.parameters = (
@@ -47,10 +51,12 @@ class NetworkChain(Chain):
         self._fixed_triples = count(start.observed.fixed, m, self.all_triples)
         self.kept = self.replicates = 0
         self.sums = np.zeros((2, self.terms.size))
+        """The sums over kept iterations of each coefficient, and of its square."""
         self.checked = np.zeros((3, len(self.all_triples)))
         """Sums of each triple's count, of its excess over a replicate's, and of the square of that."""
         self.memberships = np.zeros((m, prior.n_blocks if isinstance(prior, BlockModel) else 0))
         self.together = np.zeros((m, m))
+        """The sum over kept iterations of each pair's probability of sharing a block."""
 
     def forget(self) -> None:
         self.kept = self.replicates = 0
@@ -63,32 +69,32 @@ class NetworkChain(Chain):
         counts = self.start.fixed_counts + self.latent.count(terms.members)
         field.update(counts, self.prior.update(field.active[terms.pairs], self.rng))
         self.latent.update(field, counts)
-        if isinstance(self.latent, CountStates) and self.start.collapsed and self.rng.random() < _SHARE_COLLAPSED:
+        if isinstance(self.latent, CountStates) and self.start.collapsed and self.rng.random() < _COLLAPSED_FRACTION:
             self.start.collapsed.update(field, self.latent, self.rng)
         beta = terms.centred(field.theta)
         values = [[field.active[terms.pairs].sum(), np.abs(beta[m:]).sum()], beta[:m]]
         if isinstance(self.latent, CountStates):
             values.append(np.exp(self.latent.emission).T.ravel())
         if isinstance(self.prior, BlockModel):
-            values.append([self.follow_blocks(self.prior, keep)])
+            values.append([self.record_blocks(self.prior, keep)])
         if keep:
             self._keep()
         return np.concatenate([*values, beta[m:]]).tolist()
 
-    def follow_blocks(self, prior: BlockModel, keep: bool = True) -> float:
+    def record_blocks(self, prior: BlockModel, keep: bool = True) -> float:
         """Give the fraction of pairs that share a block, and if `keep`, add the blocks to the sums."""
-        shares = prior.memberships()
+        memberships = prior.memberships()
         if keep:
-            self.memberships += relabelled(shares, self.memberships)
-            self.together += shares @ shares.T
-        return float((shares @ shares.T)[prior.pairs].mean())
+            self.memberships += relabelled(memberships, self.memberships)
+            self.together += memberships @ memberships.T
+        return float((memberships @ memberships.T)[prior.pairs].mean())
 
     def _keep(self) -> None:
         """Add this iteration to the running moments, and now and then to the posterior predictive check."""
         if self.kept % _ITERATIONS_PER_REPLICATE == 0:
-            seen = self._fixed_triples + self.latent.count(self.all_triples)
-            excess = seen - self.start.constant.replicate(self.field.theta, self.all_triples, self.rng)
-            self.checked += seen, excess, excess**2
+            observed = self._fixed_triples + self.latent.count(self.all_triples)
+            excess = observed - self.start.constant.replicate(self.field.theta, self.all_triples, self.rng)
+            self.checked += observed, excess, excess**2
             self.replicates += 1
         self.sums += self.field.theta, self.field.theta**2
         self.kept += 1

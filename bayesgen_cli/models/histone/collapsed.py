@@ -11,24 +11,26 @@ import numpy as np
 
 from bayesgen_cli.linalg.newton import halve_step
 from bayesgen_cli.models.histone.field import Field
-from bayesgen_cli.models.histone.latent import CountStates, allowed, log_prior
+from bayesgen_cli.models.histone.latent import CountStates, is_identifiable, log_prior
 from bayesgen_cli.models.histone.observed import Observed
 from bayesgen_cli.models.histone.terms import Terms
 from bayesgen_kernels.arrays import Floats, Ints
 from bayesgen_kernels.histone.cells import count_table
 from bayesgen_kernels.histone.field import state_weights, sum_supersets
 
-_MOST_WORK = 10**10
+_MAX_WORK = 10**10
 """The move is used only up to this product of parameters, distinct sites and joint states."""
 _WEAK_VARIANCE_RATIO = 8.0
 """A mark is weakly enriched if not knowing its states multiplies its intercept's variance by more than this."""
 _CHUNK = 4096
+"""The number of sites whose joint likelihoods are held at once."""
 _LEAPFROG_STEPS = 3
 """The leapfrog steps in one Hamiltonian trajectory."""
 _STEP_SIZES = (0.2, 0.6)
 """The range of the leapfrog step size, in posterior SDs."""
 _DIFFERENCE_STEP = 1e-6
-_LARGEST = 30.0
+"""The step of the finite differences that give the Hessian."""
+_MAX_PARAMETER = 30.0
 """Parameters beyond this would overflow, and are given a density of 0."""
 
 
@@ -40,22 +42,25 @@ def _joint(likelihoods: list[Floats]) -> Floats:
     return product
 
 
-def _choose(weights: Floats, rng: np.random.Generator) -> Ints:
+def _draw_categorical(weights: Floats, rng: np.random.Generator) -> Ints:
     """Draw a row for each column, in proportion to the weights."""
-    running = weights.cumsum(axis=0)
-    return (running[:-1] < running[-1] * rng.random(weights.shape[1])).sum(axis=0)
+    cumulative = weights.cumsum(axis=0)
+    return (cumulative[:-1] < cumulative[-1] * rng.random(weights.shape[1])).sum(axis=0)
 
 
 class CollapsedPosterior:
     """The posterior with every latent state summed out. A *point* is all marks' emission parameters, then theta."""
 
     def __init__(self, observed: Observed, terms: Terms) -> None:
-        self.observed, self.terms, self.n_emission = observed, terms, 4 * terms.n_marks
+        self.observed = observed
+        self.terms = terms
+        self.n_emission = 4 * terms.n_marks
         # Sites are sorted, so equal ones are adjacent.
         firsts = np.flatnonzero(np.append(True, (observed.codes[:, 1:] != observed.codes[:, :-1]).any(axis=0)))
-        self.rows, self.sizes = observed.codes[:, firsts].astype(np.int64), np.diff(firsts, append=observed.n_sites)
+        self.rows = observed.codes[:, firsts].astype(np.int64)
+        self.sizes = np.diff(firsts, append=observed.n_sites)
         self.half = terms.n_marks // 2
-        self.affordable = (self.n_emission + terms.size) * firsts.size << terms.n_marks <= _MOST_WORK
+        self.affordable = (self.n_emission + terms.size) * firsts.size << terms.n_marks <= _MAX_WORK
         self.precision = np.empty((0, 0))
 
     def _tables(self, emission: Floats) -> list[Floats]:
@@ -66,7 +71,8 @@ class CollapsedPosterior:
 
     def _state_probabilities(self, theta: Floats) -> Floats:
         """Give the field's probability of each joint state, as the upper half of the marks by the lower half."""
-        state_weights(self.terms.masks, theta, weights := np.empty(1 << self.terms.n_marks))
+        weights = np.empty(1 << self.terms.n_marks)
+        state_weights(self.terms.masks, theta, weights)
         return (weights / weights.sum()).reshape(-1, 1 << self.half)
 
     def _halves(self, tables: list[Floats], codes: np.ndarray) -> Iterator[tuple[slice, Floats, Floats]]:
@@ -82,15 +88,16 @@ class CollapsedPosterior:
 
     def log_posterior(self, point: Floats) -> tuple[float, Floats]:
         """Give the log posterior density at a point, and its gradient."""
-        emission, theta = point[: self.n_emission].reshape(-1, 4), point[self.n_emission :]
-        if not (np.abs(point).max() < _LARGEST and all(map(allowed, emission))):
+        emission = point[: self.n_emission].reshape(-1, 4)
+        theta = point[self.n_emission :]
+        if not (np.abs(point).max() < _MAX_PARAMETER and all(map(is_identifiable, emission))):
             return -np.inf, np.zeros(point.size)
-        tables, probabilities, prior_term = (
-            self._tables(emission),
-            self._state_probabilities(theta),
-            self.terms.prior_precision @ theta,
-        )
-        total, expected, present = -theta @ prior_term / 2, np.zeros(probabilities.shape), np.empty(self.rows.shape)
+        tables = self._tables(emission)
+        probabilities = self._state_probabilities(theta)
+        prior_term = self.terms.prior_precision @ theta
+        total = -theta @ prior_term / 2
+        expected = np.zeros(probabilities.shape)
+        present = np.empty(self.rows.shape)
         high_bits, low_bits = (
             (np.arange(size) >> np.arange(size.bit_length() - 1)[:, None] & 1).astype(float)
             for size in probabilities.shape
@@ -99,17 +106,24 @@ class CollapsedPosterior:
             by_high = high * (probabilities @ low)
             likelihood = by_high.sum(axis=0)
             total += self.sizes[part] @ np.log(likelihood)
-            low = low * (weights := self.sizes[part] / likelihood)
+            weights = self.sizes[part] / likelihood
+            low = low * weights
             expected += high @ low.T
             present[: self.half, part] = low_bits @ (low * (probabilities.T @ high))
             present[self.half :, part] = high_bits @ by_high * weights
-        sum_supersets(surplus := (probabilities * (expected - self.observed.n_sites)).ravel())
-        slopes = []
-        for table, row, on, own in zip(tables, self.rows, present, emission, strict=True):
-            sizes, ons = np.bincount(row, self.sizes), np.bincount(row, on)
-            total += log_prior(own, slope := np.zeros(4), np.zeros((4, 4))) + sizes @ table[:, :, 0].max(axis=1)
-            slopes.append(slope + np.einsum("sc,csk->ks", [sizes - ons, ons], table[:, :, 1:3]).ravel())
-        return float(total), np.concatenate([*slopes, surplus[self.terms.masks] - prior_term])
+        # A coefficient's gradient is its term's expected count given the data, less that under the field alone.
+        count_residuals = (probabilities * (expected - self.observed.n_sites)).ravel()
+        sum_supersets(count_residuals)
+        emission_gradients = []
+        for table, row, n_present, mark_emission in zip(tables, self.rows, present, emission, strict=True):
+            sizes, present_by_code = np.bincount(row, self.sizes), np.bincount(row, n_present)
+            prior_gradient = np.zeros(4)
+            total += log_prior(mark_emission, prior_gradient, np.zeros((4, 4))) + sizes @ table[:, :, 0].max(axis=1)
+            emission_gradients.append(
+                prior_gradient
+                + np.einsum("sc,csk->ks", [sizes - present_by_code, present_by_code], table[:, :, 1:3]).ravel()
+            )
+        return float(total), np.concatenate([*emission_gradients, count_residuals[self.terms.masks] - prior_term])
 
     def _set_precision(self, point: Floats, gradient: Floats) -> None:
         """Set `precision` to minus the Hessian, by finite differences, with its eigenvalues made positive."""
@@ -137,30 +151,38 @@ class CollapsedPosterior:
         return point[: self.n_emission].reshape(-1, 4), point[self.n_emission :]
 
     def is_needed(self, known_precision: Floats) -> bool:
-        """Say whether two or more marks are so weakly enriched that moves of one mark would mix slowly."""
-        hidden = np.linalg.inv(self.precision).diagonal()[self.n_emission :] / np.linalg.inv(known_precision).diagonal()
-        return bool((hidden[: self.terms.n_marks] > _WEAK_VARIANCE_RATIO).sum() >= 2)
+        """Say whether two or more marks are so weakly enriched that moves of one mark would mix slowly.
+
+        `known_precision` is the posterior precision that theta would have if the states were known.
+        """
+        variance_ratios = (
+            np.linalg.inv(self.precision).diagonal()[self.n_emission :] / np.linalg.inv(known_precision).diagonal()
+        )
+        return bool((variance_ratios[: self.terms.n_marks] > _WEAK_VARIANCE_RATIO).sum() >= 2)
 
     def update(self, field: Field, latent: CountStates, rng: np.random.Generator) -> None:
         """Move all parameters of the present graph by Hamiltonian Monte Carlo, and then redraw the states."""
         free = np.flatnonzero(np.append(np.ones(self.n_emission), field.active))
-        root = np.linalg.inv(np.linalg.cholesky(self.precision[free[:, None], free]))
-        point, momentum = np.concatenate([latent.emission.ravel(), field.theta]), rng.standard_normal(free.size)
-        (log_density, gradient), step = self.log_posterior(point), rng.uniform(*_STEP_SIZES)
+        inverse_cholesky = np.linalg.inv(np.linalg.cholesky(self.precision[free[:, None], free]))
+        point = np.concatenate([latent.emission.ravel(), field.theta])
+        momentum = rng.standard_normal(free.size)
+        log_density, gradient = self.log_posterior(point)
+        step = rng.uniform(*_STEP_SIZES)
         energy = momentum @ momentum / 2 - log_density
         for _ in range(_LEAPFROG_STEPS):
-            momentum += step / 2 * (root @ gradient[free])
-            point[free] += step * (momentum @ root)
+            momentum += step / 2 * (inverse_cholesky @ gradient[free])
+            point[free] += step * (momentum @ inverse_cholesky)
             log_density, gradient = self.log_posterior(point)
-            momentum += step / 2 * (root @ gradient[free])
+            momentum += step / 2 * (inverse_cholesky @ gradient[free])
         if energy - (momentum @ momentum / 2 - log_density) > -rng.standard_exponential():
             latent.emission[:], field.theta = point[: self.n_emission].reshape(-1, 4), point[self.n_emission :]
             latent.states[:] = self.draw(latent.emission, field.theta, rng)
 
     def draw(self, emission: Floats, theta: Floats, rng: np.random.Generator) -> Ints:
         """Draw the joint state of all marks at every site, given the parameters."""
-        probabilities, states = self._state_probabilities(theta), np.empty(self.observed.n_sites, np.int64)
+        probabilities = self._state_probabilities(theta)
+        states = np.empty(self.observed.n_sites, np.int64)
         for part, low, high in self._halves(self._tables(emission), self.observed.codes):
-            upper = _choose(high * (probabilities @ low), rng)
-            states[part] = upper << self.half | _choose(low * probabilities.T.take(upper, axis=1), rng)
+            upper = _draw_categorical(high * (probabilities @ low), rng)
+            states[part] = upper << self.half | _draw_categorical(low * probabilities.T.take(upper, axis=1), rng)
         return states

@@ -1,7 +1,8 @@
 """The field's normalising constant Z, as a second-order expansion about an *anchor* value of theta.
 
 The derivatives of log Z are the mean and covariance of a site's terms. They are summed exactly over all 2^m states, or
-estimated from simulated sites.
+estimated from simulated sites. A *term* is a set of marks with a coefficient in theta, and it *holds* at a site where
+all of its marks are present.
 """
 
 from abc import ABC, abstractmethod
@@ -20,11 +21,12 @@ _PARTICLES = (30_000, 2_000_000)
 """The fewest and most simulated sites. Between these, there are twice as many as in the data."""
 _BURN_IN_SWEEPS = 10
 """The Gibbs sweeps that are discarded as burn-in after theta changes."""
-_MOST_DISTINCT = 8192
+_MAX_DISTINCT = 8192
 """The most distinct states in the importance sample, whose cost in every iteration is in proportion."""
-_FEWEST_HOLDING = 10
+_MIN_TERM_COUNT = 10
 """The importance sample is used only for terms that hold at so many of its sites."""
-_LARGEST_REPLICATE = 50_000
+_MAX_REPLICATE_SITES = 50_000
+"""A replicate data set is simulated with at most this many sites, and its counts are then scaled up."""
 
 
 @dataclass(frozen=True)
@@ -71,8 +73,10 @@ class NormalisingConstant(ABC):
         mean, covariance = self.moments(theta, rng, final)
         curvature = self.n_sites * covariance
         slope = self.n_sites * mean - curvature @ theta
-        none = np.zeros(0, np.int64), np.zeros(0, np.float32), theta.copy(), np.zeros(theta.size)
-        return Expansion(theta.copy(), slope, curvature, curvature + self.terms.prior_precision, none, slope, curvature)
+        empty_sample = np.zeros(0, np.int64), np.zeros(0, np.float32), theta.copy(), np.zeros(theta.size)
+        return Expansion(
+            theta.copy(), slope, curvature, curvature + self.terms.prior_precision, empty_sample, slope, curvature
+        )
 
 
 class ExactConstant(NormalisingConstant):
@@ -86,8 +90,10 @@ class ExactConstant(NormalisingConstant):
         return summed_moments(self.terms.masks, theta, np.empty(self.n_states))[1:]
 
     def replicate(self, theta: Floats, members: Ints, rng: np.random.Generator) -> Floats:
-        state_weights(self.terms.masks, theta, weights := np.empty(self.n_states))
-        sum_supersets(sites := rng.multinomial(self.n_sites, weights / weights.sum()).astype(float))
+        weights = np.empty(self.n_states)
+        state_weights(self.terms.masks, theta, weights)
+        sites = rng.multinomial(self.n_sites, weights / weights.sum()).astype(float)
+        sum_supersets(sites)
         return sites[masks_of(members)]
 
 
@@ -116,7 +122,8 @@ class MonteCarloConstant(NormalisingConstant):
         return total / (sweeps * self.particles.size)
 
     def rough_mean(self, theta: Floats, rng: np.random.Generator) -> Floats:
-        sweep(states := self.particles.copy(), self.terms, theta, rng, 3 * _BURN_IN_SWEEPS)
+        states = self.particles.copy()
+        sweep(states, self.terms, theta, rng, 3 * _BURN_IN_SWEEPS)
         return self.terms.count(states) / states.size
 
     def expand(self, theta: Floats, rng: np.random.Generator, final: bool = False) -> Expansion:
@@ -124,27 +131,29 @@ class MonteCarloConstant(NormalisingConstant):
 
         Those matter then, because the uncertainty of the states cancels most of the curvature.
         """
-        expansion, size = super().expand(theta, rng, final), _MOST_DISTINCT
+        expansion, size = super().expand(theta, rng, final), _MAX_DISTINCT
         if not self.latent:
             return expansion
-        while size < self.particles.size and np.unique(self.particles[: size * 3 // 2]).size <= _MOST_DISTINCT:
+        while size < self.particles.size and np.unique(self.particles[: size * 3 // 2]).size <= _MAX_DISTINCT:
             size = size * 3 // 2
         drawn = self.particles[:size]
-        (states, sizes), holding = np.unique(drawn, return_counts=True), self.terms.count(drawn)
-        usable = (holding >= _FEWEST_HOLDING).astype(float)
+        states, sizes = np.unique(drawn, return_counts=True)
+        term_counts = self.terms.count(drawn)
+        usable = (term_counts >= _MIN_TERM_COUNT).astype(float)
         curvature = self.n_sites * self._covariance(drawn) * np.outer(usable, usable)
-        slope = self.n_sites * usable * holding / drawn.size - curvature @ theta
+        slope = self.n_sites * usable * term_counts / drawn.size - curvature @ theta
         sample = states, (sizes / drawn.size).astype(np.float32), theta.copy(), usable
         return replace(expansion, sample=sample, sample_slope=slope, sample_curvature=curvature)
 
     def _covariance(self, states: Ints) -> Floats:
         """Estimate the covariance of the terms' indicators over sampled `states`, which is the Hessian of log Z."""
-        planes, members = bit_planes(states, self.terms.n_marks), self.terms.members
+        planes = bit_planes(states, self.terms.n_marks)
+        members = self.terms.members
         first, second = np.triu_indices(self.terms.size)
         products = np.empty((self.terms.size, self.terms.size))
         term_planes = planes[members[:, 0]] & planes[members[:, 1]] & planes[members[:, 2]]
-        shares = count_terms(term_planes, np.column_stack([first, second, second])) / states.size
-        products[first, second] = products[second, first] = shares
+        joint_frequencies = count_terms(term_planes, np.column_stack([first, second, second])) / states.size
+        products[first, second] = products[second, first] = joint_frequencies
         return products - np.outer(products.diagonal(), products.diagonal())
 
     def moments(self, theta: Floats, rng: np.random.Generator, final: bool) -> tuple[Floats, Floats]:
@@ -156,14 +165,14 @@ class MonteCarloConstant(NormalisingConstant):
         return np.mean(means, axis=0), np.mean(covariances, axis=0)
 
     def replicate(self, theta: Floats, members: Ints, rng: np.random.Generator) -> Floats:
-        states = rng.choice(self.particles, min(self.n_sites, _LARGEST_REPLICATE))
+        states = rng.choice(self.particles, min(self.n_sites, _MAX_REPLICATE_SITES))
         sweep(states, self.terms, theta, rng, _BURN_IN_SWEEPS)
         return count(states, self.terms.n_marks, members) * (self.n_sites / states.size)
 
     def error(self, expansion: Expansion, theta: Floats, rng: np.random.Generator) -> float:
         """Measure how far new draws at `theta` are from the expansion's prediction, as an RMS over marks in SDs.
 
-        Each mark counts the term of its own that is furthest out, so a fault in one corner is not averaged away.
+        Each mark contributes the largest error among its terms, so that an error in a few terms is not averaged away.
         """
         predicted = expansion.slope + expansion.curvature @ theta
         if self.latent:
@@ -173,4 +182,4 @@ class MonteCarloConstant(NormalisingConstant):
         squared_errors = (self.n_sites * self.mean(theta, rng, 50) - predicted) ** 2 / (
             1 + expansion.curvature.diagonal()
         )
-        return float(np.sqrt(np.mean([squared_errors[held].max() for held in self.terms.holding])))
+        return float(np.sqrt(np.mean([squared_errors[mark_terms].max() for mark_terms in self.terms.containing])))

@@ -1,4 +1,9 @@
-"""Updates of the graph and its coefficients, given the number of sites at which each term holds."""
+"""Updates of the graph and its coefficients theta, given the number of sites at which each term holds.
+
+A *term* is a single mark, a pair or a triple, and it *holds* at a site where all of its marks are present. The
+likelihood's normalising constant is replaced by a second-order `Expansion`, whose error is then corrected by a sum over
+all states or by an importance sample.
+"""
 
 import math
 from collections.abc import Callable
@@ -15,7 +20,7 @@ from bayesgen_kernels.histone.importance import tilted_moments
 
 LocalDensity = tuple[float, Floats, Floats]
 """A log density, its gradient and its negative Hessian."""
-_RENEWALS = (1.0, 0.7, 0.3)
+_STEP_SIZES = (1.0, 0.7, 0.3)
 """The step sizes of the joint proposals, where 1 is an independent draw. Smaller ones suit a skewed posterior."""
 _SINGLE_MOVES = 3
 """The random-walk moves in an iteration."""
@@ -27,18 +32,20 @@ class NormalApproximation:
     """The precision and covariance of the normal approximation to the posterior, on the terms in the graph."""
 
     def __init__(self, expansion: Expansion, active: np.ndarray) -> None:
-        self.expansion, self.key, self.terms = expansion, active.tobytes(), np.flatnonzero(active)
+        self.expansion = expansion
+        self.key = active.tobytes()
+        self.terms = np.flatnonzero(active)
         self.precision = expansion.precision[self.terms[:, None], self.terms]
         inverse = np.linalg.inv(self.precision)
         self.covariance = (inverse + inverse.T) / 2
 
     @cached_property
-    def rest(self) -> Floats:
+    def remaining_precision(self) -> Floats:
         """The precision that neither the sum over states nor the sample accounts for."""
         return self.precision - self.expansion.sample_curvature[self.terms[:, None], self.terms]
 
     @cached_property
-    def root(self) -> np.ndarray:
+    def cholesky(self) -> np.ndarray:
         """The Cholesky factor of the covariance."""
         return np.linalg.cholesky(self.covariance)
 
@@ -54,39 +61,44 @@ class Field(Stateful):
         self.active = (self.theta != 0) | (np.arange(self.theta.size) < self.terms.n_marks)
         self.exact = constant.n_states > 0
         self._corrected = self.exact or expansion.sample[0].size > 0
-        self._constant = (
-            *(self.terms.masks, float(constant.n_sites), expansion.sample_slope, expansion.sample_curvature),
-            *(np.empty(constant.n_states), expansion.sample),
+        self._correction = (
+            self.terms.masks,
+            float(constant.n_sites),
+            expansion.sample_slope,
+            expansion.sample_curvature,
+            np.empty(constant.n_states),
+            expansion.sample,
         )
-        self._family = (self.terms.n_marks, self.terms.parents, self.terms.children, math.log1p(-TRIPLE_RATE))
-        self._shape = NormalApproximation(expansion, self.active)
+        self._hierarchy = (self.terms.n_marks, self.terms.parents, self.terms.children, math.log1p(-TRIPLE_RATE))
+        self._normal = NormalApproximation(expansion, self.active)
 
     @property
-    def shape(self) -> NormalApproximation:
+    def normal(self) -> NormalApproximation:
         """The normal approximation on the present graph, which is recomputed only when the graph changes."""
-        if self._shape.key != self.active.tobytes():
-            self._shape = NormalApproximation(self.expansion, self.active)
-        return self._shape
+        if self._normal.key != self.active.tobytes():
+            self._normal = NormalApproximation(self.expansion, self.active)
+        return self._normal
 
-    def holding(self, mark: int) -> tuple[Ints, Ints]:
+    def containing(self, mark: int) -> tuple[Ints, Ints]:
         """Give the present graph's terms that contain a mark, and the bit masks of their other marks."""
-        block = self.terms.holding[mark][self.active[self.terms.holding[mark]]]
+        block = self.terms.containing[mark][self.active[self.terms.containing[mark]]]
         return block, self.terms.masks[block] & ~(np.int64(1) << mark)
 
     def excess(self, theta: Floats) -> float:
         """Give the log-likelihood less its second-order expansion, up to a constant."""
-        return excess(theta, self._constant)
+        return excess(theta, self._correction)
 
     def log_density(self, theta: Floats, counts: Floats) -> float:
         """Give the log posterior density of coefficients on the present graph, up to a constant."""
-        shape = self.shape
-        values, linear = theta[shape.terms], (counts - self.expansion.slope)[shape.terms]
-        return float(values @ (linear - shape.precision @ values / 2)) + self.excess(theta)
+        normal = self.normal
+        values = theta[normal.terms]
+        linear = (counts - self.expansion.slope)[normal.terms]
+        return float(values @ (linear - normal.precision @ values / 2)) + self.excess(theta)
 
     def moved(self, change: Floats) -> Floats:
         """Give theta plus `change`, which has an entry for each active term."""
         theta = self.theta.copy()
-        theta[self.shape.terms] += change
+        theta[self.normal.terms] += change
         return theta
 
     def along(self, block: Ints, counts: Floats) -> tuple[Floats, Callable[[Floats], LocalDensity]]:
@@ -94,29 +106,32 @@ class Field(Stateful):
 
         In each, one term of `block` rises by 1, and the terms outside shift to keep their expected counts.
         """
-        shape, (masks, n, slope, _, room, sample) = self.shape, self._constant
-        used, places = shape.terms, shape.terms.searchsorted(block)
-        rows = shape.covariance[places]
-        directions = np.linalg.inv(rows[:, places]) @ rows
+        normal = self.normal
+        masks, n, slope, _, scratch, sample = self._correction
+        active_terms, positions = normal.terms, normal.terms.searchsorted(block)
+        rows = normal.covariance[positions]
+        directions = np.linalg.inv(rows[:, positions]) @ rows
         if not self.exact:
             # Any direction is valid, and the sample is cheaper along one with few terms.
             directions[np.abs(directions) < _NEGLIGIBLE] = 0
             full_directions = np.zeros((block.size, masks.size))
-            full_directions[:, used] = directions
-        linear, rest = (counts - self.expansion.slope + slope)[used], shape.rest
-        curvature = directions @ rest @ directions.T
+            full_directions[:, active_terms] = directions
+        linear = (counts - self.expansion.slope + slope)[active_terms]
+        remaining_precision = normal.remaining_precision
+        curvature = directions @ remaining_precision @ directions.T
 
         def log_posterior(theta: Floats) -> LocalDensity:
-            values = theta[used]
+            values = theta[active_terms]
             if self.exact:
-                log_constant, mean, covariance = summed_moments(masks[used], values, room)
-                mean, covariance = directions @ mean, directions @ covariance @ directions.T
+                log_constant, mean, covariance = summed_moments(masks[active_terms], values, scratch)
+                mean = directions @ mean
+                covariance = directions @ covariance @ directions.T
             else:
                 log_constant, mean, covariance = tilted_moments(sample, masks, theta, full_directions)
-            slopes = linear - rest @ values
+            gradient = linear - remaining_precision @ values
             return (
-                float(values @ (linear + slopes)) / 2 - n * log_constant,
-                directions @ slopes - n * mean,
+                float(values @ (linear + gradient)) / 2 - n * log_constant,
+                directions @ gradient - n * mean,
                 curvature + n * covariance,
             )
 
@@ -128,9 +143,16 @@ class Field(Stateful):
         log_odds = np.full(terms.size, math.log(TRIPLE_RATE / (1 - TRIPLE_RATE)))
         log_odds[terms.pairs] = edge_log_odds
         toggle_terms(
-            *(self.theta, self.active, self.shape.covariance, linear, self.expansion.precision),
-            *(log_odds - np.log(terms.sd), self._family, self._constant),
-            *(rng.standard_normal(terms.size), rng.standard_exponential((2, terms.size))),
+            self.theta,
+            self.active,
+            self.normal.covariance,
+            linear,
+            self.expansion.precision,
+            log_odds - np.log(terms.sd),
+            self._hierarchy,
+            self._correction,
+            rng.standard_normal(terms.size),
+            rng.standard_exponential((2, terms.size)),
         )
         self._update_jointly(linear)
         if self._corrected:
@@ -141,19 +163,24 @@ class Field(Stateful):
 
         Only the error of that approximation then enters the Metropolis-Hastings ratio.
         """
-        shape, current = self.shape, self.excess(self.theta)
-        mean = shape.covariance @ linear[shape.terms]
-        for renewal in _RENEWALS if self._corrected else _RENEWALS[:1]:
-            noise = shape.root @ self.rng.standard_normal(mean.size)
-            theta = self.moved((1 - math.sqrt(1 - renewal**2)) * (mean - self.theta[shape.terms]) + renewal * noise)
-            if (after := self.excess(theta)) - current > -self.rng.standard_exponential():
-                self.theta, current = theta, after
+        normal, current = self.normal, self.excess(self.theta)
+        mean = normal.covariance @ linear[normal.terms]
+        for step_size in _STEP_SIZES if self._corrected else _STEP_SIZES[:1]:
+            noise = normal.cholesky @ self.rng.standard_normal(mean.size)
+            theta = self.moved(
+                (1 - math.sqrt(1 - step_size**2)) * (mean - self.theta[normal.terms]) + step_size * noise
+            )
+            proposed = self.excess(theta)
+            if proposed - current > -self.rng.standard_exponential():
+                self.theta, current = theta, proposed
 
     def _update_singly(self, counts: Floats) -> None:
         """Make random-walk moves, which reach the long tail of a pair of marks that are never seen together."""
-        covariance, current = self.shape.covariance, self.log_density(self.theta, counts)
-        for place in self.rng.integers(len(covariance), size=_SINGLE_MOVES):
-            step = 2 * self.rng.standard_normal() / math.sqrt(covariance[place, place])
-            theta = self.moved(step * covariance[place])
-            if (after := self.log_density(theta, counts)) - current > -self.rng.standard_exponential():
-                self.theta, current = theta, after
+        covariance = self.normal.covariance
+        current = self.log_density(self.theta, counts)
+        for term in self.rng.integers(len(covariance), size=_SINGLE_MOVES):
+            step = 2 * self.rng.standard_normal() / math.sqrt(covariance[term, term])
+            theta = self.moved(step * covariance[term])
+            proposed = self.log_density(theta, counts)
+            if proposed - current > -self.rng.standard_exponential():
+                self.theta, current = theta, proposed

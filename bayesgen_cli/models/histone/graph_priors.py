@@ -34,8 +34,8 @@ class BetaBernoulli(GraphPrior):
 
     def update(self, edges: np.ndarray, rng: np.random.Generator) -> Floats:
         present, absent = (
-            np.bincount(self.kind, weights, 2) + np.array([1, start])
-            for weights, start in zip((edges, ~edges), KNOWN_EDGE_PRIOR, strict=True)
+            np.bincount(self.kind, weights, 2) + np.array([1, known_prior])
+            for weights, known_prior in zip((edges, ~edges), KNOWN_EDGE_PRIOR, strict=True)
         )
         return _log_odds(rng, present, absent)[self.kind]
 
@@ -48,18 +48,19 @@ class BlockModel(GraphPrior):
     def __init__(self, n_marks: int, n_blocks: int, rng: np.random.Generator) -> None:
         self.n_blocks, self.pairs = n_blocks, np.triu_indices(n_marks, 1)
         self.roles = np.repeat(rng.integers(n_blocks, size=(n_marks, 1)), n_marks, axis=1)
-        self.apart = ~np.eye(n_marks, dtype=bool)
+        self.off_diagonal = ~np.eye(n_marks, dtype=bool)
 
     def memberships(self) -> Floats:
         """Give marks by blocks: the fraction of each mark's roles that are in each block."""
-        taken = (self.roles[:, :, None] == np.arange(self.n_blocks)) & self.apart[:, :, None]
+        taken = (self.roles[:, :, None] == np.arange(self.n_blocks)) & self.off_diagonal[:, :, None]
         return taken.sum(axis=1) / (len(self.roles) - 1)
 
     def _block_log_odds(self, edges: np.ndarray, rng: np.random.Generator) -> Floats:
         """Draw the log odds of an edge between each two blocks, under uniform priors."""
-        ends, k = (self.roles[self.pairs], self.roles.T[self.pairs]), self.n_blocks
-        kinds = np.minimum(*ends) * k + np.maximum(*ends)
-        drawn = _log_odds(rng, 1 + np.bincount(kinds, edges, k * k), 1 + np.bincount(kinds, ~edges, k * k))
+        blocks = (self.roles[self.pairs], self.roles.T[self.pairs])
+        k = self.n_blocks
+        block_pairs = np.minimum(*blocks) * k + np.maximum(*blocks)
+        drawn = _log_odds(rng, 1 + np.bincount(block_pairs, edges, k * k), 1 + np.bincount(block_pairs, ~edges, k * k))
         return np.triu(drawn.reshape(k, k)) + np.triu(drawn.reshape(k, k), 1).T
 
     def update(self, edges: np.ndarray, rng: np.random.Generator) -> Floats:
@@ -71,25 +72,27 @@ class BlockModel(GraphPrior):
 
     def _draw_roles(self, graph: Ints, log_probabilities: Floats, rng: np.random.Generator) -> None:
         """Redraw each mark's block. `log_probabilities` is absence or presence of an edge, by blocks by blocks."""
-        for mark, noise in enumerate(rng.gumbel(size=(len(graph), self.n_blocks))):
-            blocks = self.roles[self.apart[mark], mark]
-            fit = log_probabilities[graph[mark, self.apart[mark]], blocks].sum(axis=0)
-            self.roles[mark] = np.argmax(fit + np.log1p(np.bincount(blocks, minlength=self.n_blocks)) + noise)
+        for mark, gumbel in enumerate(rng.gumbel(size=(len(graph), self.n_blocks))):
+            blocks = self.roles[self.off_diagonal[mark], mark]
+            log_likelihood = log_probabilities[graph[mark, self.off_diagonal[mark]], blocks].sum(axis=0)
+            self.roles[mark] = np.argmax(
+                log_likelihood + np.log1p(np.bincount(blocks, minlength=self.n_blocks)) + gumbel
+            )
 
 
 class MixedMembership(BlockModel):
     """The mixed-membership block model, in which a mark draws a block afresh for each other mark."""
 
     def _draw_roles(self, graph: Ints, log_probabilities: Floats, rng: np.random.Generator) -> None:
-        shares = rng.standard_gamma(_MEMBERSHIP_CONCENTRATION + self.memberships() * (len(graph) - 1))
-        log_shares = np.log(np.maximum(shares, 1e-300))
-        for own, other in (self.pairs, self.pairs[::-1]):
-            fit = log_shares[own] + log_probabilities[graph[own, other], self.roles[other, own]]
-            self.roles[own, other] = np.argmax(fit + rng.gumbel(size=fit.shape), axis=1)
+        weights = rng.standard_gamma(_MEMBERSHIP_CONCENTRATION + self.memberships() * (len(graph) - 1))
+        log_weights = np.log(np.maximum(weights, 1e-300))
+        for mark, other in (self.pairs, self.pairs[::-1]):
+            log_posterior = log_weights[mark] + log_probabilities[graph[mark, other], self.roles[other, mark]]
+            self.roles[mark, other] = np.argmax(log_posterior + rng.gumbel(size=log_posterior.shape), axis=1)
 
 
-def relabelled(memberships: Floats, like: Floats) -> Floats:
+def relabelled(memberships: Floats, reference: Floats) -> Floats:
     """Undo label switching, by putting the blocks in the order that agrees best with an earlier estimate."""
     from scipy.optimize import linear_sum_assignment
 
-    return memberships[:, linear_sum_assignment(like.T @ memberships, maximize=True)[1]]
+    return memberships[:, linear_sum_assignment(reference.T @ memberships, maximize=True)[1]]

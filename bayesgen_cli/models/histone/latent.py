@@ -2,6 +2,9 @@
 
 Given its states, a mark's emission parameters are far more tightly determined than by the counts alone, so plain Gibbs
 sampling mixes slowly. Here they move with the states summed out, together with the field's terms that contain the mark.
+
+A *term* is a set of marks, and *holds* at a site where all of them are present. For a term that contains a given mark,
+`others` is the bit mask of its other marks. A *cell* groups the sites with the same count and states of those marks.
 """
 
 import copy
@@ -46,15 +49,17 @@ class LatentStates(Stateful, ABC):
     def update(self, field: Field, counts: Floats, climbing: bool = False) -> None:
         """Redraw all states, and any parameters of theirs. `counts` is overwritten.
 
-        While `climbing` to the mode, moves need not be reversible.
+        `climbing` is set while the pilot searches for the mode, when moves need not be reversible.
         """
 
-    def branched(self, rng: np.random.Generator) -> Self:
+    def copy_for_chain(self, rng: np.random.Generator) -> Self:
         """Give a copy for one chain, with its own generator."""
-        twin = copy.copy(self)
-        vars(twin).update({name: own.copy() for name, own in vars(self).items() if isinstance(own, np.ndarray)})
-        twin.rng = rng
-        return twin
+        duplicate = copy.copy(self)
+        vars(duplicate).update(
+            {name: value.copy() for name, value in vars(self).items() if isinstance(value, np.ndarray)}
+        )
+        duplicate.rng = rng
+        return duplicate
 
 
 EMISSION = ("background", "enriched", "background_size", "enriched_size")
@@ -65,19 +70,19 @@ EMISSION_SD = np.array([3.0, 3.0, 1.5, 1.5])
 """The prior SDs, which allow means from far below one read to thousands."""
 BARRIER = 4
 """The prior is multiplied by (s / (s + 1)) to this power for both `separations` s, which keeps the two states apart."""
-_RENEWALS = (1.0, 1.0, 0.8, 0.5)
+_STEP_SIZES = (1.0, 1.0, 0.8, 0.5)
 """The step sizes, one of which is chosen at random for each proposal. At 1 it is an independent draw."""
-_WIDEST = 25.0
+_MAX_LOG_PARAMETER = 25.0
 """Log parameters beyond this would overflow, and are rejected."""
-_LONGEST_CLIMB = 0.5
+_MAX_PILOT_STEP = 0.5
 """The longest step in any log parameter, while the pilot looks for the mode."""
 _STARTS = ((0.05, 0.5), (0.3, 0.5), (0.7, 0.1), (0.95, 0.01))
 """Starts for a mark's multimodal mixture: the fraction of sites with the mark, and background over mean count."""
 
 
-def allowed(emission: Floats) -> bool:
+def is_identifiable(emission: Floats) -> bool:
     """Say whether more reads always favour presence. Otherwise "present" could come to mean "overdispersed"."""
-    return max(map(abs, emission.tolist())) < _WIDEST and min(separations(emission)) > 0
+    return max(map(abs, emission.tolist())) < _MAX_LOG_PARAMETER and min(separations(emission)) > 0
 
 
 def log_prior(emission: Floats, gradient: Floats, information: Floats) -> float:
@@ -106,7 +111,7 @@ class _EmissionProposal(NewtonProposal):
         super().__init__(log_density, gradient, information)
 
 
-def fit_alone(observed: Observed, mark: int) -> tuple[Floats, float]:
+def fit_single_mark(observed: Observed, mark: int) -> tuple[Floats, float]:
     """Fit one mark's two-component mixture by itself. Give the modal emission and log odds of presence."""
     sizes, values = np.bincount(observed.codes[mark]), observed.values[mark]
     known = np.flatnonzero(values != MISSING)
@@ -114,24 +119,35 @@ def fit_alone(observed: Observed, mark: int) -> tuple[Floats, float]:
         present = np.bitwise_count(observed.fixed >> mark & 1).sum() + sizes[values == 1].sum()
         return np.zeros(4), math.log(present / (observed.fixed.size + sizes[known].sum() - present))
     cells = np.column_stack([0 * known, known, sizes[known], 0 * known])
-    n, mean = sizes[known].sum(), (sizes * values)[known].sum() / (sizes * observed.exposures[mark])[known].sum()
+    n = sizes[known].sum()
+    mean = (sizes * values)[known].sum() / (sizes * observed.exposures[mark])[known].sum()
 
     def log_posterior(x: Floats) -> tuple[float, Floats]:
-        share, prior = 1 / (1 + np.exp(-x[4:])), INTERCEPT_SD**-2
+        frequency, prior = 1 / (1 + np.exp(-x[4:])), INTERCEPT_SD**-2
         value = -n * np.logaddexp(0, x[4]) - prior * x[4] ** 2 / 2
-        field = value, -n * share - prior * x[4:], n * share * (1 - share) + prior
+        field = value, -n * frequency - prior * x[4:], n * frequency * (1 - frequency) + prior
         point = _EmissionProposal(observed, mark, cells, np.zeros(1, np.int64), x[:4], x[4:], field)
         return point.log_density, point.newton
 
-    def find_mode(share: float, low: float) -> tuple[float, list[float]]:
-        x = np.log([mean * low, mean * (1 - low * (1 - share)) / share, 4, 4, share / (1 - share)])
+    def find_mode(frequency: float, background_ratio: float) -> tuple[float, list[float]]:
+        x = np.log(
+            [
+                mean * background_ratio,
+                mean * (1 - background_ratio * (1 - frequency)) / frequency,
+                4,
+                4,
+                frequency / (1 - frequency),
+            ]
+        )
         log_density, step = log_posterior(x)
         for _ in range(200):
             step = step / max(1, np.abs(step).max())
             if np.abs(step).max() < 1e-4:
                 break
-            if allowed((x + step)[:4]) and (seen := log_posterior(x + step))[0] > log_density:
-                x, (log_density, step) = x + step, seen
+            candidate = log_posterior(x + step) if is_identifiable((x + step)[:4]) else None
+            if candidate and candidate[0] > log_density:
+                x = x + step
+                log_density, step = candidate
             else:
                 step = step / 3
         return log_density, x.tolist()
@@ -140,11 +156,11 @@ def fit_alone(observed: Observed, mark: int) -> tuple[Floats, float]:
     return np.array(best[:4]), best[4]
 
 
-def presence_alone(marks: Marks) -> Iterator[Floats]:
+def single_mark_presence(marks: Marks) -> Iterator[Floats]:
     """Yield each mark's probability of presence at each site by its own mixture, or `MISSING` with no count."""
     for mark, row in enumerate(marks.values):
         observed = observe(marks.keep([mark]), sort=False)
-        emission, log_odds = fit_alone(observed, 0)
+        emission, log_odds = fit_single_mark(observed, 0)
         off, on = count_table(observed.values[0], observed.exposures[0], emission)[:, :, 0].T
         yield np.where(row == MISSING, MISSING, expit(on + log_odds - off)[observed.codes[0]])
 
@@ -153,7 +169,7 @@ def binarised(marks: Marks) -> Marks:
     """Call each mark present where its own mixture makes that the more probable state."""
     calls = [
         np.where(probability == MISSING, MISSING, probability > 0.5).astype(np.int8)
-        for probability in presence_alone(marks)
+        for probability in single_mark_presence(marks)
     ]
     return Marks(marks.source, marks.names, np.array(calls), binary=True, dropped=marks.dropped)
 
@@ -164,7 +180,10 @@ class CountStates(LatentStates):
     STATE = ("states", "emission")
 
     def __init__(self, observed: Observed, states: Ints, emission: Floats, rng: np.random.Generator) -> None:
-        self.observed, self.states, self.emission, self.rng = observed, states.copy(), emission.copy(), rng
+        self.observed = observed
+        self.states = states.copy()
+        self.emission = emission.copy()
+        self.rng = rng
         self._slots = np.full(2 << states.size.bit_length(), -1, np.int32)
         self._cell_of = np.empty(states.size, np.int32)
 
@@ -187,8 +206,9 @@ class CountStates(LatentStates):
 
     def update(self, field: Field, counts: Floats, climbing: bool = False) -> None:
         for mark in range(len(self.emission)):
-            block, others = field.holding(mark)
-            cells, counts[block] = self._cells(mark, others), 0
+            block, others = field.containing(mark)
+            cells = self._cells(mark, others)
+            counts[block] = 0
             probabilities = self._move(mark, cells, block, others, field, counts, climbing)
             counts[block] = redraw(new_key(self.rng), self.states, mark, self._cell_of, cells, probabilities, others)
 
@@ -201,19 +221,23 @@ class CountStates(LatentStates):
         def point(emission: Floats, theta: Floats) -> _EmissionProposal:
             return _EmissionProposal(self.observed, mark, cells, others, emission, theta[block], log_posterior(theta))
 
-        here, renewal = point(self.emission[mark], field.theta), _RENEWALS[self.rng.integers(len(_RENEWALS))]
-        change = here.propose(renewal, self.rng)
+        current = point(self.emission[mark], field.theta)
+        step_size = _STEP_SIZES[self.rng.integers(len(_STEP_SIZES))]
+        change = current.propose(step_size, self.rng)
         if climbing:
-            change /= max(1, np.abs(change).max() / _LONGEST_CLIMB) * 2 ** self.rng.integers(3)
-        emission, theta = self.emission[mark] + change[:4], field.moved(change[4:] @ directions)
-        if not (allowed(emission) and np.abs(change).max() < _WIDEST):
-            return here.probabilities
-        there = point(emission, theta)
-        ratio = there.log_density - here.log_density if climbing else here.log_ratio(there, change, renewal)
-        if not ratio > -self.rng.standard_exponential():
-            return here.probabilities
+            change /= max(1, np.abs(change).max() / _MAX_PILOT_STEP) * 2 ** self.rng.integers(3)
+        emission = self.emission[mark] + change[:4]
+        theta = field.moved(change[4:] @ directions)
+        if not (is_identifiable(emission) and np.abs(change).max() < _MAX_LOG_PARAMETER):
+            return current.probabilities
+        proposed = point(emission, theta)
+        log_ratio = (
+            proposed.log_density - current.log_density if climbing else current.log_ratio(proposed, change, step_size)
+        )
+        if not log_ratio > -self.rng.standard_exponential():
+            return current.probabilities
         self.emission[mark], field.theta = emission, theta
-        return there.probabilities
+        return proposed.probabilities
 
 
 def _merged(rows: Ints) -> Ints:
@@ -235,7 +259,7 @@ class MissingCalls(LatentStates):
         calls = np.array([values[codes] for values, codes in zip(observed.values, observed.codes, strict=True)])
         self.n_marks, self.rng = len(calls), rng
         self.rows = _merged(np.array([pack(calls == 1), pack(calls == MISSING), np.ones(calls.shape[1], np.int64)]))
-        """The states, which of them were missing, and how many sites have both."""
+        """Three rows, with a column for each pattern: its states, the bits of its missing calls, and its sites."""
 
     def sites(self) -> Ints:
         return np.repeat(self.rows[0], self.rows[2])
@@ -254,7 +278,8 @@ class MissingCalls(LatentStates):
         marks of each term. The log odds of presence is the sum over terms whose other marks are all present.
         """
         bit = np.int64(1) << mark
-        if not (missing := self.rows[1] & bit != 0).any():
+        missing = self.rows[1] & bit != 0
+        if not missing.any():
             return
         states, missing_bits, sizes = _merged(self.rows[:, missing] & np.array([[~bit], [-1], [-1]]))
         present = self.rng.binomial(sizes, expit((states[:, None] & others == others) @ theta))
@@ -265,5 +290,5 @@ class MissingCalls(LatentStates):
 
     def update(self, field: Field, counts: Floats, climbing: bool = False) -> None:
         for mark in range(self.n_marks if self.rows.size else 0):
-            block, others = field.holding(mark)
+            block, others = field.containing(mark)
             self.draw(mark, others, field.theta[block])

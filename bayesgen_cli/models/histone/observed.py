@@ -8,10 +8,10 @@ import polars as pl
 from bayesgen_cli.base.errors import InputError
 from bayesgen_cli.data.dropped import dropped_rows
 from bayesgen_cli.data.marks import MISSING, Marks
-from bayesgen_cli.models.histone.settings import MOST_LATENT, MOST_MARKS
+from bayesgen_cli.models.histone.settings import MAX_LATENT, MAX_MARKS
 from bayesgen_kernels.arrays import Floats, Ints
 
-FEWEST_SITES = 20
+MIN_SITES = 20
 _PILE_UP = 20
 """A count over this multiple of its mark's 99.9th percentile is taken for an artefact of mapping."""
 _EXPOSURE_STEP = 0.1
@@ -39,26 +39,26 @@ class Observed:
 def check_marks(marks: Marks, to_binarise: bool = False) -> None:
     """Stop if the marks or sites are too few or too many, or if a mark does not vary."""
     source, m, n = marks.source, len(marks.names), marks.n_sites
-    if not 2 <= m <= MOST_MARKS:
-        cure = "Give more." if m < 2 else "Choose some with --marks."
-        raise InputError(f"{source}: a network needs 2 to {MOST_MARKS} marks, and there are {m}. {cure}")
-    if n < FEWEST_SITES:
-        raise InputError(f"{source}: {n} sites are too few. Give at least {FEWEST_SITES}, a row for each.")
+    if not 2 <= m <= MAX_MARKS:
+        advice = "Give more." if m < 2 else "Choose some with --marks."
+        raise InputError(f"{source}: a network needs 2 to {MAX_MARKS} marks, and there are {m}. {advice}")
+    if n < MIN_SITES:
+        raise InputError(f"{source}: {n} sites are too few. Give at least {MIN_SITES}, a row for each.")
     for name, values in zip(marks.names, marks.values, strict=True):
         known = values[values != MISSING]
         if known.size == 0 or known.min() == known.max():
-            what = "is the same at every site" if known.any() else "is never present"
-            what = "has no reads" if not (marks.binary or known.any()) else what
-            raise InputError(f"{source}: the mark {name!r} {what}. Check its file, or leave it out with --exclude.")
+            problem = "is the same at every site" if known.any() else "is never present"
+            problem = "has no reads" if not (marks.binary or known.any()) else problem
+            raise InputError(f"{source}: the mark {name!r} {problem}. Check its file, or leave it out with --exclude.")
     if not marks.binary and marks.values.max() == 1:
         raise InputError(f"{source}: no count is above 1. Give presence calls as --binary, or count in wider bins.")
     if marks.control is not None and not marks.control.any():
         raise InputError(f"{source}: the control has no reads at these sites. Check it, or leave out --control.")
-    latent = int((marks.values == MISSING).any(axis=0).sum()) if marks.binary else n
-    if latent * m > MOST_LATENT and not to_binarise:
+    n_latent = int((marks.values == MISSING).any(axis=0).sum()) if marks.binary else n
+    if n_latent * m > MAX_LATENT and not to_binarise:
         raise InputError(
-            f"{source}: {latent:,} sites by {m} marks is over the limit of {MOST_LATENT:,} latent states. "
-            f"Give --thin {-(-latent * m // (MOST_LATENT // 20))}, fewer regions, or --binarise."
+            f"{source}: {n_latent:,} sites by {m} marks is over the limit of {MAX_LATENT:,} latent states. "
+            f"Give --thin {-(-n_latent * m // (MAX_LATENT // 20))}, fewer regions, or --binarise."
         )
 
 
@@ -66,12 +66,14 @@ def without_pile_ups(marks: Marks) -> Marks:
     """Set huge counts, as at collapsed repeats, to missing. They would become the whole enriched state."""
     if marks.binary:
         return marks
-    values, dropped, place = marks.values.copy(), [marks.dropped], -max(3, marks.n_sites // 1000)
+    values = marks.values.copy()
+    dropped = [marks.dropped]
+    rank = -max(3, marks.n_sites // 1000)
     for name, row in zip(marks.names, values, strict=True):
-        piled = np.flatnonzero(row > _PILE_UP * max(int(np.partition(row, place)[place]), 5))
-        labels = [f"{name} at site {site + 1} ({row[site]} reads)" for site in piled]
+        pile_ups = np.flatnonzero(row > _PILE_UP * max(int(np.partition(row, rank)[rank]), 5))
+        labels = [f"{name} at site {site + 1} ({row[site]} reads)" for site in pile_ups]
         dropped.append(dropped_rows("count", labels, f"over {_PILE_UP} times the mark's 99.9th percentile"))
-        row[piled] = MISSING
+        row[pile_ups] = MISSING
     return replace(marks, values=values, dropped=pl.concat(dropped))
 
 
@@ -103,7 +105,9 @@ def observe(marks: Marks, sort: bool = True) -> Observed:
     fixed = np.sort(pack(marks.values[:, ~latent]))
     steps = np.round(np.log(exposures(marks)[latent]) / _EXPOSURE_STEP).astype(np.int64)
     levels, level_of = np.unique(steps, return_inverse=True)
-    codes, values, scales = np.empty((len(marks.names), steps.size), np.int32), [], []
+    codes = np.empty((len(marks.names), steps.size), np.int32)
+    values = []
+    scales = []
     for mark, row in enumerate(marks.values):
         distinct, codes[mark] = np.unique(row[latent].astype(np.int64) * levels.size + level_of, return_inverse=True)
         values.append((distinct // max(levels.size, 1)).astype(float))

@@ -1,6 +1,7 @@
 """The pilot run, which finds the centre of the posterior.
 
-The constant is expanded there, and the chains start there.
+The chains start there, and the normalising constant is expanded to second order about that point, the *anchor*. Each
+round of the pilot runs a few iterations under the present expansion, and moves the anchor towards their mean.
 """
 
 from dataclasses import dataclass
@@ -13,14 +14,15 @@ from bayesgen_cli.models.histone.collapsed import CollapsedPosterior
 from bayesgen_cli.models.histone.constant import ExactConstant, Expansion, MonteCarloConstant, NormalisingConstant
 from bayesgen_cli.models.histone.field import Field, NormalApproximation
 from bayesgen_cli.models.histone.graph_priors import BetaBernoulli
-from bayesgen_cli.models.histone.latent import CountStates, LatentStates, MissingCalls, fit_alone
+from bayesgen_cli.models.histone.latent import CountStates, LatentStates, MissingCalls, fit_single_mark
 from bayesgen_cli.models.histone.observed import Observed
 from bayesgen_cli.models.histone.settings import NetworkSettings
 from bayesgen_cli.models.histone.terms import INTERCEPT_SD, Terms
 from bayesgen_kernels.arrays import Floats, Ints
 
-_MOST_ROUNDS = 40
-_MOST_NEAR_ROUNDS = 10
+_MAX_ROUNDS = 40
+"""The pilot gives up after this many rounds."""
+_MAX_NEAR_ROUNDS = 10
 """The pilot ends after so many rounds in a row near the centre, whose anchors are then averaged."""
 _NEAR_CENTRE = 8.0
 """An anchor is near the centre below this squared distance, in posterior SDs for each term."""
@@ -30,30 +32,33 @@ _ITERATIONS = 12
 """The iterations in one round, of which the second half are used."""
 _REGRESSION_SITES = 200_000
 """The pseudo-likelihood fit is only a start, and uses at most so many sites."""
-_LONGEST_STEP = 1.0
-_MOST_HALVINGS = 10
-_TRUSTED = 0.03
+_MAX_STEP = 1.0
+"""Far from the centre, a round moves no coefficient of the anchor by more than this."""
+_MAX_HALVINGS = 10
+_TRUST_RADIUS = 0.03
 """The expansion is trusted up to this value of twice the Kullback-Leibler divergence from the anchor, per site."""
 
 
 @dataclass(frozen=True)
 class PilotFit:
-    """What all chains start from. `settled` says whether the pilot converged."""
+    """What all chains start from. `converged` says whether the pilot converged."""
 
     observed: Observed
     constant: NormalisingConstant
     expansion: Expansion
     fixed_counts: Floats
+    """For each term, the number of fully observed sites at which all of its marks are present."""
     latent: LatentStates
     collapsed: CollapsedPosterior | None
-    settled: bool
+    """The move with all states summed out, or None if it is not needed."""
+    converged: bool
 
 
 def _pseudo_likelihood_fit(states: Ints, terms: Terms) -> Floats:
-    """Regress each mark on the others, and give each clear edge the mean of its two coefficients."""
+    """Regress each mark on the others, and give each edge with |z| ≥ 2.5 the mean of its two coefficients."""
     m = terms.n_marks
     patterns, weights = np.unique(states, return_counts=True)
-    on = (patterns[:, None] >> np.arange(m) & 1).astype(float)
+    present = (patterns[:, None] >> np.arange(m) & 1).astype(float)
 
     def regress(y: Floats, x: Floats, offset: Floats | float, sd: Floats) -> tuple[Floats, Floats]:
         beta = np.zeros(x.shape[1])
@@ -67,15 +72,19 @@ def _pseudo_likelihood_fit(states: Ints, terms: Terms) -> Floats:
                 break
         return beta, beta / np.sqrt(covariance.diagonal())
 
-    own, sd = np.eye(m, dtype=bool), terms.sd[-1]
-    fits = [regress(on[:, i], np.where(own[i], 1, on), 0, np.where(own[i], INTERCEPT_SD, sd)) for i in range(m)]
+    diagonal, sd = np.eye(m, dtype=bool), terms.sd[-1]
+    fits = [
+        regress(present[:, i], np.where(diagonal[i], 1, present), 0, np.where(diagonal[i], INTERCEPT_SD, sd))
+        for i in range(m)
+    ]
     beta, z = ((part + part.T) / 2 for part in map(np.array, zip(*fits, strict=True)))
-    intercepts, beta = beta.diagonal(), np.where(own | (np.abs(z) < 2.5), 0, beta)
+    intercepts = beta.diagonal()
+    beta = np.where(diagonal | (np.abs(z) < 2.5), 0, beta)
     theta = np.zeros(terms.size)
     theta[terms.pairs] = beta[np.triu_indices(m, 1)]
     for i in range(m):
-        offset = intercepts[i] + on @ beta[i]
-        theta[i] = intercepts[i] + regress(on[:, i], np.ones((len(on), 1)), offset, terms.sd[:1])[0][0]
+        offset = intercepts[i] + present @ beta[i]
+        theta[i] = intercepts[i] + regress(present[:, i], np.ones((len(present), 1)), offset, terms.sd[:1])[0][0]
     return theta
 
 
@@ -93,8 +102,8 @@ def _towards(
         return float(step @ (counts - constant.n_sites * constant.rough_mean(theta, rng) - prior @ theta))
 
     floor = -abs(slope(anchor)) / 2 - 2 * np.count_nonzero(step)  # Noise, and dropping terms, may cost a little.
-    tries = (anchor + step / 2**halvings for halvings in range(_MOST_HALVINGS))
-    return next((theta for theta in tries if slope(theta) > floor), anchor)
+    candidates = (anchor + step / 2**halvings for halvings in range(_MAX_HALVINGS))
+    return next((theta for theta in candidates if slope(theta) > floor), anchor)
 
 
 def _next_anchor(
@@ -102,26 +111,29 @@ def _next_anchor(
 ) -> tuple[Floats, float]:
     """Run a few iterations, and give the next anchor and the present one's squared distance from the centre."""
     terms, expansion, rng = field.terms, field.expansion, field.rng
-    prior, seen, included = BetaBernoulli(np.zeros(terms.pairs.stop - terms.n_marks, bool)), [], []
+    prior = BetaBernoulli(np.zeros(terms.pairs.stop - terms.n_marks, bool))
+    term_counts = []
+    included = []
 
     def distance(theta: Floats) -> float:
         return float((theta - expansion.anchor) @ expansion.precision @ (theta - expansion.anchor))
 
     for _ in range(_ITERATIONS):
-        seen.append(fixed_counts + latent.count(terms.members))
-        field.update(seen[-1], prior.update(field.active[terms.pairs], rng))
+        term_counts.append(fixed_counts + latent.count(terms.members))
+        field.update(term_counts[-1], prior.update(field.active[terms.pairs], rng))
         # Far out, the expansion means nothing, and states drawn from it would mislead the next round.
-        if distance(field.theta) < _TRUSTED * constant.n_sites + 2 * _NEAR_CENTRE * field.active.sum():
-            latent.update(field, seen[-1].copy(), climbing=True)
+        if distance(field.theta) < _TRUST_RADIUS * constant.n_sites + 2 * _NEAR_CENTRE * field.active.sum():
+            latent.update(field, term_counts[-1].copy(), climbing=True)
         included.append(field.active.copy())
-    counts = np.mean(seen[_ITERATIONS // 2 :], axis=0)
-    shape = NormalApproximation(expansion, np.mean(included[_ITERATIONS // 2 :], axis=0) >= 0.5)
+    counts = np.mean(term_counts[_ITERATIONS // 2 :], axis=0)
+    normal = NormalApproximation(expansion, np.mean(included[_ITERATIONS // 2 :], axis=0) >= 0.5)
     target = np.zeros(terms.size)
-    target[shape.terms] = shape.covariance @ (counts - expansion.slope)[shape.terms]
-    if (squared_distance := distance(target) / shape.terms.size) < _NEAR_CENTRE:
+    target[normal.terms] = normal.covariance @ (counts - expansion.slope)[normal.terms]
+    squared_distance = distance(target) / normal.terms.size
+    if squared_distance < _NEAR_CENTRE:
         return target, squared_distance
     change = target - expansion.anchor
-    target = expansion.anchor + change / max(1, np.abs(change).max() / _LONGEST_STEP)
+    target = expansion.anchor + change / max(1, np.abs(change).max() / _MAX_STEP)
     return _towards(constant, expansion.anchor, target, counts, rng), squared_distance
 
 
@@ -130,28 +142,31 @@ def find_start(
 ) -> PilotFit:
     """Start from the pseudo-likelihood fit, and repeat short runs, each about the last one's mean, to convergence."""
     m = len(observed.values)
-    emission, log_odds = map(np.array, zip(*(fit_alone(observed, mark) for mark in range(m)), strict=True))
+    emission, log_odds = map(np.array, zip(*(fit_single_mark(observed, mark) for mark in range(m)), strict=True))
     terms = Terms(expit(log_odds) * (settings.form == "centred"), settings.prior_sd, triples)
-    n_open = observed.codes.shape[1]
+    n_latent = observed.codes.shape[1]
     latent = (
         MissingCalls(observed, rng)
         if observed.binary
-        else CountStates(observed, np.zeros(n_open, np.int64), emission, rng)
+        else CountStates(observed, np.zeros(n_latent, np.int64), emission, rng)
     )
     for mark in range(m):
         latent.draw(mark, np.zeros(1, np.int64), log_odds[mark : mark + 1])
-    states, n = np.concatenate([observed.fixed, latent.sites()]), observed.n_sites
+    states = np.concatenate([observed.fixed, latent.sites()])
+    n = observed.n_sites
     constant = (
-        ExactConstant(terms, n) if settings.is_exact(m) else MonteCarloConstant(terms, n, states, n_open > 0, rng)
+        ExactConstant(terms, n) if settings.is_exact(m) else MonteCarloConstant(terms, n, states, n_latent > 0, rng)
     )
-    fixed_counts, alone = terms.count(observed.fixed), np.append(log_odds, np.zeros(terms.size - m))
+    fixed_counts = terms.count(observed.fixed)
+    independent_theta = np.append(log_odds, np.zeros(terms.size - m))
     theta = _pseudo_likelihood_fit(states[:: -(-n // _REGRESSION_SITES)], terms)
-    theta = _towards(constant, alone, theta, terms.count(states), rng)
+    theta = _towards(constant, independent_theta, theta, terms.count(states), rng)
 
     collapsed = CollapsedPosterior(observed, terms) if constant.n_states and not observed.binary else None
     if collapsed and collapsed.affordable:
         emission, theta = collapsed.find_mode(emission, theta)
-        states, expansion = collapsed.draw(emission, theta, rng), constant.expand(theta, rng)
+        states = collapsed.draw(emission, theta, rng)
+        expansion = constant.expand(theta, rng)
         needed = collapsed if collapsed.is_needed(expansion.precision) else None
         return PilotFit(
             observed, constant, expansion, fixed_counts, CountStates(observed, states, emission, rng), needed, True
@@ -159,14 +174,14 @@ def find_start(
 
     near_anchors: list[Floats] = []
     with progress("Finding the posterior's centre, rounds") as update:
-        for done in range(_MOST_ROUNDS):
+        for done in range(_MAX_ROUNDS):
             field = Field(constant, constant.expand(theta, rng), rng)
             theta, squared_distance = _next_anchor(constant, field, latent, fixed_counts)
             near_anchors = [*near_anchors, theta] if squared_distance < _NEAR_CENTRE else []
-            update(done + 1, _MOST_ROUNDS)
-            if len(near_anchors) == _MOST_NEAR_ROUNDS or (len(near_anchors) >= 2 and squared_distance < _AT_CENTRE):
+            update(done + 1, _MAX_ROUNDS)
+            if len(near_anchors) == _MAX_NEAR_ROUNDS or (len(near_anchors) >= 2 and squared_distance < _AT_CENTRE):
                 break
-    if near_anchors and n_open:  # The anchors wander with the states.
+    if near_anchors and n_latent:  # The anchors wander with the states.
         theta = np.mean(near_anchors[len(near_anchors) // 3 :], axis=0)
     expansion = constant.expand(theta, rng, final=True)
     return PilotFit(observed, constant, expansion, fixed_counts, latent, None, len(near_anchors) >= 2)

@@ -4,16 +4,17 @@ from dataclasses import dataclass
 
 from bayesgen_cli.base.errors import SettingError, flag
 
-MOST_MARKS = 64
+MAX_MARKS = 64
 """A site's states must fit in one 64-bit word."""
-MOST_SUMMED = 22
+MAX_EXACT_MARKS = 22
 """The most marks for the exact constant, which sums over 2^m states."""
-FASTER_SUMMED = 14
+MAX_DEFAULT_EXACT_MARKS = 14
 """Up to this many marks, the exact constant is the default."""
-MOST_LATENT = 100_000_000
+MAX_LATENT = 100_000_000
 """The most latent states, which is sites times marks."""
-MOST_TRIPLES = 2100
-MOST_BLOCKS = 16
+MAX_TRIPLES = 2100
+"""The most candidate three-way terms. With more triples than this, only the graph's triangles are candidates."""
+MAX_BLOCKS = 16
 CHOICES = {
     "form": ("centred", "uncentred"),
     "constant": ("auto", "exact", "monte-carlo"),
@@ -41,12 +42,12 @@ class NetworkSettings:
         if not 0.01 <= self.prior_sd <= 10:
             raise SettingError(f"--prior-sd is {self.prior_sd}. Give 0.01 to 10.")
         if not 0 < self.fdr < 1:
-            raise SettingError(f"--fdr is {self.fdr}. Give a share between 0 and 1, such as 0.05.")
-        if not 2 <= self.blocks <= MOST_BLOCKS:
-            raise SettingError(f"--blocks is {self.blocks}. Give 2 to {MOST_BLOCKS}.")
+            raise SettingError(f"--fdr is {self.fdr}. Give a rate between 0 and 1, such as 0.05.")
+        if not 2 <= self.blocks <= MAX_BLOCKS:
+            raise SettingError(f"--blocks is {self.blocks}. Give 2 to {MAX_BLOCKS}.")
 
     def is_exact(self, n_marks: int) -> bool:
         """Say whether the normalising constant is to be summed exactly, for this number of marks."""
-        if self.constant == "exact" and n_marks > MOST_SUMMED:
-            raise SettingError(f"--constant exact is for up to {MOST_SUMMED} marks, not {n_marks}. Leave it out.")
-        return self.constant == "exact" or (self.constant == "auto" and n_marks <= FASTER_SUMMED)
+        if self.constant == "exact" and n_marks > MAX_EXACT_MARKS:
+            raise SettingError(f"--constant exact is for up to {MAX_EXACT_MARKS} marks, not {n_marks}. Leave it out.")
+        return self.constant == "exact" or (self.constant == "auto" and n_marks <= MAX_DEFAULT_EXACT_MARKS)

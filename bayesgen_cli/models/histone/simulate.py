@@ -8,13 +8,14 @@ import polars as pl
 from bayesgen_cli.base.errors import check_ranges
 from bayesgen_cli.data.result import Methods, Result
 from bayesgen_cli.models.histone.constant import sweep
-from bayesgen_cli.models.histone.observed import FEWEST_SITES
-from bayesgen_cli.models.histone.settings import MOST_LATENT, MOST_MARKS
+from bayesgen_cli.models.histone.observed import MIN_SITES
+from bayesgen_cli.models.histone.settings import MAX_LATENT, MAX_MARKS
 from bayesgen_cli.models.histone.terms import Terms
 
 TABLES = ("counts", "binary", "truth")
 _SWEEPS = 100
-_POSITIVE_SHARE = 0.7
+"""The Gibbs sweeps that take the sites from all marks absent to the field's distribution."""
+_POSITIVE_FRACTION = 0.7
 """The fraction of edges with a positive coefficient."""
 _SIZES = (8.0, 4.0)
 """The negative binomial sizes of counts where a mark is absent, and where it is present."""
@@ -31,16 +32,17 @@ class NetworkDesign:
     enrichment: float = 8.0
 
     def __post_init__(self) -> None:
-        check_ranges(self, marks=(2, MOST_MARKS), degree=(0, MOST_MARKS), strength=(0.01, 3), enrichment=(1.5, 1000))
-        check_ranges(self, sites=(FEWEST_SITES, MOST_LATENT // self.marks))
+        check_ranges(self, marks=(2, MAX_MARKS), degree=(0, MAX_MARKS), strength=(0.01, 3), enrichment=(1.5, 1000))
+        check_ranges(self, sites=(MIN_SITES, MAX_LATENT // self.marks))
 
 
 def simulate_marks(design: NetworkDesign, seed: int = 1) -> Result:
     """Draw a random graph, states from its field by Gibbs sampling, and negative binomial counts."""
     rng, m = np.random.default_rng(seed), design.marks
-    centres, (first, second) = rng.uniform(0.15, 0.4, m), np.triu_indices(m, 1)
+    centres = rng.uniform(0.15, 0.4, m)
+    (first, second) = np.triu_indices(m, 1)
     edges = rng.permutation(first.size) < round(design.degree * m / 2)
-    signs = np.where(rng.random(first.size) < _POSITIVE_SHARE, 1, -1)
+    signs = np.where(rng.random(first.size) < _POSITIVE_FRACTION, 1, -1)
     beta = np.where(edges, signs * design.strength * rng.uniform(0.5, 1.5, first.size), 0)
     offsets = np.bincount(first, beta * centres[second], m) + np.bincount(second, beta * centres[first], m)
     states = np.zeros(design.sites, np.int64)
@@ -50,9 +52,10 @@ def simulate_marks(design: NetworkDesign, seed: int = 1) -> Result:
     present = {name: states >> mark & 1 for mark, name in enumerate(names.tolist())}
     counts = {}
     for name, on in present.items():
-        mean, size = rng.uniform(1, 3) * design.enrichment**on, np.take(_SIZES, on)
+        mean = rng.uniform(1, 3) * design.enrichment**on
+        size = np.take(_SIZES, on)
         counts[name] = rng.negative_binomial(size, size / (size + mean))
     truth = pl.DataFrame({"mark1": names[first], "mark2": names[second], "edge": edges, "beta": beta})
     text = "Marks were drawn from an autologistic field on a random graph, and their counts from negative binomials."
-    found = dict(zip(TABLES, (pl.DataFrame(counts), pl.DataFrame(present), truth), strict=True))
-    return Result(found, methods=Methods(text))
+    tables = dict(zip(TABLES, (pl.DataFrame(counts), pl.DataFrame(present), truth), strict=True))
+    return Result(tables, methods=Methods(text))

@@ -20,8 +20,8 @@ def select(probabilities: Floats, fdr: float) -> np.ndarray:
     """
     ranked = np.sort(probabilities)[::-1]
     within = np.cumsum(1 - ranked) / np.arange(1, ranked.size + 1) <= fdr
-    cuts = ranked[within & (ranked > 0.5) & (ranked > np.append(ranked[1:], -1))]
-    return probabilities >= cuts.min(initial=np.inf)
+    thresholds = ranked[within & (ranked > 0.5) & (ranked > np.append(ranked[1:], -1))]
+    return probabilities >= thresholds.min(initial=np.inf)
 
 
 def _labels(names: Sequence[str], members: Ints) -> dict[str, pl.Series]:
@@ -54,15 +54,20 @@ def term_table(names: Sequence[str], posterior: Posterior[NetworkChain], which: 
 def predictive_table(names: Sequence[str], chains: Sequence[NetworkChain], inflation: Floats | None) -> pl.DataFrame:
     """Compare how often each three marks occur together with data sets drawn from the posterior."""
     replicates = sum(chain.replicates for chain in chains)
-    seen, excess, square = np.sum([chain.checked for chain in chains], axis=0) / replicates
+    observed, excess, mean_square = np.sum([chain.checked for chain in chains], axis=0) / replicates
     # A few replicates can agree by chance, so the spread is at least that of a count.
-    expected = seen - excess
+    expected = observed - excess
     z = excess / np.sqrt(
-        np.maximum(square - excess**2, 1 + expected * (1 - expected / chains[0].start.observed.n_sites))
+        np.maximum(mean_square - excess**2, 1 + expected * (1 - expected / chains[0].start.observed.n_sites))
     )
     if inflation is not None:
         z /= np.sqrt(inflation_of(chains[0].all_triples, inflation))
-    columns = {"observed": seen, "expected": expected, "z": z, "p_adjusted": np.minimum(1, 2 * ndtr(-abs(z)) * z.size)}
+    columns = {
+        "observed": observed,
+        "expected": expected,
+        "z": z,
+        "p_adjusted": np.minimum(1, 2 * ndtr(-abs(z)) * z.size),
+    }
     table = pl.DataFrame({**_labels(names, chains[0].all_triples), **columns})
     return table.sort(pl.col("z").abs(), descending=True, maintain_order=True)
 
@@ -70,12 +75,13 @@ def predictive_table(names: Sequence[str], chains: Sequence[NetworkChain], infla
 def block_tables(names: Sequence[str], chains: Sequence[NetworkChain]) -> dict[str, pl.DataFrame]:
     """Tabulate each mark's block memberships, and each pair's probability of sharing a block."""
     kept = sum(chain.kept for chain in chains)
-    shares = np.sum([relabelled(chain.memberships, chains[0].memberships) for chain in chains], axis=0) / kept
-    shares = shares[:, np.argsort(-shares.sum(axis=0), kind="stable")]
-    columns = {f"membership{k + 1}": column for k, column in enumerate(shares.T)}
-    pairs, together = np.triu_indices(len(names), 1), np.sum([chain.together for chain in chains], axis=0) / kept
+    memberships = np.sum([relabelled(chain.memberships, chains[0].memberships) for chain in chains], axis=0) / kept
+    memberships = memberships[:, np.argsort(-memberships.sum(axis=0), kind="stable")]
+    columns = {f"membership{k + 1}": column for k, column in enumerate(memberships.T)}
+    pairs = np.triu_indices(len(names), 1)
+    together = np.sum([chain.together for chain in chains], axis=0) / kept
     return {
-        "blocks": pl.DataFrame({"mark": names, "block": shares.argmax(axis=1) + 1, **columns}),
+        "blocks": pl.DataFrame({"mark": names, "block": memberships.argmax(axis=1) + 1, **columns}),
         "comembership": pl.DataFrame({**_labels(names, np.column_stack(pairs)), "probability": together[pairs]}),
     }
 
@@ -84,12 +90,13 @@ def difference_table(names: Sequence[str], first: Floats, second: Floats, fdr: f
     """Compare each pair's coefficient in two conditions, from independent draws that are pairs by draws."""
     paired = np.arange(max(first.shape[1], second.shape[1]))
     change = second[:, paired % second.shape[1]] - first[:, paired % first.shape[1]]
-    before, after = (first != 0).mean(axis=1), (second != 0).mean(axis=1)
+    first_probability = (first != 0).mean(axis=1)
+    second_probability = (second != 0).mean(axis=1)
     p_sign = np.maximum((change > 0).mean(axis=1), (change < 0).mean(axis=1))
     lower, upper = np.quantile(change, [0.025, 0.975], axis=1)
-    # Two slabs are never equal, so p_sign alone would select edges that are the same in both.
+    # Two continuous coefficients are never equal, so p_sign alone would select edges that are the same in both.
     z = np.abs(change.mean(axis=1)) / np.maximum(change.std(axis=1), 1e-300)
-    clear = 2 * ndtr(-z) * z.size <= fdr
+    selected = 2 * ndtr(-z) * z.size <= fdr
     columns = {
         "beta": first.mean(axis=1),
         "beta_versus": second.mean(axis=1),
@@ -98,8 +105,8 @@ def difference_table(names: Sequence[str], first: Floats, second: Floats, fdr: f
         "lower": lower,
         "upper": upper,
         "p_sign": p_sign,
-        "p_one_only": before * (1 - after) + after * (1 - before),
-        "selected": clear,
+        "p_one_only": first_probability * (1 - second_probability) + second_probability * (1 - first_probability),
+        "selected": selected,
     }
     table = pl.DataFrame({**_labels(names, np.column_stack(np.triu_indices(len(names), 1))), **columns})
     return table.sort("selected", pl.col("difference").abs(), descending=True, maintain_order=True)

@@ -1,7 +1,8 @@
 """The terms of the field, and their prior.
 
-log p(states) is the sum of theta over the terms whose marks are all on, less log Z. The centred form is a linear map
-of these coefficients, so the sampler sees it only as another prior precision.
+A *term* is a single mark, a pair or a triple, and it *holds* at a site where all of its marks are present.
+log p(states) is the sum of the coefficients theta over the terms that hold, less log Z. The centred form is a linear
+map of these coefficients, so the sampler sees it only as another prior precision.
 """
 
 from collections.abc import Sequence
@@ -36,8 +37,8 @@ def count(states: Ints, n_marks: int, members: Ints) -> Floats:
 class Terms:
     """The field's terms: intercepts, then all pairs in the order of `np.triu_indices`, then the candidate triples.
 
-    `holding` lists the terms that contain each mark. A triple's `parents` are its three edges, and an edge's `children`
-    its triples, padded with -1.
+    `containing` lists the terms that contain each mark. A triple's `parents` are its three edges, and an edge's
+    `children` its triples, padded with -1.
     """
 
     def __init__(self, centres: Floats, prior_sd: float, triples: Sequence[tuple[int, ...]] = ()) -> None:
@@ -47,7 +48,7 @@ class Terms:
         self.pairs, self.triples = slice(m, self.size - len(triples)), slice(self.size - len(triples), self.size)
         self.members = padded(self.sets)
         self.masks = masks_of(self.members)
-        self.holding = [np.flatnonzero(self.masks >> mark & 1) for mark in range(m)]
+        self.containing = [np.flatnonzero(self.masks >> mark & 1) for mark in range(m)]
         self.sd = np.where(np.arange(self.size) < m, INTERCEPT_SD, prior_sd)
 
         index = {marks: term for term, marks in enumerate(self.sets)}
@@ -63,15 +64,15 @@ class Terms:
         for term, marks in enumerate(self.sets):
             for part in (part for size in range(1, len(marks)) for part in combinations(marks, size)):
                 centring[index[part], term] = np.prod([centres[mark] for mark in marks if mark not in part])
-        self._lower = centring[: self.pairs.stop if triples else m]
-        scaled = self._lower / self.sd[: len(self._lower), None]
+        self._centring = centring[: self.pairs.stop if triples else m]
+        scaled = self._centring / self.sd[: len(self._centring), None]
         self.prior_precision = scaled.T @ scaled
-        rest = np.arange(len(self._lower), self.size)
+        rest = np.arange(len(self._centring), self.size)
         self.prior_precision[rest, rest] += prior_sd**-2
 
     def centred(self, theta: Floats) -> Floats:
         """Convert the sampler's coefficients to those of the centred form, which are reported."""
-        return np.concatenate([self._lower @ theta, theta[len(self._lower) :]])
+        return np.concatenate([self._centring @ theta, theta[len(self._centring) :]])
 
     def count(self, states: Ints) -> Floats:
         """Count the sites at which each term holds."""

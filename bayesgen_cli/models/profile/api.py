@@ -18,21 +18,22 @@ from bayesgen_cli.models.profile import tables
 from bayesgen_cli.models.profile.chain import ProfileChain
 from bayesgen_cli.models.profile.partition import adjusted_rand, representative
 from bayesgen_cli.models.profile.problem import ProfileProblem
-from bayesgen_cli.models.profile.settings import MOST_FOR_PAIRS, ProfileSettings
-from bayesgen_kernels.profile.clusters import MOST_CLUSTERS
+from bayesgen_cli.models.profile.settings import MAX_SUBJECTS_FOR_PAIRS, ProfileSettings
+from bayesgen_kernels.profile.clusters import MAX_CLUSTERS
 
 _MODELS = {"binary": "logistic", "quantitative": "normal", "count": "negative binomial"}
 _TABLES_STREAM = 1 << 20
-_FAIR_AGREEMENT = 0.8
+"""The spawn key of the tables' random stream, which keeps it separate from the chains'."""
+_MIN_AGREEMENT = 0.8
 """Chains whose representative partitions have a lower adjusted Rand index get a warning."""
 
 
 def _prepare(profiles: Profiles, response: Response, settings: ProfileSettings) -> ProfileProblem:
     """Check the limits and code the data."""
-    if settings.similarity and profiles.ids.len() > MOST_FOR_PAIRS:
+    if settings.similarity and profiles.ids.len() > MAX_SUBJECTS_FOR_PAIRS:
         raise InputError(
-            f"{profiles.source}: --similarity lists the pairs of up to {MOST_FOR_PAIRS:,} subjects, and there are "
-            f"{profiles.ids.len():,}. Leave it out: the similarity table gives it by cluster."
+            f"{profiles.source}: --similarity lists the pairs of up to {MAX_SUBJECTS_FOR_PAIRS:,} subjects, and there "
+            f"are {profiles.ids.len():,}. Leave it out: the similarity table gives it by cluster."
         )
     return ProfileProblem(profiles, response)
 
@@ -66,9 +67,10 @@ def plan_profile_regression(
     The result describes one representative partition, with each cluster's risk and profile averaged over all draws.
     `predict` holds the profiles of new subjects, whose outcomes are then predicted.
 
-    There is a unit for each chain.
+    Shards may divide the chains.
     """
-    settings, checkpoint = settings or ProfileSettings(), checkpoint or Checkpoint()
+    settings = settings or ProfileSettings()
+    checkpoint = checkpoint or Checkpoint()
     problem = _prepare(profiles, response, settings)
     checkpoint.begin(
         lambda: {
@@ -79,7 +81,9 @@ def plan_profile_regression(
         }
     )
     chains = plan_chains(lambda rng: ProfileChain(problem, settings, rng), sampling, threads, checkpoint, "profile")
-    return chains.then(lambda found: _summarise(found, problem, profiles, response, settings, predict, sampling.seed))
+    return chains.then(
+        lambda posterior: _summarise(posterior, problem, profiles, response, settings, predict, sampling.seed)
+    )
 
 
 profile_regression = run_whole(plan_profile_regression)
@@ -96,12 +100,12 @@ def _summarise(
 ) -> Result:
     """Choose the representative partition, tabulate its clusters, and check that the chains agree on it."""
     by_chain = [chain.saved.draws() for chain in posterior.chains]
-    draws = [draw for own in by_chain for draw in own]
+    draws = [draw for chain_draws in by_chain for draw in chain_draws]
     rng = np.random.default_rng(np.random.SeedSequence(seed, spawn_key=(_TABLES_STREAM,)))
     with threadpool_limits(1):
         groups, probability = representative(draws)
         clusters, similarity = tables.cluster_tables(problem, response, groups, draws)
-        found = {
+        result_tables = {
             "clusters": clusters,
             "members": pl.DataFrame(
                 {"id": profiles.ids, "cluster": groups.astype(int) + 1, "probability": probability}
@@ -111,19 +115,17 @@ def _summarise(
             "similarity": similarity,
         }
         if settings.select_variables:
-            found["selection"] = tables.selection_table(profiles, draws)
+            result_tables["selection"] = tables.selection_table(profiles, draws)
         if settings.similarity:
-            found["pair_similarity"] = tables.pair_table(profiles.ids, draws)
+            result_tables["pair_similarity"] = tables.pair_table(profiles.ids, draws)
         if predict is not None:
-            found["predictions"] = tables.prediction_table(problem, predict, groups, draws, rng)
-    own_groups = [representative(own)[0] for own in by_chain]
-    agreement = min((adjusted_rand(*pair) for pair in combinations(own_groups, 2)), default=None)
+            result_tables["predictions"] = tables.prediction_table(problem, predict, groups, draws, rng)
+    chain_groups = [representative(chain_draws)[0] for chain_draws in by_chain]
+    agreement = min((adjusted_rand(*pair) for pair in combinations(chain_groups, 2)), default=None)
     failures, warnings = list(posterior.failures), list(posterior.warnings)
-    if posterior.draws["n_clusters"].max() >= MOST_CLUSTERS:
-        failures.append(
-            f"the clusters reached their limit of {MOST_CLUSTERS}. Give fewer covariates, or a low --alpha."
-        )
-    if agreement is not None and agreement < _FAIR_AGREEMENT:
+    if posterior.draws["n_clusters"].max() >= MAX_CLUSTERS:
+        failures.append(f"the clusters reached their limit of {MAX_CLUSTERS}. Give fewer covariates, or a low --alpha.")
+    if agreement is not None and agreement < _MIN_AGREEMENT:
         warnings.append(
             f"The chains' own partitions differ (adjusted Rand index {agreement:.2f}), so this one is one of many that "
             "fit. Its intervals span all chains. Read the clusters with high cohesion, or give fewer covariates."
@@ -134,7 +136,7 @@ def _summarise(
         )
     record = {**posterior.record, "n_samples": problem.n_subjects, "outcome": response.name, "kind": problem.kind}
     return Result(
-        found,
+        result_tables,
         posterior.draws,
         profiles.dropped,
         _methods(problem, response, settings),

@@ -14,7 +14,7 @@ from bayesgen_cli.models.profile.problem import ProfileProblem
 from bayesgen_cli.models.profile.regression import ConfounderModel
 from bayesgen_cli.models.profile.settings import ProfileSettings
 from bayesgen_kernels.arrays import Bytes, Floats
-from bayesgen_kernels.profile.clusters import SLOTS, Clusters, compact, evidence, tally
+from bayesgen_kernels.profile.clusters import SLOTS, Clusters, compact, count_levels, log_bayes_factors
 from bayesgen_kernels.profile.outcome import update_theta
 from bayesgen_kernels.profile.split_merge import split_or_merge
 from bayesgen_kernels.profile.sweep import sweep, workspace
@@ -26,22 +26,25 @@ _SPLITS_AND_MERGES = 3
 """The split-merge proposals after each Gibbs sweep."""
 _START_STEPS = 10
 """The Newton steps that bring the effects near their mode before sampling starts."""
-_MOST_SAVED = 256
+_MAX_SAVED = 256
 """The most partitions that a chain keeps for the tables."""
 _FEW_SUBJECTS = 500
 """Below this the partition gets two updates an iteration, as it mixes worse than the effects and costs less."""
-_SPREADS = {"quantitative": "residual_sd", "count": "count_size"}
+_DISPERSION_NAMES = {"quantitative": "residual_sd", "count": "count_size"}
 
 
 class PartitionDraw(NamedTuple):
-    """One posterior draw: each subject's cluster, the clusters' effects, and the covariates' and confounders'
-    parameters.
-    """
+    """One posterior draw of the partition and its parameters."""
 
     labels: Bytes
+    """Each subject's cluster."""
     theta: Floats
+    """Each cluster's effect on the outcome."""
     relevance: Floats
+    """For each covariate, the probability that a cluster has level probabilities of its own, and not the overall
+    ones."""
     beta: Floats
+    """The effects of the standardised confounders."""
 
 
 class SavedDraws(Stateful):
@@ -50,16 +53,18 @@ class SavedDraws(Stateful):
     STATE = ("labels", "values", "count", "spacing")
 
     def __init__(self, problem: ProfileProblem) -> None:
-        self.labels, self.count, self.spacing = np.zeros((_MOST_SAVED, problem.n_subjects), np.uint8), 0, 1
+        self.labels = np.zeros((_MAX_SAVED, problem.n_subjects), np.uint8)
+        self.count = 0
+        self.spacing = 1
         self.ends = np.cumsum([SLOTS, problem.n_covariates, len(problem.names)])
-        self.values = np.zeros((_MOST_SAVED, self.ends[-1]))
+        self.values = np.zeros((_MAX_SAVED, self.ends[-1]))
 
     def offer(self, iteration: int, labels: Bytes, *values: Floats) -> None:
         """Keep this iteration's draw if it falls on the present spacing."""
         if iteration % self.spacing:
             return
-        if self.count == _MOST_SAVED:
-            self.count, self.spacing = _MOST_SAVED // 2, 2 * self.spacing
+        if self.count == _MAX_SAVED:
+            self.count, self.spacing = _MAX_SAVED // 2, 2 * self.spacing
             self.labels[: self.count], self.values[: self.count] = self.labels[::2], self.values[::2]
         self.labels[self.count], self.values[self.count] = labels, np.concatenate(values)
         self.count += 1
@@ -71,22 +76,29 @@ class SavedDraws(Stateful):
 
 
 class ProfileChain(Chain):
-    """A chain whose iteration updates the partition, any variable selection, alpha and the outcome's model."""
+    """A chain whose iteration updates the partition, any variable selection, alpha and the outcome's model.
+
+    `labels`, `theta` and `relevance` are as in `PartitionDraw`, and `own` is as in `Clusters`. `sums` adds up each
+    subject's cluster effect and its square over the `kept` iterations, for R-hat.
+    """
 
     STATE = ("rng", "labels", "theta", "own", "relevance", "alpha", "regression", "saved", "kept", "sums")
 
     def __init__(self, problem: ProfileProblem, settings: ProfileSettings, rng: np.random.Generator) -> None:
         self.problem, self.settings, self.rng, n = problem, settings, rng, problem.n_subjects
         self.labels = (rng.permutation(n) % settings.start_clusters).astype(np.uint8)
-        self.theta, self.own = np.zeros(SLOTS), np.ones((SLOTS, problem.n_covariates), bool)
-        self.relevance, self.alpha = np.ones(problem.n_covariates), settings.alpha or 1.0
-        self.regression, self.saved = ConfounderModel(problem, rng), SavedDraws(problem)
+        self.theta = np.zeros(SLOTS)
+        self.own = np.ones((SLOTS, problem.n_covariates), bool)
+        self.relevance = np.ones(problem.n_covariates)
+        self.alpha = settings.alpha or 1.0
+        self.regression = ConfounderModel(problem, rng)
+        self.saved = SavedDraws(problem)
         self.kept, self.sums = 0, np.zeros((2, n))
-        self._room = workspace(problem.answers.starts[-1])
+        self._workspace = workspace(problem.answers.starts[-1])
         self.recount()
         for _ in range(_START_STEPS):
             self._update_effects(climbing=True)
-        shared = [*(f"beta:{name}" for name in problem.names), *filter(None, [_SPREADS.get(problem.kind)])]
+        shared = [*(f"beta:{name}" for name in problem.names), *filter(None, [_DISPERSION_NAMES.get(problem.kind)])]
         self.monitored = ("mean_effect", *shared)
         self.parameters = (
             "n_clusters",
@@ -98,10 +110,11 @@ class ProfileChain(Chain):
 
     def recount(self) -> None:
         """Rebuild the clusters' sizes and counts from the labels."""
-        sizes, counts = np.bincount(self.labels, minlength=SLOTS), tally(self.problem.answers, self.labels, SLOTS)
+        sizes = np.bincount(self.labels, minlength=SLOTS)
+        counts = count_levels(self.problem.answers, self.labels, SLOTS)
         self.clusters = Clusters(self.labels, sizes, counts, self.own, self.theta)
         self.n_clusters = compact(self.clusters)
-        self._new_cluster = selection.log_prior_predictive(self.problem.answers, self.relevance)
+        self._log_prior_predictive = selection.log_prior_predictive(self.problem.answers, self.relevance)
 
     def restore(self, saved: Mapping, prefix: str = "") -> None:
         super().restore(saved, prefix)
@@ -117,37 +130,43 @@ class ProfileChain(Chain):
 
     def _update_alpha(self) -> None:
         """Draw the concentration by Escobar and West's (1995) auxiliary variable."""
-        (shape, rate), n = ALPHA_PRIOR, self.labels.size
+        shape, rate = ALPHA_PRIOR
+        n = self.labels.size
         shape, rate = shape + self.n_clusters - 1, rate - math.log(self.rng.beta(self.alpha + 1, n))
         self.alpha = self.rng.standard_gamma(shape + (self.rng.random() < shape / (shape + n * rate))) / rate
 
     def _update_partition(self) -> Floats:
-        """Make a Gibbs sweep and split-merge moves. Give what `update` gives."""
-        answers, clusters, rng, outcome = self.problem.answers, self.clusters, self.rng, self.regression.outcome()
+        """Make a Gibbs sweep and split-merge moves, and return the log Bayes factors that `update` describes."""
+        answers = self.problem.answers
+        clusters = self.clusters
+        rng = self.rng
+        outcome = self.regression.outcome()
         given = outcome, self.alpha, self.relevance
-        sweep(new_key(rng), answers, clusters, self.n_clusters, *given, self._new_cluster, self._room)
+        sweep(new_key(rng), answers, clusters, self.n_clusters, *given, self._log_prior_predictive, self._workspace)
         self.n_clusters = compact(clusters)
         for _ in range(_SPLITS_AND_MERGES):
             self.n_clusters = split_or_merge(new_key(rng), answers, clusters, self.n_clusters, *given)
-        found = evidence(answers, clusters.counts[: self.n_clusters])
+        log_factors = log_bayes_factors(answers, clusters.counts[: self.n_clusters])
         if self.settings.select_variables:
-            self.relevance = selection.draw_relevance(found, rng)
-            self.own[: self.n_clusters] = selection.draw_own(found, self.relevance, rng)
-            self._new_cluster = selection.log_prior_predictive(answers, self.relevance)
+            self.relevance = selection.draw_relevance(log_factors, rng)
+            self.own[: self.n_clusters] = selection.draw_cluster_specific(log_factors, self.relevance, rng)
+            self._log_prior_predictive = selection.log_prior_predictive(answers, self.relevance)
         if self.settings.alpha is None:
             self._update_alpha()
-        return found
+        return log_factors
 
     def update(self) -> Floats:
         """Do one iteration. Give each cluster's log Bayes factor for its own probabilities, by covariate."""
         for _ in range(1 + (self.labels.size < _FEW_SUBJECTS)):
-            found = self._update_partition()
+            log_factors = self._update_partition()
         self._update_effects()
-        return found
+        return log_factors
 
     def step(self, keep: bool) -> Sequence[float]:
         """Run one iteration, add it to the saved draws if `keep` is set, and return the monitored parameters."""
-        found, problem, regression = self.update(), self.problem, self.regression
+        log_factors = self.update()
+        problem = self.problem
+        regression = self.regression
         if keep:
             self.saved.offer(self.kept, self.labels, self.theta, self.relevance, regression.beta)
             effects = self.theta.take(self.labels)
@@ -155,10 +174,11 @@ class ProfileChain(Chain):
             self.sums[1] += effects**2
             self.kept += 1
         values = [self.n_clusters, *[self.alpha] * (self.settings.alpha is None)]
-        used = slice(self.n_clusters)
-        shares, thetas = self.clusters.sizes[used] / self.labels.size, self.theta[used] * problem.unit
-        mean = float(shares @ thetas)
-        values += [float(np.vdot(found, self.own[used])), math.sqrt(shares @ (thetas - mean) ** 2), mean]
+        occupied = slice(self.n_clusters)
+        proportions = self.clusters.sizes[occupied] / self.labels.size
+        thetas = self.theta[occupied] * problem.unit
+        mean = float(proportions @ thetas)
+        values += [float(np.vdot(log_factors, self.own[occupied])), math.sqrt(proportions @ (thetas - mean) ** 2), mean]
         values += (regression.beta * problem.unit / problem.sds).tolist()
         if problem.kind != "binary":
             values.append(regression.spread if problem.kind == "count" else math.sqrt(regression.spread) * problem.unit)

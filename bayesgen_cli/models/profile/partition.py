@@ -1,4 +1,7 @@
-"""A representative partition, and how often subjects share a cluster, found without a matrix of all pairs."""
+"""A representative partition, and how often subjects share a cluster, found without a matrix of all pairs.
+
+A *cluster* belongs to one posterior draw, and a *group* to the representative partition.
+"""
 
 from collections.abc import Sequence
 
@@ -6,7 +9,7 @@ import numpy as np
 
 from bayesgen_cli.models.profile.chain import PartitionDraw
 from bayesgen_kernels.arrays import Bytes, Floats
-from bayesgen_kernels.profile.clusters import overlaps
+from bayesgen_kernels.profile.clusters import cross_tabulate
 
 _CANDIDATES = 32
 """The draws that are tried as the representative partition."""
@@ -16,22 +19,28 @@ _ROUNDS = 3
 """The rounds of moving each subject to its most probable group."""
 
 
-def spaced(draws: Sequence[PartitionDraw], most: int) -> Sequence[PartitionDraw]:
+def evenly_spaced(draws: Sequence[PartitionDraw], max_draws: int) -> Sequence[PartitionDraw]:
     """Take at most so many evenly spaced draws."""
-    return draws[:: -(-len(draws) // most)]
+    return draws[:: -(-len(draws) // max_draws)]
 
 
 def contingency_table(first: Bytes, second: Bytes) -> Floats:
     """Give the contingency table of two partitions."""
-    return overlaps(first, second, int(first.max()) + 1, int(second.max()) + 1)
+    return cross_tabulate(first, second, int(first.max()) + 1, int(second.max()) + 1)
 
 
 def adjusted_rand(first: Bytes, second: Bytes) -> float:
     """Give the adjusted Rand index (Hubert and Arabie 1985): 1 for equal partitions, and 0 on average by chance."""
     table = contingency_table(first, second)
-    both, one, other = (np.sum(part * (part - 1)) for part in (table, table.sum(axis=1), table.sum(axis=0)))
-    expected = one * other / (first.size * (first.size - 1.0))
-    return 1.0 if both == one == other else float((both - expected) / ((one + other) / 2 - expected))
+    pairs_in_both, pairs_in_first, pairs_in_second = (
+        np.sum(part * (part - 1)) for part in (table, table.sum(axis=1), table.sum(axis=0))
+    )
+    expected = pairs_in_first * pairs_in_second / (first.size * (first.size - 1.0))
+    return (
+        1.0
+        if pairs_in_both == pairs_in_first == pairs_in_second
+        else float((pairs_in_both - expected) / ((pairs_in_first + pairs_in_second) / 2 - expected))
+    )
 
 
 def _nearest(draws: Sequence[PartitionDraw]) -> Bytes:
@@ -39,20 +48,24 @@ def _nearest(draws: Sequence[PartitionDraw]) -> Bytes:
 
     def loss(labels: Bytes) -> float:
         shared = np.mean(
-            [(contingency_table(labels, other_draw.labels) ** 2).sum() for other_draw in spaced(draws, _SCORING_DRAWS)]
+            [
+                (contingency_table(labels, other_draw.labels) ** 2).sum()
+                for other_draw in evenly_spaced(draws, _SCORING_DRAWS)
+            ]
         )
         return float((np.bincount(labels) ** 2).sum() - 2 * shared)
 
-    return min((draw.labels for draw in spaced(draws[::-1], _CANDIDATES)), key=loss)
+    return min((draw.labels for draw in evenly_spaced(draws[::-1], _CANDIDATES)), key=loss)
 
 
 def _votes(groups: Bytes, draws: Sequence[PartitionDraw]) -> Floats:
     """Give subjects by groups: the fraction of draws in which the subject's cluster is most like that group."""
-    votes, sizes = np.zeros((groups.size, int(groups.max()) + 1), np.float32), np.bincount(groups)
-    places = np.arange(groups.size) * sizes.size
+    votes = np.zeros((groups.size, int(groups.max()) + 1), np.float32)
+    sizes = np.bincount(groups)
+    row_starts = np.arange(groups.size) * sizes.size
     for draw in draws:
         closest = (contingency_table(draw.labels, groups) ** 2 / np.maximum(sizes, 1)).argmax(axis=1)
-        votes.ravel()[places + closest.take(draw.labels)] += 1
+        votes.ravel()[row_starts + closest.take(draw.labels)] += 1
     return votes / len(draws)
 
 
@@ -62,8 +75,8 @@ def representative(draws: Sequence[PartitionDraw]) -> tuple[Bytes, Floats]:
     Any one draw places the uncertain subjects at random, so all are then moved to where most draws put them.
     """
     groups = _nearest(draws)
-    for turn in range(_ROUNDS):
-        votes = _votes(groups, draws if turn == _ROUNDS - 1 else spaced(draws, 2 * _SCORING_DRAWS))
+    for round_number in range(_ROUNDS):
+        votes = _votes(groups, draws if round_number == _ROUNDS - 1 else evenly_spaced(draws, 2 * _SCORING_DRAWS))
         groups = votes.argmax(axis=1).astype(np.uint8)
     ranks = np.argsort(np.argsort(-np.bincount(groups), kind="stable"))
     return ranks[groups].astype(np.uint8), votes.max(axis=1).astype(np.float64)

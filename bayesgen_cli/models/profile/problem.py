@@ -12,11 +12,12 @@ from bayesgen_kernels.arrays import Floats, Ints
 from bayesgen_kernels.profile.clusters import Covariates
 from bayesgen_kernels.profile.outcome import OutcomeTerms
 
-_MOST_COLUMNS = 100
-_LARGEST_COUNT = 10**6
+_MAX_COLUMNS = 100
+_MAX_COUNT = 10**6
+"""A count outcome may be no larger than this."""
 
 
-def numbered(answers: pl.DataFrame) -> tuple[np.ndarray, Ints]:
+def number_levels(answers: pl.DataFrame) -> tuple[np.ndarray, Ints]:
     """Number the levels through all covariates, and give the `levels` and `starts` of `Covariates`."""
     starts = np.cumsum([0, *(len(levels_of(column)) + 1 for column in answers)])
     levels = np.empty(answers.shape, np.uint16)
@@ -27,50 +28,55 @@ def numbered(answers: pl.DataFrame) -> tuple[np.ndarray, Ints]:
 
 def _answers(table: pl.DataFrame) -> Covariates:
     """Code the covariates for the kernels, with their overall frequencies and tables of logarithms."""
-    levels, starts = numbered(table)
+    levels, starts = number_levels(table)
     counts = np.bincount(levels.ravel(), minlength=starts[-1])
     counts[starts[1:] - 1] = 0
     log_overall = np.log(np.maximum(counts, 0.5) / np.add.reduceat(counts, starts[:-1]).repeat(np.diff(starts)))
     log_overall[starts[1:] - 1] = 0
-    whole = np.arange(table.height + MOST_LEVELS + 2)
-    return Covariates(levels, starts, log_overall, np.log(np.maximum(whole, 1)).astype(np.float32), gammaln(whole + 1))
+    integers = np.arange(table.height + MOST_LEVELS + 2)
+    return Covariates(
+        levels, starts, log_overall, np.log(np.maximum(integers, 1)).astype(np.float32), gammaln(integers + 1)
+    )
 
 
 class ProfileProblem:
     """The coded data. Effects are relative to the outcome's overall `level`, in its `unit`, per SD of a confounder.
 
-    One prior therefore suits data in any units.
+    One prior therefore suits data in any units. `known` marks the subjects that have an outcome, and `present` is the
+    same as 0 or 1. `columns` is the standardised confounders by subjects, and `base` is each subject's fixed offset.
     """
 
     def __init__(self, profiles: Profiles, response: Response) -> None:
-        self.answers, self.kind, self.names = _answers(profiles.answers), response.kind, tuple(profiles.confounders)
+        self.answers = _answers(profiles.answers)
+        self.kind = response.kind
+        self.names = tuple(profiles.confounders)
         self.n_subjects, self.n_covariates = profiles.answers.shape
         self.known = ~np.isnan(response.values)
-        seen = response.values[self.known]
-        if len(self.names) > _MOST_COLUMNS:
+        observed = response.values[self.known]
+        if len(self.names) > _MAX_COLUMNS:
             raise InputError(
                 f"{profiles.source}: the confounders make {len(self.names):,} columns, over the limit of "
-                f"{_MOST_COLUMNS}. Merge their levels, or give fewer --confounders."
+                f"{_MAX_COLUMNS}. Merge their levels, or give fewer --confounders."
             )
-        if self.kind == "count" and seen.max() > _LARGEST_COUNT:
+        if self.kind == "count" and observed.max() > _MAX_COUNT:
             raise InputError(
-                f"{profiles.source}: {response.name!r} reaches {seen.max():g}, and the limit for a count is "
-                f"{_LARGEST_COUNT:,}. Give --trait-type quantitative, perhaps of its logarithm."
+                f"{profiles.source}: {response.name!r} reaches {observed.max():g}, and the limit for a count is "
+                f"{_MAX_COUNT:,}. Give --trait-type quantitative, perhaps of its logarithm."
             )
-        if not 1e-100 < np.ptp(seen) < 1e100:
+        if not 1e-100 < np.ptp(observed) < 1e100:
             raise InputError(f"{profiles.source}: {response.name!r} spans too much or too little. Change its unit.")
         raw = np.array([*profiles.confounders.values()]).reshape(-1, self.n_subjects)[:, self.known]
         self.means, self.sds = raw.mean(axis=1), raw.std(axis=1)
         self.columns = np.where(self.known, self.standardised(profiles), 0).astype(np.float32)
         exposure = np.ones(self.n_subjects) if profiles.exposure is None else np.where(self.known, profiles.exposure, 1)
         self.exposure = exposure * self.known
-        self.level, self.unit = seen.mean(), seen.std() if self.kind == "quantitative" else 1.0
+        self.level, self.unit = observed.mean(), observed.std() if self.kind == "quantitative" else 1.0
         if self.kind != "quantitative":
-            self.level = math.log(seen.sum() / (self.exposure.sum() - seen.sum() * (self.kind == "binary")))
+            self.level = math.log(observed.sum() / (self.exposure.sum() - observed.sum() * (self.kind == "binary")))
         values = (response.values - self.level) / self.unit if self.kind == "quantitative" else response.values
         self.values, self.present = np.nan_to_num(values).astype(np.float32), self.known.astype(np.float32)
         self.base = (np.log(exposure) + self.level * (self.kind != "quantitative")).astype(np.float32)
-        self.tallied = np.unique(seen, return_counts=True)
+        self.value_counts = np.unique(observed, return_counts=True)
 
     def standardised(self, profiles: Profiles) -> Floats:
         """Give confounders by subjects, standardised as in the fit, with a missing value at the mean."""
@@ -90,4 +96,6 @@ class ProfileProblem:
     def expected(self, effects: Floats) -> Floats:
         """Turn effects into the outcome's own scale: a probability, a mean, or a count per unit of exposure."""
         eta = self.level + self.unit * effects
-        return expit(eta) if self.kind == "binary" else np.exp(eta.clip(max=50)) if self.kind == "count" else eta
+        if self.kind == "binary":
+            return expit(eta)
+        return np.exp(eta.clip(max=50)) if self.kind == "count" else eta

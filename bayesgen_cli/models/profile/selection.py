@@ -13,24 +13,26 @@ PRIOR = np.append(0.5, np.full(_STEPS, 0.5 / _STEPS))
 """Their prior, which puts half of its mass on 0."""
 
 
-def draw_relevance(evidence: Floats, rng: np.random.Generator) -> Floats:
+def draw_relevance(log_bayes_factors: Floats, rng: np.random.Generator) -> Floats:
     """Draw each covariate's relevance with the clusters' indicators summed out, from their log Bayes factors."""
-    weights = np.tile(PRIOR, (evidence.shape[1], 1))
-    for own, overall in zip(expit(evidence)[..., None], expit(-evidence)[..., None], strict=True):
-        weights *= own * GRID + overall * (1 - GRID)
-    running = weights.cumsum(axis=1)
-    return GRID[(running[:, :-1] <= running[:, -1:] * rng.random((len(running), 1))).sum(axis=1)]
+    weights = np.tile(PRIOR, (log_bayes_factors.shape[1], 1))
+    for specific, overall in zip(
+        expit(log_bayes_factors)[..., None], expit(-log_bayes_factors)[..., None], strict=True
+    ):
+        weights *= specific * GRID + overall * (1 - GRID)
+    cumulative = weights.cumsum(axis=1)
+    return GRID[(cumulative[:, :-1] <= cumulative[:, -1:] * rng.random((len(cumulative), 1))).sum(axis=1)]
 
 
-def draw_own(evidence: Floats, relevance: Floats, rng: np.random.Generator) -> Bools:
+def draw_cluster_specific(log_bayes_factors: Floats, relevance: Floats, rng: np.random.Generator) -> Bools:
     """Draw whether each cluster has its own probabilities for each covariate."""
-    return rng.random(evidence.shape) < expit(evidence + logit(relevance))
+    return rng.random(log_bayes_factors.shape) < expit(log_bayes_factors + logit(relevance))
 
 
 def log_prior_predictive(answers: Covariates, relevance: Floats) -> Singles:
     """Give each level's log prior predictive probability, which is its probability in a new cluster."""
-    widths = np.diff(answers.starts)
-    probabilities = (relevance / (widths - 1)).repeat(widths) + (1 - relevance).repeat(widths) * np.exp(
+    n_codes = np.diff(answers.starts)
+    probabilities = (relevance / (n_codes - 1)).repeat(n_codes) + (1 - relevance).repeat(n_codes) * np.exp(
         answers.log_overall
     )
     probabilities[answers.starts[1:] - 1] = 1

@@ -4,8 +4,10 @@ from dataclasses import dataclass
 
 from bayesgen_cli.base.errors import SettingError
 
-MOST_FOR_PAIRS = 5000
-_MOST_STARTING, _LARGEST_ALPHA = 250, 100
+MAX_SUBJECTS_FOR_PAIRS = 5000
+"""The table of all pairs of subjects is written for at most this many."""
+_MAX_START_CLUSTERS = 250
+_MAX_ALPHA = 100
 
 
 @dataclass(frozen=True)
@@ -20,9 +22,7 @@ class ProfileSettings:
     """Whether to list every pair of subjects."""
 
     def __post_init__(self) -> None:
-        if self.alpha is not None and not 0 < self.alpha <= _LARGEST_ALPHA:
-            raise SettingError(
-                f"--alpha is {self.alpha}. Give a positive number up to {_LARGEST_ALPHA}, or leave it out."
-            )
-        if not 1 <= self.start_clusters <= _MOST_STARTING:
-            raise SettingError(f"--start-clusters is {self.start_clusters}. Give 1 to {_MOST_STARTING}.")
+        if self.alpha is not None and not 0 < self.alpha <= _MAX_ALPHA:
+            raise SettingError(f"--alpha is {self.alpha}. Give a positive number up to {_MAX_ALPHA}, or leave it out.")
+        if not 1 <= self.start_clusters <= _MAX_START_CLUSTERS:
+            raise SettingError(f"--start-clusters is {self.start_clusters}. Give 1 to {_MAX_START_CLUSTERS}.")

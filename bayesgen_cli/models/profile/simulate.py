@@ -41,12 +41,13 @@ class Planted:
 def simulate_profiles(planted: Planted, seed: int = 1) -> Result:
     """Simulate the tables `data` and `truth`. Cluster effects are evenly spaced from -1.5 to 1.5."""
     rng, n = np.random.default_rng(seed), planted.subjects
-    cluster, age = rng.integers(planted.clusters, size=n), rng.uniform(20, 80, n).round()
+    cluster = rng.integers(planted.clusters, size=n)
+    age = rng.uniform(20, 80, n).round()
     data = {"id": pl.Series([f"s{k:0{len(str(n))}}" for k in range(1, n + 1)])}
     for j in range(planted.covariates):
         typical = rng.permutation(np.resize(rng.permutation(planted.levels), planted.clusters))[cluster]
-        held = rng.random(n) < planted.separation * (j < planted.covariates - planted.irrelevant)
-        answers = pl.Series(np.where(held, typical, rng.integers(planted.levels, size=n)) + 1)
+        is_typical = rng.random(n) < planted.separation * (j < planted.covariates - planted.irrelevant)
+        answers = pl.Series(np.where(is_typical, typical, rng.integers(planted.levels, size=n)) + 1)
         data[f"q{j + 1}"] = answers.set(pl.Series(rng.random(n) < planted.missing_rate), None)
     theta = np.linspace(-1.5, 1.5, planted.clusters)[cluster]
     eta = theta + AGE_EFFECT * (age - 50)

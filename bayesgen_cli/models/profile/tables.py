@@ -1,4 +1,7 @@
-"""Risks, profiles and predictions, each averaged over the draws so that it carries the partition's uncertainty."""
+"""Risks, profiles and predictions, each averaged over the draws so that it carries the partition's uncertainty.
+
+A *cluster* belongs to one posterior draw, and a *group* to the representative partition that the tables describe.
+"""
 
 from collections.abc import Sequence
 
@@ -8,13 +11,15 @@ from scipy.special import softmax
 
 from bayesgen_cli.data.profiles import Profiles, Response, levels_of
 from bayesgen_cli.models.profile.chain import PartitionDraw
-from bayesgen_cli.models.profile.partition import contingency_table, pair_similarity, spaced
-from bayesgen_cli.models.profile.problem import ProfileProblem, numbered
-from bayesgen_cli.models.profile.selection import draw_own
+from bayesgen_cli.models.profile.partition import contingency_table, evenly_spaced, pair_similarity
+from bayesgen_cli.models.profile.problem import ProfileProblem, number_levels
+from bayesgen_cli.models.profile.selection import draw_cluster_specific
 from bayesgen_kernels.arrays import Bytes, Floats
-from bayesgen_kernels.profile.clusters import evidence, tally
+from bayesgen_kernels.profile.clusters import count_levels, log_bayes_factors
 
-_MOST_CELLS, _FEWEST_DRAWS = 50_000_000, 200
+_MAX_CELLS = 50_000_000
+"""A large table uses fewer draws, so that its arrays have about this many entries, but at least `_MIN_DRAWS`."""
+_MIN_DRAWS = 200
 _SUBJECTS_AT_ONCE = 10_000
 
 
@@ -25,14 +30,16 @@ def _interval(name: str, values: np.ndarray) -> dict[str, Floats]:
 
 def draw_probabilities(problem: ProfileProblem, draw: PartitionDraw, rng: np.random.Generator) -> Floats:
     """Draw each cluster's level probabilities given a partition, as clusters by levels, with 1 for missing."""
-    answers, widths = problem.answers, np.diff(problem.answers.starts)
-    counts = tally(answers, draw.labels, draw.theta.size)
+    answers, n_codes = problem.answers, np.diff(problem.answers.starts)
+    counts = count_levels(answers, draw.labels, draw.theta.size)
     weights = rng.standard_gamma(counts + 1.0)
     weights[:, answers.starts[1:] - 1] = 0
-    weights /= np.add.reduceat(weights, answers.starts[:-1], axis=1).repeat(widths, axis=1)
+    weights /= np.add.reduceat(weights, answers.starts[:-1], axis=1).repeat(n_codes, axis=1)
     weights[:, answers.starts[1:] - 1] = 1
-    own = draw_own(evidence(answers, counts), draw.relevance, rng).repeat(widths, axis=1)
-    return np.where(own, weights, np.exp(answers.log_overall))
+    cluster_specific = draw_cluster_specific(log_bayes_factors(answers, counts), draw.relevance, rng).repeat(
+        n_codes, axis=1
+    )
+    return np.where(cluster_specific, weights, np.exp(answers.log_overall))
 
 
 def cluster_tables(
@@ -46,13 +53,13 @@ def cluster_tables(
         outcomes = np.bincount(groups, problem.known)
         observed = np.bincount(groups, np.nan_to_num(response.values)) / np.bincount(groups, problem.exposure)
         pairs = np.mean([table @ table.T for table in tables], axis=0) - np.diag(sizes)
-        together = pairs / (np.outer(sizes, sizes) - np.diag(sizes))
+        co_clustering = pairs / (np.outer(sizes, sizes) - np.diag(sizes))
     numbers = np.arange(1, sizes.size + 1)
-    above = (risks > (risks @ sizes / sizes.sum())[:, None]).mean(axis=0) if sizes.size > 1 else np.nan
-    clusters = {"cluster": numbers, "n": sizes, **_interval("risk", risks), "p_above_mean": above}
-    clusters |= {"observed": observed, "n_outcomes": outcomes.astype(int), "cohesion": together.diagonal()}
+    p_above_mean = (risks > (risks @ sizes / sizes.sum())[:, None]).mean(axis=0) if sizes.size > 1 else np.nan
+    clusters = {"cluster": numbers, "n": sizes, **_interval("risk", risks), "p_above_mean": p_above_mean}
+    clusters |= {"observed": observed, "n_outcomes": outcomes.astype(int), "cohesion": co_clustering.diagonal()}
     first, second = np.triu_indices(sizes.size)
-    similarity = {"cluster1": first + 1, "cluster2": second + 1, "similarity": together[first, second]}
+    similarity = {"cluster1": first + 1, "cluster2": second + 1, "similarity": co_clustering[first, second]}
     return pl.DataFrame(clusters).fill_nan(None), pl.DataFrame(similarity).fill_nan(None)
 
 
@@ -61,27 +68,31 @@ def profile_table(
 ) -> pl.DataFrame:
     """Tabulate each group's probability of each level of each covariate."""
     starts, sizes = problem.answers.starts, np.bincount(groups)
-    real = np.setdiff1d(np.arange(starts[-1]), starts[1:] - 1)
-    draws = spaced(draws, max(_FEWEST_DRAWS, _MOST_CELLS // max(sizes.size * real.size, problem.answers.levels.size)))
-    shares = np.empty((len(draws), sizes.size, real.size), np.float32)
-    for own, draw in zip(shares, draws, strict=True):
-        own[:] = (
-            contingency_table(groups, draw.labels) @ draw_probabilities(problem, draw, rng)[:, real] / sizes[:, None]
+    non_missing = np.setdiff1d(np.arange(starts[-1]), starts[1:] - 1)
+    draws = evenly_spaced(
+        draws, max(_MIN_DRAWS, _MAX_CELLS // max(sizes.size * non_missing.size, problem.answers.levels.size))
+    )
+    probabilities = np.empty((len(draws), sizes.size, non_missing.size), np.float32)
+    for of_draw, draw in zip(probabilities, draws, strict=True):
+        of_draw[:] = (
+            contingency_table(groups, draw.labels)
+            @ draw_probabilities(problem, draw, rng)[:, non_missing]
+            / sizes[:, None]
         )
-    overall = np.exp(problem.answers.log_overall[real])
+    overall = np.exp(problem.answers.log_overall[non_missing])
     names = [(column.name, level) for column in profiles.answers for level in levels_of(column)]
-    found = pl.DataFrame(names * sizes.size, ["covariate", "level"], orient="row").with_columns(
-        **{name: values.ravel() for name, values in _interval("probability", shares).items()},
+    table = pl.DataFrame(names * sizes.size, ["covariate", "level"], orient="row").with_columns(
+        **{name: values.ravel() for name, values in _interval("probability", probabilities).items()},
         overall=np.tile(overall, sizes.size),
     )
-    return found.insert_column(0, pl.Series("cluster", np.arange(1, sizes.size + 1).repeat(real.size)))
+    return table.insert_column(0, pl.Series("cluster", np.arange(1, sizes.size + 1).repeat(non_missing.size)))
 
 
 def selection_table(profiles: Profiles, draws: Sequence[PartitionDraw]) -> pl.DataFrame:
     """Tabulate each covariate's posterior inclusion probability and relevance."""
     relevance = np.array([draw.relevance for draw in draws])
-    found = {"covariate": profiles.answers.columns, "pip": (relevance > 0).mean(axis=0)}
-    return pl.DataFrame(found | _interval("relevance", relevance))
+    columns = {"covariate": profiles.answers.columns, "pip": (relevance > 0).mean(axis=0)}
+    return pl.DataFrame(columns | _interval("relevance", relevance))
 
 
 def pair_table(ids: pl.Series, draws: Sequence[PartitionDraw]) -> pl.DataFrame:
@@ -94,20 +105,33 @@ def prediction_table(
     problem: ProfileProblem, new: Profiles, groups: Bytes, draws: Sequence[PartitionDraw], rng: np.random.Generator
 ) -> pl.DataFrame:
     """Predict new subjects' outcomes and groups from their covariates and confounders alone."""
-    levels, columns, parts = numbered(new.answers)[0], problem.standardised(new), []
-    draws = spaced(draws, max(_FEWEST_DRAWS, _MOST_CELLS // levels.size // 10))
+    levels = number_levels(new.answers)[0]
+    columns = problem.standardised(new)
+    parts = []
+    draws = evenly_spaced(draws, max(_MIN_DRAWS, _MAX_CELLS // levels.size // 10))
     fits = [
         (np.log(draw_probabilities(problem, draw, rng).T).copy(), contingency_table(draw.labels, groups))
         for draw in draws
     ]
     for start in range(0, len(levels), _SUBJECTS_AT_ONCE):
-        part, means, places = slice(start, start + _SUBJECTS_AT_ONCE), [], 0
-        for draw, (logs, table) in zip(draws, fits, strict=True):
+        part = slice(start, start + _SUBJECTS_AT_ONCE)
+        means = []
+        group_probabilities = 0
+        for draw, (log_probabilities, table) in zip(draws, fits, strict=True):
             sizes = table.sum(axis=1)
-            probabilities = softmax(sum((logs.take(own, axis=0) for own in levels[part].T), np.log(sizes)), axis=1)
+            probabilities = softmax(
+                sum(
+                    (log_probabilities.take(subject_levels, axis=0) for subject_levels in levels[part].T), np.log(sizes)
+                ),
+                axis=1,
+            )
             means.append(
                 (probabilities * problem.expected((draw.beta @ columns[:, part])[:, None] + draw.theta)).sum(axis=1)
             )
-            places = places + probabilities @ (table / sizes[:, None])
-        parts.append(pl.DataFrame(_interval("predicted", np.array(means)) | {"cluster": np.argmax(places, axis=1) + 1}))
+            group_probabilities = group_probabilities + probabilities @ (table / sizes[:, None])
+        parts.append(
+            pl.DataFrame(
+                _interval("predicted", np.array(means)) | {"cluster": np.argmax(group_probabilities, axis=1) + 1}
+            )
+        )
     return pl.concat(parts).insert_column(0, new.ids.alias("id"))

@@ -25,15 +25,17 @@ def group_sites(states: Ints, neighbours: int, codes: np.ndarray, slots: np.ndar
     A row of the result is a cell's neighbour states, code, number of sites and hash slot. `slots` is a hash table, a
     power of 2 long, which is left all -1.
     """
-    cells, count, last = np.empty((states.size, 4), np.int64), 0, uint64(slots.size - 1)
+    cells = np.empty((states.size, 4), np.int64)
+    count = 0
+    slot_mask = uint64(slots.size - 1)
     for site in range(states.size):
         pattern, code = states[site] & neighbours, codes[site]
-        mixed = uint64(pattern) * uint64(0x9E3779B97F4A7C15)
-        mixed = (mixed ^ (mixed >> uint64(32))) * uint64(0xBF58476D1CE4E5B9)
-        slot = ((mixed >> uint64(32)) + uint64(code)) & last
+        hashed = uint64(pattern) * uint64(0x9E3779B97F4A7C15)
+        hashed = (hashed ^ (hashed >> uint64(32))) * uint64(0xBF58476D1CE4E5B9)
+        slot = ((hashed >> uint64(32)) + uint64(code)) & slot_mask
         cell = slots[slot]
         while cell >= 0 and (cells[uint64(cell), 0] != pattern or cells[uint64(cell), 1] != code):
-            slot = (slot + uint64(7919)) & last
+            slot = (slot + uint64(7919)) & slot_mask
             cell = slots[slot]
         if cell < 0:
             cell = slots[slot] = count
@@ -49,12 +51,12 @@ def group_sites(states: Ints, neighbours: int, codes: np.ndarray, slots: np.ndar
 @jit
 def _digamma_trigamma(x: float) -> tuple[float, float]:
     """Compute the digamma and trigamma functions, by recurrence and their asymptotic series."""
-    first = second = 0.0
+    digamma = trigamma = 0.0
     while x < 8:
-        first, second, x = first - 1 / x, second + 1 / (x * x), x + 1
+        digamma, trigamma, x = digamma - 1 / x, trigamma + 1 / (x * x), x + 1
     r = 1 / (x * x)
-    first += math.log(x) - 0.5 / x - r * (1 / 12 - r * (1 / 120 - r / 252))
-    return first, second + r / 2 + (1 + r * (1 / 6 - r * (1 / 30 - r / 42))) / x
+    digamma += math.log(x) - 0.5 / x - r * (1 / 12 - r * (1 / 120 - r / 252))
+    return digamma, trigamma + r / 2 + (1 + r * (1 / 6 - r * (1 / 30 - r / 42))) / x
 
 
 @jit
@@ -67,22 +69,27 @@ def count_table(counts: Floats, exposures: Floats, emission: Floats) -> Floats:
     """
     table = np.zeros((counts.size, 2, 6))
     for state in range(2):
-        level, size = math.exp(emission[state]), math.exp(emission[2 + state])
-        base, (digamma, trigamma) = math.lgamma(size), _digamma_trigamma(size)
-        last = rising = first = second = -1.0
+        state_mean, size = math.exp(emission[state]), math.exp(emission[2 + state])
+        lgamma_size = math.lgamma(size)
+        (digamma, trigamma) = _digamma_trigamma(size)
+        previous_count = log_rising_factorial = count_digamma = count_trigamma = -1.0
         for code in range(counts.size):
-            count, mean, row = counts[code], level * exposures[code], table[code, state]
+            count = counts[code]
+            mean = state_mean * exposures[code]
+            row = table[code, state]
             if count < 0:
                 continue
-            if count != last:
-                last, rising, (first, second) = count, math.lgamma(count + size) - base, _digamma_trigamma(count + size)
-            share, log_rest = mean / (mean + size), -math.log1p(mean / size)
-            row[0] = rising + size * log_rest - count * math.log1p(size / mean)
-            row[1] = (count - mean) * (1 - share)
-            row[2] = size * (first - digamma + log_rest) - row[1]
-            row[3] = -(count + size) * share * (1 - share)
-            row[4] = row[1] * share
-            row[5] = row[2] + size * (size * (second - trigamma) + share) + row[1] * (1 - share)
+            if count != previous_count:
+                previous_count = count
+                log_rising_factorial = math.lgamma(count + size) - lgamma_size
+                count_digamma, count_trigamma = _digamma_trigamma(count + size)
+            p, log_1_minus_p = mean / (mean + size), -math.log1p(mean / size)
+            row[0] = log_rising_factorial + size * log_1_minus_p - count * math.log1p(size / mean)
+            row[1] = (count - mean) * (1 - p)
+            row[2] = size * (count_digamma - digamma + log_1_minus_p) - row[1]
+            row[3] = -(count + size) * p * (1 - p)
+            row[4] = row[1] * p
+            row[5] = row[2] + size * (size * (count_trigamma - trigamma) + p) + row[1] * (1 - p)
     return table
 
 
@@ -97,34 +104,35 @@ def score_cells(cells: Ints, table: Floats, others: Ints, theta: Floats) -> tupl
     size = 4 + theta.size
     total, probabilities = 0.0, np.empty(cells.shape[0])
     gradient, information = np.zeros(size), np.zeros((size, size))
-    contrast, place = np.ones(size), np.arange(size + 1)
+    contrast, nonzero = np.ones(size), np.arange(size + 1)
     for cell in range(cells.shape[0]):
         pattern, code, weight = cells[cell, 0], cells[cell, 1], cells[cell, 2]
-        log_odds, used = 0.0, 4
+        log_odds, n_nonzero = 0.0, 4
         for term in range(theta.size):
             holds = (pattern & others[term]) == others[term]
             log_odds += theta[term] * holds
-            place[used] = 4 + term
-            used += holds
+            nonzero[n_nonzero] = 4 + term
+            n_nonzero += holds
         off, on = table[code, 0, 0], table[code, 1, 0] + log_odds
-        lesser = math.exp(-abs(on - off))
-        total += weight * (max(off, on) + math.log(1 + lesser))
-        probabilities[cell] = probability = (1.0 if on > off else lesser) / (1 + lesser)
+        smaller_odds = math.exp(-abs(on - off))
+        total += weight * (max(off, on) + math.log(1 + smaller_odds))
+        probabilities[cell] = probability = (1.0 if on > off else smaller_odds) / (1 + smaller_odds)
         for state in range(2):
-            share = weight * (probability if state else 1 - probability)
+            expected_sites = weight * (probability if state else 1 - probability)
             for kind in range(2):
                 contrast[2 * kind + state] = (2 * state - 1) * table[code, state, 1 + kind]
-                gradient[2 * kind + state] += share * table[code, state, 1 + kind]
-            information[state, state] -= share * table[code, state, 3]
-            information[2 + state, state] -= share * table[code, state, 4]
-            information[2 + state, 2 + state] -= share * table[code, state, 5]
-        for i in range(4, used):
-            gradient[uint64(place[i])] += weight * probability
-        # What is lost by not seeing the state (Louis's identity).
-        for i in range(used):
-            row, missing_information = uint64(place[i]), weight * probability * (1 - probability) * contrast[i]
+                gradient[2 * kind + state] += expected_sites * table[code, state, 1 + kind]
+            information[state, state] -= expected_sites * table[code, state, 3]
+            information[2 + state, state] -= expected_sites * table[code, state, 4]
+            information[2 + state, 2 + state] -= expected_sites * table[code, state, 5]
+        for i in range(4, n_nonzero):
+            gradient[uint64(nonzero[i])] += weight * probability
+        # Subtract the information that is missing because the state is unobserved (Louis's identity).
+        for i in range(n_nonzero):
+            row = uint64(nonzero[i])
+            missing_information = weight * probability * (1 - probability) * contrast[i]
             for j in range(i + 1):
-                information[row, uint64(place[j])] -= missing_information * contrast[j]
+                information[row, uint64(nonzero[j])] -= missing_information * contrast[j]
     for i in range(size):
         for j in range(i):
             information[j, i] = information[i, j]

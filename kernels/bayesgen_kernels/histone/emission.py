@@ -38,7 +38,8 @@ def add_prior(emission: Floats, mean: Floats, sd: Floats, power: float, gradient
     # These are size / (size + mean) for each state.
     p0, p1 = 1 / (1 + math.exp(emission[0] - emission[2])), 1 / (1 + math.exp(emission[1] - emission[3]))
     # Each row of `slopes` is the gradient of one separation with respect to `emission`.
-    slopes, values = ((-p0, p1, p0 - 1, 1 - p1), (-1.0, 1.0, 1.0, -1.0)), separations(emission)
+    slopes = ((-p0, p1, p0 - 1, 1 - p1), (-1.0, 1.0, 1.0, -1.0))
+    values = separations(emission)
     for k in range(2):
         separation, slope = values[k], slopes[k]
         barrier_slope = power / (separation * (separation + 1))

@@ -1,4 +1,8 @@
-"""The field's exact normalising constant, and the reversible-jump moves that add and remove its terms."""
+"""The field's exact normalising constant Z, and the reversible-jump moves that add and remove its terms.
+
+The m marks at a site are the bits of one integer, its *state*. A *term* is a set of marks, given as a bit mask, with a
+coefficient in theta. It *holds* in a state that has all of its marks.
+"""
 
 import math
 
@@ -12,13 +16,14 @@ Correction = tuple[Ints, float, Floats, Floats, Floats, ImportanceSample]
 """What `excess` needs: the terms' masks, the number of sites, the slope and curvature of n log Z, and then either an
 array for all states' weights or an importance sample.
 """
-_MAX_SCREEN = 4.0
-"""The expansion screens moves, but its log acceptance ratio is clipped to this, as it may be wrong far out."""
+_MAX_FIRST_STAGE = 4.0
+"""The first stage of delayed acceptance clips its log ratio to this, since the expansion may be wrong far out."""
 
 
 @jit_reordered
 def state_weights(masks: Ints, theta: Floats, weights: Floats) -> float:
     """Fill `weights` with exp(Σ theta over the terms that hold) for all 2^m states, and give log Z."""
+    # Each term's factor is put at its own state, and then multiplied into all supersets, one mark at a time.
     weights[:] = 1
     for term in range(masks.size):
         weights[masks[term]] = math.exp(theta[term])
@@ -29,9 +34,9 @@ def state_weights(masks: Ints, theta: Floats, weights: Floats) -> float:
     step = 4
     while step < weights.size:
         for start in range(0, weights.size, 2 * step):
-            without, having = weights[start : start + step], weights[start + step : start + 2 * step]
+            without_mark, with_mark = weights[start : start + step], weights[start + step : start + 2 * step]
             for state in range(step):
-                having[state] *= without[state]
+                with_mark[state] *= without_mark[state]
         step *= 2
     total = 0.0
     for state in range(weights.size):
@@ -49,9 +54,9 @@ def sum_supersets(values: Floats) -> None:
     step = 4
     while step < values.size:
         for start in range(0, values.size, 2 * step):
-            without, having = values[start : start + step], values[start + step : start + 2 * step]
+            without_mark, with_mark = values[start : start + step], values[start + step : start + 2 * step]
             for state in range(step):
-                without[state] += having[state]
+                without_mark[state] += with_mark[state]
         step *= 2
 
 
@@ -94,7 +99,7 @@ def excess(theta: Floats, correction: Correction) -> float:
 
 
 @jit
-def _hierarchy(term: int, active: np.ndarray, parents: Ints, children: Ints, log_no_triple: float) -> float:
+def _hierarchy_log_odds(term: int, active: np.ndarray, parents: Ints, children: Ints, log_no_triple: float) -> float:
     """Give what triangles add to a term's prior log odds, or NaN if it is fixed, since a triple needs its edges."""
     if parents[term, 0] >= 0:
         return 0.0 if active[parents[term, 0]] and active[parents[term, 1]] and active[parents[term, 2]] else np.nan
@@ -119,7 +124,7 @@ def toggle_terms(
     linear: Floats,
     precision: Floats,
     log_odds: Floats,
-    family: tuple[int, Ints, Ints, float],
+    hierarchy: tuple[int, Ints, Ints, float],
     correction: Correction,
     normals: Floats,
     exponentials: Floats,
@@ -130,66 +135,69 @@ def toggle_terms(
     of `precision`. `log_odds` includes the slab's normalising factor. A move that the expansion accepts is then
     corrected by `excess` (delayed acceptance).
     """
-    n_marks, parents, children, log_no_triple = family
+    n_marks, parents, children, log_no_triple = hierarchy
     corrected = correction[4].size + correction[5][0].size > 0
-    count, size = theta.size, 0
-    order, inverse = np.empty(count, np.int64), np.empty((count, count))
-    active_linear, column, shift, proposed = np.empty(count), np.empty(count), np.empty(count), np.empty(count)
-    for term in range(count):
+    n_terms, n_active = theta.size, 0
+    # `order` lists the active terms, and `inverse` is kept as the inverse of their precision by rank-one updates.
+    order, inverse = np.empty(n_terms, np.int64), np.empty((n_terms, n_terms))
+    active_linear, column, shift, proposed = np.empty(n_terms), np.empty(n_terms), np.empty(n_terms), np.empty(n_terms)
+    for term in range(n_terms):
         if active[term]:
-            order[size], active_linear[size] = term, linear[term]
-            size += 1
-    for i in range(size):
-        for j in range(size):
+            order[n_active], active_linear[n_active] = term, linear[term]
+            n_active += 1
+    for i in range(n_active):
+        for j in range(n_active):
             inverse[i, j] = covariance[i, j]
-    current = excess(theta, correction)
-    for term in range(n_marks, count):
-        prior = log_odds[term] + _hierarchy(term, active, parents, children, log_no_triple)
+    current_excess = excess(theta, correction)
+    for term in range(n_marks, n_terms):
+        prior = log_odds[term] + _hierarchy_log_odds(term, active, parents, children, log_no_triple)
         if math.isnan(prior):
             continue
-        place, adding = 0, not active[term]
+        position, adding = 0, not active[term]
         if adding:
-            for i in range(size):
+            for i in range(n_active):
                 column[i] = precision[term, order[i]]
-            for i in range(size):
-                shift[i] = -_dot(inverse[i], column, size)
-            variance = 1 / (precision[term, term] + _dot(shift, column, size))
-            mean = variance * (linear[term] + _dot(shift, active_linear, size))
+            for i in range(n_active):
+                shift[i] = -_dot(inverse[i], column, n_active)
+            variance = 1 / (precision[term, term] + _dot(shift, column, n_active))
+            mean = variance * (linear[term] + _dot(shift, active_linear, n_active))
             change = mean + math.sqrt(variance) * normals[term]
         else:
-            while order[place] != term:
-                place += 1
-            variance, mean, change = inverse[place, place], _dot(inverse[place], active_linear, size), -theta[term]
-            for i in range(size):
-                shift[i] = inverse[place, i] / variance
-        ratio = (prior + 0.5 * (mean * mean / variance + math.log(variance))) * (1 if adding else -1)
-        screen = min(max(ratio, -_MAX_SCREEN), _MAX_SCREEN) if corrected else ratio
-        if not screen > -exponentials[0, term]:
+            while order[position] != term:
+                position += 1
+            variance = inverse[position, position]
+            mean = _dot(inverse[position], active_linear, n_active)
+            change = -theta[term]
+            for i in range(n_active):
+                shift[i] = inverse[position, i] / variance
+        log_ratio = (prior + 0.5 * (mean * mean / variance + math.log(variance))) * (1 if adding else -1)
+        first_stage = min(max(log_ratio, -_MAX_FIRST_STAGE), _MAX_FIRST_STAGE) if corrected else log_ratio
+        if not first_stage > -exponentials[0, term]:
             continue
-        for i in range(count):
+        for i in range(n_terms):
             proposed[i] = theta[i]
-        for i in range(size):
+        for i in range(n_active):
             proposed[order[i]] += change * shift[i]
         proposed[term] = change if adding else 0.0
-        after = excess(proposed, correction)
-        if not ratio - screen + after - current > -exponentials[1, term]:
+        proposed_excess = excess(proposed, correction)
+        if not log_ratio - first_stage + proposed_excess - current_excess > -exponentials[1, term]:
             continue
-        current, active[term] = after, adding
-        for i in range(count):
+        current_excess, active[term] = proposed_excess, adding
+        for i in range(n_terms):
             theta[i] = proposed[i]
-        for i in range(size):
+        for i in range(n_active):
             factor = shift[i] * (variance if adding else -variance)
-            for j in range(size):
+            for j in range(n_active):
                 inverse[i, j] += factor * shift[j]
         if adding:
-            for i in range(size):
-                inverse[i, size] = inverse[size, i] = variance * shift[i]
-            inverse[size, size], order[size], active_linear[size] = variance, term, linear[term]
-            size += 1
+            for i in range(n_active):
+                inverse[i, n_active] = inverse[n_active, i] = variance * shift[i]
+            inverse[n_active, n_active], order[n_active], active_linear[n_active] = variance, term, linear[term]
+            n_active += 1
         else:
-            size -= 1
-            order[place], active_linear[place] = order[size], active_linear[size]
-            for i in range(size + 1):
-                inverse[place, i] = inverse[size, i]
-            for i in range(size):
-                inverse[i, place] = inverse[i, size]
+            n_active -= 1
+            order[position], active_linear[position] = order[n_active], active_linear[n_active]
+            for i in range(n_active + 1):
+                inverse[position, i] = inverse[n_active, i]
+            for i in range(n_active):
+                inverse[i, position] = inverse[i, n_active]

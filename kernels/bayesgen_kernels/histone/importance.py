@@ -1,4 +1,8 @@
-"""Ratios of normalising constants by importance sampling, from states that were drawn at an anchor value of theta."""
+"""Ratios of normalising constants by importance sampling, from states that were drawn at an anchor value of theta.
+
+A *state* has a bit for each mark. A *term* is a bit mask with a coefficient in theta, and *holds* in a state that has
+all of its bits.
+"""
 
 import math
 
@@ -17,9 +21,9 @@ _CHUNK = 1024
 @jit_reordered
 def _add_term(states: Ints, mask: int, value: float, out: Singles) -> None:
     """Add `value` to `out` at the states in which a term holds."""
-    single = float32(value)
+    value32 = float32(value)
     for state in range(states.size):
-        out[state] += single if (states[state] & mask) == mask else float32(0)
+        out[state] += value32 if (states[state] & mask) == mask else float32(0)
 
 
 @jit_reordered
@@ -30,33 +34,36 @@ def tilted_moments(
 
     Each row of `directions` gives the coefficients of one such sum.
     """
-    all_states, shares, anchor, usable = sample
-    count = directions.shape[0]
-    total, mean, covariance = 0.0, np.zeros(count), np.zeros((count, count))
-    weights, sums = np.empty(_CHUNK, np.float32), np.empty((count, _CHUNK), np.float32)
+    all_states, all_frequencies, anchor, usable = sample
+    n_sums = directions.shape[0]
+    total = 0.0
+    mean = np.zeros(n_sums)
+    covariance = np.zeros((n_sums, n_sums))
+    weights, sums = np.empty(_CHUNK, np.float32), np.empty((n_sums, _CHUNK), np.float32)
     for start in range(0, all_states.size, _CHUNK):
-        states, share = all_states[start : start + _CHUNK], shares[start : start + _CHUNK]
+        states = all_states[start : start + _CHUNK]
+        frequencies = all_frequencies[start : start + _CHUNK]
         weights[:], sums[:] = 0, 0
         for term in range(masks.size):
             if usable[term] and theta[term] != anchor[term]:
                 _add_term(states, masks[term], theta[term] - anchor[term], weights)
-            for i in range(count):
+            for i in range(n_sums):
                 if usable[term] and directions[i, term]:
                     _add_term(states, masks[term], directions[i, term], sums[i])
         for state in range(states.size):
-            weights[state] = share[state] * elementary.exp(min(weights[state], float32(70)))
+            weights[state] = frequencies[state] * elementary.exp(min(weights[state], float32(70)))
             total += weights[state]
-        for i in range(count):
-            first, single = sums[i], float32(0)
+        for i in range(n_sums):
+            first, chunk_sum = sums[i], float32(0)
             for state in range(states.size):
-                single += weights[state] * first[state]
-            mean[i] += single
+                chunk_sum += weights[state] * first[state]
+            mean[i] += chunk_sum
             for j in range(i + 1):
-                second, single = sums[j], float32(0)
+                second, chunk_sum = sums[j], float32(0)
                 for state in range(states.size):
-                    single += weights[state] * first[state] * second[state]
-                covariance[i, j] += single
-    for i in range(count):
+                    chunk_sum += weights[state] * first[state] * second[state]
+                covariance[i, j] += chunk_sum
+    for i in range(n_sums):
         mean[i] /= total
         for j in range(i + 1):
             covariance[i, j] = covariance[j, i] = covariance[i, j] / total - mean[i] * mean[j]

@@ -12,7 +12,7 @@ _CHUNK = 1024
 
 
 @jit_inline
-def _ones(word: uint64) -> int:
+def _popcount(word: uint64) -> int:
     """Count the set bits of a word. LLVM compiles this pattern to one instruction."""
     word -= (word >> uint64(1)) & uint64(0x5555555555555555)
     word = (word & uint64(0x3333333333333333)) + ((word >> uint64(2)) & uint64(0x3333333333333333))
@@ -45,7 +45,7 @@ def count_terms(planes: Ints, members: Ints) -> Floats:
             third = planes[members[term, 2], start : start + _CHUNK]
             total = 0
             for word in range(first.size):
-                total += _ones(uint64(first[word] & second[word] & third[word]))
+                total += _popcount(uint64(first[word] & second[word] & third[word]))
             counts[term] += total
     return counts
 
@@ -66,6 +66,6 @@ def gibbs_sweep(key: int, states: Ints, n_marks: int, masks: Ints, theta: Floats
                         log_odds[site] += value if (sites[site] & others) == others else float32(0)
             first = mark * states.size + start
             for site in range(sites.size):
-                against = elementary.exp(min(-log_odds[site], float32(80)))
-                on = uniform(key, first + site) * (float32(1) + against) < float32(1)
+                odds_against = elementary.exp(min(-log_odds[site], float32(80)))
+                on = uniform(key, first + site) * (float32(1) + odds_against) < float32(1)
                 sites[site] = (sites[site] & ~bit) | (bit if on else 0)

@@ -1,4 +1,7 @@
-"""Clusters and their counts of each covariate's levels, from which their probabilities are integrated out."""
+"""Clusters and their counts of each covariate's levels, from which their probabilities are integrated out.
+
+Each cluster occupies a *slot*, which is its row in arrays of fixed size.
+"""
 
 import math
 from typing import NamedTuple
@@ -11,7 +14,7 @@ from bayesgen_kernels.jit import jit, jit_borrowing
 
 SLOTS = 256
 """A label is one byte. One slot is always kept empty, for a new cluster."""
-MOST_CLUSTERS = SLOTS - 1
+MAX_CLUSTERS = SLOTS - 1
 
 
 class Covariates(NamedTuple):
@@ -24,65 +27,71 @@ class Covariates(NamedTuple):
     log_overall: Floats
     """The log frequency of each level among all subjects, or 0 for missing."""
     logs: Singles
+    """A table of log n, from n = 0, for which it holds 0."""
     log_factorials: Floats
-    """This and `logs` are tables of log n! and log n, from n = 0."""
+    """A table of log n!, from n = 0."""
 
 
 class Clusters(NamedTuple):
     """A partition, in arrays by slot. Between calls of kernels, the clusters fill the first slots."""
 
     labels: Bytes
+    """Each subject's slot."""
     sizes: Ints
     counts: np.ndarray
     """By slot and level, as int32."""
     own: Bools
     """By slot and covariate: whether the cluster has its own probabilities, or the overall ones."""
     theta: Floats
+    """Each cluster's effect on the outcome."""
 
 
 @jit
-def tally(answers: Covariates, labels: Bytes, n_slots: int) -> np.ndarray:
+def count_levels(covariates: Covariates, labels: Bytes, n_slots: int) -> np.ndarray:
     """Count each cluster's members at each level, as slots by levels."""
-    counts = np.zeros((n_slots, answers.starts[-1]), np.int32)
+    counts = np.zeros((n_slots, covariates.starts[-1]), np.int32)
     for subject in range(labels.size):
-        for level in answers.levels[subject]:
+        for level in covariates.levels[subject]:
             counts[labels[subject], level] += 1
     return counts
 
 
 @jit_borrowing
-def _evidence(answers: Covariates, counts: np.ndarray, covariate: int) -> float:
+def _log_bayes_factor(covariates: Covariates, counts: np.ndarray, covariate: int) -> float:
     """Give the log Bayes factor for a cluster's own probabilities, under a flat Dirichlet, over the overall ones."""
-    first, missing = answers.starts[covariate], answers.starts[covariate + 1] - 1
-    total, free = 0.0, missing - first - 1
+    first = covariates.starts[covariate]
+    missing = covariates.starts[covariate + 1] - 1
+    total, n_free = 0.0, missing - first - 1
     observed = 0
     for level in range(first, missing):
-        total += answers.log_factorials[uint64(counts[level])] - counts[level] * answers.log_overall[level]
+        total += covariates.log_factorials[uint64(counts[level])] - counts[level] * covariates.log_overall[level]
         observed += counts[level]
-    return total + answers.log_factorials[free] - answers.log_factorials[observed + free]
+    return total + covariates.log_factorials[n_free] - covariates.log_factorials[observed + n_free]
 
 
 @jit
-def evidence(answers: Covariates, counts: np.ndarray) -> Floats:
-    """Give that log Bayes factor for every cluster and covariate."""
-    found = np.empty((counts.shape[0], answers.starts.size - 1))
-    for cluster in range(found.shape[0]):
-        for covariate in range(found.shape[1]):
-            found[cluster, covariate] = _evidence(answers, counts[cluster], covariate)
-    return found
+def log_bayes_factors(covariates: Covariates, counts: np.ndarray) -> Floats:
+    """Give `_log_bayes_factor` for every cluster and covariate, as clusters by covariates."""
+    factors = np.empty((counts.shape[0], covariates.starts.size - 1))
+    for cluster in range(factors.shape[0]):
+        for covariate in range(factors.shape[1]):
+            factors[cluster, covariate] = _log_bayes_factor(covariates, counts[cluster], covariate)
+    return factors
 
 
 @jit_borrowing
-def log_weight(answers: Covariates, counts: np.ndarray, size: int, relevance: Floats) -> float:
+def log_weight(covariates: Covariates, counts: np.ndarray, size: int, relevance: Floats) -> float:
     """Give one cluster's log factor in the posterior of the partition, leaving out alpha and the outcome."""
-    total = answers.log_factorials[size - 1]
+    total = covariates.log_factorials[size - 1]
     for covariate, probability in enumerate(relevance):
         if probability == 1:
-            total += _evidence(answers, counts, covariate)
+            total += _log_bayes_factor(covariates, counts, covariate)
         elif probability > 0:
-            factor = _evidence(answers, counts, covariate)
-            top = max(factor, 0.0)
-            total += top + math.log(probability * math.exp(factor - top) + (1 - probability) * math.exp(-top))
+            log_factor = _log_bayes_factor(covariates, counts, covariate)
+            largest = max(log_factor, 0.0)
+            total += largest + math.log(
+                probability * math.exp(log_factor - largest) + (1 - probability) * math.exp(-largest)
+            )
     return total
 
 
@@ -107,7 +116,7 @@ def compact(clusters: Clusters) -> int:
 
 
 @jit
-def overlaps(first: Bytes, second: Bytes, n_first: int, n_second: int) -> Floats:
+def cross_tabulate(first: Bytes, second: Bytes, n_first: int, n_second: int) -> Floats:
     """Give the contingency table of two partitions."""
     table = np.zeros((n_first, n_second))
     for subject in range(first.size):
