@@ -77,7 +77,7 @@ def test_expected_counts_and_ancestors_are_exact(rng, newick, texts, both_sides,
             exact = whole.joint(*given, (branch, whole.moves(marked))).sum() / joint.sum()
             drawn = jumps[:, branch, types].sum(axis=1)
             assert abs(drawn.mean() - exact) < 5 * drawn.std() / BATCHES**0.5 < 0.06 * max(exact, 0.5)
-    table = ancestor_tables(study, sampler.layout, parts, every=True)["ancestors"]
+    table = ancestor_tables(study, sampler.layout, parts, all_sites=True)["ancestors"]
     drawn = (
         table.drop("node", "block", "base")
         .group_by("column")

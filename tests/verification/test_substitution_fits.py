@@ -56,7 +56,7 @@ def test_an_ancestor_and_its_descendant_need_no_tree():
 def test_the_root_of_a_pair_at_equilibrium_seldom_leaves_the_middle():
     tree = read_tree("(a:0.02,b:0.02);")
     pairs = (simulate_alignment(tree, AlignmentDesign(), seed).alignment for seed in range(20))
-    assert sum(prepare(pair, None, Settings()).model.shares[0] == 0.5 for pair in pairs) >= 15
+    assert sum(prepare(pair, None, Settings()).model.fractions[0] == 0.5 for pair in pairs) >= 15
 
 
 def test_without_an_effect_neither_test_finds_one():

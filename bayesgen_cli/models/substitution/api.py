@@ -27,7 +27,7 @@ from bayesgen_cli.models.substitution.trial import estimate_cost
 from bayesgen_kernels.arrays import Floats
 
 TABLES = ("summary", "branches", "rates", "counts", "tests", "iterations", "ancestors")
-_FEW_CHANGES = 5
+_MIN_SUBSTITUTIONS = 5
 """A context with fewer expected substitutions than this gets a warning."""
 
 
@@ -56,14 +56,19 @@ def _methods(problem: SubstitutionProblem) -> Methods:
     return Methods(text, () if settings.independent else ("hobolth2008",)) + built + fitted
 
 
-def _sparse_data_warnings(problem: SubstitutionProblem, jumps: Floats) -> tuple[str, ...]:
+def _sparse_data_warnings(problem: SubstitutionProblem, substitutions: Floats) -> tuple[str, ...]:
     """Warn if there are too few substitutions for the estimates to be reliable."""
     rates = problem.model.rates
-    changes = dict(zip(rates.factors, jumps.sum(axis=0) @ rates.design, strict=True))
-    few = [name for name in rates.contexts if changes[name] < _FEW_CHANGES]
-    if jumps.sum() < 4 * _FEW_CHANGES:
-        return (f"There are under {4 * _FEW_CHANGES} substitutions in all, so estimates and intervals are unreliable.",)
-    return (f"Under {_FEW_CHANGES} substitutions are in {examples(few)}, so such a ratio is unreliable.",) * bool(few)
+    changes = dict(zip(rates.factors, substitutions.sum(axis=0) @ rates.design, strict=True))
+    sparse_contexts = [name for name in rates.contexts if changes[name] < _MIN_SUBSTITUTIONS]
+    if substitutions.sum() < 4 * _MIN_SUBSTITUTIONS:
+        return (
+            f"There are under {4 * _MIN_SUBSTITUTIONS} substitutions in all, so estimates and intervals are "
+            "unreliable.",
+        )
+    return (
+        f"Under {_MIN_SUBSTITUTIONS} substitutions are in {examples(sparse_contexts)}, so such a ratio is unreliable.",
+    ) * bool(sparse_contexts)
 
 
 @contextmanager
@@ -93,14 +98,15 @@ def plan_subst_em(
     Without a `tree`, one is built by neighbour joining. EM uses only the seed of `sampling`, and a Bayesian fit uses
     all of it. The result's table `sequences` holds each ancestor's most probable bases.
 
-    The units are the chains of a Bayesian fit, and EM is a single unit.
+    Shards may divide the chains of a Bayesian fit, but not EM.
     """
-    settings, checkpoint = settings or SubstitutionSettings(), checkpoint or Checkpoint()
+    settings = settings or SubstitutionSettings()
+    checkpoint = checkpoint or Checkpoint()
     with threadpool_limits(1):
         problem = prepare(alignment, tree, settings)
     checkpoint.begin(
         lambda: {
-            "data": fingerprint([*problem.layout.sites, problem.study.tree.names, problem.model.shares.round(6)]),
+            "data": fingerprint([*problem.layout.sites, problem.study.tree.names, problem.model.fractions.round(6)]),
             "settings": fingerprint([chosen_fields(settings), chosen_fields(sampling)]),
         }
     )
@@ -134,20 +140,20 @@ def _summarise(problem: SubstitutionProblem, fit: SubstitutionFit, gain: float, 
     """Tabulate a fit whose log-likelihood is `gain` above that of independent sites, with Monte Carlo `error`."""
     settings = problem.settings
     jumps, times = mean_of(fit.averages, "jumps"), mean_of(fit.averages, "times")
-    found = {"summary": tables.summary_table(problem, fit, gain, error)}
-    found |= tables.history_tables(problem, fit, jumps, times)
+    result_tables = {"summary": tables.summary_table(problem, fit, gain, error)}
+    result_tables |= tables.history_tables(problem, fit, jumps, times)
     if fit.covariance is not None and not settings.independent:
-        found["tests"] = tables.tests_table(problem, fit.theta, fit.covariance, gain, error)
-    found |= fit.tables
+        result_tables["tests"] = tables.tests_table(problem, fit.theta, fit.covariance, gain, error)
+    result_tables |= fit.tables
     if settings.ancestors != "none":
-        found |= ancestor_tables(problem.study, problem.layout, fit.averages, settings.ancestors == "all")
+        result_tables |= ancestor_tables(problem.study, problem.layout, fit.averages, settings.ancestors == "all")
     record = {
         **fit.record,
         **{item: value for _, item, value in _sizes(problem)},
-        "tree": problem.study.tree.newick(found["branches"]["length"].to_numpy()),
+        "tree": problem.study.tree.newick(result_tables["branches"]["length"].to_numpy()),
     }
     warnings = fit.warnings + _sparse_data_warnings(problem, jumps)
-    return Result(found, fit.draws, problem.study.dropped, _methods(problem), fit.failures, warnings, record)
+    return Result(result_tables, fit.draws, problem.study.dropped, _methods(problem), fit.failures, warnings, record)
 
 
 def _sizes(problem: SubstitutionProblem) -> list[Finding]:

@@ -21,7 +21,8 @@ CERTAIN = 0.99
 class Averages(Stateful):
     """Sums over sampled histories: substitutions by type, time in each triplet, and the ancestors' bases.
 
-    `seen` is sites by ancestors by the three bases other than the site's consensus.
+    A *triplet* is a base with its two neighbours. `jumps` is branches by types of substitution, and `times` is branches
+    by triplets. `seen` counts bases, as sites by ancestors by the three bases other than the site's consensus.
     """
 
     STATE = ("count", "jumps", "times", "seen")
@@ -34,7 +35,7 @@ class Averages(Stateful):
 
     def add(self, sampler: Sampler) -> SufficientStatistics:
         """Add the sampler's present history, and give its sufficient statistics."""
-        sums = sampler.tally(nodes=self.nodes, seen=self.seen)
+        sums = sampler.tally(nodes=self.nodes, base_counts=self.seen)
         self.count += 1
         self.jumps += sums.jumps
         self.times += sums.times
@@ -46,12 +47,13 @@ def mean_of(parts: Sequence[Averages], name: str) -> Floats:
     return np.sum([getattr(part, name) for part in parts], axis=0) / sum(part.count for part in parts)
 
 
-def _outline(study: AlignedTree, node: int) -> Bytes:
+def _ancestor_presence(study: AlignedTree, node: int) -> Bytes:
     """Give 1 at columns where a tip below `node` has a base, `GAP` where all have a gap, and else `UNKNOWN`."""
     below = {node}
     for child in range(node - 1, -1, -1):
         below |= {child} if study.tree.parents[child] in below else set()
-    known, gap = np.zeros(study.alignment.length, bool), np.ones(study.alignment.length, bool)
+    known = np.zeros(study.alignment.length, bool)
+    gap = np.ones(study.alignment.length, bool)
     for tip in below & study.rows.keys():
         known |= is_known(study.rows[tip])
         gap &= study.rows[tip] == GAP
@@ -59,22 +61,25 @@ def _outline(study: AlignedTree, node: int) -> Bytes:
 
 
 def ancestor_tables(
-    study: AlignedTree, layout: SiteLayout, parts: Sequence[Averages], every: bool
+    study: AlignedTree, layout: SiteLayout, parts: Sequence[Averages], all_sites: bool
 ) -> dict[str, pl.DataFrame]:
     """Give each ancestor's most probable sequence, and its bases' probabilities where under `CERTAIN`.
 
-    With `every`, the probabilities are listed at all sites.
+    With `all_sites`, the probabilities are listed at all sites.
     """
-    alignment, draws, tables, sequences = study.alignment, sum(part.count for part in parts), [], []
+    alignment = study.alignment
+    draws = sum(part.count for part in parts)
+    tables = []
+    sequences = []
     blocks = pl.Series(alignment.block_labels)
     for i, node in enumerate(parts[0].nodes.tolist()):
-        codes, name = _outline(study, node), study.tree.names[node]
-        shown = (layout.columns >= 0) & (codes[layout.columns] == 1)
+        codes, name = _ancestor_presence(study, node), study.tree.names[node]
+        reconstructed = (layout.columns >= 0) & (codes[layout.columns] == 1)
         codes[codes == 1] = UNKNOWN
-        codes[layout.columns[shown]] = np.uint8(1) << layout.sites.consensus[shown]
-        others = sum((part.seen[:, i] for part in parts[1:]), parts[0].seen[:, i])
-        sites = np.flatnonzero(shown & (every | others.any(axis=1)))
-        counts = np.column_stack([draws - others[sites].sum(axis=1, dtype=int), others[sites]])
+        codes[layout.columns[reconstructed]] = np.uint8(1) << layout.sites.consensus[reconstructed]
+        non_consensus = sum((part.seen[:, i] for part in parts[1:]), parts[0].seen[:, i])
+        sites = np.flatnonzero(reconstructed & (all_sites | non_consensus.any(axis=1)))
+        counts = np.column_stack([draws - non_consensus[sites].sum(axis=1, dtype=int), non_consensus[sites]])
         probabilities = (
             np.take_along_axis(counts, (np.arange(4) - layout.sites.consensus[sites, None]) % 4, axis=1) / draws
         )
@@ -90,6 +95,8 @@ def ancestor_tables(
                 **{f"p_{base.lower()}": probabilities[:, b] for b, base in enumerate(BASES)},
             }
         )
-        tables.append(table.filter((pl.col("probability") < CERTAIN) | every).select(pl.lit(name).alias("node"), "*"))
+        tables.append(
+            table.filter((pl.col("probability") < CERTAIN) | all_sites).select(pl.lit(name).alias("node"), "*")
+        )
         sequences.append((name, decode(codes)))
     return {"ancestors": pl.concat(tables), "sequences": pl.DataFrame(sequences, ["node", "sequence"], orient="row")}

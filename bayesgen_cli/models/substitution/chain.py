@@ -23,7 +23,8 @@ class SubstitutionChain(Chain):
     def __init__(self, sampler: Sampler, tree: Tree, start: Floats, ancestors: Ints) -> None:
         model = sampler.model
         self.sampler, self.averages = sampler, Averages(sampler, ancestors)
-        self.theta, self.theta_sum = sampler.rng.normal(start, _STARTING_SPREAD), np.zeros(start.size)
+        self.theta = sampler.rng.normal(start, _STARTING_SPREAD)
+        self.theta_sum = np.zeros(start.size)
         self.parameters = tuple(quantities.names(model, tree))
         self.monitored = (*self.parameters[: len(model.rates.contexts)], "tree_length")
 

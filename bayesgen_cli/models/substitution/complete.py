@@ -2,7 +2,8 @@
 
 With N the count of each type of change on each branch, and E its expectation given the time spent in each triplet, the
 log-likelihood is Σ N log(rate x length) - Σ E, plus that of a first-order Markov chain along the root sequence. The
-parameters `theta` are logarithms: of the branch lengths, of the rate factors, and of the root chain's odds.
+parameters `theta` are logarithms: of the branch lengths, of the rate factors, and of the root chain's odds. A *triplet*
+is a base with its two neighbours.
 """
 
 from dataclasses import dataclass
@@ -23,6 +24,7 @@ WEIGHT_PRIOR = (1.0, 1.0)
 ROOT_PSEUDOCOUNT = 0.5
 """Jeffreys's prior for each row of the root's transition matrix."""
 _NEWTON_STEPS = 100
+"""The limit on Newton steps in one M step."""
 
 
 @dataclass(frozen=True)
@@ -32,7 +34,7 @@ class TreeModel:
     rates: RateModel
     groups: Ints
     """Each branch's parameter. The two branches at the root share one, as only their sum is identified."""
-    shares: Floats
+    fractions: Floats
     """Each branch's fraction of the length that its parameter stands for."""
 
     @cached_property
@@ -71,7 +73,7 @@ class TreeModel:
 
     def lengths(self, theta: Floats) -> Floats:
         """Give each branch's length, in the time unit of the rates."""
-        return self.shares * np.exp(theta[self.groups])
+        return self.fractions * np.exp(theta[self.groups])
 
     def root(self, theta: Floats) -> Floats:
         """Give the probability of each root base after each base, and in a fifth row at the start of a block."""
@@ -105,7 +107,7 @@ class TreeModel:
         return np.concatenate([rates, self._root_score(theta, sums.pairs)[0]])
 
     def score_map(self, theta: Floats) -> Floats:
-        """Give the matrix that turns the rows of `Parts` into each segment's score."""
+        """Give the matrix that turns the rows of `SegmentStatistics` into each segment's score."""
         design, branches = self.rates.design, len(self.groups)
         factors = np.vstack([-(self.rates.eligible * self.rates.rates(theta[self.factors])) @ design, design])
         matrix = np.zeros((branches + len(factors) + 25, self.size))
@@ -125,7 +127,9 @@ class TreeModel:
 
     def information(self, theta: Floats, sums: SufficientStatistics) -> Floats:
         """Give minus the Hessian of the complete-data log-likelihood plus log prior."""
-        expected, design, free = self._expected(theta, sums), self.rates.design, np.arange(self.factors.stop)
+        expected = self._expected(theta, sums)
+        design = self.rates.design
+        free = np.arange(self.factors.stop)
         matrix = np.zeros((self.size, self.size))
         matrix[self.branches, self.branches] = np.diag(expected.sum(axis=1) @ self._members)
         matrix[self.branches, self.factors] = self._members.T @ expected @ design
@@ -162,14 +166,14 @@ class TreeModel:
         shapes, rates = self._by_parameter(sums.jumps), self._prior[1]
         shapes[self.branches] += 1
         shapes[self.factors] += self._prior[0, self.factors]
-        exposure = self._members.T @ (self.shares[:, None] * (sums.times @ self.rates.eligible))
-        for logs in np.log(rng.gamma(shapes, size=(cycles, shapes.size)).clip(1e-30)):
+        exposure = self._members.T @ (self.fractions[:, None] * (sums.times @ self.rates.eligible))
+        for log_gammas in np.log(rng.gamma(shapes, size=(cycles, shapes.size)).clip(1e-30)):
             by_type = self.rates.rates(theta[self.factors])
             auxiliary = rng.gamma(self.branches.stop - TREE_PRIOR[0]) / np.exp(theta[self.branches]).sum()
-            theta[self.branches] = logs[self.branches] - np.log(TREE_PRIOR[1] + auxiliary + exposure @ by_type)
+            theta[self.branches] = log_gammas[self.branches] - np.log(TREE_PRIOR[1] + auxiliary + exposure @ by_type)
             expected = np.exp(theta[self.branches]) @ exposure * by_type
             for i, column in enumerate(self.rates.design.T, self.factors.start):
-                new = logs[i] - np.log(rates[i] + expected @ column * np.exp(-theta[i]))
+                new = log_gammas[i] - np.log(rates[i] + expected @ column * np.exp(-theta[i]))
                 expected *= np.exp(column * (new - theta[i]))
                 theta[i] = new
         return theta

@@ -13,7 +13,7 @@ SHAPE = (5, 5, 5, 4)
 """The fifth state is an absent site."""
 LEFT, OLD, RIGHT, NEW = np.indices(SHAPE)
 CHANGES = (OLD != NEW) & (OLD < 4)
-MOST_CONTEXTS = 200
+MAX_CONTEXTS = 200
 
 _CPG = {"transitions": ["cpg=[C>T]G"], "all": ["cpg=[C>N]G"], "none": []}
 _PATTERN = re.compile(r"(_?)\[(_)>(_)\](_?)".replace("_", "[ACGTRYSWKMBDHVN]"))
@@ -42,17 +42,17 @@ def _mask(pattern: str, given: str) -> Bools:
 def context_masks(settings: SubstitutionSettings) -> dict[str, Bools]:
     """Give the mask of the CpG context and of each of the user's, by name, with strands as the settings say."""
     masks: dict[str, Bools] = {}
-    if len(settings.contexts) > MOST_CONTEXTS:
-        raise SettingError(f"--context is given over {MOST_CONTEXTS} times. Join some, with commas.")
+    if len(settings.contexts) > MAX_CONTEXTS:
+        raise SettingError(f"--context is given over {MAX_CONTEXTS} times. Join some, with commas.")
     for given in (*_CPG[settings.cpg], *settings.contexts):
         name, _, patterns = "".join(given.split()).rpartition("=")
         name = name or patterns
         mask = np.any([_mask(pattern, given) for pattern in patterns.split(",")], axis=0)
         reverse = other_strand(mask)
-        found = {name: mask | reverse}
+        new_masks = {name: mask | reverse}
         if settings.strands == "separate":
-            found = {name: mask} | ({f"{name}_reverse": reverse} if (mask != reverse).any() else {})
-        if found.keys() & {*masks, "other"} or name.startswith(("kappa", "rate_", "weight_")):
+            new_masks = {name: mask} | ({f"{name}_reverse": reverse} if (mask != reverse).any() else {})
+        if new_masks.keys() & {*masks, "other"} or name.startswith(("kappa", "rate_", "weight_")):
             raise SettingError(f"--context {given!r}: that name is taken. Choose another.")
-        masks |= found
+        masks |= new_masks
     return masks

@@ -20,20 +20,20 @@ BURN_IN_SWEEPS = 4
 STEP_TO_ERROR = 4
 """The last step may be this many times the Monte Carlo error allowed."""
 _FIRST_DRAWS = 4000
-"""The sweeps times segments of the first iterations, which need only be rough."""
+"""The sweeps times segments (short runs of sites) of the first iterations, which need only be rough."""
 _LAST_DRAWS = 60_000
 """The sweeps times segments of the last iteration, which give the missing information to about 1%."""
 _UNACCELERATED_STEPS = 2
 """The iterations before acceleration starts, since the information is unreliable far from the maximum."""
 _MAX_ACCELERATION = 0.5
 """The most that acceleration may add to a log parameter, along any one eigenvector."""
-_MOST_GROWTH = 8
+_MAX_GROWTH = 8
 """The number of sweeps grows by at most this factor from one iteration to the next."""
 
 
 @dataclass(frozen=True)
 class EmEstimate:
-    """The maximum-likelihood parameters, their covariance, and the course of the iterations."""
+    """The maximum-likelihood parameters, their covariance, and a trace of the iterations."""
 
     theta: Floats
     covariance: Floats
@@ -43,19 +43,19 @@ class EmEstimate:
     converged: bool
 
 
-def _whole_batches(sweeps: float) -> int:
+def _round_to_batches(sweeps: float) -> int:
     """Round a number of sweeps up to a multiple of `BATCHES`."""
     return BATCHES * math.ceil(sweeps / BATCHES)
 
 
 def first_sweeps(sampler: Sampler) -> int:
     """Give the number of sweeps in EM's first iterations."""
-    return _whole_batches(min(_FIRST_DRAWS / sampler.segments, 200))
+    return _round_to_batches(min(_FIRST_DRAWS / sampler.segments, 200))
 
 
-def enough_sweeps(sampler: Sampler) -> int:
+def min_final_sweeps(sampler: Sampler) -> int:
     """Give the fewest sweeps from which an iteration's standard errors may be reported."""
-    return _whole_batches(min(max(_LAST_DRAWS / sampler.segments, 40), 4000))
+    return _round_to_batches(min(max(_LAST_DRAWS / sampler.segments, 40), 4000))
 
 
 def monte_carlo_em(
@@ -66,48 +66,56 @@ def monte_carlo_em(
     EM stops when both its step and its Monte Carlo error are small beside the standard errors. From this call on, a
     signal during any sweep of the sampler saves the start of the latest iteration to the checkpoint.
     """
-    model, tolerance, enough = sampler.model, settings.tolerance, enough_sweeps(sampler)
-    sweeps, trace, start = first_sweeps(sampler), np.empty((0, 3 + model.size)), State()
+    model = sampler.model
+    tolerance = settings.tolerance
+    min_sweeps = min_final_sweeps(sampler)
+    sweeps = first_sweeps(sampler)
+    trace = np.empty((0, 3 + model.size))
+    iteration_start = State()
     if saved := checkpoint.take("em"):
         sampler.restore(saved)
-        trace, sweeps, theta = saved["trace"], int(saved["sweeps"]), saved["theta"]
+        trace = saved["trace"]
+        sweeps = int(saved["sweeps"])
+        theta = saved["theta"]
         log.info(f"Resuming EM after iteration {len(trace)}.")
 
     def save_if_stopped() -> None:
         if stopping.requested:
-            checkpoint.offer("em", lambda: start)
+            checkpoint.offer("em", lambda: iteration_start)
 
     sampler.after_sweep = save_if_stopped
     with progress("EM, sweeps") as update:
         while True:
             if checkpoint.path:
-                start.update(copy.deepcopy(sampler.state()), trace=trace, sweeps=sweeps, theta=theta)
-                checkpoint.offer("em", lambda: start)
+                iteration_start.update(copy.deepcopy(sampler.state()), trace=trace, sweeps=sweeps, theta=theta)
+                checkpoint.offer("em", lambda: iteration_start)
             sampler.use(theta)
             sampler.sweep(BURN_IN_SWEEPS)
-            found = expect(sampler, theta, sweeps)
-            step = model.maximise(theta, found.sums) - theta
+            expectation = expect(sampler, theta, sweeps)
+            step = model.maximise(theta, expectation.sums) - theta
             if len(trace) >= _UNACCELERATED_STEPS:
-                step = found.accelerate(step, _MAX_ACCELERATION)
+                step = expectation.accelerate(step, _MAX_ACCELERATION)
             theta = theta + step
-            relative = np.sqrt([step**2, found.error.diagonal().clip(0)] / found.covariance.diagonal())
-            moved, error = relative[:, : model.factors.stop].max(axis=1)
-            trace = np.vstack([trace, [sweeps, moved, error, *theta]])
-            converged = sweeps >= enough and error <= tolerance and moved <= STEP_TO_ERROR * tolerance
-            left = settings.max_sweeps - int(trace[:, 0].sum())
-            if converged or left < sweeps:
-                return EmEstimate(theta, found.covariance + found.error, trace, bool(converged))
+            in_standard_errors = np.sqrt(
+                [step**2, expectation.error.diagonal().clip(0)] / expectation.covariance.diagonal()
+            )
+            step_size, error = in_standard_errors[:, : model.factors.stop].max(axis=1)
+            trace = np.vstack([trace, [sweeps, step_size, error, *theta]])
+            converged = sweeps >= min_sweeps and error <= tolerance and step_size <= STEP_TO_ERROR * tolerance
+            sweeps_left = settings.max_sweeps - int(trace[:, 0].sum())
+            if converged or sweeps_left < sweeps:
+                return EmEstimate(theta, expectation.covariance + expectation.error, trace, bool(converged))
             # More sweeps pay only once the steps are lost in their noise, or have stopped shrinking.
-            stalled = len(trace) > _UNACCELERATED_STEPS + 2 and moved > trace[-3:-1, 1].min()
-            if len(trace) > _UNACCELERATED_STEPS and (moved < STEP_TO_ERROR * max(error, tolerance) or stalled):
-                wanted = max(enough, 1.3 * sweeps * max(1, (error / tolerance) ** 2))
-                sweeps = _whole_batches(min(wanted, _MOST_GROWTH * sweeps, left))
-            update(trace[:, 0].sum(), trace[:, 0].sum() + max(sweeps, enough))
+            stalled = len(trace) > _UNACCELERATED_STEPS + 2 and step_size > trace[-3:-1, 1].min()
+            if len(trace) > _UNACCELERATED_STEPS and (step_size < STEP_TO_ERROR * max(error, tolerance) or stalled):
+                wanted = max(min_sweeps, 1.3 * sweeps * max(1, (error / tolerance) ** 2))
+                sweeps = _round_to_batches(min(wanted, _MAX_GROWTH * sweeps, sweeps_left))
+            update(trace[:, 0].sum(), trace[:, 0].sum() + max(sweeps, min_sweeps))
 
 
 def information_sweeps(sampler: Sampler, settings: SubstitutionSettings) -> int:
     """Give the sweeps that estimate the observed information as precisely as the tolerance asks."""
-    return _whole_batches(enough_sweeps(sampler) * (SubstitutionSettings.tolerance / settings.tolerance) ** 2)
+    return _round_to_batches(min_final_sweeps(sampler) * (SubstitutionSettings.tolerance / settings.tolerance) ** 2)
 
 
 def at_exact_fit(sampler: Sampler, theta: Floats, settings: SubstitutionSettings) -> EmEstimate:

@@ -37,9 +37,9 @@ class SubstitutionFit:
     draws: Mapping[str, Floats] = field(default_factory=dict)
 
 
-def _iterations(problem: SubstitutionProblem, found: EmEstimate) -> pl.DataFrame:
+def _iterations(problem: SubstitutionProblem, estimate: EmEstimate) -> pl.DataFrame:
     """Tabulate each EM iteration's sweeps, step, Monte Carlo error and context ratios."""
-    trace, model = found.trace, problem.model
+    trace, model = estimate.trace, problem.model
     ratios = zip(quantities.main_names(model), np.exp(trace[:, 3:][:, model.ratios]).T, strict=False)
     columns = {"sweeps": trace[:, 0].astype(int), "step": trace[:, 1], "mc_error": trace[:, 2]}
     return pl.DataFrame({"iteration": np.arange(len(trace)) + 1, **columns, **dict(ratios)})
@@ -50,41 +50,49 @@ def fit_by_em(problem: SubstitutionProblem, seed: int, threads: int, checkpoint:
     model, settings = problem.model, problem.settings
     sampler = Sampler(problem.layout, model, np.random.default_rng(seed), threads)
     if settings.independent:
-        found = at_exact_fit(sampler, problem.start, settings)
+        estimate = at_exact_fit(sampler, problem.start, settings)
     else:
-        found = monte_carlo_em(sampler, problem.start, settings, checkpoint)
-    sampler.use(found.theta)
+        estimate = monte_carlo_em(sampler, problem.start, settings, checkpoint)
+    sampler.use(estimate.theta)
     sampler.sweep(BURN_IN_SWEEPS)
-    averages, sweeps = Averages(sampler, problem.ancestors), problem.averaging_sweeps
+    averages = Averages(sampler, problem.ancestors)
+    sweeps = problem.averaging_sweeps
     with progress("Counts and ancestors, sweeps") as update:
         while averages.count < sweeps:
             sampler.sweep()
             sums = averages.add(sampler)
             update(averages.count, sweeps)
     times = mean_of([averages], "times")
-    more_variance: Floats | float = 0.0
+    frequency_variance: Floats | float = 0.0
     if settings.model != "jc" and not model.rates.weights:
         sums = sums._replace(jumps=mean_of([averages], "jumps"), times=times)
-        more_variance = quantities.variance_from_frequencies(model, found.theta, sums, problem.frequency_covariance)
+        frequency_variance = quantities.variance_from_frequencies(
+            model, estimate.theta, sums, problem.frequency_covariance
+        )
     study = problem.study
-    estimates = quantities.by_delta_method(model, study.tree, found.theta, found.covariance, times, more_variance)
-    record = {"em_iterations": len(found.trace), "em_sweeps": int(found.trace[:, 0].sum())}
+    estimates = quantities.by_delta_method(
+        model, study.tree, estimate.theta, estimate.covariance, times, frequency_variance
+    )
+    record = {"em_iterations": len(estimate.trace), "em_sweeps": int(estimate.trace[:, 0].sum())}
     failures = (
         ()
-        if found.converged
+        if estimate.converged
         else (
-            f"EM had not converged after {record['em_sweeps']:,} sweeps: its last step was {found.trace[-1, 1]:.2g} "
-            f"standard errors, and its Monte Carlo error {found.trace[-1, 2]:.2g}. Raise --max-sweeps or --tolerance.",
+            f"EM had not converged after {record['em_sweeps']:,} sweeps: its last step was {estimate.trace[-1, 1]:.2g} "
+            f"standard errors, and its Monte Carlo error {estimate.trace[-1, 2]:.2g}. Raise --max-sweeps or "
+            "--tolerance.",
         )
     )
-    tables = {} if settings.independent else {"iterations": _iterations(problem, found)}
-    return SubstitutionFit(found.theta, estimates, [averages], sampler, record, failures, (), found.covariance, tables)
+    tables = {} if settings.independent else {"iterations": _iterations(problem, estimate)}
+    return SubstitutionFit(
+        estimate.theta, estimates, [averages], sampler, record, failures, (), estimate.covariance, tables
+    )
 
 
 def plan_sampling(
     problem: SubstitutionProblem, sampling: Sampling, threads: int, checkpoint: Checkpoint
 ) -> Stages[SubstitutionFit]:
-    """Plan the Gibbs sampler over substitution histories and parameters, with a unit for each chain."""
+    """Plan the Gibbs sampler over substitution histories and parameters, whose chains shards may divide."""
     from bayesgen_cli.inference.chains import Posterior, plan_chains
     from bayesgen_cli.models.substitution.chain import SubstitutionChain
 
@@ -92,13 +100,20 @@ def plan_sampling(
         sampler = Sampler(problem.layout, problem.model, rng, max(1, threads // sampling.chains))
         return SubstitutionChain(sampler, problem.study.tree, problem.start, problem.ancestors)
 
-    def summarise(found: Posterior[SubstitutionChain]) -> SubstitutionFit:
-        averages = [chain.averages for chain in found.chains]
-        theta = np.sum([chain.theta_sum for chain in found.chains], axis=0) / sum(part.count for part in averages)
-        draws = {name: values for name, values in found.draws.items() if not name.startswith("rate:")}
-        sampler = found.chains[0].sampler
+    def summarise(posterior: Posterior[SubstitutionChain]) -> SubstitutionFit:
+        averages = [chain.averages for chain in posterior.chains]
+        theta = np.sum([chain.theta_sum for chain in posterior.chains], axis=0) / sum(part.count for part in averages)
+        draws = {name: values for name, values in posterior.draws.items() if not name.startswith("rate:")}
+        sampler = posterior.chains[0].sampler
         return SubstitutionFit(
-            theta, found.summary, averages, sampler, found.record, found.failures, found.warnings, draws=draws
+            theta,
+            posterior.summary,
+            averages,
+            sampler,
+            posterior.record,
+            posterior.failures,
+            posterior.warnings,
+            draws=draws,
         )
 
     return plan_chains(make_chain, sampling, threads, checkpoint).then(summarise)

@@ -17,16 +17,18 @@ from bayesgen_kernels.substitution.tally import SufficientStatistics
 
 SATURATED = 2.0
 """A branch with more substitutions per site than this has ends that look unrelated."""
-_ALONE = 25 * ABSENT + 5 * np.arange(4) + ABSENT
+_ISOLATED_TRIPLETS = 25 * ABSENT + 5 * np.arange(4) + ABSENT
 """The triplets of the four bases with no neighbours."""
-_LEAST_SHARE = 0.1
+_MIN_ROOT_FRACTION = 0.1
 """A root placed by a molecular clock is at least this fraction of the way from either of its children."""
-_FEWEST_LOST = 30
+_MIN_NET_LOSS = 30
 """A floor on the net loss of CpGs, which divides the difference between the two sequences."""
 _ASYMMETRY_Z = 2, 3
 """The root moves from the midpoint only as the z-score of that difference rises between these values."""
 _C, _G = encode("CG")
-_MOST_STEPS, _SMALLEST_GAIN = 1000, 1e-6
+_MAX_ITERATIONS = 1000
+_TOLERANCE = 1e-6
+"""BFGS has converged when a step would raise the log-likelihood by less than this."""
 
 
 @dataclass(frozen=True)
@@ -49,20 +51,26 @@ def expectations(study: AlignedTree, model: TreeModel, theta: Floats) -> tuple[f
     The rate matrix is reversible, so it has a real eigendecomposition, which gives the expected counts and times in
     closed form.
     """
-    rates, lengths, scale = model.rates, model.lengths(theta), np.sqrt(model.rates.frequencies)
-    q = rates.table(theta[model.factors])[_ALONE]
+    rates = model.rates
+    lengths = model.lengths(theta)
+    scale = np.sqrt(model.rates.frequencies)
+    q = rates.table(theta[model.factors])[_ISOLATED_TRIPLETS]
     eigenvalues, eigenvectors = np.linalg.eigh((q - np.diag(q.sum(axis=1))) * scale[:, None] / scale)
-    right, left, exponents = eigenvectors / scale[:, None], eigenvectors.T * scale, lengths[:, None] * eigenvalues
+    right = eigenvectors / scale[:, None]
+    left = eigenvectors.T * scale
+    exponents = lengths[:, None] * eigenvalues
     transitions = np.eye(4) + (right * np.expm1(exponents)[:, None]) @ left
-    derivatives, work = np.zeros_like(transitions), np.empty((3, len(lengths) + 1, 4))
+    derivatives = np.zeros_like(transitions)
+    work = np.empty((3, len(lengths) + 1, 4))
     log_likelihood = prune(
         study.patterns, study.counts, study.tree.parents, transitions, rates.frequencies, work, derivatives
     )
-    apart = np.abs(exponents[:, :, None] - exponents[:, None]).clip(1e-30)
-    overlap = np.exp(np.maximum(exponents[:, :, None], exponents[:, None])) * -np.expm1(-apart) / apart
-    visits = left.T @ (right.T @ derivatives @ left.T * overlap) @ right.T
+    # For each pair of exponents a and b, this is the integral of exp(a t + b (1 - t)) over t from 0 to 1.
+    gaps = np.abs(exponents[:, :, None] - exponents[:, None]).clip(1e-30)
+    integrals = np.exp(np.maximum(exponents[:, :, None], exponents[:, None])) * -np.expm1(-gaps) / gaps
+    visits = left.T @ (right.T @ derivatives @ left.T * integrals) @ right.T
     times = np.zeros((len(lengths), TRIPLETS))
-    times[:, _ALONE] = np.diagonal(visits, axis1=1, axis2=2)
+    times[:, _ISOLATED_TRIPLETS] = np.diagonal(visits, axis1=1, axis2=2)
     return log_likelihood, SufficientStatistics(
         (lengths[:, None, None] * q * visits)[:, rates.old, rates.new], times, np.zeros(PAIRS)
     )
@@ -85,16 +93,21 @@ def _maximise_likelihood(study: AlignedTree, model: TreeModel, theta: Floats) ->
         if previous is None:
             inverse = np.asarray(np.linalg.inv(model.information(theta, sums)))
         else:
-            step, change, inverse = theta - previous[0], previous[1] - gradient, previous[2]
+            step = theta - previous[0]
+            change = previous[1] - gradient
+            inverse = previous[2]
             if (curvature := step @ change) > 0:
-                moved = inverse @ change
-                update = np.outer(step, step * (1 + change @ moved / curvature) / 2 - moved) / curvature
+                inverse_times_change = inverse @ change
+                update = (
+                    np.outer(step, step * (1 + change @ inverse_times_change / curvature) / 2 - inverse_times_change)
+                    / curvature
+                )
                 inverse += update + update.T
         previous = theta, gradient, inverse
         return gradient, inverse @ gradient
 
     best = maximise(
-        evaluate, propose, theta, tolerance=_SMALLEST_GAIN, max_steps=_MOST_STEPS, step_size=lambda s: np.abs(s).max()
+        evaluate, propose, theta, tolerance=_TOLERANCE, max_steps=_MAX_ITERATIONS, step_size=lambda s: np.abs(s).max()
     )
     return NullFit(model, best.parameters, best.value - model.log_prior(best.parameters))
 
@@ -105,7 +118,7 @@ def branch_lengths(fit: NullFit) -> Floats:
     return fit.model.lengths(fit.theta) * (rates.frequencies[rates.old] @ rates.rates(fit.theta[fit.model.factors]))
 
 
-def _share_by_lost_cpgs(first: Bytes, second: Bytes) -> float:
+def _fraction_by_lost_cpgs(first: Bytes, second: Bytes) -> float:
     """Estimate the first sequence's fraction of the divergence time, from the net loss of CpGs in each.
 
     Gains of CpG are taken to be as many as those of GpC.
@@ -116,15 +129,19 @@ def _share_by_lost_cpgs(first: Bytes, second: Bytes) -> float:
         one, other = ((row[:-1] == left) & (row[1:] == right) & known[:-1] & known[1:] for row in (first, second))
         return int((one & ~other).sum()), int((other & ~one).sum())
 
-    ahead, behind = only_in_each(_C, _G)
-    # Near equilibrium the net loss is mere noise, so it is held up.
-    net_loss = max(ahead + behind - sum(only_in_each(_G, _C)), (ahead + behind) / 2, _FEWEST_LOST)
+    only_in_first, only_in_second = only_in_each(_C, _G)
+    # Near equilibrium the net loss is mere noise, so it has a floor.
+    net_loss = max(
+        only_in_first + only_in_second - sum(only_in_each(_G, _C)), (only_in_first + only_in_second) / 2, _MIN_NET_LOSS
+    )
     # A root that followed chance differences would make them look like decay, and so inflate the ratio.
-    trust = np.interp(abs(behind - ahead) / max(ahead + behind, 1) ** 0.5, _ASYMMETRY_Z, (0, 1))
-    return float(np.clip(0.5 + trust * (behind - ahead) / (2 * net_loss), 0.01, 0.99))
+    weight = np.interp(
+        abs(only_in_second - only_in_first) / max(only_in_first + only_in_second, 1) ** 0.5, _ASYMMETRY_Z, (0, 1)
+    )
+    return float(np.clip(0.5 + weight * (only_in_second - only_in_first) / (2 * net_loss), 0.01, 0.99))
 
 
-def _root_share(study: AlignedTree, rates: RateModel, first: int, second: int, lengths: Floats) -> float:
+def _root_fraction(study: AlignedTree, rates: RateModel, first: int, second: int, lengths: Floats) -> float:
     """Place the root between its two children, as the first's fraction: as given, or else by a molecular clock.
 
     A pair has no clock. The root's place matters only if CpGs are still decaying, and then their loss shows it.
@@ -134,34 +151,42 @@ def _root_share(study: AlignedTree, rates: RateModel, first: int, second: int, l
     if (given >= 0).all() and 0 < given.sum() < np.inf:
         return float(given[0] / given.sum())
     if len(study.rows) == 2 and rates.contexts:
-        return _share_by_lost_cpgs(study.rows[first], study.rows[second])
+        return _fraction_by_lost_cpgs(study.rows[first], study.rows[second])
     depths, tips = np.zeros(len(tree.names)), tree.is_tip.astype(float)
     for node, parent in enumerate(tree.parents[:-1]):
         depths[parent] += depths[node] + tips[node] * lengths[node]
         tips[parent] += tips[node]
-    lead = depths[second] / tips[second] - depths[first] / tips[first]
-    return float(np.clip(0.5 + lead / (2 * lengths[[first, second]].sum()), _LEAST_SHARE, 1 - _LEAST_SHARE))
+    depth_difference = depths[second] / tips[second] - depths[first] / tips[first]
+    return float(
+        np.clip(
+            0.5 + depth_difference / (2 * lengths[[first, second]].sum()), _MIN_ROOT_FRACTION, 1 - _MIN_ROOT_FRACTION
+        )
+    )
 
 
 def fit_independent(study: AlignedTree, rates: RateModel) -> NullFit:
     """Fit branch lengths and exchangeabilities with independent sites, and place the root."""
     tree, branches = study.tree, len(study.tree.names) - 1
-    groups, shares, top = np.arange(branches), np.ones(branches), tree.children(branches)
-    if len(top) == 2:
-        groups[top], shares[top] = top[0], 0.5
-    model = TreeModel(rates.without_contexts(), groups, shares)
+    groups = np.arange(branches)
+    fractions = np.ones(branches)
+    root_children = tree.children(branches)
+    if len(root_children) == 2:
+        groups[root_children], fractions[root_children] = root_children[0], 0.5
+    model = TreeModel(rates.without_contexts(), groups, fractions)
     start = np.zeros(model.size)
     start[model.branches] = np.log(study.varying_columns / study.compared_columns / model.branches.stop)
     fit = _maximise_likelihood(study, model, start)
     lengths = branch_lengths(fit)
-    if (whole := lengths / shares).max() > SATURATED:
+    unrooted_lengths = lengths / fractions
+    if unrooted_lengths.max() > SATURATED:
         raise InputError(
-            f"{study.alignment.source}: the sequences are saturated. The branch to {tree.names[whole.argmax()]!r} has "
-            f"over {SATURATED:g} substitutions per site, so its ends look unrelated. Check that they are aligned, "
-            "or leave out the most distant."
+            f"{study.alignment.source}: the sequences are saturated. The branch to "
+            f"{tree.names[unrooted_lengths.argmax()]!r} has over {SATURATED:g} substitutions per site, so its ends "
+            "look unrelated. Check that they are aligned, or leave out the most distant."
         )
-    if len(top) == 2:
+    if len(root_children) == 2:
         # A reversible model's likelihood does not depend on this.
-        share, shares = _root_share(study, rates, top[0], top[1], lengths), shares.copy()
-        shares[top] = share, 1 - share
-    return NullFit(TreeModel(model.rates, groups, shares), fit.theta, fit.log_likelihood)
+        fraction = _root_fraction(study, rates, root_children[0], root_children[1], lengths)
+        fractions = fractions.copy()
+        fractions[root_children] = fraction, 1 - fraction
+    return NullFit(TreeModel(model.rates, groups, fractions), fit.theta, fit.log_likelihood)

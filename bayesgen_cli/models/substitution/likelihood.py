@@ -15,6 +15,7 @@ from bayesgen_kernels.arrays import Floats
 NODES = 5
 """The number of points in the Gauss-Legendre quadrature along the line."""
 _BATCHES = 8
+"""The sweeps at each point are divided into this many batches, whose means give the Monte Carlo error."""
 
 
 def log_likelihood_gain(problem: SubstitutionProblem, sampler: Sampler, end: Floats) -> tuple[float, float]:

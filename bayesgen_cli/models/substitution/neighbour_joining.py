@@ -9,7 +9,7 @@ from bayesgen_cli.data.tree import Tree
 from bayesgen_kernels.arrays import Bytes, Floats
 
 _PATTERNS_AT_ONCE = 8192
-_MOST_DIFFERENT = 0.74
+_MAX_DIFFERENCE = 0.74
 """The Jukes-Cantor distance is infinite at 3/4 of sites differing, so the fraction is capped below that."""
 
 Edges = dict[int, dict[int, float]]
@@ -19,13 +19,14 @@ def _distances(patterns: Bytes, counts: Floats) -> Floats:
     """Compute Jukes-Cantor distances over the columns where both sequences have a base, or NaN if there is none."""
     same, shared = np.zeros((2, len(patterns), len(patterns)))
     for start in range(0, counts.size, _PATTERNS_AT_ONCE):
-        codes, weights = patterns[:, start : start + _PATTERNS_AT_ONCE], counts[start : start + _PATTERNS_AT_ONCE]
+        codes = patterns[:, start : start + _PATTERNS_AT_ONCE]
+        weights = counts[start : start + _PATTERNS_AT_ONCE]
         bases = [(codes == 1 << base).astype(float) for base in range(4)]
         same += sum((has * weights) @ has.T for has in bases)
         known = np.sum(bases, axis=0)
         shared += (known * weights) @ known.T
     different = 1 - same / np.where(shared > 0, shared, np.nan)
-    return -0.75 * np.log1p(-np.minimum(different, _MOST_DIFFERENT) / 0.75)
+    return -0.75 * np.log1p(-np.minimum(different, _MAX_DIFFERENCE) / 0.75)
 
 
 def _join(distances: Floats) -> Edges:
@@ -52,27 +53,27 @@ def _join(distances: Floats) -> Edges:
 
 def _walk(edges: Edges, start: int) -> dict[int, tuple[int, float]]:
     """Give each node's parent and its distance from `start`, with parents before their children."""
-    found, waiting = {start: (-1, 0.0)}, [start]
-    for node in waiting:
+    paths, queue = {start: (-1, 0.0)}, [start]
+    for node in queue:
         for other, length in edges[node].items():
-            if other not in found:
-                found[other] = node, found[node][1] + length
-                waiting.append(other)
-    return found
+            if other not in paths:
+                paths[other] = node, paths[node][1] + length
+                queue.append(other)
+    return paths
 
 
 def _root_midway(edges: Edges, tips: int) -> int:
     """Insert a root halfway between the two most distant tips, and give its number."""
-    far = 0
+    farthest = 0
     for _ in range(2):
-        found = _walk(edges, far)
-        far = max((found[tip][1], tip) for tip in range(tips) if tip != far)[1]
-    node, half = far, found[far][1] / 2
-    while found[found[node][0]][1] > half:
-        node = found[node][0]
-    parent, root = found[node][0], len(edges)
+        paths = _walk(edges, farthest)
+        farthest = max((paths[tip][1], tip) for tip in range(tips) if tip != farthest)[1]
+    node, half = farthest, paths[farthest][1] / 2
+    while paths[paths[node][0]][1] > half:
+        node = paths[node][0]
+    parent, root = paths[node][0], len(edges)
     del edges[node][parent], edges[parent][node]
-    edges[root] = {node: found[node][1] - half, parent: half - found[parent][1]}
+    edges[root] = {node: paths[node][1] - half, parent: half - paths[parent][1]}
     return root
 
 
@@ -84,9 +85,9 @@ def build_tree(names: Sequence[str], patterns: Bytes, counts: Floats, source: st
         first, second = (names[row] for row in np.argwhere(np.isnan(distances))[0])
         raise InputError(f"{source}: {first!r} and {second!r} share no column, so no tree can be built. Give --tree.")
     edges = _join(distances)
-    found = _walk(edges, _root_midway(edges, len(names)))
-    order = list(found)[::-1]
-    place = {node: number for number, node in enumerate(order)} | {-1: -1}
-    parents = np.array([place[found[node][0]] for node in order])
+    paths = _walk(edges, _root_midway(edges, len(names)))
+    order = list(paths)[::-1]
+    number_of = {node: number for number, node in enumerate(order)} | {-1: -1}
+    parents = np.array([number_of[paths[node][0]] for node in order])
     labels = tuple(names[node] if node < len(names) else "" for node in order)
     return Tree(labels, parents, np.full(len(order), np.nan), "neighbour joining")

@@ -18,7 +18,7 @@ from bayesgen_kernels.arrays import Floats, Ints
 
 _AVERAGING_SWEEPS = 100
 """The fewest sweeps over which counts and ancestors are averaged, at the default tolerance."""
-_MOST_AVERAGING_SWEEPS = 2000
+_MAX_AVERAGING_SWEEPS = 2000
 _CHEAP_UPDATES = 4_000_000
 """A small alignment gets as many more sweeps as so many updates of a node at a site would pay for."""
 
@@ -54,8 +54,8 @@ class SubstitutionProblem:
     @property
     def averaging_sweeps(self) -> int:
         """The sweeps that are spent on counts and ancestors, and again on the log-likelihood."""
-        usual = min(max(_AVERAGING_SWEEPS, _CHEAP_UPDATES // self.layout.states.size), _MOST_AVERAGING_SWEEPS)
-        return math.ceil(usual * (SubstitutionSettings.tolerance / self.settings.tolerance) ** 2)
+        default_sweeps = min(max(_AVERAGING_SWEEPS, _CHEAP_UPDATES // self.layout.states.size), _MAX_AVERAGING_SWEEPS)
+        return math.ceil(default_sweeps * (SubstitutionSettings.tolerance / self.settings.tolerance) ** 2)
 
 
 def _estimates_frequencies(settings: SubstitutionSettings, sequences: int) -> bool:
@@ -85,5 +85,5 @@ def prepare(alignment: Alignment, tree: Tree | None, settings: SubstitutionSetti
                 f"Give longer sequences, or {'--cpg none' if name == 'cpg' else 'leave out that --context'}."
             )
     return SubstitutionProblem(
-        settings, study, layout, TreeModel(rates, null.model.groups, null.model.shares), null, sites
+        settings, study, layout, TreeModel(rates, null.model.groups, null.model.fractions), null, sites
     )

@@ -15,7 +15,7 @@ from bayesgen_kernels.substitution.tally import SufficientStatistics
 
 _DIFFERENCE_STEP = 1e-6
 """The step, in a log parameter, of the finite differences."""
-_STEP = 0.01
+_FREQUENCY_STEP = 0.01
 """A relative change in a frequency, large beside the tolerance of the fit that follows it."""
 
 
@@ -47,11 +47,11 @@ def eligible_fractions(model: TreeModel, times: Floats) -> Floats:
     return times @ model.rates.eligible / times.sum(axis=1, keepdims=True)
 
 
-def values(model: TreeModel, theta: Floats, shares: Floats) -> Floats:
+def values(model: TreeModel, theta: Floats, fractions: Floats) -> Floats:
     """Compute the quantities in the order of `names`. Lengths are in substitutions per site; rates have a mean of 1."""
     rates, logs = model.rates, theta[model.factors]
     by_type, times = rates.rates(logs), model.lengths(theta)
-    lengths = times * (shares @ by_type)
+    lengths = times * (fractions @ by_type)
     weights = slice(len(rates.exchanges), len(rates.exchanges) + len(rates.weights))
     targets = np.empty(4)
     targets[rates.new] = rates.frequencies[rates.new] * np.exp(rates.design[:, weights] @ logs[weights])
@@ -67,27 +67,36 @@ def variance_from_frequencies(
 
     def refitted(change: Floats) -> Floats:
         frequencies = model.rates.frequencies + change
-        moved = replace(model, rates=replace(model.rates, frequencies=frequencies / frequencies.sum()))
-        return values(moved, moved.maximise(theta, sums), eligible_fractions(moved, sums.times))
+        perturbed = replace(model, rates=replace(model.rates, frequencies=frequencies / frequencies.sum()))
+        return values(perturbed, perturbed.maximise(theta, sums), eligible_fractions(perturbed, sums.times))
 
-    jacobian = np.array([refitted(step) - refitted(-step) for step in np.diag(_STEP * model.rates.frequencies)])
-    jacobian /= 2 * _STEP * model.rates.frequencies[:, None]
+    jacobian = np.array(
+        [refitted(step) - refitted(-step) for step in np.diag(_FREQUENCY_STEP * model.rates.frequencies)]
+    )
+    jacobian /= 2 * _FREQUENCY_STEP * model.rates.frequencies[:, None]
     return (covariance @ jacobian * jacobian).sum(axis=0)
 
 
 def by_delta_method(
-    model: TreeModel, tree: Tree, theta: Floats, covariance: Floats, times: Floats, more_variance: Floats | float = 0.0
+    model: TreeModel, tree: Tree, theta: Floats, covariance: Floats, times: Floats, extra_variance: Floats | float = 0.0
 ) -> pl.DataFrame:
     """Summarise every quantity, with 95% intervals that are symmetric in its logarithm.
 
     They are the score intervals of a Poisson count with the same relative error, and so stay sensible near 0.
     """
-    shares = eligible_fractions(model, times)
-    estimate = values(model, theta, shares)
+    fractions = eligible_fractions(model, times)
+    estimate = values(model, theta, fractions)
     jacobian = np.array(
-        [values(model, theta + step, shares) - estimate for step in _DIFFERENCE_STEP * np.eye(theta.size)]
+        [values(model, theta + step, fractions) - estimate for step in _DIFFERENCE_STEP * np.eye(theta.size)]
     )
-    sd = np.sqrt((covariance @ jacobian * jacobian).sum(axis=0) / _DIFFERENCE_STEP**2 + more_variance)
-    spread = np.exp(2 * np.arcsinh(Z_95 * sd / estimate.clip(1e-300) / 2))
-    columns = [names(model, tree), estimate, sd, estimate / spread, estimate * spread, *[[None] * sd.size] * 2]
+    sd = np.sqrt((covariance @ jacobian * jacobian).sum(axis=0) / _DIFFERENCE_STEP**2 + extra_variance)
+    interval_factor = np.exp(2 * np.arcsinh(Z_95 * sd / estimate.clip(1e-300) / 2))
+    columns = [
+        names(model, tree),
+        estimate,
+        sd,
+        estimate / interval_factor,
+        estimate * interval_factor,
+        *[[None] * sd.size] * 2,
+    ]
     return pl.DataFrame(columns, SUMMARY_SCHEMA, orient="col")

@@ -1,4 +1,7 @@
-"""The rate model: each rate is the new base's frequency times the factors that apply to that change."""
+"""The rate model: each rate is the new base's frequency times the factors that apply to that change.
+
+A *triplet* is a base with its two neighbours, numbered 25 left + 5 base + right.
+"""
 
 from dataclasses import dataclass
 from functools import cached_property
@@ -123,7 +126,8 @@ class RateModel:
     def reach(self) -> int:
         """How many sites away a history matters: 2 if some base's rates depend on both neighbours, else 1."""
         types = self.types.reshape(SHAPE)
-        left, right = (types != types[:1]).any(axis=(0, 2, 3)), (types != types[:, :, :1]).any(axis=(0, 2, 3))
+        left = (types != types[:1]).any(axis=(0, 2, 3))
+        right = (types != types[:, :, :1]).any(axis=(0, 2, 3))
         return 2 if (left & right).any() else 1
 
     def rates(self, log_factors: Floats) -> Floats:

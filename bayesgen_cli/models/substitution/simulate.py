@@ -11,13 +11,13 @@ from bayesgen_cli.data.result import Methods, Result
 from bayesgen_cli.data.tree import Tree
 from bayesgen_cli.models.substitution.rates import RateModel
 from bayesgen_cli.models.substitution.settings import SubstitutionSettings
-from bayesgen_cli.models.substitution.study import MOST_LETTERS
+from bayesgen_cli.models.substitution.study import MAX_LETTERS
 from bayesgen_kernels.arrays import Bytes, Floats
 from bayesgen_kernels.substitution.forward import evolve
 from bayesgen_kernels.substitution.layout import ABSENT, TRIPLETS
 from bayesgen_kernels.variates import new_key
 
-_LONGEST_BRANCH = 10
+_MAX_BRANCH_LENGTH = 10
 _ROOT_BURN_IN = 3
 """Substitutions per site before the root, to bring it near equilibrium."""
 
@@ -35,7 +35,7 @@ class AlignmentDesign:
     missing: float = 0.0
 
     def __post_init__(self) -> None:
-        check_ranges(self, length=(3, MOST_LETTERS), missing=(0, 0.9))
+        check_ranges(self, length=(3, MAX_LETTERS), missing=(0, 0.9))
         check_ranges(self, cpg_ratio=(0.01, 100), kappa=(0.1, 100), gc=(0.05, 0.95))
 
 
@@ -61,10 +61,12 @@ def simulate_alignment(tree: Tree, design: AlignmentDesign, seed: int) -> Simula
     """Draw a root sequence and evolve it along every branch, whose length is in substitutions per site."""
     tree, rng = tree.pruned_to(set(tree.tips)), np.random.default_rng(seed)
     lengths = tree.lengths[:-1]
-    if not (lengths.size and ((lengths >= 0) & (lengths <= _LONGEST_BRANCH)).all()):
-        raise InputError(f"{tree.source}: give two or more tips, and each branch a length of 0 to {_LONGEST_BRANCH}.")
-    if design.length * len(tree.tips) > MOST_LETTERS:
-        raise SettingError(f"--length times the number of tips is over the limit of {MOST_LETTERS:,}. Lower it.")
+    if not (lengths.size and ((lengths >= 0) & (lengths <= _MAX_BRANCH_LENGTH)).all()):
+        raise InputError(
+            f"{tree.source}: give two or more tips, and each branch a length of 0 to {_MAX_BRANCH_LENGTH}."
+        )
+    if design.length * len(tree.tips) > MAX_LETTERS:
+        raise SettingError(f"--length times the number of tips is over the limit of {MAX_LETTERS:,}. Lower it.")
     frequencies = np.array([1 - design.gc, design.gc, design.gc, 1 - design.gc]) / 2
     model = RateModel.of(SubstitutionSettings(cpg=design.cpg), frequencies, False)
     table = model.table(np.log([design.kappa, design.cpg_ratio]))

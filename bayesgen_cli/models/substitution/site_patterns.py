@@ -6,12 +6,13 @@ import numpy as np
 
 from bayesgen_kernels.arrays import Bytes, Floats, Ints
 
-_SMALL = 1 << 22
+_MAX_LOOKUP_TABLE = 1 << 22
+"""Keys below this bound can be ranked through a table, which is quicker than sorting them."""
 
 
 def _renumber(keys: Ints, bound: int) -> tuple[Ints, int]:
     """Replace keys below `bound` by their ranks among the distinct keys, and give the number of those."""
-    if bound > min(_SMALL, 8 * keys.size):
+    if bound > min(_MAX_LOOKUP_TABLE, 8 * keys.size):
         distinct, keys = np.unique(keys, return_inverse=True)
         return keys, distinct.size
     used = np.zeros(bound, bool)
@@ -23,7 +24,7 @@ def number_patterns(rows: Iterable[Bytes | Ints], size: int, values: int) -> tup
     """Give each column of `rows` the number of its pattern, and count the patterns. Entries are below `values`."""
     keys, bound = np.zeros(size, np.int64), 1
     for row in rows:
-        if bound * values >= 1 << 62 or bound <= _SMALL < bound * values:
+        if bound * values >= 1 << 62 or bound <= _MAX_LOOKUP_TABLE < bound * values:
             keys, bound = _renumber(keys, bound)
         keys *= values
         keys += row

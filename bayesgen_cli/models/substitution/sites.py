@@ -67,14 +67,14 @@ def lay_out(study: AlignedTree, reach: int) -> SiteLayout:
         present[parent] |= present[node]
     common = np.bitwise_and.reduce(allowed, axis=0)
     consensus = _FIRST_BASE[common]
-    # Where no site has a jump, such columns settle every state.
-    settled = (common == np.uint8(1) << consensus) | ~used
-    invariant = used & ~_near(~settled, reach)
+    # Where no site has a jump, such columns determine every state.
+    determined = (common == np.uint8(1) << consensus) | ~used
+    invariant = used & ~_near(~determined, reach)
     patterns, count = number_patterns((allowed[node] * present[node] for node in study.rows), columns.size, 16)
     middles = np.flatnonzero(invariant)
     kinds = np.full(columns.size, -1, np.int32)
-    around = (patterns[middles + step] for step in range(-reach, reach + 1))
-    kinds[middles], n_kinds = number_patterns(around, middles.size, count)
+    neighbourhood = (patterns[middles + step] for step in range(-reach, reach + 1))
+    kinds[middles], n_kinds = number_patterns(neighbourhood, middles.size, count)
     states = np.where(present, consensus, np.uint8(ABSENT))
     return SiteLayout(Sites(parents, allowed.T.copy(), consensus, kinds, reach), states.T.copy(), columns, n_kinds)
 

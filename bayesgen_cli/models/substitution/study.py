@@ -14,8 +14,8 @@ from bayesgen_cli.models.substitution.neighbour_joining import build_tree
 from bayesgen_cli.models.substitution.site_patterns import distinct_columns
 from bayesgen_kernels.arrays import Bools, Bytes, Floats, Ints
 
-MOST_SEQUENCES = 500
-MOST_LETTERS = 200_000_000
+MAX_SEQUENCES = 500
+MAX_LETTERS = 200_000_000
 
 
 def is_known(codes: Bytes) -> Bools:
@@ -71,10 +71,10 @@ class AlignedTree:
 def join(alignment: Alignment, tree: Tree | None) -> AlignedTree:
     """Match sequences to tips by name, building a tree if none is given, and drop those that cannot be used."""
     source = alignment.source
-    if len(alignment.names) > MOST_SEQUENCES or alignment.codes.size > MOST_LETTERS:
+    if len(alignment.names) > MAX_SEQUENCES or alignment.codes.size > MAX_LETTERS:
         raise InputError(
             f"{source}: there are {len(alignment.names):,} sequences of {alignment.length:,} columns, and the limits "
-            f"are {MOST_SEQUENCES} sequences and {MOST_LETTERS:,} letters. Give a part of the alignment."
+            f"are {MAX_SEQUENCES} sequences and {MAX_LETTERS:,} letters. Give a part of the alignment."
         )
     order = sorted(range(len(alignment.names)), key=alignment.names.__getitem__)
     patterns, counts = distinct_columns(alignment.codes[order])

@@ -13,11 +13,14 @@ from bayesgen_cli.models.substitution.problem import SubstitutionProblem
 from bayesgen_cli.models.substitution.quantities import main_names
 from bayesgen_kernels.arrays import Floats
 
-_FIGURES = ("estimate", "sd", "lower", "upper")
+_ESTIMATE_COLUMNS = ("estimate", "sd", "lower", "upper")
 
 
 def summary_table(problem: SubstitutionProblem, fit: SubstitutionFit, gain: float, error: float) -> pl.DataFrame:
-    """Tabulate the main estimates and log-likelihoods. Fixed values have no SD; the latter's is Monte Carlo."""
+    """Tabulate the main estimates and the log-likelihoods.
+
+    Fixed values have no SD. The SD of the log-likelihood, which is `gain` above the null's, is its Monte Carlo `error`.
+    """
     rates, null = problem.model.rates, problem.null.log_likelihood
     fixed = {"cpg_ratio": 1.0} if problem.settings.independent else {}
     if not rates.weights:
@@ -38,16 +41,16 @@ def history_tables(
     """Make the tables `branches`, `rates` and `counts`, from the expected substitutions and triplet times."""
     tree, rates = problem.study.tree, problem.model.rates
     names, bases = pl.Series(tree.names), pl.Series(list(BASES))
-    figures = fit.estimates.select(_FIGURES).slice(len(main_names(problem.model)))
+    estimates = fit.estimates.select(_ESTIMATE_COLUMNS).slice(len(main_names(problem.model)))
     branches = pl.DataFrame({"branch": names[:-1], "parent": names.gather(tree.parents[:-1])})
-    branches = branches.hstack(figures.head(len(jumps)).rename({"estimate": "length"}))
+    branches = branches.hstack(estimates.head(len(jumps)).rename({"estimate": "length"}))
     changes = pl.DataFrame(
         {"from": bases.gather(rates.old), "to": bases.gather(rates.new), "context": rates.context_labels}
     )
     counts = branches.select("branch").join(changes, how="cross", maintain_order="left_right")
     return {
         "branches": branches.with_columns(substitutions=jumps.sum(axis=1), sites=times.sum(axis=1).round().astype(int)),
-        "rates": changes.hstack(figures.tail(changes.height).rename({"estimate": "rate"})),
+        "rates": changes.hstack(estimates.tail(changes.height).rename({"estimate": "rate"})),
         "counts": counts.with_columns(substitutions=jumps.ravel(), sites=(times @ rates.eligible).ravel()),
     }
 
@@ -69,12 +72,21 @@ def tests_table(
 ) -> pl.DataFrame:
     """Test the context ratios by a Wald test, and independent sites by a likelihood-ratio test."""
     model = problem.model
-    logs, log_covariance = theta[model.ratios], covariance[model.ratios, model.ratios]
+    logs = theta[model.ratios]
+    log_covariance = covariance[model.ratios, model.ratios]
     # The null model takes its frequencies from the data, and those count as parameters.
-    observed = 0 if problem.settings.model == "jc" else 1 if problem.settings.strands == "symmetric" else 3
+    n_frequencies = 1 if problem.settings.strands == "symmetric" else 3
+    if problem.settings.model == "jc":
+        n_frequencies = 0
     rows = [
         ("no_context_effect", "wald", float(logs @ np.linalg.solve(log_covariance, logs)), None, logs.size),
-        ("independent_sites", "likelihood_ratio", 2 * gain, 2 * error, model.size - problem.null.theta.size - observed),
+        (
+            "independent_sites",
+            "likelihood_ratio",
+            2 * gain,
+            2 * error,
+            model.size - problem.null.theta.size - n_frequencies,
+        ),
     ]
     table = pl.DataFrame(rows, ["null", "test", "statistic", "mc_error", "df"], orient="row")
     tails = pl.Series("neg_log10_p", [neg_log10_tail(row[2], row[4]) for row in rows])

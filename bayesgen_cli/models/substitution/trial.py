@@ -6,12 +6,13 @@ import numpy as np
 
 from bayesgen_cli.execution.stages import Cost
 from bayesgen_cli.models.substitution.averages import Averages, ancestor_tables
-from bayesgen_cli.models.substitution.em import BURN_IN_SWEEPS, enough_sweeps, first_sweeps, information_sweeps
+from bayesgen_cli.models.substitution.em import BURN_IN_SWEEPS, first_sweeps, information_sweeps, min_final_sweeps
 from bayesgen_cli.models.substitution.likelihood import NODES
 from bayesgen_cli.models.substitution.problem import SubstitutionProblem
 from bayesgen_cli.models.substitution.sampler import Sampler
 
-_FEWEST_TIMED, _MOST_TIMED = 4, 40
+_MIN_TIMED = 4
+_MAX_TIMED = 40
 _SHORT_ITERATIONS = 6
 """The usual number of EM iterations before the number of sweeps is raised."""
 
@@ -25,7 +26,7 @@ def _sweeps(problem: SubstitutionProblem, sampler: Sampler) -> int:
     fit = information_sweeps(sampler, settings)
     if not settings.independent:
         short = _SHORT_ITERATIONS * (first_sweeps(sampler) + BURN_IN_SWEEPS)
-        fit = min(settings.max_sweeps, short + enough_sweeps(sampler) + fit)
+        fit = min(settings.max_sweeps, short + min_final_sweeps(sampler) + fit)
     return fit + problem.averaging_sweeps + likelihood
 
 
@@ -37,7 +38,7 @@ def estimate_cost(problem: SubstitutionProblem, seed: int, threads: int, budget_
     model, theta = problem.model, problem.start
     sampler = Sampler(problem.layout, model, np.random.default_rng(seed), threads)
     averages, times = Averages(sampler, problem.ancestors), list[float]()
-    while len(times) < _FEWEST_TIMED or (sum(times) < budget_seconds and len(times) < _MOST_TIMED):
+    while len(times) < _MIN_TIMED or (sum(times) < budget_seconds and len(times) < _MAX_TIMED):
         sampler.use(theta)
         began = time.perf_counter()
         sampler.sweep()
@@ -45,7 +46,8 @@ def estimate_cost(problem: SubstitutionProblem, seed: int, threads: int, budget_
         times.append(time.perf_counter() - began)
         theta = theta if problem.settings.independent else model.maximise(theta, sums)
     sweeps = _sweeps(problem, sampler)
-    seconds, began = sweeps * float(np.median(times[len(times) // 2 :])), time.perf_counter()
+    seconds = sweeps * float(np.median(times[len(times) // 2 :]))
+    began = time.perf_counter()
     if problem.ancestors.size:
         ancestor_tables(problem.study, problem.layout, [averages], problem.settings.ancestors == "all")
     seconds += time.perf_counter() - began

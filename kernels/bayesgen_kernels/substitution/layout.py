@@ -14,9 +14,13 @@ from numpy.typing import NDArray
 from bayesgen_kernels.arrays import Bytes, Floats, Ints
 
 ABSENT = 4
-TRIPLETS, CONTEXTS, PAIRS = 125, 625, 25
+TRIPLETS = 125
+CONTEXTS = 625
+PAIRS = 25
 NEXT, BRANCH, BEFORE, AFTER = range(4)
+"""The columns of `History.jumps`: the next row in the list, the branch, and the bases before and after the jump."""
 FIRST, COUNT = range(2)
+"""The columns of `History.spare`: the first row of a free list, and its length."""
 NO_BRANCH = -1
 
 Indices = NDArray[np.int32]
@@ -48,7 +52,7 @@ class History(NamedTuple):
     times: Floats
     """The time of each row of `jumps`, as a fraction of its branch."""
     spare: Ints
-    """A free list of unused jumps for each unit of work, as `FIRST` and `COUNT`."""
+    """A free list of unused rows of `jumps` for each chunk of sites that is swept in parallel."""
 
 
 class Process(NamedTuple):
@@ -57,13 +61,15 @@ class Process(NamedTuple):
     rates: Floats
     """Triplets by new base."""
     lengths: Floats
+    """The length of each branch."""
     root: Floats
     """The probability of a root state given its left neighbour's. That of `ABSENT` is 1."""
     classes: Ints
-    """Contexts that have the same generator share a number."""
+    """The class of each context. Contexts that have the same generator share one."""
     generators: Floats
-    """By class. A constant is added to the diagonal, so that no entry is negative."""
-    whole: Floats
-    """By branch and class: the generator's exponential, and in a fifth row that of its diagonal."""
+    """The generator of each class. A constant is added to the diagonal, so that no entry is negative."""
+    branch_transitions: Floats
+    """By branch and class: the generator's exponential over the whole branch, and in a fifth row that of its
+    diagonal."""
     p_no_jump: Floats
     """For each kind of site, the probability of no jump on the whole tree, or 0 until that has been computed."""

@@ -1,7 +1,8 @@
 """The sufficient statistics of a history.
 
 Most sites have no jump near them, and add the same at every sweep. So `tally` gives the difference from
-`tally_unchanged`, which assumes that no site in an invariant neighbourhood has a jump near it.
+`tally_unchanged`, which assumes that no site in an invariant neighbourhood has a jump near it. A *jump* is a
+substitution, and a *triplet* is a base with its two neighbours. Throughout, j is a site and k a branch.
 """
 
 from typing import NamedTuple
@@ -29,82 +30,97 @@ class SegmentStatistics(NamedTuple):
     """The statistics of each segment of the sequence, in enough detail to give its score."""
 
     shift: int
-    """A segment has 2 ** shift sites."""
+    """A segment has 2 ** shift sites. With 0, no statistics are kept by segment."""
     lengths: Floats
-    exits: Floats
+    """The length of each branch."""
+    exit_rates: Floats
+    """The total rate of substitution of each triplet."""
     rows: Floats
-    """Each branch's jumps less those expected; time by triplet, times length; jumps by type; the root's pairs."""
+    """A row for each segment. It holds each branch's jumps less those expected, then the time in each triplet times
+    the branch length, then the jumps by type, and then the root's pairs."""
 
 
 @jit_inline
-def _spend(
-    sums: SufficientStatistics, parts: SegmentStatistics, segment: int, k: int, triplet: int, time: float
+def _add_time(
+    sums: SufficientStatistics, by_segment: SegmentStatistics, segment: int, k: int, triplet: int, time: float
 ) -> None:
     """Add time spent in a triplet on branch k."""
     sums.times[k, triplet] += time
-    if parts.shift:
-        time *= parts.lengths[k]
-        parts.rows[segment, k] -= time * parts.exits[triplet]
-        parts.rows[segment, parts.lengths.size + triplet] += time
+    if by_segment.shift:
+        time *= by_segment.lengths[k]
+        by_segment.rows[segment, k] -= time * by_segment.exit_rates[triplet]
+        by_segment.rows[segment, by_segment.lengths.size + triplet] += time
 
 
 @jit_inline
-def _pair(sums: SufficientStatistics, parts: SegmentStatistics, segment: int, pair: int, sign: float) -> None:
+def _add_root_pair(
+    sums: SufficientStatistics, by_segment: SegmentStatistics, segment: int, pair: int, sign: float
+) -> None:
     """Count a pair of neighbouring states at the root."""
     sums.pairs[pair] += sign
-    if parts.shift:
-        parts.rows[segment, parts.rows.shape[1] - sums.pairs.size + pair] += sign
+    if by_segment.shift:
+        by_segment.rows[segment, by_segment.rows.shape[1] - sums.pairs.size + pair] += sign
 
 
 @jit_inline
-def _add_plain(
-    sites: Sites, history: History, sums: SufficientStatistics, parts: SegmentStatistics, j: int, sign: float
+def _add_unchanged(
+    sites: Sites, history: History, sums: SufficientStatistics, by_segment: SegmentStatistics, j: int, sign: float
 ) -> None:
     """Add `sign` times the statistics that site j has when nothing near it changes."""
-    states, segment, top = history.states, j >> parts.shift, sites.parents.size - 1
-    for k in range(top + 1):
+    states = history.states
+    segment = j >> by_segment.shift
+    root_node = sites.parents.size - 1
+    for k in range(root_node + 1):
         left = ABSENT if states[j - 1, k] == ABSENT else sites.consensus[j - 1]
         right = ABSENT if states[j + 1, k] == ABSENT else sites.consensus[j + 1]
-        if k == top:
-            _pair(sums, parts, segment, 5 * left + sites.consensus[j], sign)
+        if k == root_node:
+            _add_root_pair(sums, by_segment, segment, 5 * left + sites.consensus[j], sign)
         elif states[j, k] != ABSENT:
-            _spend(sums, parts, segment, k, 25 * left + 5 * sites.consensus[j] + right, sign)
+            _add_time(sums, by_segment, segment, k, 25 * left + 5 * sites.consensus[j] + right, sign)
 
 
 @jit_inline
-def _add_site(history: History, types: Ints, sums: SufficientStatistics, parts: SegmentStatistics, j: int) -> None:
+def _add_site(history: History, types: Ints, sums: SufficientStatistics, by_segment: SegmentStatistics, j: int) -> None:
     """Add the statistics of site j's present history."""
-    states, jumps, times, segment, top = history.states, history.jumps, history.times, j >> parts.shift, len(sums.jumps)
+    states = history.states
+    jumps = history.jumps
+    times = history.times
+    segment = j >> by_segment.shift
+    root_node = len(sums.jumps)
+    # These point to the next jumps, backwards in time, of the sites j - 1, j and j + 1.
     e0, e1, e2 = history.heads[j - 1], history.heads[j], history.heads[j + 1]
-    for k in range(top):
-        triplet, end = 25 * states[j - 1, k] + 5 * states[j, k] + states[j + 1, k], 1.0
+    for k in range(root_node):
+        triplet = 25 * states[j - 1, k] + 5 * states[j, k] + states[j + 1, k]
+        end = 1.0
         while (jumps[e0, BRANCH] == k) | (jumps[e1, BRANCH] == k) | (jumps[e2, BRANCH] == k):
             t0, t1 = times[e0] if jumps[e0, BRANCH] == k else -1.0, times[e1] if jumps[e1, BRANCH] == k else -1.0
             time = max(t0, t1, times[e2] if jumps[e2, BRANCH] == k else -1.0)
-            _spend(sums, parts, segment, k, triplet, end - time)
+            _add_time(sums, by_segment, segment, k, triplet, end - time)
             end = time
             if time == t0:
-                triplet, e0 = triplet + 25 * (jumps[e0, BEFORE] - jumps[e0, AFTER]), jumps[e0, NEXT]
+                triplet = triplet + 25 * (jumps[e0, BEFORE] - jumps[e0, AFTER])
+                e0 = jumps[e0, NEXT]
             elif time == t1:
                 triplet += 5 * (jumps[e1, BEFORE] - jumps[e1, AFTER])
                 change, e1 = types[triplet, jumps[e1, AFTER]], jumps[e1, NEXT]
                 sums.jumps[k, change] += 1
-                if parts.shift:
-                    parts.rows[segment, k] += 1
-                    parts.rows[segment, top + TRIPLETS + change] += 1
+                if by_segment.shift:
+                    by_segment.rows[segment, k] += 1
+                    by_segment.rows[segment, root_node + TRIPLETS + change] += 1
             else:
-                triplet, e2 = triplet + jumps[e2, BEFORE] - jumps[e2, AFTER], jumps[e2, NEXT]
+                triplet = triplet + jumps[e2, BEFORE] - jumps[e2, AFTER]
+                e2 = jumps[e2, NEXT]
         if states[j, k] != ABSENT:
-            _spend(sums, parts, segment, k, triplet, end)
-    _pair(sums, parts, segment, 5 * states[j - 1, top] + states[j, top], 1.0)
+            _add_time(sums, by_segment, segment, k, triplet, end)
+    _add_root_pair(sums, by_segment, segment, 5 * states[j - 1, root_node] + states[j, root_node], 1.0)
 
 
 @jit_borrowing
-def tally_unchanged(sites: Sites, history: History, sums: SufficientStatistics, parts: SegmentStatistics) -> None:
+def tally_unchanged(sites: Sites, history: History, sums: SufficientStatistics, by_segment: SegmentStatistics) -> None:
     """Add the statistics that all sites in invariant neighbourhoods have when nothing changes."""
     for j in range(sites.kinds.size):
         if sites.kinds[j] >= 0:
-            _add_plain(sites, history, sums, parts, j, 1.0)
+            _add_unchanged(sites, history, sums, by_segment, j, 1.0)
 
 
 @jit_borrowing
@@ -113,25 +129,25 @@ def tally(
     history: History,
     types: Ints,
     sums: SufficientStatistics,
-    parts: SegmentStatistics,
+    by_segment: SegmentStatistics,
     nodes: Ints,
-    seen: NDArray[np.uint32],
+    base_counts: NDArray[np.uint32],
     start: int,
     stop: int,
 ) -> None:
     """Add the difference from `tally_unchanged` for sites `start` up to `stop`.
 
-    `seen` is sites by `nodes` by 3, and counts the ancestors' bases that differ from the site's consensus.
+    `base_counts` is sites by `nodes` by 3, and counts the ancestors' bases that differ from the site's consensus.
     """
-    heads, top = history.heads, sites.parents.size - 1
+    heads, root_node = history.heads, sites.parents.size - 1
     for j in range(start, stop):
         invariant = sites.kinds[j] >= 0
-        if (invariant & (heads[j - 1] | heads[j] | heads[j + 1] == 0)) or history.states[j, top] == ABSENT:
+        if (invariant & (heads[j - 1] | heads[j] | heads[j + 1] == 0)) or history.states[j, root_node] == ABSENT:
             continue
         if invariant:
-            _add_plain(sites, history, sums, parts, j, -1.0)
-        _add_site(history, types, sums, parts, j)
+            _add_unchanged(sites, history, sums, by_segment, j, -1.0)
+        _add_site(history, types, sums, by_segment, j)
         for i in range(nodes.size):
             state = history.states[j, nodes[i]]
             if state != ABSENT and state != sites.consensus[j]:
-                seen[j, i, (state - sites.consensus[j] - 1) & 3] += 1
+                base_counts[j, i, (state - sites.consensus[j] - 1) & 3] += 1

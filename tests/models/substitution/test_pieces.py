@@ -107,7 +107,7 @@ def test_scores_and_information_are_derivatives_of_the_likelihood_of_a_history(r
     drawn = []
     for _ in range(2):
         sampler.sweep()
-        parts = sampler.new_parts()
+        parts = sampler.new_segment_statistics()
         sums = sampler.tally(parts)
         drawn.append(model.score(theta, sums) - parts.rows.sum(axis=0) @ model.score_map(theta))
     assert drawn[0] == pytest.approx(drawn[1], abs=1e-6)
