@@ -47,12 +47,7 @@ _EXAMPLES = """
     bayesgen abc --observed stats.tsv --model mine.toml --out fit
     bayesgen abc --observed stats.tsv --table simulations.tsv.gz
 """
-_OF_THE_COALESCENT = ("alignment", "vcf", "regions", "spectrum", "demography", *MutationOptions.declared())
-
-
-def _setting(name: str, help: str) -> Any:
-    """Declare an option whose choices and default come from the setting of the same name."""
-    return choice(help, CHOICES[name], getattr(AbcSettings, name))
+_COALESCENT_OPTIONS = ("alignment", "vcf", "regions", "spectrum", "demography", *MutationOptions.declared())
 
 
 def _parse_priors(given: Sequence[str]) -> tuple[tuple[str, ...], ...]:
@@ -69,18 +64,27 @@ class _DataOptions(Options):
         "SNPs, as VCF or BCF; repeated or a pattern for several. Without --regions, a chromosome is a locus."
     )
     regions: File = file("The loci of a VCF.", "FILE.bed")
-    observed: File = file("A table of summaries: a row, or for the coalescent a row a locus.")
+    observed: File = file("A table of observed summaries: one row, or for the coalescent one row for each locus.")
     row: Text = text("The row of --observed to fit, for a --model or --table.", "LABEL")
-    spectrum: File = file("minor_count and sites, for --observed and --summaries spectrum.")
+    spectrum: File = file(
+        "The folded site frequency spectrum (minor_count and sites), for --observed and --summaries spectrum."
+    )
     model: Files = files(
-        "Your priors and simulator. Several are compared.",
+        "A file of your priors and simulator. If there are several, they are compared.",
         "FILE.toml",
         accepted="path, list of paths, or a function whose parameters have the priors in --prior",
     )
-    table: File = file("Ready simulations: a row of parameters and summaries for each.")
-    parameters: Texts = names("The table's parameters, if not all the rest.", "A,B")
+    table: File = file(
+        "A table of simulations that you have already run, with a row of parameters and summaries for each."
+    )
+    parameters: Texts = names(
+        "The columns of --table that are parameters. By default, all but the observed summaries are.", "A,B"
+    )
     prior: Option[str | Sequence[str] | Mapping[str, str] | None, tuple[tuple[str, str], ...]] = texts(
-        "As in 'theta=uniform(0,36)'.", "NAME=PRIOR", convert=_parse_priors, accepted="dict of priors by parameter"
+        "A parameter's prior, as in 'theta=uniform(0,36)'.",
+        "NAME=PRIOR",
+        convert=_parse_priors,
+        accepted="dict of priors by parameter",
     )
     demography: Texts = names(
         "constant, growth or bottleneck. Several are compared.", "A,B", ("constant",), convert=split_in_lower_case
@@ -88,26 +92,48 @@ class _DataOptions(Options):
 
 
 class AbcOptions(_DataOptions, MutationOptions, SamplerOptions, OutputOptions):
-    method: Text = choice("ml is maximum likelihood.", CHOICES["method"], shown_default="smc; rejection for a table")
+    method: Text = choice(
+        "The sampler, or ml for maximum likelihood.", CHOICES["method"], shown_default="smc; rejection for a table"
+    )
     ml_from: Text = choice("The sampler whose draws ml uses.", CHOICES["ml_from"], shown_default="smc")
-    summaries: Texts = names("Those to match, if not the default ones.", "A,B")
-    tolerance: Plain[float | None] = number("The largest distance; 0 is an exact match.", shown_default="chosen")
-    distance: Plain[str] = _setting("distance", "With max, each summary must be within the tolerance.")
-    scale: Plain[str] = _setting("scale", "Of the summaries. auto is mad, or none if you give a tolerance.")
-    adjust: Plain[str] = _setting(
-        "adjust", "Of the draws. auto is what does best on held-out simulations, or none if you give a tolerance."
+    summaries: Texts = names("The summaries to match, in place of the default ones.", "A,B")
+    tolerance: Plain[float | None] = number(
+        "The largest distance from the data that is accepted; 0 is an exact match.", shown_default="chosen"
+    )
+    distance: Plain[str] = choice(
+        "The distance between summaries. With max, each summary must be within the tolerance.",
+        CHOICES["distance"],
+        AbcSettings.distance,
+    )
+    scale: Plain[str] = choice(
+        "How the summaries are scaled. auto is mad, or none if you give a tolerance.",
+        CHOICES["scale"],
+        AbcSettings.scale,
+    )
+    adjust: Plain[str] = choice(
+        "How the draws are adjusted. auto is what does best on held-out simulations, or none if you give a tolerance.",
+        CHOICES["adjust"],
+        AbcSettings.adjust,
     )
     draws: Plain[int | None] = integer("Draws, or particles, to keep.", shown_default="1,000; 5,000 for ml")
-    simulations: Plain[int | None] = integer("A budget that is never passed.", shown_default="20 to 100 million")
-    min_acceptance: Plain[float | None] = number("Where smc stops.", shown_default="0.002 to 0.01")
+    simulations: Plain[int | None] = integer(
+        "The most simulations to run, checks included.", shown_default="20 to 100 million"
+    )
+    min_acceptance: Plain[float | None] = number(
+        "The acceptance rate at which smc stops.", shown_default="0.002 to 0.01"
+    )
     thin: Plain[int | None] = integer("MCMC proposals in an iteration.", shown_default="chosen")
     predictive: Plain[int] = integer("Simulations for the predictive check.", AbcSettings.predictive)
-    coverage: Plain[int] = integer("Pseudo-observed data sets to check on.", AbcSettings.coverage)
+    coverage: Plain[int] = integer(
+        "Pseudo-observed data sets on which to check the intervals' coverage.", AbcSettings.coverage
+    )
     allow_failures: Switch = switch("Only warn of failed simulations, which count as rejected.")
     timeout: Plain[float] = number(
-        "Seconds for one call of a function, or one batch of a program.", TIMEOUT, 0.001, 1e6
+        "Seconds to wait for one call of a function, or one batch of a program.", TIMEOUT, 0.001, 1e6
     )
-    batch: Plain[int | None] = integer("Most simulations a call.", None, 1, 10**6, shown_default="2,000 to 10,000")
+    batch: Plain[int | None] = integer(
+        "The most simulations in one call of the simulator.", None, 1, 10**6, shown_default="2,000 to 10,000"
+    )
     shard: ShardOption = shard_option("simulation batches, chains or whole fits")
 
 
@@ -116,7 +142,7 @@ def _refuse_unused(options: AbcOptions, settings: AbcSettings) -> None:
     if len(options.given("alignment", "vcf", "observed")) != 1:
         raise SettingError("Give the data as one of --alignment, --vcf and --observed.")
     own_model = options.model or options.table
-    options.refuse(own_model, "is for the coalescent; your own model takes --observed", *_OF_THE_COALESCENT)
+    options.refuse(own_model, "is for the coalescent; your own model takes --observed", *_COALESCENT_OPTIONS)
     options.refuse(options.table, "is of no use with a --table", "model", "prior", "simulations", "predictive")
     options.refuse(not own_model, "is only for a --model or --table", "row")
     options.refuse(not options.table, "is only for a --table", "parameters")
@@ -151,22 +177,33 @@ def _load_models(options: AbcOptions, run: Run) -> Problem:
     from bayesgen_cli.models.abc.problem import Model, Problem, Simulator
     from bayesgen_cli.models.abc.program import Program, own_files
 
-    described, priors, models = [read_model(path) for path in options.model], dict(options.prior), []
-    if len({one.path.stem for one in described}) < len(described):
+    model_files = [read_model(path) for path in options.model]
+    priors = dict(options.prior)
+    models = []
+    if len({model_file.path.stem for model_file in model_files}) < len(model_files):
         raise SettingError("Two --model files have one name, which names the model. Rename one.")
-    if unknown := [name for name in priors if not any(name in one.priors for one in described)]:
+    if unknown := [name for name in priors if not any(name in model_file.priors for model_file in model_files)]:
         raise SettingError(f"--prior: no --model has a parameter {examples(unknown)}. Add it to [priors].")
-    observed = read_observed(str(options.observed), described[0].summaries, options.row)
-    for one in described:
-        run.add_inputs([one.script, *own_files(one.command, one.path.parent)])
-        source = str(one.path)
-        prior = Prior({name: priors.get(name, own) for name, own in one.priors.items()}, source)
+    observed = read_observed(str(options.observed), model_files[0].summaries, options.row)
+    for model_file in model_files:
+        run.add_inputs([model_file.script, *own_files(model_file.command, model_file.path.parent)])
+        source = str(model_file.path)
+        prior = Prior({name: priors.get(name, text) for name, text in model_file.priors.items()}, source)
         simulator: Simulator = (
-            Function(one.load_function(), one.summaries, one.vectorised, options.timeout, options.batch, source)
-            if one.script
-            else Program(one.command, one.summaries, one.path.parent, options.timeout, options.batch, source)
+            Function(
+                model_file.load_function(),
+                model_file.summaries,
+                model_file.vectorised,
+                options.timeout,
+                options.batch,
+                source,
+            )
+            if model_file.script
+            else Program(
+                model_file.command, model_file.summaries, model_file.path.parent, options.timeout, options.batch, source
+            )
         )
-        models.append(Model(prior, simulator, one.path.stem))
+        models.append(Model(prior, simulator, model_file.path.stem))
     return Problem(models, observed)
 
 
@@ -202,7 +239,7 @@ def abc(options: AbcOptions, run: Run) -> Work:
     """Inference by simulation alone, for the coalescent or for a model of your own."""
     settings, sampling = options.settings(AbcSettings), options.sampling
     _refuse_unused(options, settings)
-    history = options.settings(CoalescentSettings)
+    coalescent_settings = options.settings(CoalescentSettings)
 
     from bayesgen_cli.models.abc.api import check_abc, plan_abc
     from bayesgen_cli.models.abc.conclude import TABLES
@@ -219,7 +256,7 @@ def abc(options: AbcOptions, run: Run) -> Work:
     else:
         from bayesgen_cli.models.abc.ancestry import coalescent_problem
 
-        problem = coalescent_problem(_load_loci(options), history, dict(options.prior), settings.summaries)
+        problem = coalescent_problem(_load_loci(options), coalescent_settings, dict(options.prior), settings.summaries)
         settings = replace(settings, summaries=())
     if run.checking:
         return check_abc(problem, settings, sampling.seed, run.threads)

@@ -42,8 +42,10 @@ def _check_studies(options: CheckOptions, run: Run) -> Work:
     from bayesgen_cli.models import check
 
     studies = StudyFiles(options, run)
-    of_a_fit = options.changed(inputs.ModelOptions) + options.changed(inputs.LdLikelihoodOptions, but=["max_outliers"])
-    if of_a_fit or (options.ld and len(studies.paths) == 1):
+    fit_options = options.changed(inputs.ModelOptions) + options.changed(
+        inputs.LdLikelihoodOptions, but=["max_outliers"]
+    )
+    if fit_options or (options.ld and len(studies.paths) == 1):
         inputs.check_source(options)
         fit = inputs.load_summary_fit(options, run)
         run.checkpoint().refuse_to_overwrite()
@@ -86,14 +88,14 @@ def check_inputs(options: CheckOptions, run: Run) -> Work:
     fit_asked = options.changed(TraitOptions) or (options.changed(inputs.ModelOptions) and not options.sumstats)
     if options.weights and fit_asked:
         raise SettingError("--weights checks a run of `score`, which takes no trait or model. Check one run at a time.")
-    of_studies = inputs.describes_studies(options)
-    if not (options.sumstats if of_studies else options.geno):
-        wanted = "--sumstats" if of_studies else "--geno or --sumstats"
+    checks_sumstats = inputs.describes_studies(options)
+    if not (options.sumstats if checks_sumstats else options.geno):
+        wanted = "--sumstats" if checks_sumstats else "--geno or --sumstats"
         raise SettingError(f"there is nothing to check. Give {wanted}.")
-    if of_studies and (fit_asked or options.weights or (options.ld and options.geno)):
+    if checks_sumstats and (fit_asked or options.weights or (options.ld and options.geno)):
         raise SettingError("--sumstats is checked alone, or against one of --ld and --geno. Check one run at a time.")
     run.checkpoint()  # This checks the sampler's options.
-    if of_studies:
+    if checks_sumstats:
         return _check_studies(options, run)
     run.add_inputs(options.weights)
     genotypes = load_genotypes(options, run)
@@ -118,7 +120,7 @@ def check(command: str = "polygenic", /, *, estimate: bool = False, **keywords: 
         The function that will be run, such as 'gwas' or 'growth_lms'. The default also checks genotypes, summary
         statistics or weights by themselves.
     estimate : bool, default False
-        Give the run's time and memory, by preparing it and timing a few of its units.
+        Give the run's time and memory, by preparing it and timing a small part of its work.
     **keywords
         The keywords of that run.
 

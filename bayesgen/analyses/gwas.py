@@ -1,7 +1,5 @@
 """`gwas`: a test of each variant against one or more traits."""
 
-from typing import Any
-
 from bayesgen.analysis import Work, analysis
 from bayesgen.inputs.common import OutputOptions, SeedOptions, ShardOption, shard_option
 from bayesgen.inputs.genotypes import RequiredGenotypeOptions, apply_filters, id_lists, open_genotypes
@@ -19,28 +17,31 @@ _EXAMPLES = """
 """
 
 
-def _setting(name: str, help: str) -> Any:
-    """Declare an option whose choices and default come from the setting of the same name."""
-    return choice(help, CHOICES[name], getattr(Settings, name))
-
-
 class GwasOptions(RequiredGenotypeOptions, TraitsOptions, SampleOptions, SeedOptions, OutputOptions):
-    method: Plain[str] = _setting(
-        "method", "lmm is a mixed model, for quantitative and binary traits. The others ignore relatedness."
+    method: Plain[str] = choice(
+        "lmm is a mixed model, for quantitative and binary traits. The others ignore relatedness.",
+        CHOICES["method"],
+        Settings.method,
     )
     loco: Switch = switch("Leave the tested chromosome out of a computed GRM (LOCO).", True, negatable=True)
-    solver: Plain[str] = _setting(
-        "solver", f"auto is exact up to {limits.EXACT_UP_TO:,} samples. iterative needs no n x n matrix."
+    solver: Plain[str] = choice(
+        f"auto is exact up to {limits.EXACT_UP_TO:,} samples. iterative needs no n x n matrix.",
+        CHOICES["solver"],
+        Settings.solver,
     )
     kinship: File = file("A GRM from GCTA, PLINK or GEMMA, or a square table with IDs.")
-    kinship_scale: Plain[str] = _setting("kinship_scale", "Of the genotypes in a computed GRM.")
+    kinship_scale: Plain[str] = choice(
+        "How genotypes are scaled in a computed GRM.", CHOICES["kinship_scale"], Settings.kinship_scale
+    )
     kinship_variants: Plain[int | None] = integer(
         "The most variants in a computed GRM, spread evenly.",
         shown_default=f"all if exact, else {limits.ITERATIVE_VARIANTS:,}",
     )
-    binary_model: Plain[str] = _setting(
-        "binary_model",
-        f"In lmm. auto is linear only for inbred lines with {limits.LINEAR_FROM_SHARE:.0%} of each class.",
+    binary_model: Plain[str] = choice(
+        f"The mixed model of a binary trait. auto is linear only for inbred lines with {limits.LINEAR_FROM_SHARE:.0%} "
+        "of each class.",
+        CHOICES["binary_model"],
+        Settings.binary_model,
     )
     min_carriers: Plain[int | None] = integer(
         "Test a variant only if this many analysed samples have its rarer allele.",
@@ -50,28 +51,38 @@ class GwasOptions(RequiredGenotypeOptions, TraitsOptions, SampleOptions, SeedOpt
         "Principal components to add to the covariates.",
         shown_default="the ancestry PCs in a linear mixed model with LOCO; else 0",
     )
-    firth: Plain[str] = _setting(
-        "firth", "When --method logistic uses Firth's penalty. auto is where there is no finite estimate."
+    firth: Plain[str] = choice(
+        "When --method logistic uses Firth's penalty. auto is where there is no finite estimate.",
+        CHOICES["firth"],
+        Settings.firth,
     )
-    saddlepoint: Plain[str] = _setting(
-        "saddlepoint", "When linear tests follow the residuals' own distribution. auto is if that is not normal."
+    saddlepoint: Plain[str] = choice(
+        "When linear tests use the saddlepoint approximation. auto is when the residuals are not normal.",
+        CHOICES["saddlepoint"],
+        Settings.saddlepoint,
     )
     rank_normal: Switch = switch("Replace quantitative traits by normal quantiles of their ranks.")
     genomic_control: Switch = switch("Divide the chi-squares by their inflation, if over 1.")
-    permutations: Plain[int] = integer("For a genome-wide threshold. 1,000 is usual.", Settings.permutations)
+    permutations: Plain[int] = integer(
+        "Permutations that set a genome-wide threshold. 1,000 is usual.", Settings.permutations
+    )
     haplotypes: File = file("Test haplotypes of inbred lines: a table of variant and fragment.")
-    haplotype_window: Plain[int | None] = integer("Likewise, with fragments of this many.", metavar="VARIANTS")
+    haplotype_window: Plain[int | None] = integer(
+        "Test haplotypes of inbred lines, in fragments of this many consecutive variants.", metavar="VARIANTS"
+    )
     shard: ShardOption = shard_option(limits.UNIT_NAME)
 
 
 def _refuse_unused(options: GwasOptions, settings: Settings) -> None:
     """Refuse each option that the chosen method would ignore."""
-    computed = ("kinship_scale", "kinship_variants")
+    computed_grm_options = ("kinship_scale", "kinship_variants")
     options.refuse(settings.method != "logistic", "is only for --method logistic", "firth")
     options.refuse(settings.method != "lmm", "is only for --method lmm", "loco", "binary_model")
-    options.refuse(not settings.needs_kinship, "is only for --method lmm and --pcs", "kinship", "solver", *computed)
-    why = "is only for a kinship that is computed, and --kinship gives one"
-    options.refuse(options.kinship, why, *computed, *["loco"] * settings.loco)
+    options.refuse(
+        not settings.needs_kinship, "is only for --method lmm and --pcs", "kinship", "solver", *computed_grm_options
+    )
+    reason = "is only for a kinship that is computed, and --kinship gives one"
+    options.refuse(options.kinship, reason, *computed_grm_options, *["loco"] * settings.loco)
     options.refuse(options.haplotypes, "contradicts --haplotypes", "haplotype_window")
 
 
@@ -91,7 +102,8 @@ def gwas(options: GwasOptions, run: Run) -> Work:
 
     run.add_inputs([options.pheno, *options.covar, options.haplotypes, *id_lists(options)])
     run.check_out(TABLES)
-    unfiltered, computes_grm = open_genotypes(options, run), settings.needs_kinship and options.kinship is None
+    unfiltered = open_genotypes(options, run)
+    computes_grm = settings.needs_kinship and options.kinship is None
     genotypes = apply_filters(options, run, unfiltered, regions=() if computes_grm else None)
     traits, unread = load_traits(options, run, genotypes)
     if options.maf is not None and traits:

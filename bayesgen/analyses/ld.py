@@ -15,7 +15,9 @@ _EXAMPLES = """
 
 
 class BuildOptions(RequiredGenotypeOptions, WindowOptions, StoreOptions, ThreadOptions):
-    blocks: RequiredFile = file("A BED file of blocks, or find them from the data.", "FILE|auto", default="auto")
+    blocks: RequiredFile = file(
+        "A BED file of LD blocks, or auto to find them from the data.", "FILE|auto", default="auto"
+    )
     max_block: Plain[int] = integer(
         "The most variants in a block that is found from the data.", DEFAULT_LARGEST_BLOCK, 10, 20_000
     )
@@ -36,7 +38,8 @@ def ld(options: BuildOptions, run: Run) -> Work:
     from bayesgen_cli.models.ld.build import ld_from_genotypes
     from bayesgen_cli.models.ld.decay import narrow_window
 
-    window, bed = options.window, None if options.blocks == "auto" else options.blocks
+    window = options.window
+    bed = None if options.blocks == "auto" else options.blocks
     run.add_inputs([bed])
     check_store(STORE, options.out, run.inputs)
     intervals = None if bed is None else read_intervals(bed)

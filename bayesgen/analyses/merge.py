@@ -30,12 +30,13 @@ class ShardedRun:
     def _checked_analysis(self) -> Analysis:
         """Find the analysis that the shards name. It must be one that writes shards, and run no other user's code."""
         call, paths = self._executor.call, self._executor.paths
-        if (analysis := find_analysis(call["analysis"])) is None or not analysis.has_shards:
+        analysis = find_analysis(call["analysis"])
+        if analysis is None or not analysis.has_shards:
             raise InputError(f"{paths[0]}: this names `{call['analysis']}`, which writes no shards. Run them again.")
-        strangers = [path for path in paths if path.stat().st_uid != os.getuid()]
-        if strangers and analysis.name == "abc" and call["keywords"].get("model"):
+        of_other_users = [path for path in paths if path.stat().st_uid != os.getuid()]
+        if of_other_users and analysis.name == "abc" and call["keywords"].get("model"):
             raise InputError(
-                f"{strangers[0]}: another user wrote this, and merging it would run that user's simulator as you. "
+                f"{of_other_users[0]}: another user wrote this, and merging it would run that user's simulator as you. "
                 f"Let them merge it, or read {call['keywords']['model']} and merge your own copy of the shards."
             )
         return analysis

@@ -34,10 +34,10 @@ class MetaOptions(SeveralSumstatsOptions, UnfilteredSumstatsOptions, OutputOptio
         METHODS,
         MetaSettings.method,
     )
-    moderators: File = file("A row per study, on whose columns its effects are regressed.")
+    moderators: File = file("A table with a row per study, whose columns are the moderators of a meta-regression.")
     genomic_control: Switch = switch("Divide each study's chi-squares by its inflation, if over 1.")
-    min_studies: Plain[int] = integer("Drop variants that fewer studies have.", MetaSettings.min_studies, 1)
-    wald: Switch = switch("With --method random, take tau2 as known. It overstates few studies.")
+    min_studies: Plain[int] = integer("Drop variants that are in fewer studies than this.", MetaSettings.min_studies, 1)
+    wald: Switch = switch("With --method random, take tau2 as known. With few studies, this overstates significance.")
     skip_checks: Texts = names(
         f"Pool studies that fail these checks: {', '.join(CHECKS)}.", convert=split_in_lower_case
     )
@@ -49,12 +49,15 @@ def meta(options: MetaOptions, run: Run) -> Work:
     from bayesgen_cli.io.moderators import read_moderators
     from bayesgen_cli.models.meta.api import check_meta, meta_analyse
 
-    settings, given = options.settings(MetaSettings), StudyFiles(options, run)
-    if (count := len(given.paths)) < (needed := max(2, settings.min_studies)):
+    settings = options.settings(MetaSettings)
+    study_files = StudyFiles(options, run)
+    count = len(study_files.paths)
+    needed = max(2, settings.min_studies)
+    if count < needed:
         raise SettingError(f"at least {needed} studies are needed, and {count} given. Name more files.")
     check_study_count(count)
     run.add_inputs([options.moderators])
-    design = read_moderators(options.moderators, given.names, given.paths) if options.moderators else None
-    studies = given.each(filtered=False, need_n=settings.by_size, keep_p=settings.by_size)
+    design = read_moderators(options.moderators, study_files.names, study_files.paths) if options.moderators else None
+    studies = study_files.each(filtered=False, need_n=settings.by_size, keep_p=settings.by_size)
     run.check_out(["meta", "summary", "studies", "forest"])
     return (check_meta if run.checking else meta_analyse)(studies, settings, design, run.threads)

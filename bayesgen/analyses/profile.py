@@ -46,22 +46,34 @@ class _TableOptions(Options):
         ["auto", "binary", "quantitative", "count"],
         "auto",
     )
-    covariates: Texts = names("The profile's columns.", shown_default="every column with no other role")
+    covariates: Texts = names(
+        "The columns that make up a subject's profile.", shown_default="every column with no other role"
+    )
     ignore: Texts = names("Columns to leave out.")
     confounders: Texts = names("Columns with one effect in all clusters.", aliases=("--covar-names",))
-    categorical: Texts = names("Columns whose numbers are labels.")
-    exposure: Text = text("A count's time or population at risk.")
+    categorical: Texts = names("Columns whose numbers are labels of categories.")
+    exposure: Text = text("The column of a count outcome's time or population at risk.")
     bins: Plain[int | None] = integer(
-        "Cut covariates of over 12 numbers into so many equal groups.", None, 2, 30, shown_default="none"
+        "Cut each covariate with over 12 distinct numbers into this many groups of equal size.",
+        None,
+        2,
+        30,
+        shown_default="none",
     )
 
 
 class ProfileOptions(_TableOptions, CaseOptions, MissingCodeOptions, GenotypeOptions, SamplerOptions, OutputOptions):
     select_variables: Switch = switch("Learn which covariates tell the clusters apart.")
-    alpha: Plain[float | None] = number("The concentration: more favours more clusters.", shown_default="estimated")
-    start_clusters: Plain[int] = integer("Where each chain starts.", ProfileSettings.start_clusters)
+    alpha: Plain[float | None] = number(
+        "The Dirichlet process's concentration. A higher one favours more clusters.", shown_default="estimated"
+    )
+    start_clusters: Plain[int] = integer(
+        "The number of clusters with which each chain starts.", ProfileSettings.start_clusters
+    )
     predict: File = file("New subjects' profiles, laid out as --data.")
-    similarity: Switch = switch(f"List every pair's chance of one cluster, for up to {MAX_SUBJECTS_FOR_PAIRS:,}.")
+    similarity: Switch = switch(
+        f"List each pair's probability of sharing a cluster, for up to {MAX_SUBJECTS_FOR_PAIRS:,} subjects."
+    )
     shard: ShardOption = shard_option("chains")
 
 
@@ -73,9 +85,10 @@ def profile(options: ProfileOptions, run: Run) -> Work:
     """
     from bayesgen_cli.io.profiles import Columns, read_profiles
 
-    settings, checkpoint = options.settings(ProfileSettings), run.checkpoint()
-    unseen = not (run.keeps_every_table or run.checking)
-    options.refuse(unseen, "makes a table that needs --out", "predict", "similarity")
+    settings = options.settings(ProfileSettings)
+    checkpoint = run.checkpoint()
+    only_main_table = not (run.keeps_every_table or run.checking)
+    options.refuse(only_main_table, "makes a table that needs --out", "predict", "similarity")
     if filters_without_genotypes(options):
         raise SettingError("the filters of genotypes need --geno. To leave out a column, give --ignore.")
     run.add_inputs([options.data, options.predict, *id_lists(options)])
@@ -83,12 +96,12 @@ def profile(options: ProfileOptions, run: Run) -> Work:
     run.check_out(_TABLES, draws=True)
     checkpoint.refuse_to_overwrite()
     columns = options.settings(Columns, id_column=options.id)
-    profiles, response, new = read_profiles(options.data, columns, genotypes, options.predict)
+    profiles, response, new_profiles = read_profiles(options.data, columns, genotypes, options.predict)
 
     from bayesgen_cli.models.profile.api import check_profiles, plan_profile_regression
 
     if run.checking:
         return check_profiles(profiles, response, settings)
     return plan_profile_regression(
-        profiles, response, settings, options.sampling, predict=new, threads=run.threads, checkpoint=checkpoint
+        profiles, response, settings, options.sampling, predict=new_profiles, threads=run.threads, checkpoint=checkpoint
     )

@@ -33,9 +33,9 @@ class EwasOptions(MethylationOptions, OneTraitOptions, CodingOptions, SeedOption
     analyse: Text = choice(
         "Convert to betas or to M values before fitting.", ["beta", "m"], shown_default="as the file has them"
     )
-    max_sample_missing: Plain[float] = number("Drop samples that lack more than this.", 0.2, 0, 1)
+    max_sample_missing: Plain[float] = number("Drop samples with a higher missing rate.", 0.2, 0, 1)
     max_probe_missing: Plain[float] = number(
-        "Drop probes that lack more than this.", EwasSettings.max_probe_missing, 0, 1
+        "Drop probes with a higher missing rate.", EwasSettings.max_probe_missing, 0, 1
     )
     shard: ShardOption = shard_option("bootstraps")
 
@@ -48,8 +48,8 @@ def refree_ewas(options: EwasOptions, run: Run) -> Work:
     from bayesgen_cli.models.ewas.api import plan_refree_ewas
     from bayesgen_cli.models.ewas.check import check_ewas, check_methylation
 
-    of_a_fit = options.given("trait", "covar", "covar_names", "cluster", "reference")
-    if run.checking and not (of_a_fit or sample_sheet(options)):
+    fit_options = options.given("trait", "covar", "covar_names", "cluster", "reference")
+    if run.checking and not (fit_options or sample_sheet(options)):
         return check_methylation(load_methylation(options, run), run.threads)
     settings = options.settings(EwasSettings)
     settings.check_reference(options.reference is not None)

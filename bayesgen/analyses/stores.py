@@ -26,7 +26,7 @@ _METHYLATION_EXAMPLES = """
 
 class _PanelOptions(WindowOptions, StoreOptions):
     ld_samples: Plain[int | None] = integer(
-        "The samples behind an LD panel.", low=3, shown_default="what the panel tells"
+        "The number of samples from which an LD panel was computed.", low=3, shown_default="read from the panel"
     )
 
 
@@ -48,7 +48,8 @@ def _import_ld(options: ImportOptions, run: Run) -> Work:
 
     if options.changed(GenotypeOptions, but=["geno"]):
         raise SettingError("an LD panel is imported whole, with no genotype options. Leave them out.")
-    window, panel = options.window, read_published(options.geno, options.ld_samples)
+    window = options.window
+    panel = read_published(options.geno, options.ld_samples)
     if panel.n_blocks == panel.n_variants:
         panel = with_window_and_blocks(panel, window, threads=run.threads)
     elif options.changed(WindowOptions):
@@ -114,9 +115,9 @@ def import_methylation(options: ImportMethylationOptions, run: Run) -> Work:
     if sheet:
         data = with_sheet(data, sheet, options.id)
     samples = data.iids.to_frame("IID").hstack([column for column in data.phenotypes if column.name != "IID"])
-    with staged_store(options.out) as (staged, beside):
+    with staged_store(options.out) as (staged, companion_tables):
         write_store(data, staged, run.threads)
-        beside |= {"samples": samples, "dropped": data.dropped}
+        companion_tables |= {"samples": samples, "dropped": data.dropped}
     log.info(f"Wrote {data.n_samples:,} samples at {data.n_probes:,} probes to {options.out}.")
     record = {"store": options.out, "n_samples": data.n_samples, "n_probes": data.n_probes}
     return Result({}, dropped=data.dropped, record=record)

@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from bayesgen.analysis import Work, analysis
 from bayesgen.inputs.common import OutputOptions, SamplerOptions, ShardOption, shard_option
@@ -22,12 +22,8 @@ _EXAMPLES = """
     bayesgen subst-em --alignment pair.fa --model gtr --context 'tpc=T[C>T]' --out pair
     bayesgen subst-em --alignment apes.fa --method bayes --out posterior
 """
-_TREE, _ANCESTORS = ".tree.nwk", ".ancestors.fa"
-
-
-def _setting(name: str, help: str) -> Any:
-    """Declare an option whose choices and default come from the setting of the same name."""
-    return choice(help, CHOICES[name], getattr(SubstitutionSettings, name))
+_TREE = ".tree.nwk"
+_ANCESTORS = ".ancestors.fa"
 
 
 class SubstitutionOptions(SamplerOptions, OutputOptions):
@@ -37,29 +33,48 @@ class SubstitutionOptions(SamplerOptions, OutputOptions):
         accepted="path or list of paths",
     )
     tree: File = file(
-        "A file, or the tree itself.", "NEWICK", shown_default="neighbour joining", accepted="path or str"
+        "A Newick file, or the tree itself.", "NEWICK", shown_default="neighbour joining", accepted="path or str"
     )
-    model: Plain[str] = _setting("model", "The rates outside any context.")
-    cpg: Plain[str] = _setting(
-        "cpg", "Which changes out of a CpG are faster. With none and no --context, sites are independent."
+    model: Plain[str] = choice(
+        "The base substitution model, which gives the rates outside any context.",
+        CHOICES["model"],
+        SubstitutionSettings.model,
+    )
+    cpg: Plain[str] = choice(
+        "Which changes out of a CpG are faster. With none and no --context, sites are independent.",
+        CHOICES["cpg"],
+        SubstitutionSettings.cpg,
     )
     context: Texts = texts(
         "Give these changes a ratio of their own, as in 'tpc=T[C>T]W'. Repeat it for more.", "NAME=PATTERN"
     )
-    strands: Plain[str] = _setting(
-        "strands", "shared: both strands have one ratio. symmetric: and one base model. separate: a ratio each."
+    strands: Plain[str] = choice(
+        "shared: both strands have one context ratio. symmetric: the base model is strand-symmetric too. separate: "
+        "each strand has its own ratio.",
+        CHOICES["strands"],
+        SubstitutionSettings.strands,
     )
-    frequencies: Plain[str] = _setting(
-        "frequencies", "Of the base model. auto estimates them, except with independent sites or GTR on a pair."
+    frequencies: Plain[str] = choice(
+        "The base model's frequencies. auto estimates them, except with independent sites or GTR on a pair.",
+        CHOICES["frequencies"],
+        SubstitutionSettings.frequencies,
     )
-    method: Plain[str] = _setting("method", "Maximum likelihood by Monte Carlo EM, or a posterior.")
+    method: Plain[str] = choice(
+        "Maximum likelihood by Monte Carlo EM, or the posterior by Gibbs sampling.",
+        CHOICES["method"],
+        SubstitutionSettings.method,
+    )
     tolerance: Plain[float] = number(
         "The Monte Carlo error at which EM stops, in standard errors. Half takes up to four times as long.",
         SubstitutionSettings.tolerance,
     )
-    max_sweeps: Plain[int] = integer("Where EM gives up.", SubstitutionSettings.max_sweeps)
-    ancestors: Plain[str] = _setting(
-        "ancestors", "The sites whose ancestral probabilities are listed. uncertain is under 0.99."
+    max_sweeps: Plain[int] = integer(
+        "The total number of Gibbs sweeps at which EM gives up.", SubstitutionSettings.max_sweeps
+    )
+    ancestors: Plain[str] = choice(
+        "The sites whose ancestral probabilities are listed. uncertain lists those under 0.99.",
+        CHOICES["ancestors"],
+        SubstitutionSettings.ancestors,
     )
     shard: ShardOption = shard_option("chains or whole fits")
 
@@ -72,7 +87,7 @@ def load_tree(tree: str, run: Run) -> Tree:
     return read_tree(tree)
 
 
-def _with_own_files(run: Run, result: Result) -> Result:
+def _with_tree_and_ancestor_files(run: Run, result: Result) -> Result:
     """Have the tree written as Newick, and the table of ancestral sequences as FASTA in place of a TSV."""
     from bayesgen_cli.io.alignment.write import write_fasta
     from bayesgen_cli.io.result import table_path
@@ -94,9 +109,10 @@ def subst_em(options: SubstitutionOptions, run: Run) -> Work:
 
     With --out, the fitted tree also goes to PREFIX.tree.nwk, and the ancestors to PREFIX.ancestors.fa.
     """
-    settings, checkpoint = options.settings(SubstitutionSettings, contexts=options.context), run.checkpoint()
-    of_chains = ("chains", "iterations", "burn_in", "max_iterations")
-    options.refuse(settings.method == "em", "is only for --method bayes", *of_chains)
+    settings = options.settings(SubstitutionSettings, contexts=options.context)
+    checkpoint = run.checkpoint()
+    chain_options = ("chains", "iterations", "burn_in", "max_iterations")
+    options.refuse(settings.method == "em", "is only for --method bayes", *chain_options)
     without_em = settings.method == "bayes" or settings.independent
     options.refuse(without_em, "is only for --method em with a context", "max_sweeps")
     if not run.keeps_every_table:
@@ -114,4 +130,4 @@ def subst_em(options: SubstitutionOptions, run: Run) -> Work:
     if run.checking:
         return check_alignment(alignment, tree, settings)
     stages = plan_subst_em(alignment, tree, settings, options.sampling, threads=run.threads, checkpoint=checkpoint)
-    return stages.then(partial(_with_own_files, run))
+    return stages.then(partial(_with_tree_and_ancestor_files, run))

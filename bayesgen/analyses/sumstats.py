@@ -72,9 +72,11 @@ class ConversionOptions(SumstatsOptions, ReferenceOptions, OutlierOptions, _Mung
     n_min: Plain[float | None] = _only_for_ldsc(SumstatsOptions.n_min)
     merge_alleles: File = file("Keep only these variants, on these alleles (SNP A1 A2).")
     format: Plain[str] = choice(
-        "Our table, ldsc's PREFIX.sumstats.gz, or GWAS-SSF's PREFIX.tsv.gz with its metadata.", _ENDINGS, "table"
+        "bayesgen's table, ldsc's PREFIX.sumstats.gz, or GWAS-SSF's PREFIX.tsv.gz with its metadata.", _ENDINGS, "table"
     )
-    build: Text = text("The build of the positions written.", "GRCh37|GRCh38", shown_default="the file's")
+    build: Text = text(
+        "The genome build of the positions that are written.", "GRCh37|GRCh38", shown_default="the file's"
+    )
 
 
 def _munge_columns(options: _MungeOptions) -> list[str]:
@@ -85,7 +87,9 @@ def _munge_columns(options: _MungeOptions) -> list[str]:
     name, _, null = signed.rpartition(",")
     if not name or null not in ("0", "1"):
         raise SettingError(f"--signed-sumstats {signed}: give a column and its null value, 0 or 1, as in BETA,0.")
-    role = "odds_ratio" if null == "1" else "z" if name.lower().startswith(("z", "t_stat", "stat")) else "beta"
+    if null == "1":
+        return [*columns, f"odds_ratio={name}"]
+    role = "z" if name.lower().startswith(("z", "t_stat", "stat")) else "beta"
     return [*columns, f"{role}={name}"]
 
 
@@ -120,7 +124,8 @@ def _export(run: Run, cleaned: Cleaned, form: str, listed: pl.DataFrame | None) 
     target, *metadata = (Path(run.out + ending) for ending in _ENDINGS[form])
 
     def write(stage: Stage) -> None:
-        write_gzipped(table, data := stage(target), "" if form == "ldsc" else ssf.MISSING)
+        data = stage(target)
+        write_gzipped(table, data, "" if form == "ldsc" else ssf.MISSING)
         for path in metadata:
             stage(path).write_text(ssf.ssf_metadata(stats, target.name, data))
 
@@ -142,8 +147,10 @@ def sumstats(options: ConversionOptions, run: Run) -> Work:
 
     _check_options(options)
     form, build = options.format, options.build
-    if build is not None and (build := build_named_in(build)) is None:
-        raise SettingError("--build must be GRCh38, GRCh37 or NCBI36, or UCSC's name for one of them.")
+    if build is not None:
+        build = build_named_in(build)
+        if build is None:
+            raise SettingError("--build must be GRCh38, GRCh37 or NCBI36, or UCSC's name for one of them.")
     run.add_inputs([*options.sumstats, options.merge_alleles])
     run.check_out(["sumstats", "outliers"] if form == "table" else ["outliers"], others=_ENDINGS[form])
     panel = load_reference(options, run)

@@ -12,8 +12,18 @@ from bayesgen_cli.commands.analysis_command import AnalysisCommand
 from bayesgen_cli.commands.main import find_command
 from bayesgen_cli.commands.options import without
 
-_CHECK_THEMSELVES = ("finemap", "refree-ewas", "histone-net", "gwas", "meta", "profile", "growth", "abc", "subst-em")
-"""Options with no command's name before them go to the first of these that has them all."""
+_COMMANDS_WITH_CHECKS = (
+    "finemap",
+    "refree-ewas",
+    "histone-net",
+    "gwas",
+    "meta",
+    "profile",
+    "growth",
+    "abc",
+    "subst-em",
+)
+"""These check their own inputs. Options with no command's name before them go to the first that accepts them all."""
 
 
 def _flags(command: click.Command) -> set[str]:
@@ -21,7 +31,7 @@ def _flags(command: click.Command) -> set[str]:
     return {"--help", *(flag for option in command.params for flag in (*option.opts, *option.secondary_opts))}
 
 
-def _is_of_one_locus(words: list[str]) -> bool:
+def _describes_one_locus(words: list[str]) -> bool:
     """Tell whether the options give a region of a study, or a plain LD matrix, which only `finemap` takes."""
     if "--region" in words and "--sumstats" in words and not {"--geno", "--bfile", "--vcf"} & set(words):
         return True
@@ -43,22 +53,23 @@ class _Check(AnalysisCommand):
         if args[:2] == ["--estimate", "polygenic"]:  # The check of a polygenic fit has formulas for its cost.
             return super().make_context(info_name, without(args[2:], "--out", "--shard"), parent, **extra)
         if first in ("--estimate", "ld", "ldsc"):
-            name, other, rest = find_command(args[first == "--estimate" :])
-            if not isinstance(other, AnalysisCommand):
+            name, target, rest = find_command(args[1:] if first == "--estimate" else args)
+            if not isinstance(target, AnalysisCommand):
                 raise SettingError(f"there is no estimate for `bayesgen {name}`, which analyses nothing.")
             parent.meta["estimate"] = True
-            return other.make_context(f"{info_name} --estimate {name}", rest, parent, **extra)
-        if first in _CHECK_THEMSELVES:
-            name, other, rest = find_command(args)
-            return other.make_context(f"{info_name} {name}", rest, parent, **extra)
+            return target.make_context(f"{info_name} --estimate {name}", rest, parent, **extra)
+        if first in _COMMANDS_WITH_CHECKS:
+            name, target, rest = find_command(args)
+            return target.make_context(f"{info_name} {name}", rest, parent, **extra)
         if first in CHECKED_BY_INPUTS:
             return super().make_context(info_name, args[1:], parent, **extra)
         words = [word for arg in args for word in (arg.split("=", 1) if arg.startswith("--") else [arg])]
         given = {word for word in words if word.startswith("--")}
-        if not given <= _flags(self) or _is_of_one_locus(words):
-            for name in (name for name in _CHECK_THEMSELVES if name != "growth"):
-                if given <= _flags(other := find_command([name])[1]):
-                    return other.make_context(f"{info_name} {name}", args, parent, **extra)
+        if not given <= _flags(self) or _describes_one_locus(words):
+            for name in (name for name in _COMMANDS_WITH_CHECKS if name != "growth"):
+                target = find_command([name])[1]
+                if given <= _flags(target):
+                    return target.make_context(f"{info_name} {name}", args, parent, **extra)
         return super().make_context(info_name, args, parent, **extra)
 
 

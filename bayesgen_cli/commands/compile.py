@@ -17,18 +17,20 @@ from bayesgen_cli.commands.main import FAILED, PROGRAM
 from bayesgen_cli.commands.parsing import Command
 
 EXAMPLES: dict[str, list[str]] = tomllib.loads(files(__package__).joinpath("compile.toml").read_text(encoding="utf-8"))
-_SAMPLES, _VARIANTS = 60, 120
+_SAMPLES = 60
+_VARIANTS = 120
 
 
 def _write_vcf(path: Path) -> None:
     """Write a small VCF file with both calls and dosages, since each has kernels of its own."""
-    chance, names = random.Random(1), [f"s{number}" for number in range(_SAMPLES)]
+    rng = random.Random(1)
+    names = [f"s{number}" for number in range(_SAMPLES)]
     lines = ["##fileformat=VCFv4.2", "##contig=<ID=1>", "##FORMAT=<ID=GT,Number=1,Type=String,Description=Call>"]
     lines += ["##FORMAT=<ID=DS,Number=A,Type=Float,Description=Dosage>"]
     lines.append("\t".join(["#CHROM", "POS", "ID", "REF", "ALT", "QUAL", "FILTER", "INFO", "FORMAT", *names]))
-    for place in range(1, _VARIANTS + 1):
-        cells = chance.choices(["0/0:0.1", "0/1:0.9", "1/1:1.8", "./.:."], [9, 9, 9, 1], k=_SAMPLES)
-        lines.append("\t".join(["1", f"{place}000", f"v{place}", "A", "G", ".", ".", ".", "GT:DS", *cells]))
+    for variant in range(1, _VARIANTS + 1):
+        cells = rng.choices(["0/0:0.1", "0/1:0.9", "1/1:1.8", "./.:."], [9, 9, 9, 1], k=_SAMPLES)
+        lines.append("\t".join(["1", f"{variant}000", f"v{variant}", "A", "G", ".", ".", ".", "GT:DS", *cells]))
     path.write_text("\n".join(lines) + "\n")
 
 
@@ -52,12 +54,12 @@ def _run_examples(name: str) -> str:
     with tempfile.TemporaryDirectory() as folder:
         _write_inputs(Path(folder))
         for line in EXAMPLES[name]:
-            done = subprocess.run(
+            process = subprocess.run(
                 [*PROGRAM, *line.split(), "--threads", "1"], cwd=folder, capture_output=True, text=True
             )
-            if done.returncode not in (0, FAILED):
+            if process.returncode not in (0, FAILED):
                 raise InputError(
-                    f"compiling stopped at `bayesgen {line}`: {done.stderr.strip().rpartition(chr(10))[2]}"
+                    f"compiling stopped at `bayesgen {line}`: {process.stderr.strip().rpartition(chr(10))[2]}"
                 )
     return name
 

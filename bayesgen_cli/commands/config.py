@@ -27,7 +27,9 @@ def load_config(ctx: click.Context, _option: click.Parameter, path: str | None) 
         document = tomllib.loads(Path(path).read_text(encoding="utf-8-sig"))
     except ValueError as error:
         raise InputError(f"{path}: this is not valid TOML in UTF-8: {error}. Correct that place.") from error
-    known = {flag.lstrip("-"): option for option in ctx.command.params for flag in option.opts if flag != "--config"}
+    options_by_flag = {
+        flag.lstrip("-"): option for option in ctx.command.params for flag in option.opts if flag != "--config"
+    }
     words = [word for word in ctx.command_path.split()[1:] if word != "--estimate"]
     # `check` takes the inputs of the command that it checks.
     if words[0] == "check" and ("check" not in document or "--estimate" in ctx.command_path):
@@ -35,19 +37,23 @@ def load_config(ctx: click.Context, _option: click.Parameter, path: str | None) 
 
     defaults: dict[str, Any] = {}
     for depth, table in enumerate(_nested_tables(document, words)):
-        keys: dict[str | None, str] = {}
+        key_of_option: dict[str | None, str] = {}
         for key, value in table.items():
             if isinstance(value, dict) and (depth or key in COMMANDS):
                 continue
-            option = known.get(key.replace("_", "-").lower())
+            option = options_by_flag.get(key.replace("_", "-").lower())
             if option is None and depth == 0 and key == "seed":
                 continue
             if option is None or isinstance(value, dict):
-                hint = "".join(f" Did you mean {near!r}?" for near in difflib.get_close_matches(key, known, 1))
+                hint = "".join(
+                    f" Did you mean {suggestion!r}?"
+                    for suggestion in difflib.get_close_matches(key, options_by_flag, 1)
+                )
                 raise SettingError(f"{path}: {key!r} is not an option of `{ctx.command_path}`.{hint}")
-            if keys.setdefault(option.name, key) != key:
-                raise SettingError(f"{path}: {keys[option.name]!r} and {key!r} are the same option. Keep one.")
-            name, checked = str(option.name), _checked(ctx, option, value, f"{path}: {key}")
+            if key_of_option.setdefault(option.name, key) != key:
+                raise SettingError(f"{path}: {key_of_option[option.name]!r} and {key!r} are the same option. Keep one.")
+            name = str(option.name)
+            checked = _checked(ctx, option, value, f"{path}: {key}")
             defaults[name] = defaults.get(name, []) + checked if name in EXCLUSION_OPTIONS else checked
     ctx.default_map = {**(ctx.default_map or {}), **defaults}
     return path
@@ -60,14 +66,14 @@ def _nested_tables(table: dict[str, Any], words: list[str]) -> Iterator[dict[str
         yield from _nested_tables(table[words[0]], words[1:])
 
 
-def _checked(ctx: click.Context, option: click.Parameter, value: object, place: str) -> object:
+def _checked(ctx: click.Context, option: click.Parameter, value: object, where: str) -> object:
     """Check a configured value and return it as text, so that it is treated as it would be on the command line."""
     if isinstance(value, bool) and not getattr(option, "is_flag", False):
-        raise SettingError(f"{place} takes a value, not true or false. Give one, or leave the line out.")
+        raise SettingError(f"{where} takes a value, not true or false. Give one, or leave the line out.")
     items = [str(item) for item in (value if isinstance(value, list) else [value])]
     text = items if option.multiple or option.nargs == -1 else ",".join(items)
     try:
         option.type_cast_value(ctx, text)
     except click.BadParameter as error:
-        raise SettingError(f"{place}: {error.message}") from error
+        raise SettingError(f"{where}: {error.message}") from error
     return text

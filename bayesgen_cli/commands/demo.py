@@ -14,15 +14,16 @@ from bayesgen_cli.commands.main import cli
 from bayesgen_cli.commands.parsing import Command
 
 _MARKER = ".bayesgen-demo"
+"""A folder that holds a file of this name is an earlier demo's, so its files may be overwritten."""
 
 
-def _steps(sim: str, fit: str, computing: list[str]) -> list[list[str]]:
+def _steps(sim: str, fit: str, seed_and_threads: list[str]) -> list[list[str]]:
     """List the demo's commands, which simulate a trait, fit it and write a report."""
     data = ["--geno", sim, "--pheno", f"{sim}.pheno.tsv", "--covar", f"{sim}.covar.tsv"]
     size = ["--samples", "2000", "--variants", "5000", "--causal", "50", "--unphenotyped", "0.2"]
     return [
-        ["simulate", "polygenic", *size, "--out", sim, *computing],
-        ["polygenic", *data, "--out", fit, *computing],
+        ["simulate", "polygenic", *size, "--out", sim, *seed_and_threads],
+        ["polygenic", *data, "--out", fit, *seed_and_threads],
         ["report", fit],
     ]
 
@@ -34,8 +35,8 @@ def _compare_with_truth(sim: str, fit: str) -> None:
     from bayesgen_cli.io.result import read_result
 
     truth, fitted = read_result(sim), read_result(fit)
-    unseen = fitted.tables["predictions"].filter(pl.col("observed").is_null())
-    joined = unseen.join(truth.tables["true_values"], on="iid", suffix="_true")
+    unphenotyped = fitted.tables["predictions"].filter(pl.col("observed").is_null())
+    joined = unphenotyped.join(truth.tables["true_values"], on="iid", suffix="_true")
     accuracy = joined.select(pl.corr("genetic_value", "genetic_value_true")).item()
     click.echo(f"h2: estimated {fitted.tables['summary']['estimate'][0]:.2f}, true {truth.record['realised_h2']:.2f}")
     click.echo(f"Predicted against true genetic values of {joined.height} unphenotyped samples, r: {accuracy:.2f}")
@@ -50,9 +51,9 @@ def _compare_with_truth(sim: str, fit: str) -> None:
 def command(folder: Path, seed: int, threads: int) -> None:
     """Run a small simulated analysis from start to end, in DIR (by default, bayesgen-demo)."""
     folder.mkdir(parents=True, exist_ok=True)
-    taken = [*folder.glob("sim.*"), *folder.glob("fit.*")]
-    if taken and not (folder / _MARKER).exists():
-        raise InputError(f"{taken[0]}: the demo could overwrite this file. Name an empty folder.")
+    existing = [*folder.glob("sim.*"), *folder.glob("fit.*")]
+    if existing and not (folder / _MARKER).exists():
+        raise InputError(f"{existing[0]}: the demo could overwrite this file. Name an empty folder.")
     (folder / _MARKER).touch()
     sim, fit = str(folder / "sim"), str(folder / "fit")
     (folder / "fit.checkpoint.h5").unlink(missing_ok=True)

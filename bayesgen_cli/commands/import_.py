@@ -10,8 +10,8 @@ from bayesgen.analyses.stores import import_, import_methylation
 from bayesgen.analysis import analysis_of
 from bayesgen_cli.commands.analysis_command import AnalysisCommand
 
-_OF_METHYLATION = ("--methylation", "--pheno", "--annotation", "--detection-p", "--platform")
-_WITHOUT_A_VALUE = ("--quiet", "--eigen", "--")
+_METHYLATION_OPTIONS = ("--methylation", "--pheno", "--annotation", "--detection-p", "--platform")
+_FLAGS_WITHOUT_VALUE = ("--quiet", "--eigen", "--")
 
 
 def _names_methylation(arguments: Sequence[str]) -> bool:
@@ -19,8 +19,8 @@ def _names_methylation(arguments: Sequence[str]) -> bool:
     from bayesgen_cli.io.methylation.kinds import looks_like_methylation
 
     for before, argument in pairwise(["", *arguments]):
-        is_positional = not before.startswith("--") or "=" in before or before in _WITHOUT_A_VALUE
-        if argument.partition("=")[0] in _OF_METHYLATION or (is_positional and looks_like_methylation(argument)):
+        is_positional = not before.startswith("--") or "=" in before or before in _FLAGS_WITHOUT_VALUE
+        if argument.partition("=")[0] in _METHYLATION_OPTIONS or (is_positional and looks_like_methylation(argument)):
             return True
     return False
 
@@ -32,8 +32,10 @@ class _Import(AnalysisCommand):
         self, info_name: str | None, args: list[str], parent: click.Context | None = None, **extra: Any
     ) -> click.Context:
         """Hand the arguments to `import methylation` if they ask for it or name methylation data."""
-        if (named := args[:1] == ["methylation"]) or _names_methylation(args):
-            return methylation_command.make_context(f"{info_name} methylation", args[named:], parent, **extra)
+        named = args[:1] == ["methylation"]
+        if named or _names_methylation(args):
+            rest = args[1:] if named else args
+            return methylation_command.make_context(f"{info_name} methylation", rest, parent, **extra)
         return super().make_context(info_name, args, parent, **extra)
 
 

@@ -34,9 +34,10 @@ class Command(click.Command):
                 continue
             if option.is_flag:
                 raise click.UsageError(f"{' and '.join(option.opts + option.secondary_opts)} conflict. Give one.", ctx)
-            cure = "Give it once, with commas between the values." if "..." in (option.metavar or "") else "Give one."
+            advice = "Give it once, with commas between the values." if "..." in (option.metavar or "") else "Give one."
             raise click.UsageError(
-                f"{' / '.join(option.opts)} cannot be repeated, and was given {values[0]!r} and {values[1]!r}. {cure}",
+                f"{' / '.join(option.opts)} cannot be repeated, and was given {values[0]!r} and {values[1]!r}. "
+                f"{advice}",
                 ctx,
             )
 
@@ -46,7 +47,8 @@ class Command(click.Command):
         The command line overrides a config file, except that what either of them excludes stays excluded.
         """
         for option in self.params:
-            name, configured = str(option.name), (ctx.default_map or {}).get(str(option.name))
+            name = str(option.name)
+            configured = (ctx.default_map or {}).get(str(option.name))
             if configured is None or ctx.get_parameter_source(name) != click.core.ParameterSource.COMMANDLINE:
                 continue
             if name in EXCLUSION_OPTIONS:

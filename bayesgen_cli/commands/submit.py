@@ -1,4 +1,8 @@
-"""`bayesgen submit`."""
+"""`bayesgen submit`, which runs a command on SLURM.
+
+A run is made of independent *units* of work, such as chains or loci. Each *shard* is one task of a job array and runs
+some of the units, and a last job merges their outcomes.
+"""
 
 import glob
 import hashlib
@@ -37,44 +41,52 @@ Examples:
   bayesgen submit --config configs/slurm.toml -- gwas --geno ukb.h5 --pheno height.tsv --out height
   bayesgen submit --shards 4 --dry-run -- polygenic --geno herd --pheno milk.tsv --iterations 5000 --out milk
 """
-_DEFAULT_MOST_SHARDS, _SECONDS_PER_SHARD = 50, 600
-_LONGEST_CHECK = 900
+_DEFAULT_MAX_SHARDS = 50
+_SECONDS_PER_SHARD = 600
+"""By default, a run gets a shard for each so many seconds of work, up to the number above."""
+_CHECK_TIMEOUT_SECONDS = 900
 _TIME_MARGIN = 3
 """A job asks for this multiple of its estimate, since a node may be slower than the login node."""
-_SPARE_MINUTES = 10
+_EXTRA_MINUTES = 10
 _MEMORY_MARGIN = 2
 """A job asks for this multiple of its estimated memory, since passing the limit kills it."""
-_SPARE_MB = 500
+_EXTRA_MB_PER_CPU = 500
 
 
 def _estimate(arguments: Sequence[str], prefix: str) -> dict[str, float]:
     """Have `check --estimate` give the run's seconds, memory and number of units, for one thread."""
     log.info("Checking the run, and estimating its cost.")
     command = [*PROGRAM, "check", "--estimate", *options.without(arguments, "--threads"), "--threads", "1", "--quiet"]
-    cure = "Give --minutes and --memory-mb."
+    advice = "Give --minutes and --memory-mb."
     try:
-        done = subprocess.run(
-            command, stdout=subprocess.PIPE, text=True, stdin=subprocess.DEVNULL, timeout=_LONGEST_CHECK
+        process = subprocess.run(
+            command, stdout=subprocess.PIPE, text=True, stdin=subprocess.DEVNULL, timeout=_CHECK_TIMEOUT_SECONDS
         )
     except subprocess.TimeoutExpired as error:
         raise InputError(
-            f"{prefix}: setting this run up takes over {_LONGEST_CHECK // 60} minutes here. {cure}"
+            f"{prefix}: setting this run up takes over {_CHECK_TIMEOUT_SECONDS // 60} minutes here. {advice}"
         ) from error
-    found = dict(re.findall(r"^\w+\t(estimated_seconds|estimated_memory_mb|units)\t(.*)$", done.stdout, re.MULTILINE))
-    if done.returncode in (1, 2):  # It has said why.
-        raise click.exceptions.Exit(done.returncode)
-    if "estimated_seconds" not in found:
-        raise SettingError(f"`check` has no estimate for the run of {prefix}. {cure}")
-    return {item: float(value) for item, value in found.items()}
+    estimates = dict(
+        re.findall(r"^\w+\t(estimated_seconds|estimated_memory_mb|units)\t(.*)$", process.stdout, re.MULTILINE)
+    )
+    if process.returncode in (1, 2):  # `check` has printed its error.
+        raise click.exceptions.Exit(process.returncode)
+    if "estimated_seconds" not in estimates:
+        raise SettingError(f"`check` has no estimate for the run of {prefix}. {advice}")
+    return {item: float(value) for item, value in estimates.items()}
 
 
-def _sized(request: Request, count: int | None, estimate: dict[str, float]) -> tuple[Request, int]:
+def _size_jobs(request: Request, count: int | None, estimate: dict[str, float]) -> tuple[Request, int]:
     """Choose the number of shards, and each job's time and memory, where the user has not."""
-    seconds, units = estimate["estimated_seconds"], int(estimate.get("units", 1))
-    count = count or max(1, min(units, _DEFAULT_MOST_SHARDS, math.ceil(seconds / _SECONDS_PER_SHARD)))
-    shared = seconds * math.ceil(units / count) / units
-    minutes = request.minutes or math.ceil(_TIME_MARGIN * shared / 60) + _SPARE_MINUTES
-    memory = request.memory_mb or math.ceil(_MEMORY_MARGIN * estimate["estimated_memory_mb"]) + _SPARE_MB * request.cpus
+    seconds = estimate["estimated_seconds"]
+    units = int(estimate.get("units", 1))
+    count = count or max(1, min(units, _DEFAULT_MAX_SHARDS, math.ceil(seconds / _SECONDS_PER_SHARD)))
+    seconds_per_shard = seconds * math.ceil(units / count) / units
+    minutes = request.minutes or math.ceil(_TIME_MARGIN * seconds_per_shard / 60) + _EXTRA_MINUTES
+    memory = (
+        request.memory_mb
+        or math.ceil(_MEMORY_MARGIN * estimate["estimated_memory_mb"]) + _EXTRA_MB_PER_CPU * request.cpus
+    )
     return replace(request, minutes=minutes, memory_mb=memory), count
 
 
@@ -83,17 +95,24 @@ def _wildcard_matches(settings: dict[str, Any]) -> Iterator[list[str]]:
     words = (word for value in settings.values() for word in (value if isinstance(value, list) else [value]))
     for word in words:
         if isinstance(word, str) and re.search(r"[*?[]", word) and not os.path.exists(word):
-            yield [str(Path(name)) for own in islice(expand_braces(word), MOST_FILES) for name in glob.glob(own)]
+            yield [
+                str(Path(name)) for pattern in islice(expand_braces(word), MOST_FILES) for name in glob.glob(pattern)
+            ]
 
 
 def _unfinished(prefix: str, count: int, planned: Options) -> list[int]:
     """List the shards to run: those that are missing, are of other settings, or whose inputs have since changed."""
     from bayesgen_cli.execution.shards import is_current, shard_path
 
-    settings, now = deciding_settings(planned), cache(lambda name: stamp(Path(name)) if os.path.isfile(name) else None)
+    settings = deciding_settings(planned)
+    current_stamp = cache(lambda name: stamp(Path(name)) if os.path.isfile(name) else None)
     matched = list(_wildcard_matches(settings))
     numbers = range(1, count + 1)
-    return [number for number in numbers if not is_current(shard_path(prefix, number, count), settings, now, matched)]
+    return [
+        number
+        for number in numbers
+        if not is_current(shard_path(prefix, number, count), settings, current_stamp, matched)
+    ]
 
 
 def _merged_failures(prefix: str, count: int, analysis: Analysis, planned: Options) -> list[str] | None:
@@ -101,19 +120,19 @@ def _merged_failures(prefix: str, count: int, analysis: Analysis, planned: Optio
     from bayesgen_cli.execution.shards import shard_path
     from bayesgen_cli.io.result import table_path
 
-    last = max(shard_path(prefix, number, count).stat().st_mtime for number in range(1, count + 1))
+    last_shard_time = max(shard_path(prefix, number, count).stat().st_mtime for number in range(1, count + 1))
     is_store = analysis.writes_store
     path = Path(prefix if is_store else f"{prefix}.json")
-    if not (path.is_file() and path.stat().st_mtime >= last):
+    if not (path.is_file() and path.stat().st_mtime >= last_shard_time):
         return None
     if is_store:
         return []
     try:
         record = json.loads(path.read_bytes())
         deciding = {name: value for name, value in planned.values().items() if name not in FREE_TO_DIFFER}
-        same = all(dict(record["settings"]).get(name) == value for name, value in deciding.items())
-        whole = same and all(table_path(prefix, name).exists() for name in record["tables"])
-        return record["failures"] if whole else None
+        same_settings = all(dict(record["settings"]).get(name) == value for name, value in deciding.items())
+        complete = same_settings and all(table_path(prefix, name).exists() for name in record["tables"])
+        return record["failures"] if complete else None
     except (ValueError, TypeError, KeyError):
         return None
 
@@ -129,7 +148,7 @@ def _complete(context: click.Context, _argument: click.Parameter, incomplete: st
     "--shards",
     "count",
     type=click.IntRange(1, MOST_SHARDS),
-    show_default=f"those of an earlier try, or one for each 10 minutes of work, up to {_DEFAULT_MOST_SHARDS}",
+    show_default=f"those of an earlier try, or one for each 10 minutes of work, up to {_DEFAULT_MAX_SHARDS}",
     help="The tasks of the array.",
 )
 @click.option("--cpus", type=click.IntRange(1), default=1, help="CPUs for each job.")
@@ -150,25 +169,31 @@ def command(arguments: tuple[str, ...], count: int | None, dry_run: bool, **give
     """
     from bayesgen_cli.execution.shards import earlier_counts
 
-    request, words = Request(**given), list(arguments[arguments[0] == "bayesgen" :])
+    request = Request(**given)
+    words = list(arguments[1:] if arguments[0] == "bayesgen" else arguments)
     context = parse(words)
-    if not isinstance(context.command, AnalysisCommand) or not (prefix := getattr(context.obj, "out", None)):
+    prefix = getattr(context.obj, "out", None)
+    if not isinstance(context.command, AnalysisCommand) or not prefix:
         raise SettingError("a job has no terminal to print to. Give the command an --out.")
     analysis, planned = context.command.analysis, context.obj
     if getattr(planned, "shard", None):
         raise SettingError("submit adds --shard itself. Leave it out, and give --shards before the command.")
     if any(word == "-" or re.search(r"(^|=)/dev/(fd/|stdin)", word) for word in words):
         raise SettingError("a job cannot read this shell's pipes. Save the input to a file first.")
-    if not (splits := analysis.has_shards) and (count or 1) > 1:
+    splits = analysis.has_shards
+    if not splits and (count or 1) > 1:
         raise SettingError(f"`{context.command_path}` runs as one job. Leave out --shards.")
     earlier = earlier_counts(prefix)
-    if count and (others := sorted(set(earlier) - {count})):
-        raise InputError(f"{prefix}: an earlier try had {others[0]} shards. Give --shards {others[0]}, or delete them.")
+    other_counts = sorted(set(earlier) - {count})
+    if count and other_counts:
+        raise InputError(
+            f"{prefix}: an earlier try had {other_counts[0]} shards. Give --shards {other_counts[0]}, or delete them."
+        )
     count = count or next(iter(earlier), None)
     if not (request.minutes and request.memory_mb):
         if not (splits or analysis.quick):
             raise SettingError(f"there is no estimate for `{context.command_path}`. Give --minutes and --memory-mb.")
-        request, count = _sized(request, count, _estimate(words, prefix))
+        request, count = _size_jobs(request, count, _estimate(words, prefix))
     count, script = count or 1, Path(f"{prefix}.sbatch")
     name = f"bayesgen-{words[0]}-{hashlib.sha256(os.fsencode(os.path.abspath(prefix))).hexdigest()[:8]}"
     text = batch_script(name, request, os.getcwd(), PROGRAM, words, prefix, count if splits else None)
@@ -178,7 +203,8 @@ def command(arguments: tuple[str, ...], count: int | None, dry_run: bool, **give
     if running := queue.queued(name):
         raise InputError(f"{prefix}: job {', '.join(running)} is still at work on this. Wait for it, or scancel it.")
     tasks = _unfinished(prefix, count, planned) if splits else []
-    if splits and not tasks and (failures := _merged_failures(prefix, count, analysis, planned)) is not None:
+    failures = _merged_failures(prefix, count, analysis, planned) if splits and not tasks else None
+    if failures is not None:
         log.info(f"{prefix} is finished, so there is nothing to submit.")
         for failure in failures:
             log.error(f"Failed: {failure}")
@@ -187,17 +213,17 @@ def command(arguments: tuple[str, ...], count: int | None, dry_run: bool, **give
     check_replaceable(script, b"#SBATCH --job-name=bayesgen-")
     with staging() as stage:
         stage(script).write_bytes(os.fsencode(text))
-    first = queue.submit(script, prefix, argument=PREPARE) if analysis.prepares and len(tasks) > 1 else None
-    array = queue.submit(script, prefix, tasks, after=first) if tasks else None
+    prepare_job = queue.submit(script, prefix, argument=PREPARE) if analysis.prepares and len(tasks) > 1 else None
+    array_job = queue.submit(script, prefix, tasks, after=prepare_job) if tasks else None
     try:
-        last = queue.submit(script, prefix, after=array)
+        merge_job = queue.submit(script, prefix, after=array_job)
     except InputError as error:
-        if array is None:
+        if array_job is None:
             raise
         raise InputError(
-            f"job {array} runs the shards, but their merge was refused: {error} Submit again when they end."
+            f"job {array_job} runs the shards, but their merge was refused: {error} Submit again when they end."
         ) from error
-    shards = f"Job {first} prepares the run. " if first else ""
-    shards += f"Job {array} runs {len(tasks):,} of {count:,} shards. " if array else ""
-    log.info(f"{shards}Job {last} writes the results. The script is {script}, and the logs are beside it.")
-    click.echo(last)
+    shards = f"Job {prepare_job} prepares the run. " if prepare_job else ""
+    shards += f"Job {array_job} runs {len(tasks):,} of {count:,} shards. " if array_job else ""
+    log.info(f"{shards}Job {merge_job} writes the results. The script is {script}, and the logs are beside it.")
+    click.echo(merge_job)

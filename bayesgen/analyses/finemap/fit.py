@@ -35,17 +35,20 @@ class _MethodChoice(Options):
 
 
 class FinemapOptions(_MethodChoice, DataOptions, MethodOptions, SamplerOptions, OutputOptions):
-    p_threshold: Plain[float] = number("What makes a variant a hit.", FinemapSettings.p_threshold)
-    flank_kb: Plain[float] = number("A locus reaches this far from each hit.", FinemapSettings.flank_kb)
+    p_threshold: Plain[float] = number(
+        "The p-value below which a variant is a hit, and so defines a locus.", FinemapSettings.p_threshold
+    )
+    flank_kb: Plain[float] = number("A locus extends this far on each side of a hit.", FinemapSettings.flank_kb)
     prior_sd: Plain[float | None] = number(
         "The prior SD of a causal effect per allele, on the trait's scale.",
         shown_default=f"estimated by susie and laplace; else {SD_PER_TRAIT_SD} trait SDs, "
         f"or {SD_OF_LOG_ODDS} in log odds",
     )
     scores: File = file("A table of variant and functional score. Variants may lack one.")
-    score_column: Text = text("The scores' column, if it is not clear.")
+    score_column: Text = text("The column of --scores to use, if there are several.")
     coverage: Plain[float] = number(
-        "Of the credible sets, and of the intervals that ng selects by.", FinemapSettings.coverage
+        "The coverage of the credible sets, and of the intervals by which ng selects variants.",
+        FinemapSettings.coverage,
     )
     all_variants: Switch = switch(
         "Make the main table `bayes_factors`, with every variant of the study. For the one-variant methods."
@@ -55,8 +58,8 @@ class FinemapOptions(_MethodChoice, DataOptions, MethodOptions, SamplerOptions, 
 
 def _refuse_unused(options: FinemapOptions, method: str) -> None:
     """Refuse the options that `method` would ignore, and require the inputs that it needs."""
-    of_other_methods = {name for entry in METHODS.values() for name in entry.uses} - set(METHODS[method].uses)
-    options.refuse(True, f"does not apply to --method {method}", *sorted(of_other_methods))
+    other_methods_options = {name for entry in METHODS.values() for name in entry.uses} - set(METHODS[method].uses)
+    options.refuse(True, f"does not apply to --method {method}", *sorted(other_methods_options))
     checks_z = options.sumstats and options.has_ld
     options.refuse(not checks_z, "needs --sumstats and LD to check them against", "max_outliers")
     options.refuse(options.scores is None, "needs --scores", "score_column")
@@ -84,10 +87,17 @@ def finemap(options: FinemapOptions, run: Run) -> Work:
     check_data_options(options)
     name = options.method or ("susie" if options.has_ld else "wakefield")
     _refuse_unused(options, name)
-    entry, common = METHODS[name], dict[str, Any](settings=options.settings(FinemapSettings), sampling=options.sampling)
-    tables, samples = (*_TABLES, *entry.tables), "chains" in entry.uses
-    common |= {"checkpoint": run.checkpoint() if samples else None, "threads": run.threads, "checking": run.checking}
-    run.check_out(tables, samples)
+    entry = METHODS[name]
+    tables = (*_TABLES, *entry.tables)
+    uses_mcmc = "chains" in entry.uses
+    common: dict[str, Any] = {
+        "settings": options.settings(FinemapSettings),
+        "sampling": options.sampling,
+        "checkpoint": run.checkpoint() if uses_mcmc else None,
+        "threads": run.threads,
+        "checking": run.checking,
+    }
+    run.check_out(tables, uses_mcmc)
 
     from bayesgen_cli.io.functional_scores import read_functional_scores
     from bayesgen_cli.models.finemap.api import plan_finemap
@@ -96,11 +106,11 @@ def finemap(options: FinemapOptions, run: Run) -> Work:
     method, study = entry.make(options, run), load_study(options, run)
     if options.scores is not None:
         variants = study.variants if isinstance(study, Genes) else study.table["variant"]
-        known = read_functional_scores(options.scores, variants, options.score_column)
-        log.info(f"{variants.is_in(known['variant'].implode()).sum():,} of {variants.len():,} variants have a score.")
-        study = study.with_scores(known)
+        scores = read_functional_scores(options.scores, variants, options.score_column)
+        log.info(f"{variants.is_in(scores['variant'].implode()).sum():,} of {variants.len():,} variants have a score.")
+        study = study.with_scores(scores)
         run.add_inputs([options.scores])
-    run.check_out(tables, samples)
+    run.check_out(tables, uses_mcmc)
     if isinstance(study, Genes):
         stages = plan_finemap_genes(study, method, options.region, **common)
     else:

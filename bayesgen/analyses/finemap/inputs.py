@@ -14,6 +14,7 @@ from bayesgen_cli.base.errors import SettingError
 from bayesgen_cli.models.finemap.settings import ASSUMED_PANEL_SIZE
 
 if TYPE_CHECKING:
+    from bayesgen_cli.data.genotypes import Genotypes
     from bayesgen_cli.data.ld import LDPanel
     from bayesgen_cli.data.ld_matrix import LDMatrix
     from bayesgen_cli.models.finemap.genes import Genes
@@ -26,13 +27,13 @@ class _MatrixOptions(Options):
         shown_default="NAME.variants.tsv, NAME.bim or the like, beside the matrix",
     )
     ld_samples: Plain[int | None] = integer(
-        "How many people a matrix is from.",
+        "The number of samples from which the matrix was computed.",
         low=3,
         metavar="N",
         shown_default=f"{ASSUMED_PANEL_SIZE}, unless z fits it exactly",
     )
     ld_study_alleles: Switch = switch("The matrix counts the study's effect alleles.")
-    ld_signed: Switch = switch("The matrix is r, though it has no negative entry.")
+    ld_signed: Switch = switch("The matrix holds r and not r2, although it has no negative entry.")
 
 
 class _LocusLdOptions(LdOptions, _MatrixOptions):
@@ -109,7 +110,11 @@ def load_study(options: DataOptions, run: Run) -> FinemapStudy | Genes:
         return study_of_genotypes(genotypes, load_trait(options, run, genotypes), run.threads)
     # A rare or poorly imputed variant may be the causal one, so nothing is filtered unless asked.
     traits = StudyFiles(options, run).traits_of_one(filtered=False, need_n=False)
-    ld = load_genotypes(options, run) if options.geno else _load_store_or_matrix(options, run) if options.ld else None
+    ld: Genotypes | LDPanel | LDMatrix | None = None
+    if options.geno:
+        ld = load_genotypes(options, run)
+    elif options.ld:
+        ld = _load_store_or_matrix(options, run)
     if len(traits) == 1:
         return study_of_sumstats(traits[0], ld, options.in_sample, run.threads)
     from bayesgen_cli.models.finemap.genes import genes_of_sumstats

@@ -19,12 +19,15 @@ if TYPE_CHECKING:
 class MethodOptions(Options):
     SHOWN_LAST = True
     max_effects: Plain[int] = integer("susie: the most signals in a locus.", DEFAULT_EFFECTS)
-    min_abs_r: Plain[float] = number("susie: leave out a set with a pair in weaker LD.", DEFAULT_PURITY)
+    min_abs_r: Plain[float] = number(
+        "susie: leave out a credible set if any pair of its variants has a lower |r| (its purity).", DEFAULT_PURITY
+    )
     top_hits: File = file(
         "laplace: summary statistics whose significant variants give the rate.", shown_default="the study's own"
     )
     undiscovered: Plain[int | None] = integer(
-        "laplace: allow for the hits' selection by supposing this many smaller effects, and not by their p.",
+        "laplace: correct for the selection of the hits by assuming this many smaller effects, in place of using "
+        "their p-values.",
         low=0,
         metavar="COUNT",
     )
@@ -33,9 +36,12 @@ class MethodOptions(Options):
         "fab: the prior, as a table of lower, upper and probability.", shown_default="estimated from the study"
     )
     expected_signals: Plain[float] = number(
-        "ng, ngfs: about how many effects of the prior SD's size a locus has beforehand.", DEFAULT_SIGNALS
+        "ng, ngfs: the prior expected number of effects in a locus that are about as large as the prior SD.",
+        DEFAULT_SIGNALS,
     )
-    cluster_r2: Plain[float] = number("ng, ngfs: the least r2 of a cluster's members to its lead.", DEFAULT_CLUSTER_R2)
+    cluster_r2: Plain[float] = number(
+        "ng, ngfs: the minimum r2 between a cluster's members and its lead variant.", DEFAULT_CLUSTER_R2
+    )
     score_cuts: Numbers = numbers(
         "ngfs: the scores at which a new group starts.", "A,B,...", shown_default="thirds of the highest score"
     )
@@ -75,7 +81,8 @@ def _laplace(options: MethodOptions, run: Run) -> Method:
     from bayesgen_cli.io.sumstats import SumStatsSettings, read_sumstats
     from bayesgen_cli.models.finemap.laplace import Laplace
 
-    run.add_inputs([path := options.top_hits])
+    path = options.top_hits
+    run.add_inputs([path])
     # Only sizes matter, and lists of hits often give the allele that raises the trait.
     hits = None if path is None else read_sumstats(path, SumStatsSettings(a1_inc=True, need_n=False))
     return Laplace(hits, options.undiscovered)

@@ -26,9 +26,11 @@ _MIXED_EXAMPLES = """
 
 
 class BandOptions(AdjustedVisitOptions):
-    bands: Numbers = numbers("The bands' edges.", "AGE,...", shown_default=listed(BANDS))
+    bands: Numbers = numbers("The edges of the age bands, in years.", "AGE,...", shown_default=listed(BANDS))
     pooling: Plain[str] = choice(
-        "Over cohorts: fixed effects, or random effects by REML or DerSimonian-Laird.", POOLING, BandSettings.pooling
+        "How cohorts are pooled: fixed effects, or random effects by REML or DerSimonian-Laird.",
+        POOLING,
+        BandSettings.pooling,
     )
 
 
@@ -44,11 +46,19 @@ def growth_by_age(options: BandOptions, run: Run) -> Work:
 
 class LmsOptions(SeedOptions, VisitOptions):
     reference: File = file("A table of sex, age, L, M and S. Gives z-scores, and fits nothing.")
-    centiles: DefaultNumbers = numbers("In percent.", "P,...", LmsSettings.centiles)
-    ages: Numbers = numbers("Where to list them.", "AGE,...", shown_default="steps of 0.05, then 0.25")
-    edf: Numbers = numbers("The curves' degrees of freedom.", "L,M,S", shown_default="estimated")
-    age_power: Plain[float] = number("Smooth in this power of age.", LmsSettings.age_power, shown_default="1/3")
-    bootstraps: Plain[int] = integer("Resample children so often, for every centile's SE.", LmsSettings.bootstraps)
+    centiles: DefaultNumbers = numbers("The centiles to report, in percent.", "P,...", LmsSettings.centiles)
+    ages: Numbers = numbers(
+        "The ages at which to report the curves.", "AGE,...", shown_default="steps of 0.05, then 0.25"
+    )
+    edf: Numbers = numbers(
+        "The effective degrees of freedom of the L, M and S curves.", "L,M,S", shown_default="estimated"
+    )
+    age_power: Plain[float] = number(
+        "The splines are in age to this power.", LmsSettings.age_power, shown_default="1/3"
+    )
+    bootstraps: Plain[int] = integer(
+        "Bootstrap resamples of the children, which give every centile a standard error.", LmsSettings.bootstraps
+    )
     shard: ShardOption = shard_option("bootstraps")
 
 
@@ -81,11 +91,19 @@ def growth_shift(options: AdjustedVisitOptions, run: Run) -> Work:
 
 
 class MixedOptions(AdjustedVisitOptions):
-    peak_window: DefaultNumbers = numbers("Ages of the first fit.", "FROM,TO", MixedSettings.peak_window)
-    rebound_window: DefaultNumbers = numbers("Of the second.", "FROM,TO", MixedSettings.rebound_window)
+    peak_window: DefaultNumbers = numbers(
+        "The ages of the curve that is fitted for the adiposity peak.", "FROM,TO", MixedSettings.peak_window
+    )
+    rebound_window: DefaultNumbers = numbers(
+        "The ages of the curve that is fitted for the adiposity rebound.", "FROM,TO", MixedSettings.rebound_window
+    )
     window: Numbers = numbers("Fit one curve over these ages, in place of those two.", "FROM,TO")
-    degree: Plain[int | None] = integer("Of the polynomial in age, 1 to 4.", shown_default="4, or 3 with --window")
-    centre: Plain[float | None] = number("The age that --window's terms count from.", shown_default="the middle")
+    degree: Plain[int | None] = integer(
+        "The degree of the polynomial in age, 1 to 4.", shown_default="4, or 3 with --window"
+    )
+    centre: Plain[float | None] = number(
+        "The age at which the polynomial of --window is centred.", shown_default="the middle"
+    )
 
 
 @analysis("growth mixed", MixedOptions, _MIXED_EXAMPLES, checks=True, quick=True)

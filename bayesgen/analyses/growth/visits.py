@@ -37,11 +37,11 @@ class _TableOptions(Options):
     )
     id: Text = text("The column of children's IDs, as --column id=NAME.")
     age_unit: Text = choice(
-        "Of the table's ages. Options and results are always in years.",
+        "The unit of the table's ages. Options and results are always in years.",
         ["years", "months", "weeks", "days"],
         shown_default="as the column's name says, else years",
     )
-    variant: Text = text("The variant of --geno; without that, the genotype's column.", "ID")
+    variant: Text = text("The variant of --geno to test. Without --geno, the name of the genotype's column.", "ID")
     effect_allele: Text = text("The allele to count.", "LABEL", shown_default="the rarer one")
 
 
@@ -56,11 +56,11 @@ class AdjustedVisitOptions(VisitOptions):
         "auto",
     )
     covar_names: Texts = names("More columns to adjust for.")
-    categorical: Texts = names("Those of them whose numbers are labels.")
+    categorical: Texts = names("The columns of --covar-names whose numbers are labels of categories.")
 
 
-def load_visits(options: VisitOptions, run: Run, tables: Sequence[str], **more: Any) -> Visits:
-    """Check that the run can write these `tables`, and read the visits. `more` are fields of `VisitColumns`."""
+def load_visits(options: VisitOptions, run: Run, tables: Sequence[str], **column_settings: Any) -> Visits:
+    """Check that the run can write these `tables`, and read the visits. Other keywords go to `VisitColumns`."""
     from bayesgen_cli.io.growth.visits import VisitColumns, read_visits
 
     named = [f"{role}={name}" for role, name in (("measure", options.measure), ("id", options.id)) if name]
@@ -72,4 +72,4 @@ def load_visits(options: VisitOptions, run: Run, tables: Sequence[str], **more: 
     run.add_inputs([options.data, *id_lists(options)])
     genotypes = load_genotypes(options, run) if options.geno else None
     run.check_out(tables)
-    return read_visits(options.data, options.settings(VisitColumns, column=roles, **more), genotypes)
+    return read_visits(options.data, options.settings(VisitColumns, column=roles, **column_settings), genotypes)

@@ -16,9 +16,9 @@ class EffectSizeOptions(SumstatsOptions, RequiredLdOptions, CommonVariantOptions
     n_factors: DefaultNumbers = numbers(
         "Predict the discoveries at these multiples of the study's N.", "X,...", (1.0, 2.0, 5.0, 10.0, 100.0)
     )
-    significance: Plain[float] = number("The p-value of a discovery.", 5e-8, 0, 1, exclusive=True)
+    significance: Plain[float] = number("The p-value threshold of a discovery.", 5e-8, 0, 1, exclusive=True)
     intercept_h2: Plain[float | None] = number(
-        "Fix the variance of z's noise: 1 if unconfounded.", shown_default="estimated"
+        "Fix the variance of the noise in z, which is 1 without confounding.", shown_default="estimated"
     )
     published: Switch = switch("Use the paper's approximate equations, which overstate small effects.")
     n_blocks: Plain[int | None] = jackknife_blocks(100)

@@ -5,7 +5,7 @@ from __future__ import annotations
 from functools import partial
 from typing import TYPE_CHECKING
 
-from bayesgen.analyses.ldsc.options import HdlOptions, RegressionOptions, per_trait, write_too
+from bayesgen.analyses.ldsc.options import HdlOptions, RegressionOptions, per_trait, write_ldsc_files
 from bayesgen.analyses.ldsc.reference import PartitionedScoreOptions, ScoreSource
 from bayesgen.analysis import Work, analysis
 from bayesgen.inputs.common import OutputOptions, ShardOption, shard_option
@@ -66,7 +66,7 @@ class _LdakOptions(LdakWeightOptions):
         "FILE|sumstats",
     )
     alpha: Option[float | str | None, float | None] = Option(
-        "LDAK: a variant's expected h2 goes as (f(1-f))^(1+alpha). LDSC assumes -1.",
+        "LDAK: a variant's expected h2 is proportional to (f(1-f))^(1+alpha). LDSC assumes -1.",
         DEFAULT_ALPHA,
         convert=_parse_alpha,
         metavar="X|estimate",
@@ -113,7 +113,8 @@ def _scan_cell_types(
     from bayesgen_cli.models.ldsc.cell_types import scan_cell_types
 
     run.add_inputs([options.ref_ld_chr_cts])
-    cell_types, chromosomes = read_cell_types(str(options.ref_ld_chr_cts)), source.chromosomes
+    cell_types = read_cell_types(str(options.ref_ld_chr_cts))
+    chromosomes = source.chromosomes
     files_read = {cell_type.name: list[str]() for cell_type in cell_types}
 
     def load(cell_type: CellType) -> LDScores:
@@ -125,7 +126,7 @@ def _scan_cell_types(
         loaders = {cell_type.name: partial(load, cell_type) for cell_type in cell_types}
         result = scan_cell_types(baseline, loaders, settings, all_columns=options.print_all_cts, threads=run.threads)
         run.add_inputs(path for paths in files_read.values() for path in paths)
-        write_too(run, cell_type_file(result.tables["cell_types"]))
+        write_ldsc_files(run, cell_type_file(result.tables["cell_types"]))
         return result
 
     return source.plan_scored(stats, overlap=False).then(scan)
@@ -177,11 +178,13 @@ def _regress(
 
     result, fit = heritability_with_fit(scored, settings, prevalence)
     if options.print_cov:
-        write_too(run, matrix_files({".cov": fit.tau.covariance}))
+        write_ldsc_files(run, matrix_files({".cov": fit.tau.covariance}))
     if options.print_delete_vals:
-        write_too(run, matrix_files({".delete": fit.total.deleted, ".part_delete": fit.tau.deleted}))
+        write_ldsc_files(run, matrix_files({".delete": fit.total.deleted, ".part_delete": fit.tau.deleted}))
     if "enrichment" in result.tables:
-        write_too(run, results_file(result.tables["enrichment"], scored.design.categories, options.print_coefficients))
+        write_ldsc_files(
+            run, results_file(result.tables["enrichment"], scored.design.categories, options.print_coefficients)
+        )
     return result
 
 
@@ -196,10 +199,11 @@ def ldsc_h2(options: HeritabilityOptions, run: Run) -> Work:
     source, hdl = ScoreSource(options, run), options.hdl
     _refuse_unused(options)
     intercept = 1.0 if options.no_intercept else per_trait(options.intercept_h2, 1, "--intercept-h2")[0]
-    settings, (prevalence,) = options.settings(LdscSettings, intercept=intercept), options.prevalences(1)
+    settings = options.settings(LdscSettings, intercept=intercept)
+    (prevalence,) = options.prevalences(1)
     run.check_out(["summary", "enrichment", "bins", "cell_types", "models"])
     stats = StudyFiles(options, run, more_files=options.h2_cts).one()
-    prevalence.factor(stats)  # A missing share of cases is found before the LD is read.
+    prevalence.factor(stats)  # This refuses an unknown sample prevalence before the LD is read.
     if options.method == "hdl":
         from bayesgen_cli.models.ldsc.hdl import plan_hdl_h2
 

@@ -1,6 +1,6 @@
 """`ldsc local`: heritability and genetic correlation in each LD block."""
 
-from bayesgen.analyses.ldsc.many_studies import those_that_load, with_left_out
+from bayesgen.analyses.ldsc.many_studies import load_usable_studies, with_study_failures
 from bayesgen.analyses.ldsc.options import HdlOptions
 from bayesgen.analysis import Work, analysis
 from bayesgen.inputs.common import OutputOptions, ShardOption, shard_option
@@ -18,7 +18,7 @@ _EXAMPLES = """
 class LocalOptions(SeveralSumstatsOptions, RequiredLdOptions, HdlOptions, OutputOptions):
     sumstats: Files = SeveralSumstatsOptions.sumstats.but(required=True)
     region: Texts = texts(
-        "Only the blocks that meet this region, or this whole chromosome. Repeat it for more.",
+        "Analyse only the blocks that overlap this region, or this whole chromosome. Repeat it for more.",
         "CHR:FROM-TO",
         shown_default="every block",
     )
@@ -34,9 +34,11 @@ def ldsc_local(options: LocalOptions, run: Run) -> Work:
     from bayesgen_cli.models.ldsc.hdl_study import one_trait
     from bayesgen_cli.models.ldsc.local import plan_local
 
-    settings, given, panel = options.hdl, StudyFiles(options, run), load_ld(options, run)
-    studies = given.each()
+    settings = options.hdl
+    study_files = StudyFiles(options, run)
+    panel = load_ld(options, run)
+    studies = study_files.each()
     run.check_out(["regions", "heritability", "summary"])
-    read, errors = those_that_load(studies, given.names, lambda stats: one_trait(stats, panel), False)
-    stages = plan_local(read.values(), panel, regions=options.region, settings=settings, threads=run.threads)
-    return stages.then(lambda result: with_left_out(result, errors))
+    usable, errors = load_usable_studies(studies, study_files.names, lambda stats: one_trait(stats, panel), False)
+    stages = plan_local(usable.values(), panel, regions=options.region, settings=settings, threads=run.threads)
+    return stages.then(lambda result: with_study_failures(result, errors))

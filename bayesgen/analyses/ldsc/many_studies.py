@@ -13,7 +13,7 @@ if TYPE_CHECKING:
 Prepared = TypeVar("Prepared")
 
 
-def those_that_load(
+def load_usable_studies(
     studies: Iterator["SumStats"], names: list[str], prepare: Callable[["SumStats"], Prepared], first_needed: bool
 ) -> tuple[dict[int, Prepared], dict[str, InputError]]:
     """Prepare each study, and give those that can be used by number, and the errors of the others by name.
@@ -31,7 +31,7 @@ def those_that_load(
     return loaded, errors
 
 
-def with_left_out(result: "Result", errors: dict[str, InputError]) -> "Result":
+def with_study_failures(result: "Result", errors: dict[str, InputError]) -> "Result":
     """Add a failure to the result for each study that could not be used."""
     return replace(
         result, failures=(*(f"{name} is left out. {error}" for name, error in errors.items()), *result.failures)

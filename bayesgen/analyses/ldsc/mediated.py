@@ -24,7 +24,7 @@ class _ExpressionOptions(Options):
     )
     eqtl_n: Plain[int | None] = integer("The eQTL study's sample size.", low=3, shown_default="the table's")
     expression: File = file(
-        "Or a row per gene: its ID, chromosome and position, then a column for each sample of --geno.",
+        "In place of --eqtl, a row per gene: its ID, chromosome and position, then a column for each sample of --geno.",
         aliases=("--expression-matrix",),
     )
     covar: File = file("Covariates of expression, in a table keyed by IID.")
@@ -37,7 +37,7 @@ class MediationOptions(
     sumstats: Files = SumstatsOptions.sumstats.but(aliases=("--h2med",), required=True)
     bins: Plain[int] = integer("Bins of genes, by the strength of their lead eQTL, each with its own effect.", 5, 1, 50)
     intercept_h2: Plain[float | None] = number("Fix the intercept.", shown_default="estimated")
-    chisq_max: Plain[float | None] = number("Drop larger chi-squares.", shown_default="no limit")
+    chisq_max: Plain[float | None] = number("Drop variants with larger chi-squares.", shown_default="no limit")
     n_blocks: Plain[int | None] = jackknife_blocks(200)
     shard: ShardOption = shard_option("genes")
 
@@ -65,11 +65,12 @@ def ldsc_mediated(options: MediationOptions, run: Run) -> Work:
 
     source = ScoreSource(options, run)
     _check_source(options)
-    settings, (prevalence,) = options.settings(LdscSettings, intercept=options.intercept_h2), options.prevalences(1)
+    settings = options.settings(LdscSettings, intercept=options.intercept_h2)
+    (prevalence,) = options.prevalences(1)
     run.add_inputs([options.expression, options.covar, *options.eqtl])
     run.check_out(TABLES)
     stats = StudyFiles(options, run).one()
-    prevalence.factor(stats)  # A missing share of cases is found before the long work.
+    prevalence.factor(stats)  # This refuses an unknown sample prevalence before the long work.
     scored = source.plan_scored(stats, overlap=False).run()
     if options.expression is None:
         variants = scored.study.stats.table["variant"]

@@ -27,7 +27,8 @@ def _parse_number(item: str) -> float | None:
     if item.lower() in ("nan", "na", ""):
         return None
     try:
-        if math.isfinite(value := float(item.replace("N", "-"))):
+        value = float(item.replace("N", "-"))
+        if math.isfinite(value):
             return value
     except ValueError:
         pass
@@ -50,9 +51,9 @@ def per_trait(numbers: PerTrait, count: int, flag: str) -> PerTrait:
     return numbers or (None,) * count
 
 
-def jackknife_blocks(most: int) -> Any:
-    """Declare `--n-blocks`, whose default is at most `most`."""
-    shown = f"{most}, or fewer if they would be short beside the reach of LD"
+def jackknife_blocks(max_default: int) -> Any:
+    """Declare `--n-blocks`, whose default is at most `max_default`."""
+    shown = f"{max_default}, or fewer if they would be short relative to the range of LD"
     return integer("Blocks of the jackknife.", None, 2, 10_000, shown_default=shown)
 
 
@@ -69,7 +70,7 @@ class PrevalenceOptions(Options):
         "K[,K...]",
     )
     samp_prev: PerTraitOption = number_list(
-        "The share of cases that goes with N: 0.5 if N is an effective size.",
+        "The sample prevalence that corresponds to N, which is 0.5 if N is an effective size.",
         "P[,P...]",
         shown_default="from the file's counts",
     )
@@ -88,7 +89,8 @@ class CommonVariantOptions(Options):
 
 class HdlOptions(CommonVariantOptions):
     ld_sample: Plain[str] = choice(
-        "HDL: whether the panel's people are the study's own, or others, whose noise is corrected for.",
+        "HDL: whether the LD panel is of the study's own samples, or of others, whose sampling noise is then "
+        "corrected for.",
         LD_SAMPLES,
         HdlSettings.ld_sample,
     )
@@ -120,7 +122,7 @@ class RegressionOptions(PrevalenceOptions):
     print_delete_vals: Switch = switch("Write the jackknife's delete values, as ldsc does.")
 
 
-def write_too(run: Run, writers: Writers) -> None:
+def write_ldsc_files(run: Run, writers: Writers) -> None:
     """Have files in ldsc's own formats written beside the tables."""
     for ending, write in writers.items():
         run.also_write(ending, write)

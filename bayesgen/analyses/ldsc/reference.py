@@ -27,7 +27,7 @@ if TYPE_CHECKING:
     from bayesgen_cli.models.ldsc.scored import Scored
 
 Prefixes = Option[FilePath | Sequence[FilePath] | None, str | None]
-_OF_LDSC_FILES = ("ref_ld", "ref_ld_chr", "w_ld", "w_ld_chr", "chromosomes", "m", "frqfile", "frqfile_chr")
+_LDSC_FILE_OPTIONS = ("ref_ld", "ref_ld_chr", "w_ld", "w_ld_chr", "chromosomes", "m", "frqfile", "frqfile_chr")
 
 
 def _prefix(help: str, metavar: str = "PREFIX", **more: Any) -> Any:
@@ -48,7 +48,8 @@ def _parse_chromosomes(given: str) -> tuple[int, ...]:
 
 class ScoreSourceOptions(LdOptions, CommonVariantOptions):
     ref_ld_chr: Prefixes = _prefix(
-        "Or ldsc's LD scores: the chromosome follows the prefix, or stands at @. Commas join sets.", "PREFIX[,...]"
+        "In place of --ld, ldsc's LD scores. The chromosome follows the prefix, or replaces @. Commas join sets.",
+        "PREFIX[,...]",
     )
     w_ld_chr: Prefixes = _prefix("LD scores over the regression variants, for the weights.")
     ref_ld: Prefixes = _prefix("As --ref-ld-chr, for one file.", "PREFIX[,...]")
@@ -61,19 +62,25 @@ class ScoreSourceOptions(LdOptions, CommonVariantOptions):
         shown_default="all, with no gap",
         accepted="str or list of int",
     )
-    m: PerTraitOption = number_list("In place of the .M_5_50 files.", "M[,...]", spelling="--M")
+    m: PerTraitOption = number_list(
+        "The number of variants in each annotation, in place of the .M_5_50 files.", "M[,...]", spelling="--M"
+    )
 
 
 class AnnotationOptions(Options):
     annot: Files = files(
         "Annotations: a BED file, a table keyed by variant, or ldsc's .annot.gz, with @ for the chromosome. Repeatable."
     )
-    thin_annot: Switch = switch("Read --annot as ldsc's whatever its name. Thinness is seen.")
+    thin_annot: Switch = switch(
+        "Read --annot in ldsc's format, whatever its name. A thin file is detected without this."
+    )
 
 
 class PartitionedScoreOptions(ScoreSourceOptions, AnnotationOptions):
     overlap_annot: Switch = switch("Read the .annot files, to allow for their overlap.")
-    frqfile_chr: Prefixes = _prefix("PLINK's .frq, for overlap.", shown_default="beside the scores")
+    frqfile_chr: Prefixes = _prefix(
+        "PLINK's .frq files, which counting the annotations' overlap needs.", shown_default="beside the scores"
+    )
     frqfile: Prefixes = _prefix("As --frqfile-chr, for one file.")
 
 
@@ -82,8 +89,10 @@ class ScoreSource:
 
     def __init__(self, options: ScoreSourceOptions, run: Run) -> None:
         # An analysis without annotations gets the defaults of those options.
-        own = {name: given for name, given in options.keywords.items() if name in PartitionedScoreOptions.declared()}
-        self._options, self._run = PartitionedScoreOptions.checked(own), run
+        keywords = {
+            name: given for name, given in options.keywords.items() if name in PartitionedScoreOptions.declared()
+        }
+        self._options, self._run = PartitionedScoreOptions.checked(keywords), run
         self._check()
 
     def _check(self) -> None:
@@ -92,8 +101,9 @@ class ScoreSource:
         for name in ("ref_ld", "w_ld", "frqfile"):
             if getattr(options, name) and getattr(options, f"{name}_chr"):
                 raise SettingError(f"give {flag(name)} or {flag(name)}-chr, not both.")
-        if options.ld and (stray := options.given(*_OF_LDSC_FILES)):
-            raise SettingError(f"{stray[0]} is for ldsc's files, and --ld for a store. Give one kind.")
+        for_ldsc_files = options.given(*_LDSC_FILE_OPTIONS)
+        if options.ld and for_ldsc_files:
+            raise SettingError(f"{for_ldsc_files[0]} is for ldsc's files, and --ld for a store. Give one kind.")
         if options.thin_annot and not options.annot:
             raise SettingError("--thin-annot describes the file of --annot. Give that too.")
         if options.ld:
@@ -115,16 +125,17 @@ class ScoreSource:
             )
 
     def _prefixes(self, name: str) -> list[LdscPrefix]:
-        """List the sets of files in an option, or in its twin for files by chromosome."""
+        """List the sets of files that an option names, in either of its forms, such as `--w-ld` and `--w-ld-chr`."""
         from bayesgen_cli.io.ldsc.prefixes import prefixes
 
         if given := getattr(self._options, f"{name}_chr"):
             return prefixes(given, True, f"{flag(name)}-chr")
-        return prefixes(given, False, flag(name)) if (given := getattr(self._options, name)) else []
+        given = getattr(self._options, name)
+        return prefixes(given, False, flag(name)) if given else []
 
     @property
     def chromosomes(self) -> Sequence[int | None]:
-        """The chromosomes that the reference files ought to have. The other sets may show that the last are lost."""
+        """The chromosomes that the reference files should have, including any that only the other sets have."""
         first, *others = self._prefixes("ref_ld") + self._prefixes("w_ld")
         numbers = first.chromosomes(self._options.chromosomes)
         if self._options.chromosomes or len(numbers) == 1:
@@ -144,13 +155,15 @@ class ScoreSource:
         from bayesgen_cli.io.ldsc.scores import read_scores
 
         options, threads = self._options, self._run.threads
-        sets, weight_sets, numbers = self._prefixes("ref_ld"), self._prefixes("w_ld"), self.chromosomes
+        sets = self._prefixes("ref_ld")
+        weight_sets = self._prefixes("w_ld")
+        numbers = self.chromosomes
         counts = [number for number in options.m if number is not None] or self.counts_ending
         scores = weights = read_scores(sets, numbers, counts, threads)
         if [prefix.pattern for prefix in weight_sets] != [prefix.pattern for prefix in sets]:
-            alike = sets[0].by_chromosome and weight_sets[0].by_chromosome
-            theirs = numbers if alike else weight_sets[0].chromosomes(options.chromosomes)
-            weights = read_scores(weight_sets, theirs, None, threads)
+            both_by_chromosome = sets[0].by_chromosome and weight_sets[0].by_chromosome
+            weight_chromosomes = numbers if both_by_chromosome else weight_sets[0].chromosomes(options.chromosomes)
+            weights = read_scores(weight_sets, weight_chromosomes, None, threads)
         if len(weights.values) > 1:
             raise InputError(
                 f"{weights.source}: regression weights are one column of LD scores, and this has "
@@ -186,12 +199,12 @@ class ScoreSource:
 
         if not self._options.annot:
             return None, nothing_dropped()
-        found = read_annotation_set(self._options.annot, panel, thin=self._options.thin_annot, base=True)
-        self._run.add_inputs(found.sources)
-        return found.table, found.dropped
+        annotations = read_annotation_set(self._options.annot, panel, thin=self._options.thin_annot, base=True)
+        self._run.add_inputs(annotations.sources)
+        return annotations.table, annotations.dropped
 
     def plan_scored(self, stats: SumStats, overlap: bool = True) -> Stages[Scored]:
-        """Plan the lining up of one study with its LD scores. Only scores from a store take any computing."""
+        """Plan the matching of one study to its LD scores. Only scores from a store take any computing."""
         import polars as pl
 
         from bayesgen_cli.models.ldsc.scored import match_study, plan_with_panel, with_scores

@@ -6,7 +6,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from bayesgen.analyses.ldsc.options import write_too
+from bayesgen.analyses.ldsc.options import write_ldsc_files
 from bayesgen.analyses.ldsc.reference import AnnotationOptions
 from bayesgen.analysis import Work, analysis
 from bayesgen.inputs.common import OutputOptions, ShardOption, shard_option
@@ -58,29 +58,37 @@ def ldsc_scores(options: LdScoreOptions, run: Run) -> Work:
     run.check_out(["scores", "counts"])
     unfiltered = open_genotypes(options, run)
     run.add_inputs([options.print_snps])
-    genotypes, annotations, in_place = apply_filters(options, run, unfiltered), None, False
+    genotypes = apply_filters(options, run, unfiltered)
+    annotations = None
+    in_place = False
     listed = (
         None if options.print_snps is None else read_variant_list(options.print_snps, genotypes.variants["variant"])
     )
     if options.annot:
         from bayesgen_cli.io.ldsc.annot import read_annotation_set
 
-        found = read_annotation_set(
+        annotation_set = read_annotation_set(
             options.annot, genotypes, thin=options.thin_annot, thin_rows=unfiltered.variants, base=options.base
         )
-        run.add_inputs(found.sources)
-        genotypes, annotations = replace(genotypes, dropped=pl.concat([genotypes.dropped, found.dropped])), found.table
+        run.add_inputs(annotation_set.sources)
+        genotypes = replace(genotypes, dropped=pl.concat([genotypes.dropped, annotation_set.dropped]))
+        annotations = annotation_set.table
         # ldsc's habit is to name the scores after their .annot file, which then needs no writing.
-        own = Path(f"{run.out}{write.ANNOTATION_ENDINGS[0]}")
-        in_place = len(options.annot) == 1 and own.exists() and own.samefile(found.sources[0]) and not options.base
+        annot_output = Path(f"{run.out}{write.ANNOTATION_ENDINGS[0]}")
+        in_place = (
+            len(options.annot) == 1
+            and annot_output.exists()
+            and annot_output.samefile(annotation_set.sources[0])
+            and not options.base
+        )
     endings = write.ANNOTATION_ENDINGS[in_place:] if options.annot and not pq_exp else ()
     run.check_out([], others=[*write.SCORE_ENDINGS, *endings])
     panel = ld_from_genotypes(genotypes, window, threads=run.threads)
 
-    def with_ldsc_files(made: tuple[Result, PanelScores]) -> Result:
-        result, scores = made
+    def with_ldsc_files(computed: tuple[Result, PanelScores]) -> Result:
+        result, scores = computed
         if run.out:
-            write_too(run, write.score_files(scores.scores, scores.over_all))
+            write_ldsc_files(run, write.score_files(scores.scores, scores.over_all))
         if run.out and endings and annotations is not None:
             variants = unfiltered.variants if in_place else genotypes.variants
             # A variant that is not in the panel counts as rare.

@@ -59,7 +59,7 @@ class LdLikelihoodOptions(OutlierOptions):
         shown_default=f"{DEFAULT_LD_NOISE}, and more in blocks that need it",
     )
     ld_cut: Plain[float | None] = number(
-        "Low rank: keep the eigenvalues that make up this share of each block, such as 0.995.",
+        "Use a low-rank LD matrix, which keeps this fraction of each block's variance, such as 0.995.",
         metavar="SHARE",
         shown_default="none",
     )
@@ -86,7 +86,8 @@ class _PriorOptions(Options):
         "Centre of a wide prior on h2.", shown_default=f"{defaults.DEFAULT_PRIOR_H2}"
     )
     pi: Plain[float | None] = number(
-        "Share of markers with an effect: fixed in bayesb and bayesc, else where chains start.",
+        "The proportion of markers with an effect. It is fixed in bayesb and bayesc, and elsewhere is the starting "
+        "value.",
         shown_default=f"{defaults.DEFAULT_PI}",
     )
     pi_prior: Numbers = numbers(
@@ -100,7 +101,8 @@ class _PriorOptions(Options):
     )
     standardise: Switch = switch("Expect rare markers to have larger effects.", aliases=("--standardize",))
     alpha: Plain[float | None] = number(
-        "LDAK: an effect's prior variance goes as its genotypes' variance to this power. Try -0.25 in humans.",
+        "LDAK: an effect's prior variance is proportional to its genotypes' variance to this power. Try -0.25 in "
+        "humans.",
         shown_default="0",
     )
 
@@ -158,26 +160,27 @@ def check_source(options: FitOptions) -> None:
         raise SettingError("options for LD and summary statistics do not apply to --geno. Leave them out.")
 
 
-def load_annotations(options: ModelOptions, run: Run, holder: Genotypes | LDPanel) -> Annotations | None:
-    """Read the annotations of the variants that `holder` has, if any were named."""
+def load_annotations(options: ModelOptions, run: Run, reference: Genotypes | LDPanel) -> Annotations | None:
+    """Read the annotations of the variants that `reference` has, if any were named."""
     if not options.annot:
         return None
     from bayesgen_cli.io.ldsc.annot import read_prior_annotations
 
-    annotations, sources = read_prior_annotations(options.annot, holder)
+    annotations, sources = read_prior_annotations(options.annot, reference)
     run.add_inputs(sources)
     return annotations
 
 
-def load_marker_weights(options: ModelOptions, run: Run, holder: Genotypes | LDPanel) -> VariantValues | None:
+def load_marker_weights(options: ModelOptions, run: Run, reference: Genotypes | LDPanel) -> VariantValues | None:
     """Give the LDAK factors on the markers' prior variances, if any were asked for."""
     if not options.weights_markers:
         return None
     from bayesgen_cli.models.ldsc.ldak_weights import marker_weights
 
-    variants = holder.variants["variant"]
-    weights, info = load_ld_weights(options, run, variants), load_info_scores(options, run, variants)
-    return marker_weights(holder, weights, info, run.threads)
+    variants = reference.variants["variant"]
+    weights = load_ld_weights(options, run, variants)
+    info = load_info_scores(options, run, variants)
+    return marker_weights(reference, weights, info, run.threads)
 
 
 def load_trait_and_folds(options: FitOptions, run: Run, genotypes: Genotypes) -> tuple[Trait, int | pl.Series | None]:
@@ -201,7 +204,8 @@ def load_summary_fit(options: FitOptions, run: Run) -> dict[str, Any]:
     settings = options.settings(Settings)
     check_request(options.models, settings, bool(options.annot), options.weights_markers, options.cv)
     stats, panel = StudyFiles(options, run).one(), load_ld(options, run)
-    annotations, marker_weights = load_annotations(options, run, panel), load_marker_weights(options, run, panel)
+    annotations = load_annotations(options, run, panel)
+    marker_weights = load_marker_weights(options, run, panel)
     run.check_out(TABLES, draws=True)
     return {
         "stats": stats,

@@ -10,7 +10,7 @@ class GrowthSimulationOptions(TableSimulationOptions):
     children: Plain[int] = integer("Number of children in all.", 8000)
     cohorts: Plain[int] = integer("Number of cohorts, which differ in BMI and allele frequency.", 8)
     visits: Plain[int] = integer("Visits planned from 2 weeks to 13 years. About 85% take place.", 14)
-    frequency: Plain[float] = number("Of the counted allele.", 0.4)
+    frequency: Plain[float] = number("The frequency of the counted allele.", 0.4)
     shift: Plain[float] = number("Percent by which an allele advances developmental age.", 2.37)
     interaction: Plain[float] = number("What an allele adds to log BMI with each year.", 0.0018)
     at_birth: Plain[float] = number("What an allele adds to log BMI at birth.", -0.008)
@@ -32,11 +32,15 @@ class ProfileSimulationOptions(TableSimulationOptions):
     subjects: Plain[int] = integer("Number of subjects.", 1000)
     clusters: Plain[int] = integer("Number of clusters, whose effects run from -1.5 to 1.5.", 4)
     covariates: Plain[int] = integer("Number of covariates.", 15)
-    irrelevant: Plain[int] = integer("How many of them, the last, are alike in all clusters.", 0)
+    irrelevant: Plain[int] = integer(
+        "How many of the covariates, the last ones, have the same distribution in all clusters.", 0
+    )
     levels: Plain[int] = integer("Levels of each covariate.", 3)
-    separation: Plain[float] = number("Chance of the cluster's typical answer; else it is random.", 0.75)
-    trait_type: Plain[str] = choice("Of the outcome.", ["binary", "quantitative", "count"], "binary")
-    missing_rate: Plain[float] = number("Share of answers that are missing, at random.", 0.02)
+    separation: Plain[float] = number(
+        "The probability that an answer is its cluster's typical one, and not random.", 0.75
+    )
+    trait_type: Plain[str] = choice("The type of the outcome.", ["binary", "quantitative", "count"], "binary")
+    missing_rate: Plain[float] = number("Fraction of answers that are missing, at random.", 0.02)
 
 
 @analysis(

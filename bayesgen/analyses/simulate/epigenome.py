@@ -10,11 +10,11 @@ class MixtureOptions(TableSimulationOptions):
     samples: Plain[int] = integer("Number of samples, half of them cases.", 200)
     probes: Plain[int] = integer("Number of probes.", 5000)
     cell_types: Plain[int] = integer("Number of cell types in the mixture.", 4)
-    cell_probes: Plain[float] = number("Share of probes that differ between cell types.", 0.2)
-    causal: Plain[float] = number("Share of probes on which the trait acts directly.", 0.02)
-    effect: Plain[float] = number("A case's shift at those probes, in logits.", 0.12)
+    cell_probes: Plain[float] = number("Fraction of probes that differ between cell types.", 0.2)
+    causal: Plain[float] = number("Fraction of probes on which the trait acts directly.", 0.02)
+    effect: Plain[float] = number("A case's shift in methylation at the causal probes, on the logit scale.", 0.12)
     confounding: Plain[float] = number("A case's shift in log cell proportions, in SDs.", 1.0)
-    missing_rate: Plain[float] = number("Share of values that are missing, at random.", 0.0)
+    missing_rate: Plain[float] = number("Fraction of values that are missing, at random.", 0.0)
 
 
 @analysis("simulate methylation", MixtureOptions, "bayesgen simulate methylation --confounding 2 --out blood")
@@ -32,7 +32,7 @@ class HistoneSimulationOptions(TableSimulationOptions):
     sites: Plain[int] = integer("Number of sites.", 5000)
     degree: Plain[float] = number("Mean number of edges at a mark.", 2.5)
     strength: Plain[float] = number("Edges' log odds ratios are 0.5 to 1.5 times this in size.", 1.0)
-    enrichment: Plain[float] = number("Mean count where a mark is present, over that elsewhere.", 8.0)
+    enrichment: Plain[float] = number("The fold enrichment of the mean count where a mark is present.", 8.0)
 
 
 @analysis(

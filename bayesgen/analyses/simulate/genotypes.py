@@ -26,21 +26,23 @@ class PanelOptions(FileSimulationOptions):
     chromosomes: Plain[int | None] = integer(
         "Number of autosomes, which share the variants equally.", None, 1, 22, shown_default=str(_DEFAULT_CHROMOSOMES)
     )
-    missing_rate: Plain[float] = number("Share of calls that are missing, at random.", 0.0)
+    missing_rate: Plain[float] = number("Fraction of calls that are missing, at random.", 0.0)
 
 
 class ArchitectureOptions(Options):
     h2: Plain[float] = number("Heritability; of the liability, for a binary trait.", 0.5)
     causal: Plain[int | None] = integer("Number of causal variants.", shown_default="100, or all if fewer vary")
-    s: Plain[float] = number("An effect's variance goes as (2f(1-f))^S: below 0, rare means large.", 0.0)
+    s: Plain[float] = number(
+        "An effect's variance is proportional to (2f(1-f))^S. Below 0, rare variants have larger effects.", 0.0
+    )
     enrichment: Plain[float] = number(
         "How many times likelier a `coding` variant is to be drawn as causal than an `other`.", 20.0
     )
     covariate_variance: Plain[float] = number(
         "Variance due to the covariates, where the genetic and residual variances sum to 1.", 0.05
     )
-    prevalence: Plain[float | None] = number("Make the trait binary, with this expected share of cases.")
-    unphenotyped: Plain[float] = number("Share of samples whose trait is NA.", 0.0)
+    prevalence: Plain[float | None] = number("Make the trait binary, with this expected prevalence.")
+    unphenotyped: Plain[float] = number("Fraction of samples whose trait is NA.", 0.0)
 
 
 class TraitSimulationOptions(RequiredGenotypeOptions, ArchitectureOptions, TableSimulationOptions):
@@ -53,14 +55,14 @@ class PolygenicSimulationOptions(PanelOptions, ArchitectureOptions):
 
 class StructureOptions(PanelOptions):
     populations: Plain[int] = integer("Number of populations, of equal size.", 4)
-    fst: Plain[float] = number("Their drift from the ancestral allele frequencies.", 0.1)
+    fst: Plain[float] = number("Each population's Fst from the ancestral allele frequencies.", 0.1)
     family_size: Plain[int] = integer("Full sibs in each family. 1 gives unrelated samples.", 2)
     inbred: Switch = switch("Make every call homozygous.")
     traits: Plain[int] = integer("Number of traits.", 1)
     h2: Plain[float] = number("Heritability, without the populations' environments.", 0.3)
     causal: Plain[int] = integer("Causal variants of each trait. The last chromosome has none.", 20)
     stratification: Plain[float] = number("Variance of the populations' environments.", 0.3)
-    prevalence: Plain[float | None] = number("Make the traits binary, with this share of cases.")
+    prevalence: Plain[float | None] = number("Make the traits binary, with this prevalence.")
 
 
 def _make_panel(options: PanelOptions) -> Genotypes:

@@ -29,9 +29,13 @@ class _PopulationOptions(Options):
     samples: Plain[int] = integer("Sequences at each locus.", 50, 2, 20_000)
     length: Plain[int] = integer("Sites at each locus.", 1000, 1, 10**7)
     loci: Plain[int] = integer("Independent loci.", 1, 1, 10**7)
-    theta: Plain[float] = number("For a whole locus.", 10.0, 0, 20_000)
-    growth: Plain[float] = number("The size t ago was exp(-growth t).", 0.0, 0, 1e6)
-    bottleneck: Numbers = numbers("It ended TIME ago.", "TIME,LENGTH,SIZE")
+    theta: Plain[float] = number("The scaled mutation rate of a whole locus.", 10.0, 0, 20_000)
+    growth: Plain[float] = number(
+        "The rate of exponential growth: the relative size at time t ago was exp(-growth t).", 0.0, 0, 1e6
+    )
+    bottleneck: Numbers = numbers(
+        "A bottleneck that ended TIME ago, lasted LENGTH, and had the relative SIZE.", "TIME,LENGTH,SIZE"
+    )
 
 
 class CoalescentOptions(_PopulationOptions, MutationOptions, FileSimulationOptions):
@@ -59,19 +63,24 @@ def simulate_coalescent(options: CoalescentOptions, run: Run) -> Work:
 
 class AlignmentOptions(FileSimulationOptions):
     tree: RequiredFile = file(
-        "A file or the tree itself, in substitutions per site.", "NEWICK", default=_APES, accepted="path or str"
+        "A Newick file or the tree itself, with branch lengths in substitutions per site.",
+        "NEWICK",
+        default=_APES,
+        accepted="path or str",
     )
     length: Plain[int] = integer("Number of sites.", 20_000)
     cpg_ratio: Plain[float] = number("The rate of C to T in a CpG, over that elsewhere.", 10.0)
-    cpg: Plain[str] = choice("The changes that it speeds.", ["transitions", "all"], "transitions")
-    kappa: Plain[float] = number("HKY's factor on transitions.", 4.0)
-    gc: Plain[float] = number("The share of G and C that HKY alone would lead to.", 0.45)
+    cpg: Plain[str] = choice(
+        "The changes out of a CpG that --cpg-ratio applies to.", ["transitions", "all"], "transitions"
+    )
+    kappa: Plain[float] = number("HKY's ratio of transition to transversion rates.", 4.0)
+    gc: Plain[float] = number("The equilibrium GC content under HKY alone.", 0.45)
     root: Plain[str] = choice(
-        "A root that has evolved for long, or one of independent bases, which is rich in CpG.",
+        "A root sequence at equilibrium, or one of independent bases, which is rich in CpG.",
         ["equilibrium", "independent"],
         "equilibrium",
     )
-    missing: Plain[float] = number("Share of letters hidden as N.", 0.0)
+    missing: Plain[float] = number("Fraction of bases that are replaced by N.", 0.0)
 
 
 @analysis(
@@ -88,7 +97,8 @@ def simulate_alignment(options: AlignmentOptions, run: Run) -> Work:
     from bayesgen_cli.io.alignment.write import write_fasta
     from bayesgen_cli.models.substitution import simulate
 
-    design, tree = options.settings(simulate.AlignmentDesign), load_tree(options.tree, run)
+    design = options.settings(simulate.AlignmentDesign)
+    tree = load_tree(options.tree, run)
     run.check_out(["truth"], others=(".nwk", ".fa", ".truth.fa"))
     simulated = simulate.simulate_alignment(tree, design, options.seed)
     run.also_write(".nwk", lambda path: path.write_text(simulated.result.record["tree"] + "\n", encoding="utf-8"))

@@ -12,8 +12,8 @@ from bayesgen.run import Run
 class SumstatsSimulationOptions(RequiredLdOptions, TableSimulationOptions):
     n: Plain[int] = integer("Each study's sample size.", 50_000)
     h2: Plain[float] = number("Each trait's heritability.", 0.3)
-    polygenicity: Plain[float] = number("Share of variants that are causal.", 0.1)
-    s: Plain[float] = number("An effect's variance goes as (2f(1-f))^S.", -1.0)
+    polygenicity: Plain[float] = number("Fraction of variants that are causal.", 0.1)
+    s: Plain[float] = number("An effect's variance is proportional to (2f(1-f))^S.", -1.0)
     traits: Plain[int] = integer("Number of traits, written to PREFIX.trait1.tsv and so on.", 1)
     rg: Plain[float] = number("Genetic correlation of each pair of traits.", 0.5)
     overlap: Plain[float] = number("Correlation of two studies' errors, from shared samples.", 0.0)
@@ -28,7 +28,8 @@ def simulate_sumstats(options: SumstatsSimulationOptions, run: Run) -> Work:
     """Summary statistics for the variants of an LD store."""
     from bayesgen_cli.models.simulate import sumstats
 
-    studies, panel = options.settings(sumstats.Studies), load_ld(options, run)
+    studies = options.settings(sumstats.Studies)
+    panel = load_ld(options, run)
     run.check_out(studies.tables)
     return sumstats.simulate_sumstats(panel, studies, options.seed, run.threads)
 
