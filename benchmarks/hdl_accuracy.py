@@ -16,7 +16,7 @@ from bayesgen_cli.models.ldsc.hdl_study import HdlTraits, TraitGroup
 from bayesgen_cli.models.ldsc.heritability import LdscSettings
 from bayesgen_cli.models.ldsc.scored import match_study, with_panel
 from bayesgen_cli.models.ldsc.tables import correlate, value_and_se
-from bayesgen_cli.models.verify.cases.ldsc.cohort import MOST_PANELS, GwasCohort, Scans, as_sumstats
+from bayesgen_cli.models.verify.cases.ldsc.cohort import N_PANELS, GwasCohort, Scans, as_sumstats
 from bayesgen_kernels.arrays import Floats
 from benchmarks.accuracy import ACCURACY, accuracy
 from benchmarks.harness import markdown_table
@@ -46,8 +46,8 @@ class Batch:
 
 
 def scenarios(cohort: GwasCohort, scans: Scans, rng: np.random.Generator) -> Iterator[tuple[str, list[Batch]]]:
-    parts = np.array_split(np.arange(scans.z.shape[1]), MOST_PANELS)
-    outside = [cohort.external_panel(number) for number in range(MOST_PANELS)]
+    parts = np.array_split(np.arange(scans.z.shape[1]), N_PANELS)
+    outside = [cohort.external_panel(number) for number in range(N_PANELS)]
 
     def with_uneven_n(panel: LDPanel, part: np.ndarray) -> Batch:
         index, z, n = cohort.with_uneven_n(scans, rng)

@@ -7,7 +7,7 @@ import numpy as np
 
 from bayesgen_cli.data.ld import LDPanel
 from bayesgen_cli.models.ldsc.ldak import LdakModel, ldak_h2
-from bayesgen_cli.models.verify.cases.ldsc.cohort import MOST_PANELS, GwasCohort, as_sumstats
+from bayesgen_cli.models.verify.cases.ldsc.cohort import N_PANELS, GwasCohort, as_sumstats
 from bayesgen_kernels.arrays import Floats, Ints
 from benchmarks.accuracy import ACCURACY, accuracy
 from benchmarks.harness import markdown_table
@@ -32,7 +32,7 @@ def estimates(panel: LDPanel, z: Floats, n: Floats | float, index: Ints | None =
 def run(_folder: Path) -> str:
     rng, cohort = np.random.default_rng(1), GwasCohort(12_000, 16_000, maf=0.02)
     scans, outside = cohort.by_frequency(500, H2, ALPHA, rng), []
-    for number, part in enumerate(np.array_split(np.arange(500), MOST_PANELS)):
+    for number, part in enumerate(np.array_split(np.arange(500), N_PANELS)):
         index, z, n = cohort.with_uneven_n(scans, rng)
         outside.append(estimates(cohort.external_panel(number), z[:, part], n, index))
     found = {

@@ -13,7 +13,7 @@ from bayesgen_cli.models.polygenic.catalogue import MODELS
 from bayesgen_cli.models.polygenic.gibbs.effects import EffectState
 from bayesgen_cli.models.verify import api
 from bayesgen_cli.models.verify.api import FALSE_ALARM, FULL_RUN_CAP, verify
-from bayesgen_cli.models.verify.case import Case, Claim, Observation, RefusedFitError, among_draws, probability
+from bayesgen_cli.models.verify.case import Case, Claim, Observation, RefusedFitError, probability, rank_among_draws
 from bayesgen_cli.models.verify.cases import polygenic
 from bayesgen_cli.models.verify.catalogue import FAMILIES, choose_methods, find_case
 from bayesgen_cli.models.verify.judge import Verdict, judge
@@ -132,7 +132,7 @@ def test_the_three_verdicts_reach_the_table_and_the_exit_status(bayesgen, monkey
 
 
 def test_ties_and_probabilities_have_uniform_ranks(rng):
-    tied = [among_draws(rng.poisson(1), rng.poisson(1, 9), rng) for _ in range(4000)]
+    tied = [rank_among_draws(rng.poisson(1), rng.poisson(1, 9), rng) for _ in range(4000)]
     stated = [probability("x", rng.random() < chance, chance, rng).rank for chance in rng.beta(0.3, 1, 4000)]
     for ranks in (tied, stated):
         assert np.histogram(ranks, 5, (0, 1))[0] == pytest.approx(800, abs=110)

@@ -173,7 +173,7 @@ def _needs_closer_draws(engine: Engine, sample: Sample, settings: AbcSettings) -
 def _run_smc(engine: Engine, pilot: Sample, settings: AbcSettings, effort: int, findings: FitReport) -> Accepted:
     """Run ABC-SMC, and go on to a lower tolerance if no regression adjustment suits its draws."""
     tolerance = settings.tolerance
-    (draws, _, acceptance) = _run_sizes(engine, settings, effort)
+    draws, _, acceptance = _run_sizes(engine, settings, effort)
     sample, rounds = smc(engine, pilot, draws, settings, acceptance, 0 if settings.draws else TARGET_ESS)
     if _needs_closer_draws(engine, sample, settings):
         log.info("A regression adjustment does not suit this posterior, so the tolerance is lowered further.")
@@ -194,7 +194,7 @@ def _plan_independent(
 ) -> Stages[Accepted]:
     """Plan rejection or SMC, the samplers whose draws do not form chains."""
     tolerance = settings.tolerance
-    (draws, total, _) = _run_sizes(engine, settings, effort)
+    draws, total, _ = _run_sizes(engine, settings, effort)
     if settings.sampler == "smc":
         stages = without_units(lambda: _run_smc(engine, pilot, settings, effort, findings))
     elif tolerance is not None:

@@ -77,7 +77,7 @@ def with_quadratic(linear: SummaryBasis, weights: Floats, draws: float) -> list[
     if (terms + 1) * (terms + 2) / 2 >= min(draws / DRAWS_PER_TERM, _MAX_QUADRATIC_TERMS):
         return [linear]
     deviations = linear.rows - linear.observed
-    (first, second) = np.triu_indices(terms)
+    first, second = np.triu_indices(terms)
     quadratic = whitened(np.hstack([deviations, deviations[:, first] * deviations[:, second]]), weights)
     return [linear, quadratic] if quadratic.inside else [linear]
 

@@ -73,7 +73,7 @@ def moments(values: Floats, weights: Floats) -> tuple[Floats, Floats]:
 def ess_of_mean(values: Floats, weights: Floats) -> float:
     """Give the effective sample size for a weighted mean, which falls when heavy particles are in a tail."""
     normalised = weights / weights.sum()
-    (mean, variance) = moments(values[:, None], weights)
+    mean, variance = moments(values[:, None], weights)
     variance_of_mean = ((normalised * (values - mean[0])) ** 2).sum()
     kish_ess = weights.sum() ** 2 / (weights**2).sum()
     return float(min(kish_ess, variance[0, 0] / variance_of_mean) if variance_of_mean > 0 else kish_ess)

@@ -117,7 +117,7 @@ def _window(prefix: str, landmarks: tuple[str, ...], visits: Visits, time: _Time
     cohorts = visits.rows["cohort"]
     slopes = {f"cohort={cohort}:age": cohort for cohort in cohorts.unique()}
     curve = list(zip(time.names, np.eye(_POWERS), strict=True))[: degree + 1]
-    (level, slope) = time.line
+    level, slope = time.line
     terms = [(name or "intercept", "age", np.ones(visits.age.size), power) for name, power in curve]
     for name, origin, column in list(zip(base.names, base.covariates, base.matrix.T, strict=True))[1:]:
         value_and_power = ((cohorts == slopes[name]).to_numpy(), slope) if name in slopes else (column, level)

@@ -180,7 +180,7 @@ def _fit(model: _ShiftModel) -> _ShiftFit:
 def _by_age(model: _ShiftModel, fit: _ShiftFit, visits: Visits) -> dict[str, pl.DataFrame]:
     """Tabulate the per-allele effect at each age, split into shift and interaction, and each genotype's curve."""
     ages = shared.age_grid(model.age)
-    (intercept, slope, delta) = fit.parameters[_GENETIC]
+    intercept, slope, delta = fit.parameters[_GENETIC]
     splines = fit.parameters[: model.n_splines].reshape(-1, N_SPLINES)
     sex_fractions = np.mean(model.of_sex, axis=1)
     by_log_age = model.basis.by_log_age(ages)
@@ -233,7 +233,7 @@ def shift(visits: Visits) -> Result:
     visits = _usable(visits)
     model = _ShiftModel(visits)
     fit = _fit(model)
-    (intercept, slope, delta) = fit.parameters[_GENETIC]
+    intercept, slope, delta = fit.parameters[_GENETIC]
     errors = np.sqrt(np.diag(fit.covariance)[_GENETIC])
     failures, df = [], shared.sandwich_df(visits)
     if not fit.converged or errors[2] > _MAX_SE:

@@ -47,7 +47,7 @@ def typical_log_bmi(age: Floats) -> Floats:
 def _landmark_effects(plan: GrowthCohorts, slope: float) -> dict[str, float]:
     """Give the ages of the landmarks, and their changes per allele in percent, for children with this mean `slope`."""
     age = np.geomspace(_YOUNGEST, _OLDEST, 20_001)
-    (nodes, weights) = np.polynomial.hermite_e.hermegauss(5)
+    nodes, weights = np.polynomial.hermite_e.hermegauss(5)
     landmarks = []
     for copies in (-0.5, 0.5, 0):
         tempo = np.exp(np.log1p(plan.shift / 100) * copies + _TEMPO_SD * nodes)

@@ -40,7 +40,7 @@ def simulate_marks(design: NetworkDesign, seed: int = 1) -> Result:
     """Draw a random graph, states from its field by Gibbs sampling, and negative binomial counts."""
     rng, m = np.random.default_rng(seed), design.marks
     centres = rng.uniform(0.15, 0.4, m)
-    (first, second) = np.triu_indices(m, 1)
+    first, second = np.triu_indices(m, 1)
     edges = rng.permutation(first.size) < round(design.degree * m / 2)
     signs = np.where(rng.random(first.size) < _POSITIVE_FRACTION, 1, -1)
     beta = np.where(edges, signs * design.strength * rng.uniform(0.5, 1.5, first.size), 0)

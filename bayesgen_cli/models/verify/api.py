@@ -1,4 +1,8 @@
-"""`verify`: names of methods in, a `Result` out."""
+"""`verify`, which tests the calibration of the named methods and gives a `Result`.
+
+A *replicate* is one simulation and fit. A *check* is one parameter of one method, judged over the replicates. A fit
+that reports a failure (exit status 3) is *refused*, and is left out as a user would leave it out.
+"""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import asdict
@@ -18,10 +22,11 @@ from bayesgen_cli.models.verify.simulations import BATCH_SIZE, CHECK_COLUMNS, Re
 TABLES = ("calibration", "ranks")
 FALSE_ALARM = 0.01
 """The largest probability that any check fails, in a run whose methods are all calibrated."""
-FEWEST_REPLICATES, MOST_REPLICATES = 10, 1_000_000
+MIN_REPLICATES = 10
+MAX_REPLICATES = 1_000_000
 FULL_RUN_CAP = 5_000
 """Telling a coverage of 90% from the 93% that an approximate method may have takes about 2,300 replicates."""
-_MOST_REFUSED = 0.2
+_MAX_REFUSED = 0.2
 """A method cannot be judged if over this fraction of its fits report a failure."""
 
 _CALIBRATION = pl.Schema(
@@ -41,12 +46,13 @@ _IS_FAILED, _IS_UNDECIDED = (pl.col("verdict") == verdict.value for verdict in (
 
 def _too_many_refused(simulated: Replicates) -> bool:
     """Say whether too many fits failed. Two more are allowed, so that a run of ten does not fail by chance."""
-    return len(simulated.refused) > _MOST_REFUSED * simulated.attempted + 2 or simulated.observations.is_empty()
+    return len(simulated.refused) > _MAX_REFUSED * simulated.attempted + 2 or simulated.observations.is_empty()
 
 
 def _checks(simulated: Replicates, false_alarm: float) -> pl.DataFrame:
     """Give one method's rows of `calibration`. Its checks share its probability of a false alarm equally."""
-    parameters, rows = simulated.observations.partition_by(*CHECK_COLUMNS), []
+    parameters = simulated.observations.partition_by(*CHECK_COLUMNS)
+    rows = []
     for observations in parameters:
         judgement = judge(observations, false_alarm / len(parameters))
         verdict = Verdict.FAILED if _too_many_refused(simulated) else judgement.verdict
@@ -60,7 +66,7 @@ def _checks(simulated: Replicates, false_alarm: float) -> pl.DataFrame:
 
 
 def _plan_counts(counts: Mapping[str, int], seed: int, threads: int) -> Stages[dict[str, Replicates]]:
-    """Plan a set number of replicates of each method. Each batch of replicates is a unit."""
+    """Plan a set number of replicates of each method. Shards may divide the batches."""
     wanted = [batch for method, count in counts.items() for batch in batches(method, 0, count, seed)]
     log.info(f"Fitting {sum(counts.values()):,} simulations of {len(counts)} method{'s' * (len(counts) > 1)}.")
 
@@ -91,7 +97,8 @@ def _simulate_until_decided(
             planned, parts = done + len(wanted), []
             for part in map_in_order(simulate, wanted, threads):
                 parts.append(part)
-                update(done := done + 1, planned)
+                done += 1
+                update(done, planned)
             so_far = by_method([*so_far.values(), *parts])
             wanted = []
             for method in dict.fromkeys(part.method for part in parts):
@@ -104,7 +111,7 @@ def _simulate_until_decided(
 def _plan_full_run(
     methods: Sequence[str], false_alarm: float, seed: int, threads: int
 ) -> Stages[dict[str, Replicates]]:
-    """Plan a run until every check has a verdict. A unit is a method, whose replicates are not known beforehand."""
+    """Plan a run until every check has a verdict. Shards divide the methods, since the replicates are not known."""
     log.info(f"Simulating {len(methods)} method{'s' * (len(methods) > 1)} until every check has a verdict.")
     return Stages(
         "simulations",
@@ -161,18 +168,19 @@ def plan_verify(
     A full run adds replicates until every check has passed or failed. `replicates` sets their number instead, and
     `quick` makes a smoke test of 10 to 40. With several threads, a script needs `if __name__ == "__main__"`.
 
-    The units are methods in a full run, and otherwise batches of replicates.
+    Shards divide the methods in a full run, and otherwise the batches of replicates.
     """
-    if replicates is not None and not FEWEST_REPLICATES <= replicates <= MOST_REPLICATES:
-        raise SettingError(f"--replicates is {replicates}. Give {FEWEST_REPLICATES} to {MOST_REPLICATES:,}.")
+    if replicates is not None and not MIN_REPLICATES <= replicates <= MAX_REPLICATES:
+        raise SettingError(f"--replicates is {replicates}. Give {MIN_REPLICATES} to {MAX_REPLICATES:,}.")
     if replicates is not None and quick:
         raise SettingError("--quick sets the number of replicates. Give it or --replicates.")
     chosen = choose_methods(methods)
-    full_run, false_alarm_each = replicates is None and not quick, false_alarm / len(chosen)
+    full_run = replicates is None and not quick
+    false_alarm_each = false_alarm / len(chosen)
     if full_run:
         stages = _plan_full_run(chosen, false_alarm_each, seed, threads)
     else:
-        counts = {method: replicates or max(FEWEST_REPLICATES, find_case(method).replicates // 10) for method in chosen}
+        counts = {method: replicates or max(MIN_REPLICATES, find_case(method).replicates // 10) for method in chosen}
         stages = _plan_counts(counts, seed, threads)
     return stages.then(lambda runs: _summarise(list(runs.values()), false_alarm_each, full_run, quick))
 
@@ -186,7 +194,9 @@ def _summarise(runs: Sequence[Replicates], false_alarm_each: float, full_run: bo
         {"calibration": calibration, "ranks": pl.concat(run.observations for run in runs)},
         dropped=dropped_rows("replicate", refused, "its fit ended with status 3") if refused else nothing_dropped(),
         methods=_METHODS,
-        failures=tuple(text for run, own in zip(runs, checks, strict=True) for text in _failures(run, own, full_run)),
+        failures=tuple(
+            text for run, run_checks in zip(runs, checks, strict=True) for text in _failures(run, run_checks, full_run)
+        ),
         warnings=() if full_run else _undecided_warnings(calibration, quick),
     )
 

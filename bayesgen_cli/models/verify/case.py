@@ -1,4 +1,7 @@
-"""What a check is made of: a way to simulate and fit once, and what it observes of the fit."""
+"""What a calibration check is made of: a way to simulate and fit once, and comparisons of the fit with the truth.
+
+To *observe* a parameter is to make one such comparison, an `Observation`.
+"""
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
@@ -66,7 +69,7 @@ def _summary_row(result: Result, parameter: str) -> dict[str, float]:
     return result.tables["summary"].row(by_predicate=pl.col("parameter") == parameter, named=True)
 
 
-def among_draws(truth: float, draws: np.ndarray, rng: Generator) -> float:
+def rank_among_draws(truth: float, draws: np.ndarray, rng: Generator) -> float:
     """Give the truth's rank among draws, from 0 to 1. Ties are broken at random, so integers rank uniformly too."""
     return float(np.sum(draws < truth) + rng.random() * (np.sum(draws == truth) + 1)) / (draws.size + 1)
 
@@ -74,7 +77,7 @@ def among_draws(truth: float, draws: np.ndarray, rng: Generator) -> float:
 def posterior(result: Result, parameter: str, truth: float, rng: Generator, claim: Claim = Claim.EXACT) -> Observation:
     """Observe a continuous truth, drawn from the prior, against the fit's draws and the interval in its summary."""
     row = _summary_row(result, parameter)
-    rank = among_draws(truth, result.draws[parameter], rng)
+    rank = rank_among_draws(truth, result.draws[parameter], rng)
     return Observation(parameter, rank, row["lower"] <= truth <= row["upper"], claim)
 
 
@@ -84,10 +87,10 @@ def interval(parameter: str, truth: float, lower: float, upper: float, claim: Cl
 
 
 def normal_interval(
-    parameter: str, truth: float, found: float, se: float, claim: Claim = Claim.APPROXIMATE
+    parameter: str, truth: float, point_estimate: float, se: float, claim: Claim = Claim.APPROXIMATE
 ) -> Observation:
     """Observe whether an estimate is within 1.96 standard errors of the truth."""
-    return interval(parameter, truth, found - Z_95 * se, found + Z_95 * se, claim)
+    return interval(parameter, truth, point_estimate - Z_95 * se, point_estimate + Z_95 * se, claim)
 
 
 def estimate(result: Result, parameter: str, truth: float, claim: Claim = Claim.APPROXIMATE) -> Observation:
@@ -101,7 +104,7 @@ def null_p(parameter: str, p: float, claim: Claim = Claim.APPROXIMATE) -> Observ
     return Observation(parameter, float(p), bool(p > 0.05), claim)
 
 
-def probability(parameter: str, truth: bool, chance: float, rng: Generator, claim: Claim = Claim.EXACT) -> Observation:
+def probability(parameter: str, truth: bool, stated: float, rng: Generator, claim: Claim = Claim.EXACT) -> Observation:
     """Observe a stated probability, such as an edge's, by the randomised rank of the true 0 or 1."""
-    rank = 1 - chance * rng.random() if truth else (1 - chance) * rng.random()
+    rank = 1 - stated * rng.random() if truth else (1 - stated) * rng.random()
     return Observation(parameter, float(rank), None, claim)

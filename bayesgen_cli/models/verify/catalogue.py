@@ -48,8 +48,9 @@ def choose_methods(wanted: Sequence[str]) -> list[str]:
     for name in map(str.lower, wanted):
         family = name.partition(":")[0]
         known = _methods([family] if family in FAMILIES else FAMILIES)
-        if not (found := [method for method in known if name in (method, *method.split(":"))]):
+        matches = [method for method in known if name in (method, *method.split(":"))]
+        if not matches:
             choices = known if family in FAMILIES else FAMILIES
             raise SettingError(f"{name!r} is no method. Choose from {', '.join(choices)}; --list shows all.")
-        chosen += found
+        chosen += matches
     return list(dict.fromkeys(chosen))

@@ -40,6 +40,7 @@ _FAILING_SLOPES = 0.75 * 0.5 ** np.arange(9)
 _PASSING_SLOPES = np.array([0.6, 1.0, 1.6])
 """Multiples of Wald's slope for a method that is exactly right. They suit coverages of 93%, 95% and 98%."""
 _LEGENDRE_NORMS = np.sqrt([3.0, 5.0, 7.0])
+"""These give the first three Legendre polynomials of a uniform rank a variance of 1."""
 
 
 class Verdict(Enum):
@@ -72,8 +73,11 @@ class _Statistic:
     counts: Floats
     """The number of observations in each replicate."""
     bounds: tuple[float, float]
+    """The lowest and highest values that the statistic can take."""
     allowed: float
+    """The largest mean that the method's claim allows."""
     unacceptable: float
+    """The mean that a check must show the statistic to be below, in order to pass."""
     wald_slope: float
     """The slope of the likelihood ratio of a right method against an unacceptable one."""
 
@@ -108,14 +112,15 @@ def _by_replicate(values: Floats, replicates: pl.Series) -> tuple[Floats, Floats
 def _coverage_statistics(hits: Floats, counts: Floats, claim: Claim) -> Iterator[_Statistic]:
     """Yield the statistics of intervals that miss too often and, unless that is allowed, too seldom."""
 
-    def share(sums: Floats, right: float, allowed: float, unacceptable: float) -> _Statistic:
-        wald_slope = (unacceptable - right) / (unacceptable * (1 - unacceptable))
+    def proportion(sums: Floats, nominal: float, allowed: float, unacceptable: float) -> _Statistic:
+        wald_slope = (unacceptable - nominal) / (unacceptable * (1 - unacceptable))
         return _Statistic(sums, counts, (0, 1), allowed, unacceptable, wald_slope)
 
-    (lowest, highest), (too_low, too_high) = ALLOWED_COVERAGE[claim], UNACCEPTABLE_COVERAGE
-    yield share(counts - hits, 1 - NOMINAL, 1 - lowest, 1 - too_low)
+    lowest, highest = ALLOWED_COVERAGE[claim]
+    too_low, too_high = UNACCEPTABLE_COVERAGE
+    yield proportion(counts - hits, 1 - NOMINAL, 1 - lowest, 1 - too_low)
     if claim is not Claim.AT_LEAST:
-        yield share(hits, NOMINAL, highest, too_high)
+        yield proportion(hits, NOMINAL, highest, too_high)
 
 
 def _width_score(coverage: float) -> float:
@@ -138,7 +143,8 @@ def _rank_statistics(ranks: Floats, replicates: pl.Series, claim: Claim) -> Iter
     """
     scores = np.polynomial.legendre.legvander(2 * ranks - 1, 3).T[1:] * _LEGENDRE_NORMS[:, None]
     allowed = 0.0 if claim is Claim.EXACT else _width_score(ALLOWED_COVERAGE[Claim.APPROXIMATE][0])
-    shift, (narrow, wide) = _shift_score(UNACCEPTABLE_BIAS), map(_width_score, UNACCEPTABLE_COVERAGE)
+    shift = _shift_score(UNACCEPTABLE_BIAS)
+    narrow, wide = map(_width_score, UNACCEPTABLE_COVERAGE)
     limits = [(shift, shift), (narrow, -wide), (shift, shift)]
     for score, norm, (too_high, too_low) in zip(scores, _LEGENDRE_NORMS, limits, strict=True):
         sums, counts = _by_replicate(score, replicates)
@@ -165,22 +171,28 @@ def judge(observations: pl.DataFrame, false_alarm: float) -> Judgement:
 
     A method that keeps its claim fails with a probability of at most `false_alarm`, however often it is judged.
     """
-    claim, statistics, figures = Claim(observations["claim"][0]), list[_Statistic](), dict[str, float]()
-    if (intervals := observations.drop_nulls("covered")).height:
+    claim = Claim(observations["claim"][0])
+    statistics = list[_Statistic]()
+    summaries = dict[str, float]()
+    intervals = observations.drop_nulls("covered")
+    if intervals.height:
         hits, counts = _by_replicate(intervals["covered"].cast(pl.Float64).to_numpy(), intervals["replicate"])
         statistics += _coverage_statistics(hits, counts, claim)
-        figures |= _coverage_limits(hits, counts)
-    if (ranked := observations.drop_nulls("rank")).height:
+        summaries |= _coverage_limits(hits, counts)
+    ranked = observations.drop_nulls("rank")
+    if ranked.height:
         ranks = ranked["rank"].to_numpy()
         if not np.allclose(ranks, ranks.clip(0, 1)):
-            return Judgement(Verdict.FAILED, 0.0, **figures)
+            return Judgement(Verdict.FAILED, 0.0, **summaries)
         statistics += _rank_statistics(ranks, ranked["replicate"], claim)
-        figures["mean_rank"] = float(ranks.mean())
+        summaries["mean_rank"] = float(ranks.mean())
 
     # An average of such evidence obeys the same bound, so it needs no further correction for the number of statistics.
-    against = np.logaddexp.reduce([each.log_evidence_of_error() for each in statistics]) - math.log(len(statistics))
-    p = math.exp(-max(float(against), 0.0))
+    log_e_value = np.logaddexp.reduce([statistic.log_evidence_of_error() for statistic in statistics]) - math.log(
+        len(statistics)
+    )
+    p = math.exp(-max(float(log_e_value), 0.0))
     if p <= false_alarm:
-        return Judgement(Verdict.FAILED, p, **figures)
-    sound = min(each.log_evidence_of_soundness() for each in statistics) >= -math.log(FALSE_PASS)
-    return Judgement(Verdict.PASSED if sound else Verdict.UNDECIDED, p, **figures)
+        return Judgement(Verdict.FAILED, p, **summaries)
+    sound = min(statistic.log_evidence_of_soundness() for statistic in statistics) >= -math.log(FALSE_PASS)
+    return Judgement(Verdict.PASSED if sound else Verdict.UNDECIDED, p, **summaries)

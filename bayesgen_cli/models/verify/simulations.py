@@ -56,8 +56,11 @@ def simulate(batch: ReplicateBatch) -> Replicates:
             rng = np.random.default_rng([batch.seed, zlib.crc32(batch.method.encode()), number])
             try:
                 with threadpool_limits(1):
-                    seen = list(case.replicate(rng))
-                rows += [(batch.method, own.parameter, own.claim.value, number, own.rank, own.covered) for own in seen]
+                    observations = list(case.replicate(rng))
+                rows += [
+                    (batch.method, one.parameter, one.claim.value, number, one.rank, one.covered)
+                    for one in observations
+                ]
             except RefusedFitError:
                 refused.append(number)
     finally:
@@ -73,11 +76,11 @@ def by_method(parts: Iterable[Replicates]) -> dict[str, Replicates]:
     return {
         method: Replicates(
             method,
-            sum(part.attempted for part in own),
-            pl.concat(part.observations for part in own),
-            [number for part in own for number in part.refused],
+            sum(part.attempted for part in method_parts),
+            pl.concat(part.observations for part in method_parts),
+            [number for part in method_parts for number in part.refused],
         )
-        for method, own in grouped.items()
+        for method, method_parts in grouped.items()
     }
 
 

@@ -71,7 +71,7 @@ def count_table(counts: Floats, exposures: Floats, emission: Floats) -> Floats:
     for state in range(2):
         state_mean, size = math.exp(emission[state]), math.exp(emission[2 + state])
         lgamma_size = math.lgamma(size)
-        (digamma, trigamma) = _digamma_trigamma(size)
+        digamma, trigamma = _digamma_trigamma(size)
         previous_count = log_rising_factorial = count_digamma = count_trigamma = -1.0
         for code in range(counts.size):
             count = counts[code]

@@ -1,4 +1,4 @@
-"""`abc`. With a tolerance it is exact for data that carry a uniform error of that size, so that error is added."""
+"""Calibration of `abc`. With a tolerance it is exact for data with a uniform error of that size, so that is added."""
 
 from collections.abc import Iterator
 from dataclasses import replace
@@ -33,7 +33,10 @@ from bayesgen_cli.models.verify.case import (
 )
 from bayesgen_kernels.arrays import Floats
 
-_SAMPLES, _LENGTH, _OBSERVATIONS = 10, 400, 20
+_SAMPLES = 10
+_LENGTH = 400
+_OBSERVATIONS = 20
+"""The size of the normal sample that the user's simulator summarises."""
 _NORMAL_PRIORS = {"mu": "normal(0, 2)", "sigma2": "inverse_gamma(4, 3)"}
 
 
@@ -47,25 +50,28 @@ def _weighted(result: Result, truth: dict[str, float], claim: Claim) -> Iterator
 
 def _sample_of(truth: dict[str, float], substitution: MutationModel, rng: Generator) -> tuple[Loci, dict[str, float]]:
     """Simulate one locus, and give it with the true parameters and TMRCA."""
-    bases, height = simulate_locus(
-        _SAMPLES, _LENGTH * (1 + 4 * (substitution.model == "infinite")), truth, substitution, rng
-    )
+    # Under infinite sites each mutation needs a site of its own, so the locus is longer.
+    n_sites = 5 * _LENGTH if substitution.model == "infinite" else _LENGTH
+    bases, tmrca = simulate_locus(_SAMPLES, n_sites, truth, substitution, rng)
     length = {} if substitution.model == "infinite" else {"length": _LENGTH}
-    return Loci(loci_table([summarise_alleles(bases) | length])), truth | {"tmrca": height}
+    return Loci(loci_table([summarise_alleles(bases) | length])), truth | {"tmrca": tmrca}
 
 
 def _given_the_sites(method: str, tolerance: int, rng: Generator) -> Iterator[Observation]:
     """Check the posterior of theta and the TMRCA given the number of segregating sites."""
     while True:
         loci, truth = _sample_of({"theta": rng.uniform(0, 6)}, MutationModel(), rng)
-        if (sites := loci.table["segregating_sites"][0] + rng.integers(-tolerance, tolerance + 1)) >= 0:
+        sites = loci.table["segregating_sites"][0] + rng.integers(-tolerance, tolerance + 1)
+        if sites >= 0:
             break
     problem = coalescent_problem(loci, priors={"theta": "uniform(0, 6)"}, summaries=["segregating_sites"])
     problem = replace(problem, observed={**problem.observed, "segregating_sites": sites})
     if method == "mcmc":
-        settings, sampling = AbcSettings(method, tolerance=tolerance, thin=1000), Sampling(seed_from(rng), 1, 410, 10)
+        settings = AbcSettings(method, tolerance=tolerance, thin=1000)
+        sampling = Sampling(seed_from(rng), 1, 410, 10)
     else:
-        settings, sampling = AbcSettings(method, tolerance=tolerance, draws=400), Sampling(seed_from(rng))
+        settings = AbcSettings(method, tolerance=tolerance, draws=400)
+        sampling = Sampling(seed_from(rng))
     result = abc(problem, settings, sampling)
     yield from _weighted(result, truth, Claim.EXACT)
     check = result.tables["predictive"].row(by_predicate=pl.col("summary") == "diversity", named=True)
@@ -96,16 +102,16 @@ def _normal_priors(rng: Generator, count: int | None = None) -> dict[str, Any]:
     return {"mu": rng.normal(0, 2, count), "sigma2": 3 / rng.standard_gamma(4, count)}
 
 
-def _own_model(method: str, tolerance: float, rng: Generator) -> Iterator[Observation]:
+def _user_model(method: str, tolerance: float, rng: Generator) -> Iterator[Observation]:
     """Check a user's simulator, on a normal mean and variance."""
     truth = _normal_priors(rng)
-    seen = _normal_summaries(**truth, rng=rng)
-    seen = {name: value + rng.uniform(-tolerance, tolerance) for name, value in seen.items()}
+    observed = _normal_summaries(**truth, rng=rng)
+    observed = {name: value + rng.uniform(-tolerance, tolerance) for name, value in observed.items()}
     model = Model(Prior(_NORMAL_PRIORS), Function(_normal_summaries, vectorised=method != "mcmc"))
-    chained = method == "mcmc"
-    settings = AbcSettings(method, tolerance=tolerance, distance="max", thin=15 if chained else None, predictive=0)
-    sampling = Sampling(seed_from(rng), 1, 410, 10) if chained else Sampling(seed_from(rng))
-    yield from _weighted(abc(Problem([model], seen), settings, sampling), truth, Claim.EXACT)
+    is_mcmc = method == "mcmc"
+    settings = AbcSettings(method, tolerance=tolerance, distance="max", thin=15 if is_mcmc else None, predictive=0)
+    sampling = Sampling(seed_from(rng), 1, 410, 10) if is_mcmc else Sampling(seed_from(rng))
+    yield from _weighted(abc(Problem([model], observed), settings, sampling), truth, Claim.EXACT)
 
 
 def _shifted(mu: Floats, rng: Generator) -> Floats:
@@ -120,8 +126,8 @@ def _model_choice(rng: Generator) -> Iterator[Observation]:
         for name, text in (("null", "0"), ("wide", "normal(0, 3)"))
     ]
     wide = rng.random() < 0.5
-    seen = {"x": rng.normal(wide * rng.normal(0, 3)) + rng.uniform(-0.1, 0.1)}
-    result = abc(Problem(models, seen), AbcSettings(tolerance=0.1, predictive=0), Sampling(seed_from(rng)))
+    observed = {"x": rng.normal(wide * rng.normal(0, 3)) + rng.uniform(-0.1, 0.1)}
+    result = abc(Problem(models, observed), AbcSettings(tolerance=0.1, predictive=0), Sampling(seed_from(rng)))
     stated = trusted(result).tables["summary"].filter(parameter="probability:wide")["estimate"].item()
     yield probability("probability", wide, stated, rng)
 
@@ -147,8 +153,8 @@ CASES = {
     "smc": Case(partial(_given_the_sites, "smc", 0), 100),
     "mcmc": Case(partial(_given_the_sites, "mcmc", 2), 50),
     "adjusted": Case(_adjusted, 100),
-    "own-smc": Case(partial(_own_model, "smc", 0.1), 60),
-    "own-mcmc": Case(partial(_own_model, "mcmc", 0.7), 40),
+    "own-smc": Case(partial(_user_model, "smc", 0.1), 60),
+    "own-mcmc": Case(partial(_user_model, "mcmc", 0.7), 40),
     "model-choice": Case(_model_choice, 100),
     "table": Case(_table, 200),
     "ml": Case(_maximum_likelihood, 60),

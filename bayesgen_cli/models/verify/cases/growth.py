@@ -1,4 +1,4 @@
-"""Children who differ in level, slope and tempo, with errors that are correlated between visits."""
+"""Calibration of `growth`, on children who differ in level, slope and tempo, with errors correlated between visits."""
 
 from collections.abc import Iterator
 from dataclasses import replace
@@ -30,8 +30,8 @@ from bayesgen_cli.models.verify.case import (
 )
 from bayesgen_kernels.arrays import Floats
 
-_PAPER = GrowthCohorts(children=600, cohorts=3, visits=10)
-_NO_EFFECT = replace(_PAPER, shift=0, interaction=0, at_birth=0)
+_COHORTS = GrowthCohorts(children=600, cohorts=3, visits=10)
+_NO_EFFECT = replace(_COHORTS, shift=0, interaction=0, at_birth=0)
 _AGES = (0.25, 0.75, 2, 5, 10)
 _BAND_EDGES = (0, 1.5, 5.5, 13)
 _SD_BETWEEN_COHORTS = 0.02
@@ -46,20 +46,25 @@ def _simulated(plan: GrowthCohorts, rng: Generator) -> tuple[Visits, dict[str, f
 
 def _shift(rng: Generator) -> Iterator[Observation]:
     """Check the shift model's estimates, and its effect at several ages."""
-    visits, truth = _simulated(_PAPER, rng)
+    visits, truth = _simulated(_COHORTS, rng)
     result = trusted(shift(visits))
     yield from (estimate(result, name, truth[name]) for name in result.tables["summary"]["parameter"])
     for age, beta, se in result.tables["age_effects"].filter(pl.col("age").is_in(_AGES))["age", "beta", "se"].rows():
-        fewer, more = typical_log_bmi(age * (1 + _PAPER.shift / 100) ** np.array([-0.5, 0.5]))
-        yield normal_interval("beta at an age", more - fewer + _PAPER.at_birth + _PAPER.interaction * age, beta, se)
+        with_fewer_copies, with_more_copies = typical_log_bmi(age * (1 + _COHORTS.shift / 100) ** np.array([-0.5, 0.5]))
+        yield normal_interval(
+            "beta at an age",
+            with_more_copies - with_fewer_copies + _COHORTS.at_birth + _COHORTS.interaction * age,
+            beta,
+            se,
+        )
 
 
 def _landmarks(rng: Generator) -> Iterator[Observation]:
     """Check the ages of the adiposity peak and rebound, and the allele's effects on them."""
-    visits, truth = _simulated(_PAPER, rng)
+    visits, truth = _simulated(_COHORTS, rng)
     result = trusted(mixed(visits))
-    known = result.tables["summary"].drop_nulls("estimate")["parameter"]
-    yield from (estimate(result, name, value) for name, value in truth.items() if name in known)
+    estimated = result.tables["summary"].drop_nulls("estimate")["parameter"]
+    yield from (estimate(result, name, value) for name, value in truth.items() if name in estimated)
 
 
 def _no_effect(rng: Generator) -> Iterator[Observation]:
@@ -72,8 +77,9 @@ def _no_effect(rng: Generator) -> Iterator[Observation]:
 
 def _cubic(rng: Generator) -> Iterator[Observation]:
     """Check the mixed model on its own cubic, with a rebound at 6 years that the allele does not move."""
-    visits = _simulated(replace(_PAPER, children=200, cohorts=1), rng)[0]
-    time, lines = visits.age - 6, rng.normal(0, [0.08, 0.012], (visits.starts.size, 2))[visits.child]
+    visits = _simulated(replace(_COHORTS, children=200, cohorts=1), rng)[0]
+    time = visits.age - 6
+    lines = rng.normal(0, [0.08, 0.012], (visits.starts.size, 2))[visits.child]
     truth = {"intercept": 2.75, "age": 0, "age^2": 0.005, "age^3": -0.0003, "genotype": 0.01, "genotype:age": 0}
     logs = 2.75 + 0.005 * time**2 - 0.0003 * time**3 + 0.01 * visits.genotype + lines[:, 0] + lines[:, 1] * time
     rows = visits.rows.with_columns(value=np.exp(rng.normal(logs, 0.03)), sex=pl.lit(ALL))
@@ -85,20 +91,22 @@ def _cubic(rng: Generator) -> Iterator[Observation]:
 
 def _windows(rng: Generator) -> Iterator[Observation]:
     """Check the default windows and the linear scale, on a curve with 17 at 0.64 years and 15 at 5.76."""
-    visits, step = _simulated(replace(_PAPER, children=200, cohorts=2, visits=14), rng)[0], 0.2
+    visits = _simulated(replace(_COHORTS, children=200, cohorts=2, visits=14), rng)[0]
+    allele_effect = 0.2
     curve = Polynomial([17, 0, -6, 4])(Polynomial([-0.5, 1 / 1.6]))
     lines = rng.normal(0, [1, 0.1], (visits.starts.size, 2))[visits.child]
-    values = curve(visits.age**0.5) + step * visits.genotype + lines[:, 0] + lines[:, 1] * visits.age
+    values = curve(visits.age**0.5) + allele_effect * visits.genotype + lines[:, 0] + lines[:, 1] * visits.age
     rows = visits.rows.with_columns(value=rng.normal(values, 0.4))
     result = trusted(mixed(replace(visits, rows=rows, logged=False)))
-    summary, level = result.tables["summary"], step * visits.genotype[visits.starts].mean()
-    for name, age, height in (("peak", 0.64, 17), ("rebound", 5.76, 15)):
-        truths = {"age": age, "bmi": height + level, "age_percent": 0, "bmi_difference": step}
-        yield from (estimate(result, f"{name}_{what}", truth) for what, truth in truths.items())
+    summary = result.tables["summary"]
+    level = allele_effect * visits.genotype[visits.starts].mean()
+    for name, age, bmi in (("peak", 0.64, 17), ("rebound", 5.76, 15)):
+        truths = {"age": age, "bmi": bmi + level, "age_percent": 0, "bmi_difference": allele_effect}
+        yield from (estimate(result, f"{name}_{quantity}", truth) for quantity, truth in truths.items())
     for window in ("infancy:", "childhood:"):
         centre = summary.filter(parameter=f"{window}centre")["estimate"].item()
         names = "intercept", "root_age", "root_age^2", "root_age^3"
-        truths = dict(zip(names, curve(Polynomial([centre**0.5, 1])).coef, strict=True)) | {"genotype": step}
+        truths = dict(zip(names, curve(Polynomial([centre**0.5, 1])).coef, strict=True)) | {"genotype": allele_effect}
         for name in summary.drop_nulls("sd").filter(pl.col("parameter").str.starts_with(window))["parameter"]:
             yield replace(estimate(result, name, truths.get(name.removeprefix(window), 0)), parameter="coefficient")
 
@@ -146,9 +154,9 @@ def _centiles(bootstraps: int, rng: Generator) -> Iterator[Observation]:
     rows = visits.rows.with_columns(value=_centile(visits.age, z), sex=pl.lit(ALL), genotype=pl.lit(None, pl.Float64))
     settings = LmsSettings((3, 10, 90, 97), _AGES, bootstraps=bootstraps)
     curves = trusted(lms(Visits("simulated", "bmi", rows), settings, seed_from(rng))).tables["curves"]
-    for name, share in {"M": 0.5, "p3": 0.03, "p10": 0.1, "p90": 0.9, "p97": 0.97}.items():
+    for name, probability in {"M": 0.5, "p3": 0.03, "p10": 0.1, "p90": 0.9, "p97": 0.97}.items():
         if f"{name}_se" in curves.columns:
-            truths = _centile(curves["age"].to_numpy(), NormalDist().inv_cdf(share))
+            truths = _centile(curves["age"].to_numpy(), NormalDist().inv_cdf(probability))
             yield from map(partial(normal_interval, name), truths, curves[name], curves[f"{name}_se"])
 
 

@@ -1,4 +1,7 @@
-"""Scans of sib pairs from drifted populations. The last chromosome has no polygenes, and is the one tested."""
+"""Calibration of `gwas`, mostly on sib pairs from populations that have drifted apart.
+
+The last chromosome has no polygenic effects, so its variants are null unless one is made causal.
+"""
 
 from collections.abc import Iterator
 from dataclasses import replace
@@ -22,17 +25,26 @@ from bayesgen_cli.models.simulate import simulate_genotypes
 from bayesgen_cli.models.verify.case import Case, Claim, Observation, estimate, interval, null_p, seed_from, trusted
 from bayesgen_kernels.arrays import DOSAGE_UNIT, Bools, Floats
 
-_SAMPLES, _VARIANTS, _CHROMOSOMES, _TESTED = 300, 1600, 4, 100
-_H2, _EFFECT, _PERMUTATIONS, _PREVALENCE = 0.4, 0.4, 99, 0.05
-_SIBS, _LINES = Structure(), Structure(inbred=True)
+_SAMPLES = 300
+_VARIANTS = 1600
+_CHROMOSOMES = 4
+_TESTED = 100
+"""This many variants, at the end of the last chromosome, are tested."""
+_H2 = 0.4
+_EFFECT = 0.4
+"""The per-allele effect of a causal variant."""
+_PERMUTATIONS = 99
+_PREVALENCE = 0.05
+_SIBS = Structure()
+_LINES = Structure(inbred=True)
 _UNRELATED = Structure(populations=1, family_size=1)
 
 
 @cache
 def _panel(structure: Structure, missing_rate: float = 0.0) -> tuple[Genotypes, Floats, str]:
     """Simulate genotypes. Return them, their centred counts, and the region of the last `_TESTED` variants."""
-    made = structured_genotypes(simulate_genotypes(_SAMPLES, _VARIANTS, _CHROMOSOMES), structure, missing_rate)
-    genotypes = replace(made, read_rows=made.read_rows(np.arange(_VARIANTS)).__getitem__)
+    simulated = structured_genotypes(simulate_genotypes(_SAMPLES, _VARIANTS, _CHROMOSOMES), structure, missing_rate)
+    genotypes = replace(simulated, read_rows=simulated.read_rows(np.arange(_VARIANTS)).__getitem__)
     counts, pos = genotypes.to_array(), genotypes.variants["pos"]
     return genotypes, np.nan_to_num(counts - np.nanmean(counts, axis=0)), f"{_CHROMOSOMES}:{pos[-_TESTED]}-{pos[-1]}"
 
@@ -99,7 +111,8 @@ def _skewed(rng: Generator) -> Iterator[Observation]:
 
 def _oversampled(rng: Generator) -> Iterator[Observation]:
     """Check h² on the liability scale where half of the sample are cases, but one in 20 of the population."""
-    effects, shape = rng.normal(size=_TESTED), (int(0.8 * _SAMPLES / _PREVALENCE), _TESTED)
+    effects = rng.normal(size=_TESTED)
+    shape = (int(0.8 * _SAMPLES / _PREVALENCE), _TESTED)
     calls = rng.binomial(2, 0.5, shape)
     genetic = (calls - 1) @ effects / np.sqrt(effects @ effects / 2)
     cases = ndtr(_H2**0.5 * genetic + rng.normal(0, (1 - _H2) ** 0.5, len(calls))) > 1 - _PREVALENCE
@@ -117,15 +130,19 @@ def _weighted(settings: Settings, rng: Generator) -> Iterator[Observation]:
 
     The mixed model is given the polygenes' kinship with its rows shuffled, so it must match them to the samples.
     """
-    mixed, weights, order = settings.method == "lmm", rng.integers(1, 9, _SAMPLES) / 4, rng.permutation(_SAMPLES)
+    mixed = settings.method == "lmm"
+    weights = rng.integers(1, 9, _SAMPLES) / 4
+    order = rng.permutation(_SAMPLES)
     genotypes, counts, region = _panel(_SIBS) if mixed else _panel(_UNRELATED, 0.02)
-    age, causal, others = rng.normal(size=_SAMPLES), _causal(counts, rng), counts[:, : -_VARIANTS // _CHROMOSOMES]
-    y = age + mixed * _H2**0.5 * _polygenes(others, rng) + rng.normal(0, np.sqrt((1 - _H2) / weights))
+    age = rng.normal(size=_SAMPLES)
+    causal = _causal(counts, rng)
+    untested_counts = counts[:, : -_VARIANTS // _CHROMOSOMES]
+    y = age + mixed * _H2**0.5 * _polygenes(untested_counts, rng) + rng.normal(0, np.sqrt((1 - _H2) / weights))
     traits = [
-        replace(own, weights=weights)
-        for own in (_trait(y, age), _trait(y + _EFFECT * counts[:, causal], age, "causal"))
+        replace(trait, weights=weights)
+        for trait in (_trait(y, age), _trait(y + _EFFECT * counts[:, causal], age, "causal"))
     ]
-    kinship = Kinship(others[order] @ others[order].T, np.argsort(order)) if mixed else None
+    kinship = Kinship(untested_counts[order] @ untested_counts[order].T, np.argsort(order)) if mixed else None
     result = trusted(gwas(genotypes, traits, settings, kinship=kinship, regions=[region]))
     claim = Claim.APPROXIMATE if mixed else Claim.EXACT
     yield from _null_tests(result.tables["assoc"].filter(trait="null"), claim)
@@ -149,7 +166,9 @@ def _genomic_control(rng: Generator) -> Iterator[Observation]:
 
 def _heritability(solver: str, binary: bool, rng: Generator) -> Iterator[Observation]:
     """Check the estimate of h² against its true value, for a trait to which every variant contributes."""
-    (genotypes, counts, region), age, h2 = _panel(_SIBS), rng.normal(size=_SAMPLES), rng.uniform(0.2, 0.8)
+    genotypes, counts, region = _panel(_SIBS)
+    age = rng.normal(size=_SAMPLES)
+    h2 = rng.uniform(0.2, 0.8)
     y = age + h2**0.5 * _polygenes(counts, rng) + rng.normal(0, (1 - h2) ** 0.5, _SAMPLES)
     settings = Settings(loco=False, solver=solver, seed=seed_from(rng))
     result = gwas(genotypes, _trait(y > 0.7 if binary else y, age), settings, regions=[region])
@@ -157,14 +176,15 @@ def _heritability(solver: str, binary: bool, rng: Generator) -> Iterator[Observa
     yield from _null_tests(result.tables["assoc"]) if solver == "exact" else ()
 
 
-def _binary_mixed(structure: Structure, share: float, rng: Generator) -> Iterator[Observation]:
-    """Scan a binary trait with a fraction `share` of cases in a structured sample, and observe the null tests."""
-    (genotypes, _, region), age = _panel(structure), rng.normal(size=_SAMPLES)
+def _binary_mixed(structure: Structure, case_fraction: float, rng: Generator) -> Iterator[Observation]:
+    """Scan a binary trait with this fraction of cases in a structured sample, and observe the null tests."""
+    genotypes, _, region = _panel(structure)
+    age = rng.normal(size=_SAMPLES)
     liability = 0.3 * age + _liability(structure, rng)
-    trait = _trait(liability > np.quantile(liability, 1 - share), age)
+    trait = _trait(liability > np.quantile(liability, 1 - case_fraction), age)
     tests = _null_tests(trusted(gwas(genotypes, trait, regions=[region])).tables["assoc"])
     # With few cases the score takes few values, so its p cannot be uniform, and errs on the safe side.
-    yield from tests if share > 0.1 else (replace(test, rank=None, claim=Claim.AT_LEAST) for test in tests)
+    yield from tests if case_fraction > 0.1 else (replace(test, rank=None, claim=Claim.AT_LEAST) for test in tests)
 
 
 def _binary_effect(structure: Structure, rng: Generator) -> Iterator[Observation]:
@@ -173,21 +193,27 @@ def _binary_effect(structure: Structure, rng: Generator) -> Iterator[Observation
     The effect is a log odds ratio given the polygenes. Inbred lines get the linear model, so theirs is a risk
     difference: each allele makes a case of 10% of the 70% who would otherwise be controls.
     """
-    (genotypes, counts, region), age = _panel(structure), rng.normal(size=_SAMPLES)
-    causal, liability = _causal(counts, rng), 0.3 * age + _liability(structure, rng)
+    genotypes, counts, region = _panel(structure)
+    age = rng.normal(size=_SAMPLES)
+    causal = _causal(counts, rng)
+    liability = 0.3 * age + _liability(structure, rng)
     if structure.inbred:
-        others = liability > np.quantile(liability, 0.7)
-        cases, truth = others | (rng.random(_SAMPLES) < 0.1 * (counts[:, causal] - counts[:, causal].min())), 0.1 * 0.7
+        cases_without_allele = liability > np.quantile(liability, 0.7)
+        cases = cases_without_allele | (rng.random(_SAMPLES) < 0.1 * (counts[:, causal] - counts[:, causal].min()))
+        truth = 0.1 * 0.7
     else:
-        cases, truth = rng.logistic(liability - liability.mean() - 1 + _EFFECT * counts[:, causal]) > 0, _EFFECT
+        cases = rng.logistic(liability - liability.mean() - 1 + _EFFECT * counts[:, causal]) > 0
+        truth = _EFFECT
     result = trusted(gwas(genotypes, _trait(cases, age), regions=[region]))
     yield _beta(result, genotypes.variants["variant"][causal], truth, Claim.APPROXIMATE)
 
 
 def _logistic(firth: str, rng: Generator) -> Iterator[Observation]:
     """Scan binary traits with and without a causal variant by logistic regression, and observe tests and effect."""
-    (genotypes, counts, region), age = _panel(_UNRELATED, 0.02), rng.normal(size=_SAMPLES)
-    causal, liability = _causal(counts, rng), 0.5 * age - 0.5 + rng.logistic(size=_SAMPLES)
+    genotypes, counts, region = _panel(_UNRELATED, 0.02)
+    age = rng.normal(size=_SAMPLES)
+    causal = _causal(counts, rng)
+    liability = 0.5 * age - 0.5 + rng.logistic(size=_SAMPLES)
     traits = [_trait(liability > 0, age), _trait(liability + _EFFECT * counts[:, causal] > 0, age, "causal")]
     result = trusted(gwas(genotypes, traits, Settings("logistic", firth=firth), regions=[region]))
     yield from _null_tests(result.tables["assoc"].filter(trait="null"))
@@ -199,7 +225,8 @@ def _ranked(settings: Settings, rng: Generator) -> Iterator[Observation]:
 
     The true `beta` is the slope of the expected ranks, or of the normal variable behind the trait.
     """
-    (genotypes, counts, region), age = _panel(_UNRELATED, 0.02), rng.normal(size=_SAMPLES)
+    genotypes, counts, region = _panel(_UNRELATED, 0.02)
+    age = rng.normal(size=_SAMPLES)
     noise, causal = rng.normal(size=_SAMPLES), _causal(counts, rng)
     mean = 0.3 * age + _EFFECT * counts[:, causal]
     traits = [_trait(np.exp(0.3 * age + noise), age), _trait(np.exp(mean + noise), age, "causal")]
@@ -214,18 +241,20 @@ def _ranked(settings: Settings, rng: Generator) -> Iterator[Observation]:
 def _permuted(binary: bool, rng: Generator) -> Iterator[Observation]:
     """Scan a null trait in sibs with permutations, and observe the smallest genome-wide p-value."""
     (genotypes, _, region), age = _panel(_SIBS), rng.normal(size=_SAMPLES)
-    y, settings = 0.3 * age + _liability(_SIBS, rng), Settings(permutations=_PERMUTATIONS, seed=seed_from(rng))
+    y = 0.3 * age + _liability(_SIBS, rng)
+    settings = Settings(permutations=_PERMUTATIONS, seed=seed_from(rng))
     trait = _trait(y > np.quantile(y, 0.7) if binary else y, age)
-    least = trusted(gwas(genotypes, trait, settings, regions=[region])).tables["assoc"]["p_genome"].to_numpy().min()
+    min_p = trusted(gwas(genotypes, trait, settings, regions=[region])).tables["assoc"]["p_genome"].to_numpy().min()
     # A permutation p-value is discrete, and is uniform only once it is spread over its step.
-    uniform_p = least - rng.random() / (_PERMUTATIONS + 1)
-    yield Observation("p_genome", rank=uniform_p, covered=bool(least > 0.05), claim=Claim.APPROXIMATE)
+    uniform_p = min_p - rng.random() / (_PERMUTATIONS + 1)
+    yield Observation("p_genome", rank=uniform_p, covered=bool(min_p > 0.05), claim=Claim.APPROXIMATE)
 
 
 def _haplotypes(rng: Generator) -> Iterator[Observation]:
     """Scan a null trait in inbred lines by haplotype, and observe the tests of haplotypes and of fragments."""
     (genotypes, _, region), age = _panel(_LINES), rng.normal(size=_SAMPLES)
-    trait, fragments = _trait(age + _liability(_LINES, rng), age), windows(genotypes.variants, 4)
+    trait = _trait(age + _liability(_LINES, rng), age)
+    fragments = windows(genotypes.variants, 4)
     result = trusted(gwas(genotypes, trait, regions=[region], fragments=fragments))
     yield from _null_tests(result.tables["assoc"])
     yield from _null_tests(result.tables["fragments"], name="fragment p")

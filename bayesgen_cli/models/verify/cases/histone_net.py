@@ -1,4 +1,8 @@
-"""`histone-net`. The centred form's prior depends on the marks' frequencies, so only the uncentred one is exact."""
+"""Calibration of `histone-net`.
+
+The centred form's prior depends on the marks' frequencies, so only the uncentred form is checked as exact. A *term* is
+a pair or triple of marks with a coefficient.
+"""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
@@ -19,10 +23,10 @@ from bayesgen_cli.models.verify.case import (
     Case,
     Claim,
     Observation,
-    among_draws,
     interval,
     posterior,
     probability,
+    rank_among_draws,
     seed_from,
     trusted,
 )
@@ -30,24 +34,26 @@ from bayesgen_kernels.arrays import Bools, Floats, Ints
 
 _NAMES = tuple("abcdefghijklmnop")
 _KNOWN = (("a", "b"), ("a", "c"), ("a", "d"))
-"""The first three pairs."""
+"""The pairs that are given as known edges, which are the first three."""
 
 
 @dataclass(frozen=True)
 class _Network:
-    """A true field."""
+    """The true parameters of a Markov random field."""
 
     intercepts: Floats
     terms: dict[tuple[int, ...], float]
-    """By marks, with 0 for a term that is absent."""
+    """Each term's coefficient, by its marks, with 0 for a term that is absent."""
 
     def states(self, sites: int, rng: Generator, centres: Floats | float = 0.0) -> Ints:
         """Draw marks by sites exactly, by listing all joint states."""
-        every = np.arange(1 << self.intercepts.size) >> np.arange(self.intercepts.size)[:, None] & 1
-        centred = (every.T - centres).T
-        logs = self.intercepts @ centred + sum(b * centred[list(marks)].prod(0) for marks, b in self.terms.items() if b)
-        weights = np.exp(logs - logs.max())
-        return every[:, rng.choice(weights.size, sites, p=weights / weights.sum())]
+        all_states = np.arange(1 << self.intercepts.size) >> np.arange(self.intercepts.size)[:, None] & 1
+        centred = (all_states.T - centres).T
+        log_weights = self.intercepts @ centred + sum(
+            b * centred[list(marks)].prod(0) for marks, b in self.terms.items() if b
+        )
+        weights = np.exp(log_weights - log_weights.max())
+        return all_states[:, rng.choice(weights.size, sites, p=weights / weights.sum())]
 
 
 def _graph(m: int, prior: str, rng: Generator) -> Bools:
@@ -77,22 +83,22 @@ def _network(m: int, rng: Generator, prior: str = "uniform", triples: bool = Fal
 
 def _terms(result: Result, truth: _Network, claim: Claim, rng: Generator) -> Iterator[Observation]:
     """Observe the edges and triples. A coefficient may be exactly 0, so its interval covers at least 95%."""
-    draws = {name.partition(":")[2]: own for name, own in result.draws.items() if name.startswith("beta[")}
+    draws = {name.partition(":")[2]: values for name, values in result.draws.items() if name.startswith("beta[")}
     for table, kind in (("edges", "edge"), ("triples", "triple")):
         for row in result.tables.get(table, pl.DataFrame()).iter_rows(named=True):
             names = [name for column, name in row.items() if column.startswith("mark")]
             beta = truth.terms[tuple(map(_NAMES.index, names))]
             yield probability(kind, beta != 0, row["probability"], rng, claim)
-            yield Observation("beta", among_draws(beta, draws[" ~ ".join(names)], rng), None, claim)
+            yield Observation("beta", rank_among_draws(beta, draws[" ~ ".join(names)], rng), None, claim)
             if kind == "edge":
                 yield interval("beta_interval", beta, row["lower"], row["upper"], Claim.AT_LEAST)
 
 
-def _whole(result: Result, truth: _Network, rng: Generator) -> Iterator[Observation]:
+def _all_parameters(result: Result, truth: _Network, rng: Generator) -> Iterator[Observation]:
     """Observe the terms, the number of edges and the intercepts, for data drawn from the exact prior."""
     yield from _terms(result, truth, Claim.EXACT, rng)
     edges = sum(beta != 0 for marks, beta in truth.terms.items() if len(marks) == 2)
-    yield Observation("n_edges", among_draws(edges, result.draws["n_edges"], rng), None, Claim.EXACT)
+    yield Observation("n_edges", rank_among_draws(edges, result.draws["n_edges"], rng), None, Claim.EXACT)
     yield from _by_mark(result, "intercept", truth.intercepts, rng)
 
 
@@ -106,13 +112,17 @@ def _by_mark(result: Result, kind: str, truths: Floats, rng: Generator) -> Itera
 def _calls(prior: str, triples: bool, missing_rate: float, rng: Generator) -> Iterator[Observation]:
     """Check a fit to presence calls, of which the fraction `missing_rate` is missing."""
     while True:
-        values = (truth := _network(5, rng, prior, triples)).states(300, rng)
+        truth = _network(5, rng, prior, triples)
+        values = truth.states(300, rng)
         values[rng.random(values.shape) < missing_rate] = MISSING
         if ((values == 0).any(axis=1) & (values == 1).any(axis=1)).all():
             break
     settings = NetworkSettings("uncentred", triples=triples, graph_prior=prior.replace("known", "uniform"), blocks=2)
-    marks, sampling = Marks("calls", _NAMES[:5], values, binary=True), Sampling(seed_from(rng), 1, 330, 30)
-    return _whole(histone_net(marks, settings, sampling, known_edges=_KNOWN if prior == "known" else ()), truth, rng)
+    marks = Marks("calls", _NAMES[:5], values, binary=True)
+    sampling = Sampling(seed_from(rng), 1, 330, 30)
+    return _all_parameters(
+        histone_net(marks, settings, sampling, known_edges=_KNOWN if prior == "known" else ()), truth, rng
+    )
 
 
 def prior_emissions(rng: Generator, count: int) -> Floats:
@@ -133,7 +143,8 @@ def _counts(rng: Generator) -> Iterator[Observation]:
     """Check a fit to read counts."""
     while True:
         truth, emissions = _network(3, rng), prior_emissions(rng, 3)
-        counts = np.sort(values := _reads(truth.states(200, rng), emissions, rng))
+        values = _reads(truth.states(200, rng), emissions, rng)
+        counts = np.sort(values)
         # Data that are refused, or that lose a pile-up, are left out.
         if ((counts[:, -1] > 1) & (counts[:, -1] <= 20 * counts[:, -3].clip(5))).all():
             break
@@ -141,12 +152,12 @@ def _counts(rng: Generator) -> Iterator[Observation]:
     result = histone_net(
         Marks("counts", _NAMES[:3], values), NetworkSettings("uncentred"), Sampling(seed_from(rng), 2, 1200, 400)
     )
-    yield from _whole(result, truth, rng)
+    yield from _all_parameters(result, truth, rng)
     for kind, truths in zip(EMISSION, np.exp(emissions).T, strict=True):
         yield from _by_mark(result, kind, truths, rng)
 
 
-def _usual(m: int, sites: int, binary: bool, rng: Generator) -> tuple[Marks, _Network]:
+def _typical_marks(m: int, sites: int, binary: bool, rng: Generator) -> tuple[Marks, _Network]:
     """Simulate edges from their prior, among marks that are present at about a quarter of the sites."""
     centres = rng.uniform(0.15, 0.4, m)
     truth = _Network(np.log(centres / (1 - centres)), _network(m, rng).terms)
@@ -157,7 +168,7 @@ def _usual(m: int, sites: int, binary: bool, rng: Generator) -> tuple[Marks, _Ne
 
 def _monte_carlo(m: int, binary: bool, rng: Generator) -> Iterator[Observation]:
     """Check the Monte Carlo constant."""
-    marks, truth = _usual(m, 1000, binary, rng)
+    marks, truth = _typical_marks(m, 1000, binary, rng)
     result = histone_net(marks, NetworkSettings(constant="monte-carlo"), Sampling(seed_from(rng), 1, 330, 30))
     return _terms(trusted(result) if binary else result, truth, Claim.APPROXIMATE, rng)
 
@@ -166,13 +177,15 @@ def _tiled(binary: bool, rng: Generator) -> Iterator[Observation]:
     """Check autocorrelated sites. Each mark is redrawn given the others only now and then, so it forms domains."""
     m, sites = 4, 20_000
     centres = rng.uniform(0.15, 0.4, m)
-    truth, pairs = _Network(np.log(centres / (1 - centres)), _network(m, rng).terms), np.zeros((m, m))
+    truth = _Network(np.log(centres / (1 - centres)), _network(m, rng).terms)
+    pairs = np.zeros((m, m))
     pairs[np.triu_indices(m, 1)] = list(truth.terms.values())
-    state, values = truth.states(1, rng, centres)[:, 0], np.empty((m, sites), np.int64)
-    places, redrawn = np.nonzero(rng.random((sites, m)) < rng.uniform(0.03, 0.3, m))
+    state = truth.states(1, rng, centres)[:, 0]
+    values = np.empty((m, sites), np.int64)
+    change_sites, redrawn = np.nonzero(rng.random((sites, m)) < rng.uniform(0.03, 0.3, m))
     values[:] = state[:, None]
     for start, stop, mark, noise in zip(
-        places, [*places[1:], sites], redrawn, rng.logistic(size=places.size), strict=True
+        change_sites, [*change_sites[1:], sites], redrawn, rng.logistic(size=change_sites.size), strict=True
     ):
         state[mark] = truth.intercepts[mark] + (pairs[mark] + pairs[:, mark]) @ (state - centres) > noise
         values[:, start:stop] = state[:, None]
@@ -183,7 +196,7 @@ def _tiled(binary: bool, rng: Generator) -> Iterator[Observation]:
 
 def _versus(rng: Generator) -> Iterator[Observation]:
     """Check the differences between two conditions, and the posterior predictive test."""
-    (marks, truth), (versus, other) = (_usual(4, 1000, True, rng) for _ in range(2))
+    (marks, truth), (versus, other) = (_typical_marks(4, 1000, True, rng) for _ in range(2))
     result = trusted(histone_net(marks, sampling=Sampling(seed_from(rng), 1, 330, 30), versus=versus))
     yield from _terms(result, truth, Claim.APPROXIMATE, rng)
     for row in result.tables["differences"].iter_rows(named=True):

@@ -24,7 +24,11 @@ from bayesgen_cli.models.verify.case import (
     trusted,
 )
 
-_VARIANTS, _MEAN, _TAU, _SLOPE = 100, 0.03, 0.02, 0.001
+_VARIANTS = 100
+# The mean effect, its SD between studies, and its change for each year of a study's mean age.
+_MEAN = 0.03
+_TAU = 0.02
+_SLOPE = 0.001
 
 
 def _pooled(
@@ -44,7 +48,8 @@ def _pooled(
     settings = MetaSettings(method, genomic_control=inflation > 1)
     cohorts = SimulatedStudies(n_studies, _VARIANTS * (20 if settings.genomic_control else 1))
     *tables, truth, moderators = simulate_studies(cohorts, seed=seed_from(rng)).tables.values()
-    truth, ages = truth.select("variant", first="effect_allele", truth=pl.col("beta") + mean), moderators["age"] - 50
+    truth = truth.select("variant", first="effect_allele", truth=pl.col("beta") + mean)
+    ages = moderators["age"] - 50
     sign, studies = 2 * (pl.col("effect_allele") == pl.col("first")) - 1, []
     for number, (table, age) in enumerate(zip(tables, ages, strict=True)):
         added = pl.Series(rng.normal(mean + (slope or 0) * age, tau, table.height))
@@ -53,8 +58,8 @@ def _pooled(
         table = table.with_columns(z=pl.col("beta") / pl.col("se"), info=None).select(SUMSTATS_SCHEMA.names())
         studies.append(SumStats(table.cast(SUMSTATS_SCHEMA), name=f"study{number}"))
     design = None if slope is None else Design(np.vander(ages, 2, True), ("intercept", "age"), ("intercept", "age"))
-    found = trusted(meta_analyse(studies, settings, design)).tables["meta"]
-    return found.join(truth, "variant", maintain_order="left").with_columns(sign=sign)
+    pooled = trusted(meta_analyse(studies, settings, design)).tables["meta"]
+    return pooled.join(truth, "variant", maintain_order="left").with_columns(sign=sign)
 
 
 def _intervals(table: pl.DataFrame, term: str, truth: pl.Expr, claim: Claim) -> Iterator[Observation]:

@@ -22,11 +22,16 @@ from bayesgen_cli.models.verify.cases.polygenic.cohort import (
     short_chain,
     trait_of_unit_variance,
 )
-from bayesgen_cli.models.verify.cases.polygenic.priors import TWINS
+from bayesgen_cli.models.verify.cases.polygenic.priors import PRIOR_SIMULATORS
 from bayesgen_kernels.arrays import Floats
 
-_STUDY, _PANEL, _VARIANTS, _CHROMOSOMES = 10_000, 1000, 600, 6
-_H2, _CAUSAL = 0.03, 20
+# The numbers of samples in the study and in its external LD panel.
+_STUDY = 10_000
+_PANEL = 1000
+_VARIANTS = 600
+_CHROMOSOMES = 6
+_H2 = 0.03
+_CAUSAL = 20
 
 
 def _scan(panel: LDPanel, centred: Floats, frequency: Floats, y: Floats) -> SumStats:
@@ -39,10 +44,10 @@ def _scan(panel: LDPanel, centred: Floats, frequency: Floats, y: Floats) -> SumS
 
 
 @functools.cache
-def _own_ld() -> LDPanel:
+def _in_sample_ld() -> LDPanel:
     """Compute the cohort's in-sample LD as one block."""
-    whole = pl.DataFrame({"chrom": ["1"], "start": [0], "stop": [1 << 40]})
-    return ld_from_genotypes(cohort().genotypes.take_samples(np.arange(SAMPLES)), blocks=whole)
+    one_block = pl.DataFrame({"chrom": ["1"], "start": [0], "stop": [1 << 40]})
+    return ld_from_genotypes(cohort().genotypes.take_samples(np.arange(SAMPLES)), blocks=one_block)
 
 
 def _in_sample(name: str, rng: Generator) -> Iterator[Observation]:
@@ -50,8 +55,8 @@ def _in_sample(name: str, rng: Generator) -> Iterator[Observation]:
     markers = cohort().markers
     drawn, residual_variance, y = trait_of_unit_variance(name, np.ones((SAMPLES, 1)), rng)
     result = polygenic_from_sumstats(
-        _scan(_own_ld(), markers.centred, markers.frequency, y),
-        _own_ld(),
+        _scan(_in_sample_ld(), markers.centred, markers.frequency, y),
+        _in_sample_ld(),
         name.removesuffix("-probit"),
         ld=LdSettings(in_sample=True),
         sampling=short_chain(rng, name),
@@ -78,5 +83,5 @@ def _outside_panel(rng: Generator) -> Iterator[Observation]:
     yield estimate(trusted(result), "h2", _H2)
 
 
-CASES = {name: Case(functools.partial(_in_sample, name), 100) for name in TWINS}
+CASES = {name: Case(functools.partial(_in_sample, name), 100) for name in PRIOR_SIMULATORS}
 CASES["outside-panel"] = Case(_outside_panel, 100)

@@ -1,4 +1,7 @@
-"""`profile`. Its prior is centred and scaled by the data, so only data of one level and spread are kept."""
+"""Calibration of `profile`.
+
+Its prior is centred and scaled by the data, so only simulations whose outcome has one fixed mean and SD are kept.
+"""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -19,21 +22,27 @@ from bayesgen_cli.models.verify.case import (
     Case,
     Claim,
     Observation,
-    among_draws,
     interval,
     posterior,
     probability,
+    rank_among_draws,
     seed_from,
 )
 from bayesgen_kernels.arrays import Floats, Ints
 
-_SUBJECTS, _CANDIDATES, _MEAN_COUNT = 30, 1000, 3
+_SUBJECTS = 30
+_CANDIDATES = 1000
+"""This many data sets are drawn at once, of which few are kept."""
+_MEAN_COUNT = 3
 _AGE = (np.arange(_SUBJECTS) - (_SUBJECTS - 1) / 2) / np.arange(_SUBJECTS).std()
 _EXPECTED = {"binary": expit, "quantitative": np.asarray, "count": lambda eta: _MEAN_COUNT * np.exp(eta.clip(max=20))}
+"""For each kind of outcome, the function that turns a linear predictor into an expected value."""
 
 
 @dataclass(frozen=True)
 class _Truth:
+    """One draw from the prior: each subject's cluster, the clusters' effects, the outcome and the other parameters."""
+
     labels: Ints
     theta: Floats
     outcome: Floats
@@ -44,15 +53,16 @@ def _truths(kind: str, rng: Generator) -> Iterator[_Truth]:
     """Yield truths from the prior without end, keeping those whose outcome has the level and spread that it assumes."""
     size, rows = (_CANDIDATES, _SUBJECTS), np.arange(_CANDIDATES)
     while True:
-        alpha, labels = rng.standard_gamma(2, _CANDIDATES), np.zeros(size, np.int64)
+        alpha = rng.standard_gamma(2, _CANDIDATES)
+        labels = np.zeros(size, np.int64)
         for i in range(1, _SUBJECTS):
-            # A cluster is known by its first subject.
+            # This is the Chinese restaurant process, with each cluster labelled by its first subject.
             joins = rng.random(_CANDIDATES) * (i + alpha) < i
             labels[:, i] = np.where(joins, labels[rows, rng.integers(i, size=_CANDIDATES)], i)
         theta, beta = 2.5 * rng.standard_t(7, size), 2.5 * rng.standard_t(7, _CANDIDATES)
-        own = np.take_along_axis(theta, labels, axis=1)
-        named = {"alpha": alpha, "beta:age": beta, "mean_effect": own.mean(axis=1)}
-        mean = _EXPECTED[kind](own + beta[:, None] * _AGE)
+        subject_effects = np.take_along_axis(theta, labels, axis=1)
+        named = {"alpha": alpha, "beta:age": beta, "mean_effect": subject_effects.mean(axis=1)}
+        mean = _EXPECTED[kind](subject_effects + beta[:, None] * _AGE)
         if kind == "binary":
             y = (rng.random(size) < mean) * 1.0
             kept = y.mean(axis=1) == 0.5
@@ -79,14 +89,15 @@ def _profiles(answers: Ints, levels: int, age: Floats) -> Profiles:
 
 def _answers(probabilities: Floats, labels: Ints, rng: Generator) -> Ints:
     """Draw each subject's levels. `probabilities` is covariates by clusters by levels."""
-    running = probabilities[:, labels].cumsum(axis=2)[:, :, :-1]
-    return (running < rng.random((*running.shape[:2], 1))).sum(axis=2)
+    cumulative = probabilities[:, labels].cumsum(axis=2)[:, :, :-1]
+    return (cumulative < rng.random((*cumulative.shape[:2], 1))).sum(axis=2)
 
 
 def _fit(kind: str, truth: _Truth, profiles: Profiles, rng: Generator, new: Profiles | None = None) -> Result:
     """Fit a profile regression with one short chain, with variable selection unless there are profiles to predict."""
     settings = ProfileSettings(select_variables=new is None, similarity=True)
-    response, sampling = Response("y", kind, truth.outcome), Sampling(seed_from(rng), 1, 430, 30)
+    response = Response("y", kind, truth.outcome)
+    sampling = Sampling(seed_from(rng), 1, 430, 30)
     return profile_regression(profiles, response, settings, sampling, predict=new)
 
 
@@ -100,18 +111,20 @@ def _observe(result: Result, kind: str, truth: _Truth, probabilities: Floats, rn
     """Observe the parameters, the partition, and the largest cluster's risk and profile."""
     yield from (posterior(result, name, value, rng) for name, value in truth.parameters.items())
     count = np.unique(truth.labels).size
-    yield Observation("n_clusters", among_draws(count, result.draws["n_clusters"], rng), None, Claim.EXACT)
+    yield Observation("n_clusters", rank_among_draws(count, result.draws["n_clusters"], rng), None, Claim.EXACT)
     yield probability("similarity", truth.labels[1] == 0, result.tables["pair_similarity"]["similarity"][0], rng)
     largest = truth.labels[result.tables["members"]["cluster"].to_numpy() == 1]
-    risk, share = _EXPECTED[kind](truth.theta[largest]).mean(), probabilities[0, largest, 0].mean()
+    risk = _EXPECTED[kind](truth.theta[largest]).mean()
+    level_probability = probabilities[0, largest, 0].mean()
     yield _in_first_row(result, "clusters", risk)
     if "selection" not in result.tables:
-        yield _in_first_row(result, "profiles", share)
+        yield _in_first_row(result, "profiles", level_probability)
 
 
 def _outcome(kind: str, rng: Generator) -> Iterator[Observation]:
     """Check a fit and a prediction, for one kind of outcome."""
-    truth, probabilities = next(_truths(kind, rng)), rng.dirichlet(np.ones(3), (10, _SUBJECTS))
+    truth = next(_truths(kind, rng))
+    probabilities = rng.dirichlet(np.ones(3), (10, _SUBJECTS))
     answers = _answers(probabilities, truth.labels, rng)
     answers[rng.random(answers.shape) < 0.05] = -1
     new = _profiles(np.zeros((len(probabilities), 1), np.int64), 3, np.ones(1))
@@ -127,14 +140,15 @@ def _selection(rng: Generator) -> Iterator[Observation]:
     for truth in _truths("binary", rng):
         relevance = rng.choice(GRID, 3, p=PRIOR)
         first = np.where(rng.random((3, _SUBJECTS)) < relevance[:, None], rng.random((3, _SUBJECTS)), 0.5)
-        answers = _answers(probabilities := np.dstack([first, 1 - first]), truth.labels, rng)
+        probabilities = np.dstack([first, 1 - first])
+        answers = _answers(probabilities, truth.labels, rng)
         if (answers.mean(axis=1) == 0.5).all():
             break
     result = _fit("binary", truth, _profiles(answers, 2, _AGE), rng)
     yield from _observe(result, "binary", truth, probabilities, rng)
-    for own, row in zip(relevance, result.tables["selection"].iter_rows(named=True), strict=True):
-        yield probability("pip", own > 0, row["pip"], rng)
-        yield interval("relevance", own, row["lower"], row["upper"], Claim.AT_LEAST)
+    for true_relevance, row in zip(relevance, result.tables["selection"].iter_rows(named=True), strict=True):
+        yield probability("pip", true_relevance > 0, row["pip"], rng)
+        yield interval("relevance", true_relevance, row["lower"], row["upper"], Claim.AT_LEAST)
 
 
 CASES = {kind: Case(partial(_outcome, kind), 100) for kind in _EXPECTED} | {"selection": Case(_selection, 60)}

@@ -13,7 +13,9 @@ from bayesgen_cli.models.ewas.settings import EwasSettings
 from bayesgen_cli.models.simulate.methylation import Mixtures, as_inputs, simulate_methylation
 from bayesgen_cli.models.verify.case import Case, Claim, Observation, normal_interval, null_p, seed_from
 
-_STUDY, _OBSERVED = Mixtures(samples=80, probes=2000, effect=0.2), 20
+_STUDY = Mixtures(samples=80, probes=2000, effect=0.2)
+_OBSERVED = 20
+"""This many probes of each kind are compared with the truth in a replicate."""
 
 
 def _observe(assoc: pl.DataFrame, truth: pl.DataFrame) -> Iterator[Observation]:
@@ -50,8 +52,8 @@ def _clustered(within: bool, rng: Generator) -> Iterator[Observation]:
     """Check two samples of each person, with a shared shift. The trait differs `within` the pair, or does not."""
     tables = simulate_methylation(_STUDY, seed_from(rng)).tables
     data, trait, _ = as_inputs(tables)
-    place = trait.values.argsort(kind="stable").argsort()
-    person = place % (data.n_samples // 2) if within else place // 2
+    rank = trait.values.argsort(kind="stable").argsort()
+    person = rank % (data.n_samples // 2) if within else rank // 2
     values = data.to_array()
     values += rng.normal(0, 0.03, (data.n_probes, data.n_samples // 2))[:, person]
     data = methylation_of(values, data.probes["probe"].to_list(), data.iids.to_list())

@@ -28,15 +28,18 @@ from bayesgen_kernels.arrays import Floats, Ints
 
 _TREE = Tree(("a", "b", "ab", "c", "root"), np.array([2, 2, 4, 4, -1]), np.array([0.03, 0.02, 0.02, 0.05, np.nan]))
 _A, _C, _G, _T = range(4)
-_SITES, _FEWEST_VARYING, _MOST_VARYING = 300, 15, 75
+_SITES = 300
+# An alignment from the prior is kept only if its number of varying sites is in this range.
+_MIN_VARYING = 15
+_MAX_VARYING = 75
 
 
 def _fit_by_em(design: AlignmentDesign, cpg: str, rng: Generator) -> tuple[Result, dict[str, float]]:
     """Simulate an alignment on the test tree and fit it by EM. Return the result and the true parameters."""
-    made = simulate_alignment(_TREE, design, seed_from(rng))
+    simulated = simulate_alignment(_TREE, design, seed_from(rng))
     settings = SubstitutionSettings(cpg=cpg, tolerance=0.5, ancestors="none")
-    result = trusted(subst_em(made.alignment, _TREE, settings, Sampling(seed_from(rng))))
-    return result, dict(made.result.tables["truth"].iter_rows())
+    result = trusted(subst_em(simulated.alignment, _TREE, settings, Sampling(seed_from(rng))))
+    return result, dict(simulated.result.tables["truth"].iter_rows())
 
 
 def _intervals(result: Result, truth: dict[str, float], *names: str) -> Iterator[Observation]:
@@ -82,31 +85,35 @@ def _evolved(bases: Ints, time: float, ratios: Floats, rng: Generator) -> tuple[
     """Evolve bases by Gillespie's method. Also give the branch's length, as expected substitutions per site."""
     bases, length = bases.copy(), 0.0
     while True:
-        running = _rates(bases, *ratios).cumsum()
-        wait = rng.exponential(1 / running[-1])
-        length += min(wait, time) * running[-1] / bases.size
-        if (time := time - wait) < 0:
+        cumulative_rates = _rates(bases, *ratios).cumsum()
+        wait = rng.exponential(1 / cumulative_rates[-1])
+        length += min(wait, time) * cumulative_rates[-1] / bases.size
+        time = time - wait
+        if time < 0:
             return bases, length
-        site, bases[site] = divmod(int(running.searchsorted(rng.random() * running[-1])), 4)
+        site, bases[site] = divmod(int(cumulative_rates.searchsorted(rng.random() * cumulative_rates[-1])), 4)
 
 
 def _from_prior(rng: Generator) -> tuple[Ints, Floats, float]:
     """Draw every node's bases, the ratios and the tree length, until the data are neither too alike nor saturated."""
     while True:
-        ratios, (a, b, top) = rng.gamma(0.1, 100, 2), rng.gamma(0.1, 10) * rng.dirichlet(np.ones(3))
+        ratios = rng.gamma(0.1, 100, 2)
+        a, b, root_branches = rng.gamma(0.1, 10) * rng.dirichlet(np.ones(3))
         # Outside these bounds, the data would never be kept.
-        if not 1e-4 < a + b + top < 1.5:
+        if not 1e-4 < a + b + root_branches < 1.5:
             continue
-        chain, nodes, length = rng.dirichlet(np.full(4, 0.5), 4).cumsum(axis=1), np.empty((5, _SITES), np.int64), 0.0
+        chain = rng.dirichlet(np.full(4, 0.5), 4).cumsum(axis=1)
+        nodes = np.empty((5, _SITES), np.int64)
+        length = 0.0
         nodes[-1, 0] = rng.integers(4)
         for site, u in enumerate(rng.random(_SITES - 1), 1):
             nodes[-1, site] = chain[nodes[-1, site - 1], :3].searchsorted(u)
-        for node, time in ((3, top * 5 / 7), (2, top * 2 / 7), (1, b), (0, a)):
-            nodes[node], own = _evolved(nodes[_TREE.parents[node]], time, ratios, rng)
-            length += own
+        for node, time in ((3, root_branches * 5 / 7), (2, root_branches * 2 / 7), (1, b), (0, a)):
+            nodes[node], branch_length = _evolved(nodes[_TREE.parents[node]], time, ratios, rng)
+            length += branch_length
         tips = nodes[_TREE.is_tip]
         in_contexts = all(_rates(tips[-1], *doubled).max() > 0.25 for doubled in ((2, 1), (1, 2)))
-        if in_contexts and _FEWEST_VARYING <= (tips != tips[0]).any(axis=0).sum() <= _MOST_VARYING:
+        if in_contexts and _MIN_VARYING <= (tips != tips[0]).any(axis=0).sum() <= _MAX_VARYING:
             return nodes, ratios, length
 
 

@@ -14,7 +14,9 @@ from bayesgen_cli.models.finemap.study import FinemapStudy, study_of_genotypes
 from bayesgen_cli.models.simulate import simulate_genotypes
 from bayesgen_kernels.arrays import Floats
 
-STUDY_SIZE, PANEL = 1000, 500
+# The numbers of samples in the study and in the external LD panel.
+STUDY_SIZE = 1000
+PANEL = 500
 COVARIATE_EFFECTS = np.array([-0.5, 0.5])
 
 
@@ -34,9 +36,9 @@ def sumstats(z: np.ndarray, se: np.ndarray, n: float) -> SumStats:
 def regress(counts: np.ndarray, y: np.ndarray) -> SumStats:
     """Test each column of `counts` by simple linear regression."""
     x, y, n = counts - counts.mean(axis=0), y - y.mean(), y.size
-    spread = np.square(x).sum(axis=0)
-    beta = y @ x / spread
-    se = np.sqrt((y @ y / spread - beta**2) / (n - 2))
+    xx = np.square(x).sum(axis=0)
+    beta = y @ x / xx
+    se = np.sqrt((y @ y / xx - beta**2) / (n - 2))
     return sumstats(beta / se, se, n)
 
 
@@ -69,10 +71,10 @@ class SimulatedLocus:
     def large_study(self, effects: Floats, n: float, rng: np.random.Generator) -> SumStats:
         """Simulate the results of `n` samples with exactly this LD, for a trait of variance 1."""
         se = self.standard_errors(n)
-        unit = self.centred / np.linalg.norm(self.centred, axis=0)
-        z = (unit @ (effects / se) + rng.standard_normal(STUDY_SIZE)) @ unit
-        shrink = np.sqrt(1 - z**2 / n)
-        return sumstats(z / shrink, se * shrink, n)
+        normalised = self.centred / np.linalg.norm(self.centred, axis=0)
+        z = (normalised @ (effects / se) + rng.standard_normal(STUDY_SIZE)) @ normalised
+        residual_sd = np.sqrt(1 - z**2 / n)
+        return sumstats(z / residual_sd, se * residual_sd, n)
 
     def cohort(self, effects: Floats, binary: bool, rng: np.random.Generator) -> tuple[FinemapStudy, Floats]:
         """Simulate a trait with a covariate that is correlated with the locus. Return the study and the trait."""

@@ -13,14 +13,29 @@ from bayesgen_cli.models.finemap.api import finemap
 from bayesgen_cli.models.finemap.normal_gamma.methods import NormalGamma, ScoredNormalGamma
 from bayesgen_cli.models.finemap.settings import FinemapSettings
 from bayesgen_cli.models.finemap.study import FinemapStudy, study_of_sumstats
-from bayesgen_cli.models.verify.case import Claim, Observation, among_draws, interval, posterior, probability, seed_from
+from bayesgen_cli.models.verify.case import (
+    Claim,
+    Observation,
+    interval,
+    posterior,
+    probability,
+    rank_among_draws,
+    seed_from,
+)
 from bayesgen_cli.models.verify.cases.finemap.loci import COVARIATE_EFFECTS, SimulatedLocus, matrix
 from bayesgen_kernels.arrays import Floats
 
-_VARIANTS, _N, _SIGNALS = 30, 200_000, 1.0
+_VARIANTS = 30
+_N = 200_000
+_SIGNALS = 1.0
+"""The prior's expected number of signals in a locus."""
 _PRIOR_SDS = {"sumstats": 0.02, "quantitative": 0.25, "binary": 0.5}
-_SCORES, _CUT = np.tile([0.2, np.nan, 0.8, 0.2, 0.2], _VARIANTS // 5), 0.5
-_SHARES, _WEIGHTS = np.array([0.75, 0.25]), np.array([0.2, 0.8])
+# The variants' functional scores, the score that divides them into two groups, and each group's proportion of the
+# scored variants and its mean score.
+_SCORES = np.tile([0.2, np.nan, 0.8, 0.2, 0.2], _VARIANTS // 5)
+_CUT = 0.5
+_PROPORTIONS = np.array([0.75, 0.25])
+_WEIGHTS = np.array([0.2, 0.8])
 
 
 def _fit(study: FinemapStudy, method: NormalGamma, prior_sd: float, rng: Generator) -> Result:
@@ -31,11 +46,12 @@ def _fit(study: FinemapStudy, method: NormalGamma, prior_sd: float, rng: Generat
 
 def _effects(result: Result, effects: Floats, r: Floats, rng: Generator) -> Iterator[Observation]:
     """Judge a few effects, chosen by the data alone. Many draws are 0, so an interval may hold over 95%."""
-    variants, cluster = result.tables["variants"], result.tables["clusters"].row(0, named=True)
+    variants = result.tables["variants"]
+    cluster = result.tables["clusters"].row(0, named=True)
     names = variants["variant"].to_list()
     for name in [name for name in result.draws if name.startswith("beta:")][:3]:
         truth = effects[names.index(name.removeprefix("beta:"))]
-        yield Observation("beta", among_draws(truth, result.draws[name], rng), None, Claim.EXACT)
+        yield Observation("beta", rank_among_draws(truth, result.draws[name], rng), None, Claim.EXACT)
     best = variants.with_row_index().filter(rank=1).row(0, named=True)
     sign = np.sign(effects[best["index"]] or rng.normal())
     yield probability("p_sign", sign == np.sign(best["beta"]), best["p_sign"], rng)
@@ -47,12 +63,13 @@ def _effects(result: Result, effects: Floats, r: Floats, rng: Generator) -> Iter
 
 def _chi_square(study: FinemapStudy, genetic: Floats) -> float:
     """Return the sum of squares of the genetic values, beyond the covariates, over the trait's variance."""
-    if (individuals := study.individuals) is None:
+    individuals = study.individuals
+    if individuals is None:
         return _N * float(genetic.var())
     probabilities = expit(genetic + individuals.design @ COVARIATE_EFFECTS)
-    root = np.sqrt(probabilities * (1 - probabilities)) if individuals.binary else np.ones(genetic.size)
+    sqrt_weights = np.sqrt(probabilities * (1 - probabilities)) if individuals.binary else np.ones(genetic.size)
     explained, total = np.linalg.lstsq(
-        individuals.design * root[:, None], np.column_stack([genetic * root, individuals.y])
+        individuals.design * sqrt_weights[:, None], np.column_stack([genetic * sqrt_weights, individuals.y])
     )[1]
     return float(explained if individuals.binary else explained * (genetic.size - individuals.design.shape[1]) / total)
 
@@ -60,11 +77,13 @@ def _chi_square(study: FinemapStudy, genetic: Floats) -> float:
 def replicate(likelihood: str, scored: bool, rng: Generator) -> Iterator[Observation]:
     """Draw a locus from the prior, fit it with this likelihood, and judge every reported quantity."""
     locus, prior_sd = SimulatedLocus(_VARIANTS, rng), _PRIOR_SDS[likelihood]
-    groups, weights, shares = np.zeros(_VARIANTS, int), np.ones(1), np.ones(1)
+    groups = np.zeros(_VARIANTS, int)
+    weights = np.ones(1)
+    proportions = np.ones(1)
     if scored:
-        weights, shares = _WEIGHTS, _SHARES
-        groups = np.where(np.isnan(_SCORES), rng.random(_VARIANTS) < shares[1], _SCORES > _CUT).astype(int)
-    shapes = rng.exponential(_SIGNALS * weights / (shares @ weights) / _VARIANTS)
+        weights, proportions = _WEIGHTS, _PROPORTIONS
+        groups = np.where(np.isnan(_SCORES), rng.random(_VARIANTS) < proportions[1], _SCORES > _CUT).astype(int)
+    shapes = rng.exponential(_SIGNALS * weights / (proportions @ weights) / _VARIANTS)
     scale = prior_sd**2 / rng.gamma(2)
     variances = rng.gamma(shapes[groups], scale)
     effects = rng.normal(0, np.sqrt(variances))

@@ -21,7 +21,9 @@ from bayesgen_cli.models.verify.case import Claim, Observation, estimate, interv
 from bayesgen_cli.models.verify.cases.finemap.loci import SimulatedLocus, matrix, sumstats
 from bayesgen_kernels.arrays import Floats
 
-_VARIANTS, _N, _PRIOR_SD = 100, 200_000, 0.02
+_VARIANTS = 100
+_N = 200_000
+_PRIOR_SD = 0.02
 _BINS = pl.DataFrame({"lower": [0.0, 0.01, 0.03], "upper": [0.01, 0.03, 0.06], "probability": [0.3, 0.5, 0.2]})
 
 
@@ -43,10 +45,11 @@ def _sets_and_pips(
     result: Result, effects: Floats, names: pl.Series, rng: Generator, claim: Claim
 ) -> list[Observation]:
     """Judge each credible set, and the PIP of the likeliest variant, since nearly all the others are 0."""
-    causal, variants = set(names.filter(effects != 0)), result.tables["variants"]
+    causal = set(names.filter(effects != 0))
+    variants = result.tables["variants"]
     name, pip = variants.select("variant", "pip").row(int(variants["pip"].to_numpy().argmax()))
-    held = [not causal.isdisjoint(listed.split(",")) for listed in result.tables["sets"]["variants"]]
-    sets = [Observation("credible_set", None, each, Claim.AT_LEAST) for each in held]
+    has_causal = [not causal.isdisjoint(listed.split(",")) for listed in result.tables["sets"]["variants"]]
+    sets = [Observation("credible_set", None, covered, Claim.AT_LEAST) for covered in has_causal]
     return [probability("pip", name in causal, pip, rng, claim), *sets]
 
 
@@ -55,8 +58,11 @@ def one_variant(prior: str, rng: Generator) -> Iterator[Observation]:
 
     The causal variant is drawn by its functional score, and its effect from the prior.
     """
-    (method, draw), locus, scores = PRIORS[prior], SimulatedLocus(_VARIANTS, rng), rng.uniform(0.05, 1, _VARIANTS)
-    causal, effects = rng.choice(_VARIANTS, p=scores / scores.sum()), np.zeros(_VARIANTS)
+    method, draw = PRIORS[prior]
+    locus = SimulatedLocus(_VARIANTS, rng)
+    scores = rng.uniform(0.05, 1, _VARIANTS)
+    causal = rng.choice(_VARIANTS, p=scores / scores.sum())
+    effects = np.zeros(_VARIANTS)
     effects[causal] = draw(rng)
     study = study_of_sumstats(locus.large_study(effects, _N, rng))
     study = study.with_scores(study.table.select("variant", score=scores))
@@ -86,7 +92,8 @@ def susie(source: str, rng: Generator) -> Iterator[Observation]:
     else:
         ld = matrix(locus.counts if source == "own" else locus.panel)
         study = study_of_sumstats(locus.large_study(effects, _N, rng), ld, in_sample=source == "own")
-    result, names = trusted(finemap(study, Susie(), ["1"])), study.table["variant"]
+    result = trusted(finemap(study, Susie(), ["1"]))
+    names = study.table["variant"]
     yield from _sets_and_pips(result, effects, names, rng, Claim.APPROXIMATE)
     # Where the interval is not just the point 0.
     for row in result.tables["variants"].filter(pl.col("pip") > 0.1).rows(named=True):

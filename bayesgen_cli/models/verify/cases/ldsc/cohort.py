@@ -13,14 +13,19 @@ from bayesgen_cli.models.ld.window import Window
 from bayesgen_cli.models.simulate import simulate_genotypes
 from bayesgen_kernels.arrays import Floats, Ints
 
-SMALL_PANEL, MOST_PANELS = 500, 10
+# The number of samples in each external LD panel, and the number of such panels.
+SMALL_PANEL = 500
+N_PANELS = 10
 RESIDUAL_CORRELATION = 0.3
-_PARTIAL_SHARE, _PARTIAL_VARIANTS = 0.7, 1 / 3
-_EXCESS = 1 / _PARTIAL_SHARE - 1
+# With uneven N, the second of these fractions of the variants is tested in only the first fraction of the samples.
+_PARTIAL_SAMPLES = 0.7
+_PARTIAL_VARIANTS = 1 / 3
+_EXCESS = 1 / _PARTIAL_SAMPLES - 1
 UNEVEN_N_NOISE = 1 + _EXCESS * _PARTIAL_VARIANTS**2, _EXCESS * _PARTIAL_VARIANTS * (1 - _PARTIAL_VARIANTS)
 """These are the intercept and the nugget that uneven N gives z, once z is scaled to the full N.
 
-Only the variants with a partial sample share their excess variance.
+The nugget is the variance of noise in z that is independent between variants. Only the variants with a partial sample
+share their excess variance.
 """
 
 
@@ -38,15 +43,15 @@ class GwasCohort:
     """The standardised genotypes `x` of `n` samples, as variants by samples, with more samples for panels."""
 
     def __init__(self, n: int, n_variants: int, maf: float = 0.05) -> None:
-        everyone = simulate_genotypes(n + SMALL_PANEL * MOST_PANELS, n_variants, 4, seed=3)
+        everyone = simulate_genotypes(n + SMALL_PANEL * N_PANELS, n_variants, 4, seed=3)
         self.everyone, self.n = filter_genotypes(everyone, Filters(maf=maf)), n
-        own = self.everyone.take_samples(np.arange(n))
-        self.m, self.partial_n = own.n_variants, round(_PARTIAL_SHARE * n)
+        study = self.everyone.take_samples(np.arange(n))
+        self.m, self.partial_n = study.n_variants, round(_PARTIAL_SAMPLES * n)
         self.x = np.empty((self.m, n), np.float32)
-        for index in own.block_indices(256):
-            counts = own.take_variants(index).to_array()
+        for index in study.block_indices(256):
+            counts = study.take_variants(index).to_array()
             self.x[index] = ((counts - counts.mean(axis=0)) / counts.std(axis=0)).T
-        self.in_sample_panel = ld_from_genotypes(own, Window(), "auto")
+        self.in_sample_panel = ld_from_genotypes(study, Window(), "auto")
 
     def external_panel(self, number: int) -> LDPanel:
         """Make one of the external panels, with the same blocks as the in-sample LD."""
@@ -57,8 +62,9 @@ class GwasCohort:
         """Run a GWAS of each trait that these effects and residuals make."""
         y = self.x.T @ effects.astype(np.float32) + residuals.astype(np.float32)
         cut = self.partial_n
-        some, rest = (self.x[:, :cut] @ y[:cut]).astype(float), self.x[:, cut:] @ y[cut:]
-        return Scans(effects, (some + rest) / np.sqrt(self.n), some / np.sqrt(cut))
+        partial_sums = (self.x[:, :cut] @ y[:cut]).astype(float)
+        other_sums = self.x[:, cut:] @ y[cut:]
+        return Scans(effects, (partial_sums + other_sums) / np.sqrt(self.n), partial_sums / np.sqrt(cut))
 
     def pairs(self, count: int, h2: float, rg: float, causal: float, rng: np.random.Generator) -> Scans:
         """Simulate `count` pairs of traits in the same samples, with correlated residuals.
@@ -94,7 +100,8 @@ class GwasCohort:
 
         Return those that are left, their z and N.
         """
-        index, partial = np.flatnonzero(rng.random(self.m) < 0.8), rng.random(self.m) < _PARTIAL_VARIANTS
+        index = np.flatnonzero(rng.random(self.m) < 0.8)
+        partial = rng.random(self.m) < _PARTIAL_VARIANTS
         z = np.where(partial[:, None], scans.partial_z, scans.z)
         return index, z[index], np.where(partial, self.partial_n, self.n)[index].astype(float)
 

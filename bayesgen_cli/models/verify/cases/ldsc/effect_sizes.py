@@ -12,11 +12,13 @@ from bayesgen_cli.models.ldsc.fourier import fourier_scores
 from bayesgen_cli.models.ldsc.heritability import DEFAULTS
 from bayesgen_cli.models.verify.case import Claim, Observation, estimate, interval, trusted
 from bayesgen_cli.models.verify.cases.ldsc.genome import TiledGenome
-from bayesgen_cli.models.verify.cases.ldsc.regression import within_errors
+from bayesgen_cli.models.verify.cases.ldsc.regression import intervals_from_se
 from bayesgen_kernels.arrays import Floats, Singles
 
 FACTOR = 5
+"""Discoveries are predicted at this multiple of the study's N."""
 _CLASSES = ((150, 0.1), (3000, 0.1))
+"""Each class of effects is a number of causal variants, and their total h2."""
 
 
 def draw_effects(genome: TiledGenome, classes: Sequence[tuple[int, float]], rng: np.random.Generator) -> Floats:
@@ -29,18 +31,22 @@ def draw_effects(genome: TiledGenome, classes: Sequence[tuple[int, float]], rng:
 
 def implied_by(genome: TiledGenome, effects: Floats) -> list[float]:
     """Return the true h2 and polygenicity, and the significant loci and their share of h2 at `FACTOR` times N."""
-    causal, marginal = effects[effects != 0], genome.marginal(effects)[effects != 0]
-    h2, power = causal @ causal, ndtr(np.sqrt(FACTOR * genome.n) * np.abs(marginal) + ndtri(SIGNIFICANCE / 2))
+    causal = effects[effects != 0]
+    marginal = genome.marginal(effects)[effects != 0]
+    h2 = causal @ causal
+    power = ndtr(np.sqrt(FACTOR * genome.n) * np.abs(marginal) + ndtri(SIGNIFICANCE / 2))
     effective = 3 * h2**2 / np.sum(3 * (causal * marginal) ** 2 - 2 * causal**4)
     return [h2, effective, power @ (causal / marginal), power @ (causal * marginal) / h2]
 
 
 def _quantiles(genome: TiledGenome, traits: Sequence[Floats]) -> dict[str, float]:
     """Return quantiles of the causal variants' squared marginal effects, each weighted by its part of h2, b(Rb)."""
-    causal, marginal = np.hstack([(own[own != 0], genome.marginal(own)[own != 0]) for own in traits])
+    causal, marginal = np.hstack(
+        [(effects[effects != 0], genome.marginal(effects)[effects != 0]) for effects in traits]
+    )
     order = np.argsort(marginal**2)
-    below = np.cumsum((causal * marginal)[order]) / (causal @ marginal)
-    return {f"locus_h2_q{q}": float(marginal[order[np.argmax(below >= q / 100)]] ** 2) for q in (10, 50, 90)}
+    cumulative = np.cumsum((causal * marginal)[order]) / (causal @ marginal)
+    return {f"locus_h2_q{q}": float(marginal[order[np.argmax(cumulative >= q / 100)]] ** 2) for q in (10, 50, 90)}
 
 
 @cache
@@ -66,7 +72,7 @@ def two_classes(rng: np.random.Generator) -> Iterator[Observation]:
     for name, truth in quantiles.items():
         yield estimate(result, name, truth, Claim.APPROXIMATE if name.endswith("q90") else Claim.AT_LEAST)
     # Only between the classes is the share up to a component the same however the fit spreads each class.
-    between = np.sqrt(np.prod([own / count for count, own in _CLASSES]))
+    between = np.sqrt(np.prod([class_h2 / count for count, class_h2 in _CLASSES]))
     row = result.tables["mixture"].filter(pl.col("h2_per_locus") < 1.5 * between).row(-1, named=True)
     yield interval("cumulative", 0.5, row["cumulative_lower"], row["cumulative_upper"], Claim.AT_LEAST)
-    yield from within_errors(result.tables["discoveries"].row(0, named=True), loci=loci, h2_share=share)
+    yield from intervals_from_se(result.tables["discoveries"].row(0, named=True), loci=loci, h2_share=share)

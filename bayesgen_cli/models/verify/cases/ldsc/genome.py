@@ -18,6 +18,7 @@ from bayesgen_cli.models.verify.cases.ldsc.cohort import as_sumstats
 from bayesgen_kernels.arrays import Floats
 
 _POPULATION = 4000
+"""The number of simulated samples, whose LD is taken as the population's."""
 
 
 class TiledGenome:
@@ -25,18 +26,18 @@ class TiledGenome:
 
     def __init__(self, n_variants: int, copies: int, n: int) -> None:
         self.population = filter_genotypes(simulate_genotypes(_POPULATION, n_variants), Filters(maf=0.051))
-        one = ld_from_genotypes(self.population, Window(kb=500), "auto", largest_block=300)
-        self.blocks = [slice(start, stop) for start, stop in pairwise(one.block_bounds.tolist())]
-        self.r = [one.matrix(np.arange(block.start, block.stop)) for block in self.blocks]
-        self.roots = [np.linalg.cholesky(r + 1e-5 * np.eye(len(r))).T for r in self.r]
-        self.shape, self.n = (copies, one.n_variants), n
+        chromosome = ld_from_genotypes(self.population, Window(kb=500), "auto", largest_block=300)
+        self.blocks = [slice(start, stop) for start, stop in pairwise(chromosome.block_bounds.tolist())]
+        self.r = [chromosome.matrix(np.arange(block.start, block.stop)) for block in self.blocks]
+        self.cholesky_factors = [np.linalg.cholesky(r + 1e-5 * np.eye(len(r))).T for r in self.r]
+        self.shape, self.n = (copies, chromosome.n_variants), n
         self.variants = pl.concat(
-            one.variants.with_columns(pl.col("variant") + f"_{copy}", chrom=pl.lit(str(copy + 1)))
+            chromosome.variants.with_columns(pl.col("variant") + f"_{copy}", chrom=pl.lit(str(copy + 1)))
             for copy in range(copies)
         )
-        sizes = np.tile(np.diff(one.block_bounds), copies)
+        sizes = np.tile(np.diff(chromosome.block_bounds), copies)
         self.panel = panel_of_blocks(self.variants, 10**9, sizes, lambda block: self.r[block % len(self.r)])
-        self._plain = self.with_scores()
+        self._null_study = self.with_scores()
 
     def with_scores(self, annotations: pl.DataFrame | None = None) -> Scored:
         """Make a study with no signal and its LD scores. `scored` then replaces its z."""
@@ -54,20 +55,21 @@ class TiledGenome:
 
     def noise(self, shape: tuple[int, ...], rng: np.random.Generator) -> Floats:
         """Draw null z scores, whose covariance is the LD."""
-        return self._times(rng.standard_normal(shape), self.roots)
+        return self._times(rng.standard_normal(shape), self.cholesky_factors)
 
     def z(self, effects: Floats, rng: np.random.Generator) -> Floats:
         """Draw the z scores of a study of these standardised effects."""
         return np.sqrt(self.n) * self.marginal(effects) + self.noise(effects.shape, rng)
 
-    def scored(self, z: Floats, like: Scored | None = None, name: str = "trait") -> Scored:
-        """Return the study `like`, or the plain one, with these z scores."""
-        study = (like := like or self._plain).study
+    def scored(self, z: Floats, template: Scored | None = None, name: str = "trait") -> Scored:
+        """Give the study `template`, or one with unpartitioned LD scores, with these z scores."""
+        template = template or self._null_study
+        study = template.study
         stats = replace(study.stats, table=study.stats.table.with_columns(z=z.ravel()), name=name)
-        return replace(like, study=replace(study, stats=stats))
+        return replace(template, study=replace(study, stats=stats))
 
     def donors(self, count: int, rng: np.random.Generator) -> Genotypes:
         """Draw the genotypes of `count` samples, which are the same in every copy of the chromosome."""
-        some = self.population.take_samples(np.sort(rng.choice(_POPULATION, count, replace=False)))
-        tiled = some.take_variants(np.tile(np.arange(self.shape[1]), self.shape[0]))
+        sampled = self.population.take_samples(np.sort(rng.choice(_POPULATION, count, replace=False)))
+        tiled = sampled.take_variants(np.tile(np.arange(self.shape[1]), self.shape[0]))
         return replace(tiled, variants=self.variants.drop("freq"))

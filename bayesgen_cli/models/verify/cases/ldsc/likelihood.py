@@ -18,16 +18,18 @@ from bayesgen_cli.models.ldsc.ldak import LdakModel, ldak_h2
 from bayesgen_cli.models.ldsc.local import local
 from bayesgen_cli.models.verify.case import Claim, Observation, estimate, interval, null_p, trusted
 from bayesgen_cli.models.verify.cases.ldsc.cohort import (
-    MOST_PANELS,
+    N_PANELS,
     RESIDUAL_CORRELATION,
     UNEVEN_N_NOISE,
     GwasCohort,
     Scans,
     as_sumstats,
 )
-from bayesgen_cli.models.verify.cases.ldsc.regression import PREVALENCE, TO_LIABILITY, within_errors
+from bayesgen_cli.models.verify.cases.ldsc.regression import PREVALENCE, TO_LIABILITY, intervals_from_se
 
-_H2, _RG, _ALPHA = 0.3, 0.5, -0.25
+_H2 = 0.3
+_RG = 0.5
+_ALPHA = -0.25
 _NUGGETS = (0, 0, 0.03, 0.1)
 """These are four traits' nuggets: the variances of noise in z that is independent between variants, whatever their LD.
 
@@ -46,9 +48,9 @@ def _external_panel(cohort: GwasCohort, number: int) -> LDPanel:
 
 def _studies(cohort: GwasCohort, scans: Scans, external: bool, rng: Generator) -> tuple[list[SumStats], LDPanel]:
     """Return the studies and a panel. With an external panel, the studies also lack variants and have uneven N."""
-    panel = _external_panel(cohort, int(rng.integers(MOST_PANELS))) if external else cohort.in_sample_panel
+    panel = _external_panel(cohort, int(rng.integers(N_PANELS))) if external else cohort.in_sample_panel
     index, z, n = cohort.with_uneven_n(scans, rng) if external else (None, scans.z, cohort.n)
-    return [as_sumstats(panel, own, n, index, str(number)) for number, own in enumerate(z.T)], panel
+    return [as_sumstats(panel, trait_z, n, index, str(number)) for number, trait_z in enumerate(z.T)], panel
 
 
 def _is_common(panel: LDPanel) -> np.ndarray:
@@ -66,7 +68,8 @@ def genome_wide(external: bool, rng: Generator) -> Iterator[Observation]:
     scans = cohort.pairs(2, _H2, _RG, 0.3, rng)
     scans = scans if external else replace(scans, z=rng.normal(scans.z, np.sqrt(_NUGGETS)))
     studies, panel = _studies(cohort, scans, external, rng)
-    result, h2 = trusted(hdl_rg(studies, panel, prevalences=[PREVALENCE] * 4)), _H2 * _is_common(panel).mean()
+    result = trusted(hdl_rg(studies, panel, prevalences=[PREVALENCE] * 4))
+    h2 = _H2 * _is_common(panel).mean()
     # The other blocks' effects are noise to a block, and its own are not, so the intercept excludes a block's own h2.
     block_h2 = _H2 * np.sum(np.square(np.diff(panel.block_bounds) / panel.n_variants))
     inflation, nuggets = (UNEVEN_N_NOISE[0], [UNEVEN_N_NOISE[1]] * 4) if external else (1, _NUGGETS)
@@ -78,7 +81,7 @@ def genome_wide(external: bool, rng: Generator) -> Iterator[Observation]:
     truths["gencov_intercept"] = inflation * (RESIDUAL_CORRELATION * (1 - _H2) + _RG * (_H2 - block_h2))
     for row in result.tables["pairs"].rename({"se": "rg_se"}).drop_nulls("p").rows(named=True):
         correlated = int(row["trait1"]) // 2 == int(row["trait2"]) // 2
-        yield from within_errors(row, panel.n_blocks, **truths) if correlated else [null_p("p", row["p"])]
+        yield from intervals_from_se(row, panel.n_blocks, **truths) if correlated else [null_p("p", row["p"])]
 
 
 def by_block(external: bool, rng: Generator) -> Iterator[Observation]:
@@ -120,7 +123,9 @@ def ldak(external: bool, rng: Generator) -> Iterator[Observation]:
     yield estimate(result, "intercept", 1)
     # The other rows are the fit above, and a model that is not true.
     for h2, se in result.tables["models"].filter(model="ldak")["h2", "se"].rows():
-        yield from within_errors({"h2_of_model": h2, "h2_of_model_se": se}, _ldak_blocks(study, panel), h2_of_model=_H2)
+        yield from intervals_from_se(
+            {"h2_of_model": h2, "h2_of_model_se": se}, _ldak_blocks(study, panel), h2_of_model=_H2
+        )
     if result.tables["summary"].filter(parameter="alpha")["sd"].count():
         yield estimate(result, "alpha", _ALPHA)
 
@@ -139,11 +144,9 @@ def ldak_annotated(rng: Generator) -> Iterator[Observation]:
     yield estimate(result, "h2", _H2)
     expected = float(np.average(inside, weights=cohort.shares(_ALPHA)))
     base = 1 / (1 + slope * expected)
-    share, row = (
-        (1 + slope) * base * expected,
-        result.tables["enrichment"].rename({"h2": "own_h2", "h2_se": "own_h2_se"}).row(1, named=True),
-    )
+    share = (1 + slope) * base * expected
+    row = result.tables["enrichment"].rename({"h2": "own_h2", "h2_se": "own_h2_se"}).row(1, named=True)
     truths = {"own_h2": _H2 * share, "share_h2": share, "enrichment": share / expected}
-    yield from within_errors(row, _ldak_blocks(study, panel), **truths, coefficient=slope * base * _H2 / cohort.m)
+    yield from intervals_from_se(row, _ldak_blocks(study, panel), **truths, coefficient=slope * base * _H2 / cohort.m)
     if not slope:
         yield null_p("enrichment_p", row["p"])

@@ -23,19 +23,26 @@ from bayesgen_cli.models.verify.case import Observation, estimate, interval, nul
 from bayesgen_cli.models.verify.cases.ldsc.genome import TiledGenome
 from bayesgen_kernels.arrays import Floats
 
-H2, RG, INTERCEPT, SHARED_NOISE = 0.3, 0.5, 1.05, 0.2
+H2 = 0.3
+RG = 0.5
+INTERCEPT = 1.05
+SHARED_NOISE = 0.2
+"""The correlation of two studies' noise, from their overlapping samples."""
 _CAUSAL = 0.3
+"""The fraction of variants that are causal."""
 PREVALENCE = Prevalence(0.01, 0.5)
 TO_LIABILITY = 0.55191
 """This is (K(1 - K) / z)² / (P(1 - P)), for a prevalence K of 1% and half cases."""
 
 
-def within_errors(row: Mapping[str, float], n_blocks: int | None = None, /, **truths: float) -> Iterator[Observation]:
+def intervals_from_se(
+    row: Mapping[str, float], n_blocks: int | None = None, /, **truths: float
+) -> Iterator[Observation]:
     """Judge the 95% intervals of columns that have an `_se`. A jackknife over few blocks calls for Student's t."""
-    width = Z_95 if n_blocks is None else stdtrit(n_blocks - 1, 0.975)
+    critical_value = Z_95 if n_blocks is None else stdtrit(n_blocks - 1, 0.975)
     for name, truth in truths.items():
-        half = width * row[f"{name}_se"]
-        yield interval(name, truth, row[name] - half, row[name] + half)
+        margin = critical_value * row[f"{name}_se"]
+        yield interval(name, truth, row[name] - margin, row[name] + margin)
 
 
 def confounded_z(genome: TiledGenome, effects: Floats, noise: Floats) -> Floats:
@@ -58,7 +65,8 @@ class Annotated:
         rare, wide, level = np.repeat(np.random.default_rng(0).random((3, size // 10 + 1)), 10, axis=1)[:, :size]
         columns = {"base": np.ones(size), "rare": 1.0 * (rare < 0.1), "wide": 1.0 * (wide < 0.4), "level": level - 0.5}
         values, slopes = np.array(list(columns.values())), np.array([1, 8, 0, 1])
-        self.genome, self.coefficients = genome, slopes * H2 / (slopes @ values).sum()
+        self.genome = genome
+        self.coefficients = slopes * H2 / (slopes @ values).sum()
         self.variances = self.coefficients @ values
         self.h2 = values @ self.variances
         self.enrichments = self.h2 / H2 / values.mean(axis=1)
@@ -79,7 +87,7 @@ def three_traits(genome: TiledGenome, rng: Generator) -> Result:
     effects[1] = RG * effects[0] + math.sqrt(1 - RG**2) * effects[1]
     noise = genome.noise((4, *genome.shape), rng)
     z = confounded_z(genome, effects, math.sqrt(SHARED_NOISE) * noise[3] + math.sqrt(1 - SHARED_NOISE) * noise[:3])
-    traits = [CorrelatedStudy(genome.scored(own, name=name)) for own, name in zip(z, "abc", strict=True)]
+    traits = [CorrelatedStudy(genome.scored(trait_z, name=name)) for trait_z, name in zip(z, "abc", strict=True)]
     return correlations(traits, first_only=True)
 
 
@@ -127,9 +135,9 @@ def stratified(rng: Generator) -> Iterator[Observation]:
     yield estimate(result, "intercept", INTERCEPT)
     rows = result.tables["enrichment"].rename({"h2": "own_h2", "h2_se": "own_h2_se"}).rows(named=True)
     for row, coefficient in zip(rows, design.coefficients, strict=True):
-        yield from within_errors(row, coefficient=coefficient)
+        yield from intervals_from_se(row, coefficient=coefficient)
     for row, h2, enrichment in zip(rows[1:3], design.h2[1:], design.enrichments[1:], strict=False):
-        yield from within_errors(row, own_h2=h2, share_h2=h2 / H2, enrichment=enrichment)
+        yield from intervals_from_se(row, own_h2=h2, share_h2=h2 / H2, enrichment=enrichment)
     flat = _genome().scored(one_study(_genome(), _CAUSAL, rng), design.scored)
     for p in heritability(flat).tables["enrichment"]["p"][1:3]:
         yield null_p("enrichment_p", p)
@@ -140,7 +148,7 @@ def cell_types(rng: Generator) -> Iterator[Observation]:
     loaders = {str(number): partial(_cell_type, number) for number in (1, 2)}
     for row in trusted(scan_cell_types(_annotated().study(rng), loaders)).tables["cell_types"].rows(named=True):
         yield null_p("p", row["p"])
-        yield from within_errors(row, coefficient=0)
+        yield from intervals_from_se(row, coefficient=0)
 
 
 def correlation(rng: Generator) -> Iterator[Observation]:
@@ -150,5 +158,5 @@ def correlation(rng: Generator) -> Iterator[Observation]:
         yield from (replace(estimate(result, f"{name}[{trait}]", truth), parameter=name) for trait in "abc")
     related, unrelated = result.tables["pairs"].with_columns(rg_se=pl.col("se")).rows(named=True)
     truths = {"rg": RG, "h2_1": H2, "h2_2": H2, "gencov": RG * H2, "intercept_1": INTERCEPT, "intercept_2": INTERCEPT}
-    yield from within_errors(related, **truths, gencov_intercept=SHARED_NOISE * INTERCEPT)
+    yield from intervals_from_se(related, **truths, gencov_intercept=SHARED_NOISE * INTERCEPT)
     yield null_p("p", unrelated["p"])

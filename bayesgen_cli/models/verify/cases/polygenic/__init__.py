@@ -22,24 +22,25 @@ from bayesgen_cli.models.verify.cases.polygenic.cohort import (
     short_chain,
     trait_of_unit_variance,
 )
-from bayesgen_cli.models.verify.cases.polygenic.priors import TWINS
+from bayesgen_cli.models.verify.cases.polygenic.priors import PRIOR_SIMULATORS
 from bayesgen_kernels.arrays import Floats
 
 _FIXED = ("intercept", "x")
 _LIABILITY_FIXED_SD = 4
+"""The prior SD of a fixed effect on the liability scale."""
 
 
 def _fit(name: str, y: Floats, binary: bool, inference: str, sampling: Sampling = Sampling()) -> Result:
     """Fit the model `name` to the simulated trait `y`. The cohort's remaining samples are left to be predicted."""
-    known = cohort()
-    values = np.append(y, np.full(known.genotypes.n_samples - SAMPLES, np.nan))
+    small_cohort = cohort()
+    values = np.append(y, np.full(small_cohort.genotypes.n_samples - SAMPLES, np.nan))
     result = polygenic(
-        known.genotypes,
-        Trait("y", values, binary, known.design, _FIXED),
+        small_cohort.genotypes,
+        Trait("y", values, binary, small_cohort.design, _FIXED),
         name.removesuffix("-probit"),
         settings=Settings(inference),
         sampling=sampling,
-        annotations=known.annotations(name),
+        annotations=small_cohort.annotations(name),
     )
     return trusted(result)
 
@@ -61,20 +62,25 @@ def _quantitative(name: str, rng: Generator) -> Iterator[Observation]:
     design, fixed = cohort().design[:SAMPLES], rng.normal(size=2)
     drawn, residual_variance, y = trait_of_unit_variance(name, design, rng)
     result = _fit(name, y + design @ fixed, False, "gibbs", short_chain(rng, name))
-    more = {"residual_variance": residual_variance, "fixed:x": fixed[1]}
-    yield from observe(result, drawn, residual_variance, more, rng)
+    other_truths = {"residual_variance": residual_variance, "fixed:x": fixed[1]}
+    yield from observe(result, drawn, residual_variance, other_truths, rng)
     yield from _predictions(result, drawn.effects)
 
 
 def _binary(name: str, rng: Generator) -> Iterator[Observation]:
     """Draw a binary trait from the probit model's own prior, fit it, and pair the posterior with the true values."""
-    known = cohort()
+    small_cohort = cohort()
     while True:
-        drawn = TWINS[name](rng, known.markers, PRIOR_H2 / (1 - PRIOR_H2))
+        drawn = PRIOR_SIMULATORS[name](rng, small_cohort.markers, PRIOR_H2 / (1 - PRIOR_H2))
         fixed = rng.normal(0, _LIABILITY_FIXED_SD, 2)
-        cases = known.design[:SAMPLES] @ fixed + known.markers.centred @ drawn.effects + rng.normal(size=SAMPLES) > 0
+        cases = (
+            small_cohort.design[:SAMPLES] @ fixed
+            + small_cohort.markers.centred @ drawn.effects
+            + rng.normal(size=SAMPLES)
+            > 0
+        )
         # The wide prior mostly gives one outcome, or a covariate that settles it, and such data say little.
-        if 0.2 < cases.mean() < 0.8 and abs(np.corrcoef(cases, known.design[:SAMPLES, 1])[0, 1]) < 0.5:
+        if 0.2 < cases.mean() < 0.8 and abs(np.corrcoef(cases, small_cohort.design[:SAMPLES, 1])[0, 1]) < 0.5:
             break
     result = _fit(name, cases.astype(float), True, "gibbs", short_chain(rng, "binary"))
     yield from observe(result, drawn, 1.0, _named(fixed), rng)
@@ -82,13 +88,15 @@ def _binary(name: str, rng: Generator) -> Iterator[Observation]:
 
 def _without_sampling(name: str, inference: str, rng: Generator) -> Iterator[Observation]:
     """Simulate a trait, fit it by a deterministic method, and pair each estimate with its true value."""
-    known, h2, fixed = cohort(), rng.uniform(0.2, 0.8), rng.normal(size=2)
-    variances = np.full(MARKERS, h2 / known.markers.total_variance)
+    small_cohort = cohort()
+    h2 = rng.uniform(0.2, 0.8)
+    fixed = rng.normal(size=2)
+    variances = np.full(MARKERS, h2 / small_cohort.markers.total_variance)
     if name == "bslmm":
         variances *= 0.5 + 0.5 * MARKERS / 3 * (rng.permutation(MARKERS) < 3)
     effects = rng.normal(0, np.sqrt(variances))
-    genetic = known.markers.centred @ effects
-    y = known.design[:SAMPLES] @ fixed + genetic + rng.normal(0, np.sqrt(1 - h2), SAMPLES)
+    genetic = small_cohort.markers.centred @ effects
+    y = small_cohort.design[:SAMPLES] @ fixed + genetic + rng.normal(0, np.sqrt(1 - h2), SAMPLES)
     result = _fit(name, y, False, inference)
     # REML estimates the variance that the effects were drawn with, and BSLMM the variance that they have.
     variance = h2 if name == "blup" else genetic.var()
@@ -97,7 +105,7 @@ def _without_sampling(name: str, inference: str, rng: Generator) -> Iterator[Obs
     yield from _predictions(result, effects)
 
 
-CASES = {name: Case(partial(_quantitative, name), 200 if name == DEFAULT_MODEL else 100) for name in TWINS}
+CASES = {name: Case(partial(_quantitative, name), 200 if name == DEFAULT_MODEL else 100) for name in PRIOR_SIMULATORS}
 CASES |= {f"{name}-binary": Case(partial(_binary, name), 100) for name in ("blup", "bayescpi")}
 CASES |= {
     "reml": Case(partial(_without_sampling, "blup", "reml"), 400),

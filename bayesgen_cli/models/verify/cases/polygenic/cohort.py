@@ -14,14 +14,17 @@ from bayesgen_cli.data.result import Result
 from bayesgen_cli.inference.sampling import Sampling
 from bayesgen_cli.models.simulate.genotypes import simulate_genotypes
 from bayesgen_cli.models.verify.case import Observation, posterior, probability, seed_from
-from bayesgen_cli.models.verify.cases.polygenic.priors import TWINS, Drawn, KnownMarkers
+from bayesgen_cli.models.verify.cases.polygenic.priors import PRIOR_SIMULATORS, Drawn, KnownMarkers
 from bayesgen_kernels.arrays import Floats
 
-SAMPLES, MARKERS = 150, 72
+SAMPLES = 150
+MARKERS = 72
 """The markers make two blocks of the sweep."""
 PRIOR_H2 = 0.5
 _UNIT_TOLERANCE = 0.02
+"""A simulated trait is kept if its variance is within this of 1."""
 _SLOWER_TO_MIX = {"bayesrc-probit": 3000, "binary": 5000}
+"""The iterations of the models whose chains need more than the usual 1,500."""
 
 
 def common_variants(n_samples: int, n_variants: int, n_chromosomes: int = 1) -> Genotypes:
@@ -37,30 +40,32 @@ class SmallCohort:
 
     genotypes: Genotypes
     markers: KnownMarkers
-    """Of the first `SAMPLES`. The rest have no phenotype."""
+    """The markers of the first `SAMPLES` samples. The other samples have no phenotype."""
     centred: Floats
     design: Floats
-    """The intercept, and a covariate that goes with a marker. It is centred, and has an SD of a half."""
+    """The intercept, and a covariate that is correlated with a marker. It is centred, and has an SD of a half."""
 
-    def annotations(self, twin: str) -> Annotations | None:
-        """Give the annotations that the prior named `twin` needs, or None if it needs none."""
-        parts = {"bayesrc": (self.markers.classes, None), "bayesrc-probit": (None, self.markers.values)}.get(twin)
+    def annotations(self, prior_name: str) -> Annotations | None:
+        """Give the annotations that the prior named `prior_name` needs, or None if it needs none."""
+        parts = {"bayesrc": (self.markers.classes, None), "bayesrc-probit": (None, self.markers.values)}.get(prior_name)
         return parts and Annotations(self.genotypes.variants["variant"], ("a", "b"), *parts, nothing_dropped())
 
 
 @functools.cache
 def cohort() -> SmallCohort:
     """Make the one cohort that all the cases share."""
-    genotypes, rng, places = common_variants(SAMPLES + 10, MARKERS), np.random.default_rng(0), np.arange(MARKERS)
+    genotypes = common_variants(SAMPLES + 10, MARKERS)
+    rng = np.random.default_rng(0)
+    indices = np.arange(MARKERS)
     counts = genotypes.to_array()
-    markers = KnownMarkers(counts[:SAMPLES], places % 3 // 2, np.column_stack([places % 2, rng.normal(size=MARKERS)]))
+    markers = KnownMarkers(counts[:SAMPLES], indices % 3 // 2, np.column_stack([indices % 2, rng.normal(size=MARKERS)]))
     covariate = rng.normal(size=len(counts)) + counts[:, 2]
     covariate = (covariate - covariate[:SAMPLES].mean()) / (2 * covariate[:SAMPLES].std())
     design = np.column_stack([np.ones(len(counts)), covariate])
     return SmallCohort(genotypes, markers, counts - 2 * markers.frequency, design)
 
 
-def trait_of_unit_variance(twin: str, design: Floats, rng: Generator) -> tuple[Drawn, float, Floats]:
+def trait_of_unit_variance(prior_name: str, design: Floats, rng: Generator) -> tuple[Drawn, float, Floats]:
     """Draw from the prior, and return the effects, the residual variance, and the trait less its fixed effects.
 
     A fit's prior is in units of the trait's variance after covariates, so it is the prior drawn from here only if that
@@ -68,7 +73,8 @@ def trait_of_unit_variance(twin: str, design: Floats, rng: Generator) -> tuple[D
     """
     markers, basis = cohort().markers, np.linalg.qr(design).Q
     while True:
-        drawn, residual_variance = TWINS[twin](rng, markers, PRIOR_H2), (1 - PRIOR_H2) / rng.chisquare(2)
+        drawn = PRIOR_SIMULATORS[prior_name](rng, markers, PRIOR_H2)
+        residual_variance = (1 - PRIOR_H2) / rng.chisquare(2)
         y = markers.centred @ drawn.effects + rng.normal(0, np.sqrt(residual_variance), SAMPLES)
         if abs((y @ y - np.sum((y @ basis) ** 2)) / (SAMPLES - basis.shape[1]) - 1) < _UNIT_TOLERANCE:
             return drawn, residual_variance, y
@@ -81,11 +87,14 @@ def short_chain(rng: Generator, kind: str) -> Sampling:
 
 
 def observe(
-    result: Result, drawn: Drawn, residual_variance: float, more: dict[str, float], rng: Generator
+    result: Result, drawn: Drawn, residual_variance: float, other_truths: dict[str, float], rng: Generator
 ) -> Iterator[Observation]:
     """Observe the true h2, the prior's parameters and each marker's inclusion against a fit."""
     genetic_variance = (cohort().markers.centred @ drawn.effects).var()
-    truths = {"h2": genetic_variance / (genetic_variance + residual_variance)} | more | drawn.named
+    truths = {"h2": genetic_variance / (genetic_variance + residual_variance)} | other_truths | drawn.named
     yield from (posterior(result, name, truth, rng) for name, truth in truths.items() if name in result.draws)
-    if (pips := result.tables["effects"]["pip"].to_numpy()).min() < 1:
-        yield from (probability("pip", own > 0, pip, rng) for own, pip in zip(drawn.components, pips, strict=True))
+    pips = result.tables["effects"]["pip"].to_numpy()
+    if pips.min() < 1:
+        yield from (
+            probability("pip", component > 0, pip, rng) for component, pip in zip(drawn.components, pips, strict=True)
+        )

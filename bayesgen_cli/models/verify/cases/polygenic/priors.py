@@ -1,4 +1,4 @@
-"""Each prior drawn forwards, straight from the manual's description and with none of the samplers' code."""
+"""Forward simulations of each prior, written from the manual's description and with none of the samplers' code."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -12,6 +12,7 @@ from scipy.special import ndtr, ndtri
 from bayesgen_kernels.arrays import Floats, Ints
 
 _RATIOS = (0, 0.01, 0.1, 1)
+"""The relative variances of BayesR's four components."""
 
 
 @dataclass(frozen=True)
@@ -19,11 +20,11 @@ class KnownMarkers:
     """All that a prior knows of the markers."""
 
     counts: Floats
-    """Samples by markers."""
+    """The allele counts, as samples by markers."""
     classes: Ints
-    """Of two, `a` and `b`."""
+    """Each marker's class, 0 or 1, which are named `a` and `b`."""
     values: Floats
-    """Two annotations: `a`, of 0 and 1, and `b`."""
+    """Markers by two annotations: `a` is 0 or 1, and `b` is continuous."""
     standardise: bool = False
 
     @property
@@ -53,11 +54,11 @@ class Drawn(NamedTuple):
     effects: Floats
     components: Ints
     named: dict[str, float]
-    """As in the fit's summary."""
+    """The prior's parameters, under their names in the fit's summary."""
 
 
-Twin = Callable[[Generator, KnownMarkers, float], Drawn]
-"""Takes the prior median of the genetic variance."""
+PriorSimulator = Callable[[Generator, KnownMarkers, float], Drawn]
+"""A function that draws from a prior, given a generator, the markers and the prior median of the genetic variance."""
 
 
 def _mean_variance(rng: Generator, markers: KnownMarkers, median: float) -> float:
@@ -82,43 +83,52 @@ def _unit_variance_effects(rng: Generator, kind: str, m: int) -> Floats:
 
 
 def _mixture(
-    rng: Generator, markers: KnownMarkers, median: float, ratios: Sequence[float], shares: Floats, tails: str = "normal"
+    rng: Generator,
+    markers: KnownMarkers,
+    median: float,
+    ratios: Sequence[float],
+    proportions: Floats,
+    tails: str = "normal",
 ) -> Drawn:
-    """Draw marker effects from a mixture with relative variances `ratios` and mixing proportions `shares`."""
-    sizes, shares = np.array(ratios, float), np.broadcast_to(shares, (markers.size, len(ratios)))
-    components = (rng.random((markers.size, 1)) > np.cumsum(shares, axis=1)[:, :-1]).sum(axis=1)
-    scale = _mean_variance(rng, markers, median) / (shares.mean(axis=0) @ sizes)
-    effects = np.sqrt(scale * sizes[components] * markers.scale) * _unit_variance_effects(rng, tails, markers.size)
-    return Drawn(effects, components, {"pi": 1 - shares[:, 0].mean()})
+    """Draw marker effects from a mixture with relative variances `ratios` and mixing proportions `proportions`."""
+    relative_variances = np.array(ratios, float)
+    proportions = np.broadcast_to(proportions, (markers.size, len(ratios)))
+    components = (rng.random((markers.size, 1)) > np.cumsum(proportions, axis=1)[:, :-1]).sum(axis=1)
+    scale = _mean_variance(rng, markers, median) / (proportions.mean(axis=0) @ relative_variances)
+    effects = np.sqrt(scale * relative_variances[components] * markers.scale) * _unit_variance_effects(
+        rng, tails, markers.size
+    )
+    return Drawn(effects, components, {"pi": 1 - proportions[:, 0].mean()})
 
 
-def _with_parameters(drawn: Drawn, more: dict[str, float]) -> Drawn:
+def _with_parameters(drawn: Drawn, parameters: dict[str, float]) -> Drawn:
     """Add more true parameter values to a draw from the prior."""
-    return drawn._replace(named=drawn.named | more)
+    return drawn._replace(named=drawn.named | parameters)
 
 
-def dense(tails: str) -> Twin:
+def dense(tails: str) -> PriorSimulator:
     """Draw every effect from one distribution with these `tails`."""
     return lambda rng, markers, median: _mixture(rng, markers, median, [1], np.ones(1), tails)
 
 
-def two_components(small: float, tails: str, pi: float | None = None) -> Twin:
+def two_components(small: float, tails: str, pi: float | None = None) -> PriorSimulator:
     """Draw from two components, with the first's variance `small` times the second's. By default pi is uniform."""
 
     def draw(rng: Generator, markers: KnownMarkers, median: float) -> Drawn:
-        share = rng.random() if pi is None else pi
-        return _mixture(rng, markers, median, [small, 1], np.array([1 - share, share]), tails)
+        proportion = rng.random() if pi is None else pi
+        return _mixture(rng, markers, median, [small, 1], np.array([1 - proportion, proportion]), tails)
 
     return draw
 
 
-def graded(null_count: float = 1) -> Twin:
+def graded(null_count: float = 1) -> PriorSimulator:
     """Draw from BayesR's four components, with Dirichlet weights."""
 
     def draw(rng: Generator, markers: KnownMarkers, median: float) -> Drawn:
-        shares = rng.dirichlet([null_count, 1, 1, 1])
+        proportions = rng.dirichlet([null_count, 1, 1, 1])
         return _with_parameters(
-            _mixture(rng, markers, median, _RATIOS, shares), {"share:1": shares[3], "share:0.01": shares[1]}
+            _mixture(rng, markers, median, _RATIOS, proportions),
+            {"share:1": proportions[3], "share:0.01": proportions[1]},
         )
 
     return draw
@@ -126,9 +136,9 @@ def graded(null_count: float = 1) -> Twin:
 
 def by_class(rng: Generator, markers: KnownMarkers, median: float) -> Drawn:
     """Draw from BayesRC's prior, with weights of its own for each of two classes."""
-    shares = rng.dirichlet(np.ones(4), 2)
-    drawn = _mixture(rng, markers, median, _RATIOS, shares[markers.classes])
-    return _with_parameters(drawn, {"pi:a": 1 - shares[0, 0], "pi:b": 1 - shares[1, 0]})
+    proportions = rng.dirichlet(np.ones(4), 2)
+    drawn = _mixture(rng, markers, median, _RATIOS, proportions[markers.classes])
+    return _with_parameters(drawn, {"pi:a": 1 - proportions[0, 0], "pi:b": 1 - proportions[1, 0]})
 
 
 def by_probit(rng: Generator, markers: KnownMarkers, median: float) -> Drawn:
@@ -136,19 +146,20 @@ def by_probit(rng: Generator, markers: KnownMarkers, median: float) -> Drawn:
     centres = ndtri([0.05, 4 / 13, 1 / 4])
     slopes = rng.normal(size=(3, 2)) / np.sqrt(rng.chisquare(4, (3, 1)))
     values = (markers.values - markers.values.mean(axis=0)) / [1, markers.values[:, 1].std()]
-    onward = ndtr(centres + rng.normal(size=3) + values @ slopes.T)
+    p_next_component = ndtr(centres + rng.normal(size=3) + values @ slopes.T)
     ones = np.ones((markers.size, 1))
-    shares = np.hstack([ones, np.cumprod(onward, axis=1)]) * np.hstack([1 - onward, ones])
-    drawn = _mixture(rng, markers, median, _RATIOS, shares)
+    proportions = np.hstack([ones, np.cumprod(p_next_component, axis=1)]) * np.hstack([1 - p_next_component, ones])
+    drawn = _mixture(rng, markers, median, _RATIOS, proportions)
     return _with_parameters(drawn, {"annotation:a": slopes[0, 0], "annotation:b": slopes[0, 1]})
 
 
-def with_power(twin: Twin) -> Twin:
+def with_power(base_prior: PriorSimulator) -> PriorSimulator:
     """Multiply a prior's variances by heterozygosity to a drawn power S, as BayesS does."""
 
     def draw(rng: Generator, markers: KnownMarkers, median: float) -> Drawn:
-        effects, components, named = twin(rng, markers, median)
-        s, heterozygosity = np.clip(rng.normal(), -4, 4), 2 * markers.frequency * (1 - markers.frequency)
+        effects, components, named = base_prior(rng, markers, median)
+        s = np.clip(rng.normal(), -4, 4)
+        heterozygosity = 2 * markers.frequency * (1 - markers.frequency)
         relative = heterozygosity / np.exp(np.log(heterozygosity).mean())
         return Drawn(effects * relative ** (s / 2), components, named | {"s": s})
 
@@ -157,7 +168,9 @@ def with_power(twin: Twin) -> Twin:
 
 def bslmm(rng: Generator, markers: KnownMarkers, median: float) -> Drawn:
     """Draw from BSLMM's prior: a small effect at every marker, and a large one at a share pi."""
-    m, total, rho = markers.size, _mean_variance(rng, markers, median), rng.random()
+    m = markers.size
+    total = _mean_variance(rng, markers, median)
+    rho = rng.random()
     pi = np.exp(rng.uniform(np.log(1 / m), np.log(min(0.5, 300 / m))))
     components = (rng.random(m) < pi).astype(int)
     sparse = components * rng.normal(size=m) * np.sqrt(total * rho / pi * markers.scale)
@@ -166,7 +179,7 @@ def bslmm(rng: Generator, markers: KnownMarkers, median: float) -> Drawn:
     return Drawn(effects, components, {"pi": pi, "pge": pge})
 
 
-TWINS: dict[str, Twin] = {
+PRIOR_SIMULATORS: dict[str, PriorSimulator] = {
     "bayesa": dense("t"),
     "bayesb": two_components(0, "t", 0.05),
     "bayesc": two_components(0, "normal", 0.05),
@@ -183,4 +196,4 @@ TWINS: dict[str, Twin] = {
     "bslmm": bslmm,
     "blup": dense("normal"),
 }
-"""At the default settings."""
+"""The simulator of each model's prior, at the default settings."""
