@@ -48,9 +48,11 @@ _CHECK_TIMEOUT_SECONDS = 900
 _TIME_MARGIN = 3
 """A job asks for this multiple of its estimate, since a node may be slower than the login node."""
 _EXTRA_MINUTES = 10
+"""This is added to each job's time limit."""
 _MEMORY_MARGIN = 2
 """A job asks for this multiple of its estimated memory, since passing the limit kills it."""
 _EXTRA_MB_PER_CPU = 500
+"""This is added to each job's memory, for each of its CPUs."""
 
 
 def _estimate(arguments: Sequence[str], prefix: str) -> dict[str, float]:

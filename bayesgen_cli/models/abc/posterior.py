@@ -155,7 +155,8 @@ def add_maximum(
         replace(sample, latent=sample.latent[:, : len(prior.drawn)]), prior, log_prior, ess, rng
     )
     rows = [
-        (name, *maximum.estimates.get(name, rest[:4]), *rest[4:]) for name, *rest in findings.tables["summary"].rows()
+        (name, *maximum.estimates.get(name, columns[:4]), *columns[4:])
+        for name, *columns in findings.tables["summary"].rows()
     ]
     findings.tables["summary"] = pl.DataFrame(rows, SUMMARY_SCHEMA, orient="row")
     findings.tables["likelihood"] = maximum.profile

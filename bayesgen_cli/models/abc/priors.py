@@ -19,6 +19,7 @@ _RESERVED = {"weight", "distance", "model", "chain", "rng", "seed"}
 _FUNCTIONS = {"sqrt": np.sqrt, "exp": np.exp, "log": np.log, "log10": np.log10}
 _OPERATORS = {ast.Add: np.add, ast.Sub: np.subtract, ast.Mult: np.multiply, ast.Div: np.divide, ast.Pow: np.power}
 _MAX_TEXT_LENGTH = 500
+"""A prior with more characters than this is refused before it is parsed."""
 
 
 def normal_cdf(z: Floats) -> Floats:

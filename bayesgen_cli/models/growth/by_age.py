@@ -60,6 +60,7 @@ def _regress(visits: Visits, band: int, child: Ints) -> _CohortEffect | None:
     slopes, _, rank, _ = np.linalg.lstsq(nuisance, means[:, -2:], rcond=1e-8)
     genotype, response = (means[:, -2:] - nuisance @ slopes).T
     information, df = genotype @ genotype, len(means) - rank - 2
+    # A single heterozygote among homozygotes gives an information of nearly 1.
     if information < 0.5 or df < _MIN_RESIDUAL_DF or not varies[-1]:
         return None
     beta = genotype @ response / information

@@ -24,6 +24,7 @@ _POWERS = 5
 _GENOTYPE_DEGREE = 3
 """Genotype interacts with the polynomial's terms up to this degree."""
 _MIN_AGES_FOR_QUARTIC = 6
+"""A window with fewer different ages than this gets a cubic by default."""
 # A turning point is located on a grid of this many cells, and then refined by Newton's method.
 _CELLS_SEARCHED = 64
 _NEWTON_STEPS = 8
@@ -39,10 +40,10 @@ def turning_point(polynomials: Floats, curvature: int, low: float, high: float) 
     slopes, second_derivatives = polyder(curves), polyder(curves, 2)
     location, lowest = np.full(len(polynomials), np.nan), np.full(len(polynomials), np.inf)
     cell = (high - low) / _CELLS_SEARCHED
-    for left in np.linspace(low, high, _CELLS_SEARCHED, endpoint=False):
-        value = polyval(left + cell / 2, curves)
-        better = (polyval(left, slopes) < 0) & (polyval(left + cell, slopes) >= 0) & (value < lowest)
-        location, lowest = np.where(better, left + cell / 2, location), np.where(better, value, lowest)
+    for cell_start in np.linspace(low, high, _CELLS_SEARCHED, endpoint=False):
+        value = polyval(cell_start + cell / 2, curves)
+        better = (polyval(cell_start, slopes) < 0) & (polyval(cell_start + cell, slopes) >= 0) & (value < lowest)
+        location, lowest = np.where(better, cell_start + cell / 2, location), np.where(better, value, lowest)
     with np.errstate(all="ignore"):
         for _ in range(_NEWTON_STEPS):
             location -= (
@@ -315,8 +316,8 @@ def mixed(visits: Visits, settings: MixedSettings | None = None) -> Result:
     spans = " and ".join(f"{window.visits.age.min():.3g} to {window.visits.age.max():.3g}" for window in windows)
     methods = Methods(
         f"Over ages {spans} years, {visits.response_name} was fitted by REML (Bates et al. 2015) as a polynomial of "
-        f"degree {max(own.degree for own in windows)} in {'the square root of ' * windows[0].time.root}age, with sex, "
-        f"a line for each cohort{', covariates' * bool(visits.covariates)} "
+        f"degree {max(window.degree for window in windows)} in {'the square root of ' * windows[0].time.root}age, with "
+        f"sex, a line for each cohort{', covariates' * bool(visits.covariates)} "
         "and a random intercept and slope for each child. The peak and rebound are the curves' turning points (after "
         "Sovio et al. 2011)."
         + f" The coefficients up to the cubic depended on copies of {visits.allele}, whose effects on the turning "

@@ -11,6 +11,7 @@ from bayesgen_cli.data.result import Methods, Result
 from bayesgen_kernels.arrays import Floats
 
 TABLES = ("data", "truth")
+# The range of ages, in years.
 _YOUNGEST = 0.04
 _OLDEST = 13
 _ATTENDANCE = 0.85

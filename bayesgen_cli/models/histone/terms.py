@@ -67,8 +67,8 @@ class Terms:
         self._centring = centring[: self.pairs.stop if triples else m]
         scaled = self._centring / self.sd[: len(self._centring), None]
         self.prior_precision = scaled.T @ scaled
-        rest = np.arange(len(self._centring), self.size)
-        self.prior_precision[rest, rest] += prior_sd**-2
+        unchanged = np.arange(len(self._centring), self.size)
+        self.prior_precision[unchanged, unchanged] += prior_sd**-2
 
     def centred(self, theta: Floats) -> Floats:
         """Convert the sampler's coefficients to those of the centred form, which are reported."""

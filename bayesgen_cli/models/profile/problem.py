@@ -13,6 +13,7 @@ from bayesgen_kernels.profile.clusters import Covariates
 from bayesgen_kernels.profile.outcome import OutcomeTerms
 
 _MAX_COLUMNS = 100
+"""The confounders may make at most this many columns of the design."""
 _MAX_COUNT = 10**6
 """A count outcome may be no larger than this."""
 

@@ -7,6 +7,7 @@ from bayesgen_kernels.arrays import Bools, Floats, Singles
 from bayesgen_kernels.profile.clusters import Covariates
 
 _STEPS = 24
+"""The number of values above 0 on the grid of relevance."""
 GRID = np.append(0, np.sin(np.pi / 2 * (np.arange(_STEPS) + 0.5) / _STEPS) ** 2)
 """The values that a relevance can take: 0, and evenly spaced quantiles of Beta(1/2, 1/2)."""
 PRIOR = np.append(0.5, np.full(_STEPS, 0.5 / _STEPS))

@@ -22,6 +22,7 @@ from bayesgen_kernels.substitution.sweep import DONE, NO_ROOM, new_scratch, swee
 from bayesgen_kernels.substitution.tally import SegmentStatistics, SufficientStatistics, tally, tally_unchanged
 from bayesgen_kernels.variates import new_key
 
+# The sizes of chunks and segments depend only on the number of sites, and not on the threads.
 _MIN_CHUNK_SITES = 8192
 _MAX_CHUNKS = 32
 _MIN_SEGMENT_SITES = 32

@@ -53,11 +53,11 @@ def subject_log_likelihood(
     p_likelier = float32(1) / denominator
     # The second part restores what adding 1 rounded away.
     log_denominator = elementary.log(denominator) + (odds - (denominator - float32(1))) * p_likelier
-    n_rarer = second if eta > 0 else -first
+    signed_n_rarer = second if eta > 0 else -first
     expected_rarer = trials * odds * p_likelier
     return (
-        -trials * log_denominator - n_rarer * eta,
-        (expected_rarer if eta > 0 else -expected_rarer) - n_rarer,
+        -trials * log_denominator - signed_n_rarer * eta,
+        (expected_rarer if eta > 0 else -expected_rarer) - signed_n_rarer,
         expected_rarer * p_likelier,
     )
 

@@ -17,6 +17,7 @@ ABSENT = 4
 TRIPLETS = 125
 CONTEXTS = 625
 PAIRS = 25
+"""The numbers of possible triplets, contexts and pairs of neighbours, with five states at each site."""
 NEXT, BRANCH, BEFORE, AFTER = range(4)
 """The columns of `History.jumps`: the next row in the list, the branch, and the bases before and after the jump."""
 FIRST, COUNT = range(2)
