@@ -60,6 +60,18 @@ def test_susie_finds_both_signals_and_keeps_perfect_proxies_together(fit):
     assert variants.columns[5:12] == ["beta", "sd", "lower", "upper", "log10_bf", "pip", "credible_set"]
 
 
+def test_each_signals_bayes_factors_give_its_credible_set(fit):
+    fit(*STATS, *MATRIX)
+    signals = table("signals")
+    assert signals.columns[:3] == ["locus", "credible_set", "variant"] and signals.height == 2 * 120
+    for credible_set in table("sets").iter_rows(named=True):
+        signal = signals.filter(credible_set=credible_set["credible_set"])
+        bayes_factors = 10 ** signal["log10_bf"].to_numpy()
+        members = signal["variant"].is_in(credible_set["variants"].split(",")).to_numpy()
+        assert np.log10(bayes_factors.mean()) == pytest.approx(credible_set["log10_bf"], abs=1e-3)
+        assert bayes_factors[members].sum() / bayes_factors.sum() == pytest.approx(credible_set["coverage"], abs=1e-3)
+
+
 @pytest.mark.parametrize("method", METHODS)
 def test_every_source_of_ld_gives_one_result(bayesgen, fit, method):
     bayesgen("ld", "--geno", "g", "--out", "g.h5")

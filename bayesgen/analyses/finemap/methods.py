@@ -118,7 +118,7 @@ def _scored_normal_gamma(options: MethodOptions, _run: Run) -> Method:
 _ONE_VARIANT = ("scores", "all_variants")
 _NORMAL_GAMMA = ("prior_sd", "expected_signals", "cluster_r2", *CHAIN_OPTIONS)
 METHODS = {
-    "susie": MethodEntry(_susie, ("scores", "prior_sd", "max_effects", "min_abs_r"), needs_ld=True),
+    "susie": MethodEntry(_susie, ("scores", "prior_sd", "max_effects", "min_abs_r"), ("signals",), needs_ld=True),
     "wakefield": MethodEntry(_wakefield, (*_ONE_VARIANT, "prior_sd")),
     "laplace": MethodEntry(_laplace, (*_ONE_VARIANT, "prior_sd", "top_hits", "undiscovered")),
     "t": MethodEntry(_student, (*_ONE_VARIANT, "prior_sd", "df")),

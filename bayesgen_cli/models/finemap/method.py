@@ -31,6 +31,8 @@ class CredibleSet:
     probabilities: Floats
     """Each is the probability that a member is the cause of this signal."""
     log10_bf: float
+    variant_log_bfs: Floats | None = None
+    """SuSiE gives each variant of the locus its natural log Bayes factor for this signal, given the other signals."""
 
 
 @dataclass(frozen=True)

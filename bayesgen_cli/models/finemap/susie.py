@@ -1,11 +1,14 @@
 """SuSiE (Wang et al. 2020; Zou et al. 2022): several causal variants in a locus, each with a credible set."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
+import polars as pl
 
 from bayesgen_cli.base.errors import SettingError
+from bayesgen_cli.data.genotypes import VARIANT_COLUMNS, VARIANT_SCHEMA
 from bayesgen_cli.data.result import Methods
 from bayesgen_cli.models.finemap.locus import Individuals, Locus
 from bayesgen_cli.models.finemap.method import CredibleSet, FinemapJob, LocusFit, Method
@@ -20,6 +23,11 @@ _MIN_TESTED_EVIDENCE = 8.0
 """For a binary trait, a signal is retested by logistic regression if twice its log Bayes factor is above this."""
 _SURE_CHI_SQUARE = 30.0
 """It is kept if its likelihood-ratio chi-square is above half of that evidence, or above this, which is p = 4e-8."""
+_SIGNALS_SCHEMA = pl.Schema(
+    {"locus": pl.String(), "credible_set": pl.Int64()}
+    | {name: VARIANT_SCHEMA[name] for name in VARIANT_COLUMNS}
+    | {"log10_bf": pl.Float64()}
+)
 
 
 def _interval(pip: Floats, mean: Floats, variance: Floats) -> Floats:
@@ -56,6 +64,18 @@ def _columns(effects: list[SingleEffect], scale: Floats) -> dict[str, Floats]:
     lower, upper = _interval(pip, mean, variance) * scale
     columns = {"beta": mean * scale, "sd": np.sqrt(variance) * scale, "lower": lower, "upper": upper}
     return columns | {"log10_bf": log_bf / np.log(10), "pip": pip}
+
+
+def _signal_tables(locus: Locus, sets: list[CredibleSet]) -> dict[str, pl.DataFrame]:
+    """Make the locus's rows of `signals`, which give every variant's Bayes factor for each credible set's signal."""
+    variants = locus.variants.select(VARIANT_COLUMNS)
+    signals = [
+        variants.with_columns(
+            credible_set=pl.lit(number, pl.Int64), log10_bf=pl.Series(credible_set.variant_log_bfs) / np.log(10)
+        )
+        for number, credible_set in enumerate(sets, 1)
+    ]
+    return {"signals": pl.concat(signals)} if signals else {}
 
 
 def _prune_by_logistic_lrt(effects: list[SingleEffect], individuals: Individuals) -> list[SingleEffect]:
@@ -110,7 +130,7 @@ class Susie(Method):
         for effect in sorted(effects, key=lambda effect: -effect.evidence):
             members = smallest_set(effect.alpha, coverage)
             if effect.evidence > 0 and purity(r, members, self.min_abs_r) >= self.min_abs_r - 1e-9:
-                credible_set = CredibleSet(members, effect.alpha[members], effect.evidence / np.log(10))
+                credible_set = CredibleSet(members, effect.alpha[members], effect.evidence / np.log(10), effect.log_bf)
                 sets.setdefault(frozenset(members.tolist()), credible_set)
         return list(sets.values())
 
@@ -152,7 +172,12 @@ class Susie(Method):
                 "lower --min-abs-r or --coverage."
             )
         facts = {"iterations": model.iterations}
-        return LocusFit(_columns(effects, likelihood.scale), sets, {}, {}, facts, tuple(failures), tuple(warnings))
+        columns, tables = _columns(effects, likelihood.scale), _signal_tables(locus, sets)
+        return LocusFit(columns, sets, tables, {}, facts, tuple(failures), tuple(warnings))
+
+    def tables(self, job: FinemapJob) -> Mapping[str, pl.DataFrame]:
+        """Start the table `signals`, so that a run without a credible set writes it too."""
+        return {"signals": pl.DataFrame(schema=_SIGNALS_SCHEMA)}
 
     def describe(self, job: FinemapJob) -> Methods:
         prior = "estimated prior variances" if job.settings.prior_sd is None else f"a prior SD of {job.prior_sd:.3g}"
