@@ -11,7 +11,7 @@ import click
 from bayesgen.options import FilePath, Option, Options, Plain, Switch, Text, Texts, integer, names, number, switch, text
 from bayesgen_cli.inference.sampling import CHECKPOINT_SECONDS, Sampling
 
-MOST_SHARDS = 10_000
+MAX_SHARDS = 10_000
 PREPARE = "prepare"
 """The value of `--shard` that does only the work which all shards share."""
 
@@ -35,8 +35,8 @@ def _parse_shard(given: str) -> tuple[int, int] | str:
     if given.strip().lower() == PREPARE:
         return PREPARE
     match = re.fullmatch(r"(\d{1,9})/(\d{1,9})", given.strip())
-    if not (match and 1 <= int(match[1]) <= int(match[2]) <= MOST_SHARDS):
-        raise click.BadParameter(f"{given!r}: give I/N, where I runs from 1 to N, and N is at most {MOST_SHARDS:,}.")
+    if not (match and 1 <= int(match[1]) <= int(match[2]) <= MAX_SHARDS):
+        raise click.BadParameter(f"{given!r}: give I/N, where I runs from 1 to N, and N is at most {MAX_SHARDS:,}.")
     return int(match[1]), int(match[2])
 
 

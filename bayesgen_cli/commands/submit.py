@@ -22,7 +22,7 @@ import click
 from click.shell_completion import CompletionItem, ShellComplete
 
 from bayesgen.analysis import Analysis
-from bayesgen.inputs.common import MOST_SHARDS, PREPARE
+from bayesgen.inputs.common import MAX_SHARDS, PREPARE
 from bayesgen.options import Options
 from bayesgen.run import FREE_TO_DIFFER, deciding_settings, stamp
 from bayesgen_cli.base.atomic import check_replaceable, check_writable, staging
@@ -32,7 +32,7 @@ from bayesgen_cli.commands import options
 from bayesgen_cli.commands.analysis_command import AnalysisCommand
 from bayesgen_cli.commands.main import FAILED, PROGRAM, cli, parse
 from bayesgen_cli.commands.parsing import Command
-from bayesgen_cli.io.patterns import MOST_FILES, expand_braces
+from bayesgen_cli.io.patterns import MAX_FILES, expand_braces
 from bayesgen_cli.io.slurm import queue
 from bayesgen_cli.io.slurm.script import Request, batch_script
 
@@ -97,9 +97,7 @@ def _wildcard_matches(settings: dict[str, Any]) -> Iterator[list[str]]:
     words = (word for value in settings.values() for word in (value if isinstance(value, list) else [value]))
     for word in words:
         if isinstance(word, str) and re.search(r"[*?[]", word) and not os.path.exists(word):
-            yield [
-                str(Path(name)) for pattern in islice(expand_braces(word), MOST_FILES) for name in glob.glob(pattern)
-            ]
+            yield [str(Path(name)) for pattern in islice(expand_braces(word), MAX_FILES) for name in glob.glob(pattern)]
 
 
 def _unfinished(prefix: str, count: int, planned: Options) -> list[int]:
@@ -149,7 +147,7 @@ def _complete(context: click.Context, _argument: click.Parameter, incomplete: st
 @click.option(
     "--shards",
     "count",
-    type=click.IntRange(1, MOST_SHARDS),
+    type=click.IntRange(1, MAX_SHARDS),
     show_default=f"those of an earlier try, or one for each 10 minutes of work, up to {_DEFAULT_MAX_SHARDS}",
     help="The tasks of the array.",
 )

@@ -297,15 +297,15 @@ def match_alleles(
     values: Sequence[str] = (),
     reference_freq: Frequencies | None = None,
     terms: Sequence[str] = (),
-    blind: bool = False,
+    ignore_alleles: bool = False,
 ) -> AlleleMatch:
     """Match a table's rows to a reference by ID and alleles, or else by chromosome, position and alleles.
 
     Both frames have the variant columns. In `table` any may be null, and a column `freq` helps to orient A/T and C/G
     variants. Rows that match one variant are copies if their `values` are equal, and otherwise conflict, unless they
-    differ in a column of `terms`. If `blind` is set, alleles play no part.
+    differ in a column of `terms`. If `ignore_alleles` is set, alleles play no part.
     """
-    candidates, compared, other_build = _candidates(table, reference, blind)
+    candidates, compared, other_build = _candidates(table, reference, ignore_alleles)
     pairs, tied = _best_pairs(candidates)
     pairs, unoriented, why_unoriented = _orient_palindromic(
         pairs, table.get_column("freq", default=None), reference_freq

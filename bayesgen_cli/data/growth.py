@@ -10,7 +10,7 @@ import polars as pl
 from bayesgen_cli.data.dropped import dropped_rows, nothing_dropped
 from bayesgen_kernels.arrays import Bools, Floats, Ints
 
-MOST_VISITS, MOST_COHORTS = 2_000_000, 50
+MAX_VISITS, MAX_COHORTS = 2_000_000, 50
 ALL = "all"
 """The label for the cohort, sex or genotype of a group that is not divided by it."""
 

@@ -42,7 +42,7 @@ class Harmonised:
     """For LD score regression, these are the number of the reference's variants, and the share of them that lie on the
     study's chromosomes.
     """
-    own_positions: pl.DataFrame | None = None
+    study_positions: pl.DataFrame | None = None
     """If the two are on different genome builds, this has the reference's `variant` with the study's `pos`."""
     swapped_index: Ints = field(default_factory=lambda: np.empty(0, np.int64))
     """These are the reference's variants whose alleles the study had the other way round."""
@@ -183,20 +183,20 @@ def harmonise(
             "Give the study's own file, or one with A1 and A2."
         )
     reference_freq = None if freq is None else freq.take
-    match = match_alleles(stats.table, reference, ["z", "n"], reference_freq, blind=not oriented)
+    match = match_alleles(stats.table, reference, ["z", "n"], reference_freq, ignore_alleles=not oriented)
     check_overlap(stats, reference, match, source, stats.min_overlap if min_overlap is None else min_overlap)
 
     index = match.pairs["index"].to_numpy().astype(np.int64)
     aligned = apply_match(stats, match, reference.select(labels))
     warnings = []
-    own_positions = None
+    study_positions = None
     if match.other_build:
         warnings.append(
             f"{stats.source} and {source} give other positions for the same IDs, so their genome builds differ "
             f"({f'the first is on {stats.build}' if stats.build else _BUILDS}). Variants were matched by ID, "
             f"and {TOOK_POSITIONS}."
         )
-        own_positions = aligned.table.select("variant", stats.table["pos"].gather(match.pairs["row"]))
+        study_positions = aligned.table.select("variant", stats.table["pos"].gather(match.pairs["row"]))
     if match.other_build or not _has_values(stats.table, "pos"):
         aligned = replace(aligned, build=None)
     if freq is not None and _has_values(stats.table, "freq"):
@@ -208,4 +208,4 @@ def harmonise(
             compare_mafs(study_maf, reference_maf[index], stats.source, source)
     swapped, flipped = (int(match.pairs[column].sum()) for column in ("swapped", "flipped"))
     study = Harmonised(index, aligned, tuple(warnings), oriented, swapped, flipped)
-    return replace(study, own_positions=own_positions, swapped_index=index[match.pairs["swapped"].to_numpy()])
+    return replace(study, study_positions=study_positions, swapped_index=index[match.pairs["swapped"].to_numpy()])

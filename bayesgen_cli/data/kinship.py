@@ -8,7 +8,7 @@ import polars as pl
 from bayesgen_cli.data.dropped import nothing_dropped
 from bayesgen_kernels.arrays import Floats, Ints
 
-LARGEST_KINSHIP = 40_000
+MAX_KINSHIP_SAMPLES = 40_000
 """A GRM may have this many samples. LAPACK's 32-bit indices overflow not far above it."""
 
 

@@ -21,7 +21,7 @@ from bayesgen_kernels.arrays import Floats, Ints, Singles
 PANEL_SCHEMA = pl.Schema({**VARIANT_SCHEMA, "freq": pl.Float64()})
 STRIP_ROWS = 256
 """A strip of the LD matrix has this many rows. It is the unit in which a panel is read and sharded."""
-FEWEST_SAMPLES = 3
+MIN_SAMPLES = 3
 """The unbiased r² divides by the number of samples less 2."""
 MAX_MATRIX_VARIANTS = 20_000
 """A dense matrix of this many variants takes 3.2 GB."""

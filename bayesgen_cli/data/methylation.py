@@ -18,7 +18,7 @@ Outcome = TypeVar("Outcome")
 
 MEASURED = "methylation values"
 """The words for these data in messages about samples."""
-MOST_SAMPLES = 10_000
+MAX_SAMPLES = 10_000
 PLACE_SCHEMA = pl.Schema({"chrom": pl.String(), "pos": pl.Int64(), "gene": pl.String()})
 _BLOCK_PROBES, _BLOCK_VALUES = 2048, 1 << 22
 _BETA_MARGIN = 1e-3

@@ -8,7 +8,7 @@ import polars as pl
 from bayesgen_cli.data.dropped import nothing_dropped
 from bayesgen_kernels.arrays import Floats
 
-MOST_COVARIATES, MOST_LEVELS, MOST_SUBJECTS = 2000, 30, 1_000_000
+MAX_COVARIATES, MAX_LEVELS, MAX_SUBJECTS = 2000, 30, 1_000_000
 
 
 def levels_of(column: pl.Series) -> list[str]:

@@ -16,7 +16,7 @@ import polars as pl
 from bayesgen_cli.base.errors import InputError
 from bayesgen_cli.data.harmonise import Harmonised
 from bayesgen_cli.data.ld import LDPanel
-from bayesgen_cli.data.z_check import MOST_OUTLIERS, in_overlapping_samples
+from bayesgen_cli.data.z_check import MAX_OUTLIER_SHARE, in_overlapping_samples
 from bayesgen_kernels.arrays import Bools, Floats, Ints
 
 _PROXY_R = 0.8
@@ -59,7 +59,7 @@ def wrong_signs(table: pl.DataFrame, correlate: Callable[[Ints], Floats], max_sh
     `table` has `z`, `n` and `swapped` in genome order, and `correlate` gives the LD of some of its rows. Windows are
     taken from all over it until there are enough pairs.
     """
-    max_share = MOST_OUTLIERS if max_share is None else max_share
+    max_share = MAX_OUTLIER_SHARE if max_share is None else max_share
     if max_share >= 1:
         return ""
     z, n, swapped = (table[name].to_numpy() for name in ("z", "n", "swapped"))

@@ -16,7 +16,7 @@ from bayesgen_kernels.arrays import Floats, Ints
 
 CONTRADICTS_LD = "z contradicts its neighbours in LD"
 
-MOST_OUTLIERS = 0.05
+MAX_OUTLIER_SHARE = 0.05
 """By default, at most this share of the testable variants may be dropped. More mean that the rest are doubtful too."""
 _N_CLOSEST = 6
 """A z is predicted from this many neighbours with the largest |r|."""
@@ -73,12 +73,12 @@ class ZCheck:
 
     def too_many(self, z: Floats, max_share: float | None) -> str:
         """Describe the outliers if they are over `max_share` of the testable variants, and otherwise return ""."""
-        max_share = MOST_OUTLIERS if max_share is None else max_share
+        max_share = MAX_OUTLIER_SHARE if max_share is None else max_share
         count, tested = self.outlier.sum(), self.testable.sum()
         many = count >= _MIN_OUTLIERS_TO_STOP and count > max_share * tested
         gross = count >= _MIN_GROSS_OUTLIERS and count > max(_GROSS_SHARE, max_share) * tested
         if not (many or gross or count == z.size):
-            if tested < _MIN_TESTABLE or max_share > MOST_OUTLIERS:
+            if tested < _MIN_TESTABLE or max_share > MAX_OUTLIER_SHARE:
                 return ""
             # Where z is small or LD is loose, no one variant stands out, even if the LD is of other variants.
             discordance = ((z - self.expected) ** 2 / (1 + z**2 + self.expected**2))[self.testable]

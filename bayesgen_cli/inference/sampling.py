@@ -7,7 +7,7 @@ from bayesgen_cli.base.errors import SettingError
 MAX_CHAINS = 256
 MAX_DRAWS = 20_000_000
 """This limits the chains times the iterations."""
-FEWEST_KEPT = 4
+MIN_KEPT = 4
 """Split R-hat needs this many draws from each chain."""
 CHECKPOINT_SECONDS = 5.0
 _BURN_IN = 500
@@ -38,10 +38,10 @@ class Sampling:
             raise SettingError(f"--burn-in is {self.burn_in}. Give 0 or more.")
         if self.iterations is not None and self.max_iterations != Sampling.max_iterations:
             raise SettingError("--iterations sets the length, so --max-iterations has no use. Give one of the two.")
-        if self.longest - self.first_kept < FEWEST_KEPT:
+        if self.longest - self.first_kept < MIN_KEPT:
             raise SettingError(
                 f"{option} {self.longest} includes a burn-in of {self.first_kept}, and must leave at least "
-                f"{FEWEST_KEPT} iterations. Raise {option} or lower --burn-in."
+                f"{MIN_KEPT} iterations. Raise {option} or lower --burn-in."
             )
         if self.chains * self.longest > MAX_DRAWS:
             raise SettingError(f"--chains times {option} is over the limit of {MAX_DRAWS:,}. Lower one of them.")

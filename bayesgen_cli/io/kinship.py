@@ -11,7 +11,7 @@ import polars as pl
 from bayesgen_cli.base.errors import InputError, examples, source_name
 from bayesgen_cli.base.progress import log
 from bayesgen_cli.data.dropped import dropped_rows
-from bayesgen_cli.data.kinship import LARGEST_KINSHIP, Kinship
+from bayesgen_cli.data.kinship import MAX_KINSHIP_SAMPLES, Kinship
 from bayesgen_cli.data.samples import match_samples
 from bayesgen_cli.io.id_columns import holds_row_numbers
 from bayesgen_cli.io.id_tables import read_sample_list
@@ -43,9 +43,9 @@ def _locate(path: str) -> Path:
 
 def _refuse_large(n: int, source: object) -> None:
     """Refuse a kinship matrix of more samples than the limit."""
-    if n > LARGEST_KINSHIP:
+    if n > MAX_KINSHIP_SAMPLES:
         raise InputError(
-            f"{source}: {n:,} samples, and the limit for a matrix is {LARGEST_KINSHIP:,}. Leave out --kinship."
+            f"{source}: {n:,} samples, and the limit for a matrix is {MAX_KINSHIP_SAMPLES:,}. Leave out --kinship."
         )
 
 

@@ -12,7 +12,7 @@ from bayesgen_cli.base.errors import InputError, SettingError
 Names = str | Path | Sequence[str | Path]
 """One file or pattern, or several."""
 
-MOST_FILES = 1000
+MAX_FILES = 1000
 _MAX_CHROMOSOME_NUMBER = 99
 
 _BRACES = re.compile(r"\{([^{}]*(?:,|\.\.)[^{}]*)\}")
@@ -70,13 +70,13 @@ def _check_no_gap(pattern: str, names: list[str]) -> None:
 
 def matching_files(pattern: str) -> list[str]:
     """Expand braces and wildcards. A name that matches nothing stays, for its reader to report."""
-    names = [pattern] if os.path.exists(pattern) else islice(expand_braces(pattern), MOST_FILES + 1)
+    names = [pattern] if os.path.exists(pattern) else islice(expand_braces(pattern), MAX_FILES + 1)
     matches = (
         [name] if os.path.exists(name) else sorted(glob.glob(name), key=in_natural_order) or [name] for name in names
     )
     files = list(chain.from_iterable(matches))
-    if len(files) > MOST_FILES:
-        raise InputError(f"{pattern}: this names over {MOST_FILES:,} files. Put several chromosomes in each.")
+    if len(files) > MAX_FILES:
+        raise InputError(f"{pattern}: this names over {MAX_FILES:,} files. Put several chromosomes in each.")
     if "{" not in pattern:
         _check_no_gap(pattern, files)
     return files

@@ -13,7 +13,7 @@ from bayesgen_cli.base.progress import log
 from bayesgen_cli.data.design import build_design, check_design, indicators, sorted_levels
 from bayesgen_cli.data.dropped import dropped_rows, nothing_dropped
 from bayesgen_cli.data.genotypes import Genotypes
-from bayesgen_cli.data.profiles import MOST_COVARIATES, MOST_LEVELS, MOST_SUBJECTS, Profiles, Response, levels_of
+from bayesgen_cli.data.profiles import MAX_COVARIATES, MAX_LEVELS, MAX_SUBJECTS, Profiles, Response, levels_of
 from bayesgen_cli.data.subject_genotypes import counts_by_subject
 from bayesgen_cli.io import codings
 from bayesgen_cli.io.id_columns import find_id_columns, holds_row_numbers, numbered_rows
@@ -74,9 +74,9 @@ def _id_columns(table: Table, options: Columns, genotypes: Genotypes | None) -> 
 
 def _sort_by_id(table: Table, options: Columns, genotypes: Genotypes | None) -> tuple[Table, pl.Series, list[str]]:
     """Sort the table by ID, so that the file's order changes nothing. Returns it, the IDs, and their columns."""
-    if table.cells.height > MOST_SUBJECTS:
+    if table.cells.height > MAX_SUBJECTS:
         raise InputError(
-            f"{table.source}: {table.cells.height:,} subjects are over the limit of {MOST_SUBJECTS:,}. Give fewer."
+            f"{table.source}: {table.cells.height:,} subjects are over the limit of {MAX_SUBJECTS:,}. Give fewer."
         )
     id_columns = _id_columns(table, options, genotypes)
     if not id_columns:
@@ -119,10 +119,10 @@ def _read_covariate(table: Table, column: str, options: Columns, edges: dict[str
         shares = np.arange(1, options.bins) / options.bins
         edges[column] = np.unique(np.quantile(values.drop_nulls(), shares, method="inverted_cdf"))
         return _in_bins(values, edges[column])
-    if continuous or n_levels > MOST_LEVELS or n_levels == n_given > _MAX_NUMERIC_LEVELS:
+    if continuous or n_levels > MAX_LEVELS or n_levels == n_given > _MAX_NUMERIC_LEVELS:
         what = "a level for each subject" if n_levels == n_given else f"{n_levels:,} levels"
         cure = "Cut it into groups with --bins, name it in --confounders," if continuous else "Merge them,"
-        hint = " If the numbers are labels, give --categorical." if continuous and n_levels <= MOST_LEVELS else ""
+        hint = " If the numbers are labels, give --categorical." if continuous and n_levels <= MAX_LEVELS else ""
         raise InputError(
             f"{table.source}: the covariate {column!r} has {what} ({examples(cells.drop_nulls().unique().sort())}), "
             f"and a profile is made of categories. {cure} or leave it out with --ignore.{hint}"
@@ -229,9 +229,9 @@ def read_profiles(
     check_missing_columns(options.missing, table.columns)
     name, adjusted_for, covariates = _roles(table, id_columns, options)
     edges: dict[str, Floats] = {}
-    if (count := len(covariates) + (genotypes.n_variants if genotypes else 0)) > MOST_COVARIATES:
+    if (count := len(covariates) + (genotypes.n_variants if genotypes else 0)) > MAX_COVARIATES:
         raise InputError(
-            f"{table.source}: {count:,} covariates are over the limit of {MOST_COVARIATES:,}. "
+            f"{table.source}: {count:,} covariates are over the limit of {MAX_COVARIATES:,}. "
             f"Choose some with {'--extract or --region' if genotypes else '--covariates'}."
         )
     columns = [_read_covariate(table, column, options, edges) for column in covariates]

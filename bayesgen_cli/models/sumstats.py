@@ -31,7 +31,7 @@ class Cleaned:
     outliers: pl.DataFrame | None = None
     warnings: tuple[str, ...] = ()
     methods: Methods = field(default_factory=Methods)
-    own_positions: pl.DataFrame | None = None
+    study_positions: pl.DataFrame | None = None
     """If the reference is on another genome build, this has the study's own `variant` and `pos`."""
 
     def result(self, tables: dict[str, pl.DataFrame]) -> Result:
@@ -49,7 +49,7 @@ class Cleaned:
 def _cleaned(study: Harmonised, source: str) -> Cleaned:
     """Report a study that was matched to a reference by allele alone, with no check against LD."""
     counts = {"matched": study.index.size, "swapped": study.swapped, "on_other_strand": study.flipped}
-    return Cleaned(study.stats, counts, None, study.warnings, Methods(_MATCHED.format(source)), study.own_positions)
+    return Cleaned(study.stats, counts, None, study.warnings, Methods(_MATCHED.format(source)), study.study_positions)
 
 
 def match_to_list(stats: SumStats, variants: pl.DataFrame, source: str) -> Cleaned:
@@ -85,7 +85,7 @@ def on_build(cleaned: Cleaned, study_build: str | None, wanted: str | None) -> C
     Positions are never lifted. They are the study's own, or the reference's if a different build is wanted and the
     reference is on a different one.
     """
-    stats, study_positions = cleaned.stats, cleaned.own_positions
+    stats, study_positions = cleaned.stats, cleaned.study_positions
     if study_positions is None and wanted and stats.build not in (None, wanted):
         raise SettingError(
             f"--build {wanted}: {stats.source} is on {stats.build}, and positions are not lifted. Leave --build out. "

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from bayesgen_cli.base.errors import InputError, SettingError
 from bayesgen_cli.base.progress import log
-from bayesgen_cli.io.patterns import MOST_FILES, expand_braces, in_natural_order, split_sheet
+from bayesgen_cli.io.patterns import MAX_FILES, expand_braces, in_natural_order, split_sheet
 
 _MAIN_SUFFIXES = (".bed", ".pgen", ".bgen", ".h5", ".vcf", ".vcf.gz", ".vcf.bgz", ".bcf", ".012")
 _COMPANIONS = {
@@ -71,11 +71,11 @@ def _files(pattern: str) -> Iterator[str]:
 def locate(patterns: str | Path | Sequence[str | Path]) -> list[Path]:
     """List the genotype files that these names, prefixes and patterns stand for. None may be named twice."""
     patterns = [patterns] if isinstance(patterns, str | Path) else patterns
-    names = list(islice((name for pattern in patterns for name in _files(str(pattern))), MOST_FILES + 1))
+    names = list(islice((name for pattern in patterns for name in _files(str(pattern))), MAX_FILES + 1))
     if not names:
         raise SettingError("no genotypes were named. Give --geno a file.")
-    if len(names) > MOST_FILES:
-        raise InputError(f"over {MOST_FILES:,} genotype files were named. `bayesgen import` them in groups first.")
+    if len(names) > MAX_FILES:
+        raise InputError(f"over {MAX_FILES:,} genotype files were named. `bayesgen import` them in groups first.")
     seen = set()
     for name in names:
         if (real := os.path.realpath(name)) in seen:

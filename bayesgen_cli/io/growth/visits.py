@@ -10,7 +10,7 @@ import polars as pl
 from bayesgen_cli.base.errors import InputError, SettingError, examples
 from bayesgen_cli.base.progress import log
 from bayesgen_cli.data.dropped import dropped_rows, nothing_dropped
-from bayesgen_cli.data.growth import ALL, MOST_COHORTS, MOST_VISITS, Visits, visit_labels
+from bayesgen_cli.data.growth import ALL, MAX_COHORTS, MAX_VISITS, Visits, visit_labels
 from bayesgen_cli.io import codings
 from bayesgen_cli.io.growth import genotype
 from bayesgen_cli.io.growth.ages import AGE_NAMES, check_adults, check_cohort_units, check_heights, read_ages
@@ -111,9 +111,9 @@ def _read_cohorts(table: Table, column: str, missing: Sequence[str] | None) -> p
     """Read each visit's cohort, and refuse missing labels, too many cohorts, and one cohort spelled in two ways."""
     cells = codings.labels(table, column, missing)
     table.refuse(column, cells.is_null(), "is not a cohort. Name one in every row, or give --column cohort=none.")
-    if cells.n_unique() > MOST_COHORTS:
+    if cells.n_unique() > MAX_COHORTS:
         raise InputError(
-            f"{table.source}, column {column!r}: {cells.n_unique():,} cohorts are over the limit of {MOST_COHORTS}. "
+            f"{table.source}, column {column!r}: {cells.n_unique():,} cohorts are over the limit of {MAX_COHORTS}. "
             "Merge them, or give --column cohort=none."
         )
     codings.check_spelling(table, cells)
@@ -178,8 +178,8 @@ def read_visits(path: str | Path, given: VisitColumns | None = None, genotypes: 
     table = read_table(path, [*ROLES["id"], "age", *given.column.values()])
     source = table.source
     roles = _find_roles(table, given, genotypes is not None)
-    if table.cells.height > MOST_VISITS:
-        raise InputError(f"{source}: {table.cells.height:,} visits are over the limit of {MOST_VISITS:,}. Give fewer.")
+    if table.cells.height > MAX_VISITS:
+        raise InputError(f"{source}: {table.cells.height:,} visits are over the limit of {MAX_VISITS:,}. Give fewer.")
     check_missing_columns(given.missing, table.columns)
     if "id" in roles:
         ids = table.cells[roles["id"]]

@@ -11,7 +11,7 @@ import polars as pl
 
 from bayesgen_cli.base.errors import InputError, SettingError, examples
 from bayesgen_cli.base.progress import log
-from bayesgen_cli.data.methylation import MOST_SAMPLES
+from bayesgen_cli.data.methylation import MAX_SAMPLES
 from bayesgen_cli.io.disk import Check, RowFile
 from bayesgen_cli.io.table import Table
 from bayesgen_cli.io.table_layout import MISSING_WORDS
@@ -66,9 +66,9 @@ def rows_in(file: IO[bytes], offset: int, width: int, check: Check | None = None
 
 def check_sample_count(count: int, source: str) -> None:
     """Stop if there are so many samples that the table is probably transposed."""
-    if count > MOST_SAMPLES:
+    if count > MAX_SAMPLES:
         raise InputError(
-            f"{source}: there are {count:,} samples, and the limit is {MOST_SAMPLES:,}. "
+            f"{source}: there are {count:,} samples, and the limit is {MAX_SAMPLES:,}. "
             "Check that probes are in rows and samples in columns."
         )
 

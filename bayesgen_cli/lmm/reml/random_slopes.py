@@ -30,9 +30,9 @@ class RandomSlopes:
     def __init__(self, starts: Ints, age: Floats, like: "RandomSlopes | None" = None) -> None:
         self.starts = starts
         self.centre: float = like.centre if like else age.mean()
-        self.spread: float = like.spread if like else age.std()
+        self.age_sd: float = like.age_sd if like else age.std()
         self.counts = np.diff(starts, append=age.size)
-        self.time = (age - self.centre) / self.spread
+        self.time = (age - self.centre) / self.age_sd
         self.gram = self.moments(np.column_stack([np.ones(age.size), self.time]))
         """Each subject's Z'Z."""
         self._adjugate = self.gram[:, ::-1, ::-1] * [[1, -1], [-1, 1]]

@@ -15,7 +15,7 @@ from bayesgen_cli.base.errors import SettingError
 from bayesgen_cli.execution.stages import Stages
 from bayesgen_cli.inference.chains import Chain, Posterior, plan_chains
 from bayesgen_cli.inference.checkpoint import Checkpoint
-from bayesgen_cli.inference.sampling import FEWEST_KEPT, Sampling
+from bayesgen_cli.inference.sampling import MIN_KEPT, Sampling
 from bayesgen_cli.inference.state import State
 from bayesgen_cli.models.abc.coalescent import Coalescent
 from bayesgen_cli.models.abc.distance import Criterion
@@ -143,7 +143,7 @@ def _affordable(sampling: Sampling, thin: int, budget: int) -> Sampling:
     max_iterations = budget // (sampling.chains * thin)
     if sampling.longest <= max_iterations:
         return sampling
-    if sampling.iterations is not None or max_iterations < (sampling.burn_in or FEWEST_KEPT) + FEWEST_KEPT:
+    if sampling.iterations is not None or max_iterations < (sampling.burn_in or MIN_KEPT) + MIN_KEPT:
         raise SettingError(
             f"{sampling.chains} chains of {thin:,} proposals an iteration can pay for {max_iterations:,} iterations "
             f"from the {budget:,} simulations left. Raise --simulations, or lower --iterations, --burn-in or --thin."

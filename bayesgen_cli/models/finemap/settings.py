@@ -33,7 +33,7 @@ class FinemapSettings:
     flank_kb: float = 500.0
     """A locus reaches this far to each side of every variant with p under `p_threshold`."""
     max_outliers: float | None = None
-    """A locus fails if a larger share of its z contradict the LD. None means `MOST_OUTLIERS`."""
+    """A locus fails if a larger share of its z contradict the LD. None means `MAX_OUTLIER_SHARE`."""
     all_variants: bool = False
     """This adds a table of Bayes factors for every variant of the study."""
 

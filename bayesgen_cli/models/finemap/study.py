@@ -196,7 +196,7 @@ def _match_to_ld(stats: SumStats, reference: LdReference, threads: int) -> tuple
         source = replace(source, known_pairs=lambda rows: panel.matrix(panel_rows[rows]))
     return (
         replace(matched.stats, table=table, dropped=pl.concat([matched.stats.dropped, ld.dropped])),
-        replace(source, other_build=matched.own_positions is not None),
+        replace(source, other_build=matched.study_positions is not None),
         matched.warnings,
     )
 

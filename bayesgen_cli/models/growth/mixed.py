@@ -197,8 +197,8 @@ class _FittedWindow:
         self.window, self.visits = window, window.visits
         self.children = RandomSlopes(self.visits.starts, self.visits.age)
         self.fit, self.converged = fit_random_slopes(self.children, window.design.matrix, self.visits.response)
-        spread = self.children.spread
-        self.to_years = np.array([[1, (window.time.centre - self.children.centre) / spread], [0, 1 / spread]])
+        age_sd = self.children.age_sd
+        self.to_years = np.array([[1, (window.time.centre - self.children.centre) / age_sd], [0, 1 / age_sd]])
         """Converts a line in standardised age to its value at the window's centre and its slope per year."""
         self.value_name = "bmi" if self.visits.measure.lower() == "bmi" else "value"
 

@@ -6,7 +6,7 @@ import numpy as np
 import polars as pl
 
 from bayesgen_cli.base.errors import SettingError, check_ranges
-from bayesgen_cli.data.growth import MOST_COHORTS, MOST_VISITS, Visits
+from bayesgen_cli.data.growth import MAX_COHORTS, MAX_VISITS, Visits
 from bayesgen_cli.data.result import Methods, Result
 from bayesgen_kernels.arrays import Floats
 
@@ -34,10 +34,10 @@ class GrowthCohorts:
     at_birth: float = -0.008
 
     def __post_init__(self) -> None:
-        check_ranges(self, cohorts=(1, MOST_COHORTS), children=(self.cohorts, MOST_VISITS), visits=(1, 200))
+        check_ranges(self, cohorts=(1, MAX_COHORTS), children=(self.cohorts, MAX_VISITS), visits=(1, 200))
         check_ranges(self, frequency=(0.01, 0.99), shift=(-30, 30), interaction=(-0.02, 0.02), at_birth=(-0.1, 0.1))
-        if self.children * self.visits > MOST_VISITS:
-            raise SettingError(f"--children times --visits is over {MOST_VISITS:,}. Lower one.")
+        if self.children * self.visits > MAX_VISITS:
+            raise SettingError(f"--children times --visits is over {MAX_VISITS:,}. Lower one.")
 
 
 def typical_log_bmi(age: Floats) -> Floats:

@@ -12,7 +12,7 @@ from bayesgen_cli.base.progress import log
 from bayesgen_cli.data.design import Design, check_design
 from bayesgen_cli.data.dropped import dropped_rows
 from bayesgen_cli.data.genotypes import Genotypes
-from bayesgen_cli.data.kinship import LARGEST_KINSHIP, Kinship
+from bayesgen_cli.data.kinship import MAX_KINSHIP_SAMPLES, Kinship
 from bayesgen_cli.data.trait import Trait
 from bayesgen_cli.execution.spool import Spool
 from bayesgen_cli.lmm.duplicates.records import without_samples
@@ -160,7 +160,7 @@ def add_to_cohorts(cohorts: list[Cohort], trait: Trait, settings: Settings, geno
 
 def matrix_fits(n_samples: int) -> bool:
     """Tell whether the exact solver's matrices are within the limit of size and the job's memory."""
-    return n_samples <= LARGEST_KINSHIP and 8 * _MATRICES_HELD * n_samples**2 <= allocated_bytes()
+    return n_samples <= MAX_KINSHIP_SAMPLES and 8 * _MATRICES_HELD * n_samples**2 <= allocated_bytes()
 
 
 def uses_matrix(n_samples: int, settings: Settings, kinship: Kinship | None) -> bool:
@@ -172,6 +172,6 @@ def uses_matrix(n_samples: int, settings: Settings, kinship: Kinship | None) -> 
     if not matrix_fits(n_samples):
         raise InputError(
             f"a kinship matrix of {n_samples:,} samples needs {8 * _MATRICES_HELD * n_samples**2 / 1e9:.0f} GB, which "
-            f"is past this machine or the limit of {LARGEST_KINSHIP:,} samples. Leave out --kinship and --solver."
+            f"is past this machine or the limit of {MAX_KINSHIP_SAMPLES:,} samples. Leave out --kinship and --solver."
         )
     return True

@@ -11,15 +11,15 @@ from bayesgen_cli.base.errors import InputError
 from bayesgen_cli.base.progress import log
 from bayesgen_cli.data.chromosomes import chromosome_bounds, genome_order
 from bayesgen_cli.data.genotypes import Genotypes, VariantStats
-from bayesgen_cli.data.ld import FEWEST_SAMPLES, LDPanel, banded
+from bayesgen_cli.data.ld import MIN_SAMPLES, LDPanel, banded
 from bayesgen_cli.models.ld.blocks import bounds_of_intervals, find_blocks
 from bayesgen_cli.models.ld.decay import NEGLIGIBLE_R2, edge_r2
 from bayesgen_cli.models.ld.window import DEFAULT_CM, DEFAULT_KB, DEFAULT_LARGEST_BLOCK, Window
 from bayesgen_kernels.arrays import Floats, Ints, Singles
 
-MOST_IN_REACH = 100_000
+MAX_IN_REACH = 100_000
 """This limits the later variants with which one variant's r is held, and so the width of a strip."""
-_MOST_WHEN_WIDENED = 10_000
+_MAX_WHEN_WIDENED = 10_000
 """The default window stops doubling before it holds more variants than this."""
 _PLAUSIBLE_CM_PER_MB = (0.1, 30.0)
 """A genetic map whose mean rate is outside this range is probably in other units, and is not used by default."""
@@ -112,12 +112,12 @@ def _subsampled(genotypes: Genotypes, panel: LDPanel, threads: int) -> LDPanel:
 
 
 def _check_reach(panel: LDPanel, cure: str) -> None:
-    """Stop if any variant needs its LD with more than `MOST_IN_REACH` later ones."""
+    """Stop if any variant needs its LD with more than `MAX_IN_REACH` later ones."""
     lengths = panel.reach - np.arange(panel.n_variants)
-    if lengths.max() > MOST_IN_REACH:
+    if lengths.max() > MAX_IN_REACH:
         raise InputError(
             f"{panel.name}: {panel.variants['variant'][int(lengths.argmax())]} would need its LD with "
-            f"{lengths.max():,} later variants, and the limit is {MOST_IN_REACH:,}. {cure}, or filter with --maf."
+            f"{lengths.max():,} later variants, and the limit is {MAX_IN_REACH:,}. {cure}, or filter with --maf."
         )
 
 
@@ -126,7 +126,7 @@ def _widened(panel: LDPanel, window: Window) -> tuple[LDPanel, Window]:
     while edge_r2(panel) > NEGLIGIBLE_R2:
         wider = Window(window.kb and 2 * window.kb, window.cm and 2 * window.cm)
         ends = _window_ends(panel.variants, wider)
-        if (ends - np.arange(ends.size)).max() > _MOST_WHEN_WIDENED:
+        if (ends - np.arange(ends.size)).max() > _MAX_WHEN_WIDENED:
             break
         panel, window = replace(panel, window_ends=ends), wider
     return panel, window
@@ -147,8 +147,8 @@ def ld_from_genotypes(
     which is enough for LD scores. With `blocks_only`, pairs in different blocks are left out, and the window serves
     only to find the blocks.
     """
-    if genotypes.n_samples < FEWEST_SAMPLES:
-        raise InputError(f"{genotypes.name}: LD needs at least {FEWEST_SAMPLES} samples, not {genotypes.n_samples}.")
+    if genotypes.n_samples < MIN_SAMPLES:
+        raise InputError(f"{genotypes.name}: LD needs at least {MIN_SAMPLES} samples, not {genotypes.n_samples}.")
     genotypes = genotypes.take_variants(genome_order(genotypes.variants))
     stats = genotypes.variant_stats(threads)
     if not (varies := stats.variance > 0).any():

@@ -15,7 +15,7 @@ _PLACES, _ROWS = 32, 16
 """The r² at the edge is sampled at this many places, with so many variants at each."""
 _BLOCK_PLACES = 256
 """The LD between blocks is sampled at this many variants."""
-_MOST_ACROSS = 0.15
+_MAX_ACROSS = 0.15
 """A larger share of LD between blocks draws a warning."""
 
 
@@ -61,7 +61,7 @@ def share_across_blocks(panel: LDPanel, index: Ints) -> float:
 
 def ld_cut_short(panel: LDPanel, index: Ints) -> tuple[str, ...]:
     """Return any warning that is due to a fit of the variants in `index`, which ignores the LD between blocks."""
-    if (share := share_across_blocks(panel, index)) < _MOST_ACROSS:
+    if (share := share_across_blocks(panel, index)) < _MAX_ACROSS:
         return narrow_window(panel)
     return (
         f"{panel.name}: {share:.0%} of the LD is between blocks, so signals will be counted more than once, and h2 and "

@@ -10,7 +10,7 @@ import numpy as np
 from bayesgen_cli.inference.jackknife import block_bounds, leave_one_out
 from bayesgen_kernels.arrays import Bools, Floats, Ints
 
-LEAST_OUTLIER = 80
+MIN_OUTLIER = 80
 """This is the lowest limit that ldsc sets on a chi-square."""
 _TIMES_MEDIAN_PEAK = 10
 """A major locus has a chi-square over this many times the largest one of the median block."""
@@ -20,7 +20,7 @@ NO_BLOCKS: Ints = np.zeros(0, np.int64)
 def major_blocks(chi2: Floats, n_blocks: int) -> Ints:
     """Find the jackknife blocks whose largest chi-square is far above that of a typical block."""
     peaks = np.maximum.reduceat(chi2, block_bounds(chi2.size, n_blocks)[:-1])
-    return np.flatnonzero(peaks > max(LEAST_OUTLIER, _TIMES_MEDIAN_PEAK * np.median(peaks)))
+    return np.flatnonzero(peaks > max(MIN_OUTLIER, _TIMES_MEDIAN_PEAK * np.median(peaks)))
 
 
 def in_blocks(blocks: Ints, count: int, n_blocks: int) -> Bools:

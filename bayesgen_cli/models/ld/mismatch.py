@@ -13,7 +13,7 @@ from scipy.linalg import lapack
 
 from bayesgen_kernels.arrays import Floats
 
-_MOST_NOISE = 10.0
+_MAX_NOISE = 10.0
 """The estimate of D stops here, where a z is nearly all noise."""
 _TOLERATED_MISFIT = 1.5
 """D is raised if z's residual along the small eigenvalues is this many times its expectation."""
@@ -68,7 +68,7 @@ def allow_for_mismatch(r: Floats, marginal: Floats, n: Floats, panel_size: int, 
         misfit = (left @ inverse @ left + _MISFIT_PSEUDO_COUNT) / (expected + _MISFIT_PSEUDO_COUNT)
         if judged or misfit < _TOLERATED_MISFIT:
             break
-        noise, judged = max(noise, min(float(misfit * extra.mean()), _MOST_NOISE)), True
+        noise, judged = max(noise, min(float(misfit * extra.mean()), _MAX_NOISE)), True
     # R (R + D)^-1 R, without a product of matrices.
     inverse *= extra
     inverse *= extra[:, None]

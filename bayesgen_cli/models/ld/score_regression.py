@@ -27,7 +27,7 @@ _NEARLY_SINGULAR = 1e-5
 """Regressors are collinear if their correlations have a smaller eigenvalue that rounding could explain."""
 _SINGULAR = 1e-11
 """Under this eigenvalue they are collinear in any case."""
-_MOST_NOISE = 0.5
+_MAX_NOISE = 0.5
 """At most this share of a regressor's variance is removed as noise. Near 1, its slope would have no bounds."""
 
 
@@ -184,8 +184,8 @@ class _WeightedRegression:
         by_block = np.add.reduceat(noise * weights, self.bounds[:-1], axis=1).T
         noisy = len(self.design.values) + np.arange(-len(noise), 0)
         shares = by_block.sum(axis=0) * np.linalg.inv(sums[:, :-1, :-1].sum(axis=0)).diagonal()[noisy]
-        sums[:, noisy, noisy] -= by_block * _MOST_NOISE / np.maximum(shares, _MOST_NOISE)
-        return shares > _MOST_NOISE
+        sums[:, noisy, noisy] -= by_block * _MAX_NOISE / np.maximum(shares, _MAX_NOISE)
+        return shares > _MAX_NOISE
 
     def fit(self, scores: Floats, lines: Floats, intercept: float | None, check: bool = False) -> LDScoreFit:
         """Fit once, with the weights that `lines` gives. `intercept` is None if it is to be estimated."""

@@ -6,7 +6,7 @@ import polars as pl
 from bayesgen_cli.data.chromosomes import chromosomes_in
 from bayesgen_cli.data.sumstats import SumStats
 from bayesgen_cli.inference.jackknife import MIN_BLOCKS
-from bayesgen_cli.models.ld.major_loci import LEAST_OUTLIER, in_blocks, major_blocks
+from bayesgen_cli.models.ld.major_loci import MIN_OUTLIER, in_blocks, major_blocks
 from bayesgen_cli.models.ldsc.tables import Estimate, scaled, value_and_se
 from bayesgen_kernels.arrays import Floats
 
@@ -15,7 +15,7 @@ _AUTOSOMES = 22
 
 def outlier_limit(n: Floats) -> float:
     """Return ldsc's limit on chi-squares: that of a variant which explains 0.1% of the variance, and at least 80."""
-    return max(LEAST_OUTLIER, 0.001 * n.max())
+    return max(MIN_OUTLIER, 0.001 * n.max())
 
 
 def lacking_chromosomes(stats: SumStats, reference: pl.DataFrame, source: str) -> tuple[str, ...]:

@@ -135,7 +135,9 @@ def plan_from_individuals(
 
     Each gene is a unit of work that can run alone.
     """
-    pairs = match_alleles(scored.study.stats.table.select(VARIANT_COLUMNS), genotypes.variants, blind=True).pairs
+    pairs = match_alleles(
+        scored.study.stats.table.select(VARIANT_COLUMNS), genotypes.variants, ignore_alleles=True
+    ).pairs
     if pairs.is_empty():
         raise InputError(f"{genotypes.name}: none of its variants is in the study and the LD scores. Check the IDs.")
     pairs = pairs.sort("row")

@@ -7,7 +7,7 @@ import polars as pl
 from scipy.special import expit, gammaln
 
 from bayesgen_cli.base.errors import InputError
-from bayesgen_cli.data.profiles import MOST_LEVELS, Profiles, Response, levels_of
+from bayesgen_cli.data.profiles import MAX_LEVELS, Profiles, Response, levels_of
 from bayesgen_kernels.arrays import Floats, Ints
 from bayesgen_kernels.profile.clusters import Covariates
 from bayesgen_kernels.profile.outcome import OutcomeTerms
@@ -34,7 +34,7 @@ def _answers(table: pl.DataFrame) -> Covariates:
     counts[starts[1:] - 1] = 0
     log_overall = np.log(np.maximum(counts, 0.5) / np.add.reduceat(counts, starts[:-1]).repeat(np.diff(starts)))
     log_overall[starts[1:] - 1] = 0
-    integers = np.arange(table.height + MOST_LEVELS + 2)
+    integers = np.arange(table.height + MAX_LEVELS + 2)
     return Covariates(
         levels, starts, log_overall, np.log(np.maximum(integers, 1)).astype(np.float32), gammaln(integers + 1)
     )

@@ -7,7 +7,7 @@ import polars as pl
 from scipy.special import expit
 
 from bayesgen_cli.base.errors import check_ranges
-from bayesgen_cli.data.profiles import MOST_COVARIATES, MOST_LEVELS, MOST_SUBJECTS
+from bayesgen_cli.data.profiles import MAX_COVARIATES, MAX_LEVELS, MAX_SUBJECTS
 from bayesgen_cli.data.result import Result
 
 TABLES = ("data", "truth")
@@ -32,9 +32,9 @@ class Planted:
     missing_rate: float = 0.02
 
     def __post_init__(self) -> None:
-        check_ranges(self, subjects=(2, MOST_SUBJECTS), clusters=(1, 100), covariates=(1, MOST_COVARIATES))
+        check_ranges(self, subjects=(2, MAX_SUBJECTS), clusters=(1, 100), covariates=(1, MAX_COVARIATES))
         check_ranges(
-            self, irrelevant=(0, self.covariates), levels=(2, MOST_LEVELS), separation=(0, 1), missing_rate=(0, 0.9)
+            self, irrelevant=(0, self.covariates), levels=(2, MAX_LEVELS), separation=(0, 1), missing_rate=(0, 0.9)
         )
 
 

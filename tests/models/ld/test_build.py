@@ -133,7 +133,7 @@ def test_what_cannot_give_ld_is_named(rng, monkeypatch):
         ld_from_genotypes(labelled(counts[:2]))
     with pytest.raises(SettingError, match="Give one"):
         Window(kb=1, cm=1)
-    monkeypatch.setattr(build, "MOST_IN_REACH", 10)
+    monkeypatch.setattr(build, "MAX_IN_REACH", 10)
     with pytest.raises(InputError, match=r"limit is 10. Narrow the window"):
         ld_from_genotypes(labelled(counts))
 

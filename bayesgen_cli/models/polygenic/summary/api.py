@@ -40,7 +40,7 @@ from bayesgen_kernels.arrays import Floats
 
 _MAX_JOINT_TO_MARGINAL = 2.0
 """LD normally makes marginal effects larger than joint ones. A block with the reverse by this factor has diverged."""
-_LEAST_CHI2_TO_DIVERGE = 100.0
+_MIN_CHI2_TO_DIVERGE = 100.0
 """A block with less signal than this chi-square can pass that factor by chance, and is not judged."""
 _NEGATIVE_H2_TOLERANCE = 1e-3
 """A posterior mean of h2 may fall below zero by less than this without failing the fit."""
@@ -79,7 +79,7 @@ def _failures(
     starts = problem.equations.blocks.bounds[:-1]
     joint, marginal = (np.add.reduceat(x, starts) for x in (effects**2 * problem.markers.variance, problem.marginal**2))
     diverged = starts[
-        (joint > _MAX_JOINT_TO_MARGINAL * marginal) & (joint * problem.equations.block_n > _LEAST_CHI2_TO_DIVERGE)
+        (joint > _MAX_JOINT_TO_MARGINAL * marginal) & (joint * problem.equations.block_n > _MIN_CHI2_TO_DIVERGE)
     ]
     if not diverged.size:
         return posterior.failures

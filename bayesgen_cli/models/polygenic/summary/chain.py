@@ -17,7 +17,7 @@ from bayesgen_kernels.arrays import Floats, Singles
 from bayesgen_kernels.regression.mixture import Conditionals
 from bayesgen_kernels.regression.residuals import add_powers
 
-_MOST_WATCHED = 50_000
+_MAX_WATCHED = 50_000
 _DIVERGED_H2 = 100.0
 
 
@@ -71,7 +71,7 @@ class SummaryChain(EffectChain[LinkedRegression]):
         enrichment: Enrichment,
     ) -> None:
         super().__init__(data, prior, rng, workspaces)
-        self.enrichment, self.watched = enrichment, slice(0, data.effects.size, 1 + data.effects.size // _MOST_WATCHED)
+        self.enrichment, self.watched = enrichment, slice(0, data.effects.size, 1 + data.effects.size // _MAX_WATCHED)
         self.fitted_sums = np.zeros((2, data.effects[self.watched].size))
         residual = ["residual_variance"] * data.equations.exact
         self.parameters = ("h2", *residual, *prior.parameters(0.5), *enrichment.names)

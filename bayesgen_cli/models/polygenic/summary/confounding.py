@@ -8,10 +8,10 @@ from bayesgen_cli.data.ld import LDPanel
 from bayesgen_cli.models.ld.score_regression import RegressionResponse, regress
 from bayesgen_cli.models.ldsc.scored import with_panel
 
-_FEWEST_VARIANTS = 1000
-_FEWEST_BLOCKS = 10
+_MIN_VARIANTS = 1000
+_MIN_BLOCKS = 10
 """With fewer variants or blocks of LD, the intercept's jackknife standard error cannot be trusted."""
-_MOST_BLOCKS = 200
+_MAX_BLOCKS = 200
 """The jackknife has at most as many blocks as ldsc's (Bulik-Sullivan et al. 2015)."""
 _TOLERATED = 1.2
 """An intercept up to this is common in large, sound studies, and is left alone. The value is our own choice."""
@@ -21,8 +21,8 @@ _STANDARD_ERRORS = 3.0
 
 def noise_variance(study: Harmonised, panel: LDPanel, threads: int) -> float:
     """Give LD score regression's intercept if it is clearly too large for a sound study, and otherwise 1."""
-    n_blocks = min(sum(1 for _ in panel.by_block(study.index)), _MOST_BLOCKS)
-    if study.index.size < _FEWEST_VARIANTS or n_blocks < _FEWEST_BLOCKS:
+    n_blocks = min(sum(1 for _ in panel.by_block(study.index)), _MAX_BLOCKS)
+    if study.index.size < _MIN_VARIANTS or n_blocks < _MIN_BLOCKS:
         return 1.0
     [scored] = with_panel([study], panel, common_only=False, threads=threads)
     response = RegressionResponse(np.square(scored.column("z")), scored.column("n"))

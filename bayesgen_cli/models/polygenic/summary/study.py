@@ -28,14 +28,14 @@ from bayesgen_cli.models.polygenic.summary.packing import empty_equations, put_b
 from bayesgen_cli.models.polygenic.summary.settings import DEFAULT_LD_NOISE, LdSettings
 from bayesgen_kernels.arrays import Floats
 
-FEWEST_VARIANTS = 2
+MIN_VARIANTS = 2
 _SD_RANGE = (0.5, 1.5)
 """A variant is dropped if the SD that its standard error implies is outside this range of the SD from its frequency.
 
 The comparison and its lower limit follow LDpred2's quality control (Privé et al. 2020).
 """
-_LEAST_WEIGHT = 1e-8
-_MOST_UNROUNDED = 1 << 26
+_MIN_WEIGHT = 1e-8
+_MAX_UNROUNDED = 1 << 26
 """Entries of LD that an in-sample fit keeps in single precision."""
 
 
@@ -83,7 +83,7 @@ def usable_study(
     study = study.without(~(study.stats.table["n"].to_numpy() > 2), "N is not above 2")
     if marker_weights is not None:
         weights = marker_weights.of(panel.variants)
-        unweighted = weights[study.index] <= _LEAST_WEIGHT * weights.max()
+        unweighted = weights[study.index] <= _MIN_WEIGHT * weights.max()
         study = study.without(unweighted, "LD weight or information score of 0")
     matched = study
     if not ld.in_sample and study.index.size:
@@ -91,7 +91,7 @@ def usable_study(
         study = study.without((ratio < _SD_RANGE[0]) | (ratio > _SD_RANGE[1]), "se does not fit N and frequency")
         study = without_outliers(study, check_z_in_panel(study, panel, threads), panel.name, ld.max_outliers)
     require_consistent_signs(matched, panel, ld.max_outliers)
-    if study.index.size < FEWEST_VARIANTS:
+    if study.index.size < MIN_VARIANTS:
         raise InputError(f"{stats.source}: {study.index.size} variants are left to fit. Check N and the filters.")
     log.info(f"{stats.name}: fitting {study.index.size:,} of the {panel.n_variants:,} variants in {panel.name}.")
     return study
@@ -99,7 +99,7 @@ def usable_study(
 
 def takes_rounded(sizes: Sequence[float], ld: LdSettings) -> bool:
     """Tell whether LD is held as 16-bit integers. Only small in-sample LD keeps single precision."""
-    return not ld.in_sample or sum(size * size for size in sizes) > _MOST_UNROUNDED
+    return not ld.in_sample or sum(size * size for size in sizes) > _MAX_UNROUNDED
 
 
 def _equations(
