@@ -64,7 +64,7 @@ def genotypes_from_array(
     counts: Any, samples: Iterable[Any] | None, variants: Iterable[Any] | None, given: Mapping[str, Any]
 ) -> Genotypes:
     """Check and encode the arguments of `Genotypes.from_array`. `given` has the columns of the table of variants."""
-    from bayesgen_kernels.genotypes.encode import narrow
+    from bayesgen_kernels.genotypes.encode import dosages_to_calls
 
     counts = np.ma.filled(counts.astype(float), np.nan) if np.ma.isMaskedArray(counts) else np.asarray(counts)
     if counts.ndim != 2 or not counts.size:
@@ -79,7 +79,7 @@ def genotypes_from_array(
     ):
         raise InputError("the genotypes are symmetric, as a relationship matrix is. Give allele counts.")
     rows = _dosage_rows(counts)
-    calls = narrow(rows)  # These are 2-bit calls, or None if any count is a fraction.
+    calls = dosages_to_calls(rows)  # This is None if any count is a fraction.
     stored = rows if calls is None else calls
 
     defaults: dict[str, Any] = {"chrom": "0", "pos": 0, "effect_allele": COUNTED, "other_allele": UNCOUNTED, "cm": 0}

@@ -118,9 +118,9 @@ class Genotypes:
 
     def read_dosages(self, index: Ints) -> Bytes:
         """Read rows as dosage bytes, whichever encoding they have."""
-        from bayesgen_kernels.genotypes.encode import widen
+        from bayesgen_kernels.genotypes.encode import calls_to_dosages
 
-        return self.read_rows(index) if self.dosages else widen(self.read_rows(index), self.n_samples)
+        return self.read_rows(index) if self.dosages else calls_to_dosages(self.read_rows(index), self.n_samples)
 
     def take_variants(self, index: Ints) -> "Genotypes":
         """Select variants by row number, in the order given."""

@@ -17,7 +17,9 @@ Singles = NDArray[np.float32]
 Floats = NDArray[np.float64]
 
 DOSAGE_UNIT = 127
+"""The stored value of one copy. It is the largest for which two copies fit in a byte beside the missing code."""
 MISSING_DOSAGE = 255
+_CACHE_LINE_BYTES = 64
 
 
 def row_bytes(n_samples: int, dosages: bool) -> int:
@@ -35,6 +37,6 @@ def read_only(rows: NDArray) -> NDArray:
 def aligned_zeros(shape: tuple[int, ...], dtype: DTypeLike = np.float32) -> NDArray:
     """Allocate zeros that start on a cache line, because a vector load across two lines costs double."""
     size = int(np.prod(shape)) * np.dtype(dtype).itemsize
-    memory = np.zeros(size + 64, np.uint8)
-    start = -memory.ctypes.data % 64
+    memory = np.zeros(size + _CACHE_LINE_BYTES, np.uint8)
+    start = -memory.ctypes.data % _CACHE_LINE_BYTES
     return memory[start : start + size].view(dtype).reshape(shape)

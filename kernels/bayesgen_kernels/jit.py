@@ -1,5 +1,7 @@
 """The one way that kernels are compiled and cached.
 
+A *kernel* is a function that numba compiles, and a *family* is one folder of them, such as `ld`.
+
 On the numba releases in `TESTED_NUMBA`, private parts of numba make the cache quick to load and safe for jobs that
 compile at once. All such use is in `_private_compiler`. Any other release gets only numba's public behaviour, which
 gives the same results and starts more slowly.
@@ -23,11 +25,11 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 
 TESTED_NUMBA = ("0.68",)
 """Add a release only once the tests pass with it listed here."""
-_MOST_PUBLIC_CACHES = 8
+_MAX_PUBLIC_CACHES = 8
 """With an untested numba, so many jobs at once can each have a cache of a kernel family. Any more compile afresh."""
 
 _PACKAGE = Path(__file__).parent
-# Reordered sums vectorise. NaN and infinity keep their meaning.
+# These are LLVM's fast-math flags. They let sums be reordered and so vectorise; NaN and infinity keep their meaning.
 _REORDER = {"reassoc", "contract", "nsz", "arcp"}
 # LLVM lists few of an ARM host's features; the rest follow from its name.
 _ARM_WITH_DOT_PRODUCTS = ("neoverse-", "ampere1", "apple-m", "cortex-a76", "cortex-a78", "cortex-x")
@@ -37,8 +39,8 @@ _ARM_WITH_DOT_PRODUCTS = ("neoverse-", "ampere1", "apple-m", "cortex-a76", "cort
 def cpu_features() -> frozenset[str]:
     """Give LLVM's names for the instruction sets that numba compiles for."""
     flags = _host_features() if numba.config.CPU_FEATURES is None else numba.config.CPU_FEATURES
-    named = {flag[1:] for flag in flags.split(",") if flag.startswith("+")}
-    return frozenset(named | ({"neon", "dotprod"} if _cpu_name().startswith(_ARM_WITH_DOT_PRODUCTS) else set()))
+    enabled = {flag[1:] for flag in flags.split(",") if flag.startswith("+")}
+    return frozenset(enabled | ({"neon", "dotprod"} if _cpu_name().startswith(_ARM_WITH_DOT_PRODUCTS) else set()))
 
 
 def _host_features() -> str:
@@ -66,8 +68,8 @@ def _cache_root() -> Path:
         except OSError:
             continue
         # Cached code is executed, so a folder that someone else put in a shared place is not used.
-        planted = folder is private and folder.lstat().st_uid != os.getuid()
-        if os.access(folder, os.W_OK) and not planted:
+        owned_by_another = folder is private and folder.lstat().st_uid != os.getuid()
+        if os.access(folder, os.W_OK) and not owned_by_another:
             return folder
     return Path(tempfile.mkdtemp(prefix="bayesgen-"))
 
@@ -103,7 +105,7 @@ def _private_compiler() -> Callable[..., Any] | None:
     from numba.core.runtime import rtsys
 
     class FilePerSignature(IndexDataCacheFile):
-        """Names each cached file after its signature.
+        """A store of compiled code that names each file after its signature, which is the types of the arguments.
 
         numba numbers a kernel's files in an index, so jobs that compile at once can give two signatures one number.
         These files need no date either, as their folder is named after the sources.
@@ -113,15 +115,17 @@ def _private_compiler() -> Callable[..., Any] | None:
             return f"{self._index_name.removesuffix('nbi')}{hashlib.sha256(repr(key).encode()).hexdigest()[:16]}.nbc"
 
         def save(self, key: Any, data: Any) -> None:
+            """Write the compiled code for the signature `key`, if the disk allows."""
             with contextlib.suppress(OSError):  # A full quota is no reason to stop.
                 self._save_data(self._name(key), data)
 
         def load(self, key: Any) -> Any:
+            """Read the compiled code for the signature `key`, or give None if its file is absent or damaged."""
             with contextlib.suppress(OSError, EOFError, pickle.UnpicklingError):
                 return self._load_data(self._name(key))
 
     class QuickCache(FunctionCache):
-        """Loads a kernel without importing the compiler.
+        """A cache that loads a kernel without importing the compiler.
 
         Before it loads one, numba imports all that compiling could need, scipy.linalg included. That is most of its
         start-up, and compiled code needs only the runtime. On a miss, the compiler loads the rest.
@@ -132,12 +136,16 @@ def _private_compiler() -> Callable[..., Any] | None:
             self._cache_file = FilePerSignature(self._cache_path, self._impl.filename_base, None)
 
         def load_overload(self, sig: Any, target_context: Any) -> Any:
+            """Start numba's runtime alone, and load the kernel that was compiled for the signature `sig`."""
             rtsys.initialize(target_context)
             with self._guard_against_spurious_io_errors():
                 return self._load_overload(sig, target_context)
 
     def compile_privately(function: Callable[..., Any], folder: str, borrowing: bool, **options: Any) -> Any:
-        kernel = numba.njit(no_cfunc_wrapper=True, **({"_nrt": False} if borrowing else {}), **options)(function)
+        """Define a kernel with a `QuickCache` in `folder`. If `borrowing`, it counts no references to its arrays."""
+        if borrowing:
+            options["_nrt"] = False
+        kernel = numba.njit(no_cfunc_wrapper=True, **options)(function)
         with _caching_in(folder):
             kernel._cache = QuickCache(function)
         return kernel
@@ -153,7 +161,7 @@ def _exclusive_folder(folder: str) -> str | None:
     """
     with contextlib.suppress(OSError):
         os.makedirs(folder, exist_ok=True)
-        for number in range(_MOST_PUBLIC_CACHES):
+        for number in range(_MAX_PUBLIC_CACHES):
             lock = os.open(f"{folder}/{number}.lock", os.O_RDWR | os.O_CREAT, 0o666)
             try:
                 fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
@@ -166,11 +174,11 @@ def _exclusive_folder(folder: str) -> str | None:
 
 def _compile_publicly(function: Callable[..., Any], folder: str, **options: Any) -> Any:
     """Define a kernel with numba's own cache under `folder`, or with none if that cannot be made safe."""
-    if own := _exclusive_folder(folder):
-        with _caching_in(own), contextlib.suppress(RuntimeError, AttributeError):
+    if locked_folder := _exclusive_folder(folder):
+        with _caching_in(locked_folder), contextlib.suppress(RuntimeError, AttributeError):
             kernel = numba.njit(cache=True, **options)(function)
             # In any other folder, numba would miss edits to the kernels that this one calls.
-            if Path(kernel.stats.cache_path).is_relative_to(own):
+            if Path(kernel.stats.cache_path).is_relative_to(locked_folder):
                 return kernel
     return numba.njit(**options)(function)
 
@@ -204,8 +212,18 @@ def jit_inline(function: Function) -> Function:
 
 
 def jit_borrowing(function: Function) -> Function:
-    """Compile as `jit_reordered` does, for a kernel that allocates no array.
+    """Compile as `jit_reordered` does, for a kernel that only borrows its caller's arrays, and allocates none.
 
     On a tested numba it does no reference counting, whose atomic updates would make threads wait for each other.
     """
     return _compile(function, borrowing=True, fastmath=_REORDER)
+
+
+def jit_borrowing_inline(function: Function) -> Function:
+    """Compile as `jit_borrowing` does, for a helper whose body goes into each caller.
+
+    A helper that is not inlined exists twice: as it was compiled, and optimised again within its caller. A process
+    that has just compiled them runs the first, and one that loads the caller from the cache runs the second. Use this
+    where the two would order their sums differently, and so differ in the last bit.
+    """
+    return _compile(function, borrowing=True, forceinline=True, fastmath=_REORDER)

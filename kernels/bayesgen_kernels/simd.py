@@ -1,7 +1,12 @@
-"""A vector register as a numba type, so that kernels can be written on it in plain Python.
+"""A SIMD vector register as a numba type, so that kernels can be written on it in plain Python.
 
-Every operation means the same on every CPU; only the width, `VECTOR_BYTES`, differs. A *lane* is 16 bytes.
-Arrays are indexed flat, with no bounds check.
+A vector holds several numbers, each in a *lane*, and one instruction works on them all. Every operation means the same
+on every CPU; only the width, `VECTOR_BYTES`, differs. Some work separately within each 16-byte *block* of a vector, as
+the CPU's instructions do. Arrays are indexed flat, with no bounds check.
+
+Each `@intrinsic` runs at compile time. It is given the numba types of its arguments, after a typing context that
+callers do not pass, and returns its signature with a function that emits its LLVM instructions. Its docstring says
+what those instructions do when a kernel runs.
 """
 
 import operator
@@ -20,7 +25,7 @@ VECTOR_BYTES = 64 if "avx512bw" in _FEATURES else 32 if "avx2" in _FEATURES else
 _BITS = 8 * VECTOR_BYTES
 _I8, _I16, _I32 = ir.IntType(8), ir.IntType(16), ir.IntType(32)
 _X86_PREFIX = {64: "llvm.x86.avx512", 32: "llvm.x86.avx2"}.get(VECTOR_BYTES)
-_X86_PAIRS = f"{_X86_PREFIX}.{'pmaddubs.w.512' if VECTOR_BYTES == 64 else 'pmadd.ub.sw'}"
+_X86_BYTE_PAIR_SUMS = f"{_X86_PREFIX}.{'pmaddubs.w.512' if VECTOR_BYTES == 64 else 'pmadd.ub.sw'}"
 _HAS_BYTE_DOT = "avx512vnni" in _FEATURES or "avxvnni" in _FEATURES
 _ARM_DOT = "llvm.aarch64.neon.sdot.v4i32.v16i8"
 
@@ -29,6 +34,8 @@ Codegen = Callable[[Any, Any, Any, Any], Any]
 
 
 class _VectorType(types.Type):
+    """The numba type of one register, which has `count` lanes of `dtype`."""
+
     def __init__(self, dtype: Any) -> None:
         self.dtype = dtype
         self.count = _BITS // dtype.bitwidth
@@ -38,11 +45,13 @@ class _VectorType(types.Type):
 
 @register_model(_VectorType)
 class _VectorModel(models.PrimitiveModel):
+    """This tells numba to hold a `_VectorType` as an LLVM vector."""
+
     def __init__(self, manager: Any, kind: _VectorType) -> None:
         super().__init__(manager, kind, ir.VectorType(manager.lookup(kind.dtype).get_value_type(), kind.count))
 
 
-def _of(element: Any) -> Any:
+def _register_of(element: Any) -> Any:
     """Give the LLVM type of one full register of such elements."""
     return ir.VectorType(element, _BITS // element.width)
 
@@ -65,7 +74,7 @@ def _address(context: Any, builder: Any, kind: Any, args: Any, pointee: Any) -> 
     return builder.bitcast(builder.gep(data, [index]), pointee.as_pointer())
 
 
-def _spread(context: Any, builder: Any, value: Any, kind: Any, target: _VectorType) -> Any:
+def _broadcast(context: Any, builder: Any, value: Any, kind: Any, target: _VectorType) -> Any:
     """Return `value` as it is if it is a vector, and otherwise emit a vector that has it in every element."""
     if isinstance(kind, _VectorType):
         return value
@@ -78,7 +87,7 @@ def _spread(context: Any, builder: Any, value: Any, kind: Any, target: _VectorTy
 def splat(_typing: Any, value: Any, dtype: Any) -> tuple[Any, Codegen]:
     """Make a vector with `value` in every lane."""
     kind = _VectorType(dtype.instance_type)
-    return kind(value, dtype), lambda context, builder, _, args: _spread(context, builder, args[0], value, kind)
+    return kind(value, dtype), lambda context, builder, _, args: _broadcast(context, builder, args[0], value, kind)
 
 
 @intrinsic
@@ -129,8 +138,8 @@ def store(_typing: Any, array: Any, index: Any, vector: Any) -> tuple[Any, Codeg
 
 
 @intrinsic
-def store_lane_sum(_typing: Any, array: Any, index: Any, vector: Any) -> tuple[Any, Codegen]:
-    """Add up the lanes of a float32 vector, and store the four sums."""
+def store_block_sum(_typing: Any, array: Any, index: Any, vector: Any) -> tuple[Any, Codegen]:
+    """Add up the blocks of a float32 vector, and store the four sums at a flat `index` of an array."""
 
     def codegen(context: Any, builder: Any, _signature: Any, args: Any) -> None:
         total = args[2]
@@ -143,7 +152,7 @@ def store_lane_sum(_typing: Any, array: Any, index: Any, vector: Any) -> tuple[A
 
 @intrinsic
 def prefetch(_typing: Any, array: Any, index: Any) -> tuple[Any, Codegen]:
-    """Start reading into the second-level cache. An index past the end is harmless."""
+    """Start reading an array at `index` into the second-level cache. An index past the end is harmless."""
 
     def codegen(context: Any, builder: Any, _signature: Any, args: Any) -> None:
         address = _address(context, builder, array, args, _I8)
@@ -161,7 +170,7 @@ def view(_typing: Any, vector: Any, dtype: Any) -> tuple[Any, Codegen]:
 
 @intrinsic
 def to_float(_typing: Any, vector: Any) -> tuple[Any, Codegen]:
-    """Convert 32-bit integers to singles."""
+    """Convert a vector of 32-bit integers to single-precision numbers."""
     kind = _VectorType(types.float32)
     return kind(vector), lambda context, builder, _, args: builder.sitofp(args[0], context.get_value_type(kind))
 
@@ -172,7 +181,7 @@ def _define_operator(function: Any, on_integers: str, on_floats: str = "") -> No
     @intrinsic
     def apply(_typing: Any, left: Any, right: Any) -> tuple[Any, Codegen]:
         def codegen(context: Any, builder: Any, _signature: Any, args: Any) -> Any:
-            operands = args[0], _spread(context, builder, args[1], right, left)
+            operands = args[0], _broadcast(context, builder, args[1], right, left)
             if left.is_float:
                 return getattr(builder, on_floats)(*operands, flags=["contract"])
             return getattr(builder, on_integers)(*operands)
@@ -222,12 +231,15 @@ def total(_typing: Any, vector: Any) -> tuple[Any, Codegen]:
 
 @intrinsic
 def interleave(_typing: Any, first: Any, second: Any, upper: Any) -> tuple[Any, Codegen]:
-    """In each lane, alternate the elements of the two vectors' lower halves, or upper ones."""
-    count, per_lane = first.count, 128 // first.dtype.bitwidth
-    lower = [i - i % per_lane + i % per_lane // 2 + i % 2 * count for i in range(count)]
+    """In each block, alternate the lanes of the two vectors' lower halves, or of their upper halves if `upper`.
+
+    With four lanes to a block, abcd and ABCD give aAbB, or cCdD if `upper`.
+    """
+    count, per_block = first.count, 128 // first.dtype.bitwidth
+    lower = [i - i % per_block + i % per_block // 2 + i % 2 * count for i in range(count)]
 
     def codegen(_context: Any, builder: Any, _signature: Any, args: Any) -> Any:
-        halves = (_shuffle(builder, args[0], args[1], [i + shift for i in lower]) for shift in (per_lane // 2, 0))
+        halves = (_shuffle(builder, args[0], args[1], [i + shift for i in lower]) for shift in (per_block // 2, 0))
         return builder.select(args[2], *halves)
 
     return first(first, second, types.boolean), codegen
@@ -235,11 +247,14 @@ def interleave(_typing: Any, first: Any, second: Any, upper: Any) -> tuple[Any, 
 
 @intrinsic
 def narrow(_typing: Any, first: Any, second: Any) -> tuple[Any, Codegen]:
-    """Pack into each lane the low half of each element of `first`, and then of `second`."""
+    """Cut each integer to its low half of bits, and pack two vectors into one.
+
+    Each block of the result has the integers from that block of `first`, and then those of `second`.
+    """
     kind = _VectorType(types.Integer.from_bitwidth(first.dtype.bitwidth // 2))
-    per_lane = 128 // kind.dtype.bitwidth
+    per_block = 128 // kind.dtype.bitwidth
     picks = [
-        i - i % per_lane + 2 * i % per_lane + 2 * (i % per_lane) // per_lane * kind.count for i in range(kind.count)
+        i - i % per_block + 2 * i % per_block + 2 * (i % per_block) // per_block * kind.count for i in range(kind.count)
     ]
 
     def codegen(context: Any, builder: Any, _signature: Any, args: Any) -> Any:
@@ -251,20 +266,20 @@ def narrow(_typing: Any, first: Any, second: Any) -> tuple[Any, Codegen]:
 
 @intrinsic
 def look_up(_typing: Any, table: Any, index: Any) -> tuple[Any, Codegen]:
-    """Each byte of `index`, which is below 16, picks a byte from the same lane of `table`."""
+    """Replace each byte of `index`, which is below 16, by the byte at that place in the same block of `table`."""
 
     def codegen(_context: Any, builder: Any, _signature: Any, args: Any) -> Any:
-        entries, picks = args[0], builder.bitcast(args[1], _of(_I8))
+        entries, picks = args[0], builder.bitcast(args[1], _register_of(_I8))
         if "ssse3" in _FEATURES:
             name = {64: "avx512.pshuf.b.512", 32: "avx2.pshuf.b", 16: "ssse3.pshuf.b.128"}[VECTOR_BYTES]
-            return _call(builder, f"llvm.x86.{name}", _of(_I8), entries, picks)
+            return _call(builder, f"llvm.x86.{name}", _register_of(_I8), entries, picks)
         if "neon" in _FEATURES:
-            return _call(builder, "llvm.aarch64.neon.tbl1.v16i8", _of(_I8), entries, picks)
-        found = entries
+            return _call(builder, "llvm.aarch64.neon.tbl1.v16i8", _register_of(_I8), entries, picks)
+        looked_up = entries
         for i in range(VECTOR_BYTES):
             entry = builder.extract_element(entries, builder.extract_element(picks, _I32(i)))
-            found = builder.insert_element(found, entry, _I32(i))
-        return found
+            looked_up = builder.insert_element(looked_up, entry, _I32(i))
+        return looked_up
 
     return table(table, index), codegen
 
@@ -281,11 +296,11 @@ def _dot_bytes(builder: Any, sums: Any, unsigned: Any, signed: Any) -> Any:
         return _call(builder, f"llvm.x86.avx512.vpdpbusd.{_BITS}", sums.type, sums, unsigned, signed)
     if _X86_PREFIX:
         widen = "pmaddw.d.512" if VECTOR_BYTES == 64 else "pmadd.wd"
-        pairs = _call(builder, _X86_PAIRS, _of(_I16), unsigned, signed)
-        return builder.add(sums, _call(builder, f"{_X86_PREFIX}.{widen}", sums.type, pairs, _of(_I16)(1)))
+        pairs = _call(builder, _X86_BYTE_PAIR_SUMS, _register_of(_I16), unsigned, signed)
+        return builder.add(sums, _call(builder, f"{_X86_PREFIX}.{widen}", sums.type, pairs, _register_of(_I16)(1)))
     if "dotprod" in _FEATURES:
         # Only like signs multiply here: u s = (u - 128) s + 128 s, and calls that share s share the second term.
-        low = _of(_I8)(-128)
+        low = _register_of(_I8)(-128)
         shifted = _call(builder, _ARM_DOT, sums.type, sums, builder.xor(unsigned, low), signed)
         return builder.sub(shifted, _call(builder, _ARM_DOT, sums.type, sums.type(0), low, signed))
     wide = ir.VectorType(_I16, VECTOR_BYTES)
@@ -295,26 +310,34 @@ def _dot_bytes(builder: Any, sums: Any, unsigned: Any, signed: Any) -> Any:
 
 @intrinsic
 def dot_bytes(_typing: Any, sums: Any, unsigned: Any, signed: Any) -> tuple[Any, Codegen]:
-    """Add to each 32-bit sum the products of its four bytes. `signed` is within ±64, so pairs fit 16 bits."""
+    """Add to each 32-bit sum the dot product of the four bytes of `unsigned` and of `signed` that lie in its lane.
+
+    The bytes of `signed` must be within ±64, so that the sum of two products fits in 16 bits.
+    """
     return sums(sums, unsigned, signed), lambda _c, builder, _s, args: _dot_bytes(builder, *args)
 
 
 def _dot_counts(builder: Any, sums: Any, first: Any, second: Any) -> Any:
     """Emit the code of `dot_counts`, with the best instruction that this CPU has for it."""
-    first, second = (builder.bitcast(vector, _of(_I8)) for vector in (first, second))
+    first, second = (builder.bitcast(vector, _register_of(_I8)) for vector in (first, second))
     if _HAS_BYTE_DOT:
         return _dot_bytes(builder, sums, first, second)
     if "dotprod" in _FEATURES:
         return _call(builder, _ARM_DOT, sums.type, sums, first, second)
     if _X86_PREFIX:
-        pairs = _call(builder, _X86_PAIRS, _of(_I16), first, second)
+        pairs = _call(builder, _X86_BYTE_PAIR_SUMS, _register_of(_I16), first, second)
     else:
-        products = builder.bitcast(builder.mul(first, second), _of(_I16))
-        pairs = builder.add(builder.and_(products, _of(_I16)(255)), builder.lshr(products, _of(_I16)(8)))
+        products = builder.bitcast(builder.mul(first, second), _register_of(_I16))
+        pairs = builder.add(
+            builder.and_(products, _register_of(_I16)(255)), builder.lshr(products, _register_of(_I16)(8))
+        )
     return builder.add(sums, builder.bitcast(pairs, sums.type))
 
 
 @intrinsic
 def dot_counts(_typing: Any, sums: Any, first: Any, second: Any) -> tuple[Any, Codegen]:
-    """Work as `dot_bytes` does, but faster, for bytes of 0 to 2. Products may go to either 16-bit half of a sum."""
+    """Work as `dot_bytes` does, but faster, for bytes that are allele counts of 0 to 2.
+
+    A product may go to either 16-bit half of its sum, so the caller must add the two halves at the end.
+    """
     return sums(sums, first, second), lambda _c, builder, _s, args: _dot_counts(builder, *args)

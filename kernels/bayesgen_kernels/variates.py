@@ -1,7 +1,8 @@
 """Counter-based random variates in single precision, for kernels that draw millions at a time.
 
-A variate is a pure function of a `key` and an index (the SplitMix64 generator, entered at that index), so a loop over
-indices vectorises. Callers take a fresh key from their numpy generator for each kernel call, with `new_key`.
+A variate is a pure function of a `key`, which seeds the SplitMix64 generator, and an index into that generator's
+sequence. So a loop over indices vectorises. Callers take a fresh key from their numpy generator for each kernel call,
+with `new_key`.
 """
 
 import math
@@ -67,9 +68,9 @@ def gumbel(key: int, index: int) -> float32:
 @jit_inline
 def normal(key: int, index: int) -> float32:
     """Draw a standard normal variate by the Box-Muller transform."""
-    radius, angle = _uniform_pair(key, index)
-    length = np.sqrt(float32(-2) * elementary.log(radius))
-    return length * elementary.sin((angle - float32(0.5)) * float32(math.pi))
+    for_radius, for_angle = _uniform_pair(key, index)
+    radius = np.sqrt(float32(-2) * elementary.log(for_radius))
+    return radius * elementary.sin((for_angle - float32(0.5)) * float32(math.pi))
 
 
 @jit_inline
@@ -93,26 +94,26 @@ def gamma_in_place(key: int, shapes: Singles) -> None:
     for i in range(shapes.size):
         attempt = 0
         while shapes[i] < 0:
-            attempt += 2
+            attempt += 2  # Each try uses two streams: one for its normal variate, and one for its uniform.
             value = _try_gamma(key, i + attempt * STREAM, -shapes[i])
             shapes[i] = value if value > 0 else shapes[i]
 
 
 @jit_inline
-def _normal_above(key: int, index: int, floor: float32) -> float32:
-    """Draw a standard normal variate truncated to values above `floor`.
+def _normal_above(key: int, index: int, lower_bound: float32) -> float32:
+    """Draw a standard normal variate truncated to values above `lower_bound`.
 
-    This uses plain rejection where most draws pass (a floor below -0.4), and otherwise Robert's (1995) exponential
+    This uses plain rejection where most draws pass (a bound below -0.4), and otherwise Robert's (1995) exponential
     proposal, which stays efficient far in the tail.
     """
-    rate = float32(0.5) * (floor + np.sqrt(floor * floor + float32(4)))
-    value, rejected = floor, True
+    rate = float32(0.5) * (lower_bound + np.sqrt(lower_bound * lower_bound + float32(4)))
+    value, rejected = lower_bound, True
     while rejected:
-        if floor < float32(-0.4):
+        if lower_bound < float32(-0.4):
             value = normal(key, index)
-            rejected = bool(value <= floor)
+            rejected = bool(value <= lower_bound)
         else:
-            value = floor + exponential(key, index) / rate
+            value = lower_bound + exponential(key, index) / rate
             # Written so that NaN ends the loop.
             rejected = np.square(value - rate) > float32(2) * exponential(key, index + STREAM)
         index += 2 * STREAM

@@ -17,7 +17,7 @@ from bayesgen_cli.base.progress import log
 from bayesgen_cli.data.chromosomes import chromosome_keys
 from bayesgen_cli.data.genotypes import Genotypes
 from bayesgen_kernels.arrays import DOSAGE_UNIT, MISSING_DOSAGE, Bools, Bytes, Ints
-from bayesgen_kernels.genotypes.encode import narrow
+from bayesgen_kernels.genotypes.encode import dosages_to_calls
 from bayesgen_kernels.genotypes.vcf_cells import DOSAGE_SLACK
 
 # 23 is X only in some species. Where it is an autosome, no sample will look haploid.
@@ -205,7 +205,7 @@ def _doubled(genotypes: Genotypes, variants: Ints, samples: Bools | None, label:
             )
         rows = genotypes.read_dosages(index)
         rows = np.where(is_affected[:, None] & samples, doubled_byte[rows], rows)
-        calls = None if genotypes.dosages else narrow(rows)
+        calls = None if genotypes.dosages else dosages_to_calls(rows)
         return rows if calls is None else calls
 
     if samples is not None:

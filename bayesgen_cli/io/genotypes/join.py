@@ -49,9 +49,9 @@ def join(parts: Sequence[Genotypes]) -> Genotypes:
         read, has_dosages = readers[k]
         if has_dosages == dosages:
             return read(index - starts[k])
-        from bayesgen_kernels.genotypes.encode import widen
+        from bayesgen_kernels.genotypes.encode import calls_to_dosages
 
-        return widen(read(index - starts[k]), n_samples)
+        return calls_to_dosages(read(index - starts[k]), n_samples)
 
     def read_rows(index: Ints) -> Bytes:
         file_of_row = np.searchsorted(starts, index, side="right") - 1

@@ -10,7 +10,7 @@ import numpy as np
 from bayesgen_cli.io.disk import RowFile
 from bayesgen_cli.io.genotypes.reading import Reading
 from bayesgen_kernels.arrays import Bytes, row_bytes
-from bayesgen_kernels.genotypes.encode import narrow, widen
+from bayesgen_kernels.genotypes.encode import calls_to_dosages, dosages_to_calls
 
 _BLOCK_GENOTYPES = 4 << 20
 
@@ -22,7 +22,7 @@ def block_rows(n_samples: int) -> int:
 
 def compact(dosages: Bytes) -> tuple[Bytes, bool]:
     """Give rows of dosages in the smallest encoding that holds them, and whether that encoding is dosages."""
-    calls = narrow(dosages)
+    calls = dosages_to_calls(dosages)
     return (dosages, True) if calls is None else (calls, False)
 
 
@@ -46,7 +46,7 @@ class Spool:
         """Add a block of rows, converting all earlier ones to dosages if these are the first that need it."""
         if dosages and not self.dosages:
             self._widen_written()
-        self._write(widen(rows, self.n_samples) if self.dosages and not dosages else rows, self.n_rows)
+        self._write(calls_to_dosages(rows, self.n_samples) if self.dosages and not dosages else rows, self.n_rows)
         self.n_rows += len(rows)
 
     def append_rows(self, dosages: Bytes) -> None:
@@ -77,5 +77,5 @@ class Spool:
         read_calls, size = self.reader(), block_rows(self.n_samples)
         for first in reversed(range(0, self.n_rows, size)):
             calls = read_calls(np.arange(first, min(first + size, self.n_rows)))
-            self._write(widen(calls, self.n_samples), first)
+            self._write(calls_to_dosages(calls, self.n_samples), first)
         self.dosages = True

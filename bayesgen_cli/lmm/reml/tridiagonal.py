@@ -30,7 +30,7 @@ class TridiagonalReml(OneComponentReml):
         bordered[0] = bordered[:, 0] = np.append(0, response)
         trace = float(bordered.trace())
         _, diagonal, off_diagonal, _, _ = lapack.dsytrd(bordered.T, lower=1, lwork=32 * size, overwrite_a=1)
-        self._diagonal, self._couplings = diagonal[1:], np.append(off_diagonal[1:] ** 2, 0)
+        self._diagonal, self._off_diagonal_squares = diagonal[1:], np.append(off_diagonal[1:] ** 2, 0)
         self._response_square = float(response @ response)
         self._by_samples = by_samples
         self.df = df
@@ -39,7 +39,7 @@ class TridiagonalReml(OneComponentReml):
 
     def terms(self, ratio: Any) -> tuple[Any, ...]:
         """Give log|V|, y'Py and their derivatives. By markers, y'Py comes from Woodbury's identity."""
-        rows = [eliminate(self._diagonal, self._couplings, float(value)) for value in np.ravel(ratio)]
+        rows = [eliminate(self._diagonal, self._off_diagonal_squares, float(value)) for value in np.ravel(ratio)]
         # `corner` is the first element of the inverse, and a suffix marks its first or second derivative.
         *log_dets, corner, corner1, corner2 = np.transpose(rows).reshape(6, *np.shape(ratio))
         if self._by_samples:

@@ -83,7 +83,7 @@ def counting_reference(matched: Genotypes, of_reference: np.ndarray) -> Genotype
     other_alts = _other_alts(matched.variants.with_row_index("place").filter(of_reference), matched)
     if not other_alts:
         return matched
-    from bayesgen_kernels.genotypes.encode import narrow
+    from bayesgen_kernels.genotypes.encode import dosages_to_calls
 
     affected = np.zeros(matched.n_variants, bool)
     affected[list(other_alts)] = True
@@ -98,7 +98,7 @@ def counting_reference(matched: Genotypes, of_reference: np.ndarray) -> Genotype
             # Alleles of one site cannot add up to more than two copies. Markers on a coarse map can share a position.
             if total.max() <= _MAX_COPIES:
                 row = np.where(missing[0], MISSING_DOSAGE, np.minimum(total, 2 * DOSAGE_UNIT)).astype(np.uint8)[None]
-                calls = None if matched.dosages else narrow(row)
+                calls = None if matched.dosages else dosages_to_calls(row)
                 rows[k] = row if calls is None else calls
         return rows
 

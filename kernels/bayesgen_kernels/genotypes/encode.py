@@ -24,15 +24,15 @@ def genotype_copies(n_alleles: int) -> Singles:
     return one_copy[higher] + one_copy[lower]
 
 
-def widen(calls: Bytes, n_samples: int) -> Bytes:
+def calls_to_dosages(calls: Bytes, n_samples: int) -> Bytes:
     """Convert rows of calls to rows of dosages."""
     return np.ascontiguousarray(_DOSAGES_OF_BYTE.take(calls).view(np.uint8)[:, :n_samples])
 
 
-def narrow(dosages: Bytes) -> Bytes | None:
+def dosages_to_calls(dosages: Bytes) -> Bytes | None:
     """Convert rows of dosages to rows of calls, or give None if any is not a whole number."""
     calls = np.empty((len(dosages), row_bytes(dosages.shape[1], False)), np.uint8)
-    return calls if _narrow(read_only(dosages), calls) else None
+    return calls if _dosages_to_calls(read_only(dosages), calls) else None
 
 
 @jit_inline
@@ -45,7 +45,7 @@ def _four_calls(word: int) -> int:
 
 
 @jit
-def _narrow(dosages: Bytes, calls: Bytes) -> bool:
+def _dosages_to_calls(dosages: Bytes, calls: Bytes) -> bool:
     """Pack dosage bytes into 2-bit `calls`. Stop and return False at the first variant with a fractional dosage."""
     n = dosages.shape[1]
     for j in range(dosages.shape[0]):

@@ -1,4 +1,7 @@
-"""Sums of many functions of |r| at once, from a table of their values."""
+"""Sums of many functions of |r| at once, from a table of their values.
+
+A *strip* is some consecutive rows of the LD matrix, whose first column is the first row's variant.
+"""
 
 import numpy as np
 from numpy import float32
@@ -23,14 +26,16 @@ def add_tabulated(strip: Singles, ends: Ints, table: Singles, sums: Singles) -> 
     for j in range(ends.size):
         row = strip[j, j : ends[j]]
         for part in range(0, N_FUNCTIONS, 2 * _LANES):
-            first = second = simd.splat(0, float32)
+            # Two vectors of functions are taken at once. These are their sums for the row's variant.
+            row_low = row_high = simd.splat(0, float32)
             for k in range(row.size):
                 entry = N_FUNCTIONS * np.int64(min(steps, abs(row[k]) * steps + float32(0.5))) + part
-                low, high, at = simd.load(table, entry), simd.load(table, entry + _LANES), N_FUNCTIONS * (j + k) + part
+                low, high = simd.load(table, entry), simd.load(table, entry + _LANES)
+                at = N_FUNCTIONS * (j + k) + part
                 simd.store(sums, at, simd.load(sums, at) + low)
                 simd.store(sums, at + _LANES, simd.load(sums, at + _LANES) + high)
                 if k:
-                    first, second = first + low, second + high
+                    row_low, row_high = row_low + low, row_high + high
             at = N_FUNCTIONS * j + part
-            simd.store(sums, at, simd.load(sums, at) + first)
-            simd.store(sums, at + _LANES, simd.load(sums, at + _LANES) + second)
+            simd.store(sums, at, simd.load(sums, at) + row_low)
+            simd.store(sums, at + _LANES, simd.load(sums, at + _LANES) + row_high)

@@ -157,7 +157,7 @@ def _fold(first: Vector, second: Vector) -> Vector:
 
 @jit_inline
 def _dot_quad(data: Bytes, values: Bytes, marker: int, digits: Digits, row: int, dosages: bool) -> Vector:
-    """Give four markers' dot products with one row of digits. Each lane holds a part of the four sums."""
+    """Give four markers' dot products with one row of digits. Each 16-byte block holds a part of the four sums."""
     n_tiles, size = data.shape[1], TILE if dosages else TILE // 4
     tables0 = _nibble_tables(values, marker)
     tables1 = _nibble_tables(values, marker + 1)
@@ -195,7 +195,7 @@ def dot_block(tiles: Tiles, first: int, digits: Digits, step: float, total: floa
                 sums = sums * (1 / _REFINEMENT) + _dot_quad(data, values, first + k, digits, row, True)
             else:
                 sums = sums * (1 / _REFINEMENT) + _dot_quad(data, values, first + k, digits, row, False)
-        simd.store_lane_sum(out, k, sums)
+        simd.store_block_sum(out, k, sums)
     means = centre[first : first + out.size]
     for k in range(out.size):
         out[k] = (out[k] - means[k] * float32(total)) * float32(step / DOSAGE_UNIT)
@@ -203,7 +203,7 @@ def dot_block(tiles: Tiles, first: int, digits: Digits, step: float, total: floa
 
 @jit_inline
 def _transposed(data: Bytes, starts: Ints, k: int, at: int, quarter: int) -> Vector:
-    """Gather a quarter of each lane's bytes, as words that hold the same byte of four markers."""
+    """Gather a quarter of each 16-byte block, as words that hold the same byte of four markers."""
     # An unsigned index avoids numba's test for a negative index.
     a, b, c, d = starts[uint64(k)], starts[uint64(k + 1)], starts[uint64(k + 2)], starts[uint64(k + 3)]
     ab = interleave(load(data, a + at), load(data, b + at), quarter >= 2)
