@@ -61,3 +61,22 @@ def test_an_untested_numba_gives_the_same_numbers_from_a_cache_that_jobs_do_not_
         assert first.stdout.readline().split() == compiled
         assert start().communicate()[0].split() == compiled
     assert start().communicate()[0].split() == loaded
+
+
+SADDLEPOINT = """
+import numpy as np
+from bayesgen_kernels.association.saddlepoint import correct_scores
+rng = np.random.default_rng(1)
+for n in (37, 300, 403):
+    counts, probability = rng.binomial(2, 0.3, (400, n)) - 0.6, rng.uniform(0.1, 0.5, n)
+    variance = counts**2 @ (probability * (1 - probability))
+    scores, out = 2 * rng.normal(size=400) * np.sqrt(variance), np.empty((400, 2))
+    correct_scores(counts, probability, scores, variance, variance, out)
+    print(out.tobytes().hex())
+"""
+
+
+def test_the_saddlepoint_is_the_same_when_just_compiled_and_when_cached(tmp_path):
+    command, environment = [sys.executable, "-c", SADDLEPOINT], os.environ | {"BAYESGEN_CACHE": str(tmp_path)}
+    compiled, cached = (subprocess.check_output(command, env=environment).split() for _ in range(2))
+    assert [first == second for first, second in zip(compiled, cached, strict=True)] == [True] * 3

@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from bayesgen_kernels.arrays import Floats
-from bayesgen_kernels.jit import jit_borrowing
+from bayesgen_kernels.jit import jit_borrowing, jit_borrowing_inline
 
 NORMAL_WITHIN = 1.6
 """Below this |z| the normal approximation serves, and the saddlepoint's formula loses its digits."""
@@ -17,7 +17,7 @@ _MIN_NORMAL_SHARE = 1e-4
 """Keeps the saddlepoint finite when a variant separates cases from controls."""
 
 
-@jit_borrowing
+@jit_borrowing_inline
 def _cumulants(weights: Floats, probability: Floats, normal: float, t: float) -> tuple[float, float, float, float]:
     """Give the score's cumulant generating function at t, and its first three derivatives."""
     k0, k1, k2, k3 = normal * t * t / 2, normal * t, normal, 0.0
@@ -48,7 +48,7 @@ def _cumulants(weights: Floats, probability: Floats, normal: float, t: float) ->
     return k0, k1, k2, k3
 
 
-@jit_borrowing
+@jit_borrowing_inline
 def _solve(
     weights: Floats, probability: Floats, normal: float, score: float, t: float, penalty: float
 ) -> tuple[float, float, float]:
@@ -68,7 +68,7 @@ def _solve(
     return t, k0, k2
 
 
-@jit_borrowing
+@jit_borrowing_inline
 def _normal_score(
     weights: Floats, probability: Floats, normal: float, score: float, start: float
 ) -> tuple[float, float]:

@@ -151,7 +151,7 @@ def _joined(sums: tuple[Vector, Vector]) -> Vector:
 
 @jit_inline
 def _fold(first: Vector, second: Vector) -> Vector:
-    """Interleave two vectors and add the halves, which is one step in summing each vector's lanes."""
+    """Interleave two vectors and add the halves, which is one step in summing the lanes of each block."""
     return interleave(first, second, False) + interleave(first, second, True)
 
 
