@@ -9,6 +9,7 @@ from pathlib import Path
 import numpy as np
 import polars as pl
 import pytest
+from polars.testing import assert_frame_equal
 from scipy.stats import t as student
 
 from tests.ld_support import linked_counts, plain_r
@@ -189,7 +190,9 @@ def test_a_pair_among_many_is_the_pair_alone(ldsc, source):
     many = ldsc(f"rg --rg a.sumstats,b.sumstats,c.sumstats,twin.sumstats {source}")
     close(many[3], ldsc(f"rg --sumstats b.sumstats --sumstats c.sumstats {source}"), 1e-4)
     assert many["rg"][4] == pytest.approx(1, abs=0.01) and many["h2_1"][4] == pytest.approx(many["h2_2"][4])
-    assert ldsc(f"rg --rg a.sumstats,b.sumstats,c.sumstats --pairs first {source}").equals(many[:2])
+    # From a store, each study adds a column to one single-precision product, whose rounding depends on its width.
+    fewer = ldsc(f"rg --rg a.sumstats,b.sumstats,c.sumstats --pairs first {source}")
+    assert_frame_equal(fewer, many[:2], check_exact=source == PLAIN, rel_tol=1e-4, abs_tol=1e-12)
 
 
 FORMS = {
