@@ -257,15 +257,3 @@ def plan_chains(
 
     estimator = partial(_time_steps, run.chains, sampling, threads)
     return Stages("chains", sampling.chains, to_first_check, to_convergence, estimator)
-
-
-def run_chains(
-    make_chain: Callable[[np.random.Generator], ChainType],
-    sampling: Sampling,
-    threads: int = 1,
-    checkpoint: Checkpoint | None = None,
-    unit: str = "fit",
-    stream: tuple[int, ...] = (),
-) -> Posterior[ChainType]:
-    """Run the chains of `plan_chains` in this process until they converge."""
-    return plan_chains(make_chain, sampling, threads, checkpoint, unit, stream).run()

@@ -6,10 +6,13 @@ import numpy as np
 import pytest
 
 from bayesgen_cli.base.errors import InputError, SettingError
+from bayesgen_cli.execution.stages import run_whole
 from bayesgen_cli.inference import chains
-from bayesgen_cli.inference.chains import Chain, run_chains
+from bayesgen_cli.inference.chains import Chain, plan_chains
 from bayesgen_cli.inference.checkpoint import Checkpoint
 from bayesgen_cli.inference.sampling import Sampling
+
+run_chains = run_whole(plan_chains)
 
 
 class Walk(Chain):
