@@ -202,7 +202,7 @@ def call_from_python(
 ) -> Result:
     """Run, check or estimate an analysis for a script, with inputs that may be in memory."""
     from bayesgen.in_memory import as_files
-    from bayesgen.results import finished
+    from bayesgen.results import checked_result
 
     given = analysis.by_own_names(keywords)
     with as_files(given, analysis.options) as saved, python_session(analysis.options, saved.labels) as reword:
@@ -212,7 +212,7 @@ def call_from_python(
         call = ", ".join(f"{name}={value!r}" for name, value in saved.keywords.items() if name != "shard")
         caller = Caller(f"bayesgen.{python_name(analysis.name)}({call})", checking=checking, labels=saved.labels)
         result = analysis.estimate(options, caller) if estimate else analysis.run(options, caller)
-        return finished(result, analysis.name, reword)
+        return checked_result(result, analysis.name, reword)
 
 
 def analysis(

@@ -45,7 +45,8 @@ class Result(model.Result):
     def __repr__(self) -> str:
         title = " ".join(str(self.record[key]) for key in ("subcommand", "model") if self.record.get(key))
         lines = [f"Result of bayesgen {title}".strip()]
-        if shown := "summary" if "summary" in self.tables else next(iter(self.tables), None):
+        if self.tables:
+            shown = "summary" if "summary" in self.tables else next(iter(self.tables))
             table = self.tables[shown].select(column.name for column in self.tables[shown] if column.count())
             style = {"tbl_hide_dataframe_shape": True, "tbl_hide_column_data_types": True, "tbl_rows": _ROWS_PRINTED}
             with pl.Config(**style):  # type: ignore[arg-type]
@@ -102,8 +103,11 @@ class FitError(Exception):
         return " ".join(self.result.failures)
 
 
-def finished(result: model.Result | None, name: str, reword: Callable[[str], str]) -> Result:
-    """Make a script's result from a model's, or raise if it cannot be trusted. A shard's result has no tables."""
+def checked_result(result: model.Result | None, name: str, reword: Callable[[str], str]) -> Result:
+    """Make a script's result from that of the command `name`, and raise `FitError` if it has failures.
+
+    `reword` turns the options that a message names into Python keywords. A shard gives None, and gets no tables.
+    """
     wrapped = Result({}) if result is None else Result.of(result)
     warnings, failures = (tuple(map(reword, messages)) for messages in (wrapped.warnings, wrapped.failures))
     wrapped = replace(wrapped, warnings=warnings, failures=failures, record={"subcommand": name, **wrapped.record})

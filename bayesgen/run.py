@@ -29,9 +29,10 @@ if TYPE_CHECKING:
     from bayesgen_cli.data.result import Result
     from bayesgen_cli.inference.checkpoint import Checkpoint
 
-FREE_TO_DIFFER = ("out", "shard", "threads", "resume", "checkpoint_seconds")
+RESULT_NEUTRAL_OPTIONS = ("out", "shard", "threads", "resume", "checkpoint_seconds")
 """Results do not depend on these options."""
-_LARGEST_READ_AGAIN = 1 << 30
+_MAX_CHECKSUMMED_BYTES = 1 << 30
+"""The fingerprint of a larger file is its size and modification time, so that each shard need not read all of it."""
 
 
 @dataclass(frozen=True)
@@ -41,13 +42,13 @@ class Caller:
     command: str
     """The call as text, for the run record."""
     shell: bool = False
-    """A shell gets only the main table unless there is an `--out`, where Python gets every table."""
+    """The run was started from a shell, which gets only the main table unless there is an `--out`."""
     config: str | None = None
     """The file that some options came from."""
     checking: bool = False
     """The run only reports on its inputs, and fits nothing."""
     labels: Mapping[str, str] = field(default_factory=dict)
-    """The keyword of each input that is in memory, by the name that stands for it."""
+    """An input that is in memory gets a temporary file name. This maps each such name to the input's keyword."""
 
     def relabelled(self, value: Any) -> Any:
         """Replace the temporary names of inputs that are in memory, throughout a JSON value."""
@@ -64,26 +65,28 @@ def _describe_input(path: Path) -> dict[str, Any]:
     return {"path": str(path), **describe_file(path)}
 
 
-def stamp(path: Path) -> str:
-    """Give text that changes if the file does. A huge file is known by its size and time, so no shard reads it all."""
+def file_fingerprint(path: Path) -> str:
+    """Give text that changes if the file does: its checksum, or the size and modification time of a huge file."""
     if str(path) == "-" or not path.is_file():
         raise SettingError(f"{source_name(path)} is a stream, which shards cannot each read. Save it to a file first.")
     status = path.stat()
-    if status.st_size > _LARGEST_READ_AGAIN:
+    if status.st_size > _MAX_CHECKSUMMED_BYTES:
         return f"{status.st_size} at {status.st_mtime:.0f}"
     return describe_file(path)["xxh3_128"]
 
 
-def deciding_settings(options: Options) -> dict[str, Any]:
+def result_settings(options: Options) -> dict[str, Any]:
     """Give, by flag, the values of the options that the results depend on."""
     declared = options.declared()
-    return {declared[name].flag: value for name, value in options.values().items() if name not in FREE_TO_DIFFER}
+    return {
+        declared[name].flag: value for name, value in options.values().items() if name not in RESULT_NEUTRAL_OPTIONS
+    }
 
 
 def peak_memory_mb() -> float:
     """Give the most memory that this process has held, in megabytes."""
-    unit = 1 if sys.platform == "darwin" else 1024
-    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * unit / 1e6
+    bytes_per_unit = 1 if sys.platform == "darwin" else 1024
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * bytes_per_unit / 1e6
 
 
 @dataclass
@@ -107,6 +110,7 @@ class Run:
 
     @property
     def checking(self) -> bool:
+        """Whether the run only reports on its inputs, as under `bayesgen check`."""
         return self.caller.checking
 
     @property
@@ -115,16 +119,21 @@ class Run:
         return self.out is not None or not self.caller.shell
 
     def add_inputs(self, paths: Iterable[str | Path | None]) -> None:
-        """Name files that were read, or patterns for them. They are checksummed, and never overwritten."""
+        """Record files that were read, or patterns for them, so that they are checksummed and never overwritten."""
         names = (str(path) for path in paths if path and not isinstance(path, Loaded))
         files = (split_sheet(file)[0] for name in names for file in matching_files(name))
         self.inputs = list(dict.fromkeys([*self.inputs, *files]))
 
     def check_out(self, tables: Iterable[str], draws: bool = False, others: Iterable[str] = ()) -> None:
-        """Stop before the long work if `--out` cannot be written. `others` are the endings of further files."""
+        """Stop before the long work if the files under the prefix `--out` cannot be written.
+
+        Those are the named `tables`, the posterior draws if `draws` is set, and files with the endings in `others`.
+        """
         if self.out is not None:
-            endings = [*map(table_ending, [*tables, "dropped"]), *[DRAWS_ENDING] * draws, *others]
-            Prefix(self.out, job_name(self.name), self.inputs).check(endings)
+            endings = [table_ending(name) for name in (*tables, "dropped")]
+            if draws:
+                endings.append(DRAWS_ENDING)
+            Prefix(self.out, job_name(self.name), self.inputs).check([*endings, *others])
 
     def checkpoint(self) -> Checkpoint:
         """Open the sampler's checkpoint, which is deleted once the results have been written."""
@@ -132,31 +141,35 @@ class Run:
 
         options = self.options
         assert isinstance(options, SamplerOptions)
-        options.settings(Sampling)  # A bad length of chains is found before any input is read.
+        options.settings(Sampling)  # This refuses a bad chain length before any input is read.
         if options.resume and self.out is None:
             raise SettingError("--resume needs the --out of the run to go on with: a run without one saves nothing.")
-        path, resume = self.executor.checkpoint_path(self.out), options.resume or self.executor.resumes
-        checkpoint = Checkpoint(path, resume, options.checkpoint_seconds, self._origin)
+        path = self.executor.checkpoint_path(self.out)
+        resume = options.resume or self.executor.resumes
+        checkpoint = Checkpoint(path, resume, options.checkpoint_seconds, self._checkpoint_fingerprint)
         if not self.checking:
             self.after_writing(checkpoint.discard)
         return checkpoint
 
-    def _origin(self) -> list[object] | None:
-        """Give the settings and the inputs' stamps, unless an input is a stream or is in memory."""
+    def _checkpoint_fingerprint(self) -> list[object] | None:
+        """Give the settings and the inputs' fingerprints, which tie a checkpoint to this run.
+
+        It is None if an input is a stream or is in memory.
+        """
         if not self.caller.labels and all(str(path) != "-" and path.is_file() for path in self.inputs):
-            return [sorted(deciding_settings(self.options).items()), [stamp(path) for path in self.inputs]]
+            return [sorted(result_settings(self.options).items()), [file_fingerprint(path) for path in self.inputs]]
         return None
 
     def identity(self) -> dict[str, Any]:
-        """Give what the shards of one run must share, and all that a merge needs to repeat the call."""
-        keywords = {name: value for name, value in self.options.keywords.items() if name not in FREE_TO_DIFFER}
+        """Describe the call and its inputs, so that `merge` can check that shards are of one run, and repeat it."""
+        keywords = {name: value for name, value in self.options.keywords.items() if name not in RESULT_NEUTRAL_OPTIONS}
         return {
             "analysis": self.name,
             "keywords": keywords,
             "command": self.caller.command,
             "config": self.caller.config,
-            "settings": deciding_settings(self.options),
-            "inputs": {str(path): stamp(path) for path in self.inputs},
+            "settings": result_settings(self.options),
+            "inputs": {str(path): file_fingerprint(path) for path in self.inputs},
         }
 
     def also_write(self, ending: str, write: Callable[[Path], object]) -> None:
@@ -164,12 +177,15 @@ class Run:
         self.also_stage(lambda stage: write(stage(Path(f"{self.out}{ending}"))))
 
     def also_stage(self, write: Callable[[Stage], Any]) -> None:
-        """Have `write(stage)` make further files together with the tables, if there is an `--out`."""
+        """Have `write(stage)` make further files together with the tables, if there is an `--out`.
+
+        `stage(path)` gives the temporary path at which to write a file. All are renamed once all have been written.
+        """
         self._writers.append(write)
 
-    def after_writing(self, tidy: Callable[[], None]) -> None:
-        """Have `tidy` called once the results are safely written."""
-        self._after_writing.append(tidy)
+    def after_writing(self, clean_up: Callable[[], None]) -> None:
+        """Have `clean_up` called once the results are safely written."""
+        self._after_writing.append(clean_up)
 
     def record(self) -> dict[str, Any]:
         """Give the facts about this run that go into `PREFIX.json` beside the model's own."""
@@ -195,8 +211,8 @@ class Run:
                 write(stage)
 
         # Checking a command line never replaces that command's output.
-        prefix = f"{self.out}{'.check' * self.checking}"
+        prefix = f"{self.out}.check" if self.checking else f"{self.out}"
         write_result(result, prefix, self.record(), self.inputs, write_more)
         log.info(f"Wrote {', '.join(result.tables) or 'the run record'} to {prefix}.*")
-        for tidy in self._after_writing:
-            tidy()
+        for clean_up in self._after_writing:
+            clean_up()

@@ -67,8 +67,8 @@ def merge(prefix: FilePath, *, clean: bool = False, threads: int | None = None) 
     threads : int, optional
         By default, the CPUs that the job was given.
     """
-    from bayesgen.results import finished
+    from bayesgen.results import checked_result
 
     sharded = ShardedRun(os.fspath(prefix))
     with python_session(sharded.analysis.options, {}) as reword:
-        return finished(sharded.merge(clean, threads, shell=False), sharded.analysis.name, reword)
+        return checked_result(sharded.merge(clean, threads, shell=False), sharded.analysis.name, reword)

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 from bayesgen.inputs.genotypes import GenotypeOptions, load_genotypes
 from bayesgen.options import Files, Options, Plain, Switch, already_loaded, choice, files, integer, number, switch
-from bayesgen.run import FREE_TO_DIFFER, Run
+from bayesgen.run import RESULT_NEUTRAL_OPTIONS, Run
 from bayesgen_cli.base.errors import SettingError
 from bayesgen_cli.base.progress import log
 from bayesgen_cli.models.ld.window import DEFAULT_CM, DEFAULT_KB, Window
@@ -108,7 +108,7 @@ def plan_ld_store(options: StoreOptions, run: Run, panel: LDPanel, warnings: tup
         record = {"store": run.out, "n_samples": panel.n_samples, "n_variants": panel.n_variants}
         return Result({}, dropped=panel.dropped, warnings=warnings, record=record)
 
-    settings = {name: value for name, value in options.values().items() if name not in FREE_TO_DIFFER}
+    settings = {name: value for name, value in options.values().items() if name not in RESULT_NEUTRAL_OPTIONS}
     return plan_write_ld(
         panel,
         str(run.out),

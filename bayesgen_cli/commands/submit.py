@@ -24,7 +24,7 @@ from click.shell_completion import CompletionItem, ShellComplete
 from bayesgen.analysis import Analysis
 from bayesgen.inputs.common import MAX_SHARDS, PREPARE
 from bayesgen.options import Options
-from bayesgen.run import FREE_TO_DIFFER, deciding_settings, stamp
+from bayesgen.run import RESULT_NEUTRAL_OPTIONS, file_fingerprint, result_settings
 from bayesgen_cli.base.atomic import check_replaceable, check_writable, staging
 from bayesgen_cli.base.errors import InputError, SettingError
 from bayesgen_cli.base.progress import log
@@ -104,8 +104,8 @@ def _unfinished(prefix: str, count: int, planned: Options) -> list[int]:
     """List the shards to run: those that are missing, are of other settings, or whose inputs have since changed."""
     from bayesgen_cli.execution.shards import is_current, shard_path
 
-    settings = deciding_settings(planned)
-    current_stamp = cache(lambda name: stamp(Path(name)) if os.path.isfile(name) else None)
+    settings = result_settings(planned)
+    current_stamp = cache(lambda name: file_fingerprint(Path(name)) if os.path.isfile(name) else None)
     matched = list(_wildcard_matches(settings))
     numbers = range(1, count + 1)
     return [
@@ -129,7 +129,7 @@ def _merged_failures(prefix: str, count: int, analysis: Analysis, planned: Optio
         return []
     try:
         record = json.loads(path.read_bytes())
-        deciding = {name: value for name, value in planned.values().items() if name not in FREE_TO_DIFFER}
+        deciding = {name: value for name, value in planned.values().items() if name not in RESULT_NEUTRAL_OPTIONS}
         same_settings = all(dict(record["settings"]).get(name) == value for name, value in deciding.items())
         complete = same_settings and all(table_path(prefix, name).exists() for name in record["tables"])
         return record["failures"] if complete else None

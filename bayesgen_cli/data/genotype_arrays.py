@@ -15,10 +15,10 @@ _MIN_SIZE_TO_CHECK_SYMMETRY = 5
 """A symmetric array of at least this size is refused as a GRM. A smaller one could be symmetric by chance."""
 
 
-def _labels(given: Iterable[Any] | None, count: int, keyword: str, stem: str) -> pl.Series:
-    """Check a sequence of unique labels, or number the `count` rows or columns from 1."""
+def _labels(given: Iterable[Any] | None, count: int, keyword: str, prefix: str) -> pl.Series:
+    """Check that the argument `keyword` has `count` unique labels. By default they are `prefix` and a number."""
     if given is None:
-        return pl.Series([f"{stem}{number}" for number in range(1, count + 1)])
+        return pl.Series([f"{prefix}{number}" for number in range(1, count + 1)])
     labels = _column(map(str, given), count, keyword, pl.String())
     if (repeated := labels.filter(labels.is_duplicated())).len():
         raise InputError(f"`{keyword}` repeats {examples(repeated.unique().sort())}. Give each its own ID.")
@@ -61,15 +61,19 @@ def _dosage_rows(counts: np.ndarray) -> Bytes:
 
 
 def genotypes_from_array(
-    counts: Any, samples: Iterable[Any] | None, variants: Iterable[Any] | None, given: Mapping[str, Any]
+    counts: Any, samples: Iterable[Any] | None, variants: Iterable[Any] | None, variant_columns: Mapping[str, Any]
 ) -> Genotypes:
-    """Check and encode the arguments of `Genotypes.from_array`. `given` has the columns of the table of variants."""
+    """Check and encode the arguments of `Genotypes.from_array`.
+
+    `counts` is samples by variants. `variant_columns` has the other columns of the table of variants, such as `chrom`,
+    with None for one that takes its default.
+    """
     from bayesgen_kernels.genotypes.encode import dosages_to_calls
 
     counts = np.ma.filled(counts.astype(float), np.nan) if np.ma.isMaskedArray(counts) else np.asarray(counts)
     if counts.ndim != 2 or not counts.size:
         raise InputError(f"the genotypes have the shape {counts.shape}. Give a matrix of samples by variants.")
-    if (given["effect_allele"] is None) != (given["other_allele"] is None):
+    if (variant_columns["effect_allele"] is None) != (variant_columns["other_allele"] is None):
         raise InputError("`effect_allele` and `other_allele` go together. Give both, or neither.")
     n_samples, n_variants = counts.shape
     if (
@@ -84,7 +88,12 @@ def genotypes_from_array(
 
     defaults: dict[str, Any] = {"chrom": "0", "pos": 0, "effect_allele": COUNTED, "other_allele": UNCOUNTED, "cm": 0}
     columns = {
-        name: _column(default if given.get(name) is None else given[name], n_variants, name, VARIANT_SCHEMA[name])
+        name: _column(
+            default if variant_columns.get(name) is None else variant_columns[name],
+            n_variants,
+            name,
+            VARIANT_SCHEMA[name],
+        )
         for name, default in defaults.items()
     }
     iids = _labels(samples, n_samples, "samples", "sample")

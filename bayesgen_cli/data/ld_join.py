@@ -1,4 +1,7 @@
-"""One panel from those of several chromosomes."""
+"""One panel from those of several chromosomes.
+
+A *strip* is a run of consecutive rows of the LD matrix, from the diagonal on.
+"""
 
 from collections.abc import Sequence
 

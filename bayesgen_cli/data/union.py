@@ -24,7 +24,7 @@ _BASES = dict(zip("1234", "ACGT", strict=True))
 _EARLIER = "the earlier studies"
 
 
-def _in_letters(stats: SumStats) -> SumStats:
+def _with_letter_alleles(stats: SumStats) -> SumStats:
     """Spell alleles 1 to 4 as A, C, G and T, as old studies mean them.
 
     A file with only 1 and 2 is left alone, since those could be PLINK's minor and major allele.
@@ -45,11 +45,15 @@ class VariantUnion:
 
     def __init__(self) -> None:
         self.variants = pl.DataFrame()
-        """It has the variant columns and `freq`. Where the first study lacks one, a later study's stands in."""
+        """Each variant's ID, position, alleles and `freq`. A later study fills in what the first one lacks."""
 
     def add(self, stats: SumStats) -> Harmonised:
-        """Return the study on the union's alleles, and add its new variants to the union."""
-        stats = _in_letters(stats)
+        """Add a study's new variants to the union, and return the study with its effects on the union's alleles.
+
+        The result lists the variants that the union already had and then the new ones, and its `index` gives their rows
+        in `variants`. A variant whose alleles differ from those of its namesake in the union counts as new.
+        """
+        stats = _with_letter_alleles(stats)
         known = self.variants
         warnings = []
         if known.is_empty():
@@ -65,24 +69,30 @@ class VariantUnion:
                 f"{stats.source} is on another genome build than {_EARLIER}. It was matched by ID, and the variants "
                 "that it adds have no position."
             )
-        if other_alleles := int((match.reasons == ALLELES_DIFFER).sum()):
+        if n_mismatched := int((match.reasons == ALLELES_DIFFER).sum()):
             warnings.append(
-                f"{stats.source}: {other_alleles:,} variants have other alleles than in {_EARLIER}, and are kept apart."
+                f"{stats.source}: {n_mismatched:,} variants have other alleles than in {_EARLIER}, and are kept apart."
             )
         index = match.pairs["index"].to_numpy().astype(np.int64)
         swapped = match.pairs["swapped"].to_numpy()
         shared = apply_match(stats, match, known.select(_ALLELES))
-        shared, notes = compare_frequencies(shared, freq[index], swapped, _EARLIER, one_ancestry=False)
+        shared, frequency_warnings = compare_frequencies(shared, freq[index], swapped, _EARLIER, one_ancestry=False)
         new = stats.table.filter(match.reasons.is_in([ABSENT, ALLELES_DIFFER]))
-        if notes:
+        if frequency_warnings:  # Doubtful frequencies must not become the reference for later studies.
             new = new.with_columns(freq=pl.lit(None, pl.Float64))
+        # Fill the union's missing values from this study.
         for name in ("variant", "chrom", "pos", "freq"):
             if known[name].has_nulls() and shared.table[name].count():
                 known = known.with_columns(known[name].scatter(index, known[name][index].fill_null(shared.table[name])))
         self.variants = pl.concat([known, new.select(known.columns)], rechunk=True)
+        # The matching dropped the new variants, which are put back here.
         dropped = shared.dropped.filter(~pl.col("reason").is_in([NOT_IN_REFERENCE, OTHER_ALLELES]))
         aligned = replace(shared, table=pl.concat([shared.table.select(new.columns), new]), dropped=dropped)
         index = np.append(index, np.arange(known.height, self.variants.height))
         return Harmonised(
-            index, aligned, (*warnings, *notes), True, int(swapped.sum()), int(match.pairs["flipped"].sum())
+            index,
+            aligned,
+            (*warnings, *frequency_warnings),
+            swapped=int(swapped.sum()),
+            flipped=int(match.pairs["flipped"].sum()),
         )

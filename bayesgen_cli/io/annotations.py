@@ -159,7 +159,7 @@ def read_annotations(path: str | Path, genotypes: Genotypes | LDPanel) -> Annota
     rows = variants.to_frame("id").join(
         table.cells.select(id=id_column).with_row_index("row"), on="id", how="left", maintain_order="left"
     )["row"]
-    not_annotations = {id_column, *table.filler}
+    not_annotations = {id_column, *table.placeholder_columns}
     names = [name for name in table.columns if name not in not_annotations and plain_name(name) not in _NOT_ANNOTATIONS]
     names = [name for name in names if not _holds_alleles(table.cells[name])]
     parsed = [_parse_annotation(table, name) for name in names]

@@ -143,7 +143,9 @@ def read_expression(path: str | Path, genotypes: Genotypes, covar: str | Path | 
         gene = _require_column(header, (*_GENE, "id"), "the gene")
         chrom = _require_column(header, _CHROM, "the gene's chromosome")
         pos = _require_column(header, _POS, "the gene's position")
-        labels = {header.find(name) for name in (*_GENE, *_CHROM, *_POS, *_NOT_SAMPLES, "id")} | header.filler
+        labels = {
+            header.find(name) for name in (*_GENE, *_CHROM, *_POS, *_NOT_SAMPLES, "id")
+        } | header.placeholder_columns
         names = [column for column in header.columns if column not in labels]
         ids = pl.DataFrame({"iid": names}, {"iid": pl.String}).with_columns(fid=pl.lit(None, pl.String))
         match = match_samples(genotypes.samples, ids, header.source)

@@ -47,7 +47,7 @@ def _is_shuffled_row_sequence(cells: pl.Series) -> bool:
 
 def holds_row_numbers(table: Table, column: str) -> bool:
     """Say whether a column is integers under an export's heading. A subset of rows keeps their old numbers."""
-    is_export = (column in table.filler or _ROW_NAME_HEADING.fullmatch(column)) and table.has_header
+    is_export = (column in table.placeholder_columns or _ROW_NAME_HEADING.fullmatch(column)) and table.has_header
     return bool(is_export) and not table.cells[column].cast(pl.Int64, strict=False).has_nulls()
 
 

@@ -56,7 +56,7 @@ def _read_ids(
     )
     # The row numbers of an earlier export stand to the left of the IDs.
     row_numbers = [column for column in table.columns[: table.columns.index(iid)] if holds_row_numbers(table, column)]
-    not_values = {fid, iid, *table.filler, *row_numbers, *_plink_ids(columns, iid)}
+    not_values = {fid, iid, *table.placeholder_columns, *row_numbers, *_plink_ids(columns, iid)}
     return table, ids, [column for column in columns if column not in not_values]
 
 
@@ -108,7 +108,7 @@ class KnownIds:
 
 def other_columns(table: Table, key: str) -> list[str]:
     """List the columns that hold data, apart from `key`."""
-    return [column for column in table.columns if column != key and column not in table.filler]
+    return [column for column in table.columns if column != key and column not in table.placeholder_columns]
 
 
 def contradicts_earlier(rows: pl.DataFrame, key: str) -> pl.Series:

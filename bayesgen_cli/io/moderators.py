@@ -28,7 +28,11 @@ def read_moderators(path: str | Path, names: Sequence[str], files: Sequence[str]
             "Name each study as its file is named."
         )
     table = table.take(numbers.arg_sort(nulls_last=True).head(len(names)))
-    columns = [codings.complete_covariate(table, name) for name in table.columns if name not in {key, *table.filler}]
+    columns = [
+        codings.complete_covariate(table, name)
+        for name in table.columns
+        if name not in {key, *table.placeholder_columns}
+    ]
     for column in columns:
         if column.n_unique() == 1:
             raise InputError(f"{table.source}: {column.name!r} is the same in all studies. Remove the column.")

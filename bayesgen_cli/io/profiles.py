@@ -66,7 +66,9 @@ def _id_columns(table: Table, options: Columns, genotypes: Genotypes | None) -> 
         named = table.require(options.id_column, "--id")
     elif genotypes is not None:
         named = find_id_columns(table, genotypes.samples["iid"])[1]
-    elif not (named and (others or has_role or first in table.filler or table.cells[first].is_duplicated().any())):
+    elif not (
+        named and (others or has_role or first in table.placeholder_columns or table.cells[first].is_duplicated().any())
+    ):
         # The first column holds the IDs, unless another is called ID and the first cannot be them.
         named = None if has_role else first
     return list(dict.fromkeys([named, *others])) if named else []
@@ -195,7 +197,7 @@ def _roles(table: Table, id_columns: list[str], options: Columns) -> tuple[str, 
         for column in columns:
             if taken.setdefault(column, f"in {option}") != f"in {option}":
                 raise SettingError(f"{column!r} is {taken[column]} and in {option}. Give it one role.")
-    rest = [column for column in table.columns if column not in taken and column not in table.filler]
+    rest = [column for column in table.columns if column not in taken and column not in table.placeholder_columns]
     return named["--outcome"][0], named["--confounders"], named["--covariates"] or rest
 
 

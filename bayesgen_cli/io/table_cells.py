@@ -61,7 +61,7 @@ class Table:
         return not self.unnamed.issuperset(self.columns)
 
     @property
-    def filler(self) -> set[str]:
+    def placeholder_columns(self) -> set[str]:
         """The unnamed columns that hold no data: empty ones, and the row numbers that R and pandas write."""
         empty = {column for column in self.unnamed & set(self.columns) if self.cells[column].is_null().all()}
         return empty | (self.unnamed & {"column1"} if self.has_header else set())

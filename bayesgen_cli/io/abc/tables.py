@@ -30,7 +30,7 @@ def _data_columns(table: Table) -> list[str]:
     """List a table's columns, which must have a header."""
     if not table.has_header:
         raise InputError(f"{table.source}: there is no header. Name each column in the first row.")
-    return [column for column in table.columns if column not in table.filler]
+    return [column for column in table.columns if column not in table.placeholder_columns]
 
 
 def _complete_numbers(table: Table, column: str) -> pl.Series:

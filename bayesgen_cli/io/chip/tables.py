@@ -1,4 +1,7 @@
-"""Tables with a row per site and a column per mark: read counts, presence calls, and ChromHMM's binarised files."""
+"""Tables with a row per site and a column per mark: read counts, presence calls, and ChromHMM's binarised files.
+
+A mark is a histone modification or another ChIP-seq target, and a site is a bin or a peak of the genome.
+"""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -14,7 +17,7 @@ from bayesgen_cli.io.table import Table, read_table
 from bayesgen_kernels.arrays import Floats
 
 _POSITION_NAMES = ("chrom", "chr", "chromosome", "seqnames", "start", "chromstart", "end", "stop", "chromend")
-_LABELS = {
+_SITE_COLUMN_NAMES = {
     *_POSITION_NAMES,
     "pos",
     "position",
@@ -27,8 +30,12 @@ _LABELS = {
     "name",
     "region",
     "peak",
+    "gene",
+    "geneid",
+    "gene_id",
+    "index",
+    "window",
 }
-_LABELS |= {"gene", "geneid", "gene_id", "index", "window"}
 _CHROMHMM_MISSING = 2
 _MAX_COUNT = 2**31 - 1
 _MIN_ROWS_FOR_PATTERN = 20
@@ -36,10 +43,15 @@ _MIN_ROWS_FOR_PATTERN = 20
 
 
 def _with_mark_names(table: Table) -> Table:
-    """Mend the header: deepTools quotes names, and with two marks ChromHMM's title passes for a header."""
+    """Give the table with its columns named after the marks, and stop if names are absent or repeated.
+
+    deepTools puts names in quotes. A ChromHMM file starts with a line of cell type and chromosome, which with two marks
+    is mistaken for the header, so that the marks' names are in the first row.
+    """
     names = [name.strip("'") for name in table.columns]
-    top = replace(table, cells=table.cells.head(1))
-    if len(names) == 2 and all(top.text(name).count() and not top.is_number(name).any() for name in table.columns):
+    first_row = replace(table, cells=table.cells.head(1))
+    holds_word = (first_row.text(name).count() and not first_row.is_number(name).any() for name in table.columns)
+    if len(names) == 2 and all(holds_word):
         names = list(table.cells.row(0))
         table = replace(table.filter(table.lines > table.lines[0]), unnamed=frozenset())
     if not table.has_header:
@@ -49,9 +61,13 @@ def _with_mark_names(table: Table) -> Table:
     return replace(table, cells=table.cells.rename(dict(zip(table.columns, names, strict=True))))
 
 
-def _is_label(table: Table, column: str) -> bool:
-    """Say whether a column identifies the site, as opposed to holding a mark."""
-    if column.lower() in _LABELS or column in table.filler:
+def _describes_site(table: Table, column: str) -> bool:
+    """Say whether a column describes the site, as opposed to holding a mark.
+
+    It does if it has a name such as `start`, or is unnamed and holds no data. The first column also does if
+    it holds text, or integers that rise like an index.
+    """
+    if column.lower() in _SITE_COLUMN_NAMES or column in table.placeholder_columns:
         return True
     if column != table.columns[0]:
         return False
@@ -100,7 +116,7 @@ def _widths(table: Table) -> Floats | None:
 def _read_one(path: str | Path, binary: bool) -> Marks:
     """Read one table of sites by marks, whose cells are presence calls if `binary` and otherwise read counts."""
     table = _with_mark_names(read_table(path, _POSITION_NAMES))
-    names = tuple(column for column in table.columns if not _is_label(table, column))
+    names = tuple(column for column in table.columns if not _describes_site(table, column))
     if not names:
         raise InputError(f"{table.source}: no column holds a mark. Give a row per site and a column per mark.")
     values = np.array([_values(table, name, binary) for name in names])
@@ -114,7 +130,7 @@ def _read_one(path: str | Path, binary: bool) -> Marks:
 
 
 def read_marks(paths: Sequence[str | Path], binary: bool) -> Marks:
-    """Read tables of read counts, or of presence calls if `binary`. Several files hold other sites of the marks."""
+    """Read tables of read counts, or of presence calls if `binary`, and join their sites. All need the same marks."""
     if len({Path(path).resolve() for path in paths}) < len(paths):
         raise InputError(f"{examples(paths)}: a file is given twice, so its sites would count twice. Give it once.")
     first, *others = parts = [_read_one(path, binary) for path in paths]

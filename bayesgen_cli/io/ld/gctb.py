@@ -1,4 +1,7 @@
-"""GCTB's panels: a folder of blocks or of their eigendecompositions, or a chromosome's `.ldm.*.info` and `.bin`."""
+"""GCTB's panels: a folder of blocks or of their eigendecompositions, or a chromosome's `.ldm.*.info` and `.bin`.
+
+A *strip* is a run of consecutive rows of the LD matrix, from the diagonal on.
+"""
 
 import functools
 import re

@@ -45,7 +45,7 @@ def list_beside(matrix: Path) -> Path | None:
 def _columns(table: Table) -> dict[str, str]:
     """Return the column of each role, from the header or else from the number of columns."""
     if not table.has_header:
-        columns = [column for column in table.columns if column not in table.filler]
+        columns = [column for column in table.columns if column not in table.placeholder_columns]
         if len(columns) not in _BY_WIDTH:
             raise InputError(
                 f"{table.source}: {len(columns)} columns and no header. Give a .bim, or add the header "

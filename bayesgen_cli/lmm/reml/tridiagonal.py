@@ -15,22 +15,30 @@ _VARIANCE_RATIOS = np.append(0, np.logspace(-4, 4, 65))
 
 
 class TridiagonalReml(OneComponentReml):
-    """The likelihood of y = A u + e, with u and e independent and normal, at O(n) for each ratio.
+    """The restricted likelihood of y = A u + e, where A are genotypes, and effects u and residuals e are normal.
 
-    The covariates must be projected out of A and y, leaving `df` degrees of freedom, and y'y must equal `df`.
-    If `by_samples`, the matrix is A A' and `response` is y. Otherwise they are A'A and A'y, which is cheaper with
-    fewer markers than samples. `write_matrix(out)` writes the matrix, so that only one copy of it is ever held.
+    With `ratio` the variance of u over that of e, y has a covariance proportional to V = I + ratio A A'. One orthogonal
+    transformation makes A A' a tridiagonal matrix T and turns y onto the first axis. Then log|V| = log|I + ratio T|,
+    and y'V⁻¹y is y'y times the first element of (I + ratio T)⁻¹. Each takes O(n) time.
     """
 
     def __init__(self, write_matrix: Callable[[Floats], object], response: Floats, df: int, by_samples: bool) -> None:
+        """Reduce the matrix to tridiagonal form, and find the grid of ratios at which the likelihood is finite.
+
+        The covariates must be projected out of A and y, leaving `df` degrees of freedom, and y'y must equal `df`.
+        If `by_samples`, the matrix is A A' and `response` is y. Otherwise they are A'A and A'y, which is cheaper with
+        fewer markers than samples. `write_matrix(out)` writes the matrix, so that only one copy of it is ever held.
+        """
         size = response.size + 1
-        # With the response as a border, the first Householder reflection turns it into the first basis vector.
+        # The response goes in as an extra first row and column. LAPACK's tridiagonalisation, dsytrd, then turns it onto
+        # the first axis with its first Householder reflection.
         bordered = np.empty((size, size))
         write_matrix(bordered[1:, 1:])
         bordered[0] = bordered[:, 0] = np.append(0, response)
         trace = float(bordered.trace())
         _, diagonal, off_diagonal, _, _ = lapack.dsytrd(bordered.T, lower=1, lwork=32 * size, overwrite_a=1)
-        self._diagonal, self._off_diagonal_squares = diagonal[1:], np.append(off_diagonal[1:] ** 2, 0)
+        self._diagonal = diagonal[1:]
+        self._off_diagonal_squares = np.append(off_diagonal[1:] ** 2, 0)
         self._response_square = float(response @ response)
         self._by_samples = by_samples
         self.df = df
@@ -38,9 +46,12 @@ class TridiagonalReml(OneComponentReml):
         self.grid = grid[np.logical_and.accumulate(np.isfinite(self.at(grid).log_likelihood))]
 
     def terms(self, ratio: Any) -> tuple[Any, ...]:
-        """Give log|V|, y'Py and their derivatives. By markers, y'Py comes from Woodbury's identity."""
+        """Give log|V| and its first two derivatives in `ratio`, and then y'V⁻¹y and its first two.
+
+        By markers, Woodbury's identity gives y'V⁻¹y = y'y - ratio y'A (I + ratio A'A)⁻¹ A'y.
+        """
         rows = [eliminate(self._diagonal, self._off_diagonal_squares, float(value)) for value in np.ravel(ratio)]
-        # `corner` is the first element of the inverse, and a suffix marks its first or second derivative.
+        # `corner` is the first element of (I + ratio T)⁻¹, and a suffix marks its first or second derivative.
         *log_dets, corner, corner1, corner2 = np.transpose(rows).reshape(6, *np.shape(ratio))
         if self._by_samples:
             return *log_dets, self.df * corner, self.df * corner1, self.df * corner2

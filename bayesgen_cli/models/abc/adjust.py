@@ -3,6 +3,8 @@
 An accepted simulation is a data set whose parameters are known. So each in turn is treated as the data, the others are
 adjusted to its summaries, and the result is scored by the log probability that it gives to the bin in which each true
 parameter lies. An adjustment that puts mass where the parameters never are loses that score.
+
+*Latent* values are the parameters, transformed to be independent standard normals under the prior.
 """
 
 from dataclasses import dataclass, replace
@@ -152,7 +154,7 @@ def adjust(
     deviations = criterion.deviations(sample.outputs)
     weights = sample.weights / sample.weights.sum()
     deviations[np.abs(deviations) <= criterion.within(0).limit] = 0
-    draws = draws or sample.effective
+    draws = draws or sample.ess
     linear = whitened(deviations, weights)
     n_summaries = len(criterion.names)
     n_predictors = linear.observed.size

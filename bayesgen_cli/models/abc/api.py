@@ -167,7 +167,7 @@ def _needs_closer_draws(engine: Engine, sample: Sample, settings: AbcSettings) -
         return False
     models = adjust_each_model(sample, {model.name: model.prior for model in engine.models}, engine.criterion, settings)
     likeliest = max(models.values(), key=lambda model: model.sample.weights.sum())
-    return likeliest.method is Adjustment.REWEIGHTING and likeliest.sample.effective < sample.effective / 2
+    return likeliest.method is Adjustment.REWEIGHTING and likeliest.sample.ess < sample.ess / 2
 
 
 def _run_smc(engine: Engine, pilot: Sample, settings: AbcSettings, effort: int, findings: FitReport) -> Accepted:
@@ -231,7 +231,7 @@ def _summarise(
     findings.record |= {"sampler": settings.sampler, "simulations": engine.spent, "accepted": len(sample)}
     simulated = np.vstack([engine.lowest, engine.highest, sample.outputs[:, : len(criterion.names)]])
     out_of_range = summaries_out_of_range(criterion, simulated.min(axis=0), simulated.max(axis=0))
-    check_draws(len(sample), sample.effective, out_of_range, engine.spent, findings)
+    check_draws(len(sample), sample.ess, out_of_range, engine.spent, findings)
     if len(sample):
         ess = findings.record.get("effective_draws")
         if settings.adjusted:
@@ -242,7 +242,7 @@ def _summarise(
         tabulate(sample, priors, engine.derived, findings, chains)
         if settings.method == "ml" and not findings.failures:
             prior = problem.models[0].prior
-            add_maximum(sample, prior, standard_normal, findings, engine.rng, ess or sample.effective)
+            add_maximum(sample, prior, standard_normal, findings, engine.rng, ess or sample.ess)
         if n_predictive:
             latent = sample.latent[resample(sample.weights, n_predictive, engine.rng)]
             predicted = engine.gather(n_predictive, lambda _, at, count: latent[at : at + count], "Predictions")

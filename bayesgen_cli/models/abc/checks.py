@@ -9,7 +9,7 @@ import polars as pl
 from bayesgen_cli.models.abc.adjust import adjust
 from bayesgen_cli.models.abc.distance import Criterion
 from bayesgen_cli.models.abc.posterior import FitReport, Priors, quantities
-from bayesgen_cli.models.abc.sample import Sample, model_of, quantiles
+from bayesgen_cli.models.abc.sample import Sample, chosen_models, quantiles
 from bayesgen_cli.models.abc.settings import AbcSettings
 from bayesgen_kernels.arrays import Floats
 
@@ -63,7 +63,7 @@ def coverage(
     the rest of `reference`.
     """
     models = list(priors)
-    model_numbers = model_of(reference.latent, len(priors))
+    model_numbers = chosen_models(reference.latent, len(priors))
     model_priors = list(priors.values())
     confusion, rows = np.zeros((len(models), len(models)), np.int64), []
     pseudo_rows = rng.choice(len(reference), min(settings.coverage, len(reference)), replace=False)

@@ -3,6 +3,8 @@
 Work is cut into numbered batches with a random stream each. Every batch that is started is also used, so neither the
 result nor the number of simulations depends on the threads. Parameters are handled as *latent* values, which are
 independent standard normals under the prior (see `priors`).
+
+*Latent* values are the parameters, transformed to be independent standard normals under the prior.
 """
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
@@ -18,7 +20,7 @@ from bayesgen_cli.base.threads import map_in_order
 from bayesgen_cli.data.dropped import dropped_rows, nothing_dropped
 from bayesgen_cli.models.abc.distance import Criterion
 from bayesgen_cli.models.abc.problem import Model, describe
-from bayesgen_cli.models.abc.sample import Sample, join, model_of
+from bayesgen_cli.models.abc.sample import Sample, chosen_models, join
 from bayesgen_kernels.arrays import Bools, Floats, Ints
 
 Proposal = Callable[[np.random.Generator, int, int], Floats]
@@ -161,7 +163,7 @@ class Engine:
         """Run one simulation for each row of `latent`, and keep those within the tolerance."""
         outputs = np.empty((len(latent), len(criterion.names) + len(self.derived)))
         failures = FailedSimulations()
-        model_numbers = model_of(latent, len(self.models))
+        model_numbers = chosen_models(latent, len(self.models))
         for number, model in enumerate(self.models):
             rows = model_numbers == number if len(self.models) > 1 else slice(None)
             if len(parameters := model.prior.transform(latent[rows])):

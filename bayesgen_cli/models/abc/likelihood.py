@@ -1,4 +1,7 @@
-"""Maximum likelihood from posterior draws: the likelihood is their density over the prior's."""
+"""Maximum likelihood from posterior draws: the likelihood is their density over the prior's.
+
+*Latent* values are the parameters, transformed to be independent standard normals under the prior.
+"""
 
 from collections.abc import Callable
 from dataclasses import dataclass

@@ -1,4 +1,7 @@
-"""From accepted draws to the tables of a fit."""
+"""From accepted draws to the tables of a fit.
+
+*Latent* values are the parameters, transformed to be independent standard normals under the prior.
+"""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
@@ -11,7 +14,7 @@ from bayesgen_cli.data.result import SUMMARY_SCHEMA
 from bayesgen_cli.models.abc.adjust import OUTSIDE, TOO_FEW, Adjusted, Adjustment, adjust
 from bayesgen_cli.models.abc.distance import Criterion
 from bayesgen_cli.models.abc.priors import LatentPrior, Prior, normal_cdf
-from bayesgen_cli.models.abc.sample import Sample, ess_of_mean, join, model_of, moments, quantiles
+from bayesgen_cli.models.abc.sample import Sample, chosen_models, ess_of_mean, join, moments, quantiles
 from bayesgen_cli.models.abc.settings import MIN_DRAWS, AbcSettings
 from bayesgen_kernels.arrays import Floats
 
@@ -55,7 +58,7 @@ def adjust_each_model(
     sample: Sample, priors: Priors, criterion: Criterion, settings: AbcSettings, ess: float | None = None
 ) -> dict[str, Adjusted]:
     """Adjust the draws of each model that has any. `ess` is the effective sample size of MCMC draws."""
-    model_numbers = model_of(sample.latent, len(priors))
+    model_numbers = chosen_models(sample.latent, len(priors))
     return {
         name: adjust(part, criterion, len(prior.drawn), ess, checked=settings.adjust == "auto")
         for number, (name, prior) in enumerate(priors.items())
@@ -77,9 +80,9 @@ def join_adjusted(models: Mapping[str, Adjusted], several: bool, criterion: Crit
         elif model.obstacle and len(model.sample) >= MIN_DRAWS:
             remedy = "That model may not fit." if model.obstacle == OUTSIDE else "Raise --draws."
             findings.warnings.append(f"The draws{of_model} were not adjusted, since {model.obstacle}. {remedy}")
-        elif model.method is Adjustment.REWEIGHTING and name == likeliest and model.sample.effective < MIN_DRAWS / 2:
+        elif model.method is Adjustment.REWEIGHTING and name == likeliest and model.sample.ess < MIN_DRAWS / 2:
             findings.failures.append(
-                f"the draws{of_model} have an effective size of only {model.sample.effective:.0f} once reweighted to "
+                f"the draws{of_model} have an effective size of only {model.sample.ess:.0f} once reweighted to "
                 "the observed summaries. Raise --simulations, or match fewer --summaries."
             )
     findings.record["adjustment"] = {name: model.method.value for name, model in models.items()}
@@ -110,7 +113,7 @@ def _check_limits(sample: Sample, prior: Prior, findings: FitReport) -> None:
 
 def tabulate(sample: Sample, priors: Priors, derived: tuple[str, ...], findings: FitReport, chains: int = 0) -> None:
     """Add the tables `summary` and `draws`. The draws of `chains` must be in order, and equal in number."""
-    model_numbers = model_of(sample.latent, len(priors))
+    model_numbers = chosen_models(sample.latent, len(priors))
     several = len(priors) > 1
     total = sample.weights.sum()
     rows: list[tuple[Any, ...]] = []
@@ -118,7 +121,7 @@ def tabulate(sample: Sample, priors: Priors, derived: tuple[str, ...], findings:
     for number, (model, prior) in enumerate(priors.items()):
         part = sample[model_numbers == number]
         if several:
-            probability, ess = part.weights.sum() / total, sample.effective
+            probability, ess = part.weights.sum() / total, sample.ess
             standard_error = (probability * (1 - probability) / ess) ** 0.5
             rows.insert(number, (f"probability:{model}", probability, standard_error, None, None, None, ess))
         if not len(part):
@@ -126,7 +129,7 @@ def tabulate(sample: Sample, priors: Priors, derived: tuple[str, ...], findings:
         values = quantities(part, prior, derived)
         columns = values | {"weight": part.weights / total, "distance": part.distances}
         frames.append(pl.DataFrame({"model": [model] * len(part)} | columns if several else columns))
-        if isinstance(prior, Prior) and part.effective >= MIN_DRAWS:
+        if isinstance(prior, Prior) and part.ess >= MIN_DRAWS:
             _check_limits(part, prior, findings)
         for name, column in values.items():
             mean, variance = moments(column[:, None], part.weights)

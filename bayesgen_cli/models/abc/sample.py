@@ -15,7 +15,9 @@ class Sample:
     """Simulations, one a row: their latent parameters, outputs, distances from the data, weights and seeds."""
 
     latent: Floats
-    """Standard normals under the prior. If models are compared, the last column picks the model."""
+    """The parameters, transformed to be standard normal under the prior. A further last column picks the model, if
+    several are compared.
+    """
     outputs: Floats
     """The summaries, and then any derived quantities."""
     distances: Floats
@@ -33,7 +35,7 @@ class Sample:
         return self[np.sort(np.argsort(self.distances, kind="stable")[:count])]
 
     @property
-    def effective(self) -> float:
+    def ess(self) -> float:
         """Kish's effective sample size, (Σw)² / Σw²."""
         return float(self.weights.sum() ** 2 / (self.weights**2).sum()) if len(self) else 0.0
 
@@ -43,11 +45,14 @@ def join(samples: Sequence[Sample]) -> Sample:
     return Sample(*(np.concatenate([getattr(part, field.name) for part in samples]) for field in fields(Sample)))
 
 
-def model_of(latent: Floats, models: int) -> Ints:
-    """Give each row's model number, from its last latent value. All models have the same prior probability."""
-    if models == 1:
+def chosen_models(latent: Floats, n_models: int) -> Ints:
+    """Give the number of the model that each simulation used.
+
+    The last column of `latent` is standard normal, and is cut into `n_models` intervals of equal prior probability.
+    """
+    if n_models == 1:
         return np.zeros(len(latent), np.int64)
-    return np.minimum((normal_cdf(latent[:, -1]) * models).astype(np.int64), models - 1)
+    return np.minimum((normal_cdf(latent[:, -1]) * n_models).astype(np.int64), n_models - 1)
 
 
 def quantiles(values: Floats, weights: Floats, probabilities: Sequence[float]) -> Floats:

@@ -1,4 +1,7 @@
-"""Sequential Monte Carlo with an adaptive tolerance (Beaumont and others 2009)."""
+"""Sequential Monte Carlo with an adaptive tolerance (Beaumont and others 2009).
+
+*Latent* values are the parameters, transformed to be independent standard normals under the prior.
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -120,7 +123,7 @@ def smc(
     target = settings.tolerance
     min_particles = _PER_PARAMETER * engine.size
     rescaling = target is None and settings.scaling != "none"
-    rounds = list(earlier) or [Round(float(pilot.distances.max()), engine.spent, len(pilot), pilot.effective)]
+    rounds = list(earlier) or [Round(float(pilot.distances.max()), engine.spent, len(pilot), pilot.ess)]
     if target is not None and rounds[0].tolerance <= target and len(pilot) >= draws:
         return pilot[:draws], [replace(rounds[0], tolerance=target)]
     while engine.left and len(rounds) < _MAX_ROUNDS:
@@ -141,7 +144,7 @@ def smc(
         if target is None and len(rounds) > 1 and (rate < min_acceptance or rate * engine.left < draws / 2):
             engine.criterion, sample = previous_state
             break
-        proposal = _Proposal(survivors if survivors.effective >= min_particles else sample, engine.rng)
+        proposal = _Proposal(survivors if survivors.ess >= min_particles else sample, engine.rng)
         wanted = draws if target in (None, tolerance) else min(draws, 6 * min_particles)
         new_sample, accepted = proposal.fill(engine, sample[:0], wanted, tolerance, rate)
         # A round that the budget cut short is still a true sample, only a smaller one.
@@ -149,7 +152,7 @@ def smc(
             engine.criterion, sample = previous_state
             break
         sample, last_proposal = new_sample, proposal
-        rounds.append(Round(tolerance, engine.spent - spent, accepted, sample.effective))
+        rounds.append(Round(tolerance, engine.spent - spent, accepted, sample.ess))
         if tolerance == (target or 0):
             break
     min_ess = min(ess_of_mean(column, sample.weights) for column in sample.latent.T)
@@ -161,5 +164,5 @@ def smc(
             engine, sample, wanted, last.tolerance, last.accepted / last.simulations
         )
         simulations, accepted = last.simulations + engine.spent - spent, last.accepted + n_accepted - draws
-        rounds[-1] = Round(last.tolerance, simulations, accepted, sample.effective)
+        rounds[-1] = Round(last.tolerance, simulations, accepted, sample.ess)
     return sample, rounds

@@ -151,7 +151,7 @@ def abc_from_table(
         sample = reference[nearest_rows(reference.distances, settings.draws or default_kept(len(reference)))]
     else:
         sample = reference[reference.distances <= criterion.within(settings.tolerance).limit]
-    check_draws(len(sample), sample.effective, out_of_range, len(reference), findings)
+    check_draws(len(sample), sample.ess, out_of_range, len(reference), findings)
     tolerance = sample.distances.max() if settings.tolerance is None else settings.tolerance
     findings.record |= {"sampler": "rejection", "simulations": len(table), "accepted": len(sample)}
     if len(sample):
@@ -163,7 +163,7 @@ def abc_from_table(
     if settings.method == "ml" and not findings.failures:
         prior_draws = reference[rng.permutation(len(reference))[:_PRIOR_DRAWS]]
         log_prior = local_density(prior_draws.latent, prior_draws.weights, len(prior_draws))
-        add_maximum(sample, next(iter(priors.values())), log_prior, findings, rng, sample.effective)
+        add_maximum(sample, next(iter(priors.values())), log_prior, findings, rng, sample.ess)
     if settings.coverage:
         coverage(reference, priors, (), criterion, settings, findings, rng)
     note_failures(failures, len(table), settings, findings)

@@ -14,6 +14,8 @@ Here l2 and l4 are a variant's sums of r^2 and r^4 with its neighbours.
 
 A marginal effect adds to these the background that linked variants give. The published form has exp(-v t^2 / 2) for
 the last cos tz, and fits marginal effects directly, as if a variant's background were in proportion to r.
+
+A *strip* is a run of consecutive rows of the LD matrix, from the diagonal on.
 """
 
 from dataclasses import dataclass

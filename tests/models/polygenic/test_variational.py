@@ -30,7 +30,7 @@ either_side = pytest.mark.parametrize(("n", "m"), [(150, 200), (203, 40)])
 def enumerate_subsets(problem, model, fit):
     """The exact log evidence and inclusion probabilities at the fit's variances, in the model's inner units."""
     subsets = np.array(list(product([0, 1], repeat=problem.mean.size)))
-    inner = replace(problem, y=problem.y / model.unit)
+    inner = replace(problem, y=problem.y / model.trait_scale)
     heights = np.array(
         [
             restricted_log_likelihood(
@@ -76,7 +76,10 @@ def test_moments_are_those_of_the_approximation(rng, monkeypatch, n, m):
     problem = awkward_problem(rng, n, m, causal=5)
     model = MixedModel(problem, 1)
     (state,) = variational._fit_grid(rotate(model), 1)
-    noise, per_allele = state.residual_variance * model.unit**2, model.unit * np.sqrt(problem.marker_scale)
+    noise, per_allele = (
+        state.residual_variance * model.trait_scale**2,
+        model.trait_scale * np.sqrt(problem.marker_scale),
+    )
     large, variances = per_allele * state.factors[0] * state.factors[1], per_allele**2 * state.large_variances
     x = centred(problem)
     rest = replace(problem, y=np.column_stack([problem.y, x[problem.training]]))

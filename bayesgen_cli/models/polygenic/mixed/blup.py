@@ -1,7 +1,10 @@
 """BLUP: every effect is normal with one variance, and the variances are estimated by REML.
 
-`ratio` is the effects' variance over the residual variance. Z are the centred genotypes, D the root record weights,
-A = D Z, and M the projection that removes the covariates.
+`ratio` is the effects' variance over the residual variance. Z are the centred genotypes, u their effects, D the
+diagonal matrix of the square roots of the record weights, A = D Z, and M the projection that removes the covariates.
+
+The equations are solved through the smaller *Gram matrix*: M A A' M (by samples) or A' M A (by markers). An array of
+*moments* has posterior means in row 0 and variances in row 1.
 """
 
 from dataclasses import replace
@@ -40,7 +43,7 @@ _MEAN_OF_HALF_NORMAL = np.sqrt(2 / np.pi)
 
 def estimate_cost(n_training: int, n_samples: int, n_variants: int) -> tuple[float, float]:
     """Give the expected seconds on one thread, and the peak bytes."""
-    side, n, m = float(min(n_training, n_variants)), float(n_training), float(n_variants)
+    gram_order, n, m = float(min(n_training, n_variants)), float(n_training), float(n_variants)
     if n <= m:
         flops = 2 * n * m * n_samples
         block_bytes = 12 * UNPACKED_BLOCK * n + 8 * min(_CROSS_KINSHIP_SIZE, n * (n_samples - n))
@@ -48,8 +51,8 @@ def estimate_cost(n_training: int, n_samples: int, n_variants: int) -> tuple[flo
         flops = m * m * (n + n_samples)
         block_bytes = 12 * UNPACKED_BLOCK * m + m * n_samples / 4
     # The divisors are rough rates for the matrix products, the decomposition and unpacking the genotypes.
-    seconds = 1.5 + flops / 1.2e11 + side**3 / 1e10 + n_samples * m / 5e8
-    return seconds, 3e8 + 16 * side**2 + block_bytes + n_samples * m / 4
+    seconds = 1.5 + flops / 1.2e11 + gram_order**3 / 1e10 + n_samples * m / 5e8
+    return seconds, 3e8 + 16 * gram_order**2 + block_bytes + n_samples * m / 4
 
 
 def fit_blup(problem: RegressionProblem, method: Literal["reml", "em"] = "reml", threads: int = 1) -> Fit:
@@ -64,7 +67,7 @@ def fit_blup(problem: RegressionProblem, method: Literal["reml", "em"] = "reml",
         residual_variance = estimates.residual_variance.estimate
         posterior = _posterior(model, ratio, residual_variance)
         if ratio in (0, likelihood.grid[-1]) and not likelihood.is_flat:
-            _allow_for_bound(posterior, model, likelihood, estimates.ratio)
+            _widen_variances_at_bound(posterior, model, likelihood, estimates.ratio)
         rows = _summary_rows(model, estimates, likelihood.at(ratio).log_likelihood)
         methods = _METHODS + _EM_METHODS if method == "em" else _METHODS
         fit = model.finish(posterior, residual_variance, np.ones(genotypes.n_variants), rows, methods)
@@ -85,23 +88,26 @@ def fit_blup(problem: RegressionProblem, method: Literal["reml", "em"] = "reml",
 
 
 def _posterior(model: MixedModel, ratio: float, residual_variance: float) -> PosteriorMoments:
-    """Solve the mixed-model equations at this variance ratio, on whichever side of the genotypes is smaller."""
-    posterior = (_solve_by_samples if model.by_samples else _solve_by_markers)(model, ratio)
+    """Solve the mixed-model equations at this ratio, for the moments of the marker, genetic and fixed effects."""
+    posterior = _solve_by_samples(model, ratio) if model.by_samples else _solve_by_markers(model, ratio)
+    # The solvers give variances as multiples of the residual variance.
     for moments in (posterior.effects, posterior.genetic, posterior.fixed_shift):
         moments[1] *= residual_variance
     return posterior
 
 
-def _allow_for_bound(
+def _widen_variances_at_bound(
     posterior: PosteriorMoments, model: MixedModel, likelihood: TridiagonalReml, ratio: Interval
 ) -> None:
     """Replace the posterior variances, in place, for a fit whose h² is estimated at 0 or 1.
 
     Genetic values would have an SD of 0 there, so they get their mean squared errors at a typical h² within its
-    interval.
+    interval. That h² is the mean of a half-normal that starts at the bound and has 95% of its mass within the interval.
     """
+    # The odds are h² / (1 - h²), which is proportional to the ratio.
     odds_per_ratio = model.genetic_scale / model.mean_weight
-    odds = odds_per_ratio * np.array([ratio.estimate, ratio.upper if ratio.estimate == 0 else ratio.lower])
+    far_limit = ratio.upper if ratio.estimate == 0 else ratio.lower
+    odds = odds_per_ratio * np.array([ratio.estimate, far_limit])
     h2_at_bound, h2_limit = odds / (1 + odds)
     h2 = h2_at_bound + (h2_limit - h2_at_bound) * _MEAN_OF_HALF_NORMAL / Z_95
     typical_ratio = h2 / (1 - h2) / odds_per_ratio
@@ -118,11 +124,12 @@ def _summary_rows(model: MixedModel, estimates: VarianceEstimates, log_likelihoo
     def scaled(name: str, interval: Interval, factor: float) -> Row:
         return name, interval.estimate * factor, interval.sd * factor, interval.lower * factor, interval.upper * factor
 
-    trait_variance = model.unit**2
-    # Convert it to the density of orthonormal contrasts of y itself, which is what GEMMA reports.
+    trait_variance = model.trait_scale**2
+    # The model's likelihood is that of the weighted and scaled trait. These Jacobian terms turn it into the density of
+    # orthonormal contrasts of y itself, which is what GEMMA reports.
     unweighted_r = np.linalg.qr(model.problem.design[model.problem.training]).R
-    log_likelihood += np.log(model.root_weights).sum() - model.df * np.log(model.unit)
-    log_likelihood += np.log(np.abs(unweighted_r.diagonal() / model.triangle.diagonal())).sum()
+    log_likelihood += np.log(model.root_weights).sum() - model.df * np.log(model.trait_scale)
+    log_likelihood += np.log(np.abs(unweighted_r.diagonal() / model.r_factor.diagonal())).sum()
     return [
         ("h2", *heritability(estimates.ratio, model.genetic_scale / model.mean_weight)),
         scaled("genetic_variance", estimates.effect_variance, trait_variance * model.genetic_scale),
@@ -133,7 +140,10 @@ def _summary_rows(model: MixedModel, estimates: VarianceEstimates, log_likelihoo
 
 
 def _inverse_cholesky(model: MixedModel, ratio: float) -> tuple[Floats, Floats]:
-    """Factorise I + ratio gram as L L', and give the inverse of L and the solution for the response."""
+    """Factorise C = I + ratio G as L L', where G is the Gram matrix, and give L⁻¹ and C⁻¹ r.
+
+    The right-hand side r is M D y by samples, and A' M D y by markers.
+    """
     size = model.gram.response.size
     matrix = model.gram.write(np.empty((size, size)), ratio)
     matrix.flat[:: size + 1] += 1
@@ -145,65 +155,77 @@ def _inverse_cholesky(model: MixedModel, ratio: float) -> tuple[Floats, Floats]:
 
 
 def _solve_by_markers(model: MixedModel, ratio: float) -> PosteriorMoments:
-    """Solve through the markers' matrix. The effects' covariance is ratio (I + ratio A' M A)^-1 residual variances."""
+    """Give the posterior moments through the markers' Gram matrix, with variances in units of the residual variance.
+
+    With C = I + ratio A' M A, the effects u have mean ratio C⁻¹ A' M D y and covariance ratio C⁻¹.
+    """
     inverse_factor, solution = _inverse_cholesky(model, ratio)
     effects = ratio * np.array([solution, np.einsum("ij,ij->j", inverse_factor, inverse_factor)])
 
-    def moments(loadings: Matrix, solution: Matrix, inverse_factor: Matrix) -> Floats:
-        return ratio * np.array([loadings @ solution, squared_norms(loadings, inverse_factor)])
+    def moments(combinations: Matrix, solution: Matrix, inverse_factor: Matrix) -> Floats:
+        """Give the moments of z'u for each row z of `combinations`, such as a sample's genotypes."""
+        return ratio * np.array([combinations @ solution, squared_norms(combinations, inverse_factor)])
 
-    rounded = [array.astype(model.markers.precision, copy=False) for array in (solution, inverse_factor)]
-    genetic = model.all_samples.over_samples(lambda _, block: moments(block.T, *rounded), "Predictions", model.threads)
+    in_genotype_precision = [array.astype(model.markers.precision, copy=False) for array in (solution, inverse_factor)]
+    genetic = model.all_samples.over_samples(
+        lambda _, block: moments(block.T, *in_genotype_precision), "Predictions", model.threads
+    )
     return PosteriorMoments(effects, np.hstack(list(genetic)), moments(model.fixed_loadings, solution, inverse_factor))
 
 
 def _solve_by_samples(model: MixedModel, ratio: float) -> PosteriorMoments:
-    """Solve through the GRM.
+    """Give the posterior moments through the GRM, with variances in units of the residual variance.
 
-    With P = M (I + ratio M A A' M)^-1 M and k = A z, any z'u has mean ratio k' P D y and variance ratio (z'z - ratio k'
-    P k), in residual variances. A marker, a sample and a fixed effect each have their own z.
+    Each quantity is a combination z'u of the effects: z picks one marker, or is a sample's genotypes, or gives the
+    shift in a fixed effect. With P = M (I + ratio M A A' M)⁻¹ M and k = A z, it has mean ratio k' P D y and variance
+    ratio (z'z - ratio k' P k).
     """
-    root_weights, training, kinship = model.root_weights, model.problem.training, model.gram.raw
-    whitener, solution = _inverse_cholesky(model, ratio)
+    root_weights, training, grm = model.root_weights, model.problem.training, model.gram.raw
+    inverse_factor, solution = _inverse_cholesky(model, ratio)
     # Folding D into these lets the rows below stay unweighted.
-    whitener *= root_weights
+    inverse_factor *= root_weights
     solution_and_basis = root_weights[:, None] * np.column_stack([solution, model.basis])
-    matrices: list[Matrix] = [solution_and_basis, model.basis.T / root_weights, whitener]
+    matrices: list[Matrix] = [solution_and_basis, model.basis.T / root_weights, inverse_factor]
 
     def moments(
         rows: Matrix,
         squared_lengths: Floats | float,
         solution_and_basis: Matrix,
         unweighted_basis: Matrix,
-        whitener: Matrix,
+        inverse_factor: Matrix,
     ) -> Floats:
-        """Give the posterior means and variances of genetic values, for genotypes z.
+        """Give the moments of z'u for several z. `rows` has a row Z z for each, and `squared_lengths` has z'z.
 
-        `rows` are Z z, and are overwritten; `squared_lengths` are z'z.
+        The covariates are projected out of `rows` in place.
         """
         products = rows @ solution_and_basis
         for part in spans(len(rows), 64):
             rows[part] -= np.dot(products[part, 1:], unweighted_basis)
-        return ratio * np.array([products[:, 0], squared_lengths - ratio * squared_norms(rows, whitener)])
+        return ratio * np.array([products[:, 0], squared_lengths - ratio * squared_norms(rows, inverse_factor)])
 
-    def of_samples(grm_rows: Matrix, squared_lengths: Matrix) -> Floats:
-        # Use double precision, since as h2 nears 1, the variance is a small difference.
-        def of_span(rows: slice) -> Floats:
+    def sample_moments(grm_rows: Matrix, squared_lengths: Matrix) -> Floats:
+        """Give the moments of samples' genetic values, from their relationships to the training samples and selves."""
+
+        def chunk_moments(rows: slice) -> Floats:
+            # This uses double precision, since as h² nears 1, the variance is a small difference.
             return moments(grm_rows[rows].astype(float), squared_lengths[rows].astype(float), *matrices)
 
-        return np.hstack(list(map_in_order(of_span, spans(len(grm_rows)), model.threads)))
+        return np.hstack(list(map_in_order(chunk_moments, spans(len(grm_rows)), model.threads)))
 
     genetic = np.empty((2, model.problem.genotypes.n_samples))
-    genetic[:, training] = of_samples(kinship, kinship.diagonal())
-    others = np.delete(np.arange(genetic.shape[1]), training)
-    for group in spans(others.size, max(UNPACKED_BLOCK, _CROSS_KINSHIP_SIZE // training.size)):
-        new_samples = model.all_samples.take_samples(others[group])
-        genetic[:, others[group]] = of_samples(*new_samples.gram_with(model.markers, model.threads))
+    genetic[:, training] = sample_moments(grm, grm.diagonal())
+    unphenotyped = np.delete(np.arange(genetic.shape[1]), training)
+    for group in spans(unphenotyped.size, max(UNPACKED_BLOCK, _CROSS_KINSHIP_SIZE // training.size)):
+        new_samples = model.all_samples.take_samples(unphenotyped[group])
+        genetic[:, unphenotyped[group]] = sample_moments(*new_samples.gram_with(model.markers, model.threads))
 
+    # The least-squares fixed effects are dual' y, so the markers shift them by dual' Z u, and z is Z' dual.
     dual = model.dual * root_weights[:, None]
-    kinship_dual = np.concatenate([kinship[rows] @ dual for rows in spans(len(kinship), 64)])
-    fixed_shift = moments(kinship_dual.T, (kinship_dual * dual).sum(0), *matrices)
+    grm_times_dual = np.concatenate([grm[rows] @ dual for rows in spans(len(grm), 64)])
+    fixed_shift = moments(grm_times_dual.T, (grm_times_dual * dual).sum(0), *matrices)
 
-    rounded = [array.astype(model.markers.precision, copy=False) for array in matrices]
-    effects = model.markers.over_variants(lambda _, block: moments(block, 1.0, *rounded), "Effects", model.threads)
+    in_genotype_precision = [array.astype(model.markers.precision, copy=False) for array in matrices]
+    effects = model.markers.over_variants(
+        lambda _, block: moments(block, 1.0, *in_genotype_precision), "Effects", model.threads
+    )
     return PosteriorMoments(np.hstack(list(effects)), genetic, fixed_shift)

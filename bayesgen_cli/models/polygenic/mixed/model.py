@@ -95,9 +95,9 @@ class MixedModel:
         weights = np.ones(n) if problem.weights is None else problem.weights
         self.mean_weight = float(weights.mean())
         self.root_weights = np.sqrt(weights / self.mean_weight)
-        self.basis, self.triangle = np.linalg.qr(problem.design[problem.training] * self.root_weights[:, None])
+        self.basis, self.r_factor = np.linalg.qr(problem.design[problem.training] * self.root_weights[:, None])
         """These are Q and R of the QR decomposition of the weighted covariates."""
-        self.dual = np.linalg.solve(self.triangle, self.basis.T).T
+        self.dual = np.linalg.solve(self.r_factor, self.basis.T).T
         """dual' D y are the least-squares fixed effects."""
         # Centre the trait first, so that a large mean costs no precision.
         centred = (problem.y - problem.y.mean()) * self.root_weights
@@ -106,8 +106,9 @@ class MixedModel:
         residual = residualise(self.basis, centred)
         if not residual @ residual > 1e-20 * (centred @ centred):
             raise InputError("the covariates explain the trait exactly, so nothing is left to fit. Change --covar.")
-        self.unit = float(np.sqrt(residual @ residual / self.df))
-        self.response = residual / self.unit
+        self.trait_scale = float(np.sqrt(residual @ residual / self.df))
+        """The trait's SD after the covariates are regressed out. Inside the model, the trait is divided by it."""
+        self.response = residual / self.trait_scale
 
     @cached_property
     def gram(self) -> Gram:
@@ -143,29 +144,29 @@ class MixedModel:
     @property
     def fixed_loadings(self) -> Floats:
         """The matrix dual' A, which is known when the Gram matrix is markers by markers."""
-        return np.linalg.solve(self.triangle, self.gram.left.T)
+        return np.linalg.solve(self.r_factor, self.gram.left.T)
 
     def finish(
         self, posterior: PosteriorMoments, residual_variance: float, pip: Floats, rows: list[Row], methods: Methods
     ) -> Fit:
         """Put the estimates back on the trait's scale, and add the fixed effects to the summary."""
-        fixed = self.least_squares - self.unit * posterior.fixed_shift[0]
+        fixed = self.least_squares - self.trait_scale * posterior.fixed_shift[0]
         fixed_variance = residual_variance * (self.dual**2).sum(0) + np.maximum(posterior.fixed_shift[1], 0)
         fixed_rows = [
             (f"fixed:{name}", value, sd, value - Z_95 * sd, value + Z_95 * sd)
             for name, value, sd in zip(
-                self.problem.design_names, fixed, self.unit * np.sqrt(fixed_variance), strict=True
+                self.problem.design_names, fixed, self.trait_scale * np.sqrt(fixed_variance), strict=True
             )
         ]
-        per_allele = self.unit * np.sqrt(self.problem.marker_scale)
+        per_allele = self.trait_scale * np.sqrt(self.problem.marker_scale)
         # Adding 0 turns -0 into 0.
-        genetic_value = self.unit * posterior.genetic[0] + 0.0
+        genetic_value = self.trait_scale * posterior.genetic[0] + 0.0
         return Fit(
             beta=per_allele * posterior.effects[0] + 0.0,
             beta_sd=per_allele * np.sqrt(np.maximum(posterior.effects[1], 0)),
             pip=pip,
             genetic_value=genetic_value,
-            genetic_sd=self.unit * np.sqrt(np.maximum(posterior.genetic[1], 0)),
+            genetic_sd=self.trait_scale * np.sqrt(np.maximum(posterior.genetic[1], 0)),
             predicted=self.problem.design @ fixed + genetic_value,
             summary=pl.DataFrame([(*row, None, None) for row in (*rows, *fixed_rows)], SUMMARY_SCHEMA, orient="row"),
             methods=methods,

@@ -136,7 +136,7 @@ def _posterior(model: MixedModel, data: Rotated, fits: list[Approximation], weig
         return residual_variance * ratio * (1 - leverage) + variances[markers] * (1 - 2 * leverage) + through_others
 
     within = np.concatenate(list(map_in_order(effect_variances, spans(mean.size, UNPACKED_BLOCK), model.threads)))
-    fixed_shift = moments(np.linalg.solve(model.triangle, data.loadings).T)
+    fixed_shift = moments(np.linalg.solve(model.r_factor, data.loadings).T)
     return PosteriorMoments(np.array([mean, within + (departures**2).sum(0)]), genetic, fixed_shift)
 
 
@@ -172,9 +172,11 @@ def _draw_variances(
     # An eigenvector's sign is arbitrary; y's sign follows it, and so keeps the draws from depending on it.
     errors = rng.normal(size=shrinkage.shape) * np.copysign(1, data.y)
     rotated = shrinkage * residuals + np.sqrt(shrinkage * residual_variance[:, None]) * errors
-    dense = genetic_variance.complete(rotated, small[picked] / data.genetic_scale * residual_variance, rng)
+    dense = genetic_variance.draw_coordinates(rotated, small[picked] / data.genetic_scale * residual_variance, rng)
     large = np.hstack([sparse, projected])
-    return np.array([genetic_variance.of(large + dense), genetic_variance.of(large), residual_variance])
+    return np.array(
+        [genetic_variance.from_coordinates(large + dense), genetic_variance.from_coordinates(large), residual_variance]
+    )
 
 
 def _summary_rows(model: MixedModel, data: Rotated, fits: list[Approximation], weights: Floats) -> list[Row]:
@@ -197,8 +199,8 @@ def _summary_rows(model: MixedModel, data: Rotated, fits: list[Approximation], w
     genetic, sparse, scaled_residual_variance, pi = np.hstack(
         list(map_in_order(draw_batch, range(len(batches)), model.threads))
     )
-    genetic_variance = genetic * model.unit**2
-    residual_variance = scaled_residual_variance * model.mean_weight * model.unit**2
+    genetic_variance = genetic * model.trait_scale**2
+    residual_variance = scaled_residual_variance * model.mean_weight * model.trait_scale**2
     pve = genetic_variance / (genetic_variance + residual_variance)
     draws = {
         "h2": pve,
