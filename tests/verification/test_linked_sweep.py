@@ -10,7 +10,7 @@ from scipy.linalg import block_diag
 from bayesgen_cli.models.ld.mismatch import BlockLikelihood
 from bayesgen_cli.models.polygenic.summary.likelihood import LinkedRegression
 from bayesgen_cli.models.polygenic.summary.packing import empty_equations, put_block
-from bayesgen_cli.models.polygenic.summary.splitting import split
+from bayesgen_cli.models.polygenic.summary.splitting import Fold
 from bayesgen_kernels.regression.mixture import Mixture, make_conditionals
 from tests.ld_support import linked_counts, plain_r
 
@@ -92,16 +92,16 @@ def test_a_stretch_draws_the_size_of_the_effects_from_their_likelihood(case, rng
     assert (np.mean(sizes), np.std(sizes)) == pytest.approx((expected.mean(), expected.std()), rel=0.08)
 
 
-def test_genetic_variance_and_accuracy_count_what_the_weakened_ld_leaves_out(case, rng):
-    data, gram, products = case
-    data.effects[:] = effects = products / 200
-    data.rebuild()
-    unseen = (1 - KEPT) * effects @ effects
-    variance = effects @ gram @ effects / N + unseen
-    assert data._whole_variance() == pytest.approx(variance, rel=1e-4)
-    fold = next(split(data.equations, 4, seed=1, threads=1))
-    assert fold.accuracy(effects) == pytest.approx((effects @ fold.held_out[:M] / N + unseen) / variance**0.5, rel=1e-4)
-    training = LinkedRegression(fold.training, 0.5, rng)
-    training.effects[:] = effects
-    training.rebuild()
-    assert training._whole_variance() == pytest.approx(variance, rel=1e-4)
+def test_h2_and_accuracy_do_not_depend_on_how_far_the_panel_is_trusted(rng):
+    r = plain_r(linked_counts(rng, 200, M, stickiness=0.7))
+    effects = rng.normal(size=M) / 10
+    for trust in (1.0, 0.25):
+        equations = empty_equations([M], rounded=False, exact=False)
+        put_block(equations, 0, BlockLikelihood(trust * r, trust * r @ effects, N, 0.0), np.ones(M), r @ effects)
+        for study in (equations, equations.for_share(0.5)):
+            data = LinkedRegression(study, 0.5, rng)
+            data.effects[:] = effects
+            data.rebuild()
+            assert data._heritability() == pytest.approx(effects @ r @ effects, rel=1e-4)
+        noiseless = Fold(equations, equations.products, equations)
+        assert noiseless.accuracy(effects / 3) == pytest.approx((effects @ r @ effects) ** 0.5, rel=1e-4)

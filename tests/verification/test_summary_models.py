@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 
+import msprime
 import numpy as np
 import polars as pl
 import pytest
@@ -15,7 +16,7 @@ from bayesgen_cli.data.trait import Trait
 from bayesgen_cli.data.variant_values import VariantValues
 from bayesgen_cli.inference.sampling import Sampling
 from bayesgen_cli.models.ld.build import ld_from_genotypes
-from bayesgen_cli.models.ld.mismatch import BlockLikelihood, allow_for_mismatch
+from bayesgen_cli.models.ld.mismatch import BlockLikelihood
 from bayesgen_cli.models.ld.window import Window
 from bayesgen_cli.models.polygenic.api import polygenic
 from bayesgen_cli.models.polygenic.catalogue import MODELS
@@ -46,7 +47,8 @@ def test_each_model_gives_its_genotype_twins_posterior(rng, model):
     n, m = 300, 60
     counts = linked_counts(rng, n, m)
     y = 3 * (counts[:, [5, 30, 31, 50]] @ [0.5, -0.4, 0.3, 0.25] + rng.normal(size=n))
-    genotypes, sampling = labelled(counts), Sampling(chains=2, iterations=6000)
+    # BayesS's pi mixes slowly here, and every inclusion probability moves with it.
+    genotypes, sampling = labelled(counts), Sampling(chains=2, iterations=24_000 if model == "bayess" else 6000)
     notes = Annotations(genotypes.variants["variant"], ("a", "b"), np.arange(m) // 30, None, nothing_dropped())
     common = {"sampling": sampling, "annotations": notes if model == "bayesrc" else None}
     trait = Trait("y", y, False, np.ones((n, 1)), ("intercept",))
@@ -63,26 +65,6 @@ def test_each_model_gives_its_genotype_twins_posterior(rng, model):
         assert np.linalg.norm(found[column] - expected[column]) < tolerance * np.linalg.norm(expected[column])
     (_, h2, sd, *_), (_, their_h2, their_sd, *_) = (result.tables["summary"].row(0) for result in (ours, twin))
     assert h2 == pytest.approx(their_h2, abs=0.08 * sd) and sd == pytest.approx(their_sd, rel=0.05)
-
-
-def test_the_allowance_for_the_panel_is_the_normal_likelihood_that_it_claims(rng):
-    r, n = plain_r(linked_counts(rng, 30, 50)), rng.uniform(7000, 10_000, 50)
-    marginal = r @ rng.normal(size=50) / 50
-    found = allow_for_mismatch(r, marginal, n, 30, 0.05)
-    covariance = (r + 0.05 * np.eye(50)) / found.n + np.diag(1 / n - 1 / n.max())
-    assert found.noise == 0.05 and found.n < n.max() / 2
-    np.testing.assert_allclose(found.n * found.gram, r @ np.linalg.solve(covariance, r), atol=1e-7)
-    np.testing.assert_allclose(found.n * found.products, r @ np.linalg.solve(covariance, marginal), atol=1e-7)
-
-
-def test_a_block_is_trusted_less_if_z_or_its_matrix_is_wrong_but_not_for_a_strong_signal(rng):
-    r, n = plain_r(linked_counts(rng, 500, 200, stickiness=0.98)), np.full(200, 1e6)
-    z = 100 * r[50] + np.linalg.cholesky(r + 1e-9 * np.eye(200)) @ rng.normal(size=200)
-    assert allow_for_mismatch(r, z / 1000, n, 10**6, 0.05).noise == 0.05
-    assert allow_for_mismatch(r, z / 1000 * np.where(np.arange(200) == 51, -1, 1), n, 10**6, 0.05).noise > 1
-    thresholded = r * (np.abs(r) > 0.5)
-    assert np.linalg.eigvalsh(thresholded)[0] < -1
-    assert np.linalg.eigvalsh(allow_for_mismatch(thresholded, z / 1000, n, 500, 0.05).gram)[0] > -1e-9
 
 
 def test_rounding_leaves_no_negative_eigenvalue(rng):
@@ -152,7 +134,51 @@ def test_inflation_that_ld_does_not_explain_is_not_taken_for_heritability(rng):
     panel = ld_from_genotypes(labelled(counts), Window(variants=40), "auto")
     z = np.sqrt(2) * rng.normal(size=2000) @ ((counts - counts.mean(axis=0)) / counts.std(axis=0)) / np.sqrt(2000)
     result = polygenic_from_sumstats(study_of(panel.variants, z=z, n=50_000), panel, sampling=SHORT)
-    assert "times what LD explains" in " ".join(result.warnings) and result.tables["summary"]["estimate"][0] < 0.003
+    assert "relatives or population structure" in result.failures[0]
+    assert result.tables["summary"]["estimate"][0] < 0.003
+
+
+def test_a_panel_of_another_ancestry_fails_and_names_that_cause(rng):
+    def two_populations():
+        history = msprime.Demography.isolated_model([4000] * 3)
+        history.add_population_split(900, derived=[0, 1], ancestral=2)
+        trees = msprime.sim_ancestry(
+            {0: 1300, 1: 300}, demography=history, sequence_length=4e6, recombination_rate=2e-8, random_seed=1
+        )
+        haplotypes = msprime.sim_mutations(trees, 3e-8, model="binary", random_seed=1).genotype_matrix().T
+        samples = np.split(haplotypes[::2] + haplotypes[1::2], [1000, 1300])
+        common = np.all([np.abs(counts.mean(axis=0) - 1) < 0.94 for counts in samples], axis=0)
+        return (counts[:, common].astype(float) for counts in samples)
+
+    studied, same, other = two_populations()
+    z = rng.normal(size=1000) @ ((studied - studied.mean(axis=0)) / studied.std(axis=0)) / np.sqrt(1000)
+    panels = [ld_from_genotypes(labelled(counts), Window(variants=200), "auto") for counts in (same, other)]
+    stats, tolerant = study_of(panels[0].variants, z=z, n=50_000), LdSettings(max_outliers=1)
+    assert not posed(stats, panels[0], ld=tolerant).failures
+    assert "another ancestry" in posed(stats, panels[1], ld=tolerant).failures[0]
+
+
+def test_a_small_panel_in_blocks_far_larger_than_its_ld_is_nearly_as_good_as_in_sample_ld(rng):
+    n, m, h2 = 6000, 2000, 0.25
+    counts = linked_counts(rng, n + 350, m, breaks=range(50, m, 50), stickiness=0.95)
+    studied, genotypes = counts[350:], labelled(counts[:350])
+    genetic = studied[:, rng.choice(m, 30, replace=False)] @ rng.normal(size=30)
+    y = genetic * h2**0.5 / genetic.std() + rng.normal(0, (1 - h2) ** 0.5, n)
+    stats, variants = (
+        least_squares(genotypes, studied, y),
+        genotypes.variants.with_columns(freq=studied.mean(axis=0) / 2),
+    )
+    panel = panel_of_blocks(
+        variants, 350, [1000] * 2, [plain_r(half) for half in np.hsplit(counts[:350], 2)].__getitem__
+    )
+    exact = panel_of_blocks(variants, n, [50] * 40, [plain_r(part) for part in np.hsplit(studied, 40)].__getitem__)
+    fits = (
+        polygenic_from_sumstats(stats, panel, sampling=SHORT),
+        polygenic_from_sumstats(stats, exact, sampling=SHORT, ld=LdSettings(in_sample=True)),
+    )
+    r, best_r = (np.corrcoef(studied @ fit.tables["effects"]["beta"].to_numpy(), genetic)[0, 1] for fit in fits)
+    estimate, best_estimate = (fit.tables["summary"]["estimate"][0] for fit in fits)
+    assert r > best_r - 0.02 and estimate == pytest.approx(best_estimate, rel=0.05)
 
 
 def test_an_n_that_is_far_too_small_fails(population, rng):
@@ -202,11 +228,12 @@ def test_a_hopeless_run_ends_at_once_with_no_weights(population, rng):
     assert result.tables["effects"]["beta"].count() == 0
 
 
-def test_blocks_that_cut_through_ld_are_warned_of(population, rng):
-    stats, brief = population.study(rng, h2=0.01)[1], Sampling(chains=1, iterations=20)
-    cut = replace(population.panel, block_bounds=np.arange(0, 1501, 10))
-    assert "between blocks" in " ".join(polygenic_from_sumstats(stats, cut, sampling=brief).warnings)
-    assert "between blocks" not in " ".join(polygenic_from_sumstats(stats, population.panel, sampling=brief).warnings)
+def test_blocks_that_cut_through_ld_are_redrawn_or_else_warned_of(population, rng):
+    stats, cut = population.study(rng)[1], replace(population.panel, block_bounds=np.arange(0, 1501, 10))
+    redrawn, whole = (polygenic_from_sumstats(stats, panel, sampling=SHORT) for panel in (cut, population.panel))
+    assert redrawn.tables["summary"]["estimate"][0] == pytest.approx(whole.tables["summary"]["estimate"][0], rel=0.03)
+    assert "between blocks" not in " ".join(redrawn.warnings)
+    assert "between blocks" in " ".join(posed(stats, cut, ld=LdSettings(in_sample=True)).warnings)
 
 
 def posed(stats, panel, settings=Settings(), ld=LdSettings(), weights=None):

@@ -88,7 +88,13 @@ class Locus:
             return JointLikelihood(self.r, self.z * shrink, self.se / shrink)
         from bayesgen_cli.models.ld.mismatch import allow_for_mismatch
 
-        adjusted = allow_for_mismatch(self.r, self.z * shrink / np.sqrt(n), n, int(self.panel_size), _EXTERNAL_LD_NOISE)
+        marginal, freq = self.z * shrink / np.sqrt(n), self.variants["freq"].to_numpy()
+        adjusted = allow_for_mismatch(self.r, marginal, n, int(self.panel_size), _EXTERNAL_LD_NOISE, freq)
+        # The panel's error weakens the likelihood, so the unit of u is set by the top variant's information.
+        top = np.abs(self.z).argmax()
+        information = float(adjusted.gram[top, top])
         return JointLikelihood(
-            adjusted.gram, adjusted.products * np.sqrt(adjusted.n), self.se / shrink * np.sqrt(n / adjusted.n)
+            np.divide(adjusted.gram, information, dtype=float),
+            adjusted.products * np.sqrt(adjusted.n / information),
+            self.se / shrink * np.sqrt(n / (adjusted.n * information)),
         )

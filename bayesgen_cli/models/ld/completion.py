@@ -3,7 +3,7 @@
 import numpy as np
 
 from bayesgen_cli.data.ld import LDPanel
-from bayesgen_kernels.arrays import Floats, Ints
+from bayesgen_kernels.arrays import Floats, Ints, Singles
 
 _RIDGE = 0.01
 """This is first added to the diagonal of the variants through which an unknown r is inferred."""
@@ -13,7 +13,7 @@ _STEPS_PER_WINDOW = 8
 """The columns of one window are filled in about this many batches, which is far faster than one at a time."""
 
 
-def is_definite(r: Floats, ridge: float) -> bool:
+def is_definite(r: Floats | Singles, ridge: float) -> bool:
     """Tell whether `r` is positive definite once `ridge` is added to its diagonal."""
     from scipy.linalg import lapack
 

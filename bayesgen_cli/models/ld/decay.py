@@ -3,16 +3,23 @@
 In livestock, crops and families it reaches far.
 """
 
+from dataclasses import replace
+
 import numpy as np
 
+from bayesgen_cli.base.progress import log
 from bayesgen_cli.data.chromosomes import chromosome_bounds
 from bayesgen_cli.data.ld import LDPanel, unbiased_r2
+from bayesgen_cli.models.ld.blocks import find_blocks
+from bayesgen_cli.models.ld.window import DEFAULT_LARGEST_BLOCK
 from bayesgen_kernels.arrays import Ints
 
 NEGLIGIBLE_R2 = 0.02
 """A window is wide enough once the mean r² at its edge is under this. Twice this draws a warning."""
 _PLACES, _ROWS = 32, 16
 """The r² at the edge is sampled at this many places, with so many variants at each."""
+_ACROSS_TO_REDRAW = 0.05
+"""Blocks that leave out a larger share of the LD would bias h2 by about as much."""
 _BLOCK_PLACES = 256
 """The LD between blocks is sampled at this many variants."""
 _MAX_ACROSS = 0.15
@@ -47,7 +54,7 @@ def narrow_window(panel: LDPanel) -> tuple[str, ...]:
 
 def share_across_blocks(panel: LDPanel, index: Ints) -> float:
     """Estimate the share of the LD scores, among the variants in `index`, that is with variants of other blocks."""
-    across = whole = 0.0
+    across = total = 0.0
     for row in np.unique(np.linspace(0, index.size - 1, _BLOCK_PLACES).astype(int)).tolist():
         start = int(index[row])
         ends = panel.window_ends[start : start + 1]
@@ -55,8 +62,23 @@ def share_across_blocks(panel: LDPanel, index: Ints) -> float:
         r2 = panel.read_strip(start, start + 1, ends)[0, later - start].astype(float) ** 2
         r2 = unbiased_r2(r2, panel.n_samples - 2)
         across += 2 * r2[later >= panel.block_bounds[np.searchsorted(panel.block_bounds, start, "right")]].sum()
-        whole += 1 + 2 * r2.sum()
-    return across / whole
+        total += 1 + 2 * r2.sum()
+    return across / total
+
+
+def with_sound_blocks(panel: LDPanel, index: Ints, threads: int = 1) -> LDPanel:
+    """Find the panel's blocks afresh if they cut through the LD of the variants in `index`, and others would not.
+
+    The panel may lack distant pairs within the new blocks, so their matrices must be completed from the original.
+    """
+    share = share_across_blocks(panel, index)
+    if share < _ACROSS_TO_REDRAW:
+        return panel
+    redrawn = replace(panel, block_bounds=np.unique(find_blocks(panel, None, DEFAULT_LARGEST_BLOCK, threads)))
+    if share_across_blocks(redrawn, index) > share / 2:
+        return panel
+    log.info(f"{share:.0%} of the LD is between the blocks of {panel.name}, so new blocks were found.")
+    return redrawn
 
 
 def ld_cut_short(panel: LDPanel, index: Ints) -> tuple[str, ...]:
@@ -64,6 +86,6 @@ def ld_cut_short(panel: LDPanel, index: Ints) -> tuple[str, ...]:
     if (share := share_across_blocks(panel, index)) < _MAX_ACROSS:
         return narrow_window(panel)
     return (
-        f"{panel.name}: {share:.0%} of the LD is between blocks, so signals will be counted more than once, and h2 and "
-        "the weights overstated. Build the LD with no --blocks, with --maf, or with a larger --max-block.",
+        f"{panel.name}: {share:.0%} of the LD is between blocks, which costs accuracy, and makes h2 "
+        "unreliable. Build the LD with no --blocks, with --maf, or with a larger --max-block.",
     )

@@ -270,15 +270,10 @@ def regress(
     return LDScoreFit(Jackknifed(tau), Jackknifed(tau @ design.categories.counts), first, False)
 
 
-def ldsc_intercept(study: Harmonised, panel: LDPanel, n_blocks: int, threads: int = 1) -> Jackknifed:
-    """Estimate the intercept of a study's regression on the plain LD scores of all the panel's variants.
-
-    It raises `InputError` if the scores hardly vary, since the intercept cannot then be told from h2.
-    """
+def plain_design(study: Harmonised, panel: LDPanel, threads: int = 1) -> LDScoreDesign:
+    """Give the plain LD scores of a study's variants: over all the panel's variants, and for weights over its own."""
     weights = np.zeros((panel.n_variants, 2), np.float32)
     weights[:, 0] = weights[study.index, 1] = 1
     scores, weight_scores = np.ascontiguousarray(ld_scores(panel, weights, threads)[study.index].T)
     categories = Categories(("all",), np.array([float(panel.n_variants)]))
-    z, n = (study.stats.table[column].to_numpy() for column in ("z", "n"))
-    design = LDScoreDesign(scores[None], scores, weight_scores, categories, panel.name)
-    return regress(design, RegressionResponse(z * z, n), n_blocks=n_blocks).intercept
+    return LDScoreDesign(scores[None], scores, weight_scores, categories, panel.name)

@@ -6,7 +6,7 @@ from typing import TypeVar
 import numpy as np
 
 from bayesgen_cli.base.progress import progress
-from bayesgen_cli.data.ld import LDPanel
+from bayesgen_cli.data.ld import LDPanel, unbiased_r2
 from bayesgen_cli.execution.stages import Stages, over_items, run_whole
 from bayesgen_kernels.arrays import Floats, Singles
 
@@ -76,3 +76,19 @@ def plan_ld_scores(panel: LDPanel, weights: np.ndarray, threads: int = 1) -> Sta
 
 
 ld_scores = run_whole(plan_ld_scores)
+
+
+def sums_across_blocks(panel: LDPanel, weights: Floats, threads: int = 1) -> Floats:
+    """Sum each variant's unbiased r² with the variants of other blocks in its window, times their `weights`."""
+    block_ends = np.repeat(panel.block_bounds[1:], np.diff(panel.block_bounds))
+
+    def weighted_r2(start: int, strip: Singles) -> Singles:
+        rows, columns = slice(start, start + len(strip)), np.arange(start, start + strip.shape[1])
+        across = (columns >= block_ends[rows, None]) & (columns < panel.window_ends[rows, None])
+        r2 = unbiased_r2(np.square(strip), np.float32(panel.n_samples - 2)) * across
+        of_columns = weights[columns].astype(np.float32)
+        terms = of_columns[: len(strip)] @ r2
+        terms[: len(strip)] += r2 @ of_columns
+        return terms
+
+    return plan_strip_sums(panel, weighted_r2, lambda: np.zeros(panel.n_variants), "LD between blocks", threads).run()

@@ -15,7 +15,7 @@ from bayesgen_cli.models.ld.score_regression import (
     LDScoreDesign,
     LDScoreFit,
     RegressionResponse,
-    ldsc_intercept,
+    plain_design,
     regress,
 )
 from bayesgen_cli.models.ldsc.enrichment import enrichment_table
@@ -159,5 +159,7 @@ def test_the_intercept_alone_is_that_of_the_whole_regression(rng):
     index = np.flatnonzero(rng.random(panel.n_variants) < 0.8)
     study = match_study(as_sumstats(panel, rng.normal(0, 1.3, index.size), 5000, index), panel.variants, "the panel")
     [scored] = with_panel([study], panel, common_only=False)
-    whole = regress(scored.design, RegressionResponse(scored.column("z") ** 2, scored.column("n")), n_blocks=10)
-    np.testing.assert_allclose(ldsc_intercept(study, panel, 10).values, whole.intercept.values, rtol=1e-5)
+    response = RegressionResponse(scored.column("z") ** 2, scored.column("n"))
+    whole = regress(scored.design, response, n_blocks=10)
+    plain = regress(plain_design(study, panel), response, n_blocks=10)
+    np.testing.assert_allclose(plain.intercept.values, whole.intercept.values, rtol=1e-5)

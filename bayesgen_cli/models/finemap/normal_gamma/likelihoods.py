@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from bayesgen_cli.models.finemap.locus import Locus
+from bayesgen_cli.models.finemap.normal_gamma.noise import allow_for_noise
 from bayesgen_cli.models.finemap.settings import ASSUMED_PANEL_SIZE
 from bayesgen_kernels.arrays import Floats
 from bayesgen_kernels.normal_gamma.effects import linear_and_quadratic
@@ -116,15 +117,12 @@ class SummaryLikelihood(NormalLikelihood):
 
 def summary_likelihood(locus: Locus, units: Floats, noise_multiplier: float = 1.0) -> SummaryLikelihood:
     """Return the likelihood for the effects per allele divided by `units`, with a multiple of the usual noise in z."""
-    from bayesgen_cli.models.ld.mismatch import allow_for_mismatch
 
     joint = locus.likelihood()
     gram, products, to_z = joint.gram, joint.products, units / joint.scale
     noise = noise_multiplier * (_ROUNDING_NOISE if locus.panel_size is None else _PANEL_NOISE)
     if locus.panel_size is None or noise_multiplier > 1:
-        # A panel of 10**9 samples has no sampling error, so this adds only the noise.
-        with_noise = allow_for_mismatch(gram, products, np.ones(products.size), 10**9, noise)
-        gram, products, noise = with_noise.gram, with_noise.products, with_noise.noise
+        gram, products, noise = allow_for_noise(gram, products, noise)
     # One haplotype changes a panel's r by this much. LD that is said to be the study's own is judged by its misfit.
     r_error = _ROUNDING_OF_R + (2 / locus.panel_size if locus.panel_size else min(noise / 10, 2 / ASSUMED_PANEL_SIZE))
     return SummaryLikelihood(*rescaled(gram, products, to_z), to_z, float(np.square(products).max()), r_error, noise)

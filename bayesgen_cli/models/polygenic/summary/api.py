@@ -174,8 +174,8 @@ def _describe_data(
         f"Joint effects of {problem.variants.height:,} variants on {stats.name} were estimated from summary "
         f"statistics, with LD in {problem.equations.block_n.size:,} blocks from {source}."
         + (f" Each block kept the eigenvalues that make up {ld.ld_cut:.1%} of it." if ld.ld_cut else "")
-        + " Variants whose z-score contradicted the LD were removed, and the likelihood allowed for the panel's error."
-        * (not ld.in_sample),
+        + " Variants whose z-score contradicted the LD were removed. The LD was denoised by sparse regressions of "
+        "each variant on its neighbours, and the likelihood allowed for its remaining error." * (not ld.in_sample),
         tuple(dict.fromkeys(["lloydjones2019", *papers, *["zheng2024"] * bool(ld.ld_cut)])),
     )
 
@@ -236,7 +236,7 @@ def plan_polygenic_from_sumstats(
             tables={**compared.tables, **fitted.tables},
             dropped=problem.dropped,
             methods=_describe_data(stats, problem, panel, ld, models) + fitted.methods + compared.methods,
-            failures=compared.failures + fitted.failures,
+            failures=problem.failures + compared.failures + fitted.failures,
             warnings=problem.warnings + fitted.warnings,
             record={"trait": stats.name, "binary": False, "trait_sd": problem.unit, **problem.record, **fitted.record},
         )

@@ -18,7 +18,10 @@ from bayesgen_cli.models.polygenic.summary.settings import LdSettings
 from bayesgen_cli.models.polygenic.summary.study import make_problem, takes_rounded
 
 _TRIAL_BLOCKS = 7
-_WORKING_MATRICES, _BYTES_PER_VARIANT, _BYTES_PER_ANNOTATION = 5, 600, 20
+_WORKING_MATRICES = 5
+"""While a block is prepared, its matrices take as much memory as this many in double precision."""
+_BYTES_PER_VARIANT = 600
+_BYTES_PER_ANNOTATION = 20
 
 
 def estimate(
@@ -37,18 +40,18 @@ def estimate(
     # A variant's share of the work is what counts, so larger blocks are likelier to be tried.
     tried = np.unique(np.searchsorted(np.cumsum(sizes), (np.arange(_TRIAL_BLOCKS) + 0.5) * m / _TRIAL_BLOCKS))
     rows = np.sort(np.concatenate([np.arange(parts[k].start, parts[k].stop) for k in tried]))
-    few = replace(study, index=study.index[rows], stats=replace(study.stats, table=study.stats.table[rows]))
+    trial_study = replace(study, index=study.index[rows], stats=replace(study.stats, table=study.stats.table[rows]))
     began = time.perf_counter()
-    trial = make_problem(few, panel, settings, ld, annotations)
+    trial = make_problem(trial_study, panel, settings, ld, annotations, trial=True)
     preparing = (time.perf_counter() - began) * m / rows.size / min(threads, sizes.size)
 
     n_annotations = 0 if annotations is None or annotations.values is None else len(annotations.names)
-    held = (2 if takes_rounded(sizes.tolist(), ld) else 4) * np.sum(sizes**2)
-    held += _WORKING_MATRICES * 8 * np.sum(sizes[-threads:] ** 2)
-    held += panel.n_variants * (_BYTES_PER_VARIANT + _BYTES_PER_ANNOTATION * n_annotations)
+    n_bytes = (2 if takes_rounded(sizes.tolist(), ld) else 4) * np.sum(sizes**2)
+    n_bytes += _WORKING_MATRICES * 8 * np.sum(sizes[-threads:] ** 2)
+    n_bytes += panel.n_variants * (_BYTES_PER_VARIANT + _BYTES_PER_ANNOTATION * n_annotations)
     costs = []
     for model in models:
         make_chain = chain_maker(find_model(model), trial.equations, trial.markers, settings)
         cost = chains_cost(make_chain(np.random.default_rng(sampling.seed)), rows.size, m, sampling, threads)
-        costs.append(replace(cost, peak_bytes=cost.peak_bytes + held))
+        costs.append(replace(cost, peak_bytes=cost.peak_bytes + n_bytes))
     return preparing, costs

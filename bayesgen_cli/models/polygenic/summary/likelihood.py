@@ -20,11 +20,11 @@ class Equations:
 
     blocks: linked.Blocks
     products: Singles
-    """X'y, with `linked.PADDING` spare."""
+    """X'y, followed by `linked.PADDING` zeros."""
     block_n: Floats
-    """What divides a block's b'X'Xb to give its genetic variance."""
-    unseen: Singles
-    """Times an effect's square: the genetic variance that X'X, weakened to allow for the panel, leaves out."""
+    """Each block's sample size."""
+    marginal: Singles
+    """Each variant's covariance with the trait. With in-sample LD it is `products` over the sample size."""
     exact: bool = False
     """X'X is whole and the study's own, so y'y is `block_n` and the residual variance can be estimated."""
 
@@ -33,6 +33,12 @@ class Equations:
         product = aligned_zeros(self.products.shape)
         linked.subtract_product(self.blocks, -effects.astype(np.float32, copy=False), product)
         return product
+
+    def for_share(self, share: float) -> "Equations":
+        """Give the equations of a study with this share of the samples, and the same marginal effects."""
+        factor = np.float32(share)
+        blocks = self.blocks._replace(scale=self.blocks.scale * np.sqrt(factor), squares=self.blocks.squares * factor)
+        return Equations(blocks, self.products * factor, self.block_n * factor, self.marginal)
 
     def by_block(self, effects: np.ndarray, first: Singles, second: Singles) -> Floats:
         """Give the effects' products with `first` (row 0) and with `second` (row 1), for each block of LD."""
@@ -78,15 +84,20 @@ class LinkedRegression(EffectState):
             explained = equations.by_block(self.effects + part, self.scores, equations.products).sum()
         factor = choose(self.total - explained, with_residual.sum(), max(with_itself.sum(), 0.0))
         residuals.rescale(factor, part, fitted, self.scores)
-        return factor, factor**2 * float((with_itself / equations.block_n).sum()) + self._unseen(part)
+        return factor, self._heritability() if whole else factor**2 * float((with_itself / equations.block_n).sum())
 
     def _whole_variance(self) -> float:
         with_trait, with_residual = self.equations.by_block(self.effects, self.equations.products, self.scores)
-        return float(((with_trait - with_residual) / self.equations.block_n).sum()) + self._unseen(self.effects)
+        return float(((with_trait - with_residual) / self.equations.block_n).sum())
 
-    def _unseen(self, effects: Singles) -> float:
-        """Give the genetic variance that the weakened X'X leaves out."""
-        return float((self.equations.unseen * effects) @ effects)
+    def _heritability(self) -> float:
+        """Give the expected b'Rb of the current effects, where R is the study's own LD.
+
+        The effects' product with the marginal covariances is b'Rb plus sampling noise, whose conditional mean is b'X'e
+        over N. With in-sample LD the difference is exact. With a panel it needs no R, and so has none of its bias.
+        """
+        with_trait, with_residual = self.equations.by_block(self.effects, self.equations.marginal, self.scores)
+        return float((with_trait - with_residual / self.equations.block_n).sum())
 
     def log_likelihood(self, squares: float) -> float:
         return super().log_likelihood(squares) if self.equations.exact else -squares / 2

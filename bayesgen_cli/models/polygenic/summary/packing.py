@@ -10,6 +10,7 @@ from bayesgen_kernels.arrays import Floats, aligned_zeros
 from bayesgen_kernels.regression.linked import PADDING, Blocks, padded
 
 _UNIT = 32767
+"""A block is scaled so that its diagonal is stored as this, the largest 16-bit integer."""
 
 
 def empty_equations(sizes: Sequence[int], rounded: bool, exact: bool) -> Equations:
@@ -29,23 +30,29 @@ def _stored(equations: Equations, block: int) -> tuple[slice, np.ndarray]:
     return slice(*bounds[block : block + 2]), data[offsets[block] : offsets[block + 1]].reshape(size, -1)[:, :size]
 
 
-def put_block(equations: Equations, block: int, likelihood: BlockLikelihood, sd: Floats) -> None:
+def put_block(
+    equations: Equations, block: int, likelihood: BlockLikelihood, sd: Floats, marginal: Floats | None = None
+) -> None:
     """Store one block's X'X and X'y for effects per allele, where allele counts have this `sd`.
 
-    A small ridge absorbs the rounding, so that the matrix stays positive definite.
+    `marginal` is each variant's correlation with the trait, which with in-sample LD is the likelihood's `products`. A
+    small ridge absorbs the rounding, so that the matrix stays positive definite.
     """
-    (rows, stored), (gram, n) = _stored(equations, block), (likelihood.gram, likelihood.n)
-    diagonal, unit = np.maximum(gram.diagonal(), 1e-30), _UNIT if stored.dtype == np.int16 else 1
+    rows, stored = _stored(equations, block)
+    gram, n = likelihood.gram, likelihood.n
+    diagonal = np.maximum(gram.diagonal(), 1e-30)
+    unit = _UNIT if stored.dtype == np.int16 else 1
     # Independent rounding errors move an eigenvalue by sqrt(size / 3). Those of duplicate variants add up.
     margin = np.ceil(2 * np.sqrt(len(gram))) if unit > 1 else 0
-    factors = np.sqrt((unit - margin) / diagonal)
+    factors = np.sqrt((unit - float(margin)) / diagonal)
     relative = gram * factors
     relative *= factors[:, None]
     stored[:] = np.rint(relative, out=relative) if unit > 1 else relative
     np.fill_diagonal(stored, unit)
     equations.blocks.scale[rows] = scale = np.sqrt(n) * sd / factors
     equations.blocks.squares[rows], equations.products[rows] = unit * scale**2, n * sd * likelihood.products
-    equations.block_n[block], equations.unseen[rows] = n, sd**2 * np.maximum(1 - diagonal, 0)
+    equations.block_n[block] = n
+    equations.marginal[rows] = sd * (likelihood.products if marginal is None else marginal)
 
 
 def block_matrix(equations: Equations, block: int) -> Floats:

@@ -4,7 +4,8 @@ from dataclasses import dataclass
 
 from bayesgen_cli.base.errors import SettingError
 
-DEFAULT_LD_NOISE = 0.05
+DEFAULT_LD_NOISE = 0.002
+"""The least variance that a z has by itself. A beta and an se of three digits give a z of 10 about this much."""
 
 
 @dataclass(frozen=True)

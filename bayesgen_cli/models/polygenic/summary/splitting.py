@@ -26,9 +26,12 @@ class Fold:
     def accuracy(self, effects: Floats) -> float | None:
         """Estimate the correlation of the score with the trait in the held-out samples."""
         covariance, variance = self.whole.by_block(effects, self.held_out, self.whole.multiply(effects))
-        unseen, per_sample = self.whole.unseen @ effects**2, 1 / self.whole.block_n
-        spread = float(variance @ per_sample + unseen)
-        return float(covariance @ per_sample + unseen) / spread**0.5 if spread > 0 else None
+        with_trait = self.whole.by_block(effects, self.whole.marginal, self.whole.products)
+        # The allowance for a panel weakens X'X and X'y alike, by a share that b'X'y shows.
+        if variance.sum() <= 0 or not with_trait[0].sum() > 0 < with_trait[1].sum():
+            return None
+        effective_n = with_trait[1].sum() / with_trait[0].sum()
+        return float(covariance.sum() / np.sqrt(variance.sum() * effective_n))
 
 
 def split(equations: Equations, count: int, seed: int, threads: int) -> Iterator[Fold]:
@@ -47,10 +50,8 @@ def split(equations: Equations, count: int, seed: int, threads: int) -> Iterator
         noise[:, rows] = noise[:, rows] @ np.linalg.cholesky(matrix).T
 
     list(map_in_order(correlate, range(equations.block_n.size), threads))
-    share = np.float32(1 - 1 / count)
-    smaller = blocks._replace(scale=blocks.scale * np.sqrt(share), squares=blocks.squares * share)
-    for own in noise:
-        held_out = equations.products + np.float32(np.sqrt(count)) * own
+    smaller = equations.for_share(1 - 1 / count)
+    for fold_noise in noise:
+        held_out = equations.products + np.float32(np.sqrt(count)) * fold_noise
         products = (equations.products - held_out / count).astype(np.float32)
-        training = replace(equations, blocks=smaller, products=products, block_n=equations.block_n * share, exact=False)
-        yield Fold(training, held_out, equations)
+        yield Fold(replace(smaller, products=products), held_out, equations)

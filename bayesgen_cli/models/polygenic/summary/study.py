@@ -18,17 +18,22 @@ from bayesgen_cli.data.proxy_signs import require_consistent_signs
 from bayesgen_cli.data.sumstats import SumStats, require_genome_wide
 from bayesgen_cli.data.variant_values import VariantValues
 from bayesgen_cli.data.z_check import check_z_in_panel, without_outliers
-from bayesgen_cli.models.ld.decay import ld_cut_short
-from bayesgen_cli.models.ld.mismatch import BlockLikelihood, allow_for_mismatch
+from bayesgen_cli.models.ld.completion import completed_matrix
+from bayesgen_cli.models.ld.decay import ld_cut_short, with_sound_blocks
+from bayesgen_cli.models.ld.mismatch import BlockLikelihood, Residuals, allow_for_mismatch
+from bayesgen_cli.models.ld.score_regression import plain_design
+from bayesgen_cli.models.ld.sums import sums_across_blocks
 from bayesgen_cli.models.polygenic.priors.base import Markers
 from bayesgen_cli.models.polygenic.settings import DEFAULT_PRIOR_H2, Settings
-from bayesgen_cli.models.polygenic.summary.confounding import noise_variance
+from bayesgen_cli.models.polygenic.summary.inflation import Inflation, intercept_inflation, residual_inflation
 from bayesgen_cli.models.polygenic.summary.likelihood import Equations
 from bayesgen_cli.models.polygenic.summary.packing import empty_equations, put_block
 from bayesgen_cli.models.polygenic.summary.settings import DEFAULT_LD_NOISE, LdSettings
 from bayesgen_kernels.arrays import Floats
 
 MIN_VARIANTS = 2
+_NOISY_BLOCK = 0.05
+"""A block is reported as noisy if each z needs more variance of its own than this."""
 _SD_RANGE = (0.5, 1.5)
 """A variant is dropped if the SD that its standard error implies is outside this range of the SD from its frequency.
 
@@ -53,6 +58,7 @@ class SummaryProblem:
     """The trait's SD, or None if the study gives only z."""
     dropped: pl.DataFrame
     warnings: tuple[str, ...]
+    failures: tuple[str, ...]
     record: Mapping[str, Any]
 
 
@@ -103,34 +109,59 @@ def takes_rounded(sizes: Sequence[float], ld: LdSettings) -> bool:
 
 
 def _equations(
-    study: Harmonised, panel: LDPanel, marginal: Floats, n: Floats, sd: Floats, ld: LdSettings, threads: int
-) -> tuple[Equations, Floats]:
-    """Build X'X and X'y block by block, and give them with the variance of mismatch that each block was allowed."""
-    parts = list(panel.by_block(study.index))
+    study: Harmonised,
+    panel: LDPanel,
+    parts: Sequence[tuple[int, slice]],
+    marginal: Floats,
+    n: Floats,
+    sd: Floats,
+    outside_h2: Floats,
+    ld: LdSettings,
+    threads: int,
+) -> tuple[Equations, Floats, list[Residuals]]:
+    """Build X'X and X'y block by block. Give them with each block's common variance of noise, and its residuals.
+
+    `parts` has each block's number and its slice of the study's variants.
+    """
     sizes = [part.stop - part.start for _, part in parts]
     exact = ld.in_sample and len(parts) == 1 and ld.ld_cut is None
     equations = empty_equations(sizes, takes_rounded(sizes, ld), exact)
+    freq, min_noise = panel.variants["freq"].to_numpy(), ld.ld_noise or DEFAULT_LD_NOISE
 
-    def fill(number: int) -> float:
-        (block, part), index = parts[number], study.index[parts[number][1]]
+    def fill(number: int) -> tuple[float, Residuals | None]:
+        block, part = parts[number]
+        index = study.index[part]
         if ld.ld_cut is None:
-            r, seen = panel.matrix(index), marginal[part]
+            r, observed = completed_matrix(panel, index)[0], marginal[part]
         else:
             values, vectors = panel.eigen(block, index, ld.ld_cut)
-            r, seen = (vectors * values) @ vectors.T, vectors @ (marginal[part] @ vectors)
+            r, observed = (vectors * values) @ vectors.T, vectors @ (marginal[part] @ vectors)
         if ld.in_sample:
-            found = BlockLikelihood(r, seen, float(n[part].mean()), 0.0)
+            likelihood = BlockLikelihood(r, observed, float(n[part].mean()), 0.0)
         else:
-            found = allow_for_mismatch(r, seen, n[part], panel.n_samples, ld.ld_noise or DEFAULT_LD_NOISE)
-        put_block(equations, number, found, sd[part])
-        return found.noise
+            likelihood = allow_for_mismatch(
+                r, observed, n[part], panel.n_samples, min_noise, freq[index], outside_h2[part]
+            )
+        put_block(equations, number, likelihood, sd[part], observed)
+        return likelihood.noise, likelihood.residuals
 
-    noise = []
+    noise, residuals = [], []
     with progress("Preparing LD, blocks") as update:
-        for value in map_in_order(fill, range(len(parts)), threads):
-            noise.append(value)
+        for block_noise, block_residuals in map_in_order(fill, range(len(parts)), threads):
+            noise.append(block_noise)
+            residuals += [block_residuals] if block_residuals else []
             update(len(noise), len(parts))
-    return equations, np.array(noise)
+    return equations, np.array(noise), residuals
+
+
+def _beyond_blocks(study: Harmonised, panel: LDPanel, marginal: Floats, threads: int) -> tuple[float, Floats]:
+    """Give the study's inflation by LD score regression, and the h2 that each variant tags in other LD blocks."""
+    z, n = (study.stats.table[name].to_numpy() for name in ("z", "n"))
+    design = plain_design(study, panel, threads)
+    intercept = intercept_inflation(design, z, n, sum(1 for _ in panel.by_block(study.index)))
+    h2 = np.zeros(panel.n_variants)
+    h2[study.index] = (marginal**2 - intercept / n) / np.maximum(design.weight_scores, 1)
+    return intercept, sums_across_blocks(panel, h2, threads)[study.index]
 
 
 def all_dropped(study: Harmonised, *more: Annotations | VariantValues | None) -> pl.DataFrame:
@@ -146,10 +177,12 @@ def make_problem(
     annotations: Annotations | None = None,
     marker_weights: VariantValues | None = None,
     threads: int = 1,
+    trial: bool = False,
 ) -> SummaryProblem:
     """Turn z and N into normal equations on the panel's LD, and describe the markers for the prior.
 
-    `annotations` and `marker_weights` must have been read for the panel's variants.
+    `annotations` and `marker_weights` must have been read for the panel's variants. A `trial` is of a few blocks, for
+    timing, and makes no pass over the rest of the panel.
     """
     if annotations is not None and not annotations.variants.equals(panel.variants["variant"]):
         raise InputError("the annotations were read for other variants. Read them for the LD panel.")
@@ -157,27 +190,39 @@ def make_problem(
     table, (sd, _, unit), freq = study.stats.table, _scales(study, panel), _frequency(study, panel)
     z, n = table["z"].to_numpy(), table["n"].to_numpy()
     marginal = z / np.sqrt(z * z + n - 2)
-    inflation = 1.0 if ld.in_sample else noise_variance(study, panel, threads)
-    equations, noise = _equations(study, panel, marginal, (n - 1) / inflation, sd, ld, threads)
+    blocked, intercept, outside_h2 = panel, 1.0, np.zeros(z.size)
+    if not (ld.in_sample or trial):
+        blocked = with_sound_blocks(panel, study.index, threads) if ld.ld_cut is None else panel
+        intercept, outside_h2 = _beyond_blocks(study, blocked, marginal, threads)
+    parts = list(blocked.by_block(study.index))
+    equations, noise, residuals = _equations(
+        study, panel, parts, marginal, (n - 1) / intercept, sd, outside_h2, ld, threads
+    )
+    remaining = residual_inflation(residuals) if residuals else 1.0
+    inflation = Inflation(intercept * remaining, float(np.mean(z * z)), float(np.median(noise)))
 
     scale = (sd**2) ** (-1 if settings.standardise else settings.alpha or 0)
     scale *= 1 if weights is None else weights[study.index] / weights.max()
     annotated = None if annotations is None else annotations.take(study.index)
     markers = Markers(sd**2, freq, scale.astype(np.float32), settings.prior_h2 or DEFAULT_PRIOR_H2, annotated)
-    raised = int((noise > (ld.ld_noise or DEFAULT_LD_NOISE)).sum())
-    warnings = [*study.warnings, *ld_cut_short(panel, study.index)]
-    if inflation > 1:
+    n_noisy = int((noise > max(_NOISY_BLOCK, ld.ld_noise or 0)).sum())
+    failures = inflation.failures(panel.name)
+    warnings = [*study.warnings, *ld_cut_short(blocked, study.index), *inflation.warnings(panel.name)]
+    if n_noisy:
+        log.info(f"z departs from the panel's LD in {n_noisy:,} of {noise.size:,} blocks, which are trusted less.")
+    if n_noisy > max(2, noise.size / 2) and not failures:
         warnings.append(
-            f"Chi-squares are {inflation:.2f} times what LD explains, so N was divided by that. Check the study for "
-            "relatives and population structure."
+            f"In most blocks, variants that are close proxies in {panel.name} differ in z, which costs accuracy. The "
+            "study's variants may have been measured in different samples, or the panel's r may be thresholded."
         )
-    if raised:
-        log.info(f"z departs from the panel's LD in {raised:,} of {noise.size:,} blocks, which are trusted less.")
-    if raised > max(2, noise.size / 2):
-        warnings.append(
-            f"Most blocks of {panel.name} fit the study poorly, which costs accuracy. Use a panel of the study's "
-            "ancestry, whose r are not thresholded or rounded to 8 bits."
-        )
-    record = {"n_variants": z.size, "n_samples": round(np.median(n)), "n_blocks": noise.size, "n_noisy_blocks": raised}
-    variants, dropped = table.select(*VARIANT_COLUMNS, freq=freq), all_dropped(study, annotations, marker_weights)
-    return SummaryProblem(variants, equations, markers, marginal, unit, dropped, tuple(warnings), record)
+    return SummaryProblem(
+        table.select(*VARIANT_COLUMNS, freq=freq),
+        equations.for_share(1 / remaining) if remaining > 1 else equations,
+        markers,
+        marginal,
+        unit,
+        all_dropped(study, annotations, marker_weights),
+        tuple(warnings),
+        failures,
+        {"n_variants": z.size, "n_samples": round(np.median(n)), "n_blocks": noise.size, "n_noisy_blocks": n_noisy},
+    )

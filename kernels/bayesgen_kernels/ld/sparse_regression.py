@@ -1,0 +1,142 @@
+"""LD as a chain of sparse regressions: each variant on a few earlier ones, which are called its predictors.
+
+With A the matrix of those coefficients and d the residual variances, the LD matrix is (I - A)⁻¹ diag(d) (I - A)⁻ᵀ, and
+its inverse has a sparse Cholesky factor. A is held by rows: variant j has `counts[j]` entries of `predictors[j]` and
+`coefficients[j]`.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+from numpy import float32
+
+from bayesgen_kernels.arrays import Floats, Ints, Singles
+from bayesgen_kernels.jit import jit_borrowing
+
+MAX_PREDICTORS = 48
+"""A panel of 500 supports about 5 predictors for a variant, and one of 50,000 about 30."""
+
+
+class Regressions(NamedTuple):
+    """Each variant's regression on earlier ones."""
+
+    counts: Ints
+    predictors: Ints
+    coefficients: Floats
+    residual_variances: Floats
+
+
+class _Scratch(NamedTuple):
+    """The working memory of one variant's forward selection. The last axis is over the candidates."""
+
+    covariances: Singles
+    """Each candidate's covariance with the variant, given the predictors chosen so far."""
+    variances: Singles
+    """Each candidate's variance, given those predictors."""
+    criteria: Singles
+    loadings: Singles
+    """A row for each chosen predictor: the candidates' covariances with its standardised residual."""
+
+
+@jit_borrowing
+def _best_candidate(
+    scratch: _Scratch, size: int, residual: float32, floor: float32, ridge: Singles, penalties: Singles
+) -> int:
+    """Give the candidate that leaves the least residual variance times its penalty, or -1 if none lowers it.
+
+    A variance under half of its ridge can only come from a matrix that is not positive semi-definite.
+    """
+    covariances, variances, criteria = scratch.covariances, scratch.variances, scratch.criteria
+    # Positive floats are ordered as their bits are, and a minimum of integers vectorises.
+    least = float32(residual).view(np.int32)
+    for i in range(size):
+        remaining = residual - covariances[i] * covariances[i] / variances[i]
+        usable = (variances[i] + variances[i] > ridge[i]) & (remaining + remaining > floor)
+        criteria[i] = criterion = remaining * penalties[i] if usable else residual
+        least = min(least, float32(criterion).view(np.int32))
+    best = np.int32(least).view(float32)
+    if best < residual:
+        for i in range(size - 1, -1, -1):
+            if criteria[i] == best:
+                return i
+    return -1
+
+
+@jit_borrowing
+def _select(r: Singles, ridge: Singles, penalties: Singles, scratch: _Scratch, out: Regressions) -> None:
+    """Fit every variant's regression by forward selection. `penalties` ends with that of the nearest candidate."""
+    covariances, variances, _, loadings = scratch
+    for j in range(len(r)):
+        chosen, coefficients = out.predictors[j], out.coefficients[j]
+        for i in range(j):
+            covariances[i], variances[i] = r[j, i], 1 + ridge[i]
+        residual, k = float32(1 + ridge[j]), 0
+        while k < MAX_PREDICTORS:
+            best = _best_candidate(scratch, j, residual, ridge[j], ridge, penalties[penalties.size - j :])
+            if best < 0:
+                break
+            # One step of a pivoted Cholesky factorisation removes the new predictor from all the candidates.
+            loading, row, scale = loadings[k], r[best], float32(1 / np.sqrt(variances[best]))
+            for i in range(j):
+                loading[i] = row[i] * scale
+            for earlier in range(k):
+                other, factor = loadings[earlier], loadings[earlier, best] * scale
+                for i in range(j):
+                    loading[i] -= factor * other[i]
+            loading[best] = 1 / scale
+            slope = covariances[best] * scale
+            for i in range(j):
+                covariances[i] -= slope * loading[i]
+                variances[i] -= loading[i] * loading[i]
+            variances[best] = 0
+            residual -= slope * slope
+            chosen[k], coefficients[k] = best, slope
+            k += 1
+        # Back-substitution turns the slopes on orthogonal residuals into coefficients of the predictors themselves.
+        for first in range(k - 1, -1, -1):
+            for later in range(first + 1, k):
+                coefficients[first] -= loadings[first, chosen[later]] * coefficients[later]
+            coefficients[first] /= loadings[first, chosen[first]]
+        out.counts[j], out.residual_variances[j] = k, residual
+
+
+def fit_regressions(r: Singles, ridge: Floats, n_samples: float) -> Regressions:
+    """Regress each variant on a few earlier ones, given their correlations `r` in so many samples.
+
+    `ridge` is added to the diagonal of `r`. A predictor enters if its likelihood-ratio statistic exceeds
+    2 log(1 + lag), where the lag counts variants. That is the risk inflation criterion (Foster and George 1994), with
+    the nearer variants as the candidates. The residual variances are corrected for their degrees of freedom.
+    """
+    m = len(r)
+    penalties = ((1.0 + np.arange(m, 0, -1)) ** (2 / n_samples)).astype(float32)
+    covariances, variances, criteria = np.zeros((3, m), float32)
+    scratch = _Scratch(covariances, variances, criteria, np.zeros((MAX_PREDICTORS, m), float32))
+    shape = m, MAX_PREDICTORS
+    out = Regressions(np.zeros(m, np.int64), np.zeros(shape, np.int64), np.zeros(shape), np.zeros(m))
+    _select(r, ridge.astype(float32), penalties, scratch, out)
+    out.residual_variances[:] *= (n_samples - 1) / np.maximum(n_samples - 1 - out.counts, 1)
+    return out
+
+
+@jit_borrowing
+def _fill_covariance(regressions: Regressions, variances: Floats, out: Singles) -> None:
+    """Fill a matrix of zeros row by row: a variant's covariances are those of its predictors, combined."""
+    for j in range(len(out)):
+        row = out[j]
+        for k in range(regressions.counts[j]):
+            other, coefficient = out[regressions.predictors[j, k]], float32(regressions.coefficients[j, k])
+            for i in range(j):
+                row[i] += coefficient * other[i]
+        explained = 0.0
+        for k in range(regressions.counts[j]):
+            explained += regressions.coefficients[j, k] * row[regressions.predictors[j, k]]
+        row[j] = explained + variances[j]
+        for i in range(j):
+            out[i, j] = row[i] = row[i] if abs(row[i]) > 1e-12 else 0
+
+
+def implied_covariance(regressions: Regressions, variances: Floats) -> Singles:
+    """Compute (I - A)⁻¹ diag(`variances`) (I - A)⁻ᵀ, in time proportional to its size times the predictors of a row."""
+    out = np.zeros((variances.size, variances.size), float32)
+    _fill_covariance(regressions, variances, out)
+    return out
