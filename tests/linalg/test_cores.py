@@ -3,12 +3,14 @@
 import numpy as np
 import polars as pl
 import pytest
+from scipy import optimize
 
 from bayesgen_cli.linalg.conjugate_gradients import conjugate_gradients
 from bayesgen_cli.linalg.genotype_operator import GenotypeOperator
 from bayesgen_cli.linalg.lanczos import lanczos_quadratures
 from bayesgen_cli.linalg.pca import leading_eigenvectors
 from bayesgen_cli.linalg.reproducible import SampleRandomness
+from bayesgen_cli.lmm.reml.components import fit_variance_components
 from tests.support import make_genotypes, random_counts
 
 
@@ -60,3 +62,20 @@ def test_pca_finds_the_leading_eigenvectors(rng):
     exact, exact_vectors = np.linalg.eigh(matrix)
     np.testing.assert_allclose(eigenvalues, exact[:-4:-1], rtol=1e-6)
     np.testing.assert_allclose(np.abs(vectors.T @ exact_vectors[:, :-4:-1]), np.eye(3), atol=1e-3)
+
+
+@pytest.mark.parametrize("n_components", [1, 2, 3])
+def test_reml_with_any_number_of_components_maximises_the_dense_likelihood(rng, n_components):
+    n, grms = 150, [3 * gram(rng, 150, 20 + 15 * k) for k in range(n_components)]
+    design = np.column_stack([np.ones(n), rng.normal(size=n)])
+    y = design @ [5, 1] + np.linalg.cholesky(sum(grms) / 3 + np.eye(n)) @ rng.normal(size=n)
+    contrasts = np.linalg.svd(design)[0][:, 2:]
+
+    def deviance(logs):
+        covariance = contrasts.T @ np.tensordot(np.exp(logs), [*grms, np.eye(n)], 1) @ contrasts
+        return np.linalg.slogdet(covariance)[1] + y @ contrasts @ np.linalg.solve(covariance, y @ contrasts)
+
+    expected = np.exp(optimize.minimize(deviance, np.zeros(n_components + 1), method="BFGS").x)
+    variances, fit = fit_variance_components(grms, design, y)
+    assert fit.converged
+    np.testing.assert_allclose([*variances, fit.residual_variance], expected, rtol=1e-3)

@@ -4,14 +4,16 @@ The records have covariance s² V. As in lme4 (Bates et al. 2015), V's parameter
 the random effects' covariances over s². They need no bounds, and a variance of 0 is an ordinary maximum.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple, Protocol
 
 import numpy as np
 
 from bayesgen_cli.linalg.newton import maximise
+from bayesgen_cli.lmm.glm import NullModel, projected_grm
 from bayesgen_cli.lmm.reml.likelihood import reml_log_likelihood
+from bayesgen_cli.lmm.reml.spectrum import Spectrum
 from bayesgen_kernels.arrays import Floats
 
 _TOLERANCE = 5e-11
@@ -133,3 +135,66 @@ class RemlLikelihood:
             return replace(fit, converged=bool(np.abs(fit.gradient).max() < _STALLED_GRADIENT))
         # The last step gains too little to be checked, but it doubles the correct digits.
         return self.at(fit.parameters + last_step) if np.abs(last_step).max() < 1e-3 else fit
+
+
+@dataclass(frozen=True)
+class GrmComponents:
+    """V = I + sum(t_k² K_k / mean(diag(K_k))), for any number of records-by-records covariance matrices K_k."""
+
+    grms: Sequence[Floats]
+
+    @property
+    def start(self) -> Floats:
+        """Half of the variance is residual, and the components share the rest equally."""
+        return np.full(len(self.grms), len(self.grms) ** -0.5)
+
+    @property
+    def _mean_diagonals(self) -> Floats:
+        return np.array([grm.diagonal().mean() for grm in self.grms])
+
+    def ratios(self, parameters: Floats) -> Floats:
+        """Give the variance that multiplies each matrix, over the residual variance."""
+        return parameters**2 / self._mean_diagonals
+
+    def weighted_products(self, columns: Floats) -> Callable[[Floats], WeightedProducts]:
+        """Make the function that gives log|V| and the V⁻¹-weighted cross-products of `columns` at any variance ratios.
+
+        Each evaluation inverts V, in time that grows as the cube of the records.
+        """
+
+        def at(parameters: Floats) -> WeightedProducts:
+            covariance = np.eye(len(columns))
+            for ratio, grm in zip(self.ratios(parameters), self.grms, strict=True):
+                covariance += ratio * grm
+            log_det = 2 * np.log(np.linalg.cholesky(covariance).diagonal()).sum()
+            inverse = np.linalg.inv(covariance)
+            weighted = inverse @ columns
+
+            def gradient(by_cross: Floats) -> Floats:
+                by_covariance = inverse - weighted @ by_cross @ weighted.T
+                return 2 * parameters / self._mean_diagonals * [np.vdot(by_covariance, grm) for grm in self.grms]
+
+            return WeightedProducts(log_det, columns.T @ weighted, gradient)
+
+        return at
+
+
+def fit_variance_components(grms: Sequence[Floats], design: Floats, response: Floats) -> tuple[Floats, RemlFit]:
+    """Fit y = X b + sum(u_k) + e by REML, where u_k has covariance v_k grms[k], and give the v_k and the fit.
+
+    One GRM is decomposed once and searched through its eigenvalues. Several need Newton's method.
+    """
+    components = GrmComponents(grms)
+    likelihood = RemlLikelihood(components, design, response)
+    if len(grms) > 1:
+        fit = likelihood.maximise()
+    else:
+        fixed = NullModel(np.ones(response.size), np.linalg.qr(design)[0], response)
+        n_fixed = design.shape[1]
+        # The covariates get an eigenvalue of -1, so that they come first and can be cut off.
+        eigenvalues, vectors = np.linalg.eigh(projected_grm(grms[0] / grms[0].diagonal().mean(), fixed, -1.0))
+        eigenvalues = np.maximum(eigenvalues[n_fixed:], 0)
+        squares = (response @ vectors[:, n_fixed:]) ** 2
+        spectrum = Spectrum(eigenvalues, np.ones(eigenvalues.size), eigenvalues, squares)
+        fit = likelihood.at(np.sqrt([spectrum.best_ratio]))
+    return fit.residual_variance * components.ratios(fit.parameters), fit
