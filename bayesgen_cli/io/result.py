@@ -29,6 +29,17 @@ def table_path(prefix: str, table: str) -> Path:
     return Path(prefix + table_ending(table))
 
 
+def _rounded_as_text(values: pl.Series) -> pl.Series:
+    """Round numbers other than 0 by writing each as its significant digits and a power of ten, and parsing that."""
+    value = pl.col("value")
+    exponent = value.abs().log10().floor().cast(pl.Int64) - (_DIGITS - 1)
+    # The power of ten is applied in two halves, since it may be too large for a float.
+    half = -exponent // 2
+    digits = value * pl.lit(10.0).pow(half) * pl.lit(10.0).pow(-exponent - half)
+    text = pl.format("{}e{}", digits.round().cast(pl.Int64), exponent)
+    return values.to_frame("value").select(text.cast(pl.Float64)).to_series()
+
+
 def _rounded(column: pl.Series) -> pl.Series:
     """Round a column to the significant digits that are written.
 
@@ -39,7 +50,7 @@ def _rounded(column: pl.Series) -> pl.Series:
     tiny = (column.abs() < _SMALLEST_ROUNDED_EXACTLY) & (column != 0)
     if not tiny.any():
         return rounded
-    return rounded.scatter(tiny.arg_true(), [float(f"{value:.{_DIGITS}g}") for value in column.filter(tiny)])
+    return rounded.scatter(tiny.arg_true(), _rounded_as_text(column.filter(tiny)))
 
 
 def write_table(table: pl.DataFrame, stream: BinaryIO, header: bool = True) -> None:
