@@ -8,6 +8,7 @@ import os
 import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -18,7 +19,7 @@ from bayesgen_cli.base.errors import InputError, SettingError, flag
 from bayesgen_cli.io.patterns import matching_files
 
 if TYPE_CHECKING:
-    from bayesgen_cli.data.sumstats import SumStats
+    from bayesgen_cli.data.sumstats import RowFilter, SumStats
     from bayesgen_cli.io.sumstats import SumStatsSettings
 
 _ROLE_ALIASES = {"id": "variant", "snp": "variant", "or": "odds_ratio", "a1": "effect_allele", "a2": "other_allele"}
@@ -43,7 +44,7 @@ class SumstatsOptions(Options):
     column: Texts = texts(
         "A column, by name or number, or `none` to ignore one. Roles: variant, chrom, pos, effect_allele, "
         "other_allele, beta, odds_ratio, se, z, p, neg_log10_p, freq, other_freq, maf, info, n, n_eff, "
-        "n_eff_half, n_cases, n_controls, trait, low_confidence.",
+        "n_eff_half, n_cases, n_controls, trait, low_confidence, sd_y.",
         "ROLE=NAME",
         accepted="dict of names by role",
     )
@@ -99,7 +100,7 @@ class StudyFiles:
             for path in ([item] if os.path.exists(item) else _COMMA_OUTSIDE_BRACES.split(item))
         ]
 
-    def _value(self, option: str, index: int) -> str | None:
+    def value_for(self, option: str, index: int) -> str | None:
         """Give one file's value of an option that takes a value for all files or one for each."""
         values = [value.strip() for item in getattr(self._options, option) for value in item.split(",")]
         # A value such as 000 is the tail of a number that was written with thousands marks.
@@ -113,7 +114,7 @@ class StudyFiles:
 
     def _sample_size(self, option: str, index: int) -> float | None:
         """Parse the sample size that `option` gives for study number `index`, if it gives one."""
-        if (text := self._value(option, index)) is None:
+        if (text := self.value_for(option, index)) is None:
             return None
         try:
             if 1 <= float(text) < math.inf:
@@ -137,7 +138,7 @@ class StudyFiles:
         from bayesgen_cli.data.sumstats_filters import QualityFilters
         from bayesgen_cli.io.sumstats import SumStatsSettings
 
-        options, study = self._options, self._value("study", index)
+        options, study = self._options, self.value_for("study", index)
         n, cases, controls = (self._sample_size(option, index) for option in ("n", "n_cases", "n_controls"))
         filters = QualityFilters(options.info_min, options.maf_min, options.n_min, filtered)
         return SumStatsSettings(self._columns_of(index), n, cases, controls, study, options.a1_inc, filters, **more)
@@ -147,7 +148,7 @@ class StudyFiles:
         """Give each study a distinct name: its file's, with the folder's or a number if need be."""
         from bayesgen_cli.io.sumstats import trait_name
 
-        names = [self._value("study", index) or trait_name(path) for index, path in enumerate(self.paths)]
+        names = [self.value_for("study", index) or trait_name(path) for index, path in enumerate(self.paths)]
         folders = [f"{Path(path).absolute().parent.name}/{name}" for path, name in zip(self.paths, names, strict=True)]
         for qualified_names in (folders, [f"{name}#{count}" for count, name in enumerate(names, 1)]):
             candidates = [
@@ -166,20 +167,11 @@ class StudyFiles:
         from bayesgen_cli.io.sumstats import read_sumstats
 
         all_settings = [self._settings(index, filtered, **more) for index in range(len(self.paths))]
-        all_files = [name for path in self.paths for name in matching_files(path)]
-        for path in all_files:
-            if path != "-":
-                os.stat(path)  # A mistyped name is found before any file is read.
-        self._run.add_inputs(all_files)
+        self.require_files()
 
         def read(count: int, path: str, settings: SumStatsSettings, name: str) -> SumStats:
-            try:
+            with self._advice_for(count):
                 stats = read_sumstats(path, settings, self._run.threads)
-            except InputError as error:
-                if len(self.paths) == 1:
-                    raise
-                # Without the file's number, the cure would apply to every file.
-                raise type(error)(_ROLE_IN_ADVICE.sub(f"{count}:", str(error))) from None
             self._run.add_inputs(stats.sources)
             return self._with_min_overlap(replace(stats, name=name))
 
@@ -198,6 +190,34 @@ class StudyFiles:
         traits = read_traits(self.paths[0], self._settings(0, filtered, **more), self._run.threads)
         self._run.add_inputs(traits[0].sources)
         return list(map(self._with_min_overlap, traits))
+
+    def long_table(self, index: int, wanted: RowFilter | None = None, **more: bool) -> SumStats:
+        """Read file number `index` as one unfiltered table of all its genes or traits, or of its `wanted` rows."""
+        from bayesgen_cli.io.sumstats import read_long_table
+
+        settings = self._settings(index, filtered=False, **more)
+        with self._advice_for(index + 1):
+            stats = read_long_table(self.paths[index], settings, self._run.threads, wanted)
+        self._run.add_inputs(stats.sources)
+        return self._with_min_overlap(replace(stats, name=self.names[index]))
+
+    def require_files(self) -> None:
+        """Find a mistyped name before any file is read, and list the files among the run's inputs."""
+        all_files = [name for path in self.paths for name in matching_files(path)]
+        for path in all_files:
+            if path != "-":
+                os.stat(path)
+        self._run.add_inputs(all_files)
+
+    @contextmanager
+    def _advice_for(self, count: int) -> Iterator[None]:
+        """Put the file's number into an error's advice on `--column`, which would otherwise apply to every file."""
+        try:
+            yield
+        except InputError as error:
+            if len(self.paths) == 1:
+                raise
+            raise type(error)(_ROLE_IN_ADVICE.sub(f"{count}:", str(error))) from None
 
     def _require_one(self) -> None:
         """Refuse several studies, for a command that takes one."""

@@ -1,6 +1,6 @@
 """The results of one genome-wide association study."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -19,6 +19,9 @@ SIZE_COLUMNS = ("n_cases", "n_controls", "n_total")
 _MIN_VARIANTS_TO_CHECK_Z = 10
 _MIN_SHARE_OF_SMALL_Z = 0.005
 """With a smaller share of |z| under 1, a file holds only top hits. Under the null, that share is 68%."""
+
+RowFilter = Callable[[pl.DataFrame], pl.Series]
+"""Given a block of a study's rows, it marks those that an analysis will use."""
 
 
 def effective_size(cases: pl.Expr, controls: pl.Expr) -> pl.Expr:
@@ -39,7 +42,8 @@ class SumStats:
     total that would give it the same power at that share.
 
     These columns are present only where the study gives them: `n_cases` and `n_controls`, as a pair; `n_total`, if `n`
-    is effective and there are no such counts; `maf`; `neg_log10_p`; and `low_confidence`."""
+    is effective and there are no such counts; `maf`; `neg_log10_p`; `low_confidence`; and `sd_y`, the trait's SD.
+    A long table that was read whole has the column `trait`, which names the gene or trait of each row."""
     source: str = "the summary statistics"
     """This is the file's name, for messages."""
     name: str = "trait"
@@ -60,7 +64,12 @@ class SumStats:
     implied_trait_sd: float | None = None
     """The median of se * sqrt(2f(1 - f) n), if the study has standard errors and frequencies."""
     name_column: str | None = None
-    """For one of the studies in a long table: `gene` or `trait`, the column that results give its `name` in."""
+    """For a long table or one of its studies: `gene` or `trait`, the column in which results name each study."""
+
+    @property
+    def is_binary(self) -> bool:
+        """Tell whether the study is of a binary trait, since it has a share of cases or odds ratios."""
+        return self.case_share is not None or "odds_ratio=" in self.reading
 
     def sample_sizes(self) -> pl.DataFrame:
         """Return each variant's `n_total`, `n_cases`, `n_controls` and `n_effective`, with null for what is unknown.

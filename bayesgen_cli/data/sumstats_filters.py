@@ -52,9 +52,9 @@ class QualityFilters:
         return failed
 
 
-def _possible_repeats(table: pl.DataFrame) -> pl.Series | None:
-    """Mark the rows that share a position, or else an ID, with another row. Return None if there are none."""
-    keys = table.select(["variant"] if table["pos"].has_nulls() else ["chrom", "pos"])
+def _possible_repeats(table: pl.DataFrame, within: Sequence[str]) -> pl.Series | None:
+    """Mark the rows that share a position or else an ID, and the columns `within`, with another. None means no row."""
+    keys = table.select(*(["variant"] if table["pos"].has_nulls() else ["chrom", "pos"]), *within)
 
     def hashes() -> Iterator[pl.Series]:
         return (
@@ -76,7 +76,7 @@ def repeated_rows(table: pl.DataFrame, within: Sequence[str] = ()) -> dict[str, 
     Rows that differ in a column of `within` are never repeats. A result that is listed under several IDs, as the eQTL
     Catalogue does for merged rsIDs, stays under the lowest.
     """
-    if (candidates := _possible_repeats(table)) is None:
+    if (candidates := _possible_repeats(table, within)) is None:
         return {}
     effect, other = pl.col("effect_allele"), pl.col("other_allele")
     in_order = (effect <= other).fill_null(True)

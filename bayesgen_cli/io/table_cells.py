@@ -22,7 +22,7 @@ def _with_decimal_points(cells: pl.Series) -> pl.Series:
 def _may_be_missing(cells: pl.Series) -> bool:
     """Say whether any cell is a word for missing. This is quick for long IDs, and for labels with few values."""
     short = cells.filter(cells.str.len_bytes() <= _LONGEST_MISSING_WORD)
-    return short.unique().str.to_lowercase().is_in(MISSING_WORDS).any()
+    return short.len() > 0 and short.unique().str.to_lowercase().is_in(MISSING_WORDS).any()
 
 
 @dataclass(frozen=True)

@@ -23,6 +23,8 @@ class Derived:
     """These are the plain names of the columns needed. Without them, the role is sought under its usual names."""
     compute: Callable[..., pl.Series]
     """It takes a block of the table, and then the file's own names for `inputs`."""
+    numeric: bool = False
+    """Its inputs are all numbers, and so may be parsed as they are read, which is quicker."""
 
 
 def _parts_of_id(column: str, pattern: str) -> dict[str, Derived]:
@@ -61,6 +63,12 @@ def _eqtl_frequency(block: Table, *counts: str) -> pl.Series:
     """Compute the ALT allele's frequency from an eQTL table's allele counts."""
     alt, alleles = _eqtl_alleles(block, *counts)
     return alt / alleles
+
+
+def _root_of_variance(block: Table, column: str) -> pl.Series:
+    """Turn variances into standard errors. A negative one stays negative, and so is counted as out of range."""
+    variance = block.numbers(column, finite=False)
+    return variance.abs().sqrt() * variance.sign()
 
 
 def _mtag_size(block: Table, se: str, freq: str) -> pl.Series:
@@ -116,9 +124,10 @@ EQTL_CATALOGUE = {
         "rsid variant",
         lambda block, rs, variant_id: block.text(rs).fill_null(block.text(variant_id)),
     ),
-    "freq": Derived("ac / an", "ac an", _eqtl_frequency),
-    "n": Derived("an / 2", "ac an", lambda block, *counts: _eqtl_alleles(block, *counts)[1] / 2),
+    "freq": Derived("ac / an", "ac an", _eqtl_frequency, numeric=True),
+    "n": Derived("an / 2", "ac an", lambda block, *counts: _eqtl_alleles(block, *counts)[1] / 2, numeric=True),
 }
+COLOC = {"se": Derived("the root of varbeta", "varbeta", _root_of_variance)}
 MTAG = {"n": Derived("the N that mtag_se implies", "mtagse frq,metafreq", _mtag_size)}
 HTP = {
     "beta": Derived("REGENIE_BETA or Effect", "info effect model numcontrols", _htp_beta),

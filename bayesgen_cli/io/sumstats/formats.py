@@ -8,7 +8,7 @@ import polars as pl
 from bayesgen_cli.io.sumstats import derived
 from bayesgen_cli.io.sumstats.derived import Derived
 
-MUNGED, SSF, BAYESGEN, GTEX = "ldsc", "GWAS-SSF", "bayesgen", "GTEx"
+MUNGED, SSF, BAYESGEN, GTEX, COLOC = "ldsc", "GWAS-SSF", "bayesgen", "GTEx", "coloc"
 
 
 @dataclass(frozen=True)
@@ -125,6 +125,7 @@ FORMATS = (
         "beta=mtagbeta se=mtagse z=mtagz p=mtagpval freq=frq,metafreq n=none",
         derived.MTAG,
     ),
+    SumStatsFormat(COLOC, "snp beta varbeta", "", derived.COLOC),
     # N counts studies.
     SumStatsFormat("PLINK meta-analysis", "snp n p p(r) q i", "n=none"),
     SumStatsFormat("PLINK 2", "id a1 tstat", "z=tstat test=test"),

@@ -3,10 +3,11 @@
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
+from itertools import chain
 
 from bayesgen_cli.base.errors import InputError, SettingError, examples
 from bayesgen_cli.io.sumstats.derived import Derived
-from bayesgen_cli.io.sumstats.formats import FAILURE_FLAGS, FORMATS, MUNGED, FailureFlag, SumStatsFormat
+from bayesgen_cli.io.sumstats.formats import COLOC, FAILURE_FLAGS, FORMATS, MUNGED, FailureFlag, SumStatsFormat
 from bayesgen_cli.io.sumstats.settings import SumStatsSettings
 from bayesgen_cli.io.table import Table
 from bayesgen_cli.io.table_layout import plain_name
@@ -34,6 +35,7 @@ _NAMES = {
     "n_cases": "ncase ncases ncas nca casesn numcases casect",
     "n_controls": "ncontrol ncontrols nctrl ncon nco controlsn numcontrols ctrlct",
     "case_share": "caseshare",
+    "sd_y": "sdy",
     "low_confidence": "lowconfidence lowconfidencevariant",
     "trait": "trait moleculartraitid phenotypeid",
 }
@@ -94,8 +96,17 @@ class SumStatsHeader:
 
     @property
     def text_inputs(self) -> list[str]:
-        """List the columns that derived values and flags come from."""
-        return [*(column for _, inputs in self.derived.values() for column in inputs), *self.failure_flags]
+        """List the columns that flags and derived values need as text."""
+        return [*self._inputs(numeric=False), *self.failure_flags]
+
+    @property
+    def numeric_inputs(self) -> list[str]:
+        """List the columns that derived values need as numbers."""
+        return self._inputs(numeric=True)
+
+    def _inputs(self, numeric: bool) -> list[str]:
+        derivations = self.derived.values()
+        return [column for derivation, inputs in derivations if derivation.numeric == numeric for column in inputs]
 
     def with_derived(self, block: Table) -> Table:
         """Add the derived columns to a block."""
@@ -172,6 +183,11 @@ def _complete_alleles(table: Table, columns: dict[str, str], ignored: set[str]) 
                 columns[role] = column
 
 
+def _is_coloc_without_alleles(table: Table, file_format: str) -> bool:
+    """Tell whether this is a data set of the coloc package, which needs no alleles, and it has none."""
+    return file_format == COLOC and not table.find(*chain.from_iterable(_ALLELE_PAIRS))
+
+
 def _require_essential_roles(table: Table, columns: Mapping[str, str], file_format: str, a1_inc: bool) -> None:
     """Stop unless the columns give the variant, the effect allele, and a way to a signed z."""
 
@@ -180,7 +196,7 @@ def _require_essential_roles(table: Table, columns: Mapping[str, str], file_form
 
     if "variant" not in columns and not {"chrom", "pos"} <= set(columns):
         raise missing_error("no column names the variants", "--column variant=NAME, or chrom=NAME and pos=NAME")
-    if "effect_allele" not in columns and file_format != MUNGED:
+    if "effect_allele" not in columns and file_format != MUNGED and not _is_coloc_without_alleles(table, file_format):
         raise missing_error(
             "the header does not say which allele the effects belong to, and programs differ",
             "--column effect_allele=NAME, as the study's own notes say",

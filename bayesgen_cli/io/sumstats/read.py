@@ -17,7 +17,7 @@ from bayesgen_cli.base.progress import log
 from bayesgen_cli.base.threads import map_in_order
 from bayesgen_cli.data.alleles import CONFLICT
 from bayesgen_cli.data.dropped import count_dropped, nothing_dropped
-from bayesgen_cli.data.sumstats import SumStats, without_rows
+from bayesgen_cli.data.sumstats import RowFilter, SumStats, without_rows
 from bayesgen_cli.data.sumstats_filters import QualityFilters, repeated_rows
 from bayesgen_cli.io.patterns import matching_files
 from bayesgen_cli.io.sumstats import gwas_vcf, plausible
@@ -34,6 +34,8 @@ from bayesgen_cli.io.table_layout import plain_name
 _MAX_INVALID_SHARE = 0.05
 """If a larger share of the rows is out of range or in conflict, a column has been misread."""
 _MIN_CONFLICTS_TO_STOP = 20
+_LONG_TABLE_BLOCK_SIZE = 4
+"""Tables of many genes have wide rows, so their blocks are made this many times larger to hold as many rows."""
 _NOT_GENES = ("trait", "phenotype", "pheno", "phenocode")
 _ENDINGS = (
     r"(?i)(\.(b?gz|zst|txt|[tc]sv|vcf|tbl|sumstats|raw|h|ma|fastgwa|regenie|stats|assoc|glm|linear|logistic|hybrid))+$"
@@ -111,7 +113,9 @@ def _open(
     metadata = with_sizes(None, *header.counts) if header.counts else read_ssf_metadata(path)
     plain, as_text = header.plain_columns, header.text_inputs
     numeric = [column for role, column in plain.items() if role not in TEXT_ROLES and column not in as_text]
-    return header, metadata, file.blocks([*plain.values(), *as_text], numeric)
+    numeric += [column for column in header.numeric_inputs if column not in {*as_text, *plain.values()}]
+    size = _LONG_TABLE_BLOCK_SIZE if "trait" in header.columns else 1
+    return header, metadata, file.blocks([*plain.values(), *as_text, *header.numeric_inputs], numeric, size)
 
 
 def _later_blocks(paths: list[str], first: SumStatsHeader, settings: SumStatsSettings) -> Iterator[Table]:
@@ -125,16 +129,19 @@ def _later_blocks(paths: list[str], first: SumStatsHeader, settings: SumStatsSet
 
 
 def _convert_blocks(
-    blocks: Iterator[Table], header: SumStatsHeader, metadata: Metadata, a1_inc: bool, threads: int
+    blocks: Iterator[Table], file: "_SumStatsFile", threads: int, wanted: RowFilter | None
 ) -> _KeptRows:
-    """Convert the blocks on threads, and join the rows that are usable."""
+    """Convert the blocks on threads, and join the rows that are usable. Only those that are `wanted` are held."""
+    header, metadata = file.header, file.metadata
 
     def work(block: Table) -> _KeptRows:
-        table, faults = convert(block, header, a1_inc)
+        table, faults = convert(block, header, file.settings.a1_inc)
         if metadata.zero_based:
             table = table.with_columns(pl.col("pos") + 1)
         if header.file_format == SSF and table["chrom"].is_in(list(CHROMOSOME_NAMES)).any():
             table = table.with_columns(pl.col("chrom").replace(CHROMOSOME_NAMES))
+        if wanted is not None and not (is_wanted := wanted(table)).all():
+            table, faults = table.filter(is_wanted), {reason: rows.filter(is_wanted) for reason, rows in faults.items()}
         rows = _KeptRows(table.rechunk(), [])
         rows.drop(faults)
         return rows
@@ -175,32 +182,34 @@ def _check_filters(filters: QualityFilters, table: pl.DataFrame, source: str) ->
             log.warning(f"{source}: there is no {option.upper()}, so --{option}-min drops nothing from this file.")
 
 
+def _names_traits(table: pl.DataFrame, header: SumStatsHeader, settings: SumStatsSettings) -> bool:
+    """Tell whether a column names each row's trait.
+
+    A column such as `gene` does if a variant has different results under different values of it.
+    """
+    if "trait" not in table.columns:
+        return False
+    if header.trait_is_certain or settings.study is not None:
+        return True
+    conflicts_overall, conflicts_within_traits = (
+        repeated_rows(table, within).get(CONFLICT, pl.Series([False])).sum() for within in ((), ["trait"])
+    )
+    return 2 * conflicts_within_traits < conflicts_overall
+
+
 def _rows_of_each_trait(
     table: pl.DataFrame, header: SumStatsHeader, settings: SumStatsSettings
 ) -> dict[str, pl.DataFrame]:
-    """Return the rows by trait, in the file's order, or nothing if no column names traits.
-
-    A column such as `gene` names traits if a variant has different results under different values of it.
-    """
-    if "trait" not in table.columns:
+    """Return the rows by trait, in the file's order, or nothing if no column names traits."""
+    if not _names_traits(table, header, settings):
         return {}
-    if not header.trait_is_certain and settings.study is None:
-        conflicts_overall, conflicts_within_traits = (
-            repeated_rows(table, within).get(CONFLICT) for within in ((), ["trait"])
-        )
-        if (
-            conflicts_overall is None
-            or conflicts_within_traits is None
-            or 2 * conflicts_within_traits.sum() >= conflicts_overall.sum()
-        ):
-            return {}
     parts = table.partition_by("trait", as_dict=True, include_key=False)
     return {"NA" if name is None else str(name): rows for (name,), rows in parts.items()}
 
 
 def _drop_repeats(rows: _KeptRows, source: str, n_files: int) -> None:
     """Drop repeated variants. Stop if so many conflict that the input must hold several studies."""
-    repeats = repeated_rows(rows.table)
+    repeats = repeated_rows(rows.table, ["trait"] if "trait" in rows.table.columns else [])
     conflicts = repeats[CONFLICT].sum() if repeats else 0
     if conflicts > _MAX_INVALID_SHARE * rows.table.height:
         if n_files > 1:
@@ -224,6 +233,11 @@ class _SumStatsFile:
     header: SumStatsHeader
     metadata: Metadata
     settings: SumStatsSettings
+
+    @property
+    def name_column(self) -> str:
+        """Say whether the file's column of traits holds genes or other traits."""
+        return "trait" if plain_name(self.header.columns.get("trait", "")) in _NOT_GENES else "gene"
 
     def study(self, rows: _KeptRows, name: str, name_column: str | None) -> SumStats:
         """Make one trait's study from its rows: settle its sample sizes, drop repeats, and apply the filters."""
@@ -258,8 +272,10 @@ class _SumStatsFile:
         )
 
 
-def _read(path: str | Path, settings: SumStatsSettings, threads: int, several: bool) -> list[SumStats]:
-    """Read and check a file. Return a study for each of its traits, or stop at a second one unless `several` is set."""
+def _read_rows(
+    path: str | Path, settings: SumStatsSettings, threads: int, several: bool, wanted: RowFilter | None = None
+) -> tuple[_SumStatsFile, _KeptRows]:
+    """Read a file's rows, and check that they are plausible. A second trait stops it unless `several` is set."""
     source, paths = source_name(path), matching_files(str(path))
     with _open_table(paths[0], settings) as file:
         header, metadata, blocks = _open(file, paths[0], settings)
@@ -267,7 +283,10 @@ def _read(path: str | Path, settings: SumStatsSettings, threads: int, several: b
         trait = header.columns.get("trait")
         if trait and not header.population and (settings.study or (header.trait_is_certain and not several)):
             blocks = _of_one_trait(blocks, trait, settings.study, source)
-        rows = _convert_blocks(blocks, header, metadata, settings.a1_inc, threads)
+        shared = _SumStatsFile(source, paths, header, metadata, settings)
+        rows = _convert_blocks(blocks, shared, threads, wanted)
+    if wanted is not None and rows.table.is_empty() and not any(frame.height for frame in rows.dropped):
+        return shared, rows
     _refuse_if_mostly_dropped(rows, header, source)
     plausible.check_missing_codes(rows.table, header.columns, source)
     plausible.check_p_is_logged(rows.table, header.columns, source)
@@ -277,12 +296,16 @@ def _read(path: str | Path, settings: SumStatsSettings, threads: int, several: b
     plausible.check_z_against_p(rows.table, header.columns, source)
     if not settings.keep_p:
         rows.table = rows.table.drop("neg_log10_p", strict=False)
+    return shared, rows
 
-    shared = _SumStatsFile(source, paths, header, metadata, settings)
+
+def _read(path: str | Path, settings: SumStatsSettings, threads: int, several: bool) -> list[SumStats]:
+    """Read and check a file. Return a study for each of its traits, or stop at a second one unless `several` is set."""
+    shared, rows = _read_rows(path, settings, threads, several)
+    source, header, name_column = shared.source, shared.header, shared.name_column
     traits = _rows_of_each_trait(rows.table, header, settings)
-    name_column = "trait" if plain_name(trait or "") in _NOT_GENES else "gene"
     if len(traits) > 1 and not several:
-        raise _several_traits_error(source, str(trait), traits)
+        raise _several_traits_error(source, header.columns["trait"], traits)
     if len(traits) > 1 or (traits and several and name_column == "gene"):
         # The rows that were dropped as they were read are listed once, with the first trait.
         dropped = chain([rows.dropped], repeat([nothing_dropped()]))
@@ -309,3 +332,22 @@ def read_sumstats(path: str | Path, settings: SumStatsSettings | None = None, th
 def read_traits(path: str | Path, settings: SumStatsSettings | None = None, threads: int = 1) -> list[SumStats]:
     """Read a long table, such as one of eQTLs, as a study for each gene or trait. The filters may leave some empty."""
     return _read(path, settings or SumStatsSettings(), threads, several=True)
+
+
+def read_long_table(
+    path: str | Path, settings: SumStatsSettings, threads: int = 1, wanted: RowFilter | None = None
+) -> SumStats:
+    """Read all the genes or traits of a file into one table, whose column `trait` names them if the file does.
+
+    Unlike `read_traits`, this costs nothing for each gene. Rows that are not `wanted` are never held in memory, and
+    the table is empty if none is.
+    """
+    shared, rows = _read_rows(path, settings, threads, several=True, wanted=wanted)
+    if rows.table.is_empty():
+        return SumStats(rows.table, shared.source)
+    is_long = _names_traits(rows.table, shared.header, settings)
+    if not is_long:
+        rows.table = rows.table.drop("trait", strict=False)
+    study = shared.study(rows, settings.study or trait_name(path), shared.name_column if is_long else None)
+    _refuse_if_mostly_dropped(_KeptRows(study.table, [study.dropped]), shared.header, shared.source)
+    return study

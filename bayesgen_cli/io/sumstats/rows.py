@@ -25,7 +25,7 @@ _POSITION_IN_ID = r"^(?i:chr)?(\d{1,2}|X|Y|MT?)[:_](\d{1,10})(?:[:_]|$)"
 _ADDITIVE_TEST = r"^ADD(-(WGR|LR|LOG|SPA|FIRTH|POISSON|COX|CONDTL))*$"
 _SMALLEST_EXACT_P = 1e-300
 _RANGES = {"freq": (0, 1), "other_freq": (0, 1), "maf": (0, 1), "p": (0, 1), "neg_log10_p": (0, math.inf)}
-_RANGES |= {"odds_ratio": (0, math.inf), "se": (0, math.inf)}
+_RANGES |= {"odds_ratio": (0, math.inf), "se": (0, math.inf), "sd_y": (0, math.inf)}
 
 
 def impossible(role: str) -> str:
@@ -130,7 +130,7 @@ def convert(block: Table, header: SumStatsHeader, a1_inc: bool) -> tuple[pl.Data
     if "variant" not in labels or labels["variant"].has_nulls():
         has_no_position = labels.get("chrom", unknown).is_null() | labels.get("pos", unknown).is_null()
         faults["no ID or position"] = labels.get("variant", unknown).is_null() & has_no_position
-    for role in values.keys() & {"n", "n_eff"}:
+    for role in values.keys() & {"n", "n_eff", "sd_y"}:
         values[role] = values[role].set(((values[role] <= 0) | values[role].is_infinite()).fill_null(False), None)
     if "low_confidence" in columns:
         flags = block.cells[columns["low_confidence"]].str.to_lowercase()
