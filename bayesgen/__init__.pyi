@@ -1,6 +1,7 @@
 # The public names. Type checkers read this list, and lazy-loader imports each name from it on first use.
 from .analyses.abc import abc as abc
 from .analyses.check import check as check
+from .analyses.coloc import coloc as coloc
 from .analyses.finemap.fit import finemap as finemap
 from .analyses.growth.fits import growth_by_age as growth_by_age
 from .analyses.growth.fits import growth_lms as growth_lms

@@ -9,6 +9,7 @@ COMMANDS = {
     "ld": "Build the LD store from genotypes.",
     "ldsc": "Heritability and genetic correlation from summary statistics.",
     "finemap": "Inclusion probabilities and credible sets for the variants of each locus.",
+    "coloc": "Whether a GWAS shares a causal variant with another trait, or with each gene's expression.",
     "gwas": "Test each variant against a trait, allowing for population structure.",
     "meta": "Combine the summary statistics of several studies.",
     "growth": "A variant's effect on children's growth: by age, in centiles, and in timing.",

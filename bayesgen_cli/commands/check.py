@@ -22,6 +22,7 @@ _COMMANDS_WITH_CHECKS = (
     "growth",
     "abc",
     "subst-em",
+    "coloc",
 )
 """These check their own inputs. Options with no command's name before them go to the first that accepts them all."""
 

@@ -40,6 +40,8 @@ CITATIONS: dict[str, str] = {
     "finucane2018": "Finucane HK, Reshef YA, Anttila V, et al. (2018). Heritability enrichment of specifically "
     "expressed genes identifies disease-relevant tissues and cell types. Nature Genetics 50:621-629.",
     "firth1993": "Firth D (1993). Bias reduction of maximum likelihood estimates. Biometrika 80:27-38.",
+    "giambartolomei2014": "Giambartolomei C, Vukcevic D, Schadt EE, et al. (2014). Bayesian test for colocalisation "
+    "between pairs of genetic association studies using summary statistics. PLoS Genetics 10:e1004383.",
     "golan2014": "Golan D, Lander ES, Rosset S (2014). Measuring missing heritability: inferring the contribution of "
     "common variants. Proceedings of the National Academy of Sciences 111:E5272-E5281.",
     "griffin2010": "Griffin JE, Brown PJ (2010). Inference with normal-gamma prior distributions in regression "
@@ -101,6 +103,10 @@ CITATIONS: dict[str, str] = {
     "search variable selection in Australian Holstein Friesian dairy cattle. Genetics Research 91:307.",
     "wakefield2009": "Wakefield J (2009). Bayes factors for genome-wide association studies: comparison with P-values. "
     "Genetic Epidemiology 33:79-86.",
+    "wallace2020": "Wallace C (2020). Eliciting priors and relaxing the single causal variant assumption in "
+    "colocalisation analyses. PLoS Genetics 16:e1008720.",
+    "wallace2021": "Wallace C (2021). A more accurate method for colocalisation analysis allowing for multiple causal "
+    "variants. PLoS Genetics 17:e1009440.",
     "walters2021": "Walters K, Cox A, Yaacob H (2021). Genetic Epidemiology 45:386-401, doi:10.1002/gepi.22375.",
     "wang2017": "Wang J, Zhao Q, Hastie T, Owen AB (2017). Confounder adjustment in multiple hypothesis testing. "
     "Annals of Statistics 45:1863-1894.",

@@ -8,7 +8,7 @@ import polars as pl
 
 from bayesgen_cli.data.citations import CITATIONS
 from bayesgen_cli.data.result import Result
-from bayesgen_cli.report import abc, calibration, growth, gwas, meta, profile, substitution
+from bayesgen_cli.report import abc, calibration, coloc, growth, gwas, meta, profile, substitution
 from bayesgen_cli.report.chains import diagnostic_panels, trace_panels
 from bayesgen_cli.report.ewas import association_panels, proportion_panels, spectrum_panels
 from bayesgen_cli.report.finemap import locus_panels, selection_panels
@@ -40,6 +40,7 @@ def _summary_panels(result: Result) -> Iterator[Panel]:
 
 SECTIONS = [
     Section("edges", "Network", network_panels),
+    *coloc.SECTIONS,
     Section("summary", "Estimates", _summary_panels),
     Section("cv", "Cross-validation", fold_panels),
     Section("effects", "Marker effects", effect_panels),

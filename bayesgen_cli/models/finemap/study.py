@@ -230,9 +230,10 @@ def study_of_sumstats(
         unfiltered = table
     elif unfiltered["se"].count() == 0:
         unfiltered = unfiltered.drop("se").join(table.select("variant", "se"), "variant", "left", maintain_order="left")
+    optional_columns = sorted({"maf", "panel_freq", "sd_y", "swapped"} & set(table.columns))
     return FinemapStudy(
         stats.source,
-        table.select(*VARIANT_COLUMNS, "freq", "z", "se", "n", *sorted({"panel_freq", "swapped"} & set(table.columns))),
+        table.select(*VARIANT_COLUMNS, "freq", "z", "se", "n", *optional_columns),
         prior_sd,
         unfiltered.select("variant", "chrom", "pos", "z", "se"),
         source,

@@ -1,0 +1,1 @@
+"""Colocalisation: whether two traits share a causal variant at a locus."""
