@@ -68,7 +68,10 @@ def check_folds(study: PolygenicData, folds: pl.Series) -> list[str]:
 
 
 def _predict(study: PolygenicData, held_out: Bools, fit: Fit) -> State:
-    """Give a fit's predictions of the `held_out` samples, with their trait adjusted for the fixed effects."""
+    """Give a fit's predictions of the `held_out` samples, with their trait adjusted for the fixed effects.
+
+    A binary trait's fixed effects act on the liability, so its 0/1 values are adjusted by least squares instead.
+    """
     trait = study.trait
     if trait.binary:
         fixed = trait.design @ np.linalg.lstsq(trait.design[~held_out], trait.values[~held_out])[0]
@@ -86,6 +89,7 @@ def _accuracy(binary: bool) -> list[pl.Expr]:
         return pl.when(pl.len() >= _MIN_SAMPLES_FOR_CORRELATION).then(pl.corr(first, second)).fill_nan(None)
 
     cases = pl.col("observed").sum()
+    # The AUC is the Mann-Whitney statistic of the cases' ranks, over the number of case-control pairs.
     rank_sum = (pl.col("predicted").rank() * pl.col("observed")).sum()
     auc = ((rank_sum - cases * (cases + 1) / 2) / (cases * (pl.len() - cases))).fill_nan(None)
     return [

@@ -27,6 +27,7 @@ def refuse_a_dominant_record(trait: Trait, iids: pl.Series) -> None:
         return
     kept = trait.analysed
     weights = None if trait.weights is None else trait.weights[kept]
+    # Regress the trait on the covariates alone. `dominant` is the offending record's position and share, or None.
     null = fit_null(trait.values[kept], trait.design[kept], False, weights, trait.name)
     if dominant := dominant_record(null.residuals):
         row, share = int(kept[dominant[0]]), dominant[1]
@@ -49,6 +50,7 @@ def without_overstated_markers(problem: RegressionProblem, threads: int) -> Regr
     if problem.binary:
         return problem
     null = fit_null(problem.y, problem.design[problem.training], False, problem.weights, "the trait")
+    # There is no permutation null if the residuals are near enough to normal.
     if choose_permutation_null(null) is None:
         return problem
     tests = marginal_effects(problem.genotypes.take_samples(problem.training), problem.mean, null, threads)

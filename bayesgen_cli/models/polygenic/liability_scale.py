@@ -25,7 +25,11 @@ def _with_second_row(result: Result, row: pl.DataFrame, methods: Methods) -> Res
 def with_population_scale(
     result: Result, problem: RegressionProblem, prevalence: float, seed: int, threads: int
 ) -> Result:
-    """Add `h2_liability` by PCGC regression, and each sample's risk at the population's `prevalence`."""
+    """Add `h2_liability` by PCGC regression, and each sample's risk at the population's `prevalence`.
+
+    PCGC regresses the products of pairs of samples' standardised outcomes on their relationships, which corrects for
+    the oversampling of cases. It takes the GRM of the training samples as a product with vectors, and its diagonal.
+    """
     markers = GenotypeOperator(problem.genotypes, problem.mean, problem.marker_scale, np.float32).take_samples(
         problem.training
     )

@@ -1,4 +1,14 @@
-"""The chain on genotypes, and the predictions that it keeps."""
+"""The chain on genotypes, and the predictions that it keeps.
+
+The model is y = fixed effects + X b + e, where X are the centred genotypes and the marker effects b have a mixture
+prior. For a binary trait y is a latent liability, and a sample's *risk* is Phi(fixed effects + X b).
+
+A chain's `data` holds its current b (`effects`), the training samples' X b (`genetic`), both variances, and the fixed
+effects as `coefficients` on a basis of the covariates. Its `training` holds what all chains share: the genotypes of the
+training samples (`design.tiles`) and of the rest (`others`), and the factors that turn the sampler's values back into
+the trait's units. Those are `unit` for effects and genetic values, `residual_unit` for the residual variance, and
+`fixed_offset` and `fixed_map` for the fixed effects.
+"""
 
 from collections.abc import Callable, Mapping, Sequence
 
@@ -92,7 +102,7 @@ class PolygenicChain(EffectChain[Regression]):
             )
 
     def genetic_values(self, effects: Floats) -> Floats:
-        """Multiply every sample's centred genotypes by these effects."""
+        """Multiply every sample's centred genotypes by these effects, in two passes for accuracy."""
         rounded, on_training = effects.astype(np.float32), np.zeros_like(self.data.genetic)
         self.data.multiply(self.training.design.tiles, rounded, on_training, passes=2)
         if self.training.others is not None:
@@ -123,6 +133,7 @@ def chain_maker(
 ) -> Callable[[Generator], PolygenicChain]:
     """Give a function that starts a chain from a random generator. The chains share `training`."""
     h2 = settings.prior_h2 or DEFAULT_PRIOR_H2
+    # This is the prior median. A liability has a residual variance of 1, and a quantitative trait a total one of 1.
     genetic_variance = h2 / (1 - h2) if problem.binary else h2
     scale = problem.marker_scale.astype(np.float32)
     markers = Markers(problem.variance, problem.mean / 2, scale, genetic_variance, problem.annotations)

@@ -1,6 +1,11 @@
-"""A chain of effects under any prior and any likelihood, and the averages that it keeps.
+"""A Gibbs chain of marker effects under any prior and any likelihood, and the averages that it keeps.
+
+`data` holds the current effects, residual and residual variance, and makes the moves that need the likelihood. `prior`
+is a mixture of normals, which draws its own parameters. A *sweep* draws every effect in turn from its full conditional,
+and leaves the parameters of those conditionals in the working arrays `conditionals`. `keep` is true after burn-in.
 
 A *shift* is a Metropolis-Hastings move of the prior's parameters, such as pi, that is proposed together with a sweep.
+The prior offers `n_directions` of them, each along one coordinate such as a log odds.
 """
 
 import math
@@ -58,6 +63,8 @@ class EffectChain(Chain, Generic[Data]):
             distance = float(self.leap_sizes[direction]) * rng.uniform(0.5, 1.5) * (1 if rng.random() < 0.5 else -1)
             acceptance = data.propose_shift(self.prior, direction, distance, conditionals, rng)
             if not keep:
+                # In burn-in, lengthen the shifts if they are accepted more often than the target, and else shorten
+                # them.
                 tuned = self.leap_sizes[direction] * math.exp(0.3 * (acceptance - _TARGET_ACCEPTANCE))
                 self.leap_sizes[direction] = min(tuned, _MAX_SHIFT)
             return

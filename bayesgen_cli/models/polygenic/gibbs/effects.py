@@ -1,4 +1,13 @@
-"""One chain's effects, and the moves that are the same on genotypes and on summary statistics."""
+"""One chain's effects, and the moves that are the same on genotypes and on summary statistics.
+
+The model is y = X b + e, with centred genotypes X, normal residuals e, and the fixed effects integrated out. Each
+effect b_j is drawn from one *component* of a mixture of normals, whose component 0 is the narrowest and may be a spike
+at zero. A `Mixture` holds the current weights and variances, and an `EffectPrior` the parameters behind them.
+
+A *sweep* draws each effect in turn. Its full conditional depends on the data only through x'x and the *right-hand side*
+x'e + x'x b_j. `Conditionals` holds the parts of it that are known before the sweep, with the random numbers, and the
+sweep records each right-hand side there. A `key` seeds a kernel's random numbers.
+"""
 
 import math
 from abc import ABC, abstractmethod
@@ -91,12 +100,16 @@ class EffectState(Stateful, ABC):
         This is one Metropolis-Hastings move. A sweep in the opposite order would meet the same right-hand sides, so the
         effects cancel from the ratio, and only each marker's marginal likelihood is left. A Gibbs draw given the
         effects could move a share such as pi by only 1 / sqrt(count).
+
+        `prior.shift` moves one of the prior's coordinates by `distance`, and gives the change in their log prior.
+        `log_evidence` sums the markers' log marginal likelihoods at the recorded right-hand sides.
         """
         moved = [self.effects, self.components, *self._fitted_state()]
         before = [array.copy() for array in moved]
         log_ratio = prior.shift(direction, distance)
         self.sweep(prior.mixture(), conditionals, rng, backwards=rng.random() < 0.5)
         log_ratio += log_evidence(conditionals, self.residual_variance)
+        # Go back to the old parameters, and take the evidence of the same right-hand sides under them.
         prior.shift(direction, -distance)
         fill_log_odds(prior.mixture(), self.squares, self.residual_variance, conditionals)
         log_ratio -= log_evidence(conditionals, self.residual_variance)
@@ -134,7 +147,9 @@ class EffectState(Stateful, ABC):
         """Give a function that slice-samples a common factor for a set of effects and their prior SD.
 
         This is parameter expansion (Liu and Wu 1999). Given its effects, a variance moves by only sqrt(2 / markers) in
-        a step, whereas a common factor moves both together.
+        a step, whereas a common factor moves both together. `log_prior` is a function of the factor's logarithm.
+        Multiplying the genetic values g by f turns the residual e into e + (1 - f) g. The function also keeps the new
+        residual sum of squares, for the draw of the residual variance.
         """
 
         def draw(ee: float, eg: float, gg: float) -> float:

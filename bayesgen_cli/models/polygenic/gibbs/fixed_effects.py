@@ -1,4 +1,8 @@
-"""The scale of the fixed effects and, on a liability, their prior."""
+"""The scale of the fixed effects and, on a liability, their prior.
+
+A binary trait follows the probit model P(case) = Phi(covariates @ effects + genetic value). Covariates are samples by
+columns, with the intercept first. A factor has an indicator column for each level but its first, named `factor=level`.
+"""
 
 from collections.abc import Sequence
 
@@ -42,7 +46,8 @@ def _groups(names: Sequence[str], n_rarer: int) -> list[tuple[list[int], Floats]
     columns: dict[str, list[int]] = {}
     for column, name in enumerate(names[1:], 1):
         columns.setdefault(name.partition("=")[0] if "=" in name else "", []).append(column)
-    # A factor's columns are differences from its first level, which has an effect of its own.
+    # A factor's k columns are differences from its first level, which has an effect of its own. So their covariance is
+    # I + 11', whose inverse is I - 11' / (k + 1). The numeric covariates, listed under "", are independent.
     groups = [
         (group, np.eye(len(group)) - bool(factor) / (len(group) + 1))
         for factor, group in columns.items()
@@ -78,6 +83,7 @@ def liability_precision(covariates: Floats, names: Sequence[str], signs: Floats)
         covariance = np.linalg.inv(covariates.T * (inverse_mills * (inverse_mills + z)) @ covariates + precision)
         effects += covariance @ (covariates.T @ (signs * inverse_mills) - precision @ effects)
         for k, (group, unit_precision) in enumerate(groups):
+            # MacKay's update is the effects' sum of squares over the number of them that the data determine.
             effective_df = len(group) - (covariance * precision)[np.ix_(group, group)].sum()
             variances[k] = effects[group] @ unit_precision @ effects[group] / max(effective_df, 1e-9)
     # That fit's unit of variance includes the genetic part, which is about half of it.

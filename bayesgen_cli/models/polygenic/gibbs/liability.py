@@ -1,7 +1,14 @@
 """A binary trait: a case is a sample whose normal liability, of residual variance 1, is above zero.
 
+The liability's mean is Q'c + X b, with covariates Q and centred genotypes X. Given the liabilities, this is the linear
+model of the parent class, `Regression`. That holds b as `effects`, X b as `genetic`, Q as `design.basis` (a row for
+each fixed effect) and c as `coefficients`. The prior of c is normal, with precision `training.fixed_precision`. `drift`
+measures the rounding error that has built up since the residual was last computed afresh.
+
 Drawn liabilities hold the effects nearly still wherever the outcome is almost certain, so each iteration ends with
-moves that do without them.
+moves that do without them. Those use the probit likelihood, the product of Phi(sign * mean), where `signs` is 1 for a
+case, -1 for a control and 0 for padding. `probit.log_likelihood(signs, means, u, a, v, b)` gives its logarithm at the
+means `means` + a u + b v.
 """
 
 import math
@@ -41,7 +48,7 @@ class Liability(Regression):
         return -squares / 2
 
     def draw_residual_variance(self, squares: float, rng: Generator) -> None:
-        pass
+        """Leave the residual variance at 1, which fixes the liability's scale."""
 
     def finish(self, prior: EffectPrior, rng: Generator) -> None:
         """End an iteration with the moves that integrate the liabilities out, and then draw those afresh."""
@@ -57,6 +64,7 @@ class Liability(Regression):
 
     def _update_large_effects(self, mixture: Mixture, rng: Generator) -> None:
         """Update the effects with a large prior variance jointly, by elliptical slice sampling."""
+        # These are each effect's prior variance in its current component, and that times its genotypes' variance.
         variances = mixture.variances.astype(np.float32).take(self.components) * mixture.marker_scale * mixture.local
         explained = variances * self.design.squares / self.training.slots.size
         large = np.flatnonzero(explained > _LARGE_EFFECT_VARIANCE)
@@ -70,8 +78,8 @@ class Liability(Regression):
     def _elliptical_step(self, markers: Ints, fresh: Floats, rng: Generator) -> None:
         """Do one step of elliptical slice sampling (Murray et al. 2010) of some effects, towards a `fresh` prior draw.
 
-        The intercept moves too, so that the rarer outcome keeps its mean, since that is where the likelihood is
-        tightest.
+        The effects of `markers` become current cos(angle) + fresh sin(angle). The intercept moves too, so that the
+        rarer outcome keeps its mean, since that is where the likelihood is tightest.
         """
         # Compute the genetic values of these markers' current effects, and of the fresh draw.
         effects = np.zeros_like(self.effects)
@@ -85,6 +93,7 @@ class Liability(Regression):
         # The first row of the basis is constant, and slot 0 holds a sample.
         intercept_basis = float(self.design.basis[0, 0])
         precision = self.training.fixed_precision[0]
+        # Adding d to the intercept changes the fixed effects' log prior by -d (slope + d curvature / 2).
         slope, curvature = float(precision @ self.coefficients), float(precision[0])
 
         def step(angle: float) -> tuple[float, float, float]:
@@ -106,7 +115,9 @@ class Liability(Regression):
     def _rescale_without_liabilities(self, prior: EffectPrior, rng: Generator) -> None:
         """Rescale all the effects with the liabilities integrated out.
 
-        The fixed effects grow with the liability's total SD, which keeps the prevalence.
+        The marker effects and their prior SD are multiplied by a factor f, whose logarithm is slice-sampled. The fixed
+        effects grow with the liability's total SD, by sqrt((1 + f² Vg) / (1 + Vg)) for the genetic variance Vg, which
+        keeps the prevalence.
         """
         fixed = self._fixed_part()
         variance = self.genetic_variance
@@ -120,6 +131,7 @@ class Liability(Regression):
         def log_density(log_factor: float) -> float:
             sd_ratio = liability_sd_ratio(log_factor)
             fit = probit.log_likelihood(self.signs, means, fixed, sd_ratio - 1, self.genetic, math.expm1(log_factor))
+            # The last two terms are the Jacobian of scaling the fixed effects, and their log prior.
             return fit + log_prior(log_factor) + self.coefficients.size * math.log(sd_ratio) - penalty * sd_ratio**2
 
         log_factor = slice_step(log_density, 0.0, self.slice_width, rng)

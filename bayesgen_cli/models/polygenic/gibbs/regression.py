@@ -1,4 +1,13 @@
-"""One chain's effects and residuals on genotypes. The trait is scaled to unit variance, by `Training.unit`."""
+"""One chain's effects and residuals on genotypes, under the model y = Q'c + X b + e.
+
+X are the centred genotypes and b their `effects`. The rows of Q are an orthonormal basis of the covariates, and c are
+the fixed effects on it. A residual's variance is `residual_variance` over its record's weight. The trait y is scaled to
+unit variance, by `Training.unit`.
+
+`design` holds X (`tiles`), Q (`basis`), the record `weights`, and each marker's weighted x'x with the covariates
+projected out (`squares`). The parent class, `EffectState`, decides on the moves and describes the private methods here,
+which do their arithmetic. `work` and `scratch` are the kernels' working memory.
+"""
 
 import math
 
@@ -44,6 +53,7 @@ class Regression(EffectState):
         residuals.multiply(tiles, effects, passes, out, self.work[0], self.scratch)
 
     def rebuild(self) -> None:
+        """Compute the genetic values and the residual afresh from the effects, which clears their rounding error."""
         self.multiply(self.design.tiles, self.effects, self.genetic, passes=2)
         self.set_residual()
         self.drift = 0.0
@@ -54,6 +64,7 @@ class Regression(EffectState):
         residuals.project(self.design.basis, self.design.weights, self.residual, self.projection)
 
     def _sweep(self, conditionals: Conditionals, backwards: bool) -> None:
+        """Draw every effect in turn from its full conditional, keeping `residual` and `projection` current."""
         state = self.effects, self.components, self.residual, self.projection, self.work, self.scratch
         sweep(self.design, conditionals, self.residual_variance, backwards, *state)
 
@@ -61,10 +72,16 @@ class Regression(EffectState):
         return [self.residual, self.projection]
 
     def _relocate(self, key: int, part: Singles, mixture: Mixture, places: Ints, picks: Ints) -> None:
+        """Redraw the marker of each effect in `places[picks]` among its neighbours, and update the residual."""
         state = part, self.components, self.residual, self.projection, self.work, self.scratch
         relocate(key, self.design, mixture, self.residual_variance, places, picks, *state)
 
     def _rescale(self, part: Singles, choose: ChooseFactor) -> tuple[float, float]:
+        """Multiply `part`, which is the effects or one additive term of them, by a factor that `choose` draws.
+
+        `choose` takes e'e, e'g and g'g, for the residual e and the part's genetic values g, with the covariates
+        projected out of both. The result is the factor, and the variance of the rescaled g.
+        """
         if part is self.effects:
             values = np.subtract(self.response, self.residual, out=self.genetic)
         else:
@@ -77,6 +94,7 @@ class Regression(EffectState):
         return factor, self.variance_of(values)
 
     def _whole_variance(self) -> float:
+        """Give the variance of all the genetic values, which are the response less the residual."""
         return self.variance_of(self.response - self.residual)
 
     def variance_of(self, values: Singles) -> float:

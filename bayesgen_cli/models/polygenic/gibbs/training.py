@@ -2,6 +2,10 @@
 
 *Tiles* are genotypes rearranged for the sweep's integer products. Those products also reorder and pad the samples, and
 a sample's position in that order is its *slot*.
+
+The sweep draws the marker effects b of y = Q'c + X b + e, a *block* of consecutive markers at a time. X are the centred
+genotypes, and the rows of Q are a basis of the covariates. `SweepData` holds X as tiles, the record weights W, Q, the
+`loadings` Q W X, and for each block the Gram matrix X'WX with the covariates projected out.
 """
 
 from dataclasses import dataclass
@@ -97,7 +101,12 @@ def _build_design(problem: RegressionProblem, weights: Singles, basis: Singles, 
 
 
 def prepare_training(problem: RegressionProblem, threads: int) -> Training:
-    """Orthonormalise the covariates, scale the trait to unit variance, and load the genotypes for the sweep."""
+    """Orthonormalise the covariates, scale the trait to unit variance, and load the genotypes for the sweep.
+
+    With R from the QR decomposition of the weighted, standardised covariates C, the basis is C R⁻¹. Under the weights
+    its cross-product is I. For a binary trait it is I less the prior precision, so that in both cases the coefficients
+    on the basis are independent given everything else, and each has the residual variance.
+    """
     n = problem.training.size
     if problem.genotypes.n_samples > MAX_SAMPLES:
         raise InputError(f"{problem.genotypes.name}: the samplers take up to {MAX_SAMPLES:,} samples. Use --keep.")

@@ -1,7 +1,20 @@
 """BSLMM's evidence lower bound at one share of large effects, and its maximum.
 
-The small effects are integrated out exactly; each large effect has a point-normal factor of its own (Carbonetto and
-Stephens 2012). The bound includes the log prior of the log variance ratios, which are optimised with the factors.
+The model is y = x'(beta + u) + e, with residuals e ~ N(0, s2) and small effects u ~ N(0, ratio s2). A marker's large
+effect beta is N(0, slab_ratio s2) with probability `inclusion`, and otherwise 0. `data` holds the genotypes x (markers
+by observations) and the trait y, rotated onto the GRM's eigenvectors. With u integrated out, the observations are then
+independent, and have variances s2 / w for w = `data.weights(ratio)` = 1 / (1 + ratio eigenvalue). There are `data.df`
+observations in all. Those of eigenvalue 0 are left out of y, and enter by their sum of squares, `data.null_space_ss`.
+
+Each large effect has a variational factor of its own (Carbonetto and Stephens 2012): it is N(mean, variance) with
+probability alpha, and otherwise 0. With expectations E under those factors, the bound is
+
+    sum(log w) / 2 - data.df log(2 pi s2) / 2 - (sum(w E[(y - x'beta)²]) + null_space_ss) / (2 s2)
+    + sum(alpha (1 + log(variance / (slab_ratio s2)) - (mean² + variance) / (slab_ratio s2))) / 2
+    - sum(KL(alpha, inclusion)) + log_prior(small, large).
+
+`small` = ratio g and `large` = slab_ratio inclusion g are the two genetic variances over s2, where g =
+`data.genetic_scale` is the genetic variance that an effect variance of 1 gives.
 """
 
 from dataclasses import dataclass
@@ -34,6 +47,7 @@ class Approximation:
     factors: Floats
     """The rows are each marker's probability of a large effect, and that effect's mean and variance."""
     residual: Floats
+    """This is y - E[x'beta], for each observation."""
     elbos: list[float]
     """This lists the lower bound after each sweep."""
 
@@ -51,7 +65,8 @@ class Approximation:
 def log_prior(small: Floats | float, large: Floats | float) -> Floats:
     """Give the log prior of the two genetic variances' log ratios to the residual one.
 
-    It is that of uniform h and rho in Zhou et al. (2013).
+    It is that of uniform h and rho in Zhou et al. (2013), where h = (small + large) / (1 + small + large) is the
+    heritability, and rho = large / (small + large) is the large effects' share of it.
     """
     return np.log(small * large / (small + large)) - 2 * np.log1p(np.add(small, large))
 
@@ -68,7 +83,11 @@ def _update_variances(data: Rotated, state: Approximation, fitted_variances: Flo
     ratio_scale, slab_scale = data.genetic_scale, data.genetic_scale * state.inclusion
 
     def evaluate(point: Floats) -> tuple[float, Floats, float]:
-        """Give minus the bound, its gradient and the best residual variance, at the logs of these three values."""
+        """Give minus the bound, its gradient and the best residual variance.
+
+        `point` holds the logs of `small`, `large` and `expansion`, the common factor on the large effects. The residual
+        variance is at its closed-form maximum, and terms that do not depend on `point` are left out.
+        """
         small, large, expansion = np.exp(point)
         weights = data.weights(small / ratio_scale)
         residual = data.y - expansion * fitted
@@ -96,6 +115,7 @@ def _update_variances(data: Rotated, state: Approximation, fitted_variances: Flo
     negative_bound, _, state.residual_variance = evaluate(best)
     small, large, expansion = np.exp(best)
     state.ratio, state.slab_ratio = small / ratio_scale, large / slab_scale
+    # This term was left out of `evaluate`. It takes the variances before expansion, which `evaluate` allowed for.
     entropy = alpha @ (1 + np.log(variance)) / 2
     state.factors[1:] *= [[expansion], [expansion**2]]
     state.residual = data.y - expansion * fitted
@@ -115,6 +135,8 @@ def maximise_bound(data: Rotated, inclusion: float, order: Ints) -> Approximatio
     fitted_variances = np.empty(data.y.size)
     while len(state.elbos) < MAX_SWEEPS and not state.converged:
         weights = data.weights(state.ratio)
+        # Update each marker's factor in turn, and with them the residual and `fitted_variances`. The result is
+        # -sum(KL(alpha, inclusion)).
         bound = sweep(
             data.x,
             order,

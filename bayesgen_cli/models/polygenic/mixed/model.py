@@ -1,9 +1,13 @@
 """What BLUP and variational BSLMM share: the mixed model with its fixed effects projected out.
 
-With Z the centred genotypes, u their effects, D the root record weights, A = D Z, and M the projection that removes D
-design, the data are M D y = M A u + M e. The spectrum that matters is that of M A A' M (samples by samples) or equally
-of A' M A (markers by markers), so the smaller of the two is used. Inside, the weights have mean 1 and M D y has mean
-square 1 per degree of freedom.
+The model is y = C a + Z u + e. C are the covariates (`problem.design`), and a their fixed effects. Z are the centred
+genotypes, each marker times the square root of its `problem.marker_scale`, and u are their effects. The variance of a
+residual e is inversely proportional to its record's weight.
+
+Let D be the diagonal matrix of the weights' square roots, A = D Z, and M the projection that removes D C. The data are
+then M D y = M A u + M D e. The likelihood depends on the eigenvalues of M A A' M (samples by samples), or equally of A'
+M A (markers by markers), so the smaller of these two *Gram matrices* is used. In the model's *inner units*, the weights
+have mean 1 and M D y has mean square 1 per degree of freedom.
 """
 
 from dataclasses import dataclass
@@ -42,7 +46,11 @@ def check_size(problem: RegressionProblem, method: str, peak_bytes: float) -> No
 
 @dataclass(frozen=True)
 class Gram:
-    """The smaller of the two Gram matrices, held as outer(scale, scale) * raw - left right'."""
+    """The smaller of the two Gram matrices, held as outer(scale, scale) * raw - left right'.
+
+    The first term is A A' or A'A. By samples, `raw` is Z Z' and `scale` the diagonal of D; by markers, they are A'A and
+    ones. The second term, whose factors have few columns, is what projecting out the covariates removes.
+    """
 
     raw: Matrix
     scale: Floats
@@ -61,6 +69,7 @@ class Gram:
 
     @property
     def raw_trace(self) -> float:
+        """The trace before the covariates are projected out."""
         return float(self.raw.diagonal() @ self.scale**2)
 
     @property
@@ -70,7 +79,10 @@ class Gram:
 
 @dataclass(frozen=True)
 class PosteriorMoments:
-    """Posterior means (row 0) and variances (row 1), in the model's inner units."""
+    """Posterior means (row 0) and variances (row 1), in the model's inner units.
+
+    `effects` has a column for each marker's u, and `genetic` one for each genotyped sample's Z u.
+    """
 
     effects: Floats
     genetic: Floats
@@ -79,7 +91,12 @@ class PosteriorMoments:
 
 
 class MixedModel:
-    """The weighted genotypes and trait with the covariates projected out, in the module's notation."""
+    """The weighted genotypes and trait with the covariates projected out, in the module's notation.
+
+    `all_samples` is Z for every genotyped sample, and `markers` is its rows for the n training samples, which have a
+    phenotype. `response` is M D y in inner units, `df` is n less the number of fixed effects, and `least_squares` are
+    the fixed effects as estimated without markers, in the trait's units.
+    """
 
     def __init__(self, problem: RegressionProblem, threads: int) -> None:
         n, m = problem.training.size, problem.genotypes.n_variants
@@ -130,10 +147,11 @@ class MixedModel:
         return Gram(kinship, self.root_weights, *projection_factors(self.basis, kinship_times_basis), self.response)
 
     def _marker_gram(self) -> Gram:
-        """Accumulate the markers-by-markers Gram matrix, which is the smaller one when samples outnumber markers."""
+        """Accumulate A' M A = A'A - (A'Q)(A'Q)' and A' M D y over blocks of samples, where Q is `basis`."""
         m, precision = self.problem.genotypes.n_variants, self.markers.precision
         vectors = np.column_stack([self.response, self.basis])
         total, products = np.zeros((m, m), precision), np.zeros((m, vectors.shape[1]))
+        # Each block is Z' for some of the samples. Column 0 of `products` gathers A' M D y, and the rest A'Q.
         for samples, block in self.markers.over_samples(lambda *both: both, "Marker products", 1):
             if self.problem.weights is not None:
                 block *= self.root_weights[samples].astype(precision)
@@ -149,7 +167,11 @@ class MixedModel:
     def finish(
         self, posterior: PosteriorMoments, residual_variance: float, pip: Floats, rows: list[Row], methods: Methods
     ) -> Fit:
-        """Put the estimates back on the trait's scale, and add the fixed effects to the summary."""
+        """Put the estimates back on the trait's scale, and add the fixed effects to the summary.
+
+        Given u, the fixed effects have mean dual' (D y - A u) and covariance `residual_variance` dual' dual. `pip` are
+        the markers' inclusion probabilities, and `rows` the summary's rows before those of the fixed effects.
+        """
         fixed = self.least_squares - self.trait_scale * posterior.fixed_shift[0]
         fixed_variance = residual_variance * (self.dual**2).sum(0) + np.maximum(posterior.fixed_shift[1], 0)
         fixed_rows = [

@@ -1,4 +1,17 @@
-"""BSLMM by variational inference: a fit at each of several shares of large effects, averaged by their evidence."""
+"""BSLMM by variational inference: a fit at each of several shares of large effects, averaged by their evidence.
+
+The model is y = x'(beta + u) + e, with residuals e ~ N(0, s2) and small effects u ~ N(0, ratio s2). A marker's large
+effect beta is N(0, slab_ratio s2) with probability `inclusion`, and otherwise 0.
+
+`model` has weighted the records, projected out the covariates and divided the trait by `trait_scale`. `data` holds its
+genotypes x (markers by observations) and trait y, rotated onto the GRM's eigenvectors. With u integrated out, the
+observations are independent. Their relative precisions are W = `data.weights(ratio)` = 1 / (1 + ratio eigenvalue).
+`data.genetic_scale` is the genetic variance that an effect variance of 1 gives, and `data.loadings` are the markers'
+coefficients on the covariates' orthonormal basis.
+
+A `fit` is the result at one `inclusion`. The rows of `fit.factors` are each marker's probability alpha of a large
+effect, and that effect's mean and variance if so. `fit.residual` is y - E[x'beta].
+"""
 
 from dataclasses import replace
 
@@ -81,6 +94,7 @@ def fit_variational(problem: RegressionProblem, threads: int = 1) -> Fit:
 def _fit_grid(data: Rotated, threads: int) -> list[Approximation]:
     """Maximise the lower bound for 1, 3, 10 ... 316 expected large effects."""
     m = len(data.x)
+    # A grid point is used only if it gives at most half of the markers a large effect.
     inclusions = (_EXPECTED_COUNTS[m / 2 >= _EXPECTED_COUNTS] / m).tolist() or [0.5]
     # The first marker of a linked group to be visited tends to keep the signal, so the strongest go first.
     weights = data.weights(1 / data.genetic_scale)
@@ -102,6 +116,7 @@ def _posterior(model: MixedModel, data: Rotated, fits: list[Approximation], weig
     s = z - ratio x W x'z, and has variance residual_variance ratio z's + s'Vs. That is taken at the grid's average
     ratio, residual variance and V = Var(beta), and the variance between the grid's means is added.
     """
+    # A row for each fit, of E[beta] + E[u].
     means = np.array(
         [
             fit.factors[0] * fit.factors[1] + fit.ratio * data.marker_products(data.weights(fit.ratio) * fit.residual)
@@ -109,6 +124,7 @@ def _posterior(model: MixedModel, data: Rotated, fits: list[Approximation], weig
         ]
     )
     mean = weights @ means
+    # The sum of these rows' squares is the variance between the grid's means.
     departures = np.sqrt(weights[:, None]) * (means - mean)
     ratio, residual_variance = weights @ np.array([(fit.ratio, fit.residual_variance) for fit in fits])
     variances = weights @ np.array([fit.large_variances for fit in fits])
@@ -136,6 +152,7 @@ def _posterior(model: MixedModel, data: Rotated, fits: list[Approximation], weig
         return residual_variance * ratio * (1 - leverage) + variances[markers] * (1 - 2 * leverage) + through_others
 
     within = np.concatenate(list(map_in_order(effect_variances, spans(mean.size, UNPACKED_BLOCK), model.threads)))
+    # The markers shift each least-squares fixed effect by a linear function of b, which is treated as a genotype.
     fixed_shift = moments(np.linalg.solve(model.r_factor, data.loadings).T)
     return PosteriorMoments(np.array([mean, within + (departures**2).sum(0)]), genetic, fixed_shift)
 
@@ -145,7 +162,15 @@ def _draw_variances(
 ) -> Floats:
     """Draw the variance of all genetic values, the variance of their sparse part, and the residual variance.
 
-    The large effects come from the approximation; given those, the rest comes from its exact conditional.
+    The result has those three rows, and a column for each draw. The large effects beta come from the approximation, and
+    the rest from its conditional given them. With k large effects and S = (y - x'beta)'W (y - x'beta) +
+    `data.null_space_ss` + beta'beta / slab_ratio,
+
+    - the log of `small` = ratio genetic_scale has the density prior * sqrt(det W) * S^(-(data.df + k) / 2);
+    - s2 is S over a chi-square with data.df + k degrees of freedom;
+    - x'u is normal, with mean (1 - W)(y - x'beta) and variance (1 - W) s2.
+
+    `genetic_variance` takes the *coordinates* of effects b, which are x'b followed by `data.loadings` b.
     """
     alpha, mean, variance = fit.factors
     sparse = np.empty((n_draws, data.y.size))
@@ -180,7 +205,11 @@ def _draw_variances(
 
 
 def _summary_rows(model: MixedModel, data: Rotated, fits: list[Approximation], weights: Floats) -> list[Row]:
-    """Summarise h2, the variances, PGE and pi from draws of the approximate posterior."""
+    """Summarise h2, the variances, PGE and pi from draws of the approximate posterior.
+
+    PVE is the proportion of variance that all markers explain, and so equals h2. PGE is the proportion of the genetic
+    variance that the large effects explain. Each fit gets a number of draws in proportion to its weight.
+    """
     variance = GeneticVariance(model, data)
     batches = [
         (fit, batch.stop - batch.start)

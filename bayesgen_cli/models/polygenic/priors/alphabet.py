@@ -1,4 +1,9 @@
-"""The "Bayesian alphabet": priors that differ only in their mixture components, mixture weights and tails."""
+"""The "Bayesian alphabet": priors that differ only in their mixture components, mixture weights and tails.
+
+Each prior is an `EffectPrior`, a mixture of normals whose common scale is estimated. It is made from the components'
+relative variances (0 is a spike at zero), their `Weights`, and the `Tails` that turn each normal into a t, Laplace or
+other distribution. pi is the share of markers outside the first component.
+"""
 
 import numpy as np
 from numpy.random import Generator
@@ -22,6 +27,7 @@ def _fixed_pi(settings: Settings) -> Weights:
 def learnt_pi(settings: Settings, rng: Generator, kind: type[DirichletWeights] = DirichletWeights) -> Weights:
     """Make the weights of two components, whose share pi has a Beta prior."""
     pi, counts = settings.pi or DEFAULT_PI, settings.pi_prior or DEFAULT_PI_PRIOR
+    # `pi_prior` counts the markers with an effect first, which is the reverse of the components' order.
     return kind((1 - pi, pi), counts[::-1], (), rng)
 
 

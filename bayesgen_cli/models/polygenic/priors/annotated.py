@@ -1,4 +1,9 @@
-"""BayesRC: BayesR with weights that depend on what is known of each marker."""
+"""BayesRC: BayesR with weights that depend on what is known of each marker.
+
+Each effect comes from one of several normal components, the first of which is the narrowest or a spike at zero. `start`
+has the components' starting weights, and `labels` their names in the summary. `components` has each marker's current
+component. The weights are held as `shares`, components by annotation classes, and `classes` has each marker's class.
+"""
 
 from collections.abc import Sequence
 
@@ -31,9 +36,11 @@ class ClassWeights(DirichletWeights):
         self.names = [f"pi:{name}" for name in names]
 
     def update(self, counts: Floats, components: Components, rng: Generator) -> None:
+        """Draw each class's weights from their Dirichlet posterior, as gamma variates that `set` normalises."""
         self.set(rng.standard_gamma(self.counts + _count_by_class(components, self)))
 
     def parameters(self) -> dict[str, float]:
+        """Give the overall weights, and each class's share of markers outside component 0."""
         by_class = zip(self.names, self.shares[1:].sum(axis=0).tolist(), strict=True)
         return super().parameters() | dict(by_class)
 

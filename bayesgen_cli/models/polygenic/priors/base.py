@@ -1,7 +1,11 @@
-"""The prior that all others specialise.
+"""The prior on marker effects that all others specialise: a mixture of normals.
 
-Effect j in component k is N(0, scale * ratios[k] * marker_scale[j] * local[j]). `Weights` says how likely each
-component is, and `Tails` how `local` is distributed.
+Effect j in component k is N(0, scale * ratios[k] * marker_scale[j] * local[j]). `scale` is estimated. `ratios` are the
+components' relative variances from the smallest up, where 0 is a spike at zero. `marker_scale` is a factor that depends
+on the marker, as on its allele frequency. `local` is a random factor of mean 1, which gives heavier tails.
+
+`Weights` says how likely each component is (`overall`, as a share of all markers), and `Tails` how `local` is
+distributed. Each draws its own parameters.
 """
 
 import math
@@ -71,6 +75,7 @@ class EffectPrior(Stateful):
     ) -> None:
         self.ratios, self.weights, self.tails = np.array(ratios, float), weights, tails
         self.marker_scale = markers.marker_scale
+        # Turn the genetic variance's prior median into that of one effect's variance, `mean_variance`.
         median = markers.genetic_variance / float(markers.variance @ markers.marker_scale)
         self.lomax_scale = median * _LOMAX_SCALE_PER_MEDIAN
         # Chains start apart, so that R-hat can tell whether they have met.
@@ -87,7 +92,7 @@ class EffectPrior(Stateful):
         return self.scale * self.mean_ratio()
 
     def log_variance_prior(self, mean_variance: float) -> float:
-        """Give the log prior density of that variance's logarithm, up to a constant."""
+        """Give the log prior density of log(`mean_variance`), up to a constant. That variance has the Lomax prior."""
         return math.log(mean_variance) - (1 + _TAIL_INDEX) * math.log1p(mean_variance / self.lomax_scale)
 
     def mixture(self) -> Mixture:
@@ -96,7 +101,10 @@ class EffectPrior(Stateful):
         return Mixture(self.scale * self.ratios, weights.log, weights.classes, self.marker_scale, self.tails.local)
 
     def update(self, data: Likelihood, rng: Generator) -> None:
-        """Draw the prior's own parameters, given the effects."""
+        """Draw the prior's own parameters, given the effects: the local factors, then the weights, then the scale.
+
+        Under a prior with a spike at zero, some effects may first move to other markers in LD with their own.
+        """
         mixture = self.mixture()
         if self.ratios[0] == 0:
             data.relocate(data.effects, mixture, rng)
@@ -110,7 +118,8 @@ class EffectPrior(Stateful):
         slabs = [k for k, ratio in enumerate(ratios) if ratio]
         count = sum(counts[k] for k in slabs)
         squares = sum(sums_of_squares[k] / ratios[k] for k in slabs)
-        # The scale is inverse gamma given a gamma variable, which makes both draws exact.
+        # The Lomax prior is a mixture: the scale is inverse gamma with shape _TAIL_INDEX, and its rate is gamma. Draw
+        # that rate given the scale, and then the scale given the rate and the effects. Both draws are exact.
         rate = rng.standard_gamma(1 + _TAIL_INDEX) / (self.mean_ratio() / self.lomax_scale + 1 / self.scale)
         self.update_scale(_TAIL_INDEX + count / 2, rate, squares / 2, data, rng)
 
@@ -122,7 +131,10 @@ class EffectPrior(Stateful):
             self.weights.undo()
 
     def update_scale(self, shape: float, rate: float, half_squares: float, data: Likelihood, rng: Generator) -> None:
-        """Draw the scale from its inverse gamma conditional."""
+        """Draw the scale from its inverse gamma conditional, with this `shape` and the rate `rate` + `half_squares`.
+
+        `half_squares` is half the sum of the squared effects, each divided by its prior variance at a scale of 1.
+        """
         self.scale = (rate + half_squares) / rng.standard_gamma(shape)
 
     @property

@@ -1,7 +1,11 @@
-"""BSLMM on the common sweep, with no kinship matrix.
+"""The prior of BSLMM, written as a mixture of two normals so that the Gibbs sweep needs no kinship matrix.
 
-Every marker has a small effect of variance `scale`; a share pi also has a large one, of variance `large`. Their sum is
-a mixture of two normals. The total variance has the usual prior, its sparse share is uniform, and so is log(pi).
+Every marker has a small effect of variance `scale` (the *dense* term). A share pi also has a large one, of variance
+`large` (the *sparse* term). Their sum has variance `scale` in component 0, and `scale` + `large` in component 1. All
+these variances are multiplied by the marker's fixed `marker_scale`.
+
+The total variance, scale + pi large, has the parent class's prior, `log_variance_prior`. Its sparse share is uniform,
+and so is log(pi). `pge` is the sparse term's share of the genetic variance in the latest draw.
 """
 
 import math
@@ -37,6 +41,7 @@ class Bslmm(EffectPrior):
         self.weights.set(np.array([[1 - self.pi], [self.pi]]))
 
     def mixture(self) -> Mixture:
+        """Give the current prior in the form that the sweep takes, after updating component 1's relative variance."""
         self.ratios[1] = 1 + self.large / self.scale
         return super().mixture()
 
@@ -45,6 +50,7 @@ class Bslmm(EffectPrior):
         if not self.log_pi_range[0] < math.log(pi) < self.log_pi_range[1]:
             return -math.inf
         total = small + pi * large
+        # The last two terms are the Jacobian from the uniform sparse share to its log odds.
         return self.log_variance_prior(total) + math.log(small / total) + math.log(pi * large / total)
 
     @property
@@ -52,7 +58,11 @@ class Bslmm(EffectPrior):
         return 2
 
     def shift(self, direction: int, distance: float) -> float:
-        """Trade pi against the large variance (direction 0), or the sparse term against the dense one (direction 1)."""
+        """Trade pi against the large variance (direction 0), or the sparse term against the dense one (direction 1).
+
+        Either move keeps the total variance. It multiplies pi, or the sparse share's odds, by exp(`distance`). The
+        result is the change in the log prior.
+        """
         before, factor = self._log_prior(self.scale, self.large, self.pi), math.exp(distance)
         if direction == 0:
             self.pi, self.large = self.pi * factor, self.large / factor
@@ -63,7 +73,10 @@ class Bslmm(EffectPrior):
         return self._log_prior(self.scale, self.large, self.pi) - before
 
     def _draw_parameters(self, rng: Generator) -> None:
-        """Slice-sample pi and the two variances in turn, given the effects."""
+        """Slice-sample the logarithms of pi and the two variances in turn, given the effects.
+
+        `tally` has each component's number of effects, and their sum of effect² / marker_scale.
+        """
         (n_small, n_large), (squares_small, squares_large) = self.tally.tolist()
 
         def log_density(small: float, large: float, pi: float) -> float:
@@ -91,6 +104,7 @@ class Bslmm(EffectPrior):
         self._draw_parameters(rng)
 
         included = np.flatnonzero(data.components != 0)
+        # Given the sum of its two normal terms, a marker's sparse term is normal about this fraction of the sum.
         shrinkage = self.large / (self.large + self.scale)
         noise = np.sqrt(shrinkage * self.scale * self.marker_scale[included]) * rng.standard_normal(included.size)
         sparse = np.zeros_like(data.effects)

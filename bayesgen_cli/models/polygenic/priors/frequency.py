@@ -1,4 +1,9 @@
-"""BayesS: an effect's variance follows a power S of its marker's heterozygosity."""
+"""BayesS: an effect's variance follows a power S of its marker's heterozygosity.
+
+Effect j in mixture component k is N(0, scale * ratios[k] * marker_scale[j]), and a ratio of 0 is a spike at zero. Here
+marker_scale[j] = exp(S log_h[j]), where log_h is log(2 f (1 - f)) at allele frequency f, less its mean over markers.
+The parent class, `EffectPrior`, holds the scale and the components' `weights`.
+"""
 
 import math
 from collections.abc import Sequence
@@ -54,6 +59,10 @@ class BayesS(EffectPrior):
         return self.weights.n_directions + 1
 
     def shift(self, direction: int, distance: float) -> float:
+        """Move the weights or, in the last direction, S by `distance`. Give the change in the log prior.
+
+        The scale moves too, so that the expected genetic variance stays the same.
+        """
         if direction < self.weights.n_directions:
             return super().shift(direction, distance)
         before, total = self._log_priors(), float(self.variance @ self.marker_scale)
@@ -66,7 +75,13 @@ class BayesS(EffectPrior):
         return self.log_variance_prior(self.mean_variance()) + _log_prior(self.s)
 
     def update_scale(self, shape: float, rate: float, half_squares: float, data: Likelihood, rng: Generator) -> None:
-        """Draw S with the scale integrated out, and then the scale."""
+        """Draw S with the scale integrated out, and then the scale.
+
+        Given S, the scale is inverse gamma with this `shape` and the rate `rate` + H(S), where H(S) sums effect² / (2
+        ratio exp(S log_h)) over the effects outside the spike. So S has the density prior(S) exp(-S sum(log_h) / 2)
+        (rate + H(S))^-shape. `half_squares`, which is H at the old S, is not needed.
+        """
+        # Leave out component 0 if it is a spike at zero.
         included = np.flatnonzero(data.components >= (self.ratios[0] == 0))
         log_h = self.log_h[included].astype(float)
         effects = data.effects[included].astype(float)

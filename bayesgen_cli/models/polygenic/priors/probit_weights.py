@@ -1,6 +1,11 @@
 """Mixture weights for annotations that overlap or are continuous, by probit stick-breaking.
 
-*Step* k is the probit regression, among the markers in component k or above, of whether a marker is above k.
+Each marker's effect comes from one of several normal components, numbered from the narrowest up. *Step* k is the probit
+regression, among the markers in component k or above, of whether a marker is above k. With p_k = Phi(annotations @
+coefficients[k]), component k has the weight p_0 ... p_(k-1) (1 - p_k), and the last has what remains.
+
+In a step's regression, `signs` is 1 for a marker that is above k and -1 for one that is not. The sampler reads `log`,
+the log weights as components by markers, and `overall`, each component's mean weight.
 """
 
 import math
@@ -63,6 +68,7 @@ class ProbitWeights(DirichletWeights):
     ) -> None:
         super().__init__(start, [], labels, rng)
         self.predictors, self.names = predictors, [f"annotation:{name}" for name in names]
+        # Centre the intercepts where a marker with average annotations has the weights `start`.
         reached = np.cumsum(start[::-1])[::-1]
         size, width = predictors.design.shape
         self.prior_intercepts = ndtri(reached[1:] / reached[:-1])
@@ -106,6 +112,7 @@ class ProbitWeights(DirichletWeights):
         return float(-offsets @ offsets / 2 - (COEFFICIENT_DF + slopes.shape[1]) / 2 * log_squares)
 
     def shift(self, direction: int, distance: float) -> float:
+        """Move an intercept, or a slope of the first step, by half of `distance`. Give the log prior's change."""
         before, steps = self._log_prior(), self.prior_intercepts.size
         self.coefficients[(direction, 0) if direction < steps else (0, 1 + direction - steps)] += distance / 2
         self.refresh()
@@ -132,17 +139,24 @@ class ProbitWeights(DirichletWeights):
         self.refresh()
 
     def _draw_with_latents(self, step: int, rows: Singles, linear: Singles, signs: Singles, rng: Generator) -> None:
-        """Draw one step's coefficients by Albert and Chib's (1993) latent normals."""
+        """Draw one step's coefficients by Albert and Chib's (1993) latent normals.
+
+        Each latent is N(its linear predictor, 1), truncated to have its marker's sign. Given them, the coefficients are
+        those of a normal regression on X = `rows`: their precision is P = X'X + the prior's, and their mean is P⁻¹
+        (X'latents + the intercept's prior mean). `linear` is the linear predictor without the intercept.
+        """
         coefficients, latents = self.coefficients[step], np.empty_like(signs)
         means = linear + np.float32(coefficients[0])
         signed_normal(new_key(rng), means, signs, latents)
         slopes = coefficients[1:]
         gram = _gram(rows) if step else self.predictors.gram
+        # Draw the slopes' prior precision, given the slopes.
         ridge = rng.chisquare(COEFFICIENT_DF + slopes.size) / (COEFFICIENT_SQUARES + slopes @ slopes)
         precision = gram + np.diag([1, *[ridge] * slopes.size])
         # The latents' departures from their means are small enough to add up in single precision.
         target = (latents - means) @ rows + gram @ coefficients
         target[0] += self.prior_intercepts[step]
+        # This noise has covariance P, so after the solve it has covariance P⁻¹.
         noise = np.linalg.cholesky(precision) @ rng.standard_normal(target.size)
         coefficients[:] = np.linalg.solve(precision, target + noise)
 

@@ -1,4 +1,9 @@
-"""Per-effect variances of mean 1, which give a normal component heavier tails."""
+"""Per-effect variances of mean 1, which give a normal component heavier tails.
+
+Effect j is N(0, v_j local[j]), where v_j is the variance that `mixture` gives its marker and its entry of `components`.
+The factors' distribution decides that of the effects. The kernels draw them in place, through `mixture.local`, which is
+the same array as `local` here.
+"""
 
 import numpy as np
 from numpy.random import Generator

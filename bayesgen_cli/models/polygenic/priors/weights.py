@@ -1,4 +1,9 @@
-"""How likely each component of a mixture is."""
+"""How likely each component is, in a mixture of normals on the marker effects.
+
+Components are numbered from the smallest variance up, and pi is the share of markers outside component 0. A *shift* is
+a proposed Metropolis-Hastings move, which changes the log odds of some of the weights by a given distance. Each such
+set of weights is a *direction*.
+"""
 
 import math
 from collections.abc import Mapping, Sequence
@@ -96,6 +101,7 @@ class DirichletWeights(Weights):
         self.n_directions = len(self.directions)
 
     def update(self, counts: Floats, components: Components, rng: Generator) -> None:
+        """Draw the weights from their Dirichlet posterior, given the number of markers in each component (`counts`)."""
         # Draw them one at a time, since numpy takes longer to check an array of shapes than to draw a few.
         self.set(np.array([[rng.standard_gamma(shape)] for shape in (self.counts[:, 0] + counts).tolist()]))
 
@@ -105,7 +111,7 @@ class DirichletWeights(Weights):
         return self._move_to(unnormalised)
 
     def _move_to(self, unnormalised: Floats) -> float:
-        """Set the weights, and give the change in the log prior density of their logarithms."""
+        """Set the weights, and give the change in the log prior of their log odds, which is sum(counts log weight)."""
         self.set(unnormalised)
         return float((self.counts * np.log(self.shares / self.previous)).sum())
 
