@@ -1,4 +1,10 @@
-"""Ancestry principal components (PCs) as covariates: a given number, or as many as separate populations."""
+"""Ancestry principal components (PCs) as covariates: a given number, or as many as separate populations.
+
+A PC is an eigenvector of the GRM, Z Z' / m for the centred genotypes Z at m variants. `grm.times` multiplies vectors by
+the GRM, and `grm.markers` is Z, or None if the user supplied the matrix. `design` is samples by covariates, with the
+intercept first. `distinct` marks one sample of each set of duplicates. `randomness` supplies the random vectors from
+which an iterative eigensolver starts.
+"""
 
 import numpy as np
 
@@ -26,6 +32,8 @@ def ancestry_axes(eigenvalues: Floats, eigenvectors: Floats, covariates: Floats)
     The result is orthonormal and samples by axes. It has no columns if there is no clear eigengap.
     """
     max_pcs = min(_MAX_ANCESTRY_PCS, (len(eigenvectors) - covariates.shape[1]) // _SAMPLES_PER_PC)
+    # With F this factor, F F' approximates the GRM. So the SVD of F without the covariates decomposes the GRM without
+    # them.
     factor = eigenvectors * np.sqrt(np.maximum(eigenvalues, 0))
     axes, singular_values, _ = np.linalg.svd(residualise(covariates, factor), full_matrices=False)
     # An axis that the covariates took leaves a false eigengap at the end, where the GRM's next eigenvalue would be.
@@ -48,6 +56,7 @@ def _without_duplicates(grm: Grm, count: int, distinct: Bools, randomness: Sampl
     count = min(count, int(distinct.sum()))
 
     def centred(columns: Floats) -> Floats:
+        """Centre the columns over the distinct samples, and set the other samples' rows to 0."""
         return (columns - columns[distinct].mean(axis=0)) * distinct[:, None]
 
     if isinstance(grm, DenseGrm):
@@ -55,6 +64,7 @@ def _without_duplicates(grm: Grm, count: int, distinct: Bools, randomness: Sampl
         eigenvalues, vectors = among_distinct.eigenvectors(count, randomness)
     else:
         eigenvalues, vectors = leading_eigenvectors(lambda v: centred(grm.times(centred(v))), count, randomness)
+    # A product with the GRM projects every sample, duplicates included, onto the eigenvectors.
     vectors = grm.times(centred(vectors))
     vectors -= vectors.mean(axis=0)
     return eigenvalues, vectors / np.maximum(np.linalg.norm(vectors, axis=0), 1e-300)
@@ -82,12 +92,15 @@ def leading_pcs(grm: Grm, count: int, design: Floats, distinct: Bools, randomnes
 def _genome_wide(axes: Floats, loadings: Floats, chromosomes: Ints) -> Floats:
     """Drop the axes whose variant `loadings` lie mostly on one chromosome, as from an inversion or a cross.
 
-    As covariates, they would absorb that chromosome's effects.
+    As covariates, they would absorb that chromosome's effects. `axes` are samples by axes, and `loadings` are Z' times
+    them. The result is an orthonormal basis of the combinations of axes that are left.
     """
     loadings, r_factor = np.linalg.qr(loadings)
     axes = axes @ np.linalg.inv(r_factor)
     for chromosome in np.unique(chromosomes):
         chromosome_loadings = loadings[chromosomes == chromosome]
+        # The loadings are orthonormal, so each eigenvalue is the share of one combination's squared loadings that lies
+        # on this chromosome.
         shares, rotation = np.linalg.eigh(chromosome_loadings.T @ chromosome_loadings)
         rotation = rotation[:, 1 - shares > _MIN_GENOME_WIDE_SHARE * np.mean(chromosomes != chromosome)]
         axes, loadings = axes @ rotation, loadings @ rotation

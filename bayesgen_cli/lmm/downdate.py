@@ -1,7 +1,12 @@
 """Leaving a chromosome of few variants out of the GRM (LOCO), without decomposing the GRM again.
 
-In the full GRM's eigenbasis, the covariance without them is diagonal less A A', where the columns of A are those same
-variants. So all that their tests need comes from the inverse of one matrix of variants by variants.
+The trait y has a covariance proportional to V = I + ratio K, for a GRM K, and P is V⁻¹ with the covariates projected
+out. A variant x has the effect beta = x'Py / x'Px, and its test needs only that, x'Px, y'Py and log|V|. `eigenbasis`
+has the full GRM's `eigenvalues`, and rotates genotypes onto its eigenvectors. Its `responses` are the rotated traits.
+
+In that basis, V without the left-out variants is D - w Z Z'. D is diagonal, the columns of Z are those same variants,
+and w is the ratio over the number of variants that remain. So all that their tests need comes from the inverse of one
+matrix of variants by variants. `shrinkage` holds the diagonal of D⁻¹, and the sums called `full` are those under D.
 
 That is one inverse for each variance ratio, or *node*, of the grid `RATIOS`. But leaving them out changes each sum by a
 small and smooth amount, so that change is computed at the few nodes around the maxima, and interpolated.
@@ -53,8 +58,9 @@ class Downdate:
     def _changes_at(self, node: int) -> tuple[Floats, ...]:
         """Compute what leaving out the variants changes at the variance ratio `RATIOS[node]`.
 
-        With A the left-out variants, whitened under the whole GRM, and w the ratio per remaining variant, the four
-        changes described at `changes` follow from the Cholesky factor of I - w A'A, by the Woodbury identity.
+        Let A = D^(-1/2) Z, let y be a trait whitened in the same way, and let B = I - w A'A. By Woodbury's identity,
+        log|V| grows by log|B|, and y'Py by w y'A B⁻¹ A'y. The variants' x'Py become B⁻¹ A'y, and their x'Px become the
+        diagonal of (B⁻¹ - I) / w. All these come from the Cholesky factor of B, `upper`, and its inverse.
         """
         shrinkage, usable = self.shrinkage[node], self.usable
         weight = RATIOS[node] / self.n_remaining
@@ -83,7 +89,10 @@ class Downdate:
         )
 
     def tests(self) -> Floats:
-        """Test each variant as `Eigenbasis.test` does, under the downdated GRM."""
+        """Give Wald tests as traits by (beta, se, t) by variants, each at its own REML estimate of the ratio.
+
+        A variant that the covariates explain is not `usable`, and gets NaN.
+        """
         eigenbasis = self.eigenbasis
         df = eigenbasis.eigenvalues.size - 1
         tests = np.full((len(eigenbasis.responses), 3, self.usable.size), np.nan)
@@ -110,6 +119,7 @@ class Downdate:
                 d_log_det, d_log_xx, d_log_yy, d_beta = (
                     np.array(values).T @ to_grid for values in zip(*of_trait, strict=True)
                 )
+                # A node that is too far from the known ones to interpolate gets a likelihood of 0.
                 log_det = np.where(to_grid.any(axis=0), full_log_det + d_log_det, np.inf)
                 xx = full_xx * np.exp(d_log_xx)
                 yy = full_yy * np.exp(d_log_yy)

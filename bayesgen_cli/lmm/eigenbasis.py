@@ -1,4 +1,14 @@
-"""The linear mixed model in the GRM's eigenbasis, where its covariance is diagonal for every variance ratio."""
+"""The linear mixed model in the GRM's eigenbasis, where its covariance is diagonal for every variance ratio.
+
+The model is y = covariates + x beta + u + e, for a tested variant x. The covariance of u + e is proportional to V = I +
+ratio K, where K is the GRM. P is V⁻¹ with the covariates projected out. If K without the covariates has eigenvalues d,
+then P has the eigenvalues `shrinkage` = 1 / (1 + ratio d). So x'Px, x'Py and y'Py are weighted sums over the rotated
+data, and beta = x'Py / x'Px. `RATIOS` is the grid on which the ratio is searched.
+
+A `NullModel` is the trait's fit on the covariates alone. It has the square roots of the record weights
+(`root_weights`), an orthonormal `basis` of the weighted covariates, the weighted `residuals`, and in a logistic model
+the `log_odds`.
+"""
 
 from collections.abc import Sequence
 from functools import cached_property
@@ -60,7 +70,10 @@ class Eigenbasis:
         return Spectrum(self.eigenvalues, np.ones(self.eigenvalues.size), self.eigenvalues, squares, logistic)
 
     def score_model(self, trait: int, ratio: float | None = None) -> ScoreModel:
-        """Give a trait's null model at a variance ratio, which by default is its REML estimate."""
+        """Give a trait's null model at a variance ratio, which by default is its REML estimate.
+
+        It holds Py, and a function that whitens rows of genotypes, so that their squared length is x'Px.
+        """
         shrinkage = 1 / (1 + (self.spectrum(trait).best_ratio if ratio is None else ratio) * self.eigenvalues)
         vectors = self.eigenvectors
         solved = vectors @ (shrinkage * self.norms[trait] * self.responses[trait])

@@ -1,6 +1,10 @@
 """The genomic relationship matrix, K = Z Z' / m for m variants: as a matrix, or only through products with it.
 
 A *LOCO group* is a set of variants, usually a chromosome, that is left out of the GRM when its variants are tested.
+
+Z is samples by variants. It holds allele counts less their `mean`, times the square root of their `scale`. A
+`GenotypeOperator` stands for Z: `gram` gives Z Z', and `gram_times` gives Z Z' V without forming that, with each LOCO
+group weighted by a function of its number. `NO_GROUP` means that nothing is left out.
 """
 
 from dataclasses import dataclass

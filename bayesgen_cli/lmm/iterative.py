@@ -1,6 +1,14 @@
 """Solving the mixed model's equations, and estimating its variances, from products with the GRM alone.
 
 The covariance is V = I + ratio K, for the GRM K, and P is V⁻¹ with the covariates projected out.
+
+A `fit` is the trait's regression on the covariates alone. It has the square roots of the record weights
+(`root_weights`), an orthonormal `basis` of the weighted covariates, and the weighted `residuals` y. K is weighted, and
+has the covariates projected out, to match. A LOCO group is a set of variants, usually a chromosome, that K may leave
+out.
+
+Lanczos's method from a vector v gives a quadrature: v'f(K) v is about |v|² sum(first² f(nodes)) for a smooth function
+f. `nodes` are the eigenvalues of its tridiagonal matrix, and `first` the first elements of their eigenvectors.
 """
 
 from collections.abc import Sequence
@@ -65,7 +73,8 @@ def _highest_trusted_ratio(nodes: Floats, first: Floats, remainder: Floats, n_sa
     """Find the highest variance ratio at which the Lanczos quadrature of y'Py is accurate enough.
 
     Too few steps overstate the likelihood of high ratios. The error in y'Py is at most the squared residual that
-    conjugate gradients would leave after as many steps. The arrays are those that `lanczos_quadratures` yields.
+    conjugate gradients would leave after as many steps. `remainder` is each eigenvector's last element times
+    the next off-diagonal element, from which that residual follows.
     """
     shrinkage = 1 / (1 + np.outer(RATIOS, nodes))
     residual = RATIOS * (shrinkage @ (first * remainder))
@@ -90,6 +99,8 @@ def estimate_spectrum(grm: Grm, fit: NullModel, mean_diagonal: float, randomness
         _STEPS_PER_CHECK,
         _MAX_LANCZOS_STEPS,
     ):
+        # Column 0 is the trait, and the rest are probes. The probes' weights say how many of K's eigenvalues each node
+        # stands for, and are scaled to sum to the degrees of freedom.
         counts = (first[1:] ** 2 * squares[1:, None]).ravel() * fit.degrees_of_freedom / squares[1:].sum()
         trusted = min(highest, _highest_trusted_ratio(nodes[0], first[0], remainder[0], len(start)))
         response = nodes[0], first[0] ** 2 * squares[0]

@@ -36,6 +36,7 @@ def loco_groups(in_grm: pl.DataFrame, tested: pl.DataFrame) -> tuple[Ints, Ints]
     counts = keys.alias("key").value_counts().sort(pl.col("key").cast(pl.Int64, strict=False), "key", nulls_last=True)
     sizes, groups = counts["count"].to_numpy().astype(np.int64), np.arange(counts.height)
     if counts.height > _MAX_GROUPS:
+        # Pool neighbouring scaffolds into groups of about equal size, by the position of each one's middle variant.
         groups = (np.cumsum(sizes) - sizes // 2 - 1) * _MAX_GROUPS // keys.len()
     elsewhere = keys.len() - np.bincount(groups, sizes)[groups]
     groups = np.where(elsewhere >= max(_MIN_VARIANTS_LEFT, _MIN_SHARE_LEFT * keys.len()), groups, NO_GROUP)

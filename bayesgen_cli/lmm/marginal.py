@@ -1,4 +1,9 @@
-"""Each variant's association with a trait by itself, given the covariates."""
+"""Each variant's association with a trait by itself, given the covariates.
+
+`null` is the trait's fit on the covariates alone. It has the square roots of the record weights (`root_weights`), an
+orthonormal `basis` of the weighted covariates, the weighted `residuals` r, and for a binary trait the `log_odds`. With
+x a variant's weighted allele counts less their fit on the covariates, its *score* is x'r, and its effect is x'r / x'x.
+"""
 
 import numpy as np
 import polars as pl
@@ -25,7 +30,8 @@ _NEWTON_STEPS = 50
 def _likelihood_ratio(adjusted: Floats, scores: Floats, log_odds: Floats) -> Floats:
     """Compute each variant's likelihood-ratio chi-square in a logistic model, with the null's `log_odds` as offset.
 
-    The rows of `adjusted` are allele counts from which the covariates have been removed.
+    The rows of `adjusted` are allele counts x from which the covariates have been removed. `scores` are x'(y - p), for
+    the null's risks p, and so give x'y. An effect b has the log-likelihood b x'y - sum(log(1 + exp(log_odds + b x))).
     """
     null_risk = expit(log_odds)
     observed, effects = scores + adjusted @ null_risk, np.zeros(scores.size)
@@ -65,6 +71,7 @@ def marginal_effects(genotypes: Genotypes, mean: Floats, null: NullModel, thread
     permutation_null = choose_permutation_null(null)
 
     def test(index: Ints) -> Floats:
+        """Test the variants `index`, and give columns of the uncorrected statistic, its se and the corrected one."""
         rows, counts = genotypes.read_rows(index), np.empty((index.size, genotypes.n_samples))
         unpack_centred(rows, genotypes.dosages, mean[index], 0.0, counts)
         if weighted:
@@ -92,6 +99,8 @@ def marginal_effects(genotypes: Genotypes, mean: Floats, null: NullModel, thread
 
     blocks = genotypes.block_indices(max(8, _CELLS_AT_ONCE // genotypes.n_samples))
     nominal, se, corrected = np.concatenate(list(map_in_order(test, blocks, threads))).T
+    # No statistic is corrected below what LD with a very strong association explains. The se then grows as z shrinks,
+    # so that the effect, z se, stays the same.
     z = restore_proxies(genotypes, mean, nominal, corrected)
     se = se * np.divide(nominal, z, out=np.ones(z.size), where=z != 0)
     return pl.DataFrame({"z": z, "se": se, "uncorrected_z": nominal}).fill_nan(None)

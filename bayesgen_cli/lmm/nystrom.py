@@ -3,6 +3,14 @@
 It is exact along a low-rank Nyström approximation to the GRM, which holds the population structure. All other
 directions share one calibrated factor, as they do in GRAMMAR-Gamma (Svishcheva et al. 2012) and BOLT-LMM (Loh et al.
 2015).
+
+Here x is a variant's genotypes, and P is (I + ratio K)⁻¹ with the covariates projected out, for the GRM K. Along an
+eigenvector of K with eigenvalue d, P has the eigenvalue `shrinkage` = 1 / (1 + ratio d). So x'Px is taken to be the sum
+over the approximation's eigenvectors v of shrinkage (x'v)², plus the factor times the rest of x'x.
+
+`fit` is the trait's regression on the covariates alone, with the square roots of the record weights (`root_weights`)
+and an orthonormal `basis` of the weighted covariates. A LOCO group is a set of variants, usually a chromosome, that K
+leaves out when they are tested.
 """
 
 from dataclasses import dataclass
@@ -46,6 +54,7 @@ class NystromSketch:
         product = grm.downdate_product(self.vectors, self.product, group)
         inner, rotation = np.linalg.eigh(self.vectors.T @ product)
         kept = inner > 1e-9 * inner[-1]
+        # The approximation is R R' for this R, weighted and without the covariates. The small R'R has its eigenvalues.
         root = residualise(fit.basis, fit.root_weights[:, None] * (product @ (rotation[:, kept] / inner[kept] ** 0.5)))
         eigenvalues, rotation = np.linalg.eigh(root.T @ root)
         kept = eigenvalues > 1e-9 * inner[-1] * np.mean(fit.root_weights**2)
@@ -59,6 +68,7 @@ class NystromSketch:
         minor_allele_counts = np.minimum(markers.mean, 2 - markers.mean) * markers.genotypes.n_samples
         common = np.flatnonzero(minor_allele_counts >= min(_MIN_ALLELE_COUNT, np.median(minor_allele_counts)))
         chosen = common[evenly_spaced(markers.genotypes.variants[common], _CALIBRATION_VARIANTS)]
+        # These are the chosen variants' x, weighted and without the covariates, and their x'x.
         rows, squares = ScoreModel(fit, fit.residuals).adjust(GenotypeBlock(markers.genotypes, chosen).centred())
         usable = np.isfinite(squares)
         if not usable.any():
@@ -73,5 +83,6 @@ class NystromSketch:
             projected_squares = (rows[groups == group] @ whitener.eigenvectors) ** 2
             leading[groups == group] = projected_squares @ whitener.shrinkage
             remaining_squares[groups == group] -= projected_squares.sum(axis=1)
+        # This factor makes the approximation over the exact value average 1.
         factor = float(np.clip(np.sum(1 - leading / exact) / max(np.sum(remaining_squares / exact), 1e-9), 1e-6, 1))
         return factor, float(np.std((leading + factor * remaining_squares) / exact))

@@ -92,13 +92,15 @@ def h2_liability(
     basis = weighted_basis(np.hstack([design, ancestry]), q)
 
     project = partial(residualise, basis)
-    # A = M Q G Q M, where M projects off the basis. Its diagonal says nothing of h2, since every z has variance 1.
+    # A = M Q G Q M, where Q = diag(q) and M projects off the basis. The slope is sum(z_i z_j A_ij) / sum(A_ij²) over
+    # pairs of different samples. A's diagonal says nothing of h2, since every z has variance 1.
     z, probes = project(z), randomness.signs(PROBE_STREAM, _N_PROBES)
     products = q[:, None] * times(q[:, None] * np.column_stack([z, project(probes), basis]))
     a_times, of_basis = project(products[:, : 1 + _N_PROBES]), products[:, 1 + _N_PROBES :]
     a_diagonal = q**2 * diagonal - np.vecdot(basis, of_basis + project(of_basis))
     m_diagonal = np.maximum(1 - np.vecdot(basis, basis), 1e-6)
-    # For each sample i, sum z_i z_j A_ij and A_ij² over the other samples j.
+    # For each sample i, sum z_i z_j A_ij and A_ij² over the other samples j. The second is the mean square of A,
+    # without its diagonal, times random signs. The terms in `m_diagonal` allow for the projection's effect on z.
     cross_products = z * (a_times[:, 0] - a_diagonal * z / m_diagonal)
     squares = np.mean((a_times[:, 1:] - a_diagonal[:, None] * probes) ** 2, axis=1)
     squares = squares - a_diagonal**2 * (1 / m_diagonal - 1)
@@ -110,6 +112,7 @@ def h2_liability(
     variance = max(
         4 * np.sum((cross_products - slope * squares) ** 2) / information**2 - 2 / information, 2 / information
     )
+    # This is the GRM's mean diagonal, weighted by q² and after the projection. It makes h2 free of the GRM's scale.
     to_h2 = a_diagonal.sum() / (q**2 @ m_diagonal)
     estimate, sd = float(slope * to_h2), float(np.sqrt(variance) * to_h2)
     estimate, lower, upper = np.clip([estimate, estimate - Z_95 * sd, estimate + Z_95 * sd], 0, 1)

@@ -2,6 +2,14 @@
 
 PQL (Breslow and Clayton 1993) linearises the model at the fitted log odds, and solves the weighted linear mixed model
 of the working response, until the log odds stop changing. GMMAT (Chen et al. 2016) fits its null model in this way.
+
+The model is logit(p) = design b + u, where u has covariance `variance` K for a GRM K. With weights W = p (1 - p), the
+*working response* is z = log odds + (y - p) / W. A linearised *fit* is a `NullModel`: it holds sqrt(W) as
+`root_weights`, an orthonormal `basis` of the weighted design, the `residuals` of sqrt(W) z from that basis, and the
+`log_odds`.
+
+Py stands for (I + variance sqrt(W) K sqrt(W))⁻¹ times those residuals, with the design projected out. The BLUP of u is
+variance K sqrt(W) Py. A LOCO group is a set of variants, usually a chromosome, that K may leave out.
 """
 
 from collections.abc import Callable, Sequence
@@ -33,6 +41,7 @@ _VARIANCE_TOLERANCE = 0.005
 def to_liability_scale(h2: Interval, log_odds: Floats) -> Interval:
     """Convert h2 from the 0/1 scale, given each sample's risk from the covariates (after Dempster and Lerner 1950).
 
+    The factor is mean(p (1 - p)) / mean(phi(threshold))², for the risks p and the normal density phi.
     PQL's own estimate of the variance is several times too small to serve.
     """
     from scipy.special import ndtri
@@ -72,6 +81,7 @@ class LogisticMixedModel:
         for fit, effects in zip(fits, random_effects.T, strict=True):
             assert fit.log_odds is not None
             root = fit.root_weights
+            # The new log odds are u plus the weighted least-squares fit of the design to z - u.
             working_response = root * (fit.log_odds - effects) + (self.y - expit(fit.log_odds)) / root
             target = np.clip(
                 effects + fit.basis @ (fit.basis.T @ working_response) / root, -_MAX_LOG_ODDS, _MAX_LOG_ODDS

@@ -2,6 +2,10 @@
 
 With V the covariance of the weighted records, P is V⁻¹ with the covariates projected out. A variant with centred
 allele counts x has the score x'Py, whose variance is x'Px times the residual variance.
+
+In a mixed model V is I + ratio K for the GRM K, and otherwise it is I. A `NullModel` is the trait's fit on the
+covariates. It has the square roots of the record weights (`root_weights`), an orthonormal `basis` of the weighted
+covariates, the weighted `residuals` y, and in a logistic model the `log_odds`.
 """
 
 from collections.abc import Callable
@@ -83,7 +87,11 @@ class ScoreModel:
         return np.column_stack([self.solved, self.fixed.basis, *leading]) * self.fixed.root_weights[:, None]
 
     def _scores(self, counts: Matrix) -> tuple[Floats, Floats, Floats]:
-        """Give the scores, their variances conditional on the random effects, and their marginal variances x'Px."""
+        """Give the scores, their variances conditional on the random effects, and their marginal variances x'Px.
+
+        The conditional variance is x'x, with x weighted and the covariates removed. Both are NaN for a variant that the
+        covariates explain.
+        """
         root, whiten = self.fixed.root_weights, self.whiten
         n_fixed = self.fixed.basis.shape[1]
         products = counts @ self._columns

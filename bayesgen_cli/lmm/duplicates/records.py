@@ -2,6 +2,10 @@
 
 Throughout, `repeats` are the samples that have the genotypes of one with an earlier ID, and `originals` has the first
 such sample for each repeat.
+
+`duplicates.group` has a label for each sample, which only its duplicates share. `duplicates.repeats(among)` gives the
+repeats and originals among some samples. `values` is the trait, which is NaN where a sample has no record, and
+`analysed` indexes the samples that have a usable one.
 """
 
 from dataclasses import replace
@@ -59,6 +63,8 @@ def _would_affect_the_fit(values: Floats, repeats: Ints, originals: Ints) -> boo
     """
     from scipy.special import chdtr
 
+    # If the paired records were independent and normal, this statistic would be a chi-square with a degree of freedom
+    # for each pair. A small one means that they are alike.
     p_of_likeness = chdtr(repeats.size, repeats.size * _variance_within(values, repeats, originals))
     return bool(
         repeats.size > _NEGLIGIBLE_SHARE * np.count_nonzero(~np.isnan(values)) or p_of_likeness < _SIGNIFICANCE_LEVEL
@@ -66,10 +72,15 @@ def _would_affect_the_fit(values: Floats, repeats: Ints, originals: Ints) -> boo
 
 
 def _copied_records(duplicates: Duplicates, values: Floats, analysed: Ints) -> tuple[Ints, Ints]:
-    """Return the replicates that only repeat another's record, and the samples that they repeat."""
+    """Return the replicates that only repeat another's record, and the samples that they repeat.
+
+    If the variance between duplicates is negligible, all are copies. Otherwise the copies are those with exactly a
+    duplicate's value, but only if such ties are far more common than the trait's own distribution would make them.
+    """
     repeats, originals = duplicates.repeats(analysed)
     if repeats.size >= _MIN_PAIRS and _variance_within(values, repeats, originals) < _MIN_VARIANCE_WITHIN:
         return repeats, originals
+    # Label each sample by its group and its trait value together, so that only tied duplicates count as repeats.
     _, levels, counts = np.unique(np.nan_to_num(values, nan=np.inf), return_inverse=True, return_counts=True)
     repeats, originals = duplicates.repeats(analysed, duplicates.group * counts.size + levels)
     groups = duplicates.group[analysed]

@@ -1,4 +1,9 @@
-"""Finding groups of samples with the same genotypes, up to genotyping error, in time that grows as the samples do."""
+"""Finding groups of samples with the same genotypes, up to genotyping error, in time that grows as the samples do.
+
+A few hundred informative variants are packed into bit `planes`. Hashing them gives candidate pairs, whose distances are
+then measured. A pair's *relative distance* is its mean squared difference in allele count, over that of a random pair.
+`by_id` lists the samples in the order of their IDs, so that no result depends on the order of the file.
+"""
 
 from dataclasses import dataclass
 
@@ -61,6 +66,7 @@ def _groups(pairs: Ints, n_samples: int) -> Ints:
     """Label each connected set of samples by its lowest member."""
     labels = np.arange(n_samples)
     while np.ptp(ends := labels[pairs], axis=1).any():
+        # Point the higher label of each pair at the lower, and then follow those pointers one step.
         np.minimum.at(labels, ends.max(axis=1), ends.min(axis=1))
         labels = labels[labels]
     return labels
@@ -105,6 +111,7 @@ def _candidates(planes: np.ndarray, n_markers: int, by_id: Ints) -> Ints:
     """
     n, generator = by_id.size, np.random.default_rng(0)
     first, second = (planes[:2, :, by_id[generator.integers(n, size=_SAMPLES_TO_DESCRIBE)]] for _ in range(2))
+    # Random pairs differ at this share of variants, so agree throughout a band with probability (1 - it)^length.
     differing = np.bitwise_count(np.bitwise_or(*(first ^ second))).sum(axis=0).mean() / n_markers
     length = min(int(np.log(_CHANCE_OF_COLLISION / n) / np.log1p(-max(differing, 1e-6))) + 1, n_markers // 4)
     multipliers = generator.integers(1, 2**63, planes.shape[:2], np.uint64) | np.uint64(1)
@@ -131,6 +138,7 @@ def _distances(planes: np.ndarray, pairs: Ints) -> Floats:
     """Return the mean squared difference of allele counts over shared calls, or infinity if there are too few."""
     first, second = planes[..., pairs[:, 0]], planes[..., pairs[:, 1]]
     called = first[2] & second[2]
+    # Counts that differ by 1 differ in one plane, and opposite homozygotes in both, which makes a square of 4.
     low, high = (first[:2] ^ second[:2]) & called
     differ, opposite, shared = (np.bitwise_count(bits).sum(axis=0) for bits in (low | high, low & high, called))
     return np.where(shared >= _MIN_SHARED_CALLS, (differ + 3 * opposite) / np.maximum(shared, 1), np.inf)
@@ -145,6 +153,7 @@ def _identifies_individuals(markers: Genotypes, samples: Ints) -> bool:
         return False
     centred = (counts - mean[:, None]).filled(0)
     centred /= np.maximum(np.linalg.norm(centred, axis=1), 1e-9)[:, None]
+    # The mean r² between markers, less what chance gives, is 1 over the effective number of markers.
     return bool(np.mean((centred @ centred.T) ** 2) - 1 / samples.size < 1 / _MIN_EFFECTIVE_MARKERS)
 
 
@@ -159,7 +168,11 @@ def _near_by_hashing(markers: Genotypes, variance: Floats, by_id: Ints) -> tuple
 
 
 def _near_in_matrix(kinship: Kinship) -> tuple[Ints, Floats]:
-    """Return each sample with its nearest earlier one, and their relative distances."""
+    """Return each sample with its nearest earlier one, and their relative distances.
+
+    In a kinship matrix K, the squared distance of two samples is K_ii + K_jj - 2 K_ij. `kinship.rows` has each sample's
+    row of it, or a negative number if it has none.
+    """
     samples = np.flatnonzero(kinship.rows >= 0)
     rows = kinship.rows[samples]
     pairs = np.zeros((samples.size, 2), np.int64)

@@ -1,4 +1,8 @@
-"""Residuals and genotypes as a few values with counts, so that a variant's saddlepoint costs the same at any n."""
+"""Genotypes as three values with counts, so that a variant's saddlepoint costs the same at any number of samples.
+
+`rows` holds the stored genotypes, with a row of bytes for each variant. Hard calls take 2 bits each. Dosages take a
+byte each, which is `DOSAGE_UNIT` per copy or `MISSING_DOSAGE`. `strata` numbers each sample's stratum from 0.
+"""
 
 import numpy as np
 
@@ -17,6 +21,7 @@ class GenotypeClasses:
     def __init__(self, strata: Ints) -> None:
         self.strata, self.sizes = strata, np.bincount(strata)
         member = strata == np.arange(self.sizes.size)[:, None]
+        # Each stratum's mask has both bits set for each of its samples, in the layout of a row of calls.
         self._masks = np.packbits(member.repeat(2, axis=1), axis=1, bitorder="little")
 
     def _of_calls(self, rows: Bytes, mean: Floats) -> tuple[Floats, Floats]:
@@ -27,13 +32,17 @@ class GenotypeClasses:
         # Each stratum is tallied with the calls of all other samples set to missing.
         sums = [tally(rows & mask | ~mask & _ALL_MISSING, self.strata.size, False) for mask in self._masks]
         called, copies, squares = (np.array(sums) / [1, DOSAGE_UNIT, DOSAGE_UNIT**2]).T
+        # x² - x is 2 for a genotype x of 2, and otherwise 0. So the number called and those two sums give the counts.
         twos = (squares - copies) / 2
         counts = np.stack([called - copies + twos, copies - 2 * twos, twos], axis=-1)
         counts[np.arange(len(rows)), :, np.rint(mean).astype(np.int64)] += self.sizes - called
         return np.broadcast_to(np.arange(3.0), counts.shape), counts
 
     def _of_dosages(self, rows: Bytes, mean: Floats) -> tuple[Floats, Floats]:
-        """Reduce the dosages of each variant in each stratum to three values and their weights, by Gauss quadrature."""
+        """Reduce the dosages of each variant in each stratum to three values and their weights, by Gauss quadrature.
+
+        The three values have the same first five moments as the dosages.
+        """
         counts = np.zeros((len(rows), self.sizes.size, 256))
         count_dosages(np.array(rows), self.strata, counts)
         counts[np.arange(len(rows)), :, np.rint(mean * DOSAGE_UNIT).astype(np.int64)] += counts[..., MISSING_DOSAGE]

@@ -1,4 +1,14 @@
-"""A score's null distribution under the residuals' own distribution: a saddlepoint approximation to permutation."""
+"""A score's null distribution under the residuals' own distribution: a saddlepoint approximation to permutation.
+
+A variant's *score* is sum(x r), for its genotypes x and the trait's residuals r. *Strata* are groups of samples of
+similar residual variance, within which the genotypes are permuted. In each stratum, a variant is reduced to three
+`genotypes` and their `counts`, both as variants by strata by 3. The residuals are reduced to a few `_values` and their
+`_counts`, both as strata by values. `variants` holds stored genotypes, and each variant's mean.
+
+A `NullModel` is the trait's fit on the covariates alone. It has the square roots of the record weights
+(`root_weights`), an orthonormal `basis` of the weighted covariates, the weighted `residuals`, and in a linear model the
+trait's `values`.
+"""
 
 import numpy as np
 
@@ -63,6 +73,7 @@ class PermutationNull:
         """
         self.strata, self._classes = strata, GenotypeClasses(strata)
         sizes = self._sizes = self._classes.sizes
+        # These are the r of the score, centred within each stratum and scaled to variance 1.
         terms = residuals * root_weights / np.sqrt(np.bincount(strata, root_weights**2) / sizes)[strata]
         terms -= (np.bincount(strata, terms) / sizes)[strata]
         terms /= terms.std()
@@ -84,6 +95,7 @@ class PermutationNull:
 
     def _largest_scores(self, genotypes: Floats, counts: Floats, side: float) -> Floats:
         """Return the edge of the support, where the highest genotypes have the most extreme residuals on one side."""
+        # Each step up from one genotype to the next adds its size times the sum of the `n_above` largest residuals.
         steps = np.diff(genotypes)
         n_above = np.cumsum(counts[..., :0:-1], axis=-1)[..., ::-1]
         largest = np.zeros(len(genotypes))
@@ -100,6 +112,7 @@ class PermutationNull:
         exp(-2 pi² v / span²) of it.
         """
         present = counts.max(axis=1) > 0
+        # Without heterozygotes, the score moves by two steps at a time.
         spans = self._step * np.where(present[:, 0] & ~present[:, 1] & present[:, 2], 2.0, 1.0)
         return spans * np.exp(-2 * np.pi**2 * self._off_lattice * variance / np.maximum(spans**2, 1e-100))
 
@@ -120,7 +133,12 @@ class PermutationNull:
         return p
 
     def p_values(self, variants: StoredVariants, z: Floats) -> Floats:
-        """Return two-sided p-values for scores that the model has standardised to `z`."""
+        """Return two-sided p-values for scores that the model has standardised to `z`.
+
+        The score's variance, skewness and kurtosis under permutation follow from the cumulants of x and of r. A score
+        that is nearly normal gets the Edgeworth expansion of its two tails, 2 (Phi(-z) + phi(z) (skewness² He5(z) / 72
+        + kurtosis He3(z) / 24)), where He are Hermite polynomials. Any other gets the saddlepoint approximation.
+        """
         from scipy.special import ndtr
 
         genotypes, counts = self._classes(variants.rows, variants.dosages, variants.mean)
@@ -129,6 +147,7 @@ class PermutationNull:
         r2, r3, r4 = self._cumulants
         sizes = self._sizes
         corrected_sizes = sizes**2 / np.maximum(sizes - 1, 1)
+        # The model's z assumes residuals of variance 1 in every stratum, whereas the permutation variance uses r2.
         scores, variance = z * np.sqrt(x2 @ corrected_sizes), (x2 * r2) @ corrected_sizes
         # A variant that is constant within every stratum has no permutations, and keeps its normal p.
         p, varies = 2 * ndtr(-np.abs(z)), variance > 1e-9

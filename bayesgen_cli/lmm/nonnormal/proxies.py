@@ -1,4 +1,9 @@
-"""Keeping corrected statistics consistent with LD around a strong association."""
+"""Keeping corrected statistics consistent with LD around a strong association.
+
+`nominal` has each variant's z-score under normal residuals, and `corrected` the smaller one that allows for their true
+distribution. A *lead* is a variant whose corrected |z| is past `FADE_OUT_Z[0]`, which is p = 1e-15. Its *proxies* are
+the variants in LD with it. `mean` is each variant's mean allele count.
+"""
 
 import numpy as np
 import polars as pl

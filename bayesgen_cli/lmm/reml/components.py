@@ -2,6 +2,12 @@
 
 The records have covariance s² V. As in lme4 (Bates et al. 2015), V's parameters are elements of Cholesky factors of
 the random effects' covariances over s². They need no bounds, and a variance of 0 is an ordinary maximum.
+
+For a response y, a design X and df residual degrees of freedom, s² is profiled out. Up to a constant,
+
+    -2 log L = log|V| + log|X'V⁻¹X| + df log(r'V⁻¹r),
+
+where r are the generalised least-squares residuals. All but log|V| comes from C'V⁻¹C, for the columns C = [X, y].
 """
 
 from collections.abc import Callable, Sequence
@@ -65,6 +71,7 @@ class RemlLikelihood:
     def __init__(self, random_effects: RandomEffects, design: Floats, response: Floats) -> None:
         # A nearly orthonormal design and its residual keep the digits that cross-products would lose.
         gram = design.T @ design
+        # So C holds X R⁻¹, where R'R = X'X, and y less its least-squares fit. `at` maps the results back to X.
         r_factor = np.linalg.cholesky(gram + 1e-12 * np.diag(np.diag(gram))).T
         self._to_design = np.linalg.inv(r_factor)
         columns = np.empty((len(design), len(gram) + 1), order="F")
@@ -114,6 +121,7 @@ class RemlLikelihood:
             return fit.log_likelihood, fit
 
         def propose(parameters: Floats, fit: RemlFit) -> tuple[Floats, Floats]:
+            """Give the gradient and Newton's step. The curvature is renewed every third step, or after a long one."""
             nonlocal inverse_information, parameter_scale
             parameter_scale = max(1, np.abs(parameters).max())
             # After a short step the last curvature still serves.

@@ -2,6 +2,11 @@
 
 The ratio is the variance that multiplies K over the residual variance. A subclass supplies log|V| and y'Py for the
 data with the fixed effects projected out, from a decomposition of K that makes each evaluation cheap.
+
+Here K is a GRM, and y has covariance s² V. With the fixed effects projected out, y'Py is y'V⁻¹y, and `df` is the number
+of records less that of fixed effects. The best s² is y'Py / df, and then -2 log L = log|V| + df log(y'Py) up to a
+constant. If s² is known to be 1, it is log|V| + y'Py instead. In the code, `log_det` is log|V| and `squares` is y'Py,
+and a suffix of 1 or 2 marks a derivative with respect to the ratio.
 """
 
 from abc import ABC, abstractmethod
@@ -84,6 +89,7 @@ class OneComponentReml(ABC):
             log_likelihood=reml_log_likelihood(log_det, np.log(squares), self.df),
             gradient=-(log_det1 + self.df * slope) / 2,
             observed_information=(log_det2 + self.df * (squares2 / squares - slope**2)) / 2,
+            # With B = V⁻¹K, this is (trace(B²) - trace(B)² / df) / 2.
             expected_information=-(log_det2 + log_det1**2 / self.df) / 2,
             residual_variance=squares / self.df,
             residual_log_slope=slope,
@@ -150,6 +156,7 @@ class OneComponentReml(ABC):
         def is_inside(other: float) -> bool:
             return self.at(other).log_likelihood >= threshold
 
+        # Find the outermost ratios that are known to be inside, and bisect between each and the next node beyond it.
         inside = np.append(self.grid[self._on_grid >= threshold], [ratio, *filter(is_inside, self.limits)])
         nodes = np.union1d(self.grid, self.limits)
         below, above = nodes[nodes < inside.min()], nodes[nodes > inside.max()]
@@ -164,6 +171,7 @@ class OneComponentReml(ABC):
         sd_given_ratio = np.sqrt(2 / self.df)  # This is the relative SD of the residual variance at a fixed ratio.
         residual_sd = residual * np.hypot(slope * interval.sd, sd_given_ratio)
         effect_sd = residual * np.hypot((1 + ratio * slope) * interval.sd, ratio * sd_given_ratio)
+        # Each variance's interval is its range over the joint confidence region.
         ratios, residuals = self._confidence_region(interval, best.log_likelihood - _HALF_CHI2_95)
         effects = ratios * residuals
         return VarianceEstimates(

@@ -2,6 +2,9 @@
 
 The sums that the likelihood needs are matrix products on a fixed grid of variance ratios. Each variant's maximum, and
 its effect there, are then read from a polynomial through the nodes around its best one.
+
+The model is y = covariates + x beta + u + e, for a variant x. The covariance of u + e is proportional to V = I + ratio
+K, where K is the GRM, and P is V⁻¹ with the covariates projected out. At a given ratio, beta = x'Py / x'Px.
 """
 
 import numpy as np
@@ -59,6 +62,7 @@ def wald_tests(log_det: Floats, xx: Floats, xy: Floats, yy: Floats, df: int) -> 
         offset = (low + high) / 2
         rising = np.polyval(slope[::-1], offset) > 0
         low, high = np.where(rising, offset, low), np.where(rising, high, offset)
+    # These weights interpolate any curve at each variant's maximum, from its values at the nodes around it.
     at_maximum = np.vander(offset, _OFFSETS.size, increasing=True) @ _TO_COEFFICIENTS
     beta = np.vecdot(near_best(xy / xx), at_maximum)
     se = np.exp(np.vecdot(near_best(log_variance), at_maximum) / 2) / np.sqrt(df)

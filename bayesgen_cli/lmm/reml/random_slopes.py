@@ -2,6 +2,8 @@
 
 A subject's records have covariance s² V, where V = I + Z P Z' and Z has the columns 1 and time. By Woodbury's
 identity all that REML needs of V comes from 2 by 2 matrices, so a fit takes time in proportion to the records.
+
+P is the 2 by 2 covariance of a subject's intercept and slope, over the residual variance s².
 """
 
 from collections.abc import Callable
@@ -47,7 +49,11 @@ class RandomSlopes:
         return np.stack([self.totals(columns), self.totals(columns * self.time[:, None])], axis=1)
 
     def shrinkage(self, relative: Floats) -> tuple[Floats, Floats]:
-        """Given P as `relative`, compute each subject's 2 by 2 matrix A for which V⁻¹ = I - Z A Z', and its |V|."""
+        """Given P as `relative`, compute each subject's 2 by 2 matrix A for which V⁻¹ = I - Z A Z', and its |V|.
+
+        With G = Z'Z, |V| = 1 + trace(G P) + |P| |G|. A = (P⁻¹ + G)⁻¹ = (P + |P| adjugate(G)) / |V|, which holds even
+        if P is singular.
+        """
         determinant = relative[0, 0] * relative[1, 1] - relative[0, 1] ** 2
         determinants = 1 + self.gram.reshape(-1, 4) @ relative.ravel() + determinant * self._determinant
         return (relative + determinant * self._adjugate) / determinants[:, None, None], determinants
@@ -65,6 +71,7 @@ class RandomSlopes:
         level, slope = moments
 
         def at(parameters: Floats) -> WeightedProducts:
+            """For the columns C, give log|V|, C'V⁻¹C = C'C - sum(C'Z A Z'C) over subjects, and their gradient."""
             factor = _cholesky_factor(parameters)
             shrinkage, determinants = self.shrinkage(factor @ factor.T)
             (a, b), (_, c) = shrinkage.transpose(1, 2, 0).copy()  # Each subject's A is [[a, b], [b, c]].
@@ -72,6 +79,11 @@ class RandomSlopes:
             cross = unweighted - (level * a) @ level.T - between - between.T - (slope * c) @ slope.T
 
             def gradient(by_cross: Floats) -> Floats:
+                """Give the gradient of log|V| + trace(M C'V⁻¹C) in the parameters, for the matrix M = `by_cross`.
+
+                With G = Z'Z and R = I - G A, the derivative in P is the sum over subjects of R G - R Z'C M C'Z R'.
+                Twice that times the Cholesky factor T of P is the derivative in T.
+                """
                 quadratic = np.einsum("ajc,bjc->cab", by_cross @ moments, moments)
                 remaining = np.eye(2) - self.gram @ shrinkage
                 by_relative = np.tensordot(remaining, self.gram - remaining @ quadratic, ((0, 2), (0, 2)))

@@ -3,6 +3,10 @@
 With eigenvalues d, and r the response's coordinates along the eigenvectors,
 
     log|V| = sum(log(1 + ratio d)),   y'Py = sum(r² / (1 + ratio d)).
+
+The response y has a covariance proportional to V = I + ratio K, for the GRM K, and P is V⁻¹ with the covariates
+projected out. The parent class, `OneComponentReml`, maximises the likelihood from those two sums and their derivatives.
+`RATIOS` is a logarithmic grid of ratios, whose outer `NODES_PER_SIDE` serve only for interpolation.
 """
 
 from dataclasses import dataclass
@@ -30,6 +34,7 @@ class Spectrum(OneComponentReml):
     response_squares: Floats
     """The response's sum of squares along each of `response_eigenvalues`."""
     known_scale: bool = False
+    """Whether the residual variance is fixed at 1, as it is for the working response of a logistic model."""
     max_ratio: float = 1e5
     """The highest ratio that is considered."""
 
@@ -57,7 +62,7 @@ class Spectrum(OneComponentReml):
         return cls(scaled, counts, scaled, np.append(squares[positive], max(y @ y - squares[positive].sum(), 0)))
 
     def terms(self, ratio: Any) -> tuple[Any, ...]:
-        """Give log|V|, y'Py and their derivatives, by the module's formulas."""
+        """Give log|V| and its first two derivatives in `ratio`, and then y'Py and its first two."""
         genetic = np.multiply.outer(ratio, self.eigenvalues)
         slopes = self.eigenvalues / (1 + genetic)
         shrinkage = 1 / (1 + np.multiply.outer(ratio, self.response_eigenvalues))
