@@ -81,7 +81,12 @@ class Posterior(Generic[ChainType]):
 
 
 class _Run(Stateful, Generic[ChainType]):
-    """The progress of a set of chains towards `target` iterations, which rises until they converge."""
+    """The progress of a set of chains towards `target` iterations, which rises until they converge.
+
+    `done` counts each chain's iterations, and `trace` holds their draws as chains by iterations by parameters. In
+    `sampling`, `iterations` is the length if the user fixed it, `longest` the most allowed, and `first_kept` the
+    initial burn-in.
+    """
 
     STATE = ("burn_in", "target", "done")
 
@@ -242,11 +247,13 @@ def plan_chains(
                     checkpoint.offer(unit, run.save)
 
     def to_first_check(numbers: Sequence[int]) -> Iterator[tuple[State, Floats]]:
+        """Run the chains `numbers` to the first target, and give each one's state and trace."""
         if numbers:
             advance(list(numbers), lambda: False)
         return ((run.chains[number].state(), run.trace[number, : run.target]) for number in numbers)
 
     def to_convergence(outcomes: Iterator[tuple[State, Floats]]) -> Posterior[ChainType]:
+        """Gather every chain's state and trace, run them all until they converge, and summarise the draws."""
         for number, (state, trace) in enumerate(outcomes):
             if not run.done[number]:  # Another process ran this chain.
                 run.adopt(number, state, trace)

@@ -37,7 +37,11 @@ def rhat_from_moments(within: float, between: float, length: int) -> float:
 
 
 def pooled_rhat(sums: Sequence[Floats], length: int, name: str = "genetic_value") -> Mapping[str, float]:
-    """Compute one R-hat for a whole vector of values, from each chain's sums of them and of their squares."""
+    """Compute one R-hat for a whole vector of values, from each chain's sums of them and of their squares.
+
+    Each of `sums` has the sums in row 0 and the sums of squares in row 1, over `length` draws. The within-chain and
+    between-chain variances are averaged over the vector's entries. One chain alone gives no R-hat.
+    """
     if len(sums) == 1:
         return {}
     means = np.stack([chain[0] for chain in sums]) / length
@@ -59,11 +63,16 @@ def rhat(draws: Floats) -> float:
 
 
 def effective_size(draws: Floats) -> float:
-    """Give the bulk effective sample size of draws that are chains by iterations (Vehtari et al. 2021)."""
+    """Give the bulk effective sample size of draws that are chains by iterations (Vehtari et al. 2021).
+
+    It is the number of draws over 1 + 2 sum(autocorrelations). The autocorrelation at a lag is 1 - (within-chain
+    variance - autocovariance) / pooled variance, where the pooled variance includes that between chains.
+    """
     if _undefined(draws):
         return np.nan
     z = _rank_normalised(_split_chains(draws))
     length = z.shape[1]
+    # The autocovariances are the inverse Fourier transform of the power spectrum. Padding stops them wrapping round.
     padded = 1 << (2 * length - 1).bit_length()
     power = abs(np.fft.rfft(z - z.mean(axis=1, keepdims=True), padded)) ** 2
     covariance = np.fft.irfft(power.mean(axis=0), padded)[:length] / length

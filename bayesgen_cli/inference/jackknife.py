@@ -40,7 +40,8 @@ class Jackknifed:
     def satterthwaite_interval(self) -> tuple[Floats, Floats]:
         """Give Student's 95% limits, with the degrees of freedom that the spread of the blocks' terms implies.
 
-        Where a few blocks hold most of the variance, the standard error is itself uncertain.
+        Where a few blocks hold most of the variance, the standard error is itself uncertain. Its square is proportional
+        to the sum of B terms, the replicates' squared deviations, so df = 2 B mean(terms)² / var(terms).
         """
         from scipy.special import stdtrit
 
@@ -61,6 +62,7 @@ def independent_blocks(window_ends: Ints, index: Ints) -> int:
 
     Shorter blocks are correlated, and give too small a standard error. `window_ends` is where each variant's LD ends.
     """
+    # For up to 10,000 evenly spaced variants, count the variants of `index` from each to the end of its LD window.
     rows = np.arange(0, index.size, 1 + index.size // 10_000)
     window_size = np.median(np.searchsorted(index, window_ends[index[rows]]) - rows)
     return max(MIN_BLOCKS, int(index.size / max(window_size, 1) / _WINDOWS_PER_BLOCK))

@@ -1,4 +1,10 @@
-"""Fixed-effect and random-effects meta-analysis and meta-regression, for many variants or other quantities at once."""
+"""Fixed-effect and random-effects meta-analysis and meta-regression, for many variants or other quantities at once.
+
+For each variant, a study's estimate is N(moderators @ beta, v + tau²), where v is its sampling variance and tau² is the
+variance between studies, which is 0 in a fixed-effect analysis. Without moderators beta is the common mean. Cochran's Q
+is the weighted sum of squared residuals about the fixed-effect fit, and I² is the percentage of the variation that is
+heterogeneity. A `design` is coefficients by studies, with the intercept first.
+"""
 
 from typing import NamedTuple
 
@@ -33,7 +39,11 @@ def _chi_square_p(df: np.ndarray | int, statistic: Floats) -> Floats:
 
 
 def _least_squares(effects: Effects, design: Floats, method: str) -> tuple[Floats, Floats, Floats]:
-    """Run the kernel `pool`, with the estimator of tau² that `method` names."""
+    """Fit each variant by weighted least squares, with the estimator of tau² that `method` names.
+
+    The result is beta and its standard errors, both as coefficients by variants, and an array whose rows are Q, tau²,
+    I² and the Wald chi-square of all coefficients but the intercept.
+    """
     from bayesgen_kernels.meta.effects import FIXED, MOMENTS, REML, pool
 
     return pool(*effects, design, {"random": REML, "dl": MOMENTS}.get(method, FIXED))
@@ -43,7 +53,7 @@ def _weighted_means(effects: Effects) -> tuple[Floats, ...]:
     """Return the inverse-variance weighted mean, its standard error, Cochran's Q, tau² and I² in percent.
 
     This closed form needs no kernel, whose loading takes longer than a small meta-analysis does. tau² is DerSimonian
-    and Laird's.
+    and Laird's: max(Q - df, 0) / (sum(w) - sum(w²) / sum(w)), for weights w = 1 / v. I² is max(Q - df, 0) / Q.
     """
     present = ~np.isnan(effects.estimates)
     df = effects.n_studies - 1.0
@@ -139,7 +149,7 @@ def knapp_hartung(
     size. Here the test must hold at every plausible tau², and is never stronger than the Wald test, since studies can
     agree closely by chance or by rounding.
 
-    `beta`, `se` and `tau2` are the REML estimates. The other arguments are those of the kernel `pool`.
+    `beta`, `se` and `tau2` are the REML estimates. `estimates` and `variances` are studies by variants.
     """
     from bayesgen_kernels.meta.effects import FIXED, pool
 
@@ -152,6 +162,8 @@ def knapp_hartung(
     # Keep the weakest t and F statistics and the widest interval over the plausible values of tau².
     t, f = np.full(beta.shape, np.inf), np.full(df.size, np.inf)
     lower, upper = beta - Z_95 * se, beta + Z_95 * se
+    # The total variance, tau² plus a typical v, is taken to be estimated as a chi-square over its df. Each factor moves
+    # it to one of that distribution's confidence limits.
     for factor in (1.0, *((every_df / chdtri(every_df, quantile))[df_index] for quantile in _QUANTILES)):
         trial_tau2 = np.nan_to_num(np.maximum((tau2 + typical_variance) * factor - typical_variance, 0))
         trial_beta, trial_se, (q, _, _, slopes_chi2) = pool(estimates, variances + trial_tau2, design, FIXED)
@@ -161,6 +173,7 @@ def knapp_hartung(
         f = np.minimum(f, slopes_chi2 / dispersion)
         lower = np.minimum(lower, trial_beta - critical * trial_se)
         upper = np.maximum(upper, trial_beta + critical * trial_se)
+    # Turn each t into the normal score that has the same two-sided p.
     log_p = -np.log(10) * np.array([neg_log10_p_of_t(row, df).to_numpy() for row in t])
     z = np.maximum(-ndtri_exp(log_p - np.log(2)), 1e-9)
     n_slopes = max(1, len(design) - 1)

@@ -11,13 +11,17 @@ _MIN_CURVATURE = 0.3
 
 
 class NewtonProposal:
-    """A normal approximation to a density, from its gradient and information at one point.
+    """A normal approximation to a density, from its gradient g and information H at one point.
 
-    `newton` is the step to its mean. A proposal's `renewal` is the scale of its noise, from 0 to 1. At 1 the proposal
-    is an independent draw from the approximation, and below that it is an autoregressive step towards the mean.
+    H is minus the second derivative of the log density. `axes` are its eigenvectors and `scales` the square roots of
+    its eigenvalues. The approximation has covariance H⁻¹, and `newton` = H⁻¹ g is the step to its mean.
+
+    A proposed change is (1 - sqrt(1 - renewal²)) newton + renewal N(0, H⁻¹), for a `renewal` from 0 to 1. At 1 it is an
+    independent draw from the approximation, and below that it is an autoregressive step towards the mean.
     """
 
     def __init__(self, log_density: float, gradient: Floats, information: Floats) -> None:
+        # A point where the density cannot be evaluated gets density 0, so that a move to it is rejected.
         if not math.isfinite(log_density + information.trace()):
             log_density = -math.inf
             gradient, information = np.zeros(gradient.size), np.eye(gradient.size)
