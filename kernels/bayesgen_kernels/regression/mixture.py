@@ -1,10 +1,12 @@
 """One marker's effect under a mixture of normals, whatever the data behind it.
 
-A marker has genotypes x and current effect b, and the residual e has variance s2e. With c = x'x, the right-hand side
-r = x'e + c b (`rhs`) and a component of variance v, let h = v / (c v + s2e).
-Then the effect is N(r h, s2e h), and the component's log odds are
-
+The model is y = X b + e, and a Gibbs *sweep* draws each marker's mixture component and effect in turn. A marker has
+genotypes x and current effect b, and the residual e has variance s2e. With c = x'x, the right-hand side r = x'e + c b
+(`rhs`) and a component of variance v, let h = v / (c v + s2e). Then the effect is N(r h, s2e h), and the component's
+log odds are
     log(weight) - log(1 + c v / s2e) / 2 + r^2 h / (2 s2e).
+
+Random numbers are a function of a `key` and an index. Indices that are `variates.STREAM` apart give separate streams.
 """
 
 from typing import NamedTuple
@@ -95,7 +97,10 @@ def fill_log_odds(mixture: Mixture, squares: Singles, residual_variance: float, 
 
 @jit_borrowing
 def fill_noise(key: int, residual_variance: float, out: Conditionals) -> None:
-    """Fill `gumbel_odds`, `cut` and `noise`."""
+    """Draw all of a sweep's random numbers in advance, into `gumbel_odds`, `cut` and `noise`.
+
+    The component with the largest gumbel_odds + r² h / (2 s2e) will be the one drawn. With only one, none is needed.
+    """
     shrinks, all_odds, all_gumbel_odds, cuts, noise, _ = out
     for start in range(0, noise.size, _CHUNK):
         chunk = slice(start, start + _CHUNK)

@@ -1,4 +1,8 @@
-"""The likelihood of a binary trait, with its liabilities integrated out."""
+"""Probit likelihoods and probabilities, where Phi is the standard normal distribution function.
+
+They serve a binary trait, whose samples are cases with probability Phi(mean liability), and mixture weights that depend
+on annotations.
+"""
 
 from numpy import float32
 
@@ -35,6 +39,7 @@ def fill_stick_weights(linear: Singles, intercepts: Floats, log_weights: Singles
 
     It fills `log_weights`, which is components by markers, and sets `overall` to each component's mean weight.
     """
+    # The last component's weight is the probability of reaching it, so its row can hold that running product.
     log_p_reached = log_weights[-1]
     log_p_reached.fill(0)
     for k in range(len(linear)):

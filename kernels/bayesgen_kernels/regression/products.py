@@ -7,6 +7,15 @@ factor is rounded to 14 bits of its largest value and split into two 7-bit *digi
 `tiles.py` defines the layout: a *tile* is 256 samples of one marker, in four *planes* of 64, and a *quad* is four
 markers whose tiles alternate in memory. A *step* is the value of 1 in the rounded vector, and the *peak* is the largest
 absolute value of the weighted vector, which sets the step.
+
+A *dosage byte* is an allele count times `DOSAGE_UNIT`. In `Tiles`, `data` holds the genotypes as such bytes or as 2-bit
+calls, `values` each marker's dosage byte for each 2-bit code, and `centre` its mean dosage byte.
+
+A `Vector` is one SIMD register, whose elements are its *lanes*. `dot_bytes(sums, x, d)` adds to each 32-bit lane of
+`sums` the dot product of its four bytes of x and of d. `look_up(table, i)` replaces each byte of i by that entry of a
+16-byte table. `interleave` alternates the elements of the lower or upper halves of two vectors, `narrow` packs two
+vectors into one of half-width integers, and `view` reads the same bits as another type. `look_up`, `interleave` and
+`narrow` work within each 16-byte block of a register.
 """
 
 from typing import NamedTuple
@@ -89,13 +98,18 @@ def _rounded(vector: Singles, weights: Singles, i: int, scale: float32, row: int
     """Round weighted values to whole steps. The low bits hold the steps plus 64, which centres the low digit."""
     steps = load(vector, i) * load(weights, i) * scale
     if row:
+        # The second row rounds what the first row's rounding left over.
         steps = (steps - simd.to_float(view(steps + (_ROUNDER + 64), int32) - (_ROUNDER_BITS + 64))) * _REFINEMENT
     return view(steps + (_ROUNDER + 64), int32)
 
 
 @jit_borrowing
 def quantise(vector: Singles, weights: Singles, peak: float, digits: Digits) -> tuple[float, float]:
-    """Write the digits of the weighted vector. Give the size of one step, and the rounded values' sum in steps."""
+    """Write the digits of the weighted vector. Give the size of one step, and the rounded values' sum in steps.
+
+    Each value becomes a whole number of steps, 128 high + low, with both digits within ±64. A second row of `digits`,
+    if there is one, holds the first row's rounding error in steps that are `_REFINEMENT` times smaller.
+    """
     peak = max(peak, 1e-30)
     scale, sum_of_steps = float32(_MAX_STEPS / peak), 0.0
     for row in range(len(digits) - 1, -1, -1):
@@ -108,6 +122,7 @@ def quantise(vector: Singles, weights: Singles, peak: float, digits: Digits) -> 
                 c = _rounded(vector, weights, i + 32, scale, row)
                 d = _rounded(vector, weights, i + 48, scale, row)
                 total = total + (a + b + c + d - 4 * (_ROUNDER_BITS + 64))
+                # With n the steps plus 64, the high digit is n >> 7, and the low one is (n & 127) - 64.
                 first, second = simd.narrow(a, b), simd.narrow(c, d)
                 simd.store(digits, at, simd.narrow(first >> 7, second >> 7))
                 simd.store(digits, at + 64, (simd.narrow(first, second) & 127) - 64)
@@ -120,6 +135,7 @@ def _planes(data: Bytes, at: int, dosages: bool, tables: tuple[Vector, Vector]) 
     """Load one tile as four registers of dosage bytes, decoding 2-bit calls through the marker's tables."""
     if dosages:
         return load(data, at), load(data, at + 64), load(data, at + 128), load(data, at + 192)
+    # Split each byte into its two nibbles, each of which holds two calls.
     codes = view(load(data, at), int16)
     low, high = codes & 0x0F0F, (codes >> 4) & 0x0F0F
     return look_up(tables[0], low), look_up(tables[1], low), look_up(tables[0], high), look_up(tables[1], high)
@@ -184,7 +200,8 @@ def _dot_quad(data: Bytes, values: Bytes, marker: int, digits: Digits, row: int,
 def dot_block(tiles: Tiles, first: int, digits: Digits, step: float, total: float, out: Singles) -> None:
     """Set out[k] to the product of centred marker `first` + k with the quantised vector.
 
-    `first` and the size of `out` are multiples of 4.
+    That is (x'v - mean(x) sum(v)) `step`, for the vector v in steps. `digits`, `step` and `total`, which is sum(v),
+    come from `quantise`. `first` and the size of `out` are multiples of 4.
     """
     data, values, centre = tiles
     for k in range(0, out.size, 4):
@@ -252,7 +269,12 @@ def _subtract_quarter(
     peak: Vector,
     dosages: bool,
 ) -> Vector:
-    """Subtract the listed markers' contributions from a quarter of one tile, and update the peak."""
+    """Subtract the listed markers' contributions from a quarter of one tile, and update the peak.
+
+    `scratch` lists `count` markers and the digits of their amounts. Each sample loses `step` times the sum of `offset`
+    and its dosage bytes times those amounts. `offset` is minus the same sum for the markers' means, and so centres
+    them.
+    """
     _, starts, values, factors, _ = scratch
     zero, centred = simd.splat(0, int32), simd.splat(offset, int32)
     for byte in range(0, 64, VECTOR_BYTES):

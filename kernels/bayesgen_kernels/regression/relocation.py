@@ -1,4 +1,9 @@
-"""Moving one effect to another marker, for genotypes or LD alike. It keeps its size and its mixture component."""
+"""Moving one effect to another marker, for genotypes or LD alike. It keeps its size and its mixture component.
+
+The model is y = X b + e, with residual variance s2e. In `Mixture`, marker j takes component k with weight w[k, j] =
+exp(log_weights[k, classes[j]]), and its effect then has variance variances[k] marker_scale[j] local[j]. Component 0 is
+a spike at zero. The effect's `local` factor moves with it.
+"""
 
 import numpy as np
 from numpy import float32
@@ -39,6 +44,10 @@ def best_place(
     `removed` is the effect's old marker, value and component. `candidates` has the first candidate marker and the end
     of their range, their x'e without the effect, and the x'x and components of all markers. `best` is the winner among
     earlier candidates. `key` and `move` choose the random numbers.
+
+    An effect b of component k can go to any marker j that has none. With v = variances[k] local[old] and s =
+    marker_scale[j], its log probability there is, up to a constant,
+        log(w[k, j] / w[0, j]) - log(s) / 2 - b² / (2 v s) + (b x_j'e - b² x_j'x_j / 2) / s2e.
     """
     variances, log_weights, classes, marker_scale, local = mixture
     old, effect, component = removed

@@ -1,4 +1,8 @@
-"""Operations on vectors over samples, between Gibbs sweeps. The vectors are padded with entries of weight 0."""
+"""Operations on vectors over samples, between Gibbs sweeps. The vectors are padded with entries of weight 0.
+
+The model is y = covariates + X b + e. `tiles` holds the centred genotypes X, and `weights` the record weights W, which
+enter every inner product. The rows of `basis` span the covariates and are orthonormal under W.
+"""
 
 import numpy as np
 from numpy import float32
@@ -19,6 +23,8 @@ def multiply(tiles: Tiles, effects: Singles, passes: int, out: Singles, amounts:
         for k in range(block.size):
             amounts[k] = -block[k]
             count += block[k] != 0
+        # `subtract_block` takes X times the rounded `amounts` from `out`, and leaves their rounding error for the next
+        # pass. Its weights only affect the value that it returns, so `out` stands in for them.
         for _ in range(passes if count else 0):
             subtract_block(tiles, first, amounts, out, out, scratch)
 

@@ -8,6 +8,12 @@ exp(-(e'We - |Q'We|^2) / (2 s2e)), so covariates that correlate with markers do 
 
 Here e is the residual and s2e its variance. For the integer products, `quantise` rounds We to multiples of `step`,
 whose sum is `total`. `peak` is the largest absolute value of We, or -1 if e is unchanged since it was last rounded.
+
+The sweep's e is y - X b, for centred genotypes X and effects b. Each effect has a mixture of normals as its prior, and
+`components` says which one it is in. `Conditionals` holds the parts of each full conditional that are known in advance:
+component 0 is drawn if the squared right-hand side is below `cut`, and it is a spike at zero if its `shrink` is 0.
+`dot_block` gives a block's X'We from the rounded We. `subtract_block` takes X times a block's changes of effect from e,
+and gives the new `peak`.
 """
 
 from typing import NamedTuple
@@ -65,6 +71,7 @@ def fill_gram(design: SweepData, start: int, stop: int, vector: Singles, scores:
         scores[j % 16] = -1
         peak = subtract_block(tiles, j & -16, scores[:16], vector, weights, scratch)
         step, total = quantise(vector, weights, peak, digits)
+        # Multiply it by the block's markers from its own group of four on. The earlier entries follow by symmetry.
         dot_block(tiles, j & -4, digits, step, total, gram[j, k & -4 :])
         for c in range(basis.shape[0]):
             _subtract_multiple(gram[j], loadings[j // block, c], 0, loadings[j // block, c, k])
@@ -130,12 +137,14 @@ def sweep(
             k = np.uint64(count - 1 - position if backwards else position)
             j = np.uint64(first) + k
             old = effects[j]
+            # The right-hand side is x'e with this marker's own effect added back to e.
             all_rhs[j] = rhs = scores[k] + squares[j] * old
             # The usual case under a sparse prior: no effect before, and none now.
             if (old == 0) & (rhs * rhs < cut[j]) & (shrink[0, j] == 0):
                 continue
             components[j], effects[j] = draw_effect(conditionals, j, rhs, half_precision)
             changes[k] = effects[j] - old
+            # Bring the block's x'e up to date, without touching e.
             _subtract_multiple(scores, gram, np.int64(j) * block, changes[k])
         peak = _apply_block(design, first, changes, residual, projection, scratch)
 
@@ -166,6 +175,7 @@ def relocate(
         old = places[picks[move]]
         effect, component = effects[old], components[old]
         changes.fill(0)
+        # Take the effect out of the fit. `block` is a power of two, so `old & -block` is the start of its block.
         changes[old % block] = -effect
         peak = _apply_block(design, old & -block, changes, residual, projection, scratch)
         if peak < 0:
@@ -179,6 +189,7 @@ def relocate(
             _score_block(design, first, scratch, step, total, projection, scores)
             candidates = first, min(first + block, effects.size), scores, design.squares, components
             best = best_place(key, move, mixture, residual_variance, (old, effect, component), candidates, best)
+        # Put the effect back in, at the marker that was drawn.
         new, new_effect, _ = best
 
         changes.fill(0)

@@ -1,4 +1,9 @@
-"""Updates of `Mixture.local`, the per-effect variances of mean 1 that turn normals into heavier tails."""
+"""Updates of `Mixture.local`, the per-effect variances of mean 1 that turn normals into heavier tails.
+
+Effect j is N(0, variances[k] marker_scale[j] local[j]), where k is its entry of `components` and the three factors are
+fields of `mixture`. A variance of 0 fixes the effect at zero. Below, s is the effect's square over its variance without
+`local`. Random numbers are a function of `key` and an index.
+"""
 
 import numpy as np
 from numpy import float32
@@ -29,7 +34,8 @@ def update_student(
 ) -> None:
     """Draw each `local` given its effect, under the prior (df - 2) / chi2(df), which gives the effect a t prior.
 
-    `squares` is scratch space, with an entry for each marker.
+    The draw is (df - 2 + s) / chi2(df + 1), or comes from the prior for an effect that is fixed at zero. `squares` is
+    scratch space, with an entry for each marker.
     """
     local = mixture.local
     _standard_squares(effects, components, mixture, squares)
@@ -44,10 +50,12 @@ def update_student(
 def update_exponential(
     key: int, effects: Singles, components: Components, mixture: Mixture, rates: Singles, squares: Singles
 ) -> None:
-    """Draw each `local` given its effect, under an exponential prior, which makes the effect Laplace.
+    """Draw each `local` given its effect, under an exponential prior with its `rates`, which makes the effect Laplace.
 
-    No effect may be fixed at zero. 1 / local is inverse Gaussian (Park and Casella 2008). Its two roots are taken in a
-    form that neither subtracts nor divides by the effect. `squares` is scratch space.
+    No effect may be fixed at zero. 1 / local is inverse Gaussian (Park and Casella 2008), so with centre = sqrt(s / (2
+    rate)), the quantity 2 rate (local - centre)² / local is a chi-square with 1 degree of freedom. That is drawn, and
+    solved for `local`. The upper root is taken with probability upper / (upper + centre), and otherwise the lower one,
+    centre² / upper. This form neither subtracts nor divides by the effect. `squares` is scratch space.
     """
     local = mixture.local
     _standard_squares(effects, components, mixture, squares)

@@ -6,6 +6,9 @@ markers, a *quad*, alternate in memory, so that one stream feeds four dot produc
 
 Vectors over samples are kept in *slots*, the order in which the products hand them back. No layout here depends on
 the CPU.
+
+A *dosage byte* is an allele count times `DOSAGE_UNIT`. Hard calls are PLINK's 2-bit codes, which stand for two copies,
+a missing call, one copy and none.
 """
 
 from typing import NamedTuple
@@ -39,6 +42,7 @@ def slots_of(n_samples: int) -> Ints:
     """Give each sample's slot."""
     sample = np.arange(n_samples)
     plane, byte = sample % 4, sample % TILE // 4
+    # Within a plane, the 64 samples form a 4 by 4 array of groups of four, which the products transpose.
     return sample - sample % TILE + 64 * plane + 16 * (byte // 4 % 4) + 4 * (byte // 16) + byte % 4
 
 
@@ -55,12 +59,13 @@ def empty_tiles(n_samples: int, mean: Floats, dosages: bool, block: int) -> Tile
 
 
 def fill_tiles(tiles: Tiles, first: int, rows: Bytes) -> None:
-    """Copy stored rows in, from marker `first`, which is a multiple of 4."""
+    """Copy in `rows`, the stored bytes of the markers from `first` on. `first` is a multiple of 4."""
     _, n_tiles, _, tile_bytes = tiles.data.shape
     count = rows.shape[0]
     padded = np.zeros((-(-count // 4) * 4, n_tiles * tile_bytes), np.uint8)
     padded[:count, : rows.shape[1]] = rows
     if tile_bytes == TILE:
+        # These are dosages. Set the missing ones to the marker's mean, and sort each tile's samples into planes.
         np.copyto(padded, tiles.values[first : first + len(padded), 1:2], where=padded == MISSING_DOSAGE)
         padded = padded.reshape(-1, 64, 4).swapaxes(1, 2)
     quads = padded.reshape(-1, 4, n_tiles, tile_bytes).swapaxes(1, 2)
