@@ -3,6 +3,9 @@
 A byte holds four samples, so a table of its 256 values turns four multiplications into one addition. Making a table
 costs as much as a few hundred variants do, so give thousands at a time. A *panel* is the vectors that are multiplied
 together: as many as fill one SIMD register, or two.
+
+`rows` holds the genotypes X with a row of bytes for each variant. `load` and `store` move one register of `_LANES`
+doubles at a flat index of an array, `splat` fills a register with one value, and `prefetch` only warms the cache.
 """
 
 import numpy as np
@@ -39,6 +42,7 @@ def _gather(rows: Bytes, values: Floats, panel: Floats, tables: Floats, out: Flo
                 # The vectors' values for the byte's four samples.
                 a, b = load(panel, at), load(panel, at + width)
                 c, d = load(panel, at + 2 * width), load(panel, at + 3 * width)
+                # Tabulate their sum for each byte, whose low nibble has two samples and whose high one the others.
                 for high in range(16):
                     upper = c * values[high & 3] + d * values[high >> 2]
                     for low in range(16):

@@ -40,6 +40,11 @@ def _evaluate(strata: Strata, tilt: float, offsets: Floats, steps: Floats) -> tu
     Returns F; the score's tilted mean and variance given the counts; the log determinant of the counts' covariance;
     and the offsets' share of Newton's decrement. A row of `steps` gets Newton's step for the offsets at this tilt,
     and then its change for each unit of tilt.
+
+    Under the tilt, a sample with residual r takes genotype class c with probability p_c, in proportion to exp(a_c + t
+    x_c r). The derivatives of F are then moments. `excess1` and `excess2`, the expected less the observed counts of
+    classes 1 and 2, are its gradient in a. `var1`, `var2` and `cov12` are those counts' covariance, and `cov1` and
+    `cov2` are their covariances with the score.
     """
     residuals, residual_counts, genotypes, genotype_counts = strata
     value = mean = variance = log_det = decrement = 0.0
@@ -70,6 +75,7 @@ def _evaluate(strata: Strata, tilt: float, offsets: Floats, steps: Floats) -> tu
         det = var1 * var2 - cov12 * cov12
         steps[h, 0], steps[h, 1] = (cov12 * excess2 - var2 * excess1) / det, (cov12 * excess1 - var1 * excess2) / det
         steps[h, 2], steps[h, 3] = (cov12 * cov2 - var2 * cov1) / det, (cov12 * cov1 - var1 * cov2) / det
+        # Condition the score's mean and variance on the counts, by regression.
         mean += cov1 * steps[h, 0] + cov2 * steps[h, 1]
         variance += cov1 * steps[h, 2] + cov2 * steps[h, 3]
         decrement -= excess1 * steps[h, 0] + excess2 * steps[h, 1]
@@ -88,6 +94,10 @@ def _tail(strata: Strata, score: float, side: float, span: float) -> float:
     """Approximate the probability beyond `score`: above it if `side` is 1, and below it if -1.
 
     `span` is the step between the score's possible values, or 0 if it is continuous.
+
+    The tail is that of a standard normal beyond w + log(u / w) / w. Here w (`root`) is the square root of twice the
+    fall in F from no tilt to the saddlepoint. u (`wald`) is the tilt times the score's conditional SD there, times the
+    square root of the ratio of the counts' covariance determinants there and at no tilt.
     """
     counts = strata[3]
     offsets, tried = np.zeros((len(counts), 2)), np.zeros((len(counts), 2))
@@ -101,6 +111,7 @@ def _tail(strata: Strata, score: float, side: float, span: float) -> float:
         return _normal_tail(z)
 
     value, log_det, tilt, length = null_value, null_log_det, 0.0, 1.0
+    # Minimise F over the tilt and the offsets by Newton's method, halving a step's `length` until F falls.
     for _ in range(_MAX_EVALUATIONS):
         step = (score - mean) / variance
         if length * (decrement + step * step * variance) < _CONVERGED:
@@ -120,6 +131,7 @@ def _tail(strata: Strata, score: float, side: float, span: float) -> float:
         offsets, tried, steps, tried_steps = tried, offsets, tried_steps, steps
 
     root, half_log_ratio = math.sqrt(2 * (null_value - value)), (log_det - null_log_det) / 2
+    # This is the continuity correction for a score that takes evenly spaced values.
     lattice_tilt = 2 * math.sinh(abs(tilt) * span / 2) / span if span > 1e-9 else abs(tilt)
     wald = lattice_tilt * math.sqrt(variance) * math.exp(half_log_ratio)
     # Chernoff's bound takes over at the edge of the support, where it is exact and the formula breaks down.
@@ -137,6 +149,7 @@ def _tails_given_outliers(strata: Strata, outliers: Ints, score: float, span: fl
     others, counts, total = residual_counts.copy(), genotype_counts.copy(), 0.0
     for k in range(len(outliers)):
         others[outliers[k, 0], outliers[k, 1]] = 0
+    # The base-3 digits of `assignment` are the outliers' genotype classes, which are drawn without replacement.
     for assignment in range(3 ** len(outliers)):
         for h in range(len(counts)):
             for c in range(3):
@@ -164,12 +177,15 @@ def two_sided_tails(strata: Strata, outliers: Ints, scores: Floats, spans: Float
     `outliers` is the stratum and column of a residual that occurs once, from the most extreme down.
     """
     residuals, residual_counts, genotypes, genotype_counts = strata
+    # These become each stratum's sum of squared residuals, without the outliers.
     variances = np.zeros(len(residuals))
     for h in range(len(residuals)):
         variances[h] = np.sum(residual_counts[h] * residuals[h] * residuals[h])
     for k in range(len(outliers)):
         variances[outliers[k, 0]] -= np.square(residuals[outliers[k, 0], outliers[k, 1]])
     for j in range(len(scores)):
+        # Find the score's variance without the outliers. The first `separate` of them are then summed over exactly: all
+        # down to the last one that could move the score by `_SEPARATE_MODE_SDS`.
         x, n, variance, separate = genotypes[j], genotype_counts[j], 0.0, 0
         for h in range(len(residuals)):
             size = n[h, 0] + n[h, 1] + n[h, 2]
@@ -186,7 +202,10 @@ def two_sided_tails(strata: Strata, outliers: Ints, scores: Floats, spans: Float
 
 @jit
 def count_dosages(rows: Bytes, strata: Ints, counts: Floats) -> None:
-    """Add to `counts`, which is variants by strata by the 256 values of a byte."""
+    """Count each variant's samples by stratum and dosage byte, adding to `counts`, which is variants by strata by 256.
+
+    `rows` is variants by samples, and `strata` has each sample's stratum.
+    """
     for j in range(len(rows)):
         for i in range(strata.size):
             counts[j, strata[i], rows[j, i]] += 1

@@ -1,7 +1,12 @@
 """Logistic regression of a trait on one variant and the covariates, by maximum likelihood or Firth's penalty.
 
-Samples come in *chunks* of eight registers of singles, and each chunk holds its part of every column. The variant is
-the last column. Coefficients are departures from the fit without it, whose log odds are the offset.
+The model is logit(p) = offset + X b, where X has k columns: the covariates, and last the variant. The offset is the log
+odds of the fit without the variant, so the coefficients b are departures from that fit. Newton's step is I⁻¹ U, with
+the score U = X'(y - p), the information I = X'WX, and weights W = p (1 - p). Firth's penalty adds log|I| / 2 to the
+log-likelihood.
+
+Samples come in *chunks* that fill eight SIMD registers in single precision, and each chunk holds its part of every
+column. `load` and `store` move one register at a flat index, and `origin` is a chunk's flat index in `columns`.
 """
 
 from typing import NamedTuple
@@ -72,6 +77,7 @@ def make_work(y: Floats, log_odds: Floats, covariates: Floats, present: Floats) 
     columns, samples = aligned_zeros((n_chunks, k, _CHUNK)), aligned_zeros((4, n_chunks * _CHUNK))
     columns[:, :-1] = np.pad(covariates, ((0, -n % _CHUNK), (0, 0))).reshape(n_chunks, _CHUNK, -1).swapaxes(1, 2)
     samples[:_CALLED, :n] = y, log_odds, present
+    # The weight p (1 - p) equals 1 / (2 + 2 cosh(log odds)).
     start = covariates.T @ (covariates * (present / (2 + 2 * np.cosh(log_odds)))[:, None])
     registers = aligned_zeros((4, _CHUNK)), aligned_zeros((k + 1, k, _LANES))
     lower, inverse = np.zeros((2, k, k))
@@ -111,7 +117,7 @@ def _add_products(work: Work, row: int, count: int, factors: Eight, origin: int)
 
 @jit_inline
 def _find_leverages(work: Work, origin: int) -> None:
-    """Set each sample's x' I^-1 x, which times its weight is its leverage."""
+    """Set each sample's x' I⁻¹ x, which times its weight is its leverage. It is |L⁻¹ x|², where I = L L'."""
     zero = splat(0, float32)
     for at in range(0, _CHUNK, _LANES):
         store(work.chunk, _LEVERAGE * _CHUNK + at, zero)
@@ -127,10 +133,11 @@ def _find_leverages(work: Work, origin: int) -> None:
 
 @jit_borrowing
 def _sweep(work: Work, first_row: int | np.int64, penalised: np.bool_, with_likelihood: np.bool_) -> float:
-    """Fill `sums` with the score, and with the information from `first_row` on.
+    """Fill `sums` with the score and the information at the current coefficients, and factorise that into `lower`.
 
-    With `with_likelihood`, it gives the log-likelihood. If `penalised`, each sample counts 1 + h times for its leverage
-    h, and h of them as half a case, which is Firth's (1993) penalty.
+    The information's rows before `first_row` are copied from the null model's. With `with_likelihood`, the result is
+    the log-likelihood. If `penalised`, each sample counts 1 + h times for its leverage h, and h of them as half a case,
+    which is Firth's (1993) penalty.
     """
     columns, samples, chunk, lanes, sums = work.columns, work.samples, work.chunk, work.lanes, work.sums
     k, one, log_likelihood = columns.shape[1], float32(1), 0.0
@@ -149,6 +156,7 @@ def _sweep(work: Work, first_row: int | np.int64, penalised: np.bool_, with_like
         y, called = samples[_OUTCOME, first:], samples[_CALLED, first:]
         flat = chunk[_LOG_ODDS]  # The later rows follow it.
         for i in range(_CHUNK):
+            # This form cannot overflow. The probabilities of the two outcomes are `large` and `small * large`.
             small = elementary.exp(-abs(flat[i]))
             large = one / (one + small)
             probability, weight = large if flat[i] > 0 else small * large, small * large * large * called[i]
@@ -221,6 +229,7 @@ def _maximise_penalised(work: Work, free: int, max_count: float) -> float:
         log_likelihood = _sweep(work, _EVERY_ROW, _NO, _YES)
         work.inverse[:] = 0
         for a in range(k):
+            # Add the penalty log|I| / 2, from the inverse pivots, and invert the factor for the leverages.
             log_likelihood -= np.log(work.lower[a, a]) if work.lower[a, a] > 0 else 0.0
             work.inverse[a, a] = 1
             forward(work.lower, k, work.inverse[a])
@@ -244,11 +253,13 @@ def _load_variant(work: Work, counts: Singles) -> tuple[float, bool]:
         given, column, y = counts[first:], columns[index, k - 1], samples[_OUTCOME, first:]
         present, called = samples[_PRESENT, first:], samples[_CALLED, first:]
         for i in range(min(_CHUNK, given.size)):
+            # Only NaN, a missing call, differs from itself.
             called[i] = present[i] if given[i] == given[i] else float32(0)
             copies = abs(given[i]) if called[i] > 0 else float32(0)
             column[i] = copies
             in_cases += copies * y[i]
             in_controls += copies * (float32(1) - y[i])
+            # Floats that are not negative have the same order as their bits do, read as integers.
             largest_bits = max(largest_bits, float32(copies).view(np.int32))
     return float(np.int32(largest_bits).view(float32)), bool(in_cases > 0 and in_controls > 0)
 
@@ -258,6 +269,10 @@ def fit_variants(work: Work, counts: Singles, firth: int, out: Floats) -> None:
     """Fit each variant, and set its row of `out` to beta, se, z and the kind of test.
 
     `counts` is variants by samples, and holds copies of the rarer allele, of either sign, or NaN.
+
+    A Wald test's z is beta / se. With Firth's penalty, z is the signed root of the penalised likelihood-ratio
+    statistic. In both, se is the inverse of the information's last Cholesky pivot. `firth` says when the penalty is
+    used.
     """
     k, coefficients = len(work.lower), work.vectors[0]
     for j in range(len(counts)):

@@ -1,4 +1,10 @@
-"""Least squares on each variant's called samples, by taking the others out of sums over everyone."""
+"""Least squares on each variant's called samples, by taking the others out of sums over everyone.
+
+`columns` is samples by [Q, Y], where Q has c orthonormal covariates and Y has the traits' residuals from them. Over all
+samples, Q'Q = I and Q'Y = 0. Over a variant's called samples, with m marking the rows of the missing ones, Q'Q = I -
+Qm'Qm = L L' and Q'Y = -Qm'Ym. Removing the covariates from two vectors u and v then turns u'v into u'v -
+(L⁻¹Q'u)'(L⁻¹Q'v). So the work grows only with the number of missing calls.
+"""
 
 import numpy as np
 from numpy import float64
@@ -16,7 +22,11 @@ _MIN_PIVOT = 1e-9
 
 @jit_borrowing
 def _list_calls(words: Ints, starts: Ints, word_list: Ints, samples: Ints) -> None:
-    """List each row's samples whose 2-bit code marks a missing call, looking only at words that have one."""
+    """List each row's samples whose 2-bit code marks a missing call, looking only at words that have one.
+
+    Each of `words` holds 32 calls. The missing code is 01, so `word & ~(word >> 1) & _LOW_BITS` has a bit set for each
+    missing call. `word_list` is scratch space, and the result goes in `samples`.
+    """
     for j in range(len(words)):
         n_words = 0
         for w in range(words.shape[1]):
@@ -59,6 +69,7 @@ def _cross(columns: Floats, missing_samples: Ints, cross: Floats) -> None:
         squares = zero = splat(0, float64)
         for i in missing_samples:
             squares = squares - load(columns, i * width + first) * load(columns, i * width + first)
+        # Take four covariates in each pass, repeating the last one if they run out.
         for a in range(0, c, 4):
             b, d, e = min(a + 1, c - 1), min(a + 2, c - 1), min(a + 3, c - 1)
             s0 = s1 = s2 = s3 = zero
@@ -90,10 +101,12 @@ def _adjust(
             for a in range(c):
                 cross[a, a] += 1
             rank[j] = factorise(cross, c, floors, lower)
+            # Turn Q'x into L⁻¹Q'x.
             forward(lower, c, x_covariates)
             for t in range(n_traits):
                 yy[j, t] += cross[c, c + t]
             for a in range(c):
+                # Turn row a of Q'Y into that of L⁻¹Q'Y by forward substitution. L's pivots are stored as inverses.
                 cross_traits = cross[a, c:]
                 for k in range(a):
                     earlier, factor = cross[k, c:], lower[a, k]

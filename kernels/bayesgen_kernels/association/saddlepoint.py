@@ -1,4 +1,12 @@
-"""Tail probabilities of a score: a weighted sum of centred Bernoulli outcomes, plus a normal part."""
+"""Tail probabilities of a score: a weighted sum of centred Bernoulli outcomes, plus a normal part.
+
+The score is sum(x (y - p)) + N(0, `normal`), where x are the `weights`, and each outcome y is 1 with its `probability`
+p. Its cumulant generating function is
+
+    K(t) = sum(log(1 - p + p exp(t x)) - t x p) + normal t² / 2.
+
+The *saddlepoint* is the *tilt* t at which K'(t) equals the observed score.
+"""
 
 import math
 
@@ -26,6 +34,7 @@ def _cumulants(weights: Floats, probability: Floats, normal: float, t: float) ->
     for i in range(weights.size):
         in_series = abs(t * weights[i]) < _SERIES_WITHIN
         x = weights[i] if in_series else 0.0
+        # c2 to c5 are the cumulants of a Bernoulli outcome.
         u, c2 = t * x, probability[i] * (1 - probability[i])
         c3, c4 = c2 * (1 - 2 * probability[i]), c2 * (1 - 6 * c2)
         c5 = c3 * (1 - 12 * c2)
@@ -39,6 +48,7 @@ def _cumulants(weights: Floats, probability: Floats, normal: float, t: float) ->
     for i in range(weights.size):
         x, p, u = weights[i], probability[i], t * weights[i]
         if abs(u) >= _SERIES_WITHIN:
+            # These are p exp(u) and 1 - p, both divided by exp(max(u, 0)) so that neither overflows.
             exp_minus = math.exp(-abs(u))
             case, control = (p, (1 - p) * exp_minus) if u > 0 else (p * exp_minus, 1 - p)
             tilted = case / (case + control)
@@ -52,9 +62,10 @@ def _cumulants(weights: Floats, probability: Floats, normal: float, t: float) ->
 def _solve(
     weights: Floats, probability: Floats, normal: float, score: float, t: float, penalty: float
 ) -> tuple[float, float, float]:
-    """Find the tilt at which the score's mean is `score`, and give it with the function and its curvature there.
+    """Solve K'(t) - penalty K'''(t) / K''(t) = `score`, starting from `t`. Give t, K(t) and K''(t).
 
-    A `penalty` of 1/2 is Firth's.
+    A `penalty` of 0 gives the saddlepoint, and 1/2 gives Firth's estimate of the log odds ratio. Newton's steps are
+    limited in size, and give way to bisection if they leave the bracket around the root.
     """
     low, high, k0, k2 = -np.inf, np.inf, 0.0, 0.0
     for _ in range(_MAX_STEPS):
@@ -72,7 +83,11 @@ def _solve(
 def _normal_score(
     weights: Floats, probability: Floats, normal: float, score: float, start: float
 ) -> tuple[float, float]:
-    """Give Barndorff-Nielsen's r*, which is the score's z by the saddlepoint approximation, and the saddlepoint."""
+    """Give Barndorff-Nielsen's r*, which is the score's z by the saddlepoint approximation, and the saddlepoint.
+
+    r* = w + log(u / w) / w, where w = sqrt(2 (t score - K(t))) and u = |t| sqrt(K''(t)) at the saddlepoint t. It is
+    kept from 0 to w + 1, and takes the score's sign. The search for t begins at `start`.
+    """
     t, k0, k2 = _solve(weights, probability, normal, score, start, 0.0)
     root = math.sqrt(max(2 * (t * score - k0), 1e-12))
     return math.copysign(min(max(root + math.log(abs(t) * math.sqrt(k2) / root) / root, 0.0), root + 1), score), t
@@ -102,6 +117,9 @@ def raise_maxima(adjusted: Floats, probability: Floats, full: Floats, z: Floats,
     """Raise each draw's largest corrected |z|. `z` is draws by variants, and is overwritten.
 
     Variants are corrected from the largest down, until those that are left are too small to matter.
+
+    The draws are of all variants' uncorrected z under the null hypothesis, and `maxima` holds the largest so far.
+    `adjusted` and `full` are as in `correct_scores`.
     """
     for draw in range(len(z)):
         while True:

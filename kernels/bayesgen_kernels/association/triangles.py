@@ -8,9 +8,10 @@ from bayesgen_kernels.jit import jit_borrowing
 
 @jit_borrowing
 def factorise(matrix: Floats, size: int, floors: Floats, lower: Floats) -> int:
-    """Factorise by Cholesky's method, and give the rank.
+    """Write into `lower` the Cholesky factor L of the leading `size` rows and columns of `matrix`, and give the rank.
 
-    Each pivot is stored as its inverse, and one at or under its floor becomes 0.
+    Each diagonal element of L is stored as its inverse. If its square is at or under its entry of `floors`, that column
+    is collinear with the earlier ones, and 0 is stored. The solves below then give it a coefficient of 0.
     """
     rank = 0
     for a in range(size):
