@@ -7,6 +7,11 @@ part. `columns` has a row of samples for each effect and then for each of those.
 The rows of `expansion` are the log odds, the probabilities and the weights at the point of expansion, and the shift
 from that point when all coordinates are zero. The *members* are the variants with a positive variance. `prior.py`
 describes `hyper`, `categories`, `group_priors` and `floor`.
+
+Each effect b_j is N(0, variances[j]), and each variance has a gamma prior. The normal part's log-likelihood is
+b'products - b'gram b / 2. Under it, `factorise` gives the Cholesky factor L of the members' posterior precision, and
+`centre`, which is L' times their posterior mean. `solve` turns L'b back into b. `log_odds` is the log prior density of
+a variance's logarithm, up to a constant, and `hyper[-1]` is the gamma prior's scale.
 """
 
 import math
@@ -29,7 +34,11 @@ _MIN_SHIFT_TO_SLICE = 0.3
 
 @jit_borrowing
 def _remainder(expansion: Singles, shift: Singles, direction: Singles, step: float) -> float:
-    """Return the exact log-likelihood less its normal part, up to a constant, at `shift + step * direction`."""
+    """Return the exact log-likelihood less its normal part, up to a constant, at `shift + step * direction`.
+
+    For a sample whose log odds eta lie d from the point of expansion, where its probability is p and its weight w, that
+    is p d + w d² / 2 - log(1 + exp(eta)). The outcome cancels, since it enters both likelihoods as y d.
+    """
     base_log_odds, fitted, weights, total = expansion[0], expansion[1], expansion[2], 0.0
     for i in range(shift.size):
         delta = shift[i] + float32(step) * direction[i]
@@ -82,6 +91,7 @@ def correct(
     factor, centre = factorise(old_members, old_variances, gram, products, 1.0)
     whitened = _whiten(factor, centre, old_members, effects)
     factor, target = factorise(new_members, variances, gram, products, 1.0)
+    # A variant that was already a member keeps its whitened value, and a new one draws it.
     slot = 0
     for a in range(new_members.size):
         while slot < old_members.size and old_members[slot] < new_members[a]:
@@ -123,6 +133,7 @@ def elliptical_slice(
     slice_level = _remainder(expansion, shift, shift, 0.0) - rng.standard_exponential()
     lower = -2 * math.pi * rng.random()
     upper = lower + 2 * math.pi
+    # Each rejected angle narrows the range towards 0. The last attempt is 0 itself, which restores the start.
     for attempt in range(_MAX_SHRINKS + 1):
         angle = lower + (upper - lower) * rng.random() if attempt < _MAX_SHRINKS else 0.0
         for a in range(size):
@@ -209,6 +220,8 @@ def rescale_all(
     linear, square = linear_and_quadratic(effects, variances, gram, products)
     proposed_hyper = hyper.copy()
     proposed_hyper[-1] *= factor**2
+    # These are the change in the normal part and the Jacobian of `nuisance`, and then the change in the scale's prior.
+    # The effects' own Jacobian cancels against their priors.
     log_ratio = (factor - 1) * linear - 0.5 * (factor**2 - 1) * square + nuisance.size * change
     log_ratio += SCALE_RATE * (1 / hyper[-1] - 1 / proposed_hyper[-1]) - 2 * SCALE_SHAPE * change
     # The densities of the variances over the floor are unchanged, but not the probabilities of being under it.

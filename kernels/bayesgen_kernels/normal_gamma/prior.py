@@ -35,7 +35,11 @@ def gamma_cdf(shape: float, x: float) -> float:
 
 @jit
 def tabulate(hyper: Floats, group_priors: Floats, floor: float) -> tuple[Floats, Floats]:
-    """Return each category's probability of a variance under the floor, and the coefficients that `log_odds` takes."""
+    """Return each category's probability of a variance under the floor, and the coefficients that `log_odds` takes.
+
+    A coefficient is the category's prior probability of the group, over scale^shape Gamma(shape) and over that
+    probability of being under the floor. The coefficients are categories by groups.
+    """
     n_categories, n_groups = group_priors.shape
     p_under_floor, coefficients = np.zeros(n_categories), np.empty((n_categories, n_groups))
     for g in range(n_groups):
@@ -52,7 +56,10 @@ def tabulate(hyper: Floats, group_priors: Floats, floor: float) -> tuple[Floats,
 
 @jit
 def log_odds(variance: float, category: int, hyper: Floats, coefficients: Floats) -> float:
-    """Return the log of the prior density of log(variance), over the probability that it is under the floor."""
+    """Return the log of the prior density of log(variance), over the probability that it is under the floor.
+
+    That is log(sum over groups of coefficient variance^shape) - variance / scale.
+    """
     total = 0.0
     for g in range(hyper.size - 1):
         if coefficients[category, g] > 0:
@@ -97,6 +104,7 @@ def update_hyper(
         log_density = -SCALE_SHAPE * math.log(hyper[-1]) - SCALE_RATE / hyper[-1]
         for g in range(mean_shapes.size):
             log_density += math.log(hyper[g]) - hyper[g] / mean_shapes[g]
+        # Count every variant as under the floor. Each member's log odds then put its own density in place of that.
         for category in range(sizes.size):
             log_density += sizes[category] * math.log(p_under_floor[category])
         for j in members:

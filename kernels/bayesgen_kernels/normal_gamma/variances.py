@@ -4,6 +4,10 @@ The *members* are the k variants whose variance is above the floor. The moves ke
 `covariance`) of their effects current by rank-one updates. With the members' effects integrated out, the log-likelihood
 of one more effect b is slope * b - curvature * b² / 2. Each move is reversible, so that it can serve as the proposal
 for a likelihood that is only nearly normal. `prior.py` describes `hyper`, `categories`, `group_priors` and `floor`.
+
+Each effect b_j is N(0, variances[j]), and a variance under `floor` is stored as 0. In a linear regression, `gram` is
+X'X, `products` is X'y and `precision` is 1 / residual variance. `log_odds` gives the log prior odds of a log variance
+against being under the floor, and `hyper[-1]` is the scale of the variances' gamma prior.
 """
 
 import math
@@ -30,7 +34,9 @@ def _given_members(
 ) -> tuple[float, float]:  # fmt: skip
     """Return the curvature and slope of the log-likelihood in variant j's effect, with the members' integrated out.
 
-    It leaves j's regression on the members in `loadings`.
+    With g the members' entries of column j of `gram`, it sets `loadings` to precision covariance g, which is j's
+    regression on the members. The curvature is precision (gram[j, j] - g'loadings), and the slope is precision
+    (products[j] - g'mean).
     """
     curvature, slope = gram[j, j], products[j]
     for a in range(k):
@@ -56,7 +62,10 @@ def _insert(
     covariance: Floats,
     loadings: Floats,
 ) -> None:
-    """Make j member k and update the members' posterior, given j's posterior variance `variance_j`."""
+    """Make j member k and update the members' posterior, given j's posterior variance `variance_j`.
+
+    `slope` and `loadings` are from `_given_members`. The members' effects move by -loadings for each unit of j's.
+    """
     members[k], mean[k], covariance[k, k] = j, variance_j * slope, variance_j
     for a in range(k):
         step = variance_j * loadings[a]
@@ -170,7 +179,11 @@ def _update_conditionals(
     j: int, variance_j: float, slope: float, gram: Floats, precision: float, members: Ints, k: int, loadings: Floats,
     curvatures: Floats, slopes: Floats, residual_gram: Floats,
 ) -> None:  # fmt: skip
-    """Update every variant's curvature and slope as j joins the members or, with `variance_j` negated, leaves."""
+    """Update every variant's curvature and slope as j joins the members or, with `variance_j` negated, leaves.
+
+    `residual_gram` is scratch space, which gets row j of `gram` less the members' rows times `loadings`. With c its
+    entry times `precision`, a variant's curvature falls by variance_j c², and its slope by variance_j c times j's.
+    """
     gram_row = gram[j]
     for i in range(residual_gram.size):
         residual_gram[i] = gram_row[i]
