@@ -1,4 +1,10 @@
-"""Cell-type-specific stratified LD score regression, which adds each cell type in turn to the baseline annotations."""
+"""Cell-type-specific stratified LD score regression, which adds each cell type in turn to the baseline annotations.
+
+The model is E[z²] = intercept + N sum(tau_C l_C), where l_C is a variant's LD score with annotation C, and tau_C is
+what that annotation adds to one variant's h2. `baseline` holds the `study` and its `design`. That has the LD scores as
+`values` (annotations by variants), their sum as `total`, and the annotations' names and sizes as `categories`. The base
+annotation is the one that holds every variant.
+"""
 
 from collections.abc import Callable, Mapping
 from dataclasses import replace
@@ -88,6 +94,7 @@ def scan_cell_types(
         raise next(iter(errors.values()))
     table = pl.DataFrame(rows, _SCHEMA, orient="row").with_columns(z=pl.col("coefficient") / pl.col("coefficient_se"))
     n_blocks = settings.blocks(baseline.design)
+    # With few jackknife blocks the ratio is Student's t, so it is turned into the z that has the same p.
     z_scores = pl.Series([as_normal(z, n_blocks) for z in table["z"].to_numpy()])
     table = table.with_columns(p_columns(z_scores, sides=1))
     methods = Methods(

@@ -43,6 +43,9 @@ def dominated_by_major_loci(stats: SumStats) -> tuple[str, ...]:
     """Warn if major loci hold most of the signal, for the estimators that assume many small effects.
 
     `stats` has the variants that were fitted.
+
+    A variant is at a major locus if its chi-square reaches `outlier_limit`, and it lies in a stretch of the genome
+    whose peak is far above a typical stretch's. The signal is the sum of all chi-squares less its null expectation.
     """
     chi2 = np.square(stats.table["z"].to_numpy())
     limit = outlier_limit(stats.table["n"].to_numpy())

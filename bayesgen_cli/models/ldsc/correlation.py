@@ -1,4 +1,16 @@
-"""Genetic correlation by cross-trait LD score regression (Bulik-Sullivan et al. 2015)."""
+"""Genetic correlation by cross-trait LD score regression (Bulik-Sullivan et al. 2015).
+
+For a variant with LD score l, among M variants, the three regressions of a pair of traits are
+
+    E[z1²] = intercept_1 + N1 h2_1 l / M,   and the same for the second trait,
+    E[z1 z2] = gencov_intercept + sqrt(N1 N2) gencov l / M,
+
+and rg = gencov / sqrt(h2_1 h2_2). The cross-trait intercept absorbs any overlap between the samples.
+
+A trait's `scored` has its `study`, whose `index` gives each row's variant in the LD reference, and its `design`, which
+holds those rows' LD scores. A fit's `total` is its h2 or genetic covariance, with the replicates of a block jackknife.
+A product's response has as its `margins` each trait's N and own fit, which set the regression weights.
+"""
 
 import math
 from collections.abc import Mapping, Sequence
@@ -100,10 +112,12 @@ class _Fitter:
         n_blocks = self.settings.blocks(design)
         check_count(response.y.size, n_blocks, design, names)
         cutoff = self.settings.two_step_cutoff(design, fixed_intercept is not None)
+        # In ldsc's two-step estimator, only the variants below the cutoff in every study give the intercept.
         below_cutoff = None
         if cutoff < math.inf:
             below_cutoff = np.logical_and.reduce([np.square(study.z) < cutoff for study in studies])
             first_step(below_cutoff, n_blocks, design, names)
+        # Jackknife blocks with a major locus do not count for the intercept. A pair takes those of both traits.
         if response.margins:
             major_blocks = np.union1d(*(fit.major_blocks for _, fit in response.margins))
         else:
@@ -228,6 +242,7 @@ def correlations_with_fits(
     def try_fit(
         members: Sequence[_SignedStudy],
     ) -> LDScoreFit | tuple[PairEstimates, dict[str, LDScoreFit]] | InputError:
+        """Fit one study's h2, or a pair. An error in the data is returned, so that the other pairs can go on."""
         try:
             if len(members) == 1:
                 return fitter.heritability(members[0], members[0].trait.scored.design)

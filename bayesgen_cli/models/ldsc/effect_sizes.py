@@ -1,4 +1,14 @@
-"""The distribution of effect sizes, polygenicity, and what a larger study would find."""
+"""The distribution of effect sizes, polygenicity, and what a larger study would find.
+
+A locus's effect on its z-score is normal, with one of several `variances` in units of chi-square. So a variance over N
+is that component's h2 per locus. `shares` are the fractions of h2 in the components, from Fourier mixture regression.
+Polygenicity is h2 over the mean h2 per locus, where that mean is weighted by the shares.
+
+A `Jackknifed` has the estimate in row 0 of its `values`, and a replicate without each block in the other rows.
+`moments` holds the regression's intercept (`noise`), its `slope` of N times the h2 per variant, and a slope from the
+`fourth` moment of z, which grows with the effects' size. A `profile` gives confidence limits that span all mixtures
+that fit.
+"""
 
 from collections.abc import Sequence
 from typing import Any
@@ -63,6 +73,7 @@ def _quantile_rows(variances: Floats, shares: Jackknifed, profile: MixtureProfil
 
 def _cumulative_limits(cumulative: Jackknifed, profile: MixtureProfile) -> tuple[Floats, Floats]:
     """Return 95% limits for the cumulative shares, which span both the profile's and the jackknife's."""
+    # Row k of the triangle of ones selects the components up to k.
     profiled = np.transpose([profile.share_limits(parts) for parts in np.tri(cumulative.estimate.size)])
     limits = np.vstack([profiled, *cumulative.satterthwaite_interval()]).clip(0, 1)
     return limits.min(axis=0), limits.max(axis=0)
@@ -74,8 +85,10 @@ def _discoveries(variances: Floats, shares: Jackknifed, n_times_h2: Floats, fact
     A component of variance s holds n_times_h2 * share / s loci, whose z have variance 1 + factor * s.
     """
     z_variance = 1 + factor * variances
+    # `weighted_power` is the share of the expected z² that comes from significant z.
     power, weighted_power = (chdtrc(df, chdtri(1, p) / z_variance) for df in (1, 3))
     loci = Jackknifed(n_times_h2 * (shares.values @ (power / variances)))
+    # Given z, an effect's expected square over its prior variance is 1 / V + (1 - 1 / V) z² / V, for z's variance V.
     explained = Jackknifed(shares.values @ (power / z_variance + (1 - 1 / z_variance) * weighted_power))
     return [float(value) for estimate in (loci, explained) for value in (estimate.estimate, estimate.se)]
 

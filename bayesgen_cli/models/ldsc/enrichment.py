@@ -1,4 +1,12 @@
-"""Each annotation's coefficient, share of heritability and enrichment (Finucane et al. 2015)."""
+"""Each annotation's coefficient, share of heritability and enrichment (Finucane et al. 2015).
+
+A variant's h2 is its row of A tau, where A is variants by annotations and tau are the coefficients of stratified LD
+score regression. An annotation's enrichment is its share of h2 over its share of the variants.
+
+`fit.tau` and `fit.total`, the whole h2, have the estimate in row 0 of their `values` and a jackknife replicate in each
+other row. `categories.counts` are the annotations' sizes. `categories.overlap` has A'A as `products`, A's column
+`sums`, and the number of its rows, `n_variants`.
+"""
 
 import math
 

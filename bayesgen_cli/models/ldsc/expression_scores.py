@@ -1,4 +1,9 @@
-"""Expression scores: for each variant, its squared correlations with the expression of nearby genes, added up."""
+"""Expression scores: for each variant, its squared correlations with the expression of nearby genes, added up.
+
+They are the regressors of mediated expression score regression (MESC), which asks how much of a trait's heritability
+acts through gene expression. `scored` is the trait's study with its LD scores. The *regression's variants* are its
+rows, and `scored.study.index` gives their positions among the `n_reference` variants of the LD reference.
+"""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -64,7 +69,9 @@ class GeneScores:
 def from_eqtls(scored: Scored, eqtls: Eqtls) -> GeneScores:
     """Compute expression scores from eQTL statistics, which were read for the variants of `scored`.
 
-    A pair's r² is z² / (z² + n - 2), and a gene's cis h2 is estimated by LD score regression through the origin.
+    `eqtls.pairs` has a row for each gene and variant, with the variant's `index` in the regression, z and n. A pair's
+    r² is z² / (z² + n - 2). A gene's cis h2 comes from LD score regression through the origin: it is M mean(r² / l),
+    where l are the LD scores and M is the number of variants in the span of its cis variants.
     """
     if eqtls.pairs.select((pl.col("z").abs() > _SELECTED_Z).mean()).item() > 0.99:
         raise InputError(f"{eqtls.source}: nearly every pair is significant. Give all tested pairs, not only the hits.")
@@ -157,6 +164,7 @@ def plan_from_individuals(
             return "its expression, or every variant near it, is constant"
         if (h2 := cis_heritability(x, y, dof)) == 0:
             return "its cis h2 is 0"
+        # The rows of x, and y, have length 1, so their products are correlations.
         terms = unbiased_r2((x @ y) ** 2, dof - 1) * x.any(axis=1)
         return GeneTerms(expression.genes["gene"][number], h2, rows[cis_rows], terms.astype(np.float32), dof)
 

@@ -16,6 +16,10 @@ A marginal effect adds to these the background that linked variants give. The pu
 the last cos tz, and fits marginal effects directly, as if a variant's background were in proportion to r.
 
 A *strip* is a run of consecutive rows of the LD matrix, from the diagonal on.
+
+The *scores* have a row for each variant. Their columns are F at each of `_ARGUMENTS`, then l2, l4 and 1. A `Jackknifed`
+has the estimate in row 0 of its `values`, and in each other row a replicate without one block of variants.
+`leave_one_out` turns sums by block into such rows, and `solve_blocks` solves linear equations for each.
 """
 
 from dataclasses import dataclass
@@ -56,12 +60,15 @@ def plan_fourier_scores(panel: LDPanel, threads: int = 1) -> Stages[Singles]:
     """
     r2, df = np.linspace(0, 1, _STEPS + 1)[:, None] ** 2, panel.n_samples - 2
     arguments = np.append(_ARGUMENTS, 0)
+    # Tabulate what a pair adds to each score, at each step of |r|. The appended argument of 0 gives l2.
     table = aligned_zeros((_STEPS + 1, N_FUNCTIONS))
     table[:, :_L4] = np.exp(-arguments * r2 / 2) * unbiased_r2(r2, df + arguments)
+    # This is the sampling variance of r, whose contribution is taken out of r⁴.
     noise = (1 - r2) ** 2 / (df + 1)
     table[:, _L4:_ONE] = r2**2 - 6 * r2 * noise + 3 * noise**2
 
     def of_strip(start: int, strip: Singles) -> Singles:
+        """Add the table's row for each pair of variants in the strip to the sums of both."""
         sums = aligned_zeros((strip.shape[1], N_FUNCTIONS))
         add_tabulated(strip, panel.window_ends[start : start + len(strip)] - start, table, sums)
         return sums[:, : _ONE + 1]
@@ -91,7 +98,11 @@ class ZMoments:
 
 
 class FourierRegression:
-    """One study's regression. Every estimate is made again without each block, the noise and slope included."""
+    """One study's regression. Every estimate is made again without each block, the noise and slope included.
+
+    Each variant is weighted by the inverse of its `weight_scores`, which is its LD score among the regression's
+    variants.
+    """
 
     def __init__(self, z: Floats, scores: Singles, weight_scores: Floats, n_blocks: int) -> None:
         self.z, self.scores, self.weights = z, scores, 1 / np.maximum(weight_scores, 1)
@@ -102,6 +113,8 @@ class FourierRegression:
         """Fit the equations of the second and fourth moments. `intercept` is None if it is to be estimated."""
         y, l2, l4, ones = self.z**2, self.l2, self.l4, np.ones(self.z.size)
         instruments = np.column_stack([l2, ones, l4]) * self.weights[:, None]
+        # Each block gets the weighted products of (l2, 1, l4) with (l2, 1, z², z⁴, z² l2, l4). The first two rows are
+        # the normal equations of z² = v + h l2. The last row is the fourth moment's equation, summed with weights l4.
         sums = block_products(instruments, np.column_stack([l2, ones, y, y * y, y * l2, l4]), self.bounds)
         if intercept is None:
             h, v = solve_blocks(sums[:, :2, :2], sums[:, :2, 2]).values.T
@@ -133,6 +146,7 @@ class FourierRegression:
                 right = np.empty((size + 2, z.size))
                 gram[block] += weighted @ scores.T
                 squares += np.square(sines - v * times[:, None] * cosines).sum(axis=1)
+                # Both grids double at each step, so F(s_K t²) for time k and component K is the score in column k + K.
                 for k in range(times.size):
                     np.multiply(scores[k : k + size], cosines[k], out=right[:size])
                     right[size:] = cosines[k], sines[k]
@@ -147,6 +161,7 @@ class FourierRegression:
         # Every array of estimates has the full-data value first, and then one for each block left out.
         v, h = moments.noise.values, moments.slope.values
         signal, y = moments.mean_signal.values, self.z**2
+        # This is the variance that linked variants add to an average variant's z.
         background = h[0] * max(self.l2.mean() - 1, 0)
         # No distribution is narrower than that of equal effects at every variant.
         scale = max(moments.fourth.estimate / h[0], 0) + h[0] + background
@@ -159,7 +174,8 @@ class FourierRegression:
             right = t * (
                 time_gram * np.exp(-v[:, None, None] * t * t / 2) if published else trig_products[:, k, :, :-2]
             )
-            # cos tz is as noisy as the left side, so the scores serve as its instruments.
+            # This time's equations are left = right w. cos tz is as noisy as the left side, so the scores serve as its
+            # instruments, as in two-stage least squares. Each time is weighted by its left side's inverse mean square.
             projected = right.mT @ np.linalg.pinv(time_gram[0], rtol=_MIN_INSTRUMENT, hermitian=True) / squares[k]
             xtx += projected @ right
             xty += np.einsum("rab,rb->ra", projected, left)
@@ -189,6 +205,7 @@ def _non_negative(xtx: Floats, xty: Floats) -> Floats:
     eigenvalues, eigenvectors = np.linalg.eigh(xtx / scale / scale[:, None])
     nonzero = eigenvalues > 1e-14 * eigenvalues[-1]
     roots, eigenvectors = np.sqrt(eigenvalues[nonzero]), eigenvectors[:, nonzero]
+    # `nnls` needs a design and a response, so make a pair whose normal equations are these.
     return nnls((eigenvectors * roots).T, xty / scale @ eigenvectors / roots, maxiter=1000)[0] / scale
 
 

@@ -3,6 +3,11 @@
 In an LD block with matrix R, z has covariance c RR + a R + b I. Here c is the genetic *signal*, a the intercept, and b
 the *nugget*, which is noise that neighbours do not share. The likelihood needs only sums over *bands* of R's
 eigenvalues. A *group* is a set of traits that are analysed on the same variants.
+
+For a pair of traits, each of c, a and b is a 2 by 2 matrix. Their entries 11, 12 and 22 make up the nine parameters
+*theta*: the signal's at 0 to 2, the intercept's at 3 to 5, and the nugget's at 6 to 8. h2 is c M / N, for M variants
+and N samples. A `pair` is two traits' numbers, and a trait paired with itself stands for its own fit. LD is *in-sample*
+if it comes from the study's own samples, and otherwise the fit allows for the panel's sampling noise.
 """
 
 import math
@@ -119,6 +124,7 @@ def _fit_group(
     """Fit each trait and pair of a group from its jackknifed `bands`. h2 is that of `n_counted` variants."""
     total = EigenBands(bands.loadings[0], bands.products[0])
     for pair, in_sample in ld_is_in_sample(total, panel, traits, group, settings).items():
+        # Row 0 of the stack has all the data, and each other row lacks one jackknife block. All start from row 0's fit.
         stack = make_cells(bands, group, pair, in_sample)
         thetas = refit(stack, fit(stack[0], pair)[0], pair)
         failure = mismatch(thetas[0], float(Jackknifed(thetas[:, 6]).se), traits.names[pair[0]], panel)

@@ -73,6 +73,9 @@ def _population_loadings(eigenvalues: Floats, signal: Floats, edges: Floats, n_s
     """Return each band's loadings of RR and of R in the population, from an external panel's eigenvalues.
 
     `signal` is the diagonal of PP - mP/n in the basis of its eigenvectors.
+
+    At each pole x of an edge's step, `traces` holds tr((PP - mP/n) G) and tr(PG), which the module's formulas divide by
+    k² and by k. The weight of an eigenvalue d above an edge is 1 + mean(Re(x / (d - x))) over that edge's poles.
     """
     poles, sums = (edges[:, None] * _POLES).ravel(), np.column_stack([signal, eigenvalues])
     traces = (1 / (eigenvalues - poles[:, None])) @ sums
@@ -91,6 +94,7 @@ def _flanking_signal(
     """
     known = np.maximum(flanks[:, None], index) < panel.reach[np.minimum(flanks[:, None], index)]
     known32, vectors32 = known.astype(np.float32), eigenvectors.astype(np.float32)
+    # The errors in one flanking variant's r with two of the block's have a covariance of about those two's r / n.
     sampling_noise = np.einsum("ij,ij->j", vectors32, (known32.T @ known32 * ld.astype(np.float32)) @ vectors32)
     return np.square(correlations.astype(np.float32) @ vectors32).sum(axis=0) - sampling_noise / (panel.n_samples - 1)
 
@@ -113,6 +117,7 @@ def block_bands(panel: LDPanel, block: int, index: Ints, scores: Floats, pairs: 
     # Variants that the study lacks still have effects.
     absent = inside.copy()
     absent[columns] = False
+    # `signal` is the diagonal of RR in the eigenvectors' basis.
     signal = eigenvalues**2 + np.square(ld_with_flanks[absent] @ eigenvectors).sum(axis=0)
     if not inside.all():
         signal += _flanking_signal(panel, index, with_flanks[~inside], ld_with_flanks[~inside], eigenvectors, ld)

@@ -5,6 +5,12 @@ The parameters, theta, are the entries 11, 12 and 22 of three covariance matrice
 
 A band's *loadings* are the coefficients of those three in its expected sum of squares. A *cell* is one band as the
 kernel takes it: a count of eigenvalues, three mean loadings, and three sums of products of projected z.
+
+So in a band, the traits' projected z have the covariance
+signal * (loading of RR) + intercept * (loading of R) + nugget, where R is the LD matrix. `bands.loadings` has the first
+two loadings summed over each band, both as they are for *in-sample* LD, from the study's own samples, and corrected for
+an *external* panel's sampling noise. `bands.products` has the sums of products, in the column that `group.columns`
+gives each `pair` of traits. A trait paired with itself stands for its own fit.
 """
 
 import numpy as np
@@ -66,6 +72,8 @@ def make_cells(bands: EigenBands, group: TraitGroup, pair: TraitPair, in_sample:
 def starting_point(cells: Floats, pair: TraitPair) -> Floats:
     """Return a theta with an intercept of 1, and a moment estimate of the signal that is kept above 0."""
     count, signal, noise, _, first, _, second = cells.T
+    # At an intercept of 1 and no nugget, a band's expected sum of squares is count (c signal + noise). Solve that for
+    # each trait's genetic signal c, over all bands, with weights 1 / noise.
     weight = (count > 0) / np.maximum(noise, 1e-9)
     total = max(float(weight @ (count * signal)), 1e-9)
     excess = [max(weight @ (squares - count * noise), count.sum() ** 0.5, 1) / total for squares in (first, second)]
@@ -104,6 +112,7 @@ def _bounded_log_likelihood(cells: Floats, pair: TraitPair, nugget: bool = True)
     free[6] = nugget
     # The kernel always takes two traits, so the term of the stand-in for the second is subtracted.
     second_trait_term = newton.log_likelihood(cells * [1, 1, 1, 1, 0, 0, 1], np.array([0.0, 0, 0, 0, 0, 1, 1, 0, 0]))
+    # Fix each parameter that passes its bound at that bound, and fit again.
     while True:
         theta = start.copy()
         value = newton.maximise(cells, theta, free, np.nan, 0.0, 1e-8)

@@ -1,4 +1,10 @@
-"""Traits lined up with a panel, and the pass over its blocks that HDL and HDL-L share."""
+"""Traits lined up with an LD panel, and the pass over its LD blocks that HDL and HDL-L share.
+
+HDL, the high-definition likelihood, estimates h2 and genetic covariance from the z-scores' projections on each block's
+eigenvectors. HDL-L does so for each block alone. Both need only sums over *bands* of eigenvalues, whose lower bounds
+are `edges`. A `TraitPair` is two traits' numbers, and a trait paired with itself stands for its own fit. The *signal*
+is the genetic covariance of one variant's effects on the two traits' z.
+"""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
@@ -142,6 +148,8 @@ def group_pairs(traits: HdlTraits, pairs: Sequence[TraitPair]) -> list[TraitGrou
     pending = {pair: np.count_nonzero(present[pair[0]] & present[pair[1]]) for pair in pairs}
     groups = []
     while pending:
+        # Start from the pending pair with the most variants. Then add each trait that completes a pending pair, if
+        # enough of those variants would be left.
         seed = max(pending, key=pending.__getitem__)
         members, shared = set(seed), present[seed[0]] & present[seed[1]]
         for trait in by_coverage:

@@ -1,4 +1,14 @@
-"""Heritability by LD score regression, in all and by annotation."""
+"""Heritability by LD score regression, in all and by annotation.
+
+The model is E[z²] = intercept + N sum(tau_C l_C), where l_C is a variant's LD score with annotation C. Then h2 is
+sum(tau_C M_C), where M_C is the annotation's number of variants. `ldsc` is the original program of Bulik-Sullivan et
+al. (2015), whose figures some options reproduce.
+
+`scored` holds the `study` and its `design`. That has the LD scores as `values` (annotations by variants), the default
+number of jackknife blocks as `n_blocks`, and the most that are longer than the range of LD as `independent_blocks`. A
+`fit` has `tau`, the `intercept` and h2 (`total`), each with its jackknife replicates. A *major* block is one whose
+largest chi-square is far above that of a typical block.
+"""
 
 import math
 from dataclasses import dataclass
@@ -180,6 +190,7 @@ def heritability_with_fit(
     chi2 = np.square(scored.column("z"))
     intercept, intercept_se = value_and_se(intercept_of(fit))
     inflation = chi2.mean() - 1
+    # The ratio is the share of the mean chi-square's excess that the intercept takes, and so is not polygenic signal.
     has_ratio = inflation > 0 and not fit.fixed_intercept
     estimates: dict[str, Estimate] = {
         "h2": fit.total,

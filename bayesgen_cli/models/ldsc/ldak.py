@@ -1,4 +1,11 @@
-"""Heritability under the LDAK model, in which a variant's expected share depends on its frequency and its LD."""
+"""Heritability under the LDAK model, in which a variant's expected share depends on its frequency and its LD.
+
+A variant's share of h2 is proportional to its LD weight, times its imputation score, times (f(1 - f))^(1 + alpha) for
+its allele frequency f. Its expected z² is the intercept plus N h2 times the sum of r² times share over its neighbours.
+
+`matched` is the study, whose `index` gives each row's variant in the LD `panel`. A `regression` holds that study's z²
+(`squares`) and sample `sizes`. `fitted` lists the fitted models, with the chosen one first.
+"""
 
 import numpy as np
 import polars as pl
@@ -133,6 +140,7 @@ def _summarise(
 ) -> Result:
     """Make the result. The first of `fitted` is the chosen model, and `factor` converts h2 to the liability scale."""
     panel = regression.panel
+    # A panel too small to be the study's own sample adds its error to that of h2.
     n_panel = np.inf if panel.could_be_in_sample(np.median(regression.sizes)) else panel.n_samples
     chosen = fitted[0]
     h2 = [with_panel_error(candidate.h2, n_panel) for candidate in fitted]

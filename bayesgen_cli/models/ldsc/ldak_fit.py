@@ -1,4 +1,9 @@
-"""SumHer's approximate likelihood (Speed et al. 2020), in which each z² is its expectation times a chi-square."""
+"""SumHer's approximate likelihood (Speed et al. 2020), in which each z² is its expectation times a chi-square.
+
+A variant's expected z² is E = intercept + h2 regressor. Its *regressor* is N times the sum over its neighbours of r²
+times their shares of h2. A share depends on the allele frequency f as (f(1 - f))^(1 + alpha), and alpha may be
+estimated too. The variants are treated as independent, with weights w that allow for their LD.
+"""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -59,6 +64,8 @@ class LdakFit:
 def maximise(squares: SquaredZ, predict: Predictor, start: Floats) -> LdakFit:
     """Maximise the likelihood by Fisher scoring, and jackknife its last step.
 
+    z² has variance 2 E², so a step is the regression of z² - E on the derivatives of E, with weights w / (2 E²). A
+    jackknife replicate is that step from the maximum, without one block. `start` leaves out the intercept.
     It raises `LinAlgError` if the parameters cannot be told apart.
     """
 
@@ -108,6 +115,7 @@ class AlphaSeries:
 
     @cached_property
     def _coefficients(self) -> Floats:
+        """The matrix that turns values at `ALPHA_NODES` into the coefficients of their Chebyshev series."""
         return np.linalg.inv(
             chebyshev.chebvander((ALPHA_NODES - _ALPHA_MIDPOINT) / _ALPHA_HALF_RANGE, _NODES - 1)
         ).astype(float)
@@ -117,6 +125,7 @@ class AlphaSeries:
         x, coefficients = (alpha - _ALPHA_MIDPOINT) / _ALPHA_HALF_RANGE, self._coefficients
         node_weights = chebyshev.chebval(x, coefficients)
         node_slopes = chebyshev.chebval(x, chebyshev.chebder(coefficients)) / _ALPHA_HALF_RANGE
+        # The shares must sum to 1, so the regressor is divided by their total, and the slope follows the quotient rule.
         total = node_weights @ self.totals
         slope_weights = node_slopes - node_weights * (node_slopes @ self.totals) / total
         value_and_slope = np.array([node_weights, slope_weights]) / total @ self.regressors

@@ -1,4 +1,13 @@
-"""LDAK's heritability models: each variant's expected share of h2, the regressor that follows, and its fit."""
+"""LDAK's heritability models: each variant's expected share of h2, the regressor that follows, and its fit.
+
+A variant's expected z² is intercept + h2 regressor. Its *regressor* is N times the sum, over its neighbours in the LD
+`panel`, of r² times their shares of h2. A share is proportional to base (f(1 - f))^(1 + alpha), where f is the allele
+frequency and the *base* is the variant's LD weight times its information score.
+
+`maximise` fits a `Predictor` of z² by SumHer's approximate likelihood. The `values` of its `parameters` have a column
+for each, with the estimate in row 0 and a jackknife replicate in each other row. An `AlphaSeries` interpolates the
+regressor between the values `ALPHA_NODES` of alpha.
+"""
 
 from dataclasses import dataclass, replace
 from typing import Literal
@@ -96,6 +105,7 @@ class LdakRegression:
 
     def fixed(self, name: str, weights: str, base: Floats, alpha: float, regressor: Floats) -> FittedLdakModel:
         """Fit h2 with alpha fixed. `regressor` is each variant's expected excess of z² for an h2 of 1."""
+        # Start from the moment estimate of h2 at an intercept of 1.
         excess = self.squares.weights @ (self.squares.values - 1) / (self.squares.weights @ regressor)
         fit, intercept = self._maximise(linear(regressor[None]), np.array([max(excess, 0)]))
         h2, n_parameters = Jackknifed(fit.parameters.values[:, 0]), fit.parameters.estimate.size
@@ -119,7 +129,11 @@ class LdakRegression:
         return replace(fitted, h2=h2, intercept=intercept, log_likelihood=fit.log_likelihood, converged=fit.converged)
 
     def annotated(self, plain: FittedLdakModel, annotations: Annotations, threads: int) -> FittedLdakModel:
-        """Fit a coefficient for each annotation, which scales the shares of the `plain` model. Its alpha is kept."""
+        """Fit a coefficient for each annotation, which scales the shares of the `plain` model. Its alpha is kept.
+
+        A variant's h2 becomes its share, relative to the mean share, times its annotations @ tau. An annotation's size
+        is then the sum of those relative shares, so enrichment is measured against the `plain` model's expectation.
+        """
         names, columns = _columns(annotations, self.panel)
         alpha = float(plain.alpha.estimate) if isinstance(plain.alpha, Jackknifed) else plain.alpha[0] or 0.0
         share, m = expected_shares(self.panel, plain.base, alpha), self.panel.n_variants
@@ -146,6 +160,7 @@ def _columns(annotations: Annotations, panel: LDPanel) -> tuple[tuple[str, ...],
     values = annotations.values
     if values is None:
         return annotations.names, np.eye(len(annotations.names))[annotations.classes]
+    # The annotations need no base if some combination of them is 1 at every variant.
     if np.allclose(values @ np.linalg.lstsq(values.T @ values, values.sum(axis=0))[0], 1):
         return annotations.names, values
     return distinct_names((BASE, *annotations.names)), np.column_stack([np.ones(len(values)), values])
@@ -202,6 +217,7 @@ def plan_candidates(
     totals = columns.sum(axis=0, dtype=float)
 
     def fit(scores: Floats) -> tuple[LdakRegression, list[FittedLdakModel]]:
+        """Fit every model, from the `scores`, which are each variant's sums of r² times each of `columns`."""
         tagging = scores.T.take(matched.index, 1)
         z, sizes = (matched.stats.table[name].to_numpy() for name in ("z", "n"))
         blocks = min(n_blocks or min(N_BLOCKS, independent_blocks(panel.window_ends, matched.index)), z.size // 2)

@@ -2,6 +2,12 @@
 
 The likelihood needs only sums over *bands* of a block's eigenvalues, which the kernel takes as *cells*. The *nugget* is
 noise in z that neighbours do not share, and a *group* is a set of traits that are analysed on the same variants.
+
+In a block with LD matrix R, z has covariance c RR + a R + b I, for the genetic *signal* c, the intercept a and the
+nugget b. For a pair of traits each is a 2 by 2 matrix. Their entries 11, 12 and 22 make up *theta*: the signal's at 0
+to 2, the intercept's at 3 to 5, and the nugget's at 6 to 8. `traits.to_heritability` turns the signal into h2 and
+genetic covariance. A trait paired with itself stands for its own fit. LD is *in-sample* if it is from the study's own
+samples.
 """
 
 from collections.abc import Iterable, Iterator, Sequence
@@ -94,9 +100,12 @@ def profile_region(cells: Floats, pair: TraitPair, min_eigenvalue: float) -> Flo
     """
     barriers = np.zeros((profile.BARRIERS, newton.WIDTH))
     # The nugget may be negative, since holding it at 0 would bias the rest. The noise as a whole may not.
+    # Each barrier keeps one combination of (c, a, b) positive definite: the noise at half the least eigenvalue, the
+    # intercept, and the signal.
     barriers[:, newton.LOADINGS : newton.PRODUCTS] = np.array([[0, min_eigenvalue / 2, 1], [0, 1, 0], [1, 0, 0]])
     start, estimates = starting_point(cells, pair), np.empty(len(_PROFILE_COLUMNS))
     if pair[0] == pair[1]:
+        # The second trait is only a stand-in, but its signal must be positive to lie within the barrier.
         start[2] = 1
     used = np.vstack([cells[cells[:, newton.COUNT] > 0], barriers])
     profile.profile(used, start, free_entries(pair), int(pair[0] != pair[1]), estimates)

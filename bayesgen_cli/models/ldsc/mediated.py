@@ -1,4 +1,13 @@
-"""Mediated expression score regression (MESC): the heritability that acts through genes' cis-regulated expression."""
+"""Mediated expression score regression (MESC): the heritability that acts through genes' cis-regulated expression.
+
+The model is E[z²] = intercept + N (sum(tau_C l_C) + sum(pi_D L_D)). l_C is a variant's LD score with annotation C. L_D
+is its *expression score* with bin D of the genes: the sum of its r² with their expression. pi_D is the mean squared
+effect of those genes' expression on the trait.
+
+Each of `scores.genes` has its cis variants' `rows` in the regression, their r² with its expression (`terms`), and those
+terms' sampling variances (`noise`). `scored` holds the trait's study and its LD scores. A `Jackknifed` has the estimate
+in row 0 of its `values`, and a replicate without each block in the other rows.
+"""
 
 from dataclasses import replace
 
@@ -53,6 +62,7 @@ def _shrunk_cis_h2(scores: GeneScores, weight_scores: Floats) -> dict[str, float
     Genes are binned by the same data, so the estimates of the top bin are too high on average, and those of the bottom
     bin too low. From n samples and m independent variants, an estimate's variance is (4 h2 (1 - h2)^2 + 2 m / n) / n.
     """
+    # A variant counts as 1 over its LD score among the regression's variants, and these add up to m.
     independent = 1 / np.maximum(weight_scores, 1)
     h2, n, m = np.transpose([(gene.cis_h2, gene.n, independent[gene.rows].sum()) for gene in scores.genes])
     noise = np.mean((4 * h2.clip(0, 1) * np.square(1 - h2.clip(0, 1)) + 2 * m / n) / n)

@@ -5,6 +5,9 @@ fit as well. So these limits invert a test: they span every mixture whose chi-sq
 minimum.
 
 An argument `parts` gives the fraction of each component that counts towards a share, such as the part below some size.
+
+The coefficients w are fitted to the normal equations xtx w = xty. Their residual, whitened by its jackknife covariance,
+is `_target` - `_design` w, and a mixture's chi-square is the squared length of that.
 """
 
 from collections.abc import Callable
@@ -36,10 +39,12 @@ class MixtureProfile:
         whiten = (eigenvectors[:, -n_directions:] / np.sqrt(eigenvalues[-n_directions:])).T / scale
         self._design, self._target = whiten @ xtx[0], whiten @ xty[0]
         self._best, min_residual_norm = nnls(self._design, self._target, maxiter=2000)
+        # The covariance is itself estimated, so a squared t, scaled up for the directions used, stands in for 3.84.
         self._max_chi_square = min_residual_norm**2 + stdtrit(df - n_directions, 0.975) ** 2 * df / (df - n_directions)
 
     def allows(self, parts: Floats, share: float) -> bool:
         """Tell whether a mixture fits in which these `parts` of each component add up to `share` of the whole."""
+        # The extra row requires that (parts - share) @ w be 0.
         design = np.vstack([self._design, _CONSTRAINT_WEIGHT * (parts - share)])
         return bool(nnls(design, np.append(self._target, 0), maxiter=2000)[1] ** 2 <= self._max_chi_square)
 

@@ -1,4 +1,10 @@
-"""Studies lined up with LD scores, from files or from a panel."""
+"""Studies lined up with LD scores, from files or from a panel.
+
+A variant's LD score with an annotation is the sum of its r² with the variants in that annotation. These scores are the
+regressors of LD score regression, and `values` holds them as annotations by variants. `categories` has the annotations'
+names and sizes M, and the *base* annotation holds every variant. A *weight score* sums r² over the regression's own
+variants only, and its inverse weights the regression. `study.index` gives each of the study's rows in the reference.
+"""
 
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
@@ -48,6 +54,7 @@ def match_study(stats: SumStats, variants: pl.DataFrame, source: str, signed: bo
     require_genome_wide(stats)
     study = harmonise(stats, variants, source, signed=signed)
     log.info(f"{stats.name}: {study.index.size:,} of its variants are in {source}.")
+    # The reference is in genome order, so each run of one label is a chromosome. Find those that the study has.
     labels = variants["chrom"].rle().struct.unnest()
     lacking = lacking_chromosomes(stats, labels.select(chrom="value"), source)
     ends = labels["len"].cum_sum().to_numpy()
@@ -118,6 +125,7 @@ def with_scores(stats: SumStats, scores: LDScores, *, overwrite: bool = False) -
     weights = values.sum(axis=0, dtype=float) if scores.weight_scores is None else scores.weight_scores[study.index]
     study = replace(study, stats=replace(study.stats, dropped=pl.concat([study.stats.dropped, scores.dropped])))
     scored = _scored(study, values, weights, scores.categories, scores.source)
+    # Count the bases that the study spans. The step back at the start of each chromosome counts as 0.
     span = int(study.stats.table["pos"].diff().clip(0).sum())
     weights = scored.design.weight_scores
     independent = max(MIN_BLOCKS, span / _BASES_PER_BLOCK, weights.size / max(weights.mean(), 1) / _LD_SCORES_PER_BLOCK)

@@ -1,4 +1,9 @@
-"""LD scores from a panel, a chromosome at a time."""
+"""LD scores from a panel, a chromosome at a time.
+
+Variant j's LD score with an annotation a is the sum of r²(j, k) a_k over the variants k in its LD window, with each r²
+corrected for sampling noise. The *plain* score has a = 1. An annotation's M is its sum over the variants, and the
+annotations' *overlap* is A'A, where A is variants by annotations.
+"""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -81,6 +86,7 @@ def plan_panel_scores(
     # The annotations of a whole genome take gigabytes as floats, so only one chromosome's are held.
     @lru_cache(maxsize=1)
     def plan_chromosome(number: int) -> Stages[tuple[AnnotationOverlap, AnnotationOverlap]]:
+        """Plan one chromosome's scores, which go into `values` and `subset_scores`, and its annotations' overlap."""
         span, chromosome_panel = chromosomes[number]
         columns = annotation_values[rows[span]].cast(pl.Float32).to_numpy().T
         if pq_exp:

@@ -1,4 +1,9 @@
-"""Preparing studies for cross-trait regression, so that a sign means the same allele in each, and checking that."""
+"""Preparing studies for cross-trait regression, so that a sign means the same allele in each, and checking that.
+
+A study is `oriented` if its z already refer to the LD reference's effect alleles, which needs a reference that has
+alleles. Otherwise `unordered_alleles` codes each variant's pair of alleles, and gives the sign that turns z to a fixed
+one of the two. *Proxies* are variants in tight LD with each other.
+"""
 
 from dataclasses import replace
 

@@ -1,4 +1,8 @@
-"""The tables that the heritability methods share."""
+"""The tables that the heritability methods share.
+
+A `Jackknifed` has an `estimate`, its standard error `se`, and the replicates without each block, `deleted`. Its
+`values` stack the estimate on the replicates, so a function of `values` is jackknifed too.
+"""
 
 import math
 from collections.abc import Mapping, Sequence
