@@ -1,6 +1,11 @@
 """Planning one cohort's analysis: its PCs, null fits and scans, and the simpler scans that the QQ plot compares.
 
 A cohort is a set of traits that have the same samples and covariates.
+
+A *scan* tests every variant against some traits, and a *null fit* is a trait's model without any variant. Under LOCO, a
+variant is tested with a GRM that leaves out its *group*, usually its chromosome. The exact solver forms the GRM, and
+the iterative one only multiplies by it. A plan (`Stages`) is work that has not yet run, which shards can share, and
+`then` adds a step to its result. `relatedness.once` computes a value once for all the shards.
 """
 
 from collections.abc import Iterator, Mapping, Sequence
@@ -187,6 +192,7 @@ class CohortPlanner:
     ) -> tuple[list[Stages[Scans]], dict[int, NullEstimates]] | None:
         """Fit the null mixed models, and give their scans and estimates, or None if the exact solver should."""
         settings, tested, n = self.data.settings, scan.genotypes, cohort.samples.size
+        # If the tested variants are themselves in the GRM, unscaled, a small group can be left out of it by a shortcut.
         all_in_grm = settings.kinship_scale == "centred" and not settings.kinship_variants and scan.fragments is None
         ids = tested.variants["variant"] if all_in_grm else None
         fitter = MixedModelFitter(cohort, relatedness, scan.randomness, precision_for(n**2 * tested.n_variants), ids)

@@ -1,4 +1,8 @@
-"""`gwas`: labelled genotypes and traits in, a `Result` out."""
+"""`gwas`: labelled genotypes and traits in, a `Result` out.
+
+A *cohort* is a set of traits that have the same samples and covariates, and so share one *scan*, or pass over the
+variants. A LOCO group is a set of variants, usually a chromosome, that is left out of the GRM when they are tested.
+"""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace

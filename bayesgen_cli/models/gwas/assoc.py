@@ -1,4 +1,7 @@
-"""The `assoc` table, which has a row for every test and so is only ever in memory for one trait at a time."""
+"""The `assoc` table, which has a row for every test and so is only ever in memory for one trait at a time.
+
+The other traits' columns wait in the *spool*, a store of arrays. `spool.save` gives a handle, whose `read` fetches one.
+"""
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass

@@ -1,4 +1,15 @@
-"""Linear, rank and logistic tests, each on the samples in which the variant is called."""
+"""Linear, rank and logistic tests, each on the samples in which the variant is called.
+
+A `fit` is a trait's regression on the covariates alone. It has the square roots of the record weights (`root_weights`),
+an orthonormal `basis` of the weighted covariates, the weighted `residuals`, and in a logistic model the `log_odds`.
+
+A `block` holds some variants' genotypes X, with each one's number of calls (`called`), `mean` allele count and sum of
+`squares`. `count_products(V)` is X'V with missing calls as 0, and `chunks(centre, fill)` unpacks a few variants at a
+time, less `centre` and with `fill` for a missing call.
+
+A test gives an array of traits by four rows by variants. The rows are `BETA`, `SE`, their ratio `Z`, and `EXTRA`, which
+holds a linear test's degrees of freedom, or the kind of logistic fit.
+"""
 
 from collections.abc import Sequence
 
@@ -55,6 +66,7 @@ def _reranked(counts: Floats, y: Floats) -> Floats:
     called = ~np.isnan(counts)
     counts[~called] = 0
     tie_sizes, n = np.add.reduceat(called, tie_starts, axis=1, dtype=np.int64), called.sum(axis=1)
+    # Each set of tied values gets its midrank among the called samples, as a share of them, centred at 0.
     ranks = (np.cumsum(tie_sizes, axis=1) - tie_sizes / 2) / n[:, None] - 0.5
     xy, yy = np.vecdot(np.add.reduceat(counts, tie_starts, axis=1), ranks), np.vecdot(tie_sizes, ranks**2)
     beta, se = least_squares(np.vecdot(counts, counts), xy, yy, n - 2)
@@ -67,11 +79,13 @@ def rank_test(fits: Sequence[NullModel], ranks: Sequence[Floats]) -> BlockTest:
 
     def test(block: GenotypeBlock) -> Floats:
         tests = linear(block)
+        # Without covariates, a variant with missing calls is tested against the ranks of its own called samples.
         if fits[0].basis.shape[1] == 1 and (block.called < block.n_samples).any():
             for span, counts in block.chunks(block.mean, np.nan):
                 for of_trait, y in zip(tests[:, :, span], ranks, strict=True):
                     incomplete = np.isfinite(of_trait[Z]) & (block.called[span] < block.n_samples)
                     of_trait[:, incomplete] = _reranked(counts[incomplete], y)
+        # Report the score statistic, r sqrt(df + 1), in place of t, and set the se so that beta / se equals it.
         z = score_of_t(tests[:, Z], tests[:, EXTRA])
         tests[:, SE] *= np.sqrt((tests[:, EXTRA] + tests[:, Z] ** 2) / (tests[:, EXTRA] + 1))
         tests[:, Z] = z

@@ -54,6 +54,7 @@ def windows(variants: pl.DataFrame, size: int) -> pl.Series:
     order = genome_order(variants)
     bounds, place = chromosome_bounds(variants[order]), np.arange(order.size)
     first = np.empty_like(order)
+    # In genome order, step back by the variant's place in its chromosome, modulo `size`.
     first[order] = order[place - (place - np.repeat(bounds[:-1], np.diff(bounds))) % size]
     return variants["variant"].gather(first)
 
@@ -66,6 +67,7 @@ def _classes(alleles: Floats, signs: Floats) -> list[Bytes]:
 
     A line with missing calls joins the commonest haplotype that it fits. Rare haplotypes are pooled, with no marker.
     """
+    # Keep only the sites at which each allele is in two lines or more.
     alleles = (alleles * signs[:, None])[np.minimum((alleles > 0).sum(axis=1), (alleles < 0).sum(axis=1)) > 1]
     n_called = np.abs(alleles).sum(axis=0)
     typed = (2 * n_called >= len(alleles)) & (n_called > 0)
@@ -77,6 +79,8 @@ def _classes(alleles: Floats, signs: Floats) -> list[Bytes]:
     patterns = alleles.T[typed][firsts]
     founders, classes = np.zeros(patterns.shape), np.zeros(len(patterns), np.int64)
     n_classes = 0
+    # Take the most complete patterns first, and among those the commonest. Each joins the first class whose founder it
+    # contradicts at no site, or else founds a class.
     for pattern in np.lexsort((-counts, -np.abs(patterns).sum(axis=1))):
         compatible = (founders[:n_classes] * patterns[pattern]).min(axis=1) >= 0
         classes[pattern] = compatible.argmax() if compatible.any() else n_classes
@@ -134,8 +138,14 @@ def _joint_test(
 ) -> tuple[int, float, float]:
     """Test all of a fragment's haplotypes at once, and return the degrees of freedom, statistic and p-value.
 
-    `rows` and `whitened` are the `counts` after `model.adjust` and `model.whiten`. The chi-square is the squared score
-    of the strongest contrast. For a trait that is binary or not normal, the saddlepoint corrects that score.
+    `counts` are their centred markers, as haplotypes by samples, and `rows` are those weighted and without the
+    covariates. With P the null model's inverse covariance, `model.solved` is Py, so the scores are U = rows Py. Their
+    covariance is proportional to C = `whitened` whitened'. The haplotypes explain U'C⁻¹U of y'Py, which gives an F
+    test, or a chi-square for `ranks`.
+
+    That chi-square is the squared score of the strongest `contrast` between haplotypes, whose weights are C⁻¹U. A
+    logistic model tests that contrast as one marker. For residuals that are not normal, `null` corrects its score by
+    the saddlepoint approximation.
     """
     from scipy.special import chdtrc, fdtrc
 
@@ -149,6 +159,7 @@ def _joint_test(
         float(np.sum(rotated_scores**2 / eigenvalues[nonzero])),
         rotation[:, nonzero] @ (rotated_scores / eigenvalues[nonzero]) @ counts,
     )
+    # Give the contrast the range of an allele count.
     contrast = contrast[None] * (2 / max(np.ptp(contrast), 1e-300))
     if model.fixed.log_odds is not None:
         return df, (chi2 := float(np.nan_to_num(model.test(contrast)[2, 0])) ** 2), chdtrc(df, chi2)

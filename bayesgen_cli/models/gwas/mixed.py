@@ -6,6 +6,16 @@
     iterative   either         Lanczos; conjugate gradients    score, with x'Px from a Nyström approximation
 
 A null fit is kept as a few vectors for each trait, which is what shards share.
+
+A *null fit* is the model of a trait on its covariates and a random effect whose covariance is `ratio` times the GRM K,
+with no tested variant. A binary trait's is logistic, and is fitted by penalised quasi-likelihood (PQL). With P the
+inverse of I + ratio K with the covariates projected out, a variant x has the score x'Py, whose variance is proportional
+to x'Px. A *LOCO group* is a set of variants, usually a chromosome, that is left out of K when they are tested, and
+`NO_GROUP` leaves out nothing.
+
+A `ScanModel` makes a `GroupModel` for each group, whose `test` takes a block of variants. A `ScoreModel` holds Py and a
+function that whitens genotypes, so that their squared length is x'Px. A `Spectrum` is the REML likelihood of the ratio.
+`relatedness` supplies K, and its `once` computes a value once for all shards.
 """
 
 from collections.abc import Sequence
@@ -72,7 +82,7 @@ class _IterativeFit(NamedTuple):
 
 
 def _with_df(tests: Floats, fit: NullModel) -> Floats:
-    """Append the row `EXTRA` to tests that are traits by (beta, se, t) by variants."""
+    """Append a row of the t test's degrees of freedom to tests that are traits by (beta, se, t) by variants."""
     return np.concatenate([tests, np.full_like(tests[:, :1], fit.degrees_of_freedom - 1)], axis=1)
 
 
@@ -142,6 +152,7 @@ class MixedModelFitter:
         """Fit each trait's null model by REML, through the GRM's eigendecomposition, and prepare the LOCO tests."""
 
         def fit_whole() -> tuple[list[NullEstimates], list[Floats], Floats]:
+            """With the whole GRM, give each trait's estimates and whitened residuals, and the leading eigenvectors."""
             whole = self._eigenbasis(NO_GROUP)
             estimates, whitened = [], []
             for trait in range(len(self._fits)):
@@ -210,6 +221,7 @@ class MixedModelFitter:
         if fit.log_odds is None:
             spectrum = self._spectrum(fit)
             return NullEstimates(spectrum.heritability(mean_diagonal), spectrum.best_ratio), fit
+        # A binary trait's h2 comes from a linear model of its 0/1 values. PQL gives the variance that the tests use.
         [linear] = replace(self.cohort.only([trait]), binary=False).fits()
         h2 = to_liability_scale(self._spectrum(linear).heritability(mean_diagonal), fit.log_odds)
         fit, variance = self._logistic(trait).estimate(

@@ -1,4 +1,14 @@
-"""The null distribution of a scan's largest statistic, which gives a genome-wide threshold."""
+"""The null distribution of a scan's largest statistic, which gives a genome-wide threshold.
+
+`model` is the trait's fit without any variant. Its `adjust` weights centred genotypes and removes the covariates, and
+its `whiten` removes the correlations between relatives. The whitened rows are over samples, or over the GRM's
+`eigenvectors` if it has those. A variant's t follows from the correlation r of its whitened row with the whitened
+residuals, as r sqrt(df / (1 - r²)).
+
+`null`, if there is one, corrects a t for residuals that are not normal, and has the `strata` within which they may be
+permuted. Random numbers are drawn for the samples in the order of their IDs (`by_id`), and `placed` puts them back in
+the file's order.
+"""
 
 from collections.abc import Callable
 
@@ -96,6 +106,7 @@ def _bootstrapped(
         adjusted, squares = rows[usable] / root_weights, squares[usable]
         maxima = np.zeros(len(numbers))
         if squares.size:
+            # Each draw's z is x'(y - risk) / sd. This keeps its largest |z| after the saddlepoint's correction.
             raise_maxima(adjusted, risk, squares, residuals @ adjusted.T.astype(np.float32) / np.sqrt(squares), maxima)
         return maxima
 
@@ -118,7 +129,10 @@ def largest_statistics(
 
 
 def threshold(maxima: Floats, level: float) -> float:
-    """Give the -log10 p that a variant must pass for a family-wise error rate of `level`, from permuted maxima."""
+    """Give the -log10 p that a variant must pass for a family-wise error rate of `level`, from permuted maxima.
+
+    It is the kth largest of the B maxima, for k = floor(level (B + 1)).
+    """
     return float(np.sort(maxima)[-int(level * (maxima.size + 1) + 1e-9)])
 
 

@@ -2,6 +2,9 @@
 
 Whatever all shards need goes through `Preparation.once`, so that one process computes it and the others read it.
 Matrices of samples by samples are fetched only when they are used, so a merge never holds one.
+
+A *cohort* is a set of traits with the same samples. A *LOCO group* is a set of variants, usually a chromosome, that is
+left out of the GRM when they are tested. *Shards* are processes that share one run, and a *merge* joins their results.
 """
 
 from collections.abc import Callable

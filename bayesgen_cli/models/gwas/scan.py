@@ -2,6 +2,10 @@
 
 The pass is divided into units of work, which shards can share. A unit is a set of variants that have one null model:
 a LOCO group (usually a chromosome), or a part of one.
+
+A *LOCO group* is left out of the GRM when its variants are tested, and a *null model* is a trait's fit without the
+tested variant. Finished tests wait in the *spool*, a store of arrays, until they are tabulated. If a trait's residuals
+are not normal, its `PermutationNull` shrinks the larger statistics to what a saddlepoint approximation supports.
 """
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -289,7 +293,11 @@ def _correct_statistics(tests: Floats, block: GenotypeBlock, null: PermutationNu
 
 
 def _finish_corrections(tests: Floats, genotypes: Genotypes, mean: Floats) -> None:
-    """Restore the proxies of strong signals in a whole scan, and widen each `SE` until `BETA` over it is the test."""
+    """Finish the saddlepoint's correction of a whole scan's `tests`, in place.
+
+    No statistic is left below what LD with a very strong association explains. Each `SE` is then widened until `BETA`
+    over it is the corrected statistic.
+    """
     nominal = tests[BETA] / tests[SE]
     tests[Z] = restore_proxies(genotypes, mean, nominal, tests[Z])
     shrunk = np.abs(tests[Z]) < np.abs(nominal) * (1 - 1e-9)

@@ -58,6 +58,7 @@ def structured_genotypes(
     n, (family, population) = labels.n_samples, structure.origins(labels.n_samples)
 
     def segment(number: int) -> Bytes:
+        """Simulate one run of `_SEGMENT` variants from a seed of its own, as rows of PLINK's 2-bit calls."""
         rng = np.random.default_rng(np.random.SeedSequence(seed, spawn_key=(2, number)))
         ancestral = _MIN_ANCESTRAL_FREQUENCY * (0.5 / _MIN_ANCESTRAL_FREQUENCY) ** np.sqrt(rng.random((_SEGMENT, 1)))
         # Each population's allele frequency is a beta variate around the ancestral one (Balding and Nichols).
@@ -91,6 +92,7 @@ def structured_traits(genotypes: Genotypes, structure: Structure, seed: int = 1,
     family, population = structure.origins(genotypes.n_samples)
     chrom = genotypes.variants["chrom"]
     eligible = genotypes.take_variants(np.flatnonzero((chrom != chrom[-1]).to_numpy() | (chrom.n_unique() == 1)))
+    # Every causal variant is expected to explain as much (s = -1), with no enrichment and no covariate effects.
     architecture = Architecture(structure.h2, structure.causal, -1.0, 1.0, 0.0)
     rng = np.random.default_rng(np.random.SeedSequence(seed, spawn_key=(3,)))
     age = rng.integers(20, 71, family.size)

@@ -1,4 +1,10 @@
-"""From a scan's arrays to a trait's tables."""
+"""From a scan's arrays to a trait's tables.
+
+`VariantTests` has each variant's number of calls, mean allele count and carriers, and its `tests` in four rows: `BETA`,
+`SE`, the statistic `Z`, and `EXTRA`. In a linear model `Z` is a t, and `EXTRA` its degrees of freedom. In logistic
+regression `EXTRA` is the kind of fit. A cohort's `result` has its `scans` by trait, and `simpler` scans of some of the
+variants with less correction for population structure, which the QQ plot compares.
+"""
 
 from dataclasses import dataclass
 from functools import cached_property
