@@ -3,6 +3,10 @@
 A row of `cells` holds a count of scores, three loadings, and the scores' sums of products (11, 12, 22). Their
 covariance is the loadings times `theta`, which has the entries 11, 12, 22 of each component in turn. A cell with a
 negative count and no products is a barrier, which keeps its covariance positive definite.
+
+In HDL, a *score* is a trait's z-scores projected on one eigenvector of an LD matrix R, and a cell is a band of similar
+eigenvalues. The components are the genetic signal, the intercept and a noise that variants do not share. Their loadings
+are the band's mean values of RR, of R and of 1. Below, V is a cell's 2 by 2 covariance, and S its sums of products.
 """
 
 import numpy as np
@@ -51,7 +55,12 @@ def log_likelihood(cells: Floats, theta: Floats) -> float:
 
 @jit
 def _derivatives(cells: Floats, theta: Floats, observed: bool, gradient: Floats, information: Floats) -> None:
-    """Fill `gradient` with the derivatives in theta, and `information` with the observed or the expected one."""
+    """Fill `gradient` with the derivatives in theta, and `information` with the observed or the expected one.
+
+    A cell's gradient in V is (V⁻¹ S V⁻¹ - count V⁻¹) / 2, where entry 12 counts twice. Its information between two
+    changes A and B of V is tr(V⁻¹ A X B). For the observed information X is V⁻¹ S V⁻¹ - count V⁻¹ / 2, and for the
+    expected one it is |count| V⁻¹ / 2. The loadings carry both over to theta.
+    """
     gradient[:], information[:] = 0, 0
     for row in range(len(cells)):
         count = cells[row, COUNT]
@@ -95,6 +104,7 @@ def _fix_correlation(
             information[i, j] += slope * information[1, j]
         for j in range(SIZE):
             information[j, i] += slope * information[j, 1]
+    # Add the second derivatives of theta[1]. Fisher scoring takes them only if they cannot lower the information.
     curvature = 0.25 * covariance * gradient[1]
     if observed or curvature > 0:
         for i in (0, 2):

@@ -2,6 +2,11 @@
 
 `cells` and `theta` are as in `newton.py`, and the first component of theta is the genetic one. The last `BARRIERS`
 cells are log barriers that keep covariances positive definite, the genetic one last of all. Their counts are set here.
+
+`theta` has the entries 11, 12 and 22 of three covariance matrices between two traits, so entries 0 and 2 are the
+genetic variances and entry 1 is their covariance. `cells` are the data, `start` is a valid theta, and `free` marks the
+entries that are fitted. The *deviance* of a value is twice the fall in the maximised log-likelihood when the parameter
+is fixed there. Its root is compared with a normal quantile.
 """
 
 import numpy as np
@@ -28,6 +33,7 @@ def _maximise_within_barriers(cells: Floats, theta: Floats, free: Bools, correla
     for strength in _STRENGTHS:
         for row in range(len(cells) - BARRIERS, len(cells)):
             cells[row, COUNT] = -strength
+        # Drop the genetic barrier where it could be infinite: at a variance of 0, or at a fixed correlation.
         if theta[0] == 0 or not np.isnan(correlation):
             cells[-1, COUNT] = 0
         if np.isnan(maximise(cells, theta, free, correlation, strength, 0.02 * strength)):
@@ -76,6 +82,7 @@ def _limit(
             break
         if excess > 0:
             outer, outer_excess = middle, excess
+            # If the same end moves twice running, halving the other end's excess speeds up the search.
             inner_excess *= 0.5 if last_excess > 0 else 1
         else:
             inner, inner_excess = middle, excess
@@ -122,6 +129,7 @@ def profile(cells: Floats, start: Floats, free: Bools, entry: int, out: Floats) 
         estimate = theta[1] / np.sqrt(theta[0] * theta[2])
     else:
         estimate = 0.0 if at_zero < _NEGLIGIBLE_ROOT_DEVIANCE else theta[0]
+    # On each side, find an `outer` value beyond the interval or at the end of the range, and then the limit within it.
     for side in (-1.0, 1.0):
         if entry == 1:
             outer, root_deviance = _bracket_correlation(cells, start, free, max_log_likelihood, estimate, side)
