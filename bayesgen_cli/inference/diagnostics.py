@@ -65,8 +65,9 @@ def rhat(draws: Floats) -> float:
 def effective_size(draws: Floats) -> float:
     """Give the bulk effective sample size of draws that are chains by iterations (Vehtari et al. 2021).
 
-    It is the number of draws over 1 + 2 sum(autocorrelations). The autocorrelation at a lag is 1 - (within-chain
-    variance - autocovariance) / pooled variance, where the pooled variance includes that between chains.
+    It is the number of draws over 1 + 2 sum(autocorrelations). The autocorrelation at a lag is
+    1 - (within-chain variance - autocovariance) / pooled variance, where the pooled variance includes that between
+    chains.
     """
     if _undefined(draws):
         return np.nan

@@ -66,9 +66,9 @@ class Downdate:
         weight = RATIOS[node] / self.n_remaining
         # At high ratios the subtraction below cancels most digits.
         precision = self.rotated.dtype if shrinkage.mean() > 0.1 else np.float64
-        scaled = self.rotated * np.sqrt(shrinkage).astype(precision)
+        whitened = self.rotated * np.sqrt(shrinkage).astype(precision)
         responses = self.eigenbasis.responses * np.sqrt(shrinkage)
-        inner, xy = (scaled @ scaled.T).T, scaled @ responses.T.astype(precision)
+        inner, xy = (whitened @ whitened.T).T, whitened @ responses.T.astype(precision)
         xx = inner.diagonal().astype(np.float64)
         inner *= -weight
         inner[np.diag_indices_from(inner)] += 1

@@ -1,9 +1,9 @@
 """The linear mixed model in the GRM's eigenbasis, where its covariance is diagonal for every variance ratio.
 
-The model is y = covariates + x beta + u + e, for a tested variant x. The covariance of u + e is proportional to V = I +
-ratio K, where K is the GRM. P is V⁻¹ with the covariates projected out. If K without the covariates has eigenvalues d,
-then P has the eigenvalues `shrinkage` = 1 / (1 + ratio d). So x'Px, x'Py and y'Py are weighted sums over the rotated
-data, and beta = x'Py / x'Px. `RATIOS` is the grid on which the ratio is searched.
+The model is y = covariates + x beta + u + e, for a tested variant x. The covariance of u + e is proportional to
+V = I + ratio K, where K is the GRM. P is V⁻¹ with the covariates projected out. If K without the covariates has
+eigenvalues d, then P has the eigenvalues `shrinkage` = 1 / (1 + ratio d). So x'Px, x'Py and y'Py are weighted sums over
+the rotated data, and beta = x'Py / x'Px. `RATIOS` is the grid on which the ratio is searched.
 
 A `NullModel` is the trait's fit on the covariates alone. It has the square roots of the record weights
 (`root_weights`), an orthonormal `basis` of the weighted covariates, the weighted `residuals`, and in a logistic model

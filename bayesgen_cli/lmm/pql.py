@@ -82,9 +82,9 @@ class LogisticMixedModel:
             assert fit.log_odds is not None
             root = fit.root_weights
             # The new log odds are u plus the weighted least-squares fit of the design to z - u.
-            working_response = root * (fit.log_odds - effects) + (self.y - expit(fit.log_odds)) / root
+            response_less_effects = root * (fit.log_odds - effects) + (self.y - expit(fit.log_odds)) / root
             target = np.clip(
-                effects + fit.basis @ (fit.basis.T @ working_response) / root, -_MAX_LOG_ODDS, _MAX_LOG_ODDS
+                effects + fit.basis @ (fit.basis.T @ response_less_effects) / root, -_MAX_LOG_ODDS, _MAX_LOG_ODDS
             )
             step = target - fit.log_odds
             new_fits.append(self.linearise(fit.log_odds + step * min(1, _MAX_STEP / max(np.abs(step).max(), 1))))

@@ -136,8 +136,9 @@ class PermutationNull:
         """Return two-sided p-values for scores that the model has standardised to `z`.
 
         The score's variance, skewness and kurtosis under permutation follow from the cumulants of x and of r. A score
-        that is nearly normal gets the Edgeworth expansion of its two tails, 2 (Phi(-z) + phi(z) (skewness² He5(z) / 72
-        + kurtosis He3(z) / 24)), where He are Hermite polynomials. Any other gets the saddlepoint approximation.
+        that is nearly normal gets the Edgeworth expansion of its two tails, 2
+        (Phi(-z) + phi(z) (skewness² He5(z) / 72 + kurtosis He3(z) / 24)), where He are Hermite polynomials. Any other
+        gets the saddlepoint approximation.
         """
         from scipy.special import ndtr
 

@@ -59,9 +59,9 @@ class VarianceEstimates:
     residual_variance: Interval
 
 
-def heritability(ratio: Interval, unit: float) -> Interval:
-    """Convert a ratio to h2, where a ratio of 1 makes `unit` times as much genetic as residual variance."""
-    odds, sd, lower, upper = unit * np.array(ratio)
+def heritability(ratio: Interval, odds_per_ratio: float) -> Interval:
+    """Convert a ratio to h2. At a ratio of 1, the genetic variance is `odds_per_ratio` times the residual one."""
+    odds, sd, lower, upper = odds_per_ratio * np.array(ratio)
     return Interval(odds / (1 + odds), sd / (1 + odds) ** 2, lower / (1 + lower), upper / (1 + upper))
 
 

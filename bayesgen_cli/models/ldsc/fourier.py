@@ -111,19 +111,19 @@ class FourierRegression:
 
     def moments(self, intercept: float | None) -> ZMoments:
         """Fit the equations of the second and fourth moments. `intercept` is None if it is to be estimated."""
-        y, l2, l4, ones = self.z**2, self.l2, self.l4, np.ones(self.z.size)
+        z2, l2, l4, ones = self.z**2, self.l2, self.l4, np.ones(self.z.size)
         instruments = np.column_stack([l2, ones, l4]) * self.weights[:, None]
         # Each block gets the weighted products of (l2, 1, l4) with (l2, 1, z², z⁴, z² l2, l4). The first two rows are
         # the normal equations of z² = v + h l2. The last row is the fourth moment's equation, summed with weights l4.
-        sums = block_products(instruments, np.column_stack([l2, ones, y, y * y, y * l2, l4]), self.bounds)
+        sums = block_products(instruments, np.column_stack([l2, ones, z2, z2 * z2, z2 * l2, l4]), self.bounds)
         if intercept is None:
             h, v = solve_blocks(sums[:, :2, :2], sums[:, :2, 2]).values.T
         else:
             h = solve_blocks(sums[:, :1, :1], sums[:, :1, 2] - intercept * sums[:, :1, 1]).values[:, 0]
             v = np.full(h.size, intercept)
-        at_l2, at_one, at_y, at_yy, at_yl2, at_l4 = leave_one_out(sums[:, 2]).T
-        fourth = (_fourth_cumulant(at_yy, at_y, at_one, v) - h * (at_yl2 - v * at_l2)) / at_l4
-        totals = leave_one_out(np.add.reduceat(np.column_stack([y, ones]), self.bounds[:-1]))
+        sum_l2, sum_one, sum_z2, sum_z4, sum_z2_l2, sum_l4 = leave_one_out(sums[:, 2]).T
+        fourth = (_fourth_cumulant(sum_z4, sum_z2, sum_one, v) - h * (sum_z2_l2 - v * sum_l2)) / sum_l4
+        totals = leave_one_out(np.add.reduceat(np.column_stack([z2, ones]), self.bounds[:-1]))
         return ZMoments(*map(Jackknifed, (v, h, totals[:, 0] / totals[:, 1] - v, fourth)))
 
     def _block_sums(self, times: Floats, v: float) -> tuple[Floats, Floats, Floats]:
@@ -160,7 +160,7 @@ class FourierRegression:
         """
         # Every array of estimates has the full-data value first, and then one for each block left out.
         v, h = moments.noise.values, moments.slope.values
-        signal, y = moments.mean_signal.values, self.z**2
+        signal, z2 = moments.mean_signal.values, self.z**2
         # This is the variance that linked variants add to an average variant's z.
         background = h[0] * max(self.l2.mean() - 1, 0)
         # No distribution is narrower than that of equal effects at every variant.
@@ -181,9 +181,9 @@ class FourierRegression:
             xty += np.einsum("rab,rb->ra", projected, left)
 
         # Add the equations of the second and fourth moments, with weights that make them constraints.
-        fourth_left = _fourth_cumulant(y * y, y, 1, v[0]) - h[0] * (y - v[0]) * self.l2
+        fourth_left = _fourth_cumulant(z2 * z2, z2, 1, v[0]) - h[0] * (z2 - v[0]) * self.l2
         for score, factors, slope, response in (
-            (_L2, np.ones((v.size, _GRID.size)), h, y - v[0]),
+            (_L2, np.ones((v.size, _GRID.size)), h, z2 - v[0]),
             (_L4, variances - published * signal[:, None], moments.fourth.values, fourth_left),
         ):
             weighted = _MOMENT_WEIGHT / np.mean(response**2) * gram[:, score, score, None] * factors
@@ -194,9 +194,9 @@ class FourierRegression:
         return variances + (0 if published else background), shares, MixtureProfile(xtx, xty, coefficients[0])
 
 
-def _fourth_cumulant(yy: Floats, y: Floats, one: Floats | float, v: Floats | float) -> Floats:
+def _fourth_cumulant(z4: Floats, z2: Floats, one: Floats | float, v: Floats | float) -> Floats:
     """Return (z⁴ - 6 v z² + 3 v²) / 3 from z⁴, z² and 1, or from their sums. That removes the noise from z⁴."""
-    return (yy - 6 * v * y + 3 * v * v * one) / 3
+    return (z4 - 6 * v * z2 + 3 * v * v * one) / 3
 
 
 def _non_negative(xtx: Floats, xty: Floats) -> Floats:

@@ -6,8 +6,8 @@ prior. For a binary trait y is a latent liability, and a sample's *risk* is Phi(
 A chain's `data` holds its current b (`effects`), the training samples' X b (`genetic`), both variances, and the fixed
 effects as `coefficients` on a basis of the covariates. Its `training` holds what all chains share: the genotypes of the
 training samples (`design.tiles`) and of the rest (`others`), and the factors that turn the sampler's values back into
-the trait's units. Those are `unit` for effects and genetic values, `residual_unit` for the residual variance, and
-`fixed_offset` and `fixed_map` for the fixed effects.
+the trait's units. Those are `trait_scale` for effects and genetic values, `residual_variance_scale` for the residual
+variance, and `fixed_offset` and `fixed_map` for the fixed effects.
 """
 
 from collections.abc import Callable, Mapping, Sequence
@@ -84,8 +84,8 @@ class PolygenicChain(EffectChain[Regression]):
             if self.kept < 50 or self.kept % self.prediction_interval == 0:
                 self._predict(fixed)
             self.kept += 1
-        genetic = data.genetic_variance * training.unit**2
-        residual = data.residual_variance * training.residual_unit
+        genetic = data.genetic_variance * training.trait_scale**2
+        residual = data.residual_variance * training.residual_variance_scale
         h2 = genetic / (genetic + residual)
         return [h2, genetic, residual, *prior.parameters(h2).values(), *fixed.tolist()]
 
@@ -157,14 +157,14 @@ def average_chains(model: ModelEntry, posterior: Posterior[PolygenicChain]) -> F
     on_training = average(chains, "training_sums", "kept")
     on_others = average(chains, "other_sums", "predictions")
 
-    genetic = chains[0].genetic_values(mean) * training.unit
+    genetic = chains[0].genetic_values(mean) * training.trait_scale
     fixed = np.array([posterior.draws[f"fixed:{name}"].mean() for name in problem.design_names])
     return Fit(
-        beta=mean * training.unit,
-        beta_sd=sd * training.unit,
+        beta=mean * training.trait_scale,
+        beta_sd=sd * training.trait_scale,
         pip=pip,
         genetic_value=genetic,
-        genetic_sd=chains[0].by_sample(sd_of(*on_training), sd_of(*on_others)) * training.unit,
+        genetic_sd=chains[0].by_sample(sd_of(*on_training), sd_of(*on_others)) * training.trait_scale,
         predicted=average(chains, "risk_sums", "predictions") if problem.binary else problem.design @ fixed + genetic,
         summary=posterior.summary,
         methods=describe(model, problem.binary, posterior.record),

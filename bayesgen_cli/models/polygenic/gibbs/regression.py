@@ -2,7 +2,7 @@
 
 X are the centred genotypes and b their `effects`. The rows of Q are an orthonormal basis of the covariates, and c are
 the fixed effects on it. A residual's variance is `residual_variance` over its record's weight. The trait y is scaled to
-unit variance, by `Training.unit`.
+unit variance, by `Training.trait_scale`.
 
 `design` holds X (`tiles`), Q (`basis`), the record `weights`, and each marker's weighted x'x with the covariates
 projected out (`squares`). The parent class, `EffectState`, decides on the moves and describes the private methods here,

@@ -36,11 +36,11 @@ class Training:
     """This is each training sample's slot."""
     other_samples: Ints
     response: Singles
-    """By slot, this is the trait less its least-squares fit, divided by `unit`. A binary trait is +1 or -1."""
+    """By slot, this is the trait less its least-squares fit, over `trait_scale`. A binary trait is +1 or -1."""
     binary: bool
-    unit: float
+    trait_scale: float
     """This is the trait's SD after the covariates, or 1 for a binary trait."""
-    residual_unit: float
+    residual_variance_scale: float
     """This factor turns the sampler's residual variance into that of a record of weight 1."""
     fixed_offset: Floats
     fixed_map: Floats
@@ -124,12 +124,12 @@ def prepare_training(problem: RegressionProblem, threads: int) -> Training:
     to_covariates = np.linalg.inv(r_factor)
     basis = covariates @ to_covariates
     if problem.binary:
-        response, fitted, unit = 2 * problem.y - 1, np.zeros(len(r_factor)), 1.0
+        response, fitted, trait_scale = 2 * problem.y - 1, np.zeros(len(r_factor)), 1.0
     else:
         fitted = basis.T @ (weights * problem.y)
         residual = problem.y - basis @ fitted
-        unit = float(np.sqrt(weights @ residual**2 / (n - len(r_factor))))
-        response = residual / unit
+        trait_scale = float(np.sqrt(weights @ residual**2 / (n - len(r_factor))))
+        response = residual / trait_scale
 
     slots = slots_of(n)
     design = _build_design(problem, _in_slots(weights, slots), _in_slots(basis.T, slots), threads)
@@ -142,9 +142,9 @@ def prepare_training(problem: RegressionProblem, threads: int) -> Training:
         other_samples=others,
         response=_in_slots(response, slots),
         binary=problem.binary,
-        unit=unit,
-        residual_unit=unit**2 * float(mean_weight),
+        trait_scale=trait_scale,
+        residual_variance_scale=trait_scale**2 * float(mean_weight),
         fixed_offset=to_fixed @ fitted,
-        fixed_map=to_fixed * unit,
+        fixed_map=to_fixed * trait_scale,
         fixed_precision=whitened.T @ whitened,
     )

@@ -30,8 +30,9 @@ def inclusion_probabilities(data: Rotated, fit: Approximation) -> Floats:
     A *signal* is the large effect of a marker s whose alpha is above `_MIN_PROBABILITY`. With that effect added back to
     the residual r, a linked marker j has the score x_j'W r and the precision p = x_j'W x_j + 1 / slab_ratio. Its log
     Bayes factor is (score² / (s2 p) - log p) / 2, up to a constant. The signal's alpha is divided among the linked
-    markers in proportion to those factors. Signals count as independent, so a marker's inclusion probability is 1 less
-    the product of its probabilities of having none of them.
+    markers in proportion to those factors, each times the probability that the marker has no other effect. Signals
+    count as independent, so a marker's inclusion probability is 1 less the product of its probabilities of having none
+    of them.
     """
     alpha, mean, _ = fit.factors
     signals = np.argsort(-alpha, kind="stable")[: min(_MAX_SIGNALS, np.count_nonzero(alpha > _MIN_PROBABILITY))]

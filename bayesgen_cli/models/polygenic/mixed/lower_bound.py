@@ -13,8 +13,8 @@ probability alpha, and otherwise 0. With expectations E under those factors, the
     + sum(alpha (1 + log(variance / (slab_ratio s2)) - (mean² + variance) / (slab_ratio s2))) / 2
     - sum(KL(alpha, inclusion)) + log_prior(small, large).
 
-`small` = ratio g and `large` = slab_ratio inclusion g are the two genetic variances over s2, where g =
-`data.genetic_scale` is the genetic variance that an effect variance of 1 gives.
+`small` = ratio g and `large` = slab_ratio inclusion g are the two genetic variances over s2, where
+g = `data.genetic_scale` is the genetic variance that an effect variance of 1 gives.
 """
 
 from dataclasses import dataclass

@@ -66,24 +66,24 @@ def fit_variational(problem: RegressionProblem, threads: int = 1) -> Fit:
         data = rotate(model)
         fits = _fit_grid(data, threads)
         elbos = np.array([fit.elbos[-1] for fit in fits])
-        weights = np.exp(elbos - elbos.max())
-        weights /= weights.sum()
-        residual_variance = float(weights @ [fit.residual_variance for fit in fits])
+        grid_weights = np.exp(elbos - elbos.max())
+        grid_weights /= grid_weights.sum()
+        residual_variance = float(grid_weights @ [fit.residual_variance for fit in fits])
         pips = [
             inclusion_probabilities(data, fit) if weight > _NEGLIGIBLE_WEIGHT else fit.factors[0]
-            for fit, weight in zip(fits, weights, strict=True)
+            for fit, weight in zip(fits, grid_weights, strict=True)
         ]
-        pip = np.minimum(weights @ np.array(pips), 1)
-        posterior = _posterior(model, data, fits, weights)
-        rows = _summary_rows(model, data, fits, weights)
+        pip = np.minimum(grid_weights @ np.array(pips), 1)
+        posterior = _posterior(model, data, fits, grid_weights)
+        rows = _summary_rows(model, data, fits, grid_weights)
         fitted = model.finish(posterior, residual_variance, pip, rows, _METHODS)
 
     unconverged = any(
-        weight > _NEGLIGIBLE_WEIGHT and not fit.converged for fit, weight in zip(fits, weights, strict=True)
+        weight > _NEGLIGIBLE_WEIGHT and not fit.converged for fit, weight in zip(fits, grid_weights, strict=True)
     )
     grid = [
         {"pi": fit.inclusion, "elbo": fit.elbos[-1], "weight": weight, "sweeps": len(fit.elbos)}
-        for fit, weight in zip(fits, weights.tolist(), strict=True)
+        for fit, weight in zip(fits, grid_weights.tolist(), strict=True)
     ]
     failures = (
         ("the variational bound was still rising at the last sweep. Use --inference gibbs.",) if unconverged else ()
@@ -108,7 +108,7 @@ def _fit_grid(data: Rotated, threads: int) -> list[Approximation]:
     return fits
 
 
-def _posterior(model: MixedModel, data: Rotated, fits: list[Approximation], weights: Floats) -> PosteriorMoments:
+def _posterior(model: MixedModel, data: Rotated, fits: list[Approximation], grid_weights: Floats) -> PosteriorMoments:
     """Give the means and variances of the effects, genetic values and fixed effects, averaged over the grid.
 
     An effect b is a large effect beta plus a small one u. With W = `data.weights(ratio)`, u has mean
@@ -123,23 +123,23 @@ def _posterior(model: MixedModel, data: Rotated, fits: list[Approximation], weig
             for fit in fits
         ]
     )
-    mean = weights @ means
+    mean = grid_weights @ means
     # The sum of these rows' squares is the variance between the grid's means.
-    departures = np.sqrt(weights[:, None]) * (means - mean)
-    ratio, residual_variance = weights @ np.array([(fit.ratio, fit.residual_variance) for fit in fits])
-    variances = weights @ np.array([fit.large_variances for fit in fits])
+    departures = np.sqrt(grid_weights[:, None]) * (means - mean)
+    ratio, residual_variance = grid_weights @ np.array([(fit.ratio, fit.residual_variance) for fit in fits])
+    large_variances = grid_weights @ np.array([fit.large_variances for fit in fits])
     shrink = (ratio * data.weights(ratio)).astype(np.float32)
 
     def moments(z: Matrix) -> Floats:
         """Give the posterior mean and variance of the genetic value for each column of genotypes in `z`."""
         s = z - data.x @ (shrink[:, None] * (data.x.T @ z.astype(np.float32, copy=False)))
         from_small_effects = residual_variance * ratio * np.einsum("ji,ji->i", z, s, dtype=float)
-        within = from_small_effects + np.einsum("j,ji,ji->i", variances, s, s)
+        within = from_small_effects + np.einsum("j,ji,ji->i", large_variances, s, s)
         values = np.vstack([mean, departures]).astype(z.dtype) @ z
         return np.array([values[0], within + (values[1:] ** 2).sum(0)])
 
     genetic = np.hstack(list(model.all_samples.over_samples(lambda _, z: moments(z), "Predictions", model.threads)))
-    covariance = data.covariance_of(variances, model.threads)
+    covariance = data.covariance_of(large_variances, model.threads)
 
     def effect_variances(markers: slice) -> Floats:
         """Give each marker effect's posterior variance, as `moments` would for one marker.
@@ -149,7 +149,9 @@ def _posterior(model: MixedModel, data: Rotated, fits: list[Approximation], weig
         shrunk = data.x[markers] * shrink
         leverage = np.vecdot(shrunk, data.x[markers]).astype(float)
         through_others = np.vecdot(shrunk @ covariance, shrunk)
-        return residual_variance * ratio * (1 - leverage) + variances[markers] * (1 - 2 * leverage) + through_others
+        return (
+            residual_variance * ratio * (1 - leverage) + large_variances[markers] * (1 - 2 * leverage) + through_others
+        )
 
     within = np.concatenate(list(map_in_order(effect_variances, spans(mean.size, UNPACKED_BLOCK), model.threads)))
     # The markers shift each least-squares fixed effect by a linear function of b, which is treated as a genotype.
@@ -163,8 +165,8 @@ def _draw_variances(
     """Draw the variance of all genetic values, the variance of their sparse part, and the residual variance.
 
     The result has those three rows, and a column for each draw. The large effects beta come from the approximation, and
-    the rest from its conditional given them. With k large effects and S = (y - x'beta)'W (y - x'beta) +
-    `data.null_space_ss` + beta'beta / slab_ratio,
+    the rest from its conditional given them. With k large effects and S = (y - x'beta)'W
+    (y - x'beta) + `data.null_space_ss` + beta'beta / slab_ratio,
 
     - the log of `small` = ratio genetic_scale has the density prior * sqrt(det W) * S^(-(data.df + k) / 2);
     - s2 is S over a chi-square with data.df + k degrees of freedom;
@@ -173,17 +175,17 @@ def _draw_variances(
     `genetic_variance` takes the *coordinates* of effects b, which are x'b followed by `data.loadings` b.
     """
     alpha, mean, variance = fit.factors
-    sparse = np.empty((n_draws, data.y.size))
+    large_values = np.empty((n_draws, data.y.size))
     penalty = np.empty(n_draws)
-    included = np.empty(n_draws)
-    projected = np.empty((n_draws, len(data.loadings)))
+    n_large = np.empty(n_draws)
+    large_along_covariates = np.empty((n_draws, len(data.loadings)))
     for draw in range(n_draws):
         chosen = np.flatnonzero(rng.random(alpha.size) < alpha)
         beta = rng.normal(mean[chosen], np.sqrt(variance[chosen]))
-        sparse[draw] = beta.astype(np.float32) @ data.x[chosen]
-        projected[draw] = data.loadings[:, chosen] @ beta
-        penalty[draw], included[draw] = beta @ beta / fit.slab_ratio, chosen.size
-    residuals, df = data.y - sparse, data.df + included
+        large_values[draw] = beta.astype(np.float32) @ data.x[chosen]
+        large_along_covariates[draw] = data.loadings[:, chosen] @ beta
+        penalty[draw], n_large[draw] = beta @ beta / fit.slab_ratio, chosen.size
+    residuals, df = data.y - large_values, data.df + n_large
 
     # Draw the small effects' genetic variance from a grid by the Gumbel-max trick, and then the residual variance.
     small = np.geomspace(1 / MAX_ODDS, MAX_ODDS, 800)
@@ -196,15 +198,21 @@ def _draw_variances(
     shrinkage = 1 - weights[picked]
     # An eigenvector's sign is arbitrary; y's sign follows it, and so keeps the draws from depending on it.
     errors = rng.normal(size=shrinkage.shape) * np.copysign(1, data.y)
-    rotated = shrinkage * residuals + np.sqrt(shrinkage * residual_variance[:, None]) * errors
-    dense = genetic_variance.draw_coordinates(rotated, small[picked] / data.genetic_scale * residual_variance, rng)
-    large = np.hstack([sparse, projected])
+    small_values = shrinkage * residuals + np.sqrt(shrinkage * residual_variance[:, None]) * errors
+    small_coordinates = genetic_variance.draw_coordinates(
+        small_values, small[picked] / data.genetic_scale * residual_variance, rng
+    )
+    large_coordinates = np.hstack([large_values, large_along_covariates])
     return np.array(
-        [genetic_variance.from_coordinates(large + dense), genetic_variance.from_coordinates(large), residual_variance]
+        [
+            genetic_variance.from_coordinates(large_coordinates + small_coordinates),
+            genetic_variance.from_coordinates(large_coordinates),
+            residual_variance,
+        ]
     )
 
 
-def _summary_rows(model: MixedModel, data: Rotated, fits: list[Approximation], weights: Floats) -> list[Row]:
+def _summary_rows(model: MixedModel, data: Rotated, fits: list[Approximation], grid_weights: Floats) -> list[Row]:
     """Summarise h2, the variances, PGE and pi from draws of the approximate posterior.
 
     PVE is the proportion of variance that all markers explain, and so equals h2. PGE is the proportion of the genetic
@@ -213,7 +221,7 @@ def _summary_rows(model: MixedModel, data: Rotated, fits: list[Approximation], w
     variance = GeneticVariance(model, data)
     batches = [
         (fit, batch.stop - batch.start)
-        for fit, weight in zip(fits, weights, strict=True)
+        for fit, weight in zip(fits, grid_weights, strict=True)
         for batch in spans(round(_DRAWS * weight), _DRAW_BATCH)
     ]
 

@@ -77,9 +77,9 @@ class BayesS(EffectPrior):
     def update_scale(self, shape: float, rate: float, half_squares: float, data: Likelihood, rng: Generator) -> None:
         """Draw S with the scale integrated out, and then the scale.
 
-        Given S, the scale is inverse gamma with this `shape` and the rate `rate` + H(S), where H(S) sums effect² / (2
-        ratio exp(S log_h)) over the effects outside the spike. So S has the density prior(S) exp(-S sum(log_h) / 2)
-        (rate + H(S))^-shape. `half_squares`, which is H at the old S, is not needed.
+        Given S, the scale is inverse gamma with this `shape` and the rate `rate` + H(S), where H(S) sums
+        effect² / (2 ratio exp(S log_h)) over the effects outside the spike. So S has the density prior(S) exp(-S
+        sum(log_h) / 2) (rate + H(S))^-shape. `half_squares`, which is H at the old S, is not needed.
         """
         # Leave out component 0 if it is a spike at zero.
         included = np.flatnonzero(data.components >= (self.ratios[0] == 0))

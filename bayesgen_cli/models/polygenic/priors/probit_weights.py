@@ -1,8 +1,9 @@
 """Mixture weights for annotations that overlap or are continuous, by probit stick-breaking.
 
 Each marker's effect comes from one of several normal components, numbered from the narrowest up. *Step* k is the probit
-regression, among the markers in component k or above, of whether a marker is above k. With p_k = Phi(annotations @
-coefficients[k]), component k has the weight p_0 ... p_(k-1) (1 - p_k), and the last has what remains.
+regression, among the markers in component k or above, of whether a marker is above k. With
+p_k = Phi(annotations @ coefficients[k]), component k has the weight p_0 ... p_(k-1) (1 - p_k), and the last has what
+remains.
 
 In a step's regression, `signs` is 1 for a marker that is above k and -1 for one that is not. The sampler reads `log`,
 the log weights as components by markers, and `overall`, each component's mean weight.
