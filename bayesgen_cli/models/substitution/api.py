@@ -1,4 +1,12 @@
-"""`subst_em`: an alignment in, rates that depend on the neighbours out."""
+"""`subst_em`: an alignment in, rates that depend on the neighbours out.
+
+Each site of an alignment evolves along a tree as a continuous-time Markov chain. In a *context*, such as a C before a
+G, the rate of a change is multiplied by that context's *ratio*. Sites then depend on each other, so the likelihood
+cannot be found by pruning, and the unobserved *history* of substitutions is sampled instead.
+
+A `SubstitutionProblem` holds the alignment with its tree (`study`), the model on that tree (`model`), the exact fit
+with independent sites (`null`) and the sampler's arrays (`layout`). `theta` is the vector of log parameters.
+"""
 
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
@@ -57,7 +65,11 @@ def _methods(problem: SubstitutionProblem) -> Methods:
 
 
 def _sparse_data_warnings(problem: SubstitutionProblem, substitutions: Floats) -> tuple[str, ...]:
-    """Warn if there are too few substitutions for the estimates to be reliable."""
+    """Warn if there are too few substitutions for the estimates to be reliable.
+
+    `substitutions` are expected counts, as branches by types of change. `rates.design` is types by rate factors, with 1
+    where a factor applies, so their product counts the substitutions that inform each factor.
+    """
     rates = problem.model.rates
     changes = dict(zip(rates.factors, substitutions.sum(axis=0) @ rates.design, strict=True))
     sparse_contexts = [name for name in rates.contexts if changes[name] < _MIN_SUBSTITUTIONS]
@@ -127,6 +139,7 @@ def plan_subst_em(
         stages = single_unit("whole fits", run_em)
 
     def estimator(budget_seconds: float) -> Cost:
+        """Estimate the run's cost, from trials that may take `budget_seconds`."""
         sweeps = estimate_cost(problem, sampling.seed, threads, budget_seconds)
         return sweeps + stages.estimator(budget_seconds) if stages.estimator else sweeps
 
@@ -139,6 +152,7 @@ subst_em = run_whole(plan_subst_em)
 def _summarise(problem: SubstitutionProblem, fit: SubstitutionFit, gain: float, error: float) -> Result:
     """Tabulate a fit whose log-likelihood is `gain` above that of independent sites, with Monte Carlo `error`."""
     settings = problem.settings
+    # These are the posterior mean counts of substitutions, and times spent in each three-base context, by branch.
     jumps, times = mean_of(fit.averages, "jumps"), mean_of(fit.averages, "times")
     result_tables = {"summary": tables.summary_table(problem, fit, gain, error)}
     result_tables |= tables.history_tables(problem, fit, jumps, times)

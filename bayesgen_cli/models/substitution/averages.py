@@ -1,4 +1,9 @@
-"""Running averages of the histories: the counts of changes, and the ancestors' bases."""
+"""Running averages of the histories: the counts of changes, and the ancestors' bases.
+
+A *history* is one draw of every ancestral base and substitution on the tree. Nodes are numbered children first. Bases
+are numbered 0 to 3 for A, C, G and T, and a letter's *code* has the bit 1 << base set for each base it allows.
+`layout.columns` gives each of the sampler's sites its alignment column, or -1 for a spacer.
+"""
 
 from collections.abc import Sequence
 
@@ -23,6 +28,8 @@ class Averages(Stateful):
 
     A *triplet* is a base with its two neighbours. `jumps` is branches by types of substitution, and `times` is branches
     by triplets. `seen` counts bases, as sites by ancestors by the three bases other than the site's consensus.
+
+    Entry k of the last axis of `seen` is for the base (consensus + k + 1) mod 4. `count` is the number of histories.
     """
 
     STATE = ("count", "jumps", "times", "seen")
@@ -66,6 +73,8 @@ def ancestor_tables(
     """Give each ancestor's most probable sequence, and its bases' probabilities where under `CERTAIN`.
 
     With `all_sites`, the probabilities are listed at all sites.
+
+    `parts` holds each chain's sums. A base's probability is the fraction of all their histories that have it.
     """
     alignment = study.alignment
     draws = sum(part.count for part in parts)
@@ -75,11 +84,13 @@ def ancestor_tables(
     for i, node in enumerate(parts[0].nodes.tolist()):
         codes, name = _ancestor_presence(study, node), study.tree.names[node]
         reconstructed = (layout.columns >= 0) & (codes[layout.columns] == 1)
+        # Start from the consensus base, and correct it below at sites where any history differed from it.
         codes[codes == 1] = UNKNOWN
         codes[layout.columns[reconstructed]] = np.uint8(1) << layout.sites.consensus[reconstructed]
         non_consensus = sum((part.seen[:, i] for part in parts[1:]), parts[0].seen[:, i])
         sites = np.flatnonzero(reconstructed & (all_sites | non_consensus.any(axis=1)))
         counts = np.column_stack([draws - non_consensus[sites].sum(axis=1, dtype=int), non_consensus[sites]])
+        # `counts` starts at each site's consensus base, so rotate it into the order A, C, G, T.
         probabilities = (
             np.take_along_axis(counts, (np.arange(4) - layout.sites.consensus[sites, None]) % 4, axis=1) / draws
         )

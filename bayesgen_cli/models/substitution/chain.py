@@ -1,4 +1,8 @@
-"""The Bayesian sampler: histories given the parameters, then parameters given the histories."""
+"""The Bayesian sampler: histories given the parameters, then parameters given the histories.
+
+A *history* is every ancestral base and substitution on the tree, and `sampler` holds the current one. `theta` holds the
+logarithms of the branch lengths, the rate factors and the root sequence's transition odds.
+"""
 
 from collections.abc import Sequence
 
@@ -16,7 +20,11 @@ _STARTING_SPREAD = 0.3
 
 
 class SubstitutionChain(Chain):
-    """One Gibbs chain, whose iteration is a sweep of the histories and a draw of the parameters."""
+    """One Gibbs chain, whose iteration is a sweep of the histories and a draw of the parameters.
+
+    `averages` and `theta_sum` add up the histories and parameters of the kept iterations. `start` is the centre of the
+    starting `theta`, and `ancestors` are the nodes whose bases are recorded.
+    """
 
     STATE = ("sampler", "averages", "theta", "theta_sum")
 
@@ -29,14 +37,17 @@ class SubstitutionChain(Chain):
         self.monitored = (*self.parameters[: len(model.rates.contexts)], "tree_length")
 
     def step(self, keep: bool) -> Sequence[float]:
+        """Do one iteration, and give the values of `parameters`. It joins the running sums if `keep` is true."""
         sampler, model = self.sampler, self.sampler.model
         sampler.use(self.theta)
         sampler.sweep()
+        # Either call gives the history's sufficient statistics: its substitution counts and times in each context.
         sums = self.averages.add(sampler) if keep else sampler.tally()
         self.theta = model.draw(self.theta, sums, sampler.rng)
         self.theta_sum += keep * self.theta
         return quantities.values(model, self.theta, quantities.eligible_fractions(model, sums.times)).tolist()
 
     def forget(self) -> None:
+        """Discard the running sums of the iterations kept so far."""
         self.averages = Averages(self.sampler, self.averages.nodes)
         self.theta_sum.fill(0)

@@ -4,6 +4,16 @@ With N the count of each type of change on each branch, and E its expectation gi
 log-likelihood is Σ N log(rate x length) - Σ E, plus that of a first-order Markov chain along the root sequence. The
 parameters `theta` are logarithms: of the branch lengths, of the rate factors, and of the root chain's odds. A *triplet*
 is a base with its two neighbours.
+
+Changes that share a rate are of one *type*. The `RateModel` gives type t the rate r_t = frequency of the new base x
+exp(design[t] . log factors), where `design` is a 0/1 matrix of types by factors. The factors are exchangeabilities
+(`exchanges`), adjustments of the base frequencies (`weights`) and context ratios, in that order.
+
+In `SufficientStatistics`, `jumps` is N, as branches by types. `times` is the fraction of each branch spent in each
+triplet, summed over sites. `pairs` counts adjacent states at the root, as a flat 5 x 5 table whose fifth state is an
+absent site. With `eligible` the 0/1 matrix of triplets by the types of change that they can make,
+
+    E[b, t] = length[b] x (times @ eligible)[b, t] x r_t.
 """
 
 from dataclasses import dataclass
@@ -60,6 +70,7 @@ class TreeModel:
 
     @cached_property
     def _members(self) -> Floats:
+        """The 0/1 matrix of branches by length parameters that says which parameter each branch uses."""
         return np.eye(self.branches.stop)[self.groups]
 
     @cached_property
@@ -76,7 +87,10 @@ class TreeModel:
         return self.fractions * np.exp(theta[self.groups])
 
     def root(self, theta: Floats) -> Floats:
-        """Give the probability of each root base after each base, and in a fifth row at the start of a block."""
+        """Give the probability of each root base after each base, and in a fifth row at the start of a block.
+
+        Each of the first four rows has three log odds in `theta`, which are those of C, G and T against A.
+        """
         table = np.tile(self.rates.frequencies, (5, 1))
         if self.rates.contexts:
             table[:4, 0], table[:4, 1:] = 1, np.exp(theta[self.odds]).reshape(4, 3)
@@ -96,18 +110,28 @@ class TreeModel:
         return np.concatenate([jumps.sum(axis=1) @ self._members, jumps.sum(axis=0) @ self.rates.design])
 
     def _root_score(self, theta: Floats, pairs: Floats) -> Floats:
-        """Give the gradient of the root sequence's log-likelihood in its log odds, from counts of adjacent bases."""
+        """Give the gradient of the root sequence's log-likelihood in its log odds, from counts of adjacent bases.
+
+        For base b after base a it is n_ab - n_a p_ab. `pairs` may hold several flat tables, and each gives a row.
+        """
         pairs = pairs.reshape(-1, 5, 5)[:, :4, :4]
         score = pairs - pairs.sum(axis=2, keepdims=True) * self.root(theta)[:4]
         return score[:, :, 1:].reshape(-1, 12)[:, : self.size - self.odds.start]
 
     def score(self, theta: Floats, sums: SufficientStatistics) -> Floats:
-        """Give the gradient of the complete-data log-likelihood."""
+        """Give the gradient of the complete-data log-likelihood.
+
+        For a log length or a log factor, it is the sum of N - E over the branches and types that the parameter acts on.
+        """
         rates = self._by_parameter(sums.jumps - self._expected(theta, sums))
         return np.concatenate([rates, self._root_score(theta, sums.pairs)[0]])
 
     def score_map(self, theta: Floats) -> Floats:
-        """Give the matrix that turns the rows of `SegmentStatistics` into each segment's score."""
+        """Give the matrix that turns the rows of `SegmentStatistics` into each segment's score.
+
+        A segment is a short run of sites. Its row holds N - E for each branch, then the time in each triplet multiplied
+        by branch length, then N for each type, and then the 25 root pairs. The score is linear in these.
+        """
         design, branches = self.rates.design, len(self.groups)
         factors = np.vstack([-(self.rates.eligible * self.rates.rates(theta[self.factors])) @ design, design])
         matrix = np.zeros((branches + len(factors) + 25, self.size))
@@ -126,7 +150,11 @@ class TreeModel:
         return np.concatenate([rates, self._root_score(theta, np.full(25, ROOT_PSEUDOCOUNT))[0]])
 
     def information(self, theta: Floats, sums: SufficientStatistics) -> Floats:
-        """Give minus the Hessian of the complete-data log-likelihood plus log prior."""
+        """Give minus the Hessian of the complete-data log-likelihood plus log prior.
+
+        The lengths and factors form a Poisson regression, whose information is X' diag(E) X for its 0/1 design X. Each
+        row of the root's transition matrix adds a multinomial block, n (diag(p) - p p').
+        """
         expected = self._expected(theta, sums)
         design = self.rates.design
         free = np.arange(self.factors.stop)
@@ -161,14 +189,20 @@ class TreeModel:
 
         The branches' fractions of the tree length have a uniform prior. An auxiliary Gamma variable makes the lengths
         conditionally independent.
+
+        Given the rest, a length or factor is Gamma(prior shape + its N, prior rate + its E per unit of itself). The
+        shapes stay fixed, so the standard Gamma variates for all `cycles` of updates are drawn at once.
         """
         theta = self.with_root_chain(theta, rng.gamma(self._root_counts(sums)))
         shapes, rates = self._by_parameter(sums.jumps), self._prior[1]
         shapes[self.branches] += 1
         shapes[self.factors] += self._prior[0, self.factors]
+        # This is E for a length and a rate of 1, as length parameters by types.
         exposure = self._members.T @ (self.fractions[:, None] * (sums.times @ self.rates.eligible))
         for log_gammas in np.log(rng.gamma(shapes, size=(cycles, shapes.size)).clip(1e-30)):
             by_type = self.rates.rates(theta[self.factors])
+            # For B lengths with sum T, the prior has the factor T^(shape - B). That is proportional to the integral of
+            # u^(B - shape - 1) exp(-u T) over u, so u given T is Gamma(B - shape, T).
             auxiliary = rng.gamma(self.branches.stop - TREE_PRIOR[0]) / np.exp(theta[self.branches]).sum()
             theta[self.branches] = log_gammas[self.branches] - np.log(TREE_PRIOR[1] + auxiliary + exposure @ by_type)
             expected = np.exp(theta[self.branches]) @ exposure * by_type

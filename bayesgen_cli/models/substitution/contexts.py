@@ -1,4 +1,9 @@
-"""Named sets of changes, as masks over left neighbour, old base, right neighbour and new base."""
+"""Named sets of changes, as masks over left neighbour, old base, right neighbour and new base.
+
+A *context* is a set of substitutions, such as C to T before a G, whose rates share a multiplier. Bases are numbered 0
+to 3 for A, C, G and T. `LEFT`, `OLD`, `RIGHT` and `NEW` give each cell of a mask its index on that axis, and `CHANGES`
+marks the cells that are real substitutions.
+"""
 
 import re
 
@@ -31,6 +36,7 @@ def _mask(pattern: str, given: str) -> Bools:
     if match := _PATTERN.fullmatch(pattern.upper()):
         for axis, letter in zip((LEFT, OLD, NEW, RIGHT), match.groups(), strict=True):
             if (code := int(encode(letter or "N")[0])) != UNKNOWN:
+                # An IUPAC code has bit b set if it allows base b. Keep the cells whose base on this axis is allowed.
                 mask &= code >> axis & 1 == 1
     if not match or not mask.any():
         raise SettingError(
@@ -40,7 +46,10 @@ def _mask(pattern: str, given: str) -> Bools:
 
 
 def context_masks(settings: SubstitutionSettings) -> dict[str, Bools]:
-    """Give the mask of the CpG context and of each of the user's, by name, with strands as the settings say."""
+    """Give the mask of the CpG context and of each of the user's, by name, with strands as the settings say.
+
+    A context normally includes its reverse complement. With separate strands, that becomes a context of its own.
+    """
     masks: dict[str, Bools] = {}
     if len(settings.contexts) > MAX_CONTEXTS:
         raise SettingError(f"--context is given over {MAX_CONTEXTS} times. Join some, with commas.")

@@ -1,4 +1,12 @@
-"""Monte Carlo EM, which raises its number of Gibbs sweeps until the Monte Carlo error is within the tolerance."""
+"""Monte Carlo EM, which raises its number of Gibbs sweeps until the Monte Carlo error is within the tolerance.
+
+The missing data are the substitution histories on the tree, which `sampler` redraws at every site in one *sweep*.
+`theta` holds the log branch lengths and log rate factors, up to `model.factors.stop`, and then the root sequence's log
+odds.
+
+The E step, `expect`, gives the histories' mean sufficient statistics (`sums`), the inverse of the observed information
+(`covariance`), and the Monte Carlo covariance of the estimate (`error`).
+"""
 
 import copy
 import math
@@ -49,7 +57,10 @@ def _round_to_batches(sweeps: float) -> int:
 
 
 def first_sweeps(sampler: Sampler) -> int:
-    """Give the number of sweeps in EM's first iterations."""
+    """Give the number of sweeps in EM's first iterations.
+
+    A long alignment has more segments to average over, and needs fewer sweeps. The cap of 200 is a choice.
+    """
     return _round_to_batches(min(_FIRST_DRAWS / sampler.segments, 200))
 
 
@@ -99,6 +110,7 @@ def monte_carlo_em(
             in_standard_errors = np.sqrt(
                 [step**2, expectation.error.diagonal().clip(0)] / expectation.covariance.diagonal()
             )
+            # Convergence is judged on the worst of the lengths and rate factors, and ignores the root's odds.
             step_size, error = in_standard_errors[:, : model.factors.stop].max(axis=1)
             trace = np.vstack([trace, [sweeps, step_size, error, *theta]])
             converged = sweeps >= min_sweeps and error <= tolerance and step_size <= STEP_TO_ERROR * tolerance
@@ -108,6 +120,7 @@ def monte_carlo_em(
             # More sweeps pay only once the steps are lost in their noise, or have stopped shrinking.
             stalled = len(trace) > _UNACCELERATED_STEPS + 2 and step_size > trace[-3:-1, 1].min()
             if len(trace) > _UNACCELERATED_STEPS and (step_size < STEP_TO_ERROR * max(error, tolerance) or stalled):
+                # The error falls as 1 / sqrt(sweeps). The factor 1.3 is a margin.
                 wanted = max(min_sweeps, 1.3 * sweeps * max(1, (error / tolerance) ** 2))
                 sweeps = _round_to_batches(min(wanted, _MAX_GROWTH * sweeps, sweeps_left))
             update(trace[:, 0].sum(), trace[:, 0].sum() + max(sweeps, min_sweeps))

@@ -1,4 +1,9 @@
-"""Fitting by Monte Carlo EM or by Gibbs sampling. The same tables are made from either."""
+"""Fitting by Monte Carlo EM or by Gibbs sampling. The same tables are made from either.
+
+`theta` holds the logarithms of the branch lengths, rate factors and root sequence's odds. A *history* is one draw of
+every ancestral base and substitution, and a *sweep* of the `Sampler` redraws it at every site. `Averages` sums the
+histories' substitution counts (`jumps`) and times in each three-base context (`times`).
+"""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
@@ -33,12 +38,16 @@ class SubstitutionFit:
     failures: tuple[str, ...]
     warnings: tuple[str, ...] = ()
     covariance: Floats | None = None
+    """The covariance of `theta`, which only a maximum-likelihood fit has."""
     tables: Mapping[str, pl.DataFrame] = field(default_factory=dict)
     draws: Mapping[str, Floats] = field(default_factory=dict)
 
 
 def _iterations(problem: SubstitutionProblem, estimate: EmEstimate) -> pl.DataFrame:
-    """Tabulate each EM iteration's sweeps, step, Monte Carlo error and context ratios."""
+    """Tabulate each EM iteration's sweeps, step, Monte Carlo error and context ratios.
+
+    A row of the trace holds the sweeps, the step and the error, and then `theta`.
+    """
     trace, model = estimate.trace, problem.model
     ratios = zip(quantities.main_names(model), np.exp(trace[:, 3:][:, model.ratios]).T, strict=False)
     columns = {"sweeps": trace[:, 0].astype(int), "step": trace[:, 1], "mc_error": trace[:, 2]}
@@ -64,6 +73,7 @@ def fit_by_em(problem: SubstitutionProblem, seed: int, threads: int, checkpoint:
             update(averages.count, sweeps)
     times = mean_of([averages], "times")
     frequency_variance: Floats | float = 0.0
+    # Base frequencies that were counted, and not fitted, are missing from the covariance, so add their error.
     if settings.model != "jc" and not model.rates.weights:
         sums = sums._replace(jumps=mean_of([averages], "jumps"), times=times)
         frequency_variance = quantities.variance_from_frequencies(

@@ -1,4 +1,11 @@
-"""Independent sites, fitted exactly. It is the null model, and the start of every other fit."""
+"""Independent sites, fitted exactly. It is the null model, and the start of every other fit.
+
+Each site evolves along the tree under the same reversible 4 x 4 rate matrix Q (JC, HKY or GTR), with stationary
+frequencies pi. `theta` holds the log branch lengths and log exchangeabilities, and `TreeModel` supplies their
+complete-data score, information, M step and weak prior. `study.patterns` are the alignment's distinct columns,
+`study.counts` their numbers, and `study.rows` the letters of each tip. Nodes are numbered children first, so the root
+is last, and branch k leads to node k.
+"""
 
 from dataclasses import dataclass
 
@@ -50,11 +57,17 @@ def expectations(study: AlignedTree, model: TreeModel, theta: Floats) -> tuple[f
 
     The rate matrix is reversible, so it has a real eigendecomposition, which gives the expected counts and times in
     closed form.
+
+    With Q = R diag(d) L, a branch of length t has the transition matrix P = R diag(exp(t d)) L. Let G be the gradient
+    of the log-likelihood in P, and J[a, b] the integral of exp(t d_a s + t d_b (1 - s)) over s from 0 to 1. Then V = L'
+    ((R' G L') * J) R', where * is by element. V[a, a] is the expected fraction of the branch spent in base a, and t
+    Q[a, b] V[a, b] the expected number of changes from a to b, both summed over sites.
     """
     rates = model.rates
     lengths = model.lengths(theta)
     scale = np.sqrt(model.rates.frequencies)
     q = rates.table(theta[model.factors])[_ISOLATED_TRIPLETS]
+    # Scaling by sqrt(pi) makes Q symmetric.
     eigenvalues, eigenvectors = np.linalg.eigh((q - np.diag(q.sum(axis=1))) * scale[:, None] / scale)
     right = eigenvectors / scale[:, None]
     left = eigenvectors.T * scale
@@ -88,6 +101,7 @@ def _maximise_likelihood(study: AlignedTree, model: TreeModel, theta: Floats) ->
     previous: tuple[Floats, Floats, Floats] | None = None
 
     def propose(theta: Floats, sums: SufficientStatistics) -> tuple[Floats, Floats]:
+        """Give the gradient and the quasi-Newton step. `previous` is the last theta, gradient and inverse Hessian."""
         nonlocal previous
         gradient = model.score(theta, sums) + model.prior_score(theta)
         if previous is None:
@@ -97,6 +111,7 @@ def _maximise_likelihood(study: AlignedTree, model: TreeModel, theta: Floats) ->
             change = previous[1] - gradient
             inverse = previous[2]
             if (curvature := step @ change) > 0:
+                # This is the BFGS update of the inverse Hessian, written as a matrix plus its transpose.
                 inverse_times_change = inverse @ change
                 update = (
                     np.outer(step, step * (1 + change @ inverse_times_change / curvature) / 2 - inverse_times_change)
@@ -122,10 +137,14 @@ def _fraction_by_lost_cpgs(first: Bytes, second: Bytes) -> float:
     """Estimate the first sequence's fraction of the divergence time, from the net loss of CpGs in each.
 
     Gains of CpG are taken to be as many as those of GpC.
+
+    The estimate is 1/2 + weight x (CpGs only in the second - CpGs only in the first) / (2 x net loss), where the weight
+    rises from 0 to 1 as that difference becomes significant.
     """
     known = is_known(first) & is_known(second)
 
     def only_in_each(left: int, right: int) -> tuple[int, int]:
+        """Count the places that have this dinucleotide only in the first sequence, and only in the second."""
         one, other = ((row[:-1] == left) & (row[1:] == right) & known[:-1] & known[1:] for row in (first, second))
         return int((one & ~other).sum()), int((other & ~one).sum())
 
@@ -152,6 +171,7 @@ def _root_fraction(study: AlignedTree, rates: RateModel, first: int, second: int
         return float(given[0] / given.sum())
     if len(study.rows) == 2 and rates.contexts:
         return _fraction_by_lost_cpgs(study.rows[first], study.rows[second])
+    # For each node, sum the distances to the tips below it. A clock makes the mean the same on both sides of the root.
     depths, tips = np.zeros(len(tree.names)), tree.is_tip.astype(float)
     for node, parent in enumerate(tree.parents[:-1]):
         depths[parent] += depths[node] + tips[node] * lengths[node]
@@ -171,6 +191,7 @@ def fit_independent(study: AlignedTree, rates: RateModel) -> NullFit:
     fractions = np.ones(branches)
     root_children = tree.children(branches)
     if len(root_children) == 2:
+        # Only the sum of the two branches at the root is identified, so they share one length parameter.
         groups[root_children], fractions[root_children] = root_children[0], 0.5
     model = TreeModel(rates.without_contexts(), groups, fractions)
     start = np.zeros(model.size)

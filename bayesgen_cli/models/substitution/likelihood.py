@@ -22,6 +22,10 @@ def log_likelihood_gain(problem: SubstitutionProblem, sampler: Sampler, end: Flo
     """Give the log-likelihood at `end` less that of independent sites, and its Monte Carlo error.
 
     The sampler must be in equilibrium at `end`.
+
+    With `problem.start` the independent-sites fit, d = end - start and theta(s) = start + s d, the gain is the integral
+    of E[score(theta(s))] . d over s from 0 to 1. The expectation is over substitution histories, and the integral is by
+    Gauss-Legendre quadrature.
     """
     if problem.settings.independent:
         return expectations(problem.study, problem.model, end)[0] - problem.null.log_likelihood, 0.0
@@ -29,6 +33,7 @@ def log_likelihood_gain(problem: SubstitutionProblem, sampler: Sampler, end: Flo
     with progress("Log-likelihood, points") as update:
         for done, (node, weight) in enumerate(zip(*np.polynomial.legendre.leggauss(NODES), strict=True)):
             update(done, NODES)
+            # The nodes rise from -1 to 1, so the sampler walks from `end`, where it is, back to the start.
             theta = end - direction * (1 + node) / 2
             sampler.use(theta)
             sampler.sweep(2 * BURN_IN_SWEEPS)

@@ -2,6 +2,9 @@
 
 Distant sites are independent, so that variance is added up over short segments and their next neighbours. One sweep
 then tells as much about it as hundreds would from the whole sequence's score.
+
+The missing data are the substitution histories, which the sampler redraws at every site in one *sweep*. With s_i the
+complete-data score of segment i, the missing information is the sum of Cov(s_i, s_j) over |i - j| <= 1.
 """
 
 import math
@@ -21,7 +24,10 @@ _MIN_OBSERVED_FRACTION = 0.002
 
 
 def _second_moment(scores: Floats) -> Floats:
-    """Give a matrix whose symmetric part sums the products of each segment's score with its own and its neighbours'."""
+    """Give a matrix whose symmetric part sums the products of each segment's score with its own and its neighbours'.
+
+    `scores` is segments by parameters. The result is the sum over i of s_i (s_i + 2 s_(i+1))'.
+    """
     with_neighbours = scores.copy()
     with_neighbours[:-1] += 2 * scores[1:]
     return scores.T @ with_neighbours
@@ -43,7 +49,11 @@ class Expectation:
 
     @cached_property
     def _spectrum(self) -> tuple[Floats, Floats]:
-        """Give the eigenvectors of missing against complete information, and each one's observed fraction."""
+        """Give the eigenvectors of missing against complete information, and each one's observed fraction.
+
+        The eigenvectors V satisfy V' complete V = I and V' missing V = diag(1 - f), for observed fractions f. The
+        observed information, complete - missing, then has the inverse V diag(1 / f) V'.
+        """
         whiten = np.linalg.inv(np.linalg.cholesky(self.complete))
         missing_fraction, vectors = np.linalg.eigh(whiten @ self.missing @ whiten.T)
         return whiten.T @ vectors, (1 - missing_fraction).clip(
@@ -65,6 +75,8 @@ class Expectation:
         """Extrapolate an EM step to where EM would converge, given the fraction of missing information.
 
         Along each eigenvector, no parameter moves by more than `max_extra` beyond the plain step.
+
+        EM covers the fraction f of the remaining distance along an eigenvector, so its step there is divided by f.
         """
         eigenvectors, observed = self._spectrum
         extra = eigenvectors * (eigenvectors.T @ self.complete @ em_step * (1 / observed - 1))
@@ -82,6 +94,7 @@ def expect(sampler: Sampler, theta: Floats, sweeps: int) -> Expectation:
         sampler.sweep()
         by_segment.rows.fill(0)
         sums = [add_up([*sums, sampler.tally(by_segment)])]
+        # Each segment's score is linear in its counts and times, which `tally` has just written to `rows`.
         scores = by_segment.rows @ to_scores
         second_moment += _second_moment(scores)
         batches[number * BATCHES // sweeps] += scores
@@ -92,6 +105,7 @@ def expect(sampler: Sampler, theta: Floats, sweeps: int) -> Expectation:
     mean = add_up(sums, 1 / sweeps)
     deviations = (batches - batches.mean(axis=0)).reshape(-1, model.size)
     score_covariance = deviations.T @ deviations / (BATCHES * (BATCHES - 1))
+    # A variance from n normal draws has a relative variance of 2 / n, and each segment has three terms in the sum.
     relative_error = math.sqrt(6 / (sweeps * sampler.segments))
     return Expectation(
         mean, model.information(theta, mean), (missing + missing.T) / 2, score_covariance, relative_error

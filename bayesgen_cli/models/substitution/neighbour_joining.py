@@ -1,4 +1,8 @@
-"""A tree for sequences that come without one: neighbour joining (Saitou and Nei 1987), rooted at the midpoint."""
+"""A tree for sequences that come without one: neighbour joining (Saitou and Nei 1987), rooted at the midpoint.
+
+`patterns` is sequences by distinct columns, where base b (0 to 3) has the code 1 << b. `Edges` maps each node to its
+neighbours and the lengths of the branches to them. The tips are the first nodes.
+"""
 
 from collections.abc import Sequence
 
@@ -16,7 +20,10 @@ Edges = dict[int, dict[int, float]]
 
 
 def _distances(patterns: Bytes, counts: Floats) -> Floats:
-    """Compute Jukes-Cantor distances over the columns where both sequences have a base, or NaN if there is none."""
+    """Compute Jukes-Cantor distances over the columns where both sequences have a base, or NaN if there is none.
+
+    The distance is -3/4 log(1 - 4 p / 3), where p is the fraction of those columns that differ.
+    """
     same, shared = np.zeros((2, len(patterns), len(patterns)))
     for start in range(0, counts.size, _PATTERNS_AT_ONCE):
         codes = patterns[:, start : start + _PATTERNS_AT_ONCE]
@@ -30,7 +37,11 @@ def _distances(patterns: Bytes, counts: Floats) -> Floats:
 
 
 def _join(distances: Floats) -> Edges:
-    """Run neighbour joining, and give the unrooted tree as each node's neighbours and branch lengths."""
+    """Run neighbour joining, and give the unrooted tree as each node's neighbours and branch lengths.
+
+    With r_i the sum of node i's distances over (nodes - 2), each step joins the pair with the least d_ij - r_i - r_j.
+    The new node is (d_ij + r_i - r_j) / 2 from i, and (d_ik + d_jk - d_ij) / 2 from any other k. It takes row i.
+    """
     nodes = list(range(len(distances)))
     edges: Edges = {node: {} for node in nodes}
     while len(nodes) > 2:
@@ -64,6 +75,7 @@ def _walk(edges: Edges, start: int) -> dict[int, tuple[int, float]]:
 
 def _root_midway(edges: Edges, tips: int) -> int:
     """Insert a root halfway between the two most distant tips, and give its number."""
+    # The tip farthest from any tip is one end of the longest path, and the tip farthest from that is the other.
     farthest = 0
     for _ in range(2):
         paths = _walk(edges, farthest)

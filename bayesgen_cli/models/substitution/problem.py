@@ -1,4 +1,8 @@
-"""The preparation of a fit: the rate model, the independent-sites fit and the sampler's arrays, with their checks."""
+"""The preparation of a fit: the rate model, the independent-sites fit and the sampler's arrays, with their checks.
+
+A *context* is a set of substitutions, such as C to T before a G, whose rates are multiplied by a shared *ratio*. A
+*sweep* of the Gibbs sampler redraws the substitution history of every site.
+"""
 
 import math
 from dataclasses import dataclass
@@ -29,9 +33,13 @@ class SubstitutionProblem:
 
     settings: SubstitutionSettings
     study: AlignedTree
+    """The alignment with its tree."""
     layout: SiteLayout
+    """The alignment as the sampler's arrays. Its `states` is sites by nodes."""
     model: TreeModel
+    """The model with contexts, on the tree."""
     null: NullFit
+    """The exact maximum-likelihood fit with independent sites."""
     context_sites: dict[str, int]
     """The number of observed bases in each context."""
 
@@ -43,6 +51,7 @@ class SubstitutionProblem:
     @property
     def frequency_covariance(self) -> Floats:
         """The sampling covariance of the base frequencies, averaged over strands if the model is."""
+        # Reversing the order A, C, G, T gives the complements, so this averages each base with its complement.
         strands = (np.eye(4) + np.eye(4)[::-1]) / 2 if self.settings.strands == "symmetric" else np.eye(4)
         return strands @ self.study.frequency_covariance @ strands
 
@@ -77,6 +86,7 @@ def prepare(alignment: Alignment, tree: Tree | None, settings: SubstitutionSetti
         )
     null, layout = fit_independent(study, rates), lay_out(study, rates.reach)
     triplets = observed_triplets(layout)
+    # A mask is left by old by right by new base. Count the observed triplets that can make any of its changes.
     sites = {name: int(triplets @ mask.any(axis=3).ravel()) for name, mask in rates.contexts.items()}
     for name, count in sites.items():
         if not count:

@@ -1,4 +1,10 @@
-"""The reported quantities as functions of the parameters, and their standard errors by the delta method."""
+"""The reported quantities as functions of the parameters, and their standard errors by the delta method.
+
+`theta` holds the logarithms of the branch lengths and the rate factors. The factors are exchangeabilities
+(`rates.exchanges`), adjustments of the base frequencies (`rates.weights`) and context ratios, in that order. Changes
+that share a rate are of one *type*, whose bases are `rates.old` and `rates.new`. A *triplet* is a base with its two
+neighbours, and `rates.eligible` is the 0/1 matrix of triplets by the types of change that they can make.
+"""
 
 from dataclasses import replace
 
@@ -48,7 +54,11 @@ def eligible_fractions(model: TreeModel, times: Floats) -> Floats:
 
 
 def values(model: TreeModel, theta: Floats, fractions: Floats) -> Floats:
-    """Compute the quantities in the order of `names`. Lengths are in substitutions per site; rates have a mean of 1."""
+    """Compute the quantities in the order of `names`. Lengths are in substitutions per site; rates have a mean of 1.
+
+    `fractions` is from `eligible_fractions`. A branch's length is its time multiplied by the sum, over types, of rate x
+    fraction. A base's fitted frequency is in proportion to its observed frequency times its weight.
+    """
     rates, logs = model.rates, theta[model.factors]
     by_type, times = rates.rates(logs), model.lengths(theta)
     lengths = times * (fractions @ by_type)
@@ -63,7 +73,11 @@ def values(model: TreeModel, theta: Floats, fractions: Floats) -> Floats:
 def variance_from_frequencies(
     model: TreeModel, theta: Floats, sums: SufficientStatistics, covariance: Floats
 ) -> Floats:
-    """Give what observed frequencies with this `covariance` add to each quantity's variance, by the delta method."""
+    """Give what observed frequencies with this `covariance` add to each quantity's variance, by the delta method.
+
+    It is the diagonal of J' covariance J. The Jacobian J comes from central differences, in which one frequency is
+    moved and the M step is redone with the same sufficient statistics `sums`.
+    """
 
     def refitted(change: Floats) -> Floats:
         frequencies = model.rates.frequencies + change
@@ -83,6 +97,9 @@ def by_delta_method(
     """Summarise every quantity, with 95% intervals that are symmetric in its logarithm.
 
     They are the score intervals of a Poisson count with the same relative error, and so stay sensible near 0.
+
+    The variances are the diagonal of J' covariance J plus `extra_variance`, where J is the Jacobian of `values` in
+    `theta`. The limits are the estimate divided and multiplied by exp(2 asinh(1.96 sd / (2 estimate))).
     """
     fractions = eligible_fractions(model, times)
     estimate = values(model, theta, fractions)

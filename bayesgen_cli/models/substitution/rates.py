@@ -1,6 +1,10 @@
 """The rate model: each rate is the new base's frequency times the factors that apply to that change.
 
 A *triplet* is a base with its two neighbours, numbered 25 left + 5 base + right.
+
+Bases are numbered 0 to 3 for A, C, G and T, and 4 is an absent neighbour. A *mask* is a boolean array of `SHAPE`, over
+left neighbour, old base, right neighbour and new base. `OLD` and `NEW` give each cell's old and new base, and `CHANGES`
+marks the cells that are real substitutions.
 """
 
 from dataclasses import dataclass
@@ -48,14 +52,20 @@ class RateModel:
     """
 
     exchanges: dict[str, Bools]
+    """Exchangeabilities, such as HKY's transition to transversion ratio kappa."""
     weights: dict[str, Bools]
     """Factors on the new base, which move the frequencies away from `frequencies`."""
     contexts: dict[str, Bools]
+    """Factors that may depend on the neighbours, such as that of CpG transitions."""
     frequencies: Floats
 
     @classmethod
     def of(cls, settings: SubstitutionSettings, observed: Floats, estimate_frequencies: bool) -> "RateModel":
-        """Build the model that the settings ask for, and stop if a context is collinear with the other factors."""
+        """Build the model that the settings ask for, and stop if a context is collinear with the other factors.
+
+        `observed` are the alignment's base frequencies. The exchangeability of G and T, and the weight of A, are fixed
+        at 1.
+        """
         symmetric = settings.strands == "symmetric"
         frequencies = (observed + observed[::-1]) / 2 if symmetric else observed
         targets = {f"weight_{base}".lower(): CHANGES & (b == NEW) for b, base in enumerate(BASES)}
@@ -66,6 +76,7 @@ class RateModel:
             np.full(4, 0.25) if settings.model == "jc" else frequencies,
         )
         columns = np.column_stack([np.ones(len(model.design)), model.design])
+        # A zero on the diagonal of R marks a column that the earlier ones span. Rows of zeros keep R square.
         independent = np.abs(np.linalg.qr(np.pad(columns, ((0, columns.shape[1]), (0, 0)))).R.diagonal()) > 1e-8
         if not independent.all():
             raise SettingError(
@@ -85,7 +96,10 @@ class RateModel:
 
     @cached_property
     def _distinct(self) -> tuple[Ints, Ints]:
-        """Group the possible substitutions that share a rate. Return the distinct classes, and the class of each."""
+        """Group the possible substitutions that share a rate. Return the distinct classes, and the class of each.
+
+        A class is a type of change. Its row holds the old base, the new base, and a 0 or 1 for each factor.
+        """
         masks = [*self.exchanges.values(), *self.weights.values(), *self.contexts.values()]
         return np.unique(np.stack([OLD, NEW, *masks], -1)[CHANGES], axis=0, return_inverse=True)
 
@@ -136,4 +150,5 @@ class RateModel:
 
     def table(self, log_factors: Floats) -> Floats:
         """Give the rates as triplets by new base."""
+        # The type -1, which is no change, picks the appended rate of 0.
         return np.append(self.rates(log_factors), 0)[self.types]

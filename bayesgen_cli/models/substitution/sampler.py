@@ -3,6 +3,11 @@
 *Chunks* of consecutive sites are swept in parallel. The two sites between chunks are held fixed meanwhile, and redrawn
 afterwards. Each site's random numbers come from the sweep's seed and its own index, so threads change nothing. A *jump*
 is a substitution, and a *segment* is a short run of sites whose score Louis's formula uses.
+
+A site's *history* is its base at every node and its substitutions on every branch. A state is a base, 0 to 3, or 4 for
+an absent site. Rate tables are *triplets* (25 left + 5 base + right) by new base. A *context* here is the four states
+around a site, two on each side, as a number in base 5. `History` keeps each site's jumps as a linked list of rows of
+`jumps`, and each chunk's unused rows as a free list, whose `FIRST` row and `COUNT` are in `spare`.
 """
 
 from collections.abc import Callable, Mapping
@@ -46,6 +51,8 @@ def _generators(table: Floats, contexts: Ints) -> Floats:
 
     Off the diagonal are its own rates. On it is minus the total rate of the three sites whose rates its state affects,
     plus a constant that makes every entry non-negative.
+
+    The constant multiplies the weight of every history by the same amount, so the draws do not depend on it.
     """
     far_left, left, right, far_right = (digit[:, None] for digit in np.unravel_index(contexts, (5,) * 4))
     base, exit_rates = np.arange(4), table.sum(axis=1).reshape(5, 5, 5)
@@ -69,11 +76,13 @@ class Sampler(Stateful):
         self.layout, self.model, self.rng, self.room = layout, model, rng, 16
         self.after_sweep: Callable[[], None] = lambda: None
         size = len(layout.states)
+        # A chunk is a row of start and stop. The `REACH` sites at each end of the sequence are padding.
         starts = np.arange(0, size - REACH, _power_of_two(size, _MAX_CHUNKS, _MIN_CHUNK_SITES))
         self.chunks = np.column_stack([starts.clip(REACH), [*starts[1:], size - REACH]])
         self.threads = min(threads, starts.size)
         self.segment = _power_of_two(size, _MAX_SEGMENTS, _MIN_SEGMENT_SITES)
         self.segments = -(-size // self.segment)
+        # Row 0 of the jumps is a sentinel that ends every linked list.
         end = np.array([[0, fields.NO_BRANCH, 0, 0]], np.int32)
         spare = np.zeros((starts.size, 8), np.int64)  # A cache line each.
         self.history = History(layout.states.copy(), np.zeros(size, np.int32), end, np.zeros(1), spare)
@@ -82,6 +91,7 @@ class Sampler(Stateful):
         arbitrary = np.random.default_rng(0).random(len(model.rates.factors))
         generators = _generators(model.rates.table(arbitrary), np.arange(CONTEXTS)).reshape(CONTEXTS, -1)
         _, self._examples, self._classes = np.unique(generators.round(10), True, True, axis=0)
+        # Most sites never change. They are counted once here, and `tally` counts only the departures from that.
         self._unchanged = self._zeros()
         tally_unchanged(layout.sites, self.history, self._unchanged, _NO_SEGMENTS)
 
@@ -110,6 +120,7 @@ class Sampler(Stateful):
         first = history.times.size
         per_chunk = 256 + self.room + history.times.size // (2 * len(self.chunks))
         jumps = np.pad(history.jumps, ((0, per_chunk * len(chunks)), (0, 0)))
+        # Link each new row to the next, then splice each chunk's run onto the front of its free list.
         jumps[first:, NEXT] = np.arange(first + 1, len(jumps) + 1)
         for start, chunk in zip(range(first, len(jumps), per_chunk), chunks, strict=True):
             jumps[start + per_chunk - 1, NEXT], history.spare[chunk, FIRST] = history.spare[chunk, FIRST], start
@@ -117,7 +128,11 @@ class Sampler(Stateful):
         self.history = history._replace(jumps=jumps, times=np.pad(history.times, (0, per_chunk * len(chunks))))
 
     def use(self, theta: Floats) -> None:
-        """Set the parameters, and tabulate the transition probabilities that the next sweeps need."""
+        """Set the parameters, and tabulate the transition probabilities that the next sweeps need.
+
+        `theta` holds the log parameters. Contexts with the same generator form a class, and `_examples` has one context
+        of each.
+        """
         model = self.model
         table = model.rates.table(theta[model.factors])
         lengths = model.lengths(theta)
@@ -132,7 +147,11 @@ class Sampler(Stateful):
         tabulate(self.process)
 
     def _update(self, spans: list[Ints], key: int) -> None:
-        """Redraw the sites of each chunk's spans in parallel, enlarging the arrays whenever a chunk fills them."""
+        """Redraw the sites of each chunk's spans in parallel, enlarging the arrays whenever a chunk fills them.
+
+        `spans[chunk]` has rows of start and stop. The kernel advances the starts, so a second call carries on where it
+        stopped.
+        """
 
         def work(chunk: int) -> int:
             return sweep(self.layout.sites, self.history, self.process, self._scratch[chunk], key, spans[chunk], chunk)
@@ -170,7 +189,11 @@ class Sampler(Stateful):
     def tally(
         self, by_segment: SegmentStatistics = _NO_SEGMENTS, nodes: Ints = _NO_NODES, base_counts: Any = _NO_BASE_COUNTS
     ) -> SufficientStatistics:
-        """Give the present history's sufficient statistics, and add to any `by_segment` and `base_counts`."""
+        """Give the present history's sufficient statistics, and add to any `by_segment` and `base_counts`.
+
+        They are the substitutions of each type and the time in each triplet, by branch, and the root's pairs of
+        adjacent bases. `base_counts` counts the bases of the ancestors `nodes` that differ from the site's consensus.
+        """
 
         def work(span: list[int]) -> SufficientStatistics:
             sums = self._zeros()

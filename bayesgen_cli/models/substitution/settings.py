@@ -19,16 +19,23 @@ class SubstitutionSettings:
     """The options of `subst-em`, under the same names. `CHOICES` lists the values of those that are text."""
 
     model: str = "hky"
+    """The substitution model that the contexts modify."""
     cpg: str = "transitions"
+    """Which changes at a CpG have their rates multiplied by the CpG ratio."""
     contexts: tuple[str, ...] = ()
     """Each as NAME=PATTERN,..., such as tpc=T[C>T]."""
     strands: str = "shared"
+    """A context and its reverse complement have one ratio if "shared", and two if "separate". With "symmetric", the
+    frequencies and exchangeabilities are also the same on both strands."""
     frequencies: str = "auto"
+    """Whether base frequencies are fitted or counted. "auto" fits them where there are contexts and they are
+    identified."""
     method: str = "em"
     tolerance: float = 0.2
     """The Monte Carlo error that is allowed, in standard errors."""
     max_sweeps: int = 100_000
     ancestors: str = "uncertain"
+    """Which ancestral bases have their probabilities listed."""
 
     def __post_init__(self) -> None:
         for name, choices in CHOICES.items():

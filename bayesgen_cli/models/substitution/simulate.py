@@ -24,7 +24,12 @@ _ROOT_BURN_IN = 3
 
 @dataclass(frozen=True)
 class AlignmentDesign:
-    """The length, true parameters and fraction of missing bases of a simulated alignment."""
+    """The length, true parameters and fraction of missing bases of a simulated alignment.
+
+    `cpg_ratio` multiplies the rates of the CpG changes that `cpg` names, `kappa` is the ratio of transition to
+    transversion rates, and `gc` is the GC content. The root's bases are drawn independently, and are then evolved for a
+    while if `root` is "equilibrium".
+    """
 
     length: int = 20_000
     cpg_ratio: float = 10.0
@@ -50,11 +55,16 @@ class SimulatedAlignment:
 
 
 def _evolved(sequence: Bytes, table: Floats, length: float, rng: np.random.Generator) -> tuple[Bytes, int]:
-    """Evolve a sequence for `length` substitutions per site at its starting rate. Give it, and the changes made."""
-    exits, sequence = table.sum(axis=1), sequence.copy()
-    mean = np.bincount(25 * sequence[:-2] + 5 * sequence[1:-1] + sequence[2:], minlength=TRIPLETS) @ exits
-    events = rng.poisson(length * (sequence.size - 2) ** 2 * exits.max() / mean)
-    return sequence, evolve(sequence, table, exits.max(), events, new_key(rng))
+    """Evolve a sequence for `length` substitutions per site at its starting rate. Give it, and the changes made.
+
+    `sequence` holds bases 0 to 3, with an `ABSENT` site at each end. `table` holds the rates, by 25 left + 5 base +
+    right and by new base. By uniformisation, changes are proposed at the highest rate of any site, for a time of length
+    / (mean rate per site), and `evolve` accepts each in proportion to its true rate.
+    """
+    exit_rates, sequence = table.sum(axis=1), sequence.copy()
+    total_rate = np.bincount(25 * sequence[:-2] + 5 * sequence[1:-1] + sequence[2:], minlength=TRIPLETS) @ exit_rates
+    events = rng.poisson(length * (sequence.size - 2) ** 2 * exit_rates.max() / total_rate)
+    return sequence, evolve(sequence, table, exit_rates.max(), events, new_key(rng))
 
 
 def simulate_alignment(tree: Tree, design: AlignmentDesign, seed: int) -> SimulatedAlignment:
@@ -79,6 +89,7 @@ def simulate_alignment(tree: Tree, design: AlignmentDesign, seed: int) -> Simula
     for node in range(lengths.size - 1, -1, -1):
         sequences[node], changes = _evolved(sequences[tree.parents[node]], table, lengths[node], rng)
         truth |= {f"length:{tree.names[node]}": lengths[node], f"substitutions:{tree.names[node]}": changes}
+    # An alignment stores base b as the code 1 << b.
     codes, tips = np.uint8(1) << sequences[:, 1:-1], tree.is_tip
     for tip in np.flatnonzero(tips & (design.missing > 0)):
         codes[tip, rng.random(design.length) < design.missing] = UNKNOWN

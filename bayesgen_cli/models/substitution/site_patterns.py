@@ -21,7 +21,11 @@ def _renumber(keys: Ints, bound: int) -> tuple[Ints, int]:
 
 
 def number_patterns(rows: Iterable[Bytes | Ints], size: int, values: int) -> tuple[Ints, int]:
-    """Give each column of `rows` the number of its pattern, and count the patterns. Entries are below `values`."""
+    """Give each column of `rows` the number of its pattern, and count the patterns. Entries are below `values`.
+
+    Each of the `size` columns is read as the digits of a number in base `values`, which is its key. Keys are replaced
+    by their ranks before they would overflow, or outgrow the lookup table.
+    """
     keys, bound = np.zeros(size, np.int64), 1
     for row in rows:
         if bound * values >= 1 << 62 or bound <= _MAX_LOOKUP_TABLE < bound * values:

@@ -2,6 +2,10 @@
 
 A missing letter is a hidden base that evolves like any other. Far from any data it tells nothing and only slows the
 fit, so there it is absent. So are the columns that are far from any in which two sequences can be compared.
+
+Bases are numbered 0 to 3, and a letter's *code* has the bit 1 << base set for each base that it allows. `study.rows`
+maps each tip of the tree to its codes. Nodes are numbered children first. A *jump* is a substitution, and a *triplet*
+is a base with its neighbours, numbered 25 left + 5 base + right.
 """
 
 from dataclasses import dataclass
@@ -17,6 +21,7 @@ from bayesgen_kernels.substitution.layout import ABSENT, TRIPLETS, Sites
 REACH = 2
 """The farthest site, on each side, whose history a site's conditional distribution can depend on."""
 _FIRST_BASE = np.array([max((code & -code).bit_length() - 1, 0) for code in range(len(LETTERS))], np.uint8)
+"""The lowest base that each code allows."""
 
 
 @dataclass(frozen=True)
@@ -54,7 +59,12 @@ def _columns(study: AlignedTree) -> tuple[Ints, Bools]:
 
 
 def lay_out(study: AlignedTree, reach: int) -> SiteLayout:
-    """Build the sampler's arrays, and group the invariant sites whose neighbourhoods are the same."""
+    """Build the sampler's arrays, and group the invariant sites whose neighbourhoods are the same.
+
+    `reach` is how far away a site can matter under the model, 1 or 2. A site is *invariant* if every column within
+    reach has exactly one base that all its letters allow, or is unused. Such sites with the same columns within reach
+    are of one *kind*, and share a probability of no jump, which the sampler computes once.
+    """
     columns, used = _columns(study)
     parents = study.tree.parents
     allowed = np.full((len(parents), columns.size), UNKNOWN, np.uint8)
@@ -63,6 +73,7 @@ def lay_out(study: AlignedTree, reach: int) -> SiteLayout:
         codes = row[columns]
         known = is_known(codes) & used
         allowed[node], present[node] = np.where(known, codes, np.uint8(UNKNOWN)), _near(known) & used
+    # An ancestor has the site if any of its descendants does.
     for node, parent in enumerate(parents[:-1]):
         present[parent] |= present[node]
     common = np.bitwise_and.reduce(allowed, axis=0)

@@ -1,4 +1,8 @@
-"""An alignment and a tree, joined by name and checked."""
+"""An alignment and a tree, joined by name and checked.
+
+A letter's *code* has the bit 1 << b set for each base b that it allows, with A, C, G and T numbered 0 to 3. So
+`UNKNOWN` (N) has all four bits. A *site pattern* is a distinct column of the alignment.
+"""
 
 from dataclasses import dataclass
 from functools import cached_property
@@ -32,7 +36,9 @@ class AlignedTree:
     patterns: Bytes
     """Distinct columns by nodes: a bit for each base that the node may have."""
     counts: Floats
+    """The number of columns with each pattern."""
     dropped: pl.DataFrame
+    """The sequences and tips that were left out, with the reasons."""
 
     @cached_property
     def rows(self) -> dict[int, Bytes]:
@@ -53,7 +59,11 @@ class AlignedTree:
 
     @property
     def frequency_covariance(self) -> Floats:
-        """The sampling covariance of `frequencies`. Columns are the units, as relatives share their bases."""
+        """The sampling covariance of `frequencies`. Columns are the units, as relatives share their bases.
+
+        It is the sum over columns of r r' / N², where r is a column's base counts less those expected at `frequencies`,
+        and N is the number of bases in the alignment.
+        """
         residuals = self._bases - self._bases.sum(axis=1, keepdims=True) * self.frequencies
         return (residuals.T * self.counts) @ residuals / float((self.counts @ self._bases).sum()) ** 2
 
@@ -79,6 +89,7 @@ def join(alignment: Alignment, tree: Tree | None) -> AlignedTree:
     order = sorted(range(len(alignment.names)), key=alignment.names.__getitem__)
     patterns, counts = distinct_columns(alignment.codes[order])
     known = is_known(patterns)
+    # A sequence is of use only if it has a base in a column where another does too.
     compared = (known & (known.sum(axis=0) > 1)).any(axis=1)
     names = [alignment.names[row] for row, used in zip(order, compared, strict=True) if used]
     if len(names) < 2:

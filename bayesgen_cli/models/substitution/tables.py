@@ -1,4 +1,9 @@
-"""The tables of a fit."""
+"""The tables of a fit.
+
+`fit.estimates` has a row for each main quantity, then for each branch's length, and then for the rate of each *type* of
+change, which is an old base, a new base and a set of contexts. The *null* model has independent sites. `gain` is the
+fit's log-likelihood less the null's, and `error` is its Monte Carlo standard error.
+"""
 
 import math
 
@@ -38,7 +43,11 @@ def summary_table(problem: SubstitutionProblem, fit: SubstitutionFit, gain: floa
 def history_tables(
     problem: SubstitutionProblem, fit: SubstitutionFit, jumps: Floats, times: Floats
 ) -> dict[str, pl.DataFrame]:
-    """Make the tables `branches`, `rates` and `counts`, from the expected substitutions and triplet times."""
+    """Make the tables `branches`, `rates` and `counts`, from the expected substitutions and triplet times.
+
+    `jumps` is branches by types. `times` is branches by triplets (a base with its neighbours), and holds the mean
+    number of sites in each. `rates.eligible` says which triplets can make each type of change.
+    """
     tree, rates = problem.study.tree, problem.model.rates
     names, bases = pl.Series(tree.names), pl.Series(list(BASES))
     estimates = fit.estimates.select(_ESTIMATE_COLUMNS).slice(len(main_names(problem.model)))
@@ -56,7 +65,11 @@ def history_tables(
 
 
 def neg_log10_tail(statistic: float, df: int) -> float:
-    """Give -log10 of a chi-square's upper tail. It is a finite sum, which stays exact on the log scale."""
+    """Give -log10 of a chi-square's upper tail. It is a finite sum, which stays exact on the log scale.
+
+    With h = statistic / 2, the tail is the sum of h^k exp(-h) / Gamma(k + 1) over k = df/2 - 1, df/2 - 2, ... down to 0
+    or 1/2, plus erfc(sqrt(h)) if df is odd. For large h, erfc would underflow, and its asymptotic series is used.
+    """
     half = max(statistic, 1e-300) / 2
     powers = np.arange(df // 2) + df % 2 / 2
     terms = [power * math.log(half) - half - math.lgamma(power + 1) for power in powers]
@@ -70,7 +83,10 @@ def neg_log10_tail(statistic: float, df: int) -> float:
 def tests_table(
     problem: SubstitutionProblem, theta: Floats, covariance: Floats, gain: float, error: float
 ) -> pl.DataFrame:
-    """Test the context ratios by a Wald test, and independent sites by a likelihood-ratio test."""
+    """Test the context ratios by a Wald test, and independent sites by a likelihood-ratio test.
+
+    `theta` holds the log parameters, and `covariance` is theirs. The Wald test's null is that every log ratio is 0.
+    """
     model = problem.model
     logs = theta[model.ratios]
     log_covariance = covariance[model.ratios, model.ratios]

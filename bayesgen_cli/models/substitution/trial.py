@@ -1,4 +1,7 @@
-"""Timing a few sweeps, for `check --estimate`."""
+"""Timing a few sweeps, for `check --estimate`.
+
+A *sweep* of the Gibbs sampler redraws every site's substitution history, and sweeps take most of a fit's time.
+"""
 
 import time
 
@@ -18,7 +21,11 @@ _SHORT_ITERATIONS = 6
 
 
 def _sweeps(problem: SubstitutionProblem, sampler: Sampler) -> int:
-    """Give the usual number of sweeps in a fit, apart from those of the chains."""
+    """Give the usual number of sweeps in a fit, apart from those of the chains.
+
+    They are those of EM, those that average the counts and ancestors, and those that integrate the log-likelihood over
+    `NODES` quadrature points. A Bayesian fit has only the last of these.
+    """
     settings = problem.settings
     likelihood = 0 if settings.independent else problem.averaging_sweeps + 2 * NODES * BURN_IN_SWEEPS
     if settings.method == "bayes":
@@ -46,6 +53,7 @@ def estimate_cost(problem: SubstitutionProblem, seed: int, threads: int, budget_
         times.append(time.perf_counter() - began)
         theta = theta if problem.settings.independent else model.maximise(theta, sums)
     sweeps = _sweeps(problem, sampler)
+    # The later half of the timings were made nearest to the estimates.
     seconds = sweeps * float(np.median(times[len(times) // 2 :]))
     began = time.perf_counter()
     if problem.ancestors.size:

@@ -1,6 +1,14 @@
 """One site's process over a piece of time in which its neighbours do not change, by uniformisation.
 
 Vectors over the four bases are tuples, which stay in registers.
+
+The piece's *generator* G is a 4 x 4 matrix with substitution rates off the diagonal, and a diagonal shifted so that no
+entry is negative. For partial likelihoods v at the end of a piece of length t, those at its start are
+
+    exp(t G) v = sum over n of (t G)^n v / n!.
+
+Term n is the weight of the paths with n *events*, where an event either changes the base or leaves it as it is.
+`bits(seed, i)` gives the i-th 64 random bits of a seed's stream.
 """
 
 import math
@@ -135,6 +143,8 @@ def draw_jumps(
         if remaining <= 0 or total(term) <= 1e-12 * weight_of_change:
             break
     state, has_changed = start, False
+    # The number of events is now drawn. Draw the state after each, weighted by the term for the n events still to come.
+    # Until the state has changed, the path that would never change it is left out.
     for n in range(events - 1, -1, -1):
         if not has_changed:
             terms[n, start] = max(terms[n, start] - terms[n, 4], 0.0)
@@ -146,7 +156,10 @@ def draw_jumps(
 
 @jit_borrowing
 def tabulate(process: Process) -> None:
-    """Fill `process.whole` with the matrix exponential of every generator over every whole branch."""
+    """Fill `process.branch_transitions` with exp(length x generator), for every branch and every generator.
+
+    A fifth row holds exp(length x generator[b, b]), the weight of staying in base b along the whole branch.
+    """
     for k in range(process.lengths.size):
         for c in range(len(process.generators)):
             generator = process.generators[c]

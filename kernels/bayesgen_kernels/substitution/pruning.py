@@ -15,6 +15,11 @@ def prune(
 
     `patterns` is patterns by nodes, and `transitions` and `derivatives` are branches by 4 by 4. Partial likelihoods
     pass up the tree, and posterior probabilities down it. `work` is scratch space of 3 by nodes by 4.
+
+    A pattern is a distinct column of the alignment, which occurs `counts` times, and has a bit set for each base that a
+    node may have. Nodes are numbered children first, and branch k joins node k to `parents[k]`. `root` holds the root's
+    base frequencies. `partials[k, b]` is P(data below k | k has b), and `messages[k, a]` is the same given that k's
+    parent has a.
     """
     partials, messages, posterior = work[0], work[1], work[2]
     root_node, log_likelihood = parents.size - 1, 0.0
@@ -35,6 +40,7 @@ def prune(
         for k in range(root_node - 1, -1, -1):
             set_row(posterior, k, (0.0, 0.0, 0.0, 0.0))
             for a in range(4):
+                # Dividing out this branch's message leaves the weight of the data that are not below k.
                 outside = posterior[parents[k], a] / max(messages[k, a], 1e-300)
                 for b in range(4):
                     derivatives[k, a, b] += outside * partials[k, b]

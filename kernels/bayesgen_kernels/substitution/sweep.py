@@ -4,6 +4,15 @@ A site's state sets its neighbours' rates, so its conditional distribution invol
 cut a branch into *pieces*, within which the site's generator is constant. Partial likelihoods pass up the tree through
 the pieces, and the new history is drawn exactly on the way down (after Hobolth 2008). Throughout, j is a site and k a
 branch. `layout` describes the arrays.
+
+Nodes are numbered children first, branch k leads to node k, and time runs from 0 to 1 on each. `history.states` is
+sites by nodes, and holds a base, 0 to 3, or `ABSENT`. `history.heads[j]` starts site j's linked list of rows of
+`history.jumps`, which runs up the branches and backwards in time, and ends at row 0.
+
+`process.rates` is indexed by 25 left + 5 base + right, and by new base. The four states around a site give its *class*
+c, and `process.generators[c]` is its 4 x 4 generator: its own rates off the diagonal, and on it a constant less the
+total rate of itself and its two neighbours. Sites whose nearby columns are invariant and the same share a *kind*; other
+sites have the kind -1. `bits(seed, i)` gives the i-th 64 random bits of a seed's stream.
 """
 
 import math
@@ -108,7 +117,11 @@ def _propagate(
 
 @jit_inline
 def _pass_up(sites: Sites, history: History, process: Process, scratch: SiteScratch, j: int) -> int:
-    """Compute site j's partial likelihoods from the tips to the root, and give the number of pieces."""
+    """Compute site j's partial likelihoods from the tips to the root, and give the number of pieces.
+
+    Each branch is walked backwards in time, undoing the neighbours' jumps. An adjacent site's jump has a rate that
+    depends on site j's base at that moment, so it multiplies the partial likelihoods as an observation would.
+    """
     states, jumps, times, q = history.states, history.jumps, history.times, process.rates
     for k in range(sites.parents.size):
         set_row(scratch.below, k, from_mask(sites.allowed[j, k]))
@@ -147,6 +160,7 @@ def _pass_up(sites: Sites, history: History, process: Process, scratch: SiteScra
             else:
                 far_right, e3 = np.int64(jumps[e3, BEFORE]), jumps[e3, NEXT]
             earlier_class = process.classes[125 * far_left + 25 * left + 5 * right + far_right]
+            # A jump that changes neither the generator nor the bases' relative weights need not end a piece.
             if present and (earlier_class != c or min(jump_rate) != max(jump_rate)):
                 v = rescaled(product(jump_rate, _propagate(process, scratch, n, k, c, time, end, v)))
                 c, end, n = earlier_class, time, n + 1
@@ -161,7 +175,11 @@ def _pass_up(sites: Sites, history: History, process: Process, scratch: SiteScra
 def _fill_piece(
     process: Process, scratch: SiteScratch, n: int, a: int, weight_of_change: float, seed: uint64, n_jumps: int
 ) -> int:
-    """Draw the jumps of a piece that has some, from state `a`. Give the new total, which may exceed the capacity."""
+    """Draw the jumps of a piece that has some, from state `a`. Give the new total, which may exceed the capacity.
+
+    `n` is the piece, `n_jumps` counts the site's jumps so far, and `weight_of_change` is the part of the partial
+    likelihood at the piece's start that comes from paths with a jump. Events that leave the base as it is are dropped.
+    """
     k, piece = scratch.labels[n, _OF_BRANCH], scratch.pieces[n]
     generator = process.generators[scratch.labels[n, _CLASS]]
     span = piece[_TO] - piece[_FROM]
@@ -205,10 +223,12 @@ def _pass_down(
     right = history.states[j + 1, root_node]
     root = process.root
     a = history.states[j, root_node]
+    # The root sequence is a Markov chain, so a base has the prior weight P(base | left) P(right | base).
     weights = product(row(root, left), (root[0, right], root[1, right], root[2, right], root[3, right]))
     set_row(scratch.below, root_node, product(weights, row(scratch.below, root_node)))
     p_no_jump = scratch.below[root_node, a] / total(row(scratch.below, root_node))
     if u < p_no_jump:
+        # Given that u fell below a probability, u over that probability is uniform again.
         u /= p_no_jump
     else:
         scratch.below[root_node, a] = 0

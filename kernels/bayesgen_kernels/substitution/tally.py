@@ -3,6 +3,11 @@
 Most sites have no jump near them, and add the same at every sweep. So `tally` gives the difference from
 `tally_unchanged`, which assumes that no site in an invariant neighbourhood has a jump near it. A *jump* is a
 substitution, and a *triplet* is a base with its two neighbours. Throughout, j is a site and k a branch.
+
+Nodes are numbered children first, and branch k leads to node k. A state is a base, 0 to 3, or `ABSENT`, and a triplet
+is numbered 25 left + 5 base + right. `history.states` is sites by nodes. `history.heads[j]` is the first row of site
+j's linked list in `history.jumps`, or 0 if it has none. `sites.kinds[j]` is at least 0 where the neighbourhood is
+invariant. `types[triplet, new base]` numbers the changes that share a rate.
 """
 
 from typing import NamedTuple
@@ -81,7 +86,11 @@ def _add_unchanged(
 
 @jit_inline
 def _add_site(history: History, types: Ints, sums: SufficientStatistics, by_segment: SegmentStatistics, j: int) -> None:
-    """Add the statistics of site j's present history."""
+    """Add the statistics of site j's present history.
+
+    Each branch is walked backwards from time 1 to 0. At each jump of the site or a neighbour, the time since is
+    credited to the current triplet, and the jump is undone in the triplet's digit for that site.
+    """
     states = history.states
     jumps = history.jumps
     times = history.times
