@@ -204,4 +204,6 @@ def test_real_mismatch_is_not_explained_by_huge_effects_that_cancel(bayesgen, sh
     data = "--sumstats", f"{stem}.sumstats.tsv", "--ld", f"{stem}.ld.gz", "--ld-variants", f"{stem}.variants.txt"
     outcome = bayesgen("finemap", *data, "--ld-study-alleles", *claim, "--method", "ng")
     variants = read_tsv(outcome.stdout)
-    assert "cancel" in outcome.stderr and not variants["selected"].any() and variants["beta"].abs().max() < 0.01
+    assert not variants["selected"].any() and variants["beta"].abs().max() < 0.01
+    # The allowance for an external panel prevents them, so only LD that is claimed to be exact needs a second run.
+    assert ("cancel" in outcome.stderr) == bool(claim)

@@ -86,10 +86,10 @@ class Locus:
         shrink = 1.0 if self.individuals and self.individuals.binary else np.sqrt(n / (self.z**2 + n - 1))
         if self.panel_size is None:
             return JointLikelihood(self.r, self.z * shrink, self.se / shrink)
-        from bayesgen_cli.models.ld.mismatch import allow_for_mismatch
+        from bayesgen_cli.models.ld.local_mismatch import allow_for_local_mismatch
 
         marginal, freq = self.z * shrink / np.sqrt(n), self.variants["freq"].to_numpy()
-        adjusted = allow_for_mismatch(self.r, marginal, n, int(self.panel_size), _EXTERNAL_LD_NOISE, freq)
+        adjusted = allow_for_local_mismatch(self.r, marginal, n, int(self.panel_size), _EXTERNAL_LD_NOISE, freq)
         # The panel's error weakens the likelihood, so the unit of u is set by the top variant's information.
         top = np.abs(self.z).argmax()
         information = float(adjusted.gram[top, top])

@@ -35,9 +35,9 @@ class SequentialFit:
     """It puts the variants in the order in which they were fitted, and puts them back."""
 
     @classmethod
-    def of(cls, r: Singles, ridge: Floats, n_samples: float, order: slice) -> "SequentialFit":
+    def of(cls, r: Singles, ridge: Floats, n_samples: float, order: slice, lag_penalty: float) -> "SequentialFit":
         """Fit the variants of the correlation matrix `r` in the given order."""
-        return cls(fit_regressions(np.ascontiguousarray(r[order, order]), ridge[order], n_samples), order)
+        return cls(fit_regressions(np.ascontiguousarray(r[order, order]), ridge[order], n_samples, lag_penalty), order)
 
     def _covariance(self, multipliers: Floats | float) -> Singles:
         variances = self.regressions.residual_variances[self.order] * multipliers
@@ -95,6 +95,20 @@ def _sums_by_lag(matrix: Singles) -> Floats:
     return sheared[:, :size].sum(axis=0, dtype=float)
 
 
+def sequential_fits(
+    r: Floats | Singles, panel_size: float, freq: Floats | None, lag_penalty: float = 2.0
+) -> tuple[SequentialFit, SequentialFit]:
+    """Fit a panel's matrix `r` in both directions. `freq` has its allele frequencies."""
+    heterozygosity = np.full(len(r), np.nan) if freq is None else 2 * freq * (1 - freq)
+    heterozygosity = np.nan_to_num(heterozygosity, nan=_TYPICAL_HETEROZYGOSITY)
+    panel, n_fitted = np.asarray(r, np.float32), min(panel_size, _MAX_EFFECTIVE_SAMPLES)
+    ridge = _UNSEEN_ALLELES / np.maximum(n_fitted * heterozygosity, 1)
+    forward, backward = (
+        SequentialFit.of(panel, ridge, n_fitted, slice(None, None, step), lag_penalty) for step in (1, -1)
+    )
+    return forward, backward
+
+
 def denoise(r: Floats | Singles, panel_size: float, freq: Floats | None = None) -> DenoisedLD:
     """Estimate the population's LD from the matrix `r` of a panel, whose allele frequencies are `freq`.
 
@@ -102,11 +116,7 @@ def denoise(r: Floats | Singles, panel_size: float, freq: Floats | None = None) 
     estimated squared error (Ledoit and Wolf 2003). The share is 0 if that matrix is not positive semi-definite.
     """
     panel, size = np.asarray(r, np.float32), len(r)
-    heterozygosity = np.full(size, np.nan) if freq is None else 2 * freq * (1 - freq)
-    heterozygosity = np.nan_to_num(heterozygosity, nan=_TYPICAL_HETEROZYGOSITY)
-    n_fitted = min(panel_size, _MAX_EFFECTIVE_SAMPLES)
-    ridge = _UNSEEN_ALLELES / np.maximum(n_fitted * heterozygosity, 1)
-    forward, backward = (SequentialFit.of(panel, ridge, n_fitted, slice(None, None, step)) for step in (1, -1))
+    forward, backward = sequential_fits(panel, panel_size, freq)
     sparse = (forward.correlations() + backward.correlations()) / 2
 
     # Where the true r have the variance t, an estimate keeps the share t / (t + 1 / n) of the panel's noise.

@@ -15,7 +15,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.linalg import blas, lapack
 
-from bayesgen_cli.models.ld.denoise import DenoisedLD, denoise
+from bayesgen_cli.models.ld.denoise import SequentialFit, denoise
 from bayesgen_kernels.arrays import Floats, Singles
 
 _MAX_NOISE = 10.0
@@ -61,7 +61,7 @@ class BlockLikelihood:
     """They show how well the model fits, if it allows for a panel."""
 
 
-def _whitened_likelihood(r: Singles, z: Floats, covariance: Singles) -> tuple[Singles, Floats]:
+def whitened_likelihood(r: Singles, z: Floats, covariance: Singles) -> tuple[Singles, Floats]:
     """Give R C⁻¹ R and R C⁻¹ z, the Gram matrix and products of z ~ N(R b, C). `covariance` is overwritten."""
     covariance[np.diag_indices_from(covariance)] *= 1 + _SINGLE_PRECISION
     factor, failed = lapack.spotrf(covariance.T, lower=True, overwrite_a=True, clean=False)
@@ -72,26 +72,31 @@ def _whitened_likelihood(r: Singles, z: Floats, covariance: Singles) -> tuple[Si
     return design.T @ design, (whitened[:, -1] @ design).astype(float)
 
 
-def _common_noise(squares: Floats, explained: Floats, per_unit: Floats, min_noise: float) -> float:
-    """Give the likeliest D from `min_noise` up, for residuals whose variances are `explained` + D `per_unit`."""
+def noise_deviances(squares: Floats, explained: Floats, per_unit: Floats, min_noise: float) -> tuple[Floats, Floats]:
+    """Give values of D from `min_noise` up, and a row for each with every residual's deviance.
+
+    The residuals' variances are `explained` + D `per_unit`.
+    """
     candidates = np.geomspace(min_noise, max(min_noise, _MAX_NOISE), _NOISE_GRID)
     variances = explained + candidates[:, None] * per_unit
-    return float(candidates[np.argmin((np.log(variances) + squares / variances).sum(axis=1))])
+    return candidates, np.log(variances) + squares / variances
 
 
-def _outlier_noise(ld: DenoisedLD, z: Floats, sampling: Floats, noise: Floats) -> Floats:
+def outlier_noise(
+    fits: tuple[SequentialFit, ...], z: Floats, sampling: Floats, noise: Floats, largest_effect: Floats | float
+) -> Floats:
     """Give the variance by which each z departs from all the others, beyond what chance and its own effect explain.
 
     With P the inverse covariance of z, z_j less its prediction from the others is (P z)_j / P_jj.
     """
     precision, weighted = np.zeros((2, z.size))
-    for fit in ld.fits:
+    for fit in fits:
         squared = fit.whitening.power(2)
-        weights = 1 / (sampling + squared @ noise) / len(ld.fits)
+        weights = 1 / (sampling + squared @ noise) / len(fits)
         precision += weights @ squared
         weighted += (weights * (fit.whitening @ z)) @ fit.whitening
     # A variant's own effect adds itself times its unexplained variance, and is seldom larger than the largest z.
-    allowed = _OUTLIER_CHI_SQUARE / precision + np.square(np.abs(z).max() / (precision * sampling))
+    allowed = _OUTLIER_CHI_SQUARE / precision + np.square(largest_effect / (precision * sampling))
     return np.maximum(np.square(weighted / precision) - allowed, 0)
 
 
@@ -126,9 +131,10 @@ def allow_for_mismatch(
     per_variant = np.column_stack([np.maximum(signal, 0), signal + 1 / ld_scores, 1 / ld_scores])
     from_signal, from_chi_squares, null_share = (r2_with_residuals @ per_variant.astype(np.float32)).T.astype(float)
     explained = 1 + error + from_signal + squared_whitening @ unsampled
-    common = _common_noise(squares, explained, squared_whitening.sum(axis=1), min_noise)
+    candidates, deviances = noise_deviances(squares, explained, squared_whitening.sum(axis=1), min_noise)
+    common = float(candidates[deviances.sum(axis=1).argmin()])
     noise = common + unsampled
-    noise += _outlier_noise(ld, z, 1 + error, noise)
+    noise += outlier_noise(ld.fits, z, 1 + error, noise, np.abs(z).max())
     unexplained = ld.fits[0].regressions.residual_variances
     residuals = Residuals(squares, unexplained, 1 + error, squared_whitening @ noise, from_chi_squares, null_share)
 
@@ -136,5 +142,5 @@ def allow_for_mismatch(
     for fit in ld.fits:
         covariance += fit.correlations(error / len(ld.fits))
     covariance[np.diag_indices_from(covariance)] += noise
-    gram, products = _whitened_likelihood(ld.r, z, covariance)
+    gram, products = whitened_likelihood(ld.r, z, covariance)
     return BlockLikelihood(gram, products / np.sqrt(largest), largest, common, residuals)

@@ -100,15 +100,16 @@ def _select(r: Singles, ridge: Singles, penalties: Singles, scratch: _Scratch, o
         out.counts[j], out.residual_variances[j] = k, residual
 
 
-def fit_regressions(r: Singles, ridge: Floats, n_samples: float) -> Regressions:
+def fit_regressions(r: Singles, ridge: Floats, n_samples: float, lag_penalty: float = 2.0) -> Regressions:
     """Regress each variant on a few earlier ones, given their correlations `r` in so many samples.
 
     `ridge` is added to the diagonal of `r`. A predictor enters if its likelihood-ratio statistic exceeds
-    2 log(1 + lag), where the lag counts variants. That is the risk inflation criterion (Foster and George 1994), with
-    the nearer variants as the candidates. The residual variances are corrected for their degrees of freedom.
+    `lag_penalty` log(1 + lag), where the lag counts variants. The default is the risk inflation criterion (Foster and
+    George 1994), with the nearer variants as the candidates. The residual variances are corrected for their degrees of
+    freedom.
     """
     m = len(r)
-    penalties = ((1.0 + np.arange(m, 0, -1)) ** (2 / n_samples)).astype(float32)
+    penalties = ((1.0 + np.arange(m, 0, -1)) ** (lag_penalty / n_samples)).astype(float32)
     covariances, variances, criteria = np.zeros((3, m), float32)
     scratch = _Scratch(covariances, variances, criteria, np.zeros((MAX_PREDICTORS, m), float32))
     shape = m, MAX_PREDICTORS
