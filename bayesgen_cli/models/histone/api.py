@@ -1,4 +1,17 @@
-"""`histone_net` and `check_network`: from marks at sites to the tables of their network."""
+"""`histone_net` and `check_network`: from marks at sites to the tables of their network.
+
+Each of m histone marks is present or absent at each genomic site. The states x of a site follow a Markov random field,
+
+    P(x) = exp(sum_i theta_i x_i + sum_(i<j) theta_ij x_i x_j) / Z(theta),
+
+and marks i and j share an *edge* of the graph if theta_ij is not 0. A *term* is a mark, a pair or (with --triples) a
+triple that has a coefficient. `Marks.values` is marks by sites. It holds presence calls if `binary`, and otherwise read
+counts, which are negative binomial given a latent state.
+
+The *constant* Z is summed over all 2^m states, or estimated by Monte Carlo. A *pilot* fit finds the posterior's centre,
+the *anchor*, about which log Z is expanded to second order. A *condition* is one data set, and its `number` is 0 for
+the main one and 1 for --versus.
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -114,6 +127,7 @@ def _plan_condition(marks: Marks, job: _NetworkJob, number: int) -> Stages[Poste
     triples: list[tuple[int, ...]] = list(combinations(range(m), 3)) if job.settings.triples else []
     with threadpool_limits(1):
         if len(triples) > MAX_TRIPLES:
+            # Keep only the triples whose three pairs all have a nonzero coefficient in a pilot fit without triples.
             pairwise_fit = find_start(observed, job.settings, [], job.rng(_SCREEN_STREAM, number))
             edges = {
                 pair
@@ -127,6 +141,7 @@ def _plan_condition(marks: Marks, job: _NetworkJob, number: int) -> Stages[Poste
                 "Choose fewer marks with --marks."
             )
         start = find_start(observed, job.settings, triples, job.rng(_PILOT_STREAM, number))
+        # `n_states` is 0 for a Monte Carlo constant, which is right only near an anchor that has converged.
         if not (start.converged or start.constant.n_states):
             cause = "the posterior is too wide for the Monte Carlo constant, as when marks are rare or tightly linked"
             if m > MAX_EXACT_MARKS or job.settings.constant != "auto":
@@ -151,12 +166,15 @@ def _check_expansion(
     """Give the error of the Monte Carlo constant at the posterior mean, with any failures and warnings."""
     start, terms = chains[0].start, chains[0].terms
     assert isinstance(start.constant, MonteCarloConstant)
+    # `sums[0]` is a chain's sum of theta over its kept iterations.
     theta = np.mean([chain.sums[0] / chain.kept for chain in chains], axis=0)
     error = start.constant.error(start.expansion, theta, job.rng(_CHECK_STREAM, number))
     advice = _constant_advice(start.observed.binary)
     failure = (
         f"the Monte Carlo estimate of the constant is off by {error:.2g} SDs, over {_MAX_EXPANSION_ERROR:g}. {advice}"
     )
+    # Count the sites that have all of each term's marks, and from those find the smallest cell of each pair's 2 x 2
+    # table.
     counts = start.fixed_counts + start.latent.count(terms.members)
     both = counts[terms.pairs]
     one, other, _ = counts[terms.members[terms.pairs].T]
@@ -193,7 +211,11 @@ def _allow_for_neighbours(
 def _describe(
     names: Sequence[str], posterior: Posterior[NetworkChain], inflation: Floats | None, job: _NetworkJob, number: int
 ) -> Result:
-    """Make one condition's tables, warnings and record."""
+    """Make one condition's tables, warnings and record.
+
+    `inflation` is marks by marks, or None if sites are independent. It holds the factors by which correlation between
+    neighbouring sites multiplied the variances of edges and, on its diagonal, of intercepts.
+    """
     chains, terms, fdr = posterior.chains, posterior.chains[0].terms, job.settings.fdr
     failures = list(posterior.failures)
     warnings = list(posterior.warnings)
@@ -235,7 +257,11 @@ def _describe(
 
 
 def _methods(marks: Marks, job: _NetworkJob, exact: bool, compared: bool, widened: bool) -> Methods:
-    """Write the methods paragraph."""
+    """Write the methods paragraph.
+
+    `exact` says that Z was summed, `compared` that there were two conditions, and `widened` that the posterior allowed
+    for correlated sites.
+    """
     settings = job.settings
     priors = {
         "uniform": "a beta-Bernoulli prior" + ", with its own rate for known edges" * bool(job.known.any()),

@@ -3,6 +3,11 @@
 The likelihood takes sites as independent. With correlated sites its estimates are still consistent, but their variance
 is larger than it claims, by a factor that differs from edge to edge. Each edge's likelihood is therefore raised to the
 inverse of that factor, as for a composite likelihood (Ribatet, Cooley and Davison 2012), and the graph is drawn again.
+
+The model is a Markov random field for the presence of histone marks at each site. A *term* is a mark, pair or triple
+with a coefficient, and an *edge* is a pair whose coefficient is not 0. `Terms` lists the marks' intercepts, then the
+pairs, then the triples. It gives each term's marks (`sets`, and `members` padded to three), its prior SD (`sd`) and,
+for a triple, its three pairs (`parents`). `Marks.values` holds calls or read counts, as marks by sites.
 """
 
 from collections.abc import Iterator
@@ -43,7 +48,10 @@ def _batches(values: NDArray[Any]) -> Iterator[Floats]:
 
 
 def _are_autocorrelated(marks: Marks) -> bool:
-    """Say whether two or more marks are clearly autocorrelated, as both marks of an affected pair must be."""
+    """Say whether two or more marks are clearly autocorrelated, as both marks of an affected pair must be.
+
+    A mark's z-score is the sum of the products of adjacent centred values, over the root of the sum of their squares.
+    """
     lagged, variance = np.zeros((2, len(marks.names)))
     for x in _batches(marks.values):
         products = x[:, 1:] * x[:, :-1]
@@ -57,6 +65,10 @@ def variance_inflation(marks: Marks) -> Floats | None:
 
     Off the diagonal it is that of a pair's partial correlation in presence, and on it that of a mark's frequency.
     Gives None if the sites are independent.
+
+    Let P be the precision matrix of the centred presence x, and r = P x. A site contributes r_i r_j - P_ij to the error
+    of pair (i, j). The factor is the sum over batches of the squared batch total of that, over the sum of its squares
+    at single sites. The two have the same expectation if sites are independent.
     """
     if marks.n_sites < _MIN_BATCHES * _MIN_BATCH_LENGTH or not _are_autocorrelated(marks):
         return None
@@ -93,6 +105,10 @@ def _tempered(draws: Floats, min_variance: Floats, prior_sd: Floats, inflation: 
     """Give each coefficient's posterior mean and precision if its term is present, under the tempered likelihood.
 
     `draws` is terms by draws, with 0 where a term is absent. The likelihood is taken to be normal.
+
+    The nonzero draws have mean m and variance v, so the likelihood's precision is 1 / v - 1 / prior_sd². Tempering
+    divides that by `inflation`. The new precision adds the prior's back, and the new mean is m / (v x inflation x
+    precision).
     """
     count = np.count_nonzero(draws, axis=1)
     estimable = count >= _MIN_DRAWS
@@ -109,7 +125,9 @@ def _graphs(terms: Terms, log_bayes_factors: Floats, prior: GraphPrior, rng: np.
     parents = terms.parents[terms.triples] - terms.n_marks
     while True:
         log_odds = np.append(prior.update(present[:n_pairs], rng), np.full(len(parents), logit(TRIPLE_RATE)))
+        # A standard logistic variate falls below some log odds with the probability that those odds give.
         present = log_odds + log_bayes_factors > rng.logistic(size=present.size)
+        # A triple needs all three of its edges.
         present[n_pairs:] &= present[parents].all(axis=1)
         yield present.astype(float)
 
@@ -121,18 +139,26 @@ def tempered_posterior(
     prior: GraphPrior,
     rng: np.random.Generator,
 ) -> Posterior[NetworkChain]:
-    """Widen a posterior that took the sites as independent. R-hat and the effective sizes stay those of its chains."""
+    """Widen a posterior that took the sites as independent. R-hat and the effective sizes stay those of its chains.
+
+    The graph and its coefficients are drawn again from the tempered normal approximation, as many times as the chains
+    had draws. Each intercept's draws are stretched about their mean. The chains' sums of block memberships are
+    overwritten.
+    """
     first_chain, draws = posterior.chains[0], dict(posterior.draws)
     terms, shape = first_chain.terms, draws["n_edges"].shape
     interactions = slice(terms.n_marks, None)
     labels = [term_name(names, marks) for marks in terms.sets[interactions]]
     prior_sd = terms.sd[interactions]
+    # A coefficient's variance is at least that given all other coefficients and the states, which the pilot fit
+    # supplies.
     mean, precision = _tempered(
         np.array([draws[label].ravel() for label in labels]),
         1 / first_chain.start.expansion.precision.diagonal()[interactions],
         prior_sd,
         inflation_of(terms.members[interactions], inflation),
     )
+    # By the Savage-Dickey ratio, a term's Bayes factor is the prior density at 0 over the posterior density at 0.
     graphs = _graphs(terms, (mean**2 * precision - np.log(precision * prior_sd**2)) / 2, prior, rng)
     kept, same_block = islice(graphs, _GRAPH_BURN_IN, None), np.zeros(shape)
     present = np.empty((same_block.size, len(labels)))

@@ -1,6 +1,12 @@
 """One Markov chain over the graph, its coefficients, the latent states and the parameters of the read counts.
 
 A *term* is a single mark, a pair or a triple, and has one coefficient in the Markov random field.
+
+The probability of a site's marks is proportional to exp(sum of theta over the terms whose marks are all present). The
+data therefore enter through each term's count of such sites. `field` holds theta, and the mask `active` of terms in the
+graph. `latent` holds the states that were not observed and, for read counts, each mark's negative binomial (*emission*)
+parameters. `start` is the pilot fit, with the counts at fully observed sites and a normal approximation to the
+posterior. A block prior puts the marks into groups, or *blocks*, whose pairs share a rate of edges.
 """
 
 from collections.abc import Mapping, Sequence
@@ -36,6 +42,7 @@ class NetworkChain(Chain):
         self.start, self.prior, self.rng, self.terms = start, prior, rng, start.constant.terms
         self.field = Field(start.constant, start.expansion, rng)
         normal = self.field.normal
+        # Each chain starts at its own draw from the normal approximation, so that R-hat is informative.
         self.field.theta = self.field.moved(normal.cholesky @ rng.standard_normal(normal.terms.size))
         self.latent = start.latent.copy_for_chain(rng)
         m = len(names)
@@ -64,13 +71,15 @@ class NetworkChain(Chain):
             sums[:] = 0
 
     def step(self, keep: bool) -> Sequence[float]:
-        """Update the prior, the network and the latent states once each, and return the monitored parameters."""
+        """Update the prior, the network and the latent states once each, and return the values of `parameters`."""
         terms, field, m = self.terms, self.field, self.terms.n_marks
         counts = self.start.fixed_counts + self.latent.count(terms.members)
         field.update(counts, self.prior.update(field.active[terms.pairs], self.rng))
         self.latent.update(field, counts)
         if isinstance(self.latent, CountStates) and self.start.collapsed and self.rng.random() < _COLLAPSED_FRACTION:
             self.start.collapsed.update(field, self.latent, self.rng)
+        # The coefficients are reported in the form that the user chose, where states may be centred on their
+        # frequencies.
         beta = terms.centred(field.theta)
         values = [[field.active[terms.pairs].sum(), np.abs(beta[m:]).sum()], beta[:m]]
         if isinstance(self.latent, CountStates):
@@ -90,7 +99,10 @@ class NetworkChain(Chain):
         return float((memberships @ memberships.T)[prior.pairs].mean())
 
     def _keep(self) -> None:
-        """Add this iteration to the running moments, and now and then to the posterior predictive check."""
+        """Add this iteration to the running moments, and now and then to the posterior predictive check.
+
+        The check compares the number of sites that have each three marks with that in a data set simulated from theta.
+        """
         if self.kept % _ITERATIONS_PER_REPLICATE == 0:
             observed = self._fixed_triples + self.latent.count(self.all_triples)
             excess = observed - self.start.constant.replicate(self.field.theta, self.all_triples, self.rng)

@@ -3,6 +3,14 @@
 Where several marks are weakly enriched, each one's states pin the others' parameters, and moves of one mark at a time
 are slow. A site's likelihood is a'Wb, where W holds the probabilities of the states, and a and b are the likelihoods of
 the states of each half of the marks. So all sites together cost one matrix product.
+
+The field gives a site's joint state the probability exp(sum of theta over the *terms* whose marks are all present) / Z,
+where a term is a mark, pair or triple, and `terms.masks` gives its marks as bits. Given its state, a mark's read count
+is negative binomial. Its four *emission* parameters are the log means and the log sizes when absent and present.
+
+`observed.codes` is marks by sites, and a *code* numbers a distinct pair of count and exposure. A mark's *table* is
+codes by 2 states by 6 values, of which the first is the log-likelihood and the next two are its derivatives in log mean
+and log size.
 """
 
 from collections.abc import Iterator
@@ -58,6 +66,7 @@ class CollapsedPosterior:
         # Sites are sorted, so equal ones are adjacent.
         firsts = np.flatnonzero(np.append(True, (observed.codes[:, 1:] != observed.codes[:, :-1]).any(axis=0)))
         self.rows = observed.codes[:, firsts].astype(np.int64)
+        """The codes of the distinct sites, as marks by sites. `sizes` counts the copies of each."""
         self.sizes = np.diff(firsts, append=observed.n_sites)
         self.half = terms.n_marks // 2
         self.affordable = (self.n_emission + terms.size) * firsts.size << terms.n_marks <= _MAX_WORK
@@ -87,7 +96,13 @@ class CollapsedPosterior:
             yield part, _joint(pairs[: self.half]), _joint(pairs[self.half :])
 
     def log_posterior(self, point: Floats) -> tuple[float, Floats]:
-        """Give the log posterior density at a point, and its gradient."""
+        """Give the log posterior density at a point, and its gradient.
+
+        The log-likelihood is the sum over sites of log(high' W low), for the joint likelihoods `high` and `low` of the
+        two halves. Its gradient is the complete-data score, averaged over the states' posterior (Fisher's identity). W
+        times `expected` is the expected number of sites in each joint state, and `present` is the expected number of
+        each distinct site's copies that have each mark.
+        """
         emission = point[: self.n_emission].reshape(-1, 4)
         theta = point[self.n_emission :]
         if not (np.abs(point).max() < _MAX_PARAMETER and all(map(is_identifiable, emission))):
@@ -98,6 +113,7 @@ class CollapsedPosterior:
         total = -theta @ prior_term / 2
         expected = np.zeros(probabilities.shape)
         present = np.empty(self.rows.shape)
+        # For each half, this is marks by joint states, with 1 where the state has the mark.
         high_bits, low_bits = (
             (np.arange(size) >> np.arange(size.bit_length() - 1)[:, None] & 1).astype(float)
             for size in probabilities.shape
@@ -118,6 +134,7 @@ class CollapsedPosterior:
         for table, row, n_present, mark_emission in zip(tables, self.rows, present, emission, strict=True):
             sizes, present_by_code = np.bincount(row, self.sizes), np.bincount(row, n_present)
             prior_gradient = np.zeros(4)
+            # The second term restores the factors that `_halves` divided out.
             total += log_prior(mark_emission, prior_gradient, np.zeros((4, 4))) + sizes @ table[:, :, 0].max(axis=1)
             emission_gradients.append(
                 prior_gradient
@@ -126,7 +143,10 @@ class CollapsedPosterior:
         return float(total), np.concatenate([*emission_gradients, count_residuals[self.terms.masks] - prior_term])
 
     def _set_precision(self, point: Floats, gradient: Floats) -> None:
-        """Set `precision` to minus the Hessian, by finite differences, with its eigenvalues made positive."""
+        """Set `precision` to minus the Hessian, by finite differences, with its eigenvalues made positive.
+
+        They are raised to at least 0.3, a choice that bounds the moves along flat directions.
+        """
         hessian = (
             np.array(
                 [gradient - self.log_posterior(point + offset)[1] for offset in _DIFFERENCE_STEP * np.eye(point.size)]
@@ -137,7 +157,10 @@ class CollapsedPosterior:
         self.precision = eigenvectors * np.maximum(np.abs(eigenvalues), 0.3) @ eigenvectors.T
 
     def find_mode(self, emission: Floats, theta: Floats) -> tuple[Floats, Floats]:
-        """Find the posterior mode of the full graph by Newton's method. Its curvature then scales the moves."""
+        """Find the posterior mode of the full graph by Newton's method. Its curvature then scales the moves.
+
+        The Hessian is costly, so each serves for five steps. The search ends when those gain under 1 in log density.
+        """
         point = np.concatenate([emission.ravel(), theta])
         log_density, gradient = self.log_posterior(point)
         for _ in range(12):
@@ -161,7 +184,11 @@ class CollapsedPosterior:
         return bool((variance_ratios[: self.terms.n_marks] > _WEAK_VARIANCE_RATIO).sum() >= 2)
 
     def update(self, field: Field, latent: CountStates, rng: np.random.Generator) -> None:
-        """Move all parameters of the present graph by Hamiltonian Monte Carlo, and then redraw the states."""
+        """Move all parameters of the present graph by Hamiltonian Monte Carlo, and then redraw the states.
+
+        The mass matrix is `precision` on the emission parameters and the terms in the graph (`field.active`), so the
+        step size is in posterior SDs. Nothing changes if the move is rejected.
+        """
         free = np.flatnonzero(np.append(np.ones(self.n_emission), field.active))
         inverse_cholesky = np.linalg.inv(np.linalg.cholesky(self.precision[free[:, None], free]))
         point = np.concatenate([latent.emission.ravel(), field.theta])
@@ -179,7 +206,10 @@ class CollapsedPosterior:
             latent.states[:] = self.draw(latent.emission, field.theta, rng)
 
     def draw(self, emission: Floats, theta: Floats, rng: np.random.Generator) -> Ints:
-        """Draw the joint state of all marks at every site, given the parameters."""
+        """Draw the joint state of all marks at every site, given the parameters.
+
+        The upper half is drawn with the lower summed out, and then the lower given it. A state has a bit for each mark.
+        """
         probabilities = self._state_probabilities(theta)
         states = np.empty(self.observed.n_sites, np.int64)
         for part, low, high in self._halves(self._tables(emission), self.observed.codes):

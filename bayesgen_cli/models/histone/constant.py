@@ -3,6 +3,11 @@
 The derivatives of log Z are the mean and covariance of a site's terms. They are summed exactly over all 2^m states, or
 estimated from simulated sites. A *term* is a set of marks with a coefficient in theta, and it *holds* at a site where
 all of its marks are present.
+
+The field gives a site's m binary marks the probability exp(theta't) / Z(theta), where t has a 1 for each term that
+holds. So n sites have the log-likelihood theta'counts - n log Z. A site's *state* is an integer with a bit for each
+mark. `terms.masks` gives each term's marks as such bits, and `members` gives them as three mark numbers, with repeats.
+*Particles* are simulated sites.
 """
 
 from abc import ABC, abstractmethod
@@ -69,7 +74,10 @@ class NormalisingConstant(ABC):
         """Simulate a new data set, and count the sites at which each term of `members` holds."""
 
     def expand(self, theta: Floats, rng: np.random.Generator, final: bool = False) -> Expansion:
-        """Expand n log Z about `theta`."""
+        """Expand n log Z about `theta`.
+
+        The curvature is n Cov(t), and the slope is n E[t] - curvature theta, so that the gradient at `theta` is n E[t].
+        """
         mean, covariance = self.moments(theta, rng, final)
         curvature = self.n_sites * covariance
         slope = self.n_sites * mean - curvature @ theta
@@ -93,6 +101,7 @@ class ExactConstant(NormalisingConstant):
         weights = np.empty(self.n_states)
         state_weights(self.terms.masks, theta, weights)
         sites = rng.multinomial(self.n_sites, weights / weights.sum()).astype(float)
+        # A term holds in every state that contains its mask, so sum the sites over those states.
         sum_supersets(sites)
         return sites[masks_of(members)]
 
@@ -134,6 +143,7 @@ class MonteCarloConstant(NormalisingConstant):
         expansion, size = super().expand(theta, rng, final), _MAX_DISTINCT
         if not self.latent:
             return expansion
+        # Take as many particles as possible, growing by halves, while their distinct states stay within the limit.
         while size < self.particles.size and np.unique(self.particles[: size * 3 // 2]).size <= _MAX_DISTINCT:
             size = size * 3 // 2
         drawn = self.particles[:size]
@@ -151,6 +161,7 @@ class MonteCarloConstant(NormalisingConstant):
         members = self.terms.members
         first, second = np.triu_indices(self.terms.size)
         products = np.empty((self.terms.size, self.terms.size))
+        # A plane has a bit for each site. The AND of its marks' planes says where a term holds.
         term_planes = planes[members[:, 0]] & planes[members[:, 1]] & planes[members[:, 2]]
         joint_frequencies = count_terms(term_planes, np.column_stack([first, second, second])) / states.size
         products[first, second] = products[second, first] = joint_frequencies
@@ -173,9 +184,14 @@ class MonteCarloConstant(NormalisingConstant):
         """Measure how far new draws at `theta` are from the expansion's prediction, as an RMS over marks in SDs.
 
         Each mark contributes the largest error among its terms, so that an error in a few terms is not averaged away.
+
+        The error of a term is its simulated expected count in n sites less the expansion's, over sqrt(1 + the count's
+        variance).
         """
         predicted = expansion.slope + expansion.curvature @ theta
         if self.latent:
+            # Add the importance sample's higher orders. Terms go 16 at a time, as each call also computes their
+            # covariance.
             rows = np.array_split(np.eye(theta.size), -(-theta.size // 16))
             tilted = np.concatenate([tilted_moments(expansion.sample, self.terms.masks, theta, r)[1] for r in rows])
             predicted += self.n_sites * tilted - expansion.sample_slope - expansion.sample_curvature @ theta

@@ -3,6 +3,17 @@
 A *term* is a single mark, a pair or a triple, and it *holds* at a site where all of its marks are present. The
 likelihood's normalising constant is replaced by a second-order `Expansion`, whose error is then corrected by a sum over
 all states or by an importance sample.
+
+For n sites, with `counts` the number at which each term holds, the log posterior on a given graph is
+
+    counts'theta - n log Z(theta) - theta' (prior precision) theta / 2.
+
+The expansion is n log Z ≈ slope'theta + theta' curvature theta / 2, and its `precision` is the curvature plus the prior
+precision. So the posterior is about normal, with that precision and the mean precision⁻¹ `linear`, where `linear` is
+counts - slope. The exact log posterior is the normal one plus `excess`.
+
+The sum or sample that estimates log Z has an expansion of its own, `sample_slope` and `sample_curvature`, and only what
+lies beyond that is used. Terms that are not in the graph have a theta of 0.
 """
 
 import math
@@ -105,6 +116,10 @@ class Field(Stateful):
         """Give a direction for each term of `block`, and a function for the log density and its derivatives on them.
 
         In each, one term of `block` rises by 1, and the terms outside shift to keep their expected counts.
+
+        The directions are block by active terms. With S the normal approximation's covariance, they are S[block,
+        block]⁻¹ S[block, :], the regression of all coefficients on those of the block. The function takes a whole
+        theta, and gives the log posterior with its gradient and negative Hessian in the distances along the directions.
         """
         normal = self.normal
         masks, n, slope, _, scratch, sample = self._correction
@@ -142,6 +157,7 @@ class Field(Stateful):
         terms, rng, linear = self.terms, self.rng, counts - self.expansion.slope
         log_odds = np.full(terms.size, math.log(TRIPLE_RATE / (1 - TRIPLE_RATE)))
         log_odds[terms.pairs] = edge_log_odds
+        # Subtracting the log SD adds the normalising factor of a new term's normal prior to its log odds.
         toggle_terms(
             self.theta,
             self.active,
@@ -162,6 +178,9 @@ class Field(Stateful):
         """Move all coefficients by proposals that are reversible for the normal approximation.
 
         Only the error of that approximation then enters the Metropolis-Hastings ratio.
+
+        For a step size s, the proposal is mean + sqrt(1 - s²) (theta - mean) + s noise, where the noise has the
+        approximation's covariance (a preconditioned Crank-Nicolson step).
         """
         normal, current = self.normal, self.excess(self.theta)
         mean = normal.covariance @ linear[normal.terms]
@@ -175,7 +194,10 @@ class Field(Stateful):
                 self.theta, current = theta, proposed
 
     def _update_singly(self, counts: Floats) -> None:
-        """Make random-walk moves, which reach the long tail of a pair of marks that are never seen together."""
+        """Make random-walk moves, which reach the long tail of a pair of marks that are never seen together.
+
+        Each moves one random term by a normal step of twice its SD, and the others by their regression on it.
+        """
         covariance = self.normal.covariance
         current = self.log_density(self.theta, counts)
         for term in self.rng.integers(len(covariance), size=_SINGLE_MOVES):

@@ -1,4 +1,8 @@
-"""Priors on the graph. Each draws its own parameters given the edges, and gives every pair's log odds."""
+"""Priors on the graph. Each draws its own parameters given the edges, and gives every pair's log odds.
+
+The nodes are histone marks. `edges` is a mask over their pairs, in the order of `np.triu_indices`. In a block model the
+marks fall into groups, or *blocks*, and the probability of an edge depends on the blocks at its two ends.
+"""
 
 from abc import ABC, abstractmethod
 
@@ -33,6 +37,10 @@ class BetaBernoulli(GraphPrior):
         self.kind = known.astype(np.int64)
 
     def update(self, edges: np.ndarray, rng: np.random.Generator) -> Floats:
+        """Draw each rate from its Beta posterior, and give each pair's log odds.
+
+        The posterior's shapes are the prior's plus the counts of edges and of non-edges.
+        """
         present, absent = (
             np.bincount(self.kind, weights, 2) + np.array([1, known_prior])
             for weights, known_prior in zip((edges, ~edges), KNOWN_EDGE_PRIOR, strict=True)
@@ -41,7 +49,10 @@ class BetaBernoulli(GraphPrior):
 
 
 class BlockModel(GraphPrior):
-    """The stochastic block model. `roles[i, j]` is the block that mark i takes towards mark j."""
+    """The stochastic block model. `roles[i, j]` is the block that mark i takes towards mark j.
+
+    Here a mark takes the same block towards all others, so each row of `roles` is constant.
+    """
 
     STATE = ("roles",)
 
@@ -64,6 +75,7 @@ class BlockModel(GraphPrior):
         return np.triu(drawn.reshape(k, k)) + np.triu(drawn.reshape(k, k), 1).T
 
     def update(self, edges: np.ndarray, rng: np.random.Generator) -> Floats:
+        """Draw the blocks' rates of edges and then the marks' blocks, and give each pair's prior log odds."""
         log_odds = self._block_log_odds(edges, rng)
         graph = np.zeros(self.roles.shape, np.int64)
         graph[self.pairs] = edges
@@ -71,7 +83,11 @@ class BlockModel(GraphPrior):
         return log_odds[self.roles[self.pairs], self.roles.T[self.pairs]]
 
     def _draw_roles(self, graph: Ints, log_probabilities: Floats, rng: np.random.Generator) -> None:
-        """Redraw each mark's block. `log_probabilities` is absence or presence of an edge, by blocks by blocks."""
+        """Redraw each mark's block. `log_probabilities` is absence or presence of an edge, by blocks by blocks.
+
+        A block's weight is the likelihood of the mark's edges, times 1 plus the other marks in the block, as under a
+        uniform Dirichlet prior. The argmax of log weights plus Gumbel noise is a draw in proportion to the weights.
+        """
         for mark, gumbel in enumerate(rng.gumbel(size=(len(graph), self.n_blocks))):
             blocks = self.roles[self.off_diagonal[mark], mark]
             log_likelihood = log_probabilities[graph[mark, self.off_diagonal[mark]], blocks].sum(axis=0)
@@ -84,6 +100,7 @@ class MixedMembership(BlockModel):
     """The mixed-membership block model, in which a mark draws a block afresh for each other mark."""
 
     def _draw_roles(self, graph: Ints, log_probabilities: Floats, rng: np.random.Generator) -> None:
+        """Draw each mark's Dirichlet weights over blocks, and then its role towards each other mark."""
         weights = rng.standard_gamma(_MEMBERSHIP_CONCENTRATION + self.memberships() * (len(graph) - 1))
         log_weights = np.log(np.maximum(weights, 1e-300))
         for mark, other in (self.pairs, self.pairs[::-1]):

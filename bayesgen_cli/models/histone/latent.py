@@ -5,6 +5,12 @@ sampling mixes slowly. Here they move with the states summed out, together with 
 
 A *term* is a set of marks, and *holds* at a site where all of them are present. For a term that contains a given mark,
 `others` is the bit mask of its other marks. A *cell* groups the sites with the same count and states of those marks.
+
+The *field* gives a site's marks a probability in proportion to exp(sum of theta over the terms that hold), and a site's
+states are the bits of one integer. `block` indexes the graph's terms that contain a mark, and `counts` has the number
+of sites at which each term holds. `Observed.codes` is marks by sites, and a mark's *code* indexes its `values` (the
+count or call) and `exposures` (the factor on the mean count). `Observed.fixed` holds the states of fully called sites.
+A row of `cells` is the other marks' states, the code, the number of sites and a hash slot.
 """
 
 import copy
@@ -91,7 +97,12 @@ def log_prior(emission: Floats, gradient: Floats, information: Floats) -> float:
 
 
 class _EmissionProposal(NewtonProposal):
-    """A mark's log posterior at some parameters, and a normal approximation to it from there."""
+    """A mark's log posterior at some parameters, and a normal approximation to it from there.
+
+    The parameters are the four of `emission` and then `theta`, the coefficients of the terms that contain the mark.
+    `field` supplies the rest of the log posterior (the normalising constant, the prior and the other terms), with its
+    gradient and negative Hessian. `probabilities` is each cell's posterior probability that the mark is present.
+    """
 
     def __init__(
         self,
@@ -118,18 +129,23 @@ def fit_single_mark(observed: Observed, mark: int) -> tuple[Floats, float]:
     if observed.binary:
         present = np.bitwise_count(observed.fixed >> mark & 1).sum() + sizes[values == 1].sum()
         return np.zeros(4), math.log(present / (observed.fixed.size + sizes[known].sum() - present))
+    # With no other marks, there is one cell for each code.
     cells = np.column_stack([0 * known, known, sizes[known], 0 * known])
     n = sizes[known].sum()
     mean = (sizes * values)[known].sum() / (sizes * observed.exposures[mark])[known].sum()
 
     def log_posterior(x: Floats) -> tuple[float, Floats]:
+        """Give the log posterior and the Newton step at x, which is the emission parameters and then the log odds."""
         frequency, prior = 1 / (1 + np.exp(-x[4:])), INTERCEPT_SD**-2
+        # A field of one mark has Z = 1 + exp(log odds).
         value = -n * np.logaddexp(0, x[4]) - prior * x[4] ** 2 / 2
         field = value, -n * frequency - prior * x[4:], n * frequency * (1 - frequency) + prior
         point = _EmissionProposal(observed, mark, cells, np.zeros(1, np.int64), x[:4], x[4:], field)
         return point.log_density, point.newton
 
     def find_mode(frequency: float, background_ratio: float) -> tuple[float, list[float]]:
+        """Climb from one start by Newton steps, which shrink until they gain. Give the log posterior and the mode."""
+        # The enriched mean is set so that the mixture has the observed mean. Both sizes start at 4.
         x = np.log(
             [
                 mean * background_ratio,
@@ -186,6 +202,7 @@ class CountStates(LatentStates):
         self.rng = rng
         self._slots = np.full(2 << states.size.bit_length(), -1, np.int32)
         self._cell_of = np.empty(states.size, np.int32)
+        """This and `_slots`, a hash table, are work arrays for `group_sites`. It holds each site's cell."""
 
     def sites(self) -> Ints:
         return self.states
@@ -205,9 +222,11 @@ class CountStates(LatentStates):
         redraw(new_key(self.rng), self.states, mark, self._cell_of, cells, probabilities, others)
 
     def update(self, field: Field, counts: Floats, climbing: bool = False) -> None:
+        """For each mark, move its parameters with its states summed out, and then draw the states given them."""
         for mark in range(len(self.emission)):
             block, others = field.containing(mark)
             cells = self._cells(mark, others)
+            # The cells' likelihood accounts for the terms that contain this mark, so the field must not count them too.
             counts[block] = 0
             probabilities = self._move(mark, cells, block, others, field, counts, climbing)
             counts[block] = redraw(new_key(self.rng), self.states, mark, self._cell_of, cells, probabilities, others)
@@ -215,7 +234,12 @@ class CountStates(LatentStates):
     def _move(
         self, mark: int, cells: Ints, block: Ints, others: Ints, field: Field, counts: Floats, climbing: bool
     ) -> Floats:
-        """Make a Metropolis-Hastings move from a Newton step. Give each cell's probability of presence."""
+        """Make a Metropolis-Hastings move from a Newton step. Give each cell's probability of presence.
+
+        The emission parameters move together with theta, along the `directions` in which the terms outside `block`
+        compensate for those inside. While `climbing`, the step is shortened, and the ratio omits the proposal
+        densities.
+        """
         directions, log_posterior = field.along(block, counts)
 
         def point(emission: Floats, theta: Floats) -> _EmissionProposal:
@@ -281,6 +305,7 @@ class MissingCalls(LatentStates):
         missing = self.rows[1] & bit != 0
         if not missing.any():
             return
+        # Clear the mark's bit and pool the patterns. Then split each one's sites binomially into absent and present.
         states, missing_bits, sizes = _merged(self.rows[:, missing] & np.array([[~bit], [-1], [-1]]))
         present = self.rng.binomial(sizes, expit((states[:, None] & others == others) @ theta))
         rows = np.hstack(

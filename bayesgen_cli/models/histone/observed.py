@@ -1,4 +1,9 @@
-"""The data as the sampler needs it: the known states, and a code for each observation whose state is latent."""
+"""The data as the sampler needs it: the known states, and a code for each observation whose state is latent.
+
+`Marks.values` is histone marks by sites. It holds 0/1 presence calls if `binary`, and otherwise read counts, with
+`MISSING` for no value. A mark's *state* at a site is whether it is present. That is latent behind every read count and
+every missing call. A site's *exposure* multiplies its expected count.
+"""
 
 from dataclasses import dataclass, replace
 
@@ -81,6 +86,10 @@ def exposures(marks: Marks) -> Floats:
     """Give each site's relative expected count: its width, times the control's local rate.
 
     That rate is shrunk to 1 by as much as Poisson noise explains its variance.
+
+    A site's control count c is taken to be Poisson with mean e r, where e is in proportion to its width, and the rate r
+    is Gamma with mean 1 and variance v. Then Var(c) = e + v e² gives v by moments, and the posterior mean of r is (1 +
+    v c) / (1 + v e).
     """
     exposure = np.ones(marks.n_sites) if marks.widths is None else marks.widths / np.median(marks.widths)
     if marks.control is not None:
@@ -109,6 +118,8 @@ def observe(marks: Marks, sort: bool = True) -> Observed:
     values = []
     scales = []
     for mark, row in enumerate(marks.values):
+        # One integer holds both the count and the exposure's level, and divmod by the number of levels parts them
+        # again.
         distinct, codes[mark] = np.unique(row[latent].astype(np.int64) * levels.size + level_of, return_inverse=True)
         values.append((distinct // max(levels.size, 1)).astype(float))
         scales.append(np.exp(_EXPOSURE_STEP * levels[distinct % max(levels.size, 1)]))

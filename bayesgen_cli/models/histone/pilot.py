@@ -2,6 +2,12 @@
 
 The chains start there, and the normalising constant is expanded to second order about that point, the *anchor*. Each
 round of the pilot runs a few iterations under the present expansion, and moves the anchor towards their mean.
+
+The model gives a site's m binary marks the probability exp(theta't) / Z(theta), where t has a 1 for each *term* (a
+mark, pair or triple) whose marks are all present. A site's *state* has a bit for each mark, and `counts` is t summed
+over the n sites. The expansion is n log Z ≈ slope'theta + theta' curvature theta / 2, and its `precision` adds the
+prior's to the curvature. With read counts the states are latent, and each mark has negative binomial *emission*
+parameters.
 """
 
 from dataclasses import dataclass
@@ -55,12 +61,17 @@ class PilotFit:
 
 
 def _pseudo_likelihood_fit(states: Ints, terms: Terms) -> Floats:
-    """Regress each mark on the others, and give each edge with |z| ≥ 2.5 the mean of its two coefficients."""
+    """Regress each mark on the others, and give each edge with |z| ≥ 2.5 the mean of its two coefficients.
+
+    The regressions are logistic, over the distinct states with their counts as weights. In mark i's, its own column is
+    replaced by 1s for the intercept. The intercepts are refitted once the weak edges are set to 0.
+    """
     m = terms.n_marks
     patterns, weights = np.unique(states, return_counts=True)
     present = (patterns[:, None] >> np.arange(m) & 1).astype(float)
 
     def regress(y: Floats, x: Floats, offset: Floats | float, sd: Floats) -> tuple[Floats, Floats]:
+        """Fit a logistic regression with normal priors of SD `sd`, and give its coefficients and z-scores."""
         beta = np.zeros(x.shape[1])
         for _ in range(30):
             probability = expit(offset + x @ beta)
@@ -99,6 +110,7 @@ def _towards(
     step, prior = target - anchor, constant.terms.prior_precision
 
     def slope(theta: Floats) -> float:
+        """Give the log posterior's slope along the step. The gradient is counts - n E[t] - prior @ theta."""
         return float(step @ (counts - constant.n_sites * constant.rough_mean(theta, rng) - prior @ theta))
 
     floor = -abs(slope(anchor)) / 2 - 2 * np.count_nonzero(step)  # Noise, and dropping terms, may cost a little.
@@ -109,7 +121,11 @@ def _towards(
 def _next_anchor(
     constant: NormalisingConstant, field: Field, latent: LatentStates, fixed_counts: Floats
 ) -> tuple[Floats, float]:
-    """Run a few iterations, and give the next anchor and the present one's squared distance from the centre."""
+    """Run a few iterations, and give the next anchor and the present one's squared distance from the centre.
+
+    The centre is the mode of the expanded posterior at the mean counts, on the terms that were in the graph in at least
+    half of the iterations used. The distance is a squared Mahalanobis distance, divided by the number of those terms.
+    """
     terms, expansion, rng = field.terms, field.expansion, field.rng
     prior = BetaBernoulli(np.zeros(terms.pairs.stop - terms.n_marks, bool))
     term_counts = []
@@ -140,7 +156,10 @@ def _next_anchor(
 def find_start(
     observed: Observed, settings: NetworkSettings, triples: list[tuple[int, ...]], rng: np.random.Generator
 ) -> PilotFit:
-    """Start from the pseudo-likelihood fit, and repeat short runs, each about the last one's mean, to convergence."""
+    """Start from the pseudo-likelihood fit, and repeat short runs, each about the last one's mean, to convergence.
+
+    With read counts and few enough marks, the mode is found directly instead, with the latent states summed out.
+    """
     m = len(observed.values)
     emission, log_odds = map(np.array, zip(*(fit_single_mark(observed, mark) for mark in range(m)), strict=True))
     terms = Terms(expit(log_odds) * (settings.form == "centred"), settings.prior_sd, triples)
@@ -151,6 +170,7 @@ def find_start(
         else CountStates(observed, np.zeros(n_latent, np.int64), emission, rng)
     )
     for mark in range(m):
+        # Draw the first latent states as if the marks were independent.
         latent.draw(mark, np.zeros(1, np.int64), log_odds[mark : mark + 1])
     states = np.concatenate([observed.fixed, latent.sites()])
     n = observed.n_sites

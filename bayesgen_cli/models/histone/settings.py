@@ -27,11 +27,18 @@ class NetworkSettings:
     """The options of `histone-net`, under the same names. `CHOICES` lists the values of those that are text."""
 
     form: str = "centred"
+    """Whether the field's interactions are between states less their frequencies, or between the 0/1 states
+    themselves."""
     constant: str = "auto"
+    """How the field's normalising constant is computed."""
     prior_sd: float = 1.0
+    """The prior SD of an edge's coefficient, which is a conditional log odds ratio."""
     fdr: float = 0.05
+    """The Bayesian false discovery rate at which edges are selected."""
     triples: bool = False
+    """Whether triangles of the graph may have three-way terms."""
     binarise: bool = False
+    """Whether read counts are turned into presence calls before the fit."""
     graph_prior: str = "uniform"
     blocks: int = 3
 

@@ -37,7 +37,12 @@ class NetworkDesign:
 
 
 def simulate_marks(design: NetworkDesign, seed: int = 1) -> Result:
-    """Draw a random graph, states from its field by Gibbs sampling, and negative binomial counts."""
+    """Draw a random graph, states from its field by Gibbs sampling, and negative binomial counts.
+
+    Given the other marks' 0/1 states x, mark i has the log odds logit(c_i) + sum_j beta_ij (x_j - c_j), so its
+    frequency is near its centre c_i. The sampler takes uncentred coefficients, whose intercepts are logit(c_i) less the
+    *offset* sum_j beta_ij c_j. A site's states are the bits of one integer.
+    """
     rng, m = np.random.default_rng(seed), design.marks
     centres = rng.uniform(0.15, 0.4, m)
     first, second = np.triu_indices(m, 1)

@@ -1,4 +1,9 @@
-"""The tables of a fitted network."""
+"""The tables of a fitted network.
+
+A *term* is a pair or triple of histone marks, whose coefficient is 0 in the draws where it is not in the graph.
+`terms.sets` lists each term's marks, and `which` slices out the pairs or the triples. A *block* is a group of marks
+under the block-model prior. The chains hold sums over their `kept` iterations.
+"""
 
 from collections.abc import Sequence
 
@@ -17,6 +22,8 @@ def select(probabilities: Floats, fdr: float) -> np.ndarray:
     """Select the most edges whose Bayesian false discovery rate is within `fdr`.
 
     Tied probabilities are selected together, and none under a half is selected.
+
+    The rate of a set is its mean of 1 - probability. The result is a mask.
     """
     ranked = np.sort(probabilities)[::-1]
     within = np.cumsum(1 - ranked) / np.arange(1, ranked.size + 1) <= fdr
@@ -52,7 +59,12 @@ def term_table(names: Sequence[str], posterior: Posterior[NetworkChain], which: 
 
 
 def predictive_table(names: Sequence[str], chains: Sequence[NetworkChain], inflation: Floats | None) -> pl.DataFrame:
-    """Compare how often each three marks occur together with data sets drawn from the posterior."""
+    """Compare how often each three marks occur together with data sets drawn from the posterior.
+
+    The *excess* is a triple's number of sites less that in a replicate data set, and `chain.checked` sums that number,
+    the excess and its square. z is the mean excess over its SD, and p is Bonferroni-adjusted. `inflation` holds the
+    factors on the variances that allow for correlated sites.
+    """
     replicates = sum(chain.replicates for chain in chains)
     observed, excess, mean_square = np.sum([chain.checked for chain in chains], axis=0) / replicates
     # A few replicates can agree by chance, so the spread is at least that of a count.
@@ -87,7 +99,11 @@ def block_tables(names: Sequence[str], chains: Sequence[NetworkChain]) -> dict[s
 
 
 def difference_table(names: Sequence[str], first: Floats, second: Floats, fdr: float) -> pl.DataFrame:
-    """Compare each pair's coefficient in two conditions, from independent draws that are pairs by draws."""
+    """Compare each pair's coefficient in two conditions, from independent draws that are pairs by draws.
+
+    `p_sign` is the probability of the likelier sign of the difference, and `p_one_only` that the edge is in just one
+    condition. A pair is selected by a Bonferroni test, at the level `fdr`, of the mean difference over its SD.
+    """
     paired = np.arange(max(first.shape[1], second.shape[1]))
     change = second[:, paired % second.shape[1]] - first[:, paired % first.shape[1]]
     first_probability = (first != 0).mean(axis=1)

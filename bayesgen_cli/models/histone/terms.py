@@ -39,6 +39,13 @@ class Terms:
 
     `containing` lists the terms that contain each mark. A triple's `parents` are its three edges, and an edge's
     `children` its triples, padded with -1.
+
+    `sets` gives each term's marks as a tuple, `members` as a row of three with repeats, and `masks` as bits. The slices
+    `pairs` and `triples` pick those terms.
+
+    The centred form has products of (state - `centres`) in place of products of states. Its coefficients beta = C theta
+    have independent normal priors with SDs `sd`, so theta has the prior precision C' diag(sd⁻²) C. `_centring` holds
+    the first rows of C, since the rest are those of the identity.
     """
 
     def __init__(self, centres: Floats, prior_sd: float, triples: Sequence[tuple[int, ...]] = ()) -> None:

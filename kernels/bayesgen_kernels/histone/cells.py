@@ -30,6 +30,7 @@ def group_sites(states: Ints, neighbours: int, codes: np.ndarray, slots: np.ndar
     slot_mask = uint64(slots.size - 1)
     for site in range(states.size):
         pattern, code = states[site] & neighbours, codes[site]
+        # The odd multipliers only scatter the bits. A collision moves on by an odd stride, which reaches every slot.
         hashed = uint64(pattern) * uint64(0x9E3779B97F4A7C15)
         hashed = (hashed ^ (hashed >> uint64(32))) * uint64(0xBF58476D1CE4E5B9)
         slot = ((hashed >> uint64(32)) + uint64(code)) & slot_mask
@@ -100,6 +101,10 @@ def score_cells(cells: Ints, table: Floats, others: Ints, theta: Floats) -> tupl
     `theta` holds the coefficients of the terms that contain the mark, and `others` their other marks. This returns the
     log-likelihood without the field's normalising constant; each cell's probability that the mark is present; and the
     gradient and negative Hessian, in the four emission parameters and then theta.
+
+    A row of `cells` is as `group_sites` gives it, and `table` is from `count_table`. A site adds log(f0 + f1 exp(log
+    odds)), where f0 and f1 are its count's likelihoods with the mark absent and present. `contrast` is the score if
+    present less the score if absent, at the parameters that `nonzero` lists.
     """
     size = 4 + theta.size
     total, probabilities = 0.0, np.empty(cells.shape[0])

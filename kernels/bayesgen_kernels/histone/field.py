@@ -2,6 +2,10 @@
 
 The m marks at a site are the bits of one integer, its *state*. A *term* is a set of marks, given as a bit mask, with a
 coefficient in theta. It *holds* in a state that has all of its marks.
+
+A state has the probability exp(sum of theta over the terms that hold) / Z. The first m terms are the marks' intercepts,
+and the others are pairs (*edges*) and triples, whose theta is 0 unless they are `active`. The sampler approximates n
+log Z, for n sites, by its *expansion* slope'theta + theta' curvature theta / 2.
 """
 
 import math
@@ -27,6 +31,7 @@ def state_weights(masks: Ints, theta: Floats, weights: Floats) -> float:
     weights[:] = 1
     for term in range(masks.size):
         weights[masks[term]] = math.exp(theta[term])
+    # The two lowest marks are done together, since their own loops would be too short to be fast.
     for start in range(0, weights.size, 4):
         weights[start + 1] *= weights[start]
         weights[start + 3] *= weights[start + 2] * weights[start + 1]
@@ -62,7 +67,11 @@ def sum_supersets(values: Floats) -> None:
 
 @jit
 def summed_moments(masks: Ints, theta: Floats, weights: Floats) -> tuple[float, Floats, Floats]:
-    """Give log Z, and the exact mean and covariance of one site's terms. `weights` is scratch space."""
+    """Give log Z, and the exact mean and covariance of one site's terms. `weights` is scratch space.
+
+    After the sum over supersets, weights[mask] / weights[0] is the probability that a term holds. Two terms both hold
+    exactly when the union of their masks does.
+    """
     log_constant = state_weights(masks, theta, weights)
     sum_supersets(weights)
     mean, covariance = np.empty(masks.size), np.empty((masks.size, masks.size))
@@ -84,7 +93,10 @@ def _dot(first: Floats, second: Floats, size: int) -> float:
 
 @jit
 def excess(theta: Floats, correction: Correction) -> float:
-    """Give the log-likelihood less its second-order expansion, up to a constant, or 0 with no way to correct it."""
+    """Give the log-likelihood less its second-order expansion, up to a constant, or 0 with no way to correct it.
+
+    It is slope'theta + theta' curvature theta / 2 - n log Z(theta).
+    """
     masks, n, slope, curvature, weights, sample = correction
     if weights.size:
         total = -n * state_weights(masks, theta, weights)
@@ -100,7 +112,11 @@ def excess(theta: Floats, correction: Correction) -> float:
 
 @jit
 def _hierarchy_log_odds(term: int, active: np.ndarray, parents: Ints, children: Ints, log_no_triple: float) -> float:
-    """Give what triangles add to a term's prior log odds, or NaN if it is fixed, since a triple needs its edges."""
+    """Give what triangles add to a term's prior log odds, or NaN if it is fixed, since a triple needs its edges.
+
+    `parents` lists a triple's three edges and `children` an edge's triples, with -1 for none. Each triangle that an
+    edge would close adds `log_no_triple`, the log prior probability that the triangle has no three-way term.
+    """
     if parents[term, 0] >= 0:
         return 0.0 if active[parents[term, 0]] and active[parents[term, 1]] and active[parents[term, 2]] else np.nan
     total = 0.0
@@ -134,6 +150,13 @@ def toggle_terms(
     The expanded log posterior is linear'theta - theta'precision theta / 2, and `covariance` inverts the active part
     of `precision`. `log_odds` includes the slab's normalising factor. A move that the expansion accepts is then
     corrected by `excess` (delayed acceptance).
+
+    With the other active terms integrated out, a term is normal with some `mean` and `variance`. Its log posterior odds
+    of inclusion are then log_odds + (mean² / variance + log variance) / 2, and a new coefficient is drawn from that
+    normal. The others move by `shift`, their regression on it.
+
+    `theta` and `active` change in place. `normals` has a standard normal variate for each term, and `exponentials` a
+    standard exponential one for each stage and term, which stands for minus the log of a uniform.
     """
     n_marks, parents, children, log_no_triple = hierarchy
     corrected = correction[4].size + correction[5][0].size > 0
@@ -195,6 +218,7 @@ def toggle_terms(
             inverse[n_active, n_active], order[n_active], active_linear[n_active] = variance, term, linear[term]
             n_active += 1
         else:
+            # Close the gap by moving the last active term into the removed one's place.
             n_active -= 1
             order[position], active_linear[position] = order[n_active], active_linear[n_active]
             for i in range(n_active + 1):

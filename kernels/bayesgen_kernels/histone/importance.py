@@ -33,6 +33,9 @@ def tilted_moments(
     """Estimate log(Z(theta) / Z(anchor)), and the mean and covariance at theta of linear sums of the terms.
 
     Each row of `directions` gives the coefficients of one such sum.
+
+    A state with term indicators t has the weight frequency x exp((theta - anchor)'t). The weights sum to the ratio of
+    constants, and the moments are weighted averages. The exponent is capped at 70 to stay within single precision.
     """
     all_states, all_frequencies, anchor, usable = sample
     n_sums = directions.shape[0]

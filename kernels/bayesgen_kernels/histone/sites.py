@@ -1,4 +1,8 @@
-"""Counting and drawing the states of many sites. A *term* is a set of marks, and holds where all of them are on."""
+"""Counting and drawing the states of many sites. A *term* is a set of marks, and holds where all of them are on.
+
+A site's *state* is an integer with a bit for each histone mark, and `masks` gives each term's marks as such bits. A
+state's probability is in proportion to exp(sum of theta over the terms that hold).
+"""
 
 import numpy as np
 from numpy import float32, uint64
@@ -52,7 +56,11 @@ def count_terms(planes: Ints, members: Ints) -> Floats:
 
 @jit
 def gibbs_sweep(key: int, states: Ints, n_marks: int, masks: Ints, theta: Floats) -> None:
-    """Redraw every mark at every site in place, each from its logistic conditional given the other marks."""
+    """Redraw every mark at every site in place, each from its logistic conditional given the other marks.
+
+    A mark's log odds is the sum of theta over its terms whose other marks are all present. `key` seeds the random
+    numbers.
+    """
     log_odds = np.empty(_CHUNK, np.float32)
     for start in range(0, states.size, _CHUNK):
         sites = states[start : start + _CHUNK]
