@@ -1,4 +1,9 @@
-"""The per-allele effect in each age band and cohort, pooled over cohorts."""
+"""The per-allele effect in each age band and cohort, pooled over cohorts.
+
+The data are `Visits`, with a row for each measurement of each child, sorted by child. `visits.child` numbers each row's
+child, and `visits.starts` gives each child's first row. `response` is the measurement, or its logarithm if `logged`,
+`genotype` counts copies of the allele, and `age` is in years.
+"""
 
 from dataclasses import dataclass, replace
 
@@ -29,6 +34,7 @@ class _CohortEffect:
     beta: float
     se: float
     children: Ints
+    """The children in the regression, numbered as in the whole data, so that bands can be matched."""
     influence: Floats
     """Each child's contribution to the error of `beta`."""
 
@@ -46,6 +52,9 @@ def _regress(visits: Visits, band: int, child: Ints) -> _CohortEffect | None:
     """Regress each child's mean in the band on genotype and covariates, so that it counts once however often it came.
 
     The result is None if the children are too few, or their genotype hardly varies.
+
+    `visits` are those of one cohort in this band. With g and y the residuals of genotype and response on sex, age, its
+    square and the covariates, beta = g'y / g'g. Child i's influence is g_i e_i / g'g, for the final residuals e.
     """
     if visits.starts.size < shared.MIN_CHILDREN:
         return None
@@ -97,7 +106,13 @@ def _cohort_effects(visits: Visits, settings: BandSettings) -> tuple[Visits, Flo
 
 
 def _trend(bands: pl.DataFrame, effects: list[_CohortEffect], n_children: int) -> list[shared.Row]:
-    """Estimate the weighted slope of the effect on age, allowing for the children that bands share."""
+    """Estimate the weighted slope of the effect on age, allowing for the children that bands share.
+
+    The slope is w'beta, for the inverse-variance least-squares weights w of the bands' pooled effects on their ages. A
+    band's row of `influence` is each child's contribution to its pooled effect: that to the cohort's effect, weighted
+    by 1 / (se² + tau2), where tau2 is the variance between cohorts. The row is scaled to have the band's standard error
+    as its norm. The rows' inner products are then the bands' covariances, and the slope's SD is |w' influence|.
+    """
     if bands.height < 2:
         return []
     influence = np.zeros((bands.height, n_children))
@@ -116,6 +131,7 @@ def _trend(bands: pl.DataFrame, effects: list[_CohortEffect], n_children: int) -
 
 def _pool_cohorts(cohorts: pl.DataFrame, pooling: str) -> pl.DataFrame:
     """Meta-analyse the cohorts in each band, giving the same columns as `meta`."""
+    # This holds the effects and then their variances, as cohorts by bands, with NaN where a cohort has none.
     grid = np.full((2, cohorts["cohort"].n_unique(), cohorts["band"].n_unique()), np.nan)
     rows, columns = (cohorts[name].rank("dense").to_numpy() - 1 for name in ("cohort", "band"))
     grid[:, rows, columns] = cohorts["beta"].to_numpy(), cohorts["se"].to_numpy() ** 2

@@ -1,4 +1,11 @@
-"""LMS curves by sex and genotype, with centiles and z-scores; and z-scores from a published reference."""
+"""LMS curves by sex and genotype, with centiles and z-scores; and z-scores from a published reference.
+
+At each age, L is a Box-Cox power, M the median and S the coefficient of variation, and a measurement y has the z-score
+((y / M)^L - 1) / (L S). An array of `curves` has the rows L, M and S, and a column for each age.
+
+`Visits.rows` has a row for each measurement (`value`) of each child, sorted by child. `visits.child` numbers each row's
+child, and `visits.starts` gives each child's first row. `ALL` labels a group that is not divided by genotype or sex.
+"""
 
 import math
 from collections.abc import Iterator
@@ -35,8 +42,10 @@ class _FittedGroup:
     sex: str
     genotype: str
     members: Bools
+    """Which of all the visits are in the group."""
     visits: Visits
     group: LmsGroup
+    """The group's data in the spline basis, from which it can be refitted."""
     curves: LmsCurves
     ages: Floats
 
@@ -59,9 +68,7 @@ def _groups(visits: Visits) -> tuple[dict[tuple[str, str], Bools], pl.DataFrame]
 
 
 def _ages(settings: LmsSettings, observed: Floats) -> Floats:
-    """Give the ages at which to report, within the range of the `observed` ones, since curves are never
-    extrapolated.
-    """
+    """Give the ages at which to report, within the range of the `observed` ones, since curves are not extrapolated."""
     ages = shared.age_grid(observed) if settings.ages is None else np.array(settings.ages, float)
     return ages[(ages >= observed.min()) & (ages <= observed.max())]
 
@@ -95,10 +102,13 @@ def _plan_bootstrap(fits: list[_FittedGroup], settings: LmsSettings, seed: int, 
     """Plan each group's SDs of the median and centiles, over resamples of whole children."""
 
     def batch(number: int) -> list[Floats]:
+        """Run one batch. For each group, give the sum and the sum of squares of its replicates."""
         rng = np.random.default_rng(np.random.SeedSequence(seed, spawn_key=(number,)))
 
         def replicate(fit: _FittedGroup) -> Floats:
+            """Refit one resample with the smoothing held fixed, and give the median and centiles as rows by ages."""
             n = fit.visits.starts.size
+            # A visit's weight is the number of times that its child was drawn.
             counts = np.bincount(rng.integers(n, size=n), minlength=n)[fit.visits.child].astype(float)
             curves = fit.group.fit(like=fit.curves, counts=counts).at(fit.ages)
             return np.array([curves[M], *_centiles(curves, settings).values()])
@@ -108,6 +118,7 @@ def _plan_bootstrap(fits: list[_FittedGroup], settings: LmsSettings, seed: int, 
         return [np.array([values.sum(axis=0), (values**2).sum(axis=0)]) for values in draws]
 
     def standard_deviations(batches: Iterator[list[Floats]]) -> list[Floats]:
+        """Add up the batches' sums and sums of squares, and turn them into each group's SDs."""
         totals, count = [np.zeros(1)] * len(fits), settings.bootstraps
         for sums in batches:
             totals = [total + values for total, values in zip(totals, sums, strict=True)]
@@ -160,6 +171,7 @@ def _summarise(
     visits: Visits, fits: list[_FittedGroup], errors: list[Floats], too_small: pl.DataFrame, settings: LmsSettings
 ) -> Result:
     """Tabulate the curves and z-scores. Without bootstrap `errors`, only the median gets a (sandwich) error."""
+    # Row 0 holds z-scores against the curves of the child's sex, and row 1 against those of its sex and genotype.
     z = np.full((2, visits.rows.height), np.nan)
     curves = []
     rows = []
@@ -169,6 +181,8 @@ def _summarise(
         log_median_se, bias = fit.group.median_errors(fit.curves, fit.visits.starts, fit.ages)
         names = ["M", *table.columns[-len(settings.centiles) :]]
         pairs = zip(names, errors[number] if errors else [table["M"].to_numpy() * log_median_se], strict=False)
+        # `bias` is the SD of the smoothing bias in log M. Scaled to each centile, it adds to the sampling error in
+        # quadrature.
         ses = {f"{name}_se": np.hypot(sd, table[name].to_numpy() * bias) for name, sd in pairs}
         curves.append(table.hstack(pl.DataFrame(ses, nan_to_null=True)))
         scores = z_scores(fit.visits.rows["value"].to_numpy(), fit.curves.at(fit.visits.age))

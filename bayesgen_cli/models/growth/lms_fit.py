@@ -2,6 +2,9 @@
 
 L is the Box-Cox power, M the median and S the coefficient of variation. A value y has z = ((y / M)^L - 1) / (L S),
 which is taken to be standard normal.
+
+L, log M and log S are each a B-spline in age. A curve with coefficients c adds smoothing x c' `PENALTY` c to the
+deviance, where that quadratic form is the sum of the squared second differences of c.
 """
 
 from dataclasses import dataclass
@@ -104,15 +107,20 @@ class LmsGroup:
         return self.splines.T @ (np.bincount(self.age_index, weights)[:, None] * self.splines)
 
     def _deviance(self, state: _State, counts: Floats) -> float:
-        """Give minus twice the log-likelihood, with each visit weighted by `counts`."""
+        """Give minus twice the log-likelihood, with each visit weighted by `counts`.
+
+        A visit adds z² + 2 log S + 2 log y - 2 L log(y / M) + log(2 pi), where the middle terms come from the Jacobian
+        of z.
+        """
         power, cv, log_ratio, z = state
         return float(counts @ (z * z + 2 * (np.log(cv) + self.logs - power * log_ratio) + np.log(2 * np.pi)))
 
     def _penalised(
         self, coefficients: Floats, curve: int, penalty: Floats, counts: Floats, candidate: Floats
     ) -> tuple[float, tuple[_State, float]]:
-        """Give minus the penalised deviance if one curve had the coefficients `candidate`, with the state and
-        deviance.
+        """Give minus the penalised deviance if one curve had the coefficients `candidate`.
+
+        The state and the deviance at those coefficients are given too.
         """
         coefficients = coefficients.copy()
         coefficients[curve] = candidate
@@ -158,6 +166,8 @@ class LmsGroup:
                     )
                 penalty = smoothing[curve] * PENALTY + ridge
                 inverse = np.linalg.inv(gram + penalty)
+                # This is the penalised scoring step. The effective degrees of freedom are trace((X'WX + penalty)⁻¹
+                # X'WX).
                 step, fitted_edf[curve] = inverse @ (gradient - penalty @ current), np.sum(inverse * gram)
                 step /= max(1, np.abs(self.splines @ step).max() / _MAX_STEP)
                 objective = partial(self._penalised, coefficients, curve, penalty, counts)
@@ -177,6 +187,9 @@ class LmsGroup:
 
         The standard error is a sandwich estimate, clustered by child; `starts` indexes each child's first visit. The
         bias is found by reading the penalty as a prior on the true curve (Wahba 1983).
+
+        With B = (X'WX + penalty)⁻¹, the coefficients have the sampling covariance B (sum of u u') B, for the children's
+        scores u, and their bias has the covariance B penalty B.
         """
         score, weights = self._score(M, *self._state(curves.coefficients))
         penalty = curves.smoothing[M] * PENALTY

@@ -1,4 +1,15 @@
-"""Mixed-effects curves, each child's adiposity peak and rebound, and their association with genotype."""
+"""Mixed-effects curves, each child's adiposity peak and rebound, and their association with genotype.
+
+Within a *window* of ages, the model for a child's measurement y, or for its logarithm, is
+
+    y = f(t) + genotype x h(t) + sex + covariates + the cohort's line + the child's random line + error.
+
+Here f and h are polynomials in the time t, which is age or its square root, centred. The lines are straight in age. A
+*landmark* is a turning point of the curve: BMI's peak in infancy, or its low point (the rebound) in childhood.
+
+`Visits` has a row for each measurement, sorted by child. `child` numbers each row's child, `starts` gives each child's
+first row, and `response` is y. `allele` is None if there are no genotypes.
+"""
 
 from dataclasses import dataclass, replace
 
@@ -36,6 +47,7 @@ def turning_point(polynomials: Floats, curvature: int, low: float, high: float) 
     Each row holds a polynomial's coefficients, lowest power first. A `curvature` of -1 finds the highest local maximum,
     and 1 the lowest local minimum.
     """
+    # Flipping the sign makes every search one for a minimum, which lies in a cell where the slope rises through 0.
     curves = curvature * polynomials.T
     slopes, second_derivatives = polyder(curves), polyder(curves, 2)
     location, lowest = np.full(len(polynomials), np.nan), np.full(len(polynomials), np.inf)
@@ -70,7 +82,10 @@ class _TimeScale:
 
     @property
     def line(self) -> Floats:
-        """The constant 1, and age less `centre`, as two rows of polynomial coefficients in time."""
+        """The constant 1, and age less `centre`, as two rows of polynomial coefficients in time.
+
+        With t = sqrt(age) - sqrt(centre), age - centre is 2 sqrt(centre) t + t².
+        """
         return np.array([[1, 0, 0, 0, 0], [0, 2 * self.centre**0.5, 1, 0, 0] if self.root else [0, 1, 0, 0, 0]], float)
 
     @property
@@ -113,7 +128,12 @@ class _Window:
 
 
 def _window(prefix: str, landmarks: tuple[str, ...], visits: Visits, time: _TimeScale, degree: int) -> _Window:
-    """Build the fixed effects of one age window: a polynomial in age, the covariates and the genotype's terms."""
+    """Build the fixed effects of one age window: a polynomial in age, the covariates and the genotype's terms.
+
+    Each term is a name, the covariate that it came from, a value at each visit, and a polynomial in time. Its column of
+    the design is the value times the polynomial. `base` has the intercept, sex, cohorts, covariates and cohorts'
+    slopes.
+    """
     base = shared.adjustments(visits, visits.age - time.centre)
     cohorts = visits.rows["cohort"]
     slopes = {f"cohort={cohort}:age": cohort for cohort in cohorts.unique()}
@@ -124,6 +144,7 @@ def _window(prefix: str, landmarks: tuple[str, ...], visits: Visits, time: _Time
         value_and_power = ((cohorts == slopes[name]).to_numpy(), slope) if name in slopes else (column, level)
         terms.append((name, origin, *value_and_power))
     if visits.allele:
+        # Centre the genotype within cohorts, and add the overall mean back so that it still reads as 0 to 2 copies.
         copies = shared.centred_genotype(visits) + visits.genotype[visits.starts].mean()
         for name, power in curve[: _GENOTYPE_DEGREE + 1]:
             terms.append((f"genotype:{name}".rstrip(":"), "genotype", copies, power))
@@ -191,7 +212,12 @@ def _windows(visits: Visits, settings: MixedSettings) -> tuple[Visits, list[_Win
 
 
 class _FittedWindow:
-    """The mixed model of one age window, and the tables that come from it."""
+    """The mixed model of one age window, and the tables that come from it.
+
+    `fit` is the REML fit. Its `coefficients` and `covariance` are the fixed effects'. Its `lines` are each child's
+    predicted random intercept and slope, in standardised age, and `relative` is the covariance of those over the
+    residual variance.
+    """
 
     def __init__(self, window: _Window) -> None:
         self.window, self.visits = window, window.visits
@@ -214,6 +240,7 @@ class _FittedWindow:
         """Tabulate the age and measurement at each landmark of each child's own predicted curve."""
         polynomials = self.window.polynomials(self.window.child_values, self.fit.coefficients)
         columns = dict[str, Floats]()
+        # Add each child's random line, rewritten as a polynomial in time.
         polynomials += self.fit.lines @ self.to_years.T @ self.window.time.line
         for landmark in self.window.landmarks:
             age, value = self.window.landmark_of(polynomials, landmark)
@@ -266,6 +293,7 @@ class _FittedWindow:
         A regression of children's own landmarks would take shrunken predictions for data.
         """
         fit, matrix = self.fit, self.window.design.matrix
+        # A child's score is X' V⁻¹ (y - X b), for its covariance V. The sandwich of these is robust to a wrong V.
         residual = self.children.weighted((self.visits.response - matrix @ fit.coefficients)[:, None], fit.shrinkage)
         covariance = sandwich(fit.covariance / fit.residual_variance, self.children.totals(matrix * residual))
         estimates = self._on_mean_curve(fit.coefficients, landmark)

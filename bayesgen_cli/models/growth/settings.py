@@ -44,6 +44,7 @@ class LmsSettings:
 
     centiles: Numbers = (3, 10, 25, 50, 75, 90, 97)
     ages: Numbers | None = None
+    """The ages, in years, at which the curves are reported, or None for a grid."""
     age_power: float = 1 / 3
     edf: Numbers | None = None
     """The effective degrees of freedom of L, M and S, or None to choose them by marginal likelihood."""
@@ -70,6 +71,7 @@ class MixedSettings:
     degree: int | None = None
     """The polynomial's degree: by default 4, or 3 in a single `window`."""
     centre: float | None = None
+    """The age at which the polynomial's time is 0, or None for the middle of the observed ages."""
 
     def __post_init__(self) -> None:
         for name in ("peak_window", "rebound_window", "window"):

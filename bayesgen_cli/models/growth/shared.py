@@ -1,4 +1,9 @@
-"""What the analyses of growth have in common: requirements, adjustments and tables."""
+"""What the analyses of growth have in common: requirements, adjustments and tables.
+
+`Visits.rows` has a row for each measurement of each child, sorted by child, and `visits.children` has a row for each
+child. `visits.child` numbers each visit's child, and `visits.starts` gives each child's first visit. `genotype` counts
+copies of `allele`, which is None if there are no genotypes.
+"""
 
 from collections.abc import Sequence
 
@@ -50,6 +55,7 @@ def adjustments(visits: Visits, time: Floats | None = None) -> Design:
     """Build the design of intercept, sex, cohort and covariates, and with `time` each cohort's slope too."""
     cohorts = visits.rows["cohort"]
     pairs = set(visits.children.select("cohort", "sex").unique().rows())
+    # The pairs are of cohort and sex, so the dictionary has one entry for each cohort.
     if len(dict(pairs)) == len(pairs) > 1:
         # No cohort has both sexes, so sex already tells the first of each sex apart.
         firsts = list({sex: cohort for cohort, sex in sorted(pairs, reverse=True)}.values())
@@ -70,7 +76,10 @@ def age_grid(ages: Floats) -> Floats:
 
 
 def sandwich_df(visits: Visits) -> float:
-    """Give Satterthwaite's degrees of freedom for a genotype's effect: about the number of carriers, less 1."""
+    """Give Satterthwaite's degrees of freedom for a genotype's effect: about the number of carriers, less 1.
+
+    With g each child's centred genotype, they are (Σ g²)² / Σ g⁴ - 1, but at least 2.
+    """
     squares = centred_genotype(visits)[visits.starts] ** 2
     return max(2.0, squares.sum() ** 2 / (squares @ squares) - 1)
 
@@ -79,6 +88,8 @@ def _tested(estimate: float, sd: float, df: float | None) -> tuple[float, float,
     """Give the SD, the 95% margin and z. With `df`, these allow for a sandwich variance's bias and noise.
 
     Wallace's approximation converts Student's t to z, which saves loading scipy.
+
+    It is z = (8 df + 1) / (8 df + 3) x sqrt(df log(1 + t² / df)), and the margin solves that for z = 1.96.
     """
     if df is None:
         return sd, Z_95 * sd, estimate / sd
@@ -100,7 +111,10 @@ def estimate_row(
 
 
 def percent_row(name: str, log_ratio: float, sd: float, df: float) -> Row:
-    """Make a tested row for a log ratio, expressed as a percentage change."""
+    """Make a tested row for a log ratio, expressed as a percentage change.
+
+    The estimate is 100 (exp(log_ratio) - 1), and its SD is by the delta method.
+    """
     sd, margin, z = _tested(log_ratio, sd, df)
     estimate, lower, upper = 100 * np.expm1(log_ratio + min(margin, _MAX_LOG_MARGIN) * np.array([0, -1, 1]))
     percentages = {"estimate": estimate, "sd": (100 + estimate) * sd, "lower": lower, "upper": upper}

@@ -3,6 +3,14 @@
 y = f_sex(t exp(delta g)) + g (b0 + b1 t) + cohort (c0 + c1 t) + covariates + child (u0 + u1 t) + e
 
 Here t is age, g is the centred genotype, f is a penalised spline, and delta is the log shift per allele.
+
+b0 and b1 are the allele's effects on the level at birth and on the slope. (u0, u1) is a child's random line. With Z the
+columns 1 and standardised age, a child's visits have a covariance in proportion to V = I + Z P Z', where P is called
+`relative`. `RandomSlopes` does that algebra: `moments` gives each child's Z' times some columns, `shrinkage` gives the
+2 x 2 matrix A with V⁻¹ = I - Z A Z', and `weighted` multiplies by V⁻¹.
+
+`Visits` has a row for each measurement, sorted by child. `child` numbers each row's child, `starts` gives each child's
+first row, and `response` is y.
 """
 
 from dataclasses import dataclass
@@ -69,6 +77,7 @@ class _ShiftModel:
         names, origins = (*design.names, "genotype"), (*design.covariates, "genotype")
         with_genotype = Design(np.column_stack([design.matrix, genotype]), names, origins)
         check_design(with_genotype, visits.measure, response, visits.source, "ages")
+        # The sexes' own splines stand for the intercept and the effect of sex, so those columns are left out.
         adjusting = design.matrix[:, len(self.sexes) :]
         means, sds = adjusting.mean(axis=0), adjusting.std(axis=0)
         self.n_splines = N_SPLINES * len(self.sexes)
@@ -91,6 +100,7 @@ class _ShiftModel:
         block_parameters = parameters[block.indices[:-1]]
         columns = np.empty((ages.size, block.indices.size), order="F")
         columns[:, :N_SPLINES], columns[:, N_SPLINES:-2] = self.basis.at(ages), block.linear.T
+        # The derivative of f(t exp(delta g)) in delta is g times the derivative of f in log age.
         columns[:, -2] = block.genotype * (self.basis.by_log_age(ages) @ block_parameters[:N_SPLINES])
         columns[:, -1] = block.response - columns[:, :-2] @ block_parameters[:-1]
         return columns
@@ -99,6 +109,9 @@ class _ShiftModel:
         """Give the cross-products of those columns, weighted by the inverse of each child's covariance.
 
         `relative` is the covariance of the random intercept and slope, over the residual variance.
+
+        For the derivatives J and residuals r, the result is [J r]' V⁻¹ [J r]. So `cross[:-1, :-1]` is J'V⁻¹J,
+        `cross[:-1, -1]` is J'V⁻¹r, and `cross[-1, -1]` is the generalised sum of squares.
         """
         cross = np.zeros((parameters.size + 1,) * 2)
         for block in self.blocks:
@@ -109,7 +122,10 @@ class _ShiftModel:
         return cross
 
     def scores(self, parameters: Floats, relative: Floats) -> Floats:
-        """Give each child's score, as children by parameters."""
+        """Give each child's score, as children by parameters.
+
+        A child's score is J'V⁻¹r over its visits, for the derivatives J and residuals r.
+        """
         scores = [np.zeros((block.children.starts.size, parameters.size)) for block in self.blocks]
         for block, block_scores in zip(self.blocks, scores, strict=True):
             columns, children = self.linearise(block, parameters), block.children
@@ -120,6 +136,8 @@ class _ShiftModel:
 
 @dataclass(frozen=True)
 class _ShiftFit:
+    """The parameters, on the scale of the standardised response, and their sandwich covariance."""
+
     parameters: Floats
     covariance: Floats
     converged: bool
@@ -133,6 +151,7 @@ def _working_covariance(model: _ShiftModel, ridge: Floats) -> tuple[Floats, floa
     independent, residual = np.zeros((2, 2)), np.empty(model.age.size)
     cross = model.products(np.zeros(len(ridge)), independent)
     parameters = np.zeros(len(ridge))
+    # A lightly smoothed fit that takes visits as independent gives the residuals for REML.
     parameters += np.linalg.solve(cross[:-1, :-1] + 0.1 * model.penalty + ridge, cross[:-1, -1])
     for block, rows in zip(model.blocks, model.rows, strict=True):
         residual[rows] = model.linearise(block, parameters)[:, -1]
@@ -154,10 +173,12 @@ def _fit(model: _ShiftModel) -> _ShiftFit:
     parameters += np.linalg.solve(cross[:-1, :-1] + penalty, cross[:-1, -1])
 
     def evaluate(parameters: Floats) -> tuple[float, Floats]:
+        """Give minus half the penalised sum of squares, and the cross-products."""
         cross = model.products(parameters, relative) / variance
         return -float(cross[-1, -1] + parameters @ penalty @ parameters) / 2, cross
 
     def propose(parameters: Floats, cross: Floats) -> tuple[Floats, Floats]:
+        """Give the gradient and the Gauss-Newton step. A step of 0 ends a fit whose shift has diverged."""
         gradient = cross[:-1, -1] - penalty @ parameters
         if abs(parameters[-1]) > _MAX_SHIFT:
             return gradient, np.zeros(gradient.size)
@@ -178,7 +199,11 @@ def _fit(model: _ShiftModel) -> _ShiftFit:
 
 
 def _by_age(model: _ShiftModel, fit: _ShiftFit, visits: Visits) -> dict[str, pl.DataFrame]:
-    """Tabulate the per-allele effect at each age, split into shift and interaction, and each genotype's curve."""
+    """Tabulate the per-allele effect at each age, split into shift and interaction, and each genotype's curve.
+
+    The effect at age t is the derivative of y in g at g = 0, which is delta df/d(log t) + b0 + b1 t, with f averaged
+    over the sexes. Its standard error is by the delta method.
+    """
     ages = shared.age_grid(model.age)
     intercept, slope, delta = fit.parameters[_GENETIC]
     splines = fit.parameters[: model.n_splines].reshape(-1, N_SPLINES)

@@ -1,4 +1,12 @@
-"""Cohorts of children whose BMI has a peak and a rebound, and an allele that moves them."""
+"""Cohorts of children whose BMI has a peak and a rebound, and an allele that moves them.
+
+A child's log BMI at age t, with centred genotype g, is
+
+    typical_log_bmi(t x tempo) + g (at_birth + interaction x t) + level + slope x t + noise.
+
+The child's *tempo* is its rate of development, which each allele raises by `shift` percent. The *landmarks* are the
+peak and the rebound. The SDs of the random parts are choices.
+"""
 
 from dataclasses import dataclass
 
@@ -46,7 +54,12 @@ def typical_log_bmi(age: Floats) -> Floats:
 
 
 def _landmark_effects(plan: GrowthCohorts, slope: float) -> dict[str, float]:
-    """Give the ages of the landmarks, and their changes per allele in percent, for children with this mean `slope`."""
+    """Give the ages of the landmarks, and their changes per allele in percent, for children with this mean `slope`.
+
+    The mean curve is averaged over tempos by Gauss-Hermite quadrature, and its turning points are found on a fine grid.
+    The change is that from half a copy below the mean genotype to half a copy above. A row of `landmarks` is the log
+    age and log BMI of the peak, and then of the rebound.
+    """
     age = np.geomspace(_YOUNGEST, _OLDEST, 20_001)
     nodes, weights = np.polynomial.hermite_e.hermegauss(5)
     landmarks = []
@@ -71,6 +84,7 @@ def simulate_growth(plan: GrowthCohorts, seed: int) -> Result:
     """Simulate children's BMI from infancy to 13 years, as the tables `data` and `truth`."""
     rng, n = np.random.default_rng(seed), plan.children
     cohort, male = np.arange(n) * plan.cohorts // n, rng.random(n) < 0.5
+    # The cohorts' allele frequencies vary about the overall one, on the logit scale.
     frequencies = 1 / (1 + (1 / plan.frequency - 1) * np.exp(rng.normal(0, 0.15, plan.cohorts)))
     copies = rng.binomial(2, frequencies[cohort])
     centred = (copies - 2 * plan.frequency)[:, None]
@@ -81,6 +95,7 @@ def simulate_growth(plan: GrowthCohorts, seed: int) -> Result:
     level = rng.normal(0, 0.015, plan.cohorts)[cohort] + 0.02 * male + rng.normal(0, 0.06, n)
     slope = rng.normal(0, 0.001, plan.cohorts)[cohort] + rng.normal(0, 0.009, n)
     noise = rng.normal(0, 0.035, age.shape)
+    # The errors are AR(1), with a correlation of 0.5 between successive visits and a constant variance.
     for visit in range(1, plan.visits):
         noise[:, visit] = 0.5 * noise[:, visit - 1] + 0.75**0.5 * noise[:, visit]
     genetic = centred * (plan.at_birth + plan.interaction * age)

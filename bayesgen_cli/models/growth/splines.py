@@ -53,6 +53,10 @@ def choose_smoothing(gram: Floats, moments: Floats, penalty: Floats = PENALTY, e
 
     `gram` and `moments` are X'WX and X'Wy, with W the errors' precision. One basis makes both matrices diagonal, so
     each weight that is tried costs a sum.
+
+    In that basis the penalty, times `scale`, has the eigenvalues r (`roughness`), and X'WX has 1 - r. At the relative
+    weight w, the coefficients have the precisions p = 1 - r + w r. The degrees of freedom are Σ (1 - r) / p. Twice the
+    log marginal likelihood is Σ (m² / p - log(p / w)) plus a constant, where m is X'Wy in the same basis.
     """
     penalised = np.diag(penalty) > 0
     scale = np.diag(gram)[penalised].sum() / np.trace(penalty)
