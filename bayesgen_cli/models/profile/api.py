@@ -1,4 +1,13 @@
-"""`profile_regression` and `check_profiles`: from profiles and an outcome to clusters and their risks."""
+"""`profile_regression` and `check_profiles`: from profiles and an outcome to clusters and their risks.
+
+A subject's *profile* is its levels of many categorical covariates, which are the columns of `Profiles.answers`. A
+Dirichlet-process mixture puts the subjects into clusters. Each cluster has its own probabilities for every covariate's
+levels, and its own effect on the outcome (`Response`), beside the effects of the confounders. A cluster's *risk* is its
+expected outcome. Each posterior draw is a partition, and one *representative* partition summarises them.
+
+`ProfileProblem` is the coded data. Its `names` and `means` are the confounders', and `known` marks the subjects that
+have an outcome.
+"""
 
 from itertools import combinations
 

@@ -1,4 +1,13 @@
-"""One chain over the partition, with the mixture's weights and the clusters' probabilities integrated out."""
+"""One chain over the partition, with the mixture's weights and the clusters' probabilities integrated out.
+
+Subjects fall into clusters by a Dirichlet process with the concentration alpha, and `labels` gives each one's cluster.
+Within a cluster, each categorical covariate has its own level probabilities or, under variable selection, may keep the
+overall ones. The outcome's linear predictor is an offset + theta[cluster] + beta . confounders.
+
+Arrays by cluster have `SLOTS` rows, of which the clusters fill the first. `problem.answers` holds the covariates. The
+sampler's effects are in units of `problem.unit` of the outcome, per SD (`problem.sds`) of a confounder. `regression`
+holds beta and `spread`, the residual variance or the negative binomial's size.
+"""
 
 import math
 from collections.abc import Mapping, Sequence
@@ -48,7 +57,10 @@ class PartitionDraw(NamedTuple):
 
 
 class SavedDraws(Stateful):
-    """A thinned store of evenly spaced draws. When it is full, every other one is discarded."""
+    """A thinned store of evenly spaced draws. When it is full, every other one is discarded.
+
+    A row of `values` holds a draw's theta, relevance and beta, which end at the columns `ends`.
+    """
 
     STATE = ("labels", "values", "count", "spacing")
 
@@ -78,8 +90,9 @@ class SavedDraws(Stateful):
 class ProfileChain(Chain):
     """A chain whose iteration updates the partition, any variable selection, alpha and the outcome's model.
 
-    `labels`, `theta` and `relevance` are as in `PartitionDraw`, and `own` is as in `Clusters`. `sums` adds up each
-    subject's cluster effect and its square over the `kept` iterations, for R-hat.
+    `labels`, `theta` and `relevance` are as in `PartitionDraw`, and `own` says, as clusters by covariates, which have
+    probabilities of their own. `sums` adds up each subject's cluster effect and its square over the `kept` iterations,
+    for R-hat.
     """
 
     STATE = ("rng", "labels", "theta", "own", "relevance", "alpha", "regression", "saved", "kept", "sums")
@@ -129,7 +142,11 @@ class ProfileChain(Chain):
         self.regression.update(self.labels, self.theta[: self.n_clusters], climbing)
 
     def _update_alpha(self) -> None:
-        """Draw the concentration by Escobar and West's (1995) auxiliary variable."""
+        """Draw the concentration by Escobar and West's (1995) auxiliary variable.
+
+        With k clusters and the prior Gamma(a, b), draw e from Beta(alpha + 1, n), and let r = b - log e. Then alpha is
+        Gamma(a + k, r) with the odds (a + k - 1) / (n r), and otherwise Gamma(a + k - 1, r).
+        """
         shape, rate = ALPHA_PRIOR
         n = self.labels.size
         shape, rate = shape + self.n_clusters - 1, rate - math.log(self.rng.beta(self.alpha + 1, n))
@@ -163,7 +180,7 @@ class ProfileChain(Chain):
         return log_factors
 
     def step(self, keep: bool) -> Sequence[float]:
-        """Run one iteration, add it to the saved draws if `keep` is set, and return the monitored parameters."""
+        """Run one iteration, add it to the saved draws if `keep` is set, and return the values of `parameters`."""
         log_factors = self.update()
         problem = self.problem
         regression = self.regression
@@ -178,6 +195,8 @@ class ProfileChain(Chain):
         proportions = self.clusters.sizes[occupied] / self.labels.size
         thetas = self.theta[occupied] * problem.unit
         mean = float(proportions @ thetas)
+        # These are the summed log Bayes factors of the cluster-specific probabilities, and the SD and mean of theta
+        # over subjects.
         values += [float(np.vdot(log_factors, self.own[occupied])), math.sqrt(proportions @ (thetas - mean) ** 2), mean]
         values += (regression.beta * problem.unit / problem.sds).tolist()
         if problem.kind != "binary":

@@ -1,6 +1,9 @@
 """A representative partition, and how often subjects share a cluster, found without a matrix of all pairs.
 
 A *cluster* belongs to one posterior draw, and a *group* to the representative partition.
+
+A partition is an array with each subject's number, as in a draw's `labels`. The *posterior similarity matrix* holds the
+probability that each two subjects share a cluster.
 """
 
 from collections.abc import Sequence
@@ -30,7 +33,11 @@ def contingency_table(first: Bytes, second: Bytes) -> Floats:
 
 
 def adjusted_rand(first: Bytes, second: Bytes) -> float:
-    """Give the adjusted Rand index (Hubert and Arabie 1985): 1 for equal partitions, and 0 on average by chance."""
+    """Give the adjusted Rand index (Hubert and Arabie 1985): 1 for equal partitions, and 0 on average by chance.
+
+    It counts the pairs of subjects that are together in both partitions. With E that count's expectation by chance, the
+    index is (count - E) / (mean of the two partitions' own counts of pairs - E).
+    """
     table = contingency_table(first, second)
     pairs_in_both, pairs_in_first, pairs_in_second = (
         np.sum(part * (part - 1)) for part in (table, table.sum(axis=1), table.sum(axis=0))
@@ -47,6 +54,7 @@ def _nearest(draws: Sequence[PartitionDraw]) -> Bytes:
     """Find the draw that is closest in squared error to the posterior similarity matrix (Dahl 2006)."""
 
     def loss(labels: Bytes) -> float:
+        """Give the squared error, less a constant: the pairs together here, less twice those together in a draw too."""
         shared = np.mean(
             [
                 (contingency_table(labels, other_draw.labels) ** 2).sum()
@@ -64,6 +72,8 @@ def _votes(groups: Bytes, draws: Sequence[PartitionDraw]) -> Floats:
     sizes = np.bincount(groups)
     row_starts = np.arange(groups.size) * sizes.size
     for draw in draws:
+        # A cluster is most like the group with the largest cosine between their indicators: overlap² / the group's
+        # size.
         closest = (contingency_table(draw.labels, groups) ** 2 / np.maximum(sizes, 1)).argmax(axis=1)
         votes.ravel()[row_starts + closest.take(draw.labels)] += 1
     return votes / len(draws)

@@ -1,4 +1,10 @@
-"""The data as the sampler needs it: coded covariates, standardised confounders and a centred outcome."""
+"""The data as the sampler needs it: coded covariates, standardised confounders and a centred outcome.
+
+In profile regression, subjects are clustered on categorical covariates (`Profiles.answers`), and each cluster has an
+effect on the outcome. The linear predictor is `base` + the cluster's effect + the confounders' effects. It is the logit
+of a binary outcome, the log mean of a count, or the mean of a standardised quantitative outcome. A count's *exposure*,
+such as time at risk, multiplies its mean.
+"""
 
 import math
 
@@ -19,7 +25,11 @@ _MAX_COUNT = 10**6
 
 
 def number_levels(answers: pl.DataFrame) -> tuple[np.ndarray, Ints]:
-    """Number the levels through all covariates, and give the `levels` and `starts` of `Covariates`."""
+    """Number the levels through all covariates, and give the `levels` and `starts` of `Covariates`.
+
+    `levels` is subjects by covariates. Covariate j has the numbers from `starts[j]` to `starts[j + 1]` - 1, of which
+    the last stands for a missing value.
+    """
     starts = np.cumsum([0, *(len(levels_of(column)) + 1 for column in answers)])
     levels = np.empty(answers.shape, np.uint16)
     for j, column in enumerate(answers):
@@ -32,6 +42,7 @@ def _answers(table: pl.DataFrame) -> Covariates:
     levels, starts = number_levels(table)
     counts = np.bincount(levels.ravel(), minlength=starts[-1])
     counts[starts[1:] - 1] = 0
+    # Frequencies are among those with a value. A level that nobody has counts as half a subject.
     log_overall = np.log(np.maximum(counts, 0.5) / np.add.reduceat(counts, starts[:-1]).repeat(np.diff(starts)))
     log_overall[starts[1:] - 1] = 0
     integers = np.arange(table.height + MAX_LEVELS + 2)
@@ -73,6 +84,7 @@ class ProfileProblem:
         self.exposure = exposure * self.known
         self.level, self.unit = observed.mean(), observed.std() if self.kind == "quantitative" else 1.0
         if self.kind != "quantitative":
+            # This is the overall log odds of a binary outcome, or the log count per unit of exposure.
             self.level = math.log(observed.sum() / (self.exposure.sum() - observed.sum() * (self.kind == "binary")))
         values = (response.values - self.level) / self.unit if self.kind == "quantitative" else response.values
         self.values, self.present = np.nan_to_num(values).astype(np.float32), self.known.astype(np.float32)
@@ -85,7 +97,12 @@ class ProfileProblem:
         return np.nan_to_num((raw - self.means[:, None]) / self.sds[:, None])
 
     def outcome(self, offset: np.ndarray, spread: float) -> OutcomeTerms:
-        """Give the outcome as the kernels take it. `spread` is the residual variance or negative binomial size."""
+        """Give the outcome as the kernels take it. `spread` is the residual variance or negative binomial size.
+
+        `offset` is the linear predictor so far. A normal outcome is passed as its values and precisions. The others are
+        passed as successes, failures and an offset on the logit scale: (y, 1 - y) if binary, and (y, size) for a count,
+        whose logit is log mean - log size.
+        """
         if self.kind == "binary":
             return OutcomeTerms(False, self.values, self.present - self.values, offset)
         if self.kind == "count":

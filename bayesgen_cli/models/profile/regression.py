@@ -1,4 +1,10 @@
-"""The parameters of the outcome's model that all clusters share: the confounders' effects, and the dispersion."""
+"""The parameters of the outcome's model that all clusters share: the confounders' effects, and the dispersion.
+
+A subject's linear predictor is eta = `problem.base` + beta . `problem.columns` + theta[label], where the columns are
+the standardised confounders, and theta is the effect of the subject's cluster. The outcome is logistic if binary,
+normal if quantitative, and negative binomial if a count. `problem.outcome(eta, spread)` packs it for the kernels, and
+`sum_log_likelihood(..., 0.0)[0]` is then its log-likelihood, without the terms that are free of eta.
+"""
 
 import math
 
@@ -55,6 +61,7 @@ class ConfounderModel(Stateful):
             return
         eta = self._offset() + theta.astype(np.float32).take(labels)
         if self.problem.kind == "quantitative":
+            # At a variance of 1, the log-likelihood is -RSS / 2. The variance's full conditional is inverse Gamma.
             residual_ss = -2 * sum_log_likelihood(self.problem.outcome(eta, 1.0), 0.0)[0]
             shape = VARIANCE_PRIOR + np.count_nonzero(self.problem.known) / 2
             self.spread = (VARIANCE_PRIOR + residual_ss / 2) / self.rng.standard_gamma(shape)
@@ -72,6 +79,8 @@ class ConfounderModel(Stateful):
             if abs(log_size) > _MAX_LOG_SIZE:
                 return -math.inf
             size = math.exp(log_size)
+            # The kernel leaves out log Gamma(y + size) - log Gamma(size), which is summed here over the distinct
+            # counts.
             log_rising_factorials = frequencies @ (gammaln(counts + size) - math.lgamma(size))
             return (
                 sum_log_likelihood(self.problem.outcome(eta, size), 0.0)[0]
@@ -91,10 +100,12 @@ class ConfounderModel(Stateful):
         start = np.append(self.beta, theta)
 
         def point(change: Floats) -> NewtonProposal:
+            """Give the log posterior and its derivatives when beta moves by `change`, and theta by -means @ change."""
             effects = start + directions @ change
             value, gradient, information = derivatives(outcome, columns, change)
             # Each effect has a t prior.
             denominators = PRIOR_DF * PRIOR_SCALE**2 + effects**2
+            # Its gradient is -w x for w = (df + 1) / (df scale² + x²), and w stands in for its curvature.
             prior_weights = directions.T * ((PRIOR_DF + 1) / denominators)
             value -= (PRIOR_DF + 1) / 2 * np.log(denominators).sum()
             return NewtonProposal(value, gradient - prior_weights @ effects, information + prior_weights @ directions)

@@ -1,4 +1,9 @@
-"""Variable selection. A covariate's *relevance* is the probability that a cluster has its own probabilities for it."""
+"""Variable selection. A covariate's *relevance* is the probability that a cluster has its own probabilities for it.
+
+Otherwise the cluster keeps the overall frequencies of that categorical covariate's levels. `log_bayes_factors` is
+clusters by covariates, and compares the cluster's own probabilities, under a flat Dirichlet prior, with the overall
+ones.
+"""
 
 import numpy as np
 from scipy.special import expit, logit
@@ -15,7 +20,11 @@ PRIOR = np.append(0.5, np.full(_STEPS, 0.5 / _STEPS))
 
 
 def draw_relevance(log_bayes_factors: Floats, rng: np.random.Generator) -> Floats:
-    """Draw each covariate's relevance with the clusters' indicators summed out, from their log Bayes factors."""
+    """Draw each covariate's relevance with the clusters' indicators summed out, from their log Bayes factors.
+
+    The posterior at a relevance r on the grid is its prior times the product over clusters of r B + 1 - r, for the
+    Bayes factors B. Each factor is divided by 1 + B, so that it cannot overflow.
+    """
     weights = np.tile(PRIOR, (log_bayes_factors.shape[1], 1))
     for specific, overall in zip(
         expit(log_bayes_factors)[..., None], expit(-log_bayes_factors)[..., None], strict=True
@@ -31,7 +40,12 @@ def draw_cluster_specific(log_bayes_factors: Floats, relevance: Floats, rng: np.
 
 
 def log_prior_predictive(answers: Covariates, relevance: Floats) -> Singles:
-    """Give each level's log prior predictive probability, which is its probability in a new cluster."""
+    """Give each level's log prior predictive probability, which is its probability in a new cluster.
+
+    For a covariate with K levels it is relevance / K + (1 - relevance) x the level's overall frequency. Levels are
+    numbered through all covariates. Each covariate's begin at `answers.starts`, and end with one for a missing value,
+    whose probability is taken as 1.
+    """
     n_codes = np.diff(answers.starts)
     probabilities = (relevance / (n_codes - 1)).repeat(n_codes) + (1 - relevance).repeat(n_codes) * np.exp(
         answers.log_overall

@@ -15,9 +15,11 @@ class ProfileSettings:
     """The options of `profile`, under the same names."""
 
     select_variables: bool = False
+    """Whether a cluster may keep the overall level frequencies for some covariates."""
     alpha: float | None = None
     """The Dirichlet process's concentration, or None to estimate it."""
     start_clusters: int = 50
+    """The number of random clusters from which each chain starts."""
     similarity: bool = False
     """Whether to list every pair of subjects."""
 

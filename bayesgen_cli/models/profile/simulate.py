@@ -39,7 +39,12 @@ class Planted:
 
 
 def simulate_profiles(planted: Planted, seed: int = 1) -> Result:
-    """Simulate the tables `data` and `truth`. Cluster effects are evenly spaced from -1.5 to 1.5."""
+    """Simulate the tables `data` and `truth`. Cluster effects are evenly spaced from -1.5 to 1.5.
+
+    Each cluster has a typical level of each covariate. A subject takes it with the probability `separation`, and
+    otherwise takes a level at random, as always for the last `irrelevant` covariates. The linear predictor is the
+    cluster's effect plus that of age. The outcome is logistic, normal with SD 1, or negative binomial with size 3.
+    """
     rng, n = np.random.default_rng(seed), planted.subjects
     cluster = rng.integers(planted.clusters, size=n)
     age = rng.uniform(20, 80, n).round()

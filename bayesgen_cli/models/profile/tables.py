@@ -1,6 +1,13 @@
 """Risks, profiles and predictions, each averaged over the draws so that it carries the partition's uncertainty.
 
 A *cluster* belongs to one posterior draw, and a *group* to the representative partition that the tables describe.
+
+A draw holds each subject's cluster (`labels`), each cluster's effect on the outcome (`theta`), the confounders' effects
+(`beta`), and each covariate's `relevance`, the probability that a cluster has level probabilities of its own. `groups`
+gives each subject's group. A *risk* is an expected outcome, which `problem.expected` gives from effects.
+
+Levels are numbered through all covariates. Each covariate's begin at `problem.answers.starts`, and the last of them
+stands for a missing value. `log_overall` is each level's log frequency among all subjects.
 """
 
 from collections.abc import Sequence
@@ -29,7 +36,11 @@ def _interval(name: str, values: np.ndarray) -> dict[str, Floats]:
 
 
 def draw_probabilities(problem: ProfileProblem, draw: PartitionDraw, rng: np.random.Generator) -> Floats:
-    """Draw each cluster's level probabilities given a partition, as clusters by levels, with 1 for missing."""
+    """Draw each cluster's level probabilities given a partition, as clusters by levels, with 1 for missing.
+
+    A cluster's own probabilities are Dirichlet(counts + 1), drawn as normalised Gamma variates. For each covariate, a
+    second draw decides whether the cluster uses those or the overall frequencies.
+    """
     answers, n_codes = problem.answers, np.diff(problem.answers.starts)
     counts = count_levels(answers, draw.labels, draw.theta.size)
     weights = rng.standard_gamma(counts + 1.0)
@@ -45,13 +56,19 @@ def draw_probabilities(problem: ProfileProblem, draw: PartitionDraw, rng: np.ran
 def cluster_tables(
     problem: ProfileProblem, response: Response, groups: Bytes, draws: Sequence[PartitionDraw]
 ) -> tuple[pl.DataFrame, pl.DataFrame]:
-    """Make the tables `clusters` and `similarity`. In each draw, a group's risk is its members' mean."""
+    """Make the tables `clusters` and `similarity`. In each draw, a group's risk is its members' mean.
+
+    Two groups' similarity is the posterior probability that a member of one shares a cluster with a different member of
+    the other. A group's *cohesion* is its similarity with itself.
+    """
     sizes = np.bincount(groups)
     tables = [contingency_table(groups, draw.labels) for draw in draws]
     risks = np.array([table @ problem.expected(draw.theta) for table, draw in zip(tables, draws, strict=True)]) / sizes
     with np.errstate(invalid="ignore"):
         outcomes = np.bincount(groups, problem.known)
         observed = np.bincount(groups, np.nan_to_num(response.values)) / np.bincount(groups, problem.exposure)
+        # A table is groups by clusters, so T T' counts the pairs that share a cluster, including each subject with
+        # itself.
         pairs = np.mean([table @ table.T for table in tables], axis=0) - np.diag(sizes)
         co_clustering = pairs / (np.outer(sizes, sizes) - np.diag(sizes))
     numbers = np.arange(1, sizes.size + 1)
@@ -66,7 +83,10 @@ def cluster_tables(
 def profile_table(
     problem: ProfileProblem, profiles: Profiles, groups: Bytes, draws: Sequence[PartitionDraw], rng: np.random.Generator
 ) -> pl.DataFrame:
-    """Tabulate each group's probability of each level of each covariate."""
+    """Tabulate each group's probability of each level of each covariate.
+
+    In each draw, a group's probability is the mean of its members' clusters' probabilities.
+    """
     starts, sizes = problem.answers.starts, np.bincount(groups)
     non_missing = np.setdiff1d(np.arange(starts[-1]), starts[1:] - 1)
     draws = evenly_spaced(
@@ -104,7 +124,12 @@ def pair_table(ids: pl.Series, draws: Sequence[PartitionDraw]) -> pl.DataFrame:
 def prediction_table(
     problem: ProfileProblem, new: Profiles, groups: Bytes, draws: Sequence[PartitionDraw], rng: np.random.Generator
 ) -> pl.DataFrame:
-    """Predict new subjects' outcomes and groups from their covariates and confounders alone."""
+    """Predict new subjects' outcomes and groups from their covariates and confounders alone.
+
+    In each draw, a subject is in a cluster with a probability in proportion to the cluster's size times the product of
+    its probabilities for the subject's levels. The prediction is the risk averaged over clusters, and each cluster's
+    probability is shared among the groups as its members are.
+    """
     levels = number_levels(new.answers)[0]
     columns = problem.standardised(new)
     parts = []

@@ -1,6 +1,9 @@
 """Clusters and their counts of each covariate's levels, from which their probabilities are integrated out.
 
 Each cluster occupies a *slot*, which is its row in arrays of fixed size.
+
+The clusters are those of a Dirichlet process with the concentration alpha. For each categorical covariate, a cluster
+has level probabilities of its own with the probability `relevance`, and otherwise keeps the overall frequencies.
 """
 
 import math
@@ -58,7 +61,11 @@ def count_levels(covariates: Covariates, labels: Bytes, n_slots: int) -> np.ndar
 
 @jit_borrowing
 def _log_bayes_factor(covariates: Covariates, counts: np.ndarray, covariate: int) -> float:
-    """Give the log Bayes factor for a cluster's own probabilities, under a flat Dirichlet, over the overall ones."""
+    """Give the log Bayes factor for a cluster's own probabilities, under a flat Dirichlet, over the overall ones.
+
+    For K levels with the counts n_l, which sum to n, and the overall frequencies f_l, the Bayes factor is (K - 1)! Π
+    n_l! / ((n + K - 1)! Π f_l^n_l). Missing values are left out.
+    """
     first = covariates.starts[covariate]
     missing = covariates.starts[covariate + 1] - 1
     total, n_free = 0.0, missing - first - 1
@@ -81,7 +88,11 @@ def log_bayes_factors(covariates: Covariates, counts: np.ndarray) -> Floats:
 
 @jit_borrowing
 def log_weight(covariates: Covariates, counts: np.ndarray, size: int, relevance: Floats) -> float:
-    """Give one cluster's log factor in the posterior of the partition, leaving out alpha and the outcome."""
+    """Give one cluster's log factor in the posterior of the partition, leaving out alpha and the outcome.
+
+    The factor is (size - 1)!, from the Dirichlet process, times the product over covariates of r B + 1 - r, for the
+    relevance r and the Bayes factor B.
+    """
     total = covariates.log_factorials[size - 1]
     for covariate, probability in enumerate(relevance):
         if probability == 1:
@@ -110,6 +121,7 @@ def compact(clusters: Clusters) -> int:
                 sizes[count], sizes[slot], theta[count], moved = sizes[slot], 0, theta[slot], True
             moved_to[slot] = count
             count += 1
+    # The range is empty if no cluster moved.
     for subject in range(labels.size * moved):
         labels[subject] = moved_to[labels[subject]]
     return count

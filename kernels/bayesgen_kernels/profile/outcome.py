@@ -1,6 +1,9 @@
 """The outcome's likelihood, and each cluster's effect on it, theta.
 
 A `key` seeds a kernel's random numbers, each of which is computed from that key and an index.
+
+Subjects are in clusters: `clusters.labels` gives each one's cluster, and `sizes` and `theta` are by cluster. A
+subject's linear predictor is eta = offset + its cluster's theta, and theta has a t prior.
 """
 
 import math
@@ -100,7 +103,11 @@ def sum_log_likelihood(outcome: OutcomeTerms, theta: float) -> tuple[float, floa
 
 @jit
 def t_approximation(outcome: OutcomeTerms) -> tuple[float, float]:
-    """Give the mode and scale of a t approximation to theta's posterior, independently of the present theta."""
+    """Give the mode and scale of a t approximation to theta's posterior, independently of the present theta.
+
+    The mode is found by Newton's method from 0, and the scale is 1 / sqrt(curvature). The t prior acts as a normal one
+    with the precision (df + 1) / (df scale² + theta²). A step that turns back is limited to half of the last.
+    """
     theta = 0.0
     max_step = math.inf if outcome.is_normal else _MAX_STEP
     last_step = 0.0
@@ -127,6 +134,7 @@ def log_importance_weight(outcome: OutcomeTerms, theta: float, centre: float, sc
 @jit
 def update_theta(key: int, clusters: Clusters, n_clusters: int, outcome: OutcomeTerms) -> None:
     """Update each cluster's effect by an independence Metropolis-Hastings step from `t_approximation`."""
+    # A counting sort lists the subjects by cluster. Each entry of `ends` runs from its cluster's start to its end.
     members = np.empty(clusters.labels.size, np.int64)
     ends = np.zeros(n_clusters, np.int64)
     for cluster in range(1, n_clusters):
@@ -167,7 +175,10 @@ def centre_within_clusters(
 
 @jit_reordered
 def derivatives(outcome: OutcomeTerms, columns: Singles, change: Floats) -> tuple[float, Floats, Floats]:
-    """Give the log-likelihood, gradient and information when `change` times `columns` is added to the offset."""
+    """Give the log-likelihood, gradient and information when `change` times `columns` is added to the offset.
+
+    `columns` is predictors by subjects, and the derivatives are in `change`.
+    """
     is_normal, first, second, offset = outcome
     size, n = columns.shape
     value = 0.0

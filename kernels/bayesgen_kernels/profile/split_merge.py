@@ -1,6 +1,15 @@
 """Dahl's sequentially allocated split and merge, with each new theta drawn from near its posterior.
 
 A `key` seeds a kernel's random numbers, each of which is computed from that key and an index.
+
+Subjects are clustered by a Dirichlet process with the concentration alpha, and a cluster has an effect theta on the
+outcome. Each covariate's levels are numbered from `covariates.starts`, and its last stands for a missing value.
+`counts` is clusters by levels, `covariates.logs` is a table of log n, and `relevance` is each covariate's probability
+of having level probabilities of its own in a cluster.
+
+A split is accepted with the ratio alpha x w(left) w(right) / w(union) / P(the allocation), and a merge with its
+inverse. Here w is a cluster's factor from its size and covariates (`log_weight`), times the prior and likelihood of its
+theta over that theta's proposal density (`log_importance_weight`).
 """
 
 import math
@@ -42,7 +51,9 @@ def _shuffled_members(key: int, labels: np.ndarray, one: int, other: int) -> Int
     for subject in range(labels.size):
         members[count] = subject
         inside = (labels[subject] == labels[one]) | (labels[subject] == labels[other])
+        # Every subject is written, but only a member advances the count, which avoids a branch.
         count += inside & (subject != one) & (subject != other)
+    # This is a Fisher-Yates shuffle of all but the first two.
     for index in range(3, count):
         swap = 2 + _uniform_integer(key, _ORDER + index, index - 1)
         members[index], members[swap] = members[swap], members[index]
@@ -63,6 +74,10 @@ def _allocate(
     """Allocate the members in turn to two sides, at random if `drawing`, and else as `sides` says.
 
     This gives the log probability of that allocation, and fills in each side's counts.
+
+    The first two members start one side each. Any other joins a side with a weight of the side's size, times its
+    outcome's likelihood, times (count of its level + 1) / (count of all levels + number of levels) for each covariate.
+    Each side's theta is a running estimate, which takes one Newton step for each new member.
     """
     starts, logs, log_probability = covariates.starts, covariates.logs, 0.0
     counts[:], sizes = 0, np.zeros(2, np.int64)
@@ -144,6 +159,7 @@ def split_or_merge(
     for index, subject in enumerate(members):
         sides[index] = labels[subject] == right or index == 1
     log_probability = _allocate(key, covariates, outcome, relevance, members, sides, splitting, part_counts)
+    # `allocated` is filled with the left side from its front, and the right side from its back.
     n_left, n_right, allocated = 0, 0, np.empty(members.size, np.int64)
     for index, subject in enumerate(members):
         allocated[members.size - 1 - n_right if sides[index] else n_left] = subject
@@ -151,6 +167,7 @@ def split_or_merge(
     log_ratio = (
         _log_split_ratio(covariates, part_counts, n_left, n_right, relevance) + math.log(alpha) - log_probability
     )
+    # The parts are the left, the right and their union. Those that the move would create get a new theta.
     thetas = np.array([theta[left], theta[right], theta[left]])
     for part, group in enumerate((allocated[:n_left], allocated[n_left:], allocated)):
         part_outcome = of_members(outcome, group)

@@ -3,6 +3,15 @@
 One empty slot stands for a new cluster, with a theta from the prior. A cluster that empties takes its place and keeps
 its theta, as in Favaro and Teh's ReUse algorithm. A `key` seeds the random numbers, each of which is computed from that
 key and an index.
+
+A cluster's *slot* is its row in the arrays of `Clusters`: its `sizes`, its `counts` of each level, its effect `theta`
+on the outcome, and `own`, which marks the covariates for which it has level probabilities of its own. Each covariate's
+levels are numbered from `covariates.starts`, and its last stands for a missing value. `covariates.logs` is a table of
+log n.
+
+A subject joins a cluster with a weight of its size (or alpha, if it is new), times the predictive probability of the
+subject's levels, times the likelihood of the subject's outcome. A level's predictive probability is (its count + 1) /
+(count of all levels + number of levels) where `own` is set, and otherwise its overall frequency.
 """
 
 import math
@@ -124,12 +133,14 @@ def sweep(
         for slot in range(n_slots):
             _outcome_scores(key, outcome, start, slot, theta[slot], outcome_scores[slot])
         for subject in range(start, min(start + _CHUNK, labels.size)):
+            # Sum the rows of `table` at the subject's levels, for a vector of slots at a time.
             for block in range(0, n_slots, _LANES):
                 total = simd.splat(0, np.float32)
                 for level in levels[subject]:
                     total = total + simd.load(table, level * _WIDTH + block)
                 simd.store(covariate_scores, block, total)
             old: Any = np.int64(labels[subject])
+            # Take the subject out of its cluster. If it was alone, that cluster serves as the new one.
             if sizes[old] == 1:
                 covariate_scores[old], log_sizes[old], log_sizes[empty] = covariate_scores[empty], log_alpha, _LOG_ZERO
             else:
@@ -155,6 +166,8 @@ def sweep(
                 counts[uint64(old), level] -= 1
                 counts[uint64(new), level] += 1
             if new == empty:
+                # Draw the new cluster's `own` given its one member, by Bayes's rule: relevance / levels, over the
+                # predictive.
                 for j, level in enumerate(levels[subject]):
                     probability = relevance[j]
                     if 0 < probability < 1 and level != starts[j + 1] - 1:
