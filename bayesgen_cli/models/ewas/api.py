@@ -1,4 +1,13 @@
-"""`refree_ewas`: from methylation values and a trait to each probe's association, adjusted for cell mixture."""
+"""`refree_ewas`: from methylation values and a trait to each probe's association, adjusted for cell mixture.
+
+The model is Y = B X' + L U' + E. Y is probes by samples, X is the design (the intercept, the trait and the covariates),
+and U holds latent factors, such as the proportions of cell types, with the loadings L. The method "robust" estimates U
+and adds it to the design. "published" adjusts the trait's column of B as Houseman et al. (2014) do. "reference" takes
+cell proportions from a panel of purified cells. `dim` is the number of latent factors.
+
+An `EwasStudy` holds X (`design`), the analysed `samples`, and the `data` that are fitted. Those differ only where
+samples are averaged within clusters, by the matrix `pooling`. `ProbeEffects` holds each probe's `beta`, `se` and `df`.
+"""
 
 import numpy as np
 import polars as pl
@@ -37,6 +46,7 @@ def _plan_with_covariates(
         return without_units(lambda: {suffix: estimates})
     bootstrap = Bootstrap(study.data, regression, threads)
     replicates = settings.replicates
+    # The bootstrap resamples residuals, whose variance is only df / n of the errors'.
     df_correction = np.sqrt(len(design) / regression.df)
     return bootstrap.plan_standard_errors([bootstrap.fixed_weights], replicates, settings.seed, study.clusters).then(
         lambda errors: {suffix: with_errors(estimates, errors[0] * df_correction, replicates, study.clusters)}
@@ -52,7 +62,11 @@ def _plan_as_published(
     settings: EwasSettings,
     threads: int,
 ) -> Stages[Fits]:
-    """Plan the estimator of Houseman et al. (2014). Its bootstrap also gives the unadjusted fit's errors."""
+    """Plan the estimator of Houseman et al. (2014). Its bootstrap also gives the unadjusted fit's errors.
+
+    `gram` is the Gram matrix of the complete probes' coefficients and residuals, whose top `dim` eigenvectors span the
+    latent space. Without a bootstrap, the adjusted effects have no standard errors.
+    """
     adjusted = unadjusted._replace(beta=published.adjusted_effects(study.data, base_regression, gram, dim, threads))
     if not settings.replicates:
         return without_units(lambda: {"": adjusted._replace(se=adjusted.se * np.nan)})
@@ -175,6 +189,7 @@ def _prepare(
     counts = ({} if settings.method == "reference" else {"dim": dim}) | sizes | {"untested": n_untested}
 
     def tabulate(parts: list[Fits]) -> Result:
+        """Make the result from the finished fits. A bootstrapped unadjusted fit replaces the plain one."""
         all_fits = {"_unadjusted": unadjusted} | {suffix: fit for part in parts for suffix, fit in part.items()}
         fits: Fits = {suffix: all_fits[suffix] for suffix in ("", "_unadjusted", "_reference") if suffix in all_fits}
         assoc = tables.assoc_table(data.probes, fits, data.n_samples - data.missing_by_probe(threads))

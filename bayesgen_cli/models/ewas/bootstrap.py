@@ -7,6 +7,15 @@ replicate's Gram matrix, and so its fit, follows at a cost that does not depend 
 W times a vector of weights, and one more pass applies the weights of all replicates.
 
 The few probes whose S the patterns approximate poorly are left out of W, and resampled directly.
+
+Each probe's methylation is regressed on the design X, which is n samples by `n_fixed` effects. `regression.fit` gives a
+block of probes' `coefficients`, `residuals`, mask of `missing` values and residual `variance` (NaN if the probe is
+untestable). Its `factor` is the variance of the trait's coefficient over the residual variance. `regression.solver` is
+X(X'X)⁻¹, and `contrast` is the trait's column of that. `data.each_block` calls a function with the values and row
+numbers of each block of probes.
+
+W has `n_fixed` columns of coefficients, and then n columns for each pattern. A *departure* is a replicate's value less
+mu.
 """
 
 from collections.abc import Callable, Iterator
@@ -109,7 +118,10 @@ class Bootstrap:
         return relative_sd / relative_sd.mean(axis=1, keepdims=True)
 
     def _further_patterns(self) -> Floats:
-        """Find the patterns of S over samples, as the leading eigenvectors of its Gram matrix."""
+        """Find the patterns of S over samples, as the leading eigenvectors of its Gram matrix.
+
+        The eigenvalues are in rising order, so their cumulative sums are the mean squared errors left by dropping them.
+        """
 
         def gram_of(values: Floats, _index: Ints) -> Singles:
             departures = self._relative_sd(self.regression.fit(values)) - 1
@@ -141,7 +153,10 @@ class Bootstrap:
         return np.sort(np.argsort(-scores, kind="stable")[: min(_MAX_DIRECT, np.count_nonzero(scores))])
 
     def _missing_value_inflation(self, fit: BlockFit) -> Floats:
-        """Give the factor on each probe's residuals that makes up for the zeros at its missing values."""
+        """Give the factor on each probe's residuals that makes up for the zeros at its missing values.
+
+        Its square is the factor by which missing values raise the effect's variance, times n / (samples observed).
+        """
         variance_ratio = (
             fit.factor / self.regression.factor * self.n / np.maximum(self.n - count_missing(fit.missing), 1)
         )
@@ -161,6 +176,7 @@ class Bootstrap:
             residuals /= loadings @ patterns
         loadings *= self._missing_value_inflation(fit)
         wide = np.empty((len(values), self.width), np.float32)
+        # An untestable probe with missing values may have arbitrary coefficients, so they are set to 0.
         wide[:, : self.n_fixed] = fit.coefficients * (~np.isnan(fit.variance) | ~fit.missing.any(axis=1))[:, None]
         for part, loading in zip(np.split(wide[:, self.n_fixed :], len(patterns), axis=1), loadings.T, strict=True):
             np.multiply(residuals, loading[:, None], out=part)
@@ -168,7 +184,11 @@ class Bootstrap:
         return wide
 
     def _drawn_rows(self, rows: Singles, drawn: Resample) -> Singles:
-        """Turn a row for each column of W into one for each coefficient and each sample of a replicate."""
+        """Turn a row for each column of W into one for each coefficient and each sample of a replicate.
+
+        Sample i's row is the sum over patterns k of pattern_k[i] x sign[i] x the row of pattern k and the sample drawn
+        for i. Applied to both sides of W'W, this gives the Gram matrix of the replicate's coefficients and departures.
+        """
         mixed = np.zeros((self.n_fixed + self.n, rows.shape[1]), np.float32)
         mixed[: self.n_fixed] = rows[: self.n_fixed]
         for number, pattern in enumerate((self.patterns * drawn.signs).astype(np.float32)):
@@ -240,7 +260,11 @@ class Bootstrap:
         return over_items("bootstraps", of_batch, batches, self.threads, partial(self._standard_errors, replicates))
 
     def _standard_errors(self, replicates: int, batches: Iterator[list[list[Floats]]]) -> Floats:
-        """Apply the weights of all replicates to W in one pass over the probes."""
+        """Apply the weights of all replicates to W in one pass over the probes.
+
+        With the weights centred over replicates and divided by sqrt(replicates - 1), the SD of a probe's effect is the
+        norm of weights @ its row of W. The R of a QR factorisation gives the same norms with fewer rows.
+        """
         replicate_weights: list[list[Floats]] = []
         with progress("Replicates") as update:
             for part in batches:
@@ -262,7 +286,10 @@ class Bootstrap:
 
 
 def with_errors(estimates: ProbeEffects, errors: Floats, replicates: int, clusters: Ints | None = None) -> ProbeEffects:
-    """Give the estimates with bootstrap errors, whose own noise costs degrees of freedom (Satterthwaite's rule)."""
+    """Give the estimates with bootstrap errors, whose own noise costs degrees of freedom (Satterthwaite's rule).
+
+    The new degrees of freedom are 1 / (1 / df + 1 / (replicates - 1)), with df at most the number of clusters less 1.
+    """
     df = np.maximum(estimates.df if clusters is None else np.minimum(estimates.df, clusters.max()), 1)
     se = np.where(np.isnan(estimates.se) | (errors == 0), np.nan, errors)
     return ProbeEffects(estimates.beta, se, 1 / (1 / df + 1 / (replicates - 1)))

@@ -1,4 +1,7 @@
-"""Findings about the inputs of `refree-ewas`, with nothing fitted."""
+"""Findings about the inputs of `refree-ewas`, with nothing fitted.
+
+Each finding is a row of topic, item and value. `most_dimensions` is the largest number of latent factors allowed.
+"""
 
 import polars as pl
 

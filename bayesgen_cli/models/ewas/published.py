@@ -1,4 +1,12 @@
-"""The estimator of Houseman et al. (2014): coefficients less their projection on the top singular vectors."""
+"""The estimator of Houseman et al. (2014): coefficients less their projection on the top singular vectors.
+
+Each probe's methylation is regressed on the design. Its row of the matrix [B, E] holds its coefficients and then its
+residuals. Cell mixture shows as the top `dim` left singular vectors of that matrix, which are the probes' *loadings*.
+The adjusted effects are the residuals of the trait's column of B, `TRAIT`, regressed on those loadings.
+
+`regression.fit` gives a block of probes' `coefficients`, the trait's `effects`, the `residuals`, the mask of `missing`
+values, and the residual `variance`, which is NaN for an untestable probe.
+"""
 
 import numpy as np
 
@@ -36,6 +44,9 @@ def spectrum(gram: Floats, n: int) -> ResidualSpectrum:
     """Give the eigenvalues of the residuals' correlation between `n` samples, and the Marchenko-Pastur upper edge.
 
     As in the published method, that threshold takes no account of the fixed effects.
+
+    `gram` is from `complete_gram`. Its first entry is the number of probes m, the rest of its first row holds sums, and
+    its last n rows and columns are the residuals'. The edge is about (1 + sqrt(n / m))².
     """
     if (m := gram[0, 0]) < 2:
         return ResidualSpectrum(np.zeros(0), np.inf)
@@ -64,6 +75,7 @@ def adjusted_effects(
         )
 
     def of_block(values: Floats, _index: Ints) -> tuple[Floats, Floats]:
+        """Give a block's loadings and unadjusted effects. Missing residuals are imputed from the latent space."""
         fit = regression.fit(values)
         rows = np.hstack([fit.coefficients, fit.residuals])
         missing = np.hstack([np.zeros(fit.coefficients.shape, bool), fit.missing])

@@ -1,4 +1,8 @@
-"""Cell proportions by constrained projection on a reference panel (Houseman et al. 2012)."""
+"""Cell proportions by constrained projection on a reference panel (Houseman et al. 2012).
+
+A panel gives the mean methylation (beta value) of purified cell types, as probes by cell types. A sample's betas are
+modelled as those means times its cell proportions.
+"""
 
 from dataclasses import dataclass
 
@@ -61,6 +65,7 @@ def project(means: Floats, values: Floats) -> Floats:
     from scipy.optimize import nnls
 
     system = np.column_stack([means, np.zeros(len(means))]) - values[:, None]
+    # Stacking a row of 1s with the target 1 keeps the solution away from 0, and normalising puts it on the simplex.
     solution = nnls(np.vstack([system, np.ones(system.shape[1])]), np.append(np.zeros(len(means)), 1))[0]
     return solution[:-1] / solution.sum()
 
@@ -80,10 +85,15 @@ def cell_proportions(data: Methylation, panel: ReferencePanel, shared: SharedPro
 
 
 def design_with(study: EwasStudy, proportions: Floats, source: str) -> Floats:
-    """Add cell proportions to the design, with the commonest type as baseline and collinear ones left out."""
+    """Add cell proportions to the design, with the commonest type as baseline and collinear ones left out.
+
+    `study.design` has the trait in the column `TRAIT`. `study.pooling` averages samples within clusters, if it is not
+    None.
+    """
     columns = np.delete(proportions, proportions.mean(axis=0).argmax(), axis=1)
     columns = columns if study.pooling is None else study.pooling.T @ columns
     others = np.delete(study.design, TRAIT, axis=1)
+    # The trait is tested last, so `kept[-1]` says whether it still varies given the covariates and the proportions.
     kept = independent_columns(others, np.column_stack([columns.round(12), study.design[:, TRAIT]]))
     if not kept[-1] or study.df - kept[:-1].sum() < MIN_DF:
         raise InputError(

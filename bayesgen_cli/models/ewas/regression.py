@@ -1,4 +1,8 @@
-"""Least squares for every probe at once, each on the samples in which it is not missing."""
+"""Least squares for every probe at once, each on the samples in which it is not missing.
+
+A probe's methylation values y are regressed on one design X, of samples by fixed effects. With X = QR, the hat matrix
+is H = QQ', the coefficients are R⁻¹Q'y, and the residual sum of squares is |y|² - |Q'y|².
+"""
 
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -54,6 +58,10 @@ class Subspace:
         This returns the filled values, what the missing values add to the variance of `contrast` (in residual
         variances), and the degrees of freedom that they cost. A row with k missing values takes one k by k system, (I -
         H) x = Hy on those k entries, where H is the hat matrix and y has 0 for them.
+
+        A `contrast` c gives an estimate c'y. With c_m its entries at the missing values, they add c_m' (I - H)⁻¹ c_m to
+        its variance, again on those k entries. The ridge times the trace of that inverse counts its singular
+        directions.
         """
         counts, added_variance = count_missing(missing), np.zeros(len(values))
         if not counts.any():
@@ -122,7 +130,11 @@ class BlockFit:
 
 
 class ProbeRegression:
-    """A design matrix of samples by fixed effects, factorised once for all probes."""
+    """A design matrix of samples by fixed effects, factorised once for all probes.
+
+    `basis` is Q. `contrast` holds the weights on the samples that give the trait's coefficient, and `factor`, their sum
+    of squares, is that coefficient's variance over the residual variance when nothing is missing.
+    """
 
     def __init__(self, design: Floats) -> None:
         self.design = design

@@ -3,6 +3,15 @@
 Residuals show the part of each factor that is unrelated to the trait. The rest shows in the unadjusted effects, in
 proportion to each probe's loading. A robust regression across probes finds that proportion and ignores true effects.
 Both steps lean on the probes that load on some factor, since the many others add only noise.
+
+Probe j's methylation is y_j = X b_j + U l_j + noise, for the design X, the latent factors U (samples by factors) and
+the probe's *loadings* l_j. Its unadjusted z-score for the trait is then l_j'slopes plus its true effect and noise,
+where `slopes` measure the factors' association with the trait.
+
+A `ProbeRegression` holds a `design`, its orthonormal `basis`, its residual `df`, and `factor`, the variance of the
+trait's coefficient over the residual variance. Its `fit` gives a block of probes' `coefficients`, the trait's
+`effects`, the values with missing ones imputed (`filled`), and the residual `variance`, which is NaN for an untestable
+probe.
 """
 
 from dataclasses import dataclass, replace
@@ -72,7 +81,11 @@ class _Factors:
         return self.full.design[:, self.base.design.shape[1] :]
 
     def _standardised(self, values: Floats) -> tuple[_Probes, Floats, Floats]:
-        """Give a block's testable probes, their values, and their noise SDs."""
+        """Give a block's testable probes, their values, and their noise SDs.
+
+        A probe's weight rises linearly from `_MIN_WEIGHT` to 1 as its sum of squared loadings on the significant
+        factors goes from once to twice `null_quantile`.
+        """
         fit = self.full.fit(values)
         usable = ~np.isnan(fit.variance)
         loadings = fit.coefficients[usable, self.base.design.shape[1] :]
@@ -130,13 +143,16 @@ class _Factors:
         noise, df = self._sample_noise(gram), self.base.df
         eigenvalues, eigenvectors = np.linalg.eigh(gram / np.outer(noise, noise))
         eigenvalues = eigenvalues[::-1][:df]
+        # The Marchenko-Pastur edge is (1 + sqrt(df / m))², for the effective number of probes m = (Σ w)² / Σ w².
         noise_edge = (1 + np.sqrt(df * squared_weight_sum) / weight_sum) ** 2 - 1
         spectrum = ResidualSpectrum(
             eigenvalues / max(eigenvalues[self.significant.sum() :].mean(), _MIN_NOISE), 1 + _EDGE_MARGIN * noise_edge
         )
         count = min(spectrum.dim + _EXTRA_FACTORS, max_dim) if dim is None else dim
+        # Undo the samples' scaling, and make the factors orthonormal and orthogonal to the design.
         vectors = np.linalg.qr(np.hstack([self.base.basis, eigenvectors[:, ::-1][:, :count] * noise[:, None]]))[0]
         vectors = vectors[:, self.base.basis.shape[1] :]
+        # An eigenvector's sign is arbitrary, so make its largest entry positive.
         vectors *= np.sign(vectors[np.abs(vectors).argmax(axis=0), np.arange(count)])
         return replace(self, noise_edge=noise_edge).using(vectors, spectrum.dim), spectrum
 
@@ -164,6 +180,9 @@ def _slopes(blocks: list[_Probes], factors: _Factors) -> Floats:
     like true effects. Stein's lemma gives its share of the normal equations, whatever the true effects are, and
     allows for weights that the same noise has raised. That share is taken off for factors that stand clear of noise;
     for the others, it would only make the slope unstable.
+
+    Each iteration of reweighted least squares solves (L'WL - noise) slopes = L'Wz, where W holds each probe's weight
+    times its robust weight. A residual has the variance 1 + |slopes|², from the noise in z and in the loadings.
     """
     eigenvalue_floor = _MIN_STRENGTH * factors.noise_edge * sum(block.weights.sum() for block in blocks)
     slopes = np.zeros(factors.significant.size)
@@ -204,4 +223,5 @@ def latent_factors(
         return factors.vectors, spectrum
     slopes = _slopes(list(data.each_block(factors.probes, threads, "Loadings")), factors)
     trait = base.design[:, TRAIT]
+    # The factors so far are orthogonal to the trait. Add the part along it, with the slopes converted from z-scores.
     return factors.vectors + np.outer(trait - trait.mean(), slopes * np.sqrt(base.factor)), spectrum

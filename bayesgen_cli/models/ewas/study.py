@@ -1,4 +1,9 @@
-"""The samples, probes and design that are fitted."""
+"""The samples, probes and design that are fitted.
+
+A *cluster* is a set of related samples, such as a pair of twins. `Methylation.read` gives chosen probes' values as
+probes by samples. A `Trait` has a row of `values` and of `design` (the intercept and covariates) for every sample, and
+`analysed` lists the samples that can be used.
+"""
 
 from dataclasses import dataclass, replace
 
@@ -98,6 +103,7 @@ def _clustered(study: EwasStudy, labels: pl.Series, resampled: bool) -> EwasStud
     if resampled:
         return replace(study, clusters=codes, note=f"The bootstrap kept each of {len(levels):,} clusters together.")
     members, trait = np.eye(len(levels))[codes], study.design[:, TRAIT]
+    # Compare each sample's trait with that of its cluster's first member.
     if (trait != trait[members.argmax(axis=0)][codes]).any():
         return _with_cluster_effects(study, members)
     return _of_cluster_means(study, members, levels)

@@ -1,4 +1,9 @@
-"""The tables of `refree-ewas`."""
+"""The tables of `refree-ewas`.
+
+`ProbeEffects` holds the trait's effect at each probe, with its standard error and degrees of freedom. A fit's *suffix*
+is "" for the main fit, or "_unadjusted" or "_reference". q is the Benjamini-Hochberg adjusted p-value. The *spectrum*
+is the residuals' eigenvalues, with the threshold above which one counts as a latent factor.
+"""
 
 from collections.abc import Mapping, Sequence
 
