@@ -35,6 +35,9 @@ class ColocOptions(SeveralSumstatsOptions, LocusLdOptions, OutlierOptions, Genot
     sumstats: Files = SeveralSumstatsOptions.sumstats.but(
         help="Give it twice: the GWAS, and then another trait or a file of many genes."
     )
+    study: Texts = SeveralSumstatsOptions.study.but(
+        help="The gene, trait or population to take from the second file. Give two, or ID,NA, to choose in the first."
+    )
     info_min: Plain[float | None] = UnfilteredSumstatsOptions.info_min.but()
     maf_min: Plain[float | None] = UnfilteredSumstatsOptions.maf_min.but()
     n_min: Plain[float | None] = UnfilteredSumstatsOptions.n_min.but()
@@ -80,6 +83,15 @@ class ColocOptions(SeveralSumstatsOptions, LocusLdOptions, OutlierOptions, Genot
         ColocSettings.min_h4,
     )
     shard: ShardOption = shard_option("loci")
+
+
+class _TwoStudies(StudyFiles):
+    """The two files, of which a single `--study` applies to the second, since that is the one with many genes."""
+
+    def value_for(self, option: str, index: int) -> str | None:
+        if option == "study" and index == 0 and "," not in ",".join(self._options.study):
+            return None
+        return super().value_for(option, index)
 
 
 def _choose_method(options: ColocOptions) -> str:
@@ -140,7 +152,7 @@ def coloc(options: ColocOptions, run: Run) -> Work:
     is taken to have at most one causal variant in a locus. With --ld or --geno, SuSiE finds each trait's signals, and
     every pair of them is compared.
     """
-    files, method = StudyFiles(options, run), _choose_method(options)
+    files, method = _TwoStudies(options, run), _choose_method(options)
     if len(files.paths) != 2:
         raise SettingError(
             f"coloc compares two studies, not {len(files.paths)}. Give --sumstats twice: the GWAS, and then another "

@@ -93,7 +93,7 @@ def test_each_gene_is_compared_as_it_would_be_alone(fit, rng):
     for name, rows in genes.items():
         assert_same(found.filter(gene=name), fit(GWAS, rows))
         assert table("variants").height == rows.height
-    assert_same(found.filter(gene="weak"), fit(GWAS, long_table(genes), "--study", "NA,weak"))
+    assert_same(found.filter(gene="weak"), fit(GWAS, long_table(genes), "--study", "weak"))
 
 
 @pytest.mark.parametrize("ld", [(), ("--geno", "g")])
@@ -128,8 +128,8 @@ def test_what_is_left_out_is_listed_and_a_missed_peak_is_flagged(fit):
     found = fit(first, long_table(genes).filter(pl.col("variant") != "v50"))
     assert found["n_variants"].to_list() == [115] and found["overlap2"][0] < 0.5 < found["overlap1"][0]
     assert "miss trait 2's peak" in found["note"][0] and "rests on proxies" in fit.messages
-    assert dropped("not in a.tsv") == ["v19", "v20", "v21"] and dropped("not in b.tsv") == ["v7", "v50"]
-    assert (dropped("alleles differ"), dropped("exact copy"), dropped("no variant")) == (
+    assert dropped("^not in the first") == ["v19", "v20", "v21"] and dropped("^not in the second") == ["v7", "v50"]
+    assert (dropped("alleles differ"), dropped("exact copy"), dropped("its variants")) == (
         ["v7"],
         ["v3000"],
         ["unshared"],
@@ -152,6 +152,8 @@ def test_an_insertion_and_a_deletion_at_one_position_count_once(fit):
 def test_the_scale_of_each_trait(fit):
     estimated = fit(GWAS, WEAK)
     assert estimated["sd_y2"][0] == pytest.approx(1, abs=0.05)
+    one_wrong_error = WEAK.with_columns(pl.col("beta", "se") * np.where(np.arange(120) == 100, 1e-3, 1))
+    assert_same(estimated, fit(GWAS, one_wrong_error), 0.02)
     assert_same(estimated, fit(GWAS, WEAK.drop("freq")))
     assert_same(estimated, fit(GWAS, WEAK.with_columns(z=pl.col("beta") / pl.col("se")).drop("beta", "se")), 0.01)
     assert_same(fit(GWAS, WEAK, "--sd-y", "NA,3"), fit(GWAS, WEAK.with_columns(sdY=3).drop("n")))
@@ -202,7 +204,7 @@ def test_loci_are_found_and_are_the_same_in_shards_and_as_regions(fit, bayesgen)
     first = pl.concat([on_chromosomes(GWAS, "3", "1", "4"), on_chromosomes(GENES["silent"], "2")])
     second = pl.concat([on_chromosomes(long_table(GENES), "1", "2"), on_chromosomes(long_table({"far": WEAK}), "3")])
     found, variants = fit(first, second, "--threads", 2), table("variants")
-    assert [locus[0] for locus in found["locus"]] == [*"11113"] and dropped("no variant")[0].startswith("4:")
+    assert [locus[0] for locus in found["locus"]] == [*"11113"] and dropped("its variants")[0].startswith("4:")
     assert variants.filter(gene="far")["chrom"].unique().to_list() == ["3"]
     for shard in ("1/2", "2/2"):
         bayesgen("coloc", "--sumstats", "a.tsv,b.tsv", "--shard", shard, "--out", "parts")
@@ -237,6 +239,7 @@ _NO_ALLELES = WEAK.select("beta", snp="variant", varbeta=pl.col("se") ** 2, n="n
         (GWAS, on_chromosomes(WEAK, "2"), [], 1, "b.tsv: no variant is in any locus of a.tsv"),
         (GWAS, WEAK.with_columns(other_allele=pl.lit("C")), [], 1, "Check the allele columns"),
         (GWAS, WEAK.with_columns(freq=1 - pl.col("freq")), [], 1, "those of the other allele"),
+        (GWAS, WEAK.with_columns(WEAK["se"].clone().scatter(4, 1e-200)), [], 1, "error of 'v4' is next to 0"),
         (GWAS, WEAK.drop("n"), [], 1, "b.tsv: there is no sample size"),
         (GWAS.drop("freq"), WEAK.drop("freq"), [], 1, "a.tsv: there is no allele frequency"),
         (GWAS, WEAK.rename({"beta": "z"}).drop("se", "n"), [], 1, "without a standard error"),

@@ -96,7 +96,11 @@ def _result(loci: Loci, studies: MatchedStudies, settings: ColocSettings, outcom
 
     tables = gather_tables(studies, named, settings, has_signals=loci.finemap.study.ld is not None)
     table, external_ld = tables["coloc"], any(outcome.external_ld for outcome in outcomes)
-    dropped = [studies.dropped, dropped_rows("region", unshared, reason), *(outcome.dropped for outcome in outcomes)]
+    dropped = [
+        studies.dropped,
+        dropped_rows("region", unshared, "its variants are not in the second study"),
+        *(outcome.dropped for outcome in outcomes),
+    ]
     warnings = (
         *loci.warnings(),
         *studies.warnings,
@@ -130,8 +134,8 @@ def check_coloc(loci: Loci, studies: MatchedStudies) -> Result:
         ("coloc", "method", "susie" if loci.finemap.study.ld else "abf"),
         ("coloc", "loci", len(loci.loci)),
     ]
-    for source, associations in zip(studies.sources, (studies.first, studies.second), strict=True):
-        findings.append((source, "effects", "log odds ratios" if associations.log_odds.all() else "quantitative"))
+    for study, associations in (("first study", studies.first), ("second study", studies.second)):
+        findings.append((study, "effects", "log odds ratios" if associations.log_odds.all() else "quantitative"))
     for locus in loci.loci:
         rows = studies.rows_at(locus)
         counts = {

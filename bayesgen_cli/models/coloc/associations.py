@@ -5,7 +5,8 @@ from dataclasses import dataclass
 import numpy as np
 import polars as pl
 
-from bayesgen_cli.base.errors import InputError
+from bayesgen_cli.base.errors import InputError, examples
+from bayesgen_cli.data.alleles import variant_labels
 from bayesgen_cli.data.sumstats import SumStats
 from bayesgen_cli.models.coloc.groups import Groups
 from bayesgen_cli.models.coloc.settings import TraitScale
@@ -15,6 +16,10 @@ from bayesgen_kernels.arrays import Bools, Floats, Ints
 
 _MAX_SD_OF_LINEAR_FIT = 1.2
 """The errors of a linear fit to cases and controls imply a trait SD of 0.5 or less, and log odds ratios 2 or more."""
+_MAX_SD_RATIO = 3.0
+"""The regression's estimate of a trait's SD is not trusted if the typical variant implies this many times as much."""
+_MAX_MAGNITUDE = 1e50
+"""Beyond this, the squares of z and of 1 / se could overflow."""
 
 
 @dataclass(frozen=True)
@@ -53,11 +58,16 @@ def _estimate_sd(se: Floats, genotype_ss: Floats, genes: Groups) -> Floats:
     """Estimate each gene's trait SD, or give NaN if no variant has both a standard error and a `genotype_ss`.
 
     Since se² is about var(y) / `genotype_ss`, var(y) is the slope of `genotype_ss` on 1 / se², through the origin.
-    This is the estimate that the coloc package documents.
+    This is the estimate that the coloc package documents. One wrong standard error can take it to nearly 0, so the
+    geometric mean of the variants' own estimates replaces it where the two are far apart.
     """
-    precision = np.where((genotype_ss > 0) & (se > 0), 1 / np.square(se), 0)
-    with np.errstate(invalid="ignore"):
-        return np.sqrt(genes.sum(precision * genotype_ss) / genes.sum(np.square(precision)))
+    usable = (genotype_ss > 0) & (se > 0)
+    with np.errstate(all="ignore"):
+        precision = np.where(usable, 1 / np.square(se), 0)
+        by_regression = np.sqrt(genes.sum(precision * genotype_ss) / genes.sum(np.square(precision)))
+        log_variances = np.log(genotype_ss / precision, out=np.zeros(se.size), where=usable)
+        geometric_mean = np.exp(genes.sum(log_variances) / genes.sum(usable) / 2)
+    return np.where(by_regression * _MAX_SD_RATIO > geometric_mean, by_regression, geometric_mean)
 
 
 def heterozygosity(table: pl.DataFrame) -> pl.Series:
@@ -78,11 +88,11 @@ def _case_shares(stats: SumStats) -> pl.Series:
 def _unknown_scale_error(stats: SumStats) -> InputError:
     """Describe a study whose trait SD cannot be estimated."""
     missing, option = (
-        ("sample size", "--n") if stats.table["n"].count() == 0 else ("allele frequency", "--column freq=")
+        ("sample size", "--n") if stats.table["n"].count() == 0 else ("allele frequency", "--column freq=NAME")
     )
     return InputError(
         f"{stats.source}: there is no {missing}, so the trait's SD cannot be estimated. Give --sd-y or {option}, or "
-        "--trait-type binary if the effects are log odds ratios. Each takes a value for each file, as in --sd-y NA,1."
+        "--trait-type binary if the effects are log odds ratios. --sd-y NA,1 is for the second file alone."
     )
 
 
@@ -100,8 +110,19 @@ def _completed_errors(stats: SumStats, genotype_ss: pl.Series, sd: Floats) -> Fl
     return se
 
 
+def _require_moderate_values(stats: SumStats) -> None:
+    """Stop at a z or a standard error so extreme that it must be a mistake."""
+    extreme = (stats.table["z"].abs() > _MAX_MAGNITUDE) | (stats.table["se"] < 1 / _MAX_MAGNITUDE).fill_null(False)
+    if extreme.any():
+        raise InputError(
+            f"{stats.source}: the standard error of {examples(variant_labels(stats.table, extreme))} is next to 0, or "
+            "its z is impossibly large. Correct it, or write NA."
+        )
+
+
 def associations_of(stats: SumStats, scale: TraitScale, variant_heterozygosity: pl.Series) -> Associations:
     """Settle the scale of a study's effects, and stop if nothing shows it. The heterozygosity is for each row."""
+    _require_moderate_values(stats)
     table = stats.table
     genotype_ss = variant_heterozygosity * table["n"]
     known_ss, se = genotype_ss.fill_null(0).to_numpy(), table["se"].to_numpy()

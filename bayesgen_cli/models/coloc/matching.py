@@ -150,14 +150,14 @@ def _with_best_ids(first: pl.DataFrame, second_ids: pl.Series, pairs: pl.DataFra
     return variants.with_columns(variant=variant_labels(variants))
 
 
-def _unmatched(variants: pl.DataFrame, distinct: SumStats, match: AlleleMatch, first_source: str) -> pl.DataFrame:
+def _unmatched(variants: pl.DataFrame, distinct: SumStats, match: AlleleMatch, first_name: str) -> pl.DataFrame:
     """List the variants of the loci that only one study has, or that could not be matched."""
     is_dropped = match.reasons.is_not_null()
-    own_words = {ABSENT: f"not in {first_source}", ALLELES_DIFFER: f"alleles differ from those in {first_source}"}
+    own_words = {ABSENT: f"not in {first_name}", ALLELES_DIFFER: f"alleles differ from those in {first_name}"}
     of_second = dropped_rows("variant", variant_labels(distinct.table, is_dropped), "")
     of_second = of_second.with_columns(reason=match.reasons.filter(is_dropped).replace(own_words))
     is_absent = np.bincount(match.pairs["index"].to_numpy(), minlength=variants.height) == 0
-    of_first = dropped_rows("variant", variants["variant"].filter(is_absent), f"not in {distinct.source}")
+    of_first = dropped_rows("variant", variants["variant"].filter(is_absent), "not in the second study")
     return pl.concat([of_first, of_second])
 
 
@@ -192,14 +192,14 @@ def match_studies(loci: Loci, second: SumStats, scales: tuple[TraitScale, TraitS
         gene_names = table["trait"].gather(first_rows_of_genes).cast(pl.String).fill_null("NA")
 
     variants = _with_best_ids(first.table, distinct.table["variant"], match.pairs)
-    first_source = first.source + (f" or {ld.name}" if (ld := loci.finemap.study.ld) else "")
-    dropped = [first.dropped, second.dropped, _unmatched(variants, distinct, match, first_source)]
+    first_name = "the first study or the LD" if loci.finemap.study.ld else "the first study"
+    dropped = [first.dropped, second.dropped, _unmatched(variants, distinct, match, first_name)]
     if match.pairs["index"].n_unique() < index.size:
         repeats = _repeated_within_gene(gene, variant, is_shared, is_swapped)
         is_shared[repeats], variant[repeats] = False, -1
         dropped.append(dropped_rows("variant", variant_labels(table[repeats]), CONFLICT))
     unshared_genes = gene_names.filter(np.bincount(gene[is_shared], minlength=gene_names.len()) == 0)
-    dropped.append(dropped_rows(second.name_column or "trait", unshared_genes, f"no variant is in {first_source}"))
+    dropped.append(dropped_rows(second.name_column or "trait", unshared_genes, f"its variants are not in {first_name}"))
 
     # A study without frequencies borrows the other's.
     first_heterozygosity, second_heterozygosity = heterozygosity(first.table), heterozygosity(table)
