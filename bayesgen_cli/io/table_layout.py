@@ -6,6 +6,7 @@ from collections import Counter
 from collections.abc import Collection, Container
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import lru_cache
 
 SPACES = " "
 """The separator that stands for any run of spaces and tabs."""
@@ -35,6 +36,7 @@ class TableLayout:
     """The cells in a row, which is one more than the header has if the rows start with R's row names."""
 
 
+@lru_cache(maxsize=4096)  # Finding a table's columns asks for the same few names thousands of times.
 def plain_name(name: str) -> str:
     """Normalise a column's name, by dropping its letter case, a leading `#`, and its word breaks."""
     return re.sub(r"[\s_.-]", "", name.lstrip("#")).casefold()
