@@ -21,7 +21,7 @@ _LAUNCHER = """
 import os, sys, time
 began = time.perf_counter()
 _, status, usage = os.wait4(os.posix_spawnp(sys.argv[1], sys.argv[1:], os.environ), 0)
-print("\\n", os.waitstatus_to_exitcode(status), time.perf_counter() - began, usage.ru_maxrss)
+print("\\n", os.waitstatus_to_exitcode(status), time.perf_counter() - began, usage.ru_maxrss, usage[0] + usage[1])
 """
 
 Command = Sequence[object]
@@ -36,6 +36,7 @@ class Timing:
     seconds: float
     peak_mb: float
     stdout: str
+    cpu_seconds: float = 0.0
 
 
 def need_program(name: str) -> str:
@@ -55,10 +56,10 @@ def run_once(command: Command, folder: Path, statuses: Sequence[int] = (0,)) -> 
     launch = [sys.executable, "-S", "-c", _LAUNCHER, *map(str, command)]
     outcome = subprocess.run(launch, cwd=folder, env=ENVIRONMENT, capture_output=True, text=True, check=True)
     stdout, _, figures = outcome.stdout.rstrip().rpartition("\n")
-    status, seconds, peak_kb = map(float, figures.split())
+    status, seconds, peak_kb, cpu_seconds = map(float, figures.split())
     if status not in statuses:
         raise RuntimeError(f"{command} ended with {status:.0f}:\n{outcome.stderr[-2000:]}")
-    return Timing(seconds, peak_kb * 1024 / 1e6, stdout.rstrip())
+    return Timing(seconds, peak_kb * 1024 / 1e6, stdout.rstrip(), cpu_seconds)
 
 
 def side_by_side(
@@ -67,7 +68,12 @@ def side_by_side(
     """Run the commands in turn, once to warm the caches and then `repeats` times. Gives each one's median."""
     rounds = [[run_once(command, folder, statuses) for command in commands] for _ in range(repeats + 1)][1:]
     return [
-        Timing(statistics.median(run.seconds for run in runs), max(run.peak_mb for run in runs), runs[-1].stdout)
+        Timing(
+            statistics.median(run.seconds for run in runs),
+            max(run.peak_mb for run in runs),
+            runs[-1].stdout,
+            statistics.median(run.cpu_seconds for run in runs),
+        )
         for runs in zip(*rounds, strict=True)
     ]
 
