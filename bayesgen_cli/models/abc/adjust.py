@@ -5,6 +5,13 @@ adjusted to its summaries, and the result is scored by the log probability that 
 parameter lies. An adjustment that puts mass where the parameters never are loses that score.
 
 *Latent* values are the parameters, transformed to be independent standard normals under the prior.
+
+In approximate Bayesian computation (ABC), parameters are drawn and data are simulated, and a draw is accepted if its
+summary statistics are near the observed ones. A `Sample` has a row of `latent` values, `outputs` (the summaries, then
+any derived quantities) and `weights` for each. A `Criterion` gives their scaled `deviations` from the observed
+summaries. *Regression* moves each draw along its fitted trend in the summaries. *Reweighting* keeps the draws, and
+multiplies their weights by exp(s'B f), for the summaries s and polynomials f of the parameters' ranks. Throughout,
+`draws` as a number is an effective sample size.
 """
 
 from dataclasses import dataclass, replace
@@ -70,6 +77,9 @@ class _HeldOut:
 
     `unadjusted`, `regression` and `reweighting` each give an array of parameters by held-out simulations: the
     probability that the method's posterior puts on the bin of the true value.
+
+    `values` is draws by parameters, and `weights` add up to 1. `rows` are the simulations that are held out, and
+    `limits` has each parameter's lower and upper bin ends at those. `basis.rows` holds the whitened summaries.
     """
 
     def __init__(self, values: Floats, basis: SummaryBasis, weights: Floats, draws: float) -> None:
@@ -93,7 +103,12 @@ class _HeldOut:
         return np.array(list(map(self._leave_one_out_probability, self.values.T, self.limits)))
 
     def regression(self, fits: list[Regressed]) -> Floats:
-        """Score the regression adjustment, by moving each held-out bin to the scale of the adjusted residuals."""
+        """Score the regression adjustment, by moving each held-out bin to the scale of the adjusted residuals.
+
+        At a held-out simulation's summaries, a draw would be centre + scale x its residual, for the leave-one-out
+        predictions `fit.centres` and `fit.scales`. So it is in the bin if its residual is within (limits - centre) /
+        scale.
+        """
         probabilities = []
         for fit, limits in zip(fits, self.limits, strict=True):
             standardised = (limits - fit.centres[self.rows]) / fit.scales[self.rows]
@@ -153,6 +168,7 @@ def adjust(
     """
     deviations = criterion.deviations(sample.outputs)
     weights = sample.weights / sample.weights.sum()
+    # A deviation that is within rounding error is an exact match.
     deviations[np.abs(deviations) <= criterion.within(0).limit] = 0
     draws = draws or sample.ess
     linear = whitened(deviations, weights)

@@ -1,4 +1,11 @@
-"""The coalescent as an ABC problem: its observed summaries, mutation model and default priors."""
+"""The coalescent as an ABC problem: its observed summaries, mutation model and default priors.
+
+Approximate Bayesian computation (ABC) compares simulated summaries with observed ones. theta is the population-scaled
+mutation rate of a locus. `Loci.table` has a row for each locus, with its number of sequences (`samples`), and perhaps
+its `length`, the `share` of that which was observed, its folded site frequency spectrum (`sfs_1` ...) and the
+`SUMMARIES`: segregating sites, haplotypes, diversity (mean pairwise differences) and Tajima's D.
+`tajima_constants(n)[0]` is Watterson's 1 + 1/2 + ... + 1 / (n - 1).
+"""
 
 from collections.abc import Mapping, Sequence
 
@@ -47,6 +54,8 @@ def mutation_model_for(loci: Loci, settings: CoalescentSettings) -> MutationMode
     a, c, g, t = pi = pi / pi.sum()
     # `changes` counts transitions and transversions. One more of each keeps a ratio of small counts finite.
     odds = (loci.changes[0] + 1) / (loci.changes[1] + 1) * (a + g) * (c + t)
+    # Solve for kappa: transitions over transversions are expected to be T / ((a + g)(c + t)), where T is kappa (a g + c
+    # t) under HKY, and a g + c t + kappa (a g / (a + g) + c t / (c + t)) under F84.
     kappa = odds / (a * g + c * t) if model == "hky" else (odds - a * g - c * t) / (a * g / (a + g) + c * t / (c + t))
     kappa = max(round(float(kappa), 3), 0.0) if settings.kappa is None else settings.kappa
     return MutationModel(model, kappa, tuple(pi.round(6).tolist()), settings.gamma_shape)
@@ -69,7 +78,11 @@ def simulator_for(table: pl.DataFrame, substitution: MutationModel) -> Coalescen
 
 
 def _observe(table: pl.DataFrame, matched: Sequence[str]) -> tuple[dict[str, float], list[str]]:
-    """Give every summary that the table allows, and the spectrum's default classes (1, 2, 3-4, 5-8 ...)."""
+    """Give every summary that the table allows, and the spectrum's default classes (1, 2, 3-4, 5-8 ...).
+
+    A summary is the mean over loci, or their SD if its name ends in `_sd`. `sfs_3_4` counts the sites with a minor
+    allele count of 3 to 4, and needs all of those columns.
+    """
     max_minor_count = int(table["samples"].to_numpy().max()) // 2
     names = ["sfs_1", "sfs_2", *(f"sfs_{2**k + 1}_{2 ** (k + 1)}" for k in range(1, 15) if 2**k < max_minor_count)]
     observed = {}
@@ -117,7 +130,11 @@ def _check_data(loci: Loci, finite: bool, matched: Sequence[str]) -> None:
 
 
 def _default_theta(table: pl.DataFrame, simulator: Coalescent, constant: bool) -> str:
-    """Give a uniform prior up to 10 times Watterson's estimate, or 20 times if the population size changes."""
+    """Give a uniform prior up to 10 times Watterson's estimate, or 20 times if the population size changes.
+
+    The estimate is the segregating sites over the sum of each locus's harmonic number times its relative length, or
+    else the diversity per relative length. A small count is added, so that identical sequences still give a prior.
+    """
     harmonic = np.array([tajima_constants(int(n))[0] for n in simulator.samples])
     if "segregating_sites" in table:
         estimate = (table["segregating_sites"].to_numpy().sum() + 2) / (harmonic @ simulator.shares)
@@ -162,6 +179,7 @@ def coalescent_problem(
         raise SettingError(
             f"--prior: {examples(unknown)} is not one of {', '.join(parameter_names)}. Check --demography."
         )
+    # These default priors have an arbitrary upper limit, so a posterior that reaches it is a failure.
     capped = {"theta", "growth"} - set(priors)
     priors["theta"] = priors.get("theta") or _default_theta(table, simulator, constant)
     models = []

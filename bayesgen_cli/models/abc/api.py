@@ -1,4 +1,20 @@
-"""`abc` and `check_abc`: the Python API for models that can simulate."""
+"""`abc` and `check_abc`: the Python API for models that can simulate.
+
+Approximate Bayesian computation (ABC) draws parameters, simulates data from them, and accepts the draws whose summary
+statistics are within a *tolerance* of the observed ones. A fit has four steps:
+
+1. *Pilot* simulations from the prior set the summaries' scales in the distance, which the `Criterion` holds.
+
+2. A sampler (rejection, MCMC or sequential Monte Carlo, SMC) finds the accepted draws, a weighted `Sample`.
+
+3. The draws are *adjusted*, by regression or reweighting, for their remaining distance from the data.
+
+4. The fit is checked by further simulations.
+
+The `Engine` runs the simulations. It counts those `spent` and `left` of its `budget`, and keeps each summary's `lowest`
+and `highest` value. *Latent* values are the parameters, transformed to be standard normal under the prior. Each step
+adds its tables and messages to `findings`.
+"""
 
 from bisect import bisect_left
 from collections.abc import Callable, Iterator, Sequence
@@ -98,7 +114,11 @@ def _plan_chains(
     checkpoint: "Checkpoint | None",
     findings: FitReport,
 ) -> Stages[Accepted]:
-    """Find starting points within the tolerance, using at most half of the budget, and plan ABC-MCMC from them."""
+    """Find starting points within the tolerance, using at most half of the budget, and plan ABC-MCMC from them.
+
+    With the coalescent and a given tolerance, rejection finds one start for each chain. Otherwise a short SMC run finds
+    the starts, the tolerance if none is given, and the acceptance rate that sets the thinning.
+    """
     from bayesgen_cli.inference.checkpoint import chosen_fields, fingerprint
     from bayesgen_cli.models.abc.mcmc import STARTS, Chains, default_thin, has_genealogy, plan_mcmc
 
@@ -123,6 +143,7 @@ def _plan_chains(
         return without_units(lambda: (starts, tolerance))
 
     def accepted(chains: Chains) -> Accepted:
+        """Add the chains' table and messages to the findings, and give their draws."""
         findings.tables["chains"] = chains.table
         findings.failures += chains.failures
         findings.warnings += chains.warnings
@@ -148,6 +169,7 @@ def _run_sizes(engine: Engine, settings: AbcSettings, effort: int) -> tuple[int,
         draws = settings.draws or DRAWS
     acceptance = settings.min_acceptance or MIN_ACCEPTANCE / effort
     if settings.sampler != "rejection":
+        # As SMC's acceptance rate falls, its rounds are planned to cost twice as much in all as the last one.
         return draws, min(engine.budget, int(2 * draws / acceptance)), acceptance
     if settings.tolerance is not None:
         return draws, engine.budget, acceptance

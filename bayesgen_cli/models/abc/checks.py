@@ -1,4 +1,10 @@
-"""Model checks: posterior predictive checks, and the coverage of intervals on pseudo-observed data."""
+"""Model checks: posterior predictive checks, and the coverage of intervals on pseudo-observed data.
+
+In approximate Bayesian computation, a draw is accepted if its simulated summaries are near the observed ones, by the
+distance that a `Criterion` holds. A `Sample` has a row for each simulation: its `latent` values (the parameters on a
+standard normal scale, and the choice of model), its `outputs` (the summaries, then any `derived` quantities) and its
+weight. `quantities` turns those into named parameters.
+"""
 
 from dataclasses import replace
 from typing import Any
@@ -20,7 +26,11 @@ _MIN_ACCEPTED = 20
 
 
 def predictive(outputs: Floats, criterion: Criterion, findings: FitReport) -> None:
-    """Add the table `predictive`, which has a two-sided posterior predictive p-value for each summary."""
+    """Add the table `predictive`, which has a two-sided posterior predictive p-value for each summary.
+
+    `outputs` were simulated at posterior draws. With k of their n values in the smaller tail at the observed value, p
+    is 2 (k + 1) / (n + 1).
+    """
     rows: list[tuple[Any, ...]] = []
     for k, (name, observed) in enumerate(zip(criterion.names, criterion.observed, strict=True)):
         if (values := outputs[np.isfinite(outputs[:, k]), k]).size:
@@ -61,6 +71,10 @@ def coverage(
 
     Each of `settings.coverage` simulations from the prior is in turn treated as the data, and fitted by rejection from
     the rest of `reference`.
+
+    The *rank* is the posterior probability below the true value, with ties broken at random. Ranks are uniform if the
+    posterior is calibrated, and an interval covers the truth if the rank is from 0.025 to 0.975. `confusion` counts how
+    often each true model leads to each most probable one.
     """
     models = list(priors)
     model_numbers = chosen_models(reference.latent, len(priors))

@@ -1,4 +1,9 @@
-"""The compiled coalescent as a simulator."""
+"""The compiled coalescent as a simulator.
+
+It serves approximate Bayesian computation, in which a `Criterion` accepts a simulation if the distance of its summaries
+from the `observed` ones, each scaled by its entry of `weights`, is within `limit`. theta is the population-scaled
+mutation rate, and time is in units in which a pair of lineages coalesces at rate 1.
+"""
 
 import re
 from collections.abc import Callable, Iterator, Sequence
@@ -42,6 +47,10 @@ class MutationModel:
 
         This gives the cumulative probabilities of the base after an event (a row for each base before it, and a fifth
         for the root), and the expected number of events for each real substitution.
+
+        Bases are in the order A, C, G, T. A change to base b has the rate pi_b, times a factor for a transition: kappa
+        under HKY, or 1 + kappa / (the frequency of b's class, purine or pyrimidine) under F84. Events come at the
+        highest total rate of any base, and the surplus ones leave the base as it is.
         """
         pi = np.array(self.frequencies) / sum(self.frequencies)
         index = np.arange(4)
@@ -57,6 +66,9 @@ class Coalescent(Simulator):
     """Simulates the summaries of independent loci. Each locus mutates at theta times its entry in `shares`.
 
     Summaries are means over loci, or SDs where the name ends in `_sd`.
+
+    `samples` and `lengths` are each locus's numbers of sequences and sites. The derived quantity `tmrca` is the time to
+    the most recent common ancestor, averaged over loci.
     """
 
     derived = ("tmrca",)
@@ -155,6 +167,7 @@ class Coalescent(Simulator):
         keys = new_keys(design)
         work = new_workspace(design)
         rows = np.empty((2, design.columns.size))
+        # This only fills `keys`, which depend on the seed and not on the parameters.
         simulate(design, np.array([list(NEUTRAL.values())]), np.array([seed]), -np.inf, np.inf, keys, work, rows)
         undo = np.empty((_MAX_KEYS_CHANGED * len(keys), 4), np.int64)
         target = (criterion.observed, criterion.weights, criterion.limit, criterion.max_norm)

@@ -1,4 +1,10 @@
-"""The run record, messages and methods paragraph that every ABC fit ends with."""
+"""The run record, messages and methods paragraph that every ABC fit ends with.
+
+In approximate Bayesian computation (ABC), a draw is accepted if its simulated summaries are within a tolerance of the
+observed ones. The `Criterion` holds that tolerance, and the summaries' `names`, `observed` values and `weights`, which
+are 1 over their scales. `used` lists the summaries that are matched. `findings` holds the tables, messages and record
+that the fit has made so far, and a prior's `drawn` lists the parameters that have a distribution.
+"""
 
 import polars as pl
 

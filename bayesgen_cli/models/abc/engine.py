@@ -4,7 +4,10 @@ Work is cut into numbered batches with a random stream each. Every batch that is
 result nor the number of simulations depends on the threads. Parameters are handled as *latent* values, which are
 independent standard normals under the prior (see `priors`).
 
-*Latent* values are the parameters, transformed to be independent standard normals under the prior.
+A `Model` is a prior, which `transform`s latent values to parameters, and a simulator, which turns those into summary
+statistics. The `Criterion` measures the distance of the summaries in its columns `used` from the observed ones, and
+accepts it up to `limit`, the tolerance. A `Sample` holds simulations' latent values, outputs, distances, weights and
+seeds. A failed simulation has NaN outputs, and one that stopped early, as sure to be rejected, has infinite ones.
 """
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
@@ -124,7 +127,11 @@ class Batches:
 
 
 class Engine:
-    """Runs the models' simulators, and keeps count of the budget, the failures and the range of each summary."""
+    """Runs the models' simulators, and keeps count of the budget, the failures and the range of each summary.
+
+    `size` is the number of latent values in a row, whose last picks the model if there are several. `budget` and
+    `spent` count simulations.
+    """
 
     def __init__(self, models: Sequence[Model], criterion: Criterion, budget: int, seed: int, threads: int) -> None:
         self.models, self.criterion, self.budget, self.seed, self.threads = models, criterion, budget, seed, threads
@@ -251,6 +258,7 @@ class Engine:
                 # The first guess is doubled, since it may be low and surplus simulations are wasted.
                 rate = (n_newly_accepted + 1) / n_simulated if n_simulated else 2 * rate
                 needed = wanted - n_accepted
+                # Aim one Poisson SD above the number needed, but grow by steps, since the rate may be poorly known.
                 wave = min((needed + needed**0.5) / rate if rate else wanted, max(4 * n_simulated, 10 * wanted))
                 wave = wave if n_accepted else min(wave, give_up_after - n_simulated)
                 for part in simulate_more(int(wave) + 1):

@@ -1,4 +1,9 @@
-"""A Python function as a simulator. It runs in forked processes, so that a hang or a crash can be reported."""
+"""A Python function as a simulator. It runs in forked processes, so that a hang or a crash can be reported.
+
+The simulator serves approximate Bayesian computation. It turns each row of parameters, in the order of `prior.names`,
+into a row of the summary statistics that `summaries` names. An `Outcome` is those rows, with NaN for a failure, and the
+reasons for failures by row. A `Criterion` `accepts` the rows that are near the observed summaries.
+"""
 
 import inspect
 import mmap
@@ -55,6 +60,7 @@ class Function(Simulator):
 
     def identity(self) -> object:
         """Give the function's source file, or its bytecode if it has none."""
+        # A function that numba has compiled keeps its Python original as `py_func`.
         code = getattr(getattr(self.function, "py_func", self.function), "__code__", None)
         if code is None or not os.path.isfile(code.co_filename):
             return code and (code.co_code, code.co_names, [c for c in code.co_consts if not inspect.iscode(c)])
@@ -90,6 +96,7 @@ class Function(Simulator):
         self._by_position = self._arguments == positional[: len(self._arguments)]
         self._n_outputs = -1
         global_values = getattr(self.function, "__globals__", {}).values()
+        # The function may draw from a generator in its module, which must then be seeded for each batch.
         self._generators = [value.bit_generator for value in global_values if isinstance(value, np.random.Generator)]
         self._idle: queue.SimpleQueue[tuple[Connection, memoryview]] = queue.SimpleQueue()
         with ExitStack() as stack:
@@ -159,6 +166,7 @@ class Function(Simulator):
         """Give the function's arguments for a batch, and seed the global generators, which forked workers share."""
         seed = int(seeds[0])
         random.seed(seed)
+        # A seed has 63 bits, and the shifts here cut it to the 32 or 31 that other generators take.
         np.random.seed(seed >> 31)  # noqa: NPY002
         for number, generator in enumerate(self._generators, 1):
             generator.state = type(generator)([seed, number]).state
@@ -215,6 +223,7 @@ class Function(Simulator):
             except (Exception, SystemExit) as error:
                 reasons |= dict.fromkeys(range(first, first + size), _reason(error))
                 continue
+            # An array has a row for each simulation, whereas `_ordered` takes an entry for each summary.
             answer = answer.reshape(len(answer), -1).T if isinstance(answer, np.ndarray) and answer.ndim else answer
             outputs[first : first + size] = self._as_array(self._ordered(answer), len(self.summaries), size).T
             if stop_criterion and stop_criterion.accepts(outputs[first : first + 1])[0]:

@@ -1,6 +1,9 @@
 """Maximum likelihood from posterior draws: the likelihood is their density over the prior's.
 
 *Latent* values are the parameters, transformed to be independent standard normals under the prior.
+
+The draws are the weighted ones that approximate Bayesian computation accepted. `prior.transform` maps latent values
+back to the parameters, whose ratio of densities is the same on either scale.
 """
 
 from collections.abc import Callable
@@ -35,6 +38,10 @@ def local_density(draws: Floats, weights: Floats, ess: float) -> LogDensity:
     """Estimate the log density of weighted draws, up to a constant. `ess` is their effective sample size.
 
     This is a local log-quadratic fit under a normal kernel, which is exact for a normal distribution at any bandwidth.
+
+    The draws are whitened so that the kernel is standard normal. At a point x, let w be their total kernel weight, and
+    m and C their kernel-weighted mean and covariance. The estimate is w times the density at x of a normal with that
+    mean and covariance: log w - (log|C| + (m - x)' C⁻¹ (m - x)) / 2.
     """
     n_parameters = draws.shape[1]
     centre = moments(draws, weights)[0]
@@ -91,6 +98,9 @@ def maximise_likelihood(
     """Maximise the estimated likelihood by random search, and find 95% profile-likelihood intervals.
 
     The search starts from the draws, and is refined around the maximum and the ends of the intervals.
+
+    An interval spans the points within 1.96² / 2 of the highest log-likelihood, and the standard error is its width
+    over 2 x 1.96. `ess` is the draws' effective sample size.
     """
     sample = sample[:: -(-len(sample) // _MAX_DRAWS)]
     draws = sample.latent
@@ -129,6 +139,7 @@ def maximise_likelihood(
         lower, upper = column[ends]
         estimates[name] = (column[best], (upper - lower) / (2 * Z_95), lower, upper)
         open_ended += [name] if density[[*ends, best]].min() < near_floor else []
+        # The profile is the highest log-likelihood in each bin of the parameter.
         bins = np.searchsorted(np.linspace(column.min(), column.max(), _BINS)[1:], column)
         maxima = [np.flatnonzero(bins == k)[log_likelihoods[bins == k].argmax()] for k in np.unique(bins)]
         rows += [(name, column[row], log_likelihoods[row]) for row in maxima]

@@ -1,6 +1,11 @@
 """MCMC without likelihoods (Marjoram and others 2003). An iteration is `thin` proposals.
 
 The chains move on *latent* values, which are independent standard normals under the prior (see `priors`).
+
+A proposal is accepted if it passes the Metropolis test on the prior alone, and data simulated from it have summary
+statistics within the tolerance of the observed ones, which the `Criterion` judges. A chain's `outputs` are its current
+summaries, followed by any *derived* quantities, such as the TMRCA. It counts the simulations `spent`, and those
+`accepted` and `failed`. The `Engine` holds the models and the budget, and its `size` is the number of latent values.
 """
 
 import json
@@ -93,6 +98,7 @@ class RandomWalkChain(_AbcChain):
                 self.spent += len(outputs)
                 self.failed += int(self.failures.note(self.model, self.criterion, parameters, outputs, reasons).sum())
                 if self.criterion.accepts(outputs[-1:])[0]:
+                    # The simulator stopped at the first accepted row, so the proposals after it were never made.
                     count = int(passed[len(outputs) - 1]) + 1
                     self.latent[:], self.outputs[:] = proposed[count - 1], outputs[-1]
                     self.accepted += 1
@@ -105,6 +111,10 @@ class GenealogyChain(_AbcChain):
 
     Parameters move around an ellipse through the current latent values, as in elliptical slice sampling. The
     prior cancels from the acceptance ratio of such a move.
+
+    The ellipse is latent x cos(angle) + z sin(angle), for a fresh standard normal z. `keys` are the seeds of the
+    genealogy's random choices, and `walk` takes Metropolis steps that redraw a few of them, move on the ellipse, or
+    both.
     """
 
     STATE = (*_AbcChain.STATE, "keys")
@@ -194,6 +204,7 @@ def _summarise(
 ) -> Chains:
     """Pool the chains' draws, charge their simulations to the engine, and report any chain that is stuck."""
     size = engine.size
+    # This is chains by iterations by traced values, of which the first `size` are the latent ones.
     trace = np.stack(list(posterior.draws.values()), axis=2)
     rows, kept = [], trace.shape[1]
     for number, chain in enumerate(posterior.chains):

@@ -1,6 +1,15 @@
 """From accepted draws to the tables of a fit.
 
 *Latent* values are the parameters, transformed to be independent standard normals under the prior.
+
+The draws are those that approximate Bayesian computation accepted, because their simulated summaries were near the
+observed ones. A `Sample` has a row for each: its `latent` values, whose last picks the model if there are several, its
+`outputs` (the summaries, then any *derived* quantities), its distance and its weight. `ess` is an effective sample
+size. The `Criterion` holds the summaries' `names`, `observed` values and `weights` (1 over their scales), and `used`
+lists those that are matched.
+
+An *adjustment* corrects the draws for their remaining distance from the data. Its `obstacle`, if it could not be made,
+is `OUTSIDE` (it would extrapolate) or `TOO_FEW` (draws).
 """
 
 from collections.abc import Mapping
@@ -112,7 +121,10 @@ def _check_limits(sample: Sample, prior: Prior, findings: FitReport) -> None:
 
 
 def tabulate(sample: Sample, priors: Priors, derived: tuple[str, ...], findings: FitReport, chains: int = 0) -> None:
-    """Add the tables `summary` and `draws`. The draws of `chains` must be in order, and equal in number."""
+    """Add the tables `summary` and `draws`. The draws of `chains` must be in order, and equal in number.
+
+    A model's posterior probability is its share of the weight, with a binomial standard error.
+    """
     model_numbers = chosen_models(sample.latent, len(priors))
     several = len(priors) > 1
     total = sample.weights.sum()
@@ -151,7 +163,10 @@ def tabulate(sample: Sample, priors: Priors, derived: tuple[str, ...], findings:
 def add_maximum(
     sample: Sample, prior: LatentPrior, log_prior: Any, findings: FitReport, rng: np.random.Generator, ess: float
 ) -> None:
-    """Put maximum-likelihood estimates in the table `summary`. Derived quantities keep their posterior."""
+    """Put maximum-likelihood estimates in the table `summary`. Derived quantities keep their posterior.
+
+    `log_prior` gives the prior's log density at rows of latent values. The likelihood is the draws' density over it.
+    """
     from bayesgen_cli.models.abc.likelihood import maximise_likelihood
 
     maximum = maximise_likelihood(

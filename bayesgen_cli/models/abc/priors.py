@@ -104,7 +104,11 @@ _SPELLINGS = {name.replace("_", ""): name for name in FAMILIES}
 
 
 class LatentPrior(Protocol):
-    """A prior as a map from latent values to parameters, which is all that is needed once the draws are made."""
+    """A prior as a map from latent values to parameters, which is all that is needed once the draws are made.
+
+    `names` lists all parameters, and `varying` those that are not constant. `transform` maps rows of latent values to
+    rows of all parameters.
+    """
 
     names: tuple[str, ...]
     drawn: tuple[str, ...]
@@ -152,6 +156,7 @@ class Prior:
         for name in self._order:
             varying |= {name} if varying.intersection(dependencies[name]) else set()
         self.varying = tuple(name for name in self.names if name in varying)
+        # Trying the prior once reports a bad formula or argument now.
         self.transform(np.zeros((1, len(self.drawn))))
 
     def _error(self, name: str, problem: str) -> InputError:

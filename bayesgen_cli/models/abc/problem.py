@@ -1,4 +1,8 @@
-"""What is fitted: models, each a prior and a simulator, and the observed summaries."""
+"""What is fitted: models, each a prior and a simulator, and the observed summaries.
+
+In approximate Bayesian computation, parameters are drawn from the prior, and kept if the summary statistics that are
+simulated from them are near the observed ones. A `Criterion` judges that.
+"""
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping, Sequence

@@ -1,4 +1,9 @@
-"""Any program as a simulator: it reads a line of parameters for each simulation, and writes a line of summaries."""
+"""Any program as a simulator: it reads a line of parameters for each simulation, and writes a line of summaries.
+
+A line of parameters is separated by tabs, in the order of `prior.names`. `names` are the program's output columns, and
+`summaries` those that were observed. An `Outcome` is a row of the summaries for each simulation, with NaN for a
+failure, and the reasons for failures by row.
+"""
 
 import math
 import os
@@ -111,6 +116,7 @@ class Program(Simulator):
                 f"{self.source}: the simulator wrote {len(rows):,} lines for {len(parameters):,} lines of parameters. "
                 "Make it write one for each, or give --batch 1 if it reads only one."
             )
+        # A line with one word that is no number, such as NA, is a failed simulation. All others must fit the names.
         widths = {len(cells) for cells in rows if len(cells) > 1 or not math.isnan(_number(cells[0]))}
         for width in sorted(widths) or [None]:  # type: ignore[list-item]
             try:

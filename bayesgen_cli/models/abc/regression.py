@@ -2,6 +2,9 @@
 
 The mean is linear in the summaries (Beaumont and others 2002), or quadratic, and the spread may depend on them too
 (Blum and François 2010). For each parameter, BIC decides the first and AIC the second.
+
+A draw y with the summaries s becomes m(s_obs) + (y - m(s)) x sd(s_obs) / sd(s), where m and log sd are fitted by
+weighted least squares. Weights add up to 1, and `draws` as a number is their effective sample size.
 """
 
 from dataclasses import dataclass
@@ -30,7 +33,10 @@ class SummaryBasis:
     """Whether the observed summaries lie among the simulated ones, so that predicting is not extrapolating."""
 
     def fit(self, y: Floats, weights: Floats) -> tuple[float, Floats]:
-        """Regress y by weighted least squares. Give the prediction at the observed summaries, and the residuals."""
+        """Regress y by weighted least squares. Give the prediction at the observed summaries, and the residuals.
+
+        Since the predictors are orthonormal under the weights, each slope is a weighted covariance with y.
+        """
         mean = weights @ y
         slopes = (weights * (y - mean)) @ self.rows
         return float(mean + self.observed @ slopes), y - mean - self.rows @ slopes
@@ -41,7 +47,11 @@ class SummaryBasis:
 
 
 def whitened(deviations: Floats, weights: Floats) -> SummaryBasis:
-    """Whiten the summaries' deviations from the observed values. Constant and collinear predictors drop out."""
+    """Whiten the summaries' deviations from the observed values. Constant and collinear predictors drop out.
+
+    The observed summaries have deviations of 0. They are `inside` if they obey the simulations' exact linear relations,
+    and their Mahalanobis distance from the mean is no more than the farthest simulation's.
+    """
     largest = np.abs(deviations).max(axis=0)
     deviations = deviations / np.where(largest > 0, largest, 1)
     mean = weights @ deviations
@@ -95,6 +105,7 @@ def regress(y: Floats, bases: list[SummaryBasis], weights: Floats, draws: float)
     residuals = residuals * np.sqrt(draws / (draws - basis.observed.size))
     # A hundredth of the residual variance keeps the logarithm of a tiny residual from being an outlier.
     log_sd = np.log(residuals**2 + 0.01 * (weights @ residuals**2) + 1e-300) / 2
+    # Regress the residuals' log size on the summaries. The fitted log SD of a draw is log_sd - log_sd_residuals.
     log_sd_at_data, log_sd_residuals = bases[0].fit(log_sd, weights)
     aic_varying_sd = _information_criterion(log_sd_residuals, weights, 2 * bases[0].observed.size, draws)
     aic_constant_sd = _information_criterion(log_sd - weights @ log_sd, weights, 0, draws)

@@ -1,4 +1,11 @@
-"""Rejection sampling, as one pass over numbered batches, which shards may split. Rejected draws are not held."""
+"""Rejection sampling, as one pass over numbered batches, which shards may split. Rejected draws are not held.
+
+Parameters are drawn from the prior, and kept if their simulated summary statistics are within a tolerance of the
+observed ones, or are among the closest. The `pilot` holds the simulations that were already made. `engine.batches`
+plans simulations, running one gives a `Batch` with its accepted `sample`, and `engine.take` charges that to the budget,
+of which `spent` is used and `left` remains. `Stages` pairs a function that runs batches by number with one that
+combines their outcomes.
+"""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
@@ -41,15 +48,18 @@ def plan_within_tolerance(
     batches = engine.batches(engine.left, engine.from_prior, expected_simulations // MIN_BATCHES)
 
     def run_batches(numbers: Sequence[int]) -> Iterator[Batch]:
+        """Run these batches, and pass on no more than `draws` accepted simulations in all."""
         wanted = draws
         for batch in batches.run(numbers, tolerance):
             yield replace(batch, sample=batch.sample[:wanted])
             wanted = max(0, wanted - len(batch.sample))
 
     def collect(outcomes: Iterator[Batch] | None = None) -> Sample:
+        """Take batches until there are enough draws, from the shards' `outcomes` or else by running them."""
         n_taken = 0
 
         def simulate_more(simulations: int) -> Iterator[Sample]:
+            """Take the next batches, enough of them to hold so many simulations."""
             nonlocal n_taken
             first = n_taken
             n_taken = min(len(batches), first - (-simulations // batches.size))
@@ -89,6 +99,7 @@ def plan_nearest(engine: Engine, pilot: Sample, draws: int, simulations: int) ->
     batches = engine.batches(count, engine.from_prior, -(-count // MIN_BATCHES))
 
     def keep_closest(outcomes: Iterator[Batch]) -> Sample:
+        """Merge the batches' outcomes into the closest `draws`."""
         best = known
         with progress("Simulations") as update:
             for wave in _waves(range(len(batches))):

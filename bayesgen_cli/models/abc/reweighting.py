@@ -4,6 +4,8 @@ Given summaries s, the density of the parameters is taken to be that of all the 
 s includes a constant and f holds Legendre polynomials of each parameter's rank. This is an exponential tilt, and B is
 fitted as a conditional logistic regression. It can shift mass between the modes or along the ridges of a posterior,
 which a regression adjustment cannot.
+
+The draws are those that approximate Bayesian computation accepted, each with the summary statistics it simulated.
 """
 
 import numpy as np
@@ -38,7 +40,11 @@ def tilt_factors(coefficients: Floats, summaries: Floats, features: Floats) -> t
 
 
 def fit_tilt(features: Floats, summaries: Floats, weights: Floats, draws: float) -> Floats:
-    """Find the posterior mode of B, as summaries by features. `draws` is the simulations' effective sample size."""
+    """Find the posterior mode of B, as summaries by features. `draws` is the simulations' effective sample size.
+
+    With the weights w, it minimises Σ_i w_i (log Σ_j w_j exp(s_i'B f_j) - s_i'B f_i) + |B|² / (2 x prior variance x
+    draws). That is minus the mean log probability of each draw, among all draws, given its own summaries.
+    """
     from scipy.optimize import minimize
 
     weights = weights / weights.sum()
@@ -48,6 +54,7 @@ def fit_tilt(features: Floats, summaries: Floats, weights: Floats, draws: float)
     terms = (np.column_stack([np.ones(weights.size), features]) * weights[:, None]).astype(np.float32)
 
     def loss(flat: Floats) -> tuple[float, Floats]:
+        """Give that objective and its gradient: the expected less the observed mean of s f', plus the prior's."""
         factors, log_scales = tilt_factors(flat.reshape(observed.shape), summaries, features)
         sums = (factors @ terms).astype(float)
         value = weights @ (np.log(sums[:, 0]) + log_scales) - flat @ observed.ravel() + precision * (flat @ flat) / 2

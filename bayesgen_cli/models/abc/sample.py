@@ -1,4 +1,8 @@
-"""Weighted samples of simulations, and their quantiles, moments and effective sample sizes."""
+"""Weighted samples of simulations, and their quantiles, moments and effective sample sizes.
+
+Each simulation has parameters and the summary statistics of data simulated from them. Its *distance* is that of those
+summaries from the observed ones.
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, fields
@@ -76,7 +80,11 @@ def moments(values: Floats, weights: Floats) -> tuple[Floats, Floats]:
 
 
 def ess_of_mean(values: Floats, weights: Floats) -> float:
-    """Give the effective sample size for a weighted mean, which falls when heavy particles are in a tail."""
+    """Give the effective sample size for a weighted mean, which falls when heavy particles are in a tail.
+
+    It is the values' variance over that of their weighted mean, Σ w² (x - mean)² for weights that add up to 1, but at
+    most Kish's effective size.
+    """
     normalised = weights / weights.sum()
     mean, variance = moments(values[:, None], weights)
     variance_of_mean = ((normalised * (values - mean[0])) ** 2).sum()

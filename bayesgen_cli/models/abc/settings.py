@@ -16,7 +16,7 @@ DEMOGRAPHIES = ("constant", "growth", "bottleneck")
 TIMEOUT = 120.0
 """The default number of seconds to wait for a user's simulator."""
 MIN_DRAWS = 100
-"""A fit with fewer effective draws has failed."""
+"""The fewest draws that may be asked for. A fit with under half as many effective draws has failed."""
 
 
 def check_settings(settings: object, **ranges: tuple[float, float]) -> None:
@@ -33,18 +33,24 @@ class AbcSettings:
 
     method: str | None = None
     ml_from: str | None = None
+    """The sampler whose draws maximum likelihood uses."""
     summaries: tuple[str, ...] = ()
     draws: int | None = None
     tolerance: float | None = None
+    """The largest distance between simulated and observed summaries that is accepted."""
     simulations: int | None = None
     """The budget of the whole run, its checks included."""
     distance: str = "euclidean"
     scale: str = "auto"
     adjust: str = "auto"
     min_acceptance: float | None = None
+    """The acceptance rate at which SMC stops lowering the tolerance."""
     thin: int | None = None
+    """The proposals in one MCMC iteration."""
     predictive: int = 1000
+    """The simulations of the posterior predictive check."""
     coverage: int = 0
+    """The pseudo-observed data sets of the coverage check."""
     allow_failures: bool = False
 
     def __post_init__(self) -> None:
@@ -102,6 +108,7 @@ class CoalescentSettings:
     base_frequencies: tuple[float, ...] = ()
     """The frequencies of A, C, G and T, by default those of the data."""
     gamma_shape: float | None = None
+    """The shape of the gamma distribution of rates among sites, or None for equal rates."""
 
     def __post_init__(self) -> None:
         check_settings(self, kappa=(0, 1_000_000), gamma_shape=(0.01, 1000))

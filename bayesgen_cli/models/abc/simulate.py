@@ -1,6 +1,9 @@
 """Simulation of samples under the coalescent, with known parameters.
 
 Whole sequences are simulated without the compiled kernel, so they are also an independent check of it.
+
+Time runs backwards, in units in which a pair of lineages coalesces at rate 1 at the present population size. A lineage
+mutates at theta / 2 over the whole locus. `NEUTRAL` has the parameter values of a constant population.
 """
 
 from collections.abc import Mapping
@@ -48,7 +51,11 @@ class Population:
 
 
 def _next_time(time: float, wait: float, truth: Mapping[str, float]) -> float:
-    """Give the time of the next coalescence, which would come after `wait` at the present population size."""
+    """Give the time of the next coalescence, which would come after `wait` at the present population size.
+
+    At a relative size N, the wait is used up at the rate 1 / N. Under growth N is exp(-growth x t), so the new time is
+    log(exp(growth x time) + growth x wait) / growth.
+    """
     if growth := truth["growth"]:
         return float(np.logaddexp(growth * time, np.log(growth * wait)) / growth)
     start = truth["bottleneck_time"]
@@ -73,6 +80,8 @@ def simulate_locus(
             parents[lineages.pop(rng.integers(len(lineages)))] = len(times)
         lineages.append(len(times))
         times.append(_next_time(times[-1], rng.exponential(2 / (k * (k - 1))), truth))
+    # These are the cumulative probabilities of the base after an event, by the base before it and last for the root,
+    # and the events for each real substitution. Some events leave the base as it is.
     probabilities, events = substitution.uniformised()
     shape = substitution.gamma_shape
     finite = substitution.model != "infinite"

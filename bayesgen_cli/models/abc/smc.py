@@ -1,6 +1,11 @@
 """Sequential Monte Carlo with an adaptive tolerance (Beaumont and others 2009).
 
 *Latent* values are the parameters, transformed to be independent standard normals under the prior.
+
+A *particle* is a draw of latent values whose simulated summary statistics were within the tolerance of the observed
+ones. Each round lowers the tolerance, proposes from around the last round's particles, and weights those accepted by
+the prior's density over the proposal's. The `Engine` runs the simulations, counts those `spent` and `left`, and holds
+the `criterion` that measures distances. Its `size` is the number of latent values.
 """
 
 from collections.abc import Sequence
@@ -79,6 +84,7 @@ class _Proposal:
             narrow, wide = (np.exp(np.maximum(exponents / k**2, -80)).mean(axis=1, dtype=float) for k in (1, _WIDE))
             density = (1 - _WIDE_FRACTION) * narrow + _WIDE_FRACTION * wide / _WIDE ** len(self.cholesky)
             log_ratio[first : first + _ROWS_AT_ONCE] = np.log(density)
+        # This makes it the log of the normal mixture's density over the prior's. Their factors of 2 pi cancel.
         log_ratio += (latent**2).sum(axis=1) / 2 - np.log(np.diag(self.cholesky)).sum()
         log_weights = -np.logaddexp(log_ratio + np.log1p(-_FROM_PRIOR), np.log(_FROM_PRIOR))
         return np.exp(log_weights - log_weights.max(initial=-np.inf))
@@ -140,11 +146,13 @@ def smc(
         if target is not None and (sample.distances <= target).sum() >= min_particles:
             tolerance = target
         survivors = sample[sample.distances <= engine.criterion.within(tolerance).limit]
+        # Predict the acceptance rate, from the fraction of particles that meet the new tolerance.
         rate = last.accepted / last.simulations * len(survivors) / len(sample)
         if target is None and len(rounds) > 1 and (rate < min_acceptance or rate * engine.left < draws / 2):
             engine.criterion, sample = previous_state
             break
         proposal = _Proposal(survivors if survivors.ess >= min_particles else sample, engine.rng)
+        # A round on the way to a given tolerance only builds the next proposal, and needs fewer particles.
         wanted = draws if target in (None, tolerance) else min(draws, 6 * min_particles)
         new_sample, accepted = proposal.fill(engine, sample[:0], wanted, tolerance, rate)
         # A round that the budget cut short is still a true sample, only a smaller one.

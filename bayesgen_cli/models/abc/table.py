@@ -1,4 +1,9 @@
-"""Rejection from a ready table of simulations."""
+"""Rejection from a ready table of simulations.
+
+This is approximate Bayesian computation: the rows whose summary statistics are nearest to the observed ones, by the
+distance that a `Criterion` holds, are taken as draws from the posterior. A `Sample` holds each row's *latent* values
+(its parameters on a normal scale), its summaries, its distance and its weight.
+"""
 
 from collections.abc import Mapping
 from dataclasses import replace
@@ -95,6 +100,8 @@ def _reference(
             )
         priors[str(key[0])] = prior = EmpiricalPrior({name: rows[name].cast(pl.Float64).to_numpy() for name in varying})
         latent = np.zeros((len(rows), len(names) + 1 if len(groups) > 1 else len(varying)))
+        # With several models, the last latent value names the model, by the interval of equal normal probability that
+        # it is in. With one, a parameter overwrites it.
         latent[:, -1] = ndtri((number + 0.5) / len(groups))
         for k, scores in enumerate(prior.scores):
             latent[:, k] = scores

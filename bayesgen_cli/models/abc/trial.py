@@ -1,4 +1,8 @@
-"""Timing a few simulations, for `check --estimate`."""
+"""Timing a few simulations, for `check --estimate`.
+
+The `Engine` simulates summary statistics from proposed parameters, and keeps the simulations whose distance from the
+observed summaries is within a tolerance. `draws` is the number that a fit would keep.
+"""
 
 import time
 from dataclasses import dataclass
@@ -41,6 +45,7 @@ def _time_simulator(engine: Engine, propose: Proposal, tolerance: float, seconds
         count = batches.size * (3 if len(times) > 1 else 1)
         done = done + batches.size
     sizes, spent = np.array(times[1:]).T
+    # The overhead is the intercept of a line through the calls' times against their sizes.
     per_call = float(np.clip(np.polyfit(sizes, spent, 1)[1], 0, spent.min())) if sizes.max() > 1 else 0.0
     return _SimulatorTiming(per_call, float((spent - per_call).sum() / sizes.sum()), join(parts))
 
@@ -75,6 +80,7 @@ def estimate_cost(
             count = min(max_simulations, draws * len(timed) // accepted) if accepted else max_simulations
 
     def near_data(rng: np.random.Generator, _first: int, rows: int) -> np.ndarray:
+        """Propose the parameters of the closest timed simulations, as SMC and MCMC would."""
         return near.latent[rng.integers(len(near), size=rows)]
 
     propose = near_data if settings.sampler != "rejection" and len(near) else engine.from_prior

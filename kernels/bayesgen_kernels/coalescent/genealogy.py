@@ -1,6 +1,11 @@
 """A locus's genealogy, and the branches on which its mutation events fall. A pair of lineages coalesces at rate 1.
 
 A *key* is the seed of one random choice, and `bits(key, i)` is the i-th 64 random bits that follow from it.
+
+`keys[role, k]` seeds the waiting time (`WAIT`), the mutations (`MUTATIONS`) or the split (`SPLIT`) of the stage with k
+lineages. Node 0 is the root, and that stage's split makes the sibling nodes 2k - 3 and 2k - 2, of which the first
+records their `PARENT`. `LEAVES` counts the samples below a node. A node's `HASH` is the XOR of a random number for each
+of its mutations, so that equal sequences have equal hashes.
 """
 
 import math
@@ -51,6 +56,7 @@ def _poisson(key: int, mean: float) -> int:
         mean -= piece
         index -= 1
         u = to_uniform(bits(key, index))
+        # Below 1 - mean, which is under exp(-mean), the count is 0 with no need for the exponential.
         if u > 1 - piece:
             term, count = math.exp(-piece), 0
             while u > term > 0:
@@ -67,6 +73,10 @@ def count_events(n: int, rate: float, parameters: Floats, keys: Ints, work: Work
 
     The counts go in `work.counts`. This gives their total, or -1 if there would be too many, and the TMRCA. Growth and
     bottlenecks rescale the time of a constant-size coalescent. No topology is needed yet.
+
+    With k lineages, the wait at constant size is exponential with the rate k (k - 1) / 2, and the events are Poisson
+    with the mean `rate` x k x the stage's duration. A total wait w becomes the time log(1 + growth w) / growth under
+    growth. In a bottleneck, each unit of w lasts only `size`.
     """
     waits, counts = work.waits, work.counts
     for k in range(n + 1):
@@ -126,6 +136,7 @@ def count_haplotypes(n: int, work: Workspace) -> int:
     hash_table[:] = 0
     count, mask = 0, hash_table.size - 1
     for leaf in range(n):
+        # Setting the lowest bit keeps a hash from being 0, which marks an empty slot.
         leaf_hash = nodes[work.lineages[leaf], HASH] | 1
         slot = (leaf_hash >> 1) & mask
         while (hash_table[slot] != 0) & (hash_table[slot] != leaf_hash):

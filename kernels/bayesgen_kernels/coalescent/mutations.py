@@ -1,6 +1,12 @@
 """From events on a tree to the sample's variation. No sequence is ever written out.
 
 Both models fill the folded spectrum and the nodes' hashes, and give the number of differences over all pairs.
+
+A row of `work.events` is a mutation event: the `NODE` below its branch, its random `BITS`, its `SITE`, the base `AFTER`
+it, and the `EARLIER` change at that site. The samples below a node are a range of `LEAVES` of the n, from `FIRST_LEAF`.
+A node's `HASH` is the XOR of a random number for each mutation, so equal sequences hash alike. `work.spectrum[k]`
+counts the sites at which k samples lack the commonest allele. `bits(key, i)` is the i-th 64 random bits that follow
+from a key.
 """
 
 from numpy import int64, uint64
@@ -55,6 +61,7 @@ def finite_sites(n: int, total: int, length: int, design: LociDesign, work: Work
             if repeat < event:
                 site = events[int(repeat), SITE]
         events[event, SITE] = site
+        # At a site's first event, give it a row of `sites`, with the root's base in all n samples.
         if slots[site] == 0:
             root = _draw_base(bases, _ROOT_ROW, random << uint64(32))
             for base in range(4):
@@ -64,6 +71,7 @@ def finite_sites(n: int, total: int, length: int, design: LociDesign, work: Work
             slots[site] = n_mutated
         slot, node = slots[site] - 1, events[event, NODE]
         before, earlier = sites[slot, _ROOT], sites[slot, _LAST]
+        # Find the latest earlier change at this site on an ancestral branch, whose range of leaves holds this node's.
         while earlier >= 0:
             earlier_node = events[earlier, NODE]
             if 0 <= nodes[node, FIRST_LEAF] - nodes[earlier_node, FIRST_LEAF] < nodes[earlier_node, LEAVES]:

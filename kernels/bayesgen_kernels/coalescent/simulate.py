@@ -2,6 +2,10 @@
 
 A data set is a fixed function of its parameters and its *keys*, which are the seeds of each waiting time, each split
 and each set of mutations. `bits(key, i)` is the i-th 64 random bits that follow from a key.
+
+`keys` is loci by three roles by numbers of lineages. `design` gives each locus's number of `samples`, its length (0 for
+infinite sites) and its mutation rate per unit of theta. Its `columns` pick the outputs from the summaries' means over
+loci, followed by their SDs. `work` holds reusable arrays, such as the folded site frequency `spectrum`.
 """
 
 import math
@@ -30,7 +34,11 @@ from bayesgen_kernels.variates import bits, gamma_in_place
 
 @jit_borrowing
 def _summarise(n: int, differences: int, tajima: Floats, classes: Ints, work: Workspace) -> None:
-    """Fill `work.locus` with a locus's summaries, from its spectrum and its sum of pairwise differences."""
+    """Fill `work.locus` with a locus's summaries, from its spectrum and its sum of pairwise differences.
+
+    With S segregating sites, the mean pairwise difference pi, and `tajima` holding a1, e1 and e2, Tajima's D is (pi - S
+    / a1) / sqrt(e1 S + e2 S (S - 1)). Each row of `classes` is a range of minor allele counts.
+    """
     locus, sites = work.locus, 0
     for count in range(1, n):
         sites += work.spectrum[count]
@@ -71,6 +79,7 @@ def _data_set(
         if total < 0:
             out[:] = np.nan
             return
+        # The events bound the segregating sites from above, and equal them with infinite sites.
         too_few = locus == loci - 1 and sums[SITES] + total < min_sites * loci
         if too_few or sums[SITES] + (0 if length else total) > max_sites * loci:
             out[:] = np.inf
@@ -140,6 +149,7 @@ def walk(
         # A move of kind 0 changes only the parameters, 1 changes those and the keys, and 2 and 3 change only keys.
         kind = to_integer(bits(key, 0), 4)
         proposed, changes = position, 0
+        # The distance around the ellipse, like the number of keys changed, is uniform on the log scale.
         if kind < 2:
             jump = int((len(ellipse) / 2) ** to_uniform(bits(key, 1)))
             proposed = (position + (jump if bits(key, 2) & uint64(1) else len(ellipse) - jump)) % len(ellipse)
