@@ -1,4 +1,12 @@
-"""The meta-analysis of GWAS: gathering the studies, pooling each variant, and the tables."""
+"""The meta-analysis of GWAS: gathering the studies, pooling each variant, and the tables.
+
+A variant's effects are pooled with the weights 1 / (variance + tau2), where tau2 is the variance between studies, or 0
+for fixed effects. *Moderators* are properties of the studies on which the effects are regressed.
+
+`GatheredStudies` holds the union of the studies' variants, with alleles aligned. Its `read` gives one *chunk* of
+variants as arrays of studies by variants, with NaN where absent: `effect`, `variance`, `freq`, `n` and, for
+case-control studies, the `SIZES`. `row_types` lists the fields that each study has.
+"""
 
 import tempfile
 from collections.abc import Iterable
@@ -37,7 +45,10 @@ _LEAD_CANDIDATES = 5000
 
 
 def _sizes(gathered: GatheredStudies, results: dict[str, Floats], present: Bools) -> list[pl.Series]:
-    """Sum each kind of sample size that every study gives. A total is never added to an effective size."""
+    """Sum each kind of sample size that every study gives. A total is never added to an effective size.
+
+    The column `n` sums the total sizes. If all studies are case-control and one lacks a total, it sums effective sizes.
+    """
 
     def summed(name: str, values: Floats) -> pl.Series:
         return pl.Series(name, values.sum(axis=0, where=present), nan_to_null=True)
@@ -60,10 +71,12 @@ def _pool_chunk(
     table = pooled(effects, settings.method, settings.wald)
     if settings.by_size:
         table = table.with_columns(pl.lit(None, pl.Float64).alias(name) for name in ("beta", "se", "tau2"))
+    # The pooled frequency is the inverse-variance weighted mean over the studies that give one.
     weights = np.divide(1, effects.variances, out=np.zeros(present.shape), where=~np.isnan(results["freq"]))
     with np.errstate(invalid="ignore"):
         freq = (weights * np.nan_to_num(results["freq"])).sum(axis=0) / weights.sum(axis=0)
     directions = np.sign(np.where(present, effects.estimates, 0)).astype(np.int8)
+    # Each study gives one byte, and a variant's bytes are read as one string, such as "+-?".
     signs = _SIGNS.take((directions + 2) * present).T.copy().view(f"S{len(present)}").ravel()
     n, *counts = _sizes(gathered, results, present)
     table = table.select(

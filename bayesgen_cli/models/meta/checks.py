@@ -1,6 +1,13 @@
 """Checks for studies that cannot be pooled: those in other units, with reversed signs, or with overlapping samples.
 
 The rules are this package's own, and docs/meta.md states them. The *leads* are the top variants of the associated loci.
+
+Arrays are studies by variants, with NaN where absent. `evidence.sample` holds the results at evenly spaced variants,
+and `evidence.leads` those at the leads. Each has `effects` (estimates, variances and z) and `numbers`, which adds `n`
+and `freq`. `gathered.inflations` are the factors by which genomic control has multiplied each study's variances.
+
+Cochran's Q measures heterogeneity between studies, after any moderators, and is expected to equal its degrees of
+freedom. The *excess* Q is the sum over leads of Q less that.
 """
 
 from dataclasses import dataclass
@@ -147,7 +154,12 @@ class StudyChecks:
         )
 
     def _check_units_by_errors(self) -> None:
-        """Compare the trait SDs that se sqrt(2f(1 - f) N) implies. A study with no frequencies borrows the others'."""
+        """Compare the trait SDs that se sqrt(2f(1 - f) N) implies. A study with no frequencies borrows the others'.
+
+        The studies whose SD is far from the typical one's are rescaled on trial. The check fails if that explains the
+        leads' heterogeneity, or if the ratio is decisive and rescaling does not make the heterogeneity decisively
+        worse.
+        """
         numbers = self.evidence.sample.numbers
         heterozygosity = 2 * numbers["freq"] * (1 - numbers["freq"])
         borrowed = np.fmax.reduce(heterozygosity, axis=0)
@@ -176,6 +188,7 @@ class StudyChecks:
         numbers, sizes = self.evidence.sample.numbers, np.abs(self._loadings)
         if np.isfinite(numbers["n"]).any(axis=1).all():
             return
+        # A study's z along the leads' signal, times its relative standard error, is in proportion to its effects.
         scales = np.where(sizes**2 > _DECISIVE_Q, sizes, np.nan) * np.sqrt(_relative(numbers["variance"]))
         ratios, typical = _to_typical(scales)
         outlying = _beyond(ratios, _SUSPECT_EFFECT_RATIO)
@@ -193,6 +206,7 @@ class StudyChecks:
     def _check_signs_at_leads(self) -> None:
         """Stop if some studies' effects are opposite to the others' at several loci."""
         directions = np.sign(self._loadings) * (np.abs(self._loadings) > _CLEAR_Z)
+        # Directions are -1, 0 or 1, so a range of 2 means that two studies clearly disagree.
         if np.ptp(directions) < 2:
             return
         minority = directions == -(np.sign(directions.sum()) or directions[directions != 0][0])
@@ -225,6 +239,7 @@ class StudyChecks:
             moments += np.array([leave_one_out, leave_one_out**2]) / _BLOCKS
         r = _unexplained_correlations(sums)
         se = np.sqrt((_BLOCKS - 1) * np.maximum(moments[1] - moments[0] ** 2, 0))
+        # This is a two-sided t threshold, with Bonferroni's correction for the pairs of studies.
         critical = -stdtrit(_BLOCKS - 1, _FALSE_ALARM / (len(z) * (len(z) - 1)))
         significant = np.abs(r) > np.maximum(critical * se, _HARMLESS_CORRELATION)
         significant &= sums[2] >= _MIN_VARIANTS_FOR_CORRELATION

@@ -1,4 +1,8 @@
-"""The variants on which studies are compared with each other: an even sample, and the lead of each associated locus."""
+"""The variants on which studies are compared with each other: an even sample, and the lead of each associated locus.
+
+A *lead* is the variant of a locus with the largest sum of the studies' chi-squares. `GatheredStudies` holds the union
+of the studies' `variants`, whose results are read one *chunk* of consecutive variants at a time.
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -32,7 +36,9 @@ class VariantExcerpt:
     """The studies' results at some variants, as `GatheredStudies.read` gives them."""
 
     index: Ints
+    """The variants' rows in the union."""
     numbers: dict[str, Floats]
+    """The `effect`, `variance`, `n` and `freq`, as studies by variants, with NaN where absent."""
 
     @property
     def effects(self) -> Effects:
@@ -83,8 +89,10 @@ class CheckEvidence:
         excerpt = VariantExcerpt(gathered.variants_in(chunk), numbers)
         stride = -(-n_variants // min(_MAX_SAMPLED, _MAX_SAMPLED_CELLS // n_studies))
         counts = excerpt.effects.n_studies
+        # Entry k is the threshold for a variant in k studies, whose sum is chi-square on k degrees of freedom.
         limits = chdtri(np.arange(n_studies + 1), min(_MAX_LEAD_P, _CHANCE_LEADS / n_variants))
         strong = excerpt.take(np.flatnonzero((counts > 1) & (_sum_of_chi_squares(excerpt.effects) > limits[counts])))
+        # Take the variants whose row in the whole union is a multiple of the stride.
         sample = excerpt.take(np.arange(-excerpt.index[0] % stride, excerpt.index.size, stride))
         return cls(sample, _one_per_locus(strong, gathered.variants, _LEADS_PER_CHUNK))
 

@@ -1,4 +1,9 @@
-"""Matching the studies one at a time. Their results wait in a temporary file, the *spool*, to save memory."""
+"""Matching the studies one at a time. Their results wait in a temporary file, the *spool*, to save memory.
+
+A study's `table` has a row for each variant, with `beta`, `se`, `z`, `n` and `freq`. `VariantUnion.add` aligns its
+alleles with the earlier studies', and gives each row's `index` in the union of all variants. The union is read back in
+*chunks* of consecutive variants. `inflation` is the genomic control factor that a study's chi-squares are divided by.
+"""
 
 import os
 from collections.abc import Iterable
@@ -108,7 +113,11 @@ def _rows(index: Ints, stats: SumStats, settings: MetaSettings, inflation: float
 
 
 def _study_summary(stats: SumStats) -> dict[str, Any]:
-    """Return a study's median N, its genomic inflation, and the trait SD that its standard errors imply."""
+    """Return a study's median N, its genomic inflation, and the trait SD that its standard errors imply.
+
+    The SD is the median of se sqrt(2 f (1 - f) N), times sqrt(P (1 - P)) if a known share P are cases. The inflation is
+    the median z² over the median of a chi-square.
+    """
     implied_sd = pl.col("se") * (2 * pl.col("freq") * (1 - pl.col("freq")) * pl.col("n")).sqrt()
     implied_sd *= np.sqrt(stats.case_share * (1 - stats.case_share)) if stats.case_share else 1
     sampled = stats.table.gather_every(1 + stats.table.height // _SAMPLED)

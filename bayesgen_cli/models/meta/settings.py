@@ -26,7 +26,9 @@ class MetaSettings:
 
     method: str = "fixed"
     genomic_control: bool = False
+    """Whether each study's chi-squares are first divided by its genomic inflation, if that is over 1."""
     min_studies: int = 1
+    """A variant in fewer studies than this is left out."""
     wald: bool = False
     """With `random`, this takes the variance between studies as known."""
     skip_checks: tuple[str, ...] = ()

@@ -43,7 +43,11 @@ class SimulatedStudies:
 
 
 def simulate_studies(cohorts: SimulatedStudies, prefix: str = "sim", seed: int = 1) -> Result:
-    """Simulate a table for each study, the true effects as `truth`, and the studies' ages as `moderators`."""
+    """Simulate a table for each study, the true effects as `truth`, and the studies' ages as `moderators`.
+
+    No genotypes are drawn. An estimate is the study's true effect plus normal noise with the standard error 1 / sqrt(2
+    n f (1 - f)), as for a trait of SD 1 and independent variants. Each study swaps half of the alleles at random.
+    """
     rng, m = np.random.default_rng(seed), cohorts.variants
     pair_index = rng.integers(6, size=m)
     first, second = (pl.Series(column).gather(pair_index) for column in _ALLELE_PAIRS.T)

@@ -1,4 +1,9 @@
-"""A polygenic score's coverage: how many of its variants, and how much of its weight, the genotypes have."""
+"""A polygenic score's coverage: how many of its variants, and how much of its weight, the genotypes have.
+
+`weights.table` has a row for each variant, whose columns `GENOTYPE_WEIGHTS` are the weights for 0, 1 and 2 copies. A
+variant's *absolute weight* is the most that 1 or 2 copies differ from none. `reasons` has an entry for each row: null
+if it was matched, and otherwise why not, such as `ABSENT` from the genotypes or an `EXACT_COPY` of another row.
+"""
 
 from dataclasses import dataclass
 
@@ -41,6 +46,7 @@ def refuse_reference_blocks(weights: ScoreWeights, absent: pl.DataFrame, genotyp
     last = pl.col("variant").str.extract(r":\d+-(\d+)$").cast(pl.Int64)
     blocks = blocks.select(chromosome_keys(blocks["chrom"]), "pos", last=last).drop_nulls().sort("pos")
     placed = absent.with_columns(chromosome_keys(absent["chrom"])).drop_nulls(["chrom", "pos"]).sort("pos")
+    # Pair each weight with the last block that starts at or before it.
     placed = placed.join_asof(blocks, on="pos", by="chrom", check_sortedness=False)
     inside = variant_labels(placed.filter(pl.col("pos") <= pl.col("last")))
     if inside.len():

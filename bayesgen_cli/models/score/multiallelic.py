@@ -1,6 +1,9 @@
 """Weights at sites with several ALT alleles, where the copies of REF are not two less those of one ALT.
 
 `Genotypes.multiallelic` holds a row for each ALT of such sites, in one or more *parts*.
+
+In the genotypes, `effect_allele` is the ALT that a row counts, and `other_allele` is REF. A dosage byte is
+`DOSAGE_UNIT` times the allele count, or `MISSING_DOSAGE`.
 """
 
 from dataclasses import replace
@@ -51,6 +54,7 @@ def ready_to_match(weights: pl.DataFrame, genotypes: Genotypes) -> tuple[pl.Data
     weights = weights.with_columns(
         key=chromosome_keys(weights["chrom"]), ref=pl.col("effect_allele").str.to_uppercase()
     )
+    # Fill in a missing other allele with the site's first ALT, finding the site by ID and then by position.
     for keys in (["variant", "ref"], ["key", "pos", "ref"]):
         first = sites.select(*keys, "alt").unique(keys, keep="first", maintain_order=True)
         weights = weights.join(first, keys, "left", maintain_order="left")
@@ -89,6 +93,7 @@ def counting_reference(matched: Genotypes, of_reference: np.ndarray) -> Genotype
     affected[list(other_alts)] = True
 
     def read_rows(index: Ints) -> Bytes:
+        """Read rows, with each affected one replaced by the sum of the dosages of its site's ALTs."""
         rows = matched.read_rows(index).copy()
         for k in np.flatnonzero(affected[index]):
             part, alts = other_alts[int(index[k])]

@@ -1,4 +1,10 @@
-"""Polygenic scores: matching weights to genotypes, summing them, and reporting how much of the score that covers."""
+"""Polygenic scores: matching weights to genotypes, summing them, and reporting how much of the score that covers.
+
+`weights.table` has a row for each weight. Its columns `GENOTYPE_WEIGHTS` are the values for 0, 1 and 2 copies of its
+effect allele, and `unusable` is null or says why the row cannot be scored. `match.pairs` joins a `row` of that table to
+an `index` among the genotypes' variants. A pair is `swapped` if the two count opposite alleles, and `flipped` if they
+are on opposite strands. `COUNTED` stands for the allele of a marker table that does not name them.
+"""
 
 from dataclasses import asdict
 
@@ -54,6 +60,7 @@ def _compare_frequencies(weights: ScoreWeights, genotypes: Genotypes, pairs: pl.
     weight_freq = as_written[pairs["row"].to_numpy()]
     genotype_freq = frequencies(genotypes, pairs["index"].to_numpy().astype(np.int64), threads, min_calls=1)
     weight_freq = np.where(pairs["swapped"].to_numpy(), 1 - weight_freq, weight_freq)
+    # This is the share of variants whose frequency is about f in one source and 1 - f in the other, if it is too high.
     share = mirrored_share(weight_freq, genotype_freq)
     if not share and alleles_unnamed:
         share = recoded_to_minor_share(weight_freq, genotype_freq)
@@ -115,11 +122,13 @@ def plan_score(
     )
     coverage.refuse_reference_blocks(weights, table.filter(match.reasons == ABSENT), genotypes)
     reasons = coverage.mark_other_chromosomes(match.reasons, table["chrom"], genotypes)
+    # An unusable row reports its own reason, unless it is on a chromosome that the genotypes lack.
     reasons = reasons.zip_with(reasons.eq_missing(coverage.ELSEWHERE) | table["unusable"].is_null(), table["unusable"])
     covered = coverage.require(weights, genotypes, reasons, min_matched)
     _compare_frequencies(weights, genotypes, match.pairs, threads)
 
     by_genotype = table.select(GENOTYPE_WEIGHTS)[match.pairs["row"]].to_numpy()
+    # Reversing a swapped pair's weights puts them in terms of copies of the genotypes' allele.
     by_genotype = np.where(match.pairs["swapped"].to_numpy()[:, None], by_genotype[:, ::-1], by_genotype)
     needed = np.flatnonzero(by_genotype.any(axis=1))
     pairs, by_genotype = match.pairs[needed], by_genotype[needed]
@@ -128,6 +137,7 @@ def plan_score(
     matched = genotypes.take_variants(pairs["index"].to_numpy().astype(np.int64))
 
     def finish(sums: tuple[Floats, Bools]) -> Result:
+        """Make the result from the scores, after dropping any variant at which no sample is called."""
         totals, uncalled = sums
         if not uncalled.any():
             return _summarise(genotypes, weights, match, reasons, covered, totals)
@@ -135,6 +145,7 @@ def plan_score(
         final_coverage = coverage.require(weights, genotypes, final_reasons, min_matched)
         return _summarise(genotypes, weights, match, final_reasons, final_coverage, totals)
 
+    # A swapped weight is on REF, whose copies at a multi-allelic site are 2 less those of all the ALTs.
     recounted = counting_reference(matched, pairs["swapped"].to_numpy())
     return plan_weighted_sums(recounted, by_genotype, threads).then(finish)
 

@@ -1,4 +1,8 @@
-"""One pass over the genotypes, which adds up each sample's weighted calls."""
+"""One pass over the genotypes, which adds up each sample's weighted calls.
+
+`tally` gives each variant's number of called samples, and the sum and sum of squares of their allele counts, in units
+of 1 / `DOSAGE_UNIT` of a copy.
+"""
 
 from collections.abc import Iterator
 
@@ -41,6 +45,10 @@ def plan_weighted_sums(genotypes: Genotypes, genotype_weights: Floats, threads: 
     blocks = _blocks(genotypes, np.arange(genotypes.n_variants))
 
     def sum_block(block: Ints) -> tuple[Floats, Bools]:
+        """Give a block's part of each sample's score, and a mask of its variants with no calls.
+
+        In copies, the sum is n_het + 2 n_hom and the sum of squares is n_het + 4 n_hom, which give the two counts.
+        """
         from bayesgen_kernels.genotypes.rows import tally
         from bayesgen_kernels.score.sums import sum_rows
 

@@ -2,6 +2,10 @@
 
 A usual record has two alleles, with a GT of two one-byte codes or a DS, or both. The Python reader decodes every other
 record itself, and so is the one to find any damage. `at` is always an offset in bytes into `data`.
+
+`load8`, `load16`, `load32` and `load_float` read a little-endian value at an offset. BCF precedes each vector by a
+*descriptor* byte, with the type in its low 4 bits and the length in its high 4. A length of 15 means that the true
+length follows as a typed integer. GT is the call, DS the dosage and GP the genotype probabilities.
 """
 
 import numpy as np
@@ -60,7 +64,11 @@ def _copy_names(data: Bytes, at: int, end: int, names: Bytes, size: int) -> int:
 
 @jit_borrowing
 def _find_fields(data: Bytes, at: int, end: int, n_fields: int, n_samples: int, keys: Ints) -> tuple[int, int, bool]:
-    """Give the offsets of GT and DS, or 0, and whether there is a GP. Both are 0 if the record is unusual."""
+    """Give the offsets of GT and DS, or 0, and whether there is a GP. Both are 0 if the record is unusual.
+
+    The FORMAT fields lie from `at` to `end`, each as a key, a descriptor and all samples' values. `keys` holds the
+    numbers of GT, DS and GP.
+    """
     gt, ds, has_gp = 0, 0, False
     for _ in range(n_fields):
         key, at = _integer(data, at)
@@ -77,7 +85,10 @@ def _find_fields(data: Bytes, at: int, end: int, n_fields: int, n_samples: int, 
 
 @jit_borrowing
 def _read_row(data: Bytes, gt: int, ds: int, has_gp: bool, use_calls: bool, calls: Bytes, row: Bytes) -> bool:
-    """Fill a row from DS, or else GT. Give False if any sample needs the general decoder."""
+    """Fill a row from DS, or else GT. Give False if any sample needs the general decoder.
+
+    `gt` and `ds` are those fields' offsets, or 0. `calls` maps a sample's two GT bytes to its dosage byte.
+    """
     unusual = False
     if gt:
         for i in range(row.size):

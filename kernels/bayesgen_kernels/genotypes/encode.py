@@ -39,6 +39,7 @@ def dosages_to_calls(dosages: Bytes) -> Bytes | None:
 def _four_calls(word: int) -> int:
     """Pack four dosage bytes into one byte of calls. Their top and bottom bits tell 254, 255, 127 and 0 apart."""
     top, bottom = (word >> 7) & 0x01010101, word & 0x01010101
+    # For 254, 255, 127 and 0, the top and bottom bits are 10, 11, 01 and 00, and this gives the codes 0, 1, 2 and 3.
     codes = (top << 1 | (top ^ bottom)) ^ 0x03030303
     # The product shifts each byte's 2-bit code into the top byte, side by side.
     return np.uint32(codes * 0x01041040) >> 24  # type: ignore[return-value]

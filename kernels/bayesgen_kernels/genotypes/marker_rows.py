@@ -1,6 +1,8 @@
 """Parsing the usual cells of a marker table to dosage bytes, which are `DOSAGE_UNIT` times the allele count.
 
 A usual cell has at most two characters, or is a decimal such as 1.25. The Python reader parses any row that has others.
+
+`load8(text, at)` reads the byte at an offset, and `DOT` and `ZERO` are the bytes of "." and "0".
 """
 
 import numpy as np

@@ -4,6 +4,8 @@ Calls take 2 bits each, low bits first, as in a PLINK `.bed`: codes 0, 1, 2 and 
 none. Dosages take a byte each: `DOSAGE_UNIT` per copy, or `MISSING_DOSAGE`. A word is 64 bits, or 32 calls.
 
 Each public function picks a kernel, so that a run compiles only those that its data need.
+
+`load8`, `load32` and `load64` read so many bits at an offset in bytes from the start of an array, whatever its shape.
 """
 
 import numpy as np
@@ -49,6 +51,7 @@ def _plan_compaction(samples: Ints, masks: Words, counts: Words) -> None:
     word, rank = -1, 0
     for sample in samples:
         rank = rank + 1 if sample >> 5 == word else 0
+        # A kept call moves from its place in its word to its rank among that word's kept calls.
         word, place = sample >> 5, sample & 31
         distance = place - rank
         masks[_SHIFT_STEPS, word] |= np.uint64(3 << (2 * place))
@@ -88,7 +91,10 @@ def _compact_calls(
 
 @jit
 def _gather(rows: Bytes, places: Ints, shifts: Ints, selected: Bytes) -> None:
-    """Copy calls one by one, for samples in any order."""
+    """Copy calls one by one, for samples in any order.
+
+    For each sample, `places` is the byte of a row that holds its call, and `shifts` is the call's first bit there.
+    """
     for j in range(rows.shape[0]):
         start = j * rows.shape[1]
         for k in range(selected.shape[1]):

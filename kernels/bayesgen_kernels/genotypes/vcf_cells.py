@@ -3,6 +3,10 @@
 A dosage byte is `DOSAGE_UNIT` times the count of an ALT allele, or `MISSING_DOSAGE`. `text` is a pointer into whole
 lines, with `SEARCH_BYTES` readable bytes after the last, and `at` is an offset into it. Parsed numbers are integers, in
 millionths. `allele` numbers the ALTs from 1.
+
+A *cell* is one sample's fields, separated by colons: GT is the call, DS the dosage and GP the genotype probabilities.
+`matches(text, at, byte)` gives a word whose bit k is set if the byte at `at` + k is that one. `lowest_bit` gives the
+first set bit, or 64, and `word &= word - 1` clears it. `load64` reads eight bytes, the first lowest.
 """
 
 from typing import Any

@@ -3,6 +3,11 @@
 A dosage byte is `DOSAGE_UNIT` times the ALT's count, or `MISSING_DOSAGE`. The usual cells, which are diploid calls
 and short dosages, are read here without branches, and `vcf_cells` reads every other. Throughout, `at` is an offset into
 `text`, `allele` numbers the ALTs from 1, and `gt`, `ds` and `gp` are those fields' places in FORMAT, or -1.
+
+A *cell* is one sample's fields: GT is the call, DS the dosage and GP the genotype probabilities. `field_mask` has a bit
+for each of those that may be used. `matches(text, at, byte)` gives a word whose bit k is set if the byte at `at` + k is
+that one, `lowest_bit` finds the first such bit, and `hits &= hits - 1` clears it. `load32` and `load64` read four and
+eight bytes, the first lowest. XOR with `ZERO` turns a digit's character into its value.
 """
 
 from typing import Any
@@ -336,6 +341,8 @@ def read_lines(
                     if outcome != DONE:
                         break
                 alt_end = _find(text, alt, columns[4], COMMA)
+                # The label is the line up to REF, this ALT, the value of END, and the number of the field that was
+                # read.
                 n_bytes = _copy(text, alt, alt_end, out, _copy(text, start, columns[3], out, n_bytes))
                 n_bytes = _copy(text, end_from, end_to, out, n_bytes)
                 out[n_bytes], out[n_bytes + 1] = ZERO + field, NEWLINE

@@ -1,4 +1,12 @@
-"""Weighted least squares across studies, with a variance between them, tau2."""
+"""Weighted least squares across studies, with a variance between them, tau2.
+
+For one variant, the k studies' effects y have the mean X beta and the variances v + tau2, where v are their squared
+standard errors. X has p columns: an intercept and any *moderators*. With W = diag(1 / (v + tau2)),
+
+    P = W - W X (X'WX)⁻¹ X'W.
+
+Cochran's Q is y'Py at tau2 = 0, and the derivative of the REML log-likelihood in tau2 is (y'PPy - tr(P)) / 2.
+"""
 
 import math
 
@@ -65,10 +73,12 @@ def _reml_tau2(y: Floats, v: Floats, x: Floats, basis: Floats, r_factor: Floats)
     """Return the REML estimate of tau2: the largest root of y'PPy = tr(P), or 0 where that is likelier."""
 
     def score(tau2: float) -> float:
+        """Give a number with the sign of the REML log-likelihood's derivative."""
         _, yppy, trace = _fit(y, v, x, tau2, basis, r_factor)
         return yppy / trace - 1
 
     def deviance(tau2: float) -> float:
+        """Give minus twice the REML log-likelihood, less a constant: y'Py + Σ log(v + tau2) + log|X'WX|."""
         total = _fit(y, v, x, tau2, basis, r_factor)[0]
         for i in range(y.size):
             total += math.log(v[i] + tau2)
@@ -111,6 +121,9 @@ def pool(effects: Floats, variances: Floats, design: Floats, estimator: int) -> 
 
     It returns the coefficients and their standard errors, as columns by variants, and four rows with Cochran's Q, tau2,
     I² in percent and the chi-square of the slopes.
+
+    With P at tau2 = 0, the moment estimate is max(0, (Q - (k - p)) / tr(P)), and I² is tau2 / (tau2 + (k - p) / tr(P)).
+    Under `FIXED`, the moment estimate is reported but not used.
     """
     (n_studies, n_variants), p = effects.shape, design.shape[0]
     beta, se = np.full((p, n_variants), np.nan), np.full((p, n_variants), np.nan)
