@@ -2,6 +2,10 @@
 
 A *replicate* is one simulation and fit. A *check* is one parameter of one method, judged over the replicates. A fit
 that reports a failure (exit status 3) is *refused*, and is left out as a user would leave it out.
+
+`Replicates` holds one method's `observations` (the truth's rank, and whether an interval covered it), the number
+`attempted`, and the numbers of those `refused`. `judge` gives a check's verdict by sequential tests, so replicates can
+be added until it is decided. `false_alarm` is the probability of failing a calibrated method.
 """
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence

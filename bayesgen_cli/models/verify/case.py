@@ -105,6 +105,10 @@ def null_p(parameter: str, p: float, claim: Claim = Claim.APPROXIMATE) -> Observ
 
 
 def probability(parameter: str, truth: bool, stated: float, rng: Generator, claim: Claim = Claim.EXACT) -> Observation:
-    """Observe a stated probability, such as an edge's, by the randomised rank of the true 0 or 1."""
+    """Observe a stated probability, such as an edge's, by the randomised rank of the true 0 or 1.
+
+    With the stated probability p, the rank is uniform from 1 - p to 1 if the truth is 1, and from 0 to 1 - p if it is
+    0. So it is uniform overall if the truth is 1 a fraction p of the time.
+    """
     rank = 1 - stated * rng.random() if truth else (1 - stated) * rng.random()
     return Observation(parameter, float(rank), None, claim)

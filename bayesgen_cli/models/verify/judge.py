@@ -10,6 +10,10 @@ slopes s. For one interval per replicate, each such product is Wald's likelihood
 product is a non-negative supermartingale, so the probability that it ever reaches 1 / alpha is at most alpha (Ville's
 inequality). That holds however often it is looked at, and however the observations of one replicate are correlated,
 since they enter only through their sum.
+
+A *rank* is the truth's quantile in the posterior, or a null p-value. `hits` and `counts` are each replicate's numbers
+of intervals that covered the truth, and of intervals. A method's `Claim` is that its coverage is exact, approximate, or
+at least 95%.
 """
 
 import math
@@ -124,13 +128,20 @@ def _coverage_statistics(hits: Floats, counts: Floats, claim: Claim) -> Iterator
 
 
 def _width_score(coverage: float) -> float:
-    """Give the mean of the second rank score, for a normal posterior whose 95% interval has this coverage."""
+    """Give the mean of the second rank score, for a normal posterior whose 95% interval has this coverage.
+
+    The score is sqrt(5) (6 (rank - 1/2)² - 1/2). If the errors have v times the posterior's variance, the rank is Φ(z)
+    for z of variance v, and so has the variance asin(v / (1 + v)) / (2 pi).
+    """
     variance_ratio = (Z_95 / ndtri((1 + coverage) / 2)) ** 2
     return math.sqrt(5) * (3 / math.pi * math.asin(variance_ratio / (1 + variance_ratio)) - 0.5)
 
 
 def _shift_score(bias: float) -> float:
-    """Give the mean of the first rank score, for a normal posterior with this bias."""
+    """Give the mean of the first rank score, for a normal posterior with this bias.
+
+    The score is sqrt(3) (2 rank - 1), and a bias of b SDs gives the rank a mean of Φ(b / sqrt(2)).
+    """
     return math.sqrt(3) * (2 * float(ndtr(bias / math.sqrt(2))) - 1)
 
 
@@ -153,7 +164,10 @@ def _rank_statistics(ranks: Floats, replicates: pl.Series, claim: Claim) -> Iter
 
 
 def _coverage_limits(hits: Floats, counts: Floats) -> dict[str, float]:
-    """Give the coverage and its Clopper-Pearson limits at the effective sample size. No verdict uses them."""
+    """Give the coverage and its Clopper-Pearson limits at the effective sample size. No verdict uses them.
+
+    The effective size is that of independent intervals whose coverage would vary as much as the replicates' does.
+    """
     coverage = hits.sum() / counts.sum()
     between_replicates = np.square(hits - coverage * counts).sum() / counts.sum() ** 2
     effective = coverage * (1 - coverage) / between_replicates if between_replicates else counts.size

@@ -1,4 +1,8 @@
-"""Running a case's replicates in batches, each with random numbers of its own."""
+"""Running a case's replicates in batches, each with random numbers of its own.
+
+A *replicate* is one simulation and fit of a method. It gives observations, each of which is the truth's `rank` in the
+posterior, or whether an interval `covered` the truth. A fit that reports a failure (exit status 3) is *refused*.
+"""
 
 import logging
 import multiprocessing

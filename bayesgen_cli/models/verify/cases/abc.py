@@ -1,4 +1,14 @@
-"""Calibration of `abc`. With a tolerance it is exact for data with a uniform error of that size, so that is added."""
+"""Calibration of `abc`. With a tolerance it is exact for data with a uniform error of that size, so that is added.
+
+`abc` is approximate Bayesian computation. Its built-in model is the coalescent, with the scaled mutation rate theta and
+the time to the most recent common ancestor (TMRCA).
+
+Each `Case` simulates and fits one replicate, and yields `Observation`s that are judged over many replicates. An
+observation holds the truth's rank in the posterior (or a null p-value), which should be uniform, or whether a 95%
+interval covered the truth, or both. Its `Claim` says whether that should hold exactly, approximately, or with at least
+95% coverage. `trusted` sets aside a fit that reports a failure. `Sampling` takes a seed and the numbers of chains,
+iterations and burn-in iterations. A case's number is the replicates that it starts with.
+"""
 
 from collections.abc import Iterator
 from dataclasses import replace

@@ -1,4 +1,14 @@
-"""Calibration of `growth`, on children who differ in level, slope and tempo, with errors correlated between visits."""
+"""Calibration of `growth`, on children who differ in level, slope and tempo, with errors correlated between visits.
+
+The data are `Visits`, with a row for each measurement: `child` numbers each row's child, and `starts` gives each
+child's first row. The simulated allele speeds development by `shift` percent, and adds at_birth + interaction x age to
+log BMI, whose usual curve is `typical_log_bmi`.
+
+Each `Case` simulates and fits one replicate, and yields `Observation`s that are judged over many replicates. An
+observation holds the truth's rank in the posterior (or a null p-value), which should be uniform, or whether a 95%
+interval covered the truth, or both. Its `Claim` says whether that should hold exactly, approximately, or with at least
+95% coverage. `trusted` sets aside a fit that reports a failure. A case's number is the replicates that it starts with.
+"""
 
 from collections.abc import Iterator
 from dataclasses import replace
@@ -79,6 +89,7 @@ def _cubic(rng: Generator) -> Iterator[Observation]:
     """Check the mixed model on its own cubic, with a rebound at 6 years that the allele does not move."""
     visits = _simulated(replace(_COHORTS, children=200, cohorts=1), rng)[0]
     time = visits.age - 6
+    # Each child has a random intercept and slope.
     lines = rng.normal(0, [0.08, 0.012], (visits.starts.size, 2))[visits.child]
     truth = {"intercept": 2.75, "age": 0, "age^2": 0.005, "age^3": -0.0003, "genotype": 0.01, "genotype:age": 0}
     logs = 2.75 + 0.005 * time**2 - 0.0003 * time**3 + 0.01 * visits.genotype + lines[:, 0] + lines[:, 1] * time
@@ -93,6 +104,7 @@ def _windows(rng: Generator) -> Iterator[Observation]:
     """Check the default windows and the linear scale, on a curve with 17 at 0.64 years and 15 at 5.76."""
     visits = _simulated(replace(_COHORTS, children=200, cohorts=2, visits=14), rng)[0]
     allele_effect = 0.2
+    # This is 17 - 6 u² + 4 u³ for u = sqrt(age) / 1.6 - 0.5, which turns at u = 0 and u = 1.
     curve = Polynomial([17, 0, -6, 4])(Polynomial([-0.5, 1 / 1.6]))
     lines = rng.normal(0, [1, 0.1], (visits.starts.size, 2))[visits.child]
     values = curve(visits.age**0.5) + allele_effect * visits.genotype + lines[:, 0] + lines[:, 1] * visits.age
@@ -143,13 +155,17 @@ def _random_bands(rng: Generator) -> Iterator[Observation]:
 
 
 def _centile(age: Floats, z: Floats | float) -> Floats:
-    """Give the true BMI at a z-score, for an LMS model whose L is -1."""
+    """Give the true BMI at a z-score, for an LMS model whose L is -1.
+
+    With L = -1 the value is M / (1 - S z), for the median M and the coefficient of variation S = 0.07 + 0.003 age.
+    """
     return np.exp(typical_log_bmi(age)) / (1 - (0.07 + 0.003 * age) * z)
 
 
 def _centiles(bootstraps: int, rng: Generator) -> Iterator[Observation]:
     """Check the standard errors of LMS curves."""
     visits = _simulated(GrowthCohorts(children=200, cohorts=1, visits=6), rng)[0]
+    # The z-scores have a variance of 1, and a correlation of 0.64 within a child.
     z = 0.8 * rng.normal(size=visits.starts.size)[visits.child] + 0.6 * rng.normal(size=visits.age.size)
     rows = visits.rows.with_columns(value=_centile(visits.age, z), sex=pl.lit(ALL), genotype=pl.lit(None, pl.Float64))
     settings = LmsSettings((3, 10, 90, 97), _AGES, bootstraps=bootstraps)

@@ -1,6 +1,11 @@
 """Calibration of `gwas`, mostly on sib pairs from populations that have drifted apart.
 
 The last chromosome has no polygenic effects, so its variants are null unless one is made causal.
+
+Each `Case` simulates and fits one replicate, and yields `Observation`s that are judged over many replicates. An
+observation holds the truth's rank in the posterior (or a null p-value), which should be uniform, or whether a 95%
+interval covered the truth, or both. Its `Claim` says whether that should hold exactly, approximately, or with at least
+95% coverage. `trusted` sets aside a fit that reports a failure. A case's number is the replicates that it starts with.
 """
 
 from collections.abc import Iterator
@@ -80,7 +85,10 @@ def _null_tests(table: pl.DataFrame, claim: Claim = Claim.APPROXIMATE, name: str
 
 
 def _beta(result: Result, variant: str, truth: float, claim: Claim) -> Observation:
-    """Observe whether the last trait's interval at a variant holds the true effect."""
+    """Observe whether the last trait's interval at a variant holds the true effect.
+
+    An exact interval uses Student's t, with the 3 fixed effects (intercept, age and genotype) taken from n.
+    """
     row = result.tables["assoc"].filter(variant=variant).row(-1, named=True)
     margin = row["se"] * (stdtrit(row["n"] - 3, 0.975) if claim is Claim.EXACT else Z_95)
     return interval("beta", truth, row["beta"] - margin, row["beta"] + margin, claim)
@@ -117,6 +125,7 @@ def _oversampled(rng: Generator) -> Iterator[Observation]:
     genetic = (calls - 1) @ effects / np.sqrt(effects @ effects / 2)
     cases = ndtr(_H2**0.5 * genetic + rng.normal(0, (1 - _H2) ** 0.5, len(calls))) > 1 - _PREVALENCE
     chosen = np.concatenate([np.flatnonzero(cases == status)[: _SAMPLES // 2] for status in (True, False)])
+    # Put the ascertained samples' genotypes, as dosage bytes, under the labels of an existing panel.
     rows = (calls[chosen].T * DOSAGE_UNIT).astype(np.uint8, order="C")
     genotypes = replace(
         _panel(_UNRELATED)[0].take_variants(np.arange(_TESTED)), dosages=True, read_rows=rows.__getitem__
@@ -232,6 +241,8 @@ def _ranked(settings: Settings, rng: Generator) -> Iterator[Observation]:
     traits = [_trait(np.exp(0.3 * age + noise), age), _trait(np.exp(mean + noise), age, "causal")]
     result = trusted(gwas(genotypes, traits, settings, regions=[region]))
     yield from _null_tests(result.tables["assoc"].filter(trait="null"))
+    # Sample i exceeds sample j with the probability Φ((mean_i - mean_j) / sqrt(2)), whose mean over j is its expected
+    # rank.
     ranks = ndtr(np.subtract.outer(mean, mean) / 2**0.5).mean(axis=1)
     expected = mean / np.sqrt(1 + mean.var()) if settings.rank_normal else ranks
     truth = np.linalg.lstsq(np.column_stack([counts[:, causal], traits[0].design]), expected)[0][0]

@@ -2,6 +2,16 @@
 
 The centred form's prior depends on the marks' frequencies, so only the uncentred form is checked as exact. A *term* is
 a pair or triple of marks with a coefficient.
+
+A site's 0/1 marks x have a probability in proportion to exp(intercepts . x + the sum over terms of the coefficient
+times the product of its marks' x). The centred form has x less the marks' frequencies. Read counts are negative
+binomial given x, with four *emission* parameters: the log means and the log sizes when absent and present.
+
+Each `Case` simulates and fits one replicate, and yields `Observation`s that are judged over many replicates. An
+observation holds the truth's rank in the posterior (or a null p-value), which should be uniform, or whether a 95%
+interval covered the truth, or both. Its `Claim` says whether that should hold exactly, approximately, or with at least
+95% coverage. `trusted` sets aside a fit that reports a failure. `Sampling` takes a seed and the numbers of chains,
+iterations and burn-in iterations. A case's number is the replicates that it starts with.
 """
 
 from collections.abc import Iterator
@@ -67,6 +77,7 @@ def _graph(m: int, prior: str, rng: Generator) -> Bools:
             roles = np.repeat(rng.random((m, 1)) < rng.random(), m, axis=1)
         else:
             roles = rng.random((m, m)) < rng.beta(0.3, 0.3, (m, 1))
+        # `roles[i, j]` is the block, of two, that mark i takes towards mark j. Each pair of blocks has its own rate.
         rates = rng.random(3)[roles[first, second].astype(int) + roles[second, first]]
     return rng.random(first.size) < rates
 
@@ -126,7 +137,11 @@ def _calls(prior: str, triples: bool, missing_rate: float, rng: Generator) -> It
 
 
 def prior_emissions(rng: Generator, count: int) -> Floats:
-    """Draw marks' log emission parameters from their prior, by rejection."""
+    """Draw marks' log emission parameters from their prior, by rejection.
+
+    The prior is normal, times (s / (s + 1))^BARRIER for each of two separations s, which must be positive. They are the
+    rises from absent to present in log(mean size / (mean + size)) and in log(mean / size).
+    """
     draws = rng.normal(EMISSION_MEAN, EMISSION_SD, (200 * count, 4))
     mean, size = np.exp(draws[:, :2]), np.exp(draws[:, 2:])
     separations = np.diff(np.log([mean * size / (mean + size), mean / size]))[:, :, 0].clip(0)
@@ -187,6 +202,7 @@ def _tiled(binary: bool, rng: Generator) -> Iterator[Observation]:
     for start, stop, mark, noise in zip(
         change_sites, [*change_sites[1:], sites], redrawn, rng.logistic(size=change_sites.size), strict=True
     ):
+        # Comparing the conditional log odds with logistic noise is a Gibbs update of this mark.
         state[mark] = truth.intercepts[mark] + (pairs[mark] + pairs[:, mark]) @ (state - centres) > noise
         values[:, start:stop] = state[:, None]
     values = values if binary else _reads(values, np.tile(np.log([2, 16, 8, 4]), (m, 1)), rng)

@@ -1,4 +1,10 @@
-"""Calibration of `meta`, on studies with their own alleles and missing variants, whose effects may differ."""
+"""Calibration of `meta`, on studies with their own alleles and missing variants, whose effects may differ.
+
+Each `Case` simulates and fits one replicate, and yields `Observation`s that are judged over many replicates. An
+observation holds the truth's rank in the posterior (or a null p-value), which should be uniform, or whether a 95%
+interval covered the truth, or both. Its `Claim` says whether that should hold exactly, approximately, or with at least
+95% coverage. `trusted` sets aside a fit that reports a failure. A case's number is the replicates that it starts with.
+"""
 
 from collections.abc import Iterator
 from dataclasses import replace

@@ -1,4 +1,13 @@
-"""`polygenic --sumstats`: every prior with the study's own LD, and the default with a panel of other people."""
+"""`polygenic --sumstats`: every prior with the study's own LD, and the default with a panel of other people.
+
+`PRIOR_SIMULATORS` draws marker effects from each model's prior, by the model's name. `cohort()` is one small fixed set
+of genotypes, of which the first `SAMPLES` have phenotypes, and `observe` compares a fit with what was drawn.
+
+Each `Case` simulates and fits one replicate, and yields `Observation`s that are judged over many replicates. An
+observation holds the truth's rank in the posterior (or a null p-value), which should be uniform, or whether a 95%
+interval covered the truth, or both. `trusted` sets aside a fit that reports a failure. A case's number is the
+replicates that it starts with.
+"""
 
 import functools
 from collections.abc import Iterator

@@ -1,6 +1,16 @@
 """Calibration of `profile`.
 
 Its prior is centred and scaled by the data, so only simulations whose outcome has one fixed mean and SD are kept.
+
+The model clusters subjects by a Dirichlet process with the concentration alpha. A cluster has its own probabilities for
+the levels of categorical covariates (the *answers*), and its own effect theta on the outcome, beside that of age. The
+numbers here repeat the fit's priors. A *risk* is an expected outcome.
+
+Each `Case` simulates and fits one replicate, and yields `Observation`s that are judged over many replicates. An
+observation holds the truth's rank in the posterior (or a null p-value), which should be uniform, or whether a 95%
+interval covered the truth, or both. Its `Claim` says whether that should hold exactly, approximately, or with at least
+95% coverage. `Sampling` takes a seed and the numbers of chains, iterations and burn-in iterations. A case's number is
+the replicates that it starts with.
 """
 
 from collections.abc import Iterator
@@ -131,12 +141,17 @@ def _outcome(kind: str, rng: Generator) -> Iterator[Observation]:
     result = _fit(kind, truth, _profiles(answers, 3, _AGE), rng, new)
     yield from _observe(result, kind, truth, probabilities, rng)
     risks = _EXPECTED[kind](truth.theta[truth.labels] + truth.parameters["beta:age"])
+    # The new subject has level 0 of every covariate and an age of 1. It joins each subject's cluster in proportion to
+    # the probability of that profile there.
     predicted = np.average(risks, weights=probabilities[:, truth.labels, 0].prod(axis=0))
     yield _in_first_row(result, "predictions", predicted)
 
 
 def _selection(rng: Generator) -> Iterator[Observation]:
-    """Check variable selection. The overall probabilities are those observed, so both levels must be as common."""
+    """Check variable selection. The overall probabilities are those observed, so both levels must be as common.
+
+    A covariate's *relevance* is the probability that a cluster has its own probabilities for it, and not a half each.
+    """
     for truth in _truths("binary", rng):
         relevance = rng.choice(GRID, 3, p=PRIOR)
         first = np.where(rng.random((3, _SUBJECTS)) < relevance[:, None], rng.random((3, _SUBJECTS)), 0.5)

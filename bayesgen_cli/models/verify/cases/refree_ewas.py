@@ -1,4 +1,13 @@
-"""`refree-ewas`, on the simulator's mixtures of cells."""
+"""`refree-ewas`, on the simulator's mixtures of cells.
+
+A *causal* probe's methylation depends on the trait directly. A *cell marker* differs between cell types, and so is
+confounded with a trait that changes their proportions.
+
+Each `Case` simulates and fits one replicate, and yields `Observation`s that are judged over many replicates. An
+observation holds the truth's rank in the posterior (or a null p-value), which should be uniform, or whether a 95%
+interval covered the truth, or both. Its `Claim` says whether that should hold exactly, approximately, or with at least
+95% coverage. A case's number is the replicates that it starts with.
+"""
 
 from collections.abc import Iterator
 from dataclasses import replace
@@ -53,6 +62,7 @@ def _clustered(within: bool, rng: Generator) -> Iterator[Observation]:
     tables = simulate_methylation(_STUDY, seed_from(rng)).tables
     data, trait, _ = as_inputs(tables)
     rank = trait.values.argsort(kind="stable").argsort()
+    # Pair samples that are half the sample apart in their trait's rank, or else adjacent in it.
     person = rank % (data.n_samples // 2) if within else rank // 2
     values = data.to_array()
     values += rng.normal(0, 0.03, (data.n_probes, data.n_samples // 2))[:, person]

@@ -1,4 +1,13 @@
-"""`subst-em`: EM's intervals and tests on the simulator's sequences, and the posterior under its own prior."""
+"""`subst-em`: EM's intervals and tests on the simulator's sequences, and the posterior under its own prior.
+
+A *ratio* multiplies the rate of substitutions in a context of neighbouring bases, such as CpG. The tree is ((a, b), c),
+with nodes numbered children first.
+
+Each `Case` simulates and fits one replicate, and yields `Observation`s that are judged over many replicates. An
+observation holds the truth's rank in the posterior (or a null p-value), which should be uniform, or whether a 95%
+interval covered the truth, or both. `trusted` sets aside a fit that reports a failure. `Sampling` takes a seed and the
+numbers of chains, iterations and burn-in iterations. A case's number is the replicates that it starts with.
+"""
 
 from collections.abc import Iterator
 
@@ -95,7 +104,12 @@ def _evolved(bases: Ints, time: float, ratios: Floats, rng: Generator) -> tuple[
 
 
 def _from_prior(rng: Generator) -> tuple[Ints, Floats, float]:
-    """Draw every node's bases, the ratios and the tree length, until the data are neither too alike nor saturated."""
+    """Draw every node's bases, the ratios and the tree length, until the data are neither too alike nor saturated.
+
+    The ratios are Gamma(0.1, rate 0.01), and the total time Gamma(0.1, rate 0.1), divided uniformly among the branches.
+    The root's two branches divide their part as `_TREE` does. The root sequence is a Markov chain whose rows are
+    Dirichlet(1/2).
+    """
     while True:
         ratios = rng.gamma(0.1, 100, 2)
         a, b, root_branches = rng.gamma(0.1, 10) * rng.dirichlet(np.ones(3))
@@ -112,6 +126,7 @@ def _from_prior(rng: Generator) -> tuple[Ints, Floats, float]:
             nodes[node], branch_length = _evolved(nodes[_TREE.parents[node]], time, ratios, rng)
             length += branch_length
         tips = nodes[_TREE.is_tip]
+        # A rate above JC's 1/4, with one ratio doubled, shows that the sequence has a base in that context.
         in_contexts = all(_rates(tips[-1], *doubled).max() > 0.25 for doubled in ((2, 1), (1, 2)))
         if in_contexts and _MIN_VARYING <= (tips != tips[0]).any(axis=0).sum() <= _MAX_VARYING:
             return nodes, ratios, length

@@ -69,7 +69,12 @@ class SimulatedLocus:
         return 1 / self.counts.std(axis=0) / np.sqrt(n)
 
     def large_study(self, effects: Floats, n: float, rng: np.random.Generator) -> SumStats:
-        """Simulate the results of `n` samples with exactly this LD, for a trait of variance 1."""
+        """Simulate the results of `n` samples with exactly this LD, for a trait of variance 1.
+
+        With X the centred genotypes, scaled to unit length, the LD is R = X'X, and z = R (effects / se) + X'e for
+        standard normal e has the covariance R. Each z and se is then corrected for the variance that its own variant
+        explains.
+        """
         se = self.standard_errors(n)
         normalised = self.centred / np.linalg.norm(self.centred, axis=0)
         z = (normalised @ (effects / se) + rng.standard_normal(STUDY_SIZE)) @ normalised

@@ -1,4 +1,14 @@
-"""The normal-gamma sampler on each of its likelihoods, with the truth drawn from its prior."""
+"""The normal-gamma sampler on each of its likelihoods, with the truth drawn from its prior.
+
+A variant's effect is normal, with a variance that is Gamma(shape, scale). The shape is exponential, and the scale is
+the prior SD squared over a Gamma(2) variate. In the *scored* form, variants fall into two groups by a functional score,
+each with its own shape. A *cluster* is a set of variants in high LD, and `r` is the LD matrix.
+
+Each check simulates and fits one replicate, and yields `Observation`s that are judged over many replicates. An
+observation holds the truth's rank in the posterior (or a null p-value), which should be uniform, or whether a 95%
+interval covered the truth, or both. Its `Claim` says whether that should hold exactly, approximately, or with at least
+95% coverage.
+"""
 
 from collections.abc import Iterator
 from dataclasses import replace
@@ -56,13 +66,17 @@ def _effects(result: Result, effects: Floats, r: Floats, rng: Generator) -> Iter
     sign = np.sign(effects[best["index"]] or rng.normal())
     yield probability("p_sign", sign == np.sign(best["beta"]), best["p_sign"], rng)
     members = (variants["cluster"] == cluster["cluster"]).to_numpy()
+    # A cluster's effect sums its members', each signed to the allele that goes with the lead variant's.
     total = effects[members] @ np.sign(r[names.index(cluster["lead"]), members])
     for name, truth, row in (("beta_interval", effects[best["index"]], best), ("cluster", total, cluster)):
         yield interval(name, truth, row["lower"] - 1e-30, row["upper"] + 1e-30, Claim.AT_LEAST)
 
 
 def _chi_square(study: FinemapStudy, genetic: Floats) -> float:
-    """Return the sum of squares of the genetic values, beyond the covariates, over the trait's variance."""
+    """Return the sum of squares of the genetic values, beyond the covariates, over the trait's variance.
+
+    For a binary trait it is instead their sum of squares beyond the covariates, under the logistic weights p (1 - p).
+    """
     individuals = study.individuals
     if individuals is None:
         return _N * float(genetic.var())

@@ -1,4 +1,13 @@
-"""Calibration of the fine-mapping methods that give inclusion probabilities and credible sets."""
+"""Calibration of the fine-mapping methods that give inclusion probabilities and credible sets.
+
+A PIP is a posterior inclusion probability. `SimulatedLocus` holds the allele counts of neighbouring variants in a study
+(`counts`) and in an external LD `panel`. It simulates summary statistics (`large_study`) or a trait (`cohort`).
+
+Each check simulates and fits one replicate, and yields `Observation`s that are judged over many replicates. An
+observation holds the truth's rank in the posterior (or a null p-value), which should be uniform, or whether a 95%
+interval covered the truth, or both. Its `Claim` says whether that should hold exactly, approximately, or with at least
+95% coverage. `trusted` sets aside a fit that reports a failure.
+"""
 
 import math
 from collections.abc import Callable, Iterator

@@ -59,7 +59,11 @@ class GwasCohort:
         return replace(ld_from_genotypes(people), block_bounds=self.in_sample_panel.block_bounds)
 
     def scan(self, effects: Floats, residuals: Floats) -> Scans:
-        """Run a GWAS of each trait that these effects and residuals make."""
+        """Run a GWAS of each trait that these effects and residuals make.
+
+        `effects` is variants by traits, and `residuals` samples by traits. With standardised genotypes x and a trait y
+        of variance about 1, z = x'y / sqrt(n).
+        """
         y = self.x.T @ effects.astype(np.float32) + residuals.astype(np.float32)
         cut = self.partial_n
         partial_sums = (self.x[:, :cut] @ y[:cut]).astype(float)
@@ -70,6 +74,9 @@ class GwasCohort:
         """Simulate `count` pairs of traits in the same samples, with correlated residuals.
 
         Traits 2k and 2k + 1 are a pair.
+
+        Each trait has the heritability `h2`, and a pair has the genetic correlation `rg` and shares its causal
+        variants, which are the fraction `causal` of all.
         """
 
         def correlated(size: int, correlation: float) -> np.ndarray:

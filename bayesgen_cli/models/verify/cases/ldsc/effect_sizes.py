@@ -1,4 +1,12 @@
-"""Calibration of `ldsc effect-sizes`, against what each trait's own effects imply."""
+"""Calibration of `ldsc effect-sizes`, against what each trait's own effects imply.
+
+`TiledGenome` simulates z-scores of `n` samples with known LD, R. Its `marginal` turns joint effects b into Rb.
+
+Each check simulates and fits one replicate, and yields `Observation`s that are judged over many replicates. An
+observation holds the truth's rank in the posterior (or a null p-value), which should be uniform, or whether a 95%
+interval covered the truth, or both. Its `Claim` says whether that should hold exactly, approximately, or with at least
+95% coverage. `trusted` sets aside a fit that reports a failure.
+"""
 
 from collections.abc import Iterator, Sequence
 from functools import cache
@@ -30,7 +38,12 @@ def draw_effects(genome: TiledGenome, classes: Sequence[tuple[int, float]], rng:
 
 
 def implied_by(genome: TiledGenome, effects: Floats) -> list[float]:
-    """Return the true h2 and polygenicity, and the significant loci and their share of h2 at `FACTOR` times N."""
+    """Return the true h2 and polygenicity, and the significant loci and their share of h2 at `FACTOR` times N.
+
+    With a = Rb, the polygenicity is the effective number of causal variants, 3 h2² / Σ (3 b² a² - 2 b⁴). A causal
+    variant is significant with the power Φ(sqrt(N) |a| - the threshold). It counts as b / a of a locus, and explains b
+    a.
+    """
     causal = effects[effects != 0]
     marginal = genome.marginal(effects)[effects != 0]
     h2 = causal @ causal

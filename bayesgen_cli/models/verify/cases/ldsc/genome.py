@@ -1,4 +1,8 @@
-"""A long genome for simulations that must be quick: copies of one simulated chromosome, in independent blocks."""
+"""A long genome for simulations that must be quick: copies of one simulated chromosome, in independent blocks.
+
+With R the LD matrix and b the standardised effects, a study's z-scores are sqrt(n) R b plus normal noise of covariance
+R. A `Scored` is a study matched with its variants' LD scores.
+"""
 
 from collections.abc import Sequence
 from dataclasses import replace

@@ -1,4 +1,14 @@
-"""Calibration of HDL, HDL-L and the LDAK model, on GWAS of genotypes, with in-sample LD or an external panel of 500."""
+"""Calibration of HDL, HDL-L and the LDAK model, on GWAS of genotypes, with in-sample LD or an external panel of 500.
+
+HDL is the high-definition likelihood for h2 and the genetic correlation rg, and HDL-L is its form for one LD block.
+`GwasCohort` simulates traits on `n` samples and `m` variants, and gives their z-scores as variants by traits. HDL's h2
+is that of the common variants. `TO_LIABILITY` converts an h2 to the liability scale at `PREVALENCE`.
+
+Each check simulates and fits one replicate, and yields `Observation`s that are judged over many replicates. An
+observation holds the truth's rank in the posterior (or a null p-value), which should be uniform, or whether a 95%
+interval covered the truth, or both. Its `Claim` says whether that should hold exactly, approximately, or with at least
+95% coverage. `trusted` sets aside a fit that reports a failure.
+"""
 
 from collections.abc import Iterator
 from dataclasses import replace
@@ -143,6 +153,8 @@ def ldak_annotated(rng: Generator) -> Iterator[Observation]:
     result = trusted(ldak_h2(study, panel, annotations=annotations))
     yield estimate(result, "h2", _H2)
     expected = float(np.average(inside, weights=cohort.shares(_ALPHA)))
+    # `expected` is the annotation's share of h2 without enrichment. `base` rescales h2 to its total, and `share` is the
+    # annotation's true share.
     base = 1 / (1 + slope * expected)
     share = (1 + slope) * base * expected
     row = result.tables["enrichment"].rename({"h2": "own_h2", "h2_se": "own_h2_se"}).row(1, named=True)

@@ -1,4 +1,13 @@
-"""Calibration of `ldsc mediated`, on genes that mediate a known share of h2."""
+"""Calibration of `ldsc mediated`, on genes that mediate a known share of h2.
+
+A variant's effect on the trait is its eQTL effect on a gene, times that gene's effect on the trait, plus a direct
+effect. The *mediated* h2 is the variance of the first part. `TiledGenome` is copies of one chromosome in independent LD
+blocks, and values per variant are copies by variants. Its `marginal` multiplies effects by the LD matrix R.
+
+Each check simulates and fits one replicate, and yields `Observation`s that are judged over many replicates. An
+observation holds the truth's rank in the posterior (or a null p-value), which should be uniform, or whether a 95%
+interval covered the truth, or both. `trusted` sets aside a fit that reports a failure.
+"""
 
 from collections.abc import Iterator
 from functools import cache
@@ -38,12 +47,14 @@ class SimulatedGenes:
                 size=self.middles.size
             )
         self.cis_h2 = rng.beta(2, 2 / _MEAN_CIS_H2 - 2, self.middles.size)
+        # Scale each gene's eQTL effects b so that b'Rb is its cis heritability.
         variances = np.bincount(self.gene_of_variant.ravel(), (self.effects * genome.marginal(self.effects)).ravel())
         self.effects *= np.sqrt(self.cis_h2 / variances)[self.gene_of_variant]
 
     def eqtls(self, n: int, rng: np.random.Generator) -> Eqtls:
         """Simulate the eQTL statistics of `n` samples."""
         r = self.genome.marginal(self.effects)
+        # Add the sampling error of a correlation, which is itself correlated between variants as their LD is.
         r += (1 - r**2) * self.genome.noise(r.shape, rng) / np.sqrt(n)
         columns = {
             "gene": self.names.gather(self.gene_of_variant.ravel()).cast(pl.Categorical),

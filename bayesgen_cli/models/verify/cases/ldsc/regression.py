@@ -1,4 +1,13 @@
-"""Calibration of LD score regression: h2, annotations, cell types and rg, in a confounded study."""
+"""Calibration of LD score regression: h2, annotations, cell types and rg, in a confounded study.
+
+The model is E[z²] = intercept + N h2 (LD score) / M, for M variants. With annotations, a variant's h2 is the sum of
+each annotation's coefficient times its value there. `TiledGenome` has known LD: `marginal` multiplies effects by it,
+`noise` draws null z-scores, and `scored` pairs z-scores with their LD scores.
+
+Each check simulates and fits one replicate, and yields `Observation`s that are judged over many replicates. An
+observation holds the truth's rank in the posterior (or a null p-value), which should be uniform, or whether a 95%
+interval covered the truth, or both. `trusted` sets aside a fit that reports a failure.
+"""
 
 import math
 from collections.abc import Iterator, Mapping
@@ -113,6 +122,7 @@ def plain(rng: Generator) -> Iterator[Observation]:
     """Check h2, its liability scale, the intercept and the ratio."""
     scored = _genome().scored(one_study(_genome(), _CAUSAL, rng))
     result = trusted(heritability(scored, prevalence=PREVALENCE))
+    # This is the expected mean chi-square less 1. `design.total` holds the LD scores.
     inflation = INTERCEPT - 1 + _genome().n * H2 * scored.design.total.mean() / scored.design.total.size
     truths = {"h2": H2, "h2_liability": H2 * TO_LIABILITY, "intercept": INTERCEPT}
     truths["ratio"] = (INTERCEPT - 1) / inflation

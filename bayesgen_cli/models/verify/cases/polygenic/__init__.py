@@ -1,4 +1,13 @@
-"""`polygenic` on genotypes: every prior, the liability model, REML and the variational fit."""
+"""`polygenic` on genotypes: every prior, the liability model, REML and the variational fit.
+
+`PRIOR_SIMULATORS` draws marker effects from each model's prior, by the model's name. `cohort()` is one small fixed set
+of genotypes, of which the first `SAMPLES` have phenotypes, and `observe` compares a fit with what was drawn.
+
+Each `Case` simulates and fits one replicate, and yields `Observation`s that are judged over many replicates. An
+observation holds the truth's rank in the posterior (or a null p-value), which should be uniform, or whether a 95%
+interval covered the truth, or both. `trusted` sets aside a fit that reports a failure. A case's number is the
+replicates that it starts with.
+"""
 
 from collections.abc import Iterator
 from functools import partial
@@ -93,6 +102,7 @@ def _without_sampling(name: str, inference: str, rng: Generator) -> Iterator[Obs
     fixed = rng.normal(size=2)
     variances = np.full(MARKERS, h2 / small_cohort.markers.total_variance)
     if name == "bslmm":
+        # Three random markers take half of the genetic variance.
         variances *= 0.5 + 0.5 * MARKERS / 3 * (rng.permutation(MARKERS) < 3)
     effects = rng.normal(0, np.sqrt(variances))
     genetic = small_cohort.markers.centred @ effects

@@ -1,4 +1,9 @@
-"""A small cohort, traits on it from a model's own prior, and what is observed of their fits."""
+"""A small cohort, traits on it from a model's own prior, and what is observed of their fits.
+
+This serves simulation-based calibration. An `Observation` is the rank of a true value among a fit's posterior draws,
+which is uniform over replicates if the sampler is right. `Drawn` holds the true marker `effects`, their mixture
+`components` (0 for the null or small one), and the prior's `named` parameters.
+"""
 
 import functools
 from collections.abc import Iterator

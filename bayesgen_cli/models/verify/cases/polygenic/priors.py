@@ -41,10 +41,12 @@ class KnownMarkers:
 
     @cached_property
     def scale(self) -> Floats:
+        """The factor on each marker's effect variance. With `standardise`, it gives all markers one expected h2."""
         return 1 / self.counts.var(axis=0) if self.standardise else np.ones(self.size)
 
     @cached_property
     def total_variance(self) -> float:
+        """The genetic variance that independent effects of variance `scale` would give."""
         return float(self.counts.var(axis=0) @ self.scale)
 
 
@@ -90,7 +92,12 @@ def _mixture(
     proportions: Floats,
     tails: str = "normal",
 ) -> Drawn:
-    """Draw marker effects from a mixture with relative variances `ratios` and mixing proportions `proportions`."""
+    """Draw marker effects from a mixture with relative variances `ratios` and mixing proportions `proportions`.
+
+    The variances are scaled so that the expected genetic variance is a draw from its prior, whose median is `median`.
+    `proportions` may have a row for each marker. The parameter pi is the mean probability of any component but the
+    first.
+    """
     relative_variances = np.array(ratios, float)
     proportions = np.broadcast_to(proportions, (markers.size, len(ratios)))
     components = (rng.random((markers.size, 1)) > np.cumsum(proportions, axis=1)[:, :-1]).sum(axis=1)
@@ -142,7 +149,11 @@ def by_class(rng: Generator, markers: KnownMarkers, median: float) -> Drawn:
 
 
 def by_probit(rng: Generator, markers: KnownMarkers, median: float) -> Drawn:
-    """Draw from BayesRC's prior, with weights that follow two annotations through a probit."""
+    """Draw from BayesRC's prior, with weights that follow two annotations through a probit.
+
+    A marker starts in the null component, and moves on to each next one with the probability Φ(centre + noise +
+    annotations . slopes), until it stops. At the centres, 5% of markers are not null.
+    """
     centres = ndtri([0.05, 4 / 13, 1 / 4])
     slopes = rng.normal(size=(3, 2)) / np.sqrt(rng.chisquare(4, (3, 1)))
     values = (markers.values - markers.values.mean(axis=0)) / [1, markers.values[:, 1].std()]
@@ -167,7 +178,11 @@ def with_power(base_prior: PriorSimulator) -> PriorSimulator:
 
 
 def bslmm(rng: Generator, markers: KnownMarkers, median: float) -> Drawn:
-    """Draw from BSLMM's prior: a small effect at every marker, and a large one at a share pi."""
+    """Draw from BSLMM's prior: a small effect at every marker, and a large one at a share pi.
+
+    The large effects have the expected share rho of the genetic variance, and pge is the share that they turn out to
+    have.
+    """
     m = markers.size
     total = _mean_variance(rng, markers, median)
     rho = rng.random()
