@@ -79,6 +79,7 @@ def _other_strand(allele: pl.Expr) -> pl.Expr:
 def _agrees(first: pl.Expr, second: pl.Expr) -> pl.Expr:
     """Test that the effect allele is `first` and the other allele is `second`. A null agrees with anything."""
     effect, other = first == _EFFECT, second == _OTHER
+    # A table that names only its effect allele also fits if that is not `second`, and `first` is unknown.
     effect_could_be_unknown_allele = first.is_null() & _OTHER.is_null() & (second != _EFFECT)
     return (pl.coalesce(effect & other, effect, other) | effect_could_be_unknown_allele).fill_null(False)
 
@@ -119,6 +120,9 @@ def orient_pairs(candidates: pl.DataFrame) -> pl.DataFrame:
 
     A pair has `row`, `effect_allele` and `other_allele` from the table, and `index`, `first` and `second` from the
     reference. `by_id` marks a shared ID.
+
+    Most pairs have the same two alleles as written, and are settled at once. The others are compared again in upper
+    case, with unknown alleles as nulls, indels by length, and on both strands.
     """
     swapped = (_EFFECT == _SECOND) & (_OTHER == _FIRST).fill_null(True)
     exact = swapped | ((_EFFECT == _FIRST) & (_OTHER == _SECOND).fill_null(True))
@@ -214,6 +218,7 @@ def _best_pairs(pairs: pl.DataFrame) -> tuple[pl.DataFrame, pl.Series]:
     A match on the same strand beats a strand flip, and after that a match by ID beats one by position.
     """
     has_several_matches = _repeats(pairs, "row")
+    # The lowest rank is the best.
     rank = 2 * pl.col("flipped").cast(pl.Int8) + (~pl.col("by_id")).cast(pl.Int8)
     best = pairs.filter(has_several_matches).filter(rank == rank.min().over("row"))
     tied = _repeats(best, "row")
@@ -281,6 +286,7 @@ def _without_duplicates(
     duplicates = pairs.filter(repeated)
     duplicates = duplicates.hstack(table.select("variant", *terms, *values)[duplicates["row"]]).sort("variant", "row")
     is_best = pl.col("by_id") == pl.col("by_id").max().over(group)
+    # A row agrees if it is of the variant's best kind of match, and all rows of that kind have the same values.
     agreed = is_best & (
         pl.struct("swapped", *values).filter(pl.col("by_id") == pl.col("by_id").max()).n_unique() == 1
     ).over(group)
@@ -320,6 +326,7 @@ def match_alleles(
         CONFLICT: conflicts,
         None: pairs["row"],
     }
+    # Every row starts as absent, and each later outcome overwrites the earlier ones.
     codes = np.zeros(table.height, np.uint32)
     for code, rows in enumerate(outcomes.values(), 1):
         codes[rows.to_numpy()] = code
@@ -333,11 +340,14 @@ def unordered_alleles(table: pl.DataFrame) -> tuple[np.ndarray, Floats]:
     The key is the same on either strand and in either order. It is 0 for A/T, C/G and a missing allele. The sign is 1
     if the effect allele comes first in one fixed order, and otherwise -1.
     """
+    # There are few distinct pairs of alleles, so each is worked out once, and joined back by its hash.
     hashes = (table["effect_allele"].hash(1) ^ table["other_allele"].hash(2)).to_frame("hash")
     first_rows = hashes["hash"].arg_unique()
     effect, other = _EFFECT.str.to_uppercase(), _OTHER.str.to_uppercase()
     spellings = [(effect, other), (_other_strand(effect), _other_strand(other))]
     has_strands = (spellings[1][0] != "?") & (spellings[1][1] != "?")
+    # `forward` spells "effect other" and `backward` "other effect", each on the strand that sorts first. The two are
+    # equal for an A/T or C/G variant.
     forward, backward = (
         pl.min_horizontal(a + " " + b, pl.when(has_strands).then(c + " " + d))
         for (a, b), (c, d) in (spellings, [pair[::-1] for pair in spellings])

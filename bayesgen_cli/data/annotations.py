@@ -15,7 +15,9 @@ class Annotations:
     names: tuple[str, ...]
     """These name the classes, or else the columns of `values`."""
     classes: Ints | None
+    """Each variant's class, as an index into `names`, or None if there are `values`."""
     values: Floats | None
+    """Variants by annotations, or None if there are `classes`."""
     dropped: pl.DataFrame
 
     def take(self, index: Ints) -> "Annotations":

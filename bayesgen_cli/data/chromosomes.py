@@ -22,6 +22,7 @@ def chromosome_key(label: pl.Expr | str) -> pl.Expr:
     A string names a column. Numbers are never translated: 23 is X in a human PLINK file and an autosome in cattle.
     """
     text = (pl.col(label) if isinstance(label, str) else label).cast(pl.String)
+    # Remove a prefix such as CHR or CHROM_, and leading zeros. A spreadsheet's 1.0 then becomes 1.
     unprefixed = text.str.strip_chars().str.to_uppercase().str.replace(r"^(?:CHR(?:OM(?:OSOME)?)?_?)?0*(.)", "${1}")
     return unprefixed.str.replace(r"^(\d+)\.0$", "${1}").replace("M", "MT")
 

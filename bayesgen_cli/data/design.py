@@ -102,6 +102,7 @@ def check_design(design: Design, trait: str, values: Floats, source: str, measur
     if not collinear.size:
         return
     first = collinear[0]
+    # Regress the first collinear column on the earlier ones, to name those that determine it.
     slopes = np.linalg.solve(r_factor[:first, :first], r_factor[:first, first])
     involved = np.flatnonzero(np.abs(slopes) > 100 * _COLLINEAR)
     others = examples(dict.fromkeys(design.covariates[1 + j] for j in involved), 10)

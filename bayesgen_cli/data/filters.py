@@ -1,4 +1,7 @@
-"""Quality control and selection of samples and variants. Nothing is filtered unless asked for, and all is recorded."""
+"""Quality control and selection of samples and variants. Nothing is filtered unless asked for, and all is recorded.
+
+A `SampleMatch` is a list of IDs matched to the genotypes, whose mask `found` marks the genotyped samples in it.
+"""
 
 import re
 from collections.abc import Collection
@@ -78,6 +81,7 @@ def _filter_by_sample_lists(genotypes: Genotypes, filters: Filters) -> Genotypes
         absent = kept.dropped("in the --keep list but not genotyped")
         genotypes = replace(genotypes, dropped=pl.concat([genotypes.dropped, absent]))
     if removed:
+        # Both lists were matched before --keep dropped anyone, so the mask is cut down to the kept samples.
         genotypes = _drop_samples(genotypes, removed.found[kept.found if kept else ...], REMOVED)
     return genotypes
 
@@ -190,6 +194,7 @@ def _filter_by_missingness_and_maf(genotypes: Genotypes, filters: Filters, threa
     if filters.max_variant_missing is None and filters.maf is None:
         return genotypes
     stats = genotypes.variant_stats(threads)
+    # The mean allele count is twice the frequency.
     maf = np.minimum(stats.mean, 2 - stats.mean) / 2
     if (limit := filters.max_variant_missing) is not None:
         too_missing = 1 - stats.called / genotypes.n_samples > limit + _ROUNDING

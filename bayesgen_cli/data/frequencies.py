@@ -134,6 +134,7 @@ def compare_frequencies(
         return stats, []
     if discrepant_share(1 - study_freq, reference_freq) < share / _MIN_IMPROVEMENT:
         raise mirrored_error(stats.source, source, 1)
+    # Undo the swaps, to get the column as the file has it, and see whether it fits the reference's MAFs better.
     file_freq = np.where(swapped, 1 - study_freq, study_freq)
     reference_maf = np.minimum(reference_freq, 1 - reference_freq)
     improvement = 1 if mirrored else _MIN_IMPROVEMENT

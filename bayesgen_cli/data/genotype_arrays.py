@@ -1,4 +1,8 @@
-"""Genotypes from a matrix of allele counts that a script holds in memory."""
+"""Genotypes from a matrix of allele counts that a script holds in memory.
+
+Genotypes are stored with a row for each variant. A *dosage byte* is 127 times the allele count, or `MISSING_DOSAGE`. If
+every count is whole, they are packed further, as 2-bit *calls*.
+"""
 
 from collections.abc import Iterable, Mapping
 from typing import Any

@@ -1,4 +1,8 @@
-"""Labelled genotypes that stay on disk until a block of them is asked for."""
+"""Labelled genotypes that stay on disk until a block of them is asked for.
+
+A *row* holds one variant's genotypes, as either 2-bit calls in PLINK's `.bed` coding, or *dosage bytes*, which are
+`DOSAGE_UNIT` (127) times the effect allele's count, or 255 if missing.
+"""
 
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field, replace
@@ -163,6 +167,7 @@ class Genotypes:
         called, total, squares = np.concatenate([np.empty((0, 3), np.int64), *blocks]).T
         # The sums are in dosage bytes, with `DOSAGE_UNIT` to one copy of the allele.
         divisor = np.maximum(called, 1) * float(DOSAGE_UNIT)
+        # This is the number called times their sum of squares about the mean, which is still an exact integer.
         scaled_variance = called * squares - total * total
         return VariantStats(called, total / divisor, scaled_variance / (divisor * DOSAGE_UNIT * self.n_samples))
 

@@ -26,6 +26,7 @@ class Visits:
 
     source: str
     measure: str
+    """The name of the quantity, such as "bmi"."""
     rows: pl.DataFrame
     """Columns `id cohort sex genotype age value`, sorted by cohort, ID and age (years). Only genotype may be null."""
     logged: bool = True
@@ -33,6 +34,7 @@ class Visits:
     allele: str | None = None
     """The allele that `genotype` counts, or None if no child is genotyped."""
     covariates: Sequence[pl.Series] = ()
+    """Further columns to adjust for, each with an entry for each visit."""
     dropped: pl.DataFrame = field(default_factory=nothing_dropped)
 
     @cached_property
@@ -47,6 +49,7 @@ class Visits:
 
     @cached_property
     def children(self) -> pl.DataFrame:
+        """A row for each child, with its ID, cohort, sex and genotype."""
         return self.rows[self.starts].select("id", "cohort", "sex", "genotype")
 
     @property

@@ -113,6 +113,8 @@ class LDPanel:
         for start in range(index[0], end, STRIP_ROWS):
             stop = min(start + STRIP_ROWS, end)
             ends = np.minimum(self.reach[start:stop], end)
+            # These are the places in `index` of the strip's first row, of the end of its rows, and of the end of its
+            # columns.
             first_row, last_row, last_column = np.searchsorted(index, [start, stop, ends[-1]])
             if last_row > first_row:
                 rows = self.read_strip(start, stop, ends)[index[first_row:last_row] - start]
@@ -149,6 +151,7 @@ def panel_of_blocks(
     bounds = np.append(0, np.cumsum(sizes))
 
     def read_strip(start: int, stop: int, ends: Ints) -> Singles:
+        """Copy the part of each block that these rows cross onto the strip's diagonal."""
         strip = np.zeros((stop - start, ends[-1] - start), np.float32)
         for block in range(np.searchsorted(bounds, start, "right") - 1, np.searchsorted(bounds, stop)):
             block_start = bounds[block]

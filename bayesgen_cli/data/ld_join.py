@@ -1,6 +1,10 @@
 """One panel from those of several chromosomes.
 
 A *strip* is a run of consecutive rows of the LD matrix, from the diagonal on.
+
+An `LDPanel` numbers its variants and its LD blocks from 0. `window_ends` and `block_bounds` are variant numbers, so
+each part's are shifted by the variants before it. `read_strip(start, stop, ends)` gives the rows from `start` to
+`stop`, against the columns from `start`, with each row filled up to its entry of `ends`.
 """
 
 from collections.abc import Sequence
@@ -48,6 +52,7 @@ def join_panels(parts: Sequence[LDPanel]) -> LDPanel:
         )
 
     def read_strip(start: int, stop: int, ends: Ints) -> Singles:
+        """Read the rows from each part that they cross, and put the pieces along the diagonal."""
         pieces = []
         for k in range(np.searchsorted(first_variants, start, "right") - 1, np.searchsorted(first_variants, stop)):
             top = max(start, first_variants[k])
@@ -64,6 +69,7 @@ def join_panels(parts: Sequence[LDPanel]) -> LDPanel:
         return strip
 
     def stored_eigen(block: int) -> Eigen | None:
+        """Give a block's stored eigenpairs, from the part that holds it."""
         k = int(np.searchsorted(first_blocks, block, "right")) - 1
         return parts[k].stored_eigen(int(block - first_blocks[k]))
 

@@ -1,4 +1,7 @@
-"""LD scores by annotation, and the counts that turn a regression's slopes into heritability."""
+"""LD scores by annotation, and the counts that turn a regression's slopes into heritability.
+
+A variant's LD score for an annotation is the sum, over nearby variants, of r² times the annotation's value.
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
@@ -45,6 +48,7 @@ class AnnotationOverlap:
             part = columns[:, start : start + _ROWS_AT_ONCE] * weights
             products += part @ part.T
             sums += part @ weights
+        # An annotation is taken as 0 or 1 if its sum of squares equals its sum, and that is a whole number.
         return cls(products, sums, int(counted.sum()), (products.diagonal() == sums) & (sums == sums.round()))
 
     def __add__(self, other: "AnnotationOverlap") -> "AnnotationOverlap":

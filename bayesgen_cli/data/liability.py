@@ -1,4 +1,8 @@
-"""Heritability of a disease on the scale of its liability."""
+"""Heritability of a disease on the scale of its liability.
+
+A study's `case_share` is its share of cases, if known. `n_is_effective` says that its N is 4 / (1 / cases + 1 /
+controls), and `implied_trait_sd` is the median of se sqrt(2 f (1 - f) N).
+"""
 
 from dataclasses import dataclass
 from statistics import NormalDist

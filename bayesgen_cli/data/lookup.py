@@ -21,6 +21,8 @@ def _look_up(queries: pl.Series, targets: pl.Series) -> tuple[pl.DataFrame, pl.D
     """Pair each of `queries` with the first of `targets` that has its hash, if the two are equal.
 
     It also returns the `targets` that repeat an earlier one's hash, by rising `index`, which still need a join.
+
+    The pairs have the columns `row`, in `queries`, and `index`, in `targets`.
     """
     if queries.count() == 0 or targets.count() == 0:
         return pl.DataFrame(schema={"row": pl.UInt32, "index": pl.UInt32}), pl.DataFrame()

@@ -28,7 +28,10 @@ def neg_log10_p_of(z: pl.Series, sides: int = 2) -> pl.Series:
 
 
 def neg_log10_p_of_t(t: Floats, df: Floats) -> pl.Series:
-    """Return the two-sided -log10 p of t statistics, or null where t is NaN."""
+    """Return the two-sided -log10 p of t statistics, or null where t is NaN.
+
+    `df` has the degrees of freedom of each statistic.
+    """
     from scipy.special import betaln, stdtr
 
     p = 2 * stdtr(df, -np.abs(t))

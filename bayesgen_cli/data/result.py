@@ -12,6 +12,7 @@ from bayesgen_kernels.arrays import Floats
 SUMMARY_SCHEMA = pl.Schema(
     {"parameter": pl.String()} | dict.fromkeys(("estimate", "sd", "lower", "upper", "rhat", "ess"), pl.Float64())
 )
+"""A summary's columns: the estimate, its SD, its 95% interval, and for MCMC its R-hat and effective sample size."""
 
 
 @dataclass(frozen=True)

@@ -1,4 +1,8 @@
-"""The one place where the rows of a table are matched to genotyped samples."""
+"""The one place where the rows of a table are matched to genotyped samples.
+
+As in PLINK, a sample has an individual ID (IID) and a family ID (FID). In messages, `source` names the table, and
+`measured` is what the samples have, such as "genotypes".
+"""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -28,6 +32,7 @@ class SampleMatch:
 
     def take(self, column: pl.Series) -> pl.Series:
         """Put a column of the table in the genotypes' order, with null for the samples that it lacks."""
+        # A null is appended, for the samples that the table lacks to point to.
         return column.extend_constant(None, 1).gather(np.where(self.found, self.rows, column.len()))
 
     def dropped(self, reason: str, already: pl.DataFrame | None = None) -> pl.DataFrame:

@@ -1,4 +1,8 @@
-"""Quality filters for the rows of a study, and the detection of repeated variants."""
+"""Quality filters for the rows of a study, and the detection of repeated variants.
+
+A study's table has a row for each variant, with its ID (`variant`), position, alleles, `freq`, `z`, `se`, `n` and
+imputation quality (`info`).
+"""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -81,6 +85,8 @@ def repeated_rows(table: pl.DataFrame, within: Sequence[str] = ()) -> dict[str, 
     effect, other = pl.col("effect_allele"), pl.col("other_allele")
     in_order = (effect <= other).fill_null(True)
     rows = table.with_row_index("row").filter(candidates)
+    # `site` is the position and the unordered alleles, and `values` has z for the allele that sorts first, so that a
+    # swapped copy compares equal. A row with no position is known by its `name` too.
     rows = rows.select(
         "row",
         "variant",

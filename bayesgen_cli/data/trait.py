@@ -13,7 +13,11 @@ _MIN_RECORDS_FOR_OUTLIER_CHECK = 50
 
 
 def dominant_record(deviations: Floats) -> tuple[int, float] | None:
-    """Find an outlier that makes over half of the sum of squares, and give its row and share. NaN is skipped."""
+    """Find an outlier that makes over half of the sum of squares, and give its row and share. NaN is skipped.
+
+    `deviations` are the records' differences from their centre. With few nonzero ones, or no such outlier, it gives
+    None.
+    """
     sizes = np.abs(deviations)
     if np.count_nonzero(sizes > 0) < _MIN_RECORDS_FOR_OUTLIER_CHECK:
         return None

@@ -74,6 +74,8 @@ class Tree:
 
     def newick(self, lengths: Sequence[float] | Floats) -> str:
         """Write the tree in Newick format, with these lengths for the branches above all nodes but the root."""
+        # Each node collects its children's text. The root's parent is -1, so the extra last entry collects the whole
+        # tree.
         subtrees: list[list[str]] = [[] for _ in range(len(self.names) + 1)]
         for node, (name, length) in enumerate(zip(self.names, [*lengths, math.nan], strict=True)):
             label = name if _PLAIN_NAME.fullmatch(name) else "'" + name.replace("'", "''") + "'"
