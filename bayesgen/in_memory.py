@@ -31,7 +31,13 @@ from bayesgen_cli.io.table_layout import plain_name
 
 _COLUMN_OF_SAMPLES = {"pheno": "trait", "covar": "covariate", "folds": "fold"}
 """The inputs that have a row for each sample, with what to call a column that has no name."""
-_LOADED_TYPES = {"geno": "Genotypes", "ld": "LDPanel", "methylation": "Methylation"}
+_LOADED_TYPES = {
+    "geno": "Genotypes",
+    "target": "Genotypes",
+    "cohort": "LDPanel",
+    "ld": "LDPanel",
+    "methylation": "Methylation",
+}
 """By option, the type of object from a reader that it takes as it is."""
 
 
@@ -212,6 +218,8 @@ def as_files(keywords: Mapping[str, Any], options: type[Options]) -> Iterator[Sa
             for keyword, value in saved.keywords.items():
                 if not options.declared()[keyword].reads_files or (keyword == "reads" and isinstance(value, Mapping)):
                     continue
+                if options.declared()[keyword].n_values > 1:
+                    value = options.declared()[keyword].flattened(value if isinstance(value, list | tuple) else [value])
                 if _is_list_of_inputs(value) and options.declared()[keyword].repeatable:
                     numbers = range(1, len(value) + 1) if len(value) > 1 else [0]
                     saved.keywords[keyword] = [

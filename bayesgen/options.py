@@ -72,6 +72,8 @@ class Option(Generic[Given, Value]):
     convert: Callable[[Any], Any] | None = None
     """Makes the final value from the checked one, or from a tuple of them if the option is `repeatable`."""
     repeatable: bool = False
+    n_values: int = 1
+    """How many values follow each use of a repeatable option. The analysis gets those of all its uses in one tuple."""
     required: bool = False
     metavar: str | None = None
     shown_default: str | None = None
@@ -120,10 +122,20 @@ class Option(Generic[Given, Value]):
     def as_text(self, given: Any) -> str | list[str]:
         """Spell what a caller gave as the shell would have it, so that Python meets the same checks."""
         if self.repeatable:
-            return [self._one_as_text(item) for item in _items(given)]
+            return [self._one_as_text(item) for item in self.flattened(_items(given))]
         if self.kind is click.STRING and "," in (self.metavar or ""):
             return ",".join(map(self._one_as_text, _items(given)))
         return self._one_as_text(given)
+
+    def flattened(self, items: Iterable[Any]) -> list[Any]:
+        """Put the values of all the uses of an option in one list, if each use has several."""
+        if self.n_values == 1:
+            return list(items)
+        groups = [item if isinstance(item, list | tuple) else [item] for item in items]
+        values = [value for group in groups for value in group]
+        if len(values) % self.n_values or {len(group) for group in groups} - {1, self.n_values}:
+            raise SettingError(f"{self.flag} takes {self.metavar} for each. Give {self.n_values} values each time.")
+        return values
 
     def _one_as_text(self, given: Any) -> str:
         """Write one value that was given in Python as it would be typed in the shell."""

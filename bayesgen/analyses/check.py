@@ -45,7 +45,7 @@ def _check_studies(options: CheckOptions, run: Run) -> Work:
     fit_options = options.changed(inputs.ModelOptions) + options.changed(
         inputs.LdLikelihoodOptions, but=["max_outliers"]
     )
-    if fit_options or (options.ld and len(studies.paths) == 1):
+    if fit_options or options.target or (options.ld and len(studies.paths) == 1):
         inputs.check_source(options)
         fit = inputs.load_summary_fit(options, run)
         run.checkpoint().refuse_to_overwrite()
@@ -85,6 +85,11 @@ def check_inputs(options: CheckOptions, run: Run) -> Work:
     from bayesgen_cli.models import check as checks
 
     inputs.check_models(options)
+    if options.cohort:
+        from bayesgen_cli.models.polygenic.summary.cohorts import check_cohorts
+
+        inputs.check_source(options)
+        return check_cohorts(**inputs.load_cohort_fit(options, run))
     fit_asked = options.changed(TraitOptions) or (options.changed(inputs.ModelOptions) and not options.sumstats)
     if options.weights and fit_asked:
         raise SettingError("--weights checks a run of `score`, which takes no trait or model. Check one run at a time.")

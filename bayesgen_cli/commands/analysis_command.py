@@ -32,6 +32,8 @@ def _as_click_option(option: Option[Any, Any]) -> click.Option:
     kind_settings: dict[str, Any] = (
         {"is_flag": True} if option.is_switch else {"type": option.kind, "metavar": option.metavar}
     )
+    if option.n_values > 1:
+        kind_settings["nargs"] = option.n_values
     if option.bare_value is not None:
         kind_settings |= {"is_flag": False, "flag_value": option.bare_value}
     if option.shown_default is None and option.default not in (None, ()):

@@ -70,8 +70,11 @@ def _checked(ctx: click.Context, option: click.Parameter, value: object, where: 
     """Check a configured value and return it as text, so that it is treated as it would be on the command line."""
     if isinstance(value, bool) and not getattr(option, "is_flag", False):
         raise SettingError(f"{where} takes a value, not true or false. Give one, or leave the line out.")
-    items = [str(item) for item in (value if isinstance(value, list) else [value])]
-    text = items if option.multiple or option.nargs == -1 else ",".join(items)
+    values = value if isinstance(value, list) else [value]
+    items = [str(item) for item in values]
+    text: object = items if option.multiple or option.nargs == -1 else ",".join(items)
+    if option.nargs > 1:  # Each use of the option is a list of its own.
+        text = [list(map(str, item)) if isinstance(item, list) else [str(item)] for item in values]
     try:
         option.type_cast_value(ctx, text)
     except click.BadParameter as error:

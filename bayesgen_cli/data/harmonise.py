@@ -46,6 +46,8 @@ class Harmonised:
     """If the two are on different genome builds, this has the reference's `variant` with the study's `pos`."""
     swapped_index: Ints = field(default_factory=lambda: np.empty(0, np.int64))
     """These are the reference's variants whose alleles the study had the other way round."""
+    source_rows: Ints | None = None
+    """After `VariantUnion.add` has reordered a study, these are its rows' numbers in the study that was added."""
 
     @property
     def was_swapped(self) -> pl.Series:

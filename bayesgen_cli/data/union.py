@@ -77,7 +77,8 @@ class VariantUnion:
         swapped = match.pairs["swapped"].to_numpy()
         shared = apply_match(stats, match, known.select(_ALLELES))
         shared, frequency_warnings = compare_frequencies(shared, freq[index], swapped, _EARLIER, one_ancestry=False)
-        new = stats.table.filter(match.reasons.is_in([ABSENT, ALLELES_DIFFER]))
+        is_new = match.reasons.is_in([ABSENT, ALLELES_DIFFER])
+        new = stats.table.filter(is_new)
         if frequency_warnings:  # Doubtful frequencies must not become the reference for later studies.
             new = new.with_columns(freq=pl.lit(None, pl.Float64))
         # Fill the union's missing values from this study.
@@ -88,11 +89,12 @@ class VariantUnion:
         # The matching dropped the new variants, which are put back here.
         dropped = shared.dropped.filter(~pl.col("reason").is_in([NOT_IN_REFERENCE, OTHER_ALLELES]))
         aligned = replace(shared, table=pl.concat([shared.table.select(new.columns), new]), dropped=dropped)
-        index = np.append(index, np.arange(known.height, self.variants.height))
         return Harmonised(
-            index,
+            np.append(index, np.arange(known.height, self.variants.height)),
             aligned,
             (*warnings, *frequency_warnings),
             swapped=int(swapped.sum()),
             flipped=int(match.pairs["flipped"].sum()),
+            swapped_index=index[swapped],
+            source_rows=np.append(match.pairs["row"], is_new.arg_true()).astype(np.int64),
         )

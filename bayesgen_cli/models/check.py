@@ -188,6 +188,7 @@ def check_summary_fit(
     sampling: Sampling = Sampling(),
     annotations: Annotations | None = None,
     marker_weights: VariantValues | None = None,
+    target: pl.DataFrame | None = None,
     threads: int = 1,
 ) -> Result:
     """Check a study as `check_studies` does, and add what `polygenic_from_sumstats` would raise, drop and cost."""
@@ -195,7 +196,7 @@ def check_summary_fit(
 
     api.check_request(models, settings, annotations is not None, marker_weights is not None, cv)
     with threadpool_limits(1):
-        usable = study.usable_study(stats, panel, ld, marker_weights, threads)
+        usable = study.usable_study(stats, panel, ld, marker_weights, threads, target)
         preparing, costs = cost.estimate(usable, panel, models, settings, ld, sampling, annotations, threads)
     findings, _, warnings = _check_studies([stats], panel, 1.0, threads)
     findings += [("fit", "variants_analysed", usable.index.size)]

@@ -4,6 +4,7 @@ import numpy as np
 import polars as pl
 import pytest
 
+import bayesgen as bg
 from bayesgen_cli.inference.checkpoint import Checkpoint
 from tests.support import read_tsv
 
@@ -146,3 +147,100 @@ def test_real_height_on_a_panel_of_378(bayesgen, shared, tmp_path):
     by_scores = read_tsv(bayesgen("ldsc", "h2", *inputs, "--n-blocks", 30).stdout)
     assert by_scores["lower"][0] < read_tsv(tmp_path / "fit.summary.tsv")["estimate"][0] < 1.3 * by_scores["upper"][0]
     assert read_tsv(tmp_path / "fit.effects.tsv")["beta"].abs().max() < 0.06
+
+
+COHORTS = "--cohort", "two.trait1.tsv", "ld.h5", "--cohort", "two.trait2.tsv"
+
+
+@pytest.fixture(scope="module")
+def cohorts(bayesgen, made):
+    """Two studies with the same causal variants, and a second panel that counts the other allele and lacks some."""
+    bayesgen(
+        "simulate",
+        "sumstats",
+        "--ld",
+        made / "ld.h5",
+        "--n",
+        4000,
+        "--h2",
+        0.1,
+        "--traits",
+        2,
+        "--rg",
+        0.9,
+        "--out",
+        made / "two",
+    )
+    genotypes = bg.read_genotypes(made / "g")
+    labels = genotypes.variants[100:]
+    other = bg.Genotypes.from_array(
+        2 - genotypes.to_array()[:, 100:],
+        variants=labels["variant"],
+        chrom=labels["chrom"],
+        pos=labels["pos"],
+        effect_allele=labels["other_allele"],
+        other_allele=labels["effect_allele"],
+    )
+    bg.ld(geno=other, maf=0.05, out=made / "other.h5")
+    return other
+
+
+def test_a_second_cohort_improves_the_score_whichever_alleles_its_panel_counts(bayesgen, made, cohorts):
+    def accuracy(weights, column):
+        scores = (
+            read_tsv(bayesgen("score", "--geno", "g", "--weights", path, "--column", f"weight={name}").stdout)["score"]
+            for path, name in ((weights, column), ("two.true_effects.tsv", "trait2"))
+        )
+        return np.corrcoef(*scores)[0, 1]
+
+    length = "--iterations", 400, "--chains", 2
+    bayesgen("polygenic", *COHORTS, "other.h5", *length, "--out", "joint", status=SHORT)
+    bayesgen("polygenic", "--sumstats", "two.trait2.tsv", "--ld", "other.h5", *length, "--out", "alone", status=SHORT)
+    assert accuracy("joint.effects.tsv", "beta:two.trait2") > accuracy("alone.effects.tsv", "beta") + 0.02
+    summary = dict(read_tsv(made / "joint.summary.tsv").select("parameter", "estimate").rows())
+    assert summary["h2:two.trait1"] == pytest.approx(0.1, abs=0.04) and summary["rg:two.trait1:two.trait2"] > 0.6
+    effects = read_tsv(made / "joint.effects.tsv")
+    assert (
+        effects.filter(~pl.col("variant").is_in(cohorts.variants["variant"].implode()))["beta:two.trait2"] == 0
+    ).all()
+    bayesgen("report", "joint")
+
+
+def test_cohorts_give_one_result_from_shards_a_config_file_and_python(bayesgen, made, cohorts, tmp_path):
+    length = "--iterations", 40, "--chains", 2
+    whole = bayesgen("polygenic", *COHORTS, "other.h5", *length, status=SHORT).stdout
+    (tmp_path / "fit.toml").write_text('cohort = [["two.trait1.tsv", "ld.h5"], ["two.trait2.tsv", "other.h5"]]')
+    for shard in ("1/2", "2/2"):
+        bayesgen("polygenic", "--config", tmp_path / "fit.toml", *length, "--shard", shard, "--out", tmp_path / "cut")
+    bayesgen("merge", tmp_path / "cut", status=SHORT)
+    assert (tmp_path / "cut.effects.tsv").read_text() == whole
+    pairs = [(read_tsv(made / "two.trait1.tsv"), bg.read_ld("ld.h5")), ("two.trait2.tsv", "other.h5")]
+    try:
+        result = bg.polygenic(cohort=pairs, iterations=40, chains=2)
+    except bg.FitError as error:
+        result = error.result
+    np.testing.assert_allclose(result.tables["effects"]["beta"], read_tsv(whole)["beta"], rtol=1e-6, atol=1e-12)
+
+
+@pytest.mark.parametrize("source", [("--sumstats", "two.trait1.tsv", "--ld", "ld.h5"), (*COHORTS, "ld.h5")])
+def test_only_the_targets_variants_are_fitted(bayesgen, made, cohorts, source):
+    bayesgen("import", "g", "--region", "1:1-100000000000", "--maf", 0.1, "--out", "target.h5")
+    bayesgen("polygenic", *source, "--target", "target.h5", "--iterations", 20, "--out", "aimed", status=SHORT)
+    wanted, fitted = bg.read_genotypes("target.h5").variants["variant"], read_tsv(made / "aimed.effects.tsv")["variant"]
+    assert fitted.is_in(wanted.implode()).all() and fitted.len() > 0.9 * wanted.len()
+    assert read_tsv(made / "aimed.dropped.tsv")["reason"].str.contains("not in --target").any()
+    assert f"variants_analysed\t{fitted.len()}" in bayesgen("check", *source, "--target", "target.h5").stdout
+
+
+@pytest.mark.parametrize(
+    ("more", "message"),
+    [
+        ((), "from 2 to 20 times"),
+        (("--cohort", "two.trait2.tsv", "ld.h5", "--cv", 3), "--cv is for one study"),
+        (("--cohort", "two.trait2.tsv", "ld.h5", "--model", "bslmm"), "is for one study"),
+        (("--cohort", "two.trait2.tsv"), "requires 2 arguments"),
+        (("--cohort", "two.trait1.tsv", "ld.h5"), "twice"),
+    ],
+)
+def test_a_request_that_cohorts_cannot_meet_is_refused(bayesgen, cohorts, more, message):
+    assert message in bayesgen("polygenic", "--cohort", "two.trait1.tsv", "ld.h5", *more, status=2).stderr

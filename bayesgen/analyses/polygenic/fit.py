@@ -22,6 +22,7 @@ _EXAMPLES = """
     bayesgen polygenic --geno herd --pheno milk.tsv --covar farm.tsv --model bayesr --out milk
     bayesgen polygenic --geno lines.vcf.gz --pheno yield.csv --model blup,lasso,bayescpi --cv 10
     bayesgen polygenic --sumstats height.tsv.gz --ld eur.h5 --out height
+    bayesgen polygenic --cohort eur.tsv eur.h5 --cohort afr.tsv afr.h5 --target clinic --out joint
 """
 
 
@@ -60,6 +61,19 @@ def _plan_on_sumstats(options: PolygenicOptions, run: Run, checkpoint: Checkpoin
     return stages.then(lambda result: with_converted_h2(result, factor))
 
 
+def _plan_on_cohorts(options: PolygenicOptions, run: Run, checkpoint: Checkpoint) -> Stages[Result]:
+    """Plan a joint fit to the summary statistics of several cohorts."""
+    from bayesgen_cli.models.polygenic.summary.cohorts import plan_polygenic_from_cohorts
+
+    return plan_polygenic_from_cohorts(
+        **inputs.load_cohort_fit(options, run),
+        model=options.models[0],
+        settings=options.settings(Settings),
+        sampling=options.sampling,
+        checkpoint=checkpoint,
+    )
+
+
 def _plan_on_genotypes(options: PolygenicOptions, run: Run, checkpoint: Checkpoint) -> Stages[Result]:
     """Load the genotypes and the trait, and plan one fit or, if there are folds, a cross-validation."""
     from bayesgen_cli.models.polygenic.api import plan_cross_validate, plan_polygenic
@@ -92,5 +106,5 @@ def polygenic(options: PolygenicOptions, run: Run) -> Work:
     sampling, checkpoint = options.sampling, run.checkpoint()
     run.add_inputs([options.pheno, *options.covar])
     run.check_out(inputs.TABLES, draws=True)
-    plan = _plan_on_sumstats if options.sumstats else _plan_on_genotypes
+    plan = _plan_on_cohorts if options.cohort else _plan_on_sumstats if options.sumstats else _plan_on_genotypes
     return plan(options, run, checkpoint).then(lambda result: _log_headline(result, sampling))

@@ -5,12 +5,13 @@ from __future__ import annotations
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
+from bayesgen.inputs.cohorts import CohortOptions, load_cohorts, load_target
 from bayesgen.inputs.common import SamplerOptions
 from bayesgen.inputs.genotypes import GenotypeOptions
 from bayesgen.inputs.ld import OutlierOptions, ReferenceOptions, load_ld
 from bayesgen.inputs.ldak import LdakWeightOptions, load_info_scores, load_ld_weights
 from bayesgen.inputs.samples import SampleOptions
-from bayesgen.inputs.sumstats import StudyFiles, SumstatsOptions
+from bayesgen.inputs.sumstats import StudyFiles
 from bayesgen.inputs.traits import TraitOptions, load_trait
 from bayesgen.options import (
     File,
@@ -120,12 +121,12 @@ class _Individuals(GenotypeOptions, TraitOptions):
     """The inputs of a fit to genotypes, which come first in the help."""
 
 
-class FitOptions(_Individuals, SumstatsOptions, ReferenceOptions, LdLikelihoodOptions, ModelOptions, SamplerOptions):
+class FitOptions(_Individuals, CohortOptions, ReferenceOptions, LdLikelihoodOptions, ModelOptions, SamplerOptions):
     """Everything that decides a fit, from genotypes or from summary statistics."""
 
     @property
     def models(self) -> tuple[str, ...]:
-        return self.model or (DEFAULT_SUMMARY_MODEL if self.sumstats else DEFAULT_MODEL,)
+        return self.model or (DEFAULT_SUMMARY_MODEL if self.sumstats or self.cohort else DEFAULT_MODEL,)
 
 
 def check_models(options: FitOptions) -> None:
@@ -142,17 +143,20 @@ def check_models(options: FitOptions) -> None:
 
 def describes_studies(options: FitOptions) -> bool:
     """Tell whether any option for summary statistics or LD was given."""
-    return bool(options.ld or options.changed(SumstatsOptions) or options.changed(LdLikelihoodOptions))
+    return bool(options.ld or options.changed(CohortOptions) or options.changed(LdLikelihoodOptions))
 
 
 def check_source(options: FitOptions) -> None:
     """Stop unless the options describe either genotypes and a trait, or summary statistics and LD."""
-    if options.sumstats:
+    for_one_study = ("sumstats", "ld", "cv", "annot", "pop_prev", *LdakWeightOptions.declared())
+    options.refuse(options.cohort, "is for one study, and not for --cohort", *for_one_study)
+    if options.sumstats or options.cohort:
         if options.changed(_Individuals) or options.folds or options.duplicates != "auto":
             raise SettingError(
-                "--sumstats takes no genotypes, trait, filter on them, --duplicates or --folds. Leave those out."
+                f"{'--cohort' if options.cohort else '--sumstats'} takes no genotypes, trait, filter on them, "
+                "--duplicates or --folds. Leave those out."
             )
-        if not options.ld:
+        if options.sumstats and not options.ld:
             raise SettingError("--sumstats needs --ld. Make a store with `bayesgen ld`, or `bayesgen import` a panel.")
     elif not options.geno:
         raise SettingError("there is nothing to fit. Give --geno, or --sumstats and --ld.")
@@ -206,6 +210,7 @@ def load_summary_fit(options: FitOptions, run: Run) -> dict[str, Any]:
     stats, panel = StudyFiles(options, run).one(), load_ld(options, run)
     annotations = load_annotations(options, run, panel)
     marker_weights = load_marker_weights(options, run, panel)
+    target = load_target(options, run)
     run.check_out(TABLES, draws=True)
     return {
         "stats": stats,
@@ -217,5 +222,16 @@ def load_summary_fit(options: FitOptions, run: Run) -> dict[str, Any]:
         "sampling": options.sampling,
         "annotations": annotations,
         "marker_weights": marker_weights,
+        "target": target,
         "threads": run.threads,
     }
+
+
+def load_cohort_fit(options: FitOptions, run: Run) -> dict[str, Any]:
+    """Give the keyword arguments that a fit to several cohorts and its check share."""
+    from bayesgen_cli.models.polygenic.summary.cohorts import check_cohort_request
+
+    check_cohort_request(len(options.cohort) // 2, options.models[0], options.settings(Settings))
+    cohorts, target = load_cohorts(options, run), load_target(options, run)
+    run.check_out(TABLES, draws=True)
+    return {"cohorts": cohorts, "ld": options.settings(LdSettings), "target": target, "threads": run.threads}

@@ -43,7 +43,7 @@ def padded(size: Ints | int) -> Ints:
 
 
 @jit_inline
-def _subtract_row(blocks: Blocks, block: int, j: int | np.int64, change: float32, scores: Singles) -> None:
+def subtract_row(blocks: Blocks, block: int, j: int | np.int64, change: float32, scores: Singles) -> None:
     """Take `change` times row j of X'X from `scores`."""
     data, offsets, bounds, scale, _ = blocks
     first = bounds[block]
@@ -54,17 +54,25 @@ def _subtract_row(blocks: Blocks, block: int, j: int | np.int64, change: float32
         simd.store(scores, k, simd.load(scores, k) - simd.load_as_float(data, row + k) * simd.load(scale, k) * factor)
 
 
+@jit_inline
+def entry(blocks: Blocks, block: int, j: int, k: int) -> float32:
+    """Give entry j, k of X'X, for two markers of this block."""
+    data, offsets, bounds, scale, _ = blocks
+    first, length = bounds[block], (bounds[block + 1] - bounds[block] + PADDING - 1) & -PADDING
+    return data[offsets[block] + (j - first) * length + k - first] * scale[j] * scale[k]
+
+
 @jit_borrowing
 def subtract_product(blocks: Blocks, effects: Singles, scores: Singles) -> None:
     """Take X'X times the effects from `scores`."""
     for block in range(blocks.bounds.size - 1):
         for j in range(blocks.bounds[block], blocks.bounds[block + 1]):
             if effects[j] != 0:
-                _subtract_row(blocks, block, j, effects[j], scores)
+                subtract_row(blocks, block, j, effects[j], scores)
 
 
 @jit_inline
-def _stays_out(conditionals: Conditionals, j: np.uint64, old: float32, rhs: float32) -> bool:
+def stays_out(conditionals: Conditionals, j: np.uint64, old: float32, rhs: float32) -> bool:
     """Tell whether marker j had no effect and draws none, so that nothing needs updating."""
     return (old == 0) & (rhs * rhs < conditionals.cut[j]) & (conditionals.shrink[0, j] == 0)
 
@@ -82,7 +90,7 @@ def _fetch_likely_rows(
     length = (size + PADDING - 1) & -PADDING
     for position in range(size):
         j = np.uint64(first + position)
-        if not _stays_out(conditionals, j, effects[j], scores[j]):
+        if not stays_out(conditionals, j, effects[j], scores[j]):
             for k in range(0, length, 64 // data.itemsize):
                 simd.prefetch(data, offsets[block] + position * length + k)
 
@@ -112,10 +120,10 @@ def sweep(
             j = np.uint64(end - 1 - position if backwards else first + position)
             old = effects[j]
             all_rhs[j] = rhs = scores[j] + squares[j] * old
-            if _stays_out(conditionals, j, old, rhs):
+            if stays_out(conditionals, j, old, rhs):
                 continue
             components[j], effects[j] = draw_effect(conditionals, j, rhs, half_precision)
-            _subtract_row(blocks, block, np.int64(j), effects[j] - old, scores)
+            subtract_row(blocks, block, np.int64(j), effects[j] - old, scores)
 
 
 @jit_borrowing
@@ -143,7 +151,7 @@ def relocate(
             step = (step + 1) // 2
             block += step if block + step < bounds.size and bounds[block + step] <= old else 0
         effect, component = effects[old], components[old]
-        _subtract_row(blocks, block, old, -effect, scores)
+        subtract_row(blocks, block, old, -effect, scores)
         effects[old], components[old] = 0, 0
         start = span_of_move(key, move, old, _HALF_SPAN)
         first, end = max(start, bounds[block]), min(start + 2 * _HALF_SPAN, bounds[block + 1])
@@ -154,7 +162,7 @@ def relocate(
         )
         effects[new], components[new], places[picks[move]] = new_effect, component, new
         local[new], local[old] = local[old], local[new]
-        _subtract_row(blocks, block, new, new_effect, scores)
+        subtract_row(blocks, block, new, new_effect, scores)
 
 
 @jit_borrowing

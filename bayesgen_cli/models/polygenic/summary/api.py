@@ -64,6 +64,11 @@ def _plan_sampling(
 def _failures(
     problem: SummaryProblem, effects: Floats, posterior: Posterior[SummaryChain], in_sample: bool
 ) -> tuple[str, ...]:
+    """Say why a fit cannot be trusted. If it diverged, that its chains did not converge goes without saying."""
+    return divergence(problem, effects, float(posterior.draws["h2"].mean()), in_sample) or posterior.failures
+
+
+def divergence(problem: SummaryProblem, effects: Floats, h2: float, in_sample: bool) -> tuple[str, ...]:
     """Say why a fit cannot be trusted: an impossible h2, or effects that diverged in some block of LD.
 
     One diverged block can hide in a plausible total h2, so each block is judged. Diverged effects cancel one another,
@@ -72,7 +77,6 @@ def _failures(
     advice = (
         "Leave --in-sample out." if in_sample else "Check N and the panel's ancestry and blocks, or raise --ld-noise."
     )
-    h2 = posterior.draws["h2"].mean()
     if not (np.isfinite(effects).all() and -_NEGATIVE_H2_TOLERANCE < h2 < 1):
         symptom = f"h2 is {h2:.3g}" if np.isfinite(h2) else "the effects diverged"
         return (f"{symptom}, so the LD or N does not fit the study. {advice}",)
@@ -82,7 +86,7 @@ def _failures(
         (joint > _MAX_JOINT_TO_MARGINAL * marginal) & (joint * problem.equations.block_n > _MIN_CHI2_TO_DIVERGE)
     ]
     if not diverged.size:
-        return posterior.failures
+        return ()
     _, chrom, pos, *_ = problem.variants.row(int(diverged[0]))
     return (f"the effects diverged in {diverged.size} block(s) of LD, the first from {chrom}:{pos}. {advice}",)
 
@@ -164,7 +168,7 @@ def _compare(models: Sequence[str], count: int, folds: Iterator[list[State]]) ->
     return Result({"cv": cv, "accuracy": accuracy}, methods=methods, failures=tuple(failures))
 
 
-def _describe_data(
+def describe_data(
     stats: SumStats, problem: SummaryProblem, panel: LDPanel, ld: LdSettings, models: Sequence[str]
 ) -> Methods:
     """Write the methods sentences on the study and its LD."""
@@ -202,14 +206,17 @@ def plan_polygenic_from_sumstats(
     sampling: Sampling = Sampling(),
     annotations: Annotations | None = None,
     marker_weights: VariantValues | None = None,
+    target: pl.DataFrame | None = None,
     threads: int = 1,
     checkpoint: Checkpoint | None = None,
 ) -> Stages[Result]:
     """Estimate the joint effects of all variants from a GWAS's summary statistics and an LD panel.
 
-    `ld` says how far the panel is trusted. The arguments that `polygenic` also has mean the same as there. The tables
-    are `effects` and `summary`. With `cv` folds, several `models` may be compared: the tables are then `cv` and
-    `accuracy`, and with `refit` those of the most accurate model follow.
+    `ld` says how far the panel is trusted, and `target` has the only variants that may be fitted. The arguments that
+    `polygenic` also has mean the same as there.
+
+    The tables are `effects` and `summary`. With `cv` folds, several `models` may be compared: the tables are then `cv`
+    and `accuracy`, and with `refit` those of the most accurate model follow.
 
     The units of work are cross-validation folds if `cv` is given, and otherwise MCMC chains.
     """
@@ -218,7 +225,7 @@ def plan_polygenic_from_sumstats(
     options = RunOptions(settings, sampling, threads, checkpoint or Checkpoint())
     options.checkpoint.refuse_to_overwrite()
     with threadpool_limits(1):
-        study = usable_study(stats, panel, ld, marker_weights, threads)
+        study = usable_study(stats, panel, ld, marker_weights, threads, target)
         problem = make_problem(study, panel, settings, ld, annotations, marker_weights, threads)
     annotated = problem.markers.annotations
     # The equations are left out of the fingerprint, since their last bits depend on the CPU.
@@ -235,7 +242,7 @@ def plan_polygenic_from_sumstats(
             fitted,
             tables={**compared.tables, **fitted.tables},
             dropped=problem.dropped,
-            methods=_describe_data(stats, problem, panel, ld, models) + fitted.methods + compared.methods,
+            methods=describe_data(stats, problem, panel, ld, models) + fitted.methods + compared.methods,
             failures=problem.failures + compared.failures + fitted.failures,
             warnings=problem.warnings + fitted.warnings,
             record={"trait": stats.name, "binary": False, "trait_sd": problem.unit, **problem.record, **fitted.record},

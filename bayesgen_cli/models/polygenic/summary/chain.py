@@ -17,8 +17,10 @@ from bayesgen_kernels.arrays import Floats, Singles
 from bayesgen_kernels.regression.mixture import Conditionals
 from bayesgen_kernels.regression.residuals import add_powers
 
-_MAX_WATCHED = 50_000
-_DIVERGED_H2 = 100.0
+MAX_WATCHED = 50_000
+"""The fitted values of at most this many variants count towards R-hat."""
+DIVERGED_H2 = 100.0
+"""A chain whose h2 passes this will not come back, and its run is ended."""
 
 
 class Enrichment:
@@ -71,7 +73,7 @@ class SummaryChain(EffectChain[LinkedRegression]):
         enrichment: Enrichment,
     ) -> None:
         super().__init__(data, prior, rng, workspaces)
-        self.enrichment, self.watched = enrichment, slice(0, data.effects.size, 1 + data.effects.size // _MAX_WATCHED)
+        self.enrichment, self.watched = enrichment, slice(0, data.effects.size, 1 + data.effects.size // MAX_WATCHED)
         self.fitted_sums = np.zeros((2, data.effects[self.watched].size))
         residual = ["residual_variance"] * data.equations.exact
         self.parameters = ("h2", *residual, *prior.parameters(0.5), *enrichment.names)
@@ -84,7 +86,7 @@ class SummaryChain(EffectChain[LinkedRegression]):
             add_powers(data.fitted[self.watched] / data.equations.blocks.scale[self.watched], self.fitted_sums)
             self.kept += 1
         h2 = data.genetic_variance
-        if not -_DIVERGED_H2 < h2 < _DIVERGED_H2:  # This ends the run, which would otherwise go on to its cap.
+        if not -DIVERGED_H2 < h2 < DIVERGED_H2:  # This ends the run, which would otherwise go on to its cap.
             return [math.nan] * len(self.parameters)
         if data.equations.exact:
             h2, residual = h2 / (h2 + data.residual_variance), [data.residual_variance]

@@ -10,7 +10,7 @@ from bayesgen_kernels.arrays import Floats, Ints, Singles, aligned_zeros
 from bayesgen_kernels.regression import linked, residuals
 from bayesgen_kernels.regression.mixture import Conditionals, Mixture
 
-_ANY_LARGE_SUM = 1e9
+ANY_LARGE_SUM = 1e9
 """Stands in for y'y where the residual variance is fixed, and only differences from it matter."""
 
 
@@ -53,7 +53,7 @@ class LinkedRegression(EffectState):
     STATE = (*EffectState.STATE, "scores")
 
     def __init__(self, equations: Equations, prior_h2: float, rng: Generator) -> None:
-        self.equations, self.total = equations, float(equations.block_n[0]) if equations.exact else _ANY_LARGE_SUM
+        self.equations, self.total = equations, float(equations.block_n[0]) if equations.exact else ANY_LARGE_SUM
         super().__init__(equations.blocks.squares, 1 - prior_h2, self.total, rng)
         self.scores, self.fitted = (aligned_zeros(equations.products.shape) for _ in range(2))
         """X'e and X'Xb."""

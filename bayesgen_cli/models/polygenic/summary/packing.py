@@ -1,6 +1,7 @@
 """Blocks of X'X, laid out for the sweep."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 
@@ -60,3 +61,25 @@ def block_matrix(equations: Equations, block: int) -> Floats:
     rows, stored = _stored(equations, block)
     scale = equations.blocks.scale[rows].astype(float)
     return stored * scale * scale[:, None]
+
+
+def stack_equations(parts: Sequence[Equations], signs: Sequence[Floats]) -> tuple[Equations, list[Equations]]:
+    """Lay several studies' equations end to end, with each variant's allele counts multiplied by its sign.
+
+    The parts are also given back, as views of the stacked matrices, so that those are held only once.
+    """
+    sizes = np.concatenate([np.diff(part.blocks.bounds) for part in parts]).tolist()
+    stacked = empty_equations(sizes, all(part.blocks.data.dtype == np.int16 for part in parts), exact=False)
+    stacked.block_n[:] = np.concatenate([part.block_n for part in parts])
+    views, first_entry, first_row = [], 0, 0
+    for part, sign in zip(parts, signs, strict=True):
+        entries = stacked.blocks.data[first_entry : first_entry + part.blocks.data.size]
+        entries[:] = part.blocks.data
+        views.append(replace(part, blocks=part.blocks._replace(data=entries)))
+        rows = slice(first_row, first_row + sign.size)
+        stacked.blocks.squares[rows] = part.blocks.squares
+        stacked.blocks.scale[rows] = sign * part.blocks.scale[: sign.size]
+        stacked.products[rows] = sign * part.products[: sign.size]
+        stacked.marginal[rows] = sign * part.marginal
+        first_entry, first_row = first_entry + entries.size, rows.stop
+    return stacked, views

@@ -10,9 +10,10 @@ import polars as pl
 from bayesgen_cli.base.errors import InputError
 from bayesgen_cli.base.progress import log, progress
 from bayesgen_cli.base.threads import map_in_order
+from bayesgen_cli.data.alleles import ABSENT, ALLELES_DIFFER, match_alleles
 from bayesgen_cli.data.annotations import Annotations
 from bayesgen_cli.data.genotypes import VARIANT_COLUMNS
-from bayesgen_cli.data.harmonise import Harmonised, harmonise
+from bayesgen_cli.data.harmonise import Harmonised, check_overlap, harmonise
 from bayesgen_cli.data.ld import LDPanel
 from bayesgen_cli.data.proxy_signs import require_consistent_signs
 from bayesgen_cli.data.sumstats import SumStats, require_genome_wide
@@ -80,10 +81,27 @@ def _scales(study: Harmonised, panel: LDPanel) -> tuple[Floats, Floats, float | 
     return sd, sd / by_frequency, unit
 
 
+def _within_target(study: Harmonised, target: pl.DataFrame) -> Harmonised:
+    """Drop the variants that the genotypes to be scored lack, so that their signal goes to variants that they have."""
+    match = match_alleles(study.stats.table, target)
+    check_overlap(study.stats, target, match, "--target", study.stats.min_overlap)
+    return study.without(match.reasons.is_in([ABSENT, ALLELES_DIFFER]).fill_null(False).to_numpy(), "not in --target")
+
+
+def prior_scale(variance: Floats, settings: Settings) -> Floats:
+    """Give the fixed factor on each effect's prior variance, from the variance of the variant's allele counts."""
+    return variance ** (-1 if settings.standardise else settings.alpha or 0)
+
+
 def usable_study(
-    stats: SumStats, panel: LDPanel, ld: LdSettings, marker_weights: VariantValues | None, threads: int
+    stats: SumStats,
+    panel: LDPanel,
+    ld: LdSettings,
+    marker_weights: VariantValues | None,
+    threads: int,
+    target: pl.DataFrame | None = None,
 ) -> Harmonised:
-    """Match the study to the panel, and drop variants whose N, standard error or z does not fit."""
+    """Match the study to the panel, and drop variants whose N, standard error or z does not fit, or `target` lacks."""
     require_genome_wide(stats)
     study = harmonise(stats, panel.variants, panel.name)
     study = study.without(~(study.stats.table["n"].to_numpy() > 2), "N is not above 2")
@@ -97,6 +115,8 @@ def usable_study(
         study = study.without((ratio < _SD_RANGE[0]) | (ratio > _SD_RANGE[1]), "se does not fit N and frequency")
         study = without_outliers(study, check_z_in_panel(study, panel, threads), panel.name, ld.max_outliers)
     require_consistent_signs(matched, panel, ld.max_outliers)
+    if target is not None:
+        study = _within_target(study, target)
     if study.index.size < MIN_VARIANTS:
         raise InputError(f"{stats.source}: {study.index.size} variants are left to fit. Check N and the filters.")
     log.info(f"{stats.name}: fitting {study.index.size:,} of the {panel.n_variants:,} variants in {panel.name}.")
@@ -201,7 +221,7 @@ def make_problem(
     remaining = residual_inflation(residuals) if residuals else 1.0
     inflation = Inflation(intercept * remaining, float(np.mean(z * z)), float(np.median(noise)))
 
-    scale = (sd**2) ** (-1 if settings.standardise else settings.alpha or 0)
+    scale = prior_scale(sd**2, settings)
     scale *= 1 if weights is None else weights[study.index] / weights.max()
     annotated = None if annotations is None else annotations.take(study.index)
     markers = Markers(sd**2, freq, scale.astype(np.float32), settings.prior_h2 or DEFAULT_PRIOR_H2, annotated)
