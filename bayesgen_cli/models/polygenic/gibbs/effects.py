@@ -81,7 +81,7 @@ class EffectState(Stateful, ABC):
         """Multiply `part` by a chosen factor and update the residual. Give the factor and the part's variance."""
 
     @abstractmethod
-    def _whole_variance(self) -> float:
+    def _total_genetic_variance(self) -> float:
         """Give the genetic variance that the current residual implies."""
 
     def sweep(self, mixture: Mixture, conditionals: Conditionals, rng: Generator, backwards: bool = False) -> None:
@@ -175,7 +175,7 @@ class EffectState(Stateful, ABC):
         self.effects -= part
         factor, variance = self._rescale(part, self._factor_drawer(log_prior, rng))
         self.effects += part
-        total_variance = self._whole_variance()
+        total_variance = self._total_genetic_variance()
         return factor, variance / total_variance if total_variance else 0.0
 
     def finish(self, prior: EffectPrior, rng: Generator) -> None:

@@ -93,7 +93,7 @@ class Regression(EffectState):
         self.projection += (1 - factor) * self._part_projection
         return factor, self.variance_of(values)
 
-    def _whole_variance(self) -> float:
+    def _total_genetic_variance(self) -> float:
         """Give the variance of all the genetic values, which are the response less the residual."""
         return self.variance_of(self.response - self.residual)
 

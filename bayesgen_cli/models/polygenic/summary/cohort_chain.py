@@ -107,14 +107,14 @@ class CohortRegression(EffectState):
         factor = choose(ANY_LARGE_SUM - 2 * with_residual - with_itself, with_residual, max(with_itself, 0.0))
         part *= np.float32(factor)
         self.scores -= np.float32(factor - 1) * fitted
-        return factor, self._whole_variance()
+        return factor, self._total_genetic_variance()
 
     def heritabilities(self) -> Floats:
         """Give each cohort's h2, as `LinkedRegression` does for one."""
         with_trait, with_residual = self.equations.by_block(self.row_effects(), self.equations.marginal, self.scores)
         return self.data.sum_blocks(with_trait - with_residual / self.equations.block_n)
 
-    def _whole_variance(self) -> float:
+    def _total_genetic_variance(self) -> float:
         return 1.0  # Only priors with two terms use this, and they are not offered for several cohorts.
 
     def log_likelihood(self, squares: float) -> float:

@@ -86,7 +86,7 @@ class LinkedRegression(EffectState):
         residuals.rescale(factor, part, fitted, self.scores)
         return factor, self._heritability() if whole else factor**2 * float((with_itself / equations.block_n).sum())
 
-    def _whole_variance(self) -> float:
+    def _total_genetic_variance(self) -> float:
         with_trait, with_residual = self.equations.by_block(self.effects, self.equations.products, self.scores)
         return float(((with_trait - with_residual) / self.equations.block_n).sum())
 
