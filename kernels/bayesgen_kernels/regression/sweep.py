@@ -3,7 +3,7 @@
 Markers go in blocks. One product gives a block's x'e; the draws then run in order, kept current by the block's
 stored Gram matrix; one more product updates e. The chain is the same as if e were updated at every marker.
 
-The fixed effects are integrated out. With W the record weights and Q the `basis`, the likelihood is
+The fixed effects are integrated out. With W the record weights and Q' the `basis`, the likelihood is
 exp(-(e'We - |Q'We|^2) / (2 s2e)), so covariates that correlate with markers do not slow the chain.
 
 Here e is the residual and s2e its variance. For the integer products, `quantise` rounds We to multiples of `step`,
@@ -38,7 +38,7 @@ class SweepData(NamedTuple):
     tiles: Tiles
     weights: Singles
     basis: Singles
-    """This is Q, with a row for each fixed effect."""
+    """This is Q', with a row for each fixed effect."""
     loadings: Singles
     """This is Q'WX, as blocks by fixed effects by the markers of a block."""
     gram: Singles
