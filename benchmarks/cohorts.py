@@ -21,7 +21,8 @@ _CASES = ((0.02, 0.8), (0.003, 0.8), (0.02, 0.4))
 def _write_panels(people: Ancestries, folder: Path) -> None:
     """Write each panel as a store, and with the same blocks in the layout that PRS-CSx's README describes."""
     for population, name in enumerate(NAMES):
-        panel = ld_from_genotypes(people.panel(population), blocks="auto")
+        # PRS-CSx's own panels have about 700 variants in a block, and its time grows with their square.
+        panel = ld_from_genotypes(people.panel(population), blocks="auto", largest_block=1200)
         write_ld(panel, folder / f"{name}.h5")
         (folder / f"ldblk_1kg_{name}").mkdir()
         with h5py.File(folder / f"ldblk_1kg_{name}" / "ldblk_1kg_chr1.hdf5", "w") as file:
