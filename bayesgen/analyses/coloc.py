@@ -163,10 +163,12 @@ def coloc(options: ColocOptions, run: Run) -> Work:
     files.require_files()
     run.check_out(_TABLES)
 
-    from bayesgen_cli.models.coloc.api import check_coloc, plan_coloc
+    from bayesgen_cli.models.coloc.api import check_coloc, plan_coloc, without_loci
     from bayesgen_cli.models.coloc.matching import match_studies
 
     loci = _load_loci(options, run, files, needs_ld=method == "susie")
+    if not loci.loci:
+        return without_loci(loci, files.paths)
     studies = match_studies(loci, files.long_table(1, loci.may_hold, need_n=method == "susie"), scales)
     run.check_out(_TABLES)
     if run.checking:

@@ -101,6 +101,8 @@ def _comparison_panel(comparison: dict[str, Any], variants: pl.DataFrame, studie
 def coloc_panels(result: Result) -> Iterator[Panel]:
     """List the comparisons with the likeliest colocalisations first, and draw the first few."""
     table = result.tables["coloc"].sort("pp_h4", descending=True, maintain_order=True)
+    if table.is_empty():
+        return
     keys = [name for name in _KEYS if name in table.columns]
     yield table_panel(
         table.select(*keys, pl.col(*_HYPOTHESES).round(3), "n_variants", "shared_variant", "direction"),

@@ -232,7 +232,6 @@ _NO_ALLELES = WEAK.select("beta", snp="variant", varbeta=pl.col("se") ** 2, n="n
 @pytest.mark.parametrize(
     ("first", "second", "arguments", "status", "message"),
     [
-        (GENES["silent"], WEAK, [], 1, "no variant has p under 5e-08"),
         (long_table(GENES), GWAS, [], 1, "Give the GWAS first"),
         (GWAS, WEAK, ["--region", 2], 1, "--region 2 holds no variant"),
         (on_chromosomes(GWAS, "1", "2"), WEAK, ["--region", "1-2"], 2, "several chromosomes"),
@@ -258,3 +257,9 @@ _NO_ALLELES = WEAK.select("beta", snp="variant", varbeta=pl.col("se") ** 2, n="n
 )
 def test_bad_input_and_empty_results_stop_with_a_cure(fit, first, second, arguments, status, message):
     assert message in fit(first, second, *arguments, status=status)
+
+
+def test_a_study_with_no_significant_locus_is_an_answer(fit, bayesgen):
+    assert fit(GENES["silent"], WEAK).is_empty()
+    assert "no locus" in bayesgen("coloc", "--sumstats", "a.tsv", "--sumstats", "b.tsv", "--out", "null").stderr
+    bayesgen("report", "null")

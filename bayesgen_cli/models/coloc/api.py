@@ -12,6 +12,7 @@ from bayesgen_cli.data.result import Methods, Result
 from bayesgen_cli.execution.blas import with_one_blas_thread
 from bayesgen_cli.execution.stages import Stages, over_items
 from bayesgen_cli.models.coloc.comparisons import LocusOutcome, evaluate, single_variant_comparisons
+from bayesgen_cli.models.coloc.hypotheses import HYPOTHESES
 from bayesgen_cli.models.coloc.loci import ColocLocus, Loci
 from bayesgen_cli.models.coloc.matching import MatchedStudies
 from bayesgen_cli.models.coloc.settings import ColocSettings
@@ -115,6 +116,19 @@ def _result(loci: Loci, studies: MatchedStudies, settings: ColocSettings, outcom
     }
     methods = _describe(loci, settings, table, external_ld)
     return Result(tables, {}, pl.concat(dropped), methods, _first_few(failures), warnings, record)
+
+
+def without_loci(loci: Loci, sources: Sequence[str]) -> Result:
+    """Make the result for a first study with no significant variant, which is an answer and not a failure."""
+    schema = {"locus": pl.String} | dict.fromkeys(HYPOTHESES, pl.Float64)
+    warning = (
+        f"No variant of {sources[0]} has p under {loci.finemap.job.settings.p_threshold:g}, so there is no locus at "
+        "which to compare the studies. To look further, give --region or raise --p-threshold."
+    )
+    record = {"studies": list(sources), "n_loci": 0}
+    return Result(
+        {"coloc": pl.DataFrame(schema=schema)}, dropped=loci.stats.dropped, warnings=(warning,), record=record
+    )
 
 
 def headline(result: Result) -> str:

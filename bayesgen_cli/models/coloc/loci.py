@@ -129,13 +129,8 @@ def _require_one_trait(stats: SumStats) -> None:
 
 
 def _require_usable_regions(found: StudyLoci) -> None:
-    """Stop unless there are regions, and each has variants of one chromosome."""
+    """Stop unless each region that was asked for has variants of one chromosome."""
     study = found.study
-    if not found.regions:
-        raise InputError(
-            f"{study.source}: no variant has p under {found.job.settings.p_threshold:g}, so there is no locus at which "
-            "to compare the studies. Give --region, or raise --p-threshold."
-        )
     for region in found.regions if found.requested_regions else ():
         if not region.rows.size:
             chromosomes = examples(study.table["chrom"].unique(maintain_order=True).drop_nulls(), 30)
@@ -164,6 +159,8 @@ def loci_of(
         study = study_of_sumstats(stats, ld, in_sample, job.threads)
     found = find_loci(study, method, regions, job)
     _require_usable_regions(found)
+    if not found.regions:
+        return Loci(replace(stats, table=study.table.clear(), dropped=study.dropped), [], found)
 
     rows = np.flatnonzero(np.bincount(np.concatenate([region.rows for region in found.regions])))
     if ld is None:
