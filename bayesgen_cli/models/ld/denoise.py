@@ -57,6 +57,16 @@ class SequentialFit:
         r, sd = self._standardised
         return r if multipliers is None else self._covariance(multipliers) / sd / sd[:, None]
 
+    def optimism(self, panel_size: float) -> Floats:
+        """Give each variant's residual variance in new samples, over that which was fitted.
+
+        The predictors were picked for how well they fit the panel, and the penalties of that choice estimate the gain.
+        That is too low where most predictors are false, as in a tiny panel with little LD.
+        """
+        counts, predictors, _, _ = self.regressions
+        lags = np.where(np.arange(MAX_PREDICTORS) < counts[:, None], np.arange(counts.size)[:, None] - predictors, 0)
+        return np.exp(2 * np.log1p(lags).sum(axis=1) / panel_size)[self.order]
+
     @cached_property
     def whitening(self) -> csr_array:
         """The sparse matrix W that gives each variant's standardised residual, so that W'W is the inverse of the LD."""

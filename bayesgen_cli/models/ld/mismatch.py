@@ -39,7 +39,7 @@ class Residuals(NamedTuple):
     unexplained: Floats
     """The share of the variant's variance that its neighbours do not explain."""
     sampling: Floats
-    """The variance from R + E."""
+    """The variance from R + E, with an allowance for the regressions' overfitting of the panel."""
     noise: Floats
     """The variance from D."""
     from_chi_squares: Floats
@@ -130,13 +130,14 @@ def allow_for_mismatch(
     r2_with_residuals = np.square(whitening.astype(np.float32) @ ld.r)
     per_variant = np.column_stack([np.maximum(signal, 0), signal + 1 / ld_scores, 1 / ld_scores])
     from_signal, from_chi_squares, null_share = (r2_with_residuals @ per_variant.astype(np.float32)).T.astype(float)
-    explained = 1 + error + from_signal + squared_whitening @ unsampled
+    sampling = (1 + error) * ld.fits[0].optimism(panel_size)
+    explained = sampling + from_signal + squared_whitening @ unsampled
     candidates, deviances = noise_deviances(squares, explained, squared_whitening.sum(axis=1), min_noise)
     common = float(candidates[deviances.sum(axis=1).argmin()])
     noise = common + unsampled
     noise += outlier_noise(ld.fits, z, 1 + error, noise, np.abs(z).max())
     unexplained = ld.fits[0].regressions.residual_variances
-    residuals = Residuals(squares, unexplained, 1 + error, squared_whitening @ noise, from_chi_squares, null_share)
+    residuals = Residuals(squares, unexplained, sampling, squared_whitening @ noise, from_chi_squares, null_share)
 
     covariance = ld.r.copy()
     for fit in ld.fits:

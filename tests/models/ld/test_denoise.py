@@ -66,6 +66,14 @@ def test_noise_is_removed_and_distant_ld_is_kept(rng):
     assert ld.r[10, 590] > 0.98 and np.linalg.eigvalsh(ld.r)[0] > 0
 
 
+def test_the_optimism_accounts_for_part_of_the_excess_residual_variance_in_new_samples(rng):
+    counts = linked_counts(rng, 10_100, 800, stickiness=0.7)
+    fit = denoise(plain_r(counts[:100]), 100).fits[0]
+    whitening = fit.whitening.toarray()
+    actual = np.vecdot(whitening @ plain_r(counts[100:]), whitening).mean()
+    assert 1.05 < fit.optimism(100).mean() < actual < 1.2 * fit.optimism(100).mean()
+
+
 def test_a_huge_panel_is_left_as_it_is(rng):
     r = plain_r(linked_counts(rng, 100, 60))
     np.testing.assert_allclose(denoise(r, 10**8).r, r, atol=3e-3)
@@ -75,7 +83,7 @@ def test_the_likelihood_is_the_normal_one_that_it_claims(rng):
     r, n = plain_r(linked_counts(rng, 60, 50)), rng.uniform(7000, 10_000, 50)
     marginal = r @ rng.normal(size=50) / 50
     likelihood, ld = allow_for_mismatch(r, marginal, n, 60, 0.05), denoise(r, 60)
-    error = likelihood.residuals.sampling - 1
+    error = likelihood.residuals.sampling / ld.fits[0].optimism(60) - 1
     assert likelihood.noise == 0.05 and error.mean() > 0.5
     covariance = ld.r + sum(fit.correlations(error) for fit in ld.fits) / 2 + np.diag(0.05 + n.max() / n - 1)
     np.testing.assert_allclose(likelihood.gram, ld.r @ np.linalg.solve(covariance, ld.r), atol=2e-4)

@@ -19,8 +19,8 @@ _MIN_BLOCKS = 10
 """With fewer variants or blocks of LD, the intercept's jackknife standard error cannot be trusted."""
 _MAX_BLOCKS = 200
 """The jackknife has at most as many blocks as ldsc's (Bulik-Sullivan et al. 2015)."""
-_TOLERATED_INTERCEPT = 1.2
-"""An intercept up to this is common in large, sound studies, and is left alone. The value is our own choice."""
+_TOLERATED = 1.2
+"""Inflation up to this is left alone. Sound studies have such intercepts, and a small panel gives such residuals."""
 _SHARE_FROM_SIGNAL = 0.2
 """Polygenic signal raises the intercept too, by up to this share of the mean chi-square's excess over 1."""
 _STANDARD_ERRORS = 3.0
@@ -48,12 +48,12 @@ def intercept_inflation(design: LDScoreDesign, z: Floats, n: Floats, n_ld_blocks
         intercept = regress(design, RegressionResponse(z * z, n), n_blocks=min(n_ld_blocks, _MAX_BLOCKS)).intercept
     except InputError:  # With no LD, an intercept cannot be told from h2.
         return 1.0
-    plausible = max(_TOLERATED_INTERCEPT, _from_signal(float(np.mean(z * z))))
+    plausible = max(_TOLERATED, _from_signal(float(np.mean(z * z))))
     return float(intercept.estimate) if intercept.estimate - _STANDARD_ERRORS * intercept.se > plausible else 1.0
 
 
 def residual_inflation(by_block: Sequence[Residuals]) -> float:
-    """Give the factor by which the residuals' variance exceeds the model's, if it clearly does, and otherwise 1.
+    """Give the factor by which the residuals' variance exceeds the model's, or 1 unless that is clearly too large.
 
     The factor makes the weighted mean of squared residual over expectation 1. A residual's weight is the share of its
     null variance that would not be taken for signal.
@@ -68,10 +68,10 @@ def residual_inflation(by_block: Sequence[Residuals]) -> float:
 
     if weights.size < _MIN_VARIANTS:
         return 1.0
-    sums = np.add.reduceat(excess(1.0), np.arange(0, weights.size, _RESIDUALS_PER_GROUP))
+    sums = np.add.reduceat(excess(_TOLERATED), np.arange(0, weights.size, _RESIDUALS_PER_GROUP))
     if sums.mean() <= _STANDARD_ERRORS * sums.std(ddof=1) / np.sqrt(sums.size):
         return 1.0
-    lower, upper = 1.0, max(1.0, float(residuals.squares.max()))
+    lower, upper = _TOLERATED, max(_TOLERATED, float(residuals.squares.max()))
     while upper > 1.001 * lower:  # This is bisection on the log scale.
         middle = (lower * upper) ** 0.5
         lower, upper = (middle, upper) if excess(middle).sum() > 0 else (lower, middle)
