@@ -18,7 +18,9 @@ if TYPE_CHECKING:
 
 class MethodOptions(Options):
     SHOWN_LAST = True
-    max_effects: Plain[int] = integer("susie: the most signals in a locus.", DEFAULT_EFFECTS)
+    max_effects: Plain[int | None] = integer(
+        "susie: the most signals in a locus.", shown_default=f"{DEFAULT_EFFECTS}, doubled while all are used"
+    )
     min_abs_r: Plain[float] = number(
         "susie: leave out a credible set if any pair of its variants has a lower |r| (its purity).", DEFAULT_PURITY
     )

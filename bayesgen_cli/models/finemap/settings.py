@@ -14,7 +14,9 @@ SD_OF_LOG_ODDS = 0.2
 ASSUMED_PANEL_SIZE = 500
 """An external panel of unknown size is taken to be as large as one continental group of 1000 Genomes."""
 DEFAULT_EFFECTS = 10
-"""SuSiE fits up to this many effects, as susieR does by default."""
+"""SuSiE starts with this many effects, which is susieR's default."""
+MAX_GROWN_EFFECTS = 80
+"""Their number doubles while all are used, up to this. More are likelier to come from wrong LD than from signals."""
 DEFAULT_PURITY = 0.5
 """A credible set is reported if every |r| within it reaches this, as in susieR."""
 DEFAULT_DF = 3.0

@@ -1,7 +1,7 @@
 """SuSiE (Wang et al. 2020; Zou et al. 2022): several causal variants in a locus, each with a credible set."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 
 import numpy as np
@@ -10,19 +10,21 @@ import polars as pl
 from bayesgen_cli.base.errors import SettingError
 from bayesgen_cli.data.genotypes import VARIANT_COLUMNS, VARIANT_SCHEMA
 from bayesgen_cli.data.result import Methods
-from bayesgen_cli.models.finemap.locus import Individuals, Locus
+from bayesgen_cli.models.finemap.locus import Individuals, JointLikelihood, Locus
 from bayesgen_cli.models.finemap.method import CredibleSet, FinemapJob, LocusFit, Method
 from bayesgen_cli.models.finemap.regions import z_threshold
 from bayesgen_cli.models.finemap.sets import log_prior, purity, smallest_set
-from bayesgen_cli.models.finemap.settings import DEFAULT_EFFECTS, DEFAULT_PURITY, require_between
+from bayesgen_cli.models.finemap.settings import DEFAULT_EFFECTS, DEFAULT_PURITY, MAX_GROWN_EFFECTS, require_between
 from bayesgen_cli.models.finemap.single import TAILS
-from bayesgen_cli.models.finemap.susie_fit import MAX_ITERATIONS, SingleEffect, fit_single_effects
+from bayesgen_cli.models.finemap.susie_fit import MAX_ITERATIONS, SingleEffect, SumOfEffects, fit_single_effects
 from bayesgen_kernels.arrays import Floats
 
 _MIN_TESTED_EVIDENCE = 8.0
 """For a binary trait, a signal is retested by logistic regression if twice its log Bayes factor is above this."""
 _SURE_CHI_SQUARE = 30.0
 """It is kept if its likelihood-ratio chi-square is above half of that evidence, or above this, which is p = 4e-8."""
+_POSITIVE_EVIDENCE = np.log(3)
+"""An effect with no credible set still counts as used if its log Bayes factor is above this."""
 _SIGNALS_SCHEMA = pl.Schema(
     {"locus": pl.String(), "credible_set": pl.Int64()}
     | {name: VARIANT_SCHEMA[name] for name in VARIANT_COLUMNS}
@@ -110,11 +112,32 @@ def _prune_by_logistic_lrt(effects: list[SingleEffect], individuals: Individuals
     return [effect for lead, effect in zip(leads, effects, strict=True) if lead not in np.array(tested)[~kept]]
 
 
+def _fit_effects(locus: Locus, likelihood: JointLikelihood, job: FinemapJob, n_effects: int) -> SumOfEffects:
+    """Fit up to `n_effects` single effects. For a binary trait with genotypes, remove those that fail a retest."""
+    prior_variance = None if job.settings.prior_sd is None else np.square(job.prior_sd / likelihood.scale)
+    fit = partial(
+        fit_single_effects, likelihood.gram, likelihood.products, log_prior(locus), prior_variance=prior_variance
+    )
+    if locus.individuals is None:
+        return fit(n_effects)
+    if not locus.individuals.binary:
+        # Only the study's own genotypes fix the residual sum of squares well enough to estimate its variance.
+        return fit(n_effects, n=float(locus.n.max()))
+    model = fit(n_effects)
+    effects = _prune_by_logistic_lrt(model.effects, locus.individuals)
+    # False effects can keep the fit from converging, so refit without room for them.
+    if not model.converged and len(effects) < len(model.effects):
+        model = fit(len(effects))
+        effects = _prune_by_logistic_lrt(model.effects, locus.individuals)
+    return replace(model, effects=effects)
+
+
 @dataclass(frozen=True)
 class Susie(Method):
     """Fine-mapping by the sum of single effects. Sets with any |r| under `min_abs_r` are not reported."""
 
-    max_effects: int = DEFAULT_EFFECTS
+    max_effects: int | None = None
+    """With None, the number of effects starts at `DEFAULT_EFFECTS`, and doubles while all are used."""
     min_abs_r: float = DEFAULT_PURITY
     name = "susie"
     needs_ld = True
@@ -138,41 +161,35 @@ class Susie(Method):
         """Fit the sum of single effects, and make a credible set of each effect that is pure enough."""
         assert locus.r is not None
         likelihood = locus.likelihood()
-        n_effects = min(self.max_effects, locus.z.size)
-        n = float(locus.n.max())
-        prior_variance = None if job.settings.prior_sd is None else np.square(job.prior_sd / likelihood.scale)
-        # Only the study's own genotypes fix the residual sum of squares well enough.
-        estimate_residual_variance = locus.individuals is not None and not locus.individuals.binary
-        fit = partial(
-            fit_single_effects, likelihood.gram, likelihood.products, log_prior(locus), prior_variance=prior_variance
-        )
-        model = fit(n_effects, n=n if estimate_residual_variance else None)
-        effects, failures, warnings = model.effects, [], []
-        if locus.individuals is not None and locus.individuals.binary:
-            effects = _prune_by_logistic_lrt(effects, locus.individuals)
-            # False effects can keep the fit from converging, so refit without room for them.
-            if not model.converged and len(effects) < len(model.effects):
-                model = fit(len(effects))
-                effects = _prune_by_logistic_lrt(model.effects, locus.individuals)
-        sets = self._sets(effects, locus.r, job.settings.coverage)
+        limit = min(self.max_effects or MAX_GROWN_EFFECTS, locus.z.size)
+        n_effects = min(self.max_effects or DEFAULT_EFFECTS, limit)
+        while True:
+            model = _fit_effects(locus, likelihood, job, n_effects)
+            sets = self._sets(model.effects, locus.r, job.settings.coverage)
+            n_supported = sum(effect.evidence > _POSITIVE_EVIDENCE for effect in model.effects)
+            all_used = n_effects in (len(sets), n_supported)
+            if not (all_used and model.converged and n_effects < limit):
+                break
+            n_effects = min(2 * n_effects, limit)
+        failures, warnings = [], []
         if not model.converged:
             failures.append(
                 f"SuSiE had not converged after {MAX_ITERATIONS} iterations. Check that the LD fits the study, or "
                 "lower --max-effects."
             )
-        elif locus.individuals is None and model.explained > 1.05 * n:
+        elif locus.individuals is None and model.explained > 1.05 * locus.n.max():
             failures.append(
                 "the effects explain more than all of the trait. Check --n, and that the LD fits the study."
             )
-        if len(sets) == self.max_effects < locus.z.size and self.max_effects > 1:
-            warnings.append(f"all {n_effects} effects have a credible set, so there may be more. Raise --max-effects.")
+        if all_used and 1 < n_effects == limit < locus.z.size:
+            warnings.append(f"all {n_effects} effects are used, so there may be more signals. Raise --max-effects.")
         if not sets and np.abs(locus.z).max() > z_threshold(job.settings.p_threshold):
             warnings.append(
                 "it is significant, but no signal could be narrowed to variants in close LD. See the column pip, or "
                 "lower --min-abs-r or --coverage."
             )
         facts = {"iterations": model.iterations}
-        columns, tables = _columns(effects, likelihood.scale), _signal_tables(locus, sets)
+        columns, tables = _columns(model.effects, likelihood.scale), _signal_tables(locus, sets)
         return LocusFit(columns, sets, tables, {}, facts, tuple(failures), tuple(warnings))
 
     def tables(self, job: FinemapJob) -> Mapping[str, pl.DataFrame]:
@@ -181,8 +198,11 @@ class Susie(Method):
 
     def describe(self, job: FinemapJob) -> Methods:
         prior = "estimated prior variances" if job.settings.prior_sd is None else f"a prior SD of {job.prior_sd:.3g}"
+        effects = f"up to {self.max_effects} effects"
+        if self.max_effects is None:
+            effects = f"{DEFAULT_EFFECTS} effects (doubled while all were used, up to {MAX_GROWN_EFFECTS})"
         return Methods(
-            f"Loci were fine-mapped by SuSiE (Wang et al. 2020; Zou et al. 2022), with up to {self.max_effects} "
-            f"effects and {prior}. Credible sets with any |r| under {self.min_abs_r:g} were left out.",
+            f"Loci were fine-mapped by SuSiE (Wang et al. 2020; Zou et al. 2022), with {effects} "
+            f"and {prior}. Credible sets with any |r| under {self.min_abs_r:g} were left out.",
             ("wang2020", "zou2022"),
         )

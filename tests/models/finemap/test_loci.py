@@ -5,6 +5,7 @@ import polars as pl
 import pytest
 
 from bayesgen_cli.data.ld import PANEL_SCHEMA, panel_of_blocks
+from bayesgen_cli.data.ld_matrix import LDMatrix
 from bayesgen_cli.data.result import Methods
 from bayesgen_cli.inference.checkpoint import Checkpoint
 from bayesgen_cli.models.finemap.api import finemap
@@ -99,3 +100,12 @@ def test_a_samplers_finished_loci_are_resumed_and_its_draws_have_one_length(rng,
     assert all(again.tables[name].equals(table) for name, table in first.tables.items())
     assert again.warnings == first.warnings == tuple(f"{region}: a note." for region in regions)
     assert again.draws["1:1001-3000 x"].tolist() == [list(range(0, 20, 2))] * 2
+
+
+def test_the_number_of_effects_grows_while_all_are_used_unless_it_is_given(rng):
+    z = np.concatenate([np.linspace(8, 32, 25), rng.normal(size=75)])
+    ld = LDMatrix(labels(100), np.eye(100), 10**5)
+    study = study_of_sumstats(sumstats(z, np.full(100, 0.01), 10**5), ld, in_sample=True)
+    grown, fixed = (finemap(study, Susie(max_effects)) for max_effects in (None, 10))
+    assert grown.tables["sets"].height == 25 and not grown.warnings
+    assert fixed.tables["sets"].height == 10 and "all 10 effects are used" in fixed.warnings[0]
