@@ -5,9 +5,11 @@ import polars as pl
 import pytest
 from scipy import optimize, special
 
+from bayesgen_cli.io.genotypes import read_genotypes
+from bayesgen_cli.io.sumstats.read import read_sumstats
 from bayesgen_cli.models.finemap.susie import _interval
 from bayesgen_cli.models.finemap.susie_fit import fit_single_effects
-from benchmarks import finemap_coverage, finemap_panel
+from benchmarks import finemap_coverage, finemap_cut, finemap_panel
 from tests.finemap_support import example
 from tests.ld_support import linked_counts
 from tests.support import read_tsv
@@ -117,3 +119,11 @@ def test_height_with_a_small_panel_has_few_lone_variants(bayesgen, shared, tmp_p
     assert sets.filter(pl.col("variants").str.contains("rs9614670")).height == 1
     alone = sets.filter(size=1).join(read_tsv(tmp_path / "fit.variants.tsv"), left_on="lead", right_on="variant")
     assert sets.height > 8 and alone.height <= 3 and (alone["z"].abs() > 5.45).all()
+
+
+def test_height_gives_the_same_probabilities_wherever_it_is_cut_and_from_a_store(shared, tmp_path):
+    folder = shared / "height-chr22"
+    stats, panel = read_sumstats(folder / "ukb_height_chr22.fastGWA.gz"), read_genotypes([f"{folder}/1000G_eur_chr22"])
+    panel = panel.take_variants(np.flatnonzero(panel.variants["pos"].is_between(37_000_000, 47_500_000)))
+    for name, shifts in finemap_cut.compare(stats, panel, range(37_500_000, 45_000_000, 3_500_000), tmp_path).items():
+        assert len(shifts) > 8 and max(shifts) < finemap_cut.LIMIT, name
