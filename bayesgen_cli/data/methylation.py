@@ -117,6 +117,7 @@ class Methylation:
         """
 
         def count(values: Floats, _index: Ints) -> tuple[Ints, int]:
+            """Count each sample's missing values among a block's informative probes, and those probes."""
             missing = np.isnan(values)
             counts = count_missing(missing)
             informative = counts <= self.n_samples / 2

@@ -61,6 +61,7 @@ def _possible_repeats(table: pl.DataFrame, within: Sequence[str]) -> pl.Series |
     keys = table.select(*(["variant"] if table["pos"].has_nulls() else ["chrom", "pos"]), *within)
 
     def hashes() -> Iterator[pl.Series]:
+        """Yield a hash of each row's key columns, a slice of rows at a time."""
         return (
             reduce(xor, (column.hash(seed) for seed, column in enumerate(rows)))
             for rows in keys.iter_slices(_ROWS_AT_ONCE)

@@ -10,8 +10,8 @@ In approximate Bayesian computation (ABC), parameters are drawn and data are sim
 summary statistics are near the observed ones. A `Sample` has a row of `latent` values, `outputs` (the summaries, then
 any derived quantities) and `weights` for each. A `Criterion` gives their scaled `deviations` from the observed
 summaries. *Regression* moves each draw along its fitted trend in the summaries. *Reweighting* keeps the draws, and
-multiplies their weights by exp(s'B f), for the summaries s and polynomials f of the parameters' ranks. Throughout,
-`draws` as a number is an effective sample size.
+multiplies their weights by exp(s'B f), for the summaries s and polynomials f of the parameters' ranks.
+`ess` is an effective sample size.
 """
 
 from dataclasses import dataclass, replace
@@ -82,11 +82,11 @@ class _HeldOut:
     `limits` has each parameter's lower and upper bin ends at those. `basis.rows` holds the whitened summaries.
     """
 
-    def __init__(self, values: Floats, basis: SummaryBasis, weights: Floats, draws: float) -> None:
+    def __init__(self, values: Floats, basis: SummaryBasis, weights: Floats, ess: float) -> None:
         self.values, self.weights = values, weights
         self.rows = np.linspace(0, len(values), min(len(values), _MAX_HELD_OUT), endpoint=False).astype(np.int64)
         self.held_out_weights = weights[self.rows] / weights[self.rows].sum()
-        self.draws = min(draws, 1 / (self.held_out_weights @ self.held_out_weights))
+        self.ess = min(ess, 1 / (self.held_out_weights @ self.held_out_weights))
         self.limits = [np.array(_bin_limits(y, weights))[:, self.rows] for y in values.T]
         self.features = rank_features(values, weights)
         self.summaries = np.column_stack([np.ones(self.held_out_weights.size), basis.rows[self.rows]])
@@ -121,12 +121,12 @@ class _HeldOut:
         """Fit the reweighting's coefficients to the simulations marked in `used`."""
         features = self.features[self.rows][used]
         weights = self.held_out_weights[used]
-        return fit_tilt(features, self.summaries[used], weights, self.draws * weights.sum())
+        return fit_tilt(features, self.summaries[used], weights, self.ess * weights.sum())
 
     def reweighting(self) -> Floats:
         """Score the reweighting adjustment by fitting it to all folds but one, and predicting the fold left out."""
         # A chain's neighbouring draws are alike, so they share a fold.
-        folds = np.arange(self.held_out_weights.size) // round(self.held_out_weights.size / self.draws) % _FOLDS
+        folds = np.arange(self.held_out_weights.size) // round(self.held_out_weights.size / self.ess) % _FOLDS
         probabilities = np.empty((len(self.limits), folds.size))
         for fold in range(_FOLDS):
             held_out, others = folds == fold, folds != fold
@@ -159,33 +159,33 @@ def _best_on_held_out(held_out: _HeldOut, fits: list[Regressed]) -> Adjustment:
 
 
 def adjust(
-    sample: Sample, criterion: Criterion, n_parameters: int, draws: float | None = None, checked: bool = True
+    sample: Sample, criterion: Criterion, n_parameters: int, ess: float | None = None, checked: bool = True
 ) -> Adjusted:
     """Adjust one model's accepted draws for the distance between their summaries and the observed ones.
 
-    `draws` is their effective sample size. If `checked`, the method is the one that does best on held-out simulations,
+    `ess` is their effective sample size. If `checked`, the method is the one that does best on held-out simulations,
     and otherwise it is regression. Derived quantities are adjusted on the log scale.
     """
     deviations = criterion.deviations(sample.outputs)
     weights = sample.weights / sample.weights.sum()
     # A deviation that is within rounding error is an exact match.
     deviations[np.abs(deviations) <= criterion.within(0).limit] = 0
-    draws = draws or sample.ess
+    ess = ess or sample.ess
     linear = whitened(deviations, weights)
     n_summaries = len(criterion.names)
     n_predictors = linear.observed.size
-    if n_predictors and draws < DRAWS_PER_TERM * (n_predictors + 1):
+    if n_predictors and ess < DRAWS_PER_TERM * (n_predictors + 1):
         return Adjusted(sample, obstacle=TOO_FEW)
     if not linear.inside:
         return Adjusted(sample, obstacle=OUTSIDE)
     values = np.hstack([sample.latent[:, :n_parameters], np.log(sample.outputs[:, n_summaries:])])
     if not n_predictors or not values.size:
         return Adjusted(sample)
-    bases = with_quadratic(linear, weights, draws)
-    fits = [regress(y, bases, weights, draws) for y in values.T]
+    bases = with_quadratic(linear, weights, ess)
+    fits = [regress(y, bases, weights, ess) for y in values.T]
     if checked:
         with threadpool_limits(1):
-            held_out = _HeldOut(values, linear, weights, draws)
+            held_out = _HeldOut(values, linear, weights, ess)
             best = _best_on_held_out(held_out, fits)
             if best is Adjustment.REWEIGHTING:
                 weights = held_out.weights_at(linear.observed) * sample.weights.sum()

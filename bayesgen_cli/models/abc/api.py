@@ -227,6 +227,7 @@ def _plan_independent(
         stages = sampled.then(lambda sample: (sample, float(sample.distances.max())))
 
     def warn_if_short(accepted: Accepted) -> Accepted:
+        """Pass the draws on, with a warning if the budget ran out before there were enough."""
         count = len(accepted[0])
         if 0 < count < draws and not engine.left:
             findings.warnings.append(f"The budget gave {count:,} of {draws:,} draws. Raise --simulations for more.")
@@ -286,6 +287,7 @@ def _deferred(unit_name: str, n_units: int, plan: Callable[[], Stages[Result]]) 
     """
 
     def run_units(numbers: Sequence[int]) -> Iterator[Any]:
+        """Run those of these units that the plan has, and yield None for the rest. `numbers` are ascending."""
         n_planned = bisect_left(numbers, plan().n_units)
         yield from plan().run_units(numbers[:n_planned])
         yield from repeat(None, len(numbers) - n_planned)
@@ -319,6 +321,7 @@ def plan_abc(
 
     @cache
     def after_pilot() -> Stages[Result]:
+        """Run the pilot, once, and plan the sampler and the summary that follow it."""
         with engine.running():
             pilot = engine.pilot(min(PILOT, engine.budget // 2), settings.scaling)
             _check_noise(engine, pilot, settings, findings.warnings)

@@ -118,6 +118,7 @@ class Batches:
         engine, criterion = self.engine, self.engine.criterion.within(tolerance)
 
         def work(number: int) -> Batch:
+            """Propose and simulate one batch, from the random stream of its number."""
             stream = np.random.SeedSequence(engine.seed, spawn_key=(_BATCH_STREAMS, self.first_stream + number))
             rng = np.random.default_rng(stream)
             rows = min(self.size, self.count - number * self.size)

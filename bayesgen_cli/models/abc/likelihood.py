@@ -54,12 +54,12 @@ def local_density(draws: Floats, weights: Floats, ess: float) -> LogDensity:
     half_norms = (draws**2).sum(axis=1) / 2
 
     def log_density_of_block(points: Floats) -> Floats:
+        """Estimate the log density at some points, which are already whitened."""
         kernel = np.exp(np.maximum(points @ draws.T - half_norms - (points**2).sum(axis=1)[:, None] / 2, -200))
         sums = kernel @ powers
         mean = sums[:, 1 : n_parameters + 1] / sums[:, :1]
-        covariance = (sums[:, n_parameters + 1 :] / sums[:, :1]).reshape(-1, n_parameters, n_parameters) - mean[
-            :, :, None
-        ] * mean[:, None]
+        second_moment = (sums[:, n_parameters + 1 :] / sums[:, :1]).reshape(-1, n_parameters, n_parameters)
+        covariance = second_moment - mean[:, :, None] * mean[:, None]
         # The few draws near an outlier have almost no spread, which would make a spike. The kernel's stands in.
         local_ess = sums[:, 0] ** 2 / (np.square(kernel, out=kernel) @ weights**2)
         shrinkage = ((n_parameters + 1) / (n_parameters + 1 + local_ess))[:, None, None]

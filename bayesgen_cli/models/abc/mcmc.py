@@ -192,6 +192,7 @@ def plan_mcmc(
         chain_class: Callable[..., _AbcChain] = GenealogyChain if has_genealogy(model) else RandomWalkChain
         chain = chain_class(model, criterion, starts[[next(start_rows)]], thin, rng)
         if isinstance(chain, RandomWalkChain):
+            # The proposal's covariance is 4 / size times that of the starting points.
             chain.cholesky = cholesky * 2 / size**0.5
         return chain
 

@@ -4,7 +4,7 @@ The mean is linear in the summaries (Beaumont and others 2002), or quadratic, an
 (Blum and François 2010). For each parameter, BIC decides the first and AIC the second.
 
 A draw y with the summaries s becomes m(s_obs) + (y - m(s)) x sd(s_obs) / sd(s), where m and log sd are fitted by
-weighted least squares. Weights add up to 1, and `draws` as a number is their effective sample size.
+weighted least squares. Weights add up to 1, and `ess` is their effective sample size.
 """
 
 from dataclasses import dataclass
@@ -63,9 +63,9 @@ def whitened(deviations: Floats, weights: Floats) -> SummaryBasis:
     return SummaryBasis(rows, observed, bool(in_span and observed @ observed <= 1.001 * (rows**2).sum(axis=1).max()))
 
 
-def _information_criterion(residuals: Floats, weights: Floats, penalty: float, draws: float) -> float:
-    """Give an information criterion: n log(residual variance) + `penalty`, where n is `draws`."""
-    return float(draws * np.log(weights @ residuals**2 + 1e-300) + penalty)
+def _information_criterion(residuals: Floats, weights: Floats, penalty: float, ess: float) -> float:
+    """Give an information criterion: n log(residual variance) + `penalty`, where n is `ess`."""
+    return float(ess * np.log(weights @ residuals**2 + 1e-300) + penalty)
 
 
 @dataclass(frozen=True)
@@ -81,10 +81,10 @@ class Regressed:
     summaries."""
 
 
-def with_quadratic(linear: SummaryBasis, weights: Floats, draws: float) -> list[SummaryBasis]:
+def with_quadratic(linear: SummaryBasis, weights: Floats, ess: float) -> list[SummaryBasis]:
     """Add a quadratic basis, if there are draws enough for it and the observed summaries lie within it."""
     terms = linear.observed.size
-    if (terms + 1) * (terms + 2) / 2 >= min(draws / DRAWS_PER_TERM, _MAX_QUADRATIC_TERMS):
+    if (terms + 1) * (terms + 2) / 2 >= min(ess / DRAWS_PER_TERM, _MAX_QUADRATIC_TERMS):
         return [linear]
     deviations = linear.rows - linear.observed
     first, second = np.triu_indices(terms)
@@ -92,23 +92,23 @@ def with_quadratic(linear: SummaryBasis, weights: Floats, draws: float) -> list[
     return [linear, quadratic] if quadratic.inside else [linear]
 
 
-def regress(y: Floats, bases: list[SummaryBasis], weights: Floats, draws: float) -> Regressed:
+def regress(y: Floats, bases: list[SummaryBasis], weights: Floats, ess: float) -> Regressed:
     """Regression-adjust the draws y of one parameter.
 
-    `bases` starts with the linear one. `weights` add up to 1, and `draws` is their effective sample size.
+    `bases` starts with the linear one. Of them, the one with the lowest BIC is used.
     """
     fits = [(*basis.fit(y, weights), basis) for basis in bases]
     centre, residuals, basis = min(
-        fits, key=lambda fit: _information_criterion(fit[1], weights, fit[2].observed.size * np.log(draws), draws)
+        fits, key=lambda fit: _information_criterion(fit[1], weights, fit[2].observed.size * np.log(ess), ess)
     )
     centres, scales = y - basis.held_out(residuals, weights), np.ones(y.size)
-    residuals = residuals * np.sqrt(draws / (draws - basis.observed.size))
+    residuals = residuals * np.sqrt(ess / (ess - basis.observed.size))
     # A hundredth of the residual variance keeps the logarithm of a tiny residual from being an outlier.
     log_sd = np.log(residuals**2 + 0.01 * (weights @ residuals**2) + 1e-300) / 2
     # Regress the residuals' log size on the summaries. The fitted log SD of a draw is log_sd - log_sd_residuals.
     log_sd_at_data, log_sd_residuals = bases[0].fit(log_sd, weights)
-    aic_varying_sd = _information_criterion(log_sd_residuals, weights, 2 * bases[0].observed.size, draws)
-    aic_constant_sd = _information_criterion(log_sd - weights @ log_sd, weights, 0, draws)
+    aic_varying_sd = _information_criterion(log_sd_residuals, weights, 2 * bases[0].observed.size, ess)
+    aic_constant_sd = _information_criterion(log_sd - weights @ log_sd, weights, 0, ess)
     if aic_varying_sd < aic_constant_sd:
         residuals = residuals * np.exp(
             np.clip(log_sd_at_data - (log_sd - log_sd_residuals), -_MAX_LOG_RESCALING, _MAX_LOG_RESCALING)

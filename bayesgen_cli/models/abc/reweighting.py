@@ -39,16 +39,16 @@ def tilt_factors(coefficients: Floats, summaries: Floats, features: Floats) -> t
     return np.exp(np.maximum(exponents, -40, out=exponents), out=exponents), largest.astype(float)
 
 
-def fit_tilt(features: Floats, summaries: Floats, weights: Floats, draws: float) -> Floats:
-    """Find the posterior mode of B, as summaries by features. `draws` is the simulations' effective sample size.
+def fit_tilt(features: Floats, summaries: Floats, weights: Floats, ess: float) -> Floats:
+    """Find the posterior mode of B, as summaries by features. `ess` is the simulations' effective sample size.
 
     With the weights w, it minimises Σ_i w_i (log Σ_j w_j exp(s_i'B f_j) - s_i'B f_i) + |B|² / (2 x prior variance x
-    draws). That is minus the mean log probability of each draw, among all draws, given its own summaries.
+    ess). That is minus the mean log probability of each draw, among all draws, given its own summaries.
     """
     from scipy.optimize import minimize
 
     weights = weights / weights.sum()
-    precision = 1 / (_PRIOR_VARIANCE * draws)
+    precision = 1 / (_PRIOR_VARIANCE * ess)
     weighted = summaries.T * weights
     observed = weighted @ features
     terms = (np.column_stack([np.ones(weights.size), features]) * weights[:, None]).astype(np.float32)
@@ -60,6 +60,6 @@ def fit_tilt(features: Floats, summaries: Floats, weights: Floats, draws: float)
         value = weights @ (np.log(sums[:, 0]) + log_scales) - flat @ observed.ravel() + precision * (flat @ flat) / 2
         return float(value), (weighted @ (sums[:, 1:] / sums[:, :1]) - observed).ravel() + precision * flat
 
-    options = {"gtol": 0.2 / np.sqrt(draws), "maxiter": _MAX_ITERATIONS}
+    options = {"gtol": 0.2 / np.sqrt(ess), "maxiter": _MAX_ITERATIONS}
     optimum = minimize(loss, np.zeros(observed.size), jac=True, method="L-BFGS-B", options=options)
     return optimum.x.reshape(observed.shape)

@@ -141,6 +141,7 @@ class Bootstrap:
         patterns = self.patterns.astype(np.float32)
 
         def variances(values: Floats, _index: Ints) -> Floats:
+            """Give the sum of squares of E / S for each probe that the patterns fit poorly, and 0 for the others."""
             fit = self.regression.fit(values)
             relative_sd = self._relative_sd(fit)
             sums_of_squares = np.zeros(len(values))
@@ -230,6 +231,7 @@ class Bootstrap:
         after = np.hstack([np.eye(p), -self.regression.design.T])
 
         def weights(drawn: Resample) -> Floats:
+            """Find one replicate's top `dim` eigenvectors from W'W, and give its estimator's weights on W."""
             gram = self._drawn_rows(self._drawn_rows(wide_gram, drawn).T.copy(), drawn).astype(np.float64)
             if len(direct := self.direct_probes.rows(drawn)):
                 gram += direct.T @ direct
@@ -242,6 +244,7 @@ class Bootstrap:
             # The estimator is the trait's column less its projection on the top eigenvectors.
             kept = -top @ top[TRAIT].astype(np.float64)
             kept[TRAIT] += 1
+            # These weights apply to coefficients and residuals. Turn them into weights on coefficients and departures.
             kept += before @ (after @ kept)
             return self._weights_on_wide(kept[:p], kept[p:], drawn)
 

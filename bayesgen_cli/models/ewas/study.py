@@ -78,6 +78,7 @@ def _of_cluster_means(study: EwasStudy, members: Floats, labels: list[str]) -> E
     """Analyse the clusters' means, for a trait that is constant within clusters."""
 
     def means(index: Ints) -> Floats:
+        """Read these probes' means over each cluster's observed samples, with NaN where it has none."""
         values = study.samples.read(index)
         counts = ~np.isnan(values) @ members
         return np.nan_to_num(values) @ members / np.where(counts > 0, counts, np.nan)

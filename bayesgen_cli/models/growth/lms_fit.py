@@ -176,7 +176,8 @@ class LmsGroup:
                     coefficients[curve], (state, deviance) = better.parameters, better.state
                     gain += better.value - previous_value
             # A curve that passes through every value has S near 0, and its likelihood has no maximum.
-            if state[1].min() < 1e-5 or state[1].max() > 1e3:
+            _, cv, _, _ = state
+            if cv.min() < 1e-5 or cv.max() > 1e3:
                 break
             if converged := gain < _TOLERANCE:
                 break

@@ -98,6 +98,7 @@ class ExactConstant(NormalisingConstant):
         return summed_moments(self.terms.masks, theta, np.empty(self.n_states))[1:]
 
     def replicate(self, theta: Floats, members: Ints, rng: np.random.Generator) -> Floats:
+        """Draw the number of sites in each joint state from a multinomial, and count each term's sites."""
         weights = np.empty(self.n_states)
         state_weights(self.terms.masks, theta, weights)
         sites = rng.multinomial(self.n_sites, weights / weights.sum()).astype(float)
@@ -114,7 +115,10 @@ def sweep(states: Ints, terms: Terms, theta: Floats, rng: np.random.Generator, t
 
 
 class MonteCarloConstant(NormalisingConstant):
-    """A Monte Carlo constant, from sites that start as copies of the data's and follow theta by Gibbs sampling."""
+    """A Monte Carlo constant, from sites that start as copies of the data's and follow theta by Gibbs sampling.
+
+    `states` are the data's sites, and `latent` says whether some of their states were imputed.
+    """
 
     def __init__(self, terms: Terms, n_sites: int, states: Ints, latent: bool, rng: np.random.Generator) -> None:
         super().__init__(terms, n_sites)
@@ -131,6 +135,7 @@ class MonteCarloConstant(NormalisingConstant):
         return total / (sweeps * self.particles.size)
 
     def rough_mean(self, theta: Floats, rng: np.random.Generator) -> Floats:
+        """Estimate the mean from a copy of the particles, so that a wild theta cannot spoil them."""
         states = self.particles.copy()
         sweep(states, self.terms, theta, rng, 3 * _BURN_IN_SWEEPS)
         return self.terms.count(states) / states.size
@@ -168,6 +173,7 @@ class MonteCarloConstant(NormalisingConstant):
         return products - np.outer(products.diagonal(), products.diagonal())
 
     def moments(self, theta: Floats, rng: np.random.Generator, final: bool) -> tuple[Floats, Floats]:
+        """Average the mean and covariance over batches of sweeps, with more and longer ones if `final`."""
         batches = [
             (self.mean(theta, rng, 25 if final else 10), self._covariance(self.particles))
             for _ in range(4 if final else 1)
@@ -176,6 +182,7 @@ class MonteCarloConstant(NormalisingConstant):
         return np.mean(means, axis=0), np.mean(covariances, axis=0)
 
     def replicate(self, theta: Floats, members: Ints, rng: np.random.Generator) -> Floats:
+        """Resample the particles, sweep them under `theta`, and count each term's sites."""
         states = rng.choice(self.particles, min(self.n_sites, _MAX_REPLICATE_SITES))
         sweep(states, self.terms, theta, rng, _BURN_IN_SWEEPS)
         return count(states, self.terms.n_marks, members) * (self.n_sites / states.size)

@@ -136,6 +136,10 @@ class Field(Stateful):
         curvature = directions @ remaining_precision @ directions.T
 
         def log_posterior(theta: Floats) -> LocalDensity:
+            """Give the quadratic part, linear'theta - theta'R theta / 2, less n log Z, with derivatives.
+
+            R is the `remaining_precision`, and log Z is from the sum over states or from the importance sample.
+            """
             values = theta[active_terms]
             if self.exact:
                 log_constant, mean, covariance = summed_moments(masks[active_terms], values, scratch)

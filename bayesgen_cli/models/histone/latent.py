@@ -216,6 +216,7 @@ class CountStates(LatentStates):
         return group_sites(self.states, neighbours, self.observed.codes[mark], self._slots, self._cell_of)
 
     def draw(self, mark: int, others: Ints, theta: Floats) -> None:
+        """Redraw one mark's states from each cell's posterior probability of presence."""
         cells = self._cells(mark, others)
         table = count_table(self.observed.values[mark], self.observed.exposures[mark], self.emission[mark])
         probabilities = score_cells(cells, table, others, theta)[1]
@@ -314,6 +315,7 @@ class MissingCalls(LatentStates):
         self.rows = rows[:, rows[2] > 0]
 
     def update(self, field: Field, counts: Floats, climbing: bool = False) -> None:
+        """Redraw each mark's missing calls in turn. Presence calls have no parameters of their own."""
         for mark in range(self.n_marks if self.rows.size else 0):
             block, others = field.containing(mark)
             self.draw(mark, others, field.theta[block])

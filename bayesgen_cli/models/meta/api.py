@@ -79,6 +79,7 @@ def _pool_chunk(
     # Each study gives one byte, and a variant's bytes are read as one string, such as "+-?".
     signs = _SIGNS.take((directions + 2) * present).T.copy().view(f"S{len(present)}").ravel()
     n, *counts = _sizes(gathered, results, present)
+    # `pooled` gives five columns for the effect and its test, four for heterogeneity, and then any others.
     table = table.select(
         pl.Series("freq", freq, nan_to_null=True),
         *table.columns[:5],

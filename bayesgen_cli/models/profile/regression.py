@@ -76,6 +76,7 @@ class ConfounderModel(Stateful):
         mean, sd = LOG_SIZE_PRIOR
 
         def log_density(log_size: float) -> float:
+            """Give the log posterior of the log size, up to a constant."""
             if abs(log_size) > _MAX_LOG_SIZE:
                 return -math.inf
             size = math.exp(log_size)

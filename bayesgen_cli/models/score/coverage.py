@@ -81,6 +81,7 @@ def measure(weights: ScoreWeights, reasons: pl.Series) -> ScoreCoverage:
     elsewhere = reasons.eq_missing(ELSEWHERE)
 
     def share(among: pl.Series) -> float:
+        """Give the matched share of the weight of the rows `among`, or of their number if they have no weight."""
         # Sorted, so that the order of rows cannot move the last digit.
         matched_weight, total_weight = (float(abs_weights.filter(rows).sort().sum()) for rows in (matched, among))
         return matched_weight / total_weight if total_weight else int(matched.sum()) / max(int(among.sum()), 1)

@@ -63,6 +63,7 @@ def plan_weighted_sums(genotypes: Genotypes, genotype_weights: Floats, threads: 
         return sum_rows(*packed, np.column_stack([weight2, mean, weight1, weight0])), called == 0
 
     def add_up(outcomes: Iterator[tuple[Floats, Bools]]) -> tuple[Floats, Bools]:
+        """Sum the blocks' parts of the scores in order, and join their masks."""
         totals, uncalled = np.zeros(genotypes.n_samples), np.zeros(genotypes.n_variants, bool)
         with progress("Scoring") as update:
             for block, (sums, without_calls) in zip(blocks, outcomes, strict=True):

@@ -124,6 +124,7 @@ def plan_subst_em(
     )
 
     def run_em() -> Result:
+        """Fit by EM, estimate the log-likelihood, and make the result."""
         with nullcontext() if settings.independent else checkpoint.guarding():
             fit = fit_by_em(problem, sampling.seed, threads, checkpoint)
             gain = log_likelihood_gain(problem, fit.sampler, fit.theta)

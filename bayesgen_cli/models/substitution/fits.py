@@ -111,6 +111,7 @@ def plan_sampling(
         return SubstitutionChain(sampler, problem.study.tree, problem.start, problem.ancestors)
 
     def summarise(posterior: Posterior[SubstitutionChain]) -> SubstitutionFit:
+        """Pool the chains. The fit's `theta` is the posterior mean of the log parameters."""
         averages = [chain.averages for chain in posterior.chains]
         theta = np.sum([chain.theta_sum for chain in posterior.chains], axis=0) / sum(part.count for part in averages)
         draws = {name: values for name, values in posterior.draws.items() if not name.startswith("rate:")}

@@ -107,9 +107,9 @@ def _maximise_likelihood(study: AlignedTree, model: TreeModel, theta: Floats) ->
         if previous is None:
             inverse = np.asarray(np.linalg.inv(model.information(theta, sums)))
         else:
-            step = theta - previous[0]
-            change = previous[1] - gradient
-            inverse = previous[2]
+            last_theta, last_gradient, inverse = previous
+            step = theta - last_theta
+            change = last_gradient - gradient
             if (curvature := step @ change) > 0:
                 # This is the BFGS update of the inverse Hessian, written as a matrix plus its transpose.
                 inverse_times_change = inverse @ change

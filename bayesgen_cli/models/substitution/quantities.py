@@ -80,6 +80,7 @@ def variance_from_frequencies(
     """
 
     def refitted(change: Floats) -> Floats:
+        """Give the quantities after this `change` of the frequencies, and a new M step."""
         frequencies = model.rates.frequencies + change
         perturbed = replace(model, rates=replace(model.rates, frequencies=frequencies / frequencies.sum()))
         return values(perturbed, perturbed.maximise(theta, sums), eligible_fractions(perturbed, sums.times))

@@ -32,7 +32,7 @@ def summary_table(problem: SubstitutionProblem, fit: SubstitutionFit, gain: floa
         fixed |= {f"freq_{base.lower()}": value for base, value in zip(BASES, rates.frequencies, strict=True)}
     value = null + gain
     rows = [
-        *((name, value, *[None] * 5) for name, value in fixed.items()),
+        *((name, fixed_value, *[None] * 5) for name, fixed_value in fixed.items()),
         ("log_likelihood", value, error, value - Z_95 * error, value + Z_95 * error, None, None),
         ("log_likelihood_independent", null, *[None] * 5),
     ]

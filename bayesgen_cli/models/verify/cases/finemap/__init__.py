@@ -1,3 +1,5 @@
+"""The calibration cases of `finemap`, by name. Each simulates and fits one replicate at a time."""
+
 from functools import partial
 
 from bayesgen_cli.models.verify.case import Case

@@ -80,6 +80,7 @@ class GwasCohort:
         """
 
         def correlated(size: int, correlation: float) -> np.ndarray:
+            """Draw `size` rows of standard normals, in which each pair of traits has this correlation."""
             draws = rng.standard_normal((size, count, 2), np.float32)
             draws[..., 1] = correlation * draws[..., 0] + (1 - correlation**2) ** 0.5 * draws[..., 1]
             return draws.reshape(size, -1)
