@@ -1,4 +1,8 @@
-"""An LD panel from genotypes. Nothing is multiplied until a strip is asked for."""
+"""Making an LD panel from genotypes. Correlations are computed on demand, a strip at a time.
+
+A *strip* is some consecutive rows of the LD matrix's upper triangle. Variant j's window holds the later variants before
+`window_ends[j]`. Its *reach* is the end of its window or of its LD block, whichever is further.
+"""
 
 from dataclasses import replace
 from itertools import pairwise
@@ -48,35 +52,46 @@ def choose_window(window: Window, variants: pl.DataFrame, source: str) -> Window
     return window
 
 
-def _ends_within(places: Floats, distance: float) -> Ints:
-    """Return, for each of the ascending `places`, the index past the last one within `distance` of it."""
-    ends = np.searchsorted(places, places + distance * (1 + 1e-9), "right")
+def _ends_within(positions: Floats, distance: float) -> Ints:
+    """Return, for each of the ascending `positions`, the index past the last one within `distance` of it."""
+    ends = np.searchsorted(positions, positions + distance * (1 + 1e-9), "right")
     # It is the rounded difference that decides, as in other programs.
-    while (too_far := places[ends - 1] - places > distance).any():
-        ends[too_far] = np.searchsorted(places, places[ends[too_far] - 1])
+    while (too_far := positions[ends - 1] - positions > distance).any():
+        ends[too_far] = np.searchsorted(positions, positions[ends[too_far] - 1])
     return ends
 
 
 def _window_ends(variants: pl.DataFrame, window: Window) -> Ints:
-    """Return `LDPanel.window_ends` for variants in genome order."""
-    column = variants["cm"] if window.cm else variants["pos"] if window.kb else pl.int_range(len(variants), eager=True)
-    places, distance = column.cast(pl.Float64).to_numpy(), window.cm or window.variants or 1000 * (window.kb or 0)
+    """Return, for each of the variants in genome order, the index past the last one in its window."""
+    if window.cm:
+        column = variants["cm"]
+    elif window.kb:
+        column = variants["pos"]
+    else:
+        column = pl.int_range(len(variants), eager=True)
+    positions = column.cast(pl.Float64).to_numpy()
+    distance = window.cm or window.variants or 1000 * (window.kb or 0)
     # A variant that the map skips has the cM of the one before.
     return np.concatenate(
         [
-            start + _ends_within(np.maximum.accumulate(places[start:stop]), distance)
+            start + _ends_within(np.maximum.accumulate(positions[start:stop]), distance)
             for start, stop in pairwise(chromosome_bounds(variants))
         ]
     )
 
 
 def _correlate_dosages(genotypes: Genotypes, index: Ints, mean: Floats, scale: Floats, ends: Ints) -> Singles:
-    """Compute a strip of r from dosages. The arguments follow `correlate_calls`, which does this for hard calls."""
+    """Compute a strip of r from dosages: the first `ends.size` variants of `index` against all of them.
+
+    `mean` is each variant's mean dosage, and `scale` is 1 over the root of its centred sum of squares. Row j is 0 from
+    column `ends[j]` on.
+    """
     from bayesgen_kernels.genotypes.rows import unpack_centred
 
     rows, products = genotypes.read_rows(index), np.zeros((ends.size, index.size))
-    for first in range(0, genotypes.n_samples, step := max(256, _DOSAGES_AT_ONCE // index.size)):
-        part = rows[:, first : first + step]
+    samples_at_once = max(256, _DOSAGES_AT_ONCE // index.size)
+    for first in range(0, genotypes.n_samples, samples_at_once):
+        part = rows[:, first : first + samples_at_once]
         centred = np.empty(part.shape, np.float32)
         unpack_centred(part, True, mean, 0.0, centred)
         products += centred[: ends.size] @ centred.T
@@ -97,8 +112,9 @@ def _panel(genotypes: Genotypes, stats: VariantStats, window_ends: Ints) -> LDPa
         rows = genotypes.read_rows(index)
         return correlate_calls(rows, n, stats.mean[index], scale[index], missing[index], ends - start)
 
-    variants, singly = genotypes.variants.with_columns(freq=stats.mean / 2), np.arange(genotypes.n_variants + 1)
-    return LDPanel(variants, n, window_ends, singly, read_strip, genotypes.sources, genotypes.dropped)
+    variants = genotypes.variants.with_columns(freq=stats.mean / 2)
+    block_bounds = np.arange(genotypes.n_variants + 1)
+    return LDPanel(variants, n, window_ends, block_bounds, read_strip, genotypes.sources, genotypes.dropped)
 
 
 def _subsampled(genotypes: Genotypes, panel: LDPanel, threads: int) -> LDPanel:
@@ -107,17 +123,17 @@ def _subsampled(genotypes: Genotypes, panel: LDPanel, threads: int) -> LDPanel:
         return panel
     by_id = genotypes.samples.select(pl.arg_sort_by("iid", "fid")).to_series().to_numpy().astype(np.int64)
     picks = np.linspace(0, by_id.size - 1, _SAMPLES_TO_FIND_BLOCKS).astype(np.int64)
-    few = genotypes.take_samples(np.sort(by_id[picks]))
-    return _panel(few, few.variant_stats(threads), panel.window_ends)
+    subsample = genotypes.take_samples(np.sort(by_id[picks]))
+    return _panel(subsample, subsample.variant_stats(threads), panel.window_ends)
 
 
-def _check_reach(panel: LDPanel, cure: str) -> None:
+def _check_reach(panel: LDPanel, advice: str) -> None:
     """Stop if any variant needs its LD with more than `MAX_IN_REACH` later ones."""
     lengths = panel.reach - np.arange(panel.n_variants)
     if lengths.max() > MAX_IN_REACH:
         raise InputError(
             f"{panel.name}: {panel.variants['variant'][int(lengths.argmax())]} would need its LD with "
-            f"{lengths.max():,} later variants, and the limit is {MAX_IN_REACH:,}. {cure}, or filter with --maf."
+            f"{lengths.max():,} later variants, and the limit is {MAX_IN_REACH:,}. {advice}, or filter with --maf."
         )
 
 
@@ -155,20 +171,21 @@ def ld_from_genotypes(
         raise InputError(f"{genotypes.name}: no variant varies, so there is no LD. Check the genotypes and filters.")
     genotypes = genotypes.drop_variants(~varies, "constant in the analysed samples")
     stats = VariantStats(stats.called[varies], stats.mean[varies], stats.variance[varies])
-    chosen = choose_window(window, genotypes.variants, genotypes.name)
-    panel = _panel(genotypes, stats, _window_ends(genotypes.variants, chosen))
+    chosen_window = choose_window(window, genotypes.variants, genotypes.name)
+    panel = _panel(genotypes, stats, _window_ends(genotypes.variants, chosen_window))
     _check_reach(panel, "Narrow the window")
     if window == Window():
-        panel, chosen = _widened(panel, chosen)
-    log.info(f"LD of {genotypes.n_variants:,} variants in {genotypes.n_samples:,} samples, within {chosen}.")
+        panel, chosen_window = _widened(panel, chosen_window)
+    log.info(f"LD of {genotypes.n_variants:,} variants in {genotypes.n_samples:,} samples, within {chosen_window}.")
     if blocks is None:
         return panel
 
-    bounds, unsplit = chromosome_bounds(panel.variants), None
+    bounds, without_intervals = chromosome_bounds(panel.variants), None
     if isinstance(blocks, pl.DataFrame):
-        bounds, unsplit = bounds_of_intervals(panel, blocks)
-    if unsplit is None or unsplit:
-        found = find_blocks(_subsampled(genotypes, panel, threads), unsplit, largest_block, threads)
+        bounds, without_intervals = bounds_of_intervals(panel, blocks)
+    # Blocks are found from the data on every chromosome if there is no table, or else on those that it lacks.
+    if without_intervals is None or without_intervals:
+        found = find_blocks(_subsampled(genotypes, panel, threads), without_intervals, largest_block, threads)
         bounds = np.union1d(bounds, found)
     window_ends = np.repeat(bounds[1:], np.diff(bounds)) if blocks_only else panel.window_ends
     panel = replace(panel, block_bounds=bounds, window_ends=window_ends)

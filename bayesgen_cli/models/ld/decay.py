@@ -1,6 +1,8 @@
 """Checks that LD has decayed where a panel's windows and blocks end.
 
-In livestock, crops and families it reaches far.
+In livestock, crops and families LD reaches far, so the usual windows and blocks may be too short. Variant j's window
+holds the later variants before `window_ends[j]`. `read_strip(start, stop, ends)` gives the r of the variants from
+`start` to `stop` with those from `start` on. `index` lists the panel's variants that an analysis uses.
 """
 
 from dataclasses import replace
@@ -16,11 +18,12 @@ from bayesgen_kernels.arrays import Ints
 
 NEGLIGIBLE_R2 = 0.02
 """A window is wide enough once the mean r² at its edge is under this. Twice this draws a warning."""
-_PLACES, _ROWS = 32, 16
-"""The r² at the edge is sampled at this many places, with so many variants at each."""
+_N_EDGE_SITES = 32
+"""The r² at the window's edge is sampled at this many evenly spaced sites."""
+_VARIANTS_PER_SITE = 16
 _ACROSS_TO_REDRAW = 0.05
 """Blocks that leave out a larger share of the LD would bias h2 by about as much."""
-_BLOCK_PLACES = 256
+_N_SAMPLED_VARIANTS = 256
 """The LD between blocks is sampled at this many variants."""
 _MAX_ACROSS = 0.15
 """A larger share of LD between blocks draws a warning."""
@@ -31,13 +34,15 @@ def edge_r2(panel: LDPanel) -> float:
     # A window that stops at the end of a block or chromosome was not cut short by distance.
     bounds = panel.block_bounds if panel.n_blocks < panel.n_variants else chromosome_bounds(panel.variants)
     cut_short = ~np.isin(panel.window_ends, bounds) & (panel.window_ends > np.arange(1, panel.n_variants + 1))
-    if (rows := np.flatnonzero(cut_short)).size < _PLACES:
+    rows = np.flatnonzero(cut_short)
+    if rows.size < _N_EDGE_SITES:
         return 0.0
     edges = []
-    for start in rows[np.linspace(0, rows.size - 1, _PLACES).astype(int)].tolist():
-        ends = panel.window_ends[start : start + _ROWS]
+    for start in rows[np.linspace(0, rows.size - 1, _N_EDGE_SITES).astype(int)].tolist():
+        ends = panel.window_ends[start : start + _VARIANTS_PER_SITE]
         strip = panel.read_strip(start, start + ends.size, ends)
-        edges.append(strip[np.arange(ends.size), ends - start - 1][cut_short[start : start + _ROWS]])
+        r_with_last = strip[np.arange(ends.size), ends - start - 1]
+        edges.append(r_with_last[cut_short[start : start + _VARIANTS_PER_SITE]])
     r2 = float(np.mean(np.concatenate(edges) ** 2))
     return unbiased_r2(r2, panel.n_samples - 2)
 
@@ -55,19 +60,21 @@ def narrow_window(panel: LDPanel) -> tuple[str, ...]:
 def share_across_blocks(panel: LDPanel, index: Ints) -> float:
     """Estimate the share of the LD scores, among the variants in `index`, that is with variants of other blocks."""
     across = total = 0.0
-    for row in np.unique(np.linspace(0, index.size - 1, _BLOCK_PLACES).astype(int)).tolist():
+    for row in np.unique(np.linspace(0, index.size - 1, _N_SAMPLED_VARIANTS).astype(int)).tolist():
         start = int(index[row])
         ends = panel.window_ends[start : start + 1]
         later = index[row + 1 : np.searchsorted(index, ends[0])]
         r2 = panel.read_strip(start, start + 1, ends)[0, later - start].astype(float) ** 2
         r2 = unbiased_r2(r2, panel.n_samples - 2)
-        across += 2 * r2[later >= panel.block_bounds[np.searchsorted(panel.block_bounds, start, "right")]].sum()
+        block_end = panel.block_bounds[np.searchsorted(panel.block_bounds, start, "right")]
+        # Only later variants are read, so each pair counts twice. The 1 is the variant's r² with itself.
+        across += 2 * r2[later >= block_end].sum()
         total += 1 + 2 * r2.sum()
     return across / total
 
 
 def with_sound_blocks(panel: LDPanel, index: Ints, threads: int = 1) -> LDPanel:
-    """Find the panel's blocks afresh if they cut through the LD of the variants in `index`, and others would not.
+    """Replace the panel's blocks if too much LD lies between them, and blocks found from the data would halve that.
 
     The panel may lack distant pairs within the new blocks, so their matrices must be completed from the original.
     """
@@ -82,7 +89,7 @@ def with_sound_blocks(panel: LDPanel, index: Ints, threads: int = 1) -> LDPanel:
 
 
 def ld_cut_short(panel: LDPanel, index: Ints) -> tuple[str, ...]:
-    """Return any warning that is due to a fit of the variants in `index`, which ignores the LD between blocks."""
+    """Return a warning if much of the LD lies between blocks or beyond the window, where a fit would ignore it."""
     if (share := share_across_blocks(panel, index)) < _MAX_ACROSS:
         return narrow_window(panel)
     return (

@@ -28,17 +28,18 @@ def in_blocks(blocks: Ints, count: int, n_blocks: int) -> Bools:
     return np.repeat(np.isin(np.arange(n_blocks), blocks), np.diff(block_bounds(count, n_blocks)))
 
 
-def solve_around(xtx: Floats, xty: Floats, major: Ints) -> Floats:
-    """Fit the intercept without the `major` blocks, and then the slopes to all blocks.
+def solve_with_major_loci(xtx: Floats, xty: Floats, major: Ints) -> Floats:
+    """Fit the intercept without the `major` blocks, and then the slopes to all blocks with that intercept fixed.
 
-    The arguments are those of `solve_blocks`, with the intercept last, and the rows are a jackknife's. The
-    pseudo-inverse allows for an annotation that lies wholly within those blocks.
+    `xtx` and `xty` are each jackknife block's X'X and X'y, with the intercept last. Row 0 of the result has the
+    coefficients from all the data, and row 1 + b has those without block b. The pseudo-inverse allows for an annotation
+    that lies wholly within the major blocks.
     """
     kept = ~np.isin(np.arange(len(xtx)), major)
-    left, right = leave_one_out(xtx * kept[:, None, None]), leave_one_out(xty * kept[:, None])
+    total_xtx, total_xty = leave_one_out(xtx * kept[:, None, None]), leave_one_out(xty * kept[:, None])
     scale = np.sqrt(xtx.sum(axis=0).diagonal())
-    inverse = np.linalg.pinv(left / scale / scale[:, None], rtol=1e-12, hermitian=True)
-    intercept = np.sum(inverse[:, -1] * right / scale, axis=1, keepdims=True) / scale[-1]
-    left, right = leave_one_out(xtx), leave_one_out(xty)
-    slopes = np.linalg.solve(left[:, :-1, :-1], (right[:, :-1] - intercept * left[:, :-1, -1])[..., None])
+    inverse = np.linalg.pinv(total_xtx / scale / scale[:, None], rtol=1e-12, hermitian=True)
+    intercept = np.sum(inverse[:, -1] * total_xty / scale, axis=1, keepdims=True) / scale[-1]
+    total_xtx, total_xty = leave_one_out(xtx), leave_one_out(xty)
+    slopes = np.linalg.solve(total_xtx[:, :-1, :-1], (total_xty[:, :-1] - intercept * total_xtx[:, :-1, -1])[..., None])
     return np.hstack([slopes[..., 0], intercept])

@@ -1,4 +1,9 @@
-"""Sums over each variant's LD window, such as LD scores, in one pass over a panel."""
+"""Sums over each variant's LD window, such as LD scores, in one pass over a panel.
+
+A panel is read in *strips*: consecutive rows of the LD matrix's upper triangle, whose first row and first column are
+both variant `start`. Variant j's window holds the later variants before `window_ends[j]`. A *plan* (`Stages`) is work
+that is run later, and whose strips may be divided among threads or cluster jobs.
+"""
 
 from collections.abc import Callable, Iterator
 from typing import TypeVar
@@ -49,23 +54,23 @@ def window_totals(panel: LDPanel, weights: np.ndarray) -> Floats:
 
 
 def plan_ld_scores(panel: LDPanel, weights: np.ndarray, threads: int = 1) -> Stages[Floats]:
-    """Compute LD scores for each column of `weights`. Both it and the result are variants by columns.
+    """Plan the LD scores for each column of `weights`. Both it and the result are variants by columns.
 
     The score of variant j is the sum over its window, itself included, of w_k (r² - (1 - r²) / (n - 2)), where n is the
     panel's sample size (Bulik-Sullivan et al. 2015).
-
-    There is a unit for each strip of the panel.
     """
 
     def weighted_r2(start: int, strip: Singles) -> Singles:
         # A strip holds each pair once, so it adds to the scores of its columns as well as of its rows.
-        of_columns, r2 = weights[start : start + strip.shape[1]].astype(np.float32), np.square(strip, out=strip)
-        of_rows = of_columns[: len(strip)]
-        terms = (of_rows.T @ r2).T
-        terms[: len(of_rows)] += r2 @ of_columns - r2.diagonal()[:, None] * of_rows
+        r2 = np.square(strip, out=strip)
+        column_weights = weights[start : start + strip.shape[1]].astype(np.float32)
+        row_weights = column_weights[: len(strip)]
+        terms = (row_weights.T @ r2).T
+        terms[: len(row_weights)] += r2 @ column_weights - r2.diagonal()[:, None] * row_weights
         return terms
 
     def remove_bias(scores: Floats) -> Floats:
+        """Turn sums of w r² into sums of w (r² - (1 - r²) / (n - 2)), in place."""
         bias = 1 / (panel.n_samples - 2)
         scores *= 1 + bias
         for column, weight in zip(scores.T, weights.T, strict=True):
@@ -86,9 +91,9 @@ def sums_across_blocks(panel: LDPanel, weights: Floats, threads: int = 1) -> Flo
         rows, columns = slice(start, start + len(strip)), np.arange(start, start + strip.shape[1])
         across = (columns >= block_ends[rows, None]) & (columns < panel.window_ends[rows, None])
         r2 = unbiased_r2(np.square(strip), np.float32(panel.n_samples - 2)) * across
-        of_columns = weights[columns].astype(np.float32)
-        terms = of_columns[: len(strip)] @ r2
-        terms[: len(strip)] += r2 @ of_columns
+        column_weights = weights[columns].astype(np.float32)
+        terms = column_weights[: len(strip)] @ r2
+        terms[: len(strip)] += r2 @ column_weights
         return terms
 
     return plan_strip_sums(panel, weighted_r2, lambda: np.zeros(panel.n_variants), "LD between blocks", threads).run()

@@ -1,4 +1,8 @@
-"""Fitting polygenic models to GWAS summary statistics and an LD panel, and comparing them by cross-validation."""
+"""Fitting polygenic models to GWAS summary statistics and an LD panel, and comparing them by cross-validation.
+
+A *plan* (`Stages`) is work that is run later. Its *units*, which are MCMC chains or folds, may be divided among threads
+or cluster jobs. `Equations` are the normal equations X'X and X'y that the statistics and the LD imply.
+"""
 
 import json
 from collections.abc import Iterator, Sequence
@@ -56,7 +60,10 @@ def _plan_sampling(
     label: str,
     stream: tuple[int, ...] = (),
 ) -> Stages[Posterior[SummaryChain]]:
-    """Plan the MCMC chains of one model on `equations`, which are the whole study's or a fold's training set's."""
+    """Plan the MCMC chains of one model on `equations`, which are the whole study's or a fold's training set's.
+
+    `label` names the chains in progress lines and checkpoints, and `stream` gives each fold its own random numbers.
+    """
     make_chain = chain_maker(find_model(model), equations, problem.markers, options.settings)
     return plan_chains(make_chain, options.sampling, options.threads, options.checkpoint, label, stream)
 
@@ -81,7 +88,8 @@ def divergence(problem: SummaryProblem, effects: Floats, h2: float, in_sample: b
         symptom = f"h2 is {h2:.3g}" if np.isfinite(h2) else "the effects diverged"
         return (f"{symptom}, so the LD or N does not fit the study. {advice}",)
     starts = problem.equations.blocks.bounds[:-1]
-    joint, marginal = (np.add.reduceat(x, starts) for x in (effects**2 * problem.markers.variance, problem.marginal**2))
+    joint = np.add.reduceat(effects**2 * problem.markers.variance, starts)
+    marginal = np.add.reduceat(problem.marginal**2, starts)
     diverged = starts[
         (joint > _MAX_JOINT_TO_MARGINAL * marginal) & (joint * problem.equations.block_n > _MIN_CHI2_TO_DIVERGE)
     ]
@@ -99,7 +107,8 @@ def _plan_full_fit(problem: SummaryProblem, model: str, options: RunOptions, ld:
 
 def _tabulate(problem: SummaryProblem, model: str, ld: LdSettings, posterior: Posterior[SummaryChain]) -> Result:
     """Average the chains' effects, and put them on the trait's scale if the study gives it."""
-    (mean, sd, pip), trait_sd = average_effects(posterior.chains), problem.unit or 1.0
+    mean, sd, pip = average_effects(posterior.chains)
+    trait_sd = problem.trait_sd or 1.0
     failures = _failures(problem, mean, posterior, ld.in_sample)
     if np.isnan(posterior.draws["h2"]).any():  # The run was cut short, and has no averages.
         mean = sd = pip = np.full(mean.size, np.nan)
@@ -115,9 +124,9 @@ def _tabulate(problem: SummaryProblem, model: str, ld: LdSettings, posterior: Po
 
 
 def _plan_comparison(
-    problem: SummaryProblem, models: Sequence[str], count: int, options: RunOptions, ld: LdSettings
+    problem: SummaryProblem, models: Sequence[str], n_folds: int, options: RunOptions, ld: LdSettings
 ) -> Stages[Result]:
-    """Plan the cross-validation of `models`, with one unit of work for each of `count` folds.
+    """Plan the cross-validation of `models`, with one unit of work for each of `n_folds`.
 
     The folds are simulated from the summary statistics by `split`, so they need no individual-level data.
     """
@@ -130,23 +139,25 @@ def _plan_comparison(
         return {"outcome": json.dumps([fold.accuracy(effects), failures])}
 
     def run_folds(numbers: Sequence[int]) -> Iterator[list[State]]:
+        """Yield the models' outcomes in each of the numbered folds. Those that a checkpoint holds are not refitted."""
         with threadpool_limits(1):
-            for number, fold in enumerate(split(problem.equations, count, options.sampling.seed, options.threads)):
+            for number, fold in enumerate(split(problem.equations, n_folds, options.sampling.seed, options.threads)):
                 if number in numbers:
+                    labels = [f"{model}, fold {number + 1}" for model in models]
                     yield [
                         options.checkpoint.finished(f"{label}, done", partial(score, fold, model, label, number))
-                        for model, label in ((model, f"{model}, fold {number + 1}") for model in models)
+                        for model, label in zip(models, labels, strict=True)
                     ]
 
     def plan_one_fold() -> list[Stages[Posterior[SummaryChain]]]:
         # This plan only estimates the cost of a fold, whose equations are as large as the whole study's.
         return [_plan_sampling(problem, problem.equations, model, options, model) for model in models]
 
-    estimator = partial(estimate_folds, plan_one_fold, count, options.threads)
-    return Stages("folds", count, run_folds, partial(_compare, models, count), estimator)
+    estimator = partial(estimate_folds, plan_one_fold, n_folds, options.threads)
+    return Stages("folds", n_folds, run_folds, partial(_compare, models, n_folds), estimator)
 
 
-def _compare(models: Sequence[str], count: int, folds: Iterator[list[State]]) -> Result:
+def _compare(models: Sequence[str], n_folds: int, folds: Iterator[list[State]]) -> Result:
     """Tabulate each model's accuracy in each fold, and its mean over the folds."""
     rows, failures = [], []
     with progress("Cross-validation, fits") as update:
@@ -155,14 +166,14 @@ def _compare(models: Sequence[str], count: int, folds: Iterator[list[State]]) ->
                 r, failed = json.loads(saved["outcome"])
                 rows.append((model, str(number), r))
                 failures += [f"{model}, fold {number}: {failure}" for failure in failed]
-                update(len(rows), count * len(models))
+                update(len(rows), n_folds * len(models))
     schema = {"model": pl.String, "fold": pl.String, "r": pl.Float64}
     cv = pl.concat(pl.DataFrame(rows, schema, orient="row").partition_by("model"))
-    accuracy = cv.group_by("model", maintain_order=True).agg(pl.mean("r"), se=pl.std("r") / count**0.5)
+    accuracy = cv.group_by("model", maintain_order=True).agg(pl.mean("r"), se=pl.std("r") / n_folds**0.5)
     for model, r, se in accuracy.drop_nulls().iter_rows():
         log.info(f"{model}: r = {r:.3f} ± {se:.3f} over folds.")
     methods = Methods(
-        f"The accuracy of {', '.join(models)} was estimated by splitting the statistics into {count} folds.",
+        f"The accuracy of {', '.join(models)} was estimated by splitting the statistics into {n_folds} folds.",
         ("zhao2021",),
     )
     return Result({"cv": cv, "accuracy": accuracy}, methods=methods, failures=tuple(failures))
@@ -174,14 +185,19 @@ def describe_data(
     """Write the methods sentences on the study and its LD."""
     papers = [paper for model in models for paper in _MODEL_CITATIONS.get(ALIASES.get(model, model), ())]
     source = "the study's own samples" if ld.in_sample else f"a panel of {panel.n_samples:,} samples"
-    return Methods(
+    text = (
         f"Joint effects of {problem.variants.height:,} variants on {stats.name} were estimated from summary "
         f"statistics, with LD in {problem.equations.block_n.size:,} blocks from {source}."
-        + (f" Each block kept the eigenvalues that make up {ld.ld_cut:.1%} of it." if ld.ld_cut else "")
-        + " Variants whose z-score contradicted the LD were removed. The LD was denoised by sparse regressions of "
-        "each variant on its neighbours, and the likelihood allowed for its remaining error." * (not ld.in_sample),
-        tuple(dict.fromkeys(["lloydjones2019", *papers, *["zheng2024"] * bool(ld.ld_cut)])),
     )
+    if ld.ld_cut:
+        text += f" Each block kept the eigenvalues that make up {ld.ld_cut:.1%} of it."
+        papers.append("zheng2024")
+    if not ld.in_sample:
+        text += (
+            " Variants whose z-score contradicted the LD were removed. The LD was denoised by sparse regressions of "
+            "each variant on its neighbours, and the likelihood allowed for its remaining error."
+        )
+    return Methods(text, tuple(dict.fromkeys(["lloydjones2019", *papers])))
 
 
 def check_request(models: Sequence[str], settings: Settings, annotated: bool, weighted: bool, cv: int | None) -> None:
@@ -236,7 +252,8 @@ def plan_polygenic_from_sumstats(
     options.checkpoint.begin(lambda: {"data": fingerprint(numbers), "settings": fingerprint(choices)})
 
     def assemble(compared: Result, fitted: Result) -> Result:
-        if problem.unit is None:
+        """Join the results of the cross-validation and of the full fit, either of which may be empty."""
+        if problem.trait_sd is None:
             log.info("The study has no standard errors, so effects are in SDs of the trait.")
         return replace(
             fitted,
@@ -245,7 +262,13 @@ def plan_polygenic_from_sumstats(
             methods=describe_data(stats, problem, panel, ld, models) + fitted.methods + compared.methods,
             failures=problem.failures + compared.failures + fitted.failures,
             warnings=problem.warnings + fitted.warnings,
-            record={"trait": stats.name, "binary": False, "trait_sd": problem.unit, **problem.record, **fitted.record},
+            record={
+                "trait": stats.name,
+                "binary": False,
+                "trait_sd": problem.trait_sd,
+                **problem.record,
+                **fitted.record,
+            },
         )
 
     def refit_best(compared: Result) -> Result:

@@ -1,4 +1,8 @@
-"""The chain on summary statistics."""
+"""The Gibbs chain of marker effects b on one study's summary statistics.
+
+`data` holds the current effects and `prior` their prior's parameters. `keep` is true after burn-in. `STATE` lists the
+attributes that a checkpoint saves, and `workspaces` is working memory that the chains share.
+"""
 
 import math
 from collections.abc import Callable, Mapping, Sequence
@@ -17,7 +21,7 @@ from bayesgen_kernels.arrays import Floats, Singles
 from bayesgen_kernels.regression.mixture import Conditionals
 from bayesgen_kernels.regression.residuals import add_powers
 
-MAX_WATCHED = 50_000
+MAX_RHAT_VARIANTS = 50_000
 """The fitted values of at most this many variants count towards R-hat."""
 DIVERGED_H2 = 100.0
 """A chain whose h2 passes this will not come back, and its run is ended."""
@@ -27,16 +31,18 @@ class Enrichment:
     """Computes each annotation's share of the squared standardised effects, over its share of the variants."""
 
     def __init__(self, annotations: Annotations | None, variance: Floats) -> None:
+        """Find each annotation's share of the variants, whose allele counts have this `variance`.
+
+        Annotations are either exclusive `classes`, or columns of `values`, of which only those of 0s and 1s are used.
+        """
         self.variance, self.names = variance, []
         self.classes = None if annotations is None else annotations.classes
         self.members = np.zeros((variance.size, 0), bool)
         if annotations is None:
             return
         if self.classes is not None:
-            chosen, self.shares = (
-                np.arange(len(annotations.names)),
-                np.bincount(self.classes, None, len(annotations.names)) / variance.size,
-            )
+            chosen = np.arange(len(annotations.names))
+            self.shares = np.bincount(self.classes, minlength=len(annotations.names)) / variance.size
         else:
             assert annotations.values is not None
             chosen = np.flatnonzero([((column == 0) | (column == 1)).all() for column in annotations.values.T])
@@ -73,9 +79,12 @@ class SummaryChain(EffectChain[LinkedRegression]):
         enrichment: Enrichment,
     ) -> None:
         super().__init__(data, prior, rng, workspaces)
-        self.enrichment, self.watched = enrichment, slice(0, data.effects.size, 1 + data.effects.size // MAX_WATCHED)
-        self.fitted_sums = np.zeros((2, data.effects[self.watched].size))
-        residual = ["residual_variance"] * data.equations.exact
+        self.enrichment = enrichment
+        self.rhat_variants = slice(0, data.effects.size, 1 + data.effects.size // MAX_RHAT_VARIANTS)
+        self.fitted_sums = np.zeros((2, data.effects[self.rhat_variants].size))
+        """The sums over kept iterations of the scaled X'Xb (row 0) and of its square (row 1)."""
+        residual = ["residual_variance"] if data.equations.exact else []
+        # Only the names of the prior's parameters are wanted here, so any h2 will do.
         self.parameters = ("h2", *residual, *prior.parameters(0.5), *enrichment.names)
 
     def step(self, keep: bool) -> Sequence[float]:
@@ -83,7 +92,9 @@ class SummaryChain(EffectChain[LinkedRegression]):
         self.move(keep)
         data, residual = self.data, []
         if keep:
-            add_powers(data.fitted[self.watched] / data.equations.blocks.scale[self.watched], self.fitted_sums)
+            add_powers(
+                data.fitted[self.rhat_variants] / data.equations.blocks.scale[self.rhat_variants], self.fitted_sums
+            )
             self.kept += 1
         h2 = data.genetic_variance
         if not -DIVERGED_H2 < h2 < DIVERGED_H2:  # This ends the run, which would otherwise go on to its cap.
@@ -93,11 +104,13 @@ class SummaryChain(EffectChain[LinkedRegression]):
         return [h2, *residual, *self.prior.parameters(h2).values(), *self.enrichment(data.effects)]
 
     def forget(self) -> None:
+        """Discard the running sums, so that the iterations so far count as burn-in."""
         super().forget()
         self.fitted_sums.fill(0)
 
     @classmethod
     def other_rhats(cls, chains: Sequence["SummaryChain"]) -> Mapping[str, float]:
+        """Give the R-hat of the fitted values X'Xb, pooled over variants."""
         return pooled_rhat([chain.fitted_sums for chain in chains], chains[0].kept)
 
 

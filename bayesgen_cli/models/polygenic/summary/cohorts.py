@@ -72,17 +72,21 @@ def align_cohorts(
     for stats, panel in cohorts:
         study = usable_study(stats, panel, ld, None, threads, target)
         # A panel's frequencies tell A/T and C/G variants' strands, and a study may have none.
-        on_panel = study.stats.table.with_columns(freq=panel.variants["freq"].gather(study.index))
-        added = union.add(replace(study.stats, table=on_panel))
+        with_panel_freq = study.stats.table.with_columns(freq=panel.variants["freq"].gather(study.index))
+        added = union.add(replace(study.stats, table=with_panel_freq))
+        # The union may drop or reorder the study's rows. `added.index` has the number that it gave to each.
         rows = np.arange(study.index.size) if added.source_rows is None else added.source_rows
-        kept, in_panel_order = np.isin(np.arange(study.index.size), rows), np.argsort(rows)
+        kept = np.isin(np.arange(study.index.size), rows)
+        in_panel_order = np.argsort(rows)
         study = replace(study, warnings=study.warnings + added.warnings)
         study = study.without(~kept, "cannot be matched to the other cohorts' alleles")
         sign = np.where(added.was_swapped.to_numpy(), -1.0, 1.0)
         aligned.append(AlignedCohort(study, panel, added.index[in_panel_order], sign[in_panel_order]))
     order = genome_order(union.variants)
     rank = np.argsort(order)
-    return union.variants.select(VARIANT_COLUMNS)[order], [replace(one, variant=rank[one.variant]) for one in aligned]
+    return union.variants.select(VARIANT_COLUMNS)[order], [
+        replace(cohort, variant=rank[cohort.variant]) for cohort in aligned
+    ]
 
 
 def _dropped(names: Sequence[str], by_cohort: Sequence[pl.DataFrame]) -> pl.DataFrame:
@@ -101,7 +105,7 @@ def check_cohorts(
     names = [stats.name for stats, _ in cohorts]
     n_cohorts = np.bincount(np.concatenate([cohort.variant for cohort in aligned]))
     findings: list[Finding] = [
-        (name, "variants_analysed", one.variant.size) for name, one in zip(names, aligned, strict=True)
+        (name, "variants_analysed", cohort.variant.size) for name, cohort in zip(names, aligned, strict=True)
     ]
     findings += [
         ("fit", "variants_analysed", variants.height),
@@ -122,6 +126,7 @@ def _shared_markers(
         return np.bincount(variant, weights * np.concatenate(by_cohort)) / np.bincount(variant, weights)
 
     pairs = zip(aligned, problems, strict=True)
+    # A sign of -1 turns a frequency f into 1 - f.
     freq = pooled([0.5 + cohort.sign * (problem.markers.frequency - 0.5) for cohort, problem in pairs])
     variance = pooled([problem.markers.variance for problem in problems])
     scale = prior_scale(variance, settings).astype(np.float32)
@@ -144,13 +149,13 @@ class _CohortFit:
         names, problems = self.data.names, self.problems
         row_means = average(posterior.chains, "row_sums", "averaged")
         mean, sd, pip = average_effects(posterior.chains)
-        trait_sd = problems[self.data.largest].unit or 1.0
+        trait_sd = problems[self.data.largest].trait_sd or 1.0
         columns: dict[str, np.ndarray] = {"beta": mean * trait_sd, "sd": sd * trait_sd, "pip": pip}
         failures = [failure for problem in problems for failure in problem.failures]
         methods = Methods()
         for number, (name, cohort, problem) in enumerate(zip(names, self.aligned, problems, strict=True)):
             effects = row_means[self.data.cohort == number]
-            columns[f"beta:{name}"] = np.bincount(cohort.variant, effects * (problem.unit or 1.0), mean.size)
+            columns[f"beta:{name}"] = np.bincount(cohort.variant, effects * (problem.trait_sd or 1.0), mean.size)
             diverged = divergence(problem, effects, float(posterior.draws[f"h2:{name}"].mean()), self.ld.in_sample)
             failures += [f"{name}: {failure}" for failure in diverged]
             methods += describe_data(cohort.study.stats, problem, cohort.panel, self.ld, [self.model])
@@ -167,7 +172,10 @@ class _CohortFit:
             "inference": "gibbs",
             "n_variants": self.variants.height,
             "n_samples": sum(problem.record["n_samples"] for problem in problems),
-            "cohorts": {name: {"trait_sd": one.unit, **one.record} for name, one in zip(names, problems, strict=True)},
+            "cohorts": {
+                name: {"trait_sd": problem.trait_sd, **problem.record}
+                for name, problem in zip(names, problems, strict=True)
+            },
         }
         return Result(
             {"effects": self.variants.with_columns(**columns).fill_nan(None), "summary": posterior.summary},
@@ -203,7 +211,9 @@ def plan_polygenic_from_cohorts(
         variants, aligned = align_cohorts(cohorts, ld, target, threads)
         problems = [make_problem(cohort.study, cohort.panel, settings, ld, threads=threads) for cohort in aligned]
     log.info(f"Fitting {variants.height:,} variants in {len(cohorts)} cohorts.")
-    equations, parts = stack_equations([problem.equations for problem in problems], [one.sign for one in aligned])
+    signs = [cohort.sign for cohort in aligned]
+    equations, parts = stack_equations([problem.equations for problem in problems], signs)
+    # Each cohort's matrices become views of the stacked ones, which frees the originals.
     problems = [replace(problem, equations=part) for problem, part in zip(problems, parts, strict=True)]
     data = CohortEquations(
         equations,

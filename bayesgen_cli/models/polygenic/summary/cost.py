@@ -15,7 +15,7 @@ from bayesgen_cli.models.polygenic.cost import FitCost, chains_cost
 from bayesgen_cli.models.polygenic.settings import Settings
 from bayesgen_cli.models.polygenic.summary.chain import chain_maker
 from bayesgen_cli.models.polygenic.summary.settings import LdSettings
-from bayesgen_cli.models.polygenic.summary.study import make_problem, takes_rounded
+from bayesgen_cli.models.polygenic.summary.study import make_problem, stores_as_int16
 
 _TRIAL_BLOCKS = 7
 _WORKING_MATRICES = 5
@@ -34,19 +34,24 @@ def estimate(
     annotations: Annotations | None,
     threads: int,
 ) -> tuple[float, list[FitCost]]:
-    """Give the seconds that preparing the LD takes, and each model's cost, from a trial on blocks of all sizes."""
-    parts = sorted((part for _, part in panel.by_block(study.index)), key=lambda part: part.stop - part.start)
-    sizes, m = np.array([part.stop - part.start for part in parts], float), study.index.size
+    """Estimate the seconds that preparing the LD takes, and each model's time and memory.
+
+    A few LD blocks of various sizes are prepared and sampled, and their times are scaled up to all m variants.
+    """
+    blocks = sorted((block for _, block in panel.by_block(study.index)), key=lambda block: block.stop - block.start)
+    sizes = np.array([block.stop - block.start for block in blocks], float)
+    m = study.index.size
     # A variant's share of the work is what counts, so larger blocks are likelier to be tried.
-    tried = np.unique(np.searchsorted(np.cumsum(sizes), (np.arange(_TRIAL_BLOCKS) + 0.5) * m / _TRIAL_BLOCKS))
-    rows = np.sort(np.concatenate([np.arange(parts[k].start, parts[k].stop) for k in tried]))
+    trial_blocks = np.unique(np.searchsorted(np.cumsum(sizes), (np.arange(_TRIAL_BLOCKS) + 0.5) * m / _TRIAL_BLOCKS))
+    rows = np.sort(np.concatenate([np.arange(blocks[k].start, blocks[k].stop) for k in trial_blocks]))
     trial_study = replace(study, index=study.index[rows], stats=replace(study.stats, table=study.stats.table[rows]))
-    began = time.perf_counter()
+    start_time = time.perf_counter()
     trial = make_problem(trial_study, panel, settings, ld, annotations, trial=True)
-    preparing = (time.perf_counter() - began) * m / rows.size / min(threads, sizes.size)
+    preparation_seconds = (time.perf_counter() - start_time) * m / rows.size / min(threads, sizes.size)
 
     n_annotations = 0 if annotations is None or annotations.values is None else len(annotations.names)
-    n_bytes = (2 if takes_rounded(sizes.tolist(), ld) else 4) * np.sum(sizes**2)
+    bytes_per_entry = 2 if stores_as_int16(sizes.tolist(), ld) else 4
+    n_bytes = bytes_per_entry * np.sum(sizes**2)
     n_bytes += _WORKING_MATRICES * 8 * np.sum(sizes[-threads:] ** 2)
     n_bytes += panel.n_variants * (_BYTES_PER_VARIANT + _BYTES_PER_ANNOTATION * n_annotations)
     costs = []
@@ -54,4 +59,4 @@ def estimate(
         make_chain = chain_maker(find_model(model), trial.equations, trial.markers, settings)
         cost = chains_cost(make_chain(np.random.default_rng(sampling.seed)), rows.size, m, sampling, threads)
         costs.append(replace(cost, peak_bytes=cost.peak_bytes + n_bytes))
-    return preparing, costs
+    return preparation_seconds, costs

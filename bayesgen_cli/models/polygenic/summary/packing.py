@@ -1,4 +1,9 @@
-"""Blocks of X'X, laid out for the sweep."""
+"""Storing X'X compactly for the Gibbs sampler, as one square matrix for each block of LD.
+
+Entry j, k of X'X is `scale[j] * scale[k]` times the stored one, which is a 16-bit integer or a single-precision float.
+The matrices lie end to end in `data`, with padded rows. Block b starts at `offsets[b]`, and has the variants from
+`bounds[b]` up to `bounds[b + 1]`. `squares` is the diagonal of X'X, and `products` is X'y.
+"""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -10,7 +15,7 @@ from bayesgen_cli.models.polygenic.summary.likelihood import Equations
 from bayesgen_kernels.arrays import Floats, aligned_zeros
 from bayesgen_kernels.regression.linked import PADDING, Blocks, padded
 
-_UNIT = 32767
+_INT16_MAX = 32767
 """A block is scaled so that its diagonal is stored as this, the largest 16-bit integer."""
 
 
@@ -42,16 +47,18 @@ def put_block(
     rows, stored = _stored(equations, block)
     gram, n = likelihood.gram, likelihood.n
     diagonal = np.maximum(gram.diagonal(), 1e-30)
-    unit = _UNIT if stored.dtype == np.int16 else 1
+    rounded = stored.dtype == np.int16
+    stored_diagonal = _INT16_MAX if rounded else 1
     # Independent rounding errors move an eigenvalue by sqrt(size / 3). Those of duplicate variants add up.
-    margin = np.ceil(2 * np.sqrt(len(gram))) if unit > 1 else 0
-    factors = np.sqrt((unit - float(margin)) / diagonal)
-    relative = gram * factors
-    relative *= factors[:, None]
-    stored[:] = np.rint(relative, out=relative) if unit > 1 else relative
-    np.fill_diagonal(stored, unit)
+    ridge = np.ceil(2 * np.sqrt(len(gram))) if rounded else 0
+    factors = np.sqrt((stored_diagonal - float(ridge)) / diagonal)
+    scaled = gram * factors
+    scaled *= factors[:, None]
+    stored[:] = np.rint(scaled, out=scaled) if rounded else scaled
+    np.fill_diagonal(stored, stored_diagonal)
     equations.blocks.scale[rows] = scale = np.sqrt(n) * sd / factors
-    equations.blocks.squares[rows], equations.products[rows] = unit * scale**2, n * sd * likelihood.products
+    equations.blocks.squares[rows] = stored_diagonal * scale**2
+    equations.products[rows] = n * sd * likelihood.products
     equations.block_n[block] = n
     equations.marginal[rows] = sd * (likelihood.products if marginal is None else marginal)
 

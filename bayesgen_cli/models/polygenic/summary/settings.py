@@ -5,7 +5,10 @@ from dataclasses import dataclass
 from bayesgen_cli.base.errors import SettingError
 
 DEFAULT_LD_NOISE = 0.002
-"""The least variance that a z has by itself. A beta and an se of three digits give a z of 10 about this much."""
+"""Each z is allowed at least this variance of independent error.
+
+Rounding beta and se to three digits adds about this much to a z of 10.
+"""
 
 
 @dataclass(frozen=True)
@@ -19,6 +22,7 @@ class LdSettings:
     ld_cut: float | None = None
     """Keep only the leading eigenvalues that make up this share of each block."""
     max_outliers: float | None = None
+    """The run stops if the z of a larger share of the variants contradicts the LD."""
 
     def __post_init__(self) -> None:
         if self.ld_noise is not None and not 1e-4 <= self.ld_noise <= 10:

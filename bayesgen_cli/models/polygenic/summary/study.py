@@ -1,4 +1,7 @@
-"""From a study and a panel to the equations that the sweep takes."""
+"""Turning a GWAS's summary statistics and an LD panel into the normal equations X'X and X'y, for the Gibbs sampler.
+
+A `Harmonised` study has been matched to the panel's alleles, and its `index` is each variant's row in the panel.
+"""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -55,7 +58,7 @@ class SummaryProblem:
     markers: Markers
     marginal: Floats
     """Each variant's correlation with the trait."""
-    unit: float | None
+    trait_sd: float | None
     """The trait's SD, or None if the study gives only z."""
     dropped: pl.DataFrame
     warnings: tuple[str, ...]
@@ -65,20 +68,26 @@ class SummaryProblem:
 
 def _frequency(study: Harmonised, panel: LDPanel) -> Floats:
     """Give each variant's allele frequency: the study's own where it has one, and otherwise the panel's."""
-    own = study.stats.table["freq"].to_numpy()
-    return np.where((own > 0) & (own < 1), own, panel.variants["freq"].to_numpy()[study.index])
+    study_freq = study.stats.table["freq"].to_numpy()
+    return np.where((study_freq > 0) & (study_freq < 1), study_freq, panel.variants["freq"].to_numpy()[study.index])
 
 
 def _scales(study: Harmonised, panel: LDPanel) -> tuple[Floats, Floats, float | None]:
-    """Give each variant's SD as its standard error implies it, that over the SD from frequency, and the trait's SD."""
+    """Return the SD of each variant's allele counts, its ratio to sqrt(2f(1 - f)), and the trait's SD.
+
+    In a simple regression, se sqrt(z² + n - 2) is the trait's SD over the variant's. The trait's SD is the median of
+    that times sqrt(2f(1 - f)), and it then gives each variant's. Without standard errors it is None, and a variant's SD
+    is that from its frequency f.
+    """
     z, n, se = (study.stats.table[name].to_numpy() for name in ("z", "n", "se"))
     freq = _frequency(study, panel)
-    by_frequency, trait_over_variant = np.sqrt(2 * freq * (1 - freq)), se * np.sqrt(z * z + n - 2)
-    if not (known := trait_over_variant > 0).any():
-        return by_frequency, np.ones(z.size), None
-    unit = float(np.median((by_frequency * trait_over_variant)[known]))
-    sd = np.where(known, unit / np.where(known, trait_over_variant, 1), by_frequency)
-    return sd, sd / by_frequency, unit
+    sd_from_freq = np.sqrt(2 * freq * (1 - freq))
+    trait_over_variant_sd = se * np.sqrt(z * z + n - 2)
+    if not (known := trait_over_variant_sd > 0).any():
+        return sd_from_freq, np.ones(z.size), None
+    trait_sd = float(np.median((sd_from_freq * trait_over_variant_sd)[known]))
+    sd = np.where(known, trait_sd / np.where(known, trait_over_variant_sd, 1), sd_from_freq)
+    return sd, sd / sd_from_freq, trait_sd
 
 
 def _within_target(study: Harmonised, target: pl.DataFrame) -> Harmonised:
@@ -89,7 +98,10 @@ def _within_target(study: Harmonised, target: pl.DataFrame) -> Harmonised:
 
 
 def prior_scale(variance: Floats, settings: Settings) -> Floats:
-    """Give the fixed factor on each effect's prior variance, from the variance of the variant's allele counts."""
+    """Give the fixed factor on each effect's prior variance: the variance of its allele counts to the power alpha.
+
+    Standardising the genotypes is an alpha of -1, and the default is 0.
+    """
     return variance ** (-1 if settings.standardise else settings.alpha or 0)
 
 
@@ -123,7 +135,7 @@ def usable_study(
     return study
 
 
-def takes_rounded(sizes: Sequence[float], ld: LdSettings) -> bool:
+def stores_as_int16(sizes: Sequence[float], ld: LdSettings) -> bool:
     """Tell whether LD is held as 16-bit integers. Only small in-sample LD keeps single precision."""
     return not ld.in_sample or sum(size * size for size in sizes) > _MAX_UNROUNDED
 
@@ -139,16 +151,18 @@ def _equations(
     ld: LdSettings,
     threads: int,
 ) -> tuple[Equations, Floats, list[Residuals]]:
-    """Build X'X and X'y block by block. Give them with each block's common variance of noise, and its residuals.
+    """Build X'X and X'y block by block. Also give each block's variance of noise in z, and its residuals of z.
 
-    `parts` has each block's number and its slice of the study's variants.
+    `parts` has each block's number and its slice of the study's variants. For each variant, `marginal` is its
+    correlation with the trait, `sd` the SD of its allele counts, and `outside_h2` the h2 that it tags in other blocks.
     """
     sizes = [part.stop - part.start for _, part in parts]
     exact = ld.in_sample and len(parts) == 1 and ld.ld_cut is None
-    equations = empty_equations(sizes, takes_rounded(sizes, ld), exact)
+    equations = empty_equations(sizes, stores_as_int16(sizes, ld), exact)
     freq, min_noise = panel.variants["freq"].to_numpy(), ld.ld_noise or DEFAULT_LD_NOISE
 
     def fill(number: int) -> tuple[float, Residuals | None]:
+        """Store one block's equations. With --ld-cut, its LD and correlations are projected on the top eigenvectors."""
         block, part = parts[number]
         index = study.index[part]
         if ld.ld_cut is None:
@@ -174,11 +188,14 @@ def _equations(
     return equations, np.array(noise), residuals
 
 
-def _beyond_blocks(study: Harmonised, panel: LDPanel, marginal: Floats, threads: int) -> tuple[float, Floats]:
+def _intercept_and_outside_h2(
+    study: Harmonised, panel: LDPanel, marginal: Floats, threads: int
+) -> tuple[float, Floats]:
     """Give the study's inflation by LD score regression, and the h2 that each variant tags in other LD blocks."""
     z, n = (study.stats.table[name].to_numpy() for name in ("z", "n"))
     design = plain_design(study, panel, threads)
     intercept = intercept_inflation(design, z, n, sum(1 for _ in panel.by_block(study.index)))
+    # A variant's own h2 is its squared correlation with the trait, less the null's, over its LD score.
     h2 = np.zeros(panel.n_variants)
     h2[study.index] = (marginal**2 - intercept / n) / np.maximum(design.weight_scores, 1)
     return intercept, sums_across_blocks(panel, h2, threads)[study.index]
@@ -207,19 +224,22 @@ def make_problem(
     if annotations is not None and not annotations.variants.equals(panel.variants["variant"]):
         raise InputError("the annotations were read for other variants. Read them for the LD panel.")
     weights = None if marker_weights is None else marker_weights.of(panel.variants)
-    table, (sd, _, unit), freq = study.stats.table, _scales(study, panel), _frequency(study, panel)
+    table = study.stats.table
+    sd, _, trait_sd = _scales(study, panel)
+    freq = _frequency(study, panel)
     z, n = table["z"].to_numpy(), table["n"].to_numpy()
     marginal = z / np.sqrt(z * z + n - 2)
-    blocked, intercept, outside_h2 = panel, 1.0, np.zeros(z.size)
+    reblocked_panel, intercept, outside_h2 = panel, 1.0, np.zeros(z.size)
     if not (ld.in_sample or trial):
-        blocked = with_sound_blocks(panel, study.index, threads) if ld.ld_cut is None else panel
-        intercept, outside_h2 = _beyond_blocks(study, blocked, marginal, threads)
-    parts = list(blocked.by_block(study.index))
+        reblocked_panel = with_sound_blocks(panel, study.index, threads) if ld.ld_cut is None else panel
+        intercept, outside_h2 = _intercept_and_outside_h2(study, reblocked_panel, marginal, threads)
+    parts = list(reblocked_panel.by_block(study.index))
+    # Inflation of z is corrected by dividing N: first by the intercept, and below by what the residuals still show.
     equations, noise, residuals = _equations(
         study, panel, parts, marginal, (n - 1) / intercept, sd, outside_h2, ld, threads
     )
-    remaining = residual_inflation(residuals) if residuals else 1.0
-    inflation = Inflation(intercept * remaining, float(np.mean(z * z)), float(np.median(noise)))
+    residual_factor = residual_inflation(residuals) if residuals else 1.0
+    inflation = Inflation(intercept * residual_factor, float(np.mean(z * z)), float(np.median(noise)))
 
     scale = prior_scale(sd**2, settings)
     scale *= 1 if weights is None else weights[study.index] / weights.max()
@@ -227,7 +247,7 @@ def make_problem(
     markers = Markers(sd**2, freq, scale.astype(np.float32), settings.prior_h2 or DEFAULT_PRIOR_H2, annotated)
     n_noisy = int((noise > max(_NOISY_BLOCK, ld.ld_noise or 0)).sum())
     failures = inflation.failures(panel.name)
-    warnings = [*study.warnings, *ld_cut_short(blocked, study.index), *inflation.warnings(panel.name)]
+    warnings = [*study.warnings, *ld_cut_short(reblocked_panel, study.index), *inflation.warnings(panel.name)]
     if n_noisy:
         log.info(f"z departs from the panel's LD in {n_noisy:,} of {noise.size:,} blocks, which are trusted less.")
     if n_noisy > max(2, noise.size / 2) and not failures:
@@ -237,10 +257,10 @@ def make_problem(
         )
     return SummaryProblem(
         table.select(*VARIANT_COLUMNS, freq=freq),
-        equations.for_share(1 / remaining) if remaining > 1 else equations,
+        equations.for_share(1 / residual_factor) if residual_factor > 1 else equations,
         markers,
         marginal,
-        unit,
+        trait_sd,
         all_dropped(study, annotations, marker_weights),
         tuple(warnings),
         failures,
