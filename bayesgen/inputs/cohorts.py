@@ -34,12 +34,14 @@ class CohortOptions(SumstatsOptions):
 
 
 def load_cohorts(options: CohortOptions, run: Run, filtered: bool = True) -> list[tuple[SumStats, LDPanel]]:
-    """Read each cohort's study, and open its LD store. `filtered` turns on ldsc's quality filters."""
+    """Read each cohort's summary statistics, and open its LD store. `filtered` turns on ldsc's quality filters."""
     from bayesgen_cli.base.errors import SettingError
     from bayesgen_cli.io.ld import read_ld
 
-    studies = StudyFiles(options, run, options.cohort[::2])
-    panels = [already_loaded([name]) or read_ld([name]) for name in options.cohort[1::2]]
+    # The pairs arrive as one flat list. From Python, a name may stand for an object that is already in memory.
+    study_names, panel_names = options.cohort[::2], options.cohort[1::2]
+    studies = StudyFiles(options, run, study_names)
+    panels = [already_loaded([name]) or read_ld([name]) for name in panel_names]
     if len(studies.paths) != len(panels):
         raise SettingError("each --cohort takes one study and one LD store. Repeat it for each cohort.")
     run.add_inputs(source for panel in panels for source in panel.sources)

@@ -42,13 +42,14 @@ class Command(click.Command):
             )
 
     def _combine_with_config(self, ctx: click.Context) -> None:
-        """Merge the options that may repeat with their values in the configuration file.
+        """Settle each option that both the command line and the configuration file give.
 
-        The command line overrides a config file, except that what either of them excludes stays excluded.
+        The command line wins, except that the lists of excluded samples, variants and chromosomes are joined. click
+        keeps the file's values in `ctx.default_map`, and the parsed ones in `ctx.params`.
         """
         for option in self.params:
             name = str(option.name)
-            configured = (ctx.default_map or {}).get(str(option.name))
+            configured = (ctx.default_map or {}).get(name)
             if configured is None or ctx.get_parameter_source(name) != click.core.ParameterSource.COMMANDLINE:
                 continue
             if name in EXCLUSION_OPTIONS:

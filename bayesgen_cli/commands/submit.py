@@ -167,7 +167,7 @@ def command(arguments: tuple[str, ...], count: int | None, dry_run: bool, **give
 
     A profile is a --config file of these options. Submitting again runs only what is unfinished.
     """
-    from bayesgen_cli.execution.shards import earlier_counts
+    from bayesgen_cli.execution.shards import existing_shard_counts
 
     request = Request(**given)
     words = list(arguments[1:] if arguments[0] == "bayesgen" else arguments)
@@ -183,7 +183,7 @@ def command(arguments: tuple[str, ...], count: int | None, dry_run: bool, **give
     splits = analysis.has_shards
     if not splits and (count or 1) > 1:
         raise SettingError(f"`{context.command_path}` runs as one job. Leave out --shards.")
-    earlier = earlier_counts(prefix)
+    earlier = existing_shard_counts(prefix)
     other_counts = sorted(set(earlier) - {count})
     if count and other_counts:
         raise InputError(

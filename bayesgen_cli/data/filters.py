@@ -82,7 +82,8 @@ def _filter_by_sample_lists(genotypes: Genotypes, filters: Filters) -> Genotypes
         genotypes = replace(genotypes, dropped=pl.concat([genotypes.dropped, absent]))
     if removed:
         # Both lists were matched before --keep dropped anyone, so the mask is cut down to the kept samples.
-        genotypes = _drop_samples(genotypes, removed.found[kept.found if kept else ...], REMOVED)
+        unwanted = removed.found[kept.found] if kept else removed.found
+        genotypes = _drop_samples(genotypes, unwanted, REMOVED)
     return genotypes
 
 
@@ -117,14 +118,18 @@ def _filter_by_variant_lists(genotypes: Genotypes, filters: Filters) -> Genotype
 
 
 def _labels_of_chromosome(label: str, labels: pl.Series) -> pl.Series:
-    """Pick those of `labels` that mean the same as `label`."""
+    """Pick the data's chromosome `labels` that name the same chromosome as `label`, as `chr1` and `1` do."""
     return labels.filter(
         labels.to_frame("chrom").select(chromosome_key("chrom") == chromosome_key(pl.lit(label)))[:, 0]
     )
 
 
 def _labels_of_chromosomes(text: str, labels: pl.Series) -> pl.Series:
-    """Pick those of `labels` that a label, a range such as `1-22`, or a list of those with commas stands for."""
+    """Pick the data's chromosome `labels` that `text` names.
+
+    `text` is one label, a range such as `1-22`, or several of those joined by commas. A human chromosome that is not
+    found is tried by its other name, such as 23 for X.
+    """
     if (matching := _labels_of_chromosome(text, labels)).len():
         return matching
     if "," in text:

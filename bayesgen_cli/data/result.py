@@ -36,7 +36,7 @@ class StreamedTable:
 
     @classmethod
     def of(cls, tables: Mapping[str, pl.DataFrame], name: str) -> "StreamedTable":
-        """Give one of a result's tables for writing, without collecting it if it is streamed."""
+        """Give the table called `name` as a `StreamedTable`. One that is already in memory becomes a single piece."""
         table = tables.stored[name] if isinstance(tables, Tables) else tables[name]
         return table if isinstance(table, StreamedTable) else cls(table.schema, lambda: [table])
 

@@ -4,6 +4,10 @@ A unit is an independent piece of work, such as a chain or a locus, and a shard 
 Nth unit. While it works it saves batches of outcomes in the folder
 `PREFIX.shard-I-of-N.unfinished`, and at the end it gathers them into the file `PREFIX.shard-I-of-N`. The values that
 all shards need are in the folder `PREFIX.shard-prepared`.
+
+Each file has a *header* that identifies its run: the release of bayesgen, the settings, and a fingerprint of each input
+file. Work is reused or merged only where the headers agree. `Stages` is a run's plan: its units, and how to combine
+their outcomes.
 """
 
 import glob
@@ -38,7 +42,7 @@ def _checkpoint_of(shard: Path) -> Path:
     return Path(f"{shard}.checkpoint.h5")
 
 
-def _unfinished_of(shard: Path) -> Path:
+def _unfinished_folder(shard: Path) -> Path:
     """Name the folder that holds a running shard's finished units."""
     return Path(f"{shard}.unfinished")
 
@@ -56,20 +60,23 @@ def _differences(first: Header, second: Header) -> str:
 
 def _batches(shard: Path) -> list[Path]:
     """List the files of finished units that a running shard has saved."""
-    return sorted(_unfinished_of(shard).glob("units-*.h5"))
+    return sorted(_unfinished_folder(shard).glob("units-*.h5"))
 
 
 def _can_resume(shard: Path, differences: Callable[[Header], str]) -> bool:
-    """Tell whether a shard left unfinished work of this run, and refuse to discard that of another run."""
-    if _unfinished_of(shard).is_file():
-        raise InputError(f"{_unfinished_of(shard)}: an earlier release left this unfinished shard. Delete it.")
-    if (earlier := parts.read_header(_unfinished_of(shard) / "header.h5")) is None:
+    """Tell whether a shard left unfinished work of this run. Raise an error if it left work of another run.
+
+    `differences` takes the saved header, and says how it differs from this run's, or gives "" if it does not.
+    """
+    if _unfinished_folder(shard).is_file():
+        raise InputError(f"{_unfinished_folder(shard)}: an earlier release left this unfinished shard. Delete it.")
+    if (earlier := parts.read_header(_unfinished_folder(shard) / "header.h5")) is None:
         return False
     changed = differences(earlier)
     if changed and (_batches(shard) or _checkpoint_of(shard).exists()):
         raise InputError(
-            f"{_unfinished_of(shard)}: the run that left this differs from this one in {changed}. Repeat that run's "
-            f"command, or delete {str(shard).rpartition('.shard-')[0]}.shard-* to start again."
+            f"{_unfinished_folder(shard)}: the run that left this differs from this one in {changed}. Repeat that "
+            f"run's command, or delete {str(shard).rpartition('.shard-')[0]}.shard-* to start again."
         )
     return not changed
 
@@ -105,7 +112,7 @@ class _ClusterJob(Executor):
         self.preparation = _SavedPreparation(self._prepared, self.header)
 
     def header(self) -> Header:
-        """Identify the run. It is done once, when all inputs have been read, since it reads them again."""
+        """Give this run's header. Call it only after all inputs are read, since the first call fingerprints them."""
         self._header = self._header or {"release": __version__, "folder": os.getcwd(), **self.identify()}
         return self._header
 
@@ -114,6 +121,7 @@ class Preparer(_ClusterJob):
     """Stops after the preparation, so that the shards which follow find it saved."""
 
     def checkpoint_path(self, out: str | None) -> None:
+        """Give no path, since nothing is sampled."""
         return None
 
     def execute(self, stages: Stages[Value]) -> None:
@@ -131,10 +139,13 @@ class Shard(_ClusterJob):
         return _checkpoint_of(self.path)
 
     def _saved_units(self, header: Header) -> set[int]:
-        """Start the folder of unfinished work, or find the units that are whole in it."""
+        """Give the numbers of the units that an interrupted job of this run saved, and delete any damaged batch.
+
+        If there is nothing to resume, this starts an empty folder for unfinished work.
+        """
         if self.path.exists() and self.path.stat().st_size and not parts.is_ours(self.path):
             raise InputError(f"{self.path}: the shard would overwrite this file, which holds other data. Delete it.")
-        folder = _unfinished_of(self.path)
+        folder = _unfinished_folder(self.path)
         if not _can_resume(self.path, lambda earlier: _differences(earlier, header)):
             folder.mkdir(exist_ok=True)
             for batch in _batches(self.path):
@@ -152,7 +163,7 @@ class Shard(_ClusterJob):
     def _save(self, batch: dict[int, Any]) -> None:
         """Write the outcomes in `batch` to a file of their own, and empty it."""
         if batch:
-            path = _unfinished_of(self.path) / f"units-{min(batch):09}.h5"
+            path = _unfinished_folder(self.path) / f"units-{min(batch):09}.h5"
             with parts.create(path, {"units": list(batch)}) as file:
                 for number, outcome in batch.items():
                     parts.put(file, str(number), outcome)
@@ -187,25 +198,28 @@ class Shard(_ClusterJob):
                 with parts.FORMAT.open(path) as batch:
                     for name in sorted(batch.keys() - {"header"}):
                         batch.copy(name, file)
-        shutil.rmtree(_unfinished_of(self.path))
+        shutil.rmtree(_unfinished_folder(self.path))
         _checkpoint_of(self.path).unlink(missing_ok=True)
         log.info(f"Wrote {self.path}. When all {self.count} are there, run `bayesgen merge` on {self.prefix}.")
 
 
 def is_current(
-    path: Path, settings: dict[str, Any], stamp: Callable[[str], str | None], matched: list[list[str]]
+    path: Path, settings: dict[str, Any], fingerprint_of: Callable[[str], str | None], wildcard_matches: list[list[str]]
 ) -> bool:
-    """Tell whether a finished shard is of these settings, and of its inputs as they are now.
+    """Tell whether the shard at `path` is finished, with these settings and with its input files as they are now.
 
-    `matched` has the files that each wildcard finds now. This refuses whatever running the shard again would refuse.
+    `wildcard_matches` lists the files that each wildcard in the settings finds now. If the shard must be run again, and
+    another run's unfinished work would stop that job, the error is raised here.
     """
 
     def differences(header: Header) -> str:
+        """Say how a saved header differs from the present run's."""
         names = list(header["inputs"])
-        for files in matched:
-            kinds = {Path(name).suffix for name in files if name in header["inputs"]}
-            names += [name for name in files if Path(name).suffix in kinds]
-        inputs = {name: stamp(name) for name in names}
+        # A file that a wildcard newly matches is a new input, if it has the suffix of one that the run read.
+        for files in wildcard_matches:
+            suffixes = {Path(name).suffix for name in files if name in header["inputs"]}
+            names += [name for name in files if Path(name).suffix in suffixes]
+        inputs = {name: fingerprint_of(name) for name in names}
         return _differences(header, {"release": __version__, "settings": settings, "inputs": inputs})
 
     if (header := parts.read_header(path)) is not None and not differences(header):
@@ -214,18 +228,17 @@ def is_current(
     return False
 
 
-def earlier_counts(prefix: str) -> list[int]:
-    """List the N of the shards that are there, finished or not."""
+def existing_shard_counts(prefix: str) -> list[int]:
+    """List each different N among the files `PREFIX.shard-I-of-N`, whether they are finished or not."""
     folder, start = os.path.split(prefix)
     endings = (name[len(start) :] for name in glob.glob(f"{glob.escape(start)}.shard-*", root_dir=folder or None))
-    return sorted(
-        {int(hit[1]) for ending in endings if (hit := re.fullmatch(r"\.shard-\d+-of-(\d+)(\.unfinished)?", ending))}
-    )
+    matches = (re.fullmatch(r"\.shard-\d+-of-(\d+)(\.unfinished)?", ending) for ending in endings)
+    return sorted({int(match[1]) for match in matches if match})
 
 
 def _shard_files(prefix: str) -> list[Path]:
     """List the files of one whole set of shards, in order."""
-    counts = earlier_counts(prefix)
+    counts = existing_shard_counts(prefix)
     if not counts:
         raise InputError(f"{prefix}: there is no {prefix}.shard-I-of-N. Give the --out of a run with --shard.")
     if len(counts) > 1:
@@ -257,11 +270,12 @@ class Merge(_ClusterJob):
     """Reads the shards' outcomes one at a time, in place of running the units, and combines them."""
 
     def __init__(self, prefix: str) -> None:
+        """Find all the shards of `prefix`, and check that they come from one run."""
         super().__init__(prefix)
         self.paths = _shard_files(prefix)
         self._absolute = [path.absolute() for path in self.paths]
         self._headers = [_header_of_shard(path, k, len(self.paths)) for k, path in enumerate(self.paths, 1)]
-        # The message should name the few shards that are unlike the many.
+        # Of the first few headers, trust the one that most shards agree with, so that an error names the minority.
         unlike = [
             [number for number, other in enumerate(self._headers) if _differences(header, other)]
             for header in self._headers[:5]
@@ -270,14 +284,14 @@ class Merge(_ClusterJob):
         self.call = self._headers[unlike.index(odd_shards)]
         """The header that says which analysis the shards ran, with which keywords and in which folder."""
         if odd_shards:
-            names, changed = (
-                (str(self.paths[k]) for k in odd_shards),
-                _differences(self.call, self._headers[odd_shards[0]]),
-            )
+            names = (str(self.paths[k]) for k in odd_shards)
+            changed = _differences(self.call, self._headers[odd_shards[0]])
             raise InputError(f"{', '.join(names)}: unlike the other shards in {changed}. Run them all alike.")
 
     def header(self) -> Header:
-        if changed := _differences(self.call, header := super().header()):
+        """Give this run's header, or raise an error if it differs from the shards'."""
+        header = super().header()
+        if changed := _differences(self.call, header):
             raise InputError(
                 f"{self.paths[0]}: {changed} changed after the shards were run. Delete them, and run them again."
             )
@@ -289,7 +303,8 @@ class Merge(_ClusterJob):
             yield parts.get(self._absolute[number % len(self.paths)], str(number))
 
     def execute(self, stages: Stages[Value]) -> Value:
-        self.header()
+        """Check that the shards ran this same plan, and combine their outcomes."""
+        self.header()  # This raises an error if the settings or inputs have changed.
         for path, header in zip(self.paths, self._headers, strict=True):
             if header["units"] != [stages.unit_name, stages.n_units]:
                 raise InputError(f"{path}: it split the work differently from this run. Run all the shards again.")

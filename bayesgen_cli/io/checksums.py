@@ -67,7 +67,7 @@ def has_checksums(dataset: h5py.Dataset) -> bool:
     return bool(dataset.file.attrs["format_version"] >= _FIRST_VERSION_WITH_CHECKSUMS)
 
 
-def damage(path: str | Path, name: str) -> InputError:
+def damage_error(path: str | Path, name: str) -> InputError:
     """Make the error for a store whose dataset `name` fails its checksum."""
     return InputError(
         f"{path}: the store is damaged in {name}, as after a failed copy or a fault of the disk. "
@@ -85,7 +85,7 @@ def read_dataset(dataset: h5py.Dataset) -> NDArray[Any]:
     """Read a whole dataset, and verify it."""
     values = dataset[()]
     if has_checksums(dataset) and not np.array_equal(_hashed(values).digests(), dataset.attrs["checksums"]):
-        raise damage(dataset.file.filename, dataset.name)
+        raise damage_error(dataset.file.filename, dataset.name)
     return values
 
 
@@ -93,13 +93,14 @@ class BlockChecker:
     """Verifies a large contiguous dataset that is read in parts, directly from its file. Each block is checked once."""
 
     def __init__(self, dataset: h5py.Dataset) -> None:
+        """Read the dataset's checksums, and open its file. An older store has none, so its blocks count as checked."""
         self._path, self._name = dataset.file.filename, dataset.name
         self._offset, self._size = dataset.id.get_offset(), dataset.nbytes
         n_blocks = -(-self._size // BLOCK_BYTES)
         self._unchecked = np.full(n_blocks, has_checksums(dataset))
         self._digests = dataset.attrs["checksums"] if has_checksums(dataset) else np.zeros(n_blocks, np.uint64)
         if self._digests.shape != (n_blocks,):
-            raise damage(self._path, self._name)
+            raise damage_error(self._path, self._name)
         self._descriptor = os.open(self._path, os.O_RDONLY)
         weakref.finalize(self, os.close, self._descriptor)
 
@@ -113,8 +114,8 @@ class BlockChecker:
             end = min((block + 1) * BLOCK_BYTES, self._size)
             if start <= begin and end <= stop:
                 digest = xxh3_64_intdigest(data[begin - start : end - start])
-            else:
+            else:  # The caller read only part of this block.
                 digest = xxh3_64_intdigest(os.pread(self._descriptor, end - begin, self._offset + begin))
             if digest != int(self._digests[block]):
-                raise damage(self._path, f"{self._name}, near byte {self._offset + begin:,}")
+                raise damage_error(self._path, f"{self._name}, near byte {self._offset + begin:,}")
             self._unchecked[block] = False

@@ -93,7 +93,10 @@ def _bgzf_blocks(stream: IO[bytes]) -> Iterator[bytes]:
 
 
 def _inflate_bgzf(stream: IO[bytes], threads: int) -> Iterator[bytearray]:
-    """Decompress a BGZF stream on several threads, by libdeflate, which is faster than isal but needs whole blocks."""
+    """Decompress a BGZF stream in batches of blocks, on several threads.
+
+    It uses the library libdeflate, which needs whole blocks but is faster than ISA-L, our reader of other gzip files.
+    """
     from deflate import DeflateError, gzip_decompress
 
     def inflate(blocks: list[bytes]) -> list[bytearray]:
@@ -103,7 +106,7 @@ def _inflate_bgzf(stream: IO[bytes], threads: int) -> Iterator[bytearray]:
             raise EOFError from error
 
     blocks = _bgzf_blocks(stream)
-    tasks = iter(lambda: list(islice(blocks, _BLOCKS_PER_TASK)), [])
+    tasks = iter(lambda: list(islice(blocks, _BLOCKS_PER_TASK)), [])  # It ends at the first empty batch.
     return chain.from_iterable(map_in_order(inflate, tasks, threads))
 
 

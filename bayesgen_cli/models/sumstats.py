@@ -80,10 +80,11 @@ def match_to_panel(stats: SumStats, panel: LDPanel, max_outliers: float | None =
 
 
 def on_build(cleaned: Cleaned, study_build: str | None, wanted: str | None) -> Cleaned:
-    """Label the positions with the genome build `wanted`, or else with `study_build`, the one that the file declares.
+    """Choose between the study's positions and the reference's, and label them with their genome build.
 
-    Positions are never lifted. They are the study's own, or the reference's if a different build is wanted and the
-    reference is on a different one.
+    `study_build` is the build that the study's file declares, and `wanted` is --build. Positions are never lifted. If
+    the study and the reference are on one build, only the label is set. Otherwise matching gave the study the
+    reference's positions. It keeps those if `wanted` differs from `study_build`, and else gets its own back.
     """
     stats, study_positions = cleaned.stats, cleaned.study_positions
     if study_positions is None and wanted and stats.build not in (None, wanted):
@@ -129,8 +130,10 @@ def sumstats_table(stats: SumStats) -> pl.DataFrame:
         name for name in ("info", "maf", "low_confidence") if name in table.columns and table[name].count()
     ]
     columns = [*table.select(*VARIANT_COLUMNS, "freq", "beta", "se", "z"), p_of(neg_log10_p), n, neg_log10_p]
-    written = pl.DataFrame([*columns, *table.select(optional_columns)])
+    output = pl.DataFrame([*columns, *table.select(optional_columns)])
     if stats.case_share is not None:
-        written = written.with_columns(case_share=stats.case_share)
+        output = output.with_columns(case_share=stats.case_share)
     sizes = [_integers_if_possible(table[name]) for name in SIZE_COLUMNS if name in table.columns]
-    return written.with_columns(*sizes, *[n.alias("n_effective")] * stats.n_is_effective)
+    if stats.n_is_effective:
+        sizes.append(n.alias("n_effective"))
+    return output.with_columns(sizes)

@@ -64,7 +64,7 @@ def test_reml_is_the_minimum_of_the_dense_likelihood(rng, spread):
         return logs + df * (1 + np.log(2 * np.pi * variance)), beta, variance * np.linalg.inv(information)
 
     fit, converged = fit_random_slopes(children, design, y)
-    deviance, beta, covariance = dense(fit.relative)
+    deviance, beta, covariance = dense(fit.relative_covariance)
     assert converged and -2 * fit.log_likelihood == pytest.approx(deviance)
     assert fit.coefficients == pytest.approx(beta) and fit.covariance == pytest.approx(covariance)
     best = optimize.minimize(lambda t: dense(np.outer(t[:2], t[:2]) + np.diag([0, t[2] ** 2]))[0], [1, 0, 1])

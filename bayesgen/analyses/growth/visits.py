@@ -59,17 +59,22 @@ class AdjustedVisitOptions(VisitOptions):
     categorical: Texts = names("The columns of --covar-names whose numbers are labels of categories.")
 
 
-def load_visits(options: VisitOptions, run: Run, tables: Sequence[str], **column_settings: Any) -> Visits:
-    """Check that the run can write these `tables`, and read the visits. Other keywords go to `VisitColumns`."""
+def load_visits(options: VisitOptions, run: Run, output_tables: Sequence[str], **column_settings: Any) -> Visits:
+    """Read the table of visits, with the tested variant's genotypes if --geno is given.
+
+    It first checks that the `output_tables` can be written. `column_settings` are further fields of `VisitColumns`.
+    """
     from bayesgen_cli.io.growth.visits import VisitColumns, read_visits
 
-    named = [f"{role}={name}" for role, name in (("measure", options.measure), ("id", options.id)) if name]
-    roles = columns_by_role([*options.column, *named], {"child": "id"})
+    # --measure and --id are short for --column measure=NAME and --column id=NAME.
+    shorthands = [f"{role}={name}" for role, name in (("measure", options.measure), ("id", options.id)) if name]
+    column_of_role = columns_by_role([*options.column, *shorthands], aliases={"child": "id"})
     if filters_without_genotypes(options):
         raise SettingError("the filters of genotypes need --geno. Give it, or leave them out.")
     if isinstance(options, AdjustedVisitOptions) and set(options.categorical) - set(options.covar_names):
         raise SettingError("--categorical is for columns of --covar-names. Name them there too.")
     run.add_inputs([options.data, *id_lists(options)])
     genotypes = load_genotypes(options, run) if options.geno else None
-    run.check_out(tables)
-    return read_visits(options.data, options.settings(VisitColumns, column=roles, **column_settings), genotypes)
+    run.check_out(output_tables)
+    columns = options.settings(VisitColumns, column=column_of_role, **column_settings)
+    return read_visits(options.data, columns, genotypes)

@@ -1,4 +1,10 @@
-"""The options that say where LD scores come from, a store or ldsc's files, and the reading of either."""
+"""The options that say where LD scores come from, and the reading of those scores.
+
+They are computed from an LD *store*, bayesgen's own file of correlations, or read from ldsc's files. Those come in
+*sets* that share a prefix, with a file for each chromosome or one for the genome. The *reference* scores (--ref-ld) are
+the regressors, and the *weight* scores (--w-ld) give the regression weights. The annotations' *overlap* is the number
+of variants in each pair of them, which enrichment needs.
+"""
 
 from __future__ import annotations
 
@@ -88,7 +94,7 @@ class ScoreSource:
     """The LD scores that the options name. Making one checks that those options agree with each other."""
 
     def __init__(self, options: ScoreSourceOptions, run: Run) -> None:
-        # An analysis without annotations gets the defaults of those options.
+        # Recast the options as the fullest kind, so that an analysis without annotations has their defaults.
         keywords = {
             name: given for name, given in options.keywords.items() if name in PartitionedScoreOptions.declared()
         }
@@ -135,13 +141,17 @@ class ScoreSource:
 
     @property
     def chromosomes(self) -> Sequence[int | None]:
-        """The chromosomes that the reference files should have, including any that only the other sets have."""
+        """List the chromosomes for which every set of files must have one. It is `[None]` for one genome-wide file.
+
+        Without --chromosomes, they run from 1 to the highest that any set has, unless the first set has only one.
+        """
         first, *others = self._prefixes("ref_ld") + self._prefixes("w_ld")
         numbers = first.chromosomes(self._options.chromosomes)
         if self._options.chromosomes or len(numbers) == 1:
             return numbers
-        in_others = (number for other in others if other.by_chromosome for number in other.present())
-        return range(1, 1 + max([len(numbers), *in_others]))
+        in_other_sets = (number for other in others if other.by_chromosome for number in other.present())
+        highest = max([len(numbers), *in_other_sets])
+        return range(1, highest + 1)
 
     @property
     def counts_ending(self) -> str:
@@ -155,14 +165,15 @@ class ScoreSource:
         from bayesgen_cli.io.ldsc.scores import read_scores
 
         options, threads = self._options, self._run.threads
-        sets = self._prefixes("ref_ld")
+        reference_sets = self._prefixes("ref_ld")
         weight_sets = self._prefixes("w_ld")
-        numbers = self.chromosomes
-        counts = [number for number in options.m if number is not None] or self.counts_ending
-        scores = weights = read_scores(sets, numbers, counts, threads)
-        if [prefix.pattern for prefix in weight_sets] != [prefix.pattern for prefix in sets]:
-            both_by_chromosome = sets[0].by_chromosome and weight_sets[0].by_chromosome
-            weight_chromosomes = numbers if both_by_chromosome else weight_sets[0].chromosomes(options.chromosomes)
+        chromosomes = self.chromosomes
+        # These are the numbers of --M, or else the ending of the files to read them from.
+        variant_counts = [number for number in options.m if number is not None] or self.counts_ending
+        scores = weights = read_scores(reference_sets, chromosomes, variant_counts, threads)
+        if [prefix.pattern for prefix in weight_sets] != [prefix.pattern for prefix in reference_sets]:
+            both_by_chromosome = reference_sets[0].by_chromosome and weight_sets[0].by_chromosome
+            weight_chromosomes = chromosomes if both_by_chromosome else weight_sets[0].chromosomes(options.chromosomes)
             weights = read_scores(weight_sets, weight_chromosomes, None, threads)
         if len(weights.values) > 1:
             raise InputError(
@@ -171,26 +182,33 @@ class ScoreSource:
             )
         scores = scores.with_weights(weights)
         if overlap and len(scores.values) > 1:
-            scores = self._with_overlap(scores, sets, numbers)
+            scores = self._with_overlap(scores, reference_sets, chromosomes)
         elif options.overlap_annot or options.frqfile or options.frqfile_chr:
             log.warning("This run gives no enrichment, so it does not read the .annot and .frq files.")
         self._run.add_inputs(scores.sources)
         log.info(f"LD scores of {scores.variants.height:,} variants, in {len(scores.values)} column(s).")
         return scores
 
-    def _with_overlap(self, scores: LDScores, sets: list[LdscPrefix], numbers: Sequence[int | None]) -> LDScores:
-        """Count the annotations' overlap from the .annot and .frq files, if those are asked for or are all there."""
+    def _with_overlap(self, scores: LDScores, sets: list[LdscPrefix], chromosomes: Sequence[int | None]) -> LDScores:
+        """Add the annotations' overlap to the scores, where it can be known.
+
+        It is counted from the .annot and .frq files if those are asked for or are all there. Without them, it is known
+        only if the annotations are disjoint.
+        """
         from bayesgen_cli.io.ldsc.overlap import with_overlap, with_overlap_if_plain
         from bayesgen_cli.io.ldsc.prefixes import ANNOT, FRQ
 
         options, given = self._options, self._prefixes("frqfile")
-        frq = None if options.not_m_5_50 else next(iter(given + [p for p in sets if p.find(numbers[0], FRQ)]), None)
+        frq = None
+        if not options.not_m_5_50:  # Only common variants are counted, so their frequencies are needed.
+            beside_scores = [prefix for prefix in sets if prefix.find(chromosomes[0], FRQ)]
+            frq = next(iter(given + beside_scores), None)
         countable = frq is not None or options.not_m_5_50
         if options.overlap_annot and not countable:
             raise SettingError("--overlap-annot needs the panel's frequencies. Give --frqfile-chr, or --not-M-5-50.")
-        if options.overlap_annot or given or (countable and all(prefix.find(numbers[0], ANNOT) for prefix in sets)):
-            return with_overlap(scores, sets, frq, numbers, check_counts=not options.m, threads=self._run.threads)
-        return with_overlap_if_plain(scores, sets, numbers[0])
+        if options.overlap_annot or given or (countable and all(prefix.find(chromosomes[0], ANNOT) for prefix in sets)):
+            return with_overlap(scores, sets, frq, chromosomes, check_counts=not options.m, threads=self._run.threads)
+        return with_overlap_if_plain(scores, sets, chromosomes[0])
 
     def read_annotations(self, panel: LDPanel) -> tuple[pl.DataFrame | None, pl.DataFrame]:
         """Give the annotations of a store's variants, with a base annotation, and the rows that were dropped."""
@@ -204,7 +222,10 @@ class ScoreSource:
         return annotations.table, annotations.dropped
 
     def plan_scored(self, stats: SumStats, overlap: bool = True) -> Stages[Scored]:
-        """Plan the matching of one study to its LD scores. Only scores from a store take any computing."""
+        """Plan the work that gives one study's variants with their LD scores. The plan is run later, perhaps in shards.
+
+        Scores in ldsc's files are read at once, which leaves the plan nothing to do. Those of a store must be computed.
+        """
         import polars as pl
 
         from bayesgen_cli.models.ldsc.scored import match_study, plan_with_panel, with_scores

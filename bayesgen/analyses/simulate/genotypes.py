@@ -73,15 +73,19 @@ def _make_panel(options: PanelOptions) -> Genotypes:
     return simulate_genotypes(options.samples, options.variants, chromosomes, options.missing_rate, options.seed)
 
 
-def _with_plink_files(run: Run, panel: Genotypes, result: Result, made_by: Methods | None = None) -> Result:
-    """Have the genotypes written in PLINK 1's format, and add how they were made to the methods paragraph."""
+def _with_plink_files(run: Run, panel: Genotypes, result: Result, genotype_methods: Methods | None = None) -> Result:
+    """Arrange for `panel` to be written as PLINK 1 files when the run writes its tables.
+
+    The result is returned with `genotype_methods`, or by default the usual sentences on simulated genotypes, at the
+    start of its methods paragraph.
+    """
     from bayesgen_cli.io.genotypes import write_plink
     from bayesgen_cli.models.simulate.genotypes import METHODS
 
-    written = f"Wrote {panel.n_samples:,} samples and {panel.n_variants:,} variants to {run.out}.bed, .bim and .fam"
+    message = f"Wrote {panel.n_samples:,} samples and {panel.n_variants:,} variants to {run.out}.bed, .bim and .fam"
     run.also_stage(lambda stage: write_plink(panel, str(run.out), stage))
-    run.after_writing(lambda: log.info(written))
-    return replace(result, methods=(made_by or METHODS) + result.methods)
+    run.after_writing(lambda: log.info(message))
+    return replace(result, methods=(genotype_methods or METHODS) + result.methods)
 
 
 @analysis(

@@ -34,7 +34,8 @@ class _WriteRecorder(io.RawIOBase):
         self.position = self.size = 0
 
     def seek(self, offset: int, whence: int = io.SEEK_SET) -> int:
-        self.position = offset + (0, self.position, self.size)[whence]
+        origins = {io.SEEK_SET: 0, io.SEEK_CUR: self.position, io.SEEK_END: self.size}
+        self.position = origins[whence] + offset
         return self.position
 
     def truncate(self, size: int | None = None) -> int:
@@ -62,9 +63,9 @@ class _WriteRecorder(io.RawIOBase):
 
 
 def _create_store(recording: _WriteRecorder, shape: tuple[int, int]) -> tuple[h5py.File, int]:
-    """Begin a store, and give the offset of its genotypes.
+    """Create an HDF5 file with space for genotypes of this shape, and return it with the byte at which they start.
 
-    They are allocated first, so it is the same for any shape.
+    The genotypes are allocated before anything else, so that offset is the same for any shape.
     """
     # From version 1.8, HDF5 has checksums on its structure, so damage gives an error and not a crash.
     file = h5py.File(recording, "w", libver=("v108", "v108"), alignment_threshold=1, alignment_interval=_ALIGNMENT)
@@ -82,10 +83,12 @@ def rows_offset() -> int:
 
 
 def write_store(genotypes: Genotypes, file: IO[bytes], provenance: Mapping[str, Any], threads: int = 1) -> RowFile:
-    """Write a store with plain writes to `file`, since HDF5 itself cannot recover from a full disk.
+    """Write the genotypes to `file` as an HDF5 store, and return a reader of the stored rows, one for each variant.
 
-    `genotypes` may be read from `file` itself, as long as it takes those rows in order.
-    Returns the reader of the stored rows.
+    HDF5 cannot recover from a full disk, so it never touches `file`. The rows are written directly. HDF5 then builds
+    the rest of the store in memory, and its writes are copied to `file`.
+
+    If `genotypes` already reads its rows from `file`, in order, they are only checksummed.
     """
     shape = genotypes.n_variants, row_bytes(genotypes.n_samples, genotypes.dosages)
     offset, source = rows_offset(), genotypes.read_rows

@@ -24,7 +24,7 @@ from bayesgen_cli.base.progress import progress
 from bayesgen_cli.base.threads import map_in_order
 from bayesgen_cli.data.ld import PANEL_SCHEMA, Eigen, LDPanel
 from bayesgen_cli.execution.stages import Stages, over_items, run_whole
-from bayesgen_cli.io.checksums import BlockChecker, BlockHasher, damage, read_dataset, write_dataset
+from bayesgen_cli.io.checksums import BlockChecker, BlockHasher, damage_error, read_dataset, write_dataset
 from bayesgen_cli.io.frames import read_frame, write_frame
 from bayesgen_cli.io.stores import check_store, staged_store
 from bayesgen_kernels.arrays import Ints, Singles
@@ -174,7 +174,7 @@ def read_store(path: Path) -> LDPanel:
         stored = mapped(starts[start], starts[stop])
         # A variant's r with itself is never 0, which shows most damage in a store of version 1 too.
         if not stored[starts[start:stop] - starts[start]].all():
-            raise damage(path, "/r")
+            raise damage_error(path, "/r")
         unpack(stored, starts[start:stop] - starts[start], ends - start, _stored_scale(stored.dtype), strip)
         return strip
 

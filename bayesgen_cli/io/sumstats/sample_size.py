@@ -1,4 +1,9 @@
-"""Working out what a study's sample sizes are: total or effective, and with how many cases."""
+"""Working out what a study's sample sizes are: total or effective, and with how many cases.
+
+The *counts* are the numbers of cases and controls. The effective size, 4 / (1/cases + 1/controls), is the size of a
+study with equal power in which half of the samples are cases. `source` names the file in messages, and `column` is the
+file's own name for the column in question.
+"""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -54,7 +59,7 @@ def _share_of_cases(table: pl.DataFrame) -> float | None:
 
 
 def _complete_counts(table: pl.DataFrame) -> pl.DataFrame:
-    """Keep the columns of cases and controls only as a pair. Beside N, the cases give the controls."""
+    """Fill in missing controls as N less the cases. Drop both columns unless they then give a share of cases."""
     if _has_values(table, "n_cases") and not _has_values(table, "n_controls"):
         table = table.with_columns(n_controls=pl.when(_N > _CASES).then(_N - _CASES))
     if _has_values(table, "n_cases") and _has_values(table, "n_controls") and _share_of_cases(table):
@@ -111,24 +116,32 @@ def _as_effective(
             f"--column n_eff={column} takes it as it is."
         )
         table = table.with_columns(_N * 2)
-    return SampleSizes(table, 0.5, n_is_effective=True)
+    return SampleSizes(table, case_share=0.5, n_is_effective=True)
 
 
-def _as_total(table: pl.DataFrame, for_analysis: bool) -> SampleSizes:
-    """Take `n` as a total. `for_analysis` rescales each variant's to the same power at the median share of cases."""
+def _as_total(table: pl.DataFrame, equalise_power: bool) -> SampleSizes:
+    """Take `n` as a total size.
+
+    With `equalise_power`, each variant's n becomes n v(1 - v) / (s(1 - s)), for its own share of cases v and the median
+    share s. That is the total which would have the same power at the median share.
+    """
     share = _share_of_cases(table)
-    if share and for_analysis and _has_values(table, "n_cases"):
+    if share and equalise_power and _has_values(table, "n_cases"):
         # In a meta-analysis, a variant that lacks a cohort rich in cases has lost more power than its total shows.
         variant_share = _CASES / (_CASES + _CONTROLS)
-        power = (variant_share * (1 - variant_share) / (share * (1 - share))).fill_nan(None).fill_null(1)
-        table = table.with_columns(n=pl.when(power > 0).then(_N * power))
+        relative_power = (variant_share * (1 - variant_share) / (share * (1 - share))).fill_nan(None).fill_null(1)
+        table = table.with_columns(n=pl.when(relative_power > 0).then(_N * relative_power))
     return SampleSizes(table, share)
 
 
 def _from_file(
     table: pl.DataFrame, header: SumStatsHeader, metadata: Metadata, settings: SumStatsSettings, source: str
 ) -> SampleSizes:
-    """Settle the sizes from the file's columns and metadata, by the rules in docs/sumstats.md."""
+    """Settle the sizes from the file's columns and metadata.
+
+    A column of effective sizes comes first. A column `n` is a total, unless the counts show it to be effective. With
+    neither, N is the sum of the counts, or else the metadata's.
+    """
     table, columns = _complete_counts(table), header.columns
     if not _has_values(table, "n_cases") and metadata.cases is not None:
         table = _with_counts(table, metadata.cases, metadata.controls)
@@ -137,17 +150,19 @@ def _from_file(
     if _has_values(table, "n_eff"):
         if not has_counts and table.select((pl.col("n_eff") < _N).any()).item():
             table = table.with_columns(n_total=_N)
+        # Only a foreign file's own column, which the user did not name, is suspected of being a half.
         as_stated = "n_eff" not in columns or "n_eff" in settings.columns or header.file_format == BAYESGEN
         return _as_effective(table.with_columns(n="n_eff"), columns.get("n_eff", ""), header, as_stated, source)
     if not _has_values(table, "n"):
         table = table.with_columns(n=_CASES + _CONTROLS if has_counts else pl.lit(metadata.n, pl.Float64))
     elif has_counts and not _n_is_total(table, columns["n"], source):
         log.info(f"{source}: {columns['n']!r} is not the sum of the cases and controls, so it is an effective size.")
-        return _as_effective(table, columns["n"], header, False, source)
+        return _as_effective(table, columns["n"], header, as_stated=False, source=source)
     elif has_counts:
         # Where the counts are those of the whole study, a variant with fewer samples has fewer of each.
         table = table.with_columns(_N.fill_null(_CASES + _CONTROLS))
-        if table["n_cases"].min() == table["n_cases"].max() and table["n"].min() != table["n"].max():
+        constant_counts = table["n_cases"].min() == table["n_cases"].max()
+        if constant_counts and table["n"].min() != table["n"].max():
             cases = (_CASES * _N / (_CASES + _CONTROLS)).round()
             scaled = table.with_columns(n_cases=cases, n_controls=_N - cases)
             return SampleSizes(scaled, _share_of_cases(table))

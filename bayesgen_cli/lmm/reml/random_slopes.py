@@ -23,19 +23,20 @@ def _cholesky_factor(parameters: Floats) -> Floats:
 class RandomSlopes:
     """The subjects and times of some records. Each subject's records lie together, and begin at one of `starts`.
 
-    `time` is `age` standardised, by the mean and SD of `like` if these records are a subset of that.
+    `time` is `age` standardised, by the mean and SD of `full_data` if these records are a subset of it.
     """
 
     start = np.array([1.5, 0, 0.75])
     """REML starts from uncorrelated intercepts and slopes with these SDs, in residual SDs."""
 
-    def __init__(self, starts: Ints, age: Floats, like: "RandomSlopes | None" = None) -> None:
+    def __init__(self, starts: Ints, age: Floats, full_data: "RandomSlopes | None" = None) -> None:
+        """Standardise the ages, and keep each subject's Z'Z with its adjugate and determinant, for `shrinkage`."""
         self.starts = starts
-        self.centre: float = like.centre if like else age.mean()
-        self.age_sd: float = like.age_sd if like else age.std()
+        self.centre: float = full_data.centre if full_data else age.mean()
+        self.age_sd: float = full_data.age_sd if full_data else age.std()
         self.counts = np.diff(starts, append=age.size)
         self.time = (age - self.centre) / self.age_sd
-        self.gram = self.moments(np.column_stack([np.ones(age.size), self.time]))
+        self.gram = self.z_products(np.column_stack([np.ones(age.size), self.time]))
         """Each subject's Z'Z."""
         self._adjugate = self.gram[:, ::-1, ::-1] * [[1, -1], [-1, 1]]
         self._determinant = self.gram[:, 0, 0] * self.gram[:, 1, 1] - self.gram[:, 0, 1] ** 2
@@ -44,65 +45,75 @@ class RandomSlopes:
         """Sum each column over each subject's records."""
         return np.add.reduceat(columns, self.starts)
 
-    def moments(self, columns: Floats) -> Floats:
-        """Compute each subject's Z' times the columns, as subjects by 2 by columns."""
+    def z_products(self, columns: Floats) -> Floats:
+        """Compute Z'C for each subject's rows of the columns C: their sums, and their sums weighted by time.
+
+        The shape is subjects by 2 by columns.
+        """
         return np.stack([self.totals(columns), self.totals(columns * self.time[:, None])], axis=1)
 
-    def shrinkage(self, relative: Floats) -> tuple[Floats, Floats]:
-        """Given P as `relative`, compute each subject's 2 by 2 matrix A for which V⁻¹ = I - Z A Z', and its |V|.
+    def shrinkage(self, relative_covariance: Floats) -> tuple[Floats, Floats]:
+        """Compute each subject's 2 by 2 shrinkage matrix A, and its |V|, from P, the `relative_covariance`.
 
-        With G = Z'Z, |V| = 1 + trace(G P) + |P| |G|. A = (P⁻¹ + G)⁻¹ = (P + |P| adjugate(G)) / |V|, which holds even
-        if P is singular.
+        A Z'e is the BLUP of the subject's intercept and slope from its residuals e, and V⁻¹ = I - Z A Z'. With G = Z'Z,
+        |V| = 1 + trace(G P) + |P| |G|. A = (P⁻¹ + G)⁻¹ = (P + |P| adjugate(G)) / |V|, even if P is singular.
         """
-        determinant = relative[0, 0] * relative[1, 1] - relative[0, 1] ** 2
-        determinants = 1 + self.gram.reshape(-1, 4) @ relative.ravel() + determinant * self._determinant
-        return (relative + determinant * self._adjugate) / determinants[:, None, None], determinants
+        det_p = relative_covariance[0, 0] * relative_covariance[1, 1] - relative_covariance[0, 1] ** 2
+        det_v = 1 + self.gram.reshape(-1, 4) @ relative_covariance.ravel() + det_p * self._determinant
+        return (relative_covariance + det_p * self._adjugate) / det_v[:, None, None], det_v
 
-    def weighted(self, columns: Floats, shrinkage: Floats) -> Floats:
-        """Multiply the columns by V⁻¹, given each subject's A."""
-        lines = shrinkage @ self.moments(columns)
-        slopes = np.repeat(lines[:, 1], self.counts, axis=0) * self.time[:, None]
-        return columns - np.repeat(lines[:, 0], self.counts, axis=0) - slopes
+    def solve(self, columns: Floats, shrinkage: Floats) -> Floats:
+        """Compute V⁻¹C = C - Z A Z'C for the columns C, which takes each subject's shrunken line from its records."""
+        blups = shrinkage @ self.z_products(columns)
+        slopes = np.repeat(blups[:, 1], self.counts, axis=0) * self.time[:, None]
+        return columns - np.repeat(blups[:, 0], self.counts, axis=0) - slopes
 
     def weighted_products(self, columns: Floats) -> Callable[[Floats], WeightedProducts]:
-        """Reduce the columns to each subject's moments, after which an evaluation does not touch the records."""
-        unweighted = columns.T @ columns
-        moments = self.moments(columns).transpose(1, 2, 0).copy()
-        level, slope = moments
+        """Give a function of the variance parameters that computes what REML needs of the columns C.
 
-        def at(parameters: Floats) -> WeightedProducts:
+        The columns are the fixed effects and the response. They are reduced here to C'C and each subject's Z'C, so the
+        function takes time in proportion to the subjects, and not to the records.
+        """
+        unweighted = columns.T @ columns
+        z_products = self.z_products(columns).transpose(1, 2, 0).copy()
+        sums, time_sums = z_products
+
+        def evaluate(parameters: Floats) -> WeightedProducts:
             """For the columns C, give log|V|, C'V⁻¹C = C'C - sum(C'Z A Z'C) over subjects, and their gradient."""
             factor = _cholesky_factor(parameters)
-            shrinkage, determinants = self.shrinkage(factor @ factor.T)
+            shrinkage, det_v = self.shrinkage(factor @ factor.T)
             (a, b), (_, c) = shrinkage.transpose(1, 2, 0).copy()  # Each subject's A is [[a, b], [b, c]].
-            between = (level * b) @ slope.T
-            cross = unweighted - (level * a) @ level.T - between - between.T - (slope * c) @ slope.T
+            off_diagonal = (sums * b) @ time_sums.T
+            weighted_cross = (
+                unweighted - (sums * a) @ sums.T - off_diagonal - off_diagonal.T - (time_sums * c) @ time_sums.T
+            )
 
-            def gradient(by_cross: Floats) -> Floats:
-                """Give the gradient of log|V| + trace(M C'V⁻¹C) in the parameters, for the matrix M = `by_cross`.
+            def gradient(m: Floats) -> Floats:
+                """Give the gradient of log|V| + trace(M C'V⁻¹C) in the parameters, for the matrix M = `m`.
 
                 With G = Z'Z and R = I - G A, the derivative in P is the sum over subjects of R G - R Z'C M C'Z R'.
                 Twice that times the Cholesky factor T of P is the derivative in T.
                 """
-                quadratic = np.einsum("ajc,bjc->cab", by_cross @ moments, moments)
-                remaining = np.eye(2) - self.gram @ shrinkage
-                by_relative = np.tensordot(remaining, self.gram - remaining @ quadratic, ((0, 2), (0, 2)))
-                return (2 * by_relative @ factor)[[0, 1, 1], [0, 0, 1]]
+                # This is each subject's Z'C M C'Z.
+                quadratic = np.einsum("ajc,bjc->cab", m @ z_products, z_products)
+                r = np.eye(2) - self.gram @ shrinkage
+                derivative_in_p = np.tensordot(r, self.gram - r @ quadratic, ((0, 2), (0, 2)))
+                return (2 * derivative_in_p @ factor)[[0, 1, 1], [0, 0, 1]]  # These are T's lower triangle.
 
-            return WeightedProducts(np.log(determinants).sum(), cross, gradient)
+            return WeightedProducts(np.log(det_v).sum(), weighted_cross, gradient)
 
-        return at
+        return evaluate
 
 
 @dataclass(frozen=True, kw_only=True)
 class RandomSlopesFit(RemlFit):
     """A REML fit with the covariance and predictions of the random effects, which are in `RandomSlopes.time`."""
 
-    relative: Floats
+    relative_covariance: Floats
     """P: the covariance of a subject's intercept and slope, over the residual variance."""
     shrinkage: Floats
     """Each subject's A, as `RandomSlopes.shrinkage` gives it."""
-    lines: Floats
+    blups: Floats
     """The BLUP of each subject's intercept and slope, as subjects by 2."""
 
 
@@ -110,10 +121,13 @@ def fit_random_slopes(subjects: RandomSlopes, design: Floats, response: Floats) 
     """Fit `response` by REML, with the fixed effects of `design`. Give the fit and whether it converged."""
     fit = RemlLikelihood(subjects, design, response).maximise()
     factor = _cholesky_factor(fit.parameters)
-    relative = factor @ factor.T
-    shrinkage = subjects.shrinkage(relative)[0]
-    lines = shrinkage @ subjects.moments((response - design @ fit.coefficients)[:, None])
-    return RandomSlopesFit(**vars(fit), relative=relative, shrinkage=shrinkage, lines=lines[..., 0]), fit.converged
+    relative_covariance = factor @ factor.T
+    shrinkage = subjects.shrinkage(relative_covariance)[0]
+    blups = shrinkage @ subjects.z_products((response - design @ fit.coefficients)[:, None])
+    result = RandomSlopesFit(
+        **vars(fit), relative_covariance=relative_covariance, shrinkage=shrinkage, blups=blups[..., 0]
+    )
+    return result, fit.converged
 
 
 def sandwich(bread: Floats, scores: Floats) -> Floats:

@@ -40,7 +40,7 @@ from bayesgen_cli.models.abc.engine import Engine
 from bayesgen_cli.models.abc.likelihood import standard_normal
 from bayesgen_cli.models.abc.posterior import (
     FitReport,
-    add_maximum,
+    add_maximum_likelihood,
     adjust_each_model,
     check_draws,
     join_adjusted,
@@ -265,7 +265,7 @@ def _summarise(
         tabulate(sample, priors, engine.derived, findings, chains)
         if settings.method == "ml" and not findings.failures:
             prior = problem.models[0].prior
-            add_maximum(sample, prior, standard_normal, findings, engine.rng, ess or sample.ess)
+            add_maximum_likelihood(sample, prior, standard_normal, findings, engine.rng, ess or sample.ess)
         if n_predictive:
             latent = sample.latent[resample(sample.weights, n_predictive, engine.rng)]
             predicted = engine.gather(n_predictive, lambda _, at, count: latent[at : at + count], "Predictions")

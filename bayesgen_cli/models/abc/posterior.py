@@ -10,6 +10,8 @@ lists those that are matched.
 
 An *adjustment* corrects the draws for their remaining distance from the data. Its `obstacle`, if it could not be made,
 is `OUTSIDE` (it would extrapolate) or `TOO_FEW` (draws).
+
+A prior's `drawn` parameters are those with a latent value, and its `varying` ones are all that are not constant.
 """
 
 from collections.abc import Mapping
@@ -30,6 +32,10 @@ from bayesgen_kernels.arrays import Floats
 Priors = Mapping[str, LatentPrior]
 """The prior of each model, by the model's name."""
 _MORE_DRAWS = "Raise --draws, or match fewer --summaries."
+_MAX_SD_AT_BOUND = 0.2
+"""A posterior that a bound cuts off has a smaller SD on the prior's probability scale, where a flat one has 0.29."""
+_MAX_SDS_FROM_BOUND = 1.6
+"""Its mean also lies within this many SDs of that bound."""
 
 
 @dataclass
@@ -46,11 +52,12 @@ class FitReport:
 def quantities(sample: Sample, prior: LatentPrior, derived: tuple[str, ...]) -> dict[str, Floats]:
     """Give the draws of each parameter that varies, on its own scale, and of each derived quantity."""
     values = prior.transform(sample.latent)
-    named = {name: values[:, prior.names.index(name)] for name in prior.varying}
-    return named | {name: sample.outputs[:, k - len(derived)] for k, name in enumerate(derived)}
+    parameters = {name: values[:, prior.names.index(name)] for name in prior.varying}
+    n_summaries = sample.outputs.shape[1] - len(derived)
+    return parameters | {name: sample.outputs[:, n_summaries + k] for k, name in enumerate(derived)}
 
 
-def _misfit(sample: Sample, criterion: Criterion) -> str:
+def _misfit_message(sample: Sample, criterion: Criterion) -> str:
     """Say which observed summary is farthest outside the accepted ones."""
     deviations = criterion.deviations(sample.outputs)
     offsets = np.abs(deviations.mean(axis=0)) / (deviations.std(axis=0) + 1e-12)
@@ -66,102 +73,113 @@ def _misfit(sample: Sample, criterion: Criterion) -> str:
 def adjust_each_model(
     sample: Sample, priors: Priors, criterion: Criterion, settings: AbcSettings, ess: float | None = None
 ) -> dict[str, Adjusted]:
-    """Adjust the draws of each model that has any. `ess` is the effective sample size of MCMC draws."""
+    """Correct each model's accepted draws for the distance between their summaries and the observed ones.
+
+    A model with no draws is left out. With `--adjust auto` the method is the one that does best on held-out
+    simulations, and otherwise it is regression. `ess` is the effective sample size of MCMC draws.
+    """
     model_numbers = chosen_models(sample.latent, len(priors))
-    return {
-        name: adjust(part, criterion, len(prior.drawn), ess, checked=settings.adjust == "auto")
-        for number, (name, prior) in enumerate(priors.items())
-        if len(part := sample[model_numbers == number])
-    }
+    adjusted = {}
+    for number, (name, prior) in enumerate(priors.items()):
+        draws = sample[model_numbers == number]
+        if len(draws):
+            adjusted[name] = adjust(draws, criterion, len(prior.drawn), ess, checked=settings.adjust == "auto")
+    return adjusted
 
 
-def join_adjusted(models: Mapping[str, Adjusted], several: bool, criterion: Criterion, findings: FitReport) -> Sample:
-    """Join the models' draws, and record how each was adjusted, or why it was not."""
+def join_adjusted(models: Mapping[str, Adjusted], several: bool, criterion: Criterion, report: FitReport) -> Sample:
+    """Join the models' adjusted draws, and report how each model was adjusted, or why it was not.
+
+    Draws that could not be adjusted fail the fit if they are of the most probable model, and otherwise give a warning.
+    `several` says that the run compares models, so that messages name them.
+    """
     likeliest = max(models, key=lambda name: models[name].sample.weights.sum())
     for name, model in models.items():
-        of_model = f" of {name}" * several
+        of_model = f" of {name}" if several else ""
         if model.obstacle == OUTSIDE and name == likeliest:
-            if not findings.failures:
-                findings.failures.append(_misfit(model.sample, criterion))
+            if not report.failures:
+                report.failures.append(_misfit_message(model.sample, criterion))
         elif model.obstacle == TOO_FEW and name == likeliest:
-            if not findings.failures:
-                findings.failures.append(f"the draws{of_model} cannot be adjusted, since {TOO_FEW}. {_MORE_DRAWS}")
+            if not report.failures:
+                report.failures.append(f"the draws{of_model} cannot be adjusted, since {TOO_FEW}. {_MORE_DRAWS}")
         elif model.obstacle and len(model.sample) >= MIN_DRAWS:
             remedy = "That model may not fit." if model.obstacle == OUTSIDE else "Raise --draws."
-            findings.warnings.append(f"The draws{of_model} were not adjusted, since {model.obstacle}. {remedy}")
+            report.warnings.append(f"The draws{of_model} were not adjusted, since {model.obstacle}. {remedy}")
         elif model.method is Adjustment.REWEIGHTING and name == likeliest and model.sample.ess < MIN_DRAWS / 2:
-            findings.failures.append(
+            report.failures.append(
                 f"the draws{of_model} have an effective size of only {model.sample.ess:.0f} once reweighted to "
                 "the observed summaries. Raise --simulations, or match fewer --summaries."
             )
-    findings.record["adjustment"] = {name: model.method.value for name, model in models.items()}
-    findings.record["adjusted"] = any(model.method is not Adjustment.NONE for model in models.values())
+    report.record["adjustment"] = {name: model.method.value for name, model in models.items()}
+    report.record["adjusted"] = any(model.method is not Adjustment.NONE for model in models.values())
     return join([model.sample for model in models.values()])
 
 
-def _check_limits(sample: Sample, prior: Prior, findings: FitReport) -> None:
-    """Report a posterior that piles up at a bound of its prior: a failure for a default bound, else a warning.
+def _check_prior_bounds(sample: Sample, prior: Prior, report: FitReport) -> None:
+    """Report a posterior that piles up at a bound of its prior: a failure for a default upper bound, else a warning.
 
-    On the prior's probability scale, a flat posterior has an SD of 0.29. One that a bound cuts off is narrower, and has
-    its mean within 1.6 SDs of that bound.
+    Each draw is put on the prior's probability scale, from 0 to 1, so that one rule serves for every prior.
     """
     for k, name in enumerate(prior.drawn):
         mean, variance = moments(normal_cdf(sample.latent[:, [k]]), sample.weights)
         sd = float(variance[0, 0]) ** 0.5
-        for end, truncates, distance in zip(
-            ("lower", "upper"), prior.limits(name), (mean[0], 1 - mean[0]), strict=True
-        ):
-            if not (truncates and sd < 0.2 and distance < 1.6 * sd):
+        bounded_below, bounded_above = prior.limits(name)
+        for end, bounded, distance in (("lower", bounded_below, mean[0]), ("upper", bounded_above, 1 - mean[0])):
+            if not (bounded and sd < _MAX_SD_AT_BOUND and distance < _MAX_SDS_FROM_BOUND * sd):
                 continue
             text = f"posterior of {name} is pressed against the {end} end of its"
             if end == "upper" and name in prior.capped:
-                findings.failures.append(f"the {text} default prior, {prior.texts[name]}. Give a wider --prior.")
+                report.failures.append(f"the {text} default prior, {prior.texts[name]}. Give a wider --prior.")
             else:
-                findings.warnings.append(f"The {text} prior, {prior.texts[name]}. Widen it.")
+                report.warnings.append(f"The {text} prior, {prior.texts[name]}. Widen it.")
 
 
-def tabulate(sample: Sample, priors: Priors, derived: tuple[str, ...], findings: FitReport, chains: int = 0) -> None:
-    """Add the tables `summary` and `draws`. The draws of `chains` must be in order, and equal in number.
+def tabulate(sample: Sample, priors: Priors, derived: tuple[str, ...], report: FitReport, n_chains: int = 0) -> None:
+    """Add to the report the table `draws`, and the table `summary` with each quantity's mean, SD and 95% interval.
 
-    A model's posterior probability is its share of the weight, with a binomial standard error.
+    If there are several models, `summary` begins with their posterior probabilities. Each is that model's share of the
+    weight, with a binomial standard error. Draws from MCMC must come chain by chain, in `n_chains` of equal length,
+    and also get R-hat. `n_chains` is 0 for all other draws.
     """
     model_numbers = chosen_models(sample.latent, len(priors))
     several = len(priors) > 1
-    total = sample.weights.sum()
+    total_weight = sample.weights.sum()
     rows: list[tuple[Any, ...]] = []
     frames = []
     for number, (model, prior) in enumerate(priors.items()):
-        part = sample[model_numbers == number]
+        model_draws = sample[model_numbers == number]
         if several:
-            probability, ess = part.weights.sum() / total, sample.ess
+            probability, ess = model_draws.weights.sum() / total_weight, sample.ess
             standard_error = (probability * (1 - probability) / ess) ** 0.5
             rows.insert(number, (f"probability:{model}", probability, standard_error, None, None, None, ess))
-        if not len(part):
+        if not len(model_draws):
             continue
-        values = quantities(part, prior, derived)
-        columns = values | {"weight": part.weights / total, "distance": part.distances}
-        frames.append(pl.DataFrame({"model": [model] * len(part)} | columns if several else columns))
-        if isinstance(prior, Prior) and part.ess >= MIN_DRAWS:
-            _check_limits(part, prior, findings)
+        values = quantities(model_draws, prior, derived)
+        columns = values | {"weight": model_draws.weights / total_weight, "distance": model_draws.distances}
+        model_column = {"model": [model] * len(model_draws)} if several else {}
+        frames.append(pl.DataFrame(model_column | columns))
+        if isinstance(prior, Prior) and model_draws.ess >= MIN_DRAWS:
+            _check_prior_bounds(model_draws, prior, report)
         for name, column in values.items():
-            mean, variance = moments(column[:, None], part.weights)
-            diagnostics: tuple[float | None, float] = None, ess_of_mean(column, part.weights)
-            if chains:
+            mean, variance = moments(column[:, None], model_draws.weights)
+            diagnostics: tuple[float | None, float] = None, ess_of_mean(column, model_draws.weights)
+            if n_chains:
                 from bayesgen_cli.inference.diagnostics import effective_size, rhat
 
-                findings.draws[name] = trace = column.reshape(chains, -1)
+                report.draws[name] = trace = column.reshape(n_chains, -1)
                 diagnostics = rhat(trace), effective_size(trace)
-            interval = quantiles(column, part.weights, [0.025, 0.975])
-            rows.append((f"{model}:" * several + name, mean[0], variance[0, 0] ** 0.5, *interval, *diagnostics))
+            interval = quantiles(column, model_draws.weights, [0.025, 0.975])
+            label = f"{model}:{name}" if several else name
+            rows.append((label, mean[0], variance[0, 0] ** 0.5, *interval, *diagnostics))
     draws = pl.concat(frames, how="diagonal")
     draws = draws.select(pl.exclude("weight", "distance"), "weight", "distance")
-    findings.tables["summary"] = pl.DataFrame(rows, SUMMARY_SCHEMA, orient="row").fill_nan(None)
-    chain = (pl.int_range(pl.len()) * chains // pl.len() + 1).alias("chain")
-    findings.tables["draws"] = draws.select(chain, pl.all()) if chains else draws
+    report.tables["summary"] = pl.DataFrame(rows, SUMMARY_SCHEMA, orient="row").fill_nan(None)
+    chain = (pl.int_range(pl.len()) * n_chains // pl.len() + 1).alias("chain")
+    report.tables["draws"] = draws.select(chain, pl.all()) if n_chains else draws
 
 
-def add_maximum(
-    sample: Sample, prior: LatentPrior, log_prior: Any, findings: FitReport, rng: np.random.Generator, ess: float
+def add_maximum_likelihood(
+    sample: Sample, prior: LatentPrior, log_prior: Any, report: FitReport, rng: np.random.Generator, ess: float
 ) -> None:
     """Put maximum-likelihood estimates in the table `summary`. Derived quantities keep their posterior.
 
@@ -173,37 +191,38 @@ def add_maximum(
         replace(sample, latent=sample.latent[:, : len(prior.drawn)]), prior, log_prior, ess, rng
     )
     rows = [
-        (name, *maximum.estimates.get(name, columns[:4]), *columns[4:])
-        for name, *columns in findings.tables["summary"].rows()
+        (name, *maximum.estimates.get(name, posterior_estimates), rhat, posterior_ess)
+        for name, *posterior_estimates, rhat, posterior_ess in report.tables["summary"].rows()
     ]
-    findings.tables["summary"] = pl.DataFrame(rows, SUMMARY_SCHEMA, orient="row")
-    findings.tables["likelihood"] = maximum.profile
-    findings.warnings += maximum.warnings
+    report.tables["summary"] = pl.DataFrame(rows, SUMMARY_SCHEMA, orient="row")
+    report.tables["likelihood"] = maximum.profile
+    report.warnings += maximum.warnings
 
 
 def summaries_out_of_range(criterion: Criterion, lowest: Floats, highest: Floats) -> list[str]:
     """Describe each matched summary whose observed value is outside the range of all the simulations."""
+    rounding_error = criterion.within(0).limit  # A tolerance of 0 allows for rounding alone.
     return [
         f"{criterion.names[k]} is {criterion.observed[k]:.6g}, and simulations gave {lowest[k]:.6g} to {highest[k]:.6g}"
         for k in criterion.used
         if max(lowest[k] - criterion.observed[k], criterion.observed[k] - highest[k]) * criterion.weights[k]
-        > criterion.within(0).limit
+        > rounding_error
     ]
 
 
-def check_draws(accepted: int, ess: float, out_of_range: list[str], simulations: int, findings: FitReport) -> None:
+def check_draws(accepted: int, ess: float, out_of_range: list[str], simulations: int, report: FitReport) -> None:
     """Record a failure if the prior cannot reach the data, or if there are too few effective draws."""
     if out_of_range:
-        findings.failures.append(
+        report.failures.append(
             f"the prior cannot reach the data: {'; '.join(out_of_range[:3])}. Widen the --prior, or change the model."
         )
     if not accepted:
-        findings.failures.append(
+        report.failures.append(
             f"no draw was accepted in {simulations:,} simulations. Raise --tolerance or leave it out, match fewer "
             "--summaries, or raise --simulations."
         )
     elif ess < MIN_DRAWS * 0.5:
-        findings.failures.append(
+        report.failures.append(
             f"only {ess:.0f} effective draws came from {simulations:,} simulations. "
             "Raise --tolerance, --simulations or --draws."
         )

@@ -21,7 +21,7 @@ from bayesgen_cli.models.abc.engine import MAX_LISTED, FailedSimulations
 from bayesgen_cli.models.abc.likelihood import local_density
 from bayesgen_cli.models.abc.posterior import (
     FitReport,
-    add_maximum,
+    add_maximum_likelihood,
     adjust_each_model,
     check_draws,
     join_adjusted,
@@ -170,7 +170,7 @@ def abc_from_table(
     if settings.method == "ml" and not findings.failures:
         prior_draws = reference[rng.permutation(len(reference))[:_PRIOR_DRAWS]]
         log_prior = local_density(prior_draws.latent, prior_draws.weights, len(prior_draws))
-        add_maximum(sample, next(iter(priors.values())), log_prior, findings, rng, sample.ess)
+        add_maximum_likelihood(sample, next(iter(priors.values())), log_prior, findings, rng, sample.ess)
     if settings.coverage:
         coverage(reference, priors, (), criterion, settings, findings, rng)
     note_failures(failures, len(table), settings, findings)

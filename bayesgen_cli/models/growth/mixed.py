@@ -241,7 +241,7 @@ class _FittedWindow:
         polynomials = self.window.polynomials(self.window.child_values, self.fit.coefficients)
         columns = dict[str, Floats]()
         # Add each child's random line, rewritten as a polynomial in time.
-        polynomials += self.fit.lines @ self.to_years.T @ self.window.time.line
+        polynomials += self.fit.blups @ self.to_years.T @ self.window.time.line
         for landmark in self.window.landmarks:
             age, value = self.window.landmark_of(polynomials, landmark)
             columns |= {f"{landmark}_age": age, f"{landmark}_{self.value_name}": self._measured(value)}
@@ -263,7 +263,7 @@ class _FittedWindow:
         """List the fixed effects, and the random effects' SDs and correlation with age in years, as summary rows."""
         fit, design, prefix = self.fit, self.window.design, self.window.prefix
         fixed = zip(design.names, design.covariates, fit.coefficients, np.sqrt(np.diag(fit.covariance)), strict=True)
-        random = fit.residual_variance * self.to_years @ fit.relative @ self.to_years.T
+        random = fit.residual_variance * self.to_years @ fit.relative_covariance @ self.to_years.T
         intercept, slope = np.sqrt(np.maximum(np.diag(random), 0))
         others = {
             "sd_intercept": intercept,
@@ -294,7 +294,7 @@ class _FittedWindow:
         """
         fit, matrix = self.fit, self.window.design.matrix
         # A child's score is X' V⁻¹ (y - X b), for its covariance V. The sandwich of these is robust to a wrong V.
-        residual = self.children.weighted((self.visits.response - matrix @ fit.coefficients)[:, None], fit.shrinkage)
+        residual = self.children.solve((self.visits.response - matrix @ fit.coefficients)[:, None], fit.shrinkage)
         covariance = sandwich(fit.covariance / fit.residual_variance, self.children.totals(matrix * residual))
         estimates = self._on_mean_curve(fit.coefficients, landmark)
         steps = 1e-5 * np.sqrt(np.diag(fit.covariance))

@@ -116,7 +116,7 @@ class _ShiftModel:
         cross = np.zeros((parameters.size + 1,) * 2)
         for block in self.blocks:
             columns = self.linearise(block, parameters)
-            moments = block.children.moments(columns)
+            moments = block.children.z_products(columns)
             within = np.tensordot(moments, block.children.shrinkage(relative)[0] @ moments, ((0, 1), (0, 1)))
             cross[np.ix_(block.indices, block.indices)] += columns.T @ columns - within
         return cross
@@ -129,7 +129,7 @@ class _ShiftModel:
         scores = [np.zeros((block.children.starts.size, parameters.size)) for block in self.blocks]
         for block, block_scores in zip(self.blocks, scores, strict=True):
             columns, children = self.linearise(block, parameters), block.children
-            residual = children.weighted(columns[:, -1:], children.shrinkage(relative)[0])
+            residual = children.solve(columns[:, -1:], children.shrinkage(relative)[0])
             block_scores[:, block.indices[:-1]] = children.totals(columns[:, :-1] * residual)
         return np.vstack(scores)
 
@@ -158,7 +158,7 @@ def _working_covariance(model: _ShiftModel, ridge: Floats) -> tuple[Floats, floa
     if np.count_nonzero(model.children.counts > 2) < shared.MIN_CHILDREN:
         return independent, float(residual.var())
     fit, _ = fit_random_slopes(model.children, np.ones((residual.size, 1)), residual)
-    return fit.relative, fit.residual_variance
+    return fit.relative_covariance, fit.residual_variance
 
 
 def _fit(model: _ShiftModel) -> _ShiftFit:
