@@ -151,7 +151,11 @@ def read_marks(paths: Sequence[str | Path], binary: bool) -> Marks:
 
 
 def read_edges(path: str | Path, marks: Sequence[str]) -> list[tuple[str, str]]:
-    """Read pairs of marks from the first two columns, or the selected rows of a fit's `edges` table."""
+    """Read pairs of marks from the first two columns, or the selected rows of a fit's `edges` table.
+
+    `marks` serves only to tell a first row of data from a header. The pairs are returned as they are written, so the
+    caller must match them to the marks.
+    """
     table = read_table(path, ("mark1", "mark2", "from", "source"), {*marks, *map(str.lower, marks)})
     named = [column for name in ("mark1", "mark2") if (column := table.find(name))]
     columns = named if len(named) == 2 else table.columns[:2]

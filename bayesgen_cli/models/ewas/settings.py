@@ -1,4 +1,4 @@
-"""The settings of `refree-ewas`."""
+"""The settings of `refree-ewas`, an epigenome-wide association study that adjusts for the mixture of cell types."""
 
 from dataclasses import dataclass
 
@@ -12,14 +12,20 @@ _MAX_BOOTSTRAPS = 10_000
 
 @dataclass(frozen=True)
 class EwasSettings:
-    """The options of `refree-ewas`, under the same names. `method` is one of `METHODS`."""
+    """The options of `refree-ewas`, under the same names."""
 
     method: str = "robust"
+    """How cell mixture is adjusted for.
+
+    "robust" estimates latent factors and adds them as covariates. "published" is the reference-free estimator of
+    Houseman et al. (2014). "reference" estimates cell proportions from a panel of purified cell types.
+    """
     dim: int | None = None
     """The number of latent factors, or None to choose it by random matrix theory."""
     bootstraps: int | None = None
     """The bootstrap replicates. None gives standard errors by formula, except for `published`."""
     max_probe_missing: float = 0.2
+    """A probe is dropped if it is missing in more than this fraction of the analysed samples."""
     seed: int = 1
 
     def __post_init__(self) -> None:

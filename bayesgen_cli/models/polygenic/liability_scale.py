@@ -29,6 +29,8 @@ def with_population_scale(
 
     PCGC regresses the products of pairs of samples' standardised outcomes on their relationships, which corrects for
     the oversampling of cases. It takes the GRM of the training samples as a product with vectors, and its diagonal.
+    This h2 is a separate estimate, not a conversion of the fit's. It is adjusted for the covariates and for any axes of
+    ancestry in the GRM, so it is the h2 within populations.
     """
     markers = GenotypeOperator(problem.genotypes, problem.mean, problem.marker_scale, np.float32).take_samples(
         problem.training

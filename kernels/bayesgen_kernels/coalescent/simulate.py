@@ -59,8 +59,9 @@ def _data_set(
 ) -> None:
     """Simulate every locus from its keys, and write the chosen summaries to `out`.
 
-    They are infinite as soon as the mean number of segregating sites must fall outside `min_sites` to `max_sites`, and
-    NaN if a locus has too many mutations.
+    They are NaN if a locus has too many mutations. To save time, they are made infinite as soon as the mean number of
+    segregating sites is sure to fall outside `min_sites` to `max_sites`. With finite sites the number of mutations only
+    bounds that mean, so finite summaries do not show that it is within the range.
     """
     loci, width, sums = design.samples.size, work.locus.size, work.sums
     sums[:] = 0
@@ -110,7 +111,11 @@ def simulate(
     work: Workspace,
     out: Floats,
 ) -> None:
-    """Simulate a data set into `out` for each row of `parameters` and its seed. `keys` is left as the last used it."""
+    """Simulate a data set for each row of `parameters` and its seed, and write its summaries to that row of `out`.
+
+    The row is NaN if a locus had too many mutations, and infinite if the data set was abandoned because its mean number
+    of segregating sites would fall outside `min_sites` to `max_sites`. `keys` is left holding the last data set's keys.
+    """
     for row in range(len(parameters)):
         seed, index = seeds[row], 0
         for locus in range(keys.shape[0]):
@@ -137,9 +142,16 @@ def walk(
 ) -> tuple[int, int]:
     """Take ABC-MCMC steps that redraw a few `keys`, move around an `ellipse` of parameter values, or both.
 
-    The rows of `ellipse` have equal prior density, and the chain starts at the first. Proposals are symmetric, so a
-    step is accepted if its data set is within the tolerance. `criterion` holds the observed summaries, their weights,
-    the tolerance, and whether the distance is the maximum norm. `outputs` has the current summaries and a scratch row.
+    Each row of `ellipse` is a vector of parameters. The rows are evenly spaced around a closed curve through the
+    current parameters, as in elliptical slice sampling, so the prior cancels from the acceptance ratio. Proposals are
+    symmetric, so a step is accepted if its data set is within the tolerance. `criterion` holds the observed summaries,
+    their weights, the tolerance, and whether the distance is the maximum norm. `sites_range` is `min_sites` and
+    `max_sites`.
+
+    The chain starts at `ellipse[0]` and `keys`, whose summaries must be in `outputs[0]`. `keys` and `outputs[0]` are
+    updated in place, and `outputs[1]` is scratch. `undo` records the locus, role, index and old value of each redrawn
+    key, to restore them after a rejection. Its length limits how many keys one step redraws.
+
     This returns the final row of `ellipse` and the number of steps accepted.
     """
     observed, weights, tolerance, max_norm = criterion

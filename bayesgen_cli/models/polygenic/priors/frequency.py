@@ -56,6 +56,7 @@ class BayesS(EffectPrior):
 
     @property
     def n_directions(self) -> int:
+        """The number of coordinates that the sampler's Metropolis moves can `shift`: the weights' own, and then S."""
         return self.weights.n_directions + 1
 
     def shift(self, direction: int, distance: float) -> float:
