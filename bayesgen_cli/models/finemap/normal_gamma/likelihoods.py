@@ -1,6 +1,6 @@
 """The normal likelihoods that the sampler takes: that of a quantitative trait, and that of summary statistics."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -123,6 +123,9 @@ def summary_likelihood(locus: Locus, units: Floats, noise_multiplier: float = 1.
     noise = noise_multiplier * (_ROUNDING_NOISE if locus.panel_size is None else _PANEL_NOISE)
     if locus.panel_size is None or noise_multiplier > 1:
         gram, products, noise = allow_for_noise(gram, products, noise)
+    if locus.panel_size is None and noise_multiplier > 1 and noise > _PANEL_NOISE:
+        # Effects diverged, and z needs more noise than an external panel is given, so the LD is not in-sample.
+        return summary_likelihood(replace(locus, panel_size=ASSUMED_PANEL_SIZE), units, noise / _PANEL_NOISE)
     # One haplotype changes a panel's r by this much. LD that is said to be the study's own is judged by its misfit.
     r_error = _ROUNDING_OF_R + (2 / locus.panel_size if locus.panel_size else min(noise / 10, 2 / ASSUMED_PANEL_SIZE))
     return SummaryLikelihood(*rescaled(gram, products, to_z), to_z, float(np.square(products).max()), r_error, noise)
