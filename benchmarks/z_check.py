@@ -5,7 +5,7 @@ from pathlib import Path
 
 import numpy as np
 
-from bayesgen_cli.data.z_check import check_z
+from bayesgen_cli.models.ld.z_check import check_z
 from bayesgen_cli.models.simulate.genotypes import simulate_genotypes
 from benchmarks.harness import markdown_table
 

@@ -16,9 +16,10 @@ import polars as pl
 from bayesgen_cli.base.errors import InputError
 from bayesgen_cli.data.harmonise import Harmonised
 from bayesgen_cli.data.ld import LDPanel
-from bayesgen_cli.data.z_check import MAX_OUTLIER_SHARE, in_overlapping_samples
 from bayesgen_kernels.arrays import Bools, Floats, Ints
 
+MAX_OUTLIER_SHARE = 0.05
+"""By default, at most this share of the testable variants may be dropped. More mean that the rest are doubtful too."""
 _PROXY_R = 0.8
 """Two variants are proxies from this |r|."""
 _MIN_ABS_Z = 1.5
@@ -31,6 +32,14 @@ _ENOUGH_PAIRS = 4000
 """This many pairs give the discordant share to within about a hundredth."""
 _MIN_DISCORDANT = 10
 """Fewer discordant pairs never stop a run, since a few bad variants could cause them."""
+
+
+def _in_overlapping_samples(r: Floats, n: Floats) -> Floats:
+    """Return the correlations of z for variants with sample sizes `n`, each smaller sample lying within the larger."""
+    if n.min() == n.max():
+        return r
+    ratio = np.sqrt(n)[:, None] / np.sqrt(n)
+    return r * np.minimum(ratio, ratio.T)
 
 
 def _proxy_pairs(z: Floats, r: Floats, swapped: Bools) -> Ints:
@@ -68,7 +77,7 @@ def wrong_signs(table: pl.DataFrame, correlate: Callable[[Ints], Floats], max_sh
     for start in np.random.default_rng(0).permutation(starts)[:_MAX_WINDOWS]:
         rows = start + np.flatnonzero(np.abs(z[start : start + _WINDOW]) >= _MIN_ABS_Z)
         if rows.size > 1:
-            r = in_overlapping_samples(correlate(rows), n[rows]) if np.isfinite(n[rows]).all() else correlate(rows)
+            r = _in_overlapping_samples(correlate(rows), n[rows]) if np.isfinite(n[rows]).all() else correlate(rows)
             counts += _proxy_pairs(z[rows], r, swapped[rows])
         if counts.sum() >= _ENOUGH_PAIRS:
             break

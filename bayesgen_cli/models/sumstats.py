@@ -13,12 +13,11 @@ from bayesgen_cli.data.p_values import neg_log10_p_of, p_of
 from bayesgen_cli.data.proxy_signs import require_consistent_signs
 from bayesgen_cli.data.result import Methods, Result
 from bayesgen_cli.data.sumstats import SIZE_COLUMNS, SumStats
-from bayesgen_cli.data.z_check import check_z_in_panel, without_outliers
 
 _MATCHED = (
     "Variants were matched to {} by ID or position and by alleles, allowing for swapped alleles and the other strand."
 )
-_CHECKED = "Variants whose z-score contradicted that predicted from their neighbours in LD (p < 5e-8) were removed."
+_CHECKED = "Variants whose z-score contradicted that predicted from their neighbours in LD were removed."
 
 
 @dataclass(frozen=True)
@@ -62,13 +61,15 @@ def match_to_panel(stats: SumStats, panel: LDPanel, max_outliers: float | None =
 
     It stops if those are over the share `max_outliers`.
     """
+    from bayesgen_cli.models.ld.z_check import check_z_in_panel, without_outliers
+
     study = harmonise(stats, panel.variants, panel.name)
+    require_consistent_signs(study, panel, max_outliers)
     z_check = check_z_in_panel(study, panel, threads)
     outliers = study.stats.table.select(
         *VARIANT_COLUMNS, "z", expected_z=pl.Series(z_check.expected), score=pl.Series(z_check.score)
     ).filter(z_check.outlier)
     kept = without_outliers(study, z_check, panel.name, max_outliers).stats
-    require_consistent_signs(study, panel, max_outliers)
     cleaned = _cleaned(study, f"an LD panel of {panel.n_samples:,} samples")
     return replace(
         cleaned,

@@ -67,7 +67,7 @@ def test_a_few_wrong_signs_are_listed_and_many_stop_the_run(bayesgen, study, rng
         assert read_tsv(tmp_path / "o.dropped.tsv")["id"].to_list() == [f"v{worst}"]
         assert read_tsv(tmp_path / "o.sumstats.tsv").height == M - 1
     turned(study, rng.random(M) < 0.5).write_csv("many.csv")
-    assert "--max-outliers" in bayesgen("check", "--sumstats", "many.csv", "--ld", "ld.h5", status=1).stderr
+    assert "the signs of z" in bayesgen("check", "--sumstats", "many.csv", "--ld", "ld.h5", status=1).stderr
     bayesgen("sumstats", "many.csv", "--ld", "ld.h5", "--max-outliers", 1)
 
 

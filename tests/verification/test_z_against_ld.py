@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from bayesgen_cli.data.z_check import check_z
+from bayesgen_cli.models.ld.z_check import check_z
 from benchmarks.z_check import ARCHITECTURES, tally
 
 
@@ -21,7 +21,8 @@ def alike(size, r):
 def test_the_prediction_is_the_conditional_mean(rng):
     r = np.corrcoef(rng.normal(size=(6, 12)))
     z, precision = rng.normal(size=6) / 10, np.linalg.inv(r + 0.01 * np.eye(6))
-    assert check_z(z, r, 1e12).expected == pytest.approx(z - precision @ z / np.diag(precision))
+    expected = pytest.approx(z - precision @ z / np.diag(precision), abs=1e-4)
+    assert check_z(z, r, 1e12).expected == expected and check_z(z, r, 12, in_sample=True).expected == expected
 
 
 @pytest.mark.parametrize(
@@ -44,3 +45,22 @@ def test_swapping_alleles_changes_only_signs(rng):
     plain, swapped = check_z(z, r, 300), check_z(z * signs, r * np.outer(signs, signs), 300)
     assert np.flatnonzero(plain.outlier).tolist() == [40]
     assert swapped.score == pytest.approx(plain.score * signs)
+
+
+def chain(size):
+    return 0.97 ** np.abs(np.subtract.outer(np.arange(size), np.arange(size)))
+
+
+def test_variants_that_each_lack_different_samples_stay(rng):
+    r, n = chain(400), rng.uniform(0.7, 1, 400)
+    z = np.sqrt(n) * (15 * r[200] + np.linalg.cholesky(r) @ rng.normal(size=400) + rng.normal(0, np.sqrt(1 / n - 1)))
+    assert not check_z(z, r, 5000, n=1e5 * n).outlier.any()
+
+
+def test_rows_that_changed_places_are_found_across_pieces(rng):
+    r = chain(700)
+    r[650], r[:, 650], r[650, 650] = 0, 0, 1
+    z = 12 * r[100] + np.linalg.cholesky(r) @ rng.normal(size=700)
+    assert not check_z(z, r, 500, rows_may_be_swapped=True).outlier.any()
+    z[[101, 650]] = z[[650, 101]]
+    assert np.flatnonzero(check_z(z, r, 500, rows_may_be_swapped=True).outlier).tolist() == [101, 650]

@@ -11,7 +11,6 @@ import polars as pl
 from bayesgen_cli.base.errors import InputError
 from bayesgen_cli.base.threads import map_in_order
 from bayesgen_cli.data.dropped import dropped_rows
-from bayesgen_cli.data.z_check import CONTRADICTS_LD
 from bayesgen_cli.models.coloc.comparisons import Comparisons, LocusOutcome, evaluate
 from bayesgen_cli.models.coloc.loci import ColocLocus
 from bayesgen_cli.models.coloc.matching import MatchedStudies
@@ -22,6 +21,7 @@ from bayesgen_cli.models.finemap.outcome import checked_locus
 from bayesgen_cli.models.finemap.regions import Region
 from bayesgen_cli.models.finemap.sets import softmax
 from bayesgen_cli.models.finemap.study import FinemapStudy
+from bayesgen_cli.models.ld.z_check import CONTRADICTS_LD
 from bayesgen_kernels.arrays import Bools, Floats, Ints
 
 

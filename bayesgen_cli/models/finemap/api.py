@@ -17,7 +17,6 @@ from bayesgen_cli.data.dropped import dropped_rows
 from bayesgen_cli.data.genotypes import VARIANT_COLUMNS
 from bayesgen_cli.data.proxy_signs import signs_error, wrong_signs
 from bayesgen_cli.data.result import Methods, Result
-from bayesgen_cli.data.z_check import CONTRADICTS_LD
 from bayesgen_cli.execution.blas import with_one_blas_thread
 from bayesgen_cli.execution.stages import Cost, Stages, over_items, run_whole
 from bayesgen_cli.inference.checkpoint import Checkpoint, chosen_fields, fingerprint
@@ -37,6 +36,7 @@ from bayesgen_cli.models.finemap.settings import ASSUMED_PANEL_SIZE, MAX_LD_VARI
 from bayesgen_cli.models.finemap.single import OneVariant
 from bayesgen_cli.models.finemap.study import FinemapStudy
 from bayesgen_cli.models.finemap.tables import gather_draws, gather_tables
+from bayesgen_cli.models.ld.z_check import CONTRADICTS_LD
 
 _SMALL_PANEL = 0.01
 """An external panel under this share of the study's size draws a warning."""

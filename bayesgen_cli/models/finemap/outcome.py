@@ -70,10 +70,10 @@ class _CheckedRows:
     warnings: list[str] = field(default_factory=list)
 
 
-def _drop_outliers(checked: _CheckedRows, study: FinemapStudy, job: FinemapJob) -> None:
+def _drop_outliers(checked: _CheckedRows, study: FinemapStudy, job: FinemapJob, in_sample: bool) -> None:
     """Remove from `checked` the variants whose z contradicts the LD, and record them."""
     assert study.ld is not None and checked.r is not None
-    check = check_locus(checked.table, checked.r, study.ld, study.source, job.settings.max_outliers)
+    check = check_locus(checked.table, checked.r, study.ld, study.source, job.settings.max_outliers, in_sample)
     table = checked.table.with_columns(z_expected=pl.Series(np.where(check.testable, check.expected, np.nan)))
     checked.table, kept = table.filter(~check.outlier), np.flatnonzero(~check.outlier)
     checked.facts["outliers"] = table.height - kept.size
@@ -113,8 +113,12 @@ def _attach_ld(checked: _CheckedRows, study: FinemapStudy, method: Method, job: 
                     f"the LD matrix was not quite positive semi-definite (least eigenvalue "
                     f"{repair.min_eigenvalue:.2g}), so its negative eigenvalues were set to 0."
                 )
-        _drop_outliers(checked, study, job)
-        checked.panel_size = external_panel_size(checked.table, checked.r, study.ld, fraction_known == 1)
+        # Variants are dropped by what the data show of the LD, since the claim that it is in-sample may be wrong.
+        complete, unclaimed = fraction_known == 1, replace(study.ld, in_sample=False)
+        checked.panel_size = external_panel_size(checked.table, checked.r, unclaimed, complete)
+        _drop_outliers(checked, study, job, in_sample=checked.panel_size is None)
+        if checked.outliers is not None or study.ld.in_sample:
+            checked.panel_size = external_panel_size(checked.table, checked.r, study.ld, complete)
     checked.facts["ld"] = "outside" if checked.panel_size else "in-sample"
 
 

@@ -105,14 +105,19 @@ def _sums_by_lag(matrix: Singles) -> Floats:
     return sheared[:, :size].sum(axis=0, dtype=float)
 
 
+def one_haplotype(n_variants: int, panel_size: float, freq: Floats | None) -> Floats:
+    """Give the share of each variant's variance that one haplotype of the panel carries."""
+    heterozygosity = np.full(n_variants, np.nan) if freq is None else 2 * freq * (1 - freq)
+    return 1 / np.maximum(panel_size * np.nan_to_num(heterozygosity, nan=_TYPICAL_HETEROZYGOSITY), 1)
+
+
 def sequential_fits(
     r: Floats | Singles, panel_size: float, freq: Floats | None, lag_penalty: float = 2.0
 ) -> tuple[SequentialFit, SequentialFit]:
     """Fit a panel's matrix `r` in both directions. `freq` has its allele frequencies."""
-    heterozygosity = np.full(len(r), np.nan) if freq is None else 2 * freq * (1 - freq)
-    heterozygosity = np.nan_to_num(heterozygosity, nan=_TYPICAL_HETEROZYGOSITY)
+
     panel, n_fitted = np.asarray(r, np.float32), min(panel_size, _MAX_EFFECTIVE_SAMPLES)
-    ridge = _UNSEEN_ALLELES / np.maximum(n_fitted * heterozygosity, 1)
+    ridge = _UNSEEN_ALLELES * one_haplotype(len(r), n_fitted, freq)
     forward, backward = (
         SequentialFit.of(panel, ridge, n_fitted, slice(None, None, step), lag_penalty) for step in (1, -1)
     )

@@ -21,12 +21,12 @@ from bayesgen_cli.data.ld import LDPanel
 from bayesgen_cli.data.proxy_signs import require_consistent_signs
 from bayesgen_cli.data.sumstats import SumStats, require_genome_wide
 from bayesgen_cli.data.variant_values import VariantValues
-from bayesgen_cli.data.z_check import check_z_in_panel, without_outliers
 from bayesgen_cli.models.ld.completion import completed_matrix
 from bayesgen_cli.models.ld.decay import ld_cut_short, with_sound_blocks
 from bayesgen_cli.models.ld.mismatch import BlockLikelihood, Residuals, allow_for_mismatch
 from bayesgen_cli.models.ld.score_regression import plain_design
 from bayesgen_cli.models.ld.sums import sums_across_blocks
+from bayesgen_cli.models.ld.z_check import check_z_in_panel, without_outliers
 from bayesgen_cli.models.polygenic.priors.base import Markers
 from bayesgen_cli.models.polygenic.settings import DEFAULT_PRIOR_H2, Settings
 from bayesgen_cli.models.polygenic.summary.inflation import Inflation, intercept_inflation, residual_inflation
@@ -121,12 +121,12 @@ def usable_study(
         weights = marker_weights.of(panel.variants)
         unweighted = weights[study.index] <= _MIN_WEIGHT * weights.max()
         study = study.without(unweighted, "LD weight or information score of 0")
-    matched = study
+    require_consistent_signs(study, panel, ld.max_outliers)
     if not ld.in_sample and study.index.size:
         ratio = _scales(study, panel)[1]
         study = study.without((ratio < _SD_RANGE[0]) | (ratio > _SD_RANGE[1]), "se does not fit N and frequency")
         study = without_outliers(study, check_z_in_panel(study, panel, threads), panel.name, ld.max_outliers)
-    require_consistent_signs(matched, panel, ld.max_outliers)
+
     if target is not None:
         study = _within_target(study, target)
     if study.index.size < MIN_VARIANTS:
