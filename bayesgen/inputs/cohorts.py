@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, TypeAlias
 from bayesgen.inputs.sumstats import StudyFiles, SumstatsOptions
 from bayesgen.options import Files, Option, Source, already_loaded, files
 from bayesgen.run import Run
+from bayesgen_cli.base.errors import SettingError
 
 if TYPE_CHECKING:
     import polars as pl
@@ -33,17 +34,22 @@ class CohortOptions(SumstatsOptions):
     )
 
 
+def cohort_studies(options: CohortOptions, run: Run) -> StudyFiles:
+    """Give the files of the cohorts' studies, one for each `--cohort`."""
+    # The pairs arrive as one flat list.
+    studies = StudyFiles(options, run, options.cohort[::2])
+    if 2 * len(studies.paths) != len(options.cohort):
+        raise SettingError("each --cohort takes one study and its LD. Repeat it for each cohort.")
+    return studies
+
+
 def load_cohorts(options: CohortOptions, run: Run, filtered: bool = True) -> list[tuple[SumStats, LDPanel]]:
     """Read each cohort's summary statistics, and open its LD store. `filtered` turns on ldsc's quality filters."""
-    from bayesgen_cli.base.errors import SettingError
     from bayesgen_cli.io.ld import read_ld
 
-    # The pairs arrive as one flat list. From Python, a name may stand for an object that is already in memory.
-    study_names, panel_names = options.cohort[::2], options.cohort[1::2]
-    studies = StudyFiles(options, run, study_names)
-    panels = [already_loaded([name]) or read_ld([name]) for name in panel_names]
-    if len(studies.paths) != len(panels):
-        raise SettingError("each --cohort takes one study and one LD store. Repeat it for each cohort.")
+    studies = cohort_studies(options, run)
+    # From Python, a name may stand for an object that is already in memory.
+    panels = [already_loaded([name]) or read_ld([name]) for name in options.cohort[1::2]]
     run.add_inputs(source for panel in panels for source in panel.sources)
     return list(zip(studies.each(filtered), panels, strict=True))
 

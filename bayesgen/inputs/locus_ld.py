@@ -48,14 +48,21 @@ def refuse_matrix_options(options: LocusLdOptions) -> None:
 
 def load_store_or_matrix(options: LocusLdOptions, run: Run) -> LDPanel | LDMatrix:
     """Open `--ld`, which is either an LD panel or a plain correlation matrix with a list of its variants."""
-    from bayesgen_cli.io.ld_matrix import is_plain_matrix, read_ld_matrix
+    from bayesgen_cli.io.ld_matrix import is_plain_matrix
 
     if isinstance(options.ld[0], Loaded) or not is_plain_matrix(options.ld):
         panel = load_ld(options, run)
         refuse_matrix_options(options)
         return panel
+    return load_matrix(options.ld[0], options, run)
+
+
+def load_matrix(path: str, options: LocusLdOptions, run: Run) -> LDMatrix:
+    """Read a plain correlation matrix, as the options describe it."""
+    from bayesgen_cli.io.ld_matrix import read_ld_matrix
+
     matrix = read_ld_matrix(
-        options.ld[0],
+        path,
         options.ld_variants,
         n_samples=options.ld_samples,
         study_alleles=options.ld_study_alleles,

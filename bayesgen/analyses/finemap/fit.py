@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Any
 
+from bayesgen.analyses.finemap.cohorts import load_pooled_study
 from bayesgen.analyses.finemap.inputs import DataOptions, check_data_options, load_study
 from bayesgen.analyses.finemap.methods import METHODS, MethodOptions
 from bayesgen.analysis import Work, analysis
@@ -22,6 +23,7 @@ _EXAMPLES = """
     bayesgen finemap --sumstats height.tsv.gz --ld eur.h5 --out height
     bayesgen finemap --sumstats locus.tsv --ld locus.ld --ld-variants locus.bim --ld-samples 5000
     bayesgen finemap --sumstats t2d.tsv.gz --method laplace --region 10:114500000-115000000
+    bayesgen finemap --cohort eur.tsv eur.h5 --cohort afr.tsv afr.h5 --out joint
     bayesgen finemap --geno cohort --pheno traits.tsv --covar pcs.tsv --scores fs.tsv --out fine
 """
 
@@ -60,7 +62,9 @@ def _refuse_unused(options: FinemapOptions, method: str) -> None:
     """Refuse the options that `method` would ignore, and require the inputs that it needs."""
     other_methods_options = {name for entry in METHODS.values() for name in entry.uses} - set(METHODS[method].uses)
     options.refuse(True, f"does not apply to --method {method}", *sorted(other_methods_options))
-    checks_z = options.sumstats and options.has_ld
+    if options.cohort and method != "susie":
+        raise SettingError(f"--method {method} is for one study. With --cohort, leave it out.")
+    checks_z = (options.sumstats or options.cohort) and options.has_ld
     options.refuse(not checks_z, "needs --sumstats and LD to check them against", "max_outliers")
     options.refuse(options.scores is None, "needs --scores", "score_column")
     if METHODS[method].needs_ld and not options.has_ld:
@@ -101,9 +105,12 @@ def finemap(options: FinemapOptions, run: Run) -> Work:
 
     from bayesgen_cli.io.functional_scores import read_functional_scores
     from bayesgen_cli.models.finemap.api import plan_finemap
+    from bayesgen_cli.models.finemap.cohorts.api import plan_finemap_cohorts
+    from bayesgen_cli.models.finemap.cohorts.susie import MultiAncestrySusie
     from bayesgen_cli.models.finemap.genes import Genes, plan_finemap_genes
 
-    method, study = entry.make(options, run), load_study(options, run)
+    method = entry.make(options, run)
+    study, cohorts = load_pooled_study(options, run) if options.cohort else (load_study(options, run), [])
     if options.scores is not None:
         variants = study.variants if isinstance(study, Genes) else study.table["variant"]
         scores = read_functional_scores(options.scores, variants, options.score_column)
@@ -113,6 +120,8 @@ def finemap(options: FinemapOptions, run: Run) -> Work:
     run.check_out(tables, uses_mcmc)
     if isinstance(study, Genes):
         stages = plan_finemap_genes(study, method, options.region, **common)
+    elif cohorts:
+        stages = plan_finemap_cohorts(study, cohorts, options.settings(MultiAncestrySusie), options.region, **common)
     else:
         stages = plan_finemap(study, method, options.region, **common)
     return stages if run.checking else stages.then(_log_headline)

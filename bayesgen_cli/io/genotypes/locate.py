@@ -68,6 +68,15 @@ def _files(pattern: str) -> Iterator[str]:
                 raise InputError(f"{_main_file(file)}: no such file{tried}. {cure}")
 
 
+def names_genotypes(pattern: str) -> bool:
+    """Tell whether a name stands for genotypes, by its suffix or a store's declared kind. Stop if there is no file."""
+    from bayesgen_cli.base.hdf5 import kind_of
+    from bayesgen_cli.io.genotypes.store import STORE
+
+    first = locate(pattern)[0]
+    return kind_of(first) == STORE.kind if first.suffix == ".h5" else first.name.endswith(_MAIN_SUFFIXES)
+
+
 def locate(patterns: str | Path | Sequence[str | Path]) -> list[Path]:
     """List the genotype files that these names, prefixes and patterns stand for. None may be named twice."""
     patterns = [patterns] if isinstance(patterns, str | Path) else patterns

@@ -23,7 +23,7 @@ from bayesgen_cli.inference.checkpoint import Checkpoint, chosen_fields, fingerp
 from bayesgen_cli.inference.sampling import Sampling
 from bayesgen_cli.models.findings import Finding, findings_result
 from bayesgen_cli.models.finemap.method import FinemapJob, Method, unit_name
-from bayesgen_cli.models.finemap.outcome import LocusOutcome, checked_locus, fit_region
+from bayesgen_cli.models.finemap.outcome import LocusCheck, LocusOutcome, checked_locus, fit_region
 from bayesgen_cli.models.finemap.regions import (
     Region,
     genome_coordinates,
@@ -55,6 +55,8 @@ class StudyLoci:
     requested_regions: Sequence[str]
     """These are the regions that the user named."""
     warnings: Sequence[str]
+    check: LocusCheck = checked_locus
+    """It gathers and checks a region's data. A fit to several cohorts has its own."""
 
 
 def _choose_regions(
@@ -104,7 +106,7 @@ def _choose_regions(
     return regions, warnings
 
 
-def _unmatched_lead_warnings(
+def unmatched_lead_warnings(
     study: FinemapStudy, regions: list[Region], within_regions: bool, settings: FinemapSettings
 ) -> Iterator[str]:
     """Warn of top variants that the LD lacks, since one may be causal.
@@ -130,7 +132,7 @@ def _unmatched_lead_warnings(
         )
 
 
-def _ld_warnings(study: FinemapStudy, method: Method, loci: pl.DataFrame) -> Iterator[str]:
+def ld_warnings(study: FinemapStudy, method: Method, loci: pl.DataFrame) -> Iterator[str]:
     """Warn where LD had to be inferred, or is from a small external panel or one of unknown size."""
     if study.ld is None or "ld" not in loci.columns:
         return
@@ -201,7 +203,7 @@ def plan_locus_fits(studies: Sequence[StudyLoci]) -> Stages[list[list[LocusOutco
 
     def fit(locus: tuple[StudyLoci, Region]) -> LocusOutcome:
         study_loci, region = locus
-        work = partial(fit_region, study_loci.study, region, study_loci.method, study_loci.job)
+        work = partial(fit_region, study_loci.study, region, study_loci.method, study_loci.job, study_loci.check)
         if not uses_mcmc:
             return work()
         return LocusOutcome.restored(
@@ -271,11 +273,13 @@ def _findings(study: FinemapStudy, method: Method, unfitted: Result) -> Result:
     findings: list[Finding] = [("finemap", item, value) for item, value in (values | {"loci": loci.height}).items()]
     for locus in loci.iter_rows(named=True):
         shown = ("n_variants", "lead", "ld", "ld_known", "outliers")
-        findings += [(locus["locus"], item, locus[item]) for item in shown if locus.get(item) is not None]
+        # With several cohorts, a fact has a column for each, such as `ld:NAME`.
+        items = [item for fact in shown for item in locus if item.partition(":")[0] == fact]
+        findings += [(locus["locus"], item, locus[item]) for item in items if locus[item] is not None]
     return replace(findings_result(findings, unfitted.dropped, unfitted.warnings), failures=unfitted.failures)
 
 
-def _require_usable(study: FinemapStudy, method: Method, settings: FinemapSettings) -> None:
+def require_usable(study: FinemapStudy, method: Method, settings: FinemapSettings) -> None:
     """Stop if the method or the settings do not suit the study, or if many of its signs contradict the LD."""
     if method.needs_ld and study.ld is None:
         raise SettingError(f"--method {method.name} needs LD. Give --ld, or the panel's genotypes with --geno.")
@@ -300,7 +304,7 @@ def find_loci(study: FinemapStudy, method: Method, regions: Sequence[str], job: 
 
     The job that comes back with them has the study's prior SD.
     """
-    _require_usable(study, method, job.settings)
+    require_usable(study, method, job.settings)
     job = replace(job, prior_sd=job.settings.prior_sd or study.default_prior_sd)
     loci, warnings = _choose_regions(study, regions, method, job.settings)
     with threadpool_limits(1):
@@ -360,8 +364,8 @@ def result_of(study_loci: StudyLoci, outcomes: list[LocusOutcome]) -> Result:
     outliers: pl.Series | list[str] = (
         tables["outliers"]["variant"].unique(maintain_order=True) if "outliers" in tables else []
     )
-    warnings += _unmatched_lead_warnings(study, regions, bool(requested or (study.ld and study.ld.is_matrix)), settings)
-    warnings += [*_ld_warnings(study, method, tables["loci"]), *_locus_warnings(regions, outcomes)]
+    warnings += unmatched_lead_warnings(study, regions, bool(requested or (study.ld and study.ld.is_matrix)), settings)
+    warnings += [*ld_warnings(study, method, tables["loci"]), *_locus_warnings(regions, outcomes)]
     failures = [
         f"{region.name}: {failure}"
         for region, outcome in zip(regions, outcomes, strict=True)

@@ -2,6 +2,7 @@
 
 import io
 import json
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 
 import numpy as np
@@ -58,7 +59,7 @@ class LocusOutcome:
 
 
 @dataclass
-class _CheckedRows:
+class CheckedRows:
     """A locus's rows of the study and their LD, which the checks narrow down and annotate."""
 
     rows: np.ndarray
@@ -70,7 +71,7 @@ class _CheckedRows:
     warnings: list[str] = field(default_factory=list)
 
 
-def _drop_outliers(checked: _CheckedRows, study: FinemapStudy, job: FinemapJob, in_sample: bool) -> None:
+def _drop_outliers(checked: CheckedRows, study: FinemapStudy, job: FinemapJob, in_sample: bool) -> None:
     """Remove from `checked` the variants whose z contradicts the LD, and record them."""
     assert study.ld is not None and checked.r is not None
     check = check_locus(checked.table, checked.r, study.ld, study.source, job.settings.max_outliers, in_sample)
@@ -92,7 +93,7 @@ def _drop_outliers(checked: _CheckedRows, study: FinemapStudy, job: FinemapJob, 
     checked.warnings.append(warning)
 
 
-def _attach_ld(checked: _CheckedRows, study: FinemapStudy, method: Method, job: FinemapJob) -> None:
+def _attach_ld(checked: CheckedRows, study: FinemapStudy, method: Method, job: FinemapJob) -> None:
     """Give `checked` its LD matrix, check z against it, and decide whether it is in-sample."""
     assert study.ld is not None
     if checked.rows.size > MAX_LD_VARIANTS:
@@ -122,7 +123,7 @@ def _attach_ld(checked: _CheckedRows, study: FinemapStudy, method: Method, job: 
     checked.facts["ld"] = "outside" if checked.panel_size else "in-sample"
 
 
-def _tables(locus: Locus, checked: _CheckedRows, fit: LocusFit) -> dict[str, pl.DataFrame]:
+def _tables(locus: Locus, checked: CheckedRows, fit: LocusFit) -> dict[str, pl.DataFrame]:
     """Make the locus's rows of `variants`, `sets`, `loci` and `outliers`, beside the method's own tables."""
     names, m = locus.variants["variant"], locus.z.size
     lead = int(np.abs(locus.z).argmax())
@@ -153,9 +154,9 @@ def _tables(locus: Locus, checked: _CheckedRows, fit: LocusFit) -> dict[str, pl.
     return tables | ({} if checked.outliers is None else {"outliers": checked.outliers}) | dict(fit.tables)
 
 
-def checked_locus(study: FinemapStudy, region: Region, method: Method, job: FinemapJob) -> tuple[Locus, _CheckedRows]:
+def checked_locus(study: FinemapStudy, region: Region, method: Method, job: FinemapJob) -> tuple[Locus, CheckedRows]:
     """Gather a region's statistics and LD, and check them. Raise `InputError` if the region cannot be fitted."""
-    checked = _CheckedRows(region.rows, study.table[region.rows])
+    checked = CheckedRows(region.rows, study.table[region.rows])
     if region.cut:
         checked.warnings.append(
             "it was cut from a locus too large to fit whole, so it may repeat its neighbour's signal."
@@ -176,10 +177,13 @@ def checked_locus(study: FinemapStudy, region: Region, method: Method, job: Fine
     return replace(locus, scores=scores, individuals=individuals), checked
 
 
-def fit_region(study: FinemapStudy, region: Region, method: Method, job: FinemapJob) -> LocusOutcome:
+LocusCheck = Callable[[FinemapStudy, Region, Method, FinemapJob], tuple[Locus, CheckedRows]]
+
+
+def fit_region(study: FinemapStudy, region: Region, method: Method, job: FinemapJob, check: LocusCheck) -> LocusOutcome:
     """Check and fit one region. Input that cannot be fitted gives an outcome with a refusal, and raises nothing."""
     try:
-        locus, checked = checked_locus(study, region, method, job)
+        locus, checked = check(study, region, method, job)
         fit = LocusFit({}) if job.checking else method.fit(locus, job)
     except InputError as error:
         return LocusOutcome({"loci": pl.DataFrame({"n_variants": [region.rows.size]})}, refusal=str(error))

@@ -1,6 +1,6 @@
 """SuSiE (Wang et al. 2020; Zou et al. 2022): several causal variants in a locus, each with a credible set."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from functools import partial
 
@@ -159,12 +159,18 @@ class Susie(Method):
 
     def fit(self, locus: Locus, job: FinemapJob) -> LocusFit:
         """Fit the sum of single effects, and make a credible set of each effect that is pure enough."""
-        assert locus.r is not None
         likelihood = locus.likelihood()
+        return self.fit_and_summarise(locus, job, partial(_fit_effects, locus, likelihood, job), likelihood.scale)
+
+    def fit_and_summarise(
+        self, locus: Locus, job: FinemapJob, fit_effects: Callable[[int], SumOfEffects], scale: Floats
+    ) -> LocusFit:
+        """Call `fit_effects` with as many effects as the locus needs. `scale` turns them into effects per allele."""
+        assert locus.r is not None
         limit = min(self.max_effects or MAX_GROWN_EFFECTS, locus.z.size)
         n_effects = min(self.max_effects or DEFAULT_EFFECTS, limit)
         while True:
-            model = _fit_effects(locus, likelihood, job, n_effects)
+            model = fit_effects(n_effects)
             sets = self._sets(model.effects, locus.r, job.settings.coverage)
             n_supported = sum(effect.evidence > _POSITIVE_EVIDENCE for effect in model.effects)
             all_used = n_effects in (len(sets), n_supported)
@@ -189,7 +195,7 @@ class Susie(Method):
                 "lower --min-abs-r or --coverage."
             )
         facts = {"iterations": model.iterations}
-        columns, tables = _columns(model.effects, likelihood.scale), _signal_tables(locus, sets)
+        columns, tables = _columns(model.effects, scale), _signal_tables(locus, sets)
         return LocusFit(columns, sets, tables, {}, facts, tuple(failures), tuple(warnings))
 
     def tables(self, job: FinemapJob) -> Mapping[str, pl.DataFrame]:

@@ -4,7 +4,9 @@ Effects are on the scale of z, with the likelihood exp((u'products - u'gram u / 
 """
 
 import math
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 
@@ -107,20 +109,23 @@ def _single_effect(
 class _FittedValues:
     """Keeps gram times each effect's posterior mean. An effect that has found its variants changes only their rows."""
 
-    def __init__(self, gram: Floats, n_effects: int) -> None:
-        self.gram = gram
-        self.means, self.gram_times_means = np.zeros((2, n_effects, len(gram)))
+    def __init__(self, grams: Sequence[Floats], n_effects: int) -> None:
+        ends = np.cumsum([len(gram) for gram in grams])
+        self.blocks = [(slice(end - len(gram), end), gram) for gram, end in zip(grams, ends, strict=True)]
+        self.means, self.gram_times_means = np.zeros((2, n_effects, ends[-1]))
 
     def move(self, number: int, mean: Floats) -> None:
         """Set the posterior mean of effect `number`, and update its product with gram."""
-        change = mean - self.means[number]
-        rows = np.flatnonzero(np.abs(change) > _NEGLIGIBLE)
-        if 4 * rows.size > mean.size:
-            self.means[number] = mean
-            self.gram_times_means[number] = self.gram @ mean if mean.any() else 0
-        else:
-            self.means[number, rows] = mean[rows]
-            self.gram_times_means[number] += change[rows] @ self.gram[rows]
+        for block, gram in self.blocks:
+            new, stored, product = mean[block], self.means[number, block], self.gram_times_means[number, block]
+            change = new - stored
+            rows = np.flatnonzero(np.abs(change) > _NEGLIGIBLE)
+            if 4 * rows.size > new.size:
+                stored[:] = new
+                product[:] = gram @ new if new.any() else 0
+            else:
+                stored[rows] = new[rows]
+                product += change[rows] @ gram[rows]
 
 
 def fit_single_effects(
@@ -136,11 +141,27 @@ def fit_single_effects(
     `log_prior` has each variant's log prior probability. `prior_variance` has one for each variant, or is None to
     estimate one for each effect. Given the sample size `n`, the residual variance is estimated, and otherwise it is 1.
     """
-    diagonal: Floats | float = np.maximum(gram.diagonal(), 1e-12)
+    regression = partial(_single_effect, log_prior=log_prior, fixed_prior_variance=prior_variance)
+    return stepwise_selection([gram], products, regression, n_effects, n)
+
+
+def stepwise_selection(
+    grams: Sequence[Floats],
+    products: Floats,
+    regression: Callable[[Floats, Floats | float, float], SingleEffect | None],
+    n_effects: int,
+    n: float | None = None,
+) -> SumOfEffects:
+    """Refit each effect in turn to the residuals of the others, until the ELBO converges.
+
+    `grams` are the blocks of a block-diagonal gram, one for each cohort. `regression` fits one effect, given the
+    residual products, the diagonal of gram and the residual variance.
+    """
+    diagonal: Floats | float = np.maximum(np.concatenate([gram.diagonal() for gram in grams]), 1e-12)
     if np.ptp(diagonal) < 1e-9:
-        diagonal = float(gram[0, 0])
+        diagonal = float(grams[0][0, 0])
     effects: list[SingleEffect | None] = [None] * n_effects
-    fitted, residual_products = _FittedValues(gram, n_effects), products.copy()
+    fitted, residual_products = _FittedValues(grams, n_effects), products.copy()
     residual_variance, elbo = 1.0, -math.inf
     iterations, converged = 0, False
     while not converged and iterations < MAX_ITERATIONS:
@@ -151,9 +172,7 @@ def fit_single_effects(
             if previous_effect is None and no_signal_left:
                 continue
             residual_products += fitted.gram_times_means[number]
-            effects[number] = effect = _single_effect(
-                residual_products, diagonal, residual_variance, log_prior, prior_variance
-            )
+            effects[number] = effect = regression(residual_products, diagonal, residual_variance)
             no_signal_left = effect is None
             if effect is not None:
                 mean = effect.alpha * effect.mean

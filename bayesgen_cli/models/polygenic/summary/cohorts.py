@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from itertools import combinations
 
 import numpy as np
 import polars as pl
@@ -11,13 +10,11 @@ from threadpoolctl import threadpool_limits
 
 from bayesgen_cli.base.errors import SettingError
 from bayesgen_cli.base.progress import log
-from bayesgen_cli.data.chromosomes import genome_order
-from bayesgen_cli.data.genotypes import VARIANT_COLUMNS
+from bayesgen_cli.data.cohorts import UNMATCHED_ALLELES, align_studies, dropped_by_cohort, require_distinct
 from bayesgen_cli.data.harmonise import Harmonised
 from bayesgen_cli.data.ld import LDPanel
 from bayesgen_cli.data.result import Methods, Result
 from bayesgen_cli.data.sumstats import SumStats
-from bayesgen_cli.data.union import VariantUnion
 from bayesgen_cli.execution.stages import Stages, run_whole
 from bayesgen_cli.inference.chains import Posterior, plan_chains
 from bayesgen_cli.inference.checkpoint import Checkpoint, chosen_fields, fingerprint
@@ -63,38 +60,21 @@ def align_cohorts(
     cohorts: Sequence[tuple[SumStats, LDPanel]], ld: LdSettings, target: pl.DataFrame | None, threads: int
 ) -> tuple[pl.DataFrame, list[AlignedCohort]]:
     """Match each study to its panel, and then to the others. Give all the variants in genome order, and each cohort."""
-    for (first, _), (second, _) in combinations(cohorts, 2):
-        if first.table["z"].equals(second.table["z"]):
-            raise SettingError(
-                f"{first.source} and {second.source} are one study, which would count twice. Give it once."
-            )
-    union, aligned = VariantUnion(), []
-    for stats, panel in cohorts:
-        study = usable_study(stats, panel, ld, None, threads, target)
-        # A panel's frequencies tell A/T and C/G variants' strands, and a study may have none.
-        with_panel_freq = study.stats.table.with_columns(freq=panel.variants["freq"].gather(study.index))
-        added = union.add(replace(study.stats, table=with_panel_freq))
-        # The union may drop or reorder the study's rows. `added.index` has the number that it gave to each.
-        rows = np.arange(study.index.size) if added.source_rows is None else added.source_rows
-        kept = np.isin(np.arange(study.index.size), rows)
-        in_panel_order = np.argsort(rows)
-        study = replace(study, warnings=study.warnings + added.warnings)
-        study = study.without(~kept, "cannot be matched to the other cohorts' alleles")
-        sign = np.where(added.was_swapped.to_numpy(), -1.0, 1.0)
-        aligned.append(AlignedCohort(study, panel, added.index[in_panel_order], sign[in_panel_order]))
-    order = genome_order(union.variants)
-    rank = np.argsort(order)
-    return union.variants.select(VARIANT_COLUMNS)[order], [
-        replace(cohort, variant=rank[cohort.variant]) for cohort in aligned
+    require_distinct([stats for stats, _ in cohorts])
+    studies = [usable_study(stats, panel, ld, None, threads, target) for stats, panel in cohorts]
+    panels = [panel for _, panel in cohorts]
+    # A panel's frequencies tell A/T and C/G variants' strands, and a study may have none.
+    on_panels = [
+        replace(study.stats, table=study.stats.table.with_columns(freq=panel.variants["freq"].gather(study.index)))
+        for study, panel in zip(studies, panels, strict=True)
     ]
-
-
-def _dropped(names: Sequence[str], by_cohort: Sequence[pl.DataFrame]) -> pl.DataFrame:
-    """List all that the cohorts dropped, with the cohort's name in each reason."""
-    return pl.concat(
-        rows.with_columns(reason=pl.format("{}, in {}", "reason", pl.lit(name)))
-        for name, rows in zip(names, by_cohort, strict=True)
-    )
+    variants, alignments = align_studies(on_panels)
+    aligned = []
+    for study, panel, alignment in zip(studies, panels, alignments, strict=True):
+        matched = study.without(~alignment.kept, UNMATCHED_ALLELES)
+        matched = replace(matched, warnings=study.warnings + alignment.warnings)
+        aligned.append(AlignedCohort(matched, panel, alignment.variant, alignment.sign))
+    return variants, aligned
 
 
 def check_cohorts(
@@ -111,7 +91,7 @@ def check_cohorts(
         ("fit", "variants_analysed", variants.height),
         ("fit", "in_every_cohort", (n_cohorts == len(names)).sum()),
     ]
-    dropped = _dropped(names, [cohort.study.stats.dropped for cohort in aligned])
+    dropped = dropped_by_cohort(names, [cohort.study.stats.dropped for cohort in aligned])
     return findings_result(findings, dropped, [text for cohort in aligned for text in cohort.study.warnings])
 
 
@@ -180,7 +160,7 @@ class _CohortFit:
         return Result(
             {"effects": self.variants.with_columns(**columns).fill_nan(None), "summary": posterior.summary},
             posterior.draws,
-            _dropped(names, [problem.dropped for problem in problems]),
+            dropped_by_cohort(names, [problem.dropped for problem in problems]),
             methods + describe(find_model(self.model), False, posterior.record),
             tuple(failures or posterior.failures),
             (*(text for problem in problems for text in problem.warnings), *posterior.warnings),

@@ -13,10 +13,10 @@ import polars as pl
 from bayesgen_cli.base.errors import InputError
 from bayesgen_cli.base.progress import log, progress
 from bayesgen_cli.base.threads import map_in_order
-from bayesgen_cli.data.alleles import ABSENT, ALLELES_DIFFER, match_alleles
 from bayesgen_cli.data.annotations import Annotations
+from bayesgen_cli.data.cohorts import NOT_IN_TARGET, absent_from_target
 from bayesgen_cli.data.genotypes import VARIANT_COLUMNS
-from bayesgen_cli.data.harmonise import Harmonised, check_overlap, harmonise
+from bayesgen_cli.data.harmonise import Harmonised, harmonise
 from bayesgen_cli.data.ld import LDPanel
 from bayesgen_cli.data.proxy_signs import require_consistent_signs
 from bayesgen_cli.data.sumstats import SumStats, require_genome_wide
@@ -90,13 +90,6 @@ def _scales(study: Harmonised, panel: LDPanel) -> tuple[Floats, Floats, float | 
     return sd, sd / sd_from_freq, trait_sd
 
 
-def _within_target(study: Harmonised, target: pl.DataFrame) -> Harmonised:
-    """Drop the variants that the genotypes to be scored lack, so that their signal goes to variants that they have."""
-    match = match_alleles(study.stats.table, target)
-    check_overlap(study.stats, target, match, "--target", study.stats.min_overlap)
-    return study.without(match.reasons.is_in([ABSENT, ALLELES_DIFFER]).fill_null(False).to_numpy(), "not in --target")
-
-
 def prior_scale(variance: Floats, settings: Settings) -> Floats:
     """Give the fixed factor on each effect's prior variance: the variance of its allele counts to the power alpha.
 
@@ -128,7 +121,8 @@ def usable_study(
         study = without_outliers(study, check_z_in_panel(study, panel, threads), panel.name, ld.max_outliers)
 
     if target is not None:
-        study = _within_target(study, target)
+        # The signal of a variant that cannot be scored then goes to variants that can.
+        study = study.without(absent_from_target(study.stats, target), NOT_IN_TARGET)
     if study.index.size < MIN_VARIANTS:
         raise InputError(f"{stats.source}: {study.index.size} variants are left to fit. Check N and the filters.")
     log.info(f"{stats.name}: fitting {study.index.size:,} of the {panel.n_variants:,} variants in {panel.name}.")

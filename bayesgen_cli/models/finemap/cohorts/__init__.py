@@ -1,0 +1,1 @@
+"""Fine-mapping several cohorts together, each with the LD of its own ancestry."""
