@@ -1,6 +1,5 @@
 """`polygenic --cohort` against PRS-CSx: accuracy in the smaller ancestry, and time on one thread."""
 
-import sys
 from itertools import pairwise
 from pathlib import Path
 
@@ -8,14 +7,15 @@ import h5py
 import numpy as np
 import polars as pl
 
+from bayesgen_cli.base.threads import allocated_cpus, map_in_order
 from bayesgen_cli.io.ld import write_ld
 from bayesgen_cli.models.ld.build import ld_from_genotypes
 from benchmarks.ancestries import NAMES, Ancestries
 from benchmarks.harness import BAYESGEN, markdown_table, need_program, run_once
 
-_H2_PER_VARIANT, _SIZES, _TRAITS = 5e-7, (400_000, 40_000), 2
+_H2_PER_VARIANT, _SIZES = 5e-7, (400_000, 40_000)
 # The share of causal variants, and the correlation of their effects.
-_CASES = ((0.02, 0.8), (0.003, 0.8), (0.02, 0.4))
+_CASES = ((0.02, 0.8), (0.003, 0.8), (0.02, 0.4), (0.003, 0.4))
 
 
 def _write_panels(people: Ancestries, folder: Path) -> None:
@@ -47,7 +47,7 @@ def _one_trait(people: Ancestries, effects: np.ndarray, rng: np.random.Generator
         study.write_csv(folder / f"{name}.tsv", separator="\t")
         columns = study.select(SNP="variant", A1="effect_allele", A2="other_allele", BETA="beta", SE="se")
         columns.write_csv(folder / f"{name}.txt", separator="\t")
-    peer = [sys.executable, need_program("PRScsx.py"), "--ref_dir=.", "--bim_prefix=target", "--chrom=1", "--seed=1"]
+    peer = [need_program("PRScsx.py"), "--ref_dir=.", "--bim_prefix=target", "--chrom=1", "--seed=1"]
     peer += ["--sst_file=eur.txt,afr.txt", f"--n_gwas={_SIZES[0]},{_SIZES[1]}", "--pop=EUR,AFR", "--meta=True"]
     peer_seconds = run_once([*peer, "--out_dir=.", "--out_name=peer"], folder).seconds
     r2 = []
@@ -68,14 +68,17 @@ def _one_trait(people: Ancestries, effects: np.ndarray, rng: np.random.Generator
 
 def run(folder: Path) -> str:
     need_program("PRScsx.py")
-    people, rows = Ancestries(seed=7), []
-    _write_panels(people, folder)
-    for (share, rg), rng in zip(_CASES, np.random.default_rng(7).spawn(len(_CASES)), strict=True):
-        traits = (people.effects(share, rg, _H2_PER_VARIANT * people.ids.size, rng) for _ in range(_TRAITS))
-        *r2, peer_seconds, seconds = np.mean([_one_trait(people, effects, rng, folder) for effects in traits], axis=0)
-        rows.append(
-            [f"{share:.1%}", rg, *(f"{value:.3f}" for value in r2), f"{peer_seconds:.0f} s", f"{seconds:.1f} s"]
-        )
+    people = Ancestries(seed=7)
+
+    def row(number: int) -> list[object]:
+        (share, rg), rng, case_folder = _CASES[number], np.random.default_rng([7, number]), folder / str(number)
+        case_folder.mkdir()
+        _write_panels(people, case_folder)
+        effects = people.effects(share, rg, _H2_PER_VARIANT * people.ids.size, rng)
+        *r2, peer_seconds, seconds = _one_trait(people, effects, rng, case_folder)
+        return [f"{share:.1%}", rg, *(f"{value:.3f}" for value in r2), f"{peer_seconds:.0f} s", f"{seconds:.1f} s"]
+
+    rows = list(map_in_order(row, range(len(_CASES)), allocated_cpus()))
     methods = [
         "PRS-CSx, own weights",
         "PRS-CSx, `--meta`",

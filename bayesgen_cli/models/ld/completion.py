@@ -30,18 +30,25 @@ def completed_matrix(panel: LDPanel, index: Ints) -> tuple[Floats, float]:
     of their own.
     """
     r, m = panel.matrix(index), index.size
-    first = np.searchsorted(np.searchsorted(index, panel.reach[index]), np.arange(m), "right")
-    if not first[-1]:
+    # For each variant, this is the earliest one with which the panel holds its r.
+    first_known = np.searchsorted(np.searchsorted(index, panel.reach[index]), np.arange(m), "right")
+    if not first_known[-1]:
         return r, 1.0
-    start, ridge = int(np.searchsorted(first, 1)), _RIDGE
+    start, ridge = int(np.searchsorted(first_known, 1)), _RIDGE
     while start < m:
         # Columns go several at a time, through the variants whose r is known with them all.
-        stop = int(np.searchsorted(first, first[start] + (start - first[start]) // _STEPS_PER_WINDOW, "right"))
-        far, between, new = slice(first[stop - 1]), slice(first[stop - 1], start), slice(start, stop)
-        among, eye = r[between, between], np.eye(start - first[stop - 1])
+        stop = int(
+            np.searchsorted(
+                first_known, first_known[start] + (start - first_known[start]) // _STEPS_PER_WINDOW, "right"
+            )
+        )
+        distant, between, new = slice(first_known[stop - 1]), slice(first_known[stop - 1], start), slice(start, stop)
+        r_between, identity = r[between, between], np.eye(start - first_known[stop - 1])
         # Rounding or thresholds in the store leave eigenvalues below 0, which the ridge must cover with room to spare.
-        while not is_definite(among, ridge / _RIDGE_MARGIN):
+        while not is_definite(r_between, ridge / _RIDGE_MARGIN):
             ridge *= 2
-        r[far, new] = np.clip(r[far, between] @ np.linalg.solve(among + ridge * eye, r[between, new]), -1, 1)
-        r[new, far], start = r[far, new].T, stop
-    return r, 1 - 2 * float(first.sum()) / (m * (m - 1))
+        r[distant, new] = np.clip(
+            r[distant, between] @ np.linalg.solve(r_between + ridge * identity, r[between, new]), -1, 1
+        )
+        r[new, distant], start = r[distant, new].T, stop
+    return r, 1 - 2 * float(first_known.sum()) / (m * (m - 1))

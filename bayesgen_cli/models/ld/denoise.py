@@ -60,8 +60,9 @@ class SequentialFit:
     def optimism(self, panel_size: float) -> Floats:
         """Give each variant's residual variance in new samples, over that which was fitted.
 
-        The predictors were picked for how well they fit the panel, and the penalties of that choice estimate the gain.
-        That is too low where most predictors are false, as in a tiny panel with little LD.
+        The predictors were picked for how well they fit the panel, and the penalties of that choice estimate the gain:
+        exp(sum(2 log(1 + lag)) / n) over a variant's predictors. That is too low where most predictors are false, as in a
+        tiny panel with little LD.
         """
         counts, predictors, _, _ = self.regressions
         lags = np.where(np.arange(MAX_PREDICTORS) < counts[:, None], np.arange(counts.size)[:, None] - predictors, 0)

@@ -78,9 +78,9 @@ def _find_signals(r: Singles, z: Floats, sampling: Floats, noise: Floats, panel_
     return _Signals(leads, effects.astype(float), np.reshape(kept_noise, (-1, z.size)), np.array(chi_squares))
 
 
-def _local_noise(squares: Floats, explained: Floats, per_unit: Floats, min_noise: float) -> Floats:
+def _local_noise(squares: Floats, other_variance: Floats, variance_per_noise: Floats, min_noise: float) -> Floats:
     """Give each variant the posterior mean of log D, as a D, from the residuals nearby. Nearer ones count for more."""
-    candidates, deviances = noise_deviances(squares, explained, per_unit, min_noise)
+    candidates, deviances = noise_deviances(squares, other_variance, variance_per_noise, min_noise)
     taper = np.bartlett(2 * _NEARBY + 1)
     nearby = np.array([np.convolve(row, taper)[_NEARBY:-_NEARBY] for row in deviances])
     weights = np.exp((nearby.min(axis=0) - nearby) / 2)
@@ -108,21 +108,23 @@ class LocalModel:
         r = (fits[0].correlations() + fits[1].correlations()) / 2
         # Neighbours share the samples of the largest N among them, and each lacks a random subset of those.
         full_n = _nearby_maximum(n)
-        shared = n.max() / full_n
-        unsampled = n.max() / n - shared
-        signals = _find_signals(r, z, shared, unsampled + min_noise * shared, panel_size)
+        sampling_variance = n.max() / full_n
+        unsampled = n.max() / n - sampling_variance
+        signals = _find_signals(r, z, sampling_variance, unsampled + min_noise * sampling_variance, panel_size)
 
         # A panel that is as large as the study may be the study, and if not its error is negligible.
-        independence = np.maximum(1 - panel_size / full_n, 0)
-        error = independence * (signals.chi_squares @ signals.kept_noise) / panel_size
+        external_share = np.maximum(1 - panel_size / full_n, 0)
+        error = external_share * (signals.chi_squares @ signals.kept_noise) / panel_size
         # Where the panel's r with a lead departs from the denoised one, the regressions may have missed real LD.
         departures = (panel[signals.leads] - r[signals.leads]).T * signals.effects
-        sampling = [shared + error + np.vecdot(fit.whitening @ departures, signals.kept_noise.T) ** 2 for fit in fits]
+        sampling = [
+            sampling_variance + error + np.vecdot(fit.whitening @ departures, signals.kept_noise.T) ** 2 for fit in fits
+        ]
 
         whitening = fits[0].whitening
         squared, squares = whitening.power(2), np.square(whitening @ (z - signals.effects @ r[signals.leads]))
-        common = _local_noise(squares, sampling[0] + squared @ unsampled, squared @ shared, min_noise)
-        return cls(fits, r, z, sampling, unsampled + common * shared)
+        common = _local_noise(squares, sampling[0] + squared @ unsampled, squared @ sampling_variance, min_noise)
+        return cls(fits, r, z, sampling, unsampled + common * sampling_variance)
 
 
 def allow_for_local_mismatch(

@@ -72,13 +72,15 @@ def whitened_likelihood(r: Singles, z: Floats, covariance: Singles) -> tuple[Sin
     return design.T @ design, (whitened[:, -1] @ design).astype(float)
 
 
-def noise_deviances(squares: Floats, explained: Floats, per_unit: Floats, min_noise: float) -> tuple[Floats, Floats]:
+def noise_deviances(
+    squares: Floats, other_variance: Floats, variance_per_noise: Floats, min_noise: float
+) -> tuple[Floats, Floats]:
     """Give values of D from `min_noise` up, and a row for each with every residual's deviance.
 
-    The residuals' variances are `explained` + D `per_unit`.
+    The residuals' variances are `other_variance` + D `variance_per_noise`.
     """
     candidates = np.geomspace(min_noise, max(min_noise, _MAX_NOISE), _NOISE_GRID)
-    variances = explained + candidates[:, None] * per_unit
+    variances = other_variance + candidates[:, None] * variance_per_noise
     return candidates, np.log(variances) + squares / variances
 
 
@@ -118,12 +120,12 @@ def allow_for_mismatch(
     z = marginal * np.sqrt(largest)
     unsampled = largest / n - 1  # The variance that a variant's missing samples add, if they are a random subset.
     # A panel that is as large as the study may be the study, and if not its error is negligible.
-    independence = max(1 - panel_size / largest, 0)
+    external_share = max(1 - panel_size / largest, 0)
     # The true r² exceed the squares of the denoised r by their error.
-    ld_scores = np.vecdot(ld.r, ld.r) + independence * ld.error_variance(np.ones(z.size))
+    ld_scores = np.vecdot(ld.r, ld.r) + external_share * ld.error_variance(np.ones(z.size))
     # This is LD score regression's estimate of each variant's N h².
     signal = (z**2 - 1 - unsampled - largest * outside_h2) / ld_scores
-    error = np.maximum(independence * ld.error_variance(signal) + largest * outside_h2, 0)
+    error = np.maximum(external_share * ld.error_variance(signal) + largest * outside_h2, 0)
 
     whitening = ld.fits[0].whitening
     squared_whitening, squares = whitening.power(2), np.square(whitening @ z)
@@ -131,8 +133,8 @@ def allow_for_mismatch(
     per_variant = np.column_stack([np.maximum(signal, 0), signal + 1 / ld_scores, 1 / ld_scores])
     from_signal, from_chi_squares, null_share = (r2_with_residuals @ per_variant.astype(np.float32)).T.astype(float)
     sampling = (1 + error) * ld.fits[0].optimism(panel_size)
-    explained = sampling + from_signal + squared_whitening @ unsampled
-    candidates, deviances = noise_deviances(squares, explained, squared_whitening.sum(axis=1), min_noise)
+    other_variance = sampling + from_signal + squared_whitening @ unsampled
+    candidates, deviances = noise_deviances(squares, other_variance, squared_whitening.sum(axis=1), min_noise)
     common = float(candidates[deviances.sum(axis=1).argmin()])
     noise = common + unsampled
     noise += outlier_noise(ld.fits, z, 1 + error, noise, np.abs(z).max())
