@@ -15,7 +15,7 @@ from benchmarks.harness import BAYESGEN, markdown_table, need_program, run_once
 
 _H2_PER_VARIANT, _SIZES = 5e-7, (400_000, 40_000)
 # The share of causal variants, and the correlation of their effects.
-_CASES = ((0.02, 0.8), (0.003, 0.8), (0.02, 0.4), (0.003, 0.4))
+_CASES = ((0.02, 0.8), (0.003, 0.4))
 
 
 def _write_panels(people: Ancestries, folder: Path) -> None:

@@ -61,8 +61,8 @@ class SequentialFit:
         """Give each variant's residual variance in new samples, over that which was fitted.
 
         The predictors were picked for how well they fit the panel, and the penalties of that choice estimate the gain:
-        exp(sum(2 log(1 + lag)) / n) over a variant's predictors. That is too low where most predictors are false, as in a
-        tiny panel with little LD.
+        exp(sum(2 log(1 + lag)) / n) over a variant's predictors. That is too low where most predictors are false, as in
+        a tiny panel with little LD.
         """
         counts, predictors, _, _ = self.regressions
         lags = np.where(np.arange(MAX_PREDICTORS) < counts[:, None], np.arange(counts.size)[:, None] - predictors, 0)
