@@ -19,7 +19,7 @@ from bayesgen_cli.models.verify.catalogue import FAMILIES, choose_methods, find_
 from bayesgen_cli.models.verify.judge import Verdict, judge
 from tests.support import read_tsv
 
-AT_FULL_POWER = ["polygenic:reml", "polygenic:blup", "finemap:wakefield", "ldsc:h2", "meta:fixed", "abc:table"]
+AT_FULL_POWER = ["polygenic:reml", "finemap:wakefield", "ldsc:h2", "meta:fixed", "abc:table"]
 SMOKE_TESTED = [method for method in choose_methods([]) if method not in AT_FULL_POWER]
 IN_A_WHOLE_RUN = FALSE_ALARM / (150 * 10)
 """The false-alarm rate of one of a method's ten checks, in a run of 150 methods."""
@@ -144,7 +144,7 @@ def test_every_command_and_prior_has_a_case():
     assert {f"{family}:{model}" for family in ("polygenic", "polygenic-sumstats") for model in MODELS} <= set(methods)
 
 
-@pytest.mark.parametrize("method", AT_FULL_POWER)
+@pytest.mark.parametrize("method", [*AT_FULL_POWER, pytest.param("polygenic:blup", marks=pytest.mark.slow)])
 def test_calibration_at_full_power(method):
     assert set(verify([method], false_alarm=1e-3).tables["calibration"]["verdict"]) == {"passed"}
 
