@@ -43,15 +43,15 @@ def cohort_studies(options: CohortOptions, run: Run) -> StudyFiles:
     return studies
 
 
-def load_cohorts(options: CohortOptions, run: Run, filtered: bool = True) -> list[tuple[SumStats, LDPanel]]:
-    """Read each cohort's summary statistics, and open its LD store. `filtered` turns on ldsc's quality filters."""
+def load_cohorts(options: CohortOptions, run: Run) -> list[tuple[SumStats, LDPanel]]:
+    """Read each cohort's summary statistics, with ldsc's quality filters, and open its LD store."""
     from bayesgen_cli.io.ld import read_ld
 
     studies = cohort_studies(options, run)
     # From Python, a name may stand for an object that is already in memory.
     panels = [already_loaded([name]) or read_ld([name]) for name in options.cohort[1::2]]
     run.add_inputs(source for panel in panels for source in panel.sources)
-    return list(zip(studies.each(filtered), panels, strict=True))
+    return list(zip(studies.each(), panels, strict=True))
 
 
 def load_target(options: CohortOptions, run: Run) -> pl.DataFrame | None:

@@ -10,12 +10,10 @@ from bayesgen_cli.data.alleles import variant_labels
 from bayesgen_cli.data.sumstats import SumStats
 from bayesgen_cli.models.coloc.groups import Groups
 from bayesgen_cli.models.coloc.settings import TraitScale
-from bayesgen_cli.models.finemap.settings import SD_OF_LOG_ODDS, SD_PER_TRAIT_SD
+from bayesgen_cli.models.finemap.settings import MAX_SD_OF_LINEAR_FIT, SD_OF_LOG_ODDS, SD_PER_TRAIT_SD
 from bayesgen_cli.models.finemap.single import normal_log_bf
 from bayesgen_kernels.arrays import Bools, Floats, Ints
 
-_MAX_SD_OF_LINEAR_FIT = 1.2
-"""The errors of a linear fit to cases and controls imply a trait SD of 0.5 or less, and log odds ratios 2 or more."""
 _MAX_SD_RATIO = 3.0
 """The regression's estimate of a trait's SD is not trusted if the typical variant implies this many times as much."""
 _MAX_MAGNITUDE = 1e50
@@ -134,7 +132,7 @@ def associations_of(stats: SumStats, scale: TraitScale, variant_heterozygosity: 
 
     case_share = _case_shares(stats).to_numpy()
     log_odds = np.broadcast_to(scale.trait_type == "binary", se.shape)
-    if scale.trait_type == "auto" and stats.is_binary and not overall_sd < _MAX_SD_OF_LINEAR_FIT:
+    if scale.trait_type == "auto" and stats.is_binary and not overall_sd < MAX_SD_OF_LINEAR_FIT:
         log_odds = np.isnan(given_sd) & (stats.case_share is None or np.isfinite(case_share))
 
     if table["se"].count() == 0:

@@ -11,6 +11,8 @@ SD_PER_TRAIT_SD = 0.15
 """For a quantitative trait, the default prior SD of a causal effect is this many trait SDs, as in coloc."""
 SD_OF_LOG_ODDS = 0.2
 """This is the default prior SD of a causal log odds ratio, as in coloc."""
+MAX_SD_OF_LINEAR_FIT = 1.2
+"""The errors of a linear fit to cases and controls imply a trait SD of 0.5 or less, and log odds ratios 2 or more."""
 ASSUMED_PANEL_SIZE = 500
 """An external panel of unknown size is taken to be as large as one continental group of 1000 Genomes."""
 DEFAULT_EFFECTS = 10

@@ -20,13 +20,10 @@ from bayesgen_cli.data.result import Methods
 from bayesgen_cli.data.sumstats import SumStats, require_signal
 from bayesgen_cli.data.trait import Trait
 from bayesgen_cli.models.finemap.locus import Individuals
-from bayesgen_cli.models.finemap.settings import MAX_LD_VARIANTS, SD_OF_LOG_ODDS, SD_PER_TRAIT_SD
+from bayesgen_cli.models.finemap.settings import MAX_LD_VARIANTS, MAX_SD_OF_LINEAR_FIT, SD_OF_LOG_ODDS, SD_PER_TRAIT_SD
 from bayesgen_cli.models.ld.completion import completed_matrix
 from bayesgen_cli.models.ld.window import Window
 from bayesgen_kernels.arrays import Floats, Ints
-
-_MIN_SD_OF_LOG_ODDS = 1.2
-"""The errors of log odds ratios imply a trait SD of 2 or more; those of a linear fit to 0 and 1, 0.5 or less."""
 
 
 @dataclass(frozen=True)
@@ -95,11 +92,6 @@ def _trait_sd(table: pl.DataFrame) -> float | None:
     return table.select(implied.sqrt()).item()
 
 
-def _is_binary(stats: SumStats) -> bool:
-    """Tell whether a study is of a binary trait, since it has a fraction of cases or odds ratios."""
-    return stats.case_share is not None or "odds_ratio=" in stats.reading
-
-
 def _with_standard_errors(stats: SumStats, table: pl.DataFrame) -> tuple[pl.DataFrame, float, bool, list[str]]:
     """Fill in missing `se` and `n`.
 
@@ -107,7 +99,7 @@ def _with_standard_errors(stats: SumStats, table: pl.DataFrame) -> tuple[pl.Data
     """
     table = table.with_columns(pl.col("n").fill_null(pl.col("n").median()))
     freq, warnings = _usable_freq(table), []
-    binary, has_se = _is_binary(stats), table["se"].count() > 0
+    binary, has_se = stats.is_binary, table["se"].count() > 0
     if not has_se and table["n"].count() == 0:
         raise InputError(
             f"{stats.source}: there are no standard errors and no sample size, so the effects have no scale. "
@@ -138,7 +130,7 @@ def _with_standard_errors(stats: SumStats, table: pl.DataFrame) -> tuple[pl.Data
             pl.col("se").fill_null(trait_sd / (genotype_variance * (pl.col("n") + pl.col("z") ** 2)).sqrt())
         )
     table = table.with_columns(pl.col("se").fill_null(pl.col("se").median()), pl.col("n").fill_null(np.inf))
-    if trait_sd is None or (binary and trait_sd > _MIN_SD_OF_LOG_ODDS):
+    if trait_sd is None or (binary and trait_sd > MAX_SD_OF_LINEAR_FIT):
         prior_sd = SD_OF_LOG_ODDS
     else:
         prior_sd = SD_PER_TRAIT_SD * trait_sd
@@ -240,7 +232,7 @@ def study_of_sumstats(
         per_allele=per_allele,
         dropped=stats.dropped,
         warnings=(*notes, *warnings),
-        scale_is_known=stats.table["n"].count() > 0 or _is_binary(stats),
+        scale_is_known=stats.table["n"].count() > 0 or stats.is_binary,
     )
 
 

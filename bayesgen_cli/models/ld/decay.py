@@ -73,7 +73,7 @@ def share_across_blocks(panel: LDPanel, index: Ints) -> float:
     return across / total
 
 
-def with_sound_blocks(panel: LDPanel, index: Ints, threads: int = 1) -> LDPanel:
+def redraw_blocks_that_cut_ld(panel: LDPanel, index: Ints, threads: int = 1) -> LDPanel:
     """Replace the panel's blocks if too much LD lies between them, and blocks found from the data would halve that.
 
     The panel may lack distant pairs within the new blocks, so their matrices must be completed from the original.

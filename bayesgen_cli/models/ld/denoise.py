@@ -18,6 +18,8 @@ from bayesgen_kernels.ld.sparse_regression import MAX_PREDICTORS, Regressions, f
 
 _UNSEEN_ALLELES = 0.25
 """Two perfect proxies in a panel are taken to differ in half a haplotype (Jeffreys's prior), a quarter for each."""
+_LAG_PENALTY = 2.0
+"""By default a predictor k variants away needs a χ² of this times log(1 + k), which is the risk inflation criterion."""
 _TYPICAL_HETEROZYGOSITY = 0.25
 """This stands for 2f(1 - f) where the panel's frequency is not known."""
 _ROUNDING = 2e-3
@@ -33,11 +35,13 @@ class SequentialFit:
     regressions: Regressions
     order: slice
     """It puts the variants in the order in which they were fitted, and puts them back."""
+    lag_penalty: float
 
     @classmethod
     def of(cls, r: Singles, ridge: Floats, n_samples: float, order: slice, lag_penalty: float) -> "SequentialFit":
         """Fit the variants of the correlation matrix `r` in the given order."""
-        return cls(fit_regressions(np.ascontiguousarray(r[order, order]), ridge[order], n_samples, lag_penalty), order)
+        regressions = fit_regressions(np.ascontiguousarray(r[order, order]), ridge[order], n_samples, lag_penalty)
+        return cls(regressions, order, lag_penalty)
 
     def _covariance(self, multipliers: Floats | float) -> Singles:
         variances = self.regressions.residual_variances[self.order] * multipliers
@@ -61,12 +65,12 @@ class SequentialFit:
         """Give each variant's residual variance in new samples, over that which was fitted.
 
         The predictors were picked for how well they fit the panel, and the penalties of that choice estimate the gain:
-        exp(sum(2 log(1 + lag)) / n) over a variant's predictors. That is too low where most predictors are false, as in
-        a tiny panel with little LD.
+        exp(sum(lag_penalty log(1 + lag)) / n) over a variant's predictors. That is too low where most predictors are
+        false, as in a tiny panel with little LD.
         """
         counts, predictors, _, _ = self.regressions
         lags = np.where(np.arange(MAX_PREDICTORS) < counts[:, None], np.arange(counts.size)[:, None] - predictors, 0)
-        return np.exp(2 * np.log1p(lags).sum(axis=1) / panel_size)[self.order]
+        return np.exp(self.lag_penalty * np.log1p(lags).sum(axis=1) / panel_size)[self.order]
 
     @cached_property
     def whitening(self) -> csr_array:
@@ -113,16 +117,21 @@ def one_haplotype(n_variants: int, panel_size: float, freq: Floats | None) -> Fl
 
 
 def sequential_fits(
-    r: Floats | Singles, panel_size: float, freq: Floats | None, lag_penalty: float = 2.0
+    r: Floats | Singles, panel_size: float, freq: Floats | None, lag_penalty: float = _LAG_PENALTY
 ) -> tuple[SequentialFit, SequentialFit]:
     """Fit a panel's matrix `r` in both directions. `freq` has its allele frequencies."""
-
     panel, n_fitted = np.asarray(r, np.float32), min(panel_size, _MAX_EFFECTIVE_SAMPLES)
     ridge = _UNSEEN_ALLELES * one_haplotype(len(r), n_fitted, freq)
     forward, backward = (
         SequentialFit.of(panel, ridge, n_fitted, slice(None, None, step), lag_penalty) for step in (1, -1)
     )
     return forward, backward
+
+
+def mean_correlations(fits: tuple[SequentialFit, SequentialFit]) -> Singles:
+    """Average the LD that the two directions imply."""
+    forward, backward = fits
+    return (forward.correlations() + backward.correlations()) / 2
 
 
 def denoise(r: Floats | Singles, panel_size: float, freq: Floats | None = None) -> DenoisedLD:
@@ -132,8 +141,8 @@ def denoise(r: Floats | Singles, panel_size: float, freq: Floats | None = None) 
     estimated squared error (Ledoit and Wolf 2003). The share is 0 if that matrix is not positive semi-definite.
     """
     panel, size = np.asarray(r, np.float32), len(r)
-    forward, backward = sequential_fits(panel, panel_size, freq)
-    sparse = (forward.correlations() + backward.correlations()) / 2
+    fits = sequential_fits(panel, panel_size, freq)
+    sparse = mean_correlations(fits)
 
     # Where the true r have the variance t, an estimate keeps the share t / (t + 1 / n) of the panel's noise.
     n_pairs = size - np.arange(size)
@@ -149,4 +158,4 @@ def denoise(r: Floats | Singles, panel_size: float, freq: Floats | None = None) 
     difference[np.diag_indices(size)] += _ROUNDING
     # A sample's r has the variance (1 - r²)² / n.
     error_by_lag = (noise_kept + share**2 * (1 - noise_kept)) * np.square(1 - true_r2) / panel_size
-    return DenoisedLD((forward, backward), sparse + np.float32(share) * difference, error_by_lag)
+    return DenoisedLD(fits, sparse + np.float32(share) * difference, error_by_lag)

@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
-from bayesgen_cli.models.ld.denoise import SequentialFit, sequential_fits
+from bayesgen_cli.models.ld.denoise import SequentialFit, mean_correlations, sequential_fits
 from bayesgen_cli.models.ld.mismatch import BlockLikelihood, noise_deviances, outlier_noise, whitened_likelihood
 from bayesgen_kernels.arrays import Floats, Singles
 
@@ -105,7 +105,7 @@ class LocalModel:
     ) -> "LocalModel":
         """Estimate the terms from a panel's LD matrix and allele frequencies, and each variant's z and sample size."""
         fits = sequential_fits(panel, panel_size, freq, _LAG_PENALTY)
-        r = (fits[0].correlations() + fits[1].correlations()) / 2
+        r = mean_correlations(fits)
         # Neighbours share the samples of the largest N among them, and each lacks a random subset of those.
         full_n = _nearby_maximum(n)
         sampling_variance = n.max() / full_n

@@ -112,11 +112,10 @@ def _study_ld(r: Floats, panel_size: float, freq: Floats | None, in_sample: bool
     """Estimate the study's LD from the panel's, and the variance that unseen haplotypes add to each z."""
     if in_sample and is_definite(r, _MIN_NOISE / 2):
         return r.astype(np.float32), 0.0
-    from bayesgen_cli.models.ld.denoise import one_haplotype, sequential_fits
+    from bayesgen_cli.models.ld.denoise import mean_correlations, one_haplotype, sequential_fits
 
-    forward, backward = sequential_fits(r, panel_size, freq)
     unseen = _UNSEEN_HAPLOTYPES * one_haplotype(len(r), panel_size, freq)
-    return (forward.correlations() + backward.correlations()) / 2, unseen
+    return mean_correlations(sequential_fits(r, panel_size, freq)), unseen
 
 
 def _judge_piece(z: Floats, r: Singles, noise: Floats, panel_size: float) -> tuple[_Judged, Bools]:

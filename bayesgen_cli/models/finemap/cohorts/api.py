@@ -11,7 +11,7 @@ import polars as pl
 from bayesgen_cli.data.cohorts import dropped_by_cohort
 from bayesgen_cli.data.dropped import dropped_rows, nothing_dropped
 from bayesgen_cli.data.result import Methods, Result
-from bayesgen_cli.execution.stages import Stages, run_whole
+from bayesgen_cli.execution.stages import Stages
 from bayesgen_cli.models.finemap.api import (
     StudyLoci,
     find_loci,
@@ -88,6 +88,3 @@ def plan_finemap_cohorts(
     study_loci = find_loci(_with_largest_z(pooled, cohorts), method, regions, job)
     study_loci = replace(study_loci, study=pooled, check=partial(checked_shared_locus, cohorts))
     return plan_locus_fits([study_loci]).then(lambda outcomes: _result(study_loci, cohorts, outcomes[0]))
-
-
-finemap_cohorts = run_whole(plan_finemap_cohorts)

@@ -149,11 +149,11 @@ def checked_shared_locus(
     """Check a region in each cohort as `checked_locus` does for one study, and join what is left."""
     if not 0 < region.rows.size <= MAX_LD_VARIANTS:
         return checked_locus(pooled, region, method, job)  # It refuses the region, and says why.
-    present = [cohort for cohort in cohorts if cohort.rows_among(region.rows).size]
-    checks = [
-        checked_locus(cohort.study, Region(region.name, cohort.rows_among(region.rows)), method, job)
-        for cohort in present
-    ]
+    present, checks = [], []
+    for cohort in cohorts:
+        if (in_region := cohort.rows_among(region.rows)).size:
+            present.append(cohort)
+            checks.append(checked_locus(cohort.study, Region(region.name, in_region), method, job))
     rows = [checked.rows for _, checked in checks]
     kept = np.unique(np.concatenate([cohort.variant[own] for cohort, own in zip(present, rows, strict=True)]))
     table = pooled.table[kept].with_columns(**_meta_analysis(present, rows, kept))

@@ -121,11 +121,8 @@ class CohortRegression(EffectState):
         return factor, self._total_genetic_variance()
 
     def heritabilities(self) -> Floats:
-        """Give each cohort's h2: the effects times the marginal covariances, less the sampling noise b'X'e / N."""
-        trait_product, residual_product = self.equations.by_block(
-            self.row_effects(), self.equations.marginal, self.scores
-        )
-        return self.data.sum_blocks(trait_product - residual_product / self.equations.block_n)
+        """Give each cohort's h2."""
+        return self.data.sum_blocks(self.equations.h2_by_block(self.row_effects(), self.scores))
 
     def _total_genetic_variance(self) -> float:
         return 1.0  # Only priors with two terms use this, and they are not offered for several cohorts.

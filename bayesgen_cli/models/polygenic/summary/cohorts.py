@@ -15,7 +15,7 @@ from bayesgen_cli.data.harmonise import Harmonised
 from bayesgen_cli.data.ld import LDPanel
 from bayesgen_cli.data.result import Methods, Result
 from bayesgen_cli.data.sumstats import SumStats
-from bayesgen_cli.execution.stages import Stages, run_whole
+from bayesgen_cli.execution.stages import Stages
 from bayesgen_cli.inference.chains import Posterior, plan_chains
 from bayesgen_cli.inference.checkpoint import Checkpoint, chosen_fields, fingerprint
 from bayesgen_cli.inference.sampling import Sampling
@@ -214,6 +214,3 @@ def plan_polygenic_from_cohorts(
 
     fit = _CohortFit(variants.with_columns(freq=markers.frequency), aligned, problems, data, model, ld)
     return plan_chains(make_chain, sampling, threads, checkpoint, model).then(fit.result)
-
-
-polygenic_from_cohorts = run_whole(plan_polygenic_from_cohorts)

@@ -51,6 +51,15 @@ class Equations:
         linked.block_products(self.blocks.bounds, effects.astype(np.float32, copy=False), first, second, sums)
         return sums
 
+    def h2_by_block(self, effects: np.ndarray, scores: Singles) -> Floats:
+        """Give each block's expected b'Rb, where R is the study's own LD and `scores` is X'e for these effects b.
+
+        The effects' product with the marginal covariances is b'Rb plus sampling noise, whose conditional mean is b'X'e
+        over N. With in-sample LD the difference is exact. With a panel it needs no R, and so has none of its bias.
+        """
+        trait_product, residual_product = self.by_block(effects, self.marginal, scores)
+        return trait_product - residual_product / self.block_n
+
 
 class LinkedRegression(EffectState):
     """The linear model on summary statistics, which keeps X'e for every marker in place of a residual."""
@@ -113,13 +122,8 @@ class LinkedRegression(EffectState):
         return float(((trait_product - residual_product) / self.equations.block_n).sum())
 
     def _heritability(self) -> float:
-        """Give the expected b'Rb of the current effects, where R is the study's own LD.
-
-        The effects' product with the marginal covariances is b'Rb plus sampling noise, whose conditional mean is b'X'e
-        over N. With in-sample LD the difference is exact. With a panel it needs no R, and so has none of its bias.
-        """
-        trait_product, residual_product = self.equations.by_block(self.effects, self.equations.marginal, self.scores)
-        return float((trait_product - residual_product / self.equations.block_n).sum())
+        """Give the h2 of the current effects."""
+        return float(self.equations.h2_by_block(self.effects, self.scores).sum())
 
     def log_likelihood(self, squares: float) -> float:
         """Give the log-likelihood of a residual sum of squares. The residual variance is 1 unless y'y is known."""

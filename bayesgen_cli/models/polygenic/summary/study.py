@@ -22,7 +22,7 @@ from bayesgen_cli.data.proxy_signs import require_consistent_signs
 from bayesgen_cli.data.sumstats import SumStats, require_genome_wide
 from bayesgen_cli.data.variant_values import VariantValues
 from bayesgen_cli.models.ld.completion import completed_matrix
-from bayesgen_cli.models.ld.decay import ld_cut_short, with_sound_blocks
+from bayesgen_cli.models.ld.decay import ld_cut_short, redraw_blocks_that_cut_ld
 from bayesgen_cli.models.ld.mismatch import BlockLikelihood, Residuals, allow_for_mismatch
 from bayesgen_cli.models.ld.score_regression import plain_design
 from bayesgen_cli.models.ld.sums import sums_across_blocks
@@ -225,7 +225,7 @@ def make_problem(
     marginal = z / np.sqrt(z * z + n - 2)
     reblocked_panel, intercept, outside_h2 = panel, 1.0, np.zeros(z.size)
     if not (ld.in_sample or trial):
-        reblocked_panel = with_sound_blocks(panel, study.index, threads) if ld.ld_cut is None else panel
+        reblocked_panel = redraw_blocks_that_cut_ld(panel, study.index, threads) if ld.ld_cut is None else panel
         intercept, outside_h2 = _intercept_and_outside_h2(study, reblocked_panel, marginal, threads)
     parts = list(reblocked_panel.by_block(study.index))
     # Inflation of z is corrected by dividing N: first by the intercept, and below by what the residuals still show.
