@@ -7,10 +7,11 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from bayesgen_cli.inference.sampling import Sampling
+from bayesgen_cli.linalg.tiled_genotypes import block_size
 from bayesgen_cli.models.polygenic.catalogue import ModelEntry, choose_inference
 from bayesgen_cli.models.polygenic.gibbs.chain import chain_maker
 from bayesgen_cli.models.polygenic.gibbs.effect_chain import EffectChain
-from bayesgen_cli.models.polygenic.gibbs.training import block_size, prepare_training
+from bayesgen_cli.models.polygenic.gibbs.training import prepare_training
 from bayesgen_cli.models.polygenic.problem import RegressionProblem
 from bayesgen_cli.models.polygenic.settings import Settings
 from bayesgen_kernels.arrays import row_bytes

@@ -48,7 +48,7 @@ class SweepData(NamedTuple):
 
 
 @jit_inline
-def _subtract_multiple(target: Singles, source: Singles, at: int, factor: float32) -> None:
+def subtract_multiple(target: Singles, source: Singles, at: int, factor: float32) -> None:
     """Subtract from `target` a multiple of the stretch of `source` that starts at `at`."""
     for i in range(0, target.size, _WIDTH):
         simd.store(target, i, simd.load(target, i) - simd.load(source, at + i) * factor)
@@ -74,24 +74,24 @@ def fill_gram(design: SweepData, start: int, stop: int, vector: Singles, scores:
         # Multiply it by the block's markers from its own group of four on. The earlier entries follow by symmetry.
         dot_block(tiles, j & -4, digits, step, total, gram[j, k & -4 :])
         for c in range(basis.shape[0]):
-            _subtract_multiple(gram[j], loadings[j // block, c], 0, loadings[j // block, c, k])
+            subtract_multiple(gram[j], loadings[j // block, c], 0, loadings[j // block, c, k])
         for earlier in range(k):
             gram[j, earlier] = gram[j - k + earlier, k]
         squares[j] = max(gram[j, k], float32(0))
 
 
 @jit_borrowing
-def _score_block(
+def score_block(
     design: SweepData, first: int, scratch: Scratch, step: float, total: float, projection: Floats, scores: Singles
 ) -> None:
     """Set `scores` to one block's x'e, with the fixed effects projected out."""
     dot_block(design.tiles, first, scratch.digits, step, total, scores)
     for c in range(projection.size):
-        _subtract_multiple(scores, design.loadings, first * projection.size + c * scores.size, projection[c])
+        subtract_multiple(scores, design.loadings, first * projection.size + c * scores.size, projection[c])
 
 
 @jit_borrowing
-def _apply_block(
+def apply_block(
     design: SweepData, first: int, changes: Singles, residual: Singles, projection: Floats, scratch: Scratch
 ) -> float:
     """Update e and Q'We for one block's changes of effect, and give what `subtract_block` gives."""
@@ -130,7 +130,7 @@ def sweep(
         count = min(block, effects.size - first)
         if peak >= 0:
             step, total = quantise(residual, weights, peak, scratch.digits)
-        _score_block(design, first, scratch, step, total, projection, scores)
+        score_block(design, first, scratch, step, total, projection, scores)
         changes.fill(0)
         for position in range(count):
             # An unsigned index avoids numba's test for a negative index.
@@ -145,8 +145,8 @@ def sweep(
             components[j], effects[j] = draw_effect(conditionals, j, rhs, half_precision)
             changes[k] = effects[j] - old
             # Bring the block's x'e up to date, without touching e.
-            _subtract_multiple(scores, gram, np.int64(j) * block, changes[k])
-        peak = _apply_block(design, first, changes, residual, projection, scratch)
+            subtract_multiple(scores, gram, np.int64(j) * block, changes[k])
+        peak = apply_block(design, first, changes, residual, projection, scratch)
 
 
 @jit_borrowing
@@ -177,7 +177,7 @@ def relocate(
         changes.fill(0)
         # Take the effect out of the fit. `block` is a power of two, so `old & -block` is the start of its block.
         changes[old % block] = -effect
-        peak = _apply_block(design, old & -block, changes, residual, projection, scratch)
+        peak = apply_block(design, old & -block, changes, residual, projection, scratch)
         if peak < 0:
             continue
         step, total = quantise(residual, design.weights, peak, scratch.digits)
@@ -186,7 +186,7 @@ def relocate(
         start = span_of_move(key, move, old, block)
         best = (old, effect, -np.inf)
         for first in range(max(start, 0), min(start + 2 * block, effects.size), block):
-            _score_block(design, first, scratch, step, total, projection, scores)
+            score_block(design, first, scratch, step, total, projection, scores)
             candidates = first, min(first + block, effects.size), scores, design.squares, components
             best = best_place(key, move, mixture, residual_variance, (old, effect, component), candidates, best)
         # Put the effect back in, at the marker that was drawn.
@@ -196,4 +196,4 @@ def relocate(
         changes[new % block] = effects[new] = new_effect
         components[new], places[picks[move]] = component, new
         local[new], local[old] = local[old], local[new]
-        _apply_block(design, new & -block, changes, residual, projection, scratch)
+        apply_block(design, new & -block, changes, residual, projection, scratch)

@@ -12,23 +12,21 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from bayesgen_cli.base.errors import InputError
 from bayesgen_cli.base.threads import map_in_order
-from bayesgen_cli.data.genotypes import Genotypes
+from bayesgen_cli.linalg.tiled_genotypes import TiledGenotypes
 from bayesgen_cli.models.polygenic.gibbs import fixed_effects
 from bayesgen_cli.models.polygenic.problem import RegressionProblem
-from bayesgen_kernels.arrays import Floats, Ints, Singles, aligned_zeros, row_bytes
+from bayesgen_kernels.arrays import Floats, Ints, Singles, aligned_zeros
 from bayesgen_kernels.regression.products import digit_rows, make_scratch
 from bayesgen_kernels.regression.sweep import SweepData, fill_gram
-from bayesgen_kernels.regression.tiles import MAX_SAMPLES, Tiles, empty_tiles, fill_tiles, slot_count, slots_of
-
-_CHUNK_BYTES = 2 << 20
+from bayesgen_kernels.regression.tiles import Tiles
 
 
 @dataclass(frozen=True)
 class Training:
     """The training samples' genotypes, trait and covariates, scaled and laid out for the sweep."""
 
+    genotypes: TiledGenotypes
     design: SweepData
     others: Tiles | None
     """These are the genotypes of the samples that are only predicted."""
@@ -49,58 +47,24 @@ class Training:
     """This is the prior precision of those coefficients."""
 
 
-def block_size(n_samples: int, n_variants: int) -> int:
-    """Choose how many markers a block of the sweep has.
-
-    Longer blocks pass over the residual less often, but their Gram matrices must stay small beside the genotypes.
-    """
-    return 64 if n_samples >= 6000 or n_variants <= 200_000 else 32
-
-
-def _in_slots(values: Floats, slots: Ints) -> Singles:
-    """Move values whose last axis is the samples into the order that the integer products use."""
-    placed = aligned_zeros((*values.shape[:-1], slot_count(slots.size)))
-    placed[..., slots] = values
-    return placed
-
-
-def _chunks(genotypes: Genotypes, block: int) -> list[Ints]:
-    """Divide the variants into runs of whole blocks, of about two megabytes each."""
-    per_block = block * row_bytes(genotypes.n_samples, genotypes.dosages)
-    return list(genotypes.block_indices(block * max(1, _CHUNK_BYTES // per_block)))
-
-
-def _load_tiles(problem: RegressionProblem, samples: Ints, block: int, threads: int) -> Tiles:
-    """Read these samples' genotypes into the layout of the integer products."""
-    genotypes = problem.genotypes.take_samples(samples)
-    tiles = empty_tiles(samples.size, problem.mean, genotypes.dosages, block)
-
-    def fill(index: Ints) -> None:
-        fill_tiles(tiles, index[0], genotypes.read_rows(index))
-
-    list(map_in_order(fill, _chunks(problem.genotypes, block), threads))
-    return tiles
-
-
-def _build_design(problem: RegressionProblem, weights: Singles, basis: Singles, threads: int) -> SweepData:
-    """Load the training genotypes, and compute each block's Gram matrix with the covariates projected out."""
-    block = block_size(problem.training.size, problem.mean.size)
-    tiles = _load_tiles(problem, problem.training, block, threads)
+def _build_design(genotypes: TiledGenotypes, weights: Singles, basis: Singles, threads: int) -> SweepData:
+    """Compute each block's Gram matrix with the covariates projected out."""
+    block, tiles = genotypes.block, genotypes.tiles
     padded = tiles.centre.size
     loadings = aligned_zeros((padded // block, len(basis), block))
     gram = aligned_zeros((padded, block))
-    design = SweepData(tiles, weights, basis, loadings, gram, aligned_zeros(problem.mean.shape))
+    design = SweepData(tiles, weights, basis, loadings, gram, aligned_zeros((genotypes.n_variants,)))
     rows = digit_rows(weights)
 
     def fill(index: Ints) -> None:
         workspaces = aligned_zeros(weights.shape), aligned_zeros((block,)), make_scratch(weights.size, rows)
         fill_gram(design, index[0], index[-1] + 1, *workspaces)
 
-    list(map_in_order(fill, _chunks(problem.genotypes, block), threads))
+    list(map_in_order(fill, genotypes.chunks, threads))
     return design
 
 
-def prepare_training(problem: RegressionProblem, threads: int) -> Training:
+def prepare_training(problem: RegressionProblem, threads: int, max_bytes: int | None = None) -> Training:
     """Orthonormalise the covariates, scale the trait to unit variance, and load the genotypes for the sweep.
 
     With R from the QR decomposition of the weighted, standardised covariates C, the basis is C R⁻¹. Under the weights
@@ -108,8 +72,6 @@ def prepare_training(problem: RegressionProblem, threads: int) -> Training:
     on the basis are independent given everything else, and each has the residual variance.
     """
     n = problem.training.size
-    if problem.genotypes.n_samples > MAX_SAMPLES:
-        raise InputError(f"{problem.genotypes.name}: the samplers take up to {MAX_SAMPLES:,} samples. Use --keep.")
     weights = np.ones(n) if problem.weights is None else problem.weights
     mean_weight, weights = weights.mean(), weights / weights.mean()
 
@@ -131,16 +93,20 @@ def prepare_training(problem: RegressionProblem, threads: int) -> Training:
         trait_scale = float(np.sqrt(weights @ residual**2 / (n - len(r_factor))))
         response = residual / trait_scale
 
-    slots = slots_of(n)
-    design = _build_design(problem, _in_slots(weights, slots), _in_slots(basis.T, slots), threads)
+    def tiled(samples: Ints) -> TiledGenotypes:
+        return TiledGenotypes(problem.genotypes.take_samples(samples), problem.mean, threads, max_bytes)
+
+    genotypes = tiled(problem.training)
+    design = _build_design(genotypes, genotypes.in_slots(weights), genotypes.in_slots(basis.T), threads)
     others = np.setdiff1d(np.arange(problem.genotypes.n_samples), problem.training)
     to_fixed, whitened = standardiser @ to_covariates, prior_rows @ to_covariates
     return Training(
+        genotypes=genotypes,
         design=design,
-        others=_load_tiles(problem, others, design.gram.shape[1], threads) if others.size else None,
-        slots=slots,
+        others=tiled(others).tiles if others.size else None,
+        slots=genotypes.slots,
         other_samples=others,
-        response=_in_slots(response, slots),
+        response=genotypes.in_slots(response),
         binary=problem.binary,
         trait_scale=trait_scale,
         residual_variance_scale=trait_scale**2 * float(mean_weight),
