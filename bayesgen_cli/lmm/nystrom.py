@@ -13,6 +13,7 @@ and an orthonormal `basis` of the weighted covariates. A LOCO group is a set of 
 leaves out when they are tested.
 """
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 import numpy as np
@@ -23,7 +24,7 @@ from bayesgen_cli.lmm.glm import NullModel, residualise
 from bayesgen_cli.lmm.grm import ImplicitGrm
 from bayesgen_cli.lmm.iterative import ProjectedGrms
 from bayesgen_cli.lmm.score_test import LowRankWhitener, ScoreModel
-from bayesgen_kernels.arrays import Floats
+from bayesgen_kernels.arrays import Floats, Singles
 
 _CALIBRATION_VARIANTS = 32
 """The number of variants whose x'Px is solved for. They take two of the kernel's 16-column passes."""
@@ -46,43 +47,50 @@ class NystromSketch:
         vectors = grm.leading(randomness)[1]
         return cls(vectors, grm.times(vectors))
 
-    def whitener(self, grm: ImplicitGrm, fit: NullModel, ratio: float, group: int, factor: float) -> LowRankWhitener:
-        """Approximate P for the GRM without a LOCO group, in a way that does not depend on that group's LD.
+    def root(self, grm: ImplicitGrm, group: int) -> Singles:
+        """Give the R for which R R' approximates the GRM without a LOCO group, and does not depend on that group's LD.
 
-        With Q the vectors, Nyström's approximation is K Q (Q'K Q)⁻¹ Q'K. `factor` is the result of `calibrate`.
+        With Q the vectors, Nyström's approximation is K Q (Q'K Q)⁻¹ Q'K.
         """
         product = grm.downdate_product(self.vectors, self.product, group)
         inner, rotation = np.linalg.eigh(self.vectors.T @ product)
         kept = inner > 1e-9 * inner[-1]
-        # The approximation is R R' for this R, weighted and without the covariates. The small R'R has its eigenvalues.
-        root = residualise(fit.basis, fit.root_weights[:, None] * (product @ (rotation[:, kept] / inner[kept] ** 0.5)))
-        eigenvalues, rotation = np.linalg.eigh(root.T @ root)
-        kept = eigenvalues > 1e-9 * inner[-1] * np.mean(fit.root_weights**2)
-        eigenvectors = root @ (rotation[:, kept] / eigenvalues[kept] ** 0.5)
-        return LowRankWhitener(eigenvectors, 1 / (1 + ratio * eigenvalues[kept]), factor)
+        return (product @ (rotation[:, kept] / inner[kept] ** 0.5)).astype(np.float32)
 
-    def calibrate(self, grm: ImplicitGrm, fit: NullModel, ratio: float) -> tuple[float, float]:
-        """Fit the factor to a few variants' exact x'Px. Give it and the relative SD of the error that it leaves."""
-        markers = grm.markers
-        assert markers.groups is not None
-        minor_allele_counts = np.minimum(markers.mean, 2 - markers.mean) * markers.genotypes.n_samples
-        common = np.flatnonzero(minor_allele_counts >= min(_MIN_ALLELE_COUNT, np.median(minor_allele_counts)))
-        chosen = common[evenly_spaced(markers.genotypes.variants[common], _CALIBRATION_VARIANTS)]
-        # These are the chosen variants' x, weighted and without the covariates, and their x'x.
-        rows, squares = ScoreModel(fit, fit.residuals).adjust(GenotypeBlock(markers.genotypes, chosen).centred())
-        usable = np.isfinite(squares)
-        if not usable.any():
-            return 1.0, 0.0
-        rows, groups = rows[usable], markers.groups[chosen[usable]]
-        solved = ProjectedGrms(grm, [fit] * len(rows), groups).solve(ratio, rows.T, _CALIBRATION_TOLERANCE)
-        exact = np.vecdot(rows, solved.T)
-        # The approximation to x'Px is leading + factor * remaining_squares.
-        leading, remaining_squares = np.zeros(len(rows)), squares[usable]
-        for group in np.unique(groups).tolist():
-            whitener = self.whitener(grm, fit, ratio, group, 1.0)
-            projected_squares = (rows[groups == group] @ whitener.eigenvectors) ** 2
-            leading[groups == group] = projected_squares @ whitener.shrinkage
-            remaining_squares[groups == group] -= projected_squares.sum(axis=1)
-        # This factor makes the approximation over the exact value average 1.
-        factor = float(np.clip(np.sum(1 - leading / exact) / max(np.sum(remaining_squares / exact), 1e-9), 1e-6, 1))
-        return factor, float(np.std((leading + factor * remaining_squares) / exact))
+
+def nystrom_whitener(root: Singles, fit: NullModel, ratio: float, factor: float) -> LowRankWhitener:
+    """Approximate P, given a `root` from `NystromSketch` and the `factor` from `calibrate`."""
+    # With R weighted and without the covariates, the small R'R has the eigenvalues of R R'.
+    weighted = fit.root_weights[:, None] * root
+    projected = residualise(fit.basis, weighted)
+    eigenvalues, rotation = np.linalg.eigh(projected.T @ projected)
+    kept = eigenvalues > 1e-9 * np.vecdot(weighted.T, weighted.T).max()
+    eigenvectors = projected @ (rotation[:, kept] / eigenvalues[kept] ** 0.5)
+    return LowRankWhitener(eigenvectors, 1 / (1 + ratio * eigenvalues[kept]), factor)
+
+
+def calibrate(grm: ImplicitGrm, roots: Mapping[int, Singles], fit: NullModel, ratio: float) -> tuple[float, float]:
+    """Fit the factor to a few variants' exact x'Px. Give it and the relative SD of the error that it leaves."""
+    markers = grm.markers
+    assert markers.groups is not None
+    minor_allele_counts = np.minimum(markers.mean, 2 - markers.mean) * markers.genotypes.n_samples
+    common = np.flatnonzero(minor_allele_counts >= min(_MIN_ALLELE_COUNT, np.median(minor_allele_counts)))
+    chosen = common[evenly_spaced(markers.genotypes.variants[common], _CALIBRATION_VARIANTS)]
+    # These are the chosen variants' x, weighted and without the covariates, and their x'x.
+    rows, squares = ScoreModel(fit, fit.residuals).adjust(GenotypeBlock(markers.genotypes, chosen).centred())
+    usable = np.isfinite(squares)
+    if not usable.any():
+        return 1.0, 0.0
+    rows, groups = rows[usable], markers.groups[chosen[usable]]
+    solved = ProjectedGrms(grm, [fit] * len(rows), groups).solve(ratio, rows.T, _CALIBRATION_TOLERANCE)
+    exact = np.vecdot(rows, solved.T)
+    # The approximation to x'Px is leading + factor * remaining_squares.
+    leading, remaining_squares = np.zeros(len(rows)), squares[usable]
+    for group in np.unique(groups).tolist():
+        whitener = nystrom_whitener(roots[group], fit, ratio, 1.0)
+        projected_squares = (rows[groups == group] @ whitener.eigenvectors) ** 2
+        leading[groups == group] = projected_squares @ whitener.shrinkage
+        remaining_squares[groups == group] -= projected_squares.sum(axis=1)
+    # This factor makes the approximation over the exact value average 1.
+    factor = float(np.clip(np.sum(1 - leading / exact) / max(np.sum(remaining_squares / exact), 1e-9), 1e-6, 1))
+    return factor, float(np.std((leading + factor * remaining_squares) / exact))

@@ -28,7 +28,7 @@ def _unchanged(rows: Matrix) -> Matrix:
     return rows
 
 
-def least_squares(xx: Floats, xy: Floats, yy: Floats, df: Floats | int) -> tuple[Floats, Floats]:
+def least_squares(xx: Floats, xy: Floats, yy: Floats | float, df: Floats | int) -> tuple[Floats, Floats]:
     """Give a slope and its standard error, from sums of squares and products that are free of the covariates."""
     beta = xy / xx
     return beta, np.sqrt(np.maximum(yy - beta * xy, 1e-14 * yy) / (df * xx))
@@ -62,6 +62,8 @@ class ScoreModel:
     """Turns rows from `adjust` into rows whose products with each other are x'Px."""
     eigenvectors: Floats | None = None
     """The basis in which `whiten` gives its rows, if they do not have an element for each sample."""
+    dispersion: float | None = None
+    """A linear model's variance of a score over its x'Px, if that is not y'Py per degree of freedom."""
 
     def adjust(self, counts: Matrix) -> tuple[Floats, Floats]:
         """Weight centred allele counts (variants by samples) and remove the covariates from them.
@@ -115,8 +117,9 @@ class ScoreModel:
         """
         scores, conditional, marginal = self._scores(counts)
         if self.fixed.log_odds is None:
-            squares = self.fixed.residuals @ self.solved
-            beta, se = least_squares(marginal, scores, squares, self.fixed.degrees_of_freedom - 1)
+            df = self.fixed.degrees_of_freedom
+            squares = self.fixed.residuals @ self.solved if self.dispersion is None else self.dispersion * df
+            beta, se = least_squares(marginal, scores, squares, df - 1)
             return np.array([beta, se, beta / se])
         beta, se, z = scores / marginal, marginal**-0.5, scores * marginal**-0.5
         large = np.abs(z) > NORMAL_WITHIN

@@ -6,7 +6,7 @@ import pytest
 from bayesgen_cli.base.errors import InputError
 from bayesgen_cli.execution import spool
 from bayesgen_cli.lmm.grm import DenseGrm
-from bayesgen_cli.models.gwas import analysis, mixed, scan
+from bayesgen_cli.models.gwas import analysis, mixed, null_fit, scan
 from tests.support import read_tsv
 
 OUTBRED, INBRED = "gwas --geno in/s --pheno in/mixed.tsv", "gwas --geno in/lines --pheno in/lines.pheno.tsv"
@@ -35,7 +35,7 @@ def folder(inputs, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     Path("in").symlink_to(inputs)
     monkeypatch.setattr(scan, "_PERMUTED_TOGETHER", 400)
-    monkeypatch.setattr(mixed, "_ITERATIVE_UNIT", 300)
+    monkeypatch.setattr(null_fit, "_UNIT_SIZE", 300)
 
 
 def tables(prefix):

@@ -27,7 +27,8 @@ from bayesgen_cli.lmm.pcgc import h2_liability
 from bayesgen_cli.lmm.reml.one_component import Interval
 from bayesgen_cli.models.gwas.cohort import Cohort, GwasData, matrix_fits
 from bayesgen_cli.models.gwas.glm_tests import glm_scan_model
-from bayesgen_cli.models.gwas.mixed import MAX_CALIBRATION_ERROR, MixedModelFitter, NullEstimates
+from bayesgen_cli.models.gwas.mixed import MixedModelFitter
+from bayesgen_cli.models.gwas.null_fit import MAX_CALIBRATION_ERROR, NullEstimates, NullFit, scan_model
 from bayesgen_cli.models.gwas.relatedness import MatrixCache, Relatedness
 from bayesgen_cli.models.gwas.scan import NullFitError, Scan, TraitScan
 from bayesgen_kernels.arrays import Floats
@@ -201,14 +202,22 @@ class CohortPlanner:
         failures = replace(self.failures, messages=[])
         plans = []
         estimates: dict[int, NullEstimates] = {}
-        for traits in fitter.batches:
-            names = [cohort.names[trait] for trait in traits]
-            with failures.tolerated(names):
-                model, batch_estimates = fitter.fit(traits)
-                if may_switch and batch_estimates[0].calibration_error > MAX_CALIBRATION_ERROR:
-                    return None
-                estimates |= dict(zip(traits, batch_estimates, strict=True))
-                plans.append(self._tolerating_failure(scan.plan(model, relatedness.groups), names))
+        if relatedness.dense:
+            for traits in fitter.exact_batches:
+                names = [cohort.names[trait] for trait in traits]
+                with failures.tolerated(names):
+                    model, batch_estimates = fitter.fit_exactly(traits)
+                    estimates |= dict(zip(traits, batch_estimates, strict=True))
+                    plans.append(self._tolerating_failure(scan.plan(model, relatedness.groups), names))
+        else:
+            fits: dict[int, NullFit] = {}
+            for trait, name in enumerate(cohort.names):
+                with failures.tolerated([name]):
+                    fits[trait] = fitter.fit_iteratively(trait)
+                    if may_switch and fits[trait].estimates.calibration_error > MAX_CALIBRATION_ERROR:
+                        return None
+            estimates = {trait: fit.estimates for trait, fit in fits.items()}
+            plans = [scan.plan(scan_model(cohort, fits, fitter.axes), relatedness.groups)] if fits else []
         self.failures.messages += failures.messages
         return plans, estimates
 

@@ -8,7 +8,7 @@ from bayesgen_cli.data.result import Methods
 from bayesgen_cli.lmm.pcgc import describe_pcgc, sample_scale_note
 from bayesgen_cli.models.gwas.analysis import CohortResult
 from bayesgen_cli.models.gwas.cohort import GwasData
-from bayesgen_cli.models.gwas.mixed import MAX_CALIBRATION_ERROR
+from bayesgen_cli.models.gwas.null_fit import MAX_CALIBRATION_ERROR
 
 _INFLATED_LAMBDA = 1.3
 """A scan that ignores relatedness is warned of when its genomic inflation factor is above this."""

@@ -5,7 +5,7 @@
     exact       binary         PQL                             score, with x'Px from a Cholesky factor
     iterative   either         Lanczos; conjugate gradients    score, with x'Px from a Nyström approximation
 
-A null fit is kept as a few vectors for each trait, which is what shards share.
+The iterative solver's fits are the plain data of `null_fit`, which makes their tests.
 
 A *null fit* is the model of a trait on its covariates and a random effect whose covariance is `ratio` times the GRM K,
 with no tested variant. A binary trait's is logistic, and is fitted by penalised quasi-likelihood (PQL). With P the
@@ -21,13 +21,11 @@ function that whitens genotypes, so that their squared length is x'Px. A `Spectr
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cache, cached_property, partial
-from typing import NamedTuple
 
 import numpy as np
 import polars as pl
 
 from bayesgen_cli.base.errors import InputError
-from bayesgen_cli.data.p_values import normal_scores
 from bayesgen_cli.linalg.genotype_block import GenotypeBlock
 from bayesgen_cli.linalg.reproducible import SampleRandomness
 from bayesgen_cli.lmm.eigenbasis import Eigenbasis, decompose
@@ -35,69 +33,25 @@ from bayesgen_cli.lmm.glm import NullModel, projected_grm
 from bayesgen_cli.lmm.iterative import ProjectedGrms, estimate_spectrum
 from bayesgen_cli.lmm.loco import NO_GROUP
 from bayesgen_cli.lmm.nonnormal.permutation_null import MAX_VARIANCE_PCS, choose_permutation_null
-from bayesgen_cli.lmm.nystrom import NystromSketch
+from bayesgen_cli.lmm.nystrom import NystromSketch, calibrate
 from bayesgen_cli.lmm.pql import LogisticMixedModel, to_liability_scale
-from bayesgen_cli.lmm.reml.one_component import Interval
 from bayesgen_cli.lmm.reml.spectrum import Spectrum
 from bayesgen_cli.lmm.score_test import ScoreModel
 from bayesgen_cli.models.gwas.cohort import Cohort
+from bayesgen_cli.models.gwas.null_fit import GrmAxes, GroupFit, NullEstimates, NullFit, score_tests
 from bayesgen_cli.models.gwas.relatedness import Relatedness
-from bayesgen_cli.models.gwas.scan import SE, BlockTest, GroupModel, ScanModel, Z
+from bayesgen_cli.models.gwas.scan import BlockTest, GroupModel, ScanModel
 from bayesgen_kernels.arrays import Floats
-
-MAX_CALIBRATION_ERROR = 0.06
-"""The tolerated relative SD of the iterative solver's x'Px. An error of this size about doubles a p near 5e-8."""
 
 _EXACT_BINARY_SPECTRUM_UP_TO = 600
 """PQL needs a new spectrum at every step, so with more samples than this even the exact solver uses Lanczos."""
 _MAX_CONCURRENT_CELLS = 2e8
 """The decompositions that run at once hold at most so many numbers, at four matrices each."""
-_ITERATIVE_UNIT = 1 << 15
-"""Under the iterative solver, shards divide a chromosome into runs of this many variants."""
-
-
-@dataclass(frozen=True)
-class NullEstimates:
-    """What a trait's model with the whole GRM and no variant reports."""
-
-    h2: Interval
-    ratio: float
-    """The variance that multiplies the GRM, over the residual variance. In a logistic model the latter is 1."""
-    calibration_error: float = 0.0
-    """The relative SD of the iterative solver's error in x'Px."""
-
-
-class _IterativeFit(NamedTuple):
-    """A trait's null fits by the iterative solver. The lists have a vector for each LOCO group, in rising order."""
-
-    estimates: NullEstimates
-    calibration_factor: float
-    """The factor that corrects the Nyström approximation of x'Px."""
-    solved: list[Floats]
-    """Py, where P is the inverse covariance with the covariates projected out."""
-    log_odds: list[Floats]
-    """The fitted log odds, in a logistic model."""
-    blup_residuals: Floats | None
-    """Py with the whole GRM, in a linear model."""
 
 
 def _with_df(tests: Floats, fit: NullModel) -> Floats:
     """Append a row of the t test's degrees of freedom to tests that are traits by (beta, se, t) by variants."""
     return np.concatenate([tests, np.full_like(tests[:, :1], fit.degrees_of_freedom - 1)], axis=1)
-
-
-def _score_tests(model: ScoreModel, variance_error: float = 0.0) -> GroupModel:
-    """Test by the score. If its variance has a relative SD of `variance_error`, it is a t on 2 / that² df."""
-
-    def test(block: GenotypeBlock) -> Floats:
-        tests = model.test(block.centred())
-        if variance_error > MAX_CALIBRATION_ERROR:
-            abs_z = normal_scores(tests[Z], np.full(len(block), 2 / variance_error**2))
-            factors = np.divide(abs_z, np.abs(tests[Z]), out=np.ones(abs_z.size), where=abs_z > 0)
-            tests[Z], tests[SE] = tests[Z] * factors, tests[SE] / factors
-        return _with_df(tests[None], model.fixed)
-
-    return GroupModel(test, lambda _: model)
 
 
 @dataclass(frozen=True)
@@ -117,15 +71,13 @@ class MixedModelFitter:
         return self.cohort.fits()
 
     @property
-    def batches(self) -> list[Sequence[int]]:
-        """The sets of traits that are fitted and scanned together."""
+    def exact_batches(self) -> list[Sequence[int]]:
+        """The sets of traits that the exact solver fits and scans together."""
         traits = range(len(self.cohort.names))
-        return [traits] if self.relatedness.dense and not self.cohort.binary else [[trait] for trait in traits]
+        return [[trait] for trait in traits] if self.cohort.binary else [traits]
 
-    def fit(self, traits: Sequence[int]) -> tuple[ScanModel, list[NullEstimates]]:
-        """Fit one of the `batches`, and give the model to scan with and each trait's estimates."""
-        if not self.relatedness.dense:
-            return self._iterative(traits[0])
+    def fit_exactly(self, traits: Sequence[int]) -> tuple[ScanModel, list[NullEstimates]]:
+        """Fit one of the `exact_batches`, and give the model to scan with and each trait's estimates."""
         return self._exact_logistic(traits[0]) if self.cohort.binary else self._exact_linear()
 
     @property
@@ -252,41 +204,43 @@ class MixedModelFitter:
         if failed:
             raise InputError("the GRM is not positive semi-definite. Leave out --kinship.")
         inverse = lapack.dtrtri(upper, overwrite_c=1)[0].astype(self.precision)
-        return _score_tests(ScoreModel(fit, solved[:, 0], lambda rows: rows.astype(self.precision) @ inverse))
+        return score_tests(
+            {trait: ScoreModel(fit, solved[:, 0], lambda rows: rows.astype(self.precision) @ inverse)}, {}
+        )
 
     @cached_property
-    def _sketch(self) -> NystromSketch:
-        return self.relatedness.once("sketch", lambda: NystromSketch.of(self.relatedness.implicit_grm, self.randomness))
+    def axes(self) -> GrmAxes:
+        """The leading axes of the GRM without each LOCO group, by Nyström's approximation."""
 
-    def _solve_iteratively(self, trait: int, groups: Sequence[int], sketch: NystromSketch) -> _IterativeFit:
+        def compute() -> GrmAxes:
+            grm = self.relatedness.implicit_grm
+            assert grm.markers.groups is not None
+            sketch, groups = NystromSketch.of(grm, self.randomness), np.union1d(grm.markers.groups, self._groups)
+            return GrmAxes(sketch.vectors, {group: sketch.root(grm, group) for group in groups.tolist()})
+
+        return self.relatedness.once("axes", compute)
+
+    @cached_property
+    def _groups(self) -> list[int]:
+        return np.unique(self.relatedness.groups).tolist()
+
+    def _solve_iteratively(self, trait: int, axes: GrmAxes) -> NullFit:
         """Estimate a trait's variances, and solve its equations for all LOCO groups together."""
-        grm = self.relatedness.implicit_grm
+        grm, groups = self.relatedness.implicit_grm, self._groups
         estimates, fit = self._estimate(trait)
         blup_residuals = None
         if self.cohort.binary:
             fits, solved = self._logistic(trait).refit(grm, fit, estimates.ratio, groups, 3e-3)
-            log_odds = [np.asarray(group_fit.log_odds) for group_fit in fits]
         else:
             left_out = np.array([NO_GROUP, *groups])
             targets = np.tile(fit.residuals[:, None], left_out.size)
             solved = ProjectedGrms(grm, [fit] * left_out.size, left_out).solve(estimates.ratio, targets, 1e-4)
-            blup_residuals, solved, log_odds = solved[:, 0].copy(), solved[:, 1:], []
-        factor, error = sketch.calibrate(grm, fit, estimates.ratio)
-        estimates = replace(estimates, calibration_error=error)
-        return _IterativeFit(estimates, factor, list(solved.T.copy()), log_odds, blup_residuals)
+            # Whitening needs a matrix, but the residuals of the whole GRM's BLUP are nearly as independent.
+            blup_residuals, solved, fits = solved[:, 0].copy(), solved[:, 1:], [fit] * len(groups)
+        factor, error = calibrate(grm, axes.roots, fit, estimates.ratio)
+        by_group = {group: GroupFit(solved[:, k].copy(), factor, fits[k].log_odds) for k, group in enumerate(groups)}
+        return NullFit(replace(estimates, calibration_error=error), by_group, blup_residuals)
 
-    def _iterative(self, trait: int) -> tuple[ScanModel, list[NullEstimates]]:
-        """Fit one trait's null model by conjugate gradients, without forming the GRM, and prepare its score tests."""
-        groups, sketch = np.unique(self.relatedness.groups).tolist(), self._sketch
-        null = self.relatedness.once(f"null{trait}", partial(self._solve_iteratively, trait, groups, sketch))
-
-        def for_group(group: int) -> GroupModel:
-            k, grm = groups.index(group), self.relatedness.implicit_grm
-            fit = self._logistic(trait).linearise(null.log_odds[k]) if self.cohort.binary else self._fits[trait]
-            whitener = sketch.whitener(grm, fit, null.estimates.ratio, group, null.calibration_factor)
-            return _score_tests(ScoreModel(fit, null.solved[k], whitener), null.estimates.calibration_error)
-
-        # Whitening needs a matrix, but the residuals of the whole GRM's BLUP are nearly as independent.
-        when = self.cohort.saddlepoint
-        nulls = {trait: choose_permutation_null(self._fits[trait], when, null.blup_residuals, sketch.vectors)}
-        return ScanModel([trait], for_group, nulls, unit_size=_ITERATIVE_UNIT), [null.estimates]
+    def fit_iteratively(self, trait: int) -> NullFit:
+        """Fit one trait's null model by conjugate gradients, without forming the GRM. Its tests also need `axes`."""
+        return self.relatedness.once(f"null{trait}", partial(self._solve_iteratively, trait, self.axes))

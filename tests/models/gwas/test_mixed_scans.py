@@ -10,8 +10,7 @@ from bayesgen_cli.base.errors import InputError
 from bayesgen_cli.data.kinship import Kinship
 from bayesgen_cli.lmm import downdate
 from bayesgen_cli.lmm.loco import NO_GROUP, loco_groups
-from bayesgen_cli.lmm.nystrom import NystromSketch
-from bayesgen_cli.models.gwas import analysis
+from bayesgen_cli.models.gwas import analysis, mixed
 from bayesgen_cli.models.gwas.api import gwas
 from bayesgen_cli.models.gwas.settings import Settings
 from tests.gwas_support import (
@@ -137,11 +136,11 @@ def test_one_chromosome_is_left_out_by_stretches_and_a_poor_calibration_fails(rn
 
 
 def test_an_error_in_the_iterative_solvers_variances_is_allowed_for(rng, monkeypatch):
-    counts, calibrate = structured_counts(rng, 200, 400), NystromSketch.calibrate
+    counts, calibrate = structured_counts(rng, 200, 400), mixed.calibrate
     inputs = on_chromosomes(counts, 2), make_trait(heritable(rng, counts) + counts[:, 0]), Settings(solver="iterative")
     z = []
     for error in (0, 0.15):
-        monkeypatch.setattr(NystromSketch, "calibrate", lambda *given, error=error: (calibrate(*given)[0], error))
+        monkeypatch.setattr(mixed, "calibrate", lambda *given, error=error: (calibrate(*given)[0], error))
         z.append(gwas(*inputs).tables["assoc"]["z"][0])
     variances = rng.gamma(1 / 0.15**2, 0.15**2, 10**6)
     assert z[0] > 4 and stats.norm.sf(z[1]) == pytest.approx(stats.norm.sf(z[0] * variances**0.5).mean(), rel=0.1)
