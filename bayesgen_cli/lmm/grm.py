@@ -8,6 +8,7 @@ group weighted by a function of its number. `NO_GROUP` means that nothing is lef
 """
 
 from dataclasses import dataclass
+from typing import Protocol
 
 import numpy as np
 
@@ -150,3 +151,10 @@ class ImplicitGrm:
 
 
 Grm = DenseGrm | ImplicitGrm
+
+
+class GrmProducts(Protocol):
+    """All that the iterative solvers need of a GRM."""
+
+    def times(self, vectors: Floats, left_out: Ints | None = None) -> Floats:
+        """Compute K V. For each column of V, `left_out` may name a LOCO group that its K leaves out."""

@@ -11,6 +11,7 @@ Lanczos's method from a vector v gives a quadrature: v'f(K) v is about |v|² sum
 f. `nodes` are the eigenvalues of its tridiagonal matrix, and `first` the first elements of their eigenvectors.
 """
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -21,7 +22,7 @@ from bayesgen_cli.linalg.conjugate_gradients import conjugate_gradients
 from bayesgen_cli.linalg.lanczos import lanczos_quadratures
 from bayesgen_cli.linalg.reproducible import PROBE_STREAM, SampleRandomness
 from bayesgen_cli.lmm.glm import NullModel, residualise
-from bayesgen_cli.lmm.grm import Grm
+from bayesgen_cli.lmm.grm import GrmProducts
 from bayesgen_cli.lmm.loco import NO_GROUP
 from bayesgen_cli.lmm.reml.per_variant import RATIOS
 from bayesgen_cli.lmm.reml.spectrum import Spectrum
@@ -46,7 +47,7 @@ class ProjectedGrms:
     Version j leaves out the LOCO group `left_out[j]`, and has the weights and covariates of `fits[j]`.
     """
 
-    grm: Grm
+    grm: GrmProducts
     fits: Sequence[NullModel]
     left_out: Ints
 
@@ -82,7 +83,39 @@ def _highest_trusted_ratio(nodes: Floats, first: Floats, remainder: Floats, n_sa
     return float(RATIOS[accurate].max(initial=0))
 
 
-def estimate_spectrum(grm: Grm, fit: NullModel, mean_diagonal: float, randomness: SampleRandomness) -> Spectrum:
+def _eigenvalue_counts(nodes: Floats, weights: Floats, df: int, trace: float | None) -> Floats:
+    """Say how many of K's eigenvalues each node of the probes' quadratures stands for, from the nodes' `weights`.
+
+    The counts sum to the degrees of freedom. If K's `trace` is known, they are tilted to give that too. This control
+    variate removes the part of the probes' error that is linear in K, which is most of it.
+    """
+    counts = weights * df / weights.sum()
+    if trace is None:
+        return counts
+    deviations = nodes - counts @ nodes / df
+    tilt = (trace - counts @ nodes) / max(counts @ deviations**2, 1e-300)
+    return counts * np.maximum(1 + tilt * deviations, 0)
+
+
+def estimate_eigenvalues(
+    grm: GrmProducts, fit: NullModel, trace: float, n_variants: int, randomness: SampleRandomness
+) -> tuple[Floats, Floats]:
+    """Give a few values that stand roughly for the eigenvalues of K, whose `trace` is known, and the count of each."""
+    probes, steps = min(math.ceil(8000 / min(fit.degrees_of_freedom, n_variants)), _PROBES), 8
+    start = residualise(fit.basis, randomness.signs(PROBE_STREAM, probes))
+    projected, columns = ProjectedGrms(grm, [fit] * probes, np.full(probes, NO_GROUP)), np.arange(probes)
+    [(nodes, first, _)] = lanczos_quadratures(
+        lambda vectors: projected.times(vectors, columns),
+        start,
+        lambda vectors: residualise(fit.basis, vectors),
+        steps,
+        steps,
+    )
+    weights = (first**2 * (start**2).sum(axis=0)[:, None]).ravel()
+    return nodes.ravel(), _eigenvalue_counts(nodes.ravel(), weights, fit.degrees_of_freedom, trace)
+
+
+def estimate_spectrum(grm: GrmProducts, fit: NullModel, mean_diagonal: float, randomness: SampleRandomness) -> Spectrum:
     """Approximate the restricted likelihood at every ratio by one run of stochastic Lanczos quadrature.
 
     The quadrature from the residuals gives y'Py, and those from random sign vectors give log|V| (Ubaru et al. 2017).

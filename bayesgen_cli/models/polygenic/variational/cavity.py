@@ -20,13 +20,21 @@ import numpy as np
 from numpy.random import Generator
 
 from bayesgen_cli.base.threads import map_in_order
+from bayesgen_cli.models.polygenic.variational.posterior import leverages
 from bayesgen_cli.models.polygenic.variational.regression import Regression
 from bayesgen_kernels.arrays import Singles
+from bayesgen_kernels.regression.variational import Factors
 
 _PROBES = 8
 _MIN_SHARE = 0.1
 """Neighbours that overlap are counted twice in s, so g = 1 - s could leave a marker nothing. It keeps this much."""
 _TINY = np.finfo(np.float32).tiny
+
+
+def share_kept(s_over_g: Singles, has_spike: bool) -> Singles:
+    """Solve for g, where s is this multiple of it."""
+    share = np.maximum(1 / (1 + s_over_g), _MIN_SHARE) if has_spike else 1 / np.sqrt(1 + 2 * s_over_g)
+    return share.astype(np.float32, copy=False)
 
 
 class Cavity:
@@ -64,15 +72,19 @@ class Cavity:
             total += product
         return np.divide(total, squares, out=total)
 
-    def update(self, leverages: Singles, average: bool) -> None:
+    def observe(self, factors: Factors) -> None:
+        """Keep the markers' leverages for `update`."""
+        self._leverages = leverages(factors, self.threads)
+
+    def update(self, factors: Factors, average: bool) -> None:
         """Move each g towards the solution of its equation. With `average`, s is averaged with its last estimate.
 
         The neighbours' leverages rise with g, so solving at a fixed s would oscillate. s is taken as proportional to g.
         """
-        explained = self.sum_over_neighbours(leverages)
+        explained = self.sum_over_neighbours(self._leverages)
+        del self._leverages
         if average and self._explained is not None:
             explained = (explained + self._explained) / 2
         self._explained = explained
         s_over_g = explained * self.data.squares / np.maximum(self.squares, _TINY)
-        share = np.maximum(1 / (1 + s_over_g), _MIN_SHARE) if self.has_spike else 1 / np.sqrt(1 + 2 * s_over_g)
-        np.multiply(share, self.data.squares, out=self.squares)
+        np.multiply(share_kept(s_over_g, self.has_spike), self.data.squares, out=self.squares)

@@ -22,30 +22,41 @@ from bayesgen_cli.models.polygenic.priors.base import EffectPrior, Markers
 from bayesgen_cli.models.polygenic.settings import Settings
 from bayesgen_cli.models.polygenic.variational.cavity import Cavity
 from bayesgen_cli.models.polygenic.variational.hyperparameters import Hyperparameters
-from bayesgen_cli.models.polygenic.variational.posterior import finite_mixture, leverages, uncertainty
-from bayesgen_cli.models.polygenic.variational.regression import Regression
+from bayesgen_cli.models.polygenic.variational.posterior import finite_mixture, uncertainty
+from bayesgen_cli.models.polygenic.variational.regression import Correction, Means, Regression
 from bayesgen_kernels.arrays import Singles
 from bayesgen_kernels.regression.variational import Factors
 
 MAX_SWEEPS = 1000
-_TOLERANCE = 2e-5
-"""A sweep is quiet if it changes the fitted values by less than this share of their sum of squares."""
-_QUIET_SWEEPS = 3
-"""The fit has converged after so many quiet sweeps in a row."""
 _NEGLIGIBLE = 1e-4
 """A marker's change is skipped if its sum of squares is below this share of the fitted one per marker."""
-_CAVITY_SWEEPS = (1, 3, 6, 9, 12, 15)
-"""The correction for LD is updated after these sweeps."""
 _SETTLED_SWEEP = 6
 """From this sweep on, the leverages change little, and successive estimates of the correction are averaged."""
-_USUAL_SWEEPS = 30
+
+
+@dataclass(frozen=True)
+class Schedule:
+    """When a fit updates its correction for LD, and when it stops."""
+
+    cavity_sweeps: tuple[int, ...]
+    """The correction is updated after these sweeps."""
+    tolerance: float
+    """A later sweep is quiet if it changes the fitted values by less than this share of their sum of squares."""
+    quiet_sweeps: int
+    """The fit has converged after so many quiet sweeps in a row."""
+    usual_sweeps: int
+
+
+_ON_LD = Schedule(cavity_sweeps=(1, 3, 6, 9, 12, 15), tolerance=2e-5, quiet_sweeps=3, usual_sweeps=30)
 
 
 @dataclass(frozen=True)
 class Approximation:
-    """A variational fit. The effects' means are in the `Regression` that was fitted."""
+    """A variational fit. The effects' means are in the `Means` that were fitted."""
 
     prior: EffectPrior
+    factors: Factors
+    """These are the factors of the last sweep."""
     sweeps: int
     converged: bool
 
@@ -60,6 +71,58 @@ class Approximation:
     def failures(self) -> tuple[str, ...]:
         failure = f"the variational fit had not converged after {self.sweeps:,} sweeps. Use --inference gibbs."
         return () if self.converged else (failure,)
+
+
+class Ascent:
+    """A fit that is advanced one sweep at a time, so that several fits can share a pass over their data.
+
+    Until it is `finished`, its owner sweeps the data with `factors`, and then calls `advance`.
+    """
+
+    def __init__(self, data: Means, prior: EffectPrior, cavity: Correction, schedule: Schedule, threads: int) -> None:
+        self.data, self.prior, self.cavity, self.schedule, self.threads = data, prior, cavity, schedule, threads
+        self.sweeps, self.finished = 0, False
+        self._hyperparameters, self._quiet_sweeps = Hyperparameters(prior, threads), 0
+        self.factors = self._next_factors(np.zeros_like(cavity.squares), 0.0)
+
+    def _next_factors(self, cavity_rhs: Singles, negligible: float) -> Factors:
+        variance = self.data.residual_variance
+        mixture = finite_mixture(self.prior, variance)
+        return Factors(mixture, self.cavity.squares, cavity_rhs, np.float32(1 / variance), np.float32(negligible))
+
+    def advance(self, fitted: float, change: float) -> None:
+        """Update all but the means, given the sums of squares of X m and of its change in the last sweep."""
+        data, factors, schedule = self.data, self.factors, self.schedule
+        self.sweeps += 1
+        quiet = self.sweeps > schedule.cavity_sweeps[-1] and abs(change) <= schedule.tolerance * fitted
+        self._quiet_sweeps = self._quiet_sweeps + 1 if quiet else 0
+        self.finished = self._quiet_sweeps == schedule.quiet_sweeps or self.sweeps == MAX_SWEEPS or data.has_diverged()
+        if self.finished:
+            return
+        if data.estimates_residual_variance:
+            data.update_residual_variance(uncertainty(factors, self.threads))
+        if corrects := self.sweeps in schedule.cavity_sweeps:
+            self.cavity.observe(factors)
+        # In the first sweep, each marker also shows the signal of the markers after it.
+        if self.sweeps > 1:
+            self._hyperparameters.update(factors)
+        self.factors = self._next_factors(factors.cavity_rhs, _NEGLIGIBLE * fitted / factors.cavity_rhs.size)
+        if corrects:
+            self.cavity.update(self.factors, average=self.sweeps >= _SETTLED_SWEEP)
+
+    @property
+    def progress(self) -> tuple[int, int]:
+        """The sweeps done, and the number expected."""
+        return self.sweeps, max(self.schedule.usual_sweeps, self.sweeps + self.schedule.quiet_sweeps)
+
+    @property
+    def approximation(self) -> Approximation:
+        return Approximation(self.prior, self.factors, self.sweeps, self._quiet_sweeps == self.schedule.quiet_sweeps)
+
+
+def make_prior(model: ModelEntry, markers: Markers, settings: Settings) -> EffectPrior:
+    """Make a model's prior. A prior draws its starting values, which are here always the same."""
+    return model.load_prior()(markers, settings, np.random.default_rng(0))
 
 
 def _dot(first: Singles, second: Singles) -> float:
@@ -94,34 +157,16 @@ def _sweep(data: Regression, factors: Factors, products: Singles) -> tuple[float
 def fit(
     data: Regression, model: ModelEntry, markers: Markers, settings: Settings, threads: int, label: str
 ) -> Approximation:
-    """Fit one prior, and leave the posterior means in `data`. `label` names the fit in progress lines."""
-    # A prior draws its starting values, which are here always the same.
-    prior = model.load_prior()(markers, settings, np.random.default_rng(0))
-    cavity, hyperparameters = Cavity(data, prior.ratios[0] == 0, threads), Hyperparameters(prior, threads)
+    """Fit one prior to X'X and X'y, and leave the means in `data`. `label` names the fit in progress lines."""
+    prior = make_prior(model, markers, settings)
+    cavity = Cavity(data, prior.ratios[0] == 0, threads)
     _start(data, prior, cavity)
-    products = data.scores()
-    cavity_rhs, negligible, quiet_sweeps = np.zeros_like(products), 0.0, 0
+    products, ascent = data.scores(), Ascent(data, prior, cavity, _ON_LD, threads)
     with progress(f"{label}, variational sweeps") as update:
-        for sweep in range(1, MAX_SWEEPS + 1):
-            mixture, precision = finite_mixture(prior, data.residual_variance), np.float32(1 / data.residual_variance)
-            factors = Factors(mixture, cavity.squares, cavity_rhs, precision, np.float32(negligible))
-            fitted, change = _sweep(data, factors, products)
-            quiet = sweep > _CAVITY_SWEEPS[-1] and abs(change) <= _TOLERANCE * fitted
-            quiet_sweeps = quiet_sweeps + 1 if quiet else 0
-            if quiet_sweeps == _QUIET_SWEEPS or data.has_diverged():
-                break
-            negligible = _NEGLIGIBLE * fitted / products.size
-            if data.estimates_residual_variance:
-                data.update_residual_variance(uncertainty(factors, threads))
-            # The factors are those of the sweep's prior and correction, so they are read before either changes.
-            new_leverages = leverages(factors, threads) if sweep in _CAVITY_SWEEPS else None
-            # In the first sweep, each marker also shows the signal of the markers after it.
-            if sweep > 1:
-                hyperparameters.update(factors)
-            if new_leverages is not None:
-                cavity.update(new_leverages, average=sweep >= _SETTLED_SWEEP)
-            update(sweep, max(_USUAL_SWEEPS, sweep + _QUIET_SWEEPS))
-    return Approximation(prior, sweep, quiet_sweeps == _QUIET_SWEEPS)
+        while not ascent.finished:
+            ascent.advance(*_sweep(data, ascent.factors, products))
+            update(*ascent.progress)
+    return ascent.approximation
 
 
 def describe(model: ModelEntry, sweeps: int) -> Methods:

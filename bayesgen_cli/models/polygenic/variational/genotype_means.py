@@ -1,0 +1,115 @@
+"""The state of a variational fit to genotypes: the effects' posterior means, and what they leave of the trait.
+
+The model is y = Q'c + X b + e, as in `gibbs/training.py`. A state holds a few vectors and no genotypes, so that many
+can be swept at once. Its vectors over samples are by slot. They and the means are in *inner units*: those of a
+quantitative trait over `scale`, which is its SD after the covariates, or of a liability whose residual variance is 1.
+"""
+
+import copy
+from abc import ABC, abstractmethod
+from typing import Self
+
+import numpy as np
+
+from bayesgen_cli.models.polygenic.gibbs.training import Training
+from bayesgen_kernels.arrays import Floats, Singles, aligned_zeros
+from bayesgen_kernels.regression.variational import Factors
+
+
+def _aligned(values: Floats | Singles) -> Singles:
+    """Copy values into an array that the kernels can take."""
+    out = aligned_zeros(values.shape)
+    out[:] = values
+    return out
+
+
+class GenotypeMeans(ABC):
+    """One trait's posterior means, which start at zero. A sweep lies between `begin_sweep` and `end_sweep`."""
+
+    scale = 1.0
+    residual_variance: float
+    estimates_residual_variance = True
+
+    def __init__(self, training: Training) -> None:
+        self.training = training
+        self.means = aligned_zeros(training.design.squares.shape)
+        self.genetic = aligned_zeros(training.design.weights.shape)
+        """This is X times the means."""
+        self._is_sample = training.design.weights > 0
+        self._df = training.slots.size - len(training.design.basis)
+
+    @property
+    @abstractmethod
+    def residual(self) -> Singles:
+        """By slot, the vector whose product with a marker, with the covariates projected out, is its x'e."""
+
+    @abstractmethod
+    def fitted_values(self) -> Floats:
+        """Give each training sample's fixed effects plus genetic value, in the trait's units or as a liability."""
+
+    @abstractmethod
+    def update_residual_variance(self, uncertainty: float) -> None:
+        """Estimate the residual variance. The effects' variances add `uncertainty` to the expected e'e."""
+
+    def _coefficients_of(self, vector: Singles) -> Singles:
+        """Project a vector on the covariates' basis."""
+        return self.training.design.basis @ (self.training.design.weights * vector)
+
+    def _squares_of(self, vector: Singles) -> float:
+        """Give a vector's weighted sum of squares, with the covariates projected out."""
+        explained = np.square(self._coefficients_of(vector)).sum(dtype=float)
+        return max(float((self.training.design.weights * np.square(vector)).sum(dtype=float) - explained), 0.0)
+
+    def with_means(self, means: Singles, genetic_values: Singles) -> Self:
+        """Give a new state of the same trait, with these means. `genetic_values` are X times them, by slot."""
+        state = copy.copy(self)
+        state.means, state.genetic = _aligned(means), _aligned(genetic_values)
+        return state
+
+    def begin_sweep(self, factors: Factors) -> Singles:
+        """Give a residual for the sweep to keep current."""
+        return _aligned(self.residual)
+
+    def end_sweep(self, residual: Singles) -> tuple[float, float]:
+        """Take in the residual that the sweep left. Give the sums of squares of the genetic values and their change."""
+        step = self._take_step((self.residual - residual) * self._is_sample)
+        return self._squares_of(self.genetic), self._squares_of(step)
+
+    def _take_step(self, step: Singles) -> Singles:
+        """Add a sweep's change to the genetic values, and give the change that counts towards convergence."""
+        self.genetic += step
+        return step
+
+    def has_diverged(self) -> bool:
+        return not np.isfinite(self.genetic).all()
+
+
+class QuantitativeMeans(GenotypeMeans):
+    """The fit of a quantitative trait `y`."""
+
+    def __init__(self, training: Training, y: Floats) -> None:
+        super().__init__(training)
+        weights, basis = training.design.weights[training.slots], training.design.basis[:, training.slots].astype(float)
+        # The basis is in single precision, so the mean is taken out first.
+        response = y - y.mean()
+        for _ in range(2):
+            response = response - (basis @ (weights * response)) @ basis
+        self.y, self.scale = y, float(np.sqrt(weights @ response**2 / self._df))
+        self.response = training.genotypes.in_slots(response / self.scale)
+        self.residual_variance = 1.0
+
+    @property
+    def residual(self) -> Singles:
+        return self.response - self.genetic
+
+    @property
+    def coefficients(self) -> Floats:
+        """The fixed effects on the basis, beyond those that were taken out of `response`."""
+        return self._coefficients_of(self.residual).astype(float)
+
+    def fitted_values(self) -> Floats:
+        errors = self.residual - self.coefficients @ self.training.design.basis
+        return self.y - self.scale * errors[self.training.slots]
+
+    def update_residual_variance(self, uncertainty: float) -> None:
+        self.residual_variance = (self._squares_of(self.residual) + uncertainty) / self._df

@@ -1,0 +1,81 @@
+"""Variational fits to genotypes. Traits that share a `Training` are swept in shared passes over its genotypes."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+from threadpoolctl import threadpool_limits
+
+from bayesgen_cli.base.progress import progress
+from bayesgen_cli.linalg.reproducible import SampleRandomness
+from bayesgen_cli.models.polygenic.catalogue import ModelEntry
+from bayesgen_cli.models.polygenic.gibbs.training import Training
+from bayesgen_cli.models.polygenic.priors.base import Markers
+from bayesgen_cli.models.polygenic.settings import Settings
+from bayesgen_cli.models.polygenic.variational.fit import Approximation, Ascent, Schedule, make_prior
+from bayesgen_cli.models.polygenic.variational.genotype_cavity import Correlations, GenotypeCavity
+from bayesgen_cli.models.polygenic.variational.genotype_means import GenotypeMeans, QuantitativeMeans
+from bayesgen_cli.models.polygenic.variational.liability_means import LiabilityMeans
+from bayesgen_cli.models.polygenic.variational.passes import Column, sweep_together
+from bayesgen_kernels.arrays import Floats
+from bayesgen_kernels.regression.variational import Factors
+
+SCHEDULE = Schedule(cavity_sweeps=tuple(range(1, 11)), tolerance=3e-4, quiet_sweeps=2, usual_sweeps=20)
+_STARTING_H2 = 0.3
+
+
+def sweep_states(
+    states: Sequence[GenotypeMeans], factors: Sequence[Factors], threads: int
+) -> list[tuple[float, float]]:
+    """Sweep each state with its `factors`, in one pass. The states must share a `Training`.
+
+    For each state, the result has the sums of squares of its genetic values and of their change, less the covariates.
+    """
+    columns = [Column(own, state.means, state.begin_sweep(own)) for state, own in zip(states, factors, strict=True)]
+    sweep_together(states[0].training, columns, threads)
+    return [state.end_sweep(column.residual) for state, column in zip(states, columns, strict=True)]
+
+
+def fit_traits(
+    training: Training,
+    ys: Sequence[Floats],
+    binary: bool | Sequence[bool],
+    model: ModelEntry,
+    markers: Markers,
+    settings: Settings,
+    threads: int,
+    label: str,
+    *,
+    schedule: Schedule = SCHEDULE,
+    randomness: SampleRandomness | None = None,
+) -> list[tuple[GenotypeMeans, Approximation]]:
+    """Fit one prior to each trait in `ys`, which are over the training samples and in their own units.
+
+    A `binary` trait is 0 or 1. The priors of `markers` are for a trait of variance 1, and are converted for a
+    liability. `randomness` ties the probes of the GRM to the samples' IDs, and `label` names the fit in progress lines.
+    """
+    kinds = [binary] * len(ys) if isinstance(binary, bool) else binary
+    h2 = markers.genetic_variance
+    with threadpool_limits(1), progress(f"{label}, variational sweeps") as update:
+        states = [
+            LiabilityMeans(training, y) if is_binary else QuantitativeMeans(training, y)
+            for y, is_binary in zip(ys, kinds, strict=True)
+        ]
+        on_liability = replace(markers, genetic_variance=h2 / (1 - h2))
+        priors = [make_prior(model, on_liability if is_binary else markers, settings) for is_binary in kinds]
+        randomness = randomness or SampleRandomness(0, np.arange(training.slots.size))
+        correlations = Correlations(training, markers.marker_scale, priors[0].ratios[0] == 0, randomness)
+        for prior in priors:
+            prior.rescale(
+                float(np.sqrt(_STARTING_H2 / (markers.variance @ prior.marker_scale) / prior.mean_variance()))
+            )
+        ascents = [
+            Ascent(state, prior, GenotypeCavity(correlations, threads), schedule, threads)
+            for state, prior in zip(states, priors, strict=True)
+        ]
+        while active := [k for k, ascent in enumerate(ascents) if not ascent.finished]:
+            sums = sweep_states([states[k] for k in active], [ascents[k].factors for k in active], threads)
+            for k, (fitted, change) in zip(active, sums, strict=True):
+                ascents[k].advance(fitted, change)
+            update(*ascents[active[0]].progress)
+    return [(state, ascent.approximation) for state, ascent in zip(states, ascents, strict=True)]
