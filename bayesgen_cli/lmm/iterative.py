@@ -12,18 +12,18 @@ f. `nodes` are the eigenvalues of its tridiagonal matrix, and `first` the first 
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
 from bayesgen_cli.base.errors import InputError
+from bayesgen_cli.base.progress import progress
 from bayesgen_cli.linalg.conjugate_gradients import conjugate_gradients
-from bayesgen_cli.linalg.lanczos import lanczos_quadratures
+from bayesgen_cli.linalg.lanczos import Quadrature, lanczos_quadratures
 from bayesgen_cli.linalg.reproducible import PROBE_STREAM, SampleRandomness
 from bayesgen_cli.lmm.glm import NullModel, residualise
 from bayesgen_cli.lmm.grm import GrmProducts
-from bayesgen_cli.lmm.loco import NO_GROUP
 from bayesgen_cli.lmm.reml.per_variant import RATIOS
 from bayesgen_cli.lmm.reml.spectrum import Spectrum
 from bayesgen_kernels.arrays import Floats, Ints
@@ -32,6 +32,10 @@ _MAX_LANCZOS_STEPS = 400
 _STEPS_PER_CHECK = 4
 _PROBES = 15
 """The number of random vectors that estimate log|V|. With the response they fill the kernel's 16 columns."""
+USUAL_STEPS = 24
+_ROUGH_STEPS = 8
+_ROUGH_PROBED_DIRECTIONS = 8000
+"""Rough eigenvalues take as many probes as have this many dimensions in all, since a long probe averages well."""
 _LOG_LIKELIHOOD_ERROR = 0.05
 """A ratio is trusted once the quadrature's error in the log-likelihood there is bounded by about this."""
 _LOG_LIKELIHOOD_DROP = 3.0
@@ -97,48 +101,65 @@ def _eigenvalue_counts(nodes: Floats, weights: Floats, df: int, trace: float | N
     return counts * np.maximum(1 + tilt * deviations, 0)
 
 
+def _quadratures(grm: GrmProducts, fit: NullModel, start: Floats, every: int, max_steps: int) -> Iterator[Quadrature]:
+    """Run Lanczos's method on K from each column of `start`, with the weights and covariates of `fit`."""
+    roots = fit.root_weights[:, None]
+
+    def project(vectors: Floats) -> Floats:
+        return residualise(fit.basis, vectors)
+
+    return lanczos_quadratures(lambda v: project(grm.times(v * roots) * roots), start, project, every, max_steps)
+
+
 def estimate_eigenvalues(
     grm: GrmProducts, fit: NullModel, trace: float, n_variants: int, randomness: SampleRandomness
 ) -> tuple[Floats, Floats]:
     """Give a few values that stand roughly for the eigenvalues of K, whose `trace` is known, and the count of each."""
-    probes, steps = min(math.ceil(8000 / min(fit.degrees_of_freedom, n_variants)), _PROBES), 8
-    start = residualise(fit.basis, randomness.signs(PROBE_STREAM, probes))
-    projected, columns = ProjectedGrms(grm, [fit] * probes, np.full(probes, NO_GROUP)), np.arange(probes)
-    [(nodes, first, _)] = lanczos_quadratures(
-        lambda vectors: projected.times(vectors, columns),
-        start,
-        lambda vectors: residualise(fit.basis, vectors),
-        steps,
-        steps,
-    )
-    weights = (first**2 * (start**2).sum(axis=0)[:, None]).ravel()
-    return nodes.ravel(), _eigenvalue_counts(nodes.ravel(), weights, fit.degrees_of_freedom, trace)
+    n_probes = min(math.ceil(_ROUGH_PROBED_DIRECTIONS / min(fit.degrees_of_freedom, n_variants)), _PROBES)
+    probes = residualise(fit.basis, randomness.signs(PROBE_STREAM, n_probes))
+    [(nodes, first, _)] = _quadratures(grm, fit, probes, _ROUGH_STEPS, _ROUGH_STEPS)
+    weights = first**2 * (probes**2).sum(axis=0)[:, None]
+    return nodes.ravel(), _eigenvalue_counts(nodes.ravel(), weights.ravel(), fit.degrees_of_freedom, trace)
+
+
+def estimate_spectra(
+    grm: GrmProducts,
+    fits: Sequence[NullModel],
+    mean_diagonal: float,
+    randomness: SampleRandomness,
+    *,
+    n_probes: int = _PROBES,
+    trace: float | None = None,
+) -> list[Spectrum]:
+    """Approximate each trait's restricted likelihood at every ratio, by one run of stochastic Lanczos quadrature.
+
+    The quadrature from a trait's residuals gives y'Py, and those from random sign vectors give log|V| (Ubaru et al.
+    2017). The `fits` must have the same weights and covariates, and share those probes. The probes add at most
+    1 / `n_probes` to the sampling variance of h2, and less if the `trace` of K, weighted and projected, is given.
+    """
+    shared, n_traits = fits[0], len(fits)
+    probes = residualise(shared.basis, randomness.signs(PROBE_STREAM, n_probes))
+    start = np.column_stack([*(fit.residuals for fit in fits), probes])
+    squares, highest = (start**2).sum(axis=0), _MAX_VARIANCE_RATIO / mean_diagonal
+    spectra: dict[int, Spectrum] = {}
+    with progress("REML, Lanczos steps") as update:
+        for nodes, first, remainder in _quadratures(grm, shared, start, _STEPS_PER_CHECK, _MAX_LANCZOS_STEPS):
+            weights, eigenvalues = first**2 * squares[:, None], nodes[n_traits:].ravel()
+            counts = _eigenvalue_counts(eigenvalues, weights[n_traits:].ravel(), shared.degrees_of_freedom, trace)
+            # A trait keeps its first spectrum that is accurate enough, so that it does not depend on the others.
+            for k in set(range(n_traits)) - set(spectra):
+                trusted = min(highest, _highest_trusted_ratio(nodes[k], first[k], remainder[k], len(start)))
+                known_scale = fits[k].log_odds is not None
+                spectrum = Spectrum(eigenvalues, counts, nodes[k], weights[k], known_scale, max(trusted, 1e-4))
+                best, edge = spectrum.at(np.array([spectrum.best_ratio, trusted])).log_likelihood
+                if trusted == highest or edge < best - _LOG_LIKELIHOOD_DROP:
+                    spectra[k] = spectrum
+            if len(spectra) == n_traits:
+                return [spectra[k] for k in range(n_traits)]
+            update(nodes.shape[1], max(USUAL_STEPS, nodes.shape[1] + _STEPS_PER_CHECK))
+    raise InputError("the mixed model's variances could not be estimated. Give --solver exact, or add --pcs.")
 
 
 def estimate_spectrum(grm: GrmProducts, fit: NullModel, mean_diagonal: float, randomness: SampleRandomness) -> Spectrum:
-    """Approximate the restricted likelihood at every ratio by one run of stochastic Lanczos quadrature.
-
-    The quadrature from the residuals gives y'Py, and those from random sign vectors give log|V| (Ubaru et al. 2017).
-    """
-    start = np.column_stack([fit.residuals, residualise(fit.basis, randomness.signs(PROBE_STREAM, _PROBES))])
-    columns = np.arange(_PROBES + 1)
-    squares = (start**2).sum(axis=0)
-    highest = _MAX_VARIANCE_RATIO / mean_diagonal
-    projected = ProjectedGrms(grm, [fit] * columns.size, np.full(columns.size, NO_GROUP))
-    for nodes, first, remainder in lanczos_quadratures(
-        lambda vectors: projected.times(vectors, columns),
-        start,
-        lambda vectors: residualise(fit.basis, vectors),
-        _STEPS_PER_CHECK,
-        _MAX_LANCZOS_STEPS,
-    ):
-        # Column 0 is the trait, and the rest are probes. The probes' weights say how many of K's eigenvalues each node
-        # stands for, and are scaled to sum to the degrees of freedom.
-        counts = (first[1:] ** 2 * squares[1:, None]).ravel() * fit.degrees_of_freedom / squares[1:].sum()
-        trusted = min(highest, _highest_trusted_ratio(nodes[0], first[0], remainder[0], len(start)))
-        response = nodes[0], first[0] ** 2 * squares[0]
-        spectrum = Spectrum(nodes[1:].ravel(), counts, *response, fit.log_odds is not None, max(trusted, 1e-4))
-        best, edge = spectrum.at(np.array([spectrum.best_ratio, trusted])).log_likelihood
-        if trusted == highest or edge < best - _LOG_LIKELIHOOD_DROP:
-            return spectrum
-    raise InputError("the mixed model's variances could not be estimated. Give --solver exact, or add --pcs.")
+    """Approximate one trait's restricted likelihood, as `estimate_spectra` does."""
+    return estimate_spectra(grm, [fit], mean_diagonal, randomness)[0]

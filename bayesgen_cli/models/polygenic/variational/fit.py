@@ -9,7 +9,7 @@ lowers d_j to allow for the posterior correlation of markers in LD. It does so i
 """
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -38,16 +38,18 @@ _SETTLED_SWEEP = 6
 class Schedule:
     """When a fit updates its correction for LD, and when it stops."""
 
-    cavity_sweeps: tuple[int, ...]
+    cavity_sweeps: Sequence[int]
     """The correction is updated after these sweeps."""
     tolerance: float
-    """A later sweep is quiet if it changes the fitted values by less than this share of their sum of squares."""
+    """A sweep is quiet if it changes the fitted values by less than this share of their sum of squares."""
     quiet_sweeps: int
     """The fit has converged after so many quiet sweeps in a row."""
     usual_sweeps: int
+    min_sweeps: int = 8
+    """No sweep counts as quiet until so many are done."""
 
 
-_ON_LD = Schedule(cavity_sweeps=(1, 3, 6, 9, 12, 15), tolerance=2e-5, quiet_sweeps=3, usual_sweeps=30)
+_ON_LD = Schedule(cavity_sweeps=(1, 3, 6, 9, 12, 15), tolerance=2e-5, quiet_sweeps=3, usual_sweeps=30, min_sweeps=15)
 
 
 @dataclass(frozen=True)
@@ -94,7 +96,7 @@ class Ascent:
         """Update all but the means, given the sums of squares of X m and of its change in the last sweep."""
         data, factors, schedule = self.data, self.factors, self.schedule
         self.sweeps += 1
-        quiet = self.sweeps > schedule.cavity_sweeps[-1] and abs(change) <= schedule.tolerance * fitted
+        quiet = self.sweeps > schedule.min_sweeps and abs(change) <= schedule.tolerance * fitted
         self._quiet_sweeps = self._quiet_sweeps + 1 if quiet else 0
         self.finished = self._quiet_sweeps == schedule.quiet_sweeps or self.sweeps == MAX_SWEEPS or data.has_diverged()
         if self.finished:

@@ -3,7 +3,8 @@
 `cavity.py` explains the share g of a marker's x'x that is left once the other markers are integrated out. Here g is the
 product of two factors.
 
-- The *local* factor is that of `cavity.py`, summed over the markers of the same block, whose Gram matrix is stored.
+- The *local* factor is that of `cavity.py` for leverage that is spread out. Its sum is over the markers of the same
+  block, whose Gram matrix is stored.
 - The *genome-wide* factor stands for all other correlations: by chance, from relatives and populations, and from LD
   between blocks. For unrelated samples it is 1 - df / n, where df is the sum of the leverages, which is the Onsager
   term of approximate message passing. Relatives make the second order useless, so the factor is instead the one that
@@ -20,7 +21,7 @@ from bayesgen_cli.lmm.iterative import estimate_eigenvalues
 from bayesgen_cli.lmm.tiled_grm import TiledGrm
 from bayesgen_cli.models.polygenic.gibbs.training import Training
 from bayesgen_cli.models.polygenic.variational.cavity import share_kept
-from bayesgen_cli.models.polygenic.variational.posterior import leverages, uncertainty
+from bayesgen_cli.models.polygenic.variational.posterior import leverage_parts
 from bayesgen_kernels.arrays import Singles
 from bayesgen_kernels.regression.variational import Factors
 
@@ -29,7 +30,15 @@ _BLOCKS_PER_SPAN = 32
 _RATIOS = np.geomspace(0.03, 30, 7)
 """The genome-wide factor is tabulated at these ratios of genetic to residual variance."""
 _CALIBRATION_STEPS = 5
-_MAX_LEVERAGE = np.float32(1 - 1e-6)
+_SHARE_BETWEEN = 0.5
+"""The local factor counts this share of the variance that comes from doubt about a marker's component.
+
+Close proxies take turns to carry one effect, so their variances overlap. In simulations, shares from 0.4 to 0.7
+predicted equally well, and 0 and 1 were worse.
+"""
+_MAX_RAISED_LEVERAGE = 0.9
+"""That doubt raises no leverage above this. No normal effect has one of 1 or more."""
+_MAX_LEVERAGE = 1 - 1e-6
 
 
 def _shrinkage(ratios: Singles) -> Singles:
@@ -47,10 +56,8 @@ def null_model(training: Training) -> NullModel:
 class Correlations:
     """What the fits to one `Training` share: the Gram matrices of its blocks, and the genome-wide factor by df."""
 
-    def __init__(
-        self, training: Training, marker_scale: Singles, has_spike: bool, randomness: SampleRandomness
-    ) -> None:
-        self.gram, self.squares, self.has_spike = training.design.gram, training.design.squares, has_spike
+    def __init__(self, training: Training, marker_scale: Singles, randomness: SampleRandomness) -> None:
+        self.gram, self.squares = training.design.gram, training.design.squares
         covariates, own = null_model(training), self.squares * marker_scale
         mean_own, n_variants = float(own.mean(dtype=float)), own.size
         grm = TiledGrm(training.genotypes, marker_scale)
@@ -72,7 +79,7 @@ class Correlations:
             return float(_shrinkage(factor * local * ratios).sum()) - df
 
         for _ in range(_CALIBRATION_STEPS):
-            local = share_kept(self.sum_within_blocks(_shrinkage(factor * local * ratios)) / local, self.has_spike)
+            local = share_kept(self.sum_within_blocks(_shrinkage(factor * local * ratios)) / local, has_spike=False)
             factor = brentq(excess, 0, 1, xtol=1e-5) if excess(1) > 0 else 1.0
         return factor
 
@@ -105,13 +112,13 @@ class GenotypeCavity:
     def update(self, factors: Factors, average: bool) -> None:
         """Solve for both factors of g, as if each effect were normal with the variance that gives it its leverage."""
         shared = self.correlations
-        current = np.minimum(leverages(factors, self.threads), _MAX_LEVERAGE)
-        # The genome-wide term counts all of an effect's variance, which includes the doubt about its component.
-        df_per_leverage = uncertainty(factors, self.threads) * factors.precision / max(current.sum(), _TINY)
+        within, between = leverage_parts(factors, self.threads)
+        current = np.minimum(within + _SHARE_BETWEEN * between, np.clip(within, _MAX_RAISED_LEVERAGE, _MAX_LEVERAGE))
+        df_per_leverage = float(within.sum() + between.sum()) / max(float(current.sum()), 1e-30)
         ratios = current / (1 - current) * shared.squares / np.maximum(self.squares, _TINY)
         for _ in range(2):
             sums = shared.sum_within_blocks(_shrinkage(self._genome_wide * self._local * ratios))
-            self._local = share_kept(sums / self._local, shared.has_spike)
+            self._local = share_kept(sums / self._local, has_spike=False)
         ratios *= self._local
 
         def excess(factor: float) -> float:

@@ -20,7 +20,10 @@ from bayesgen_cli.models.polygenic.variational.passes import Column, sweep_toget
 from bayesgen_kernels.arrays import Floats
 from bayesgen_kernels.regression.variational import Factors
 
-SCHEDULE = Schedule(cavity_sweeps=tuple(range(1, 11)), tolerance=3e-4, quiet_sweeps=2, usual_sweeps=20)
+SCHEDULE = Schedule(cavity_sweeps=range(1, 31), tolerance=3e-4, quiet_sweeps=2, usual_sweeps=15)
+"""This is enough for LOCO predictions and for starting chains."""
+THOROUGH = replace(SCHEDULE, tolerance=2e-5, usual_sweeps=25)
+"""This takes half as many sweeps again, and adds about 0.001 to the accuracy of predictions."""
 _STARTING_H2 = 0.3
 
 
@@ -64,7 +67,7 @@ def fit_traits(
         on_liability = replace(markers, genetic_variance=h2 / (1 - h2))
         priors = [make_prior(model, on_liability if is_binary else markers, settings) for is_binary in kinds]
         randomness = randomness or SampleRandomness(0, np.arange(training.slots.size))
-        correlations = Correlations(training, markers.marker_scale, priors[0].ratios[0] == 0, randomness)
+        correlations = Correlations(training, markers.marker_scale, randomness)
         for prior in priors:
             prior.rescale(
                 float(np.sqrt(_STARTING_H2 / (markers.variance @ prior.marker_scale) / prior.mean_variance()))

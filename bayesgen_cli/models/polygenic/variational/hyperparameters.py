@@ -74,7 +74,9 @@ class Hyperparameters:
             gradients += of_variances @ shrinks
             if isinstance(self.prior, BayesS):
                 gradients += of_s * (shrinks.sum(axis=0) * self.prior.log_h[span])
-            return np.vstack([gradients.sum(axis=1), gradients @ gradients.T], dtype=float)
+            # A large effect's curvature in a log variance is about its gradient, and not the square of that.
+            tempered = gradients / np.maximum(np.abs(gradients[0]), 1)
+            return np.vstack([gradients.sum(axis=1), tempered @ gradients.T], dtype=float)
 
         total = sum(over_spans(sums, factors, self.threads), np.zeros(1))
         return total[0], total[1:]

@@ -1,6 +1,7 @@
 """The markers' approximate posteriors, which are worked out span by span so that no array is components by markers."""
 
 from collections.abc import Callable, Iterator
+from functools import partial
 from typing import TypeVar
 
 import numpy as np
@@ -52,13 +53,24 @@ def leverages(factors: Factors, threads: int) -> Singles:
     return np.concatenate(list(over_spans(mean_shrinkage, factors, threads))) * factors.cavity_squares
 
 
+def _variance_parts(factors: Factors, span: slice, probabilities: Singles, shrinks: Singles) -> tuple[Singles, Singles]:
+    """Split each factor's variance over s2e into its parts within and between components. `shrinks` is overwritten."""
+    within = np.einsum("kj,kj->j", probabilities, shrinks)
+    shrinks -= within
+    spread = np.einsum("kj,kj,kj->j", probabilities, shrinks, shrinks)
+    return within, spread * np.square(factors.cavity_rhs[span]) * factors.precision
+
+
+def leverage_parts(factors: Factors, threads: int) -> Singles:
+    """Give d times each factor's variance over s2e: within components, which is the leverage, and between them."""
+    return np.hstack(list(over_spans(partial(_variance_parts, factors), factors, threads))) * factors.cavity_squares
+
+
 def uncertainty(factors: Factors, threads: int) -> float:
     """Sum d times the variance of each marker's factor, which is what the effects add to the expected e'e."""
 
     def of_span(span: slice, probabilities: Singles, shrinks: Singles) -> float:
-        mean_shrinkage = np.einsum("kj,kj->j", probabilities, shrinks)
-        shrinks -= mean_shrinkage
-        between = np.einsum("kj,kj,kj->j", probabilities, shrinks, shrinks) * np.square(factors.cavity_rhs[span])
-        return float((mean_shrinkage / factors.precision + between) @ factors.cavity_squares[span])
+        within, between = _variance_parts(factors, span, probabilities, shrinks)
+        return float((within + between) @ factors.cavity_squares[span] / factors.precision)
 
     return sum(over_spans(of_span, factors, threads))
