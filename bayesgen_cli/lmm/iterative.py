@@ -91,7 +91,7 @@ def _eigenvalue_counts(nodes: Floats, weights: Floats, df: int, trace: float | N
     """Say how many of K's eigenvalues each node of the probes' quadratures stands for, from the nodes' `weights`.
 
     The counts sum to the degrees of freedom. If K's `trace` is known, they are tilted to give that too. This control
-    variate removes the part of the probes' error that is linear in K, which is most of it.
+    variate removes the part of the probes' error that is linear in K, which is about half of its variance.
     """
     counts = weights * df / weights.sum()
     if trace is None:
