@@ -28,7 +28,8 @@ def _every_model(folder: Path) -> str:
     ids = [line.split()[1] for line in (mice / "mice.bim").read_text().splitlines()]
     (folder / "classes.tsv").write_text("variant\tclass\n" + "".join(f"{v}\tc{k % 3}\n" for k, v in enumerate(ids)))
     for name, model in MODELS.items():
-        for inference in model.inference:
+        # The general variational fit has a benchmark of its own.
+        for inference in [name for name in model.inference if name != "variational" or name in model.exact_inference]:
             options = ["--geno", mice / "mice", "--covar", mice / "covar.tsv", "--model", name]
             options += ["--inference", inference, *(["--annot", "classes.tsv"] if model.needs_annotations else [])]
             fit(folder, *options, "--iterations", 20)

@@ -88,6 +88,8 @@ CITATIONS: dict[str, str] = {
     "unequal. Biometrika 58:545-554.",
     "price2006": "Price AL, Patterson NJ, Plenge RM, et al. (2006). Principal components analysis corrects for "
     "stratification in genome-wide association studies. Nature Genetics 38:904-909.",
+    "rangan2011": "Rangan S (2011). Generalized approximate message passing for estimation with random linear mixing. "
+    "IEEE International Symposium on Information Theory, 2168-2172.",
     "salakhutdinov2003": "Salakhutdinov R, Roweis S (2003). Adaptive overrelaxed bound optimization methods. "
     "Proceedings of the 20th International Conference on Machine Learning.",
     "skovgaard1987": "Skovgaard IM (1987). Saddlepoint expansions for conditional distributions. Journal of Applied "
@@ -99,6 +101,8 @@ CITATIONS: dict[str, str] = {
     "statistics. Nature Genetics 52:458-462.",
     "talts2018": "Talts S, Betancourt M, Simpson D, Vehtari A, Gelman A (2018). Validating Bayesian inference "
     "algorithms with simulation-based calibration. arXiv:1804.06788.",
+    "ubaru2017": "Ubaru S, Chen J, Saad Y (2017). Fast estimation of tr(f(A)) via stochastic Lanczos quadrature. "
+    "SIAM Journal on Matrix Analysis and Applications 38:1075-1099.",
     "vehtari2021": "Vehtari A, Gelman A, Simpson D, Carpenter B, Bürkner P-C (2021). Rank-normalization, folding, and "
     "localization: an improved R-hat for assessing convergence of MCMC. Bayesian Analysis 16:667-718.",
     "verbyla2009": "Verbyla KL, Hayes BJ, Bowman PJ, Goddard ME (2009). Accuracy of genomic selection using stochastic "

@@ -10,7 +10,7 @@ from bayesgen_kernels.arrays import Floats, Ints
 def conjugate_gradients(
     times: Callable[[Floats, Ints], Floats],
     targets: Floats,
-    tolerance: float,
+    tolerance: float | Floats,
     start: Floats | None = None,
     max_steps: int = 2000,
 ) -> Floats:

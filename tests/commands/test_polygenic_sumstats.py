@@ -288,4 +288,4 @@ def test_a_variational_fit_that_diverges_or_is_asked_for_h2_fails(bayesgen, made
     failed = bayesgen("polygenic", "--sumstats", tmp_path / "s.csv", *VARIATIONAL[3:], "--in-sample", status=3)
     assert "does not fit the study" in failed.stderr
     assert "does not estimate" in bayesgen(*VARIATIONAL, "--pop-prev", 0.1, status=2).stderr
-    assert "on genotypes" in bayesgen("polygenic", "--geno", "g", *VARIATIONAL[5:], status=2).stderr
+    assert "on genotypes" in bayesgen(*VARIATIONAL, "--solver", "exact", status=2).stderr

@@ -45,7 +45,7 @@ def _log_headline(result: Result, sampling: Sampling) -> Result:
     estimate, _, lower, upper, *_ = rows[name]
     if None not in (estimate, lower, upper):
         log.info(f"{name} = {estimate:.3g}, 95% interval {lower:.3g} to {upper:.3g}.")
-    if name == "h2" and result.record["binary"]:
+    if name == "h2" and estimate is not None and result.record["binary"]:
         log.info(sample_scale_note(result.record["case_share"]))
     if "iterations" in result.record:
         log.info(f"Ran {result.record['iterations']:,} iterations a chain, {result.record['burn_in']:,} as burn-in.")

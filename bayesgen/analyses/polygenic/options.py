@@ -78,10 +78,16 @@ class _PriorOptions(Options):
         shown_default=f"{DEFAULT_MODEL}, or {DEFAULT_SUMMARY_MODEL} on summary statistics",
     )
     inference: Text = choice(
-        "On summary statistics, any model takes gibbs or variational, which is faster and gives no h2. On genotypes, "
-        "blup takes reml, em or gibbs, and bslmm takes gibbs or variational.",
+        "Any model takes gibbs, or variational, which is much faster and gives no h2, SDs or PIPs. On genotypes, blup "
+        "also takes reml or em.",
         catalogue.INFERENCE,
         shown_default="reml for blup, else gibbs",
+    )
+    solver: Plain[str] = choice(
+        "For REML and variational bslmm. iterative needs no n x n matrix, and gives no SDs of effects. auto is exact "
+        "if that takes under about ten minutes.",
+        defaults.SOLVERS,
+        Settings.solver,
     )
     annot: Files = files(
         "For bayesrc: a table of variant IDs with a class or with numbers, a BED file, or ldsc's .annot (with @ "

@@ -9,7 +9,7 @@ projected out. The parent class, `OneComponentReml`, maximises the likelihood fr
 `RATIOS` is a logarithmic grid of ratios, whose outer `NODES_PER_SIDE` serve only for interpolation.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -60,6 +60,17 @@ class Spectrum(OneComponentReml):
         scaled = np.append(eigenvalues[positive] * df / eigenvalues.sum(), 0)
         counts = np.append(np.ones(scaled.size - 1), df - positive.sum())
         return cls(scaled, counts, scaled, np.append(squares[positive], max(y @ y - squares[positive].sum(), 0)))
+
+    def scaled(self, factor: float) -> "Spectrum":
+        """Give the likelihood for `factor` times the GRM, on a grid that runs from 0 to the highest ratio."""
+        spectrum = replace(
+            self,
+            eigenvalues=self.eigenvalues * factor,
+            response_eigenvalues=self.response_eigenvalues * factor,
+            max_ratio=self.max_ratio / factor,
+        )
+        spectrum.grid = np.union1d(self.grid, self.limits) / factor
+        return spectrum
 
     def terms(self, ratio: Any) -> tuple[Any, ...]:
         """Give log|V| and its first two derivatives in `ratio`, and then y'Py and its first two."""

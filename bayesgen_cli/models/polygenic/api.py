@@ -48,7 +48,7 @@ def _describe_data(study: PolygenicData, problem: RegressionProblem, settings: S
         f"The trait {study.trait.name} of {problem.training.size:,} samples was regressed on "
         f"{problem.genotypes.n_variants:,} {'standardised' if settings.standardise else 'centred'} markers, "
         f"with missing genotypes set to the mean{f' and with fixed effects of {covariates}' if covariates else ''}."
-        + (" Effects and h2 are on the scale of liability in the sample as it was drawn." * problem.binary)
+        + (" Estimates are on the scale of liability in the sample as it was drawn." * problem.binary)
         + (" Records were weighted." if problem.weights is not None else "")
     )
 
@@ -85,7 +85,7 @@ def _tabulate(study: PolygenicData, problem: RegressionProblem, model: str, opti
         "sd": fit.genetic_sd,
     }
     tables = {
-        "effects": genotypes.variants.select(VARIANT_COLUMNS).hstack(pl.DataFrame(effects)),
+        "effects": genotypes.variants.select(VARIANT_COLUMNS).hstack(pl.DataFrame(effects, nan_to_null=True)),
         "summary": fit.summary,
         "predictions": genotypes.samples.select("fid", "iid").hstack(pl.DataFrame(predictions, nan_to_null=True)),
     }

@@ -11,6 +11,9 @@ from bayesgen_cli.models.polygenic.settings import Settings
 if TYPE_CHECKING:
     from bayesgen_cli.models.polygenic.priors.base import PriorMaker
 
+GENERAL_INFERENCE = ("gibbs", "variational")
+"""Every model takes these, for any trait and on summary statistics. The first is the default."""
+
 
 @dataclass(frozen=True)
 class ModelEntry:
@@ -24,8 +27,10 @@ class ModelEntry:
     citations: tuple[str, ...]
     settings: tuple[str, ...] = ()
     """These are the fields of `Settings` that the prior reads, beside `prior_h2`."""
-    inference: tuple[str, ...] = ("gibbs",)
-    """These apply to genotypes. The first is the default for a quantitative trait, and a binary one needs "gibbs"."""
+    inference: tuple[str, ...] = GENERAL_INFERENCE
+    """The first is the default for a quantitative trait on genotypes. All else takes only `GENERAL_INFERENCE`."""
+    exact_inference: tuple[str, ...] = ()
+    """These have an exact solver, which works on a dense matrix, as well as an iterative one."""
     needs_annotations: bool = False
     estimates_s: bool = False
     """The prior estimates S, the power of heterozygosity that an effect's variance follows."""
@@ -90,18 +95,21 @@ MODELS = {
         "bslmm.Bslmm",
         "a normal prior, with larger normal effects added at an estimated share of markers",
         ("zhou2013",),
-        inference=("gibbs", "variational"),
+        exact_inference=("variational",),
     ),
     "blup": ModelEntry(
-        "ridge regression", "alphabet.ridge", "one normal prior", ("meuwissen2001",), inference=("reml", "em", "gibbs")
+        "ridge regression",
+        "alphabet.ridge",
+        "one normal prior",
+        ("meuwissen2001",),
+        inference=("reml", "em", *GENERAL_INFERENCE),
+        exact_inference=("reml", "em"),
     ),
 }
 ALIASES = {"bvsr": "bayescpi", "ridge": "blup", "lmm": "blup"}
 ALIASES |= {f"s{name}": name for name in ("bayesr", "bayesrc", "bayess", "bayesrs")}
 DEFAULT_MODEL = "bayescpi"
 DEFAULT_SUMMARY_MODEL = "sbayesrs"
-SUMMARY_INFERENCE = ("gibbs", "variational")
-"""On summary statistics, every model takes these. The first is the default."""
 INFERENCE = tuple(dict.fromkeys(name for model in MODELS.values() for name in model.inference))
 
 
@@ -119,12 +127,20 @@ def choose_inference(model: ModelEntry, settings: Settings, binary: bool) -> str
     """
     if settings.inference not in model.inference:
         return "gibbs" if binary else model.inference[0]
-    if binary and settings.inference != "gibbs":
+    if binary and settings.inference not in GENERAL_INFERENCE:
         raise SettingError(
-            f"--inference {settings.inference} cannot fit a liability model. Use --inference gibbs, "
+            f"--inference {settings.inference} cannot fit a liability model. Use --inference gibbs or variational, "
             "or --trait-type quantitative to treat the two values as numbers."
         )
     return str(settings.inference)
+
+
+def _reads_prior_settings(model: ModelEntry, settings: Settings, binary: bool) -> bool:
+    """Tell whether a fit to genotypes is sure to use the model's prior, which REML and the exact solvers do not."""
+    inference = choose_inference(model, settings, binary and settings.inference not in model.inference)
+    return inference in GENERAL_INFERENCE and (
+        binary or settings.solver == "iterative" or inference not in model.exact_inference
+    )
 
 
 def check_settings(
@@ -132,21 +148,19 @@ def check_settings(
 ) -> None:
     """Refuse any setting that none of the models `names` would use.
 
-    Before the trait is known, leave `binary` true: a binary trait is always sampled, so the most settings apply to it.
+    Before the trait is known, leave `binary` true: the most settings apply to a binary trait.
     `summary` is true for a fit to summary statistics.
     """
     models, chosen = [find_model(name) for name in names], ", ".join(names)
     if not names or len(set(names)) < len(names):
         raise SettingError("--model must list at least one model, and none twice.")
-    offered = {name for model in models for name in (*model.inference, *(SUMMARY_INFERENCE if summary else ()))}
-    if settings.inference and settings.inference not in offered:
-        where = " on genotypes" if settings.inference in SUMMARY_INFERENCE else ""
-        raise SettingError(f"--inference {settings.inference} does not apply to {chosen}{where}. Leave it out.")
-    with_priors = [
-        model
-        for model in models
-        if summary or choose_inference(model, settings, binary and settings.inference not in model.inference) == "gibbs"
-    ]
+    if settings.inference and not any(settings.inference in model.inference for model in models):
+        raise SettingError(f"--inference {settings.inference} does not apply to {chosen}. Leave it out.")
+    if settings.solver != "auto" and (
+        summary or not any(choose_inference(model, settings, False) in model.exact_inference for model in models)
+    ):
+        raise SettingError("--solver is only for blup by REML and variational bslmm, on genotypes. Leave it out.")
+    with_priors = [model for model in models if summary or _reads_prior_settings(model, settings, binary)]
     used = {setting for model in with_priors for setting in (*model.settings, "prior_h2")}
     if ignored := sorted(settings.given() - used):
         raise SettingError(f"{flag(ignored[0])} does not apply to {chosen}. Leave it out.")

@@ -8,12 +8,15 @@ import numpy as np
 
 from bayesgen_cli.inference.sampling import Sampling
 from bayesgen_cli.linalg.tiled_genotypes import block_size
+from bayesgen_cli.lmm.iterative import USUAL_STEPS
 from bayesgen_cli.models.polygenic.catalogue import ModelEntry, choose_inference
 from bayesgen_cli.models.polygenic.gibbs.chain import chain_maker
 from bayesgen_cli.models.polygenic.gibbs.effect_chain import EffectChain
-from bayesgen_cli.models.polygenic.gibbs.training import prepare_training
+from bayesgen_cli.models.polygenic.gibbs.training import Training, prepare_training
+from bayesgen_cli.models.polygenic.mixed.iterative import PROBES
 from bayesgen_cli.models.polygenic.problem import RegressionProblem
 from bayesgen_cli.models.polygenic.settings import Settings
+from bayesgen_cli.models.polygenic.solver import exact_cost, is_exact
 from bayesgen_kernels.arrays import row_bytes
 from bayesgen_kernels.regression.tiles import slot_count
 
@@ -24,6 +27,8 @@ _TRIAL_GENOTYPES = 2e8
 """The timed trial uses as many markers as hold this many genotypes."""
 _TRIAL_ITERATIONS = 24
 _VARIATIONAL_BYTES_PER_MARKER = 80
+_VARIATIONAL_PASSES = 50
+"""A variational fit to genotypes takes about as long as so many products with their GRM."""
 
 
 @dataclass(frozen=True)
@@ -75,25 +80,51 @@ def variational_cost(fit_trial: Callable[[], object], n_trial_markers: int, n_ma
     return FitCost(_START_SECONDS + seconds, _START_BYTES + n_markers * _VARIATIONAL_BYTES_PER_MARKER)
 
 
-def _sampler_cost(
-    model: ModelEntry, problem: RegressionProblem, settings: Settings, sampling: Sampling, threads: int
-) -> FitCost:
-    """Estimate a Gibbs fit's cost by timing it on some of the markers, since CPUs differ severalfold."""
+def _prepare_trial(problem: RegressionProblem, threads: int) -> tuple[RegressionProblem, Training, FitCost]:
+    """Prepare some of the markers for a timed trial, since CPUs differ severalfold. Give the cost of preparing all."""
     genotypes, n, m = problem.genotypes, problem.training.size, problem.genotypes.n_variants
     trial = _first_variants(problem, min(m, max(256, int(_TRIAL_GENOTYPES / genotypes.n_samples))))
     prepare_training(_first_variants(problem, 1), 1)  # Compiling is not to be timed.
     began = time.perf_counter()
     training = prepare_training(trial, 1)
-    preparation_seconds = time.perf_counter() - began
-    chain = chain_maker(model, trial, training, settings)(np.random.default_rng(sampling.seed))
-    sampled = chains_cost(chain, trial.genotypes.n_variants, m, sampling, threads)
-    seconds = preparation_seconds / threads * m / trial.genotypes.n_variants
+    seconds = (time.perf_counter() - began) / threads * m / trial.genotypes.n_variants
 
     genotype_bytes = row_bytes(slot_count(n) + slot_count(genotypes.n_samples - n), genotypes.dosages)
     bytes_per_marker = genotype_bytes + 4 * (block_size(n, m) + problem.design.shape[1]) + 200
-    bytes_per_sample = 200 + 60 * sampling.chains + 40 * problem.design.shape[1]
+    bytes_per_sample = 200 + 40 * problem.design.shape[1]
+    return trial, training, FitCost(seconds, m * bytes_per_marker + genotypes.n_samples * bytes_per_sample)
+
+
+def _sampler_cost(
+    model: ModelEntry, problem: RegressionProblem, settings: Settings, sampling: Sampling, threads: int
+) -> FitCost:
+    """Estimate a Gibbs fit's cost by timing it on some of the markers."""
+    genotypes = problem.genotypes
+    trial, training, preparing = _prepare_trial(problem, threads)
+    chain = chain_maker(model, trial, training, settings)(np.random.default_rng(sampling.seed))
+    sampled = chains_cost(chain, trial.genotypes.n_variants, genotypes.n_variants, sampling, threads)
+    chain_bytes = 60 * sampling.chains * genotypes.n_samples
+    return FitCost(sampled.seconds + preparing.seconds, sampled.peak_bytes + preparing.peak_bytes + chain_bytes)
+
+
+def _iterative_cost(inference: str, problem: RegressionProblem, threads: int) -> FitCost:
+    """Estimate the cost of a variational fit or of iterative REML, by timing products with some of the markers."""
+    trial, training, preparing = _prepare_trial(problem, threads)
+    m, n_fixed = problem.genotypes.n_variants, problem.design.shape[1]
+    # Each pair is a number of passes, and of vectors in them.
+    passes = [(_VARIATIONAL_PASSES, 1)]
+    if inference != "variational":
+        passes = [(USUAL_STEPS, 1 + PROBES), (USUAL_STEPS // 2, 1), (USUAL_STEPS // 2, 1 + n_fixed)]
+    training.genotypes.gram_times(training.response[None], trial.marker_scale)  # Compiling is not to be timed.
+    seconds = 0.0
+    for count, n_vectors in passes:
+        vectors = np.tile(training.response, (n_vectors, 1))
+        began = time.perf_counter()
+        training.genotypes.gram_times(vectors, trial.marker_scale)
+        seconds += count * (time.perf_counter() - began) * m / trial.genotypes.n_variants / threads
     return FitCost(
-        sampled.seconds + seconds, sampled.peak_bytes + m * bytes_per_marker + genotypes.n_samples * bytes_per_sample
+        _START_SECONDS + preparing.seconds + seconds,
+        _START_BYTES + preparing.peak_bytes + m * _VARIATIONAL_BYTES_PER_MARKER,
     )
 
 
@@ -104,7 +135,6 @@ def estimate(
     inference = choose_inference(model, settings, problem.binary)
     if inference == "gibbs":
         return _sampler_cost(model, problem, settings, sampling, threads)
-    from bayesgen_cli.models.polygenic.mixed import blup, variational
-
-    estimate_cost = variational.estimate_cost if inference == "variational" else blup.estimate_cost
-    return FitCost(*estimate_cost(problem.training.size, problem.genotypes.n_samples, problem.genotypes.n_variants))
+    if is_exact(model, inference, problem, settings):
+        return FitCost(*exact_cost(inference, problem))
+    return _iterative_cost(inference, problem, threads)

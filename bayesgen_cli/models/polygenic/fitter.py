@@ -8,13 +8,15 @@ from typing import Any
 
 from threadpoolctl import threadpool_limits
 
+from bayesgen_cli.base.progress import log
 from bayesgen_cli.execution.stages import Cost, Stages, single_unit
 from bayesgen_cli.inference.checkpoint import Checkpoint
 from bayesgen_cli.inference.sampling import Sampling
-from bayesgen_cli.models.polygenic.catalogue import choose_inference, find_model
+from bayesgen_cli.models.polygenic.catalogue import ModelEntry, choose_inference, find_model
 from bayesgen_cli.models.polygenic.extreme_records import without_overstated_markers
 from bayesgen_cli.models.polygenic.problem import Fit, RegressionProblem
 from bayesgen_cli.models.polygenic.settings import Settings
+from bayesgen_cli.models.polygenic.solver import is_exact
 
 
 @dataclass(frozen=True)
@@ -29,7 +31,7 @@ class RunOptions:
 
 @dataclass
 class Fitter:
-    """Fits any number of models to one training set. The samplers share one working copy of its genotypes."""
+    """Fits any number of models to one training set. The sweeps share one working copy of its genotypes."""
 
     problem: RegressionProblem
     options: RunOptions
@@ -42,7 +44,7 @@ class Fitter:
 
     @cached_property
     def _training(self) -> Any:
-        """Prepare the data in the form that the Gibbs sampler reads."""
+        """Prepare the data in the form that the sweeps read."""
         from bayesgen_cli.models.polygenic.gibbs.training import prepare_training
 
         return prepare_training(self.problem, self.options.threads)
@@ -55,7 +57,7 @@ class Fitter:
         model, options = find_model(model_name), self.options
         inference = choose_inference(model, options.settings, self.problem.binary)
         if inference != "gibbs":
-            return single_unit("chains", partial(self._optimise, inference))
+            return single_unit("chains", partial(self._optimise, model, inference, label))
         # Each kind of inference imports libraries that the others do without.
         from bayesgen_cli.inference.chains import Posterior, plan_chains
         from bayesgen_cli.models.polygenic.gibbs.chain import average_chains, chain_maker
@@ -65,21 +67,34 @@ class Fitter:
                 return average_chains(model, posterior)
 
         with threadpool_limits(1):
-            problem = self.problem if model is find_model("blup") else self._without_overstated_markers
-            make_chain = chain_maker(model, problem, self._training, options.settings)
+            make_chain = chain_maker(model, self._problem_for(model), self._training, options.settings)
         chains = plan_chains(make_chain, options.sampling, options.threads, options.checkpoint, label, self.stream)
         return chains.then(average)
 
-    def _optimise(self, inference: str) -> Fit:
+    def _problem_for(self, model: ModelEntry) -> RegressionProblem:
+        """Give the problem that a model is fitted to. Only a normal prior is safe from a skewed trait's long tail."""
+        return self.problem if model is find_model("blup") else self._without_overstated_markers
+
+    def _optimise(self, model: ModelEntry, inference: str, label: str) -> Fit:
         """Fit the model without sampling: by variational inference, or as BLUP with variances from EM or REML."""
-        if inference == "variational":
-            from bayesgen_cli.models.polygenic.mixed.variational import fit_variational
+        settings, threads = self.options.settings, self.options.threads
+        exact = is_exact(model, inference, self.problem, settings)
+        if not exact and inference in model.exact_inference and settings.solver == "auto" and not self.problem.binary:
+            log.info("The exact solver would need too much time or memory. The iterative one gives no SDs of effects.")
+        if inference != "variational":
+            from bayesgen_cli.models.polygenic.mixed.blup import fit_blup
+            from bayesgen_cli.models.polygenic.mixed.iterative import fit_blup_iteratively
 
-            with threadpool_limits(1):
-                return fit_variational(self._without_overstated_markers, self.options.threads)
-        from bayesgen_cli.models.polygenic.mixed.blup import fit_blup
+            fit = fit_blup if exact else fit_blup_iteratively
+            return fit(self.problem, "em" if inference == "em" else "reml", threads)
+        with threadpool_limits(1):
+            if exact:
+                from bayesgen_cli.models.polygenic.mixed.variational import fit_variational
 
-        return fit_blup(self.problem, "em" if inference == "em" else "reml", self.options.threads)
+                return fit_variational(self._problem_for(model), threads)
+            from bayesgen_cli.models.polygenic.variational.estimates import fit_on_genotypes
+
+            return fit_on_genotypes(model, self._problem_for(model), self._training, settings, threads, label)
 
 
 def estimate_folds(

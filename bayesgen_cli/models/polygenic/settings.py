@@ -12,6 +12,7 @@ DEFAULT_PI = 0.05
 DEFAULT_PI_PRIOR = (1.0, 1.0)
 DEFAULT_DF = 5.0
 DEFAULT_SCALES = (0.0, 0.01, 0.1, 1.0)
+SOLVERS = ("auto", "exact", "iterative")
 
 
 @dataclass(frozen=True)
@@ -36,12 +37,16 @@ class Settings:
     """What becomes of samples with the same genotypes."""
     pop_prev: float | None = None
     """The prevalence of a binary trait in the population."""
+    solver: str = "auto"
+    """Whether BLUP and variational BSLMM go through a dense matrix."""
 
     def __post_init__(self) -> None:
         check_alpha(self.alpha)
         check_prevalence(self.pop_prev)
         if self.duplicates not in DUPLICATES:
             raise SettingError(f"--duplicates is one of {', '.join(DUPLICATES)}, not {self.duplicates!r}.")
+        if self.solver not in SOLVERS:
+            raise SettingError(f"--solver is one of {', '.join(SOLVERS)}, not {self.solver!r}.")
         if self.alpha is not None and self.standardise:
             raise SettingError("--standardise is --alpha -1. Give one of the two.")
         ranges = {"prior_h2": (0, 1), "pi": (0, 1), "df": (2, 1000)}
@@ -63,4 +68,4 @@ class Settings:
     def given(self) -> set[str]:
         """Name the settings that were supplied and that only some priors use, so that the others can refuse them."""
         chosen = {field.name for field in fields(self) if getattr(self, field.name) is not None}
-        return chosen - {"inference", "standardise", "alpha", "duplicates", "pop_prev"}
+        return chosen - {"inference", "standardise", "alpha", "duplicates", "pop_prev", "solver"}

@@ -19,7 +19,13 @@ from bayesgen_cli.data.p_values import Z_95
 from bayesgen_cli.data.result import Methods
 from bayesgen_cli.linalg.genotype_operator import UNPACKED_BLOCK
 from bayesgen_cli.linalg.tiles import Matrix, spans, squared_norms
-from bayesgen_cli.lmm.reml.one_component import MAX_EM_STEPS, Interval, VarianceEstimates, heritability
+from bayesgen_cli.lmm.reml.one_component import (
+    MAX_EM_STEPS,
+    Interval,
+    OneComponentReml,
+    VarianceEstimates,
+    heritability,
+)
 from bayesgen_cli.lmm.reml.tridiagonal import TridiagonalReml
 from bayesgen_cli.models.polygenic.mixed.model import MixedModel, PosteriorMoments, Row, check_size
 from bayesgen_cli.models.polygenic.problem import Fit, RegressionProblem
@@ -62,15 +68,31 @@ def fit_blup(problem: RegressionProblem, method: Literal["reml", "em"] = "reml",
     with threadpool_limits(1, "blas"):
         model = MixedModel(problem, threads)
         likelihood = TridiagonalReml(model.gram.write, model.gram.response, model.df, model.by_samples)
-        ratio, steps = likelihood.maximise_by_em() if method == "em" else (likelihood.best_ratio, None)
+        ratio, steps = maximise(likelihood, method)
         estimates = likelihood.variances(ratio)
-        residual_variance = estimates.residual_variance.estimate
-        posterior = _posterior(model, ratio, residual_variance)
+        posterior = _posterior(model, ratio, estimates.residual_variance.estimate)
         if ratio in (0, likelihood.grid[-1]) and not likelihood.is_flat:
             _widen_variances_at_bound(posterior, model, likelihood, estimates.ratio)
-        rows = _summary_rows(model, estimates, likelihood.at(ratio).log_likelihood)
-        methods = _METHODS + _EM_METHODS if method == "em" else _METHODS
-        fit = model.finish(posterior, residual_variance, np.ones(genotypes.n_variants), rows, methods)
+        return finish_blup(model, likelihood, estimates, posterior, steps)
+
+
+def maximise(likelihood: OneComponentReml, method: Literal["reml", "em"]) -> tuple[float, int | None]:
+    """Give the best ratio, and the number of steps if it is found by EM."""
+    return likelihood.maximise_by_em() if method == "em" else (likelihood.best_ratio, None)
+
+
+def finish_blup(
+    model: MixedModel,
+    likelihood: OneComponentReml,
+    estimates: VarianceEstimates,
+    posterior: PosteriorMoments,
+    steps: int | None,
+) -> Fit:
+    """Put either solver's estimates on the trait's scale, and judge them. `steps` counts those of EM, if any."""
+    ratio, pip = estimates.ratio.estimate, np.ones(model.problem.genotypes.n_variants)
+    rows = _summary_rows(model, estimates, likelihood.at(ratio).log_likelihood)
+    methods = _METHODS if steps is None else _METHODS + _EM_METHODS
+    fit = model.finish(posterior, estimates.residual_variance.estimate, pip, rows, methods)
 
     failures, warnings = [], []
     if likelihood.is_flat:

@@ -37,7 +37,7 @@ def check_size(problem: RegressionProblem, method: str, peak_bytes: float) -> No
     """Stop at once if the dense matrix would pass its limit of size, or the job's memory."""
     n, m = problem.training.size, problem.genotypes.n_variants
     subject = f"{problem.genotypes.name}: {method} on {n:,} phenotyped samples and {m:,} variants"
-    advice = "Use --inference gibbs, which needs little more memory than the genotypes."
+    advice = "Use --solver iterative or --inference gibbs, which need little more memory than the genotypes."
     if min(n, m) > MAX_SIDE:
         raise InputError(f"{subject} is past its limit: one of the two must be at most {MAX_SIDE:,}. {advice}")
     if peak_bytes > (memory := allocated_bytes()):
@@ -131,12 +131,16 @@ class MixedModel:
     def gram(self) -> Gram:
         """The Gram matrix on the smaller side. Computing it is the costly step."""
         gram = self._sample_gram() if self.by_samples else self._marker_gram()
-        if gram.trace < 1e-5 * gram.raw_trace:
+        self.check_trace(gram.trace, gram.raw_trace)
+        return gram
+
+    def check_trace(self, trace: float, raw_trace: float) -> None:
+        """Stop if projecting out the covariates leaves nothing of the Gram matrix's trace."""
+        if trace < 1e-5 * raw_trace:
             raise InputError(
                 f"{self.problem.genotypes.name}: the covariates explain every variant exactly, so no genetic effect "
                 "can be told from them. Change --covar."
             )
-        return gram
 
     def _sample_gram(self) -> Gram:
         """Compute the samples-by-samples Gram matrix, with record weights and with the covariates projected out."""

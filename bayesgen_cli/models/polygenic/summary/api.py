@@ -28,7 +28,7 @@ from bayesgen_cli.inference.state import State
 from bayesgen_cli.models.polygenic.catalogue import (
     ALIASES,
     DEFAULT_SUMMARY_MODEL,
-    SUMMARY_INFERENCE,
+    GENERAL_INFERENCE,
     check_settings,
     check_weighting,
     find_model,
@@ -233,7 +233,7 @@ def describe_data(
 
 def check_request(models: Sequence[str], settings: Settings, annotated: bool, weighted: bool, cv: int | None) -> None:
     """Stop at settings that a fit to summary statistics cannot take, before anything is read."""
-    if settings.inference not in (None, *SUMMARY_INFERENCE):
+    if settings.inference not in (None, *GENERAL_INFERENCE):
         raise SettingError(f"--inference {settings.inference} needs genotypes. Leave it out.")
     if settings.inference == "variational" and settings.pop_prev is not None:
         raise SettingError("--pop-prev converts h2, which --inference variational does not estimate. Leave one out.")

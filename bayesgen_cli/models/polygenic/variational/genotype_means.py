@@ -43,6 +43,11 @@ class GenotypeMeans(ABC):
     def residual(self) -> Singles:
         """By slot, the vector whose product with a marker, with the covariates projected out, is its x'e."""
 
+    @property
+    @abstractmethod
+    def coefficients(self) -> Floats:
+        """The fixed effects on the covariates' basis, as `Training.fixed_map` takes them."""
+
     @abstractmethod
     def fitted_values(self) -> Floats:
         """Give each training sample's fixed effects plus genetic value, in the trait's units or as a liability."""
@@ -104,7 +109,6 @@ class QuantitativeMeans(GenotypeMeans):
 
     @property
     def coefficients(self) -> Floats:
-        """The fixed effects on the basis, beyond those that were taken out of `response`."""
         return self._coefficients_of(self.residual).astype(float)
 
     def fitted_values(self) -> Floats:

@@ -39,13 +39,16 @@ class LiabilityMeans(GenotypeMeans):
         n_fixed = len(training.design.basis)
         # A `Training` that was made for a quantitative trait has no prior, without which separation would diverge.
         self._precision = training.fixed_precision if training.binary else np.eye(n_fixed) / (y.size * WIDE_SD**2)
-        self.coefficients = np.zeros(n_fixed)
-        """These are the fixed effects on the covariates' basis."""
+        self._coefficients = np.zeros(n_fixed)
         self.cavity_variance = 0.0
         self.scores, self.information = np.zeros((2, self.signs.size), np.float32)
         """These are the first derivative of each sample's log-likelihood in its cavity mean, and minus the second."""
         self._linearise()
         self.residual_variance = 1 / self._mean_information()
+
+    @property
+    def coefficients(self) -> Floats:
+        return self._coefficients
 
     def _mean_information(self) -> float:
         return max(float(self.information.sum(dtype=float)) / self.training.slots.size, 1e-6)
@@ -69,7 +72,7 @@ class LiabilityMeans(GenotypeMeans):
             shift = step.astype(np.float32) @ basis
             scores -= information * shift
             change = np.abs(shift - variance * (scores - self.scores)).max()
-            self.coefficients, self.scores = self.coefficients + step, scores
+            self._coefficients, self.scores = self.coefficients + step, scores
             self.information = curvature
             if change < _NEWTON_TOLERANCE:
                 break
