@@ -33,6 +33,7 @@ _COLUMN_OF_SAMPLES = {"pheno": "trait", "covar": "covariate", "folds": "fold"}
 """The inputs that have a row for each sample, with what to call a column that has no name."""
 _LOADED_TYPES = {
     "geno": "Genotypes",
+    "model_geno": "Genotypes",
     "target": "Genotypes",
     "cohort": "LDPanel",
     "ld": "LDPanel",

@@ -1,23 +1,41 @@
 """`gwas`: a test of each variant against one or more traits."""
 
+from __future__ import annotations
+
+from dataclasses import fields, replace
+from functools import partial
+from typing import TYPE_CHECKING
+
 from bayesgen.analysis import Work, analysis
 from bayesgen.inputs.common import OutputOptions, SeedOptions, ShardOption, shard_option
-from bayesgen.inputs.genotypes import RequiredGenotypeOptions, apply_filters, id_lists, open_genotypes
+from bayesgen.inputs.genotypes import apply_filters, id_lists, open_genotypes, read_settings
+from bayesgen.inputs.null_model import NullModelOptions, filter_model_genotypes, open_model_genotypes
 from bayesgen.inputs.samples import SampleOptions
 from bayesgen.inputs.traits import TraitsOptions, load_traits
 from bayesgen.options import File, Plain, Switch, choice, file, integer, switch
 from bayesgen.run import Run
+from bayesgen_cli.base.errors import SettingError
+from bayesgen_cli.base.progress import log
+from bayesgen_cli.execution.executors import Estimator
 from bayesgen_cli.models.gwas import settings as limits
-from bayesgen_cli.models.gwas.settings import CHOICES, Settings
+from bayesgen_cli.models.gwas.settings import CHOICES, TEST_SETTINGS, Settings
+
+if TYPE_CHECKING:
+    import polars as pl
+
+    from bayesgen_cli.data.genotypes import Genotypes
+    from bayesgen_cli.models.gwas.saved import NullModels
 
 _EXAMPLES = """
     bayesgen gwas --geno panel --pheno traits.tsv --trait yield --covar sites.tsv --out yield
     bayesgen gwas --geno panel --pheno traits.tsv --all-traits --method linear --pcs 10 --out all
     bayesgen gwas --geno panel --region 7 | bayesgen finemap --sumstats - --ld ld.h5 --method susie
+    bayesgen gwas --model-geno array --pheno traits.tsv --all-traits --save-null fit.h5
+    bayesgen gwas --null fit.h5 --geno imputed_chr7.bgen --out chr7
 """
 
 
-class GwasOptions(RequiredGenotypeOptions, TraitsOptions, SampleOptions, SeedOptions, OutputOptions):
+class GwasOptions(NullModelOptions, TraitsOptions, SampleOptions, SeedOptions, OutputOptions):
     method: Plain[str] = choice(
         "lmm is a mixed model, for quantitative and binary traits. The others ignore relatedness.",
         CHOICES["method"],
@@ -73,17 +91,91 @@ class GwasOptions(RequiredGenotypeOptions, TraitsOptions, SampleOptions, SeedOpt
     shard: ShardOption = shard_option(limits.UNIT_NAME)
 
 
+def _refuse_other_step(options: GwasOptions) -> None:
+    """Refuse each option of a step that this run does not have."""
+    if not (options.geno or (options.model_geno and options.save_null)):
+        raise SettingError("Missing option '--geno'.")
+    of_fit = [field.name for field in fields(Settings) if field.name not in TEST_SETTINGS]
+    of_fit += [name for name in TraitsOptions.declared() if name not in ("trait", "all_traits", "id")]
+    of_fit += ["kinship", "model_geno", "model_variants", "save_null"]
+    options.refuse(options.null, "belongs to the fit, and --null gives one that is finished", *of_fit)
+    of_tests = [name for name in TEST_SETTINGS if name != "seed"]
+    of_tests += ["region", "extract", "haplotypes", "haplotype_window"]
+    options.refuse(not options.geno, "belongs to the tests, and there is no --geno to test", *of_tests)
+    options.refuse(options.save_null, "cannot divide a fit that is saved. Run the tests with --null instead", "shard")
+    options.refuse(options.all_traits, "contradicts --all-traits", "trait")
+
+
 def _refuse_unused(options: GwasOptions, settings: Settings) -> None:
     """Refuse each option that the chosen method would ignore."""
-    computed_grm_options = ("kinship_scale", "kinship_variants")
+    computed_grm_options = ("kinship_scale", "kinship_variants", "model_variants")
     options.refuse(settings.method != "logistic", "is only for --method logistic", "firth")
     options.refuse(settings.method != "lmm", "is only for --method lmm", "loco", "binary_model")
     options.refuse(
         not settings.needs_kinship, "is only for --method lmm and --pcs", "kinship", "solver", *computed_grm_options
     )
     reason = "is only for a kinship that is computed, and --kinship gives one"
-    options.refuse(options.kinship, reason, *computed_grm_options, *["loco"] * settings.loco)
+    options.refuse(
+        options.kinship, reason, *computed_grm_options, *["model_geno"] * bool(options.geno), *["loco"] * settings.loco
+    )
     options.refuse(options.haplotypes, "contradicts --haplotypes", "haplotype_window")
+
+
+def _fragments(options: GwasOptions, genotypes: Genotypes) -> pl.Series | None:
+    """Give each variant's fragment, if haplotypes are to be tested."""
+    from bayesgen_cli.io.fragments import read_fragments
+    from bayesgen_cli.models.gwas.haplotypes import windows
+
+    if options.haplotypes is not None:
+        return read_fragments(options.haplotypes, genotypes.variants["variant"])
+    return None if options.haplotype_window is None else windows(genotypes.variants, options.haplotype_window)
+
+
+def _save(path: str, models: NullModels) -> None:
+    """Write the file of `--save-null`."""
+    from bayesgen_cli.io.null_store import write_null
+    from bayesgen_cli.models.gwas.saved import save_null_models
+
+    write_null(path, partial(save_null_models, models))
+    log.info(f"Saved the null model of {len(models.names):,} trait(s) to {path}. Test against it with --null.")
+
+
+def _test_saved(options: GwasOptions, run: Run, path: str) -> Work:
+    """Test the genotypes against the null models that are saved at `path`."""
+    from bayesgen_cli.io.null_store import open_null
+    from bayesgen_cli.models.gwas.api import plan_saved
+    from bayesgen_cli.models.gwas.check import check_saved
+    from bayesgen_cli.models.gwas.results import TABLES
+    from bayesgen_cli.models.gwas.saved import load_null_models, saved_settings
+
+    store = open_null(path)
+    settings = saved_settings(store, options.settings(Settings))
+    _refuse_unused(options, settings)
+    models = load_null_models(store, settings, options.trait)
+    tested = apply_filters(options, run, open_genotypes(options, run))
+    run.check_out(TABLES)
+    if options.maf is not None:
+        n_samples = min(tested.n_samples, *(fitted.cohort.samples.size for fitted in models.cohorts))
+        models = replace(models, settings=settings.for_maf(options.maf, n_samples))
+    if run.checking:
+        return check_saved(models, tested)
+    return plan_saved(models, tested, _fragments(options, tested), run.threads)
+
+
+def _read_genotypes(
+    options: GwasOptions, run: Run, computes_grm: bool
+) -> tuple[Genotypes, Genotypes, Genotypes | None]:
+    """Give the genotypes of the fit before and after the filters, and the tested ones if those are others."""
+    if not options.model_geno:
+        unfiltered = open_genotypes(options, run)
+        if options.model_variants:
+            return unfiltered, filter_model_genotypes(options, run, unfiltered), apply_filters(options, run, unfiltered)
+        return unfiltered, apply_filters(options, run, unfiltered, regions=() if computes_grm else None), None
+    formats: set[str] = set()
+    unfiltered = open_model_genotypes(options, run, formats)
+    tested = apply_filters(options, run, open_genotypes(options, run, formats=formats)) if options.geno else None
+    read_settings(options).refuse_unused(formats)
+    return unfiltered, filter_model_genotypes(options, run, unfiltered), tested
 
 
 @analysis("gwas", GwasOptions, _EXAMPLES, checks=True, prepares=True)
@@ -91,37 +183,47 @@ def gwas(options: GwasOptions, run: Run) -> Work:
     """Test each variant against a trait, allowing for population structure.
 
     --region limits what is tested. The GRM and the PCs still come from the whole genome.
+    For imputed data, fit once with --model-geno and --save-null, and test each file with --null.
     """
+    _refuse_other_step(options)
     settings = options.settings(Settings)
-    _refuse_unused(options, settings)
-    from bayesgen_cli.io.fragments import read_fragments
+    if options.null is None:
+        _refuse_unused(options, settings)
     from bayesgen_cli.io.kinship import read_kinship
-    from bayesgen_cli.models.gwas.api import TABLES, plan_scans, prepare
+    from bayesgen_cli.io.null_store import check_null_target
+    from bayesgen_cli.models.gwas.api import plan_scans, prepare
     from bayesgen_cli.models.gwas.check import check_gwas
-    from bayesgen_cli.models.gwas.haplotypes import windows
+    from bayesgen_cli.models.gwas.results import TABLES
 
-    run.add_inputs([options.pheno, *options.covar, options.haplotypes, *id_lists(options)])
+    run.add_inputs([options.null, options.pheno, *options.covar, options.haplotypes, *id_lists(options)])
     run.check_out(TABLES)
-    unfiltered = open_genotypes(options, run)
+    if options.null is not None:
+        return _test_saved(options, run, options.null)
     computes_grm = settings.needs_kinship and options.kinship is None
-    genotypes = apply_filters(options, run, unfiltered, regions=() if computes_grm else None)
+    unfiltered, genotypes, tested = _read_genotypes(options, run, computes_grm)
     traits, unread = load_traits(options, run, genotypes)
     if options.maf is not None and traits:
         settings = settings.for_maf(options.maf, min(trait.analysed.size for trait in traits))
     grm = None if options.kinship is None else read_kinship(options.kinship, genotypes.samples, unfiltered.samples)
     run.add_inputs(grm.sources if grm else ())
     run.check_out(TABLES)
-    fragments = None if options.haplotype_window is None else windows(genotypes.variants, options.haplotype_window)
-    if options.haplotypes is not None:
-        fragments = read_fragments(options.haplotypes, genotypes.variants["variant"])
+    if options.save_null is not None:
+        check_null_target(options.save_null, run.inputs)
     checked = prepare(
         genotypes,
         traits,
         settings,
         kinship=grm,
-        regions=options.region if computes_grm else (),
-        fragments=fragments,
+        regions=options.region if computes_grm and tested is None else (),
+        fragments=_fragments(options, tested or genotypes),
         unread=unread,
         threads=run.threads,
+        tested=tested,
+        thins=not options.model_variants,
+        saves=options.save_null is not None,
     )
-    return check_gwas(checked) if run.checking else plan_scans(checked, run.executor.preparation)
+    if run.checking:
+        return check_gwas(checked)
+    saves = options.save_null and not isinstance(run.executor, Estimator)
+    save = partial(_save, str(options.save_null)) if saves else None
+    return plan_scans(checked, run.executor.preparation, save, tests=bool(options.geno))

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import os
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any
 
 from bayesgen.options import (
     File,
@@ -24,6 +25,7 @@ from bayesgen.run import Run
 from bayesgen_cli.io.patterns import matching_files, split_sheet
 
 if TYPE_CHECKING:
+    from bayesgen_cli.data.filters import Filters
     from bayesgen_cli.data.genotypes import Genotypes
     from bayesgen_cli.io.genotypes import ReadSettings
 
@@ -95,37 +97,46 @@ def read_settings(options: GenotypeOptions) -> ReadSettings:
     return options.settings(ReadSettings)
 
 
-def open_genotypes(options: GenotypeOptions, run: Run) -> Genotypes:
-    """Open the genotypes, with no filter applied."""
+def open_genotypes(options: GenotypeOptions, run: Run, **how: Any) -> Genotypes:
+    """Open the genotypes, with no filter applied. `how` has further keywords of `read_genotypes`."""
     from bayesgen_cli.io.genotypes import read_genotypes
 
     settings = read_settings(options)
-    genotypes = already_loaded(options.geno) or read_genotypes(options.geno, threads=run.threads, settings=settings)
+    genotypes = already_loaded(options.geno) or read_genotypes(
+        options.geno, threads=run.threads, settings=settings, **how
+    )
     run.add_inputs([*genotypes.sources, *id_lists(options)])
     return genotypes
+
+
+def chosen_filters(options: GenotypeOptions, genotypes: Genotypes, extracts: bool = True) -> Filters:
+    """Read the filters that the options name, with `--extract` only if `extracts`."""
+    from bayesgen_cli.data.filters import Filters
+    from bayesgen_cli.io.id_tables import read_sample_list, read_variant_list
+
+    samples, variants = genotypes.samples, genotypes.variants["variant"]
+    id_column = getattr(options, "id", None)
+    return Filters(
+        keep=read_sample_list(options.keep, samples, id_column=id_column) if options.keep else None,
+        remove=read_sample_list(options.remove, samples, id_column=id_column) if options.remove else None,
+        extract=read_variant_list(options.extract, variants) if options.extract and extracts else None,
+        exclude=read_variant_list(options.exclude, variants) if options.exclude else None,
+        regions=options.region,
+        exclude_chr=[label for labels in options.exclude_chr for label in labels.replace(",", " ").split()],
+        max_sample_missing=options.max_sample_missing,
+        max_variant_missing=options.max_variant_missing,
+        maf=options.maf,
+    )
 
 
 def apply_filters(
     options: GenotypeOptions, run: Run, genotypes: Genotypes, regions: Sequence[str] | None = None
 ) -> Genotypes:
     """Keep the samples and variants that the options choose. `regions`, if given, replaces `--region`."""
-    from bayesgen_cli.data.filters import Filters, filter_genotypes
-    from bayesgen_cli.io.id_tables import read_sample_list, read_variant_list
+    from bayesgen_cli.data.filters import filter_genotypes
 
-    samples, variants = genotypes.samples, genotypes.variants["variant"]
-    id_column = getattr(options, "id", None)
-    filters = Filters(
-        keep=read_sample_list(options.keep, samples, id_column=id_column) if options.keep else None,
-        remove=read_sample_list(options.remove, samples, id_column=id_column) if options.remove else None,
-        extract=read_variant_list(options.extract, variants) if options.extract else None,
-        exclude=read_variant_list(options.exclude, variants) if options.exclude else None,
-        regions=options.region if regions is None else regions,
-        exclude_chr=[label for labels in options.exclude_chr for label in labels.replace(",", " ").split()],
-        max_sample_missing=options.max_sample_missing,
-        max_variant_missing=options.max_variant_missing,
-        maf=options.maf,
-    )
-    return filter_genotypes(genotypes, filters, run.threads)
+    filters = chosen_filters(options, genotypes)
+    return filter_genotypes(genotypes, filters if regions is None else replace(filters, regions=regions), run.threads)
 
 
 def load_genotypes(options: GenotypeOptions, run: Run) -> Genotypes:

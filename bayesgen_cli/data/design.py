@@ -74,6 +74,20 @@ def build_design(covariates: Sequence[pl.Series], analysed: Bools, source: str) 
     return Design(np.hstack(blocks), tuple(names), tuple(origins))
 
 
+def independent_columns(design: Design) -> Design:
+    """Drop each column that the earlier ones determine, as happens when a factor's level loses all its samples."""
+    basis, kept = np.empty(design.matrix.shape[::-1]), list[int]()
+    for k, column in enumerate(design.matrix.T):
+        centred = column - column.mean() if k else column
+        residual = centred - basis[: len(kept)] @ centred @ basis[: len(kept)]
+        if (k == 0 or np.ptp(column)) and np.linalg.norm(residual) > _COLLINEAR * np.linalg.norm(centred):
+            basis[len(kept)] = residual / np.linalg.norm(residual)
+            kept.append(k)
+    return Design(
+        design.matrix[:, kept], *(tuple(labels[k] for k in kept) for labels in (design.names, design.covariates))
+    )
+
+
 def check_enough_samples(n_samples: int, n_columns: int, source: str, measured: str = "genotypes") -> None:
     """Stop unless the samples outnumber the fixed effects by enough to estimate a residual variance.
 

@@ -135,11 +135,10 @@ class Genotypes:
         """Select samples by row number, in the order given."""
         if np.array_equal(index, np.arange(self.n_samples)):
             return self
-        from bayesgen_kernels.genotypes.rows import select_calls
+        from bayesgen_kernels.genotypes.rows import select_samples
 
         def read_rows(variants: Ints) -> Bytes:
-            rows = self.read_rows(variants)
-            return rows.take(index, axis=1) if self.dosages else select_calls(rows, index)
+            return select_samples(self.read_rows(variants), self.dosages, index)
 
         multiallelic = tuple(part.take_samples(index) for part in self.multiallelic)
         return replace(self, samples=self.samples[index], read_rows=read_rows, multiallelic=multiallelic)

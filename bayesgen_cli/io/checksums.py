@@ -63,8 +63,9 @@ def _hashed(values: NDArray[Any]) -> BlockHasher:
 
 
 def has_checksums(dataset: h5py.Dataset) -> bool:
-    """Say whether the store's format version is one that has checksums."""
-    return bool(dataset.file.attrs["format_version"] >= _FIRST_VERSION_WITH_CHECKSUMS)
+    """Say whether a dataset has checksums, or is of a format version that must have them."""
+    attributes = dataset.file.attrs
+    return bool(attributes["format_version"] >= _FIRST_VERSION_WITH_CHECKSUMS) or "checksums" in dataset.attrs
 
 
 def damage_error(path: str | Path, name: str) -> InputError:

@@ -44,9 +44,12 @@ class GenotypeBlock:
     with 0 for a missing call. That mean is of these samples, unless `mean` gives another.
     """
 
-    def __init__(self, genotypes: Genotypes, index: Ints, mean: Floats | None = None) -> None:
-        self.rows, self.dosages, self.n_samples = genotypes.read_rows(index), genotypes.dosages, genotypes.n_samples
-        self.index = index
+    def __init__(
+        self, genotypes: Genotypes, index: Ints, mean: Floats | None = None, rows: Bytes | None = None
+    ) -> None:
+        """Read the variants at `index`, unless their `rows` are at hand."""
+        self.rows = genotypes.read_rows(index) if rows is None else rows
+        self.dosages, self.n_samples, self.index = genotypes.dosages, genotypes.n_samples, index
         self.called, total, squares = tally(self.rows, self.n_samples, self.dosages).T
         self.varies = self.called * squares > total * total
         self.mean = total / (np.maximum(self.called, 1) * DOSAGE_UNIT) if mean is None else mean
@@ -74,7 +77,9 @@ class GenotypeBlock:
         """The missing calls in compressed sparse row form: where each variant's start, and their samples."""
         return list_missing(self.rows, self.dosages, self.n_samples - self.called)
 
-    def unpack(self, centre: Floats, missing: float, precision: Any = np.float64, span: slice = slice(None)) -> Matrix:
+    def unpack(
+        self, centre: Floats, missing: float, precision: Any = np.float64, span: slice | Ints = slice(None)
+    ) -> Matrix:
         """Give allele counts less `centre` as variants by samples, with the value `missing` for a missing call."""
         out = np.empty((len(self.rows[span]), self.n_samples), precision)
         unpack_centred(self.rows[span], self.dosages, centre[span], missing, out)

@@ -4,10 +4,13 @@ A variant that is in the GRM is partly fitted as a random effect, which costs it
 divided into numbered LOCO groups, and each is tested with the GRM of all the other groups.
 """
 
+from dataclasses import dataclass, field
+
 import numpy as np
 import polars as pl
 
-from bayesgen_cli.data.chromosomes import chromosome_key, genome_order
+from bayesgen_cli.data.chromosomes import chromosome_keys, genome_order, human_alias
+from bayesgen_cli.linalg.reproducible import evenly_spaced
 from bayesgen_kernels.arrays import Ints
 
 NO_GROUP = -1
@@ -15,16 +18,19 @@ NO_GROUP = -1
 
 _MAX_GROUPS = 40
 """Each group costs a decomposition, so an assembly with more scaffolds than this has them pooled."""
-_MIN_VARIANTS_LEFT = 50
+MIN_VARIANTS_LEFT = 50
 _MIN_SHARE_LEFT = 0.1
 """With fewer variants than these two minima on the other chromosomes, their GRM would miss the structure."""
 _SEGMENTS = 16
 """A genome with no chromosome to leave out is cut into this many segments, so each GRM keeps 94% of the variants."""
+_LANDMARKS = 5000
+"""So many variants are remembered, by whose rsIDs a chromosome is recognised under another name."""
+_LANDMARK_SCHEMA = pl.Schema({"variant": pl.String(), "key": pl.String(), "pos": pl.Int64(), "group": pl.Int64()})
 
 
 def _chromosome_keys(variants: pl.DataFrame) -> pl.Series:
     """Give each variant's normalised chromosome name, which is 0 where it has none."""
-    return variants.select(chromosome_key("chrom").fill_null("0")).to_series()
+    return chromosome_keys(variants["chrom"]).fill_null("0")
 
 
 def loco_groups(in_grm: pl.DataFrame, tested: pl.DataFrame) -> tuple[Ints, Ints]:
@@ -39,7 +45,7 @@ def loco_groups(in_grm: pl.DataFrame, tested: pl.DataFrame) -> tuple[Ints, Ints]
         # Pool neighbouring scaffolds into groups of about equal size, by the position of each one's middle variant.
         groups = (np.cumsum(sizes) - sizes // 2 - 1) * _MAX_GROUPS // keys.len()
     elsewhere = keys.len() - np.bincount(groups, sizes)[groups]
-    groups = np.where(elsewhere >= max(_MIN_VARIANTS_LEFT, _MIN_SHARE_LEFT * keys.len()), groups, NO_GROUP)
+    groups = np.where(elsewhere >= max(MIN_VARIANTS_LEFT, _MIN_SHARE_LEFT * keys.len()), groups, NO_GROUP)
     of_grm, of_tested = (
         labels.replace_strict(counts["key"], groups, default=NO_GROUP, return_dtype=pl.Int64).to_numpy()
         for labels in (keys, _chromosome_keys(tested))
@@ -47,14 +53,66 @@ def loco_groups(in_grm: pl.DataFrame, tested: pl.DataFrame) -> tuple[Ints, Ints]
     return of_grm, of_tested
 
 
-def with_segments(groups: Ints, variants: pl.DataFrame, genome: pl.DataFrame) -> Ints:
-    """Put each of `variants` that is in no group into a segment of the whole `genome`, to be left out instead.
+@dataclass(frozen=True)
+class LocoMap:
+    """Assigns any variant, of any file, to its LOCO group. The default leaves nothing out."""
 
-    The iterative solver needs this, since x'Px is far from proportional to x'x for a variant that is in the GRM.
-    """
-    if genome.height * (1 - 1 / _SEGMENTS) < _MIN_VARIANTS_LEFT or (groups != NO_GROUP).all():
+    chromosomes: dict[str, int] = field(default_factory=dict)
+    """The group of each chromosome that the fitted genotypes have, by its normalised name."""
+    landmarks: pl.DataFrame = field(default_factory=lambda: pl.DataFrame(schema=_LANDMARK_SCHEMA))
+    """Some variants of the fitted genotypes with their groups, including every one that is in a segment."""
+
+    @classmethod
+    def of(cls, in_grm: pl.DataFrame, genome: pl.DataFrame, segments: bool) -> "LocoMap":
+        """Divide the `genome`, some of whose variants are `in_grm`.
+
+        With `segments`, a chromosome that cannot be left out is cut into parts that can. Approximate solvers need that,
+        since x'Px is far from proportional to x'x for a variant that is in the GRM.
+        """
+        keys, groups = _chromosome_keys(genome), loco_groups(in_grm, genome)[1].copy()
+        chromosomes = dict(pl.DataFrame({"key": keys, "group": groups}).unique(maintain_order=True).iter_rows())
+        kept = evenly_spaced(genome, _LANDMARKS)
+        if segments and genome.height * (1 - 1 / _SEGMENTS) >= MIN_VARIANTS_LEFT:
+            ungrouped = np.flatnonzero(groups == NO_GROUP)
+            groups[ungrouped] = _MAX_GROUPS + np.argsort(genome_order(genome))[ungrouped] * _SEGMENTS // genome.height
+            kept = np.union1d(kept, ungrouped)
+        landmarks = genome.select("variant", key=keys, pos=pl.col("pos").fill_null(0), group=groups)
+        return cls(chromosomes, landmarks[kept])
+
+    @property
+    def groups(self) -> Ints:
+        """Every group that a variant can be in."""
+        return np.unique([NO_GROUP, *self.chromosomes.values(), *self.landmarks["group"].unique()])
+
+    def _known_name(self, key: str, ids: pl.Series) -> str | None:
+        """Find the fitted chromosome that another file calls `key`, given the IDs of that file's variants on it."""
+        if (alias := human_alias(key, pl.Series(list(self.chromosomes), dtype=pl.String))) in self.chromosomes:
+            return alias
+        rsids = self.landmarks.filter(pl.col("variant").str.contains(r"^rs\d+$"))
+        shared = rsids.filter(rsids["variant"].is_in(ids.filter(ids.is_in(rsids["variant"].implode())).implode()))
+        return shared["key"].mode().min() if shared.height else None  # type: ignore[return-value]
+
+    def keys_of(self, variants: pl.DataFrame) -> pl.Series:
+        """Name each variant's chromosome as the fitted genotypes do, or give null if they lack it."""
+        keys = _chromosome_keys(variants)
+        known = {
+            key: key if key in self.chromosomes else self._known_name(key, variants["variant"].filter(keys == key))
+            for key in keys.unique()
+        }
+        return keys.replace_strict(known, return_dtype=pl.String)
+
+    def groups_of(self, variants: pl.DataFrame) -> Ints:
+        """Give each variant's group. Where there are segments, it is that of the nearest fitted variant."""
+        if not self.chromosomes:
+            return np.full(variants.height, NO_GROUP)
+        keys = self.keys_of(variants)
+        groups = keys.replace_strict(self.chromosomes, default=NO_GROUP, return_dtype=pl.Int64).to_numpy(writable=True)
+        segments = self.landmarks.filter(pl.col("group") >= _MAX_GROUPS).sort("pos", maintain_order=True)
+        if segments.is_empty():
+            return groups
+        places = variants.select("variant", key=keys, pos=pl.col("pos").fill_null(0)).with_row_index("row")
+        places = places.filter(groups == NO_GROUP).sort("pos").join(segments, on=["variant", "key", "pos"], how="left")
+        nearest = segments.select("key", "pos", nearest="group")
+        places = places.sort("pos").join_asof(nearest, on="pos", by="key", strategy="nearest", check_sortedness=False)
+        groups[places["row"].to_numpy()] = places.select(pl.coalesce("group", "nearest", NO_GROUP))[:, 0].to_numpy()
         return groups
-    numbers = _MAX_GROUPS + np.arange(genome.height) * _SEGMENTS // genome.height
-    ordered = genome["variant"].gather(genome_order(genome))
-    segments = variants["variant"].replace_strict(ordered, numbers, default=NO_GROUP, return_dtype=pl.Int64)
-    return np.where(groups == NO_GROUP, segments.to_numpy(), groups)

@@ -58,15 +58,20 @@ class NystromSketch:
         return (product @ (rotation[:, kept] / inner[kept] ** 0.5)).astype(np.float32)
 
 
-def nystrom_whitener(root: Singles, fit: NullModel, ratio: float, factor: float) -> LowRankWhitener:
-    """Approximate P, given a `root` from `NystromSketch` and the `factor` from `calibrate`."""
+def nystrom_axes(root: Singles, fit: NullModel) -> tuple[Floats, Floats]:
+    """Give the eigenvectors and eigenvalues of the approximate GRM, weighted and without the covariates of `fit`."""
     # With R weighted and without the covariates, the small R'R has the eigenvalues of R R'.
     weighted = fit.root_weights[:, None] * root
     projected = residualise(fit.basis, weighted)
     eigenvalues, rotation = np.linalg.eigh(projected.T @ projected)
     kept = eigenvalues > 1e-9 * np.vecdot(weighted.T, weighted.T).max()
-    eigenvectors = projected @ (rotation[:, kept] / eigenvalues[kept] ** 0.5)
-    return LowRankWhitener(eigenvectors, 1 / (1 + ratio * eigenvalues[kept]), factor)
+    return projected @ (rotation[:, kept] / eigenvalues[kept] ** 0.5), eigenvalues[kept]
+
+
+def nystrom_whitener(axes: tuple[Floats, Floats], ratio: float, factor: float) -> LowRankWhitener:
+    """Approximate P, given the result of `nystrom_axes` and the `factor` from `calibrate`."""
+    eigenvectors, eigenvalues = axes
+    return LowRankWhitener(eigenvectors, 1 / (1 + ratio * eigenvalues), factor)
 
 
 def calibrate(grm: ImplicitGrm, roots: Mapping[int, Singles], fit: NullModel, ratio: float) -> tuple[float, float]:
@@ -87,7 +92,7 @@ def calibrate(grm: ImplicitGrm, roots: Mapping[int, Singles], fit: NullModel, ra
     # The approximation to x'Px is leading + factor * remaining_squares.
     leading, remaining_squares = np.zeros(len(rows)), squares[usable]
     for group in np.unique(groups).tolist():
-        whitener = nystrom_whitener(roots[group], fit, ratio, 1.0)
+        whitener = nystrom_whitener(nystrom_axes(roots[group], fit), ratio, 1.0)
         projected_squares = (rows[groups == group] @ whitener.eigenvectors) ** 2
         leading[groups == group] = projected_squares @ whitener.shrinkage
         remaining_squares[groups == group] -= projected_squares.sum(axis=1)

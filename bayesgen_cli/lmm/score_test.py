@@ -17,11 +17,14 @@ import numpy as np
 from bayesgen_cli.linalg.logistic import expit
 from bayesgen_cli.linalg.tiles import Matrix
 from bayesgen_cli.lmm.glm import NullModel
-from bayesgen_kernels.arrays import Floats
+from bayesgen_kernels.arrays import Floats, Ints
 from bayesgen_kernels.association.saddlepoint import NORMAL_WITHIN, correct_scores
 
 COLLINEAR = 1e-4
 """A variant is not tested if the covariates leave less than this share of its variance, which rounding would swamp."""
+
+Saddlepoint = Callable[[Ints, Floats, Floats, Floats], Floats]
+"""From some variants' numbers, scores, x'x and x'Px, to their saddlepoint z and Firth's beta as two columns."""
 
 
 def _unchanged(rows: Matrix) -> Matrix:
@@ -48,6 +51,12 @@ class LowRankWhitener:
     def __call__(self, rows: Matrix) -> Matrix:
         projections = rows @ self.eigenvectors * (np.sqrt(self.shrinkage) - np.sqrt(self.other_shrinkage))
         return np.sqrt(self.other_shrinkage) * rows + projections @ self.eigenvectors.T
+
+    def restricted(self, rows: Floats, scale: float = 1.0) -> "LowRankWhitener":
+        """Give `scale` times the matrix within a subspace, given the eigenvectors' projections onto it as `rows`."""
+        basis, triangle = np.linalg.qr(rows)
+        excess, rotation = np.linalg.eigh(triangle * (self.shrinkage - self.other_shrinkage) @ triangle.T)
+        return LowRankWhitener(basis @ rotation, scale * (self.other_shrinkage + excess), scale * self.other_shrinkage)
 
 
 @dataclass(frozen=True)
@@ -82,55 +91,54 @@ class ScoreModel:
         whitened = self.whiten(self.fixed.residuals[None])[0]
         return whitened if self.eigenvectors is None else self.eigenvectors @ whitened
 
-    @cached_property
-    def _columns(self) -> Floats:
-        """Everything that allele counts are multiplied by, side by side, so that one product serves."""
-        leading = [self.whiten.eigenvectors] if isinstance(self.whiten, LowRankWhitener) else []
-        return np.column_stack([self.solved, self.fixed.basis, *leading]) * self.fixed.root_weights[:, None]
+    def low_rank_information(self, conditional: Floats, leading: Floats) -> Floats:
+        """Give x'Px from x'x and x's products with the eigenvectors, unless `whiten` needs the whole of x."""
+        if not isinstance(self.whiten, LowRankWhitener):
+            return conditional
+        other = self.whiten.other_shrinkage
+        return other * conditional + leading**2 @ (self.whiten.shrinkage - other)
 
-    def _scores(self, counts: Matrix) -> tuple[Floats, Floats, Floats]:
-        """Give the scores, their variances conditional on the random effects, and their marginal variances x'Px.
-
-        The conditional variance is x'x, with x weighted and the covariates removed. Both are NaN for a variant that the
-        covariates explain.
-        """
-        root, whiten = self.fixed.root_weights, self.whiten
-        n_fixed = self.fixed.basis.shape[1]
-        products = counts @ self._columns
-        raw_squares = np.einsum("ji,ji,i->j", counts, counts, root**2)
-        scores, fitted, leading = products[:, 0], products[:, 1 : 1 + n_fixed], products[:, 1 + n_fixed :]
-        conditional = raw_squares - np.vecdot(fitted, fitted)
-        conditional[conditional <= COLLINEAR * raw_squares] = np.nan
-        if isinstance(whiten, LowRankWhitener):
-            other = whiten.other_shrinkage
-            return scores, conditional, other * conditional + leading**2 @ (whiten.shrinkage - other)
-        if whiten is _unchanged:
-            return scores, conditional, conditional
-        whitened = whiten(counts * root - fitted @ self.fixed.basis.T)
-        return scores, conditional, np.where(np.isnan(conditional), np.nan, np.vecdot(whitened, whitened))
-
-    def test(self, counts: Matrix) -> Floats:
-        """Test centred allele counts (variants by samples), and give rows of beta, se and their ratio.
+    def statistics(
+        self, scores: Floats, conditional: Floats, marginal: Floats, saddlepoint: Saddlepoint | None
+    ) -> Floats:
+        """Give rows of beta, se and their ratio, from the scores, their x'x (`conditional`) and their x'Px.
 
         In a logistic model, beta is a log odds ratio, and a large score gets the saddlepoint approximation (Dey et al.
         2017; Zhou et al. 2018) with Firth's estimate of beta.
         """
-        scores, conditional, marginal = self._scores(counts)
         if self.fixed.log_odds is None:
             df = self.fixed.degrees_of_freedom
-            squares = self.fixed.residuals @ self.solved if self.dispersion is None else self.dispersion * df
-            beta, se = least_squares(marginal, scores, squares, df - 1)
+            beta, se = least_squares(marginal, scores, self.residual_variance * df, df - 1)
             return np.array([beta, se, beta / se])
         beta, se, z = scores / marginal, marginal**-0.5, scores * marginal**-0.5
-        large = np.abs(z) > NORMAL_WITHIN
-        if large.any():
-            adjusted = self.adjust(counts[large])[0] / self.fixed.root_weights
-            out = np.empty((np.count_nonzero(large), 2))  # The columns are the saddlepoint z and Firth's beta.
-            correct_scores(
-                adjusted, expit(self.fixed.log_odds), scores[large], conditional[large], marginal[large], out
-            )
-            z[large] = np.copysign(np.maximum(np.abs(out[:, 0]), 1e-3), scores[large])
+        if saddlepoint and (large := np.flatnonzero(np.abs(z) > NORMAL_WITHIN)).size:
+            corrected, firth = saddlepoint(large, scores[large], conditional[large], marginal[large]).T
+            z[large] = np.copysign(np.maximum(np.abs(corrected), 1e-3), scores[large])
             # Firth's penalty can carry a weak effect past 0.
-            beta[large] = np.where(out[:, 1] * z[large] > 0, out[:, 1], z[large] * se[large])
+            beta[large] = np.where(firth * z[large] > 0, firth, z[large] * se[large])
             se[large] = beta[large] / z[large]
         return np.array([beta, se, z])
+
+    @cached_property
+    def residual_variance(self) -> float:
+        """A linear model's variance of a score over its x'Px."""
+        if self.dispersion is not None:
+            return self.dispersion
+        return float(self.fixed.residuals @ self.solved) / self.fixed.degrees_of_freedom
+
+    def saddlepoint(self, counts: Matrix, scores: Floats, conditional: Floats, marginal: Floats) -> Floats:
+        """Give the saddlepoint z and Firth's beta, as two columns, from each sample's centred allele count."""
+        assert self.fixed.log_odds is not None
+        adjusted, out = self.adjust(counts)[0] / self.fixed.root_weights, np.empty((len(counts), 2))
+        correct_scores(adjusted, expit(self.fixed.log_odds), scores, conditional, marginal, out)
+        return out
+
+    def test(self, counts: Matrix) -> Floats:
+        """Test centred allele counts (variants by samples), and give the rows of `statistics`."""
+        rows, conditional = self.adjust(counts)
+        whitened = self.whiten(rows)
+        marginal = np.where(np.isnan(conditional), np.nan, np.vecdot(whitened, whitened))
+        scores = counts @ (self.solved * self.fixed.root_weights)
+        return self.statistics(
+            scores, conditional, marginal, lambda large, *moments: self.saddlepoint(counts[large], *moments)
+        )

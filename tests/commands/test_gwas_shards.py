@@ -6,7 +6,7 @@ import pytest
 from bayesgen_cli.base.errors import InputError
 from bayesgen_cli.execution import spool
 from bayesgen_cli.lmm.grm import DenseGrm
-from bayesgen_cli.models.gwas import analysis, mixed, null_fit, scan
+from bayesgen_cli.models.gwas import analysis, exact, null_fit, scan
 from tests.support import read_tsv
 
 OUTBRED, INBRED = "gwas --geno in/s --pheno in/mixed.tsv", "gwas --geno in/lines --pheno in/lines.pheno.tsv"
@@ -51,7 +51,7 @@ def merged(bayesgen, monkeypatch):
         for number in (2, 1):
             bayesgen(*line.split(), "--threads", 1, f"--shard={number}/2", "--out", "cut")
         assert not tables("cut")
-        monkeypatch.setattr(scan.Scan, "_test_unit", None)
+        monkeypatch.setattr(scan.Pass, "_test_unit", None)
         outcome = bayesgen("merge", "cut", status=status)
         assert tables("whole") and tables("whole") == tables("cut")
         return outcome.stderr
@@ -72,12 +72,12 @@ def test_a_shard_decomposes_only_its_own_chromosome(bayesgen, monkeypatch):
 
 
 def test_a_trait_that_fails_on_one_chromosome_is_lost_alone(merged, monkeypatch):
-    def fail(model, trait, log_odds, variance, group, refit=mixed.MixedModelFitter._refit_logistic):
+    def fail(model, trait, whole, group, refit=exact.ExactTests._refit_logistic):
         if group == 1:
             raise InputError("it diverged.")
-        return refit(model, trait, log_odds, variance, group)
+        return refit(model, trait, whole, group)
 
-    monkeypatch.setattr(mixed.MixedModelFitter, "_refit_logistic", fail)
+    monkeypatch.setattr(exact.ExactTests, "_refit_logistic", fail)
     assert "'case' was not tested: it diverged" in merged(f"{OUTBRED} --trait case,trait1", status=3)
 
 
@@ -103,7 +103,7 @@ def test_a_spool_on_disk_gives_the_same_tables(bayesgen, monkeypatch):
 
 def test_a_merge_holds_one_trait_at_a_time(bayesgen, monkeypatch):
     monkeypatch.setattr(spool, "IN_MEMORY_BYTES", 1000)
-    monkeypatch.setattr(scan.Scan, "_block_size", lambda self, packed: 1000)
+    monkeypatch.setattr(scan.Pass, "_block_size", lambda self, packed: 1000)
     bayesgen("simulate", "structured", "--samples", 40, "--variants", 20_000, "--traits", 30, "--out", "many")
     line = "gwas --geno many --pheno many.pheno.tsv --all-traits --method linear --shard 1/1 --out cut"
     bayesgen(*line.split())

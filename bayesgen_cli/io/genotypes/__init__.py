@@ -23,10 +23,13 @@ __all__ = ["ReadSettings", "import_genotypes", "read_genotypes", "write_plink"]
 _MAX_THREADS = 8
 
 
-def _read(files: list[Path], reading: Reading) -> Genotypes:
+def _read(files: list[Path], reading: Reading, formats_read: set[str] | None = None) -> Genotypes:
     """Read and join the files, and make the variant IDs unique."""
     formats, parts = zip(*(read_file(file, reading) for file in files), strict=True)
-    reading.settings.refuse_unused(set(formats))
+    if formats_read is None:
+        reading.settings.refuse_unused(set(formats))
+    else:
+        formats_read.update(formats)
     for part in parts:
         if not part.n_variants:
             reasons = "".join(f" ({reason})" for reason in part.dropped["reason"].unique(maintain_order=True))
@@ -36,13 +39,18 @@ def _read(files: list[Path], reading: Reading) -> Genotypes:
     return with_unique_ids(join(parts))
 
 
-def read_genotypes(paths: Names, *, threads: int = 1, settings: ReadSettings | None = None) -> Genotypes:
+def read_genotypes(
+    paths: Names, *, threads: int = 1, settings: ReadSettings | None = None, formats: set[str] | None = None
+) -> Genotypes:
     """Open genotypes in PLINK 1 or 2, BGEN, VCF, BCF, a marker table or a bayesgen store.
 
     `paths` is one file, or several with the same samples; each may be a PLINK prefix, a pattern or `-`. Formats with
     random access are read in place, and the others are first decoded to a temporary file.
+
+    A caller that reads other genotypes with the same `settings` gives `formats`, which gains those that were read,
+    and then refuses any unused setting itself.
     """
-    return _read(locate(paths), Reading(settings or ReadSettings(), min(threads, _MAX_THREADS)))
+    return _read(locate(paths), Reading(settings or ReadSettings(), min(threads, _MAX_THREADS)), formats)
 
 
 def import_genotypes(

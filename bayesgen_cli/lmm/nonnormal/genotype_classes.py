@@ -4,15 +4,14 @@
 byte each, which is `DOSAGE_UNIT` per copy or `MISSING_DOSAGE`. `strata` numbers each sample's stratum from 0.
 """
 
+from functools import cached_property
+
 import numpy as np
 
 from bayesgen_cli.linalg.lanczos import gauss_quadrature
+from bayesgen_cli.linalg.rounded_vectors import RoundedVectors
 from bayesgen_kernels.arrays import DOSAGE_UNIT, MISSING_DOSAGE, Bytes, Floats, Ints
 from bayesgen_kernels.association.double_saddlepoint import count_dosages
-from bayesgen_kernels.genotypes.rows import tally
-
-_ALL_MISSING = 0b01010101
-"""This byte holds four missing calls, in PLINK's 2-bit code."""
 
 
 class GenotypeClasses:
@@ -20,18 +19,18 @@ class GenotypeClasses:
 
     def __init__(self, strata: Ints) -> None:
         self.strata, self.sizes = strata, np.bincount(strata)
-        member = strata == np.arange(self.sizes.size)[:, None]
-        # Each stratum's mask has both bits set for each of its samples, in the layout of a row of calls.
-        self._masks = np.packbits(member.repeat(2, axis=1), axis=1, bitorder="little")
+
+    @cached_property
+    def _members(self) -> RoundedVectors:
+        return RoundedVectors((self.strata[:, None] == np.arange(self.sizes.size)).astype(float), False, n_digits=1)
 
     def _of_calls(self, rows: Bytes, mean: Floats) -> tuple[Floats, Floats]:
         """Give the genotypes 0, 1 and 2 and their counts, as variants by strata by 3.
 
         A missing call is counted as the genotype that is nearest to the variant's mean.
         """
-        # Each stratum is tallied with the calls of all other samples set to missing.
-        sums = [tally(rows & mask | ~mask & _ALL_MISSING, self.strata.size, False) for mask in self._masks]
-        called, copies, squares = (np.array(sums) / [1, DOSAGE_UNIT, DOSAGE_UNIT**2]).T
+        copies, squares = self._members.counts(rows), self._members.squared_counts(rows)
+        called = self.sizes - self._members.missing(rows)
         # x² - x is 2 for a genotype x of 2, and otherwise 0. So the number called and those two sums give the counts.
         twos = (squares - copies) / 2
         counts = np.stack([called - copies + twos, copies - 2 * twos, twos], axis=-1)

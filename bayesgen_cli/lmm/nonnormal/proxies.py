@@ -10,7 +10,7 @@ import polars as pl
 
 from bayesgen_cli.data.genotypes import Genotypes
 from bayesgen_cli.lmm.nonnormal.permutation_null import FADE_OUT_Z
-from bayesgen_kernels.arrays import Floats, Ints
+from bayesgen_kernels.arrays import Bools, Floats, Ints
 from bayesgen_kernels.genotypes.rows import unpack_centred
 
 _WINDOW = 1_000_000
@@ -37,6 +37,17 @@ def _correlations(genotypes: Genotypes, mean: Floats, lead: int, others: Ints) -
     )
 
 
+def _leads_and_shrunk(nominal: Floats, corrected: Floats) -> tuple[Bools, Bools]:
+    """Mark the variants that may be leads, and those whose correction is not negligible."""
+    abs_z = np.abs(corrected)
+    return abs_z > FADE_OUT_Z[0], np.abs(nominal) - abs_z > _NEGLIGIBLE_CORRECTION
+
+
+def may_be_restored(nominal: Floats, corrected: Floats) -> Bools:
+    """Mark the only variants that `restore_proxies` needs to be given."""
+    return np.logical_or(*_leads_and_shrunk(nominal, corrected))
+
+
 def restore_proxies(genotypes: Genotypes, mean: Floats, nominal: Floats, corrected: Floats) -> Floats:
     """Return the `corrected` statistics, but none below what LD with a very strong association explains.
 
@@ -44,7 +55,7 @@ def restore_proxies(genotypes: Genotypes, mean: Floats, nominal: Floats, correct
     away, fine-mapping would explain the deficit by a second, false effect. None is raised past its `nominal` value.
     """
     abs_z = np.abs(corrected)
-    leads, shrunk = abs_z > FADE_OUT_Z[0], np.abs(nominal) - abs_z > _NEGLIGIBLE_CORRECTION
+    leads, shrunk = _leads_and_shrunk(nominal, corrected)
     if not (leads.any() and shrunk.any()):
         return corrected
     rows = np.flatnonzero(leads | shrunk)

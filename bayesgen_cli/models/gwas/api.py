@@ -2,39 +2,50 @@
 
 A *cohort* is a set of traits that have the same samples and covariates, and so share one *scan*, or pass over the
 variants. A LOCO group is a set of variants, usually a chromosome, that is left out of the GRM when they are tested.
+
+A run has two steps. The first fits the null models to the whole genome, and the second tests variants against them.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from functools import partial
 
+import numpy as np
 import polars as pl
 from threadpoolctl import threadpool_limits
 
-from bayesgen_cli.base.errors import SettingError
+from bayesgen_cli.base.errors import SettingError, examples
 from bayesgen_cli.base.progress import log
+from bayesgen_cli.data.dropped import dropped_rows, nothing_dropped
 from bayesgen_cli.data.filters import Filters, filter_genotypes
 from bayesgen_cli.data.genotypes import Genotypes
 from bayesgen_cli.data.kinship import Kinship
-from bayesgen_cli.data.result import Result, StreamedTable, Tables
+from bayesgen_cli.data.result import Result
+from bayesgen_cli.data.samples import match_samples
 from bayesgen_cli.data.trait import Trait
-from bayesgen_cli.execution.stages import Cost, Preparation, Stages, joined, run_whole
+from bayesgen_cli.execution.stages import Cost, Preparation, Stages, run_whole, without_units
 from bayesgen_cli.lmm.duplicates.records import without_duplicates
 from bayesgen_cli.lmm.duplicates.search import find_duplicates
 from bayesgen_cli.lmm.pcgc import check_binary
-from bayesgen_cli.models.gwas.analysis import CohortPlanner, CohortResult, TraitFailures
-from bayesgen_cli.models.gwas.assoc import SpooledAssoc, assoc_table
-from bayesgen_cli.models.gwas.cohort import Cohort, GwasData, add_to_cohorts, restrict_to_kinship
-from bayesgen_cli.models.gwas.describe import describe_methods, scan_failures, scan_notes, scan_warnings
+from bayesgen_cli.models.gwas.analysis import CohortFitter
+from bayesgen_cli.models.gwas.cohort import (
+    Cohort,
+    GwasData,
+    ScanData,
+    TraitFailures,
+    add_to_cohorts,
+    restrict_to_kinship,
+)
 from bayesgen_cli.models.gwas.haplotypes import build_haplotypes
+from bayesgen_cli.models.gwas.model_variants import with_even_density
+from bayesgen_cli.models.gwas.passes import CohortResult, PassPlanner
+from bayesgen_cli.models.gwas.results import ResultMaker, merge_dropped
+from bayesgen_cli.models.gwas.saved import NullModels
 from bayesgen_cli.models.gwas.settings import Settings
-from bayesgen_cli.models.gwas.tables import TraitTables
-
-TABLES = ("assoc", "summary", "qq", "fragments", "components")
+from bayesgen_kernels.arrays import Ints
 
 # Measured costs of making and writing the tables, for `check --estimate`.
 _SECONDS_TO_TABULATE_A_TEST = 8e-7
-_MEGABYTES_PER_VARIANT = 2.2e-4
+_MEGABYTES_PER_VARIANT = 6e-5
 _UNSAVED = Preparation()
 
 
@@ -46,24 +57,32 @@ class CheckedGwas:
     traits: list[Trait]
     cohorts: list[Cohort]
     failures: TraitFailures
+    separate: bool = False
+    """Whether the genotypes of the fit were read or filtered apart from the tested ones."""
 
-    def dropped(self, assoc: Mapping[str, SpooledAssoc]) -> pl.DataFrame:
-        """List all that was dropped, with the variants that have no test in each trait's `assoc`.
+    @property
+    def dropped_from_genotypes(self) -> pl.DataFrame:
+        """What the readers and the filters dropped, for all the traits."""
+        data = self.data
+        lists = [data.tested.dropped, *([] if data.kinship is None else [data.kinship.dropped])]
+        if self.separate:
+            more = data.genotypes.dropped.join(lists[0], on=lists[0].columns, how="anti", maintain_order="left")
+            lists.append(more.with_columns(reason=pl.format("{}, for the whole-genome fit", "reason")))
+        return pl.concat(lists)
 
-        The reason names the trait if a record was not dropped from all of them.
-        """
-        rows = pl.DataFrame()  # Each distinct record, with the first trait that lost it and the number that did.
-        for trait in self.traits:
-            untested = [assoc[trait.name].dropped(self.data.tested.variants["variant"])] if assoc else []
-            of_trait = pl.concat([trait.dropped, *untested]).unique(maintain_order=True)
-            rows = pl.concat([rows, of_trait.with_columns(trait=pl.lit(trait.name), count=1)], how="diagonal")
-            groups = rows.group_by("kind", "id", "reason", maintain_order=True)
-            rows = groups.agg(pl.col("trait").first(), pl.col("count").sum())
-        whose = pl.when(pl.col("count") == 1).then("trait").otherwise(pl.lit("several of the traits"))
-        only_some = pl.col("count") < len(self.traits)
-        reason = pl.when(only_some).then(pl.format("{}, for {}", "reason", whose)).otherwise("reason")
-        of_grm = [] if self.data.kinship is None else [self.data.kinship.dropped]
-        return pl.concat([self.data.tested.dropped, *of_grm, rows.select("kind", "id", reason=reason)])
+    @property
+    def dropped(self) -> pl.DataFrame:
+        """All that was dropped so far."""
+        of_traits = merge_dropped((trait.name, trait.dropped) for trait in self.traits)
+        return pl.concat([self.dropped_from_genotypes, of_traits])
+
+
+def _as_haplotypes(tested: Genotypes, fragments: pl.Series | None) -> tuple[Genotypes, pl.Series | None]:
+    """If each variant has a fragment, give the haplotypes to test in their place, with each one's fragment."""
+    if fragments is None:
+        return tested, None
+    haplotypes = build_haplotypes(tested, fragments)
+    return haplotypes.markers, haplotypes.fragments
 
 
 def prepare(
@@ -76,10 +95,15 @@ def prepare(
     fragments: pl.Series | None = None,
     unread: Sequence[str] = (),
     threads: int = 1,
+    tested: Genotypes | None = None,
+    thins: bool = True,
+    saves: bool = False,
 ) -> CheckedGwas:
     """Check the arguments of `gwas`, drop duplicate samples, and group the traits that can share a scan.
 
-    `unread` says why other traits that were asked for could not be read.
+    `unread` says why other traits that were asked for could not be read. If other genotypes are `tested`, then
+    `genotypes` only make the whole-genome fit, and the traits follow their samples. `thins` lets that fit take fewer
+    variants of a dense chromosome, and `saves` makes it serve any variant.
     """
     given = [traits] if isinstance(traits, Trait) else list(traits)
     if len({trait.name for trait in given}) != len(given) or not (given or unread):
@@ -89,6 +113,9 @@ def prepare(
     failures = TraitFailures(several=len(given) + len(unread) > 1, messages=list(unread))
     kept: list[Trait] = []
     cohorts: list[Cohort] = []
+    separate, candidates = tested is not None, tested or genotypes
+    if thins and settings.needs_kinship and kinship is None:
+        genotypes = with_even_density(genotypes, threads)
     duplicates = find_duplicates(genotypes, kinship)
     for trait in given:
         with failures.tolerated([trait.name]):
@@ -105,82 +132,116 @@ def prepare(
         raise SettingError("--binary-model is only for binary traits. Leave it out.")
     if settings.saddlepoint != "auto" and all(cohort.binary for cohort in cohorts):
         raise SettingError("--saddlepoint is only for linear models, and these are logistic. Leave it out.")
-    tested = filter_genotypes(genotypes, Filters(regions=regions))
+    tested = filter_genotypes(candidates, Filters(regions=regions))
     if fragments is not None:
-        inside = genotypes.variants["variant"].is_in(tested.variants["variant"].implode())
-        haplotypes = build_haplotypes(tested, fragments.filter(inside))
-        tested, fragments = haplotypes.markers, haplotypes.fragments
-    data = GwasData(genotypes, tested, settings, duplicates, kinship, fragments, threads)
-    return CheckedGwas(data, kept, cohorts, failures)
-
-
-def plan_scans(checked: CheckedGwas, preparation: Preparation = _UNSAVED) -> Stages[Result]:
-    """Fit every cohort's null models, and plan its scans. The units are LOCO groups or blocks of variants.
-
-    The GRMs, PCs and null fits come through `preparation`, which can save them for other shards.
-    """
-    checked = replace(checked, failures=replace(checked.failures, messages=list(checked.failures.messages)))
-    planner = CohortPlanner(checked.data, checked.failures, preparation)
-    with threadpool_limits(1):
-        plans = [plan for k, cohort in enumerate(checked.cohorts) for plan in planner.plan(cohort, f"cohort{k + 1}")]
-    checked.failures.require_any(plans)
-    n_variants = checked.data.tested.n_variants
-    cost = Cost(n_variants * len(checked.traits) * _SECONDS_TO_TABULATE_A_TEST, n_variants * _MEGABYTES_PER_VARIANT)
-    return replace(joined(plans).then(partial(_tabulate, checked)), combining_cost=cost)
-
-
-def _tabulate(checked: CheckedGwas, results: Sequence[CohortResult]) -> Result:
-    """Make each trait's tables and join them, with the warnings, the methods and the run record."""
-    data, failures = checked.data, checked.failures
-    assoc: dict[str, SpooledAssoc] = {}
-    tables: dict[str, dict[str, pl.DataFrame]] = {}
-    warnings: list[str] = []
-    for result in results:
-        for trait in result.scans:
-            name = result.cohort.names[trait]
-            with failures.tolerated([name]):
-                builder = TraitTables(result, trait, data.settings)
-                assoc[name], tables[name] = builder.build()
-                inflation = tables[name]["summary"]["estimate"][0]
-                log.info(f"Tested {assoc[name].n_tests:,} variants against {name}: lambda_gc {inflation:.3f}.")
-                for note in scan_notes(result, trait):
-                    log.info(note)
-                warnings += scan_warnings(data, result, trait, inflation, assoc[name].n_tests)
-                failures.messages += scan_failures(data, result, trait, builder.loses_every_hit)
-    failures.require_any(tables)
-    tested = [trait for trait in checked.traits if trait.name in tables]
-    names = [trait.name for trait in tested]
-
-    def labelled(name: str, kind: str) -> pl.DataFrame:
-        return tables[name][kind].with_columns(trait=pl.lit(name)) if failures.several else tables[name][kind]
-
-    of_all_traits: dict[str, pl.DataFrame | StreamedTable] = {
-        "assoc": assoc_table(data.tested.variants, {name: assoc[name] for name in names}, failures.several)
-    }
-    for kind in TABLES:
-        if pieces := [labelled(name, kind) for name in names if kind in tables[name]]:
-            of_all_traits[kind] = pl.concat(pieces, how="diagonal_relaxed")
-    record = {
-        "model": data.settings.method,
-        "traits": names,
-        "saddlepoint": [
-            result.cohort.names[k] for result in results for k, scan in result.scans.items() if scan.saddlepoint
-        ],
-        "n_samples": max(result.cohort.samples.size for result in results),
-        "n_variants": max(of_trait.n_tests for of_trait in assoc.values()),
-        "cohorts": [
-            {"traits": result.cohort.names, "n": result.cohort.samples.size, "pcs": result.n_pcs, **result.record}
-            for result in results
-        ],
-    }
-    return Result(
-        Tables(of_all_traits),
-        dropped=replace(checked, traits=tested).dropped(assoc),
-        methods=describe_methods(data, results),
-        failures=tuple(failures.messages),
-        warnings=tuple(dict.fromkeys(warnings)),
-        record=record,
+        fragments = fragments.filter(candidates.variants["variant"].is_in(tested.variants["variant"].implode()))
+    tested, fragments = _as_haplotypes(tested, fragments)
+    data = GwasData(
+        tested=tested,
+        settings=settings,
+        fragments=fragments,
+        threads=threads,
+        genotypes=genotypes,
+        duplicates=duplicates,
+        kinship=kinship,
+        tests_its_own_variants=candidates is genotypes and fragments is None,
+        saves=saves,
     )
+    if separate:
+        tested_rows(genotypes.samples, tested)  # Files that share no sample are refused before the fit.
+    return CheckedGwas(data, kept, cohorts, failures, separate)
+
+
+def tested_rows(samples: pl.DataFrame, tested: Genotypes) -> Ints | None:
+    """Give the row in `tested` of each of the fit's `samples`, or -1. It is None if the two have the same samples."""
+    ids = tested.samples.select("fid", "iid")
+    if ids.equals(samples.select("fid", "iid")):
+        return None
+    return match_samples(samples, ids, tested.name, measured="samples of the null model").rows
+
+
+def _unshared_samples(
+    models: NullModels, tested: Genotypes, rows: Ints | None, explained: Ints | None
+) -> dict[str, pl.DataFrame]:
+    """List, for each trait, the samples that only one of the two steps has.
+
+    The fit's samples at the rows `explained` are already listed, if they have no part in a trait's fit.
+    """
+    rows = np.arange(tested.n_samples) if rows is None else rows
+    filtered = tested.dropped.filter(pl.col("kind") == "sample")["id"].implode()
+    lists: dict[str, pl.DataFrame] = {}
+    for fitted in models.cohorts:
+        samples = fitted.cohort.samples
+        lacking = models.samples["iid"].gather(samples[rows[samples] < 0])
+        unfitted = ~np.isin(np.arange(tested.n_samples), rows[samples if explained is None else explained])
+        both = [
+            dropped_rows("sample", lacking.filter(~lacking.is_in(filtered)), "in the null model, but not in --geno"),
+            dropped_rows("sample", tested.samples["iid"].filter(unfitted), "not in the null model"),
+        ]
+        lists |= dict.fromkeys(fitted.cohort.names, pl.concat(both))
+    return lists
+
+
+def _warn_of_unknown_chromosomes(models: NullModels, tested: Genotypes) -> None:
+    """Name the tested chromosomes that LOCO cannot leave out, since the fit has none of that name."""
+    loco = models.cohorts[0].loco
+    if loco.chromosomes and (unknown := tested.variants["chrom"].filter(loco.keys_of(tested.variants).is_null())).len():
+        log.warning(
+            f"{tested.name}: the whole-genome fit has no chromosome {examples(unknown.unique(maintain_order=True))}, "
+            f"so it is taken to be another one. Rename it if it is one of {examples(loco.chromosomes, 5)}."
+        )
+
+
+def _plan_tests(models: NullModels, maker: ResultMaker, one_step: bool) -> Stages[Result]:
+    """Plan the second step. Only a run in `one_step` compares simpler models, and has said why it left out samples."""
+    data = maker.data
+    rows = tested_rows(models.samples, data.tested)
+    unshared = _unshared_samples(models, data.tested, rows, np.arange(models.samples.height) if one_step else None)
+    dropped = {name: pl.concat([maker.dropped_by_trait[name], unshared[name]]) for name in unshared}
+    maker = replace(maker, dropped_by_trait={name: dropped[name] for name in maker.dropped_by_trait if name in dropped})
+    _warn_of_unknown_chromosomes(models, data.tested)
+    with threadpool_limits(1):
+        scans = PassPlanner(data, maker.failures, rows, compares=one_step).plan(models.cohorts)
+    n_tests = data.tested.n_variants * len(models.names)
+    cost = Cost(n_tests * _SECONDS_TO_TABULATE_A_TEST, data.tested.n_variants * _MEGABYTES_PER_VARIANT)
+    return replace(scans.then(maker.of_scans), combining_cost=cost)
+
+
+def plan_scans(
+    checked: CheckedGwas,
+    preparation: Preparation = _UNSAVED,
+    save: Callable[[NullModels], None] | None = None,
+    tests: bool = True,
+) -> Stages[Result]:
+    """Fit every cohort's null models, give them to `save`, and plan the scans if there are to be `tests`.
+
+    The units are LOCO groups or blocks of variants. The GRMs, PCs and null fits come through `preparation`, which can
+    keep them for other shards.
+    """
+    data, failures = checked.data, replace(checked.failures, messages=list(checked.failures.messages))
+    fitter = CohortFitter(data, failures, preparation)
+    with threadpool_limits(1):
+        fitted = [each for k, cohort in enumerate(checked.cohorts) for each in fitter.fit(cohort, f"cohort{k + 1}")]
+        models = NullModels(data.genotypes.samples, [each for each in fitted if each.traits], data.settings)
+        failures.require_any(models.cohorts)
+        if save is not None:
+            save(models)
+    by_trait = {trait.name: trait.dropped for trait in checked.traits}
+    maker = ResultMaker(data, failures, models.samples, checked.dropped_from_genotypes, by_trait)
+    if tests:
+        return _plan_tests(models, maker, one_step=True)
+    return without_units(lambda: maker.of_fits([CohortResult(each, each.adjusted) for each in models.cohorts]))
+
+
+def plan_saved(
+    models: NullModels, tested: Genotypes, fragments: pl.Series | None = None, threads: int = 1
+) -> Stages[Result]:
+    """Plan the tests of some genotypes against null models that were fitted by an earlier run."""
+    tested, fragments = _as_haplotypes(tested, fragments)
+    data = ScanData(tested=tested, settings=models.settings, fragments=fragments, threads=threads)
+    failures = TraitFailures(several=len(models.names) > 1, messages=[])
+    maker = ResultMaker(data, failures, models.samples, tested.dropped, dict.fromkeys(models.names, nothing_dropped()))
+    return _plan_tests(models, maker, one_step=False)
 
 
 def plan_gwas(

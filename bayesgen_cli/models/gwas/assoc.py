@@ -1,15 +1,15 @@
-"""The `assoc` table, which has a row for every test and so is only ever in memory for one trait at a time.
+"""The `assoc` table, which has a row for every test and so is only ever in memory a piece at a time.
 
-The other traits' columns wait in the *spool*, a store of arrays. `spool.save` gives a handle, whose `read` fetches one.
+The other pieces wait in the *spool*, a store of arrays. `spool.save` gives a handle, whose `read` fetches one.
 """
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 import polars as pl
 
-from bayesgen_cli.data.dropped import dropped_rows
+from bayesgen_cli.data.dropped import dropped_rows, nothing_dropped
 from bayesgen_cli.data.genotypes import VARIANT_COLUMNS
 from bayesgen_cli.data.result import StreamedTable
 from bayesgen_cli.execution.spool import Spool, SpooledArray
@@ -17,9 +17,10 @@ from bayesgen_kernels.arrays import Bools
 
 
 @dataclass(frozen=True)
-class SpooledAssoc:
-    """One trait's rows of `assoc`, without the variants' labels."""
+class AssocPiece:
+    """One trait's rows of `assoc` for the variants in `span`, without their labels."""
 
+    span: slice
     tested: SpooledArray
     """Marks the variants that have a row."""
     columns: Mapping[str, SpooledArray]
@@ -28,29 +29,39 @@ class SpooledAssoc:
 
     @classmethod
     def save(
-        cls, spool: Spool, tested: Bools, columns: Mapping[str, np.ndarray], untested: Mapping[str, Bools]
-    ) -> "SpooledAssoc":
+        cls, spool: Spool, span: slice, tested: Bools, columns: Mapping[str, np.ndarray], untested: Mapping[str, Bools]
+    ) -> "AssocPiece":
         """Move the arrays to the spool."""
         return cls(
+            span,
             spool.save(tested),
             {name: spool.save(values) for name, values in columns.items()},
-            {reason: spool.save(mask) for reason, mask in untested.items()},
+            {reason: spool.save(mask) for reason, mask in untested.items() if mask.any()},
         )
+
+
+@dataclass(frozen=True)
+class SpooledAssoc:
+    """All of one trait's rows of `assoc`."""
+
+    pieces: Sequence[AssocPiece]
 
     @property
     def n_tests(self) -> int:
-        return self.columns["z"].shape[0]
+        return sum(piece.columns["z"].shape[0] for piece in self.pieces)
 
     def dropped(self, ids: pl.Series) -> pl.DataFrame:
         """List the variants without a test, given the IDs of all the variants."""
-        return pl.concat(
-            dropped_rows("variant", ids.gather(np.flatnonzero(mask.read())), reason)
-            for reason, mask in self.untested.items()
+        lists = (
+            dropped_rows("variant", ids[piece.span].filter(mask.read()), reason)
+            for piece in self.pieces
+            for reason, mask in piece.untested.items()
         )
+        return pl.concat([nothing_dropped(), *lists])
 
 
 def assoc_table(variants: pl.DataFrame, by_trait: Mapping[str, SpooledAssoc], name_traits: bool) -> StreamedTable:
-    """Join the traits' rows into a table with one piece for each trait, and a `trait` column if `name_traits`."""
+    """Join the traits' rows into a table with a `trait` column if `name_traits`."""
     all_labels = variants.select(VARIANT_COLUMNS)
 
     def rows(trait: str, labels: pl.DataFrame, columns: Mapping[str, np.ndarray]) -> pl.DataFrame:
@@ -59,19 +70,17 @@ def assoc_table(variants: pl.DataFrame, by_trait: Mapping[str, SpooledAssoc], na
 
     # Traits differ in their columns and precision, and every piece takes the union of those.
     headers = (
-        rows(trait, all_labels.clear(), {name: np.empty(0, column.dtype) for name, column in assoc.columns.items()})
+        rows(trait, all_labels.clear(), {name: np.empty(0, column.dtype) for name, column in piece.columns.items()})
         for trait, assoc in by_trait.items()
+        for piece in assoc.pieces
     )
     header = pl.concat(headers, how="diagonal_relaxed")
 
     def pieces() -> Iterator[pl.DataFrame]:
-        # Traits mostly have tests of the same variants, and then share one copy of their labels.
-        labelled, labels = np.ones(variants.height, bool), all_labels
         for trait, assoc in by_trait.items():
-            tested = assoc.tested.read()
-            if not np.array_equal(tested, labelled):
-                labelled, labels = tested, all_labels.filter(tested)
-            piece = rows(trait, labels, {name: column.read() for name, column in assoc.columns.items()})
-            yield pl.concat([header, piece], how="diagonal_relaxed")
+            for piece in assoc.pieces:
+                labels = all_labels[piece.span].filter(piece.tested.read())
+                table = rows(trait, labels, {name: column.read() for name, column in piece.columns.items()})
+                yield pl.concat([header, table], how="diagonal_relaxed")
 
     return StreamedTable(header.schema, pieces)

@@ -1,12 +1,14 @@
 """What `check gwas` reports. Nothing is fitted."""
 
+from bayesgen_cli.data.genotypes import Genotypes
 from bayesgen_cli.data.result import Result
 from bayesgen_cli.lmm.loco import NO_GROUP, loco_groups
 from bayesgen_cli.lmm.supplied_grm import usable_matrix
 from bayesgen_cli.models.findings import Finding, findings_result, trait_findings
-from bayesgen_cli.models.gwas.api import CheckedGwas
+from bayesgen_cli.models.gwas.api import CheckedGwas, tested_rows
 from bayesgen_cli.models.gwas.cohort import uses_matrix
 from bayesgen_cli.models.gwas.haplotypes import INBRED_UP_TO, relative_heterozygosity
+from bayesgen_cli.models.gwas.saved import NullModels
 
 
 def check_gwas(checked: CheckedGwas) -> Result:
@@ -35,4 +37,20 @@ def check_gwas(checked: CheckedGwas) -> Result:
     elif settings.method == "lmm" and settings.loco:
         groups = {*loco_groups(genotypes.variants, data.tested.variants)[1].tolist()} - {NO_GROUP}
         findings.append(("scan", "chromosomes_left_out", len(groups)))
-    return findings_result(findings, checked.dropped({}), checked.failures.messages)
+    return findings_result(findings, checked.dropped, checked.failures.messages)
+
+
+def check_saved(models: NullModels, tested: Genotypes) -> Result:
+    """Report how some genotypes match a saved null model, and test nothing."""
+    rows = tested_rows(models.samples, tested)
+    findings: list[Finding] = [
+        ("genotypes", "samples", tested.n_samples),
+        ("genotypes", "variants", tested.n_variants),
+        ("scan", "method", models.settings.method),
+    ]
+    for fitted in models.cohorts:
+        samples = fitted.cohort.samples
+        shared = samples.size if rows is None else int((rows[samples] >= 0).sum())
+        for name in fitted.cohort.names:
+            findings += [(name, "samples_fitted", samples.size), (name, "samples_to_test", shared)]
+    return findings_result(findings, tested.dropped)

@@ -1,6 +1,7 @@
 """Traits that share their samples and covariates, and so one pass over the genotypes."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 
 import numpy as np
@@ -9,7 +10,7 @@ import polars as pl
 from bayesgen_cli.base.errors import InputError, SettingError
 from bayesgen_cli.base.memory import allocated_bytes
 from bayesgen_cli.base.progress import log
-from bayesgen_cli.data.design import Design, check_design
+from bayesgen_cli.data.design import Design, check_design, check_enough_samples, independent_columns
 from bayesgen_cli.data.dropped import dropped_rows
 from bayesgen_cli.data.genotypes import Genotypes
 from bayesgen_cli.data.kinship import MAX_KINSHIP_SAMPLES, Kinship
@@ -27,23 +28,56 @@ _MATRICES_HELD = 8
 """At its peak the exact solver holds about this many samples-by-samples matrices of doubles."""
 
 
-@dataclass(frozen=True)
-class GwasData:
-    """What all the cohorts of a run share."""
+@dataclass
+class TraitFailures:
+    """Why traits were not tested. If there are `several`, one may fail while the rest go on."""
 
-    genotypes: Genotypes
-    """The variants that make the GRM."""
+    several: bool
+    messages: list[str]
+
+    @contextmanager
+    def tolerated(self, names: Sequence[str], kind: type[InputError] = InputError) -> Iterator[None]:
+        """Record an error of this `kind` as the failure of the named traits, unless it must end the run."""
+        try:
+            yield
+        except kind as error:
+            if not self.several or isinstance(error, SettingError):
+                raise
+            self.messages += [f"the trait {name!r} was not tested: {error}" for name in names]
+
+    def require_any(self, survivors: object) -> None:
+        """Raise an error if no trait is left."""
+        if not survivors:
+            raise InputError(f"no trait could be tested. For one, {self.messages[0]}")
+
+
+@dataclass(frozen=True, kw_only=True)
+class ScanData:
+    """What all the tests of a run share."""
+
     tested: Genotypes
     """The variants or haplotypes that are tested."""
     settings: Settings
-    duplicates: Duplicates
-    kinship: Kinship | None = None
-    """A GRM that the user supplied."""
     fragments: pl.Series | None = None
     """Each tested haplotype's fragment."""
     threads: int = 1
     spool: Spool = field(default_factory=Spool)
-    """Holds the finished tests until they are written, so that memory does not grow with the number of traits."""
+    """Holds the finished tests until they are written, so that memory does not grow with their number."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class GwasData(ScanData):
+    """What all the cohorts of a run share, if it also fits their null models."""
+
+    genotypes: Genotypes
+    """The variants of the whole-genome fit, whose samples the traits follow."""
+    duplicates: Duplicates
+    kinship: Kinship | None = None
+    """A GRM that the user supplied."""
+    tests_its_own_variants: bool = True
+    """Whether every tested variant is among `genotypes`."""
+    saves: bool = False
+    """Whether the null fits must serve any variant, and not only the tested ones."""
 
 
 @dataclass(frozen=True)
@@ -76,6 +110,17 @@ class Cohort:
         for name, y in zip(self.names, self.values, strict=True):
             check_design(design, name, y, "with --pcs")
         return replace(self, design=design)
+
+    def among(self, present: Ints, source: str) -> "Cohort":
+        """Keep the samples at these rows, which the file `source` has, and the covariates that vary among them."""
+        check_enough_samples(present.size, len(self.design.names), source)
+        values = tuple(y[present] for y in self.values)
+        for name, y in zip(self.names, values, strict=True):
+            if not np.ptp(y):
+                raise InputError(f"{source}: {name!r} does not vary among its {y.size:,} samples. Check the IDs.")
+        design = independent_columns(replace(self.design, matrix=self.design.matrix[present]))
+        weights = None if self.weights is None else self.weights[present]
+        return replace(self, samples=self.samples[present], values=values, design=design, weights=weights)
 
     def only(self, traits: Sequence[int]) -> "Cohort":
         """Keep only the numbered traits."""

@@ -2,13 +2,11 @@
 
 from collections.abc import Callable, Iterator, Sequence
 
-import numpy as np
-
 from bayesgen_cli.data.result import Methods
 from bayesgen_cli.lmm.pcgc import describe_pcgc, sample_scale_note
-from bayesgen_cli.models.gwas.analysis import CohortResult
-from bayesgen_cli.models.gwas.cohort import GwasData
+from bayesgen_cli.models.gwas.cohort import ScanData
 from bayesgen_cli.models.gwas.null_fit import MAX_CALIBRATION_ERROR
+from bayesgen_cli.models.gwas.passes import CohortResult
 
 _INFLATED_LAMBDA = 1.3
 """A scan that ignores relatedness is warned of when its genomic inflation factor is above this."""
@@ -18,8 +16,6 @@ _MIN_TESTS_FOR_LAMBDA = 1000
 """With fewer tests, the inflation factor is too noisy to warn of."""
 _MIN_GRM_VARIANTS = 500
 """A GRM of fewer variants gets a warning."""
-_SHORT_REGION_BP = 10**7
-"""A GRM whose variants all lie within so many base pairs is taken to cover one region and not a genome."""
 _METHODS_WITHOUT_GRM = {
     "linear": Methods("Each variant was tested by linear regression, on the samples in which it was called."),
     "rank": Methods("Each variant was tested by the correlation of its allele count with the trait's ranks."),
@@ -31,7 +27,7 @@ _WHERE_FIRTH_IS_USED = {
 }
 
 
-def _mixed_model_sentences(data: GwasData, results: Sequence[CohortResult]) -> Iterator[Methods]:
+def _mixed_model_sentences(data: ScanData, results: Sequence[CohortResult]) -> Iterator[Methods]:
     """Yield the sentences of the methods paragraph that describe the mixed model."""
     if not all(result.cohort.binary for result in results):
         yield Methods("A linear mixed model was fitted by REML, and gave Wald tests.", ("zhou2012",))
@@ -41,14 +37,15 @@ def _mixed_model_sentences(data: GwasData, results: Sequence[CohortResult]) -> I
             "with a saddlepoint approximation.",
             ("chen2016", "zhou2018"),
         )
-    source = f"computed from {data.settings.kinship_scale} genotypes" if data.kinship is None else "supplied"
+    computed = any(result.record["kinship_variants"] for result in results)
+    source = f"computed from {data.settings.kinship_scale} genotypes" if computed else "supplied"
     left_out = any(result.record["parts_left_out"] for result in results)
     yield Methods(f"The kinship was {source}{', leaving out the tested chromosome' * left_out}.")
     if any(result.record["solver"] == "iterative" for result in results):
         yield Methods("The model was solved by conjugate gradients, with one variance ratio for all variants.")
 
 
-def _sentences(data: GwasData, results: Sequence[CohortResult]) -> Iterator[Methods]:
+def _sentences(data: ScanData, results: Sequence[CohortResult]) -> Iterator[Methods]:
     """Yield a sentence of the methods paragraph for each step that this scan used."""
     settings = data.settings
     if data.fragments is not None:
@@ -71,7 +68,7 @@ def _sentences(data: GwasData, results: Sequence[CohortResult]) -> Iterator[Meth
         )
     if settings.pcs:
         yield Methods(f"The kinship's first {settings.pcs} principal components were covariates.", ("price2006",))
-    elif n_pcs := max(result.n_pcs for result in results):
+    elif n_pcs := max(result.fitted.n_pcs for result in results):
         yield Methods(f"Ancestry principal components (up to {n_pcs}) were covariates.", ("price2006",))
     if settings.pop_prev is not None:
         yield describe_pcgc(settings.pop_prev)
@@ -84,7 +81,7 @@ def _sentences(data: GwasData, results: Sequence[CohortResult]) -> Iterator[Meth
         )
 
 
-def describe_methods(data: GwasData, results: Sequence[CohortResult]) -> Methods:
+def describe_methods(data: ScanData, results: Sequence[CohortResult]) -> Methods:
     """Write the methods paragraph of a scan."""
     return sum(_sentences(data, results), Methods())
 
@@ -92,25 +89,15 @@ def describe_methods(data: GwasData, results: Sequence[CohortResult]) -> Methods
 def scan_notes(result: CohortResult, trait: int) -> Iterator[str]:
     """Give the log's remarks on one trait: saddlepoint p-values, and the scale of its h2."""
     cohort, name = result.cohort, result.cohort.names[trait]
-    if result.scans[trait].saddlepoint:
+    if trait in result.scans and result.scans[trait].saddlepoint:
         yield f"The residuals of {name} are not normal with one variance, so its p-values are from the saddlepoint."
-    if h2 := result.h2_liability.get(trait):
+    if h2 := result.fitted.h2_liability.get(trait):
         yield f"{name}: h2_liability = {h2.estimate:.3g}, 95% interval {h2.lower:.3g} to {h2.upper:.3g}."
     elif cohort.binary and trait in result.estimates:
         yield f"{name}: {sample_scale_note(float(cohort.values[trait].mean()))}"
 
 
-def _short_span(data: GwasData) -> float | None:
-    """Give the span in base pairs of the GRM's variants if they cover only one short region, and otherwise None."""
-    variants = data.genotypes.variants
-    if data.kinship is not None or variants["chrom"].n_unique() > 1 or variants["pos"].n_unique() < 2:
-        return None
-    span = np.ptp(variants["pos"].drop_nulls().to_numpy())
-    # Positions that are nearly consecutive only number the variants, and are no base pairs.
-    return span if variants.height * 2 < span < _SHORT_REGION_BP else None
-
-
-def scan_warnings(data: GwasData, result: CohortResult, trait: int, inflation: float, n_tests: int) -> Iterator[str]:
+def scan_warnings(data: ScanData, result: CohortResult, trait: int, inflation: float, n_tests: int) -> Iterator[str]:
     """Give the warnings about one trait's scan, such as a GRM from too little of the genome."""
     name, markers = result.cohort.names[trait], result.record.get("kinship_variants")
     if isinstance(markers, int) and markers < _MIN_GRM_VARIANTS:
@@ -118,7 +105,7 @@ def scan_warnings(data: GwasData, result: CohortResult, trait: int, inflation: f
             f"the kinship rests on only {markers:,} variants, so it absorbs their effects and misses structure. "
             "Give the whole genome, and choose what is tested with --region."
         )
-    elif data.settings.needs_kinship and (span := _short_span(data)):
+    elif span := result.record.get("kinship_region_bp"):
         yield (
             f"the kinship rests on one region of {span / 1e6:.2g} Mb, so it absorbs that region's effects and misses "
             "structure. Unless that is the whole genome, give the whole and use --region, or give --kinship."
@@ -133,12 +120,13 @@ def scan_warnings(data: GwasData, result: CohortResult, trait: int, inflation: f
 
 
 def scan_failures(
-    data: GwasData, result: CohortResult, trait: int, loses_every_hit: Callable[[], bool]
+    data: ScanData, result: CohortResult, trait: int, loses_every_hit: Callable[[], bool]
 ) -> Iterator[str]:
     """Give the reasons, if any, why a trait's tests cannot be trusted."""
     if _calibration_error(result, trait) > _UNUSABLE_ERROR:
         yield _uneven_relatedness_warning(result, trait)
-    if data.settings.method == "lmm" and data.settings.loco and (span := _short_span(data)) and loses_every_hit():
+    span = result.record.get("kinship_region_bp")
+    if data.settings.method == "lmm" and data.settings.loco and span and loses_every_hit():
         yield (
             f"the GRM rests on one region of {span / 1e6:.2g} Mb, and absorbed its significant association with "
             f"{result.cohort.names[trait]!r}. Give the whole genome with --region, or --kinship, or --method linear "

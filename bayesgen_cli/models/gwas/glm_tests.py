@@ -17,12 +17,15 @@ import numpy as np
 
 from bayesgen_cli.linalg.genotype_block import GenotypeBlock
 from bayesgen_cli.linalg.logistic import expit
+from bayesgen_cli.linalg.rounded_vectors import RoundedVectors
 from bayesgen_cli.lmm.glm import NullModel
 from bayesgen_cli.lmm.nonnormal.permutation_null import choose_permutation_null, score_of_t
 from bayesgen_cli.lmm.score_test import COLLINEAR, ScoreModel, least_squares
 from bayesgen_cli.models.gwas.cohort import Cohort
-from bayesgen_cli.models.gwas.scan import BETA, EXTRA, SE, BlockTest, GroupModel, ScanModel, Z
+from bayesgen_cli.models.gwas.null_fit import score_tests
+from bayesgen_cli.models.gwas.scan import BlockTest, GroupModel, ScanModel
 from bayesgen_cli.models.gwas.settings import CHOICES, Settings
+from bayesgen_cli.models.gwas.spooled_tests import BETA, EXTRA, SE, Z
 from bayesgen_kernels.arrays import Floats
 from bayesgen_kernels.association import logistic
 from bayesgen_kernels.association.missing_calls import adjusted_sums, padded_columns
@@ -33,7 +36,7 @@ _CLEAR_OF_ROUNDING = 0.05
 """Below this |z|, a likelihood ratio in single precision is mostly rounding error."""
 
 
-def linear_test(fits: Sequence[NullModel]) -> BlockTest:
+def linear_test(fits: Sequence[NullModel], dosages: bool) -> BlockTest:
     """Make the least-squares test of a block of variants, for traits whose `fits` share weights and covariates."""
     root_weights, basis = fits[0].root_weights, fits[0].basis
     residuals = np.column_stack([fit.residuals for fit in fits])
@@ -41,11 +44,14 @@ def linear_test(fits: Sequence[NullModel]) -> BlockTest:
     total_yy = (residuals**2).sum(axis=0)
     weighted = np.ptp(root_weights) > 0
     vectors = np.hstack([basis, residuals]) * root_weights[:, None]
+    # Calls have look-up tables. The sums here are not centred, so their rounding needs more digits than a score's.
+    rounded = RoundedVectors(vectors, dosages, n_digits=6) if dosages else None
 
     def test(block: GenotypeBlock) -> Floats:
         squares = block.count_products(root_weights[:, None] ** 2, 2)[:, 0] if weighted else block.squares
+        products = block.count_products(vectors) if rounded is None else rounded.counts(block.rows)
         # Sums of squares and products of the variant x and the traits y, after regression on the covariates.
-        xx, xy, yy, rank = adjusted_sums(columns, total_yy, block.missing, block.count_products(vectors), squares)
+        xx, xy, yy, rank = adjusted_sums(columns, total_yy, block.missing, products, squares)
         df = block.called - rank - 1.0
         centred_xx = block.squares - block.called * block.mean**2
         usable = block.varies & (df > 0) & (xx > COLLINEAR * centred_xx * root_weights.min() ** 2)
@@ -73,9 +79,9 @@ def _reranked(counts: Floats, y: Floats) -> Floats:
     return np.array([beta, se, beta / se, n - 2])
 
 
-def rank_test(fits: Sequence[NullModel], ranks: Sequence[Floats]) -> BlockTest:
+def rank_test(fits: Sequence[NullModel], ranks: Sequence[Floats], dosages: bool) -> BlockTest:
     """Make Spearman's rank test, which is partial if there are covariates. Between two classes it is Wilcoxon's."""
-    linear = linear_test(fits)
+    linear = linear_test(fits, dosages)
 
     def test(block: GenotypeBlock) -> Floats:
         tests = linear(block)
@@ -141,7 +147,7 @@ def logistic_test(traits: Sequence[Floats], fits: Sequence[NullModel], design: F
     return test
 
 
-def glm_scan_model(cohort: Cohort, settings: Settings) -> ScanModel:
+def glm_scan_model(cohort: Cohort, settings: Settings, dosages: bool) -> ScanModel:
     """Give the model of a scan with no random effects.
 
     For the method "lmm" it has the test that the mixed model would give with no genetic variance.
@@ -151,13 +157,12 @@ def glm_scan_model(cohort: Cohort, settings: Settings) -> ScanModel:
     if settings.method == "logistic":
         test = logistic_test(cohort.values, fits, cohort.design.matrix, settings.firth)
     elif settings.method == "rank":
-        test = rank_test(fits, cohort.values)
+        test = rank_test(fits, cohort.values, dosages)
     elif cohort.binary:
-
-        def test(block: GenotypeBlock) -> Floats:
-            chunks = [[model.test(counts) for model in models] for _, counts in block.chunks(block.mean, 0.0)]
-            return np.pad(np.concatenate(chunks, axis=2), ((0, 0), (0, 1), (0, 0)))
+        test = score_tests(dict(enumerate(models)), dosages).test
     else:
-        test = linear_test(fits)
+        test = linear_test(fits, dosages)
     nulls = {trait: choose_permutation_null(fit, cohort.saddlepoint) for trait, fit in enumerate(fits)}
-    return ScanModel(range(len(fits)), lambda _: GroupModel(test, models.__getitem__), nulls, packed=not cohort.binary)
+    return ScanModel(
+        range(len(fits)), lambda _: GroupModel(test, models.__getitem__), nulls, packed=settings.method != "logistic"
+    )

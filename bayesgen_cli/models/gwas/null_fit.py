@@ -11,22 +11,25 @@ axes of the GRM, where `lmm.nystrom` gives it. The score's variance is the infor
 a logistic model is 1.
 """
 
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from bayesgen_cli.data.p_values import normal_scores
 from bayesgen_cli.linalg.genotype_block import GenotypeBlock
 from bayesgen_cli.lmm.glm import NullModel, residualise
-from bayesgen_cli.lmm.nonnormal.permutation_null import choose_permutation_null
-from bayesgen_cli.lmm.nystrom import nystrom_whitener
+from bayesgen_cli.lmm.nonnormal.permutation_null import PermutationNull, choose_permutation_null
+from bayesgen_cli.lmm.nystrom import nystrom_axes, nystrom_whitener
+from bayesgen_cli.lmm.packed_scores import PackedScoreTests
 from bayesgen_cli.lmm.pql import LogisticMixedModel
 from bayesgen_cli.lmm.reml.one_component import Interval
 from bayesgen_cli.lmm.score_test import LowRankWhitener, ScoreModel
 from bayesgen_cli.models.gwas.cohort import Cohort
-from bayesgen_cli.models.gwas.scan import EXTRA, SE, GroupModel, ScanModel, Z
-from bayesgen_kernels.arrays import Floats, Singles
+from bayesgen_cli.models.gwas.fewer_samples import score_model_among
+from bayesgen_cli.models.gwas.scan import GroupModel, ScanModel
+from bayesgen_cli.models.gwas.spooled_tests import EXTRA, SE, Z
+from bayesgen_kernels.arrays import Floats, Ints, Singles
 
 MAX_CALIBRATION_ERROR = 0.06
 """The tolerated relative SD of the error in a score's variance. An error of this size about doubles a p near 5e-8."""
@@ -71,6 +74,18 @@ class NullFit:
     independent_residuals: Floats | None = None
     """A linear model's weighted residuals from the whole genome, whose distribution may call for the saddlepoint."""
 
+    def among(self, present: Ints) -> "NullFit":
+        """Keep the `present` samples' rows of each array, and fit nothing again."""
+
+        def rows(values: Floats | None) -> Floats | None:
+            return None if values is None else values[present]
+
+        groups = {
+            group: replace(fit, residuals=fit.residuals[present], log_odds=rows(fit.log_odds))
+            for group, fit in self.groups.items()
+        }
+        return replace(self, groups=groups, independent_residuals=rows(self.independent_residuals))
+
 
 @dataclass(frozen=True)
 class GrmAxes:
@@ -82,14 +97,32 @@ class GrmAxes:
     """For each LOCO group, the R for which R R' approximates the GRM without it. A group without one has no axes."""
 
 
-def score_tests(models: Mapping[int, ScoreModel], variance_errors: Mapping[int, float]) -> GroupModel:
+def permutation_nulls(
+    fixed: Sequence[NullModel],
+    when: str,
+    fits: Mapping[int, NullFit],
+    axes: GrmAxes | None,
+    present: Ints | slice = slice(None),
+) -> dict[int, PermutationNull | None]:
+    """Choose the distribution that corrects each trait's linear tests, given its fit on the covariates in `fixed`."""
+    pcs = None if axes is None else axes.pcs[present]
+    return {
+        trait: choose_permutation_null(fixed[trait], when, fit.independent_residuals[present], pcs)
+        for trait, fit in fits.items()
+        if fit.independent_residuals is not None
+    }
+
+
+def score_tests(models: Mapping[int, ScoreModel], dosages: bool, variance_errors: Sequence[float] = ()) -> GroupModel:
     """Test each trait in `models` by its score. A variance with a relative SD of e makes that a t on 2 / e² df."""
+    packed = PackedScoreTests(list(models.values()), dosages)
+    df = np.array([model.fixed.degrees_of_freedom - 1 for model in models.values()])
 
     def test(block: GenotypeBlock) -> Floats:
-        tests, counts = np.empty((len(models), 4, len(block))), block.centred()
-        for of_trait, (trait, model) in zip(tests, models.items(), strict=True):
-            of_trait[:EXTRA], of_trait[EXTRA] = model.test(counts), model.fixed.degrees_of_freedom - 1
-            if (error := variance_errors.get(trait, 0.0)) > MAX_CALIBRATION_ERROR:
+        tests = np.empty((len(models), 4, len(block)))
+        tests[:, :EXTRA], tests[:, EXTRA] = packed(block), df[:, None]
+        for of_trait, error in zip(tests, variance_errors, strict=False):
+            if error > MAX_CALIBRATION_ERROR:
                 abs_z = normal_scores(of_trait[Z], np.full(len(block), 2 / error**2))
                 factors = np.divide(abs_z, np.abs(of_trait[Z]), out=np.ones(abs_z.size), where=abs_z > 0)
                 of_trait[Z], of_trait[SE] = of_trait[Z] * factors, of_trait[SE] / factors
@@ -98,31 +131,53 @@ def score_tests(models: Mapping[int, ScoreModel], variance_errors: Mapping[int, 
     return GroupModel(test, models.__getitem__)
 
 
-def scan_model(cohort: Cohort, fits: Mapping[int, NullFit], axes: GrmAxes | None = None) -> ScanModel:
-    """Give the model that tests all the traits in `fits`, known by their numbers in the cohort, in one pass."""
-    linear: dict[int, NullModel] = {} if cohort.binary else dict(enumerate(cohort.fits()))
-
-    def score_model(trait: int, group: int) -> ScoreModel:
-        fit = fits[trait].groups[group]
+def _score_models(
+    cohort: Cohort, linear: Sequence[NullModel], fits: Mapping[int, NullFit], axes: GrmAxes | None, group: int
+) -> dict[int, ScoreModel]:
+    """Give each trait's model without a group. `linear` has quantitative traits' fits on the covariates."""
+    root = None if axes is None else axes.roots.get(group)
+    # Quantitative traits have the same weights, and so the same axes.
+    shared = nystrom_axes(root, linear[0]) if root is not None and linear else None
+    models = {}
+    for trait, whole in fits.items():
+        fit = whole.groups[group]
         if fit.log_odds is None:
             fixed = linear[trait]
         else:
             model = LogisticMixedModel(cohort.names[trait], cohort.values[trait], cohort.design.matrix)
             fixed = model.linearise(fit.log_odds)
-        if axes is not None and group in axes.roots:
-            whitener = nystrom_whitener(axes.roots[group], fixed, fits[trait].estimates.ratio, fit.factor)
-        else:
+        if root is None:
             whitener = LowRankWhitener(np.empty((fit.residuals.size, 0)), np.empty(0), fit.factor)
-        return ScoreModel(fixed, residualise(fixed.basis, fit.residuals), whitener, dispersion=fit.dispersion)
+        else:
+            whitener = nystrom_whitener(shared or nystrom_axes(root, fixed), whole.estimates.ratio, fit.factor)
+        models[trait] = ScoreModel(fixed, residualise(fixed.basis, fit.residuals), whitener, dispersion=fit.dispersion)
+    return models
+
+
+def scan_model(
+    cohort: Cohort,
+    fits: Mapping[int, NullFit],
+    axes: GrmAxes | None,
+    dosages: bool,
+    tested: tuple[Ints, Cohort] | None = None,
+) -> ScanModel:
+    """Give the model that tests all the traits in `fits`, known by their numbers in the cohort, in one pass.
+
+    If the tested samples are not the fitted ones in their order, `tested` has their rows and their own cohort.
+    """
+    linear = [] if cohort.binary else cohort.fits()
+    errors = [fit.estimates.calibration_error for fit in fits.values()]
 
     def for_group(group: int) -> GroupModel:
-        errors = {trait: fit.estimates.calibration_error for trait, fit in fits.items()}
-        return score_tests({trait: score_model(trait, group) for trait in fits}, errors)
+        models = _score_models(cohort, linear, fits, axes, group)
+        if tested is not None:
+            present, among = tested
+            for trait, model in models.items():
+                models[trait] = score_model_among(model, present, among.values[trait], among.design.matrix)
+        return score_tests(models, dosages, errors)
 
-    pcs = None if axes is None else axes.pcs
-    nulls = {
-        trait: choose_permutation_null(linear[trait], cohort.saddlepoint, fit.independent_residuals, pcs)
-        for trait, fit in fits.items()
-        if trait in linear
-    }
-    return ScanModel(list(fits), for_group, nulls, unit_size=_UNIT_SIZE)
+    if tested is None or cohort.binary:
+        nulls = permutation_nulls(linear, cohort.saddlepoint, fits, axes)
+    else:
+        nulls = permutation_nulls(tested[1].fits(), cohort.saddlepoint, fits, axes, tested[0])
+    return ScanModel(list(fits), for_group, nulls, unit_size=_UNIT_SIZE, packed=True)

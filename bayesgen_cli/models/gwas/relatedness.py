@@ -19,7 +19,7 @@ from bayesgen_cli.base.memory import allocated_bytes
 from bayesgen_cli.execution.stages import Preparation
 from bayesgen_cli.linalg.genotype_operator import GenotypeOperator
 from bayesgen_cli.lmm.grm import DenseGrm, Grm, ImplicitGrm, choose_grm_variants
-from bayesgen_cli.lmm.loco import NO_GROUP, loco_groups, with_segments
+from bayesgen_cli.lmm.loco import NO_GROUP, LocoMap
 from bayesgen_cli.lmm.supplied_grm import usable_matrix
 from bayesgen_cli.models.gwas.cohort import Cohort, GwasData, uses_matrix
 from bayesgen_cli.models.gwas.settings import ITERATIVE_VARIANTS
@@ -65,8 +65,9 @@ class Relatedness:
         self._threads = data.threads
         self.markers: GenotypeOperator | None = None
         """The variants of a computed GRM."""
-        self.groups = np.full(data.tested.n_variants, NO_GROUP)
-        """The LOCO group of each tested variant."""
+        self.loco = LocoMap()
+        self.groups = np.array([NO_GROUP])
+        """The LOCO groups that need a fit: those of the tested variants, or all if the fit is to be saved."""
         if data.kinship is not None:
             self._matrix: Callable[[], Floats] = partial(
                 usable_matrix, data.kinship, cohort.samples, genotypes.samples["iid"]
@@ -80,10 +81,9 @@ class Relatedness:
         )
         markers, groups = chosen.operator(genotypes), np.full(chosen.index.size, NO_GROUP)
         if settings.loco and settings.method == "lmm":
-            groups, self.groups = loco_groups(markers.genotypes.variants, data.tested.variants)
-            if not self.dense:
-                groups = with_segments(groups, markers.genotypes.variants, genotypes.variants)
-                self.groups = with_segments(self.groups, data.tested.variants, genotypes.variants)
+            self.loco = LocoMap.of(markers.genotypes.variants, genotypes.variants, segments=not self.dense)
+            groups = self.loco.groups_of(markers.genotypes.variants)
+            self.groups = self.loco.groups if data.saves else np.unique(self.loco.groups_of(data.tested.variants))
         self.markers, self.mean_diagonal = replace(markers, groups=groups), chosen.mean_diagonal
         self._matrix = lambda: markers.gram(data.threads).astype(np.float64) / markers.n_variants
 

@@ -16,6 +16,8 @@ CHOICES = {
 }
 UNIT_NAME = "stretches of the genome"
 """What the units are that shards divide a scan into."""
+TEST_SETTINGS = ("min_carriers", "firth", "genomic_control", "permutations", "seed")
+"""These settings are the test step's own. A saved null model fixes all the others."""
 EXACT_UP_TO = 5000
 """Up to this many samples, `solver="auto"` chooses the exact solver."""
 ITERATIVE_VARIANTS = 100_000

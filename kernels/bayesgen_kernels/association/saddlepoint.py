@@ -5,7 +5,8 @@ p. Its cumulant generating function is
 
     K(t) = sum(log(1 - p + p exp(t x)) - t x p) + normal t² / 2.
 
-The *saddlepoint* is the *tilt* t at which K'(t) equals the observed score.
+The *saddlepoint* is the *tilt* t at which K'(t) equals the observed score. Where `counts` is given, each term of the
+sum stands for that many samples.
 """
 
 import math
@@ -26,7 +27,9 @@ _MIN_NORMAL_SHARE = 1e-4
 
 
 @jit_borrowing_inline
-def _cumulants(weights: Floats, probability: Floats, normal: float, t: float) -> tuple[float, float, float, float]:
+def _cumulants(
+    weights: Floats, probability: Floats, counts: Floats | None, normal: float, t: float
+) -> tuple[float, float, float, float]:
     """Give the score's cumulant generating function at t, and its first three derivatives."""
     k0, k1, k2, k3 = normal * t * t / 2, normal * t, normal, 0.0
     n_beyond_series = 0
@@ -38,6 +41,8 @@ def _cumulants(weights: Floats, probability: Floats, normal: float, t: float) ->
         u, c2 = t * x, probability[i] * (1 - probability[i])
         c3, c4 = c2 * (1 - 2 * probability[i]), c2 * (1 - 6 * c2)
         c5 = c3 * (1 - 12 * c2)
+        if counts is not None:
+            c2, c3, c4, c5 = c2 * counts[i], c3 * counts[i], c4 * counts[i], c5 * counts[i]
         k0 += u * u * (c2 / 2 + u * (c3 / 6 + u * (c4 / 24 + u * c5 / 120)))
         k1 += x * u * (c2 + u * (c3 / 2 + u * (c4 / 6 + u * c5 / 24)))
         k2 += x * x * (c2 + u * (c3 + u * (c4 / 2 + u * c5 / 6)))
@@ -47,20 +52,22 @@ def _cumulants(weights: Floats, probability: Floats, normal: float, t: float) ->
         return k0, k1, k2, k3
     for i in range(weights.size):
         x, p, u = weights[i], probability[i], t * weights[i]
-        if abs(u) >= _SERIES_WITHIN:
+        count = 1.0 if counts is None else counts[i]
+        if abs(u) >= _SERIES_WITHIN and count > 0:
             # These are p exp(u) and 1 - p, both divided by exp(max(u, 0)) so that neither overflows.
             exp_minus = math.exp(-abs(u))
             case, control = (p, (1 - p) * exp_minus) if u > 0 else (p * exp_minus, 1 - p)
             tilted = case / (case + control)
-            variance = tilted * control / (case + control)
-            k0 += max(u, 0.0) + math.log(case + control) - u * p
-            k1, k2, k3 = k1 + x * (tilted - p), k2 + x * x * variance, k3 + x * x * x * variance * (1 - 2 * tilted)
+            variance = count * tilted * control / (case + control)
+            k0 += count * (max(u, 0.0) + math.log(case + control) - u * p)
+            k1 += count * x * (tilted - p)
+            k2, k3 = k2 + x * x * variance, k3 + x * x * x * variance * (1 - 2 * tilted)
     return k0, k1, k2, k3
 
 
 @jit_borrowing_inline
 def _solve(
-    weights: Floats, probability: Floats, normal: float, score: float, t: float, penalty: float
+    weights: Floats, probability: Floats, counts: Floats | None, normal: float, score: float, t: float, penalty: float
 ) -> tuple[float, float, float]:
     """Solve K'(t) - penalty K'''(t) / K''(t) = `score`, starting from `t`. Give t, K(t) and K''(t).
 
@@ -69,7 +76,7 @@ def _solve(
     """
     low, high, k0, k2 = -np.inf, np.inf, 0.0, 0.0
     for _ in range(_MAX_STEPS):
-        k0, k1, k2, k3 = _cumulants(weights, probability, normal, t)
+        k0, k1, k2, k3 = _cumulants(weights, probability, counts, normal, t)
         shortfall = score - k1 + penalty * k3 / k2
         if shortfall * shortfall < 1e-10 * k2:
             break
@@ -81,16 +88,27 @@ def _solve(
 
 @jit_borrowing_inline
 def _normal_score(
-    weights: Floats, probability: Floats, normal: float, score: float, start: float
+    weights: Floats, probability: Floats, counts: Floats | None, normal: float, score: float, start: float
 ) -> tuple[float, float]:
     """Give Barndorff-Nielsen's r*, which is the score's z by the saddlepoint approximation, and the saddlepoint.
 
     r* = w + log(u / w) / w, where w = sqrt(2 (t score - K(t))) and u = |t| sqrt(K''(t)) at the saddlepoint t. It is
     kept from 0 to w + 1, and takes the score's sign. The search for t begins at `start`.
     """
-    t, k0, k2 = _solve(weights, probability, normal, score, start, 0.0)
+    t, k0, k2 = _solve(weights, probability, counts, normal, score, start, 0.0)
     root = math.sqrt(max(2 * (t * score - k0), 1e-12))
     return math.copysign(min(max(root + math.log(abs(t) * math.sqrt(k2) / root) / root, 0.0), root + 1), score), t
+
+
+@jit_borrowing_inline
+def _correct(
+    weights: Floats, probability: Floats, counts: Floats | None, score: float, full: float, mixed: float
+) -> tuple[float, float]:
+    """Give one variant's z and log odds ratio, as `correct_scores` describes."""
+    share = min(mixed / full, 1 - _MIN_NORMAL_SHARE)
+    normal, score = mixed / np.square(share) - full, score / share
+    z, t = _normal_score(weights, probability, counts, normal, score, min(max(score / (full + normal), -1), 1))
+    return z, _solve(weights, probability, counts, normal, score, min(max(t, -3), 3), 0.5)[0] / share
 
 
 @jit_borrowing
@@ -104,12 +122,16 @@ def correct_scores(
     from the random effects, which are normal.
     """
     for j in range(len(adjusted)):
-        share = min(mixed[j] / full[j], 1 - _MIN_NORMAL_SHARE)
-        normal, score = mixed[j] / np.square(share) - full[j], scores[j] / share
-        out[j, 0], t = _normal_score(
-            adjusted[j], probability, normal, score, min(max(score / (full[j] + normal), -1), 1)
-        )
-        out[j, 1] = _solve(adjusted[j], probability, normal, score, min(max(t, -3), 3), 0.5)[0] / share
+        out[j, 0], out[j, 1] = _correct(adjusted[j], probability, None, scores[j], full[j], mixed[j])
+
+
+@jit_borrowing
+def correct_class_scores(
+    adjusted: Floats, probability: Floats, counts: Floats, scores: Floats, full: Floats, mixed: Floats, out: Floats
+) -> None:
+    """Do as `correct_scores`, where each column of `adjusted` is a class of samples, whose sizes are in `counts`."""
+    for j in range(len(adjusted)):
+        out[j, 0], out[j, 1] = _correct(adjusted[j], probability, counts[j], scores[j], full[j], mixed[j])
 
 
 @jit_borrowing
@@ -132,6 +154,8 @@ def raise_maxima(adjusted: Floats, probability: Floats, full: Floats, z: Floats,
             if size > NORMAL_WITHIN:
                 score, normal = z[draw, best] * math.sqrt(full[best]), _MIN_NORMAL_SHARE * full[best]
                 size = abs(
-                    _normal_score(adjusted[best], probability, normal, score, min(max(score / full[best], -1), 1))[0]
+                    _normal_score(
+                        adjusted[best], probability, None, normal, score, min(max(score / full[best], -1), 1)
+                    )[0]
                 )
             maxima[draw], z[draw, best] = max(maxima[draw], size), 0

@@ -26,6 +26,11 @@ _SHIFT_STEPS = 5
 _DOSAGES_PER_SUM = 1 << 15
 
 
+def select_samples(rows: Bytes, dosages: bool, samples: Ints) -> Bytes:
+    """Give rows of dosages or calls with only `samples`, in that order."""
+    return rows.take(samples, axis=1) if dosages else select_calls(rows, samples)
+
+
 def select_calls(rows: Bytes, samples: Ints) -> Bytes:
     """Give rows of calls with only `samples`, in that order."""
     samples = np.array(samples, np.int64)
