@@ -21,12 +21,12 @@ _LOG_GRID = np.arange(-5.0, 9.0)
 _MIN_NODE_WEIGHT = 1e-6
 
 
-def _quadrature(log_density: Callable[[Floats], Floats]) -> tuple[Floats, Floats]:
+def _quadrature(log_density: Callable[[Floats], Floats], min_weight: float = _MIN_NODE_WEIGHT) -> tuple[Floats, Floats]:
     """Give nodes and weights for factors of mean 1 with this log density, by the trapezoid rule in their logarithm."""
     nodes = np.exp(_LOG_GRID)
     log_weights = log_density(nodes) + _LOG_GRID
     weights = np.exp(log_weights - log_weights.max())
-    nodes, weights = nodes[weights > _MIN_NODE_WEIGHT], weights[weights > _MIN_NODE_WEIGHT]
+    nodes, weights = nodes[weights > min_weight], weights[weights > min_weight]
     return nodes, weights / weights.sum()
 
 
@@ -72,7 +72,8 @@ class LaplaceTails(Tails):
         update_exponential(new_key(rng), effects, components, mixture, self.rates, self.scratch)
 
     def quadrature(self) -> tuple[Floats, Floats]:
-        return _quadrature(lambda local: -local)
+        # These weights fall so fast that the usual limit would leave no node for a large effect.
+        return _quadrature(lambda local: -local, _MIN_NODE_WEIGHT**2)
 
 
 class NegTails(LaplaceTails):

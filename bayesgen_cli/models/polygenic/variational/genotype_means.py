@@ -65,6 +65,10 @@ class GenotypeMeans(ABC):
         explained = np.square(self._coefficients_of(vector)).sum(dtype=float)
         return max(float((self.training.design.weights * np.square(vector)).sum(dtype=float) - explained), 0.0)
 
+    def residual_squares(self) -> float:
+        """Give e'e, with the covariates projected out."""
+        return self._squares_of(self.residual)
+
     def with_means(self, means: Singles, genetic_values: Singles) -> Self:
         """Give a new state of the same trait, with these means. `genetic_values` are X times them, by slot."""
         state = copy.copy(self)
@@ -116,4 +120,4 @@ class QuantitativeMeans(GenotypeMeans):
         return self.y - self.scale * errors[self.training.slots]
 
     def update_residual_variance(self, uncertainty: float) -> None:
-        self.residual_variance = (self._squares_of(self.residual) + uncertainty) / self._df
+        self.residual_variance = (self.residual_squares() + uncertainty) / self._df

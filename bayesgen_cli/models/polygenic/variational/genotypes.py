@@ -79,6 +79,7 @@ def fit_traits(
         while active := [k for k, ascent in enumerate(ascents) if not ascent.finished]:
             sums = sweep_states([states[k] for k in active], [ascents[k].factors for k in active], threads)
             for k, (fitted, change) in zip(active, sums, strict=True):
-                ascents[k].advance(fitted, change)
+                # When h2 is high, a change that is small beside the genetic values can be large beside the residual.
+                ascents[k].advance(min(fitted, states[k].residual_squares()), change)
             update(*ascents[active[0]].progress)
     return [(state, ascent.approximation) for state, ascent in zip(states, ascents, strict=True)]
