@@ -92,7 +92,7 @@ class Ascent:
         mixture = finite_mixture(self.prior, variance)
         return Factors(mixture, self.cavity.squares, cavity_rhs, np.float32(1 / variance), np.float32(negligible))
 
-    def advance(self, fitted: float, change: float) -> None:
+    def advance(self, fitted: float, change: float, hold_prior: bool = False) -> None:
         """Update all but the means, given the sums of squares of X m and of its change in the last sweep."""
         data, factors, schedule = self.data, self.factors, self.schedule
         self.sweeps += 1
@@ -106,7 +106,7 @@ class Ascent:
         if corrects := self.sweeps in schedule.cavity_sweeps:
             self.cavity.observe(factors)
         # In the first sweep, each marker also shows the signal of the markers after it.
-        if self.sweeps > 1:
+        if self.sweeps > 1 and not hold_prior:
             self._hyperparameters.update(factors)
         self.factors = self._next_factors(factors.cavity_rhs, _NEGLIGIBLE * fitted / factors.cavity_rhs.size)
         if corrects:

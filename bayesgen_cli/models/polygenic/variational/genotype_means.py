@@ -27,6 +27,8 @@ class GenotypeMeans(ABC):
     """One trait's posterior means, which start at zero. A sweep lies between `begin_sweep` and `end_sweep`."""
 
     scale = 1.0
+    overshot = False
+    """Much of the last sweep's step was not taken, so its factors do not describe the means."""
     residual_variance: float
     estimates_residual_variance = True
 
@@ -79,15 +81,15 @@ class GenotypeMeans(ABC):
         """Give a residual for the sweep to keep current."""
         return _aligned(self.residual)
 
+    def _step_to(self, residual: Singles) -> Singles:
+        """Give the change in the genetic values that would leave this residual."""
+        return (self.residual - residual) * self._is_sample
+
     def end_sweep(self, residual: Singles) -> tuple[float, float]:
         """Take in the residual that the sweep left. Give the sums of squares of the genetic values and their change."""
-        step = self._take_step((self.residual - residual) * self._is_sample)
-        return self._squares_of(self.genetic), self._squares_of(step)
-
-    def _take_step(self, step: Singles) -> Singles:
-        """Add a sweep's change to the genetic values, and give the change that counts towards convergence."""
+        step = self._step_to(residual)
         self.genetic += step
-        return step
+        return self._squares_of(self.genetic), self._squares_of(step)
 
     def has_diverged(self) -> bool:
         return not np.isfinite(self.genetic).all()

@@ -80,6 +80,6 @@ def fit_traits(
             sums = sweep_states([states[k] for k in active], [ascents[k].factors for k in active], threads)
             for k, (fitted, change) in zip(active, sums, strict=True):
                 # When h2 is high, a change that is small beside the genetic values can be large beside the residual.
-                ascents[k].advance(min(fitted, states[k].residual_squares()), change)
+                ascents[k].advance(min(fitted, states[k].residual_squares()), change, hold_prior=states[k].overshot)
             update(*ascents[active[0]].progress)
     return [(state, ascent.approximation) for state, ascent in zip(states, ascents, strict=True)]

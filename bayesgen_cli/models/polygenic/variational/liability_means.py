@@ -26,6 +26,9 @@ from bayesgen_kernels.regression.variational import Factors
 _MAX_NEWTON_STEPS = 50
 _NEWTON_TOLERANCE = 0.02
 """The last Newton step changes no liability by more than this, so it leaves an error of about its square."""
+_MIN_SHARE = 0.05
+_MAX_UNTAKEN = 0.01
+"""A sweep overshot if the part of its step that was not taken has this share of the fitted sum of squares."""
 _MAX_LEVERAGE = 0.9
 """A sample's own outcome is taken to determine at most this share of its fitted liability."""
 
@@ -41,6 +44,8 @@ class LiabilityMeans(GenotypeMeans):
         self._precision = training.fixed_precision if training.binary else np.eye(n_fixed) / (y.size * WIDE_SD**2)
         self._coefficients = np.zeros(n_fixed)
         self.cavity_variance = 0.0
+        self._last_step: Singles | None = None
+        self._share = 1.0
         self.scores, self.information = np.zeros((2, self.signs.size), np.float32)
         """These are the first derivative of each sample's log-likelihood in its cavity mean, and minus the second."""
         self._linearise()
@@ -64,7 +69,7 @@ class LiabilityMeans(GenotypeMeans):
             z = self.signs * (self._liabilities() - variance * self.scores) / sd
             inverse_mills = math.sqrt(2 / math.pi) / erfcx(-z * math.sqrt(0.5))
             curvature = np.clip(inverse_mills * (inverse_mills + z), 0, 1) * self._is_sample / sd**2
-            gain = 1 / (1 + variance * curvature)
+            gain = 1 / (1 - variance * curvature)
             scores = self.scores + gain * (self.signs * inverse_mills / sd - self.scores)
             information = gain * curvature
             gradient = basis @ scores - self._precision @ self.coefficients
@@ -86,6 +91,7 @@ class LiabilityMeans(GenotypeMeans):
 
     def with_means(self, means: Singles, genetic_values: Singles) -> Self:
         state = super().with_means(means, genetic_values)
+        state._last_step, state._share = None, 1.0
         state._linearise()
         return state
 
@@ -93,23 +99,23 @@ class LiabilityMeans(GenotypeMeans):
         self.residual_variance, self._old_means = 1 / float(factors.precision), self.means.copy()
         return super().begin_sweep(factors)
 
-    def _take_step(self, step: Singles) -> Singles:
-        """Shorten the sweep's step if the likelihood curves more along it than the common curvature, and relinearise.
+    def end_sweep(self, residual: Singles) -> tuple[float, float]:
+        """Take only a share of the sweep's step if the last one overshot, by Aitken's method, and relinearise.
 
-        That happens where a population or an allele has many times the average risk.
+        The likelihood curves more than the common curvature where a population or an allele has a high risk.
         """
-        basis = self.training.design.basis
-        information = self.information / (1 + self.cavity_variance * self.information)
-        along = basis @ (information * step)
-        absorbed = along @ np.linalg.solve((basis * information) @ basis.T + self._precision, along)
-        curvature = (float(information @ np.square(step)) - absorbed) * self.residual_variance
-        assumed = self._squares_of(step)
-        share = float(assumed / curvature) if curvature > assumed else 1.0
+        step, share = self._step_to(residual), min(2 * self._share, 1)
+        if self._last_step is not None and (along := float(self._last_step @ (self._last_step - step))) > 0:
+            aitken = self._share * along / float(np.square(self._last_step - step).sum())
+            share = min(share, max(aitken, _MIN_SHARE))
+        self._last_step, self._share = step, share
         self.means -= (1 - share) * (self.means - self._old_means)
         del self._old_means
         self.genetic += share * step
         self._linearise()
-        return step
+        fitted, change = self._squares_of(self.genetic), self._squares_of(step)
+        self.overshot = (1 - share) ** 2 * change > _MAX_UNTAKEN * fitted
+        return fitted, change
 
     def update_residual_variance(self, uncertainty: float) -> None:
         leverage = min(uncertainty / self.residual_variance / self._df, _MAX_LEVERAGE)
