@@ -21,6 +21,7 @@ from bayesgen.messages import python_messages, with_keywords
 from bayesgen.options import Option, Options
 from bayesgen.run import Caller, Run, peak_memory_mb
 from bayesgen_cli.base.errors import SettingError
+from bayesgen_cli.base.memory import memory_limit
 from bayesgen_cli.base.progress import log
 from bayesgen_cli.execution.executors import Estimator, Executor
 from bayesgen_cli.execution.stages import Stages, without_units
@@ -79,7 +80,8 @@ class Analysis:
         """Run the analysis, and write its files if there is an `--out`. A shard gives None."""
         run = Run(self.name, options, caller, executor or self._executor(options, caller))
         run.executor.identify = run.identity
-        result = run.executor.execute(self._plan(options, run))
+        with memory_limit(getattr(options, "max_memory", None)):
+            result = run.executor.execute(self._plan(options, run))
         if result is None:
             return None
         _log_outcome(result, caller)
@@ -96,11 +98,12 @@ class Analysis:
             raise SettingError(f"there is no estimate for `bayesgen {self.name}`, which only reads and writes.")
         began = time.perf_counter()
         run = Run(self.name, options, caller, Estimator())
-        stages = self._plan(options, run)
-        if not stages.n_units and stages.estimator is None:
-            stages.run()
-        preparing = _START_SECONDS + time.perf_counter() - began
-        cost = stages.estimate(Estimator.BUDGET_SECONDS, run.threads)
+        with memory_limit(getattr(options, "max_memory", None)):
+            stages = self._plan(options, run)
+            if not stages.n_units and stages.estimator is None:
+                stages.run()
+            preparing = _START_SECONDS + time.perf_counter() - began
+            cost = stages.estimate(Estimator.BUDGET_SECONDS, run.threads)
         findings: dict[str, float] = {"threads": run.threads, "units": max(1, stages.n_units), **cost.assumed}
         findings["estimated_seconds"] = round(preparing + cost.seconds, 1)
         findings["estimated_memory_mb"] = round(peak_memory_mb() + cost.megabytes)

@@ -29,7 +29,7 @@ if TYPE_CHECKING:
     from bayesgen_cli.data.result import Result
     from bayesgen_cli.inference.checkpoint import Checkpoint
 
-RESULT_NEUTRAL_OPTIONS = ("out", "shard", "threads", "resume", "checkpoint_seconds")
+RESULT_NEUTRAL_OPTIONS = ("out", "shard", "threads", "max_memory", "resume", "checkpoint_seconds")
 """Results do not depend on these options."""
 _MAX_CHECKSUMMED_BYTES = 1 << 30
 """The fingerprint of a larger file is its size and modification time, so that each shard need not read all of it."""
@@ -162,7 +162,9 @@ class Run:
 
     def identity(self) -> dict[str, Any]:
         """Describe the call and its inputs, so that `merge` can check that shards are of one run, and repeat it."""
-        keywords = {name: value for name, value in self.options.keywords.items() if name not in RESULT_NEUTRAL_OPTIONS}
+        # The merge plans the run again, and must do so within the same memory.
+        dropped = set(RESULT_NEUTRAL_OPTIONS) - {"max_memory"}
+        keywords = {name: value for name, value in self.options.keywords.items() if name not in dropped}
         return {
             "analysis": self.name,
             "keywords": keywords,

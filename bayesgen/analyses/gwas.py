@@ -7,7 +7,7 @@ from functools import partial
 from typing import TYPE_CHECKING
 
 from bayesgen.analysis import Work, analysis
-from bayesgen.inputs.common import OutputOptions, SeedOptions, ShardOption, shard_option
+from bayesgen.inputs.common import MemoryOptions, OutputOptions, SeedOptions, ShardOption, shard_option
 from bayesgen.inputs.genotypes import apply_filters, id_lists, open_genotypes, read_settings
 from bayesgen.inputs.null_model import NullModelOptions, filter_model_genotypes, open_model_genotypes
 from bayesgen.inputs.samples import SampleOptions
@@ -35,7 +35,7 @@ _EXAMPLES = """
 """
 
 
-class GwasOptions(NullModelOptions, TraitsOptions, SampleOptions, SeedOptions, OutputOptions):
+class GwasOptions(NullModelOptions, TraitsOptions, SampleOptions, SeedOptions, MemoryOptions, OutputOptions):
     method: Plain[str] = choice(
         "lmm is a mixed model, for quantitative and binary traits. The others ignore relatedness.",
         CHOICES["method"],

@@ -68,6 +68,18 @@ class ThreadOptions(Options):
     )
 
 
+class MemoryOptions(Options):
+    SHOWN_LAST = True
+    max_memory: Plain[float | None] = number(
+        "Plan as if the job had this much memory. Genotypes that do not fit are streamed from $TMPDIR.",
+        None,
+        0,
+        exclusive=True,
+        metavar="GB",
+        shown_default="the memory that the job was given",
+    )
+
+
 class OutputOptions(ThreadOptions):
     SHOWN_LAST = True
     out: OptionalOut = prefix_option(

@@ -9,7 +9,7 @@ import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, partial
 from typing import Any, Generic, TypeVar
 
 import numpy as np
@@ -36,7 +36,7 @@ _UNSETTLED_RHAT = 1.1
 _FIRST_CHECK = 400
 """Convergence is first checked after this many kept iterations."""
 _SECONDS_PER_TURN = 0.25
-"""Each chain runs for this long between chances to show progress and to save."""
+"""Each group of chains runs for this long between chances to show progress and to save."""
 
 
 class Chain(Stateful, ABC):
@@ -49,6 +49,15 @@ class Chain(Stateful, ABC):
     @abstractmethod
     def step(self, keep: bool) -> Sequence[float]:
         """Do one iteration and give the parameters' values. If `keep`, add it to the chain's running averages."""
+
+    def n_groups(self, n_chains: int, threads: int) -> int:
+        """Choose into how many groups to divide chains like this one. Each group is passed to `step_together`."""
+        return n_chains
+
+    @classmethod
+    def step_together(cls, chains: Sequence[Any], keep: bool, threads: int) -> list[Sequence[float]]:
+        """Do one iteration of each chain, with the same result as `step`. A subclass may share work among them."""
+        return [chain.step(keep) for chain in chains]
 
     @abstractmethod
     def forget(self) -> None:
@@ -78,6 +87,12 @@ class Posterior(Generic[ChainType]):
     @property
     def record(self) -> dict[str, int]:
         return {"chains": len(self.chains), "iterations": self.iterations, "burn_in": self.burn_in}
+
+
+def _groups(chain: Chain, numbers: Sequence[int], threads: int) -> list[Sequence[int]]:
+    """Divide the numbers of some chains into the groups that step together."""
+    count = chain.n_groups(len(numbers), threads)
+    return [numbers[first::count] for first in range(count)]
 
 
 class _Run(Stateful, Generic[ChainType]):
@@ -122,21 +137,25 @@ class _Run(Stateful, Generic[ChainType]):
         self.trace[number, : len(trace)], self.done[number] = trace, len(trace)
         self.diverged |= not np.isfinite(trace).all()
 
-    def take_turn(self, number: int) -> None:
-        """Advance one chain for a quarter of a second, or up to the target."""
-        chain = self.chains[number]
-        trace = self.trace[number]
-        iteration = int(self.done[number])
+    def take_turns(self, numbers: Sequence[int], threads: int) -> None:
+        """Advance these chains for a quarter of a second, or up to the target."""
+        groups = _groups(self.chains[0], numbers, threads)
+        list(map_in_order(partial(self._take_turn, threads=max(1, threads // len(groups))), groups, threads))
+
+    def _take_turn(self, group: Sequence[int], threads: int) -> None:
+        """Advance one group of chains together. Any that are behind the others catch up first."""
         deadline = time.monotonic() + _SECONDS_PER_TURN
-        while iteration < self.target and time.monotonic() < deadline:
-            values = chain.step(iteration >= self.burn_in)
-            trace[iteration] = values
-            iteration += 1
-            if not math.isfinite(sum(values)):
-                trace[iteration : self.target] = np.nan
-                iteration = self.target
-                self.diverged = True
-        self.done[number] = iteration
+        done = {number: int(self.done[number]) for number in group}
+        while (iteration := min(done.values())) < self.target and time.monotonic() < deadline:
+            numbers = [number for number in group if done[number] == iteration]
+            chains = [self.chains[number] for number in numbers]
+            stepped = chains[0].step_together(chains, iteration >= self.burn_in, threads)
+            for number, values in zip(numbers, stepped, strict=True):
+                self.trace[number, iteration], done[number] = values, iteration + 1
+                if not math.isfinite(sum(values)):
+                    self.trace[number, iteration + 1 : self.target] = np.nan
+                    done[number], self.diverged = self.target, True
+        self.done[list(group)] = list(done.values())
 
     def draws(self) -> dict[str, Floats]:
         """Give each parameter's draws after burn-in, as chains by iterations."""
@@ -195,16 +214,18 @@ class _Run(Stateful, Generic[ChainType]):
 
 
 def _time_steps(chains: Sequence[Chain], sampling: Sampling, threads: int, budget_seconds: float) -> Cost:
-    """Estimate a run's time from one chain's later steps, since its first are far from the posterior."""
+    """Estimate a run's time from one group's later steps, since its first are far from the posterior."""
     began, step_seconds = time.perf_counter(), list[float]()
+    groups = _groups(chains[0], range(len(chains)), threads)
+    timed = [chains[number] for number in groups[0]]
     with threadpool_limits(1):
         while len(step_seconds) < 2 or (
             time.perf_counter() - began < budget_seconds and len(step_seconds) < sampling.assumed
         ):
             start = time.perf_counter()
-            chains[0].step(keep=True)
+            timed[0].step_together(timed, True, max(1, threads // len(groups)))
             step_seconds.append(time.perf_counter() - start)
-    n_steps = sampling.assumed * len(chains) / min(threads, len(chains))
+    n_steps = sampling.assumed * len(groups) / min(threads, len(groups))
     return Cost(
         n_steps * float(np.mean(step_seconds[len(step_seconds) // 2 :])),
         assumed={"iterations_assumed": sampling.assumed},
@@ -246,7 +267,7 @@ def plan_chains(
                 unfinished = [number for number in numbers if run.done[number] < run.target]
                 if not unfinished and not extend():
                     break
-                list(map_in_order(run.take_turn, unfinished, threads))
+                run.take_turns(unfinished or numbers, threads)
                 update(run.done[numbers].mean(), run.target)
                 if not run.diverged:
                     checkpoint.offer(unit, run.save)

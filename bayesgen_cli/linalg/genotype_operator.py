@@ -11,6 +11,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
+from bayesgen_cli.base.memory import bytes_for_genotypes
 from bayesgen_cli.base.progress import progress
 from bayesgen_cli.base.threads import map_in_order
 from bayesgen_cli.data.genotypes import Genotypes
@@ -45,7 +46,7 @@ class GenotypeOperator:
     groups: Ints | None = None
     """A label for each variant, such as its chromosome, by which `gram_times` can weight it."""
     in_memory: bool = False
-    """Whether the stored bytes are kept once read. Otherwise every product streams them again."""
+    """Whether the stored bytes are kept once read, as far as memory allows. Every product reads the others again."""
     _blocks_read: dict[int, GenotypeBlock] = field(default_factory=dict, init=False, repr=False)
 
     @property
@@ -73,12 +74,19 @@ class GenotypeOperator:
             layout += [(group, members[span]) for span in spans(members.size, -(-members.size // n_blocks))]
         return layout
 
+    @cached_property
+    def _n_blocks_kept(self) -> int:
+        """Count the leading blocks that fit in memory."""
+        sizes = np.cumsum([index.size for _, index in self._layout])
+        width = row_bytes(self.genotypes.n_samples, self.genotypes.dosages)
+        return int(np.count_nonzero(sizes * width <= bytes_for_genotypes(self.n_variants)))
+
     def _packed(self, number: int) -> GenotypeBlock:
         """Give the packed genotypes of block `number`, which are kept for later products if `in_memory` is set."""
         if (block := self._blocks_read.get(number)) is None:
             index = self._layout[number][1]
             block = GenotypeBlock(self.genotypes, index, self.mean[index])
-            if self.in_memory:
+            if self.in_memory and number < self._n_blocks_kept:
                 self._blocks_read[number] = block
         return block
 

@@ -7,65 +7,46 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from bayesgen_kernels.arrays import aligned_zeros
+from bayesgen_cli.linalg.tiled_genotypes import TiledGenotypes
 from bayesgen_kernels.jit import cpu_features
-from bayesgen_kernels.regression import products, residuals, tiles
 from tests.support import make_genotypes, random_counts
 
 LD_TESTS = Path(__file__).parents[1] / "models" / "ld" / "test_build.py"
-BLOCK = 32
 
 
 def tiled(counts, dosages):
     """The tiles, and the centred matrix that they stand for."""
-    n, m = counts.shape
     mean = np.nanmean(counts, axis=0)
-    packed = tiles.empty_tiles(n, mean, dosages, BLOCK)
-    tiles.fill_tiles(packed, 0, make_genotypes(counts, dosages).read_rows(np.arange(m)))
-    return packed, np.rint(np.where(np.isnan(counts), mean.astype(np.float32), counts) * 127) / 127 - mean
-
-
-def in_slots(values):
-    placed = aligned_zeros((tiles.slot_count(values.size),))
-    placed[tiles.slots_of(values.size)] = values
-    return placed
-
-
-def dot(packed, values, weights):
-    vector, weights, scores = in_slots(values), in_slots(weights), np.zeros(BLOCK, np.float32)
-    digits = products.make_scratch(vector.size, products.digit_rows(weights)).digits
-    step, total = products.quantise(vector, weights, products.peak_of(vector, weights), digits)
-    products.dot_block(packed, 0, digits, step, total, scores)
-    return scores
+    centred = np.rint(np.where(np.isnan(counts), mean.astype(np.float32), counts) * 127) / 127 - mean
+    return TiledGenotypes(make_genotypes(counts, dosages), mean, 1), centred
 
 
 @pytest.mark.parametrize("dosages", [False, True])
-@pytest.mark.parametrize("n", [3, 4, 5, 63, 65, 255, 256, 257, 1000])
-def test_both_products_match_numpy(rng, n, dosages):
-    counts = random_counts(rng, n, 27, missing=0.1)
-    packed, centred = tiled(np.clip(counts + rng.normal(0, 0.2 * dosages, counts.shape), 0, 2), dosages)
-    values, weights = rng.normal(size=n), rng.uniform(0.5, 2, n)
-    np.testing.assert_allclose(dot(packed, values, weights)[:27], values * weights @ centred, atol=1e-3 * np.sqrt(n))
+@pytest.mark.parametrize("n", [3, 5, 63, 65, 255, 256, 257, 4500])
+def test_the_products_match_numpy(rng, n, dosages):
+    counts = random_counts(rng, n, 91, missing=0.1)
+    genotypes, centred = tiled(np.clip(counts + rng.normal(0, 0.2 * dosages, counts.shape), 0, 2), dosages)
+    # Few rows of digits are decoded in registers, and many through memory.
+    for count, digits in ((1, 1), (1, 2), (1, 3), (7, 1), (3, 2)):
+        values = rng.normal(size=(count, n))
+        products = genotypes.transposed_times(genotypes.in_slots(values), digits)
+        np.testing.assert_allclose(products, values @ centred, atol=(0.1, 1e-3, 2e-5)[digits - 1] * np.sqrt(n))
+        scale = rng.uniform(size=91)
+        expected = (values @ centred * scale) @ centred.T
+        products = genotypes.gram_times(genotypes.in_slots(values), scale, digits)[:, genotypes.slots]
+        np.testing.assert_allclose(products, expected, atol=(0.15 if digits == 1 else 2e-3) * expected.std())
 
-    for share in (0, 0.1, 1):
-        effects = (rng.normal(size=27) * (rng.random(27) < share)).astype(np.float32)
-        out, spare = in_slots(np.ones(n)), np.zeros(BLOCK, np.float32)
-        for passes, tolerance in ((1, 5e-3), (2, 1e-5)):
-            residuals.multiply(packed, effects, passes, out, spare, products.make_scratch(out.size, 1))
-            np.testing.assert_allclose(out[tiles.slots_of(n)], centred @ effects, atol=tolerance)
-
-
-def test_a_very_heavy_record_leaves_the_others_their_precision(rng):
-    packed, centred = tiled(random_counts(rng, 5000, 8), False)
-    values, weights = rng.normal(size=5000), np.append(1e4, np.ones(4999))
-    np.testing.assert_allclose(dot(packed, values, weights)[:8], values * weights @ centred, atol=0.1)
+    effects = rng.normal(size=(7, 91)) * (rng.random((7, 91)) < np.array([[0, 0.1, 1, 1, 1, 1, 1]]).T)
+    for passes, tolerance in ((1, 1e-2), (2, 2e-5)):
+        for rows in (slice(0, 1), slice(1, 3), slice(None)):
+            products = genotypes.times(effects[rows], passes)[:, genotypes.slots]
+            np.testing.assert_allclose(products, effects[rows] @ centred.T, atol=tolerance)
 
 
 def test_the_largest_sums_do_not_overflow():
-    n = tiles.MAX_SAMPLES
-    packed = tiles.empty_tiles(n, np.ones(4), False, BLOCK)
-    tiles.fill_tiles(packed, 0, np.zeros((4, n // 4), np.uint8))  # Two copies everywhere
-    np.testing.assert_allclose(dot(packed, np.ones(n), np.ones(n))[:4], n, rtol=1e-5)
+    n = 100_000
+    genotypes = TiledGenotypes(make_genotypes(np.full((n, 4), 2.0)), np.ones(4), 1)
+    np.testing.assert_allclose(genotypes.transposed_times(genotypes.in_slots(np.ones((1, n)))), n, rtol=1e-5)
 
 
 @pytest.mark.skipif(platform.machine() != "x86_64" or "avx2" not in cpu_features(), reason="needs an AVX2 CPU")

@@ -10,6 +10,8 @@ from bayesgen_cli.io.genotypes import read_genotypes
 from bayesgen_cli.io.ld import read_ld
 from bayesgen_cli.io.methylation.read import read_methylation
 from bayesgen_cli.io.result import read_result
+from bayesgen_cli.models.polygenic.gibbs.chain import PolygenicChain
+from bayesgen_cli.models.polygenic.gibbs.effect_chain import EffectChain
 from tests.ld_support import plain_r
 
 
@@ -39,7 +41,9 @@ def test_a_version_1_result_is_read_and_reported(bayesgen, version_1):
     bayesgen("report", "fit")
 
 
-def test_a_version_1_checkpoint_resumes_on_a_version_1_store(bayesgen, version_1):
+def test_a_version_1_checkpoint_resumes_on_a_version_1_store(bayesgen, version_1, monkeypatch):
+    # In that release each chain chose the order of its own sweeps.
+    monkeypatch.setattr(PolygenicChain, "_goes_backwards", EffectChain._goes_backwards)
     options = "--geno", "store.h5", "--iterations", 40, "--chains", 2, "--out", "cut", "--resume"
     assert "Resuming" in bayesgen("polygenic", *options, status=3).stderr
     resumed, whole = read_result("cut"), read_result("fit")

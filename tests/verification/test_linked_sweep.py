@@ -67,7 +67,9 @@ def test_a_lone_marker_is_in_each_component_as_often_as_its_evidence_says(case, 
 def test_a_refused_leap_leaves_the_scores_as_they_were(case, rng):
     (data, gram, products), mixture = case, mixture_of([0, 0.05], [0.5, 0.5])
     prior = SimpleNamespace(shift=lambda _direction, _distance: -np.inf, mixture=lambda: mixture)
-    assert data.propose_shift(prior, 0, 1.0, make_conditionals(2, M), rng) == 0
+    shift, conditionals = data.propose_shift(prior, 0, 1.0), make_conditionals(2, M)
+    data.sweep(prior.mixture(), conditionals, rng)
+    assert data.judge_shift(shift, prior, conditionals, rng) == 0
     np.testing.assert_allclose(data.scores[:M], products - gram @ data.effects, atol=1e-3)
 
 

@@ -6,7 +6,7 @@ from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 from bayesgen.inputs.cohorts import CohortOptions, load_cohorts, load_target
-from bayesgen.inputs.common import SamplerOptions
+from bayesgen.inputs.common import MemoryOptions, SamplerOptions
 from bayesgen.inputs.genotypes import GenotypeOptions
 from bayesgen.inputs.ld import OutlierOptions, ReferenceOptions, load_ld
 from bayesgen.inputs.ldak import LdakWeightOptions, load_info_scores, load_ld_weights
@@ -133,7 +133,9 @@ class _Individuals(GenotypeOptions, TraitOptions):
     """The inputs of a fit to genotypes, which come first in the help."""
 
 
-class FitOptions(_Individuals, CohortOptions, ReferenceOptions, LdLikelihoodOptions, ModelOptions, SamplerOptions):
+class FitOptions(
+    _Individuals, CohortOptions, ReferenceOptions, LdLikelihoodOptions, ModelOptions, SamplerOptions, MemoryOptions
+):
     """Everything that decides a fit, from genotypes or from summary statistics."""
 
     @property

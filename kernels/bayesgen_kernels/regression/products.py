@@ -1,80 +1,42 @@
-"""X'v and Xb for a block of centred markers, by integer dot products.
+"""The inner loops of X'v and Xb, which are integer dot products over one segment of the samples.
 
 Genotypes become dosage bytes through a per-marker table, which is also how a missing call takes the mean. The other
-factor is rounded to 14 bits of its largest value and split into two 7-bit *digits*. One instruction then does up to
-64 multiplications, and the rounding error is about 1e-4 of a typical value.
+factor is rounded to *digits* of 7 bits, which lie within ±64. One instruction then does up to 64 multiplications. With
+two digits the rounding error is about 1e-4 of a typical value, and with one it is about 2%.
 
 `tiles.py` defines the layout: a *tile* is 256 samples of one marker, in four *planes* of 64, and a *quad* is four
-markers whose tiles alternate in memory. A *step* is the value of 1 in the rounded vector, and the *peak* is the largest
-absolute value of the weighted vector, which sets the step.
-
-A *dosage byte* is an allele count times `DOSAGE_UNIT`. In `Tiles`, `data` holds the genotypes as such bytes or as 2-bit
-calls, `values` each marker's dosage byte for each 2-bit code, and `centre` its mean dosage byte.
+markers whose tiles alternate in memory. A *segment* is a run of tiles that is short enough to stay in the cache. A
+*dosage byte* is an allele count times `DOSAGE_UNIT`. `data` holds the genotypes as such bytes (if `dosages`) or as
+2-bit calls, and `values` has each marker's dosage byte for each 2-bit code. Arguments such as `at` are flat indices.
 
 A `Vector` is one SIMD register, whose elements are its *lanes*. `dot_bytes(sums, x, d)` adds to each 32-bit lane of
 `sums` the dot product of its four bytes of x and of d. `look_up(table, i)` replaces each byte of i by that entry of a
 16-byte table. `interleave` alternates the elements of the lower or upper halves of two vectors, `narrow` packs two
 vectors into one of half-width integers, and `view` reads the same bits as another type. `look_up`, `interleave` and
 `narrow` work within each 16-byte block of a register.
+
+Callers give constants for the boolean arguments of the inlined functions, so that each case gets a loop of its own.
 """
 
-from typing import NamedTuple
-
-import numpy as np
 from numpy import float32, int8, int16, int32, uint8, uint64
 from numpy.typing import NDArray
 
 from bayesgen_kernels import simd
-from bayesgen_kernels.arrays import DOSAGE_UNIT, Bytes, Ints, Singles, aligned_zeros
+from bayesgen_kernels.arrays import Bytes, Ints, Singles
 from bayesgen_kernels.jit import jit_borrowing, jit_inline
-from bayesgen_kernels.regression.tiles import TILE, Tiles
-from bayesgen_kernels.simd import VECTOR_BYTES, Vector, dot_bytes, interleave, load, look_up, view
+from bayesgen_kernels.regression.tiles import TILE
+from bayesgen_kernels.simd import VECTOR_BYTES, Vector, dot_bytes, interleave, load, look_up, store, view
 
 MAX_BLOCK = 128
-_MAX_STEPS = 64 * 128 - 65
-"""The largest value whose two digits both lie within ±64."""
+MAX_SEGMENT_TILES = 16
+DECODED_SHAPE = 1, max(MAX_BLOCK // 4, MAX_SEGMENT_TILES), 4, TILE
+"""This is room for one tile of a block's markers, or for one segment of a quad."""
+MAX_DIGIT, DIGIT_BASE = 64, 128
 _ROUNDER = 1.5 * 2**23
 """Adding this to a float32 leaves its nearest integer in the low bits."""
-_ROUNDER_BITS = int(float32(_ROUNDER).view(int32))
-_MAX_WEIGHT_RATIO = 8
-"""If a record's weight is over this many times the median, a second row of digits is used."""
-_REFINEMENT = 16_000
-"""One step of the first row of digits is this many steps of the second."""
-_TILES_PER_FLUSH = 1024
-"""32-bit sums cannot overflow within this many tiles."""
 
 Digits = NDArray[int8]
 Four = tuple[Vector, Vector, Vector, Vector]
-
-
-class Scratch(NamedTuple):
-    """One thread's working memory."""
-
-    digits: Digits
-    """This is a rounded vector over samples, as 64 high digits and 64 low per plane. A second row refines the first."""
-    starts: Ints
-    """This is where each of the markers being subtracted begins in the data."""
-    values: Bytes
-    """These are those markers' dosage bytes for each 2-bit code."""
-    factors: Digits
-    """These are their multipliers, as four high digits and four low ones for each four markers."""
-    ones: Singles
-
-
-def digit_rows(weights: Singles) -> int:
-    """Choose one row of digits, or two if a few heavy records would leave the others too few bits."""
-    return 2 if weights.max() > _MAX_WEIGHT_RATIO * np.median(weights[weights > 0]) else 1
-
-
-def make_scratch(n_slots: int, rows: int) -> Scratch:
-    """Allocate one thread's working memory for vectors of `n_slots`."""
-    return Scratch(
-        aligned_zeros((rows, 2 * n_slots), int8),
-        np.zeros(MAX_BLOCK + 4, np.int64),
-        np.zeros((MAX_BLOCK + 4, 4), uint8),
-        np.zeros(2 * MAX_BLOCK + 8, int8),
-        np.ones(MAX_BLOCK, float32),
-    )
 
 
 @jit_inline
@@ -84,57 +46,77 @@ def _peak(maximum: Vector, values: Vector) -> Vector:
     return simd.maximum(maximum, view(values, int32) & 0x7FFFFFFF)
 
 
-@jit_borrowing
-def peak_of(vector: Singles, weights: Singles) -> float:
-    """Give the largest absolute value of the weighted vector."""
-    peak = simd.splat(0, int32)
-    for i in range(0, vector.size, VECTOR_BYTES // 4):
-        peak = _peak(peak, load(vector, i) * load(weights, i))
-    return float(int32(simd.largest(peak)).view(float32))
+@jit_inline
+def _largest(peak: Vector) -> float32:
+    return int32(simd.largest(peak)).view(float32)
 
 
 @jit_inline
-def _rounded(vector: Singles, weights: Singles, i: int, scale: float32, row: int) -> Vector:
-    """Round weighted values to whole steps. The low bits hold the steps plus 64, which centres the low digit."""
-    steps = load(vector, i) * load(weights, i) * scale
-    if row:
-        # The second row rounds what the first row's rounding left over.
-        steps = (steps - simd.to_float(view(steps + (_ROUNDER + 64), int32) - (_ROUNDER_BITS + 64))) * _REFINEMENT
-    return view(steps + (_ROUNDER + 64), int32)
+def peak_of(values: Singles) -> float32:
+    """Give the largest absolute value in an array whose size is a multiple of 16."""
+    peak = simd.splat(0, int32)
+    for i in range(0, values.size, VECTOR_BYTES // 4):
+        peak = _peak(peak, load(values, i))
+    return _largest(peak)
 
 
-@jit_borrowing
-def quantise(vector: Singles, weights: Singles, peak: float, digits: Digits) -> tuple[float, float]:
-    """Write the digits of the weighted vector. Give the size of one step, and the rounded values' sum in steps.
+@jit_inline
+def _low_bytes(values: Four, scale: float32) -> Vector:
+    """Round `scale` times the values, and pack the lowest byte of each."""
+    a, b = view(values[0] * scale + _ROUNDER, int32), view(values[1] * scale + _ROUNDER, int32)
+    c, d = view(values[2] * scale + _ROUNDER, int32), view(values[3] * scale + _ROUNDER, int32)
+    return simd.narrow(simd.narrow(a, b), simd.narrow(c, d))
 
-    Each value becomes a whole number of steps, 128 high + low, with both digits within ±64. A second row of `digits`,
-    if there is one, holds the first row's rounding error in steps that are `_REFINEMENT` times smaller.
+
+@jit_inline
+def round_to_digits(
+    vector: Singles, weights: Singles, scale: float32, digits: Digits, at: tuple[int, int, int], n_digits: int
+) -> tuple[float32, tuple[int, int, int]]:
+    """Round `scale` times the weighted vector to 1, 2 or 3 digits, whose rows start at the indices `at`.
+
+    The first digit is the whole part, and each further one is worth 1/128 of the last. The result is the largest
+    absolute weighted value, and the sum of each row. The digits are valid if `scale` brings that value within ±64.
     """
-    peak = max(peak, 1e-30)
-    scale, sum_of_steps = float32(_MAX_STEPS / peak), 0.0
-    for row in range(len(digits) - 1, -1, -1):
-        total = simd.splat(0, int32)
-        for plane in range(0, vector.size, 64):
-            for byte in range(0, 64, VECTOR_BYTES):
-                i, at = plane + byte // 4, 2 * (row * vector.size + plane) + byte
-                a = _rounded(vector, weights, i, scale, row)
-                b = _rounded(vector, weights, i + 16, scale, row)
-                c = _rounded(vector, weights, i + 32, scale, row)
-                d = _rounded(vector, weights, i + 48, scale, row)
-                total = total + (a + b + c + d - 4 * (_ROUNDER_BITS + 64))
-                # With n the steps plus 64, the high digit is n >> 7, and the low one is (n & 127) - 64.
-                first, second = simd.narrow(a, b), simd.narrow(c, d)
-                simd.store(digits, at, simd.narrow(first >> 7, second >> 7))
-                simd.store(digits, at + 64, (simd.narrow(first, second) & 127) - 64)
-        sum_of_steps = sum_of_steps / _REFINEMENT + simd.total(total)
-    return peak / _MAX_STEPS, sum_of_steps
+    peak = first_total = second_total = third_total = simd.splat(0, int32)
+    ones = simd.splat(1, uint8)
+    for plane in range(0, vector.size, 64):
+        for byte in range(0, 64, VECTOR_BYTES):
+            i = plane + byte // 4
+            a, b = load(vector, i) * load(weights, i), load(vector, i + 16) * load(weights, i + 16)
+            c, d = load(vector, i + 32) * load(weights, i + 32), load(vector, i + 48) * load(weights, i + 48)
+            peak = simd.maximum(peak, _peak(_peak(_peak(view(a, int32) & 0x7FFFFFFF, b), c), d))
+            first = _low_bytes((a, b, c, d), scale)
+            store(digits, at[0] + plane + byte, first)
+            first_total = dot_bytes(first_total, ones, first)
+            if n_digits > 1:
+                # A digit is the value rounded at its place, less 128 times that at the last place. Bytes suffice.
+                finer = _low_bytes((a, b, c, d), scale * float32(DIGIT_BASE))
+                second = finer - (first << 7)
+                store(digits, at[1] + plane + byte, second)
+                second_total = dot_bytes(second_total, ones, second)
+                if n_digits > 2:
+                    third = _low_bytes((a, b, c, d), scale * float32(DIGIT_BASE * DIGIT_BASE)) - (finer << 7)
+                    store(digits, at[2] + plane + byte, third)
+                    third_total = dot_bytes(third_total, ones, third)
+    return _largest(peak), (simd.total(first_total), simd.total(second_total), simd.total(third_total))
+
+
+@jit_inline
+def _load_planes(data: Bytes, at: int) -> Four:
+    return load(data, at), load(data, at + 64), load(data, at + 128), load(data, at + 192)
+
+
+@jit_inline
+def _store_planes(data: Bytes, at: int, x: Four) -> None:
+    for plane in range(4):
+        store(data, at + 64 * plane, x[plane])
 
 
 @jit_inline
 def _planes(data: Bytes, at: int, dosages: bool, tables: tuple[Vector, Vector]) -> Four:
     """Load one tile as four registers of dosage bytes, decoding 2-bit calls through the marker's tables."""
     if dosages:
-        return load(data, at), load(data, at + 64), load(data, at + 128), load(data, at + 192)
+        return _load_planes(data, at)
     # Split each byte into its two nibbles, each of which holds two calls.
     codes = view(load(data, at), int16)
     low, high = codes & 0x0F0F, (codes >> 4) & 0x0F0F
@@ -150,19 +132,27 @@ def _nibble_tables(values: Bytes, marker: int) -> tuple[Vector, Vector]:
 
 
 @jit_inline
-def _dot_tile(sums: tuple[Vector, Vector], x: Four, digits: Digits, at: int) -> tuple[Vector, Vector]:
-    """Add one tile's dot products with the high and the low digits to `sums`."""
-    high = dot_bytes(dot_bytes(sums[0], x[0], load(digits, at)), x[1], load(digits, at + 128))
-    low = dot_bytes(dot_bytes(sums[1], x[0], load(digits, at + 64)), x[1], load(digits, at + 192))
-    high = dot_bytes(dot_bytes(high, x[2], load(digits, at + 256)), x[3], load(digits, at + 384))
-    low = dot_bytes(dot_bytes(low, x[2], load(digits, at + 320)), x[3], load(digits, at + 448))
-    return high, low
+def decode_quad(data: Bytes, at: int, n_tiles: int, values: Bytes, marker: int, decoded: Bytes) -> None:
+    """Turn a segment of a quad's calls into dosage bytes. `marker` is the quad's first."""
+    for k in range(4):
+        tables = _nibble_tables(values, marker + k)
+        for tile in range(n_tiles):
+            for byte in range(0, 64, VECTOR_BYTES):
+                x = _planes(data, at + TILE * tile + 64 * k + byte, False, tables)
+                _store_planes(decoded, TILE * (4 * tile + k) + byte, x)
 
 
 @jit_inline
-def _joined(sums: tuple[Vector, Vector]) -> Vector:
-    """Combine the sums over the high and the low 7-bit digits into floating-point numbers."""
-    return simd.to_float(sums[0]) * 128 + simd.to_float(sums[1])
+def _dot_tile(sums: Vector, x: Four, digits: Digits, at: int) -> Vector:
+    """Add one tile's dot product with a row of digits to `sums`."""
+    sums = dot_bytes(dot_bytes(sums, x[0], load(digits, at)), x[1], load(digits, at + 64))
+    return dot_bytes(dot_bytes(sums, x[2], load(digits, at + 128)), x[3], load(digits, at + 192))
+
+
+@jit_inline
+def _dot_rows(sums: tuple[Vector, Vector], x: Four, digits: Digits, at: int, paired: bool) -> tuple[Vector, Vector]:
+    """Add one tile's dot products with a row of digits, and if `paired` with the next row too."""
+    return _dot_tile(sums[0], x, digits, at), _dot_tile(sums[1], x, digits, at + digits.shape[1]) if paired else sums[1]
 
 
 @jit_inline
@@ -172,72 +162,76 @@ def _fold(first: Vector, second: Vector) -> Vector:
 
 
 @jit_inline
-def _dot_quad(data: Bytes, values: Bytes, marker: int, digits: Digits, row: int, dosages: bool) -> Vector:
-    """Give four markers' dot products with one row of digits. Each 16-byte block holds a part of the four sums."""
-    n_tiles, size = data.shape[1], TILE if dosages else TILE // 4
-    tables0 = _nibble_tables(values, marker)
-    tables1 = _nibble_tables(values, marker + 1)
-    tables2 = _nibble_tables(values, marker + 2)
-    tables3 = _nibble_tables(values, marker + 3)
-    folded, zero = simd.splat(0, float32), simd.splat(0, int32)
-    for first_tile in range(0, n_tiles, _TILES_PER_FLUSH):
-        a = b = c = d = zero, zero
-        for tile in range(first_tile, min(first_tile + _TILES_PER_FLUSH, n_tiles)):
-            start = (marker * n_tiles + 4 * tile) * size
-            for line in range(0, 4 * size, 64):
-                simd.prefetch(data, start + line + 4096)
-            for byte in range(0, 64, VECTOR_BYTES):
-                at, digit = start + byte, 2 * TILE * (row * n_tiles + tile) + byte
-                a = _dot_tile(a, _planes(data, at, dosages, tables0), digits, digit)
-                b = _dot_tile(b, _planes(data, at + size, dosages, tables1), digits, digit)
-                c = _dot_tile(c, _planes(data, at + 2 * size, dosages, tables2), digits, digit)
-                d = _dot_tile(d, _planes(data, at + 3 * size, dosages, tables3), digits, digit)
-        folded = folded + _fold(_fold(_joined(a), _joined(c)), _fold(_joined(b), _joined(d)))
-    return folded
+def dot_quad(
+    quad: tuple[Bytes, int, int],
+    values: Bytes,
+    marker: int,
+    digits: tuple[Digits, int],
+    upcoming: tuple[Bytes, int, int],
+    out: tuple[Singles, int],
+    dosages: bool,
+    paired: bool,
+) -> None:
+    """Multiply a segment of four markers by one row of digits, or by two neighbouring rows if `paired`.
+
+    Each tuple starts with an array and a flat index into it. `quad` ends with the number of tiles. `upcoming` is where
+    to prefetch, and ends with the bytes to prefetch for each tile. Each row's four sums go in its row of `out`.
+    """
+    (data, start, n_tiles), (rows, first_digit), (later, ahead, fetched) = quad, digits, upcoming
+    size = TILE if dosages else TILE // 4
+    tables0, tables1 = _nibble_tables(values, marker), _nibble_tables(values, marker + 1)
+    tables2, tables3 = _nibble_tables(values, marker + 2), _nibble_tables(values, marker + 3)
+    zero = simd.splat(0, int32)
+    a = b = c = d = zero, zero
+    for tile in range(n_tiles):
+        for line in range(0, fetched, 128):
+            simd.prefetch(later, ahead + fetched * tile + line)
+            simd.prefetch(later, ahead + fetched * tile + line + 64)
+        for byte in range(0, 64, VECTOR_BYTES):
+            at, digit = start + 4 * size * tile + byte, first_digit + TILE * tile + byte
+            a = _dot_rows(a, _planes(data, at, dosages, tables0), rows, digit, paired)
+            b = _dot_rows(b, _planes(data, at + size, dosages, tables1), rows, digit, paired)
+            c = _dot_rows(c, _planes(data, at + 2 * size, dosages, tables2), rows, digit, paired)
+            d = _dot_rows(d, _planes(data, at + 3 * size, dosages, tables3), rows, digit, paired)
+    simd.store_block_sum(out[0], out[1], simd.to_float(_fold(_fold(a[0], c[0]), _fold(b[0], d[0]))))
+    if paired:
+        second = out[1] + out[0].shape[1]
+        simd.store_block_sum(out[0], second, simd.to_float(_fold(_fold(a[1], c[1]), _fold(b[1], d[1]))))
 
 
 @jit_borrowing
-def dot_block(tiles: Tiles, first: int, digits: Digits, step: float, total: float, out: Singles) -> None:
-    """Set out[k] to the product of centred marker `first` + k with the quantised vector.
-
-    That is (x'v - mean(x) sum(v)) `step`, for the vector v in steps. `digits`, `step` and `total`, which is sum(v),
-    come from `quantise`. `first` and the size of `out` are multiples of 4.
-    """
-    data, values, centre = tiles
-    for k in range(0, out.size, 4):
-        sums = simd.splat(0, float32)
-        for row in range(len(digits) - 1, -1, -1):
-            # Two calls, so that each encoding gets a loop of its own.
-            if data.shape[3] == TILE:
-                sums = sums * (1 / _REFINEMENT) + _dot_quad(data, values, first + k, digits, row, True)
-            else:
-                sums = sums * (1 / _REFINEMENT) + _dot_quad(data, values, first + k, digits, row, False)
-        simd.store_block_sum(out, k, sums)
-    means = centre[first : first + out.size]
-    for k in range(out.size):
-        out[k] = (out[k] - means[k] * float32(total)) * float32(step / DOSAGE_UNIT)
+def dot_marker(data: Bytes, start: int, n_tiles: int, values: Bytes, marker: int, digits: Digits, at: int) -> int:
+    """Give the dot product of a segment of one marker, which begins at `start`, with one row of digits."""
+    size, tables = data.shape[3], _nibble_tables(values, marker)
+    a = b = c = d = simd.splat(0, int32)
+    for tile in range(n_tiles):
+        for byte in range(0, 64, VECTOR_BYTES):
+            x, digit = _planes(data, start + 4 * size * tile + byte, size == TILE, tables), at + TILE * tile + byte
+            a, b = dot_bytes(a, x[0], load(digits, digit)), dot_bytes(b, x[1], load(digits, digit + 64))
+            c, d = dot_bytes(c, x[2], load(digits, digit + 128)), dot_bytes(d, x[3], load(digits, digit + 192))
+    return int(simd.total(a + b + c + d))
 
 
 @jit_inline
-def _transposed(data: Bytes, starts: Ints, k: int, at: int, quarter: int) -> Vector:
+def _transposed(data: Bytes, starts: tuple[int, int, int, int], at: int, quarter: int) -> Vector:
     """Gather a quarter of each 16-byte block, as words that hold the same byte of four markers."""
-    # An unsigned index avoids numba's test for a negative index.
-    a, b, c, d = starts[uint64(k)], starts[uint64(k + 1)], starts[uint64(k + 2)], starts[uint64(k + 3)]
+    a, b, c, d = starts
     ab = interleave(load(data, a + at), load(data, b + at), quarter >= 2)
     cd = interleave(load(data, c + at), load(data, d + at), quarter >= 2)
     return view(interleave(view(ab, int16), view(cd, int16), quarter % 2 == 1), uint8)
 
 
 @jit_inline
-def _transposed_planes(data: Bytes, starts: Ints, values: Bytes, k: int, at: int, quarter: int, dosages: bool) -> Four:
-    """Load four vectors of dosage bytes for markers `k` to `k` + 3. Each 32-bit word is one sample's four markers."""
-    words = _transposed(data, starts, k, at, quarter)
+def _transposed_planes(
+    data: Bytes, starts: tuple[int, int, int, int], table: Vector, at: int, quarter: int, dosages: bool
+) -> Four:
+    """Load four vectors of dosage bytes, in which each 32-bit word is one sample's four markers."""
+    words = _transposed(data, starts, at, quarter)
     if dosages:
-        second = _transposed(data, starts, k, at + 64, quarter)
-        third = _transposed(data, starts, k, at + 128, quarter)
-        return words, second, third, _transposed(data, starts, k, at + 192, quarter)
+        second = _transposed(data, starts, at + 64, quarter)
+        third = _transposed(data, starts, at + 128, quarter)
+        return words, second, third, _transposed(data, starts, at + 192, quarter)
     # One table serves the four markers: each byte's code is offset to its own marker's entries.
-    table = simd.load_repeated(values, 4 * k, 16)
     codes = view(words, int32)
     offsets = 0x0C080400
     return (
@@ -256,85 +250,100 @@ def _dot_planes(sums: Four, x: Four, factor: Vector) -> Four:
 
 
 @jit_inline
+def _subtract_sums(vector: Singles, i: int, high: Four, low: Four, step: float32, two_digits: bool) -> None:
+    """Subtract `step` times the sums for each plane from its samples."""
+    for plane in range(4):
+        sums = (high[plane] << 7) + low[plane] if two_digits else low[plane]
+        store(vector, i + 64 * plane, load(vector, i + 64 * plane) - simd.to_float(sums) * step)
+
+
+Multipliers = tuple[Digits, int, int, float32]
+"""These are the digits of some markers' amounts, as a high row and a low one; the number of markers; the sum of the
+amounts times the markers' means, negated, which centres them; and the value of 1 in the product."""
+
+
+@jit_inline
 def _subtract_quarter(
-    data: Bytes,
-    scratch: Scratch,
-    count: int,
-    offset: int,
-    step: float32,
+    listed: tuple[Bytes, Ints, Bytes],
+    multipliers: Multipliers,
     vector: Singles,
-    weights: Singles,
     tile: int,
     quarter: int,
-    peak: Vector,
     dosages: bool,
-) -> Vector:
-    """Subtract the listed markers' contributions from a quarter of one tile, and update the peak.
-
-    `scratch` lists `count` markers and the digits of their amounts. Each sample loses `step` times the sum of `offset`
-    and its dosage bytes times those amounts. `offset` is minus the same sum for the markers' means, and so centres
-    them.
-    """
-    _, starts, values, factors, _ = scratch
+    two_digits: bool,
+) -> None:
+    """Do `subtract_listed` for a quarter of one tile."""
+    (data, starts, values), (factors, count, offset, step) = listed, multipliers
     zero, centred = simd.splat(0, int32), simd.splat(offset, int32)
     for byte in range(0, 64, VECTOR_BYTES):
         at = tile * (4 * TILE if dosages else TILE) + byte
         high, low = (zero, zero, zero, zero), (centred, centred, centred, centred)
         for k in range(0, count, 4):
-            x = _transposed_planes(data, starts, values, k, at, quarter, dosages)
-            high = _dot_planes(high, x, simd.load_repeated(factors, 2 * k, 4))
-            low = _dot_planes(low, x, simd.load_repeated(factors, 2 * k + 4, 4))
-        i = TILE * tile + 16 * quarter + byte // 4
-        for plane in range(4):
-            updated = load(vector, i + 64 * plane) - simd.to_float((high[plane] << 7) + low[plane]) * step
-            simd.store(vector, i + 64 * plane, updated)
-            peak = _peak(peak, updated * load(weights, i + 64 * plane))
-    return peak
+            # An unsigned index avoids numba's test for a negative index.
+            four = starts[uint64(k)], starts[uint64(k + 1)], starts[uint64(k + 2)], starts[uint64(k + 3)]
+            x = _transposed_planes(data, four, simd.load_repeated(values, 4 * k, 16), at, quarter, dosages)
+            low = _dot_planes(low, x, simd.load_repeated(factors, factors.shape[1] + k, 4))
+            if two_digits:
+                high = _dot_planes(high, x, simd.load_repeated(factors, k, 4))
+        _subtract_sums(vector, TILE * tile + 16 * quarter + byte // 4, high, low, step, two_digits)
 
 
-@jit_borrowing
-def subtract_block(
-    tiles: Tiles, first: int, amounts: Singles, vector: Singles, weights: Singles, scratch: Scratch
-) -> float:
-    """Subtract from `vector` the sum of amounts[k] x_(first + k), in time that follows the non-zero amounts.
+@jit_inline
+def subtract_listed(
+    listed: tuple[Bytes, Ints, Bytes], multipliers: Multipliers, vector: Singles, tile: int, two_digits: bool
+) -> None:
+    """Subtract multiples of some markers from one tile of `vector`.
 
-    Give the new `peak_of(vector, weights)`, or -1 if there was nothing to subtract. Each amount is left holding its
-    rounding error, which a second call can subtract.
+    `listed` is the data, the index in it at which each of the markers starts, and their `values`.
     """
-    data, marker_values, centre = tiles
-    _, starts, values, factors, _ = scratch
-    largest = peak_of(amounts, scratch.ones)
-    if largest < 1e-30:
-        return -1.0
-    scale, step = float32(_MAX_STEPS / largest), float32(largest / _MAX_STEPS)
-    n_tiles, size = data.shape[1], data.shape[3]
-    count, offset = 0, 0.0
-    for k in range(amounts.size):
-        marker, steps = first + k, int32(np.rint(amounts[k] * scale))
-        amounts[k] -= float32(steps) * step
-        offset -= steps * centre[marker]
-        # List the marker. It is overwritten by the next one if its amount rounds to 0.
-        starts[count] = ((marker & -4) * n_tiles + (marker & 3)) * size
-        for code in range(4):
-            values[count, code] = marker_values[marker, code]
-        position = 2 * (count & -4) + (count & 3)
-        factors[position], factors[position + 4] = (steps + 64) >> 7, ((steps + 64) & 127) - 64
-        count += steps != 0
-    # Pad the list to a multiple of four with amounts of 0.
-    for padding in range(count, (count + 3) & -4):
-        starts[padding], position = starts[0], 2 * (padding & -4) + (padding & 3)
-        factors[position] = factors[position + 4] = 0
+    if listed[0].shape[3] == TILE:
+        for quarter in range(4):
+            _subtract_quarter(listed, multipliers, vector, tile, quarter, True, two_digits)
+    else:
+        # Spelt out, so that each quarter's shuffles are constants.
+        _subtract_quarter(listed, multipliers, vector, tile, 0, False, two_digits)
+        _subtract_quarter(listed, multipliers, vector, tile, 1, False, two_digits)
+        _subtract_quarter(listed, multipliers, vector, tile, 2, False, two_digits)
+        _subtract_quarter(listed, multipliers, vector, tile, 3, False, two_digits)
 
-    common = data, scratch, count, int(np.rint(offset)), step / float32(DOSAGE_UNIT), vector, weights
-    peak = simd.splat(0, int32)
-    for tile in range(n_tiles):
-        if size == TILE:
-            for quarter in range(4):
-                peak = _subtract_quarter(*common, tile, quarter, peak, True)
-        else:
-            # Spelt out, so that each quarter's shuffles are constants.
-            peak = _subtract_quarter(*common, tile, 0, peak, False)
-            peak = _subtract_quarter(*common, tile, 1, peak, False)
-            peak = _subtract_quarter(*common, tile, 2, peak, False)
-            peak = _subtract_quarter(*common, tile, 3, peak, False)
-    return float(int32(simd.largest(peak)).view(float32))
+
+@jit_inline
+def decode_tile(data: Bytes, at: int, values: Bytes, marker: int, block: int, decoded: Bytes, dosages: bool) -> None:
+    """Decode one tile of a block for `subtract_decoded`. `at` and `marker` are those of the block's first marker."""
+    size = TILE if dosages else TILE // 4
+    for k in range(0, block, 4):
+        start, table = at + k * data.shape[1] * size, simd.load_repeated(values, 4 * (marker + k), 16)
+        four = start, start + size, start + 2 * size, start + 3 * size
+        for byte in range(0, 64, VECTOR_BYTES):
+            to = 64 * k + byte
+            _store_planes(decoded, to, _transposed_planes(data, four, table, byte, 0, dosages))
+            _store_planes(decoded, to + 64 * block, _transposed_planes(data, four, table, byte, 1, dosages))
+            _store_planes(decoded, to + 128 * block, _transposed_planes(data, four, table, byte, 2, dosages))
+            _store_planes(decoded, to + 192 * block, _transposed_planes(data, four, table, byte, 3, dosages))
+
+
+@jit_inline
+def subtract_decoded(
+    decoded: Bytes, first: tuple[Multipliers, Singles], second: tuple[Multipliers, Singles], tile: int, two_digits: bool
+) -> None:
+    """Subtract multiples of all the markers of a decoded tile from that tile of two vectors, which share its loads.
+
+    With `two_digits`, it is instead the high and the low digits of the first vector's multipliers that share them.
+    """
+    ((factors, block, offset, step), vector), ((others, _, other_offset, other_step), other_vector) = first, second
+    low_row = factors.shape[1]
+    own, other = simd.splat(offset, int32), simd.splat(0 if two_digits else other_offset, int32)
+    for quarter in range(4):
+        for line in range(64 * quarter, 64 * quarter + 64, 16):
+            simd.prefetch(vector, TILE * (tile + 1) + line)
+            simd.prefetch(other_vector, TILE * (tile + 1) + line)
+        for byte in range(0, 64, VECTOR_BYTES):
+            sums, other_sums = (own, own, own, own), (other, other, other, other)
+            for k in range(0, block, 4):
+                x = _load_planes(decoded, 64 * (block * quarter + k) + byte)
+                sums = _dot_planes(sums, x, simd.load_repeated(factors, low_row + k, 4))
+                other_sums = _dot_planes(other_sums, x, simd.load_repeated(others, k if two_digits else low_row + k, 4))
+            i = TILE * tile + 16 * quarter + byte // 4
+            _subtract_sums(vector, i, other_sums, sums, step, two_digits)
+            if not two_digits:
+                _subtract_sums(other_vector, i, other_sums, other_sums, other_step, False)

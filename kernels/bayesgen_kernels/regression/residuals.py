@@ -1,6 +1,6 @@
 """Operations on vectors over samples, between Gibbs sweeps. The vectors are padded with entries of weight 0.
 
-The model is y = covariates + X b + e. `tiles` holds the centred genotypes X, and `weights` the record weights W, which
+The model is y = covariates + X b + e. X are the centred genotypes, and `weights` the record weights W, which
 enter every inner product. The rows of `basis` span the covariates and are orthonormal under W.
 """
 
@@ -9,24 +9,6 @@ from numpy import float32
 
 from bayesgen_kernels.arrays import Floats, Singles
 from bayesgen_kernels.jit import jit_borrowing
-from bayesgen_kernels.regression.products import Scratch, subtract_block
-from bayesgen_kernels.regression.tiles import Tiles
-
-
-@jit_borrowing
-def multiply(tiles: Tiles, effects: Singles, passes: int, out: Singles, amounts: Singles, scratch: Scratch) -> None:
-    """Set `out` to X times the effects. Each pass adds 14 bits of accuracy. `amounts` is scratch for one block."""
-    out.fill(0)
-    for first in range(0, effects.size, amounts.size):
-        block, count = effects[first : first + amounts.size], 0
-        amounts.fill(0)
-        for k in range(block.size):
-            amounts[k] = -block[k]
-            count += block[k] != 0
-        # `subtract_block` takes X times the rounded `amounts` from `out`, and leaves their rounding error for the next
-        # pass. Its weights only affect the value that it returns, so `out` stands in for them.
-        for _ in range(passes if count else 0):
-            subtract_block(tiles, first, amounts, out, out, scratch)
 
 
 @jit_borrowing

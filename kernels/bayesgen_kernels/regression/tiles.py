@@ -18,15 +18,15 @@ import numpy as np
 from bayesgen_kernels.arrays import DOSAGE_UNIT, MISSING_DOSAGE, Bytes, Floats, Ints, Singles, aligned_zeros
 
 TILE = 256
-MAX_SAMPLES = 1_000_000
-"""Past this, a sum of quantised values could overflow."""
 
 
 class Tiles(NamedTuple):
     """Genotypes in the layout that the module describes, with what is needed to impute and centre them."""
 
     data: Bytes
-    """The array is quads by tiles by 4 markers by the bytes of a tile."""
+    """The array is quads by tiles by 4 markers by the bytes of a tile. It may hold only a range of the markers."""
+    first: int
+    """This is the first marker in `data`. The other arrays have every marker."""
     values: Bytes
     """This is each marker's dosage byte for each 2-bit code. A missing call has the mean's."""
     centre: Singles
@@ -46,27 +46,28 @@ def slots_of(n_samples: int) -> Ints:
     return sample - sample % TILE + 64 * plane + 16 * (byte // 4 % 4) + 4 * (byte // 16) + byte % 4
 
 
-def empty_tiles(n_samples: int, mean: Floats, dosages: bool, block: int) -> Tiles:
-    """Allocate tiles for the markers, padded to whole blocks with markers that are constant."""
-    padded = -(-mean.size // block) * block
-    centre = aligned_zeros((padded,))
+def tile_shape(n_samples: int, n_markers: int, dosages: bool) -> tuple[int, int, int, int]:
+    """Give the shape of the data of so many markers."""
+    return -(-n_markers // 4), slot_count(n_samples) // TILE, 4, TILE if dosages else TILE // 4
+
+
+def marker_tables(mean: Floats, n_padded: int) -> tuple[Bytes, Singles]:
+    """Give the `values` and `centre` of markers with these means, padded with markers that are constant."""
+    centre = aligned_zeros((n_padded,))
     centre[: mean.size] = mean * DOSAGE_UNIT
-    values = aligned_zeros((padded, 4), np.uint8)
+    values = aligned_zeros((n_padded, 4), np.uint8)
     values[: mean.size] = 2 * DOSAGE_UNIT, 0, DOSAGE_UNIT, 0
     values[:, 1] = np.rint(centre)
-    shape = (padded // 4, slot_count(n_samples) // TILE, 4, TILE if dosages else TILE // 4)
-    return Tiles(aligned_zeros(shape, np.uint8), values, centre)
+    return values, centre
 
 
-def fill_tiles(tiles: Tiles, first: int, rows: Bytes) -> None:
-    """Copy in `rows`, the stored bytes of the markers from `first` on. `first` is a multiple of 4."""
-    _, n_tiles, _, tile_bytes = tiles.data.shape
-    count = rows.shape[0]
-    padded = np.zeros((-(-count // 4) * 4, n_tiles * tile_bytes), np.uint8)
-    padded[:count, : rows.shape[1]] = rows
+def fill_tiles(data: Bytes, rows: Bytes, values: Bytes) -> None:
+    """Set `data` from the stored `rows` of its markers, of which there may be fewer. `values` starts at its first."""
+    n_quads, n_tiles, _, tile_bytes = data.shape
+    padded = np.zeros((4 * n_quads, n_tiles * tile_bytes), np.uint8)
+    padded[: len(rows), : rows.shape[1]] = rows
     if tile_bytes == TILE:
         # These are dosages. Set the missing ones to the marker's mean, and sort each tile's samples into planes.
-        np.copyto(padded, tiles.values[first : first + len(padded), 1:2], where=padded == MISSING_DOSAGE)
+        np.copyto(padded, values[: len(padded), 1:2], where=padded == MISSING_DOSAGE)
         padded = padded.reshape(-1, 64, 4).swapaxes(1, 2)
-    quads = padded.reshape(-1, 4, n_tiles, tile_bytes).swapaxes(1, 2)
-    tiles.data[first // 4 : first // 4 + len(quads)] = quads
+    data[:] = padded.reshape(-1, 4, n_tiles, tile_bytes).swapaxes(1, 2)

@@ -5,7 +5,7 @@ prior. For a binary trait y is a latent liability, and a sample's *risk* is Phi(
 
 A chain's `data` holds its current b (`effects`), the training samples' X b (`genetic`), both variances, and the fixed
 effects as `coefficients` on a basis of the covariates. Its `training` holds what all chains share: the genotypes of the
-training samples (`design.tiles`) and of the rest (`others`), and the factors that turn the sampler's values back into
+training samples (`genotypes`) and of the rest (`others`), and the factors that turn the sampler's values back into
 the trait's units. Those are `trait_scale` for effects and genetic values, `residual_variance_scale` for the residual
 variance, and `fixed_offset` and `fixed_map` for the fixed effects.
 """
@@ -13,8 +13,10 @@ variance, and `fixed_offset` and `fixed_map` for the fixed effects.
 from collections.abc import Callable, Mapping, Sequence
 
 import numpy as np
+import xxhash
 from numpy.random import Generator
 
+from bayesgen_cli.base.threads import map_in_order
 from bayesgen_cli.inference.chains import Posterior
 from bayesgen_cli.inference.diagnostics import pooled_rhat
 from bayesgen_cli.models.polygenic.catalogue import ModelEntry
@@ -26,7 +28,7 @@ from bayesgen_cli.models.polygenic.gibbs.effect_chain import (
     sd_of,
 )
 from bayesgen_cli.models.polygenic.gibbs.liability import Liability
-from bayesgen_cli.models.polygenic.gibbs.regression import Regression
+from bayesgen_cli.models.polygenic.gibbs.regression import Regression, draw_effects_together
 from bayesgen_cli.models.polygenic.gibbs.training import Training
 from bayesgen_cli.models.polygenic.priors.base import EffectPrior, Markers
 from bayesgen_cli.models.polygenic.problem import Fit, RegressionProblem
@@ -36,6 +38,9 @@ from bayesgen_kernels.regression.mixture import Conditionals
 from bayesgen_kernels.regression.probit import add_risks
 from bayesgen_kernels.regression.residuals import add_powers
 from bayesgen_kernels.regression.tiles import slot_count, slots_of
+
+_MAX_CHAINS_PER_PASS = 8
+"""Each chain in a pass needs working memory of its own."""
 
 
 class PolygenicChain(EffectChain[Regression]):
@@ -60,6 +65,8 @@ class PolygenicChain(EffectChain[Regression]):
         self.problem, self.training = problem, data.training
         n_others = self.training.other_samples.size
         self.other_slots = slots_of(n_others)
+        self._shared_seed = xxhash.xxh3_64_intdigest(repr(getattr(rng.bit_generator.seed_seq, "entropy", 0)).encode())
+        """This comes from the run's seed, from which every chain's generator was spawned."""
         self.other_values = aligned_zeros((slot_count(n_others),))
         # Predicting costs a product of its own, so many new samples are predicted less often.
         self.prediction_interval = min(10, 1 + 8 * n_others // problem.training.size)
@@ -73,10 +80,39 @@ class PolygenicChain(EffectChain[Regression]):
         fixed = [f"fixed:{name}" for name in problem.design_names]
         self.parameters = ("h2", "genetic_variance", "residual_variance", *prior.parameters(0.5), *fixed)
 
+    def _goes_backwards(self) -> bool:
+        """Choose at random the order of a shift's sweep, which is the same in all chains so that they share a pass."""
+        return xxhash.xxh3_64_intdigest(self.data.sweeps.to_bytes(8, "little"), self._shared_seed) >> 63 == 1
+
+    def n_groups(self, n_chains: int, threads: int) -> int:
+        """Give each thread a group of chains. If the genotypes are streamed, all threads share each read of them."""
+        fewest = -(-n_chains // _MAX_CHAINS_PER_PASS)
+        return fewest if self.training.genotypes.streamed else max(fewest, min(n_chains, threads))
+
+    @classmethod
+    def step_together(cls, chains: Sequence["PolygenicChain"], keep: bool, threads: int) -> list[Sequence[float]]:
+        """Do one iteration of each chain, in one pass over the genotypes."""
+        chain_threads = min(threads, len(chains))
+        sweeps = list(map_in_order(cls.begin_move, chains, chain_threads))
+        for backwards in {sweep.backwards for sweep in sweeps}:
+            alike = [k for k, sweep in enumerate(sweeps) if sweep.backwards == backwards]
+            states, conditionals = [chains[k].data for k in alike], [sweeps[k].conditionals for k in alike]
+            draw_effects_together(states, conditionals, backwards, threads)
+
+        def finish(k: int) -> Sequence[float]:
+            chains[k].end_move(sweeps[k], keep)
+            return chains[k]._record(keep)
+
+        return list(map_in_order(finish, range(len(chains)), chain_threads))
+
     def step(self, keep: bool) -> Sequence[float]:
-        """Do one iteration, and give h2, the two variances, the prior's parameters and the fixed effects."""
-        data, prior, training = self.data, self.prior, self.training
+        """Do one iteration."""
         self.move(keep)
+        return self._record(keep)
+
+    def _record(self, keep: bool) -> Sequence[float]:
+        """Give this draw's h2, two variances, prior parameters and fixed effects. If `keep`, add it to the sums."""
+        data, prior, training = self.data, self.prior, self.training
         fixed = training.fixed_offset + training.fixed_map @ data.coefficients
         if keep:
             add_powers(data.genetic, self.training_sums)
@@ -94,7 +130,7 @@ class PolygenicChain(EffectChain[Regression]):
         self.predictions += 1
         training = self.training
         if training.others is not None:
-            self.data.multiply(training.others, self.data.effects, self.other_values)
+            (self.other_values,) = training.others.times(self.data.effects[None], threads=1)
             add_powers(self.other_values, self.other_sums)
         if training.binary:
             add_risks(
@@ -103,10 +139,9 @@ class PolygenicChain(EffectChain[Regression]):
 
     def genetic_values(self, effects: Floats) -> Floats:
         """Multiply every sample's centred genotypes by these effects, in two passes for accuracy."""
-        rounded, on_training = effects.astype(np.float32), np.zeros_like(self.data.genetic)
-        self.data.multiply(self.training.design.tiles, rounded, on_training, passes=2)
+        (on_training,) = self.training.genotypes.times(effects[None], passes=2)
         if self.training.others is not None:
-            self.data.multiply(self.training.others, rounded, self.other_values, passes=2)
+            (self.other_values,) = self.training.others.times(effects[None], passes=2)
         return self.by_sample(on_training, self.other_values)
 
     def by_sample(self, training_values: np.ndarray, other_values: np.ndarray) -> Floats:
@@ -142,9 +177,8 @@ def chain_maker(
     workspaces: list[Conditionals] = []
 
     def make_chain(rng: Generator) -> PolygenicChain:
-        return PolygenicChain(
-            problem, make_data(training, h2, rng), make_prior(markers, settings, rng), rng, workspaces
-        )
+        data, prior = make_data(training, h2, rng), make_prior(markers, settings, rng)
+        return PolygenicChain(problem, data, prior, rng, workspaces)
 
     return make_chain
 

@@ -12,7 +12,7 @@ import math
 import operator
 from collections.abc import Mapping, Sequence
 from functools import reduce
-from typing import ClassVar, Generic, TypeVar
+from typing import ClassVar, Generic, NamedTuple, TypeVar
 
 import numpy as np
 from numpy.random import Generator
@@ -20,7 +20,7 @@ from numpy.random import Generator
 from bayesgen_cli.data.result import Methods
 from bayesgen_cli.inference.chains import Chain
 from bayesgen_cli.models.polygenic.catalogue import ModelEntry
-from bayesgen_cli.models.polygenic.gibbs.effects import EffectState
+from bayesgen_cli.models.polygenic.gibbs.effects import EffectState, Shift
 from bayesgen_cli.models.polygenic.priors.base import EffectPrior
 from bayesgen_kernels.arrays import Floats
 from bayesgen_kernels.regression.mixture import Conditionals, add_expectations, make_conditionals
@@ -32,6 +32,14 @@ _TARGET_ACCEPTANCE = 0.55
 """During burn-in, the size of each shift of the prior is tuned for this acceptance rate."""
 _MAX_SHIFT = 1.5
 """A shift is at most this many units of the logarithm or log odds that it moves."""
+
+
+class Sweep(NamedTuple):
+    """A sweep that is ready to be made, and the shift of the prior that it is part of, if any."""
+
+    conditionals: Conditionals
+    backwards: bool
+    shift: Shift | None
 
 
 class EffectChain(Chain, Generic[Data]):
@@ -47,7 +55,7 @@ class EffectChain(Chain, Generic[Data]):
     def __init__(self, data: Data, prior: EffectPrior, rng: Generator, workspaces: list[Conditionals]) -> None:
         """Start one chain of the Gibbs sampler of marker effects.
 
-        The chains share `workspaces`, so that there is working memory for each thread and not for each chain.
+        The chains share `workspaces`, so that there is working memory only for those that are sweeping.
         """
         self.data, self.prior, self.rng, self.workspaces = data, prior, rng, workspaces
         self.leap_sizes = np.full(prior.n_directions, 0.3)
@@ -55,34 +63,51 @@ class EffectChain(Chain, Generic[Data]):
         self.kept = self.averaged = 0
         self.effect_sums = np.zeros((3, data.effects.size))
 
-    def _sweep(self, conditionals: Conditionals, keep: bool) -> None:
-        """Draw every effect. In every other iteration, a shift of the prior's parameters is proposed with that."""
-        data, rng = self.data, self.rng
-        if self.leap_sizes.size and data.sweeps % _SWEEPS_PER_SHIFT == 1:
-            direction = int(rng.random() * self.leap_sizes.size)
-            distance = float(self.leap_sizes[direction]) * rng.uniform(0.5, 1.5) * (1 if rng.random() < 0.5 else -1)
-            acceptance = data.propose_shift(self.prior, direction, distance, conditionals, rng)
-            if not keep:
-                # In burn-in, lengthen the shifts if they are accepted more often than the target, and else shorten
-                # them.
-                tuned = self.leap_sizes[direction] * math.exp(0.3 * (acceptance - _TARGET_ACCEPTANCE))
-                self.leap_sizes[direction] = min(tuned, _MAX_SHIFT)
-            return
-        data.sweep(self.prior.mixture(), conditionals, rng)
-        if keep:
-            add_expectations(conditionals, data.residual_variance, self.effect_sums)
-            self.averaged += 1
+    def _goes_backwards(self) -> bool:
+        """Choose at random the order of a sweep that is part of a shift."""
+        return self.rng.random() < 0.5
 
-    def move(self, keep: bool) -> None:
-        """Make one iteration's draws: the effects, then the prior's parameters, then the residual variance."""
+    def begin_move(self) -> Sweep:
+        """Prepare an iteration's sweep. In every other iteration, a shift of the prior is proposed with it."""
+        data, rng = self.data, self.rng
         try:
             conditionals = self.workspaces.pop()
         except IndexError:
-            conditionals = make_conditionals(self.prior.ratios.size, self.data.effects.size)
-        self._sweep(conditionals, keep)
-        self.workspaces.append(conditionals)
+            conditionals = make_conditionals(self.prior.ratios.size, data.effects.size)
+        shift, backwards = None, False
+        if self.leap_sizes.size and data.sweeps % _SWEEPS_PER_SHIFT == 1:
+            direction = int(rng.random() * self.leap_sizes.size)
+            distance = float(self.leap_sizes[direction]) * rng.uniform(0.5, 1.5) * (1 if rng.random() < 0.5 else -1)
+            shift, backwards = data.propose_shift(self.prior, direction, distance), self._goes_backwards()
+        data.prepare_sweep(self.prior.mixture(), conditionals, rng)
+        return Sweep(conditionals, backwards, shift)
+
+    def _add_to_averages(self, conditionals: Conditionals) -> None:
+        """Add a sweep's conditional expectations to `effect_sums`."""
+        add_expectations(conditionals, self.data.residual_variance, self.effect_sums)
+        self.averaged += 1
+
+    def end_move(self, sweep: Sweep, keep: bool) -> None:
+        """Once the effects are drawn, judge any shift, and draw the prior's parameters and the residual variance."""
+        if sweep.shift is not None:
+            acceptance = self.data.judge_shift(sweep.shift, self.prior, sweep.conditionals, self.rng)
+            if not keep:
+                # In burn-in, lengthen the shifts if they are accepted more often than the target, and else shorten
+                # them.
+                direction = sweep.shift.direction
+                tuned = self.leap_sizes[direction] * math.exp(0.3 * (acceptance - _TARGET_ACCEPTANCE))
+                self.leap_sizes[direction] = min(tuned, _MAX_SHIFT)
+        elif keep:
+            self._add_to_averages(sweep.conditionals)
+        self.workspaces.append(sweep.conditionals)
         self.prior.update(self.data, self.rng)
         self.data.finish(self.prior, self.rng)
+
+    def move(self, keep: bool) -> None:
+        """Make one iteration's draws: the effects, then the prior's parameters, then the residual variance."""
+        sweep = self.begin_move()
+        self.data.draw_effects(sweep.conditionals, sweep.backwards)
+        self.end_move(sweep, keep)
 
     def forget(self) -> None:
         self.kept = self.averaged = 0

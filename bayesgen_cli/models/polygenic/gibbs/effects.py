@@ -12,7 +12,7 @@ sweep records each right-hand side there. A `key` seeds a kernel's random number
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from typing import ClassVar
+from typing import ClassVar, NamedTuple
 
 import numpy as np
 from numpy.random import Generator
@@ -36,6 +36,15 @@ _MARKERS_PER_MOVE = 600
 
 ChooseFactor = Callable[[float, float, float], float]
 """This draws a scale factor from e'e, e'g and g'g, for the residual e and some effects' genetic values g."""
+
+
+class Shift(NamedTuple):
+    """A proposed change of the prior's parameters, with what is needed to judge it and to undo it."""
+
+    direction: int
+    distance: float
+    log_prior_ratio: float
+    before: list[np.ndarray]
 
 
 class EffectState(Stateful, ABC):
@@ -65,7 +74,7 @@ class EffectState(Stateful, ABC):
         """Work out the residual afresh from the effects, and set `drift` to 0."""
 
     @abstractmethod
-    def _sweep(self, conditionals: Conditionals, backwards: bool) -> None:
+    def draw_effects(self, conditionals: Conditionals, backwards: bool) -> None:
         """Draw every effect in turn from its full conditional, and update the residual."""
 
     @abstractmethod
@@ -84,30 +93,33 @@ class EffectState(Stateful, ABC):
     def _total_genetic_variance(self) -> float:
         """Give the genetic variance that the current residual implies."""
 
-    def sweep(self, mixture: Mixture, conditionals: Conditionals, rng: Generator, backwards: bool = False) -> None:
-        """Draw every effect once under the `mixture` prior."""
+    def prepare_sweep(self, mixture: Mixture, conditionals: Conditionals, rng: Generator) -> None:
+        """Fill the `conditionals` of a sweep under the `mixture` prior, which `draw_effects` then makes."""
         fill_log_odds(mixture, self.squares, self.residual_variance, conditionals)
         fill_noise(new_key(rng), self.residual_variance, conditionals)
-        self._sweep(conditionals, backwards)
         self.sweeps += 1
         self.drift += 1
 
-    def propose_shift(
-        self, prior: EffectPrior, direction: int, distance: float, conditionals: Conditionals, rng: Generator
-    ) -> float:
-        """Propose new prior parameters together with a sweep under them, and give the acceptance probability.
+    def sweep(self, mixture: Mixture, conditionals: Conditionals, rng: Generator, backwards: bool = False) -> None:
+        """Draw every effect once under the `mixture` prior."""
+        self.prepare_sweep(mixture, conditionals, rng)
+        self.draw_effects(conditionals, backwards)
+
+    def propose_shift(self, prior: EffectPrior, direction: int, distance: float) -> Shift:
+        """Move one of the prior's coordinates by `distance`. A sweep in random order and `judge_shift` follow."""
+        before = [array.copy() for array in (self.effects, self.components, *self._fitted_state())]
+        return Shift(direction, distance, prior.shift(direction, distance), before)
+
+    def judge_shift(self, shift: Shift, prior: EffectPrior, conditionals: Conditionals, rng: Generator) -> float:
+        """Accept or undo new prior parameters together with the sweep under them. Give the acceptance probability.
 
         This is one Metropolis-Hastings move. A sweep in the opposite order would meet the same right-hand sides, so the
         effects cancel from the ratio, and only each marker's marginal likelihood is left. A Gibbs draw given the
         effects could move a share such as pi by only 1 / sqrt(count).
 
-        `prior.shift` moves one of the prior's coordinates by `distance`, and gives the change in their log prior.
         `log_evidence` sums the markers' log marginal likelihoods at the recorded right-hand sides.
         """
-        moved = [self.effects, self.components, *self._fitted_state()]
-        before = [array.copy() for array in moved]
-        log_ratio = prior.shift(direction, distance)
-        self.sweep(prior.mixture(), conditionals, rng, backwards=rng.random() < 0.5)
+        direction, distance, log_ratio, before = shift
         log_ratio += log_evidence(conditionals, self.residual_variance)
         # Go back to the old parameters, and take the evidence of the same right-hand sides under them.
         prior.shift(direction, -distance)
@@ -117,7 +129,7 @@ class EffectState(Stateful, ABC):
         if rng.random() < acceptance:
             prior.shift(direction, distance)
         else:
-            for array, old in zip(moved, before, strict=True):
+            for array, old in zip((self.effects, self.components, *self._fitted_state()), before, strict=True):
                 array[:] = old
         return acceptance
 

@@ -20,7 +20,7 @@ from bayesgen_cli.inference.slice import slice_step
 from bayesgen_cli.models.polygenic.gibbs.regression import Regression
 from bayesgen_cli.models.polygenic.gibbs.training import Training
 from bayesgen_cli.models.polygenic.priors.base import EffectPrior
-from bayesgen_kernels.arrays import Floats, Ints, Singles, aligned_zeros
+from bayesgen_kernels.arrays import Floats, Ints, Singles
 from bayesgen_kernels.regression import probit
 from bayesgen_kernels.regression.mixture import Mixture
 from bayesgen_kernels.variates import new_key, signed_normal
@@ -41,7 +41,6 @@ class Liability(Regression):
         self.slice_width = 4 / math.sqrt(rarer.sum() + 4)
         self.rarer_weights = (rarer / rarer.sum()).astype(np.float32)
         """A product with these is the mean over the samples that have the rarer outcome."""
-        self._current_values, self._fresh_values = aligned_zeros((2, self.signs.size))
 
     def log_likelihood(self, squares: float) -> float:
         """Give the log-likelihood of a residual sum of squares. The residual variance is fixed at 1."""
@@ -82,11 +81,9 @@ class Liability(Regression):
         rarer outcome keeps its mean, since that is where the likelihood is tightest.
         """
         # Compute the genetic values of these markers' current effects, and of the fresh draw.
-        effects = np.zeros_like(self.effects)
-        current_values, fresh_values = self._current_values, self._fresh_values
-        for values, out in ((self.effects[markers], current_values), (fresh, fresh_values)):
-            effects[markers] = values
-            self.multiply(self.design.tiles, effects, out)
+        effects = np.zeros((2, self.effects.size), np.float32)
+        effects[:, markers] = self.effects[markers], fresh
+        current_values, fresh_values = self.genotypes.times(effects, threads=1)
         means = self._fixed_part() + self.genetic
         rarer_means = float(current_values @ self.rarer_weights), float(fresh_values @ self.rarer_weights)
         centred = current_values - rarer_means[0], fresh_values - rarer_means[1]

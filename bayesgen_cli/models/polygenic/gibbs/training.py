@@ -4,7 +4,7 @@
 a sample's position in that order is its *slot*.
 
 The sweep draws the marker effects b of y = Q'c + X b + e, a *block* of consecutive markers at a time. X are the centred
-genotypes, and the rows of Q are a basis of the covariates. `SweepData` holds X as tiles, the record weights W, Q, the
+genotypes, and the rows of Q are a basis of the covariates. `SweepData` holds the record weights W, Q, the
 `loadings` Q W X, and for each block the Gram matrix X'WX with the covariates projected out.
 """
 
@@ -12,14 +12,13 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from bayesgen_cli.base.threads import map_in_order
-from bayesgen_cli.linalg.tiled_genotypes import TiledGenotypes
+from bayesgen_cli.base.memory import bytes_for_genotypes
+from bayesgen_cli.linalg.tiled_genotypes import TiledGenotypes, digits_for
+from bayesgen_cli.linalg.tiles import spans
 from bayesgen_cli.models.polygenic.gibbs import fixed_effects
 from bayesgen_cli.models.polygenic.problem import RegressionProblem
 from bayesgen_kernels.arrays import Floats, Ints, Singles, aligned_zeros
-from bayesgen_kernels.regression.products import digit_rows, make_scratch
-from bayesgen_kernels.regression.sweep import SweepData, fill_gram
-from bayesgen_kernels.regression.tiles import Tiles
+from bayesgen_kernels.regression.sweep import SweepData
 
 
 @dataclass(frozen=True)
@@ -28,7 +27,9 @@ class Training:
 
     genotypes: TiledGenotypes
     design: SweepData
-    others: Tiles | None
+    digits: int
+    """A weighted residual is rounded to so many digits for the integer products."""
+    others: TiledGenotypes | None
     """These are the genotypes of the samples that are only predicted."""
     slots: Ints
     """This is each training sample's slot."""
@@ -47,21 +48,20 @@ class Training:
     """This is the prior precision of those coefficients."""
 
 
-def _build_design(genotypes: TiledGenotypes, weights: Singles, basis: Singles, threads: int) -> SweepData:
+def _build_design(genotypes: TiledGenotypes, weights: Singles, basis: Singles) -> SweepData:
     """Compute each block's Gram matrix with the covariates projected out."""
-    block, tiles = genotypes.block, genotypes.tiles
-    padded = tiles.centre.size
-    loadings = aligned_zeros((padded // block, len(basis), block))
-    gram = aligned_zeros((padded, block))
-    design = SweepData(tiles, weights, basis, loadings, gram, aligned_zeros((genotypes.n_variants,)))
-    rows = digit_rows(weights)
-
-    def fill(index: Ints) -> None:
-        workspaces = aligned_zeros(weights.shape), aligned_zeros((block,)), make_scratch(weights.size, rows)
-        fill_gram(design, index[0], index[-1] + 1, *workspaces)
-
-    list(map_in_order(fill, genotypes.chunks, threads))
-    return design
+    block, n_variants = genotypes.block, genotypes.n_variants
+    products = aligned_zeros((1 + len(basis), genotypes.n_padded))
+    # The loadings are subtracted from the Gram matrices, and may cancel most of them, so they get every digit.
+    products[:, :n_variants] = genotypes.transposed_times(np.vstack([weights, basis * weights]), digits=3)
+    loadings = aligned_zeros((genotypes.n_padded // block, len(basis), block))
+    loadings[:] = products[1:].reshape(len(basis), -1, block).swapaxes(0, 1)
+    gram = genotypes.block_grams(weights, products[0])
+    for blocks in spans(len(gram), 64):
+        gram[blocks] -= loadings[blocks].swapaxes(1, 2) @ loadings[blocks]
+    squares = aligned_zeros((n_variants,))
+    np.maximum(gram.diagonal(axis1=1, axis2=2).ravel()[:n_variants], 0, out=squares)
+    return SweepData(weights, basis, loadings, gram.reshape(-1, block), squares)
 
 
 def prepare_training(problem: RegressionProblem, threads: int, max_bytes: int | None = None) -> Training:
@@ -93,17 +93,19 @@ def prepare_training(problem: RegressionProblem, threads: int, max_bytes: int | 
         trait_scale = float(np.sqrt(weights @ residual**2 / (n - len(r_factor))))
         response = residual / trait_scale
 
-    def tiled(samples: Ints) -> TiledGenotypes:
-        return TiledGenotypes(problem.genotypes.take_samples(samples), problem.mean, threads, max_bytes)
-
-    genotypes = tiled(problem.training)
-    design = _build_design(genotypes, genotypes.in_slots(weights), genotypes.in_slots(basis.T), threads)
-    others = np.setdiff1d(np.arange(problem.genotypes.n_samples), problem.training)
+    genotypes = TiledGenotypes(problem.genotypes.take_samples(problem.training), problem.mean, threads, max_bytes)
+    others, other_genotypes = np.setdiff1d(np.arange(problem.genotypes.n_samples), problem.training), None
+    if others.size:
+        allowed = bytes_for_genotypes(problem.mean.size)
+        room = (allowed if max_bytes is None else min(allowed, max_bytes)) - genotypes.bytes_in_memory
+        other_genotypes = TiledGenotypes(problem.genotypes.take_samples(others), problem.mean, threads, room)
+    design = _build_design(genotypes, genotypes.in_slots(weights), genotypes.in_slots(basis.T))
     to_fixed, whitened = standardiser @ to_covariates, prior_rows @ to_covariates
     return Training(
         genotypes=genotypes,
         design=design,
-        others=tiled(others).tiles if others.size else None,
+        digits=digits_for(design.weights),
+        others=other_genotypes,
         slots=genotypes.slots,
         other_samples=others,
         response=genotypes.in_slots(response),

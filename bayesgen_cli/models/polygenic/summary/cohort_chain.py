@@ -96,7 +96,7 @@ class CohortRegression(EffectState):
         np.subtract(self.equations.products, self.equations.multiply(self.row_effects()), out=self.scores)
         self.drift = 0.0
 
-    def _sweep(self, conditionals: Conditionals, backwards: bool) -> None:
+    def draw_effects(self, conditionals: Conditionals, backwards: bool) -> None:
         """Draw each shared effect in turn from its full conditional, and update X'e."""
         fixed_arrays = self.blocks, self.data.layout, self.ratios, self.squares
         cohorts.sweep(*fixed_arrays, conditionals, backwards, self.effects, self.components, self.scores)
@@ -229,12 +229,11 @@ class CohortChain(EffectChain[CohortRegression]):
         pairs = (f"rg:{first}:{second}" for first, second in combinations(names, 2))
         self.parameters = ("h2", *self.monitored, *pairs, *prior.parameters(0.5))
 
-    def _sweep(self, conditionals: Conditionals, keep: bool) -> None:
-        """Draw the shared effects. Any conditional means that were kept go into `row_sums`, times the ratios."""
-        sums_before, count_before = self.effect_sums[0].copy(), self.averaged
-        super()._sweep(conditionals, keep)
-        if self.averaged > count_before:
-            self.row_sums += (self.effect_sums[0] - sums_before)[self.data.data.variant] * self.data.ratios
+    def _add_to_averages(self, conditionals: Conditionals) -> None:
+        """Also add the shared effects' conditional means to `row_sums`, times the ratios."""
+        sums_before = self.effect_sums[0].copy()
+        super()._add_to_averages(conditionals)
+        self.row_sums += (self.effect_sums[0] - sums_before)[self.data.data.variant] * self.data.ratios
 
     def step(self, keep: bool) -> Sequence[float]:
         """Run one iteration and return the parameters, which are all NaN if the chain has diverged."""

@@ -83,7 +83,7 @@ class LinkedRegression(EffectState):
         np.subtract(self.equations.products, self.equations.multiply(self.effects), out=self.scores)
         self.drift = 0.0
 
-    def _sweep(self, conditionals: Conditionals, backwards: bool) -> None:
+    def draw_effects(self, conditionals: Conditionals, backwards: bool) -> None:
         """Draw each effect in turn from its full conditional, and update X'e."""
         state = self.effects, self.components, self.scores
         linked.sweep(self.blocks, conditionals, self.residual_variance, backwards, *state)

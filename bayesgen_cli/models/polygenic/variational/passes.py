@@ -5,11 +5,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from bayesgen_cli.base.threads import map_in_order
+from bayesgen_cli.linalg.tiled_genotypes import MAX_BATCH, one_digit_suffices
+from bayesgen_cli.linalg.tiles import spans
 from bayesgen_cli.models.polygenic.gibbs.training import Training
-from bayesgen_kernels.arrays import Singles, aligned_zeros
-from bayesgen_kernels.regression.mean_sweep import sweep_means
-from bayesgen_kernels.regression.products import digit_rows, make_scratch
+from bayesgen_kernels.arrays import Singles
+from bayesgen_kernels.regression.batch import BatchPlan
+from bayesgen_kernels.regression.mean_sweep import FitState, sweep_means
+from bayesgen_kernels.regression.records import as_records
 from bayesgen_kernels.regression.residuals import project
 from bayesgen_kernels.regression.variational import Factors
 
@@ -21,6 +23,11 @@ class Column(NamedTuple):
     means: Singles
     residual: Singles
     """By slot, this is the response less X times the means. It still holds the fixed effects."""
+    rough: bool = False
+    """The sweep may take half the time by adding noise to x'e, of up to 4% of its standard error.
+
+    That costs predictions nothing, but a fit's last sweeps need more precision in order to converge.
+    """
 
 
 def sweep_together(training: Training, columns: Sequence[Column], threads: int) -> None:
@@ -28,12 +35,21 @@ def sweep_together(training: Training, columns: Sequence[Column], threads: int) 
 
     A column's result depends neither on the other columns nor on the threads.
     """
-    design = training.design
+    genotypes, design = training.genotypes, training.design
 
-    def sweep(column: Column) -> None:
+    def digits(column: Column) -> int:
+        rough = column.rough and one_digit_suffices(
+            column.residual, design.weights, 1 / float(column.factors.precision)
+        )
+        return 1 if rough and training.digits == 2 else training.digits
+
+    def state(column: Column) -> FitState:
         projection = np.zeros(len(design.basis))
         project(design.basis, design.weights, column.residual, projection)
-        work = aligned_zeros((2, design.gram.shape[1]))
-        sweep_means(design, *column, projection, work, make_scratch(design.weights.size, digit_rows(design.weights)))
+        return FitState(column.factors, column.means, projection)
 
-    list(map_in_order(sweep, columns, threads))
+    n_passes = -(-len(columns) // MAX_BATCH)
+    for span in spans(len(columns), -(-len(columns) // max(n_passes, 1)) or 1):
+        fits, plan = [state(column) for column in columns[span]], BatchPlan(tuple(map(digits, columns[span])), 1)
+        with genotypes.start_pass(plan, [column.residual for column in columns[span]], design.weights, threads) as lent:
+            genotypes.run(sweep_means, lent, design, as_records(fits), fits[0])
