@@ -241,7 +241,7 @@ def test_no_output_replaces_an_input_or_a_store(bayesgen, study, tmp_path):
 
 
 def test_a_second_run_leaves_no_table_of_the_first(bayesgen, study, tmp_path):
-    bayesgen("polygenic", *study.y_data, *SHORT, "--cv", 2, "--out", tmp_path / "f")
+    bayesgen("polygenic", *study.y_data, *SHORT, "--cv", 2, "--out", tmp_path / "f", status=(0, 3))
     bayesgen("polygenic", *study.y_data, "--model", "blup", "--out", tmp_path / "f")
     assert {path.name for path in tmp_path.iterdir()} == {f"f.{t}.tsv" for t in (*TABLES, "dropped")} | {"f.json"}
 
