@@ -8,7 +8,7 @@ import polars as pl
 from bayesgen_cli.data.chromosomes import genome_order
 from bayesgen_kernels.arrays import Floats, Ints
 
-PCA_STREAM, PROBE_STREAM, PERMUTATION_STREAM = range(3)
+PCA_STREAM, PROBE_STREAM, PERMUTATION_STREAM, RELATIVES_STREAM = range(4)
 """Each use of random numbers has its own stream, so that one never shifts another's."""
 
 
