@@ -6,10 +6,12 @@ intercept first. `distinct` marks one sample of each set of duplicates. `randomn
 which an iterative eigensolver starts.
 """
 
+from collections.abc import Iterable
+
 import numpy as np
 
 from bayesgen_cli.base.errors import InputError
-from bayesgen_cli.linalg.pca import leading_eigenvectors
+from bayesgen_cli.linalg.pca import Product, leading_eigenvectors
 from bayesgen_cli.linalg.reproducible import SampleRandomness
 from bayesgen_cli.lmm.glm import residualise, weighted_basis
 from bayesgen_cli.lmm.grm import N_LEADING, DenseGrm, Grm
@@ -24,6 +26,8 @@ _SAMPLES_PER_PC = 20
 """A small sample gets fewer PCs, so that they take at most 5% of its degrees of freedom."""
 _MIN_GENOME_WIDE_SHARE = 0.5
 """Without any one chromosome, a PC must keep this share of the variance that an evenly spread one would keep."""
+_MIN_CANONICAL_CORRELATION = 0.5
+"""Two halves of the genome agree on an axis if they correlate this well. Chance gives at most about 0.3."""
 
 
 def ancestry_axes(eigenvalues: Floats, eigenvectors: Floats, covariates: Floats) -> Floats:
@@ -126,3 +130,27 @@ def ancestry_pcs(
         return None
     axes = _genome_wide(axes, markers.transposed_times(axes, threads), chromosomes)
     return _as_covariates(axes) if axes.size else None
+
+
+def replicated_pcs(halves: Iterable[Product], design: Floats, randomness: SampleRandomness) -> Floats | None:
+    """Give the PCs that the `design` lacks and that two halves of the genome agree on, or None if there are none.
+
+    `halves` multiply by the GRMs of two sets of chromosomes. Ancestry shows in both, however weak or gradual it is, but
+    chance and a region's LD show in only one. The axes that they share are their leading eigenvectors' canonical
+    variates.
+    """
+    basis = weighted_basis(design, np.ones(len(design)))
+    count = min(N_LEADING, len(design) // (2 * _SAMPLES_PER_PC))
+
+    def decompose(times: Product) -> tuple[Floats, Floats]:
+        return leading_eigenvectors(lambda v: residualise(basis, times(residualise(basis, v))), count, randomness)
+
+    (first_values, first), (second_values, second) = map(decompose, halves)
+    left, correlations, right = np.linalg.svd(first.T @ second, full_matrices=False)
+    shared = correlations > _MIN_CANONICAL_CORRELATION
+    if not shared.any():
+        return None
+    axes = np.linalg.qr(residualise(basis, first @ left[:, shared] + second @ right[shared].T))[0]
+    # Within the shared space, order the axes by the variance of the genotypes along them.
+    loadings = np.hstack([axes.T @ first * np.abs(first_values) ** 0.5, axes.T @ second * np.abs(second_values) ** 0.5])
+    return _as_covariates(axes @ np.linalg.svd(loadings, full_matrices=False)[0])
