@@ -43,7 +43,8 @@ class GwasOptions(NullModelOptions, TraitsOptions, SampleOptions, SeedOptions, M
     )
     loco: Switch = switch("Leave the tested chromosome out of a computed GRM (LOCO).", True, negatable=True)
     solver: Plain[str] = choice(
-        f"auto is exact up to {limits.EXACT_UP_TO:,} samples. iterative needs no n x n matrix.",
+        f"auto is exact up to {limits.EXACT_UP_TO:,} samples. Beyond, it is variational (a mixture prior), or "
+        "iterative (a mixed model with no n x n matrix) if they are highly related.",
         CHOICES["solver"],
         Settings.solver,
     )

@@ -67,6 +67,8 @@ CITATIONS: dict[str, str] = {
     "multiple regression on summary statistics. Nature Communications 10:5086.",
     "louis1982": "Louis TA (1982). Finding the observed information matrix when using the EM algorithm. Journal of "
     "the Royal Statistical Society B 44:226-233.",
+    "loh2015": "Loh PR, Tucker G, Bulik-Sullivan BK, et al. (2015). Efficient Bayesian mixed-model analysis increases "
+    "association power in large cohorts. Nature Genetics 47:284-290.",
     "macleod2016": "MacLeod IM, Bowman PJ, Vander Jagt CJ, et al. (2016). Exploiting biological priors and sequence "
     "variants enhances QTL discovery and genomic prediction of complex traits. BMC Genomics 17:144.",
     "marjoram2003": "Marjoram P, Molitor J, Plagnol V, Tavaré S (2003). Markov chain Monte Carlo without likelihoods."

@@ -26,8 +26,8 @@ _SAMPLES_PER_PC = 20
 """A small sample gets fewer PCs, so that they take at most 5% of its degrees of freedom."""
 _MIN_GENOME_WIDE_SHARE = 0.5
 """Without any one chromosome, a PC must keep this share of the variance that an evenly spread one would keep."""
-_MIN_CANONICAL_CORRELATION = 0.5
-"""Two halves of the genome agree on an axis if they correlate this well. Chance gives at most about 0.3."""
+_BEYOND_CHANCE = 2
+"""Two halves of the genome agree on an axis if they correlate this many times as well as random axes would."""
 
 
 def ancestry_axes(eigenvalues: Floats, eigenvectors: Floats, covariates: Floats) -> Floats:
@@ -147,7 +147,8 @@ def replicated_pcs(halves: Iterable[Product], design: Floats, randomness: Sample
 
     (first_values, first), (second_values, second) = map(decompose, halves)
     left, correlations, right = np.linalg.svd(first.T @ second, full_matrices=False)
-    shared = correlations > _MIN_CANONICAL_CORRELATION
+    # The largest canonical correlation of two random subspaces is about 2 sqrt(count / n) (Wachter 1980).
+    shared = correlations > _BEYOND_CHANCE * 2 * np.sqrt(count / len(design))
     if not shared.any():
         return None
     axes = np.linalg.qr(residualise(basis, first @ left[:, shared] + second @ right[shared].T))[0]

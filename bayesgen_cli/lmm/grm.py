@@ -23,19 +23,23 @@ from bayesgen_kernels.arrays import Floats, Ints
 
 N_LEADING = 28
 """The number of leading eigenvectors in which ancestry is sought. With 4 extra, they fill a Krylov block of 32."""
-_MIN_STANDARDISED_MAF = 0.01
+MIN_STANDARDISED_MAF = 0.01
 """Standardising a rarer variant would give its few carriers huge relationships."""
 
 
 @dataclass(frozen=True)
 class GrmVariants:
-    """The variants that make a GRM, with the mean allele count and the weight of each."""
+    """The variants that make a GRM, with the mean and variance of each one's allele counts, and its weight."""
 
     index: Ints
     mean: Floats
+    variance: Floats
     scale: Floats
-    mean_diagonal: float
-    """The mean of the GRM's diagonal."""
+
+    @property
+    def mean_diagonal(self) -> float:
+        """The mean of the GRM's diagonal."""
+        return float(np.mean(self.variance * self.scale))
 
     def operator(self, genotypes: Genotypes) -> GenotypeOperator:
         """Give Z, from the `genotypes` among which these variants were chosen."""
@@ -54,7 +58,7 @@ def choose_grm_variants(
     stats = (genotypes if max_variants is None else genotypes.take_variants(index)).variant_stats(threads)
     usable = stats.variance > 0
     if standardised:
-        usable &= np.minimum(stats.mean, 2 - stats.mean) >= 2 * _MIN_STANDARDISED_MAF - 1e-12
+        usable &= np.minimum(stats.mean, 2 - stats.mean) >= 2 * MIN_STANDARDISED_MAF - 1e-12
     if not usable.any():
         raise InputError(
             f"{genotypes.name}: no variant varies enough in the {genotypes.n_samples:,} analysed samples to give a "
@@ -62,7 +66,7 @@ def choose_grm_variants(
         )
     variance = stats.variance[usable]
     scale = 1 / variance if standardised else np.ones(variance.size)
-    return GrmVariants(index[usable], stats.mean[usable], scale, float(np.mean(variance * scale)))
+    return GrmVariants(index[usable], stats.mean[usable], variance, scale)
 
 
 @dataclass(frozen=True)

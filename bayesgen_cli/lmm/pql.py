@@ -27,7 +27,7 @@ from bayesgen_cli.lmm.reml.one_component import Interval
 from bayesgen_cli.lmm.reml.spectrum import Spectrum
 from bayesgen_kernels.arrays import Floats
 
-_MAX_LOG_ODDS = 18.0
+MAX_LOG_ODDS = 18.0
 """A sample that the covariates predict perfectly stops here, where its weight of 1.5e-8 is negligible but not 0."""
 _MAX_STEP = 3.0
 """No step changes a sample's log odds by more than this, since the linearisation holds only nearby."""
@@ -84,7 +84,7 @@ class LogisticMixedModel:
             # The new log odds are u plus the weighted least-squares fit of the design to z - u.
             response_less_effects = root * (fit.log_odds - effects) + (self.y - expit(fit.log_odds)) / root
             target = np.clip(
-                effects + fit.basis @ (fit.basis.T @ response_less_effects) / root, -_MAX_LOG_ODDS, _MAX_LOG_ODDS
+                effects + fit.basis @ (fit.basis.T @ response_less_effects) / root, -MAX_LOG_ODDS, MAX_LOG_ODDS
             )
             step = target - fit.log_odds
             new_fits.append(self.linearise(fit.log_odds + step * min(1, _MAX_STEP / max(np.abs(step).max(), 1))))
@@ -104,7 +104,7 @@ class LogisticMixedModel:
 
         The search starts from the `log_odds` of the fixed effects alone. `spectrum_of` gives a fit's likelihood.
         """
-        fit = self.linearise(np.clip(log_odds, -_MAX_LOG_ODDS, _MAX_LOG_ODDS))
+        fit = self.linearise(np.clip(log_odds, -MAX_LOG_ODDS, MAX_LOG_ODDS))
         variance = change = 0.0
         damping = 1.0
         for _ in range(_MAX_STEPS):

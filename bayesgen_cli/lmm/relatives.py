@@ -27,6 +27,8 @@ _CANDIDATES = 8
 """Each sample is paired with so many of the later ones, which covers a sibship of nine."""
 _MEASURING_VARIANTS = 3072
 """So many variants of each half measure the candidates' relatedness, to an SD of about 0.013."""
+_MIN_RELATEDNESS = 2**-3.5
+"""This lies between the relatedness of the third degree and of the fourth."""
 _BLOCK = 64
 """So many variants are unpacked at once. Their bits of a sketch fill one word."""
 _SAMPLES_PER_TASK = 4 * SKETCH_TILE
@@ -34,7 +36,7 @@ _SAMPLES_PER_TASK = 4 * SKETCH_TILE
 
 @dataclass(frozen=True)
 class Relatives:
-    """Pairs of samples that include the close relatives. Most of the pairs may be unrelated."""
+    """The pairs of close relatives among some samples, and their relatedness."""
 
     pairs: Ints
     relatedness: Floats
@@ -74,9 +76,7 @@ def _above_median(genotypes: Genotypes, index: Ints, basis: Singles, by_id: Ints
     return lower + (upper - lower) * rng.random(counts.shape, np.float32) > 0.5
 
 
-def _candidates(
-    markers: Sequence[Genotypes], basis: Singles, randomness: SampleRandomness, threads: int
-) -> Ints:
+def _candidates(markers: Sequence[Genotypes], basis: Singles, randomness: SampleRandomness, threads: int) -> Ints:
     """Pair each sample with those of later IDs whose sketches of the `markers` are most like its own."""
     by_id = randomness.by_id
     n, n_tiles = by_id.size, -(-by_id.size // SKETCH_TILE)
@@ -137,12 +137,14 @@ def _measure(halves: Sequence[Genotypes], pairs: Ints, basis: Singles, threads: 
             counts += sizes
             squares, n_squares = squares + block_squares, n_squares + sizes[0] * sizes[1]
             update(done, n_blocks)
-    paired_squares = 2 * (sums[0] @ sums[1]) / counts.prod()
-    return Relatives(pairs, sums.sum(axis=0) / counts.sum(), paired_squares / len(basis), squares / n_squares / len(basis))
+    relatedness, n = sums.sum(axis=0) / counts.sum(), len(basis)
+    close = relatedness > _MIN_RELATEDNESS
+    paired_squares = 2 * (sums[0, close] @ sums[1, close]) / counts.prod()
+    return Relatives(pairs[close], relatedness[close], float(paired_squares / n), float(squares / n_squares / n))
 
 
 def _divide(half: Genotypes, threads: int) -> Iterator[Genotypes]:
-    """Give the variants that pick the candidates, and then others that measure them free of that selection."""
+    """Give the variants that pick the candidates, and then others that measure their relatedness."""
     even, odd = (half.take_variants(np.arange(first, half.n_variants, 2)) for first in range(2))
     commonest = np.argsort(-odd.variant_stats(threads).variance, kind="stable")[: SKETCH_VARIANTS // 2]
     yield odd.take_variants(np.sort(commonest))

@@ -14,6 +14,7 @@ RUNS = {
     "traits with different gaps": f"{OUTBRED} --all-traits --pcs 2 --permutations 20",
     "one kinship": f"{OUTBRED} --trait trait1,case --no-loco --permutations 20",
     "iterative": f"{OUTBRED} --trait trait1,trait2 --solver iterative --permutations 20",
+    "variational": "gwas --geno in/wide --pheno in/wide.pheno.tsv --solver variational --permutations 20",
     "logistic": f"{OUTBRED} --trait case --method logistic",
     "haplotypes": f"{INBRED} --haplotype-window 3 --region 1 --region 2",
 }
@@ -24,6 +25,9 @@ def inputs(bayesgen, tmp_path_factory):
     folder, size = tmp_path_factory.mktemp("inputs"), ["--samples", 120, "--variants", 1500, "--chromosomes", 3]
     bayesgen("simulate", "structured", *size, "--traits", 3, "--missing-rate", 0.01, "--out", folder / "s")
     bayesgen("simulate", "structured", *size, "--inbred", "--prevalence", 0.3, "--out", folder / "lines")
+    bayesgen(
+        "simulate", "structured", "--samples", 200, "--variants", 3000, "--chromosomes", 2, "--out", folder / "wide"
+    )
     pheno = read_tsv(folder / "s.pheno.tsv")
     pheno = pheno.with_columns(pheno["trait3"].scatter([0, 5], None), case=(pheno["trait1"] > 0).cast(int))
     pheno.write_csv(folder / "mixed.tsv", separator="\t")

@@ -2,8 +2,9 @@
 
 A cohort is a set of traits that have the same samples and covariates, and a *null fit* is a trait's model without any
 tested variant. Under LOCO, a variant is tested with a GRM that leaves out its *group*, usually its chromosome. The
-exact solver forms the GRM, and the iterative one only multiplies by it. `relatedness.once` computes a value once for
-all the shards of a run.
+exact solver forms the GRM, and the iterative one only multiplies by it. The variational one, in `whole_genome`, has a
+mixture prior on the variants' effects in the GRM's place. `relatedness.once` computes a value once for all the shards
+of a run.
 """
 
 from dataclasses import dataclass, field, replace
@@ -21,7 +22,7 @@ from bayesgen_cli.lmm.ancestry import ancestry_pcs, leading_pcs
 from bayesgen_cli.lmm.loco import NO_GROUP
 from bayesgen_cli.lmm.pcgc import h2_liability
 from bayesgen_cli.lmm.reml.one_component import Interval
-from bayesgen_cli.models.gwas.cohort import Cohort, GwasData, TraitFailures, matrix_fits
+from bayesgen_cli.models.gwas.cohort import Cohort, GwasData, TraitFailures, first_solver, matrix_fits
 from bayesgen_cli.models.gwas.exact import ExactGrms
 from bayesgen_cli.models.gwas.fitted import FittedCohort
 from bayesgen_cli.models.gwas.mixed import MixedModelFitter
@@ -58,14 +59,20 @@ class CohortFitter:
             return [self._fit(cohort, name)]
         return []
 
-    def _fit(self, cohort: Cohort, name: str) -> FittedCohort:
-        """Fit the traits that share one set of samples."""
+    def _fit(self, cohort: Cohort, name: str, solver: str | None = None) -> FittedCohort:
+        """Fit the traits that share one set of samples. A `solver` takes over from the first choice."""
         data, settings = self.data, self.data.settings
         if not settings.needs_kinship:
             return FittedCohort(cohort)
         randomness = SampleRandomness.of(data.genotypes.samples[cohort.samples], settings.seed)
-        relatedness = Relatedness(data, cohort, name, self.preparation, self.cache)
-        pcs = self._pcs(cohort, relatedness, randomness)
+        solver = solver or first_solver(cohort.samples.size, data)
+        relatedness, structure = Relatedness(data, cohort, solver, name, self.preparation, self.cache), None
+        if solver == "variational":
+            from bayesgen_cli.models.gwas.whole_genome.structure import usable_structure
+
+            if (structure := usable_structure(data, cohort, relatedness, randomness)) is None:
+                return self._fit(cohort, name, "iterative")
+        pcs = self._pcs(cohort, relatedness, randomness) if structure is None else structure.pcs
         adjusted = cohort if pcs is None else cohort.with_pcs(pcs)
         record: dict[str, Any] = {
             "solver": relatedness.solver,
@@ -77,11 +84,23 @@ class CohortFitter:
         fitted = FittedCohort(cohort, pcs, loco=relatedness.loco, h2_liability=liabilities, record=record)
         if settings.method != "lmm":
             return fitted
+        if structure is not None:
+            from bayesgen_cli.models.gwas.whole_genome.fit import fit_whole_genome
+            from bayesgen_cli.models.gwas.whole_genome.loco import NotConvergedError
+
+            try:
+                fits = fit_whole_genome(adjusted, relatedness, structure.relatives, randomness, data.threads)
+            except NotConvergedError:
+                if settings.solver != "auto" or len(cohort.names) > 1:
+                    raise
+                log.info(f"The whole-genome regression did not converge, so {cohort.names[0]} gets the mixed model.")
+                return self._fit(cohort, name, "iterative")
+            return replace(fitted, fits=fits, record={**record, "pairs_of_relatives": len(structure.relatives.pairs)})
         if (mixed := self._mixed_models(fitted, adjusted, relatedness, randomness)) is not None:
             errors = (fit.estimates.calibration_error for fit in (mixed.fits or {}).values())
             return replace(mixed, record={**mixed.record, "calibration_error": max(errors, default=0.0)})
         log.info("Relatedness is too uneven for the iterative solver, so the exact one takes over.")
-        return replace(self, data=replace(data, settings=replace(settings, solver="exact")))._fit(cohort, name)
+        return self._fit(cohort, name, "exact")
 
     def _pcs(self, cohort: Cohort, relatedness: Relatedness, randomness: SampleRandomness) -> Floats | None:
         """Give the PCs that were asked for or, by default in a linear model with LOCO, the ancestry PCs."""

@@ -6,7 +6,7 @@ from bayesgen_cli.lmm.loco import NO_GROUP, loco_groups
 from bayesgen_cli.lmm.supplied_grm import usable_matrix
 from bayesgen_cli.models.findings import Finding, findings_result, trait_findings
 from bayesgen_cli.models.gwas.api import CheckedGwas, tested_rows
-from bayesgen_cli.models.gwas.cohort import uses_matrix
+from bayesgen_cli.models.gwas.cohort import first_solver
 from bayesgen_cli.models.gwas.haplotypes import INBRED_UP_TO, relative_heterozygosity
 from bayesgen_cli.models.gwas.saved import NullModels
 
@@ -29,8 +29,8 @@ def check_gwas(checked: CheckedGwas) -> Result:
         ("scan", "passes", len(checked.cohorts)),
     ]
     if settings.needs_kinship:
-        dense = {uses_matrix(cohort.samples.size, settings, data.kinship) for cohort in checked.cohorts}
-        findings.append(("scan", "solver", " and ".join(sorted("exact" if exact else "iterative" for exact in dense))))
+        solvers = {first_solver(cohort.samples.size, data) for cohort in checked.cohorts}
+        findings.append(("scan", "solver", " and ".join(sorted(solvers))))
     if data.kinship is not None:
         for cohort in checked.cohorts:
             usable_matrix(data.kinship, cohort.samples, genotypes.samples["iid"].gather(cohort.samples))

@@ -208,10 +208,25 @@ def matrix_fits(n_samples: int) -> bool:
     return n_samples <= MAX_KINSHIP_SAMPLES and 8 * _MATRICES_HELD * n_samples**2 <= allocated_bytes()
 
 
-def uses_matrix(n_samples: int, settings: Settings, kinship: Kinship | None) -> bool:
-    """Choose between a dense GRM and the iterative solver, or stop if the one that was asked for cannot run."""
-    if kinship is not None and settings.solver == "iterative":
-        raise SettingError("--solver iterative works from the genotypes, with no matrix. Leave it or --kinship out.")
+def first_solver(n_samples: int, data: GwasData) -> str:
+    """Choose the solver to try first. The samples' relatedness may then call for another."""
+    settings = data.settings
+    if _uses_matrix(n_samples, settings, data.kinship):
+        return "exact"
+    suited = settings.method == "lmm" and settings.loco and settings.pcs != 0 and data.fragments is None
+    if settings.solver == "variational" and not suited:
+        raise SettingError(
+            "--solver variational tests single variants by --method lmm, with LOCO and ancestry PCs. Leave it out."
+        )
+    return "variational" if suited and settings.solver != "iterative" else "iterative"
+
+
+def _uses_matrix(n_samples: int, settings: Settings, kinship: Kinship | None) -> bool:
+    """Choose whether to form the GRM as a matrix, or stop if the solver that was asked for cannot run."""
+    if kinship is not None and settings.solver not in ("auto", "exact"):
+        raise SettingError(
+            f"--solver {settings.solver} works from the genotypes, with no matrix. Leave it or --kinship out."
+        )
     if kinship is None and settings.solver != "exact":
         return settings.solver == "auto" and n_samples <= EXACT_UP_TO
     if not matrix_fits(n_samples):

@@ -45,6 +45,22 @@ def _mixed_model_sentences(data: ScanData, results: Sequence[CohortResult]) -> I
         yield Methods("The model was solved by conjugate gradients, with one variance ratio for all variants.")
 
 
+def _whole_genome_sentences(results: Sequence[CohortResult]) -> Iterator[Methods]:
+    """Yield the sentences of the methods paragraph that describe the variational solver."""
+    yield Methods(
+        "Each variant was given a score test against the residuals of a whole-genome regression that left out its "
+        "chromosome. Effects had a mixture of normal priors, whose variances followed an estimated power of "
+        "heterozygosity, and were fitted by variational inference. The scores' variances allowed for close relatives.",
+        ("loh2015", "erbe2012", "zeng2018", "carbonetto2012"),
+    )
+    if any(result.cohort.binary for result in results):
+        yield Methods(
+            "For a binary trait that regression had a probit link, and its fitted risks were the offset of a logistic "
+            "score test with a saddlepoint approximation.",
+            ("zhou2018",),
+        )
+
+
 def _sentences(data: ScanData, results: Sequence[CohortResult]) -> Iterator[Methods]:
     """Yield a sentence of the methods paragraph for each step that this scan used."""
     settings = data.settings
@@ -53,7 +69,10 @@ def _sentences(data: ScanData, results: Sequence[CohortResult]) -> Iterator[Meth
     if settings.rank_normal:
         yield Methods("Quantitative traits were replaced by the normal quantiles of their ranks.")
     if settings.method == "lmm":
-        yield from _mixed_model_sentences(data, results)
+        if regressions := [result for result in results if result.record["solver"] == "variational"]:
+            yield from _whole_genome_sentences(regressions)
+        if mixed := [result for result in results if result.record["solver"] != "variational"]:
+            yield from _mixed_model_sentences(data, mixed)
     elif settings.method == "logistic":
         yield Methods("Each variant was tested by logistic regression, on the samples in which it was called.")
         if where := _WHERE_FIRTH_IS_USED[settings.firth]:

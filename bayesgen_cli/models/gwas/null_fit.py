@@ -44,7 +44,8 @@ class NullEstimates:
 
     h2: Interval
     ratio: float
-    """The variance that multiplies the GRM, over the residual variance. In a logistic model the latter is 1."""
+    """The variance that multiplies the GRM, over the residual variance. In a logistic model the latter is 1. It is NaN
+    if the tests use no GRM."""
     calibration_error: float = 0.0
     """The relative SD of the error in a score's variance, where that is approximated."""
 

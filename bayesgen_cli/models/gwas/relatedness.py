@@ -21,13 +21,14 @@ from bayesgen_cli.linalg.genotype_operator import GenotypeOperator
 from bayesgen_cli.lmm.grm import DenseGrm, Grm, ImplicitGrm, choose_grm_variants
 from bayesgen_cli.lmm.loco import NO_GROUP, LocoMap
 from bayesgen_cli.lmm.supplied_grm import usable_matrix
-from bayesgen_cli.models.gwas.cohort import Cohort, GwasData, uses_matrix
-from bayesgen_cli.models.gwas.settings import ITERATIVE_VARIANTS
+from bayesgen_cli.models.gwas.cohort import Cohort, GwasData
+from bayesgen_cli.models.gwas.settings import ITERATIVE_VARIANTS, VARIATIONAL_VARIANTS
 from bayesgen_kernels.arrays import Floats, row_bytes
 
 Value = TypeVar("Value")
 
 _MAX_CACHED_BYTES = 2e9
+_DEFAULT_VARIANTS = {"exact": None, "iterative": ITERATIVE_VARIANTS, "variational": VARIATIONAL_VARIANTS}
 
 
 class MatrixCache:
@@ -56,10 +57,11 @@ class MatrixCache:
 class Relatedness:
     """The GRM of one cohort's samples. `name` sets the cohort's prepared values apart from those of others."""
 
-    def __init__(self, data: GwasData, cohort: Cohort, name: str, preparation: Preparation, cache: MatrixCache) -> None:
+    def __init__(
+        self, data: GwasData, cohort: Cohort, solver: str, name: str, preparation: Preparation, cache: MatrixCache
+    ) -> None:
         settings, genotypes = data.settings, data.genotypes.take_samples(cohort.samples)
-        self.dense = uses_matrix(cohort.samples.size, settings, data.kinship)
-        self.solver = "exact" if self.dense else "iterative"
+        self.solver, self.dense = solver, solver == "exact"
         self.n_samples = cohort.samples.size
         self._name, self._preparation, self._cache = f"{name}.{self.solver}", preparation, cache
         self._threads = data.threads
@@ -74,17 +76,18 @@ class Relatedness:
             )
             self.mean_diagonal = self.once("mean_diagonal", lambda: float(self.grm.diagonal().mean()))
             return
-        max_variants = settings.kinship_variants or (None if self.dense else ITERATIVE_VARIANTS)
+        max_variants = settings.kinship_variants or _DEFAULT_VARIANTS[solver]
         standardised = settings.kinship_scale == "standardised"
         chosen = self.once(
             "variants", partial(choose_grm_variants, genotypes, standardised, max_variants, data.threads)
         )
         markers, groups = chosen.operator(genotypes), np.full(chosen.index.size, NO_GROUP)
         if settings.loco and settings.method == "lmm":
-            self.loco = LocoMap.of(markers.genotypes.variants, genotypes.variants, segments=not self.dense)
+            self.loco = LocoMap.of(markers.genotypes.variants, genotypes.variants, segments=solver == "iterative")
             groups = self.loco.groups_of(markers.genotypes.variants)
             self.groups = self.loco.groups if data.saves else np.unique(self.loco.groups_of(data.tested.variants))
         self.markers, self.mean_diagonal = replace(markers, groups=groups), chosen.mean_diagonal
+        self.marker_variances = chosen.variance
         self._matrix = lambda: markers.gram(data.threads).astype(np.float64) / markers.n_variants
 
     def once(self, name: str, compute: Callable[[], Value]) -> Value:

@@ -7,7 +7,7 @@ from bayesgen_cli.lmm.settings import DUPLICATES, check_prevalence
 
 CHOICES = {
     "method": ("lmm", "linear", "logistic", "rank"),
-    "solver": ("auto", "exact", "iterative"),
+    "solver": ("auto", "exact", "iterative", "variational"),
     "kinship_scale": ("centred", "standardised"),
     "binary_model": ("auto", "logistic", "linear"),
     "firth": ("never", "auto", "always"),
@@ -22,6 +22,8 @@ EXACT_UP_TO = 5000
 """Up to this many samples, `solver="auto"` chooses the exact solver."""
 ITERATIVE_VARIANTS = 100_000
 """By default the iterative solver's GRM has at most this many variants."""
+VARIATIONAL_VARIANTS = 750_000
+"""By default the whole-genome regression has at most this many variants, which is about a biobank's array."""
 MIXED_CARRIERS = 5
 """The carriers that a mixed model needs by default. With fewer, a statistic follows the tails of the trait itself."""
 LINEAR_FROM_SHARE = 0.15

@@ -58,7 +58,8 @@ def null_model_rows(result: CohortResult, trait: int) -> list[tuple[object, ...]
     estimates, liabilities = result.estimates.get(trait), result.fitted.h2_liability
     rows: list[tuple[object, ...]] = [("h2", *estimates.h2)] if estimates else []
     rows += [("h2_liability", *liabilities[trait])] if trait in liabilities else []
-    rows += [("kinship_variance", estimates.ratio)] if estimates and result.cohort.binary else []
+    if estimates and result.cohort.binary and np.isfinite(estimates.ratio):
+        rows.append(("kinship_variance", estimates.ratio))
     return rows
 
 
