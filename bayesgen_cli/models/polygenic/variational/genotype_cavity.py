@@ -94,7 +94,9 @@ class Correlations:
         np.divide(values, squares, out=weights[: squares.size], where=squares > 0)
         for rows in spans(len(gram), _BLOCKS_PER_SPAN * block):
             sums[rows] = (np.square(gram[rows]).reshape(-1, block, block) @ weights[rows].reshape(-1, block, 1)).ravel()
-        return np.maximum(sums[: squares.size] / np.maximum(squares, _TINY) - values, 0)
+        # Of a marker that the covariates explain, only rounding error is left, so its r² could be anything.
+        sums = np.minimum(sums[: squares.size], block * squares)
+        return np.maximum(sums / np.maximum(squares, _TINY) - values, 0)
 
 
 class GenotypeCavity:

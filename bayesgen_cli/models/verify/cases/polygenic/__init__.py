@@ -39,7 +39,7 @@ _LIABILITY_FIXED_SD = 4
 """The prior SD of a fixed effect on the liability scale."""
 
 
-def _fit(name: str, y: Floats, binary: bool, inference: str, sampling: Sampling = Sampling()) -> Result:
+def _fit(name: str, y: Floats, binary: bool, settings: Settings, sampling: Sampling = Sampling()) -> Result:
     """Fit the model `name` to the simulated trait `y`. The cohort's remaining samples are left to be predicted."""
     small_cohort = cohort()
     values = np.append(y, np.full(small_cohort.genotypes.n_samples - SAMPLES, np.nan))
@@ -47,7 +47,7 @@ def _fit(name: str, y: Floats, binary: bool, inference: str, sampling: Sampling 
         small_cohort.genotypes,
         Trait("y", values, binary, small_cohort.design, _FIXED),
         name.removesuffix("-probit"),
-        settings=Settings(inference),
+        settings=settings,
         sampling=sampling,
         annotations=small_cohort.annotations(name),
     )
@@ -70,7 +70,7 @@ def _quantitative(name: str, rng: Generator) -> Iterator[Observation]:
     """Draw a quantitative trait from the model's own prior, fit it, and pair the posterior with the true values."""
     design, fixed = cohort().design[:SAMPLES], rng.normal(size=2)
     drawn, residual_variance, y = trait_of_unit_variance(name, design, rng)
-    result = _fit(name, y + design @ fixed, False, "gibbs", short_chain(rng, name))
+    result = _fit(name, y + design @ fixed, False, Settings("gibbs"), short_chain(rng, name))
     other_truths = {"residual_variance": residual_variance, "fixed:x": fixed[1]}
     yield from observe(result, drawn, residual_variance, other_truths, rng)
     yield from _predictions(result, drawn.effects)
@@ -91,11 +91,11 @@ def _binary(name: str, rng: Generator) -> Iterator[Observation]:
         # The wide prior mostly gives one outcome, or a covariate that settles it, and such data say little.
         if 0.2 < cases.mean() < 0.8 and abs(np.corrcoef(cases, small_cohort.design[:SAMPLES, 1])[0, 1]) < 0.5:
             break
-    result = _fit(name, cases.astype(float), True, "gibbs", short_chain(rng, "binary"))
+    result = _fit(name, cases.astype(float), True, Settings("gibbs"), short_chain(rng, "binary"))
     yield from observe(result, drawn, 1.0, _named(fixed), rng)
 
 
-def _without_sampling(name: str, inference: str, rng: Generator) -> Iterator[Observation]:
+def _without_sampling(name: str, settings: Settings, rng: Generator) -> Iterator[Observation]:
     """Simulate a trait, fit it by a deterministic method, and pair each estimate with its true value."""
     small_cohort = cohort()
     h2 = rng.uniform(0.2, 0.8)
@@ -107,18 +107,20 @@ def _without_sampling(name: str, inference: str, rng: Generator) -> Iterator[Obs
     effects = rng.normal(0, np.sqrt(variances))
     genetic = small_cohort.markers.centred @ effects
     y = small_cohort.design[:SAMPLES] @ fixed + genetic + rng.normal(0, np.sqrt(1 - h2), SAMPLES)
-    result = _fit(name, y, False, inference)
+    result = _fit(name, y, False, settings)
     # REML estimates the variance that the effects were drawn with, and BSLMM the variance that they have.
     variance = h2 if name == "blup" else genetic.var()
     truths = {"h2": variance / (variance + 1 - h2), "genetic_variance": variance, "residual_variance": 1 - h2}
     yield from (estimate(result, name, truth) for name, truth in (truths | _named(fixed)).items())
-    yield from _predictions(result, effects)
+    if settings.solver != "iterative":
+        yield from _predictions(result, effects)
 
 
 CASES = {name: Case(partial(_quantitative, name), 200 if name == DEFAULT_MODEL else 100) for name in PRIOR_SIMULATORS}
 CASES |= {f"{name}-binary": Case(partial(_binary, name), 100) for name in ("blup", "bayescpi")}
 CASES |= {
-    "reml": Case(partial(_without_sampling, "blup", "reml"), 400),
-    "em": Case(partial(_without_sampling, "blup", "em"), 200),
-    "variational": Case(partial(_without_sampling, "bslmm", "variational"), 100),
+    "reml": Case(partial(_without_sampling, "blup", Settings("reml")), 400),
+    "reml-iterative": Case(partial(_without_sampling, "blup", Settings("reml", solver="iterative")), 400),
+    "em": Case(partial(_without_sampling, "blup", Settings("em")), 200),
+    "variational": Case(partial(_without_sampling, "bslmm", Settings("variational")), 100),
 }
