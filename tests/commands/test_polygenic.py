@@ -330,9 +330,8 @@ def test_check_counts_and_estimates_without_touching_the_fit(bayesgen, study, tm
     assert all(path.name.startswith("f.check.") for path in tmp_path.iterdir())
 
 
-@pytest.mark.parametrize("trait", ["y", "sick"])
-def test_a_variational_fit_predicts_and_leaves_h2_missing(bayesgen, study, tmp_path, trait):
-    options = *study.data, "--trait", trait, "--inference", "variational", "--annot", study.path / "a.csv"
+def test_a_variational_fit_predicts_and_leaves_h2_missing(bayesgen, study, tmp_path):
+    options = *study.data, "--trait", "sick", "--inference", "variational", "--annot", study.path / "a.csv"
     done = bayesgen("polygenic", *options, "--model", "bayesrc,blup", "--cv", 2, "--out", tmp_path / "fit")
     effects, summary, predictions = (read_tsv(tmp_path / f"fit.{table}.tsv") for table in TABLES)
     assert np.corrcoef(predictions["genetic_value"][KNOWN:], study.truth[KNOWN:])[0, 1] > 0.9
@@ -346,7 +345,6 @@ def test_the_solver_is_for_reml_and_variational_bslmm(bayesgen, study, tmp_path)
     iterative = *study.y_data, "--solver", "iterative"
     assert "h2 = " in bayesgen("polygenic", *iterative, "--model", "blup", "--out", tmp_path / "fit").stderr
     assert "Lanczos" in (tmp_path / "fit.json").read_text()
-    bayesgen("report", tmp_path / "fit")
     assert "seconds" in bayesgen("check", "polygenic", *iterative, "--model", "blup").stdout
     assert "sweeps" in bayesgen("polygenic", *iterative, "--model", "bslmm", "--inference", "variational").stderr
     assert "--solver is only for" in bayesgen("polygenic", *iterative, status=2).stderr

@@ -30,7 +30,7 @@ def test_it_agrees_with_the_exact_solver(rng, n, m, dosages, method):
         for figure in ("estimate", "lower", "upper"):
             assert found[name][figure] == pytest.approx(exact[name][figure], abs=0.7 * exact[name]["sd"])
         assert found[name]["sd"] == pytest.approx(exact[name]["sd"], rel=0.1)
-    assert found["log_likelihood"]["estimate"] == pytest.approx(exact["log_likelihood"]["estimate"], abs=4)
+    assert found["log_likelihood"]["estimate"] is None
 
     variances = found["kinship_variance"]["estimate"] / m, found["residual_variance"]["estimate"]
     mean, covariance = solve_mixed_equations(problem, *variances)

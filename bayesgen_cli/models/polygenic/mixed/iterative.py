@@ -9,6 +9,7 @@ from dataclasses import replace
 from typing import Literal
 
 import numpy as np
+import polars as pl
 from threadpoolctl import threadpool_limits
 
 from bayesgen_cli.base.progress import progress
@@ -115,4 +116,6 @@ def fit_blup_iteratively(problem: RegressionProblem, method: Literal["reml", "em
             np.array([shifts, ratio * estimates.residual_variance.estimate * shift_variances]),
         )
         fit = finish_blup(model, likelihood, estimates, posterior, steps)
-    return replace(fit, methods=fit.methods + _METHODS, record={**fit.record, "solver": "iterative"})
+    # The probes' error in the log-likelihood is several units, so fits could not be compared by it.
+    summary = fit.summary.with_columns(pl.when(pl.col("parameter") != "log_likelihood").then("estimate"))
+    return replace(fit, summary=summary, methods=fit.methods + _METHODS, record={**fit.record, "solver": "iterative"})
