@@ -7,12 +7,13 @@ from bayesgen_cli.models.polygenic.problem import RegressionProblem
 from bayesgen_kernels.arrays import Floats
 
 
-def genetic_values(problem: RegressionProblem, trained: TiledGenotypes, effects: Floats, threads: int) -> Floats:
-    """Multiply every sample's centred genotypes by `effects`. The training samples' are already loaded as `trained`."""
+def genetic_values(
+    problem: RegressionProblem, trained: TiledGenotypes, others: TiledGenotypes | None, effects: Floats
+) -> Floats:
+    """Multiply the centred genotypes of the `trained` samples and any `others` by `effects`, in sample order."""
     values, unit = np.empty(problem.genotypes.n_samples), float(np.abs(effects).max()) or 1.0
-    row = (effects / unit).astype(np.float32)[None]
+    row = effects[None] / unit
     values[problem.training] = trained.times(row)[0, trained.slots]
-    if (rest := np.delete(np.arange(values.size), problem.training)).size:
-        others = TiledGenotypes(problem.genotypes.take_samples(rest), problem.mean, threads)
-        values[rest] = others.times(row)[0, others.slots]
+    if others is not None:
+        values[np.delete(np.arange(values.size), problem.training)] = others.times(row)[0, others.slots]
     return values * unit

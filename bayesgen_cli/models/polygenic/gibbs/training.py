@@ -64,6 +64,19 @@ def _build_design(genotypes: TiledGenotypes, weights: Singles, basis: Singles) -
     return SweepData(weights, basis, loadings, gram.reshape(-1, block), squares)
 
 
+def load_genotypes(
+    problem: RegressionProblem, threads: int, max_bytes: int | None = None
+) -> tuple[TiledGenotypes, Ints, TiledGenotypes | None]:
+    """Give the training samples' tiles, and then the samples that are only predicted and their tiles."""
+    genotypes = TiledGenotypes(problem.genotypes.take_samples(problem.training), problem.mean, threads, max_bytes)
+    others, other_genotypes = np.setdiff1d(np.arange(problem.genotypes.n_samples), problem.training), None
+    if others.size:
+        allowed = bytes_for_genotypes(problem.mean.size)
+        room = (allowed if max_bytes is None else min(allowed, max_bytes)) - genotypes.bytes_in_memory
+        other_genotypes = TiledGenotypes(problem.genotypes.take_samples(others), problem.mean, threads, room)
+    return genotypes, others, other_genotypes
+
+
 def prepare_training(problem: RegressionProblem, threads: int, max_bytes: int | None = None) -> Training:
     """Orthonormalise the covariates, scale the trait to unit variance, and load the genotypes for the sweep.
 
@@ -93,12 +106,7 @@ def prepare_training(problem: RegressionProblem, threads: int, max_bytes: int | 
         trait_scale = float(np.sqrt(weights @ residual**2 / (n - len(r_factor))))
         response = residual / trait_scale
 
-    genotypes = TiledGenotypes(problem.genotypes.take_samples(problem.training), problem.mean, threads, max_bytes)
-    others, other_genotypes = np.setdiff1d(np.arange(problem.genotypes.n_samples), problem.training), None
-    if others.size:
-        allowed = bytes_for_genotypes(problem.mean.size)
-        room = (allowed if max_bytes is None else min(allowed, max_bytes)) - genotypes.bytes_in_memory
-        other_genotypes = TiledGenotypes(problem.genotypes.take_samples(others), problem.mean, threads, room)
+    genotypes, others, other_genotypes = load_genotypes(problem, threads, max_bytes)
     design = _build_design(genotypes, genotypes.in_slots(weights), genotypes.in_slots(basis.T))
     to_fixed, whitened = standardiser @ to_covariates, prior_rows @ to_covariates
     return Training(

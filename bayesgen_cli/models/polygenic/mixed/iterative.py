@@ -16,11 +16,11 @@ from bayesgen_cli.base.progress import progress
 from bayesgen_cli.data.result import Methods
 from bayesgen_cli.linalg.conjugate_gradients import conjugate_gradients
 from bayesgen_cli.linalg.reproducible import SampleRandomness
-from bayesgen_cli.linalg.tiled_genotypes import TiledGenotypes
 from bayesgen_cli.lmm.glm import NullModel, residualise
 from bayesgen_cli.lmm.iterative import USUAL_STEPS, estimate_spectra
 from bayesgen_cli.lmm.reml.spectrum import Spectrum
 from bayesgen_cli.lmm.tiled_grm import TiledGrm
+from bayesgen_cli.models.polygenic.gibbs.training import load_genotypes
 from bayesgen_cli.models.polygenic.mixed.blup import finish_blup, maximise
 from bayesgen_cli.models.polygenic.mixed.model import MixedModel, PosteriorMoments
 from bayesgen_cli.models.polygenic.predictions import genetic_values
@@ -46,7 +46,7 @@ class _Equations:
     def __init__(self, model: MixedModel) -> None:
         problem = model.problem
         self.model, self.roots = model, model.root_weights[:, None]
-        self.genotypes = TiledGenotypes(problem.genotypes.take_samples(problem.training), problem.mean, model.threads)
+        self.genotypes, _, self.others = load_genotypes(problem, model.threads)
         self.grm = TiledGrm(self.genotypes, problem.marker_scale * problem.mean.size)
         """This is Z Z'."""
 
@@ -108,7 +108,9 @@ def fit_blup_iteratively(problem: RegressionProblem, method: Literal["reml", "em
         shift_variances = (model.dual * times_dual).sum(0) - ratio * (targets * solved)[:, 1:].sum(0)
 
         effects = ratio * equations.transposed_times(solved[:, :1])[0]
-        genetic = genetic_values(problem, equations.genotypes, effects * np.sqrt(problem.marker_scale), threads)
+        genetic = genetic_values(
+            problem, equations.genotypes, equations.others, effects * np.sqrt(problem.marker_scale)
+        )
         shifts = model.dual.T @ (genetic[problem.training] * model.root_weights)
         posterior = PosteriorMoments(
             np.array([effects, np.full(effects.size, np.nan)]),

@@ -46,7 +46,7 @@ def fit_on_genotypes(
     """Fit one prior, and give the effects and predictions on the trait's scale."""
     state, approximation = fit_problem(model, problem, training, settings, threads, label)
     beta = state.scale * state.means.astype(float)
-    genetic = genetic_values(problem, training.genotypes, beta, threads)
+    genetic = genetic_values(problem, training.genotypes, training.others, beta)
     fixed = training.fixed_offset + training.fixed_map @ state.coefficients
     predicted, methods = problem.design @ fixed + genetic, describe(model, approximation.sweeps)
     if isinstance(state, LiabilityMeans):

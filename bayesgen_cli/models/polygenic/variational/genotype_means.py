@@ -15,6 +15,9 @@ from bayesgen_cli.models.polygenic.gibbs.training import Training
 from bayesgen_kernels.arrays import Floats, Singles, aligned_zeros
 from bayesgen_kernels.regression.variational import Factors
 
+_DIVERGED = 1e4
+"""A genetic value of this size, in inner units, shows that a fit has diverged."""
+
 
 def _aligned(values: Floats | Singles) -> Singles:
     """Copy values into an array that the kernels can take."""
@@ -92,7 +95,7 @@ class GenotypeMeans(ABC):
         return self._squares_of(self.genetic), self._squares_of(step)
 
     def has_diverged(self) -> bool:
-        return not np.isfinite(self.genetic).all()
+        return not np.abs(self.genetic).max() < _DIVERGED
 
 
 class QuantitativeMeans(GenotypeMeans):
