@@ -21,16 +21,18 @@ def leading_eigenvectors(times: Product, count: int, randomness: SampleRandomnes
     """
     # A few spare columns speed convergence, and the genotype kernels work on 8 or 16 columns at a time.
     width = -(-(count + 4) // 16) * 16
-    block = randomness.signs(PCA_STREAM, width)
-    basis = products = block[:, :0]
+    block, size = randomness.signs(PCA_STREAM, width), 0
+    krylov = np.empty((len(block), _KRYLOV_BLOCKS * width), order="F")
+    projected = np.zeros((_KRYLOV_BLOCKS * width,) * 2)  # This gets the upper triangle of the matrix on that basis.
     for _ in range(_KRYLOV_BLOCKS):
-        length = np.linalg.norm(block, axis=0).max()
+        length, basis = np.linalg.norm(block, axis=0).max(), krylov[:, :size]
         for _ in range(2):  # One pass of Gram-Schmidt leaves too much rounding error.
             block = block - basis @ (basis.T @ block)
         new, singular_values, _ = np.linalg.svd(block, full_matrices=False)
         if not (new := new[:, singular_values > 1e-7 * length]).size:
             break
-        block = times(new)
-        basis, products = np.hstack([basis, new]), np.hstack([products, block])
-    eigenvalues, rotation = np.linalg.eigh(basis.T @ products)
-    return eigenvalues[::-1][:count], basis @ rotation[:, ::-1][:, :count]
+        added, size = slice(size, size + new.shape[1]), size + new.shape[1]
+        krylov[:, added], block = new, times(new)
+        projected[:size, added] = krylov[:, :size].T @ block
+    eigenvalues, rotation = np.linalg.eigh(projected[:size, :size], "U")
+    return eigenvalues[::-1][:count], krylov[:, :size] @ rotation[:, ::-1][:, :count]

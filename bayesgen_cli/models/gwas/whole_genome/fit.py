@@ -30,6 +30,7 @@ from bayesgen_cli.models.gwas.whole_genome.loco import USUAL_SWEEPS, NotConverge
 from bayesgen_cli.models.gwas.whole_genome.structure import MAX_BYTES_HELD
 from bayesgen_cli.models.polygenic.catalogue import find_model
 from bayesgen_cli.models.polygenic.gibbs.training import Training, prepare_training
+from bayesgen_cli.models.polygenic.mixed.iterative import PROBES
 from bayesgen_cli.models.polygenic.priors.base import Markers
 from bayesgen_cli.models.polygenic.problem import RegressionProblem
 from bayesgen_cli.models.polygenic.settings import DEFAULT_PRIOR_H2, Settings
@@ -41,7 +42,6 @@ from bayesgen_kernels.arrays import Floats
 
 PRIOR = "bayesrs"
 _TRAITS_TOGETHER = 16
-_REML_PROBES = 7
 
 
 @dataclass(frozen=True)
@@ -106,7 +106,7 @@ class _Fitter:
             replace(self.cohort.only(traits), binary=False).fits(),
             mean_diagonal,
             self.randomness,
-            n_probes=_REML_PROBES,
+            n_probes=PROBES,
             trace=float(np.mean(training.design.squares * scale)),
         )
         observed = [spectrum.heritability(mean_diagonal) for spectrum in spectra]
