@@ -58,10 +58,15 @@ class Caller:
         return json.loads(text)
 
 
-def _describe_input(path: Path) -> dict[str, Any]:
-    """Give an input's path, size and checksum for the run record. A pipe has only a path."""
+def _describe_input(path: Path, in_part: bool) -> dict[str, Any]:
+    """Give an input's path, size and checksum for the run record.
+
+    A pipe has only a path, and a huge file that was read only `in_part` is not read whole for its checksum.
+    """
     if not path.is_file() or str(path) == "-":
         return {"path": str(path), "bytes": None, "xxh3_128": None}
+    if in_part and (size := path.stat().st_size) > _MAX_CHECKSUMMED_BYTES:
+        return {"path": str(path), "bytes": size, "xxh3_128": None}
     return {"path": str(path), **describe_file(path)}
 
 
@@ -99,6 +104,8 @@ class Run:
     caller: Caller
     executor: Executor = field(default_factory=Executor)
     inputs: list[Path] = field(default_factory=list)
+    read_in_part: set[Path] = field(default_factory=set)
+    """The inputs of which only a region was read."""
     _writers: list[WriteMore] = field(default_factory=list)
     _after_writing: list[Callable[[], None]] = field(default_factory=list)
 
@@ -197,7 +204,7 @@ class Run:
             "command": self.caller.command,
             "seed": getattr(self.options, "seed", None),
             "settings": self.options.values() | {"threads": self.threads},
-            "inputs": [_describe_input(path) for path in self.inputs],
+            "inputs": [_describe_input(path, path in self.read_in_part) for path in self.inputs],
             "started": self._started.isoformat(timespec="seconds"),
             "seconds": round(time.monotonic() - self._clock, 3),
             "peak_memory_mb": round(peak_memory_mb()),

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 from bayesgen.analysis import Work, analysis
 from bayesgen.inputs.common import MemoryOptions, OutputOptions, SeedOptions, ShardOption, shard_option
-from bayesgen.inputs.genotypes import apply_filters, id_lists, open_genotypes, read_settings
+from bayesgen.inputs.genotypes import apply_filters, chosen_filters, id_lists, open_genotypes, read_settings
 from bayesgen.inputs.null_model import NullModelOptions, filter_model_genotypes, open_model_genotypes
 from bayesgen.inputs.samples import SampleOptions
 from bayesgen.inputs.traits import TraitsOptions, load_traits
@@ -23,6 +23,7 @@ from bayesgen_cli.models.gwas.settings import CHOICES, TEST_SETTINGS, Settings
 if TYPE_CHECKING:
     import polars as pl
 
+    from bayesgen_cli.data.filters import Filters
     from bayesgen_cli.data.genotypes import Genotypes
     from bayesgen_cli.models.gwas.saved import NullModels
 
@@ -132,6 +133,27 @@ def _fragments(options: GwasOptions, genotypes: Genotypes) -> pl.Series | None:
     return None if options.haplotype_window is None else windows(genotypes.variants, options.haplotype_window)
 
 
+def _limits_in_scan(options: GwasOptions, run: Run) -> Filters:
+    """Give the filters that the scan can apply as it goes, which spares a file that is only tested a second reading."""
+    from bayesgen_cli.data.filters import Filters
+
+    needed_before = run.checking or options.permutations or options.haplotypes or options.haplotype_window
+    if needed_before or not (options.null or options.model_geno):
+        return Filters()
+    return Filters(maf=options.maf, max_variant_missing=options.max_variant_missing)
+
+
+def _read_tested(options: GwasOptions, run: Run, formats: set[str] | None = None) -> Genotypes:
+    """Open genotypes that are only tested, and apply the filters that the scan will not."""
+    from bayesgen_cli.data.filters import Filters, filter_genotypes
+
+    genotypes = open_genotypes(options, run, regions=options.region, in_place=True, formats=formats)
+    filters = chosen_filters(options, genotypes)
+    if _limits_in_scan(options, run) != Filters():
+        filters = replace(filters, maf=None, max_variant_missing=None)
+    return filter_genotypes(genotypes, filters, run.threads)
+
+
 def _save(path: str, models: NullModels) -> None:
     """Write the file of `--save-null`."""
     from bayesgen_cli.io.null_store import write_null
@@ -153,14 +175,14 @@ def _test_saved(options: GwasOptions, run: Run, path: str) -> Work:
     settings = saved_settings(store, options.settings(Settings))
     _refuse_unused(options, settings)
     models = load_null_models(store, settings, options.trait)
-    tested = apply_filters(options, run, open_genotypes(options, run))
+    tested = _read_tested(options, run)
     run.check_out(TABLES)
     if options.maf is not None:
         n_samples = min(tested.n_samples, *(fitted.cohort.samples.size for fitted in models.cohorts))
         models = replace(models, settings=settings.for_maf(options.maf, n_samples))
     if run.checking:
         return check_saved(models, tested)
-    return plan_saved(models, tested, _fragments(options, tested), run.threads)
+    return plan_saved(models, tested, _fragments(options, tested), _limits_in_scan(options, run), run.threads)
 
 
 def _read_genotypes(
@@ -168,13 +190,14 @@ def _read_genotypes(
 ) -> tuple[Genotypes, Genotypes, Genotypes | None]:
     """Give the genotypes of the fit before and after the filters, and the tested ones if those are others."""
     if not options.model_geno:
-        unfiltered = open_genotypes(options, run)
+        regions = () if computes_grm else options.region
+        unfiltered = open_genotypes(options, run, regions=regions, in_place=not computes_grm)
         if options.model_variants:
             return unfiltered, filter_model_genotypes(options, run, unfiltered), apply_filters(options, run, unfiltered)
-        return unfiltered, apply_filters(options, run, unfiltered, regions=() if computes_grm else None), None
+        return unfiltered, apply_filters(options, run, unfiltered, regions), None
     formats: set[str] = set()
     unfiltered = open_model_genotypes(options, run, formats)
-    tested = apply_filters(options, run, open_genotypes(options, run, formats=formats)) if options.geno else None
+    tested = _read_tested(options, run, formats) if options.geno else None
     read_settings(options).refuse_unused(formats)
     return unfiltered, filter_model_genotypes(options, run, unfiltered), tested
 
@@ -220,6 +243,7 @@ def gwas(options: GwasOptions, run: Run) -> Work:
         unread=unread,
         threads=run.threads,
         tested=tested,
+        limits=_limits_in_scan(options, run),
         thins=not options.model_variants,
         saves=options.save_null is not None,
     )

@@ -106,6 +106,8 @@ def open_genotypes(options: GenotypeOptions, run: Run, **how: Any) -> Genotypes:
         options.geno, threads=run.threads, settings=settings, **how
     )
     run.add_inputs([*genotypes.sources, *id_lists(options)])
+    if how.get("regions"):
+        run.read_in_part.update(genotypes.sources)
     return genotypes
 
 
@@ -141,4 +143,4 @@ def apply_filters(
 
 def load_genotypes(options: GenotypeOptions, run: Run) -> Genotypes:
     """Open the genotypes and apply the filters."""
-    return apply_filters(options, run, open_genotypes(options, run))
+    return apply_filters(options, run, open_genotypes(options, run, regions=options.region))

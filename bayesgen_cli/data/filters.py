@@ -16,9 +16,11 @@ from bayesgen_cli.base.threads import map_in_order
 from bayesgen_cli.data.chromosomes import check_sex_chromosome_is_known, chromosome_key, chromosome_keys, human_alias
 from bayesgen_cli.data.genotypes import Genotypes
 from bayesgen_cli.data.samples import SampleMatch, match_samples
-from bayesgen_kernels.arrays import Bools, Ints
+from bayesgen_kernels.arrays import Bools, Floats, Ints
 
 NOT_KEPT, REMOVED = "not in the --keep list", "in the --remove list"
+OUTSIDE_REGIONS = "outside every --region"
+ANY_POSITION = -(2**62), 2**62
 # A frequency that equals its threshold must pass, however the division rounds.
 _ROUNDING = 1e-12
 _CHROMOSOME_RANGE = re.compile(r"(?:chr)?(\d{1,4})-(?:chr)?(\d{1,4})", re.IGNORECASE)
@@ -48,6 +50,9 @@ class Filters:
         for name, value in vars(self).items():
             if isinstance(value, str):
                 raise SettingError(f"{name} takes a list, such as [{value!r}].")
+
+
+NO_FILTERS = Filters()
 
 
 def _match_sample_list(genotypes: Genotypes, ids: Collection[str] | SampleMatch, option: str) -> SampleMatch:
@@ -141,19 +146,31 @@ def _labels_of_chromosomes(text: str, labels: pl.Series) -> pl.Series:
     return matching if other_name is None else _labels_of_chromosome(other_name, labels)
 
 
-def parse_region(text: str, labels: pl.Series) -> tuple[pl.Series, pl.Expr]:
-    """Parse a region into those of the data's chromosome `labels` that it covers, and a test of the column `pos`.
+def _region_ends(text: str, labels: pl.Series) -> tuple[pl.Series, tuple[int, int]]:
+    """Parse a region into those of the data's chromosome `labels` that it covers, and its first and last positions.
 
     The whole text is tried as a label first, since a label may itself hold a colon.
     """
     if _labels_of_chromosome(text, labels).len() or ":" not in text:
-        return _labels_of_chromosomes(text, labels), pl.lit(True)
+        return _labels_of_chromosomes(text, labels), ANY_POSITION
     if span := _SPAN.fullmatch(text.replace(" ", "")):
         start, end = (int(number.replace(",", "")) for number in (span[2], span[3] or span[2]))
         matching = _labels_of_chromosomes(span[1], labels)
         if start <= end and matching.len() < 2:
-            return matching, pl.col("pos").is_between(start, end)
+            return matching, (start, end)
     raise SettingError(f"--region {text!r}: write CHR or CHR:FROM-TO, with FROM no greater than TO, as in 7:1000-2000.")
+
+
+def parse_region(text: str, labels: pl.Series) -> tuple[pl.Series, pl.Expr]:
+    """Parse a region into those of the data's chromosome `labels` that it covers, and a test of the column `pos`."""
+    matching, ends = _region_ends(text, labels)
+    return matching, pl.lit(True) if ends == ANY_POSITION else pl.col("pos").is_between(*ends)
+
+
+def region_spans(regions: Collection[str], labels: pl.Series) -> list[tuple[str, int, int]]:
+    """List the label and the first and last positions of each part of a chromosome that the `regions` name."""
+    parsed = (_region_ends(text, labels) for text in regions)
+    return [(label, *ends) for matching, ends in parsed for label in matching]
 
 
 def _filter_by_region(genotypes: Genotypes, filters: Filters) -> Genotypes:
@@ -172,7 +189,7 @@ def _filter_by_region(genotypes: Genotypes, filters: Filters) -> Genotypes:
             if not matching.len():
                 raise InputError(f"{genotypes.name}: no chromosome matches --region {text}. {hint}Name one of them.")
             inside |= in_region
-        genotypes = _drop_variants(genotypes, ~inside, "outside every --region")
+        genotypes = _drop_variants(genotypes, ~inside, OUTSIDE_REGIONS)
     for label in filters.exclude_chr:
         if not (matching := _labels_of_chromosomes(label, labels)).len():
             log.warning(f"--exclude-chr {label} matches nothing. {hint}".strip())
@@ -191,6 +208,16 @@ def _missing_per_sample(genotypes: Genotypes, threads: int) -> Ints:
     return sum(map_in_order(count, genotypes.block_indices(), threads), np.zeros(genotypes.n_samples, np.int64))
 
 
+def failing_variants(call_rate: Floats, mean: Floats, filters: Filters) -> dict[str, Bools]:
+    """Mark the variants that fail each limit on missing calls or frequency, given their `mean` allele counts."""
+    failing = {}
+    if (limit := filters.max_variant_missing) is not None:
+        failing[f"over --max-variant-missing {limit:g}"] = 1 - call_rate > limit + _ROUNDING
+    if filters.maf is not None:
+        failing[f"under --maf {filters.maf:g}"] = np.minimum(mean, 2 - mean) / 2 < filters.maf - _ROUNDING
+    return failing
+
+
 def _filter_by_missingness_and_maf(genotypes: Genotypes, filters: Filters, threads: int) -> Genotypes:
     """Apply the limits on missing rates, first of samples and then of variants, and on minor allele frequency."""
     if (limit := filters.max_sample_missing) is not None:
@@ -199,14 +226,10 @@ def _filter_by_missingness_and_maf(genotypes: Genotypes, filters: Filters, threa
     if filters.max_variant_missing is None and filters.maf is None:
         return genotypes
     stats = genotypes.variant_stats(threads)
-    # The mean allele count is twice the frequency.
-    maf = np.minimum(stats.mean, 2 - stats.mean) / 2
-    if (limit := filters.max_variant_missing) is not None:
-        too_missing = 1 - stats.called / genotypes.n_samples > limit + _ROUNDING
-        genotypes = _drop_variants(genotypes, too_missing, f"over --max-variant-missing {limit:g}")
-        maf = maf[~too_missing]
-    if filters.maf is not None:
-        genotypes = _drop_variants(genotypes, maf < filters.maf - _ROUNDING, f"under --maf {filters.maf:g}")
+    kept = np.ones(genotypes.n_variants, bool)
+    for reason, failing in failing_variants(stats.called / genotypes.n_samples, stats.mean, filters).items():
+        genotypes = _drop_variants(genotypes, failing[kept], reason)
+        kept &= ~failing
     return genotypes
 
 

@@ -110,6 +110,22 @@ def _inflate_bgzf(stream: IO[bytes], threads: int) -> Iterator[bytearray]:
     return chain.from_iterable(map_in_order(inflate, tasks, threads))
 
 
+def bgzf_range(file: IO[bytes], start: int, stop: int) -> Iterator[bytes]:
+    """Inflate a BGZF file between two virtual offsets, or raise `EOFError` if no sound blocks lie there."""
+    from deflate import DeflateError, gzip_decompress
+
+    offset, first = divmod(start, _BGZF_BLOCK)
+    file.seek(offset)
+    blocks = _bgzf_blocks(file)
+    while (left := stop - offset * _BGZF_BLOCK) > 0:
+        try:
+            block = next(blocks)
+            yield bytes(gzip_decompress(block, _BGZF_BLOCK)[first:left])
+        except (DeflateError, ValueError, StopIteration) as error:
+            raise EOFError from error
+        offset, first = offset + len(block), 0
+
+
 def _take_stdin() -> IO[bytes]:
     """Give standard input to the first reader that asks for it, and refuse any other."""
     if sys.stdin is None:

@@ -76,7 +76,11 @@ class _BinarySaddlepoint:
         share_left = conditional / np.maximum(np.vecdot(centred**2, weights), 1e-300)
         adjusted = centred * np.sqrt(share_left)[:, None]
         correct_class_scores(adjusted, self._risk, counts, scores, conditional, marginal, out)
-        error = np.abs(out[:, 0] - scores / np.sqrt(marginal)) * np.abs(1 - share_left)
+        # The skewness and kurtosis move z, and covariates change them in step with the share that they explain.
+        abs_z, standardised = np.abs(scores) / np.sqrt(marginal), adjusted / np.sqrt(conditional)[:, None]
+        cubes = weights * standardised**2 * standardised
+        skewness, kurtosis = np.abs(cubes @ (1 - 2 * self._risk)), np.vecdot(cubes, standardised)
+        error = (skewness + kurtosis * abs_z) * abs_z**2 * np.abs(1 - share_left)
         return np.flatnonzero(~(error < _MAX_CLASS_ERROR))
 
     def __call__(self, block: GenotypeBlock, index: Ints, *moments: Floats) -> Floats:

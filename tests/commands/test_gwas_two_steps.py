@@ -240,3 +240,13 @@ def test_a_dense_chromosome_does_not_swamp_the_grm(rng):
     cohort = result.record["cohorts"][0]
     assert cohort["parts_left_out"] == 5 and abs(cohort["kinship_variants"] - 5 * sparse) < 5
     assert result.tables["assoc"].height == chrom.size
+
+
+def test_limits_on_tested_variants_drop_what_the_filters_do(run):
+    limits = "--maf 0.1 --max-variant-missing 0.015"
+    run(f"gwas --null in/fit.h5 --geno in/s {limits} --out scan")
+    run(f"import in/s {limits} --out filtered.h5")
+    run("gwas --null in/fit.h5 --geno filtered.h5 --out before")
+    assert_same_tests(read_tsv(Path("scan.assoc.tsv")), read_tsv(Path("before.assoc.tsv")))
+    dropped = read_tsv(Path("scan.dropped.tsv"))
+    assert dropped.equals(read_tsv(Path("filtered.h5.dropped.tsv"))) and dropped["reason"].n_unique() == 2

@@ -40,17 +40,25 @@ def _read(files: list[Path], reading: Reading, formats_read: set[str] | None = N
 
 
 def read_genotypes(
-    paths: Names, *, threads: int = 1, settings: ReadSettings | None = None, formats: set[str] | None = None
+    paths: Names,
+    *,
+    threads: int = 1,
+    settings: ReadSettings | None = None,
+    regions: Sequence[str] = (),
+    in_place: bool = False,
+    formats: set[str] | None = None,
 ) -> Genotypes:
     """Open genotypes in PLINK 1 or 2, BGEN, VCF, BCF, a marker table or a bayesgen store.
 
     `paths` is one file, or several with the same samples; each may be a PLINK prefix, a pattern or `-`. Formats with
-    random access are read in place, and the others are first decoded to a temporary file.
+    random access are read in place, and the others are first decoded to a temporary file. `in_place` counts
+    BGEN among the former. Variants outside any `regions` may be left out, so that an index can spare their decoding.
 
     A caller that reads other genotypes with the same `settings` gives `formats`, which gains those that were read,
     and then refuses any unused setting itself.
     """
-    return _read(locate(paths), Reading(settings or ReadSettings(), min(threads, _MAX_THREADS)), formats)
+    reading = Reading(settings or ReadSettings(), min(threads, _MAX_THREADS), regions=regions, in_place=in_place)
+    return _read(locate(paths), reading, formats)
 
 
 def import_genotypes(

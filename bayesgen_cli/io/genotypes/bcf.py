@@ -41,7 +41,7 @@ def _read_exactly(stream: IO[bytes], size: int) -> bytes:
     return data
 
 
-def _header_dictionary(header: str, kinds: str, first: dict[str, int]) -> dict[int, str]:
+def header_dictionary(header: str, kinds: str, first: dict[str, int]) -> dict[int, str]:
     """Map the numbers by which records name contigs or fields: their order in the header, or else its IDX."""
     numbers = dict(first)
     for line in re.findall(rf"^##(?:{kinds})=<(.*)", header, re.MULTILINE):
@@ -94,9 +94,9 @@ class _Decoder:
 
     def __init__(self, header: str, ids: list[str], chosen_field: str | None, spool: Spool, name: str) -> None:
         self.ids, self.spool, self.name = ids, spool, name
-        self.contigs = _header_dictionary(header, "contig", {})
+        self.contigs = header_dictionary(header, "contig", {})
         self.preferred = [chosen_field] if chosen_field else ["DS", "GP", "GT"]
-        keys = _header_dictionary(header, "FILTER|INFO|FORMAT", {"PASS": 0})
+        keys = header_dictionary(header, "FILTER|INFO|FORMAT", {"PASS": 0})
         self.keys = {number: key for number, key in keys.items() if key in ("GT", *self.preferred)}
         self.sites, self.names = bytearray(), bytearray()
         """For each row, these hold a `_SITE` and a line `ID REF ALT`."""

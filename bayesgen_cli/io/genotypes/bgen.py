@@ -1,8 +1,11 @@
 """BGEN 1.1 to 1.3, through the bgen library. Every allele but the first is counted, each in a row of its own."""
 
-import logging
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+import sqlite3
+from array import array
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import closing
+from dataclasses import replace
+from itertools import chain, islice
 from pathlib import Path
 
 import numpy as np
@@ -10,32 +13,15 @@ import polars as pl
 from bgen import BgenReader, BgenVar
 
 from bayesgen_cli.base.errors import InputError
-from bayesgen_cli.base.progress import progress
+from bayesgen_cli.base.progress import log, progress
+from bayesgen_cli.base.threads import map_in_order
+from bayesgen_cli.data.filters import OUTSIDE_REGIONS, region_spans
 from bayesgen_cli.data.genotypes import Genotypes
+from bayesgen_cli.io.genotypes.bgen_rows import BgenRows, damage_reported
 from bayesgen_cli.io.genotypes.columns import read_lines, split_columns
-from bayesgen_cli.io.genotypes.labels import Site, drop_symbolic, sample_table, site_table
+from bayesgen_cli.io.genotypes.labels import Site, drop_sites, drop_symbolic, sample_table, site_table
 from bayesgen_cli.io.genotypes.reading import Reading
-from bayesgen_cli.io.genotypes.spool import Spool
-from bayesgen_kernels.arrays import Singles
-from bayesgen_kernels.genotypes.encode import genotype_copies, round_dosages
-
-
-class _RaisingHandler(logging.Handler):
-    def emit(self, record: logging.LogRecord) -> None:
-        """Turn a message that the BGEN library logs into an exception."""
-        if record.name == "root":
-            raise ValueError(record.getMessage())
-
-
-@contextmanager
-def _warnings_as_errors() -> Iterator[None]:
-    """Raise a ValueError for malformed data, which the library only reports to the root logger."""
-    handler = _RaisingHandler(logging.WARNING)
-    logging.root.addHandler(handler)
-    try:
-        yield
-    finally:
-        logging.root.removeHandler(handler)
+from bayesgen_cli.io.genotypes.spool import Spool, compact
 
 
 def _read_sample_file(path: Path) -> pl.DataFrame:
@@ -75,55 +61,78 @@ def _samples(file: BgenReader, path: Path, sample_path: Path | None) -> pl.DataF
     return samples
 
 
-def _counts(variant: BgenVar, n_alleles: int, path: Path) -> Singles:
-    """Give expected counts, as the alleles after the first by samples. A haploid's are doubled."""
-    ploidy = variant.ploidy
-    all_diploid = not ploidy.tobytes().strip(b"\2")
-    if n_alleles == 2 and all_diploid:
-        return variant.alt_dosage[None]
-    if (max_ploidy := ploidy.max()) > 2:
-        raise InputError(
-            f"{path}, variant {variant.rsid} ({variant.chrom}:{variant.pos}): a sample is polyploid, and only "
-            "diploids and haploids are read. Scale the counts to dosages from 0 to 2, in a marker table."
-        )
-    probabilities = variant.probabilities
-    counts = np.full((ploidy.size, n_alleles), np.nan, np.float32)
-    if max_ploidy:
-        counts[ploidy == 1] = 2 * probabilities[ploidy == 1, :n_alleles]
-    if max_ploidy == 2:
-        diploid = probabilities[ploidy == 2]
-        by_allele = np.tile(np.eye(n_alleles), (2, 1)) if variant.is_phased else genotype_copies(n_alleles)
-        counts[ploidy == 2] = diploid @ by_allele
-    return np.ascontiguousarray(counts.T[1:])
+def _indexed(file: BgenReader, path: Path, regions: Sequence[str]) -> Iterator[BgenVar] | None:
+    """Find the variants in the `regions` by the `.bgi` index, or give None if there is none for this file.
+
+    Where a region has no variants, a chromosome's first one is given, so that the filter can say what is wrong.
+    """
+    if not (index := Path(f"{path}.bgi")).is_file():
+        return None
+    try:
+        with closing(sqlite3.connect(f"{index.absolute().as_uri()}?mode=ro", uri=True)) as database:
+            labels = [label for (label,) in database.execute("SELECT DISTINCT chromosome FROM Variant")]
+            [end] = database.execute("SELECT MAX(file_start_position + size_in_bytes) FROM Variant").fetchone()
+    except sqlite3.Error:
+        end = None
+    if end != path.stat().st_size:
+        log.warning(f"{index} is not an index of {path.name} as it now is, so it is not used. Make it again.")
+        return None
+    spans = region_spans(regions, pl.Series(labels, dtype=pl.String)) or [(label, 0, -1) for label in labels]
+    return chain.from_iterable(
+        file.fetch(label, *span) if next(file.fetch(label, *span), None) else islice(file.fetch(label), 1)
+        for label, *span in spans
+    )
 
 
-def _decode(file: BgenReader, path: Path, spool: Spool, update: Callable[[float, float], None]) -> Iterator[Site]:
-    """Append each variant's rows to `spool`, and yield the labels of each row."""
-    for number, variant in enumerate(file):
-        if number % 100 == 0:
-            update(number, file.header.nvariants)
+def _sites(variants: Iterable[BgenVar], places: array, update: Callable[[float], None]) -> Iterator[Site]:
+    """Yield the labels of each row, and add its place in the file to `places`, as `BgenRows` takes it."""
+    for number, variant in enumerate(variants):
+        if number % 1000 == 0:
+            update(number)
         first, *others = variant.alleles
         name = variant.varid if (rsid := variant.rsid) in ("", ".") else rsid
-        spool.append_rows(round_dosages(_counts(variant, 1 + len(others), path)))
-        for allele in others:
+        for k, allele in enumerate(others):
+            places.extend((variant.fileoffset, variant.next_variant_offset, k))
             yield name, variant.chrom or "0", variant.pos, allele, first
 
 
+def _spooled(genotypes: Genotypes, reading: Reading) -> Genotypes:
+    """Decode every variant once, into a spool, which is a temporary file of rows. Whole numbers become calls."""
+    blocks = map_in_order(lambda index: compact(genotypes.read_rows(index)), genotypes.block_indices(), reading.threads)
+    with Spool(genotypes.n_samples, reading) as spool, progress(f"Decoding {genotypes.sources[0].name}") as update:
+        for block in blocks:
+            spool.append(*block)
+            update(spool.n_rows, genotypes.n_variants)
+        return replace(genotypes, read_rows=spool.reader(), dosages=spool.dosages)
+
+
+def _near_regions(genotypes: Genotypes, regions: Sequence[str]) -> Genotypes:
+    """Drop the variants outside the `regions`, but for each chromosome's first, which the filter needs to see."""
+    wanted = pl.col("chrom").is_first_distinct()
+    for label, first, last in region_spans(regions, genotypes.variants["chrom"].unique()):
+        wanted |= (pl.col("chrom") == label) & pl.col("pos").is_between(first, last)
+    return drop_sites(genotypes, genotypes.variants.select(~wanted).to_series(), OUTSIDE_REGIONS)
+
+
 def read(path: Path, reading: Reading) -> Genotypes:
-    """Decode a BGEN into a spool, which is a temporary file of rows that can be read in any order."""
+    """Read a BGEN's labels. Its genotypes are decoded now, unless `reading` leaves them in place."""
     companion = path.with_suffix(".sample")
     if reading.settings.bgen_sample:
         sample_path: Path | None = Path(reading.settings.bgen_sample)
     else:
         sample_path = companion if companion.is_file() else None
     path.open("rb").close()  # A forbidden file gets the system's own message.
-    try:
-        with _warnings_as_errors(), BgenReader(str(path.absolute()), delay_parsing=True) as file:
-            samples = _samples(file, path, sample_path)
-            with Spool(samples.height, reading) as spool, progress(f"Reading {path.name}") as update:
-                variants = site_table(_decode(file, path, spool, update))
-                read_rows = spool.reader()
-    except (ValueError, IndexError, RuntimeError) as error:
-        raise InputError(f"{path}: the BGEN is truncated or damaged ({error}). Copy or make it again.") from error
-    sources = (path, sample_path) if sample_path else (path,)
-    return drop_symbolic(Genotypes(samples, variants, spool.dosages, read_rows, sources))
+    places, sources = array("q"), (path, sample_path) if sample_path else (path,)
+    with damage_reported(path), BgenReader(str(path.absolute()), delay_parsing=True) as file:
+        samples = _samples(file, path, sample_path)
+        indexed = _indexed(file, path, reading.regions) if reading.regions else None
+        with progress(f"Reading {path.name}") as update:
+            variants = site_table(_sites(indexed or file, places, lambda done: update(done, file.header.nvariants)))
+        # An index gives variants by position, and once for each region that holds them.
+        distinct, order = np.unique(np.frombuffer(places, np.int64).reshape(-1, 3), axis=0, return_index=True)
+        if distinct[:, 1].max(initial=0) > path.stat().st_size:
+            raise ValueError("its last variant is cut short")
+        genotypes = Genotypes(samples, variants[order], True, BgenRows(path, distinct), sources)
+    if not reading.in_place:
+        genotypes = _spooled(_near_regions(genotypes, reading.regions) if reading.regions else genotypes, reading)
+    return drop_symbolic(genotypes)

@@ -6,10 +6,12 @@ from pathlib import Path
 from typing import Any
 
 from bayesgen_cli.base.errors import InputError, source_name
+from bayesgen_cli.base.progress import log
 from bayesgen_cli.data.genotypes import Genotypes
 from bayesgen_cli.io.genotypes.labels import check_samples, with_multiallelic
 from bayesgen_cli.io.genotypes.reading import Reading
-from bayesgen_cli.io.stream import look_ahead, open_inflated
+from bayesgen_cli.io.genotypes.tabix import index_of, region_bytes
+from bayesgen_cli.io.stream import look_ahead, open_inflated, stream_of
 
 # `read(path, reading)`: known by their suffix, or else by their first bytes. These need a real file.
 _FILES = {
@@ -30,6 +32,16 @@ _HEAD_BYTES = 4096
 def _reader(name: str) -> Any:
     """Import the reader of one genotype format."""
     return importlib.import_module(f"{__package__}.{name}").read
+
+
+def _read_regions(name: str, path: Path, index: Path, reading: Reading) -> Genotypes:
+    """Read the part of a VCF or BCF that its index gives for the regions."""
+    log.info(f"{path.name}: {index.name} finds the region, so the variants far from it are neither read nor listed.")
+    try:
+        return _reader(name)(stream_of(region_bytes(path, index, reading.regions)), path, reading)
+    except InputError as error:
+        # Lines cannot be counted from the start of the file.
+        raise InputError(re.sub(r", line \d+ ", ": a line in the region ", str(error), count=1)) from None
 
 
 def _read(path: Path, reading: Reading) -> tuple[str, Genotypes]:
@@ -56,6 +68,8 @@ def _read(path: Path, reading: Reading) -> tuple[str, Genotypes]:
         name = next(name for name, magic in _STREAMS.items() if re.match(magic, head))
         if name == "markers" and re.search(r"\.vcf(\.b?gz)?$", path.name.lower()):
             name = "vcf"
+        if name != "markers" and reading.regions and (index := index_of(path)):
+            return name, _read_regions(name, path, index, reading)
         return name, _reader(name)(stream, path, reading)
 
 

@@ -23,6 +23,7 @@ from bayesgen_kernels.genotypes.vcf_cells import DOSAGE_SLACK
 # 23 is X only in some species. Where it is an autosome, no sample will look haploid.
 _HAPLOID_IN_ONE_SEX = ("X", "23", "Z")
 _NEVER_DIPLOID = ("Y", "W", "MT")
+MAY_BE_HAPLOID = (*_HAPLOID_IN_ONE_SEX, *_NEVER_DIPLOID)
 _ONE_COPY = round(DOSAGE_UNIT * (1 + DOSAGE_SLACK))
 _PAR_FRACTION = 0.15
 """The pseudo-autosomal regions, where males are diploid, are taken to lie within this fraction of either end."""
@@ -221,7 +222,7 @@ def with_haploids_doubled(genotypes: Genotypes, from_dosages: pl.Series) -> Geno
     if not from_dosages.any():
         return genotypes
     keys = chromosome_keys(genotypes.variants["chrom"])
-    not_autosomal = keys.is_in([*_HAPLOID_IN_ONE_SEX, *_NEVER_DIPLOID])
+    not_autosomal = keys.is_in(MAY_BE_HAPLOID)
     for key in keys.filter(not_autosomal & from_dosages).unique(maintain_order=True):
         index = np.flatnonzero(((keys == key) & from_dosages).to_numpy())
         index = index[np.argsort(genotypes.variants["pos"].to_numpy()[index], kind="stable")]

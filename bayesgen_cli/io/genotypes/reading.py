@@ -1,6 +1,7 @@
 """The settings and resources that the reader of each format is given."""
 
 import tempfile
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import IO
@@ -60,6 +61,10 @@ class Reading:
     """For temporary files, in place of $TMPDIR."""
     destination: tuple[IO[bytes], int] | None = None
     """A file and an offset at which decoded rows go, in place of a temporary file."""
+    regions: Sequence[str] = ()
+    """If these are given, a reader may leave out any variant that lies outside them."""
+    in_place: bool = False
+    """Whether each variant will be read about once, so that a BGEN is better decoded on demand than into a file."""
 
     def temporary_file(self) -> IO[bytes]:
         """Open a file with no name, so that nothing is left behind however the process ends."""

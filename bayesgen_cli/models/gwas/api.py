@@ -16,7 +16,7 @@ from threadpoolctl import threadpool_limits
 from bayesgen_cli.base.errors import SettingError, examples
 from bayesgen_cli.base.progress import log
 from bayesgen_cli.data.dropped import dropped_rows, nothing_dropped
-from bayesgen_cli.data.filters import Filters, filter_genotypes
+from bayesgen_cli.data.filters import NO_FILTERS, Filters, filter_genotypes
 from bayesgen_cli.data.genotypes import Genotypes
 from bayesgen_cli.data.kinship import Kinship
 from bayesgen_cli.data.result import Result
@@ -96,14 +96,15 @@ def prepare(
     unread: Sequence[str] = (),
     threads: int = 1,
     tested: Genotypes | None = None,
+    limits: Filters = NO_FILTERS,
     thins: bool = True,
     saves: bool = False,
 ) -> CheckedGwas:
     """Check the arguments of `gwas`, drop duplicate samples, and group the traits that can share a scan.
 
     `unread` says why other traits that were asked for could not be read. If other genotypes are `tested`, then
-    `genotypes` only make the whole-genome fit, and the traits follow their samples. `thins` lets that fit take fewer
-    variants of a dense chromosome, and `saves` makes it serve any variant.
+    `genotypes` only make the whole-genome fit, and the traits follow their samples. The scan itself applies the
+    `limits`. `thins` lets the fit take fewer variants of a dense chromosome, and `saves` makes it serve any variant.
     """
     given = [traits] if isinstance(traits, Trait) else list(traits)
     if len({trait.name for trait in given}) != len(given) or not (given or unread):
@@ -140,6 +141,7 @@ def prepare(
         tested=tested,
         settings=settings,
         fragments=fragments,
+        limits=limits,
         threads=threads,
         genotypes=genotypes,
         duplicates=duplicates,
@@ -234,11 +236,15 @@ def plan_scans(
 
 
 def plan_saved(
-    models: NullModels, tested: Genotypes, fragments: pl.Series | None = None, threads: int = 1
+    models: NullModels,
+    tested: Genotypes,
+    fragments: pl.Series | None = None,
+    limits: Filters = NO_FILTERS,
+    threads: int = 1,
 ) -> Stages[Result]:
     """Plan the tests of some genotypes against null models that were fitted by an earlier run."""
     tested, fragments = _as_haplotypes(tested, fragments)
-    data = ScanData(tested=tested, settings=models.settings, fragments=fragments, threads=threads)
+    data = ScanData(tested=tested, settings=models.settings, fragments=fragments, limits=limits, threads=threads)
     failures = TraitFailures(several=len(models.names) > 1, messages=[])
     maker = ResultMaker(data, failures, models.samples, tested.dropped, dict.fromkeys(models.names, nothing_dropped()))
     return _plan_tests(models, maker, one_step=False)

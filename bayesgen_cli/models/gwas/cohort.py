@@ -12,6 +12,7 @@ from bayesgen_cli.base.memory import allocated_bytes
 from bayesgen_cli.base.progress import log
 from bayesgen_cli.data.design import Design, check_design, check_enough_samples, independent_columns
 from bayesgen_cli.data.dropped import dropped_rows
+from bayesgen_cli.data.filters import NO_FILTERS, Filters
 from bayesgen_cli.data.genotypes import Genotypes
 from bayesgen_cli.data.kinship import MAX_KINSHIP_SAMPLES, Kinship
 from bayesgen_cli.data.trait import Trait
@@ -60,6 +61,8 @@ class ScanData:
     settings: Settings
     fragments: pl.Series | None = None
     """Each tested haplotype's fragment."""
+    limits: Filters = NO_FILTERS
+    """Limits on the tested variants' frequencies and missing calls, which apply as the variants are read."""
     threads: int = 1
     spool: Spool = field(default_factory=Spool)
     """Holds the finished tests until they are written, so that memory does not grow with their number."""

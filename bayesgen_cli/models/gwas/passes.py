@@ -104,7 +104,15 @@ class PassPlanner:
         whole = fitted.adjusted
         cohort = whole if present is None else whole.among(present, tested.name)
         randomness = SampleRandomness.of(tested.samples[rows], settings.seed)
-        basic = Scan(tested, rows, data.spool, randomness, settings.carriers_needed, settings.method == "rank")
+        basic = Scan(
+            tested,
+            rows,
+            data.spool,
+            randomness,
+            settings.carriers_needed,
+            settings.method == "rank",
+            limits=data.limits,
+        )
         scan = replace(basic, permutations=settings.permutations, fragments=data.fragments)
         groups = fitted.loco.groups_of(tested.variants)
         planned = [

@@ -21,6 +21,7 @@ from threadpoolctl import threadpool_limits
 from bayesgen_cli.base.errors import InputError
 from bayesgen_cli.base.progress import progress
 from bayesgen_cli.base.threads import map_in_order
+from bayesgen_cli.data.filters import NO_FILTERS, Filters, failing_variants
 from bayesgen_cli.data.genotypes import Genotypes
 from bayesgen_cli.execution.spool import Spool
 from bayesgen_cli.execution.stages import Cost, Stages
@@ -127,6 +128,13 @@ class Scan:
     permutations: int = 0
     fragments: pl.Series | None = None
     """Each marker's fragment, if the markers are haplotypes."""
+    limits: Filters = NO_FILTERS
+    """A variant that fails the kth of these limits, in all of `source`, has no test and -k as its `carriers`."""
+
+    @property
+    def limit_reasons(self) -> list[str]:
+        """The reason for dropping a variant that fails each of the `limits`."""
+        return list(failing_variants(np.empty(0), np.empty(0), self.limits))
 
     @cached_property
     def genotypes(self) -> Genotypes:
@@ -220,9 +228,12 @@ class Pass:
         """Test the variants in `index`, which share one LOCO group, with any permutations and fragment tests."""
 
         def test(variants: Ints) -> list[tuple[Floats, Floats]]:
-            rows = self.members[0].scan.source.read_rows(variants)
+            first = self.members[0].scan
+            rows, failed = first.source.read_rows(variants), np.zeros(variants.size, np.int64)
+            if first.limit_reasons:
+                failed = _failed_limits(GenotypeBlock(first.source, variants, rows=rows), first.limits)
             return [
-                _test_block(member, of_group, member.scan.block(variants, rows))
+                _test_block(member, of_group, member.scan.block(variants, rows), failed)
                 for member, of_group in zip(self.members, fitted, strict=True)
             ]
 
@@ -298,13 +309,20 @@ class _Collector:
         return scans
 
 
-def _test_block(member: Member, fitted: GroupModel, block: GenotypeBlock) -> tuple[Floats, Floats]:
-    """Give a block's `counts` and `tests`, as in `UnitTests`."""
+def _failed_limits(block: GenotypeBlock, limits: Filters) -> Ints:
+    """Give the number, from 1, of the first limit that each variant fails, or 0."""
+    failing = list(failing_variants(block.called / block.n_samples, block.mean, limits).values())
+    return np.select(failing, range(1, len(failing) + 1))
+
+
+def _test_block(member: Member, fitted: GroupModel, block: GenotypeBlock, failed: Ints) -> tuple[Floats, Floats]:
+    """Give a block's `counts` and `tests`, as in `UnitTests`, where some variants have `failed` a limit."""
     tests = fitted.test(block)
+    tests[:, Z, failed > 0] = np.nan
     for trait, of_trait in zip(member.model.traits, tests, strict=True):
         if (null := member.model.permutation_nulls.get(trait)) is not None:
             _correct_statistics(of_trait, block, null, member.scan.ranks)
-    return np.array([block.called, block.mean, block.carriers], np.float64), tests
+    return np.array([block.called, block.mean, np.where(failed, -failed, block.carriers)], np.float64), tests
 
 
 def _correct_statistics(tests: Floats, block: GenotypeBlock, null: PermutationNull, ranks: bool) -> None:

@@ -104,6 +104,7 @@ class TraitTables:
         failed = (variants.tests[EXTRA] == logistic.FAILED) & (self.settings.method == "logistic")
         enough = carriers >= scan.min_carriers
         return {
+            **{reason: carriers == -k for k, reason in enumerate(scan.limit_reasons, 1)},
             "constant in the analysed samples": carriers == 0,
             f"under --min-carriers {scan.min_carriers}": ~enough & (carriers > 0),
             "no finite logistic estimate": enough & failed,

@@ -11,15 +11,19 @@ Each public function picks a kernel, so that a run compiles only those that its 
 import numpy as np
 from numpy.typing import NDArray
 
+from bayesgen_kernels import simd
 from bayesgen_kernels.arrays import DOSAGE_UNIT, MISSING_DOSAGE, Bytes, Floats, Ints, Singles, read_only, row_bytes
 from bayesgen_kernels.genotypes.words import CALLS_PER_LOOK_UP, load8, load32, load64, look_up, popcount
 from bayesgen_kernels.jit import jit
+from bayesgen_kernels.simd import VECTOR_BYTES
 
 Words = NDArray[np.uint64]
 
 _LOW_BITS = np.uint64(0x5555555555555555)
 _ONE = np.uint64(1)
 _CALLS_PER_WORD = 32
+# A byte shuffle works within blocks of this many bytes.
+_BLOCK = 16
 # Within a word, a call moves by at most 31 places, which has five binary digits.
 _SHIFT_STEPS = 5
 # Squares of this many dosage bytes fit in 32 bits, which doubles the vector lanes.
@@ -28,7 +32,42 @@ _DOSAGES_PER_SUM = 1 << 15
 
 def select_samples(rows: Bytes, dosages: bool, samples: Ints) -> Bytes:
     """Give rows of dosages or calls with only `samples`, in that order."""
-    return rows.take(samples, axis=1) if dosages else select_calls(rows, samples)
+    if not dosages:
+        return select_calls(rows, samples)
+    if not (samples.size and (samples[1:] > samples[:-1]).all()):
+        return rows.take(samples, axis=1)
+    n_blocks = -(-rows.shape[1] // VECTOR_BYTES) * VECTOR_BYTES // _BLOCK
+    picks, starts = np.zeros(n_blocks * _BLOCK, np.uint8), np.zeros(n_blocks + 1, np.int64)
+    _plan_shuffles(np.array(samples, np.int64), picks, starts)
+    selected = np.empty(len(rows) * samples.size + VECTOR_BYTES, np.uint8)
+    _compact_dosages(read_only(rows), picks, starts, np.zeros(picks.size + VECTOR_BYTES, np.uint8), selected)
+    return selected[: len(rows) * samples.size].reshape(len(rows), samples.size)
+
+
+@jit
+def _plan_shuffles(samples: Ints, picks: Bytes, starts: Ints) -> None:
+    """For each block of dosages, list the places of those that are kept, and count the kept ones before it."""
+    for sample in samples:
+        block = sample // _BLOCK
+        picks[block * _BLOCK + starts[block + 1]] = sample % _BLOCK
+        starts[block + 1] += 1
+    for block in range(starts.size - 1):
+        starts[block + 1] += starts[block]
+
+
+@jit
+def _compact_dosages(rows: Bytes, picks: Bytes, starts: Ints, shuffled: Bytes, selected: Bytes) -> None:
+    """Keep an ascending subset of dosages: move each block's to its start, and then lay the blocks end to end."""
+    width = rows.shape[1]
+    whole = width - width % VECTOR_BYTES
+    for j in range(rows.shape[0]):
+        for k in range(0, whole, VECTOR_BYTES):
+            simd.store(shuffled, k, simd.look_up(simd.load(rows, j * width + k), simd.load(picks, k)))
+        for k in range(whole, width):
+            shuffled[k] = rows[j, k - k % _BLOCK + picks[k]]
+        # Each store writes past the block's kept dosages, where the next one overwrites it.
+        for block in range(starts.size - 1):
+            simd.store(selected, j * starts[-1] + starts[block], simd.load_repeated(shuffled, block * _BLOCK, _BLOCK))
 
 
 def select_calls(rows: Bytes, samples: Ints) -> Bytes:

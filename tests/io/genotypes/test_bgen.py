@@ -1,6 +1,6 @@
 import numpy as np
 import pytest
-from bgen import BgenWriter
+from bgen import BgenReader, BgenWriter
 
 from bayesgen_cli.base.errors import InputError
 from bayesgen_cli.io.genotypes import ReadSettings, read_genotypes
@@ -79,3 +79,19 @@ def test_truncation_anywhere_stops_quietly(tmp_path, capfd):
         with pytest.raises(InputError, match="truncated or damaged"):
             read_genotypes(path)
     assert capfd.readouterr().err == ""
+
+
+@pytest.mark.parametrize("phased", [False, True])
+@pytest.mark.parametrize("bits", [5, 8, 16])
+def test_dosages_are_the_librarys_in_any_order_and_in_place(rng, tmp_path, bits, phased):
+    n, ids = 77, [f"s{i}" for i in range(77)]
+    with BgenWriter(str(path := tmp_path / "x.bgen"), n, samples=ids) as file:
+        for j in range(6):
+            chances = rng.dirichlet([0.3] * 2, (n, 2)).reshape(n, 4) if phased else rng.dirichlet([0.3] * 3, n)
+            chances[rng.random(n) < 0.1] = NA
+            file.add_variant("id", f"rs{j}", "1", j + 1, ["G", "A"], chances, phased=phased, bit_depth=bits)
+    with BgenReader(str(path)) as file:
+        expected = np.array([variant.alt_dosage for variant in file]).T
+    for in_place in (False, True):
+        counts = read_genotypes(path, in_place=in_place).take_variants(np.array([4, 0, 4, 5])).to_array()
+        np.testing.assert_allclose(counts, expected[:, [4, 0, 4, 5]], atol=0.501 / 127)
