@@ -68,7 +68,7 @@ def assert_same_tests(table, expected, tolerance=1e-4):
     [
         ("--all-traits --covar in/s.covar.tsv", 1e-4),
         ("--all-traits --covar in/s.covar.tsv --solver iterative", 5e-3),
-        ("--trait trait2,case --no-loco --solver iterative", 5e-3),
+        pytest.param("--trait trait2,case --no-loco --solver iterative", 5e-3, marks=pytest.mark.slow),
         ("--trait trait1,trait3 --method rank --pcs 2", 1e-4),
         ("--trait case --method logistic", 1e-4),
     ],
@@ -203,28 +203,33 @@ def sib_pairs(rng, n, m):
     return np.where(first, parents[:, :, :, 0], parents[:, :, :, 1]).sum(axis=2).reshape(n, m)
 
 
-@pytest.mark.parametrize("binary", [False, pytest.param(True, marks=pytest.mark.slow)])
-def test_tests_stay_calibrated_whichever_samples_are_lost(rng, binary):
-    n, m = 1200, 6000
-    counts = sib_pairs(rng, n, 1500)
-    genetic = counts @ rng.normal(size=1500)
+@pytest.mark.slow
+@pytest.mark.parametrize("solver", ["iterative", "variational"])
+@pytest.mark.parametrize("binary", [False, True])
+def test_tests_stay_calibrated_whichever_samples_are_lost(rng, binary, solver):
+    n, fitted, m = 2000, 3000, 8000
+    counts = sib_pairs(rng, n, fitted)
+    genetic = counts @ rng.normal(size=fitted)
     y = (genetic - genetic.mean()) / genetic.std() + 0.5 * rng.normal(size=n)
     y = (y > 1).astype(float) if binary else y
-    array = bg.Genotypes.from_array(counts, chrom=np.arange(1500) // 75 + 1)
+    array = bg.Genotypes.from_array(counts, chrom=np.arange(fitted) // 150 + 1)
     pheno = pl.DataFrame({"IID": array.samples["iid"], "y": y})
-    bg.gwas(model_geno=array, pheno=pheno, solver="iterative", save_null="fit.h5")
+    bg.gwas(model_geno=array, pheno=pheno, solver=solver, save_null="fit.h5")
     null = bg.Genotypes.from_array(sib_pairs(rng, n, m), chrom="21")
-    # Each has its lowest mean chi-square. Without the allowance for broken pairs, the second and the last give 1.2.
     subsets = {
-        "all": (np.ones(n, bool), 0.93),
-        "one sib of each": (np.arange(n) % 2 == 0, 0.93),
-        "nine in ten": (rng.random(n) < 0.9, 0.93),
-        "whole families": (np.arange(n) < n // 2, 0.7),
-        "chosen by the trait": ((np.abs(y) > 0.9) | (rng.random(n) < 0.15), 0.7),
+        "all": np.ones(n, bool),
+        "one sib of each": np.arange(n) % 2 == 0,
+        "nine in ten": rng.random(n) < 0.9,
+        "whole families": np.arange(n) < n // 2,
+        "chosen by the trait": (np.abs(y) > 0.9) | (rng.random(n) < 0.15),
     }
-    for name, (kept, lowest) in subsets.items():
+    # The iterative solver does not know which pairs were broken, and so is conservative.
+    lowest = 0.93 if solver == "variational" else 0.7
+    for name, kept in subsets.items():
         z = bg.gwas(null="fit.h5", geno=null.take_samples(np.flatnonzero(kept))).tables["assoc"]["z"]
-        assert (0.7 if binary else lowest) < (z**2).mean() < 1.1, name
+        assert lowest < (z**2).mean() < 1.1, name
+    one_step = bg.gwas(model_geno=array, pheno=pheno, solver=solver, geno=null.take_samples(np.flatnonzero(kept)))
+    np.testing.assert_allclose(one_step.tables["assoc"]["z"], z, atol=5e-3)
 
 
 def test_a_dense_chromosome_does_not_swamp_the_grm(rng):

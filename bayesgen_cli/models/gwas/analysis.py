@@ -95,7 +95,8 @@ class CohortFitter:
                     raise
                 log.info(f"The whole-genome regression did not converge, so {cohort.names[0]} gets the mixed model.")
                 return self._fit(cohort, name, "iterative")
-            return replace(fitted, fits=fits, record={**record, "pairs_of_relatives": len(structure.relatives.pairs)})
+            record["pairs_of_relatives"] = len(structure.relatives.pairs)
+            return replace(fitted, fits=fits, record=record, relatives=structure.relatives)
         if (mixed := self._mixed_models(fitted, adjusted, relatedness, randomness)) is not None:
             errors = (fit.estimates.calibration_error for fit in (mixed.fits or {}).values())
             return replace(mixed, record={**mixed.record, "calibration_error": max(errors, default=0.0)})

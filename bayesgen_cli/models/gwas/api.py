@@ -243,6 +243,8 @@ def plan_saved(
     threads: int = 1,
 ) -> Stages[Result]:
     """Plan the tests of some genotypes against null models that were fitted by an earlier run."""
+    if fragments is not None and any(fitted.record.get("solver") == "variational" for fitted in models.cohorts):
+        raise SettingError("haplotypes need a mixed model, and this fit has none. Save one with --solver iterative.")
     tested, fragments = _as_haplotypes(tested, fragments)
     data = ScanData(tested=tested, settings=models.settings, fragments=fragments, limits=limits, threads=threads)
     failures = TraitFailures(several=len(models.names) > 1, messages=[])

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from bayesgen_cli.lmm.loco import LocoMap
+from bayesgen_cli.lmm.relatives import Relatives
 from bayesgen_cli.lmm.reml.one_component import Interval
 from bayesgen_cli.models.gwas.cohort import Cohort
 from bayesgen_cli.models.gwas.exact import ExactGrms
@@ -28,6 +29,8 @@ class FittedCohort:
     h2_liability: Mapping[int, Interval] = field(default_factory=dict)
     record: Mapping[str, Any] = field(default_factory=dict)
     """What the run record says of the GRM and the solver."""
+    relatives: Relatives | None = None
+    """The pairs of close relatives, if the solver needed them."""
 
     @property
     def traits(self) -> list[int]:

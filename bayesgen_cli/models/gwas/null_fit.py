@@ -26,7 +26,7 @@ from bayesgen_cli.lmm.pql import LogisticMixedModel
 from bayesgen_cli.lmm.reml.one_component import Interval
 from bayesgen_cli.lmm.score_test import LowRankWhitener, ScoreModel
 from bayesgen_cli.models.gwas.cohort import Cohort
-from bayesgen_cli.models.gwas.fewer_samples import score_model_among
+from bayesgen_cli.models.gwas.fewer_samples import PresentSamples
 from bayesgen_cli.models.gwas.scan import GroupModel, ScanModel
 from bayesgen_cli.models.gwas.spooled_tests import EXTRA, SE, Z
 from bayesgen_kernels.arrays import Floats, Ints, Singles
@@ -160,25 +160,23 @@ def scan_model(
     fits: Mapping[int, NullFit],
     axes: GrmAxes | None,
     dosages: bool,
-    tested: tuple[Ints, Cohort] | None = None,
+    present: PresentSamples | None = None,
 ) -> ScanModel:
     """Give the model that tests all the traits in `fits`, known by their numbers in the cohort, in one pass.
 
-    If the tested samples are not the fitted ones in their order, `tested` has their rows and their own cohort.
+    `present` has the tested samples, unless they are the fitted ones in their order.
     """
     linear = [] if cohort.binary else cohort.fits()
     errors = [fit.estimates.calibration_error for fit in fits.values()]
 
     def for_group(group: int) -> GroupModel:
         models = _score_models(cohort, linear, fits, axes, group)
-        if tested is not None:
-            present, among = tested
-            for trait, model in models.items():
-                models[trait] = score_model_among(model, present, among.values[trait], among.design.matrix)
+        if present is not None:
+            models = {trait: present.score_model(model, trait) for trait, model in models.items()}
         return score_tests(models, dosages, errors)
 
-    if tested is None or cohort.binary:
+    if present is None or cohort.binary:
         nulls = permutation_nulls(linear, cohort.saddlepoint, fits, axes)
     else:
-        nulls = permutation_nulls(tested[1].fits(), cohort.saddlepoint, fits, axes, tested[0])
+        nulls = permutation_nulls(present.cohort.fits(), cohort.saddlepoint, fits, axes, present.rows)
     return ScanModel(list(fits), for_group, nulls, unit_size=_UNIT_SIZE, packed=True)

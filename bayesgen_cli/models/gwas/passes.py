@@ -18,6 +18,7 @@ from bayesgen_cli.linalg.reproducible import SampleRandomness, evenly_spaced
 from bayesgen_cli.lmm.loco import NO_GROUP
 from bayesgen_cli.models.gwas.cohort import Cohort, ScanData, TraitFailures
 from bayesgen_cli.models.gwas.exact import ExactTests
+from bayesgen_cli.models.gwas.fewer_samples import PresentSamples
 from bayesgen_cli.models.gwas.fitted import FittedCohort
 from bayesgen_cli.models.gwas.glm_tests import glm_scan_model
 from bayesgen_cli.models.gwas.null_fit import NullEstimates, scan_model
@@ -136,7 +137,8 @@ class PassPlanner:
         if fits is None:
             return [glm_scan_model(cohort, self.data.settings, tested.dosages)]
         if grms is None:
-            return [scan_model(whole, fits, axes, tested.dosages, None if present is None else (present, cohort))]
+            among = None if present is None else PresentSamples(present, cohort, fitted.relatives)
+            return [scan_model(whole, fits, axes, tested.dosages, among)]
         if present is not None:
             fits = {trait: fit.among(present) for trait, fit in fits.items()}
             axes, grms = axes and replace(axes, pcs=axes.pcs[present]), grms.among(present)

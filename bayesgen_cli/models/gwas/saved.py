@@ -17,6 +17,7 @@ from bayesgen_cli.data.design import Design
 from bayesgen_cli.data.named_arrays import NamedArrays, Save
 from bayesgen_cli.linalg.tiles import Matrix
 from bayesgen_cli.lmm.loco import LocoMap
+from bayesgen_cli.lmm.relatives import Relatives
 from bayesgen_cli.lmm.reml.one_component import Interval
 from bayesgen_cli.models.gwas.cohort import Cohort
 from bayesgen_cli.models.gwas.exact import ExactGrms
@@ -137,6 +138,7 @@ def _save_cohort(save: Save, folder: str, fitted: FittedCohort) -> dict[str, Any
         groups_with_axes=list(axes.roots) if axes else [],
         has_grms=fitted.grms is not None,
         record=fitted.record,
+        relatives=fitted.relatives and _save_values(save, f"{folder}/relatives", **vars(fitted.relatives)),
     )
     traits = [_save_trait(save, f"{folder}/trait{trait + 1}", fitted, trait) for trait in fitted.traits]
     return shared | {"traits": traits}
@@ -167,6 +169,7 @@ def _load_cohort(store: NamedArrays, entry: Mapping[str, Any], traits: Sequence[
         grms if shared["has_grms"] else None,
         {k: Interval(*trait["h2_liability"]) for k, trait in enumerate(traits) if trait["h2_liability"]},
         shared["record"],
+        shared["relatives"] and Relatives(**_load_values(store, shared["relatives"])),
     )
 
 
