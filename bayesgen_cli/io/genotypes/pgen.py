@@ -1,7 +1,6 @@
 """PLINK 2's `.pgen`, through pgenlib. Only the variants that are asked for are decoded."""
 
 import os
-import struct
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -13,6 +12,7 @@ import polars as pl
 from bayesgen_cli.base.errors import InputError
 from bayesgen_cli.data.genotypes import Genotypes
 from bayesgen_cli.io.genotypes.labels import drop_symbolic
+from bayesgen_cli.io.genotypes.pgen_index import DosageRecords, read_index
 from bayesgen_cli.io.genotypes.pvar import read_psam, read_pvar
 from bayesgen_cli.io.genotypes.reading import Reading
 from bayesgen_kernels.arrays import Bytes, Ints, row_bytes
@@ -20,13 +20,6 @@ from bayesgen_kernels.arrays import Bytes, Ints, row_bytes
 # Small enough to stay in the processor's cache between pgenlib's writing and our reading.
 _BUFFER_BYTES = 1 << 19
 _MAX_ALTS = 254
-# The storage mode, the counts of variants and samples, and the header's layout (PGEN specification, 2.2).
-_HEADER = struct.Struct("<2xBIIB")
-_FIXED_WIDTH_DOSAGES = (3, 4)
-_VARIABLE_WIDTH = 0x10
-_SEPARATE_INDEX = 0x20
-_VARIANTS_PER_BLOCK = 1 << 16
-_DOSAGE_BITS = 0x60
 
 
 def _companion_file(path: Path, *suffixes: str) -> Path:
@@ -35,30 +28,6 @@ def _companion_file(path: Path, *suffixes: str) -> Path:
     if not any(choice.is_file() for choice in choices):
         raise InputError(f"{choices[0]}: no such file. It belongs beside the genotypes, under the same prefix.")
     return next(choice for choice in choices if choice.is_file())
-
-
-def _holds_dosages(path: Path) -> bool:
-    """Say whether any record has dosages, by the record types in the header, which pgenlib does not expose."""
-    with path.open("rb") as file:
-        mode, n_variants, _, layout = _HEADER.unpack(file.read(_HEADER.size).ljust(_HEADER.size))
-        if mode & 0xF0 == _SEPARATE_INDEX:
-            return _holds_dosages(Path(f"{path}.pgi"))
-        if mode < _VARIABLE_WIDTH:
-            return mode in _FIXED_WIDTH_DOSAGES
-        if layout & 12 != 4:  # Types of 4 bits or fewer have no room for phase or dosage.
-            return False
-        blocks = range(0, n_variants, _VARIANTS_PER_BLOCK)
-        # After a block's record types come each record's length, allele count and "provisional REF" flag.
-        length_bytes = 1 + (layout & 3)
-        count_bytes = layout >> 4 & 3
-        flag_bits = layout >> 6 == 3
-        file.seek(8 * len(blocks), os.SEEK_CUR)
-        for first in blocks:
-            types = np.frombuffer(file.read(min(_VARIANTS_PER_BLOCK, n_variants - first)), np.uint8)
-            if (types & _DOSAGE_BITS).any():
-                return True
-            file.seek(types.size * (length_bytes + count_bytes) + types.size * flag_bits // 8, os.SEEK_CUR)
-    return False
 
 
 class _PgenRows:
@@ -72,9 +41,12 @@ class _PgenRows:
         self._offsets = np.append(0, np.cumsum(n_alts + 1)).astype(np.uintp) if (n_alts > 1).any() else None
         self._idle: list[pgenlib.PgenReader] = []
         with self._reader() as reader:
-            self.dosages = _holds_dosages(files[0])
+            index = read_index(files[0])
             # A file that was cut short is found now, whichever variants are asked for.
             reader.read(self._n_sites - 1, np.empty(n_samples, np.int8))
+        self.dosages, self._records = index.dosages, None
+        if index.dosages and index.types is not None and index.starts is not None:
+            self._records = DosageRecords(files[0], index.types, index.starts)
 
     @contextmanager
     def _reader(self) -> Iterator[pgenlib.PgenReader]:
@@ -99,6 +71,9 @@ class _PgenRows:
         rows = np.empty((len(index), row_bytes(self._n_samples, self.dosages)), np.uint8)
         sites = (np.searchsorted(self._first_rows, index, side="right") - 1).astype(np.uint32)
         alleles = index - self._first_rows[sites] + 1
+        biallelic = (self._first_rows[sites + 1] - self._first_rows[sites] == 1).all()
+        if rows.size and biallelic and self._records is not None and self._records.fill(sites.astype(np.int64), rows):
+            return rows
         kind = np.dtype(np.float32 if self.dosages else np.int8)
         width = self._n_samples if self.dosages else 4 * rows.shape[1]
         size = max(1, _BUFFER_BYTES // (width * kind.itemsize))
