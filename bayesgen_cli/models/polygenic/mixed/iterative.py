@@ -28,7 +28,7 @@ from bayesgen_cli.models.polygenic.problem import Fit, RegressionProblem
 from bayesgen_kernels.arrays import Floats
 
 PROBES = 7
-"""The probes' own error is then about a fifth of the standard error of h2."""
+"""The probes' own error is then about a quarter of the standard error of h2."""
 _TOLERANCE = 1e-3
 """Conjugate gradients stop at this relative residual."""
 _FIXED_TOLERANCE = 0.03
