@@ -20,6 +20,7 @@ from bayesgen_cli.linalg.genotype_block import GenotypeBlock
 from bayesgen_cli.linalg.reproducible import RELATIVES_STREAM, SampleRandomness, evenly_spaced
 from bayesgen_cli.linalg.tiles import spans
 from bayesgen_cli.lmm.score_test import COLLINEAR
+from bayesgen_cli.lmm.settings import MIN_RELATEDNESS
 from bayesgen_kernels.arrays import Floats, Ints, Singles
 from bayesgen_kernels.genotypes.similarity import SKETCH_TILE, SKETCH_VARIANTS, find_nearest, multiply_pairs
 
@@ -27,8 +28,7 @@ _CANDIDATES = 8
 """Each sample is paired with so many of the later ones, which covers a sibship of nine."""
 _MEASURING_VARIANTS = 3072
 """So many variants of each half measure the candidates' relatedness, to an SD of about 0.013."""
-_MIN_RELATEDNESS = 2**-3.5
-"""This lies between the relatedness of the third degree and of the fourth."""
+
 _BLOCK = 64
 """So many variants are unpacked at once. Their bits of a sketch fill one word."""
 _SAMPLES_PER_TASK = 4 * SKETCH_TILE
@@ -138,7 +138,7 @@ def _measure(halves: Sequence[Genotypes], pairs: Ints, basis: Singles, threads: 
             squares, n_squares = squares + block_squares, n_squares + sizes[0] * sizes[1]
             update(done, n_blocks)
     relatedness, n = sums.sum(axis=0) / counts.sum(), len(basis)
-    close = relatedness > _MIN_RELATEDNESS
+    close = relatedness > MIN_RELATEDNESS
     paired_squares = 2 * (sums[0, close] @ sums[1, close]) / counts.prod()
     return Relatives(pairs[close], relatedness[close], float(paired_squares / n), float(squares / n_squares / n))
 

@@ -4,6 +4,8 @@ from bayesgen_cli.base.errors import SettingError
 
 DUPLICATES = ("auto", "drop", "keep")
 """What may become of samples that have the same genotypes."""
+MIN_RELATEDNESS = 2**-3.5
+"""Close relatives have a relatedness, which is twice the kinship, above this. It is between degrees 3 and 4."""
 
 
 def check_prevalence(prevalence: float | None) -> None:

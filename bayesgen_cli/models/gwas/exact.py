@@ -23,9 +23,11 @@ from bayesgen_cli.lmm.grm import DenseGrm
 from bayesgen_cli.lmm.loco import NO_GROUP
 from bayesgen_cli.lmm.pql import LogisticMixedModel
 from bayesgen_cli.lmm.score_test import ScoreModel
+from bayesgen_cli.lmm.sparse_grm import SparseGrm
 from bayesgen_cli.models.gwas.cohort import Cohort
 from bayesgen_cli.models.gwas.null_fit import GrmAxes, NullFit, permutation_nulls
 from bayesgen_cli.models.gwas.scan import BlockTest, GroupModel, ScanModel
+from bayesgen_cli.models.gwas.spooled_tests import SE, Z
 from bayesgen_kernels.arrays import Floats, Ints
 
 _MAX_CONCURRENT_CELLS = 2e8
@@ -63,6 +65,8 @@ class ExactTests:
     """The precision in which the tested variants are multiplied."""
     variant_ids: pl.Series
     """The tested variants' IDs."""
+    corrects_for_families: bool
+    """Whether a quantitative trait's LOCO tests allow for what small families share beyond the GRM."""
 
     def scan_models(self, fits: Mapping[int, NullFit], axes: GrmAxes | None) -> list[ScanModel]:
         """Give the models to scan with. Quantitative traits share one, and each binary trait has its own."""
@@ -79,6 +83,10 @@ class ExactTests:
     def _fits(self) -> Sequence[NullModel]:
         return self.cohort.fits()
 
+    @cached_property
+    def _families(self) -> SparseGrm | None:
+        return SparseGrm.of(self.grms.without(NO_GROUP), self._fits[0]) if self.corrects_for_families else None
+
     def _eigenbasis(self, group: int) -> Eigenbasis:
         """Decompose the GRM without a group."""
         if group == NO_GROUP and self.grms.whole is not None:
@@ -90,12 +98,20 @@ class ExactTests:
         """Prepare the Wald tests of a group's variants."""
         basis = cache(partial(self._eigenbasis, group))
 
-        def test(block: GenotypeBlock) -> Floats:
-            return _with_df(basis().test(block.centred(self.precision)), self._fits[0])
-
         if (downdated := self._downdated_test(group)) is None:
             basis()  # Before threads could each ask for it.
-        return GroupModel(downdated or test, lambda trait: basis().score_model(trait))
+        widening = np.ones((len(self._fits), 1))
+        if group != NO_GROUP and self._families is not None:
+            # A group that is small enough to be downdated hardly changes the correction.
+            widening[:, 0] = self._families.variance_ratios(self._eigenbasis(NO_GROUP) if downdated else basis()) ** 0.5
+
+        def test(block: GenotypeBlock) -> Floats:
+            tests = downdated(block) if downdated else basis().test(block.centred(self.precision))
+            tests[:, SE] *= widening
+            tests[:, Z] /= widening
+            return _with_df(tests, self._fits[0])
+
+        return GroupModel(test, lambda trait: basis().score_model(trait))
 
     def _downdated_test(self, group: int) -> BlockTest | None:
         """Test a small group from the whole GRM's eigenvectors, or give None if it needs its own decomposition."""
@@ -118,7 +134,7 @@ class ExactTests:
 
         def look_up(block: GenotypeBlock) -> Floats:
             places = ids.gather(block.index).replace_strict(names, np.arange(names.len()), default=names.len())
-            return _with_df(tests[:, :, places.to_numpy()], self._fits[0])
+            return tests[:, :, places.to_numpy()]
 
         return look_up
 

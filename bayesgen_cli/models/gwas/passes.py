@@ -143,7 +143,9 @@ class PassPlanner:
             fits = {trait: fit.among(present) for trait, fit in fits.items()}
             axes, grms = axes and replace(axes, pcs=axes.pcs[present]), grms.among(present)
         precision = precision_for(cohort.samples.size**2 * tested.n_variants)
-        return ExactTests(cohort, grms, precision, tested.variants["variant"]).scan_models(fits, axes)
+        # With --pcs 0 the model is GEMMA's, with nothing added.
+        tests = ExactTests(cohort, grms, precision, tested.variants["variant"], self.data.settings.pcs != 0)
+        return tests.scan_models(fits, axes)
 
     def _pass(self, batch: Sequence[_Planned]) -> Stages[list[Scans]]:
         """Plan one pass. A null model that fails for one LOCO group loses its own traits only."""
