@@ -24,7 +24,7 @@ from bayesgen_cli.models.polygenic.variational.cavity import Cavity
 from bayesgen_cli.models.polygenic.variational.hyperparameters import Hyperparameters
 from bayesgen_cli.models.polygenic.variational.posterior import finite_mixture, uncertainty
 from bayesgen_cli.models.polygenic.variational.regression import Correction, Means, Regression
-from bayesgen_kernels.arrays import Singles
+from bayesgen_kernels.arrays import Bools, Singles
 from bayesgen_kernels.regression.variational import Factors
 
 MAX_SWEEPS = 1000
@@ -47,6 +47,8 @@ class Schedule:
     usual_sweeps: int
     min_sweeps: int = 8
     """No sweep counts as quiet until so many are done."""
+    max_sweeps: int | None = None
+    """A limit below `MAX_SWEEPS`, where a fit that has not converged still serves."""
 
 
 _ON_LD = Schedule(cavity_sweeps=(1, 3, 6, 9, 12, 15), tolerance=2e-5, quiet_sweeps=3, usual_sweeps=30, min_sweeps=15)
@@ -78,10 +80,20 @@ class Approximation:
 class Ascent:
     """A fit that is advanced one sweep at a time, so that several fits can share a pass over their data.
 
-    Until it is `finished`, its owner sweeps the data with `factors`, and then calls `advance`.
+    Until it is `finished`, its owner sweeps the data with `factors`, and then calls `advance`. If only some markers are
+    `included`, the others' effects stay at zero.
     """
 
-    def __init__(self, data: Means, prior: EffectPrior, cavity: Correction, schedule: Schedule, threads: int) -> None:
+    def __init__(
+        self,
+        data: Means,
+        prior: EffectPrior,
+        cavity: Correction,
+        schedule: Schedule,
+        threads: int,
+        included: Bools | None = None,
+    ) -> None:
+        self._included = included
         self.data, self.prior, self.cavity, self.schedule, self.threads = data, prior, cavity, schedule, threads
         self.sweeps, self.finished = 0, False
         self._hyperparameters, self._quiet_sweeps = Hyperparameters(prior, threads), 0
@@ -90,6 +102,8 @@ class Ascent:
     def _next_factors(self, cavity_rhs: Singles, negligible: float) -> Factors:
         variance = self.data.residual_variance
         mixture = finite_mixture(self.prior, variance)
+        if self._included is not None:
+            mixture = mixture._replace(marker_scale=mixture.marker_scale * self._included)
         return Factors(mixture, self.cavity.squares, cavity_rhs, np.float32(1 / variance), np.float32(negligible))
 
     def advance(self, fitted: float, change: float, hold_prior: bool = False) -> None:
@@ -98,7 +112,8 @@ class Ascent:
         self.sweeps += 1
         quiet = self.sweeps > schedule.min_sweeps and abs(change) <= schedule.tolerance * fitted
         self._quiet_sweeps = self._quiet_sweeps + 1 if quiet else 0
-        self.finished = self._quiet_sweeps == schedule.quiet_sweeps or self.sweeps == MAX_SWEEPS or data.has_diverged()
+        at_limit = self.sweeps == (schedule.max_sweeps or MAX_SWEEPS)
+        self.finished = self._quiet_sweeps == schedule.quiet_sweeps or at_limit or data.has_diverged()
         if self.finished:
             return
         if data.estimates_residual_variance:

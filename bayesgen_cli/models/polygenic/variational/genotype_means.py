@@ -17,6 +17,8 @@ from bayesgen_kernels.regression.variational import Factors
 
 _DIVERGED = 1e4
 """A genetic value of this size, in inner units, shows that a fit has diverged."""
+_RANK_TOLERANCE = 1e-6
+"""A combination of covariates is not fitted if a trait's records hold less than this share of its variance."""
 
 
 def _aligned(values: Floats | Singles) -> Singles:
@@ -99,30 +101,39 @@ class GenotypeMeans(ABC):
 
 
 class QuantitativeMeans(GenotypeMeans):
-    """The fit of a quantitative trait `y`."""
+    """The fit of a quantitative trait `y`, of which a minority of the values may be missing.
+
+    The records that are present then stand for all the training samples. Their residuals are divided by their share of
+    those, so that each marker's x'x is about right for them.
+    """
 
     def __init__(self, training: Training, y: Floats) -> None:
         super().__init__(training)
-        weights, basis = training.design.weights[training.slots], training.design.basis[:, training.slots].astype(float)
+        present, basis = ~np.isnan(y), training.design.basis[:, training.slots].astype(float)
+        weights = training.design.weights[training.slots] * present
+        self._inverse = np.linalg.pinv((basis * weights) @ basis.T, _RANK_TOLERANCE, hermitian=True)
         # The basis is in single precision, so the mean is taken out first.
-        response = y - y.mean()
+        response = np.where(present, y - np.nanmean(y), 0)
         for _ in range(2):
-            response = response - (basis @ (weights * response)) @ basis
-        self.y, self.scale = y, float(np.sqrt(weights @ response**2 / self._df))
+            response = response - self._inverse @ (basis @ (weights * response)) @ basis
+        self.y, self.scale = y, float(np.sqrt(weights @ response**2 / (present.sum() - len(basis))))
         self.response = training.genotypes.in_slots(response / self.scale)
-        self.residual_variance = 1.0
-
-    @property
-    def residual(self) -> Singles:
-        return self.response - self.genetic
+        self._present, self._share = training.genotypes.in_slots(present.astype(float)), np.float32(present.mean())
+        self.residual_variance = 1 / float(self._share)
 
     @property
     def coefficients(self) -> Floats:
-        return self._coefficients_of(self.residual).astype(float)
+        return self._inverse @ self._coefficients_of(self._present * (self.response - self.genetic))
+
+    def _errors(self) -> Singles:
+        return self.response - self.genetic - self.coefficients.astype(np.float32) @ self.training.design.basis
+
+    @property
+    def residual(self) -> Singles:
+        return self._present * self._errors() / self._share
 
     def fitted_values(self) -> Floats:
-        errors = self.residual - self.coefficients @ self.training.design.basis
-        return self.y - self.scale * errors[self.training.slots]
+        return self.y - self.scale * self._errors()[self.training.slots]
 
     def update_residual_variance(self, uncertainty: float) -> None:
         self.residual_variance = (self.residual_squares() + uncertainty) / self._df

@@ -15,7 +15,7 @@ from bayesgen_cli.models.polygenic.settings import Settings
 from bayesgen_cli.models.polygenic.variational.fit import Approximation, Ascent, Schedule, make_prior
 from bayesgen_cli.models.polygenic.variational.genotype_cavity import Correlations, GenotypeCavity
 from bayesgen_cli.models.polygenic.variational.genotype_means import GenotypeMeans, QuantitativeMeans
-from bayesgen_cli.models.polygenic.variational.liability_means import LiabilityMeans
+from bayesgen_cli.models.polygenic.variational.liability_means import LiabilityMeans, nearly_normal_scores
 from bayesgen_cli.models.polygenic.variational.passes import Column, sweep_together
 from bayesgen_kernels.arrays import Floats
 from bayesgen_kernels.regression.variational import Factors
@@ -52,7 +52,7 @@ def fit_traits(
     schedule: Schedule = SCHEDULE,
     randomness: SampleRandomness | None = None,
 ) -> list[tuple[GenotypeMeans, Approximation]]:
-    """Fit one prior to each trait in `ys`, which are over the training samples and in their own units.
+    """Fit one prior to each trait in `ys`, which are over the training samples and in their own units. NaN is missing.
 
     A `binary` trait is 0 or 1. The priors of `markers` are for a trait of variance 1, and are converted for a
     liability. `randomness` ties the probes of the GRM to the samples' IDs, and `label` names the fit in progress lines.
@@ -72,9 +72,13 @@ def fit_traits(
             prior.rescale(
                 float(np.sqrt(_STARTING_H2 / (markers.variance @ prior.marker_scale) / prior.mean_variance()))
             )
+        included = [
+            nearly_normal_scores(y, markers.frequency) if is_binary else None
+            for y, is_binary in zip(ys, kinds, strict=True)
+        ]
         ascents = [
-            Ascent(state, prior, GenotypeCavity(correlations, threads), schedule, threads)
-            for state, prior in zip(states, priors, strict=True)
+            Ascent(state, prior, GenotypeCavity(correlations, threads), schedule, threads, markers_of_trait)
+            for state, prior, markers_of_trait in zip(states, priors, included, strict=True)
         ]
         while active := [k for k, ascent in enumerate(ascents) if not ascent.finished]:
             sums = sweep_states([states[k] for k in active], [ascents[k].factors for k in active], threads)

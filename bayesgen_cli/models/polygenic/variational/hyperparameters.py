@@ -99,4 +99,6 @@ class Hyperparameters:
                 distance /= 2
         if self._annotation_weights:
             mixture = finite_mixture(self.prior, 1 / float(factors.precision))
-            self._annotation_weights.update(factors._replace(prior=mixture))
+            self._annotation_weights.update(
+                factors._replace(prior=mixture._replace(marker_scale=factors.prior.marker_scale))
+            )

@@ -20,7 +20,7 @@ from scipy.special import erfcx, ndtr
 from bayesgen_cli.models.polygenic.gibbs.fixed_effects import WIDE_SD
 from bayesgen_cli.models.polygenic.gibbs.training import Training
 from bayesgen_cli.models.polygenic.variational.genotype_means import GenotypeMeans
-from bayesgen_kernels.arrays import Floats, Singles
+from bayesgen_kernels.arrays import Bools, Floats, Singles
 from bayesgen_kernels.regression.variational import Factors
 
 _MAX_NEWTON_STEPS = 50
@@ -29,16 +29,31 @@ _NEWTON_TOLERANCE = 0.02
 _MIN_SHARE = 0.05
 _MAX_UNTAKEN = 0.01
 """A sweep overshot if the part of its step that was not taken has this share of the fitted sum of squares."""
+_MAX_SKEWNESS = 0.45
+"""A marker is fitted if its score has less skewness. For a rare disease, five cases must be expected to carry it."""
 _MAX_LEVERAGE = 0.9
 """A sample's own outcome is taken to determine at most this share of its fitted liability."""
 
 
+def nearly_normal_scores(y: Floats, frequency: Floats) -> Bools:
+    """Mark the markers whose scores for the 0/1 trait `y` are near enough to normal for its likelihood to be so.
+
+    A single case among a rare allele's few carriers would otherwise look like a large and certain effect.
+    """
+
+    def binomial_skewness(p: Floats, trials: int) -> Floats:
+        return np.abs(1 - 2 * p) / np.sqrt(trials * p * (1 - p))
+
+    outcomes = y[~np.isnan(y)]
+    return binomial_skewness(outcomes.mean(), outcomes.size) * binomial_skewness(frequency, 2) < _MAX_SKEWNESS
+
+
 class LiabilityMeans(GenotypeMeans):
-    """The fit of a trait `y` that is 0 or 1. `residual_variance` is that of the normal likelihood's response."""
+    """The fit of a trait `y` that is 0, 1 or missing. `residual_variance` is that of the normal likelihood."""
 
     def __init__(self, training: Training, y: Floats) -> None:
         super().__init__(training)
-        self.signs = training.genotypes.in_slots(2 * y - 1)
+        self.signs = training.genotypes.in_slots(np.nan_to_num(2 * y - 1))
         n_fixed = len(training.design.basis)
         # A `Training` that was made for a quantitative trait has no prior, without which separation would diverge.
         self._precision = training.fixed_precision if training.binary else np.eye(n_fixed) / (y.size * WIDE_SD**2)
@@ -68,7 +83,7 @@ class LiabilityMeans(GenotypeMeans):
         for _ in range(_MAX_NEWTON_STEPS):
             z = self.signs * (self._liabilities() - variance * self.scores) / sd
             inverse_mills = math.sqrt(2 / math.pi) / erfcx(-z * math.sqrt(0.5))
-            curvature = np.clip(inverse_mills * (inverse_mills + z), 0, 1) * self._is_sample / sd**2
+            curvature = np.clip(inverse_mills * (inverse_mills + z), 0, 1) * np.abs(self.signs) / sd**2
             gain = 1 / (1 - variance * curvature)
             scores = self.scores + gain * (self.signs * inverse_mills / sd - self.scores)
             information = gain * curvature
