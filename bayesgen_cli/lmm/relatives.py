@@ -9,7 +9,7 @@ orthonormal.
 """
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -44,6 +44,11 @@ class Relatives:
     """A sample's sum of squared relatedness with those it is paired with, on average. For sib pairs it is 1/4."""
     total_squares: float
     """The same sum, over all other samples."""
+
+    def among(self, samples: Ints) -> "Relatives":
+        """Keep the pairs within some `samples`, which are in ascending order, and number them by their places there."""
+        kept = np.isin(self.pairs, samples).all(axis=1)
+        return replace(self, pairs=np.searchsorted(samples, self.pairs[kept]), relatedness=self.relatedness[kept])
 
     def variance_ratio(self, residuals: Floats) -> float:
         """Give the variance of x'r for a null variant x and these residuals r, over that in unrelated samples."""

@@ -7,9 +7,9 @@ mixture prior on the variants' effects in the GRM's place. `relatedness.once` co
 of a run.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
-from typing import Any
 
 import numpy as np
 
@@ -19,16 +19,15 @@ from bayesgen_cli.execution.stages import Preparation
 from bayesgen_cli.linalg.genotype_operator import precision_for
 from bayesgen_cli.linalg.reproducible import SampleRandomness
 from bayesgen_cli.lmm.ancestry import ancestry_pcs, leading_pcs
-from bayesgen_cli.lmm.loco import NO_GROUP
 from bayesgen_cli.lmm.pcgc import h2_liability
 from bayesgen_cli.lmm.reml.one_component import Interval
 from bayesgen_cli.models.gwas.cohort import Cohort, GwasData, TraitFailures, first_solver, matrix_fits
 from bayesgen_cli.models.gwas.exact import ExactGrms
 from bayesgen_cli.models.gwas.fitted import FittedCohort
 from bayesgen_cli.models.gwas.mixed import MixedModelFitter
-from bayesgen_cli.models.gwas.model_variants import short_span
 from bayesgen_cli.models.gwas.null_fit import MAX_CALIBRATION_ERROR, NullFit
 from bayesgen_cli.models.gwas.relatedness import MatrixCache, Relatedness
+from bayesgen_cli.models.gwas.whole_genome.pool import Pool, form_pools
 from bayesgen_kernels.arrays import Floats
 
 _EXACT_IF_NEEDED_UP_TO = 10_000
@@ -44,7 +43,44 @@ class CohortFitter:
     preparation: Preparation
     cache: MatrixCache = field(default_factory=MatrixCache)
 
-    def fit(self, cohort: Cohort, name: str) -> list[FittedCohort]:
+    def fit(self, cohorts: Sequence[Cohort]) -> list[FittedCohort]:
+        """Fit all the cohorts. Large ones get a whole-genome regression where it suits them."""
+        large = [cohort for cohort in cohorts if self._tries_regression(cohort)]
+        pools = enumerate(form_pools(large), 1)
+        fitted = [each for number, pool in pools for each in self._regress(pool, f"pool{number}")]
+        done = {name for each in fitted for name in each.cohort.names}
+        for number, cohort in enumerate(cohorts, 1):
+            if left := [trait for trait, name in enumerate(cohort.names) if name not in done]:
+                fitted += self._fit_or_split(cohort.only(left), f"cohort{number}")
+        order = [name for cohort in cohorts for name in cohort.names]
+        return sorted(fitted, key=lambda each: order.index(each.cohort.names[0]))
+
+    def _tries_regression(self, cohort: Cohort) -> bool:
+        return self.data.settings.needs_kinship and first_solver(cohort.samples.size, self.data) == "variational"
+
+    def _relatedness(self, cohort: Cohort, solver: str, name: str) -> tuple[Relatedness, SampleRandomness]:
+        """Choose the variants of a cohort's whole-genome fit, and give the random numbers that are tied to its IDs."""
+        randomness = SampleRandomness.of(self.data.genotypes.samples[cohort.samples], self.data.settings.seed)
+        return Relatedness(self.data, cohort, solver, name, self.preparation, self.cache), randomness
+
+    def _regress(self, pool: Pool, name: str) -> list[FittedCohort]:
+        """Fit a pool by the variational solver. Unless that was asked for, any traits that it cannot fit are left."""
+        from bayesgen_cli.models.gwas.whole_genome.cohorts import fit_pool
+
+        try:
+            fitted = fit_pool(self.data, pool, *self._relatedness(pool.joined, "variational", name))
+        except InputError:
+            if self.data.settings.solver == "variational":
+                raise
+            return []  # The mixed model finds out which trait is at fault.
+        for number, each in enumerate(fitted if self.data.settings.pop_prev is not None else []):
+            liabilities = self._h2_liability(
+                each.adjusted, *self._relatedness(each.cohort, "iterative", f"{name}-{number}")
+            )
+            fitted[number] = replace(each, h2_liability=liabilities)
+        return fitted
+
+    def _fit_or_split(self, cohort: Cohort, name: str) -> list[FittedCohort]:
         """Fit a cohort, whose prepared values are saved under `name`.
 
         If that fails, each of its traits is tried alone, so that only those at fault are lost.
@@ -53,55 +89,30 @@ class CohortFitter:
             try:
                 return [self._fit(cohort, name)]
             except InputError:
-                alone = (self.fit(cohort.only([trait]), f"{name}-{trait}") for trait in range(len(cohort.names)))
+                alone = (self._fit_or_split(cohort.only([k]), f"{name}-{k}") for k in range(len(cohort.names)))
                 return [fitted for of_trait in alone for fitted in of_trait]
         with self.failures.tolerated(cohort.names):
             return [self._fit(cohort, name)]
         return []
 
-    def _fit(self, cohort: Cohort, name: str, solver: str | None = None) -> FittedCohort:
-        """Fit the traits that share one set of samples. A `solver` takes over from the first choice."""
-        data, settings = self.data, self.data.settings
+    def _fit(self, cohort: Cohort, name: str, exactly: bool = False) -> FittedCohort:
+        """Fit the traits that share one set of samples, with a GRM if they need one."""
+        settings = self.data.settings
         if not settings.needs_kinship:
             return FittedCohort(cohort)
-        randomness = SampleRandomness.of(data.genotypes.samples[cohort.samples], settings.seed)
-        solver = solver or first_solver(cohort.samples.size, data)
-        relatedness, structure = Relatedness(data, cohort, solver, name, self.preparation, self.cache), None
-        if solver == "variational":
-            from bayesgen_cli.models.gwas.whole_genome.structure import usable_structure
-
-            if (structure := usable_structure(data, cohort, relatedness, randomness)) is None:
-                return self._fit(cohort, name, "iterative")
-        pcs = self._pcs(cohort, relatedness, randomness) if structure is None else structure.pcs
+        exactly = exactly or first_solver(cohort.samples.size, self.data) == "exact"
+        relatedness, randomness = self._relatedness(cohort, "exact" if exactly else "iterative", name)
+        pcs = self._pcs(cohort, relatedness, randomness)
         adjusted = cohort if pcs is None else cohort.with_pcs(pcs)
-        record: dict[str, Any] = {
-            "solver": relatedness.solver,
-            "kinship_variants": None if relatedness.markers is None else relatedness.markers.n_variants,
-            "kinship_region_bp": None if data.kinship is not None else short_span(data.genotypes.variants),
-            "parts_left_out": np.setdiff1d(relatedness.groups, NO_GROUP).size,
-        }
         liabilities = self._h2_liability(adjusted, relatedness, randomness)
-        fitted = FittedCohort(cohort, pcs, loco=relatedness.loco, h2_liability=liabilities, record=record)
+        fitted = FittedCohort(cohort, pcs, loco=relatedness.loco, h2_liability=liabilities, record=relatedness.record)
         if settings.method != "lmm":
             return fitted
-        if structure is not None:
-            from bayesgen_cli.models.gwas.whole_genome.fit import fit_whole_genome
-            from bayesgen_cli.models.gwas.whole_genome.loco import NotConvergedError
-
-            try:
-                fits = fit_whole_genome(adjusted, relatedness, structure.relatives, randomness, data.threads)
-            except NotConvergedError:
-                if settings.solver != "auto" or len(cohort.names) > 1:
-                    raise
-                log.info(f"The whole-genome regression did not converge, so {cohort.names[0]} gets the mixed model.")
-                return self._fit(cohort, name, "iterative")
-            record["pairs_of_relatives"] = len(structure.relatives.pairs)
-            return replace(fitted, fits=fits, record=record, relatives=structure.relatives)
         if (mixed := self._mixed_models(fitted, adjusted, relatedness, randomness)) is not None:
             errors = (fit.estimates.calibration_error for fit in (mixed.fits or {}).values())
             return replace(mixed, record={**mixed.record, "calibration_error": max(errors, default=0.0)})
         log.info("Relatedness is too uneven for the iterative solver, so the exact one takes over.")
-        return self._fit(cohort, name, "exact")
+        return self._fit(cohort, name, exactly=True)
 
     def _pcs(self, cohort: Cohort, relatedness: Relatedness, randomness: SampleRandomness) -> Floats | None:
         """Give the PCs that were asked for or, by default in a linear model with LOCO, the ancestry PCs."""

@@ -223,7 +223,7 @@ def plan_scans(
     data, failures = checked.data, replace(checked.failures, messages=list(checked.failures.messages))
     fitter = CohortFitter(data, failures, preparation)
     with threadpool_limits(1):
-        fitted = [each for k, cohort in enumerate(checked.cohorts) for each in fitter.fit(cohort, f"cohort{k + 1}")]
+        fitted = fitter.fit(checked.cohorts)
         models = NullModels(data.genotypes.samples, [each for each in fitted if each.traits], data.settings)
         failures.require_any(models.cohorts)
         if save is not None:

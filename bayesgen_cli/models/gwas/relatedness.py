@@ -22,6 +22,7 @@ from bayesgen_cli.lmm.grm import DenseGrm, Grm, ImplicitGrm, choose_grm_variants
 from bayesgen_cli.lmm.loco import NO_GROUP, LocoMap
 from bayesgen_cli.lmm.supplied_grm import usable_matrix
 from bayesgen_cli.models.gwas.cohort import Cohort, GwasData
+from bayesgen_cli.models.gwas.model_variants import short_span
 from bayesgen_cli.models.gwas.settings import ITERATIVE_VARIANTS, VARIATIONAL_VARIANTS
 from bayesgen_kernels.arrays import Floats, row_bytes
 
@@ -64,7 +65,7 @@ class Relatedness:
         self.solver, self.dense = solver, solver == "exact"
         self.n_samples = cohort.samples.size
         self._name, self._preparation, self._cache = f"{name}.{self.solver}", preparation, cache
-        self._threads = data.threads
+        self._threads, self._variants = data.threads, genotypes.variants
         self.markers: GenotypeOperator | None = None
         """The variants of a computed GRM."""
         self.loco = LocoMap()
@@ -89,6 +90,16 @@ class Relatedness:
         self.markers, self.mean_diagonal = replace(markers, groups=groups), chosen.mean_diagonal
         self.marker_variances = chosen.variance
         self._matrix = lambda: markers.gram(data.threads).astype(np.float64) / markers.n_variants
+
+    @property
+    def record(self) -> dict[str, Any]:
+        """What the run record says of the whole-genome fit."""
+        return {
+            "solver": self.solver,
+            "kinship_variants": None if self.markers is None else self.markers.n_variants,
+            "kinship_region_bp": None if self.markers is None else short_span(self._variants),
+            "parts_left_out": np.setdiff1d(self.groups, NO_GROUP).size,
+        }
 
     def once(self, name: str, compute: Callable[[], Value]) -> Value:
         """Give plain data that is computed once for all the shards of a run."""

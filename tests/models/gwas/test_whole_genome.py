@@ -8,6 +8,7 @@ import pytest
 from polars.testing import assert_frame_equal
 
 from bayesgen_cli.base.errors import InputError, SettingError
+from bayesgen_cli.data.design import Design
 from bayesgen_cli.linalg.reproducible import SampleRandomness
 from bayesgen_cli.lmm.ancestry import replicated_pcs
 from bayesgen_cli.lmm.glm import residualise, weighted_basis
@@ -15,7 +16,8 @@ from bayesgen_cli.lmm.relatives import find_relatives
 from bayesgen_cli.models.gwas import cohort
 from bayesgen_cli.models.gwas.api import gwas
 from bayesgen_cli.models.gwas.settings import Settings
-from bayesgen_cli.models.gwas.whole_genome import loco
+from bayesgen_cli.models.gwas.whole_genome import fit, loco
+from bayesgen_cli.models.gwas.whole_genome.pool import form_pools
 from bayesgen_cli.models.polygenic.catalogue import find_model
 from bayesgen_cli.models.polygenic.gibbs.training import prepare_training
 from bayesgen_cli.models.polygenic.priors.base import Markers
@@ -97,11 +99,11 @@ def test_under_a_normal_prior_each_loco_fit_is_ridge_regression_without_its_chro
     trait = make_trait(heritable(rng, counts) + age, np.column_stack([age, np.arange(n) < n // 2]), weights)
     problem = PolygenicData(on_chromosomes(counts, 3), trait).make_problem(np.arange(n), False, 1)
     markers = Markers(problem.variance, problem.mean / 2, np.ones(m, np.float32), 0.5)
-    [(whole, fit)] = fit_traits(
+    [(whole, approximation)] = fit_traits(
         prepare_training(problem, 1), [trait.values], False, find_model("blup"), markers, PriorSettings(), 1, ""
     )
-    groups, factors = np.arange(m) // 200, fit.factors._replace(negligible=np.float32(0))
-    refits = loco.refit_without_groups(whole, factors, groups, 1, lambda _: None)
+    groups, factors = np.arange(m) // 200, approximation.factors._replace(negligible=np.float32(0))
+    refits = loco.refit_without_groups(whole, factors, groups, 1, "y")
     root = np.sqrt(weights / weights.mean())
     basis = weighted_basis(trait.design, root)
     x, y = residualise(basis, root[:, None] * counts), residualise(basis, root * trait.values)
@@ -141,6 +143,62 @@ def test_a_trait_does_not_depend_on_threads_regions_or_other_traits(study, rng):
     h2 = both.tables["summary"].filter(pl.col("parameter") == "h2")
     assert h2["estimate"][0] < 0.1
     assert h2["estimate"][1] == pytest.approx(estimates(alone)["h2"], abs=1e-4)
+
+
+def test_traits_with_different_gaps_share_one_fit_and_get_nearly_their_own_results(study, rng, monkeypatch):
+    genotypes, _, _, y = study
+    age, gaps = rng.normal(size=N), rng.random((2, N)) < 0.25
+    values = {"y": np.where(gaps[0], np.nan, y + age), "case": np.where(gaps[1], np.nan, y > np.median(y)), "whole": y}
+    traits = [make_trait(of_trait, age, name=name) for name, of_trait in values.items()]
+    alone = [gwas(genotypes, trait, VARIATIONAL, regions=["1", "6"]) for trait in traits[:2]]
+    fits, prepare = [], fit.prepare_training
+    monkeypatch.setattr(fit, "prepare_training", lambda *arguments: fits.append(1) or prepare(*arguments))
+    pooled = gwas(genotypes, traits, VARIATIONAL, regions=["1", "6"])
+    assert len(fits) == 1
+    for name, own in zip(values, alone, strict=False):
+        shared, expected = pooled.tables["assoc"].filter(trait=name), own.tables["assoc"]
+        assert shared["n"].equals(expected["n"])
+        assert np.corrcoef(shared["z"], expected["z"])[0, 1] > 0.98
+        assert (shared["se"] / expected["se"]).median() == pytest.approx(1, abs=0.04)
+        h2 = own.tables["summary"].filter(parameter="h2").row(0, named=True)
+        shared_h2 = pooled.tables["summary"].filter(trait=name, parameter="h2")["estimate"][0]
+        assert shared_h2 == pytest.approx(h2["estimate"], abs=2 * h2["sd"])
+
+
+def test_cohorts_are_pooled_only_if_they_overlap_and_agree_on_the_covariates():
+    def cohort_of(name, start, stop, shift=0, weights=None):
+        design = Design(
+            np.column_stack([np.ones(stop - start), np.arange(start, stop) + shift]), ("1", "x"), ("1", "x")
+        )
+        return cohort.Cohort(np.arange(start, stop), (name,), (np.zeros(stop - start),), False, design, weights)
+
+    cohorts = [
+        cohort_of("early", 0, 90),
+        cohort_of("late", 10, 100),
+        cohort_of("few", 0, 50),
+        cohort_of("other age", 0, 89, shift=1),
+        cohort_of("weighted", 0, 88, weights=np.ones(88)),
+    ]
+    pools = form_pools(cohorts)
+    assert [pool.joined.names for pool in pools] == [("early", "late"), ("other age",), ("weighted",), ("few",)]
+    assert pools[0].joined.design.matrix[:, 1].tolist() == list(range(100))
+    assert np.isnan(pools[0].joined.values[1]).tolist() == [True] * 10 + [False] * 90
+
+
+def test_a_rare_disease_is_fitted_although_some_rare_alleles_are_in_its_cases(rng):
+    n, m = 3000, 3000
+    counts = rng.binomial(2, np.where(np.arange(m) % 4, 0.3, 0.001), (n, m)).astype(float)
+    liability = counts[:, 1:80:4].sum(axis=1) / 3 + rng.normal(size=n)
+    result = gwas(on_chromosomes(counts, 4), make_trait(liability > np.quantile(liability, 0.99)), VARIATIONAL)
+    assert (result.tables["assoc"].filter(pl.col("chrom") != "1")["p"] < 0.01).mean() < 0.015
+
+
+def test_the_exact_solver_allows_for_an_environment_that_sibs_share(rng):
+    genotypes = on_chromosomes(sib_counts(rng, 600, 1600, 2), 2)
+    traits = [make_trait(2 * rng.normal(size=300).repeat(2) + rng.normal(size=600), name=f"y{k}") for k in range(20)]
+    corrected, plain = (gwas(genotypes, traits, Settings(pcs=pcs)).tables["assoc"]["z"] ** 2 for pcs in (None, 0))
+    assert plain.mean() > 1.1
+    assert corrected.mean() == pytest.approx(1, abs=0.03)
 
 
 @pytest.mark.parametrize(("size", "chromosomes", "solver"), [(2, 4, "variational"), (16, 4, None), (2, 1, None)])

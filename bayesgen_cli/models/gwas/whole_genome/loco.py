@@ -8,12 +8,11 @@ Until a refit has converged, its residuals hold too much of g, which would infla
 g. So convergence is judged on the response.
 """
 
-from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
 
-from bayesgen_cli.base.errors import InputError
+from bayesgen_cli.base.progress import progress
 from bayesgen_cli.lmm.loco import NO_GROUP
 from bayesgen_cli.models.polygenic.variational.genotype_means import GenotypeMeans
 from bayesgen_cli.models.polygenic.variational.genotypes import sweep_states
@@ -25,14 +24,7 @@ _TOLERANCE = 1e-3
 _MAX_CHANGE = 3e-3
 """The last sweep must also change the fits by less than this share of the sum of squares that was left out."""
 _MAX_SWEEPS = 100
-USUAL_SWEEPS = 4
-
-
-class NotConvergedError(InputError):
-    """A whole-genome regression did not converge."""
-
-    def __init__(self) -> None:
-        super().__init__("the whole-genome regression did not converge. Leave out --solver.")
+_USUAL_SWEEPS = 4
 
 
 @dataclass(frozen=True)
@@ -50,9 +42,9 @@ def _without(factors: Factors, left_out: Bools) -> Factors:
 
 
 def refit_without_groups(
-    whole: GenotypeMeans, factors: Factors, groups: Ints, threads: int, update: Callable[[int], None]
-) -> LocoFits:
-    """Refit `whole`, which has converged with these `factors`. `update` is told of each sweep that is done."""
+    whole: GenotypeMeans, factors: Factors, groups: Ints, threads: int, name: str
+) -> LocoFits | None:
+    """Refit `whole`, the fit of the trait called `name`, at its last `factors`. Give None unless that converges."""
     # The whole fit is swept too, so that what is left of its own convergence does not count as a response.
     numbers, design = np.union1d(groups, NO_GROUP), whole.training.design
     members = groups == numbers[:, None]
@@ -62,13 +54,14 @@ def refit_without_groups(
     parts -= (parts * design.weights) @ design.basis.T @ design.basis
     weighted = parts * design.weights
     total, response = float(np.vecdot(weighted, parts).sum()), np.inf
-    for sweep in range(1, _MAX_SWEEPS + 1):
-        change = sum(change for _, change in sweep_states(states, loco_factors, threads))
-        update(sweep)
-        residual = states[0].residual
-        left = sum(float(g @ (state.residual - residual)) for g, state in zip(weighted, states, strict=True))
-        previous, response = response, left / total if total > 0 else 1.0
-        # The response can stand still as it turns, so the fit must have settled too.
-        if abs(response - previous) < _TOLERANCE * response and change <= _MAX_CHANGE * total:
-            return LocoFits(dict(zip(numbers.tolist(), states, strict=True)), response)
-    raise NotConvergedError
+    with progress(f"{name}, sweeps without each chromosome") as update:
+        for sweep in range(1, _MAX_SWEEPS + 1):
+            change = sum(change for _, change in sweep_states(states, loco_factors, threads))
+            update(sweep, max(sweep, _USUAL_SWEEPS))
+            residual = states[0].residual
+            left = sum(float(g @ (state.residual - residual)) for g, state in zip(weighted, states, strict=True))
+            previous, response = response, left / total if total > 0 else 1.0
+            # The response can stand still as it turns, so the fit must have settled too.
+            if abs(response - previous) < _TOLERANCE * response and change <= _MAX_CHANGE * total:
+                return LocoFits(dict(zip(numbers.tolist(), states, strict=True)), response)
+    return None

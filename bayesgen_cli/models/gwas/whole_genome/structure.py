@@ -8,8 +8,6 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from bayesgen_cli.base.errors import InputError
-from bayesgen_cli.base.progress import log
 from bayesgen_cli.data.chromosomes import genome_order
 from bayesgen_cli.data.genotypes import Genotypes
 from bayesgen_cli.linalg.genotype_block import GenotypeBlock
@@ -23,7 +21,6 @@ from bayesgen_cli.lmm.loco import NO_GROUP
 from bayesgen_cli.lmm.relatives import Relatives, find_relatives
 from bayesgen_cli.lmm.tiled_grm import TiledGrm
 from bayesgen_cli.models.gwas.cohort import Cohort, GwasData
-from bayesgen_cli.models.gwas.relatedness import Relatedness
 from bayesgen_kernels.arrays import Floats, Ints
 
 _MAX_UNPAIRED_SQUARES = 0.1
@@ -31,7 +28,7 @@ _MAX_UNPAIRED_SQUARES = 0.1
 
 That much could change a score's variance by a tenth of the heritability that the fit misses.
 """
-_MIN_VARIANTS_PER_HALF = 1000
+MIN_VARIANTS_PER_HALF = 1000
 """With fewer common variants, ancestry and relatives are measured too poorly."""
 _VARIANTS_PER_HALF, _SAMPLES_PER_VARIANT = 8192, 4
 """Each half has so many variants, or more in a large sample, whose weaker axes of ancestry need more to be seen."""
@@ -48,8 +45,13 @@ class Structure:
     pcs: Floats | None
     relatives: Relatives
 
+    @property
+    def highly_related(self) -> bool:
+        """Whether much relatedness lies outside the pairs of close relatives, as in a herd or a breeding panel."""
+        return self.relatives.total_squares - self.relatives.paired_squares > _MAX_UNPAIRED_SQUARES
 
-def _split_genome(markers: GenotypeOperator) -> list[Ints] | None:
+
+def split_genome(markers: GenotypeOperator) -> list[Ints] | None:
     """Choose common variants from two sets of LOCO groups of about equal size, or give None if there are too few."""
     groups = markers.groups
     assert groups is not None
@@ -59,7 +61,7 @@ def _split_genome(markers: GenotypeOperator) -> list[Ints] | None:
     numbers, sizes = np.unique(groups[common], return_counts=True)
     early = groups[common] <= numbers[np.abs(2 * np.cumsum(sizes) - common.size).argmin()]
     halves = common[early], common[~early]
-    if min(half.size for half in halves) < _MIN_VARIANTS_PER_HALF:
+    if min(half.size for half in halves) < MIN_VARIANTS_PER_HALF:
         return None
     size = max(_VARIANTS_PER_HALF, markers.genotypes.n_samples // _SAMPLES_PER_VARIANT)
     thinned = (half[evenly_spaced(markers.genotypes.variants[half], size)] for half in halves)
@@ -77,7 +79,7 @@ def _ld_scores(genotypes: Genotypes, randomness: SampleRandomness) -> Floats:
     return np.maximum(np.concatenate(scores), 1)
 
 
-def _find_structure(
+def find_structure(
     data: GwasData, cohort: Cohort, markers: GenotypeOperator, halves: list[Ints], randomness: SampleRandomness
 ) -> Structure:
     """Find any PCs that were asked for, the ancestry PCs that those still lack, and then the relatives."""
@@ -94,30 +96,8 @@ def _find_structure(
         columns.append(leading_pcs(grm, count, columns[0], data.duplicates.distinct(cohort.samples), randomness))
     products = (weighted_grm(half).times for half in halves)
     if (ancestry := replicated_pcs(products, np.hstack(columns), randomness)) is not None:
-        log.info(f"Added {ancestry.shape[1]} principal component(s) of ancestry.")
         columns.append(ancestry)
     basis = weighted_basis(np.hstack(columns), np.ones(cohort.samples.size))
     genotypes = [markers.genotypes.take_variants(half) for half in halves]
     relatives = find_relatives(genotypes, basis, randomness, data.threads)
     return Structure(np.hstack(columns[1:]) if columns[1:] else None, relatives)
-
-
-def usable_structure(
-    data: GwasData, cohort: Cohort, relatedness: Relatedness, randomness: SampleRandomness
-) -> Structure | None:
-    """Give the cohort's structure, or None if it needs a mixed model. That is an error if the solver was chosen."""
-    markers = relatedness.markers
-    assert markers is not None
-    if (halves := _split_genome(markers)) is None:
-        reason = f"each of two sets of chromosomes must have {_MIN_VARIANTS_PER_HALF:,} common variants"
-    else:
-        structure = relatedness.once("structure", lambda: _find_structure(data, cohort, markers, halves, randomness))
-        relatives = structure.relatives
-        if relatives.total_squares - relatives.paired_squares <= _MAX_UNPAIRED_SQUARES:
-            log.info(f"Found {len(relatives.pairs):,} pair(s) of close relatives.")
-            return structure
-        reason = "the samples are related well beyond small families"
-    if data.settings.solver == "variational":
-        raise InputError(f"{markers.genotypes.name}: --solver variational cannot be used, as {reason}. Leave it out.")
-    log.info(f"The mixed model takes the place of the whole-genome regression, as {reason}.")
-    return None
