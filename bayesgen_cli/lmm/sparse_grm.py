@@ -22,6 +22,7 @@ from bayesgen_kernels.arrays import Floats, Ints
 _PAIRS_PER_SAMPLE = (0.01, 4)
 """With fewer pairs of relatives the correction is negligible. With more than sibships of nine have, the relatives
 decide the genetic variance, and distant ones matter too."""
+_MAX_NEGATIVE_SHARE = 0.2
 
 
 @dataclass(frozen=True)
@@ -39,10 +40,13 @@ class SparseGrm:
         matrix = projected_grm(grm, fit)
         diagonal = matrix.diagonal().copy()
         roots = np.sqrt(np.maximum(diagonal, 0))
-        close = np.triu(matrix > np.outer(MIN_RELATEDNESS * roots, roots), 1)
-        if not _PAIRS_PER_SAMPLE[0] <= np.count_nonzero(close) / len(close) <= _PAIRS_PER_SAMPLE[1]:
+        large = np.triu(np.abs(matrix) > np.outer(MIN_RELATEDNESS * roots, roots), 1)
+        first, second = np.nonzero(large & (matrix > 0))
+        # A GRM of few variants has large entries by chance, and about as many of those are negative.
+        by_chance = np.count_nonzero(large) - first.size > _MAX_NEGATIVE_SHARE * first.size
+        if by_chance or not _PAIRS_PER_SAMPLE[0] <= first.size / len(matrix) <= _PAIRS_PER_SAMPLE[1]:
             return None
-        return cls(diagonal, *np.nonzero(close), matrix[close])
+        return cls(diagonal, first, second, matrix[first, second])
 
     def _quadratic_forms(self, vectors: Matrix) -> Floats:
         """Give v'S v for each column v."""

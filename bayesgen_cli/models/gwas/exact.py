@@ -98,12 +98,10 @@ class ExactTests:
         """Prepare the Wald tests of a group's variants."""
         basis = cache(partial(self._eigenbasis, group))
 
-        if (downdated := self._downdated_test(group)) is None:
+        families = None if group == NO_GROUP else self._families
+        if (downdated := None if families else self._downdated_test(group)) is None:
             basis()  # Before threads could each ask for it.
-        widening = np.ones((len(self._fits), 1))
-        if group != NO_GROUP and self._families is not None:
-            # A group that is small enough to be downdated hardly changes the correction.
-            widening[:, 0] = self._families.variance_ratios(self._eigenbasis(NO_GROUP) if downdated else basis()) ** 0.5
+        widening = np.sqrt(families.variance_ratios(basis()))[:, None] if families else 1.0
 
         def test(block: GenotypeBlock) -> Floats:
             tests = downdated(block) if downdated else basis().test(block.centred(self.precision))

@@ -194,7 +194,7 @@ def test_a_rare_disease_is_fitted_although_some_rare_alleles_are_in_its_cases(rn
 
 
 def test_the_exact_solver_allows_for_an_environment_that_sibs_share(rng):
-    genotypes = on_chromosomes(sib_counts(rng, 600, 1600, 2), 2)
+    genotypes = on_chromosomes(sib_counts(rng, 600, 3000, 2), 2)
     traits = [make_trait(2 * rng.normal(size=300).repeat(2) + rng.normal(size=600), name=f"y{k}") for k in range(20)]
     corrected, plain = (gwas(genotypes, traits, Settings(pcs=pcs)).tables["assoc"]["z"] ** 2 for pcs in (None, 0))
     assert plain.mean() > 1.1

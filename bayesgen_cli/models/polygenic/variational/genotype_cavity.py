@@ -100,10 +100,10 @@ class Correlations:
 
 
 class GenotypeCavity:
-    """Estimates each marker's d for one trait."""
+    """Estimates each marker's d for one trait, which has records for the share `present` of the training samples."""
 
-    def __init__(self, correlations: Correlations, threads: int) -> None:
-        self.correlations, self.threads = correlations, threads
+    def __init__(self, correlations: Correlations, threads: int, present: float = 1.0) -> None:
+        self.correlations, self.threads, self.present = correlations, threads, present
         self.squares = correlations.squares.copy()
         """This is d."""
         self._local, self._genome_wide = np.ones_like(self.squares), 1.0
@@ -124,7 +124,9 @@ class GenotypeCavity:
         ratios *= self._local
 
         def excess(factor: float) -> float:
-            return shared.genome_wide_factor(df_per_leverage * _shrinkage(factor * ratios).sum()) - factor
+            return (
+                shared.genome_wide_factor(df_per_leverage * _shrinkage(factor * ratios).sum() / self.present) - factor
+            )
 
         self._genome_wide = brentq(excess, 0, 1, xtol=1e-4)
         np.multiply(self._genome_wide * self._local, shared.squares, out=self.squares)

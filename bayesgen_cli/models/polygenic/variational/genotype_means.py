@@ -37,8 +37,10 @@ class GenotypeMeans(ABC):
     residual_variance: float
     estimates_residual_variance = True
 
-    def __init__(self, training: Training) -> None:
+    def __init__(self, training: Training, y: Floats) -> None:
         self.training = training
+        self.present = float(np.mean(~np.isnan(y)))
+        """The share of the training samples whose trait `y` is not missing."""
         self.means = aligned_zeros(training.design.squares.shape)
         self.genetic = aligned_zeros(training.design.weights.shape)
         """This is X times the means."""
@@ -108,7 +110,7 @@ class QuantitativeMeans(GenotypeMeans):
     """
 
     def __init__(self, training: Training, y: Floats) -> None:
-        super().__init__(training)
+        super().__init__(training, y)
         present, basis = ~np.isnan(y), training.design.basis[:, training.slots].astype(float)
         weights = training.design.weights[training.slots] * present
         self._inverse = np.linalg.pinv((basis * weights) @ basis.T, _RANK_TOLERANCE, hermitian=True)
@@ -118,22 +120,22 @@ class QuantitativeMeans(GenotypeMeans):
             response = response - self._inverse @ (basis @ (weights * response)) @ basis
         self.y, self.scale = y, float(np.sqrt(weights @ response**2 / (present.sum() - len(basis))))
         self.response = training.genotypes.in_slots(response / self.scale)
-        self._present, self._share = training.genotypes.in_slots(present.astype(float)), np.float32(present.mean())
-        self.residual_variance = 1 / float(self._share)
+        self._has_record = training.genotypes.in_slots(present.astype(float))
+        self.residual_variance = 1 / self.present
 
     @property
     def coefficients(self) -> Floats:
-        return self._inverse @ self._coefficients_of(self._present * (self.response - self.genetic))
+        return self._inverse @ self._coefficients_of(self._has_record * (self.response - self.genetic))
 
     def _errors(self) -> Singles:
         return self.response - self.genetic - self.coefficients.astype(np.float32) @ self.training.design.basis
 
     @property
     def residual(self) -> Singles:
-        return self._present * self._errors() / self._share
+        return self._has_record * self._errors() / self.present
 
     def fitted_values(self) -> Floats:
         return self.y - self.scale * self._errors()[self.training.slots]
 
     def update_residual_variance(self, uncertainty: float) -> None:
-        self.residual_variance = (self.residual_squares() + uncertainty) / self._df
+        self.residual_variance = (self.residual_squares() + uncertainty / self.present) / self._df

@@ -76,9 +76,10 @@ def fit_traits(
             nearly_normal_scores(y, markers.frequency) if is_binary else None
             for y, is_binary in zip(ys, kinds, strict=True)
         ]
+        cavities = [GenotypeCavity(correlations, threads, state.present) for state in states]
         ascents = [
-            Ascent(state, prior, GenotypeCavity(correlations, threads), schedule, threads, markers_of_trait)
-            for state, prior, markers_of_trait in zip(states, priors, included, strict=True)
+            Ascent(state, prior, cavity, schedule, threads, markers_of_trait)
+            for state, prior, cavity, markers_of_trait in zip(states, priors, cavities, included, strict=True)
         ]
         while active := [k for k, ascent in enumerate(ascents) if not ascent.finished]:
             sums = sweep_states([states[k] for k in active], [ascents[k].factors for k in active], threads)

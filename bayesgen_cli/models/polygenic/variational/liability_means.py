@@ -52,7 +52,7 @@ class LiabilityMeans(GenotypeMeans):
     """The fit of a trait `y` that is 0, 1 or missing. `residual_variance` is that of the normal likelihood."""
 
     def __init__(self, training: Training, y: Floats) -> None:
-        super().__init__(training)
+        super().__init__(training, y)
         self.signs = training.genotypes.in_slots(np.nan_to_num(2 * y - 1))
         n_fixed = len(training.design.basis)
         # A `Training` that was made for a quantitative trait has no prior, without which separation would diverge.
@@ -133,9 +133,9 @@ class LiabilityMeans(GenotypeMeans):
         return fitted, change
 
     def update_residual_variance(self, uncertainty: float) -> None:
-        leverage = min(uncertainty / self.residual_variance / self._df, _MAX_LEVERAGE)
+        leverage = min(uncertainty / self.residual_variance / (self._df * self.present), _MAX_LEVERAGE)
         total = 1 / self._mean_information()
-        self.residual_variance, self.cavity_variance = total * (1 - leverage), total * leverage
+        self.residual_variance, self.cavity_variance = total * (1 - leverage), total * leverage * self.present
         self._linearise()
 
     def fitted_values(self) -> Floats:
