@@ -160,9 +160,8 @@ def test_traits_with_different_gaps_share_one_fit_and_get_nearly_their_own_resul
         assert shared["n"].equals(expected["n"])
         assert np.corrcoef(shared["z"], expected["z"])[0, 1] > 0.98
         assert (shared["se"] / expected["se"]).median() == pytest.approx(1, abs=0.04)
-        h2 = own.tables["summary"].filter(parameter="h2").row(0, named=True)
-        shared_h2 = pooled.tables["summary"].filter(trait=name, parameter="h2")["estimate"][0]
-        assert shared_h2 == pytest.approx(h2["estimate"], abs=2 * h2["sd"])
+        h2 = pooled.tables["summary"].filter(trait=name, parameter="h2").row(0, named=True)
+        assert h2["estimate"] == pytest.approx(estimates(own)["h2"], abs=2 * h2["sd"])
 
 
 def test_cohorts_are_pooled_only_if_they_overlap_and_agree_on_the_covariates():
