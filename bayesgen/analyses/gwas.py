@@ -145,13 +145,15 @@ def _limits_in_scan(options: GwasOptions, run: Run) -> Filters:
 
 def _read_tested(options: GwasOptions, run: Run, formats: set[str] | None = None) -> Genotypes:
     """Open genotypes that are only tested, and apply the filters that the scan will not."""
-    from bayesgen_cli.data.filters import Filters, filter_genotypes
+    from bayesgen_cli.data.filters import OUTSIDE_REGIONS, Filters, filter_genotypes
 
     genotypes = open_genotypes(options, run, regions=options.region, in_place=True, formats=formats)
     filters = chosen_filters(options, genotypes)
     if _limits_in_scan(options, run) != Filters():
         filters = replace(filters, maf=None, max_variant_missing=None)
-    return filter_genotypes(genotypes, filters, run.threads)
+    tested = filter_genotypes(genotypes, filters, run.threads)
+    # A region chooses this job's share of the tests, and an index would not even show the other variants.
+    return replace(tested, dropped=tested.dropped.filter(tested.dropped["reason"] != OUTSIDE_REGIONS))
 
 
 def _save(path: str, models: NullModels) -> None:

@@ -92,26 +92,29 @@ class LocoMap:
         shared = rsids.filter(rsids["variant"].is_in(ids.filter(ids.is_in(rsids["variant"].implode())).implode()))
         return shared["key"].mode().min() if shared.height else None  # type: ignore[return-value]
 
-    def keys_of(self, variants: pl.DataFrame) -> pl.Series:
-        """Name each variant's chromosome as the fitted genotypes do, or give null if they lack it."""
-        keys = _chromosome_keys(variants)
-        known = {
-            key: key if key in self.chromosomes else self._known_name(key, variants["variant"].filter(keys == key))
-            for key in keys.unique()
+    def fitted_names(self, variants: pl.DataFrame) -> dict[str | None, str | None]:
+        """For each chromosome label of `variants`, give the fitted genotypes' name for it, or None if they lack it."""
+        labels = variants.select(pl.col("chrom").unique(maintain_order=True))
+        return {
+            label: key
+            if key in self.chromosomes
+            else self._known_name(key, variants["variant"].filter(variants["chrom"].eq_missing(label)))
+            for label, key in zip(labels["chrom"], _chromosome_keys(labels), strict=True)
         }
-        return keys.replace_strict(known, return_dtype=pl.String)
 
     def groups_of(self, variants: pl.DataFrame) -> Ints:
         """Give each variant's group. Where there are segments, it is that of the nearest fitted variant."""
         if not self.chromosomes:
             return np.full(variants.height, NO_GROUP)
-        keys = self.keys_of(variants)
-        groups = keys.replace_strict(self.chromosomes, default=NO_GROUP, return_dtype=pl.Int64).to_numpy(writable=True)
+        names = self.fitted_names(variants)
+        by_label = {label: self.chromosomes.get(name or "", NO_GROUP) for label, name in names.items()}
+        groups = variants["chrom"].replace_strict(by_label, return_dtype=pl.Int64).to_numpy(writable=True)
         segments = self.landmarks.filter(pl.col("group") >= _MAX_GROUPS).sort("pos", maintain_order=True)
         if segments.is_empty():
             return groups
+        keys = variants["chrom"].replace_strict(names, return_dtype=pl.String)
         places = variants.select("variant", key=keys, pos=pl.col("pos").fill_null(0)).with_row_index("row")
-        places = places.filter(groups == NO_GROUP).sort("pos").join(segments, on=["variant", "key", "pos"], how="left")
+        places = places.filter(groups == NO_GROUP).join(segments, on=["variant", "key", "pos"], how="left")
         nearest = segments.select("key", "pos", nearest="group")
         places = places.sort("pos").join_asof(nearest, on="pos", by="key", strategy="nearest", check_sortedness=False)
         groups[places["row"].to_numpy()] = places.select(pl.coalesce("group", "nearest", NO_GROUP))[:, 0].to_numpy()

@@ -187,9 +187,10 @@ def _unshared_samples(
 def _warn_of_unknown_chromosomes(models: NullModels, tested: Genotypes) -> None:
     """Name the tested chromosomes that LOCO cannot leave out, since the fit has none of that name."""
     loco = models.cohorts[0].loco
-    if loco.chromosomes and (unknown := tested.variants["chrom"].filter(loco.keys_of(tested.variants).is_null())).len():
+    names = loco.fitted_names(tested.variants) if loco.chromosomes else {}
+    if unknown := [label for label, name in names.items() if name is None]:
         log.warning(
-            f"{tested.name}: the whole-genome fit has no chromosome {examples(unknown.unique(maintain_order=True))}, "
+            f"{tested.name}: the whole-genome fit has no chromosome {examples(unknown)}, "
             f"so it is taken to be another one. Rename it if it is one of {examples(loco.chromosomes, 5)}."
         )
 
