@@ -13,7 +13,7 @@ from bayesgen_cli.io.genotypes import read_genotypes
 from benchmarks.harness import BAYESGEN, Command, markdown_table, need_program, run_once, side_by_side
 
 _SIMULATION = "--samples 50000 --variants 100000 --chromosomes 22 --causal 1000 --s -0.5 --unphenotyped 0.1"
-_MODEL_VARIANTS, _DOSAGE_VARIANTS, _TRAITS = 4400, 20_000, 10
+_MODEL_VARIANTS, _DOSAGE_VARIANTS, _TRAITS = 4400, 50_000, 10
 _UNCERTAIN_SHARE = 0.2
 """The share of imputed genotypes that are not whole numbers."""
 _CASE_SHARE = 0.05

@@ -34,11 +34,28 @@ def _write_vcf(path: Path) -> None:
     path.write_text("\n".join(lines) + "\n")
 
 
+def _write_imputed(folder: Path) -> None:
+    """Write a variant's dosages as BGEN and as PGEN."""
+    import numpy as np
+    from bgen import BgenWriter
+    from pgenlib import PgenWriter
+
+    names, chances = [f"s{number}" for number in range(_SAMPLES)], np.random.default_rng(1).dirichlet([1] * 3, _SAMPLES)
+    with BgenWriter(str(folder / "few.bgen"), _SAMPLES, samples=names) as bgen:
+        bgen.add_variant("v1", "v1", "1", 1000, ["A", "G"], chances)
+    with PgenWriter(bytes(folder / "few.pgen"), _SAMPLES, 1, False, dosage_present=True) as pgen:
+        pgen.append_dosages(chances @ [0, 1, 2])
+    (folder / "few.psam").write_text("\n".join(["#IID", *names]) + "\n")
+    (folder / "few.pvar").write_text("#CHROM\tPOS\tID\tREF\tALT\n1\t1000\tv1\tA\tG\n")
+    (folder / "withdrawn.txt").write_text(f"{names[0]}\n")
+
+
 def _write_inputs(folder: Path) -> None:
-    """Write the small VCF, BCF, marker table and functional scores that the compiling examples read."""
+    """Write the small genotype files and functional scores that the compiling examples read."""
     from pysam import VariantFile
 
     _write_vcf(folder / "few.vcf")
+    _write_imputed(folder)
     with (
         VariantFile(str(folder / "few.vcf")) as text,
         VariantFile(str(folder / "few.bcf"), "wb", header=text.header) as binary,

@@ -180,7 +180,7 @@ def command(arguments: tuple[str, ...], count: int | None, dry_run: bool, **give
         raise SettingError("submit adds --shard itself. Leave it out, and give --shards before the command.")
     if any(word == "-" or re.search(r"(^|=)/dev/(fd/|stdin)", word) for word in words):
         raise SettingError("a job cannot read this shell's pipes. Save the input to a file first.")
-    splits = analysis.has_shards
+    splits = analysis.has_shards and not getattr(planned, "save_null", None)
     if not splits and (count or 1) > 1:
         raise SettingError(f"`{context.command_path}` runs as one job. Leave out --shards.")
     earlier = existing_shard_counts(prefix)

@@ -4,8 +4,10 @@ import shutil
 from pathlib import Path
 
 import numpy as np
+import polars as pl
 import pytest
 
+import bayesgen as bg
 from bayesgen_cli.io.genotypes import read_genotypes
 from bayesgen_cli.io.ld import read_ld
 from bayesgen_cli.io.methylation.read import read_methylation
@@ -81,3 +83,13 @@ def test_a_methylation_store_holds_its_values_and_labels(stores):
     assert stored.scale == "beta" and stored.iids.to_list() == ["GSM1", "GSM2"]
     assert stored.probes.rows()[1:] == [("cg00000002", "X", 20, "B;C"), ("cg00000003", None, None, None)]
     assert stored.phenotypes.to_dict(as_series=False) == {"dose": ["a = 1", None]}
+
+
+@pytest.mark.parametrize("solver", ["exact", "iterative", "variational"])
+def test_a_version_1_null_model_gives_the_tests_that_it_gave(solver):
+    """Each is of a quantitative and a binary trait. The tested file lacks some of the samples."""
+    folder = Path(__file__).with_name("v1") / "null"
+    tests = bg.gwas(null=folder / f"{solver}.h5", geno=folder / "tested").tables["assoc"]
+    expected = pl.read_csv(folder / "z.tsv", separator="\t")
+    assert tests.select("trait", "variant").equals(expected.select("trait", "variant"))
+    np.testing.assert_allclose(tests["z"], expected[solver], atol=1e-3)
