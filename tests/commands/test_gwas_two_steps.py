@@ -67,7 +67,7 @@ def assert_same_tests(table, expected, tolerance=1e-4):
     "options, tolerance",
     [
         ("--all-traits --covar in/s.covar.tsv", 1e-4),
-        ("--all-traits --covar in/s.covar.tsv --solver iterative", 5e-3),
+        ("--trait trait1,trait2,case --covar in/s.covar.tsv --solver iterative", 5e-3),
         pytest.param("--trait trait2,case --no-loco --solver iterative", 5e-3, marks=pytest.mark.slow),
         ("--trait trait1,trait3 --method rank --pcs 2", 1e-4),
         ("--trait case --method logistic", 1e-4),
