@@ -3,10 +3,12 @@
 from dataclasses import dataclass, replace
 
 import numpy as np
+import polars as pl
 from numpy.typing import NDArray
 
 from bayesgen_cli.data.genotypes import Genotypes
 from bayesgen_cli.models.simulate import simulate_genotypes
+from bayesgen_cli.models.simulate.trait import Architecture, simulate_trait
 from bayesgen_kernels.simulation.mosaics import FOUNDERS, fill_founders
 
 _SEGMENT = 64
@@ -55,3 +57,28 @@ def simulate_biobank(
     chrom = labels.variants["chrom"].gather(np.arange(m) // _SEGMENT * _SEGMENT)
     variants = labels.variants.with_columns(chrom, pos=5000 * np.arange(1, m + 1))
     return Biobank(replace(labels, variants=variants, read_rows=rows.__getitem__), family, ancestry[family])
+
+
+@dataclass(frozen=True)
+class TraitDesign:
+    """A trait of h2 0.5 before its environments are added. Their variances are beside a total of 1."""
+
+    causal: int
+    family_variance: float = 0.0
+    ancestry_variance: float = 0.0
+    prevalence: float | None = None
+    log_normal: bool = False
+
+    def simulate(
+        self, biobank: Biobank, eligible: NDArray[np.int64], seed: int
+    ) -> tuple[NDArray[np.float64], pl.Series]:
+        """Give the trait, and the IDs of its causal variants, which are among those at `eligible`."""
+        architecture = Architecture(0.5, self.causal, -0.5, 1, 0)
+        tables = simulate_trait(biobank.genotypes.take_variants(eligible), architecture, seed).tables
+        rng = np.random.default_rng(seed)
+        by_ancestry, by_family = biobank.ancestry @ rng.normal(size=_POPULATIONS), rng.normal(size=biobank.family.size)
+        y = tables["pheno"]["trait"].to_numpy() + self.family_variance**0.5 * by_family[biobank.family]
+        y += self.ancestry_variance**0.5 * by_ancestry / by_ancestry.std()
+        if self.prevalence:
+            y = (y > np.quantile(y, 1 - self.prevalence)).astype(float)
+        return np.exp(y / y.std()) if self.log_normal else y, tables["true_effects"]["variant"]
