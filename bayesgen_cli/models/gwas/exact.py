@@ -32,6 +32,8 @@ from bayesgen_kernels.arrays import Floats, Ints
 
 _MAX_CONCURRENT_CELLS = 2e8
 """The decompositions that run at once hold at most so many numbers, at four matrices each."""
+_MANY_GROUPS = 8
+"""Leaving out one of so many groups changes the correction for families by an eighth, so the whole GRM's serves."""
 
 
 @dataclass(frozen=True)
@@ -65,6 +67,7 @@ class ExactTests:
     """The precision in which the tested variants are multiplied."""
     variant_ids: pl.Series
     """The tested variants' IDs."""
+    n_groups: int
     corrects_for_families: bool
     """Whether a quantitative trait's LOCO tests allow for what small families share beyond the GRM."""
 
@@ -87,6 +90,17 @@ class ExactTests:
     def _families(self) -> SparseGrm | None:
         return SparseGrm.of(self.grms.without(NO_GROUP), self._fits[0]) if self.corrects_for_families else None
 
+    @cached_property
+    def _whole_variance_ratios(self) -> Floats:
+        assert self._families is not None
+        return self._families.variance_ratios(self._eigenbasis(NO_GROUP))
+
+    def _variance_ratios(self, group: int, basis: Callable[[], Eigenbasis]) -> Floats:
+        """Give each trait's correction for small families, where `basis` decomposes the GRM without the group."""
+        if group == NO_GROUP or self._families is None:
+            return np.ones(len(self._fits))
+        return self._whole_variance_ratios if self.n_groups >= _MANY_GROUPS else self._families.variance_ratios(basis())
+
     def _eigenbasis(self, group: int) -> Eigenbasis:
         """Decompose the GRM without a group."""
         if group == NO_GROUP and self.grms.whole is not None:
@@ -98,10 +112,9 @@ class ExactTests:
         """Prepare the Wald tests of a group's variants."""
         basis = cache(partial(self._eigenbasis, group))
 
-        families = None if group == NO_GROUP else self._families
-        if (downdated := None if families else self._downdated_test(group)) is None:
+        if (downdated := self._downdated_test(group)) is None:
             basis()  # Before threads could each ask for it.
-        widening = np.sqrt(families.variance_ratios(basis()))[:, None] if families else 1.0
+        widening = np.sqrt(self._variance_ratios(group, basis))[:, None]
 
         def test(block: GenotypeBlock) -> Floats:
             tests = downdated(block) if downdated else basis().test(block.centred(self.precision))

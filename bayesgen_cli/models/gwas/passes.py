@@ -144,7 +144,8 @@ class PassPlanner:
             axes, grms = axes and replace(axes, pcs=axes.pcs[present]), grms.among(present)
         precision = precision_for(cohort.samples.size**2 * tested.n_variants)
         # With --pcs 0 the model is GEMMA's, with nothing added.
-        tests = ExactTests(cohort, grms, precision, tested.variants["variant"], self.data.settings.pcs != 0)
+        corrects, n_groups = self.data.settings.pcs != 0, fitted.loco.groups.size - 1
+        tests = ExactTests(cohort, grms, precision, tested.variants["variant"], n_groups, corrects)
         return tests.scan_models(fits, axes)
 
     def _pass(self, batch: Sequence[_Planned]) -> Stages[list[Scans]]:

@@ -192,8 +192,9 @@ def test_a_rare_disease_is_fitted_although_some_rare_alleles_are_in_its_cases(rn
     assert (result.tables["assoc"].filter(pl.col("chrom") != "1")["p"] < 0.01).mean() < 0.015
 
 
-def test_the_exact_solver_allows_for_an_environment_that_sibs_share(rng):
-    genotypes = on_chromosomes(sib_counts(rng, 600, 3000, 2), 2)
+@pytest.mark.parametrize("chromosomes", [2, 10])
+def test_the_exact_solver_allows_for_an_environment_that_sibs_share(rng, chromosomes):
+    genotypes = on_chromosomes(sib_counts(rng, 600, 3000, 2), chromosomes)
     traits = [make_trait(2 * rng.normal(size=300).repeat(2) + rng.normal(size=600), name=f"y{k}") for k in range(20)]
     corrected, plain = (gwas(genotypes, traits, Settings(pcs=pcs)).tables["assoc"]["z"] ** 2 for pcs in (None, 0))
     assert plain.mean() > 1.1
