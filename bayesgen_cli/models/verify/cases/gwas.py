@@ -107,6 +107,31 @@ def _quantitative(settings: Settings, rng: Generator) -> Iterator[Observation]:
     yield _beta(result, genotypes.variants["variant"][causal], _EFFECT, claim)
 
 
+@cache
+def _wide_panel() -> tuple[Genotypes, Floats]:
+    """Simulate sib pairs at enough variants for the variational solver. Give them and their centred counts."""
+    simulated = structured_genotypes(simulate_genotypes(2 * _SAMPLES, 2 * _VARIANTS, _CHROMOSOMES), _SIBS)
+    genotypes = replace(simulated, read_rows=simulated.read_rows(np.arange(2 * _VARIANTS)).__getitem__)
+    counts = genotypes.to_array()
+    return genotypes, counts - counts.mean(axis=0)
+
+
+def _variational(rng: Generator) -> Iterator[Observation]:
+    """Observe the null tests and an effect, under a sparse trait in sibs who share an environment."""
+    genotypes, counts = _wide_panel()
+    (n, m), (family, population) = counts.shape, _SIBS.origins(len(counts))
+    genetic = _polygenes(counts[:, rng.choice(m // 2, _TESTED // 2, replace=False)], rng)
+    environment = rng.normal(size=_SIBS.populations)[population] + rng.normal(size=population.size)
+    causal, age = (
+        m // 2 + int(rng.choice(np.flatnonzero(counts[:, m // 2 : -m // 4].var(axis=0) > 0.2))),
+        rng.normal(size=n),
+    )
+    y = age + genetic + environment[family] / 2 + rng.normal(size=n) + _EFFECT * counts[:, causal]
+    result = trusted(gwas(genotypes, _trait(y, age), Settings(solver="variational", seed=seed_from(rng))))
+    yield from _null_tests(result.tables["assoc"].tail(_TESTED))
+    yield _beta(result, genotypes.variants["variant"][causal], _EFFECT, Claim.APPROXIMATE)
+
+
 def _skewed(rng: Generator) -> Iterator[Observation]:
     """Scan a log-normal null trait, and check that the saddlepoint-corrected tests hold their level.
 
@@ -274,6 +299,7 @@ def _haplotypes(rng: Generator) -> Iterator[Observation]:
 CASES = {
     "lmm": Case(partial(_quantitative, Settings()), 150),
     "lmm-iterative": Case(partial(_quantitative, Settings(solver="iterative")), 100),
+    "lmm-variational": Case(_variational, 100),
     "lmm-skewed": Case(_skewed, 100),
     "lmm-h2-oversampled": Case(_oversampled, 100),
     "lmm-h2": Case(partial(_heritability, "exact", False)),
