@@ -56,7 +56,10 @@ def simulate_biobank(
     # Chromosomes end where segments do, so that no LD crosses from one to the next.
     chrom = labels.variants["chrom"].gather(np.arange(m) // _SEGMENT * _SEGMENT)
     variants = labels.variants.with_columns(chrom, pos=5000 * np.arange(1, m + 1))
-    return Biobank(replace(labels, variants=variants, read_rows=rows.__getitem__), family, ancestry[family])
+    samples = labels.samples.with_columns(phenotype=pl.lit("-9"))  # BOLT-LMM needs a number here.
+    return Biobank(
+        replace(labels, samples=samples, variants=variants, read_rows=rows.__getitem__), family, ancestry[family]
+    )
 
 
 @dataclass(frozen=True)
