@@ -157,7 +157,7 @@ def _divide(half: Genotypes, threads: int) -> Iterator[Genotypes]:
 
 
 def find_relatives(halves: Sequence[Genotypes], basis: Floats, randomness: SampleRandomness, threads: int) -> Relatives:
-    """Find nearly all relatives to the second degree, and about half of the third, from common variants."""
+    """Find nearly all relatives to the second degree, and many of the third, from common variants."""
     picking, measuring = zip(*(_divide(half, threads) for half in halves), strict=True)
     single = basis.astype(np.float32)
     return _measure(measuring, _candidates(picking, single, randomness, threads), single, threads)
