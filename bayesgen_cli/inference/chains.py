@@ -33,6 +33,7 @@ FAILING_ESS = 100
 """A run that ends worse than either of these has not converged."""
 _UNSETTLED_RHAT = 1.1
 """Above this, the draws so far are taken as further burn-in."""
+_SHORT_BURN_IN = 50
 _FIRST_CHECK = 400
 """Convergence is first checked after this many kept iterations."""
 _SECONDS_PER_TURN = 0.25
@@ -45,6 +46,8 @@ class Chain(Stateful, ABC):
     parameters: tuple[str, ...]
     monitored: tuple[str, ...]
     """The parameters that must converge. Poor mixing of the others only warns."""
+    starts_near_posterior = False
+    """A run of such chains with no set length begins with a short burn-in."""
 
     @abstractmethod
     def step(self, keep: bool) -> Sequence[float]:
@@ -109,6 +112,8 @@ class _Run(Stateful, Generic[ChainType]):
         self.chains, self.sampling = chains, sampling
         self.parameters = chains[0].parameters
         self.burn_in = sampling.first_kept
+        if chains[0].starts_near_posterior and sampling.iterations is None and sampling.burn_in is None:
+            self.burn_in = min(self.burn_in, _SHORT_BURN_IN)
         self.target = sampling.iterations or min(self.burn_in + _FIRST_CHECK, sampling.longest)
         self.done = np.zeros(len(chains), np.int64)
         # Untouched pages take no memory.

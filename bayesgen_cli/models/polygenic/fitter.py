@@ -18,6 +18,9 @@ from bayesgen_cli.models.polygenic.problem import Fit, RegressionProblem
 from bayesgen_cli.models.polygenic.settings import Settings
 from bayesgen_cli.models.polygenic.solver import is_exact
 
+_MIN_GENOTYPES_FOR_START = 10_000_000
+"""With fewer genotypes, a whole burn-in takes no longer than a variational fit that would shorten it."""
+
 
 @dataclass(frozen=True)
 class RunOptions:
@@ -68,8 +71,19 @@ class Fitter:
 
         with threadpool_limits(1):
             make_chain = chain_maker(model, self._problem_for(model), self._training, options.settings)
+        if self.problem.training.size * self.problem.mean.size >= _MIN_GENOTYPES_FOR_START:
+            from bayesgen_cli.models.polygenic.variational.chain_start import started_near
+
+            make_chain = started_near(make_chain, partial(self._start, model, label), options.threads)
         chains = plan_chains(make_chain, options.sampling, options.threads, options.checkpoint, label, self.stream)
         return chains.then(average)
+
+    def _start(self, model: ModelEntry, label: str) -> Any:
+        """Make the variational fit around which the chains start."""
+        from bayesgen_cli.models.polygenic.variational.estimates import fit_start
+
+        options = self.options
+        return fit_start(model, self._problem_for(model), self._training, options.settings, options.threads, label)
 
     def _problem_for(self, model: ModelEntry) -> RegressionProblem:
         """Give the problem that a model is fitted to. Only a normal prior is safe from a skewed trait's long tail."""

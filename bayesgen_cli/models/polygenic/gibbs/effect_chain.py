@@ -63,6 +63,11 @@ class EffectChain(Chain, Generic[Data]):
         self.kept = self.averaged = 0
         self.effect_sums = np.zeros((3, data.effects.size))
 
+    def tune_shifts(self, conditional_sds: Mapping[int, float]) -> None:
+        """Set the sizes of the shifts in some directions, from the SD of that coordinate given the others."""
+        for direction, sd in conditional_sds.items():
+            self.leap_sizes[direction] = min(sd, _MAX_SHIFT)
+
     def _goes_backwards(self) -> bool:
         """Choose at random the order of a sweep that is part of a shift."""
         return self.rng.random() < 0.5

@@ -20,7 +20,7 @@ from numpy.random import Generator
 from bayesgen_cli.inference.slice import slice_step
 from bayesgen_cli.inference.state import Stateful
 from bayesgen_cli.models.polygenic.priors.base import EffectPrior
-from bayesgen_kernels.arrays import Ints, Singles, aligned_zeros
+from bayesgen_kernels.arrays import Floats, Ints, Singles, aligned_zeros
 from bayesgen_kernels.regression.mixture import Conditionals, Mixture, fill_log_odds, fill_noise, log_evidence
 from bayesgen_kernels.variates import new_key
 
@@ -92,6 +92,11 @@ class EffectState(Stateful, ABC):
     @abstractmethod
     def _total_genetic_variance(self) -> float:
         """Give the genetic variance that the current residual implies."""
+
+    def start_at(self, effects: Singles, residual_variance: float, coefficients: Floats | None, rng: Generator) -> None:
+        """Set the effects before the first sweep. Only a binary trait needs the fixed effects' `coefficients`."""
+        self.effects[:], self.residual_variance = effects, residual_variance
+        self.rebuild()
 
     def prepare_sweep(self, mixture: Mixture, conditionals: Conditionals, rng: Generator) -> None:
         """Fill the `conditionals` of a sweep under the `mixture` prior, which `draw_effects` then makes."""

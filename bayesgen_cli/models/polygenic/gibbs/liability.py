@@ -42,6 +42,16 @@ class Liability(Regression):
         self.rarer_weights = (rarer / rarer.sum()).astype(np.float32)
         """A product with these is the mean over the samples that have the rarer outcome."""
 
+    def start_at(self, effects: Singles, residual_variance: float, coefficients: Floats | None, rng: Generator) -> None:
+        """Set the effects and the fixed effects, and draw liabilities that agree with them."""
+        super().start_at(effects, 1.0, coefficients, rng)
+        self.coefficients = np.array(coefficients)
+        self._draw_liabilities(rng)
+
+    def _draw_liabilities(self, rng: Generator) -> None:
+        signed_normal(new_key(rng), self._fixed_part() + self.genetic, self.signs, self.response)
+        self.set_residual()
+
     def log_likelihood(self, squares: float) -> float:
         """Give the log-likelihood of a residual sum of squares. The residual variance is fixed at 1."""
         return -squares / 2
@@ -54,8 +64,7 @@ class Liability(Regression):
         super().finish(prior, rng)
         self._update_large_effects(prior.mixture(), rng)
         self._rescale_without_liabilities(prior, rng)
-        signed_normal(new_key(rng), self._fixed_part() + self.genetic, self.signs, self.response)
-        self.set_residual()
+        self._draw_liabilities(rng)
 
     def _fixed_part(self) -> Singles:
         """Give the covariates' contribution to each sample's liability."""

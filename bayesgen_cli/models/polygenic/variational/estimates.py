@@ -18,9 +18,10 @@ from bayesgen_cli.models.polygenic.predictions import genetic_values
 from bayesgen_cli.models.polygenic.priors.base import Markers
 from bayesgen_cli.models.polygenic.problem import Fit, RegressionProblem
 from bayesgen_cli.models.polygenic.settings import DEFAULT_PRIOR_H2, Settings
-from bayesgen_cli.models.polygenic.variational.fit import Approximation, describe
+from bayesgen_cli.models.polygenic.variational.chain_start import Start
+from bayesgen_cli.models.polygenic.variational.fit import Approximation, Schedule, describe
 from bayesgen_cli.models.polygenic.variational.genotype_means import GenotypeMeans
-from bayesgen_cli.models.polygenic.variational.genotypes import THOROUGH, fit_traits
+from bayesgen_cli.models.polygenic.variational.genotypes import SCHEDULE, THOROUGH, fit_traits
 from bayesgen_cli.models.polygenic.variational.liability_means import LiabilityMeans
 
 _LIABILITY = Methods(
@@ -30,14 +31,28 @@ _LIABILITY = Methods(
 
 
 def fit_problem(
-    model: ModelEntry, problem: RegressionProblem, training: Training, settings: Settings, threads: int, label: str
+    model: ModelEntry,
+    problem: RegressionProblem,
+    training: Training,
+    settings: Settings,
+    threads: int,
+    label: str,
+    schedule: Schedule = THOROUGH,
 ) -> tuple[GenotypeMeans, Approximation]:
     """Fit one prior to the problem's trait. `label` names the fit in progress lines."""
     scale, h2 = problem.marker_scale.astype(np.float32), settings.prior_h2 or DEFAULT_PRIOR_H2
     markers = Markers(problem.variance, problem.mean / 2, scale, h2, problem.annotations)
     randomness = SampleRandomness.of(problem.genotypes.samples[problem.training], 0)
     arguments = training, [problem.y], problem.binary, model, markers, settings, threads, label
-    return fit_traits(*arguments, schedule=THOROUGH, randomness=randomness)[0]
+    return fit_traits(*arguments, schedule=schedule, randomness=randomness)[0]
+
+
+def fit_start(
+    model: ModelEntry, problem: RegressionProblem, training: Training, settings: Settings, threads: int, label: str
+) -> Start:
+    """Fit one prior well enough to start its Gibbs chains."""
+    state, approximation = fit_problem(model, problem, training, settings, threads, label, SCHEDULE)
+    return Start(approximation, state.means, state.residual_variance, state.coefficients)
 
 
 def fit_on_genotypes(

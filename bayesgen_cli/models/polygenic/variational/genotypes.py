@@ -25,16 +25,22 @@ SCHEDULE = Schedule(cavity_sweeps=range(1, 31), tolerance=3e-4, quiet_sweeps=2, 
 THOROUGH = replace(SCHEDULE, tolerance=2e-5, usual_sweeps=25)
 """This takes half as many sweeps again, and adds about 0.001 to the accuracy of predictions."""
 _STARTING_H2 = 0.3
+_ROUGH_CHANGE = 2e-3
+"""Sweeps are rough until they change the fit by less than this share, which is about the noise that they add."""
 
 
 def sweep_states(
-    states: Sequence[GenotypeMeans], factors: Sequence[Factors], threads: int
+    states: Sequence[GenotypeMeans], factors: Sequence[Factors], threads: int, precise: Sequence[bool] = ()
 ) -> list[tuple[float, float]]:
     """Sweep each state with its `factors`, in one pass. The states must share a `Training`.
 
     For each state, the result has the sums of squares of its genetic values and of their change, less the covariates.
+    A state's sweep is rough, as `Column` explains, unless it is marked as `precise`.
     """
-    columns = [Column(own, state.means, state.begin_sweep(own)) for state, own in zip(states, factors, strict=True)]
+    columns = [
+        Column(own, state.means, state.begin_sweep(own), rough=not is_precise)
+        for state, own, is_precise in zip(states, factors, precise or [False] * len(states), strict=True)
+    ]
     sweep_together(states[0].training, columns, threads)
     return [state.end_sweep(column.residual) for state, column in zip(states, columns, strict=True)]
 
@@ -81,10 +87,14 @@ def fit_traits(
             Ascent(state, prior, cavity, schedule, threads, markers_of_trait)
             for state, prior, cavity, markers_of_trait in zip(states, priors, cavities, included, strict=True)
         ]
+        precise = [False] * len(states)
         while active := [k for k, ascent in enumerate(ascents) if not ascent.finished]:
-            sums = sweep_states([states[k] for k in active], [ascents[k].factors for k in active], threads)
+            factors, precisely = [ascents[k].factors for k in active], [precise[k] for k in active]
+            sums = sweep_states([states[k] for k in active], factors, threads, precisely)
             for k, (fitted, change) in zip(active, sums, strict=True):
                 # When h2 is high, a change that is small beside the genetic values can be large beside the residual.
-                ascents[k].advance(min(fitted, states[k].residual_squares()), change, hold_prior=states[k].overshot)
+                size = min(fitted, states[k].residual_squares())
+                ascents[k].advance(size, change, hold_prior=states[k].overshot)
+                precise[k] |= change < _ROUGH_CHANGE * size or ascents[k].sweeps >= schedule.usual_sweeps
             update(*ascents[active[0]].progress)
     return [(state, ascent.approximation) for state, ascent in zip(states, ascents, strict=True)]

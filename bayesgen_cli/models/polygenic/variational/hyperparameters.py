@@ -10,6 +10,7 @@ the mixture's *terms*: its log weights, its log variances and the power S. So a 
 """
 
 import math
+from typing import NamedTuple
 
 import numpy as np
 
@@ -20,11 +21,20 @@ from bayesgen_cli.models.polygenic.priors.probit_weights import ProbitWeights
 from bayesgen_cli.models.polygenic.variational.annotation_weights import AnnotationWeights
 from bayesgen_cli.models.polygenic.variational.posterior import finite_mixture, over_spans
 from bayesgen_cli.models.polygenic.variational.step_size import MAX_STEP, StepSize
-from bayesgen_kernels.arrays import Floats, Singles
+from bayesgen_kernels.arrays import Bools, Floats, Singles
 from bayesgen_kernels.regression.variational import Factors, fill_variance_gradients
 
 _DIFFERENCE = 0.02
 """The step of finite differences in a coordinate, which is wide since the weights are in single precision."""
+
+
+class Derivatives(NamedTuple):
+    """The log posterior's gradient and negated Hessian in the coordinates, of which the variance's is the first."""
+
+    gradient: Floats
+    curvature: Floats
+    free: Bools
+    """A coordinate is not free if its gradient points out of the prior's range."""
 
 
 class Hyperparameters:
@@ -81,8 +91,8 @@ class Hyperparameters:
         total = sum(over_spans(sums, factors, self.threads), np.zeros(1))
         return total[0], total[1:]
 
-    def update(self, factors: Factors) -> None:
-        """Take one step, given the markers' cavity likelihoods."""
+    def derivatives(self, factors: Factors) -> Derivatives:
+        """Differentiate the log posterior, given the markers' cavity likelihoods."""
         jacobian, up, down = map(np.array, zip(*map(self._differences, self._directions), strict=True))
         gradient, curvature = self._likelihood(factors, jacobian)
         at_top, at_bottom = np.isinf(up), np.isinf(down)
@@ -90,13 +100,21 @@ class Hyperparameters:
         gradient += (up - down) / (2 * _DIFFERENCE)
         # A prior that is flat counts as one with an SD of `MAX_STEP`, which keeps the curvature invertible.
         curvature += np.diag(np.maximum(-(up + down) / _DIFFERENCE**2, MAX_STEP**-2))
-        free = ~np.where(gradient > 0, at_top, at_bottom)
-        step = np.zeros(gradient.size)
-        step[free] = np.linalg.solve(curvature[np.ix_(free, free)], gradient[free])
-        for direction, distance in zip(self._directions, self._step_size.limit(step, gradient).tolist(), strict=True):
+        return Derivatives(gradient, curvature, ~np.where(gradient > 0, at_top, at_bottom))
+
+    def step(self, distances: Floats) -> None:
+        """Move each coordinate. A move that would leave the prior's range is halved until it does not."""
+        for direction, distance in zip(self._directions, distances.tolist(), strict=True):
             while self._move(direction, distance) == -math.inf:
                 self._move(direction, -distance)
                 distance /= 2
+
+    def update(self, factors: Factors) -> None:
+        """Take one Newton step."""
+        gradient, curvature, free = self.derivatives(factors)
+        step = np.zeros(gradient.size)
+        step[free] = np.linalg.solve(curvature[np.ix_(free, free)], gradient[free])
+        self.step(self._step_size.limit(step, gradient))
         if self._annotation_weights:
             mixture = finite_mixture(self.prior, 1 / float(factors.precision))
             self._annotation_weights.update(
