@@ -184,7 +184,7 @@ class TiledGenotypes:
 
     def times(self, effects: Singles | Floats, passes: int = 1, threads: int | None = None) -> Singles:
         """Give X b for each row b of `effects`, in time that follows the non-zero effects. A pass adds 14 bits."""
-        products = aligned_zeros((len(effects), self.n_slots))
+        products = np.empty((len(effects), self.n_slots), np.float32)
         for rows in spans(len(effects), MAX_BATCH):
             remainders = np.array(effects[rows], np.float32, order="C")
             dense = self.streamed and int(np.count_nonzero(remainders)) > self.n_variants / self.block

@@ -5,9 +5,11 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 import numpy as np
+from numpy.random import Generator
 
+from bayesgen_cli.base.memory import bytes_for_genotypes
 from bayesgen_cli.inference.sampling import Sampling
-from bayesgen_cli.linalg.tiled_genotypes import block_size
+from bayesgen_cli.linalg.tiled_genotypes import WINDOW_BYTES, block_size
 from bayesgen_cli.lmm.iterative import USUAL_STEPS
 from bayesgen_cli.models.polygenic.catalogue import ModelEntry, choose_inference
 from bayesgen_cli.models.polygenic.gibbs.chain import chain_maker
@@ -52,22 +54,33 @@ def _first_variants(problem: RegressionProblem, count: int) -> RegressionProblem
     )
 
 
-def chains_cost(chain: EffectChain, n_trial_markers: int, n_markers: int, sampling: Sampling, threads: int) -> FitCost:
-    """Estimate the cost of sampling `n_markers`, by timing a few iterations of a chain that has `n_trial_markers`."""
+def chains_cost(
+    make_chain: Callable[[Generator], EffectChain],
+    n_trial_markers: int,
+    n_markers: int,
+    sampling: Sampling,
+    threads: int,
+) -> FitCost:
+    """Estimate the cost of sampling `n_markers`, by timing a few iterations of chains that have `n_trial_markers`."""
+    rng = np.random.default_rng(sampling.seed)
+    chain = make_chain(rng)
+    n_groups = chain.n_groups(sampling.chains, threads)
+    group = [chain, *(make_chain(own) for own in rng.spawn(-(-sampling.chains // n_groups) - 1))]
     step_seconds = []
     for _ in range(_TRIAL_ITERATIONS):
         began = time.perf_counter()
-        chain.step(keep=True)
+        chain.step_together(group, True, max(1, threads // n_groups))
         step_seconds.append(time.perf_counter() - began)
-    iterations = sampling.assumed * sampling.chains
-    parallel_chains = min(threads, sampling.chains)
+    parallel_groups = min(threads, n_groups)
     # Each chain has its effects and their running sums, and each running chain has the sweep's working arrays.
-    bytes_per_marker = 37 * sampling.chains + 12 * (1 + chain.prior.ratios.size) * parallel_chains
+    bytes_per_marker = 37 * sampling.chains + 12 * (1 + chain.prior.ratios.size) * parallel_groups * len(group)
     # Weights that follow numeric annotations differ from marker to marker.
     bytes_per_marker += sampling.chains * (chain.prior.weights.log.nbytes // n_trial_markers)
-    seconds = float(np.median(step_seconds)) * iterations / parallel_chains * n_markers / n_trial_markers
+    n_steps = sampling.assumed * n_groups / parallel_groups
+    trace_bytes = 24 * sampling.assumed * sampling.chains * len(chain.parameters)
     return FitCost(
-        _START_SECONDS + seconds, _START_BYTES + n_markers * bytes_per_marker + 24 * iterations * len(chain.parameters)
+        _START_SECONDS + float(np.median(step_seconds)) * n_steps * n_markers / n_trial_markers,
+        _START_BYTES + n_markers * bytes_per_marker + trace_bytes,
     )
 
 
@@ -89,10 +102,16 @@ def _prepare_trial(problem: RegressionProblem, threads: int) -> tuple[Regression
     training = prepare_training(trial, 1)
     seconds = (time.perf_counter() - began) / threads * m / trial.genotypes.n_variants
 
-    genotype_bytes = row_bytes(slot_count(n) + slot_count(genotypes.n_samples - n), genotypes.dosages)
-    bytes_per_marker = genotype_bytes + 4 * (block_size(n, m) + problem.design.shape[1]) + 200
+    # The training samples' genotypes, and then the others', are held in memory if they fit, and are otherwise streamed.
+    genotype_bytes, room = 0, bytes_for_genotypes(m)
+    for samples in (n, genotypes.n_samples - n):
+        size = m * row_bytes(slot_count(samples), genotypes.dosages)
+        genotype_bytes += size if size <= room else min(size, 2 * WINDOW_BYTES)
+        room -= size if size <= room else 0
+    bytes_per_marker = 4 * (block_size(n, m) + problem.design.shape[1]) + 200
     bytes_per_sample = 200 + 40 * problem.design.shape[1]
-    return trial, training, FitCost(seconds, m * bytes_per_marker + genotypes.n_samples * bytes_per_sample)
+    n_bytes = genotype_bytes + m * bytes_per_marker + genotypes.n_samples * bytes_per_sample
+    return trial, training, FitCost(seconds, n_bytes)
 
 
 def _sampler_cost(
@@ -101,8 +120,8 @@ def _sampler_cost(
     """Estimate a Gibbs fit's cost by timing it on some of the markers."""
     genotypes = problem.genotypes
     trial, training, preparing = _prepare_trial(problem, threads)
-    chain = chain_maker(model, trial, training, settings)(np.random.default_rng(sampling.seed))
-    sampled = chains_cost(chain, trial.genotypes.n_variants, genotypes.n_variants, sampling, threads)
+    make_chain = chain_maker(model, trial, training, settings)
+    sampled = chains_cost(make_chain, trial.genotypes.n_variants, genotypes.n_variants, sampling, threads)
     chain_bytes = 60 * sampling.chains * genotypes.n_samples
     return FitCost(sampled.seconds + preparing.seconds, sampled.peak_bytes + preparing.peak_bytes + chain_bytes)
 

@@ -99,16 +99,21 @@ class PolygenicChain(EffectChain[Regression]):
             states, conditionals = [chains[k].data for k in alike], [sweeps[k].conditionals for k in alike]
             draw_effects_together(states, conditionals, backwards, threads)
 
-        def finish(k: int) -> Sequence[float]:
-            chains[k].end_move(sweeps[k], keep)
-            return chains[k]._record(keep)
-
-        return list(map_in_order(finish, range(len(chains)), chain_threads))
+        list(map_in_order(lambda k: chains[k].end_move(sweeps[k], keep), range(len(chains)), chain_threads))
+        others, predicting = chains[0].training.others, [chain for chain in chains if keep and chain._predicts_now()]
+        if others is not None and predicting:
+            values = others.times(np.stack([chain.data.effects for chain in predicting]), threads=threads)
+            for chain, own in zip(predicting, values, strict=True):
+                chain.other_values = own
+        return [chain._record(keep) for chain in chains]
 
     def step(self, keep: bool) -> Sequence[float]:
         """Do one iteration."""
-        self.move(keep)
-        return self._record(keep)
+        return self.step_together([self], keep, 1)[0]
+
+    def _predicts_now(self) -> bool:
+        """Tell whether the next kept draw goes into the predictions. Early ones all do, for the sake of short runs."""
+        return self.kept < 50 or self.kept % self.prediction_interval == 0
 
     def _record(self, keep: bool) -> Sequence[float]:
         """Give this draw's h2, two variances, prior parameters and fixed effects. If `keep`, add it to the sums."""
@@ -116,8 +121,7 @@ class PolygenicChain(EffectChain[Regression]):
         fixed = training.fixed_offset + training.fixed_map @ data.coefficients
         if keep:
             add_powers(data.genetic, self.training_sums)
-            # Early draws are all used, so that a short run has enough.
-            if self.kept < 50 or self.kept % self.prediction_interval == 0:
+            if self._predicts_now():
                 self._predict(fixed)
             self.kept += 1
         genetic = data.genetic_variance * training.trait_scale**2
@@ -130,7 +134,6 @@ class PolygenicChain(EffectChain[Regression]):
         self.predictions += 1
         training = self.training
         if training.others is not None:
-            (self.other_values,) = training.others.times(self.data.effects[None], threads=1)
             add_powers(self.other_values, self.other_sums)
         if training.binary:
             add_risks(

@@ -43,9 +43,12 @@ from bayesgen_cli.models.polygenic.summary.settings import LdSettings
 from bayesgen_cli.models.polygenic.summary.splitting import MAX_FOLDS, Fold, split
 from bayesgen_cli.models.polygenic.summary.study import SummaryProblem, make_problem, usable_study
 from bayesgen_cli.models.polygenic.summary.variational import fit_means
+from bayesgen_cli.models.polygenic.variational.chain_start import Start, started_near
 from bayesgen_cli.models.polygenic.variational.fit import describe as describe_variational
 from bayesgen_kernels.arrays import Floats
 
+_MIN_VARIANTS_FOR_START = 10_000
+"""With fewer variants, a whole burn-in takes no longer than a variational fit that would shorten it."""
 _MAX_JOINT_TO_MARGINAL = 2.0
 """LD normally makes marginal effects larger than joint ones. A block with the reverse by this factor has diverged."""
 _MIN_CHI2_TO_DIVERGE = 100.0
@@ -106,8 +109,20 @@ def _plan_fit(
     if options.settings.inference == "variational":
         return single_unit("chains", partial(_fit_variational, problem, equations, model, options, ld, label))
     make_chain = chain_maker(find_model(model), equations, problem.markers, options.settings)
+    if problem.variants.height >= _MIN_VARIANTS_FOR_START:
+        fit = partial(_fit_start, problem, equations, model, options, ld, label)
+        make_chain = started_near(make_chain, fit, options.threads)
     chains = plan_chains(make_chain, options.sampling, options.threads, options.checkpoint, label, stream)
     return chains.then(partial(_average_chains, problem, model, ld))
+
+
+def _fit_start(
+    problem: SummaryProblem, equations: Equations, model: str, options: RunOptions, ld: LdSettings, label: str
+) -> Start | None:
+    """Make the variational fit around which the chains start, or give None if it diverges."""
+    data, fitted = fit_means(equations, problem.markers, find_model(model), options.settings, options.threads, label)
+    diverged = divergence(problem, data.means.astype(float), data.score_variance(), ld.in_sample)
+    return None if diverged else Start(fitted, data.means, data.residual_variance)
 
 
 def _plan_full_fit(problem: SummaryProblem, model: str, options: RunOptions, ld: LdSettings) -> Stages[Result]:

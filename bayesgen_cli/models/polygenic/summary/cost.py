@@ -76,6 +76,6 @@ def estimate(
             )
         else:
             make_chain = chain_maker(model, trial.equations, trial.markers, settings)
-            cost = chains_cost(make_chain(np.random.default_rng(sampling.seed)), rows.size, m, sampling, threads)
+            cost = chains_cost(make_chain, rows.size, m, sampling, threads)
         costs.append(replace(cost, peak_bytes=cost.peak_bytes + n_bytes))
     return preparation_seconds, costs

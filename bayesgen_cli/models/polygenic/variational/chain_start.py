@@ -34,14 +34,14 @@ class Start(NamedTuple):
 
 
 def started_near(
-    make_chain: Callable[[Generator], ChainType], fit: Callable[[], Start], threads: int
+    make_chain: Callable[[Generator], ChainType], fit: Callable[[], Start | None], threads: int
 ) -> Callable[[Generator], ChainType]:
     """Give a maker of chains that start around `fit`, which runs once. If it fails, they start as they would have."""
 
     @cache
     def fitted() -> tuple[Start, Floats] | None:
         start = fit()
-        if not start.approximation.converged:
+        if start is None or not start.approximation.converged:
             return None
         prior, factors = start.approximation.prior, start.approximation.factors
         return start, Hyperparameters(prior, threads).derivatives(factors).curvature
