@@ -100,7 +100,9 @@ class SamplerOptions(SeedOptions):
         "Iterations per chain, burn-in included.",
         shown_default="until R-hat is at most 1.01 and there are 400 effective samples",
     )
-    burn_in: Plain[int | None] = integer("Iterations to discard.", shown_default="500, or more as needed")
+    burn_in: Plain[int | None] = integer(
+        "Iterations to discard.", shown_default="500, or 50 after a variational start, or more as needed"
+    )
     max_iterations: Plain[int] = integer("The most iterations for a run without --iterations.", Sampling.max_iterations)
     resume: Switch = switch("Resume from PREFIX.checkpoint.h5, if there is one.")
     checkpoint_seconds: Plain[float] = number("The minimum time between checkpoints.", CHECKPOINT_SECONDS, 0)
