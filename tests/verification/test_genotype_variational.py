@@ -170,7 +170,7 @@ def test_a_refit_without_some_markers_is_the_posterior_mode_of_the_rest(rng):
         for _, fitted in fits
     ]
     for _ in range(150):
-        sweep_states(states, factors, 1, precise=[True] * len(states))
+        sweep_states(states, factors, 1)
     assert all(np.array_equal(state.means, means) for (state, _), means in zip(fits, before, strict=True))
     mean, _ = solve_mixed_equations(replace(problem, marker_scale=kept + 1e-12), *variances_of(problem, *fits[0]))
     assert states[0].fitted_values() == pytest.approx(np.hstack([problem.design, x]) @ mean, abs=0.02)

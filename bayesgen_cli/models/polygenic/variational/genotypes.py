@@ -30,16 +30,16 @@ _ROUGH_CHANGE = 2e-3
 
 
 def sweep_states(
-    states: Sequence[GenotypeMeans], factors: Sequence[Factors], threads: int, precise: Sequence[bool] = ()
+    states: Sequence[GenotypeMeans], factors: Sequence[Factors], threads: int, rough: Sequence[bool] = ()
 ) -> list[tuple[float, float]]:
     """Sweep each state with its `factors`, in one pass. The states must share a `Training`.
 
     For each state, the result has the sums of squares of its genetic values and of their change, less the covariates.
-    A state's sweep is rough, as `Column` explains, unless it is marked as `precise`.
+    `rough` marks the states whose sweep may be rough, as `Column` explains.
     """
     columns = [
-        Column(own, state.means, state.begin_sweep(own), rough=not is_precise)
-        for state, own, is_precise in zip(states, factors, precise or [False] * len(states), strict=True)
+        Column(own, state.means, state.begin_sweep(own), is_rough)
+        for state, own, is_rough in zip(states, factors, rough or [False] * len(states), strict=True)
     ]
     sweep_together(states[0].training, columns, threads)
     return [state.end_sweep(column.residual) for state, column in zip(states, columns, strict=True)]
@@ -87,14 +87,14 @@ def fit_traits(
             Ascent(state, prior, cavity, schedule, threads, markers_of_trait)
             for state, prior, cavity, markers_of_trait in zip(states, priors, cavities, included, strict=True)
         ]
-        precise = [False] * len(states)
+        rough = [True] * len(states)
         while active := [k for k, ascent in enumerate(ascents) if not ascent.finished]:
-            factors, precisely = [ascents[k].factors for k in active], [precise[k] for k in active]
-            sums = sweep_states([states[k] for k in active], factors, threads, precisely)
+            factors = [ascents[k].factors for k in active]
+            sums = sweep_states([states[k] for k in active], factors, threads, [rough[k] for k in active])
             for k, (fitted, change) in zip(active, sums, strict=True):
                 # When h2 is high, a change that is small beside the genetic values can be large beside the residual.
                 size = min(fitted, states[k].residual_squares())
                 ascents[k].advance(size, change, hold_prior=states[k].overshot)
-                precise[k] |= change < _ROUGH_CHANGE * size or ascents[k].sweeps >= schedule.usual_sweeps
+                rough[k] &= change > _ROUGH_CHANGE * size and ascents[k].sweeps < schedule.usual_sweeps
             update(*ascents[active[0]].progress)
     return [(state, ascent.approximation) for state, ascent in zip(states, ascents, strict=True)]
