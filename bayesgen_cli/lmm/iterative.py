@@ -157,7 +157,9 @@ def estimate_spectra(
             if len(spectra) == n_traits:
                 return [spectra[k] for k in range(n_traits)]
             update(nodes.shape[1], max(USUAL_STEPS, nodes.shape[1] + _STEPS_PER_CHECK))
-    raise InputError("the mixed model's variances could not be estimated. Give --solver exact, or add --pcs.")
+    raise InputError(
+        "the mixed model's variances could not be estimated. Give --solver exact, or add PCs as covariates."
+    )
 
 
 def estimate_spectrum(grm: GrmProducts, fit: NullModel, mean_diagonal: float, randomness: SampleRandomness) -> Spectrum:
