@@ -55,7 +55,8 @@ def simulate_biobank(
     labels = simulate_genotypes(n, m, chromosomes)
     # Chromosomes end where segments do, so that no LD crosses from one to the next.
     chrom = labels.variants["chrom"].gather(np.arange(m) // _SEGMENT * _SEGMENT)
-    variants = labels.variants.with_columns(chrom, pos=5000 * np.arange(1, m + 1))
+    pos = 5000 * pl.int_range(1, pl.len() + 1).over("chrom")
+    variants = labels.variants.with_columns(chrom).with_columns(pos=pos, cm=pos / 1e6)
     samples = labels.samples.with_columns(phenotype=pl.lit("-9"))  # BOLT-LMM needs a number here.
     return Biobank(
         replace(labels, samples=samples, variants=variants, read_rows=rows.__getitem__), family, ancestry[family]
