@@ -191,7 +191,7 @@ def command(arguments: tuple[str, ...], count: int | None, dry_run: bool, **give
         )
     count = count or next(iter(earlier), None)
     if not (request.minutes and request.memory_mb):
-        if not (splits or analysis.quick):
+        if not (analysis.has_shards or analysis.quick):
             raise SettingError(f"there is no estimate for `{context.command_path}`. Give --minutes and --memory-mb.")
         request, count = _size_jobs(request, count, _estimate(words, prefix))
     count, script = count or 1, Path(f"{prefix}.sbatch")

@@ -16,6 +16,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from bayesgen_cli.base.memory import allocated_bytes
+from bayesgen_cli.base.progress import log
 from bayesgen_cli.execution.stages import Preparation
 from bayesgen_cli.linalg.genotype_operator import GenotypeOperator
 from bayesgen_cli.lmm.grm import DenseGrm, Grm, ImplicitGrm, choose_grm_variants
@@ -86,6 +87,9 @@ class Relatedness:
         if settings.loco and settings.method == "lmm":
             self.loco = LocoMap.of(markers.genotypes.variants, genotypes.variants, segments=solver == "iterative")
             groups = self.loco.groups_of(markers.genotypes.variants)
+            kept = markers.genotypes.variants["chrom"].filter(groups == NO_GROUP)
+            if kept.len() and len(self.loco.chromosomes) > 1 and self.dense:
+                log.info(f"Too few variants lie outside chromosome {kept[0]}, so it is not left out of the GRM.")
             self.groups = self.loco.groups if data.saves else np.unique(self.loco.groups_of(data.tested.variants))
         self.markers, self.mean_diagonal = replace(markers, groups=groups), chosen.mean_diagonal
         self.marker_variances = chosen.variance
