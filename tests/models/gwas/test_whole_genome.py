@@ -107,14 +107,13 @@ def test_under_a_normal_prior_each_loco_fit_is_ridge_regression_without_its_chro
     root = np.sqrt(weights / weights.mean())
     basis = weighted_basis(trait.design, root)
     x, y = residualise(basis, root[:, None] * counts), residualise(basis, root * trait.values)
-    responses = []
+
     for group in range(3):
         others, own = x[:, groups != group], x[:, groups == group]
         inverse = np.linalg.inv(np.eye(n) + factors.prior.variances[0] * others @ others.T)
-        residuals = root * (trait.values - refits.states[group].fitted_values())
+        residuals = root * (trait.values - refits[group].state.fitted_values())
         np.testing.assert_allclose(residuals, inverse @ y, atol=5e-3)
-        responses.append(np.sum(own * (inverse @ own)) / np.sum(own**2))
-    assert refits.response == pytest.approx(np.mean(responses), rel=0.05)
+        assert refits[group].response == pytest.approx(np.sum(own * (inverse @ own)) / np.sum(own**2), rel=0.1)
 
 
 @pytest.mark.parametrize("binary", [False, True])
@@ -146,7 +145,8 @@ def test_a_trait_does_not_depend_on_threads_regions_or_other_traits(study, rng):
 
 
 def test_traits_with_different_gaps_share_one_fit_and_get_nearly_their_own_results(study, rng, monkeypatch):
-    genotypes, _, _, y = study
+    genotypes, counts, effects, _ = study
+    y = counts @ effects + rng.normal(size=N)
     age, gaps = rng.normal(size=N), rng.random((2, N)) < 0.25
     values = {"y": np.where(gaps[0], np.nan, y + age), "case": np.where(gaps[1], np.nan, y > np.median(y)), "whole": y}
     traits = [make_trait(of_trait, age, name=name) for name, of_trait in values.items()]

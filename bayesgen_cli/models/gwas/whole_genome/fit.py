@@ -176,8 +176,8 @@ class _Fitter:
         fits = {
             group: trait.logistic_fit(state, self.relatives)
             if isinstance(state, LiabilityMeans)
-            else trait.linear_fit(state, loco.response, self.relatives)
-            for group, state in loco.states.items()
+            else trait.linear_fit(state, response, self.relatives)
+            for group, (state, response) in loco.items()
         }
         return NullFit(NullEstimates(h2, np.nan), fits, None if trait.cohort.binary else fits[NO_GROUP].residuals)
 

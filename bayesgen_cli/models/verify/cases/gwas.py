@@ -119,7 +119,8 @@ def _wide_panel() -> tuple[Genotypes, Floats]:
 def _variational(rng: Generator) -> Iterator[Observation]:
     """Observe the null tests and an effect, under a sparse trait in sibs who share an environment."""
     genotypes, counts = _wide_panel()
-    (n, m), (family, population) = counts.shape, _SIBS.origins(len(counts))
+    n, m = len(counts), genotypes.n_variants
+    family, population = _SIBS.origins(n)
     genetic = _polygenes(counts[:, rng.choice(m // 2, _TESTED // 2, replace=False)], rng)
     environment = rng.normal(size=_SIBS.populations)[population] + rng.normal(size=population.size)
     causal, age = (
