@@ -159,7 +159,8 @@ def test_traits_with_different_gaps_share_one_fit_and_get_nearly_their_own_resul
         shared, expected = pooled.tables["assoc"].filter(trait=name), own.tables["assoc"]
         assert shared["n"].equals(expected["n"])
         assert np.corrcoef(shared["z"], expected["z"])[0, 1] > 0.98
-        assert (shared["se"] / expected["se"]).median() == pytest.approx(1, abs=0.04)
+        # Sharing the fit without scaling it to the records present would be wrong by a quarter.
+        assert shared["beta"].dot(expected["beta"]) / (expected["beta"] ** 2).sum() == pytest.approx(1, abs=0.08)
         h2 = pooled.tables["summary"].filter(trait=name, parameter="h2").row(0, named=True)
         assert h2["estimate"] == pytest.approx(estimates(own)["h2"], abs=2 * h2["sd"])
 
