@@ -36,8 +36,11 @@ USUAL_STEPS = 24
 _ROUGH_STEPS = 8
 _ROUGH_PROBED_DIRECTIONS = 8000
 """Rough eigenvalues take as many probes as have this many dimensions in all, since a long probe averages well."""
-_LOG_LIKELIHOOD_ERROR = 0.05
-"""A ratio is trusted once the quadrature's error in the log-likelihood there is bounded by about this."""
+_LOG_LIKELIHOOD_ERROR = 2.0
+"""A ratio is trusted once the quadrature's error in the log-likelihood there is bounded by about this.
+
+The bound is loose and the error is smooth in the ratio, so h2 and its limits move by about 1% of its standard error.
+"""
 _LOG_LIKELIHOOD_DROP = 3.0
 """Lanczos stops once the trusted ratios reach this far below the maximum, which is past the 95% interval's 1.92."""
 _MAX_VARIANCE_RATIO = 100
