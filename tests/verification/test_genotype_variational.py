@@ -191,7 +191,7 @@ def test_tiny_data_with_a_marker_among_the_covariates_converge(rng, n, m, binary
     problem = held_out_problem(counts, y, n, binary, np.column_stack([np.ones(n), counts[:, 0]]))
     for model in ("blup", "bayesr"):
         found = fit_on_genotypes(*arguments(problem, model))
-        assert not found.failures and np.isfinite(found.predicted).all() and (binary or abs(found.beta[0]) < 1e-2)
+        assert not found.failures and np.isfinite(found.predicted).all() and (binary or found.beta[0] == 0)
 
 
 def test_a_fit_that_is_cut_short_fails(rng, monkeypatch):

@@ -10,6 +10,7 @@ import numpy as np
 import polars as pl
 from scipy.special import ndtr
 
+from bayesgen_cli.base.progress import log
 from bayesgen_cli.data.result import SUMMARY_SCHEMA, Methods
 from bayesgen_cli.linalg.reproducible import SampleRandomness
 from bayesgen_cli.models.polygenic.catalogue import ModelEntry
@@ -22,7 +23,7 @@ from bayesgen_cli.models.polygenic.variational.chain_start import Start
 from bayesgen_cli.models.polygenic.variational.fit import Approximation, Schedule, describe
 from bayesgen_cli.models.polygenic.variational.genotype_means import GenotypeMeans
 from bayesgen_cli.models.polygenic.variational.genotypes import SCHEDULE, THOROUGH, fit_traits
-from bayesgen_cli.models.polygenic.variational.liability_means import LiabilityMeans
+from bayesgen_cli.models.polygenic.variational.liability_means import LiabilityMeans, nearly_normal_scores
 
 _LIABILITY = Methods(
     "The trait was modelled by a normal liability with a threshold, through generalised approximate message passing.",
@@ -69,6 +70,8 @@ def fit_on_genotypes(
         predicted = ndtr(predicted / math.sqrt(1 + state.cavity_variance))
         predicted[problem.training] = state.fitted_risks()
         methods += _LIABILITY
+        if too_rare := np.count_nonzero(~nearly_normal_scores(problem.y, problem.mean / 2)):
+            log.info(f"{too_rare:,} variant(s) are too rare for so few cases, and get no effect.")
     rows: dict[str, float | None] = dict.fromkeys(["h2", "genetic_variance", "residual_variance"])
     rows |= {f"fixed:{name}": value for name, value in zip(problem.design_names, fixed.tolist(), strict=True)}
     return Fit(

@@ -25,6 +25,8 @@ SCHEDULE = Schedule(cavity_sweeps=range(1, 31), tolerance=3e-4, quiet_sweeps=2, 
 THOROUGH = replace(SCHEDULE, tolerance=2e-5, usual_sweeps=25)
 """This takes half as many sweeps again, and adds about 0.001 to the accuracy of predictions."""
 _STARTING_H2 = 0.3
+_MIN_UNEXPLAINED = 1e-4
+"""A marker gets no effect if the covariates leave less than this share of its variance, which is rounding error."""
 _ROUGH_CHANGE = 2e-3
 """Sweeps are rough until they change the fit by less than this share, which is about the noise that they add."""
 
@@ -78,8 +80,9 @@ def fit_traits(
             prior.rescale(
                 float(np.sqrt(_STARTING_H2 / (markers.variance @ prior.marker_scale) / prior.mean_variance()))
             )
+        informative = training.design.squares > _MIN_UNEXPLAINED * training.slots.size * markers.variance
         included = [
-            nearly_normal_scores(y, markers.frequency) if is_binary else None
+            informative & nearly_normal_scores(y, markers.frequency) if is_binary else informative
             for y, is_binary in zip(ys, kinds, strict=True)
         ]
         cavities = [GenotypeCavity(correlations, threads, state.present) for state in states]
