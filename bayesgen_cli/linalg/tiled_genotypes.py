@@ -12,11 +12,12 @@ import math
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from bayesgen_cli.base.errors import InputError
 from bayesgen_cli.base.memory import bytes_for_genotypes
 from bayesgen_cli.base.progress import log, progress
 from bayesgen_cli.base.threads import allocated_cpus, map_in_order
@@ -69,7 +70,7 @@ class Pass(NamedTuple):
 class TiledGenotypes:
     """The matrix X of allele counts less `mean`, as samples by variants. A missing call is at the mean.
 
-    The tiles are streamed if they exceed `max_bytes`, which is at most what the job's memory leaves for them.
+    The tiles are streamed if the job's memory cannot hold them, or if they exceed `max_bytes` and the disk has room.
     """
 
     def __init__(self, genotypes: Genotypes, mean: Floats, threads: int, max_bytes: int | None = None) -> None:
@@ -85,13 +86,17 @@ class TiledGenotypes:
         self._cpus = allocated_cpus()
 
         size, allowed = self.n_padded * self._marker_bytes, bytes_for_genotypes(self.n_variants)
-        allowed = allowed if max_bytes is None else min(allowed, max_bytes)
-        self.streamed = size > allowed
+        self._file: TileFile | None = None
+        if size > allowed:
+            self._file = TileFile(size, genotypes.name)
+        elif max_bytes is not None and size > max_bytes:
+            with suppress(InputError):
+                self._file = TileFile(size, genotypes.name)
+        self.streamed = self._file is not None
         self.bytes_in_memory = 0 if self.streamed else size
         self._window_markers = self._markers_in(WINDOW_BYTES) if self.streamed else max(self.n_padded, 1)
         self._data = aligned_zeros((0 if self.streamed else self._shape[0], *self._shape[1:]), np.uint8)
-        self._file = TileFile(size, genotypes.name) if self.streamed else None
-        if size > max(allowed, WINDOW_BYTES):
+        if self.streamed and size > WINDOW_BYTES:
             log.info(f"Streaming {size / 1e9:,.2f} GB of genotypes from a temporary file, to save memory.")
         self._load(genotypes)
 

@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 from bayesgen_cli.base.errors import InputError
+from bayesgen_cli.base.memory import memory_limit
 from bayesgen_cli.data.trait import Trait
 from bayesgen_cli.linalg import tiled_genotypes
 from bayesgen_cli.models.polygenic.catalogue import MODELS
@@ -129,8 +130,10 @@ def test_a_full_disk_is_found_before_any_genotype_is_read(rng, monkeypatch):
         raise OSError(errno.EDQUOT, "")
 
     monkeypatch.setattr(os, "posix_fallocate", refuse, raising=False)
-    with pytest.raises(InputError, match=r"has no room for their .* GB. Set TMPDIR"):
-        tiled_genotypes.TiledGenotypes(make_genotypes(random_counts(rng, 9, 9)), np.ones(9), 1, max_bytes=0)
+    genotypes = make_genotypes(random_counts(rng, 9, 9))
+    assert not tiled_genotypes.TiledGenotypes(genotypes, np.ones(9), 1, max_bytes=0).streamed
+    with memory_limit(0.1), pytest.raises(InputError, match=r"has no room for their .* GB. Set TMPDIR"):
+        tiled_genotypes.TiledGenotypes(genotypes, np.ones(9), 1)
 
 
 def test_max_memory_streams_the_genotypes_and_changes_no_result(bayesgen, tmp_path, monkeypatch):
