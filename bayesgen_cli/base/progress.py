@@ -1,18 +1,20 @@
 """Messages and progress, both on stderr."""
 
 import functools
+import itertools
 import logging
 import sys
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, TypeVar
 
 if TYPE_CHECKING:
     from rich.progress import Progress
 
 log = logging.getLogger("bayesgen")
 
+Outcome = TypeVar("Outcome")
 _SECONDS_BETWEEN_LINES = 15.0
 
 
@@ -52,6 +54,20 @@ def progress(label: str, start: float = 0) -> Iterator[Callable[[float, float], 
         bars.remove_task(task)
         if not bars.tasks:
             bars.stop()
+
+
+@contextmanager
+def counting_calls(function: Callable[..., Outcome], label: str, usual: int) -> Iterator[Callable[..., Outcome]]:
+    """Yield `function` with its calls shown as progress. They are expected to number `usual`, but may be more."""
+    calls = itertools.count(1)
+    with progress(label) as update:
+
+        def counted(*arguments: object) -> Outcome:
+            outcome, done = function(*arguments), next(calls)
+            update(done, max(usual, done + 1))
+            return outcome
+
+        yield counted
 
 
 @functools.cache

@@ -5,6 +5,7 @@ A *row* holds one variant's genotypes, as either 2-bit calls in PLINK's `.bed` c
 """
 
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import nullcontext
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
@@ -13,6 +14,7 @@ import numpy as np
 import polars as pl
 
 from bayesgen_cli.base.errors import source_name
+from bayesgen_cli.base.progress import counting_calls
 from bayesgen_cli.base.threads import map_in_order
 from bayesgen_cli.data.dropped import dropped_rows, nothing_dropped
 from bayesgen_kernels.arrays import DOSAGE_UNIT, Bools, Bytes, Floats, Ints, row_bytes
@@ -37,6 +39,8 @@ COUNTED, UNCOUNTED = "COUNTED", "UNCOUNTED"
 """The alleles of a marker table that does not name them."""
 
 _BLOCK_BYTES = 4 << 20
+_BLOCKS_WORTH_SHOWING = 100
+"""A pass over fewer blocks takes under a second, and shows no progress."""
 
 
 @dataclass(frozen=True)
@@ -162,7 +166,10 @@ class Genotypes:
         def tally_block(index: Ints) -> Ints:
             return tally(self.read_rows(index), self.n_samples, self.dosages)
 
-        blocks = map_in_order(tally_block, self.block_indices(), threads)
+        indices = list(self.block_indices())
+        counting = counting_calls(tally_block, "Allele frequencies, blocks of variants", len(indices))
+        with counting if len(indices) >= _BLOCKS_WORTH_SHOWING else nullcontext(tally_block) as counted:
+            blocks = list(map_in_order(counted, indices, threads))
         called, total, squares = np.concatenate([np.empty((0, 3), np.int64), *blocks]).T
         # The sums are in dosage bytes, with `DOSAGE_UNIT` to one copy of the allele.
         divisor = np.maximum(called, 1) * float(DOSAGE_UNIT)

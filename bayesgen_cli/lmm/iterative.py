@@ -13,17 +13,18 @@ f. `nodes` are the eigenvalues of its tridiagonal matrix, and `first` the first 
 
 import math
 from collections.abc import Iterator, Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass
 
 import numpy as np
 
 from bayesgen_cli.base.errors import InputError
-from bayesgen_cli.base.progress import progress
+from bayesgen_cli.base.progress import counting_calls, progress
 from bayesgen_cli.linalg.conjugate_gradients import conjugate_gradients
 from bayesgen_cli.linalg.lanczos import Quadrature, lanczos_quadratures
 from bayesgen_cli.linalg.reproducible import PROBE_STREAM, SampleRandomness
 from bayesgen_cli.lmm.glm import NullModel, residualise
-from bayesgen_cli.lmm.grm import GrmProducts
+from bayesgen_cli.lmm.grm import DenseGrm, GrmProducts
 from bayesgen_cli.lmm.reml.per_variant import RATIOS
 from bayesgen_cli.lmm.reml.spectrum import Spectrum
 from bayesgen_kernels.arrays import Floats, Ints
@@ -67,10 +68,15 @@ class ProjectedGrms:
 
     def solve(self, ratio: float, targets: Floats, tolerance: float, start: Floats | None = None) -> Floats:
         """Solve (I + ratio K_j) x = targets[:, j] for every version, to a relative residual of `tolerance`."""
+
+        def times(vectors: Floats, versions: Ints) -> Floats:
+            return vectors + ratio * self.times(vectors, versions)
+
+        # A dense GRM's solutions are quick, and several threads make them at once.
+        counting = counting_calls(times, "Mixed model, conjugate gradient steps", USUAL_STEPS)
         try:
-            return conjugate_gradients(
-                lambda x, versions: x + ratio * self.times(x, versions), targets, tolerance, start
-            )
+            with nullcontext(times) if isinstance(self.grm, DenseGrm) else counting as counted:
+                return conjugate_gradients(counted, targets, tolerance, start)
         except np.linalg.LinAlgError:
             raise InputError(
                 "the mixed model's equations did not converge. Give --solver exact, or add --pcs."

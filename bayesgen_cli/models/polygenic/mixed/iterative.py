@@ -12,7 +12,7 @@ import numpy as np
 import polars as pl
 from threadpoolctl import threadpool_limits
 
-from bayesgen_cli.base.progress import progress
+from bayesgen_cli.base.progress import counting_calls
 from bayesgen_cli.data.result import Methods
 from bayesgen_cli.linalg.conjugate_gradients import conjugate_gradients
 from bayesgen_cli.linalg.reproducible import SampleRandomness
@@ -61,16 +61,12 @@ class _Equations:
 
     def solve(self, ratio: float, targets: Floats, tolerances: Floats) -> Floats:
         """Solve (I + ratio G) x = t for each column t, which must be free of the covariates."""
-        steps = 0
-        with progress("BLUP, conjugate gradient steps") as update:
 
-            def times(vectors: Floats, _: object) -> Floats:
-                nonlocal steps
-                steps += 1
-                update(steps, max(USUAL_STEPS, steps + 1))
-                return vectors + ratio * residualise(self.model.basis, self.gram_times(vectors))
+        def times(vectors: Floats, _: object) -> Floats:
+            return vectors + ratio * residualise(self.model.basis, self.gram_times(vectors))
 
-            return conjugate_gradients(times, targets, tolerances)
+        with counting_calls(times, "BLUP, conjugate gradient steps", USUAL_STEPS) as counted:
+            return conjugate_gradients(counted, targets, tolerances)
 
 
 def _likelihood(equations: _Equations, raw_trace: float, trace: float) -> Spectrum:
