@@ -47,6 +47,7 @@ def test_the_demo_leaves_other_files_alone(bayesgen, tmp_path):
 def test_a_fit_is_refused_if_the_job_lacks_the_memory(bayesgen, monkeypatch, tmp_path):
     bayesgen("simulate", "polygenic", "--samples", 50, "--variants", 60, "--out", tmp_path / "s")
     monkeypatch.setenv("SLURM_MEM_PER_NODE", "200")
-    assert "this job has 0.2" in bayesgen("polygenic", "--geno", tmp_path / "s", "--model", "blup", status=1).stderr
+    fit = "polygenic", "--geno", tmp_path / "s", "--model", "blup", "--solver", "exact"
+    assert "this job has 0.2" in bayesgen(*fit, status=1).stderr
     monkeypatch.setenv("SLURM_MEM_PER_NODE", "0")  # All of the node.
-    bayesgen("polygenic", "--geno", tmp_path / "s", "--model", "blup")
+    bayesgen(*fit)
