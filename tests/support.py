@@ -95,3 +95,9 @@ def assert_calibrated(truth, estimate, lower, upper):
     assert abs(errors.mean()) < 3 * errors.std() / np.sqrt(errors.size)
     least, most = binom.interval(0.99, errors.size, 0.95)
     assert least <= covered <= most
+
+
+def quick_only(cases, *quick):
+    """Parameters of which only those named run in `make test`. The rest are marked slow."""
+    assert set(quick) <= set(cases)
+    return [case if case in quick else pytest.param(case, marks=pytest.mark.slow) for case in cases]

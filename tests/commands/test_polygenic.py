@@ -292,7 +292,7 @@ def test_a_closed_pipe_ends_quietly(study):
 @pytest.mark.parametrize(
     ("options", "names"),
     [
-        (("--trait", "y", "--model", "bayess", "--iterations", 7000), TABLES),
+        pytest.param(("--trait", "y", "--model", "bayess", "--iterations", 7000), TABLES, marks=pytest.mark.slow),
         (("--trait", "sick", "--model", "bslmm", "--iterations", 2500), TABLES),
         (("--trait", "y", "--model", "bayesrc,neg,blup", "--cv", 2, "--iterations", 2000), (*TABLES, "cv", "held_out")),
     ],

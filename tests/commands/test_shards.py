@@ -28,7 +28,7 @@ POLYGENIC = "--sumstats in/poly.trait1.tsv --ld in/ld.h5"
 BRIEF = "--chains 3 --iterations 40"
 RUNS = {
     "chains": f"{FIT} {BRIEF}",
-    "chains that go on together": f"{FIT} --chains 2 --burn-in 20 --max-iterations 600",
+    "chains that go on together": f"{FIT} --chains 2 --burn-in 20 --max-iterations 2000 --seed 2",
     "no chains": f"{FIT} --model blup",
     "folds": f"{FIT} {BRIEF} --cv 3 --model bayesr,blup",
     "summary chains": f"polygenic {STUDY} {BRIEF}",
@@ -98,7 +98,7 @@ def test_merged_shards_are_the_whole_run(bayesgen, name):
 
 def test_a_merge_samples_nothing_again_and_works_from_another_folder(bayesgen, monkeypatch, tmp_path):
     run_shards(bayesgen, range(1, 6), 5)
-    monkeypatch.setattr("bayesgen_cli.inference.chains._Run.take_turn", None)
+    monkeypatch.setattr("bayesgen_cli.inference.chains._Run._take_turn", None)
     (tmp_path / "elsewhere").mkdir()
     monkeypatch.chdir("elsewhere")
     bayesgen("merge", "../cut", "--clean", status=3)

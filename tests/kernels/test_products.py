@@ -50,7 +50,10 @@ def test_the_largest_sums_do_not_overflow():
 
 
 @pytest.mark.skipif(platform.machine() != "x86_64" or "avx2" not in cpu_features(), reason="needs an AVX2 CPU")
-@pytest.mark.parametrize(("name", "features"), [("haswell", "+avx2,+avx,+fma,+ssse3"), ("x86-64", "+sse2")])
+@pytest.mark.parametrize(
+    ("name", "features"),
+    [("haswell", "+avx2,+avx,+fma,+ssse3"), pytest.param("x86-64", "+sse2", marks=pytest.mark.slow)],
+)
 def test_narrower_cpus_get_the_same_products(name, features):
     environment = os.environ | {"NUMBA_CPU_NAME": name, "NUMBA_CPU_FEATURES": features}
     command = [

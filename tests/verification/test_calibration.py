@@ -197,6 +197,7 @@ def test_processes_and_shards_change_nothing(bayesgen, tmp_path):
     assert (tmp_path / "v.calibration.tsv").read_text() == alone
 
 
+@pytest.mark.slow
 def test_processes_and_shards_do_not_change_when_a_full_run_stops(bayesgen, tmp_path):
     arguments = "verify", "finemap:laplace-rate", "ldsc:cell-types"
     alone = bayesgen(*arguments, "--threads", 1).stdout

@@ -18,7 +18,7 @@ from bayesgen_cli.models.polygenic.variational.estimates import fit_on_genotypes
 from bayesgen_cli.models.polygenic.variational.genotypes import THOROUGH, fit_traits, sweep_states
 from tests.ld_support import linked_counts
 from tests.mixed_support import awkward_problem, centred, make_problem, solve_mixed_equations, summary_of
-from tests.support import make_genotypes, random_counts
+from tests.support import make_genotypes, quick_only, random_counts
 
 
 def arguments(problem, model, threads=1):
@@ -93,7 +93,7 @@ def test_the_cavity_is_what_ridge_regression_leaves_of_each_marker(rng, related)
     assert shares.mean() == pytest.approx(1, abs=0.04) and (related or shares.std() < 0.06)
 
 
-@pytest.mark.parametrize("model", sorted(set(MODELS) - {"bayesrc"}))
+@pytest.mark.parametrize("model", quick_only(sorted(set(MODELS) - {"bayesrc"}), "bayescpi", "bayesrs", "lasso"))
 def test_each_prior_predicts_nearly_as_well_as_its_gibbs_sampler(rng, model):
     counts = linked_counts(rng, 1100, 1000, stickiness=0.9)
     truth = genetic_values(rng, counts, 25, 0.5)

@@ -21,7 +21,7 @@ from bayesgen_cli.models.polygenic.summary.chain import chain_maker as summary_c
 from bayesgen_cli.models.polygenic.summary.packing import block_equations, join_equations
 from bayesgen_cli.models.verify.cases.polygenic import priors as twins
 from bayesgen_kernels.regression import linked
-from tests.support import make_genotypes, random_counts
+from tests.support import make_genotypes, quick_only, random_counts
 
 SAMPLES, STEPS, BATCHES, LIMIT = 9, 30_000, 40, 5
 STEPS_FOR_A_FAULT = 8000
@@ -206,7 +206,11 @@ def test_every_model_has_a_case():
     assert {model for model, _, _ in CASES.values()} == set(MODELS)
 
 
-@pytest.mark.parametrize("case", CASES)
+QUICK = "bayescpi", "bayesdpi", "bayesrc-probit", "bayesrs", "bslmm", "neg", "sbayescpi", "bayescpi-binary"
+"""Between them, these make every kind of move."""
+
+
+@pytest.mark.parametrize("case", quick_only(CASES, *QUICK))
 def test_the_sampler_leaves_the_joint_distribution_unchanged(case):
     z, name = worst_mismatch(case)
     assert z < LIMIT, name

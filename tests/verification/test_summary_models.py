@@ -27,6 +27,7 @@ from bayesgen_cli.models.polygenic.summary.settings import LdSettings
 from bayesgen_cli.models.polygenic.summary.splitting import split
 from bayesgen_cli.models.polygenic.summary.study import make_problem, usable_study
 from tests.ld_support import block_matrix, labelled, linked_counts, plain_r
+from tests.support import quick_only
 
 SHORT = Sampling(chains=2, iterations=600, burn_in=200)
 
@@ -42,13 +43,16 @@ def least_squares(genotypes, counts, y):
     return study_of(genotypes.variants, freq=counts.mean(axis=0) / 2, beta=beta, se=beta / z, z=z, n=n)
 
 
-@pytest.mark.parametrize("model", MODELS)
+@pytest.mark.parametrize("model", quick_only(MODELS, "bayesa", "bayescpi", "bayesr", "bayesrc", "bslmm"))
 def test_each_model_gives_its_genotype_twins_posterior(rng, model):
     n, m = 300, 60
     counts = linked_counts(rng, n, m)
     y = 3 * (counts[:, [5, 30, 31, 50]] @ [0.5, -0.4, 0.3, 0.25] + rng.normal(size=n))
     # BayesS's pi mixes slowly here, and every inclusion probability moves with it.
-    genotypes, sampling = labelled(counts), Sampling(chains=2, iterations=24_000 if model == "bayess" else 6000)
+    genotypes, sampling = (
+        labelled(counts),
+        Sampling(chains=2, iterations=24_000 if model in ("bayess", "bayesrs") else 6000),
+    )
     notes = Annotations(genotypes.variants["variant"], ("a", "b"), np.arange(m) // 30, None, nothing_dropped())
     common = {"sampling": sampling, "annotations": notes if model == "bayesrc" else None}
     trait = Trait("y", y, False, np.ones((n, 1)), ("intercept",))
