@@ -28,7 +28,7 @@ POLYGENIC = "--sumstats in/poly.trait1.tsv --ld in/ld.h5"
 BRIEF = "--chains 3 --iterations 40"
 RUNS = {
     "chains": f"{FIT} {BRIEF}",
-    "chains that go on together": f"{FIT} --chains 2 --burn-in 20 --max-iterations 2000 --seed 2",
+    "chains that go on together": f"{FIT} --model lasso --chains 2 --burn-in 20 --max-iterations 6000",
     "no chains": f"{FIT} --model blup",
     "folds": f"{FIT} {BRIEF} --cv 3 --model bayesr,blup",
     "summary chains": f"polygenic {STUDY} {BRIEF}",
