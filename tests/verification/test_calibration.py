@@ -17,10 +17,16 @@ from bayesgen_cli.models.verify.case import Case, Claim, Observation, RefusedFit
 from bayesgen_cli.models.verify.cases import polygenic
 from bayesgen_cli.models.verify.catalogue import FAMILIES, choose_methods, find_case
 from bayesgen_cli.models.verify.judge import Verdict, judge
-from tests.support import read_tsv
+from tests.support import quick_only, read_tsv
 
 AT_FULL_POWER = ["polygenic:reml", "finemap:wakefield", "ldsc:h2", "meta:fixed", "abc:table"]
 SMOKE_TESTED = [method for method in choose_methods([]) if method not in AT_FULL_POWER]
+OTHER_PRIORS = {
+    f"{family}:{model}"
+    for family in ("polygenic", "polygenic-sumstats")
+    for model in set(MODELS) - {"bayescpi", "bayesrs", "bayesrc", "bslmm"}
+}
+"""These cases share their code with those of the other priors."""
 IN_A_WHOLE_RUN = FALSE_ALARM / (150 * 10)
 """The false-alarm rate of one of a method's ten checks, in a run of 150 methods."""
 
@@ -149,7 +155,7 @@ def test_calibration_at_full_power(method):
     assert set(verify([method], false_alarm=1e-3).tables["calibration"]["verdict"]) == {"passed"}
 
 
-@pytest.mark.parametrize("method", SMOKE_TESTED)
+@pytest.mark.parametrize("method", quick_only(SMOKE_TESTED, *(set(SMOKE_TESTED) - OTHER_PRIORS)))
 def test_smoke_test_sees_most_intervals_cover_the_truth(method, rng):
     """So few fits show only that the case runs, and that the method is not wrong throughout."""
     observations = []

@@ -24,6 +24,7 @@ from bayesgen_cli.models.polygenic.variational import cavity, fit
 from bayesgen_kernels.regression.mixture import Mixture
 from bayesgen_kernels.regression.variational import Factors
 from tests.ld_support import linked_counts, plain_r
+from tests.support import quick_only
 
 N = 20_000.0
 
@@ -141,7 +142,7 @@ def test_the_quadrature_of_heavy_tails_has_their_density(heavy, effect):
     np.testing.assert_allclose(stats.norm.pdf(x[:, None], scale=np.sqrt(nodes)) @ weights, effect.pdf(x), rtol=0.05)
 
 
-@pytest.mark.parametrize("model", sorted(set(MODELS) - {"bayesrc"}))
+@pytest.mark.parametrize("model", quick_only(sorted(set(MODELS) - {"bayesrc"}), "bayescpi", "bayesrs", "lasso"))
 def test_each_prior_predicts_nearly_as_well_as_its_gibbs_sampler(rng, model):
     r, effects = tight_ld(rng), sparse_effects(rng, (20, 100), 0.03, 10)
     equations = study(r, effects, rng)
