@@ -114,7 +114,8 @@ class ExactTests:
 
         if (downdated := self._downdated_test(group)) is None:
             basis()  # Before threads could each ask for it.
-        widening = np.sqrt(self._variance_ratios(group, basis))[:, None]
+        # The ratio ignores distant relatives and populations, so it is not trusted to narrow an error.
+        widening = np.sqrt(np.maximum(self._variance_ratios(group, basis), 1))[:, None]
 
         def test(block: GenotypeBlock) -> Floats:
             tests = downdated(block) if downdated else basis().test(block.centred(self.precision))
