@@ -23,6 +23,7 @@ _PAIRS_PER_SAMPLE = (0.01, 4)
 """With fewer pairs of relatives the correction is negligible. With more than sibships of nine have, the relatives
 decide the genetic variance, and distant ones matter too."""
 _MAX_NEGATIVE_SHARE = 0.2
+"""Relatives give only positive entries. With more large negative ones than this share of those, the pairs are noise."""
 
 
 @dataclass(frozen=True)

@@ -1,4 +1,4 @@
-"""From a pool of large cohorts to each one's null models, by way of their structure and a whole-genome regression."""
+"""Fitting the null models of a pool: large cohorts that share their PCs, relatives and whole-genome regression."""
 
 from bayesgen_cli.base.errors import InputError, examples
 from bayesgen_cli.base.progress import log
@@ -11,7 +11,7 @@ from bayesgen_cli.models.gwas.whole_genome.pool import Pool
 from bayesgen_cli.models.gwas.whole_genome.structure import MIN_VARIANTS_PER_HALF, find_structure, split_genome
 
 
-def _give_way(data: GwasData, reason: str) -> None:
+def _report_fallback(data: GwasData, reason: str) -> None:
     """Say why the mixed model is used instead, or stop if the user chose the variational solver."""
     if data.settings.solver == "variational":
         raise InputError(f"{data.genotypes.name}: --solver variational cannot be used, as {reason}. Leave it out.")
@@ -23,12 +23,12 @@ def fit_pool(data: GwasData, pool: Pool, relatedness: Relatedness, randomness: S
     markers = relatedness.markers
     assert markers is not None
     if (halves := split_genome(markers)) is None:
-        _give_way(data, f"each of two sets of chromosomes must have {MIN_VARIANTS_PER_HALF:,} common variants")
+        _report_fallback(data, f"each of two sets of chromosomes must have {MIN_VARIANTS_PER_HALF:,} common variants")
         return []
     structure = relatedness.once("structure", lambda: find_structure(data, pool.joined, markers, halves, randomness))
     pcs, relatives = structure.pcs, structure.relatives
     if structure.highly_related:
-        _give_way(data, "the samples are related well beyond small families")
+        _report_fallback(data, "the samples are related well beyond small families")
         return []
     n_pcs = 0 if pcs is None else pcs.shape[1]
     log.info(f"Added {n_pcs} principal component(s), and found {len(relatives.pairs):,} pair(s) of close relatives.")
@@ -38,7 +38,7 @@ def fit_pool(data: GwasData, pool: Pool, relatedness: Relatedness, randomness: S
     fitted = []
     for cohort, fits in zip(pool.cohorts, all_fits, strict=True):
         if failed := [name for trait, name in enumerate(cohort.names) if trait not in fits]:
-            _give_way(data, f"the fit of {examples(failed)} did not converge")
+            _report_fallback(data, f"the fit of {examples(failed)} did not converge")
         if fits:
             rows = pool.rows(cohort)
             own_relatives = relatives.among(rows)

@@ -24,7 +24,10 @@ _TOLERANCE = 1e-3
 _MAX_CHANGE = 3e-3
 """The last sweep must also change the fits by less than this share of the sum of squares that was left out."""
 _POOLED_WEIGHT = 0.1
-"""A group whose g is small measures its response poorly. So that of all groups counts as this share of a usual g."""
+"""A group with a small g measures its response poorly, so each response is shrunk towards that of all the groups.
+
+The pooled response has the weight of a group whose g has this share of the mean sum of squares.
+"""
 _MAX_SWEEPS = 100
 _USUAL_SWEEPS = 4
 

@@ -27,6 +27,7 @@ _MAX_NEWTON_STEPS = 50
 _NEWTON_TOLERANCE = 0.02
 """The last Newton step changes no liability by more than this, so it leaves an error of about its square."""
 _MIN_SHARE = 0.05
+"""At least this share of a sweep's step is taken, so that damping cannot stall the fit."""
 _MAX_UNTAKEN = 0.01
 """A sweep overshot if the part of its step that was not taken has this share of the fitted sum of squares."""
 _MAX_SKEWNESS = 0.45
